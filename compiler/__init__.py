@@ -1,0 +1,1 @@
+"""Tracing, the pass pipeline, emitters, toolchains, the cache and the command line."""

@@ -1,0 +1,53 @@
+/* Types, and what every vector can do. `library.py` explains the templates.
+ *
+ * Nothing here includes a header: `immintrin.h` alone takes longer to compile than a kernel.
+ * Where GCC and Clang spell a builtin differently, one line of assembly serves both. */
+
+#define OPC_INLINE static inline __attribute__((always_inline))
+#define OPC_COLD static __attribute__((noinline, cold))
+
+typedef __INT8_TYPE__ i8;
+typedef __INT16_TYPE__ i16;
+typedef __INT32_TYPE__ i32;
+typedef __INT64_TYPE__ i64;
+typedef __UINT8_TYPE__ u8;
+typedef __UINT16_TYPE__ u16;
+typedef __UINT32_TYPE__ u32;
+typedef __UINT64_TYPE__ u64;
+typedef __UINT16_TYPE__ f16;
+typedef __UINT16_TYPE__ bf16;
+typedef float f32;
+typedef double f64;
+typedef T V __attribute__((vector_size(BYTES)));
+
+OPC_INLINE V opc_splat_V(T x) { return x - (V){0}; }
+
+/* 0, 1, 2, ... */
+OPC_INLINE V opc_lanes_V(void) { return (V){$LANES}; }
+
+OPC_INLINE V opc_select_V(M mask, V yes, V no) { return (V)((mask & (M)yes) | (~mask & (M)no)); }
+
+OPC_INLINE V opc_reverse_V(V x) {
+#if defined(__clang__)
+    return __builtin_shufflevector(x, x, $REVERSED);
+#else
+    return __builtin_shuffle(x, (M){$REVERSED});
+#endif
+}
+
+#if SIGNED
+/* Whether any lane of a mask is set. */
+OPC_INLINE int opc_any_V(V mask) {
+#if BYTES == 64 && BITS >= 32
+    return __builtin_ia32_cvtd2mask512((i32x16)mask) != 0;
+#elif AVX2 && BYTES == 32 && BITS >= 32
+    return __builtin_ia32_movmskps256((f32x8)mask) != 0;
+#elif SSE2 && BYTES == 16 && BITS >= 32
+    return __builtin_ia32_movmskps((f32x4)mask) != 0;
+#else
+    T any = 0;
+    for (int lane = 0; lane < N; lane++) any |= mask[lane];
+    return any != 0;
+#endif
+}
+#endif

@@ -1,0 +1,192 @@
+"""Copies the helpers that a C source uses, and no others, out of `clib/*.h`.
+
+A helper whose name ends in `_V` is a template over vector types: using `opc_exp_f32x16`
+instantiates `opc_exp_V`. Inside a template,
+
+    T, N          the element type and the number of lanes
+    V             the vector type, `f32x16`
+    M, U          the signed and unsigned integer vectors of the same shape; M holds masks
+    f64xN, f64xH  another element type with as many lanes, or with half as many
+    BITS, BYTES   the size of an element, and of the vector
+
+and V, M, U and `f64xN` also expand at the end of a name, as in `opc_select_V`. In assembly text,
+`$BITS` expands too, `$P` is x86's suffix (`ps`, `pd`) and `$A` is NEON's arrangement (`4s`).
+`$LANES` and `$REVERSED` list the lane numbers.
+
+An `#if` over N, BITS, BYTES, the element type (F32, I8, ...; FLOAT, SIGNED, UNSIGNED, HALF) and the
+target's features is resolved here, so the output shows only what is compiled. Any other `#if`,
+such as one on the compiler, is kept. Of several definitions of a name, the first that applies wins.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from opc.runtime import dtypes, targets
+from opc.runtime.dtypes import DType
+from opc.runtime.targets import Target
+
+FOLDER = Path(__file__).parent / "clib"
+
+_ELEMENT = "|".join(dtype.name for dtype in dtypes.ALL if dtype is not dtypes.BOOL)
+_REFERENCE = re.compile(rf"\b(?:opc_\w+|OPC_\w+|(?:{_ELEMENT})(?:x\d+)?)\b")
+_INSTANCE = re.compile(rf"(\w+_)?({_ELEMENT})x(\d+)")
+_PLACEHOLDER = re.compile(
+    rf"\$[A-Z]+|\b(?:T|N|BITS|BYTES)\b|(?:\b|(?<=_))(?:[VMU]|(?:{_ELEMENT})x[NH])\b"
+)
+_DEFINED = re.compile(
+    r"#define (\w+)|typedef \w+(?: \w+)*? (\w+)(?:;| __attribute__)|(opc_\w+)[(\[ ]"
+)
+_COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class _Definition:
+    text: str
+    conditions: tuple[str, ...]
+    """The top-level `#if`s around it."""
+
+
+def is_reserved(name: str) -> bool:
+    """Whether a C identifier belongs to the library."""
+    return _REFERENCE.fullmatch(name) is not None
+
+
+def helpers_for(source: str, target: Target) -> str:
+    """The definitions that `source` needs, each after those that it needs itself."""
+    found: dict[str, str] = {}
+    seen: set[str] = set()
+
+    def visit(text: str) -> None:
+        for name in _REFERENCE.findall(_COMMENT.sub("", text)):
+            if name not in seen:
+                seen.add(name)
+                if (definition := _instantiate(name, target)) is not None:
+                    visit(definition)
+                    found[name] = definition
+
+    visit(source)
+    declarations = [text for text in found.values() if not _is_code(text)]
+    code = [text for text in found.values() if _is_code(text)]
+    return "\n\n".join(["\n".join(declarations), *code])
+
+
+def _is_code(text: str) -> bool:
+    return not _COMMENT.sub("", text).lstrip().startswith(("typedef", "#define"))
+
+
+@cache
+def _instantiate(name: str, target: Target) -> str | None:
+    """The text that defines `name`, or None if the library has no such name."""
+    facts = {feature: int(feature in target.features) for feature in targets.FEATURES}
+    words: dict[str, str] = {}
+    if instance := _INSTANCE.fullmatch(name):
+        dtype, lanes = dtypes.BY_NAME[instance[2]], int(instance[3])
+        facts |= _type_facts(dtype, lanes)
+        words = _type_words(dtype, lanes)
+        name = f"{instance[1] or ''}V"
+    for definition in _definitions().get(name, ()):
+        if all(_holds(condition, facts) for condition in definition.conditions):
+            text = "\n".join(_resolve_conditionals(definition.text, facts))
+            return _PLACEHOLDER.sub(lambda word: words[word[0]], text) if words else text
+    if instance:
+        raise LookupError(f"clib has no {name} for {instance[2]}x{instance[3]} on {target.name}")
+    return None
+
+
+def _type_facts(dtype: DType, lanes: int) -> dict[str, int]:
+    return {other.name.upper(): other is dtype for other in dtypes.ALL} | {
+        "FLOAT": dtype.kind == "f" and not dtype.is_half,
+        "HALF": dtype.is_half,
+        "SIGNED": dtype.kind == "i",
+        "UNSIGNED": dtype.kind == "u",
+        "N": lanes,
+        "BITS": 8 * dtype.size,
+        "BYTES": lanes * dtype.size,
+    }
+
+
+def _type_words(dtype: DType, lanes: int) -> dict[str, str]:
+    bits = 8 * dtype.size
+    words = {f"{other.name}xN": f"{other.name}x{lanes}" for other in dtypes.ALL}
+    words |= {f"{other.name}xH": f"{other.name}x{lanes // 2}" for other in dtypes.ALL}
+    return words | {
+        "T": dtype.name,
+        "N": str(lanes),
+        "V": f"{dtype.name}x{lanes}",
+        "M": f"i{bits}x{lanes}",
+        "U": f"u{bits}x{lanes}",
+        "BITS": str(bits),
+        "BYTES": str(lanes * dtype.size),
+        "$BITS": str(bits),
+        "$LANES": ", ".join(map(str, range(lanes))),
+        "$REVERSED": ", ".join(map(str, reversed(range(lanes)))),
+        "$P": "pd" if bits == 64 else "ps",
+        "$A": f"{lanes}{'bhsd'[dtype.size.bit_length() - 1]}",
+    }
+
+
+def _holds(condition: str, facts: Mapping[str, int]) -> bool | None:
+    """The value of an `#if`, or None if it is for the C compiler to decide."""
+    if not set(re.findall(r"[A-Za-z_]\w*", condition)) <= facts.keys():
+        return None
+    python = re.sub(r"!(?!=)", " not ", condition).replace("&&", " and ").replace("||", " or ")
+    return bool(eval(python.strip(), {"__builtins__": {}}, facts))
+
+
+def _resolve_conditionals(text: str, facts: Mapping[str, int]) -> Iterator[str]:
+    # The state of each open `#if`: "kept" for the C compiler, or "waiting", "active" or "done".
+    states: list[str] = []
+    for line in text.split("\n"):
+        directive, _, condition = line.partition(" ")
+        if directive in ("#if", "#ifdef", "#ifndef"):
+            value = _holds(condition, facts) if directive == "#if" else None
+            states.append("kept" if value is None else "active" if value else "waiting")
+        elif directive in ("#elif", "#else") and states[-1] != "kept":
+            value = directive == "#else" or _holds(condition, facts)
+            if value is None:
+                raise ValueError(f"clib mixes two kinds of condition in one chain: {line}")
+            states[-1] = "done" if states[-1] != "waiting" else "active" if value else "waiting"
+        is_directive = directive.startswith(("#if", "#el", "#endif"))
+        if {"kept", "active"}.issuperset(states) and (not is_directive or states[-1] == "kept"):
+            yield line
+        if directive == "#endif":
+            states.pop()
+
+
+@cache
+def _definitions() -> dict[str, list[_Definition]]:
+    index: dict[str, list[_Definition]] = defaultdict(list)
+    for path in sorted(FOLDER.rglob("*.h")):
+        for definition in _split(path.read_text(encoding="utf-8")):
+            defined = _DEFINED.search(_COMMENT.sub("", definition.text))
+            if defined is None:
+                raise ValueError(f"{path.name} has a definition with no name:\n{definition.text}")
+            index[defined[defined.lastindex or 0]].append(definition)
+    return index
+
+
+def _split(header: str) -> Iterator[_Definition]:
+    """Top-level definitions, each with the comment that touches it. `#if`s here have no `#else`."""
+    conditions: list[str] = []
+    lines: list[str] = []
+    in_code = False
+    for line in header.split("\n"):
+        if not in_code and line.startswith("#if "):
+            conditions.append(line.removeprefix("#if "))
+        elif not in_code and line.startswith("#endif"):
+            conditions.pop()
+        elif not in_code and not line:
+            lines.clear()
+        else:
+            lines.append(line)
+            starts = not in_code and not line.startswith(("/*", " *", "//"))
+            in_code |= starts
+            is_one_liner = starts and (line.endswith((";", "}")) or line.startswith("#define"))
+            if is_one_liner or line in ("}", "};"):
+                yield _Definition("\n".join(lines), tuple(conditions))
+                lines.clear()
+                in_code = False

@@ -1,0 +1,1 @@
+"""The IR: sizes, types, operations and their meaning."""

@@ -1,0 +1,64 @@
+"""The machines that opc generates code for."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+
+from opc.runtime.errors import DeviceError
+
+
+@dataclass(frozen=True)
+class Target:
+    """An instruction set, and the cache sizes to schedule for."""
+
+    name: str
+    vector_bytes: int
+    features: frozenset[str]
+    """What the C helper library may test for."""
+    flags: tuple[str, ...]
+    """What makes GCC and Clang use the instruction set."""
+    l1_bytes: int = 32 << 10
+    l2_bytes: int = 1 << 20
+    l3_bytes: int = 32 << 20
+
+    def extended(self, name: str, vector_bytes: int, features: str, flags: str) -> "Target":
+        return Target(
+            name, vector_bytes, self.features | set(features.split()), (*self.flags, *flags.split())
+        )
+
+    @property
+    def runs_here(self) -> bool:
+        return self.features <= host().features
+
+
+_GENERIC = Target("cpu:generic", 16, frozenset(), ())
+_V1 = _GENERIC.extended("cpu:x86-64", 16, "SSE2", "-msse2")
+_V2 = _V1.extended("cpu:x86-64-v2", 16, "SSE4", "-msse4.2")
+_V3 = _V2.extended("cpu:x86-64-v3", 32, "AVX2 FMA", "-mavx2 -mfma -mf16c -mbmi2")
+_V4 = _V3.extended("cpu:x86-64-v4", 64, "AVX512", "-mavx512f -mavx512bw -mavx512dq -mavx512vl")
+_AARCH64 = _GENERIC.extended("cpu:aarch64", 16, "NEON FMA", "")
+
+NAMED = {target.name: target for target in (_V1, _V2, _V3, _V4, _AARCH64, _GENERIC)}
+FEATURES = frozenset().union(*(target.features for target in NAMED.values()))
+
+
+@cache
+def host() -> Target:
+    """This machine: its widest instruction set, with its own cache sizes."""
+    from opc.runtime import _native
+
+    name, l1, l2, l3 = _native.describe_cpu()
+    target = NAMED[f"cpu:{name}"]
+    return replace(
+        target,
+        l1_bytes=l1 or target.l1_bytes,
+        l2_bytes=l2 or target.l2_bytes,
+        l3_bytes=l3 or target.l3_bytes,
+    )
+
+
+def resolve(name: str) -> Target:
+    if name == "cpu":
+        return host()
+    if isinstance(name, str) and name in NAMED:
+        return NAMED[name]
+    raise DeviceError(f"there is no target {name!r}; choose one of cpu, {', '.join(NAMED)}")
