@@ -5,11 +5,12 @@ instantiates `opc_exp_V`. Inside a template,
 
     T, N          the element type and the number of lanes
     V             the vector type, `f32x16`
+    V128          the 128-bit vector of the same element type
     M, U          the signed and unsigned integer vectors of the same shape; M holds masks
     f64xN, f64xH  another element type with as many lanes, or with half as many
     BITS, BYTES   the size of an element, and of the vector
 
-and V, M, U and `f64xN` also expand at the end of a name, as in `opc_select_V`. In assembly text,
+and the vector types also expand at the end of a name, as in `opc_select_V`. In assembly text,
 `$BITS` expands too, `$P` is x86's suffix (`ps`, `pd`) and `$A` is NEON's arrangement (`4s`).
 `$LANES` and `$REVERSED` list the lane numbers.
 
@@ -35,7 +36,7 @@ _ELEMENT = "|".join(dtype.name for dtype in dtypes.ALL if dtype is not dtypes.BO
 _REFERENCE = re.compile(rf"\b(?:opc_\w+|OPC_\w+|(?:{_ELEMENT})(?:x\d+)?)\b")
 _INSTANCE = re.compile(rf"(\w+_)?({_ELEMENT})x(\d+)")
 _PLACEHOLDER = re.compile(
-    rf"\$[A-Z]+|\b(?:T|N|BITS|BYTES)\b|(?:\b|(?<=_))(?:[VMU]|(?:{_ELEMENT})x[NH])\b"
+    rf"\$[A-Z]+|\b(?:T|N|BITS|BYTES)\b|(?:\b|(?<=_))(?:V128|[VMU]|(?:{_ELEMENT})x[NH])\b"
 )
 _DEFINED = re.compile(
     r"#define (\w+)|typedef \w+(?: \w+)*? (\w+)(?:;| __attribute__)|(opc_\w+)[(\[ ]"
@@ -117,6 +118,7 @@ def _type_words(dtype: DType, lanes: int) -> dict[str, str]:
         "T": dtype.name,
         "N": str(lanes),
         "V": f"{dtype.name}x{lanes}",
+        "V128": f"{dtype.name}x{128 // bits}",
         "M": f"i{bits}x{lanes}",
         "U": f"u{bits}x{lanes}",
         "BITS": str(bits),
