@@ -1,0 +1,329 @@
+"""The array type, and the attributes that operations carry.
+
+Each has a bare spelling, `f32[n, 2*h]`, which opc's operations use, and the wrapped one that
+MLIR's generic form needs, `!graph.array<f32[n, 2*h]>`.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Generic, Self, TypeVar
+
+from xdsl.ir import Data, SSAValue, TypeAttribute
+from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+
+from opc.dialects.expr import Condition, Expr, Shape, apply, at_least, equal, product
+from opc.runtime import dtypes
+from opc.runtime.dtypes import DType
+
+T = TypeVar("T")
+Change = Callable[[Expr], Expr]
+
+KEYWORDS = frozenset({"floordiv", "min", "max", "loc"})
+"""Words that cannot name a size."""
+
+
+def parse_expr(parser: AttrParser) -> Expr:
+    total = _parse_term(parser)
+    while True:
+        if parser.parse_optional_punctuation("+"):
+            total += _parse_term(parser)
+        elif parser.parse_optional_punctuation("-"):
+            total -= _parse_term(parser)
+        else:
+            return total
+
+
+def _parse_term(parser: AttrParser) -> Expr:
+    term = _parse_factor(parser)
+    while True:
+        if parser.parse_optional_punctuation("*"):
+            term *= _parse_factor(parser)
+        elif parser.parse_optional_keyword("floordiv"):
+            if (divisor := _parse_factor(parser)) == 0:
+                parser.raise_error("a size is divided by zero")
+            term //= divisor
+        else:
+            return term
+
+
+def _parse_factor(parser: AttrParser) -> Expr:
+    if parser.parse_optional_punctuation("-"):
+        return -_parse_factor(parser)
+    if (number := parser.parse_optional_integer(allow_boolean=False)) is not None:
+        if number >= 1 << 63:
+            parser.raise_error(f"{number} does not fit in 64 bits")
+        return Expr.of(number)
+    if parser.parse_optional_punctuation("("):
+        inner = parse_expr(parser)
+        parser.parse_punctuation(")")
+        return inner
+    if function := parser.parse_optional_keyword_in(("min", "max")):
+        args = parser.parse_comma_separated_list(parser.Delimiter.PAREN, lambda: parse_expr(parser))
+        if not args:
+            parser.raise_error(f"{function} needs arguments")
+        return apply("min" if function == "min" else "max", *args)
+    return Expr.of(parse_name(parser))
+
+
+def parse_name(parser: AttrParser) -> str:
+    name = parser.parse_optional_identifier()
+    if name is None or name in KEYWORDS or not (name.isascii() and name.isidentifier()):
+        parser.raise_error("expected a size: a whole number, or a name such as n")
+    return name
+
+
+def parse_list(parser: AttrParser, item: Callable[[AttrParser], T]) -> tuple[T, ...]:
+    return tuple(parser.parse_comma_separated_list(parser.Delimiter.SQUARE, lambda: item(parser)))
+
+
+def bracketed(items: Iterable[object]) -> str:
+    return f"[{', '.join(map(str, items))}]"
+
+
+def quoted(text: str) -> str:
+    """A string literal. Other scripts stay as they are: xDSL cannot parse its own escapes of them."""
+    text = text.encode(errors="replace").decode()
+    return '"' + re.sub(r'["\\\x00-\x1f]', lambda char: f"\\{ord(char[0]):02X}", text) + '"'
+
+
+class Bare(Data[T], ABC, Generic[T]):
+    """An attribute that can be written without its name."""
+
+    @classmethod
+    @abstractmethod
+    def parse_bare(cls, parser: AttrParser) -> T: ...
+
+    def bare(self) -> str:
+        return bracketed(self.data) if isinstance(self.data, tuple) else str(self.data)
+
+    def map(self, change: Change) -> Self:
+        """This attribute, with `change` applied to each expression in it."""
+        return self
+
+    def expressions(self) -> list[Expr]:
+        found: list[Expr] = []
+
+        def note(expr: Expr) -> Expr:
+            found.append(expr)
+            return expr
+
+        self.map(note)
+        return found
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> T:
+        with parser.in_angle_brackets():
+            return cls.parse_bare(parser)
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{self.bare()}>")
+
+
+@dataclass(frozen=True)
+class Array:
+    dtype: DType
+    shape: Shape = ()
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Expr:
+        return product(self.shape)
+
+    @property
+    def bytes(self) -> Expr:
+        return self.size * self.dtype.size
+
+    def __str__(self) -> str:
+        return f"{self.dtype.name}{bracketed(self.shape)}"
+
+
+@irdl_attr_definition
+class ArrayType(Bare[Array], TypeAttribute):
+    """The type of every value. A scalar is an array of rank 0."""
+
+    name = "graph.array"
+
+    @classmethod
+    def parse_bare(cls, parser: AttrParser) -> Array:
+        word = parser.parse_optional_identifier()
+        dtype = dtypes.BY_NAME.get((word or "").lower())
+        if dtype is None:
+            known = ", ".join(dtype.name for dtype in dtypes.ALL)
+            parser.raise_error(f"expected a dtype, one of {known}")
+        shape = parse_list(parser, parse_expr)
+        if any(size.is_constant and size.offset < 0 for size in shape):
+            parser.raise_error("a size cannot be negative")
+        return Array(dtype, shape)
+
+    def map(self, change: Change) -> Self:
+        return self.new(Array(self.data.dtype, tuple(map(change, self.data.shape))))
+
+
+def array_of(value: SSAValue) -> Array:
+    assert isinstance(value.type, ArrayType)
+    return value.type.data
+
+
+@irdl_attr_definition
+class Flag(Bare[bool]):
+    """Set by its key alone."""
+
+    name = "graph.flag"
+
+    @classmethod
+    def parse_bare(cls, parser: AttrParser) -> bool:
+        return True
+
+    def bare(self) -> str:
+        return ""
+
+
+@irdl_attr_definition
+class Int(Bare[int]):
+    name = "graph.int"
+
+    @classmethod
+    def parse_bare(cls, parser: AttrParser) -> int:
+        return parser.parse_integer(allow_boolean=False)
+
+
+@irdl_attr_definition
+class Ints(Bare[tuple[int, ...]]):
+    name = "graph.ints"
+
+    @classmethod
+    def parse_bare(cls, parser: AttrParser) -> tuple[int, ...]:
+        return parse_list(parser, Int.parse_bare)
+
+
+@irdl_attr_definition
+class Text(Bare[str]):
+    name = "graph.text"
+
+    @classmethod
+    def parse_bare(cls, parser: AttrParser) -> str:
+        return parser.parse_str_literal()
+
+    def bare(self) -> str:
+        return quoted(self.data)
+
+
+@irdl_attr_definition
+class Texts(Bare[tuple[str, ...]]):
+    name = "graph.texts"
+
+    @classmethod
+    def parse_bare(cls, parser: AttrParser) -> tuple[str, ...]:
+        return parse_list(parser, Text.parse_bare)
+
+    def bare(self) -> str:
+        return bracketed(map(quoted, self.data))
+
+
+@irdl_attr_definition
+class Size(Bare[Expr]):
+    name = "graph.expr"
+
+    @classmethod
+    def parse_bare(cls, parser: AttrParser) -> Expr:
+        return parse_expr(parser)
+
+    def map(self, change: Change) -> Self:
+        return self.new(change(self.data))
+
+
+@irdl_attr_definition
+class Sizes(Bare[tuple[Expr, ...]]):
+    name = "graph.exprs"
+
+    @classmethod
+    def parse_bare(cls, parser: AttrParser) -> tuple[Expr, ...]:
+        return parse_list(parser, parse_expr)
+
+    def map(self, change: Change) -> Self:
+        return self.new(tuple(map(change, self.data)))
+
+
+@irdl_attr_definition
+class Conditions(Bare[tuple[Condition, ...]]):
+    """All of these hold."""
+
+    name = "graph.conditions"
+
+    @classmethod
+    def parse_bare(cls, parser: AttrParser) -> tuple[Condition, ...]:
+        return parse_list(parser, cls._parse_one)
+
+    @staticmethod
+    def _parse_one(parser: AttrParser) -> Condition:
+        left = parse_expr(parser)
+        take = parser.parse_optional_punctuation
+        relation = (take("=") or take(">") or take("<") or "") + (take("=") or "")
+        if relation in ("", "="):
+            parser.raise_error("expected one of ==, >=, >, <=, <")
+        right = parse_expr(parser)
+        if relation == "==":
+            return equal(left, right)
+        larger, smaller = (left, right) if ">" in relation else (right, left)
+        return at_least(larger, smaller + ("=" not in relation))
+
+    def map(self, change: Change) -> Self:
+        return self.new(tuple(condition.map(change) for condition in self.data))
+
+
+@irdl_attr_definition
+class Number(Bare[str]):
+    """A literal, held as its text so that 0.0 and -0.0 differ and NaN equals itself."""
+
+    name = "graph.number"
+
+    @staticmethod
+    def spell(value: bool | int | float) -> str:
+        text = repr(value).lower()
+        # MLIR's float literals need their point.
+        return text.replace("e", ".0e") if "e" in text[:3] and text[-1].isdigit() else text
+
+    @property
+    def value(self) -> bool | int | float:
+        if self.data in ("true", "false"):
+            return self.data == "true"
+        return int(self.data) if self.data.lstrip("-").isdigit() else float(self.data)
+
+    @classmethod
+    def parse_bare(cls, parser: AttrParser) -> str:
+        sign = -1 if parser.parse_optional_punctuation("-") else 1
+        if word := parser.parse_optional_keyword_in(("inf", "nan")):
+            return cls.spell(sign * math.inf if word == "inf" else math.nan)
+        if (truth := parser.parse_optional_boolean()) is not None:
+            return cls.spell(truth)
+        return cls.spell(sign * parser.parse_number())
+
+
+@irdl_attr_definition
+class Blob(Bare[bytes]):
+    """An array's elements: little-endian, in C order."""
+
+    name = "graph.blob"
+
+    @classmethod
+    def parse_bare(cls, parser: AttrParser) -> bytes:
+        try:
+            return bytes.fromhex(parser.parse_str_literal().removeprefix("0x"))
+        except ValueError:
+            parser.raise_error("expected pairs of hexadecimal digits")
+
+    def bare(self) -> str:
+        return f'"0x{self.data.hex()}"'
+
+
+ATTRIBUTES = (ArrayType, Flag, Int, Ints, Text, Texts, Size, Sizes, Conditions, Number, Blob)

@@ -1,0 +1,170 @@
+"""What all of opc's operations share: one syntax, and one way to be built and checked."""
+
+from __future__ import annotations
+
+from abc import ABC
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any, Self
+
+from numpy.typing import NDArray
+from xdsl.dialects.builtin import FileLineColLoc, LocationAttr
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.irdl import BaseAttr, IRDLOperation, OptPropertyDef, result_def, traits_def
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import Pure
+from xdsl.utils.exceptions import VerifyException
+
+from opc.dialects.attributes import Array, ArrayType, Bare, Change, array_of
+from opc.dialects.expr import Condition, Expr
+from opc.dialects.facts import Facts
+
+Sizes = Mapping[str, int]
+
+
+class Op(IRDLOperation, ABC):
+    """Written `name %a, %b key value ... : type`, then its region if it has one.
+
+    The keys are the operation's declared properties, and the values their bare spellings.
+    """
+
+    @classmethod
+    def make(
+        cls,
+        operands: Sequence[SSAValue] = (),
+        results: Iterable[Array] = (),
+        *,
+        at: LocationAttr | None = None,
+        body: Iterable[Operation] | None = None,
+        **properties: object,
+    ) -> Self:
+        """Builds the operation from plain values. A property given as None is left out."""
+        kinds = _property_kinds(cls)
+        return cls.create(
+            operands=operands,
+            result_types=[ArrayType(result) for result in results],
+            properties={k: kinds[k](v) for k, v in properties.items() if v is not None},
+            regions=() if body is None else [Region(Block(body))],
+            location=at,
+        )
+
+    @property
+    def block(self) -> Block:
+        """The body of an operation that has a region."""
+        return self.regions[0].block
+
+    def variables(self) -> Iterable[str]:
+        """The names that this operation defines for its region."""
+        return ()
+
+    def expressions(self) -> Iterator[Expr]:
+        """The expressions in this operation's own properties and result types."""
+        for attribute in (*self.properties.values(), *self.result_types):
+            if isinstance(attribute, Bare):
+                yield from attribute.expressions()
+
+    def map_properties(self, change: Change) -> None:
+        for key, attribute in self.properties.items():
+            if isinstance(attribute, Bare):
+                self.properties[key] = attribute.map(change)
+
+    def print(self, printer: Printer) -> None:
+        if self.operands:
+            printer.print_string(" ")
+            printer.print_list(self.operands, printer.print_ssa_value)
+        for key in _property_kinds(type(self)):
+            if isinstance(attribute := self.properties.get(key), Bare):
+                printer.print_string(f" {key} {attribute.bare()}".rstrip())
+        if self.results:
+            printer.print_string(f" : {', '.join(str(array_of(r)) for r in self.results)}")
+        for region in self.regions:
+            printer.print_string(" ")
+            printer.print_region(region, print_empty_block=False)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        definition = cls.get_irdl_definition()
+        operands: list[SSAValue] = []
+        if definition.operands and (first := parser.parse_optional_operand()) is not None:
+            operands.append(first)
+            while parser.parse_optional_punctuation(","):
+                operands.append(parser.parse_operand())
+        properties: dict[str, object] = {}
+        for key, kind in _property_kinds(cls).items():
+            if parser.parse_optional_keyword(key):
+                properties[key] = kind.parse_bare(parser)
+            elif not isinstance(definition.properties[key], OptPropertyDef):
+                parser.raise_error(f"{cls.name} needs '{key}' here")
+        results: list[Array] = []
+        if definition.results:
+            parser.parse_punctuation(":", " and the type of the result")
+            results = parser.parse_comma_separated_list(
+                parser.Delimiter.NONE, lambda: ArrayType.parse_bare(parser)
+            )
+        op = cls.make(operands, results, at=None, body=None, **properties)
+        if definition.regions:
+            op.add_region(parser.parse_region(()))
+        return op
+
+
+@cache
+def _property_kinds(op: type[Op]) -> dict[str, type[Bare[Any]]]:
+    kinds = {}
+    for key, definition in op.get_irdl_definition().properties.items():
+        assert isinstance(definition.constr, BaseAttr)
+        kinds[key] = definition.constr.attr
+    return kinds
+
+
+class ArrayOp(Op, ABC):
+    """A pure operation that makes one array."""
+
+    result = result_def(ArrayType)
+    traits = traits_def(Pure())
+
+    @property
+    def cost(self) -> int:
+        """Roughly, the vector instructions that one evaluation takes."""
+        return 0
+
+    @property
+    def array(self) -> Array:
+        return array_of(self.result)
+
+    @property
+    def inputs(self) -> list[Array]:
+        return [array_of(operand) for operand in self.operands]
+
+    def check(self) -> None:
+        """Calls `expect` for each rule on dtypes, ranks and properties."""
+
+    def requirements(self) -> Iterable[Condition]:
+        """What must hold of the sizes. Those that cannot be proved are checked on each call."""
+        return ()
+
+    def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
+        """The meaning of the operation, in NumPy. 16-bit floats come and go as float32."""
+        raise NotImplementedError
+
+    def concrete_shape(self, sizes: Sizes) -> tuple[int, ...]:
+        return tuple(size.evaluate(sizes) for size in self.array.shape)
+
+    def expect(self, holds: bool, rule: str) -> None:
+        if not holds:
+            given = ", ".join(map(str, self.inputs))
+            raise VerifyException(f"{self.name} ({given}) -> {self.array}: {rule}")
+
+    def verify_(self) -> None:
+        self.check()
+        for condition in self.requirements():
+            if condition.left != condition.right:
+                unknown = Facts(signed=condition.slack.names)
+                self.expect(unknown.decide(condition) is not False, f"it needs {condition}")
+
+
+def source_line(op: Operation) -> str:
+    """`file:line` of the user's code that made an operation, or nothing if that is unknown."""
+    if isinstance(op.location, FileLineColLoc):
+        return f"{op.location.filename.data}:{op.location.line.data}"
+    return ""

@@ -1,0 +1,176 @@
+"""Building `graph` operations by formula. Dtypes must already agree: promotion is the tracer's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import LocationAttr
+from xdsl.ir import Block, Operation, SSAValue
+
+from opc.dialects import elementwise, sources, views
+from opc.dialects.attributes import Array, ArrayType, Number, array_of
+from opc.dialects.base import ArrayOp
+from opc.dialects.elementwise import broadcast_shape
+from opc.dialects.expr import ZERO, Expr, Shape
+from opc.runtime import dtypes
+from opc.runtime.dtypes import DType
+
+Scalar = bool | int | float
+
+
+@dataclass
+class Builder:
+    """Adds operations to a block: at its end, or in front of `before`."""
+
+    block: Block
+    before: Operation | None = None
+    location: LocationAttr | None = None
+
+    @classmethod
+    def replacing(cls, op: Operation) -> Builder:
+        assert op.parent is not None
+        return cls(op.parent, op, op.location)
+
+    def insert(self, op: Operation) -> None:
+        if self.before is None:
+            self.block.add_op(op)
+        else:
+            self.block.insert_op_before(op, self.before)
+
+    def make(
+        self, kind: type[ArrayOp], operands: Iterable[Value], array: Array, **properties: object
+    ) -> Value:
+        values = [operand.ssa for operand in operands]
+        op = kind.make(values, [array], at=self.location, body=None, **properties)
+        self.insert(op)
+        return Value(self, op.result)
+
+    def remake(self, op: ArrayOp, operands: Iterable[Value], array: Array) -> Value:
+        """An operation with the kind and properties of `op`."""
+        copy = type(op).create(
+            operands=[operand.ssa for operand in operands],
+            result_types=[ArrayType(array)],
+            properties=op.properties,
+            location=op.location,
+        )
+        self.insert(copy)
+        return Value(self, copy.result)
+
+    def wrap(self, values: Iterable[SSAValue]) -> list[Value]:
+        return [Value(self, value) for value in values]
+
+    def full(self, value: Scalar, dtype: DType, shape: Shape = ()) -> Value:
+        exact = float(value) if dtype.kind == "f" else int(value) if dtype.is_integer else bool(value)
+        return self.make(sources.FullOp, (), Array(dtype, shape), value=Number.spell(exact))
+
+    def iota(self, length: Expr) -> Value:
+        return self.make(sources.IotaOp, (), Array(dtypes.I64, (length,)), axis=0)
+
+    def size(self, value: Expr) -> Value:
+        return self.make(sources.SizeOp, (), Array(dtypes.I64), value=value)
+
+    def concat(self, pieces: Sequence[Value], axis: int) -> Value:
+        length = sum((piece.shape[axis] for piece in pieces), ZERO)
+        array = Array(pieces[0].dtype, with_size(pieces[0].shape, axis, length))
+        return self.make(views.ConcatOp, pieces, array, axis=axis)
+
+
+def with_size(shape: Shape, axis: int, size: Expr) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """An SSA value, with the means to compute more from it."""
+
+    builder: Builder
+    ssa: SSAValue
+
+    @property
+    def dtype(self) -> DType:
+        return array_of(self.ssa).dtype
+
+    @property
+    def shape(self) -> Shape:
+        return array_of(self.ssa).shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def like(self, other: Value | Scalar) -> Value:
+        """`other` as an operand beside this value. Beside a 16-bit float it stays unrounded."""
+        if isinstance(other, Value):
+            return other
+        if self.dtype.is_half:
+            return self.builder.full(other, dtypes.F32).demote(self.dtype)
+        return self.builder.full(other, self.dtype)
+
+    def apply(self, name: str, *others: Value | Scalar) -> Value:
+        """The elementwise operation `name`, with this value as its first operand."""
+        operands = [self, *map(self.like, others)]
+        dtype = dtypes.BOOL if elementwise.ROWS[name].predicate else self.dtype
+        shape = broadcast_shape([operand.shape for operand in operands])
+        return self.builder.make(elementwise.OPS[name], operands, Array(dtype, shape))
+
+    def where(self, yes: Value, no: Value | Scalar) -> Value:
+        operands = [self, yes, yes.like(no)]
+        shape = broadcast_shape([operand.shape for operand in operands])
+        return self.builder.make(elementwise.WhereOp, operands, Array(yes.dtype, shape))
+
+    def cast(self, dtype: DType) -> Value:
+        return self.builder.make(elementwise.CastOp, [self], Array(dtype, self.shape))
+
+    def promote(self, dtype: DType) -> Value:
+        """A cast that is left out if the dtype is already right, and so does not round."""
+        return self if dtype is self.dtype else self.cast(dtype)
+
+    def demote(self, dtype: DType) -> Value:
+        return self.builder.make(elementwise.DemoteOp, [self], Array(dtype, self.shape))
+
+    def _view(self, kind: type[views.ViewOp], shape: Shape, **properties: object) -> Value:
+        return self.builder.make(kind, [self], Array(self.dtype, shape), **properties)
+
+    def slice(self, start: Sequence[Expr], step: Sequence[int], shape: Shape) -> Value:
+        return self._view(views.SliceOp, shape, start=tuple(start), step=tuple(step))
+
+    def narrow(self, axis: int, start: Expr, length: Expr) -> Value:
+        starts = with_size((ZERO,) * self.rank, axis, start)
+        return self.slice(starts, (1,) * self.rank, with_size(self.shape, axis, length))
+
+    def transpose(self, axes: Sequence[int]) -> Value:
+        return self._view(views.TransposeOp, tuple(self.shape[k] for k in axes), axes=tuple(axes))
+
+    def reshape(self, shape: Shape) -> Value:
+        return self if shape == self.shape else self._view(views.ReshapeOp, shape)
+
+    def broadcast(self, shape: Shape) -> Value:
+        return self if shape == self.shape else self._view(views.BroadcastOp, shape)
+
+    def __add__(self, other: Value | Scalar) -> Value:
+        return self.apply("add", other)
+
+    def __sub__(self, other: Value | Scalar) -> Value:
+        return self.apply("subtract", other)
+
+    def __mul__(self, other: Value | Scalar) -> Value:
+        return self.apply("multiply", other)
+
+    def __truediv__(self, other: Value | Scalar) -> Value:
+        return self.apply("divide", other)
+
+    def __radd__(self, other: Scalar) -> Value:
+        return self.like(other) + self
+
+    def __rsub__(self, other: Scalar) -> Value:
+        return self.like(other) - self
+
+    def __rmul__(self, other: Scalar) -> Value:
+        return self.like(other) * self
+
+    def __rtruediv__(self, other: Scalar) -> Value:
+        return self.like(other) / self
+
+    def __neg__(self) -> Value:
+        return self.apply("negative")

@@ -1,0 +1,280 @@
+"""Elementwise operations, one table row each.
+
+A row is all that the dialect, the evaluator, the tracer, the fusion pass and the emitter know of an
+operation. Operands share one dtype, and broadcast along axes that are missing or of static size 1.
+Inside a kernel the same operations work on scalars.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xdsl.irdl import irdl_op_definition, var_operand_def
+
+from opc.dialects.attributes import ArrayType
+from opc.dialects.base import ArrayOp, Sizes
+from opc.dialects.expr import ONE, ZERO, Condition, Index, Shape, equal
+from opc.runtime import dtypes
+from opc.runtime.dtypes import DType
+
+ANY, NUMBER, INTEGER, BITS, FLOAT = "biuf", "iuf", "iu", "biu", "f"
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    """As in the array API standard."""
+    ufunc: np.ufunc
+    """The NumPy function that traces to this operation, and gives its promotion rules."""
+    kinds: str
+    cost: int
+    operator: str | None = None
+    """The C operator. Without one, kernels call `opc_<name>_V` from the helper library."""
+    predicate: bool = False
+    reference: Callable[..., NDArray[Any]] | None = None
+    """The meaning, where it is not the ufunc's."""
+
+
+def _erf(x: NDArray[Any]) -> NDArray[Any]:
+    return np.vectorize(math.erf, otypes=[x.dtype])(x)  # type: ignore[no-any-return]
+
+
+def _pow(x: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
+    if x.dtype.kind != "i":
+        # Whole arrays, because NumPy treats a lone exponent of 0.5 as a square root.
+        x, y = (np.stack([a, a], axis=-1) for a in np.broadcast_arrays(x, y))
+        return np.power(x, y)[..., 0]  # type: ignore[no-any-return]
+    # NumPy refuses a negative exponent. A kernel cannot, so it truncates the true value.
+    return np.where(y < 0, np.where((x == 1) | (x == -1), x ** (y & 1), 0), x ** np.maximum(y, 0))
+
+
+ROWS = {
+    row.name: row
+    for row in (
+        Row("add", np.add, NUMBER, 1, "+"),
+        Row("subtract", np.subtract, NUMBER, 1, "-"),
+        Row("multiply", np.multiply, NUMBER, 1, "*"),
+        Row("divide", np.divide, FLOAT, 10, "/"),
+        Row("negative", np.negative, NUMBER, 1, "-"),
+        Row("floor_divide", np.floor_divide, NUMBER, 60),
+        Row("remainder", np.remainder, NUMBER, 60),
+        Row("fmod", np.fmod, NUMBER, 60),
+        Row("pow", np.power, NUMBER, 80, reference=_pow),
+        Row("abs", np.absolute, NUMBER, 1),
+        Row("sign", np.sign, NUMBER, 4),
+        Row("maximum", np.maximum, NUMBER, 2),
+        Row("minimum", np.minimum, NUMBER, 2),
+        Row("bitwise_and", np.bitwise_and, BITS, 1, "&"),
+        Row("bitwise_or", np.bitwise_or, BITS, 1, "|"),
+        Row("bitwise_xor", np.bitwise_xor, BITS, 1, "^"),
+        Row("bitwise_invert", np.invert, BITS, 1, "~"),
+        Row("bitwise_left_shift", np.left_shift, INTEGER, 3),
+        Row("bitwise_right_shift", np.right_shift, INTEGER, 3),
+        Row("equal", np.equal, NUMBER, 1, "==", predicate=True),
+        Row("not_equal", np.not_equal, NUMBER, 1, "!=", predicate=True),
+        Row("less", np.less, NUMBER, 1, "<", predicate=True),
+        Row("less_equal", np.less_equal, NUMBER, 1, "<=", predicate=True),
+        Row("greater", np.greater, NUMBER, 1, ">", predicate=True),
+        Row("greater_equal", np.greater_equal, NUMBER, 1, ">=", predicate=True),
+        Row("isnan", np.isnan, FLOAT, 1, predicate=True),
+        Row("isinf", np.isinf, FLOAT, 2, predicate=True),
+        Row("isfinite", np.isfinite, FLOAT, 2, predicate=True),
+        Row("signbit", np.signbit, FLOAT, 1, predicate=True),
+        Row("copysign", np.copysign, FLOAT, 1),
+        Row("nextafter", np.nextafter, FLOAT, 10),
+        Row("floor", np.floor, FLOAT, 2),
+        Row("ceil", np.ceil, FLOAT, 2),
+        Row("trunc", np.trunc, FLOAT, 2),
+        Row("round", np.rint, FLOAT, 2),
+        Row("sqrt", np.sqrt, FLOAT, 15),
+        Row("cbrt", np.cbrt, FLOAT, 35),
+        Row("hypot", np.hypot, FLOAT, 35),
+        Row("exp", np.exp, FLOAT, 15),
+        Row("exp2", np.exp2, FLOAT, 15),
+        Row("expm1", np.expm1, FLOAT, 20),
+        Row("log", np.log, FLOAT, 20),
+        Row("log2", np.log2, FLOAT, 20),
+        Row("log10", np.log10, FLOAT, 20),
+        Row("log1p", np.log1p, FLOAT, 25),
+        Row("logaddexp", np.logaddexp, FLOAT, 45),
+        Row("sin", np.sin, FLOAT, 20),
+        Row("cos", np.cos, FLOAT, 20),
+        Row("tan", np.tan, FLOAT, 35),
+        Row("asin", np.arcsin, FLOAT, 35),
+        Row("acos", np.arccos, FLOAT, 35),
+        Row("atan", np.arctan, FLOAT, 30),
+        Row("atan2", np.arctan2, FLOAT, 45),
+        Row("sinh", np.sinh, FLOAT, 35),
+        Row("cosh", np.cosh, FLOAT, 30),
+        Row("tanh", np.tanh, FLOAT, 20),
+        Row("asinh", np.arcsinh, FLOAT, 60),
+        Row("acosh", np.arccosh, FLOAT, 50),
+        Row("atanh", np.arctanh, FLOAT, 40),
+        # NumPy has no erf. It promotes like tanh, whose own row comes first.
+        Row("erf", np.tanh, FLOAT, 25, reference=_erf),
+    )
+}
+
+
+def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
+    rank = max(map(len, shapes))
+    padded = [(ONE,) * (rank - len(shape)) + shape for shape in shapes]
+    return tuple(next((s for s in sizes if s != 1), ONE) for sizes in zip(*padded, strict=True))
+
+
+def broadcast_index(index: Index, operand: Shape) -> Index:
+    """Where an operand of this shape is read, for the result's element at `index`."""
+    aligned = index[len(index) - len(operand) :]
+    return tuple(ZERO if size == 1 else i for i, size in zip(aligned, operand, strict=True))
+
+
+def broadcast_requirements(operand: Shape, result: Shape) -> Iterator[Condition]:
+    for size, wanted in zip(reversed(operand), reversed(result), strict=False):
+        if size != 1:
+            yield equal(size, wanted)
+
+
+class PointwiseOp(ArrayOp, ABC):
+    """Each element of the result depends on the same element of each operand."""
+
+    args = var_operand_def(ArrayType)
+
+    @property
+    def arity(self) -> int:
+        return 1
+
+    @property
+    def cost(self) -> int:
+        return 1
+
+    @property
+    def keeps_16_bits(self) -> bool:
+        """Whether a 16-bit result is exact, so that computing it in float32 will not do."""
+        return False
+
+    def check(self) -> None:
+        self.expect(len(self.args) == self.arity, f"it takes {self.arity} operand(s)")
+        self.expect(all(x.rank <= self.array.rank for x in self.inputs), "the rank is too low")
+
+    def requirements(self) -> Iterator[Condition]:
+        for operand in self.inputs:
+            yield from broadcast_requirements(operand.shape, self.array.shape)
+
+    def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
+        with np.errstate(all="ignore"):
+            return np.broadcast_to(self.compute(*operands), self.concrete_shape(sizes))
+
+    def compute(self, *operands: NDArray[Any]) -> NDArray[Any]:
+        raise NotImplementedError
+
+
+class ElementwiseOp(PointwiseOp, ABC):
+    @property
+    def row(self) -> Row:
+        return ROWS[self.name.removeprefix("graph.")]
+
+    @property
+    def arity(self) -> int:
+        return self.row.ufunc.nin
+
+    @property
+    def cost(self) -> int:
+        return self.row.cost
+
+    def check(self) -> None:
+        super().check()
+        dtype = self.inputs[0].dtype
+        self.expect(all(x.dtype is dtype for x in self.inputs), "cast the operands to one dtype")
+        self.expect(dtype.kind in self.row.kinds, f"it is not defined for {dtype}")
+        wanted = dtypes.BOOL if self.row.predicate else dtype
+        self.expect(self.array.dtype is wanted, f"the result must be {wanted.name}")
+
+    @property
+    def keeps_16_bits(self) -> bool:
+        return self.row.ufunc is np.nextafter
+
+    def compute(self, *operands: NDArray[Any]) -> NDArray[Any]:
+        function = self.row.reference or self.row.ufunc
+        if self.keeps_16_bits:
+            exact = function(*(x.astype(self.array.dtype.numpy) for x in operands))
+            return np.asarray(exact, operands[0].dtype)
+        return function(*operands)
+
+
+OPS: dict[str, type[ElementwiseOp]] = {
+    name: irdl_op_definition(type(f"{name.title()}Op", (ElementwiseOp,), {"name": f"graph.{name}"}))
+    for name in ROWS
+}
+
+
+@irdl_op_definition
+class WhereOp(PointwiseOp):
+    name = "graph.where"
+
+    @property
+    def arity(self) -> int:
+        return 3
+
+    def check(self) -> None:
+        super().check()
+        condition, *choices = self.inputs
+        self.expect(condition.dtype is dtypes.BOOL, "the condition must be bool")
+        self.expect(all(x.dtype is self.array.dtype for x in choices), "the dtypes must agree")
+
+    def compute(self, *operands: NDArray[Any]) -> NDArray[Any]:
+        condition, yes, no = operands
+        return np.where(condition, yes, no)
+
+
+def working_dtype(dtype: DType) -> DType:
+    """What values of a dtype are computed in."""
+    return dtypes.F32 if dtype.is_half else dtype
+
+
+def convert(x: NDArray[Any], dtype: DType) -> NDArray[Any]:
+    """NumPy's `astype`, except that floats saturate an integer type and NaN becomes 0."""
+    with np.errstate(all="ignore"):
+        if x.dtype.kind != "f" or not dtype.is_integer:
+            return x.astype(dtype.numpy)
+        low, high = (np.array(limit, dtype.numpy) for limit in dtype.limits)
+        x = np.nan_to_num(x.astype(np.float64))
+        return np.where(x >= float(high), high, np.where(x <= float(low), low, x.astype(low.dtype)))
+
+
+@irdl_op_definition
+class CastOp(PointwiseOp):
+    """Converts each element. A cast to a 16-bit float rounds, even from that same type."""
+
+    name = "graph.cast"
+
+    @property
+    def keeps_16_bits(self) -> bool:
+        return True
+
+    def compute(self, *operands: NDArray[Any]) -> NDArray[Any]:
+        dtype = self.array.dtype
+        return convert(operands[0], dtype).astype(working_dtype(dtype).numpy)
+
+
+@irdl_op_definition
+class DemoteOp(PointwiseOp):
+    """Gives a float32 value a 16-bit type without rounding it, as for the 0.999 in `x * 0.999`."""
+
+    name = "graph.demote"
+
+    def check(self) -> None:
+        super().check()
+        narrows = self.inputs[0].dtype is dtypes.F32 and self.array.dtype.is_half
+        self.expect(narrows, "it takes f32 to f16 or bf16")
+
+    def compute(self, *operands: NDArray[Any]) -> NDArray[Any]:
+        return operands[0]
+
+
+OPERATIONS = (*OPS.values(), WhereOp, CastOp, DemoteOp)

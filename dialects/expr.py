@@ -1,0 +1,308 @@
+"""Integer expressions over names: the language of sizes, strides and indices.
+
+An expression is kept as a polynomial with sorted terms, so equal polynomials are equal objects.
+There is no remainder: `a % b` is `a - b*(a // b)`, which lets the quotient and remainder of a
+reshape cancel by plain arithmetic once they are multiplied by contiguous strides.
+
+Simplifications that depend on signs or ranges are in `facts.py`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal, Self
+
+Function = Literal["floordiv", "min", "max"]
+
+
+class Call(str):
+    """A factor that is not a name. It equals its own text, so it sorts and hashes like one."""
+
+    function: Function
+    args: tuple[Expr, ...]
+
+    def __new__(cls, function: Function, args: Iterable[Expr]) -> Self:
+        args = tuple(args)
+        if function == "floordiv":
+            text = f"({_operand(args[0])} floordiv {_operand(args[1])})"
+        else:
+            args = tuple(sorted(args, key=lambda arg: (arg.is_constant, str(arg))))
+            text = f"{function}({', '.join(map(str, args))})"
+        call = super().__new__(cls, text)
+        call.function, call.args = function, args
+        return call
+
+
+Monomial = tuple[str, ...]
+"""Sorted factors, each a name or a `Call`. The constant term has none."""
+
+
+class Expr:
+    """An immutable integer expression. It compares equal to the `int` that it is, if it is one."""
+
+    __slots__ = ("_hash", "_names", "terms")
+
+    def __init__(self, terms: Mapping[Monomial, int]) -> None:
+        self.terms = tuple(sorted(term for term in terms.items() if term[1]))
+        self._hash = hash(self.offset if self.is_constant else self.terms)
+        self._names: frozenset[str] | None = None
+
+    @staticmethod
+    def of(value: Expr | int | str) -> Expr:
+        if isinstance(value, Expr):
+            return value
+        return Expr({(value,): 1} if isinstance(value, str) else {(): int(value)})
+
+    @property
+    def is_constant(self) -> bool:
+        return not self.terms or not self.terms[-1][0]
+
+    @property
+    def offset(self) -> int:
+        """The constant term."""
+        return self.terms[0][1] if self.terms and not self.terms[0][0] else 0
+
+    @property
+    def factor(self) -> str | None:
+        """The name or call that this expression is, if it is nothing more."""
+        match self.terms:
+            case (((only,), 1),):
+                return only
+        return None
+
+    @property
+    def name(self) -> str | None:
+        return None if isinstance(self.factor, Call) else self.factor
+
+    @property
+    def names(self) -> frozenset[str]:
+        if self._names is None:
+            names: set[str] = set()
+            for factor in self.factors():
+                if isinstance(factor, Call):
+                    names.update(*(arg.names for arg in factor.args))
+                else:
+                    names.add(factor)
+            self._names = frozenset(names)
+        return self._names
+
+    def factors(self) -> Iterator[str]:
+        for monomial, _ in self.terms:
+            yield from monomial
+
+    def calls(self) -> Iterator[Call]:
+        """Every call, inner ones first."""
+        for factor in self.factors():
+            if isinstance(factor, Call):
+                for arg in factor.args:
+                    yield from arg.calls()
+                yield factor
+
+    def linear_in(self, factor: str) -> tuple[Expr, Expr] | None:
+        """`(slope, rest)` with `self == slope*factor + rest`, if neither then uses `factor`."""
+        slope: dict[Monomial, int] = {}
+        rest: dict[Monomial, int] = {}
+        for monomial, coefficient in self.terms:
+            others = tuple(other for other in monomial if other != factor)
+            if len(others) < len(monomial) - 1:
+                return None
+            (rest if others == monomial else slope)[others] = coefficient
+        parts = Expr(slope), Expr(rest)
+        return None if any(factor in part.names for part in parts) else parts
+
+    def split_multiples(self, divisor: Expr) -> tuple[Expr, Expr]:
+        """`(quotient, rest)` with `self == quotient*divisor + rest`, dividing term by term."""
+        if not divisor.terms:
+            return ZERO, self
+        leading, scale = max(divisor.terms, key=lambda term: (len(term[0]), term[0]))
+        quotient: dict[Monomial, int] = {}
+        for monomial, coefficient in self.terms:
+            others = _without(monomial, leading)
+            if others is not None and coefficient % scale == 0:
+                quotient[others] = coefficient // scale
+        return Expr(quotient), self - Expr(quotient) * divisor
+
+    def rebuild(self, name: Callable[[str], Expr], call: Callable[..., Expr]) -> Expr:
+        """The same sum of products, over `name(n)` and `call(function, *args)`."""
+        result = ZERO
+        for monomial, coefficient in self.terms:
+            term = Expr.of(coefficient)
+            for factor in monomial:
+                if isinstance(factor, Call):
+                    term *= call(factor.function, *(a.rebuild(name, call) for a in factor.args))
+                else:
+                    term *= name(factor)
+            result += term
+        return result
+
+    def substitute(self, values: Mapping[str, Expr | int]) -> Expr:
+        if not any(name in values for name in self.names):
+            return self
+        return self.rebuild(lambda name: Expr.of(values.get(name, name)), apply)
+
+    def evaluate(self, values: Mapping[str, int]) -> int:
+        def value(factor: str) -> int:
+            if isinstance(factor, Call):
+                return _FOLD[factor.function](*(arg.evaluate(values) for arg in factor.args))
+            return values[factor]
+
+        return sum(c * math.prod(map(value, monomial)) for monomial, c in self.terms)
+
+    def __add__(self, other: Expr | int) -> Expr:
+        terms = dict(self.terms)
+        for monomial, coefficient in Expr.of(other).terms:
+            terms[monomial] = terms.get(monomial, 0) + coefficient
+        return Expr(terms)
+
+    def __mul__(self, other: Expr | int) -> Expr:
+        terms: dict[Monomial, int] = {}
+        for right, b in Expr.of(other).terms:
+            for left, a in self.terms:
+                monomial = tuple(sorted(left + right))
+                terms[monomial] = terms.get(monomial, 0) + a * b
+        return Expr(terms)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Expr:
+        return self * -1
+
+    def __sub__(self, other: Expr | int) -> Expr:
+        return self + -other
+
+    def __rsub__(self, other: int) -> Expr:
+        return -self + other
+
+    def __floordiv__(self, other: Expr | int) -> Expr:
+        """Rounds down. Like division of array elements, it gives 0 for a divisor of 0."""
+        divisor = Expr.of(other)
+        if not self.terms or not divisor.terms:
+            return ZERO
+        if not divisor.is_constant:
+            return Expr.of(Call("floordiv", (self, divisor)))
+        if divisor.offset < 0:
+            return -self // -divisor
+        whole, offset = divmod(self.offset, divisor.offset)
+        quotient, rest = (self - self.offset).split_multiples(divisor)
+        if not rest.terms:
+            return quotient + whole
+        common = math.gcd(divisor.offset, *(coefficient for _, coefficient in rest.terms))
+        rest = rest.split_multiples(Expr.of(common))[0] + offset // common
+        return quotient + whole + Expr.of(Call("floordiv", (rest, divisor // common)))
+
+    def __mod__(self, other: Expr | int) -> Expr:
+        return self - self // other * other
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Expr):
+            return self.terms == other.terms
+        return isinstance(other, int) and self.is_constant and self.offset == other
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def format(self, spell: Callable[[str], str], times: str = "*") -> str:
+        """The text, with each factor written by `spell`."""
+        text = ""
+        for monomial, coefficient in sorted(self.terms, key=lambda t: (t[1] < 0, not t[0])):
+            scale = [str(abs(coefficient))] if abs(coefficient) != 1 or not monomial else []
+            sign = (" - " if text else "-") if coefficient < 0 else (" + " if text else "")
+            text += sign + times.join([*scale, *map(spell, monomial)])
+        return text or "0"
+
+    def __str__(self) -> str:
+        text = self.format(str)
+        return text[1:-1] if self.factor and text.startswith("(") else text
+
+    __repr__ = __str__
+
+
+ZERO = Expr({})
+ONE = Expr.of(1)
+
+Shape = tuple[Expr, ...]
+Index = tuple[Expr, ...]
+
+_FOLD: dict[Function, Callable[..., int]] = {
+    "floordiv": lambda a, b: a // b if b else 0,
+    "min": min,
+    "max": max,
+}
+
+
+def apply(function: Function, *args: Expr) -> Expr:
+    """`function(*args)`, simplified as far as is possible with nothing known about the names."""
+    if function == "floordiv":
+        return args[0] // args[1]
+    best: dict[Expr, int] = {}
+    for arg in args:
+        varying = arg - arg.offset
+        best[varying] = _FOLD[function](best.get(varying, arg.offset), arg.offset)
+    kept = [varying + offset for varying, offset in best.items()]
+    return kept[0] if len(kept) == 1 else Expr.of(Call(function, kept))
+
+
+def product(factors: Iterable[Expr]) -> Expr:
+    return math.prod(factors, start=ONE)
+
+
+def dot(index: Iterable[Expr], strides: Iterable[Expr]) -> Expr:
+    return sum((i * stride for i, stride in zip(index, strides, strict=True)), ZERO)
+
+
+def dense_strides(shape: Shape, itemsize: int) -> tuple[Expr, ...]:
+    """The strides of an array in C order."""
+    return tuple(product(shape[axis + 1 :]) * itemsize for axis in range(len(shape)))
+
+
+def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
+    rest = list(monomial)
+    for factor in factors:
+        if factor not in rest:
+            return None
+        rest.remove(factor)
+    return tuple(rest)
+
+
+def _operand(expr: Expr) -> str:
+    bare = expr.factor or (expr.is_constant and expr.offset >= 0)
+    return expr.format(str) if bare else f"({expr})"
+
+
+@dataclass(frozen=True)
+class Condition:
+    """`left == right` or `left >= right`."""
+
+    left: Expr
+    relation: Literal["==", ">="]
+    right: Expr
+
+    @property
+    def slack(self) -> Expr:
+        return self.left - self.right
+
+    def holds(self, values: Mapping[str, int]) -> bool:
+        slack = self.slack.evaluate(values)
+        return slack == 0 if self.relation == "==" else slack >= 0
+
+    def negated(self) -> Condition:
+        if self.relation == ">=":
+            return at_least(self.right, self.left + 1)
+        return at_least(apply("max", self.slack, -self.slack), 1)
+
+    def map(self, change: Callable[[Expr], Expr]) -> Condition:
+        return Condition(change(self.left), self.relation, change(self.right))
+
+    def __str__(self) -> str:
+        return f"{self.left} {self.relation} {self.right}"
+
+
+def equal(left: Expr | int, right: Expr | int) -> Condition:
+    return Condition(Expr.of(left), "==", Expr.of(right))
+
+
+def at_least(left: Expr | int, right: Expr | int) -> Condition:
+    return Condition(Expr.of(left), ">=", Expr.of(right))

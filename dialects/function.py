@@ -1,0 +1,291 @@
+"""The function that holds a program at every stage, and the operations that structure it."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Self
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Region, SSAValue
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    region_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import HasParent, IsolatedFromAbove, IsTerminator, Pure
+from xdsl.utils.exceptions import VerifyException
+
+from opc.dialects.attributes import ArrayType, Conditions, Int, Ints, Number, Text, Texts, array_of
+from opc.dialects.base import Op
+from opc.dialects.expr import Condition, dense_strides
+from opc.dialects.facts import Facts
+from opc.dialects.signature import (
+    Hints,
+    Parameter,
+    Parameters,
+    bindings,
+    fresh_name,
+    own_strides,
+    unbound_names,
+)
+from opc.dialects.sources import ConstantOp, resources
+
+VERSION = 1
+"""Of the `graph` stage's text, which is a stored format."""
+
+DEFAULT_HINT = 1024
+
+
+@irdl_op_definition
+class FuncOp(Op):
+    name = "graph.func"
+    title = prop_def(Text)
+    version = prop_def(Int)
+    parameters = prop_def(Parameters)
+    hints = opt_prop_def(Hints)
+    body = region_def("single_block")
+    traits = traits_def(IsolatedFromAbove(), HasParent(ModuleOp))
+
+    @classmethod
+    def declare(cls, title: str, parameters: Sequence[Parameter]) -> Self:
+        """A function with an empty body."""
+        func = cls.make(body=(), title=title, version=VERSION, parameters=tuple(parameters))
+        for position, parameter in enumerate(parameters):
+            func.block.insert_arg(ArrayType(parameter.array), position).name_hint = parameter.name
+        return func
+
+    @property
+    def returns(self) -> ReturnOp:
+        assert isinstance(self.block.last_op, ReturnOp)
+        return self.block.last_op
+
+    def outputs(self) -> list[Parameter]:
+        """The results, described like parameters."""
+        strided = self.returns.strided.data if self.returns.strided else ()
+        taken = {parameter.name for parameter in self.parameters.data}
+        outputs = []
+        for position, value in enumerate(self.returns.operands):
+            name = fresh_name("out" if len(self.returns.operands) == 1 else f"out{position}", taken)
+            layout = own_strides(name, array_of(value).rank) if position in strided else ()
+            outputs.append(Parameter(name, array_of(value), layout=layout or None))
+            taken.add(name)
+        return outputs
+
+    def names(self) -> dict[str, bool]:
+        """Every name that a call gives a value to, and whether it can be negative."""
+        names = {b.name: b.source.of != "shape" for b in bindings(self.parameters.data)}
+        strides = (stride for output in self.outputs() for stride in output.layout or ())
+        return names | dict.fromkeys(map(str, strides), True)
+
+    def guards(self) -> list[Condition]:
+        return [c for op in self.block.ops if isinstance(op, GuardOp) for c in op.that.data]
+
+    def signs(self) -> Facts:
+        """What is known of the names before any guard is checked."""
+        return Facts(name for name, signed in self.names().items() if signed)
+
+    def facts(self) -> Facts:
+        return self.signs().given(*self.guards())
+
+    def likely_values(self) -> dict[str, int]:
+        """A value for every name: its hint, or else a large size or the stride of C order."""
+        hinted = dict(self.hints.data) if self.hints else {}
+        values = {name: 1 if signed else DEFAULT_HINT for name, signed in self.names().items()}
+        values |= hinted
+        for parameter in (*self.parameters.data, *self.outputs()):
+            dense = dense_strides(parameter.array.shape, parameter.array.dtype.size)
+            for stride, usual in zip(parameter.layout or dense, dense, strict=True):
+                if stride.name and stride.name not in hinted and stride != usual:
+                    values[stride.name] = usual.evaluate(values)
+        return values
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_symbol_name(self.title.data)
+        with printer.in_parens():
+            for position, parameter in enumerate(self.parameters.data):
+                printer.print_string(", " if position else "")
+                printer.print_ssa_value(self.block.args[position])
+                printer.print_string(f": {parameter}")
+        printer.print_string(f" version {self.version.data} ")
+        if self.hints:
+            printer.print_string(f"hints {self.hints.bare()} ")
+        printer.print_region(self.body, print_entry_block_args=False)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        title = parser.parse_symbol_name().data
+        parameters: list[Parameter] = []
+
+        def parse_argument() -> Parser.Argument:
+            argument = parser.parse_argument(expect_type=False)
+            parser.parse_punctuation(":")
+            name = fresh_name(argument.name.text, [parameter.name for parameter in parameters])
+            parameters.append(Parameter.parse(name, parser))
+            return argument.resolve(ArrayType(parameters[-1].array))
+
+        arguments = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parse_argument)
+        # Checked before the body, whose syntax a later version may have changed.
+        version = parser.parse_integer() if parser.parse_optional_keyword("version") else 1
+        if problem := _version_problem(version):
+            parser.raise_error(problem)
+        hints = Hints.parse_bare(parser) if parser.parse_optional_keyword("hints") else None
+        func = cls.make(title=title, version=version, parameters=tuple(parameters), hints=hints)
+        func.add_region(parser.parse_region(arguments))
+        for value, parameter in zip(func.body.blocks[0].args, parameters, strict=True):
+            value.name_hint = parameter.name
+        return func
+
+    def verify_(self) -> None:
+        parameters = self.parameters.data
+        if problem := _version_problem(self.version.data):
+            raise VerifyException(problem)
+        if [arg.type for arg in self.block.args] != [ArrayType(p.array) for p in parameters]:
+            raise VerifyException("the block's arguments must have the types of the parameters")
+        if not isinstance(self.block.last_op, ReturnOp):
+            raise VerifyException("a function must end with graph.return")
+        if unbound := unbound_names(parameters):
+            raise VerifyException(
+                f"no argument reveals the value of {', '.join(sorted(unbound))}; "
+                "each name must be a whole axis somewhere, or a linear part of one"
+            )
+        _verify_scope(self.body, set(self.names()), set())
+        stored = {key: op.type.data for key, op in resources(self.get_toplevel_object()).items()}
+        for op in self.walk():
+            if isinstance(op, ConstantOp) and stored.get(op.key.data) != op.array:
+                raise VerifyException(f"there is no resource {op.key.bare()} of type {op.array}")
+
+
+def _version_problem(version: int) -> str | None:
+    if 1 <= version <= VERSION:
+        return None
+    return f"this opc reads graph text up to version {VERSION}, not {version}; upgrade opc"
+
+
+def _verify_scope(region: Region, names: set[str], values: set[SSAValue]) -> None:
+    """Every value and every name is defined before it is used, which xDSL does not check."""
+    defined: list[SSAValue] = list(region.block.args)
+    values.update(defined)
+    for op in region.ops:
+        if not isinstance(op, Op):
+            raise VerifyException(f"{op.name} is not one of opc's operations")
+        if not values.issuperset(op.operands):
+            raise VerifyException(f"{op.name} uses a value before it is defined")
+        inner = names.union(variables) if (variables := op.variables()) else names
+        if unknown := {name for expr in op.expressions() for name in expr.names} - inner:
+            raise VerifyException(f"{op.name} uses {min(unknown)}, which no argument defines")
+        for nested in op.regions:
+            _verify_scope(nested, inner, values)
+        values.update(op.results)
+        defined += op.results
+    values.difference_update(defined)
+
+
+@irdl_op_definition
+class ReturnOp(Op):
+    """Results are contiguous in C order, except that those listed in `strided` take any strides."""
+
+    name = "graph.return"
+    values = var_operand_def(ArrayType)
+    strided = opt_prop_def(Ints)
+    traits = traits_def(IsTerminator(), HasParent(FuncOp))
+
+
+@irdl_op_definition
+class GuardOp(Op):
+    """The program is valid only for sizes that meet these conditions."""
+
+    name = "graph.guard"
+    that = prop_def(Conditions)
+    why = opt_prop_def(Text)
+    traits = traits_def(HasParent(FuncOp))
+
+
+def _identical(a: float, b: float) -> bool:
+    return repr(a) == repr(b)
+
+
+SCALAR_TESTS: dict[str, Callable[[float, float], bool]] = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "is": _identical,
+}
+
+
+@irdl_op_definition
+class GuardScalarOp(Op):
+    """The program is valid only where comparing a `float` parameter with `value` gives `outcome`.
+
+    The test `is` tells 0.0 from -0.0, and takes NaN for itself.
+    """
+
+    name = "graph.guard_scalar"
+    scalar = operand_def(ArrayType)
+    test = prop_def(Text)
+    value = prop_def(Number)
+    outcome = prop_def(Number)
+    traits = traits_def(HasParent(FuncOp))
+
+    def holds(self, scalar: float) -> bool:
+        return SCALAR_TESTS[self.test.data](scalar, float(self.value.value)) == self.outcome.value
+
+    def verify_(self) -> None:
+        func = self.parent_op()
+        assert isinstance(func, FuncOp)
+        parameters = zip(func.block.args, func.parameters.data, strict=False)
+        if self.scalar not in [arg for arg, parameter in parameters if parameter.weak == "float"]:
+            raise VerifyException("graph.guard_scalar tests a float parameter")
+        if self.test.data not in SCALAR_TESTS:
+            raise VerifyException(f"the test must be one of {', '.join(SCALAR_TESTS)}")
+        if not isinstance(self.value.value, float) or not isinstance(self.outcome.value, bool):
+            raise VerifyException("the value must be a float, and the outcome true or false")
+
+
+@irdl_op_definition
+class FusionOp(Op):
+    """One kernel. What it yields is stored; everything else in it is recomputed where needed."""
+
+    name = "graph.fusion"
+    stored = var_result_def(ArrayType)
+    notes = opt_prop_def(Texts)
+    """Why this kernel is not part of another."""
+    body = region_def("single_block")
+    traits = traits_def(Pure(), HasParent(FuncOp))
+
+    @property
+    def yielded(self) -> Sequence[SSAValue]:
+        assert self.block.last_op is not None
+        return self.block.last_op.operands
+
+    def verify_(self) -> None:
+        if not isinstance(self.block.last_op, YieldOp):
+            raise VerifyException("graph.fusion must end with graph.yield")
+        if tuple(value.type for value in self.yielded) != self.result_types:
+            raise VerifyException("graph.fusion must yield values of its result types")
+        if len({array_of(value).shape for value in self.yielded}) != 1:
+            raise VerifyException("the results of a graph.fusion must share one shape")
+
+
+@irdl_op_definition
+class YieldOp(Op):
+    name = "graph.yield"
+    values = var_operand_def(ArrayType)
+    traits = traits_def(IsTerminator(), Pure(), HasParent(FusionOp))
+
+
+def functions(module: ModuleOp) -> list[FuncOp]:
+    return [op for op in module.ops if isinstance(op, FuncOp)]
+
+
+OPERATIONS = (FuncOp, ReturnOp, GuardOp, GuardScalarOp, FusionOp, YieldOp)

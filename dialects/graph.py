@@ -1,0 +1,11 @@
+"""The `graph` dialect: pure operations on whole arrays, and the function around them."""
+
+from xdsl.ir import Dialect
+
+from opc.dialects import attributes, elementwise, function, signature, sources, views
+
+GRAPH = Dialect(
+    "graph",
+    [*function.OPERATIONS, *sources.OPERATIONS, *elementwise.OPERATIONS, *views.OPERATIONS],
+    [*attributes.ATTRIBUTES, signature.Parameters, signature.Hints],
+)

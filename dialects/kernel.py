@@ -1,0 +1,250 @@
+"""The `kernel` dialect: buffers, launches, loops, and accesses at byte offsets.
+
+At this stage an array is memory: an argument, a constant, an allocation or scratch. Scalars are
+computed by `graph`'s elementwise operations on rank 0, which already have NumPy's meaning.
+"""
+
+from __future__ import annotations
+
+from abc import ABC
+from collections.abc import Iterable, Iterator
+from typing import Self
+
+from xdsl.ir import Dialect, Operation, SSAValue
+from xdsl.irdl import (
+    irdl_attr_definition,
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    region_def,
+    result_def,
+    traits_def,
+)
+from xdsl.parser import AttrParser
+from xdsl.traits import HasAncestor, HasParent, NoTerminator
+from xdsl.utils.exceptions import VerifyException
+
+from opc.dialects.attributes import (
+    Array,
+    ArrayType,
+    Bare,
+    Change,
+    Conditions,
+    Flag,
+    Int,
+    Ints,
+    Size,
+    Text,
+    Texts,
+    array_of,
+    bracketed,
+    parse_expr,
+    parse_list,
+    parse_name,
+)
+from opc.dialects.base import Op
+from opc.dialects.expr import Expr
+from opc.dialects.function import FuncOp
+
+
+@irdl_attr_definition
+class Axes(Bare[tuple[tuple[str, Expr], ...]]):
+    """Loop variables, outermost first, each counting from 0 up to its extent."""
+
+    name = "kernel.axes"
+
+    @classmethod
+    def parse_bare(cls, parser: AttrParser) -> tuple[tuple[str, Expr], ...]:
+        def parse_one(parser: AttrParser) -> tuple[str, Expr]:
+            name = parse_name(parser)
+            parser.parse_punctuation("<")
+            return name, parse_expr(parser)
+
+        return parse_list(parser, parse_one)
+
+    def bare(self) -> str:
+        return bracketed(f"{name} < {extent}" for name, extent in self.data)
+
+    def map(self, change: Change) -> Self:
+        return self.new(tuple((name, change(extent)) for name, extent in self.data))
+
+
+@irdl_op_definition
+class AllocOp(Op):
+    """A result, or else a temporary, which `plan-memory` gives an offset in the workspace."""
+
+    name = "kernel.alloc"
+    buffer = result_def(ArrayType)
+    offset = opt_prop_def(Size)
+    may_overwrite = opt_prop_def(Ints)
+    """For a result: the arguments whose very memory it may be given."""
+    traits = traits_def(HasParent(FuncOp))
+
+
+@irdl_op_definition
+class WorkspaceOp(Op):
+    name = "kernel.workspace"
+    bytes = prop_def(Size)
+    traits = traits_def(HasParent(FuncOp))
+
+
+class RegionOp(Op, ABC):
+    body = region_def("single_block")
+    traits = traits_def(NoTerminator())
+
+
+@irdl_op_definition
+class LaunchOp(RegionOp):
+    """One kernel. Its body runs once for each of `chunks`, on any threads and in any order."""
+
+    name = "kernel.launch"
+    title = prop_def(Text)
+    chunks = opt_prop_def(Size)
+    notes = opt_prop_def(Texts)
+    traits = traits_def(NoTerminator(), HasParent(FuncOp))
+
+
+@irdl_op_definition
+class IfOp(RegionOp):
+    name = "kernel.if"
+    that = prop_def(Conditions)
+    traits = traits_def(NoTerminator(), HasAncestor(LaunchOp))
+
+
+class LoopOp(RegionOp, ABC):
+    over = prop_def(Axes)
+    traits = traits_def(NoTerminator(), HasAncestor(LaunchOp))
+
+    @property
+    def extents(self) -> dict[str, Expr]:
+        return dict(self.over.data)
+
+    def variables(self) -> Iterable[str]:
+        return self.extents
+
+
+@irdl_op_definition
+class ParallelOp(LoopOp):
+    """Independent iterations. Each chunk of the launch takes an equal run of them."""
+
+    name = "kernel.parallel"
+
+
+@irdl_op_definition
+class ForOp(LoopOp):
+    """Iterations in order. With `lanes`, that many of the last axis at a time, as one vector.
+
+    What does not fill a vector takes a second copy of the body, unless the loop is `predicated`:
+    then there is one copy, in which any step may be partial.
+    """
+
+    name = "kernel.for"
+    lanes = opt_prop_def(Int)
+    predicated = opt_prop_def(Flag)
+
+    def verify_(self) -> None:
+        lanes = self.lanes.data if self.lanes else 1
+        if not self.over.data or lanes < 1 or lanes & (lanes - 1):
+            raise VerifyException("kernel.for needs an axis, and lanes must be a power of two")
+
+
+@irdl_op_definition
+class ScratchOp(Op):
+    """A small buffer that belongs to one chunk."""
+
+    name = "kernel.scratch"
+    buffer = result_def(ArrayType)
+    traits = traits_def(HasAncestor(LaunchOp))
+
+    def verify_(self) -> None:
+        if not array_of(self.buffer).size.is_constant:
+            raise VerifyException("scratch must have a static size")
+
+
+class AccessOp(Op, ABC):
+    """Touches one element, `offset` bytes from the buffer's first."""
+
+    buffer = operand_def(ArrayType)
+    offset = prop_def(Size)
+    traits = traits_def(HasAncestor(LaunchOp))
+
+    @property
+    def element(self) -> Array:
+        return Array(array_of(self.buffer).dtype)
+
+    def stride(self, variable: str) -> Expr | None:
+        """The bytes between consecutive iterations of a loop; None if that is not regular."""
+        parts = self.offset.data.linear_in(variable)
+        return parts and parts[0]
+
+
+@irdl_op_definition
+class LoadOp(AccessOp):
+    """Where `mask` does not hold, it gives 0 and touches nothing."""
+
+    name = "kernel.load"
+    result = result_def(ArrayType)
+    mask = opt_prop_def(Conditions)
+
+    def verify_(self) -> None:
+        if array_of(self.result) != self.element:
+            raise VerifyException(f"kernel.load must give {self.element}")
+
+
+@irdl_op_definition
+class StoreOp(AccessOp):
+    """With `stream`, whole aligned vectors bypass the cache."""
+
+    name = "kernel.store"
+    value = operand_def(ArrayType)
+    stream = opt_prop_def(Flag)
+
+    def verify_(self) -> None:
+        if array_of(self.value) != self.element:
+            raise VerifyException(f"kernel.store must be given {self.element}")
+
+
+@irdl_op_definition
+class TransposeOp(AccessOp):
+    """Copies a tile into scratch: element (row, column) of `over` is read at `offset`.
+
+    The buffer is contiguous down the rows, and scratch along the columns.
+    """
+
+    name = "kernel.transpose"
+    scratch = operand_def(ArrayType)
+    over = prop_def(Axes)
+    lanes = prop_def(Int)
+
+    def variables(self) -> Iterable[str]:
+        return dict(self.over.data)
+
+    def verify_(self) -> None:
+        if len(self.over.data) != 2 or array_of(self.scratch).rank != 2:
+            raise VerifyException("kernel.transpose copies a tile of two axes")
+
+
+def accesses(root: Operation) -> Iterator[AccessOp]:
+    return (op for op in root.walk() if isinstance(op, AccessOp))
+
+
+def launches(func: FuncOp) -> list[LaunchOp]:
+    return [op for op in func.block.ops if isinstance(op, LaunchOp)]
+
+
+def buffers(launch: LaunchOp) -> list[SSAValue]:
+    """The memory outside a kernel that it touches, in order of first use."""
+    used = dict.fromkeys(access.buffer for access in accesses(launch))
+    return [buffer for buffer in used if not isinstance(buffer.owner, ScratchOp)]
+
+
+KERNEL = Dialect(
+    "kernel",
+    [
+        *(AllocOp, WorkspaceOp, LaunchOp),
+        *(IfOp, ParallelOp, ForOp),
+        *(ScratchOp, LoadOp, StoreOp, TransposeOp),
+    ],
+    [Axes],
+)

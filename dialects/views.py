@@ -1,0 +1,192 @@
+"""Operations that move elements and compute nothing.
+
+A view is defined by one function, from an index of its result to an index of its source.
+"""
+
+from __future__ import annotations
+
+from abc import ABC
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xdsl.irdl import irdl_op_definition, operand_def, prop_def, var_operand_def
+
+from opc.dialects import attributes
+from opc.dialects.attributes import ArrayType, Int, Ints
+from opc.dialects.base import ArrayOp, Sizes
+from opc.dialects.elementwise import broadcast_index, broadcast_requirements
+from opc.dialects.expr import (
+    ONE,
+    ZERO,
+    Condition,
+    Expr,
+    Index,
+    Shape,
+    apply,
+    at_least,
+    dense_strides,
+    dot,
+    equal,
+)
+from opc.dialects.facts import Facts
+
+
+class ViewOp(ArrayOp, ABC):
+    source = operand_def(ArrayType)
+
+    def source_index(self, index: Index, facts: Facts) -> Index:
+        raise NotImplementedError
+
+    def check(self) -> None:
+        self.expect(self.inputs[0].dtype is self.array.dtype, "a view keeps the dtype")
+
+
+@irdl_op_definition
+class SliceOp(ViewOp):
+    """Element `i` is the source's `start + step*i`. The result's type gives the lengths."""
+
+    name = "graph.slice"
+    start = prop_def(attributes.Sizes)
+    step = prop_def(Ints)
+
+    def _axes(self) -> Iterator[tuple[Expr, int, Expr]]:
+        return zip(self.start.data, self.step.data, self.array.shape, strict=True)
+
+    def check(self) -> None:
+        super().check()
+        ranks = {self.inputs[0].rank, self.array.rank, len(self.start.data), len(self.step.data)}
+        self.expect(len(ranks) == 1, "it needs a start, a step and a length for each axis")
+        self.expect(0 not in self.step.data, "a step cannot be 0")
+
+    def requirements(self) -> Iterator[Condition]:
+        for (start, step, length), size in zip(self._axes(), self.inputs[0].shape, strict=True):
+            if (start, step, length) != (ZERO, 1, size):
+                low, high = (start, start + (length - 1) * step)[:: 1 if step > 0 else -1]
+                # An empty slice may start anywhere.
+                yield at_least(apply("max", -length, apply("min", low, size - 1 - high)), 0)
+
+    def source_index(self, index: Index, facts: Facts) -> Index:
+        axes = zip(self._axes(), index, strict=True)
+        return tuple(facts.simplify(start) + i * step for (start, step, _), i in axes)
+
+    def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
+        picks = [
+            start.evaluate(sizes) + step * np.arange(length.evaluate(sizes))
+            for start, step, length in self._axes()
+        ]
+        return operands[0][np.ix_(*picks)]
+
+
+@irdl_op_definition
+class TransposeOp(ViewOp):
+    """Axis `k` of the result is axis `axes[k]` of the source."""
+
+    name = "graph.transpose"
+    axes = prop_def(Ints)
+
+    def check(self) -> None:
+        super().check()
+        every_axis = list(range(self.inputs[0].rank))
+        self.expect(sorted(self.axes.data) == every_axis, "axes must list each axis once")
+        self.expect(self.array.rank == len(every_axis), "it keeps the rank")
+
+    def requirements(self) -> Iterator[Condition]:
+        for size, axis in zip(self.array.shape, self.axes.data, strict=True):
+            yield equal(size, self.inputs[0].shape[axis])
+
+    def source_index(self, index: Index, facts: Facts) -> Index:
+        return tuple(index[self.axes.data.index(axis)] for axis in range(len(index)))
+
+    def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
+        return operands[0].transpose(self.axes.data)
+
+
+@irdl_op_definition
+class BroadcastOp(ViewOp):
+    """Repeats the source along new leading axes, and along those of static size 1."""
+
+    name = "graph.broadcast"
+
+    def check(self) -> None:
+        super().check()
+        self.expect(self.inputs[0].rank <= self.array.rank, "it cannot drop axes")
+
+    def requirements(self) -> Iterator[Condition]:
+        return broadcast_requirements(self.inputs[0].shape, self.array.shape)
+
+    def source_index(self, index: Index, facts: Facts) -> Index:
+        return broadcast_index(index, self.inputs[0].shape)
+
+    def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
+        return np.broadcast_to(operands[0], self.concrete_shape(sizes))
+
+
+@irdl_op_definition
+class ReshapeOp(ViewOp):
+    """The same elements in C order, under another shape."""
+
+    name = "graph.reshape"
+
+    def requirements(self) -> Iterator[Condition]:
+        yield equal(self.inputs[0].size, self.array.size)
+
+    def source_index(self, index: Index, facts: Facts) -> Index:
+        source, result = self.inputs[0].shape, self.array.shape
+        found = [ZERO] * len(source)
+        for old, new in _matching_runs(source, result):
+            position = dot((index[k] for k in new), dense_strides(tuple(result[k] for k in new), 1))
+            above = ZERO
+            for k, stride in zip(old, dense_strides(tuple(source[k] for k in old), 1), strict=True):
+                quotient = facts.floordiv(position, facts.simplify(stride))
+                found[k], above = quotient - above * facts.simplify(source[k]), quotient
+        return tuple(found)
+
+    def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
+        return operands[0].reshape(self.concrete_shape(sizes))
+
+
+def _matching_runs(old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int]]]:
+    """Shortest runs of axes that hold the same elements in both shapes, leaving out sizes of 1."""
+    old_axes, new_axes = ([k for k, size in enumerate(s) if size != 1] for s in (old, new))
+    old_totals = accumulate((old[k] for k in old_axes), Expr.__mul__, initial=ONE)
+    new_totals = accumulate((new[k] for k in new_axes), Expr.__mul__, initial=ONE)
+    new_ends = {total: end for end, total in enumerate(new_totals)}
+    done_old = done_new = 0
+    for end, total in enumerate(old_totals):
+        if done_old < end < len(old_axes) and done_new < new_ends.get(total, 0) < len(new_axes):
+            yield old_axes[done_old:end], new_axes[done_new : new_ends[total]]
+            done_old, done_new = end, new_ends[total]
+    yield old_axes[done_old:], new_axes[done_new:]
+
+
+@irdl_op_definition
+class ConcatOp(ArrayOp):
+    name = "graph.concat"
+    pieces = var_operand_def(ArrayType)
+    axis = prop_def(Int)
+
+    def bounds(self) -> list[Expr]:
+        """Where each piece starts along the axis, and where the last one ends."""
+        return list(accumulate((x.shape[self.axis.data] for x in self.inputs), initial=ZERO))
+
+    def check(self) -> None:
+        self.expect(bool(self.pieces), "it needs at least one piece")
+        self.expect(0 <= self.axis.data < self.array.rank, "the axis is out of range")
+        alike = all((x.dtype, x.rank) == (self.array.dtype, self.array.rank) for x in self.inputs)
+        self.expect(alike, "the dtypes and ranks must agree")
+
+    def requirements(self) -> Iterator[Condition]:
+        yield equal(self.bounds()[-1], self.array.shape[self.axis.data])
+        for piece in self.inputs:
+            for axis, sizes in enumerate(zip(piece.shape, self.array.shape, strict=True)):
+                if axis != self.axis.data:
+                    yield equal(*sizes)
+
+    def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
+        return np.concatenate(operands, self.axis.data)
+
+
+OPERATIONS = (SliceOp, TransposeOp, BroadcastOp, ReshapeOp, ConcatOp)

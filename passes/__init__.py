@@ -1,0 +1,1 @@
+"""IR to IR, one pass a file. `opc.compiler.pipeline` puts them in order."""

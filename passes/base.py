@@ -1,0 +1,73 @@
+"""What passes share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import ClassVar, Literal
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from opc.dialects.attributes import ArrayType, Change
+from opc.dialects.base import ArrayOp, Op
+from opc.dialects.builder import Builder, Value
+from opc.dialects.function import FuncOp, FusionOp, functions
+from opc.dialects.kernel import AllocOp, LaunchOp
+from opc.runtime.errors import TraceError
+
+Stage = Literal["graph", "fused", "kernel"]
+
+
+def stage_of(func: FuncOp) -> Stage:
+    kinds = {type(op) for op in func.block.ops}
+    return "kernel" if kinds & {AllocOp, LaunchOp} else "fused" if FusionOp in kinds else "graph"
+
+
+class FunctionPass(ModulePass, ABC):
+    """A pass over each function. The first line of its docstring is its help text."""
+
+    stage: ClassVar[Stage] = "graph"
+    """The stage that it reads."""
+
+    @abstractmethod
+    def run(self, func: FuncOp) -> None: ...
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for func in functions(op):
+            if (found := stage_of(func)) != self.stage and func.returns.operands:
+                raise TraceError(
+                    f"the pass {self.name} reads stage {self.stage}, but @{func.title.data} is at "
+                    f"stage {found}; `opc opt --help` lists the passes in order"
+                )
+            self.run(func)
+
+
+def rewrite(func: FuncOp, rule: Callable[[ArrayOp, list[Value]], Value | None]) -> None:
+    """Replaces each operation, in order, with what `rule` builds from its operands, if anything."""
+    for op in list(func.block.ops):
+        if isinstance(op, ArrayOp):
+            replacement = rule(op, Builder.replacing(op).wrap(op.operands))
+            if replacement is not None:
+                op.result.replace_all_uses_with(replacement.ssa)
+                func.block.erase_op(op)
+
+
+def erase_unused(func: FuncOp) -> None:
+    for op in reversed(list(func.block.ops)):
+        if isinstance(op, ArrayOp) and not op.result.uses:
+            func.block.erase_op(op)
+
+
+def map_expressions(root: Operation, change: Change) -> None:
+    """Applies `change` to every expression in and under `root`, those in types too."""
+    for op in root.walk():
+        assert isinstance(op, Op)
+        op.map_properties(change)
+        for value in (*op.results, *(arg for region in op.regions for arg in region.block.args)):
+            assert isinstance(value.type, ArrayType)
+            if value.type.data.shape and (changed := value.type.map(change)) != value.type:
+                Rewriter.replace_value_with_new_type(value, changed)

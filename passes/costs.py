@@ -1,0 +1,23 @@
+"""The cost model that fusion and scheduling share.
+
+The unit is one vector instruction's work on one element. The figures need only be right in
+proportion: they choose between programs that give the same result.
+"""
+
+ACCESS = 1
+"""Loading or storing an element beside its neighbours."""
+
+SCATTERED = 24
+"""The same, one lane at a time."""
+
+BYTE = 6
+"""Writing a byte of a temporary, and reading it back."""
+
+LAUNCH = 50_000
+"""One more kernel."""
+
+KERNEL_SIZE = 1000
+"""The most scalar operations in a kernel. A C compiler's time grows faster than their number."""
+
+KERNEL_STORES = 24
+"""The most arrays that one loop writes. Past this, they evict each other from the cache."""

@@ -1,0 +1,148 @@
+"""Loop domains, and the two ways to refine one so that indices become plain.
+
+*Factoring* turns a loop over `a*b` into two, which removes the divisions of a reshape.
+*Cutting* splits a loop in two, so that each part stays within one piece of a concat.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from opc.dialects.expr import ZERO, Expr, Index, Shape, at_least, product
+from opc.dialects.facts import Facts
+from opc.dialects.signature import fresh_name
+
+
+@dataclass(frozen=True)
+class Domain:
+    """A box of loop variables, outermost first. Domains with the same box are equal."""
+
+    axes: tuple[tuple[str, Expr], ...]
+    outside: Facts = field(compare=False)
+    known: tuple[Expr, ...] = field(default=(), compare=False)
+    """Expressions that cuts have made non-negative throughout the box."""
+
+    @cached_property
+    def extents(self) -> dict[str, Expr]:
+        return dict(self.axes)
+
+    @cached_property
+    def facts(self) -> Facts:
+        facts = self.outside.inside(self.extents)
+        known = (*self.known, *map(facts.simplify, self.known))
+        return facts.given(*(at_least(fact, 0) for fact in known)) if known else facts
+
+    @property
+    def is_empty(self) -> bool:
+        return any(self.outside.nonnegative(-extent) for _, extent in self.axes)
+
+    def evaluations(self, index: Index) -> Expr:
+        """How often a value at `index` is computed, once hoisted out of loops that it ignores."""
+        used = [k for k, (name, _) in enumerate(self.axes) if any(name in i.names for i in index)]
+        return product(extent for _, extent in self.axes[: max(used, default=-1) + 1])
+
+
+@dataclass(frozen=True)
+class Point:
+    """An index, in terms of a domain's variables."""
+
+    domain: Domain
+    index: Index
+
+    @staticmethod
+    def covering(shape: Shape, facts: Facts, taken: Container[str]) -> Point:
+        """Each element of an array, once."""
+        names = [fresh_name(f"i{axis}", taken) for axis in range(len(shape))]
+        axes = tuple((name, size) for name, size in zip(names, shape, strict=True) if size != 1)
+        index = (ZERO if size == 1 else Expr.of(n) for n, size in zip(names, shape, strict=True))
+        return Point(Domain(axes, facts), tuple(index))
+
+    def within(self, part: Part) -> Point:
+        simplify = part.domain.facts.simplify
+        return Point(part.domain, tuple(simplify(i.substitute(part.old)) for i in self.index))
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some of a domain, with the old variables in terms of the new."""
+
+    domain: Domain
+    old: Mapping[str, Expr]
+
+
+def _part(
+    whole: Domain, name: str, axes: Mapping[str, Expr], value: Expr, known: Iterable[Expr] = ()
+) -> Part:
+    """`whole` with the loop `name` replaced by `axes`, over which it takes `value`."""
+    old = {name: value.substitute({new: 0 for new, extent in axes.items() if extent == 1})}
+    kept = [axis for axis in axes.items() if axis[1] != 1]
+    box = tuple(new for axis in whole.axes for new in (kept if axis[0] == name else [axis]))
+    facts = tuple(fact.substitute(old) for fact in (*whole.known, *known))
+    return Part(Domain(box, whole.outside, facts), old)
+
+
+def factor(domain: Domain, index: Index, taken: Container[str]) -> Part | None:
+    """The whole domain, with a loop split in two where `index` divides its variable."""
+    for call in (call for i in index for call in i.calls() if call.function == "floordiv"):
+        dividend, divisor = call.args
+        if divisor.names & domain.extents.keys():
+            continue
+        for name, extent in domain.axes:
+            slope = (dividend.linear_in(name) or (ZERO,))[0]
+            if slope.is_constant:
+                slope = Expr.of(abs(slope.offset))
+            inner, uneven = divisor.split_multiples(slope)
+            outer, leftover = domain.facts.simplify(extent).split_multiples(inner)
+            if uneven != 0 or leftover != 0 or 1 in (inner, outer):
+                continue
+            # Outside the loop's facts the two might both be negative, or not multiply to its extent.
+            if outer * inner != extent or not domain.outside.nonnegative(inner):
+                continue
+            new = next(n for k in range(99) if (n := f"{name}x{k}") not in taken and n not in domain.extents)
+            return _part(domain, name, {name: outer, new: inner}, Expr.of(name) * inner + Expr.of(new))
+    return None
+
+
+def locate(domain: Domain, position: Expr, bounds: list[Expr]) -> range:
+    """The pieces that `position` may fall in, where piece `k` is `bounds[k]` to `bounds[k + 1]`."""
+    nonnegative = domain.facts.nonnegative
+    low, high = 0, len(bounds) - 1
+    # A bisection that skips a bound it could have proved only leaves a wider range.
+    while high - low > 1:
+        middle = (low + high) // 2
+        if nonnegative(position - bounds[middle]):
+            low = middle
+        elif nonnegative(bounds[middle] - 1 - position):
+            high = middle
+        else:
+            break
+    return range(low, high)
+
+
+def cut(domain: Domain, position: Expr, bounds: list[Expr], pieces: range) -> list[Part] | None:
+    """The domain in two parts, either side of the bound that `locate` could not decide."""
+    slack = position - bounds[(pieces.start + pieces.stop) // 2]
+    slopes: dict[str, int] = {}
+    for name in (name for name in domain.extents if name in slack.names):
+        parts = slack.linear_in(name)
+        if parts is None or not parts[0].is_constant:
+            return None
+        slopes[name] = parts[0].offset
+    if not slopes:
+        return None
+    name = max(slopes, key=lambda name: abs(slopes[name]))
+    rising = slack if slopes[name] > 0 else -slack - 1
+    extent, variable, facts = domain.extents[name], Expr.of(name), domain.outside
+    first = facts.maximum(-facts.floordiv(rising.substitute(dict.fromkeys(slopes, 0)), abs(slopes[name])), 0)
+    before, after = {name: facts.minimum(first, extent)}, {name: facts.maximum(extent - first, 0)}
+    sides = ((before, variable, -rising - 1), (after, variable + first, rising))
+    if len(slopes) > 1:
+        # The other variables move the bound too, so the cut is clean only if that can be shown.
+        for axes, value, side in sides:
+            part = _part(domain, name, axes, value)
+            if not part.domain.facts.nonnegative(side.substitute(part.old)):
+                return None
+    halves = [_part(domain, name, axes, value, [side]) for axes, value, side in sides]
+    return [half for half in halves if not half.domain.is_empty]

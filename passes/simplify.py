@@ -1,0 +1,127 @@
+"""Every rule here keeps each bit of each result, except that powers are only as close as `pow` is."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xdsl.ir import BlockArgument
+from xdsl.transforms.common_subexpression_elimination import cse
+
+from opc.dialects.base import ArrayOp
+from opc.dialects.builder import Builder, Value
+from opc.dialects.elementwise import CastOp, ElementwiseOp, PointwiseOp, WhereOp
+from opc.dialects.function import FuncOp
+from opc.dialects.sources import ConstantOp, FullOp, SizeOp
+from opc.dialects.views import BroadcastOp, ConcatOp, ReshapeOp, SliceOp, TransposeOp, ViewOp
+from opc.passes.base import FunctionPass, erase_unused, rewrite
+
+
+@dataclass(frozen=True)
+class Simplify(FunctionPass):
+    """Folds constants, removes identities, and merges repeated and drops unused operations."""
+
+    name = "simplify"
+
+    def run(self, func: FuncOp) -> None:
+        rewrite(func, _simplify)
+        erase_unused(func)
+        cse(func)
+
+
+def _simplify(op: ArrayOp, operands: list[Value]) -> Value | None:
+    shorter = _fold_constant(op, operands)
+    if shorter is None:
+        match op:
+            case ViewOp() if _is_identity(op):
+                shorter = operands[0]
+            case ConcatOp():
+                shorter = _without_empty_pieces(op, operands)
+            case CastOp():
+                shorter = _without_cast(op, operands[0])
+            case WhereOp() if (condition := _constant(operands[0])) is not None:
+                shorter = operands[1 if condition else 2]
+            case ElementwiseOp():
+                shorter = next(_cheaper_arithmetic(op, operands), None)
+    return None if shorter is None else shorter.broadcast(op.array.shape)
+
+
+def _constant(value: Value) -> NDArray[Any] | None:
+    return value.ssa.owner.scalar() if isinstance(value.ssa.owner, FullOp) else None
+
+
+def _fold_constant(op: ArrayOp, operands: list[Value]) -> Value | None:
+    dtype = op.array.dtype
+    scalars = [scalar for x in operands if (scalar := _constant(x)) is not None]
+    if isinstance(op, FullOp) or len(scalars) < len(operands) and op.array.size != 0:
+        return None
+    if op.array.size == 0:
+        value = 0
+    elif isinstance(op, SizeOp) and op.value.data.is_constant:
+        value = op.value.data.offset
+    elif isinstance(op, ViewOp):
+        value = scalars[0].item()
+    elif isinstance(op, PointwiseOp) and (isinstance(op, CastOp) or not dtype.is_half):
+        with np.errstate(all="ignore"):
+            value = op.compute(*scalars).item()
+    else:
+        return None
+    return Builder.replacing(op).full(value, dtype, op.array.shape)
+
+
+def _is_identity(op: ViewOp) -> bool:
+    if op.array != op.inputs[0]:
+        return False
+    match op:
+        case SliceOp():
+            return all(s == 0 for s in op.start.data) and all(s == 1 for s in op.step.data)
+        case TransposeOp():
+            return op.axes.data == tuple(range(op.array.rank))
+    return isinstance(op, ReshapeOp | BroadcastOp)
+
+
+def _without_empty_pieces(op: ConcatOp, operands: list[Value]) -> Value | None:
+    kept = [piece for piece in operands if piece.shape[op.axis.data] != 0]
+    if len(kept) == 1:
+        return kept[0]
+    return kept[0].builder.remake(op, kept, op.array) if 0 < len(kept) < len(operands) else None
+
+
+def _without_cast(op: CastOp, operand: Value) -> Value | None:
+    dtype, inner = op.array.dtype, operand.ssa.owner
+    if isinstance(inner, CastOp) and inner.inputs[0].dtype is dtype:
+        is_exact = operand.dtype.kind == dtype.kind and operand.dtype.size > dtype.size
+        operand = Value(operand.builder, inner.args[0]) if is_exact else operand
+    if operand.dtype is not dtype:
+        return None
+    # A 16-bit value that was computed holds more bits than its type, so a cast still rounds it.
+    stored = isinstance(operand.ssa, BlockArgument)
+    rounded = stored or isinstance(operand.ssa.owner, CastOp | ConstantOp)
+    return operand if rounded or not dtype.is_half else None
+
+
+def _cheaper_arithmetic(op: ElementwiseOp, operands: list[Value]) -> Iterator[Value]:
+    x, name = operands[0], op.row.name
+    if name == "multiply" and _constant(x) == 1:
+        yield operands[1]
+    if len(operands) != 2 or (scalar := _constant(operands[1])) is None:
+        return
+    c, is_float = scalar.item(), x.dtype.kind == "f"
+    if c == 1 and name in ("multiply", "divide", "pow"):
+        yield x
+    # Adding 0.0 turns -0.0 into 0.0, but adding -0.0 changes nothing.
+    if c == 0 and name in ("add", "subtract"):
+        if not is_float or (math.copysign(1, c) < 0) == (name == "add"):
+            yield x
+    if name == "divide" and abs(math.frexp(c)[0]) == 0.5 and 2.0**-100 < abs(c) < 2.0**100:
+        yield x * (1 / c)
+    if name == "pow":
+        if c == 0:
+            yield x.builder.full(1, x.dtype)
+        if c in (2, 3, 4):
+            square = x * x
+            yield square if c == 2 else square * (x if c == 3 else square)
+        if is_float and c in (0.5, -1):  # As in NumPy, the first differs from pow at -0.0 and -inf.
+            yield x.apply("sqrt") if c == 0.5 else 1 / x
