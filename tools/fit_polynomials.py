@@ -126,7 +126,7 @@ FITS = (
     Fit("erf", "erf(x) = x + x P(x^2)", {"F32": 7, "F64": 12}, (0, 1), over_root(mp.erf), one),
     erf_tail("F32", 7, 1, 4),
     erf_tail("F64", 18, 1, 6),
-    erfc("F32", 9, 10.1),
+    erfc("F32", 10, 10.1),
     erfc("F64", 22, 27.3),
 )
 
@@ -219,12 +219,13 @@ def quartic(function: Function, low: float, high: float, origin: float) -> list[
     return solve(fit, "F32")[0]
 
 
-def pieces(name: str, quartics: Sequence[list[mpf]], first_slot: int) -> str:
+def pieces(name: str, rows: str, quartics: Sequence[list[mpf]], first_slot: int) -> str:
     """A table of 31 quartics and then the constant 1, rotated to start at `first_slot`."""
-    slots = np.roll(np.array([*quartics, [1, 0, 0, 0, 0]]), first_slot, axis=0)
+    constant = [1] + [0] * (len(quartics[0]) - 1)
+    slots = np.roll(np.array([*quartics, constant]), first_slot, axis=0)
     words = [literal(c, "F32") for c in slots.T.flat]
-    comment = f"{name} in 32 pieces: each one's constant term, then each one's linear term, ..."
-    return array(comment, f"f32 opc_{name}_pieces[5 * 32] __attribute__((aligned(64)))", words)
+    comment = f"{name} in 32 pieces, a row of 32 numbers at a time: {rows}."
+    return array(comment, f"f32 opc_{name}_pieces[] __attribute__((aligned(64)))", words)
 
 
 def section(condition: str, *definitions: str) -> str:
@@ -249,9 +250,10 @@ def sections() -> Iterator[str]:
 
     # Piece i of tanh starts where x + 11/16 is the (i + 3)th number from 1/2 with a 3-bit fraction.
     edges = [2 ** (i // 8) * (8 + i % 8) / 16 - 11 / 16 for i in range(3, 35)]
-    yield pieces("tanh", [quartic(mp.tanh, *ends, 0) for ends in pairwise(edges)], first_slot=19)
+    tanh = [[*quartic(mp.tanh, low, high, low), low] for low, high in pairwise(edges)]
+    yield pieces("tanh", "terms 0 to 4, then origins", tanh, first_slot=19)
     erf = [quartic(mp.erf, max(0, i - 0.5) / 8, (i + 0.5) / 8, i / 8) for i in range(31)]
-    yield pieces("erf", erf, first_slot=0)
+    yield pieces("erf", "terms 0 to 4", erf, first_slot=0)
 
     with mp.workprec(1400):
         words = [f"{int(2 ** (64 * i) / (2 * mp.pi)) % 2**64:#018x}" for i in range(21)]

@@ -30,7 +30,8 @@ OPC_INLINE V opc_erfc_V(V x) {
     V size = opc_at_most_V(opc_abs_V(x), 28), square = size * size;
     V w = size / (size + 3), bend = w * opc_erfc_polynomial_V(w - 0.5f);
     V gaussian = opc_long_exp_V(-square, opc_residual_V(square, size, size));
-    V tail = opc_fma_V(gaussian, bend, gaussian) / opc_affine_V(size, 2, 1);
+    V divisor = 1 + 2 * size, lost = 1 - divisor + 2 * size;
+    V tail = opc_fma_V(gaussian, bend - lost / divisor, gaussian) / divisor;
     return opc_select_V(x < 0, 2 - tail, tail);
 }
 #endif

@@ -4,7 +4,9 @@
 /* Pieces widen with x, as floats do: the exponent and three fraction bits of x + 11/16 pick one. */
 OPC_INLINE V opc_tanh_V(V x) {
     V size = opc_at_most_V(opc_abs_V(x), 10);
-    return opc_flip_sign_V(opc_piecewise_V(size, opc_tanh_pieces, (U)(size + 0.6875f) >> 20), x);
+    U piece = (U)(size + 0.6875f) >> 20;
+    V offset = size - opc_look_up_V(opc_tanh_pieces + 5 * 32, piece);
+    return opc_flip_sign_V(opc_piecewise_V(offset, opc_tanh_pieces, piece), x);
 }
 #endif
 

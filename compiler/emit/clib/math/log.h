@@ -25,18 +25,22 @@ OPC_INLINE V opc_shifted_log_V(V x, V shift) {
 /* Adding -0 changes nothing, so the compiler drops it. */
 OPC_INLINE V opc_log_V(V x) { return opc_shifted_log_V(x, opc_splat_V(-0.0)); }
 
+/* Most of f / log(2) is f itself, which cancels against e without error. */
 OPC_INLINE V opc_log2_V(V x) {
     V e, f = opc_decompose_V(x, &e) - 1;
     V factor, tail = opc_log_tail_V(f, &factor);
-    return opc_add_multiple_V(factor * tail * (T)(1 / OPC_LN2), f, 1 / OPC_LN2) + e;
+    return e + f + opc_add_multiple_V(f * (T)(1 / OPC_LN2 - 1), factor * tail, 1 / OPC_LN2);
 }
 
-/* The last addition is the only large rounding, so powers of ten give integers. */
+/* Most of f / log(10) is f / 2, whose leading bits add to e log10(2) without error. The last
+ * addition is then the only large rounding, so powers of ten give integers. */
 OPC_INLINE V opc_log10_V(V x) {
     V e, f = opc_decompose_V(x, &e) - 1;
     V factor, tail = opc_log_tail_V(f, &factor);
-    V sum = opc_add_multiple_V(e * opc_log10_2_parts_V[1], factor * tail, 1 / OPC_LN10);
-    return opc_add_multiple_V(opc_add_multiple_V(sum, f, 1 / OPC_LN10), e, opc_log10_2_parts_V[0]);
+    V half = 0.5f * f, leading = half + 768 - 768;
+    V rest = opc_add_multiple_V(e * opc_log10_2_parts_V[1], f, 1 / OPC_LN10 - 0.5);
+    rest = opc_add_multiple_V(rest, factor * tail, 1 / OPC_LN10) + (half - leading);
+    return opc_add_multiple_V(leading, e, opc_log10_2_parts_V[0]) + rest;
 }
 
 /* log(2^shift (1 + x)). What rounding takes from 1 + x comes back as a first-order term. */

@@ -19,20 +19,25 @@ OPC_INLINE V opc_add_multiple_V(V sum, V x, T factor) {
 }
 
 /* terms[0] + terms[1] x + ... by Horner's rule. A long one runs its upper terms as two chains in
- * x^2, which costs a multiplication and halves the latency. */
+ * x^2, which costs a multiplication and halves the latency. Clang unrolls these loops unasked; if
+ * asked, it does so before it knows the count, and leaves a loop. */
 OPC_INLINE V opc_polynomial_V(V x, const T *terms, int count) {
     int k = count - 1;
     V sum = opc_splat_V(terms[k--]);
     if (count > 8) {
         V square = x * x, lower = opc_splat_V(terms[k--]);
+#ifndef __clang__
 #pragma GCC unroll 16
+#endif
         for (; k > 2; k -= 2) {
             sum = opc_fma_V(sum, square, opc_splat_V(terms[k]));
             lower = opc_fma_V(lower, square, opc_splat_V(terms[k - 1]));
         }
         sum = opc_fma_V(sum, x, lower);
     }
+#ifndef __clang__
 #pragma GCC unroll 8
+#endif
     for (; k >= 0; k--) sum = opc_fma_V(sum, x, opc_splat_V(terms[k]));
     return sum;
 }
@@ -57,12 +62,22 @@ OPC_INLINE V opc_add_carrying_V(V large, V small, V *error) {
     return sum;
 }
 
-/* Whether any lane is NaN, or not below the limit. */
+/* Where x is NaN, or not below the limit. GCC would compare, and then blend to negate. */
+OPC_INLINE M opc_reaches_V(V x, T limit) {
+#if AVX2 && BYTES == 32
+    return (M)__builtin_ia32_cmp$P256(x, opc_splat_V(limit), 5);
+#elif SSE2 && BYTES == 16
+    return (M)__builtin_ia32_cmpnlt$P(x, opc_splat_V(limit));
+#else
+    return ~(x < limit);
+#endif
+}
+
 OPC_INLINE int opc_any_reaches_V(V x, T limit) {
 #if BYTES == 64
     return __builtin_ia32_cmp$P512_mask(x, opc_splat_V(limit), 5, -1, 4) != 0;
 #else
-    return opc_any_M(~(x < limit));
+    return opc_any_M(opc_reaches_V(x, limit));
 #endif
 }
 
@@ -83,7 +98,7 @@ OPC_INLINE V opc_scale_V(V x, V n) {
     return scaled;
 #else
     /* 2^n may be out of range, but each of its halves is not. */
-    M nonzero = ~(n < lowest);
+    M nonzero = opc_reaches_V(n, lowest);
     U both = (U)(n + (OPC_ROUNDER_V + 2 * OPC_BIAS_V)) & (U)nonzero, first = both >> 1;
     x = opc_zero_unless_V(nonzero, x) * (V)(first << OPC_FRACTION_BITS_V);
     return x * (V)((both - first) << OPC_FRACTION_BITS_V);
@@ -102,12 +117,11 @@ OPC_INLINE V opc_decompose_V(V x, V *exponent) {
     return m;
 #else
     V offset = opc_splat_V(OPC_INTEGRAL_V + OPC_BIAS_V);
-    M finite = x < OPC_INFINITY;
-    if (__builtin_expect(opc_any_M(~(finite & (x >= OPC_MIN_NORMAL_V))), 0)) {
-        M tiny = x < OPC_MIN_NORMAL_V;
+    M tiny = x < OPC_MIN_NORMAL_V;
+    if (__builtin_expect(opc_any_M(opc_reaches_V(x, OPC_INFINITY) | tiny), 0)) {
         offset += opc_zero_unless_V(tiny, opc_splat_V(OPC_FRACTION_BITS_V));
         offset = opc_select_V(x == 0, opc_splat_V(OPC_INFINITY), offset);
-        offset = opc_nan_where_V(x < 0, opc_select_V(finite, offset, -x));
+        offset = opc_nan_where_V(x < 0, opc_select_V(x < OPC_INFINITY, offset, -x));
         x = opc_select_V(tiny, x * OPC_INTEGRAL_V, x);
     }
     /* The addition carries into the exponent's field from 3/2 up. */

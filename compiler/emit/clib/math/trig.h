@@ -20,12 +20,14 @@ OPC_INLINE OPC_U128 opc_to_turns(f64 x) {
 /* The angle in (-pi, pi), rounded once. No float64 is within 2^-64 turns of a right angle, so the
  * upper word is never 0. */
 OPC_INLINE f64 opc_to_radians(OPC_U128 turns) {
-    const u64 pi = 0x6487ed5110b4611a; /* In units of 2^-61. */
+    u64 pi = 0x6487ed5110b4611a; /* In units of 2^-61. */
+    __asm__("" : "+r"(pi)); /* Or GCC spends 0.2 s trying to multiply by it with shifts. */
     int negative = turns >> 127;
     OPC_U128 size = negative ? -turns : turns;
     int zeros = __builtin_clzll((u64)(size >> 64) | 1);
     i64 product = (size << zeros >> 64) * pi >> 64;
-    return (negative ? -product : product) * 0x1p-60 / ((u64)1 << zeros);
+    f64x1 unit = (f64x1)((u64)negative << 63 | (u64)(1023 - 60 - zeros) << 52);
+    return product * unit[0];
 }
 
 /* The angle in [-pi/2, pi/2] that has the sine of x + quarters pi/2. */
@@ -71,11 +73,13 @@ OPC_INLINE V opc_less_half_turns_V(V x, V n) {
 }
 
 OPC_COLD V opc_mend_sine_angle_V(V angle, V x, int quarters) {
-    M huge = ~(opc_abs_V(x) < OPC_TRIG_LIMIT_V);
+    M huge = opc_reaches_V(opc_abs_V(x), OPC_TRIG_LIMIT_V);
+    /* An array, because each write to a vector's lane would stall a reload of the whole. */
+    union { V all; T lanes[N]; } mended = {angle};
     for (int lane = 0; lane < N; lane++) {
-        if (huge[lane]) angle[lane] = opc_huge_sine_angle(x[lane], quarters);
+        if (huge[lane]) mended.lanes[lane] = opc_huge_sine_angle(x[lane], quarters);
     }
-    return angle;
+    return mended.all;
 }
 
 /* sin(x + quarters pi/2), for 0 or 1 quarters. One polynomial covers [-pi/2, pi/2], and each half
@@ -105,7 +109,7 @@ OPC_INLINE V opc_tan_reduced_V(V angle, M odd) {
 }
 
 OPC_COLD V opc_mend_tan_V(V angle, M odd, V x) {
-    M huge = ~(opc_abs_V(x) < OPC_TRIG_LIMIT_V);
+    M huge = opc_reaches_V(opc_abs_V(x), OPC_TRIG_LIMIT_V);
     for (int lane = 0; lane < N; lane++) {
         if (!huge[lane]) continue;
         int is_odd = 0;
