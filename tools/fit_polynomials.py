@@ -154,7 +154,7 @@ def solve(fit: Fit, dtype: str) -> tuple[list[mpf], mpf]:
     weights = np.ones(count, object)
 
     def errors(coefficients: Sequence[mpf]) -> np.ndarray:
-        return abs(basis @ coefficients - goals)
+        return np.asarray(abs(basis @ coefficients - goals))
 
     def normal_equations() -> tuple[np.ndarray, np.ndarray]:
         weighted = basis.T * weights

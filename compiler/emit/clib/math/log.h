@@ -27,19 +27,21 @@ OPC_INLINE V opc_log_V(V x) { return opc_shifted_log_V(x, opc_splat_V(-0.0)); }
 
 /* Most of f / log(2) is f itself, which cancels against e without error. */
 OPC_INLINE V opc_log2_V(V x) {
+    const T log2_e_less_one = 0.44269504088896340736;
     V e, f = opc_decompose_V(x, &e) - 1;
     V factor, tail = opc_log_tail_V(f, &factor);
-    return e + f + opc_add_multiple_V(f * (T)(1 / OPC_LN2 - 1), factor * tail, 1 / OPC_LN2);
+    return e + f + opc_add_multiple_V(f * log2_e_less_one, factor * tail, 1 / OPC_LN2);
 }
 
 /* Most of f / log(10) is f / 2, whose leading bits add to e log10(2) without error. The last
  * addition is then the only large rounding, so powers of ten give integers. */
 OPC_INLINE V opc_log10_V(V x) {
+    const T log10_e = 0.43429448190325182765, log10_e_less_half = -0.06570551809674817235;
     V e, f = opc_decompose_V(x, &e) - 1;
     V factor, tail = opc_log_tail_V(f, &factor);
     V half = 0.5f * f, leading = half + 768 - 768;
-    V rest = opc_add_multiple_V(e * opc_log10_2_parts_V[1], f, 1 / OPC_LN10 - 0.5);
-    rest = opc_add_multiple_V(rest, factor * tail, 1 / OPC_LN10) + (half - leading);
+    V rest = opc_add_multiple_V(e * opc_log10_2_parts_V[1], f, log10_e_less_half);
+    rest = opc_add_multiple_V(rest, factor * tail, log10_e) + (half - leading);
     return opc_add_multiple_V(leading, e, opc_log10_2_parts_V[0]) + rest;
 }
 

@@ -2,7 +2,6 @@
 
 #define OPC_PI 3.14159265358979323846
 #define OPC_LN2 0.69314718055994530942
-#define OPC_LN10 2.30258509299404568402
 
 #if FLOAT && BYTES >= 16
 /* Adding this rounds a small number to an integer, and leaves that integer in the low bits. */
@@ -137,9 +136,8 @@ OPC_INLINE V opc_decompose_V(V x, V *exponent) {
 /* table[index % 32]. A narrower vector is the low end of a full register. */
 OPC_INLINE V opc_look_up_V(const f32 *table, U index) {
     const f32x16 *halves = (const f32x16 *)table;
-    f32x16 found = halves[0];
-    __asm__("vpermt2ps %2, %g1, %0" : "+v"(found) : "v"(index), "v"(halves[1]));
-    return __builtin_shufflevector(found, found, $LANES);
+    __asm__("vpermi2ps %2, %1, %g0" : "+v"(index) : "v"(halves[0]), "v"(halves[1]));
+    return (V)index;
 }
 
 /* One of 32 quartics in x, chosen for each lane by the low bits of `piece`. */

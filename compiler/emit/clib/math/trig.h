@@ -3,15 +3,19 @@
 
 #define OPC_U128 unsigned __int128
 
+/* The upper word of (high, low) << count, for count < 64. In cold code, GCC would make a 128-bit
+ * shift a call into its support library. */
+OPC_INLINE u64 opc_funnel_shift(u64 high, u64 low, int count) {
+    return high << count | low >> 1 >> (63 - count);
+}
+
 /* The fractional part of x / (2 pi) in units of 2^-128, for finite |x| >= 1. x is an integer times
  * 2^e, so the first e bits of 1 / (2 pi) give only whole turns, and are skipped. */
 OPC_INLINE OPC_U128 opc_to_turns(f64 x) {
     u64 bits = (u64)(f64x1){x}, significand = (bits << 12 >> 12) | (u64)1 << 52, window[3];
     int skipped = (int)(bits >> 52 & 0x7ff) - 1075 + 64;
     const u64 *words = opc_turns_per_radian + skipped / 64;
-    for (int i = 0; i < 3; i++) {
-        window[i] = ((OPC_U128)words[i] << 64 | words[i + 1]) << skipped % 64 >> 64;
-    }
+    for (int i = 0; i < 3; i++) window[i] = opc_funnel_shift(words[i], words[i + 1], skipped % 64);
     OPC_U128 turns = ((OPC_U128)window[0] << 64 | window[1]) * significand;
     turns += (OPC_U128)window[2] * significand >> 64;
     return x < 0 ? -turns : turns;
@@ -24,8 +28,8 @@ OPC_INLINE f64 opc_to_radians(OPC_U128 turns) {
     __asm__("" : "+r"(pi)); /* Or GCC spends 0.2 s trying to multiply by it with shifts. */
     int negative = turns >> 127;
     OPC_U128 size = negative ? -turns : turns;
-    int zeros = __builtin_clzll((u64)(size >> 64) | 1);
-    i64 product = (size << zeros >> 64) * pi >> 64;
+    int zeros = __builtin_clzll(size >> 64);
+    i64 product = (OPC_U128)opc_funnel_shift(size >> 64, size, zeros) * pi >> 64;
     f64x1 unit = (f64x1)((u64)negative << 63 | (u64)(1023 - 60 - zeros) << 52);
     return product * unit[0];
 }
@@ -74,12 +78,10 @@ OPC_INLINE V opc_less_half_turns_V(V x, V n) {
 
 OPC_COLD V opc_mend_sine_angle_V(V angle, V x, int quarters) {
     M huge = opc_reaches_V(opc_abs_V(x), OPC_TRIG_LIMIT_V);
-    /* An array, because each write to a vector's lane would stall a reload of the whole. */
-    union { V all; T lanes[N]; } mended = {angle};
     for (int lane = 0; lane < N; lane++) {
-        if (huge[lane]) mended.lanes[lane] = opc_huge_sine_angle(x[lane], quarters);
+        if (huge[lane]) angle[lane] = opc_huge_sine_angle(x[lane], quarters);
     }
-    return mended.all;
+    return angle;
 }
 
 /* sin(x + quarters pi/2), for 0 or 1 quarters. One polynomial covers [-pi/2, pi/2], and each half
