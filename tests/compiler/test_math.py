@@ -1,0 +1,305 @@
+"""The inline vector math of `compiler/emit/clib/math`, through `opc.jit`."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import mpmath
+import numpy as np
+import pytest
+from mpmath import mp
+
+import opc
+from opc.runtime import targets
+
+MAX_ULP = 4
+
+EXACT = {
+    1: "abs sign sqrt floor ceil trunc round isnan isinf isfinite signbit",
+    2: "copysign nextafter maximum minimum floor_divide remainder fmod",
+}
+ELEMENTARY = {
+    1: "exp exp2 expm1 log log2 log10 log1p cbrt sin cos tan asin acos atan "
+    "sinh cosh tanh asinh acosh atanh erf",
+    2: "pow atan2 hypot",
+}
+TRUTH = {
+    "exp2": lambda x: 2**x,
+    "log2": lambda x: mp.log(x, 2),
+    "cbrt": lambda x: mp.sign(x) * mp.cbrt(abs(x)),
+    "pow": mp.power,
+}
+
+
+def names(table: dict[int, str]) -> list[str]:
+    return " ".join(table.values()).split()
+
+
+def arity(name: str) -> int:
+    return 1 if name in f"{EXACT[1]} {ELEMENTARY[1]}".split() else 2
+
+
+def apply(name: str, x, y):
+    function = getattr(opc, name, None) or getattr(np, name)
+    return function(*(x, y)[: arity(name)])
+
+
+@dataclass(frozen=True)
+class Library:
+    """Every function, for one dtype, target and C compiler."""
+
+    dtype: type
+    target: str
+    compiler: str | None
+
+    @cache  # noqa: B019 - instances are few, and live as long as the tests
+    def kernel(self, name: str) -> Callable:
+        return opc.jit(lambda x, y: apply(name, x, y), target=self.target)
+
+    def __call__(self, name: str, x, y=0) -> np.ndarray:
+        """Pads to one length, so that each function compiles once."""
+        x, y = np.broadcast_arrays(np.array(x, self.dtype), np.array(y, self.dtype))
+        assert x.size <= 1 << 16
+        result = self.kernel(name)(np.resize(x, 1 << 16), np.resize(y, 1 << 16))
+        return result[: x.size].reshape(x.shape)
+
+
+def toolchains():
+    yield pytest.param(("cpu", None), id="cpu")
+    yield pytest.param(("cpu", "clang"), id="cpu-clang", marks=pytest.mark.full)
+    for name, target in targets.NAMED.items():
+        if target.runs_here and name != targets.host().name:
+            yield pytest.param((name, None), id=name, marks=pytest.mark.full)
+            yield pytest.param((name, "clang"), id=f"{name}-clang", marks=pytest.mark.full)
+
+
+@pytest.fixture(params=list(toolchains()))
+def toolchain(request, monkeypatch) -> tuple[str, str | None]:
+    if compiler := request.param[1]:
+        monkeypatch.setenv("CC", compiler)
+    return request.param
+
+
+@pytest.fixture(params=[np.float32, np.float64])
+def library(request, toolchain) -> Library:
+    return Library(request.param, *toolchain)
+
+
+@pytest.fixture(autouse=True)
+def quiet_numpy():
+    with np.errstate(all="ignore"):
+        yield
+
+
+def special_values(dtype: type) -> np.ndarray:
+    info = np.finfo(dtype)
+    small = [0, info.smallest_subnormal, info.smallest_normal, info.eps, 0.1, 0.5]
+    near_one = [1 - info.epsneg, 1, 1 + info.eps, 1.5, 2, 2.5, 3, 4]
+    large = [50, 200, 1000, 1 / info.eps + 1, 2 / info.eps, 1e30, info.max, np.inf, np.nan]
+    values = np.array(small + near_one + large, dtype)
+    return np.concatenate([values, -values])
+
+
+def special_pairs(dtype: type) -> tuple[np.ndarray, np.ndarray]:
+    values = special_values(dtype)
+    return np.repeat(values, values.size), np.tile(values, values.size)
+
+
+def sample(dtype: type, count: int, seed: int) -> np.ndarray:
+    """`count` finite numbers from each of the regions where some function is delicate."""
+    rng, info = np.random.default_rng(seed), np.finfo(dtype)
+    overflow = np.log(float(info.max))
+    regions = [
+        2 ** rng.uniform(info.minexp - info.nmant, info.maxexp, count),
+        2 ** rng.uniform(-30, 45, count),
+        rng.uniform(0, 1, count),
+        rng.uniform(0, 7, count),
+        1 + rng.choice([-1, 1], count) * 2 ** rng.uniform(-info.nmant, 0, count),
+        rng.uniform(0, 1.6 * overflow, count),
+        rng.uniform(overflow - 1, overflow + 1, count),
+        np.round(2 ** rng.uniform(0, 45, count)) * (np.pi / 2),
+        rng.integers(1, 40, count) / 2,
+    ]
+    values = rng.permutation(np.concatenate(regions))
+    return (values * rng.choice([-1, 1], values.size)).astype(dtype)
+
+
+def arguments(name: str, dtype: type, count: int) -> tuple[np.ndarray, np.ndarray]:
+    x, y = sample(dtype, count, seed=1), sample(dtype, count, seed=2)
+    if name == "pow":
+        # Half of the results span the whole range: that magnifies the logarithm's error most.
+        x[::2] = abs(x[::2])
+        spread = np.random.default_rng(3).uniform(-1.1, 1, x[::2].size)
+        y[::2] = np.nan_to_num(spread * np.log(np.finfo(dtype).max) / np.log(x[::2]), posinf=1)
+    return x, y
+
+
+def numpy_result(name: str, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    if name == "erf":
+        return np.array([math.erf(value) for value in x], x.dtype)
+    return getattr(np, name)(*(x, y)[: arity(name)])
+
+
+@cache
+def true_values(name: str, dtype: type) -> list:
+    """What mpmath makes of `arguments`, or None where the result is 0, infinite or NaN."""
+    x, y = arguments(name, dtype, 200)
+    rounded = numpy_result(name, x, y)
+    function = TRUTH.get(name) or getattr(mp, name)
+    with mp.workprec(100):
+        return [
+            function(*map(mp.mpf, (a, b)[: arity(name)])) if np.isfinite(r) and r else None
+            for a, b, r in zip(x.tolist(), y.tolist(), rounded, strict=True)
+        ]
+
+
+def ulp_error(result: np.floating, truth: mpmath.mpf) -> float:
+    info = np.finfo(result.dtype)
+    exponent = max(mp.frexp(truth)[1] - 1, info.minexp)
+    return float(mp.ldexp(abs(float(result) - truth), info.nmant - exponent))
+
+
+def assert_same_bits(actual: np.ndarray, expected: np.ndarray) -> None:
+    """Any NaN matches any other."""
+    np.testing.assert_array_equal(actual, expected, strict=True)
+    numbers = ~np.isnan(expected)
+    np.testing.assert_array_equal(np.signbit(actual[numbers]), np.signbit(expected[numbers]))
+
+
+@pytest.mark.parametrize("name", names(EXACT))
+def test_exact_function_has_numpys_bits(library, name):
+    x, y = np.concatenate([special_pairs(library.dtype), arguments(name, library.dtype, 3000)], 1)
+    expected = numpy_result(name, x, y)
+    if name in ("maximum", "minimum"):
+        expected = np.where(x == y, y, expected)  # NumPy's choice depends on the processor.
+    assert_same_bits(library(name, x, y), expected)
+
+
+@pytest.mark.parametrize("name", ["fmod", "remainder", "floor_divide"])
+def test_division_is_exact_when_the_quotient_is_almost_whole(library, name):
+    y = sample(library.dtype, 3000, seed=4)
+    x = (y * np.round(2 ** np.random.default_rng(5).uniform(0, 60, y.size))).astype(y.dtype)
+    assert_same_bits(library(name, x, y), numpy_result(name, x, y))
+
+
+@pytest.mark.parametrize("name", names(ELEMENTARY))
+def test_elementary_function_is_within_4_ulp(library, name):
+    x, y = arguments(name, library.dtype, 200)
+    cases = zip(x, y, library(name, x, y), true_values(name, library.dtype), strict=True)
+    for a, b, result, truth in cases:
+        assert truth is None or ulp_error(result, truth) <= MAX_ULP, (a, b, result, truth)
+
+
+@pytest.mark.parametrize("name", [name for name in names(ELEMENTARY) if name != "erf"])
+def test_dense_float32_results_are_within_4_ulp_of_float64(toolchain, name):
+    x, y = arguments(name, np.float32, 7000)
+    truth = numpy_result(name, x.astype(np.float64), y.astype(np.float64))
+    result, rounded = Library(np.float32, *toolchain)(name, x, y), truth.astype(np.float32)
+    finite = np.isfinite(rounded)
+    assert_same_bits(result[~finite], rounded[~finite])
+    assert np.max((abs(result - truth) / np.spacing(abs(rounded)))[finite]) <= MAX_ULP
+
+
+@pytest.mark.parametrize("name", names(ELEMENTARY))
+def test_zeros_infinities_and_nans_follow_c99(library, name):
+    x, y = special_pairs(library.dtype) if arity(name) == 2 else [special_values(library.dtype)] * 2
+    result, expected = library(name, x, y), numpy_result(name, x, y)
+    special = ~np.isfinite(expected) | (expected == 0)
+    assert_same_bits(result[special], expected[special])
+    np.testing.assert_array_max_ulp(result[~special], expected[~special], MAX_ULP)
+
+
+@pytest.mark.parametrize("name", ["sin", "cos", "tan"])
+def test_angles_closest_to_a_multiple_of_half_pi_keep_their_accuracy(library, name):
+    closest = {np.float32: 16367173 * 2.0**72, np.float64: 6381956970095103 * 2.0**797}
+    multiples = [float(k * mp.pi / 2) for k in (1, 2, 3, 29, 58, 161, 322, 204551, 409102)]
+    x = np.array([closest[library.dtype], *multiples], library.dtype)
+    with mp.workprec(100):
+        for angle, result in zip(x.tolist(), library(name, x), strict=True):
+            assert ulp_error(result, getattr(mp, name)(angle)) <= MAX_ULP, angle
+
+
+@pytest.mark.parametrize(
+    ("name", "centre", "spread"),
+    [
+        ("sin", np.pi / 2, 1e-8),
+        ("sin", np.pi / 2, 1e-3),
+        ("cos", 0, 1e-3),
+        ("tanh", 12, 8),
+        ("erf", 5, 2),
+    ],
+)
+def test_bounded_function_never_exceeds_one(library, name, centre, spread):
+    assert library(name, np.linspace(centre - spread, centre + spread, 50_001)).max() == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "x", "expected"),
+    [
+        ("exp", [0], [1]),
+        ("cos", [0, np.pi], [1, -1]),
+        ("sin", [np.pi / 2], [1]),
+        ("cosh", [0], [1]),
+        ("log", [1], [0]),
+        ("acos", [1, 0, -1], [0, np.pi / 2, np.pi]),
+        ("asin", [1], [np.pi / 2]),
+        ("atan", [np.inf], [np.pi / 2]),
+        ("tanh", [50, 1e30, -np.inf], [1, 1, -1]),
+        ("erf", [10, -np.inf], [1, -1]),
+        ("expm1", [-100, -np.inf], [-1, -1]),
+        ("log10", 10.0 ** np.arange(-20, 21), np.arange(-20, 21)),
+        ("cbrt", np.arange(-255, 256) ** 3, np.arange(-255, 256)),
+    ],
+)
+def test_familiar_value_is_exact(library, name, x, expected):
+    np.testing.assert_array_equal(library(name, x), np.array(expected, library.dtype))
+
+
+def test_exp2_and_log2_are_exact_at_every_power_of_two(library):
+    info = np.finfo(library.dtype)
+    exponents = np.arange(info.minexp - info.nmant, info.maxexp)
+    np.testing.assert_array_equal(library("exp2", exponents), np.ldexp(1.0, exponents))
+    np.testing.assert_array_equal(library("log2", np.ldexp(1.0, exponents)), exponents)
+
+
+def test_integer_power_is_exact_when_it_is_representable(library):
+    limit = 2 ** (np.finfo(library.dtype).nmant + 1)
+    cases = [(x, y, x**y) for x in range(-1000, 1001) for y in range(54) if abs(x**y) <= limit]
+    x, y, expected = np.array(cases).T
+    np.testing.assert_array_equal(library("pow", x, y), expected)
+
+
+def test_first_power_is_the_base_and_zeroth_power_is_one(library):
+    x = np.concatenate([special_values(library.dtype), sample(library.dtype, 7000, seed=6)])
+    assert_same_bits(library("pow", x, 1), x)
+    assert_same_bits(library("pow", x, 0), np.ones_like(x))
+
+
+def test_logaddexp_matches_numpy(library):
+    x, y = np.concatenate([special_pairs(library.dtype), arguments("", library.dtype, 3000)], 1)
+    result, expected = library("logaddexp", x, y), np.logaddexp(x, y)
+    finite = np.isfinite(expected)
+    assert_same_bits(result[~finite], expected[~finite])
+    # A negative larger operand cancels against the logarithm, in NumPy too.
+    scale = np.maximum(abs(expected), expected - np.maximum(x, y))
+    assert np.max((abs(result - expected) / np.spacing(scale))[finite]) <= MAX_ULP
+
+
+def test_logaddexp_neither_overflows_nor_leaves_a_residue(toolchain):
+    result = Library(np.float32, *toolchain)("logaddexp", 0, [1000, -200])
+    np.testing.assert_array_equal(result, [1000, 0])
+
+
+@pytest.mark.parametrize("name", ["log", "sin", "tan", "asin", "pow", "fmod"])
+def test_result_does_not_depend_on_the_neighbouring_lanes(library, name):
+    x, y = arguments(name, library.dtype, 300)
+    alone = library(name, np.repeat(x, 16), np.repeat(y, 16))[::16]
+    assert_same_bits(library(name, x, y), alone)
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "tanh", "erf"])
+def test_scalar_has_the_same_bits_as_a_vector_lane(library, name):
+    x = sample(library.dtype, 20, seed=7)
+    function = opc.jit(getattr(opc, name), target=library.target)
+    assert_same_bits(np.array([function(np.array(value)) for value in x]), library(name, x))
