@@ -110,10 +110,12 @@ class Op(IRDLOperation, ABC):
 
 @cache
 def _property_kinds(op: type[Op]) -> dict[str, type[Bare[Any]]]:
-    kinds = {}
-    for key, definition in op.get_irdl_definition().properties.items():
-        assert isinstance(definition.constr, BaseAttr)
-        kinds[key] = definition.constr.attr
+    """In the order they are written, which puts a base class's first."""
+    declared, kinds = op.get_irdl_definition().properties, {}
+    for key in (key for cls in reversed(op.__mro__) for key in vars(cls) if key in declared):
+        constraint = declared[key].constr
+        assert isinstance(constraint, BaseAttr)
+        kinds[key] = constraint.attr
     return kinds
 
 

@@ -61,7 +61,9 @@ class Builder:
         return [Value(self, value) for value in values]
 
     def full(self, value: Scalar, dtype: DType, shape: Shape = ()) -> Value:
-        exact = float(value) if dtype.kind == "f" else int(value) if dtype.is_integer else bool(value)
+        exact = (
+            float(value) if dtype.kind == "f" else int(value) if dtype.is_integer else bool(value)
+        )
         return self.make(sources.FullOp, (), Array(dtype, shape), value=Number.spell(exact))
 
     def iota(self, length: Expr) -> Value:

@@ -168,7 +168,8 @@ class PointwiseOp(ArrayOp, ABC):
 
     def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
         with np.errstate(all="ignore"):
-            return np.broadcast_to(self.compute(*operands), self.concrete_shape(sizes))
+            result, shape = self.compute(*operands), self.concrete_shape(sizes)
+        return result if result.shape == shape else np.broadcast_to(result, shape)
 
     def compute(self, *operands: NDArray[Any]) -> NDArray[Any]:
         raise NotImplementedError
@@ -241,7 +242,7 @@ def convert(x: NDArray[Any], dtype: DType) -> NDArray[Any]:
     """NumPy's `astype`, except that floats saturate an integer type and NaN becomes 0."""
     with np.errstate(all="ignore"):
         if x.dtype.kind != "f" or not dtype.is_integer:
-            return x.astype(dtype.numpy)
+            return x.astype(dtype.numpy, copy=False)
         low, high = (np.array(limit, dtype.numpy) for limit in dtype.limits)
         x = np.nan_to_num(x.astype(np.float64))
         return np.where(x >= float(high), high, np.where(x <= float(low), low, x.astype(low.dtype)))
@@ -259,7 +260,7 @@ class CastOp(PointwiseOp):
 
     def compute(self, *operands: NDArray[Any]) -> NDArray[Any]:
         dtype = self.array.dtype
-        return convert(operands[0], dtype).astype(working_dtype(dtype).numpy)
+        return convert(operands[0], dtype).astype(working_dtype(dtype).numpy, copy=False)
 
 
 @irdl_op_definition

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,8 +28,9 @@ def evaluate(module: ModuleOp, *arguments: Any) -> list[NDArray[Any]]:
         np.asarray(argument, parameter.array.dtype.numpy if parameter.weak else None)
         for argument, parameter in zip(arguments, parameters, strict=True)
     ]
-    sizes = _bind(parameters, arrays)
+    sizes = bind(parameters, arrays)
     stored = resources(module)
+    uses = Counter(operand for op in func.walk() for operand in op.operands)
     values: dict[SSAValue, NDArray[Any]] = {}
 
     def define(value: SSAValue, array: NDArray[Any]) -> None:
@@ -37,6 +39,9 @@ def evaluate(module: ModuleOp, *arguments: Any) -> list[NDArray[Any]]:
     def run(block: Block) -> list[NDArray[Any]]:
         for op in block.ops:
             operands = [values[operand] for operand in op.operands]
+            uses.subtract(op.operands)
+            for finished in {operand for operand in op.operands if not uses[operand]}:
+                del values[finished]
             if isinstance(op, GuardOp):
                 _require(op.that.data, sizes)
             elif isinstance(op, GuardScalarOp) and not op.holds(float(operands[0])):
@@ -57,7 +62,9 @@ def evaluate(module: ModuleOp, *arguments: Any) -> list[NDArray[Any]]:
     return [convert(x, out.array.dtype) for x, out in zip(results, func.outputs(), strict=True)]
 
 
-def _bind(parameters: Sequence[Parameter], arrays: Sequence[NDArray[Any]]) -> Sizes:
+def bind(parameters: Sequence[Parameter], arrays: Sequence[NDArray[Any]]) -> Sizes:
+    """The value that these arguments give to each name."""
+
     def measure(source: Measurement) -> int:
         array = arrays[source.position]
         return int(array if source.of == "value" else getattr(array, source.of)[source.axis])

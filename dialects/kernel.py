@@ -165,9 +165,12 @@ class ScratchOp(Op):
 class AccessOp(Op, ABC):
     """Touches one element, `offset` bytes from the buffer's first."""
 
-    buffer = operand_def(ArrayType)
     offset = prop_def(Size)
     traits = traits_def(HasAncestor(LaunchOp))
+
+    @property
+    def buffer(self) -> SSAValue:
+        return self.operands[0]
 
     @property
     def element(self) -> Array:
@@ -184,6 +187,7 @@ class LoadOp(AccessOp):
     """Where `mask` does not hold, it gives 0 and touches nothing."""
 
     name = "kernel.load"
+    source = operand_def(ArrayType)
     result = result_def(ArrayType)
     mask = opt_prop_def(Conditions)
 
@@ -197,6 +201,7 @@ class StoreOp(AccessOp):
     """With `stream`, whole aligned vectors bypass the cache."""
 
     name = "kernel.store"
+    target = operand_def(ArrayType)
     value = operand_def(ArrayType)
     stream = opt_prop_def(Flag)
 
@@ -213,6 +218,7 @@ class TransposeOp(AccessOp):
     """
 
     name = "kernel.transpose"
+    source = operand_def(ArrayType)
     scratch = operand_def(ArrayType)
     over = prop_def(Axes)
     lanes = prop_def(Int)

@@ -35,8 +35,7 @@ class _Parser(Parser):
         return super().parse_optional_str_literal()
 
 
-def parse(text: str, name: str = "<IR>") -> ModuleOp:
-    """The verified module that `text` spells."""
+def parse(text: str, name: str = "<IR>", *, check: bool = True) -> ModuleOp:
     try:
         module = _Parser(context(), text.removeprefix("\ufeff"), name).parse_module()
     except ParseError as error:
@@ -46,7 +45,8 @@ def parse(text: str, name: str = "<IR>") -> ModuleOp:
     except (DiagnosticException, ValueError, TypeError, AssertionError) as error:
         # xDSL's builtin attributes check themselves as they are parsed, each in its own way.
         raise TraceError(f"malformed IR in {name}: {error}\n{_SYNTAX}") from None
-    verify(module, name)
+    if check:
+        verify(module, name)
     return module
 
 

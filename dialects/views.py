@@ -73,11 +73,8 @@ class SliceOp(ViewOp):
         return tuple(facts.simplify(start) + i * step for (start, step, _), i in axes)
 
     def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
-        picks = [
-            start.evaluate(sizes) + step * np.arange(length.evaluate(sizes))
-            for start, step, length in self._axes()
-        ]
-        return operands[0][np.ix_(*picks)]
+        runs = [slice(start.evaluate(sizes), None, step) for start, step, _ in self._axes()]
+        return operands[0][(*runs, ...)][(*map(slice, self.concrete_shape(sizes)), ...)]
 
 
 @irdl_op_definition

@@ -100,8 +100,14 @@ def factor(domain: Domain, index: Index, taken: Container[str]) -> Part | None:
             # Outside the loop's facts the two might both be negative, or not multiply to its extent.
             if outer * inner != extent or not domain.outside.nonnegative(inner):
                 continue
-            new = next(n for k in range(99) if (n := f"{name}x{k}") not in taken and n not in domain.extents)
-            return _part(domain, name, {name: outer, new: inner}, Expr.of(name) * inner + Expr.of(new))
+            new = next(
+                n
+                for k in range(99)
+                if (n := f"{name}x{k}") not in taken and n not in domain.extents
+            )
+            return _part(
+                domain, name, {name: outer, new: inner}, Expr.of(name) * inner + Expr.of(new)
+            )
     return None
 
 
@@ -135,7 +141,9 @@ def cut(domain: Domain, position: Expr, bounds: list[Expr], pieces: range) -> li
     name = max(slopes, key=lambda name: abs(slopes[name]))
     rising = slack if slopes[name] > 0 else -slack - 1
     extent, variable, facts = domain.extents[name], Expr.of(name), domain.outside
-    first = facts.maximum(-facts.floordiv(rising.substitute(dict.fromkeys(slopes, 0)), abs(slopes[name])), 0)
+    first = facts.maximum(
+        -facts.floordiv(rising.substitute(dict.fromkeys(slopes, 0)), abs(slopes[name])), 0
+    )
     before, after = {name: facts.minimum(first, extent)}, {name: facts.maximum(extent - first, 0)}
     sides = ((before, variable, -rising - 1), (after, variable + first, rising))
     if len(slopes) > 1:

@@ -196,9 +196,13 @@ class _Scalars:
         array, mask = array_of(node.value), []
         if node.speculative:
             for i, size in zip(node.index, array.shape, strict=True):
-                mask += [c for c in (at_least(i, 0), at_least(size - 1, i)) if not self.facts.decide(c)]
+                mask += [
+                    c for c in (at_least(i, 0), at_least(size - 1, i)) if not self.facts.decide(c)
+                ]
         offset = self._offset(node.value, node.index)
-        load = LoadOp.make([node.value], [Array(array.dtype)], offset=offset, mask=tuple(mask) or None)
+        load = LoadOp.make(
+            [node.value], [Array(array.dtype)], offset=offset, mask=tuple(mask) or None
+        )
         self.builder.insert(load)
         return Value(self.builder, load.result)
 

@@ -141,7 +141,9 @@ class _Planner:
 
     def _users_first(self) -> Iterator[SSAValue]:
         """Each value after its users, and short branches first, so that few values are pending."""
-        waiting = Counter(x for op in self.func.block.ops if isinstance(op, ArrayOp) for x in op.operands)
+        waiting = Counter(
+            x for op in self.func.block.ops if isinstance(op, ArrayOp) for x in op.operands
+        )
         depth: dict[SSAValue, int] = defaultdict(int)
         for op in self.func.block.ops:
             for result in op.results:
@@ -163,7 +165,9 @@ class _Planner:
             first: dict[tuple[Shape, Point], _Kernel] = {}
             for kernel, point in pending:
                 used = {name for i in point.index for name in i.names}
-                if used >= point.domain.extents.keys():  # Sharing a broadcast saves next to nothing.
+                if (
+                    used >= point.domain.extents.keys()
+                ):  # Sharing a broadcast saves next to nothing.
                     key = kernel.shape, point
                     first[key] = self._merge(first.get(key, kernel).current(), kernel.current())
         needs: _Needs = defaultdict(dict)

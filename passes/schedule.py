@@ -115,7 +115,9 @@ class _Plan:
         self.rows, self.transposed = self._transposed(self.axis)
 
     def _length(self, axis: str) -> int:
-        return max(self.extents[axis].evaluate(self.likely), 1)
+        """A length that changes from call to call is not taken to be short, whatever its hint."""
+        extent = self.extents[axis]
+        return max(extent.evaluate(self.likely), 1 if extent.is_constant else 64)
 
     def _varying(self, axis: str) -> list[Op]:
         return [op for op in self.body if axis in self.uses[op]]
@@ -182,7 +184,11 @@ class _Plan:
 
     def _fills_lines(self, store: StoreOp) -> bool:
         row = self.extents[self.axis] * store.element.dtype.size
-        aligned = all(c % 64 == 0 for e in (row, store.offset.data.substitute({self.axis: 0})) for _, c in e.terms)
+        aligned = all(
+            c % 64 == 0
+            for e in (row, store.offset.data.substitute({self.axis: 0}))
+            for _, c in e.terms
+        )
         return aligned or row.evaluate(self.likely) >= 1024
 
     def _tile(self) -> dict[str, int | None]:
@@ -223,7 +229,9 @@ class _Plan:
                 block = fresh_name(f"{name}_tile", self.likely)
                 outer[block] = (extent + length - 1) // length
                 start = Expr.of(block) * length
-                inner[name] = self.facts.inside({block: outer[block]}).minimum(extent - start, length)
+                inner[name] = self.facts.inside({block: outer[block]}).minimum(
+                    extent - start, length
+                )
                 old[name] = start + Expr.of(name)
         return outer, inner, old
 
@@ -252,8 +260,10 @@ class _Plan:
                 op.stream = Flag(True) if stream else None
             # A store stays in the innermost loop, even if it has no variable to depend on.
             needs = defined if isinstance(op, StoreOp) else self.uses[original]
-            _, home, end = levels[-1] if isinstance(op, StoreOp) else next(
-                level for level in levels if needs <= level[0]
+            _, home, end = (
+                levels[-1]
+                if isinstance(op, StoreOp)
+                else next(level for level in levels if needs <= level[0])
             )
             home.add_op(op) if end is None else home.insert_op_before(op, end)
 
@@ -279,7 +289,9 @@ class _Plan:
         tile, size = self._tile(), load.element.dtype.size
         height, width = tile[self.rows] or 0, tile[self.axis] or 0
         pitch = width + 64 // size  # An odd number of cache lines, so that columns do not collide.
-        scratch = ScratchOp.make(results=[Array(load.element.dtype, (Expr.of(height), Expr.of(pitch)))])
+        scratch = ScratchOp.make(
+            results=[Array(load.element.dtype, (Expr.of(height), Expr.of(pitch)))]
+        )
         copy = TransposeOp.make(
             [load.buffer, scratch.buffer],
             offset=load.offset.data,

@@ -123,5 +123,5 @@ def _cheaper_arithmetic(op: ElementwiseOp, operands: list[Value]) -> Iterator[Va
         if c in (2, 3, 4):
             square = x * x
             yield square if c == 2 else square * (x if c == 3 else square)
-        if is_float and c in (0.5, -1):  # As in NumPy, the first differs from pow at -0.0 and -inf.
-            yield x.apply("sqrt") if c == 0.5 else 1 / x
+        if is_float and c == -1:
+            yield 1 / x

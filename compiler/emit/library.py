@@ -12,7 +12,7 @@ instantiates `opc_exp_V`. Inside a template,
 
 and the vector types also expand at the end of a name, as in `opc_select_V`. In assembly text,
 `$BITS` expands too, `$P` is x86's suffix (`ps`, `pd`) and `$A` is NEON's arrangement (`4s`).
-`$LANES` and `$REVERSED` list the lane numbers.
+`$LANES` lists the lane numbers.
 
 An `#if` over N, BITS, BYTES, the element type (F32, I8, ...; FLOAT, SIGNED, UNSIGNED, HALF) and the
 target's features is resolved here, so the output shows only what is compiled. Any other `#if`,
@@ -125,7 +125,6 @@ def _type_words(dtype: DType, lanes: int) -> dict[str, str]:
         "BYTES": str(lanes * dtype.size),
         "$BITS": str(bits),
         "$LANES": ", ".join(map(str, range(lanes))),
-        "$REVERSED": ", ".join(map(str, reversed(range(lanes)))),
         "$P": "pd" if bits == 64 else "ps",
         "$A": f"{lanes}{'bhsd'[dtype.size.bit_length() - 1]}",
     }

@@ -4,6 +4,7 @@
  * Where GCC and Clang spell a builtin differently, one line of assembly serves both. */
 
 #define OPC_INLINE static inline __attribute__((always_inline))
+#define OPC_UNUSED __attribute__((unused))
 #define OPC_COLD static __attribute__((noinline, cold))
 
 typedef __INT8_TYPE__ i8;
@@ -25,13 +26,19 @@ OPC_INLINE V opc_splat_V(T x) { return x - (V){0}; }
 /* 0, 1, 2, ... */
 OPC_INLINE V opc_lanes_V(void) { return (V){$LANES}; }
 
-OPC_INLINE V opc_select_V(M mask, V yes, V no) { return (V)((mask & (M)yes) | (~mask & (M)no)); }
+OPC_INLINE V opc_select_V(M mask, V yes, V no) {
+    return (V)((mask & (M)yes) | (~mask & (M)no));
+}
 
-OPC_INLINE V opc_reverse_V(V x) {
+/* Each lane takes that element of `a` followed by `b` which its index names. */
+OPC_INLINE V opc_shuffle_V(V a, V b, M index) {
 #if defined(__clang__)
-    return __builtin_shufflevector(x, x, $REVERSED);
+    V v;
+#pragma unroll
+    for (int lane = 0; lane < N; lane++) v[lane] = (index[lane] < N ? a : b)[index[lane] % N];
+    return v;
 #else
-    return __builtin_shuffle(x, (M){$REVERSED});
+    return __builtin_shuffle(a, b, index);
 #endif
 }
 

@@ -1,0 +1,119 @@
+"""The disk cache of compiled programs. It may be deleted at any time.
+
+An entry is one file: the shared library, then its interface as JSON, that JSON's length, and a
+checksum of all of it. A loader ignores what follows a library, so the file is loaded as it is.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import stat
+import tempfile
+import warnings
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import TypeVar
+
+import platformdirs
+
+from opc.compiler.toolchain import Toolchain
+from opc.runtime.interface import Interface
+from opc.runtime.targets import Target
+
+T = TypeVar("T")
+
+_LENGTH, _CHECKSUM = 8, 32
+
+
+def folder() -> Path:
+    return Path(os.environ.get("OPC_CACHE_DIR") or platformdirs.user_cache_dir("opc")).absolute()
+
+
+def key(graph_text: str, target: Target, toolchain: Toolchain) -> str:
+    machine = target.name, target.flags, target.l1_bytes, target.l2_bytes, target.l3_bytes
+    parts = graph_text, machine, toolchain.identity(), _own_code()
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:40]
+
+
+@functools.cache
+def _own_code() -> str:
+    digest = hashlib.sha256()
+    for package in ("compiler", "passes", "dialects", "runtime"):
+        for root, folders, files in os.walk(import_module(f"opc.{package}").__path__[0]):
+            folders[:] = sorted(set(folders) - {"__pycache__"})
+            for name in sorted(files):
+                if name.endswith((".py", ".h")):
+                    digest.update(Path(root, name).read_bytes())
+    return digest.hexdigest()
+
+
+def problem() -> str | None:
+    """Why the folder cannot be trusted with code that will be run, if it cannot."""
+    try:
+        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder().stat()
+    except OSError as error:
+        return f"it cannot be created ({error.strerror})"
+    if status.st_uid != os.geteuid():
+        return "it belongs to another user"
+    return "others can write to it" if status.st_mode & (stat.S_IWGRP | stat.S_IWOTH) else None
+
+
+def load(
+    name: str, build: Callable[[], tuple[bytes, Interface]], open_: Callable[[Path, Interface], T]
+) -> T:
+    """Opens the entry of that name, after building it if it is missing or damaged."""
+    path, trouble = folder() / f"{name}.so", problem()
+    if not trouble and (interface := _read(path)):
+        try:
+            return open_(path, interface)
+        except OSError:
+            pass  # It was deleted just now, or cannot be loaded from there. Both are handled below.
+    library, interface = build()
+    if not trouble:
+        try:
+            _write(path, library, interface)
+            return open_(path, interface)
+        except OSError as error:
+            trouble = error.strerror or str(error)
+    warnings.warn(
+        f"opc is not caching in {folder()}: {trouble}. Set OPC_CACHE_DIR to a folder that only you "
+        "can write to",
+        RuntimeWarning,
+        stacklevel=2,
+    )
+    with tempfile.TemporaryDirectory(prefix="opc-") as private:
+        _write(path := Path(private, path.name), library, interface)
+        return open_(path, interface)
+
+
+def _read(path: Path) -> Interface | None:
+    try:
+        entry = path.read_bytes()
+    except OSError:
+        return None
+    content, checksum = entry[:-_CHECKSUM], entry[-_CHECKSUM:]
+    if _checksum(path, content) != checksum:
+        return None
+    length = int.from_bytes(content[-_LENGTH:], "little")
+    return Interface.from_json(content[-_LENGTH - length : -_LENGTH])
+
+
+def _write(path: Path, library: bytes, interface: Interface) -> None:
+    description = interface.to_json().encode()
+    content = library + description + len(description).to_bytes(_LENGTH, "little")
+    handle, partial = tempfile.mkstemp(dir=path.parent, suffix=".partial")
+    try:
+        with open(handle, "wb") as file:
+            file.write(content + _checksum(path, content))
+        os.replace(partial, path)
+    finally:
+        Path(partial).unlink(missing_ok=True)
+
+
+def _checksum(path: Path, content: bytes) -> bytes:
+    """It covers the name, so that one entry cannot pass for another."""
+    return hashlib.sha256(path.name.encode() + content).digest()

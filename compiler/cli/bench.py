@@ -1,0 +1,100 @@
+"""`opc bench`: a program's kernels, timed beside NumPy and beside a plain copy."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from rich.table import Table
+
+from opc.compiler import driver
+from opc.compiler.compile import compile
+from opc.compiler.explain import report
+from opc.compiler.trace.function import Traced
+from opc.dialects.evaluate import evaluate
+from opc.dialects.function import functions
+from opc.dialects.signature import Parameter
+from opc.runtime.program import Program
+
+_SECONDS = 0.3
+
+
+def measure(traced: Traced, target: str) -> Table:
+    program = driver.build(traced, target)
+    module, lowered = driver.module_of(program._graph), driver.module_of(program._graph)
+    steps = report(lowered, target).steps
+    (func,) = functions(lowered)  # Its sizes are unified, so any values for them fit together.
+    sizes = func.likely_values()
+    rng = np.random.default_rng(0)
+    inputs = [_example(parameter, sizes, rng) for parameter in func.parameters.data]
+    kernel_times = _kernel_seconds(program, inputs)
+    numpy_time = _median(lambda: evaluate(module, *inputs))
+
+    named = ", ".join(
+        f"{name} = {sizes[name]}" for name, signed in func.names().items() if not signed
+    )
+    table = Table("kernel", title=func.title.data + (f" at {named}" if named else ""))
+    for heading in ("time", "bytes moved", "GB/s", "floor"):
+        table.add_column(heading, justify="right")
+    for step, seconds in zip(steps, kernel_times, strict=True):
+        moved = step.bytes.evaluate(sizes)
+        table.add_row(
+            step.name,
+            _show(seconds),
+            f"{moved:,}",
+            f"{moved / seconds / 1e9:.1f}",
+            _show(_copy_seconds(moved)),
+        )
+    total = sum(kernel_times)
+    table.add_section()
+    table.add_row("all kernels", _show(total))
+    table.add_row("NumPy", _show(numpy_time))
+    speed_up = (
+        f"{numpy_time / total:.1f}x as fast as NumPy, which runs the graph one operation at a time. "
+        if total
+        else ""
+    )
+    table.caption = f"{speed_up}The floor is the time of a plain copy that moves as many bytes."
+    return table
+
+
+def _example(parameter: Parameter, sizes: Mapping[str, int], rng: np.random.Generator) -> Any:
+    if parameter.weak:
+        return 0.5 if parameter.weak == "float" else sizes.get(parameter.symbol or "", 1)
+    shape = [max(size.evaluate(sizes), 0) for size in parameter.array.shape]
+    dtype = parameter.array.dtype
+    values = (
+        rng.uniform(0.1, 1, shape)
+        if dtype.kind == "f"
+        else rng.integers(0, 2 if dtype.kind == "b" else 100, shape)
+    )
+    return np.asarray(values).astype(dtype.numpy)
+
+
+def _kernel_seconds(program: Program, inputs: list[Any]) -> list[float]:
+    rounds, end = [], time.perf_counter() + _SECONDS
+    while len(rounds) < 5 or time.perf_counter() < end:
+        rounds.append(np.zeros(len(program.kernels), np.int64))
+        program._call_flat(inputs, rounds[-1])
+    return [max(float(nanoseconds), 1) / 1e9 for nanoseconds in np.median(rounds, axis=0)]
+
+
+def _copy_seconds(moved: int) -> float:
+    data = np.ones(max(moved // 8, 1), np.uint32)
+    return _kernel_seconds(compile(lambda x: x, data), [data])[0]
+
+
+def _median(call: Callable[[], object]) -> float:
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < _SECONDS:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def _show(seconds: float) -> str:
+    return f"{seconds * 1e6:.1f} us" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"

@@ -1,0 +1,238 @@
+"""The commands and their options. Each imports what it needs, so that `--help` is quick."""
+
+from __future__ import annotations
+
+import os
+import sys
+import traceback
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from opc.runtime.errors import Error
+
+if TYPE_CHECKING:
+    from opc.compiler.trace.function import Traced
+
+
+class _Commands(click.Group):
+    """A user's mistake is one message. Only a fault in opc itself gets a traceback."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
+            raise
+        except Error as error:
+            raise click.ClickException(str(error)) from None
+        except MemoryError as error:
+            raise click.ClickException(f"out of memory: {error}") from None
+        except Exception as error:
+            if (message := _in_users_code(error)) is None:
+                raise
+            raise click.ClickException(message) from None
+
+
+def _in_users_code(error: Exception) -> str | None:
+    if isinstance(error, SyntaxError):
+        return f"{type(error).__name__}: {error.msg}\n  at {error.filename}:{error.lineno}"
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in ("opc", "numpy", "click", "xdsl", "networkx", *sys.stdlib_module_names):
+            return f"{type(error).__name__}: {error}\n  at {frame.f_code.co_filename}:{line}"
+    return None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="opc", prog_name="opc", message="%(prog)s %(version)s")
+def main() -> None:
+    """Compiles NumPy-style Python into fused native kernels.
+
+    A SOURCE is file.py:function, module:function or file.mlir.
+
+    \b
+    Example:
+      opc run opc:add x.npy y.npy -o sum.npy
+    """
+
+
+_source = click.argument("source")
+_specs = click.option(
+    "--arg",
+    "specs",
+    multiple=True,
+    metavar="SPEC",
+    help="One for each argument: 'f32[n,64]', 'float'.",
+)
+_static = click.option(
+    "--static", multiple=True, metavar="NAME=VALUE", help="A compile-time argument."
+)
+_target = click.option(
+    "--target", default="cpu", show_default=True, help="Or cpu:x86-64-v3, cpu:aarch64 and the like."
+)
+
+
+def _trace(source: str, specs: tuple[str, ...], static: tuple[str, ...], target: str) -> Traced:
+    from opc.compiler.cli import sources
+    from opc.compiler.compile import to_graph
+    from opc.runtime import targets
+
+    targets.resolve(target)
+    return to_graph(sources.load(source), specs, sources.parse_static(static))
+
+
+@main.command(context_settings={"ignore_unknown_options": True})  # So that -1 can be an input.
+@_source
+@click.argument("inputs", nargs=-1)
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="A .npy file, or .npz for several results.",
+)
+@_static
+@_target
+def run(
+    source: str, inputs: tuple[str, ...], output: Path, static: tuple[str, ...], target: str
+) -> None:
+    """Compiles SOURCE and runs it on INPUTS: .npy files, or numbers.
+
+    \b
+    Example:
+      opc run opc.nn:glu_backward g.npy x.npy --static axis=0 -o dx.npy
+    """
+    from opc.compiler.cli import files, sources
+    from opc.compiler.compile import compile
+
+    for option in (text for text in inputs if text.startswith("--") and not os.path.exists(text)):
+        raise click.NoSuchOption(option)
+    function, values = sources.load(source), [files.read_argument(text) for text in inputs]
+    program = compile(function, *values, target=target, static=sources.parse_static(static))
+    files.write_results(output, files.call(program, values))
+
+
+@main.command()
+@_source
+@_specs
+@_static
+@_target
+@click.option("--stage", type=click.Choice(["graph", "fused", "kernel"]), help="Print IR, not C.")
+def emit(
+    source: str, specs: tuple[str, ...], static: tuple[str, ...], target: str, stage: str | None
+) -> None:
+    """Prints the C for SOURCE, or its IR at a stage. Needs no C compiler.
+
+    \b
+    Example:
+      opc emit opc.nn:glu --arg 'f32[n,2*h]' --stage graph > glu.mlir
+    """
+    from opc.compiler import driver
+
+    traced = _trace(source, specs, static, target)
+    if stage:
+        click.echo(driver.ir(driver.graph_of(traced, target), stage).encode(), nl=False)
+    else:
+        click.echo(driver.generate(traced.module, target).source, nl=False)
+
+
+class _ListsPasses(click.Command):
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        from opc.compiler import pipeline
+
+        with formatter.section("Passes, in the order of the pipeline"):
+            formatter.write_dl([(step.name, step.__doc__ or "") for step in pipeline.passes("cpu")])
+
+
+@main.command(cls=_ListsPasses)
+@click.argument("file")
+@click.option(
+    "-p", "--passes", default="", metavar="PASS,PASS", help="The passes to run, in order."
+)
+@_target
+def opt(file: str, passes: str, target: str) -> None:
+    """Runs passes over the IR in FILE, or in standard input for -, and prints the result.
+
+    \b
+    Example:
+      opc opt glu.mlir -p decompose,simplify,fuse
+    """
+    from opc.compiler import pipeline
+    from opc.compiler.cli import sources
+    from opc.dialects import text
+    from opc.runtime import targets
+
+    targets.resolve(target)
+    known = {step.name: step for step in pipeline.passes(target)}
+    names = [name.strip() for name in passes.split(",") if name.strip()]
+    for name in (name for name in names if name not in known):
+        raise Error(f"there is no pass {name!r}; choose from {', '.join(known)}")
+    module = sources.read_ir(file)
+    for name in names:
+        known[name].apply(text.context(), module)
+        text.verify(module, f"the output of {name}")
+    click.echo(text.show(module).encode(), nl=False)
+
+
+@main.command()
+@_source
+@_specs
+@_static
+@_target
+def explain(source: str, specs: tuple[str, ...], static: tuple[str, ...], target: str) -> None:
+    """Says what was fused, what was not and why, the bytes moved and the workspace.
+
+    \b
+    Example:
+      opc explain opc.nn:glu_backward --arg 'f32[64,256]' --arg 'f32[64,512]'
+    """
+    from opc.compiler import driver
+
+    click.echo(driver.explain(driver.graph_of(_trace(source, specs, static, target), target)))
+
+
+@main.command()
+@_source
+@_specs
+@_static
+@_target
+def bench(source: str, specs: tuple[str, ...], static: tuple[str, ...], target: str) -> None:
+    """Times each kernel on random data, beside NumPy and the memory-bandwidth floor.
+
+    A size that is a name is taken to be 1024, or its hint.
+
+    \b
+    Example:
+      opc bench opc.nn:glu --arg 'f32[1024,2048]'
+    """
+    from rich.console import Console
+
+    from opc.compiler.cli.bench import measure
+
+    Console(markup=False).print(measure(_trace(source, specs, static, target), target))
+
+
+@main.command()
+def doctor() -> None:
+    """Shows the compiler, processor and cache that were found, and how to get what is missing.
+
+    \b
+    Example:
+      CC=clang opc doctor
+    """
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    from opc.compiler.cli.doctor import examine
+
+    findings = examine()
+    table = Table("", "", Column(overflow="fold"), show_header=False, box=None)
+    for subject, passed, found in findings:
+        table.add_row(
+            Text("ok", "green") if passed else Text("PROBLEM", "red"), subject, Text(found)
+        )
+    Console().print(table)
+    if not all(passed for _, passed, _ in findings):
+        sys.exit(1)

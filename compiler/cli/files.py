@@ -1,0 +1,85 @@
+"""`opc run`: arguments from files, and results to them."""
+
+from __future__ import annotations
+
+import os
+import tokenize
+import uuid
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opc.compiler.cli.sources import parse_literal
+from opc.runtime import dtypes, tree
+from opc.runtime.arguments import is_data
+from opc.runtime.errors import Error
+from opc.runtime.program import Program
+
+
+def read_argument(argument: str) -> Any:
+    """The array in a `.npy` file, or a number that is written out."""
+    if not os.path.exists(argument) and isinstance(number := parse_literal(argument), int | float):
+        return number
+    try:
+        with open(argument, "rb") as file:
+            array = np.lib.format.read_array(file, allow_pickle=False)
+    except OSError as error:
+        raise Error(
+            f"cannot read {argument}: {error.strerror or error}; give a .npy file or a number"
+        ) from None
+    except (ValueError, EOFError, SyntaxError, tokenize.TokenError, MemoryError) as error:
+        raise Error(
+            f"{argument} is not a whole .npy file of numbers ({error}); save it again with numpy.save"
+        ) from None
+    if array.dtype == np.dtype("V2"):  # How NumPy saves bfloat16, which it does not know.
+        return array.view(dtypes.BF16.numpy)
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def call(program: Program, values: list[Any]) -> Any:
+    """Runs a program on the values that it was compiled with, however its function takes them."""
+    data = [value for value in values if is_data(value)]
+    for k, port in enumerate(program._interface.inputs[: len(data)]):
+        # IR may ask for C order, and how a file was laid out is nothing to the user.
+        if not port.strided and isinstance(data[k], np.ndarray):
+            data[k] = np.asarray(data[k], order="C")
+    return program._call_flat(data)
+
+
+def write_results(path: Path, results: Any) -> None:
+    """Writes all of the file, or none of it."""
+    arrays = {
+        "_".join(
+            map(str, ("arr", *place) if not place or isinstance(place[0], int) else place)
+        ): leaf
+        for place, leaf in tree.leaves(results)
+        if leaf is not None
+    }
+    is_archive = path.suffix.lower() == ".npz"
+    if len(arrays) != 1 and not is_archive:
+        raise Error(
+            f"there are {len(arrays)} results, and a .npy file holds one; use -o {path.stem}.npz"
+        )
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        try:
+            with open(partial, "xb") as file:
+                if is_archive:
+                    _write_archive(file, arrays)
+                else:
+                    np.save(file, *arrays.values(), allow_pickle=False)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror or error}") from None
+
+
+def _write_archive(file: Any, arrays: dict[str, Any]) -> None:
+    """As `numpy.savez`, which would take a result named `file` for its own argument."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)

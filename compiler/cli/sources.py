@@ -1,0 +1,98 @@
+"""Finds what a SOURCE argument names, and reads `--static`."""
+
+from __future__ import annotations
+
+import ast
+import importlib
+import importlib.util
+import operator
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from opc.compiler.compile import Source
+from opc.dialects import text
+from opc.runtime.errors import TraceError
+
+_FORMS = "give file.py:function, module:function or file.mlir"
+
+
+def load(source: str) -> Source:
+    if source.lower().endswith(".mlir"):
+        return read_ir(source)
+    place, colon, name = source.rpartition(":")
+    if not (colon and place and name):
+        raise TraceError(f"{source} names no function; {_FORMS}")
+    module = _run_file(Path(place)) if place.lower().endswith(".py") else _import(place)
+    try:
+        found: Source = operator.attrgetter(name)(module)
+    except AttributeError:
+        own = [
+            k for k, v in vars(module).items() if getattr(v, "__module__", "") == module.__name__
+        ]
+        known = f"; it defines {', '.join(own)}" if own else ""
+        raise TraceError(f"{place} has no {name}{known}") from None
+    return found
+
+
+def read_ir(path: str) -> ModuleOp:
+    """`-` is standard input."""
+    try:
+        raw = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+        encoding = "utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8"
+        return text.parse(raw.decode(encoding), "<stdin>" if path == "-" else path)
+    except OSError as error:
+        raise TraceError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise TraceError(f"{path} is not UTF-8 text ({error}); save it as that") from None
+
+
+def _import(name: str) -> ModuleType:
+    sys.path.append(str(Path.cwd()))
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise TraceError(f"cannot import {name}: {error}; {_FORMS}") from None
+
+
+def _run_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise TraceError(f"there is no file {path}; {_FORMS}")
+    # Its own name might be that of a module which is already imported.
+    spec = importlib.util.spec_from_file_location("__opc_source__", path)
+    assert spec is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.insert(
+        0, str(path.resolve().parent)
+    )  # As when it is run, it may import its neighbours.
+    exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def parse_static(settings: Iterable[str]) -> dict[str, Any]:
+    """A value is a Python literal if it can be, and otherwise a string."""
+    values = {}
+    for setting in settings:
+        name, equals, value = setting.partition("=")
+        if not equals:
+            raise TraceError(f"--static {setting} has no value; write it like --static axis=0")
+        values[name.strip()] = parse_literal(value)
+    return values
+
+
+def parse_literal(value: str) -> Any:
+    try:
+        return ast.literal_eval(value.strip())
+    except (ValueError, SyntaxError):
+        words = {
+            "true": True,
+            "false": False,
+            "inf": float("inf"),
+            "-inf": -float("inf"),
+            "nan": float("nan"),
+        }
+        return words.get(value.strip(), value)

@@ -1,0 +1,140 @@
+"""`opc.compile`: one Program, for arguments that are described ahead of the first call."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from types import MappingProxyType
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from opc.compiler import driver
+from opc.compiler.jit import Jitted, check_compile_time, signature_of
+from opc.compiler.trace import inputs
+from opc.compiler.trace.captured import Constants
+from opc.compiler.trace.function import Input, Traced, title_of, trace_function
+from opc.dialects import text
+from opc.dialects.base import ArrayOp
+from opc.dialects.function import FuncOp, GuardOp, GuardScalarOp, ReturnOp, functions
+from opc.dialects.signature import unbound_names
+from opc.dialects.sources import ResourceOp
+from opc.runtime import targets, tree
+from opc.runtime.arguments import is_data
+from opc.runtime.convention import Convention, with_optional
+from opc.runtime.errors import DTypeError, ShapeError, TraceError
+from opc.runtime.program import Program
+
+Source = Callable[..., Any] | ModuleOp | str
+
+
+def compile(
+    fn: Source, *args: Any, target: str = "cpu", static: Mapping[str, Any] = MappingProxyType({})
+) -> Program:
+    """Compiles `fn` now, for exactly these arguments.
+
+    Each of `args` is an example or a spec such as `"f32[n,2*h]"`, nested like the real argument.
+    `static` gives compile-time arguments by name. `fn` may also be IR at stage `graph`, as text or
+    as an xDSL module; that states its own arguments.
+    """
+    targets.resolve(target)
+    return driver.build(to_graph(fn, args, static), target)
+
+
+def to_graph(source: Source, args: Sequence[Any], static: Mapping[str, Any]) -> Traced:
+    if not isinstance(static, Mapping):
+        raise DTypeError("static must map each name to its value, as in static={'axis': 0}")
+    if isinstance(source, str | ModuleOp):
+        if static:
+            raise TraceError(f"IR has no static arguments, so {', '.join(static)} cannot be set")
+        return _from_ir(text.parse(source) if isinstance(source, str) else source.clone(), args)
+    declared: frozenset[str] = frozenset()
+    if isinstance(source, Jitted):
+        source, declared = source.__wrapped__, source._static
+    signature = signature_of(source, static)
+    arguments = _bind(title_of(source), signature, args, static)
+    compiled_in = declared.union(static)
+    given = {}
+    for path, leaf in tree.leaves(arguments):
+        if path[0] not in compiled_in and (isinstance(leaf, str) or is_data(leaf)):
+            given[path] = leaf
+        else:
+            check_compile_time(path, leaf, is_declared=path[0] in compiled_in)
+    described = _describe(given)
+    traced = trace_function(source, signature, arguments, described, Constants())
+    return replace(traced, convention=with_optional(traced.convention, frozenset(static)))
+
+
+def _describe(given: Mapping[tree.Path, Any]) -> dict[tree.Path, Input]:
+    described = [
+        inputs.from_spec(name, leaf)
+        if isinstance(leaf, str)
+        else inputs.from_example(path, name, leaf)
+        for (path, leaf), name in zip(given.items(), inputs.names_for(given).values(), strict=True)
+    ]
+    described = inputs.with_distinct_symbols(described)
+    if unbound := unbound_names([each.parameter for each in described]):
+        raise ShapeError(
+            f"no argument's shape reveals {', '.join(sorted(unbound))}; each name in a spec must "
+            "be a whole axis somewhere, or a linear part of one such as 2*h or n+1"
+        )
+    return dict(zip(given, described, strict=True))
+
+
+def _bind(
+    name: str, signature: inspect.Signature, args: Sequence[Any], static: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The arguments go, in order, to the parameters that are not static."""
+    arguments, rest = {}, list(args)
+    for parameter in signature.parameters.values():
+        if parameter.name in static:
+            arguments[parameter.name] = static[parameter.name]
+        elif parameter.kind is parameter.VAR_POSITIONAL:
+            arguments[parameter.name], rest = tuple(rest), []
+        elif parameter.kind is not parameter.VAR_KEYWORD and rest:
+            arguments[parameter.name] = rest.pop(0)
+        elif parameter.kind is not parameter.VAR_KEYWORD and parameter.default is parameter.empty:
+            raise DTypeError(
+                f"{name} needs {parameter.name} too: give an argument for it, or a static value"
+            )
+    if rest:
+        raise DTypeError(f"{name} takes {len(args) - len(rest)} argument(s), not {len(args)}")
+    return arguments
+
+
+def _from_ir(module: ModuleOp, args: Sequence[Any]) -> Traced:
+    text.verify(module)
+    if len(functions(module)) != 1 or not all(
+        isinstance(op, FuncOp | ResourceOp) for op in module.ops
+    ):
+        raise TraceError("the IR must hold exactly one graph.func, and otherwise only resources")
+    (func,) = functions(module)
+    for op in func.block.ops:
+        if not isinstance(op, ArrayOp | GuardOp | GuardScalarOp | ReturnOp):
+            raise TraceError(
+                f"{op.name} is not part of stage graph, which is the one that can be compiled; "
+                "print that stage with `opc emit --stage graph`"
+            )
+    parameters = func.parameters.data
+    if args and len(args) != len(parameters):
+        raise DTypeError(f"@{func.title.data} takes {len(parameters)} argument(s), not {len(args)}")
+    given = _describe(
+        {
+            (p.name,): arg
+            for p, arg in zip(parameters, args, strict=False)
+            if isinstance(arg, str) or is_data(arg)
+        }
+    )
+    for wanted, found in zip(parameters, (each.parameter for each in given.values()), strict=False):
+        if (wanted.array.dtype, wanted.array.rank) != (
+            found.array.dtype,
+            found.array.rank,
+        ) and not (wanted.weak and found.weak):
+            raise DTypeError(f"@{func.title.data} takes {wanted} for {wanted.name}, not {found}")
+    constants = {}
+    for op in [op for op in module.ops if isinstance(op, ResourceOp)]:
+        constants[op.key.data] = op.numpy()
+        module.body.block.erase_op(op)
+    convention = Convention.flat([p.name for p in parameters], len(func.returns.operands))
+    return Traced(module, constants, convention)

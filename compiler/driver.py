@@ -1,0 +1,81 @@
+"""Takes a traced function to a loaded Program, and answers a Program's questions about itself.
+
+Passes and emitters are imported only when they run, so a hit in the cache never loads them.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from xdsl.dialects.builtin import ModuleOp
+
+from opc.compiler import cache
+from opc.compiler.toolchain import Toolchain
+from opc.compiler.trace.function import Traced
+from opc.dialects import text
+from opc.dialects.attributes import Array
+from opc.dialects.expr import Expr
+from opc.dialects.function import functions
+from opc.dialects.sources import ResourceOp
+from opc.runtime import dtypes, program, targets
+from opc.runtime.errors import ToolchainError
+from opc.runtime.interface import Interface
+from opc.runtime.program import Graph, Program
+
+
+def graph_of(traced: Traced, target: str) -> Graph:
+    return Graph(text.show(traced.module), traced.constants, target)
+
+
+def build(traced: Traced, target_name: str) -> Program:
+    """Uses up `traced.module`. A program for another machine can be read, but has no library."""
+    target, graph = targets.resolve(target_name), graph_of(traced, target_name)
+    if not target.runs_here:
+        return Program(generate(traced.module, target_name), None, graph, traced.convention)
+    toolchain = Toolchain.find()
+
+    def compile_() -> tuple[bytes, Interface]:
+        interface = generate(traced.module, target_name)
+        return toolchain.build(interface.source, target), interface
+
+    def open_(library: Path, interface: Interface) -> Program:
+        return Program(interface, program.load(library, interface, graph), graph, traced.convention)
+
+    try:
+        return cache.load(cache.key(graph.text, target, toolchain), compile_, open_)
+    except OSError as error:
+        raise ToolchainError(
+            f"the library that {toolchain.command[0]} made cannot be loaded ({error}); "
+            "check that CC compiles for this machine"
+        ) from None
+
+
+def generate(module: ModuleOp, target: str) -> Interface:
+    """Lowers the module in place, and emits it."""
+    from opc.compiler import pipeline
+    from opc.compiler.emit.source import emit
+
+    pipeline.lower(module, target)
+    return emit(functions(module)[0], targets.resolve(target))
+
+
+def module_of(graph: Graph) -> ModuleOp:
+    """A new module at stage `graph`, with its constants' data."""
+    module = text.parse(graph.text, check=False)
+    for key, data in graph.constants.items():
+        array = Array(dtypes.from_numpy(data.dtype), tuple(map(Expr.of, data.shape)))
+        module.body.block.add_op(ResourceOp.make(key=key, type=array, data=data.tobytes()))
+    return module
+
+
+def ir(graph: Graph, stage: str) -> str:
+    from opc.compiler import pipeline
+
+    pipeline.lower(module := module_of(graph), graph.target, stage)
+    return text.show(module)
+
+
+def explain(graph: Graph) -> str:
+    from opc.compiler.explain import report
+
+    return str(report(module_of(graph), graph.target))

@@ -1,0 +1,68 @@
+/* Integer operations with NumPy's results. None traps: a division by zero gives 0. */
+
+#if SIGNED || UNSIGNED
+OPC_INLINE V opc_maximum_V(V a, V b) { return opc_select_V((M)(a > b), a, b); }
+
+OPC_INLINE V opc_minimum_V(V a, V b) { return opc_select_V((M)(a < b), a, b); }
+
+OPC_INLINE V opc_bitwise_left_shift_V(V a, V bits) {
+    return (V)((U)a << ((U)bits & (BITS - 1))) & (V)((U)bits < BITS);
+}
+
+OPC_INLINE V opc_pow_V(V base, V exponent) {
+    V result = opc_splat_V(1);
+#if SIGNED
+    /* Truncated, a negative power is 0 unless the base is 1 or -1, where only its parity matters. */
+    const M inverse = (M)(exponent < 0);
+    result &= ~inverse | (M)(base == 1) | (M)(base == -1);
+    exponent = opc_select_V(inverse, exponent & 1, exponent);
+#endif
+    for (; opc_any_M((M)(exponent != 0)); exponent >>= 1, base *= base) {
+        result = opc_select_V((M)((exponent & 1) != 0), result * base, result);
+    }
+    return result;
+}
+#endif
+
+#if SIGNED
+OPC_INLINE V opc_abs_V(V a) { return opc_select_V((M)(a < 0), -a, a); }
+
+OPC_INLINE V opc_sign_V(V a) { return (V)(a < 0) - (V)(a > 0); }
+
+OPC_INLINE V opc_bitwise_right_shift_V(V a, V bits) {
+    return a >> opc_select_V((M)((U)bits < BITS), bits, opc_splat_V(BITS - 1));
+}
+
+/* 1 in place of 0 and of -1, by which the least value cannot be divided. */
+OPC_INLINE V opc_safe_divisor_V(V b) { return opc_select_V((M)((U)b + 1 < 2), opc_splat_V(1), b); }
+
+OPC_INLINE V opc_fmod_V(V a, V b) { return a % opc_safe_divisor_V(b); }
+
+OPC_INLINE V opc_remainder_V(V a, V b) {
+    const V rest = opc_fmod_V(a, b);
+    return rest + (b & (V)(rest != 0) & (V)((rest ^ b) < 0));
+}
+
+OPC_INLINE V opc_floor_divide_V(V a, V b) {
+    const V divisor = opc_safe_divisor_V(b), truncated = a / divisor;
+    const V rest = a - truncated * divisor;
+    const V floored = truncated + ((V)(rest != 0) & (V)((rest ^ b) < 0));
+    return opc_select_V((M)(b == divisor), floored, a * b);
+}
+#endif
+
+#if UNSIGNED
+OPC_INLINE V opc_abs_V(V a) { return a; }
+
+OPC_INLINE V opc_sign_V(V a) { return (V)(a != 0) & 1; }
+
+OPC_INLINE V opc_bitwise_right_shift_V(V a, V bits) {
+    return (a >> (bits & (BITS - 1))) & (V)(bits < BITS);
+}
+
+OPC_INLINE V opc_fmod_V(V a, V b) { return a % (b - (V)(b == 0)); }
+
+OPC_INLINE V opc_remainder_V(V a, V b) { return opc_fmod_V(a, b); }
+
+OPC_INLINE V opc_floor_divide_V(V a, V b) { return a / (b - (V)(b == 0)) & (V)(b != 0); }
+#endif

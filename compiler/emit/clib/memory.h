@@ -1,0 +1,183 @@
+/* Loads and stores at any alignment. Those that take `count` touch only that many lanes, at least
+ * one, and load zeros into the others. */
+
+OPC_INLINE V opc_load_V(const char *from) {
+    V v;
+    __builtin_memcpy(&v, from, sizeof v);
+    return v;
+}
+
+OPC_INLINE void opc_store_V(char *to, V v) { __builtin_memcpy(to, &v, sizeof v); }
+
+static __attribute__((noinline)) V opc_load_lanes_V(const char *from, i64 stride, i64 count) {
+    T lanes[N] = {0};
+    for (i64 lane = 0; lane < count && lane < N; lane++) {
+        __builtin_memcpy(&lanes[lane], from + lane * stride, sizeof(T));
+    }
+    return opc_load_V((const char *)lanes);
+}
+
+static __attribute__((noinline)) void opc_store_lanes_V(char *to, V v, i64 stride, i64 count) {
+    for (i64 lane = 0; lane < count && lane < N; lane++) {
+        const T element = v[lane];
+        __builtin_memcpy(to + lane * stride, &element, sizeof(T));
+    }
+}
+
+#if AVX512
+OPC_INLINE u64 opc_low_bits(i64 count) { return __builtin_ia32_bzhi_di(~0ull, count); }
+
+OPC_INLINE void opc_store_masked_V(char *to, V v, u64 mask) {
+    __asm__("vmovdqu$BITS %1, %0%{%2%}" : "+m"(*(char(*)[BYTES])to) : "v"(v), "Yk"(mask));
+}
+#endif
+
+OPC_INLINE V opc_load_first_V(const char *from, i64 count) {
+    if (__builtin_constant_p(count) && count == N) return opc_load_V(from);
+#if AVX512 && BYTES >= 16
+    V v;
+    __asm__("vmovdqu$BITS %1, %0%{%2%}%{z%}"
+            : "=v"(v)
+            : "m"(*(const char(*)[BYTES])from), "Yk"(opc_low_bits(count)));
+    return v;
+#elif AVX2 && BYTES >= 16 && BITS >= 32
+    V v;
+    const M mask = opc_lanes_M() < opc_splat_M(count);
+    __asm__("vmaskmov$P %1, %2, %0" : "=x"(v) : "m"(*(const char(*)[BYTES])from), "x"(mask));
+    return v;
+#else
+    return count == N ? opc_load_V(from) : opc_load_lanes_V(from, sizeof(T), count);
+#endif
+}
+
+OPC_INLINE void opc_store_first_V(char *to, V v, i64 count) {
+    if (count == N) {
+        opc_store_V(to, v);
+        return;
+    }
+#if AVX512 && BYTES >= 16
+    opc_store_masked_V(to, v, opc_low_bits(count));
+#elif AVX2 && BYTES >= 16 && BITS >= 32
+    const M mask = opc_lanes_M() < opc_splat_M(count);
+    __asm__("vmaskmov$P %1, %2, %0" : "+m"(*(char(*)[BYTES])to) : "x"(v), "x"(mask));
+#else
+    opc_store_lanes_V(to, v, sizeof(T), count);
+#endif
+}
+
+/* How many elements come before the first aligned vector: all N if `to` is aligned already. */
+OPC_INLINE i64 opc_head_V(const char *to) { return N - (u64)to % BYTES / sizeof(T); }
+
+/* Bypasses the cache, which also saves reading the line that it overwrites. */
+OPC_INLINE void opc_stream_V(char *to, V v, i64 count) {
+    if (__builtin_expect(count < N || (u64)to % BYTES, 0)) {
+        opc_store_first_V(to, v, count);
+        return;
+    }
+#if AVX2
+    __asm__("vmovntdq %1, %0" : "=m"(*(V *)to) : "v"(v));
+#else
+    __asm__("movntdq %1, %0" : "=m"(*(V *)to) : "x"(v));
+#endif
+}
+
+/* Streamed stores are not ordered with the one that tells another thread that the work is done. */
+OPC_INLINE void opc_finish_streaming(void) { __asm__ volatile("sfence" ::: "memory"); }
+
+OPC_INLINE V opc_load_reversed_V(const char *from, i64 count) {
+    const V v = opc_load_first_V(from - (count - 1) * (i64)sizeof(T), count);
+    return opc_shuffle_V(v, v, (opc_splat_M(count - 1) - opc_lanes_M()) & (N - 1));
+}
+
+OPC_INLINE V opc_gather_V(const char *from, i64 stride, i64 count) {
+    if (stride == sizeof(T)) return opc_load_first_V(from, count);
+#if AVX512 && BYTES >= 16 && BITS >= 32
+    if (stride > -(1 << 26) && stride < 1 << 26) {
+        V v = {0};
+        u64 mask = opc_low_bits(count);
+#if BITS == 32
+        __asm__("vpgatherdd (%2,%3), %0%{%1%}"
+#else
+        __asm__("vpgatherqq (%2,%3), %0%{%1%}"
+#endif
+                : "+&v"(v), "+Yk"(mask)
+                : "r"(from), "v"(opc_lanes_M() * opc_splat_M(stride))
+                : "memory");
+        return v;
+    }
+#endif
+    return opc_load_lanes_V(from, stride, count);
+}
+
+OPC_INLINE void opc_scatter_V(char *to, V v, i64 stride, i64 count) {
+    if (stride == sizeof(T)) opc_store_first_V(to, v, count);
+    else opc_store_lanes_V(to, v, stride, count);
+}
+
+/* Every second, third or fourth element: `step` is a constant. */
+OPC_INLINE V opc_load_every_V(const char *from, int step, i64 count) {
+#if AVX2 && BYTES >= 16 && BITS >= 32
+    const M wanted = opc_lanes_M() * step;
+    V v = {0};
+#pragma GCC unroll 4
+    for (int k = 0; k < step; k++) {
+        const i64 left = (count - 1) * step + 1 - k * N;
+        if (left <= 0) break;
+        const V part = opc_load_first_V(from + k * BYTES, left < N ? left : N);
+        v = opc_shuffle_V(v, part, opc_select_M(wanted / N == k, wanted % N + N, opc_lanes_M()));
+    }
+    return v;
+#else
+    return opc_load_lanes_V(from, step * sizeof(T), count);
+#endif
+}
+
+OPC_INLINE void opc_store_every_V(char *to, V v, int step, i64 count) {
+#if AVX512 && BYTES >= 16 && BITS >= 32
+    const u64 pattern = step == 2 ? 0x5555555555555555 : step == 3 ? 0x9249249249249249 : ~0ull / 15;
+    const u64 mask = pattern & opc_low_bits(count * step);
+#pragma GCC unroll 4
+    for (int k = 0; k < step; k++) {
+        const V spread = opc_shuffle_V(v, v, (opc_lanes_M() + k * N) / step);
+        opc_store_masked_V(to + k * BYTES, spread, mask >> k * N);
+    }
+#else
+    opc_store_lanes_V(to, v, step * sizeof(T), count);
+#endif
+}
+
+/* Copies `columns` runs of `rows` elements, `stride` bytes apart, so that each becomes a column.
+ * Blocks are turned in registers: interleaving the halves of N vectors log2(N) times transposes. */
+static void opc_transpose_V(char *to, i64 pitch, const char *from, i64 stride, i64 rows, i64 columns) {
+    const M low = opc_lanes_M() / 2 + opc_lanes_M() % 2 * N;
+    for (i64 column = 0; column < columns; column += N) {
+        for (i64 row = 0; row < rows; row += N) {
+            const char *block = from + column * stride + row * sizeof(T);
+            V v[N], next[N];
+            if (column + N <= columns && row + N <= rows) {
+#pragma GCC unroll 16
+                for (int k = 0; k < N; k++) v[k] = opc_load_V(block + k * stride);
+            } else {
+                V edge[N];
+                for (int k = 0; k < N; k++) {
+                    const i64 count = rows - row < N ? rows - row : N;
+                    edge[k] = opc_load_first_V(column + k < columns ? block + k * stride : block, count);
+                }
+#pragma GCC unroll 16
+                for (int k = 0; k < N; k++) v[k] = edge[k];
+            }
+#pragma GCC unroll 4
+            for (int round = 1; round < N; round *= 2) {
+#pragma GCC unroll 8
+                for (int k = 0; k < N / 2; k++) {
+                    next[2 * k] = opc_shuffle_V(v[k], v[k + N / 2], low);
+                    next[2 * k + 1] = opc_shuffle_V(v[k], v[k + N / 2], low + N / 2);
+                }
+#pragma GCC unroll 16
+                for (int k = 0; k < N; k++) v[k] = next[k];
+            }
+#pragma GCC unroll 16
+            for (int k = 0; k < N; k++) opc_store_V(to + (row + k) * pitch + column * sizeof(T), v[k]);
+        }
+    }
+}

@@ -1,0 +1,209 @@
+"""The host plan in C: `opc_plan` checks a call and sizes its results, and `opc_run` launches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from opc.compiler.emit.kernels import free_names
+from opc.compiler.emit.vectors import number
+from opc.compiler.emit.writer import Names, Writer, comment
+from opc.dialects import kernel
+from opc.dialects.attributes import array_of
+from opc.dialects.base import source_line
+from opc.dialects.expr import ZERO, Call, Expr, at_least, equal, product
+from opc.dialects.function import FuncOp, GuardOp, GuardScalarOp
+from opc.dialects.signature import MEASURED, Measurement, Parameter, bindings, measurements
+from opc.dialects.sources import ConstantOp, SizeOp
+from opc.runtime.dtypes import F64
+from opc.runtime.interface import TOO_LARGE
+
+
+def constants(func: FuncOp) -> list[ConstantOp]:
+    return [op for op in func.block.ops if isinstance(op, ConstantOp)]
+
+
+@dataclass(frozen=True)
+class _Check:
+    test: str
+    """In C."""
+    message: str
+    """What the program needs, if the test fails."""
+
+
+def emit_plan(func: FuncOp, names: Names) -> tuple[str, list[str]]:
+    """The function, and the message for each status that it can return, from 1 up."""
+    out = Writer(Names(names), func.signs())
+    workspace = next(op.bytes.data for op in func.block.ops if isinstance(op, kernel.WorkspaceOp))
+    sizes = [size for output in func.outputs() for size in output.array.shape]
+    messages = []
+    with out.block(
+        "int opc_plan(const opc_array *arrays, __INTPTR_TYPE__ *shapes, i64 *workspace)"
+    ):
+        out.line("(void)arrays, (void)shapes;")
+        _bind(out, func.parameters.data, func.names())
+        for status, check in enumerate(_checks(out, func, workspace), 1):
+            out.line(f"if (!({check.test})) return {status}; /* {comment(check.message)} */")
+            messages.append(check.message)
+        for position, size in enumerate(sizes):
+            out.line(f"shapes[{position}] = {out.expr(size)};")
+        out.line(f"*workspace = {out.expr(workspace)};")
+        out.line("return 0;")
+    return out.text(), messages
+
+
+def emit_run(func: FuncOp, names: Names) -> str:
+    out, launches = Writer(Names(names), func.facts()), kernel.launches(func)
+    inputs = [*func.block.args, *(op.result for op in constants(func))]
+    positions = {value: k for k, value in enumerate([*inputs, *func.returns.operands])}
+    used = dict.fromkeys(buffer for launch in launches for buffer in kernel.buffers(launch))
+    offsets = {
+        b: b.owner.offset.data
+        for b in used
+        if isinstance(b.owner, kernel.AllocOp) and b.owner.offset
+    }
+    chunks = [launch.chunks.data if launch.chunks else Expr.of(1) for launch in launches]
+    needed = {name for expr in (*offsets.values(), *chunks) for name in expr.names}
+    needed.update(*map(free_names, launches))
+
+    with out.block("int opc_run(opc_runtime *runtime, const opc_array *arrays, char *workspace)"):
+        out.line("(void)runtime, (void)arrays, (void)workspace;")
+        _bind(out, func.parameters.data, needed)
+        for position, output in enumerate(func.outputs(), len(inputs)):
+            for axis, stride in enumerate(output.layout or ()):
+                if stride.name in needed:
+                    out.line(
+                        f"const i64 {names[stride.name]} = arrays[{position}].strides[{axis}];"
+                    )
+        for buffer in used:
+            if buffer in offsets:
+                out.line(
+                    f"char *const {names[buffer]} = workspace + {out.operand(offsets[buffer])};"
+                )
+            else:
+                out.line(f"char *const {names[buffer]} = arrays[{positions[buffer]}].data;")
+        for launch, count in zip(launches, chunks, strict=True):
+            fields = ", ".join(names[x] for x in (*kernel.buffers(launch), *free_names(launch)))
+            packed = f"&({names[launch,]}){{{fields}}}"
+            out.line(f"runtime->launch(runtime, {names[launch]}, {packed}, {out.expr(count)});")
+        out.line("return 0;")
+    return out.text()
+
+
+def _measure(source: Measurement) -> str:
+    array = f"arrays[{source.position}]"
+    if source.of == "value":
+        return f"*(const i64 *){array}.data"
+    return f"{array}.{source.of}[{source.axis}]"
+
+
+def _bind(out: Writer, parameters: Sequence[Parameter], wanted: Iterable[str]) -> None:
+    """Defines the wanted names, and those that they are found from."""
+    needed, steps = set(wanted), []
+    for binding in reversed(bindings(parameters)):
+        if binding.name in needed:
+            needed |= binding.value.names
+            steps.append(binding)
+    for binding in reversed(steps):
+        out.names.alias(MEASURED, _measure(binding.source))
+        out.line(f"OPC_UNUSED const i64 {out.names[binding.name]} = {out.unproved(binding.value)};")
+
+
+def _checks(out: Writer, func: FuncOp, workspace: Expr) -> Iterator[_Check]:
+    parameters = func.parameters.data
+    sources = {}
+    for binding in bindings(parameters):
+        if binding.value.name == MEASURED:
+            sources[binding.source] = binding.name
+        elif binding.source.of == "shape":
+            yield _Check(f"{out.names[binding.name]} >= 0", f"{binding.name} >= 0")
+
+    for source in measurements(parameters):
+        parameter = parameters[source.position]
+        if source.of == "shape" and source not in sources:
+            need = f"axis {source.axis} of {parameter.name} to have length {source.expected}"
+            yield _Check(f"{_measure(source)} == {out.expr(source.expected)}", need)
+    for position, parameter in enumerate(parameters):
+        yield from _stride_checks(out, position, parameter, sources.keys())
+
+    risky = dict.fromkeys(expr for expr in _computed(func, workspace) if _may_overflow(expr))
+    if risky:
+        yield _Check(" && ".join(f"{_magnitude(out, e)} < 0x1p62" for e in risky), TOO_LARGE)
+
+    for op in func.block.ops:
+        where = f" at {line}" if (line := source_line(op)) else ""
+        if isinstance(op, GuardOp):
+            why = f" {op.why.data}" if op.why else ""
+            yield _Check(
+                out.all_of(op.that.data), f"{' and '.join(map(str, op.that.data))}{why}{where}"
+            )
+        elif isinstance(op, GuardScalarOp):
+            yield _scalar_check(op, func, where)
+
+
+def _stride_checks(
+    out: Writer, position: int, parameter: Parameter, free: Iterable[Measurement]
+) -> Iterator[_Check]:
+    """A stride matters only if its axis has two elements, and the array has any."""
+    shape, tests = parameter.array.shape, []
+    for axis, (size, stride) in enumerate(zip(shape, parameter.strides, strict=True)):
+        source = Measurement(position, "strides", axis, stride)
+        if source not in free and not out.facts.decide(at_least(1, size)):
+            test = f"{_measure(source)} == {out.expr(stride)}"
+            tests.append(test if size.is_constant else f"({test} || {out.expr(size)} < 2)")
+    if tests and parameter.array.size != 0:
+        empty = [out.all_of([equal(size, 0)]) for size in shape if not size.is_constant]
+        layout = "contiguous in C order" if parameter.layout is None else f"laid out as {parameter}"
+        need = f"{parameter.name} to be {layout}; a spec that ends in :strided takes any layout"
+        every = " && ".join(tests)
+        yield _Check(
+            " || ".join([*empty, f"({every})"])
+            if empty and tests[1:]
+            else " || ".join([*empty, every]),
+            need,
+        )
+
+
+def _scalar_check(op: GuardScalarOp, func: FuncOp, where: str) -> _Check:
+    position, test = func.block.args.index(op.scalar), op.test.data  # type: ignore[arg-type]
+    scalar, value = f"*(const f64 *)arrays[{position}].data", number(op.value.value, F64)
+    text = f"opc_identical({scalar}, {value})" if test == "is" else f"{scalar} {test} {value}"
+    need = f"`{func.parameters.data[position].name} {test} {op.value.data}` to be {op.outcome.data}"
+    return _Check(text if op.outcome.value else f"!({text})", need + where)
+
+
+def _computed(func: FuncOp, workspace: Expr) -> Iterator[Expr]:
+    """The expressions whose size no existing array bounds."""
+    existing = {parameter.array.size for parameter in func.parameters.data}
+    for op in func.block.ops:
+        if isinstance(op, kernel.AllocOp) and (array := array_of(op.buffer)).size not in existing:
+            # NumPy refuses a shape whose other axes overflow, even if one is empty.
+            yield product(s if s != 0 else Expr.of(1) for s in array.shape) * array.dtype.size
+            yield from array.shape
+    yield workspace
+    yield from (side for guard in func.guards() for side in (guard.left, guard.right))
+    loops = {
+        name: ZERO for op in func.walk() if isinstance(op, kernel.LoopOp) for name in op.extents
+    }
+    yield from (op.value.data.substitute(loops) for op in func.walk() if isinstance(op, SizeOp))
+
+
+def _may_overflow(expr: Expr) -> bool:
+    return abs(expr.offset) >= 1 << 63 if expr.is_constant else not expr.name
+
+
+def _magnitude(out: Writer, expr: Expr) -> str:
+    """An upper bound, in floating point, on the expression and on every step of computing it."""
+
+    def factor(name: str) -> str:
+        if isinstance(name, Call):
+            return f"({' + '.join(_magnitude(out, arg) for arg in name.args)})"
+        return f"opc_magnitude({out.names[name]})"
+
+    terms = (
+        " * ".join(
+            [f"{abs(scale)}.0"] * (abs(scale) != 1 or not monomial) + [*map(factor, monomial)]
+        )
+        for monomial, scale in expr.terms
+    )
+    return " + ".join(terms) or "0"

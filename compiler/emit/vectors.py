@@ -1,0 +1,188 @@
+"""C expressions for scalar operations, on vectors of any number of lanes.
+
+A value that does not change along the vector loop is a vector of one lane, so the same routine
+computes it and it has the same bits. A bool is a mask, all ones or all zeros, as wide as whatever
+was compared to make it.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opc.dialects.elementwise import CastOp, ElementwiseOp, PointwiseOp, WhereOp
+from opc.runtime import dtypes
+from opc.runtime.dtypes import BF16, BOOL, F16, F32, F64, I32, U8, DType
+from opc.runtime.targets import Target
+
+
+@dataclass(frozen=True)
+class Vector:
+    """A C expression that needs no parentheses, or a scalar literal if `lanes` is 0."""
+
+    text: str
+    element: DType
+    """For a mask, the signed integer of its width."""
+    lanes: int
+    is_mask: bool = False
+
+    @property
+    def type(self) -> str:
+        return f"{self.element.name}x{self.lanes}"
+
+    def spread(self, lanes: int) -> Vector:
+        if lanes == self.lanes:
+            return self
+        scalar = f"{self.text}[0]" if self.lanes else self.text
+        return replace(self, lanes=lanes).call("splat", scalar)
+
+    def call(self, helper: str, *arguments: object, to: DType | None = None) -> Vector:
+        """`opc_<helper>_V` for this vector's type."""
+        text = f"opc_{helper}_{self.type}({', '.join(map(str, arguments))})"
+        return replace(self, text=text, element=to or self.element)
+
+    def viewed_as(self, element: DType, *, is_mask: bool = False) -> Vector:
+        if element is self.element:
+            return replace(self, is_mask=is_mask)
+        return Vector(f"(({element.name}x{self.lanes}){self})", element, self.lanes, is_mask)
+
+    def compared(self, operator: str, other: object) -> Vector:
+        mask = dtypes.integer(self.element.size)
+        text = f"({mask.name}x{self.lanes})({self} {operator} {other})"
+        return Vector(text, mask, self.lanes, is_mask=True)
+
+    def combined(self, operator: str, other: object) -> Vector:
+        return replace(self, text=f"({self} {operator} {other})")
+
+    def bare(self) -> str:
+        """The text, without parentheses that enclose all of it."""
+        depths = accumulate((char == "(") - (char == ")") for char in self.text[:-1])
+        return self.text[1:-1] if self.text.startswith("(") and all(depths) else self.text
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def literal(value: NDArray[Any], dtype: DType) -> Vector:
+    if dtype is BOOL:
+        return Vector("-1" if value else "0", dtypes.I8, 0, is_mask=True)
+    if dtype.is_half:
+        return Vector(hex(value.astype(dtype.numpy).view(np.uint16).item()), dtype, 0)
+    return Vector(number(value.item(), dtype), dtype, 0)
+
+
+def number(value: float, dtype: DType) -> str:
+    """A C constant of the type, with the fewest digits that give exactly this value."""
+    if dtype.is_integer:
+        if value == -(1 << 63):
+            return "(-__INT64_MAX__ - 1)"
+        return f"{value}u" if value >= 1 << 63 else str(value)
+    suffix = "f" if dtype is F32 else ""
+    if math.isnan(value):
+        return f'__builtin_nan{suffix}("")'
+    if math.isinf(value):
+        return f"{'-' * (value < 0)}__builtin_inf{suffix}()"
+    return f"{dtype.numpy.type(value)!s}{suffix}"
+
+
+class Arithmetic:
+    def __init__(self, target: Target) -> None:
+        # Without AVX-512, GCC changes an integer's width by more than double one lane at a time.
+        self._in_steps = "AVX512" not in target.features
+
+    def apply(self, op: PointwiseOp, operands: list[Vector], lanes: int) -> Vector:
+        if isinstance(op, CastOp):
+            return self.cast(operands[0].spread(lanes), op.array.dtype)
+        if isinstance(op, WhereOp):
+            condition, *choices = operands
+            yes, no = self._alike(choices, lanes)
+            mask = self._mask(condition, dtypes.integer(yes.element.size), lanes)
+            return yes.call("select", mask, yes, no)
+        assert isinstance(op, ElementwiseOp)
+        row, vectors = op.row, self._alike(operands, lanes)
+        x = vectors[0]
+        if row.operator is None:
+            result = x.call(row.name, *vectors)
+            mask_type = dtypes.integer(x.element.size)
+            return replace(result, element=mask_type, is_mask=True) if row.predicate else result
+        if len(vectors) == 1:
+            return replace(x, text=f"({row.operator}{x})")
+        # C spreads a float constant by itself, which reads better.
+        if x.element.kind == "f" and any(operand.lanes for operand in operands):
+            pairs = zip(operands, vectors, strict=True)
+            vectors = [v if o.lanes else replace(v, text=o.text) for o, v in pairs]
+        join = Vector.compared if row.predicate else Vector.combined
+        return join(vectors[0], row.operator, vectors[1])
+
+    def _alike(self, operands: list[Vector], lanes: int) -> list[Vector]:
+        if not operands[0].is_mask:
+            return [operand.spread(lanes) for operand in operands]
+        width = max(operands, key=lambda operand: operand.lanes).element
+        return [self._mask(operand, width, lanes) for operand in operands]
+
+    def _mask(self, mask: Vector, width: DType, lanes: int) -> Vector:
+        if mask.lanes < lanes:
+            scalar = f"{mask}[0]" if mask.lanes else mask.text
+            return Vector(scalar, width, 0, is_mask=True).spread(lanes)
+        return replace(self._resize(mask, width), is_mask=True)
+
+    def from_memory(self, x: Vector, dtype: DType) -> Vector:
+        """NumPy takes any byte but 0 for true."""
+        return x.compared("!=", 0) if dtype is BOOL else x
+
+    def to_memory(self, x: Vector, lanes: int) -> Vector:
+        return self.cast(x.spread(lanes), U8) if x.is_mask else x.spread(lanes)
+
+    def cast(self, x: Vector, dtype: DType) -> Vector:
+        if x.is_mask:
+            if dtype is BOOL:
+                return x
+            if dtype.is_half:
+                return self.cast(self.cast(x, F32), dtype)
+            bits = self._resize(x, dtypes.integer(dtype.size))
+            one = np.ones((), dtype.numpy).view(bits.element.numpy).item()
+            return bits.combined("&", hex(one)).viewed_as(dtype)
+        if x.element is dtype:
+            return x
+        if x.element.is_half:
+            return self.cast(x.call("widen", x, to=F32), dtype)
+        if dtype is BOOL:
+            return x.compared("!=", 0)
+        if dtype.is_half:
+            # NumPy rounds float64 to float16 once, but ml_dtypes goes through float32.
+            once = x.element is F64 and dtype is F16
+            x = x.call("to_odd_f32", x, to=F32) if once else self.cast(x, F32)
+            return x.call("to_bf16" if dtype is BF16 else "to_f16", x, to=dtype)
+        if x.element.is_integer and dtype.is_integer:
+            return self._resize(x, dtype)
+        if x.element.is_integer:
+            return _convert(self._resize(x, I32) if x.element.size < 4 else x, dtype)
+        return self._saturate(x, dtype) if dtype.is_integer else _convert(x, dtype)
+
+    def _resize(self, x: Vector, dtype: DType) -> Vector:
+        while (size := x.element.size) != dtype.size:
+            step = (size * 2 if size < dtype.size else size // 2) if self._in_steps else dtype.size
+            x = _convert(x, dtypes.integer(step, signed=x.element.kind == "i"))
+        return x.viewed_as(dtype)
+
+    def _saturate(self, x: Vector, dtype: DType) -> Vector:
+        low, high = dtype.limits
+        real = x.element.numpy.type
+        # The greatest integer may not be a float. Then clamp below it, and mend what was above.
+        top = real(high) if int(real(high)) == high else np.nextafter(real(high), real(0))
+        bounds = [number(float(bound), x.element) for bound in (low, top)]
+        clamped = x.call("clamp", x, *bounds)
+        result = self._resize(_convert(clamped, I32 if dtype.size < 4 else dtype), dtype)
+        if int(top) == high:
+            return result
+        above = self._resize(x.compared(">", bounds[1]), dtype)
+        return result.combined("|", above.combined("&", number(high, dtype)))
+
+
+def _convert(x: Vector, element: DType) -> Vector:
+    return Vector(f"__builtin_convertvector({x}, {element.name}x{x.lanes})", element, x.lanes)

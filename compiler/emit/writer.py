@@ -1,0 +1,114 @@
+"""C text: indentation, identifiers, comments and integer expressions."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import reduce
+from itertools import count
+
+from opc.compiler.emit import library
+from opc.dialects.expr import Call, Condition, Expr
+from opc.dialects.facts import Facts
+
+_KEYWORDS = """
+    alignas alignof asm auto bool break case char const constexpr continue default do double else
+    enum extern false float for goto if inline int long nullptr register restrict return short
+    signed sizeof static static_assert struct switch thread_local true typedef typeof typeof_unqual
+    union unsigned void volatile while
+    i386 linux unix main memcpy memmove memset
+    args arrays chunks count end first last packed runtime shapes step tile workspace
+"""
+"""C's own words, the names that compilers predefine or call, and the emitter's locals."""
+
+_RESERVED = frozenset(_KEYWORDS.split())
+
+
+def comment(text: str) -> str:
+    """Text that is safe inside `/* */`, whatever a user put in it."""
+    return re.sub(r"[^ -~]|(?<=\*)/|(?<=/)\*|\\|(?<=\?)\?", "_", text)
+
+
+class Names:
+    """Gives each thing an identifier that is close to its name, and is nothing else's."""
+
+    def __init__(self, outer: Names | None = None) -> None:
+        self._given: dict[Hashable, str] = dict(outer._given) if outer else {}
+        self._taken = set(self._given.values())
+        self._suffixes: dict[str, Iterator[int]] = {}
+
+    def define(self, thing: Hashable, wanted: str, *, numbered: bool = False) -> str:
+        if thing not in self._given:
+            base = re.sub(r"\W", "_", wanted, flags=re.ASCII)
+            if not base[:1].isalpha() or library.is_reserved(base):
+                base = f"the_{base}"
+            name = "" if numbered else base
+            while not name or name in self._taken or name in _RESERVED or library.is_reserved(name):
+                number = next(self._suffixes.setdefault(base, count()))
+                name = f"{base}{number}" if len(base) == 1 and numbered else f"{base}_{number}"
+            self._given[thing] = name
+            self._taken.add(name)
+        return self._given[thing]
+
+    def alias(self, thing: Hashable, text: str) -> None:
+        self._given[thing] = text
+
+    def __getitem__(self, thing: Hashable) -> str:
+        return self._given[thing]
+
+
+class Writer:
+    """Collects lines, and knows what holds of the names at the current one."""
+
+    def __init__(self, names: Names, facts: Facts) -> None:
+        self.names = names
+        self.facts = facts
+        self._lines: list[str] = []
+        self._depth = 0
+
+    def text(self) -> str:
+        return "\n".join(self._lines)
+
+    def line(self, text: str = "") -> None:
+        self._lines.append("    " * self._depth + text if text else "")
+
+    @contextmanager
+    def block(self, opening: str, facts: Facts | None = None, closing: str = "}") -> Iterator[None]:
+        outside = self.facts
+        self.line(f"{opening} {{".lstrip())
+        self._depth, self.facts = self._depth + 1, facts or outside
+        yield
+        self._depth, self.facts = self._depth - 1, outside
+        self.line(closing)
+
+    def expr(self, expr: Expr) -> str:
+        if expr == -(1 << 63):
+            return "-__INT64_MAX__ - 1"
+        return expr.format(self._factor, " * ")
+
+    def operand(self, expr: Expr) -> str:
+        """An expression that may stand beside any operator."""
+        text = self.expr(expr)
+        return text if expr.factor or expr.is_constant and expr.offset >= 0 else f"({text})"
+
+    def unproved(self, expr: Expr) -> str:
+        """An expression whose names have not been checked yet, and may have any sign."""
+        outside, self.facts = self.facts, Facts(signed=expr.names)
+        text, self.facts = self.expr(expr), outside
+        return text
+
+    def _factor(self, factor: str) -> str:
+        if not isinstance(factor, Call):
+            return self.names[factor]
+        if factor.function != "floordiv":
+            return reduce(f"opc_{factor.function}({{}}, {{}})".format, map(self.expr, factor.args))
+        a, b = factor.args
+        if self.facts.nonnegative(a) and self.facts.nonnegative(b - 1):
+            return f"({self.operand(a)} / {self.operand(b)})"
+        return f"opc_floordiv({self.expr(a)}, {self.expr(b)})"
+
+    def all_of(self, conditions: Iterable[Condition]) -> str:
+        return " && ".join(
+            f"{self.expr(c.left)} {c.relation} {self.expr(c.right)}" for c in conditions
+        )

@@ -1,0 +1,162 @@
+"""What the compiler did with a graph, in words."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from opc.compiler import pipeline
+from opc.compiler.emit.kernels import operations_by_line
+from opc.dialects import kernel, text
+from opc.dialects.attributes import array_of
+from opc.dialects.expr import ZERO, Expr, product
+from opc.dialects.function import FuncOp, functions
+from opc.dialects.kernel import LaunchOp
+from opc.dialects.sources import ConstantOp
+from opc.passes.schedule import Schedule
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    operations: dict[str, list[str]]
+    """By the user's line."""
+    reads: dict[str, Expr]
+    writes: dict[str, Expr]
+    schedule: list[str]
+    notes: list[str]
+
+    @property
+    def bytes(self) -> Expr:
+        return sum((*self.reads.values(), *self.writes.values()), ZERO)
+
+
+@dataclass(frozen=True)
+class Report:
+    heading: str
+    guards: list[str]
+    steps: list[Step]
+    workspace: Expr
+
+    def __str__(self) -> str:
+        moved = sum((step.bytes for step in self.steps), ZERO)
+        count = f"{len(self.steps)} kernel{'s' * (len(self.steps) != 1)}"
+        lines = [
+            self.heading,
+            f"{count}, {_bytes(moved)} moved, {_bytes(self.workspace)} of workspace",
+        ]
+        lines += [f"valid where {guard}" for guard in self.guards]
+        for step in self.steps:
+            rows = [
+                ("fuses", ", ".join(names) + (f"  ({line})" if line else ""))
+                for line, names in step.operations.items()
+            ]
+            for verb, buffers in (("reads", step.reads), ("writes", step.writes)):
+                rows += [
+                    (verb, ", ".join(f"{name} ({_bytes(n)})" for name, n in buffers.items()))
+                ] * bool(buffers)
+            rows += [("runs", ", ".join(step.schedule))] + [("apart", note) for note in step.notes]
+            lines += ["", f"kernel {step.name}", *(f"  {label:<7}{row}" for label, row in rows)]
+        return "\n".join(lines)
+
+
+def _bytes(count: Expr) -> str:
+    if not count.is_constant or count.offset < 10_000:
+        return f"{count} bytes"
+    power = min((len(str(count.offset)) - 1) // 3, 4)
+    return f"{count.offset / 1000**power:.3g} {' kMGT'[power]}B"
+
+
+def report(module: ModuleOp, target: str) -> Report:
+    """Lowers the module, which must be at stage `graph`."""
+    (func,) = functions(module)
+    traffic = {}
+    for step in pipeline.passes(target):
+        if isinstance(step, Schedule):  # Tiles and variants would only obscure the count.
+            names = _buffer_names(func)
+            traffic = {launch: _traffic(func, launch, names) for launch in kernel.launches(func)}
+        step.apply(text.context(), module)
+
+    steps = []
+    for launch, (reads, writes) in traffic.items():
+        notes = list(launch.notes.data) if launch.notes else []
+        if (
+            not notes
+            and len(traffic) > 1
+            and not any(
+                writes.keys() & r.keys() or reads.keys() & w.keys() for r, w in traffic.values()
+            )
+        ):
+            notes = ["no other kernel has its shape and reads the same elements"]
+        steps.append(
+            Step(
+                launch.title.data,
+                operations_by_line(launch),
+                reads,
+                writes,
+                list(dict.fromkeys(_schedule(launch))),
+                notes,
+            )
+        )
+    inputs = ", ".join(f"{parameter.name}: {parameter}" for parameter in func.parameters.data)
+    heading = f"{func.title.data}({inputs}) -> {', '.join(map(str, func.outputs())) or 'nothing'}"
+    workspace = next(op.bytes.data for op in func.block.ops if isinstance(op, kernel.WorkspaceOp))
+    return Report(heading, list(map(str, func.guards())), steps, workspace)
+
+
+def _buffer_names(func: FuncOp) -> dict[SSAValue, str]:
+    described = zip(
+        (*func.block.args, *func.returns.operands),
+        (*func.parameters.data, *func.outputs()),
+        strict=True,
+    )
+    names = {value: parameter.name for value, parameter in described}
+    names |= {op.result: op.key.data for op in func.block.ops if isinstance(op, ConstantOp)}
+    allocated = [op.buffer for op in func.block.ops if isinstance(op, kernel.AllocOp)]
+    return names | {
+        b: f"temporary_{k}" for k, b in enumerate(b for b in allocated if b not in names)
+    }
+
+
+def _traffic(
+    func: FuncOp, launch: LaunchOp, names: dict[SSAValue, str]
+) -> tuple[dict[str, Expr], dict[str, Expr]]:
+    """The bytes read and written, by buffer. An element that is read again counts once."""
+    touched: dict[tuple[bool, SSAValue], Expr] = defaultdict(lambda: ZERO)
+    for access in kernel.accesses(launch):
+        nest = access.parent_op()
+        assert isinstance(nest, kernel.ParallelOp)
+        extents = (size for name, size in nest.extents.items() if name in access.offset.data.names)
+        touched[isinstance(access, kernel.StoreOp), access.buffer] += (
+            product(extents) * access.element.dtype.size
+        )
+    facts = func.facts()
+    reads, writes = (
+        {
+            names[b]: facts.minimum(n, array_of(b).bytes)
+            for (is_store, b), n in touched.items()
+            if is_store == wanted
+        }
+        for wanted in (False, True)
+    )
+    return reads, writes
+
+
+def _schedule(launch: LaunchOp) -> Iterator[str]:
+    chunks = launch.chunks.data if launch.chunks else Expr.of(1)
+    yield (
+        "on one thread"
+        if chunks.is_constant and chunks.offset < 4
+        else "on all threads" + " if large" * (not chunks.is_constant)
+    )
+    for op in launch.walk():
+        if isinstance(op, kernel.ForOp) and op.lanes:
+            yield f"in vectors of {op.lanes.data}"
+        elif isinstance(op, kernel.TransposeOp):
+            yield "in transposed tiles"
+        elif isinstance(op, kernel.StoreOp) and op.stream:
+            yield "streaming large results past the cache"

@@ -1,0 +1,258 @@
+"""`opc.jit`: decides when a call needs a new program, and what that program is specialised on."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import threading
+import warnings
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, overload
+
+import numpy as np
+
+from opc.compiler import driver
+from opc.compiler.trace import captured, context, inputs, operands
+from opc.compiler.trace.captured import Constants, Watch
+from opc.compiler.trace.function import let_results_be_strided, title_of, trace_function
+from opc.compiler.trace.scalars import Symbolic
+from opc.compiler.trace.tracer import Tracer, assign, record
+from opc.dialects.function import functions
+from opc.runtime import _native, targets, tree
+from opc.runtime.arguments import checked_array, identity, is_array
+from opc.runtime.convention import Call, with_optional
+from opc.runtime.errors import DTypeError, TraceError
+from opc.runtime.program import Program, Route, dispatch_rules, outs_by_result
+from opc.runtime.tree import Path
+
+_RECOMPILATIONS = 8
+"""How many programs one function may have before it warns."""
+
+
+@overload
+def jit(
+    fn: Callable[..., Any], *, target: str | None = None, static: Iterable[str] = ()
+) -> Jitted: ...
+@overload
+def jit(
+    *, target: str | None = None, static: Iterable[str] = ()
+) -> Callable[[Callable[..., Any]], Jitted]: ...
+def jit(
+    fn: Callable[..., Any] | None = None, *, target: str | None = None, static: Iterable[str] = ()
+) -> Any:
+    """Compiles `fn` when it is first called, and again for arguments of another kind.
+
+    `static` names arguments that are compile-time values. So are None, bools, strings, dtypes and
+    omitted defaults; other Python numbers are passed at run time. Without `fn`, gives a decorator.
+    """
+    if fn is None:
+        return functools.partial(jit, target=target, static=static)
+    names = frozenset([static] if isinstance(static, str) else static)
+    if isinstance(fn, Jitted):
+        fn, names, target = fn.__wrapped__, names | fn._static, target or fn._target
+    return Jitted(fn, target or "cpu", names)
+
+
+def signature_of(function: Callable[..., Any], static: Collection[str]) -> inspect.Signature:
+    if not callable(function):
+        raise DTypeError(f"opc compiles a function, not a {type(function).__name__}")
+    kind = inspect.Parameter
+    if isinstance(function, np.ufunc):
+        signature = inspect.Signature(
+            [kind(f"x{k + 1}", kind.POSITIONAL_ONLY) for k in range(function.nin)]
+        )
+    else:
+        try:
+            signature = inspect.signature(function)
+        except ValueError:
+            signature = inspect.signature(lambda *args, **kwargs: None)
+    named = [p.name for p in signature.parameters.values() if p.kind is not kind.VAR_KEYWORD]
+    if unknown := set(static) - set(named):
+        raise TraceError(
+            f"{title_of(function)} has no parameter {min(map(repr, unknown))} to make static; "
+            f"it has {', '.join(named) or 'none'}"
+        )
+    return signature
+
+
+def check_compile_time(path: Path, value: Any, *, is_declared: bool) -> None:
+    """A value that is compiled in must be one that a later call's can be compared with."""
+    if isinstance(value, Tracer | Symbolic):
+        context.owned(value._trace)
+    what, kind = tree.show(path), type(value).__name__
+    if not is_declared and not isinstance(value, str | int | np.dtype | type | None):
+        raise DTypeError(
+            f"the argument {what} is a {kind}; pass a NumPy array or a real number, "
+            f"or name it in static=({path[0]!r},) to compile its value in"
+        )
+    try:
+        hash(value)
+    except TypeError:
+        raise DTypeError(
+            f"the static argument {what} is a {kind}, which could change unnoticed; "
+            "pass something hashable, or do not make it static"
+        ) from None
+
+
+@dataclass(frozen=True)
+class _Entry:
+    program: Program
+    kinds: dict[Path, Hashable]
+    """What it is specialised on for each argument, besides what its own checks cover."""
+    watches: tuple[Watch, ...]
+
+
+class Jitted(_native.Dispatcher):
+    """A function that compiles itself. `out=` writes its results into existing arrays."""
+
+    __wrapped__: Callable[..., Any]
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        target: str,
+        static: frozenset[str],
+        *,
+        warn: bool = True,
+    ) -> None:
+        targets.resolve(target)
+        self._signature = signature_of(function, static)
+        functools.update_wrapper(self, function, updated=())
+        self._target, self._static, self._will_warn = target, static, warn
+        self._lock = threading.RLock()
+        self._routes: list[Any] = []
+        self.clear()
+        super().__init__(self._routes, *dispatch_rules(self._signature, static))
+
+    @property
+    def programs(self) -> list[Program]:
+        """Those compiled so far, oldest first."""
+        return [entry.program for entry in self._entries]
+
+    def clear(self) -> None:
+        """Forgets the programs, the sizes seen and the arrays captured."""
+        with self._lock:
+            self._routes.clear()
+            self._entries: list[_Entry] = []
+            self._sizes: dict[tuple[Path, int], tuple[int | None, ...]] = {}
+            self._constants = Constants()
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else functools.partial(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<opc.jit of {self.__wrapped__!r}>"
+
+    def _route(self, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> Route | tuple[Any]:
+        """Called by the dispatcher for a call that is unlike any before it."""
+        call = Call.bind(title_of(self.__wrapped__), self._signature, args, kwargs)
+        if trace := context.current():
+            trace.watches += captured.watches(self.__wrapped__)
+            return (self._inline(call, args, kwargs or {}),)
+        kinds = self._kinds(call)
+        with self._lock:
+            entry = next((e for e in self._entries if not self._objection(e, call, kinds)), None)
+            entry = entry or self._compile(call, kinds)
+        program = entry.program
+        shapes, _ = program._plan(_inputs(program, call))
+        return program._route_for(call, self._static, shapes, entry.watches)
+
+    def _inline(self, call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        keywords = {
+            k: v for k, v in kwargs.items() if k != "out" or "out" in self._signature.parameters
+        }
+        result = self.__wrapped__(*args, **keywords)
+        if call.out is None:
+            # As after any call, a result shares no memory with an argument.
+            return tree.map_leaves(lambda _, x: x.copy() if isinstance(x, Tracer) else x, result)
+        outs = (leaf for _, leaf in tree.leaves(call.out))
+        return tree.map_leaves(
+            lambda _, x: assign(next(outs), record(operands.array, x), "out="), result
+        )
+
+    def _kinds(self, call: Call) -> dict[Path, Hashable]:
+        data = call.data(self._static)
+        kinds: dict[Path, Hashable] = {("the nesting",): tree.outline(call.arguments)}
+        for path, leaf in tree.leaves(call.arguments):
+            if path not in data:
+                check_compile_time(path, leaf, is_declared=path[0] in self._static)
+                kinds[path] = identity(leaf)
+            elif is_array(leaf):
+                array = checked_array(leaf, f"the argument {tree.show(path)}")
+                kinds[path] = (
+                    array.dtype,
+                    tuple(n == 1 for n in array.shape),
+                    _native.describe_layout(array),
+                )
+            else:
+                kinds[path] = type(leaf)
+        for path, out in tree.leaves(call.out, ("out=",)):
+            if isinstance(out, np.ndarray) and (layout := _native.describe_layout(out)):
+                kinds[path] = layout
+        return kinds
+
+    def _objection(self, entry: _Entry, call: Call, kinds: dict[Path, Hashable]) -> str | None:
+        """Why the entry does not serve this call, if it does not."""
+        for path in kinds | entry.kinds:
+            if kinds.get(path) != entry.kinds.get(path):
+                aspect = (
+                    "dtype, rank or layout"
+                    if is_array(call.data(self._static).get(path))
+                    else "value or type"
+                )
+                return f"{tree.show(path)} changed in {aspect}"
+        for watch in entry.watches:
+            if not watch.is_unchanged():
+                return f"the variable {watch.name} was rebound; pass it as an argument instead"
+        need = entry.program._refusal(_inputs(entry.program, call))
+        return need and f"the last program needs {need}"
+
+    def _compile(self, call: Call, kinds: dict[Path, Hashable]) -> _Entry:
+        data = call.data(self._static)
+        given = {path: leaf for path, leaf in tree.leaves(call.arguments) if path in data}
+        sizes, described = dict(self._sizes), []
+        for (path, leaf), name in zip(given.items(), inputs.names_for(given).values(), strict=True):
+            shape = np.shape(leaf)
+            before = sizes.get((path, len(shape)), shape)
+            seen = sizes[path, len(shape)] = tuple(
+                n if n == m else None for n, m in zip(shape, before, strict=True)
+            )
+            symbolic = [axis for axis, size in enumerate(seen) if size is None and shape[axis] != 1]
+            described.append(inputs.from_example(path, name, leaf, symbolic))
+
+        traced = trace_function(
+            self.__wrapped__,
+            self._signature,
+            call.arguments,
+            dict(zip(given, inputs.with_distinct_symbols(described), strict=True)),
+            self._constants,
+        )
+        if call.out is not None:
+            outs = [out for _, out in outs_by_result(call.out, traced.convention.results)]
+            let_results_be_strided(functions(traced.module)[0], list(map(_rough_strides, outs)))
+        traced = replace(traced, convention=with_optional(traced.convention, self._static))
+        entry = _Entry(driver.build(traced, self._target), kinds, traced.watches)
+
+        if self._will_warn and len(self._entries) >= _RECOMPILATIONS:
+            self._will_warn = False
+            warnings.warn(
+                f"{title_of(self.__wrapped__)} has been compiled {len(self._entries) + 1} times, "
+                f"this time because {self._objection(self._entries[-1], call, kinds)}",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+        self._entries.append(entry)
+        self._sizes = sizes
+        return entry
+
+
+def _inputs(program: Program, call: Call) -> list[Any]:
+    leaves = dict(tree.leaves(call.arguments))
+    values = (leaves[path] for path in program._convention.inputs)
+    return [np.asarray(value) if is_array(value) else value for value in values]
+
+
+def _rough_strides(out: Any) -> list[int] | None:
+    is_strided = isinstance(out, np.ndarray) and not out.flags.c_contiguous
+    return [inputs.rough(stride) for stride in out.strides] if is_strided else None

@@ -1,0 +1,55 @@
+"""The passes, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import get_args
+
+from xdsl.dialects.builtin import ModuleOp
+
+from opc.dialects import text
+from opc.passes.base import FunctionPass, Stage
+from opc.passes.coalesce import Coalesce
+from opc.passes.decompose import Decompose
+from opc.passes.fold_views import FoldViews
+from opc.passes.fuse import Fuse
+from opc.passes.guard_sizes import GuardSizes
+from opc.passes.plan_memory import PlanMemory
+from opc.passes.schedule import Schedule
+from opc.passes.simplify import Simplify
+from opc.passes.unify_sizes import UnifySizes
+from opc.passes.widen import Widen
+from opc.runtime.errors import TraceError
+
+
+def passes(target: str, stage: str = "kernel") -> Iterator[FunctionPass]:
+    """Those that take stage `graph` to `stage`."""
+    if stage not in get_args(Stage):
+        raise TraceError(f"there is no stage {stage!r}; choose one of {', '.join(get_args(Stage))}")
+    if stage == "graph":
+        return
+    # First, so that an operation's requirements outlive the operation.
+    yield GuardSizes()
+    # Before anything compares sizes by their spelling.
+    yield UnifySizes()
+    yield Decompose()
+    # After decomposing, so that it sees only primitives; before simplifying, which may then fold
+    # float32 constants without rounding them.
+    yield Widen()
+    # Fusion prices repeated work, so it must not see work that is written twice.
+    yield Simplify()
+    yield Fuse()
+    if stage == "fused":
+        return
+    yield FoldViews()
+    # Up to here nothing depends on the target.
+    yield Coalesce()
+    yield Schedule(target)
+    # Last, because whether a result may overwrite an argument depends on the schedule.
+    yield PlanMemory()
+
+
+def lower(module: ModuleOp, target: str, stage: str = "kernel") -> None:
+    context = text.context()
+    for step in passes(target, stage):
+        step.apply(context, module)

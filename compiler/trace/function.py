@@ -1,0 +1,151 @@
+"""Traces a whole function: its arguments become parameters, and what it returns, results."""
+
+from __future__ import annotations
+
+import inspect
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import NDArray
+from xdsl.dialects.builtin import ModuleOp
+
+from opc.compiler.trace import captured, operands
+from opc.compiler.trace.captured import Constants, Watch
+from opc.compiler.trace.context import Trace, user_frame
+from opc.compiler.trace.scalars import Symbolic, SymbolicFloat, SymbolicInt
+from opc.compiler.trace.tracer import Tracer
+from opc.dialects.attributes import Ints
+from opc.dialects.builder import Value
+from opc.dialects.expr import Expr
+from opc.dialects.function import FuncOp, ReturnOp
+from opc.dialects.signature import Hints, Parameter, fresh_name, own_strides
+from opc.runtime import tree
+from opc.runtime.arguments import is_array
+from opc.runtime.convention import Convention, Slot, invoke
+from opc.runtime.errors import Error, TraceError
+from opc.runtime.tree import Path
+
+
+@dataclass(frozen=True)
+class Input:
+    """One argument that is passed at run time."""
+
+    parameter: Parameter
+    examples: Mapping[str, int] = field(default_factory=dict)
+    """The values of its names in the call being traced."""
+    hints: Mapping[str, int] = field(default_factory=dict)
+    number: float | None = None
+    """The value of a weak float in that call."""
+
+
+@dataclass(frozen=True)
+class Traced:
+    module: ModuleOp
+    """Its constants have no resources yet."""
+    constants: Mapping[str, NDArray[Any]]
+    convention: Convention
+    watches: tuple[Watch, ...] = ()
+
+
+def title_of(function: Callable[..., Any]) -> str:
+    named = getattr(function, "func", function)
+    return fresh_name(getattr(named, "__name__", type(named).__name__), ())
+
+
+def trace_function(
+    function: Callable[..., Any],
+    signature: inspect.Signature,
+    arguments: dict[str, Any],
+    inputs: Mapping[Path, Input],
+    constants: Constants,
+) -> Traced:
+    """`inputs` describes the leaves of `arguments` that are data. The others are compiled in."""
+    func = FuncOp.declare(title_of(function), [given.parameter for given in inputs.values()])
+    func.block.add_op(ReturnOp.make())
+    if hints := tuple(hint for given in inputs.values() for hint in given.hints.items()):
+        func.hints = Hints(hints)
+    examples = {name: n for given in inputs.values() for name, n in given.examples.items()}
+    trace = Trace(func, examples, constants)
+    stand_ins = {
+        path: _stand_in(trace, given, Value(trace.builder, argument))
+        for (path, given), argument in zip(inputs.items(), func.block.args, strict=True)
+    }
+    results: list[Value] = []
+
+    def slot(path: Path, leaf: Any) -> Any:
+        if isinstance(leaf, Tracer | Symbolic) or is_array(leaf):
+            results.append(operands.array(leaf))
+            return Slot(len(results) - 1, as_number=isinstance(leaf, Symbolic))
+        if leaf is None or isinstance(leaf, str | int | float):
+            return leaf
+        raise TraceError(
+            f"{tree.show(('the result', *path))} is a {type(leaf).__name__}; return arrays, numbers, "
+            "strings and None, in tuples, lists and dicts"
+        )
+
+    try:
+        with trace.active():
+            returned = invoke(function, signature, tree.map_leaves(stand_ins.get, arguments))
+            trace.builder.location = None
+            slots = tree.map_leaves(slot, returned)
+    except Error as error:
+        raise located(error) from None
+    except ValueError as error:
+        # NumPy reports a failed conversion as its own error, with the real one as the cause.
+        if isinstance(error.__cause__, Error):
+            raise located(error.__cause__.with_traceback(error.__traceback__)) from None
+        raise
+    func.returns.operands = [value.ssa for value in results]
+
+    defaults = {
+        p.name: p.default for p in signature.parameters.values() if p.default is not p.empty
+    }
+    fixed = {path: leaf for path, leaf in tree.leaves(defaults | arguments) if path not in inputs}
+    return Traced(
+        ModuleOp([func]),
+        trace.constants.by_key,
+        Convention(signature, tuple(inputs), fixed, slots),
+        (*captured.watches(function), *trace.watches),
+    )
+
+
+def _stand_in(trace: Trace, given: Input, value: Value) -> Any:
+    if given.parameter.weak == "float":
+        return SymbolicFloat(trace, value, given.number)
+    if given.parameter.symbol:
+        return SymbolicInt(trace, Expr.of(given.parameter.symbol))
+    return Tracer(trace, value, is_shared=True)
+
+
+def located(error: Error) -> Error:
+    """The error, with the user's line added to its message."""
+    frames = [
+        (frame, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in ("opc", "numpy")
+    ]
+    if not frames and (caller := user_frame(within_trace=False)):
+        frames = [(caller, caller.f_lineno)]
+    if frames and "\n  at " not in str(error):
+        frame, line = frames[-1]
+        text = traceback.FrameSummary(frame.f_code.co_filename, line, "").line
+        error.args = (
+            f"{error}\n  at {frame.f_code.co_filename}:{line}" + (f": {text}" if text else ""),
+        )
+    return error
+
+
+def let_results_be_strided(func: FuncOp, strides: Sequence[Sequence[int] | None]) -> None:
+    """Results with strides given here take any, and are scheduled for ones like these."""
+    if positions := tuple(k for k, given in enumerate(strides) if given is not None):
+        func.returns.strided = Ints(positions)
+        hints = dict(func.hints.data if func.hints else ())
+        for output, given in zip(func.outputs(), strides, strict=True):
+            hints.update(
+                zip(
+                    map(str, own_strides(output.name, output.array.rank)), given or (), strict=False
+                )
+            )
+        func.hints = Hints(tuple(hints.items()))

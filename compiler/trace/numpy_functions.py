@@ -1,0 +1,165 @@
+"""The NumPy functions that trace, each under NumPy's own signature."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opc.compiler.trace import arithmetic, creation, indexing, operands
+from opc.compiler.trace import manipulation as m
+from opc.compiler.trace.operands import array
+from opc.compiler.trace.scalars import size
+from opc.dialects.builder import Value
+from opc.dialects.expr import product
+from opc.runtime.errors import TraceError
+
+
+def _only(function: str, keyword: str, value: Any, *allowed: Any) -> None:
+    if value not in allowed:
+        raise TraceError(
+            f"np.{function} does not trace with {keyword}={value!r}; use {allowed[0]!r}"
+        )
+
+
+def _reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -> Value:
+    _only("reshape", "order", order, "C", "F")
+    if order == "C":
+        return m.reshape(a, shape)
+    return m.permute_dims(m.reshape(m.permute_dims(a), operands.listed(shape)[::-1]))
+
+
+def _joined(join: Callable[..., Value]) -> Callable[..., Value]:
+    def function(*args: Any, dtype: Any = None, **kwargs: Any) -> Value:
+        return creation.asarray(join(*args, **kwargs), dtype)
+
+    return function
+
+
+def _hstack(tup: Any) -> Value:
+    values = [m.at_least_rank(x, 1) for x in m.pieces(tup, "hstack")]
+    return m.concat(values, min(values[0].rank - 1, 1))
+
+
+def _column_stack(tup: Any) -> Value:
+    values = m.pieces(tup, "column_stack")
+    return m.concat([x if x.rank > 1 else m.reshape(x, (-1, 1)) for x in values], 1)
+
+
+def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Value:
+    _only("pad", "mode", mode, "constant")
+    return m.pad(array, pad_width, constant_values)
+
+
+def _where(condition: Any, *choices: Any) -> Value:
+    if len(choices) != 2:
+        raise TraceError(
+            "np.where with no choices gives a shape that depends on values; "
+            "pass all three arguments, np.where(mask, a, b)"
+        )
+    return arithmetic.where(condition, *choices)
+
+
+def _clip(
+    a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
+) -> Value:
+    return arithmetic.clip(a, min if a_min is None else a_min, max if a_max is None else a_max)
+
+
+def _filled(number: int) -> Callable[..., Value]:
+    def function(shape: Any, dtype: Any = None, order: str = "C") -> Value:
+        return creation.full(shape, number, float if dtype is None else dtype)
+
+    return function
+
+
+def _filled_like(number: int) -> Callable[..., Value]:
+    def function(a: Any, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Value:
+        return creation.full_like(a, number, dtype, shape)
+
+    return function
+
+
+def _size(a: Any, axis: Any = None) -> Any:
+    value = array(a)
+    axes = operands.axes(axis, value.rank, "size")
+    return size(operands.trace(), product(value.shape[k] for k in axes))
+
+
+def _result_type(*items: Any) -> Any:
+    return np.result_type(*(x.dtype if isinstance(x, operands.Traced) else x for x in items))
+
+
+VIEWS: dict[Callable[..., Any], Callable[..., Any]] = {
+    np.reshape: _reshape,
+    np.ravel: lambda a, order="C": _reshape(a, -1, order),
+    np.transpose: lambda a, axes=None: m.permute_dims(a, axes),
+    np.matrix_transpose: lambda x: m.swapaxes(x, -1, -2),
+    np.swapaxes: lambda a, axis1, axis2: m.swapaxes(a, axis1, axis2),
+    np.moveaxis: lambda a, source, destination: m.moveaxis(a, source, destination),
+    np.flip: lambda m_, axis=None: m.flip(m_, axis),
+    np.flipud: lambda m_: m.flip(m_, 0),
+    np.fliplr: lambda m_: m.flip(m_, 1),
+    np.squeeze: lambda a, axis=None: m.squeeze(a, axis),
+    np.expand_dims: lambda a, axis: m.expand_dims(a, axis),
+    np.atleast_1d: lambda a: m.at_least_rank(a, 1),
+    np.atleast_2d: lambda a: m.at_least_rank(a, 2),
+    np.broadcast_to: lambda array, shape: m.broadcast_to(array, shape),
+    np.broadcast_arrays: m.broadcast_arrays,
+    np.split: lambda ary, indices_or_sections, axis=0: m.split(ary, indices_or_sections, axis),
+    np.array_split: lambda ary, indices_or_sections, axis=0: m.split(
+        ary, indices_or_sections, axis, evenly=False
+    ),
+    np.vsplit: lambda ary, indices_or_sections: m.split(ary, indices_or_sections, 0),
+    np.hsplit: lambda ary, indices_or_sections: m.split(
+        ary, indices_or_sections, min(array(ary).rank - 1, 1)
+    ),
+    np.unstack: lambda x, axis=0: m.unstack(x, axis),
+    np.real: lambda val: indexing.getitem(val, ...),
+    np.asarray: lambda a, dtype=None: creation.asarray(a, dtype),
+}
+"""Those whose result shares memory with their argument."""
+
+FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
+    np.concatenate: _joined(lambda arrays, axis=0: m.concat(arrays, axis)),
+    np.stack: _joined(lambda arrays, axis=0: m.stack(arrays, axis)),
+    np.vstack: _joined(
+        lambda tup: m.concat([m.at_least_rank(x, 2) for x in m.pieces(tup, "vstack")])
+    ),
+    np.hstack: _joined(_hstack),
+    np.column_stack: _column_stack,
+    np.append: lambda arr, values, axis=None: m.concat([arr, values], axis),
+    np.roll: lambda a, shift, axis=None: m.roll(a, shift, axis),
+    np.pad: _pad,
+    np.where: _where,
+    np.clip: _clip,
+    np.round: lambda a, decimals=0: arithmetic.round_(a, decimals),
+    np.around: lambda a, decimals=0: arithmetic.round_(a, decimals),
+    np.nan_to_num: lambda x, *, nan=0.0, posinf=None, neginf=None: arithmetic.nan_to_num(
+        x, nan, posinf, neginf
+    ),
+    np.imag: lambda val: arithmetic.imag(val),
+    np.astype: lambda x, dtype, *, copy=True: arithmetic.astype(x, dtype),
+    np.copy: lambda a, order="K": array(a),
+    np.array: lambda object, dtype=None: creation.asarray(object, dtype),
+    np.arange: creation.arange,
+    np.zeros: _filled(0),
+    np.empty: _filled(0),
+    np.ones: _filled(1),
+    np.full: lambda shape, fill_value, dtype=None, order="C", device=None: creation.full(
+        shape, fill_value, dtype
+    ),
+    np.zeros_like: _filled_like(0),
+    np.empty_like: _filled_like(0),
+    np.ones_like: _filled_like(1),
+    np.full_like: lambda a, fill_value, dtype=None, order="K", *, shape=None: creation.full_like(
+        a, fill_value, dtype, shape
+    ),
+    np.shape: lambda a: m.shape_of(a),
+    np.ndim: lambda a: array(a).rank,
+    np.size: _size,
+    np.result_type: _result_type,
+    np.iscomplexobj: lambda x: False,
+    np.isrealobj: lambda x: True,
+}

@@ -1,0 +1,240 @@
+"""Turns what a user passes to an operation into IR values, dtypes, sizes and axes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from opc.compiler.trace import context
+from opc.compiler.trace.context import Trace
+from opc.compiler.trace.scalars import Symbolic, SymbolicFloat, SymbolicInt, is_number
+from opc.dialects.attributes import Array
+from opc.dialects.builder import Value
+from opc.dialects.expr import ONE, Expr, Shape, at_least, equal
+from opc.dialects.sources import ConstantOp
+from opc.runtime import dtypes, tree
+from opc.runtime.arguments import checked_array, is_array
+from opc.runtime.dtypes import BF16, BOOL, F16, F32, F64, I64, DType
+from opc.runtime.errors import BoundsError, DTypeError, RangeError, ShapeError
+
+
+class Traced:
+    """An array being traced. `Tracer` gives it NumPy's operators and methods."""
+
+    @property
+    def value(self) -> Value:
+        raise NotImplementedError
+
+
+Operand = Value | int | float | Symbolic
+"""An array, or a weak number: one that takes its dtype from the arrays beside it."""
+
+
+def trace() -> Trace:
+    found = context.current()
+    assert found is not None
+    return found
+
+
+def operand(x: Any) -> Operand:
+    if isinstance(x, Traced):
+        return x.value
+    if isinstance(x, Value):
+        return x
+    if type(x) is bool:
+        return trace().builder.full(x, BOOL)
+    if is_number(x):
+        return x  # type: ignore[no-any-return]
+    if isinstance(x, list | tuple) and any(
+        isinstance(y, Traced | Symbolic) for _, y in tree.leaves(x)
+    ):
+        return _from_nested(x)
+    if not (is_array(x) or isinstance(x, list | tuple | range | int | float)):
+        raise DTypeError(f"expected an array or a real number, not a {type(x).__name__}")
+    return _constant(x)
+
+
+def array(x: Any) -> Value:
+    """An operand with a dtype of its own, as from `np.asarray`."""
+    found = operand(x)
+    if type(found) is int and not -(1 << 63) <= found < 1 << 63:
+        return _constant(found)
+    return as_dtype(found, result_type([found]))
+
+
+def _from_nested(items: Sequence[Any]) -> Value:
+    values = [array(item) for item in items]
+    dtype, shape = result_type(values), values[0].shape
+    for value in values:
+        require_shape("asarray", value, shape)
+    rows = [value.promote(dtype).reshape((ONE, *shape)) for value in values]
+    return trace().builder.concat(rows, 0)
+
+
+def _constant(x: Any) -> Value:
+    try:
+        given = x if is_array(x) else np.asarray(x)
+    except ValueError as error:
+        raise ShapeError(f"a nested list is not an array: {error}") from None
+    frozen = trace().constants.freeze(checked_array(given, "a captured array"))
+    dtype, shape = dtypes.from_numpy(frozen.dtype), tuple(map(Expr.of, frozen.shape))
+    if frozen.size <= 1:
+        return trace().builder.full(frozen.item() if frozen.size else 0, dtype, shape)
+    return trace().builder.make(
+        ConstantOp, (), Array(dtype, shape), key=trace().constants.key(frozen)
+    )
+
+
+def numpy_kinds(operands: Iterable[Operand | DType]) -> tuple[list[Any], dict[Any, DType]]:
+    """What to ask NumPy's promotion about, and how to read its answer where that is not plain.
+
+    NumPy does not know bfloat16, which promotes as float16 does; together they give float32.
+    """
+    kinds = [
+        x.dtype if isinstance(x, Value) else x if isinstance(x, DType) else x.__class__
+        for x in operands
+    ]
+    stand_in = F32 if F16 in kinds else F16
+    asked = [(stand_in if k is BF16 else k).numpy if isinstance(k, DType) else k for k in kinds]
+    return asked, {F16.numpy: BF16} if BF16 in kinds and stand_in is F16 else {}
+
+
+def result_type(operands: Iterable[Operand | DType]) -> DType:
+    asked, renamed = numpy_kinds(operands)
+    found = np.result_type(*(kind() if isinstance(kind, type) else kind for kind in asked))
+    return renamed.get(found) or dtypes.from_numpy(found)
+
+
+def fits(number: Any, dtype: DType) -> bool:
+    """Whether a weak integer is in range. For one known only at run time this records a guard."""
+    low, high = dtype.limits
+    if type(number) is not SymbolicInt:
+        return bool(low <= number <= high)
+    bounds = [at_least(number.expr, low)] * (dtype is not I64) + [at_least(high, number.expr)] * (
+        dtype.size < 8
+    )
+    return all(trace().can_assume(bound, f"to fit {dtype}") for bound in bounds)
+
+
+def as_dtype(x: Operand, dtype: DType) -> Value:
+    """Promotes an array, or rounds a weak number."""
+    builder = trace().builder
+    if isinstance(x, Value):
+        return x.promote(dtype)
+    if isinstance(x, SymbolicFloat):
+        return x.value.promote(dtype)
+    if isinstance(x, int) and dtype.is_integer and not fits(x, dtype):
+        raise RangeError(
+            f"the Python integer {x} is out of range for {dtype}; convert the array with astype"
+        )
+    if isinstance(x, SymbolicInt):
+        whole = x.trace.builder.size(x.expr)
+        return (whole.cast(F64) if dtype.kind == "f" else whole).promote(dtype)
+    assert not isinstance(x, Symbolic)
+    if isinstance(x, float) and dtype.is_integer:
+        return builder.full(x, F64).cast(dtype)
+    try:
+        return builder.full(x, dtype)
+    except OverflowError:
+        raise RangeError(f"a Python integer is too large for {dtype}") from None
+
+
+def expr(number: Any, what: str) -> Expr:
+    """An integer that may stay unknown until run time."""
+    if type(number) is SymbolicInt:
+        return number.expr
+    # Nothing is this long, so a larger number means the same and could only overflow.
+    return Expr.of(max(min(integer(number, what), 1 << 56), -(1 << 56)))
+
+
+def integer(number: Any, what: str) -> int:
+    """An integer that must be known now."""
+    try:
+        return operator.index(number)
+    except TypeError:
+        raise DTypeError(f"{what} must be an integer, not a {number.__class__.__name__}") from None
+
+
+def listed(items: Any) -> list[Any]:
+    """One item or several, as NumPy takes shapes and axes."""
+    is_sequence = (
+        isinstance(items, tuple | list | range) or isinstance(items, np.ndarray) and items.ndim
+    )
+    return list(items) if is_sequence else [items]
+
+
+def shape(sizes: Any, operation: str) -> Shape:
+    found = tuple(expr(size, f"a size for {operation}") for size in listed(sizes))
+    for size in found:
+        trace().require(
+            at_least(size, 0), operation, f"the shape {trace().show(found)} has a negative size"
+        )
+    return found
+
+
+def axis(number: Any, rank: int, operation: str) -> int:
+    found = integer(number, f"the axis of {operation}")
+    if not -rank <= found < rank:
+        hint = f"use one from {-rank} to {rank - 1}" if rank else "it has none"
+        raise BoundsError(
+            f"{operation}: axis {found} is out of range for an array of {rank} axes; {hint}"
+        )
+    return found % rank
+
+
+def axes(numbers: Any, rank: int, operation: str) -> list[int]:
+    """Distinct axes. None means all of them."""
+    found = (
+        list(range(rank))
+        if numbers is None
+        else [axis(n, rank, operation) for n in listed(numbers)]
+    )
+    if len(set(found)) < len(found):
+        raise ShapeError(f"{operation}: an axis is repeated in {tuple(found)}; name each once")
+    return found
+
+
+def require_shape(operation: str, value: Value, wanted: Shape, problem: str = "") -> None:
+    shapes = f"{trace().show(wanted)} and {trace().show(value.shape)}"
+    problem = problem or f"the shapes {shapes} must be the same"
+    if value.rank != len(wanted):
+        raise ShapeError(f"{operation}: {problem}")
+    for size, other in zip(value.shape, wanted, strict=True):
+        trace().require(equal(size, other), operation, problem)
+
+
+def conform(value: Value, target: Shape, operation: str) -> Value | None:
+    """The value, made ready to broadcast to `target`; None if it cannot."""
+    if value.rank > len(target):
+        return None
+    sizes = list(value.shape)
+    for k in range(-value.rank, 0):
+        if sizes[k] in (1, target[k]):
+            continue
+        # A name never broadcasts, but a size such as n - 1 may happen to be 1 in this call.
+        wanted = ONE if trace().example(sizes[k]) == 1 else target[k]
+        if not trace().can_assume(equal(sizes[k], wanted), f"for {operation}"):
+            return None
+        sizes[k] = ONE if wanted == 1 else sizes[k]
+    return value.reshape(tuple(sizes))
+
+
+def broadcast(operation: str, values: Sequence[Value]) -> list[Value]:
+    """The values, made ready to broadcast together."""
+    if len({value.shape for value in values if value.shape}) < 2:
+        return list(values)
+    target = []
+    for k in range(-max(value.rank for value in values), 0):
+        sizes = [value.shape[k] for value in values if value.rank >= -k and value.shape[k] != 1]
+        target.append(max(sizes, key=lambda size: trace().example(size) != 1, default=ONE))
+    ready = [found for value in values if (found := conform(value, tuple(target), operation))]
+    if len(ready) < len(values):
+        shapes = " and ".join(trace().show(value.shape) for value in values)
+        raise ShapeError(
+            f"{operation}: the shapes {shapes} do not broadcast; counting from the last axis, "
+            "sizes must be equal or 1. Reshape one, or add axes with [:, None]"
+        )
+    return ready

@@ -1,0 +1,3 @@
+from opc.compiler.cli import main
+
+main()

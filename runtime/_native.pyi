@@ -1,0 +1,45 @@
+from os import PathLike
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+def describe_cpu() -> tuple[str, int, int, int]:
+    """The widest instruction set, and the bytes of L1, L2 and L3 cache: 0 if unknown."""
+
+def describe_layout(array: NDArray[Any], /) -> tuple[tuple[str, int], ...] | None:
+    """None for C order. Otherwise each axis's kind and rank, as `Axis` in call.c defines them."""
+
+def describe_pool() -> tuple[int, int]:
+    """The bytes in idle buffers, and their limit."""
+
+def set_threads(count: int, /) -> None: ...
+
+class Executable:
+    def __new__(
+        cls,
+        path: PathLike[str],
+        inputs: bytes,
+        constants: tuple[NDArray[Any], ...],
+        results: tuple[tuple[np.dtype[Any], int, bool, bytes], ...],
+        /,
+    ) -> Executable: ...
+    def plan(self, inputs: tuple[Any, ...], /) -> tuple[int, tuple[int, ...], int]:
+        """The check that failed or 0, every result's sizes, and the workspace.
+
+        The inputs' dtypes and ranks must already have been checked.
+        """
+
+    def time(self, inputs: tuple[Any, ...], nanoseconds: NDArray[np.int64], /) -> tuple[Any, ...]:
+        """Runs on inputs that passed `plan`, and records each kernel's time."""
+
+class Dispatcher:
+    def __init__(
+        self,
+        routes: list[Any],
+        static_positions: bytes,
+        static_names: frozenset[str],
+        has_own_out: bool,
+        /,
+    ) -> None: ...
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...

@@ -1,0 +1,61 @@
+"""What the runtime knows of a compiled program: plain data, which the cache stores as JSON."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+TOO_LARGE = "sizes whose arithmetic fits in 64 bits"
+"""The message of the check that guards against overflow."""
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or a result."""
+
+    name: str
+    spec: str
+    """For messages: `f32[n, 2*h] strided`."""
+    dtype: str
+    rank: int
+    weak: Literal["float", "int"] | None = None
+    strided: bool = False
+    may_overwrite: tuple[int, ...] = ()
+    """For a result: the inputs whose very memory it may be given."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One launch of a call."""
+
+    name: str
+    lines: tuple[str, ...]
+    """The `file:line` of each statement that it computes."""
+
+
+@dataclass(frozen=True)
+class Interface:
+    name: str
+    target: str
+    inputs: tuple[Port, ...]
+    results: tuple[Port, ...]
+    constants: tuple[str, ...]
+    """The keys of the constant arrays that the kernels read, in the order they are passed."""
+    kernels: tuple[Kernel, ...]
+    checks: tuple[str, ...]
+    """What the program needs, for each status of its plan from 1 up."""
+    source: str
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Interface:
+        def frozen(record: dict[str, object]) -> object:
+            kind = cls if "source" in record else Port if "spec" in record else Kernel
+            return kind(**{k: tuple(v) if isinstance(v, list) else v for k, v in record.items()})  # type: ignore[arg-type]
+
+        interface = json.loads(text, object_hook=frozen)
+        assert isinstance(interface, cls)
+        return interface

@@ -1,0 +1,27 @@
+/* The interface between a compiled program and the runtime that runs it. */
+#ifndef OPC_ABI_H
+#define OPC_ABI_H
+
+/* An argument, a constant or a result, with strides in bytes. A Python number has rank 0. */
+typedef struct {
+    char *data;
+    const __INTPTR_TYPE__ *shape, *strides;
+} opc_array;
+
+/* Does the share `first / chunks` to `last / chunks` of a kernel's work. */
+typedef void opc_kernel(const void *args, __INT64_TYPE__ first, __INT64_TYPE__ last,
+                        __INT64_TYPE__ chunks);
+
+typedef struct opc_runtime opc_runtime;
+struct opc_runtime {
+    void (*launch)(opc_runtime *self, opc_kernel *kernel, const void *args, __INT64_TYPE__ chunks);
+};
+
+/* Checks the arguments and gives the number of the check that failed, or else 0. Then `shapes`
+ * holds the sizes of each result in turn, and `workspace` the bytes that a run needs. */
+typedef int opc_plan_fn(const opc_array *arrays, __INTPTR_TYPE__ *shapes, __INT64_TYPE__ *workspace);
+
+/* Runs the kernels on arguments that passed. Constants follow the arguments, and then results. */
+typedef int opc_run_fn(opc_runtime *runtime, const opc_array *arrays, char *workspace);
+
+#endif

@@ -1,0 +1,173 @@
+/* Flattens a call's arguments. `tree.py` visits leaves in the same order. */
+#include "extension.h"
+
+void call_init(Call *call) {
+    bytes_init(&call->key);
+    bytes_init(&call->statics);
+    bytes_init(&call->leaves);
+}
+
+static void release(Bytes *list) {
+    for (Py_ssize_t k = 0; k < count_objects(list); k++) Py_DECREF(objects(list)[k]);
+    bytes_free(list);
+}
+
+void call_free(Call *call) {
+    bytes_free(&call->key);
+    release(&call->statics);
+    release(&call->leaves);
+}
+
+static int keep(Bytes *list, PyObject *object) {
+    PyObject **slot = bytes_extend(list, sizeof object);
+    if (!slot) return -1;
+    *slot = Py_NewRef(object);
+    return 0;
+}
+
+static int mark(Call *call, char tag, const void *detail, size_t size) {
+    char *slot = bytes_extend(&call->key, 1 + size);
+    if (!slot) return -1;
+    *slot = tag;
+    memcpy(slot + 1, detail, size);
+    return 0;
+}
+
+typedef struct {
+    char kind; /* The stride is '0'; one element up or down, '+' or '-'; 'd'ense; or 'o'ther. */
+    char rank; /* From 0 for the axis that is nearest in memory. */
+} Axis;
+
+/* A dense axis steps over exactly the axis that is ranked just before it. */
+static void classify(PyArrayObject *array, Axis *axes) {
+    int ndim = PyArray_NDIM(array), order[NPY_MAXDIMS];
+    npy_intp *shape = PyArray_DIMS(array), size = PyArray_ITEMSIZE(array), strides[NPY_MAXDIMS];
+    for (int k = ndim - 1, sorted = 0; k >= 0; k--, sorted++) {
+        strides[k] = shape[k] == 1 ? 0 : PyArray_STRIDE(array, k);
+        int place = sorted;
+        for (; place && labs(strides[order[place - 1]]) > labs(strides[k]); place--) {
+            order[place] = order[place - 1];
+        }
+        order[place] = k;
+    }
+    for (int rank = 0; rank < ndim; rank++) {
+        npy_intp stride = strides[order[rank]];
+        bool dense = rank && stride == strides[order[rank - 1]] * shape[order[rank - 1]];
+        char kind = !stride ? '0' : stride == size ? '+' : stride == -size ? '-' : dense ? 'd' : 'o';
+        axes[order[rank]] = (Axis){kind, (char)rank};
+    }
+}
+
+PyObject *describe_layout(PyObject *Py_UNUSED(module), PyObject *object) {
+    if (!PyArray_Check(object)) return PyErr_Format(PyExc_TypeError, "expected an array");
+    PyArrayObject *array = (PyArrayObject *)object;
+    if (PyArray_IS_C_CONTIGUOUS(array)) Py_RETURN_NONE;
+    Axis axes[NPY_MAXDIMS];
+    classify(array, axes);
+    PyObject *result = PyTuple_New(PyArray_NDIM(array));
+    for (int k = 0; result && k < PyArray_NDIM(array); k++) {
+        PyObject *axis = Py_BuildValue("Ci", axes[k].kind, axes[k].rank);
+        if (axis) PyTuple_SET_ITEM(result, k, axis);
+        else Py_CLEAR(result);
+    }
+    return result;
+}
+
+static int add_array(Call *call, PyObject *object) {
+    PyArrayObject *array = (PyArrayObject *)object;
+    int ndim = PyArray_NDIM(array);
+    uint64_t words[3] = {(uintptr_t)Py_TYPE(PyArray_DESCR(array)), 0, 0};
+    words[1] = ndim << 1 | PyArray_ISBYTESWAPPED(array);
+    for (int k = 0; k < ndim; k++) words[2] |= (uint64_t)(PyArray_DIM(array, k) == 1) << k;
+    if (mark(call, 'a', words, sizeof words) < 0) return -1;
+    if (!PyArray_IS_C_CONTIGUOUS(array)) {
+        Axis axes[NPY_MAXDIMS];
+        classify(array, axes);
+        if (mark(call, 's', axes, ndim * sizeof *axes) < 0) return -1;
+    }
+    if (!PyArray_CheckExact(object)) {
+        if (mark(call, 'c', "", 0) < 0) return -1;
+        if (keep(&call->statics, (PyObject *)Py_TYPE(object)) < 0) return -1;
+    }
+    return keep(&call->leaves, object);
+}
+
+static int add_items(Call *call, PyObject *container, bool is_static) {
+    bool is_dict = PyDict_Check(container);
+    bool is_plain = is_dict ? PyDict_CheckExact(container) : true;
+    /* A subclass of dict may keep an order of its own. */
+    PyObject *items = is_plain ? Py_NewRef(container) : PyMapping_Items(container);
+    if (!items) return -1;
+    Py_ssize_t size = PyDict_Check(items) ? PyDict_GET_SIZE(items) : Py_SIZE(items);
+    int status = mark(call, '(', &size, sizeof size);
+    if (status == 0) status = keep(&call->statics, (PyObject *)Py_TYPE(container));
+    PyObject *key, *item;
+    for (Py_ssize_t k = 0; status == 0;) {
+        if (PyDict_Check(items)) {
+            if (!PyDict_Next(items, &k, &key, &item)) break;
+        } else {
+            if (k >= Py_SIZE(items)) break;
+            item = PySequence_Fast_GET_ITEM(items, k);
+            k++;
+            if (is_dict && !PyArg_ParseTuple(item, "OO", &key, &item)) status = -1;
+        }
+        if (status == 0 && is_dict) status = call_add(call, key, true);
+        if (status == 0) status = call_add(call, item, is_static);
+    }
+    Py_DECREF(items);
+    return status;
+}
+
+int call_add(Call *call, PyObject *value, bool is_static) {
+    if (!is_static && PyArray_Check(value)) return add_array(call, value);
+    if (!is_static && PyArray_IsScalar(value, Generic) && !PyUnicode_Check(value)) {
+        PyObject *array = PyArray_FromScalar(value, NULL);
+        int status = array ? add_array(call, array) : -1;
+        Py_XDECREF(array);
+        return status;
+    }
+    if (PyFloat_CheckExact(value)) {
+        double number = PyFloat_AS_DOUBLE(value);
+        if (is_static) return mark(call, 'F', &number, sizeof number);
+        return mark(call, 'f', "", 0) < 0 ? -1 : keep(&call->leaves, value);
+    }
+    if (PyLong_CheckExact(value)) {
+        int too_large;
+        long long number = PyLong_AsLongLongAndOverflow(value, &too_large);
+        if (!too_large && is_static) return mark(call, 'I', &number, sizeof number);
+        if (!too_large) return mark(call, 'i', "", 0) < 0 ? -1 : keep(&call->leaves, value);
+    }
+    if (PyTuple_Check(value) || PyList_Check(value) || PyDict_Check(value)) {
+        if (Py_EnterRecursiveCall(" in a nested argument")) return -1;
+        int status = add_items(call, value, is_static);
+        Py_LeaveRecursiveCall();
+        return status;
+    }
+    return mark(call, 'S', "", 0) < 0 ? -1 : keep(&call->statics, value);
+}
+
+int call_add_out(Call *call, PyObject *out) {
+    Py_ssize_t first = count_objects(&call->leaves);
+    if (mark(call, 'O', "", 0) < 0 || call_add(call, out, false) < 0) return -1;
+    for (Py_ssize_t k = first; k < count_objects(&call->leaves); k++) {
+        PyObject *leaf = objects(&call->leaves)[k];
+        /* An array that only this call holds was made above, from a NumPy scalar. */
+        bool writable = PyArray_Check(leaf) && Py_REFCNT(leaf) > 1 &&
+                        PyArray_ISWRITEABLE((PyArrayObject *)leaf);
+        if (mark(call, writable ? 'w' : 'r', "", 0) < 0) return -1;
+    }
+    return 0;
+}
+
+/* Equality that tells 1 from 1.0 and True, and 0.0 from -0.0. */
+bool same_value(PyObject *a, PyObject *b) {
+    if (a == b) return true;
+    if (!a || !b || Py_TYPE(a) != Py_TYPE(b) || PyArray_Check(a)) return false;
+    if (PyFloat_Check(a) || PyArray_IsScalar(a, Floating)) {
+        double x = PyFloat_AsDouble(a), y = PyFloat_AsDouble(b);
+        return memcmp(&x, &y, sizeof x) == 0;
+    }
+    int equal = PyObject_RichCompareBool(a, b, Py_EQ);
+    if (equal < 0) PyErr_Clear();
+    return equal > 0;
+}

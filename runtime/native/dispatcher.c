@@ -1,0 +1,187 @@
+/* The base of jitted functions and Programs: takes a call to its executable without running Python.
+ *
+ * A call that no route takes goes to the subclass's `_route`, which compiles, or raises the error.
+ * So every rule on arguments, and every message, is in Python; this file only remembers verdicts. */
+#include "extension.h"
+
+/* The fields of a route. All but the first two are those of `Route` in `program.py`. */
+enum { KEY, STATICS, EXECUTABLE, ORDER, FIRST_OUT, WATCHES, REBUILD };
+
+typedef struct {
+    PyObject_HEAD
+    PyObject *routes;           /* A list, oldest first, since that is the most specialised. */
+    PyObject *static_positions; /* Bytes: a flag for each position. The last stands for the rest. */
+    PyObject *static_names;     /* A frozenset. */
+    int has_own_out;
+} Dispatcher;
+
+static int flatten(Dispatcher *self, PyObject *args, PyObject *kwargs, Call *call, PyObject **out) {
+    Py_ssize_t last = PyBytes_GET_SIZE(self->static_positions) - 1;
+    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(args); k++) {
+        bool is_static = PyBytes_AS_STRING(self->static_positions)[Py_MIN(k, last)];
+        if (call_add(call, PyTuple_GET_ITEM(args, k), is_static) < 0) return -1;
+    }
+    PyObject *name, *value;
+    for (Py_ssize_t k = 0; kwargs && PyDict_Next(kwargs, &k, &name, &value);) {
+        if (!self->has_own_out && PyUnicode_CompareWithASCIIString(name, "out") == 0) {
+            *out = value == Py_None ? NULL : value;
+            continue;
+        }
+        char *tag = bytes_extend(&call->key, 1);
+        if (!tag) return -1;
+        *tag = '=';
+        int is_static = PySet_Contains(self->static_names, name);
+        if (is_static < 0 || call_add(call, name, true) < 0) return -1;
+        if (call_add(call, value, is_static) < 0) return -1;
+    }
+    return *out ? call_add_out(call, *out) : 0;
+}
+
+static bool matches(PyObject *route, const Call *call) {
+    PyObject *key = PyTuple_GET_ITEM(route, KEY), *statics = PyTuple_GET_ITEM(route, STATICS);
+    if ((size_t)PyBytes_GET_SIZE(key) != call->key.size) return false;
+    if (memcmp(PyBytes_AS_STRING(key), call->key.data, call->key.size) != 0) return false;
+    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(statics); k++) {
+        if (!same_value(PyTuple_GET_ITEM(statics, k), objects(&call->statics)[k])) return false;
+    }
+    return true;
+}
+
+/* A watch is (a dict of globals or a cell, the name, a tuple of its value or of nothing). */
+static bool is_unchanged(PyObject *watch) {
+    PyObject *holder = PyTuple_GET_ITEM(watch, 0), *seen = PyTuple_GET_ITEM(watch, 2);
+    PyObject *then = PyTuple_GET_SIZE(seen) ? PyTuple_GET_ITEM(seen, 0) : NULL;
+    PyObject *now = PyCell_Check(holder) ? PyCell_GET(holder)
+                                         : PyDict_GetItem(holder, PyTuple_GET_ITEM(watch, 1));
+    if (now == then) return true;
+    bool is_atom = now && (PyFloat_Check(now) || PyLong_Check(now) || PyUnicode_Check(now));
+    return is_atom && same_value(now, then);
+}
+
+/* Like `executable_call`, but with the results nested as the function returned them. */
+static PyObject *follow(PyObject *route, const Call *call, PyObject *out) {
+    PyObject *order = PyTuple_GET_ITEM(route, ORDER), **leaves = objects(&call->leaves);
+    Bytes memory;
+    bytes_init(&memory);
+    PyObject **inputs = bytes_extend(&memory, PyTuple_GET_SIZE(order) * sizeof *inputs);
+    if (!inputs) return NULL;
+    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(order); k++) {
+        inputs[k] = leaves[PyLong_AsSsize_t(PyTuple_GET_ITEM(order, k))];
+    }
+    PyObject **outs = out ? inputs + PyLong_AsSsize_t(PyTuple_GET_ITEM(route, FIRST_OUT)) : NULL;
+    PyObject *arrays = executable_call(PyTuple_GET_ITEM(route, EXECUTABLE), inputs, outs, NULL);
+    PyObject *rebuild = PyTuple_GET_ITEM(route, REBUILD), *result = arrays;
+    for (Py_ssize_t k = 0; arrays && outs && k < PyTuple_GET_SIZE(arrays); k++) {
+        Py_SETREF(PyTuple_GET_ITEM(arrays, k), Py_NewRef(outs[k]));
+    }
+    bytes_free(&memory);
+    if (arrays && rebuild != (PyObject *)&PyTuple_Type) {
+        result = rebuild == Py_None ? Py_NewRef(PyTuple_GET_ITEM(arrays, 0))
+                                    : PyObject_CallOneArg(rebuild, arrays);
+        Py_DECREF(arrays);
+    }
+    return result;
+}
+
+static PyObject *try_routes(Dispatcher *self, const Call *call, PyObject *out) {
+    for (Py_ssize_t k = 0; k < PyList_GET_SIZE(self->routes); k++) {
+        PyObject *route = Py_NewRef(PyList_GET_ITEM(self->routes, k)), *result = NULL;
+        PyObject *watches = PyTuple_GET_ITEM(route, WATCHES);
+        bool applies = matches(route, call);
+        for (Py_ssize_t w = 0; applies && w < PyTuple_GET_SIZE(watches); w++) {
+            applies = is_unchanged(PyTuple_GET_ITEM(watches, w));
+        }
+        if (applies) result = follow(route, call, out);
+        Py_DECREF(route);
+        if (result || PyErr_Occurred()) return result;
+    }
+    return NULL;
+}
+
+static PyObject *add_route(Dispatcher *self, PyObject *found, const Call *call) {
+    PyObject *statics = PyTuple_New(count_objects(&call->statics));
+    for (Py_ssize_t k = 0; statics && k < PyTuple_GET_SIZE(statics); k++) {
+        PyTuple_SET_ITEM(statics, k, Py_NewRef(objects(&call->statics)[k]));
+    }
+    PyObject *order = PyTuple_GET_ITEM(found, ORDER - EXECUTABLE);
+    if (statics && PyTuple_GET_SIZE(order) != count_objects(&call->leaves)) {
+        Py_DECREF(statics);
+        return PyErr_Format(PyExc_RuntimeError, "an argument changed while it was being traced");
+    }
+    PyObject *head = Py_BuildValue("y#N", call->key.data, (Py_ssize_t)call->key.size, statics);
+    PyObject *route = head ? PySequence_Concat(head, found) : NULL;
+    Py_XDECREF(head);
+    if (route && PyList_Append(self->routes, route) < 0) Py_CLEAR(route);
+    return route;
+}
+
+static PyObject *miss(Dispatcher *self, PyObject *args, PyObject *kwargs, const Call *call,
+                      PyObject *out) {
+    PyObject *found = PyObject_CallMethod((PyObject *)self, "_route", "OO", args,
+                                          kwargs ? kwargs : Py_None);
+    if (!found) return NULL;
+    PyObject *result = NULL;
+    if (PyTuple_GET_SIZE(found) == 1) { /* It was inlined into a trace, and this is its result. */
+        result = Py_NewRef(PyTuple_GET_ITEM(found, 0));
+    } else {
+        PyObject *route = add_route(self, found, call);
+        if (route) result = follow(route, call, out);
+        Py_XDECREF(route);
+        if (!result && !PyErr_Occurred()) {
+            PyErr_SetString(PyExc_SystemError, "a program refused the call it was chosen for");
+        }
+    }
+    Py_DECREF(found);
+    return result;
+}
+
+static PyObject *dispatch(PyObject *object, PyObject *args, PyObject *kwargs) {
+    Dispatcher *self = (Dispatcher *)object;
+    if (!self->routes) return PyErr_Format(PyExc_TypeError, "the dispatcher is not initialised");
+    Call call;
+    call_init(&call);
+    PyObject *out = NULL, *result = NULL;
+    if (flatten(self, args, kwargs, &call, &out) == 0) result = try_routes(self, &call, out);
+    if (!result && !PyErr_Occurred()) result = miss(self, args, kwargs, &call, out);
+    call_free(&call);
+    return result;
+}
+
+static int init(PyObject *object, PyObject *args, PyObject *Py_UNUSED(kwargs)) {
+    Dispatcher *self = (Dispatcher *)object;
+    PyObject *routes, *positions, *names;
+    if (!PyArg_ParseTuple(args, "O!SO!p", &PyList_Type, &routes, &positions, &PyFrozenSet_Type,
+                          &names, &self->has_own_out)) {
+        return -1;
+    }
+    Py_XSETREF(self->routes, Py_NewRef(routes));
+    Py_XSETREF(self->static_positions, Py_NewRef(positions));
+    Py_XSETREF(self->static_names, Py_NewRef(names));
+    return 0;
+}
+
+static int traverse(PyObject *object, visitproc visit, void *arg) {
+    Py_VISIT(((Dispatcher *)object)->routes);
+    return 0;
+}
+
+static void destroy(PyObject *object) {
+    Dispatcher *self = (Dispatcher *)object;
+    PyObject_GC_UnTrack(object);
+    Py_XDECREF(self->routes);
+    Py_XDECREF(self->static_positions);
+    Py_XDECREF(self->static_names);
+    Py_TYPE(object)->tp_free(object);
+}
+
+PyTypeObject DispatcherType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "opc.runtime._native.Dispatcher",
+    .tp_basicsize = sizeof(Dispatcher),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,
+    .tp_new = PyType_GenericNew,
+    .tp_init = init,
+    .tp_call = dispatch,
+    .tp_traverse = traverse,
+    .tp_dealloc = destroy,
+};

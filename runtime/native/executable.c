@@ -1,0 +1,297 @@
+/* A loaded program: checks a call, allocates its results and runs its kernels. */
+#include "extension.h"
+
+#include <dlfcn.h>
+
+#include "buffers.h"
+#include "threads.h"
+
+enum {
+    POOLED_BYTES = 16 << 10, /* Below this, NumPy's own allocator is faster. */
+    TINY_BYTES = 32 << 10,   /* Below this, letting go of the GIL costs more than the kernels. */
+};
+
+typedef struct {
+    PyObject_HEAD
+    void *library;
+    opc_plan_fn *plan;
+    opc_run_fn *run;
+    PyObject *inputs;    /* Bytes: 'a' for an array, 'f' for a float, 'i' for an int. */
+    PyObject *constants; /* A tuple of arrays. */
+    PyObject *results;   /* A tuple of (dtype, rank, takes any strides, inputs it may overwrite). */
+    Py_ssize_t total_rank;
+} Executable;
+
+typedef union {
+    double real;
+    int64_t integer;
+} Number;
+
+/* One call's working memory. */
+typedef struct {
+    Bytes memory;
+    opc_array *arrays;
+    Number *numbers;
+    npy_intp *shapes;
+    int64_t workspace;
+    size_t bytes;       /* In all of its arrays. */
+    uintptr_t page_use; /* Where in its page the last large array starts. */
+} Frame;
+
+static opc_array view(PyObject *object) {
+    PyArrayObject *array = (PyArrayObject *)object;
+    return (opc_array){PyArray_BYTES(array), PyArray_DIMS(array), PyArray_STRIDES(array)};
+}
+
+/* Returns 0, the number of the check that failed, or -1 with an exception set. */
+static int plan(Executable *self, PyObject *const *inputs, Frame *frame) {
+    Py_ssize_t count = PyBytes_GET_SIZE(self->inputs), constants = PyTuple_GET_SIZE(self->constants);
+    Py_ssize_t arrays = count + constants + PyTuple_GET_SIZE(self->results);
+    bytes_init(&frame->memory);
+    frame->bytes = frame->page_use = 0;
+    frame->arrays = bytes_extend(&frame->memory, arrays * sizeof(opc_array) + count * sizeof(Number) +
+                                                     self->total_rank * sizeof(npy_intp));
+    if (!frame->arrays) return -1;
+    frame->numbers = (Number *)(frame->arrays + arrays);
+    frame->shapes = (npy_intp *)(frame->numbers + count);
+
+    for (Py_ssize_t k = 0; k < count; k++) {
+        char kind = PyBytes_AS_STRING(self->inputs)[k];
+        if (kind == 'a') {
+            frame->arrays[k] = view(inputs[k]);
+            size_t bytes = PyArray_NBYTES((PyArrayObject *)inputs[k]);
+            if (bytes >= POOLED_BYTES) frame->page_use = (uintptr_t)frame->arrays[k].data;
+            frame->bytes += bytes;
+            continue;
+        }
+        if (kind == 'f') frame->numbers[k].real = PyFloat_AsDouble(inputs[k]);
+        else frame->numbers[k].integer = PyLong_AsLongLong(inputs[k]);
+        if (PyErr_Occurred()) return -1;
+        frame->arrays[k] = (opc_array){(char *)&frame->numbers[k], NULL, NULL};
+    }
+    for (Py_ssize_t k = 0; k < constants; k++) {
+        frame->arrays[count + k] = view(PyTuple_GET_ITEM(self->constants, k));
+    }
+    return self->plan(frame->arrays, frame->shapes, &frame->workspace);
+}
+
+static int rank_of(PyObject *result) { return (int)PyLong_AsLong(PyTuple_GET_ITEM(result, 1)); }
+
+static void give_back(PyObject *capsule) { opc_buffer_give_back(PyCapsule_GetPointer(capsule, NULL)); }
+
+static opc_buffer *take(size_t bytes) {
+    opc_buffer *buffer = opc_buffer_take(bytes);
+    if (!buffer) PyErr_Format(PyExc_MemoryError, "opc could not allocate %zu bytes", bytes);
+    return buffer;
+}
+
+static PyObject *new_array(PyArray_Descr *dtype, int rank, npy_intp *shape, Frame *frame) {
+    size_t bytes = PyDataType_ELSIZE(dtype); /* The plan has checked that this cannot overflow. */
+    for (int k = 0; k < rank; k++) bytes *= shape[k];
+    frame->bytes += bytes;
+    char *data = NULL;
+    PyObject *owner = NULL;
+    if (bytes >= POOLED_BYTES) {
+        opc_buffer *buffer = take(bytes + OPC_PAGE);
+        if (!buffer) return NULL;
+        if (!(owner = PyCapsule_New(buffer, NULL, give_back))) {
+            opc_buffer_give_back(buffer);
+            return NULL;
+        }
+        /* A load stalls behind a recent store to the same place in any page. Starting each result
+         * a little behind the inputs keeps its stores from ever being just ahead of their loads. */
+        frame->page_use = (frame->page_use - 320) % OPC_PAGE / 64 * 64;
+        data = buffer->data + frame->page_use;
+    }
+    Py_INCREF(dtype);
+    PyObject *array = PyArray_NewFromDescr(&PyArray_Type, dtype, rank, shape, NULL, data,
+                                           data ? NPY_ARRAY_CARRAY : 0, NULL);
+    if (!array) Py_XDECREF(owner);
+    else if (owner && PyArray_SetBaseObject((PyArrayObject *)array, owner) < 0) Py_CLEAR(array);
+    return array;
+}
+
+/* Compares bounds only, so arrays that interleave count as overlapping. */
+static bool overlap(PyArrayObject *a, PyArrayObject *b) {
+    PyArrayObject *both[2] = {a, b};
+    char *low[2], *high[2];
+    for (int side = 0; side < 2; side++) {
+        low[side] = PyArray_BYTES(both[side]);
+        high[side] = low[side] + PyArray_ITEMSIZE(both[side]);
+        for (int k = 0; k < PyArray_NDIM(both[side]); k++) {
+            if (PyArray_DIM(both[side], k) == 0) return false;
+            npy_intp reach = (PyArray_DIM(both[side], k) - 1) * PyArray_STRIDE(both[side], k);
+            *(reach < 0 ? &low[side] : &high[side]) += reach;
+        }
+    }
+    return low[0] < high[1] && low[1] < high[0];
+}
+
+static bool is_same_view(PyArrayObject *a, PyArrayObject *b) {
+    return PyArray_BYTES(a) == PyArray_BYTES(b) && PyArray_IS_C_CONTIGUOUS(a) &&
+           PyArray_IS_C_CONTIGUOUS(b);
+}
+
+/* If not, the result is computed in new memory and then copied. */
+static bool can_write_directly(Executable *self, Py_ssize_t position, PyObject *const *inputs,
+                               PyObject *const *outs) {
+    PyObject *result = PyTuple_GET_ITEM(self->results, position);
+    PyArrayObject *out = (PyArrayObject *)outs[position];
+    if (PyTuple_GET_ITEM(result, 2) != Py_True && !PyArray_IS_C_CONTIGUOUS(out)) return false;
+    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(self->results); k++) {
+        if (k != position && overlap(out, (PyArrayObject *)outs[k])) return false;
+    }
+    const char *may_overwrite = PyBytes_AS_STRING(PyTuple_GET_ITEM(result, 3));
+    for (Py_ssize_t k = 0; k < PyBytes_GET_SIZE(self->inputs); k++) {
+        PyArrayObject *input = (PyArrayObject *)inputs[k];
+        if (PyBytes_AS_STRING(self->inputs)[k] != 'a' || !overlap(out, input)) continue;
+        if (!may_overwrite[k] || !is_same_view(out, input)) return false;
+    }
+    return true;
+}
+
+static PyObject *place_results(Executable *self, PyObject *const *inputs, PyObject *const *outs,
+                               Frame *frame) {
+    Py_ssize_t count = PyTuple_GET_SIZE(self->results);
+    opc_array *views =
+        frame->arrays + PyBytes_GET_SIZE(self->inputs) + PyTuple_GET_SIZE(self->constants);
+    PyObject *arrays = PyTuple_New(count);
+    npy_intp *shape = frame->shapes;
+    for (Py_ssize_t k = 0; arrays && k < count; k++) {
+        PyObject *result = PyTuple_GET_ITEM(self->results, k), *array = NULL;
+        int rank = rank_of(result);
+        if (!outs || PyArray_CompareLists(PyArray_DIMS((PyArrayObject *)outs[k]), shape, rank)) {
+            if (outs && can_write_directly(self, k, inputs, outs)) {
+                array = Py_NewRef(outs[k]);
+                frame->bytes += PyArray_NBYTES((PyArrayObject *)array);
+            } else {
+                array = new_array((PyArray_Descr *)PyTuple_GET_ITEM(result, 0), rank, shape, frame);
+            }
+        }
+        if (array) {
+            PyTuple_SET_ITEM(arrays, k, array);
+            views[k] = view(array);
+        } else {
+            Py_CLEAR(arrays);
+        }
+        shape += rank;
+    }
+    return arrays;
+}
+
+typedef struct {
+    opc_runtime table;
+    int64_t *times; /* If set, where the next kernel's nanoseconds go. */
+} Runtime;
+
+/* Every launch comes through here. */
+static void launch(opc_runtime *table, opc_kernel *kernel, const void *args, int64_t chunks) {
+    Runtime *runtime = (Runtime *)table;
+    int64_t start = runtime->times ? opc_nanoseconds() : 0;
+    opc_run_chunks(kernel, args, chunks);
+    if (runtime->times) *runtime->times++ = opc_nanoseconds() - start;
+}
+
+static int run(Executable *self, Frame *frame, int64_t *times) {
+    Runtime runtime = {{launch}, times};
+    opc_buffer *workspace = NULL;
+    if (frame->workspace && !(workspace = take(frame->workspace))) return -1;
+    PyThreadState *state = frame->bytes + frame->workspace < TINY_BYTES ? NULL : PyEval_SaveThread();
+    int status = self->run(&runtime.table, frame->arrays, workspace ? workspace->data : NULL);
+    if (state) PyEval_RestoreThread(state);
+    if (workspace) opc_buffer_give_back(workspace);
+    if (status) PyErr_Format(PyExc_SystemError, "a program failed with status %d", status);
+    return status ? -1 : 0;
+}
+
+PyObject *executable_call(PyObject *executable, PyObject *const *inputs, PyObject *const *outs,
+                          int64_t *times) {
+    Executable *self = (Executable *)executable;
+    Frame frame;
+    PyObject *arrays = NULL;
+    if (plan(self, inputs, &frame) == 0) arrays = place_results(self, inputs, outs, &frame);
+    if (arrays && run(self, &frame, times) < 0) Py_CLEAR(arrays);
+    for (Py_ssize_t k = 0; arrays && outs && k < PyTuple_GET_SIZE(arrays); k++) {
+        PyArrayObject *array = (PyArrayObject *)PyTuple_GET_ITEM(arrays, k);
+        if ((PyObject *)array != outs[k] && PyArray_CopyInto((PyArrayObject *)outs[k], array) < 0) {
+            Py_CLEAR(arrays);
+        }
+    }
+    bytes_free(&frame.memory);
+    return arrays;
+}
+
+static PyObject *plan_method(PyObject *object, PyObject *inputs) {
+    Executable *self = (Executable *)object;
+    if (!PyTuple_Check(inputs) || PyTuple_GET_SIZE(inputs) != PyBytes_GET_SIZE(self->inputs)) {
+        return PyErr_Format(PyExc_TypeError, "plan takes a tuple with each input");
+    }
+    Frame frame;
+    int status = plan(self, &PyTuple_GET_ITEM(inputs, 0), &frame);
+    PyObject *answer = NULL;
+    if (status >= 0) {
+        PyObject *sizes = PyArray_IntTupleFromIntp(status ? 0 : self->total_rank, frame.shapes);
+        answer = Py_BuildValue("iNL", status, sizes, status ? 0 : (long long)frame.workspace);
+    }
+    bytes_free(&frame.memory);
+    return answer;
+}
+
+static PyObject *time_method(PyObject *self, PyObject *args) {
+    PyObject *inputs;
+    Py_buffer times;
+    if (!PyArg_ParseTuple(args, "O!w*", &PyTuple_Type, &inputs, &times)) return NULL;
+    PyObject *results = executable_call(self, &PyTuple_GET_ITEM(inputs, 0), NULL, times.buf);
+    PyBuffer_Release(&times);
+    return results || PyErr_Occurred() ? results : PyErr_Format(PyExc_ValueError, "a check failed");
+}
+
+static void destroy(PyObject *object) {
+    Executable *self = (Executable *)object;
+    if (self->library) dlclose(self->library);
+    Py_XDECREF(self->inputs);
+    Py_XDECREF(self->constants);
+    Py_XDECREF(self->results);
+    Py_TYPE(object)->tp_free(object);
+}
+
+static PyObject *load(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(kwargs)) {
+    PyObject *path, *inputs, *constants, *results;
+    if (!PyArg_ParseTuple(args, "O&SO!O!", PyUnicode_FSConverter, &path, &inputs, &PyTuple_Type,
+                          &constants, &PyTuple_Type, &results)) {
+        return NULL;
+    }
+    Executable *self = (Executable *)type->tp_alloc(type, 0);
+    if (self) self->library = dlopen(PyBytes_AS_STRING(path), RTLD_NOW | RTLD_LOCAL);
+    Py_DECREF(path);
+    if (!self) return NULL;
+    if (!self->library || !(self->plan = (opc_plan_fn *)dlsym(self->library, "opc_plan")) ||
+        !(self->run = (opc_run_fn *)dlsym(self->library, "opc_run"))) {
+        PyErr_SetString(PyExc_OSError, dlerror());
+        Py_DECREF(self);
+        return NULL;
+    }
+    self->inputs = Py_NewRef(inputs);
+    self->constants = Py_NewRef(constants);
+    self->results = Py_NewRef(results);
+    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(results); k++) {
+        self->total_rank += rank_of(PyTuple_GET_ITEM(results, k));
+    }
+    return (PyObject *)self;
+}
+
+static PyMethodDef methods[] = {
+    {"plan", plan_method, METH_O, NULL},
+    {"time", time_method, METH_VARARGS, NULL},
+    {0},
+};
+
+PyTypeObject ExecutableType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "opc.runtime._native.Executable",
+    .tp_basicsize = sizeof(Executable),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_new = load,
+    .tp_dealloc = destroy,
+    .tp_methods = methods,
+};

@@ -1,0 +1,38 @@
+/* `opc.runtime._native`, which `_native.pyi` describes. */
+#define OPC_IMPORTS_NUMPY
+#include "extension.h"
+
+#include "buffers.h"
+#include "threads.h"
+
+static PyObject *set_threads(PyObject *Py_UNUSED(module), PyObject *number) {
+    long count = PyLong_AsLong(number);
+    if (PyErr_Occurred()) return NULL;
+    opc_set_threads((int)Py_MIN(count, INT_MAX));
+    Py_RETURN_NONE;
+}
+
+static PyObject *describe_pool(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    return Py_BuildValue("nn", (Py_ssize_t)opc_pooled_bytes(), (Py_ssize_t)opc_pool_limit());
+}
+
+static PyMethodDef functions[] = {
+    {"describe_cpu", describe_cpu, METH_NOARGS, NULL},
+    {"describe_layout", describe_layout, METH_O, NULL},
+    {"describe_pool", describe_pool, METH_NOARGS, NULL},
+    {"set_threads", set_threads, METH_O, NULL},
+    {0},
+};
+
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, .m_name = "opc.runtime._native", .m_size = -1, .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__native(void) {
+    import_array();
+    PyObject *module = PyModule_Create(&definition);
+    if (module && (PyModule_AddType(module, &ExecutableType) < 0 ||
+                   PyModule_AddType(module, &DispatcherType) < 0)) {
+        Py_CLEAR(module);
+    }
+    return module;
+}

@@ -1,0 +1,185 @@
+/* Each thread is dealt one run of a launch's chunks, the same run on every call, so its data stays
+ * in its own cache. A thread that finishes takes from the ends of the others' runs. The caller waits
+ * for chunks and not for threads, so a worker that is asleep or descheduled delays nobody. */
+#include "threads.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <time.h>
+
+enum {
+    MAX_THREADS = 256,
+    CHUNKS_PER_THREAD = 2,  /* With fewer, the hand-over costs more than it saves. */
+    CHUNKS_WORTH_A_WAKE = 128,
+    SPIN_NANOSECONDS = 100 * 1000,
+    STACK_BYTES = 4 << 20,
+};
+
+/* One cache line carries all that a worker needs to start. */
+typedef struct {
+    alignas(128) _Atomic uint64_t run; /* The next chunk, and above bit 32 the end. */
+    /* These may be read only after claiming a chunk, which keeps the launch from ending. */
+    opc_kernel *kernel;
+    const void *args;
+    int64_t chunks;
+    int team;
+} Slot;
+
+static Slot slots[MAX_THREADS];
+static alignas(128) _Atomic int64_t unfinished;
+static alignas(128) atomic_flag busy = ATOMIC_FLAG_INIT;
+static atomic_int wanted = 1, sleepers;
+static int started = 1;     /* Guarded by `busy`, as is the next. */
+static int64_t last_unaided; /* When a launch last let the workers sleep on. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t wake = PTHREAD_COND_INITIALIZER;
+
+int64_t opc_nanoseconds(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
+}
+
+static void relax(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+static uint64_t pack(uint64_t next, uint64_t end) { return end << 32 | next; }
+
+static bool has_work(Slot *slot) {
+    uint64_t run = atomic_load(&slot->run);
+    return (uint32_t)run < run >> 32;
+}
+
+/* Runs a slot's chunks, half of what is left at a time, and counts them. */
+static int64_t drain(Slot *slot, bool from_front, int *team) {
+    int64_t done = 0;
+    uint64_t run = atomic_load(&slot->run);
+    for (uint32_t next, end; (next = (uint32_t)run) < (end = (uint32_t)(run >> 32));) {
+        uint32_t count = (end - next + 1) / 2, first = from_front ? next : end - count;
+        uint64_t rest = from_front ? pack(next + count, end) : pack(next, first);
+        if (atomic_compare_exchange_weak(&slot->run, &run, rest)) {
+            *team = slot->team;
+            slot->kernel(slot->args, first, first + count, slot->chunks);
+            done += count;
+            run = rest;
+        }
+    }
+    return done;
+}
+
+static void work(int self, int team) {
+    int64_t done = drain(&slots[self], true, &team);
+    if (done && atomic_fetch_sub(&unfinished, done) == done) return;
+    for (int k = 1, size = team; k < size; k++) {
+        done = drain(&slots[(self + k) % size], false, &team);
+        if (done) atomic_fetch_sub(&unfinished, done);
+    }
+}
+
+static void wait_for_work(Slot *slot) {
+    for (int64_t until = opc_nanoseconds() + SPIN_NANOSECONDS, spins = 1; !has_work(slot); spins++) {
+        relax();
+        if (spins % 64 || opc_nanoseconds() < until) continue;
+        pthread_mutex_lock(&lock);
+        sleepers++;
+        if (!has_work(slot)) pthread_cond_wait(&wake, &lock);
+        sleepers--;
+        pthread_mutex_unlock(&lock);
+        until = opc_nanoseconds() + SPIN_NANOSECONDS;
+    }
+}
+
+static void *worker(void *slot) {
+    for (;;) {
+        wait_for_work(slot);
+        work((int)((Slot *)slot - slots), 0);
+    }
+    return NULL;
+}
+
+/* Only the forking thread exists in a child, so the pool starts over. */
+static void reset_in_child(void) {
+    for (int k = 0; k < started; k++) slots[k].run = 0;
+    started = 1;
+    sleepers = 0;
+    atomic_flag_clear(&busy);
+    pthread_mutex_init(&lock, NULL);
+    pthread_cond_init(&wake, NULL);
+}
+
+static void watch_forks(void) { pthread_atfork(NULL, NULL, reset_in_child); }
+
+void opc_set_threads(int count) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    wanted = count < MAX_THREADS ? count : MAX_THREADS;
+}
+
+/* If the system refuses a thread, the pool makes do with those it has. */
+static void start_workers(int count) {
+    sigset_t all, before;
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    sigfillset(&all); /* Signals belong to the program's own threads. */
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    for (pthread_t thread; started < count; started++) {
+        if (pthread_create(&thread, &attributes, worker, &slots[started]) != 0) {
+            wanted = started;
+            break;
+        }
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
+}
+
+/* Waking takes longer than a short kernel, so it pays only if more of them are likely to follow. */
+static void wake_workers(int64_t chunks) {
+    if (chunks < CHUNKS_WORTH_A_WAKE) {
+        int64_t before = last_unaided;
+        last_unaided = opc_nanoseconds();
+        if (last_unaided - before > SPIN_NANOSECONDS) return;
+    }
+    pthread_mutex_lock(&lock);
+    pthread_cond_broadcast(&wake);
+    pthread_mutex_unlock(&lock);
+}
+
+void opc_run_chunks(opc_kernel *kernel, const void *args, int64_t chunks) {
+    int team = chunks / CHUNKS_PER_THREAD < wanted ? (int)(chunks / CHUNKS_PER_THREAD) : wanted;
+    if (team < 2 || chunks > UINT32_MAX || atomic_flag_test_and_set(&busy)) {
+        kernel(args, 0, chunks, chunks);
+        return;
+    }
+    if (started < team) start_workers(team);
+    if (started < team) team = started;
+
+    atomic_store_explicit(&unfinished, chunks, memory_order_relaxed);
+    for (int k = team - 1; k >= 0; k--) {
+        Slot *slot = &slots[k];
+        slot->kernel = kernel;
+        slot->args = args;
+        slot->chunks = chunks;
+        slot->team = team;
+        uint64_t run = pack(chunks * k / team, chunks * (k + 1) / team);
+        atomic_store_explicit(&slot->run, run, memory_order_release);
+    }
+    /* A worker that is just falling asleep may be missed. The others then do its share. */
+    if (atomic_load_explicit(&sleepers, memory_order_relaxed)) wake_workers(chunks);
+    work(0, team);
+    for (int spins = 0; atomic_load(&unfinished); spins++) {
+        if (spins < 1024) relax();
+        else sched_yield();
+    }
+    atomic_flag_clear(&busy);
+}

@@ -1,0 +1,19 @@
+/* The thread pool. It knows nothing of Python. */
+#ifndef OPC_THREADS_H
+#define OPC_THREADS_H
+
+#include <stdint.h>
+
+#include "abi.h"
+
+/* How many threads, the caller's included, may share a launch. Workers start on first need. */
+void opc_set_threads(int count);
+
+/* Runs a kernel to its end. Any thread may call this: while the pool is busy, a second caller does
+ * its own work. */
+void opc_run_chunks(opc_kernel *kernel, const void *args, int64_t chunks);
+
+/* A monotonic clock. */
+int64_t opc_nanoseconds(void);
+
+#endif

@@ -1,0 +1,270 @@
+"""A compiled program, and the rules on what it may be called with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path as FilePath
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opc.runtime import _native, dtypes, targets, threads, tree
+from opc.runtime.arguments import checked_array, identity, is_array, is_data
+from opc.runtime.convention import Call, Convention, Slot
+from opc.runtime.errors import DeviceError, DTypeError, LimitError, ShapeError
+from opc.runtime.interface import TOO_LARGE, Interface, Kernel, Port
+from opc.runtime.tree import Path
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A program at stage `graph`, from which every other stage can be made again."""
+
+    text: str
+    """Without the constants' data."""
+    constants: Mapping[str, NDArray[Any]]
+    target: str
+
+
+class Compiler(Protocol):
+    """What a Program asks of the compiler, which the runtime does not import."""
+
+    def ir(self, graph: Graph, stage: str) -> str: ...
+
+    def explain(self, graph: Graph) -> str: ...
+
+
+class Route(NamedTuple):
+    """How the dispatcher is to run calls that are like one it has asked about."""
+
+    executable: _native.Executable
+    order: tuple[int, ...]
+    """Which of the call's leaves is each input, and then each array of `out=`."""
+    first_out: int
+    watches: tuple[Any, ...]
+    rebuild: Callable[[tuple[Any, ...]], Any] | None
+
+
+def load(library: FilePath, interface: Interface, graph: Graph) -> _native.Executable:
+    threads.configure()
+    kinds = "".join((port.weak or "array")[0] for port in interface.inputs).encode()
+    results = tuple(
+        (
+            dtypes.BY_NAME[port.dtype].numpy,
+            port.rank,
+            port.strided,
+            bytes(k in port.may_overwrite for k in range(len(kinds))),
+        )
+        for port in interface.results
+    )
+    constants = tuple(graph.constants[key] for key in interface.constants)
+    return _native.Executable(library, kinds, constants, results)
+
+
+class Program(_native.Dispatcher):
+    """A function compiled for one signature. Call it like the function; `out=` works too.
+
+    `opc.compile` makes one, and a jitted function keeps its own in `.programs`.
+    """
+
+    _compiler: ClassVar[Callable[[], Compiler]]
+    """Installed by `opc/__init__.py`."""
+
+    def __init__(
+        self,
+        interface: Interface,
+        executable: _native.Executable | None,
+        graph: Graph,
+        convention: Convention,
+    ) -> None:
+        self._interface = interface
+        self._executable = executable
+        self._graph = graph
+        self._convention = convention
+        # Compile-time values are data to the dispatcher unless it is told, and it must compare them.
+        self._static = frozenset(
+            str(p[0]) for p, value in convention.fixed.items() if is_data(value)
+        )
+        super().__init__([], *dispatch_rules(convention.signature, self._static))
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        """One call's launches, in order."""
+        return list(self._interface.kernels)
+
+    @property
+    def source(self) -> str:
+        """The C that was compiled."""
+        return self._interface.source
+
+    def ir(self, stage: str = "graph") -> str:
+        """The IR at stage `graph`, `fused` or `kernel`."""
+        return Program._compiler().ir(self._graph, stage)
+
+    def explain(self) -> str:
+        """What each kernel does and why it is separate, the bytes it moves, and the workspace."""
+        return Program._compiler().explain(self._graph)
+
+    def workspace_size(self, *args: Any, **kwargs: Any) -> int:
+        """The bytes of temporary memory that a call with these arguments uses."""
+        return self._plan(self._inputs(self._bind(args, kwargs)))[1]
+
+    def __repr__(self) -> str:
+        return f"<opc.Program {self._describe()} for {self._interface.target}>"
+
+    def _describe(self) -> str:
+        inputs = ", ".join(f"{port.name}: {port.spec}" for port in self._interface.inputs)
+        return f"{self._interface.name}({inputs})"
+
+    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> Call:
+        return Call.bind(self._interface.name, self._convention.signature, args, kwargs)
+
+    def _route(self, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> Route:
+        call = self._bind(args, kwargs)
+        return self._route_for(call, self._static, self._plan(self._inputs(call))[0])
+
+    def _call_flat(
+        self, values: Sequence[Any], nanoseconds: NDArray[np.int64] | None = None
+    ) -> Any:
+        """Runs on one value for each input, and records each kernel's time if asked to."""
+        ports = self._interface.inputs
+        if len(values) != len(ports):
+            raise DTypeError(f"{self._describe()} takes {len(ports)} input(s), not {len(values)}")
+        inputs = tuple(
+            self._checked(x, port, port.name) for x, port in zip(values, ports, strict=True)
+        )
+        self._plan(inputs)
+        times = np.empty(len(self.kernels), np.int64) if nanoseconds is None else nanoseconds
+        return self._convention.rebuild(self._loaded().time(inputs, times))
+
+    def _inputs(self, call: Call) -> list[Any]:
+        """The call's values for the program's inputs, if they are of the right kinds."""
+        given = dict(call.leaves_as_written())
+        for path in given.keys() - set(self._convention.inputs):
+            if path not in self._convention.fixed:
+                raise DTypeError(f"{self._describe()} has no input {tree.show(path)}")
+            if (
+                is_array(given[path])
+                and given[path].ndim
+                or identity(given[path]) != identity(fixed := self._convention.fixed[path])
+            ):
+                fixed = self._convention.fixed[path]
+                raise DTypeError(
+                    f"{self._describe()} was compiled for {tree.show(path)}={fixed!r}, "
+                    f"not {given[path]!r}; compile it again, or use opc.jit"
+                )
+        inputs = []
+        for path, port in zip(self._convention.inputs, self._interface.inputs, strict=True):
+            if path not in given:
+                raise DTypeError(f"{self._describe()} needs a value for {tree.show(path)}")
+            inputs.append(self._checked(given[path], port, tree.show(path)))
+        return inputs
+
+    def _checked(self, value: Any, port: Port, what: str) -> Any:
+        if port.weak:
+            if type(value) in (int, float if port.weak == "float" else int) and is_data(value):
+                return value
+            hint = f"pass a Python {port.weak}"
+        elif is_array(value):
+            array = checked_array(value, what)
+            if array.dtype != dtypes.BY_NAME[port.dtype].numpy:
+                raise DTypeError(
+                    f"{self._describe()} cannot take {array.dtype} for {what}; "
+                    "convert it with astype, or compile for that dtype"
+                )
+            if array.ndim != port.rank:
+                raise ShapeError(
+                    f"{self._describe()} needs {port.rank} axes for {what}, "
+                    f"which has shape {array.shape}"
+                )
+            return array
+        else:
+            hint = "pass a NumPy array"
+        raise DTypeError(
+            f"{self._describe()} cannot take a {type(value).__name__} for {what}; {hint}"
+        )
+
+    def _loaded(self) -> _native.Executable:
+        if self._executable is None:
+            raise DeviceError(
+                f"{self._interface.name} was compiled for {self._interface.target}, which this "
+                f"machine ({targets.host().name}) cannot run; use target='cpu'"
+            )
+        return self._executable
+
+    def _refusal(self, inputs: Sequence[Any]) -> str | None:
+        """What the program needs that these inputs lack, if anything."""
+        status = self._loaded().plan(tuple(inputs))[0]
+        return self._interface.checks[status - 1] if status else None
+
+    def _plan(self, inputs: Sequence[Any]) -> tuple[list[tuple[int, ...]], int]:
+        """The shape of each result, and the bytes of workspace."""
+        if need := self._refusal(inputs):
+            given = ", ".join(
+                f"{port.name} = {value}" if port.weak else f"{port.name} of shape {value.shape}"
+                for port, value in zip(self._interface.inputs, inputs, strict=True)
+            )
+            error = LimitError if need == TOO_LARGE else ShapeError
+            raise error(f"{self._describe()} cannot take {given}: it needs {need}")
+        _, sizes, workspace = self._loaded().plan(tuple(inputs))
+        remaining = iter(sizes)
+        shapes = [tuple(next(remaining) for _ in range(r.rank)) for r in self._interface.results]
+        return shapes, workspace
+
+    def _route_for(
+        self,
+        call: Call,
+        static: frozenset[str],
+        shapes: Sequence[tuple[int, ...]],
+        watches: tuple[Any, ...] = (),
+    ) -> Route:
+        positions = {path: k for k, path in enumerate(call.data(static))}
+        order = [positions[path] for path in self._convention.inputs]
+        if call.out is not None:
+            outs = outs_by_result(call.out, self._convention.results)
+            for (_, out), port, shape in zip(outs, self._interface.results, shapes, strict=True):
+                _check_out(out, port, shape)
+            order += [len(positions) + k for k, _ in outs]
+        first_out = len(self._convention.inputs)
+        return Route(self._loaded(), tuple(order), first_out, watches, self._convention.rebuilder())
+
+
+def dispatch_rules(signature: Any, static: frozenset[str]) -> tuple[bytes, frozenset[str], bool]:
+    """Which positions and keywords are static, and whether `out` is the function's own."""
+    parameters = signature.parameters.values()
+    flags = [p.name in static for p in parameters if p.kind <= p.VAR_POSITIONAL]
+    if not any(p.kind == p.VAR_POSITIONAL for p in parameters):
+        flags.append(False)
+    return bytes(flags), static, "out" in signature.parameters
+
+
+def outs_by_result(out: Any, results: Any) -> list[tuple[int, Any]]:
+    """For each result, the array that `out=` gives for it, and that array's place among them."""
+    if isinstance(results, Slot) and isinstance(out, tuple) and len(out) == 1:
+        (out,) = out
+    given: dict[Path, Any] = {path: leaf for path, leaf in tree.leaves(out) if leaf is not None}
+    wanted = [path for path, leaf in tree.leaves(results) if isinstance(leaf, Slot)]
+    if given.keys() != set(wanted):
+        raise ShapeError(
+            f"out= has {len(given)} array(s) and must be nested like the result, "
+            f"which has {len(wanted)}: {', '.join(tree.show(('out', *path)) for path in wanted)}"
+        )
+    places = {path: k for k, path in enumerate(given)}
+    return [(places[path], given[path]) for path in wanted]
+
+
+def _check_out(out: Any, port: Port, shape: tuple[int, ...]) -> None:
+    if not isinstance(out, np.ndarray):
+        raise DTypeError(f"out= needs NumPy arrays, not a {type(out).__name__}")
+    dtype = dtypes.BY_NAME[port.dtype]
+    if checked_array(out, "out=").dtype != dtype.numpy:
+        raise DTypeError(
+            f"out= has dtype {out.dtype}, but the result is {dtype}; "
+            f"allocate it as {dtype}, or end the function with astype"
+        )
+    if out.shape != shape:
+        raise ShapeError(f"out= has shape {out.shape}, but the result has {shape}; they must match")
+    if not out.flags.writeable:
+        raise ShapeError("out= is read-only; pass a writable array, such as a copy of it")

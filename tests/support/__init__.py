@@ -1,0 +1,83 @@
+"""Helpers that several test files share."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+
+import opc
+from opc.dialects import text
+from opc.dialects.evaluate import evaluate
+from opc.runtime import dtypes, targets
+
+RUNNABLE = [name for name, target in targets.NAMED.items() if target.runs_here]
+EXACT_DTYPES = [dtype.numpy for dtype in dtypes.ALL if not dtype.is_half]
+
+
+def normal(*shape, dtype=np.float32, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
+
+
+def tiled(values, dtype=np.float32):
+    """67 long, so that both a vector loop and its tail see each value."""
+    return np.resize(np.array(values, dtype), 67)
+
+
+def interesting(dtype):
+    """Values at which an operation is likely to go wrong."""
+    dtype = np.dtype(dtype)
+    if dtype.kind == "b":
+        return np.array([False, True])
+    if dtype.kind in "iu":
+        info = np.iinfo(dtype)
+        values = [0, 1, 2, 3, 7, 8, 31, 64, 100, -1, -2, -7, info.min, info.min + 1, info.max - 1]
+        return np.array([v for v in (*values, info.max) if v >= info.min], dtype)
+    finite = [0.0, 0.1, 0.5, 1.0, 1.5, 2.5, 3.0, 255.5, 2049.0, 65504.0, 2.0**31, 1e19, 1e-7, 1e-40]
+    with np.errstate(all="ignore"):
+        return np.array([np.nan, np.inf, -np.inf, *finite, *(-v for v in finite)]).astype(dtype)
+
+
+def assert_same(actual, expected, message=""):
+    """The same dtype, shape and bits. Any NaN matches any other."""
+    if isinstance(expected, tuple | list):
+        assert len(actual) == len(expected), message
+        for position, pair in enumerate(zip(actual, expected, strict=True)):
+            assert_same(*pair, f"{message} result {position}")
+        return
+    expected = np.asarray(expected)
+    assert isinstance(actual, np.ndarray), message
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), message
+    if expected.dtype.kind not in "biu":
+        actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+        signs = [np.signbit(x) & ~np.isnan(x) for x in (actual, expected)]
+        np.testing.assert_array_equal(actual, expected, message)
+        np.testing.assert_array_equal(*signs, f"{message} signs")
+    np.testing.assert_array_equal(actual, expected, message)
+
+
+def assert_like_numpy(function, *args, **jit_options):
+    """Gives the jitted function, after checking that it has exactly NumPy's results."""
+    with np.errstate(all="ignore"):
+        expected = function(*args)
+    jitted = opc.jit(function, **jit_options)
+    assert_same(jitted(*args), expected)
+    return jitted
+
+
+def oracle(program, *args, stage="graph"):
+    """The program's results according to the NumPy evaluator."""
+    return evaluate(text.parse(program.ir(stage)), *args)
+
+
+def python(code, *, check=True, timeout=120, **environment):
+    """Runs code in a new process."""
+    done = subprocess.run(
+        [sys.executable, "-c", code],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+    )
+    assert not check or done.returncode == 0, done.stderr
+    return done
