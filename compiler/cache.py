@@ -13,7 +13,6 @@ import stat
 import tempfile
 import warnings
 from collections.abc import Callable
-from importlib import import_module
 from pathlib import Path
 from typing import TypeVar
 
@@ -42,7 +41,7 @@ def key(graph_text: str, target: Target, toolchain: Toolchain) -> str:
 def _own_code() -> str:
     digest = hashlib.sha256()
     for package in ("compiler", "passes", "dialects", "runtime"):
-        for root, folders, files in os.walk(import_module(f"opc.{package}").__path__[0]):
+        for root, folders, files in os.walk(Path(__file__).parents[1] / package):
             folders[:] = sorted(set(folders) - {"__pycache__"})
             for name in sorted(files):
                 if name.endswith((".py", ".h")):

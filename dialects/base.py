@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from xdsl.dialects.builtin import FileLineColLoc, LocationAttr
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.irdl import BaseAttr, IRDLOperation, OptPropertyDef, result_def, traits_def
-from xdsl.parser import Parser
+from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.printer import Printer
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
@@ -86,10 +86,10 @@ class Op(IRDLOperation, ABC):
     def parse(cls, parser: Parser) -> Self:
         definition = cls.get_irdl_definition()
         operands: list[SSAValue] = []
-        if definition.operands and (first := parser.parse_optional_operand()) is not None:
-            operands.append(first)
+        if definition.operands and (first := parser.parse_optional_unresolved_operand()):
+            operands.append(_defined(parser, first))
             while parser.parse_optional_punctuation(","):
-                operands.append(parser.parse_operand())
+                operands.append(_defined(parser, parser.parse_unresolved_operand()))
         properties: dict[str, object] = {}
         for key, kind in _property_kinds(cls).items():
             if parser.parse_optional_keyword(key):
@@ -106,6 +106,14 @@ class Op(IRDLOperation, ABC):
         if definition.regions:
             op.add_region(parser.parse_region(()))
         return op
+
+
+def _defined(parser: Parser, operand: UnresolvedOperand) -> SSAValue:
+    """Operands are written without their types, so each must be defined above its use."""
+    values = parser.ssa_values.get(operand.operand_name, ())
+    if operand.index >= len(values):
+        parser.raise_error(f"{operand.span.text} is not defined above", operand.span)
+    return values[operand.index]
 
 
 @cache

@@ -164,7 +164,7 @@ class Facts:
 
     def floordiv(self, a: Expr, b: Expr | int) -> Expr:
         b = Expr.of(b)
-        if a.is_constant and b.is_constant or not self.nonnegative(b - 1):
+        if (a.is_constant and b.is_constant) or not self.nonnegative(b - 1):
             return a // b
         quotient, rest = a.split_multiples(b)
         # A reversed index leaves a remainder just below 0, and a shifted one a few divisors above.

@@ -44,7 +44,7 @@ class Fuse(FunctionPass):
 
     def run(self, func: FuncOp) -> None:
         for op in func.block.ops:
-            if isinstance(op, NamedOp) or isinstance(op, ArrayOp) and _computes_in_16_bits(op):
+            if isinstance(op, NamedOp) or (isinstance(op, ArrayOp) and _computes_in_16_bits(op)):
                 raise TraceError(f"fuse cannot take {op.name} yet; run decompose and widen first")
         erase_unused(func)
         _give_results_their_own_values(func)
@@ -161,7 +161,7 @@ class _Planner:
         """Merges the kernels that read the same elements of a value in the same iteration."""
         pending = self.needs.pop(value, [])
         op = _producer(value)
-        if op is None or op.operands and not isinstance(op, ViewOp) or value in self.results:
+        if op is None or (op.operands and not isinstance(op, ViewOp)) or value in self.results:
             first: dict[tuple[Shape, Point], _Kernel] = {}
             for kernel, point in pending:
                 used = {name for i in point.index for name in i.names}
@@ -209,7 +209,9 @@ class _Planner:
         evaluations = sum(self._count(p.domain.evaluations(p.index)) for p in points)
         storing = costs.LAUNCH + size * op.array.dtype.size * costs.BYTE
         if (evaluations - size) * (self.work[op.result] - costs.ACCESS) > storing:
-            return f"fusing would compute each element {evaluations / max(size, 1):.3g} times"
+            return (
+                f"fusing would compute each element {round(evaluations / max(size, 1), 1):g} times"
+            )
         if isinstance(op, ConcatOp) and evaluations * len(op.pieces) * costs.SCATTERED > storing:
             if any(len(found) > 1 for _, found in self._pieces(op, points)):
                 return "its reader's loops cannot be split where the pieces meet"

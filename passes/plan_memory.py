@@ -32,7 +32,7 @@ class PlanMemory(FunctionPass):
 
     def run(self, func: FuncOp) -> None:
         for op in list(func.block.ops):
-            if isinstance(op, WorkspaceOp) or isinstance(op, AllocOp) and not op.buffer.uses:
+            if isinstance(op, WorkspaceOp) or (isinstance(op, AllocOp) and not op.buffer.uses):
                 func.block.erase_op(op)
         _pack_temporaries(func)
         _find_overwrites(func)

@@ -16,6 +16,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from opc.dialects.attributes import Array, Flag, Size, array_of
 from opc.dialects.base import ArrayOp, Op
+from opc.dialects.elementwise import working_dtype
 from opc.dialects.expr import ZERO, Condition, Expr, apply, at_least, product
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
@@ -29,7 +30,6 @@ from opc.dialects.kernel import (
     ScratchOp,
     StoreOp,
     TransposeOp,
-    accesses,
     buffers,
     launches,
 )
@@ -123,14 +123,14 @@ class _Plan:
         return [op for op in self.body if axis in self.uses[op]]
 
     def _lanes(self, axis: str) -> int:
-        """As many as fill a register with the widest type, and no more than a short axis needs."""
+        """As many as fill a register with the widest type that is worked on."""
         values = (x for op in self._varying(axis) for x in (*op.operands, *op.results))
-        widest = max((array_of(x).dtype.size for x in values), default=self.target.vector_bytes)
-        return self.target.vector_bytes // widest
+        sizes = (working_dtype(array_of(x).dtype).size for x in values)
+        return self.target.vector_bytes // max(sizes, default=self.target.vector_bytes)
 
     def _is_contiguous(self, access: AccessOp, axis: str) -> bool:
         stride = access.stride(axis)
-        if stride is None or isinstance(access, LoadOp) and access.mask:
+        if stride is None or (isinstance(access, LoadOp) and access.mask):
             return False
         return abs(stride.evaluate(self.likely)) == access.element.dtype.size
 

@@ -55,7 +55,7 @@ def _constant(value: Value) -> NDArray[Any] | None:
 def _fold_constant(op: ArrayOp, operands: list[Value]) -> Value | None:
     dtype = op.array.dtype
     scalars = [scalar for x in operands if (scalar := _constant(x)) is not None]
-    if isinstance(op, FullOp) or len(scalars) < len(operands) and op.array.size != 0:
+    if isinstance(op, FullOp) or (len(scalars) < len(operands) and op.array.size != 0):
         return None
     if op.array.size == 0:
         value = 0

@@ -145,10 +145,8 @@ class Program(_native.Dispatcher):
         for path in given.keys() - set(self._convention.inputs):
             if path not in self._convention.fixed:
                 raise DTypeError(f"{self._describe()} has no input {tree.show(path)}")
-            if (
-                is_array(given[path])
-                and given[path].ndim
-                or identity(given[path]) != identity(fixed := self._convention.fixed[path])
+            if (is_array(given[path]) and given[path].ndim) or identity(given[path]) != identity(
+                fixed := self._convention.fixed[path]
             ):
                 fixed = self._convention.fixed[path]
                 raise DTypeError(

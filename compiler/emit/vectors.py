@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from opc.dialects.elementwise import CastOp, ElementwiseOp, PointwiseOp, WhereOp
 from opc.runtime import dtypes
-from opc.runtime.dtypes import BF16, BOOL, F16, F32, F64, I32, U8, DType
+from opc.runtime.dtypes import BF16, BOOL, F32, F64, I32, U8, DType
 from opc.runtime.targets import Target
 
 
@@ -154,9 +154,7 @@ class Arithmetic:
         if dtype is BOOL:
             return x.compared("!=", 0)
         if dtype.is_half:
-            # NumPy rounds float64 to float16 once, but ml_dtypes goes through float32.
-            once = x.element is F64 and dtype is F16
-            x = x.call("to_odd_f32", x, to=F32) if once else self.cast(x, F32)
+            x = x.call("to_odd_f32", x, to=F32) if x.element is F64 else self.cast(x, F32)
             return x.call("to_bf16" if dtype is BF16 else "to_f16", x, to=dtype)
         if x.element.is_integer and dtype.is_integer:
             return self._resize(x, dtype)

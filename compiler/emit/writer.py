@@ -90,7 +90,7 @@ class Writer:
     def operand(self, expr: Expr) -> str:
         """An expression that may stand beside any operator."""
         text = self.expr(expr)
-        return text if expr.factor or expr.is_constant and expr.offset >= 0 else f"({text})"
+        return text if expr.factor or (expr.is_constant and expr.offset >= 0) else f"({text})"
 
     def unproved(self, expr: Expr) -> str:
         """An expression whose names have not been checked yet, and may have any sign."""

@@ -38,7 +38,7 @@ class Watch(NamedTuple):
         if not now or not self.seen:
             return not now and not self.seen
         is_atom = isinstance(now[0], int | float | str)
-        return now[0] is self.seen[0] or is_atom and identity(now[0]) == identity(self.seen[0])
+        return now[0] is self.seen[0] or (is_atom and identity(now[0]) == identity(self.seen[0]))
 
 
 def watches(function: Callable[..., Any]) -> Iterator[Watch]:

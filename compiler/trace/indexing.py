@@ -38,10 +38,8 @@ def _spelled_out(key: Any, rank: int) -> list[Any]:
     """The index with one item for each axis, and None for each new one."""
     items = list(key) if isinstance(key, tuple) else [key]
     for item in items:
-        if (
-            isinstance(item, Traced | list | tuple | bool | np.bool_)
-            or isinstance(item, np.ndarray)
-            and item.ndim
+        if isinstance(item, Traced | list | tuple | bool | np.bool_) or (
+            isinstance(item, np.ndarray) and item.ndim
         ):
             raise TraceError(
                 "indexing with an array or a mask is not supported; "

@@ -65,7 +65,7 @@ def from_example(path: Path, name: str, value: Any, symbolic: Container[int] = (
     if type(value) is int:
         return Input(Parameter.scalar(name, "int", name), {name: value})
     array = checked_array(value, f"the argument {tree.show(path)}")
-    names = {axis: f"{name}_{axis}" for axis in range(array.ndim) if axis in symbolic}
+    names = {axis: f"{name}_len{axis}" for axis in range(array.ndim) if axis in symbolic}
     shape = tuple(Expr.of(names.get(axis, size)) for axis, size in enumerate(array.shape))
     examples = {symbol: array.shape[axis] for axis, symbol in names.items()}
     # Rounded hints let processes that happen on different sizes share one entry of the disk cache.

@@ -115,10 +115,8 @@ def _along(value: Value, axis: int, item: Any) -> Value:
 def split(x: Any, sections: Any, axis: Any = 0, *, evenly: bool = True) -> list[Value]:
     value, t = array(x), trace()
     k = operands.axis(axis, value.rank, "split")
-    if (
-        isinstance(sections, list | tuple | range)
-        or isinstance(sections, np.ndarray)
-        and sections.ndim
+    if isinstance(sections, list | tuple | range) or (
+        isinstance(sections, np.ndarray) and sections.ndim
     ):
         ends = [None, *sections, None]
         return [_along(value, k, slice(*ends[n : n + 2])) for n in range(len(ends) - 1)]

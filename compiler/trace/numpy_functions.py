@@ -68,7 +68,7 @@ def _clip(
 
 
 def _filled(number: int) -> Callable[..., Value]:
-    def function(shape: Any, dtype: Any = None, order: str = "C") -> Value:
+    def function(shape: Any, dtype: Any = None, order: str = "C", device: None = None) -> Value:
         return creation.full(shape, number, float if dtype is None else dtype)
 
     return function

@@ -160,8 +160,8 @@ def integer(number: Any, what: str) -> int:
 
 def listed(items: Any) -> list[Any]:
     """One item or several, as NumPy takes shapes and axes."""
-    is_sequence = (
-        isinstance(items, tuple | list | range) or isinstance(items, np.ndarray) and items.ndim
+    is_sequence = isinstance(items, tuple | list | range) or (
+        isinstance(items, np.ndarray) and items.ndim
     )
     return list(items) if is_sequence else [items]
 

@@ -165,7 +165,9 @@ class SymbolicInt(Symbolic):
 
 def _exprs(*numbers: Any) -> list[Expr] | None:
     """The numbers as expressions, if all are integers that C can hold."""
-    if all(type(n) is SymbolicInt or type(n) in (bool, int) and abs(n) < 1 << 62 for n in numbers):
+    if all(
+        type(n) is SymbolicInt or (type(n) in (bool, int) and abs(n) < 1 << 62) for n in numbers
+    ):
         return [n.expr if type(n) is SymbolicInt else Expr.of(n) for n in numbers]
     return None
 
@@ -213,10 +215,8 @@ class SymbolicFloat(Symbolic):
 
     def _compare(self, relation: str, other: Any) -> bool:
         other = plain(other)
-        if (
-            not isinstance(self.value.ssa, BlockArgument)
-            or type(other) is int
-            and abs(other) > 1 << 53
+        if not isinstance(self.value.ssa, BlockArgument) or (
+            type(other) is int and abs(other) > 1 << 53
         ):
             return SCALAR_TESTS[relation](self.specialise(), other)
         outcome = SCALAR_TESTS[relation](1.0 if self.example is None else self.example, other)

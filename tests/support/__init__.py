@@ -49,7 +49,8 @@ def assert_same(actual, expected, message=""):
     assert isinstance(actual, np.ndarray), message
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), message
     if expected.dtype.kind not in "biu":
-        actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+        with np.errstate(invalid="ignore"):
+            actual, expected = actual.astype(np.float64), expected.astype(np.float64)
         signs = [np.signbit(x) & ~np.isnan(x) for x in (actual, expected)]
         np.testing.assert_array_equal(actual, expected, message)
         np.testing.assert_array_equal(*signs, f"{message} signs")

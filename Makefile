@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+NATIVE := $(wildcard runtime/native/*.[ch])
+
+.PHONY: demo test test-full test-install lint bench clean
+
+demo: .venv/.opc
+	$(BIN)/python examples/demo.py
+
+test: .venv/.opc .venv/.extra-test
+	$(BIN)/pytest -n auto -m "not full"
+
+# The rest: slow cases, and those that need Clang, an aarch64 cross compiler and qemu.
+test-full: .venv/.opc .venv/.extra-test
+	$(BIN)/pytest -n auto -m full
+
+test-install:
+	PYTHON=$(PYTHON) bash .ci/check-install
+
+lint: .venv/.opc .venv/.extra-lint .venv/.extra-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict -p opc -p benchmarks -p tools
+	$(BIN)/lint-imports
+
+bench: .venv/.opc .venv/.extra-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+clean:
+	rm -rf .venv build dist *.egg-info runtime/*.so
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.opc: pyproject.toml setup.py $(NATIVE) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/.extra-%: pyproject.toml | .venv/.opc
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@

@@ -1,0 +1,82 @@
+"""Runs each engine in turn, for several rounds, and keeps each one's best median."""
+
+from __future__ import annotations
+
+import ctypes.util
+import json
+import math
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import click
+from rich.console import Console
+from rich.progress import Progress
+
+from benchmarks.engine import ENGINES
+from benchmarks.report import Results, machine
+from benchmarks.workloads import SIZES, WORKLOADS
+
+
+def _environment(engine: str) -> dict[str, str]:
+    """Peers get tcmalloc: with glibc's allocator, page faults make them several times slower."""
+    unset = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "LD_PRELOAD")
+    environment = {name: value for name, value in os.environ.items() if name not in unset}
+    if engine == "opc":
+        return environment
+    library = ctypes.util.find_library("tcmalloc_minimal")
+    if library is None:
+        raise click.ClickException("the peers need tcmalloc: apt install libtcmalloc-minimal4")
+    return environment | {
+        "LD_PRELOAD": library,
+        "TCMALLOC_RELEASE_RATE": "0",
+        "THP_MEM_ALLOC_ENABLE": "1",
+    }
+
+
+def _measure(engine: str, cases: Sequence[str]) -> Iterator[tuple[str, float]]:
+    command = [sys.executable, "-m", "benchmarks.engine", engine, *cases]
+    with subprocess.Popen(command, env=_environment(engine), stdout=subprocess.PIPE) as process:
+        for line in process.stdout or ():
+            record = json.loads(line)
+            yield record["case"], record["seconds"]
+    if process.returncode:
+        raise click.ClickException(f"{engine} failed with status {process.returncode}")
+
+
+@click.command()
+@click.argument("names", nargs=-1)
+@click.option("--sizes", default="".join(SIZES), show_default=True)
+@click.option("--rounds", default=2, show_default=True, type=click.IntRange(1))
+@click.option("--out", default="build/bench", show_default=True, type=click.Path(path_type=Path))
+def main(names: tuple[str, ...], sizes: str, rounds: int, out: Path) -> None:
+    """Times the workloads or groups in NAMES, by default all of them."""
+    chosen = [n for n, w in WORKLOADS.items() if not names or n in names or w.group in names]
+    cases = [f"{name}:{size}" for name in chosen for size in SIZES if size in sizes]
+    if not cases:
+        raise click.UsageError(f"nothing matches; the workloads are {', '.join(WORKLOADS)}")
+    _environment("NumPy")
+    seconds = {case: dict.fromkeys(ENGINES, math.inf) for case in cases}
+    # The bar is drawn only between cases, since a thread that redrew it would disturb the timing.
+    with Progress(auto_refresh=False, transient=True) as progress:
+        task = progress.add_task("", total=rounds * len(ENGINES) * len(cases))
+        for engine in [*ENGINES] * rounds:
+            progress.update(task, description=engine, refresh=True)
+            for case, time in _measure(engine, cases):
+                seconds[case][engine] = min(seconds[case][engine], time)
+                progress.update(task, advance=1, refresh=True)
+
+    results, console = Results(seconds), Console(width=110, highlight=False)
+    out.mkdir(parents=True, exist_ok=True)
+    (out / "times.json").write_text(
+        json.dumps({"machine": machine(), "seconds": seconds}, indent=1)
+    )
+    results.chart(out / "chart.png")
+    console.print(f"Microseconds per call on {machine()}", results.table())
+    console.print(*map(results.score, results.groups()), f"Chart: {out / 'chart.png'}", sep="\n")
+
+
+if __name__ == "__main__":
+    main()

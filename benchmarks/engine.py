@@ -1,0 +1,113 @@
+"""Times one engine, in a process of its own: `python -m benchmarks.engine ENGINE CASE...`.
+
+It prints one line of JSON for each case, such as `add:S`.
+"""
+
+from __future__ import annotations
+
+import json
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from benchmarks.workloads import SIZES, WORKLOADS, Workload
+
+Run = Callable[[], Any]
+Arrays = Sequence[NDArray[Any]]
+
+WARM_UP_SECONDS = 0.15
+SECONDS = 0.35
+SAMPLES = 5
+
+
+def _opc(workload: Workload, arrays: Arrays) -> Iterator[Run]:
+    opc = import_module("opc")
+    yield partial(opc.jit(partial(workload.formula, opc)), *arrays)
+
+
+def _numpy(workload: Workload, arrays: Arrays) -> Iterator[Run]:
+    yield partial(workload.formula, np, *arrays)
+
+
+def _tensors(arrays: Arrays) -> tuple[Any, list[Any]]:
+    """In PyTorch's own memory, which is aligned as it likes."""
+    torch = import_module("torch")
+    torch.set_grad_enabled(False)
+    return torch, [torch.from_numpy(array).clone() for array in arrays]
+
+
+def _torch(workload: Workload, arrays: Arrays) -> Iterator[Run]:
+    torch, tensors = _tensors(arrays)
+    for function in filter(None, (workload.formula, workload.native)):
+        yield partial(function, torch, *tensors)
+
+
+def _torch_compile(workload: Workload, arrays: Arrays) -> Iterator[Run]:
+    torch, tensors = _tensors(arrays)
+    torch.compiler.reset()
+    yield partial(torch.compile(workload.formula, fullgraph=True, dynamic=False), torch, *tensors)
+
+
+def _jax(workload: Workload, arrays: Arrays) -> Iterator[Run]:
+    jax = import_module("jax")
+    jax.config.update("jax_enable_x64", True)
+    compiled = jax.jit(partial(workload.formula, jax.numpy))
+    inputs = [jax.numpy.array(array) for array in arrays]
+    if isinstance(compiled(*inputs), tuple):
+        yield lambda: [result.block_until_ready() for result in compiled(*inputs)]
+    else:
+        yield lambda: compiled(*inputs).block_until_ready()
+
+
+ENGINES = {
+    "opc": _opc,
+    "NumPy": _numpy,
+    "PyTorch": _torch,
+    "torch.compile": _torch_compile,
+    "JAX": _jax,
+}
+
+
+def _times(run: Run, seconds: float, samples: int) -> list[float]:
+    times: list[float] = []
+    end = time.perf_counter() + seconds
+    while len(times) < samples or time.perf_counter() < end:
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return times
+
+
+def _check(results: Any, workload: Workload, arrays: Arrays) -> None:
+    exact = workload.formula(
+        np, *(x.astype(np.float64) if x.dtype.kind == "f" else x for x in arrays)
+    )
+    tolerance = 1e-9 if arrays[0].dtype == np.float64 else 1e-4
+    pairs = zip(results, exact, strict=True) if isinstance(exact, tuple) else [(results, exact)]
+    for result, expected in pairs:
+        found = np.asarray(result)
+        if found.shape != expected.shape or not np.allclose(found, expected, tolerance, tolerance):
+            sys.exit(f"{workload.formula.__name__} does not match NumPy in float64")
+
+
+def main(engine: str, *cases: str) -> None:
+    for case in cases:
+        name, size = case.split(":")
+        workload = WORKLOADS[name]
+        arrays, medians = workload.inputs(*SIZES[size]), []
+        for run in ENGINES[engine](workload, arrays):
+            _check(run(), workload, arrays)
+            _times(run, WARM_UP_SECONDS, 2)
+            medians.append(statistics.median(_times(run, SECONDS, SAMPLES)))
+        print(json.dumps({"case": case, "seconds": min(medians)}), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

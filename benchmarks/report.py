@@ -1,0 +1,78 @@
+"""The times of one run, as a table and as a chart."""
+
+from __future__ import annotations
+
+import platform
+import re
+import statistics
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.metadata import version
+from pathlib import Path
+
+from rich import box
+from rich.table import Table
+
+from benchmarks.workloads import SIZES, WORKLOADS
+from opc.runtime import targets, threads
+
+
+@dataclass(frozen=True)
+class Results:
+    seconds: dict[str, dict[str, float]]
+    """By case, and then by engine."""
+
+    def ratio(self, case: str) -> float:
+        times = self.seconds[case]
+        return min(time for engine, time in times.items() if engine != "opc") / times["opc"]
+
+    def groups(self) -> dict[str, list[str]]:
+        groups: dict[str, list[str]] = {}
+        for case in self.seconds:
+            groups.setdefault(WORKLOADS[case.split(":")[0]].group, []).append(case)
+        return groups
+
+    def score(self, group: str) -> str:
+        ratios = list(map(self.ratio, self.groups()[group]))
+        mean = statistics.geometric_mean(ratios)
+        return f"{group}: {mean:.2f}x the fastest peer (geometric mean), least {min(ratios):.2f}x"
+
+    def table(self) -> Table:
+        engines = list(next(iter(self.seconds.values())))
+        table = Table("workload", "size", box=box.MARKDOWN)
+        for heading in (*engines, "ratio"):
+            table.add_column(heading, justify="right")
+        for case, times in self.seconds.items():
+            microseconds = (f"{times[e] * 1e6:,.{int(times[e] < 1e-4)}f}" for e in engines)
+            table.add_row(*case.split(":"), *microseconds, f"{self.ratio(case):.2f}")
+        return table
+
+    def chart(self, path: Path) -> None:
+        names = list(dict.fromkeys(case.split(":")[0] for case in self.seconds))
+        figure = import_module("matplotlib.figure").Figure((9, 4), layout="constrained")
+        axes = figure.subplots()
+        for k, (size, (rows, columns)) in enumerate(SIZES.items()):
+            shown = [
+                (n, c) for n, name in enumerate(names) if (c := f"{name}:{size}") in self.seconds
+            ]
+            places, ratios = (
+                [n + (k - 1) * 0.28 for n, _ in shown],
+                [self.ratio(c) for _, c in shown],
+            )
+            bars = axes.bar(places, ratios, 0.28, label=f"{size}: {rows} x {columns}")
+            axes.bar_label(bars, fmt="%.1f", fontsize=7)
+        axes.axhline(1, color="black", linewidth=0.8)
+        axes.set_xticks(range(len(names)), names, rotation=25, ha="right")
+        axes.set_ylabel("fastest peer's time / opc's")
+        axes.set_title("\n".join(map(self.score, self.groups())), fontsize=10)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.legend(frameon=False)
+        figure.savefig(path, dpi=110)
+
+
+def machine() -> str:
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    packages = ", ".join(f"{name} {version(name)}" for name in ("numpy", "torch", "jax"))
+    processor = model[1] if model else platform.machine()
+    return f"{processor} ({targets.host().name}), {threads.available_cores()} cores; {packages}"

@@ -1,0 +1,111 @@
+"""The formulas that are timed. Each is written once, against an array namespace `xp`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+SIZES = {"S": (64, 512), "M": (1024, 1024), "L": (8192, 4096)}
+"""Rows and columns: for float32, about the size of L2, of L3, and of neither."""
+
+Formula = Callable[..., Any]
+Draw = Callable[..., NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Workload:
+    group: str
+    formula: Formula
+    make: Callable[[Draw, int, int], tuple[NDArray[Any], ...]]
+    native: Formula | None
+    """PyTorch's own hand-tuned operator, called with `torch` and the tensors."""
+
+    def inputs(self, rows: int, columns: int) -> tuple[NDArray[Any], ...]:
+        rng = np.random.default_rng(7)
+        return self.make(lambda *shape: rng.standard_normal(shape, np.float32), rows, columns)
+
+
+WORKLOADS: dict[str, Workload] = {}
+
+
+def _workload(
+    group: str, make: Callable[[Draw, int, int], Any], native: Formula | None = None
+) -> Callable[[Formula], Formula]:
+    def register(formula: Formula) -> Formula:
+        WORKLOADS[formula.__name__] = Workload(group, formula, make, native)
+        return formula
+
+    return register
+
+
+@_workload("elementwise", lambda draw, r, c: (draw(r, c), draw(r, c)))
+def add(xp: Any, a: Any, b: Any) -> Any:
+    return a + b
+
+
+@_workload("elementwise", lambda draw, r, c: (draw(r, c), draw(c, r)))
+def add_transposed(xp: Any, a: Any, b: Any) -> Any:
+    return a + b.T
+
+
+@_workload(
+    "elementwise",
+    lambda draw, r, c: (draw(r, c // 2), draw(r, c)),
+    lambda torch, grad, x: torch.ops.aten.glu_backward(grad, x, -1),
+)
+def glu_backward(xp: Any, grad: Any, x: Any) -> Any:
+    half = x.shape[-1] // 2
+    gate = 1 / (1 + xp.exp(-x[:, half:]))
+    return xp.concat([grad * gate, grad * gate * x[:, :half] * (1 - gate)], axis=-1)
+
+
+@_workload(
+    "elementwise",
+    lambda draw, r, c: (draw(r, c // 2), draw(r, c), draw(r, c)),
+    lambda torch, grad, x, residual: torch.ops.aten.glu_backward(grad, x, -1) + residual,
+)
+def glu_backward_add(xp: Any, grad: Any, x: Any, residual: Any) -> Any:
+    return glu_backward(xp, grad, x) + residual
+
+
+@_workload(
+    "elementwise",
+    lambda draw, r, c: (draw(r, c), draw(c)),
+    lambda torch, x, bias: torch.nn.functional.gelu(x + bias, approximate="tanh"),
+)
+def bias_gelu(xp: Any, x: Any, bias: Any) -> Any:
+    y = x + bias
+    return 0.5 * y * (1 + xp.tanh(0.7978845608 * (y + 0.044715 * y * y * y)))
+
+
+@_workload(
+    "elementwise", lambda draw, r, c: (draw(r, c), draw(r, c), draw(r, c), abs(draw(r, c)) + 0.1)
+)
+def adam(xp: Any, weight: Any, grad: Any, mean: Any, square: Any) -> Any:
+    mean = 0.9 * mean + 0.1 * grad
+    square = 0.999 * square + 0.001 * grad * grad
+    return weight - 1e-3 * mean / (xp.sqrt(square) + 1e-8), mean, square
+
+
+@_workload("elementwise", lambda draw, r, c: (draw(r, c // 64, 64), draw(r, 1, 32), draw(r, 1, 32)))
+def rope(xp: Any, x: Any, cos: Any, sin: Any) -> Any:
+    low, high = x[..., :32], x[..., 32:]
+    return xp.concat([low * cos - high * sin, high * cos + low * sin], axis=-1)
+
+
+@_workload("elementwise", lambda draw, r, c: (draw(r, c),))
+def stencil(xp: Any, u: Any) -> Any:
+    return 0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
+
+
+@_workload(
+    "elementwise",
+    lambda draw, r, c: tuple(0.3 * draw(r * c // 4).astype(np.float64) for _ in range(4)),
+)
+def haversine(xp: Any, lat1: Any, lon1: Any, lat2: Any, lon2: Any) -> Any:
+    across = xp.cos(lat1) * xp.cos(lat2) * xp.sin((lon2 - lon1) / 2) ** 2
+    return 12742.0 * xp.asin(xp.sqrt(xp.sin((lat2 - lat1) / 2) ** 2 + across))

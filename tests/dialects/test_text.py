@@ -1,0 +1,89 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import opc
+from opc.dialects import text
+from opc.dialects.evaluate import evaluate
+from support import assert_same, normal
+
+VERSION_1 = Path(__file__).with_name("version1.mlir").read_text()
+
+
+def test_a_version_1_file_runs():
+    x, y = normal(5, 6), normal(10, dtype="f2")[::2]
+    value, s = x[:, :3], 1 / (1 + np.exp(-x[:, 3:]))
+    back = np.concatenate([value * s * s, value * s * s * value * (1 - s)], 1)
+    scaled = y.astype("f4") * np.float32(0.3)
+    expected = np.concatenate([(back[2, ::-2, None] + scaled).ravel(), [0.5, 1]])
+    expected[:2] = -np.inf
+    for results in (
+        opc.compile(VERSION_1)(x, y, 0.3, 2),
+        evaluate(text.parse(VERSION_1), x, y, 0.3, 2),
+    ):
+        np.testing.assert_allclose(results[0], expected, 1e-5)
+        assert_same(results[1], scaled.astype("f2"))
+
+
+@pytest.mark.parametrize(("rate", "k", "need"), [(0.3, 5, "for a row"), (-1.0, 2, "rate > 0.0")])
+def test_its_guards_are_checked(rate, k, need):
+    with pytest.raises(opc.ShapeError, match=need):
+        opc.compile(VERSION_1)(normal(5, 6), normal(10, dtype="f2")[::2], rate, k)
+
+
+@pytest.mark.parametrize("stage", ["graph", "fused", "kernel"])
+def test_every_stage_prints_parses_and_verifies(stage):
+    printed = opc.compile(VERSION_1).ir(stage)
+    assert text.show(text.parse(printed)) == printed
+
+
+def test_a_requirement_that_nobody_guarded_is_checked_all_the_same():
+    program = opc.compile("""graph.func @f(%x: f32[n], %y: f32[m]) {
+        %part = graph.slice %x start [2] step [1] : f32[m]
+        graph.return %part
+    }""")
+    assert_same(program(normal(5), normal(3)), normal(5)[2:])
+    with pytest.raises(opc.ShapeError, match=r"for graph\.slice"):
+        program(normal(5), normal(4))
+
+
+def function(body, parameters="%x: f32[4], %n: i32[4]"):
+    return f"graph.func @f({parameters}) {{\n{body}\n graph.return %y \n}}"
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("", "Could not parse"),
+        ("hello", "not registered"),
+        (function("%y = graph.exp %x : f32[4]")[:-1], "malformed"),
+        (function("%y = graph.expo %x : f32[4]"), "graph.expo is not registered"),
+        (function("%y = graph.exp %z : f32[4]"), "%z is not defined"),
+        (function("%y = graph.exp %x"), "type of the result"),
+        (function("%y = graph.exp %x : f32[5]"), "needs 4 == 5"),
+        (function("%y = graph.exp %x : f32[m]"), "uses m, which no argument defines"),
+        (function("%y = graph.exp %n : i32[4]"), "not defined for int32"),
+        (function("%y = graph.exp %x, %x : f32[4]"), "takes 1 operand"),
+        (function("%y = graph.exp : f32[4]"), "takes 1 operand"),
+        (function("%y = graph.add %x, %n : f32[4]"), "one dtype"),
+        (function("%y = graph.less %x, %x : f32[4]"), "must be bool"),
+        (function("%y = graph.slice %x start [2] step [1] : f32[3]"), "it needs"),
+        (function("%y = graph.slice %x step [1] : f32[3]"), "needs 'start'"),
+        (function("%y = graph.transpose %x axes [1] : f32[4]"), "each axis once"),
+        (function("%y = graph.reshape %x : f32[3]"), "needs 4 == 3"),
+        (function("%y = graph.concat %x, %x axis 1 : f32[8]"), "out of range"),
+        (function("%y = graph.full value 300 : u8[]"), "not a value of uint8"),
+        (function('%y = graph.constant key "w" : f32[2]'), "no resource"),
+        (function("%y = nn.glu %x axis 0 : f32[3]"), "needs 4 == 6"),
+        (function("%y = kernel.alloc : f32[3]"), "not part of stage graph"),
+        (function("%y = graph.exp %x : f32[a*b]", "%x: f32[a*b]"), "no argument reveals"),
+        ("graph.func @f() version 2 { whatever }", "up to version 1, not 2"),
+        ("graph.func @f() {}", "empty block|must end with"),
+        (function("%y = graph.exp %x : f32[4]") * 2, "exactly one"),
+        (VERSION_1.replace("807f", ""), "has 6 bytes"),
+    ],
+)
+def test_malformed_ir_is_refused_with_its_cause(source, message):
+    with pytest.raises(opc.TraceError, match=message):
+        opc.compile(source)
