@@ -1,1 +1,1 @@
-"""opc timed beside NumPy, PyTorch and JAX. `make bench` runs it; docs/performance.md explains it."""
+"""opc timed beside NumPy, PyTorch and JAX. See docs/performance.md."""

@@ -51,7 +51,7 @@ def to_graph(source: Source, args: Sequence[Any], static: Mapping[str, Any]) -> 
         return _from_ir(text.parse(source) if isinstance(source, str) else source.clone(), args)
     declared: frozenset[str] = frozenset()
     if isinstance(source, Jitted):
-        source, declared = source.__wrapped__, source._static
+        declared, source = source._static, source.__wrapped__
     signature = signature_of(source, static)
     arguments = _bind(title_of(source), signature, args, static)
     compiled_in = declared.union(static)

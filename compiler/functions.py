@@ -14,6 +14,7 @@ import numpy as np
 
 from opc.compiler.jit import Jitted
 from opc.compiler.trace import arithmetic, context, creation, manipulation, operands
+from opc.compiler.trace.scalars import is_number
 from opc.compiler.trace.tracer import assign, record, record_view
 from opc.runtime import dtypes
 from opc.runtime.errors import BoundsError, DeviceError, DTypeError, Error, ShapeError
@@ -349,7 +350,7 @@ def result_type(*arrays_and_dtypes: Any) -> np.dtype[Any]:
         dtypes.BOOL
         if type(x) is bool
         else x
-        if operands.is_number(x)
+        if is_number(x)
         else dtypes.from_numpy(x if isinstance(x, type) else getattr(x, "dtype", x))
         for x in arrays_and_dtypes
     )

@@ -50,7 +50,7 @@ def jit(
         return functools.partial(jit, target=target, static=static)
     names = frozenset([static] if isinstance(static, str) else static)
     if isinstance(fn, Jitted):
-        fn, names, target = fn.__wrapped__, names | fn._static, target or fn._target
+        names, target, fn = names | fn._static, target or fn._target, fn.__wrapped__
     return Jitted(fn, target or "cpu", names)
 
 
@@ -186,7 +186,7 @@ class Jitted(_native.Dispatcher):
                     _native.describe_layout(array),
                 )
             else:
-                kinds[path] = type(leaf)
+                kinds[path] = type(leaf).__name__
         for path, out in tree.leaves(call.out, ("out=",)):
             if isinstance(out, np.ndarray) and (layout := _native.describe_layout(out)):
                 kinds[path] = layout

@@ -25,7 +25,7 @@ def _floats(operation: str, *arrays: Any) -> list[Value]:
 
 def _halved(operation: str, x: Value, axis: int) -> Shape:
     t, length = trace(), x.shape[axis]
-    problem = f"axis {axis} of shape {t.show(x.shape)} is odd, but must split into two equal halves; choose another axis"
+    problem = f"axis {axis} of shape {t.show(x.shape)} is odd; choose one that splits in halves"
     t.require(equal(t.facts.mod(length, 2), 0), operation, problem)
     return with_size(x.shape, axis, t.facts.floordiv(length, 2))
 
@@ -40,7 +40,7 @@ def sigmoid(x: Any) -> Any:
 
 @computed("axis")
 def glu(x: Any, axis: int = -1) -> Any:
-    """The gated linear unit, `a * sigmoid(b)`, where `a` and `b` are the halves of `x` on `axis`."""
+    """The gated linear unit: `a * sigmoid(b)`, for the halves `a` and `b` of `x` on `axis`."""
     (value,) = _floats("glu", x)
     k = operands.axis(axis, value.rank, "glu")
     return value.builder.make(
@@ -57,7 +57,10 @@ def glu_backward(grad: Any, x: Any, axis: int = -1) -> Any:
     gradient, value = _floats("glu_backward", grad, x)
     k = operands.axis(axis, value.rank, "glu_backward")
     half, t = _halved("glu_backward", value, k), trace()
-    problem = f"grad has shape {t.show(gradient.shape)}, but must be {t.show(half)}: that of x, {t.show(value.shape)}, with axis {k} halved"
+    problem = (
+        f"grad has shape {t.show(gradient.shape)}, but must be {t.show(half)}: "
+        f"that of x, {t.show(value.shape)}, with axis {k} halved"
+    )
     operands.require_shape("glu_backward", gradient, half, problem)
     return value.builder.make(
         nn.GluBackwardOp, [gradient, value], Array(value.dtype, value.shape), axis=k

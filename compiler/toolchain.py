@@ -76,7 +76,7 @@ class Toolchain:
             raise ToolchainError(f"{self.command[0]} cannot be run ({error}); {_INSTALL}") from None
         if done.returncode:
             raise ToolchainError(
-                f"{shlex.join(self.command)} failed with status {done.returncode}; opc needs GCC or "
-                f"Clang, which CC may name\n{done.stderr[:4000]}".rstrip()
+                f"{shlex.join(self.command)} failed with status {done.returncode}; opc needs GCC "
+                f"or Clang, which CC may name\n{done.stderr[:4000]}".rstrip()
             )
         return done.stdout

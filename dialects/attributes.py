@@ -88,7 +88,7 @@ def bracketed(items: Iterable[object]) -> str:
 
 
 def quoted(text: str) -> str:
-    """A string literal. Other scripts stay as they are: xDSL cannot parse its own escapes of them."""
+    """A string literal. Other scripts stay unescaped: xDSL cannot parse its escapes of them."""
     text = text.encode(errors="replace").decode()
     return '"' + re.sub(r'["\\\x00-\x1f]', lambda char: f"\\{ord(char[0]):02X}", text) + '"'
 

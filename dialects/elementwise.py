@@ -278,4 +278,4 @@ class DemoteOp(PointwiseOp):
         return operands[0]
 
 
-OPERATIONS = (*OPS.values(), WhereOp, CastOp, DemoteOp)
+OPERATIONS: tuple[type[PointwiseOp], ...] = (*OPS.values(), WhereOp, CastOp, DemoteOp)

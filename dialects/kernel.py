@@ -184,12 +184,16 @@ class AccessOp(Op, ABC):
 
 @irdl_op_definition
 class LoadOp(AccessOp):
-    """Where `mask` does not hold, it gives 0 and touches nothing."""
+    """Where `mask` does not hold, it gives 0 and touches nothing.
+
+    `prefetch` asks for the cache line that many bytes further on.
+    """
 
     name = "kernel.load"
     source = operand_def(ArrayType)
     result = result_def(ArrayType)
     mask = opt_prop_def(Conditions)
+    prefetch = opt_prop_def(Int)
 
     def verify_(self) -> None:
         if array_of(self.result) != self.element:

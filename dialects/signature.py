@@ -174,7 +174,7 @@ def bindings(parameters: Sequence[Parameter]) -> list[Binding]:
             return None
         slope, rest = parts
         # A stride says nothing when its axis has one element, and neither does a product with 0.
-        doubt = 2 if source.of == "strides" else not slope.is_constant
+        doubt = 2 * (source.of == "strides") + (not slope.is_constant)
         return doubt, Binding(unknown[0], source, (Expr.of(MEASURED) - rest) // slope)
 
     for source in pending:

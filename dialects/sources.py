@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
+from xdsl.ir import IRNode
 from xdsl.irdl import irdl_op_definition, prop_def
 from xdsl.utils.exceptions import VerifyException
 
@@ -106,7 +106,7 @@ class ResourceOp(Op):
             )
 
 
-def resources(module: Operation) -> dict[str, ResourceOp]:
+def resources(module: IRNode) -> dict[str, ResourceOp]:
     assert isinstance(module, ModuleOp)
     return {op.key.data: op for op in module.ops if isinstance(op, ResourceOp)}
 

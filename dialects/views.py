@@ -73,8 +73,11 @@ class SliceOp(ViewOp):
         return tuple(facts.simplify(start) + i * step for (start, step, _), i in axes)
 
     def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
-        runs = [slice(start.evaluate(sizes), None, step) for start, step, _ in self._axes()]
-        return operands[0][(*runs, ...)][(*map(slice, self.concrete_shape(sizes)), ...)]
+        runs: list[Any] = [
+            slice(start.evaluate(sizes), None, step) for start, step, _ in self._axes()
+        ]
+        lengths: list[Any] = [slice(length) for length in self.concrete_shape(sizes)]
+        return operands[0][(*runs, ...)][(*lengths, ...)]
 
 
 @irdl_op_definition

@@ -97,7 +97,7 @@ def factor(domain: Domain, index: Index, taken: Container[str]) -> Part | None:
             outer, leftover = domain.facts.simplify(extent).split_multiples(inner)
             if uneven != 0 or leftover != 0 or 1 in (inner, outer):
                 continue
-            # Outside the loop's facts the two might both be negative, or not multiply to its extent.
+            # The split must hold for an empty loop too, where the loop's own facts do not.
             if outer * inner != extent or not domain.outside.nonnegative(inner):
                 continue
             new = next(

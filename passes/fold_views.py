@@ -69,7 +69,7 @@ class FoldViews(FunctionPass):
 
 class _Node(NamedTuple):
     value: SSAValue
-    index: Index
+    index: Index  # type: ignore[assignment]
     speculative: bool = False
     """Whether the index may be out of range, in which case the element will not be selected."""
 
@@ -83,7 +83,7 @@ class _Refine(Exception):
 
 class _Lowering:
     def __init__(
-        self, fusion: FusionOp, targets: list[SSAValue], strides: Strides, names: set[str]
+        self, fusion: FusionOp, targets: Sequence[SSAValue], strides: Strides, names: set[str]
     ) -> None:
         self.fusion = fusion
         self.targets = targets

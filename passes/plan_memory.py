@@ -25,7 +25,7 @@ _ALIGNMENT = 64
 
 @dataclass(frozen=True)
 class PlanMemory(FunctionPass):
-    """Packs temporaries into one workspace, and finds the results that may overwrite an argument."""
+    """Packs temporaries into one workspace, and finds results that may overwrite an argument."""
 
     name = "plan-memory"
     stage = "kernel"

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from opc.dialects.attributes import Array, Flag, Size, array_of
+from opc.dialects.attributes import Array, Flag, Int, Size, array_of
 from opc.dialects.base import ArrayOp, Op
 from opc.dialects.elementwise import working_dtype
 from opc.dialects.expr import ZERO, Condition, Expr, apply, at_least, product
@@ -43,6 +43,7 @@ _CHUNK = 2000
 """Vector instructions in the least work worth handing to a thread: about half a microsecond."""
 
 _MOST_CHUNKS = 1024
+_AHEAD = 768
 _LOOP_OVERHEAD = 6
 _TRANSPOSED = 6
 """The cost of loading a vector by way of a transposed tile."""
@@ -74,10 +75,13 @@ def _schedule(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, 
     # What is written would leave the cache before anything could read it.
     footprint = sum((array_of(buffer).bytes for buffer in buffers(launch)), ZERO)
     is_large = at_least(footprint, target.l3_bytes // 2)
+    fits_in_l1 = bool(facts.decide(at_least(target.l1_bytes, footprint)))
     work = ZERO
     for nest in [op for op in launch.block.ops if isinstance(op, ParallelOp)]:
         plan = _Plan(nest, target, facts, likely)
         work += product(nest.extents.values()) * plan.cost_of_64_elements()
+        if not fits_in_l1:
+            plan.add_prefetches()
         streams = facts.decide(is_large) if plan.can_stream() else False
         variants = [(True, [is_large]), (False, [is_large.negated()])]
         for stream, conditions in variants if streams is None else [(streams, [])]:
@@ -169,6 +173,20 @@ class _Plan:
 
     def cost_of_64_elements(self) -> int:
         return math.ceil(64 * (self._cost_per_element(self.axis) if self.axis else 1))
+
+    def add_prefetches(self) -> None:
+        """The hardware's own stop at L2 and at each page, which costs a tenth of the speed."""
+        streams: set[tuple[SSAValue, Expr, int]] = set()
+        for load in self._varying(self.axis):
+            if isinstance(load, LoadOp) and self._is_contiguous(load, self.axis):
+                offset = load.offset.data
+                stream = load.buffer, offset - offset.offset, round(offset.offset / _AHEAD)
+                # What every row reads again, such as a bias, is in the cache already.
+                is_new = self.uses[load] == self.extents.keys()
+                if is_new and stream not in streams and len(streams) < costs.KERNEL_STORES:
+                    streams.add(stream)
+                    backwards = (load.stride(self.axis) or ZERO).evaluate(self.likely) < 0
+                    load.prefetch = Int(-_AHEAD if backwards else _AHEAD)
 
     def can_stream(self) -> bool:
         """Streaming pays only for whole cache lines, so each row must hold several."""

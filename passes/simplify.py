@@ -1,4 +1,4 @@
-"""Every rule here keeps each bit of each result, except that powers are only as close as `pow` is."""
+"""Every rule keeps each bit of each result, except that powers are only as close as `pow` is."""
 
 import math
 from collections.abc import Iterator

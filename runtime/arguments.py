@@ -51,7 +51,7 @@ def checked_array(value: Any, what: str) -> NDArray[Any]:
 def identity(value: object) -> Hashable:
     """Equal for values that compile alike: 1, 1.0 and True differ, as do 0.0 and -0.0."""
 
-    def of_leaf(leaf: Any) -> Hashable:
+    def of_leaf(leaf: Any) -> tuple[Any, ...]:
         is_float = isinstance(leaf, float | np.floating)
         return type(leaf), struct.pack("d", leaf) if is_float else leaf
 

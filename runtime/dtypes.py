@@ -27,7 +27,7 @@ class DType:
         if self is BF16:
             import ml_dtypes  # Slow to import, so only users of bfloat16 pay for it.
 
-            return np.dtype(ml_dtypes.bfloat16)
+            return np.dtype(ml_dtypes.bfloat16)  # type: ignore[no-any-return]
         return np.dtype(self.long_name)
 
     @property

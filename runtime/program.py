@@ -83,7 +83,7 @@ class Program(_native.Dispatcher):
         self._executable = executable
         self._graph = graph
         self._convention = convention
-        # Compile-time values are data to the dispatcher unless it is told, and it must compare them.
+        # The dispatcher takes a number for data unless it is told to compare it.
         self._static = frozenset(
             str(p[0]) for p, value in convention.fixed.items() if is_data(value)
         )

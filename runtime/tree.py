@@ -37,12 +37,12 @@ def map_leaves(change: Callable[[Path, Any], object], tree: Any, path: Path = ()
     return getattr(type(tree), "_make", type(tree))(items.values())
 
 
-def outline(tree: object) -> Hashable:
+def outline(tree: object) -> tuple[Any, ...] | None:
     """Equal for trees with the same containers and keys."""
     children = _children(tree)
     if children is None:
         return None
-    return type(tree), tuple((type(key), key, outline(child)) for key, child in children)
+    return (type(tree), *((type(key), key, outline(child)) for key, child in children))
 
 
 def show(path: Path) -> str:

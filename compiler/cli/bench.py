@@ -53,7 +53,7 @@ def measure(traced: Traced, target: str) -> Table:
     table.add_row("all kernels", _show(total))
     table.add_row("NumPy", _show(numpy_time))
     speed_up = (
-        f"{numpy_time / total:.1f}x as fast as NumPy, which runs the graph one operation at a time. "
+        f"{numpy_time / total:.1f}x as fast as NumPy, which runs one operation at a time. "
         if total
         else ""
     )
@@ -75,7 +75,8 @@ def _example(parameter: Parameter, sizes: Mapping[str, int], rng: np.random.Gene
 
 
 def _kernel_seconds(program: Program, inputs: list[Any]) -> list[float]:
-    rounds, end = [], time.perf_counter() + _SECONDS
+    rounds: list[Any] = []
+    end = time.perf_counter() + _SECONDS
     while len(rounds) < 5 or time.perf_counter() < end:
         rounds.append(np.zeros(len(program.kernels), np.int64))
         program._call_flat(inputs, rounds[-1])

@@ -31,7 +31,7 @@ def read_argument(argument: str) -> Any:
         ) from None
     except (ValueError, EOFError, SyntaxError, tokenize.TokenError, MemoryError) as error:
         raise Error(
-            f"{argument} is not a whole .npy file of numbers ({error}); save it again with numpy.save"
+            f"{argument} is not a whole .npy file of numbers ({error}); write it with numpy.save"
         ) from None
     if array.dtype == np.dtype("V2"):  # How NumPy saves bfloat16, which it does not know.
         return array.view(dtypes.BF16.numpy)
@@ -69,7 +69,7 @@ def write_results(path: Path, results: Any) -> None:
                 if is_archive:
                     _write_archive(file, arrays)
                 else:
-                    np.save(file, *arrays.values(), allow_pickle=False)
+                    np.save(file, next(iter(arrays.values())), allow_pickle=False)
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)

@@ -11,9 +11,16 @@ from opc.compiler.emit.writer import Names, Writer, comment
 from opc.dialects import kernel
 from opc.dialects.attributes import array_of
 from opc.dialects.base import source_line
-from opc.dialects.expr import ZERO, Call, Expr, at_least, equal, product
+from opc.dialects.expr import ZERO, Call, Expr, product
 from opc.dialects.function import FuncOp, GuardOp, GuardScalarOp
-from opc.dialects.signature import MEASURED, Measurement, Parameter, bindings, measurements
+from opc.dialects.signature import (
+    MEASURED,
+    Measurement,
+    Parameter,
+    bindings,
+    measurements,
+    own_strides,
+)
 from opc.dialects.sources import ConstantOp, SizeOp
 from opc.runtime.dtypes import F64
 from opc.runtime.interface import TOO_LARGE
@@ -43,7 +50,8 @@ def emit_plan(func: FuncOp, names: Names) -> tuple[str, list[str]]:
         out.line("(void)arrays, (void)shapes;")
         _bind(out, func.parameters.data, func.names())
         for status, check in enumerate(_checks(out, func, workspace), 1):
-            out.line(f"if (!({check.test})) return {status}; /* {comment(check.message)} */")
+            out.line(f"/* It needs {comment(check.message.partition(';')[0])}. */")
+            out.line(f"if (!({check.test})) return {status};")
             messages.append(check.message)
         for position, size in enumerate(sizes):
             out.line(f"shapes[{position}] = {out.expr(size)};")
@@ -111,10 +119,10 @@ def _bind(out: Writer, parameters: Sequence[Parameter], wanted: Iterable[str]) -
 
 def _checks(out: Writer, func: FuncOp, workspace: Expr) -> Iterator[_Check]:
     parameters = func.parameters.data
-    sources = {}
+    sources = set()
     for binding in bindings(parameters):
         if binding.value.name == MEASURED:
-            sources[binding.source] = binding.name
+            sources.add(binding.source)
         elif binding.source.of == "shape":
             yield _Check(f"{out.names[binding.name]} >= 0", f"{binding.name} >= 0")
 
@@ -124,7 +132,8 @@ def _checks(out: Writer, func: FuncOp, workspace: Expr) -> Iterator[_Check]:
             need = f"axis {source.axis} of {parameter.name} to have length {source.expected}"
             yield _Check(f"{_measure(source)} == {out.expr(source.expected)}", need)
     for position, parameter in enumerate(parameters):
-        yield from _stride_checks(out, position, parameter, sources.keys())
+        if parameter.strides != own_strides(parameter.name, parameter.array.rank):
+            yield _stride_check(out, position, parameter)
 
     risky = dict.fromkeys(expr for expr in _computed(func, workspace) if _may_overflow(expr))
     if risky:
@@ -141,31 +150,18 @@ def _checks(out: Writer, func: FuncOp, workspace: Expr) -> Iterator[_Check]:
             yield _scalar_check(op, func, where)
 
 
-def _stride_checks(
-    out: Writer, position: int, parameter: Parameter, free: Iterable[Measurement]
-) -> Iterator[_Check]:
-    """A stride matters only if its axis has two elements, and the array has any."""
-    shape, tests = parameter.array.shape, []
-    for axis, (size, stride) in enumerate(zip(shape, parameter.strides, strict=True)):
-        source = Measurement(position, "strides", axis, stride)
-        if source not in free and not out.facts.decide(at_least(1, size)):
-            test = f"{_measure(source)} == {out.expr(stride)}"
-            tests.append(test if size.is_constant else f"({test} || {out.expr(size)} < 2)")
-    if tests and parameter.array.size != 0:
-        empty = [out.all_of([equal(size, 0)]) for size in shape if not size.is_constant]
-        layout = "contiguous in C order" if parameter.layout is None else f"laid out as {parameter}"
-        need = f"{parameter.name} to be {layout}; a spec that ends in :strided takes any layout"
-        every = " && ".join(tests)
-        yield _Check(
-            " || ".join([*empty, f"({every})"])
-            if empty and tests[1:]
-            else " || ".join([*empty, every]),
-            need,
-        )
+def _stride_check(out: Writer, position: int, parameter: Parameter) -> _Check:
+    array, strides = f"arrays[{position}]", ", ".join(map(out.expr, parameter.strides))
+    wanted = f"{parameter.array.rank}, (const i64[]){{{strides}}}"
+    layout = "contiguous in C order" if parameter.layout is None else f"laid out as {parameter}"
+    return _Check(
+        f"opc_has_strides({array}.shape, {array}.strides, {wanted})",
+        f"{parameter.name} to be {layout}; a spec that ends in :strided takes any layout",
+    )
 
 
 def _scalar_check(op: GuardScalarOp, func: FuncOp, where: str) -> _Check:
-    position, test = func.block.args.index(op.scalar), op.test.data  # type: ignore[arg-type]
+    position, test = func.block.args.index(op.scalar), op.test.data
     scalar, value = f"*(const f64 *)arrays[{position}].data", number(op.value.value, F64)
     text = f"opc_identical({scalar}, {value})" if test == "is" else f"{scalar} {test} {value}"
     need = f"`{func.parameters.data[position].name} {test} {op.value.data}` to be {op.outcome.data}"

@@ -16,7 +16,7 @@ from opc.dialects import kernel
 from opc.dialects.attributes import array_of
 from opc.dialects.base import Op, source_line
 from opc.dialects.elementwise import PointwiseOp
-from opc.dialects.expr import Expr, product
+from opc.dialects.expr import Expr
 from opc.dialects.facts import Facts
 from opc.dialects.kernel import AccessOp, ForOp, LaunchOp, LoadOp, ParallelOp, StoreOp
 from opc.dialects.sources import FullOp, SizeOp
@@ -66,7 +66,7 @@ def emit_kernel(launch: LaunchOp, names: Names, facts: Facts, target: Target) ->
     ):
         out.line(f"const {names[launch,]} *args = packed;")
         for name, kind in fields.items():
-            out.line(f"{kind}const {name} = args->{name};")
+            out.line(f"{'const ' * (kind == 'i64 ')}{kind}{name} = args->{name};")
         _Body(out, target).block(launch.block)
     return out.text()
 
@@ -78,6 +78,7 @@ class _Step:
     variable: str = ""
     lanes: int = 1
     is_partial: bool = False
+    prefetches: bool = False
 
     @property
     def count(self) -> str:
@@ -132,21 +133,30 @@ class _Body:
     def _variables(self, loop: kernel.LoopOp) -> list[str]:
         return [self.out.names.define(name, name) for name in loop.extents]
 
+    def _named(self, loop: kernel.LoopOp, variable: str, noun: str) -> str:
+        """A loop's extent as one word, so that it is computed, and read, only once."""
+        extent = loop.extents[variable]
+        if extent.is_constant or extent.name:
+            return self.out.expr(extent)
+        name = self.out.names.define((loop, variable), f"{self.out.names[variable]}_{noun}")
+        self.out.line(f"const i64 {name} = {self.out.expr(extent)};")
+        return name
+
     def _parallel(self, loop: ParallelOp) -> None:
         """The tiles are numbered, and this call takes its share of the numbers."""
-        out, variables, extents = self.out, self._variables(loop), list(loop.extents.values())
+        out, variables = self.out, self._variables(loop)
+        counts = [self._named(loop, name, "count") for name in loop.extents]
         counter = variables[0] if len(variables) == 1 else "tile"
-        total = "" if not extents else f"{out.operand(product(extents))} * "
-        start = [f"{counter} = {total}first / chunks", f"end = {total}last / chunks"]
+        first, last = (f"{' * '.join([*counts, end])} / chunks" for end in ("first", "last"))
+        start = [f"{counter} = {first}", f"end = {last}"]
         carry = ""
         for k, name in enumerate(variables if counter == "tile" else ()):
-            inside = product(extents[k + 1 :])
-            value = "tile" if inside == 1 else f"tile / {out.operand(inside)}"
-            start.append(f"{name} = {value}" + (f" % {out.operand(extents[k])}" if k else ""))
+            start.append(f"{name} = {' / '.join(['tile', *counts[k + 1 :]])}")
+            start[-1] += f" % {counts[k]}" if k else ""
             # Counting saves a division for each tile.
-            wrap = f"if (++{name} == {out.expr(extents[k])}) {{ {name} = 0; {carry} }}"
-            carry = wrap if k else f"{name}++;"
-        opening = f"for (i64 {', '.join(start)}; {counter} < end; {counter}++)"
+            carry = f"if (++{name} == {counts[k]}) {{ {name} = 0; {carry} }}" if k else f"{name}++;"
+        declared = f",\n{' ' * 9}".join(filter(None, map(", ".join, (start[:2], start[2:]))))
+        opening = f"for (i64 {declared}; {counter} < end; {counter}++)"
         with out.block(opening, out.facts.inside(loop.extents)):
             self.block(loop.block)
             if carry:
@@ -168,13 +178,12 @@ class _Body:
 
     def _vector_loop(self, loop: ForOp, lanes: int) -> None:
         out, (variable, extent) = self.out, loop.over.data[-1]
-        i, end, facts = out.names[variable], out.expr(extent), out.facts.inside({variable: extent})
-        if not (extent.is_constant or extent.name):
-            end = out.names.define((loop, "length"), f"{i}_length")
-            out.line(f"const i64 {end} = {out.expr(extent)};")
+        i, end = out.names[variable], self._named(loop, variable, "length")
+        facts = out.facts.inside({variable: extent})
 
         def body(opening: str, *declarations: str, is_partial: bool) -> None:
-            with out.block(opening, facts), self._stepping(_Step(variable, lanes, is_partial)):
+            step = _Step(variable, lanes, is_partial, prefetches=opening.startswith("for"))
+            with out.block(opening, facts), self._stepping(step):
                 for declaration in declarations:
                     out.line(declaration)
                 self.block(loop.block)
@@ -242,11 +251,11 @@ class _Body:
         """The helper for an access of this stride, and its arguments after address and value."""
         step = self.step
         elements, uneven = stride.split_multiples(Expr.of(op.element.dtype.size))
-        if step.lanes == 1 or (elements, uneven) == (1, 0):
+        if step.lanes == 1 or (elements == 1 and uneven == 0):
             return (f"{verb}_first", [step.count]) if step.is_partial else (verb, [])
         if uneven == 0 and elements in _FEW:
             return f"{verb}_every", [str(elements), step.count]
-        if (elements, uneven, verb) == (-1, 0, "load"):
+        if elements == -1 and uneven == 0 and verb == "load":
             return "load_reversed", [step.count]
         return "gather" if verb == "load" else "scatter", [self.out.expr(stride), step.count]
 
@@ -261,6 +270,9 @@ class _Body:
             vector = replace(vector, text=self.out.names[op.result, "lanes"])
         else:
             helper, arguments = self._pattern(op, stride, "load")
+            if op.prefetch and self.step.prefetches:
+                ahead = self._address(op, op.offset.data + op.prefetch.data)
+                self.out.line(f"__builtin_prefetch({ahead});")
             vector = vector.call(helper, self._address(op, op.offset.data), *arguments)
         loaded = self.arithmetic.from_memory(vector, op.element.dtype)
         self._define(op.result, loaded, like=self.out.names[op.buffer])

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from opc.dialects.elementwise import CastOp, ElementwiseOp, PointwiseOp, WhereOp
 from opc.runtime import dtypes
-from opc.runtime.dtypes import BF16, BOOL, F32, F64, I32, U8, DType
+from opc.runtime.dtypes import BF16, BOOL, F32, I32, U8, DType
 from opc.runtime.targets import Target
 
 
@@ -154,7 +154,8 @@ class Arithmetic:
         if dtype is BOOL:
             return x.compared("!=", 0)
         if dtype.is_half:
-            x = x.call("to_odd_f32", x, to=F32) if x.element is F64 else self.cast(x, F32)
+            is_exact = x.element is F32 or x.element.size < 4
+            x = self.cast(x, F32) if is_exact else x.call("to_odd_f32", x, to=F32)
             return x.call("to_bf16" if dtype is BF16 else "to_f16", x, to=dtype)
         if x.element.is_integer and dtype.is_integer:
             return self._resize(x, dtype)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import textwrap
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import reduce
@@ -71,7 +72,7 @@ class Writer:
         return "\n".join(self._lines)
 
     def line(self, text: str = "") -> None:
-        self._lines.append("    " * self._depth + text if text else "")
+        self._lines.append(textwrap.indent(text, "    " * self._depth))
 
     @contextmanager
     def block(self, opening: str, facts: Facts | None = None, closing: str = "}") -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""Elementwise functions, with NumPy 2's promotion. NumPy itself is asked which loop it would run."""
+"""Elementwise functions, with NumPy 2's promotion. NumPy is asked which loop it would run."""
 
 from __future__ import annotations
 
@@ -74,7 +74,9 @@ def _compare_beyond_range(row: Row, args: list[Operand], wanted: list[DType]) ->
             return bool(row.ufunc(*(sign, 0)[:: 1 - 2 * side]))
 
         if not isinstance(x, Value) and not operands.fits(x, wanted[side]):
-            return trace().builder.full(outcome(1 if x > 0 else -1), BOOL, array(other).shape)  # type: ignore[operator]
+            return trace().builder.full(
+                outcome(-1 if operands.is_negative(x) else 1), BOOL, array(other).shape
+            )
         if wanted[side].kind == "i" and wanted[1 - side] is U64:
             a, b = broadcast(row.name, [as_dtype(y, d) for y, d in zip(args, wanted, strict=True)])
             unsigned = a.promote(U64).apply(row.name, b.promote(U64))
@@ -106,8 +108,8 @@ def clip(x: Any, low: Any = None, high: Any = None) -> Value:
         if (
             is_weak_integer
             and not operands.fits(bound, value.dtype)
-            and (bound < 0) == (name == "maximum")
-        ):  # type: ignore[operator]
+            and operands.is_negative(bound) == (name == "maximum")
+        ):
             continue
         value = apply(name, value, bound)
     return value

@@ -82,7 +82,7 @@ class Trace:
         value = self.example(expr)
         if value is None:
             raise TraceError(
-                f"Python code needs the value of {expr}, which the spec leaves open until run time; "
+                f"Python code needs the value of {expr}, which the spec leaves open; "
                 "put a number in the spec, pass it as static, or use opc.jit"
             )
         self.can_assume(

@@ -81,8 +81,8 @@ def trace_function(
         if leaf is None or isinstance(leaf, str | int | float):
             return leaf
         raise TraceError(
-            f"{tree.show(('the result', *path))} is a {type(leaf).__name__}; return arrays, numbers, "
-            "strings and None, in tuples, lists and dicts"
+            f"{tree.show(('the result', *path))} is a {type(leaf).__name__}; return arrays, "
+            "numbers, strings and None, in tuples, lists and dicts"
         )
 
     try:

@@ -107,7 +107,7 @@ def with_distinct_symbols(inputs: Sequence[Input]) -> list[Input]:
     for given in inputs:
         if given.parameter.weak == "int":
             taken.add(symbol := fresh_name(given.parameter.name, taken))
-            examples = {symbol: value for value in given.examples.values()}
+            examples = dict(zip([symbol], given.examples.values(), strict=False))
             given = Input(replace(given.parameter, symbol=symbol), examples)
         result.append(given)
     return result

@@ -158,7 +158,8 @@ def concat(arrays: Any, axis: Any = 0) -> Value:
     first = values[0]
     k = operands.axis(axis, first.rank, "concat")
     for value in values[1:]:
-        problem = f"the shapes {t.show(first.shape)} and {t.show(value.shape)} may differ only on axis {k}"
+        shapes = f"{t.show(first.shape)} and {t.show(value.shape)}"
+        problem = f"the shapes {shapes} may differ only on axis {k}"
         if value.rank != first.rank:
             raise ShapeError(f"concat: {problem}")
         for size, wanted in zip(

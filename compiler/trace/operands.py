@@ -28,6 +28,10 @@ class Traced:
     def value(self) -> Value:
         raise NotImplementedError
 
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        raise NotImplementedError
+
 
 Operand = Value | int | float | Symbolic
 """An array, or a weak number: one that takes its dtype from the arrays beside it."""
@@ -117,6 +121,10 @@ def fits(number: Any, dtype: DType) -> bool:
         dtype.size < 8
     )
     return all(trace().can_assume(bound, f"to fit {dtype}") for bound in bounds)
+
+
+def is_negative(number: Any) -> bool:
+    return bool(number < 0)
 
 
 def as_dtype(x: Operand, dtype: DType) -> Value:

@@ -1,6 +1,6 @@
 """Stand-ins for Python numbers that are known only at run time: sizes, and weak arguments.
 
-Arithmetic on them is recorded. Anything that needs an actual value takes this call's, and guards it.
+Arithmetic on them is recorded. Whatever needs an actual value takes this call's, and guards it.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from opc.runtime.errors import TraceError
 
 
 class Symbolic:
-    """What the two kinds share. They pass `isinstance` for `int` or `float`, as the user expects."""
+    """What the two kinds share. They pass `isinstance` for `int` or `float`."""
 
     apply_ufunc: ClassVar[Callable[..., Any]]
     """Set by `tracer.py`: NumPy turns a number into an array, which is traced there."""
@@ -206,8 +206,8 @@ class SymbolicFloat(Symbolic):
         return self.example
 
     def _guard(self, test: str, value: float, *, outcome: bool) -> None:
-        properties = {"test": test, "value": Number.spell(value), "outcome": Number.spell(outcome)}
-        guard = GuardScalarOp.make([self.value.ssa], at=user_location(), body=None, **properties)
+        number, truth, at = Number.spell(value), Number.spell(outcome), user_location()
+        guard = GuardScalarOp.make([self.value.ssa], at=at, test=test, value=number, outcome=truth)
         self.trace.builder.insert(guard)
 
     def _arithmetic(self, name: str, left: Any, right: Any) -> Any:

@@ -34,7 +34,7 @@ def record(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 def record_view(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Like `record`, for a function whose result NumPy would make share memory with its argument."""
+    """Like `record`, where NumPy's result would share memory with the argument."""
     result = record(function, *args, **kwargs)
     for _, leaf in tree.leaves((args, kwargs, result)):
         if isinstance(leaf, Tracer):
@@ -165,6 +165,11 @@ class Tracer(Traced, NDArrayOperatorsMixin):
     def transpose(self, *axes: Any) -> Any:
         return _method(np.transpose)(self, axes[0] if len(axes) == 1 else axes or None)
 
+    def __pow__(self, exponent: Any) -> Any:
+        # NumPy's operator takes this short cut, which for bools has another dtype.
+        is_square = type(exponent) is int and exponent == 2
+        return np.square(self) if is_square else np.power(self, exponent)
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         return _apply_ufunc(ufunc, method, inputs, kwargs)
 
@@ -204,13 +209,13 @@ class Tracer(Traced, NDArrayOperatorsMixin):
 
     def __bool__(self) -> NoReturn:
         raise TraceError(
-            "Python cannot branch on an array's values while it is traced; use opc.where(mask, a, b) "
-            "for if, opc.maximum for max, and & | ~ for and, or, not"
+            "Python cannot branch on an array's values while it is traced; use "
+            "opc.where(mask, a, b) for if, opc.maximum for max, and & | ~ for and, or, not"
         )
 
     def _no_number(self, *args: Any) -> NoReturn:
         raise TraceError(
-            "an array has no values while it is traced, so it cannot become a Python number or list; "
+            "an array has no values while it is traced, so it cannot become a number or a list; "
             "keep it an array, and use np or opc functions in place of math's"
         )
 

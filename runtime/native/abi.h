@@ -19,7 +19,8 @@ struct opc_runtime {
 
 /* Checks the arguments and gives the number of the check that failed, or else 0. Then `shapes`
  * holds the sizes of each result in turn, and `workspace` the bytes that a run needs. */
-typedef int opc_plan_fn(const opc_array *arrays, __INTPTR_TYPE__ *shapes, __INT64_TYPE__ *workspace);
+typedef int opc_plan_fn(const opc_array *arrays, __INTPTR_TYPE__ *shapes,
+                        __INT64_TYPE__ *workspace);
 
 /* Runs the kernels on arguments that passed. Constants follow the arguments, and then results. */
 typedef int opc_run_fn(opc_runtime *runtime, const opc_array *arrays, char *workspace);

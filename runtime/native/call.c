@@ -53,7 +53,11 @@ static void classify(PyArrayObject *array, Axis *axes) {
     for (int rank = 0; rank < ndim; rank++) {
         npy_intp stride = strides[order[rank]];
         bool dense = rank && stride == strides[order[rank - 1]] * shape[order[rank - 1]];
-        char kind = !stride ? '0' : stride == size ? '+' : stride == -size ? '-' : dense ? 'd' : 'o';
+        char kind = !stride           ? '0'
+                    : stride == size  ? '+'
+                    : stride == -size ? '-'
+                    : dense           ? 'd'
+                                      : 'o';
         axes[order[rank]] = (Axis){kind, (char)rank};
     }
 }

@@ -1,7 +1,7 @@
 /* The base of jitted functions and Programs: takes a call to its executable without running Python.
  *
  * A call that no route takes goes to the subclass's `_route`, which compiles, or raises the error.
- * So every rule on arguments, and every message, is in Python; this file only remembers verdicts. */
+ * So every rule on arguments, and every message, is in Python; this file remembers verdicts. */
 #include "extension.h"
 
 /* The fields of a route. All but the first two are those of `Route` in `program.py`. */
@@ -117,8 +117,8 @@ static PyObject *add_route(Dispatcher *self, PyObject *found, const Call *call) 
 
 static PyObject *miss(Dispatcher *self, PyObject *args, PyObject *kwargs, const Call *call,
                       PyObject *out) {
-    PyObject *found = PyObject_CallMethod((PyObject *)self, "_route", "OO", args,
-                                          kwargs ? kwargs : Py_None);
+    PyObject *found =
+        PyObject_CallMethod((PyObject *)self, "_route", "OO", args, kwargs ? kwargs : Py_None);
     if (!found) return NULL;
     PyObject *result = NULL;
     if (PyTuple_GET_SIZE(found) == 1) { /* It was inlined into a trace, and this is its result. */

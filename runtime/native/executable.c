@@ -45,12 +45,14 @@ static opc_array view(PyObject *object) {
 
 /* Returns 0, the number of the check that failed, or -1 with an exception set. */
 static int plan(Executable *self, PyObject *const *inputs, Frame *frame) {
-    Py_ssize_t count = PyBytes_GET_SIZE(self->inputs), constants = PyTuple_GET_SIZE(self->constants);
+    Py_ssize_t count = PyBytes_GET_SIZE(self->inputs),
+               constants = PyTuple_GET_SIZE(self->constants);
     Py_ssize_t arrays = count + constants + PyTuple_GET_SIZE(self->results);
     bytes_init(&frame->memory);
     frame->bytes = frame->page_use = 0;
-    frame->arrays = bytes_extend(&frame->memory, arrays * sizeof(opc_array) + count * sizeof(Number) +
-                                                     self->total_rank * sizeof(npy_intp));
+    frame->arrays =
+        bytes_extend(&frame->memory, arrays * sizeof(opc_array) + count * sizeof(Number) +
+                                         self->total_rank * sizeof(npy_intp));
     if (!frame->arrays) return -1;
     frame->numbers = (Number *)(frame->arrays + arrays);
     frame->shapes = (npy_intp *)(frame->numbers + count);
@@ -77,7 +79,9 @@ static int plan(Executable *self, PyObject *const *inputs, Frame *frame) {
 
 static int rank_of(PyObject *result) { return (int)PyLong_AsLong(PyTuple_GET_ITEM(result, 1)); }
 
-static void give_back(PyObject *capsule) { opc_buffer_give_back(PyCapsule_GetPointer(capsule, NULL)); }
+static void give_back(PyObject *capsule) {
+    opc_buffer_give_back(PyCapsule_GetPointer(capsule, NULL));
+}
 
 static opc_buffer *take(size_t bytes) {
     opc_buffer *buffer = opc_buffer_take(bytes);
@@ -196,7 +200,8 @@ static int run(Executable *self, Frame *frame, int64_t *times) {
     Runtime runtime = {{launch}, times};
     opc_buffer *workspace = NULL;
     if (frame->workspace && !(workspace = take(frame->workspace))) return -1;
-    PyThreadState *state = frame->bytes + frame->workspace < TINY_BYTES ? NULL : PyEval_SaveThread();
+    PyThreadState *state =
+        frame->bytes + frame->workspace < TINY_BYTES ? NULL : PyEval_SaveThread();
     int status = self->run(&runtime.table, frame->arrays, workspace ? workspace->data : NULL);
     if (state) PyEval_RestoreThread(state);
     if (workspace) opc_buffer_give_back(workspace);

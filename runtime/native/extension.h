@@ -54,7 +54,9 @@ typedef struct {
 } Call;
 
 static inline PyObject **objects(const Bytes *list) { return (PyObject **)list->data; }
-static inline Py_ssize_t count_objects(const Bytes *list) { return list->size / sizeof(PyObject *); }
+static inline Py_ssize_t count_objects(const Bytes *list) {
+    return list->size / sizeof(PyObject *);
+}
 
 void call_init(Call *call);
 void call_free(Call *call);

@@ -1,6 +1,6 @@
 /* Each thread is dealt one run of a launch's chunks, the same run on every call, so its data stays
- * in its own cache. A thread that finishes takes from the ends of the others' runs. The caller waits
- * for chunks and not for threads, so a worker that is asleep or descheduled delays nobody. */
+ * in its own cache. A thread that finishes takes from the ends of the others' runs. The caller
+ * waits for chunks and not for threads, so a worker that is asleep or descheduled delays nobody. */
 #include "threads.h"
 
 #include <pthread.h>
@@ -13,7 +13,7 @@
 
 enum {
     MAX_THREADS = 256,
-    CHUNKS_PER_THREAD = 2,  /* With fewer, the hand-over costs more than it saves. */
+    CHUNKS_PER_THREAD = 2, /* With fewer, the hand-over costs more than it saves. */
     CHUNKS_WORTH_A_WAKE = 128,
     SPIN_NANOSECONDS = 100 * 1000,
     STACK_BYTES = 4 << 20,
@@ -33,7 +33,7 @@ static Slot slots[MAX_THREADS];
 static alignas(128) _Atomic int64_t unfinished;
 static alignas(128) atomic_flag busy = ATOMIC_FLAG_INIT;
 static atomic_int wanted = 1, sleepers;
-static int started = 1;     /* Guarded by `busy`, as is the next. */
+static int started = 1;      /* Guarded by `busy`, as is the next. */
 static int64_t last_unaided; /* When a launch last let the workers sleep on. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t wake = PTHREAD_COND_INITIALIZER;
@@ -86,7 +86,8 @@ static void work(int self, int team) {
 }
 
 static void wait_for_work(Slot *slot) {
-    for (int64_t until = opc_nanoseconds() + SPIN_NANOSECONDS, spins = 1; !has_work(slot); spins++) {
+    for (int64_t until = opc_nanoseconds() + SPIN_NANOSECONDS, spins = 1; !has_work(slot);
+         spins++) {
         relax();
         if (spins % 64 || opc_nanoseconds() < until) continue;
         pthread_mutex_lock(&lock);

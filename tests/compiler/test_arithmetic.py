@@ -127,10 +127,14 @@ def test_bfloat16_promotes_like_float16(other, result):
 @pytest.mark.parametrize("source", ALL, ids=str)
 def test_every_cast(source, target):
     rng = np.random.default_rng(0)
-    random = rng.integers(0, 2 if source == bool else 256, 4096 * source.itemsize, np.uint8)
+    random = rng.integers(0, 2 if source.kind == "b" else 256, 4096 * source.itemsize, np.uint8)
     with np.errstate(all="ignore"):
         near_ties = (np.arange(2040, 2200) / 2 + np.array([[1e-9], [0], [-1e-9]])).astype(source)
-        x = np.concatenate([interesting(source), random.view(source), near_ties.ravel()])
+        large = np.array(
+            [s * ((257 << k) + d) for k in range(55) for d in (-1, 1) for s in (1, -1)]
+        )
+        x = [interesting(source), random.view(source), near_ties.ravel(), large.astype(source)]
+        x = np.concatenate(x)
         expected = [convert(x.astype("f4") if source == BF16 else x, to) for to in dtypes.ALL]
     assert_same(opc.jit(lambda x: [x.astype(to) for to in ALL], target=target)(x), expected)
 

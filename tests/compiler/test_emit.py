@@ -1,4 +1,4 @@
-"""The emitted C: clean under every compiler and target, and right on those that are not this one."""
+"""The emitted C: clean under every compiler and target, and right on other machines."""
 
 import subprocess
 
@@ -81,7 +81,8 @@ def test_streamed_stores_are_right_at_any_alignment(target):
 
 
 def test_names_that_mean_something_in_c_are_only_names():
-    code = "lambda int, count, f32, linux, größe, opc_min, x_0, x0: int + count * f32 - linux + größe + opc_min * x_0 - x0"
+    code = "lambda int, count, f32, linux, größe, opc_min, x_0, x0: "
+    code += "int + count * f32 - linux + größe + opc_min * x_0 - x0"
     function = eval(compile(code, '/a*/größe\\\n"??/.py', "eval"))
     function.__name__ = "a*/b"
     arrays = [normal(5, seed=k) for k in range(8)]
@@ -114,7 +115,9 @@ int main(void) {
         fread(arrays[k].data = malloc(bytes[k]), 1, bytes[k], stdin);
     }
     opc_run(&(opc_runtime){launch}, arrays, malloc(1 << 24));
-    for (int k = %d; k < sizeof bytes / sizeof *bytes; k++) fwrite(arrays[k].data, 1, bytes[k], stdout);
+    for (int k = %d; k < sizeof bytes / sizeof *bytes; k++) {
+        fwrite(arrays[k].data, 1, bytes[k], stdout);
+    }
 }
 """
 

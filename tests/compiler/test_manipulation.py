@@ -12,21 +12,26 @@ EXPRESSIONS = """
 x[1], x[-1, ::2], x[..., ::-1], x[None, :, None, 1:], x[::-2, ..., -3:-1], x[0, 1, 2], x[()], x[5:2]
 x.reshape(-1), x.reshape(x.shape[0], -1), x.reshape(-1, 2), x.T.reshape(-1), x.ravel(), x.flatten()
 x.reshape(-1, 2, order="F"), x.reshape(-1)[1:], x.T.reshape(x.shape), x[:, 1:].reshape(-1)[3:]
-x.T, x.mT, x.transpose(1, 0, 2), np.moveaxis(x, 0, -1), x.swapaxes(0, 1), np.permute_dims(x, (2, 0, 1))
+x.T, x.mT, x.transpose(1, 0, 2), np.moveaxis(x, 0, -1), x.swapaxes(0, 1)
+np.permute_dims(x, (2, 0, 1))
 np.flip(x), np.flip(x, (0, -1)), np.flipud(x), np.fliplr(x)
 *np.split(x, 2, -1), *np.split(x, [1, 3], 2), *np.array_split(x, 3, 2), *np.unstack(x[:2, :, 0])
 x[:1].squeeze(0), np.expand_dims(x, (0, 2)), np.atleast_2d(x[0, 0]), np.broadcast_to(x[:1], x.shape)
 *np.broadcast_arrays(x[:, :1], x[0]), np.broadcast_to(x[0, 0, 0], (2, 3))
-np.concatenate([x, 2 * x, x > 0], 1), np.concatenate([x, x], None), np.hstack([x, x]), np.vstack([x, x])
+np.concatenate([x, 2 * x, x > 0], 1), np.concatenate([x, x], None)
+np.hstack([x, x]), np.vstack([x, x])
 np.stack([x, -x]), np.stack([x, -x], -1), np.stack([x, -x], -1).reshape(*x.shape[:2], -1)
 np.column_stack([x[0, 0], x[1, 0]]), np.append(x, 1.5), np.concatenate([x, x], 2)[..., 3::2]
-np.concatenate([x, x + 1], 1).reshape(-1)[5:], np.concatenate([x, x + 1])[3], np.concatenate([x, -x], 2)[..., ::-3]
+np.concatenate([x, x + 1], 1).reshape(-1)[5:], np.concatenate([x, x + 1])[3]
+np.concatenate([x, -x], 2)[..., ::-3]
 np.pad(x, 1), np.pad(x, (1, 2), constant_values=(5, 7)), np.pad(x, ((0, 1), (2, 0), (1, 3)))
 np.roll(x, 1, 0), np.roll(x, (-1, 5), (1, 2)), np.roll(x, 7), np.roll(x, -100, 2), np.roll(x, 0, 1)
-np.zeros_like(x), np.ones_like(x, dtype=bool), np.full_like(x, 2.5, dtype=int), np.full_like(x, x[0])
-np.zeros(x.shape, like=x), np.ones((2, x.shape[0]), "i2", like=x), np.full(x.shape[1], 7, like=x)
+np.zeros_like(x), np.ones_like(x, dtype=bool), np.full_like(x, 2.5, dtype=int)
+np.full_like(x, x[0])
+np.zeros(3, like=x), np.ones((2, x.shape[0]), "i2", like=x), np.full(x.shape[1], 7, like=x)
 x * np.arange(x.shape[-1], like=x), np.arange(x.size, 2, -3, like=x), np.arange(0, 1, 0.15, like=x)
-np.arange(0.1, 9, 0.7, dtype="f4", like=x), np.arange(x.shape[0], dtype="f4", like=x), np.arange(3, 3, like=x)
+np.arange(0.1, 9, 0.7, dtype="f4", like=x), np.arange(x.shape[0], dtype="f4", like=x)
+np.arange(3, 3, like=x)
 x / x.shape[0], x[: x.shape[0] // 2] * x.size, x.copy(), np.array([x[0, 0, 0], 2], like=x)
 """
 

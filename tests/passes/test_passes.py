@@ -1,4 +1,4 @@
-"""Each `.mlir` file here names its passes on a `RUN:` line, and checks their output by FileCheck."""
+"""Each `.mlir` file here names its passes on a `RUN:` line, and FileCheck reads their output."""
 
 import subprocess
 import sys

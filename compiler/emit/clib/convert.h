@@ -20,8 +20,9 @@ OPC_INLINE f32xN opc_widen_V(V x) {
     __asm__("vcvtph2ps %1, %0" : "=v"(wide) : "v"(x));
     return wide;
 #else
-    const i32xN bits = (i32xN)__builtin_convertvector(x, u32xN), magnitude = bits & 0x7fff;
-    const i32xN normal = (magnitude << 13) + (112 << 23) + ((i32xN)(magnitude >= 0x7c00) & 112 << 23);
+    const i32xN bits = (i32xN) __builtin_convertvector(x, u32xN), magnitude = bits & 0x7fff;
+    const i32xN normal =
+        (magnitude << 13) + (112 << 23) + ((i32xN)(magnitude >= 0x7c00) & 112 << 23);
     const f32xN subnormal = __builtin_convertvector(magnitude, f32xN) * 0x1p-24f;
     const i32xN wide = opc_select_i32xN((i32xN)(magnitude < 0x400), (i32xN)subnormal, normal);
     return (f32xN)((u32xN)wide | (u32xN)(bits & 0x8000) << 16);
@@ -50,7 +51,8 @@ OPC_INLINE V opc_nextafter_V(V from, V to) {
 #if F32
 OPC_INLINE bf16xN opc_to_bf16_V(V x) {
     const U bits = (U)x, rounded = bits + 0x7fff + (bits >> 16 & 1);
-    return __builtin_convertvector(opc_select_U((M)(x != x), bits | 0x400000, rounded) >> 16, bf16xN);
+    return __builtin_convertvector(opc_select_U((M)(x != x), bits | 0x400000, rounded) >> 16,
+                                   bf16xN);
 }
 
 OPC_INLINE f16xN opc_to_f16_V(V x) {
@@ -67,6 +69,19 @@ OPC_INLINE f16xN opc_to_f16_V(V x) {
     bits = opc_select_M((M)(magnitude >= 143 << 23), 0x7c00 | ((M)(x != x) & 0x200), bits);
     return __builtin_convertvector((U)bits | ((U)x >> 16 & 0x8000), f16xN);
 #endif
+}
+#endif
+
+#if SIGNED || UNSIGNED
+/* Folds the bits that float32 would round away into one, so that rounding again is as if done once.
+ */
+OPC_INLINE f32xN opc_to_odd_f32_V(V x) {
+    const U magnitude = (U)opc_abs_V(x);
+    for (int dropped = 15; dropped + 9 < BITS; dropped += 15) {
+        const V low = opc_splat_V(((T)1 << dropped) - 1);
+        x = opc_select_V((M)(magnitude >> (dropped + 9) != 0), (x | ((x & low) + low)) & ~low, x);
+    }
+    return __builtin_convertvector(x, f32xN);
 }
 #endif
 

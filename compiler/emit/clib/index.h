@@ -9,6 +9,17 @@ OPC_INLINE i64 opc_floordiv(i64 a, i64 b) {
     return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
 
+/* A stride matters only if its axis has two elements, and the array has any. */
+OPC_INLINE int opc_has_strides(const __INTPTR_TYPE__ *shape, const __INTPTR_TYPE__ *strides,
+                               int rank, const i64 *wanted) {
+    int matches = 1, is_empty = 0;
+    for (int axis = 0; axis < rank; axis++) {
+        matches &= strides[axis] == wanted[axis] || shape[axis] == 1;
+        is_empty |= shape[axis] == 0;
+    }
+    return matches || is_empty;
+}
+
 OPC_INLINE int opc_identical(f64 a, f64 b) {
     return a != a ? b != b : a == b && !__builtin_signbit(a) == !__builtin_signbit(b);
 }

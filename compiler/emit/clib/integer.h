@@ -12,7 +12,8 @@ OPC_INLINE V opc_bitwise_left_shift_V(V a, V bits) {
 OPC_INLINE V opc_pow_V(V base, V exponent) {
     V result = opc_splat_V(1);
 #if SIGNED
-    /* Truncated, a negative power is 0 unless the base is 1 or -1, where only its parity matters. */
+    /* Truncated, a negative power is 0 unless the base is 1 or -1, where only its parity matters.
+     */
     const M inverse = (M)(exponent < 0);
     result &= ~inverse | (M)(base == 1) | (M)(base == -1);
     exponent = opc_select_V(inverse, exponent & 1, exponent);

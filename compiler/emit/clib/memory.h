@@ -28,7 +28,7 @@ static __attribute__((noinline)) void opc_store_lanes_V(char *to, V v, i64 strid
 OPC_INLINE u64 opc_low_bits(i64 count) { return __builtin_ia32_bzhi_di(~0ull, count); }
 
 OPC_INLINE void opc_store_masked_V(char *to, V v, u64 mask) {
-    __asm__("vmovdqu$BITS %1, %0%{%2%}" : "+m"(*(char(*)[BYTES])to) : "v"(v), "Yk"(mask));
+    __asm__("vmovdqu$BITS %1, %0%{%2%}" : "+m"(*(char (*)[BYTES])to) : "v"(v), "Yk"(mask));
 }
 #endif
 
@@ -38,12 +38,12 @@ OPC_INLINE V opc_load_first_V(const char *from, i64 count) {
     V v;
     __asm__("vmovdqu$BITS %1, %0%{%2%}%{z%}"
             : "=v"(v)
-            : "m"(*(const char(*)[BYTES])from), "Yk"(opc_low_bits(count)));
+            : "m"(*(const char (*)[BYTES])from), "Yk"(opc_low_bits(count)));
     return v;
 #elif AVX2 && BYTES >= 16 && BITS >= 32
     V v;
     const M mask = opc_lanes_M() < opc_splat_M(count);
-    __asm__("vmaskmov$P %1, %2, %0" : "=x"(v) : "m"(*(const char(*)[BYTES])from), "x"(mask));
+    __asm__("vmaskmov$P %1, %2, %0" : "=x"(v) : "m"(*(const char (*)[BYTES])from), "x"(mask));
     return v;
 #else
     return count == N ? opc_load_V(from) : opc_load_lanes_V(from, sizeof(T), count);
@@ -59,7 +59,7 @@ OPC_INLINE void opc_store_first_V(char *to, V v, i64 count) {
     opc_store_masked_V(to, v, opc_low_bits(count));
 #elif AVX2 && BYTES >= 16 && BITS >= 32
     const M mask = opc_lanes_M() < opc_splat_M(count);
-    __asm__("vmaskmov$P %1, %2, %0" : "+m"(*(char(*)[BYTES])to) : "x"(v), "x"(mask));
+    __asm__("vmaskmov$P %1, %2, %0" : "+m"(*(char (*)[BYTES])to) : "x"(v), "x"(mask));
 #else
     opc_store_lanes_V(to, v, sizeof(T), count);
 #endif
@@ -134,7 +134,9 @@ OPC_INLINE V opc_load_every_V(const char *from, int step, i64 count) {
 
 OPC_INLINE void opc_store_every_V(char *to, V v, int step, i64 count) {
 #if AVX512 && BYTES >= 16 && BITS >= 32
-    const u64 pattern = step == 2 ? 0x5555555555555555 : step == 3 ? 0x9249249249249249 : ~0ull / 15;
+    const u64 pattern = step == 2   ? 0x5555555555555555
+                        : step == 3 ? 0x9249249249249249
+                                    : ~0ull / 15;
     const u64 mask = pattern & opc_low_bits(count * step);
 #pragma GCC unroll 4
     for (int k = 0; k < step; k++) {
@@ -148,7 +150,8 @@ OPC_INLINE void opc_store_every_V(char *to, V v, int step, i64 count) {
 
 /* Copies `columns` runs of `rows` elements, `stride` bytes apart, so that each becomes a column.
  * Blocks are turned in registers: interleaving the halves of N vectors log2(N) times transposes. */
-static void opc_transpose_V(char *to, i64 pitch, const char *from, i64 stride, i64 rows, i64 columns) {
+static void opc_transpose_V(char *to, i64 pitch, const char *from, i64 stride, i64 rows,
+                            i64 columns) {
     const M low = opc_lanes_M() / 2 + opc_lanes_M() % 2 * N;
     for (i64 column = 0; column < columns; column += N) {
         for (i64 row = 0; row < rows; row += N) {
@@ -161,7 +164,8 @@ static void opc_transpose_V(char *to, i64 pitch, const char *from, i64 stride, i
                 V edge[N];
                 for (int k = 0; k < N; k++) {
                     const i64 count = rows - row < N ? rows - row : N;
-                    edge[k] = opc_load_first_V(column + k < columns ? block + k * stride : block, count);
+                    edge[k] =
+                        opc_load_first_V(column + k < columns ? block + k * stride : block, count);
                 }
 #pragma GCC unroll 16
                 for (int k = 0; k < N; k++) v[k] = edge[k];
@@ -177,7 +181,8 @@ static void opc_transpose_V(char *to, i64 pitch, const char *from, i64 stride, i
                 for (int k = 0; k < N; k++) v[k] = next[k];
             }
 #pragma GCC unroll 16
-            for (int k = 0; k < N; k++) opc_store_V(to + (row + k) * pitch + column * sizeof(T), v[k]);
+            for (int k = 0; k < N; k++)
+                opc_store_V(to + (row + k) * pitch + column * sizeof(T), v[k]);
         }
     }
 }
