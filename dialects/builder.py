@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Block, Operation, SSAValue
 
-from opc.dialects import elementwise, sources, views
+from opc.dialects import elementwise, indexed, reductions, sources, views
 from opc.dialects.attributes import Array, ArrayType, Number, array_of
 from opc.dialects.base import ArrayOp
 from opc.dialects.elementwise import broadcast_shape
-from opc.dialects.expr import ZERO, Expr, Shape
+from opc.dialects.expr import ONE, ZERO, Expr, Shape
 from opc.runtime import dtypes
 from opc.runtime.dtypes import DType
 
@@ -149,6 +149,33 @@ class Value:
 
     def broadcast(self, shape: Shape) -> Value:
         return self if shape == self.shape else self._view(views.BroadcastOp, shape)
+
+    def reduce(self, kind: str, axes: Sequence[int]) -> Value:
+        """Each of the axes stays, with size 1."""
+        if not axes:
+            return self
+        shape = tuple(ONE if k in axes else size for k, size in enumerate(self.shape))
+        array = Array(dtypes.I64 if kind in reductions.SEARCHES else self.dtype, shape)
+        return self.builder.make(reductions.ReduceOp, [self], array, kind=kind, axes=tuple(axes))
+
+    def scan(self, kind: str, axis: int) -> Value:
+        return self.builder.make(
+            reductions.ScanOp, [self], array_of(self.ssa), kind=kind, axis=axis
+        )
+
+    def gather(self, positions: Mapping[int, Value]) -> Value:
+        """This table's elements at the positions given for some axes. `indexed.py` has the rules."""
+        own = tuple(ONE if k in positions else size for k, size in enumerate(self.shape))
+        array = Array(self.dtype, broadcast_shape([own, *(at.shape for at in positions.values())]))
+        operands = [self, *positions.values()]
+        return self.builder.make(indexed.GatherOp, operands, array, axes=tuple(positions))
+
+    def scatter(self, kind: str, values: Value, positions: Mapping[int, Value]) -> Value:
+        """`values` has the shape that `gather` would give for these positions."""
+        operands, array = [self, values, *positions.values()], array_of(self.ssa)
+        return self.builder.make(
+            indexed.ScatterOp, operands, array, axes=tuple(positions), kind=kind
+        )
 
     def __add__(self, other: Value | Scalar) -> Value:
         return self.apply("add", other)

@@ -41,8 +41,8 @@ class Row:
     """The meaning, where it is not the ufunc's."""
 
 
-def _erf(x: NDArray[Any]) -> NDArray[Any]:
-    return np.vectorize(math.erf, otypes=[x.dtype])(x)  # type: ignore[no-any-return]
+def _from_math(function: Callable[[float], float]) -> Callable[..., NDArray[Any]]:
+    return lambda x: np.vectorize(function, otypes=[x.dtype])(x)
 
 
 def _pow(x: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
@@ -116,8 +116,9 @@ ROWS = {
         Row("asinh", np.arcsinh, FLOAT, 60),
         Row("acosh", np.arccosh, FLOAT, 50),
         Row("atanh", np.arctanh, FLOAT, 40),
-        # NumPy has no erf. It promotes like tanh, whose own row comes first.
-        Row("erf", np.tanh, FLOAT, 25, reference=_erf),
+        # NumPy lacks these two. They promote like tanh, whose own row comes first.
+        Row("erf", np.tanh, FLOAT, 25, reference=_from_math(math.erf)),
+        Row("erfc", np.tanh, FLOAT, 50, reference=_from_math(math.erfc)),
     )
 }
 

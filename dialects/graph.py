@@ -2,10 +2,26 @@
 
 from xdsl.ir import Dialect
 
-from opc.dialects import attributes, elementwise, function, signature, sources, views
+from opc.dialects import (
+    attributes,
+    elementwise,
+    function,
+    indexed,
+    reductions,
+    signature,
+    sources,
+    views,
+)
 
 GRAPH = Dialect(
     "graph",
-    [*function.OPERATIONS, *sources.OPERATIONS, *elementwise.OPERATIONS, *views.OPERATIONS],
+    [
+        *function.OPERATIONS,
+        *sources.OPERATIONS,
+        *elementwise.OPERATIONS,
+        *views.OPERATIONS,
+        *reductions.OPERATIONS,
+        *indexed.OPERATIONS,
+    ],
     [*attributes.ATTRIBUTES, signature.Parameters, signature.Hints],
 )

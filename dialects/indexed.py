@@ -1,0 +1,120 @@
+"""Reading and writing at positions that are data.
+
+Both operations walk one shape. Along each of `axes`, the table's index is the element of an `i64`
+operand; along the others it is the walk's own index, or 0 where the table has static size 1. A
+negative position counts from the end. One that is out of range raises `IndexError`.
+"""
+
+from __future__ import annotations
+
+from abc import ABC
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xdsl.ir import SSAValue
+from xdsl.irdl import irdl_op_definition, prop_def, var_operand_def
+
+from opc.dialects.attributes import ArrayType, Ints, Text, array_of
+from opc.dialects.base import ArrayOp, Sizes
+from opc.dialects.elementwise import broadcast_requirements
+from opc.dialects.expr import Condition, Shape, equal
+from opc.runtime import dtypes
+from opc.runtime.errors import BoundsError
+
+
+class IndexedOp(ArrayOp, ABC):
+    """The first operand is the table, and the last ones are the positions."""
+
+    args = var_operand_def(ArrayType)
+    axes = prop_def(Ints)
+
+    @property
+    def cost(self) -> int:
+        return 8
+
+    @property
+    def walked(self) -> Shape:
+        raise NotImplementedError
+
+    @property
+    def positions(self) -> Sequence[SSAValue]:
+        return self.args[len(self.args) - len(self.axes.data) :]
+
+    def check_operands(self, others: int) -> None:
+        axes, rank = self.axes.data, self.array.rank
+        self.expect(len(self.args) == others + len(axes), "it needs positions for each of its axes")
+        self.expect(all(x.rank == rank for x in self.inputs), "the ranks must agree")
+        in_range = set(axes) <= set(range(rank))
+        self.expect(in_range and 0 < len(axes) == len(set(axes)), "it needs distinct axes in range")
+        wanted = [self.array.dtype] * others + [dtypes.I64] * len(axes)
+        self.expect([x.dtype for x in self.inputs] == wanted, "positions are i64, and dtypes agree")
+
+    def requirements(self) -> Iterator[Condition]:
+        for position in self.positions:
+            yield from broadcast_requirements(array_of(position).shape, self.walked)
+        for axis, (size, walked) in enumerate(zip(self.inputs[0].shape, self.walked, strict=True)):
+            if axis not in self.axes.data and size != 1:
+                yield equal(size, walked)
+
+    def numpy_index(self, sizes: Sizes, operands: Sequence[NDArray[Any]]) -> tuple[Any, ...]:
+        table, shape = operands[0], [size.evaluate(sizes) for size in self.walked]
+        index = list(np.indices(table.shape, sparse=True))
+        for axis, at in zip(self.axes.data, operands[-len(self.axes.data) :], strict=True):
+            index[axis], size = np.broadcast_to(at, shape), table.shape[axis]
+            if ((index[axis] < -size) | (index[axis] >= size)).any():
+                raise BoundsError(f"an index is out of range for an axis of length {size}")
+        return tuple(index)
+
+
+@irdl_op_definition
+class GatherOp(IndexedOp):
+    """`graph.gather %table, %positions...` walks its result."""
+
+    name = "graph.gather"
+
+    @property
+    def walked(self) -> Shape:
+        return self.array.shape
+
+    def check(self) -> None:
+        self.check_operands(1)
+
+    def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
+        return operands[0][self.numpy_index(sizes, operands)]
+
+
+@irdl_op_definition
+class ScatterOp(IndexedOp):
+    """`graph.scatter %table, %values, %positions...` walks `values`, in C order.
+
+    The result is the table with each value added (`kind "sum"`) or put (`kind "set"`) in its place.
+    """
+
+    name = "graph.scatter"
+    kind = prop_def(Text)
+
+    @property
+    def walked(self) -> Shape:
+        return self.inputs[1].shape
+
+    def check(self) -> None:
+        self.check_operands(2)
+        kinds = ("set",) if self.array.dtype is dtypes.BOOL else ("set", "sum")
+        self.expect(self.kind.data in kinds, f"the kinds are {', '.join(kinds)}")
+
+    def requirements(self) -> Iterator[Condition]:
+        yield from super().requirements()
+        yield from map(equal, self.inputs[0].shape, self.array.shape)
+
+    def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
+        result, index = operands[0].copy(), self.numpy_index(sizes, operands)
+        if self.kind.data == "sum":
+            np.add.at(result, index, operands[1])
+        else:
+            result[index] = operands[1]
+        return result
+
+
+OPERATIONS = (GatherOp, ScatterOp)

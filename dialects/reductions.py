@@ -1,0 +1,127 @@
+"""Operations that combine the elements along an axis."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def
+
+from opc.dialects.attributes import ArrayType, Int, Ints, Text
+from opc.dialects.base import ArrayOp, Sizes
+from opc.dialects.elementwise import ROWS
+from opc.dialects.expr import ONE, Condition, Shape, at_least, equal
+from opc.runtime import dtypes
+from opc.runtime.dtypes import DType
+
+COMBINERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
+"""The elementwise operation that each kind of reduction folds."""
+
+SEARCHES = {"argmax": "max", "argmin": "min"}
+"""The kinds that give the first position of an extreme. A NaN is the most extreme of all."""
+
+
+def identity(kind: str, dtype: DType) -> int | float:
+    """The result for no elements."""
+    low, high = (-math.inf, math.inf) if dtype.kind == "f" else dtype.limits
+    return {"sum": 0, "prod": 1, "max": low, "min": high}[SEARCHES.get(kind, kind)]
+
+
+class _FoldOp(ArrayOp, ABC):
+    source = operand_def(ArrayType)
+    kind = prop_def(Text)
+
+    @property
+    def cost(self) -> int:
+        return 1
+
+    def check(self) -> None:
+        dtype = self.inputs[0].dtype
+        self.expect(dtype is not dtypes.BOOL, "it is defined for numbers")
+        self.expect(self.array.rank == self.inputs[0].rank, "it keeps the rank")
+        wanted = dtypes.I64 if self.kind.data in SEARCHES else dtype
+        self.expect(self.array.dtype is wanted, f"the result must be {wanted.name}")
+
+
+@irdl_op_definition
+class ReduceOp(_FoldOp):
+    """Each of `axes` stays, with size 1.
+
+    With `every`, each run of that many elements along the one axis is reduced by itself. That is
+    how a long reduction is shared among threads.
+    """
+
+    name = "graph.reduce"
+    axes = prop_def(Ints)
+    every = opt_prop_def(Int)
+
+    def check(self) -> None:
+        super().check()
+        kind, axes = self.kind.data, self.axes.data
+        self.expect(
+            kind in COMBINERS | SEARCHES, f"the kinds are {', '.join(COMBINERS | SEARCHES)}"
+        )
+        in_range = set(axes) <= set(range(self.array.rank))
+        self.expect(in_range and 0 < len(axes) == len(set(axes)), "it needs distinct axes in range")
+        self.expect(len(axes) == 1 or not (self.run or kind in SEARCHES), "it takes only one axis")
+        self.expect(
+            self.run is None or (self.run > 0 and kind in COMBINERS),
+            "`every` must be positive, and is not for a search",
+        )
+
+    @property
+    def run(self) -> int | None:
+        return self.every.data if self.every else None
+
+    def reduced_shape(self) -> Shape:
+        sizes = enumerate(self.inputs[0].shape)
+        if self.run:
+            return tuple(
+                (n + self.run - 1) // self.run if k in self.axes.data else n for k, n in sizes
+            )
+        return tuple(ONE if k in self.axes.data else n for k, n in sizes)
+
+    def requirements(self) -> Iterator[Condition]:
+        yield from map(equal, self.reduced_shape(), self.array.shape)
+        if self.kind.data in SEARCHES:
+            yield at_least(self.inputs[0].shape[self.axes.data[0]], 1)
+
+    def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
+        x, kind, axes = operands[0], self.kind.data, self.axes.data
+        if kind in SEARCHES:
+            return getattr(np, kind)(x, axes[0], keepdims=True)  # type: ignore[no-any-return]
+        # Wider partial sums, since NumPy adds one by one along every axis but the last.
+        exact = np.float64 if kind == "sum" and x.dtype.kind == "f" else x.dtype
+        ufunc, start = ROWS[COMBINERS[kind]].ufunc, identity(kind, self.array.dtype)
+        if self.run and x.size:
+            starts = range(0, x.shape[axes[0]], self.run)
+            return ufunc.reduceat(x, starts, axes[0], exact).astype(x.dtype)
+        found = ufunc.reduce(x, axes, exact, keepdims=True, initial=start).astype(x.dtype)
+        return np.broadcast_to(found, self.concrete_shape(sizes))
+
+
+@irdl_op_definition
+class ScanOp(_FoldOp):
+    """Each element is the fold, in order, of the source's elements up to it along `axis`."""
+
+    name = "graph.scan"
+    axis = prop_def(Int)
+
+    def check(self) -> None:
+        super().check()
+        self.expect(self.kind.data in COMBINERS, f"the kinds are {', '.join(COMBINERS)}")
+        self.expect(0 <= self.axis.data < self.array.rank, "the axis is out of range")
+
+    def requirements(self) -> Iterator[Condition]:
+        return map(equal, self.inputs[0].shape, self.array.shape)
+
+    def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
+        ufunc = ROWS[COMBINERS[self.kind.data]].ufunc
+        return ufunc.accumulate(operands[0], self.axis.data, operands[0].dtype)
+
+
+OPERATIONS = (ReduceOp, ScanOp)
