@@ -164,7 +164,7 @@ class Value:
         )
 
     def gather(self, positions: Mapping[int, Value]) -> Value:
-        """This table's elements at the positions given for some axes. `indexed.py` has the rules."""
+        """This table's elements at the positions given for some of its axes."""
         own = tuple(ONE if k in positions else size for k, size in enumerate(self.shape))
         array = Array(self.dtype, broadcast_shape([own, *(at.shape for at in positions.values())]))
         operands = [self, *positions.values()]
