@@ -15,6 +15,7 @@ typedef void opc_kernel(const void *args, __INT64_TYPE__ first, __INT64_TYPE__ l
 typedef struct opc_runtime opc_runtime;
 struct opc_runtime {
     void (*launch)(opc_runtime *self, opc_kernel *kernel, const void *args, __INT64_TYPE__ chunks);
+    int fault; /* 0 before a run. A kernel that meets a bad index skips the access and sets it. */
 };
 
 /* Checks the arguments and gives the number of the check that failed, or else 0. Then `shapes`

@@ -196,8 +196,20 @@ static void launch(opc_runtime *table, opc_kernel *kernel, const void *args, int
     if (runtime->times) *runtime->times++ = opc_nanoseconds() - start;
 }
 
+static void raise_bad_index(void) {
+    PyObject *errors = PyImport_ImportModule("opc.runtime.errors");
+    PyObject *kind = errors ? PyObject_GetAttrString(errors, "BoundsError") : NULL;
+    if (kind) {
+        PyErr_SetString(kind, "an array of indices holds one that is out of range; along an axis "
+                              "of length n, each must be from -n to n - 1. Check the indices or "
+                              "labels passed, or limit them with np.clip");
+    }
+    Py_XDECREF(kind);
+    Py_XDECREF(errors);
+}
+
 static int run(Executable *self, Frame *frame, int64_t *times) {
-    Runtime runtime = {{launch}, times};
+    Runtime runtime = {{.launch = launch, .fault = 0}, times};
     opc_buffer *workspace = NULL;
     if (frame->workspace && !(workspace = take(frame->workspace))) return -1;
     PyThreadState *state =
@@ -206,7 +218,8 @@ static int run(Executable *self, Frame *frame, int64_t *times) {
     if (state) PyEval_RestoreThread(state);
     if (workspace) opc_buffer_give_back(workspace);
     if (status) PyErr_Format(PyExc_SystemError, "a program failed with status %d", status);
-    return status ? -1 : 0;
+    else if (runtime.table.fault) raise_bad_index();
+    return PyErr_Occurred() ? -1 : 0;
 }
 
 PyObject *executable_call(PyObject *executable, PyObject *const *inputs, PyObject *const *outs,
