@@ -13,7 +13,15 @@ from typing import Any, ParamSpec
 import numpy as np
 
 from opc.compiler.jit import Jitted
-from opc.compiler.trace import arithmetic, context, creation, manipulation, operands
+from opc.compiler.trace import (
+    arithmetic,
+    context,
+    creation,
+    manipulation,
+    operands,
+    reductions,
+    selection,
+)
 from opc.compiler.trace.scalars import is_number
 from opc.compiler.trace.tracer import assign, record, record_view
 from opc.runtime import dtypes
@@ -194,6 +202,104 @@ def where(condition: Any, x1: Any, x2: Any, /) -> Any:
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: str | None = None) -> Any:
     """`x` converted. A float that is out of an integer type's range saturates, and NaN gives 0."""
     return arithmetic.astype(x, dtype)
+
+
+@computed("axis", "dtype", "keepdims")
+def sum(x: Any, /, *, axis: Axes | None = None, dtype: Any = None, keepdims: bool = False) -> Any:
+    """The sum over some axes, by default all. Bools and integers are added in 64 bits."""
+    return reductions.fold("sum", x, axis, dtype, keepdims)
+
+
+@computed("axis", "dtype", "keepdims")
+def prod(x: Any, /, *, axis: Axes | None = None, dtype: Any = None, keepdims: bool = False) -> Any:
+    """The product over some axes, by default all. Bools and integers are multiplied in 64 bits."""
+    return reductions.fold("prod", x, axis, dtype, keepdims)
+
+
+@computed("axis", "keepdims")
+def max(x: Any, /, *, axis: Axes | None = None, keepdims: bool = False) -> Any:
+    """The greatest element over some axes, or NaN if there is one. They cannot be empty."""
+    return reductions.fold("max", x, axis, keepdims=keepdims)
+
+
+@computed("axis", "keepdims")
+def min(x: Any, /, *, axis: Axes | None = None, keepdims: bool = False) -> Any:
+    """The least element over some axes, or NaN if there is one. They cannot be empty."""
+    return reductions.fold("min", x, axis, keepdims=keepdims)
+
+
+@computed("axis", "keepdims")
+def mean(x: Any, /, *, axis: Axes | None = None, keepdims: bool = False) -> Any:
+    """The average over some axes, by default all. That of integers is float64."""
+    return reductions.mean(x, axis, keepdims=keepdims)
+
+
+@computed("axis", "keepdims")
+def var(
+    x: Any, /, *, axis: Axes | None = None, correction: float = 0.0, keepdims: bool = False
+) -> Any:
+    """The sum of squared distances from the mean, divided by their count less `correction`."""
+    return reductions.dispersion("var", x, axis, None, correction, keepdims)
+
+
+@computed("axis", "keepdims")
+def std(
+    x: Any, /, *, axis: Axes | None = None, correction: float = 0.0, keepdims: bool = False
+) -> Any:
+    """The square root of `var`."""
+    return reductions.dispersion("std", x, axis, None, correction, keepdims)
+
+
+@computed("axis", "keepdims")
+def any(x: Any, /, *, axis: Axes | None = None, keepdims: bool = False) -> Any:
+    """Whether any element is not 0, over some axes."""
+    return reductions.any_(x, axis, keepdims)
+
+
+@computed("axis", "keepdims")
+def all(x: Any, /, *, axis: Axes | None = None, keepdims: bool = False) -> Any:
+    """Whether no element is 0, over some axes."""
+    return reductions.all_(x, axis, keepdims)
+
+
+@computed("axis", "keepdims")
+def count_nonzero(x: Any, /, *, axis: Axes | None = None, keepdims: bool = False) -> Any:
+    """How many elements are not 0, over some axes."""
+    return reductions.count_nonzero(x, axis, keepdims)
+
+
+@computed("axis", "keepdims")
+def argmax(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Any:
+    """The position of the first NaN, or else of the first greatest element."""
+    return reductions.search("argmax", x, axis, keepdims)
+
+
+@computed("axis", "keepdims")
+def argmin(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Any:
+    """The position of the first NaN, or else of the first least element."""
+    return reductions.search("argmin", x, axis, keepdims)
+
+
+@computed("axis", "dtype", "include_initial")
+def cumulative_sum(
+    x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> Any:
+    """The running sum along an axis. With `include_initial` it starts with an extra 0."""
+    return reductions.cumulative("sum", x, axis, dtype, include_initial)
+
+
+@computed("axis", "dtype", "include_initial")
+def cumulative_prod(
+    x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> Any:
+    """The running product along an axis. With `include_initial` it starts with an extra 1."""
+    return reductions.cumulative("prod", x, axis, dtype, include_initial)
+
+
+@computed("axis")
+def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> Any:
+    """From each line of `x` along an axis, the elements that the same line of `indices` names."""
+    return selection.take_along_axis(x, indices, axis)
 
 
 @_like_numpy(view=True)

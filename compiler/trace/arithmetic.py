@@ -145,7 +145,7 @@ def nan_to_num(x: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -
     return fixed.promote(value.dtype)
 
 
-def _promoted(ufunc: np.ufunc, formula: Callable[..., Any]) -> Callable[..., Any]:
+def promoted(ufunc: np.ufunc, formula: Callable[..., Any]) -> Callable[..., Any]:
     """A ufunc that is a formula over operands of the dtype that NumPy would choose."""
 
     def traced(*inputs: Any) -> Any:
@@ -188,7 +188,7 @@ _FORMULAS: dict[np.ufunc, Callable[..., Any]] = {
 
 UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
     **{row.ufunc: _named(row.name) for row in reversed(ROWS.values())},
-    **{ufunc: _promoted(ufunc, formula) for ufunc, formula in _FORMULAS.items()},
+    **{ufunc: promoted(ufunc, formula) for ufunc, formula in _FORMULAS.items()},
     np.logical_and: _logical("bitwise_and"),
     np.logical_or: _logical("bitwise_or"),
     np.logical_xor: _logical("bitwise_xor"),

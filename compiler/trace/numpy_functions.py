@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.trace import arithmetic, creation, indexing, operands
+from opc.compiler.trace import arithmetic, creation, indexing, operands, reductions, selection
 from opc.compiler.trace import manipulation as m
 from opc.compiler.trace.operands import array
 from opc.compiler.trace.scalars import size
 from opc.dialects.builder import Value
 from opc.dialects.expr import product
-from opc.runtime.errors import TraceError
+from opc.runtime.errors import ShapeError, TraceError
 
 
 def _only(function: str, keyword: str, value: Any, *allowed: Any) -> None:
@@ -91,6 +91,100 @@ def _result_type(*items: Any) -> Any:
     return np.result_type(*(x.dtype if isinstance(x, operands.Traced) else x for x in items))
 
 
+def _no_out(function: str, out: Any) -> None:
+    if out is not None:
+        raise TraceError(f"np.{function} does not trace with out=; write out[...] = its result")
+
+
+def _total(kind: str) -> Callable[..., Value]:
+    def function(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        keepdims: Any = False,
+        initial: Any = None,
+        where: Any = True,
+    ) -> Value:
+        _no_out(kind, out)
+        return reductions.fold(kind, a, axis, dtype, keepdims, initial, where)
+
+    return function
+
+
+def _extreme(kind: str) -> Callable[..., Value]:
+    return lambda a, axis=None, out=None, keepdims=False, initial=None, where=True: _total(kind)(
+        a, axis, None, out, keepdims, initial, where
+    )
+
+
+def _truth(name: str, traced: Callable[..., Value]) -> Callable[..., Value]:
+    def function(
+        a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
+    ) -> Value:
+        _no_out(name, out)
+        return traced(a, axis, keepdims, where)
+
+    return function
+
+
+def _search(kind: str) -> Callable[..., Value]:
+    def function(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Value:
+        _no_out(kind, out)
+        return reductions.search(kind, a, axis, keepdims)
+
+    return function
+
+
+def _mean(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+) -> Value:
+    _no_out("mean", out)
+    return reductions.mean(a, axis, dtype, keepdims, where)
+
+
+def _dispersion(kind: str) -> Callable[..., Value]:
+    def function(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        ddof: Any = 0,
+        keepdims: Any = False,
+        *,
+        where: Any = True,
+        mean: Any = None,
+        correction: Any = None,
+    ) -> Value:
+        _no_out(kind, out)
+        if correction is not None and ddof != 0:
+            raise ShapeError(f"{kind}: ddof and correction mean the same, so pass only one")
+        correction = ddof if correction is None else correction
+        return reductions.dispersion(kind, a, axis, dtype, correction, keepdims, where, mean)
+
+    return function
+
+
+def _running(kind: str) -> Callable[..., Value]:
+    def function(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Value:
+        _no_out(f"cum{kind}", out)
+        return reductions.scan(kind, a, axis, dtype, f"cum{kind}")
+
+    return function
+
+
+def _cumulative(kind: str) -> Callable[..., Value]:
+    return lambda x, /, *, axis=None, dtype=None, include_initial=False: reductions.cumulative(
+        kind, x, axis, dtype, include_initial
+    )
+
+
 VIEWS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.reshape: _reshape,
     np.ravel: lambda a, order="C": _reshape(a, -1, order),
@@ -156,6 +250,27 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.full_like: lambda a, fill_value, dtype=None, order="K", *, shape=None: creation.full_like(
         a, fill_value, dtype, shape
     ),
+    np.sum: _total("sum"),
+    np.prod: _total("prod"),
+    np.max: _extreme("max"),
+    np.amax: _extreme("max"),
+    np.min: _extreme("min"),
+    np.amin: _extreme("min"),
+    np.any: _truth("any", reductions.any_),
+    np.all: _truth("all", reductions.all_),
+    np.argmax: _search("argmax"),
+    np.argmin: _search("argmin"),
+    np.mean: _mean,
+    np.var: _dispersion("var"),
+    np.std: _dispersion("std"),
+    np.count_nonzero: lambda a, axis=None, *, keepdims=False: reductions.count_nonzero(
+        a, axis, keepdims
+    ),
+    np.cumsum: _running("sum"),
+    np.cumprod: _running("prod"),
+    np.cumulative_sum: _cumulative("sum"),
+    np.cumulative_prod: _cumulative("prod"),
+    np.take_along_axis: lambda arr, indices, axis=-1: selection.take_along_axis(arr, indices, axis),
     np.shape: lambda a: m.shape_of(a),
     np.ndim: lambda a: array(a).rank,
     np.size: _size,

@@ -11,11 +11,12 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from opc.compiler.trace import arithmetic, context, indexing, manipulation, operands
+from opc.compiler.trace import context, indexing, manipulation, operands
 from opc.compiler.trace.context import Trace, owned
 from opc.compiler.trace.numpy_functions import FUNCTIONS, VIEWS
 from opc.compiler.trace.operands import Traced
 from opc.compiler.trace.scalars import Symbolic, size
+from opc.compiler.trace.ufuncs import ufunc_function
 from opc.dialects.builder import Value
 from opc.dialects.expr import product
 from opc.runtime import dtypes, tree
@@ -62,13 +63,15 @@ def _apply_ufunc(
     ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
     name = f"np.{ufunc.__name__}" + ("" if method == "__call__" else f".{method}")
-    if method != "__call__" or ufunc not in arithmetic.UFUNCS:
-        _unsupported(name)
+    function = ufunc_function(ufunc, method) or _unsupported(name)
+    if method in ("reduce", "accumulate"):
+        result = record(function, *inputs, **{k: v for k, v in kwargs.items() if k != "out"})
+        return assign(kwargs["out"][0], result, name) if "out" in kwargs else result
     if unknown := kwargs.keys() - {"out", "dtype"}:
         raise TraceError(f"{name} does not trace with {min(unknown)}=; use np.where and astype")
     if kwargs.get("dtype") is not None:
         inputs = [record(_in_dtype, x, kwargs["dtype"]) for x in inputs]
-    result = record(arithmetic.UFUNCS[ufunc], *inputs)
+    result = record(function, *inputs)
     if "out" not in kwargs:
         return result
     if ufunc.nout == 1:
