@@ -12,6 +12,7 @@ from opc.compiler import functions
 from opc.compiler.trace.arithmetic import UFUNCS
 from opc.compiler.trace.numpy_functions import FUNCTIONS, VIEWS
 from opc.compiler.trace.tracer import Tracer
+from opc.compiler.trace.ufuncs import FOLDS, SCIPY
 
 
 def _section(title: str, names: Iterable[str]) -> str:
@@ -20,7 +21,7 @@ def _section(title: str, names: Iterable[str]) -> str:
 
 
 def page() -> str:
-    traced = {*UFUNCS, *FUNCTIONS, *VIEWS}
+    traced = {*UFUNCS, *FUNCTIONS, *VIEWS, np.vecdot}
     in_numpy = [
         prefix + name
         for prefix, module in (("", np), ("linalg.", np.linalg))
@@ -36,6 +37,11 @@ def page() -> str:
         _section("`opc`", (name for name in opc.__all__ if hasattr(functions, name))),
         _section("`opc.nn`", opc.nn.__all__),
         _section("NumPy", in_numpy),
+        _section(
+            "Methods of ufuncs, besides `outer` of each that takes two arrays",
+            (f"{u.__name__}.{method}" for u in FOLDS for method in ("reduce", "accumulate")),
+        ),
+        _section("`scipy.special`", SCIPY),
         _section(
             "Methods and attributes",
             {n for n in dir(Tracer) if hasattr(np.ndarray, n) and n[0] != "_"} - refused,

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.trace import arithmetic, creation, indexing, operands, reductions, selection
+from opc.compiler.trace import arithmetic, creation, indexing, operands, selection, vectors
 from opc.compiler.trace import manipulation as m
+from opc.compiler.trace.numpy_reductions import REDUCTIONS, refuse_out
 from opc.compiler.trace.operands import array
 from opc.compiler.trace.scalars import size
 from opc.dialects.builder import Value
 from opc.dialects.expr import product
-from opc.runtime.errors import ShapeError, TraceError
+from opc.runtime.errors import TraceError
 
 
 def _only(function: str, keyword: str, value: Any, *allowed: Any) -> None:
@@ -91,98 +92,30 @@ def _result_type(*items: Any) -> Any:
     return np.result_type(*(x.dtype if isinstance(x, operands.Traced) else x for x in items))
 
 
-def _no_out(function: str, out: Any) -> None:
-    if out is not None:
-        raise TraceError(f"np.{function} does not trace with out=; write out[...] = its result")
+def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Value:
+    refuse_out("take", out)
+    return selection.take(a, indices, axis, mode)
 
 
-def _total(kind: str) -> Callable[..., Value]:
-    def function(
-        a: Any,
-        axis: Any = None,
-        dtype: Any = None,
-        out: Any = None,
-        keepdims: Any = False,
-        initial: Any = None,
-        where: Any = True,
-    ) -> Value:
-        _no_out(kind, out)
-        return reductions.fold(kind, a, axis, dtype, keepdims, initial, where)
-
-    return function
-
-
-def _extreme(kind: str) -> Callable[..., Value]:
-    return lambda a, axis=None, out=None, keepdims=False, initial=None, where=True: _total(kind)(
-        a, axis, None, out, keepdims, initial, where
-    )
-
-
-def _truth(name: str, traced: Callable[..., Value]) -> Callable[..., Value]:
-    def function(
-        a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
-    ) -> Value:
-        _no_out(name, out)
-        return traced(a, axis, keepdims, where)
-
-    return function
-
-
-def _search(kind: str) -> Callable[..., Value]:
-    def function(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Value:
-        _no_out(kind, out)
-        return reductions.search(kind, a, axis, keepdims)
-
-    return function
-
-
-def _mean(
-    a: Any,
-    axis: Any = None,
+def _linspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: Any = True,
+    retstep: Any = False,
     dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
+    axis: Any = 0,
     *,
-    where: Any = True,
-) -> Value:
-    _no_out("mean", out)
-    return reductions.mean(a, axis, dtype, keepdims, where)
+    device: None = None,
+) -> Any:
+    points, step = creation.linspace(start, stop, num, endpoint, dtype)
+    points = m.moveaxis(points, 0, axis) if axis else points
+    return (points, step) if retstep else points
 
 
-def _dispersion(kind: str) -> Callable[..., Value]:
-    def function(
-        a: Any,
-        axis: Any = None,
-        dtype: Any = None,
-        out: Any = None,
-        ddof: Any = 0,
-        keepdims: Any = False,
-        *,
-        where: Any = True,
-        mean: Any = None,
-        correction: Any = None,
-    ) -> Value:
-        _no_out(kind, out)
-        if correction is not None and ddof != 0:
-            raise ShapeError(f"{kind}: ddof and correction mean the same, so pass only one")
-        correction = ddof if correction is None else correction
-        return reductions.dispersion(kind, a, axis, dtype, correction, keepdims, where, mean)
-
-    return function
-
-
-def _running(kind: str) -> Callable[..., Value]:
-    def function(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Value:
-        _no_out(f"cum{kind}", out)
-        return reductions.scan(kind, a, axis, dtype, f"cum{kind}")
-
-    return function
-
-
-def _cumulative(kind: str) -> Callable[..., Value]:
-    return lambda x, /, *, axis=None, dtype=None, include_initial=False: reductions.cumulative(
-        kind, x, axis, dtype, include_initial
-    )
+def _meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: str = "xy") -> Any:
+    _only("meshgrid", "copy", copy, True)
+    return creation.meshgrid(xi, indexing, sparse)
 
 
 VIEWS: dict[Callable[..., Any], Callable[..., Any]] = {
@@ -250,26 +183,21 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.full_like: lambda a, fill_value, dtype=None, order="K", *, shape=None: creation.full_like(
         a, fill_value, dtype, shape
     ),
-    np.sum: _total("sum"),
-    np.prod: _total("prod"),
-    np.max: _extreme("max"),
-    np.amax: _extreme("max"),
-    np.min: _extreme("min"),
-    np.amin: _extreme("min"),
-    np.any: _truth("any", reductions.any_),
-    np.all: _truth("all", reductions.all_),
-    np.argmax: _search("argmax"),
-    np.argmin: _search("argmin"),
-    np.mean: _mean,
-    np.var: _dispersion("var"),
-    np.std: _dispersion("std"),
-    np.count_nonzero: lambda a, axis=None, *, keepdims=False: reductions.count_nonzero(
-        a, axis, keepdims
+    **REDUCTIONS,
+    np.take: _take,
+    np.repeat: lambda a, repeats, axis=None: selection.repeat(a, repeats, axis),
+    np.tile: lambda A, reps: selection.tile(A, reps),
+    np.tril: lambda m, k=0: selection.triangle("tril", m, k),
+    np.triu: lambda m, k=0: selection.triangle("triu", m, k),
+    np.diff: lambda a, n=1, axis=-1, prepend=None, append=None: selection.diff(
+        a, n, axis, prepend, append
     ),
-    np.cumsum: _running("sum"),
-    np.cumprod: _running("prod"),
-    np.cumulative_sum: _cumulative("sum"),
-    np.cumulative_prod: _cumulative("prod"),
+    np.bincount: selection.bincount,
+    np.outer: lambda a, b: vectors.outer(a, b),
+    np.linspace: _linspace,
+    np.meshgrid: _meshgrid,
+    np.eye: lambda N, M=None, k=0, dtype=None, order="C", device=None: creation.eye(N, M, k, dtype),
+    np.identity: lambda n, dtype=None: creation.eye(n, dtype=dtype),
     np.take_along_axis: lambda arr, indices, axis=-1: selection.take_along_axis(arr, indices, axis),
     np.shape: lambda a: m.shape_of(a),
     np.ndim: lambda a: array(a).rank,

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from opc.compiler.trace import manipulation, operands
-from opc.compiler.trace.operands import array, trace
+import numpy as np
+
+from opc.compiler.trace import creation, manipulation, operands
+from opc.compiler.trace.operands import Traced, array, trace
 from opc.dialects.builder import Value, with_size
-from opc.dialects.expr import ONE
-from opc.runtime.dtypes import I64
-from opc.runtime.errors import DTypeError, ShapeError
+from opc.dialects.expr import ONE, ZERO, at_least, equal, product
+from opc.runtime.dtypes import BOOL, F64, I64, U64
+from opc.runtime.errors import DTypeError, ShapeError, TraceError
 
 
 def _positions(indices: Any, operation: str) -> Value:
@@ -38,3 +40,104 @@ def take_along_axis(x: Any, indices: Any, axis: Any = -1) -> Value:
     if ready is None or positions is None:
         raise ShapeError(f"{name}: {shapes}; on each axis but {k}, sizes must be equal or 1")
     return ready.gather({k: positions})
+
+
+def take(x: Any, indices: Any, axis: Any = None, mode: str = "raise") -> Value:
+    table, at, t = array(x), _positions(indices, "take"), trace()
+    if axis is None:
+        table, axis = table.reshape((product(table.shape),)), 0
+    k = operands.axis(axis, table.rank, "take")
+    before, length, after = table.shape[:k], table.shape[k], table.shape[k + 1 :]
+    if mode == "wrap":
+        at = at.apply("remainder", t.builder.size(length))
+    elif mode == "clip":
+        at = at.apply("minimum", t.builder.size(length - 1)).apply("maximum", 0)
+    elif mode != "raise":
+        raise TraceError(f"take: the mode is 'raise', 'wrap' or 'clip', not {mode!r}")
+    middle = at.shape or (ONE,)
+    table = table.reshape((*before, length, *(ONE,) * (len(middle) - 1), *after))
+    positions = at.reshape((*(ONE,) * len(before), *middle, *(ONE,) * len(after)))
+    return table.gather({k: positions}).reshape((*before, *at.shape, *after))
+
+
+def repeat(x: Any, repeats: Any, axis: Any = None) -> Value:
+    value, t = array(x), trace()
+    if axis is None or not value.rank:
+        value = value.reshape((product(value.shape),))
+    k = operands.axis(axis or 0, value.rank, "repeat")
+    counts = operands.listed(repeats)
+    if any(isinstance(count, Traced) for count in counts):
+        raise TraceError(
+            "repeat with traced counts gives a shape that depends on values; "
+            "pass an integer, or counts that are fixed when the function is traced"
+        )
+    before, length, after = value.shape[:k], value.shape[k], value.shape[k + 1 :]
+    if len(counts) == 1:
+        count = operands.expr(counts[0], "the count of repeat")
+        t.require(at_least(count, 0), "repeat", "a count cannot be negative")
+        copies = value.reshape((*before, length, ONE, *after))
+        copies = copies.broadcast((*before, length, count, *after))
+        return copies.reshape((*before, length * count, *after))
+    numbers = [operands.integer(count, "each count of repeat") for count in counts]
+    problem = f"{len(counts)} counts do not match axis {k} of shape {t.show(value.shape)}"
+    t.require(equal(length, len(counts)), "repeat", problem)
+    if any(number < 0 for number in numbers):
+        raise ShapeError("repeat: a count cannot be negative")
+    return take(value, np.repeat(np.arange(len(numbers)), np.array(numbers, np.intp)), k)
+
+
+def tile(x: Any, repetitions: Any) -> Value:
+    counts = operands.shape(repetitions, "tile")
+    value = manipulation.at_least_rank(x, len(counts))
+    pairs = list(zip((ONE,) * (value.rank - len(counts)) + counts, value.shape, strict=True))
+    copies = value.reshape(tuple(n for _, size in pairs for n in (ONE, size)))
+    copies = copies.broadcast(tuple(n for pair in pairs for n in pair))
+    return copies.reshape(tuple(count * size for count, size in pairs))
+
+
+def triangle(name: str, x: Any, k: Any = 0) -> Value:
+    """The tril or triu. As in NumPy, a vector stands for a square whose every row it is."""
+    value = array(x)
+    if not value.rank:
+        raise ShapeError(f"{name}: an array with no axes has no diagonal; pass a matrix")
+    rows, columns = value.shape[-2:] if value.rank > 1 else value.shape * 2
+    relation = "less_equal" if name == "tril" else "greater_equal"
+    return creation.beside_diagonal(rows, columns, relation, k).where(value, 0)
+
+
+def diff(x: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = None) -> Value:
+    value, order = array(x), operands.integer(n, "the order of diff")
+    if order < 0:
+        raise ShapeError(f"diff: the order cannot be negative, and it is {order}")
+    if order == 0:
+        return value
+    k = operands.axis(axis, value.rank, "diff")
+    if prepend is not None or append is not None:
+        edge = with_size(value.shape, k, ONE)
+        pieces = [array(piece) for piece in (prepend, value, append) if piece is not None]
+        value = manipulation.concat([p if p.rank else p.broadcast(edge) for p in pieces], k)
+    for _ in range(order):
+        length = trace().facts.maximum(value.shape[k] - 1, 0)
+        later, earlier = value.narrow(k, ONE, length), value.narrow(k, ZERO, length)
+        value = later.apply("bitwise_xor" if value.dtype is BOOL else "subtract", earlier)
+    return value
+
+
+def bincount(x: Any, weights: Any = None, minlength: Any = None) -> Value:
+    value, t = array(x), trace()
+    at = value.cast(I64) if value.dtype is BOOL else _positions(value, "bincount")
+    if at.rank != 1:
+        raise ShapeError(f"bincount: it counts a vector, not shape {t.show(at.shape)}; use ravel")
+    if minlength is None:
+        raise TraceError(
+            "np.bincount without minlength gives a shape that depends on values; "
+            "pass the number of bins as minlength="
+        )
+    length = operands.expr(minlength, "minlength")
+    t.require(at_least(length, 0), "bincount", "minlength cannot be negative")
+    amounts = t.builder.full(1, I64, at.shape) if weights is None else array(weights).promote(F64)
+    operands.require_shape("bincount", amounts, at.shape)
+    if value.dtype.kind == "i" or value.dtype is U64:
+        # A negative position would count from the end, so it is moved out of range.
+        at = at.apply("less", 0).where(t.builder.size(length), at)
+    return t.builder.full(0, amounts.dtype, (length,)).scatter("sum", amounts, {0: at})

@@ -64,7 +64,7 @@ def _apply_ufunc(
 ) -> Any:
     name = f"np.{ufunc.__name__}" + ("" if method == "__call__" else f".{method}")
     function = ufunc_function(ufunc, method) or _unsupported(name)
-    if method in ("reduce", "accumulate"):
+    if method in ("reduce", "accumulate") or ufunc is np.vecdot:
         result = record(function, *inputs, **{k: v for k, v in kwargs.items() if k != "out"})
         return assign(kwargs["out"][0], result, name) if "out" in kwargs else result
     if unknown := kwargs.keys() - {"out", "dtype"}:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.trace import arithmetic, reductions
+from opc.compiler.trace import arithmetic, reductions, vectors
 from opc.compiler.trace.operands import array
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE
@@ -69,7 +69,9 @@ def _accumulate(ufunc: np.ufunc, x: Any, axis: Any = 0, dtype: Any = None) -> Va
 
 
 def ufunc_function(ufunc: np.ufunc, method: str) -> Callable[..., Any] | None:
-    """It takes the inputs. For `reduce` and `accumulate`, it takes each keyword but `out` too."""
+    """It takes the inputs and, if it works along an axis, each keyword but `out` as well."""
+    if ufunc is np.vecdot and method == "__call__":
+        return vectors.vecdot
     function = _elementwise(ufunc)
     if method == "__call__" or function is None:
         return function

@@ -1,0 +1,76 @@
+"""What makes a tracing function public, so that it takes plain arrays too."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec
+
+import numpy as np
+
+from opc.compiler.jit import Jitted
+from opc.compiler.trace import (
+    context,
+)
+from opc.compiler.trace.tracer import assign, record, record_view
+from opc.runtime.errors import BoundsError, DeviceError, DTypeError, Error, ShapeError
+
+P = ParamSpec("P")
+Axes = int | tuple[int, ...]
+Shape = int | tuple[int, ...]
+
+
+def computed(*static: str) -> Callable[[Callable[P, Any]], Callable[P, Any]]:
+    """Makes a tracing function public. On plain arrays it is compiled, with these static."""
+
+    def decorate(function: Callable[P, Any]) -> Callable[P, Any]:
+        @functools.cache
+        def compiled() -> Jitted:
+            return Jitted(public, "cpu", frozenset(static), warn=False)
+
+        @functools.wraps(function)
+        def public(*args: Any, **kwargs: Any) -> Any:
+            if context.current() is None:
+                arrays = (np.asarray(x) if isinstance(x, list | tuple) else x for x in args)
+                return compiled()(*arrays, **kwargs)
+            out = kwargs.pop("out", None)
+            result = record(function, *args, **kwargs)
+            return result if out is None else assign(out, result, function.__name__)
+
+        return public
+
+    return decorate
+
+
+def like_numpy(*, view: bool = False) -> Callable[[Callable[P, Any]], Callable[P, Any]]:
+    """Makes a tracing function public. On plain arrays its NumPy namesake runs instead."""
+
+    def decorate(function: Callable[P, Any]) -> Callable[P, Any]:
+        name = function.__name__
+
+        @functools.wraps(function)
+        def public(*args: Any, **kwargs: Any) -> Any:
+            if kwargs.pop("device", None) not in (None, "cpu"):
+                raise DeviceError(f"{name}: the only device is 'cpu'")
+            if context.current() is not None:
+                return (record_view if view else record)(function, *args, **kwargs)
+            try:
+                return getattr(np, name)(
+                    *args,
+                    **({"axis": 0} if name == "expand_dims" and len(args) < 2 else {}) | kwargs,
+                )
+            except Error:
+                raise
+            except (IndexError, ValueError, TypeError) as error:
+                kind = (
+                    BoundsError
+                    if isinstance(error, IndexError)
+                    else ShapeError
+                    if isinstance(error, ValueError)
+                    else DTypeError
+                )
+                raise kind(f"{name}: {error}") from None
+
+        return public
+
+    return decorate
