@@ -8,6 +8,7 @@ from functools import cache
 import mpmath
 import numpy as np
 import pytest
+import scipy.special
 from mpmath import mp
 
 import opc
@@ -21,7 +22,7 @@ EXACT = {
 }
 ELEMENTARY = {
     1: "exp exp2 expm1 log log2 log10 log1p cbrt sin cos tan asin acos atan "
-    "sinh cosh tanh asinh acosh atanh erf",
+    "sinh cosh tanh asinh acosh atanh erf erfc",
     2: "pow atan2 hypot",
 }
 TRUTH = {
@@ -41,7 +42,9 @@ def arity(name: str) -> int:
 
 
 def apply(name: str, x, y):
-    function = getattr(opc, name, None) or getattr(np, name)
+    function = (
+        scipy.special.erfc if name == "erfc" else getattr(opc, name, None) or getattr(np, name)
+    )
     return function(*(x, y)[: arity(name)])
 
 
@@ -136,8 +139,8 @@ def arguments(name: str, dtype: type, count: int) -> tuple[np.ndarray, np.ndarra
 
 
 def numpy_result(name: str, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    if name == "erf":
-        return np.array([math.erf(value) for value in x], x.dtype)
+    if name in ("erf", "erfc"):
+        return np.array([getattr(math, name)(value) for value in x], x.dtype)
     return getattr(np, name)(*(x, y)[: arity(name)])
 
 

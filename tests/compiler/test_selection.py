@@ -1,0 +1,136 @@
+"""Functions that pick, repeat, count or space out elements, against NumPy."""
+
+import numpy as np
+import pytest
+
+import opc
+from support import assert_same, normal
+from support.expressions import Expressions, whole_numbers
+
+
+def test_take_puts_the_indices_axes_in_place_of_one():
+    Expressions("""
+        x.take(at)
+        np.take(x, at, 1)
+        xp.take(x, at[0].astype(np.uint8) % 3, axis=0)
+        x.take(-2, axis=-1)
+        x.take([4, 0, 4], axis=1)
+        x.take(at * 9, 1, mode="wrap")
+        x.take(at * 9, 1, mode="clip")
+        x.take(at[:0], 2)
+    """).check(x=normal(3, 5, 19), at=whole_numbers(2, 19, dtype=np.int32))
+
+
+def test_take_along_axis_broadcasts_the_other_axes():
+    Expressions("""
+        np.take_along_axis(x, at, 1)
+        np.take_along_axis(x, at[:1], 1)
+        xp.take_along_axis(x[:1], at, axis=-1)
+        np.take_along_axis(x, at[0], None)
+        np.take_along_axis(x.T, at.T, 0)
+        np.take_along_axis(x, x.argmax(1, keepdims=True), 1)
+    """).check(x=normal(5, 7), at=whole_numbers(5, 37, dtype=np.int8))
+
+
+@pytest.mark.parametrize("bad", [7, -8, 2**40])
+def test_an_index_out_of_range_raises(bad):
+    at = np.where(np.arange(37) == 20, bad, 0)
+    with pytest.raises(IndexError):
+        opc.take(normal(7), at)
+    with pytest.raises(IndexError):
+        opc.take_along_axis(normal(37, 7), at[:, None])
+
+
+def test_repeats_triangles_and_differences_follow_the_sizes():
+    expressions = Expressions("""
+        x.repeat(3)
+        xp.repeat(x, k, axis=1)
+        x[:2].repeat([0, 3], 0)
+        np.tile(x, k)
+        xp.tile(x, (2, 1, 3))
+        np.tril(x)
+        xp.triu(x, k=k)
+        np.tril(x[0] > 0, -1)
+        np.diff(x)
+        np.diff(x > 0, 2, 0)
+        xp.diff(x, axis=0, prepend=0, append=x[:1])
+        np.diff(x, 4, 0)
+    """)
+    for shape, k in [((3, 19), 2), ((5, 4), 0), ((7, 37), 3)]:
+        expressions.check(x=normal(*shape), k=k)
+
+
+def test_bincount_counts_or_weighs():
+    Expressions("""
+        np.bincount(x, minlength=4)
+        np.bincount(x, weights, n)
+        np.bincount(x.astype(np.int64), x, minlength=3)
+        np.bincount(x > 0, minlength=2)
+        np.bincount(x[:0], minlength=2)
+    """).check(x=whole_numbers(67, dtype=np.uint8), weights=whole_numbers(67, seed=1), n=5)
+
+
+def test_bincount_raises_for_a_value_outside_its_bins():
+    jitted = opc.jit(lambda x: np.bincount(x, minlength=4))
+    for bad in (4, -1):
+        with pytest.raises(IndexError):
+            jitted(np.array([0, bad, 3]))
+
+
+def test_linspace_has_numpys_bits_for_any_count():
+    expressions = Expressions("""
+        xp.linspace(0, k, n)
+        xp.linspace(-1.5, 7, n, endpoint=False, dtype=np.float32)
+        xp.linspace(-9, 9, n, dtype=np.int32)
+        np.linspace(x[0], 2, n + 2, retstep=True)
+        np.linspace(x, x[:, None] + 9, n, axis=-1)
+    """)
+    for n in (37, 2, 1, 0):
+        expressions.check(x=normal(3), k=0.7, n=n)
+
+
+def test_eye_and_meshgrid_match_numpy():
+    Expressions("""
+        xp.eye(n)
+        xp.eye(3, n, k=-1, dtype=np.int8)
+        np.eye(n, 4, n - 3, bool, like=x)
+        np.identity(3, like=x)
+        np.meshgrid(x, x[:3] > 0, x[:2])
+        xp.meshgrid(x, x[:3], indexing="ij")
+        np.meshgrid(x, x[:3], sparse=True)
+        np.meshgrid(x)
+    """).check(x=normal(19), n=5)
+
+
+def test_the_standards_functions_take_plain_arrays():
+    x = normal(3, 4)
+    assert_same(opc.tril(x, k=1), np.tril(x, 1))
+    assert_same(opc.eye(2), np.eye(2))
+    assert_same(opc.linspace(0, 1, 5), np.linspace(0, 1, 5))
+    assert_same(opc.diff(x, axis=0, n=2), np.diff(x, 2, 0))
+    assert_same(opc.take(x, [2, -1], axis=1), x[:, [2, -1]])
+
+
+@pytest.mark.parametrize(
+    ("line", "error", "message"),
+    [
+        ("x.take(x)", opc.DTypeError, "indices must be integers, not float32"),
+        ("x.take(at, 2)", opc.ShapeError, "take: axis 2 is out of range"),
+        ("x.take(at, mode='fill')", opc.TraceError, "the mode is"),
+        ("np.take_along_axis(x, at, 1)", opc.ShapeError, "as many axes"),
+        ("np.take_along_axis(x, at[:, None], 1)", opc.ShapeError, "must be equal or 1"),
+        ("x.repeat(at, 1)", opc.TraceError, "depends on values"),
+        ("x.repeat(-1)", opc.ShapeError, "cannot be negative"),
+        ("x.repeat([1, 2], 0)", opc.ShapeError, "2 counts do not match axis 0"),
+        ("np.diff(x, -1)", opc.ShapeError, "cannot be negative"),
+        ("np.tril(x[0, 0])", opc.ShapeError, "no diagonal"),
+        ("np.bincount(at)", opc.TraceError, "minlength="),
+        ("np.bincount(at, x[:, 0], 9)", opc.ShapeError, "must be the same"),
+        ("np.bincount(x[0], minlength=2)", opc.DTypeError, "must be integers"),
+        ("opc.linspace(0, 1, -1)", opc.ShapeError, "cannot be negative"),
+        ("np.meshgrid(at, indexing='yx')", opc.ShapeError, "'xy' or 'ij'"),
+    ],
+)
+def test_a_mistake_is_named(line, error, message):
+    with pytest.raises(error, match=message):
+        opc.jit(lambda x, at: eval(line))(normal(3, 4), np.arange(4))
