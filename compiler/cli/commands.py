@@ -180,16 +180,28 @@ def opt(file: str, passes: str, target: str) -> None:
 @_specs
 @_static
 @_target
-def explain(source: str, specs: tuple[str, ...], static: tuple[str, ...], target: str) -> None:
+@click.option(
+    "--dot", is_flag=True, help="Print the graph for Graphviz, a cluster for each kernel."
+)
+def explain(
+    source: str, specs: tuple[str, ...], static: tuple[str, ...], target: str, dot: bool
+) -> None:
     """Says what was fused, what was not and why, the bytes moved and the workspace.
 
     \b
     Example:
       opc explain opc.nn:glu_backward --arg 'f32[64,256]' --arg 'f32[64,512]'
     """
-    from opc.compiler import driver
+    from opc.compiler import driver, pipeline
+    from opc.compiler.cli.dot import draw
+    from opc.dialects.function import functions
 
-    click.echo(driver.explain(driver.graph_of(_trace(source, specs, static, target), target)))
+    graph = driver.graph_of(_trace(source, specs, static, target), target)
+    if dot:
+        pipeline.lower(module := driver.module_of(graph), target, "fused")
+        click.echo(draw(functions(module)[0]).encode())
+    else:
+        click.echo(driver.explain(graph))
 
 
 @main.command()
