@@ -78,6 +78,14 @@ def at_least_rank(x: Any, rank: int) -> Value:
     return value.reshape((ONE,) * (rank - value.rank) + value.shape)
 
 
+def with_axis(x: Any, axis: Any, operation: str) -> tuple[Value, int]:
+    """The array and the axis to work along. If either has none, the array is flattened."""
+    value = array(x)
+    if axis is None or not value.rank:
+        value = value.reshape((product(value.shape),))
+    return value, operands.axis(0 if axis is None else axis, value.rank, operation)
+
+
 def squeeze(x: Any, axis: Any = None) -> Value:
     value, t = array(x), trace()
     axes = operands.axes(axis, value.rank, "squeeze")

@@ -7,7 +7,6 @@ from typing import Any
 
 from opc.compiler.trace import arithmetic, manipulation, operands
 from opc.compiler.trace.operands import array, as_dtype, operand, trace
-from opc.compiler.trace.scalars import is_number
 from opc.dialects.builder import Value, with_size
 from opc.dialects.elementwise import working_dtype
 from opc.dialects.expr import ONE, Expr, at_least, product
@@ -27,7 +26,7 @@ def _axes(axis: Any, value: Value, operation: str) -> list[int]:
     return sorted(operands.axes(axis, value.rank, operation))
 
 
-def without(value: Value, axes: Sequence[int], keepdims: Any) -> Value:
+def _without(value: Value, axes: Sequence[int], keepdims: Any) -> Value:
     """A reduction's result, less the reduced axes unless they are to be kept."""
     kept = tuple(size for k, size in enumerate(value.shape) if k not in axes)
     return value if keepdims else value.reshape(kept)
@@ -90,7 +89,7 @@ def fold(
             shape = trace().show(start.shape)
             raise ShapeError(f"{operation}: initial= must be one number, not of shape {shape}")
         result = arithmetic.apply(COMBINERS[kind], start, result)
-    return without(result, axes, keepdims)
+    return _without(result, axes, keepdims)
 
 
 def any_(x: Any, axis: Any = None, keepdims: Any = False, where: Any = True) -> Value:
@@ -112,7 +111,7 @@ def search(kind: str, x: Any, axis: Any = None, keepdims: Any = False) -> Value:
     _require_elements(value, axes, kind, "it has no position to give, so check the length first")
     numbers = value.cast(U8) if value.dtype is BOOL else value
     if len(axes) == 1:
-        return without(numbers.reduce(kind, axes), axes, keepdims)
+        return _without(numbers.reduce(kind, axes), axes, keepdims)
     flat = numbers.reshape((product(value.shape),))
     return flat.reduce(kind, [0]).reshape((ONE,) * value.rank if keepdims else ())
 
@@ -147,9 +146,9 @@ def _divided(total: Value, count: Expr | Value) -> Value:
 def _less(count: Expr | Value, correction: Any, operation: str) -> Expr | Value:
     """The degrees of freedom, which are never negative."""
     amount = operand(correction)
-    if not is_number(amount) and array(amount).rank:
+    if isinstance(amount, Value) and amount.rank:
         raise DTypeError(f"{operation}: the correction (ddof) must be one number, not an array")
-    if isinstance(amount, int | float) and type(amount) in (int, float) and amount == 0:
+    if type(amount) in (int, float) and amount == 0:
         return count
     if isinstance(count, Expr) and isinstance(amount, int):
         return trace().facts.maximum(count - operands.expr(amount, "ddof"), 0)
@@ -166,7 +165,7 @@ def mean(
     value = array(x)
     axes, mask = sorted(operands.axes(axis, value.rank, "mean")), _mask(where, value, "mean")
     total = _fold("sum", value.promote(_averaged_dtype(value.dtype, dtype)), axes, mask)
-    return without(_divided(total, _count(value, axes, mask)), axes, keepdims)
+    return _without(_divided(total, _count(value, axes, mask)), axes, keepdims)
 
 
 def dispersion(
@@ -191,15 +190,12 @@ def dispersion(
     operands.require_shape(kind, deviation, value.shape, "mean= must broadcast to the array")
     squares = _fold("sum", (deviation * deviation).promote(result), axes, mask)
     variance = _divided(squares, _less(count, correction, kind))
-    return without(variance.apply("sqrt") if kind == "std" else variance, axes, keepdims)
+    return _without(variance.apply("sqrt") if kind == "std" else variance, axes, keepdims)
 
 
 def scan(kind: str, x: Any, axis: Any, dtype: Any, operation: str) -> Value:
     """The running sum, prod, max or min. With no axis, that of the flattened array."""
-    value = array(x)
-    if axis is None or not value.rank:
-        value = value.reshape((product(value.shape),))
-    k = operands.axis(0 if axis is None else axis, value.rank, operation)
+    value, k = manipulation.with_axis(x, axis, operation)
     value = value.promote(_folded_dtype(kind, value.dtype, dtype))
     if value.dtype is BOOL:
         return value.cast(U8).scan(_ON_TRUTHS[kind], k).cast(BOOL)

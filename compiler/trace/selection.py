@@ -9,7 +9,7 @@ import numpy as np
 from opc.compiler.trace import creation, manipulation, operands
 from opc.compiler.trace.operands import Traced, array, trace
 from opc.dialects.builder import Value, with_size
-from opc.dialects.expr import ONE, ZERO, at_least, equal, product
+from opc.dialects.expr import ONE, ZERO, at_least, equal
 from opc.runtime.dtypes import BOOL, F64, I64, U64
 from opc.runtime.errors import DTypeError, ShapeError, TraceError
 
@@ -43,10 +43,8 @@ def take_along_axis(x: Any, indices: Any, axis: Any = -1) -> Value:
 
 
 def take(x: Any, indices: Any, axis: Any = None, mode: str = "raise") -> Value:
-    table, at, t = array(x), _positions(indices, "take"), trace()
-    if axis is None:
-        table, axis = table.reshape((product(table.shape),)), 0
-    k = operands.axis(axis, table.rank, "take")
+    table, k = manipulation.with_axis(x, axis, "take")
+    at, t = _positions(indices, "take"), trace()
     before, length, after = table.shape[:k], table.shape[k], table.shape[k + 1 :]
     if mode == "wrap":
         at = at.apply("remainder", t.builder.size(length))
@@ -61,11 +59,8 @@ def take(x: Any, indices: Any, axis: Any = None, mode: str = "raise") -> Value:
 
 
 def repeat(x: Any, repeats: Any, axis: Any = None) -> Value:
-    value, t = array(x), trace()
-    if axis is None or not value.rank:
-        value = value.reshape((product(value.shape),))
-    k = operands.axis(axis or 0, value.rank, "repeat")
-    counts = operands.listed(repeats)
+    value, k = manipulation.with_axis(x, axis, "repeat")
+    counts, t = operands.listed(repeats), trace()
     if any(isinstance(count, Traced) for count in counts):
         raise TraceError(
             "repeat with traced counts gives a shape that depends on values; "

@@ -14,7 +14,7 @@ from opc.compiler.trace import arithmetic, reductions, vectors
 from opc.compiler.trace.operands import array
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE
-from opc.runtime.errors import ShapeError
+from opc.runtime.errors import ShapeError, TraceError
 
 
 def _expit(x: Value) -> Value:
@@ -68,10 +68,16 @@ def _accumulate(ufunc: np.ufunc, x: Any, axis: Any = 0, dtype: Any = None) -> Va
     return reductions.scan(kind, value, axis, imposed or dtype, name)
 
 
+def _vecdot(x1: Any, x2: Any, **options: Any) -> Value:
+    if unknown := options.keys() - {"axis", "dtype", "keepdims"}:
+        raise TraceError(f"np.vecdot does not trace with {min(unknown)}=; use axis= and dtype=")
+    return vectors.vecdot(x1, x2, **options)
+
+
 def ufunc_function(ufunc: np.ufunc, method: str) -> Callable[..., Any] | None:
     """It takes the inputs and, if it works along an axis, each keyword but `out` as well."""
     if ufunc is np.vecdot and method == "__call__":
-        return vectors.vecdot
+        return _vecdot
     function = _elementwise(ufunc)
     if method == "__call__" or function is None:
         return function
