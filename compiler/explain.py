@@ -128,12 +128,10 @@ def _traffic(
     """The bytes read and written, by buffer. An element that is read again counts once."""
     touched: dict[tuple[bool, SSAValue], Expr] = defaultdict(lambda: ZERO)
     for access in kernel.accesses(launch):
-        nest = access.parent_op()
-        assert isinstance(nest, kernel.ParallelOp)
-        extents = (size for name, size in nest.extents.items() if name in access.offset.data.names)
-        touched[isinstance(access, kernel.StoreOp), access.buffer] += (
-            product(extents) * access.element.dtype.size
-        )
+        if not isinstance(access.buffer.owner, kernel.ScratchOp):
+            touched[isinstance(access, kernel.StoreOp), access.buffer] += (
+                _elements(access) * access.element.dtype.size
+            )
     facts = func.facts()
     reads, writes = (
         {
@@ -144,6 +142,18 @@ def _traffic(
         for wanted in (False, True)
     )
     return reads, writes
+
+
+def _elements(access: kernel.AccessOp) -> Expr:
+    """How many an access touches, over all the loops around it."""
+    extents: dict[str, Expr] = {}
+    op = access.parent_op()
+    while op is not None:
+        extents |= op.extents if isinstance(op, kernel.LoopOp) else {}
+        op = op.parent_op()
+    count = product(size for name, size in extents.items() if name in access.offset.data.names)
+    # A loop whose length depends on an outer one is at its longest the first time.
+    return count.substitute(dict.fromkeys(extents, ZERO))
 
 
 def _schedule(launch: LaunchOp) -> Iterator[str]:
