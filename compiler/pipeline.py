@@ -17,6 +17,7 @@ from opc.passes.guard_sizes import GuardSizes
 from opc.passes.plan_memory import PlanMemory
 from opc.passes.schedule import Schedule
 from opc.passes.simplify import Simplify
+from opc.passes.split_reductions import SplitReductions
 from opc.passes.unify_sizes import UnifySizes
 from opc.passes.widen import Widen
 from opc.runtime.errors import TraceError
@@ -38,6 +39,8 @@ def passes(target: str, stage: str = "kernel") -> Iterator[FunctionPass]:
     yield Widen()
     # Fusion prices repeated work, so it must not see work that is written twice.
     yield Simplify()
+    # After simplifying, so that a reduction that is written twice is split once.
+    yield SplitReductions()
     yield Fuse()
     if stage == "fused":
         return

@@ -58,6 +58,10 @@ class Op(IRDLOperation, ABC):
         """The names that this operation defines for its region."""
         return ()
 
+    def defines(self) -> Iterable[str]:
+        """The names that it defines for the operations after it."""
+        return ()
+
     def expressions(self) -> Iterator[Expr]:
         """The expressions in this operation's own properties and result types."""
         for attribute in (*self.properties.values(), *self.result_types):

@@ -23,7 +23,17 @@ from xdsl.printer import Printer
 from xdsl.traits import HasParent, IsolatedFromAbove, IsTerminator, Pure
 from xdsl.utils.exceptions import VerifyException
 
-from opc.dialects.attributes import ArrayType, Conditions, Int, Ints, Number, Text, Texts, array_of
+from opc.dialects.attributes import (
+    ArrayType,
+    Conditions,
+    Int,
+    Ints,
+    Number,
+    Sizes,
+    Text,
+    Texts,
+    array_of,
+)
 from opc.dialects.base import Op
 from opc.dialects.expr import Condition, dense_strides
 from opc.dialects.facts import Facts
@@ -184,6 +194,7 @@ def _verify_scope(region: Region, names: set[str], values: set[SSAValue]) -> Non
             raise VerifyException(f"{op.name} uses {min(unknown)}, which no argument defines")
         for nested in op.regions:
             _verify_scope(nested, inner, values)
+        names = names.union(later) if (later := op.defines()) else names
         values.update(op.results)
         defined += op.results
     values.difference_update(defined)
@@ -254,14 +265,25 @@ class GuardScalarOp(Op):
 
 @irdl_op_definition
 class FusionOp(Op):
-    """One kernel. What it yields is stored; everything else in it is recomputed where needed."""
+    """One kernel. What it yields is stored; everything else in it is recomputed where needed.
+
+    It walks the shape `over`, by default that of its first result. Leaving out sizes of 1, each
+    result has that shape or the start of it. With `rows`, only that many axes are parallel, and the
+    others are swept within each row, as reductions are.
+    """
 
     name = "graph.fusion"
     stored = var_result_def(ArrayType)
+    over = opt_prop_def(Sizes)
+    rows = opt_prop_def(Int)
     notes = opt_prop_def(Texts)
     """Why this kernel is not part of another."""
     body = region_def("single_block")
     traits = traits_def(Pure(), HasParent(FuncOp))
+
+    @property
+    def walked(self) -> tuple[Expr, ...]:
+        return self.over.data if self.over else array_of(self.results[0]).shape
 
     @property
     def yielded(self) -> Sequence[SSAValue]:
@@ -273,8 +295,8 @@ class FusionOp(Op):
             raise VerifyException("graph.fusion must end with graph.yield")
         if tuple(value.type for value in self.yielded) != self.result_types:
             raise VerifyException("graph.fusion must yield values of its result types")
-        if len({array_of(value).shape for value in self.yielded}) != 1:
-            raise VerifyException("the results of a graph.fusion must share one shape")
+        if not self.over and len({array_of(value).shape for value in self.yielded}) != 1:
+            raise VerifyException("the results of a graph.fusion share one shape, or it has `over`")
 
 
 @irdl_op_definition

@@ -46,6 +46,7 @@ from opc.dialects.attributes import (
 from opc.dialects.base import Op
 from opc.dialects.expr import Expr
 from opc.dialects.function import FuncOp
+from opc.dialects.reductions import COMBINERS, SEARCHES
 
 
 @irdl_attr_definition
@@ -150,6 +151,65 @@ class ForOp(LoopOp):
 
 
 @irdl_op_definition
+class ReduceOp(LoopOp):
+    """Folds what its body gives to `kernel.accumulate`, along one axis.
+
+    With `lanes` it takes that many iterations as one vector, and with `unroll` that many steps
+    side by side, so that they do not wait for each other. Either changes the order of the fold.
+    """
+
+    name = "kernel.reduce"
+    result = result_def(ArrayType)
+    kind = prop_def(Text)
+    lanes = opt_prop_def(Int)
+    unroll = opt_prop_def(Int)
+
+    @property
+    def accumulate(self) -> AccumulateOp:
+        return next(op for op in self.block.ops if isinstance(op, AccumulateOp))
+
+    @property
+    def is_scan(self) -> bool:
+        return bool(self.accumulate.running.uses)
+
+    def verify_(self) -> None:
+        folds = sum(isinstance(op, AccumulateOp) for op in self.block.ops)
+        if len(self.over.data) != 1 or folds != 1 or self.kind.data not in COMBINERS | SEARCHES:
+            raise VerifyException("kernel.reduce needs one axis, a kind and one kernel.accumulate")
+        if self.is_scan and (self.lanes or self.unroll):
+            raise VerifyException("a fold whose running value is used must go in order")
+
+
+@irdl_op_definition
+class AccumulateOp(Op):
+    """Folds in one more value, and gives the fold so far."""
+
+    name = "kernel.accumulate"
+    value = operand_def(ArrayType)
+    running = result_def(ArrayType)
+    traits = traits_def(HasParent(ReduceOp))
+
+
+@irdl_op_definition
+class IndexOp(Op):
+    """Lets the expressions after it use an `i64` by name, as a position on an axis.
+
+    A negative one counts from `bound`. One that is out of range becomes `bound`, which the accesses
+    test for, and is reported as a fault unless `mask` does not hold.
+    """
+
+    name = "kernel.index"
+    value = operand_def(ArrayType)
+    named = prop_def(Text)
+    bound = prop_def(Size)
+    mask = opt_prop_def(Conditions)
+    traits = traits_def(HasAncestor(LaunchOp))
+
+    def defines(self) -> Iterable[str]:
+        return (self.named.data,)
+
+
+@irdl_op_definition
 class ScratchOp(Op):
     """A small buffer that belongs to one chunk."""
 
@@ -193,7 +253,7 @@ class LoadOp(AccessOp):
     source = operand_def(ArrayType)
     result = result_def(ArrayType)
     mask = opt_prop_def(Conditions)
-    prefetch = opt_prop_def(Int)
+    prefetch = opt_prop_def(Size)
 
     def verify_(self) -> None:
         if array_of(self.result) != self.element:
@@ -253,7 +313,7 @@ KERNEL = Dialect(
     "kernel",
     [
         *(AllocOp, WorkspaceOp, LaunchOp),
-        *(IfOp, ParallelOp, ForOp),
+        *(IfOp, ParallelOp, ForOp, ReduceOp, AccumulateOp, IndexOp),
         *(ScratchOp, LoadOp, StoreOp, TransposeOp),
     ],
     [Axes],

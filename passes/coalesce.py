@@ -21,7 +21,7 @@ class Coalesce(FunctionPass):
         facts, likely = func.facts(), func.likely_values()
         for launch in launches(func):
             for nest in launch.block.ops:
-                if isinstance(nest, ParallelOp):
+                if isinstance(nest, ParallelOp) and not any(op.regions for op in nest.block.ops):
                     _order(nest, likely)
                     _merge(nest, facts.inside(nest.extents))
 

@@ -21,3 +21,12 @@ KERNEL_SIZE = 1000
 
 KERNEL_STORES = 24
 """The most arrays that one loop writes. Past this, they evict each other from the cache."""
+
+KERNEL_REDUCTIONS = 12
+"""The most reductions in a kernel. Each may compute again all that came before it."""
+
+ENOUGH_ROWS = 8
+"""With fewer, a kernel that gives whole rows to threads leaves some idle."""
+
+ONE_THREAD = 1 << 15
+"""Elements that are not worth sharing among threads."""

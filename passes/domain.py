@@ -10,8 +10,9 @@ from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from opc.dialects.expr import ZERO, Expr, Index, Shape, at_least, product
+from opc.dialects.expr import ZERO, Expr, Index, Shape, apply, at_least, product
 from opc.dialects.facts import Facts
+from opc.dialects.reductions import ReduceOp
 from opc.dialects.signature import fresh_name
 
 
@@ -23,6 +24,8 @@ class Domain:
     outside: Facts = field(compare=False)
     known: tuple[Expr, ...] = field(default=(), compare=False)
     """Expressions that cuts have made non-negative throughout the box."""
+    pinned: frozenset[str] = field(default=frozenset(), compare=False)
+    """Names on which it cannot be refined: loops that must stay whole, and indices that are data."""
 
     @cached_property
     def extents(self) -> dict[str, Expr]:
@@ -38,10 +41,21 @@ class Domain:
     def is_empty(self) -> bool:
         return any(self.outside.nonnegative(-extent) for _, extent in self.axes)
 
-    def evaluations(self, index: Index) -> Expr:
-        """How often a value at `index` is computed, once hoisted out of loops that it ignores."""
-        used = [k for k, (name, _) in enumerate(self.axes) if any(name in i.names for i in index)]
-        return product(extent for _, extent in self.axes[: max(used, default=-1) + 1])
+    @property
+    def size(self) -> Expr:
+        return product(self.extents.values())
+
+    def outer(self, depth: int) -> Domain:
+        """Only the first loops."""
+        if depth >= len(self.axes):
+            return self
+        gone = {name for name, _ in self.axes[depth:]}
+        known = tuple(fact for fact in self.known if not fact.names & gone)
+        return Domain(self.axes[:depth], self.outside, known, self.pinned)
+
+    def around(self, name: str, extent: Expr) -> Domain:
+        """With one more loop inside, which must stay whole."""
+        return Domain((*self.axes, (name, extent)), self.outside, self.known, self.pinned | {name})
 
 
 @dataclass(frozen=True)
@@ -58,6 +72,14 @@ class Point:
         axes = tuple((name, size) for name, size in zip(names, shape, strict=True) if size != 1)
         index = (ZERO if size == 1 else Expr.of(n) for n, size in zip(names, shape, strict=True))
         return Point(Domain(axes, facts), tuple(index))
+
+    def hoisted(self) -> Point:
+        """Outside the loops that the index ignores. One that is data may change in any of them."""
+        used = {name for i in self.index for name in i.names}
+        if (used & self.domain.pinned) - self.domain.extents.keys():
+            return self
+        depths = [k for k, name in enumerate(self.domain.extents, 1) if name in used]
+        return Point(self.domain.outer(max(depths, default=0)), self.index)
 
     def within(self, part: Part) -> Point:
         simplify = part.domain.facts.simplify
@@ -80,7 +102,7 @@ def _part(
     kept = [axis for axis in axes.items() if axis[1] != 1]
     box = tuple(new for axis in whole.axes for new in (kept if axis[0] == name else [axis]))
     facts = tuple(fact.substitute(old) for fact in (*whole.known, *known))
-    return Part(Domain(box, whole.outside, facts), old)
+    return Part(Domain(box, whole.outside, facts, whole.pinned), old)
 
 
 def factor(domain: Domain, index: Index, taken: Container[str]) -> Part | None:
@@ -89,7 +111,7 @@ def factor(domain: Domain, index: Index, taken: Container[str]) -> Part | None:
         dividend, divisor = call.args
         if divisor.names & domain.extents.keys():
             continue
-        for name, extent in domain.axes:
+        for name, extent in (axis for axis in domain.axes if axis[0] not in domain.pinned):
             slope = (dividend.linear_in(name) or (ZERO,))[0]
             if slope.is_constant:
                 slope = Expr.of(abs(slope.offset))
@@ -130,6 +152,8 @@ def locate(domain: Domain, position: Expr, bounds: list[Expr]) -> range:
 def cut(domain: Domain, position: Expr, bounds: list[Expr], pieces: range) -> list[Part] | None:
     """The domain in two parts, either side of the bound that `locate` could not decide."""
     slack = position - bounds[(pieces.start + pieces.stop) // 2]
+    if slack.names & domain.pinned:
+        return None
     slopes: dict[str, int] = {}
     for name in (name for name in domain.extents if name in slack.names):
         parts = slack.linear_in(name)
@@ -154,3 +178,19 @@ def cut(domain: Domain, position: Expr, bounds: list[Expr], pieces: range) -> li
                 return None
     halves = [_part(domain, name, axes, value, [side]) for axes, value, side in sides]
     return [half for half in halves if not half.domain.is_empty]
+
+
+def spread(indices: Iterable[Expr], shape: Shape) -> Index:
+    """An index of that shape, which takes these in turn on its axes that are not of size 1."""
+    remaining = iter(indices)
+    return tuple(ZERO if size == 1 else next(remaining) for size in shape)
+
+
+def sweep(op: ReduceOp, index: Index) -> tuple[Expr, Expr]:
+    """Where on its axis a reduction starts for the element at `index`, and how far it goes."""
+    (axis,) = op.axes.data
+    length = op.inputs[0].shape[axis]
+    if op.run is None:
+        return ZERO, length
+    start = index[axis] * op.run
+    return start, apply("min", length - start, Expr.of(op.run))

@@ -1,35 +1,33 @@
 """Turns each fusion into loops in which no view is left, only byte offsets.
 
-A value is evaluated at an index, and memoised on the pair. A view changes the index. A concat
-splits the loop, and parts of the same extents then share one loop, and so share their values.
-Where a loop cannot be split, all of the concat's pieces are evaluated and one is selected; their
-loads are masked, since their indices may be out of range.
+This file chooses the loops; `elements.py` finds what each computes, and `loop_builder.py` writes
+it. A concat splits a loop, and parts of the same extents then share one loop, and so share their
+values. A kernel with rows refines only its last loop, so that a row's work is done once.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import NamedTuple
 
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from opc.dialects.attributes import Array, array_of
-from opc.dialects.base import ArrayOp
-from opc.dialects.builder import Builder, Value, with_size
-from opc.dialects.elementwise import broadcast_index
-from opc.dialects.expr import Expr, Index, at_least, dense_strides, dot
+from opc.dialects.builder import Value, with_size
+from opc.dialects.expr import Expr, Index, Shape, apply, at_least
 from opc.dialects.function import FuncOp, FusionOp
-from opc.dialects.kernel import AllocOp, LaunchOp, LoadOp, ParallelOp, StoreOp
-from opc.dialects.sources import IotaOp
-from opc.dialects.views import ConcatOp, ViewOp
+from opc.dialects.indexed import ScatterOp
+from opc.dialects.kernel import AllocOp, IfOp, LaunchOp, ParallelOp
+from opc.dialects.reductions import COMBINERS, ReduceOp, ScanOp, identity
+from opc.dialects.signature import fresh_name
+from opc.dialects.views import ConcatOp
 from opc.passes import costs
 from opc.passes.base import FunctionPass
-from opc.passes.domain import Domain, Part, Point, cut, factor, locate
-
-Strides = Mapping[SSAValue, tuple[Expr, ...]]
+from opc.passes.domain import Domain, Point, spread
+from opc.passes.elements import Element, Elements, Refine
+from opc.passes.loop_builder import LONGEST_KEPT, LoopBuilder, Scope, Strides
+from opc.passes.split_reductions import accumulates
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ class FoldViews(FunctionPass):
 
     def run(self, func: FuncOp) -> None:
         fusions = [op for op in func.block.ops if isinstance(op, FusionOp)]
-        allocations = {}
+        allocations: dict[SSAValue, SSAValue] = {}
         for fusion in fusions:
             for result in fusion.results:
                 alloc = AllocOp.make(results=[array_of(result)])
@@ -55,169 +53,280 @@ class FoldViews(FunctionPass):
         for value, output in zip(func.returns.operands, func.outputs(), strict=True):
             value.name_hint = output.name
 
-        facts, names = func.facts(), func.names()
-        for number, fusion in enumerate(fusions):
-            whole = Point.covering(array_of(fusion.results[0]).shape, facts, names)
+        outside, names = Domain((), func.facts()), set(func.names())
+        launches = []
+        for fusion in fusions:
             targets = [allocations[result] for result in fusion.results]
-            if nests := list(_Lowering(fusion, targets, strides, set(names)).nests(whole)):
-                title = func.title.data + (f"_{number}" if len(fusions) > 1 else "")
-                notes = fusion.notes.data if fusion.notes else None
-                launch = LaunchOp.make(body=nests, title=title, notes=notes)
-                func.block.insert_op_before(launch, fusion)
+            for body in filter(None, _Lowering(fusion, targets, strides, outside, names).kernels()):
+                launches.append((fusion, body))
+        for number, (fusion, body) in enumerate(launches):
+            title = func.title.data + (f"_{number}" if len(launches) > 1 else "")
+            notes = fusion.notes.data if fusion.notes else None
+            func.block.insert_op_before(LaunchOp.make(body=body, title=title, notes=notes), fusion)
+        for fusion in fusions:
             func.block.erase_op(fusion)
 
 
-class _Node(NamedTuple):
+@dataclass(frozen=True)
+class _Store:
     value: SSAValue
-    index: Index  # type: ignore[assignment]
-    speculative: bool = False
-    """Whether the index may be out of range, in which case the element will not be selected."""
+    """What is written, or else folded, at each step."""
+    target: SSAValue
+    fold: ReduceOp | None = None
 
+    def element(self, point: Point, walked: Shape) -> Element:
+        varying = (i for i, size in zip(point.index, walked, strict=True) if size != 1)
+        return Element(self.value, spread(varying, array_of(self.value).shape))
 
-class _Refine(Exception):
-    """The walk met an index that these parts of the domain would make plain."""
-
-    def __init__(self, parts: list[Part]) -> None:
-        self.parts = parts
+    @property
+    def rank(self) -> int:
+        return sum(size != 1 for size in array_of(self.value).shape)
 
 
 class _Lowering:
     def __init__(
-        self, fusion: FusionOp, targets: Sequence[SSAValue], strides: Strides, names: set[str]
+        self,
+        fusion: FusionOp,
+        targets: Sequence[SSAValue],
+        strides: Strides,
+        outside: Domain,
+        names: set[str],
     ) -> None:
-        self.fusion = fusion
-        self.targets = targets
-        self.strides = strides
-        self.names = names
-        self.bounds = cache(ConcatOp.bounds)
+        self.fusion, self.strides, self.outside, self.names = fusion, strides, outside, names
+        self.walked = fusion.walked
+        self.whole = self._covering(self.walked)
+        self.stores = [
+            _Store(op.source, target, op)
+            if isinstance(op := value.owner, ReduceOp) and accumulates(op)
+            else _Store(value, target)
+            for value, target in zip(fusion.yielded, targets, strict=True)
+        ]
 
-    def nests(self, whole: Point) -> Iterator[ParallelOp]:
-        alike: dict[Domain, list[Point]] = defaultdict(list)
-        for point in self._split(whole):
-            alike[point.domain].append(point)
-        step = max(costs.KERNEL_STORES // len(self.targets), 1)
-        for points in alike.values():
-            for start in range(0, len(points), step):
-                yield self._nest(points[start : start + step])
+    def _covering(self, shape: Shape) -> Point:
+        return Point.covering(shape, self.outside.outside, self.names)
 
-    def _split(self, whole: Point) -> Iterator[Point]:
-        """Refines the domain until its indices are plain, or the kernel would grow too large."""
+    def kernels(self) -> Iterator[list[Operation]]:
+        op, target = self.fusion.yielded[0].owner, self.stores[0].target
+        if isinstance(op, ScanOp):
+            yield [self._scan(op, target)]
+        elif isinstance(op, ScatterOp):
+            self.stores = [_Store(op.operands[0], target)]
+            yield list(self._flat_nests())
+            yield [self._scatter(op, target)]
+        elif self.fusion.rows is None:
+            yield list(self._flat_nests())
+        else:
+            yield list(self._row_nests(self.fusion.rows.data))
+
+    def _start(
+        self, base: Domain, may_keep: Callable[[Expr], bool] = lambda _: False
+    ) -> tuple[ParallelOp, LoopBuilder, Scope]:
+        nest = ParallelOp.make(body=(), over=base.axes)
+        builder = LoopBuilder(Elements(self.fusion, base, self.names), self.strides, may_keep)
+        return nest, builder, builder.top(nest.block)
+
+    # Refining
+
+    def _parts(
+        self, whole: Point, stores: Sequence[_Store], rows: int | None
+    ) -> Iterator[list[Point]]:
+        """The domain refined until its indices are plain, in groups that can share their loops."""
         concats = [op for op in self.fusion.block.ops if isinstance(op, ConcatOp)]
         # Pieces need their own code anyway. The budget bounds the parts that their bounds cross to.
         budget = 2 * sum(len(op.pieces) for op in concats)
         budget += 4 * costs.KERNEL_SIZE // len(self.fusion.block.ops)
-        pending = [] if whole.domain.is_empty else [whole]
+        alike: dict[Domain, list[Point]] = defaultdict(list)
+        pending = [whole]
         while pending:
             point = pending.pop()
+            elements = Elements(
+                self.fusion,
+                point.domain.outer(rows or 0) if rows is not None else point.domain,
+                self.names,
+            )
+            elements.add_loops(point.domain, shared=False)
+            elements.may_refine = point.domain if budget > 0 else None
             try:
-                self._walk([point], point.domain, may_refine=budget > 0)
-            except _Refine as refinement:
+                elements.walk(store.element(point, self.walked) for store in stores)
+            except Refine as refinement:
                 budget -= 1
                 pending += [point.within(part) for part in reversed(refinement.parts)]
             else:
-                yield point
+                alike[point.domain].append(point)
+        step = max(costs.KERNEL_STORES // max(len(stores), 1), 1)
+        for points in alike.values():
+            for group in (points[start : start + step] for start in range(0, len(points), step)):
+                known = tuple(fact for point in group for fact in point.domain.known)
+                yield [Point(replace(point.domain, known=known), point.index) for point in group]
 
-    def _producer(self, value: SSAValue) -> ArrayOp | None:
-        op = value.owner
-        return op if isinstance(op, ArrayOp) and op.parent is self.fusion.block else None
+    def _write(
+        self, builder: LoopBuilder, scope: Scope, points: Sequence[Point], stores: Sequence[_Store]
+    ) -> None:
+        """Stores come last, which is what lets a result take the place of an argument."""
+        pairs = [(store, store.element(point, self.walked)) for point in points for store in stores]
+        builder.compute(scope, (element for _, element in pairs))
+        for store, element in pairs:
+            value, index = scope.values[element], element.index
+            if store.fold:
+                index = _partial_index(store.fold, index, builder.elements.base)
+                scope.builder.location = store.fold.location
+                value = builder.load(scope, store.target, index).apply(
+                    COMBINERS[store.fold.kind.data], value
+                )
+            builder.store(scope, store.target, index, value)
 
-    def _walk(
-        self, points: Sequence[Point], domain: Domain, *, may_refine: bool = False
-    ) -> dict[_Node, list[_Node]]:
-        """Everything that the stores at these points need, with its operands, which come first."""
-        done: dict[_Node, list[_Node]] = {}
-        roots = [_Node(value, point.index) for point in points for value in self.fusion.yielded]
-        stack: list[tuple[_Node, list[_Node] | None]] = [(node, None) for node in reversed(roots)]
-        while stack:
-            node, operands = stack.pop()
-            if operands is not None:
-                done[node] = operands
-            elif node not in done:
-                operands = self._operands(node, domain, may_refine)
-                stack.append((node, operands))
-                stack += [(operand, None) for operand in reversed(operands)]
-        return done
+    def _flat_nests(self) -> Iterator[ParallelOp]:
+        for points in (
+            [] if self.whole.domain.is_empty else self._parts(self.whole, self.stores, None)
+        ):
+            nest, builder, scope = self._start(points[0].domain)
+            self._write(builder, scope, points, self.stores)
+            yield nest
 
-    def _operands(self, node: _Node, domain: Domain, may_refine: bool) -> list[_Node]:
-        value, index, speculative = node
-        op = self._producer(value)
-        if isinstance(op, ViewOp):
-            index = op.source_index(index, domain.facts)
-            if may_refine and (part := factor(domain, index, self.names)):
-                raise _Refine([part])
-            return [_Node(op.source, index, speculative)]
-        if isinstance(op, ConcatOp):
-            axis, bounds = op.axis.data, self.bounds(op)
-            found = locate(domain, index[axis], bounds)
-            if len(found) > 1 and may_refine:
-                if (parts := cut(domain, index[axis], bounds, found)) is not None:
-                    raise _Refine(parts)
-            starts = {k: domain.facts.simplify(index[axis] - bounds[k]) for k in found}
-            return [
-                _Node(op.operands[k], with_size(index, axis, start), speculative or len(found) > 1)
-                for k, start in starts.items()
+    # Rows
+
+    def _row_nests(self, rows: int) -> Iterator[Operation]:
+        """If a row of unknown length is kept in scratch, a second nest takes those too long."""
+        if self.whole.domain.outer(rows).is_empty:
+            return
+
+        def fits(length: Expr) -> bool:
+            return length.is_constant and 0 < length.offset <= LONGEST_KEPT
+
+        nest, kept = self._rows(
+            rows, lambda n: fits(n) or (not n.is_constant and n.names <= self.names)
+        )
+        if unknown := [length for length in kept if not length.is_constant]:
+            is_short = at_least(LONGEST_KEPT, apply("max", *unknown))
+            yield IfOp.make(body=[nest], that=(is_short,))
+            yield IfOp.make(body=[self._rows(rows, fits)[0]], that=(is_short.negated(),))
+        else:
+            yield nest
+
+    def _rows(self, rows: int, may_keep: Callable[[Expr], bool]) -> tuple[ParallelOp, list[Expr]]:
+        whole, folds = self.whole, [store for store in self.stores if store.fold]
+        extra = int(bool(folds))
+        if folds:
+            assert folds[0].fold is not None
+            whole = self._in_runs(rows, folds[0].fold.run or 1)
+        axes = whole.domain.axes
+        whole = Point(
+            replace(whole.domain, pinned=frozenset(name for name, _ in axes[:-1])), whole.index
+        )
+        nest, builder, top = self._start(whole.domain.outer(rows), may_keep)
+        builder.elements.add_loops(whole.domain)
+        for store in folds:
+            self._clear(builder, top, store, whole, rows)
+
+        innermost = [store for store in self.stores if store.rank + extra == len(axes)]
+        groups = [[whole]]
+        if len(axes) > rows and innermost:
+            groups = [
+                self._own_loops(builder, g, len(axes) - 1) if g != [whole] else g
+                for g in self._parts(whole, innermost, rows)
             ]
-        operands = op.operands if op else ()
-        return [_Node(x, broadcast_index(index, array_of(x).shape), speculative) for x in operands]
+        roots = [s.element(p, self.walked) for group in groups for p in group for s in innermost]
+        roots += [
+            store.element(whole, self.walked) for store in self.stores if store not in innermost
+        ]
 
-    def _nest(self, points: Sequence[Point]) -> ParallelOp:
-        known = tuple(fact for point in points for fact in point.domain.known)
-        domain = replace(points[0].domain, known=known)
-        nest = ParallelOp.make(body=(), over=domain.axes)
-        scalars = _Scalars(nest.block, domain, self.strides)
-        values: dict[_Node, Value] = {}
-        for node, operands in self._walk(points, domain).items():
-            op = self._producer(node.value)
-            if op is None:
-                values[node] = scalars.load(node)
-            else:
-                values[node] = scalars.compute(op, node, operands, [values[x] for x in operands])
-        # Stores come last, which is what lets a result take the place of an argument.
-        for point in points:
-            for value, target in zip(self.fusion.yielded, self.targets, strict=True):
-                scalars.store(values[_Node(value, point.index)], target, point.index)
+        scopes = [top]
+        for depth in range(rows + 1, len(axes)):
+            builder.compute(scopes[-1], roots)
+            scopes.append(builder.loop(scopes[-1], whole.domain.outer(depth)))
+        builder.compute(scopes[-1], roots)
+        for points in groups if innermost else ():
+            scope = scopes[-1]
+            for depth in range(len(scope.domain.axes) + 1, len(points[0].domain.axes) + 1):
+                builder.compute(
+                    scope, (s.element(p, self.walked) for p in points for s in innermost)
+                )
+                scope = builder.loop(scope, points[0].domain.outer(depth))
+            self._write(builder, scope, points, innermost)
+        for scope in scopes:
+            here = [
+                s
+                for s in self.stores
+                if s not in innermost and s.rank + extra == len(scope.domain.axes)
+            ]
+            self._write(builder, scope, [whole], here)
+        return nest, list(builder.kept)
+
+    def _own_loops(self, builder: LoopBuilder, points: list[Point], depth: int) -> list[Point]:
+        """Gives a part's loops new variables, since what is known inside them holds only there."""
+        domain = points[0].domain
+        names = {name: builder.elements.fresh(name) for name, _ in domain.axes[depth:]}
+        new = {old: Expr.of(name) for old, name in names.items()}
+        axes = tuple((names.get(name, name), extent) for name, extent in domain.axes)
+        domain = replace(
+            domain, axes=axes, known=tuple(fact.substitute(new) for fact in domain.known)
+        )
+        builder.elements.add_loops(domain, shared=False)
+        return [Point(domain, tuple(i.substitute(new) for i in point.index)) for point in points]
+
+    def _in_runs(self, rows: int, run: int) -> Point:
+        """The whole domain, with its last parallel loop split into runs and the rows of a run."""
+        axes = self.whole.domain.axes
+        name, extent = axes[rows - 1]
+        number = fresh_name(f"{name}_run", self.names)
+        start = Expr.of(number) * run
+        split = (
+            (number, (extent + run - 1) // run),
+            (name, apply("min", extent - start, Expr.of(run))),
+        )
+        domain = replace(self.whole.domain, axes=(*axes[: rows - 1], *split, *axes[rows:]))
+        return Point(
+            domain, tuple(i.substitute({name: start + Expr.of(name)}) for i in self.whole.index)
+        )
+
+    def _clear(
+        self, builder: LoopBuilder, scope: Scope, store: _Store, whole: Point, rows: int
+    ) -> None:
+        """Starts a run's row of partial results at the identity."""
+        assert store.fold is not None
+        for name, extent in whole.domain.axes[rows + 1 :]:
+            scope = builder.loop(scope, scope.domain.around(name, extent))
+        dtype, index = store.fold.array.dtype, store.element(whole, self.walked).index
+        start = scope.builder.full(identity(store.fold.kind.data, dtype), dtype)
+        builder.store(
+            scope, store.target, _partial_index(store.fold, index, builder.elements.base), start
+        )
+
+    # Loops whose order matters
+
+    def _scan(self, op: ScanOp, target: SSAValue) -> ParallelOp:
+        axis, shape = op.axis.data, op.array.shape
+        others = self._covering(with_size(shape, axis, Expr.of(1)))
+        nest, builder, scope = self._start(others.domain)
+        loop = builder.elements.loop(others.domain, shape[axis])
+        index = with_size(others.index, axis, Expr.of(loop.axes[-1][0]))
+        builder.compute(scope, [source := Element(op.source, index)])
+        _, body, running = builder.fold(scope, loop, op.kind.data, source, Array(op.array.dtype))
+        builder.store(body, target, index, running)
+        return nest
+
+    def _scatter(self, op: ScatterOp, target: SSAValue) -> ParallelOp:
+        """On one thread, since two values may go to the same place."""
+        whole = self._covering(op.walked)
+        nest, builder, scope = self._start(self.outside)
+        builder.elements.add_loops(whole.domain)
+        positions, index = builder.elements.looked_up(op, whole.index)
+        roots = [*positions, source := Element(op.operands[1], whole.index)]
+        builder.compute(scope, roots)
+        for depth in range(1, len(whole.domain.axes) + 1):
+            scope = builder.loop(scope, whole.domain.outer(depth))
+            builder.compute(scope, roots)
+        in_range = tuple(at_least(op.array.shape[axis] - 1, index[axis]) for axis in op.axes.data)
+        scope.builder.insert(check := IfOp.make(body=(), that=in_range))
+        scope = builder.inside(scope, scope.domain, check.block)
+        scope.builder.location = op.location
+        value = Value(scope.builder, scope.values[source].ssa)
+        if op.kind.data == "sum":
+            value = builder.load(scope, target, index) + value
+        builder.store(scope, target, index, value)
         return nest
 
 
-class _Scalars:
-    """Builds the body of one loop nest."""
-
-    def __init__(self, block: Block, domain: Domain, strides: Strides) -> None:
-        self.builder = Builder(block)
-        self.facts = domain.facts
-        self.strides = strides
-
-    def _offset(self, buffer: SSAValue, index: Index) -> Expr:
-        array = array_of(buffer)
-        strides = self.strides.get(buffer) or dense_strides(array.shape, array.dtype.size)
-        return self.facts.simplify(dot(index, strides))
-
-    def load(self, node: _Node) -> Value:
-        array, mask = array_of(node.value), []
-        if node.speculative:
-            for i, size in zip(node.index, array.shape, strict=True):
-                mask += [
-                    c for c in (at_least(i, 0), at_least(size - 1, i)) if not self.facts.decide(c)
-                ]
-        offset = self._offset(node.value, node.index)
-        load = LoadOp.make(
-            [node.value], [Array(array.dtype)], offset=offset, mask=tuple(mask) or None
-        )
-        self.builder.insert(load)
-        return Value(self.builder, load.result)
-
-    def store(self, value: Value, buffer: SSAValue, index: Index) -> None:
-        self.builder.insert(StoreOp.make([buffer, value.ssa], offset=self._offset(buffer, index)))
-
-    def compute(self, op: ArrayOp, node: _Node, sources: list[_Node], values: list[Value]) -> Value:
-        self.builder.location = op.location
-        if isinstance(op, IotaOp):
-            return self.builder.size(node.index[op.axis.data])
-        if not isinstance(op, ViewOp | ConcatOp):
-            return self.builder.remake(op, values, Array(op.array.dtype))
-        chosen = values[0]
-        for source, value in zip(sources[1:], values[1:], strict=True):
-            assert isinstance(op, ConcatOp)
-            has_begun = self.builder.size(source.index[op.axis.data]).apply("greater_equal", 0)
-            chosen = has_begun.where(value, chosen)
-        return chosen
+def _partial_index(fold: ReduceOp, index: Index, parallel: Domain) -> Index:
+    """Where a row is accumulated: at its run's number, which is the last parallel variable."""
+    return with_size(index, fold.axes.data[0], Expr.of(parallel.axes[-1][0]))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from opc.compiler.emit.kernels import free_names
+from opc.compiler.emit.kernels import free_names, needs_fault
 from opc.compiler.emit.vectors import number
 from opc.compiler.emit.writer import Names, Writer, comment
 from opc.dialects import kernel
@@ -92,6 +92,7 @@ def emit_run(func: FuncOp, names: Names) -> str:
                 out.line(f"char *const {names[buffer]} = arrays[{positions[buffer]}].data;")
         for launch, count in zip(launches, chunks, strict=True):
             fields = ", ".join(names[x] for x in (*kernel.buffers(launch), *free_names(launch)))
+            fields += ", &runtime->fault" * needs_fault(launch)
             packed = f"&({names[launch,]}){{{fields}}}"
             out.line(f"runtime->launch(runtime, {names[launch]}, {packed}, {out.expr(count)});")
         out.line("return 0;")

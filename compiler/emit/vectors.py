@@ -101,7 +101,7 @@ class Arithmetic:
         if isinstance(op, WhereOp):
             condition, *choices = operands
             yes, no = self._alike(choices, lanes)
-            mask = self._mask(condition, dtypes.integer(yes.element.size), lanes)
+            mask = self.mask(condition, dtypes.integer(yes.element.size), lanes)
             return yes.call("select", mask, yes, no)
         assert isinstance(op, ElementwiseOp)
         row, vectors = op.row, self._alike(operands, lanes)
@@ -123,9 +123,9 @@ class Arithmetic:
         if not operands[0].is_mask:
             return [operand.spread(lanes) for operand in operands]
         width = max(operands, key=lambda operand: operand.lanes).element
-        return [self._mask(operand, width, lanes) for operand in operands]
+        return [self.mask(operand, width, lanes) for operand in operands]
 
-    def _mask(self, mask: Vector, width: DType, lanes: int) -> Vector:
+    def mask(self, mask: Vector, width: DType, lanes: int) -> Vector:
         if mask.lanes < lanes:
             scalar = f"{mask}[0]" if mask.lanes else mask.text
             return Vector(scalar, width, 0, is_mask=True).spread(lanes)

@@ -19,7 +19,7 @@ _KEYWORDS = """
     signed sizeof static static_assert struct switch thread_local true typedef typeof typeof_unqual
     union unsigned void volatile while
     i386 linux unix main memcpy memmove memset
-    args arrays chunks count end first last packed runtime shapes step tile workspace
+    args arrays chunks count end fault first last packed runtime shapes step tile workspace
 """
 """C's own words, the names that compilers predefine or call, and the emitter's locals."""
 

@@ -1,0 +1,122 @@
+"""Loads, stores and indices in C."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from opc.compiler.emit.body import Body, Step
+from opc.compiler.emit.vectors import Vector
+from opc.dialects.attributes import array_of
+from opc.dialects.expr import Expr
+from opc.dialects.kernel import AccessOp, IndexOp, LoadOp, StoreOp, TransposeOp
+from opc.dialects.sources import SizeOp
+from opc.runtime.dtypes import BOOL, I64, U8
+
+_FEW = (2, 3, 4)
+"""Steps between elements at which shuffling whole vectors beats going lane by lane."""
+
+
+def in_memory(op: AccessOp, lanes: int) -> Vector:
+    """A vector of the buffer's elements as they are stored, for naming helpers."""
+    return Vector("", U8 if op.element.dtype is BOOL else op.element.dtype, lanes)
+
+
+def address(body: Body, op: AccessOp, offset: Expr) -> str:
+    name = body.out.names[op.buffer]
+    return name if offset == 0 else f"{name} + {body.out.operand(offset)}"
+
+
+def size(body: Body, op: SizeOp) -> None:
+    expr, out = op.value.data, body.out
+    vector = Vector("", I64, body.step.lanes if body.varies(expr) else 1)
+    if not expr.names & body.by_lane and (parts := expr.linear_in(body.step.variable)):
+        vector = vector.call("splat", out.expr(expr))
+        if parts[0] != 0:
+            ramp = vector.call("lanes")
+            vector = vector.combined(
+                "+", ramp if parts[0] == 1 else ramp.combined("*", out.operand(parts[0]))
+            )
+    else:
+        with body.lane_by_lane(op.result, vector) as vector:
+            out.line(f"{vector}[{body.lane}] = {out.expr(body.in_lane(expr))};")
+    body.define(op.result, vector)
+
+
+def index(body: Body, op: IndexOp) -> None:
+    out, value, named = body.out, body.values[op.value], op.named.data
+    name, mask = out.names.define((op, "position"), named), op.mask.data if op.mask else ()
+    by_lane = value.lanes > 1 or (op.mask is not None and body.varies(*op.mask.expressions()))
+    checked = out.all_of(c.map(body.in_lane) if by_lane else c for c in mask) or "1"
+    given = f"{value}[{body.lane if value.lanes > 1 else 0}]" if value.lanes else str(value)
+    position = f"opc_position({given}, {out.expr(op.bound.data)}, {checked}, fault)"
+    (body.by_lane.add if by_lane else body.by_lane.discard)(named)
+    out.names.alias(named, f"{name}[{body.lane}]" if by_lane else name)
+    if by_lane:
+        out.line(f"i64 {name}[{body.step.lanes}] = {{0}};")
+        with body.each_lane():
+            out.line(f"{name}[{body.lane}] = {position};")
+    else:
+        out.line(f"OPC_UNUSED const i64 {name} = {position};")
+
+
+def _pattern(
+    body: Body, step: Step, op: AccessOp, stride: Expr, verb: str
+) -> tuple[str, list[str]]:
+    """The helper for an access of this stride, and its arguments after address and value."""
+    elements, uneven = stride.split_multiples(Expr.of(op.element.dtype.size))
+    if step.lanes == 1 or (elements == 1 and uneven == 0):
+        return (f"{verb}_first", [step.count]) if step.is_partial else (verb, [])
+    if uneven == 0 and elements in _FEW:
+        return f"{verb}_every", [str(elements), step.count]
+    if elements == -1 and uneven == 0 and verb == "load":
+        return "load_reversed", [step.count]
+    return "gather" if verb == "load" else "scatter", [body.out.expr(stride), step.count]
+
+
+def load(body: Body, op: LoadOp) -> None:
+    out, offset, mask = body.out, op.offset.data, op.mask.data if op.mask else ()
+    tests = op.mask.expressions() if op.mask else []
+    step = body.step if body.varies(offset, *tests) else Step()
+    vector, stride = in_memory(op, step.lanes), op.stride(step.variable)
+    if stride is None or body.varies(*tests) or offset.names & body.by_lane:
+        with body.lane_by_lane(op.result, vector) as vector:
+            element = in_memory(op, 1).call("load", address(body, op, body.in_lane(offset)))
+            check = f"if ({out.all_of(c.map(body.in_lane) for c in mask)}) " if mask else ""
+            out.line(f"{check}{vector}[{body.lane}] = {element}[0];")
+    else:
+        helper, arguments = _pattern(body, step, op, stride, "load")
+        if op.prefetch and step.prefetches:
+            out.line(f"__builtin_prefetch({address(body, op, offset + op.prefetch.data)});")
+        vector = vector.call(helper, address(body, op, offset), *arguments)
+        if mask:
+            vector = replace(vector, text=f"({out.all_of(mask)} ? {vector} : ({vector.type}){{0}})")
+    loaded = body.arithmetic.from_memory(vector, op.element.dtype)
+    body.define(op.result, loaded, like=out.names[op.buffer])
+
+
+def store(body: Body, op: StoreOp) -> None:
+    step = body.step
+    vector, stride = (
+        body.arithmetic.to_memory(body.values[op.value], step.lanes),
+        op.stride(step.variable),
+    )
+    assert stride is not None, "the schedule vectorises only stores at a plain index"
+    helper, arguments = (
+        ("stream", [step.count]) if op.stream else _pattern(body, step, op, stride, "store")
+    )
+    body.out.line(
+        f"{vector.call(helper, address(body, op, op.offset.data), vector.bare(), *arguments)};"
+    )
+
+
+def transpose(body: Body, op: TransposeOp) -> None:
+    (row, rows), (column, columns) = op.over.data
+    scratch, stride = array_of(op.scratch), op.stride(column)
+    assert stride is not None
+    start = address(body, op, op.offset.data.substitute({row: 0, column: 0}))
+    pitch = scratch.shape[1] * scratch.dtype.size
+    sizes = map(body.out.expr, (stride, rows, columns))
+    copy = in_memory(op, op.lanes.data).call(
+        "transpose", body.out.names[op.scratch], pitch, start, *sizes
+    )
+    body.out.line(f"{copy};")

@@ -1,0 +1,79 @@
+"""What is known while a kernel's body is being printed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from xdsl.ir import Block, SSAValue
+
+from opc.compiler.emit.vectors import Arithmetic, Vector
+from opc.compiler.emit.writer import Writer
+from opc.dialects.expr import Expr
+from opc.runtime.targets import Target
+
+_LANE = "<lane>"
+
+
+@dataclass(frozen=True)
+class Step:
+    """One step of a vector loop. Outside any, there is a single lane."""
+
+    variable: str = ""
+    lanes: int = 1
+    is_partial: bool = False
+    prefetches: bool = False
+
+    @property
+    def count(self) -> str:
+        return "count" if self.is_partial else str(self.lanes)
+
+
+class Body:
+    def __init__(self, out: Writer, target: Target, emit: Callable[[Body, Block], None]) -> None:
+        self.out = out
+        self.arithmetic = Arithmetic(target)
+        self.values: dict[SSAValue, Vector] = {}
+        self.step = Step()
+        self.by_lane: set[str] = set()
+        """The indices that are data, and differ from lane to lane."""
+        self.accumulate: Callable[[SSAValue], Vector] | None = None
+        """Prints a step of the innermost fold, and gives its running value."""
+        self._emit = emit
+        self.lane = out.names.define(_LANE, "k")
+
+    def block(self, block: Block) -> None:
+        self._emit(self, block)
+
+    def define(self, value: SSAValue, vector: Vector, like: str = "v") -> None:
+        name = self.out.names.define(value, like, numbered=True)
+        self.out.line(f"const {vector.type} {name} = {vector.bare()};")
+        self.values[value] = replace(vector, text=name)
+
+    def varies(self, *exprs: Expr) -> bool:
+        return any(self.step.variable in e.names or e.names & self.by_lane for e in exprs)
+
+    @contextmanager
+    def stepping(self, step: Step) -> Iterator[None]:
+        outside, self.step = self.step, step
+        yield
+        self.step = outside
+
+    @contextmanager
+    def each_lane(self) -> Iterator[None]:
+        with self.out.block(
+            f"for (i64 {self.lane} = 0; {self.lane} < {self.step.count}; {self.lane}++)"
+        ):
+            yield
+
+    @contextmanager
+    def lane_by_lane(self, value: SSAValue, vector: Vector) -> Iterator[Vector]:
+        """Declares a vector, and opens a loop that is to assign to each of its lanes."""
+        name = self.out.names.define((value, "lanes"), "lanes")
+        self.out.line(f"{vector.type} {name} = {{0}};")
+        with self.each_lane():
+            yield replace(vector, text=name)
+
+    def in_lane(self, expr: Expr) -> Expr:
+        return expr.substitute({self.step.variable: Expr.of(self.step.variable) + Expr.of(_LANE)})

@@ -1,0 +1,245 @@
+"""`kernel.reduce` in C."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from opc.compiler.emit import loops
+from opc.compiler.emit.body import Body, Step
+from opc.compiler.emit.vectors import Vector, literal
+from opc.dialects.attributes import array_of
+from opc.dialects.elementwise import ROWS, ElementwiseOp
+from opc.dialects.kernel import ReduceOp
+from opc.dialects.reductions import COMBINERS, SEARCHES, identity
+from opc.runtime import dtypes
+from opc.runtime.dtypes import I64
+
+_RUN = 32
+"""Steps after which a float sum moves into a total that keeps its own rounding error."""
+
+
+class Fold:
+    def __init__(self, body: Body, op: ReduceOp) -> None:
+        self.body, self.out, self.op = body, body.out, op
+        self.kind, self.dtype = op.kind.data, array_of(op.accumulate.value).dtype
+        self.variable, self.extent = op.over.data[0]
+        self.lanes = op.lanes.data if op.lanes else 1
+        self.unroll = op.unroll.data if op.unroll else 1
+        self.width = max(self.lanes, body.step.lanes)
+        # A scan starts from -0.0, so that its first element is the source's.
+        start = -0.0 if op.is_scan and self.kind == "sum" else identity(self.kind, self.dtype)
+        self.identity = literal(
+            np.array(start).astype(self.dtype.numpy)
+            if start == 0
+            else np.array(start, self.dtype.numpy),
+            self.dtype,
+        ).spread(self.width)
+        self.partials = self._name(self.kind.removeprefix("arg"))
+        self.period = _RUN * self.unroll * self.lanes
+        is_short = self.extent.is_constant and self.extent.offset <= self.period
+        self.is_compensated = (
+            self.kind == "sum" and self.dtype.kind == "f" and not (is_short or op.is_scan)
+        )
+
+    def _name(self, noun: str) -> str:
+        return self.out.names.define((self.op, noun), noun, numbered=True)
+
+    def _vector(self, text: str) -> Vector:
+        return replace(self.identity, text=text)
+
+    def _combined(self, a: Vector, b: Vector) -> Vector:
+        row = ROWS[COMBINERS[self.kind]]
+        return a.combined(row.operator, b) if row.operator else a.call(row.name, a, b)
+
+    def _all_partials(self) -> Vector:
+        vectors = [self._vector(f"{self.partials}[{k}]") for k in range(self.unroll)]
+        while len(vectors) > 1:
+            vectors = [*vectors[2:], self._combined(*vectors[:2])]
+        return vectors[0]
+
+    def emit(self) -> None:
+        out, kind = self.out, self.identity.type
+        out.line(f"{kind} {self.partials}[] = {{{', '.join([str(self.identity)] * self.unroll)}}};")
+        if self.is_compensated:
+            out.line(f"{kind} {self._name('total')} = {{0}}, {self._name('error')} = {{0}};")
+        if self.kind in SEARCHES:
+            out.line(f"i64x{self.width} {self._name('where')} = {{0}};")
+        self._sweep()
+        if self.op.is_scan:
+            return
+        if self.kind in SEARCHES:
+            result = self._first_extreme()
+        else:
+            result = self._all_partials()
+            if self.is_compensated:
+                result = result.combined("+", self._name("error")).combined(
+                    "+", self._name("total")
+                )
+            result = self._across_lanes(result) if self.lanes > 1 else result
+        self.body.define(self.op.result, result)
+
+    def _sweep(self) -> None:
+        out, j = self.out, self.out.names.define(self.variable, self.variable)
+        end, stride = (
+            loops.named(self.body, self.op, self.variable, "length"),
+            self.unroll * self.lanes,
+        )
+        facts, constant = out.facts.inside({self.variable: self.extent}), self.extent.is_constant
+        whole = (
+            self.extent.offset // stride * stride
+            if constant
+            else f"({end} & -{stride})"
+            if stride > 1
+            else end
+        )
+        if whole:
+            with out.block(
+                f"for (i64 {j} = 0; {j} < {whole};{f' {j} += {stride}' * (self.unroll == 1)})",
+                facts,
+            ):
+                if self.unroll == 1:
+                    self._step("0", is_partial=False)
+                else:
+                    u = self._name("u")
+                    out.line(f"#pragma GCC unroll {self.unroll}")
+                    with out.block(
+                        f"for (int {u} = 0; {u} < {self.unroll}; {u}++, {j} += {self.lanes})"
+                    ):
+                        self._step(u, is_partial=False)
+                if self.is_compensated:
+                    self._move_into_total(j)
+        if stride > 1 and not (constant and whole == self.extent.offset):
+            with out.block(f"for (i64 {j} = {whole}; {j} < {end}; {j} += {self.lanes})", facts):
+                if self.lanes > 1:
+                    out.line(f"const i64 count = opc_min({self.lanes}, {end} - {j});")
+                self._step("0", is_partial=True)
+
+    def _move_into_total(self, j: str) -> None:
+        with self.out.block(f"if ({j} % {self.period} == 0)"):
+            totals = (f"&{self._name(noun)}" for noun in ("total", "error"))
+            self.out.line(
+                f"{self.identity.call('add_exactly', *totals, self._all_partials().bare())};"
+            )
+            self.out.line(
+                " = ".join(
+                    [*(f"{self.partials}[{k}]" for k in range(self.unroll)), f"{self.identity};"]
+                )
+            )
+
+    def _step(self, which: str, *, is_partial: bool) -> None:
+        body, outer = self.body, self.body.accumulate
+        partial = self._vector(f"{self.partials}[{which}]")
+        step = (
+            Step(self.variable, self.lanes, is_partial, not is_partial)
+            if self.lanes > 1
+            else body.step
+        )
+        body.accumulate = lambda value: self._accumulate(
+            partial, value, is_partial and self.lanes > 1
+        )
+        with body.stepping(step):
+            body.block(self.op.block)
+        body.accumulate = outer
+
+    def _accumulate(self, partial: Vector, value: SSAValue, has_idle_lanes: bool) -> Vector:
+        x, maker = self.body.values[value].spread(self.width), value.owner
+        is_product = isinstance(maker, ElementwiseOp) and maker.row.name == "multiply"
+        if has_idle_lanes:
+            lanes = Vector("", dtypes.integer(self.dtype.size), self.width)
+            x = x.call(
+                "select",
+                lanes.call("lanes").compared("<", lanes.call("splat", "count")),
+                x,
+                self.identity,
+            )
+        if self.kind in SEARCHES:
+            here = Vector("", I64, self.width).call("splat", self.out.names[self.variable])
+            self._take_if(
+                self._beats(x, partial),
+                x,
+                here.combined("+", here.call("lanes")) if self.lanes > 1 else here,
+            )
+        elif (
+            is_product
+            and self.kind == "sum"
+            and self.dtype.kind == "f"
+            and not (has_idle_lanes or self.op.is_scan)
+        ):
+            assert isinstance(maker, ElementwiseOp)
+            factors = (self.body.values[factor].spread(self.width) for factor in maker.operands)
+            self.out.line(f"{partial} = {partial.call('fma', *factors, partial)}, (void){x};")
+        else:
+            self.out.line(f"{partial} = {self._combined(partial, x).bare()};")
+        return partial
+
+    def _swapped(self, x: Vector, distance: str) -> Vector:
+        lanes = Vector("", dtypes.integer(x.element.size), self.width)
+        return x.call(
+            "shuffle", x, x, lanes.call("lanes").combined("^", lanes.call("splat", distance)).bare()
+        )
+
+    def _halving(self) -> str:
+        """Opens the loop that folds a vector onto itself, after which all its lanes agree."""
+        d = self._name("d")
+        self.out.line("#pragma GCC unroll 6")
+        return f"for (int {d} = {self.lanes // 2}; {d}; {d} /= 2)"
+
+    def _across_lanes(self, result: Vector) -> Vector:
+        first = self._vector(f"{self.partials}[0]")
+        if str(result) != str(first):
+            self.out.line(f"{first} = {result.bare()};")
+        with self.out.block(self._halving()):
+            self.out.line(
+                f"{first} = {self._combined(first, self._swapped(first, self._name('d'))).bare()};"
+            )
+        return Vector(f"{first}[0]", self.dtype, 0).spread(1)
+
+    # Searches
+
+    def _beats(self, x: Vector, best: Vector) -> Vector:
+        """Strictly, so that the first of equals stays. NaN beats everything but NaN."""
+        if self.dtype.kind != "f":
+            return x.compared(">" if self.kind == "argmax" else "<", best)
+        is_no_better = x.compared("<=" if self.kind == "argmax" else ">=", best)
+        return best.compared("==", best).combined("&", f"~{is_no_better}")
+
+    def _take_if(self, mask: Vector, value: Vector, position: Vector) -> None:
+        best, where, take = (
+            self._vector(f"{self.partials}[0]"),
+            self._name("where"),
+            self._name("take"),
+        )
+        self.out.line(f"const {mask.type} {take} = {mask.bare()};")
+        wide = self.body.arithmetic.mask(replace(mask, text=take), I64, self.width)
+        self.out.line(f"{best} = {best.call('select', take, value, best)};")
+        self.out.line(f"{where} = {position.call('select', wide, position.bare(), where)};")
+
+    def _first_extreme(self) -> Vector:
+        best, where = (
+            self._vector(f"{self.partials}[0]"),
+            Vector(self._name("where"), I64, self.width),
+        )
+        if self.lanes == 1:
+            return where
+        with self.out.block(self._halving()):
+            other, there = (
+                self._vector(self._name("other")),
+                replace(where, text=self._name("there")),
+            )
+            for copy, source in ((other, best), (there, where)):
+                self.out.line(
+                    f"const {copy.type} {copy} = {self._swapped(source, self._name('d'))};"
+                )
+            better = self._beats(other, best)
+            earlier = self.body.arithmetic.mask(
+                there.compared("<", where), better.element, self.width
+            )
+            self._take_if(
+                better.combined("|", earlier.combined("&", f"~{self._beats(best, other)}")),
+                other,
+                there,
+            )
+        return Vector(f"{where}[0]", I64, 0).spread(1)

@@ -1,0 +1,95 @@
+"""Parallel, serial and vector loops in C."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+
+from opc.compiler.emit.accesses import address, in_memory
+from opc.compiler.emit.body import Body, Step
+from opc.dialects.kernel import ForOp, LoopOp, ParallelOp, StoreOp
+
+
+def _variables(body: Body, loop: LoopOp) -> list[str]:
+    return [body.out.names.define(name, name) for name in loop.extents]
+
+
+def named(body: Body, loop: LoopOp, variable: str, noun: str) -> str:
+    """A loop's extent as one word, so that it is computed, and read, only once."""
+    extent = loop.extents[variable]
+    if extent.is_constant or extent.name:
+        return body.out.expr(extent)
+    name = body.out.names.define((loop, variable), f"{body.out.names[variable]}_{noun}")
+    body.out.line(f"const i64 {name} = {body.out.expr(extent)};")
+    return name
+
+
+def parallel(body: Body, loop: ParallelOp) -> None:
+    """The tiles are numbered, and this call takes its share of the numbers."""
+    out, variables = body.out, _variables(body, loop)
+    counts = [named(body, loop, name, "count") for name in loop.extents]
+    counter = variables[0] if len(variables) == 1 else "tile"
+    first, last = (f"{' * '.join([*counts, end])} / chunks" for end in ("first", "last"))
+    start = [f"{counter} = {first}", f"end = {last}"]
+    carry = ""
+    for k, name in enumerate(variables if counter == "tile" else ()):
+        start.append(f"{name} = {' / '.join(['tile', *counts[k + 1 :]])}")
+        start[-1] += f" % {counts[k]}" if k else ""
+        # Counting saves a division for each tile.
+        carry = f"if (++{name} == {counts[k]}) {{ {name} = 0; {carry} }}" if k else f"{name}++;"
+    declared = f",\n{' ' * 9}".join(filter(None, map(", ".join, (start[:2], start[2:]))))
+    opening = f"for (i64 {declared}; {counter} < end; {counter}++)"
+    with out.block(opening, out.facts.inside(loop.extents)):
+        body.block(loop.block)
+        if carry:
+            out.line(carry)
+    if any(isinstance(op, StoreOp) and op.stream for op in loop.walk()):
+        out.line("opc_finish_streaming();")
+
+
+def serial(body: Body, loop: ForOp) -> None:
+    axes = list(zip(_variables(body, loop), loop.extents.items(), strict=True))
+    with ExitStack() as nested:
+        for name, (variable, extent) in axes[:-1] if loop.lanes else axes:
+            opening = f"for (i64 {name} = 0; {name} < {body.out.expr(extent)}; {name}++)"
+            facts = body.out.facts.inside({variable: extent})
+            nested.enter_context(body.out.block(opening, facts))
+        if loop.lanes:
+            _vector_loop(body, loop, loop.lanes.data)
+        else:
+            body.block(loop.block)
+
+
+def _vector_loop(body: Body, loop: ForOp, lanes: int) -> None:
+    out, (variable, extent) = body.out, loop.over.data[-1]
+    i, end = out.names[variable], named(body, loop, variable, "length")
+    facts = out.facts.inside({variable: extent})
+
+    def copy(opening: str, *declarations: str, is_partial: bool) -> None:
+        step = Step(variable, lanes, is_partial, prefetches=opening.startswith("for"))
+        with out.block(opening, facts), body.stepping(step):
+            for declaration in declarations:
+                out.line(declaration)
+            body.block(loop.block)
+
+    if loop.predicated:
+        step = _first_step(body, loop, lanes)
+        opening = f"for (i64 {i} = 0, step = {step}; {i} < {end}; {i} += step, step = {lanes})"
+        copy(opening, f"const i64 count = opc_min(step, {end} - {i});", is_partial=True)
+        return
+    whole = extent.offset // lanes * lanes if extent.is_constant else f"({end} & -{lanes})"
+    if whole:
+        copy(f"for (i64 {i} = 0; {i} < {whole}; {i} += {lanes})", is_partial=False)
+    if not extent.is_constant:
+        tail = f"const i64 {i} = {end} & -{lanes}, count = {end} - {i};"
+        copy(f"if ({end} % {lanes})", tail, is_partial=True)
+    elif count := extent.offset % lanes:
+        copy("", f"const i64 {i} = {whole}, count = {count};", is_partial=True)
+
+
+def _first_step(body: Body, loop: ForOp, lanes: int) -> str:
+    """A short first step aligns the first streamed store for the rest of the loop."""
+    for op in loop.block.ops:
+        if isinstance(op, StoreOp) and op.stream:
+            start = op.offset.data.substitute({loop.over.data[-1][0]: 0})
+            return str(in_memory(op, lanes).call("head", address(body, op, start)))
+    return str(lanes)

@@ -1,0 +1,411 @@
+"""Decides which values are stored, and which kernel stores each.
+
+One walk goes from the results back to the arguments, and tracks the points at which each kernel
+needs each value. A value is computed inside the kernels that need it, unless the work that this
+repeats outweighs storing it. Kernels that need the same points of a value are merged, unless one
+must run before the other. Every refusal leaves a note on the kernel that it causes.
+
+A reduction is never repeated, since two copies might round differently. It stays inside its reader
+when it is needed once for each of that kernel's rows.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+import networkx as nx
+from xdsl.ir import Operation, SSAValue
+
+from opc.dialects.attributes import array_of
+from opc.dialects.base import ArrayOp, source_line
+from opc.dialects.builder import with_size
+from opc.dialects.elementwise import broadcast_index
+from opc.dialects.expr import Expr, Shape
+from opc.dialects.function import FuncOp
+from opc.dialects.indexed import GatherOp, ScatterOp
+from opc.dialects.reductions import ReduceOp, ScanOp
+from opc.dialects.sources import ConstantOp
+from opc.dialects.views import BroadcastOp, ConcatOp, ViewOp
+from opc.passes import costs
+from opc.passes.domain import Point, cut, factor, locate, spread, sweep
+from opc.passes.split_reductions import accumulates
+
+_POINTS = 32
+"""The most points at which one kernel computes one value."""
+
+_INDEX_LENGTH = 400
+"""The longest text of an index. It doubles with each reshape that no loop can absorb."""
+
+_DATA = "<data>"
+"""Stands for any index that a gather reads."""
+
+
+def producer(value: SSAValue) -> ArrayOp | None:
+    """The operation that computes a value, unless the value is in memory from the start."""
+    op = value.owner
+    return op if isinstance(op, ArrayOp) and not isinstance(op, ConstantOp) else None
+
+
+@dataclass(eq=False)
+class Kernel:
+    shape: Shape
+    whole: Point
+    stores: list[SSAValue] = field(default_factory=list)
+    ops: set[Operation] = field(default_factory=set)
+    size: int = 0
+    reductions: int = 0
+    rows: int | None = None
+    """How many of its loops are parallel, if it has work for each row as well as each element."""
+    accumulated: tuple[int, int] | None = None
+    """How many loops lie outside the rows that it accumulates, that one included; and the run."""
+    is_ordered: bool = False
+    """A scan or a scatter, whose loops are its own."""
+    notes: list[str] = field(default_factory=list)
+    merged_into: Kernel | None = None
+
+    def current(self) -> Kernel:
+        kernel = self
+        while kernel.merged_into is not None:
+            kernel = kernel.merged_into
+        return kernel
+
+    def shared_loops(self, point: Point) -> int:
+        """How many of the point's outer loops are the kernel's own, unrefined."""
+        pairs = zip(point.domain.axes, self.whole.domain.axes, strict=False)
+        return next(
+            (k for k, (a, b) in enumerate(pairs) if a != b),
+            min(len(point.domain.axes), len(self.whole.domain.axes)),
+        )
+
+    def work_at(self, depth: int) -> None:
+        self.rows = depth if self.rows is None else min(self.rows, depth)
+
+
+_Needs = dict[Kernel, dict[Point, None]]
+"""For one value: the kernels that need it, and where. Dictionaries keep the order repeatable."""
+
+
+class Planner:
+    def __init__(self, func: FuncOp) -> None:
+        self.func = func
+        self.facts = func.facts()
+        self.likely = func.likely_values()
+        self.results = set(func.returns.operands)
+        self.needs: dict[SSAValue, list[tuple[Kernel, Point]]] = defaultdict(list)
+        self.order: nx.DiGraph[Kernel] = nx.DiGraph()
+        """An edge runs from a kernel to one that reads what it stores."""
+        self.work = self._work_per_element()
+        self.after_reduction: set[SSAValue] = set()
+        for op in func.block.ops:
+            if isinstance(op, ReduceOp) or not self.after_reduction.isdisjoint(op.operands):
+                self.after_reduction.update(op.results)
+
+    def plan(self) -> list[Kernel]:
+        """The kernels, in an order in which they can run."""
+        for value in self._users_first():
+            needs = self._merge_sharers(value)
+            op = producer(value)
+            if op is None:
+                continue
+            reason = self._reason_to_store(op, needs) if needs else None
+            if reason or value in self.results:
+                needs = self._store(op, needs, reason)
+            for kernel, points in needs.items():
+                self._compute(op, kernel, points)
+        self._merge_small_kernels()
+        position = {op: k for k, op in enumerate(self.func.block.ops)}
+        return list(
+            nx.lexicographical_topological_sort(
+                self.order, key=lambda kernel: max(position[op] for op in kernel.ops)
+            )
+        )
+
+    def _count(self, size: Expr) -> int:
+        return max(size.evaluate(self.likely), 0)
+
+    def _work_per_element(self) -> dict[SSAValue, float]:
+        """The cost of computing an element of each value from what is in memory anyway."""
+        work: dict[SSAValue, float] = defaultdict(lambda: costs.ACCESS)
+        for op in self.func.block.ops:
+            # A fold answers for its own repeats.
+            if isinstance(op, ReduceOp | ScanOp | ScatterOp | ConstantOp):
+                continue
+            if isinstance(op, ArrayOp) and op.result not in self.results:
+                size = max(self._count(op.array.size), 1)
+                # A smaller operand is hoisted or stored, so it counts in proportion.
+                shares = {x: min(self._count(array_of(x).size) / size, 1) for x in op.operands}
+                total = op.cost + sum(work[x] * share for x, share in shares.items())
+                work[op.result] = min(total, costs.LAUNCH)
+        return work
+
+    def _users_first(self) -> Iterator[SSAValue]:
+        """Each value after its users, and short branches first, so that few values are pending."""
+        ops = [op for op in self.func.block.ops if isinstance(op, ArrayOp)]
+        waiting = Counter(x for op in ops for x in op.operands)
+        depth: dict[SSAValue, int] = defaultdict(int)
+        for op in ops:
+            depth[op.result] = 1 + max((depth[x] for x in op.operands), default=0)
+        ready = [value for value in self.func.returns.operands if not waiting[value]]
+        while ready:
+            yield (value := ready.pop())
+            if source := producer(value):
+                for operand in sorted(source.operands, key=depth.__getitem__, reverse=True):
+                    waiting[operand] -= 1
+                    if not waiting[operand]:
+                        ready.append(operand)
+
+    # Merging
+
+    def _merge_sharers(self, value: SSAValue) -> _Needs:
+        """Merges the kernels that read the same elements of a value in the same iteration."""
+        pending = self.needs.pop(value, [])
+        op = producer(value)
+        if op is None or (op.operands and not isinstance(op, ViewOp)) or value in self.results:
+            first: dict[tuple[Shape, Point], Kernel] = {}
+            for kernel, point in pending:
+                used = {name for i in point.index for name in i.names} & point.domain.extents.keys()
+                # Sharing a broadcast saves next to nothing.
+                if len(used) >= len(kernel.whole.domain.axes) or isinstance(op, ReduceOp):
+                    key = kernel.shape, point
+                    a, b = first.get(key, kernel).current(), kernel.current()
+                    if a is not b and (obstacle := self._obstacle(a, b)):
+                        b.notes.append(f"it shares data with another kernel, but {obstacle}")
+                        a = b
+                    first[key] = self._merge(a, b)
+        needs: _Needs = defaultdict(dict)
+        for kernel, point in pending:
+            needs[kernel.current()][point] = None
+        return needs
+
+    def _merge_small_kernels(self) -> None:
+        """They need share no data, since the launch is most of their cost."""
+        last: dict[Shape, Kernel] = {}
+        for kernel in list(self.order):
+            if self._count(kernel.whole.domain.size) <= costs.ONE_THREAD:
+                other = last.get(kernel.shape, kernel)
+                alike = other is not kernel and other.rows == kernel.rows
+                last[kernel.shape] = (
+                    self._merge(other, kernel)
+                    if alike and not self._obstacle(other, kernel)
+                    else kernel
+                )
+
+    def _obstacle(self, a: Kernel, b: Kernel) -> str | None:
+        if (
+            a.size + b.size > costs.KERNEL_SIZE
+            or len(a.stores + b.stores) > costs.KERNEL_STORES
+            or a.reductions + b.reductions > costs.KERNEL_REDUCTIONS
+        ):
+            return "one of both would be too large"
+        runs = {kernel.accumulated for kernel in (a, b) if kernel.accumulated}
+        rows = [kernel.rows for kernel in (a, b) if kernel.rows is not None]
+        if (
+            a.is_ordered
+            or b.is_ordered
+            or len(runs) > 1
+            or any(depth > min(rows) for depth, _ in runs)
+        ):
+            return "their loops must run in different orders"
+        if nx.has_path(self.order, a, b) or nx.has_path(self.order, b, a):
+            return "one needs the other's result"
+        return None
+
+    def _merge(self, a: Kernel, b: Kernel) -> Kernel:
+        if a is not b:
+            nx.contracted_nodes(self.order, a, b, copy=False)
+            a.stores += b.stores
+            a.ops |= b.ops
+            a.size += b.size
+            a.reductions += b.reductions
+            a.notes += b.notes
+            a.accumulated = a.accumulated or b.accumulated
+            if b.rows is not None:
+                a.work_at(b.rows)
+            b.merged_into = a
+        return a
+
+    # Storing
+
+    def _reason_to_store(self, op: ArrayOp, needs: _Needs) -> str | None:
+        if not op.operands or isinstance(op, BroadcastOp):
+            return None
+        if isinstance(op, ScanOp | ScatterOp):
+            return "its elements are not independent of each other"
+        if accumulates(op):
+            return "it holds partial results for each run of rows"
+        points = [point for wanted in needs.values() for point in wanted]
+        if (most := max(map(len, needs.values()))) > _POINTS:
+            return f"one kernel would compute it at {most} indices"
+        if isinstance(op, ViewOp):
+            tangled = any(len(str(i)) > _INDEX_LENGTH for point in points for i in point.index)
+            return "its index has passed through too many reshapes" if tangled else None
+        if any(kernel.size + len(wanted) > costs.KERNEL_SIZE for kernel, wanted in needs.items()):
+            return f"its reader has reached the limit of {costs.KERNEL_SIZE} operations"
+        if isinstance(op, ReduceOp):
+            if len(points) > 1:
+                return f"it is needed in {len(points)} places, and a reduction is never repeated"
+            return self._reason_to_store_reduction(op, next(iter(needs)), points[0])
+
+        size = self._count(op.array.size)
+        evaluations = sum(self._count(point.domain.size) for point in points)
+        storing = costs.LAUNCH + size * op.array.dtype.size * costs.BYTE
+        if (evaluations - size) * (self.work[op.result] - costs.ACCESS) > storing:
+            times = round(evaluations / max(size, 1), 1)
+            return f"fusing would compute each element {times:g} times"
+        if isinstance(op, ConcatOp) and evaluations * len(op.pieces) * costs.SCATTERED > storing:
+            sweeps = any(kernel.reductions or kernel.is_ordered for kernel in needs)
+            if any(len(found) > 1 for _, found in _pieces(op, points, may_cut=not sweeps)):
+                return "its reader's loops cannot be split where the pieces meet"
+        return None
+
+    def _reason_to_store_reduction(self, op: ReduceOp, kernel: Kernel, point: Point) -> str | None:
+        depth, used = kernel.shared_loops(point), {name for i in point.index for name in i.names}
+        sweeps = [name for name, _ in point.domain.axes[depth:]]
+        if (
+            _DATA in used
+            or not used >= point.domain.extents.keys()
+            or not point.domain.pinned.issuperset(sweeps)
+        ):
+            return "its reader does not go through it row by row"
+        if self._count(point.domain.size) > self._count(op.array.size):
+            return "its reader would compute each element several times"
+        if kernel.reductions >= costs.KERNEL_REDUCTIONS or len(sweeps) > 2:
+            return "its reader holds too many reductions already"
+        return self._reason_against_rows(kernel, depth, op.inputs[0].size if sweeps else None)
+
+    def _reason_against_rows(
+        self, kernel: Kernel, depth: int, work: Expr | None = None
+    ) -> str | None:
+        """Why the kernel cannot have work for each iteration of its first `depth` loops."""
+        if kernel.is_ordered or (kernel.accumulated and depth < kernel.accumulated[0]):
+            return "its reader's loops must run in another order"
+        sizes = (kernel.whole.domain.size, *([work] if work else []))
+        few_rows = self._count(kernel.whole.domain.outer(depth).size) < costs.ENOUGH_ROWS
+        if few_rows and max(map(self._count, sizes)) > costs.ONE_THREAD:
+            return "inside its reader it would leave too few rows to share among threads"
+        return None
+
+    def _can_store(self, home: Kernel, op: ArrayOp, needs: _Needs) -> bool:
+        """Whether the kernel, which needs the value anyway, computes all of it exactly once."""
+        depth = sum(size != 1 for size in op.array.shape)
+        loops = home.whole.domain.outer(depth)
+        if [size for size in op.array.shape if size != 1] != list(loops.extents.values()):
+            return False
+        if list(needs[home]) != [Point(loops, spread(map(Expr.of, loops.extents), op.array.shape))]:
+            return False
+        full = home.size >= costs.KERNEL_SIZE or len(home.stores) >= costs.KERNEL_STORES
+        if full or home.is_ordered or home.reductions >= costs.KERNEL_REDUCTIONS:
+            return False
+        if loops is not home.whole.domain or isinstance(op, ReduceOp):
+            if op.result not in self.after_reduction or self._reason_against_rows(home, depth):
+                return False
+        return not any(nx.has_path(self.order, k, home) for k in needs if k is not home)
+
+    def _store(self, op: ArrayOp, needs: _Needs, reason: str | None) -> _Needs:
+        """Picks the kernel that stores a value. The others that need it then read it."""
+        shares = not (isinstance(op, ScanOp | ScatterOp) or accumulates(op))
+        if home := next((k for k in needs if shares and self._can_store(k, op, needs)), None):
+            (point,) = needs[home]
+            if point.domain != home.whole.domain:
+                home.work_at(len(point.domain.axes))
+        else:
+            home = self._new_kernel(op)
+            point = home.whole
+        home.stores.append(op.result)
+        readers = [kernel for kernel in needs if kernel is not home]
+        self.order.add_edges_from((home, reader) for reader in readers)
+        if readers:
+            where = f" at {line}" if (line := source_line(op)) else ""
+            why = reason or "it is a result, and another kernel reads it at other indices"
+            home.notes.append(f"{op.name}{where} is stored: {why}")
+        return {home: {point: None}}
+
+    def _new_kernel(self, op: ArrayOp) -> Kernel:
+        shape = op.inputs[0].shape if accumulates(op) else op.array.shape
+        kernel = Kernel(shape, self._covering(shape), is_ordered=isinstance(op, ScanOp | ScatterOp))
+        if isinstance(op, ReduceOp) and op.run and accumulates(op):
+            depth = sum(size != 1 for size in shape[: op.axes.data[0] + 1])
+            kernel.accumulated, kernel.rows = (depth, op.run), depth
+        self.order.add_node(kernel)
+        return kernel
+
+    def _covering(self, shape: Shape) -> Point:
+        return Point.covering(shape, self.facts, self.likely)
+
+    # Following operands
+
+    def _compute(self, op: ArrayOp, kernel: Kernel, points: Iterable[Point]) -> None:
+        kernel.ops.add(op)
+        for point in points:
+            for operand, at in self._operand_points(op, kernel, point):
+                self.needs[operand].append((kernel, at.hoisted()))
+            kernel.size += not isinstance(op, ViewOp)
+            if isinstance(op, ReduceOp) and not accumulates(op):
+                kernel.reductions += 1
+                kernel.work_at(kernel.shared_loops(point))
+
+    def _operand_points(
+        self, op: ArrayOp, kernel: Kernel, point: Point
+    ) -> Iterator[tuple[SSAValue, Point]]:
+        broadcast = list(op.operands)
+        if isinstance(op, ConcatOp):
+            bounds, axis = op.bounds(), op.axis.data
+            for part, found in _pieces(op, [point]):
+                for k in found:
+                    start = part.domain.facts.simplify(part.index[axis] - bounds[k])
+                    yield op.operands[k], Point(part.domain, with_size(part.index, axis, start))
+            return
+        if isinstance(op, ViewOp):
+            point = Point(point.domain, op.source_index(point.index, point.domain.facts))
+            while part_ := factor(point.domain, point.index, self.likely):
+                point = point.within(part_)
+            yield op.source, point
+            return
+        if isinstance(op, ReduceOp) and not accumulates(op):
+            yield op.source, self._swept(op, kernel, point)
+            return
+        if isinstance(op, GatherOp):
+            index = broadcast_index(point.index, op.inputs[0].shape)
+            index = tuple(Expr.of(_DATA) if k in op.axes.data else i for k, i in enumerate(index))
+            yield (
+                broadcast.pop(0),
+                Point(replace(point.domain, pinned=point.domain.pinned | {_DATA}), index),
+            )
+        elif isinstance(op, ScatterOp):
+            yield broadcast.pop(0), point
+            point = self._covering(op.walked)
+        for x in broadcast:
+            yield x, Point(point.domain, broadcast_index(point.index, array_of(x).shape))
+
+    def _swept(self, op: ReduceOp, kernel: Kernel, point: Point) -> Point:
+        """A sweep as long as the kernel's own next loop takes its name, and so shares its values."""
+        depth, axis = len(point.domain.axes), op.axes.data[0]
+        start, _ = sweep(op, point.index)
+        length = op.inputs[0].shape[axis] if op.run is None else Expr.of(op.run)
+        own = kernel.whole.domain.axes[depth : depth + 1]
+        is_own = own and own[0][1] == length and kernel.shared_loops(point) == depth
+        name = own[0][0] if is_own else f"<sweep {depth}>"
+        return Point(
+            point.domain.around(name, length), with_size(point.index, axis, start + Expr.of(name))
+        )
+
+
+def _pieces(
+    op: ConcatOp, points: Iterable[Point], *, may_cut: bool = True
+) -> Iterator[tuple[Point, range]]:
+    """The points, cut as far as possible, each with the pieces of the concat that it reads."""
+    bounds = op.bounds()
+    for whole in points:
+        pending, cuts = [whole], len(bounds) if may_cut else 0
+        while pending:
+            point = pending.pop()
+            position = point.index[op.axis.data]
+            found = locate(point.domain, position, bounds)
+            parts = cut(point.domain, position, bounds, found) if len(found) > 1 and cuts else None
+            if parts is None:
+                yield point, found
+            else:
+                pending += [point.within(part) for part in parts]
+                cuts -= 1

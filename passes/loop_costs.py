@@ -1,0 +1,105 @@
+"""What the two schedules share: which values vary along a loop, and what a step of it costs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from xdsl.ir import Operation
+
+from opc.dialects.attributes import array_of
+from opc.dialects.base import ArrayOp, Op
+from opc.dialects.elementwise import working_dtype
+from opc.dialects.expr import Expr
+from opc.dialects.facts import Facts
+from opc.dialects.kernel import AccessOp, IndexOp, LoadOp, LoopOp, ParallelOp, ScratchOp, StoreOp
+from opc.passes import costs
+from opc.runtime.targets import Target
+
+CHUNK = 2000
+"""Vector instructions in the least work worth handing to a thread: about half a microsecond."""
+
+AHEAD = 768
+"""How many bytes ahead to prefetch. The hardware's own prefetcher stops at L2 and at each page."""
+
+LOOP_OVERHEAD = 6
+
+TRANSPOSED = 6
+"""The cost of loading a vector by way of a transposed tile."""
+
+LONG_BODY = 60
+"""Above this cost, masking every step costs less than compiling the body twice."""
+
+COMPUTE_BOUND = 200
+"""Above this cost, stores do not limit the loop, and streaming them gains nothing."""
+
+
+class NestAnalysis:
+    def __init__(
+        self, nest: ParallelOp, target: Target, facts: Facts, likely: dict[str, int]
+    ) -> None:
+        self.nest, self.target, self.outside = nest, target, facts
+        self.facts = facts.inside(nest.extents)
+        self.extents = {name: self.facts.simplify(size) for name, size in nest.extents.items()}
+        self.ops = [op for op in nest.block.walk(region_first=True) if isinstance(op, Op)]
+        """Those of a loop's body come before the loop."""
+        self.variables = variables = {name for op in (nest, *self.ops) for name in op.variables()}
+        self.positions: dict[str, frozenset[str]] = {}
+        """The loop variables that each index that is data depends on."""
+        self.uses: dict[object, frozenset[str]] = {}
+        """The same for each operation."""
+        for op in self.ops:
+            own = {name for expr in op.expressions() for name in expr.names}
+            own.update(*(self.positions.get(name, ()) for name in tuple(own)))
+            own.update(*(self.uses.get(x.owner, ()) for x in op.operands))
+            own.update(*(self.uses[inner] for region in op.regions for inner in region.ops))
+            own.update(nest.extents if isinstance(op, ScratchOp) else ())
+            self.uses[op] = frozenset(own & variables).difference(op.variables())
+            if isinstance(op, IndexOp):
+                self.positions[op.named.data] = self.uses[op]
+        self.likely = likely | dict.fromkeys((*variables, *self.positions), 0)
+
+    def length(self, extent: Expr) -> int:
+        """A length that changes from call to call is not taken to be short, whatever its hint."""
+        return max(extent.evaluate(self.likely), 1 if extent.names <= self.variables else 64)
+
+    def lanes(self, ops: Iterable[Operation]) -> int:
+        """As many as fill a register with the widest type that these work on."""
+        values = (x for op in ops for x in (*op.operands, *op.results))
+        sizes = (working_dtype(array_of(x).dtype).size for x in values)
+        return self.target.vector_bytes // max(sizes, default=self.target.vector_bytes)
+
+    def stride(self, access: AccessOp, axis: str) -> Expr | None:
+        """None where the lanes of a vector along the axis must be taken one by one."""
+        mask = access.mask.expressions() if isinstance(access, LoadOp) and access.mask else []
+        if any(axis in expr.names for expr in mask):
+            return None
+        names = {name for expr in (access.offset.data, *mask) for name in expr.names}
+        return (
+            None if any(axis in self.positions.get(n, ()) for n in names) else access.stride(axis)
+        )
+
+    def is_contiguous(self, access: AccessOp, axis: str) -> bool:
+        stride = self.stride(access, axis)
+        return stride is not None and abs(stride.evaluate(self.likely)) == access.element.dtype.size
+
+    def cost(self, op: Op, axis: str, active: int) -> float:
+        """Of one vector along the axis, of which `active` lanes are in use."""
+        if isinstance(op, ArrayOp):
+            return op.cost
+        if not isinstance(op, AccessOp):
+            return 0 if isinstance(op, LoopOp) else active if isinstance(op, IndexOp) else 1
+        if axis not in self.uses[op] or self.is_contiguous(op, axis):
+            return 2 * costs.ACCESS
+        return active * (3 if isinstance(op, StoreOp) else 2)
+
+    def can_stream(self, stores: Iterable[StoreOp], axis: str, extent: Expr, lanes: int) -> bool:
+        """Streaming pays only for whole cache lines, so a row must be aligned or hold many."""
+
+        def suits(store: StoreOp) -> bool:
+            size = store.element.dtype.size
+            row, start = extent * size, store.offset.data.substitute({axis: 0})
+            aligned = all(c % 64 == 0 for expr in (row, start) for _, c in expr.terms)
+            fills_lines = aligned or row.evaluate(self.likely) >= 1024
+            return store.stride(axis) == size and lanes * size >= 16 and fills_lines
+
+        return "SSE2" in self.target.features and all(map(suits, stores))

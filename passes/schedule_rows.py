@@ -1,0 +1,301 @@
+"""The schedule of a nest that sweeps along each of its rows.
+
+Either each innermost sweep is vectorised, and the work for a row is scalar; or a vector holds
+several rows, and the sweeps step through them together. The second suits rows that are short, or
+that run across memory. The cost model picks.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from itertools import chain
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from opc.dialects.attributes import Array, Flag, Int, Size, array_of
+from opc.dialects.base import Op
+from opc.dialects.expr import ZERO, Condition, Expr, at_least, product
+from opc.dialects.facts import Facts
+from opc.dialects.kernel import (
+    AccessOp,
+    Axes,
+    ForOp,
+    IfOp,
+    LoadOp,
+    LoopOp,
+    ParallelOp,
+    ReduceOp,
+    ScratchOp,
+    StoreOp,
+    TransposeOp,
+)
+from opc.dialects.reductions import SEARCHES
+from opc.dialects.signature import fresh_name
+from opc.passes.loop_costs import (
+    AHEAD,
+    COMPUTE_BOUND,
+    LONG_BODY,
+    LOOP_OVERHEAD,
+    TRANSPOSED,
+    NestAnalysis,
+)
+from opc.runtime.targets import Target
+
+_ACROSS_LANES = 25
+"""The cost of folding a vector to one value. It is mostly waiting."""
+
+_LIGHT = 20
+"""Below this cost, a fold waits for its own last step, unless several run side by side."""
+
+_SIDE_BY_SIDE = 4
+
+
+def _inside(loop: Operation) -> list[Op]:
+    return [op for op in loop.walk() if isinstance(op, Op) and op is not loop]
+
+
+def _is_scratch(buffer: SSAValue) -> bool:
+    return isinstance(buffer.owner, ScratchOp)
+
+
+class RowPlan(NestAnalysis):
+    def __init__(
+        self, nest: ParallelOp, target: Target, facts: Facts, likely: dict[str, int]
+    ) -> None:
+        super().__init__(nest, target, facts, likely)
+        self.loops = [op for op in self.ops if isinstance(op, LoopOp)]
+        self.vectorised = {loop: n for loop in self.loops if (n := self._sweep_lanes(loop)) > 1}
+        self.across = ""
+        """The parallel axis that is vectorised, if the sweeps are not."""
+        self.width = self.lanes(self.ops)
+        self.transposed: dict[LoadOp, LoopOp] = {}
+        self.row_cost = self._cost(nest.block)
+        for axis in (axis for axis in self.extents if self._can_go_across(axis)):
+            before = self.across, self.vectorised, self.transposed
+            self.across, self.vectorised, self.transposed = axis, {}, dict(self._transposable(axis))
+            copies = sum(
+                self.length(loop.over.data[-1][1]) * TRANSPOSED for loop in self.transposed.values()
+            )
+            cost = (self._cost(nest.block) + copies) / self._active()
+            if cost < self.row_cost:
+                self.row_cost = cost
+            else:
+                self.across, self.vectorised, self.transposed = before
+
+    # Choosing
+
+    def _active(self) -> int:
+        return min(self.width, self.length(self.extents[self.across])) if self.across else 1
+
+    def _is_free(self, axis: str, ops: list[Op]) -> bool:
+        """Whether steps along the axis take the same path, and never write the same place."""
+        for op in ops:
+            if isinstance(op, IfOp | LoopOp):
+                names = {name for expr in op.expressions() for name in expr.names}
+                if axis in names.union(*(self.positions.get(name, ()) for name in names)):
+                    return False
+            elif isinstance(op, StoreOp) and not (_is_scratch(op.buffer) and axis in self.extents):
+                if self.stride(op, axis) in (None, ZERO):
+                    return False
+        return True
+
+    def _sweep_lanes(self, loop: LoopOp) -> int:
+        body, (axis, extent) = _inside(loop), loop.over.data[-1]
+        in_order = isinstance(loop, ReduceOp) and loop.is_scan
+        if in_order or any(isinstance(op, LoopOp) for op in body) or not self._is_free(axis, body):
+            return 1
+        return self.lanes([*body, loop]) if self.length(extent) > 1 else 1
+
+    def _can_go_across(self, axis: str) -> bool:
+        scratch = sum(
+            array_of(op.buffer).bytes.offset for op in self.ops if isinstance(op, ScratchOp)
+        )
+        return self._is_free(axis, self.ops) and scratch * self.width <= self.target.l1_bytes
+
+    def _transposable(self, axis: str) -> Iterator[tuple[LoadOp, LoopOp]]:
+        """Loads that run along a short sweep. A tile of rows is turned around for them, once."""
+        room = self.target.l1_bytes
+        for load in (op for op in self.ops if isinstance(op, LoadOp)):
+            loop = load.parent_op()
+            if (
+                load.mask
+                or _is_scratch(load.buffer)
+                or loop is self.nest
+                or not isinstance(loop, LoopOp)
+            ):
+                continue
+            (name, extent), size = loop.over.data[-1], load.element.dtype.size
+            is_plain = self.uses[load] - self.extents.keys() == {name} and load.stride(name) == size
+            strides_across = self.stride(load, axis) is not None and not self.is_contiguous(
+                load, axis
+            )
+            if (
+                is_plain
+                and strides_across
+                and axis in self.uses[load]
+                and extent.is_constant
+                and extent.offset > 4
+            ):
+                if (room := room - extent.offset * self.width * size) >= 0 and not self.positions:
+                    yield load, loop
+
+    def _step_cost(self, loop: LoopOp) -> float:
+        name, extent = loop.over.data[-1]
+        if loop in self.vectorised:
+            active = min(self.vectorised[loop], self.length(extent))
+            return 1 + sum(self.cost(op, name, active) for op in _inside(loop))
+        return 1 + self._cost(loop.block)
+
+    def _cost(self, block: Block) -> float:
+        total = 0.0
+        for op in block.ops:
+            assert isinstance(op, Op)
+            if isinstance(op, LoopOp):
+                steps = math.ceil(self.length(op.over.data[-1][1]) / self.vectorised.get(op, 1))
+                is_folded = isinstance(op, ReduceOp) and op in self.vectorised
+                total += steps * self._step_cost(op) + LOOP_OVERHEAD + _ACROSS_LANES * is_folded
+            elif isinstance(op, IfOp):
+                total += self._cost(op.block)
+            elif isinstance(op, AccessOp) and (op in self.transposed or _is_scratch(op.buffer)):
+                total += 1
+            else:
+                total += self.cost(op, self.across, self._active())
+        return total
+
+    def work(self) -> Expr:
+        """In 64ths of a vector instruction. It grows with the largest of the sweeps."""
+        spans = [Expr.of(1)]
+        for loop in self.loops:
+            around = [op for op in self.loops if op.is_ancestor(loop)]
+            spans.append(
+                product(
+                    op.over.data[-1][1].substitute(dict.fromkeys(self.variables, 0))
+                    for op in around
+                )
+            )
+        span = max(spans, key=self.length)
+        return (
+            product(self.nest.extents.values())
+            * span
+            * math.ceil(64 * self.row_cost / self.length(span))
+        )
+
+    def add_prefetches(self) -> None:
+        """The first sweep that reads a row looks ahead in it, and the last one fetches the next."""
+        readers: dict[tuple[SSAValue, Expr], list[LoadOp]] = {}
+        for loop in self.vectorised:
+            name = loop.over.data[-1][0]
+            around = {
+                v for op in (self.nest, *self.loops) if op.is_ancestor(loop) for v in op.variables()
+            }
+            for load in (op for op in loop.block.ops if isinstance(op, LoadOp)):
+                if (
+                    not _is_scratch(load.buffer)
+                    and self.uses[load] == around
+                    and self.is_contiguous(load, name)
+                ):
+                    readers.setdefault((load.buffer, load.offset.data), []).append(load)
+        for first, *later in readers.values():
+            first.prefetch = Size(Expr.of(AHEAD))
+            rows = later[-1].parent_op().parent_op() if later else None  # type: ignore[union-attr]
+            if isinstance(rows, LoopOp) and rows.extents:
+                if (stride := later[-1].stride(rows.over.data[-1][0])) is not None:
+                    later[-1].prefetch = Size(stride + AHEAD)
+
+    def _streamed(self) -> Iterator[tuple[LoopOp, list[StoreOp]]]:
+        read = {op.buffer for op in self.ops if isinstance(op, LoadOp)}
+        for loop, lanes in self.vectorised.items():
+            stores = [
+                op for op in loop.block.ops if isinstance(op, StoreOp) and op.buffer not in read
+            ]
+            if isinstance(loop, ForOp) and stores and self._step_cost(loop) < COMPUTE_BOUND:
+                if self.can_stream(stores, *loop.over.data[-1], lanes):
+                    yield loop, stores
+
+    def may_stream(self) -> bool:
+        return any(self._streamed())
+
+    # Building
+
+    def build(self, stream: bool, conditions: list[Condition]) -> list[Operation]:
+        nest = self.nest.clone()
+        copies = dict(zip(self.nest.walk(), nest.walk(), strict=True))
+        streamed = dict(self._streamed()) if stream else {}
+        for store in chain(*streamed.values()):
+            copies[store].properties["stream"] = Flag(True)
+        for loop in self.loops:
+            properties, (_, extent) = copies[loop].properties, loop.over.data[-1]
+            lanes, cost = self.vectorised.get(loop, 1), self._step_cost(loop)
+            if lanes > 1:
+                properties["lanes"] = Int(lanes)
+            if isinstance(loop, ReduceOp):
+                in_order = loop.is_scan or loop.kind.data in SEARCHES
+                if not in_order and cost < _LIGHT and self.length(extent) >= _SIDE_BY_SIDE * lanes:
+                    properties["unroll"] = Int(_SIDE_BY_SIDE)
+            elif lanes > 1 and (loop in streamed or cost > LONG_BODY):
+                properties["predicated"] = Flag(True)
+        if self.across:
+            self._put_rows_in_lanes(
+                nest, {copies[load]: loop for load, loop in self.transposed.items()}
+            )
+        nonempty = (at_least(extent, 1) for extent in self.nest.extents.values())
+        conditions = [*(c for c in nonempty if not self.outside.decide(c)), *conditions]
+        return [IfOp.make(body=[nest], that=tuple(conditions)) if conditions else nest]
+
+    def _put_rows_in_lanes(self, nest: ParallelOp, transposed: dict[Operation, LoopOp]) -> None:
+        """Each parallel iteration becomes one vector of rows."""
+        axis, width, extent = self.across, self.width, self.extents[self.across]
+        tile = fresh_name(f"{axis}_tile", self.likely)
+        tiles, start = (extent + width - 1) // width, Expr.of(tile) * width
+        count = self.facts.inside({tile: tiles}).minimum(extent - start, width)
+        nest.over = Axes(
+            tuple(
+                (tile, tiles) if name == axis else (name, size)
+                for name, size in self.extents.items()
+            )
+        )
+        vector = ForOp.make(
+            body=(),
+            over=((axis, count),),
+            lanes=width,
+            predicated=None if count.is_constant else True,
+        )
+        for op in list(nest.block.ops):
+            vector.block.add_op(nest.block.detach_op(op))
+        nest.block.add_op(vector)
+
+        def in_lanes(buffer: SSAValue, offset: Expr) -> Expr:
+            return offset * width + Expr.of(axis) * array_of(buffer).dtype.size
+
+        for op in _inside(vector):
+            op.map_properties(lambda expr: expr.substitute({axis: start + Expr.of(axis)}))
+            if isinstance(op, AccessOp) and _is_scratch(op.buffer):
+                op.offset = Size(in_lanes(op.buffer, op.offset.data))
+        for op in _inside(vector):
+            if isinstance(op, ScratchOp):
+                wider = self._tile_scratch(array_of(op.buffer), vector)
+                op.buffer.replace_all_uses_with(wider)
+                op.parent.erase_op(op)  # type: ignore[union-attr]
+            elif isinstance(op, LoadOp) and op in transposed:
+                name, length = transposed[op].over.data[-1]
+                size = op.element.dtype.size
+                # Whole blocks are written, so there is room for the last one to overhang.
+                lanes = min(width, 16)
+                scratch = self._tile_scratch(
+                    Array(op.element.dtype, ((length + lanes - 1) // lanes * lanes,)), vector
+                )
+                over = (name, length), (axis, count)
+                nest.block.insert_op_before(
+                    TransposeOp.make(
+                        [op.buffer, scratch], offset=op.offset.data, over=over, lanes=lanes
+                    ),
+                    vector,
+                )
+                op.operands, op.offset = [scratch], Size(in_lanes(scratch, Expr.of(name) * size))
+
+    def _tile_scratch(self, row: Array, vector: ForOp) -> SSAValue:
+        scratch = ScratchOp.make(results=[Array(row.dtype, (*row.shape, Expr.of(self.width)))])
+        assert vector.parent is not None
+        vector.parent.insert_op_before(scratch, vector)
+        return scratch.buffer

@@ -1,0 +1,222 @@
+"""The schedule of a nest that has no loops inside it.
+
+It becomes parallel tiles. Inside a tile come the copies that turn transposed operands around, then
+any short axes, and innermost the vector loop. Each operation sits in the outermost of these that it
+can.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from opc.dialects.attributes import Array, Flag, Size
+from opc.dialects.base import Op
+from opc.dialects.expr import ZERO, Condition, Expr, at_least, product
+from opc.dialects.facts import Facts
+from opc.dialects.kernel import ForOp, IfOp, LoadOp, ParallelOp, ScratchOp, StoreOp, TransposeOp
+from opc.dialects.signature import fresh_name
+from opc.passes import costs
+from opc.passes.loop_costs import (
+    AHEAD,
+    CHUNK,
+    COMPUTE_BOUND,
+    LONG_BODY,
+    LOOP_OVERHEAD,
+    TRANSPOSED,
+    NestAnalysis,
+)
+from opc.runtime.targets import Target
+
+
+def _power_of_two_below(number: float) -> int:
+    return 1 << max(int(number).bit_length() - 1, 0)
+
+
+class TilePlan(NestAnalysis):
+    """The choices for a nest that has no loops inside it."""
+
+    def __init__(
+        self, nest: ParallelOp, target: Target, facts: Facts, likely: dict[str, int]
+    ) -> None:
+        super().__init__(nest, target, facts, likely)
+        self.axis = min(reversed(self.extents), key=self._cost_per_element, default="")
+        """The one that is vectorised. A nest with no axes has none."""
+        self.width = self._lanes(self.axis)
+        self.step_cost = self._cost_per_vector(self.axis)
+        self.rows, self.transposed = self._transposed(self.axis)
+
+    def _length(self, axis: str) -> int:
+        return self.length(self.extents[axis])
+
+    def _varying(self, axis: str) -> list[Op]:
+        return [op for op in self.ops if axis in self.uses[op]]
+
+    def _lanes(self, axis: str) -> int:
+        return self.lanes(self._varying(axis))
+
+    def _transposed(self, axis: str) -> tuple[str, list[LoadOp]]:
+        """The axis along which most of the loads that stride across `axis` run, and those loads."""
+        found = [
+            (rows, load)
+            for load in self._varying(axis)
+            if isinstance(load, LoadOp) and not load.mask and not self.is_contiguous(load, axis)
+            for rows in self.extents
+            if self.stride(load, rows) == load.element.dtype.size
+            and self.stride(load, axis) is not None
+            if min(self._length(rows), self._length(axis)) >= 8
+        ]
+        rows = max(counts := Counter(rows for rows, _ in found), key=counts.__getitem__, default="")
+        return rows, [load for other, load in found if other == rows][: costs.KERNEL_STORES]
+
+    def _cost_per_vector(self, axis: str) -> float:
+        transposed = self._transposed(axis)[1]
+        active = min(self._lanes(axis), self._length(axis)) if axis else 1
+        varying = self._varying(axis)
+        return 1 + sum(
+            TRANSPOSED if op in transposed else self.cost(op, axis, active) for op in varying
+        )
+
+    def _cost_per_element(self, axis: str) -> float:
+        length = self._length(axis)
+        steps = math.ceil(length / self._lanes(axis))
+        return (steps * self._cost_per_vector(axis) + LOOP_OVERHEAD) / length
+
+    def work(self) -> Expr:
+        """In 64ths of a vector instruction."""
+        each = self._cost_per_element(self.axis) if self.axis else 1
+        return product(self.nest.extents.values()) * math.ceil(64 * each)
+
+    def add_prefetches(self) -> None:
+        streams: set[tuple[SSAValue, Expr, int]] = set()
+        for load in self._varying(self.axis):
+            if isinstance(load, LoadOp) and self.is_contiguous(load, self.axis):
+                offset = load.offset.data
+                stream = load.buffer, offset - offset.offset, round(offset.offset / AHEAD)
+                # What every row reads again, such as a bias, is in the cache already.
+                is_new = self.uses[load] == self.extents.keys()
+                if is_new and stream not in streams and len(streams) < costs.KERNEL_STORES:
+                    streams.add(stream)
+                    backwards = (load.stride(self.axis) or ZERO).evaluate(self.likely) < 0
+                    load.prefetch = Size(Expr.of(-AHEAD if backwards else AHEAD))
+
+    def may_stream(self) -> bool:
+        if not self.axis or self.step_cost >= COMPUTE_BOUND:
+            return False
+        stores = [op for op in self.ops if isinstance(op, StoreOp)]
+        return self.can_stream(stores, self.axis, self.extents[self.axis], self.width)
+
+    def _tile(self) -> dict[str, int | None]:
+        """The axes inside a tile, outermost first, with its length on each: None for all of it."""
+        if not self.axis:
+            return {}
+        order = list(self.extents)
+        if self.transposed:
+            # Square tiles read and write runs of several cache lines, and all fit in L1 together.
+            size = sum(load.element.dtype.size for load in self.transposed)
+            side = max(_power_of_two_below(math.sqrt(self.target.l1_bytes / size)), 16)
+            return {self.rows: side, self.axis: max(side, self.width)}
+        room = self.width * _power_of_two_below(max(CHUNK / self.step_cost, 16))
+        # Axes that are nearer in memory than the vectorised one must be walked while it is cached.
+        nearer = order[order.index(self.axis) + 1 :]
+        if nearer:
+            spanned = math.prod(map(self._length, nearer))
+            strip = max(_power_of_two_below(room / spanned), self.width)
+            return {**dict.fromkeys(nearer), self.axis: strip}
+        tile: dict[str, int | None] = {}
+        for name in reversed(order):
+            if not self.extents[name].is_constant or self._length(name) > 2 * room:
+                return tile or {name: room}
+            tile = {name: None, **tile}
+            room //= self._length(name)
+        return tile
+
+    def _loops(self) -> tuple[dict[str, Expr], dict[str, Expr], dict[str, Expr]]:
+        """The loops over tiles, those inside one, and each old variable in terms of both."""
+        tile = self._tile()
+        outer: dict[str, Expr] = {}
+        inner = {name: self.extents[name] for name in tile}
+        old: dict[str, Expr] = {}
+        for name, extent in self.extents.items():
+            if name not in tile:
+                outer[name] = extent
+            elif (length := tile[name]) and not self.facts.nonnegative(length - extent):
+                block = fresh_name(f"{name}_tile", self.likely)
+                outer[block] = (extent + length - 1) // length
+                start = Expr.of(block) * length
+                inner[name] = self.facts.inside({block: outer[block]}).minimum(
+                    extent - start, length
+                )
+                old[name] = start + Expr.of(name)
+        return outer, inner, old
+
+    def build(self, stream: bool, conditions: list[Condition]) -> list[Operation]:
+        outer, inner, old = self._loops()
+        tiles = ParallelOp.make(body=(), over=tuple(outer.items()))
+        top = Block([tiles])
+        levels: list[tuple[set[str], Block, Operation | None]] = [(set(), top, tiles)]
+        """Outermost first: the variables defined so far, a block, and the loop that ends it."""
+        block, defined = tiles.block, self.extents.keys() - inner.keys()
+        for loop in self._inner_loops(inner, stream):
+            block.add_op(loop)
+            levels.append((defined, block, loop))
+            block, defined = loop.block, defined | loop.extents.keys()
+        levels.append((defined, block, None))
+
+        values: dict[SSAValue, SSAValue] = {}
+        for original in self.ops:
+            op = original.clone(values)
+            op.map_properties(lambda expr: expr.substitute(old))
+            if original in self.transposed:
+                assert isinstance(op, LoadOp)
+                op = self._through_scratch(op, inner, levels[1][1], levels[1][2])
+                values[original.results[0]] = op.result
+            if isinstance(op, StoreOp):
+                op.stream = Flag(True) if stream else None
+            # A store stays in the innermost loop, even if it has no variable to depend on.
+            needs = defined if isinstance(op, StoreOp) else self.uses[original]
+            _, home, end = (
+                levels[-1]
+                if isinstance(op, StoreOp)
+                else next(level for level in levels if needs <= level[0])
+            )
+            home.add_op(op) if end is None else home.insert_op_before(op, end)
+
+        ops = [top.detach_op(op) for op in list(top.ops)]
+        # Hoisted loads are safe only if the loops run at all.
+        nonempty = (at_least(extent, 1) for extent in self.nest.extents.values())
+        conditions = [*(c for c in nonempty if not self.outside.decide(c)), *conditions]
+        return [IfOp.make(body=ops, that=tuple(conditions))] if conditions else ops
+
+    def _inner_loops(self, inner: dict[str, Expr], stream: bool) -> Iterator[ForOp]:
+        if rest := tuple(axis for axis in inner.items() if axis[0] != self.axis):
+            yield ForOp.make(body=(), over=rest)
+        if self.axis:
+            over = ((self.axis, inner[self.axis]),)
+            predicated = stream or self.step_cost > LONG_BODY
+            yield ForOp.make(body=(), over=over, lanes=self.width, predicated=predicated or None)
+
+    def _through_scratch(
+        self, load: LoadOp, inner: dict[str, Expr], block: Block, before: Operation | None
+    ) -> LoadOp:
+        """Copies the tile that `load` reads into scratch, and gives the load from there."""
+        assert before is not None
+        tile, size = self._tile(), load.element.dtype.size
+        height, width = tile[self.rows] or 0, tile[self.axis] or 0
+        pitch = width + 64 // size  # An odd number of cache lines, so that columns do not collide.
+        scratch = ScratchOp.make(
+            results=[Array(load.element.dtype, (Expr.of(height), Expr.of(pitch)))]
+        )
+        copy = TransposeOp.make(
+            [load.buffer, scratch.buffer],
+            offset=load.offset.data,
+            over=tuple((name, inner[name]) for name in (self.rows, self.axis)),
+            lanes=min(self.target.vector_bytes // size, 16),
+        )
+        block.insert_ops_before([scratch, copy], before)
+        load.erase()
+        offset = (Expr.of(self.rows) * pitch + Expr.of(self.axis)) * size
+        return LoadOp.make([scratch.buffer], [load.element], offset=offset)
