@@ -109,3 +109,65 @@ def stencil(xp: Any, u: Any) -> Any:
 def haversine(xp: Any, lat1: Any, lon1: Any, lat2: Any, lon2: Any) -> Any:
     across = xp.cos(lat1) * xp.cos(lat2) * xp.sin((lon2 - lon1) / 2) ** 2
     return 12742.0 * xp.asin(xp.sqrt(xp.sin((lat2 - lat1) / 2) ** 2 + across))
+
+
+@_workload("reduction", lambda draw, r, c: (draw(r, c),), lambda torch, x: torch.softmax(x, -1))
+def softmax(xp: Any, x: Any) -> Any:
+    e = xp.exp(x - xp.max(x, axis=-1, keepdims=True))
+    return e / xp.sum(e, axis=-1, keepdims=True)
+
+
+def _row_mean(xp: Any, x: Any) -> Any:
+    return xp.mean(x, axis=-1, keepdims=True)
+
+
+def _normalised(xp: Any, x: Any) -> tuple[Any, Any]:
+    centred = x - _row_mean(xp, x)
+    scale = 1 / xp.sqrt(_row_mean(xp, centred * centred) + 1e-5)
+    return centred * scale, scale
+
+
+@_workload(
+    "reduction",
+    lambda draw, r, c: (draw(r, c), draw(c), draw(c)),
+    lambda torch, x, weight, bias: torch.nn.functional.layer_norm(x, x.shape[-1:], weight, bias),
+)
+def layer_norm(xp: Any, x: Any, weight: Any, bias: Any) -> Any:
+    return _normalised(xp, x)[0] * weight + bias
+
+
+@_workload("reduction", lambda draw, r, c: (draw(r, c), draw(r, c), draw(c)))
+def layer_norm_backward(xp: Any, grad: Any, x: Any, weight: Any) -> Any:
+    unit, scale = _normalised(xp, x)
+    weighted = grad * weight
+    dx = scale * (weighted - _row_mean(xp, weighted) - unit * _row_mean(xp, weighted * unit))
+    return dx, xp.sum(grad * unit, axis=0), xp.sum(grad, axis=0)
+
+
+@_workload("reduction", lambda draw, r, c: (draw(r, c), draw(r, c), draw(c)))
+def add_rms_norm(xp: Any, x: Any, residual: Any, weight: Any) -> Any:
+    total = x + residual
+    return total * weight / xp.sqrt(_row_mean(xp, total * total) + 1e-6), total
+
+
+@_workload(
+    "reduction", lambda draw, r, c: (draw(r, c), (np.arange(r) * 31 % c)[:, None], np.arange(c))
+)
+def cross_entropy_grad(xp: Any, logits: Any, label: Any, classes: Any) -> Any:
+    shifted = logits - xp.max(logits, axis=-1, keepdims=True)
+    total = xp.sum(xp.exp(shifted), axis=-1, keepdims=True)
+    probability = xp.exp(shifted) / total
+    loss = xp.mean(xp.log(total) - xp.take_along_axis(shifted, label, axis=-1))
+    return loss, xp.where(classes == label, probability - 1, probability)
+
+
+@_workload("reduction", lambda draw, r, c: (draw(r, c),))
+def column_standardize(xp: Any, x: Any) -> Any:
+    centred = x - xp.mean(x, axis=0, keepdims=True)
+    return centred / xp.sqrt(xp.mean(centred * centred, axis=0, keepdims=True))
+
+
+@_workload("reduction", lambda draw, r, c: (draw(r * c // 256, 16), draw(32, 16)))
+def nearest_centroid(xp: Any, points: Any, centres: Any) -> Any:
+    offset = points[:, None, :] - centres[None, :, :]
+    return xp.argmin(xp.sum(offset * offset, axis=-1), axis=-1)

@@ -35,7 +35,7 @@ from opc.dialects.attributes import (
     array_of,
 )
 from opc.dialects.base import Op
-from opc.dialects.expr import Condition, dense_strides
+from opc.dialects.expr import Condition, Expr, dense_strides
 from opc.dialects.facts import Facts
 from opc.dialects.signature import (
     Hints,
