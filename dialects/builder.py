@@ -39,7 +39,7 @@ class Builder:
             self.block.insert_op_before(op, self.before)
 
     def make(
-        self, kind: type[ArrayOp], operands: Iterable[Value], array: Array, **properties: object
+        self, kind: type[ArrayOp], operands: Iterable[Value], array: Array, /, **properties: object
     ) -> Value:
         values = [operand.ssa for operand in operands]
         op = kind.make(values, [array], at=self.location, body=None, **properties)

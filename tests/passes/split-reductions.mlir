@@ -1,0 +1,24 @@
+// RUN: opc opt %s -p split-reductions
+
+// CHECK-LABEL: @the_last_axis_goes_first
+// CHECK-NEXT: %0 = graph.reduce %x kind "max" axes [1] : f32[100, 1]
+// CHECK-NEXT: graph.reduce %0 kind "max" axes [0] : f32[1, 1]
+graph.func @the_last_axis_goes_first(%x: f32[100, 200]) {
+  %0 = graph.reduce %x kind "max" axes [0, 1] : f32[1, 1]
+  graph.return %0
+}
+
+// CHECK-LABEL: @columns_go_by_runs_of_rows
+// CHECK-NEXT: %0 = graph.reduce %x kind "sum" axes [0] every 32 : f32[(n + 31) floordiv 32, 64]
+// CHECK-NEXT: graph.reduce %0 kind "sum" axes [0] : f32[1, 64]
+graph.func @columns_go_by_runs_of_rows(%x: f32[n, 64]) {
+  %0 = graph.reduce %x kind "sum" axes [0] : f32[1, 64]
+  graph.return %0
+}
+
+// CHECK-LABEL: @few_long_rows_are_cut
+// CHECK-NEXT: graph.reduce %x kind "sum" axes [1] every 8192 : f32[2, 13]
+graph.func @few_long_rows_are_cut(%x: f32[2, 100000]) {
+  %0 = graph.reduce %x kind "sum" axes [1] : f32[2, 1]
+  graph.return %0
+}
