@@ -60,6 +60,33 @@ def _index(rng, x):
     return tuple(items)
 
 
+def _along_axes(rng, values, i, j, axis):
+    """Reductions, scans and gathers whose results do not depend on the order of evaluation."""
+    x, at = f"v[{i}]", f"(v[{j}] > 1) * -1"
+    rank, is_float = values[i].ndim, values[i].dtype.kind not in "biu"
+    some = tuple(rng.sample(range(rank), rng.randint(0, rank)))
+    over = f"axis={rng.choice([axis, axis, -1, None, some])}, keepdims={rng.random() < 0.5}"
+    whole = f"({x} > 1).astype({x}.dtype)" if is_float else x
+    without_negative_zero = f"({x} + 0)" if is_float else x
+    total, extreme = rng.choice(["sum", "sum", "prod"]), rng.choice(["max", "min"])
+    return [
+        f"{whole}.{total}({over})",
+        f"{without_negative_zero}.{extreme}({over})",
+        f"{x} - {whole}.sum({axis}, keepdims=True)",
+        f"{x} == {x}.{extreme}({axis}, keepdims=True)",
+        f"{x}.arg{extreme}({rng.choice([axis, axis, None])})",
+        f"({x} > 1).{rng.choice(['any', 'all'])}({over})",
+        f"{x}.cum{total}({rng.choice([axis, axis, None])})",
+        rng.choice(
+            [
+                f"np.take_along_axis({x}, {at}, {axis})",
+                f"np.take_along_axis({x}, {x}.arg{extreme}({axis}, keepdims=True), {axis})",
+                f"np.take({x}, {at}, {axis})",
+            ]
+        ),
+    ]
+
+
 def _step(rng, values, dtypes):
     """A function from the values so far to one more, and its description."""
     i, j, k = (rng.choice([len(values) - 1, rng.randrange(len(values))]) for _ in range(3))
@@ -73,6 +100,7 @@ def _step(rng, values, dtypes):
     widths = [(rng.randint(0, 2), rng.randint(0, 2)) for _ in x.shape]
     return rng.choice(
         [
+            *_along_axes(rng, values, i, j, axis),
             f"np.{unary}(v[{i}])",
             *[f"np.{binary}(v[{i}], v[{j}])"] * 6,
             f"np.{binary}(v[{i}], {scalar})",
