@@ -127,10 +127,11 @@ def _traffic(
 ) -> tuple[dict[str, Expr], dict[str, Expr]]:
     """The bytes read and written, by buffer. An element that is read again counts once."""
     touched: dict[tuple[bool, SSAValue], Expr] = defaultdict(lambda: ZERO)
+    positions: set[str] = {op.named.data for op in launch.walk() if isinstance(op, kernel.IndexOp)}
     for access in kernel.accesses(launch):
         if not isinstance(access.buffer.owner, kernel.ScratchOp):
             touched[isinstance(access, kernel.StoreOp), access.buffer] += (
-                _elements(access) * access.element.dtype.size
+                _elements(access, positions) * access.element.dtype.size
             )
     facts = func.facts()
     reads, writes = (
@@ -144,14 +145,15 @@ def _traffic(
     return reads, writes
 
 
-def _elements(access: kernel.AccessOp) -> Expr:
-    """How many an access touches, over all the loops around it."""
+def _elements(access: kernel.AccessOp, positions: set[str]) -> Expr:
+    """How many an access touches. At a position that is data, it may be a new one each time."""
     extents: dict[str, Expr] = {}
     op = access.parent_op()
     while op is not None:
         extents |= op.extents if isinstance(op, kernel.LoopOp) else {}
         op = op.parent_op()
-    count = product(size for name, size in extents.items() if name in access.offset.data.names)
+    used = access.offset.data.names
+    count = product(size for name, size in extents.items() if name in used or used & positions)
     # A loop whose length depends on an outer one is at its longest the first time.
     return count.substitute(dict.fromkeys(extents, ZERO))
 
@@ -164,7 +166,7 @@ def _schedule(launch: LaunchOp) -> Iterator[str]:
         else "on all threads" + " if large" * (not chunks.is_constant)
     )
     for op in launch.walk():
-        if isinstance(op, kernel.ForOp) and op.lanes:
+        if isinstance(op, kernel.ForOp | kernel.ReduceOp) and op.lanes:
             yield f"in vectors of {op.lanes.data}"
         elif isinstance(op, kernel.TransposeOp):
             yield "in transposed tiles"
