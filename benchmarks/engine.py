@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from importlib import import_module
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -43,16 +44,26 @@ def _tensors(arrays: Arrays) -> tuple[Any, list[Any]]:
     return torch, [torch.from_numpy(array).clone() for array in arrays]
 
 
+def _torch_namespace(torch: Any) -> Any:
+    """PyTorch under the array API standard's names, where its own differ."""
+    same = ("asin", "concat", "cos", "exp", "log", "sin", "sqrt", "tanh", "where")
+    renamed = {"max": torch.amax, "take_along_axis": lambda x, at, axis: torch.gather(x, axis, at)}
+    reducing = ("argmin", "mean", "sum")
+    return SimpleNamespace(**{name: getattr(torch, name) for name in (*same, *reducing)}, **renamed)
+
+
 def _torch(workload: Workload, arrays: Arrays) -> Iterator[Run]:
     torch, tensors = _tensors(arrays)
-    for function in filter(None, (workload.formula, workload.native)):
-        yield partial(function, torch, *tensors)
+    yield partial(workload.formula, _torch_namespace(torch), *tensors)
+    if workload.native:
+        yield partial(workload.native, torch, *tensors)
 
 
 def _torch_compile(workload: Workload, arrays: Arrays) -> Iterator[Run]:
     torch, tensors = _tensors(arrays)
     torch.compiler.reset()
-    yield partial(torch.compile(workload.formula, fullgraph=True, dynamic=False), torch, *tensors)
+    compiled = torch.compile(workload.formula, fullgraph=True, dynamic=False)
+    yield partial(compiled, _torch_namespace(torch), *tensors)
 
 
 def _jax(workload: Workload, arrays: Arrays) -> Iterator[Run]:
@@ -85,16 +96,28 @@ def _times(run: Run, seconds: float, samples: int) -> list[float]:
     return times
 
 
+def median_seconds(run: Run) -> float:
+    _times(run, WARM_UP_SECONDS, 2)
+    return statistics.median(_times(run, SECONDS, SAMPLES))
+
+
 def _check(results: Any, workload: Workload, arrays: Arrays) -> None:
     exact = workload.formula(
         np, *(x.astype(np.float64) if x.dtype.kind == "f" else x for x in arrays)
     )
-    tolerance = 1e-9 if arrays[0].dtype == np.float64 else 1e-4
     pairs = zip(results, exact, strict=True) if isinstance(exact, tuple) else [(results, exact)]
-    for result, expected in pairs:
-        found = np.asarray(result)
-        if found.shape != expected.shape or not np.allclose(found, expected, tolerance, tolerance):
-            sys.exit(f"{workload.formula.__name__} does not match NumPy in float64")
+    if not all(_matches(np.asarray(found), wanted, arrays[0].dtype) for found, wanted in pairs):
+        sys.exit(f"{workload.formula.__name__} does not match NumPy in float64")
+
+
+def _matches(found: NDArray[Any], wanted: NDArray[Any], computed_in: np.dtype[Any]) -> bool:
+    if found.shape != wanted.shape:
+        return False
+    if wanted.dtype.kind == "i":  # Positions of minima, of which rounding may swap a near tie.
+        return bool(np.mean(found != wanted) < 1e-4)
+    # A sum's rounding error grows with its terms, which the largest result stands for.
+    tolerance = 1e-9 if computed_in == np.float64 else 1e-4
+    return np.allclose(found, wanted, tolerance, tolerance / 10 * max(np.abs(wanted).max(), 10))
 
 
 def main(engine: str, *cases: str) -> None:
@@ -104,8 +127,7 @@ def main(engine: str, *cases: str) -> None:
         arrays, medians = workload.inputs(*SIZES[size]), []
         for run in ENGINES[engine](workload, arrays):
             _check(run(), workload, arrays)
-            _times(run, WARM_UP_SECONDS, 2)
-            medians.append(statistics.median(_times(run, SECONDS, SAMPLES)))
+            medians.append(median_seconds(run))
         print(json.dumps({"case": case, "seconds": min(medians)}), flush=True)
 
 

@@ -9,7 +9,7 @@ from opc.compiler.emit import host, library
 from opc.compiler.emit.kernels import emit_kernel, operations_by_line
 from opc.compiler.emit.writer import Names, comment
 from opc.compiler.toolchain import SEMANTIC_FLAGS
-from opc.dialects import kernel
+from opc.dialects import kernel, text
 from opc.dialects.function import FuncOp
 from opc.dialects.signature import Parameter
 from opc.runtime.interface import Interface, Kernel, Port
@@ -19,7 +19,7 @@ from opc.runtime.targets import Target
 def emit(func: FuncOp, target: Target) -> Interface:
     """The source of a function at stage `kernel`, with what the runtime needs to call it."""
     names, facts = _global_names(func), func.facts()
-    kernels = [emit_kernel(launch, names, facts, target) for launch in kernel.launches(func)]
+    kernels = [emit_kernel(launch, names, facts, target) for launch in _distinct(func, names)]
     plan, checks = host.emit_plan(func, names)
     code = "\n\n".join([*kernels, plan, host.emit_run(func, names)])
     parts = (_header(func, target), library.helpers_for(code, target), _abi(), code)
@@ -36,6 +36,17 @@ def emit(func: FuncOp, target: Target) -> Interface:
         checks=tuple(checks),
         source="\n\n".join(parts) + "\n",
     )
+
+
+def _distinct(func: FuncOp, names: Names) -> list[kernel.LaunchOp]:
+    """One launch of each kernel. Those that differ only in their temporaries share its function."""
+    first: dict[str, kernel.LaunchOp] = {}
+    for launch in kernel.launches(func):
+        body = text.show(launch, locations=False).partition("{\n")[2]
+        same = first.setdefault(body, launch)
+        names.alias(launch, names[same])
+        names.alias((launch,), names[same,])
+    return list(first.values())
 
 
 def _port(parameter: Parameter, maker: object = None) -> Port:
@@ -83,5 +94,5 @@ def _header(func: FuncOp, target: Target) -> str:
 
 def _abi() -> str:
     """The runtime's own header, less its guard and the types that only the runtime uses."""
-    text = (resources.files("opc.runtime") / "native" / "abi.h").read_text(encoding="utf-8")
-    return re.split(r"#define OPC_ABI_H\n|/\* Checks the arguments", text)[1].strip()
+    header = (resources.files("opc.runtime") / "native" / "abi.h").read_text(encoding="utf-8")
+    return re.split(r"#define OPC_ABI_H\n|/\* Checks the arguments", header)[1].strip()

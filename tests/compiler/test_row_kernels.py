@@ -20,7 +20,9 @@ KERNELS = {
 
 
 def assert_close(actual, expected):
-    pairs = zip(actual, expected, strict=True) if isinstance(actual, tuple) else [(actual, expected)]
+    pairs = (
+        zip(actual, expected, strict=True) if isinstance(actual, tuple) else [(actual, expected)]
+    )
     for found, wanted in pairs:
         assert found.shape == np.shape(wanted)
         np.testing.assert_allclose(found, wanted, 1e-4, 1e-4)
@@ -43,21 +45,27 @@ def test_plain_formulas_fuse_and_need_little_workspace(name):
 
 def test_a_costly_value_is_kept_for_the_row_and_a_cheap_one_is_not():
     def kernel(name):
-        return opc.compile(lambda *xs: WORKLOADS[name].formula(opc, *xs), *WORKLOADS[name].inputs(64, 512)).ir("kernel")
+        return opc.compile(
+            lambda *xs: WORKLOADS[name].formula(opc, *xs), *WORKLOADS[name].inputs(64, 512)
+        ).ir("kernel")
 
     assert kernel("softmax").count("graph.exp") == 1
     assert "kernel.scratch" not in kernel("layer_norm")
 
 
 def test_short_rows_share_a_vector_and_columns_are_read_in_order():
-    short = opc.compile(lambda x: x / x.sum(1, keepdims=True), "f32[1000,3]", target="cpu:x86-64-v3")
+    short = opc.compile(
+        lambda x: x / x.sum(1, keepdims=True), "f32[1000,3]", target="cpu:x86-64-v3"
+    )
     assert "kernel.for over [i0 < 8] lanes 8" in short.ir("kernel")
     columns = opc.compile(lambda x: x.sum(0), "f32[1024,512]", target="cpu:x86-64-v3").ir("kernel")
     assert "kernel.parallel over [i0_run < 32]" in columns and "[i1 < 512] lanes 8" in columns
 
 
 def test_one_long_reduction_is_shared_among_threads():
-    assert "kernel.parallel over [i0 < 128]" in opc.compile(lambda x: x.sum(), "f32[1048576]").ir("kernel")
+    assert "kernel.parallel over [i0 < 128]" in opc.compile(lambda x: x.sum(), "f32[1048576]").ir(
+        "kernel"
+    )
 
 
 FORMULAS = """
@@ -75,7 +83,9 @@ np.stack([x - x.max(1, keepdims=True), x], -1).reshape(x.shape[0], -1), x.reshap
 """
 
 
-@pytest.mark.parametrize("target", ["cpu", *(pytest.param(t, marks=pytest.mark.full) for t in RUNNABLE)])
+@pytest.mark.parametrize(
+    "target", ["cpu", *(pytest.param(t, marks=pytest.mark.full) for t in RUNNABLE)]
+)
 @pytest.mark.parametrize("line", FORMULAS.strip().splitlines())
 def test_every_form_of_loop_is_exact_on_integers(line, target):
     function = eval(f"lambda x: ({line},)", {"np": np})
@@ -84,11 +94,17 @@ def test_every_form_of_loop_is_exact_on_integers(line, target):
         x = (normal(*shape) * 20).astype("i8")
         assert_same(symbolic(x), function(x), str(shape))
         if shape[0] in (33, 4):
-            assert_same(opc.jit(function, target=target)(np.asfortranarray(x)), function(x), f"static {shape}")
+            assert_same(
+                opc.jit(function, target=target)(np.asfortranarray(x)),
+                function(x),
+                f"static {shape}",
+            )
 
 
 def test_a_row_is_still_finished_when_it_has_no_elements():
-    function = opc.compile(lambda x: (x - (s := x.sum(1, keepdims=True)), s + 1, x.sum(0)), "f32[n,m]")
+    function = opc.compile(
+        lambda x: (x - (s := x.sum(1, keepdims=True)), s + 1, x.sum(0)), "f32[n,m]"
+    )
     for shape in ((5, 0), (0, 5), (0, 0)):
         x = np.zeros(shape, "f4")
         assert_same(function(x), (x, np.ones((shape[0], 1), "f4"), x.sum(0)))

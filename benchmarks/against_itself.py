@@ -1,0 +1,70 @@
+"""Two ways to write one computation in opc, timed side by side."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import time
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import opc
+from benchmarks.engine import Run, median_seconds
+from benchmarks.workloads import SIZES, WORKLOADS
+
+STEPS = 100
+
+
+def _best(*runs: Run) -> list[float]:
+    rounds = [[median_seconds(run) for run in runs] for _ in range(3)]
+    return [min(times) for times in zip(*rounds, strict=True)]
+
+
+def derived_gradient() -> None:
+    def by_vjp(grad: Any, x: Any, weight: Any) -> Any:
+        return opc.vjp(opc.nn.layer_norm, x, weight, weight)[1](grad)
+
+    workload = WORKLOADS["layer_norm_backward"]
+    for size, shape in SIZES.items():
+        arrays = workload.inputs(*shape)
+        runs = [partial(opc.jit(f), *arrays) for f in (by_vjp, partial(workload.formula, opc))]
+        for derived, by_hand in zip(runs[0](), runs[1](), strict=True):
+            np.testing.assert_allclose(derived, by_hand, 1e-3, 1e-3)
+        vjp, hand = _best(*runs)
+        print(f"vjp of layer_norm, {size}: {vjp / hand:.2f}x the time of the hand-derived formula")
+
+
+def heat_step(u: Any) -> Any:
+    new = u.copy()
+    around = u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]
+    new[1:-1, 1:-1] += 0.2 * (around - 4 * u[1:-1, 1:-1])
+    return new
+
+
+def _stepped(step: Any, u: Any) -> Any:
+    for _ in range(STEPS):
+        u = step(u)
+    return u
+
+
+def unrolled_steps() -> None:
+    for size in "SM":
+        u = np.random.default_rng(7).random(SIZES[size], np.float32)
+        unrolled, start = opc.jit(partial(_stepped, heat_step)), time.perf_counter()
+        result = unrolled(u)
+        compiling = time.perf_counter() - start
+        np.testing.assert_array_equal(result, _stepped(heat_step, u))
+        whole, one_by_one = _best(partial(unrolled, u), partial(_stepped, opc.jit(heat_step), u))
+        print(
+            f"{STEPS} unrolled heat steps, {size}: compiled in {compiling:.1f} s, "
+            f"{whole / one_by_one:.2f}x the time of {STEPS} calls of one step"
+        )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as empty_cache:
+        os.environ["OPC_CACHE_DIR"] = empty_cache
+        derived_gradient()
+        unrolled_steps()
