@@ -116,6 +116,8 @@ def _from_ir(module: ModuleOp, args: Sequence[Any]) -> Traced:
                 f"{op.name} is not part of stage graph, which is the one that can be compiled; "
                 "print that stage with `opc emit --stage graph`"
             )
+    if func.returns.prefilled:
+        raise TraceError("prefilled is not part of stage graph; leave it out of graph.return")
     parameters = func.parameters.data
     if args and len(args) != len(parameters):
         raise DTypeError(f"@{func.title.data} takes {len(parameters)} argument(s), not {len(args)}")
@@ -136,5 +138,5 @@ def _from_ir(module: ModuleOp, args: Sequence[Any]) -> Traced:
     for op in [op for op in module.ops if isinstance(op, ResourceOp)]:
         constants[op.key.data] = op.numpy()
         module.body.block.erase_op(op)
-    convention = Convention.flat([p.name for p in parameters], len(func.returns.operands))
+    convention = Convention.flat([p.name for p in parameters], len(func.returns.returned))
     return Traced(module, constants, convention)

@@ -17,7 +17,7 @@ from opc.compiler.trace import captured, context, inputs, operands
 from opc.compiler.trace.captured import Constants, Watch
 from opc.compiler.trace.function import let_results_be_strided, title_of, trace_function
 from opc.compiler.trace.scalars import Symbolic
-from opc.compiler.trace.tracer import Tracer, assign, record
+from opc.compiler.trace.tracer import Tracer, apart, assign, record
 from opc.dialects.function import functions
 from opc.runtime import _native, targets, tree
 from opc.runtime.arguments import checked_array, identity, is_array
@@ -162,10 +162,12 @@ class Jitted(_native.Dispatcher):
         keywords = {
             k: v for k, v in kwargs.items() if k != "out" or "out" in self._signature.parameters
         }
-        result = self.__wrapped__(*args, **keywords)
-        if call.out is None:
+        with apart((args, keywords)) as (args, keywords):
+            result = self.__wrapped__(*args, **keywords)
             # As after any call, a result shares no memory with an argument.
-            return tree.map_leaves(lambda _, x: x.copy() if isinstance(x, Tracer) else x, result)
+            result = tree.map_leaves(lambda _, x: x.copy() if isinstance(x, Tracer) else x, result)
+        if call.out is None:
+            return result
         outs = (leaf for _, leaf in tree.leaves(call.out))
         return tree.map_leaves(
             lambda _, x: assign(next(outs), record(operands.array, x), "out="), result
@@ -182,6 +184,7 @@ class Jitted(_native.Dispatcher):
                 array = checked_array(leaf, f"the argument {tree.show(path)}")
                 kinds[path] = (
                     array.dtype,
+                    isinstance(leaf, np.generic),
                     tuple(n == 1 for n in array.shape),
                     _native.describe_layout(array),
                 )

@@ -22,6 +22,7 @@ from opc.runtime.errors import DTypeError, ShapeError
 
 
 def evaluate(module: ModuleOp, *arguments: Any) -> list[NDArray[Any]]:
+    """The results, and then the new values of updated arguments, which it leaves as they are."""
     (func,) = functions(module)
     parameters = func.parameters.data
     arrays = [

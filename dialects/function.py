@@ -78,21 +78,27 @@ class FuncOp(Op):
         return self.block.last_op
 
     def outputs(self) -> list[Parameter]:
-        """The results, described like parameters."""
+        """The results and then the updated arguments, described like parameters."""
         strided = self.returns.strided.data if self.returns.strided else ()
         taken = {parameter.name for parameter in self.parameters.data}
         outputs = []
-        for position, value in enumerate(self.returns.operands):
-            name = fresh_name("out" if len(self.returns.operands) == 1 else f"out{position}", taken)
+        for position, value in enumerate(results := self.returns.returned):
+            name = fresh_name("out" if len(results) == 1 else f"out{position}", taken)
             layout = own_strides(name, array_of(value).rank) if position in strided else ()
             outputs.append(Parameter(name, array_of(value), layout=layout or None))
+            taken.add(name)
+        for position, value in self.returns.updated.items():
+            old = self.parameters.data[position]
+            name = fresh_name(f"new_{old.name}", taken)
+            outputs.append(Parameter(name, array_of(value), layout=old.layout))
             taken.add(name)
         return outputs
 
     def names(self) -> dict[str, bool]:
         """Every name that a call gives a value to, and whether it can be negative."""
         names = {b.name: b.source.of != "shape" for b in bindings(self.parameters.data)}
-        strides = (stride for output in self.outputs() for stride in output.layout or ())
+        results = self.outputs()[: len(self.returns.returned)]
+        strides = (stride for output in results for stride in output.layout or ())
         return names | dict.fromkeys(map(str, strides), True)
 
     def guards(self) -> list[Condition]:
@@ -162,6 +168,7 @@ class FuncOp(Op):
             raise VerifyException("the block's arguments must have the types of the parameters")
         if not isinstance(self.block.last_op, ReturnOp):
             raise VerifyException("a function must end with graph.return")
+        self.returns.verify_()
         if unbound := unbound_names(parameters):
             raise VerifyException(
                 f"no argument reveals the value of {', '.join(sorted(unbound))}; "
@@ -202,12 +209,43 @@ def _verify_scope(region: Region, names: set[str], values: set[SSAValue]) -> Non
 
 @irdl_op_definition
 class ReturnOp(Op):
-    """Results are contiguous in C order, except that those listed in `strided` take any strides."""
+    """Results are contiguous in C order, except that those listed in `strided` take any strides.
+
+    The last values are not results but the new elements of the arguments listed in `updates`. At
+    stage `kernel`, those of them in `prefilled` are stored only in part, over their old elements.
+    """
 
     name = "graph.return"
     values = var_operand_def(ArrayType)
     strided = opt_prop_def(Ints)
+    updates = opt_prop_def(Ints)
+    prefilled = opt_prop_def(Ints)
     traits = traits_def(IsTerminator(), HasParent(FuncOp))
+
+    @property
+    def returned(self) -> Sequence[SSAValue]:
+        return self.values[: len(self.values) - len(self.updates.data if self.updates else ())]
+
+    @property
+    def updated(self) -> dict[int, SSAValue]:
+        """The new value of each updated argument, by the argument's position."""
+        positions = self.updates.data if self.updates else ()
+        return dict(zip(positions, self.values[len(self.returned) :], strict=True))
+
+    def verify_(self) -> None:
+        func, positions = self.parent_op(), self.updates.data if self.updates else ()
+        assert isinstance(func, FuncOp)
+        arrays = {k: p.array for k, p in enumerate(func.parameters.data) if not p.weak}
+        if len(arrays.keys() & positions) != len(positions) or len(positions) > len(self.values):
+            raise VerifyException("updates must list distinct array arguments, each with a value")
+        for position, value in self.updated.items():
+            if array_of(value) != arrays[position]:
+                raise VerifyException(
+                    f"argument {position} is {arrays[position]}, and cannot be updated with "
+                    f"{array_of(value)}"
+                )
+        if self.prefilled and not set(self.prefilled.data) <= set(positions):
+            raise VerifyException("only an argument that is updated can be prefilled")
 
 
 @irdl_op_definition

@@ -1,41 +1,31 @@
 """Decides where each buffer lives."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 from itertools import accumulate
 
-from xdsl.ir import SSAValue
-
-from opc.dialects.attributes import Ints, Size, array_of
+from opc.dialects.attributes import Size, array_of
 from opc.dialects.expr import ZERO, Expr
 from opc.dialects.function import FuncOp
-from opc.dialects.kernel import (
-    AccessOp,
-    AllocOp,
-    LoadOp,
-    WorkspaceOp,
-    accesses,
-    buffers,
-    launches,
-)
+from opc.dialects.kernel import AllocOp, WorkspaceOp, buffers, launches
 from opc.passes.base import FunctionPass
+from opc.passes.in_place import find_overwrites
 
 _ALIGNMENT = 64
 
 
 @dataclass(frozen=True)
 class PlanMemory(FunctionPass):
-    """Packs temporaries into one workspace, and finds results that may overwrite an argument."""
+    """Packs temporaries into one workspace, and finds outputs that may overwrite an argument."""
 
     name = "plan-memory"
     stage = "kernel"
 
     def run(self, func: FuncOp) -> None:
+        find_overwrites(func)
         for op in list(func.block.ops):
             if isinstance(op, WorkspaceOp) or (isinstance(op, AllocOp) and not op.buffer.uses):
                 func.block.erase_op(op)
         _pack_temporaries(func)
-        _find_overwrites(func)
 
 
 def _pack_temporaries(func: FuncOp) -> None:
@@ -68,30 +58,3 @@ def _pack_temporaries(func: FuncOp) -> None:
         alloc.offset = Size(offsets[slot])
     assert func.block.first_op is not None
     func.block.insert_op_before(WorkspaceOp.make(bytes=offsets[-1]), func.block.first_op)
-
-
-def _find_overwrites(func: FuncOp) -> None:
-    """A result may overwrite an argument that is read only before it, or just where it goes."""
-    step = {access: k for k, launch in enumerate(launches(func)) for access in accesses(launch)}
-    touching: dict[SSAValue, list[AccessOp]] = defaultdict(list)
-    for access in step:
-        touching[access.buffer].append(access)
-    alike = defaultdict(list)
-    for position, parameter in enumerate(func.parameters.data):
-        if not parameter.weak:
-            alike[parameter.array].append(position)
-
-    for result in func.returns.operands:
-        stores = [access for access in touching[result] if not isinstance(access, LoadOp)]
-        if not stores or not isinstance(result.owner, AllocOp):
-            continue
-        places = {(store.parent, store.offset) for store in stores}
-        safe = tuple(
-            position
-            for position in alike[array_of(result)]
-            if all(
-                step[read] < step[stores[0]] or (read.parent, read.offset) in places
-                for read in touching[func.block.args[position]]
-            )
-        )
-        result.owner.may_overwrite = Ints(safe) if safe else None

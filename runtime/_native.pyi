@@ -21,11 +21,11 @@ class Executable:
         path: PathLike[str],
         inputs: bytes,
         constants: tuple[NDArray[Any], ...],
-        results: tuple[tuple[np.dtype[Any], int, bool, bytes], ...],
+        outputs: tuple[tuple[np.dtype[Any], int, bool, bytes, int, bool], ...],
         /,
     ) -> Executable: ...
     def plan(self, inputs: tuple[Any, ...], /) -> tuple[int, tuple[int, ...], int]:
-        """The check that failed or 0, every result's sizes, and the workspace.
+        """The check that failed or 0, every result's and update's sizes, and the workspace.
 
         The inputs' dtypes and ranks must already have been checked.
         """

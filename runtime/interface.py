@@ -12,7 +12,7 @@ TOO_LARGE = "sizes whose arithmetic fits in 64 bits"
 
 @dataclass(frozen=True)
 class Port:
-    """An input or a result."""
+    """An input, a result, or the new elements of an input that is updated."""
 
     name: str
     spec: str
@@ -22,7 +22,11 @@ class Port:
     weak: Literal["float", "int"] | None = None
     strided: bool = False
     may_overwrite: tuple[int, ...] = ()
-    """For a result: the inputs whose very memory it may be given."""
+    """For a result or an update: the inputs whose very memory it may be given."""
+    argument: int | None = None
+    """For an update: the input that it replaces, and whose strides it has."""
+    prefilled: bool = False
+    """For an update: its memory must start with that input's elements, as not all are stored."""
 
 
 @dataclass(frozen=True)
@@ -40,12 +44,18 @@ class Interface:
     target: str
     inputs: tuple[Port, ...]
     results: tuple[Port, ...]
+    updates: tuple[Port, ...]
     constants: tuple[str, ...]
     """The keys of the constant arrays that the kernels read, in the order they are passed."""
     kernels: tuple[Kernel, ...]
     checks: tuple[str, ...]
     """What the program needs, for each status of its plan from 1 up."""
     source: str
+
+    @property
+    def updated(self) -> list[int]:
+        """The inputs that a call writes."""
+        return [port.argument for port in self.updates if port.argument is not None]
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))

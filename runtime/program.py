@@ -56,8 +56,10 @@ def load(library: FilePath, interface: Interface, graph: Graph) -> _native.Execu
             port.rank,
             port.strided,
             bytes(k in port.may_overwrite for k in range(len(kinds))),
+            -1 if port.argument is None else port.argument,
+            port.prefilled,
         )
-        for port in interface.results
+        for port in (*interface.results, *interface.updates)
     )
     constants = tuple(graph.constants[key] for key in interface.constants)
     return _native.Executable(library, kinds, constants, results)
@@ -136,6 +138,7 @@ class Program(_native.Dispatcher):
             self._checked(x, port, port.name) for x, port in zip(values, ports, strict=True)
         )
         self._plan(inputs)
+        self._check_updated(values, [port.name for port in ports])
         times = np.empty(len(self.kernels), np.int64) if nanoseconds is None else nanoseconds
         return self._convention.rebuild(self._loaded().time(inputs, times))
 
@@ -184,6 +187,14 @@ class Program(_native.Dispatcher):
             f"{self._describe()} cannot take a {type(value).__name__} for {what}; {hint}"
         )
 
+    def _check_updated(self, inputs: Sequence[Any], names: Sequence[str]) -> None:
+        for k in self._interface.updated:
+            if not isinstance(inputs[k], np.ndarray) or not inputs[k].flags.writeable:
+                raise ShapeError(
+                    f"{self._interface.name} updates {names[k]} in place, but it is read-only; "
+                    "pass a writable array, such as a copy of it"
+                )
+
     def _loaded(self) -> _native.Executable:
         if self._executable is None:
             raise DeviceError(
@@ -218,8 +229,11 @@ class Program(_native.Dispatcher):
         shapes: Sequence[tuple[int, ...]],
         watches: tuple[Any, ...] = (),
     ) -> Route:
-        positions = {path: k for k, path in enumerate(call.data(static))}
-        order = [positions[path] for path in self._convention.inputs]
+        data, paths = call.data(static), self._convention.inputs
+        if self._interface.updates:
+            self._check_updated([data[path] for path in paths], list(map(tree.show, paths)))
+        positions = {path: k for k, path in enumerate(data)}
+        order = [positions[path] for path in paths]
         if call.out is not None:
             outs = outs_by_result(call.out, self._convention.results)
             for (_, out), port, shape in zip(outs, self._interface.results, shapes, strict=True):

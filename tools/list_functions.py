@@ -9,6 +9,7 @@ import numpy as np
 
 import opc
 from opc.compiler import functions
+from opc.compiler.trace import updates
 from opc.compiler.trace.arithmetic import UFUNCS
 from opc.compiler.trace.numpy_functions import FUNCTIONS, VIEWS
 from opc.compiler.trace.tracer import Tracer
@@ -21,7 +22,7 @@ def _section(title: str, names: Iterable[str]) -> str:
 
 
 def page() -> str:
-    traced = {*UFUNCS, *FUNCTIONS, *VIEWS, np.vecdot}
+    traced = {*UFUNCS, *FUNCTIONS, *VIEWS, *updates.FUNCTIONS, np.vecdot}
     in_numpy = [
         prefix + name
         for prefix, module in (("", np), ("linalg.", np.linalg))

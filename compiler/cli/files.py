@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from opc.compiler.cli.sources import parse_literal
+from opc.dialects.signature import fresh_name
 from opc.runtime import dtypes, tree
 from opc.runtime.arguments import is_data
 from opc.runtime.errors import Error
@@ -38,25 +39,31 @@ def read_argument(argument: str) -> Any:
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
-def call(program: Program, values: list[Any]) -> Any:
-    """Runs a program on the values that it was compiled with, however its function takes them."""
+def call(program: Program, values: list[Any]) -> dict[str, Any]:
+    """Runs a program on the values that it was compiled with, however its function takes them.
+
+    Gives its results, and then the arguments that it updated, by name.
+    """
     data = [value for value in values if is_data(value)]
     for k, port in enumerate(program._interface.inputs[: len(data)]):
         # IR may ask for C order, and how a file was laid out is nothing to the user.
         if not port.strided and isinstance(data[k], np.ndarray):
             data[k] = np.asarray(data[k], order="C")
-    return program._call_flat(data)
-
-
-def write_results(path: Path, results: Any) -> None:
-    """Writes all of the file, or none of it."""
     arrays = {
         "_".join(
             map(str, ("arr", *place) if not place or isinstance(place[0], int) else place)
         ): leaf
-        for place, leaf in tree.leaves(results)
+        for place, leaf in tree.leaves(program._call_flat(data))
         if leaf is not None
     }
+    for k in program._interface.updated:
+        name = program._interface.inputs[k].name
+        arrays[fresh_name(name, arrays)] = data[k]
+    return arrays
+
+
+def write_results(path: Path, arrays: dict[str, Any]) -> None:
+    """Writes all of the file, or none of it."""
     is_archive = path.suffix.lower() == ".npz"
     if len(arrays) != 1 and not is_archive:
         raise Error(

@@ -77,7 +77,9 @@ def emit_run(func: FuncOp, names: Names) -> str:
     with out.block("int opc_run(opc_runtime *runtime, const opc_array *arrays, char *workspace)"):
         out.line("(void)runtime, (void)arrays, (void)workspace;")
         _bind(out, func.parameters.data, needed)
-        for position, output in enumerate(func.outputs(), len(inputs)):
+        # An update has its argument's strides, which are bound already.
+        results = func.outputs()[: len(func.returns.returned)]
+        for position, output in enumerate(results, len(inputs)):
             for axis, stride in enumerate(output.layout or ()):
                 if stride.name in needed:
                     out.line(

@@ -12,7 +12,7 @@ from opc.compiler.jit import Jitted
 from opc.compiler.trace import (
     context,
 )
-from opc.compiler.trace.tracer import assign, record, record_view
+from opc.compiler.trace.tracer import assign, record, record_array, record_view
 from opc.runtime.errors import BoundsError, DeviceError, DTypeError, Error, ShapeError
 
 P = ParamSpec("P")
@@ -53,7 +53,7 @@ def like_numpy(*, view: bool = False) -> Callable[[Callable[P, Any]], Callable[P
             if kwargs.pop("device", None) not in (None, "cpu"):
                 raise DeviceError(f"{name}: the only device is 'cpu'")
             if context.current() is not None:
-                return (record_view if view else record)(function, *args, **kwargs)
+                return (record_view if view else record_array)(function, *args, **kwargs)
             try:
                 return getattr(np, name)(
                     *args,

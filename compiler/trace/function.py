@@ -14,6 +14,7 @@ from xdsl.dialects.builtin import ModuleOp
 from opc.compiler.trace import captured, operands
 from opc.compiler.trace.captured import Constants, Watch
 from opc.compiler.trace.context import Trace, user_frame
+from opc.compiler.trace.memory import Place
 from opc.compiler.trace.scalars import Symbolic, SymbolicFloat, SymbolicInt
 from opc.compiler.trace.tracer import Tracer
 from opc.dialects.attributes import Ints
@@ -38,6 +39,8 @@ class Input:
     hints: Mapping[str, int] = field(default_factory=dict)
     number: float | None = None
     """The value of a weak float in that call."""
+    is_scalar: bool = False
+    """It is a NumPy scalar there, which `+=` replaces and does not update."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,7 @@ def trace_function(
     results: list[Value] = []
 
     def slot(path: Path, leaf: Any) -> Any:
-        if isinstance(leaf, Tracer | Symbolic) or is_array(leaf):
+        if isinstance(leaf, operands.Traced | Symbolic) or is_array(leaf):
             results.append(operands.array(leaf))
             return Slot(len(results) - 1, as_number=isinstance(leaf, Symbolic))
         if leaf is None or isinstance(leaf, str | int | float):
@@ -90,6 +93,11 @@ def trace_function(
             returned = invoke(function, signature, tree.map_leaves(stand_ins.get, arguments))
             trace.builder.location = None
             slots = tree.map_leaves(slot, returned)
+            updated = {
+                position: x.value.ssa
+                for position, x in enumerate(stand_ins.values())
+                if isinstance(x, Tracer) and x.value.ssa is not func.block.args[position]
+            }
     except Error as error:
         raise located(error) from None
     except ValueError as error:
@@ -97,7 +105,8 @@ def trace_function(
         if isinstance(error.__cause__, Error):
             raise located(error.__cause__.with_traceback(error.__traceback__)) from None
         raise
-    func.returns.operands = [value.ssa for value in results]
+    func.returns.operands = [*(value.ssa for value in results), *updated.values()]
+    func.returns.updates = Ints(tuple(updated)) if updated else None
 
     defaults = {
         p.name: p.default for p in signature.parameters.values() if p.default is not p.empty
@@ -116,7 +125,9 @@ def _stand_in(trace: Trace, given: Input, value: Value) -> Any:
         return SymbolicFloat(trace, value, given.number)
     if given.parameter.symbol:
         return SymbolicInt(trace, Expr.of(given.parameter.symbol))
-    return Tracer(trace, value, is_shared=True)
+    layout = given.parameter.layout
+    place = Place(value, in_order=layout is None, layout=layout, is_scalar=given.is_scalar)
+    return Tracer(trace, place)
 
 
 def located(error: Error) -> Error:
@@ -142,7 +153,7 @@ def let_results_be_strided(func: FuncOp, strides: Sequence[Sequence[int] | None]
     if positions := tuple(k for k, given in enumerate(strides) if given is not None):
         func.returns.strided = Ints(positions)
         hints = dict(func.hints.data if func.hints else ())
-        for output, given in zip(func.outputs(), strides, strict=True):
+        for output, given in zip(func.outputs(), strides, strict=False):
             hints.update(
                 zip(
                     map(str, own_strides(output.name, output.array.rank)), given or (), strict=False

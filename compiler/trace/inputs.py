@@ -7,6 +7,7 @@ from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 from xdsl.context import Context
 from xdsl.parser import Parser
@@ -78,8 +79,9 @@ def from_example(path: Path, name: str, value: Any, symbolic: Container[int] = (
     for stride, actual in zip(layout or (), array.strides, strict=False):
         if stride.name and stride.name not in examples:
             hints.setdefault(stride.name, rough(actual))
+            examples[stride.name] = actual
     parameter = Parameter(name, Array(dtypes.from_numpy(array.dtype), shape), layout=layout)
-    return Input(parameter, examples, hints)
+    return Input(parameter, examples, hints, is_scalar=isinstance(value, np.generic))
 
 
 def rough(number: int) -> int:

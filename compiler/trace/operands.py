@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from opc.compiler.trace import context
 from opc.compiler.trace.context import Trace
@@ -78,18 +79,21 @@ def _from_nested(items: Sequence[Any]) -> Value:
     return trace().builder.concat(rows, 0)
 
 
-def _constant(x: Any) -> Value:
+def frozen(x: Any) -> NDArray[Any]:
+    """The function's own copy of a captured array, or of nested lists of numbers."""
     try:
         given = x if is_array(x) else np.asarray(x)
     except ValueError as error:
         raise ShapeError(f"a nested list is not an array: {error}") from None
-    frozen = trace().constants.freeze(checked_array(given, "a captured array"))
-    dtype, shape = dtypes.from_numpy(frozen.dtype), tuple(map(Expr.of, frozen.shape))
-    if frozen.size <= 1:
-        return trace().builder.full(frozen.item() if frozen.size else 0, dtype, shape)
-    return trace().builder.make(
-        ConstantOp, (), Array(dtype, shape), key=trace().constants.key(frozen)
-    )
+    return trace().constants.freeze(checked_array(given, "a captured array"))
+
+
+def _constant(x: Any) -> Value:
+    data, t = frozen(x), trace()
+    dtype, shape = dtypes.from_numpy(data.dtype), tuple(map(Expr.of, data.shape))
+    if data.size <= 1:
+        return t.builder.full(data.item() if data.size else 0, dtype, shape)
+    return t.builder.make(ConstantOp, (), Array(dtype, shape), key=t.constants.key(data))
 
 
 def numpy_kinds(operands: Iterable[Operand | DType]) -> tuple[list[Any], dict[Any, DType]]:

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import importlib
 import inspect
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from opc.compiler.trace import context, indexing, manipulation, operands
+from opc.compiler.trace import context, indexing, masks, operands, updates
 from opc.compiler.trace.context import Trace, owned
+from opc.compiler.trace.masks import Selection
+from opc.compiler.trace.memory import Place, Stored
 from opc.compiler.trace.numpy_functions import FUNCTIONS, VIEWS
-from opc.compiler.trace.operands import Traced
 from opc.compiler.trace.scalars import Symbolic, size
 from opc.compiler.trace.ufuncs import ufunc_function
 from opc.dialects.builder import Value
@@ -22,71 +25,130 @@ from opc.dialects.expr import product
 from opc.runtime import dtypes, tree
 from opc.runtime.errors import DTypeError, TraceError
 
+_MAKE_ARRAYS = frozenset(
+    {np.array, np.copy, np.where, np.full, np.full_like}
+    | {np.zeros, np.zeros_like, np.ones, np.ones_like, np.empty, np.empty_like}
+)
+"""The NumPy functions that give a 0-d array where the others give a scalar."""
 
-def record(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Calls one of the tracing functions for the user's line, and wraps the arrays it gives."""
+
+def _call(function: Callable[..., Any], args: Any, kwargs: Mapping[str, Any]) -> tuple[Trace, Any]:
     trace = context.current()
     if trace is None:
         leaves = (leaf for _, leaf in tree.leaves((args, kwargs)))
-        trace = owned(next(x._trace for x in leaves if isinstance(x, Tracer | Symbolic)))
+        trace = owned(
+            next(x._trace for x in leaves if isinstance(x, Tracer | Selection | Symbolic))
+        )
     trace.builder.location = context.user_location()
-    result = function(*args, **kwargs)
-    return tree.map_leaves(lambda _, x: Tracer(trace, x) if isinstance(x, Value) else x, result)
+    return trace, function(*args, **kwargs)
+
+
+def _keeps_c_order(leaf: Any) -> bool:
+    """NumPy lays a result out like its operands, or as `order` says."""
+    if isinstance(leaf, Tracer):
+        return leaf._place.in_order
+    if type(leaf) is np.ndarray:
+        return leaf.flags.c_contiguous
+    return not (type(leaf) is str and leaf == "F")
+
+
+def _wrapped(trace: Trace, result: Any, given: Any, *, is_scalar: bool) -> Any:
+    """The values in `result`, as new arrays that were made from `given`."""
+    in_order = all(_keeps_c_order(leaf) for _, leaf in tree.leaves(given))
+
+    def wrap(_: tree.Path, x: Any) -> Any:
+        if isinstance(x, Value):
+            return Tracer(trace, Place(x, in_order=in_order, is_scalar=is_scalar))
+        return x
+
+    return tree.map_leaves(wrap, result)
+
+
+def record(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Calls one of the tracing functions for the user's line, and wraps the arrays it gives."""
+    return _wrapped(*_call(function, args, kwargs), (args, kwargs), is_scalar=True)
+
+
+def record_array(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Like `record`, where NumPy's result is an array even if it has no axes."""
+    return _wrapped(*_call(function, args, kwargs), (args, kwargs), is_scalar=False)
 
 
 def record_view(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Like `record`, where NumPy's result would share memory with the argument."""
-    result = record(function, *args, **kwargs)
-    for _, leaf in tree.leaves((args, kwargs, result)):
-        if isinstance(leaf, Tracer):
-            leaf._is_shared = True
-    return result
+    trace, result = _call(function, args, kwargs)
+    given = [*args, *kwargs.values()]
+    is_ravel, is_paired = function is VIEWS[np.ravel], function.__name__ == "broadcast_arrays"
+
+    def wrap(path: tree.Path, x: Any) -> Any:
+        source = given[int(str(path[0])) if is_paired else 0]
+        if isinstance(x, Value) and isinstance(source, Tracer):
+            # The pieces of an unstacked vector are scalars.
+            if not x.rank and (source._place.is_scalar or (path and not is_paired)):
+                return Tracer(trace, x)
+            shares = not (source._place.is_scalar or kwargs.get("copy"))
+            if shares and (place := source._place.view(x, is_ravel=is_ravel)):
+                return Tracer(trace, place)
+        return _wrapped(trace, x, given, is_scalar=False)
+
+    return tree.map_leaves(wrap, result)
 
 
-def assign(out: Any, result: Tracer, operation: str) -> Tracer:
+def assign(out: Any, result: Any, operation: str, where: Any = True) -> Any:
     """`out[...] = result`, as for a ufunc's `out=`."""
-    if not isinstance(out, Tracer) or out._is_shared:
-        raise TraceError(
-            f"{operation} cannot update an argument, a view or a NumPy array in place; "
-            "write y = y + z in place of y += z, and return the new value"
-        )
-    source, target = result.value.dtype, out.value.dtype
-    if "buif".index(source.kind) > "buif".index(target.kind):
-        raise DTypeError(
-            f"{operation} gives {source}, which cannot be stored in {target}; use astype"
-        )
-    out._value = manipulation.spread(result.value.promote(target), out.value.shape, operation)
+    record(updates.store, out, result, operation, where)
     return out
+
+
+@contextmanager
+def apart(arguments: Any) -> Iterator[Any]:
+    """Arguments as a compiled call sees them: an update to one does not show in another."""
+    tracers = {path: x for path, x in tree.leaves(arguments) if isinstance(x, Tracer)}
+    members = Counter(x._place.family for x in tracers.values())
+    copies = {
+        path: Tracer(x._trace, x.place.separate())
+        for path, x in tracers.items()
+        if members[x._place.family] > 1
+    }
+    before = {path: copy.value for path, copy in copies.items()}
+    yield tree.map_leaves(copies.get, arguments) if copies else arguments
+    for path, copy in copies.items():
+        if copy.value is not before[path]:
+            assign(tracers[path], copy, "a jitted function")
 
 
 def _apply_ufunc(
     ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
     name = f"np.{ufunc.__name__}" + ("" if method == "__call__" else f".{method}")
-    function = ufunc_function(ufunc, method) or _unsupported(name)
+    function = ufunc_function(ufunc, "__call__" if method == "at" else method) or _unsupported(name)
+    if method == "at":
+        return record(updates.at, ufunc, function, *inputs)
     if method in ("reduce", "accumulate") or ufunc is np.vecdot:
         result = record(function, *inputs, **{k: v for k, v in kwargs.items() if k != "out"})
         return assign(kwargs["out"][0], result, name) if "out" in kwargs else result
-    if unknown := kwargs.keys() - {"out", "dtype"}:
+    outs = kwargs.get("out", (None,) * ufunc.nout)
+    known = {"out", "dtype"} | (set() if any(out is None for out in outs) else {"where"})
+    if unknown := kwargs.keys() - known:
         raise TraceError(f"{name} does not trace with {min(unknown)}=; use np.where and astype")
     if kwargs.get("dtype") is not None:
         inputs = [record(_in_dtype, x, kwargs["dtype"]) for x in inputs]
-    result = record(function, *inputs)
-    if "out" not in kwargs:
-        return result
-    if ufunc.nout == 1:
-        return assign(kwargs["out"][0], result, name)
-    return tuple(
-        x if out is None else assign(out, x, name)
-        for out, x in zip(kwargs["out"], result, strict=True)
+    if method == "__call__" and any(isinstance(x, Selection) for x in inputs):
+        result = record(masks.apply, function, inputs, name)
+    else:
+        result = record(function, *inputs)
+    results = tuple(
+        x if out is None else assign(out, x, name, kwargs.get("where", True))
+        for out, x in zip(outs, result if ufunc.nout > 1 else [result], strict=True)
     )
+    return results if ufunc.nout > 1 else results[0]
 
 
 def _in_dtype(x: Any, dtype: Any) -> Value:
     return operands.as_dtype(operands.operand(x), dtypes.from_numpy(dtype))
 
 
-Symbolic.apply_ufunc = _apply_ufunc
+Symbolic.apply_ufunc = Selection.apply_ufunc = _apply_ufunc
 
 
 def _unsupported(name: str) -> NoReturn:
@@ -102,40 +164,50 @@ def _method(function: Callable[..., Any]) -> Callable[..., Any]:
     )
 
 
-class Tracer(Traced, NDArrayOperatorsMixin):
+def _in_place(name: str) -> Callable[..., Any]:
+    """A scalar declines `+=`, so that Python binds the name to a new one."""
+    update = getattr(NDArrayOperatorsMixin, f"__i{name}__")
+    return lambda self, other: NotImplemented if self._place.is_scalar else update(self, other)
+
+
+class Tracer(Stored, NDArrayOperatorsMixin):
     """An array of which only the dtype and the shape are known."""
 
-    __slots__ = ("_is_shared", "_trace", "_value")
+    __slots__ = ("_place", "_trace")
 
-    def __init__(self, trace: Trace, value: Value, *, is_shared: bool = False) -> None:
+    def __init__(self, trace: Trace, value: Value | Place) -> None:
+        """A value becomes a new array in C order, or a scalar if it has no axes."""
         self._trace = trace
-        self._value = value
-        self._is_shared = is_shared
+        self._place = value if isinstance(value, Place) else Place(value, is_scalar=True)
+
+    @property
+    def place(self) -> Place:
+        owned(self._trace)
+        return self._place
 
     @property
     def value(self) -> Value:
-        owned(self._trace)
-        return self._value
+        return self.place.read()
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._value.dtype.numpy
+        return self._place.latest.dtype.numpy
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        return tuple(size(self._trace, length) for length in self._value.shape)
+        return tuple(size(self._trace, length) for length in self._place.latest.shape)
 
     @property
     def ndim(self) -> int:
-        return self._value.rank
+        return self._place.latest.rank
 
     @property
     def size(self) -> Any:
-        return size(self._trace, product(self._value.shape))
+        return size(self._trace, product(self._place.latest.shape))
 
     @property
     def itemsize(self) -> int:
-        return self._value.dtype.size
+        return self._place.latest.dtype.size
 
     @property
     def nbytes(self) -> Any:
@@ -148,7 +220,6 @@ class Tracer(Traced, NDArrayOperatorsMixin):
     imag = property(_method(np.imag))
     astype = _method(np.astype)
     clip = _method(np.clip)
-    copy = __copy__ = _method(np.copy)
     ravel = _method(np.ravel)
     round = _method(np.round)
     squeeze = _method(np.squeeze)
@@ -169,8 +240,32 @@ class Tracer(Traced, NDArrayOperatorsMixin):
     take = _method(np.take)
     repeat = _method(np.repeat)
 
+    __iadd__ = _in_place("add")
+    __isub__ = _in_place("sub")
+    __imul__ = _in_place("mul")
+    __itruediv__ = _in_place("truediv")
+    __ifloordiv__ = _in_place("floordiv")
+    __imod__ = _in_place("mod")
+    __ipow__ = _in_place("pow")
+    __ilshift__ = _in_place("lshift")
+    __irshift__ = _in_place("rshift")
+    __iand__ = _in_place("and")
+    __ixor__ = _in_place("xor")
+    __ior__ = _in_place("or")
+
+    def copy(self, order: str = "C") -> Any:
+        in_order = order == "C" or (order != "F" and self._place.in_order)
+        place = Place(self.value, in_order=in_order, is_scalar=self._place.is_scalar)
+        return Tracer(self._trace, place)
+
+    def __copy__(self) -> Any:
+        return self.copy("K")
+
+    def fill(self, value: Any) -> None:
+        record(updates.fill, self, value)
+
     def conj(self) -> Any:
-        return self.copy()
+        return self
 
     conjugate = conj
 
@@ -199,23 +294,42 @@ class Tracer(Traced, NDArrayOperatorsMixin):
         kwargs: Mapping[str, Any],
     ) -> Any:
         name = f"{function.__module__.replace('numpy', 'np', 1)}.{function.__name__}"
-        traced = VIEWS.get(function) or FUNCTIONS.get(function) or _unsupported(name)
+        traced = VIEWS.get(function) or FUNCTIONS.get(function)
+        traced = traced or updates.FUNCTIONS.get(function) or _unsupported(name)
+        out, kwargs = kwargs.get("out"), {k: v for k, v in kwargs.items() if k != "out"}
         try:
-            inspect.signature(traced).bind(*args, **kwargs)
+            bound = inspect.signature(traced).bind(*args, **kwargs)
         except TypeError as error:
             raise TraceError(f"{name} does not trace with these arguments: {error}") from None
-        return (record_view if function in VIEWS else record)(traced, *args, **kwargs)
+        if function in VIEWS:
+            return record_view(traced, *bound.args, **bound.kwargs)
+        if function is np.astype and not kwargs.get("copy", True):
+            if dtypes.from_numpy(bound.args[1]) is self.value.dtype:
+                return self
+        is_array = function in _MAKE_ARRAYS or (function is np.astype and not self.place.is_scalar)
+        result = (record_array if is_array else record)(traced, *args, **kwargs)
+        return result if out is None else assign(out, result, name)
 
     def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
         return importlib.import_module("opc")
 
     def __getitem__(self, key: Any) -> Any:
-        return record_view(indexing.getitem, self, key)
+        trace, found = _call(indexing.select, (self.value, key), {})
+        if isinstance(found, indexing.Masked):
+            return Selection.reading(found)
+        items = indexing.items_of(key)
+        if not found.rank and not any(item is Ellipsis for item in items):
+            return Tracer(trace, found)
+        copies = [indexing.is_array(x) and not _is_scalar_index(x) for x in items]
+        if any(copies) or self._place.is_scalar:
+            in_order = all(copies[:1]) and all(map(_keeps_c_order, (self, *items)))
+            return Tracer(trace, Place(found, in_order=in_order))
+        place = self._place.view(found)
+        assert place is not None
+        return Tracer(trace, place)
 
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise TraceError(
-            "assigning to part of an array does not trace; use opc.where or opc.concat"
-        )
+    def __setitem__(self, key: Any, value: Any) -> None:
+        record(updates.setitem, self, key, value)
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -255,10 +369,15 @@ class Tracer(Traced, NDArrayOperatorsMixin):
         raise AttributeError(f"an array has no attribute {name!r}")
 
     def __deepcopy__(self, memo: object) -> Any:
-        return self.copy()
+        return self.copy("K")
 
     def __repr__(self) -> str:
-        return f"<traced {self._value.dtype} array of shape {self._trace.show(self._value.shape)}>"
+        return f"<traced {self._place.latest.dtype} array of shape {self._trace.show(self._place.latest.shape)}>"
+
+
+def _is_scalar_index(item: Any) -> bool:
+    """To NumPy, such as the result of argmax is an integer, and indexing with it gives a view."""
+    return isinstance(item, Tracer) and item.place.is_scalar
 
 
 class _MissingAttribute(TraceError, AttributeError):

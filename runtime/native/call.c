@@ -126,7 +126,9 @@ int call_add(Call *call, PyObject *value, bool is_static) {
     if (!is_static && PyArray_Check(value)) return add_array(call, value);
     if (!is_static && PyArray_IsScalar(value, Generic) && !PyUnicode_Check(value)) {
         PyObject *array = PyArray_FromScalar(value, NULL);
-        int status = array ? add_array(call, array) : -1;
+        /* Unlike a 0-d array, it cannot be updated. */
+        if (array) PyArray_CLEARFLAGS((PyArrayObject *)array, NPY_ARRAY_WRITEABLE);
+        int status = array && mark(call, 'g', "", 0) == 0 ? add_array(call, array) : -1;
         Py_XDECREF(array);
         return status;
     }
@@ -155,9 +157,7 @@ int call_add_out(Call *call, PyObject *out) {
     if (mark(call, 'O', "", 0) < 0 || call_add(call, out, false) < 0) return -1;
     for (Py_ssize_t k = first; k < count_objects(&call->leaves); k++) {
         PyObject *leaf = objects(&call->leaves)[k];
-        /* An array that only this call holds was made above, from a NumPy scalar. */
-        bool writable = PyArray_Check(leaf) && Py_REFCNT(leaf) > 1 &&
-                        PyArray_ISWRITEABLE((PyArrayObject *)leaf);
+        bool writable = PyArray_Check(leaf) && PyArray_ISWRITEABLE((PyArrayObject *)leaf);
         if (mark(call, writable ? 'w' : 'r', "", 0) < 0) return -1;
     }
     return 0;

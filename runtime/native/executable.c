@@ -18,9 +18,21 @@ typedef struct {
     opc_run_fn *run;
     PyObject *inputs;    /* Bytes: 'a' for an array, 'f' for a float, 'i' for an int. */
     PyObject *constants; /* A tuple of arrays. */
-    PyObject *results;   /* A tuple of (dtype, rank, takes any strides, inputs it may overwrite). */
+    PyObject *outputs;   /* A tuple, of the results and then the updates. See the fields below. */
+    Py_ssize_t results;  /* How many of the outputs are results. */
     Py_ssize_t total_rank;
 } Executable;
+
+/* The fields of an output, as in `Port`. A result's ARGUMENT is -1. */
+enum { DTYPE, RANK, STRIDED, MAY_OVERWRITE, ARGUMENT, PREFILLED };
+
+static PyObject *field(Executable *self, Py_ssize_t output, int which) {
+    return PyTuple_GET_ITEM(PyTuple_GET_ITEM(self->outputs, output), which);
+}
+
+static int int_field(Executable *self, Py_ssize_t output, int which) {
+    return (int)PyLong_AsLong(field(self, output, which));
+}
 
 typedef union {
     double real;
@@ -47,7 +59,7 @@ static opc_array view(PyObject *object) {
 static int plan(Executable *self, PyObject *const *inputs, Frame *frame) {
     Py_ssize_t count = PyBytes_GET_SIZE(self->inputs),
                constants = PyTuple_GET_SIZE(self->constants);
-    Py_ssize_t arrays = count + constants + PyTuple_GET_SIZE(self->results);
+    Py_ssize_t arrays = count + constants + PyTuple_GET_SIZE(self->outputs);
     bytes_init(&frame->memory);
     frame->bytes = frame->page_use = 0;
     frame->arrays =
@@ -76,8 +88,6 @@ static int plan(Executable *self, PyObject *const *inputs, Frame *frame) {
     }
     return self->plan(frame->arrays, frame->shapes, &frame->workspace);
 }
-
-static int rank_of(PyObject *result) { return (int)PyLong_AsLong(PyTuple_GET_ITEM(result, 1)); }
 
 static void give_back(PyObject *capsule) {
     opc_buffer_give_back(PyCapsule_GetPointer(capsule, NULL));
@@ -115,20 +125,61 @@ static PyObject *new_array(PyArray_Descr *dtype, int rank, npy_intp *shape, Fram
     return array;
 }
 
+/* The first byte of an array and the byte after its last, from its data. Equal if it is empty. */
+typedef struct {
+    npy_intp low, high;
+} Span;
+
+static Span span_of(PyArrayObject *array) {
+    Span span = {0, PyArray_ITEMSIZE(array)};
+    for (int k = 0; k < PyArray_NDIM(array); k++) {
+        if (PyArray_DIM(array, k) == 0) return (Span){0, 0};
+        npy_intp reach = (PyArray_DIM(array, k) - 1) * PyArray_STRIDE(array, k);
+        *(reach < 0 ? &span.low : &span.high) += reach;
+    }
+    return span;
+}
+
+/* An array with the same strides, and with the same elements if `prefilled`. */
+static PyObject *new_twin(PyArrayObject *array, bool prefilled) {
+    Span span = span_of(array);
+    opc_buffer *buffer = take(span.high - span.low + 1);
+    if (!buffer) return NULL;
+    PyObject *owner = PyCapsule_New(buffer, NULL, give_back);
+    if (!owner) {
+        opc_buffer_give_back(buffer);
+        return NULL;
+    }
+    Py_INCREF(PyArray_DESCR(array));
+    PyObject *twin = PyArray_NewFromDescr(&PyArray_Type, PyArray_DESCR(array), PyArray_NDIM(array),
+                                          PyArray_DIMS(array), PyArray_STRIDES(array),
+                                          buffer->data - span.low, NPY_ARRAY_WRITEABLE, NULL);
+    if (!twin) Py_DECREF(owner);
+    else if (PyArray_SetBaseObject((PyArrayObject *)twin, owner) < 0) Py_CLEAR(twin);
+    if (twin && prefilled && PyArray_CopyInto((PyArrayObject *)twin, array) < 0) Py_CLEAR(twin);
+    return twin;
+}
+
 /* Compares bounds only, so arrays that interleave count as overlapping. */
 static bool overlap(PyArrayObject *a, PyArrayObject *b) {
-    PyArrayObject *both[2] = {a, b};
-    char *low[2], *high[2];
-    for (int side = 0; side < 2; side++) {
-        low[side] = PyArray_BYTES(both[side]);
-        high[side] = low[side] + PyArray_ITEMSIZE(both[side]);
-        for (int k = 0; k < PyArray_NDIM(both[side]); k++) {
-            if (PyArray_DIM(both[side], k) == 0) return false;
-            npy_intp reach = (PyArray_DIM(both[side], k) - 1) * PyArray_STRIDE(both[side], k);
-            *(reach < 0 ? &low[side] : &high[side]) += reach;
+    Span x = span_of(a), y = span_of(b);
+    if (x.low == x.high || y.low == y.high) return false;
+    return PyArray_BYTES(a) + x.low < PyArray_BYTES(b) + y.high &&
+           PyArray_BYTES(b) + y.low < PyArray_BYTES(a) + x.high;
+}
+
+/* False only if each axis steps over all that the axes with smaller strides reach. */
+static bool overlaps_itself(PyArrayObject *array) {
+    if (PyArray_IS_C_CONTIGUOUS(array)) return false;
+    npy_intp *shape = PyArray_DIMS(array), *strides = PyArray_STRIDES(array);
+    for (int axis = 0; axis < PyArray_NDIM(array); axis++) {
+        npy_intp reach = PyArray_ITEMSIZE(array), stride = labs(strides[axis]);
+        for (int k = 0; k < PyArray_NDIM(array); k++) {
+            if (k != axis && labs(strides[k]) <= stride) reach += (shape[k] - 1) * labs(strides[k]);
         }
+        if (shape[axis] > 1 && stride < reach) return true;
     }
-    return low[0] < high[1] && low[1] < high[0];
+    return false;
 }
 
 static bool is_same_view(PyArrayObject *a, PyArrayObject *b) {
@@ -136,51 +187,79 @@ static bool is_same_view(PyArrayObject *a, PyArrayObject *b) {
            PyArray_IS_C_CONTIGUOUS(b);
 }
 
-/* If not, the result is computed in new memory and then copied. */
-static bool can_write_directly(Executable *self, Py_ssize_t position, PyObject *const *inputs,
+/* The caller's array in which an output must end up, or NULL if it is a new result. */
+static PyArrayObject *destination(Executable *self, Py_ssize_t output, PyObject *const *inputs,
+                                  PyObject *const *outs) {
+    if (output >= self->results) return (PyArrayObject *)inputs[int_field(self, output, ARGUMENT)];
+    return outs ? (PyArrayObject *)outs[output] : NULL;
+}
+
+/* If not, the output is computed in new memory and then copied. */
+static bool can_write_directly(Executable *self, Py_ssize_t output, PyObject *const *inputs,
                                PyObject *const *outs) {
-    PyObject *result = PyTuple_GET_ITEM(self->results, position);
-    PyArrayObject *out = (PyArrayObject *)outs[position];
-    if (PyTuple_GET_ITEM(result, 2) != Py_True && !PyArray_IS_C_CONTIGUOUS(out)) return false;
-    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(self->results); k++) {
-        if (k != position && overlap(out, (PyArrayObject *)outs[k])) return false;
+    PyArrayObject *out = destination(self, output, inputs, outs);
+    if (field(self, output, STRIDED) != Py_True && !PyArray_IS_C_CONTIGUOUS(out)) return false;
+    for (Py_ssize_t k = outs ? 0 : self->results; k < PyTuple_GET_SIZE(self->outputs); k++) {
+        if (k != output && overlap(out, destination(self, k, inputs, outs))) return false;
     }
-    const char *may_overwrite = PyBytes_AS_STRING(PyTuple_GET_ITEM(result, 3));
+    const char *may_overwrite = PyBytes_AS_STRING(field(self, output, MAY_OVERWRITE));
+    int own = int_field(self, output, ARGUMENT);
     for (Py_ssize_t k = 0; k < PyBytes_GET_SIZE(self->inputs); k++) {
         PyArrayObject *input = (PyArrayObject *)inputs[k];
         if (PyBytes_AS_STRING(self->inputs)[k] != 'a' || !overlap(out, input)) continue;
-        if (!may_overwrite[k] || !is_same_view(out, input)) return false;
+        if (!may_overwrite[k]) return false;
+        if (k == own ? overlaps_itself(out) : !is_same_view(out, input)) return false;
     }
     return true;
 }
 
-static PyObject *place_results(Executable *self, PyObject *const *inputs, PyObject *const *outs,
+/* The array that the kernels write for an output; or NULL, with no exception set if the caller's
+ * will not do. */
+static PyObject *place(Executable *self, Py_ssize_t output, npy_intp *shape,
+                       PyObject *const *inputs, PyObject *const *outs, Frame *frame) {
+    PyArrayObject *out = destination(self, output, inputs, outs);
+    int rank = int_field(self, output, RANK);
+    if (out && !PyArray_CompareLists(PyArray_DIMS(out), shape, rank)) return NULL;
+    if (out && !PyArray_ISWRITEABLE(out)) return NULL;
+    if (out && can_write_directly(self, output, inputs, outs)) {
+        frame->bytes += PyArray_NBYTES(out);
+        return Py_NewRef(out);
+    }
+    if (output >= self->results) return new_twin(out, field(self, output, PREFILLED) == Py_True);
+    return new_array((PyArray_Descr *)field(self, output, DTYPE), rank, shape, frame);
+}
+
+static PyObject *place_outputs(Executable *self, PyObject *const *inputs, PyObject *const *outs,
                                Frame *frame) {
-    Py_ssize_t count = PyTuple_GET_SIZE(self->results);
+    Py_ssize_t count = PyTuple_GET_SIZE(self->outputs);
     opc_array *views =
         frame->arrays + PyBytes_GET_SIZE(self->inputs) + PyTuple_GET_SIZE(self->constants);
     PyObject *arrays = PyTuple_New(count);
     npy_intp *shape = frame->shapes;
     for (Py_ssize_t k = 0; arrays && k < count; k++) {
-        PyObject *result = PyTuple_GET_ITEM(self->results, k), *array = NULL;
-        int rank = rank_of(result);
-        if (!outs || PyArray_CompareLists(PyArray_DIMS((PyArrayObject *)outs[k]), shape, rank)) {
-            if (outs && can_write_directly(self, k, inputs, outs)) {
-                array = Py_NewRef(outs[k]);
-                frame->bytes += PyArray_NBYTES((PyArrayObject *)array);
-            } else {
-                array = new_array((PyArray_Descr *)PyTuple_GET_ITEM(result, 0), rank, shape, frame);
-            }
-        }
+        PyObject *array = place(self, k, shape, inputs, outs, frame);
         if (array) {
             PyTuple_SET_ITEM(arrays, k, array);
             views[k] = view(array);
         } else {
             Py_CLEAR(arrays);
         }
-        shape += rank;
+        shape += int_field(self, k, RANK);
     }
     return arrays;
+}
+
+/* Updates go first, as they would if the results were assigned to `out=` after the call. */
+static int copy_back(Executable *self, PyObject *arrays, PyObject *const *inputs,
+                     PyObject *const *outs) {
+    Py_ssize_t count = PyTuple_GET_SIZE(arrays);
+    for (Py_ssize_t step = 0; step < count; step++) {
+        Py_ssize_t k = (self->results + step) % count;
+        PyArrayObject *array = (PyArrayObject *)PyTuple_GET_ITEM(arrays, k);
+        PyArrayObject *out = destination(self, k, inputs, outs);
+        if (out && out != array && PyArray_CopyInto(out, array) < 0) return -1;
+    }
+    return 0;
 }
 
 typedef struct {
@@ -227,14 +306,13 @@ PyObject *executable_call(PyObject *executable, PyObject *const *inputs, PyObjec
     Executable *self = (Executable *)executable;
     Frame frame;
     PyObject *arrays = NULL;
-    if (plan(self, inputs, &frame) == 0) arrays = place_results(self, inputs, outs, &frame);
+    if (plan(self, inputs, &frame) == 0) arrays = place_outputs(self, inputs, outs, &frame);
     if (arrays && run(self, &frame, times) < 0) Py_CLEAR(arrays);
-    for (Py_ssize_t k = 0; arrays && outs && k < PyTuple_GET_SIZE(arrays); k++) {
-        PyArrayObject *array = (PyArrayObject *)PyTuple_GET_ITEM(arrays, k);
-        if ((PyObject *)array != outs[k] && PyArray_CopyInto((PyArrayObject *)outs[k], array) < 0) {
-            Py_CLEAR(arrays);
-        }
+    bool has_updates = self->results < PyTuple_GET_SIZE(self->outputs);
+    if (arrays && (outs || has_updates) && copy_back(self, arrays, inputs, outs) < 0) {
+        Py_CLEAR(arrays);
     }
+    if (arrays && has_updates) Py_SETREF(arrays, PyTuple_GetSlice(arrays, 0, self->results));
     bytes_free(&frame.memory);
     return arrays;
 }
@@ -269,14 +347,14 @@ static void destroy(PyObject *object) {
     if (self->library) dlclose(self->library);
     Py_XDECREF(self->inputs);
     Py_XDECREF(self->constants);
-    Py_XDECREF(self->results);
+    Py_XDECREF(self->outputs);
     Py_TYPE(object)->tp_free(object);
 }
 
 static PyObject *load(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(kwargs)) {
-    PyObject *path, *inputs, *constants, *results;
+    PyObject *path, *inputs, *constants, *outputs;
     if (!PyArg_ParseTuple(args, "O&SO!O!", PyUnicode_FSConverter, &path, &inputs, &PyTuple_Type,
-                          &constants, &PyTuple_Type, &results)) {
+                          &constants, &PyTuple_Type, &outputs)) {
         return NULL;
     }
     Executable *self = (Executable *)type->tp_alloc(type, 0);
@@ -291,9 +369,10 @@ static PyObject *load(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(kw
     }
     self->inputs = Py_NewRef(inputs);
     self->constants = Py_NewRef(constants);
-    self->results = Py_NewRef(results);
-    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(results); k++) {
-        self->total_rank += rank_of(PyTuple_GET_ITEM(results, k));
+    self->outputs = Py_NewRef(outputs);
+    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(outputs); k++) {
+        self->total_rank += int_field(self, k, RANK);
+        self->results += int_field(self, k, ARGUMENT) < 0;
     }
     return (PyObject *)self;
 }

@@ -66,8 +66,9 @@ bool same_value(PyObject *a, PyObject *b);
 PyObject *describe_layout(PyObject *module, PyObject *array);
 
 /* executable.c. Returns the tuple of results; or else NULL, with no exception set if the program
- * does not take these arguments. `outs` is NULL, or holds one array for each result. `times` is
- * NULL, or has room for each kernel's nanoseconds. */
+ * does not take these arguments. That includes a read-only one that it would update. `outs` is
+ * NULL, or holds one array for each result. `times` is NULL, or has room for each kernel's
+ * nanoseconds. */
 extern PyTypeObject ExecutableType;
 PyObject *executable_call(PyObject *executable, PyObject *const *inputs, PyObject *const *outs,
                           int64_t *times);

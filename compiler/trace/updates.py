@@ -1,0 +1,132 @@
+"""The ways to write into an array: assignment, `out=`, `ufunc.at` and `np.copyto`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opc.compiler.trace import indexing, masks, operands
+from opc.compiler.trace.indexing import Masked
+from opc.compiler.trace.manipulation import spread
+from opc.compiler.trace.masks import Selection
+from opc.compiler.trace.memory import Place, Stored
+from opc.compiler.trace.operands import Operand, array, as_dtype, operand
+from opc.dialects.builder import Value
+from opc.runtime.dtypes import BOOL, I64, DType
+from opc.runtime.errors import DTypeError, TraceError
+
+_ASSIGNMENT = "assignment"
+
+
+def _place_of(x: Any, operation: str) -> Place:
+    if not isinstance(x, Stored):
+        raise TraceError(
+            f"{operation} cannot write traced values into a NumPy array that is not an argument; "
+            "pass it as one, or make it with np.zeros_like, like=x or opc.zeros"
+        )
+    return x.place
+
+
+def _check_kind(source: DType, target: DType, operation: str) -> None:
+    """NumPy's rule `same_kind`."""
+    if "buif".index(source.kind) > "buif".index(target.kind):
+        raise DTypeError(
+            f"{operation} gives {source}, which cannot be stored in {target}; use astype"
+        )
+
+
+def _fitted(new: Operand, old: Value, operation: str) -> Value:
+    """With the dtype and the shape of `old`. Leading axes of size 1 may be dropped."""
+    value = as_dtype(new, old.dtype)
+    extra = max(value.rank - old.rank, 0)
+    if all(size == 1 for size in value.shape[:extra]):
+        value = value.reshape(value.shape[extra:])
+    return spread(value, old.shape, operation)
+
+
+def store(out: Any, result: Any, operation: str, where: Any = True) -> None:
+    """What `out=` does with a result."""
+    if isinstance(out, Selection) and where is True:
+        old, new = out.masked.whole, array(masks.beside(out.masked, result, operation))
+        _check_kind(new.dtype, old.dtype, operation)
+        return out.overwrite(spread(new.promote(old.dtype), old.shape, operation))
+    place, new = _place_of(out, operation), array(result)
+    old = place.read()
+    _check_kind(new.dtype, old.dtype, operation)
+    new = spread(new.promote(old.dtype), old.shape, operation)
+    if where is not True:
+        if (mask := array(where)).dtype is not BOOL:
+            raise DTypeError(f"{operation}: where= must be bool, not {mask.dtype}; use astype")
+        new = spread(mask, old.shape, operation).where(new, old)
+    place.write(new, operation)
+
+
+def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
+    name = "np.copyto"
+    old, new = _place_of(dst, name).read(), operand(src)
+    if casting not in ("same_kind", "unsafe"):
+        raise TraceError(f"{name} does not trace with casting={casting!r}; use 'same_kind'")
+    if casting == "same_kind":
+        given = new.dtype if isinstance(new, Value) else operands.result_type([old, new])
+        _check_kind(given, old.dtype, name)
+    store(dst, _fitted(new, old, name), name, where)
+
+
+def fill(x: Stored, value: Any) -> None:
+    new = operand(value)
+    if isinstance(new, Value):
+        operands.require_shape("fill", new, (), "it takes one number; assign with x[...] = y")
+    x.place.write(_fitted(new, x.place.read(), "fill"), "fill")
+
+
+def _target(place: Place, key: Any) -> tuple[Place, Masked | None]:
+    """The view that `x[key]` writes through, and the mask to write it under."""
+    found = indexing.select(place.read(), key)
+    view = place.view(found.whole if isinstance(found, Masked) else found)
+    assert view is not None
+    view.is_scalar = place.is_scalar
+    return view, found if isinstance(found, Masked) else None
+
+
+def setitem(x: Stored, key: Any, value: Any) -> None:
+    view, masked = _target(x.place, key)
+    old = view.read()
+    if masked:
+        new = _fitted(masks.beside(masked, value, _ASSIGNMENT), old, _ASSIGNMENT)
+        view.write(masked.mask.where(new, old), _ASSIGNMENT)
+    # `x[1:] += y` ends by assigning the view to itself.
+    elif not (isinstance(value, Stored) and value.place.is_same_view(view)):
+        view.write(_fitted(operand(value), old, _ASSIGNMENT), _ASSIGNMENT)
+    view.discard()
+
+
+def at(ufunc: np.ufunc, function: Callable[..., Any], x: Any, key: Any, *others: Any) -> None:
+    """`ufunc.at`: as `x[key] = ufunc(x[key], ...)`, but a position counts each time it occurs."""
+    name = f"np.{ufunc.__name__}.at"
+    view, masked = _target(_place_of(x, name), key)
+    old = view.read()
+    if masked or not view.is_gathered:
+        inputs = [masks.beside(masked, y, name) if masked else y for y in others]
+        _check_kind((new := function(old, *inputs)).dtype, old.dtype, name)
+        new = spread(new.promote(old.dtype), old.shape, name)
+        return view.write(masked.mask.where(new, old) if masked else new, name)
+    if ufunc not in (np.add, np.subtract):
+        raise TraceError(
+            f"{name} does not trace with an array of indices; only np.add.at and np.subtract.at do"
+        )
+    term = operand(others[0])
+    if not isinstance(term, Value):
+        term = as_dtype(term, operands.result_type([old, term]))
+    # Integers of either sign wrap around alike.
+    _check_kind(term.dtype, I64 if old.dtype.is_integer else old.dtype, name)
+    if old.dtype is BOOL:
+        raise DTypeError(f"{name} is not defined for bool; count in integers, and compare with 0")
+    term = spread(term.promote(old.dtype), old.shape, name)
+    view.write(-term if ufunc is np.subtract else term, name, "sum")
+    view.discard()
+
+
+FUNCTIONS: dict[Callable[..., Any], Callable[..., None]] = {np.copyto: copyto}
+"""The NumPy functions that write into their first argument."""
