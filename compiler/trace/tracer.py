@@ -25,9 +25,9 @@ from opc.dialects.expr import product
 from opc.runtime import dtypes, tree
 from opc.runtime.errors import DTypeError, TraceError
 
-_MAKE_ARRAYS = frozenset(
-    {np.array, np.copy, np.where, np.full, np.full_like}
-    | {np.zeros, np.zeros_like, np.ones, np.ones_like, np.empty, np.empty_like}
+_MAKE_ARRAYS: tuple[Callable[..., Any], ...] = (
+    *(np.array, np.copy, np.where, np.full, np.full_like),
+    *(np.zeros, np.zeros_like, np.ones, np.ones_like, np.empty, np.empty_like),
 )
 """The NumPy functions that give a 0-d array where the others give a scalar."""
 
@@ -372,7 +372,8 @@ class Tracer(Stored, NDArrayOperatorsMixin):
         return self.copy("K")
 
     def __repr__(self) -> str:
-        return f"<traced {self._place.latest.dtype} array of shape {self._trace.show(self._place.latest.shape)}>"
+        value = self._place.latest
+        return f"<traced {value.dtype} array of shape {self._trace.show(value.shape)}>"
 
 
 def _is_scalar_index(item: Any) -> bool:

@@ -12,9 +12,10 @@ from opc.compiler.trace.indexing import Masked
 from opc.compiler.trace.manipulation import spread
 from opc.compiler.trace.masks import Selection
 from opc.compiler.trace.memory import Place, Stored
-from opc.compiler.trace.operands import Operand, array, as_dtype, operand
+from opc.compiler.trace.operands import Operand, array, as_dtype, operand, trace
 from opc.dialects.builder import Value
-from opc.runtime.dtypes import BOOL, I64, DType
+from opc.dialects.expr import equal
+from opc.runtime.dtypes import BOOL, DType
 from opc.runtime.errors import DTypeError, TraceError
 
 _ASSIGNMENT = "assignment"
@@ -41,21 +42,24 @@ def _fitted(new: Operand, old: Value, operation: str) -> Value:
     """With the dtype and the shape of `old`. Leading axes of size 1 may be dropped."""
     value = as_dtype(new, old.dtype)
     extra = max(value.rank - old.rank, 0)
-    if all(size == 1 for size in value.shape[:extra]):
+    if all(trace().can_assume(equal(n, 1), f"for {operation}") for n in value.shape[:extra]):
         value = value.reshape(value.shape[extra:])
     return spread(value, old.shape, operation)
+
+
+def _result_for(old: Value, new: Value, operation: str) -> Value:
+    _check_kind(new.dtype, old.dtype, operation)
+    return spread(new.promote(old.dtype), old.shape, operation)
 
 
 def store(out: Any, result: Any, operation: str, where: Any = True) -> None:
     """What `out=` does with a result."""
     if isinstance(out, Selection) and where is True:
-        old, new = out.masked.whole, array(masks.beside(out.masked, result, operation))
-        _check_kind(new.dtype, old.dtype, operation)
-        return out.overwrite(spread(new.promote(old.dtype), old.shape, operation))
-    place, new = _place_of(out, operation), array(result)
-    old = place.read()
-    _check_kind(new.dtype, old.dtype, operation)
-    new = spread(new.promote(old.dtype), old.shape, operation)
+        new = array(masks.beside(out.masked, result, operation))
+        out.overwrite(_result_for(out.masked.whole, new, operation))
+        return
+    place = _place_of(out, operation)
+    new = _result_for(old := place.read(), array(result), operation)
     if where is not True:
         if (mask := array(where)).dtype is not BOOL:
             raise DTypeError(f"{operation}: where= must be bool, not {mask.dtype}; use astype")
@@ -107,25 +111,28 @@ def at(ufunc: np.ufunc, function: Callable[..., Any], x: Any, key: Any, *others:
     name = f"np.{ufunc.__name__}.at"
     view, masked = _target(_place_of(x, name), key)
     old = view.read()
-    if masked or not view.is_gathered:
-        inputs = [masks.beside(masked, y, name) if masked else y for y in others]
-        _check_kind((new := function(old, *inputs)).dtype, old.dtype, name)
-        new = spread(new.promote(old.dtype), old.shape, name)
-        return view.write(masked.mask.where(new, old) if masked else new, name)
-    if ufunc not in (np.add, np.subtract):
+    if masked:
+        new = function(old, *(masks.beside(masked, y, name) for y in others))
+        view.write(masked.mask.where(_result_for(old, new, name), old), name)
+    elif not view.is_gathered:
+        view.write(_result_for(old, function(old, *others), name), name)
+    elif ufunc in (np.add, np.subtract):
+        term = _term(old, operand(others[0]), name)
+        view.write(-term if ufunc is np.subtract else term, name, "sum")
+    else:
         raise TraceError(
             f"{name} does not trace with an array of indices; only np.add.at and np.subtract.at do"
         )
-    term = operand(others[0])
-    if not isinstance(term, Value):
-        term = as_dtype(term, operands.result_type([old, term]))
-    # Integers of either sign wrap around alike.
-    _check_kind(term.dtype, I64 if old.dtype.is_integer else old.dtype, name)
-    if old.dtype is BOOL:
-        raise DTypeError(f"{name} is not defined for bool; count in integers, and compare with 0")
-    term = spread(term.promote(old.dtype), old.shape, name)
-    view.write(-term if ufunc is np.subtract else term, name, "sum")
     view.discard()
+
+
+def _term(old: Value, given: Operand, operation: str) -> Value:
+    if old.dtype is BOOL:
+        raise DTypeError(f"{operation} does not trace for bool; count in integers instead")
+    term = as_dtype(given, operands.result_type([old, given]))
+    if old.dtype.is_integer and isinstance(given, Value) and given.dtype.is_integer:
+        term = given.promote(old.dtype)  # Integers of any width and sign wrap around alike.
+    return _result_for(old, term, operation)
 
 
 FUNCTIONS: dict[Callable[..., Any], Callable[..., None]] = {np.copyto: copyto}

@@ -30,7 +30,9 @@ def write_back(step: ArrayOp, new: Value, kind: str = "set") -> Value:
     if step.array.size == 0:
         return source
     runs = zip(range(new.rank), step.start.data, step.step.data, strict=True)
-    cut = [run for run in runs if (*run[1:], new.shape[run[0]]) != (0, 1, source.shape[run[0]])]
+    cut = [
+        (k, at, by) for k, at, by in runs if (at, by, new.shape[k]) != (ZERO, 1, source.shape[k])
+    ]
     return _embed(source, new, cut)
 
 
