@@ -19,6 +19,9 @@ from opc.dialects.kernel import LaunchOp
 from opc.dialects.sources import ConstantOp
 from opc.passes.schedule import Schedule
 
+Traffic = tuple[dict[str, Expr], dict[str, Expr]]
+"""The bytes that a kernel reads and writes, by buffer."""
+
 
 @dataclass(frozen=True)
 class Step:
@@ -81,31 +84,34 @@ def report(module: ModuleOp, target: str) -> Report:
             traffic = {launch: _traffic(func, launch, names) for launch in kernel.launches(func)}
         step.apply(text.context(), module)
 
-    steps = []
-    for launch, (reads, writes) in traffic.items():
-        notes = list(launch.notes.data) if launch.notes else []
-        if (
-            not notes
-            and len(traffic) > 1
-            and not any(
-                writes.keys() & r.keys() or reads.keys() & w.keys() for r, w in traffic.values()
-            )
-        ):
-            notes = ["no other kernel has its shape and reads the same elements"]
-        steps.append(
-            Step(
-                launch.title.data,
-                operations_by_line(launch),
-                reads,
-                writes,
-                list(dict.fromkeys(_schedule(launch))),
-                notes,
-            )
+    steps = [
+        Step(
+            launch.title.data,
+            operations_by_line(launch),
+            reads,
+            writes,
+            list(dict.fromkeys(_schedule(launch))),
+            list(launch.notes.data) if launch.notes else _plain_reason(launch, traffic),
         )
+        for launch, (reads, writes) in traffic.items()
+    ]
     inputs = ", ".join(f"{parameter.name}: {parameter}" for parameter in func.parameters.data)
     heading = f"{func.title.data}({inputs}) -> {', '.join(map(str, func.outputs())) or 'nothing'}"
     workspace = next(op.bytes.data for op in func.block.ops if isinstance(op, kernel.WorkspaceOp))
     return Report(heading, list(map(str, func.guards())), steps, workspace)
+
+
+def _plain_reason(launch: LaunchOp, traffic: dict[LaunchOp, Traffic]) -> list[str]:
+    """Why a kernel stands alone, where fusion had no choice to make and so left no note."""
+    order, (reads, writes) = list(traffic), traffic[launch]
+    for later in order[order.index(launch) + 1 :]:
+        for name in writes:
+            if name in traffic[later][1]:
+                return [f"{later.title.data} updates parts of {name}, which must be filled first"]
+    others = [traffic[other] for other in order if other is not launch]
+    if not others or any(writes.keys() & r.keys() or reads.keys() & w.keys() for r, w in others):
+        return []
+    return ["no other kernel has its shape and reads the same elements"]
 
 
 def _buffer_names(func: FuncOp) -> dict[SSAValue, str]:
@@ -122,10 +128,8 @@ def _buffer_names(func: FuncOp) -> dict[SSAValue, str]:
     }
 
 
-def _traffic(
-    func: FuncOp, launch: LaunchOp, names: dict[SSAValue, str]
-) -> tuple[dict[str, Expr], dict[str, Expr]]:
-    """The bytes read and written, by buffer. An element that is read again counts once."""
+def _traffic(func: FuncOp, launch: LaunchOp, names: dict[SSAValue, str]) -> Traffic:
+    """An element that is read again counts once."""
     touched: dict[tuple[bool, SSAValue], Expr] = defaultdict(lambda: ZERO)
     positions: set[str] = {op.named.data for op in launch.walk() if isinstance(op, kernel.IndexOp)}
     for access in kernel.accesses(launch):

@@ -38,12 +38,9 @@ class _Drawing:
         yield "  node [shape=box, style=filled, fillcolor=white]"
         for value, parameter in zip(func.block.args, func.parameters.data, strict=True):
             yield f"  {self._node(value, parameter.name, str(parameter), shape='ellipse')}"
-        several = sum(isinstance(op, FusionOp) for op in func.block.ops) > 1
-        number = 0
         for op in func.block.ops:
             if isinstance(op, FusionOp):
-                yield from self._cluster(op, number, func.title.data + f"_{number}" * several)
-                number += 1
+                yield from self._cluster(op)
             elif isinstance(op, ArrayOp):
                 yield f"  {self._operation(op)}"
         for k, (value, output) in enumerate(
@@ -54,11 +51,11 @@ class _Drawing:
         # Last, because an edge that is written inside a cluster pulls both its ends in.
         yield from self.edges
 
-    def _cluster(self, fusion: FusionOp, number: int, name: str) -> Iterator[str]:
+    def _cluster(self, fusion: FusionOp) -> Iterator[str]:
         notes = fusion.notes.data if fusion.notes else ()
         reasons = (line for note in notes for line in textwrap.wrap(note, 60))
-        yield f"  subgraph cluster_{number} {{"
-        yield f"    graph [label={_quoted(f'kernel {name}', *reasons)}, bgcolor=gray92]"
+        yield f"  subgraph cluster_{len(self.nodes)} {{"
+        yield f"    graph [label={_quoted('kernel', *reasons)}, bgcolor=gray92]"
         for op in fusion.block.ops:
             if isinstance(op, ArrayOp):
                 yield f"    {self._operation(op, is_stored=op.result in fusion.yielded)}"

@@ -118,18 +118,18 @@ def diff(x: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = 
     return value
 
 
-def bincount(x: Any, weights: Any = None, minlength: Any = None) -> Value:
+def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Value:
     value, t = array(x), trace()
     at = value.cast(I64) if value.dtype is BOOL else _positions(value, "bincount")
     if at.rank != 1:
         raise ShapeError(f"bincount: it counts a vector, not shape {t.show(at.shape)}; use ravel")
-    if minlength is None:
+    length = operands.expr(minlength, "minlength")
+    if length == 0:
         raise TraceError(
             "np.bincount without minlength gives a shape that depends on values; "
             "pass the number of bins as minlength="
         )
-    length = operands.expr(minlength, "minlength")
-    t.require(at_least(length, 0), "bincount", "minlength cannot be negative")
+    t.require(at_least(length, 1), "bincount", "minlength must be positive")
     amounts = t.builder.full(1, I64, at.shape) if weights is None else array(weights).promote(F64)
     operands.require_shape("bincount", amounts, at.shape)
     if value.dtype.kind == "i" or value.dtype is U64:
