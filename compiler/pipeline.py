@@ -11,6 +11,7 @@ from opc.dialects import text
 from opc.passes.base import FunctionPass, Stage
 from opc.passes.coalesce import Coalesce
 from opc.passes.decompose import Decompose
+from opc.passes.differentiate import Differentiate
 from opc.passes.fold_views import FoldViews
 from opc.passes.fuse import Fuse
 from opc.passes.guard_sizes import GuardSizes
@@ -29,7 +30,9 @@ def passes(target: str, stage: str = "kernel") -> Iterator[FunctionPass]:
         raise TraceError(f"there is no stage {stage!r}; choose one of {', '.join(get_args(Stage))}")
     if stage == "graph":
         return
-    # First, so that an operation's requirements outlive the operation.
+    # First, while named operators can still give their own gradients.
+    yield Differentiate()
+    # Before any operation is dropped, so that its requirements outlive it.
     yield GuardSizes()
     # Before anything compares sizes by their spelling.
     yield UnifySizes()

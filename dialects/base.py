@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
 
 from numpy.typing import NDArray
 from xdsl.dialects.builtin import FileLineColLoc, LocationAttr
@@ -19,8 +19,24 @@ from xdsl.utils.exceptions import VerifyException
 from opc.dialects.attributes import Array, ArrayType, Bare, Change, array_of
 from opc.dialects.expr import Condition, Expr
 from opc.dialects.facts import Facts
+from opc.runtime.errors import TraceError
+
+if TYPE_CHECKING:
+    from opc.dialects.builder import Value
 
 Sizes = Mapping[str, int]
+Gradients: TypeAlias = "Sequence[Value | None]"
+"""One for each operand, or None where it is zero."""
+
+
+class Backward(NamedTuple):
+    """What an operation's gradients are built from."""
+
+    grad: Value
+    """The gradient of the result, with its dtype and shape."""
+    result: Value
+    operands: Sequence[Value]
+    facts: Facts
 
 
 class Op(IRDLOperation, ABC):
@@ -136,6 +152,7 @@ class ArrayOp(Op, ABC):
 
     result = result_def(ArrayType)
     traits = traits_def(Pure())
+    stops_gradient: ClassVar[bool] = False
 
     @property
     def cost(self) -> int:
@@ -160,6 +177,10 @@ class ArrayOp(Op, ABC):
     def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
         """The meaning of the operation, in NumPy. 16-bit floats come and go as float32."""
         raise NotImplementedError
+
+    def gradients(self, at: Backward) -> Gradients:
+        """Each may keep the axes that its operand is broadcast along: the caller sums over them."""
+        raise TraceError(f"{self.name} has no gradient; use opc.stop_gradient or opc.custom_vjp")
 
     def concrete_shape(self, sizes: Sizes) -> tuple[int, ...]:
         return tuple(size.evaluate(sizes) for size in self.array.shape)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import LocationAttr
@@ -12,7 +12,7 @@ from opc.dialects import elementwise, indexed, reductions, sources, views
 from opc.dialects.attributes import Array, ArrayType, Number, array_of
 from opc.dialects.base import ArrayOp
 from opc.dialects.elementwise import broadcast_shape
-from opc.dialects.expr import ONE, ZERO, Expr, Shape
+from opc.dialects.expr import ONE, ZERO, Expr, Shape, product
 from opc.runtime import dtypes
 from opc.runtime.dtypes import DType
 
@@ -31,6 +31,19 @@ class Builder:
     def replacing(cls, op: Operation) -> Builder:
         assert op.parent is not None
         return cls(op.parent, op, op.location)
+
+    @property
+    def last(self) -> Operation | None:
+        """The operation that the next one will follow."""
+        return self.block.last_op if self.before is None else self.before.prev_op
+
+    def inserted_after(self, last: Operation | None) -> Iterator[Operation]:
+        """Those between `last` and the next one, newest first. Each may be erased as it comes."""
+        op = self.last
+        while op is not None and op is not last:
+            previous = op.prev_op
+            yield op
+            op = previous
 
     def insert(self, op: Operation) -> None:
         if self.before is None:
@@ -72,8 +85,10 @@ class Builder:
     def size(self, value: Expr) -> Value:
         return self.make(sources.SizeOp, (), Array(dtypes.I64), value=value)
 
-    def concat(self, pieces: Sequence[Value], axis: int) -> Value:
-        length = sum((piece.shape[axis] for piece in pieces), ZERO)
+    def concat(self, pieces: Sequence[Value], axis: int, length: Expr | None = None) -> Value:
+        """`length` is another spelling of the sum of the pieces' lengths."""
+        if length is None:
+            length = sum((piece.shape[axis] for piece in pieces), ZERO)
         array = Array(pieces[0].dtype, with_size(pieces[0].shape, axis, length))
         return self.make(views.ConcatOp, pieces, array, axis=axis)
 
@@ -116,6 +131,10 @@ class Value:
         shape = broadcast_shape([operand.shape for operand in operands])
         return self.builder.make(elementwise.OPS[name], operands, Array(dtype, shape))
 
+    def unless(self, mask: Value, other: Scalar) -> Value:
+        """This value, with `other` in its place where the mask holds."""
+        return mask.where(self.like(other), self)
+
     def where(self, yes: Value, no: Value | Scalar) -> Value:
         operands = [self, yes, yes.like(no)]
         shape = broadcast_shape([operand.shape for operand in operands])
@@ -141,6 +160,26 @@ class Value:
         starts = with_size((ZERO,) * self.rank, axis, start)
         return self.slice(starts, (1,) * self.rank, with_size(self.shape, axis, length))
 
+    def flip(self, axis: int) -> Value:
+        starts = with_size((ZERO,) * self.rank, axis, self.shape[axis] - 1)
+        return self.slice(starts, [-1 if k == axis else 1 for k in range(self.rank)], self.shape)
+
+    def alias(self) -> Value:
+        """The same elements as another SSA value, whose uses have a gradient of their own."""
+        return self._view(views.ReshapeOp, self.shape)
+
+    def zeros(self) -> Value:
+        return self.builder.full(0, self.dtype, self.shape)
+
+    def filler(self, fill: Scalar, axis: int, length: Expr) -> Value:
+        """A constant that can be joined to this value along an axis."""
+        return self.builder.full(fill, self.dtype, with_size(self.shape, axis, length))
+
+    def coordinates(self, axis: int) -> Value:
+        """Each element's position along an axis. The other axes have size 1."""
+        shape = with_size((ONE,) * self.rank, axis, self.shape[axis])
+        return self.builder.make(sources.IotaOp, (), Array(dtypes.I64, shape), axis=axis)
+
     def transpose(self, axes: Sequence[int]) -> Value:
         return self._view(views.TransposeOp, tuple(self.shape[k] for k in axes), axes=tuple(axes))
 
@@ -157,6 +196,17 @@ class Value:
         shape = tuple(ONE if k in axes else size for k, size in enumerate(self.shape))
         array = Array(dtypes.I64 if kind in reductions.SEARCHES else self.dtype, shape)
         return self.builder.make(reductions.ReduceOp, [self], array, kind=kind, axes=tuple(axes))
+
+    def mean(self, axes: Sequence[int]) -> Value:
+        count = self.builder.size(product(self.shape[k] for k in axes))
+        count = count.cast(elementwise.working_dtype(self.dtype))
+        return self.reduce("sum", axes) / (count.demote(self.dtype) if self.dtype.is_half else count)
+
+    def sum_to(self, shape: Shape) -> Value:
+        """Sums over the axes along which an array of that shape is broadcast to this one's."""
+        padded = (ONE,) * (self.rank - len(shape)) + shape
+        axes = [k for k, size in enumerate(self.shape) if padded[k] == 1 and size != 1]
+        return self.reduce("sum", axes).reshape(shape)
 
     def scan(self, kind: str, axis: int) -> Value:
         return self.builder.make(
@@ -176,6 +226,12 @@ class Value:
         return self.builder.make(
             indexed.ScatterOp, operands, array, axes=tuple(positions), kind=kind
         )
+
+    def __and__(self, other: Value) -> Value:
+        return self.apply("bitwise_and", other)
+
+    def __or__(self, other: Value) -> Value:
+        return self.apply("bitwise_or", other)
 
     def __add__(self, other: Value | Scalar) -> Value:
         return self.apply("add", other)

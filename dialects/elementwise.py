@@ -1,8 +1,8 @@
 """Elementwise operations, one table row each.
 
-A row is all that the dialect, the evaluator, the tracer, the fusion pass and the emitter know of an
-operation. Operands share one dtype, and broadcast along axes that are missing or of static size 1.
-Inside a kernel the same operations work on scalars.
+A row is all that the dialect, the evaluator, the tracer, autodiff, fusion and the emitter know of
+an operation. Operands share one dtype, and broadcast along axes that are missing or of static size
+1. Inside a kernel the same operations work on scalars.
 """
 
 from __future__ import annotations
@@ -11,17 +11,20 @@ import math
 from abc import ABC
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from xdsl.irdl import irdl_op_definition, var_operand_def
 
 from opc.dialects.attributes import ArrayType
-from opc.dialects.base import ArrayOp, Sizes
+from opc.dialects.base import ArrayOp, Backward, Gradients, Sizes
 from opc.dialects.expr import ONE, ZERO, Condition, Index, Shape, equal
 from opc.runtime import dtypes
 from opc.runtime.dtypes import DType
+
+if TYPE_CHECKING:
+    from opc.dialects.builder import Value
 
 ANY, NUMBER, INTEGER, BITS, FLOAT = "biuf", "iuf", "iu", "biu", "f"
 
@@ -39,6 +42,8 @@ class Row:
     predicate: bool = False
     reference: Callable[..., NDArray[Any]] | None = None
     """The meaning, where it is not the ufunc's."""
+    grad: Callable[..., Gradients] | None = None
+    """The operands' gradients, from the result's gradient `g`, the result `y` and the operands."""
 
 
 def _from_math(function: Callable[[float], float]) -> Callable[..., NDArray[Any]]:
@@ -54,22 +59,69 @@ def _pow(x: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
     return np.where(y < 0, np.where((x == 1) | (x == -1), x ** (y & 1), 0), x ** np.maximum(y, 0))
 
 
+def _flat(g: Value, y: Value, *operands: Value) -> Gradients:
+    return [None] * len(operands)
+
+
+def _pow_grad(g: Value, y: Value, a: Value, b: Value) -> Gradients:
+    # 0**b is flat in b and a**0 is flat in a, where the formulas would give 0 * inf.
+    is_zero = a.apply("equal", 0)
+    base = a.unless(is_zero & b.apply("equal", 0), 1)
+    return [g * (b * base.apply("pow", b - 1)), g * (y * a.unless(is_zero, 1).apply("log"))]
+
+
+def _choice_grad(wins: str) -> Callable[..., Gradients]:
+    def grad(g: Value, y: Value, a: Value, b: Value) -> Gradients:
+        tie = a.apply("equal", b).where(g * 0.5, 0)
+        return [a.apply(wins, b).where(g, tie), b.apply(wins, a).where(g, tie)]
+
+    return grad
+
+
+def _hypot_grad(g: Value, y: Value, a: Value, b: Value) -> Gradients:
+    length = y.unless(y.apply("equal", 0), 1)
+    return [g * (a / length), g * (b / length)]
+
+
+def _atan2_grad(g: Value, y: Value, a: Value, b: Value) -> Gradients:
+    length = a.apply("hypot", b)
+    return [g * (b / length / length), -g * (a / length / length)]
+
+
+def _logaddexp_grad(g: Value, y: Value, a: Value, b: Value) -> Gradients:
+    # exp(a - y) would do, but y has already lost the digits that matter when a is large.
+    lead = (a - b).unless(a.apply("isinf") & a.apply("equal", b), 0)
+    return [g * (-gap.apply("logaddexp", 0)).apply("exp") for gap in (-lead, lead)]
+
+
+def _one_minus_square(x: Value) -> Value:
+    return (1 - x) * (1 + x)
+
+
+def _cosine(sine: Value) -> Value:
+    return _one_minus_square(sine).apply("sqrt")
+
+
+def _erf_slope(x: Value) -> Value:
+    return 2 / math.sqrt(math.pi) * (-(x * x)).apply("exp")
+
+
 ROWS = {
     row.name: row
     for row in (
-        Row("add", np.add, NUMBER, 1, "+"),
-        Row("subtract", np.subtract, NUMBER, 1, "-"),
-        Row("multiply", np.multiply, NUMBER, 1, "*"),
-        Row("divide", np.divide, FLOAT, 10, "/"),
-        Row("negative", np.negative, NUMBER, 1, "-"),
-        Row("floor_divide", np.floor_divide, NUMBER, 60),
-        Row("remainder", np.remainder, NUMBER, 60),
-        Row("fmod", np.fmod, NUMBER, 60),
-        Row("pow", np.power, NUMBER, 80, reference=_pow),
-        Row("abs", np.absolute, NUMBER, 1),
-        Row("sign", np.sign, NUMBER, 4),
-        Row("maximum", np.maximum, NUMBER, 2),
-        Row("minimum", np.minimum, NUMBER, 2),
+        Row("add", np.add, NUMBER, 1, "+", grad=lambda g, y, a, b: [g, g]),
+        Row("subtract", np.subtract, NUMBER, 1, "-", grad=lambda g, y, a, b: [g, -g]),
+        Row("multiply", np.multiply, NUMBER, 1, "*", grad=lambda g, y, a, b: [g * b, g * a]),
+        Row("divide", np.divide, FLOAT, 10, "/", grad=lambda g, y, a, b: [g / b, -(g / b) * y]),
+        Row("negative", np.negative, NUMBER, 1, "-", grad=lambda g, y, x: [-g]),
+        Row("floor_divide", np.floor_divide, NUMBER, 60, grad=_flat),
+        Row("remainder", np.remainder, NUMBER, 60, grad=lambda g, y, a, b: [g, -g * a.apply("floor_divide", b)]),
+        Row("fmod", np.fmod, NUMBER, 60, grad=lambda g, y, a, b: [g, -g * ((a - y) / b).apply("round")]),
+        Row("pow", np.power, NUMBER, 80, reference=_pow, grad=_pow_grad),
+        Row("abs", np.absolute, NUMBER, 1, grad=lambda g, y, x: [g * x.apply("sign")]),
+        Row("sign", np.sign, NUMBER, 4, grad=_flat),
+        Row("maximum", np.maximum, NUMBER, 2, grad=_choice_grad("greater")),
+        Row("minimum", np.minimum, NUMBER, 2, grad=_choice_grad("less")),
         Row("bitwise_and", np.bitwise_and, BITS, 1, "&"),
         Row("bitwise_or", np.bitwise_or, BITS, 1, "|"),
         Row("bitwise_xor", np.bitwise_xor, BITS, 1, "^"),
@@ -86,39 +138,39 @@ ROWS = {
         Row("isinf", np.isinf, FLOAT, 2, predicate=True),
         Row("isfinite", np.isfinite, FLOAT, 2, predicate=True),
         Row("signbit", np.signbit, FLOAT, 1, predicate=True),
-        Row("copysign", np.copysign, FLOAT, 1),
-        Row("nextafter", np.nextafter, FLOAT, 10),
-        Row("floor", np.floor, FLOAT, 2),
-        Row("ceil", np.ceil, FLOAT, 2),
-        Row("trunc", np.trunc, FLOAT, 2),
-        Row("round", np.rint, FLOAT, 2),
-        Row("sqrt", np.sqrt, FLOAT, 15),
-        Row("cbrt", np.cbrt, FLOAT, 35),
-        Row("hypot", np.hypot, FLOAT, 35),
-        Row("exp", np.exp, FLOAT, 15),
-        Row("exp2", np.exp2, FLOAT, 15),
-        Row("expm1", np.expm1, FLOAT, 20),
-        Row("log", np.log, FLOAT, 20),
-        Row("log2", np.log2, FLOAT, 20),
-        Row("log10", np.log10, FLOAT, 20),
-        Row("log1p", np.log1p, FLOAT, 25),
-        Row("logaddexp", np.logaddexp, FLOAT, 45),
-        Row("sin", np.sin, FLOAT, 20),
-        Row("cos", np.cos, FLOAT, 20),
-        Row("tan", np.tan, FLOAT, 35),
-        Row("asin", np.arcsin, FLOAT, 35),
-        Row("acos", np.arccos, FLOAT, 35),
-        Row("atan", np.arctan, FLOAT, 30),
-        Row("atan2", np.arctan2, FLOAT, 45),
-        Row("sinh", np.sinh, FLOAT, 35),
-        Row("cosh", np.cosh, FLOAT, 30),
-        Row("tanh", np.tanh, FLOAT, 20),
-        Row("asinh", np.arcsinh, FLOAT, 60),
-        Row("acosh", np.arccosh, FLOAT, 50),
-        Row("atanh", np.arctanh, FLOAT, 40),
+        Row("copysign", np.copysign, FLOAT, 1, grad=lambda g, y, a, b: [g * a.apply("sign") * y.apply("sign"), None]),
+        Row("nextafter", np.nextafter, FLOAT, 10, grad=lambda g, y, a, b: [g, None]),
+        Row("floor", np.floor, FLOAT, 2, grad=_flat),
+        Row("ceil", np.ceil, FLOAT, 2, grad=_flat),
+        Row("trunc", np.trunc, FLOAT, 2, grad=_flat),
+        Row("round", np.rint, FLOAT, 2, grad=_flat),
+        Row("sqrt", np.sqrt, FLOAT, 15, grad=lambda g, y, x: [g * (0.5 / y)]),
+        Row("cbrt", np.cbrt, FLOAT, 35, grad=lambda g, y, x: [g / (3 * y * y)]),
+        Row("hypot", np.hypot, FLOAT, 35, grad=_hypot_grad),
+        Row("exp", np.exp, FLOAT, 15, grad=lambda g, y, x: [g * y]),
+        Row("exp2", np.exp2, FLOAT, 15, grad=lambda g, y, x: [g * y * math.log(2)]),
+        Row("expm1", np.expm1, FLOAT, 20, grad=lambda g, y, x: [g * x.apply("exp")]),
+        Row("log", np.log, FLOAT, 20, grad=lambda g, y, x: [g / x]),
+        Row("log2", np.log2, FLOAT, 20, grad=lambda g, y, x: [g / x * math.log2(math.e)]),
+        Row("log10", np.log10, FLOAT, 20, grad=lambda g, y, x: [g / x * math.log10(math.e)]),
+        Row("log1p", np.log1p, FLOAT, 25, grad=lambda g, y, x: [g / (1 + x)]),
+        Row("logaddexp", np.logaddexp, FLOAT, 45, grad=_logaddexp_grad),
+        Row("sin", np.sin, FLOAT, 20, grad=lambda g, y, x: [g * x.apply("cos")]),
+        Row("cos", np.cos, FLOAT, 20, grad=lambda g, y, x: [-g * x.apply("sin")]),
+        Row("tan", np.tan, FLOAT, 35, grad=lambda g, y, x: [g * (1 + y * y)]),
+        Row("asin", np.arcsin, FLOAT, 35, grad=lambda g, y, x: [g / _cosine(x)]),
+        Row("acos", np.arccos, FLOAT, 35, grad=lambda g, y, x: [-g / _cosine(x)]),
+        Row("atan", np.arctan, FLOAT, 30, grad=lambda g, y, x: [g / (1 + x * x)]),
+        Row("atan2", np.arctan2, FLOAT, 45, grad=_atan2_grad),
+        Row("sinh", np.sinh, FLOAT, 35, grad=lambda g, y, x: [g * x.apply("cosh")]),
+        Row("cosh", np.cosh, FLOAT, 30, grad=lambda g, y, x: [g * x.apply("sinh")]),
+        Row("tanh", np.tanh, FLOAT, 20, grad=lambda g, y, x: [g * _one_minus_square(y)]),
+        Row("asinh", np.arcsinh, FLOAT, 60, grad=lambda g, y, x: [g / x.apply("hypot", 1)]),
+        Row("acosh", np.arccosh, FLOAT, 50, grad=lambda g, y, x: [g / y.apply("sinh")]),
+        Row("atanh", np.arctanh, FLOAT, 40, grad=lambda g, y, x: [g / _one_minus_square(x)]),
         # NumPy lacks these two. They promote like tanh, whose own row comes first.
-        Row("erf", np.tanh, FLOAT, 25, reference=_from_math(math.erf)),
-        Row("erfc", np.tanh, FLOAT, 50, reference=_from_math(math.erfc)),
+        Row("erf", np.tanh, FLOAT, 25, reference=_from_math(math.erf), grad=lambda g, y, x: [g * _erf_slope(x)]),
+        Row("erfc", np.tanh, FLOAT, 50, reference=_from_math(math.erfc), grad=lambda g, y, x: [-g * _erf_slope(x)]),
     )
 }
 
@@ -208,6 +260,10 @@ class ElementwiseOp(PointwiseOp, ABC):
             return np.asarray(exact, operands[0].dtype)
         return function(*operands)
 
+    def gradients(self, at: Backward) -> Gradients:
+        rule = self.row.grad
+        return rule(at.grad, at.result, *at.operands) if rule else super().gradients(at)
+
 
 OPS: dict[str, type[ElementwiseOp]] = {
     name: irdl_op_definition(type(f"{name.title()}Op", (ElementwiseOp,), {"name": f"graph.{name}"}))
@@ -232,6 +288,9 @@ class WhereOp(PointwiseOp):
     def compute(self, *operands: NDArray[Any]) -> NDArray[Any]:
         condition, yes, no = operands
         return np.where(condition, yes, no)
+
+    def gradients(self, at: Backward) -> Gradients:
+        return [None, at.operands[0].where(at.grad, 0), at.grad.unless(at.operands[0], 0)]
 
 
 def working_dtype(dtype: DType) -> DType:
@@ -263,6 +322,10 @@ class CastOp(PointwiseOp):
         dtype = self.array.dtype
         return convert(operands[0], dtype).astype(working_dtype(dtype).numpy, copy=False)
 
+    def gradients(self, at: Backward) -> Gradients:
+        (x,) = at.operands
+        return [at.grad.sum_to(x.shape).promote(x.dtype)]
+
 
 @irdl_op_definition
 class DemoteOp(PointwiseOp):
@@ -277,6 +340,9 @@ class DemoteOp(PointwiseOp):
 
     def compute(self, *operands: NDArray[Any]) -> NDArray[Any]:
         return operands[0]
+
+    def gradients(self, at: Backward) -> Gradients:
+        return [at.grad.cast(dtypes.F32)]
 
 
 OPERATIONS: tuple[type[PointwiseOp], ...] = (*OPS.values(), WhereOp, CastOp, DemoteOp)

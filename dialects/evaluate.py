@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 
 from opc.dialects.attributes import array_of
+from opc.dialects.backward import VjpOp, expand_vjps
 from opc.dialects.base import ArrayOp, Sizes
 from opc.dialects.elementwise import convert, working_dtype
 from opc.dialects.expr import Condition, equal
@@ -23,6 +24,9 @@ from opc.runtime.errors import DTypeError, ShapeError
 
 def evaluate(module: ModuleOp, *arguments: Any) -> list[NDArray[Any]]:
     """The results, and then the new values of updated arguments, which it leaves as they are."""
+    if any(isinstance(op, VjpOp) for op in module.walk()):
+        module = module.clone()
+        expand_vjps(*functions(module))
     (func,) = functions(module)
     parameters = func.parameters.data
     arrays = [

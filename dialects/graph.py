@@ -4,6 +4,7 @@ from xdsl.ir import Dialect
 
 from opc.dialects import (
     attributes,
+    backward,
     elementwise,
     function,
     indexed,
@@ -22,6 +23,7 @@ GRAPH = Dialect(
         *views.OPERATIONS,
         *reductions.OPERATIONS,
         *indexed.OPERATIONS,
+        *backward.OPERATIONS,
     ],
     [*attributes.ATTRIBUTES, signature.Parameters, signature.Hints],
 )

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from abc import ABC
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,11 +17,14 @@ from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, prop_def, var_operand_def
 
 from opc.dialects.attributes import ArrayType, Ints, Text, array_of
-from opc.dialects.base import ArrayOp, Sizes
+from opc.dialects.base import ArrayOp, Backward, Gradients, Sizes
 from opc.dialects.elementwise import broadcast_requirements
-from opc.dialects.expr import Condition, Shape, equal
+from opc.dialects.expr import Condition, Shape, equal, product
 from opc.runtime import dtypes
 from opc.runtime.errors import BoundsError
+
+if TYPE_CHECKING:
+    from opc.dialects.builder import Value
 
 
 class IndexedOp(ArrayOp, ABC):
@@ -41,6 +44,9 @@ class IndexedOp(ArrayOp, ABC):
     @property
     def positions(self) -> Sequence[SSAValue]:
         return self.args[len(self.args) - len(self.axes.data) :]
+
+    def by_axis(self, operands: Sequence[Value]) -> dict[int, Value]:
+        return dict(zip(self.axes.data, operands[-len(self.axes.data) :], strict=True))
 
     def check_operands(self, others: int) -> None:
         axes, rank = self.axes.data, self.array.rank
@@ -84,6 +90,10 @@ class GatherOp(IndexedOp):
     def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
         return operands[0][self.numpy_index(sizes, operands)]
 
+    def gradients(self, at: Backward) -> Gradients:
+        positions = self.by_axis(at.operands)
+        return [at.operands[0].zeros().scatter("sum", at.grad, positions), *[None] * len(positions)]
+
 
 @irdl_op_definition
 class ScatterOp(IndexedOp):
@@ -115,6 +125,18 @@ class ScatterOp(IndexedOp):
         else:
             result[index] = operands[1]
         return result
+
+    def gradients(self, at: Backward) -> Gradients:
+        values, positions = at.operands[1], self.by_axis(at.operands)
+        to_table, to_values = at.grad, at.grad.gather(positions).broadcast(values.shape)
+        if self.kind.data == "set":
+            to_table = to_table.scatter("set", values.zeros(), positions)
+            # Of the values that are put in one place, only the last is in the result.
+            order = values.builder.iota(product(values.shape)).reshape(values.shape)
+            last = values.builder.full(0, dtypes.I64, self.array.shape)
+            last = last.scatter("set", order, positions).gather(positions)
+            to_values = last.apply("equal", order).where(to_values, 0)
+        return [to_table, to_values, *[None] * len(positions)]
 
 
 OPERATIONS = (GatherOp, ScatterOp)

@@ -5,18 +5,21 @@ from __future__ import annotations
 import math
 from abc import ABC
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def
 
 from opc.dialects.attributes import ArrayType, Int, Ints, Text
-from opc.dialects.base import ArrayOp, Sizes
+from opc.dialects.base import ArrayOp, Backward, Gradients, Sizes
 from opc.dialects.elementwise import ROWS
-from opc.dialects.expr import ONE, Condition, Shape, at_least, equal
+from opc.dialects.expr import ONE, ZERO, Condition, Shape, at_least, equal
 from opc.runtime import dtypes
 from opc.runtime.dtypes import DType
+
+if TYPE_CHECKING:
+    from opc.dialects.builder import Value
 
 COMBINERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 """The elementwise operation that each kind of reduction folds."""
@@ -103,6 +106,26 @@ class ReduceOp(_FoldOp):
         found = ufunc.reduce(x, axes, exact, keepdims=True, initial=start).astype(x.dtype)
         return np.broadcast_to(found, self.concrete_shape(sizes))
 
+    def gradients(self, at: Backward) -> Gradients:
+        grad, (x,), axes = at.grad, at.operands, self.axes.data
+        if self.run:
+            return super().gradients(at)
+        if self.kind.data == "sum":
+            return [grad.broadcast(x.shape)]
+        if self.kind.data == "prod":
+            # The product of the other elements. Dividing the whole by this one fails at zeros.
+            for axis in axes:
+                after = _product_before(x.flip(axis), axis).flip(axis)
+                grad, x = grad * (_product_before(x, axis) * after), x.reduce("prod", [axis])
+            return [grad]
+        ties = x.apply("equal", at.result).cast(x.dtype)
+        return [ties * (grad / ties.reduce("sum", axes))]
+
+
+def _product_before(x: Value, axis: int) -> Value:
+    products = x.builder.concat([x.filler(1, axis, ONE), x.scan("prod", axis)], axis)
+    return products.narrow(axis, ZERO, x.shape[axis])
+
 
 @irdl_op_definition
 class ScanOp(_FoldOp):
@@ -122,6 +145,33 @@ class ScanOp(_FoldOp):
     def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
         ufunc = ROWS[COMBINERS[self.kind.data]].ufunc
         return ufunc.accumulate(operands[0], self.axis.data, operands[0].dtype)
+
+    def gradients(self, at: Backward) -> Gradients:
+        (x,), axis = at.operands, self.axis.data
+        if self.kind.data == "sum":
+            return [_sum_from(at.grad, axis)]
+        if self.kind.data == "prod":
+            return [_running_product_gradient(at.grad, x, axis, zeros=2)]
+        leads = x.apply("equal", at.result) | x.apply("isnan")
+        leader = leads.where(x.coordinates(axis), 0).scan("max", axis)
+        return [x.zeros().scatter("sum", at.grad, {axis: leader})]
+
+
+def _sum_from(x: Value, axis: int) -> Value:
+    return x.flip(axis).scan("sum", axis).flip(axis)
+
+
+def _running_product_gradient(grad: Value, x: Value, axis: int, *, zeros: int) -> Value:
+    """Divides by `x`, after factoring out that many of its zeros: one for each exact derivative."""
+    is_zero = x.apply("equal", 0)
+    if not zeros:
+        return _sum_from(grad * x.scan("prod", axis), axis) / x.unless(is_zero, 1)
+    is_first = is_zero & is_zero.cast(dtypes.I64).scan("sum", axis).apply("equal", 1)
+    rest, factor = x.unless(is_first, 1), is_first.where(x, 1).scan("prod", axis)
+    return is_first.where(
+        _sum_from(grad * rest.scan("prod", axis), axis),
+        _running_product_gradient(grad * factor, rest, axis, zeros=zeros - 1),
+    )
 
 
 OPERATIONS = (ReduceOp, ScanOp)

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from abc import ABC
 from collections.abc import Iterator
-from itertools import accumulate
-from typing import Any
+from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ from xdsl.irdl import irdl_op_definition, operand_def, prop_def, var_operand_def
 
 from opc.dialects import attributes
 from opc.dialects.attributes import ArrayType, Int, Ints
-from opc.dialects.base import ArrayOp, Sizes
+from opc.dialects.base import ArrayOp, Backward, Gradients, Sizes
 from opc.dialects.elementwise import broadcast_index, broadcast_requirements
 from opc.dialects.expr import (
     ONE,
@@ -32,6 +32,12 @@ from opc.dialects.expr import (
     equal,
 )
 from opc.dialects.facts import Facts
+
+if TYPE_CHECKING:
+    from opc.dialects.builder import Value
+
+_WIDEST_GAP = 16
+"""Beyond this step, a slice's gradient is scattered, since interleaving it would be mostly zeros."""
 
 
 class ViewOp(ArrayOp, ABC):
@@ -79,6 +85,43 @@ class SliceOp(ViewOp):
         lengths: list[Any] = [slice(length) for length in self.concrete_shape(sizes)]
         return operands[0][(*runs, ...)][(*lengths, ...)]
 
+    def gradients(self, at: Backward) -> Gradients:
+        grad = at.grad
+        for axis, (start, step, length) in enumerate(self._axes()):
+            size = self.inputs[0].shape[axis]
+            if step < 0 and length != 1:
+                grad, start = grad.flip(axis), start + (length - 1) * step
+            if length != size:
+                grad = _among_zeros(grad, axis, start, abs(step), size, at.facts)
+        return [grad]
+
+
+def _among_zeros(x: Value, axis: int, start: Expr, step: int, size: Expr, facts: Facts) -> Value:
+    """Zeros that are `size` long on the axis, with element `i` of `x` at `start + step*i`."""
+    builder, length = x.builder, x.shape[axis]
+    if step > _WIDEST_GAP and length != 1:
+        positions = x.coordinates(axis) * step + builder.size(start)
+        return x.filler(0, axis, size).scatter("sum", x, {axis: positions})
+    lead = start.offset % step if start.is_constant and length != 1 else 0
+    # An empty slice may start anywhere.
+    before = facts.maximum(facts.minimum(start - lead, size), 0)
+    if step > 1 and length != 1:
+        outer, inner = x.shape[:axis], x.shape[axis + 1 :]
+        x = x.reshape((*outer, length, ONE, *inner))
+        x = _padded(x, axis + 1, Expr.of(lead), Expr.of(step), facts)
+        x = x.reshape((*outer, length * step, *inner))
+        if (kept := facts.minimum(length * step, size - before)) != length * step:
+            x = x.narrow(axis, ZERO, kept)
+    return _padded(x, axis, before, size, facts)
+
+
+def _padded(x: Value, axis: int, before: Expr, size: Expr, facts: Facts) -> Value:
+    head, tail = (
+        [] if facts.nonnegative(-length) else [x.filler(0, axis, length)]
+        for length in (before, size - before - x.shape[axis])
+    )
+    return x.builder.concat([*head, x, *tail], axis, size) if head or tail else x
+
 
 @irdl_op_definition
 class TransposeOp(ViewOp):
@@ -103,6 +146,9 @@ class TransposeOp(ViewOp):
     def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
         return operands[0].transpose(self.axes.data)
 
+    def gradients(self, at: Backward) -> Gradients:
+        return [at.grad.transpose([self.axes.data.index(k) for k in range(self.array.rank)])]
+
 
 @irdl_op_definition
 class BroadcastOp(ViewOp):
@@ -122,6 +168,9 @@ class BroadcastOp(ViewOp):
 
     def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
         return np.broadcast_to(operands[0], self.concrete_shape(sizes))
+
+    def gradients(self, at: Backward) -> Gradients:
+        return [at.grad]
 
 
 @irdl_op_definition
@@ -146,6 +195,9 @@ class ReshapeOp(ViewOp):
 
     def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
         return operands[0].reshape(self.concrete_shape(sizes))
+
+    def gradients(self, at: Backward) -> Gradients:
+        return [at.grad.reshape(self.inputs[0].shape)]
 
 
 def _matching_runs(old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int]]]:
@@ -187,6 +239,9 @@ class ConcatOp(ArrayOp):
 
     def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
         return np.concatenate(operands, self.axis.data)
+
+    def gradients(self, at: Backward) -> Gradients:
+        return [at.grad.narrow(self.axis.data, a, b - a) for a, b in pairwise(self.bounds())]
 
 
 OPERATIONS = (SliceOp, TransposeOp, BroadcastOp, ReshapeOp, ConcatOp)

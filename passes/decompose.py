@@ -16,7 +16,9 @@ class Decompose(FunctionPass):
     name = "decompose"
 
     def run(self, func: FuncOp) -> None:
-        rewrite(func, _decompose)
+        # A decomposition may use simpler named operators.
+        while any(isinstance(op, NamedOp) for op in func.block.ops):
+            rewrite(func, _decompose)
 
 
 def _decompose(op: ArrayOp, operands: list[Value]) -> Value | None:

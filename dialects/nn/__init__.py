@@ -1,0 +1,20 @@
+"""The `nn` dialect: named operators, each with its rules, meaning, decomposition and gradient."""
+
+from xdsl.ir import Dialect
+
+from opc.dialects.nn import activations, base, gated, norms, positions, softmax
+from opc.dialects.nn.base import NamedOp
+
+__all__ = ["NN", "NamedOp"]
+
+NN = Dialect(
+    "nn",
+    [
+        *base.OPERATIONS,
+        *activations.OPERATIONS,
+        *gated.OPERATIONS,
+        *softmax.OPERATIONS,
+        *norms.OPERATIONS,
+        *positions.OPERATIONS,
+    ],
+)
