@@ -88,7 +88,9 @@ def _positions(operation: str, numbers: Iterable[int], count: int) -> list[int]:
     return [number % count for number in numbers]
 
 
-def _bound(name: str, signature: inspect.Signature, args: Any, kwargs: Any) -> inspect.BoundArguments:
+def _bound(
+    name: str, signature: inspect.Signature, args: Any, kwargs: Any
+) -> inspect.BoundArguments:
     try:
         bound = signature.bind(*args, **kwargs)
     except TypeError as error:
@@ -109,7 +111,9 @@ def _derivative(operation: str, fn: Function, argnums: Argnums, has_aux: bool) -
         distinct = list(dict.fromkeys(positions))
 
         def partial(*primals: Any) -> Any:
-            return call(*(given | dict(zip(distinct, primals, strict=True))).values(), **bound.kwargs)
+            return call(
+                *(given | dict(zip(distinct, primals, strict=True))).values(), **bound.kwargs
+            )
 
         primals = {names[k]: given[k] for k in distinct}
         value, pullback, aux = tape.vjp(operation, partial, primals, has_aux=has_aux)
@@ -198,7 +202,9 @@ class _CompiledVjp:
         example = tree.map_leaves(lambda _, y: y if is_array(y) else None, result)
         # Chosen now, because the variables that the function names may be rebound before its use.
         program = self._backward.program_for(saved, example)
-        watches = list(captured.watches(self._fn.__wrapped__ if isinstance(self._fn, Jitted) else self._fn))
+        watches = list(
+            captured.watches(self._fn.__wrapped__ if isinstance(self._fn, Jitted) else self._fn)
+        )
 
         def pullback(cotangent: Any) -> Any:
             if context.current() is None:
@@ -284,6 +290,6 @@ class custom_vjp:
         return tape.custom_call(
             name,
             lambda *values: fwd(*(given | dict(zip(others, values, strict=True))).values()),
-            functools.partial(bwd, *(given[k] for k in fixed)),
+            lambda residuals, grad: bwd(*(given[k] for k in fixed), residuals, grad),
             tuple(given[k] for k in others),
         )

@@ -35,7 +35,7 @@ class CustomRule:
 
 
 def carries_gradient(op: Operation) -> bool:
-    return isinstance(op, ArrayOp) and op.array.dtype.kind == "f" and not op.stops_gradient
+    return isinstance(op, ArrayOp) and op.array.dtype.kind == "f" and not op.STOPS_GRADIENT
 
 
 def pull_back(
@@ -46,7 +46,7 @@ def pull_back(
 ) -> list[Value]:
     """The gradient of each input, given pairs of an output and its gradient.
 
-    It is built where the inputs' builder inserts. `rules` lists each rule under each of its outputs.
+    It is built where the inputs' builder inserts. `rules` has each rule under each of its outputs.
     """
     if not inputs:
         return []
@@ -73,7 +73,8 @@ def pull_back(
                     f"custom_vjp: {rule.name} closes over a value that is being differentiated, "
                     "for which its rule gives no gradient; pass that value as an argument"
                 )
-            given = [totals.pop(y.ssa, None) or y.zeros() for y in builder.wrap(rule.outputs)]
+            outputs = builder.wrap(rule.outputs)
+            given = [totals.pop(y.ssa) if y.ssa in totals else y.zeros() for y in outputs]
             add(rule.inputs, rule.gradients(given))
         else:
             last = builder.last
@@ -113,7 +114,7 @@ def _erase_unused(builder: Builder, last: Operation | None, kept: Collection[SSA
 
 @irdl_op_definition
 class VjpOp(ArrayOp):
-    """`graph.vjp %y, %grad, %x` is the gradient of `sum(y * grad)` in `x`, with `grad` held fixed."""
+    """`graph.vjp %y, %grad, %x` is the gradient of `sum(y * grad)` in `x`, for a fixed `grad`."""
 
     name = "graph.vjp"
     y = operand_def(ArrayType)

@@ -152,7 +152,7 @@ class ArrayOp(Op, ABC):
 
     result = result_def(ArrayType)
     traits = traits_def(Pure())
-    stops_gradient: ClassVar[bool] = False
+    STOPS_GRADIENT: ClassVar[bool] = False
 
     @property
     def cost(self) -> int:

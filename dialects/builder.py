@@ -200,7 +200,9 @@ class Value:
     def mean(self, axes: Sequence[int]) -> Value:
         count = self.builder.size(product(self.shape[k] for k in axes))
         count = count.cast(elementwise.working_dtype(self.dtype))
-        return self.reduce("sum", axes) / (count.demote(self.dtype) if self.dtype.is_half else count)
+        return self.reduce("sum", axes) / (
+            count.demote(self.dtype) if self.dtype.is_half else count
+        )
 
     def sum_to(self, shape: Shape) -> Value:
         """Sums over the axes along which an array of that shape is broadcast to this one's."""

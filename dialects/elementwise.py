@@ -115,8 +115,20 @@ ROWS = {
         Row("divide", np.divide, FLOAT, 10, "/", grad=lambda g, y, a, b: [g / b, -(g / b) * y]),
         Row("negative", np.negative, NUMBER, 1, "-", grad=lambda g, y, x: [-g]),
         Row("floor_divide", np.floor_divide, NUMBER, 60, grad=_flat),
-        Row("remainder", np.remainder, NUMBER, 60, grad=lambda g, y, a, b: [g, -g * a.apply("floor_divide", b)]),
-        Row("fmod", np.fmod, NUMBER, 60, grad=lambda g, y, a, b: [g, -g * ((a - y) / b).apply("round")]),
+        Row(
+            "remainder",
+            np.remainder,
+            NUMBER,
+            60,
+            grad=lambda g, y, a, b: [g, -g * a.apply("floor_divide", b)],
+        ),
+        Row(
+            "fmod",
+            np.fmod,
+            NUMBER,
+            60,
+            grad=lambda g, y, a, b: [g, -g * ((a - y) / b).apply("round")],
+        ),
         Row("pow", np.power, NUMBER, 80, reference=_pow, grad=_pow_grad),
         Row("abs", np.absolute, NUMBER, 1, grad=lambda g, y, x: [g * x.apply("sign")]),
         Row("sign", np.sign, NUMBER, 4, grad=_flat),
@@ -138,7 +150,13 @@ ROWS = {
         Row("isinf", np.isinf, FLOAT, 2, predicate=True),
         Row("isfinite", np.isfinite, FLOAT, 2, predicate=True),
         Row("signbit", np.signbit, FLOAT, 1, predicate=True),
-        Row("copysign", np.copysign, FLOAT, 1, grad=lambda g, y, a, b: [g * a.apply("sign") * y.apply("sign"), None]),
+        Row(
+            "copysign",
+            np.copysign,
+            FLOAT,
+            1,
+            grad=lambda g, y, a, b: [g * a.apply("sign") * y.apply("sign"), None],
+        ),
         Row("nextafter", np.nextafter, FLOAT, 10, grad=lambda g, y, a, b: [g, None]),
         Row("floor", np.floor, FLOAT, 2, grad=_flat),
         Row("ceil", np.ceil, FLOAT, 2, grad=_flat),
@@ -169,8 +187,22 @@ ROWS = {
         Row("acosh", np.arccosh, FLOAT, 50, grad=lambda g, y, x: [g / y.apply("sinh")]),
         Row("atanh", np.arctanh, FLOAT, 40, grad=lambda g, y, x: [g / _one_minus_square(x)]),
         # NumPy lacks these two. They promote like tanh, whose own row comes first.
-        Row("erf", np.tanh, FLOAT, 25, reference=_from_math(math.erf), grad=lambda g, y, x: [g * _erf_slope(x)]),
-        Row("erfc", np.tanh, FLOAT, 50, reference=_from_math(math.erfc), grad=lambda g, y, x: [-g * _erf_slope(x)]),
+        Row(
+            "erf",
+            np.tanh,
+            FLOAT,
+            25,
+            reference=_from_math(math.erf),
+            grad=lambda g, y, x: [g * _erf_slope(x)],
+        ),
+        Row(
+            "erfc",
+            np.tanh,
+            FLOAT,
+            50,
+            reference=_from_math(math.erfc),
+            grad=lambda g, y, x: [-g * _erf_slope(x)],
+        ),
     )
 }
 

@@ -66,7 +66,7 @@ class IndexedOp(ArrayOp, ABC):
 
     def numpy_index(self, sizes: Sizes, operands: Sequence[NDArray[Any]]) -> tuple[Any, ...]:
         table, shape = operands[0], [size.evaluate(sizes) for size in self.walked]
-        index = list(np.indices(table.shape, sparse=True))
+        index: list[Any] = list(np.indices(table.shape, sparse=True))
         for axis, at in zip(self.axes.data, operands[-len(self.axes.data) :], strict=True):
             index[axis], size = np.broadcast_to(at, shape), table.shape[axis]
             if ((index[axis] < -size) | (index[axis] >= size)).any():
@@ -88,7 +88,7 @@ class GatherOp(IndexedOp):
         self.check_operands(1)
 
     def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
-        return operands[0][self.numpy_index(sizes, operands)]
+        return np.asarray(operands[0][self.numpy_index(sizes, operands)])
 
     def gradients(self, at: Backward) -> Gradients:
         positions = self.by_axis(at.operands)

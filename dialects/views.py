@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from opc.dialects.builder import Value
 
 _WIDEST_GAP = 16
-"""Beyond this step, a slice's gradient is scattered, since interleaving it would be mostly zeros."""
+"""Beyond this step, a slice's gradient is scattered: interleaving it would make mostly zeros."""
 
 
 class ViewOp(ArrayOp, ABC):

@@ -162,6 +162,7 @@ if _TYPE_CHECKING:
         zeros,
         zeros_like,
     )
+    from opc.compiler.gradients import custom_vjp, grad, stop_gradient, value_and_grad, vjp
     from opc.compiler.jit import jit
 
 __version__ = "0.1.0"
@@ -212,6 +213,7 @@ __all__ = [
     "count_nonzero",
     "cumulative_prod",
     "cumulative_sum",
+    "custom_vjp",
     "diff",
     "divide",
     "e",
@@ -229,6 +231,7 @@ __all__ = [
     "floor_divide",
     "full",
     "full_like",
+    "grad",
     "greater",
     "greater_equal",
     "hypot",
@@ -295,6 +298,7 @@ __all__ = [
     "squeeze",
     "stack",
     "std",
+    "stop_gradient",
     "subtract",
     "sum",
     "take",
@@ -311,8 +315,10 @@ __all__ = [
     "uint32",
     "uint64",
     "unstack",
+    "value_and_grad",
     "var",
     "vecdot",
+    "vjp",
     "where",
     "zeros",
     "zeros_like",
@@ -321,6 +327,9 @@ __all__ = [
 Program._compiler = lambda: _import("opc.compiler.driver")
 
 _HOMES = {"bfloat16": "ml_dtypes", "compile": "opc.compiler.compile", "jit": "opc.compiler.jit"}
+_HOMES |= dict.fromkeys(
+    ("custom_vjp", "grad", "stop_gradient", "value_and_grad", "vjp"), "opc.compiler.gradients"
+)
 
 
 def __getattr__(name: str) -> _Any:

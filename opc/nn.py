@@ -1,9 +1,43 @@
 """Named operators. They trace like any other function, and also work on plain arrays."""
 
 from opc.compiler.nn.activations import gelu, leaky_relu, relu, sigmoid, silu, softplus
-from opc.compiler.nn.gated import geglu, geglu_backward, glu, glu_backward, reglu, reglu_backward, swiglu, swiglu_backward
+from opc.compiler.nn.gated import (
+    geglu,
+    geglu_backward,
+    glu,
+    glu_backward,
+    reglu,
+    reglu_backward,
+    swiglu,
+    swiglu_backward,
+)
 from opc.compiler.nn.norms import add_rms_norm, group_norm, layer_norm, rms_norm
 from opc.compiler.nn.positions import embedding, rope
 from opc.compiler.nn.softmax import cross_entropy, log_softmax, logsumexp, softmax
 
-__all__ = ['add_rms_norm', 'cross_entropy', 'embedding', 'geglu', 'geglu_backward', 'gelu', 'glu', 'glu_backward', 'group_norm', 'layer_norm', 'leaky_relu', 'log_softmax', 'logsumexp', 'reglu', 'reglu_backward', 'relu', 'rms_norm', 'rope', 'sigmoid', 'silu', 'softmax', 'softplus', 'swiglu', 'swiglu_backward']
+__all__ = [
+    "add_rms_norm",
+    "cross_entropy",
+    "embedding",
+    "geglu",
+    "geglu_backward",
+    "gelu",
+    "glu",
+    "glu_backward",
+    "group_norm",
+    "layer_norm",
+    "leaky_relu",
+    "log_softmax",
+    "logsumexp",
+    "reglu",
+    "reglu_backward",
+    "relu",
+    "rms_norm",
+    "rope",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "softplus",
+    "swiglu",
+    "swiglu_backward",
+]

@@ -67,24 +67,43 @@ def swiglu(x: Any, axis: int = -1, *, gate: str = "first", interleaved: bool = F
 
 
 @computed("axis")
-def swiglu_backward(grad: Any, x: Any, axis: int = -1, *, gate: str = "first", interleaved: bool = False) -> Any:
+def swiglu_backward(
+    grad: Any, x: Any, axis: int = -1, *, gate: str = "first", interleaved: bool = False
+) -> Any:
     """The gradient of `swiglu`: `grad * b * silu'(a)` for `a`, and `grad * silu(a)` for `b`."""
     layout = _layout("swiglu_backward", gate, interleaved)
     return _backward(ops.SwigluBackwardOp, grad, x, axis, **layout)
 
 
 @computed("axis")
-def geglu(x: Any, axis: int = -1, *, gate: str = "first", interleaved: bool = False, approximate: str = "none") -> Any:
+def geglu(
+    x: Any,
+    axis: int = -1,
+    *,
+    gate: str = "first",
+    interleaved: bool = False,
+    approximate: str = "none",
+) -> Any:
     """`gelu(a, approximate) * b`, for the halves `a` and `b` of `x`, as in `swiglu`."""
     layout = _layout("geglu", gate, interleaved)
     return _forward(ops.GegluOp, x, axis, **layout, tanh=uses_tanh("geglu", approximate))
 
 
 @computed("axis")
-def geglu_backward(grad: Any, x: Any, axis: int = -1, *, gate: str = "first", interleaved: bool = False, approximate: str = "none") -> Any:
+def geglu_backward(
+    grad: Any,
+    x: Any,
+    axis: int = -1,
+    *,
+    gate: str = "first",
+    interleaved: bool = False,
+    approximate: str = "none",
+) -> Any:
     """The gradient of `geglu`: `grad * b * gelu'(a)` for `a`, and `grad * gelu(a)` for `b`."""
     layout = _layout("geglu_backward", gate, interleaved)
-    return _backward(ops.GegluBackwardOp, grad, x, axis, **layout, tanh=uses_tanh("geglu_backward", approximate))
+    return _backward(
+        ops.GegluBackwardOp, grad, x, axis, **layout, tanh=uses_tanh("geglu_backward", approximate)
+    )
 
 
 @computed("axis")
@@ -95,7 +114,9 @@ def reglu(x: Any, axis: int = -1, *, gate: str = "first", interleaved: bool = Fa
 
 
 @computed("axis")
-def reglu_backward(grad: Any, x: Any, axis: int = -1, *, gate: str = "first", interleaved: bool = False) -> Any:
+def reglu_backward(
+    grad: Any, x: Any, axis: int = -1, *, gate: str = "first", interleaved: bool = False
+) -> Any:
     """The gradient of `reglu`: `grad * b * relu'(a)` for `a`, and `grad * relu(a)` for `b`."""
     layout = _layout("reglu_backward", gate, interleaved)
     return _backward(ops.RegluBackwardOp, grad, x, axis, **layout)

@@ -62,7 +62,10 @@ def cross_entropy(
     if not scores.rank:
         raise ShapeError(f"{name}: the logits have shape (), but need an axis of classes")
     axis = min(scores.rank - 1, 1)
-    shape, kept = (*scores.shape[:axis], *scores.shape[axis + 1 :]), with_size(scores.shape, axis, ONE)
+    shape, kept = (
+        (*scores.shape[:axis], *scores.shape[axis + 1 :]),
+        with_size(scores.shape, axis, ONE),
+    )
     problem = (
         f"the labels have shape {t.show(wanted.shape)}, but must be {t.show(shape)}: that of the "
         f"logits, {t.show(scores.shape)}, without axis {axis}, which holds the classes"

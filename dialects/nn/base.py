@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from numpy.typing import NDArray
 from xdsl.irdl import irdl_op_definition, operand_def
@@ -68,7 +68,7 @@ class StopGradientOp(UnaryOp):
     """Its operand, which differentiation takes for a constant."""
 
     name = "nn.stop_gradient"
-    stops_gradient = True
+    STOPS_GRADIENT: ClassVar[bool] = True
 
     def evaluate(self, sizes: Sizes, *operands: Numbers) -> Numbers:
         return operands[0]

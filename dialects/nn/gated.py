@@ -42,7 +42,7 @@ class _GatedOp(NamedOp, ABC):
 
 class _ForwardOp(_GatedOp, ABC):
     x = operand_def(ArrayType)
-    backward: ClassVar[type[_BackwardOp]]
+    BACKWARD: ClassVar[type[_BackwardOp]]
 
     def requirements(self) -> Iterator[Condition]:
         return same(self.inputs[0].shape, self.halves().doubled(self.array.shape))
@@ -59,7 +59,7 @@ class _ForwardOp(_GatedOp, ABC):
     def gradients(self, at: Backward) -> Gradients:
         same_options = {key: getattr(self, key).data for key in self.properties}
         operands = [at.grad, *at.operands]
-        return [at.grad.builder.make(self.backward, operands, self.inputs[0], **same_options)]
+        return [at.grad.builder.make(self.BACKWARD, operands, self.inputs[0], **same_options)]
 
 
 class _BackwardOp(_GatedOp, ABC):
@@ -138,7 +138,7 @@ class GluBackwardOp(_Glu, _BackwardOp):
 @irdl_op_definition
 class GluOp(_Glu, _ForwardOp):
     name = "nn.glu"
-    backward = GluBackwardOp
+    BACKWARD: ClassVar[type[_BackwardOp]] = GluBackwardOp
 
 
 @irdl_op_definition
@@ -149,7 +149,7 @@ class SwigluBackwardOp(_Swiglu, _BackwardOp):
 @irdl_op_definition
 class SwigluOp(_Swiglu, _ForwardOp):
     name = "nn.swiglu"
-    backward = SwigluBackwardOp
+    BACKWARD: ClassVar[type[_BackwardOp]] = SwigluBackwardOp
 
 
 @irdl_op_definition
@@ -160,7 +160,7 @@ class RegluBackwardOp(_Reglu, _BackwardOp):
 @irdl_op_definition
 class RegluOp(_Reglu, _ForwardOp):
     name = "nn.reglu"
-    backward = RegluBackwardOp
+    BACKWARD: ClassVar[type[_BackwardOp]] = RegluBackwardOp
 
 
 @irdl_op_definition
@@ -171,9 +171,9 @@ class GegluBackwardOp(_Geglu, _BackwardOp):
 @irdl_op_definition
 class GegluOp(_Geglu, _ForwardOp):
     name = "nn.geglu"
-    backward = GegluBackwardOp
+    BACKWARD: ClassVar[type[_BackwardOp]] = GegluBackwardOp
 
 
 OPERATIONS = tuple(
-    kind for forward in (GluOp, SwigluOp, RegluOp, GegluOp) for kind in (forward, forward.backward)
+    kind for forward in (GluOp, SwigluOp, RegluOp, GegluOp) for kind in (forward, forward.BACKWARD)
 )

@@ -43,5 +43,3 @@ class Halves:
         if not self.interleaved:
             return joined
         return np.stack([first, second], self.axis + 1).reshape(joined.shape)
-
-

@@ -40,7 +40,7 @@ class SoftmaxOp(_RowOp):
     name = "nn.softmax"
 
     def evaluate(self, sizes: Sizes, *operands: Numbers) -> Numbers:
-        return np.exp(_numpy_log_softmax(operands[0], self.axis.data))  # type: ignore[no-any-return]
+        return np.exp(_numpy_log_softmax(operands[0], self.axis.data))
 
     def decompose(self, *operands: Value) -> Value:
         (x,), axes = operands, [self.axis.data]
