@@ -14,7 +14,7 @@ from opc.runtime.errors import ShapeError, TraceError
 
 def refuse_out(function: str, out: Any) -> None:
     if out is not None:
-        raise TraceError(f"np.{function} does not trace with out=; write out[...] = its result")
+        raise TraceError(f"np.{function} traces with out only as a keyword; write out=...")
 
 
 def _total(kind: str) -> Callable[..., Value]:

@@ -54,6 +54,7 @@ def test_where_and_initial_select_and_start():
         x.any(0, where=mask)
         x.all(0, where=mask)
         x.sum(where=False)
+        x.sum(0, out=np.zeros_like(x[0]))
         mask.max(0, initial=True)
         np.where(mask, x, np.nan).sum(1, where=mask)
     """).check(x=whole_numbers(4, 37), mask=normal(4, 37) > 0, k=1.5)
@@ -191,7 +192,7 @@ def test_16_bit_floats_round_neither_the_sum_nor_the_count(dtype):
         ("x.sum(where=x)", opc.DTypeError, "where= must be bool"),
         ("x.sum(where=x.T > 0)", opc.ShapeError, "does not broadcast"),
         ("x.sum(initial=x)", opc.ShapeError, "initial= must be one number"),
-        ("x.sum(0, out=x[0])", opc.TraceError, "out="),
+        ("x.sum(0, None, x[0])", opc.TraceError, "only as a keyword"),
         ("np.var(x, ddof=1, correction=1)", opc.ShapeError, "pass only one"),
         ("opc.cumulative_sum(x)", opc.ShapeError, "needs axis="),
         ("np.subtract.reduce(x)", opc.TraceError, "np.subtract.reduce does not trace"),
