@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass
 
 from xdsl.ir import Operation, SSAValue
 
@@ -16,6 +17,7 @@ from opc.dialects.function import FuncOp
 from opc.dialects.kernel import (
     AccessOp,
     AllocOp,
+    ForOp,
     LoadOp,
     LoopOp,
     RegionOp,
@@ -38,25 +40,36 @@ def find_overwrites(func: FuncOp) -> None:
         if not parameter.weak:
             alike[parameter.array].append(position)
     updated = {value: position for position, value in func.returns.updated.items()}
-    dropped: list[AccessOp] = []
+    dropped: list[StoreOp] = []
 
     for output in func.returns.operands:
         if not isinstance(output.owner, AllocOp):
             continue
-        stores, own = uses.stores(output), updated.get(output)
-        others = (k for k in alike[array_of(output)] if k != own and stores)
-        safe = [k for k in others if not uses.endangered(uses.reads(k), stores)]
+        writes, own = uses.writes(output), updated.get(output)
+        others = (k for k in alike[array_of(output)] if k != own and writes.stores)
+        safe = [k for k in others if not uses.endangered(uses.reads(k), writes)]
         if own is not None:
-            idle = {store for store in stores if _puts_back(store, func.block.args[own])}
-            if uses.can_update(own, [store for store in stores if store not in idle], idle):
+            idle = {store for store in writes.single if _puts_back(store, func.block.args[own])}
+            if uses.can_update(own, writes.without(idle), idle):
                 safe.append(own)
                 dropped += idle
                 prefilled |= {own} if idle else set()
+                _keep_in_cache(writes.single, uses.reads(own))
         output.owner.may_overwrite = Ints(tuple(sorted(safe))) if safe else None
 
     if dropped:
         func.returns.prefilled = Ints(tuple(sorted(prefilled)))
         _erase(func, dropped)
+
+
+@dataclass(frozen=True)
+class _Writes:
+    stores: list[StoreOp]
+    single: list[StoreOp]
+    """Those that between them write no element twice, and come before any that might."""
+
+    def without(self, idle: Set[StoreOp]) -> _Writes:
+        return _Writes(*([s for s in each if s not in idle] for each in (self.stores, self.single)))
 
 
 class _Uses:
@@ -73,50 +86,64 @@ class _Uses:
     def reads(self, argument: int) -> list[AccessOp]:
         return self.touching[self.func.block.args[argument]]
 
-    def stores(self, output: SSAValue) -> list[AccessOp]:
-        return [access for access in self.touching[output] if not isinstance(access, LoadOp)]
+    def writes(self, output: SSAValue) -> _Writes:
+        """A scatter returns to its output in a second launch, and an accumulation loads it."""
+        touching = self.touching[output]
+        stores = [access for access in touching if isinstance(access, StoreOp)]
+        first = [access for access in touching if self.step[access] == self.step[touching[0]]]
+        is_single = all(isinstance(x, StoreOp) and self._is_regular(x) for x in first)
+        single = stores[: len(first)] if is_single else []
+        return _Writes(stores, [store for store in single if _moves_with_each_loop(store)])
 
-    def endangered(self, reads: Sequence[AccessOp], stores: Sequence[AccessOp]) -> list[AccessOp]:
-        """The reads that come neither before all of the stores, nor just before their own.
+    def _is_regular(self, access: AccessOp) -> bool:
+        """Whether its offset depends on no data."""
+        names = access.offset.data.names - _loops(access).keys()
+        return isinstance(access, LoadOp | StoreOp) and all(name in self.names for name in names)
 
-        The first launch that writes an output stores each element once. A later one may not.
-        """
-        first = self.step[stores[0]] if stores else math.inf
-        places = {
-            (store.parent, store.offset): self.position[store]
-            for store in stores
-            if self.step[store] == first and _is_plain(store)
-        }
+    def endangered(self, reads: Sequence[AccessOp], writes: _Writes) -> list[AccessOp]:
+        """The reads that come neither before all of the stores, nor before their own."""
+        if not writes.stores:
+            return []
+        by_offset = defaultdict(list)
+        for store in writes.single:
+            by_offset[store.offset].append(store)
         return [
             read
             for read in reads
-            if self.step[read] >= first
-            and not (
-                _is_plain(read) and self.position[read] < places.get((read.parent, read.offset), -1)
-            )
+            if self.step[read] >= self.step[writes.stores[0]]
+            and not any(self._precedes(read, store) for store in by_offset[read.offset])
         ]
 
-    def can_update(self, argument: int, stores: Sequence[AccessOp], idle: set[AccessOp]) -> bool:
+    def _precedes(self, read: AccessOp, store: StoreOp) -> bool:
+        """Whether a thread reads just the elements that it goes on to store, given equal offsets.
+
+        The two may be in one loop, or in two sweeps over the same row.
+        """
+        if not isinstance(read, LoadOp) or self.position[read] > self.position[store]:
+            return False
+        shared = set(_ancestors(read))
+        apart = (op for op in _ancestors(store) if op not in shared)
+        return all(isinstance(op, ForOp) for op in apart) and _loops(read) == _loops(store)
+
+    def can_update(self, argument: int, writes: _Writes, idle: Set[StoreOp]) -> bool:
         """Whether these stores may go into the argument, once the idle ones are gone."""
         reads = [read for read in self.reads(argument) if not _only_feeds(read, idle)]
         pairs = [
             (read, store)
-            for read in self.endangered(reads, stores)
-            for store in stores
+            for read in self.endangered(reads, writes)
+            for store in writes.stores
             if self.step[store] <= self.step[read]
         ]
         return len(pairs) <= _MOST_PAIRS and all(self._never_meet(*pair) for pair in pairs)
 
-    def _never_meet(self, read: AccessOp, store: AccessOp) -> bool:
+    def _never_meet(self, read: AccessOp, store: StoreOp) -> bool:
         """Whether one is always below the other, or they interleave as two columns do."""
-        if not (_is_plain(read) and _is_plain(store)):
+        if not (self._is_regular(read) and self._is_regular(store)):
             return False
         loops, others = _loops(read), _loops(store)
         renamed = {name: Expr.of(f"{name}'") for name in others}
         loops |= {f"{name}'": extent.substitute(renamed) for name, extent in others.items()}
         gap = read.offset.data - store.offset.data.substitute(renamed)
-        if not gap.names <= self.names | loops.keys():
-            return False
         size, facts = read.element.dtype.size, self.facts.inside(loops)
         period = math.gcd(*(scale for monomial, scale in gap.terms if monomial))
         if period and size <= gap.offset % period <= period - size:
@@ -124,24 +151,23 @@ class _Uses:
         return facts.nonnegative(gap - size) or facts.nonnegative(-gap - size)
 
 
-def _is_plain(access: AccessOp) -> bool:
-    """Whether it reads or overwrites just the element at its offset."""
-    return isinstance(access, LoadOp | StoreOp)
+def _ancestors(op: Operation) -> Iterator[Operation]:
+    while parent := op.parent_op():
+        yield (op := parent)
 
 
 def _loops(access: AccessOp) -> dict[str, Expr]:
     """The extent of each variable around an access, outermost first."""
-    extents: dict[str, Expr] = {}
-    op: Operation | None = access
-    while op := op and op.parent_op():
-        extents = op.extents | extents if isinstance(op, LoopOp) else extents
-    return extents
+    loops = [op for op in _ancestors(access) if isinstance(op, LoopOp)]
+    return {name: extent for loop in reversed(loops) for name, extent in loop.extents.items()}
 
 
-def _puts_back(store: AccessOp, argument: SSAValue) -> bool:
+def _moves_with_each_loop(store: StoreOp) -> bool:
+    return all(n in store.offset.data.names or size == 1 for n, size in _loops(store).items())
+
+
+def _puts_back(store: StoreOp, argument: SSAValue) -> bool:
     """Whether the store's value is the argument's own element at that offset."""
-    if not (isinstance(store, StoreOp) and _is_plain(store)):
-        return False
     source = store.value.owner
     # A 16-bit float passes through float32 unchanged.
     while isinstance(source, CastOp) and store.element.dtype.is_half:
@@ -150,13 +176,19 @@ def _puts_back(store: AccessOp, argument: SSAValue) -> bool:
         source = source.args[0].owner
     return (
         isinstance(source, LoadOp)
-        and _is_plain(source)
         and (source.buffer, source.offset, source.mask) == (argument, store.offset, None)
         and source.parent is store.parent
     )
 
 
-def _only_feeds(read: AccessOp, stores: set[AccessOp]) -> bool:
+def _keep_in_cache(stores: Sequence[StoreOp], reads: Sequence[AccessOp]) -> None:
+    """Streaming saves fetching a line, which a read of the same element has just done."""
+    offsets = {read.offset for read in reads}
+    for store in stores:
+        store.stream = None if store.offset in offsets else store.stream
+
+
+def _only_feeds(read: AccessOp, stores: Set[StoreOp]) -> bool:
     def users(op: Operation) -> Iterator[Operation]:
         return (use.operation for result in op.results for use in result.uses)
 
@@ -166,7 +198,7 @@ def _only_feeds(read: AccessOp, stores: set[AccessOp]) -> bool:
     return isinstance(read, LoadOp) and not pending
 
 
-def _erase(func: FuncOp, stores: Sequence[AccessOp]) -> None:
+def _erase(func: FuncOp, stores: Sequence[StoreOp]) -> None:
     """The stores, what only they needed, and the loops and launches that this leaves empty."""
     for store in stores:
         assert store.parent is not None

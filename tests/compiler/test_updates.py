@@ -198,6 +198,9 @@ def test_nested_arguments_are_updated_and_results_do_not_alias_them():
         "x[0] = x[1]; x[-1] = x[-2]",
         "x[:, 0] = x[:, 1]",
         "x[1:-1:2] += 1",
+        "x -= x.max(1, keepdims=True)",
+        "x /= x.max()",
+        "x[y[:, 0].argmax()] = y[0]",
         "np.add.at(x, [1, 1], y[:2])",
     ],
 )
@@ -208,7 +211,15 @@ def test_an_update_that_is_safe_in_place_copies_nothing(source):
     assert is_in_place(check(function, normal(70, 130), normal(70, 130, seed=1)))
 
 
-@pytest.mark.parametrize("source", ["x[1:] = x[:-1]", "x += x.T", "x[...] = x[::-1]", "x -= x[0]"])
+@pytest.mark.parametrize(
+    "source",
+    [
+        *("x[1:] = x[:-1]", "x += x.T", "x[...] = x[::-1]", "x -= x[0]", "x -= x.max(1)"),
+        "x[0] = (x * x[0]).max(0)",
+        "y = x + 1; y[[3, 4]] = x[[3, 4]]; x[...] = y",
+        "i = (x[0] > 0) + 0; x[i] = x[1 - i]",
+    ],
+)
 def test_an_update_that_would_overwrite_what_it_reads_is_as_if_it_did_not(source):
     check(lambda x: exec(source, {"x": x}), normal(200, 200))
 
