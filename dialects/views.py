@@ -98,21 +98,21 @@ class SliceOp(ViewOp):
 
 def _among_zeros(x: Value, axis: int, start: Expr, step: int, size: Expr, facts: Facts) -> Value:
     """Zeros that are `size` long on the axis, with element `i` of `x` at `start + step*i`."""
-    builder, length = x.builder, x.shape[axis]
-    if step > _WIDEST_GAP and length != 1:
-        positions = x.coordinates(axis) * step + builder.size(start)
+    length = x.shape[axis]
+    if step == 1 or length == 1:
+        # An empty slice may start anywhere.
+        return _padded(x, axis, facts.maximum(facts.minimum(start, size), 0), size, facts)
+    lead, span = start.offset % step, length * step
+    before, room = start - lead, size - start + lead
+    # Interleaving fuses, unlike a scatter, but is worth it only while its bounds stay simple.
+    is_simple = before.is_constant and (room - span).is_constant
+    if step > _WIDEST_GAP or not (is_simple and before.offset >= 0 and facts.nonnegative(room)):
+        positions = x.coordinates(axis) * step + x.builder.size(start)
         return x.filler(0, axis, size).scatter("sum", x, {axis: positions})
-    lead = start.offset % step if start.is_constant and length != 1 else 0
-    # An empty slice may start anywhere.
-    before = facts.maximum(facts.minimum(start - lead, size), 0)
-    if step > 1 and length != 1:
-        outer, inner = x.shape[:axis], x.shape[axis + 1 :]
-        x = x.reshape((*outer, length, ONE, *inner))
-        x = _padded(x, axis + 1, Expr.of(lead), Expr.of(step), facts)
-        x = x.reshape((*outer, length * step, *inner))
-        if (kept := facts.minimum(length * step, size - before)) != length * step:
-            x = x.narrow(axis, ZERO, kept)
-    return _padded(x, axis, before, size, facts)
+    outer, inner = x.shape[:axis], x.shape[axis + 1 :]
+    x = x.reshape((*outer, length, ONE, *inner))
+    x = _padded(x, axis + 1, Expr.of(lead), Expr.of(step), facts).reshape((*outer, span, *inner))
+    return _padded(x.narrow(axis, ZERO, facts.minimum(span, room)), axis, before, size, facts)
 
 
 def _padded(x: Value, axis: int, before: Expr, size: Expr, facts: Facts) -> Value:

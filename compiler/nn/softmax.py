@@ -31,9 +31,14 @@ def log_softmax(x: Any, axis: int = -1) -> Any:
     return ops.LogSoftmaxOp.of(value, axis=operands.axis(axis, value.rank, "log_softmax"))
 
 
-@computed("axis")
 def logsumexp(x: Any, axis: int | tuple[int, ...] | None = -1, keepdims: bool = False) -> Any:
     """`log(sum(exp(x), axis))`, without overflow. An axis of None means all of them."""
+    # By keyword, since outside a trace a positional tuple is taken for an array.
+    return _logsumexp(x, axis=axis, keepdims=keepdims)
+
+
+@computed("axis", "keepdims")
+def _logsumexp(x: Any, *, axis: Any, keepdims: bool) -> Any:
     (value,) = floats("logsumexp", x)
     axes = tuple(sorted(operands.axes(axis, value.rank, "logsumexp")))
     if not axes:

@@ -143,7 +143,9 @@ def clip_gradient(limit, x):
     return x
 
 
-clip_gradient.defvjp(lambda limit, x: (x, limit), lambda limit, g: (None, np.clip(g, -limit, limit)))
+clip_gradient.defvjp(
+    lambda limit, x: (x, limit), lambda limit, g: (None, np.clip(g, -limit, limit))
+)
 
 
 def test_a_custom_rule_replaces_the_gradient_and_not_the_value():
@@ -176,7 +178,9 @@ def test_the_gradient_of_glu_is_glu_backward():
 
 
 def test_cheap_forward_values_are_recomputed():
-    program = opc.compile(opc.grad(lambda x, b: np.sum(np.tanh(x + b) ** 2)), "f32[n,512]", "f32[512]")
+    program = opc.compile(
+        opc.grad(lambda x, b: np.sum(np.tanh(x + b) ** 2)), "f32[n,512]", "f32[512]"
+    )
     assert len(program.kernels) == 1
 
 

@@ -39,18 +39,23 @@ class Differences:
             return value, gradients, curvatures
 
         self.jitted = opc.jit(
-            lambda xs, ds: {name: derivatives(f, xs[name], ds[name]) for name, f in functions.items()}
+            lambda xs, ds: {
+                name: derivatives(f, xs[name], ds[name]) for name, f in functions.items()
+            }
         )
 
     def check(self, arguments):
         """`arguments` has a list of arrays for each name."""
         for seed in (1, 2):
             directions = {
-                name: [normal(*x.shape, dtype=np.float64, seed=seed + 2 * k) for k, x in enumerate(xs)]
+                name: [
+                    normal(*x.shape, dtype=np.float64, seed=seed + 2 * k) for k, x in enumerate(xs)
+                ]
                 for name, xs in arguments.items()
             }
             below, here, above = (
-                self.jitted(_moved(arguments, directions, by), directions) for by in (-STEP, 0, STEP)
+                self.jitted(_moved(arguments, directions, by), directions)
+                for by in (-STEP, 0, STEP)
             )
             for name, (_, gradients, curvatures) in here.items():
                 assert [g.shape for g in gradients] == [x.shape for x in arguments[name]], name
