@@ -133,3 +133,19 @@ def test_a_gradient_has_its_arguments_dtype(dtype):
 
     x = np.array([1, -2, 3], dtype)
     assert_same(opc.grad(loss)(x, 0.5), np.array([2.5, -3.5, 6.5], dtype))
+
+
+def test_assignments_and_the_functions_that_are_made_of_primitives():
+    def updated(x, y):
+        x[1:-1] *= y[2:]
+        x[x > 0.5] = 0.25
+        x[::2][[0, 0, 1]] = y[:3]
+        np.add.at(x, [1, 1], y[3:])
+        return x * x
+
+    cases = {
+        "updates": (updated, (5,), (5,)),
+        "spread": (lambda x: x.std(0) * np.linalg.norm(x, axis=0), (3, 4)),
+        "rearranged": (lambda x: np.tril(np.diff(np.roll(np.pad(x, 1), 2, 0))), (3, 4)),
+    }
+    assert_gradients(cases, second=False)
