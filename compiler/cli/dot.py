@@ -36,8 +36,8 @@ class _Drawing:
     def statements(self) -> Iterator[str]:
         func = self.func
         yield "  node [shape=box, style=filled, fillcolor=white]"
-        for value, parameter in zip(func.block.args, func.parameters.data, strict=True):
-            yield f"  {self._node(value, parameter.name, str(parameter), shape='ellipse')}"
+        for argument, parameter in zip(func.block.args, func.parameters.data, strict=True):
+            yield f"  {self._node(argument, parameter.name, str(parameter), shape='ellipse')}"
         for op in func.block.ops:
             if isinstance(op, FusionOp):
                 yield from self._cluster(op)
