@@ -184,6 +184,7 @@ def _computed(func: FuncOp, workspace: Expr) -> Iterator[Expr]:
     loops = {
         name: ZERO for op in func.walk() if isinstance(op, kernel.LoopOp) for name in op.extents
     }
+    loops |= {op.named.data: ZERO for op in func.walk() if isinstance(op, kernel.IndexOp)}
     yield from (op.value.data.substitute(loops) for op in func.walk() if isinstance(op, SizeOp))
 
 
