@@ -25,7 +25,7 @@ class Domain:
     known: tuple[Expr, ...] = field(default=(), compare=False)
     """Expressions that cuts have made non-negative throughout the box."""
     pinned: frozenset[str] = field(default=frozenset(), compare=False)
-    """Names on which it cannot be refined: loops that must stay whole, and indices that are data."""
+    """Names on which it cannot be refined: loops that must stay whole, and indices from data."""
 
     @cached_property
     def extents(self) -> dict[str, Expr]:

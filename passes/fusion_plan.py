@@ -380,7 +380,7 @@ class Planner:
             yield x, Point(point.domain, broadcast_index(point.index, array_of(x).shape))
 
     def _swept(self, op: ReduceOp, kernel: Kernel, point: Point) -> Point:
-        """A sweep as long as the kernel's own next loop takes its name, and so shares its values."""
+        """A sweep as long as the kernel's own next loop takes its name, and shares its values."""
         depth, axis = len(point.domain.axes), op.axes.data[0]
         start, _ = sweep(op, point.index)
         length = op.inputs[0].shape[axis] if op.run is None else Expr.of(op.run)

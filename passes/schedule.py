@@ -1,4 +1,4 @@
-"""Fits each kernel to a CPU. `schedule_tiles.py` and `schedule_rows.py` plan the two kinds of nest."""
+"""Fits each kernel to a CPU. `schedule_tiles.py` and `schedule_rows.py` plan its nests."""
 
 from __future__ import annotations
 

@@ -77,9 +77,11 @@ np.concatenate([x, x + 1], 1).sum(1), np.pad(x, 1).max(0), np.roll(x - x.sum(1)[
 (y := x // 3 + x // 5) - y.sum(1, keepdims=True) * (y // 2).max(1, keepdims=True), y.sum(0)
 x.cumsum(0), x.cumsum(1), (x - x.max(1, keepdims=True)).cumsum(1).sum(1), x.ravel().cumsum()
 np.take_along_axis(x * 2 - x.sum(1)[:, None], x.argmax(1)[:, None], 1), np.take(x, x[0] % 2, 0)
-np.take(x[0] + 1, x % 2 - 1).sum(1), np.take(x.sum(1), x % 2), np.bincount(x.ravel() % 5, minlength=5)
+np.take(x[0] + 1, x % 2 - 1).sum(1), np.take(x.sum(1), x % 2)
+np.bincount(x.ravel() % 5, minlength=5)
 np.stack([x - x.max(1, keepdims=True), x], -1).reshape(x.shape[0], -1), x.reshape(-1, 1).sum(1)
-(z := np.stack([x, x + 1, -x])) - z.sum(2, keepdims=True), z.sum(1), z.max((0, 2)), z * z.min((1, 2))[:, None, None]
+(z := np.stack([x, x + 1, -x])) - z.sum(2, keepdims=True), z.sum(1), z.max((0, 2))
+(z := np.stack([x, x + 1, -x])) * z.min((1, 2))[:, None, None]
 """
 
 
