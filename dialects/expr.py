@@ -12,6 +12,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal, Self
 
 Function = Literal["floordiv", "min", "max"]
@@ -45,15 +46,13 @@ class Expr:
     __slots__ = ("_hash", "_names", "terms")
 
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
-        self.terms = tuple(sorted(term for term in terms.items() if term[1]))
+        self.terms = tuple(sorted([term for term in terms.items() if term[1]]))
         self._hash = hash(self.offset if self.is_constant else self.terms)
         self._names: frozenset[str] | None = None
 
     @staticmethod
     def of(value: Expr | int | str) -> Expr:
-        if isinstance(value, Expr):
-            return value
-        return Expr({(value,): 1} if isinstance(value, str) else {(): int(value)})
+        return value if isinstance(value, Expr) else _simple(value)
 
     @property
     def is_constant(self) -> bool:
@@ -171,7 +170,10 @@ class Expr:
         return self * -1
 
     def __sub__(self, other: Expr | int) -> Expr:
-        return self + -other
+        terms = dict(self.terms)
+        for monomial, coefficient in Expr.of(other).terms:
+            terms[monomial] = terms.get(monomial, 0) - coefficient
+        return Expr(terms)
 
     def __rsub__(self, other: int) -> Expr:
         return -self + other
@@ -218,6 +220,11 @@ class Expr:
         return text[1:-1] if self.factor and text.startswith("(") else text
 
     __repr__ = __str__
+
+
+@lru_cache(4096, typed=True)
+def _simple(value: int | str) -> Expr:
+    return Expr({(value,): 1} if isinstance(value, str) else {(): int(value)})
 
 
 ZERO = Expr({})

@@ -28,6 +28,7 @@ class Facts:
         """Expressions that are at least 0."""
         self.extents = dict(extents or {})
         self._proved: dict[Expr, bool] = {}
+        self._simplified: dict[Expr, Expr] = {}
         self._steps = 0
         self._floors: dict[str, int] = {}
         for fact in self.known:
@@ -93,7 +94,8 @@ class Facts:
         return False
 
     def _prove(self, goal: Expr) -> bool:
-        if self._is_plain(goal) or any(self._is_plain(goal - fact) for fact in self.known):
+        related = (fact for fact in self.known if fact.names <= goal.names)
+        if self._is_plain(goal) or any(self._is_plain(goal - fact) for fact in related):
             return True
         self._steps -= 1
         if goal.is_constant or self._steps < 0:
@@ -134,7 +136,7 @@ class Facts:
             return expr.offset >= 0
         if any(isinstance(factor, Call) or factor in self.signed for factor in expr.factors()):
             return False
-        if expr.offset < 0 or self._floors:
+        if not self._floors.keys().isdisjoint(expr.names):
             floors = {n: Expr.of(n) + self._floors[n] for n in expr.names if n in self._floors}
             expr = expr.substitute(floors)
         return all(coefficient > 0 for _, coefficient in expr.terms)
@@ -142,7 +144,9 @@ class Facts:
     def simplify(self, expr: Expr) -> Expr:
         if not any(isinstance(factor, Call) for factor in expr.factors()):
             return expr
-        return expr.rebuild(Expr.of, self._apply)
+        if expr not in self._simplified:
+            self._simplified[expr] = expr.rebuild(Expr.of, self._apply)
+        return self._simplified[expr]
 
     def _apply(self, function: Function, *args: Expr) -> Expr:
         return self.floordiv(*args) if function == "floordiv" else self._extreme(function, args)

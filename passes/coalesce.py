@@ -20,7 +20,7 @@ class Coalesce(FunctionPass):
     def run(self, func: FuncOp) -> None:
         facts, likely = func.facts(), func.likely_values()
         for launch in launches(func):
-            for nest in launch.block.ops:
+            for nest in list(launch.walk()):
                 if isinstance(nest, ParallelOp) and not any(op.regions for op in nest.block.ops):
                     _order(nest, likely)
                     _merge(nest, facts.inside(nest.extents))

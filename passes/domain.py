@@ -15,6 +15,9 @@ from opc.dialects.facts import Facts
 from opc.dialects.reductions import ReduceOp
 from opc.dialects.signature import fresh_name
 
+_LONGEST_BOUND = 100
+"""In characters. Cuts whose order is unknown nest their clamps, and proofs then take very long."""
+
 
 @dataclass(frozen=True)
 class Domain:
@@ -164,10 +167,13 @@ def cut(domain: Domain, position: Expr, bounds: list[Expr], pieces: range) -> li
         return None
     name = max(slopes, key=lambda name: abs(slopes[name]))
     rising = slack if slopes[name] > 0 else -slack - 1
-    extent, variable, facts = domain.extents[name], Expr.of(name), domain.outside
+    facts = domain.outside
+    extent, variable = facts.simplify(domain.extents[name]), Expr.of(name)
     first = facts.maximum(
         -facts.floordiv(rising.substitute(dict.fromkeys(slopes, 0)), abs(slopes[name])), 0
     )
+    if len(str(first)) + len(str(extent)) > _LONGEST_BOUND:
+        return None
     before, after = {name: facts.minimum(first, extent)}, {name: facts.maximum(extent - first, 0)}
     sides = ((before, variable, -rising - 1), (after, variable + first, rising))
     if len(slopes) > 1:

@@ -59,7 +59,7 @@ class Elements:
         self._scopes: dict[str, Domain] = {}
         self._loops: dict[tuple[Domain, Expr], Domain] = {}
         self._operands: dict[Element, list[Element]] = {}
-        self._bounds = cache(ConcatOp.bounds)
+        self._bounds = cache(lambda op: list(map(base.outside.simplify, op.bounds())))
 
     def producer(self, element: Element) -> ArrayOp | None:
         op = element.value.owner
@@ -121,7 +121,7 @@ class Elements:
         if element.bound is not None:
             return [replace(element, bound=None)]
         index, speculative, domain = element.index, element.speculative, self.scope(element)
-        if refines := domain == self.may_refine:
+        if (refines := domain == self.may_refine) and self.positions:
             domain = replace(domain, pinned=domain.pinned.union(self.positions.values()))
         match op := self.producer(element):
             case ViewOp():

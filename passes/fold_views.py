@@ -7,7 +7,6 @@ values. A kernel with rows refines only its last loop, so that a row's work is d
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -21,13 +20,15 @@ from opc.dialects.indexed import ScatterOp
 from opc.dialects.kernel import AllocOp, IfOp, LaunchOp, ParallelOp
 from opc.dialects.reductions import COMBINERS, ReduceOp, ScanOp, identity
 from opc.dialects.signature import fresh_name
-from opc.dialects.views import ConcatOp
-from opc.passes import costs
+from opc.passes import refinement
 from opc.passes.base import FunctionPass
 from opc.passes.domain import Domain, Point, spread
-from opc.passes.elements import Element, Elements, Refine
+from opc.passes.elements import Element, Elements
 from opc.passes.loop_builder import LONGEST_KEPT, LoopBuilder, Scope, Strides
 from opc.passes.split_reductions import accumulates
+
+_FEW_PARTS = 12
+"""Up to this many, it is worth looking for cuts that hold at every size."""
 
 
 @dataclass(frozen=True)
@@ -111,10 +112,10 @@ class _Lowering:
             yield [self._scan(op, target)]
         elif isinstance(op, ScatterOp):
             self.stores = [_Store(op.operands[0], target)]
-            yield list(self._flat_nests())
+            yield self._flat_nests()
             yield [self._scatter(op, target)]
         elif self.fusion.rows is None:
-            yield list(self._flat_nests())
+            yield self._flat_nests()
         else:
             yield list(self._row_nests(self.fusion.rows.data))
 
@@ -125,39 +126,17 @@ class _Lowering:
         builder = LoopBuilder(Elements(self.fusion, base, self.names), self.strides, may_keep)
         return nest, builder, builder.top(nest.block)
 
-    # Refining
-
     def _parts(
-        self, whole: Point, stores: Sequence[_Store], rows: int | None
-    ) -> Iterator[list[Point]]:
-        """The domain refined until its indices are plain, in groups that can share their loops."""
-        concats = [op for op in self.fusion.block.ops if isinstance(op, ConcatOp)]
-        # Pieces need their own code anyway. The budget bounds the parts that their bounds cross to.
-        budget = 2 * sum(len(op.pieces) for op in concats)
-        budget += 4 * costs.KERNEL_SIZE // len(self.fusion.block.ops)
-        alike: dict[Domain, list[Point]] = defaultdict(list)
-        pending = [whole]
-        while pending:
-            point = pending.pop()
-            elements = Elements(
-                self.fusion,
-                point.domain.outer(rows or 0) if rows is not None else point.domain,
-                self.names,
-            )
-            elements.add_loops(point.domain, shared=False)
-            elements.may_refine = point.domain if budget > 0 else None
-            try:
-                elements.walk(store.element(point, self.walked) for store in stores)
-            except Refine as refinement:
-                budget -= 1
-                pending += [point.within(part) for part in reversed(refinement.parts)]
-            else:
-                alike[point.domain].append(point)
-        step = max(costs.KERNEL_STORES // max(len(stores), 1), 1)
-        for points in alike.values():
-            for group in (points[start : start + step] for start in range(0, len(points), step)):
-                known = tuple(fact for point in group for fact in point.domain.known)
-                yield [Point(replace(point.domain, known=known), point.index) for point in group]
+        self,
+        whole: Point,
+        stores: Sequence[_Store],
+        rows: int | None = None,
+        budget: int | None = None,
+    ) -> list[list[Point]]:
+        def roots(point: Point) -> list[Element]:
+            return [store.element(point, self.walked) for store in stores]
+
+        return refinement.parts(self.fusion, whole, roots, self.names, rows, budget)
 
     def _write(
         self, builder: LoopBuilder, scope: Scope, points: Sequence[Point], stores: Sequence[_Store]
@@ -175,13 +154,36 @@ class _Lowering:
                 )
             builder.store(scope, store.target, index, value)
 
-    def _flat_nests(self) -> Iterator[ParallelOp]:
-        for points in (
-            [] if self.whole.domain.is_empty else self._parts(self.whole, self.stores, None)
-        ):
+    def _flat_nests(self) -> list[Operation]:
+        """Cuts near both ends of an axis, as in a stencil, are in a known order only if it is long.
+
+        If so, the clean loops are for long axes, and short ones get a single loop with masks.
+        """
+        if self.whole.domain.is_empty:
+            return []
+        if (are_long := refinement.long_enough(self.fusion, self.outside.outside)) is None:
+            return self._nests(self._parts(self.whole, self.stores))
+        facts = self.outside.outside.given(*are_long)
+        clean = self._parts(Point.covering(self.walked, facts, self.names), self.stores)
+        count = sum(map(len, clean))
+        if count <= _FEW_PARTS:
+            general = self._parts(self.whole, self.stores, budget=2 * count)
+            if sum(map(len, general)) <= count:
+                return self._nests(general)
+        is_short = at_least(apply("min", *(each.slack for each in are_long)), 0).negated()
+        masked = self._parts(self.whole, self.stores, budget=0)
+        return [
+            IfOp.make(body=self._nests(clean), that=are_long),
+            IfOp.make(body=self._nests(masked), that=(is_short,)),
+        ]
+
+    def _nests(self, groups: list[list[Point]]) -> list[Operation]:
+        nests: list[Operation] = []
+        for points in groups:
             nest, builder, scope = self._start(points[0].domain)
             self._write(builder, scope, points, self.stores)
-            yield nest
+            nests.append(nest)
+        return nests
 
     # Rows
 
@@ -301,6 +303,7 @@ class _Lowering:
         loop = builder.elements.loop(others.domain, shape[axis])
         index = with_size(others.index, axis, Expr.of(loop.axes[-1][0]))
         builder.compute(scope, [source := Element(op.source, index)])
+        scope.builder.location = op.location
         _, body, running = builder.fold(scope, loop, op.kind.data, source, Array(op.array.dtype))
         builder.store(body, target, index, running)
         return nest

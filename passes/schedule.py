@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 from opc.dialects.attributes import Size, array_of
-from opc.dialects.expr import ZERO, Expr, apply, at_least
+from opc.dialects.expr import ZERO, Expr, at_least
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import LaunchOp, ParallelOp, buffers, launches
@@ -40,12 +41,12 @@ def _schedule(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, 
     # What is written would leave the cache before anything could read it.
     is_large = at_least(footprint, target.l3_bytes // 2)
     fits_in_l1 = bool(facts.decide(at_least(target.l1_bytes, footprint)))
-    work, is_parallel = ZERO, False
+    work: dict[object, Expr] = defaultdict(lambda: ZERO)
+    is_parallel = False
     for nest in [op for op in launch.walk() if isinstance(op, ParallelOp)]:
         has_rows = any(op.regions for op in nest.block.ops)
         plan = (RowPlan if has_rows else TilePlan)(nest, target, facts, likely)
-        # Nests under conditions are variants, of which one runs.
-        work = plan.work() + (work if nest.parent is launch.block else 0)
+        work[nest.parent] += plan.work()
         is_parallel |= bool(nest.extents)
         if not fits_in_l1:
             plan.add_prefetches()
@@ -55,5 +56,7 @@ def _schedule(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, 
         for stream, conditions in variants if streams is None else [(streams, [])]:
             nest.parent.insert_ops_before(plan.build(stream, conditions), nest)
         nest.parent.erase_op(nest)
+    # Nests under different conditions are variants, of which the first is the usual one.
+    usual = next(iter(work.values()), ZERO)
     most = Expr.of(_MOST_CHUNKS if is_parallel else 1)
-    launch.chunks = Size(facts.simplify(apply("min", work // (64 * CHUNK) + 1, most)))
+    launch.chunks = Size(facts.minimum(facts.maximum(usual // (64 * CHUNK), 0) + 1, most))

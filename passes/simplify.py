@@ -17,6 +17,7 @@ from opc.dialects.function import FuncOp
 from opc.dialects.sources import ConstantOp, FullOp, SizeOp
 from opc.dialects.views import BroadcastOp, ConcatOp, ReshapeOp, SliceOp, TransposeOp, ViewOp
 from opc.passes.base import FunctionPass, erase_unused, rewrite
+from opc.runtime.dtypes import F32, F64, I32, I64
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,10 @@ def _cheaper_arithmetic(op: ElementwiseOp, operands: list[Value]) -> Iterator[Va
     x, name = operands[0], op.row.name
     if name == "multiply" and _constant(x) == 1:
         yield operands[1]
+    if name in ("floor_divide", "remainder") and x.dtype.is_integer:
+        # C compilers do well by a constant divisor, except on bytes.
+        if x.dtype.size == 1 or (x.dtype.size < 8 and _constant(operands[1]) is None):
+            yield _divided_as_floats(name, *operands)
     if len(operands) != 2 or (scalar := _constant(operands[1])) is None:
         return
     c, is_float = scalar.item(), x.dtype.kind == "f"
@@ -125,3 +130,12 @@ def _cheaper_arithmetic(op: ElementwiseOp, operands: list[Value]) -> Iterator[Va
             yield square if c == 2 else square * (x if c == 3 else square)
         if is_float and c == -1:
             yield 1 / x
+
+
+def _divided_as_floats(name: str, a: Value, b: Value) -> Value:
+    """No vector unit divides integers. A float with more bits than they have floors exactly."""
+    real, whole = (F32, I32) if a.dtype.size < 4 else (F64, I64)
+    quotient = (a.cast(real) / b.cast(real)).apply("floor").cast(whole).cast(a.dtype)
+    return b.apply("not_equal", 0).where(
+        quotient if name == "floor_divide" else a - quotient * b, 0
+    )

@@ -10,7 +10,7 @@ from opc.compiler.emit.vectors import number
 from opc.compiler.emit.writer import Names, Writer, comment
 from opc.dialects import kernel
 from opc.dialects.attributes import array_of
-from opc.dialects.base import source_line
+from opc.dialects.base import Op, source_line
 from opc.dialects.expr import ZERO, Call, Expr, product
 from opc.dialects.function import FuncOp, GuardOp, GuardScalarOp
 from opc.dialects.signature import (
@@ -182,7 +182,10 @@ def _computed(func: FuncOp, workspace: Expr) -> Iterator[Expr]:
     yield workspace
     yield from (side for guard in func.guards() for side in (guard.left, guard.right))
     loops = {
-        name: ZERO for op in func.walk() if isinstance(op, kernel.LoopOp) for name in op.extents
+        name: ZERO
+        for op in func.walk()
+        if isinstance(op, Op)
+        for name in (*op.variables(), *op.defines())
     }
     loops |= {op.named.data: ZERO for op in func.walk() if isinstance(op, kernel.IndexOp)}
     yield from (op.value.data.substitute(loops) for op in func.walk() if isinstance(op, SizeOp))

@@ -6,7 +6,8 @@ import dis
 import functools
 import hashlib
 import weakref
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
@@ -43,33 +44,53 @@ class Watch(NamedTuple):
 
 def watches(function: Callable[..., Any]) -> Iterator[Watch]:
     """The globals and closure variables that the function names, less those that it assigns."""
-    while isinstance(function, functools.partial | MethodType):
-        function = function.func if isinstance(function, functools.partial) else function.__func__
-    if not isinstance(function, FunctionType):
-        if isinstance(call := getattr(type(function), "__call__", None), FunctionType):  # noqa: B004
-            yield from watches(call)
-        return
-    if function.__module__ and function.__module__.partition(".")[0] == "opc":
-        return
+    pending, seen = [function], set()
+    while pending:
+        if id(function := pending.pop()) in seen:
+            continue
+        seen.add(id(function))
+        pending += filter(None, [getattr(function, "__wrapped__", None)])
+        if isinstance(function, functools.partial):
+            pending.append(function.func)
+        elif isinstance(function, MethodType):
+            pending.append(function.__func__)
+        elif not isinstance(function, FunctionType):
+            pending += [call] if isinstance(call := type(function).__call__, FunctionType) else []
+        elif (function.__module__ or "").partition(".")[0] not in ("opc", "numpy"):
+            yield from _own_watches(function)
+
+
+def _own_watches(function: FunctionType) -> Iterator[Watch]:
     code = function.__code__
-    named: dict[str, dict[str, None]] = {"LOAD_GLOBAL": {}, "STORE_GLOBAL": {}, "STORE_DEREF": {}}
-    for instruction in _instructions(code):
-        named.get(instruction.opname, {})[
-            instruction.argval if instruction.opname in named else ""
-        ] = None
-    for name in named["LOAD_GLOBAL"].keys() - named["STORE_GLOBAL"].keys():
-        yield Watch.of(function.__globals__, name)
+    used = set(_uses(code, set(code.co_freevars)))
+    for operation, name in sorted(used):
+        if operation == "LOAD_GLOBAL" and ("STORE_GLOBAL", name) not in used:
+            yield Watch.of(function.__globals__, name)
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        if name not in named["STORE_DEREF"]:
+        if ("STORE_DEREF", name) not in used:
             yield Watch.of(cell, name)
 
 
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    """Those of lambdas and comprehensions inside it too."""
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant)
+def _uses(code: CodeType, outer: set[str]) -> Iterator[tuple[str, str]]:
+    """What code, and the functions inside it, do to globals and to these closure variables."""
+    for instruction in dis.get_instructions(code):
+        operation, name = instruction.opname, instruction.argval
+        if operation.endswith("_GLOBAL") or (operation == "STORE_DEREF" and name in outer):
+            yield operation, name
+    for inner in (constant for constant in code.co_consts if isinstance(constant, CodeType)):
+        yield from _uses(inner, outer.intersection(inner.co_freevars))
+
+
+@dataclass
+class _Memory:
+    """An array that owns its memory, and what traces have read from it."""
+
+    owner: weakref.ref[NDArray[Any]]
+    first: dict[Hashable, NDArray[Any]]
+    """By the view that was read."""
+    before_trace: bytes | None = None
+    is_written: bool = False
+    """By the function itself, which makes it working memory and not something to freeze."""
 
 
 class Constants:
@@ -77,26 +98,44 @@ class Constants:
 
     def __init__(self) -> None:
         self._by_content: dict[Hashable, NDArray[Any]] = {}
-        self._by_memory: dict[Hashable, tuple[weakref.ref[NDArray[Any]], NDArray[Any]]] = {}
+        self._memories: dict[int, _Memory] = {}
+        self._bound: dict[tuple[int, str], weakref.ref[NDArray[Any]]] = {}
+
+    def thaw_rebound(self, variables: Iterable[Watch]) -> None:
+        """An array that a variable has been bound to anew is read anew."""
+        for holder, name, seen in variables:
+            if seen and type(array := seen[0]) is np.ndarray:
+                before = self._bound.get((id(holder), name))
+                if before is not None and before() is not array:
+                    self._memories.pop(id(_owner(array)), None)
+                self._bound[id(holder), name] = weakref.ref(array)
 
     def for_one_trace(self) -> TraceConstants:
-        self._by_memory = {k: v for k, v in self._by_memory.items() if v[0]() is not None}
+        for key, memory in list(self._memories.items()):
+            if (owner := memory.owner()) is None:
+                del self._memories[key]
+            else:
+                memory.before_trace = _digest(owner)
         return TraceConstants(self)
 
     def copy(self, array: NDArray[Any], content: Hashable) -> NDArray[Any]:
         if content not in self._by_content:
-            self._by_content[content] = np.frombuffer(array.tobytes(), array.dtype).reshape(
-                array.shape
-            )
+            flat = np.frombuffer(array.tobytes(), array.dtype)
+            self._by_content[content] = flat.reshape(array.shape)
         return self._by_content[content]
 
     def first_copy(self, array: NDArray[Any], content: Hashable) -> NDArray[Any]:
         """What this memory held when a trace first read it."""
-        owner = array.base if isinstance(array.base, np.ndarray) else array
-        known = self._by_memory.get(place := _place(array))
-        if known is None or known[0]() is not owner:
-            known = self._by_memory[place] = weakref.ref(owner), self.copy(array, content)
-        return known[1]
+        owner = _owner(array)
+        memory = self._memories.get(id(owner))
+        if memory is None or memory.owner() is not owner:
+            memory = self._memories[id(owner)] = _Memory(weakref.ref(owner), {})
+        first = memory.first.get(_place(array))
+        if first is not None and first is not self._by_content.get(content):
+            memory.is_written |= memory.before_trace != _digest(owner)
+        if first is None or memory.is_written:
+            first = memory.first[_place(array)] = self.copy(array, content)
+        return first
 
 
 class TraceConstants:
@@ -107,7 +146,7 @@ class TraceConstants:
         self.by_key: dict[str, NDArray[Any]] = {}
 
     def freeze(self, array: NDArray[Any]) -> NDArray[Any]:
-        content = array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest()
+        content = array.dtype, array.shape, _digest(array)
         # Holding the array keeps another from taking its place in memory.
         _, first = self._first_content.setdefault(_place(array), (array, content))
         # An array that the function itself changes between two uses is two constants.
@@ -121,3 +160,11 @@ class TraceConstants:
 
 def _place(array: NDArray[Any]) -> Hashable:
     return array.ctypes.data, array.dtype, array.shape, array.strides
+
+
+def _owner(array: NDArray[Any]) -> NDArray[Any]:
+    return array.base if isinstance(array.base, np.ndarray) else array
+
+
+def _digest(array: NDArray[Any]) -> bytes:
+    return hashlib.sha256(array.tobytes()).digest()

@@ -171,3 +171,26 @@ def test_indices_pass_32_bits():
     x[-1] = 7
     y = opc.jit(lambda x: x[::-1] + 1)(x)
     assert (y[0], y[1], y[-1], y.shape) == (8, 1, 1, x.shape)
+
+
+def wide_stencil(u):
+    padded, (n, m) = np.pad(u, 2), u.shape
+    return sum(padded[i : i + n, j : j + m] for i in range(0, 5, 2) for j in range(5))
+
+
+def rolled_twice(x):
+    v = np.concatenate(np.array_split(x, 2, 1)[::-1], 1)[:, 1:-1]
+    v = v + np.roll(v, 1, 1)
+    return v + np.roll(v, 1, 1)
+
+
+@pytest.mark.parametrize("function", [wide_stencil, rolled_twice])
+def test_cuts_that_may_cross_give_few_loops_and_suit_every_size(function):
+    program = opc.compile(function, "f32[n,m]")
+    assert program.ir("kernel").count("kernel.parallel") < 30
+    for shape in ((40, 50), (3, 3), (1, 70), (0, 4), (11, 2)):
+        assert_same(program(normal(*shape)), function(normal(*shape)), str(shape))
+
+
+def test_borders_whose_width_is_a_run_time_number_compile():
+    assert_like_numpy(lambda v, k: np.roll(np.pad(np.pad(v, k), k), k, 1), normal(9, 20), 4)

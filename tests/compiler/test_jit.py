@@ -246,3 +246,28 @@ def test_a_function_that_is_dropped_is_collected():
     reference = make()
     gc.collect()
     assert reference() is None
+
+
+def test_a_decorator_does_not_hide_the_variables_under_it(monkeypatch):
+    def function(x):
+        def inner(scale):  # Its own variable, which only shares the name.
+            scale += 1
+            return lambda: scale
+
+        return x * gain * inner(0)()
+
+    jitted, gain = opc.jit(np.errstate(all="ignore")(function)), 2.0
+    assert jitted(np.ones(1))[0] == 2
+    gain = 5.0
+    assert jitted(np.ones(1))[0] == 5
+
+
+def test_memory_that_the_function_fills_is_not_frozen():
+    buffer = np.zeros(5)
+
+    def function(x, k):
+        buffer[:] = k
+        return x * buffer
+
+    jitted = opc.jit(function)
+    assert [jitted(np.ones(5), k)[0] for k in (1.0, 2.0, 1.0)] == [1, 2, 1]
