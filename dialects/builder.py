@@ -15,6 +15,7 @@ from opc.dialects.elementwise import broadcast_shape
 from opc.dialects.expr import ONE, ZERO, Expr, Shape, product
 from opc.runtime import dtypes
 from opc.runtime.dtypes import DType
+from opc.runtime.errors import LimitError
 
 Scalar = bool | int | float
 
@@ -54,6 +55,8 @@ class Builder:
     def make(
         self, kind: type[ArrayOp], operands: Iterable[Value], array: Array, /, **properties: object
     ) -> Value:
+        if array.rank > 64:
+            raise LimitError(f"{kind.name} would have {array.rank} axes, and NumPy allows 64")
         values = [operand.ssa for operand in operands]
         op = kind.make(values, [array], at=self.location, body=None, **properties)
         self.insert(op)

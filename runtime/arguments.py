@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opc.runtime import dtypes, tree
-from opc.runtime.errors import DTypeError
+from opc.runtime.errors import DTypeError, ShapeError
 
 
 def is_array(value: object) -> bool:
@@ -48,10 +48,23 @@ def checked_array(value: Any, what: str) -> NDArray[Any]:
     return array
 
 
+def from_lists(nested: Any, what: str) -> NDArray[Any]:
+    """Nested lists as an array. `np.asarray` alone would drop the mask of an array among them."""
+    for _, leaf in tree.leaves(nested):
+        if isinstance(leaf, np.ndarray):
+            checked_array(leaf, f"an array in {what}")
+    try:
+        return np.asarray(nested)
+    except ValueError as error:
+        raise ShapeError(f"a nested list in {what} is not an array: {error}") from None
+
+
 def identity(value: object) -> Hashable:
     """Equal for values that compile alike: 1, 1.0 and True differ, as do 0.0 and -0.0."""
 
     def of_leaf(leaf: Any) -> tuple[Any, ...]:
+        if hasattr(type(leaf), "__dataclass_fields__"):  # Its own == takes 1 for 1.0.
+            return type(leaf), leaf, repr(leaf)
         is_float = isinstance(leaf, float | np.floating)
         return type(leaf), struct.pack("d", leaf) if is_float else leaf
 

@@ -68,7 +68,12 @@ def invoke(
 ) -> Any:
     bound = signature.bind_partial()
     bound.arguments.update(arguments)
-    bound.apply_defaults()
+    # A default is passed only to hold the place of a positional argument that follows it.
+    positional = [p for p in signature.parameters.values() if p.kind <= p.VAR_POSITIONAL]
+    last = max((k for k, p in enumerate(positional) if p.name in arguments), default=0)
+    bound.arguments.update(
+        {p.name: p.default for p in positional[:last] if p.name not in arguments}
+    )
     return function(*bound.args, **bound.kwargs)
 
 

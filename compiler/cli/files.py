@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import tokenize
 import uuid
@@ -49,13 +50,13 @@ def call(program: Program, values: list[Any]) -> dict[str, Any]:
         # IR may ask for C order, and how a file was laid out is nothing to the user.
         if not port.strided and isinstance(data[k], np.ndarray):
             data[k] = np.asarray(data[k], order="C")
-    arrays = {
-        "_".join(
-            map(str, ("arr", *place) if not place or isinstance(place[0], int) else place)
-        ): leaf
-        for place, leaf in tree.leaves(program._call_flat(data))
-        if leaf is not None
-    }
+    arrays: dict[str, Any] = {}
+    for place, leaf in tree.leaves(program._call_flat(data)):
+        name = "_".join(map(str, place if place and isinstance(place[0], str) else ("arr", *place)))
+        if name in arrays:
+            raise Error(f"two results would both be named {name} in the file; rename one's key")
+        if leaf is not None:
+            arrays[name] = leaf
     for k in program._interface.updated:
         name = program._interface.inputs[k].name
         arrays[fresh_name(name, arrays)] = data[k]
@@ -69,15 +70,20 @@ def write_results(path: Path, arrays: dict[str, Any]) -> None:
         raise Error(
             f"there are {len(arrays)} results, and a .npy file holds one; use -o {path.stem}.npz"
         )
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    content = io.BytesIO()
+    if is_archive:
+        _write_archive(content, arrays)
+    else:
+        np.save(content, next(iter(arrays.values())), allow_pickle=False)
     try:
+        if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
+            path.write_bytes(content.getbuffer())
+            return
+        target = path.resolve()
+        partial = target.with_name(f".{uuid.uuid4().hex}.partial")
         try:
-            with open(partial, "xb") as file:
-                if is_archive:
-                    _write_archive(file, arrays)
-                else:
-                    np.save(file, next(iter(arrays.values())), allow_pickle=False)
-            partial.replace(path)
+            partial.write_bytes(content.getbuffer())
+            partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:

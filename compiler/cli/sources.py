@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import importlib
-import importlib.util
 import operator
 import sys
 from collections.abc import Iterable
@@ -19,6 +18,7 @@ from opc.dialects import text
 from opc.runtime.errors import TraceError
 
 _FORMS = "give file.py:function, module:function or file.mlir"
+_AMBIGUOUS = {"i8": "int8", "u8": "uint8", "f16": "float16"}
 
 
 def load(source: str) -> Source:
@@ -52,6 +52,8 @@ def read_ir(path: str) -> ModuleOp:
 
 
 def _import(name: str) -> ModuleType:
+    if name.startswith("."):
+        raise TraceError(f"{name} is a relative name; {_FORMS}")
     sys.path.append(str(Path.cwd()))
     try:
         return importlib.import_module(name)
@@ -63,9 +65,8 @@ def _run_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise TraceError(f"there is no file {path}; {_FORMS}")
     # Its own name might be that of a module which is already imported.
-    spec = importlib.util.spec_from_file_location("__opc_source__", path)
-    assert spec is not None
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    module = sys.modules["__opc_source__"] = ModuleType("__opc_source__")
+    module.__file__ = str(path)
     sys.path.insert(
         0, str(path.resolve().parent)
     )  # As when it is run, it may import its neighbours.
@@ -80,6 +81,10 @@ def parse_static(settings: Iterable[str]) -> dict[str, Any]:
         name, equals, value = setting.partition("=")
         if not equals:
             raise TraceError(f"--static {setting} has no value; write it like --static axis=0")
+        if value.strip() in _AMBIGUOUS:
+            raise TraceError(
+                f"--static {setting}: NumPy counts bytes in that name, and a spec bits; write {_AMBIGUOUS[value.strip()]} or the like"
+            )
         values[name.strip()] = parse_literal(value)
     return values
 

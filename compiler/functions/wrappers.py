@@ -13,6 +13,7 @@ from opc.compiler.trace import (
     context,
 )
 from opc.compiler.trace.tracer import assign, record, record_array, record_view
+from opc.runtime.arguments import from_lists
 from opc.runtime.errors import BoundsError, DeviceError, DTypeError, Error, ShapeError
 
 P = ParamSpec("P")
@@ -31,7 +32,10 @@ def computed(*static: str) -> Callable[[Callable[P, Any]], Callable[P, Any]]:
         @functools.wraps(function)
         def public(*args: Any, **kwargs: Any) -> Any:
             if context.current() is None:
-                arrays = (np.asarray(x) if isinstance(x, list | tuple) else x for x in args)
+                arrays = (
+                    from_lists(x, function.__name__) if isinstance(x, list | tuple) else x
+                    for x in args
+                )
                 return compiled()(*arrays, **kwargs)
             out = kwargs.pop("out", None)
             result = record(function, *args, **kwargs)

@@ -10,6 +10,7 @@ import numpy as np
 
 from opc.compiler.trace import operands
 from opc.compiler.trace.operands import Operand, array, as_dtype, broadcast, operand, trace
+from opc.compiler.trace.scalars import is_known_to_be
 from opc.dialects.builder import Value
 from opc.dialects.elementwise import ROWS, Row
 from opc.dialects.expr import at_least
@@ -45,8 +46,12 @@ def apply(name: str, *inputs: Any) -> Value:
         if exact := _compare_beyond_range(row, args, wanted):
             return exact
     if name == "pow" and not isinstance(args[1], Value):
-        if type(args[1]) is float and args[1] == 0.5:  # As NumPy does, to differ at -0.0 and -inf.
-            return as_dtype(args[0], dtype).apply("sqrt")
+        # NumPy's short cuts. They are exact, and the first differs from pow at -0.0 and -inf.
+        if dtype.kind == "f" and isinstance(args[0], Value):
+            short_cut = next((c for c in (0.5, 2, -1) if is_known_to_be(args[1], c)), None)
+            if short_cut == 0.5:
+                return as_dtype(args[0], dtype).apply("sqrt")
+            args[1] = short_cut or args[1]
         if dtype.is_integer:
             nonnegative = at_least(operands.expr(args[1], "the exponent"), 0)
             problem = "an integer cannot be raised to a negative integer power; make one a float"
@@ -111,7 +116,7 @@ def clip(x: Any, low: Any = None, high: Any = None) -> Value:
             and operands.is_negative(bound) == (name == "maximum")
         ):
             continue
-        value = apply(name, value, bound)
+        value = apply(name, bound, value)  # Of two zeros this keeps the second, as NumPy does.
     return value
 
 

@@ -27,6 +27,10 @@ class Trace:
         self.builder = Builder(func.block, before=func.returns)
         self.constants = constants.for_one_trace()
         self.watches: list[Watch] = []
+        self.computes_numbers = False
+        """Whether a ufunc of run-time numbers, as in `np.sqrt(n)`, takes and guards their values."""
+        self.has_traced_numbers = False
+        """Whether one was traced instead, and so gave an array with no value."""
         self.examples = dict(examples)
         """The value that each name has in the call being traced. A spec's names have none."""
         self.facts: Facts = func.signs()
@@ -112,7 +116,9 @@ def user_frame(*, within_trace: bool) -> FrameType | None:
         module = frame.f_globals.get("__name__") or ""
         if within_trace and module == "opc.compiler.trace.function":
             return None
-        if module.partition(".")[0] not in ("opc", "numpy", "click", "contextlib"):
+        if module.startswith("opc.compiler.cli"):
+            return None
+        if module.partition(".")[0] not in ("opc", "numpy", "contextlib"):
             return frame
         frame = frame.f_back
     return None

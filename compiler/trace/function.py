@@ -63,6 +63,8 @@ def trace_function(
     arguments: dict[str, Any],
     inputs: Mapping[Path, Input],
     constants: Constants,
+    *,
+    computes_numbers: bool = False,
 ) -> Traced:
     """`inputs` describes the leaves of `arguments` that are data. The others are compiled in."""
     func = FuncOp.declare(title_of(function), [given.parameter for given in inputs.values()])
@@ -70,7 +72,9 @@ def trace_function(
     if hints := tuple(hint for given in inputs.values() for hint in given.hints.items()):
         func.hints = Hints(hints)
     examples = {name: n for given in inputs.values() for name, n in given.examples.items()}
+    constants.thaw_rebound(captured.watches(function))
     trace = Trace(func, examples, constants)
+    trace.computes_numbers = computes_numbers
     stand_ins = {
         path: _stand_in(trace, given, Value(trace.builder, argument))
         for (path, given), argument in zip(inputs.items(), func.block.args, strict=True)
@@ -99,6 +103,11 @@ def trace_function(
                 if isinstance(x, Tracer) and x.value.ssa is not func.block.args[position]
             }
     except Error as error:
+        # Python may have wanted the value of something like np.sqrt(n), which it can have.
+        if trace.has_traced_numbers:
+            return trace_function(
+                function, signature, arguments, inputs, constants, computes_numbers=True
+            )
         raise located(error) from None
     except ValueError as error:
         # NumPy reports a failed conversion as its own error, with the real one as the cause.

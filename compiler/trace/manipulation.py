@@ -195,13 +195,10 @@ def roll(x: Any, shift: Any, axis: Any = None) -> Value:
         raise ShapeError(f"roll: {len(shifts)} shifts do not match {len(axes)} axes")
     for n in range(max(len(shifts), len(axes))):
         k = operands.axis(axes[n % len(axes)], value.rank, "roll")
-        by, length = operands.expr(shifts[n % len(shifts)], "a shift"), value.shape[k]
-        if by.is_constant and abs(by.offset) <= 2 and (t.example(length) or 0) >= 2:
-            # Stencils roll by one or two, and their loops split far better without a remainder.
-            t.can_assume(at_least(length, 2), "for roll")
-            moved = by if by.offset >= 0 else length + by
-        else:
-            moved = t.facts.mod(by, t.facts.maximum(length, 1))
+        by, length = shifts[n % len(shifts)], value.shape[k]
+        if type(by) is int and abs(by) > operands.LONGEST:
+            by %= max(t.specialise(length), 1)
+        moved = t.facts.mod(operands.expr(by, "a shift"), t.facts.maximum(length, 1))
         value = t.builder.concat(
             [value.narrow(k, length - moved, moved), value.narrow(k, ZERO, length - moved)], k
         )

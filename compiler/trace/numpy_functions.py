@@ -7,13 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.trace import arithmetic, creation, indexing, operands, selection, vectors
-from opc.compiler.trace import manipulation as m
+from opc.compiler.trace import (
+    arithmetic,
+    creation,
+    indexing,
+    manipulation,
+    operands,
+    selection,
+    vectors,
+)
 from opc.compiler.trace.numpy_reductions import REDUCTIONS, refuse_out
 from opc.compiler.trace.operands import array
-from opc.compiler.trace.scalars import size
+from opc.compiler.trace.scalars import Symbolic, size
 from opc.dialects.builder import Value
 from opc.dialects.expr import product
+from opc.runtime import dtypes
 from opc.runtime.errors import TraceError
 
 
@@ -27,30 +35,39 @@ def _only(function: str, keyword: str, value: Any, *allowed: Any) -> None:
 def _reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -> Value:
     _only("reshape", "order", order, "C", "F")
     if order == "C":
-        return m.reshape(a, shape)
-    return m.permute_dims(m.reshape(m.permute_dims(a), operands.listed(shape)[::-1]))
+        return manipulation.reshape(a, shape)
+    return manipulation.permute_dims(
+        manipulation.reshape(manipulation.permute_dims(a), operands.listed(shape)[::-1])
+    )
 
 
 def _joined(join: Callable[..., Value]) -> Callable[..., Value]:
     def function(*args: Any, dtype: Any = None, **kwargs: Any) -> Value:
-        return creation.asarray(join(*args, **kwargs), dtype)
+        joined = join(*args, **kwargs)
+        return (
+            joined
+            if dtype is None
+            else operands.same_kind("a join", joined, dtypes.from_numpy(dtype))
+        )
 
     return function
 
 
 def _hstack(tup: Any) -> Value:
-    values = [m.at_least_rank(x, 1) for x in m.pieces(tup, "hstack")]
-    return m.concat(values, min(values[0].rank - 1, 1))
+    values = [manipulation.at_least_rank(x, 1) for x in manipulation.pieces(tup, "hstack")]
+    return manipulation.concat(values, min(values[0].rank - 1, 1))
 
 
 def _column_stack(tup: Any) -> Value:
-    values = m.pieces(tup, "column_stack")
-    return m.concat([x if x.rank > 1 else m.reshape(x, (-1, 1)) for x in values], 1)
+    values = manipulation.pieces(tup, "column_stack")
+    return manipulation.concat(
+        [x if x.rank > 1 else manipulation.reshape(x, (-1, 1)) for x in values], 1
+    )
 
 
 def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Value:
     _only("pad", "mode", mode, "constant")
-    return m.pad(array, pad_width, constant_values)
+    return manipulation.pad(array, pad_width, constant_values)
 
 
 def _where(condition: Any, *choices: Any) -> Value:
@@ -68,6 +85,13 @@ def _clip(
     return arithmetic.clip(a, min if a_min is None else a_min, max if a_max is None else a_max)
 
 
+def _nan_to_num(
+    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Value:
+    _only("nan_to_num", "copy", copy, True)
+    return arithmetic.nan_to_num(x, nan, posinf, neginf)
+
+
 def _filled(number: int) -> Callable[..., Value]:
     def function(shape: Any, dtype: Any = None, order: str = "C", device: None = None) -> Value:
         return creation.full(shape, number, float if dtype is None else dtype)
@@ -76,7 +100,9 @@ def _filled(number: int) -> Callable[..., Value]:
 
 
 def _filled_like(number: int) -> Callable[..., Value]:
-    def function(a: Any, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Value:
+    def function(
+        a: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None
+    ) -> Value:
         return creation.full_like(a, number, dtype, shape)
 
     return function
@@ -89,6 +115,7 @@ def _size(a: Any, axis: Any = None) -> Any:
 
 
 def _result_type(*items: Any) -> Any:
+    items = tuple(x.__class__() if isinstance(x, Symbolic) else x for x in items)
     return np.result_type(*(x.dtype if isinstance(x, operands.Traced) else x for x in items))
 
 
@@ -109,7 +136,7 @@ def _linspace(
     device: None = None,
 ) -> Any:
     points, step = creation.linspace(start, stop, num, endpoint, dtype)
-    points = m.moveaxis(points, 0, axis) if axis else points
+    points = manipulation.moveaxis(points, 0, axis) if axis else points
     return (points, step) if retstep else points
 
 
@@ -121,53 +148,55 @@ def _meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: str = "
 VIEWS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.reshape: _reshape,
     np.ravel: lambda a, order="C": _reshape(a, -1, order),
-    np.transpose: lambda a, axes=None: m.permute_dims(a, axes),
-    np.matrix_transpose: lambda x: m.swapaxes(x, -1, -2),
-    np.swapaxes: lambda a, axis1, axis2: m.swapaxes(a, axis1, axis2),
-    np.moveaxis: lambda a, source, destination: m.moveaxis(a, source, destination),
-    np.flip: lambda m_, axis=None: m.flip(m_, axis),
-    np.flipud: lambda m_: m.flip(m_, 0),
-    np.fliplr: lambda m_: m.flip(m_, 1),
-    np.squeeze: lambda a, axis=None: m.squeeze(a, axis),
-    np.expand_dims: lambda a, axis: m.expand_dims(a, axis),
-    np.atleast_1d: lambda a: m.at_least_rank(a, 1),
-    np.atleast_2d: lambda a: m.at_least_rank(a, 2),
-    np.broadcast_to: lambda array, shape: m.broadcast_to(array, shape),
-    np.broadcast_arrays: m.broadcast_arrays,
-    np.split: lambda ary, indices_or_sections, axis=0: m.split(ary, indices_or_sections, axis),
-    np.array_split: lambda ary, indices_or_sections, axis=0: m.split(
+    np.transpose: lambda a, axes=None: manipulation.permute_dims(a, axes),
+    np.matrix_transpose: lambda x: manipulation.swapaxes(x, -1, -2),
+    np.swapaxes: lambda a, axis1, axis2: manipulation.swapaxes(a, axis1, axis2),
+    np.moveaxis: lambda a, source, destination: manipulation.moveaxis(a, source, destination),
+    np.flip: lambda m, axis=None: manipulation.flip(m, axis),
+    np.flipud: lambda m: manipulation.flip(m, 0),
+    np.fliplr: lambda m: manipulation.flip(m, 1),
+    np.squeeze: lambda a, axis=None: manipulation.squeeze(a, axis),
+    np.expand_dims: lambda a, axis: manipulation.expand_dims(a, axis),
+    np.atleast_1d: lambda a: manipulation.at_least_rank(a, 1),
+    np.atleast_2d: lambda a: manipulation.at_least_rank(a, 2),
+    np.broadcast_to: lambda array, shape: manipulation.broadcast_to(array, shape),
+    np.broadcast_arrays: manipulation.broadcast_arrays,
+    np.split: lambda ary, indices_or_sections, axis=0: manipulation.split(
+        ary, indices_or_sections, axis
+    ),
+    np.array_split: lambda ary, indices_or_sections, axis=0: manipulation.split(
         ary, indices_or_sections, axis, evenly=False
     ),
-    np.vsplit: lambda ary, indices_or_sections: m.split(ary, indices_or_sections, 0),
-    np.hsplit: lambda ary, indices_or_sections: m.split(
+    np.vsplit: lambda ary, indices_or_sections: manipulation.split(ary, indices_or_sections, 0),
+    np.hsplit: lambda ary, indices_or_sections: manipulation.split(
         ary, indices_or_sections, min(array(ary).rank - 1, 1)
     ),
-    np.unstack: lambda x, axis=0: m.unstack(x, axis),
+    np.unstack: lambda x, axis=0: manipulation.unstack(x, axis),
     np.real: lambda val: indexing.getitem(val, ...),
     np.asarray: lambda a, dtype=None: creation.asarray(a, dtype),
 }
 """Those whose result shares memory with their argument."""
 
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
-    np.concatenate: _joined(lambda arrays, axis=0: m.concat(arrays, axis)),
-    np.stack: _joined(lambda arrays, axis=0: m.stack(arrays, axis)),
+    np.concatenate: _joined(lambda arrays, axis=0: manipulation.concat(arrays, axis)),
+    np.stack: _joined(lambda arrays, axis=0: manipulation.stack(arrays, axis)),
     np.vstack: _joined(
-        lambda tup: m.concat([m.at_least_rank(x, 2) for x in m.pieces(tup, "vstack")])
+        lambda tup: manipulation.concat(
+            [manipulation.at_least_rank(x, 2) for x in manipulation.pieces(tup, "vstack")]
+        )
     ),
     np.hstack: _joined(_hstack),
     np.column_stack: _column_stack,
-    np.append: lambda arr, values, axis=None: m.concat([arr, values], axis),
-    np.roll: lambda a, shift, axis=None: m.roll(a, shift, axis),
+    np.append: lambda arr, values, axis=None: manipulation.concat([arr, values], axis),
+    np.roll: lambda a, shift, axis=None: manipulation.roll(a, shift, axis),
     np.pad: _pad,
     np.where: _where,
     np.clip: _clip,
     np.round: lambda a, decimals=0: arithmetic.round_(a, decimals),
     np.around: lambda a, decimals=0: arithmetic.round_(a, decimals),
-    np.nan_to_num: lambda x, *, nan=0.0, posinf=None, neginf=None: arithmetic.nan_to_num(
-        x, nan, posinf, neginf
-    ),
+    np.nan_to_num: _nan_to_num,
     np.imag: lambda val: arithmetic.imag(val),
-    np.astype: lambda x, dtype, *, copy=True: arithmetic.astype(x, dtype),
+    np.astype: lambda x, dtype, order="K", *, copy=True: arithmetic.astype(x, dtype),
     np.copy: lambda a, order="K": array(a),
     np.array: lambda object, dtype=None: creation.asarray(object, dtype),
     np.arange: creation.arange,
@@ -199,7 +228,7 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.eye: lambda N, M=None, k=0, dtype=None, order="C", device=None: creation.eye(N, M, k, dtype),
     np.identity: lambda n, dtype=None: creation.eye(n, dtype=dtype),
     np.take_along_axis: lambda arr, indices, axis=-1: selection.take_along_axis(arr, indices, axis),
-    np.shape: lambda a: m.shape_of(a),
+    np.shape: lambda a: manipulation.shape_of(a),
     np.ndim: lambda a: array(a).rank,
     np.size: _size,
     np.result_type: _result_type,

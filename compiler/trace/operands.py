@@ -17,7 +17,7 @@ from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, Expr, Shape, at_least, equal
 from opc.dialects.sources import ConstantOp
 from opc.runtime import dtypes, tree
-from opc.runtime.arguments import checked_array, is_array
+from opc.runtime.arguments import checked_array, from_lists, is_array
 from opc.runtime.dtypes import BF16, BOOL, F16, F32, F64, I64, DType
 from opc.runtime.errors import BoundsError, DTypeError, RangeError, ShapeError
 
@@ -33,6 +33,9 @@ class Traced:
     def dtype(self) -> np.dtype[Any]:
         raise NotImplementedError
 
+
+LONGEST = 1 << 56
+"""No axis is this long, so a larger bound means the same and could only overflow."""
 
 Operand = Value | int | float | Symbolic
 """An array, or a weak number: one that takes its dtype from the arrays beside it."""
@@ -81,10 +84,7 @@ def _from_nested(items: Sequence[Any]) -> Value:
 
 def frozen(x: Any) -> NDArray[Any]:
     """The function's own copy of a captured array, or of nested lists of numbers."""
-    try:
-        given = x if is_array(x) else np.asarray(x)
-    except ValueError as error:
-        raise ShapeError(f"a nested list is not an array: {error}") from None
+    given = x if is_array(x) else from_lists(x, "an operand")
     return trace().constants.freeze(checked_array(given, "a captured array"))
 
 
@@ -154,12 +154,19 @@ def as_dtype(x: Operand, dtype: DType) -> Value:
         raise RangeError(f"a Python integer is too large for {dtype}") from None
 
 
+def same_kind(operation: str, x: Operand, dtype: DType) -> Value:
+    """A conversion that `dtype=` asks for, which as in NumPy may not drop a fraction or a sign."""
+    source = x.dtype if isinstance(x, Value) else F64 if isinstance(x, float) else dtype
+    if "buif".index(source.kind) > "buif".index(dtype.kind):
+        raise DTypeError(f"{operation} cannot take {source} as {dtype}; convert it with astype")
+    return as_dtype(x, dtype)
+
+
 def expr(number: Any, what: str) -> Expr:
     """An integer that may stay unknown until run time."""
     if type(number) is SymbolicInt:
         return number.expr
-    # Nothing is this long, so a larger number means the same and could only overflow.
-    return Expr.of(max(min(integer(number, what), 1 << 56), -(1 << 56)))
+    return Expr.of(max(min(integer(number, what), LONGEST), -LONGEST))
 
 
 def integer(number: Any, what: str) -> int:

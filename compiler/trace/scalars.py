@@ -18,6 +18,7 @@ from opc.dialects.attributes import Number
 from opc.dialects.builder import Value
 from opc.dialects.expr import Expr, at_least, equal
 from opc.dialects.function import SCALAR_TESTS, GuardScalarOp
+from opc.runtime import tree
 from opc.runtime.dtypes import F64
 from opc.runtime.errors import TraceError
 
@@ -48,7 +49,22 @@ class Symbolic:
         raise NotImplementedError
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if not any(
+            hasattr(x, "_trace") and not is_number(x) for x in (*inputs, *kwargs.get("out", ()))
+        ):
+            if self.trace.computes_numbers:
+                return getattr(ufunc, method)(*map(plain, inputs), **kwargs)
+            self.trace.has_traced_numbers = True
         return Symbolic.apply_ufunc(ufunc, method, inputs, kwargs)
+
+    def __array_function__(
+        self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any
+    ) -> Any:
+        """With no traced array beside it, NumPy gets the value, which stays weak."""
+        if not all(issubclass(kind, Symbolic | np.ndarray) for kind in types):
+            return NotImplemented
+        args, kwargs = tree.map_leaves(lambda _, leaf: plain(leaf), (args, kwargs))
+        return function(*args, **kwargs)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.asarray(self.specialise(), dtype)
@@ -83,6 +99,19 @@ def is_number(value: object) -> bool:
 
 def plain(value: Any) -> Any:
     return value.specialise() if isinstance(value, Symbolic) else value
+
+
+def is_known_to_be(number: Any, value: float) -> bool:
+    """Compares with a guard, unless that would pin a number's value or one that a spec leaves open."""
+    if isinstance(number, SymbolicFloat):
+        return (
+            number.example is not None
+            and isinstance(number.value.ssa, BlockArgument)
+            and number == value
+        )
+    if isinstance(number, SymbolicInt) and number.trace.example(number.expr) is None:
+        return False
+    return bool(number == value)
 
 
 def size(trace: Trace, expr: Expr) -> Any:

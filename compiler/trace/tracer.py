@@ -18,7 +18,7 @@ from opc.compiler.trace.context import Trace, owned
 from opc.compiler.trace.masks import Selection
 from opc.compiler.trace.memory import Place, Stored
 from opc.compiler.trace.numpy_functions import FUNCTIONS, VIEWS
-from opc.compiler.trace.scalars import Symbolic, size
+from opc.compiler.trace.scalars import Symbolic, is_known_to_be, size
 from opc.compiler.trace.ufuncs import ufunc_function
 from opc.dialects.builder import Value
 from opc.dialects.expr import product
@@ -132,7 +132,7 @@ def _apply_ufunc(
     if unknown := kwargs.keys() - known:
         raise TraceError(f"{name} does not trace with {min(unknown)}=; use np.where and astype")
     if kwargs.get("dtype") is not None:
-        inputs = [record(_in_dtype, x, kwargs["dtype"]) for x in inputs]
+        inputs = record(_in_dtype, name, inputs, dtypes.from_numpy(kwargs["dtype"]), ufunc)
     if method == "__call__" and any(isinstance(x, Selection) for x in inputs):
         result = record(masks.apply, function, inputs, name)
     else:
@@ -144,8 +144,15 @@ def _apply_ufunc(
     return results if ufunc.nout > 1 else results[0]
 
 
-def _in_dtype(x: Any, dtype: Any) -> Value:
-    return operands.as_dtype(operands.operand(x), dtypes.from_numpy(dtype))
+def _in_dtype(
+    name: str, inputs: Sequence[Any], dtype: dtypes.DType, ufunc: np.ufunc
+) -> Sequence[Any]:
+    """A ufunc's `dtype=` is that of its result, which for a comparison says nothing of its inputs."""
+    if all(loop.endswith(("?", "O")) for loop in ufunc.types):
+        if dtype is not dtypes.BOOL:
+            raise DTypeError(f"{name} gives bool, not {dtype}; convert its result with astype")
+        return inputs
+    return [operands.same_kind(name, operands.operand(x), dtype) for x in inputs]
 
 
 Symbolic.apply_ufunc = Selection.apply_ufunc = _apply_ufunc
@@ -280,7 +287,7 @@ class Tracer(Stored, NDArrayOperatorsMixin):
 
     def __pow__(self, exponent: Any) -> Any:
         # NumPy's operator takes this short cut, which for bools has another dtype.
-        is_square = type(exponent) is int and exponent == 2
+        is_square = exponent.__class__ is int and self.dtype == bool and is_known_to_be(exponent, 2)
         return np.square(self) if is_square else np.power(self, exponent)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
@@ -351,6 +358,7 @@ class Tracer(Stored, NDArrayOperatorsMixin):
             "keep it an array, and use np or opc functions in place of math's"
         )
 
+    __round__ = _no_number
     __int__ = __float__ = __complex__ = __index__ = item = tolist = __contains__ = _no_number
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:

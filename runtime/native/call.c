@@ -172,6 +172,12 @@ bool same_value(PyObject *a, PyObject *b) {
         return memcmp(&x, &y, sizeof x) == 0;
     }
     int equal = PyObject_RichCompareBool(a, b, Py_EQ);
+    if (equal > 0 && PyObject_HasAttrString((PyObject *)Py_TYPE(a), "__dataclass_fields__")) {
+        PyObject *x = PyObject_Repr(a), *y = x ? PyObject_Repr(b) : NULL;
+        equal = y ? PyObject_RichCompareBool(x, y, Py_EQ) : -1;
+        Py_XDECREF(x);
+        Py_XDECREF(y);
+    }
     if (equal < 0) PyErr_Clear();
     return equal > 0;
 }

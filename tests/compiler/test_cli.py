@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -19,6 +20,8 @@ def two(x):
     return x + 1, {"file": x * 2}
 def branch(x):
     return x if x[0, 0, 0] else -x
+def clash(x):
+    return {"a_b": x, "a": {"b": x}}
 def typo(x):
     return y
 """
@@ -81,6 +84,17 @@ def test_a_file_is_read_as_numpy_saved_it(dtype):
     )
     run("run f.mlir x.npy -o y.npy")
     assert np.load("y.npy").view(np.dtype(dtype).name).tolist() == [[1, 2], [3, 4]]
+
+
+def test_a_link_or_a_pipe_is_written_through_and_not_replaced():
+    Path("link.npy").symlink_to("real.npy")
+    run("run opc:positive x.npy -o link.npy")
+    os.mkfifo("pipe")
+    reader = os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)
+    run("run opc:positive x.npy -o pipe")
+    assert os.read(reader, 9999) == Path("real.npy").read_bytes() == Path("x.npy").read_bytes()
+    os.close(reader)
+    assert Path("link.npy").is_symlink() and Path("pipe").is_fifo()
 
 
 def test_emit_needs_no_compiler(monkeypatch):
@@ -148,6 +162,9 @@ def test_each_help_shows_an_example(command):
         ("run opc.nn:glu g.npy --static dim=0", "no parameter 'dim'"),
         ("run opc:exp x.npy --target gpu", "no target 'gpu'"),
         ("run opc:exp x.npy --statik k=1", "No such option"),
+        ("run .model:two x.npy", "relative name"),
+        ("run opc:astype x.npy --static dtype=i8", "write int8"),
+        ("run model.py:clash x.npy -o y.npz", "both be named a_b"),
         ("run model.py x.npy", "names no function"),
         ("run nowhere.py:f x.npy", "no file nowhere.py"),
         ("run nowhere:f x.npy", "cannot import nowhere"),

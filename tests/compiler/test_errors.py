@@ -42,6 +42,10 @@ x = normal(4, 6)
         (lambda x: x[4], opc.ShapeError, "index 4 is out of range"),
         (lambda x: x[0, 0, 0], opc.ShapeError, "too many"),
         (lambda x: x[::0], opc.ShapeError, "step cannot be 0"),
+        (lambda x: np.add(x, x, dtype="i4"), opc.DTypeError, "cannot take float32 as int32"),
+        (lambda x: np.stack([x, x], dtype="i4"), opc.DTypeError, "cannot take float32 as int32"),
+        (lambda x: x + [np.ma.zeros(6)], opc.DTypeError, "masked array"),  # noqa: RUF005
+        (lambda x: x[(None,) * 63], opc.LimitError, "65 axes"),
         (lambda x: x & x, opc.DTypeError, "bitwise_and is not defined for float32"),
         (lambda x: x.astype(int) ** -1, opc.DTypeError, "negative integer power"),
         (lambda x: x.astype(complex), opc.DTypeError, "complex128 is not supported"),

@@ -1,6 +1,7 @@
 """When a jitted function compiles, and what it takes and gives."""
 
 import collections
+import dataclasses
 import functools
 import gc
 import inspect
@@ -271,3 +272,49 @@ def test_memory_that_the_function_fills_is_not_frozen():
 
     jitted = opc.jit(function)
     assert [jitted(np.ones(5), k)[0] for k in (1.0, 2.0, 1.0)] == [1, 2, 1]
+
+
+def test_a_view_that_is_bound_anew_is_read_anew(monkeypatch):
+    bank = np.ones((2, 4))
+    monkeypatch.setitem(globals(), "table", bank[0])
+    jitted = opc.jit(lambda x: x * table)
+    assert jitted(np.ones(4))[0] == 1
+    bank[0] = 4
+    monkeypatch.setitem(globals(), "table", bank[0])
+    assert jitted(np.ones(4))[0] == 4
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, k: x / float(np.sqrt(x.shape[-1])),
+        lambda x, k: x[: int(np.ceil(x.shape[0] / 2)), 1 : x.shape[1] - np.int64(1)],
+        lambda x, k: x * 2 if np.abs(k) < 1 else x,
+        lambda x, k: (
+            x[0, :4] * np.where(table > 1, table.astype("f4"), k)
+            + np.clip(table, 0, k).astype("f4")
+        ),
+        lambda x, k: x.astype(np.result_type(x, k)),
+        lambda x, k: (np.minimum(x, 0) * np.inf * (x > -1)) ** k,
+        lambda x, k: np.clip(x * 0, 0, 1),
+        lambda x, k: np.roll(x, 2**60 + 1, 1),
+        lambda x, k: (np.less(x, k, dtype=bool), np.add(x, k, dtype="f8")),
+    ],
+)
+def test_numpy_on_run_time_numbers_works_at_every_size(function):
+    jitted = opc.jit(function)
+    for shape, k in (((3, 5), 0.5), ((4, 7), 2.0), ((5, 9), 0.5)):
+        with np.errstate(all="ignore"):
+            assert_same(jitted(normal(*shape), k), function(normal(*shape), k))
+
+
+def test_a_static_dataclass_tells_its_fields_types_apart():
+    Setting = dataclasses.make_dataclass("Setting", ["gain"], frozen=True)
+    scaled = opc.jit(lambda x, setting: x * setting.gain, static="setting")
+    assert [scaled(np.arange(2), Setting(gain)).dtype for gain in (1, 1.0, 1)] == ["i8", "f8", "i8"]
+    assert len(scaled.programs) == 2
+
+
+def test_numpys_own_functions_can_be_jitted():
+    assert_same(opc.jit(np.concatenate)([table, table]), np.concatenate([table, table]))
+    assert_same(opc.jit(np.clip)(table, 0, 0.5), np.clip(table, 0, 0.5))
