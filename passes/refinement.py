@@ -56,7 +56,7 @@ def parts(
 
 
 def long_enough(fusion: FusionOp, facts: Facts) -> tuple[Condition, ...] | None:
-    """Conditions under which cuts from the two ends of an axis cannot cross, if it has such cuts."""
+    """Conditions under which cuts from the two ends of an axis cannot cross, if there are any."""
     bounds = [b for op in fusion.block.ops if isinstance(op, ConcatOp) for b in op.bounds()]
     starts = [s for op in fusion.block.ops if isinstance(op, SliceOp) for s in op.start.data]
     border = max(map(_largest_offset, (*bounds, *starts)), default=0)

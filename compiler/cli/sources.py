@@ -83,7 +83,8 @@ def parse_static(settings: Iterable[str]) -> dict[str, Any]:
             raise TraceError(f"--static {setting} has no value; write it like --static axis=0")
         if value.strip() in _AMBIGUOUS:
             raise TraceError(
-                f"--static {setting}: NumPy counts bytes in that name, and a spec bits; write {_AMBIGUOUS[value.strip()]} or the like"
+                f"--static {setting}: NumPy counts bytes in that name, and a spec bits; "
+                f"write {_AMBIGUOUS[value.strip()]} or the like"
             )
         values[name.strip()] = parse_literal(value)
     return values

@@ -28,7 +28,7 @@ class Trace:
         self.constants = constants.for_one_trace()
         self.watches: list[Watch] = []
         self.computes_numbers = False
-        """Whether a ufunc of run-time numbers, as in `np.sqrt(n)`, takes and guards their values."""
+        """Whether a ufunc of run-time numbers, as in `np.sqrt(n)`, guards their values."""
         self.has_traced_numbers = False
         """Whether one was traced instead, and so gave an array with no value."""
         self.examples = dict(examples)

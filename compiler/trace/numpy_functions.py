@@ -18,7 +18,7 @@ from opc.compiler.trace import (
 )
 from opc.compiler.trace.numpy_reductions import REDUCTIONS, refuse_out
 from opc.compiler.trace.operands import array
-from opc.compiler.trace.scalars import Symbolic, size
+from opc.compiler.trace.scalars import SymbolicFloat, SymbolicInt, size
 from opc.dialects.builder import Value
 from opc.dialects.expr import product
 from opc.runtime import dtypes
@@ -115,7 +115,10 @@ def _size(a: Any, axis: Any = None) -> Any:
 
 
 def _result_type(*items: Any) -> Any:
-    items = tuple(x.__class__() if isinstance(x, Symbolic) else x for x in items)
+    items = tuple(
+        (0.0 if isinstance(x, float) else 0) if type(x) in (SymbolicInt, SymbolicFloat) else x
+        for x in items
+    )
     return np.result_type(*(x.dtype if isinstance(x, operands.Traced) else x for x in items))
 
 

@@ -102,12 +102,12 @@ def plain(value: Any) -> Any:
 
 
 def is_known_to_be(number: Any, value: float) -> bool:
-    """Compares with a guard, unless that would pin a number's value or one that a spec leaves open."""
+    """Compares with a guard, unless that would pin the value or a spec leaves it open."""
     if isinstance(number, SymbolicFloat):
         return (
             number.example is not None
             and isinstance(number.value.ssa, BlockArgument)
-            and number == value
+            and number._compare("==", value)
         )
     if isinstance(number, SymbolicInt) and number.trace.example(number.expr) is None:
         return False

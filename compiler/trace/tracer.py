@@ -147,7 +147,7 @@ def _apply_ufunc(
 def _in_dtype(
     name: str, inputs: Sequence[Any], dtype: dtypes.DType, ufunc: np.ufunc
 ) -> Sequence[Any]:
-    """A ufunc's `dtype=` is that of its result, which for a comparison says nothing of its inputs."""
+    """A ufunc's `dtype=` is that of its result, which says nothing of a comparison's inputs."""
     if all(loop.endswith(("?", "O")) for loop in ufunc.types):
         if dtype is not dtypes.BOOL:
             raise DTypeError(f"{name} gives bool, not {dtype}; convert its result with astype")
