@@ -12,7 +12,7 @@ from opc.dialects.expr import ONE, ZERO, Expr, at_least
 from opc.dialects.indexed import GatherOp
 from opc.dialects.views import ConcatOp, ReshapeOp, SliceOp, TransposeOp
 
-_MOST_PIECES = 16
+_MOST_PIECES = 256
 """A longer concat is not taken apart, so that n assignments make a graph of size O(n)."""
 
 

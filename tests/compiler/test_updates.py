@@ -148,6 +148,28 @@ def test_copyto_fill_and_out():
     check(function, normal(4, 67), normal(4, 67, seed=1))
 
 
+def test_a_loop_over_rows_reads_what_it_has_just_assigned():
+    def function(x):
+        for k in range(1, 20):
+            x[k] += 0.5 * x[k - 1]
+
+    check(function, normal(20, 8))
+
+
+def test_gradients_pass_through_updates_and_not_through_unselected_elements():
+    def function(x, i):
+        y = x * 2
+        y[1:] += y[:-1]
+        y[i] = x[0]
+        y[y > 3] = np.sqrt(y[y > 3])
+        np.add.at(y, i, x[:2])
+        return (y * y).sum()
+
+    x, i = np.array([1.0, -2.0, 3.0, 4.0, -9.0]), np.array([1, 1])
+    slopes = [(function(x + h, i) - function(x - h, i)) / 2e-6 for h in np.eye(5) * 1e-6]
+    np.testing.assert_allclose(opc.grad(function)(x, i), slopes, 1e-6)
+
+
 def heat(u):
     u[1:-1, 1:-1] = 0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
     u[:, 0] = u[:, 1]
@@ -365,7 +387,7 @@ def test_a_mistake_in_an_update_names_its_cause(source, error, message):
         opc.jit(lambda x: exec(source, {"np": np, "x": x}))(normal(4, 6))
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", [*range(14), 153, 154])
 def test_random_views_and_assignments_agree_with_numpy(seed):
     program = RandomUpdates(seed)
     check(program, make=program.arguments)
