@@ -275,6 +275,16 @@ class StoreOp(AccessOp):
 
 
 @irdl_op_definition
+class PrefetchOp(Op):
+    """Asks for the cache line at an offset, which may be outside the buffer. It touches nothing."""
+
+    name = "kernel.prefetch"
+    buffer = operand_def(ArrayType)
+    offset = prop_def(Size)
+    traits = traits_def(HasAncestor(LaunchOp))
+
+
+@irdl_op_definition
 class TransposeOp(AccessOp):
     """Copies a tile into scratch: element (row, column) of `over` is read at `offset`.
 
@@ -314,7 +324,7 @@ KERNEL = Dialect(
     [
         *(AllocOp, WorkspaceOp, LaunchOp),
         *(IfOp, ParallelOp, ForOp, ReduceOp, AccumulateOp, IndexOp),
-        *(ScratchOp, LoadOp, StoreOp, TransposeOp),
+        *(ScratchOp, LoadOp, StoreOp, PrefetchOp, TransposeOp),
     ],
     [Axes],
 )

@@ -52,6 +52,8 @@ class Elements:
         self.base = base
         """The parallel loops."""
         self.positions: dict[Element, str] = {}
+        self.lookups: dict[Element, IndexedOp] = {}
+        """The operation that uses each position."""
         self.sweeps: dict[Element, Domain] = {}
         self.may_refine: Domain | None = None
         """The domain that a walk should ask to refine, if any."""
@@ -168,5 +170,6 @@ class Elements:
             if position not in self.positions:
                 self.positions[position] = name = self.fresh("at")
                 self._scopes[name] = self.scope(position)
+                self.lookups[position] = op
             found[axis] = Expr.of(self.positions[position])
         return positions, tuple(found)

@@ -142,7 +142,9 @@ class LoopBuilder:
 
     def store(self, scope: Scope, buffer: SSAValue, index: Index, value: Value) -> None:
         offset = self._offset(scope, buffer, index)
-        scope.builder.insert(kernel.StoreOp.make([buffer, value.ssa], offset=offset))
+        scope.builder.insert(
+            kernel.StoreOp.make([buffer, value.ssa], at=scope.builder.location, offset=offset)
+        )
 
     def fold(
         self, scope: Scope, domain: Domain, kind: str, source: Element, result: Array
@@ -165,7 +167,13 @@ class LoopBuilder:
             position, name = scope.values[sources[0]], self.elements.positions[element]
             mask = self.elements.in_range(sources[0], shape) or None
             builder.insert(
-                kernel.IndexOp.make([position.ssa], named=name, bound=element.bound, mask=mask)
+                kernel.IndexOp.make(
+                    [position.ssa],
+                    at=self.elements.lookups[element].location,
+                    named=name,
+                    bound=element.bound,
+                    mask=mask,
+                )
             )
             return position
         if op is None:

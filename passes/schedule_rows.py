@@ -8,7 +8,8 @@ that run across memory. The cost model picks.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Container, Iterator
 from itertools import chain
 
 from xdsl.ir import Block, Operation, SSAValue
@@ -25,6 +26,7 @@ from opc.dialects.kernel import (
     LoadOp,
     LoopOp,
     ParallelOp,
+    PrefetchOp,
     ReduceOp,
     ScratchOp,
     StoreOp,
@@ -70,6 +72,7 @@ class RowPlan(NestAnalysis):
         """The parallel axis that is vectorised, if the sweeps are not."""
         self.width = self.lanes(self.ops)
         self.transposed: dict[LoadOp, LoopOp] = {}
+        self.cold: list[tuple[LoopOp, AccessOp]] = []
         self.row_cost = self._cost(nest.block)
         for axis in (axis for axis in self.extents if self._can_go_across(axis)):
             before = self.across, self.vectorised, self.transposed
@@ -182,26 +185,50 @@ class RowPlan(NestAnalysis):
         )
 
     def add_prefetches(self) -> None:
-        """The first sweep that reads a row looks ahead in it, and the last one fetches the next."""
-        readers: dict[tuple[SSAValue, Expr], list[LoadOp]] = {}
+        """Finds the accesses that meet a row for the first time."""
+        seen: set[tuple[SSAValue, Expr]] = set()
         for loop in self.vectorised:
-            name = loop.over.data[-1][0]
             around = {
                 v for op in (self.nest, *self.loops) if op.is_ancestor(loop) for v in op.variables()
             }
-            for load in (op for op in loop.block.ops if isinstance(op, LoadOp)):
+            for op in (op for op in loop.block.ops if isinstance(op, AccessOp)):
+                place, used = (op.buffer, op.offset.data), op.offset.data.names & self.variables
                 if (
-                    not _is_scratch(load.buffer)
-                    and self.uses[load] == around
-                    and self.is_contiguous(load, name)
+                    place not in seen
+                    and used == around
+                    and self.is_contiguous(op, loop.over.data[-1][0])
                 ):
-                    readers.setdefault((load.buffer, load.offset.data), []).append(load)
-        for first, *later in readers.values():
-            first.prefetch = Size(Expr.of(AHEAD))
-            rows = later[-1].parent_op().parent_op() if later else None  # type: ignore[union-attr]
-            if isinstance(rows, LoopOp) and rows.extents:
-                if (stride := later[-1].stride(rows.over.data[-1][0])) is not None:
-                    later[-1].prefetch = Size(stride + AHEAD)
+                    seen.add(place)
+                    self.cold.append((loop, op))
+        for _, op in self.cold:
+            if isinstance(op, LoadOp):
+                op.prefetch = Size(Expr.of(AHEAD))
+
+    def _prefetches(self, streamed: Container[Operation]) -> Iterator[tuple[LoopOp, PrefetchOp]]:
+        """Memory would be idle while a row is swept again, so those sweeps fetch what comes next."""
+        traffic = Counter(loop for loop, _ in self.cold)
+        for loop, op in self.cold:
+            rows = loop.parent_op()
+            others = [
+                other
+                for other in self.vectorised
+                if other.parent is loop.parent and other.over == loop.over and other is not loop
+            ]
+            if op in streamed or not others or not isinstance(rows, LoopOp) or not rows.extents:
+                continue
+            if (stride := self.stride(op, rows.over.data[-1][0])) is not None:
+                traffic[loop] -= 1
+                idlest = min(
+                    others, key=lambda other: (traffic[other] + 1) / self._step_cost(other)
+                )
+                traffic[idlest] += 1
+                comes_later = self.loops.index(loop) > self.loops.index(idlest)
+                yield (
+                    idlest,
+                    PrefetchOp.make(
+                        [op.buffer], offset=op.offset.data + (0 if comes_later else stride)
+                    ),
+                )
 
     def _streamed(self) -> Iterator[tuple[LoopOp, list[StoreOp]]]:
         read = {op.buffer for op in self.ops if isinstance(op, LoadOp)}
@@ -224,6 +251,8 @@ class RowPlan(NestAnalysis):
         streamed = dict(self._streamed()) if stream else {}
         for store in chain(*streamed.values()):
             copies[store].properties["stream"] = Flag(True)
+        for loop, prefetch in self._prefetches(set(chain(*streamed.values()))):
+            copies[loop].regions[0].block.add_op(prefetch)
         for loop in self.loops:
             properties, (_, extent) = copies[loop].properties, loop.over.data[-1]
             lanes, cost = self.vectorised.get(loop, 1), self._step_cost(loop)

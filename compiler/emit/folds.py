@@ -96,21 +96,18 @@ class Fold:
             else end
         )
         if whole:
-            with out.block(
-                f"for (i64 {j} = 0; {j} < {whole};{f' {j} += {stride}' * (self.unroll == 1)})",
-                facts,
-            ):
+            start = j if self.unroll == 1 else out.names.define((self.op, "start"), f"{j}_start")
+            with out.block(f"for (i64 {start} = 0; {start} < {whole}; {start} += {stride})", facts):
                 if self.unroll == 1:
                     self._step("0", is_partial=False)
                 else:
                     u = self._name("u")
                     out.line(f"#pragma GCC unroll {self.unroll}")
-                    with out.block(
-                        f"for (int {u} = 0; {u} < {self.unroll}; {u}++, {j} += {self.lanes})"
-                    ):
+                    with out.block(f"for (i64 {u} = 0; {u} < {self.unroll}; {u}++)"):
+                        out.line(f"OPC_UNUSED const i64 {j} = {start} + {self.lanes} * {u};")
                         self._step(u, is_partial=False)
                 if self.is_compensated:
-                    self._move_into_total(j)
+                    self._move_into_total(f"({start} + {stride})")
         if stride > 1 and not (constant and whole == self.extent.offset):
             with out.block(f"for (i64 {j} = {whole}; {j} < {end}; {j} += {self.lanes})", facts):
                 if self.lanes > 1:
@@ -170,7 +167,8 @@ class Fold:
         ):
             assert isinstance(maker, ElementwiseOp)
             factors = (self.body.values[factor].spread(self.width) for factor in maker.operands)
-            self.out.line(f"{partial} = {partial.call('fma', *factors, partial)}, (void){x};")
+            self.out.line(f"{partial} = {partial.call('fma', *factors, partial)};")
+            self.out.line(f"(void){x};")
         else:
             self.out.line(f"{partial} = {self._combined(partial, x).bare()};")
         return partial

@@ -40,7 +40,12 @@ def operations_by_line(launch: LaunchOp) -> dict[str, list[str]]:
         if isinstance(op, PointwiseOp):
             found[source_line(op)][op.name.removeprefix("graph.")] = None
         elif isinstance(op, kernel.ReduceOp):
-            found[source_line(op)][op.kind.data] = None
+            found[source_line(op)][f"{'running ' * op.is_scan}{op.kind.data}"] = None
+        elif isinstance(op, kernel.IndexOp):
+            found[source_line(op)]["indexing"] = None
+    for op in () if found else kernel.accesses(launch):
+        if isinstance(op, StoreOp):
+            found[source_line(op)]["copy"] = None
     return {line: list(names) for line, names in found.items()}
 
 
@@ -91,6 +96,12 @@ def _emit_block(body: Body, block: Block) -> None:
                 accesses.load(body, op)
             case kernel.StoreOp():
                 accesses.store(body, op)
+            case kernel.PrefetchOp() if body.step.prefetches:
+                out.line(
+                    f"__builtin_prefetch({out.names[op.buffer]} + {out.operand(op.offset.data)});"
+                )
+            case kernel.PrefetchOp():
+                pass  # A loop's tail is too short to gain by it.
             case kernel.TransposeOp():
                 accesses.transpose(body, op)
             case kernel.ScratchOp():

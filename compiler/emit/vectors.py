@@ -112,6 +112,8 @@ class Arithmetic:
             return replace(result, element=mask_type, is_mask=True) if row.predicate else result
         if len(vectors) == 1:
             return replace(x, text=f"({row.operator}{x})")
+        if row.predicate and x.element.is_integer and x == vectors[1]:  # Compilers warn of these.
+            return literal(row.ufunc(0, 0), BOOL).spread(lanes)
         # C spreads a float constant by itself, which reads better.
         if x.element.kind == "f" and any(operand.lanes for operand in operands):
             pairs = zip(operands, vectors, strict=True)
@@ -122,7 +124,8 @@ class Arithmetic:
     def _alike(self, operands: list[Vector], lanes: int) -> list[Vector]:
         if not operands[0].is_mask:
             return [operand.spread(lanes) for operand in operands]
-        width = max(operands, key=lambda operand: operand.lanes).element
+        # A mask from outside the loop may be wider than anything inside it.
+        width = next((mask.element for mask in operands if mask.lanes == lanes), dtypes.I8)
         return [self.mask(operand, width, lanes) for operand in operands]
 
     def mask(self, mask: Vector, width: DType, lanes: int) -> Vector:
@@ -136,7 +139,8 @@ class Arithmetic:
         return x.compared("!=", 0) if dtype is BOOL else x
 
     def to_memory(self, x: Vector, lanes: int) -> Vector:
-        return self.cast(x.spread(lanes), U8) if x.is_mask else x.spread(lanes)
+        (x,) = self._alike([x], lanes)
+        return self.cast(x, U8) if x.is_mask else x
 
     def cast(self, x: Vector, dtype: DType) -> Vector:
         if x.is_mask:
