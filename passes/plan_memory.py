@@ -1,7 +1,7 @@
 """Decides where each buffer lives."""
 
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, zip_longest
 
 from opc.dialects.attributes import Size, array_of
 from opc.dialects.expr import ZERO, Expr
@@ -11,6 +11,7 @@ from opc.passes.base import FunctionPass
 from opc.passes.in_place import find_overwrites
 
 _ALIGNMENT = 64
+_STAGGER = 2048 + 128
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,10 @@ def _pack_temporaries(func: FuncOp) -> None:
         free += [slots[alloc] for alloc in allocs if last_step[alloc] == step]
 
     padded = ((size + _ALIGNMENT - 1) // _ALIGNMENT * _ALIGNMENT for size in sizes)
-    offsets = list(accumulate(padded, initial=ZERO))
+    # A load stalls behind a recent store to the same place in any page, so slots are staggered.
+    gaps = [_STAGGER * (size.evaluate(likely) >= 16 * _STAGGER) for size in sizes[:-1]]
+    spans = (size + gap for size, gap in zip_longest(padded, gaps, fillvalue=ZERO))
+    offsets = list(accumulate(spans, initial=ZERO))
     for alloc, slot in slots.items():
         alloc.offset = Size(offsets[slot])
     assert func.block.first_op is not None
