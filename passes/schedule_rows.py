@@ -205,7 +205,7 @@ class RowPlan(NestAnalysis):
                 op.prefetch = Size(Expr.of(AHEAD))
 
     def _prefetches(self, streamed: Container[Operation]) -> Iterator[tuple[LoopOp, PrefetchOp]]:
-        """Memory would be idle while a row is swept again, so those sweeps fetch what comes next."""
+        """Memory is idle while a row is swept again, so those sweeps fetch what comes next."""
         traffic = Counter(loop for loop, _ in self.cold)
         for loop, op in self.cold:
             rows = loop.parent_op()
