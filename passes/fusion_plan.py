@@ -22,7 +22,7 @@ from opc.dialects.attributes import array_of
 from opc.dialects.base import ArrayOp, source_line
 from opc.dialects.builder import with_size
 from opc.dialects.elementwise import broadcast_index
-from opc.dialects.expr import Expr, Shape
+from opc.dialects.expr import ZERO, Expr, Shape
 from opc.dialects.function import FuncOp
 from opc.dialects.indexed import GatherOp, ScatterOp
 from opc.dialects.reductions import ReduceOp, ScanOp
@@ -56,6 +56,8 @@ class Kernel:
     ops: set[Operation] = field(default_factory=set)
     size: int = 0
     reductions: int = 0
+    most_swept: int = 0
+    """The elements that its largest reduction reads, all rows together."""
     rows: int | None = None
     """How many of its loops are parallel, if it has work for each row as well as each element."""
     accumulated: tuple[int, int] | None = None
@@ -219,6 +221,7 @@ class Planner:
             a.ops |= b.ops
             a.size += b.size
             a.reductions += b.reductions
+            a.most_swept = max(a.most_swept, b.most_swept)
             a.notes += b.notes
             a.accumulated = a.accumulated or b.accumulated
             if b.rows is not None:
@@ -273,17 +276,19 @@ class Planner:
             return "its reader would compute each element several times"
         if kernel.reductions >= costs.KERNEL_REDUCTIONS or len(sweeps) > 2:
             return "its reader holds too many reductions already"
-        return self._reason_against_rows(kernel, depth, op.inputs[0].size if sweeps else None)
+        return self._reason_against_rows(
+            kernel, depth, op.inputs[0].size if depth or sweeps else ZERO
+        )
 
-    def _reason_against_rows(
-        self, kernel: Kernel, depth: int, work: Expr | None = None
-    ) -> str | None:
+    def _reason_against_rows(self, kernel: Kernel, depth: int, work: Expr = ZERO) -> str | None:
         """Why the kernel cannot have work for each iteration of its first `depth` loops."""
         if kernel.is_ordered or (kernel.accumulated and depth < kernel.accumulated[0]):
             return "its reader's loops must run in another order"
-        sizes = (kernel.whole.domain.size, *([work] if work else []))
-        few_rows = self._count(kernel.whole.domain.outer(depth).size) < costs.ENOUGH_ROWS
-        if few_rows and max(map(self._count, sizes)) > costs.ONE_THREAD:
+        parallel = kernel.whole.domain.outer(
+            depth if kernel.rows is None else min(depth, kernel.rows)
+        )
+        elements = max(self._count(kernel.whole.domain.size), kernel.most_swept, self._count(work))
+        if self._count(parallel.size) < costs.ENOUGH_ROWS and elements > costs.ONE_THREAD:
             return "inside its reader it would leave too few rows to share among threads"
         return None
 
@@ -344,6 +349,7 @@ class Planner:
             kernel.size += not isinstance(op, ViewOp)
             if isinstance(op, ReduceOp) and not accumulates(op):
                 kernel.reductions += 1
+                kernel.most_swept = max(kernel.most_swept, self._count(op.inputs[0].size))
                 kernel.work_at(kernel.shared_loops(point))
 
     def _operand_points(

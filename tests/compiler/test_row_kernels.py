@@ -110,3 +110,9 @@ def test_a_row_is_still_finished_when_it_has_no_elements():
     for shape in ((5, 0), (0, 5), (0, 0)):
         x = np.zeros(shape, "f4")
         assert_same(function(x), (x, np.ones((shape[0], 1), "f4"), x.sum(0)))
+
+
+def test_a_reduction_of_everything_does_not_make_its_reader_serial():
+    report = opc.compile(lambda x: x.var(), "f32[1000,200]").explain()
+    reading_x = [kernel for kernel in report.split("\nkernel ")[1:] if " x (" in kernel]
+    assert len(reading_x) == 2 and all("on all threads" in kernel for kernel in reading_x)
