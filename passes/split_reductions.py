@@ -7,12 +7,16 @@ any number of threads. They also add a level to the tree, which keeps long sums 
 
 from dataclasses import dataclass
 
-from opc.dialects.attributes import Array
+from xdsl.ir import BlockArgument, SSAValue
+
+from opc.dialects.attributes import Array, array_of
 from opc.dialects.base import ArrayOp
 from opc.dialects.builder import Value, with_size
+from opc.dialects.elementwise import PointwiseOp
 from opc.dialects.expr import product
 from opc.dialects.function import FuncOp
 from opc.dialects.reductions import SEARCHES, ReduceOp
+from opc.dialects.views import TransposeOp
 from opc.passes import costs
 from opc.passes.base import FunctionPass, rewrite
 
@@ -49,15 +53,35 @@ class SplitReductions(FunctionPass):
                 return None
             value = operands[0]
             for axis in sorted((k for k in op.axes.data if value.shape[k] != 1), reverse=True):
-                value = _first_stage(value, op.kind.data, axis, likely).reduce(op.kind.data, [axis])
+                # In a transposed array, a column is the run of memory and needs no help.
+                if not (
+                    _is_wide(array_of(value.ssa), axis)
+                    and _is_along_memory(func, value.ssa, axis, likely)
+                ):
+                    value = _first_stage(value, op.kind.data, axis, likely)
+                value = value.reduce(op.kind.data, [axis])
             return value.reshape(op.array.shape)
 
         rewrite(func, split)
 
 
+def _is_along_memory(func: FuncOp, value: SSAValue, axis: int, likely: dict[str, int]) -> bool:
+    """Whether the argument that a value mostly comes from is contiguous on this axis."""
+    while isinstance(op := value.owner, PointwiseOp | TransposeOp):
+        axis = op.axes.data[axis] if isinstance(op, TransposeOp) else axis
+        value = max(op.operands, key=lambda x: array_of(x).size.evaluate(likely))
+        if array_of(value).rank != op.array.rank:
+            return False
+    if not isinstance(value, BlockArgument):
+        return False
+    parameter = func.parameters.data[value.index]
+    size = parameter.array.dtype.size
+    return parameter.array.shape[axis] != 1 and parameter.strides[axis].evaluate(likely) == size
+
+
 def _first_stage(x: Value, kind: str, axis: int, likely: dict[str, int]) -> Value:
     length, rows = x.shape[axis], product(with_size(x.shape, axis, product(())))
-    if _is_wide(Array(x.dtype, x.shape), axis):
+    if _is_wide(array_of(x.ssa), axis):
         run, shortest = _ROWS, _ROWS
     elif rows.evaluate(likely) < costs.ENOUGH_ROWS:
         run, shortest = _RUN, costs.ONE_THREAD

@@ -22,3 +22,12 @@ graph.func @few_long_rows_are_cut(%x: f32[2, 100000]) {
   %0 = graph.reduce %x kind "sum" axes [1] : f32[2, 1]
   graph.return %0
 }
+
+// CHECK-LABEL: @a_column_that_is_contiguous_stays_whole
+// CHECK-NEXT: graph.transpose
+// CHECK-NEXT: graph.reduce %0 kind "sum" axes [0] : f32[1, 64]
+graph.func @a_column_that_is_contiguous_stays_whole(%x: f32[64, 999]) {
+  %0 = graph.transpose %x axes [1, 0] : f32[999, 64]
+  %1 = graph.reduce %0 kind "sum" axes [0] : f32[1, 64]
+  graph.return %1
+}
