@@ -52,7 +52,7 @@ def index(body: Body, op: IndexOp) -> None:
     (body.by_lane.add if by_lane else body.by_lane.discard)(named)
     out.names.alias(named, f"{name}[{body.lane}]" if by_lane else name)
     if by_lane:
-        out.line(f"i64 {name}[{body.step.lanes}] = {{0}};")
+        out.line(f"OPC_UNUSED i64 {name}[{body.step.lanes}] = {{0}};")
         with body.each_lane():
             out.line(f"{name}[{body.lane}] = {position};")
     else:

@@ -106,7 +106,8 @@ def _emit_block(body: Body, block: Block) -> None:
                 accesses.transpose(body, op)
             case kernel.ScratchOp():
                 name = out.names.define(op.buffer, "scratch")
-                out.line(f"_Alignas(64) char {name}[{array_of(op.buffer).bytes}];")
+                # GCC takes a masked access at the end for one of a whole vector, and would warn.
+                out.line(f"_Alignas(64) char {name}[{array_of(op.buffer).bytes + 64}];")
             case kernel.IfOp():
                 with out.block(f"if ({out.all_of(op.that.data)})", out.facts.given(*op.that.data)):
                     body.block(op.block)

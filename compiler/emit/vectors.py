@@ -113,7 +113,7 @@ class Arithmetic:
         if len(vectors) == 1:
             return replace(x, text=f"({row.operator}{x})")
         if row.predicate and x.element.is_integer and x == vectors[1]:  # Compilers warn of these.
-            return literal(row.ufunc(0, 0), BOOL).spread(lanes)
+            vectors[1] = x.combined("+", 0)
         # C spreads a float constant by itself, which reads better.
         if x.element.kind == "f" and any(operand.lanes for operand in operands):
             pairs = zip(operands, vectors, strict=True)

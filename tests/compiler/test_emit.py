@@ -95,8 +95,9 @@ def test_names_that_mean_something_in_c_are_only_names():
 
 @pytest.mark.full
 @pytest.mark.parametrize("seed", range(100))
-def test_clang_gives_numpys_bits(seed, monkeypatch):
-    monkeypatch.setenv("CC", "clang -Wall -Wextra -Werror")
+@pytest.mark.parametrize("compiler", ["clang", "gcc"])
+def test_random_programs_compile_clean_and_give_numpys_bits(compiler, seed, monkeypatch):
+    monkeypatch.setenv("CC", f"{compiler} -Wall -Wextra -Werror")
     graph = RandomProgram(30_000 + seed, EXACT_DTYPES)
     jitted = opc.jit(graph, target=RUNNABLE[seed % len(RUNNABLE)])
     assert_same(jitted(*graph.inputs), graph.expected(graph.inputs), str(graph))
