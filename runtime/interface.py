@@ -51,6 +51,11 @@ class Interface:
     checks: tuple[str, ...]
     """What the program needs, for each status of its plan from 1 up."""
     source: str
+    """For a CPU, the kernels and the host plan. For a GPU, the kernels alone."""
+    host_source: str = ""
+    """For a GPU, the host plan in C."""
+    entries: tuple[str, ...] = ()
+    """For a GPU, the symbol of each kernel, in the order in which the host plan numbers them."""
 
     @property
     def updated(self) -> list[int]:

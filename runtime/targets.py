@@ -1,5 +1,6 @@
 """The machines that opc generates code for."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -19,6 +20,21 @@ class Target:
     l1_bytes: int = 32 << 10
     l2_bytes: int = 1 << 20
     l3_bytes: int = 32 << 20
+    warp: int = 0
+    """On a GPU, the threads that can exchange registers. 0 for a CPU."""
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.warp > 0
+
+    @property
+    def platform(self) -> str:
+        """`cpu`, `hip`, `cuda` or `gpu-sim`."""
+        return self.name.partition(":")[0]
+
+    @property
+    def architecture(self) -> str:
+        return self.name.partition(":")[2]
 
     def extended(self, name: str, vector_bytes: int, features: str, flags: str) -> "Target":
         return Target(
@@ -38,7 +54,18 @@ _V4 = _V3.extended("cpu:x86-64-v4", 64, "AVX512", "-mavx512f -mavx512bw -mavx512
 _AARCH64 = _GENERIC.extended("cpu:aarch64", 16, "NEON FMA", "")
 
 NAMED = {target.name: target for target in (_V1, _V2, _V3, _V4, _AARCH64, _GENERIC)}
-FEATURES = frozenset().union(*(target.features for target in NAMED.values()))
+FEATURES = frozenset({"GPU", "HIP", "CUDA"}).union(*(t.features for t in NAMED.values()))
+
+
+def _gpu(name: str, vendor: str, warp: int) -> Target:
+    return Target(name, 16, frozenset({"GPU", "FMA", vendor}), (), warp=warp)
+
+
+# Each simulator runs one vendor's source, so that between them they run both.
+SIMULATED = {t.name: t for t in (_gpu("gpu-sim:32", "CUDA", 32), _gpu("gpu-sim:64", "HIP", 64))}
+
+_USUAL = {"hip": "hip:gfx942", "cuda": "cuda:sm_90"}
+"""What a vendor's name stands for where there is no device to ask."""
 
 
 @cache
@@ -59,6 +86,13 @@ def host() -> Target:
 def resolve(name: str) -> Target:
     if name == "cpu":
         return host()
-    if isinstance(name, str) and name in NAMED:
-        return NAMED[name]
-    raise DeviceError(f"there is no target {name!r}; choose one of cpu, {', '.join(NAMED)}")
+    if isinstance(name, str):
+        full = _USUAL.get(name, name)
+        if known := NAMED.get(full) or SIMULATED.get(full):
+            return known
+        if family := re.fullmatch(r"hip:gfx(9|1[0-9])[0-9][0-9a-f]", full):
+            return _gpu(full, "HIP", 64 if family[1] == "9" else 32)
+        if re.fullmatch(r"cuda:sm_[1-9][0-9]{1,2}", full):
+            return _gpu(full, "CUDA", 32)
+    choices = ", ".join(["cpu", *NAMED, *_USUAL, *_USUAL.values(), *SIMULATED])
+    raise DeviceError(f"there is no target {name!r}; choose one such as {choices}")

@@ -16,6 +16,13 @@ typedef struct opc_runtime opc_runtime;
 struct opc_runtime {
     void (*launch)(opc_runtime *self, opc_kernel *kernel, const void *args, __INT64_TYPE__ chunks);
     int fault; /* 0 before a run. A kernel that meets a bad index skips the access and sets it. */
+
+    /* The same two for a GPU. A kernel's one parameter is the struct at `args`; or, if that is over
+     * 4096 bytes, a struct that holds only a pointer to a copy of it in device memory. No blocks
+     * is no launch. A failure gives a status that is not 0, and the run returns it. */
+    int (*launch_grid)(opc_runtime *self, int entry, const void *args, __SIZE_TYPE__ bytes,
+                       __INT64_TYPE__ blocks, int threads);
+    int *device_fault;
 };
 
 /* Checks the arguments and gives the number of the check that failed, or else 0. Then `shapes`
