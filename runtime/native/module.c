@@ -3,7 +3,23 @@
 #include "extension.h"
 
 #include "buffers.h"
+#include "machine.h"
 #include "threads.h"
+
+static PyObject *allowed_cores(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    return PyLong_FromLong(opc_allowed_cores());
+}
+
+static PyObject *within_quota(PyObject *Py_UNUSED(module), PyObject *args) {
+    int cores;
+    const char *root;
+    if (!PyArg_ParseTuple(args, "is", &cores, &root)) return NULL;
+    return PyLong_FromLong(opc_within_quota(cores, root));
+}
+
+static PyObject *thread_count(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    return PyLong_FromLong(opc_thread_count());
+}
 
 static PyObject *set_threads(PyObject *Py_UNUSED(module), PyObject *number) {
     long count = PyLong_AsLong(number);
@@ -17,10 +33,13 @@ static PyObject *describe_pool(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(
 }
 
 static PyMethodDef functions[] = {
+    {"allowed_cores", allowed_cores, METH_NOARGS, NULL},
     {"describe_cpu", describe_cpu, METH_NOARGS, NULL},
     {"describe_layout", describe_layout, METH_O, NULL},
     {"describe_pool", describe_pool, METH_NOARGS, NULL},
     {"set_threads", set_threads, METH_O, NULL},
+    {"thread_count", thread_count, METH_NOARGS, NULL},
+    {"within_quota", within_quota, METH_VARARGS, NULL},
     {0},
 };
 

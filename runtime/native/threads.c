@@ -33,7 +33,9 @@ static Slot slots[MAX_THREADS];
 static alignas(128) _Atomic int64_t unfinished;
 static alignas(128) atomic_flag busy = ATOMIC_FLAG_INIT;
 static atomic_int wanted = 1, sleepers;
-static int started = 1;      /* Guarded by `busy`, as is the next. */
+static atomic_bool stopping;
+static int started = 1; /* Guarded by `busy`, as are the next two. */
+static pthread_t workers[MAX_THREADS];
 static int64_t last_unaided; /* When a launch last let the workers sleep on. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t wake = PTHREAD_COND_INITIALIZER;
@@ -85,25 +87,26 @@ static void work(int self, int team) {
     }
 }
 
-static void wait_for_work(Slot *slot) {
+/* False if the worker is to end. */
+static bool wait_for_work(Slot *slot) {
     for (int64_t until = opc_nanoseconds() + SPIN_NANOSECONDS, spins = 1; !has_work(slot);
          spins++) {
         relax();
-        if (spins % 64 || opc_nanoseconds() < until) continue;
+        if (spins % 64) continue;
+        if (stopping) return false;
+        if (opc_nanoseconds() < until) continue;
         pthread_mutex_lock(&lock);
         sleepers++;
-        if (!has_work(slot)) pthread_cond_wait(&wake, &lock);
+        if (!has_work(slot) && !stopping) pthread_cond_wait(&wake, &lock);
         sleepers--;
         pthread_mutex_unlock(&lock);
         until = opc_nanoseconds() + SPIN_NANOSECONDS;
     }
+    return true;
 }
 
 static void *worker(void *slot) {
-    for (;;) {
-        wait_for_work(slot);
-        work((int)((Slot *)slot - slots), 0);
-    }
+    while (wait_for_work(slot)) work((int)((Slot *)slot - slots), 0);
     return NULL;
 }
 
@@ -112,6 +115,7 @@ static void reset_in_child(void) {
     for (int k = 0; k < started; k++) slots[k].run = 0;
     started = 1;
     sleepers = 0;
+    stopping = false;
     atomic_flag_clear(&busy);
     pthread_mutex_init(&lock, NULL);
     pthread_cond_init(&wake, NULL);
@@ -131,17 +135,37 @@ static void start_workers(int count) {
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     sigfillset(&all); /* Signals belong to the program's own threads. */
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    for (pthread_t thread; started < count; started++) {
-        if (pthread_create(&thread, &attributes, worker, &slots[started]) != 0) {
+    for (; started < count; started++) {
+        if (pthread_create(&workers[started], &attributes, worker, &slots[started]) != 0) {
             wanted = started;
             break;
         }
     }
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     pthread_attr_destroy(&attributes);
+}
+
+static void wake_all(void) {
+    pthread_mutex_lock(&lock);
+    pthread_cond_broadcast(&wake);
+    pthread_mutex_unlock(&lock);
+}
+
+void opc_start_threads(void) {
+    while (atomic_flag_test_and_set(&busy)) sched_yield();
+    start_workers(wanted);
+    atomic_flag_clear(&busy);
+}
+
+void opc_stop_threads(void) {
+    while (atomic_flag_test_and_set(&busy)) sched_yield();
+    stopping = true;
+    wake_all();
+    while (started > 1) pthread_join(workers[--started], NULL);
+    stopping = false;
+    atomic_flag_clear(&busy);
 }
 
 /* Waking takes longer than a short kernel, so it pays only if more of them are likely to follow. */
@@ -151,9 +175,7 @@ static void wake_workers(int64_t chunks) {
         last_unaided = opc_nanoseconds();
         if (last_unaided - before > SPIN_NANOSECONDS) return;
     }
-    pthread_mutex_lock(&lock);
-    pthread_cond_broadcast(&wake);
-    pthread_mutex_unlock(&lock);
+    wake_all();
 }
 
 void opc_run_chunks(opc_kernel *kernel, const void *args, int64_t chunks) {

@@ -9,6 +9,12 @@
 /* How many threads, the caller's included, may share a launch. Workers start on first need. */
 void opc_set_threads(int count);
 
+/* Starts every worker now, so that no launch has to. */
+void opc_start_threads(void);
+
+/* Ends the workers, once any launch that has them is over. A later one starts them again. */
+void opc_stop_threads(void);
+
 /* Runs a kernel to its end. Any thread may call this: while the pool is busy, a second caller does
  * its own work. */
 void opc_run_chunks(opc_kernel *kernel, const void *args, int64_t chunks);

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import opc
-from opc.runtime import threads
+from opc.runtime import _native
 from support import assert_same, normal, python
 
 THREADED = """
@@ -92,9 +92,8 @@ def test_affinity_limits_the_threads():
         ),
     ],
 )
-def test_a_cgroup_quota_limits_the_threads(files, cores, tmp_path, monkeypatch):
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64))
+def test_a_cgroup_quota_limits_the_threads(files, cores, tmp_path):
     for name, content in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content)
-    assert threads.available_cores(tmp_path) == cores
+    assert _native.within_quota(64, str(tmp_path)) == cores
