@@ -39,7 +39,7 @@ class Schedule(FunctionPass):
 def _schedule(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, int]) -> None:
     footprint = sum((array_of(buffer).bytes for buffer in buffers(launch)), ZERO)
     # What is written would leave the cache before anything could read it.
-    is_large = at_least(footprint, target.l3_bytes // 2)
+    is_large = at_least(footprint, target.l3_bytes * 3 // 4)
     fits_in_l1 = bool(facts.decide(at_least(target.l1_bytes, footprint)))
     work: dict[object, Expr] = defaultdict(lambda: ZERO)
     is_parallel = False

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import Path
 
 from opc.runtime.errors import DeviceError
 
@@ -79,8 +80,17 @@ def host() -> Target:
         target,
         l1_bytes=l1 or target.l1_bytes,
         l2_bytes=l2 or target.l2_bytes,
-        l3_bytes=l3 or target.l3_bytes,
+        l3_bytes=_own_l3_bytes() or l3 or target.l3_bytes,
     )
+
+
+def _own_l3_bytes() -> int:
+    """The slice that one core can use. On AMD's processors, the C library adds up all of them."""
+    try:
+        size = Path("/sys/devices/system/cpu/cpu0/cache/index3/size").read_text()
+        return int(size.strip().removesuffix("K")) << 10
+    except (OSError, ValueError):
+        return 0
 
 
 def resolve(name: str) -> Target:
