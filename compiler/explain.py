@@ -17,6 +17,7 @@ from opc.dialects.expr import ZERO, Expr, product
 from opc.dialects.function import FuncOp, functions
 from opc.dialects.kernel import LaunchOp
 from opc.dialects.sources import ConstantOp
+from opc.passes.gpu.schedule import ScheduleGpu
 from opc.passes.schedule import Schedule
 
 Traffic = tuple[dict[str, Expr], dict[str, Expr]]
@@ -79,7 +80,9 @@ def report(module: ModuleOp, target: str) -> Report:
     (func,) = functions(module)
     traffic = {}
     for step in pipeline.passes(target):
-        if isinstance(step, Schedule):  # Tiles and variants would only obscure the count.
+        if isinstance(
+            step, Schedule | ScheduleGpu
+        ):  # Tiles and variants would only obscure the count.
             names = _buffer_names(func)
             traffic = {launch: _traffic(func, launch, names) for launch in kernel.launches(func)}
         step.apply(text.context(), module)
@@ -90,7 +93,7 @@ def report(module: ModuleOp, target: str) -> Report:
             operations_by_line(launch),
             reads,
             writes,
-            list(dict.fromkeys(_schedule(launch))),
+            list(dict.fromkeys((_gpu_schedule if launch.threads else _schedule)(launch))),
             list(launch.notes.data) if launch.notes else _plain_reason(launch, traffic),
         )
         for launch, (reads, writes) in traffic.items()
@@ -176,3 +179,17 @@ def _schedule(launch: LaunchOp) -> Iterator[str]:
             yield "in transposed tiles"
         elif isinstance(op, kernel.StoreOp) and op.stream:
             yield "streaming large results past the cache"
+
+
+def _gpu_schedule(launch: LaunchOp) -> Iterator[str]:
+    assert launch.threads is not None
+    yield f"in blocks of {launch.threads.data} threads"
+    for op in launch.walk():
+        if isinstance(op, kernel.ParallelOp) and not op.extents:
+            yield "on one thread"
+        elif isinstance(op, kernel.ReduceOp) and op.team:
+            yield f"with {op.team.data} threads to a reduction"
+        elif isinstance(op, kernel.ScratchOp):
+            yield "through tiles in shared memory" if op.shared else "keeping rows in registers"
+        elif isinstance(op, kernel.AccessOp) and op.aligned and not kernel.is_scratch(op.buffer):
+            yield "in vectors where aligned"

@@ -8,12 +8,14 @@ from typing import get_args
 from xdsl.dialects.builtin import ModuleOp
 
 from opc.dialects import text
+from opc.passes import costs
 from opc.passes.base import FunctionPass, Stage
 from opc.passes.coalesce import Coalesce
 from opc.passes.decompose import Decompose
 from opc.passes.differentiate import Differentiate
 from opc.passes.fold_views import FoldViews
 from opc.passes.fuse import Fuse
+from opc.passes.gpu.schedule import ScheduleGpu
 from opc.passes.guard_sizes import GuardSizes
 from opc.passes.plan_memory import PlanMemory
 from opc.passes.schedule import Schedule
@@ -21,6 +23,7 @@ from opc.passes.simplify import Simplify
 from opc.passes.split_reductions import SplitReductions
 from opc.passes.unify_sizes import UnifySizes
 from opc.passes.widen import Widen
+from opc.runtime import targets
 from opc.runtime.errors import TraceError
 
 
@@ -30,6 +33,8 @@ def passes(target: str, stage: str = "kernel") -> Iterator[FunctionPass]:
         raise TraceError(f"there is no stage {stage!r}; choose one of {', '.join(get_args(Stage))}")
     if stage == "graph":
         return
+    is_gpu = targets.resolve(target).is_gpu
+    enough_rows = costs.ENOUGH_GPU_ROWS if is_gpu else costs.ENOUGH_ROWS
     # First, while named operators can still give their own gradients.
     yield Differentiate()
     # Before any operation is dropped, so that its requirements outlive it.
@@ -43,16 +48,23 @@ def passes(target: str, stage: str = "kernel") -> Iterator[FunctionPass]:
     # Fusion prices repeated work, so it must not see work that is written twice.
     yield Simplify()
     # After simplifying, so that a reduction that is written twice is split once.
-    yield SplitReductions()
-    yield Fuse()
+    yield SplitReductions(enough_rows, searches=is_gpu)
+    yield Fuse(enough_rows)
     if stage == "fused":
         return
-    yield FoldViews()
-    # Up to here nothing depends on the target.
+    yield FoldViews(scratch=not is_gpu)
     yield Coalesce()
-    yield Schedule(target)
+    yield ScheduleGpu(target) if is_gpu else Schedule(target)
     # Last, because whether a result may overwrite an argument depends on the schedule.
     yield PlanMemory()
+
+
+def every_pass(target: str = "cpu") -> dict[str, FunctionPass]:
+    """By name, and set up for the target if it has a use for them."""
+    *shared, _, last = passes(target)
+    is_gpu = targets.resolve(target).is_gpu
+    schedules = Schedule("cpu" if is_gpu else target), ScheduleGpu(target if is_gpu else "hip")
+    return {step.name: step for step in (*shared, *schedules, last)}
 
 
 def lower(module: ModuleOp, target: str, stage: str = "kernel") -> None:

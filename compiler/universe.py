@@ -19,5 +19,5 @@ def _giving(value: T) -> Callable[[], T]:
 
 UNIVERSE = Universe(
     all_dialects={dialect.name: _giving(dialect) for dialect in (NN, GRAPH, KERNEL)},
-    all_passes={step.name: _giving(type(step)) for step in pipeline.passes("cpu")},
+    all_passes={name: _giving(type(step)) for name, step in pipeline.every_pass().items()},
 )

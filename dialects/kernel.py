@@ -35,6 +35,7 @@ from opc.dialects.attributes import (
     Int,
     Ints,
     Size,
+    Sizes,
     Text,
     Texts,
     array_of,
@@ -97,13 +98,36 @@ class RegionOp(Op, ABC):
 
 @irdl_op_definition
 class LaunchOp(RegionOp):
-    """One kernel. Its body runs once for each of `chunks`, on any threads and in any order."""
+    """One kernel. Its body runs once for each of `chunks`, on any threads and in any order.
+
+    On a GPU a chunk is a block of `threads`, each of which runs the body.
+    """
 
     name = "kernel.launch"
     title = prop_def(Text)
     chunks = opt_prop_def(Size)
+    threads = opt_prop_def(Int)
     notes = opt_prop_def(Texts)
     traits = traits_def(NoTerminator(), HasParent(FuncOp))
+
+
+@irdl_op_definition
+class TestOp(Op):
+    """Names a number that the host works out before the launch: 1 if all of these hold, else 0.
+
+    `that` holds. With `aligned`, those sizes are multiples of 16, as is the address of each buffer
+    that has an aligned access. `small`, with each name's magnitude for the name, is below 2**31.
+    """
+
+    name = "kernel.test"
+    named = prop_def(Text)
+    that = opt_prop_def(Conditions)
+    aligned = opt_prop_def(Sizes)
+    small = opt_prop_def(Size)
+    traits = traits_def(HasParent(LaunchOp))
+
+    def defines(self) -> Iterable[str]:
+        return (self.named.data,)
 
 
 @irdl_op_definition
@@ -127,9 +151,14 @@ class LoopOp(RegionOp, ABC):
 
 @irdl_op_definition
 class ParallelOp(LoopOp):
-    """Independent iterations. Each chunk of the launch takes an equal run of them."""
+    """Independent iterations. Each chunk of the launch takes an equal run of them.
+
+    On a GPU they are dealt to the threads in order, one each, so that neighbours can form a team.
+    In a `narrow` nest every index fits in 32 bits.
+    """
 
     name = "kernel.parallel"
+    narrow = opt_prop_def(Flag)
 
 
 @irdl_op_definition
@@ -137,12 +166,14 @@ class ForOp(LoopOp):
     """Iterations in order. With `lanes`, that many of the last axis at a time, as one vector.
 
     What does not fill a vector takes a second copy of the body, unless the loop is `predicated`:
-    then there is one copy, in which any step may be partial.
+    then there is one copy, in which any step may be partial. On a GPU that axis is never longer
+    than one vector, and `unroll` is for the axis before it.
     """
 
     name = "kernel.for"
     lanes = opt_prop_def(Int)
     predicated = opt_prop_def(Flag)
+    unroll = opt_prop_def(Int)
 
     def verify_(self) -> None:
         lanes = self.lanes.data if self.lanes else 1
@@ -152,10 +183,14 @@ class ForOp(LoopOp):
 
 @irdl_op_definition
 class ReduceOp(LoopOp):
-    """Folds what its body gives to `kernel.accumulate`, along one axis.
+    """Folds what its body gives to `kernel.accumulate`.
 
     With `lanes` it takes that many iterations as one vector, and with `unroll` that many steps
     side by side, so that they do not wait for each other. Either changes the order of the fold.
+
+    On a GPU it may have an axis of steps before the vector's, and then a search gives the best
+    step's `position`. The fold goes on across a `team` of threads, `spacing` apart, and each of
+    them gets the result.
     """
 
     name = "kernel.reduce"
@@ -163,6 +198,14 @@ class ReduceOp(LoopOp):
     kind = prop_def(Text)
     lanes = opt_prop_def(Int)
     unroll = opt_prop_def(Int)
+    team = opt_prop_def(Int)
+    spacing = opt_prop_def(Int)
+    position = opt_prop_def(Size)
+
+    @property
+    def width(self) -> int:
+        """The threads over which its team is spread."""
+        return (self.team.data if self.team else 1) * (self.spacing.data if self.spacing else 1)
 
     @property
     def accumulate(self) -> AccumulateOp:
@@ -174,9 +217,9 @@ class ReduceOp(LoopOp):
 
     def verify_(self) -> None:
         folds = sum(isinstance(op, AccumulateOp) for op in self.block.ops)
-        if len(self.over.data) != 1 or folds != 1 or self.kind.data not in COMBINERS | SEARCHES:
-            raise VerifyException("kernel.reduce needs one axis, a kind and one kernel.accumulate")
-        if self.is_scan and (self.lanes or self.unroll):
+        if not self.over.data or folds != 1 or self.kind.data not in COMBINERS | SEARCHES:
+            raise VerifyException("kernel.reduce needs an axis, a kind and one kernel.accumulate")
+        if self.is_scan and (self.lanes or self.unroll or self.team):
             raise VerifyException("a fold whose running value is used must go in order")
 
 
@@ -210,11 +253,21 @@ class IndexOp(Op):
 
 
 @irdl_op_definition
+class BarrierOp(Op):
+    """Waits for a run of `width` threads, each of which then sees what the others stored."""
+
+    name = "kernel.barrier"
+    width = prop_def(Int)
+    traits = traits_def(HasAncestor(ParallelOp))
+
+
+@irdl_op_definition
 class ScratchOp(Op):
-    """A small buffer that belongs to one chunk."""
+    """A small buffer that belongs to one thread, or to one block if it is `shared`."""
 
     name = "kernel.scratch"
     buffer = result_def(ArrayType)
+    shared = opt_prop_def(Flag)
     traits = traits_def(HasAncestor(LaunchOp))
 
     def verify_(self) -> None:
@@ -223,9 +276,13 @@ class ScratchOp(Op):
 
 
 class AccessOp(Op, ABC):
-    """Touches one element, `offset` bytes from the buffer's first."""
+    """Touches one element, `offset` bytes from the buffer's first.
+
+    A GPU moves a vector at once only if it is `aligned`: to its own size, or to 16 bytes.
+    """
 
     offset = prop_def(Size)
+    aligned = opt_prop_def(Flag)
     traits = traits_def(HasAncestor(LaunchOp))
 
     @property
@@ -309,21 +366,32 @@ def accesses(root: Operation) -> Iterator[AccessOp]:
     return (op for op in root.walk() if isinstance(op, AccessOp))
 
 
+def is_scratch(buffer: SSAValue) -> bool:
+    return isinstance(buffer.owner, ScratchOp)
+
+
 def launches(func: FuncOp) -> list[LaunchOp]:
     return [op for op in func.block.ops if isinstance(op, LaunchOp)]
+
+
+def free_names(root: Operation) -> list[str]:
+    """The sizes, strides and tests that a kernel or a nest needs from the host."""
+    ops = [op for op in root.walk() if isinstance(op, Op) and not isinstance(op, LaunchOp | TestOp)]
+    used = {name for op in ops for expr in op.expressions() for name in expr.names}
+    return sorted(used - {name for op in ops for name in (*op.variables(), *op.defines())})
 
 
 def buffers(launch: LaunchOp) -> list[SSAValue]:
     """The memory outside a kernel that it touches, in order of first use."""
     used = dict.fromkeys(access.buffer for access in accesses(launch))
-    return [buffer for buffer in used if not isinstance(buffer.owner, ScratchOp)]
+    return [buffer for buffer in used if not is_scratch(buffer)]
 
 
 KERNEL = Dialect(
     "kernel",
     [
-        *(AllocOp, WorkspaceOp, LaunchOp),
-        *(IfOp, ParallelOp, ForOp, ReduceOp, AccumulateOp, IndexOp),
+        *(AllocOp, WorkspaceOp, LaunchOp, TestOp),
+        *(IfOp, ParallelOp, ForOp, ReduceOp, AccumulateOp, IndexOp, BarrierOp),
         *(ScratchOp, LoadOp, StoreOp, PrefetchOp, TransposeOp),
     ],
     [Axes],

@@ -28,5 +28,8 @@ KERNEL_REDUCTIONS = 12
 ENOUGH_ROWS = 8
 """With fewer, a kernel that gives whole rows to threads leaves some idle."""
 
+ENOUGH_GPU_ROWS = 256
+"""The same, for a kernel that gives whole rows to a GPU's blocks."""
+
 ONE_THREAD = 1 << 15
 """Elements that are not worth sharing among threads."""

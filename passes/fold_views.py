@@ -38,6 +38,9 @@ class FoldViews(FunctionPass):
     name = "fold-views"
     stage = "fused"
 
+    scratch: bool = True
+    """Whether a row's costly values are kept for later sweeps. A GPU's schedule keeps its own."""
+
     def run(self, func: FuncOp) -> None:
         fusions = [op for op in func.block.ops if isinstance(op, FusionOp)]
         allocations: dict[SSAValue, SSAValue] = {}
@@ -58,8 +61,8 @@ class FoldViews(FunctionPass):
         launches = []
         for fusion in fusions:
             targets = [allocations[result] for result in fusion.results]
-            for body in filter(None, _Lowering(fusion, targets, strides, outside, names).kernels()):
-                launches.append((fusion, body))
+            lowering = _Lowering(fusion, targets, strides, outside, names, self.scratch)
+            launches += [(fusion, body) for body in lowering.kernels() if body]
         for number, (fusion, body) in enumerate(launches):
             title = func.title.data + (f"_{number}" if len(launches) > 1 else "")
             notes = fusion.notes.data if fusion.notes else None
@@ -92,9 +95,10 @@ class _Lowering:
         strides: Strides,
         outside: Domain,
         names: set[str],
+        has_scratch: bool,
     ) -> None:
         self.fusion, self.strides, self.outside, self.names = fusion, strides, outside, names
-        self.walked = fusion.walked
+        self.walked, self.has_scratch = fusion.walked, has_scratch
         self.whole = self._covering(self.walked)
         self.stores = [
             _Store(op.source, target, op)
@@ -195,9 +199,11 @@ class _Lowering:
         def fits(length: Expr) -> bool:
             return length.is_constant and 0 < length.offset <= LONGEST_KEPT
 
-        nest, kept = self._rows(
-            rows, lambda n: fits(n) or (not n.is_constant and n.names <= self.names)
-        )
+        def may_fit(length: Expr) -> bool:
+            is_unknown = not length.is_constant and length.names <= self.names
+            return self.has_scratch and (is_unknown or fits(length))
+
+        nest, kept = self._rows(rows, may_fit)
         if unknown := [length for length in kept if not length.is_constant]:
             is_short = at_least(LONGEST_KEPT, apply("max", *unknown))
             yield IfOp.make(body=[nest], that=(is_short,))

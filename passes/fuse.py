@@ -14,6 +14,7 @@ from opc.dialects.function import FuncOp, FusionOp, YieldOp
 from opc.dialects.nn import NamedOp
 from opc.dialects.reductions import ReduceOp
 from opc.dialects.views import BroadcastOp
+from opc.passes import costs
 from opc.passes.base import FunctionPass, erase_unused
 from opc.passes.fusion_plan import Kernel, Planner, producer
 from opc.runtime.errors import TraceError
@@ -25,6 +26,8 @@ class Fuse(FunctionPass):
 
     name = "fuse"
 
+    enough_rows: int = costs.ENOUGH_ROWS
+
     def run(self, func: FuncOp) -> None:
         for op in func.block.ops:
             if earlier := _pass_needed_by(op):
@@ -33,7 +36,7 @@ class Fuse(FunctionPass):
         _give_results_their_own_values(func)
         position = {op: k for k, op in enumerate(func.block.ops)}
         stored: dict[SSAValue, SSAValue] = {}
-        for kernel in Planner(func).plan():
+        for kernel in Planner(func, self.enough_rows).plan():
             func.block.insert_op_before(_outline(kernel, position, stored), func.returns)
         func.returns.operands = [stored[value] for value in func.returns.operands]
         erase_unused(func)

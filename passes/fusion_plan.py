@@ -90,8 +90,9 @@ _Needs = dict[Kernel, dict[Point, None]]
 
 
 class Planner:
-    def __init__(self, func: FuncOp) -> None:
+    def __init__(self, func: FuncOp, enough_rows: int) -> None:
         self.func = func
+        self.enough_rows = enough_rows
         self.facts = func.facts()
         self.likely = func.likely_values()
         self.results = set(func.returns.operands)
@@ -288,7 +289,10 @@ class Planner:
             depth if kernel.rows is None else min(depth, kernel.rows)
         )
         elements = max(self._count(kernel.whole.domain.size), kernel.most_swept, self._count(work))
-        if self._count(parallel.size) < costs.ENOUGH_ROWS and elements > costs.ONE_THREAD:
+        rows = self._count(parallel.size)
+        # A few rows are as one. More of them are a problem only if each is long by itself.
+        most = costs.ONE_THREAD * (1 if rows < costs.ENOUGH_ROWS else rows)
+        if rows < self.enough_rows and elements > most:
             return "inside its reader it would leave too few rows to share among threads"
         return None
 

@@ -22,6 +22,7 @@ from opc.dialects.kernel import (
     LoopOp,
     RegionOp,
     StoreOp,
+    TestOp,
     accesses,
     launches,
 )
@@ -206,5 +207,6 @@ def _erase(func: FuncOp, stores: Sequence[StoreOp]) -> None:
     for launch in launches(func):
         for op in reversed(list(launch.walk())):
             is_unused = isinstance(op, ArrayOp | LoadOp) and not op.result.uses
+            is_unused |= isinstance(op, TestOp) and op.next_op is None
             if op.parent and (is_unused or (isinstance(op, RegionOp) and not op.block.ops)):
                 op.parent.erase_op(op)

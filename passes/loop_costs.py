@@ -1,7 +1,8 @@
-"""What the two schedules share: which values vary along a loop, and what a step of it costs."""
+"""What the schedules share: which values vary along a loop, and what a step of it costs."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 
 from xdsl.ir import Operation
@@ -9,9 +10,19 @@ from xdsl.ir import Operation
 from opc.dialects.attributes import array_of
 from opc.dialects.base import ArrayOp, Op
 from opc.dialects.elementwise import working_dtype
-from opc.dialects.expr import Expr
+from opc.dialects.expr import ZERO, Condition, Expr, at_least
 from opc.dialects.facts import Facts
-from opc.dialects.kernel import AccessOp, IndexOp, LoadOp, LoopOp, ParallelOp, ScratchOp, StoreOp
+from opc.dialects.kernel import (
+    AccessOp,
+    IfOp,
+    IndexOp,
+    LoadOp,
+    LoopOp,
+    ParallelOp,
+    ScratchOp,
+    StoreOp,
+    is_scratch,
+)
 from opc.passes import costs
 from opc.runtime.targets import Target
 
@@ -33,6 +44,10 @@ COMPUTE_BOUND = 200
 """Above this cost, stores do not limit the loop, and streaming them gains nothing."""
 
 
+def inside(loop: Operation) -> list[Op]:
+    return [op for op in loop.walk() if isinstance(op, Op) and op is not loop]
+
+
 class NestAnalysis:
     def __init__(
         self, nest: ParallelOp, target: Target, facts: Facts, likely: dict[str, int]
@@ -42,6 +57,7 @@ class NestAnalysis:
         self.extents = {name: self.facts.simplify(size) for name, size in nest.extents.items()}
         self.ops = [op for op in nest.block.walk(region_first=True) if isinstance(op, Op)]
         """Those of a loop's body come before the loop."""
+        self.loops = [op for op in self.ops if isinstance(op, LoopOp)]
         self.variables = variables = {name for op in (nest, *self.ops) for name in op.variables()}
         self.positions: dict[str, frozenset[str]] = {}
         """The loop variables that each index that is data depends on."""
@@ -62,6 +78,14 @@ class NestAnalysis:
         """A length that changes from call to call is not taken to be short, whatever its hint."""
         return max(extent.evaluate(self.likely), 1 if extent.names <= self.variables else 64)
 
+    def nonempty(self) -> list[Condition]:
+        """What must be tested, to know that the nest runs at all."""
+        conditions = (at_least(extent, 1) for extent in self.nest.extents.values())
+        return [condition for condition in conditions if not self.outside.decide(condition)]
+
+    def varying(self, axis: str) -> list[Op]:
+        return [op for op in self.ops if axis in self.uses[op]]
+
     def lanes(self, ops: Iterable[Operation]) -> int:
         """As many as fill a register with the widest type that these work on."""
         values = (x for op in ops for x in (*op.operands, *op.results))
@@ -81,6 +105,32 @@ class NestAnalysis:
     def is_contiguous(self, access: AccessOp, axis: str) -> bool:
         stride = self.stride(access, axis)
         return stride is not None and abs(stride.evaluate(self.likely)) == access.element.dtype.size
+
+    def is_free(self, axis: str, ops: list[Op]) -> bool:
+        """Whether steps along the axis take the same path, and never write the same place."""
+        for op in ops:
+            if isinstance(op, IfOp | LoopOp):
+                names = {name for expr in op.expressions() for name in expr.names}
+                if axis in names.union(*(self.positions.get(name, ()) for name in names)):
+                    return False
+            elif isinstance(op, StoreOp) and not (is_scratch(op.buffer) and axis in self.extents):
+                if self.stride(op, axis) in (None, ZERO):
+                    return False
+        return True
+
+    def transposed_loads(self, axis: str) -> tuple[str, list[LoadOp]]:
+        """The axis along which most of the loads that stride across `axis` run, and those loads."""
+        found = [
+            (rows, load)
+            for load in self.varying(axis)
+            if isinstance(load, LoadOp) and not load.mask and not self.is_contiguous(load, axis)
+            for rows in self.extents
+            if self.stride(load, rows) == load.element.dtype.size
+            and self.stride(load, axis) is not None
+            if min(self.length(self.extents[rows]), self.length(self.extents[axis])) >= 8
+        ]
+        rows = max(counts := Counter(rows for rows, _ in found), key=counts.__getitem__, default="")
+        return rows, [load for other, load in found if other == rows][: costs.KERNEL_STORES]
 
     def cost(self, op: Op, axis: str, active: int) -> float:
         """Of one vector along the axis, of which `active` lanes are in use."""

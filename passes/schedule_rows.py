@@ -16,7 +16,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from opc.dialects.attributes import Array, Flag, Int, Size, array_of
 from opc.dialects.base import Op
-from opc.dialects.expr import ZERO, Condition, Expr, at_least, product
+from opc.dialects.expr import Condition, Expr, product
 from opc.dialects.facts import Facts
 from opc.dialects.kernel import (
     AccessOp,
@@ -31,6 +31,7 @@ from opc.dialects.kernel import (
     ScratchOp,
     StoreOp,
     TransposeOp,
+    is_scratch,
 )
 from opc.dialects.reductions import SEARCHES
 from opc.dialects.signature import fresh_name
@@ -41,6 +42,7 @@ from opc.passes.loop_costs import (
     LOOP_OVERHEAD,
     TRANSPOSED,
     NestAnalysis,
+    inside,
 )
 from opc.runtime.targets import Target
 
@@ -53,20 +55,11 @@ _LIGHT = 20
 _SIDE_BY_SIDE = 4
 
 
-def _inside(loop: Operation) -> list[Op]:
-    return [op for op in loop.walk() if isinstance(op, Op) and op is not loop]
-
-
-def _is_scratch(buffer: SSAValue) -> bool:
-    return isinstance(buffer.owner, ScratchOp)
-
-
 class RowPlan(NestAnalysis):
     def __init__(
         self, nest: ParallelOp, target: Target, facts: Facts, likely: dict[str, int]
     ) -> None:
         super().__init__(nest, target, facts, likely)
-        self.loops = [op for op in self.ops if isinstance(op, LoopOp)]
         self.vectorised = {loop: n for loop in self.loops if (n := self._sweep_lanes(loop)) > 1}
         self.across = ""
         """The parallel axis that is vectorised, if the sweeps are not."""
@@ -91,22 +84,10 @@ class RowPlan(NestAnalysis):
     def _active(self) -> int:
         return min(self.width, self.length(self.extents[self.across])) if self.across else 1
 
-    def _is_free(self, axis: str, ops: list[Op]) -> bool:
-        """Whether steps along the axis take the same path, and never write the same place."""
-        for op in ops:
-            if isinstance(op, IfOp | LoopOp):
-                names = {name for expr in op.expressions() for name in expr.names}
-                if axis in names.union(*(self.positions.get(name, ()) for name in names)):
-                    return False
-            elif isinstance(op, StoreOp) and not (_is_scratch(op.buffer) and axis in self.extents):
-                if self.stride(op, axis) in (None, ZERO):
-                    return False
-        return True
-
     def _sweep_lanes(self, loop: LoopOp) -> int:
-        body, (axis, extent) = _inside(loop), loop.over.data[-1]
+        body, (axis, extent) = inside(loop), loop.over.data[-1]
         in_order = isinstance(loop, ReduceOp) and loop.is_scan
-        if in_order or any(isinstance(op, LoopOp) for op in body) or not self._is_free(axis, body):
+        if in_order or any(isinstance(op, LoopOp) for op in body) or not self.is_free(axis, body):
             return 1
         return self.lanes([*body, loop]) if self.length(extent) > 1 else 1
 
@@ -114,7 +95,7 @@ class RowPlan(NestAnalysis):
         scratch = sum(
             array_of(op.buffer).bytes.offset for op in self.ops if isinstance(op, ScratchOp)
         )
-        return self._is_free(axis, self.ops) and scratch * self.width <= self.target.l1_bytes
+        return self.is_free(axis, self.ops) and scratch * self.width <= self.target.l1_bytes
 
     def _transposable(self, axis: str) -> Iterator[tuple[LoadOp, LoopOp]]:
         """Loads that run along a short sweep. A tile of rows is turned around for them, once."""
@@ -123,7 +104,7 @@ class RowPlan(NestAnalysis):
             loop = load.parent_op()
             if (
                 load.mask
-                or _is_scratch(load.buffer)
+                or is_scratch(load.buffer)
                 or loop is self.nest
                 or not isinstance(loop, LoopOp)
             ):
@@ -147,7 +128,7 @@ class RowPlan(NestAnalysis):
         name, extent = loop.over.data[-1]
         if loop in self.vectorised:
             active = min(self.vectorised[loop], self.length(extent))
-            return 1 + sum(self.cost(op, name, active) for op in _inside(loop))
+            return 1 + sum(self.cost(op, name, active) for op in inside(loop))
         return 1 + self._cost(loop.block)
 
     def _cost(self, block: Block) -> float:
@@ -160,7 +141,7 @@ class RowPlan(NestAnalysis):
                 total += steps * self._step_cost(op) + LOOP_OVERHEAD + _ACROSS_LANES * is_folded
             elif isinstance(op, IfOp):
                 total += self._cost(op.block)
-            elif isinstance(op, AccessOp) and (op in self.transposed or _is_scratch(op.buffer)):
+            elif isinstance(op, AccessOp) and (op in self.transposed or is_scratch(op.buffer)):
                 total += 1
             else:
                 total += self.cost(op, self.across, self._active())
@@ -268,8 +249,7 @@ class RowPlan(NestAnalysis):
             self._put_rows_in_lanes(
                 nest, {copies[load]: loop for load, loop in self.transposed.items()}
             )
-        nonempty = (at_least(extent, 1) for extent in self.nest.extents.values())
-        conditions = [*(c for c in nonempty if not self.outside.decide(c)), *conditions]
+        conditions = [*self.nonempty(), *conditions]
         return [IfOp.make(body=[nest], that=tuple(conditions)) if conditions else nest]
 
     def _put_rows_in_lanes(self, nest: ParallelOp, transposed: dict[Operation, LoopOp]) -> None:
@@ -297,11 +277,11 @@ class RowPlan(NestAnalysis):
         def in_lanes(buffer: SSAValue, offset: Expr) -> Expr:
             return offset * width + Expr.of(axis) * array_of(buffer).dtype.size
 
-        for op in _inside(vector):
+        for op in inside(vector):
             op.map_properties(lambda expr: expr.substitute({axis: start + Expr.of(axis)}))
-            if isinstance(op, AccessOp) and _is_scratch(op.buffer):
+            if isinstance(op, AccessOp) and is_scratch(op.buffer):
                 op.offset = Size(in_lanes(op.buffer, op.offset.data))
-        for op in _inside(vector):
+        for op in inside(vector):
             if isinstance(op, ScratchOp):
                 wider = self._tile_scratch(array_of(op.buffer), vector)
                 op.buffer.replace_all_uses_with(wider)

@@ -8,14 +8,12 @@ can.
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 
 from xdsl.ir import Block, Operation, SSAValue
 
 from opc.dialects.attributes import Array, Flag, Size
-from opc.dialects.base import Op
-from opc.dialects.expr import ZERO, Condition, Expr, at_least, product
+from opc.dialects.expr import ZERO, Condition, Expr, product
 from opc.dialects.facts import Facts
 from opc.dialects.kernel import ForOp, IfOp, LoadOp, ParallelOp, ScratchOp, StoreOp, TransposeOp
 from opc.dialects.signature import fresh_name
@@ -30,6 +28,9 @@ from opc.passes.loop_costs import (
     NestAnalysis,
 )
 from opc.runtime.targets import Target
+
+_Tile = dict[str, int | None]
+"""The axes inside a tile, outermost first, with its length on each: None for all of it."""
 
 
 def _power_of_two_below(number: float) -> int:
@@ -47,35 +48,18 @@ class TilePlan(NestAnalysis):
         """The one that is vectorised. A nest with no axes has none."""
         self.width = self._lanes(self.axis)
         self.step_cost = self._cost_per_vector(self.axis)
-        self.rows, self.transposed = self._transposed(self.axis)
+        self.rows, self.transposed = self.transposed_loads(self.axis)
 
     def _length(self, axis: str) -> int:
         return self.length(self.extents[axis])
 
-    def _varying(self, axis: str) -> list[Op]:
-        return [op for op in self.ops if axis in self.uses[op]]
-
     def _lanes(self, axis: str) -> int:
-        return self.lanes(self._varying(axis))
-
-    def _transposed(self, axis: str) -> tuple[str, list[LoadOp]]:
-        """The axis along which most of the loads that stride across `axis` run, and those loads."""
-        found = [
-            (rows, load)
-            for load in self._varying(axis)
-            if isinstance(load, LoadOp) and not load.mask and not self.is_contiguous(load, axis)
-            for rows in self.extents
-            if self.stride(load, rows) == load.element.dtype.size
-            and self.stride(load, axis) is not None
-            if min(self._length(rows), self._length(axis)) >= 8
-        ]
-        rows = max(counts := Counter(rows for rows, _ in found), key=counts.__getitem__, default="")
-        return rows, [load for other, load in found if other == rows][: costs.KERNEL_STORES]
+        return self.lanes(self.varying(axis))
 
     def _cost_per_vector(self, axis: str) -> float:
-        transposed = self._transposed(axis)[1]
+        transposed = self.transposed_loads(axis)[1]
         active = min(self._lanes(axis), self._length(axis)) if axis else 1
-        varying = self._varying(axis)
+        varying = self.varying(axis)
         return 1 + sum(
             TRANSPOSED if op in transposed else self.cost(op, axis, active) for op in varying
         )
@@ -91,11 +75,13 @@ class TilePlan(NestAnalysis):
         return product(self.nest.extents.values()) * math.ceil(64 * each)
 
     def add_prefetches(self) -> None:
+        """Loads that are close, and that the vector loop takes over the same lines, share one."""
         streams: set[tuple[SSAValue, Expr, int]] = set()
-        for load in self._varying(self.axis):
+        for load in self.varying(self.axis):
             if isinstance(load, LoadOp) and self.is_contiguous(load, self.axis):
                 offset = load.offset.data
-                stream = load.buffer, offset - offset.offset, round(offset.offset / AHEAD)
+                close = min(AHEAD, self._length(self.axis) * load.element.dtype.size)
+                stream = load.buffer, offset - offset.offset, round(offset.offset / close)
                 # What every row reads again, such as a bias, is in the cache already.
                 is_new = self.uses[load] == self.extents.keys()
                 if is_new and stream not in streams and len(streams) < costs.KERNEL_STORES:
@@ -109,8 +95,7 @@ class TilePlan(NestAnalysis):
         stores = [op for op in self.ops if isinstance(op, StoreOp)]
         return self.can_stream(stores, self.axis, self.extents[self.axis], self.width)
 
-    def _tile(self) -> dict[str, int | None]:
-        """The axes inside a tile, outermost first, with its length on each: None for all of it."""
+    def _tile(self, is_large: bool) -> _Tile:
         if not self.axis:
             return {}
         order = list(self.extents)
@@ -118,7 +103,9 @@ class TilePlan(NestAnalysis):
             # Square tiles read and write runs of several cache lines, and all fit in L1 together.
             size = sum(load.element.dtype.size for load in self.transposed)
             side = max(_power_of_two_below(math.sqrt(self.target.l1_bytes / size)), 16)
-            return {self.rows: side, self.axis: max(side, self.width)}
+            # Main memory needs longer runs than that, so there a tile takes a part of L2.
+            rows, columns = (2 * side, 4 * side) if is_large else (side, side)
+            return {self.rows: rows, self.axis: max(columns, self.width)}
         room = self.width * _power_of_two_below(max(CHUNK / self.step_cost, 16))
         # Axes that are nearer in memory than the vectorised one must be walked while it is cached.
         nearer = order[order.index(self.axis) + 1 :]
@@ -126,7 +113,7 @@ class TilePlan(NestAnalysis):
             spanned = math.prod(map(self._length, nearer))
             strip = max(_power_of_two_below(room / spanned), self.width)
             return {**dict.fromkeys(nearer), self.axis: strip}
-        tile: dict[str, int | None] = {}
+        tile: _Tile = {}
         for name in reversed(order):
             if not self.extents[name].is_constant or self._length(name) > 2 * room:
                 return tile or {name: room}
@@ -134,9 +121,8 @@ class TilePlan(NestAnalysis):
             room //= self._length(name)
         return tile
 
-    def _loops(self) -> tuple[dict[str, Expr], dict[str, Expr], dict[str, Expr]]:
+    def _loops(self, tile: _Tile) -> tuple[dict[str, Expr], dict[str, Expr], dict[str, Expr]]:
         """The loops over tiles, those inside one, and each old variable in terms of both."""
-        tile = self._tile()
         outer: dict[str, Expr] = {}
         inner = {name: self.extents[name] for name in tile}
         old: dict[str, Expr] = {}
@@ -154,7 +140,7 @@ class TilePlan(NestAnalysis):
         return outer, inner, old
 
     def build(self, stream: bool, conditions: list[Condition]) -> list[Operation]:
-        outer, inner, old = self._loops()
+        outer, inner, old = self._loops(tile := self._tile(is_large=stream))
         tiles = ParallelOp.make(body=(), over=tuple(outer.items()))
         top = Block([tiles])
         levels: list[tuple[set[str], Block, Operation | None]] = [(set(), top, tiles)]
@@ -172,7 +158,7 @@ class TilePlan(NestAnalysis):
             op.map_properties(lambda expr: expr.substitute(old))
             if original in self.transposed:
                 assert isinstance(op, LoadOp)
-                op = self._through_scratch(op, inner, levels[1][1], levels[1][2])
+                op = self._through_scratch(op, tile, inner, levels[1][1], levels[1][2])
                 values[original.results[0]] = op.result
             if isinstance(op, StoreOp):
                 op.stream = Flag(True) if stream else None
@@ -187,8 +173,7 @@ class TilePlan(NestAnalysis):
 
         ops = [top.detach_op(op) for op in list(top.ops)]
         # Hoisted loads are safe only if the loops run at all.
-        nonempty = (at_least(extent, 1) for extent in self.nest.extents.values())
-        conditions = [*(c for c in nonempty if not self.outside.decide(c)), *conditions]
+        conditions = [*self.nonempty(), *conditions]
         return [IfOp.make(body=ops, that=tuple(conditions))] if conditions else ops
 
     def _inner_loops(self, inner: dict[str, Expr], stream: bool) -> Iterator[ForOp]:
@@ -200,11 +185,16 @@ class TilePlan(NestAnalysis):
             yield ForOp.make(body=(), over=over, lanes=self.width, predicated=predicated or None)
 
     def _through_scratch(
-        self, load: LoadOp, inner: dict[str, Expr], block: Block, before: Operation | None
+        self,
+        load: LoadOp,
+        tile: _Tile,
+        inner: dict[str, Expr],
+        block: Block,
+        before: Operation | None,
     ) -> LoadOp:
         """Copies the tile that `load` reads into scratch, and gives the load from there."""
         assert before is not None
-        tile, size = self._tile(), load.element.dtype.size
+        size = load.element.dtype.size
         height, width = tile[self.rows] or 0, tile[self.axis] or 0
         pitch = width + 64 // size  # An odd number of cache lines, so that columns do not collide.
         scratch = ScratchOp.make(

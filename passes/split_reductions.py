@@ -13,12 +13,13 @@ from opc.dialects.attributes import Array, array_of
 from opc.dialects.base import ArrayOp
 from opc.dialects.builder import Value, with_size
 from opc.dialects.elementwise import PointwiseOp
-from opc.dialects.expr import product
+from opc.dialects.expr import ONE, product
 from opc.dialects.function import FuncOp
 from opc.dialects.reductions import SEARCHES, ReduceOp
 from opc.dialects.views import TransposeOp
 from opc.passes import costs
 from opc.passes.base import FunctionPass, rewrite
+from opc.runtime.dtypes import I64
 
 _ROWS = 32
 """Rows that are accumulated into one row of partial results."""
@@ -45,22 +46,43 @@ class SplitReductions(FunctionPass):
 
     name = "split-reductions"
 
+    enough_rows: int = costs.ENOUGH_ROWS
+    searches: bool = False
+    """Whether a long search becomes two reductions. They read it twice, but in parallel."""
+
     def run(self, func: FuncOp) -> None:
         likely = func.likely_values()
 
         def split(op: ArrayOp, operands: list[Value]) -> Value | None:
-            if not isinstance(op, ReduceOp) or op.run or op.kind.data in SEARCHES:
+            if not isinstance(op, ReduceOp) or op.run:
                 return None
-            value = operands[0]
+            value, kind = operands[0], op.kind.data
+            if kind in SEARCHES:
+                return search(value, kind, op.axes.data[0]) if self.searches else None
             for axis in sorted((k for k in op.axes.data if value.shape[k] != 1), reverse=True):
-                # In a transposed array, a column is the run of memory and needs no help.
-                if not (
-                    _is_wide(array_of(value.ssa), axis)
-                    and _is_along_memory(func, value.ssa, axis, likely)
-                ):
-                    value = _first_stage(value, op.kind.data, axis, likely)
-                value = value.reduce(op.kind.data, [axis])
+                value = reduce(value, kind, axis)
             return value.reshape(op.array.shape)
+
+        def has_few_rows(x: Value, axis: int) -> bool:
+            return product(with_size(x.shape, axis, ONE)).evaluate(likely) < self.enough_rows
+
+        def reduce(x: Value, kind: str, axis: int) -> Value:
+            if _is_wide(array_of(x.ssa), axis):
+                # In a transposed array, a column is the run of memory and needs no help.
+                if not _is_along_memory(func, x.ssa, axis, likely):
+                    x = _in_runs(x, kind, axis, _ROWS, shortest=_ROWS)
+            elif has_few_rows(x, axis):
+                x = _in_runs(x, kind, axis, _RUN, shortest=costs.ONE_THREAD)
+            return x.reduce(kind, [axis])
+
+        def search(x: Value, kind: str, axis: int) -> Value | None:
+            length = x.shape[axis]
+            is_short = length.is_constant and length.offset <= costs.ONE_THREAD
+            if is_short or not has_few_rows(x, axis):
+                return None
+            is_best = x.apply("equal", reduce(x, SEARCHES[kind], axis))
+            is_best = is_best | x.apply("isnan") if x.dtype.kind == "f" else is_best
+            return reduce(is_best.where(x.coordinates(axis), I64.limits[1]), "min", axis)
 
         rewrite(func, split)
 
@@ -79,14 +101,8 @@ def _is_along_memory(func: FuncOp, value: SSAValue, axis: int, likely: dict[str,
     return parameter.array.shape[axis] != 1 and parameter.strides[axis].evaluate(likely) == size
 
 
-def _first_stage(x: Value, kind: str, axis: int, likely: dict[str, int]) -> Value:
-    length, rows = x.shape[axis], product(with_size(x.shape, axis, product(())))
-    if _is_wide(array_of(x.ssa), axis):
-        run, shortest = _ROWS, _ROWS
-    elif rows.evaluate(likely) < costs.ENOUGH_ROWS:
-        run, shortest = _RUN, costs.ONE_THREAD
-    else:
-        return x
+def _in_runs(x: Value, kind: str, axis: int, run: int, *, shortest: int) -> Value:
+    length = x.shape[axis]
     if length.is_constant and length.offset <= shortest:
         return x
     partial = Array(x.dtype, with_size(x.shape, axis, (length + run - 1) // run))

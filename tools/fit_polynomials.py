@@ -196,7 +196,7 @@ def polynomial(fit: Fit, dtype: str) -> str:
 
 
 def array(comment: str, declaration: str, words: Sequence[str]) -> str:
-    return f"/* {comment} */\nstatic const {declaration} = {{\n{wrap(words, 4)}\n}};"
+    return f"/* {comment} */\nOPC_TABLE {declaration} = {{\n{wrap(words, 4)}\n}};"
 
 
 def parts(name: str, value: mpf, widths: Sequence[int], dtype: str) -> str:

@@ -142,7 +142,7 @@ class _ListsPasses(click.Command):
         from opc.compiler import pipeline
 
         with formatter.section("Passes, in the order of the pipeline"):
-            formatter.write_dl([(step.name, step.__doc__ or "") for step in pipeline.passes("cpu")])
+            formatter.write_dl([(k, v.__doc__ or "") for k, v in pipeline.every_pass().items()])
 
 
 @main.command(cls=_ListsPasses)
@@ -164,7 +164,7 @@ def opt(file: str, passes: str, target: str) -> None:
     from opc.runtime import targets
 
     targets.resolve(target)
-    known = {step.name: step for step in pipeline.passes(target)}
+    known = pipeline.every_pass(target)
     names = [name.strip() for name in passes.split(",") if name.strip()]
     for name in (name for name in names if name not in known):
         raise Error(f"there is no pass {name!r}; choose from {', '.join(known)}")

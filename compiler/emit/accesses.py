@@ -8,7 +8,7 @@ from opc.compiler.emit.body import Body, Step
 from opc.compiler.emit.vectors import Vector
 from opc.dialects.attributes import array_of
 from opc.dialects.expr import Expr
-from opc.dialects.kernel import AccessOp, IndexOp, LoadOp, StoreOp, TransposeOp
+from opc.dialects.kernel import AccessOp, IndexOp, LoadOp, StoreOp, TransposeOp, is_scratch
 from opc.dialects.sources import SizeOp
 from opc.runtime.dtypes import BOOL, I64, U8
 
@@ -23,7 +23,7 @@ def in_memory(op: AccessOp, lanes: int) -> Vector:
 
 def address(body: Body, op: AccessOp, offset: Expr) -> str:
     name = body.out.names[op.buffer]
-    return name if offset == 0 else f"{name} + {body.out.operand(offset)}"
+    return name if (text := body.out.operand(offset)) == "0" else f"{name} + {text}"
 
 
 def size(body: Body, op: SizeOp) -> None:
@@ -52,11 +52,11 @@ def index(body: Body, op: IndexOp) -> None:
     (body.by_lane.add if by_lane else body.by_lane.discard)(named)
     out.names.alias(named, f"{name}[{body.lane}]" if by_lane else name)
     if by_lane:
-        out.line(f"OPC_UNUSED i64 {name}[{body.step.lanes}] = {{0}};")
+        out.line(f"OPC_UNUSED {out.index} {name}[{body.step.lanes}] = {{0}};")
         with body.each_lane():
             out.line(f"{name}[{body.lane}] = {position};")
     else:
-        out.line(f"OPC_UNUSED const i64 {name} = {position};")
+        out.line(f"OPC_UNUSED const {out.index} {name} = {position};")
 
 
 def _pattern(
@@ -64,11 +64,17 @@ def _pattern(
 ) -> tuple[str, list[str]]:
     """The helper for an access of this stride, and its arguments after address and value."""
     elements, uneven = stride.split_multiples(Expr.of(op.element.dtype.size))
-    if step.lanes == 1 or (elements == 1 and uneven == 0):
+    if body.target.is_gpu:
+        # A thread's own scratch has room for whole vectors.
+        if step.lanes == 1 or (op.aligned and (is_scratch(op.buffer) or not step.is_partial)):
+            return verb, []
+        if op.aligned:
+            return f"{verb}_first", [step.count]
+    elif step.lanes == 1 or (elements == 1 and uneven == 0):
         return (f"{verb}_first", [step.count]) if step.is_partial else (verb, [])
-    if uneven == 0 and elements in _FEW:
+    elif uneven == 0 and elements in _FEW:
         return f"{verb}_every", [str(elements), step.count]
-    if elements == -1 and uneven == 0 and verb == "load":
+    elif elements == -1 and uneven == 0 and verb == "load":
         return "load_reversed", [step.count]
     return "gather" if verb == "load" else "scatter", [body.out.expr(stride), step.count]
 
@@ -89,7 +95,8 @@ def load(body: Body, op: LoadOp) -> None:
             out.line(f"__builtin_prefetch({address(body, op, offset + op.prefetch.data)});")
         vector = vector.call(helper, address(body, op, offset), *arguments)
         if mask:
-            vector = replace(vector, text=f"({out.all_of(mask)} ? {vector} : ({vector.type}){{0}})")
+            zero = vector.call("splat", 0)
+            vector = replace(vector, text=f"({out.all_of(mask)} ? {vector} : {zero})")
     loaded = body.arithmetic.from_memory(vector, op.element.dtype)
     body.define(op.result, loaded, like=out.names[op.buffer])
 

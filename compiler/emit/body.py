@@ -33,6 +33,7 @@ class Step:
 class Body:
     def __init__(self, out: Writer, target: Target, emit: Callable[[Body, Block], None]) -> None:
         self.out = out
+        self.target = target
         self.arithmetic = Arithmetic(target)
         self.values: dict[SSAValue, Vector] = {}
         self.step = Step()
@@ -62,9 +63,14 @@ class Body:
 
     @contextmanager
     def each_lane(self) -> Iterator[None]:
-        with self.out.block(
-            f"for (i64 {self.lane} = 0; {self.lane} < {self.step.count}; {self.lane}++)"
-        ):
+        k, step = self.lane, self.step
+        # On a GPU a vector stays in registers only if each lane is known when compiling.
+        end = step.lanes if self.target.is_gpu else step.count
+        if self.target.is_gpu:
+            self.out.line(f"OPC_UNROLL({end})")
+        with self.out.block(f"for ({self.out.index} {k} = 0; {k} < {end}; {k}++)"):
+            if self.target.is_gpu and step.is_partial:
+                self.out.line(f"if ({k} >= count) continue;")
             yield
 
     @contextmanager

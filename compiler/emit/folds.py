@@ -12,12 +12,13 @@ from opc.compiler.emit.body import Body, Step
 from opc.compiler.emit.vectors import Vector, literal
 from opc.dialects.attributes import array_of
 from opc.dialects.elementwise import ROWS, ElementwiseOp
+from opc.dialects.expr import Expr
 from opc.dialects.kernel import ReduceOp
 from opc.dialects.reductions import COMBINERS, SEARCHES, identity
 from opc.runtime import dtypes
 from opc.runtime.dtypes import I64
 
-_RUN = 32
+RUN = 32
 """Steps after which a float sum moves into a total that keeps its own rounding error."""
 
 
@@ -38,11 +39,13 @@ class Fold:
             self.dtype,
         ).spread(self.width)
         self.partials = self._name(self.kind.removeprefix("arg"))
-        self.period = _RUN * self.unroll * self.lanes
+        self.period = RUN * self.unroll * self.lanes
         is_short = self.extent.is_constant and self.extent.offset <= self.period
-        self.is_compensated = (
-            self.kind == "sum" and self.dtype.kind == "f" and not (is_short or op.is_scan)
-        )
+        self.is_compensated = self._is_float_sum() and not is_short
+
+    def _is_float_sum(self) -> bool:
+        """Whether it is one whose order is free."""
+        return self.kind == "sum" and self.dtype.kind == "f" and not self.op.is_scan
 
     def _name(self, noun: str) -> str:
         return self.out.names.define((self.op, noun), noun, numbered=True)
@@ -68,18 +71,20 @@ class Fold:
         if self.kind in SEARCHES:
             out.line(f"i64x{self.width} {self._name('where')} = {{0}};")
         self._sweep()
-        if self.op.is_scan:
-            return
+        if not self.op.is_scan:
+            self.body.define(self.op.result, self._result())
+
+    def _result(self) -> Vector:
         if self.kind in SEARCHES:
-            result = self._first_extreme()
-        else:
-            result = self._all_partials()
-            if self.is_compensated:
-                result = result.combined("+", self._name("error")).combined(
-                    "+", self._name("total")
-                )
-            result = self._across_lanes(result) if self.lanes > 1 else result
-        self.body.define(self.op.result, result)
+            return self._first_extreme()
+        return self._across_lanes(self._total()) if self.lanes > 1 else self._total()
+
+    def _total(self) -> Vector:
+        """The fold in each lane."""
+        total = self._all_partials()
+        for noun in ("error", "total") if self.is_compensated else ():
+            total = total.combined("+", self._name(noun))
+        return total
 
     def _sweep(self) -> None:
         out, j = self.out, self.out.names.define(self.variable, self.variable)
@@ -127,18 +132,15 @@ class Fold:
             )
 
     def _step(self, which: str, *, is_partial: bool) -> None:
+        own = Step(self.variable, self.lanes, is_partial, not is_partial)
+        with self.body.stepping(own if self.lanes > 1 else self.body.step):
+            self._fold_in(which, is_partial and self.lanes > 1)
+
+    def _fold_in(self, which: str, has_idle_lanes: bool) -> None:
         body, outer = self.body, self.body.accumulate
         partial = self._vector(f"{self.partials}[{which}]")
-        step = (
-            Step(self.variable, self.lanes, is_partial, not is_partial)
-            if self.lanes > 1
-            else body.step
-        )
-        body.accumulate = lambda value: self._accumulate(
-            partial, value, is_partial and self.lanes > 1
-        )
-        with body.stepping(step):
-            body.block(self.op.block)
+        body.accumulate = lambda value: self._accumulate(partial, value, has_idle_lanes)
+        body.block(self.op.block)
         body.accumulate = outer
 
     def _accumulate(self, partial: Vector, value: SSAValue, has_idle_lanes: bool) -> Vector:
@@ -153,18 +155,12 @@ class Fold:
                 self.identity,
             )
         if self.kind in SEARCHES:
-            here = Vector("", I64, self.width).call("splat", self.out.names[self.variable])
-            self._take_if(
-                self._beats(x, partial),
-                x,
-                here.combined("+", here.call("lanes")) if self.lanes > 1 else here,
-            )
-        elif (
-            is_product
-            and self.kind == "sum"
-            and self.dtype.kind == "f"
-            and not (has_idle_lanes or self.op.is_scan)
-        ):
+            where = Vector(self._name("where"), I64, self.width)
+            position = self.op.position.data if self.op.position else Expr.of(self.variable)
+            here = where.call("splat", self.out.expr(position))
+            here = here.combined("+", here.call("lanes")) if self.lanes > 1 else here
+            self._take_if(self._beats(x, partial), x, here, partial, where)
+        elif is_product and self._is_float_sum() and not has_idle_lanes:
             assert isinstance(maker, ElementwiseOp)
             factors = (self.body.values[factor].spread(self.width) for factor in maker.operands)
             self.out.line(f"{partial} = {partial.call('fma', *factors, partial)};")
@@ -204,14 +200,18 @@ class Fold:
         is_no_better = x.compared("<=" if self.kind == "argmax" else ">=", best)
         return best.compared("==", best).combined("&", f"~{is_no_better}")
 
-    def _take_if(self, mask: Vector, value: Vector, position: Vector) -> None:
-        best, where, take = (
-            self._vector(f"{self.partials}[0]"),
-            self._name("where"),
-            self._name("take"),
-        )
+    def _comes_first(self, other: Vector, there: Vector, best: Vector, where: Vector) -> Vector:
+        """Where another search's result is better, or as good and earlier."""
+        better = self._beats(other, best)
+        earlier = self.body.arithmetic.mask(there.compared("<", where), better.element, best.lanes)
+        return better.combined("|", earlier.combined("&", f"~{self._beats(best, other)}"))
+
+    def _take_if(
+        self, mask: Vector, value: Vector, position: Vector, best: Vector, where: Vector
+    ) -> None:
+        take = self._name("take")
         self.out.line(f"const {mask.type} {take} = {mask.bare()};")
-        wide = self.body.arithmetic.mask(replace(mask, text=take), I64, self.width)
+        wide = self.body.arithmetic.mask(replace(mask, text=take), I64, best.lanes)
         self.out.line(f"{best} = {best.call('select', take, value, best)};")
         self.out.line(f"{where} = {position.call('select', wide, position.bare(), where)};")
 
@@ -231,13 +231,5 @@ class Fold:
                 self.out.line(
                     f"const {copy.type} {copy} = {self._swapped(source, self._name('d'))};"
                 )
-            better = self._beats(other, best)
-            earlier = self.body.arithmetic.mask(
-                there.compared("<", where), better.element, self.width
-            )
-            self._take_if(
-                better.combined("|", earlier.combined("&", f"~{self._beats(best, other)}")),
-                other,
-                there,
-            )
+            self._take_if(self._comes_first(other, there, best, where), other, there, best, where)
         return Vector(f"{where}[0]", I64, 0).spread(1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from opc.compiler.emit.kernels import free_names, needs_fault
+from opc.compiler.emit.kernels import fields
 from opc.compiler.emit.vectors import number
 from opc.compiler.emit.writer import Names, Writer, comment
 from opc.dialects import kernel
@@ -72,7 +72,10 @@ def emit_run(func: FuncOp, names: Names) -> str:
     }
     chunks = [launch.chunks.data if launch.chunks else Expr.of(1) for launch in launches]
     needed = {name for expr in (*offsets.values(), *chunks) for name in expr.names}
-    needed.update(*map(free_names, launches))
+    tests = [op for op in func.walk() if isinstance(op, kernel.TestOp)]
+    needed.update(name for test in tests for expr in test.expressions() for name in expr.names)
+    needed.update(*map(kernel.free_names, launches))
+    entries = {name: k for k, name in enumerate(dict.fromkeys(names[x] for x in launches))}
 
     with out.block("int opc_run(opc_runtime *runtime, const opc_array *arrays, char *workspace)"):
         out.line("(void)runtime, (void)arrays, (void)workspace;")
@@ -93,12 +96,42 @@ def emit_run(func: FuncOp, names: Names) -> str:
             else:
                 out.line(f"char *const {names[buffer]} = arrays[{positions[buffer]}].data;")
         for launch, count in zip(launches, chunks, strict=True):
-            fields = ", ".join(names[x] for x in (*kernel.buffers(launch), *free_names(launch)))
-            fields += ", &runtime->fault" * needs_fault(launch)
-            packed = f"&({names[launch,]}){{{fields}}}"
-            out.line(f"runtime->launch(runtime, {names[launch]}, {packed}, {out.expr(count)});")
+            packed = f"{{{', '.join(field.value for field in fields(launch, func, names))}}}"
+            if launch.threads:
+                _launch_grid(out, launch, entries[names[launch]], packed, count)
+            else:
+                packed = f"&({names[launch,]}){packed}"
+                out.line(f"runtime->launch(runtime, {names[launch]}, {packed}, {out.expr(count)});")
         out.line("return 0;")
     return out.text()
+
+
+def _launch_grid(
+    out: Writer, launch: kernel.LaunchOp, entry: int, packed: str, blocks: Expr
+) -> None:
+    assert launch.threads is not None
+    with out.block(f"/* {out.names[launch]} */"):
+        out.line(f"const i64 chunks = {out.expr(blocks)};")
+        for test in (op for op in launch.block.ops if isinstance(op, kernel.TestOp)):
+            if test.named.data in kernel.free_names(launch):
+                out.line(f"const i64 {out.names[test.named.data]} = {_test(out, test, launch)};")
+        out.line(f"const {out.names[launch,]} args = {packed};")
+        grid = f"{entry}, &args, sizeof args, chunks, {launch.threads.data}"
+        out.line(f"const int status = runtime->launch_grid(runtime, {grid});")
+        out.line("if (status) return status;")
+
+
+def _test(out: Writer, test: kernel.TestOp, launch: kernel.LaunchOp) -> str:
+    parts = [out.all_of(test.that.data)] if test.that else []
+    if test.aligned is not None:
+        vectors = {access.buffer for access in kernel.accesses(launch) if access.aligned}
+        words = [f"(u64){out.names[b]}" for b in kernel.buffers(launch) if b in vectors]
+        parts.append(
+            f"({' | '.join([*words, *map(out.operand, test.aligned.data)]) or 0}) % 16 == 0"
+        )
+    if test.small:
+        parts.append(f"{_magnitude(out, test.small.data)} < 0x1p31")
+    return " && ".join(parts) or "1"
 
 
 def _measure(source: Measurement) -> str:

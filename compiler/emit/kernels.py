@@ -1,37 +1,32 @@
-"""One `kernel.launch` as a C function."""
+"""One `kernel.launch` as a function in C, HIP or CUDA."""
 
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import PurePath
 
-from xdsl.ir import Block
+from xdsl.ir import Block, BlockArgument, SSAValue
 
-from opc.compiler.emit import accesses, loops
+from opc.compiler.emit import accesses, grid, loops
 from opc.compiler.emit.body import Body
 from opc.compiler.emit.folds import Fold
 from opc.compiler.emit.vectors import literal
 from opc.compiler.emit.writer import Names, Writer, comment
 from opc.dialects import kernel
 from opc.dialects.attributes import array_of
-from opc.dialects.base import Op, source_line
+from opc.dialects.base import source_line
 from opc.dialects.elementwise import PointwiseOp
 from opc.dialects.facts import Facts
+from opc.dialects.function import FuncOp
 from opc.dialects.kernel import LaunchOp, StoreOp
 from opc.dialects.sources import FullOp, SizeOp
 from opc.runtime.targets import Target
 
-
-def needs_fault(launch: LaunchOp) -> bool:
-    """Whether the kernel may meet a bad index, and so takes the word that reports one."""
-    return any(isinstance(op, kernel.IndexOp) for op in launch.walk())
-
-
-def free_names(launch: LaunchOp) -> list[str]:
-    """The sizes and strides that a kernel's body uses."""
-    ops = [op for op in launch.block.walk() if isinstance(op, Op)]
-    used = {name for op in ops for expr in op.expressions() for name in expr.names}
-    return sorted(used - {name for op in ops for name in (*op.variables(), *op.defines())})
+_MOST_PARAMETER_BYTES = 4096
+"""For a GPU's kernel. The runtime passes a larger struct through device memory."""
 
 
 def operations_by_line(launch: LaunchOp) -> dict[str, list[str]]:
@@ -49,37 +44,107 @@ def operations_by_line(launch: LaunchOp) -> dict[str, list[str]]:
     return {line: list(names) for line, names in found.items()}
 
 
-def emit_kernel(launch: LaunchOp, names: Names, facts: Facts, target: Target) -> str:
-    """`names` has the kernel's own name under `launch`, and its arguments' under `(launch,)`."""
-    out = Writer(Names(names), facts)
-    written = {access.buffer for access in kernel.accesses(launch) if isinstance(access, StoreOp)}
-    fields = {
-        names[buffer]: "char *" if buffer in written else "const char *"
-        for buffer in kernel.buffers(launch)
-    }
-    fields |= {names[name]: "i64 " for name in free_names(launch)}
-    fields |= {"fault": "int *"} if needs_fault(launch) else {}
+@dataclass(frozen=True)
+class Field:
+    """One member of the struct that a kernel is given."""
 
+    name: str
+    type: str
+    value: str
+    """What the host plan passes."""
+
+
+def fields(launch: LaunchOp, func: FuncOp, names: Names) -> list[Field]:
+    written = {access.buffer for access in kernel.accesses(launch) if isinstance(access, StoreOp)}
+    found = []
+    for buffer in kernel.buffers(launch):
+        name = names[buffer]
+        # A Python number is in the host's memory, which a GPU cannot read.
+        if launch.threads and _is_number(buffer, func):
+            kind = array_of(buffer).dtype.name
+            found.append(Field(name, f"{kind} ", f"*(const {kind} *){name}"))
+        else:
+            found.append(Field(name, "char *" if buffer in written else "const char *", name))
+    found += [Field(names[size], "i64 ", names[size]) for size in kernel.free_names(launch)]
+    if any(isinstance(op, kernel.IndexOp) for op in launch.walk()):
+        word = "runtime->device_fault" if launch.threads else "&runtime->fault"
+        found.append(Field("fault", "int *", word))
+    if launch.threads:
+        found.append(Field("threads", "i64 ", f"{launch.threads.data} * chunks"))
+    return found
+
+
+def _is_number(buffer: SSAValue, func: FuncOp) -> bool:
+    return isinstance(buffer, BlockArgument) and bool(func.parameters.data[buffer.index].weak)
+
+
+def declare_struct(out: Writer, name: str, members: Iterable[Field]) -> None:
+    with out.block("typedef struct", closing=f"}} {name};"):
+        for field in members:
+            out.line(f"{field.type}{field.name};")
+
+
+def emit_kernel(launch: LaunchOp, func: FuncOp, names: Names, facts: Facts, target: Target) -> str:
+    """`names` has the kernel's own name under `launch`, and its arguments' under `(launch,)`."""
+    out, members = Writer(Names(names), facts), fields(launch, func, names)
     out.line(f"/* {comment(launch.title.data)}")
     for line, operations in operations_by_line(launch).items():
         out.line(comment(f" *   {PurePath(line).name or 'computes'}: {', '.join(operations)}"))
     out.line(" */")
-    with out.block("typedef struct", closing=f"}} {names[launch,]};"):
-        for name, kind in fields.items():
-            out.line(f"{kind}{name};")
-    out.line()
-    with out.block(
-        f"static void {names[launch]}(const void *packed, i64 first, i64 last, i64 chunks)"
-    ):
-        out.line(f"const {names[launch,]} *args = packed;")
-        for name, kind in fields.items():
-            out.line(f"{'const ' * (kind == 'i64 ')}{kind}{name} = args->{name};")
+    with (_gpu_function if target.is_gpu else _cpu_function)(out, launch, members, target):
         Body(out, target, _emit_block).block(launch.block)
     return out.text()
 
 
+@contextmanager
+def _cpu_function(out: Writer, launch: LaunchOp, members: list[Field], _: Target) -> Iterator[None]:
+    name, struct = out.names[launch], out.names[launch,]
+    declare_struct(out, struct, members)
+    out.line()
+    with out.block(f"static void {name}(const void *packed, i64 first, i64 last, i64 chunks)"):
+        out.line(f"const {struct} *args = packed;")
+        for field in members:
+            constant = "const " * (field.type == "i64 ")
+            out.line(f"{constant}{field.type}{field.name} = args->{field.name};")
+        yield
+
+
+@contextmanager
+def _gpu_function(
+    out: Writer, launch: LaunchOp, members: list[Field], target: Target
+) -> Iterator[None]:
+    assert launch.threads is not None
+    name, struct, threads = out.names[launch], out.names[launch,], launch.threads.data
+    is_indirect = 8 * len(members) > _MOST_PARAMETER_BYTES
+    if is_indirect:
+        declare_struct(out, f"{name}_all", members)
+    declare_struct(
+        out, struct, [Field("all", f"const {name}_all *", "")] if is_indirect else members
+    )
+    out.line()
+    parameter = "packed" if is_indirect else "args"
+    with out.block(f"OPC_KERNEL({threads}) {name}(const {struct} {parameter})"):
+        if is_indirect:
+            out.line(f"const {name}_all args = *packed.all;")
+        sizes = {out.names[size]: size for size in kernel.free_names(launch)}
+        wide = grid.wide_names(launch)
+        for field in members[:-1]:
+            if field.name in sizes:
+                if sizes[field.name] in wide:
+                    out.line(f"const i64 {field.name} = args.{field.name};")
+            elif field.type.endswith("*"):
+                out.line(f"{field.type}{field.name} = args.{field.name};")
+            else:
+                out.line(f"const char *{field.name} = (const char *)&args.{field.name};")
+        folds = [op for op in launch.walk() if isinstance(op, kernel.ReduceOp)]
+        if size := grid.exchange_bytes(folds, target.warp):
+            out.line(f"__shared__ __attribute__((aligned(16))) char exchange[{size}];")
+        out.line(f"const u32 first = OPC_BLOCK * {threads} + OPC_THREAD;")
+        yield
+
+
 def _emit_block(body: Body, block: Block) -> None:
-    out = body.out
+    out, is_gpu = body.out, body.target.is_gpu
     for op in block.ops:
         match op:
             case FullOp():
@@ -104,6 +169,12 @@ def _emit_block(body: Body, block: Block) -> None:
                 pass  # A loop's tail is too short to gain by it.
             case kernel.TransposeOp():
                 accesses.transpose(body, op)
+            case kernel.TestOp():
+                pass  # The host plan makes it.
+            case kernel.BarrierOp():
+                grid.barrier(body, op)
+            case kernel.ScratchOp() if is_gpu:
+                grid.scratch(body, op)
             case kernel.ScratchOp():
                 name = out.names.define(op.buffer, "scratch")
                 # GCC takes a masked access at the end for one of a whole vector, and would warn.
@@ -112,11 +183,11 @@ def _emit_block(body: Body, block: Block) -> None:
                 with out.block(f"if ({out.all_of(op.that.data)})", out.facts.given(*op.that.data)):
                     body.block(op.block)
             case kernel.ParallelOp():
-                loops.parallel(body, op)
+                (grid if is_gpu else loops).parallel(body, op)
             case kernel.ForOp():
-                loops.serial(body, op)
+                (grid if is_gpu else loops).serial(body, op)
             case kernel.ReduceOp():
-                Fold(body, op).emit()
+                (grid.TeamFold if is_gpu else Fold)(body, op).emit()
             case kernel.AccumulateOp() if body.accumulate:
                 body.values[op.running] = body.accumulate(op.value)
             case _:

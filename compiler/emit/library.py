@@ -5,18 +5,20 @@ instantiates `opc_exp_V`. Inside a template,
 
     T, N          the element type and the number of lanes
     V             the vector type, `f32x16`
-    V128          the 128-bit vector of the same element type
+    V1, V128      the vectors of the same element type with one lane, and with 128 bits
     M, U          the signed and unsigned integer vectors of the same shape; M holds masks
     f64xN, f64xH  another element type with as many lanes, or with half as many
     BITS, BYTES   the size of an element, and of the vector
+    ALIGNMENT     BYTES, but at most 16
 
 and the vector types also expand at the end of a name, as in `opc_select_V`. In assembly text,
 `$BITS` expands too, `$P` is x86's suffix (`ps`, `pd`) and `$A` is NEON's arrangement (`4s`).
-`$LANES` lists the lane numbers.
+`$LANES` lists the lane numbers, `$F` is the suffix of `sqrtf`, and WARP is a GPU's warp width.
 
-An `#if` over N, BITS, BYTES, the element type (F32, I8, ...; FLOAT, SIGNED, UNSIGNED, HALF) and the
-target's features is resolved here, so the output shows only what is compiled. Any other `#if`,
-such as one on the compiler, is kept. Of several definitions of a name, the first that applies wins.
+An `#if` over N, BITS, BYTES, the element type (F32, I8, ...; FLOAT, SIGNED, UNSIGNED, HALF), NARROW
+(less than a CPU's register) and the target's features is resolved here, so the output shows only
+what is compiled. Any other `#if`, such as one on the compiler, is kept. Of several definitions of a
+name, the first that applies wins.
 """
 
 import re
@@ -36,10 +38,11 @@ _ELEMENT = "|".join(dtype.name for dtype in dtypes.ALL if dtype is not dtypes.BO
 _REFERENCE = re.compile(rf"\b(?:opc_\w+|OPC_\w+|(?:{_ELEMENT})(?:x\d+)?)\b")
 _INSTANCE = re.compile(rf"(\w+_)?({_ELEMENT})x(\d+)")
 _PLACEHOLDER = re.compile(
-    rf"\$[A-Z]+|\b(?:T|N|BITS|BYTES)\b|(?:\b|(?<=_))(?:V128|[VMU]|(?:{_ELEMENT})x[NH])\b"
+    rf"\$[A-Z]+|\b(?:T|N|BITS|BYTES|ALIGNMENT|WARP)\b|(?:\b|(?<=_))(?:V128|V1|[VMU]|(?:{_ELEMENT})x[NH])\b"
 )
 _DEFINED = re.compile(
     r"#define (\w+)|typedef \w+(?: \w+)*? (\w+)(?:;| __attribute__)|(opc_\w+)[(\[ ]"
+    r"|OPC_VECTOR\(T, N, (V)\)"
 )
 _COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)
 
@@ -76,7 +79,7 @@ def helpers_for(source: str, target: Target) -> str:
 
 
 def _is_code(text: str) -> bool:
-    return not _COMMENT.sub("", text).lstrip().startswith(("typedef", "#define"))
+    return not _COMMENT.sub("", text).lstrip().startswith(("typedef", "#define", "OPC_VECTOR"))
 
 
 @cache
@@ -87,11 +90,14 @@ def _instantiate(name: str, target: Target) -> str | None:
     if instance := _INSTANCE.fullmatch(name):
         dtype, lanes = dtypes.BY_NAME[instance[2]], int(instance[3])
         facts |= _type_facts(dtype, lanes)
-        words = _type_words(dtype, lanes)
+        facts["NARROW"] = facts["BYTES"] < 16 and not target.is_gpu
+        words = _type_words(dtype, lanes) | {"WARP": str(target.warp)}
         name = f"{instance[1] or ''}V"
     for definition in _definitions().get(name, ()):
         if all(_holds(condition, facts) for condition in definition.conditions):
             text = "\n".join(_resolve_conditionals(definition.text, facts))
+            if target.is_gpu:
+                text = re.sub(r"#pragma GCC unroll (\d+)", r"    OPC_UNROLL(\1)", text)
             return _PLACEHOLDER.sub(lambda word: words[word[0]], text) if words else text
     if instance:
         raise LookupError(f"clib has no {name} for {instance[2]}x{instance[3]} on {target.name}")
@@ -118,11 +124,14 @@ def _type_words(dtype: DType, lanes: int) -> dict[str, str]:
         "T": dtype.name,
         "N": str(lanes),
         "V": f"{dtype.name}x{lanes}",
+        "V1": f"{dtype.name}x1",
         "V128": f"{dtype.name}x{128 // bits}",
         "M": f"i{bits}x{lanes}",
         "U": f"u{bits}x{lanes}",
         "BITS": str(bits),
         "BYTES": str(lanes * dtype.size),
+        "ALIGNMENT": str(min(lanes * dtype.size, 16)),
+        "$F": "f" if bits == 32 else "",
         "$BITS": str(bits),
         "$LANES": ", ".join(map(str, range(lanes))),
         "$P": "pd" if bits == 64 else "ps",

@@ -18,8 +18,8 @@ def named(body: Body, loop: LoopOp, variable: str, noun: str) -> str:
     extent = loop.extents[variable]
     if extent.is_constant or extent.name:
         return body.out.expr(extent)
-    name = body.out.names.define((loop, variable), f"{body.out.names[variable]}_{noun}")
-    body.out.line(f"const i64 {name} = {body.out.expr(extent)};")
+    name = body.out.names.define((loop, variable), f"{variable}_{noun}")
+    body.out.line(f"const {body.out.index} {name} = {body.out.expr(extent)};")
     return name
 
 

@@ -1,4 +1,4 @@
-"""A whole C file: helpers, kernels and the host plan."""
+"""Whole files: helpers, kernels and the host plan. A GPU's kernels have a file to themselves."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ from dataclasses import replace
 from importlib import resources
 
 from opc.compiler.emit import host, library
-from opc.compiler.emit.kernels import emit_kernel, operations_by_line
-from opc.compiler.emit.writer import Names, comment
+from opc.compiler.emit.kernels import declare_struct, emit_kernel, fields, operations_by_line
+from opc.compiler.emit.writer import Names, Writer, comment
 from opc.compiler.toolchain import SEMANTIC_FLAGS
 from opc.dialects import kernel, text
 from opc.dialects.function import FuncOp
 from opc.dialects.signature import Parameter
+from opc.runtime import targets
 from opc.runtime.interface import Interface, Kernel, Port
 from opc.runtime.targets import Target
 
@@ -20,10 +21,19 @@ from opc.runtime.targets import Target
 def emit(func: FuncOp, target: Target) -> Interface:
     """The source of a function at stage `kernel`, with what the runtime needs to call it."""
     names, facts = _global_names(func), func.facts()
-    kernels = [emit_kernel(launch, names, facts, target) for launch in _distinct(func, names)]
+    distinct = _distinct(func, names)
+    kernels = [emit_kernel(launch, func, names, facts, target) for launch in distinct]
     plan, checks = host.emit_plan(func, names)
-    code = "\n\n".join([*kernels, plan, host.emit_run(func, names)])
-    parts = (_header(func, target), library.helpers_for(code, target), _abi(), code)
+    run, header, host_source = host.emit_run(func, names), _header(func, target), ""
+    if target.is_gpu:
+        structs = Writer(names, facts)
+        for launch in distinct:
+            declare_struct(structs, names[launch,], fields(launch, func, names))
+        any_cpu = targets.NAMED["cpu:generic"]
+        source = _file(header, _vendor(target), [], kernels, target)
+        host_source = _file(header, "", [_abi()], [structs.text(), plan, run], any_cpu)
+    else:
+        source = _file(header, "", [_abi()], [*kernels, plan, run], target)
     outputs = list(map(_port, func.outputs(), (value.owner for value in func.returns.operands)))
     returned = len(func.returns.returned)
     prefilled = func.returns.prefilled.data if func.returns.prefilled else ()
@@ -42,8 +52,15 @@ def emit(func: FuncOp, target: Target) -> Interface:
             for launch in kernel.launches(func)
         ),
         checks=tuple(checks),
-        source="\n\n".join(parts) + "\n",
+        source=source,
+        host_source=host_source,
+        entries=tuple(names[launch] for launch in distinct if target.is_gpu),
     )
+
+
+def _file(header: str, prelude: str, types: list[str], code: list[str], target: Target) -> str:
+    helpers = library.helpers_for("\n".join(code), target)
+    return "\n\n".join(filter(None, (header, prelude, helpers.strip(), *types, *code))) + "\n"
 
 
 def _distinct(func: FuncOp, names: Names) -> list[kernel.LaunchOp]:
@@ -71,8 +88,11 @@ def _port(parameter: Parameter, maker: object = None) -> Port:
 
 
 def _global_names(func: FuncOp) -> Names:
-    """Sizes choose first, since they appear most."""
+    """Kernels choose first, as toolchains rely on their names; then sizes, which appear most."""
     names = Names()
+    for launch in kernel.launches(func):
+        entry = names.define(launch, f"{launch.title.data}_kernel")
+        names.define((launch,), f"{entry if launch.threads else launch.title.data}_args")
     for name in func.names():
         names.define(name, name)
     described = (*func.parameters.data, *func.outputs())
@@ -81,8 +101,8 @@ def _global_names(func: FuncOp) -> Names:
     for op in host.constants(func):
         names.define(op.result, op.key.data)
     for launch in kernel.launches(func):
-        names.define(launch, f"{launch.title.data}_kernel")
-        names.define((launch,), f"{launch.title.data}_args")
+        for test in (op for op in launch.block.ops if isinstance(op, kernel.TestOp)):
+            names.define(test.named.data, test.named.data)
         for buffer in kernel.buffers(launch):
             names.define(buffer, "temporary", numbered=True)
     return names
@@ -100,10 +120,15 @@ def _header(func: FuncOp, target: Target) -> str:
         lines.append(f"  {new.name} replaces {old}. It has the same strides{start}.")
     lines += [
         "",
-        f"Compile with {' '.join(SEMANTIC_FLAGS)}",
+        f"Compile with {'--fmad=false' if 'CUDA' in target.features else ' '.join(SEMANTIC_FLAGS)}",
         *filter(None, [" ".join(target.flags)]),
     ]
     return "/* " + "\n * ".join(map(comment, lines)).replace(" \n", "\n") + "\n */"
+
+
+def _vendor(target: Target) -> str:
+    name = "hip.h" if "HIP" in target.features else "cuda.h"
+    return (resources.files(__package__) / "vendors" / name).read_text(encoding="utf-8").strip()
 
 
 def _abi() -> str:

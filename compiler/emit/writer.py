@@ -18,12 +18,21 @@ _KEYWORDS = """
     enum extern false float for goto if inline int long nullptr register restrict return short
     signed sizeof static static_assert struct switch thread_local true typedef typeof typeof_unqual
     union unsigned void volatile while
+    and and_eq bitand bitor catch char16_t char32_t char8_t class compl concept const_cast consteval
+    constinit decltype delete dynamic_cast explicit export friend mutable namespace new noexcept not
+    not_eq operator or or_eq private protected public reinterpret_cast requires static_cast template
+    this throw try typeid typename using virtual wchar_t xor xor_eq
+    blockDim blockIdx gridDim threadIdx warpSize
     i386 linux unix main memcpy memmove memset
-    args arrays chunks count end fault first last packed runtime shapes step tile workspace
+    apart args arrays chunks count end exchange fault first item lane last packed runtime shapes
+    status step threads tile warp workspace
 """
-"""C's own words, the names that compilers predefine or call, and the emitter's locals."""
+"""C's and C++'s words, the names that compilers predefine or call, and the emitter's locals."""
 
 _RESERVED = frozenset(_KEYWORDS.split())
+
+_MACRO = re.compile(r"[A-Z][A-Z0-9_]{2,}|(?:hip|cuda)[A-Z]\w*")
+"""What a GPU compiler's built-in header may have defined."""
 
 
 def comment(text: str) -> str:
@@ -42,7 +51,7 @@ class Names:
     def define(self, thing: Hashable, wanted: str, *, numbered: bool = False) -> str:
         if thing not in self._given:
             base = re.sub(r"\W", "_", wanted, flags=re.ASCII)
-            if not base[:1].isalpha() or library.is_reserved(base):
+            if not base[:1].isalpha() or library.is_reserved(base) or _MACRO.fullmatch(base):
                 base = f"the_{base}"
             name = "" if numbered else base
             while not name or name in self._taken or name in _RESERVED or library.is_reserved(name):
@@ -65,6 +74,9 @@ class Writer:
     def __init__(self, names: Names, facts: Facts) -> None:
         self.names = names
         self.facts = facts
+        self.index = "i64"
+        """The type of sizes and indices."""
+        self._values: dict[str, Expr] = {}
         self._lines: list[str] = []
         self._depth = 0
 
@@ -83,14 +95,28 @@ class Writer:
         self._depth, self.facts = self._depth - 1, outside
         self.line(closing)
 
+    @contextmanager
+    def narrowed(self) -> Iterator[None]:
+        self.index = "i32"
+        yield
+        self.index = "i64"
+
+    @contextmanager
+    def knowing(self, values: dict[str, Expr]) -> Iterator[None]:
+        """Prints these in place of their names."""
+        outside, self._values = self._values, self._values | values
+        yield
+        self._values = outside
+
     def expr(self, expr: Expr) -> str:
+        expr = expr.substitute(self._values)
         if expr == -(1 << 63):
             return "-__INT64_MAX__ - 1"
         return expr.format(self._factor, " * ")
 
     def operand(self, expr: Expr) -> str:
         """An expression that may stand beside any operator."""
-        text = self.expr(expr)
+        text, expr = self.expr(expr), expr.substitute(self._values)
         return text if expr.factor or (expr.is_constant and expr.offset >= 0) else f"({text})"
 
     def unproved(self, expr: Expr) -> str:
@@ -102,12 +128,13 @@ class Writer:
     def _factor(self, factor: str) -> str:
         if not isinstance(factor, Call):
             return self.names[factor]
+        helper = f"opc_{factor.function}{'32' * (self.index == 'i32')}"
         if factor.function != "floordiv":
-            return reduce(f"opc_{factor.function}({{}}, {{}})".format, map(self.expr, factor.args))
+            return reduce(f"{helper}({{}}, {{}})".format, map(self.expr, factor.args))
         a, b = factor.args
         if self.facts.nonnegative(a) and self.facts.nonnegative(b - 1):
             return f"({self.operand(a)} / {self.operand(b)})"
-        return f"opc_floordiv({self.expr(a)}, {self.expr(b)})"
+        return f"{helper}({self.expr(a)}, {self.expr(b)})"
 
     def all_of(self, conditions: Iterable[Condition]) -> str:
         return " && ".join(

@@ -24,4 +24,4 @@ def test_text_in_gives_text_out(file):
 
 
 def test_every_pass_has_a_file():
-    assert {step.name for step in pipeline.passes("cpu")} == {file.stem for file in FILES}
+    assert set(pipeline.every_pass()) == {file.stem for file in FILES}

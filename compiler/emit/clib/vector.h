@@ -6,6 +6,7 @@
 #define OPC_INLINE static inline __attribute__((always_inline))
 #define OPC_UNUSED __attribute__((unused))
 #define OPC_COLD static __attribute__((noinline, cold))
+#define OPC_TABLE static const
 
 typedef __INT8_TYPE__ i8;
 typedef __INT16_TYPE__ i16;
@@ -45,7 +46,7 @@ OPC_INLINE V opc_shuffle_V(V a, V b, M index) {
 #if SIGNED
 /* Whether any lane of a mask is set. */
 OPC_INLINE int opc_any_V(V mask) {
-#if BYTES == 64 && BITS >= 32
+#if AVX512 && BYTES == 64 && BITS >= 32
     return __builtin_ia32_cvtd2mask512((i32x16)mask) != 0;
 #elif AVX2 && BYTES == 32 && BITS >= 32
     return __builtin_ia32_movmskps256((f32x8)mask) != 0;

@@ -6,6 +6,8 @@
 #define OPC_INFINITY __builtin_inff()
 #define OPC_NAN __builtin_nanf("")
 
+OPC_INLINE u64 opc_bits_of(f64 x) { return ((u64x1)opc_splat_f64x1(x))[0]; }
+
 #if F32
 #define OPC_FRACTION_BITS_V 23
 #define OPC_BIAS_V 127
@@ -115,7 +117,7 @@ OPC_INLINE V opc_nextafter_V(V x, V toward) {
 }
 #endif
 
-#if FLOAT && BYTES >= 16
+#if FLOAT && !NARROW
 OPC_INLINE V opc_sqrt_V(V x) {
     V root;
 #if AVX2
@@ -124,10 +126,8 @@ OPC_INLINE V opc_sqrt_V(V x) {
     __asm__("sqrt$P %1, %0" : "=x"(root) : "x"(x));
 #elif NEON
     __asm__("fsqrt %0.$A, %1.$A" : "=w"(root) : "w"(x));
-#elif F32
-    for (int lane = 0; lane < N; lane++) root[lane] = __builtin_sqrtf(x[lane]);
 #else
-    for (int lane = 0; lane < N; lane++) root[lane] = __builtin_sqrt(x[lane]);
+    for (int lane = 0; lane < N; lane++) root[lane] = __builtin_sqrt$F(x[lane]);
 #endif
     return root;
 }
@@ -141,7 +141,7 @@ OPC_INLINE V opc_fma_V(V a, V b, V c) {
 #if NEON
     __asm__("fmla %0.$A, %1.$A, %2.$A" : "+w"(c) : "w"(a), "w"(b));
     return c;
-#elif BYTES == 64
+#elif AVX512 && BYTES == 64
     return __builtin_ia32_vfmadd$P512_mask(a, b, c, -1, 4);
 #elif BYTES == 32
     return __builtin_ia32_vfmadd$P256(a, b, c);

@@ -119,26 +119,26 @@ OPC_INLINE V opc_erfc_polynomial_V(V x) {
 }
 
 /* Parts of 16 and 24 bits. */
-static const T opc_ln2_parts_V[] = {
+OPC_TABLE T opc_ln2_parts_V[] = {
     0.69314575f, 1.4286068e-06f,
 };
 
 /* Parts of 16 and 24 bits. */
-static const T opc_log10_2_parts_V[] = {
+OPC_TABLE T opc_log10_2_parts_V[] = {
     0.3010254f, 4.605039e-06f,
 };
 #endif
 
 #if F32 && FMA
 /* Parts of 24, 24 and 24 bits. */
-static const T opc_pi_parts_V[] = {
+OPC_TABLE T opc_pi_parts_V[] = {
     3.1415925f, 1.5099579e-07f, 1.0780606e-14f,
 };
 #endif
 
 #if F32 && !FMA
 /* Parts of 12, 12, 12 and 24 bits. */
-static const T opc_pi_parts_V[] = {
+OPC_TABLE T opc_pi_parts_V[] = {
     3.140625f, 0.0009675026f, 1.5099067e-07f, 5.126688e-12f,
 };
 #endif
@@ -291,32 +291,32 @@ OPC_INLINE V opc_erfc_polynomial_V(V x) {
 }
 
 /* Parts of 42 and 53 bits. */
-static const T opc_ln2_parts_V[] = {
+OPC_TABLE T opc_ln2_parts_V[] = {
     0.6931471805598903, 5.497923018708371e-14,
 };
 
 /* Parts of 42 and 53 bits. */
-static const T opc_log10_2_parts_V[] = {
+OPC_TABLE T opc_log10_2_parts_V[] = {
     0.30102999566395283, 2.8363394551044964e-14,
 };
 #endif
 
 #if F64 && FMA
 /* Parts of 53, 53 and 53 bits. */
-static const T opc_pi_parts_V[] = {
+OPC_TABLE T opc_pi_parts_V[] = {
     3.141592653589793, 1.224646799147353e-16, 2.165713347843828e-32,
 };
 #endif
 
 #if F64 && !FMA
 /* Parts of 27, 27, 27 and 53 bits. */
-static const T opc_pi_parts_V[] = {
+OPC_TABLE T opc_pi_parts_V[] = {
     3.141592651605606, 1.9841871479187034e-09, 1.144237741932715e-17, 3.2892513872648515e-26,
 };
 #endif
 
 /* tanh in 32 pieces, a row of 32 numbers at a time: terms 0 to 4, then origins. */
-static const f32 opc_tanh_pieces[] __attribute__((aligned(64))) = {
+OPC_TABLE f32 opc_tanh_pieces[] __attribute__((aligned(64))) = {
     0.8649066f, 0.91582453f, 0.9480853f, 0.9681872f, 0.9805831f, 0.9881779f, 0.9928128f,
     0.99563456f, 0.99735f, 0.9990243f, 0.99964094f, 0.9998679f, 0.9999514f, 0.9999821f, 0.99999344f,
     0.99999756f, 0.9999991f, 0.9999999f, 1.0f, 0.0f, 0.062418748f, 0.124353f, 0.1853332f,
@@ -347,7 +347,7 @@ static const f32 opc_tanh_pieces[] __attribute__((aligned(64))) = {
 };
 
 /* erf in 32 pieces, a row of 32 numbers at a time: terms 0 to 4. */
-static const f32 opc_erf_pieces[] __attribute__((aligned(64))) = {
+OPC_TABLE f32 opc_erf_pieces[] __attribute__((aligned(64))) = {
     0.0f, 0.1403162f, 0.2763264f, 0.4041169f, 0.5204999f, 0.6232409f, 0.71115565f, 0.7840751f,
     0.8427008f, 0.8883882f, 0.92290014f, 0.94817007f, 0.96610516f, 0.97844374f, 0.9866717f,
     0.99199003f, 0.9953223f, 0.997346f, 0.9985373f, 0.99921703f, 0.999593f, 0.9997946f, 0.9998994f,
@@ -376,7 +376,7 @@ static const f32 opc_erf_pieces[] __attribute__((aligned(64))) = {
 };
 
 /* 1 / (2 pi), 64 bits at a time, starting with the integer part. */
-static const u64 opc_turns_per_radian[] = {
+OPC_TABLE u64 opc_turns_per_radian[] = {
     0x0000000000000000, 0x28be60db9391054a, 0x7f09d5f47d4d3770, 0x36d8a5664f10e410,
     0x7f9458eaf7aef158, 0x6dc91b8e909374b8, 0x01924bba82746487, 0x3f877ac72c4a69cf,
     0xba208d7d4baed121, 0x3a671c09ad17df90, 0x4e64758e60d4ce7d, 0x272117e2ef7e4a0e,

@@ -10,7 +10,7 @@ OPC_INLINE V opc_erf_V(V x) {
 }
 #endif
 
-#if FLOAT && BYTES >= 16
+#if FLOAT && !NARROW
 /* A polynomial below 1. Above, it is the logarithm of 1 - erf(x) that is nearly a polynomial. */
 OPC_INLINE V opc_erf_V(V x) {
 #if F32

@@ -10,7 +10,7 @@
 #define OPC_EXP_LIMIT_V 711
 #endif
 
-#if FLOAT && BYTES >= 16
+#if FLOAT && !NARROW
 /* Returns r and sets *n. The first product is exact, and so is the first difference. */
 OPC_INLINE V opc_exp_reduce_V(V x, V *n) {
     *n = opc_affine_V(x, 1 / OPC_LN2, OPC_ROUNDER_V) - OPC_ROUNDER_V;

@@ -10,7 +10,7 @@ OPC_INLINE V opc_tanh_V(V x) {
 }
 #endif
 
-#if FLOAT && BYTES >= 16
+#if FLOAT && !NARROW
 /* e / (e + 2), where e = expm1(2x). By x = 20 that has rounded to 1. */
 OPC_INLINE V opc_tanh_V(V x) {
     V n, r = opc_exp_reduce_V(2 * opc_at_most_V(opc_abs_V(x), 20), &n);

@@ -1,6 +1,6 @@
 /* asin, acos, atan and atan2. */
 
-#if FLOAT && BYTES >= 16
+#if FLOAT && !NARROW
 /* asin(x) for 0 <= x < 1/2. From there up it is acos(x) / 2, as asin(sqrt((1 - x) / 2)). */
 OPC_INLINE V opc_asin_folded_V(V x) {
     V square = opc_smaller_V(x * x, opc_affine_V(x, -0.5, 0.5));

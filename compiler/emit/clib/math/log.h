@@ -1,7 +1,7 @@
 /* Logarithms: log(x) = e log(2) + log(m), where x = m 2^e and m is near 1. For zero, infinity and
  * negative numbers, `opc_decompose` gives an e or m that makes the sum right. */
 
-#if FLOAT && BYTES >= 16
+#if FLOAT && !NARROW
 /* log(1 + f) = f + factor * tail, for f in [-1/4, 1/2]. Returns the tail. */
 OPC_INLINE V opc_log_tail_V(V f, V *factor) {
 #if F32

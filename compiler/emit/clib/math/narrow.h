@@ -1,7 +1,7 @@
 /* A vector narrower than a register is repeated to fill one. So there is one routine to trust for
  * every lane count, and the instructions that it names have operands of a size that they take. */
 
-#if FLOAT && BYTES < 16
+#if FLOAT && NARROW
 OPC_INLINE V128 opc_fill_V(V x) {
 #if N == 1
     return opc_splat_V128(x[0]);

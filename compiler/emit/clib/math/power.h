@@ -1,6 +1,6 @@
 /* Powers and roots. */
 
-#if FLOAT && BYTES >= 16
+#if FLOAT && !NARROW
 /* Turns |x|^y, which is right for finite y and finite x > 0, into C99's pow. */
 OPC_COLD V opc_mend_pow_V(V power, V x, V y) {
     V size = opc_abs_V(x), half = 0.5f * y;

@@ -3,7 +3,7 @@
 #define OPC_PI 3.14159265358979323846
 #define OPC_LN2 0.69314718055994530942
 
-#if FLOAT && BYTES >= 16
+#if FLOAT && !NARROW
 /* Adding this rounds a small number to an integer, and leaves that integer in the low bits. */
 #define OPC_ROUNDER_V (OPC_INTEGRAL_V * 1.5f)
 
@@ -73,7 +73,7 @@ OPC_INLINE M opc_reaches_V(V x, T limit) {
 }
 
 OPC_INLINE int opc_any_reaches_V(V x, T limit) {
-#if BYTES == 64
+#if AVX512 && BYTES == 64
     return __builtin_ia32_cmp$P512_mask(x, opc_splat_V(limit), 5, -1, 4) != 0;
 #else
     return opc_any_M(opc_reaches_V(x, limit));

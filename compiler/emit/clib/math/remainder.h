@@ -4,7 +4,7 @@
 OPC_COLD f64 opc_long_remainder(f64 a, f64 b) {
     if (!(a < OPC_INFINITY && b > 0)) return OPC_NAN;
     if (a < b) return a;
-    u64 a_bits = (u64)(f64x1){a}, b_bits = (u64)(f64x1){b};
+    u64 a_bits = opc_bits_of(a), b_bits = opc_bits_of(b);
     /* Subnormals share the exponent of the smallest normal numbers, and lack the leading bit. */
     u64 a_exponent = a_bits >> 52 ? (a_bits >> 52) - 1 : 0;
     u64 b_exponent = b_bits >> 52 ? (b_bits >> 52) - 1 : 0;
@@ -16,7 +16,7 @@ OPC_COLD f64 opc_long_remainder(f64 a, f64 b) {
     return (i64)rest * (b / (i64)divisor);
 }
 
-#if FLOAT && BYTES >= 16
+#if FLOAT && !NARROW
 OPC_COLD V opc_mend_remainder_V(V rest, M wrong, V a, V b) {
     for (int lane = 0; lane < N; lane++) {
         if (wrong[lane]) rest[lane] = opc_long_remainder(a[lane], b[lane]);

@@ -1,10 +1,10 @@
 /* Rounding to an integer. On x86, bit 3 of the immediate keeps the inexact flag clear. */
 
-#if FLOAT && BYTES >= 16
+#if FLOAT && !NARROW
 /* Halves go to the even neighbour. */
 OPC_INLINE V opc_round_V(V x) {
     V whole;
-#if BYTES == 64
+#if AVX512 && BYTES == 64
     __asm__("vrndscale$P $8, %1, %0" : "=v"(whole) : "v"(x));
 #elif AVX2
     __asm__("vround$P $8, %1, %0" : "=x"(whole) : "x"(x));
@@ -22,7 +22,7 @@ OPC_INLINE V opc_round_V(V x) {
 
 OPC_INLINE V opc_floor_V(V x) {
     V whole;
-#if BYTES == 64
+#if AVX512 && BYTES == 64
     __asm__("vrndscale$P $9, %1, %0" : "=v"(whole) : "v"(x));
 #elif AVX2
     __asm__("vround$P $9, %1, %0" : "=x"(whole) : "x"(x));
@@ -39,7 +39,7 @@ OPC_INLINE V opc_floor_V(V x) {
 
 OPC_INLINE V opc_ceil_V(V x) {
     V whole;
-#if BYTES == 64
+#if AVX512 && BYTES == 64
     __asm__("vrndscale$P $10, %1, %0" : "=v"(whole) : "v"(x));
 #elif AVX2
     __asm__("vround$P $10, %1, %0" : "=x"(whole) : "x"(x));
@@ -55,7 +55,7 @@ OPC_INLINE V opc_ceil_V(V x) {
 
 OPC_INLINE V opc_trunc_V(V x) {
     V whole;
-#if BYTES == 64
+#if AVX512 && BYTES == 64
     __asm__("vrndscale$P $11, %1, %0" : "=v"(whole) : "v"(x));
 #elif AVX2
     __asm__("vround$P $11, %1, %0" : "=x"(whole) : "x"(x));

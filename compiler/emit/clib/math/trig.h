@@ -12,7 +12,7 @@ OPC_INLINE u64 opc_funnel_shift(u64 high, u64 low, int count) {
 /* The fractional part of x / (2 pi) in units of 2^-128, for finite |x| >= 1. x is an integer times
  * 2^e, so the first e bits of 1 / (2 pi) give only whole turns, and are skipped. */
 OPC_INLINE OPC_U128 opc_to_turns(f64 x) {
-    u64 bits = (u64)(f64x1){x}, significand = (bits << 12 >> 12) | (u64)1 << 52, window[3];
+    u64 bits = opc_bits_of(x), significand = (bits << 12 >> 12) | (u64)1 << 52, window[3];
     int skipped = (int)(bits >> 52 & 0x7ff) - 1075 + 64;
     const u64 *words = opc_turns_per_radian + skipped / 64;
     for (int i = 0; i < 3; i++) window[i] = opc_funnel_shift(words[i], words[i + 1], skipped % 64);
@@ -25,12 +25,14 @@ OPC_INLINE OPC_U128 opc_to_turns(f64 x) {
  * upper word is never 0. */
 OPC_INLINE f64 opc_to_radians(OPC_U128 turns) {
     u64 pi = 0x6487ed5110b4611a; /* In units of 2^-61. */
+#if !GPU
     __asm__("" : "+r"(pi)); /* Or GCC spends 0.2 s trying to multiply by it with shifts. */
+#endif
     int negative = turns >> 127;
     OPC_U128 size = negative ? -turns : turns;
     int zeros = __builtin_clzll(size >> 64);
     i64 product = (OPC_U128)opc_funnel_shift(size >> 64, size, zeros) * pi >> 64;
-    f64x1 unit = (f64x1)((u64)negative << 63 | (u64)(1023 - 60 - zeros) << 52);
+    f64x1 unit = (f64x1)opc_splat_u64x1((u64)negative << 63 | (u64)(1023 - 60 - zeros) << 52);
     return product * unit[0];
 }
 
@@ -66,7 +68,7 @@ OPC_COLD f64 opc_huge_tangent_angle(f64 x, int *odd) {
 #define OPC_TRIG_LIMIT_V 0x1p20
 #endif
 
-#if FLOAT && BYTES >= 16
+#if FLOAT && !NARROW
 /* x - n pi, where 2n is an integer. Every part of pi is positive, so -0 stays -0. */
 OPC_INLINE V opc_less_half_turns_V(V x, V n) {
 #pragma GCC unroll 4

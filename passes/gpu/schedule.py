@@ -1,0 +1,115 @@
+"""Fits each kernel to a GPU.
+
+A nest gets up to two variants. The fast one may assume aligned arrays, rows that fit in registers
+and 32-bit indices, all of which the host tests before the launch. The other assumes nothing.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.ir import Operation
+
+from opc.dialects.attributes import Flag, Int, Size, array_of
+from opc.dialects.expr import ZERO, Expr, apply, equal, product
+from opc.dialects.facts import Facts
+from opc.dialects.function import FuncOp
+from opc.dialects.kernel import IfOp, LaunchOp, ParallelOp, StoreOp, TestOp, accesses, launches
+from opc.dialects.signature import fresh_name
+from opc.passes.base import FunctionPass
+from opc.passes.gpu.plan import BLOCK, Plan, Variant
+from opc.passes.gpu.reach import NARROW, reach
+from opc.passes.gpu.teams import TeamPlan
+from opc.passes.gpu.threads import ThreadPlan
+from opc.passes.gpu.tiles import TilePlan
+from opc.runtime import targets
+from opc.runtime.errors import DeviceError
+from opc.runtime.targets import Target
+
+_MOST_BLOCKS = 1 << 18
+"""Far more than run at once, and within every grid limit. Past it, a thread takes several turns."""
+
+_SHARED_BYTES = 48 << 10
+
+
+@dataclass(frozen=True)
+class ScheduleGpu(FunctionPass):
+    """Deals each loop nest to a GPU's threads, warps and blocks."""
+
+    name = "schedule-gpu"
+    stage = "kernel"
+
+    target: str = "hip"
+
+    def run(self, func: FuncOp) -> None:
+        target, facts, likely = targets.resolve(self.target), func.facts(), func.likely_values()
+        if not target.is_gpu:
+            raise DeviceError(f"{self.name} needs a GPU target, such as hip or cuda")
+        for launch in launches(func):
+            if launch.chunks is None:
+                _schedule(launch, target, facts, likely)
+
+
+def _plans(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, int]) -> list[Plan]:
+    plans: list[Plan] = []
+    room = _SHARED_BYTES
+    for nest in (op for op in launch.walk() if isinstance(op, ParallelOp)):
+        given = nest, target, facts, likely
+        if any(op.regions for op in nest.block.ops):
+            teams = TeamPlan(*given)
+            plans.append(teams if teams.pays else ThreadPlan(*given))
+        else:
+            tiles = TilePlan(*given, room)
+            room -= tiles.shared_bytes
+            plans.append(tiles if tiles.transposed else ThreadPlan(*given))
+    return plans
+
+
+def _schedule(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, int]) -> None:
+    plans = _plans(launch, target, facts, likely)
+    # Threads that span several warps meet at barriers, so they must be the whole block.
+    block = max((plan.width for plan in plans if plan.width > target.warp), default=BLOCK)
+    most = Expr.of(_MOST_BLOCKS)
+    if any(isinstance(op, IfOp) for op in launch.block.ops):
+        # The extents of a nest whose condition fails say nothing, even if there is nothing to do.
+        written = {access.buffer for access in accesses(launch) if isinstance(access, StoreOp)}
+        most = apply("min", most, sum((array_of(buffer).size for buffer in written), ZERO))
+
+    tests: dict[object, TestOp] = {}
+    threads = [ZERO]
+    for plan in plans:
+        fast = plan.build(block, fast=True)
+        threads.append(product(fast.nest.extents.values()))
+        assert plan.nest.parent is not None
+        plan.nest.parent.insert_ops_before(_variants(plan, fast, block, tests), plan.nest)
+        plan.nest.parent.erase_op(plan.nest)
+    if first := launch.block.first_op:
+        launch.block.insert_ops_before(list(tests.values()), first)
+    blocks = (facts.simplify(apply("max", *threads)) + block - 1) // block
+    launch.chunks, launch.threads = Size(facts.minimum(blocks, most)), Int(block)
+
+
+def _variants(
+    plan: Plan, fast: Variant, block: int, tests: dict[object, TestOp]
+) -> list[Operation]:
+    """What replaces the nest. A test that is not among `tests` yet is added to them."""
+    furthest = reach(fast.nest)
+    is_narrow = furthest.evaluate({n: abs(plan.likely[n]) for n in furthest.names}) < NARROW
+    fast.nest.narrow = Flag(True) if is_narrow else None
+    small = furthest if is_narrow and not furthest.is_constant else None
+    conditions = plan.nonempty()
+    if fast.aligned is None and not fast.that and small is None:
+        return [IfOp.make(body=[fast.nest], that=tuple(conditions)) if conditions else fast.nest]
+
+    if (asked := (fast.that, fast.aligned, small)) not in tests:
+        name = fresh_name("is_fast", {*plan.likely, *(test.named.data for test in tests.values())})
+        tests[asked] = TestOp.make(
+            named=name, that=fast.that or None, aligned=fast.aligned, small=small
+        )
+    general = plan.build(block, fast=False).nest
+    furthest = reach(general)
+    general.narrow = Flag(True) if furthest.is_constant and furthest.offset < NARROW else None
+    return [
+        IfOp.make(body=[nest], that=(equal(Expr.of(tests[asked].named.data), passed), *conditions))
+        for nest, passed in ((fast.nest, 1), (general, 0))
+    ]
