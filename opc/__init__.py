@@ -40,6 +40,7 @@ if _TYPE_CHECKING:
 
     from opc import nn
     from opc.compiler.compile import compile
+    from opc.compiler.export.build import build
     from opc.compiler.functions import (
         abs,
         acos,
@@ -202,6 +203,7 @@ __all__ = [
     "bool",
     "broadcast_arrays",
     "broadcast_to",
+    "build",
     "ceil",
     "clip",
     "compile",
@@ -327,6 +329,7 @@ __all__ = [
 Program._compiler = lambda: _import("opc.compiler.driver")
 
 _HOMES = {"bfloat16": "ml_dtypes", "compile": "opc.compiler.compile", "jit": "opc.compiler.jit"}
+_HOMES |= {"build": "opc.compiler.export.build"}
 _HOMES |= dict.fromkeys(
     ("custom_vjp", "grad", "stop_gradient", "value_and_grad", "vjp"), "opc.compiler.gradients"
 )

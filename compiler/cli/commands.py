@@ -208,6 +208,46 @@ def explain(
 @_source
 @_specs
 @_static
+@click.option("--name", required=True, help="A C identifier, which names the functions and files.")
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder to write into.",
+)
+@click.option(
+    "--target",
+    multiple=True,
+    default=["cpu"],
+    show_default=True,
+    help="Or cpu:aarch64, hip:gfx942, cuda:sm_90 and the like. Repeat it for several.",
+)
+def build(
+    source: str,
+    specs: tuple[str, ...],
+    static: tuple[str, ...],
+    name: str,
+    output: Path,
+    target: tuple[str, ...],
+) -> None:
+    """Writes SOURCE as a C library that needs no Python, with its header and an example.
+
+    \b
+    Example:
+      opc build opc.nn:glu --arg 'f32[n,2*h]:strided' --name glu -o glu
+    """
+    from opc.compiler.cli import sources
+    from opc.compiler.export.build import build
+
+    function, values = sources.load(source), sources.parse_static(static)
+    build(function, *specs, name=name, out=output, target=target, static=values)
+
+
+@main.command()
+@_source
+@_specs
+@_static
 @_target
 def bench(source: str, specs: tuple[str, ...], static: tuple[str, ...], target: str) -> None:
     """Times each kernel on random data, beside NumPy and the memory-bandwidth floor.

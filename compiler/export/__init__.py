@@ -1,0 +1,1 @@
+"""`opc.build`: a graph as a C library that needs no Python."""

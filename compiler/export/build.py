@@ -1,0 +1,150 @@
+"""Builds a library in a scratch folder, and moves it to its place once all of it is there."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+from opc.compiler.compile import Source as Function
+from opc.compiler.compile import to_graph
+from opc.compiler.export import spelling
+from opc.compiler.export.library import Library
+from opc.compiler.export.sources import Source, common_flags, sources_of
+from opc.compiler.toolchain import Toolchain
+from opc.runtime import targets, threads
+from opc.runtime.errors import DeviceError, Error, ToolchainError
+from opc.runtime.targets import Target
+
+_PORTABLE = {"x86_64": ("x86-64-v4", "x86-64-v3", "x86-64"), "aarch64": ("aarch64",)}
+"""What the target `cpu` stands for, by the machine that the C compiler is for."""
+
+
+def build(
+    fn: Function,
+    *args: Any,
+    name: str,
+    out: str | os.PathLike[str],
+    target: str | Iterable[str] = "cpu",
+    static: Mapping[str, Any] = MappingProxyType({}),
+) -> Path:
+    """Writes a C library into the folder `out`, and gives the path of `lib<name>.so`.
+
+    `fn`, `args` and `static` are as for `opc.compile`. `target` may be several architectures of one
+    kind of device, among which the library chooses when it runs.
+    """
+    spelling.check_name(name)
+    names = (
+        list(target) if isinstance(target, Iterable) and not isinstance(target, str) else [target]
+    )
+    toolchain = Toolchain.find()
+    chosen = _choose(names, _run([*toolchain.command, "-dumpmachine"]).partition("-")[0])
+    library = Library.of(name, to_graph(fn, args, static), chosen)
+    try:
+        with tempfile.TemporaryDirectory(prefix="opc-") as scratch:
+            made = _make(library, toolchain, Path(scratch))
+            _publish(made, Path(out))
+    except OSError as error:
+        raise Error(f"cannot write the library to {out}: {error}") from None
+    return Path(out, f"lib{name}.so")
+
+
+def _choose(names: Sequence[str], machine: str) -> list[Target]:
+    """In the order in which the library prefers them."""
+    portable = [f"cpu:{each}" for each in _PORTABLE.get(machine, ("generic",))]
+    chosen = {
+        (target := targets.resolve(each)).name: target
+        for name in names
+        for each in (portable if name == "cpu" else [name])
+    }
+    if "cpu" in names and targets.host().name in chosen:
+        chosen[targets.host().name] = targets.host()
+    if len({(t.platform, t.features & {"HIP", "CUDA"}) for t in chosen.values()}) != 1:
+        raise DeviceError(
+            f"a library is for one kind of device, not for {' and '.join(chosen) or 'none'}; "
+            "build one for each, under different names"
+        )
+    for target in chosen.values():
+        if not target.is_gpu and not target.features <= targets.resolve(portable[0]).features:
+            raise ToolchainError(
+                f"the C compiler makes code for {machine}, and so cannot build {target.name}; "
+                "set CC to a cross compiler, such as aarch64-linux-gnu-gcc"
+            )
+    return sorted(chosen.values(), key=lambda t: (len(t.features), len(t.name), t.name))[::-1]
+
+
+def _make(library: Library, toolchain: Toolchain, scratch: Path) -> Path:
+    """Gives the folder, within `scratch`, that holds what is to be kept."""
+    folder, name, sources = scratch / "library", library.name, sources_of(library)
+    (folder / library.folder).mkdir(parents=True)
+    for source in sources:
+        (folder / source.path).write_text(source.text, encoding="ascii")
+    (folder / "CMakeLists.txt").write_text(spelling.template("CMakeLists.txt"))
+    if library.constants:
+        with open(folder / library.folder / "constants.bin", "wb") as file:
+            *offsets, end = library.constant_offsets()
+            for offset, data in zip(offsets, library.constants.values(), strict=True):
+                file.seek(offset)
+                file.write(data.tobytes())
+            file.truncate(end)
+
+    compiler, *arguments = toolchain.command
+    common = [os.path.abspath(compiler), *arguments, *common_flags(library), "-pthread"]
+
+    def compile_(source: Source) -> Path:
+        made = scratch / f"{Path(source.path).stem}.{'/' in source.path:d}.o"
+        # The assembler looks for an embedded file in the current folder first.
+        _run([*common, *(source.flags or ()), "-pipe", "-c", source.path, "-o", made], folder)
+        return made
+
+    with ThreadPoolExecutor(threads.available_cores()) as pool:
+        objects = list(pool.map(compile_, [s for s in sources if s.flags is not None]))
+    linking = ["-shared", f"-Wl,-soname,lib{name}.so"]
+    _run([*common, *linking, *objects, "-o", folder / f"lib{name}.so"])
+    archiver = _run([*toolchain.command, "-print-prog-name=ar"]).strip()
+    _run([archiver, "rcsD", folder / f"lib{name}.a", *objects])
+    return folder
+
+
+def _run(command: Sequence[str | Path], folder: Path | None = None) -> str:
+    try:
+        done = subprocess.run(
+            command,
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+    except OSError as error:
+        raise ToolchainError(f"{command[0]} cannot be run: {error.strerror}") from None
+    if done.returncode:
+        raise ToolchainError(
+            f"{command[0]} failed with status {done.returncode}\n{done.stderr[:4000]}".rstrip()
+        )
+    return done.stdout
+
+
+def _publish(made: Path, out: Path) -> None:
+    """Files are renamed into place, so a program that is running keeps the library that it has."""
+    paths = sorted(path.relative_to(made) for path in made.rglob("*"))
+    if (out / "CMakeLists.txt").exists():  # It serves every library here, or is the user's own.
+        paths.remove(Path("CMakeLists.txt"))
+    for path in paths:
+        if (out / path).exists() and (out / path).is_dir() != (made / path).is_dir():
+            raise FileExistsError(f"{out / path} is in the way")
+    nearest = next(folder for folder in (out, *out.parents) if folder.exists())
+    with tempfile.TemporaryDirectory(prefix=".opc-", dir=nearest) as beside:
+        ready = shutil.copytree(made, Path(beside, "library"))
+        out.mkdir(parents=True, exist_ok=True)
+        for path in paths:
+            if (ready / path).is_dir():
+                (out / path).mkdir(exist_ok=True)
+            else:
+                (ready / path).replace(out / path)

@@ -1,0 +1,164 @@
+"""`N.c`: the entry points, and the tables that `launcher/library.h` defines."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import opc
+from opc.compiler.export import bounds, spelling
+from opc.compiler.export.header import prototypes, wrapped
+from opc.compiler.export.library import Library
+from opc.compiler.export.spelling import string
+from opc.compiler.export.variants import Emitted, Variant
+from opc.dialects import kernel
+from opc.dialects.base import ArrayOp
+from opc.runtime.interface import TOO_LARGE
+
+
+def entry(library: Library) -> str:
+    arguments = [f"{'&' * bool(port.parameter.weak)}{port.name}" for port in library.ports]
+    return spelling.filled(
+        "entry.c",
+        name=library.name,
+        version=opc.__version__,
+        folder=library.folder,
+        tables="\n\n".join(_tables(library)),
+        arguments=wrapped("    const void *const opc_arguments[] = {", arguments or ["NULL"], "};"),
+        **prototypes(library),
+    )
+
+
+def _tables(library: Library) -> Iterator[str]:
+    ports = library.ports
+    yield _array(
+        "opc_port opc_ports",
+        (
+            f"{{{string(p.name)}, {string(p.parameter.weak or str(p.parameter.array))}, "
+            f"OPC_{p.kind}, OPC_{p.use}, {p.dtype}, {p.parameter.array.rank},\n"
+            f"     {_numbers([*p.aliases, -1])}}}"
+            for p in ports
+        ),
+    )
+    needs = {p.interface.checks: p for p in reversed(library.programs)}
+    for checks, first in reversed(needs.items()):
+        rows = (f"{{OPC_ERROR_{_error_of(check)}, {string(check)}}}" for check in checks)
+        yield _array(f"opc_need {_local(first)}_needs", rows)
+    for variant in library.variants:
+        for program, operands in zip(variant.programs, _operands(library, variant), strict=False):
+            yield _program(library, program, operands, needs[program.interface.checks])
+    yield _array("opc_target opc_targets", _targets(library))
+    yield _temporaries(library)
+
+    *offsets, size = library.constant_offsets()
+    fields: dict[str, object] = {
+        "name": string(library.name),
+        "device_type": f"OPC_DEVICE_{library.vendor}",
+        "inputs": len(library.func.parameters.data),
+        "port_count": len(ports),
+        "total_rank": sum(port.parameter.array.rank for port in ports),
+        "target_count": len(library.targets),
+        "ports": "opc_ports",
+        "targets": "opc_targets",
+        "temporaries": "opc_temporaries",
+    }
+    if offsets:
+        yield f'OPC_EMBED({library.symbol("constants")}, "{library.folder}/constants.bin");'
+        yield wrapped("static const size_t opc_offsets[] = {", list(map(str, offsets)), "};")
+        fields |= {
+            "constants": library.symbol("constants"),
+            "constant_bytes": size,
+            "constant_offsets": "opc_offsets",
+        }
+    if sources := _index_sources(library):
+        fields["bad_index"] = string(
+            f"an index from {sources} is out of range; along an axis of length n, "
+            "each must be from -n to n - 1"
+        )
+    yield _struct("const opc_library opc_this", fields)
+
+
+def _local(program: Emitted) -> str:
+    return f"opc_{program.label.replace('-', '_')}"
+
+
+def _numbers(numbers: Iterable[int]) -> str:
+    return f"(const int[]){{{', '.join(map(str, numbers))}}}"
+
+
+def _array(declared: str, rows: Iterable[str]) -> str:
+    """C has no empty arrays."""
+    lines = "".join(f"    {row},\n" for row in list(rows) or ["{0}"])
+    return f"static const {declared}[] = {{\n{lines}}};"
+
+
+def _struct(declared: str, fields: dict[str, object]) -> str:
+    return f"{declared} = {{\n{''.join(f'    .{k} = {v},{chr(10)}' for k, v in fields.items())}}};"
+
+
+def _error_of(check: str) -> str:
+    """Which code a plan's failed check is, by the wording that `emit/host.py` gives it."""
+    if check == TOO_LARGE:
+        return "LIMIT"
+    if check.startswith("`"):
+        return "VALUE"
+    need = check.partition(" at ")[0]
+    return "STRIDE" if "_stride" in need or "takes any layout" in need else "SIZE"
+
+
+def _operands(library: Library, variant: Variant) -> tuple[list[int], list[int]]:
+    """Of the graph, and of the copy."""
+    inputs, ports = len(library.func.parameters.data), len(library.ports)
+    interface, keys = variant.graph.interface, {key: k for k, key in enumerate(library.constants)}
+    constants = [2 * ports + keys[key] for key in interface.constants]
+    staged = [ports + k for k in variant.staged]
+    graph = [*range(inputs), *constants, *range(inputs, ports), *staged, *interface.updated]
+    return graph, [*staged, *variant.staged]
+
+
+def _program(library: Library, program: Emitted, operands: list[int], needs: Emitted) -> str:
+    plan, run = (library.symbol(f"{program.label}_{part}") for part in ("plan", "run"))
+    lines = [f"opc_plan_fn {plan};", f"opc_run_fn {run};"]
+    fields: dict[str, object] = {
+        "plan": plan,
+        "run": run,
+        "needs": f"{_local(needs)}_needs",
+        "operands": _numbers(operands or [-1]),
+        "operand_count": len(operands),
+    }
+    return "\n".join([*lines, _struct(f"static const opc_program {_local(program)}", fields)])
+
+
+def _targets(library: Library) -> Iterator[str]:
+    for target in library.targets:
+        variants = (v for v in library.variants if v.graph.target == target)
+        rows = (f"{{{', '.join(f'&{_local(p)}' for p in v.programs)}}}" for v in variants)
+        yield f"{{{string(target.name)}, {{{', '.join(rows)}}}}}"
+
+
+def _temporaries(library: Library) -> str:
+    sizes = dict.fromkeys(bounds.workspace_bound(v.graph.func) for v in library.variants)
+    lines = [
+        "static int64_t opc_temporaries(const opc_array *inputs) {",
+        "(void)inputs;",
+        "int64_t bytes = 0;",
+        *(f"bytes = opc_most(bytes, {bounds.in_c(size)});" for size in sizes if size != 0),
+        "return bytes;",
+    ]
+    return "\n    ".join(lines) + "\n}"
+
+
+def _index_sources(library: Library) -> str:
+    """The arguments that a bad index may have come from, or "" if there can be none."""
+    func = library.variants[0].graph.func
+    stores = [op for op in func.walk() if isinstance(op, kernel.StoreOp)]
+    pending = [op.value for op in func.walk() if isinstance(op, kernel.IndexOp)]
+    seen = set(pending)
+    while pending:
+        value = pending.pop()
+        sources = [store.value for store in stores if store.buffer is value]
+        if isinstance(value.owner, ArrayOp | kernel.LoadOp):
+            sources += value.owner.operands
+        pending += set(sources) - seen
+        seen.update(sources)
+    names = [p.name for p, arg in zip(library.ports, func.block.args, strict=False) if arg in seen]
+    return " or ".join(names) or "the graph" * bool(seen)

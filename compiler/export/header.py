@@ -1,0 +1,88 @@
+"""`N.h`."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator, Sequence
+
+import opc
+from opc.compiler.emit.writer import comment
+from opc.compiler.export import spelling
+from opc.compiler.export.library import Library, Port
+from opc.dialects.function import GuardScalarOp
+
+_ROLES = {"READ": "in", "RESULT": "out", "UPDATED": "in, out", "STAGED": "in, out"}
+_LAYOUTS = {"CONTIGUOUS": "contiguous", "STRIDED": "any strides"}
+_NUMBERS = {"FLOAT": "double", "INT": "int64_t"}
+
+
+def header(library: Library) -> str:
+    lines = [comment(line).rstrip() for line in _description(library)]
+    return spelling.filled(
+        "header.h",
+        name=library.name,
+        title=comment(library.func.title.data),
+        version=opc.__version__,
+        targets=", ".join(target.name for target in library.targets),
+        ports="\n".join(f" * {line}".rstrip() for line in lines),
+        common=spelling.shipped("compiler/export/launcher/tensor.h").strip(),
+        **prototypes(library),
+    )
+
+
+def prototypes(library: Library) -> dict[str, str]:
+    def declared(port: Port, *, is_const: bool = True) -> str:
+        if port.kind in _NUMBERS:
+            return f"{_NUMBERS[port.kind]} {port.name}"
+        return f"{'const ' * is_const}opc_tensor *{port.name}"
+
+    every = list(map(declared, library.ports))
+    lists = {
+        "output_shapes": [declared(p, is_const=p.use != "RESULT") for p in library.ports],
+        "workspace_size": [*every, "size_t *bytes"],
+        "run": [*every, "void *workspace", "size_t bytes", "void *stream"],
+    }
+    return {
+        key: wrapped(f"int {library.name}{f'_{key}' * (key != 'run')}(", items or ["void"], ")")
+        for key, items in lists.items()
+    }
+
+
+def wrapped(opening: str, items: Sequence[str], closing: str) -> str:
+    """A list that breaks between its items, under the first."""
+    text = ", ".join(item.replace(" ", "\0") for item in items) + closing
+    lines = textwrap.wrap(
+        text, max(98 - len(opening), 40), break_long_words=False, break_on_hyphens=False
+    )
+    return opening + f"\n{' ' * len(opening)}".join(lines).replace("\0", " ")
+
+
+def _description(library: Library) -> Iterator[str]:
+    ports, func = library.ports, library.func
+    width = max((len(port.name) for port in ports), default=0)
+    for port in ports:
+        yield f"  {_ROLES[port.use]:8} {port.name:{width}}  {'; '.join(_facts(port))}"
+    yield ""
+    for op in func.block.ops:
+        if isinstance(op, GuardScalarOp):
+            test = f"{ports[func.block.args.index(op.scalar)].name} {op.test.data} {op.value.data}"
+            yield f"It needs `{test}` to be {op.outcome.data}."
+    yield from (f"It needs {guard}." for guard in dict.fromkeys(func.guards()))
+    for port in (port for port in ports if port.aliases):
+        others = " or ".join(ports[k].name for k in port.aliases)
+        yield f"{port.name} may alias {others} exactly, in a call whose tensors are all contiguous."
+    yield f"No {'other ' * any(p.aliases for p in ports)}tensor that is written may alias another."
+
+
+def _facts(port: Port) -> Iterator[str]:
+    parameter = port.parameter
+    if parameter.weak:
+        yield f"{_NUMBERS[port.kind]}, by value"
+    elif port.kind == "LAID_OUT":
+        yield f"{parameter}, counted in bytes"
+    else:
+        yield f"{parameter.array}, {_LAYOUTS[port.kind]}"
+    if port.use in ("UPDATED", "STAGED"):
+        yield "updated in place"
+    if port.origin not in (port.name, "result"):
+        yield f"{port.origin} in Python"

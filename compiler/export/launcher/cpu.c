@@ -1,0 +1,89 @@
+/* Runs a call on the CPU, with the code that suits the processor. */
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "library.h"
+#include "machine.h"
+#include "threads.h"
+
+static _Atomic(const opc_target *) chosen;
+static atomic_bool has_thread_count;
+
+/* The first use of a thread-local variable may allocate, so it waits for the first fault. */
+static atomic_bool has_ever_faulted;
+static _Thread_local bool has_faulted;
+
+/* The build makes sure of the architecture, and its levels sort as their names do. */
+static bool runs_here(const opc_target *target) {
+    return strcmp(target->name + strlen("cpu:"), opc_instruction_set()) <= 0 ||
+           !strcmp(target->name, "cpu:generic");
+}
+
+int opc_find_targets(const opc_target **first, int *count) {
+    for (int k = 0; !chosen && k < opc_this.target_count; k++) {
+        if (runs_here(&opc_this.targets[k])) chosen = &opc_this.targets[k];
+    }
+    *first = chosen;
+    *count = 1;
+    if (*first) return OPC_OK;
+    return opc_fail(OPC_ERROR_NO_CODE, "this processor is %s, and the library needs %s; build it "
+                    "with --target cpu", opc_instruction_set(),
+                    opc_this.targets[opc_this.target_count - 1].name);
+}
+
+int opc_find_device(int *id) {
+    *id = -1;
+    return OPC_OK;
+}
+
+static int count_threads(void) {
+    if (has_thread_count) return OPC_OK;
+    int count = opc_thread_count();
+    if (!count) {
+        return opc_fail(OPC_ERROR_ENVIRONMENT, "OPC_NUM_THREADS is '%s'; set it to a positive "
+                        "whole number, or unset it", getenv("OPC_NUM_THREADS"));
+    }
+    opc_set_threads(count);
+    has_thread_count = true;
+    return OPC_OK;
+}
+
+static void launch(opc_runtime *runtime, opc_kernel *kernel, const void *args, int64_t chunks) {
+    (void)runtime;
+    opc_run_chunks(kernel, args, chunks);
+}
+
+int opc_execute(const opc_call *call) {
+    int error = count_threads();
+    opc_runtime runtime = {.launch = launch};
+    const opc_program *const *programs = chosen->programs[call->is_strided];
+    for (int k = 0; !error && k < 2 && programs[k]; k++) {
+        error = opc_run_program(programs[k], call, &runtime, opc_this.constants);
+    }
+    if (runtime.fault) has_ever_faulted = true;
+    if (has_ever_faulted) has_faulted = runtime.fault;
+    return runtime.fault ? opc_fail(OPC_ERROR_INDEX, "%s", opc_this.bad_index) : error;
+}
+
+int opc_load(void) {
+    const opc_target *target;
+    int count, error = opc_find_targets(&target, &count);
+    if (error || (error = count_threads())) return error;
+    opc_start_threads();
+    return OPC_OK;
+}
+
+int opc_unload(void) {
+    opc_stop_threads();
+    has_thread_count = false;
+    return OPC_OK;
+}
+
+int opc_check(void *stream) {
+    (void)stream;
+    if (!has_ever_faulted || !has_faulted) return OPC_OK;
+    has_faulted = false;
+    return opc_fail(OPC_ERROR_INDEX, "%s", opc_this.bad_index);
+}

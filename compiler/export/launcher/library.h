@@ -1,0 +1,131 @@
+/* What the parts of an exported library share. */
+#ifndef OPC_LIBRARY_H
+#define OPC_LIBRARY_H
+
+#include "abi.h"
+#include "tensor.h"
+
+/* The generated tables. A list of numbers ends with -1. */
+
+typedef enum {
+    OPC_FLOAT,      /* A double, passed by value. */
+    OPC_INT,        /* An int64_t, likewise. */
+    OPC_CONTIGUOUS, /* A tensor in C order. */
+    OPC_STRIDED,    /* A tensor with any strides. */
+    OPC_LAID_OUT    /* A tensor with particular strides, which the plan checks. */
+} opc_kind;
+
+typedef enum {
+    OPC_READ,
+    OPC_RESULT,
+    OPC_UPDATED,
+    OPC_STAGED /* Updated, but its new elements may have to wait in the workspace. */
+} opc_use;
+
+/* An argument or a result. */
+typedef struct {
+    const char *name, *spec;
+    opc_kind kind;
+    opc_use use;
+    opc_dtype dtype;
+    int rank;
+    const int *aliases; /* The ports whose very memory it may be given in a contiguous call. */
+} opc_port;
+
+typedef struct {
+    int error;
+    const char *what;
+} opc_need;
+
+/* An emitted host plan. Its operands are numbered: the ports, their staged copies, the constants. */
+typedef struct {
+    opc_plan_fn *plan;
+    opc_run_fn *run;
+    const opc_need *needs; /* For each status of the plan, from 1 up. */
+    const int *operands;
+    int operand_count;
+    const char *image;          /* For a GPU, the code object, */
+    const char *const *entries; /* and its kernels' symbols, followed by null. */
+} opc_program;
+
+typedef struct {
+    const char *name;
+    /* For a contiguous call and for a strided one: the graph, and then any copy of what it staged. */
+    const opc_program *programs[2][2];
+} opc_target;
+
+typedef struct {
+    const char *name;
+    int device_type;
+    int inputs, port_count, total_rank, target_count;
+    const opc_port *ports;     /* The inputs, and then the results. */
+    const opc_target *targets; /* The best first. */
+    const char *constants;
+    size_t constant_bytes;
+    const size_t *constant_offsets;
+    /* Enough for every program's temporaries, at these sizes and at any smaller ones. */
+    int64_t (*temporaries)(const opc_array *inputs);
+    const char *bad_index; /* The message, or null if no kernel takes indices from an array. */
+} opc_library;
+
+extern const opc_library opc_this;
+
+/* Declares `symbol`, and has the assembler fill it from a file. */
+#define OPC_EMBED(symbol, file)                                                                    \
+    extern const char symbol[] __attribute__((visibility("hidden")));                              \
+    __asm__(".pushsection .rodata\n.balign 256\n" #symbol ":\n.incbin \"" file "\"\n.popsection")
+
+/* Arithmetic on bytes, which stops at INT64_MAX. */
+
+static inline int64_t opc_sum(int64_t a, int64_t b) {
+    return __builtin_add_overflow(a, b, &a) ? INT64_MAX : a;
+}
+
+static inline int64_t opc_product(int64_t a, int64_t b) {
+    return __builtin_mul_overflow(a, b, &a) ? INT64_MAX : a;
+}
+
+static inline int64_t opc_least(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t opc_most(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t opc_above_0(int64_t a) { return a > 0 ? a : 0; }
+static inline int64_t opc_below_0(int64_t a) { return a < 0 ? opc_product(a, -1) : 0; }
+
+/* errors.c */
+
+/* Sets this thread's error text, and gives `error` back. */
+int opc_fail(int error, const char *format, ...) __attribute__((format(printf, 2, 3), cold));
+void opc_add_text(const char *format, ...) __attribute__((format(printf, 1, 2), cold));
+const char *opc_error_text(void);
+
+/* call.c */
+
+typedef enum { OPC_FIND_SHAPES, OPC_FIND_WORKSPACE, OPC_RUN } opc_phase;
+
+/* `arguments` points to each port's tensor or number. `bytes` is the size of the workspace, which
+ * OPC_FIND_WORKSPACE writes and OPC_RUN reads. */
+int opc_enter(opc_phase phase, const void *const *arguments, void *workspace, size_t *bytes,
+              void *stream);
+
+/* A call that has passed its checks. */
+typedef struct {
+    opc_array *arrays; /* The ports, and then their staged copies. */
+    int is_strided;
+    char *temporaries;
+    void *stream;
+} opc_call;
+
+int opc_run_program(const opc_program *program, const opc_call *call, opc_runtime *runtime,
+                    const char *constants);
+
+/* cpu.c or gpu.c */
+
+/* The targets of which a call here will use one. It loads nothing. */
+int opc_find_targets(const opc_target **first, int *count);
+/* The device that tensors must be on, or -1 for any. */
+int opc_find_device(int *id);
+int opc_execute(const opc_call *call);
+int opc_load(void);
+int opc_unload(void);
+int opc_check(void *stream);
+
+#endif

@@ -1,0 +1,125 @@
+"""What a library holds, and what it promises its callers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from opc.compiler.export import spelling
+from opc.compiler.export.variants import Emitted, Variant, has_strided_variant, variants_of
+from opc.compiler.trace.function import Traced
+from opc.dialects.function import FuncOp, functions
+from opc.dialects.signature import Parameter, own_strides
+from opc.runtime import tree
+from opc.runtime.convention import Slot
+from opc.runtime.targets import Target
+
+_DTYPE_CODES = {"i": "INT", "u": "UINT", "f": "FLOAT", "b": "BOOL"}
+
+
+@dataclass(frozen=True)
+class Port:
+    """An argument or a result of the library's functions."""
+
+    name: str
+    parameter: Parameter
+    use: str
+    """As `opc_use` in `library.h` has it."""
+    aliases: tuple[int, ...]
+    origin: str
+    """Where it is among the Python function's arguments or results."""
+
+    @property
+    def kind(self) -> str:
+        """As `opc_kind` has it."""
+        p = self.parameter
+        if p.weak or p.layout is None:
+            return (p.weak or "contiguous").upper()
+        return "STRIDED" if p.layout == own_strides(p.name, p.array.rank) else "LAID_OUT"
+
+    @property
+    def dtype(self) -> str:
+        """The initialiser of its `opc_dtype`."""
+        dtype = self.parameter.array.dtype
+        code = "BFLOAT" if dtype.name == "bf16" else _DTYPE_CODES[dtype.kind]
+        return f"{{OPC_DTYPE_{code}, {8 * dtype.size}, 1}}"
+
+
+@dataclass(frozen=True)
+class Library:
+    name: str
+    func: FuncOp
+    """At stage `graph`."""
+    targets: Sequence[Target]
+    variants: Sequence[Variant]
+    ports: Sequence[Port]
+    constants: Mapping[str, NDArray[Any]]
+    """Only those that a kernel reads."""
+
+    @classmethod
+    def of(cls, name: str, traced: Traced, targets: Sequence[Target]) -> Library:
+        (func,), variants = functions(traced.module), variants_of(traced.module, targets)
+        used = {key: traced.constants[key] for v in variants for key in v.graph.interface.constants}
+        return cls(name, func, targets, variants, _ports(traced, variants), used)
+
+    @property
+    def folder(self) -> str:
+        """Of the sources that its callers need not read."""
+        return f"{self.name}_src"
+
+    @property
+    def programs(self) -> list[Emitted]:
+        return [program for variant in self.variants for program in variant.programs]
+
+    @property
+    def vendor(self) -> str:
+        """`CPU`, `HIP` or `CUDA`."""
+        return min(self.targets[0].features & {"HIP", "CUDA"}, default="CPU")
+
+    def symbol(self, name: str) -> str:
+        """For what its files share. The prefix lets two libraries link statically."""
+        return f"{self.name}_opc_{name.removeprefix('opc_').replace('-', '_')}"
+
+    def constant_offsets(self) -> list[int]:
+        """Where each constant starts in `constants.bin`, and then where the last one ends."""
+        offsets = [0]
+        for data in self.constants.values():
+            offsets.append(offsets[-1] + -(-data.nbytes // 256) * 256)
+        return offsets
+
+
+def _ports(traced: Traced, variants: Sequence[Variant]) -> list[Port]:
+    (func,) = functions(traced.module)
+    inputs, updated = func.parameters.data, func.returns.updated
+    results = [
+        Parameter(p.name, p.array, layout=own_strides(p.name, p.array.rank) or None)
+        if has_strided_variant(func)
+        else p
+        for p in func.outputs()[: len(func.returns.returned)]
+    ]
+    places = {
+        leaf.position: ("result", *path)
+        for path, leaf in tree.leaves(traced.convention.results)
+        if isinstance(leaf, Slot)
+    }
+    origins = [*traced.convention.inputs, *(places[k] for k in range(len(results)))]
+
+    # The header's promise must hold whichever target is chosen.
+    aliases: dict[int, set[int]] = {}
+    for variant in (v for v in variants if not v.is_strided):
+        interface = variant.graph.interface
+        written = *range(len(inputs), len(origins)), *variant.staged, *interface.updated
+        for k, port in zip(written, (*interface.results, *interface.updates), strict=True):
+            safe = set(port.may_overwrite) - updated.keys()
+            aliases[k] = aliases.get(k, safe) & safe
+
+    uses = dict.fromkeys(range(len(inputs)), "READ") | dict.fromkeys(updated, "UPDATED")
+    uses |= {k: "STAGED" for variant in variants for k in variant.staged}
+    names = spelling.parameter_names(p.name for p in (*inputs, *results))
+    return [
+        Port(name, p, uses.get(k, "RESULT"), tuple(sorted(aliases.get(k, ()))), tree.show(origin))
+        for k, (name, p, origin) in enumerate(zip(names, (*inputs, *results), origins, strict=True))
+    ]

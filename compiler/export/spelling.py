@@ -1,0 +1,78 @@
+"""A user's names and text, as C and C++ can take them."""
+
+from __future__ import annotations
+
+import ctypes
+import re
+from collections.abc import Iterable
+from importlib import resources
+
+from opc.runtime.errors import Error
+
+_KEYWORDS = """
+    alignas alignof asm auto bool break case char const constexpr continue default do double else
+    enum extern false float for goto if inline int long nullptr register restrict return short
+    signed sizeof static static_assert struct switch thread_local true typedef typeof typeof_unqual
+    union unsigned void volatile while
+    and and_eq bitand bitor catch class co_await co_return co_yield compl concept const_cast
+    consteval constinit decltype delete dynamic_cast explicit export friend mutable namespace new
+    noexcept not not_eq operator or or_eq private protected public reinterpret_cast requires
+    static_cast template this throw try typeid typename using virtual xor xor_eq
+    NULL EOF FILE I assert complex errno i386 imaginary linux main noreturn offsetof std stderr
+    stdin stdout unix
+"""
+"""Of C, of C++, and the macros and types that compilers and common headers define."""
+
+_RESERVED = re.compile(rf"{'|'.join(_KEYWORDS.split())}|(opc_|OPC_|_[_A-Z])\w*|\w+_(t|MAX|MIN)")
+_SYSTEM_LIBRARIES = ("c", "dl", "gcc", "m", "pthread", "rt")
+
+
+def check_name(name: object) -> None:
+    """It names functions, files and a CMake target."""
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,99}", name):
+        raise Error(
+            f"the name {name!r} is not a C identifier; use up to 100 ASCII letters, digits and "
+            "underscores, with no digit first"
+        )
+    if name.lower() == "opc" or _RESERVED.fullmatch(name):
+        raise Error(f"the name {name!r} is reserved by C, C++ or opc; try 'my_{name}_graph'")
+    # The handle also finds what the math library depends on, which is the C library.
+    if name in _SYSTEM_LIBRARIES or _has_symbol("libm.so.6", name):
+        raise Error(f"the name {name!r} would replace part of the C library; try '{name}_graph'")
+
+
+def _has_symbol(library: str, name: str) -> bool:
+    try:
+        return bool(ctypes.CDLL(library)[name])
+    except (AttributeError, OSError):
+        return False
+
+
+def parameter_names(wanted: Iterable[str]) -> list[str]:
+    """As close to the IR's names, which are identifiers already, as a prototype allows."""
+    taken = ["workspace", "bytes", "stream"]
+    for name in wanted:
+        name = f"the_{name}" if name.lower().startswith("opc_") else name
+        while name in taken or _RESERVED.fullmatch(name):
+            name += "_"
+        taken.append(name)
+    return taken[3:]
+
+
+def string(text: str) -> str:
+    """A C string literal. `?` is escaped since it could start a trigraph."""
+    raw = text.encode(errors="replace").decode("latin-1")
+    return '"' + re.sub(r'[^ -~]|["\\?]', lambda match: f"\\{ord(match[0]):03o}", raw) + '"'
+
+
+def shipped(path: str) -> str:
+    return (resources.files("opc") / path).read_text(encoding="ascii")
+
+
+def template(file: str) -> str:
+    return shipped(f"compiler/export/templates/{file}")
+
+
+def filled(file: str, /, **values: object) -> str:
+    """A template with each `@key@` replaced. What is put in is not searched again."""
+    return re.sub(r"@(\w+)@", lambda key: str(values[key[1]]), template(file))

@@ -1,0 +1,125 @@
+"""The programs in a library: for each target, one for contiguous calls and one for strided."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from xdsl.dialects.builtin import ModuleOp
+
+from opc.compiler import driver
+from opc.dialects.attributes import Array, Ints
+from opc.dialects.expr import Expr, dense_strides
+from opc.dialects.function import FuncOp, ReturnOp, functions
+from opc.dialects.signature import Hints, Parameter, Parameters, own_strides
+from opc.passes.base import map_expressions
+from opc.runtime import targets
+from opc.runtime.interface import Interface
+from opc.runtime.targets import Target
+
+
+@dataclass(frozen=True)
+class Emitted:
+    """One host plan with its kernels."""
+
+    label: str
+    """Unique in a library, and fit for a file's name."""
+    target: Target
+    interface: Interface
+    func: FuncOp
+    """At stage `kernel`."""
+
+
+@dataclass(frozen=True)
+class Variant:
+    is_strided: bool
+    graph: Emitted
+    staged: tuple[int, ...]
+    """The updated arguments that its kernels cannot write in place. Their new elements follow the
+    graph's own results, and wait in the workspace."""
+    copy: Emitted | None
+    """Takes those to the arguments."""
+
+    @property
+    def programs(self) -> list[Emitted]:
+        return [self.graph, *filter(None, [self.copy])]
+
+
+def takes_any_strides(parameter: Parameter) -> bool:
+    return parameter.layout == own_strides(parameter.name, parameter.array.rank)
+
+
+def has_strided_variant(func: FuncOp) -> bool:
+    return any(map(takes_any_strides, (*func.parameters.data, *func.outputs())))
+
+
+def variants_of(module: ModuleOp, chosen: Sequence[Target]) -> list[Variant]:
+    layouts = (False, True) if has_strided_variant(functions(module)[0]) else (False,)
+    return [_variant(module, target, is_strided) for target in chosen for is_strided in layouts]
+
+
+def _variant(module: ModuleOp, target: Target, is_strided: bool) -> Variant:
+    label = target.architecture + "-strided" * is_strided
+    staged: tuple[int, ...] = ()
+    while True:  # Staging one update may change how the others are fused.
+        (func,) = functions(clone := module.clone())
+        (_free_results if is_strided else _make_contiguous)(func)
+        _stage(func, staged)
+        graph = _emit(clone, target, label)
+        updates = zip(graph.interface.updated, graph.interface.updates, strict=True)
+        if not (more := [k for k, port in updates if k not in port.may_overwrite]):
+            break
+        staged += tuple(more)
+    copy = _emit(_copier(func, staged), target, f"{label}-copy") if staged else None
+    return Variant(is_strided, graph, staged, copy)
+
+
+def _emit(module: ModuleOp, target: Target, label: str) -> Emitted:
+    # This machine's own instruction set is scheduled for its caches, as under `jit`.
+    interface = driver.generate(module, "cpu" if target == targets.host() else target.name)
+    return Emitted(label, target, interface, functions(module)[0])
+
+
+def _free_results(func: FuncOp) -> None:
+    results = range(len(func.returns.returned))
+    func.returns.strided = Ints(tuple(results)) if results else None
+
+
+def _make_contiguous(func: FuncOp) -> None:
+    dense = {
+        str(stride): usual
+        for p in filter(takes_any_strides, func.parameters.data)
+        for stride, usual in zip(
+            p.strides, dense_strides(p.array.shape, p.array.dtype.size), strict=True
+        )
+    }
+    func.parameters = Parameters(
+        tuple(replace(p, layout=None) if takes_any_strides(p) else p for p in func.parameters.data)
+    )
+    func.returns.strided = None
+    map_expressions(func, lambda expr: expr.substitute(dense))
+    hints = tuple(h for h in (func.hints.data if func.hints else ()) if h[0] in func.names())
+    func.hints = Hints(hints) if hints else None
+
+
+def _stage(func: FuncOp, staged: Sequence[int]) -> None:
+    returned, updated = func.returns.returned, func.returns.updated
+    func.returns.operands = [*returned, *[updated.pop(k) for k in staged], *updated.values()]
+    func.returns.updates = Ints(tuple(updated)) if updated else None
+
+
+def _copier(func: FuncOp, staged: Sequence[int]) -> ModuleOp:
+    """Being a graph like any other, the copy is vectorised and threaded, and runs on a GPU."""
+    updated = [func.parameters.data[k] for k in staged]
+    sources = []
+    for p in updated:
+        shape = (
+            size if size.is_constant else Expr.of(f"{p.name}_len{axis}")
+            for axis, size in enumerate(p.array.shape)
+        )
+        sources.append(Parameter(f"new_{p.name}", Array(p.array.dtype, tuple(shape))))
+    copier = FuncOp.declare("copy_back", sources)
+    strided = tuple(k for k, p in enumerate(updated) if p.layout)
+    copier.block.add_op(ReturnOp.make(strided=strided or None))
+    copier.returns.operands = copier.block.args
+    return ModuleOp([copier])
