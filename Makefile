@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-NATIVE := $(wildcard runtime/native/*.[ch])
+NATIVE := $(wildcard runtime/native/*.[ch] runtime/simulator/*.[ch])
 
 .PHONY: demo test test-full test-install lint bench clean
 

@@ -1,7 +1,8 @@
 """The disk cache of compiled programs. It may be deleted at any time.
 
-An entry is one file: the shared library, then its interface as JSON, that JSON's length, and a
-checksum of all of it. A loader ignores what follows a library, so the file is loaded as it is.
+An entry is one file: the shared library, any device code, the interface as JSON, the lengths of
+those two, and a checksum of all of it. A loader ignores what follows a library, so the file is
+loaded as it is.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ import functools
 import hashlib
 import os
 import stat
+import struct
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -18,22 +20,21 @@ from typing import TypeVar
 
 import platformdirs
 
-from opc.compiler.toolchain import Toolchain
 from opc.runtime.interface import Interface
 from opc.runtime.targets import Target
 
 T = TypeVar("T")
 
-_LENGTH, _CHECKSUM = 8, 32
+_LENGTHS, _CHECKSUM = struct.Struct("<QQ"), 32
 
 
 def folder() -> Path:
     return Path(os.environ.get("OPC_CACHE_DIR") or platformdirs.user_cache_dir("opc")).absolute()
 
 
-def key(graph_text: str, target: Target, toolchain: Toolchain) -> str:
+def key(graph_text: str, target: Target, *compilers: str) -> str:
     machine = target.name, target.flags, target.l1_bytes, target.l2_bytes, target.l3_bytes
-    parts = graph_text, machine, toolchain.identity(), _own_code()
+    parts = graph_text, machine, compilers, _own_code()
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:40]
 
 
@@ -62,20 +63,22 @@ def problem() -> str | None:
 
 
 def load(
-    name: str, build: Callable[[], tuple[bytes, Interface]], open_: Callable[[Path, Interface], T]
+    name: str,
+    build: Callable[[], tuple[bytes, bytes, Interface]],
+    open_: Callable[[Path, bytes, Interface], T],
 ) -> T:
     """Opens the entry of that name, after building it if it is missing or damaged."""
     path, trouble = folder() / f"{name}.so", problem()
-    if not trouble and (interface := _read(path)):
+    if not trouble and (found := _read(path)):
         try:
-            return open_(path, interface)
+            return open_(path, *found)
         except OSError:
             pass  # It was deleted just now, or cannot be loaded from there. Both are handled below.
-    library, interface = build()
+    library, code, interface = build()
     if not trouble:
         try:
-            _write(path, library, interface)
-            return open_(path, interface)
+            _write(path, library, code, interface)
+            return open_(path, code, interface)
         except OSError as error:
             trouble = error.strerror or str(error)
     warnings.warn(
@@ -85,11 +88,11 @@ def load(
         stacklevel=2,
     )
     with tempfile.TemporaryDirectory(prefix="opc-") as private:
-        _write(path := Path(private, path.name), library, interface)
-        return open_(path, interface)
+        _write(path := Path(private, path.name), library, code, interface)
+        return open_(path, code, interface)
 
 
-def _read(path: Path) -> Interface | None:
+def _read(path: Path) -> tuple[bytes, Interface] | None:
     try:
         entry = path.read_bytes()
     except OSError:
@@ -97,13 +100,14 @@ def _read(path: Path) -> Interface | None:
     content, checksum = entry[:-_CHECKSUM], entry[-_CHECKSUM:]
     if _checksum(path, content) != checksum:
         return None
-    length = int.from_bytes(content[-_LENGTH:], "little")
-    return Interface.from_json(content[-_LENGTH - length : -_LENGTH])
+    code, description = _LENGTHS.unpack_from(content, end := len(content) - _LENGTHS.size)
+    middle = end - description
+    return content[middle - code : middle], Interface.from_json(content[middle:end])
 
 
-def _write(path: Path, library: bytes, interface: Interface) -> None:
+def _write(path: Path, library: bytes, code: bytes, interface: Interface) -> None:
     description = interface.to_json().encode()
-    content = library + description + len(description).to_bytes(_LENGTH, "little")
+    content = library + code + description + _LENGTHS.pack(len(code), len(description))
     handle, partial = tempfile.mkstemp(dir=path.parent, suffix=".partial")
     try:
         with open(handle, "wb") as file:

@@ -10,7 +10,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from opc.compiler import driver
+from opc.compiler import driver, placement
 from opc.compiler.jit import Jitted, check_compile_time, signature_of
 from opc.compiler.trace import inputs
 from opc.compiler.trace.captured import Constants
@@ -30,14 +30,20 @@ Source = Callable[..., Any] | ModuleOp | str
 
 
 def compile(
-    fn: Source, *args: Any, target: str = "cpu", static: Mapping[str, Any] = MappingProxyType({})
+    fn: Source,
+    *args: Any,
+    target: str | None = None,
+    static: Mapping[str, Any] = MappingProxyType({}),
 ) -> Program:
     """Compiles `fn` now, for exactly these arguments.
 
     Each of `args` is an example or a spec such as `"f32[n,2*h]"`, nested like the real argument.
     `static` gives compile-time arguments by name. `fn` may also be IR at stage `graph`, as text or
-    as an xDSL module; that states its own arguments.
+    as an xDSL module; that states its own arguments. With no `target`, it is the CPU, or the
+    device that the examples are on.
     """
+    if target is None:
+        target = placement.target_for(None, tree.leaves(args, ("args",)))
     targets.resolve(target)
     return driver.build(to_graph(fn, args, static), target)
 

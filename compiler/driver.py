@@ -5,11 +5,15 @@ Passes and emitters are imported only when they run, so a hit in the cache never
 
 from __future__ import annotations
 
+import contextlib
+import functools
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from opc.compiler import cache
+from opc.compiler import cache, placement
 from opc.compiler.toolchain import Toolchain
 from opc.compiler.trace.function import Traced
 from opc.dialects import text
@@ -18,9 +22,12 @@ from opc.dialects.expr import Expr
 from opc.dialects.function import functions
 from opc.dialects.sources import ResourceOp
 from opc.runtime import dtypes, program, targets
-from opc.runtime.errors import ToolchainError
+from opc.runtime.errors import DeviceError, ToolchainError
 from opc.runtime.interface import Interface
 from opc.runtime.program import Graph, Program
+
+if TYPE_CHECKING:
+    from opc.runtime.gpu.arrays import DeviceArray
 
 
 def graph_of(traced: Traced, target: str) -> Graph:
@@ -29,20 +36,34 @@ def graph_of(traced: Traced, target: str) -> Graph:
 
 def build(traced: Traced, target_name: str) -> Program:
     """Uses up `traced.module`. A program for another machine can be read, but has no library."""
+    runs_here = targets.resolve(target_name).runs_here
+    if targets.resolve(target_name).is_gpu:
+        with contextlib.suppress(DeviceError):
+            target_name, runs_here = placement.of_device(target_name), True
     target, graph = targets.resolve(target_name), graph_of(traced, target_name)
-    if not target.runs_here:
+    if not runs_here:
         return Program(generate(traced.module, target_name), None, graph, traced.convention)
     toolchain = Toolchain.find()
+    compilers = [toolchain.identity()]
+    if target.is_gpu:
+        from opc.compiler import device_toolchains
 
-    def compile_() -> tuple[bytes, Interface]:
+        for_device = device_toolchains.find(target)
+        compilers.append(for_device.identity())
+
+    def compile_() -> tuple[bytes, bytes, Interface]:
         interface = generate(traced.module, target_name)
-        return toolchain.build(interface.source, target), interface
+        if not target.is_gpu:
+            return toolchain.build(interface.source, target), b"", interface
+        plan = toolchain.build(interface.host_source, targets.NAMED["cpu:generic"])
+        return plan, for_device.build(interface.source, target).code, interface
 
-    def open_(library: Path, interface: Interface) -> Program:
-        return Program(interface, program.load(library, interface, graph), graph, traced.convention)
+    def open_(library: Path, code: bytes, interface: Interface) -> Program:
+        executable = program.load(library, interface, graph, code)
+        return Program(interface, executable, graph, traced.convention)
 
     try:
-        return cache.load(cache.key(graph.text, target, toolchain), compile_, open_)
+        return cache.load(cache.key(graph.text, target, *compilers), compile_, open_)
     except OSError as error:
         raise ToolchainError(
             f"the library that {toolchain.command[0]} made cannot be loaded ({error}); "
@@ -79,3 +100,18 @@ def explain(graph: Graph) -> str:
     from opc.compiler.explain import report
 
     return str(report(module_of(graph), graph.target))
+
+
+def assign(destination: DeviceArray, source: DeviceArray) -> None:
+    """A copy from one layout to another takes a kernel."""
+    _copier()(source, out=destination)
+
+
+@functools.cache
+def _copier() -> Callable[..., Any]:
+    from opc.compiler.jit import Jitted
+
+    def copy(x: Any) -> Any:
+        return x
+
+    return Jitted(copy, None, frozenset(), warn=False)

@@ -69,8 +69,8 @@ def _watching(fn: Function) -> Function:
     return call
 
 
-def _options(fn: Function) -> tuple[str, frozenset[str]]:
-    return (fn._target, fn._static) if isinstance(fn, Jitted) else ("cpu", frozenset())
+def _options(fn: Function) -> tuple[str | None, frozenset[str]]:
+    return (fn._target, fn._static) if isinstance(fn, Jitted) else (None, frozenset())
 
 
 def _names(signature: inspect.Signature, count: int) -> list[str]:

@@ -12,7 +12,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from opc.compiler import driver
+from opc.compiler import driver, placement
 from opc.compiler.trace import captured, context, inputs, operands
 from opc.compiler.trace.captured import Constants, Watch
 from opc.compiler.trace.function import let_results_be_strided, title_of, trace_function
@@ -20,7 +20,7 @@ from opc.compiler.trace.scalars import Symbolic
 from opc.compiler.trace.tracer import Tracer, apart, assign, record
 from opc.dialects.function import functions
 from opc.runtime import _native, targets, tree
-from opc.runtime.arguments import checked_array, identity, is_array
+from opc.runtime.arguments import checked_shadow, identity, is_array, is_on_device, shadow
 from opc.runtime.convention import Call, with_optional
 from opc.runtime.errors import DTypeError, TraceError
 from opc.runtime.program import Program, Route, dispatch_rules, outs_by_result
@@ -28,6 +28,8 @@ from opc.runtime.tree import Path
 
 _RECOMPILATIONS = 8
 """How many programs one function may have before it warns."""
+
+_TARGET = ("the target",)
 
 
 @overload
@@ -43,6 +45,8 @@ def jit(
 ) -> Any:
     """Compiles `fn` when it is first called, and again for arguments of another kind.
 
+    With no `target`, it runs where its arguments are.
+
     `static` names arguments that are compile-time values. So are None, bools, strings, dtypes and
     omitted defaults; other Python numbers are passed at run time. Without `fn`, gives a decorator.
     """
@@ -51,7 +55,7 @@ def jit(
     names = frozenset([static] if isinstance(static, str) else static)
     if isinstance(fn, Jitted):
         names, target, fn = names | fn._static, target or fn._target, fn.__wrapped__
-    return Jitted(fn, target or "cpu", names)
+    return Jitted(fn, target, names)
 
 
 def signature_of(function: Callable[..., Any], static: Collection[str]) -> inspect.Signature:
@@ -111,12 +115,13 @@ class Jitted(_native.Dispatcher):
     def __init__(
         self,
         function: Callable[..., Any],
-        target: str,
+        target: str | None,
         static: frozenset[str],
         *,
         warn: bool = True,
     ) -> None:
-        targets.resolve(target)
+        if target is not None:
+            targets.resolve(target)
         self._signature = signature_of(function, static)
         functools.update_wrapper(self, function, updated=())
         self._target, self._static, self._will_warn = target, static, warn
@@ -156,7 +161,8 @@ class Jitted(_native.Dispatcher):
             entry = entry or self._compile(call, kinds)
         program = entry.program
         shapes, _ = program._plan(_inputs(program, call))
-        return program._route_for(call, self._static, shapes, entry.watches)
+        watches = (*entry.watches, Watch.of(vars(placement), "HOST_TARGET"))
+        return program._route_for(call, self._static, shapes, watches)
 
     def _inline(self, call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         keywords = {
@@ -176,12 +182,14 @@ class Jitted(_native.Dispatcher):
     def _kinds(self, call: Call) -> dict[Path, Hashable]:
         data = call.data(self._static)
         kinds: dict[Path, Hashable] = {("the nesting",): tree.outline(call.arguments)}
+        target = placement.target_for(self._target, call.placed(self._static))
+        kinds[_TARGET] = placement.of_device(target) if targets.resolve(target).is_gpu else target
         for path, leaf in tree.leaves(call.arguments):
             if path not in data:
                 check_compile_time(path, leaf, is_declared=path[0] in self._static)
                 kinds[path] = identity(leaf)
             elif is_array(leaf):
-                array = checked_array(leaf, f"the argument {tree.show(path)}")
+                array = checked_shadow(leaf, f"the argument {tree.show(path)}")
                 kinds[path] = (
                     array.dtype,
                     isinstance(leaf, np.generic),
@@ -190,8 +198,10 @@ class Jitted(_native.Dispatcher):
                 )
             else:
                 kinds[path] = type(leaf).__name__
-        for path, out in tree.leaves(call.out, ("out=",)):
-            if isinstance(out, np.ndarray) and (layout := _native.describe_layout(out)):
+        for path, given in tree.leaves(call.out, ("out=",)):
+            if isinstance(out := shadow(given), np.ndarray) and (
+                layout := _native.describe_layout(out)
+            ):
                 kinds[path] = layout
         return kinds
 
@@ -216,7 +226,7 @@ class Jitted(_native.Dispatcher):
         given = {path: leaf for path, leaf in tree.leaves(call.arguments) if path in data}
         sizes, described = dict(self._sizes), []
         for (path, leaf), name in zip(given.items(), inputs.names_for(given).values(), strict=True):
-            shape = np.shape(leaf)
+            shape = np.shape(shadow(leaf))
             before = sizes.get((path, len(shape)), shape)
             seen = sizes[path, len(shape)] = tuple(
                 n if n == m else None for n, m in zip(shape, before, strict=True)
@@ -232,10 +242,10 @@ class Jitted(_native.Dispatcher):
             self._constants,
         )
         if call.out is not None:
-            outs = [out for _, out in outs_by_result(call.out, traced.convention.results)]
+            outs = [shadow(out) for _, out in outs_by_result(call.out, traced.convention.results)]
             let_results_be_strided(functions(traced.module)[0], list(map(_rough_strides, outs)))
         traced = replace(traced, convention=with_optional(traced.convention, self._static))
-        entry = _Entry(driver.build(traced, self._target), kinds, traced.watches)
+        entry = _Entry(driver.build(traced, str(kinds[_TARGET])), kinds, traced.watches)
 
         if self._will_warn and len(self._entries) >= _RECOMPILATIONS:
             self._will_warn = False
@@ -253,7 +263,7 @@ class Jitted(_native.Dispatcher):
 def _inputs(program: Program, call: Call) -> list[Any]:
     leaves = dict(tree.leaves(call.arguments))
     values = (leaves[path] for path in program._convention.inputs)
-    return [np.asarray(value) if is_array(value) else value for value in values]
+    return [np.asarray(x) if is_array(x) and not is_on_device(x) else x for x in values]
 
 
 def _rough_strides(out: Any) -> list[int] | None:

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +22,13 @@ _INSTALL = (
     "install GCC or Clang (`apt install gcc`, `dnf install gcc`, `xcode-select --install`), "
     "or set CC to one"
 )
+
+
+def identity_of(command: Sequence[str]) -> str:
+    """Changes when the compiler does. Asking for its version would take a process."""
+    real = Path(command[0]).resolve()
+    status = real.stat()
+    return repr((command, str(real), status.st_size, status.st_mtime_ns))
 
 
 @dataclass(frozen=True)
@@ -41,19 +49,20 @@ class Toolchain:
         raise ToolchainError(f"{missing} was not found; {_INSTALL}")
 
     def identity(self) -> str:
-        """Changes when the compiler does. Asking for its version would take a process."""
-        real = Path(self.command[0]).resolve()
-        status = real.stat()
-        return repr((self.command, str(real), status.st_size, status.st_mtime_ns))
+        return identity_of(self.command)
 
     def version(self) -> str:
         return self._run(["--version"]).partition("\n")[0]
 
-    def build(self, source: str, target: Target) -> bytes:
-        """A shared library."""
+    def build(self, source: str, target: Target, may_be_cpp: bool = False) -> bytes:
+        """A shared library. Source that may be C++ is that if CC says `-x c++`."""
+        is_cpp = may_be_cpp and "c++" in self.command[1:]
+        language = ["-std=gnu++17"] if is_cpp else ["-x", "c", "-std=gnu11"]
         # These come after the user's own arguments, so that -ffast-math in CC cannot win.
-        flags = ["-std=gnu11", "-O2", "-fno-fast-math", *SEMANTIC_FLAGS, *target.flags]
-        linking = ["-fPIC", "-shared", *(["-nostdlib"] if sys.platform == "linux" else [])]
+        flags = [*language, "-O2", "-fno-fast-math", *SEMANTIC_FLAGS, *target.flags]
+        is_sanitized = any(word.startswith("-fsanitize") for word in self.command)
+        is_alone = sys.platform == "linux" and not is_sanitized
+        linking = ["-fPIC", "-shared", *(["-nostdlib"] if is_alone else [])]
         try:
             with tempfile.TemporaryDirectory(prefix="opc-") as folder:
                 code, library = Path(folder, "program.c"), Path(folder, "program.so")

@@ -165,16 +165,20 @@ if _TYPE_CHECKING:
     )
     from opc.compiler.gradients import custom_vjp, grad, stop_gradient, value_and_grad, vjp
     from opc.compiler.jit import jit
+    from opc.runtime.gpu.arrays import DeviceArray, to_device
+    from opc.runtime.gpu.devices import Stream, devices
 
 __version__ = "0.1.0"
 
 __all__ = [
     "DTypeError",
+    "DeviceArray",
     "DeviceError",
     "Error",
     "LimitError",
     "Program",
     "ShapeError",
+    "Stream",
     "ToolchainError",
     "TraceError",
     "abs",
@@ -216,6 +220,7 @@ __all__ = [
     "cumulative_prod",
     "cumulative_sum",
     "custom_vjp",
+    "devices",
     "diff",
     "divide",
     "e",
@@ -308,6 +313,7 @@ __all__ = [
     "tan",
     "tanh",
     "tile",
+    "to_device",
     "transpose",
     "tril",
     "triu",
@@ -333,6 +339,8 @@ _HOMES |= {"build": "opc.compiler.export.build"}
 _HOMES |= dict.fromkeys(
     ("custom_vjp", "grad", "stop_gradient", "value_and_grad", "vjp"), "opc.compiler.gradients"
 )
+_HOMES |= dict.fromkeys(("DeviceArray", "to_device"), "opc.runtime.gpu.arrays")
+_HOMES |= dict.fromkeys(("Stream", "devices"), "opc.runtime.gpu.devices")
 
 
 def __getattr__(name: str) -> _Any:

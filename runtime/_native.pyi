@@ -1,9 +1,21 @@
+from collections.abc import Callable, Sequence
 from os import PathLike
-from typing import Any
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from opc.runtime.gpu.devices import Device
+from opc.runtime.gpu.memory import Buffer
+
+def array_at(
+    kind: type[NDArray[Any]],
+    dtype: np.dtype[Any],
+    shape: Sequence[int],
+    strides: Sequence[int] | None,
+    address: int,
+    /,
+) -> NDArray[Any]: ...
 def describe_cpu() -> tuple[str, int, int, int]:
     """The widest instruction set, and the bytes of L1, L2 and L3 cache: 0 if unknown."""
 
@@ -13,12 +25,19 @@ def describe_layout(array: NDArray[Any], /) -> tuple[tuple[str, int], ...] | Non
 def describe_pool() -> tuple[int, int]:
     """The bytes in idle buffers, and their limit."""
 
+def raise_bad_index() -> NoReturn: ...
 def set_threads(count: int, /) -> None: ...
 
 # These three are described in machine.h.
 def allowed_cores() -> int: ...
 def within_quota(cores: int, root: str, /) -> int: ...
 def thread_count() -> int: ...
+
+class DeviceArray:
+    _shadow: NDArray[Any]
+    device: Device
+    _buffer: Buffer
+    def __new__(cls, shadow: NDArray[Any], device: Device, buffer: Buffer, /) -> Self: ...
 
 class Executable:
     def __new__(
@@ -37,6 +56,20 @@ class Executable:
 
     def time(self, inputs: tuple[Any, ...], nanoseconds: NDArray[np.int64], /) -> tuple[Any, ...]:
         """Runs on inputs that passed `plan`, and records each kernel's time."""
+
+    def can_write(self, inputs: tuple[Any, ...], outs: tuple[Any, ...], /) -> tuple[bool, ...]:
+        """For each result and update, whether kernels may store straight to the caller's array."""
+
+    def launch(
+        self,
+        inputs: tuple[Any, ...],
+        constants_and_outputs: tuple[NDArray[Any], ...],
+        workspace: int,
+        fault: int,
+        queue: tuple[int, int, bytes, int, bytes, Callable[[bytes], int]],
+        /,
+    ) -> int:
+        """Queues a GPU's kernels, and gives the vendor's status. See `Queue` in extension.h."""
 
 class Dispatcher:
     def __init__(

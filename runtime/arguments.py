@@ -3,18 +3,54 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Hashable, Iterable
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
 
-from opc.runtime import dtypes, tree
-from opc.runtime.errors import DTypeError, ShapeError
+from opc.runtime import _native, dtypes, tree
+from opc.runtime.errors import DeviceError, DTypeError, ShapeError
+from opc.runtime.tree import Path
+
+if TYPE_CHECKING:
+    from opc.runtime.gpu.arrays import DeviceArray
+    from opc.runtime.gpu.devices import Device
 
 
 def is_array(value: object) -> bool:
-    return issubclass(type(value), np.ndarray | np.generic) and not isinstance(value, str)
+    """On the host or on a device."""
+    kinds = np.ndarray, np.generic, _native.DeviceArray
+    return issubclass(type(value), kinds) and not isinstance(value, str)
+
+
+def is_on_device(value: object) -> TypeGuard[DeviceArray]:
+    return issubclass(type(value), _native.DeviceArray)
+
+
+def shadow(value: Any) -> Any:
+    """Has the dtype, shape and strides of `value`. If that is on a device, nothing else works."""
+    return value._shadow if isinstance(value, _native.DeviceArray) else value
+
+
+def device_of(leaves: Iterable[tuple[Path, Any]], target: str | None) -> Device | None:
+    """The one device that the arrays are on, which must run the target; or None for the host."""
+    places: dict[Device | None, str] = {}
+    for path, leaf in leaves:
+        if is_on_device(leaf):
+            places.setdefault(leaf.device, tree.show(path))
+        elif isinstance(leaf, np.ndarray) and (leaf.ndim or path[0] == "out="):
+            places.setdefault(None, tree.show(path))
+    where = ", and ".join(f"{name} is on {place or 'the host'}" for place, name in places.items())
+    if len(places) > 1:
+        raise DeviceError(f"{where}; move them to one device with opc.to_device, or with .numpy()")
+    device = next(iter(places), None)
+    if device and target is not None and not device._runs(target):
+        raise DeviceError(
+            f"{where}, but the target is {target}; move the arrays with opc.to_device or .numpy(), "
+            "or compile for their device"
+        )
+    return device
 
 
 def is_data(value: object) -> bool:
@@ -22,6 +58,11 @@ def is_data(value: object) -> bool:
     if type(value) is int:
         return -(1 << 63) <= value < 1 << 63
     return type(value) is float or is_array(value)
+
+
+def checked_shadow(value: Any, what: str) -> NDArray[Any]:
+    """For those who need no elements, and so can take a device array too."""
+    return value._shadow if is_on_device(value) else checked_array(value, what)
 
 
 def checked_array(value: Any, what: str) -> NDArray[Any]:

@@ -11,7 +11,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from opc.runtime import tree
-from opc.runtime.arguments import is_data
+from opc.runtime.arguments import is_data, is_on_device
 from opc.runtime.errors import DTypeError
 from opc.runtime.tree import Path
 
@@ -62,6 +62,11 @@ class Call:
             if is_data(leaf) and path[0] not in static
         }
 
+    def placed(self, static: frozenset[str]) -> Iterator[tuple[Path, Any]]:
+        """The leaves that decide where it runs."""
+        yield from self.data(static).items()
+        yield from tree.leaves(self.out, ("out=",))
+
 
 def invoke(
     function: Callable[..., Any], signature: inspect.Signature, arguments: dict[str, Any]
@@ -86,7 +91,8 @@ class Slot:
     """The function returned a Python number here, such as a size."""
 
     def fill(self, arrays: Sequence[NDArray[Any]]) -> Any:
-        return arrays[self.position].item() if self.as_number else arrays[self.position]
+        array = arrays[self.position]
+        return (array.numpy() if is_on_device(array) else array).item() if self.as_number else array
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,32 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path as FilePath
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from opc.runtime import _native, dtypes, targets, threads, tree
-from opc.runtime.arguments import checked_array, identity, is_array, is_data
+from opc.runtime.arguments import (
+    checked_array,
+    checked_shadow,
+    device_of,
+    identity,
+    is_array,
+    is_data,
+    is_on_device,
+    shadow,
+)
 from opc.runtime.convention import Call, Convention, Slot
 from opc.runtime.errors import DeviceError, DTypeError, LimitError, ShapeError
 from opc.runtime.interface import TOO_LARGE, Interface, Kernel, Port
 from opc.runtime.tree import Path
+
+if TYPE_CHECKING:
+    from opc.runtime.gpu.arrays import DeviceArray
+    from opc.runtime.gpu.executable import GpuExecutable
+
+    Executable = _native.Executable | GpuExecutable
 
 
 @dataclass(frozen=True)
@@ -35,11 +50,13 @@ class Compiler(Protocol):
 
     def explain(self, graph: Graph) -> str: ...
 
+    def assign(self, destination: DeviceArray, source: DeviceArray) -> None: ...
+
 
 class Route(NamedTuple):
     """How the dispatcher is to run calls that are like one it has asked about."""
 
-    executable: _native.Executable
+    executable: Executable
     order: tuple[int, ...]
     """Which of the call's leaves is each input, and then each array of `out=`."""
     first_out: int
@@ -47,7 +64,8 @@ class Route(NamedTuple):
     rebuild: Callable[[tuple[Any, ...]], Any] | None
 
 
-def load(library: FilePath, interface: Interface, graph: Graph) -> _native.Executable:
+def load(library: FilePath, interface: Interface, graph: Graph, code: bytes = b"") -> Executable:
+    """For a GPU, the library is the host plan, and `code` is what its driver loads."""
     threads.configure()
     kinds = "".join((port.weak or "array")[0] for port in interface.inputs).encode()
     results = tuple(
@@ -62,7 +80,12 @@ def load(library: FilePath, interface: Interface, graph: Graph) -> _native.Execu
         for port in (*interface.results, *interface.updates)
     )
     constants = tuple(graph.constants[key] for key in interface.constants)
-    return _native.Executable(library, kinds, constants, results)
+    host = _native.Executable(library, kinds, constants, results)
+    if not code:
+        return host
+    from opc.runtime.gpu.executable import GpuExecutable
+
+    return GpuExecutable(host, code, interface, constants)
 
 
 class Program(_native.Dispatcher):
@@ -77,7 +100,7 @@ class Program(_native.Dispatcher):
     def __init__(
         self,
         interface: Interface,
-        executable: _native.Executable | None,
+        executable: Executable | None,
         graph: Graph,
         convention: Convention,
     ) -> None:
@@ -98,7 +121,7 @@ class Program(_native.Dispatcher):
 
     @property
     def source(self) -> str:
-        """The C that was compiled."""
+        """The C that was compiled, or the HIP or CUDA."""
         return self._interface.source
 
     def ir(self, stage: str = "graph") -> str:
@@ -125,6 +148,7 @@ class Program(_native.Dispatcher):
 
     def _route(self, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> Route:
         call = self._bind(args, kwargs)
+        device_of(call.placed(self._static), self._interface.target)
         return self._route_for(call, self._static, self._plan(self._inputs(call))[0])
 
     def _call_flat(
@@ -137,6 +161,8 @@ class Program(_native.Dispatcher):
         inputs = tuple(
             self._checked(x, port, port.name) for x, port in zip(values, ports, strict=True)
         )
+        names = [(port.name,) for port in ports]
+        device_of(zip(names, inputs, strict=True), self._interface.target)
         self._plan(inputs)
         self._check_updated(values, [port.name for port in ports])
         times = np.empty(len(self.kernels), np.int64) if nanoseconds is None else nanoseconds
@@ -169,7 +195,7 @@ class Program(_native.Dispatcher):
                 return value
             hint = f"pass a Python {port.weak}"
         elif is_array(value):
-            array = checked_array(value, what)
+            array = value if is_on_device(value) else checked_array(value, what)
             if array.dtype != dtypes.BY_NAME[port.dtype].numpy:
                 raise DTypeError(
                     f"{self._describe()} cannot take {array.dtype} for {what}; "
@@ -189,14 +215,18 @@ class Program(_native.Dispatcher):
 
     def _check_updated(self, inputs: Sequence[Any], names: Sequence[str]) -> None:
         for k in self._interface.updated:
-            if not isinstance(inputs[k], np.ndarray) or not inputs[k].flags.writeable:
+            if not isinstance(array := shadow(inputs[k]), np.ndarray) or not array.flags.writeable:
                 raise ShapeError(
                     f"{self._interface.name} updates {names[k]} in place, but it is read-only; "
                     "pass a writable array, such as a copy of it"
                 )
 
-    def _loaded(self) -> _native.Executable:
+    def _loaded(self) -> Executable:
         if self._executable is None:
+            if targets.resolve(self._interface.target).is_gpu:
+                from opc.runtime.gpu.devices import devices
+
+                devices(self._interface.target)  # It says what is missing.
             raise DeviceError(
                 f"{self._interface.name} was compiled for {self._interface.target}, which this "
                 f"machine ({targets.host().name}) cannot run; use target='cpu'"
@@ -205,7 +235,7 @@ class Program(_native.Dispatcher):
 
     def _refusal(self, inputs: Sequence[Any]) -> str | None:
         """What the program needs that these inputs lack, if anything."""
-        status = self._loaded().plan(tuple(inputs))[0]
+        status = self._loaded().plan(tuple(map(shadow, inputs)))[0]
         return self._interface.checks[status - 1] if status else None
 
     def _plan(self, inputs: Sequence[Any]) -> tuple[list[tuple[int, ...]], int]:
@@ -217,7 +247,7 @@ class Program(_native.Dispatcher):
             )
             error = LimitError if need == TOO_LARGE else ShapeError
             raise error(f"{self._describe()} cannot take {given}: it needs {need}")
-        _, sizes, workspace = self._loaded().plan(tuple(inputs))
+        _, sizes, workspace = self._loaded().plan(tuple(map(shadow, inputs)))
         remaining = iter(sizes)
         shapes = [tuple(next(remaining) for _ in range(r.rank)) for r in self._interface.results]
         return shapes, workspace
@@ -268,15 +298,15 @@ def outs_by_result(out: Any, results: Any) -> list[tuple[int, Any]]:
 
 
 def _check_out(out: Any, port: Port, shape: tuple[int, ...]) -> None:
-    if not isinstance(out, np.ndarray):
-        raise DTypeError(f"out= needs NumPy arrays, not a {type(out).__name__}")
+    if not isinstance(shadow(out), np.ndarray):
+        raise DTypeError(f"out= needs NumPy arrays or device arrays, not a {type(out).__name__}")
     dtype = dtypes.BY_NAME[port.dtype]
-    if checked_array(out, "out=").dtype != dtype.numpy:
+    if checked_shadow(out, "out=").dtype != dtype.numpy:
         raise DTypeError(
             f"out= has dtype {out.dtype}, but the result is {dtype}; "
             f"allocate it as {dtype}, or end the function with astype"
         )
     if out.shape != shape:
         raise ShapeError(f"out= has shape {out.shape}, but the result has {shape}; they must match")
-    if not out.flags.writeable:
+    if not shadow(out).flags.writeable:
         raise ShapeError("out= is read-only; pass a writable array, such as a copy of it")

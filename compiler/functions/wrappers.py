@@ -27,7 +27,7 @@ def computed(*static: str) -> Callable[[Callable[P, Any]], Callable[P, Any]]:
     def decorate(function: Callable[P, Any]) -> Callable[P, Any]:
         @functools.cache
         def compiled() -> Jitted:
-            return Jitted(public, "cpu", frozenset(static), warn=False)
+            return Jitted(public, None, frozenset(static), warn=False)
 
         @functools.wraps(function)
         def public(*args: Any, **kwargs: Any) -> Any:

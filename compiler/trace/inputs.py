@@ -19,7 +19,7 @@ from opc.dialects.expr import ZERO, Expr, Shape
 from opc.dialects.function import DEFAULT_HINT
 from opc.dialects.signature import Parameter, fresh_name, own_strides
 from opc.runtime import _native, dtypes, tree
-from opc.runtime.arguments import checked_array
+from opc.runtime.arguments import checked_shadow
 from opc.runtime.errors import DTypeError, LimitError, ShapeError
 from opc.runtime.tree import Path
 
@@ -65,7 +65,7 @@ def from_example(path: Path, name: str, value: Any, symbolic: Container[int] = (
         return Input(Parameter.scalar(name, "float"), number=value)
     if type(value) is int:
         return Input(Parameter.scalar(name, "int", name), {name: value})
-    array = checked_array(value, f"the argument {tree.show(path)}")
+    array = checked_shadow(value, f"the argument {tree.show(path)}")
     names = {axis: f"{name}_len{axis}" for axis in range(array.ndim) if axis in symbolic}
     shape = tuple(Expr.of(names.get(axis, size)) for axis, size in enumerate(array.shape))
     examples = {symbol: array.shape[axis] for axis, symbol in names.items()}

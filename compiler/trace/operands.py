@@ -17,7 +17,7 @@ from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, Expr, Shape, at_least, equal
 from opc.dialects.sources import ConstantOp
 from opc.runtime import dtypes, tree
-from opc.runtime.arguments import checked_array, from_lists, is_array
+from opc.runtime.arguments import checked_array, from_lists, is_array, is_on_device
 from opc.runtime.dtypes import BF16, BOOL, F16, F32, F64, I64, DType
 from opc.runtime.errors import BoundsError, DTypeError, RangeError, ShapeError
 
@@ -84,7 +84,7 @@ def _from_nested(items: Sequence[Any]) -> Value:
 
 def frozen(x: Any) -> NDArray[Any]:
     """The function's own copy of a captured array, or of nested lists of numbers."""
-    given = x if is_array(x) else from_lists(x, "an operand")
+    given = x.numpy() if is_on_device(x) else x if is_array(x) else from_lists(x, "an operand")
     return trace().constants.freeze(checked_array(given, "a captured array"))
 
 

@@ -77,8 +77,7 @@ PyObject *describe_layout(PyObject *Py_UNUSED(module), PyObject *object) {
     return result;
 }
 
-static int add_array(Call *call, PyObject *object) {
-    PyArrayObject *array = (PyArrayObject *)object;
+static inline int mark_array(Call *call, PyArrayObject *array) {
     int ndim = PyArray_NDIM(array);
     uint64_t words[3] = {(uintptr_t)Py_TYPE(PyArray_DESCR(array)), 0, 0};
     words[1] = ndim << 1 | PyArray_ISBYTESWAPPED(array);
@@ -89,11 +88,22 @@ static int add_array(Call *call, PyObject *object) {
         classify(array, axes);
         if (mark(call, 's', axes, ndim * sizeof *axes) < 0) return -1;
     }
+    return 0;
+}
+
+static int add_array(Call *call, PyObject *object) {
+    if (mark_array(call, (PyArrayObject *)object) < 0) return -1;
     if (!PyArray_CheckExact(object)) {
         if (mark(call, 'c', "", 0) < 0) return -1;
         if (keep(&call->statics, (PyObject *)Py_TYPE(object)) < 0) return -1;
     }
     return keep(&call->leaves, object);
+}
+
+static int add_device_array(Call *call, DeviceArray *array) {
+    if (mark(call, 'd', "", 0) < 0 || keep(&call->statics, array->device) < 0) return -1;
+    if (mark_array(call, (PyArrayObject *)array->shadow) < 0) return -1;
+    return keep(&call->leaves, (PyObject *)array);
 }
 
 static int add_items(Call *call, PyObject *container, bool is_static) {
@@ -148,6 +158,9 @@ int call_add(Call *call, PyObject *value, bool is_static) {
         int status = add_items(call, value, is_static);
         Py_LeaveRecursiveCall();
         return status;
+    }
+    if (!is_static && PyObject_TypeCheck(value, &DeviceArrayType)) {
+        return add_device_array(call, (DeviceArray *)value);
     }
     return mark(call, 'S', "", 0) < 0 ? -1 : keep(&call->statics, value);
 }

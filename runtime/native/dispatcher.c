@@ -58,6 +58,22 @@ static bool is_unchanged(PyObject *watch) {
     return is_atom && same_value(now, then);
 }
 
+static PyObject *as_tuple(PyObject **items, Py_ssize_t count) {
+    PyObject *tuple = PyTuple_New(count);
+    for (Py_ssize_t k = 0; tuple && k < count; k++) PyTuple_SET_ITEM(tuple, k, Py_NewRef(items[k]));
+    return tuple;
+}
+
+/* Like `executable_call`, for a GPU's executable, which is written in Python. */
+static PyObject *call_gpu(PyObject *route, PyObject **inputs) {
+    Py_ssize_t count = PyLong_AsSsize_t(PyTuple_GET_ITEM(route, FIRST_OUT));
+    Py_ssize_t outs = PyTuple_GET_SIZE(PyTuple_GET_ITEM(route, ORDER)) - count;
+    PyObject *arrays = PyObject_CallFunction(PyTuple_GET_ITEM(route, EXECUTABLE), "NN",
+                                             as_tuple(inputs, count), as_tuple(inputs + count, outs));
+    if (arrays == Py_None) Py_CLEAR(arrays);
+    return arrays;
+}
+
 /* Like `executable_call`, but with the results nested as the function returned them. */
 static PyObject *follow(PyObject *route, const Call *call, PyObject *out) {
     PyObject *order = PyTuple_GET_ITEM(route, ORDER), **leaves = objects(&call->leaves);
@@ -69,9 +85,12 @@ static PyObject *follow(PyObject *route, const Call *call, PyObject *out) {
         inputs[k] = leaves[PyLong_AsSsize_t(PyTuple_GET_ITEM(order, k))];
     }
     PyObject **outs = out ? inputs + PyLong_AsSsize_t(PyTuple_GET_ITEM(route, FIRST_OUT)) : NULL;
-    PyObject *arrays = executable_call(PyTuple_GET_ITEM(route, EXECUTABLE), inputs, outs, NULL);
+    PyObject *executable = PyTuple_GET_ITEM(route, EXECUTABLE);
+    bool is_native = Py_IS_TYPE(executable, &ExecutableType);
+    PyObject *arrays =
+        is_native ? executable_call(executable, inputs, outs, NULL) : call_gpu(route, inputs);
     PyObject *rebuild = PyTuple_GET_ITEM(route, REBUILD), *result = arrays;
-    for (Py_ssize_t k = 0; arrays && outs && k < PyTuple_GET_SIZE(arrays); k++) {
+    for (Py_ssize_t k = 0; is_native && arrays && outs && k < PyTuple_GET_SIZE(arrays); k++) {
         Py_SETREF(PyTuple_GET_ITEM(arrays, k), Py_NewRef(outs[k]));
     }
     bytes_free(&memory);
@@ -99,10 +118,7 @@ static PyObject *try_routes(Dispatcher *self, const Call *call, PyObject *out) {
 }
 
 static PyObject *add_route(Dispatcher *self, PyObject *found, const Call *call) {
-    PyObject *statics = PyTuple_New(count_objects(&call->statics));
-    for (Py_ssize_t k = 0; statics && k < PyTuple_GET_SIZE(statics); k++) {
-        PyTuple_SET_ITEM(statics, k, Py_NewRef(objects(&call->statics)[k]));
-    }
+    PyObject *statics = as_tuple(objects(&call->statics), count_objects(&call->statics));
     PyObject *order = PyTuple_GET_ITEM(found, ORDER - EXECUTABLE);
     if (statics && PyTuple_GET_SIZE(order) != count_objects(&call->leaves)) {
         Py_DECREF(statics);

@@ -265,17 +265,28 @@ static int copy_back(Executable *self, PyObject *arrays, PyObject *const *inputs
 typedef struct {
     opc_runtime table;
     int64_t *times; /* If set, where the next kernel's nanoseconds go. */
+    Queue *queue;   /* On a GPU. */
 } Runtime;
 
 /* Every launch comes through here. */
-static void launch(opc_runtime *table, opc_kernel *kernel, const void *args, int64_t chunks) {
-    Runtime *runtime = (Runtime *)table;
+static inline int launch(Runtime *runtime, const Launch *what) {
+    if (!what->kernel) return queue_launch(runtime->queue, what);
     int64_t start = runtime->times ? opc_nanoseconds() : 0;
-    opc_run_chunks(kernel, args, chunks);
+    opc_run_chunks(what->kernel, what->args, what->parts);
     if (runtime->times) *runtime->times++ = opc_nanoseconds() - start;
+    return 0;
 }
 
-static void raise_bad_index(void) {
+static void launch_chunks(opc_runtime *table, opc_kernel *kernel, const void *args, int64_t count) {
+    launch((Runtime *)table, &(Launch){.kernel = kernel, .args = args, .parts = count});
+}
+
+static int launch_grid(opc_runtime *table, int entry, const void *args, size_t bytes,
+                       int64_t blocks, int threads) {
+    return launch((Runtime *)table, &(Launch){NULL, args, blocks, entry, threads, bytes});
+}
+
+PyObject *raise_bad_index(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     PyObject *errors = PyImport_ImportModule("opc.runtime.errors");
     PyObject *kind = errors ? PyObject_GetAttrString(errors, "BoundsError") : NULL;
     if (kind) {
@@ -285,10 +296,11 @@ static void raise_bad_index(void) {
     }
     Py_XDECREF(kind);
     Py_XDECREF(errors);
+    return NULL;
 }
 
 static int run(Executable *self, Frame *frame, int64_t *times) {
-    Runtime runtime = {{.launch = launch, .fault = 0}, times};
+    Runtime runtime = {{.launch = launch_chunks}, times, NULL};
     opc_buffer *workspace = NULL;
     if (frame->workspace && !(workspace = take(frame->workspace))) return -1;
     PyThreadState *state =
@@ -297,7 +309,7 @@ static int run(Executable *self, Frame *frame, int64_t *times) {
     if (state) PyEval_RestoreThread(state);
     if (workspace) opc_buffer_give_back(workspace);
     if (status) PyErr_Format(PyExc_SystemError, "a program failed with status %d", status);
-    else if (runtime.table.fault) raise_bad_index();
+    else if (runtime.table.fault) raise_bad_index(NULL, NULL);
     return PyErr_Occurred() ? -1 : 0;
 }
 
@@ -342,6 +354,48 @@ static PyObject *time_method(PyObject *self, PyObject *args) {
     return results || PyErr_Occurred() ? results : PyErr_Format(PyExc_ValueError, "a check failed");
 }
 
+/* The next two serve a GPU, whose arrays they know by their shadows. */
+
+static PyObject *can_write_method(PyObject *object, PyObject *args) {
+    Executable *self = (Executable *)object;
+    PyObject *given, *wanted;
+    if (!PyArg_ParseTuple(args, "O!O!", &PyTuple_Type, &given, &PyTuple_Type, &wanted)) return NULL;
+    PyObject **inputs = &PyTuple_GET_ITEM(given, 0);
+    PyObject **outs = PyTuple_GET_SIZE(wanted) ? &PyTuple_GET_ITEM(wanted, 0) : NULL;
+    PyObject *answers = PyTuple_New(PyTuple_GET_SIZE(self->outputs));
+    for (Py_ssize_t k = 0; answers && k < PyTuple_GET_SIZE(answers); k++) {
+        bool can = destination(self, k, inputs, outs) && can_write_directly(self, k, inputs, outs);
+        PyTuple_SET_ITEM(answers, k, PyBool_FromLong(can));
+    }
+    return answers;
+}
+
+static PyObject *launch_method(PyObject *object, PyObject *args) {
+    Executable *self = (Executable *)object;
+    PyObject *inputs, *others;
+    unsigned long long workspace, fault;
+    Queue queue;
+    if (!PyArg_ParseTuple(args, "O!O!KKO&", &PyTuple_Type, &inputs, &PyTuple_Type, &others,
+                          &workspace, &fault, queue_from_tuple, &queue)) {
+        return NULL;
+    }
+    Frame frame;
+    int status = plan(self, &PyTuple_GET_ITEM(inputs, 0), &frame);
+    if (status > 0) PyErr_SetString(PyExc_ValueError, "a check failed");
+    if (status == 0) {
+        for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(others); k++) {
+            frame.arrays[PyTuple_GET_SIZE(inputs) + k] = view(PyTuple_GET_ITEM(others, k));
+        }
+        Runtime runtime = {{.launch_grid = launch_grid}, NULL, &queue};
+        runtime.table.device_fault = (int *)(uintptr_t)fault;
+        PyThreadState *state = PyEval_SaveThread();
+        status = self->run(&runtime.table, frame.arrays, (char *)(uintptr_t)workspace);
+        PyEval_RestoreThread(state);
+    }
+    bytes_free(&frame.memory);
+    return PyErr_Occurred() ? NULL : PyLong_FromLong(status);
+}
+
 static void destroy(PyObject *object) {
     Executable *self = (Executable *)object;
     if (self->library) dlclose(self->library);
@@ -378,6 +432,8 @@ static PyObject *load(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(kw
 }
 
 static PyMethodDef methods[] = {
+    {"can_write", can_write_method, METH_VARARGS, NULL},
+    {"launch", launch_method, METH_VARARGS, NULL},
     {"plan", plan_method, METH_O, NULL},
     {"time", time_method, METH_VARARGS, NULL},
     {0},

@@ -14,6 +14,8 @@
 #include <numpy/arrayobject.h>
 #include <stdbool.h>
 
+#include "abi.h"
+
 /* Bytes that grow as needed, and stay off the heap in an ordinary call. */
 typedef struct {
     char *data;
@@ -72,6 +74,39 @@ PyObject *describe_layout(PyObject *module, PyObject *array);
 extern PyTypeObject ExecutableType;
 PyObject *executable_call(PyObject *executable, PyObject *const *inputs, PyObject *const *outs,
                           int64_t *times);
+PyObject *raise_bad_index(PyObject *module, PyObject *unused);
+
+/* One launch: a function and its chunks on the CPU, or an entry and its blocks on a GPU. */
+typedef struct {
+    opc_kernel *kernel;
+    const void *args;
+    int64_t parts;
+    int entry, threads;
+    size_t bytes;
+} Launch;
+
+/* device.c: a stream of a GPU, and a program's kernels there. Both vendors have these functions. */
+typedef struct {
+    int (*launch)(void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                  unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                  void *stream, void **parameters, void **extra);
+    int (*record)(void *event, void *stream);
+    void **functions, *stream;
+    void **events;   /* NULL, or those to record before and after each launch. */
+    PyObject *spill; /* Copies bytes to the device, and gives their address there. */
+} Queue;
+
+int queue_from_tuple(PyObject *fields, Queue *queue);
+int queue_launch(Queue *queue, const Launch *what);
+
+/* The base of `opc.DeviceArray`. The shadow is an array whose data must never be touched. */
+typedef struct {
+    PyObject_HEAD
+    PyObject *shadow, *device, *buffer;
+} DeviceArray;
+
+extern PyTypeObject DeviceArrayType;
+PyObject *array_at(PyObject *module, PyObject *args);
 
 /* dispatcher.c */
 extern PyTypeObject DispatcherType;

@@ -34,9 +34,11 @@ static PyObject *describe_pool(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(
 
 static PyMethodDef functions[] = {
     {"allowed_cores", allowed_cores, METH_NOARGS, NULL},
+    {"array_at", array_at, METH_VARARGS, NULL},
     {"describe_cpu", describe_cpu, METH_NOARGS, NULL},
     {"describe_layout", describe_layout, METH_O, NULL},
     {"describe_pool", describe_pool, METH_NOARGS, NULL},
+    {"raise_bad_index", raise_bad_index, METH_NOARGS, NULL},
     {"set_threads", set_threads, METH_O, NULL},
     {"thread_count", thread_count, METH_NOARGS, NULL},
     {"within_quota", within_quota, METH_VARARGS, NULL},
@@ -50,6 +52,7 @@ PyMODINIT_FUNC PyInit__native(void) {
     import_array();
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddType(module, &ExecutableType) < 0 ||
+                   PyModule_AddType(module, &DeviceArrayType) < 0 ||
                    PyModule_AddType(module, &DispatcherType) < 0)) {
         Py_CLEAR(module);
     }

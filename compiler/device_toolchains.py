@@ -1,0 +1,209 @@
+"""Finding and running the compilers of device source. None of them needs a device."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from opc.compiler.toolchain import SEMANTIC_FLAGS, Toolchain, identity_of
+from opc.runtime import targets
+from opc.runtime.errors import ToolchainError
+from opc.runtime.gpu.driver import rocm_folder
+from opc.runtime.targets import Target
+
+HIP_FLAGS = (
+    "-std=c++17",
+    "-O3",
+    *SEMANTIC_FLAGS,
+    "-fno-gpu-flush-denormals-to-zero",
+    "-fhip-fp32-correctly-rounded-divide-sqrt",
+)
+CUDA_FLAGS = (
+    "--std=c++17",
+    "--fmad=false",
+    "--ftz=false",
+    "--prec-div=true",
+    "--prec-sqrt=true",
+    "--device-int128",
+)
+
+# Before LLVM 18, which ROCm 6.2 is the first to have, a float32 sqrt is not correctly rounded.
+_OLDEST_CLANG, _OLDEST_HIPRTC = 18, (6, 2)
+_OLDEST_NVRTC = (12,)
+
+
+class Binary(NamedTuple):
+    code: bytes
+    """What the driver loads: a code object, a cubin, or a simulator's image."""
+    log: str
+    """What the compiler said. NVRTC gives each kernel's registers and spills."""
+
+
+class DeviceToolchain(Protocol):
+    def identity(self) -> str:
+        """Changes when the compiler does."""
+
+    def build(self, source: str, target: Target) -> Binary: ...
+
+
+@dataclass(frozen=True)
+class RuntimeCompiler:
+    """hipRTC or NVRTC. It runs in a process of its own, since hipRTC can crash."""
+
+    name: str
+    library: Path
+
+    def __str__(self) -> str:
+        return f"{self.name} at {self.library}"
+
+    def identity(self) -> str:
+        return identity_of([str(self.library)])
+
+    def build(self, source: str, target: Target) -> Binary:
+        options = (
+            [*HIP_FLAGS, f"--offload-arch={target.architecture}"]
+            if target.platform == "hip"
+            else [*CUDA_FLAGS, f"--gpu-architecture={target.architecture}", "--ptxas-options=-v"]
+        )
+        script = str(Path(__file__).with_name("rtc.py"))
+        command = [sys.executable, "-I", "-S", script, self.name, str(self.library), *options]
+        return _compile(self, command, source, target)
+
+
+@dataclass(frozen=True)
+class Clang:
+    path: str
+
+    def __str__(self) -> str:
+        return f"Clang at {self.path}"
+
+    def identity(self) -> str:
+        return identity_of([self.path])
+
+    def build(self, source: str, target: Target) -> Binary:
+        alone = ["-nogpuinc", "-nogpulib", "--offload-device-only", "--no-gpu-bundle-output"]
+        machine = [f"--offload-arch={target.architecture}", "-mcode-object-version=5"]
+        return _compile(
+            self, [self.path, "-x", "hip", *alone, *machine, *HIP_FLAGS], source, target
+        )
+
+
+@dataclass(frozen=True)
+class Simulated:
+    """The C compiler, with a prelude that stands in for the GPU."""
+
+    host: Toolchain
+
+    def __str__(self) -> str:
+        return " ".join(self.host.command)
+
+    def identity(self) -> str:
+        return repr((self.host.identity(), targets.host().name))
+
+    def build(self, source: str, target: Target) -> Binary:
+        folder = resources.files("opc.runtime") / "simulator"
+        kernels = re.findall(r"\bvoid\s+__launch_bounds__\((\d+)\)\s+(\w+)\s*\(", source)
+        parts = [
+            f"#define OPC_SIM_WARP {target.warp}",
+            *((folder / name).read_text(encoding="utf-8") for name in ("module.h", "prelude.h")),
+            "#line 1",
+            source,
+            *(f"OPC_SIM_EXPORT({entry}, {threads})" for threads, entry in kernels),
+        ]
+        library = self.host.build("\n".join(parts) + "\n", targets.host(), True)
+        return Binary(
+            b"opcsim%d" % target.warp + len(library).to_bytes(8, sys.byteorder) + library, ""
+        )
+
+
+def find(target: Target) -> DeviceToolchain:
+    for toolchain in candidates(target):
+        return toolchain
+    if target.platform == "hip":
+        raise ToolchainError(
+            "no compiler for HIP was found; install ROCm 6.2 or later and set ROCM_PATH to it, or "
+            f"install Clang and LLD {_OLDEST_CLANG} or later (`apt install clang-19 lld-19`)"
+        )
+    raise ToolchainError(
+        "NVRTC 12 or later was not found; install opc with its extra, as in `pip install "
+        "'.[cuda]'`, or install the CUDA toolkit and set CUDA_PATH to it"
+    )
+
+
+def candidates(target: Target) -> Iterator[DeviceToolchain]:
+    """Those that are installed, the preferred first."""
+    if target.platform == "hip":
+        for library in _libraries("libhiprtc", [Path(rocm_folder(), "lib")], _OLDEST_HIPRTC):
+            yield RuntimeCompiler("hipRTC", library)
+        names = [os.path.join(rocm_folder(), folder, "clang") for folder in ("llvm/bin", "bin")]
+        names += [*(f"clang-{n}" for n in reversed(range(_OLDEST_CLANG, 40))), "clang"]
+        for path in filter(None, map(shutil.which, names)):
+            if _major_version(path) >= _OLDEST_CLANG:
+                yield Clang(path)
+    elif target.platform == "cuda":
+        # An older NVRTC suits more drivers, and its package is not installed without a reason.
+        packages = [Path(p, "nvidia", name) for name in ("cuda_nvrtc", "cu13") for p in sys.path]
+        named = [Path(folder)] if (folder := os.environ.get("CUDA_PATH")) else []
+        roots = [*named, *packages, Path("/usr/local/cuda")]
+        folders = [root / name for root in roots for name in ("lib", "lib64")]
+        for library in _libraries("libnvrtc", folders, _OLDEST_NVRTC):
+            yield RuntimeCompiler("NVRTC", library)
+    else:
+        yield Simulated(Toolchain.find())
+
+
+def _libraries(name: str, folders: Iterable[Path], oldest: tuple[int, ...]) -> Iterator[Path]:
+    """They are found by their files, since a hit in the cache should not have to load one."""
+    searched = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
+    usual = [f"{sys.prefix}/lib", f"/usr/lib/{os.uname().machine}-linux-gnu", "/usr/lib64"]
+    for folder in (*folders, *map(Path, (*searched, *usual, "/usr/lib"))):
+        for path in sorted({path.resolve() for path in folder.glob(f"{name}.so.*")}, reverse=True):
+            version = tuple(map(int, re.findall(r"\d+", path.name.partition(".so")[2])))
+            if version >= oldest and path.is_file():
+                yield path
+
+
+@functools.cache
+def _major_version(clang: str) -> int:
+    try:
+        return int(_run([clang, "-dumpversion"]).stdout.partition(".")[0])
+    except (OSError, ValueError):
+        return 0
+
+
+def _run(command: Sequence[str | Path]) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    )
+
+
+def _compile(who: DeviceToolchain, command: list[str], source: str, target: Target) -> Binary:
+    try:
+        with tempfile.TemporaryDirectory(prefix="opc-") as folder:
+            given, made = Path(folder, "program.cpp"), Path(folder, "program.bin")
+            given.write_text(source, encoding="ascii")
+            done = _run([*command, given, "-o", made])
+            if done.returncode == 0:
+                return Binary(made.read_bytes(), done.stdout)
+    except OSError as error:
+        raise ToolchainError(f"{who} made no code for {target.name}: {error}") from None
+    outcome = f"crashed with signal {-done.returncode}" if done.returncode < 0 else "failed"
+    raise ToolchainError(
+        f"{who} {outcome} for {target.name}; check that this version knows {target.architecture}"
+        f"\n{done.stdout[:4000]}".rstrip()
+    )

@@ -1,0 +1,1 @@
+"""GPUs: their drivers, memory and streams, and running programs on them."""

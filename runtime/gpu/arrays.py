@@ -1,0 +1,212 @@
+"""Arrays in device memory, and moving them there and back."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opc.runtime import _native
+from opc.runtime.arguments import checked_array, from_lists
+from opc.runtime.errors import BoundsError, DeviceError, DTypeError, ShapeError
+from opc.runtime.gpu import faults, layouts
+from opc.runtime.gpu.devices import Device, find
+from opc.runtime.gpu.layouts import Strides
+from opc.runtime.program import Program
+
+_STAGED_BYTES = 64 << 10
+"""A driver takes this much pageable memory at once, without waiting for the stream."""
+
+
+class _Shadow(np.ndarray[Any, Any]):
+    """NumPy's description of device memory, which lets host and device arrays share their rules.
+
+    Reading an element would crash, so not even a debugger may print one.
+    """
+
+    def __repr__(self) -> str:
+        return f"<shadow of {self.dtype}{list(self.shape)}>"
+
+    __str__ = __repr__
+
+
+class DeviceArray(_native.DeviceArray):
+    """An array on a GPU, from `opc.to_device` or from a compiled function.
+
+    Compiled functions compute with it. Indexing with integers, slices, `...` and None gives a view.
+    """
+
+    __slots__ = ("__weakref__",)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shadow.shape
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """In bytes."""
+        return self._shadow.strides
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._shadow.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self._shadow.ndim
+
+    @property
+    def T(self) -> DeviceArray:
+        return DeviceArray(self._shadow.T, self.device, self._buffer)
+
+    def numpy(self) -> NDArray[Any]:
+        """A copy on the host. It waits for the current stream, and raises any error from that."""
+        is_sparse = _span(self)[1] > 2 * self._shadow.nbytes + (1 << 20)
+        array = download(self.copy() if is_sparse else self)
+        faults.synchronize(self.device._queue())
+        return array if array.flags.forc else array.copy("K")
+
+    def copy(self) -> DeviceArray:
+        """A copy on the same device, in C order."""
+        assign(result := empty(self.device, self.dtype, self.shape), self)
+        return result
+
+    def __getitem__(self, index: Any) -> DeviceArray:
+        items = [_basic(item) for item in (index if isinstance(index, tuple) else (index,))]
+        try:
+            # With an ellipsis NumPy gives a view, and never reads an element.
+            view = self._shadow[*items, *([] if ... in items else [...])]
+        except IndexError as error:
+            raise BoundsError(str(error)) from None
+        except (TypeError, ValueError) as error:
+            raise (DTypeError if isinstance(error, TypeError) else ShapeError)(str(error)) from None
+        return DeviceArray(view, self.device, self._buffer)
+
+    def __len__(self) -> int:
+        return len(self._shadow)
+
+    def __iter__(self) -> Iterator[DeviceArray]:
+        return (self[k] for k in range(len(self)))
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise DeviceError(
+            f"this array is on {self.device}, and is never copied to the host unasked; "
+            "call its .numpy(), or compute with it through opc.jit or opc's functions"
+        )
+
+    def __bool__(self) -> NoReturn:
+        self.__array__()
+
+    def __repr__(self) -> str:
+        return f"<opc.DeviceArray {self.dtype}{list(self.shape)} on {self.device}>"
+
+
+def _basic(item: Any) -> Any:
+    if item is None or item is ... or isinstance(item, slice):
+        return item
+    if isinstance(item, int | np.integer) and not isinstance(item, bool):
+        return operator.index(item)
+    raise DTypeError(
+        f"a device array takes integers, slices, ... and None as indices, not a "
+        f"{type(item).__name__}; use opc.take, or index it as an argument of a jitted function"
+    )
+
+
+def to_device(x: Any, target: str | Device, index: int = 0) -> DeviceArray:
+    """A copy of `x` on a device, made on the current stream; or `x` itself if it is there already.
+
+    `target` is "hip", "cuda", "gpu-sim:32" or "gpu-sim:64", or one of `opc.devices()`.
+    """
+    device = find(target, index)
+    if isinstance(x, DeviceArray):
+        if x.device is device:
+            return x
+        x = x.numpy()
+    what = "the array for to_device"
+    array = checked_array(from_lists(x, what) if isinstance(x, list | tuple) else x, what)
+    array = array if array.flags.forc else array.copy("K")
+    return upload(array, device, None if array.flags.c_contiguous else array.strides)
+
+
+def empty(
+    device: Device, dtype: np.dtype[Any], shape: Sequence[int], strides: Strides | None = None
+) -> DeviceArray:
+    """For work on the current stream. No strides means C order."""
+    low, size = 0, math.prod(shape) * dtype.itemsize
+    if strides:
+        low, size = layouts.span(shape, strides, dtype.itemsize)
+    with device._context:
+        buffer = device._allocator.take(size, device._queue())
+    shadow = _native.array_at(_Shadow, dtype, shape, strides, buffer.block.address - low)
+    return DeviceArray(shadow, device, buffer)
+
+
+def upload(array: NDArray[Any], device: Device, strides: Strides | None = None) -> DeviceArray:
+    result, queue = empty(device, array.dtype, array.shape, strides), device._queue()
+    start, size = _span(result)
+    if not size:
+        return result
+    is_laid_out = layouts.own(array) == layouts.own(result._shadow)
+    if size <= _STAGED_BYTES or not is_laid_out:
+        staged = _host_twin(result)
+        once = tuple(slice(None) if stride else slice(1) for stride in result.strides)
+        staged[*once, ...] = array[*once, ...]
+        array = staged
+    with device._context.unlocked() as driver:
+        offset = start - _address(result._shadow)
+        driver.call("upload", start, _address(array) + offset, size, queue.handle)
+    with device._context:
+        queue.after((), [result._buffer.block])
+    if size > _STAGED_BYTES:  # The driver may still be reading it.
+        queue.synchronize()
+    return result
+
+
+def download(array: DeviceArray) -> NDArray[Any]:
+    """A host array with the same strides. It waits for the current stream."""
+    result, queue, (start, size) = _host_twin(array), array.device._queue(), _span(array)
+    with array.device._context:
+        queue.before([array._buffer.block], ())
+    if size:
+        with array.device._context.unlocked() as driver:
+            offset = start - _address(array._shadow)
+            driver.call("download", _address(result) + offset, start, size, queue.handle)
+        queue.synchronize()
+    return result
+
+
+def assign(destination: DeviceArray, source: DeviceArray) -> None:
+    """Copies between arrays of one shape and dtype that do not overlap."""
+    (start, size), queue = _span(destination), source.device._queue()
+    if not size:
+        return
+    is_dense = size == source._shadow.nbytes
+    if not is_dense or layouts.own(destination._shadow) != layouts.own(source._shadow):
+        Program._compiler().assign(destination, source)
+        return
+    reads, writes = [source._buffer.block], [destination._buffer.block]
+    with source.device._context as driver:
+        queue.before(reads, writes)
+        driver.call("copy", start, _span(source)[0], size, queue.handle)
+        queue.after(reads, writes)
+
+
+def _address(array: NDArray[Any]) -> int:
+    return array.ctypes.data
+
+
+def _span(array: DeviceArray) -> tuple[int, int]:
+    """Its lowest address, and the bytes from there to its end."""
+    low, size = layouts.span(array.shape, array.strides, array.dtype.itemsize)
+    return _address(array._shadow) + low, size
+
+
+def _host_twin(array: DeviceArray) -> NDArray[Any]:
+    if array._shadow.flags.c_contiguous:
+        return np.empty(array.shape, array.dtype)
+    low, size = layouts.span(array.shape, array.strides, array.dtype.itemsize)
+    return np.ndarray(array.shape, array.dtype, np.empty(size, np.uint8), -low, array.strides)

@@ -1,0 +1,175 @@
+"""The devices that there are, and the current stream of each."""
+
+from __future__ import annotations
+
+import os
+import threading
+from typing import TYPE_CHECKING, Self
+
+from opc.runtime import targets
+from opc.runtime.errors import DeviceError, DTypeError
+from opc.runtime.gpu import driver, faults
+from opc.runtime.gpu.context import Context
+from opc.runtime.gpu.memory import Allocator
+from opc.runtime.gpu.queues import Queue
+
+if TYPE_CHECKING:
+    from opc.runtime.gpu.arrays import DeviceArray
+
+VENDORS = ("hip", "cuda")
+
+
+class Device:
+    """One GPU, or one of a simulator's two. There is one object for each, from `opc.devices`."""
+
+    target: str
+    """What its code is compiled for, such as `hip:gfx942`."""
+    index: int
+    """Among its vendor's devices."""
+    name: str
+    memory: int
+    """In bytes."""
+
+    def __init__(self, loaded: driver.Driver, index: int) -> None:
+        handle, platform = loaded.get("device", index), loaded.platform
+        architecture = loaded.architecture(handle)
+        self.target = platform if loaded.is_simulated else f"{platform}:{architecture}"
+        self.index, self.name = index, loaded.name(handle)
+        self.memory = loaded.get("capacity", handle)
+        self._context = Context(loaded, handle)
+        self._allocator = Allocator(self._context)
+        self._default_queue = Queue(self._context, 0)
+        self._constants: dict[int, DeviceArray] = {}
+        """By the identity of the host's array."""
+
+    def __repr__(self) -> str:
+        return f"<opc device {self}: {self.name}, {self.memory / 2**30:.0f} GiB>"
+
+    def __str__(self) -> str:
+        return f"{self.target} #{self.index}"
+
+    def _runs(self, target: str) -> bool:
+        return target in (self.target, self._context.driver.platform)
+
+    def _queue(self) -> Queue:
+        for stream in reversed(_entered.streams):
+            if stream.device is self:
+                return stream._queue
+        return self._default_queue
+
+
+class Stream:
+    """A sequence of work on one device. Inside `with stream:`, this thread's work there joins it.
+
+    `target` and `index` are as for `to_device`; by default it is on the first GPU. `handle` is a
+    `hipStream_t` or `CUstream` of another library, as an integer. opc uses it only inside `with`
+    and in `synchronize`, and never destroys it.
+    """
+
+    def __init__(
+        self, target: str | Device | None = None, index: int = 0, *, handle: int | None = None
+    ) -> None:
+        if handle is not None and not (type(handle) is int and 0 <= handle < 1 << 64):
+            raise DTypeError(f"a stream's handle is its address as an int, not {handle!r}")
+        self.device = find(_first_vendor() if target is None else target, index)
+        with self.device._context:
+            self._queue = Queue(self.device._context, handle)
+        self._is_foreign = handle is not None
+
+    @property
+    def handle(self) -> int:
+        """The vendor's handle, for other libraries."""
+        return self._queue.handle
+
+    def synchronize(self) -> None:
+        """Waits for its work, and raises any error from it."""
+        faults.synchronize(self._queue)
+
+    def __enter__(self) -> Self:
+        _entered.streams.append(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        streams = _entered.streams
+        del streams[-1 - streams[::-1].index(self)]
+        if self._is_foreign:  # From now on an event stands in for it.
+            with self.device._context:
+                self._queue.record(self._queue.issued)
+
+    def __repr__(self) -> str:
+        return f"<opc.Stream {self.handle:#x} on {self.device}>"
+
+
+class _Entered(threading.local):
+    def __init__(self) -> None:
+        self.streams: list[Stream] = []
+
+
+_entered = _Entered()
+_found: dict[str, list[Device]] = {}
+_lock = threading.Lock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
+def devices(target: str | None = None) -> list[Device]:
+    """The GPUs of this machine, which may be none. Simulators are listed only by name.
+
+    With a target, such as "hip" or "gpu-sim:32": its devices, or a DeviceError that says why it has
+    none.
+    """
+    if target is None:
+        return [device for vendor in VENDORS for device in _if_any(vendor)]
+    resolved = targets.resolve(target)
+    if not resolved.is_gpu:
+        raise DeviceError(f"{target} is not a GPU; choose hip, cuda, gpu-sim:32 or gpu-sim:64")
+    platform = resolved.platform if resolved.platform in VENDORS else target
+    with _lock:
+        if platform not in _found:
+            loaded = driver.load(platform)
+            _found[platform] = [Device(loaded, k) for k in range(loaded.get("count"))]
+    if matching := [device for device in _found[platform] if device._runs(target)]:
+        return matching
+    others = ", ".join(map(str, _found[platform]))
+    remedy = f"there is {others}, so use target={platform!r}" if others else "none is visible"
+    raise DeviceError(f"no device runs {target}; {remedy}")
+
+
+def find(target: str | Device, index: int = 0) -> Device:
+    if isinstance(target, Device):
+        return target
+    targets.resolve(target)  # None would mean every vendor.
+    present = devices(target)
+    for device in present:
+        if device.index == index:
+            return device
+    choices = ", ".join(str(device.index) for device in present)
+    raise DeviceError(f"{target} has no device with index {index!r}; it has {choices}")
+
+
+def for_host_arrays(target: str) -> Device:
+    """That of the current stream, if it runs the target, or else the first that does."""
+    for stream in reversed(_entered.streams):
+        if stream.device._runs(target):
+            return stream.device
+    return devices(target)[0]
+
+
+def _if_any(vendor: str) -> list[Device]:
+    try:
+        return devices(vendor)
+    except DeviceError:
+        return []
+
+
+def _first_vendor() -> str:
+    problems = []
+    for vendor in VENDORS:
+        try:
+            devices(vendor)
+        except DeviceError as error:
+            problems.append(str(error))
+        else:
+            return vendor
+    raise DeviceError(f"there is no GPU. {'. '.join(problems)}")

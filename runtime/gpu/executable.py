@@ -1,0 +1,224 @@
+"""A program for a GPU. Its checks and its rules on overlap are the CPU's, run on shadows."""
+
+from __future__ import annotations
+
+import array as packing
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opc.runtime import _native, dtypes
+from opc.runtime.arguments import shadow
+from opc.runtime.errors import ShapeError
+from opc.runtime.gpu import arrays, faults, layouts
+from opc.runtime.gpu.arrays import DeviceArray
+from opc.runtime.gpu.devices import Device, for_host_arrays
+from opc.runtime.gpu.memory import Buffer
+from opc.runtime.gpu.queues import Resource
+from opc.runtime.interface import Interface
+
+Values = Sequence[Any]
+
+
+class _Module:
+    """A program's code on one device. It is made inside `with context:`."""
+
+    def __init__(self, device: Device, code: bytes, entries: Sequence[str]) -> None:
+        driver, self.uses = device._context.driver, Resource()
+        handle = driver.get("load", code)
+        device._context.own(self, "unload", handle, self.uses.is_idle)
+        self.functions = _pointers([driver.get("function", handle, e.encode()) for e in entries])
+        self.calls = driver.address("launch"), driver.address("record")
+
+
+def _pointers(handles: Sequence[int]) -> bytes:
+    return packing.array("Q", handles).tobytes()
+
+
+class GpuExecutable:
+    """Takes the place of `_native.Executable`, which here holds only the host plan."""
+
+    def __init__(
+        self,
+        host: _native.Executable,
+        code: bytes,
+        interface: Interface,
+        constants: Sequence[NDArray[Any]],
+    ) -> None:
+        self._host, self._code, self._interface = host, code, interface
+        self._constants = constants
+        self._outputs = (*interface.results, *interface.updates)
+        self._updated = interface.updated
+        self._modules: dict[Device, _Module] = {}
+
+    def plan(self, inputs: Values) -> tuple[int, tuple[int, ...], int]:
+        return self._host.plan(tuple(map(shadow, inputs)))
+
+    def time(self, inputs: Values, nanoseconds: NDArray[np.int64] | None) -> tuple[Any, ...]:
+        results = self(inputs, (), nanoseconds)
+        assert results is not None
+        return results
+
+    def __call__(
+        self, inputs: Values, outs: Values, nanoseconds: NDArray[np.int64] | None = None
+    ) -> tuple[Any, ...] | None:
+        """As `executable_call` in `native/extension.h`, with None for a call that it refuses."""
+        status, sizes, _ = self.plan(inputs)
+        if status:
+            return None
+        rest = iter(sizes)
+        shapes = [tuple(next(rest) for _ in range(port.rank)) for port in self._outputs]
+        if any(out.shape != shape for out, shape in zip(outs, shapes, strict=False)):
+            return None
+        if not all(shadow(inputs[k]).flags.writeable for k in self._updated):
+            return None
+
+        for value in (*inputs, *outs):
+            if isinstance(value, DeviceArray):
+                return self._on_device(value.device, inputs, outs, shapes, nanoseconds)
+        return self._from_host(inputs, outs, shapes, nanoseconds)
+
+    def _on_device(
+        self, device: Device, inputs: Values, outs: Values, shapes: Values, times: Any
+    ) -> tuple[Any, ...]:
+        """Returns at once, unless it must update a 0-d array on the host."""
+        moved = [arrays.upload(x, device) if isinstance(x, np.ndarray) else x for x in inputs]
+        results = self._run(device, moved, outs, shapes, None, times)
+        for k in self._updated:
+            if moved[k] is not inputs[k]:
+                inputs[k][...] = moved[k].numpy()
+        return results
+
+    def _from_host(
+        self, inputs: Values, outs: Values, shapes: Values, times: Any
+    ) -> tuple[Any, ...]:
+        device = for_host_arrays(self._interface.target)
+        queue, moved = device._queue(), self._upload(device, inputs)
+        staged = [
+            arrays.empty(
+                device, out.dtype, out.shape, layouts.smallest(out) if port.strided else None
+            )
+            for out, port in zip(outs, self._interface.results, strict=False)
+        ]
+        with device._context:  # A word of its own, so that no other thread gets its error.
+            fault = faults.new_word(device._allocator, queue)
+            queue.after((), [fault.block])
+        results = self._run(device, moved, staged, shapes, fault, times)
+        faults.check(queue, [fault])
+        for k in self._updated:
+            np.copyto(inputs[k], arrays.download(moved[k]))
+        if not outs:
+            return tuple(map(arrays.download, results))
+        for out, result in zip(outs, results, strict=True):
+            np.copyto(out, arrays.download(result))
+        return tuple(outs)
+
+    def _upload(self, device: Device, inputs: Values) -> list[Any]:
+        for choose in (layouts.smallest, layouts.closest):
+            moved = [
+                arrays.upload(x, device, choose(x)) if isinstance(x, np.ndarray) else x
+                for x in inputs
+            ]
+            if not (status := self.plan(moved)[0]):
+                return moved
+        raise ShapeError(
+            f"{self._interface.name} needs {self._interface.checks[status - 1]}, which no aligned "
+            "copy of its arguments has; pass np.ascontiguousarray(...) of them"
+        )
+
+    def _run(
+        self,
+        device: Device,
+        inputs: Values,
+        outs: Values,
+        shapes: Values,
+        fault: Buffer | None,
+        nanoseconds: NDArray[np.int64] | None,
+    ) -> tuple[Any, ...]:
+        count = len(self._interface.results)
+        wanted = [*(outs or [None] * count), *(inputs[k] for k in self._updated)]
+        direct = self._host.can_write(tuple(map(shadow, inputs)), tuple(map(shadow, outs)))
+        written = []
+        for port, shape, out, is_direct in zip(self._outputs, shapes, wanted, direct, strict=True):
+            if is_direct:
+                written.append(out)
+                continue
+            strides = None if port.argument is None else out.strides
+            written.append(arrays.empty(device, dtypes.BY_NAME[port.dtype].numpy, shape, strides))
+            if port.prefilled:
+                arrays.assign(written[-1], out)
+
+        self._launch(device, inputs, written, fault, nanoseconds)
+        # Updates go first, as they would if the results were assigned to `out=` after the call.
+        for k in (*range(count, len(written)), *range(count)):
+            if wanted[k] is not None and not direct[k]:
+                arrays.assign(wanted[k], written[k])
+        return tuple(outs or written[:count])
+
+    def _launch(
+        self,
+        device: Device,
+        inputs: Values,
+        written: Sequence[DeviceArray],
+        fault: Buffer | None,
+        nanoseconds: NDArray[np.int64] | None,
+    ) -> None:
+        queue, shadows = device._queue(), tuple(map(shadow, inputs))
+        with device._context as driver:
+            if device not in self._modules:
+                self._modules[device] = _Module(device, self._code, self._interface.entries)
+            module, constants = (
+                self._modules[device],
+                [_constant(device, c) for c in self._constants],
+            )
+            reads = [x._buffer.block for x in (*inputs, *constants) if isinstance(x, DeviceArray)]
+            writes = [x._buffer.block for x in written]
+            workspace = None
+            if size := self._host.plan(shadows)[2]:
+                workspace = device._allocator.take(size, queue)
+                writes.append(workspace.block)
+            if fault:
+                reads.append(fault.block)
+            else:
+                fault = queue.fault = queue.fault or faults.new_word(device._allocator, queue)
+                queue.unchecked |= {fault}
+
+            spilled: list[DeviceArray] = []
+
+            def spill(parameters: bytes) -> int:
+                spilled.append(arrays.upload(np.frombuffer(parameters, np.uint8), device))
+                reads.append(block := spilled[-1]._buffer.block)
+                return block.address
+
+            timed = 0 if nanoseconds is None else 2 * len(nanoseconds)
+            events = [driver.get("create_event", 0) for _ in range(timed)]
+            queue.before(reads, writes)
+            try:
+                status = self._host.launch(
+                    shadows,
+                    tuple(x._shadow for x in (*constants, *written)),
+                    workspace.block.address if workspace else 0,
+                    fault.block.address,
+                    (*module.calls, module.functions, queue.handle, _pointers(events), spill),
+                )
+                if status:
+                    raise driver.error("launch", status)
+                if nanoseconds is not None and events:
+                    driver.call("finish_event", events[-1])
+                    pairs = zip(events[::2], events[1::2], strict=True)
+                    nanoseconds[:] = [1e6 * driver.get("elapsed", *pair) for pair in pairs]
+            finally:
+                queue.after([*reads, module.uses], writes)
+                for event in events:
+                    driver.call("destroy_event", event)
+
+
+def _constant(device: Device, array: NDArray[Any]) -> DeviceArray:
+    """The one copy on the device, which all the programs of a function share."""
+    if id(array) not in device._constants:
+        device._constants[id(array)] = arrays.upload(array, device)
+        weakref.finalize(array, device._constants.pop, id(array))
+    return device._constants[id(array)]

@@ -1,0 +1,88 @@
+"""A caching allocator. The vendors' own are slow, and wait for the whole device."""
+
+from __future__ import annotations
+
+import ctypes
+from collections import defaultdict
+
+from opc.runtime.errors import DeviceError
+from opc.runtime.gpu import calls
+from opc.runtime.gpu.context import Context
+from opc.runtime.gpu.queues import Queue, Resource
+
+
+class Block(Resource):
+    __slots__ = ("address", "size")
+
+    def __init__(self, address: int, size: int) -> None:
+        super().__init__()
+        self.address, self.size = address, size
+
+
+class Buffer:
+    """Has a block for as long as it lives, and then gives it back."""
+
+    __slots__ = ("_home", "block")
+
+    def __init__(self, block: Block, home: list[Block]) -> None:
+        self.block, self._home = block, home
+
+    def __del__(self) -> None:
+        self._home.append(self.block)  # It takes no lock, since it may run inside one.
+
+
+def size_class(size: int) -> int:
+    """Eight sizes to each doubling, so that arrays of nearly one size share blocks."""
+    step = max(512, 1 << max(size.bit_length() - 4, 0))
+    return -(-size // step) * step
+
+
+class Allocator:
+    """Called inside `with context:`."""
+
+    def __init__(self, context: Context) -> None:
+        self._driver = context.driver
+        self._idle: defaultdict[int, list[Block]] = defaultdict(list)
+        self._blocks: set[Block] = set()
+        """All of them, so that the collector never takes one that a buffer is about to return."""
+
+    def take(self, size: int, queue: Queue) -> Buffer:
+        """Memory that work on the queue may use at once."""
+        # A sanitizer sees an overflow on the simulator only if nothing is added to the size.
+        size = max(size, 1) if self._driver.is_simulated else size_class(max(size, 1))
+        idle = self._idle[size]
+        for position in reversed(range(len(idle))):
+            if idle[position].is_idle(besides=queue):
+                block = idle.pop(position)
+                break
+        else:
+            block = self._allocate(size)
+        block.faults = frozenset()
+        if self._driver.is_simulated and block.users:
+            # An earlier result must not pass for one that a kernel failed to store.
+            self._driver.call("fill", block.address, 0xFF, size, queue.handle)
+            queue.after((), [block])
+        return Buffer(block, idle)
+
+    def empty_cache(self) -> None:
+        for idle in self._idle.values():
+            while idle:
+                for queue, count in (block := idle.pop()).users.items():
+                    queue.finish(count)
+                self._driver.call("free", block.address)
+                self._blocks.remove(block)
+
+    def _allocate(self, size: int) -> Block:
+        address = ctypes.c_void_p()
+        if not self._driver.attempt("allocate", address, size, unless=calls.OUT_OF_MEMORY):
+            self.empty_cache()
+            try:
+                self._driver.call("allocate", address, size)
+            except DeviceError as error:
+                used = sum(block.size for block in self._blocks)
+                raise DeviceError(
+                    f"{error}; opc asked for {size:,} bytes, and has {used:,} in use there. "
+                    "Delete device arrays that are no longer needed, or work on smaller pieces"
+                ) from None
+        self._blocks.add(block := Block(address.value or 0, size))
+        return block

@@ -1,0 +1,62 @@
+import ctypes
+import tempfile
+from importlib import resources
+from pathlib import Path
+
+import pytest
+
+import opc
+from opc.compiler import device_toolchains
+from opc.compiler.toolchain import Toolchain
+from opc.runtime import program, targets
+from opc.runtime.convention import Convention
+from opc.runtime.gpu import driver
+from opc.runtime.interface import Interface, Kernel, Port
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(params=list(targets.SIMULATED))
+def sim(request):
+    return request.param
+
+
+@pytest.fixture
+def simulator():
+    """The simulator's library, for what only tests may ask of it."""
+    library = ctypes.CDLL(driver.simulator_path())
+    library.opc_sim_set_capacity.argtypes = [ctypes.c_size_t]
+    library.opc_sim_set_capacity.restype = library.opc_sim_launches.restype = ctypes.c_size_t
+    return library
+
+
+def hand_written(target, body, *, blocks=1, threads=128, bound=None, padding=1):
+    """A Program of one kernel, from `int x[n]` to `int y[n]`. `kernel.h` has what it may use."""
+    resolved = targets.resolve(target)
+    source = f"""#define PADDING {padding}
+{(HERE / "kernel.h").read_text()}
+KERNEL void __launch_bounds__({bound or threads}) kernel(const kernel_args args) {{
+    const int *x = args.x, t = THREAD, n = args.n;
+    int *y = args.y;
+    (void)x, (void)y, (void)t, (void)n;
+    {body}
+}}"""
+    source = f"#define IS_HIP {int('HIP' in resolved.features)}\n{source}"
+    host = f"#define PADDING {padding}\n#define BLOCKS {blocks}\n#define THREADS {threads}\n"
+    host += (resources.files("opc.runtime") / "native/abi.h").read_text()
+    host += (HERE / "plan.h").read_text()
+    x, y = (Port(name, "i32[n]", "i32", 1) for name in "xy")
+    kernels = (Kernel("kernel", ()),)
+    interface = Interface("f", target, (x,), (y,), (), (), kernels, (), source, host, ("kernel",))
+    code = device_toolchains.find(resolved).build(source, resolved).code
+    graph = program.Graph("", {}, target)
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder, "plan.so")
+        library.write_bytes(Toolchain.find().build(host, targets.host()))
+        executable = program.load(library, interface, graph, code)
+    return opc.Program(interface, executable, graph, Convention.flat(["x"], 1))
+
+
+@pytest.fixture(name="hand_written")
+def hand_written_fixture():
+    return hand_written
