@@ -33,15 +33,17 @@ def simulator():
 def hand_written(target, body, *, blocks=1, threads=128, bound=None, padding=1):
     """A Program of one kernel, from `int x[n]` to `int y[n]`. `kernel.h` has what it may use."""
     resolved = targets.resolve(target)
+    vendor = "hip" if "HIP" in resolved.features else "cuda"
     source = f"""#define PADDING {padding}
+#define IS_HIP {int(vendor == "hip")}
+{(resources.files("opc.compiler.emit") / f"vendors/{vendor}.h").read_text()}
 {(HERE / "kernel.h").read_text()}
-KERNEL void __launch_bounds__({bound or threads}) kernel(const kernel_args args) {{
+OPC_KERNEL({bound or threads}) kernel(const kernel_args args) {{
     const int *x = args.x, t = THREAD, n = args.n;
     int *y = args.y;
     (void)x, (void)y, (void)t, (void)n;
     {body}
 }}"""
-    source = f"#define IS_HIP {int('HIP' in resolved.features)}\n{source}"
     host = f"#define PADDING {padding}\n#define BLOCKS {blocks}\n#define THREADS {threads}\n"
     host += (resources.files("opc.runtime") / "native/abi.h").read_text()
     host += (HERE / "plan.h").read_text()
