@@ -259,8 +259,8 @@ class TeamPlan(Plan):
             if conditions and not is_scratch(store.buffer):
                 guard = IfOp.make(body=(), that=tuple(conditions))
                 Rewriter.insert_op(guard, InsertPoint.before(store))
-                store.detach()
-                guard.block.add_op(store)
+                assert store.parent is not None
+                guard.block.add_op(store.parent.detach_op(store))
 
     def _add_barriers(self, block: Block, dealt: list[Operation], width: int) -> None:
         for op in [op for op in block.ops if op.regions]:
