@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(wildcard runtime/native/*.[ch] runtime/simulator/*.[ch])
 
-.PHONY: demo test test-full test-install lint bench clean
+.PHONY: demo test test-full test-install gpu-check lint bench clean
 
 demo: .venv/.opc
 	$(BIN)/python examples/demo.py
@@ -10,9 +10,10 @@ demo: .venv/.opc
 test: .venv/.opc .venv/.extra-test
 	$(BIN)/pytest -n auto -m "not full"
 
-# The rest: slow cases, and those that need Clang, an aarch64 cross compiler and qemu.
-test-full: .venv/.opc .venv/.extra-test
-	$(BIN)/pytest -n auto -m full
+# The rest: slow cases, and those that need Clang, an aarch64 cross compiler, qemu, or the GPU
+# vendors' toolchains.
+test-full: .venv/.opc .venv/.extra-test .toolchains/env
+	. .toolchains/env && $(BIN)/pytest -n auto -m full
 
 test-install:
 	PYTHON=$(PYTHON) bash .ci/check-install
@@ -27,10 +28,13 @@ bench: .venv/.opc .venv/.extra-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 clean:
-	rm -rf .venv build dist *.egg-info runtime/*.so
+	rm -rf .venv .toolchains build dist *.egg-info runtime/*.so
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
+
+.toolchains/env: .ci/install-toolchains | $(BIN)/python
+	PYTHON=$(abspath $(BIN))/python bash $< .toolchains
 
 .venv/.opc: pyproject.toml setup.py $(NATIVE) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .

@@ -31,7 +31,8 @@ enum {
     NOT_READY = 600,
     LAUNCH_FAILED = 719,
 };
-enum { DISABLE_TIMING = 2, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76 };
+enum { STREAM_NON_BLOCKING = 1, EVENT_DISABLE_TIMING = 2 };
+enum { CUDA_CAPABILITY_MAJOR = 75, CUDA_CAPABILITY_MINOR = 76 };
 enum { ARCHITECTURE_OFFSET = 1160, PROPERTIES_BYTES = 1472 };
 
 enum { DEVICES = 2, MOST_PARAMETER_BYTES = 4096, STAGED_BYTES = 64 << 10, MESSAGE = 320 };
@@ -195,7 +196,7 @@ static int enqueue(Device *device, Stream *stream, Work work, const void *data, 
 }
 
 static int create_stream(Device *device, Stream **stream, unsigned flags) {
-    if (flags > 1) return fail(INVALID_VALUE, "invalid flags for a stream");
+    if (flags & ~STREAM_NON_BLOCKING) return fail(INVALID_VALUE, "invalid flags for a stream");
     TRY(new_handle(device, stream, sizeof **stream));
     (*stream)->next = device->streams.next;
     device->streams.next = *stream;
@@ -217,7 +218,7 @@ static int finish_stream(Device *device, Stream *stream) {
 
 static int create_event(Device *device, Event **event, unsigned flags) {
     TRY(new_handle(device, event, sizeof **event));
-    (*event)->is_timed = !(flags & DISABLE_TIMING);
+    (*event)->is_timed = !(flags & EVENT_DISABLE_TIMING);
     return 0;
 }
 
@@ -491,10 +492,10 @@ EXPORT int cuDevicePrimaryCtxRetain(Device **context, int device) {
 }
 
 EXPORT int cuDeviceGetAttribute(int *value, int attribute, int device) {
-    if (attribute != CAPABILITY_MAJOR && attribute != CAPABILITY_MINOR) {
+    if (attribute != CUDA_CAPABILITY_MAJOR && attribute != CUDA_CAPABILITY_MINOR) {
         return fail(INVALID_VALUE, "the simulator lacks attribute %d", attribute);
     }
-    *value = attribute == CAPABILITY_MAJOR ? 9 : 0;
+    *value = attribute == CUDA_CAPABILITY_MAJOR ? 9 : 0;
     return check_ordinal(device);
 }
 
