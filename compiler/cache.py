@@ -20,7 +20,7 @@ from typing import TypeVar
 
 import platformdirs
 
-from opc.runtime.interface import Interface
+from opc.runtime.interface import Compiled, Interface
 from opc.runtime.targets import Target
 
 T = TypeVar("T")
@@ -62,23 +62,19 @@ def problem() -> str | None:
     return "others can write to it" if status.st_mode & (stat.S_IWGRP | stat.S_IWOTH) else None
 
 
-def load(
-    name: str,
-    build: Callable[[], tuple[bytes, bytes, Interface]],
-    open_: Callable[[Path, bytes, Interface], T],
-) -> T:
+def load(name: str, build: Callable[[], Compiled], open_: Callable[[Path, Compiled], T]) -> T:
     """Opens the entry of that name, after building it if it is missing or damaged."""
     path, trouble = folder() / f"{name}.so", problem()
     if not trouble and (found := _read(path)):
         try:
-            return open_(path, *found)
+            return open_(path, found)
         except OSError:
             pass  # It was deleted just now, or cannot be loaded from there. Both are handled below.
-    library, code, interface = build()
+    compiled = build()
     if not trouble:
         try:
-            _write(path, library, code, interface)
-            return open_(path, code, interface)
+            _write(path, compiled)
+            return open_(path, compiled)
         except OSError as error:
             trouble = error.strerror or str(error)
     warnings.warn(
@@ -88,11 +84,11 @@ def load(
         stacklevel=2,
     )
     with tempfile.TemporaryDirectory(prefix="opc-") as private:
-        _write(path := Path(private, path.name), library, code, interface)
-        return open_(path, code, interface)
+        _write(path := Path(private, path.name), compiled)
+        return open_(path, compiled)
 
 
-def _read(path: Path) -> tuple[bytes, Interface] | None:
+def _read(path: Path) -> Compiled | None:
     try:
         entry = path.read_bytes()
     except OSError:
@@ -102,10 +98,12 @@ def _read(path: Path) -> tuple[bytes, Interface] | None:
         return None
     code, description = _LENGTHS.unpack_from(content, end := len(content) - _LENGTHS.size)
     middle = end - description
-    return content[middle - code : middle], Interface.from_json(content[middle:end])
+    interface = Interface.from_json(content[middle:end])
+    return Compiled(content[: middle - code], content[middle - code : middle], interface)
 
 
-def _write(path: Path, library: bytes, code: bytes, interface: Interface) -> None:
+def _write(path: Path, compiled: Compiled) -> None:
+    library, code, interface = compiled
     description = interface.to_json().encode()
     content = library + code + description + _LENGTHS.pack(len(code), len(description))
     handle, partial = tempfile.mkstemp(dir=path.parent, suffix=".partial")

@@ -22,8 +22,9 @@ from opc.dialects.expr import Expr
 from opc.dialects.function import functions
 from opc.dialects.sources import ResourceOp
 from opc.runtime import dtypes, program, targets
+from opc.runtime.convention import Convention
 from opc.runtime.errors import DeviceError, ToolchainError
-from opc.runtime.interface import Interface
+from opc.runtime.interface import Compiled, Interface
 from opc.runtime.program import Graph, Program
 
 if TYPE_CHECKING:
@@ -48,19 +49,14 @@ def build(traced: Traced, target_name: str) -> Program:
     if target.is_gpu:
         from opc.compiler import device_toolchains
 
-        for_device = device_toolchains.find(target)
-        compilers.append(for_device.identity())
+        compilers.append(device_toolchains.find(target).identity())
 
-    def compile_() -> tuple[bytes, bytes, Interface]:
-        interface = generate(traced.module, target_name)
-        if not target.is_gpu:
-            return toolchain.build(interface.source, target), b"", interface
-        plan = toolchain.build(interface.host_source, targets.NAMED["cpu:generic"])
-        return plan, for_device.build(interface.source, target).code, interface
+    def compile_() -> Compiled:
+        return compile_source(generate(traced.module, target_name))
 
-    def open_(library: Path, code: bytes, interface: Interface) -> Program:
-        executable = program.load(library, interface, graph, code)
-        return Program(interface, executable, graph, traced.convention)
+    def open_(library: Path, compiled: Compiled) -> Program:
+        executable = program.load(library, compiled.interface, graph, compiled.code)
+        return Program(compiled.interface, executable, graph, traced.convention, compiled)
 
     try:
         return cache.load(cache.key(graph.text, target, *compilers), compile_, open_)
@@ -69,6 +65,24 @@ def build(traced: Traced, target_name: str) -> Program:
             f"the library that {toolchain.command[0]} made cannot be loaded ({error}); "
             "check that CC compiles for this machine"
         ) from None
+
+
+def rebuild(graph: Graph, convention: Convention) -> Program:
+    """For a saved program whose code does not suit this machine."""
+    module = text.parse(graph.text, check=False)
+    return build(Traced(module, graph.constants, convention), graph.target)
+
+
+def compile_source(interface: Interface) -> Compiled:
+    target, toolchain = targets.resolve(interface.target), Toolchain.find()
+    if not target.is_gpu:
+        return Compiled(toolchain.build(interface.source, target), b"", interface)
+    from opc.compiler import device_toolchains
+
+    plan = toolchain.build(interface.host_source, targets.NAMED["cpu:generic"])
+    return Compiled(
+        plan, device_toolchains.find(target).build(interface.source, target).code, interface
+    )
 
 
 def generate(module: ModuleOp, target: str) -> Interface:

@@ -167,6 +167,7 @@ if _TYPE_CHECKING:
     from opc.compiler.jit import jit
     from opc.runtime.gpu.arrays import DeviceArray, to_device
     from opc.runtime.gpu.devices import Stream, devices
+    from opc.runtime.saved import load
 
 __version__ = "0.1.0"
 
@@ -255,6 +256,7 @@ __all__ = [
     "less",
     "less_equal",
     "linspace",
+    "load",
     "log",
     "log1p",
     "log2",
@@ -335,7 +337,7 @@ __all__ = [
 Program._compiler = lambda: _import("opc.compiler.driver")
 
 _HOMES = {"bfloat16": "ml_dtypes", "compile": "opc.compiler.compile", "jit": "opc.compiler.jit"}
-_HOMES |= {"build": "opc.compiler.export.build"}
+_HOMES |= {"build": "opc.compiler.export.build", "load": "opc.runtime.saved"}
 _HOMES |= dict.fromkeys(
     ("custom_vjp", "grad", "stop_gradient", "value_and_grad", "vjp"), "opc.compiler.gradients"
 )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import asdict, dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 TOO_LARGE = "sizes whose arithmetic fits in 64 bits"
 """The message of the check that guards against overflow."""
@@ -74,3 +74,13 @@ class Interface:
         interface = json.loads(text, object_hook=frozen)
         assert isinstance(interface, cls)
         return interface
+
+
+class Compiled(NamedTuple):
+    """All that the toolchains make of a program."""
+
+    library: bytes
+    """A shared library. For a GPU, it holds only the host plan."""
+    code: bytes
+    """For a GPU, what its driver loads."""
+    interface: Interface

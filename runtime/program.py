@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path as FilePath
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
@@ -23,7 +24,7 @@ from opc.runtime.arguments import (
 )
 from opc.runtime.convention import Call, Convention, Slot
 from opc.runtime.errors import DeviceError, DTypeError, LimitError, ShapeError
-from opc.runtime.interface import TOO_LARGE, Interface, Kernel, Port
+from opc.runtime.interface import TOO_LARGE, Compiled, Interface, Kernel, Port
 from opc.runtime.tree import Path
 
 if TYPE_CHECKING:
@@ -49,6 +50,10 @@ class Compiler(Protocol):
     def ir(self, graph: Graph, stage: str) -> str: ...
 
     def explain(self, graph: Graph) -> str: ...
+
+    def compile_source(self, interface: Interface) -> Compiled: ...
+
+    def rebuild(self, graph: Graph, convention: Convention) -> Program: ...
 
     def assign(self, destination: DeviceArray, source: DeviceArray) -> None: ...
 
@@ -103,7 +108,9 @@ class Program(_native.Dispatcher):
         executable: Executable | None,
         graph: Graph,
         convention: Convention,
+        compiled: Compiled | None = None,
     ) -> None:
+        self._compiled = compiled
         self._interface = interface
         self._executable = executable
         self._graph = graph
@@ -135,6 +142,12 @@ class Program(_native.Dispatcher):
     def workspace_size(self, *args: Any, **kwargs: Any) -> int:
         """The bytes of temporary memory that a call with these arguments uses."""
         return self._plan(self._inputs(self._bind(args, kwargs)))[1]
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Writes one file, which `opc.load` can run with no compiler."""
+        from opc.runtime import saved
+
+        saved.save(self, path)
 
     def __repr__(self) -> str:
         return f"<opc.Program {self._describe()} for {self._interface.target}>"

@@ -1,0 +1,115 @@
+"""`Program.save` and `opc.load`."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import hashlib
+import os
+import tempfile
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opc.runtime import dtypes, program, saved_calls, saved_file, targets
+from opc.runtime.convention import Convention
+from opc.runtime.errors import DeviceError, Error, ToolchainError
+from opc.runtime.interface import Compiled, Interface, Kernel, Port
+from opc.runtime.program import Graph, Program
+
+
+def save(saved: Program, path: str | os.PathLike[str]) -> None:
+    graph = saved._graph
+    manifest = {
+        "target": graph.target,
+        "convention": saved_calls.to_json(saved._convention),
+        "constants": {
+            key: [dtypes.from_numpy(data.dtype).name, data.shape]
+            for key, data in graph.constants.items()
+        },
+        "abi": _abi(),
+    }
+    compiled = saved._compiled or Program._compiler().compile_source(saved._interface)
+    sections: dict[str, saved_file.Bytes] = {
+        "graph": graph.text.encode(),
+        "interface": compiled.interface.to_json().encode(),
+        "library": compiled.library,
+        "device_code": compiled.code,
+    }
+    for key, data in graph.constants.items():
+        sections[f"constant {key}"] = data.reshape(-1).view(np.uint8)
+    saved_file.write(Path(path), manifest, sections)
+
+
+def load(path: str | os.PathLike[str]) -> Program:
+    """Reads what `Program.save` wrote. That runs code from the file, so load only what you trust.
+
+    It needs a compiler only if the file's code does not suit this machine or this version of opc.
+    """
+    try:
+        graph, convention, compiled = _parse(*saved_file.read(Path(path)))
+    except (AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise Error(f"{path} is malformed ({error!r}); save it again") from None
+
+    target, reason = _nearest(graph.target), "was saved by a version of opc that runs other code"
+    if compiled:
+        interface = compiled.interface
+        reason = f"holds code for {interface.target}, which cannot run here"
+        if _nearest(interface.target) == interface.target:
+            try:
+                return Program(interface, _open(compiled, graph), graph, convention, compiled)
+            except OSError as error:
+                reason = f"holds code that cannot be loaded here ({error})"
+    try:
+        return Program._compiler().rebuild(dataclasses.replace(graph, target=target), convention)
+    except ToolchainError as error:
+        raise ToolchainError(
+            f"{path} {reason}, so it must be compiled again, but {error}"
+        ) from None
+
+
+def _abi() -> str:
+    """Changes with what compiled code and the runtime expect of each other."""
+    header = (resources.files("opc.runtime") / "native" / "abi.h").read_bytes()
+    names = [f.name for kind in (Interface, Port, Kernel) for f in dataclasses.fields(kind)]
+    return hashlib.sha256(header + " ".join(names).encode()).hexdigest()[:16]
+
+
+def _parse(
+    manifest: dict[str, Any], sections: dict[str, Any]
+) -> tuple[Graph, Convention, Compiled | None]:
+    constants = {
+        key: sections[f"constant {key}"].view(dtypes.BY_NAME[dtype].numpy).reshape(shape)
+        for key, (dtype, shape) in manifest["constants"].items()
+    }
+    graph = Graph(sections["graph"].tobytes().decode(), constants, manifest["target"])
+    compiled = None
+    if manifest["abi"] == _abi():
+        library, code, interface = (
+            sections[name].tobytes() for name in ("library", "device_code", "interface")
+        )
+        compiled = Compiled(library, code, Interface.from_json(interface))
+    return graph, saved_calls.from_json(manifest["convention"]), compiled
+
+
+def _nearest(name: str) -> str:
+    """The target itself, unless this machine has only another of its kind."""
+    target = targets.resolve(name)
+    if not target.is_gpu:
+        return name if target.runs_here else "cpu"
+    from opc.runtime.gpu.devices import devices
+
+    for wanted in (name, target.platform):
+        with contextlib.suppress(DeviceError):
+            return devices(wanted)[0].target
+    return name  # A call says what is missing.
+
+
+def _open(compiled: Compiled, graph: Graph) -> program.Executable:
+    with tempfile.TemporaryDirectory(prefix="opc-") as folder:
+        # The loader knows a library by its path, so another's must not come up again.
+        library = Path(folder, f"{hashlib.sha256(compiled.library).hexdigest()[:32]}.so")
+        library.write_bytes(compiled.library)
+        return program.load(library, compiled.interface, graph, compiled.code)
