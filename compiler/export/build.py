@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
+from opc.compiler import device_toolchains, placement
 from opc.compiler.compile import Source as Function
 from opc.compiler.compile import to_graph
 from opc.compiler.export import spelling
@@ -61,7 +63,7 @@ def _choose(names: Sequence[str], machine: str) -> list[Target]:
     chosen = {
         (target := targets.resolve(each)).name: target
         for name in names
-        for each in (portable if name == "cpu" else [name])
+        for each in (portable if name == "cpu" else [_in_full(name)])
     }
     if "cpu" in names and targets.host().name in chosen:
         chosen[targets.host().name] = targets.host()
@@ -79,6 +81,14 @@ def _choose(names: Sequence[str], machine: str) -> list[Target]:
     return sorted(chosen.values(), key=lambda t: (len(t.features), len(t.name), t.name))[::-1]
 
 
+def _in_full(name: str) -> str:
+    """A vendor's name stands for the GPU that is here, if one is."""
+    if name in ("hip", "cuda"):
+        with contextlib.suppress(DeviceError):
+            return placement.of_device(name)
+    return name
+
+
 def _make(library: Library, toolchain: Toolchain, scratch: Path) -> Path:
     """Gives the folder, within `scratch`, that holds what is to be kept."""
     folder, name, sources = scratch / "library", library.name, sources_of(library)
@@ -86,13 +96,7 @@ def _make(library: Library, toolchain: Toolchain, scratch: Path) -> Path:
     for source in sources:
         (folder / source.path).write_text(source.text, encoding="ascii")
     (folder / "CMakeLists.txt").write_text(spelling.template("CMakeLists.txt"))
-    if library.constants:
-        with open(folder / library.folder / "constants.bin", "wb") as file:
-            *offsets, end = library.constant_offsets()
-            for offset, data in zip(offsets, library.constants.values(), strict=True):
-                file.seek(offset)
-                file.write(data.tobytes())
-            file.truncate(end)
+    _write_embedded(library, folder)
 
     compiler, *arguments = toolchain.command
     common = [os.path.abspath(compiler), *arguments, *common_flags(library), "-pthread"]
@@ -105,11 +109,26 @@ def _make(library: Library, toolchain: Toolchain, scratch: Path) -> Path:
 
     with ThreadPoolExecutor(threads.available_cores()) as pool:
         objects = list(pool.map(compile_, [s for s in sources if s.flags is not None]))
-    linking = ["-shared", f"-Wl,-soname,lib{name}.so"]
-    _run([*common, *linking, *objects, "-o", folder / f"lib{name}.so"])
+    linking = ["-shared", f"-Wl,-soname,lib{name}.so", *["-ldl"] * bool(library.drivers)]
+    _run([*common, *objects, *linking, "-o", folder / f"lib{name}.so"])
     archiver = _run([*toolchain.command, "-print-prog-name=ar"]).strip()
     _run([archiver, "rcsD", folder / f"lib{name}.a", *objects])
     return folder
+
+
+def _write_embedded(library: Library, folder: Path) -> None:
+    if library.constants:
+        with open(folder / library.folder / "constants.bin", "wb") as file:
+            *offsets, end = library.constant_offsets()
+            for offset, data in zip(offsets, library.constants.values(), strict=True):
+                file.seek(offset)
+                file.write(data.tobytes())
+            file.truncate(end)
+    for program in (program for program in library.programs if program.target.is_gpu):
+        binary = device_toolchains.find(program.target).build(
+            program.interface.source, program.target
+        )
+        (folder / library.code_file(program)).write_bytes(binary.code)
 
 
 def _run(command: Sequence[str | Path], folder: Path | None = None) -> str:

@@ -69,6 +69,8 @@ def _tables(library: Library) -> Iterator[str]:
             "constant_bytes": size,
             "constant_offsets": "opc_offsets",
         }
+    if library.drivers:
+        fields["drivers"] = _strings(library.drivers)
     if sources := _index_sources(library):
         fields["bad_index"] = string(
             f"an index from {sources} is out of range; along an axis of length n, "
@@ -83,6 +85,10 @@ def _local(program: Emitted) -> str:
 
 def _numbers(numbers: Iterable[int]) -> str:
     return f"(const int[]){{{', '.join(map(str, numbers))}}}"
+
+
+def _strings(texts: Iterable[str]) -> str:
+    return wrapped("(const char *const[]){", [*map(string, texts), "NULL"], "}")
 
 
 def _array(declared: str, rows: Iterable[str]) -> str:
@@ -125,6 +131,10 @@ def _program(library: Library, program: Emitted, operands: list[int], needs: Emi
         "operands": _numbers(operands or [-1]),
         "operand_count": len(operands),
     }
+    if program.target.is_gpu:
+        image = library.symbol(f"{program.label}_image")
+        lines.append(f'OPC_EMBED({image}, "{library.code_file(program)}");')
+        fields |= {"image": image, "entries": _strings(program.interface.entries)}
     return "\n".join([*lines, _struct(f"static const opc_program {_local(program)}", fields)])
 
 

@@ -12,8 +12,18 @@ from opc.compiler.export.header import wrapped
 from opc.compiler.export.library import Library, Port
 from opc.dialects.expr import Condition, at_least
 from opc.dialects.function import GuardScalarOp
+from opc.runtime.gpu.calls import CALLS
 
-_OWN_NAMES = ("allocate", "bytes", "provide", "release", "require", "tensors", "workspace")
+_OWN_NAMES = (
+    "allocate",
+    "bytes",
+    "from_driver",
+    "provide",
+    "release",
+    "require",
+    "tensors",
+    "workspace",
+)
 
 
 def example(library: Library) -> str:
@@ -30,7 +40,8 @@ def example(library: Library) -> str:
     text = spelling.filled(
         "example.c",
         name="\1",
-        allocator=spelling.template("host_memory.c").strip(),
+        includes="#include <dlfcn.h>\n" * bool(library.drivers),
+        allocator=_allocator(library).strip(),
         tensors="\n".join(_tensor(port, library.vendor, sizes) for port in tensors)
         or "        {0}",
         count=len(tensors),
@@ -41,6 +52,15 @@ def example(library: Library) -> str:
     if library.name in _OWN_NAMES:
         text = re.sub(rf"\b{library.name}\b", f"{library.name}_", text)
     return text.replace("\1", library.name)
+
+
+def _allocator(library: Library) -> str:
+    if not library.drivers:
+        return spelling.template("host_memory.c")
+    uses = {"allocate": "allocate", "fill": "fill", "release": "free"}
+    symbols = {key: getattr(CALLS[call], library.vendor.lower()) for key, call in uses.items()}
+    drivers = ", ".join(map(spelling.string, library.drivers))
+    return spelling.filled("device_memory.c", drivers=drivers, **symbols)
 
 
 def _tensor(port: Port, vendor: str, sizes: dict[str, int]) -> str:

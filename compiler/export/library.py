@@ -15,6 +15,7 @@ from opc.dialects.function import FuncOp, functions
 from opc.dialects.signature import Parameter, own_strides
 from opc.runtime import tree
 from opc.runtime.convention import Slot
+from opc.runtime.gpu import driver
 from opc.runtime.targets import Target
 
 _DTYPE_CODES = {"i": "INT", "u": "UINT", "f": "FLOAT", "b": "BOOL"}
@@ -78,6 +79,18 @@ class Library:
     def vendor(self) -> str:
         """`CPU`, `HIP` or `CUDA`."""
         return min(self.targets[0].features & {"HIP", "CUDA"}, default="CPU")
+
+    @property
+    def drivers(self) -> list[str]:
+        """The files in which a GPU library looks for its driver."""
+        if self.targets[0].platform == "gpu-sim":
+            return [driver.simulator_path()]
+        return list(driver.FILES.get(self.targets[0].platform, ()))
+
+    def code_file(self, program: Emitted) -> str:
+        """Where its code object is left."""
+        suffix = {"hip": "hsaco", "cuda": "cubin"}.get(program.target.platform, "image")
+        return f"{self.name}.{program.label}.{suffix}"
 
     def symbol(self, name: str) -> str:
         """For what its files share. The prefix lets two libraries link statically."""

@@ -23,6 +23,7 @@ _COMMON = (
     ),
 )
 _CPU = (f"{_LAUNCHER}/cpu.c", *(f"{_NATIVE}/{f}.{x}" for f in ("machine", "threads") for x in "hc"))
+_GPU = tuple(f"{_LAUNCHER}/{file}" for file in ("driver.h", "driver.c", "gpu.c"))
 
 _EXTERNAL = re.compile(r"^(?!typedef|static)\w[\w *]*?\b(opc_\w+)[(;]", re.MULTILINE)
 
@@ -60,12 +61,20 @@ def _programs(library: Library) -> Iterator[Source]:
             for part in ("plan", "run")
         )
         interface, path = program.interface, f"{library.folder}/{program.label}"
-        yield Source(f"{path}.c", f"{renamed}\n{interface.source}", program.target.flags)
+        if program.target.is_gpu:
+            yield Source(f"{path}.{'hip' if library.vendor == 'HIP' else 'cu'}", interface.source)
+            yield Source(f"{path}.c", f"{renamed}\n{interface.host_source}", ())
+        else:
+            yield Source(f"{path}.c", f"{renamed}\n{interface.source}", program.target.flags)
 
 
 def _launcher(library: Library) -> Iterator[Source]:
-    texts = {PurePosixPath(path).name: spelling.shipped(path) for path in (*_COMMON, *_CPU)}
-    lines = ["/* Gives what these files share names that no other library has. */"]
+    paths = *_COMMON, *(_CPU if library.vendor == "CPU" else _GPU)
+    texts = {PurePosixPath(path).name: spelling.shipped(path) for path in paths}
+    lines = [
+        f"#define OPC_{library.vendor}\n",
+        "/* What these files share has names that no other library has. */",
+    ]
     for file, text in texts.items():
         if file.endswith(".h"):
             lines += [f"#define {name} {library.symbol(name)}" for name in _EXTERNAL.findall(text)]

@@ -8,14 +8,19 @@ from dataclasses import dataclass, replace
 from xdsl.dialects.builtin import ModuleOp
 
 from opc.compiler import driver
+from opc.dialects import kernel
 from opc.dialects.attributes import Array, Ints
 from opc.dialects.expr import Expr, dense_strides
 from opc.dialects.function import FuncOp, ReturnOp, functions
 from opc.dialects.signature import Hints, Parameter, Parameters, own_strides
 from opc.passes.base import map_expressions
 from opc.runtime import targets
+from opc.runtime.errors import LimitError
 from opc.runtime.interface import Interface
 from opc.runtime.targets import Target
+
+_MOST_ARGUMENTS = 500
+"""A launch carries 4096 bytes. More would have to be copied, which would break stream capture."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +64,7 @@ def variants_of(module: ModuleOp, chosen: Sequence[Target]) -> list[Variant]:
 
 
 def _variant(module: ModuleOp, target: Target, is_strided: bool) -> Variant:
-    label = target.architecture + "-strided" * is_strided
+    label = "sim" * (target.platform == "gpu-sim") + target.architecture + "-strided" * is_strided
     staged: tuple[int, ...] = ()
     while True:  # Staging one update may change how the others are fused.
         (func,) = functions(clone := module.clone())
@@ -77,7 +82,15 @@ def _variant(module: ModuleOp, target: Target, is_strided: bool) -> Variant:
 def _emit(module: ModuleOp, target: Target, label: str) -> Emitted:
     # This machine's own instruction set is scheduled for its caches, as under `jit`.
     interface = driver.generate(module, "cpu" if target == targets.host() else target.name)
-    return Emitted(label, target, interface, functions(module)[0])
+    (func,) = functions(module)
+    for launch in kernel.launches(func) if target.is_gpu else ():
+        count = len(kernel.buffers(launch)) + len(kernel.free_names(launch))
+        if count > _MOST_ARGUMENTS:
+            raise LimitError(
+                f"the kernel {launch.title.data} takes {count} arrays, sizes and strides, and a "
+                f"GPU library can pass {_MOST_ARGUMENTS}; stack the arguments, or fix their sizes"
+            )
+    return Emitted(label, target, interface, func)
 
 
 def _free_results(func: FuncOp) -> None:

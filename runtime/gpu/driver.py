@@ -12,6 +12,8 @@ from typing import Any, ClassVar
 from opc.runtime.errors import DeviceError
 from opc.runtime.gpu import calls
 
+FILES = {"hip": [f"libamdhip64.so.{version}" for version in (7, 6, 5)], "cuda": ["libcuda.so.1"]}
+
 
 class Driver:
     """Calls the functions of `calls.CALLS`, by their names there."""
@@ -132,11 +134,11 @@ def rocm_folder() -> str:
 def load(platform: str) -> Driver:
     """`platform` is `hip`, `cuda`, `gpu-sim:32` or `gpu-sim:64`."""
     if platform == "hip":
-        names = [f"libamdhip64.so.{version}" for version in (7, 6, 5)]
+        names = FILES[platform]
         paths = [os.path.join(rocm_folder(), "lib", name) for name in names]
         return Hip(platform, _open(platform, names, paths, "install ROCm, or set ROCM_PATH to it"))
     if platform == "cuda":
-        return Cuda(platform, _open(platform, ["libcuda.so.1"], [], "install NVIDIA's driver"))
+        return Cuda(platform, _open(platform, FILES[platform], [], "install NVIDIA's driver"))
     library = _open(platform, [], [simulator_path()], "install opc again")
     return (Hip if platform == "gpu-sim:64" else Cuda)(platform, library)
 

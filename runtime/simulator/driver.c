@@ -216,6 +216,17 @@ static int finish_stream(Device *device, Stream *stream) {
     return report(device);
 }
 
+static int finish_device(Device *device, Stream *streams) {
+    for (Stream *each = streams; each; each = each->next) drain(each, each->issued);
+    return report(device);
+}
+
+/* There are no graphs here. */
+static int is_capturing(Device *device, Stream *stream, unsigned *status) {
+    *status = 0;
+    return find_stream(device, &stream);
+}
+
 static int create_event(Device *device, Event **event, unsigned flags) {
     TRY(new_handle(device, event, sizeof **event));
     (*event)->is_timed = !(flags & EVENT_DISABLE_TIMING);
@@ -425,6 +436,9 @@ BOTH(hipMemsetD8Async, cuMemsetD8Async, (void *to, unsigned char value, size_t n
 BOTH(hipStreamCreateWithFlags, cuStreamCreate, (Stream **s, unsigned f), create_stream, s, f)
 BOTH(hipStreamDestroy, cuStreamDestroy_v2, (Stream *s), destroy_stream, s)
 BOTH(hipStreamSynchronize, cuStreamSynchronize, (Stream *s), finish_stream, s)
+ON_DEVICE(HIP, hipDeviceSynchronize, (void), finish_device, &current[HIP]->streams)
+ON_DEVICE(CUDA, cuCtxSynchronize, (void), finish_device, &current[CUDA]->streams)
+BOTH(hipStreamIsCapturing, cuStreamIsCapturing, (Stream *s, unsigned *is), is_capturing, s, is)
 BOTH(hipStreamWaitEvent, cuStreamWaitEvent, (Stream *s, Event *e, unsigned f), wait_for_event, s, e,
      f)
 BOTH(hipEventCreateWithFlags, cuEventCreate, (Event **e, unsigned f), create_event, e, f)
@@ -484,6 +498,11 @@ EXPORT int cuGetErrorString(int status, const char **text) {
 EXPORT int cuCtxGetCurrent(Device **context) { return *context = current[CUDA], 0; }
 
 EXPORT int cuCtxSetCurrent(Device *context) { return current[CUDA] = context, 0; }
+
+EXPORT int cuCtxGetDevice(int *device) {
+    if (!current[CUDA]) return fail(INVALID_CONTEXT, "invalid device context");
+    return *device = current[CUDA] - devices[CUDA], 0;
+}
 
 EXPORT int cuDevicePrimaryCtxRetain(Device **context, int device) {
     TRY(check_ordinal(device));

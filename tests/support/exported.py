@@ -71,11 +71,18 @@ def run(*command, **environment):
 
 
 class Library:
-    """Each method gives the name of the code that it got, such as `OK` or `RANK`."""
+    """Each method gives the name of the code that it got, such as `OK` or `RANK`.
+
+    A simulated GPU can reach the host's memory, so NumPy arrays serve as its tensors too.
+    """
 
     def __init__(self, path):
         self.folder, self.name = Path(path).parent, Path(path).stem.removeprefix("lib")
         self.header = (self.folder / f"{self.name}.h").read_text()
+        found = re.search(
+            r"device_type = OPC_DEVICE_(\w+)", (self.folder / f"{self.name}.c").read_text()
+        )
+        self.device_type = {"CPU": 1, "CUDA": 2, "HIP": 10}[found[1]]
         self._handle = ctypes.CDLL(path)
         self._codes = {
             int(n): c for c, n in re.findall(r"OPC_(?:ERROR_|(?=OK))(\w+) = (\d+)", self.header)
@@ -87,7 +94,7 @@ class Library:
 
     def invoke(self, suffix, *args):
         def passed(x):
-            x = tensor(x) if isinstance(x, np.ndarray) else x
+            x = tensor(x, device_type=self.device_type) if isinstance(x, np.ndarray) else x
             if isinstance(x, int | float):
                 return (ctypes.c_double if isinstance(x, float) else ctypes.c_int64)(x)
             return ctypes.byref(x) if isinstance(x, Tensor) else x
@@ -113,6 +120,8 @@ class Library:
             return code
         memory = np.full(size.value + 2, 0xA5, np.uint8)
         code = self.invoke("", *args, memory.ctypes.data + 1 if size.value else None, size, None)
+        if code == "OK" and self.device_type != 1:
+            code = self.invoke("_check", None)
         assert memory[0] == memory[-1] == 0xA5
         return code
 

@@ -66,6 +66,7 @@ typedef struct {
     /* Enough for every program's temporaries, at these sizes and at any smaller ones. */
     int64_t (*temporaries)(const opc_array *inputs);
     const char *bad_index; /* The message, or null if no kernel takes indices from an array. */
+    const char *const *drivers; /* For a GPU, the files to try, followed by null. */
 } opc_library;
 
 extern const opc_library opc_this;
@@ -117,7 +118,7 @@ typedef struct {
 int opc_run_program(const opc_program *program, const opc_call *call, opc_runtime *runtime,
                     const char *constants);
 
-/* cpu.c or gpu.c */
+/* cpu.c, or gpu.c and driver.c */
 
 /* The targets of which a call here will use one. It loads nothing. */
 int opc_find_targets(const opc_target **first, int *count);

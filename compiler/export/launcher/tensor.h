@@ -54,7 +54,7 @@ enum {
     OPC_ERROR_LIMIT = 12,      /* Sizes or strides are too large for 64-bit arithmetic. */
     OPC_ERROR_NO_CODE = 13,    /* The library holds no code for this processor or GPU. */
     OPC_ERROR_DRIVER = 14,     /* The GPU's driver is missing, or it reported a failure. */
-    OPC_ERROR_LAUNCH = 15,     /* A kernel could not be launched. */
+    OPC_ERROR_LAUNCH = 15,     /* A kernel could not be launched, or failed on the GPU. */
     OPC_ERROR_ENVIRONMENT = 16 /* OPC_NUM_THREADS is not a positive whole number. */
 };
 

@@ -1,5 +1,5 @@
 /* Calls @name@ once, on zeros. */
-#include <stdio.h>
+@includes@#include <stdio.h>
 #include <stdlib.h>
 
 #include "@name@.h"

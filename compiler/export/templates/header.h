@@ -40,12 +40,14 @@ extern "C" {
 int @name@_load(void);
 
 /* Waits for running work, and releases everything on every device. A later call loads it again.
- * Call this before dlclose, and before resetting a GPU. */
+ * Call this before dlclose, and before resetting a GPU. Bad indices that no check has
+ * reported are forgotten, and GPU graphs that captured a call must not be launched again. */
 int @name@_unload(void);
 
 /* Waits for `stream`, and returns, once, any error that its work has met. After OPC_ERROR_INDEX
  * what that work wrote is unspecified, but no memory outside the tensors was touched. On the CPU,
- * where the call returns that error itself, this repeats it for the thread's last run. */
+ * where the call returns that error itself, this repeats it for the thread's last run. A bad index
+ * in a GPU graph goes to the next check on that device, whatever its stream. */
 int @name@_check(void *stream);
 
 /* Why this thread's last failed call failed, or "". It lasts until its next failure. */

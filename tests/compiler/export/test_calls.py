@@ -1,4 +1,4 @@
-"""The C interface, on the CPU."""
+"""The C interface: what it takes, what it refuses, and what it computes."""
 
 import ctypes
 import itertools
@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import opc
-from opc.runtime import dtypes
+from opc.runtime import dtypes, targets
 from support import EXACT_DTYPES, RUNNABLE, assert_same, normal
-from support.exported import Library, Tensor, numbers, tensor
+from support.exported import HERE, Library, Tensor, numbers, tensor
 from support.graphs import RandomProgram
 from support.updates import LAYOUTS, RandomUpdates
 
@@ -184,14 +184,15 @@ def test_a_workspace_serves_smaller_sizes_that_need_larger_temporaries(tmp_path)
         assert out == 2000 - len(x)
 
 
-def test_arguments_are_updated_whether_or_not_a_kernel_can_do_it_in_place(tmp_path):
+@pytest.mark.parametrize("target", [HERE, pytest.param("gpu-sim:64", marks=pytest.mark.full)])
+def test_arguments_are_updated_whether_or_not_a_kernel_can_do_it_in_place(target, tmp_path):
     def step(state, counts, other):
         counts[:3] += 1
         state[1:] = state[:-1] + other[1:]
         return state[0] * 2
 
     specs = "f32[n,m]:strided", "i16[9]", "f32[n,m]"
-    library = Library.of(step, *specs, out=tmp_path)
+    library = Library.of(step, *specs, out=tmp_path, target=target)
     assert "f32[n, m], any strides; updated in place" in library.header
     assert "OPC_STAGED" in (tmp_path / "graph.c").read_text()
     for layout in LAYOUTS.values():
@@ -203,6 +204,9 @@ def test_arguments_are_updated_whether_or_not_a_kernel_can_do_it_in_place(tmp_pa
     assert library.status(repeated, counts, other, np.empty(50, "f")) == "OVERLAP"
 
 
+TARGETS = [*RUNNABLE, *targets.SIMULATED]
+
+
 def strided_spec(x):
     return f"{x.dtype}{list(x.shape)}:strided"
 
@@ -211,7 +215,7 @@ def strided_spec(x):
 @pytest.mark.parametrize("seed", range(40))
 def test_random_programs_give_numpys_bits(seed, tmp_path):
     graph = RandomProgram(30_000 + seed, EXACT_DTYPES)
-    target = RUNNABLE[seed % len(RUNNABLE)]
+    target = TARGETS[seed % len(TARGETS)]
     library = Library.of(graph, *map(strided_spec, graph.inputs), out=tmp_path, target=target)
     aligned = [x if x.flags.aligned else x.copy() for x in graph.inputs]
     for inputs in (aligned, [x.copy() for x in aligned]):
@@ -222,7 +226,9 @@ def test_random_programs_give_numpys_bits(seed, tmp_path):
 @pytest.mark.parametrize("seed", range(30))
 def test_random_updates_agree_with_numpy(seed, tmp_path):
     program = RandomUpdates(1000 + seed)
-    library = Library.of(program, *program.arguments(), out=tmp_path)
+    library = Library.of(
+        program, *program.arguments(), out=tmp_path, target=TARGETS[seed % len(TARGETS)]
+    )
     mine, theirs = program.arguments(), program.arguments()
     assert_same([*library(*mine), *mine], [*program(*theirs), *theirs], repr(program))
 
