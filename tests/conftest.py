@@ -1,7 +1,60 @@
+"""A test that is marked `every_target` runs on the CPU and on each simulator.
+
+`opc.jit` then takes that target unless it is given another. With `--target`, only those tests run,
+and on the targets that it names. The marker takes `gpu=True` to leave the CPU out, and
+`instruction_sets=True` to add the older ones that this machine can run.
+"""
+
 import os
 import tempfile
+import zlib
 
 import pytest
+
+from opc.compiler import placement
+from opc.runtime import targets
+from support import RUNNABLE
+
+SLICE = 8
+"""`make test` runs about one in this many on a simulator, and `make test-full` the others."""
+
+
+def pytest_addoption(parser):
+    parser.addoption("--target", action="append", help="Run the correctness suite on this target.")
+
+
+def pytest_generate_tests(metafunc):
+    test = metafunc.definition
+    if marker := test.get_closest_marker("every_target"):
+        names = metafunc.config.getoption("target") or ["cpu", *targets.SIMULATED]
+        if test.get_closest_marker("cpu_only"):
+            names = ["cpu"]
+        elif marker.kwargs.get("gpu"):
+            names = [name for name in names if not name.startswith("cpu")] or [*targets.SIMULATED]
+        if "cpu" in names and marker.kwargs.get("instruction_sets"):
+            others = (name for name in RUNNABLE if name != targets.host().name)
+            names = [*names, *(pytest.param(name, marks=pytest.mark.full) for name in others)]
+        metafunc.parametrize("host_target", names, indirect=True)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    def target_of(item):
+        return item.callspec.params.get("host_target") if hasattr(item, "callspec") else None
+
+    if chosen := config.getoption("target"):
+        config.hook.pytest_deselected(items=[i for i in items if target_of(i) not in chosen])
+        items[:] = [item for item in items if target_of(item) in chosen]
+    for item in items:
+        if target_of(item) in targets.SIMULATED and zlib.crc32(item.name.encode()) % SLICE:
+            item.add_marker("full")
+
+
+@pytest.fixture(autouse=True)
+def host_target(request, monkeypatch):
+    name = getattr(request, "param", "cpu")
+    monkeypatch.setattr(placement, "HOST_TARGET", name)
+    return name
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -10,11 +10,12 @@ import opc
 from opc.compiler.trace.arithmetic import UFUNCS
 from opc.dialects.elementwise import ROWS, convert
 from opc.runtime import dtypes
-from support import RUNNABLE, assert_like_numpy, assert_same, interesting, normal, oracle, tiled
+from support import assert_like_numpy, assert_same, interesting, normal, oracle, tiled
+
+pytestmark = pytest.mark.every_target
 
 ALL = [dtype.numpy for dtype in dtypes.ALL]
 BF16 = dtypes.BF16.numpy
-TARGETS = ["cpu", *(pytest.param(name, marks=pytest.mark.full) for name in RUNNABLE)]
 STANDARD = """abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise_invert
     bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor ceil clip conj copysign cos cosh
     divide equal exp expm1 floor floor_divide greater greater_equal hypot imag isfinite isinf isnan
@@ -51,12 +52,12 @@ def in_numpy(ufunc, *args):
         return narrow and (tuple(narrow) if ufunc.nout > 1 else narrow[0])
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.every_target(instruction_sets=True)
 @pytest.mark.parametrize("dtype", ALL, ids=str)
-def test_every_ufunc_matches_numpy(dtype, target):
+def test_every_ufunc_matches_numpy(dtype):
     arrays = pairs(dtype, dtype)
     expected = {u: r for u in UFUNCS if (r := in_numpy(u, *arrays[: u.nin])) is not None}
-    results = opc.jit(lambda *xs: [u(*xs[: u.nin]) for u in expected], target=target)(*arrays)
+    results = opc.jit(lambda *xs: [u(*xs[: u.nin]) for u in expected])(*arrays)
     for (ufunc, wanted), actual in zip(expected.items(), results, strict=True):
         if ufunc in INEXACT and wanted.dtype.kind not in "biu":
             assert actual.dtype == wanted.dtype, ufunc
@@ -123,9 +124,9 @@ def test_bfloat16_promotes_like_float16(other, result):
     assert opc.result_type(x, y) == opc.result_type(opc.bfloat16, other) == result
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.every_target(instruction_sets=True)
 @pytest.mark.parametrize("source", ALL, ids=str)
-def test_every_cast(source, target):
+def test_every_cast(source):
     rng = np.random.default_rng(0)
     random = rng.integers(0, 2 if source.kind == "b" else 256, 4096 * source.itemsize, np.uint8)
     with np.errstate(all="ignore"):
@@ -136,7 +137,7 @@ def test_every_cast(source, target):
         x = [interesting(source), random.view(source), near_ties.ravel(), large.astype(source)]
         x = np.concatenate(x)
         expected = [convert(x.astype("f4") if source == BF16 else x, to) for to in dtypes.ALL]
-    assert_same(opc.jit(lambda x: [x.astype(to) for to in ALL], target=target)(x), expected)
+    assert_same(opc.jit(lambda x: [x.astype(to) for to in ALL])(x), expected)
 
 
 def test_a_float_out_of_range_saturates_and_nan_gives_zero():

@@ -10,6 +10,8 @@ from opc.dialects import text
 from opc.dialects.evaluate import evaluate
 from support import assert_same, normal
 
+pytestmark = pytest.mark.every_target
+
 X = np.array([1.0, -2.0, 3.0], np.float32)
 
 

@@ -8,6 +8,8 @@ import pytest
 import opc
 from support import assert_like_numpy, assert_same, normal, tiled
 
+pytestmark = pytest.mark.every_target
+
 nan, inf = np.nan, np.inf
 
 
@@ -132,6 +134,7 @@ def test_a_deep_graph_does_not_recurse():
     assert 1 < len(deep.programs[0].kernels) < 10
 
 
+@pytest.mark.cpu_only
 def test_reusing_a_value_does_not_copy_its_graph():
     sizes = []
     for depth in (20, 40):
@@ -166,6 +169,7 @@ def test_a_result_that_another_reads_elsewhere_makes_no_cycle():
 
 
 @pytest.mark.full
+@pytest.mark.cpu_only
 def test_indices_pass_32_bits():
     x = np.zeros(2**31 + 5, np.uint8)
     x[-1] = 7

@@ -6,6 +6,8 @@ import pytest
 import opc
 from support import assert_like_numpy, assert_same, normal
 
+pytestmark = pytest.mark.every_target
+
 x = normal(4, 5, 6)
 rows, columns = np.array([[3], [-4], [1]]), np.array([4, -1, 0, 2], np.int32)
 

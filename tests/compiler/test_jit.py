@@ -14,6 +14,8 @@ import pytest
 import opc
 from support import assert_like_numpy, assert_same, normal
 
+pytestmark = pytest.mark.every_target
+
 scale = 2.0
 table = np.arange(4.0)
 Point = collections.namedtuple("Point", "x y")

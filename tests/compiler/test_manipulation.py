@@ -8,6 +8,8 @@ import pytest
 import opc
 from support import assert_like_numpy, assert_same, normal, tiled
 
+pytestmark = pytest.mark.every_target
+
 EXPRESSIONS = """
 x[1], x[-1, ::2], x[..., ::-1], x[None, :, None, 1:], x[::-2, ..., -3:-1], x[0, 1, 2], x[()], x[5:2]
 x.reshape(-1), x.reshape(x.shape[0], -1), x.reshape(-1, 2), x.T.reshape(-1), x.ravel(), x.flatten()

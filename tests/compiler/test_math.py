@@ -12,7 +12,8 @@ import scipy.special
 from mpmath import mp
 
 import opc
-from opc.runtime import targets
+
+pytestmark = pytest.mark.every_target(instruction_sets=True)
 
 MAX_ULP = 4
 
@@ -54,7 +55,7 @@ class Library:
 
     dtype: type
     target: str
-    compiler: str | None
+    compiler: str
 
     @cache  # noqa: B019 - instances are few, and live as long as the tests
     def kernel(self, name: str) -> Callable:
@@ -68,20 +69,11 @@ class Library:
         return result[: x.size].reshape(x.shape)
 
 
-def toolchains():
-    yield pytest.param(("cpu", None), id="cpu")
-    yield pytest.param(("cpu", "clang"), id="cpu-clang", marks=pytest.mark.full)
-    for name, target in targets.NAMED.items():
-        if target.runs_here and name != targets.host().name:
-            yield pytest.param((name, None), id=name, marks=pytest.mark.full)
-            yield pytest.param((name, "clang"), id=f"{name}-clang", marks=pytest.mark.full)
-
-
-@pytest.fixture(params=list(toolchains()))
-def toolchain(request, monkeypatch) -> tuple[str, str | None]:
-    if compiler := request.param[1]:
-        monkeypatch.setenv("CC", compiler)
-    return request.param
+@pytest.fixture(params=["cc", pytest.param("clang", marks=pytest.mark.full)])
+def toolchain(request, host_target, monkeypatch) -> tuple[str, str]:
+    if request.param != "cc":
+        monkeypatch.setenv("CC", request.param)
+    return host_target, request.param
 
 
 @pytest.fixture(params=[np.float32, np.float64])

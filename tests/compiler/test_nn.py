@@ -11,6 +11,8 @@ from opc import nn
 from support import assert_same, normal, oracle, tiled
 from support.differences import assert_gradients
 
+pytestmark = pytest.mark.every_target
+
 LABELS = np.array([2, -100, 0, 5])
 TOKENS = np.array([[3, 0, 3], [1, 1, 2]], np.int32)
 

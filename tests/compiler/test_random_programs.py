@@ -9,19 +9,14 @@ import opc
 from opc.dialects import text
 from opc.runtime import dtypes
 from support import EXACT_DTYPES, RUNNABLE, assert_same, oracle
-from support.graphs import RandomProgram
+from support.graphs import RandomProgram, seeds, with_symbolic_sizes
+
+pytestmark = pytest.mark.every_target
 
 
-def seeds(quick, full):
-    return [pytest.param(s, marks=[pytest.mark.full] * (s >= quick)) for s in range(full)]
-
-
-def with_symbolic_sizes(function, inputs, **options):
-    """Jitted as if every size had been seen to change."""
-    jitted = opc.jit(function, **options)
-    jitted._will_warn = False
-    jitted._sizes = {(("inputs", k), x.ndim): (None,) * x.ndim for k, x in enumerate(inputs)}
-    return jitted
+def some(target, seed):
+    """For the CPU, each seed takes one of the instruction sets."""
+    return RUNNABLE[seed % len(RUNNABLE)] if target == "cpu" else target
 
 
 def check_every_stage(program, inputs, expected, description):
@@ -32,10 +27,10 @@ def check_every_stage(program, inputs, expected, description):
 
 
 @pytest.mark.parametrize("seed", seeds(120, 700))
-def test_static_sizes_give_numpys_bits(seed):
+def test_static_sizes_give_numpys_bits(seed, host_target):
     graph = RandomProgram(seed, EXACT_DTYPES)
     jitted, expected = (
-        opc.jit(graph, target=RUNNABLE[seed % len(RUNNABLE)]),
+        opc.jit(graph, target=some(host_target, seed)),
         graph.expected(graph.inputs),
     )
     assert_same(jitted(*graph.inputs), expected, str(graph))
@@ -54,9 +49,9 @@ def test_symbolic_sizes_give_numpys_bits(seed):
 
 
 @pytest.mark.parametrize("seed", seeds(30, 200))
-def test_16_bit_floats_give_the_evaluators_bits(seed):
+def test_16_bit_floats_give_the_evaluators_bits(seed, host_target):
     half = (dtypes.F16, dtypes.BF16)[seed % 2].numpy
     graph = RandomProgram(20_000 + seed, [half, half, half, *map(np.dtype, ("f4", "?", "i1"))])
-    jitted = opc.jit(graph, target=RUNNABLE[seed // 2 % len(RUNNABLE)])
+    jitted = opc.jit(graph, target=some(host_target, seed // 2))
     actual = jitted(*graph.inputs)
     check_every_stage(jitted.programs[0], graph.inputs, actual, str(graph))

@@ -285,9 +285,12 @@ def test_a_value_can_be_returned_beside_its_use_after_its_own_sum():
     Expressions(["np.exp(x)", "np.exp(x) - np.exp(x).sum()"]).check(x=normal(67), rtol=2e-6)
 
 
+@pytest.mark.cpu_only
 def test_reductions_have_the_same_bits_on_any_number_of_threads():
     code = """
 import hashlib, numpy as np, opc
+
+pytestmark = pytest.mark.every_target
 x = np.random.default_rng(0).standard_normal((1201, 1003), np.float32)
 f = opc.jit(lambda x: (x.sum(), x.sum(0), x.var(1), x.argmax(), x.cumsum(0)))
 print(*{hashlib.sha256(b"".join(y.tobytes() for y in f(x))).hexdigest() for _ in range(10)})
@@ -297,6 +300,7 @@ print(*{hashlib.sha256(b"".join(y.tobytes() for y in f(x))).hexdigest() for _ in
 
 
 @pytest.mark.full
+@pytest.mark.cpu_only
 def test_a_position_may_need_more_than_32_bits():
     x = np.zeros(2**31 + 5, np.uint8)
     x[-1] = 7

@@ -6,7 +6,9 @@ import pytest
 import opc
 from benchmarks.workloads import SIZES, WORKLOADS
 from opc.dialects import text
-from support import RUNNABLE, assert_same, normal
+from support import assert_same, normal
+
+pytestmark = pytest.mark.every_target
 
 KERNELS = {
     "softmax": 1,
@@ -43,6 +45,7 @@ def test_plain_formulas_fuse_and_need_little_workspace(name):
         assert text.show(text.parse(first.ir(stage))) == first.ir(stage)
 
 
+@pytest.mark.cpu_only
 def test_a_costly_value_is_kept_for_the_row_and_a_cheap_one_is_not():
     def kernel(name):
         return opc.compile(
@@ -53,6 +56,7 @@ def test_a_costly_value_is_kept_for_the_row_and_a_cheap_one_is_not():
     assert "kernel.scratch" not in kernel("layer_norm")
 
 
+@pytest.mark.cpu_only
 def test_short_rows_share_a_vector_and_columns_are_read_in_order():
     short = opc.compile(
         lambda x: x / x.sum(1, keepdims=True), "f32[1000,3]", target="cpu:x86-64-v3"
@@ -62,6 +66,7 @@ def test_short_rows_share_a_vector_and_columns_are_read_in_order():
     assert "kernel.parallel over [i0_run < 32]" in columns and "[i1 < 512] lanes 8" in columns
 
 
+@pytest.mark.cpu_only
 def test_one_long_reduction_is_shared_among_threads():
     assert "kernel.parallel over [i0 < 128]" in opc.compile(lambda x: x.sum(), "f32[1048576]").ir(
         "kernel"
@@ -85,19 +90,17 @@ np.stack([x - x.max(1, keepdims=True), x], -1).reshape(x.shape[0], -1), x.reshap
 """
 
 
-@pytest.mark.parametrize(
-    "target", ["cpu", *(pytest.param(t, marks=pytest.mark.full) for t in RUNNABLE)]
-)
+@pytest.mark.every_target(instruction_sets=True)
 @pytest.mark.parametrize("line", FORMULAS.strip().splitlines())
-def test_every_form_of_loop_is_exact_on_integers(line, target):
+def test_every_form_of_loop_is_exact_on_integers(line):
     function = eval(f"lambda x: ({line},)", {"np": np})
-    symbolic = opc.jit(function, target=target)
+    symbolic = opc.jit(function)
     for shape in ((70, 131), (33, 3), (4, 70), (2, 2)):
         x = (normal(*shape) * 20).astype("i8")
         assert_same(symbolic(x), function(x), str(shape))
         if shape[0] in (33, 4):
             assert_same(
-                opc.jit(function, target=target)(np.asfortranarray(x)),
+                opc.jit(function)(np.asfortranarray(x)),
                 function(x),
                 f"static {shape}",
             )
@@ -112,6 +115,7 @@ def test_a_row_is_still_finished_when_it_has_no_elements():
         assert_same(function(x), (x, np.ones((shape[0], 1), "f4"), x.sum(0)))
 
 
+@pytest.mark.cpu_only
 def test_a_reduction_of_everything_does_not_make_its_reader_serial():
     report = opc.compile(lambda x: x.var(), "f32[1000,200]").explain()
     reading_x = [kernel for kernel in report.split("\nkernel ")[1:] if " x (" in kernel]

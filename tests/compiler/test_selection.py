@@ -7,6 +7,8 @@ import opc
 from support import assert_same, normal
 from support.expressions import Expressions, whole_numbers
 
+pytestmark = pytest.mark.every_target
+
 
 def test_take_puts_the_indices_axes_in_place_of_one():
     Expressions("""

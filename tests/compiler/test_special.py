@@ -7,6 +7,8 @@ from scipy import special
 import opc
 from support import python
 
+pytestmark = pytest.mark.every_target
+
 
 def each(x):
     return special.erf(x), special.erfc(x), special.ndtr(x), special.expit(x)

@@ -12,6 +12,8 @@ from opc.compiler.cli import main
 from support import assert_same, normal, oracle
 from support.updates import LAYOUTS, RandomUpdates
 
+pytestmark = pytest.mark.every_target
+
 
 def check(function, *args, jitted=None, make=None):
     """The results and the arguments afterwards are both NumPy's."""

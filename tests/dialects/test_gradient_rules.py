@@ -10,6 +10,8 @@ from opc.dialects.elementwise import ROWS
 from support import assert_same, normal
 from support.differences import Differences, assert_gradients
 
+pytestmark = pytest.mark.every_target
+
 ON_FLOATS = [row for row in ROWS.values() if "f" in row.kinds and not row.predicate]
 
 

@@ -6,6 +6,8 @@ import pytest
 import opc
 from support import assert_same, normal
 
+pytestmark = pytest.mark.every_target
+
 double = opc.jit(lambda x: x * 2)
 
 
@@ -48,6 +50,7 @@ def test_results_may_take_the_places_of_arguments():
     assert_same(swap(a, b, out=(a, b)), expected)
 
 
+@pytest.mark.cpu_only
 def test_an_update_that_is_safe_in_place_allocates_nothing():
     x = np.ones(2000, np.float32)  # Small, so that a temporary would be NumPy's, and be traced.
     double(x, out=x)

@@ -4,12 +4,28 @@ import random
 import warnings
 
 import numpy as np
+import pytest
 
+import opc
 from support import interesting
+
+SIZES = (0, 1, 2, 3, 4, 6, 8, 12, 17, 32, 36, 67)
 
 _UNARY = "negative abs sign square sqrt floor ceil trunc rint isnan isfinite logical_not invert"
 _BINARY = """add subtract multiply divide floor_divide remainder less greater_equal equal not_equal
     bitwise_and bitwise_xor logical_or left_shift right_shift add subtract multiply"""
+
+
+def seeds(quick, full):
+    return [pytest.param(s, marks=[pytest.mark.full] * (s >= quick)) for s in range(full)]
+
+
+def with_symbolic_sizes(function, inputs, **options):
+    """Jitted as if every size had been seen to change."""
+    jitted = opc.jit(function, **options)
+    jitted._will_warn = False
+    jitted._sizes = {(("inputs", k), x.ndim): (None,) * x.ndim for k, x in enumerate(inputs)}
+    return jitted
 
 
 def array(rng, shape, dtype):
@@ -130,11 +146,12 @@ def _step(rng, values, dtypes):
 class RandomProgram:
     """Steps that NumPy accepts on its first inputs, and whose results every target has exactly."""
 
-    def __init__(self, seed, dtypes, steps=12):
+    def __init__(self, seed, dtypes, steps=12, sizes=SIZES, most=50_000):
         self.rng = rng = random.Random(seed)
         self.dtypes = rng.sample(dtypes, rng.randint(1, 3))
-        sizes = [0, 1, 2, 3, 4, 6, 8, 12, 17, 32, 36, 67]
         self.shape = [rng.choice(sizes[rng.random() < 0.9 :]) for _ in range(rng.randint(1, 3))]
+        while np.prod(self.shape) > most and sizes != SIZES:
+            self.shape[rng.randrange(len(self.shape))] = rng.choice(SIZES[1:6])
         self.kinds = [
             (rng.choice(self.dtypes), rng.choice([0, 0, rng.randint(0, len(self.shape))]))
             for _ in range(rng.randint(1, 3))
@@ -145,7 +162,7 @@ class RandomProgram:
             line = _step(rng, values, self.dtypes)
             value = _try(lambda line=line: np.asarray(eval(line, {"np": np, "v": values})))
             keeps_going = value is not None and (value.size or rng.random() < 0.2)
-            if keeps_going and value.size < 50_000 and value.ndim < 6 and value.dtype in dtypes:
+            if keeps_going and value.size < most and value.ndim < 6 and value.dtype in dtypes:
                 self.lines.append(line)
                 values.append(value)
         self.results = [-1, *rng.sample(range(len(values)), rng.randint(0, 3))]

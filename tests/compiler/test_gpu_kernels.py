@@ -1,0 +1,155 @@
+"""Each of the GPU's plans, at the sizes and alignments that choose it."""
+
+import re
+from itertools import islice
+
+import numpy as np
+import pytest
+
+import opc
+from benchmarks.workloads import WORKLOADS
+from opc.dialects import text
+from opc.passes.gpu import schedule
+from support import EXACT_DTYPES, assert_like_numpy, assert_same, normal
+from support.graphs import RandomProgram, seeds, with_symbolic_sizes
+
+pytestmark = pytest.mark.every_target(gpu=True)
+
+LONG = (0, 1, 3, 16, 40, 64, 100, 257, 512, 520, 1031, 2048, 9000, 40_000)
+
+
+def whole(*shape, dtype="f4"):
+    """Numbers whose sums are exact in any order."""
+    return (normal(*shape) * 9).round().astype("i8").astype(dtype)
+
+
+@pytest.mark.parametrize("seed", seeds(40, 150))
+def test_random_programs_with_long_axes_give_numpys_bits(seed):
+    graph = RandomProgram(50_000 + seed, EXACT_DTYPES, steps=7, sizes=LONG, most=100_000)
+    jitted = opc.jit(graph) if seed % 3 else with_symbolic_sizes(graph, graph.inputs)
+    for inputs in (graph.inputs, *islice(graph.other_inputs(), seed % 3 == 0)):
+        assert_same(jitted(*inputs), graph.expected(inputs), f"{graph} at {inputs[0].shape}")
+    assert text.show(text.parse(printed := jitted.programs[0].ir("kernel"))) == printed
+
+
+def rows(x):
+    top = x.max(1, keepdims=True)
+    return (x - top) * x.sum(1, keepdims=True), x.argmin(1), (x * top).sum(0), x.argmax(0)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i1", "f8"])
+@pytest.mark.parametrize(
+    "shape",
+    [(700, 5), (300, 24), (130, 256), (67, 1000), (33, 1061), (3, 8192), (2, 33_000)],
+    ids=str,
+)
+def test_a_team_of_any_size_shares_a_row(shape, dtype):
+    x = whole(*shape, dtype=dtype) // 4
+    assert_like_numpy(rows, x)
+    assert_like_numpy(rows, np.asfortranarray(x))
+
+
+def test_one_program_serves_rows_in_registers_and_rows_too_long_for_them():
+    program = opc.compile(rows, "f32[n,m]")
+    for shape in ((40, 1024), (5, 4096), (3, 4100), (9, 1023), (70, 2), (1, 1), (2, 20_000)):
+        x = whole(*shape) // 4
+        assert_same(program(x), rows(x), str(shape))
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f2", "f4", "i8"])
+@pytest.mark.parametrize("shape", [(64, 128), (100, 36), (131, 77)], ids=str)
+def test_transposes_go_through_shared_memory(shape, dtype):
+    a, b = whole(*shape, dtype=dtype), whole(*shape[::-1], dtype=dtype)
+    assert "__shared__" in assert_like_numpy(lambda a, b: a + b.T, a, b).programs[0].source
+    symbolic = opc.compile(lambda a, b: a + b.T, f"{a.dtype}[n,m]", f"{a.dtype}[m,n]")
+    assert_same(symbolic(a, b), a + b.T)
+
+
+def test_tiles_never_outgrow_shared_memory():
+    xs = [whole(40, 40, dtype="f8") + k for k in range(12)]
+    source = assert_like_numpy(lambda *xs: sum(x.T for x in xs), *xs).programs[0].source
+    assert 0 < sum(map(int, re.findall(r"__shared__ .*\[(\d+)\]", source))) <= 48 << 10
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_workloads_are_right_on_views_that_are_not_aligned(name, host_target):
+    workload = WORKLOADS[name]
+    arrays = workload.inputs(40, 1024)
+    exact = workload.formula(np, *(x.astype("f8") if x.dtype.kind == "f" else x for x in arrays))
+    jitted = opc.jit(lambda *xs: workload.formula(opc, *xs))
+    flat = [opc.to_device(np.append(x.flat[0], x), host_target) for x in arrays]
+    shaped = opc.jit(
+        lambda *xs: jitted(*(x.reshape(y.shape) for x, y in zip(xs, arrays, strict=True)))
+    )
+    for found in (jitted(*arrays), shaped(*(x[1:] for x in flat))):
+        pairs = zip(found, exact, strict=True) if isinstance(exact, tuple) else [(found, exact)]
+        for actual, wanted in pairs:
+            actual = actual.numpy() if isinstance(actual, opc.DeviceArray) else actual
+            np.testing.assert_allclose(actual, wanted, 1e-4, 1e-4)
+
+
+def test_members_wait_for_each_other_when_pieces_add_into_one_row():
+    def column_sums(x):
+        return (np.concatenate([x[:, 3:], -x[:, :3]], 1) * x.sum(1, keepdims=True)).sum(0)
+
+    for shape in ((70, 20), (70, 2000)):
+        jitted = assert_like_numpy(column_sums, whole(*shape, dtype="i8"))
+        assert "kernel.barrier" in jitted.programs[0].ir("kernel")
+
+
+def test_a_scatter_of_rows_takes_a_thread_for_each_column():
+    def add_rows(table, at, rows):
+        np.add.at(table := table.copy(), at, rows)
+        return table
+
+    at = np.arange(90) * 7 % 5
+    jitted = assert_like_numpy(add_rows, whole(5, 300), at, normal(90, 300))
+    assert "on one thread" not in jitted.programs[0].explain()
+
+
+def test_a_whole_team_agrees_on_the_sign_of_zero():
+    x = np.where(normal(8, 2000) > 0, np.float32(0), np.float32(-0.0))
+    for columns in (20, 2000):
+        signs = opc.jit(lambda x: np.copysign(x + 1, x.max(1, keepdims=True)))(x[:, :columns])
+        assert (signs == signs[:, :1]).all()
+
+
+def test_a_long_search_finds_the_first_extreme_or_nan():
+    x = whole(2, 70_000)
+    x[0, [40_001, 69_999]], x[1, [9, 50_000]] = 99, np.nan
+    assert_like_numpy(lambda x: (x.argmax(1), x.argmin(1), x[0].astype("u1").argmax()), abs(x))
+
+
+@pytest.mark.parametrize(("limit", "value"), [("_MOST_BLOCKS", 3), ("NARROW", 0)])
+def test_more_blocks_than_a_grid_holds_and_64_bit_indices(limit, value, monkeypatch, tmp_path):
+    monkeypatch.setenv("OPC_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(schedule, limit, value)
+    x = whole(200, 1000)
+    program = assert_like_numpy(lambda x: (*rows(x), x.T + 1, -x[:, 1:]), x).programs[0]
+    kernels = program.ir("kernel")
+    assert (
+        "narrow" not in kernels
+        if value == 0
+        else set(re.findall(r"chunks (\d+)", kernels)) <= set("123")
+    )
+
+
+def test_indices_are_narrow_only_while_they_fit():
+    def count_from(x, start):
+        return x + opc.arange(start, start + x.shape[0])
+
+    program, x = opc.compile(count_from, "i64[n]", "int"), np.zeros(600, "i8")
+    assert "narrow" in program.ir("kernel")
+    for start in (5, 2**31 - 300, -(2**31) - 9, 2**40):
+        assert_same(program(x, start), np.arange(start, start + 600))
+
+
+def test_a_kernel_may_have_more_arguments_than_fit_in_a_launch():
+    xs = [np.full(5, k, "i4") for k in range(600)]
+    assert "packed.all" in assert_like_numpy(lambda *xs: sum(xs), *xs).programs[0].source
+
+
+def test_names_that_mean_something_to_a_gpu_compiler_are_only_names():
+    names = "this, threadIdx, NULL, new, item, first, exchange, is_fast, threads, member"
+    function = eval(f"lambda {names}: ({names.replace(', ', ' + ')}).sum(1)")
+    assert_like_numpy(function, *(whole(3, 2000) + k for k in range(10)))
