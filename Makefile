@@ -27,6 +27,13 @@ lint: .venv/.opc .venv/.extra-lint .venv/.extra-test
 bench: .venv/.opc .venv/.extra-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
+# The tests and the benchmark on this machine's first GPU. It fails at once if there is none.
+gpu-check: .venv/.opc
+	$(BIN)/python -m benchmarks.gpu --which
+	$(MAKE) .venv/.extra-test .venv/.extra-cuda .venv/.extra-bench
+	$(BIN)/pytest -n 4 -m "not full" --target $$($(BIN)/python -m benchmarks.gpu --which)
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
+
 clean:
 	rm -rf .venv .toolchains build dist *.egg-info runtime/*.so
 

@@ -44,7 +44,7 @@ def _tensors(arrays: Arrays) -> tuple[Any, list[Any]]:
     return torch, [torch.from_numpy(array).clone() for array in arrays]
 
 
-def _torch_namespace(torch: Any) -> Any:
+def torch_namespace(torch: Any) -> Any:
     """PyTorch under the array API standard's names, where its own differ."""
     same = ("asin", "concat", "cos", "exp", "log", "sin", "sqrt", "tanh", "where")
     renamed = {"max": torch.amax, "take_along_axis": lambda x, at, axis: torch.gather(x, axis, at)}
@@ -54,7 +54,7 @@ def _torch_namespace(torch: Any) -> Any:
 
 def _torch(workload: Workload, arrays: Arrays) -> Iterator[Run]:
     torch, tensors = _tensors(arrays)
-    yield partial(workload.formula, _torch_namespace(torch), *tensors)
+    yield partial(workload.formula, torch_namespace(torch), *tensors)
     if workload.native:
         yield partial(workload.native, torch, *tensors)
 
@@ -63,7 +63,7 @@ def _torch_compile(workload: Workload, arrays: Arrays) -> Iterator[Run]:
     torch, tensors = _tensors(arrays)
     torch.compiler.reset()
     compiled = torch.compile(workload.formula, fullgraph=True, dynamic=False)
-    yield partial(compiled, _torch_namespace(torch), *tensors)
+    yield partial(compiled, torch_namespace(torch), *tensors)
 
 
 def _jax(workload: Workload, arrays: Arrays) -> Iterator[Run]:
@@ -101,7 +101,7 @@ def median_seconds(run: Run) -> float:
     return statistics.median(_times(run, SECONDS, SAMPLES))
 
 
-def _check(results: Any, workload: Workload, arrays: Arrays) -> None:
+def check(results: Any, workload: Workload, arrays: Arrays) -> None:
     exact = workload.formula(
         np, *(x.astype(np.float64) if x.dtype.kind == "f" else x for x in arrays)
     )
@@ -126,7 +126,7 @@ def main(engine: str, *cases: str) -> None:
         workload = WORKLOADS[name]
         arrays, medians = workload.inputs(*SIZES[size]), []
         for run in ENGINES[engine](workload, arrays):
-            _check(run(), workload, arrays)
+            check(run(), workload, arrays)
             medians.append(median_seconds(run))
         print(json.dumps({"case": case, "seconds": min(medians)}), flush=True)
 

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from opc.compiler.functions import astype, zeros_like
 from opc.compiler.jit import Jitted, signature_of
 from opc.compiler.trace import captured, context, operands, tape
 from opc.compiler.trace.function import located, title_of
@@ -17,7 +18,7 @@ from opc.compiler.trace.operands import Traced
 from opc.compiler.trace.tracer import record
 from opc.dialects.nn.base import StopGradientOp
 from opc.runtime import tree
-from opc.runtime.arguments import checked_array, is_array
+from opc.runtime.arguments import checked_shadow, is_array, is_on_device
 from opc.runtime.convention import Call
 from opc.runtime.errors import DTypeError, Error, ShapeError, TraceError
 from opc.runtime.program import Program
@@ -198,7 +199,7 @@ class _CompiledVjp:
 
     def __call__(self, primals: Sequence[Any]) -> tuple[Any, Function, Any]:
         result, aux = self._forward(*primals)
-        saved = tree.map_leaves(lambda _, x: np.array(x, order="C") if is_array(x) else x, primals)
+        saved = tree.map_leaves(_saved, primals)
         example = tree.map_leaves(lambda _, y: y if is_array(y) else None, result)
         # Chosen now, because the variables that the function names may be rebound before its use.
         program = self._backward.program_for(saved, example)
@@ -220,16 +221,22 @@ class _CompiledVjp:
         return result, pullback, aux
 
 
+def _saved(_: tree.Path, x: Any) -> Any:
+    return x.copy() if is_on_device(x) else np.array(x, order="C") if is_array(x) else x
+
+
 def _like(cotangent: Any, result: Any) -> Any:
     """The cotangent, with the nesting, dtypes and layout that the program was compiled for."""
 
     def convert(path: tree.Path, y: Any) -> Any:
         if y is None or path not in given or y.dtype.kind in "biu":
-            return y if y is None else np.zeros_like(y)
+            return y if y is None else zeros_like(y)
         what = tree.show(("the cotangent", *path))
-        array = checked_array(given[path], what)
+        array = checked_shadow(given[path], what)
         if array.shape != y.shape:
             raise ShapeError(f"vjp: {what} has shape {array.shape}, but must be {y.shape}")
+        if is_on_device(x := given[path]):
+            return x if array.dtype == y.dtype and array.flags.c_contiguous else astype(x, y.dtype)
         return np.asarray(array, y.dtype, order="C")
 
     try:

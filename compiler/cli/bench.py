@@ -10,19 +10,23 @@ from typing import Any
 import numpy as np
 from rich.table import Table
 
-from opc.compiler import driver
+from opc.compiler import driver, placement
 from opc.compiler.compile import compile
 from opc.compiler.explain import report
 from opc.compiler.trace.function import Traced
 from opc.dialects.evaluate import evaluate
 from opc.dialects.function import functions
 from opc.dialects.signature import Parameter
+from opc.runtime import targets
+from opc.runtime.arguments import is_array
 from opc.runtime.program import Program
 
 _SECONDS = 0.3
 
 
 def measure(traced: Traced, target: str) -> Table:
+    is_gpu = targets.resolve(target).is_gpu
+    target = placement.of_device(target) if is_gpu else target
     program = driver.build(traced, target)
     module, lowered = driver.module_of(program._graph), driver.module_of(program._graph)
     steps = report(lowered, target).steps
@@ -46,7 +50,7 @@ def measure(traced: Traced, target: str) -> Table:
             _show(seconds),
             f"{moved:,}",
             f"{moved / seconds / 1e9:.1f}",
-            _show(_copy_seconds(moved)),
+            _show(_copy_seconds(moved, target if is_gpu else "cpu")),
         )
     total = sum(kernel_times)
     table.add_section()
@@ -75,6 +79,12 @@ def _example(parameter: Parameter, sizes: Mapping[str, int], rng: np.random.Gene
 
 
 def _kernel_seconds(program: Program, inputs: list[Any]) -> list[float]:
+    if targets.resolve(target := program._interface.target).is_gpu:
+        from opc.runtime.gpu import arrays, devices
+
+        device = devices.for_host_arrays(target)
+        program._call_flat(inputs)  # On host arrays, a bad index is reported at once.
+        inputs = [arrays.to_device(x, device) if is_array(x) else x for x in inputs]
     rounds: list[Any] = []
     end = time.perf_counter() + _SECONDS
     while len(rounds) < 5 or time.perf_counter() < end:
@@ -83,9 +93,9 @@ def _kernel_seconds(program: Program, inputs: list[Any]) -> list[float]:
     return [max(float(nanoseconds), 1) / 1e9 for nanoseconds in np.median(rounds, axis=0)]
 
 
-def _copy_seconds(moved: int) -> float:
+def _copy_seconds(moved: int, target: str) -> float:
     data = np.ones(max(moved // 8, 1), np.uint32)
-    return _kernel_seconds(compile(lambda x: x, data), [data])[0]
+    return _kernel_seconds(compile(lambda x: x, data, target=target), [data])[0]
 
 
 def _median(call: Callable[[], object]) -> float:

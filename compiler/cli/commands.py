@@ -69,7 +69,7 @@ _static = click.option(
     "--static", multiple=True, metavar="NAME=VALUE", help="A compile-time argument."
 )
 _target = click.option(
-    "--target", default="cpu", show_default=True, help="Or cpu:x86-64-v3, cpu:aarch64 and the like."
+    "--target", default="cpu", show_default=True, help="Or hip, cuda:sm_90, cpu:aarch64 and so on."
 )
 
 
@@ -267,7 +267,7 @@ def bench(source: str, specs: tuple[str, ...], static: tuple[str, ...], target: 
 
 @main.command()
 def doctor() -> None:
-    """Shows the compiler, processor and cache that were found, and how to get what is missing.
+    """Shows the compilers, devices and cache that were found, and how to get what is missing.
 
     \b
     Example:
@@ -281,10 +281,9 @@ def doctor() -> None:
 
     findings = examine()
     table = Table("", "", Column(overflow="fold"), show_header=False, box=None)
+    marks = {True: Text("ok", "green"), None: Text("none", "dim"), False: Text("PROBLEM", "red")}
     for subject, passed, found in findings:
-        table.add_row(
-            Text("ok", "green") if passed else Text("PROBLEM", "red"), subject, Text(found)
-        )
+        table.add_row(marks[passed], subject, Text(found))
     Console().print(table)
-    if not all(passed for _, passed, _ in findings):
+    if any(passed is False for _, passed, _ in findings):
         sys.exit(1)

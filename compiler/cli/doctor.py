@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import platform
 from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
 
-from opc.compiler import cache
+from opc.compiler import cache, device_toolchains
 from opc.compiler.toolchain import Toolchain
 from opc.runtime import targets, threads
 from opc.runtime.errors import Error
+from opc.runtime.gpu.devices import devices
 
 
 def _versions() -> str:
@@ -30,7 +32,23 @@ def _processor() -> str:
 
 
 def _devices() -> str:
-    return ", ".join(["cpu", *(name for name, target in targets.NAMED.items() if target.runs_here)])
+    cpus = (name for name, target in targets.NAMED.items() if target.runs_here)
+    gpus = dict.fromkeys(device.target for device in devices())
+    return ", ".join(["cpu", *cpus, *gpus, *targets.SIMULATED])
+
+
+def _gpus(vendor: str) -> str:
+    return "\n".join(
+        f"{device}: {device.name}, {device.memory >> 20} MiB" for device in devices(vendor)
+    )
+
+
+def _gpu_compiler(vendor: str) -> str:
+    present = [device.target for device in devices() if device.target.startswith(vendor)]
+    target = targets.resolve(present[0] if present else vendor)
+    toolchain = device_toolchains.find(target)
+    toolchain.build('extern "C" __attribute__((global)) void opc_probe() {}', target)
+    return f"{toolchain}, tried for {target.name}"
 
 
 def _cache() -> str:
@@ -48,14 +66,23 @@ _CHECKS: dict[str, Callable[[], object]] = {
     "threads": threads.configure,
     "cache": _cache,
 }
+_OPTIONAL: dict[str, Callable[[], object]] = {
+    "AMD GPUs": partial(_gpus, "hip"),
+    "HIP compiler": partial(_gpu_compiler, "hip"),
+    "NVIDIA GPUs": partial(_gpus, "cuda"),
+    "CUDA compiler": partial(_gpu_compiler, "cuda"),
+}
 
 
-def examine() -> list[tuple[str, bool, str]]:
-    """For each check: its subject, whether it passed, and what it found."""
-    findings = []
-    for subject, check in _CHECKS.items():
+def examine() -> list[tuple[str, bool | None, str]]:
+    """For each check: its subject, whether it passed, and what it found.
+
+    It is None, and not False, for something missing that only GPUs need.
+    """
+    findings: list[tuple[str, bool | None, str]] = []
+    for subject, check in (_CHECKS | _OPTIONAL).items():
         try:
             findings.append((subject, True, str(check())))
         except Error as error:
-            findings.append((subject, False, str(error)))
+            findings.append((subject, None if subject in _OPTIONAL else False, str(error)))
     return findings

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, ParamSpec
 
@@ -13,7 +14,8 @@ from opc.compiler.trace import (
     context,
 )
 from opc.compiler.trace.tracer import assign, record, record_array, record_view
-from opc.runtime.arguments import from_lists
+from opc.runtime import tree
+from opc.runtime.arguments import from_lists, is_array, is_on_device
 from opc.runtime.errors import BoundsError, DeviceError, DTypeError, Error, ShapeError
 
 P = ParamSpec("P")
@@ -47,18 +49,31 @@ def computed(*static: str) -> Callable[[Callable[P, Any]], Callable[P, Any]]:
 
 
 def like_numpy(*, view: bool = False) -> Callable[[Callable[P, Any]], Callable[P, Any]]:
-    """Makes a tracing function public. On plain arrays its NumPy namesake runs instead."""
+    """Makes a tracing function public. On plain arrays its NumPy namesake runs instead.
+
+    On device arrays it is compiled, with every other argument static.
+    """
 
     def decorate(function: Callable[P, Any]) -> Callable[P, Any]:
         name = function.__name__
 
+        @functools.cache
+        def compiled(static: frozenset[str]) -> Jitted:
+            return Jitted(public, None, static, warn=False)
+
         @functools.wraps(function)
         def public(*args: Any, **kwargs: Any) -> Any:
             if kwargs.pop("device", None) not in (None, "cpu"):
-                raise DeviceError(f"{name}: the only device is 'cpu'")
+                raise DeviceError(
+                    f"{name}: the only device is 'cpu'; move the result with to_device"
+                )
             if context.current() is not None:
                 return (record_view if view else record_array)(function, *args, **kwargs)
             try:
+                if any(is_on_device(leaf) for _, leaf in tree.leaves([args, kwargs])):
+                    given = inspect.signature(function).bind(*args, **kwargs).arguments
+                    data = {path[0] for path, leaf in tree.leaves(given) if is_array(leaf)}
+                    return compiled(frozenset(given.keys() - data))(*args, **kwargs)
                 return getattr(np, name)(
                     *args,
                     **({"axis": 0} if name == "expand_dims" and len(args) < 2 else {}) | kwargs,

@@ -9,12 +9,15 @@ import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from types import CellType, CodeType, FunctionType, MethodType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from opc.runtime.arguments import identity
+
+if TYPE_CHECKING:
+    from opc.runtime.gpu.arrays import DeviceArray
 
 
 class Watch(NamedTuple):
@@ -100,6 +103,7 @@ class Constants:
         self._by_content: dict[Hashable, NDArray[Any]] = {}
         self._memories: dict[int, _Memory] = {}
         self._bound: dict[tuple[int, str], weakref.ref[NDArray[Any]]] = {}
+        self._fetched: dict[Hashable, tuple[DeviceArray, NDArray[Any]]] = {}
 
     def thaw_rebound(self, variables: Iterable[Watch]) -> None:
         """An array that a variable has been bound to anew is read anew."""
@@ -123,6 +127,13 @@ class Constants:
             flat = np.frombuffer(array.tobytes(), array.dtype)
             self._by_content[content] = flat.reshape(array.shape)
         return self._by_content[content]
+
+    def fetched(self, array: DeviceArray) -> NDArray[Any]:
+        """What a device array held when a trace first read it."""
+        place = array.device, _place(array._shadow)
+        if place not in self._fetched:
+            self._fetched[place] = array, array.numpy()
+        return self._fetched[place][1]
 
     def first_copy(self, array: NDArray[Any], content: Hashable) -> NDArray[Any]:
         """What this memory held when a trace first read it."""
@@ -151,6 +162,9 @@ class TraceConstants:
         _, first = self._first_content.setdefault(_place(array), (array, content))
         # An array that the function itself changes between two uses is two constants.
         return (self._shared.first_copy if content == first else self._shared.copy)(array, content)
+
+    def fetched(self, array: DeviceArray) -> NDArray[Any]:
+        return self._shared.fetched(array)
 
     def key(self, frozen: NDArray[Any]) -> str:
         key = self._keys.setdefault(id(frozen), f"constant{len(self._keys)}")

@@ -84,7 +84,8 @@ def _from_nested(items: Sequence[Any]) -> Value:
 
 def frozen(x: Any) -> NDArray[Any]:
     """The function's own copy of a captured array, or of nested lists of numbers."""
-    given = x.numpy() if is_on_device(x) else x if is_array(x) else from_lists(x, "an operand")
+    x = trace().constants.fetched(x) if is_on_device(x) else x
+    given = x if is_array(x) else from_lists(x, "an operand")
     return trace().constants.freeze(checked_array(given, "a captured array"))
 
 

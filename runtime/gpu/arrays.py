@@ -101,6 +101,12 @@ class DeviceArray(_native.DeviceArray):
     def __bool__(self) -> NoReturn:
         self.__array__()
 
+    def __eq__(self, other: object) -> bool:
+        """Python would compare identities, and `x == 0` would quietly be False."""
+        if isinstance(other, DeviceArray | np.ndarray | np.generic | int | float):
+            self.__array__()
+        return NotImplemented
+
     def __repr__(self) -> str:
         return f"<opc.DeviceArray {self.dtype}{list(self.shape)} on {self.device}>"
 

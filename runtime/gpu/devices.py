@@ -71,7 +71,7 @@ class Stream:
     ) -> None:
         if handle is not None and not (type(handle) is int and 0 <= handle < 1 << 64):
             raise DTypeError(f"a stream's handle is its address as an int, not {handle!r}")
-        self.device = find(_first_vendor() if target is None else target, index)
+        self.device = find(first_vendor() if target is None else target, index)
         with self.device._context:
             self._queue = Queue(self.device._context, handle)
         self._is_foreign = handle is not None
@@ -163,7 +163,7 @@ def _if_any(vendor: str) -> list[Device]:
         return []
 
 
-def _first_vendor() -> str:
+def first_vendor() -> str:
     problems = []
     for vendor in VENDORS:
         try:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from opc.runtime import _native, dtypes
 from opc.runtime.arguments import shadow
 from opc.runtime.errors import ShapeError
-from opc.runtime.gpu import arrays, faults, layouts
+from opc.runtime.gpu import arrays, faults, layouts, timing
 from opc.runtime.gpu.arrays import DeviceArray
 from opc.runtime.gpu.devices import Device, for_host_arrays
 from opc.runtime.gpu.memory import Buffer
@@ -23,11 +23,19 @@ from opc.runtime.interface import Interface
 Values = Sequence[Any]
 
 
+class _Image(Resource):
+    """HIP does not promise to copy the code, so that is kept until its module is unloaded."""
+
+    def __init__(self, code: bytes) -> None:
+        super().__init__()
+        self.code = code
+
+
 class _Module:
     """A program's code on one device. It is made inside `with context:`."""
 
     def __init__(self, device: Device, code: bytes, entries: Sequence[str]) -> None:
-        driver, self.uses = device._context.driver, Resource()
+        driver, self.uses = device._context.driver, _Image(code)
         handle = driver.get("load", code)
         device._context.own(self, "unload", handle, self.uses.is_idle)
         self.functions = _pointers([driver.get("function", handle, e.encode()) for e in entries])
@@ -167,53 +175,43 @@ class GpuExecutable:
         nanoseconds: NDArray[np.int64] | None,
     ) -> None:
         queue, shadows = device._queue(), tuple(map(shadow, inputs))
-        with device._context as driver:
-            if device not in self._modules:
-                self._modules[device] = _Module(device, self._code, self._interface.entries)
-            module, constants = (
-                self._modules[device],
-                [_constant(device, c) for c in self._constants],
-            )
-            reads = [x._buffer.block for x in (*inputs, *constants) if isinstance(x, DeviceArray)]
-            writes = [x._buffer.block for x in written]
-            workspace = None
+        spans = 0 if nanoseconds is None else len(nanoseconds)
+        with device._context as driver, timing.events(driver, spans) as events:
+            if (module := self._modules.get(device)) is None:
+                module = self._modules[device] = _Module(
+                    device, self._code, self._interface.entries
+                )
+            constants = [_constant(device, array) for array in self._constants]
+            reads = [x._buffer for x in (*inputs, *constants) if isinstance(x, DeviceArray)]
+            writes, workspace = [x._buffer for x in written], 0
             if size := self._host.plan(shadows)[2]:
-                workspace = device._allocator.take(size, queue)
-                writes.append(workspace.block)
+                writes.append(device._allocator.take(size, queue))
+                workspace = writes[-1].block.address
             if fault:
-                reads.append(fault.block)
+                reads.append(fault)
             else:
-                fault = queue.fault = queue.fault or faults.new_word(device._allocator, queue)
-                queue.unchecked |= {fault}
-
-            spilled: list[DeviceArray] = []
+                fault = faults.word_of(queue, device._allocator)
 
             def spill(parameters: bytes) -> int:
-                spilled.append(arrays.upload(np.frombuffer(parameters, np.uint8), device))
-                reads.append(block := spilled[-1]._buffer.block)
-                return block.address
+                reads.append(arrays.upload(np.frombuffer(parameters, np.uint8), device)._buffer)
+                return reads[-1].block.address
 
-            timed = 0 if nanoseconds is None else 2 * len(nanoseconds)
-            events = [driver.get("create_event", 0) for _ in range(timed)]
-            queue.before(reads, writes)
+            others = tuple(x._shadow for x in (*constants, *written))
+            where = *module.calls, module.functions, queue.handle, _pointers(events), spill
+            queue.before(_blocks(reads), _blocks(writes))
             try:
-                status = self._host.launch(
-                    shadows,
-                    tuple(x._shadow for x in (*constants, *written)),
-                    workspace.block.address if workspace else 0,
-                    fault.block.address,
-                    (*module.calls, module.functions, queue.handle, _pointers(events), spill),
-                )
-                if status:
+                if status := self._host.launch(
+                    shadows, others, workspace, fault.block.address, where
+                ):
                     raise driver.error("launch", status)
-                if nanoseconds is not None and events:
-                    driver.call("finish_event", events[-1])
-                    pairs = zip(events[::2], events[1::2], strict=True)
-                    nanoseconds[:] = [1e6 * driver.get("elapsed", *pair) for pair in pairs]
             finally:
-                queue.after([*reads, module.uses], writes)
-                for event in events:
-                    driver.call("destroy_event", event)
+                queue.after([*_blocks(reads), module.uses], _blocks(writes))
+            if nanoseconds is not None:
+                nanoseconds[:] = [1e9 * time for time in timing.seconds(driver, events)]
+
+
+def _blocks(buffers: Sequence[Buffer]) -> list[Resource]:
+    return [buffer.block for buffer in buffers]
 
 
 def _constant(device: Device, array: NDArray[Any]) -> DeviceArray:

@@ -20,6 +20,13 @@ def new_word(allocator: Allocator, queue: Queue) -> Buffer:
     return word
 
 
+def word_of(queue: Queue, allocator: Allocator) -> Buffer:
+    """The word for a kernel whose error waits for the queue's next synchronisation."""
+    queue.fault = queue.fault or new_word(allocator, queue)
+    queue.unchecked |= {queue.fault}
+    return queue.fault
+
+
 def check(queue: Queue, words: Iterable[Buffer]) -> None:
     """Waits for the queue, and raises the error that any of the words holds, once."""
     found = {word: ctypes.c_int() for word in words}

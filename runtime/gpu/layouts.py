@@ -32,7 +32,7 @@ def packed(array: NDArray[Any], gap: int = 0) -> Strides:
     assert axes is not None
     strides, dense, reach = [0] * array.ndim, 0, size
     for axis in sorted(range(array.ndim), key=lambda axis: axes[axis][1]):
-        other = (reach + gap * size) * (1 if array.strides[axis] > 0 else -1)
+        other = (max(reach, abs(dense)) + gap * size) * (1 if array.strides[axis] > 0 else -1)
         strides[axis] = {"0": 0, "+": size, "-": -size, "d": dense, "o": other}[axes[axis][0]]
         dense = strides[axis] * array.shape[axis]
         reach += abs(strides[axis]) * (array.shape[axis] - 1)

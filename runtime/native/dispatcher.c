@@ -68,8 +68,9 @@ static PyObject *as_tuple(PyObject **items, Py_ssize_t count) {
 static PyObject *call_gpu(PyObject *route, PyObject **inputs) {
     Py_ssize_t count = PyLong_AsSsize_t(PyTuple_GET_ITEM(route, FIRST_OUT));
     Py_ssize_t outs = PyTuple_GET_SIZE(PyTuple_GET_ITEM(route, ORDER)) - count;
-    PyObject *arrays = PyObject_CallFunction(PyTuple_GET_ITEM(route, EXECUTABLE), "NN",
-                                             as_tuple(inputs, count), as_tuple(inputs + count, outs));
+    PyObject *arrays =
+        PyObject_CallFunction(PyTuple_GET_ITEM(route, EXECUTABLE), "NN", as_tuple(inputs, count),
+                              as_tuple(inputs + count, outs));
     if (arrays == Py_None) Py_CLEAR(arrays);
     return arrays;
 }

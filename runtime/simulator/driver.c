@@ -379,7 +379,8 @@ static int unload(Device *device, Module *module) {
 static int find_function(Device *device, Function **function, Module *module, const char *name) {
     TRY(check_handle(device, module));
     char symbol[strlen(name) + sizeof "_simulated"];
-    const opc_sim_kernel *kernel = dlsym(module->library, strcat(strcpy(symbol, name), "_simulated"));
+    snprintf(symbol, sizeof symbol, "%s_simulated", name);
+    const opc_sim_kernel *kernel = dlsym(module->library, symbol);
     if (!kernel) return fail(NOT_FOUND, "named symbol not found");
     TRY(new_handle(device, function, sizeof **function));
     **function = (Function){module, kernel};
@@ -414,13 +415,13 @@ static int launch(Device *device, Function *function, unsigned blocks, unsigned 
 /* The entry points. First, those that act on the calling thread's current device. */
 
 #define EXPORT __attribute__((visibility("default")))
-#define ON_DEVICE(vendor, symbol, parameters, function, ...)                  \
-    EXPORT int symbol parameters {                                            \
-        if (!current[vendor]) return fail(INVALID_CONTEXT, "invalid device context"); \
-        pthread_mutex_lock(&lock);                                            \
-        int status = function(current[vendor], __VA_ARGS__);                  \
-        pthread_mutex_unlock(&lock);                                          \
-        return status;                                                        \
+#define ON_DEVICE(vendor, symbol, parameters, function, ...)                   \
+    EXPORT int symbol parameters {                                             \
+        if (!current[vendor]) return fail(INVALID_CONTEXT, "invalid context"); \
+        pthread_mutex_lock(&lock);                                             \
+        int status = function(current[vendor], __VA_ARGS__);                   \
+        pthread_mutex_unlock(&lock);                                           \
+        return status;                                                         \
     }
 #define BOTH(hip, cuda, ...) ON_DEVICE(HIP, hip, __VA_ARGS__) ON_DEVICE(CUDA, cuda, __VA_ARGS__)
 #define COPYING(hip, cuda, function) \

@@ -16,9 +16,13 @@ from opc.runtime.interface import Interface, Kernel, Port
 HERE = Path(__file__).parent
 
 
-@pytest.fixture(params=list(targets.SIMULATED))
-def sim(request):
-    return request.param
+def pytest_generate_tests(metafunc):
+    """`sim` is each simulator. `gpu` is those too, unless `--target` names GPUs."""
+    named = metafunc.config.getoption("--target", None) or ()
+    gpus = [name for name in named if targets.resolve(name).is_gpu] or targets.SIMULATED
+    for fixture, names in (("sim", targets.SIMULATED), ("gpu", gpus)):
+        if fixture in metafunc.fixturenames:
+            metafunc.parametrize(fixture, list(names))
 
 
 @pytest.fixture

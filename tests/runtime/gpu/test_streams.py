@@ -1,0 +1,175 @@
+"""The simulator runs nothing until it is waited for, so a missing wait is a wrong answer here."""
+
+import ctypes
+import threading
+
+import numpy as np
+import pytest
+
+import opc
+from opc.runtime.gpu.memory import size_class
+from support import assert_same, normal
+
+X = normal(300)
+BAD = np.array([300])
+
+
+def address(array):
+    return array._buffer.block.address
+
+
+def test_a_call_returns_before_its_kernels_run(sim):
+    x, stream = opc.to_device(X, sim), opc.Stream(sim)
+    with stream:
+        y = opc.negative(x)
+    memory = np.ctypeslib.as_array((ctypes.c_float * X.size).from_address(address(y)))
+    opc.Stream(sim).synchronize()
+    assert not (memory == -X).any()
+    stream.synchronize()
+    assert_same(memory, -X)
+
+
+def test_a_read_waits_for_a_write_on_another_stream(gpu):
+    x = opc.to_device(X, gpu)
+    for _ in range(3):
+        with opc.Stream(gpu):
+            x = opc.add(x, x).copy()
+    assert_same(x.numpy(), X * 8)
+
+
+def test_a_write_waits_for_the_reads_and_the_write_before_it(gpu):
+    x, copies = opc.to_device(X, gpu), []
+    zeros = opc.zeros_like(x)
+    for _ in range(2):
+        with opc.Stream(gpu):
+            copies.append(opc.negative(x))
+    with opc.Stream(gpu):
+        opc.negative(zeros[:200], out=x[:200])
+    with opc.Stream(gpu):
+        opc.exp(zeros[100:], out=x[100:])
+    assert_same(x.numpy(), np.float32([-0.0] * 100 + [1] * 200))
+    assert_same([each.numpy() for each in copies], [-X, -X])
+
+
+def test_memory_is_not_reused_while_another_stream_needs_it(sim):
+    x, side = opc.to_device(X, sim), opc.Stream(sim)
+    with side:
+        y = opc.negative(x)
+    freed = address(x)
+    del x
+    others = [opc.to_device(X * 0, sim) for _ in range(40)]
+    assert freed not in map(address, others)
+    assert_same([others[-1].numpy(), y.numpy()], [X * 0, -X])
+    assert address(opc.to_device(X, sim)) == freed
+
+
+def test_one_stream_reuses_its_own_memory_at_once(gpu):
+    y, seen = opc.to_device(X, gpu), set()
+    for _ in range(50):
+        seen.add(address(y := opc.negative(y)))
+    assert len(seen) <= 3
+    assert_same(y.numpy(), X)
+
+
+def test_sizes_are_rounded_up_by_at_most_an_eighth():
+    for size in (1, 512, 513, 8191, 8192, 8193, 10**6, 2**33 + 1):
+        assert size <= size_class(size) <= max(size * 9 // 8, size + 511)
+    assert len(set(map(size_class, range(2**16 + 1, 2**17 + 1)))) == 8
+
+
+def test_running_out_of_memory_empties_the_cache_and_then_fails(sim, simulator):
+    device, big = opc.devices(sim)[1], np.ones(1 << 18, np.float32)
+    before = simulator.opc_sim_set_capacity(5 << 19)
+    try:
+        with opc.Stream(device):
+            total = opc.sum(opc.negative(opc.to_device(big, device)))
+        kept = opc.to_device(np.ones(1 << 18), device)
+        with pytest.raises(opc.DeviceError, match=r"out of memory.* asked for 2,097,152 bytes"):
+            opc.negative(kept)
+        assert (total.numpy(), opc.sum(kept).numpy()) == (-big.size, big.size)
+    finally:
+        simulator.opc_sim_set_capacity(before)
+
+
+def test_a_foreign_stream_is_not_touched_after_its_block(gpu):
+    x = opc.to_device(X, gpu)
+    with (device := x.device)._context as driver:
+        handle = driver.get("create_stream", 1)
+    with opc.Stream(gpu, handle=handle) as stream:
+        y = opc.negative(x)
+    assert stream.handle == handle
+    with x.device._context:
+        driver.call("destroy_stream", handle)
+    opc.exp(y, out=x)
+    assert_same(y.numpy(), -X)
+    del stream, x, y
+    with device._context:
+        device._allocator.empty_cache()
+    opc.Stream(gpu).synchronize()  # This is when opc would destroy a stream of its own.
+
+
+def test_a_stream_that_is_dropped_is_destroyed(sim):
+    with (stream := opc.Stream(sim)):
+        y = opc.to_device(X, sim)
+    handle, device = stream.handle, y.device
+    del stream, y
+    with device._context as driver:
+        device._allocator.empty_cache()
+        opc.Stream(sim)
+        with pytest.raises(opc.DeviceError, match="was destroyed"):
+            driver.call("finish_stream", handle)
+
+
+def test_the_current_stream_belongs_to_one_thread_and_one_device(sim):
+    first, second = opc.devices(sim)
+    seen = []
+    with opc.Stream(first) as outer, opc.Stream(second) as other:
+        with opc.Stream(first) as inner:
+            assert (first._queue().handle, second._queue().handle) == (inner.handle, other.handle)
+        assert first._queue().handle == outer.handle
+        (thread := threading.Thread(target=lambda: seen.append(first._queue().handle))).start()
+        thread.join()
+    assert (seen, first._queue().handle) == ([0], 0)
+
+
+def test_host_arrays_run_on_the_current_streams_device(sim):
+    with opc.Stream(sim, 1) as stream:
+        assert_same(opc.jit(lambda x: -x, target=sim)(X), -X)
+    assert stream._queue.issued
+
+
+def test_the_callers_current_device_is_left_alone(sim):
+    context = opc.devices(sim)[0]._context
+    with context.unlocked() as driver:
+        before = driver.get(driver.get_current)
+        assert_same(opc.negative(opc.to_device(X, sim, 1)).numpy(), -X)
+        assert driver.get(driver.get_current) == before
+
+
+def test_a_bad_index_is_raised_once_at_the_next_synchronisation(gpu):
+    x, bad, stream = opc.to_device(X, gpu), opc.to_device(BAD, gpu), opc.Stream(gpu)
+    with stream:
+        opc.take(x, bad)
+        assert_same(opc.jit(lambda x: -x, target=gpu)(X), -X)
+    assert_same(opc.negative(x).numpy(), -X)
+    with pytest.raises(IndexError, match="out of range"):
+        stream.synchronize()
+    with stream:
+        assert_same(opc.take(x, opc.to_device(BAD - 1, gpu)).numpy(), X[-1:])
+
+
+def test_a_bad_index_follows_its_result_to_other_streams(gpu):
+    with opc.Stream(gpu):
+        y = opc.take(opc.to_device(X, gpu), opc.to_device(BAD, gpu))
+    with opc.Stream(gpu):
+        y = opc.negative(y)
+    with pytest.raises(IndexError, match="out of range"):
+        y.numpy()
+
+
+def test_a_failed_kernel_is_raised_at_the_next_synchronisation(sim, hand_written):
+    with opc.Stream(sim) as stream:
+        hand_written(sim, "if (t) BARRIER();")(opc.to_device(np.zeros(128, np.int32), sim))
+    with pytest.raises(opc.DeviceError, match="launch failure"):
+        stream.synchronize()
+    stream.synchronize()
