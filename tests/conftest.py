@@ -39,12 +39,13 @@ def pytest_generate_tests(metafunc):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    def target_of(item):
-        return item.callspec.params.get("host_target") if hasattr(item, "callspec") else None
+    def target_of(item, fixture="host_target"):
+        return item.callspec.params.get(fixture) if hasattr(item, "callspec") else None
 
     if chosen := config.getoption("target"):
-        config.hook.pytest_deselected(items=[i for i in items if target_of(i) not in chosen])
-        items[:] = [item for item in items if target_of(item) in chosen]
+        kept = {item: (target_of(item) or target_of(item, "gpu")) in chosen for item in items}
+        config.hook.pytest_deselected(items=[item for item in items if not kept[item]])
+        items[:] = filter(kept.get, items)
     for item in items:
         if target_of(item) in targets.SIMULATED and zlib.crc32(item.name.encode()) % SLICE:
             item.add_marker("full")

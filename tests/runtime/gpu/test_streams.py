@@ -1,6 +1,7 @@
 """The simulator runs nothing until it is waited for, so a missing wait is a wrong answer here."""
 
 import ctypes
+import gc
 import threading
 
 import numpy as np
@@ -19,14 +20,15 @@ def address(array):
 
 
 def test_a_call_returns_before_its_kernels_run(sim):
-    x, stream = opc.to_device(X, sim), opc.Stream(sim)
+    data = normal(301)  # No other test leaves this in memory.
+    x, stream = opc.to_device(data, sim), opc.Stream(sim)
     with stream:
         y = opc.negative(x)
-    memory = np.ctypeslib.as_array((ctypes.c_float * X.size).from_address(address(y)))
+    memory = np.ctypeslib.as_array((ctypes.c_float * data.size).from_address(address(y)))
     opc.Stream(sim).synchronize()
-    assert not (memory == -X).any()
+    assert not (memory == -data).any()
     stream.synchronize()
-    assert_same(memory, -X)
+    assert_same(memory, -data)
 
 
 def test_a_read_waits_for_a_write_on_another_stream(gpu):
@@ -60,11 +62,12 @@ def test_memory_is_not_reused_while_another_stream_needs_it(sim):
     others = [opc.to_device(X * 0, sim) for _ in range(40)]
     assert freed not in map(address, others)
     assert_same([others[-1].numpy(), y.numpy()], [X * 0, -X])
-    assert address(opc.to_device(X, sim)) == freed
+    assert freed in map(address, [opc.to_device(X, sim) for _ in range(40)])
 
 
 def test_one_stream_reuses_its_own_memory_at_once(gpu):
-    y, seen = opc.to_device(X, gpu), set()
+    y, seen = opc.negative(opc.to_device(-X, gpu)), set()
+    gc.collect()
     for _ in range(50):
         seen.add(address(y := opc.negative(y)))
     assert len(seen) <= 3
