@@ -51,8 +51,9 @@ static bool matches(PyObject *route, const Call *call) {
 static bool is_unchanged(PyObject *watch) {
     PyObject *holder = PyTuple_GET_ITEM(watch, 0), *seen = PyTuple_GET_ITEM(watch, 2);
     PyObject *then = PyTuple_GET_SIZE(seen) ? PyTuple_GET_ITEM(seen, 0) : NULL;
-    PyObject *now = PyCell_Check(holder) ? PyCell_GET(holder)
-                                         : PyDict_GetItem(holder, PyTuple_GET_ITEM(watch, 1));
+    PyObject *name = PyTuple_GET_ITEM(watch, 1); /* A string, so looking it up cannot fail. */
+    PyObject *now =
+        PyCell_Check(holder) ? PyCell_GET(holder) : PyDict_GetItemWithError(holder, name);
     if (now == then) return true;
     bool is_atom = now && (PyFloat_Check(now) || PyLong_Check(now) || PyUnicode_Check(now));
     return is_atom && same_value(now, then);

@@ -1,8 +1,11 @@
 """The simulator runs nothing until it is waited for, so a missing wait is a wrong answer here."""
 
+import contextlib
 import ctypes
 import gc
+import random
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -176,3 +179,36 @@ def test_a_failed_kernel_is_raised_at_the_next_synchronisation(sim, hand_written
     with pytest.raises(opc.DeviceError, match="launch failure"):
         stream.synchronize()
     stream.synchronize()
+
+
+def test_any_mix_of_streams_and_threads_gives_the_results_of_one_stream(gpu):
+    def blend(a, b):
+        return a - b.sum(0) + np.arange(8, dtype=np.int32)
+
+    def shift(a, b):
+        a[1:] += b[:-1]
+
+    jitted = {blend: opc.jit(blend), shift: opc.jit(shift)}
+    streams = [contextlib.nullcontext(), *(opc.Stream(gpu) for _ in range(3))]
+
+    def work(seed):
+        rng = random.Random(seed)
+        host = [np.arange(64, dtype=np.int32).reshape(8, 8) * k for k in range(4)]
+        there = [opc.to_device(x, gpu) for x in host]
+        for _ in range(200):
+            i, j, k, action = (rng.randrange(4) for _ in range(4))
+            with rng.choice(streams):
+                if action == 0:
+                    host[k], there[k] = blend(host[i], host[j]), jitted[blend](there[i], there[j])
+                elif action == 1:
+                    host[k].T[...] = blend(host[i], host[j])
+                    jitted[blend](there[i], there[j], out=there[k].T)
+                elif action == 2:
+                    shift(host[i], host[j].copy())
+                    jitted[shift](there[i], there[j])
+                elif k == 0:
+                    assert_same(there[i].numpy(), host[i])
+        assert_same([x.numpy() for x in there], host)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(8)))
