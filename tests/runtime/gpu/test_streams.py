@@ -183,7 +183,7 @@ def test_a_failed_kernel_is_raised_at_the_next_synchronisation(sim, hand_written
 
 def test_any_mix_of_streams_and_threads_gives_the_results_of_one_stream(gpu):
     def blend(a, b):
-        return a - b.sum(0) + np.arange(8, dtype=np.int32)
+        return a - b.sum(0) + np.arange(8)
 
     def shift(a, b):
         a[1:] += b[:-1]
@@ -193,7 +193,7 @@ def test_any_mix_of_streams_and_threads_gives_the_results_of_one_stream(gpu):
 
     def work(seed):
         rng = random.Random(seed)
-        host = [np.arange(64, dtype=np.int32).reshape(8, 8) * k for k in range(4)]
+        host = [np.arange(64).reshape(8, 8) * k for k in range(4)]
         there = [opc.to_device(x, gpu) for x in host]
         for _ in range(200):
             i, j, k, action = (rng.randrange(4) for _ in range(4))
