@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 import opc
+from benchmarks import exported
 from benchmarks.engine import Run, median_seconds
 from benchmarks.workloads import SIZES, WORKLOADS
 
@@ -63,8 +64,32 @@ def unrolled_steps() -> None:
         )
 
 
+def _repeated(run: Run) -> None:
+    for _ in range(exported.CALLS):
+        run()
+
+
+def exported_library() -> None:
+    for name in ("add", "glu_backward", "softmax", "layer_norm_backward"):
+        formula = partial(WORKLOADS[name].formula, opc)
+        for size, shape in SIZES.items():
+            arrays, jitted = WORKLOADS[name].inputs(*shape), opc.jit(formula)
+            out = jitted(*arrays)
+            results = out if isinstance(out, tuple) else (out,)
+            expected = [result.copy() for result in results]
+            with exported.loop(formula, arrays, results) as from_c:
+                for result in results:
+                    result.fill(np.nan)
+                from_c()
+                for found, wanted in zip(results, expected, strict=True):
+                    np.testing.assert_array_equal(found, wanted)
+                library, jit = _best(from_c, partial(_repeated, partial(jitted, *arrays, out=out)))
+            print(f"exported {name}, {size}: {library / jit:.2f}x the time of jit")
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as empty_cache:
         os.environ["OPC_CACHE_DIR"] = empty_cache
         derived_gradient()
         unrolled_steps()
+        exported_library()

@@ -53,7 +53,7 @@ def build(
             made = _make(library, toolchain, Path(scratch))
             _publish(made, Path(out))
     except OSError as error:
-        raise Error(f"cannot write the library to {out}: {error}") from None
+        raise Error(f"cannot write the library to {out}: {error.strerror or error}") from None
     return Path(out, f"lib{name}.so")
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 import opc
@@ -11,7 +13,7 @@ from opc.compiler.export.library import Library
 from opc.compiler.export.spelling import string
 from opc.compiler.export.variants import Emitted, Variant
 from opc.dialects import kernel
-from opc.dialects.base import ArrayOp
+from opc.dialects.base import Op
 from opc.runtime.interface import TOO_LARGE
 
 
@@ -67,7 +69,7 @@ def _tables(library: Library) -> Iterator[str]:
         fields |= {
             "constants": library.symbol("constants"),
             "constant_bytes": size,
-            "constant_offsets": "opc_offsets",
+            "offsets": "opc_offsets",
         }
     if library.drivers:
         fields["drivers"] = _strings(library.drivers)
@@ -107,8 +109,8 @@ def _error_of(check: str) -> str:
         return "LIMIT"
     if check.startswith("`"):
         return "VALUE"
-    need = check.partition(" at ")[0]
-    return "STRIDE" if "_stride" in need or "takes any layout" in need else "SIZE"
+    is_on_strides = re.search(r"_stride\d|takes any layout", check.partition(" at ")[0])
+    return "STRIDE" if is_on_strides else "SIZE"
 
 
 def _operands(library: Library, variant: Variant) -> tuple[list[int], list[int]]:
@@ -159,16 +161,17 @@ def _temporaries(library: Library) -> str:
 
 def _index_sources(library: Library) -> str:
     """The arguments that a bad index may have come from, or "" if there can be none."""
-    func = library.variants[0].graph.func
-    stores = [op for op in func.walk() if isinstance(op, kernel.StoreOp)]
-    pending = [op.value for op in func.walk() if isinstance(op, kernel.IndexOp)]
+    funcs = [variant.graph.func for variant in library.variants]
+    ops = [op for func in funcs for op in func.walk()]
+    stored = defaultdict(list)
+    for store in (op for op in ops if isinstance(op, kernel.StoreOp)):
+        stored[store.buffer].append(store.value)
+    pending = [op.value for op in ops if isinstance(op, kernel.IndexOp)]
     seen = set(pending)
     while pending:
-        value = pending.pop()
-        sources = [store.value for store in stores if store.buffer is value]
-        if isinstance(value.owner, ArrayOp | kernel.LoadOp):
-            sources += value.owner.operands
-        pending += set(sources) - seen
-        seen.update(sources)
-    names = [p.name for p, arg in zip(library.ports, func.block.args, strict=False) if arg in seen]
-    return " or ".join(names) or "the graph" * bool(seen)
+        maker = (value := pending.pop()).owner
+        sources = {*stored[value], *(maker.operands if isinstance(maker, Op) else ())}
+        pending += sources - seen
+        seen |= sources
+    positions = {arg.index for func in funcs for arg in func.block.args if arg in seen}
+    return " or ".join(library.ports[k].name for k in sorted(positions)) or "the graph" * bool(seen)

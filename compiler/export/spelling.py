@@ -18,8 +18,8 @@ _KEYWORDS = """
     consteval constinit decltype delete dynamic_cast explicit export friend mutable namespace new
     noexcept not not_eq operator or or_eq private protected public reinterpret_cast requires
     static_cast template this throw try typeid typename using virtual xor xor_eq
-    NULL EOF FILE I assert complex errno i386 imaginary linux main noreturn offsetof std stderr
-    stdin stdout unix
+    NULL EOF FILE I alloca assert atexit complex errno i386 imaginary isfinite linux main noreturn
+    offsetof signbit std stderr stdin stdout unix
 """
 """Of C, of C++, and the macros and types that compilers and common headers define."""
 

@@ -87,7 +87,7 @@ static int describe(Frame *frame, int k) {
         bytes = opc_product(bytes, shape[axis]);
     }
     if (bytes >= MOST_BYTES || (!is_empty && opc_sum(below, above) >= MOST_BYTES)) {
-        return opc_fail(OPC_ERROR_LIMIT, "%s would span over 2^62 bytes", port->name);
+        return opc_fail(OPC_ERROR_LIMIT, "%s would reach 2^62 bytes", port->name);
     }
     frame->call.arrays[k] = (opc_array){(char *)start, shape, strides};
     frame->regions[k] = (Region){&frame->call.arrays[k], port->rank,    element,
@@ -280,7 +280,7 @@ int opc_enter(opc_phase phase, const void *const *arguments, void *workspace, si
     }
 
     int64_t needed = lay_out(&frame, workspace);
-    if (needed >= MOST_BYTES) return opc_fail(OPC_ERROR_LIMIT, "workspace would be over 2^62 bytes");
+    if (needed >= MOST_BYTES) return opc_fail(OPC_ERROR_LIMIT, "workspace would reach 2^62 bytes");
     if (!bytes) return opc_fail(OPC_ERROR_NULL, "bytes is null");
     if (phase == OPC_FIND_WORKSPACE) {
         *bytes = needed;
@@ -296,7 +296,7 @@ int opc_run_program(const opc_program *program, const opc_call *call, opc_runtim
     for (int k = 0; k < program->operand_count; k++) {
         int operand = program->operands[k], constant = operand - 2 * opc_this.port_count;
         if (constant < 0) arrays[k] = call->arrays[operand];
-        else arrays[k] = (opc_array){.data = (char *)constants + opc_this.constant_offsets[constant]};
+        else arrays[k] = (opc_array){.data = (char *)constants + opc_this.offsets[constant]};
     }
     return program->run(runtime, arrays, call->temporaries);
 }

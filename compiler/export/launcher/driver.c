@@ -122,7 +122,8 @@ int opc_get_context(Context *context) {
 int opc_find_device(int *id) {
     Context context;
     int error = opc_get_context(&context);
-    return error ? error : opc_report(opc_driver.get_device(id), OPC_ERROR_DRIVER, "finding the GPU");
+    if (error) return error;
+    return opc_report(opc_driver.get_device(id), OPC_ERROR_DRIVER, "finding the GPU");
 }
 
 int opc_choose_target(const opc_target **target) {

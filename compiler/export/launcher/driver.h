@@ -15,6 +15,8 @@
 
 typedef unsigned Status; /* An enum, in which 0 is success. */
 
+enum { DEFAULT_STREAM = 1, THREADS_OWN_STREAM = 2 }; /* Handles that both vendors reserve. */
+
 #ifdef OPC_HIP
 
 typedef struct ihipStream_t *Stream;

@@ -10,7 +10,7 @@
 #include "driver.h"
 
 /* A kernel reports a bad index in its stream's word, so that no other stream's check takes it.
- * Word 0 is for work that is captured, and may be replayed anywhere, and for streams beyond these. */
+ * Word 0 is for work that is captured, and may be replayed anywhere, and for any more streams. */
 enum { FAULT_WORDS = 1024 };
 
 typedef struct {
@@ -37,7 +37,8 @@ static Address fault_word(const Loaded *on, int word) {
 
 /* The stream's own word, or else 0. */
 static int word_of(Loaded *on, Stream stream, bool may_claim) {
-    uintptr_t key = ~(uintptr_t)stream; /* The null stream is one too. */
+    uintptr_t key = stream ? (uintptr_t)stream : DEFAULT_STREAM;
+    if (key == THREADS_OWN_STREAM) key = (uintptr_t)pthread_self();
     for (int k = 0; k < FAULT_WORDS - 1; k++) {
         int word = 1 + (key / 16 + k) % (FAULT_WORDS - 1);
         uintptr_t owner = on->streams[word];

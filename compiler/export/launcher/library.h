@@ -37,7 +37,7 @@ typedef struct {
     const char *what;
 } opc_need;
 
-/* An emitted host plan. Its operands are numbered: the ports, their staged copies, the constants. */
+/* An emitted host plan. Operands are numbered: the ports, their staged copies, the constants. */
 typedef struct {
     opc_plan_fn *plan;
     opc_run_fn *run;
@@ -50,7 +50,7 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    /* For a contiguous call and for a strided one: the graph, and then any copy of what it staged. */
+    /* For a contiguous call and for a strided one: the graph, then any copy of what it staged. */
     const opc_program *programs[2][2];
 } opc_target;
 
@@ -62,7 +62,7 @@ typedef struct {
     const opc_target *targets; /* The best first. */
     const char *constants;
     size_t constant_bytes;
-    const size_t *constant_offsets;
+    const size_t *offsets; /* Of each constant. */
     /* Enough for every program's temporaries, at these sizes and at any smaller ones. */
     int64_t (*temporaries)(const opc_array *inputs);
     const char *bad_index; /* The message, or null if no kernel takes indices from an array. */

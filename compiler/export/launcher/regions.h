@@ -44,7 +44,7 @@ static inline int64_t width(const Region *region, int64_t period) {
     return bytes;
 }
 
-/* Whether `b` lies in the gaps that one of `a`'s strides leaves, as other columns of a matrix do. */
+/* Whether `b` lies in the gaps that one of `a`'s strides leaves, as a matrix's other columns do. */
 static inline bool lies_between(const Region *a, const Region *b) {
     for (int k = 0; k < a->rank; k++) {
         int64_t period = labs(a->array->strides[k]);

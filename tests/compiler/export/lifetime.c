@@ -1,4 +1,4 @@
-/* Opens and closes libglu.so, and prints the threads and allocations that it sees: lifetime PATH. */
+/* lifetime PATH: opens and closes libglu.so, and prints the threads and allocations it sees. */
 #define _GNU_SOURCE
 #include <dirent.h>
 #include <dlfcn.h>

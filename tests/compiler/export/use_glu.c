@@ -1,5 +1,5 @@
 /* A user's program, in both C11 and C++: use_glu DATA THREADS. DATA holds grad, x and the expected
- * result for the shape (2, 4, 6). Each thread also runs a case that is large enough for the pool. */
+ * result for the shape (2, 4, 6). Each thread also runs a case large enough for the pool. */
 #include <math.h>
 #include <pthread.h>
 #include <stdio.h>
