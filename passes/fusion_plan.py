@@ -23,7 +23,7 @@ from opc.dialects.base import ArrayOp, source_line
 from opc.dialects.builder import with_size
 from opc.dialects.elementwise import broadcast_index
 from opc.dialects.expr import ZERO, Expr, Shape
-from opc.dialects.function import FuncOp
+from opc.dialects.function import DEFAULT_HINT, FuncOp
 from opc.dialects.indexed import GatherOp, ScatterOp
 from opc.dialects.reductions import ReduceOp, ScanOp
 from opc.dialects.sources import ConstantOp
@@ -56,8 +56,8 @@ class Kernel:
     ops: set[Operation] = field(default_factory=set)
     size: int = 0
     reductions: int = 0
-    most_swept: int = 0
-    """The elements that its largest reduction reads, all rows together."""
+    swept: set[Expr] = field(default_factory=set)
+    """The elements that each of its reductions reads, all rows together."""
     rows: int | None = None
     """How many of its loops are parallel, if it has work for each row as well as each element."""
     accumulated: tuple[int, int] | None = None
@@ -95,6 +95,11 @@ class Planner:
         self.enough_rows = enough_rows
         self.facts = func.facts()
         self.likely = func.likely_values()
+        self.at_most = {
+            name: 2 * costs.ONE_THREAD if value == DEFAULT_HINT else value
+            for name, value in self.likely.items()
+        }
+        """The same, but fearing the worst of a size that has no hint."""
         self.results = set(func.returns.operands)
         self.needs: dict[SSAValue, list[tuple[Kernel, Point]]] = defaultdict(list)
         self.order: nx.DiGraph[Kernel] = nx.DiGraph()
@@ -222,7 +227,7 @@ class Planner:
             a.ops |= b.ops
             a.size += b.size
             a.reductions += b.reductions
-            a.most_swept = max(a.most_swept, b.most_swept)
+            a.swept |= b.swept
             a.notes += b.notes
             a.accumulated = a.accumulated or b.accumulated
             if b.rows is not None:
@@ -288,11 +293,12 @@ class Planner:
         parallel = kernel.whole.domain.outer(
             depth if kernel.rows is None else min(depth, kernel.rows)
         )
-        elements = max(self._count(kernel.whole.domain.size), kernel.most_swept, self._count(work))
-        rows = self._count(parallel.size)
-        # A few rows are as one. More of them are a problem only if each is long by itself.
-        most = costs.ONE_THREAD * (1 if rows < costs.ENOUGH_ROWS else rows)
-        if rows < self.enough_rows and elements > most:
+        rows, sizes = self._count(parallel.size), (kernel.whole.domain.size, work, *kernel.swept)
+        if rows < costs.ENOUGH_ROWS:
+            is_long = max(size.evaluate(self.at_most) for size in sizes) > costs.ONE_THREAD
+        else:
+            is_long = max(map(self._count, sizes)) > costs.ONE_THREAD * rows
+        if is_long and rows < self.enough_rows:
             return "inside its reader it would leave too few rows to share among threads"
         return None
 
@@ -353,7 +359,7 @@ class Planner:
             kernel.size += not isinstance(op, ViewOp)
             if isinstance(op, ReduceOp) and not accumulates(op):
                 kernel.reductions += 1
-                kernel.most_swept = max(kernel.most_swept, self._count(op.inputs[0].size))
+                kernel.swept.add(op.inputs[0].size)
                 kernel.work_at(kernel.shared_loops(point))
 
     def _operand_points(

@@ -120,3 +120,9 @@ def test_a_reduction_of_everything_does_not_make_its_reader_serial():
     report = opc.compile(lambda x: x.var(), "f32[1000,200]").explain()
     reading_x = [kernel for kernel in report.split("\nkernel ")[1:] if " x (" in kernel]
     assert len(reading_x) == 2 and all("on all threads" in kernel for kernel in reading_x)
+
+
+def test_a_reduction_of_unknown_length_is_not_left_to_one_thread():
+    program = opc.compile(lambda x: x / x.sum(), "f32[n]")
+    assert len(program.kernels) == 3
+    assert_same(program(np.ones(1 << 16, "f4")), np.full(1 << 16, 2**-16, "f4"))
