@@ -1,8 +1,9 @@
 """A test that is marked `every_target` runs on the CPU and on each simulator.
 
 `opc.jit` then takes that target unless it is given another. With `--target`, only those tests run,
-and on the targets that it names. The marker takes `gpu=True` to leave the CPU out, and
-`instruction_sets=True` to add the older ones that this machine can run.
+and on the targets that it names. The marker takes `gpu=True` to leave the CPU out,
+`instruction_sets=True` to add the older ones that this machine can run, and `clang=True` to repeat
+each of the CPU's with Clang.
 """
 
 import os
@@ -32,8 +33,9 @@ def pytest_generate_tests(metafunc):
         elif marker.kwargs.get("gpu"):
             names = [name for name in names if not name.startswith("cpu")] or [*targets.SIMULATED]
         if "cpu" in names and marker.kwargs.get("instruction_sets"):
-            others = (name for name in RUNNABLE if name != targets.host().name)
-            names = [*names, *(pytest.param(name, marks=pytest.mark.full) for name in others)]
+            more = [name for name in RUNNABLE if name != targets.host().name]
+            more += [f"{name} clang" for name in RUNNABLE if marker.kwargs.get("clang")]
+            names = [*names, *(pytest.param(name, marks=pytest.mark.full) for name in more)]
         metafunc.parametrize("host_target", names, indirect=True)
 
 
@@ -53,7 +55,9 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(autouse=True)
 def host_target(request, monkeypatch):
-    name = getattr(request, "param", "cpu")
+    name, _, compiler = getattr(request, "param", "cpu").partition(" ")
+    if compiler:
+        monkeypatch.setenv("CC", compiler)
     monkeypatch.setattr(placement, "HOST_TARGET", name)
     return name
 

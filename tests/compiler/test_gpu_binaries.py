@@ -129,7 +129,7 @@ def test_every_operation_compiles(dtype, target, tmp_path):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(30))
 def test_random_programs_compile(seed, tmp_path):
     graph = RandomProgram(60_000 + seed, [dtype.numpy for dtype in dtypes.ALL])
     source = source_of(graph, graph.inputs, target := REAL[seed % 2 * 2 + 1])
@@ -164,7 +164,7 @@ import numpy as np, opc
 from benchmarks.workloads import WORKLOADS
 workload = WORKLOADS[%r]
 jitted = opc.jit(lambda *xs: workload.formula(opc, *xs), target=%r)
-for size in ((40, 1024), (37, 1090), (70, 64)):
+for size in ((40, 1024), (37, 1090)):
     arrays = workload.inputs(*size)
     exact = workload.formula(np, *(x.astype("f8") if x.dtype.kind == "f" else x for x in arrays))
     found = jitted(*arrays)

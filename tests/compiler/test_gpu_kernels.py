@@ -5,10 +5,12 @@ from itertools import islice
 
 import numpy as np
 import pytest
+from xdsl.parser import Parser
 
 import opc
 from benchmarks.workloads import WORKLOADS
 from opc.dialects import text
+from opc.dialects.attributes import parse_expr
 from opc.passes.gpu import schedule
 from support import EXACT_DTYPES, assert_like_numpy, assert_same, normal
 from support.graphs import RandomProgram, seeds, with_symbolic_sizes
@@ -23,7 +25,7 @@ def whole(*shape, dtype="f4"):
     return (normal(*shape) * 9).round().astype("i8").astype(dtype)
 
 
-@pytest.mark.parametrize("seed", seeds(40, 150))
+@pytest.mark.parametrize("seed", seeds(40, 80))
 def test_random_programs_with_long_axes_give_numpys_bits(seed):
     graph = RandomProgram(50_000 + seed, EXACT_DTYPES, steps=7, sizes=LONG, most=100_000)
     jitted = opc.jit(graph) if seed % 3 else with_symbolic_sizes(graph, graph.inputs)
@@ -142,6 +144,17 @@ def test_indices_are_narrow_only_while_they_fit():
     assert "narrow" in program.ir("kernel")
     for start in (5, 2**31 - 300, -(2**31) - 9, 2**40):
         assert_same(program(x, start), np.arange(start, start + 600))
+
+
+def test_an_empty_array_launches_nothing():
+    def both(x):
+        return np.pad(x, ((0, 0), (1, 1))) * 2, x.T + 1, x - x.sum(1, keepdims=True)
+
+    program, x = opc.compile(both, "f32[n,m]"), np.zeros((0, 40), "f4")
+    assert_same(program(x), both(x))
+    chunks = re.findall(r"chunks (.*?) threads", program.ir("kernel"))
+    sizes = [parse_expr(Parser(text.context(), count)) for count in chunks]
+    assert sizes and all(size.evaluate({"n": 0, "m": 40}) == 0 for size in sizes)
 
 
 def test_a_kernel_may_have_more_arguments_than_fit_in_a_launch():

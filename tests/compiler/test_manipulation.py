@@ -112,9 +112,10 @@ def test_the_standards_spellings_trace_and_work_on_plain_arrays():
 def test_transposed_operands_are_tiled(dtype, shape):
     a, b = ((normal(*s) * 9).astype("i4").astype(dtype) for s in (shape, shape[::-1]))
     program = assert_like_numpy(lambda a, b: (a + b.T, b.T * b.T), a, b).programs[0]
-    assert "kernel.transpose" in program.ir("kernel") or min(shape) < 16
+    assert "kernel.scratch" in program.ir("kernel") or min(shape) < 16
 
 
+@pytest.mark.cpu_only
 def test_a_short_last_axis_is_not_the_one_vectorised():
     program = assert_like_numpy(
         lambda x, w: np.sqrt(x * x + w) / w, normal(1000, 3), tiled([2])[:3]

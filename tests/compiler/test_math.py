@@ -1,6 +1,7 @@
 """The inline vector math of `compiler/emit/clib/math`, through `opc.jit`."""
 
 import math
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -13,7 +14,7 @@ from mpmath import mp
 
 import opc
 
-pytestmark = pytest.mark.every_target(instruction_sets=True)
+pytestmark = pytest.mark.every_target(instruction_sets=True, clang=True)
 
 MAX_ULP = 4
 
@@ -69,11 +70,9 @@ class Library:
         return result[: x.size].reshape(x.shape)
 
 
-@pytest.fixture(params=["cc", pytest.param("clang", marks=pytest.mark.full)])
-def toolchain(request, host_target, monkeypatch) -> tuple[str, str]:
-    if request.param != "cc":
-        monkeypatch.setenv("CC", request.param)
-    return host_target, request.param
+@pytest.fixture
+def toolchain(host_target) -> tuple[str, str]:
+    return host_target, os.environ.get("CC", "cc")
 
 
 @pytest.fixture(params=[np.float32, np.float64])
