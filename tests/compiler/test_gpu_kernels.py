@@ -14,6 +14,7 @@ from opc.dialects.attributes import parse_expr
 from opc.passes.gpu import schedule
 from support import EXACT_DTYPES, assert_like_numpy, assert_same, normal
 from support.graphs import RandomProgram, seeds, with_symbolic_sizes
+from support.updates import RandomUpdates
 
 pytestmark = pytest.mark.every_target(gpu=True)
 
@@ -32,6 +33,35 @@ def test_random_programs_with_long_axes_give_numpys_bits(seed):
     for inputs in (graph.inputs, *islice(graph.other_inputs(), seed % 3 == 0)):
         assert_same(jitted(*inputs), graph.expected(inputs), f"{graph} at {inputs[0].shape}")
     assert text.show(text.parse(printed := jitted.programs[0].ir("kernel"))) == printed
+
+
+@pytest.mark.parametrize("seed", seeds(8, 30))
+def test_random_updates_of_long_axes_match_numpy(seed):
+    program = RandomUpdates(80_000 + seed, longer=(100, 256, 701))
+    mine, theirs = program.arguments(), program.arguments()
+    assert_same([*opc.jit(program)(*mine), *mine], [*program(*theirs), *theirs], repr(program))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "x -= x.max(1, keepdims=True)",
+        "x -= x.max(0)",
+        "x *= x[:, :1]",
+        "x[:, 1:] += x[:, :-1]",
+        "x += x[::-1]",
+        "x[:, :90] += x[:, :90].T",
+        "x[:, 0] += x.sum(1)",
+        "top += x.max(1); x -= top[:, None]",
+        "x -= top[:, None]; top[:] = x.sum(1)",
+    ],
+)
+def test_an_update_in_place_never_races_with_another_threads_read(line):
+    exec(f"def update(x, top): {line}", names := {})
+    for shape in ((90, 96), (90, 1500)):
+        mine, theirs = ([whole(*shape, dtype="i4"), whole(90, dtype="i4")] for _ in range(2))
+        opc.jit(names["update"])(*mine), names["update"](*theirs)
+        assert_same(mine, theirs, str(shape))
 
 
 def rows(x):

@@ -16,13 +16,13 @@ LAYOUTS = {
 class RandomUpdates:
     """Lines of Python, each kept only if NumPy runs it. Values are whole, so sums are exact."""
 
-    def __init__(self, seed, gathers=True):
+    def __init__(self, seed, gathers=True, longer=(1, 5)):
         self.rng = rng = random.Random(seed)
         self.gathers = gathers
         self.shapes = [
             [rng.choice([1, 2, 3, 4, 6]) for _ in range(rng.randint(1, 3))] for _ in "ab"
         ]
-        self.shapes[0][-1] *= rng.choice([1, 5])
+        self.shapes[0][-1] *= rng.choice(longer)
         self.layouts = [rng.choice(list(LAYOUTS)) for _ in "ab"]
         self.lines = []
         for _ in range(rng.randint(4, 12)):
