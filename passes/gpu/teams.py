@@ -89,11 +89,10 @@ class TeamPlan(Plan):
 
         self.rows = math.prod(map(self.length, self.extents.values()))
         self.longest = max((self.length(_extent(loop)) for loop in self.dealt), default=0)
-        self.pays = (
-            self.longest >= 2 * _SHORT and self.rows < 4 * BUSY if self.column else bool(self.dealt)
-        )
-        self.spacing = 1
+        self.pays, self.spacing = bool(self.dealt), 1
         if self.column:
+            # A thread for each column coalesces as well, if there are enough columns.
+            self.pays = self.longest >= 2 * _SHORT and self.rows < 4 * BUSY
             self.spacing = min(power_of_two_above(self.length(self.extents[self.column])), 32)
         self.is_unbounded = self._needs_no_meeting()
         """Whether the team is as large as the row is long. Its members then never meet."""
