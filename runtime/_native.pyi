@@ -14,6 +14,7 @@ def array_at(
     shape: Sequence[int],
     strides: Sequence[int] | None,
     address: int,
+    owner: object = ...,
     /,
 ) -> NDArray[Any]: ...
 def describe_cpu() -> tuple[str, int, int, int]:
@@ -24,6 +25,9 @@ def describe_layout(array: NDArray[Any], /) -> tuple[tuple[str, int], ...] | Non
 
 def describe_pool() -> tuple[int, int]:
     """The bytes in idle buffers, and their limit."""
+
+def forget_routes() -> None:
+    """Makes every dispatcher ask again how each call is to run."""
 
 def raise_bad_index() -> NoReturn: ...
 def set_threads(count: int, /) -> None: ...
@@ -46,6 +50,7 @@ class Executable:
         inputs: bytes,
         constants: tuple[NDArray[Any], ...],
         outputs: tuple[tuple[np.dtype[Any], int, bool, bytes, int, bool], ...],
+        whole_kernels: tuple[tuple[Any, ...], ...] = (),
         /,
     ) -> Executable: ...
     def plan(self, inputs: tuple[Any, ...], /) -> tuple[int, tuple[int, ...], int]:
@@ -67,6 +72,7 @@ class Executable:
         workspace: int,
         fault: int,
         queue: tuple[int, int, bytes, int, bytes, Callable[[bytes], int]],
+        whole_kernels: tuple[tuple[Any, ...], ...] = (),
         /,
     ) -> int:
         """Queues a GPU's kernels, and gives the vendor's status. See `Queue` in extension.h."""

@@ -12,6 +12,18 @@ typedef struct {
 typedef void opc_kernel(const void *args, __INT64_TYPE__ first, __INT64_TYPE__ last,
                         __INT64_TYPE__ chunks);
 
+/* A user's whole kernel, which gives 0 or its own code for a failure. See docs/extending.md. */
+typedef int opc_whole_kernel(void *const *data, const __INT64_TYPE__ *const *strides,
+                             const __INT64_TYPE__ *shape, int rank, __INT64_TYPE__ count,
+                             int device, void *stream);
+
+/* A call of the program's whole kernel number `entry`. The last of its arrays is the result. */
+typedef struct {
+    int entry, arrays, rank;
+    void *const *data;
+    const __INT64_TYPE__ *const *strides, *shape, count;
+} opc_step;
+
 typedef struct opc_runtime opc_runtime;
 struct opc_runtime {
     void (*launch)(opc_runtime *self, opc_kernel *kernel, const void *args, __INT64_TYPE__ chunks);
@@ -23,6 +35,9 @@ struct opc_runtime {
     int (*launch_grid)(opc_runtime *self, int entry, const void *args, __SIZE_TYPE__ bytes,
                        __INT64_TYPE__ blocks, int threads);
     int *device_fault;
+
+    /* On any device. A failure gives a status that is not 0, and the run returns it. */
+    int (*call_out)(opc_runtime *self, const opc_step *step);
 };
 
 /* Checks the arguments and gives the number of the check that failed, or else 0. Then `shapes`

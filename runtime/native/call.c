@@ -83,6 +83,10 @@ static inline int mark_array(Call *call, PyArrayObject *array) {
     words[1] = ndim << 1 | PyArray_ISBYTESWAPPED(array);
     for (int k = 0; k < ndim; k++) words[2] |= (uint64_t)(PyArray_DIM(array, k) == 1) << k;
     if (mark(call, 'a', words, sizeof words) < 0) return -1;
+    /* Each of these types has many dtypes, which differ in their fields, lengths or units. */
+    if (PyArray_ISFLEXIBLE(array) || PyArray_ISDATETIME(array)) {
+        if (keep(&call->statics, (PyObject *)PyArray_DESCR(array)) < 0) return -1;
+    }
     if (!PyArray_IS_C_CONTIGUOUS(array)) {
         Axis axes[NPY_MAXDIMS];
         classify(array, axes);

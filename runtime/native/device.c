@@ -7,6 +7,7 @@ enum { MOST_PARAMETER_BYTES = 4096 };
 
 /* Gives 0 or the vendor's status; or -1, with an exception set. */
 static int enqueue(Queue *queue, const Launch *what) {
+    if (what->step) return take_step(queue->whole_kernels, what->step, Py_None);
     void *parameter = (void *)what->args, *copy = NULL;
     if (what->bytes > MOST_PARAMETER_BYTES) {
         PyGILState_STATE state = PyGILState_Ensure();
@@ -48,10 +49,10 @@ int queue_from_tuple(PyObject *fields, Queue *queue) {
 PyObject *array_at(PyObject *Py_UNUSED(module), PyObject *args) {
     PyTypeObject *type;
     PyArray_Descr *dtype;
-    PyObject *sizes, *steps;
+    PyObject *sizes, *steps, *owner = NULL;
     unsigned long long address;
-    if (!PyArg_ParseTuple(args, "O!O!OOK", &PyType_Type, &type, &PyArrayDescr_Type, &dtype, &sizes,
-                          &steps, &address)) {
+    if (!PyArg_ParseTuple(args, "O!O!OOK|O", &PyType_Type, &type, &PyArrayDescr_Type, &dtype, &sizes,
+                          &steps, &address, &owner)) {
         return NULL;
     }
     npy_intp shape[NPY_MAXDIMS], strides[NPY_MAXDIMS];
@@ -60,8 +61,13 @@ PyObject *array_at(PyObject *Py_UNUSED(module), PyObject *args) {
         return NULL;
     }
     Py_INCREF(dtype);
-    return PyArray_NewFromDescr(type, dtype, rank, shape, steps == Py_None ? NULL : strides,
-                                (void *)(uintptr_t)address, NPY_ARRAY_WRITEABLE, NULL);
+    PyObject *array =
+        PyArray_NewFromDescr(type, dtype, rank, shape, steps == Py_None ? NULL : strides,
+                             (void *)(uintptr_t)address, NPY_ARRAY_WRITEABLE, NULL);
+    if (array && owner && PyArray_SetBaseObject((PyArrayObject *)array, Py_NewRef(owner)) < 0) {
+        Py_CLEAR(array);
+    }
+    return array;
 }
 
 static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(kwargs)) {

@@ -13,7 +13,15 @@ typedef struct {
     PyObject *static_positions; /* Bytes: a flag for each position. The last stands for the rest. */
     PyObject *static_names;     /* A frozenset. */
     int has_own_out;
+    uint64_t epoch; /* In which its routes were found. */
 } Dispatcher;
+
+static uint64_t epoch;
+
+PyObject *forget_routes(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    epoch++;
+    Py_RETURN_NONE;
+}
 
 static int flatten(Dispatcher *self, PyObject *args, PyObject *kwargs, Call *call, PyObject **out) {
     Py_ssize_t last = PyBytes_GET_SIZE(self->static_positions) - 1;
@@ -105,6 +113,11 @@ static PyObject *follow(PyObject *route, const Call *call, PyObject *out) {
 }
 
 static PyObject *try_routes(Dispatcher *self, const Call *call, PyObject *out) {
+    while (self->epoch != epoch) {
+        uint64_t now = epoch; /* Freeing a route may run Python, and so other threads. */
+        if (PyList_SetSlice(self->routes, 0, PY_SSIZE_T_MAX, NULL) < 0) return NULL;
+        self->epoch = now;
+    }
     for (Py_ssize_t k = 0; k < PyList_GET_SIZE(self->routes); k++) {
         PyObject *route = Py_NewRef(PyList_GET_ITEM(self->routes, k)), *result = NULL;
         PyObject *watches = PyTuple_GET_ITEM(route, WATCHES);
@@ -119,7 +132,7 @@ static PyObject *try_routes(Dispatcher *self, const Call *call, PyObject *out) {
     return NULL;
 }
 
-static PyObject *add_route(Dispatcher *self, PyObject *found, const Call *call) {
+static PyObject *add_route(Dispatcher *self, PyObject *found, const Call *call, uint64_t begun) {
     PyObject *statics = as_tuple(objects(&call->statics), count_objects(&call->statics));
     PyObject *order = PyTuple_GET_ITEM(found, ORDER - EXECUTABLE);
     if (statics && PyTuple_GET_SIZE(order) != count_objects(&call->leaves)) {
@@ -129,12 +142,13 @@ static PyObject *add_route(Dispatcher *self, PyObject *found, const Call *call) 
     PyObject *head = Py_BuildValue("y#N", call->key.data, (Py_ssize_t)call->key.size, statics);
     PyObject *route = head ? PySequence_Concat(head, found) : NULL;
     Py_XDECREF(head);
-    if (route && PyList_Append(self->routes, route) < 0) Py_CLEAR(route);
+    if (route && begun == epoch && PyList_Append(self->routes, route) < 0) Py_CLEAR(route);
     return route;
 }
 
 static PyObject *miss(Dispatcher *self, PyObject *args, PyObject *kwargs, const Call *call,
                       PyObject *out) {
+    uint64_t begun = epoch;
     PyObject *found =
         PyObject_CallMethod((PyObject *)self, "_route", "OO", args, kwargs ? kwargs : Py_None);
     if (!found) return NULL;
@@ -142,7 +156,7 @@ static PyObject *miss(Dispatcher *self, PyObject *args, PyObject *kwargs, const 
     if (PyTuple_GET_SIZE(found) == 1) { /* It was inlined into a trace, and this is its result. */
         result = Py_NewRef(PyTuple_GET_ITEM(found, 0));
     } else {
-        PyObject *route = add_route(self, found, call);
+        PyObject *route = add_route(self, found, call, begun);
         if (route) result = follow(route, call, out);
         Py_XDECREF(route);
         if (!result && !PyErr_Occurred()) {

@@ -19,6 +19,7 @@ typedef struct {
     PyObject *inputs;    /* Bytes: 'a' for an array, 'f' for a float, 'i' for an int. */
     PyObject *constants; /* A tuple of arrays. */
     PyObject *outputs;   /* A tuple, of the results and then the updates. See the fields below. */
+    PyObject *whole_kernels; /* A tuple, for `take_step`; or NULL. */
     Py_ssize_t results;  /* How many of the outputs are results. */
     Py_ssize_t total_rank;
 } Executable;
@@ -266,15 +267,18 @@ typedef struct {
     opc_runtime table;
     int64_t *times; /* If set, where the next kernel's nanoseconds go. */
     Queue *queue;   /* On a GPU. */
+    PyObject *whole_kernels, *owner; /* On the CPU, for `take_step`. */
 } Runtime;
 
 /* Every launch comes through here. */
 static inline int launch(Runtime *runtime, const Launch *what) {
-    if (!what->kernel) return queue_launch(runtime->queue, what);
+    if (runtime->queue) return queue_launch(runtime->queue, what);
     int64_t start = runtime->times ? opc_nanoseconds() : 0;
-    opc_run_chunks(what->kernel, what->args, what->parts);
+    int status = 0;
+    if (what->step) status = take_step(runtime->whole_kernels, what->step, runtime->owner);
+    else opc_run_chunks(what->kernel, what->args, what->parts);
     if (runtime->times) *runtime->times++ = opc_nanoseconds() - start;
-    return 0;
+    return status;
 }
 
 static void launch_chunks(opc_runtime *table, opc_kernel *kernel, const void *args, int64_t count) {
@@ -283,7 +287,11 @@ static void launch_chunks(opc_runtime *table, opc_kernel *kernel, const void *ar
 
 static int launch_grid(opc_runtime *table, int entry, const void *args, size_t bytes,
                        int64_t blocks, int threads) {
-    return launch((Runtime *)table, &(Launch){NULL, args, blocks, entry, threads, bytes});
+    return launch((Runtime *)table, &(Launch){NULL, args, blocks, entry, threads, bytes, NULL});
+}
+
+static int call_out(opc_runtime *table, const opc_step *step) {
+    return launch((Runtime *)table, &(Launch){.parts = step->count > 0, .step = step});
 }
 
 PyObject *raise_bad_index(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
@@ -299,15 +307,34 @@ PyObject *raise_bad_index(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unuse
     return NULL;
 }
 
-static int run(Executable *self, Frame *frame, int64_t *times) {
-    Runtime runtime = {{.launch = launch_chunks}, times, NULL};
+/* All the memory of a call, which a Python kernel's arrays may outlive, as in a traceback. It takes
+ * over the workspace. */
+static PyObject *owner_of(Executable *self, PyObject *const *inputs, PyObject *outputs,
+                          opc_buffer *workspace) {
+    PyObject *kept = workspace ? PyCapsule_New(workspace, NULL, give_back) : Py_NewRef(Py_None);
+    if (!kept) opc_buffer_give_back(workspace);
+    PyObject *owner = Py_BuildValue("[NON]", kept, self, PySequence_List(outputs));
+    for (Py_ssize_t k = 0; owner && k < PyBytes_GET_SIZE(self->inputs); k++) {
+        if (PyList_Append(owner, inputs[k]) < 0) Py_CLEAR(owner);
+    }
+    return owner;
+}
+
+static int run(Executable *self, PyObject *const *inputs, PyObject *outputs, Frame *frame,
+               int64_t *times) {
+    Runtime runtime = {.table = {.launch = launch_chunks, .call_out = call_out}, .times = times};
     opc_buffer *workspace = NULL;
     if (frame->workspace && !(workspace = take(frame->workspace))) return -1;
+    if ((runtime.whole_kernels = self->whole_kernels)) {
+        if (!(runtime.owner = owner_of(self, inputs, outputs, workspace))) return -1;
+    }
     PyThreadState *state =
         frame->bytes + frame->workspace < TINY_BYTES ? NULL : PyEval_SaveThread();
     int status = self->run(&runtime.table, frame->arrays, workspace ? workspace->data : NULL);
     if (state) PyEval_RestoreThread(state);
-    if (workspace) opc_buffer_give_back(workspace);
+    if (runtime.owner) Py_DECREF(runtime.owner);
+    else if (workspace) opc_buffer_give_back(workspace);
+    if (status && PyErr_Occurred()) return -1;
     if (status) PyErr_Format(PyExc_SystemError, "a program failed with status %d", status);
     else if (runtime.table.fault) raise_bad_index(NULL, NULL);
     return PyErr_Occurred() ? -1 : 0;
@@ -319,7 +346,7 @@ PyObject *executable_call(PyObject *executable, PyObject *const *inputs, PyObjec
     Frame frame;
     PyObject *arrays = NULL;
     if (plan(self, inputs, &frame) == 0) arrays = place_outputs(self, inputs, outs, &frame);
-    if (arrays && run(self, &frame, times) < 0) Py_CLEAR(arrays);
+    if (arrays && run(self, inputs, arrays, &frame, times) < 0) Py_CLEAR(arrays);
     bool has_updates = self->results < PyTuple_GET_SIZE(self->outputs);
     if (arrays && (outs || has_updates) && copy_back(self, arrays, inputs, outs) < 0) {
         Py_CLEAR(arrays);
@@ -374,9 +401,9 @@ static PyObject *launch_method(PyObject *object, PyObject *args) {
     Executable *self = (Executable *)object;
     PyObject *inputs, *others;
     unsigned long long workspace, fault;
-    Queue queue;
-    if (!PyArg_ParseTuple(args, "O!O!KKO&", &PyTuple_Type, &inputs, &PyTuple_Type, &others,
-                          &workspace, &fault, queue_from_tuple, &queue)) {
+    Queue queue = {0};
+    if (!PyArg_ParseTuple(args, "O!O!KKO&|O", &PyTuple_Type, &inputs, &PyTuple_Type, &others,
+                          &workspace, &fault, queue_from_tuple, &queue, &queue.whole_kernels)) {
         return NULL;
     }
     Frame frame;
@@ -386,7 +413,8 @@ static PyObject *launch_method(PyObject *object, PyObject *args) {
         for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(others); k++) {
             frame.arrays[PyTuple_GET_SIZE(inputs) + k] = view(PyTuple_GET_ITEM(others, k));
         }
-        Runtime runtime = {{.launch_grid = launch_grid}, NULL, &queue};
+        Runtime runtime = {.table = {.launch_grid = launch_grid}, .queue = &queue};
+        runtime.table.call_out = call_out;
         runtime.table.device_fault = (int *)(uintptr_t)fault;
         PyThreadState *state = PyEval_SaveThread();
         status = self->run(&runtime.table, frame.arrays, (char *)(uintptr_t)workspace);
@@ -402,13 +430,14 @@ static void destroy(PyObject *object) {
     Py_XDECREF(self->inputs);
     Py_XDECREF(self->constants);
     Py_XDECREF(self->outputs);
+    Py_XDECREF(self->whole_kernels);
     Py_TYPE(object)->tp_free(object);
 }
 
 static PyObject *load(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(kwargs)) {
-    PyObject *path, *inputs, *constants, *outputs;
-    if (!PyArg_ParseTuple(args, "O&SO!O!", PyUnicode_FSConverter, &path, &inputs, &PyTuple_Type,
-                          &constants, &PyTuple_Type, &outputs)) {
+    PyObject *path, *inputs, *constants, *outputs, *kernels = NULL;
+    if (!PyArg_ParseTuple(args, "O&SO!O!|O!", PyUnicode_FSConverter, &path, &inputs, &PyTuple_Type,
+                          &constants, &PyTuple_Type, &outputs, &PyTuple_Type, &kernels)) {
         return NULL;
     }
     Executable *self = (Executable *)type->tp_alloc(type, 0);
@@ -424,6 +453,7 @@ static PyObject *load(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(kw
     self->inputs = Py_NewRef(inputs);
     self->constants = Py_NewRef(constants);
     self->outputs = Py_NewRef(outputs);
+    if (kernels && PyTuple_GET_SIZE(kernels)) self->whole_kernels = Py_NewRef(kernels);
     for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(outputs); k++) {
         self->total_rank += int_field(self, k, RANK);
         self->results += int_field(self, k, ARGUMENT) < 0;

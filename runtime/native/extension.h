@@ -76,14 +76,20 @@ PyObject *executable_call(PyObject *executable, PyObject *const *inputs, PyObjec
                           int64_t *times);
 PyObject *raise_bad_index(PyObject *module, PyObject *unused);
 
-/* One launch: a function and its chunks on the CPU, or an entry and its blocks on a GPU. */
+/* One launch: a function and its chunks on the CPU, an entry and its blocks on a GPU, or on
+ * either a step that a user's whole kernel takes. */
 typedef struct {
     opc_kernel *kernel;
     const void *args;
     int64_t parts;
     int entry, threads;
     size_t bytes;
+    const opc_step *step;
 } Launch;
+
+/* steps.c. `kernels` is a tuple of `Callee`, from `steps.py`, and `owner` keeps the step's arrays
+ * alive. It needs no GIL. Gives 0; or -1, with an exception set. */
+int take_step(PyObject *kernels, const opc_step *step, PyObject *owner);
 
 /* device.c: a stream of a GPU, and a program's kernels there. Both vendors have these functions. */
 typedef struct {
@@ -94,6 +100,7 @@ typedef struct {
     void **functions, *stream;
     void **events;   /* NULL, or those to record before and after each launch. */
     PyObject *spill; /* Copies bytes to the device, and gives their address there. */
+    PyObject *whole_kernels;
 } Queue;
 
 int queue_from_tuple(PyObject *fields, Queue *queue);
@@ -110,6 +117,7 @@ PyObject *array_at(PyObject *module, PyObject *args);
 
 /* dispatcher.c */
 extern PyTypeObject DispatcherType;
+PyObject *forget_routes(PyObject *module, PyObject *unused);
 
 /* cpu.c */
 PyObject *describe_cpu(PyObject *module, PyObject *unused);

@@ -38,6 +38,7 @@ static PyMethodDef functions[] = {
     {"describe_cpu", describe_cpu, METH_NOARGS, NULL},
     {"describe_layout", describe_layout, METH_O, NULL},
     {"describe_pool", describe_pool, METH_NOARGS, NULL},
+    {"forget_routes", forget_routes, METH_NOARGS, NULL},
     {"raise_bad_index", raise_bad_index, METH_NOARGS, NULL},
     {"set_threads", set_threads, METH_O, NULL},
     {"thread_count", thread_count, METH_NOARGS, NULL},
