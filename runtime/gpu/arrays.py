@@ -101,6 +101,8 @@ class DeviceArray(_native.DeviceArray):
     def __bool__(self) -> NoReturn:
         self.__array__()
 
+    __int__ = __float__ = __bool__
+
     def __eq__(self, other: object) -> bool:
         """Python would compare identities, and `x == 0` would quietly be False."""
         if isinstance(other, DeviceArray | np.ndarray | np.generic | int | float):
