@@ -29,6 +29,9 @@ from opc.passes.loop_costs import (
 )
 from opc.runtime.targets import Target
 
+_IN_FLIGHT = 4096
+"""The bytes that a core must have asked for, over all its arrays, to hide the wait for memory."""
+
 _Tile = dict[str, int | None]
 """The axes inside a tile, outermost first, with its length on each: None for all of it."""
 
@@ -76,18 +79,20 @@ class TilePlan(NestAnalysis):
 
     def add_prefetches(self) -> None:
         """Loads that are close, and that the vector loop takes over the same lines, share one."""
-        streams: set[tuple[SSAValue, Expr, int]] = set()
+        streams: dict[tuple[SSAValue, Expr, int], LoadOp] = {}
         for load in self.varying(self.axis):
             if isinstance(load, LoadOp) and self.is_contiguous(load, self.axis):
                 offset = load.offset.data
                 close = min(AHEAD, self._length(self.axis) * load.element.dtype.size)
                 stream = load.buffer, offset - offset.offset, round(offset.offset / close)
                 # What every row reads again, such as a bias, is in the cache already.
-                is_new = self.uses[load] == self.extents.keys()
-                if is_new and stream not in streams and len(streams) < costs.KERNEL_STORES:
-                    streams.add(stream)
-                    backwards = (load.stride(self.axis) or ZERO).evaluate(self.likely) < 0
-                    load.prefetch = Size(Expr.of(-AHEAD if backwards else AHEAD))
+                if self.uses[load] == self.extents.keys() and len(streams) < costs.KERNEL_STORES:
+                    streams.setdefault(stream, load)
+        arrays = len({load.buffer for load in streams.values()})
+        for load in streams.values():
+            ahead = AHEAD if self.transposed else max(_IN_FLIGHT // arrays // 64 * 64, AHEAD)
+            backwards = (load.stride(self.axis) or ZERO).evaluate(self.likely) < 0
+            load.prefetch = Size(Expr.of(-ahead if backwards else ahead))
 
     def may_stream(self) -> bool:
         if not self.axis or self.step_cost >= COMPUTE_BOUND:
