@@ -9,6 +9,7 @@ import statistics
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
+from itertools import pairwise
 from typing import Any
 
 import click
@@ -29,13 +30,18 @@ GOAL = 0.85
 
 def median_seconds(device: Device, run: Callable[[], object], calls: int) -> float:
     """Of one call among several that are queued back to back. The first such batch warms up."""
-    with device._context as driver, timing.events(driver, 6) as events:
-        for start, end in zip(events[::2], events[1::2], strict=True):
-            driver.call("record", start, 0)
+    with device._context as driver:
+        events = [driver.get("create_event", 0) for _ in range(7)]
+        driver.call("record", events[0], 0)
+        for event in events[1:]:
             for _ in range(calls):
                 run()
-            driver.call("record", end, 0)
-        return statistics.median(timing.seconds(driver, events)[1:]) / calls
+            driver.call("record", event, 0)
+        driver.call("finish_event", events[-1])
+        batches = [timing.seconds(driver, *pair) for pair in pairwise(events)]
+        for event in events:
+            driver.call("destroy_event", event)
+    return statistics.median(batches[1:]) / calls
 
 
 def _opc(device: Device, workload: Workload, arrays: Arrays, calls: int) -> tuple[float, int]:

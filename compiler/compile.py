@@ -24,6 +24,7 @@ from opc.runtime import targets, tree
 from opc.runtime.arguments import is_data
 from opc.runtime.convention import Convention, with_optional
 from opc.runtime.errors import DTypeError, ShapeError, TraceError
+from opc.runtime.observe import events
 from opc.runtime.program import Program
 
 Source = Callable[..., Any] | ModuleOp | str
@@ -45,7 +46,8 @@ def compile(
     if target is None:
         target = placement.target_for(None, tree.leaves(args, ("args",)))
     targets.resolve(target)
-    return driver.build(to_graph(fn, args, static), target)
+    with events.compiling(title_of(fn) if callable(fn) else "IR", lambda: "opc.compile was called"):
+        return driver.build(to_graph(fn, args, static), target)
 
 
 def to_graph(source: Source, args: Sequence[Any], static: Mapping[str, Any]) -> Traced:

@@ -6,8 +6,9 @@ Passes and emitters are imported only when they run, so a hit in the cache never
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,15 +20,15 @@ from opc.compiler.trace.function import Traced
 from opc.dialects import text
 from opc.dialects.attributes import Array
 from opc.dialects.expr import Expr
-from opc.dialects.function import functions
 from opc.dialects.sources import ResourceOp
 from opc.runtime import dtypes, program, targets
 from opc.runtime.convention import Convention
 from opc.runtime.errors import DeviceError, ToolchainError
 from opc.runtime.interface import Compiled, Interface
-from opc.runtime.program import Graph, Program
+from opc.runtime.program import About, Graph, Program
 
 if TYPE_CHECKING:
+    from opc.compiler.origins import Origins
     from opc.runtime.gpu.arrays import DeviceArray
 
 
@@ -87,11 +88,12 @@ def compile_source(interface: Interface) -> Compiled:
 
 def generate(module: ModuleOp, target: str) -> Interface:
     """Lowers the module in place, and emits it."""
-    from opc.compiler import pipeline
+    from opc.compiler import traffic
     from opc.compiler.emit.source import emit
 
-    pipeline.lower(module, target)
-    return emit(functions(module)[0], targets.resolve(target))
+    survey = traffic.lower(module, target)
+    interface = emit(survey.func, targets.resolve(target))
+    return dataclasses.replace(interface, kernels=survey.describe(interface.kernels))
 
 
 def module_of(graph: Graph) -> ModuleOp:
@@ -114,6 +116,12 @@ def explain(graph: Graph) -> str:
     from opc.compiler.explain import report
 
     return str(report(module_of(graph), graph.target))
+
+
+def origins(about: About, inputs: Sequence[Any]) -> Origins:
+    from opc.compiler.origins import Origins
+
+    return Origins(about, inputs)
 
 
 def assign(destination: DeviceArray, source: DeviceArray) -> None:

@@ -2,26 +2,16 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
 
-from opc.compiler import pipeline
 from opc.compiler.emit.kernels import operations_by_line
-from opc.dialects import kernel, text
-from opc.dialects.attributes import array_of
-from opc.dialects.expr import ZERO, Expr, product
-from opc.dialects.function import FuncOp, functions
+from opc.compiler.traffic import Traffic, lower
+from opc.dialects import kernel
+from opc.dialects.expr import ZERO, Expr
 from opc.dialects.kernel import LaunchOp
-from opc.dialects.sources import ConstantOp
-from opc.passes.gpu.schedule import ScheduleGpu
-from opc.passes.schedule import Schedule
-
-Traffic = tuple[dict[str, Expr], dict[str, Expr]]
-"""The bytes that a kernel reads and writes, by buffer."""
 
 
 @dataclass(frozen=True)
@@ -77,16 +67,8 @@ def _bytes(count: Expr) -> str:
 
 def report(module: ModuleOp, target: str) -> Report:
     """Lowers the module, which must be at stage `graph`."""
-    (func,) = functions(module)
-    traffic = {}
-    for step in pipeline.passes(target):
-        if isinstance(
-            step, Schedule | ScheduleGpu
-        ):  # Tiles and variants would only obscure the count.
-            names = _buffer_names(func)
-            traffic = {launch: _traffic(func, launch, names) for launch in kernel.launches(func)}
-        step.apply(text.context(), module)
-
+    survey = lower(module, target)
+    func, traffic = survey.func, survey.traffic
     steps = [
         Step(
             launch.title.data,
@@ -115,54 +97,6 @@ def _plain_reason(launch: LaunchOp, traffic: dict[LaunchOp, Traffic]) -> list[st
     if not others or any(writes.keys() & r.keys() or reads.keys() & w.keys() for r, w in others):
         return []
     return ["no other kernel has its shape and reads the same elements"]
-
-
-def _buffer_names(func: FuncOp) -> dict[SSAValue, str]:
-    described = zip(
-        (*func.block.args, *func.returns.operands),
-        (*func.parameters.data, *func.outputs()),
-        strict=True,
-    )
-    names = {value: parameter.name for value, parameter in described}
-    names |= {op.result: op.key.data for op in func.block.ops if isinstance(op, ConstantOp)}
-    allocated = [op.buffer for op in func.block.ops if isinstance(op, kernel.AllocOp)]
-    return names | {
-        b: f"temporary_{k}" for k, b in enumerate(b for b in allocated if b not in names)
-    }
-
-
-def _traffic(func: FuncOp, launch: LaunchOp, names: dict[SSAValue, str]) -> Traffic:
-    """An element that is read again counts once."""
-    touched: dict[tuple[bool, SSAValue], Expr] = defaultdict(lambda: ZERO)
-    positions: set[str] = {op.named.data for op in launch.walk() if isinstance(op, kernel.IndexOp)}
-    for access in kernel.accesses(launch):
-        if not isinstance(access.buffer.owner, kernel.ScratchOp):
-            touched[isinstance(access, kernel.StoreOp), access.buffer] += (
-                _elements(access, positions) * access.element.dtype.size
-            )
-    facts = func.facts()
-    reads, writes = (
-        {
-            names[b]: facts.minimum(n, array_of(b).bytes)
-            for (is_store, b), n in touched.items()
-            if is_store == wanted
-        }
-        for wanted in (False, True)
-    )
-    return reads, writes
-
-
-def _elements(access: kernel.AccessOp, positions: set[str]) -> Expr:
-    """How many an access touches. At a position that is data, it may be a new one each time."""
-    extents: dict[str, Expr] = {}
-    op = access.parent_op()
-    while op is not None:
-        extents |= op.extents if isinstance(op, kernel.LoopOp) else {}
-        op = op.parent_op()
-    used = access.offset.data.names
-    count = product(size for name, size in extents.items() if name in used or used & positions)
-    # A loop whose length depends on an outer one is at its longest the first time.
-    return count.substitute(dict.fromkeys(extents, ZERO))
 
 
 def _schedule(launch: LaunchOp) -> Iterator[str]:

@@ -23,6 +23,7 @@ from opc.runtime import _native, targets, tree
 from opc.runtime.arguments import checked_shadow, identity, is_array, is_on_device, shadow
 from opc.runtime.convention import Call, with_optional
 from opc.runtime.errors import DTypeError, TraceError
+from opc.runtime.observe import events
 from opc.runtime.program import Program, Route, dispatch_rules, outs_by_result
 from opc.runtime.tree import Path
 
@@ -158,7 +159,9 @@ class Jitted(_native.Dispatcher):
         kinds = self._kinds(call)
         with self._lock:
             entry = next((e for e in self._entries if not self._objection(e, call, kinds)), None)
-            entry = entry or self._compile(call, kinds)
+            if entry is None:
+                with events.compiling(title_of(self.__wrapped__), lambda: self._why(call, kinds)):
+                    entry = self._compile(call, kinds)
         program = entry.program
         shapes, _ = program._plan(_inputs(program, call))
         watches = (*entry.watches, Watch.of(vars(placement), "HOST_TARGET"))
@@ -221,6 +224,16 @@ class Jitted(_native.Dispatcher):
         need = entry.program._refusal(_inputs(entry.program, call))
         return need and f"the last program needs {need}"
 
+    def _why(self, call: Call, kinds: dict[Path, Hashable]) -> str:
+        """Why a call needs a new program. The nearest earlier one says the most."""
+        if not self._entries:
+            return "it was called for the first time"
+        nearest = max(
+            reversed(self._entries),
+            key=lambda entry: sum(entry.kinds.get(path) == kind for path, kind in kinds.items()),
+        )
+        return self._objection(nearest, call, kinds) or "a variable was rebound and then restored"
+
     def _compile(self, call: Call, kinds: dict[Path, Hashable]) -> _Entry:
         data = call.data(self._static)
         given = {path: leaf for path, leaf in tree.leaves(call.arguments) if path in data}
@@ -251,7 +264,7 @@ class Jitted(_native.Dispatcher):
             self._will_warn = False
             warnings.warn(
                 f"{title_of(self.__wrapped__)} has been compiled {len(self._entries) + 1} times, "
-                f"this time because {self._objection(self._entries[-1], call, kinds)}",
+                f"this time because {self._why(call, kinds)}",
                 RuntimeWarning,
                 stacklevel=3,
             )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,9 +21,14 @@ from opc.dialects.signature import MEASURED, Measurement, Parameter, bindings, m
 from opc.dialects.sources import ConstantOp, resources
 from opc.runtime.errors import DTypeError, ShapeError
 
+Visitor = Callable[[ArrayOp, Sizes, Sequence[NDArray[Any]], NDArray[Any]], None]
 
-def evaluate(module: ModuleOp, *arguments: Any) -> list[NDArray[Any]]:
-    """The results, and then the new values of updated arguments, which it leaves as they are."""
+
+def evaluate(module: ModuleOp, *arguments: Any, visit: Visitor | None = None) -> list[NDArray[Any]]:
+    """The results, and then the new values of updated arguments, which it leaves as they are.
+
+    `visit` is shown each operation that computes, with its operands and its result.
+    """
     if any(isinstance(op, VjpOp) for op in module.walk()):
         module = module.clone()
         expand_vjps(*functions(module))
@@ -56,6 +61,8 @@ def evaluate(module: ModuleOp, *arguments: Any) -> list[NDArray[Any]]:
             elif isinstance(op, ArrayOp):
                 _require(list(op.requirements()), sizes)
                 define(op.result, op.evaluate(sizes, *operands))
+                if visit:
+                    visit(op, sizes, operands, values[op.result])
             elif isinstance(op, FusionOp):
                 values.update(zip(op.results, run(op.block), strict=True))
         return operands

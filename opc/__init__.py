@@ -29,6 +29,7 @@ from opc.runtime.errors import (
     DTypeError,
     Error,
     LimitError,
+    NumericsError,
     ShapeError,
     ToolchainError,
     TraceError,
@@ -167,6 +168,12 @@ if _TYPE_CHECKING:
     from opc.compiler.jit import jit
     from opc.runtime.gpu.arrays import DeviceArray, to_device
     from opc.runtime.gpu.devices import Stream, devices
+    from opc.runtime.observe.hooks import on_launch
+    from opc.runtime.observe.memory import empty_cache, memory_stats
+    from opc.runtime.observe.numerics import check_numerics
+    from opc.runtime.observe.profile import profile
+    from opc.runtime.observe.tags import tag
+    from opc.runtime.observe.watch import watch
     from opc.runtime.saved import load
 
 __version__ = "0.1.0"
@@ -177,6 +184,7 @@ __all__ = [
     "DeviceError",
     "Error",
     "LimitError",
+    "NumericsError",
     "Program",
     "ShapeError",
     "Stream",
@@ -210,6 +218,7 @@ __all__ = [
     "broadcast_to",
     "build",
     "ceil",
+    "check_numerics",
     "clip",
     "compile",
     "concat",
@@ -225,6 +234,7 @@ __all__ = [
     "diff",
     "divide",
     "e",
+    "empty_cache",
     "equal",
     "erf",
     "exp",
@@ -270,6 +280,7 @@ __all__ = [
     "max",
     "maximum",
     "mean",
+    "memory_stats",
     "meshgrid",
     "min",
     "minimum",
@@ -281,6 +292,7 @@ __all__ = [
     "nextafter",
     "nn",
     "not_equal",
+    "on_launch",
     "ones",
     "ones_like",
     "pad",
@@ -289,6 +301,7 @@ __all__ = [
     "positive",
     "pow",
     "prod",
+    "profile",
     "real",
     "reciprocal",
     "remainder",
@@ -310,6 +323,7 @@ __all__ = [
     "stop_gradient",
     "subtract",
     "sum",
+    "tag",
     "take",
     "take_along_axis",
     "tan",
@@ -329,6 +343,7 @@ __all__ = [
     "var",
     "vecdot",
     "vjp",
+    "watch",
     "where",
     "zeros",
     "zeros_like",
@@ -343,6 +358,15 @@ _HOMES |= dict.fromkeys(
 )
 _HOMES |= dict.fromkeys(("DeviceArray", "to_device"), "opc.runtime.gpu.arrays")
 _HOMES |= dict.fromkeys(("Stream", "devices"), "opc.runtime.gpu.devices")
+_HOMES |= {
+    "check_numerics": "opc.runtime.observe.numerics",
+    "empty_cache": "opc.runtime.observe.memory",
+    "memory_stats": "opc.runtime.observe.memory",
+    "on_launch": "opc.runtime.observe.hooks",
+    "profile": "opc.runtime.observe.profile",
+    "tag": "opc.runtime.observe.tags",
+    "watch": "opc.runtime.observe.watch",
+}
 
 
 def __getattr__(name: str) -> _Any:

@@ -7,6 +7,13 @@ from numpy.typing import NDArray
 
 from opc.runtime.gpu.devices import Device
 from opc.runtime.gpu.memory import Buffer
+from opc.runtime.interface import Kernel
+from opc.runtime.observe.calls import Call
+from opc.runtime.observe.events import Event
+from opc.runtime.program import About
+
+_Record = tuple[int, int, Any, int, int, int, int, str]
+"""The fields of `Record` in extension.h."""
 
 def array_at(
     kind: type[NDArray[Any]],
@@ -29,6 +36,20 @@ def describe_pool() -> tuple[int, int]:
 def forget_routes() -> None:
     """Makes every dispatcher ask again how each call is to run."""
 
+def describe_memory(place: int, /) -> tuple[int, int]:
+    """The live bytes there, and the most that there have been."""
+
+def live_allocations() -> list[_Record]: ...
+def empty_pool() -> None: ...
+def evaluate(formula: bytes, inputs: tuple[Any, ...], /) -> int: ...
+def is_recording() -> bool: ...
+def record(event: Event, /) -> bool:
+    """Adds it to each open log, and says whether any had room."""
+
+def set_reporter(function: Callable[..., Any] | None, /) -> None: ...
+def user_line() -> str:
+    """`file:line` of the innermost caller outside opc."""
+
 def raise_bad_index() -> NoReturn: ...
 def set_threads(count: int, /) -> None: ...
 
@@ -37,6 +58,24 @@ def allowed_cores() -> int: ...
 def within_quota(cores: int, root: str, /) -> int: ...
 def thread_count() -> int: ...
 
+class Allocation:
+    """Counts as live memory for as long as it exists."""
+
+    def __new__(cls, place: int, size: int, name: str, /) -> Self: ...
+
+class Log:
+    """Records from its creation until it is closed."""
+
+    dropped: int
+    def __new__(cls, limit: int, /) -> Self: ...
+    def __len__(self) -> int: ...
+    def __getitem__(self, position: int, /) -> _Record: ...
+    def close(self) -> None: ...
+
+class Pending:
+    def __call__(self, first_event: int = 0, last_event: int = 0, /) -> tuple[int, int, int]:
+        """Launches, on a GPU between any events. Gives the status, and the host's start and end."""
+
 class DeviceArray:
     _shadow: NDArray[Any]
     device: Device
@@ -44,12 +83,16 @@ class DeviceArray:
     def __new__(cls, shadow: NDArray[Any], device: Device, buffer: Buffer, /) -> Self: ...
 
 class Executable:
+    about: About
     def __new__(
         cls,
         path: PathLike[str],
         inputs: bytes,
         constants: tuple[NDArray[Any], ...],
-        outputs: tuple[tuple[np.dtype[Any], int, bool, bytes, int, bool], ...],
+        outputs: tuple[tuple[np.dtype[Any], int, bool, bytes, int, bool, str], ...],
+        kernels: tuple[tuple[Kernel, bytes], ...],
+        workspace_name: str,
+        about: About,
         whole_kernels: tuple[tuple[Any, ...], ...] = (),
         /,
     ) -> Executable: ...
@@ -59,8 +102,13 @@ class Executable:
         The inputs' dtypes and ranks must already have been checked.
         """
 
-    def time(self, inputs: tuple[Any, ...], nanoseconds: NDArray[np.int64], /) -> tuple[Any, ...]:
-        """Runs on inputs that passed `plan`, and records each kernel's time."""
+    def __call__(self, inputs: tuple[Any, ...], outs: tuple[Any, ...], /) -> tuple[Any, ...] | None:
+        """As `executable_call` in extension.h, with None for a call that it refuses."""
+
+    def run(
+        self, inputs: tuple[Any, ...], outs: tuple[Any, ...], observer: Call | None, /
+    ) -> tuple[Any, ...] | None:
+        """The same, but only this observer learns of its launches."""
 
     def can_write(self, inputs: tuple[Any, ...], outs: tuple[Any, ...], /) -> tuple[bool, ...]:
         """For each result and update, whether kernels may store straight to the caller's array."""
@@ -71,7 +119,8 @@ class Executable:
         constants_and_outputs: tuple[NDArray[Any], ...],
         workspace: int,
         fault: int,
-        queue: tuple[int, int, bytes, int, bytes, Callable[[bytes], int]],
+        queue: tuple[int, int, bytes, int, Callable[[bytes], int]],
+        observer: Call | None,
         whole_kernels: tuple[tuple[Any, ...], ...] = (),
         /,
     ) -> int:

@@ -29,7 +29,15 @@ class LimitError(Error):
     """Something is larger than opc can represent."""
 
 
-# The two below let code that catches NumPy's exception keep working under `jit`.
+class NumericsError(Error, FloatingPointError):
+    """Under `check_numerics`, a kernel made a NaN or an infinity."""
+
+    def __init__(self, message: str, kernel: str = "", operation: str = "", line: str = "") -> None:
+        super().__init__(message)
+        self.kernel, self.operation, self.line = kernel, operation, line
+
+
+# Those below let code that catches NumPy's exception keep working under `jit`.
 
 
 class BoundsError(ShapeError, IndexError):
@@ -38,3 +46,7 @@ class BoundsError(ShapeError, IndexError):
 
 class RangeError(DTypeError, OverflowError):
     """A Python integer does not fit the dtype beside it."""
+
+
+class OutOfMemoryError(LimitError, MemoryError):
+    """The host has no room for a result or a workspace."""

@@ -3,11 +3,25 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+import struct
+from dataclasses import asdict, dataclass, field
 from typing import Literal, NamedTuple
 
 TOO_LARGE = "sizes whose arithmetic fits in 64 bits"
 """The message of the check that guards against overflow."""
+
+Formula = tuple[int, ...]
+"""A size in terms of a call's inputs, in postfix: a code and an operand for each step.
+
+A measurement's operand is `FORMULA_AXES` times the input's position, plus the axis.
+"""
+FORMULA_CODES = ("number", "shape", "strides", "value", "add", "multiply", "floordiv", "min", "max")
+FORMULA_AXES = 64
+
+
+def packed(formula: Formula) -> bytes:
+    """As the extension takes it."""
+    return struct.pack(f"{len(formula)}q", *formula)
 
 
 @dataclass(frozen=True)
@@ -30,12 +44,31 @@ class Port:
 
 
 @dataclass(frozen=True)
+class Operand:
+    """Memory that a kernel touches."""
+
+    name: str
+    is_read: bool
+    is_written: bool
+    line: str
+    """The user's line that gives it its value, if the program computes it."""
+    position: int | None
+    """Among the inputs, constants, results and updates. A temporary has the next three instead."""
+    dtype: str = ""
+    offset: Formula = ()
+    shape: tuple[Formula, ...] = ()
+
+
+@dataclass(frozen=True)
 class Kernel:
     """One launch of a call."""
 
     name: str
     lines: tuple[str, ...]
     """The `file:line` of each statement that it computes."""
+    moved: Formula = field(default=(), repr=False)
+    """The bytes that it reads and writes."""
+    operands: tuple[Operand, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)
@@ -67,9 +100,13 @@ class Interface:
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Interface:
+        def tupled(value: object) -> object:
+            return tuple(map(tupled, value)) if isinstance(value, list) else value
+
         def frozen(record: dict[str, object]) -> object:
-            kind = cls if "source" in record else Port if "spec" in record else Kernel
-            return kind(**{k: tuple(v) if isinstance(v, list) else v for k, v in record.items()})  # type: ignore[arg-type]
+            marks = {"source": cls, "spec": Port, "lines": Kernel, "is_read": Operand}
+            kind = next(marks[key] for key in marks if key in record)
+            return kind(**{key: tupled(value) for key, value in record.items()})
 
         interface = json.loads(text, object_hook=frozen)
         assert isinstance(interface, cls)

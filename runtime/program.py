@@ -24,12 +24,13 @@ from opc.runtime.arguments import (
 )
 from opc.runtime.convention import Call, Convention, Slot
 from opc.runtime.errors import DeviceError, DTypeError, LimitError, ShapeError
-from opc.runtime.interface import TOO_LARGE, Compiled, Interface, Kernel, Port
+from opc.runtime.interface import TOO_LARGE, Compiled, Interface, Kernel, Port, packed
 from opc.runtime.tree import Path
 
 if TYPE_CHECKING:
     from opc.runtime.gpu.arrays import DeviceArray
     from opc.runtime.gpu.executable import GpuExecutable
+    from opc.runtime.observe.numerics import Origins
 
     Executable = _native.Executable | GpuExecutable
 
@@ -44,6 +45,14 @@ class Graph:
     target: str
 
 
+@dataclass(frozen=True, eq=False)
+class About:
+    """What an executable was made from, for those who observe it."""
+
+    interface: Interface
+    graph: Graph
+
+
 class Compiler(Protocol):
     """What a Program asks of the compiler, which the runtime does not import."""
 
@@ -56,6 +65,8 @@ class Compiler(Protocol):
     def rebuild(self, graph: Graph, convention: Convention) -> Program: ...
 
     def assign(self, destination: DeviceArray, source: DeviceArray) -> None: ...
+
+    def origins(self, about: About, inputs: Sequence[Any]) -> Origins: ...
 
 
 class Route(NamedTuple):
@@ -81,11 +92,14 @@ def load(library: FilePath, interface: Interface, graph: Graph, code: bytes = b"
             bytes(k in port.may_overwrite for k in range(len(kinds))),
             -1 if port.argument is None else port.argument,
             port.prefilled,
+            f"{interface.name}.{port.name}",
         )
         for port in (*interface.results, *interface.updates)
     )
     constants = tuple(graph.constants[key] for key in interface.constants)
-    host = _native.Executable(library, kinds, constants, results)
+    kernels = tuple((kernel, packed(kernel.moved)) for kernel in interface.kernels)
+    workspace, about = f"{interface.name}.workspace", About(interface, graph)
+    host = _native.Executable(library, kinds, constants, results, kernels, workspace, about)
     if not code:
         return host
     from opc.runtime.gpu.executable import GpuExecutable
@@ -164,10 +178,8 @@ class Program(_native.Dispatcher):
         device_of(call.placed(self._static), self._interface.target)
         return self._route_for(call, self._static, self._plan(self._inputs(call))[0])
 
-    def _call_flat(
-        self, values: Sequence[Any], nanoseconds: NDArray[np.int64] | None = None
-    ) -> Any:
-        """Runs on one value for each input, and records each kernel's time if asked to."""
+    def _call_flat(self, values: Sequence[Any]) -> Any:
+        """Runs on one value for each input."""
         ports = self._interface.inputs
         if len(values) != len(ports):
             raise DTypeError(f"{self._describe()} takes {len(ports)} input(s), not {len(values)}")
@@ -178,8 +190,9 @@ class Program(_native.Dispatcher):
         device_of(zip(names, inputs, strict=True), self._interface.target)
         self._plan(inputs)
         self._check_updated(values, [port.name for port in ports])
-        times = np.empty(len(self.kernels), np.int64) if nanoseconds is None else nanoseconds
-        return self._convention.rebuild(self._loaded().time(inputs, times))
+        results = self._loaded()(inputs, ())
+        assert results is not None
+        return self._convention.rebuild(results)
 
     def _inputs(self, call: Call) -> list[Any]:
         """The call's values for the program's inputs, if they are of the right kinds."""

@@ -16,7 +16,8 @@ import numpy as np
 from opc.runtime import dtypes, program, saved_calls, saved_file, targets
 from opc.runtime.convention import Convention
 from opc.runtime.errors import DeviceError, Error, ToolchainError
-from opc.runtime.interface import Compiled, Interface, Kernel, Port
+from opc.runtime.interface import Compiled, Interface, Kernel, Operand, Port
+from opc.runtime.observe import events
 from opc.runtime.program import Graph, Program
 
 
@@ -63,7 +64,9 @@ def load(path: str | os.PathLike[str]) -> Program:
             except OSError as error:
                 reason = f"holds code that cannot be loaded here ({error})"
     try:
-        return Program._compiler().rebuild(dataclasses.replace(graph, target=target), convention)
+        with events.compiling(Path(path).name, lambda: f"the file {reason}"):
+            graph = dataclasses.replace(graph, target=target)
+            return Program._compiler().rebuild(graph, convention)
     except ToolchainError as error:
         raise ToolchainError(
             f"{path} {reason}, so it must be compiled again, but {error}"
@@ -73,7 +76,9 @@ def load(path: str | os.PathLike[str]) -> Program:
 def _abi() -> str:
     """Changes with what compiled code and the runtime expect of each other."""
     header = (resources.files("opc.runtime") / "native" / "abi.h").read_bytes()
-    names = [f.name for kind in (Interface, Port, Kernel) for f in dataclasses.fields(kind)]
+    names = [
+        f.name for kind in (Interface, Port, Kernel, Operand) for f in dataclasses.fields(kind)
+    ]
     return hashlib.sha256(header + " ".join(names).encode()).hexdigest()[:16]
 
 

@@ -6,7 +6,6 @@ import hashlib
 import json
 import os
 import struct
-import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from opc.runtime import files
 from opc.runtime.errors import Error
 
 VERSION = 1
@@ -31,24 +31,8 @@ def write(path: Path, manifest: Mapping[str, Any], sections: Mapping[str, Bytes]
     lengths = [[name, len(data)] for name, data in sections.items()]
     described = json.dumps({**manifest, "sections": lengths}).encode()
     parts = _HEADER.pack(_MAGIC, VERSION, len(described)) + described, *sections.values()
-    target = path.resolve()
-    partial = target.parent / f".{uuid.uuid4().hex}.partial"
-    try:
-        if target.exists() and not target.is_file():  # A pipe or a device must not be replaced.
-            _write_to(target, parts)
-            return
-        try:
-            _write_to(partial, parts)
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror or error}") from None
-
-
-def _write_to(path: Path, parts: Iterable[Bytes]) -> None:
     checksum = hashlib.sha256()
-    with open(path, "wb") as file:
+    with files.whole(path) as file:
         for piece in _padded(parts):
             checksum.update(piece)
             file.write(piece)

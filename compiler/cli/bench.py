@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import statistics
+import sys
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -19,9 +20,11 @@ from opc.dialects.function import functions
 from opc.dialects.signature import Parameter
 from opc.runtime import targets
 from opc.runtime.arguments import is_array
+from opc.runtime.observe.profile import profile
+from opc.runtime.observe.recording import grouped
 from opc.runtime.program import Program
 
-_SECONDS = 0.3
+_SECONDS, _MOST_ROUNDS = 0.3, 1000
 
 
 def measure(traced: Traced, target: str) -> Table:
@@ -85,12 +88,14 @@ def _kernel_seconds(program: Program, inputs: list[Any]) -> list[float]:
         device = devices.for_host_arrays(target)
         program._call_flat(inputs)  # On host arrays, a bad index is reported at once.
         inputs = [arrays.to_device(x, device) if is_array(x) else x for x in inputs]
-    rounds: list[Any] = []
-    end = time.perf_counter() + _SECONDS
-    while len(rounds) < 5 or time.perf_counter() < end:
-        rounds.append(np.zeros(len(program.kernels), np.int64))
-        program._call_flat(inputs, rounds[-1])
-    return [max(float(nanoseconds), 1) / 1e9 for nanoseconds in np.median(rounds, axis=0)]
+    rounds, end = 0, time.perf_counter() + _SECONDS
+    with profile(limit=sys.maxsize) as recorded:
+        while rounds < 5 or (rounds < _MOST_ROUNDS and time.perf_counter() < end):
+            program._call_flat(inputs)
+            rounds += 1
+    times = grouped((x for x in recorded.events if x.kind == "kernel"), lambda x: x.name)
+    medians = (statistics.median(x.duration for x in times[k.name]) for k in program.kernels)
+    return [max(seconds, 1e-9) for seconds in medians]
 
 
 def _copy_seconds(moved: int, target: str) -> float:

@@ -265,6 +265,50 @@ def bench(source: str, specs: tuple[str, ...], static: tuple[str, ...], target: 
     Console(markup=False).print(measure(_trace(source, specs, static, target), target))
 
 
+@main.command(context_settings={"ignore_unknown_options": True})  # They are the script's.
+@click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="SCRIPT [ARGUMENTS]...")
+@click.option(
+    "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="The trace to write."
+)
+@click.option("--checksums", is_flag=True, help="Record one for each kernel's outputs. Slow.")
+@click.option("--limit", type=click.IntRange(1), metavar="N", help="The most events to keep.")
+@click.option(
+    "--compare",
+    nargs=2,
+    type=click.Path(path_type=Path),
+    metavar="A B",
+    help="Run nothing, and show what changed between two traces.",
+)
+def profile(
+    words: tuple[str, ...],
+    output: Path | None,
+    checksums: bool,
+    limit: int | None,
+    compare: tuple[Path, Path] | None,
+) -> None:
+    """Runs an unchanged Python script, and reports its kernels and memory on standard error.
+
+    Put -- before any arguments of the script's that this command would take for its own.
+
+    \b
+    Example:
+      opc profile train.py -o trace.json
+      opc profile --compare before.json trace.json
+    """
+    if bool(words) == bool(compare) or (compare and (output or checksums or limit)):
+        raise click.UsageError("give a SCRIPT to run, or else only --compare and two traces")
+    if compare:
+        from opc.runtime.observe.compare import compare as describe_changes
+
+        click.echo(describe_changes(*compare).encode(errors="backslashreplace"))
+        return
+    from opc.compiler.cli.profile import run
+    from opc.runtime.observe.profile import LIMIT, profile
+
+    recorder = profile(limit=limit or LIMIT, checksums=checksums)
+    raise SystemExit(run(Path(words[0]), words[1:], recorder, output))
+
+
 @main.command()
 def doctor() -> None:
     """Shows the compilers, devices and cache that were found, and how to get what is missing.

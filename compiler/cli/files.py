@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import os
 import tokenize
-import uuid
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ import numpy as np
 
 from opc.compiler.cli.sources import parse_literal
 from opc.dialects.signature import fresh_name
-from opc.runtime import dtypes, tree
+from opc.runtime import dtypes, files, tree
 from opc.runtime.arguments import is_data
 from opc.runtime.errors import Error
 from opc.runtime.program import Program
@@ -75,19 +74,8 @@ def write_results(path: Path, arrays: dict[str, Any]) -> None:
         _write_archive(content, arrays)
     else:
         np.save(content, next(iter(arrays.values())), allow_pickle=False)
-    try:
-        if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
-            path.write_bytes(content.getbuffer())
-            return
-        target = path.resolve()
-        partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-        try:
-            partial.write_bytes(content.getbuffer())
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror or error}") from None
+    with files.whole(path) as file:
+        file.write(content.getbuffer())
 
 
 def _write_archive(file: Any, arrays: dict[str, Any]) -> None:

@@ -72,7 +72,7 @@ class DeviceArray(_native.DeviceArray):
 
     def copy(self) -> DeviceArray:
         """A copy on the same device, in C order."""
-        assign(result := empty(self.device, self.dtype, self.shape), self)
+        assign(result := empty(self.device, self.dtype, self.shape, name="copy"), self)
         return result
 
     def __getitem__(self, index: Any) -> DeviceArray:
@@ -137,36 +137,43 @@ def to_device(x: Any, target: str | Device, index: int = 0) -> DeviceArray:
     what = "the array for to_device"
     array = checked_array(from_lists(x, what) if isinstance(x, list | tuple) else x, what)
     array = array if array.flags.forc else array.copy("K")
-    return upload(array, device, None if array.flags.c_contiguous else array.strides)
+    return upload(array, device, None if array.flags.c_contiguous else array.strides, "to_device")
 
 
 def empty(
-    device: Device, dtype: np.dtype[Any], shape: Sequence[int], strides: Strides | None = None
+    device: Device,
+    dtype: np.dtype[Any],
+    shape: Sequence[int],
+    strides: Strides | None = None,
+    *,
+    name: str,
 ) -> DeviceArray:
-    """For work on the current stream. No strides means C order."""
+    """For work on the current stream. No strides means C order. The name is for reports."""
     low, size = 0, math.prod(shape) * dtype.itemsize
     if strides:
         low, size = layouts.span(shape, strides, dtype.itemsize)
     with device._context:
-        buffer = device._allocator.take(size, device._queue())
+        buffer = device._allocator.take(size, device._queue(), name)
     shadow = _native.array_at(_Shadow, dtype, shape, strides, buffer.block.address - low)
     return DeviceArray(shadow, device, buffer)
 
 
-def upload(array: NDArray[Any], device: Device, strides: Strides | None = None) -> DeviceArray:
-    result, queue = empty(device, array.dtype, array.shape, strides), device._queue()
+def upload(
+    array: NDArray[Any], device: Device, strides: Strides | None = None, name: str = "argument"
+) -> DeviceArray:
+    result, queue = empty(device, array.dtype, array.shape, strides, name=name), device._queue()
     start, size = _span(result)
     if not size:
         return result
     is_laid_out = layouts.own(array) == layouts.own(result._shadow)
     if size <= _STAGED_BYTES or not is_laid_out:
-        staged = _host_twin(result)
+        staged = host_twin(result._shadow)
         once = tuple(slice(None) if stride else slice(1) for stride in result.strides)
         staged[*once, ...] = array[*once, ...]
         array = staged
-    with device._context.unlocked() as driver:
+    with device._context.unlocked():
         offset = start - _address(result._shadow)
-        driver.call("upload", start, _address(array) + offset, size, queue.handle)
+        device._clock.copy("upload", start, _address(array) + offset, size, queue)
     with device._context:
         queue.after((), [result._buffer.block])
     if size > _STAGED_BYTES:  # The driver may still be reading it.
@@ -176,13 +183,13 @@ def upload(array: NDArray[Any], device: Device, strides: Strides | None = None) 
 
 def download(array: DeviceArray) -> NDArray[Any]:
     """A host array with the same strides. It waits for the current stream."""
-    result, queue, (start, size) = _host_twin(array), array.device._queue(), _span(array)
+    result, queue, (start, size) = host_twin(array._shadow), array.device._queue(), _span(array)
     with array.device._context:
         queue.before([array._buffer.block], ())
     if size:
-        with array.device._context.unlocked() as driver:
+        with array.device._context.unlocked():
             offset = start - _address(array._shadow)
-            driver.call("download", _address(result) + offset, start, size, queue.handle)
+            array.device._clock.copy("download", _address(result) + offset, start, size, queue)
         queue.synchronize()
     return result
 
@@ -197,9 +204,9 @@ def assign(destination: DeviceArray, source: DeviceArray) -> None:
         Program._compiler().assign(destination, source)
         return
     reads, writes = [source._buffer.block], [destination._buffer.block]
-    with source.device._context as driver:
+    with source.device._context:
         queue.before(reads, writes)
-        driver.call("copy", start, _span(source)[0], size, queue.handle)
+        source.device._clock.copy("copy", start, _span(source)[0], size, queue)
         queue.after(reads, writes)
 
 
@@ -213,8 +220,9 @@ def _span(array: DeviceArray) -> tuple[int, int]:
     return _address(array._shadow) + low, size
 
 
-def _host_twin(array: DeviceArray) -> NDArray[Any]:
-    if array._shadow.flags.c_contiguous:
+def host_twin(array: NDArray[Any]) -> NDArray[Any]:
+    """A new array with the same strides."""
+    if array.flags.c_contiguous:
         return np.empty(array.shape, array.dtype)
     low, size = layouts.span(array.shape, array.strides, array.dtype.itemsize)
     return np.ndarray(array.shape, array.dtype, np.empty(size, np.uint8), -low, array.strides)

@@ -78,8 +78,13 @@ class Context:
         if before != self._token:
             self.driver.call(self.driver.set_current, before)
 
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process is a fork of the one that opened the device."""
+        return os.getpid() != self._process
+
     def _check_process(self) -> None:
-        if os.getpid() != self._process:
+        if self.is_inherited:
             raise DeviceError(
                 f"{self.driver.platform} was in use before this process was forked, and a driver "
                 "does not survive that; use multiprocessing's 'spawn' or 'forkserver' method"

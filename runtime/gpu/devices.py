@@ -12,6 +12,7 @@ from opc.runtime.gpu import driver, faults
 from opc.runtime.gpu.context import Context
 from opc.runtime.gpu.memory import Allocator
 from opc.runtime.gpu.queues import Queue
+from opc.runtime.gpu.timing import Clock
 
 if TYPE_CHECKING:
     from opc.runtime.gpu.arrays import DeviceArray
@@ -37,7 +38,8 @@ class Device:
         self.index, self.name = index, loaded.name(handle)
         self.memory = loaded.get("capacity", handle)
         self._context = Context(loaded, handle)
-        self._allocator = Allocator(self._context)
+        self._allocator = Allocator(self._context, str(self))
+        self._clock = Clock(self._context, str(self))
         self._default_queue = Queue(self._context, 0)
         self._constants: dict[int, DeviceArray] = {}
         """By the identity of the host's array."""

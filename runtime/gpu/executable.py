@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import array as packing
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,15 @@ from numpy.typing import NDArray
 from opc.runtime import _native, dtypes
 from opc.runtime.arguments import shadow
 from opc.runtime.errors import ShapeError
-from opc.runtime.gpu import arrays, faults, layouts, timing
+from opc.runtime.gpu import arrays, faults, layouts
 from opc.runtime.gpu.arrays import DeviceArray
 from opc.runtime.gpu.devices import Device, for_host_arrays
 from opc.runtime.gpu.memory import Buffer
 from opc.runtime.gpu.queues import Resource
-from opc.runtime.interface import Interface
+from opc.runtime.interface import Interface, Port
+from opc.runtime.observe import calls, memory
+from opc.runtime.observe.calls import Call
+from opc.runtime.observe.events import Event
 
 Values = Sequence[Any]
 
@@ -57,7 +61,7 @@ class GpuExecutable:
         constants: Sequence[NDArray[Any]],
     ) -> None:
         self._host, self._code, self._interface = host, code, interface
-        self._constants = constants
+        self._constants, self.about = constants, host.about
         self._outputs = (*interface.results, *interface.updates)
         self._updated = interface.updated
         self._modules: dict[Device, _Module] = {}
@@ -65,15 +69,10 @@ class GpuExecutable:
     def plan(self, inputs: Values) -> tuple[int, tuple[int, ...], int]:
         return self._host.plan(tuple(map(shadow, inputs)))
 
-    def time(self, inputs: Values, nanoseconds: NDArray[np.int64] | None) -> tuple[Any, ...]:
-        results = self(inputs, (), nanoseconds)
-        assert results is not None
-        return results
+    def __call__(self, inputs: tuple[Any, ...], outs: tuple[Any, ...]) -> tuple[Any, ...] | None:
+        return calls.observe(self, inputs, outs)
 
-    def __call__(
-        self, inputs: Values, outs: Values, nanoseconds: NDArray[np.int64] | None = None
-    ) -> tuple[Any, ...] | None:
-        """As `executable_call` in `native/extension.h`, with None for a call that it refuses."""
+    def run(self, inputs: Values, outs: Values, observer: Call | None) -> tuple[Any, ...] | None:
         status, sizes, _ = self.plan(inputs)
         if status:
             return None
@@ -86,35 +85,33 @@ class GpuExecutable:
 
         for value in (*inputs, *outs):
             if isinstance(value, DeviceArray):
-                return self._on_device(value.device, inputs, outs, shapes, nanoseconds)
-        return self._from_host(inputs, outs, shapes, nanoseconds)
+                return self._on_device(value.device, inputs, outs, shapes, observer)
+        return self._from_host(inputs, outs, shapes, observer)
 
     def _on_device(
-        self, device: Device, inputs: Values, outs: Values, shapes: Values, times: Any
+        self, device: Device, inputs: Values, outs: Values, shapes: Values, observer: Call | None
     ) -> tuple[Any, ...]:
         """Returns at once, unless it must update a 0-d array on the host."""
         moved = [arrays.upload(x, device) if isinstance(x, np.ndarray) else x for x in inputs]
-        results = self._run(device, moved, outs, shapes, None, times)
+        results = self._run(device, moved, outs, shapes, None, observer)
         for k in self._updated:
             if moved[k] is not inputs[k]:
                 inputs[k][...] = moved[k].numpy()
         return results
 
     def _from_host(
-        self, inputs: Values, outs: Values, shapes: Values, times: Any
+        self, inputs: Values, outs: Values, shapes: Values, observer: Call | None
     ) -> tuple[Any, ...]:
         device = for_host_arrays(self._interface.target)
         queue, moved = device._queue(), self._upload(device, inputs)
         staged = [
-            arrays.empty(
-                device, out.dtype, out.shape, layouts.smallest(out) if port.strided else None
-            )
+            self._empty(device, port, out.shape, layouts.smallest(out) if port.strided else None)
             for out, port in zip(outs, self._interface.results, strict=False)
         ]
         with device._context:  # A word of its own, so that no other thread gets its error.
             fault = faults.new_word(device._allocator, queue)
             queue.after((), [fault.block])
-        results = self._run(device, moved, staged, shapes, fault, times)
+        results = self._run(device, moved, staged, shapes, fault, observer)
         faults.check(queue, [fault])
         for k in self._updated:
             np.copyto(inputs[k], arrays.download(moved[k]))
@@ -137,6 +134,12 @@ class GpuExecutable:
             "copy of its arguments has; pass np.ascontiguousarray(...) of them"
         )
 
+    def _empty(
+        self, device: Device, port: Port, shape: Sequence[int], strides: layouts.Strides | None
+    ) -> DeviceArray:
+        dtype, name = dtypes.BY_NAME[port.dtype].numpy, f"{self._interface.name}.{port.name}"
+        return arrays.empty(device, dtype, shape, strides, name=name)
+
     def _run(
         self,
         device: Device,
@@ -144,7 +147,7 @@ class GpuExecutable:
         outs: Values,
         shapes: Values,
         fault: Buffer | None,
-        nanoseconds: NDArray[np.int64] | None,
+        observer: Call | None,
     ) -> tuple[Any, ...]:
         count = len(self._interface.results)
         wanted = [*(outs or [None] * count), *(inputs[k] for k in self._updated)]
@@ -155,11 +158,11 @@ class GpuExecutable:
                 written.append(out)
                 continue
             strides = None if port.argument is None else out.strides
-            written.append(arrays.empty(device, dtypes.BY_NAME[port.dtype].numpy, shape, strides))
+            written.append(self._empty(device, port, shape, strides))
             if port.prefilled:
                 arrays.assign(written[-1], out)
 
-        self._launch(device, inputs, written, fault, nanoseconds)
+        self._launch(device, inputs, written, fault, observer)
         # Updates go first, as they would if the results were assigned to `out=` after the call.
         for k in (*range(count, len(written)), *range(count)):
             if wanted[k] is not None and not direct[k]:
@@ -172,42 +175,60 @@ class GpuExecutable:
         inputs: Values,
         written: Sequence[DeviceArray],
         fault: Buffer | None,
-        nanoseconds: NDArray[np.int64] | None,
+        observer: Call | None,
     ) -> None:
         queue, shadows = device._queue(), tuple(map(shadow, inputs))
-        spans = 0 if nanoseconds is None else len(nanoseconds)
-        with device._context as driver, timing.events(driver, spans) as events:
+        with device._context as driver:
             if (module := self._modules.get(device)) is None:
                 module = self._modules[device] = _Module(
                     device, self._code, self._interface.entries
                 )
             constants = [_constant(device, array) for array in self._constants]
             reads = [x._buffer for x in (*inputs, *constants) if isinstance(x, DeviceArray)]
-            writes, workspace = [x._buffer for x in written], 0
+            writes, workspace = [x._buffer for x in written], None
             if size := self._host.plan(shadows)[2]:
-                writes.append(device._allocator.take(size, queue))
-                workspace = writes[-1].block.address
+                name = f"{self._interface.name}.workspace"
+                workspace = arrays.empty(device, np.dtype(np.uint8), (size,), name=name)
+                writes.append(workspace._buffer)
             if fault:
                 reads.append(fault)
-            else:
-                fault = faults.word_of(queue, device._allocator)
+            word = fault or faults.word_of(queue, device._allocator)
 
             def spill(parameters: bytes) -> int:
                 reads.append(arrays.upload(np.frombuffer(parameters, np.uint8), device)._buffer)
                 return reads[-1].block.address
 
-            others = tuple(x._shadow for x in (*constants, *written))
-            where = *module.calls, module.functions, queue.handle, _pointers(events), spill
-            queue.before(_blocks(reads), _blocks(writes))
-            try:
-                if status := self._host.launch(
-                    shadows, others, workspace, fault.block.address, where
-                ):
-                    raise driver.error("launch", status)
-            finally:
-                queue.after([*_blocks(reads), module.uses], _blocks(writes))
-            if nanoseconds is not None:
-                nanoseconds[:] = [1e9 * time for time in timing.seconds(driver, events)]
+            def in_order(work: Callable[[], int]) -> None:
+                queue.before(_blocks(reads), _blocks(writes))
+                try:
+                    if status := work():
+                        raise driver.error("launch", status)
+                finally:
+                    queue.after([*_blocks(reads), module.uses], _blocks(writes))
+
+            launch = partial(
+                self._host.launch,
+                shadows,
+                tuple(x._shadow for x in (*constants, *written)),
+                workspace._buffer.block.address if workspace is not None else 0,
+                word.block.address,
+                (*module.calls, module.functions, queue.handle, spill),
+                observer,
+            )
+            if observer is None:
+                in_order(launch)
+                return
+
+        # Hooks run with the device unlocked, and between kernels that other work can wait for.
+        def perform(pending: _native.Pending, event: Event) -> None:
+            with device._context, device._clock.span(event) as marks:
+                if not fault:
+                    faults.word_of(queue, device._allocator)  # A hook may have looked at it.
+                in_order(lambda: pending(*marks)[0])
+
+        side = calls.OnDevice(str(device), queue.handle, inputs, constants, perform)
+        observer.start(written, workspace, side)
+        launch()
 
 
 def _blocks(buffers: Sequence[Buffer]) -> list[Resource]:
@@ -217,6 +238,6 @@ def _blocks(buffers: Sequence[Buffer]) -> list[Resource]:
 def _constant(device: Device, array: NDArray[Any]) -> DeviceArray:
     """The one copy on the device, which all the programs of a function share."""
     if id(array) not in device._constants:
-        device._constants[id(array)] = arrays.upload(array, device)
+        device._constants[id(array)] = arrays.upload(array, device, name=memory.CONSTANT)
         weakref.finalize(array, device._constants.pop, id(array))
     return device._constants[id(array)]

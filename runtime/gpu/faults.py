@@ -14,7 +14,7 @@ _BYTES = ctypes.sizeof(ctypes.c_int)
 
 def new_word(allocator: Allocator, queue: Queue) -> Buffer:
     """Called inside `with context:`. Its owner keeps it until the kernels that have it are done."""
-    word = allocator.take(_BYTES, queue)
+    word = allocator.take(_BYTES, queue, None)
     queue.context.driver.call("fill", word.block.address, 0, _BYTES, queue.handle)
     word.block.forget()  # Or else it would keep its queue alive.
     return word

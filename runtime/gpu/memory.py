@@ -5,10 +5,12 @@ from __future__ import annotations
 import ctypes
 from collections import defaultdict
 
+from opc.runtime import _native
 from opc.runtime.errors import DeviceError
 from opc.runtime.gpu import calls
 from opc.runtime.gpu.context import Context
 from opc.runtime.gpu.queues import Queue, Resource
+from opc.runtime.observe import memory
 
 
 class Block(Resource):
@@ -22,10 +24,10 @@ class Block(Resource):
 class Buffer:
     """Has a block for as long as it lives, and then gives it back."""
 
-    __slots__ = ("_home", "block")
+    __slots__ = ("_account", "_home", "block")
 
-    def __init__(self, block: Block, home: list[Block]) -> None:
-        self.block, self._home = block, home
+    def __init__(self, block: Block, home: list[Block], account: _native.Allocation | None) -> None:
+        self.block, self._home, self._account = block, home, account
 
     def __del__(self) -> None:
         self._home.append(self.block)  # It takes no lock, since it may run inside one.
@@ -38,18 +40,19 @@ def size_class(size: int) -> int:
 
 
 class Allocator:
-    """Called inside `with context:`."""
+    """Called inside `with context:`, except for `pooled` and `release`."""
 
-    def __init__(self, context: Context) -> None:
-        self._driver = context.driver
+    def __init__(self, context: Context, device: str) -> None:
+        self._context, self._driver, self._device = context, context.driver, device
         self._idle: defaultdict[int, list[Block]] = defaultdict(list)
         self._blocks: set[Block] = set()
         """All of them, so that the collector never takes one that a buffer is about to return."""
+        self._place = memory.add_device(device, self)
 
-    def take(self, size: int, queue: Queue) -> Buffer:
-        """Memory that work on the queue may use at once."""
+    def take(self, wanted: int, queue: Queue, name: str | None) -> Buffer:
+        """Memory that work on the queue may use at once. Only what has a name is accounted for."""
         # A sanitizer sees an overflow on the simulator only if nothing is added to the size.
-        size = max(size, 1) if self._driver.is_simulated else size_class(max(size, 1))
+        size = max(wanted, 1) if self._driver.is_simulated else size_class(max(wanted, 1))
         idle = self._idle[size]
         for position in reversed(range(len(idle))):
             if idle[position].is_idle(besides=queue):
@@ -62,7 +65,15 @@ class Allocator:
             # An earlier result must not pass for one that a kernel failed to store.
             self._driver.call("fill", block.address, 0xFF, size, queue.handle)
             queue.after((), [block])
-        return Buffer(block, idle)
+        return Buffer(block, idle, _native.Allocation(self._place, wanted, name) if name else None)
+
+    def pooled(self) -> int:
+        return sum(size * len(idle) for size, idle in list(self._idle.items()))
+
+    def release(self) -> None:
+        if self.pooled() and not self._context.is_inherited:
+            with self._context:
+                self.empty_cache()
 
     def empty_cache(self) -> None:
         for idle in self._idle.values():
@@ -83,6 +94,7 @@ class Allocator:
                 raise DeviceError(
                     f"{error}; opc asked for {size:,} bytes, and has {used:,} in use there. "
                     "Delete device arrays that are no longer needed, or work on smaller pieces"
+                    + memory.describe_largest(self._device)
                 ) from None
         self._blocks.add(block := Block(address.value or 0, size))
         return block

@@ -1,27 +1,109 @@
-"""Times work by a device's own clock."""
+"""Times work by a device's own clock, without waiting for it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
 from contextlib import contextmanager
 
+from opc.runtime import _native
+from opc.runtime.gpu.context import Context
 from opc.runtime.gpu.driver import Driver
+from opc.runtime.gpu.queues import Queue
+from opc.runtime.observe import calls
+from opc.runtime.observe.events import Event
+
+_MOST_PENDING = 1024
+
+_clocks: list[Clock] = []
 
 
-@contextmanager
-def events(driver: Driver, spans: int) -> Iterator[list[int]]:
-    """Two for each span: one to record at its start, and one at its end."""
-    made = [driver.get("create_event", 0) for _ in range(2 * spans)]
-    try:
-        yield made
-    finally:
-        for event in made:
-            driver.call("destroy_event", event)
+class Clock:
+    """Puts a vendor's event on each side of some work, and later turns them into a host's times."""
+
+    def __init__(self, context: Context, device: str) -> None:
+        self._context, self._device = context, device
+        self._lock = threading.Lock()
+        self._pending: deque[tuple[Event, int, int]] = deque()
+        self._spare: deque[int] = deque()
+        self._idle_queue: Queue | None = None
+        self._ends: dict[int | None, float] = {}
+        """Of the last work on each stream."""
+        _clocks.append(self)
+
+    @contextmanager
+    def span(self, event: Event) -> Iterator[tuple[int, ...]]:
+        """The two events to record around the work, or none if no profile takes it.
+
+        It is called with the device current.
+        """
+        if not (calls.is_recording() and _native.record(event)):
+            yield ()
+            return
+        first, last = self._take(), self._take()
+        try:
+            yield first, last
+        except BaseException:
+            self._spare += first, last
+            raise
+        self._pending.append((event, first, last))
+        if len(self._pending) >= _MOST_PENDING:
+            self.settle(_MOST_PENDING // 2)  # The rest keep the device busy meanwhile.
+
+    def copy(self, name: str, to: int, source: int, size: int, queue: Queue) -> None:
+        """Makes that call of the driver, with the device current."""
+        driver = self._context.driver
+        if not calls.is_recording():
+            driver.call(name, to, source, size, queue.handle)
+            return
+        title = "device copy" if name == "copy" else name
+        event = Event("copy", title, device=self._device, stream=queue.handle, bytes=size)
+        with self.span(event) as marks:
+            for mark in marks[:1]:
+                driver.call("record", mark, queue.handle)
+            driver.call(name, to, source, size, queue.handle)
+            for mark in marks[1:]:
+                driver.call("record", mark, queue.handle)
+
+    def settle(self, keep: int = 0) -> None:
+        """Waits for all but the newest spans, and fills in their times."""
+        if self._context.is_inherited or not (self._pending or self._lock.locked()):
+            return
+        if self._idle_queue is None:
+            with self._context:
+                self._idle_queue = self._idle_queue or Queue(self._context, None)
+        with self._lock, self._context.unlocked() as driver:
+            spans = [self._pending.popleft() for _ in range(len(self._pending) - keep)]
+            for _, _, last in spans:
+                driver.call("finish_event", last)
+            # The two clocks meet at an event that nothing holds up.
+            driver.call("record", anchor := self._take(), self._idle_queue.handle)
+            driver.call("finish_event", anchor)
+            now = time.monotonic()
+            for event, first, last in spans:
+                # A float's rounding must not put work before its launch, or over the last.
+                earliest = max(event.start, self._ends.get(event.stream, 0))
+                event.start = max(now - seconds(driver, first, anchor), earliest)
+                event.end = self._ends[event.stream] = event.start + seconds(driver, first, last)
+                self._spare += first, last
+            self._spare.append(anchor)
+            if not keep:
+                self._ends.clear()
+
+    def _take(self) -> int:
+        try:
+            return self._spare.pop()
+        except IndexError:
+            return int(self._context.driver.get("create_event", 0))
 
 
-def seconds(driver: Driver, recorded: Sequence[int]) -> list[float]:
-    """Waits for the spans, and gives the length of each."""
-    for event in recorded[-1:]:
-        driver.call("finish_event", event)
-    pairs = zip(recorded[::2], recorded[1::2], strict=True)
-    return [driver.get("elapsed", start, end) / 1e3 for start, end in pairs]
+def seconds(driver: Driver, first: int, last: int) -> float:
+    """Between two events that have happened."""
+    return float(driver.get("elapsed", first, last)) / 1e3
+
+
+def settle() -> None:
+    for clock in list(_clocks):
+        clock.settle()

@@ -57,6 +57,10 @@ static opc_buffer *detach(opc_buffer *buffer) {
     return buffer;
 }
 
+void opc_empty_pool(void) {
+    while (idle_count) destroy(detach(idle.newer));
+}
+
 opc_buffer *opc_buffer_take(size_t bytes) {
     if (bytes > SIZE_MAX / 4) return NULL;
     bytes = size_class(bytes);

@@ -17,6 +17,7 @@ typedef struct opc_buffer {
 opc_buffer *opc_buffer_take(size_t bytes);
 void opc_buffer_give_back(opc_buffer *buffer);
 
+void opc_empty_pool(void);
 size_t opc_pooled_bytes(void);
 size_t opc_pool_limit(void);
 

@@ -6,7 +6,8 @@
 enum { MOST_PARAMETER_BYTES = 4096 };
 
 /* Gives 0 or the vendor's status; or -1, with an exception set. */
-static int enqueue(Queue *queue, const Launch *what) {
+int queue_launch(Queue *queue, const Launch *what) {
+    if (!what->parts) return 0;
     if (what->step) return take_step(queue->whole_kernels, what->step, Py_None);
     void *parameter = (void *)what->args, *copy = NULL;
     if (what->bytes > MOST_PARAMETER_BYTES) {
@@ -25,24 +26,16 @@ static int enqueue(Queue *queue, const Launch *what) {
                          queue->stream, &parameter, NULL);
 }
 
-int queue_launch(Queue *queue, const Launch *what) {
-    int status = queue->events ? queue->record(*queue->events++, queue->stream) : 0;
-    if (!status && what->parts) status = enqueue(queue, what);
-    if (!status && queue->events) status = queue->record(*queue->events++, queue->stream);
-    return status;
-}
-
 int queue_from_tuple(PyObject *fields, Queue *queue) {
     unsigned long long launch, record, stream;
-    Py_ssize_t functions, events;
-    if (!PyArg_ParseTuple(fields, "KKy#Ky#O", &launch, &record, &queue->functions, &functions,
-                          &stream, &queue->events, &events, &queue->spill)) {
+    Py_ssize_t functions;
+    if (!PyArg_ParseTuple(fields, "KKy#KO", &launch, &record, &queue->functions, &functions,
+                          &stream, &queue->spill)) {
         return 0;
     }
     queue->launch = (void *)(uintptr_t)launch;
     queue->record = (void *)(uintptr_t)record;
     queue->stream = (void *)(uintptr_t)stream;
-    if (!events) queue->events = NULL;
     return 1;
 }
 
@@ -51,8 +44,8 @@ PyObject *array_at(PyObject *Py_UNUSED(module), PyObject *args) {
     PyArray_Descr *dtype;
     PyObject *sizes, *steps, *owner = NULL;
     unsigned long long address;
-    if (!PyArg_ParseTuple(args, "O!O!OOK|O", &PyType_Type, &type, &PyArrayDescr_Type, &dtype, &sizes,
-                          &steps, &address, &owner)) {
+    if (!PyArg_ParseTuple(args, "O!O!OOK|O", &PyType_Type, &type, &PyArrayDescr_Type, &dtype,
+                          &sizes, &steps, &address, &owner)) {
         return NULL;
     }
     npy_intp shape[NPY_MAXDIMS], strides[NPY_MAXDIMS];

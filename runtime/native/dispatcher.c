@@ -67,12 +67,6 @@ static bool is_unchanged(PyObject *watch) {
     return is_atom && same_value(now, then);
 }
 
-static PyObject *as_tuple(PyObject **items, Py_ssize_t count) {
-    PyObject *tuple = PyTuple_New(count);
-    for (Py_ssize_t k = 0; tuple && k < count; k++) PyTuple_SET_ITEM(tuple, k, Py_NewRef(items[k]));
-    return tuple;
-}
-
 /* Like `executable_call`, for a GPU's executable, which is written in Python. */
 static PyObject *call_gpu(PyObject *route, PyObject **inputs) {
     Py_ssize_t count = PyLong_AsSsize_t(PyTuple_GET_ITEM(route, FIRST_OUT));
@@ -98,7 +92,7 @@ static PyObject *follow(PyObject *route, const Call *call, PyObject *out) {
     PyObject *executable = PyTuple_GET_ITEM(route, EXECUTABLE);
     bool is_native = Py_IS_TYPE(executable, &ExecutableType);
     PyObject *arrays =
-        is_native ? executable_call(executable, inputs, outs, NULL) : call_gpu(route, inputs);
+        is_native ? executable_call(executable, inputs, outs) : call_gpu(route, inputs);
     PyObject *rebuild = PyTuple_GET_ITEM(route, REBUILD), *result = arrays;
     for (Py_ssize_t k = 0; is_native && arrays && outs && k < PyTuple_GET_SIZE(arrays); k++) {
         Py_SETREF(PyTuple_GET_ITEM(arrays, k), Py_NewRef(outs[k]));

@@ -2,6 +2,7 @@
 #include "extension.h"
 
 #include <dlfcn.h>
+#include <structmember.h>
 
 #include "buffers.h"
 #include "threads.h"
@@ -22,10 +23,13 @@ typedef struct {
     PyObject *whole_kernels; /* A tuple, for `take_step`; or NULL. */
     Py_ssize_t results;  /* How many of the outputs are results. */
     Py_ssize_t total_rank;
+    PyObject *kernels;   /* A tuple: each `Kernel`, with the formula for the bytes that it moves. */
+    PyObject *workspace; /* Its name in a profile. */
+    PyObject *about;     /* For Python's use. */
 } Executable;
 
 /* The fields of an output, as in `Port`. A result's ARGUMENT is -1. */
-enum { DTYPE, RANK, STRIDED, MAY_OVERWRITE, ARGUMENT, PREFILLED };
+enum { DTYPE, RANK, STRIDED, MAY_OVERWRITE, ARGUMENT, PREFILLED, NAME };
 
 static PyObject *field(Executable *self, Py_ssize_t output, int which) {
     return PyTuple_GET_ITEM(PyTuple_GET_ITEM(self->outputs, output), which);
@@ -90,40 +94,36 @@ static int plan(Executable *self, PyObject *const *inputs, Frame *frame) {
     return self->plan(frame->arrays, frame->shapes, &frame->workspace);
 }
 
-static void give_back(PyObject *capsule) {
-    opc_buffer_give_back(PyCapsule_GetPointer(capsule, NULL));
+/* An array that keeps its owner, whose reference this takes. With none, NumPy allocates. */
+static PyObject *array_in(Allocation *owner, char *data, PyArray_Descr *dtype, int rank,
+                          npy_intp *shape, npy_intp *strides) {
+    Py_INCREF(dtype);
+    PyObject *array = PyArray_NewFromDescr(&PyArray_Type, dtype, rank, shape, strides, data,
+                                           owner ? NPY_ARRAY_WRITEABLE : 0, NULL);
+    if (!owner) return array;
+    if (!array) Py_DECREF(owner);
+    else if (PyArray_SetBaseObject((PyArrayObject *)array, (PyObject *)owner) < 0) Py_CLEAR(array);
+    return array;
 }
 
-static opc_buffer *take(size_t bytes) {
-    opc_buffer *buffer = opc_buffer_take(bytes);
-    if (!buffer) PyErr_Format(PyExc_MemoryError, "opc could not allocate %zu bytes", bytes);
-    return buffer;
-}
-
-static PyObject *new_array(PyArray_Descr *dtype, int rank, npy_intp *shape, Frame *frame) {
+static PyObject *new_array(PyArray_Descr *dtype, int rank, npy_intp *shape, PyObject *name,
+                           Frame *frame) {
     size_t bytes = PyDataType_ELSIZE(dtype); /* The plan has checked that this cannot overflow. */
     for (int k = 0; k < rank; k++) bytes *= shape[k];
     frame->bytes += bytes;
     char *data = NULL;
-    PyObject *owner = NULL;
+    Allocation *owner = NULL;
     if (bytes >= POOLED_BYTES) {
-        opc_buffer *buffer = take(bytes + OPC_PAGE);
-        if (!buffer) return NULL;
-        if (!(owner = PyCapsule_New(buffer, NULL, give_back))) {
-            opc_buffer_give_back(buffer);
-            return NULL;
-        }
+        if (!(owner = allocate_pooled(bytes, OPC_PAGE, name))) return NULL;
         /* A load stalls behind a recent store to the same place in any page. Starting each result
          * a little behind the inputs keeps its stores from ever being just ahead of their loads. */
         frame->page_use = (frame->page_use - 320) % OPC_PAGE / 64 * 64;
-        data = buffer->data + frame->page_use;
+        data = owner->buffer->data + frame->page_use;
+    } else if (is_recording()) { /* NumPy would not say when it frees its own. */
+        if (!(owner = allocate_inside(bytes, name))) return NULL;
+        data = owner->inside;
     }
-    Py_INCREF(dtype);
-    PyObject *array = PyArray_NewFromDescr(&PyArray_Type, dtype, rank, shape, NULL, data,
-                                           data ? NPY_ARRAY_CARRAY : 0, NULL);
-    if (!array) Py_XDECREF(owner);
-    else if (owner && PyArray_SetBaseObject((PyArrayObject *)array, owner) < 0) Py_CLEAR(array);
-    return array;
+    return array_in(owner, data, dtype, rank, shape, NULL);
 }
 
 /* The first byte of an array and the byte after its last, from its data. Equal if it is empty. */
@@ -141,23 +141,24 @@ static Span span_of(PyArrayObject *array) {
     return span;
 }
 
+static int copy(PyArrayObject *to, PyArrayObject *from, PyObject *name) {
+    if (!is_recording()) return PyArray_CopyInto(to, from);
+    Record event = {COPY, HOST, name, opc_nanoseconds(), .bytes = PyArray_NBYTES(to)};
+    int status = PyArray_CopyInto(to, from);
+    event.end = opc_nanoseconds();
+    event.thread = PyThread_get_thread_ident();
+    record(&event);
+    return status;
+}
+
 /* An array with the same strides, and with the same elements if `prefilled`. */
-static PyObject *new_twin(PyArrayObject *array, bool prefilled) {
+static PyObject *new_twin(PyArrayObject *array, bool prefilled, PyObject *name) {
     Span span = span_of(array);
-    opc_buffer *buffer = take(span.high - span.low + 1);
-    if (!buffer) return NULL;
-    PyObject *owner = PyCapsule_New(buffer, NULL, give_back);
-    if (!owner) {
-        opc_buffer_give_back(buffer);
-        return NULL;
-    }
-    Py_INCREF(PyArray_DESCR(array));
-    PyObject *twin = PyArray_NewFromDescr(&PyArray_Type, PyArray_DESCR(array), PyArray_NDIM(array),
-                                          PyArray_DIMS(array), PyArray_STRIDES(array),
-                                          buffer->data - span.low, NPY_ARRAY_WRITEABLE, NULL);
-    if (!twin) Py_DECREF(owner);
-    else if (PyArray_SetBaseObject((PyArrayObject *)twin, owner) < 0) Py_CLEAR(twin);
-    if (twin && prefilled && PyArray_CopyInto((PyArrayObject *)twin, array) < 0) Py_CLEAR(twin);
+    Allocation *owner = allocate_pooled(span.high - span.low, 1, name);
+    if (!owner) return NULL;
+    PyObject *twin = array_in(owner, owner->buffer->data - span.low, PyArray_DESCR(array),
+                              PyArray_NDIM(array), PyArray_DIMS(array), PyArray_STRIDES(array));
+    if (twin && prefilled && copy((PyArrayObject *)twin, array, name) < 0) Py_CLEAR(twin);
     return twin;
 }
 
@@ -226,8 +227,11 @@ static PyObject *place(Executable *self, Py_ssize_t output, npy_intp *shape,
         frame->bytes += PyArray_NBYTES(out);
         return Py_NewRef(out);
     }
-    if (output >= self->results) return new_twin(out, field(self, output, PREFILLED) == Py_True);
-    return new_array((PyArray_Descr *)field(self, output, DTYPE), rank, shape, frame);
+    PyObject *name = field(self, output, NAME);
+    if (output >= self->results) {
+        return new_twin(out, field(self, output, PREFILLED) == Py_True, name);
+    }
+    return new_array((PyArray_Descr *)field(self, output, DTYPE), rank, shape, name, frame);
 }
 
 static PyObject *place_outputs(Executable *self, PyObject *const *inputs, PyObject *const *outs,
@@ -258,40 +262,9 @@ static int copy_back(Executable *self, PyObject *arrays, PyObject *const *inputs
         Py_ssize_t k = (self->results + step) % count;
         PyArrayObject *array = (PyArrayObject *)PyTuple_GET_ITEM(arrays, k);
         PyArrayObject *out = destination(self, k, inputs, outs);
-        if (out && out != array && PyArray_CopyInto(out, array) < 0) return -1;
+        if (out && out != array && copy(out, array, field(self, k, NAME)) < 0) return -1;
     }
     return 0;
-}
-
-typedef struct {
-    opc_runtime table;
-    int64_t *times; /* If set, where the next kernel's nanoseconds go. */
-    Queue *queue;   /* On a GPU. */
-    PyObject *whole_kernels, *owner; /* On the CPU, for `take_step`. */
-} Runtime;
-
-/* Every launch comes through here. */
-static inline int launch(Runtime *runtime, const Launch *what) {
-    if (runtime->queue) return queue_launch(runtime->queue, what);
-    int64_t start = runtime->times ? opc_nanoseconds() : 0;
-    int status = 0;
-    if (what->step) status = take_step(runtime->whole_kernels, what->step, runtime->owner);
-    else opc_run_chunks(what->kernel, what->args, what->parts);
-    if (runtime->times) *runtime->times++ = opc_nanoseconds() - start;
-    return status;
-}
-
-static void launch_chunks(opc_runtime *table, opc_kernel *kernel, const void *args, int64_t count) {
-    launch((Runtime *)table, &(Launch){.kernel = kernel, .args = args, .parts = count});
-}
-
-static int launch_grid(opc_runtime *table, int entry, const void *args, size_t bytes,
-                       int64_t blocks, int threads) {
-    return launch((Runtime *)table, &(Launch){NULL, args, blocks, entry, threads, bytes, NULL});
-}
-
-static int call_out(opc_runtime *table, const opc_step *step) {
-    return launch((Runtime *)table, &(Launch){.parts = step->count > 0, .step = step});
 }
 
 PyObject *raise_bad_index(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
@@ -307,46 +280,100 @@ PyObject *raise_bad_index(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unuse
     return NULL;
 }
 
-/* All the memory of a call, which a Python kernel's arrays may outlive, as in a traceback. It takes
- * over the workspace. */
-static PyObject *owner_of(Executable *self, PyObject *const *inputs, PyObject *outputs,
-                          opc_buffer *workspace) {
-    PyObject *kept = workspace ? PyCapsule_New(workspace, NULL, give_back) : Py_NewRef(Py_None);
-    if (!kept) opc_buffer_give_back(workspace);
-    PyObject *owner = Py_BuildValue("[NON]", kept, self, PySequence_List(outputs));
-    for (Py_ssize_t k = 0; owner && k < PyBytes_GET_SIZE(self->inputs); k++) {
-        if (PyList_Append(owner, inputs[k]) < 0) Py_CLEAR(owner);
-    }
-    return owner;
-}
-
-static int run(Executable *self, PyObject *const *inputs, PyObject *outputs, Frame *frame,
-               int64_t *times) {
-    Runtime runtime = {.table = {.launch = launch_chunks, .call_out = call_out}, .times = times};
-    opc_buffer *workspace = NULL;
-    if (frame->workspace && !(workspace = take(frame->workspace))) return -1;
-    if ((runtime.whole_kernels = self->whole_kernels)) {
-        if (!(runtime.owner = owner_of(self, inputs, outputs, workspace))) return -1;
-    }
+static inline int execute(Executable *self, Frame *frame, Runtime *runtime, char *workspace) {
+    runtime->table.launch = launch_chunks;
     PyThreadState *state =
         frame->bytes + frame->workspace < TINY_BYTES ? NULL : PyEval_SaveThread();
-    int status = self->run(&runtime.table, frame->arrays, workspace ? workspace->data : NULL);
+    int status = self->run(&runtime->table, frame->arrays, workspace);
     if (state) PyEval_RestoreThread(state);
-    if (runtime.owner) Py_DECREF(runtime.owner);
-    else if (workspace) opc_buffer_give_back(workspace);
-    if (status && PyErr_Occurred()) return -1;
+    if (PyErr_Occurred()) return -1;
     if (status) PyErr_Format(PyExc_SystemError, "a program failed with status %d", status);
-    else if (runtime.table.fault) raise_bad_index(NULL, NULL);
-    return PyErr_Occurred() ? -1 : 0;
+    else if (runtime->table.fault) raise_bad_index(NULL, NULL);
+    else return 0;
+    return -1;
 }
 
-PyObject *executable_call(PyObject *executable, PyObject *const *inputs, PyObject *const *outs,
-                          int64_t *times) {
-    Executable *self = (Executable *)executable;
+static int run(Executable *self, Frame *frame) {
+    opc_buffer *workspace = NULL;
+    if (frame->workspace) {
+        if (!(workspace = take_buffer(frame->workspace, 0))) return -1;
+        count_bytes(HOST, frame->workspace);
+    }
+    int status = execute(self, frame, &(Runtime){0}, workspace ? workspace->data : NULL);
+    if (workspace) {
+        count_bytes(HOST, -frame->workspace);
+        opc_buffer_give_back(workspace);
+    }
+    return status;
+}
+
+static int run_recorded(Executable *self, Frame *frame, Runtime *runtime, PyObject *const *inputs,
+                        char *workspace) {
+    Bytes memory;
+    bytes_init(&memory);
+    Py_ssize_t count = PyTuple_GET_SIZE(self->kernels);
+    runtime->times = bytes_extend(&memory, count * sizeof *runtime->times);
+    int status = runtime->times ? execute(self, frame, runtime, workspace) : -1;
+    for (Py_ssize_t k = 0; k < runtime->steps; k++) {
+        PyObject *kernel = PyTuple_GET_ITEM(self->kernels, k);
+        record(&(Record){KERNEL, HOST, PyTuple_GET_ITEM(kernel, 0), runtime->times[k][0],
+                         {runtime->times[k][1]}, evaluate(PyTuple_GET_ITEM(kernel, 1), inputs),
+                         PyThread_get_thread_ident()});
+    }
+    bytes_free(&memory);
+    return status;
+}
+
+static int run_reported(Executable *self, Frame *frame, Runtime *runtime, PyObject *outputs,
+                        Allocation *workspace) {
+    char *data = workspace ? workspace->buffer->data : NULL;
+    PyArray_Descr *byte = PyArray_DescrFromType(NPY_UINT8);
+    Py_XINCREF(workspace);
+    PyObject *memory = array_in(workspace, data, byte, 1, &(npy_intp){frame->workspace}, NULL);
+    Py_DECREF(byte);
+    PyObject *answer = PyObject_CallMethod(runtime->observer, "start", "ON", outputs, memory);
+    if (!answer) return -1;
+    Py_DECREF(answer);
+    return execute(self, frame, runtime, data);
+}
+
+/* For a call whose memory Python may keep: a hook, or the traceback of a whole kernel. */
+static __attribute__((noinline)) int run_shared(Executable *self, Frame *frame,
+                                                PyObject *const *inputs, PyObject *outputs,
+                                                PyObject *observer) {
+    Allocation *workspace = NULL;
+    if (frame->workspace && !(workspace = allocate_pooled(frame->workspace, 0, self->workspace))) {
+        return -1;
+    }
+    char *data = workspace ? workspace->buffer->data : NULL;
+    Runtime runtime = {.table.call_out = call_out, .is_observed = observer};
+    runtime.observer = observer == Py_None ? NULL : observer;
+    if ((runtime.whole_kernels = self->whole_kernels)) {
+        runtime.owner = Py_BuildValue(
+            "ONNO", self, as_tuple(inputs, PyBytes_GET_SIZE(self->inputs)),
+            PySequence_List(outputs), workspace ? (PyObject *)workspace : Py_None);
+    }
+    int status = self->whole_kernels && !runtime.owner ? -1
+                 : runtime.observer ? run_reported(self, frame, &runtime, outputs, workspace)
+                 : observer         ? run_recorded(self, frame, &runtime, inputs, data)
+                                    : execute(self, frame, &runtime, data);
+    Py_XDECREF(runtime.owner);
+    Py_XDECREF(workspace);
+    return status;
+}
+
+/* `observer` is NULL if nothing is attached, and None if only profiles are. */
+static PyObject *call(Executable *self, PyObject *const *inputs, PyObject *const *outs,
+                      PyObject *observer) {
     Frame frame;
     PyObject *arrays = NULL;
     if (plan(self, inputs, &frame) == 0) arrays = place_outputs(self, inputs, outs, &frame);
-    if (arrays && run(self, inputs, arrays, &frame, times) < 0) Py_CLEAR(arrays);
+    if (arrays) {
+        bool is_shared = observer || self->whole_kernels;
+        int status =
+            is_shared ? run_shared(self, &frame, inputs, arrays, observer) : run(self, &frame);
+        if (status < 0) Py_CLEAR(arrays);
+    }
     bool has_updates = self->results < PyTuple_GET_SIZE(self->outputs);
     if (arrays && (outs || has_updates) && copy_back(self, arrays, inputs, outs) < 0) {
         Py_CLEAR(arrays);
@@ -354,6 +381,49 @@ PyObject *executable_call(PyObject *executable, PyObject *const *inputs, PyObjec
     if (arrays && has_updates) Py_SETREF(arrays, PyTuple_GetSlice(arrays, 0, self->results));
     bytes_free(&frame.memory);
     return arrays;
+}
+
+static __attribute__((noinline)) PyObject *call_attached(Executable *self, PyObject *const *inputs,
+                                                         PyObject *const *outs) {
+    if (!reporter) return call(self, inputs, outs, Py_None);
+    PyObject *function = Py_NewRef(reporter);
+    PyObject *arrays = PyObject_CallFunction(function, "ONN", self,
+                                             as_tuple(inputs, PyBytes_GET_SIZE(self->inputs)),
+                                             as_tuple(outs, outs ? self->results : 0));
+    Py_DECREF(function);
+    if (arrays == Py_None) Py_CLEAR(arrays);
+    /* The caller changes the tuple, and a hook may have kept this one. */
+    if (arrays) Py_SETREF(arrays, as_tuple(&PyTuple_GET_ITEM(arrays, 0), self->results));
+    return arrays;
+}
+
+PyObject *executable_call(PyObject *executable, PyObject *const *inputs, PyObject *const *outs) {
+    Executable *self = (Executable *)executable;
+    return is_attached ? call_attached(self, inputs, outs) : call(self, inputs, outs, NULL);
+}
+
+static PyObject *const *items_if_any(PyObject *tuple) {
+    return PyTuple_GET_SIZE(tuple) ? &PyTuple_GET_ITEM(tuple, 0) : NULL;
+}
+
+static PyObject *none_if_refused(PyObject *arrays) {
+    return arrays || PyErr_Occurred() ? arrays : Py_NewRef(Py_None);
+}
+
+static PyObject *call_method(PyObject *self, PyObject *args, PyObject *Py_UNUSED(kwargs)) {
+    PyObject *inputs, *outs;
+    if (!PyArg_ParseTuple(args, "O!O!", &PyTuple_Type, &inputs, &PyTuple_Type, &outs)) return NULL;
+    return none_if_refused(executable_call(self, items_if_any(inputs), items_if_any(outs)));
+}
+
+static PyObject *run_method(PyObject *self, PyObject *args) {
+    PyObject *inputs, *outs, *observer;
+    if (!PyArg_ParseTuple(args, "O!O!O", &PyTuple_Type, &inputs, &PyTuple_Type, &outs, &observer)) {
+        return NULL;
+    }
+    if (observer == Py_None) observer = NULL;
+    return none_if_refused(
+        call((Executable *)self, items_if_any(inputs), items_if_any(outs), observer));
 }
 
 static PyObject *plan_method(PyObject *object, PyObject *inputs) {
@@ -372,15 +442,6 @@ static PyObject *plan_method(PyObject *object, PyObject *inputs) {
     return answer;
 }
 
-static PyObject *time_method(PyObject *self, PyObject *args) {
-    PyObject *inputs;
-    Py_buffer times;
-    if (!PyArg_ParseTuple(args, "O!w*", &PyTuple_Type, &inputs, &times)) return NULL;
-    PyObject *results = executable_call(self, &PyTuple_GET_ITEM(inputs, 0), NULL, times.buf);
-    PyBuffer_Release(&times);
-    return results || PyErr_Occurred() ? results : PyErr_Format(PyExc_ValueError, "a check failed");
-}
-
 /* The next two serve a GPU, whose arrays they know by their shadows. */
 
 static PyObject *can_write_method(PyObject *object, PyObject *args) {
@@ -388,7 +449,7 @@ static PyObject *can_write_method(PyObject *object, PyObject *args) {
     PyObject *given, *wanted;
     if (!PyArg_ParseTuple(args, "O!O!", &PyTuple_Type, &given, &PyTuple_Type, &wanted)) return NULL;
     PyObject **inputs = &PyTuple_GET_ITEM(given, 0);
-    PyObject **outs = PyTuple_GET_SIZE(wanted) ? &PyTuple_GET_ITEM(wanted, 0) : NULL;
+    PyObject *const *outs = items_if_any(wanted);
     PyObject *answers = PyTuple_New(PyTuple_GET_SIZE(self->outputs));
     for (Py_ssize_t k = 0; answers && k < PyTuple_GET_SIZE(answers); k++) {
         bool can = destination(self, k, inputs, outs) && can_write_directly(self, k, inputs, outs);
@@ -399,11 +460,12 @@ static PyObject *can_write_method(PyObject *object, PyObject *args) {
 
 static PyObject *launch_method(PyObject *object, PyObject *args) {
     Executable *self = (Executable *)object;
-    PyObject *inputs, *others;
+    PyObject *inputs, *others, *observer;
     unsigned long long workspace, fault;
     Queue queue = {0};
-    if (!PyArg_ParseTuple(args, "O!O!KKO&|O", &PyTuple_Type, &inputs, &PyTuple_Type, &others,
-                          &workspace, &fault, queue_from_tuple, &queue, &queue.whole_kernels)) {
+    if (!PyArg_ParseTuple(args, "O!O!KKO&O|O", &PyTuple_Type, &inputs, &PyTuple_Type, &others,
+                          &workspace, &fault, queue_from_tuple, &queue, &observer,
+                          &queue.whole_kernels)) {
         return NULL;
     }
     Frame frame;
@@ -413,8 +475,8 @@ static PyObject *launch_method(PyObject *object, PyObject *args) {
         for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(others); k++) {
             frame.arrays[PyTuple_GET_SIZE(inputs) + k] = view(PyTuple_GET_ITEM(others, k));
         }
-        Runtime runtime = {.table = {.launch_grid = launch_grid}, .queue = &queue};
-        runtime.table.call_out = call_out;
+        Runtime runtime = {{.launch_grid = launch_grid, .call_out = call_out}, &queue,
+                           observer != Py_None, observer};
         runtime.table.device_fault = (int *)(uintptr_t)fault;
         PyThreadState *state = PyEval_SaveThread();
         status = self->run(&runtime.table, frame.arrays, (char *)(uintptr_t)workspace);
@@ -431,13 +493,17 @@ static void destroy(PyObject *object) {
     Py_XDECREF(self->constants);
     Py_XDECREF(self->outputs);
     Py_XDECREF(self->whole_kernels);
+    Py_XDECREF(self->kernels);
+    Py_XDECREF(self->workspace);
+    Py_XDECREF(self->about);
     Py_TYPE(object)->tp_free(object);
 }
 
 static PyObject *load(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(kwargs)) {
-    PyObject *path, *inputs, *constants, *outputs, *kernels = NULL;
-    if (!PyArg_ParseTuple(args, "O&SO!O!|O!", PyUnicode_FSConverter, &path, &inputs, &PyTuple_Type,
-                          &constants, &PyTuple_Type, &outputs, &PyTuple_Type, &kernels)) {
+    PyObject *path, *inputs, *constants, *outputs, *kernels, *workspace, *about, *whole = NULL;
+    if (!PyArg_ParseTuple(args, "O&SO!O!O!UO|O!", PyUnicode_FSConverter, &path, &inputs,
+                          &PyTuple_Type, &constants, &PyTuple_Type, &outputs, &PyTuple_Type,
+                          &kernels, &workspace, &about, &PyTuple_Type, &whole)) {
         return NULL;
     }
     Executable *self = (Executable *)type->tp_alloc(type, 0);
@@ -453,7 +519,10 @@ static PyObject *load(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(kw
     self->inputs = Py_NewRef(inputs);
     self->constants = Py_NewRef(constants);
     self->outputs = Py_NewRef(outputs);
-    if (kernels && PyTuple_GET_SIZE(kernels)) self->whole_kernels = Py_NewRef(kernels);
+    if (whole && PyTuple_GET_SIZE(whole)) self->whole_kernels = Py_NewRef(whole);
+    self->kernels = Py_NewRef(kernels);
+    self->workspace = Py_NewRef(workspace);
+    self->about = Py_NewRef(about);
     for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(outputs); k++) {
         self->total_rank += int_field(self, k, RANK);
         self->results += int_field(self, k, ARGUMENT) < 0;
@@ -465,7 +534,7 @@ static PyMethodDef methods[] = {
     {"can_write", can_write_method, METH_VARARGS, NULL},
     {"launch", launch_method, METH_VARARGS, NULL},
     {"plan", plan_method, METH_O, NULL},
-    {"time", time_method, METH_VARARGS, NULL},
+    {"run", run_method, METH_VARARGS, NULL},
     {0},
 };
 
@@ -476,5 +545,7 @@ PyTypeObject ExecutableType = {
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_new = load,
     .tp_dealloc = destroy,
+    .tp_call = call_method,
     .tp_methods = methods,
+    .tp_members = (PyMemberDef[]){{"about", T_OBJECT, offsetof(Executable, about), READONLY}, {0}},
 };

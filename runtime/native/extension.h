@@ -47,6 +47,12 @@ static inline void bytes_free(Bytes *bytes) {
     if (bytes->data != bytes->local) PyMem_Free(bytes->data);
 }
 
+static inline PyObject *as_tuple(PyObject *const *items, Py_ssize_t count) {
+    PyObject *tuple = PyTuple_New(count);
+    for (Py_ssize_t k = 0; tuple && k < count; k++) PyTuple_SET_ITEM(tuple, k, Py_NewRef(items[k]));
+    return tuple;
+}
+
 /* call.c: a call's arguments, flattened. Calls with equal keys and statics differ only in their
  * sizes, strides and run-time values. */
 typedef struct {
@@ -69,11 +75,9 @@ PyObject *describe_layout(PyObject *module, PyObject *array);
 
 /* executable.c. Returns the tuple of results; or else NULL, with no exception set if the program
  * does not take these arguments. That includes a read-only one that it would update. `outs` is
- * NULL, or holds one array for each result. `times` is NULL, or has room for each kernel's
- * nanoseconds. */
+ * NULL, or holds one array for each result. */
 extern PyTypeObject ExecutableType;
-PyObject *executable_call(PyObject *executable, PyObject *const *inputs, PyObject *const *outs,
-                          int64_t *times);
+PyObject *executable_call(PyObject *executable, PyObject *const *inputs, PyObject *const *outs);
 PyObject *raise_bad_index(PyObject *module, PyObject *unused);
 
 /* One launch: a function and its chunks on the CPU, an entry and its blocks on a GPU, or on
@@ -98,13 +102,93 @@ typedef struct {
                   void *stream, void **parameters, void **extra);
     int (*record)(void *event, void *stream);
     void **functions, *stream;
-    void **events;   /* NULL, or those to record before and after each launch. */
     PyObject *spill; /* Copies bytes to the device, and gives their address there. */
     PyObject *whole_kernels;
 } Queue;
 
 int queue_from_tuple(PyObject *fields, Queue *queue);
 int queue_launch(Queue *queue, const Launch *what);
+
+/* launch.c: one call's runtime table. */
+typedef struct {
+    opc_runtime table;
+    Queue *queue; /* On a GPU. */
+    bool is_observed;
+    /* The next four are for a call that is observed. */
+    PyObject *observer;  /* If set, it is handed each launch. See `observe/calls.py`. */
+    int64_t (*times)[2]; /* Or else each one's start and end go here. */
+    Py_ssize_t steps;    /* The launches so far. */
+    int status;          /* Of the last. It is -1 if an exception is set. */
+
+    PyObject *whole_kernels, *owner; /* On the CPU, for `take_step`. */
+} Runtime;
+
+extern PyTypeObject PendingType;
+void launch_chunks(opc_runtime *table, opc_kernel *kernel, const void *args, int64_t count);
+int launch_grid(opc_runtime *table, int entry, const void *args, size_t bytes, int64_t blocks,
+                int threads);
+int call_out(opc_runtime *table, const opc_step *step);
+
+/* formula.c */
+int64_t evaluate(PyObject *formula, PyObject *const *inputs);
+PyObject *evaluate_formula(PyObject *module, PyObject *args);
+
+/* A place in the user's code. `code` is NULL if it is not known. */
+typedef struct {
+    PyCodeObject *code;
+    int offset;
+} Site;
+
+/* log.c. `observe/events.py` turns records into events. */
+enum { KERNEL, COPY, ALLOC, FREE, OBJECT };
+enum { HOST };
+
+typedef struct {
+    int kind, place;   /* The place is HOST, or a device's number. */
+    PyObject *subject; /* A `Kernel`, a name, or for OBJECT a finished event. */
+    int64_t start;
+    union {
+        int64_t end;
+        int64_t serial; /* Of an allocation. */
+    };
+    int64_t bytes;
+    unsigned long thread;
+    Site site;
+} Record;
+
+typedef struct Log Log;
+extern PyTypeObject LogType;
+extern Log *open_logs;
+extern PyObject *reporter; /* While there are hooks, calls go through this Python function. */
+extern bool is_attached;   /* Whether either of those is set. */
+
+static inline bool is_recording(void) { return open_logs; }
+bool record(const Record *event); /* False if no log had room. */
+void record_clear(Record *event);
+PyObject *record_as_tuple(const Record *event);
+PyObject *record_object(PyObject *module, PyObject *event);
+PyObject *ask_is_recording(PyObject *module, PyObject *unused);
+PyObject *set_reporter(PyObject *module, PyObject *function);
+
+/* allocations.c. On the host it owns the memory, which is a `buffer` or else `inside` it. */
+typedef struct Allocation {
+    PyObject_VAR_HEAD
+    struct Allocation *newer, *older;
+    Record birth;
+    struct opc_buffer *buffer;
+    _Alignas(16) char inside[1];
+} Allocation;
+
+extern PyTypeObject AllocationType;
+/* These give NULL with an exception set. `spare` bytes are added, and not counted. */
+struct opc_buffer *take_buffer(size_t bytes, size_t spare);
+Allocation *allocate_pooled(size_t bytes, size_t spare, PyObject *name);
+Allocation *allocate_inside(size_t bytes, PyObject *name);
+void count_bytes(int place, int64_t change);
+PyObject *describe_site(Site site);
+PyObject *user_line(PyObject *module, PyObject *unused);
+PyObject *live_allocations(PyObject *module, PyObject *unused);
+PyObject *describe_memory(PyObject *module, PyObject *args);
 
 /* The base of `opc.DeviceArray`. The shadow is an array whose data must never be touched. */
 typedef struct {

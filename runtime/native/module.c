@@ -32,16 +32,29 @@ static PyObject *describe_pool(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(
     return Py_BuildValue("nn", (Py_ssize_t)opc_pooled_bytes(), (Py_ssize_t)opc_pool_limit());
 }
 
+static PyObject *empty_pool(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    opc_empty_pool();
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef functions[] = {
     {"allowed_cores", allowed_cores, METH_NOARGS, NULL},
     {"array_at", array_at, METH_VARARGS, NULL},
     {"describe_cpu", describe_cpu, METH_NOARGS, NULL},
     {"describe_layout", describe_layout, METH_O, NULL},
+    {"describe_memory", describe_memory, METH_VARARGS, NULL},
     {"describe_pool", describe_pool, METH_NOARGS, NULL},
     {"forget_routes", forget_routes, METH_NOARGS, NULL},
+    {"empty_pool", empty_pool, METH_NOARGS, NULL},
+    {"evaluate", evaluate_formula, METH_VARARGS, NULL},
+    {"is_recording", ask_is_recording, METH_NOARGS, NULL},
+    {"live_allocations", live_allocations, METH_NOARGS, NULL},
     {"raise_bad_index", raise_bad_index, METH_NOARGS, NULL},
+    {"record", record_object, METH_O, NULL},
+    {"set_reporter", set_reporter, METH_O, NULL},
     {"set_threads", set_threads, METH_O, NULL},
     {"thread_count", thread_count, METH_NOARGS, NULL},
+    {"user_line", user_line, METH_NOARGS, NULL},
     {"within_quota", within_quota, METH_VARARGS, NULL},
     {0},
 };
@@ -53,7 +66,10 @@ PyMODINIT_FUNC PyInit__native(void) {
     import_array();
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddType(module, &ExecutableType) < 0 ||
+                   PyModule_AddType(module, &AllocationType) < 0 ||
                    PyModule_AddType(module, &DeviceArrayType) < 0 ||
+                   PyModule_AddType(module, &LogType) < 0 ||
+                   PyModule_AddType(module, &PendingType) < 0 ||
                    PyModule_AddType(module, &DispatcherType) < 0)) {
         Py_CLEAR(module);
     }

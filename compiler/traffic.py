@@ -1,0 +1,184 @@
+"""Which memory each kernel touches, and how many bytes of it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, OpResult, SSAValue
+
+from opc.compiler import pipeline
+from opc.dialects import kernel, text
+from opc.dialects.attributes import array_of
+from opc.dialects.base import source_line
+from opc.dialects.expr import ZERO, Call, Expr, product
+from opc.dialects.function import FuncOp, FusionOp, functions
+from opc.dialects.kernel import LaunchOp
+from opc.dialects.signature import MEASURED, Binding, bindings
+from opc.dialects.sources import ConstantOp
+from opc.passes.fold_views import FoldViews
+from opc.passes.gpu.schedule import ScheduleGpu
+from opc.passes.schedule import Schedule
+from opc.runtime.interface import FORMULA_AXES, FORMULA_CODES, Formula, Kernel, Operand
+
+
+class Traffic(NamedTuple):
+    """In bytes, by buffer."""
+
+    reads: dict[str, Expr]
+    writes: dict[str, Expr]
+
+
+@dataclass(frozen=True)
+class Survey:
+    func: FuncOp
+    """At stage `kernel`."""
+    names: dict[SSAValue, str]
+    lines: dict[str, str]
+    """The user's line that gives each computed buffer its value."""
+    traffic: dict[LaunchOp, Traffic]
+
+    def describe(self, kernels: tuple[Kernel, ...]) -> tuple[Kernel, ...]:
+        """The emitter's kernels, with what hooks and profiles need to know of each."""
+        func = self.func
+        constants = [op.result for op in func.block.ops if isinstance(op, ConstantOp)]
+        passed = [*func.block.args, *constants, *func.returns.operands]
+        positions = {buffer: k for k, buffer in enumerate(passed)}
+        bound = {binding.name: binding for binding in bindings(func.parameters.data)}
+
+        def formula(expr: Expr) -> Formula:
+            return tuple(word for step in _postfix(expr, bound) for word in step)
+
+        def operand(buffer: SSAValue, traffic: Traffic) -> Operand:
+            name, array, alloc = self.names[buffer], array_of(buffer), buffer.owner
+            access = name in traffic.reads, name in traffic.writes, self.lines.get(name, "")
+            if buffer in positions:
+                return Operand(name, *access, positions[buffer])
+            assert isinstance(alloc, kernel.AllocOp) and alloc.offset
+            where = formula(alloc.offset.data), tuple(map(formula, array.shape))
+            return Operand(name, *access, None, array.dtype.name, *where)
+
+        return tuple(
+            replace(
+                emitted,
+                moved=formula(sum((*traffic.reads.values(), *traffic.writes.values()), ZERO)),
+                operands=tuple(operand(buffer, traffic) for buffer in kernel.buffers(launch)),
+            )
+            for emitted, (launch, traffic) in zip(kernels, self.traffic.items(), strict=True)
+        )
+
+
+def lower(module: ModuleOp, target: str) -> Survey:
+    """Takes a module from stage `graph` to stage `kernel`, and looks at it on the way."""
+    (func,) = functions(module)
+    context = text.context()
+    for step in pipeline.passes(target):
+        if isinstance(step, FoldViews):
+            lines = {name: line_of(value) for value, name in buffer_names(func).items()}
+        # Tiles and variants would only obscure the count.
+        if isinstance(step, Schedule | ScheduleGpu):
+            names = buffer_names(func)
+            traffic = {launch: _traffic(func, launch, names) for launch in kernel.launches(func)}
+        step.apply(context, module)
+
+    # Of an update that is stored only in part, what would be put back is neither read nor written.
+    partial = func.returns.prefilled.data if func.returns.prefilled else ()
+    recounted = {names[b] for k in partial for b in (func.block.args[k], func.returns.updated[k])}
+    final = {launch: traffic[launch] for launch in kernel.launches(func)}
+    for launch, early in final.items() if recounted else ():
+        final[launch] = Traffic(
+            *(
+                {name: n if name in recounted else then[name] for name, n in now.items()}
+                for then, now in zip(early, _traffic(func, launch, names), strict=True)
+            )
+        )
+    return Survey(func, names, lines, final)
+
+
+def buffer_names(func: FuncOp) -> dict[SSAValue, str]:
+    """Stage `fused` and the start of stage `kernel` give the same names."""
+    described = zip(
+        (*func.block.args, *func.returns.operands),
+        (*func.parameters.data, *func.outputs()),
+        strict=True,
+    )
+    names = {value: parameter.name for value, parameter in described}
+    names |= {op.result: op.key.data for op in func.block.ops if isinstance(op, ConstantOp)}
+    others = [value for op in func.block.ops for value in op.results if value not in names]
+    return names | {value: f"temporary_{k}" for k, value in enumerate(others)}
+
+
+def inside(value: SSAValue) -> SSAValue:
+    """What a fusion yields for one of its results; any other value is itself."""
+    if isinstance(value, OpResult) and isinstance(value.op, FusionOp):
+        return value.op.yielded[value.index]
+    return value
+
+
+def line_of(value: SSAValue) -> str:
+    """The user's line for a value, or for its source if a pass made it."""
+    while isinstance(op := inside(value).owner, Operation):
+        if source_line(op) or not op.operands:
+            return source_line(op)
+        value = op.operands[0]
+    return ""
+
+
+def _traffic(func: FuncOp, launch: LaunchOp, names: dict[SSAValue, str]) -> Traffic:
+    """An element that is read again counts once."""
+    touched: dict[tuple[bool, SSAValue], Expr] = defaultdict(lambda: ZERO)
+    positions: set[str] = {op.named.data for op in launch.walk() if isinstance(op, kernel.IndexOp)}
+    for access in kernel.accesses(launch):
+        if not isinstance(access.buffer.owner, kernel.ScratchOp):
+            touched[isinstance(access, kernel.StoreOp), access.buffer] += (
+                _elements(access, positions) * access.element.dtype.size
+            )
+    facts = func.facts()
+    reads, writes = (
+        {
+            names[b]: facts.minimum(n, array_of(b).bytes)
+            for (is_store, b), n in touched.items()
+            if is_store == wanted
+        }
+        for wanted in (False, True)
+    )
+    return Traffic(reads, writes)
+
+
+def _elements(access: kernel.AccessOp, positions: set[str]) -> Expr:
+    """How many an access touches. At a position that is data, it may be a new one each time."""
+    extents: dict[str, Expr] = {}
+    op = access.parent_op()
+    while op is not None:
+        extents |= op.extents if isinstance(op, kernel.LoopOp) else {}
+        op = op.parent_op()
+    used = access.offset.data.names
+    count = product(size for name, size in extents.items() if name in used or used & positions)
+    # A loop whose length depends on an outer one is at its longest the first time.
+    return count.substitute(dict.fromkeys(extents, ZERO))
+
+
+def _postfix(
+    expr: Expr, bound: dict[str, Binding], measured: tuple[int, int] = (0, 0)
+) -> Iterator[tuple[int, int]]:
+    """`measured` is the step that stands for `MEASURED`."""
+    code = FORMULA_CODES.index
+    for position, (monomial, scale) in enumerate(expr.terms or [((), 0)]):
+        yield code("number"), max(min(scale, 1 << 62), -(1 << 62))  # The plan refuses more.
+        for factor in monomial:
+            if isinstance(factor, Call):
+                for arg in factor.args:
+                    yield from _postfix(arg, bound, measured)
+                yield from [(code(factor.function), 0)] * (len(factor.args) - 1)
+            elif factor == MEASURED:
+                yield measured
+            else:
+                source = bound[factor].source
+                step = code(source.of), source.position * FORMULA_AXES + source.axis
+                yield from _postfix(bound[factor].value, bound, step)
+            yield code("multiply"), 0
+        if position:
+            yield code("add"), 0

@@ -1,0 +1,92 @@
+/* The runtime table that a compiled program is given, and the one function that launches. */
+#include "extension.h"
+
+#include "threads.h"
+
+static inline int perform(Runtime *runtime, const Launch *what) {
+    if (runtime->queue) return queue_launch(runtime->queue, what);
+    if (what->step) return take_step(runtime->whole_kernels, what->step, runtime->owner);
+    opc_run_chunks(what->kernel, what->args, what->parts);
+    return 0;
+}
+
+/* A launch, as the Python callable that an observer wraps its own work around. */
+typedef struct {
+    PyObject_HEAD
+    Runtime *runtime; /* NULL once it has been called, or can no longer be. */
+    const Launch *what;
+} Pending;
+
+static PyObject *call_pending(PyObject *object, PyObject *args, PyObject *Py_UNUSED(kwargs)) {
+    Pending *self = (Pending *)object;
+    Runtime *runtime = self->runtime;
+    unsigned long long first = 0, last = 0;
+    if (!PyArg_ParseTuple(args, "|KK", &first, &last)) return NULL;
+    if (!runtime) return PyErr_Format(PyExc_RuntimeError, "that launch is over");
+    self->runtime = NULL;
+    Queue *queue = runtime->queue;
+    PyThreadState *state = PyEval_SaveThread();
+    long long start = opc_nanoseconds();
+    int status = first ? queue->record((void *)(uintptr_t)first, queue->stream) : 0;
+    if (!status) status = perform(runtime, self->what);
+    if (!status && last) status = queue->record((void *)(uintptr_t)last, queue->stream);
+    long long end = opc_nanoseconds();
+    PyEval_RestoreThread(state);
+    runtime->status = status;
+    return PyErr_Occurred() ? NULL : Py_BuildValue("iLL", status, start, end);
+}
+
+PyTypeObject PendingType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "opc.runtime._native.Pending",
+    .tp_basicsize = sizeof(Pending),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_call = call_pending,
+};
+
+static int report(Runtime *runtime, const Launch *what, Py_ssize_t step) {
+    PyGILState_STATE state = PyGILState_Ensure();
+    Pending *pending = PyObject_New(Pending, &PendingType);
+    PyObject *answer = NULL;
+    if (pending) {
+        pending->runtime = runtime, pending->what = what;
+        answer = PyObject_CallMethod(runtime->observer, "launch", "nLiO", step,
+                                     (long long)what->parts, what->threads, pending);
+        pending->runtime = NULL;
+    }
+    if (!answer) runtime->status = -1;
+    Py_XDECREF(answer);
+    Py_XDECREF(pending);
+    PyGILState_Release(state);
+    return runtime->status;
+}
+
+static __attribute__((noinline)) int perform_observed(Runtime *runtime, const Launch *what) {
+    /* A CPU's plan takes no status from a launch, so after an error the rest are skipped here. */
+    if (runtime->status) return runtime->status;
+    Py_ssize_t step = runtime->steps++;
+    if (runtime->observer) return report(runtime, what, step);
+    runtime->times[step][0] = opc_nanoseconds();
+    int status = perform(runtime, what);
+    runtime->times[step][1] = opc_nanoseconds();
+    return status;
+}
+
+/* Every launch comes through here. */
+static inline int launch(opc_runtime *table, const Launch *what) {
+    Runtime *runtime = (Runtime *)table;
+    return runtime->is_observed ? perform_observed(runtime, what) : perform(runtime, what);
+}
+
+void launch_chunks(opc_runtime *table, opc_kernel *kernel, const void *args, int64_t count) {
+    launch(table, &(Launch){.kernel = kernel, .args = args, .parts = count});
+}
+
+int launch_grid(opc_runtime *table, int entry, const void *args, size_t bytes, int64_t blocks,
+                int threads) {
+    return launch(table, &(Launch){NULL, args, blocks, entry, threads, bytes, NULL});
+}
+
+int call_out(opc_runtime *table, const opc_step *step) {
+    return launch(table, &(Launch){.parts = step->count > 0, .step = step});
+}

@@ -1,0 +1,55 @@
+"""Looks at the elements of an array, on the host or on a device."""
+
+from __future__ import annotations
+
+import hashlib
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opc.runtime.arguments import is_array, is_on_device, shadow
+
+
+def on_host(array: Any) -> Any:
+    """Unlike `.numpy()`, it keeps the strides, and leaves a bad index for the user to find."""
+    if not is_on_device(array):
+        return array
+    from opc.runtime.gpu.arrays import download
+
+    return download(array)
+
+
+def snapshot(array: Any) -> Any:
+    """A copy on the host, with the same strides."""
+    if is_on_device(array):
+        return on_host(array)
+    from opc.runtime.gpu.arrays import host_twin
+
+    np.copyto(twin := host_twin(array), array)
+    return twin
+
+
+def checksum(array: NDArray[Any]) -> str:
+    """Of the bytes of its elements, in C order."""
+    elements = np.ascontiguousarray(array).reshape(-1)
+    return hashlib.sha256(elements.view(np.uint8).data).hexdigest()[:16]
+
+
+def may_overlap(a: Any, b: Any) -> bool:
+    if not (is_array(a) and is_array(b)) or is_on_device(a) != is_on_device(b):
+        return False
+    return bool(np.may_share_memory(shadow(a), shadow(b)))
+
+
+def not_finite(array: NDArray[Any], *, only_nan: bool = False) -> NDArray[np.bool_]:
+    """Where an element, or any field of one, is a NaN or an infinity."""
+    found = np.zeros(array.shape, bool)
+    if array.dtype.names:
+        for name in array.dtype.names:
+            part = not_finite(array[name], only_nan=only_nan)
+            found |= part.any(tuple(range(array.ndim, part.ndim)))
+    elif array.dtype.kind in "fc" or array.dtype.name == "bfloat16":
+        with np.errstate(all="ignore"):
+            found |= np.isnan(array) if only_nan else ~np.isfinite(array)
+    return found

@@ -1,0 +1,43 @@
+import inspect
+
+import numpy as np
+import pytest
+
+import opc
+from opc.runtime import _native
+from opc.runtime.observe import calls
+
+
+@pytest.fixture(params=["cpu", "gpu-sim:32", "gpu-sim:64"])
+def target(request):
+    """Unlike `every_target`, it puts all of them in `make test`."""
+    return request.param
+
+
+@pytest.fixture
+def device(target):
+    """Its name in reports."""
+    return target if target == "cpu" else str(opc.devices(target)[0])
+
+
+@pytest.fixture
+def put(target):
+    return lambda x: np.array(x) if target == "cpu" else opc.to_device(x, target)
+
+
+@pytest.fixture
+def line():
+    """`file:line` of the one statement in a function that contains some text."""
+
+    def find(function, text):
+        source, first = inspect.getsourcelines(function := inspect.unwrap(function))
+        (offset,) = (k for k, each in enumerate(source) if text in each and "line(" not in each)
+        return f"{function.__code__.co_filename}:{first + offset}"
+
+    return find
+
+
+@pytest.fixture(autouse=True)
+def nothing_stays_attached():
+    yield
+    assert not calls._tools and not _native.is_recording()
