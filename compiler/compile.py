@@ -10,14 +10,14 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from opc.compiler import driver, placement
+from opc.compiler import driver, placement, user_passes
 from opc.compiler.jit import Jitted, check_compile_time, signature_of
 from opc.compiler.trace import inputs
 from opc.compiler.trace.captured import Constants
 from opc.compiler.trace.function import Input, Traced, title_of, trace_function
+from opc.compiler.user_passes import Passes
 from opc.dialects import text
-from opc.dialects.base import ArrayOp
-from opc.dialects.function import FuncOp, GuardOp, GuardScalarOp, ReturnOp, functions
+from opc.dialects.function import functions
 from opc.dialects.signature import unbound_names
 from opc.dialects.sources import ResourceOp
 from opc.runtime import targets, tree
@@ -35,22 +35,30 @@ def compile(
     *args: Any,
     target: str | None = None,
     static: Mapping[str, Any] = MappingProxyType({}),
+    passes: Passes = (),
 ) -> Program:
     """Compiles `fn` now, for exactly these arguments.
 
     Each of `args` is an example or a spec such as `"f32[n,2*h]"`, nested like the real argument.
     `static` gives compile-time arguments by name. `fn` may also be IR at stage `graph`, as text or
     as an xDSL module; that states its own arguments. With no `target`, it is the CPU, or the
-    device that the examples are on.
+    device that the examples are on. `passes` are xDSL passes to run on stage `graph`.
     """
     if target is None:
         target = placement.target_for(None, tree.leaves(args, ("args",)))
     targets.resolve(target)
     with events.compiling(title_of(fn) if callable(fn) else "IR", lambda: "opc.compile was called"):
-        return driver.build(to_graph(fn, args, static), target)
+        return driver.build(to_graph(fn, args, static, passes), target)
 
 
-def to_graph(source: Source, args: Sequence[Any], static: Mapping[str, Any]) -> Traced:
+def to_graph(
+    source: Source, args: Sequence[Any], static: Mapping[str, Any], passes: Passes = ()
+) -> Traced:
+    steps = (*(source._passes if isinstance(source, Jitted) else ()), *user_passes.checked(passes))
+    return user_passes.apply(steps, _as_written(source, args, static))
+
+
+def _as_written(source: Source, args: Sequence[Any], static: Mapping[str, Any]) -> Traced:
     if not isinstance(static, Mapping):
         raise DTypeError("static must map each name to its value, as in static={'axis': 0}")
     if isinstance(source, str | ModuleOp):
@@ -112,20 +120,8 @@ def _bind(
 
 
 def _from_ir(module: ModuleOp, args: Sequence[Any]) -> Traced:
-    text.verify(module)
-    if len(functions(module)) != 1 or not all(
-        isinstance(op, FuncOp | ResourceOp) for op in module.ops
-    ):
-        raise TraceError("the IR must hold exactly one graph.func, and otherwise only resources")
+    user_passes.check_stage(module)
     (func,) = functions(module)
-    for op in func.block.ops:
-        if not isinstance(op, ArrayOp | GuardOp | GuardScalarOp | ReturnOp):
-            raise TraceError(
-                f"{op.name} is not part of stage graph, which is the one that can be compiled; "
-                "print that stage with `opc emit --stage graph`"
-            )
-    if func.returns.prefilled:
-        raise TraceError("prefilled is not part of stage graph; leave it out of graph.return")
     parameters = func.parameters.data
     if args and len(args) != len(parameters):
         raise DTypeError(f"@{func.title.data} takes {len(parameters)} argument(s), not {len(args)}")

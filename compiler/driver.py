@@ -14,14 +14,11 @@ from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from opc.compiler import cache, placement
+from opc.compiler import binding, cache, placement, user_passes
 from opc.compiler.toolchain import Toolchain
 from opc.compiler.trace.function import Traced
 from opc.dialects import text
-from opc.dialects.attributes import Array
-from opc.dialects.expr import Expr
-from opc.dialects.sources import ResourceOp
-from opc.runtime import dtypes, program, targets
+from opc.runtime import program, targets
 from opc.runtime.convention import Convention
 from opc.runtime.errors import DeviceError, ToolchainError
 from opc.runtime.interface import Compiled, Interface
@@ -33,6 +30,7 @@ if TYPE_CHECKING:
 
 
 def graph_of(traced: Traced, target: str) -> Graph:
+    binding.bind(traced.module, target)
     return Graph(text.show(traced.module), traced.constants, target)
 
 
@@ -53,7 +51,8 @@ def build(traced: Traced, target_name: str) -> Program:
         compilers.append(device_toolchains.find(target).identity())
 
     def compile_() -> Compiled:
-        return compile_source(generate(traced.module, target_name))
+        with binding.blaming_bodies(traced.module):
+            return compile_source(generate(traced.module, target_name))
 
     def open_(library: Path, compiled: Compiled) -> Program:
         executable = program.load(library, compiled.interface, graph, compiled.code)
@@ -91,6 +90,7 @@ def generate(module: ModuleOp, target: str) -> Interface:
     from opc.compiler import traffic
     from opc.compiler.emit.source import emit
 
+    binding.bind(module, target)
     survey = traffic.lower(module, target)
     interface = emit(survey.func, targets.resolve(target))
     return dataclasses.replace(interface, kernels=survey.describe(interface.kernels))
@@ -99,9 +99,7 @@ def generate(module: ModuleOp, target: str) -> Interface:
 def module_of(graph: Graph) -> ModuleOp:
     """A new module at stage `graph`, with its constants' data."""
     module = text.parse(graph.text, check=False)
-    for key, data in graph.constants.items():
-        array = Array(dtypes.from_numpy(data.dtype), tuple(map(Expr.of, data.shape)))
-        module.body.block.add_op(ResourceOp.make(key=key, type=array, data=data.tobytes()))
+    user_passes.add_resources(module, graph.constants)
     return module
 
 

@@ -75,7 +75,9 @@ def report(module: ModuleOp, target: str) -> Report:
             operations_by_line(launch),
             reads,
             writes,
-            list(dict.fromkeys((_gpu_schedule if launch.threads else _schedule)(launch))),
+            ["as a user's whole kernel"]
+            if kernel.call_in(launch)
+            else list(dict.fromkeys((_gpu_schedule if launch.threads else _schedule)(launch))),
             list(launch.notes.data) if launch.notes else _plain_reason(launch, traffic),
         )
         for launch, (reads, writes) in traffic.items()

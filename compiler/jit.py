@@ -11,17 +11,20 @@ from dataclasses import dataclass, replace
 from typing import Any, overload
 
 import numpy as np
+from xdsl.passes import ModulePass
 
-from opc.compiler import driver, placement
+from opc.compiler import driver, placement, user_passes
 from opc.compiler.trace import captured, context, inputs, operands
 from opc.compiler.trace.captured import Constants, Watch
 from opc.compiler.trace.function import let_results_be_strided, title_of, trace_function
 from opc.compiler.trace.scalars import Symbolic
 from opc.compiler.trace.tracer import Tracer, apart, assign, record
+from opc.compiler.user_passes import Passes
 from opc.dialects.function import functions
-from opc.runtime import _native, targets, tree
+from opc.runtime import _native, registry, targets, tree
 from opc.runtime.arguments import checked_shadow, identity, is_array, is_on_device, shadow
 from opc.runtime.convention import Call, with_optional
+from opc.runtime.dtypes import DType
 from opc.runtime.errors import DTypeError, TraceError
 from opc.runtime.observe import events
 from opc.runtime.program import Program, Route, dispatch_rules, outs_by_result
@@ -35,14 +38,22 @@ _TARGET = ("the target",)
 
 @overload
 def jit(
-    fn: Callable[..., Any], *, target: str | None = None, static: Iterable[str] = ()
+    fn: Callable[..., Any],
+    *,
+    target: str | None = None,
+    static: Iterable[str] = (),
+    passes: Passes = (),
 ) -> Jitted: ...
 @overload
 def jit(
-    *, target: str | None = None, static: Iterable[str] = ()
+    *, target: str | None = None, static: Iterable[str] = (), passes: Passes = ()
 ) -> Callable[[Callable[..., Any]], Jitted]: ...
 def jit(
-    fn: Callable[..., Any] | None = None, *, target: str | None = None, static: Iterable[str] = ()
+    fn: Callable[..., Any] | None = None,
+    *,
+    target: str | None = None,
+    static: Iterable[str] = (),
+    passes: Passes = (),
 ) -> Any:
     """Compiles `fn` when it is first called, and again for arguments of another kind.
 
@@ -50,13 +61,17 @@ def jit(
 
     `static` names arguments that are compile-time values. So are None, bools, strings, dtypes and
     omitted defaults; other Python numbers are passed at run time. Without `fn`, gives a decorator.
+
+    `passes` are xDSL passes to run on stage `graph` of each program.
     """
     if fn is None:
-        return functools.partial(jit, target=target, static=static)
+        return functools.partial(jit, target=target, static=static, passes=passes)
     names = frozenset([static] if isinstance(static, str) else static)
+    steps = user_passes.checked(passes)
     if isinstance(fn, Jitted):
+        steps = fn._passes + steps
         names, target, fn = names | fn._static, target or fn._target, fn.__wrapped__
-    return Jitted(fn, target, names)
+    return Jitted(fn, target, names, passes=steps)
 
 
 def signature_of(function: Callable[..., Any], static: Collection[str]) -> inspect.Signature:
@@ -86,7 +101,7 @@ def check_compile_time(path: Path, value: Any, *, is_declared: bool) -> None:
     if isinstance(value, Tracer | Symbolic):
         context.owned(value._trace)
     what, kind = tree.show(path), type(value).__name__
-    if not is_declared and not isinstance(value, str | int | np.dtype | type | None):
+    if not is_declared and not isinstance(value, str | int | np.dtype | DType | type | None):
         raise DTypeError(
             f"the argument {what} is a {kind}; pass a NumPy array or a real number, "
             f"or name it in static=({path[0]!r},) to compile its value in"
@@ -120,12 +135,14 @@ class Jitted(_native.Dispatcher):
         static: frozenset[str],
         *,
         warn: bool = True,
+        passes: tuple[ModulePass, ...] = (),
     ) -> None:
         if target is not None:
             targets.resolve(target)
         self._signature = signature_of(function, static)
         functools.update_wrapper(self, function, updated=())
         self._target, self._static, self._will_warn = target, static, warn
+        self._passes, self._generation = passes, registry.generation
         self._lock = threading.RLock()
         self._routes: list[Any] = []
         self.clear()
@@ -158,6 +175,8 @@ class Jitted(_native.Dispatcher):
             return (self._inline(call, args, kwargs or {}),)
         kinds = self._kinds(call)
         with self._lock:
+            if self._generation != registry.generation:  # A dtype or an operator was replaced.
+                self._generation, self._entries = registry.generation, []
             entry = next((e for e in self._entries if not self._objection(e, call, kinds)), None)
             if entry is None:
                 with events.compiling(title_of(self.__wrapped__), lambda: self._why(call, kinds)):
@@ -254,6 +273,7 @@ class Jitted(_native.Dispatcher):
             dict(zip(given, inputs.with_distinct_symbols(described), strict=True)),
             self._constants,
         )
+        traced = user_passes.apply(self._passes, traced)
         if call.out is not None:
             outs = [shadow(out) for _, out in outs_by_result(call.out, traced.convention.results)]
             let_results_be_strided(functions(traced.module)[0], list(map(_rough_strides, outs)))

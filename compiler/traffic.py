@@ -59,7 +59,7 @@ class Survey:
                 return Operand(name, *access, positions[buffer])
             assert isinstance(alloc, kernel.AllocOp) and alloc.offset
             where = formula(alloc.offset.data), tuple(map(formula, array.shape))
-            return Operand(name, *access, None, array.dtype.name, *where)
+            return Operand(name, *access, None, array.dtype.spelling, *where)
 
         return tuple(
             replace(
@@ -133,7 +133,7 @@ def _traffic(func: FuncOp, launch: LaunchOp, names: dict[SSAValue, str]) -> Traf
     positions: set[str] = {op.named.data for op in launch.walk() if isinstance(op, kernel.IndexOp)}
     for access in kernel.accesses(launch):
         if not isinstance(access.buffer.owner, kernel.ScratchOp):
-            touched[isinstance(access, kernel.StoreOp), access.buffer] += (
+            touched[kernel.is_write(access), access.buffer] += (
                 _elements(access, positions) * access.element.dtype.size
             )
     facts = func.facts()
@@ -150,6 +150,8 @@ def _traffic(func: FuncOp, launch: LaunchOp, names: dict[SSAValue, str]) -> Traf
 
 def _elements(access: kernel.AccessOp, positions: set[str]) -> Expr:
     """How many an access touches. At a position that is data, it may be a new one each time."""
+    if isinstance(access, kernel.ViewOp):
+        return array_of(access.result).size
     extents: dict[str, Expr] = {}
     op = access.parent_op()
     while op is not None:

@@ -79,6 +79,12 @@ def parse_name(parser: AttrParser) -> str:
     return name
 
 
+def declared_dtypes(parser: AttrParser) -> dict[str, DType]:
+    """Those that the text has defined so far. They come before the registry's."""
+    declared: dict[str, DType] = vars(parser).setdefault("opc_dtypes", {})
+    return declared
+
+
 def parse_list(parser: AttrParser, item: Callable[[AttrParser], T]) -> tuple[T, ...]:
     return tuple(parser.parse_comma_separated_list(parser.Delimiter.SQUARE, lambda: item(parser)))
 
@@ -156,10 +162,9 @@ class ArrayType(Bare[Array], TypeAttribute):
     @classmethod
     def parse_bare(cls, parser: AttrParser) -> Array:
         word = parser.parse_optional_identifier()
-        dtype = dtypes.BY_NAME.get((word or "").lower())
-        if dtype is None:
-            known = ", ".join(dtype.name for dtype in dtypes.ALL)
-            parser.raise_error(f"expected a dtype, one of {known}")
+        dtype = word and (declared_dtypes(parser).get(word.lower()) or dtypes.named(word))
+        if not dtype:
+            parser.raise_error(f"expected a dtype, one of {dtypes.names()}")
         shape = parse_list(parser, parse_expr)
         if any(size.is_constant and size.offset < 0 for size in shape):
             parser.raise_error("a size cannot be negative")

@@ -35,7 +35,8 @@ class CustomRule:
 
 
 def carries_gradient(op: Operation) -> bool:
-    return isinstance(op, ArrayOp) and op.array.dtype.kind == "f" and not op.STOPS_GRADIENT
+    """A custom dtype does, so that a gradient which reaches one is an error and not zero."""
+    return isinstance(op, ArrayOp) and op.array.dtype.kind in "fV" and not op.STOPS_GRADIENT
 
 
 def pull_back(
@@ -76,6 +77,11 @@ def pull_back(
             outputs = builder.wrap(rule.outputs)
             given = [totals.pop(y.ssa) if y.ssa in totals else y.zeros() for y in outputs]
             add(rule.inputs, rule.gradients(given))
+        elif custom := [x.dtype for x in op.inputs if x.dtype.is_custom]:
+            raise TraceError(
+                f"a gradient cannot pass through the custom dtype {custom[0]}; put the part of the "
+                "function that uses it under opc.custom_vjp or opc.stop_gradient"
+            )
         else:
             last = builder.last
             result, *operands = builder.wrap((op.result, *op.operands))

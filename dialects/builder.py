@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Block, Operation, SSAValue
 
-from opc.dialects import elementwise, indexed, reductions, sources, views
+from opc.dialects import custom, elementwise, indexed, reductions, sources, views
 from opc.dialects.attributes import Array, ArrayType, Number, array_of
 from opc.dialects.base import ArrayOp
 from opc.dialects.elementwise import broadcast_shape
 from opc.dialects.expr import ONE, ZERO, Expr, Shape, product
 from opc.runtime import dtypes
 from opc.runtime.dtypes import DType
-from opc.runtime.errors import LimitError
+from opc.runtime.errors import DTypeError, LimitError
 
 Scalar = bool | int | float
 
@@ -77,10 +77,24 @@ class Builder:
         return [Value(self, value) for value in values]
 
     def full(self, value: Scalar, dtype: DType, shape: Shape = ()) -> Value:
+        if dtype.is_custom:
+            source = custom.number_dtype(dtype, is_whole=not isinstance(value, float))
+            if source is None and value == 0:
+                return self.blank(Array(dtype, shape))
+            return self.full(value, source or dtypes.F64).cast(dtype).broadcast(shape)
         exact = (
             float(value) if dtype.kind == "f" else int(value) if dtype.is_integer else bool(value)
         )
         return self.make(sources.FullOp, (), Array(dtype, shape), value=Number.spell(exact))
+
+    def bits(self, data: bytes, array: Array) -> Value:
+        return self.make(sources.BitsOp, (), array, data=data)
+
+    def blank(self, array: Array) -> Value:
+        """An array whose bytes are all 0."""
+        if array.dtype.is_custom:
+            return self.bits(bytes(array.dtype.size), array)
+        return self.full(0, array.dtype, array.shape)
 
     def iota(self, length: Expr) -> Value:
         return self.make(sources.IotaOp, (), Array(dtypes.I64, (length,)), axis=0)
@@ -130,8 +144,12 @@ class Value:
     def apply(self, name: str, *others: Value | Scalar) -> Value:
         """The elementwise operation `name`, with this value as its first operand."""
         operands = [self, *map(self.like, others)]
-        dtype = dtypes.BOOL if elementwise.ROWS[name].predicate else self.dtype
-        shape = broadcast_shape([operand.shape for operand in operands])
+        row, shape = elementwise.ROWS.get(name), broadcast_shape([x.shape for x in operands])
+        dtype = usual = dtypes.BOOL if row and row.predicate else self.dtype
+        if row is None or self.dtype.is_custom:
+            dtype = custom.result_dtype(name, self.dtype) or usual
+        if row is None or dtype is not usual:
+            return self.builder.make(custom.CustomOp, operands, Array(dtype, shape), named=name)
         return self.builder.make(elementwise.OPS[name], operands, Array(dtype, shape))
 
     def unless(self, mask: Value, other: Scalar) -> Value:
@@ -148,6 +166,8 @@ class Value:
 
     def promote(self, dtype: DType) -> Value:
         """A cast that is left out if the dtype is already right, and so does not round."""
+        if self.dtype.is_custom and dtype is not self.dtype:
+            raise DTypeError(f"{self.dtype} never becomes {dtype} unasked; convert it with astype")
         return self if dtype is self.dtype else self.cast(dtype)
 
     def demote(self, dtype: DType) -> Value:

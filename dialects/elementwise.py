@@ -20,7 +20,7 @@ from xdsl.irdl import irdl_op_definition, var_operand_def
 from opc.dialects.attributes import ArrayType
 from opc.dialects.base import ArrayOp, Backward, Gradients, Sizes
 from opc.dialects.expr import ONE, ZERO, Condition, Index, Shape, equal
-from opc.runtime import dtypes
+from opc.runtime import dtypes, registry
 from opc.runtime.dtypes import DType
 
 if TYPE_CHECKING:
@@ -207,6 +207,21 @@ ROWS = {
 }
 
 
+def _register(row: Row) -> None:
+    registry.operators[row.name] = registry.Operator(row.name, row.ufunc.nin, is_built_in=True)
+    for dtype in (dtype for dtype in dtypes.ALL if dtype.kind in row.kinds):
+        result = dtypes.BOOL if row.predicate else dtype
+        registry.implementations[registry.Key(row.name, dtype)] = registry.Implementation(result)
+
+
+with registry.lock:
+    for _row in ROWS.values():
+        _register(_row)
+    # A built-in dtype needs no operation for the last three.
+    for _name in ("cast", "conj", "real", "imag"):
+        registry.operators[_name] = registry.Operator(_name, 1, is_built_in=True)
+
+
 def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
     rank = max(map(len, shapes))
     padded = [(ONE,) * (rank - len(shape)) + shape for shape in shapes]
@@ -277,7 +292,9 @@ class ElementwiseOp(PointwiseOp, ABC):
         super().check()
         dtype = self.inputs[0].dtype
         self.expect(all(x.dtype is dtype for x in self.inputs), "cast the operands to one dtype")
-        self.expect(dtype.kind in self.row.kinds, f"it is not defined for {dtype}")
+        self.expect(
+            dtype.kind in self.row.kinds or dtype.is_custom, f"it is not defined for {dtype}"
+        )
         wanted = dtypes.BOOL if self.row.predicate else dtype
         self.expect(self.array.dtype is wanted, f"the result must be {wanted.name}")
 

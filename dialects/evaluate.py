@@ -14,6 +14,7 @@ from xdsl.ir import Block, SSAValue
 from opc.dialects.attributes import array_of
 from opc.dialects.backward import VjpOp, expand_vjps
 from opc.dialects.base import ArrayOp, Sizes
+from opc.dialects.custom import needs
 from opc.dialects.elementwise import convert, working_dtype
 from opc.dialects.expr import Condition, equal
 from opc.dialects.function import FusionOp, GuardOp, GuardScalarOp, functions
@@ -58,6 +59,8 @@ def evaluate(module: ModuleOp, *arguments: Any, visit: Visitor | None = None) ->
                 raise ShapeError(f"the guard on {op.scalar.name_hint} does not hold")
             elif isinstance(op, ConstantOp):
                 define(op.result, stored[op.key.data].numpy())
+            elif key := needs(op):
+                raise DTypeError(f"{key} is a user's own, and has no meaning in NumPy")
             elif isinstance(op, ArrayOp):
                 _require(list(op.requirements()), sizes)
                 define(op.result, op.evaluate(sizes, *operands))

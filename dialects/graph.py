@@ -5,6 +5,7 @@ from xdsl.ir import Dialect
 from opc.dialects import (
     attributes,
     backward,
+    custom,
     elementwise,
     function,
     indexed,
@@ -24,6 +25,7 @@ GRAPH = Dialect(
         *reductions.OPERATIONS,
         *indexed.OPERATIONS,
         *backward.OPERATIONS,
+        *custom.OPERATIONS,
     ],
     [*attributes.ATTRIBUTES, signature.Parameters, signature.Hints],
 )

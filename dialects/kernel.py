@@ -20,6 +20,7 @@ from xdsl.irdl import (
     region_def,
     result_def,
     traits_def,
+    var_operand_def,
 )
 from xdsl.parser import AttrParser
 from xdsl.traits import HasAncestor, HasParent, NoTerminator
@@ -362,6 +363,40 @@ class TransposeOp(AccessOp):
             raise VerifyException("kernel.transpose copies a tile of two axes")
 
 
+@irdl_op_definition
+class ViewOp(AccessOp):
+    """The array that starts at `offset` and has these strides, for `kernel.call`."""
+
+    name = "kernel.view"
+    source = operand_def(ArrayType)
+    result = result_def(ArrayType)
+    strides = prop_def(Sizes)
+
+
+@irdl_op_definition
+class CallOp(Op):
+    """Has the host call a whole kernel, which writes the last of the views. A launch holds one."""
+
+    name = "kernel.call"
+    views = var_operand_def(ArrayType)
+    named = prop_def(Text)
+    traits = traits_def(HasParent(LaunchOp))
+
+    def verify_(self) -> None:
+        if len(self.views) < 2 or not all(isinstance(x.owner, ViewOp) for x in self.views):
+            raise VerifyException("kernel.call takes a kernel.view for each operand and its result")
+
+
+def call_in(launch: LaunchOp) -> CallOp | None:
+    return op if isinstance(op := launch.block.last_op, CallOp) else None
+
+
+def is_write(access: AccessOp) -> bool:
+    if isinstance(access, ViewOp):
+        return any(use.operation.operands[-1] is access.result for use in access.result.uses)
+    return isinstance(access, StoreOp)
+
+
 def accesses(root: Operation) -> Iterator[AccessOp]:
     return (op for op in root.walk() if isinstance(op, AccessOp))
 
@@ -392,7 +427,7 @@ KERNEL = Dialect(
     [
         *(AllocOp, WorkspaceOp, LaunchOp, TestOp),
         *(IfOp, ParallelOp, ForOp, ReduceOp, AccumulateOp, IndexOp, BarrierOp),
-        *(ScratchOp, LoadOp, StoreOp, PrefetchOp, TransposeOp),
+        *(ScratchOp, LoadOp, StoreOp, PrefetchOp, TransposeOp, ViewOp, CallOp),
     ],
     [Axes],
 )

@@ -45,6 +45,7 @@ class _FoldOp(ArrayOp, ABC):
     def check(self) -> None:
         dtype = self.inputs[0].dtype
         self.expect(dtype is not dtypes.BOOL, "it is defined for numbers")
+        self.expect(not (dtype.is_custom and self.kind.data in SEARCHES), "it needs an order")
         self.expect(self.array.rank == self.inputs[0].rank, "it keeps the rank")
         wanted = dtypes.I64 if self.kind.data in SEARCHES else dtype
         self.expect(self.array.dtype is wanted, f"the result must be {wanted.name}")

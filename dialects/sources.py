@@ -26,6 +26,7 @@ class FullOp(ArrayOp):
 
     def check(self) -> None:
         value, dtype = self.value.value, self.array.dtype
+        self.expect(not dtype.is_custom, "a custom dtype takes graph.bits, or a cast")
         if dtype.kind == "f":
             fits = isinstance(value, float) or abs(value) < 1 << 1023
         else:
@@ -41,6 +42,23 @@ class FullOp(ArrayOp):
 
     def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
         return np.broadcast_to(self.scalar(), self.concrete_shape(sizes))
+
+
+@irdl_op_definition
+class BitsOp(ArrayOp):
+    """One element of a custom dtype everywhere, given by its bytes."""
+
+    name = "graph.bits"
+    data = prop_def(Blob)
+
+    def check(self) -> None:
+        dtype = self.array.dtype
+        self.expect(dtype.is_custom, "a built-in dtype takes graph.full")
+        self.expect(len(self.data.data) == dtype.size, f"it needs {dtype.size} bytes")
+
+    def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
+        element = np.frombuffer(self.data.data, self.array.dtype.numpy).reshape(())
+        return np.broadcast_to(element, self.concrete_shape(sizes))
 
 
 @irdl_op_definition
@@ -111,4 +129,4 @@ def resources(module: IRNode) -> dict[str, ResourceOp]:
     return {op.key.data: op for op in module.ops if isinstance(op, ResourceOp)}
 
 
-OPERATIONS = (FullOp, IotaOp, SizeOp, ConstantOp, ResourceOp)
+OPERATIONS = (FullOp, BitsOp, IotaOp, SizeOp, ConstantOp, ResourceOp)

@@ -244,4 +244,7 @@ class ConcatOp(ArrayOp):
         return [at.grad.narrow(self.axis.data, a, b - a) for a, b in pairwise(self.bounds())]
 
 
+StridedView = SliceOp | TransposeOp | BroadcastOp
+"""Those that an offset and strides can stand for, whatever the source's strides."""
+
 OPERATIONS = (SliceOp, TransposeOp, BroadcastOp, ReshapeOp, ConcatOp)

@@ -42,6 +42,7 @@ if _TYPE_CHECKING:
     from opc import nn
     from opc.compiler.compile import compile
     from opc.compiler.export.build import build
+    from opc.compiler.extend import define_op, get_kernel, register_kernel, register_op
     from opc.compiler.functions import (
         abs,
         acos,
@@ -166,6 +167,7 @@ if _TYPE_CHECKING:
     )
     from opc.compiler.gradients import custom_vjp, grad, stop_gradient, value_and_grad, vjp
     from opc.compiler.jit import jit
+    from opc.runtime.dtypes import dtype_info, register_dtype
     from opc.runtime.gpu.arrays import DeviceArray, to_device
     from opc.runtime.gpu.devices import Stream, devices
     from opc.runtime.observe.hooks import on_launch
@@ -230,9 +232,11 @@ __all__ = [
     "cumulative_prod",
     "cumulative_sum",
     "custom_vjp",
+    "define_op",
     "devices",
     "diff",
     "divide",
+    "dtype_info",
     "e",
     "empty_cache",
     "equal",
@@ -249,6 +253,7 @@ __all__ = [
     "floor_divide",
     "full",
     "full_like",
+    "get_kernel",
     "grad",
     "greater",
     "greater_equal",
@@ -304,6 +309,9 @@ __all__ = [
     "profile",
     "real",
     "reciprocal",
+    "register_dtype",
+    "register_kernel",
+    "register_op",
     "remainder",
     "repeat",
     "reshape",
@@ -355,6 +363,10 @@ _HOMES = {"bfloat16": "ml_dtypes", "compile": "opc.compiler.compile", "jit": "op
 _HOMES |= {"build": "opc.compiler.export.build", "load": "opc.runtime.saved"}
 _HOMES |= dict.fromkeys(
     ("custom_vjp", "grad", "stop_gradient", "value_and_grad", "vjp"), "opc.compiler.gradients"
+)
+_HOMES |= dict.fromkeys(("dtype_info", "register_dtype"), "opc.runtime.dtypes")
+_HOMES |= dict.fromkeys(
+    ("define_op", "get_kernel", "register_kernel", "register_op"), "opc.compiler.extend"
 )
 _HOMES |= dict.fromkeys(("DeviceArray", "to_device"), "opc.runtime.gpu.arrays")
 _HOMES |= dict.fromkeys(("Stream", "devices"), "opc.runtime.gpu.devices")

@@ -12,14 +12,18 @@ from dataclasses import dataclass, replace
 
 from xdsl.ir import Operation, SSAValue
 
+from opc.dialects import kernel
 from opc.dialects.attributes import Array, array_of
 from opc.dialects.builder import Value, with_size
-from opc.dialects.expr import Expr, Index, Shape, apply, at_least
+from opc.dialects.custom import CallOp, identity_of
+from opc.dialects.elementwise import broadcast_index
+from opc.dialects.expr import Expr, Index, Shape, apply, at_least, dense_strides, dot
 from opc.dialects.function import FuncOp, FusionOp
 from opc.dialects.indexed import ScatterOp
 from opc.dialects.kernel import AllocOp, IfOp, LaunchOp, ParallelOp
 from opc.dialects.reductions import COMBINERS, ReduceOp, ScanOp, identity
 from opc.dialects.signature import fresh_name
+from opc.dialects.views import ViewOp
 from opc.passes import refinement
 from opc.passes.base import FunctionPass
 from opc.passes.domain import Domain, Point, spread
@@ -65,6 +69,7 @@ class FoldViews(FunctionPass):
             launches += [(fusion, body) for body in lowering.kernels() if body]
         for number, (fusion, body) in enumerate(launches):
             title = func.title.data + (f"_{number}" if len(launches) > 1 else "")
+            title += f"_{body[-1].named.data}" if isinstance(body[-1], kernel.CallOp) else ""
             notes = fusion.notes.data if fusion.notes else None
             func.block.insert_op_before(LaunchOp.make(body=body, title=title, notes=notes), fusion)
         for fusion in fusions:
@@ -112,7 +117,9 @@ class _Lowering:
 
     def kernels(self) -> Iterator[list[Operation]]:
         op, target = self.fusion.yielded[0].owner, self.stores[0].target
-        if isinstance(op, ScanOp):
+        if isinstance(op, CallOp):
+            yield self._call(op, target)
+        elif isinstance(op, ScanOp):
             yield [self._scan(op, target)]
         elif isinstance(op, ScatterOp):
             self.stores = [_Store(op.operands[0], target)]
@@ -295,10 +302,36 @@ class _Lowering:
         for name, extent in whole.domain.axes[rows + 1 :]:
             scope = builder.loop(scope, scope.domain.around(name, extent))
         dtype, index = store.fold.array.dtype, store.element(whole, self.walked).index
-        start = scope.builder.full(identity(store.fold.kind.data, dtype), dtype)
+        if dtype.is_custom:
+            data = identity_of(self.fusion, store.fold.kind.data, dtype)
+            start = scope.builder.bits(data, Array(dtype))
+        else:
+            start = scope.builder.full(identity(store.fold.kind.data, dtype), dtype)
         builder.store(
             scope, store.target, _partial_index(store.fold, index, builder.elements.base), start
         )
+
+    def _call(self, op: CallOp, target: SSAValue) -> list[Operation]:
+        """The fusion holds nothing else but views, which become offsets and strides."""
+        shape, facts = op.array.shape, self.outside.outside
+        axes = [f"<axis {k}>" for k in range(len(shape))]
+        views = []
+        for value in (*op.operands, target):
+            index = broadcast_index(tuple(map(Expr.of, axes)), array_of(value).shape)
+            while isinstance(view := value.owner, ViewOp):
+                value, index = view.source, view.source_index(index, facts)
+            array = array_of(value)
+            own = self.strides.get(value) or dense_strides(array.shape, array.dtype.size)
+            origin = dict.fromkeys(axes, 0)
+            start = (offset := dot(index, own)).substitute(origin)
+            strides = tuple(offset.substitute(origin | {axis: 1}) - start for axis in axes)
+            views.append(
+                kernel.ViewOp.make(
+                    [value], [Array(array.dtype, shape)], offset=start, strides=strides
+                )
+            )
+        operands = [view.result for view in views]
+        return [*views, kernel.CallOp.make(operands, at=op.location, named=op.named.data)]
 
     # Loops whose order matters
 

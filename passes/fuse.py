@@ -9,11 +9,12 @@ from xdsl.ir import Operation, SSAValue
 from opc.dialects.attributes import array_of
 from opc.dialects.base import ArrayOp
 from opc.dialects.builder import Builder, Value
+from opc.dialects.custom import CallOp
 from opc.dialects.elementwise import PointwiseOp
 from opc.dialects.function import FuncOp, FusionOp, YieldOp
 from opc.dialects.nn import NamedOp
 from opc.dialects.reductions import ReduceOp
-from opc.dialects.views import BroadcastOp
+from opc.dialects.views import BroadcastOp, StridedView
 from opc.passes import costs
 from opc.passes.base import FunctionPass, erase_unused
 from opc.passes.fusion_plan import Kernel, Planner, producer
@@ -34,6 +35,7 @@ class Fuse(FunctionPass):
                 raise TraceError(f"fuse cannot take {op.name} yet; run {earlier} first")
         erase_unused(func)
         _give_results_their_own_values(func)
+        _copy_numbers_for_calls(func)
         position = {op: k for k, op in enumerate(func.block.ops)}
         stored: dict[SSAValue, SSAValue] = {}
         for kernel in Planner(func, self.enough_rows).plan():
@@ -61,6 +63,18 @@ def _give_results_their_own_values(func: FuncOp) -> None:
     func.returns.operands = list(results)
 
 
+def _copy_numbers_for_calls(func: FuncOp) -> None:
+    """A Python number is on the host's stack, where a whole kernel may not be able to read it."""
+    parameters = zip(func.block.args, func.parameters.data, strict=True)
+    numbers: set[SSAValue] = {argument for argument, parameter in parameters if parameter.weak}
+    for op in list(func.block.ops):
+        if isinstance(op, StridedView) and op.source in numbers:
+            numbers.add(op.result)
+        elif isinstance(op, CallOp):
+            operands = Builder.replacing(op).wrap(op.operands)
+            op.operands = [(x.alias() if x.ssa in numbers else x).ssa for x in operands]
+
+
 def _outline(
     kernel: Kernel, position: dict[Operation, int], stored: dict[SSAValue, SSAValue]
 ) -> FusionOp:
@@ -79,8 +93,7 @@ def _outline(
         assert isinstance(op, ArrayOp)
         for x in (x for x in op.operands if x not in values and producer(x)):
             # What is neither computed here nor stored is a piece of a concat that is never read.
-            array = array_of(x)
-            values[x] = stored.get(x) or Builder(fusion.block).full(0, array.dtype, array.shape).ssa
+            values[x] = stored.get(x) or Builder(fusion.block).blank(array_of(x)).ssa
         fusion.block.add_op(op.clone(values))
     fusion.block.add_op(YieldOp.make([values[value] for value in stores]))
     stored.update(zip(stores, fusion.results, strict=True))

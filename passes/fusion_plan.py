@@ -21,13 +21,14 @@ from xdsl.ir import Operation, SSAValue
 from opc.dialects.attributes import array_of
 from opc.dialects.base import ArrayOp, source_line
 from opc.dialects.builder import with_size
+from opc.dialects.custom import CallOp
 from opc.dialects.elementwise import broadcast_index
 from opc.dialects.expr import ZERO, Expr, Shape
 from opc.dialects.function import DEFAULT_HINT, FuncOp
 from opc.dialects.indexed import GatherOp, ScatterOp
 from opc.dialects.reductions import ReduceOp, ScanOp
 from opc.dialects.sources import ConstantOp
-from opc.dialects.views import BroadcastOp, ConcatOp, ViewOp
+from opc.dialects.views import BroadcastOp, ConcatOp, StridedView, ViewOp
 from opc.passes import costs
 from opc.passes.domain import Point, cut, factor, locate, spread, sweep
 from opc.passes.split_reductions import accumulates
@@ -40,6 +41,8 @@ _INDEX_LENGTH = 400
 
 _DATA = "<data>"
 """Stands for any index that a gather reads."""
+
+_Ordered = ScanOp | ScatterOp | CallOp
 
 
 def producer(value: SSAValue) -> ArrayOp | None:
@@ -63,7 +66,9 @@ class Kernel:
     accumulated: tuple[int, int] | None = None
     """How many loops lie outside the rows that it accumulates, that one included; and the run."""
     is_ordered: bool = False
-    """A scan or a scatter, whose loops are its own."""
+    """A scan, a scatter or a whole kernel, whose loops are its own."""
+    is_opaque: bool = False
+    """A whole kernel, which computes nothing but itself."""
     notes: list[str] = field(default_factory=list)
     merged_into: Kernel | None = None
 
@@ -138,7 +143,7 @@ class Planner:
         work: dict[SSAValue, float] = defaultdict(lambda: costs.ACCESS)
         for op in self.func.block.ops:
             # A fold answers for its own repeats.
-            if isinstance(op, ReduceOp | ScanOp | ScatterOp | ConstantOp):
+            if isinstance(op, ReduceOp | _Ordered | ConstantOp):
                 continue
             if isinstance(op, ArrayOp) and op.result not in self.results:
                 size = max(self._count(op.array.size), 1)
@@ -238,6 +243,10 @@ class Planner:
     # Storing
 
     def _reason_to_store(self, op: ArrayOp, needs: _Needs) -> str | None:
+        if isinstance(op, CallOp):
+            return "a whole kernel writes it"
+        if not isinstance(op, StridedView) and any(kernel.is_opaque for kernel in needs):
+            return "a whole kernel reads it"
         if not op.operands or isinstance(op, BroadcastOp):
             return None
         if isinstance(op, ScanOp | ScatterOp):
@@ -320,7 +329,7 @@ class Planner:
 
     def _store(self, op: ArrayOp, needs: _Needs, reason: str | None) -> _Needs:
         """Picks the kernel that stores a value. The others that need it then read it."""
-        shares = not (isinstance(op, ScanOp | ScatterOp) or accumulates(op))
+        shares = not (isinstance(op, _Ordered) or accumulates(op))
         if home := next((k for k in needs if shares and self._can_store(k, op, needs)), None):
             (point,) = needs[home]
             if point.domain != home.whole.domain:
@@ -339,7 +348,8 @@ class Planner:
 
     def _new_kernel(self, op: ArrayOp) -> Kernel:
         shape = op.inputs[0].shape if accumulates(op) else op.array.shape
-        kernel = Kernel(shape, self._covering(shape), is_ordered=isinstance(op, ScanOp | ScatterOp))
+        kernel = Kernel(shape, self._covering(shape), is_ordered=isinstance(op, _Ordered))
+        kernel.is_opaque = isinstance(op, CallOp)
         if isinstance(op, ReduceOp) and op.run and accumulates(op):
             depth = sum(size != 1 for size in shape[: op.axes.data[0] + 1])
             kernel.accumulated, kernel.rows = (depth, op.run), depth

@@ -23,7 +23,9 @@ from opc.dialects.kernel import (
     RegionOp,
     StoreOp,
     TestOp,
+    ViewOp,
     accesses,
+    is_write,
     launches,
 )
 from opc.runtime.dtypes import F32
@@ -46,6 +48,8 @@ def find_overwrites(func: FuncOp) -> None:
     for output in func.returns.operands:
         if not isinstance(output.owner, AllocOp):
             continue
+        if any(isinstance(x, ViewOp) and is_write(x) for x in uses.touching[output]):
+            continue  # Nothing is known of the order in which a whole kernel reads and writes.
         writes, own = uses.writes(output), updated.get(output)
         others = (k for k in alike[array_of(output)] if k != own and writes.stores)
         safe = [k for k in others if not uses.endangered(uses.reads(k), writes)]

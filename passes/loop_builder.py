@@ -15,6 +15,7 @@ from xdsl.ir import Block, SSAValue
 from opc.dialects import kernel
 from opc.dialects.attributes import Array, array_of
 from opc.dialects.builder import Builder, Value
+from opc.dialects.custom import CustomOp, needs
 from opc.dialects.expr import Expr, Index, dense_strides, dot
 from opc.dialects.indexed import GatherOp
 from opc.dialects.reductions import ReduceOp
@@ -31,6 +32,7 @@ LONGEST_KEPT = 16384
 
 _WORTH_KEEPING = 8
 _MOST_KEPT = 4
+_WIDEST_KEPT = 16
 
 
 @dataclass
@@ -115,6 +117,7 @@ class LoopBuilder:
             source.domain != scope.domain
             or self.kept.total() >= _MOST_KEPT
             or not self.may_keep(length)
+            or array_of(element.value).dtype.size > _WIDEST_KEPT
         ):
             return False
         self.kept[length] += 1
@@ -189,6 +192,11 @@ class LoopBuilder:
             return builder.size(element.index[op.axis.data])
         if isinstance(op, ViewOp | GatherOp):
             return values[-1]
+        # A user's body may divide, so it must not run on the zeros of a masked load.
+        if (key := needs(op)) and (mask := self.elements.in_range(element, shape)):
+            return builder.make(
+                CustomOp, values, Array(op.array.dtype), named=key.operator, mask=mask
+            )
         if not isinstance(op, ConcatOp):
             return builder.remake(op, values, Array(op.array.dtype))
         chosen = values[0]

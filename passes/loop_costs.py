@@ -37,6 +37,9 @@ LOOP_OVERHEAD = 6
 TRANSPOSED = 6
 """The cost of loading a vector by way of a transposed tile."""
 
+_WIDEST = 32
+"""A wider element fills most of a register or a cache line, and gains nothing by lanes or tiles."""
+
 LONG_BODY = 60
 """Above this cost, masking every step costs less than compiling the body twice."""
 
@@ -89,8 +92,10 @@ class NestAnalysis:
     def lanes(self, ops: Iterable[Operation]) -> int:
         """As many as fill a register with the widest type that these work on."""
         values = (x for op in ops for x in (*op.operands, *op.results))
-        sizes = (working_dtype(array_of(x).dtype).size for x in values)
-        return self.target.vector_bytes // max(sizes, default=self.target.vector_bytes)
+        kinds, whole = (working_dtype(array_of(x).dtype) for x in values), self.target.vector_bytes
+        return whole // max(
+            (k.lane_size if k.size <= _WIDEST else whole for k in kinds), default=whole
+        )
 
     def stride(self, access: AccessOp, axis: str) -> Expr | None:
         """None where the lanes of a vector along the axis must be taken one by one."""
@@ -125,7 +130,7 @@ class NestAnalysis:
             for load in self.varying(axis)
             if isinstance(load, LoadOp) and not load.mask and not self.is_contiguous(load, axis)
             for rows in self.extents
-            if self.stride(load, rows) == load.element.dtype.size
+            if self.stride(load, rows) == load.element.dtype.size <= _WIDEST
             and self.stride(load, axis) is not None
             if min(self.length(self.extents[rows]), self.length(self.extents[axis])) >= 8
         ]
@@ -150,6 +155,7 @@ class NestAnalysis:
             row, start = extent * size, store.offset.data.substitute({axis: 0})
             aligned = all(c % 64 == 0 for expr in (row, start) for _, c in expr.terms)
             fills_lines = aligned or row.evaluate(self.likely) >= 1024
-            return store.stride(axis) == size and lanes * size >= 16 and fills_lines
+            is_vector = store.element.dtype.fits_lane and lanes * size >= 16
+            return store.stride(axis) == size and is_vector and fills_lines
 
         return "SSE2" in self.target.features and all(map(suits, stores))

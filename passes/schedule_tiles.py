@@ -209,7 +209,7 @@ class TilePlan(NestAnalysis):
             [load.buffer, scratch.buffer],
             offset=load.offset.data,
             over=tuple((name, inner[name]) for name in (self.rows, self.axis)),
-            lanes=min(self.target.vector_bytes // size, 16),
+            lanes=min(self.target.vector_bytes // load.element.dtype.lane_size, 16),
         )
         block.insert_ops_before([scratch, copy], before)
         load.erase()

@@ -12,6 +12,7 @@ from xdsl.transforms.common_subexpression_elimination import cse
 
 from opc.dialects.base import ArrayOp
 from opc.dialects.builder import Builder, Value
+from opc.dialects.custom import CustomOp
 from opc.dialects.elementwise import CastOp, ElementwiseOp, PointwiseOp, WhereOp
 from opc.dialects.function import FuncOp
 from opc.dialects.sources import ConstantOp, FullOp, SizeOp
@@ -44,7 +45,7 @@ def _simplify(op: ArrayOp, operands: list[Value]) -> Value | None:
                 shorter = _without_cast(op, operands[0])
             case WhereOp() if (condition := _constant(operands[0])) is not None:
                 shorter = operands[1 if condition else 2]
-            case ElementwiseOp():
+            case ElementwiseOp() if not operands[0].dtype.is_custom:
                 shorter = next(_cheaper_arithmetic(op, operands), None)
     return None if shorter is None else shorter.broadcast(op.array.shape)
 
@@ -55,6 +56,9 @@ def _constant(value: Value) -> NDArray[Any] | None:
 
 def _fold_constant(op: ArrayOp, operands: list[Value]) -> Value | None:
     dtype = op.array.dtype
+    if dtype.is_custom or isinstance(op, CustomOp):
+        is_idle = op.array.size == 0 and op.operands
+        return Builder.replacing(op).blank(op.array) if is_idle else None
     scalars = [scalar for x in operands if (scalar := _constant(x)) is not None]
     if isinstance(op, FullOp) or (len(scalars) < len(operands) and op.array.size != 0):
         return None
@@ -92,7 +96,7 @@ def _without_empty_pieces(op: ConcatOp, operands: list[Value]) -> Value | None:
 
 def _without_cast(op: CastOp, operand: Value) -> Value | None:
     dtype, inner = op.array.dtype, operand.ssa.owner
-    if isinstance(inner, CastOp) and inner.inputs[0].dtype is dtype:
+    if isinstance(inner, CastOp) and not dtype.is_custom and inner.inputs[0].dtype is dtype:
         is_exact = operand.dtype.kind == dtype.kind and operand.dtype.size > dtype.size
         operand = Value(operand.builder, inner.args[0]) if is_exact else operand
     if operand.dtype is not dtype:

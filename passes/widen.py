@@ -7,6 +7,7 @@ from xdsl.ir import SSAValue
 from opc.dialects.attributes import Array, array_of
 from opc.dialects.base import ArrayOp
 from opc.dialects.builder import Builder, Value
+from opc.dialects.custom import CallOp
 from opc.dialects.elementwise import CastOp, DemoteOp, ElementwiseOp, working_dtype
 from opc.dialects.function import FuncOp
 from opc.dialects.sources import ConstantOp, FullOp
@@ -57,4 +58,7 @@ def _in_float32(op: ArrayOp, builder: Builder, operands: list[Value]) -> Value:
         return operands[0].cast(dtype).cast(F32).broadcast(shape)
     if isinstance(op, ElementwiseOp) and op.keeps_16_bits:
         return builder.make(type(op), [x.cast(dtype) for x in operands], op.array).cast(F32)
+    if isinstance(op, CallOp):  # A whole kernel sees memory, in the dtype that it asked for.
+        narrow = (x.promote(given.dtype) for x, given in zip(operands, op.inputs, strict=True))
+        return builder.remake(op, narrow, op.array).promote(working_dtype(dtype))
     return builder.remake(op, operands, Array(working_dtype(dtype), shape))

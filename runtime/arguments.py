@@ -106,6 +106,8 @@ def identity(value: object) -> Hashable:
     def of_leaf(leaf: Any) -> tuple[Any, ...]:
         if hasattr(type(leaf), "__dataclass_fields__"):  # Its own == takes 1 for 1.0.
             return type(leaf), leaf, repr(leaf)
+        if isinstance(leaf, np.void):
+            return leaf.dtype, leaf.tobytes()
         is_float = isinstance(leaf, float | np.floating)
         return type(leaf), struct.pack("d", leaf) if is_float else leaf
 

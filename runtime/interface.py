@@ -32,6 +32,7 @@ class Port:
     spec: str
     """For messages: `f32[n, 2*h] strided`."""
     dtype: str
+    """Its `spelling`."""
     rank: int
     weak: Literal["float", "int"] | None = None
     strided: bool = False
@@ -72,6 +73,16 @@ class Kernel:
 
 
 @dataclass(frozen=True)
+class Step:
+    """A whole kernel that the host plan calls out to. The dtypes are given by their `spelling`."""
+
+    operator: str
+    arity: int
+    dtype: str
+    result: str
+
+
+@dataclass(frozen=True)
 class Interface:
     name: str
     target: str
@@ -89,6 +100,8 @@ class Interface:
     """For a GPU, the host plan in C."""
     entries: tuple[str, ...] = ()
     """For a GPU, the symbol of each kernel, in the order in which the host plan numbers them."""
+    steps: tuple[Step, ...] = ()
+    """Likewise in that order."""
 
     @property
     def updated(self) -> list[int]:
@@ -104,7 +117,13 @@ class Interface:
             return tuple(map(tupled, value)) if isinstance(value, list) else value
 
         def frozen(record: dict[str, object]) -> object:
-            marks = {"source": cls, "spec": Port, "lines": Kernel, "is_read": Operand}
+            marks = {
+                "source": cls,
+                "spec": Port,
+                "lines": Kernel,
+                "is_read": Operand,
+                "operator": Step,
+            }
             kind = next(marks[key] for key in marks if key in record)
             return kind(**{key: tupled(value) for key, value in record.items()})
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from opc.runtime import _native, dtypes, targets, threads, tree
+from opc.runtime import _native, dtypes, steps, targets, threads, tree
 from opc.runtime.arguments import (
     checked_array,
     checked_shadow,
@@ -86,7 +86,7 @@ def load(library: FilePath, interface: Interface, graph: Graph, code: bytes = b"
     kinds = "".join((port.weak or "array")[0] for port in interface.inputs).encode()
     results = tuple(
         (
-            dtypes.BY_NAME[port.dtype].numpy,
+            dtypes.spelled(port.dtype).numpy,
             port.rank,
             port.strided,
             bytes(k in port.may_overwrite for k in range(len(kinds))),
@@ -99,7 +99,10 @@ def load(library: FilePath, interface: Interface, graph: Graph, code: bytes = b"
     constants = tuple(graph.constants[key] for key in interface.constants)
     kernels = tuple((kernel, packed(kernel.moved)) for kernel in interface.kernels)
     workspace, about = f"{interface.name}.workspace", About(interface, graph)
-    host = _native.Executable(library, kinds, constants, results, kernels, workspace, about)
+    callees = tuple(kernel.on_cpu() for kernel in steps.whole_kernels(interface) if not code)
+    host = _native.Executable(
+        library, kinds, constants, results, kernels, workspace, about, callees
+    )
     if not code:
         return host
     from opc.runtime.gpu.executable import GpuExecutable
@@ -222,7 +225,7 @@ class Program(_native.Dispatcher):
             hint = f"pass a Python {port.weak}"
         elif is_array(value):
             array = value if is_on_device(value) else checked_array(value, what)
-            if array.dtype != dtypes.BY_NAME[port.dtype].numpy:
+            if array.dtype != dtypes.spelled(port.dtype).numpy:
                 raise DTypeError(
                     f"{self._describe()} cannot take {array.dtype} for {what}; "
                     "convert it with astype, or compile for that dtype"
@@ -326,7 +329,7 @@ def outs_by_result(out: Any, results: Any) -> list[tuple[int, Any]]:
 def _check_out(out: Any, port: Port, shape: tuple[int, ...]) -> None:
     if not isinstance(shadow(out), np.ndarray):
         raise DTypeError(f"out= needs NumPy arrays or device arrays, not a {type(out).__name__}")
-    dtype = dtypes.BY_NAME[port.dtype]
+    dtype = dtypes.spelled(port.dtype)
     if checked_shadow(out, "out=").dtype != dtype.numpy:
         raise DTypeError(
             f"out= has dtype {out.dtype}, but the result is {dtype}; "

@@ -16,7 +16,7 @@ import numpy as np
 from opc.runtime import dtypes, program, saved_calls, saved_file, targets
 from opc.runtime.convention import Convention
 from opc.runtime.errors import DeviceError, Error, ToolchainError
-from opc.runtime.interface import Compiled, Interface, Kernel, Operand, Port
+from opc.runtime.interface import Compiled, Interface, Kernel, Operand, Port, Step
 from opc.runtime.observe import events
 from opc.runtime.program import Graph, Program
 
@@ -27,7 +27,7 @@ def save(saved: Program, path: str | os.PathLike[str]) -> None:
         "target": graph.target,
         "convention": saved_calls.to_json(saved._convention),
         "constants": {
-            key: [dtypes.from_numpy(data.dtype).name, data.shape]
+            key: [dtypes.from_numpy(data.dtype).spelling, data.shape]
             for key, data in graph.constants.items()
         },
         "abi": _abi(),
@@ -77,7 +77,9 @@ def _abi() -> str:
     """Changes with what compiled code and the runtime expect of each other."""
     header = (resources.files("opc.runtime") / "native" / "abi.h").read_bytes()
     names = [
-        f.name for kind in (Interface, Port, Kernel, Operand) for f in dataclasses.fields(kind)
+        f.name
+        for kind in (Interface, Port, Kernel, Operand, Step)
+        for f in dataclasses.fields(kind)
     ]
     return hashlib.sha256(header + " ".join(names).encode()).hexdigest()[:16]
 
@@ -86,7 +88,7 @@ def _parse(
     manifest: dict[str, Any], sections: dict[str, Any]
 ) -> tuple[Graph, Convention, Compiled | None]:
     constants = {
-        key: sections[f"constant {key}"].view(dtypes.BY_NAME[dtype].numpy).reshape(shape)
+        key: sections[f"constant {key}"].view(dtypes.spelled(dtype).numpy).reshape(shape)
         for key, (dtype, shape) in manifest["constants"].items()
     }
     graph = Graph(sections["graph"].tobytes().decode(), constants, manifest["target"])

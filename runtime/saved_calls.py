@@ -87,12 +87,14 @@ def _encode(value: Any, what: str) -> Any:
         return {"namedtuple": [name, kind._fields, [_encode(item, what) for item in value]]}
     if kind is type and value in _TYPES.values():
         return {"type": value.__name__}
+    if kind is dtypes.DType:
+        return {"opc_dtype": value.spelling}
     if isinstance(value, np.dtype):
-        return {"dtype": dtypes.from_numpy(value).name}
+        return {"dtype": dtypes.from_numpy(value).spelling}
     if kind is type and issubclass(value, np.generic):
-        return {"scalar_type": dtypes.from_numpy(value).name}
+        return {"scalar_type": dtypes.from_numpy(value).spelling}
     if isinstance(value, np.generic):
-        return {"scalar": [dtypes.from_numpy(value.dtype).name, value.tobytes().hex()]}
+        return {"scalar": [dtypes.from_numpy(value.dtype).spelling, value.tobytes().hex()]}
     raise DTypeError(
         f"{what} has a {name}, which a saved file cannot hold; use numbers, strings, dtypes and "
         "None, in tuples, lists and dicts, or give a compile-time value in static="
@@ -119,10 +121,12 @@ def _decode(value: Any) -> Any:
             return namedtuple(name, fields, rename=True)(*map(_decode, items))
         case "type", name:
             return _TYPES[name]
+        case "opc_dtype", name:
+            return dtypes.spelled(name)
         case "dtype", name:
-            return dtypes.BY_NAME[name].numpy
+            return dtypes.spelled(name).numpy
         case "scalar_type", name:
-            return dtypes.BY_NAME[name].numpy.type
+            return dtypes.spelled(name).numpy.type
         case "scalar", [name, text]:
-            return np.frombuffer(bytes.fromhex(text), dtypes.BY_NAME[name].numpy)[0]
+            return np.frombuffer(bytes.fromhex(text), dtypes.spelled(name).numpy)[0]
     raise ValueError(f"{value} is not a value")

@@ -34,6 +34,11 @@ class Target:
         return self.name.partition(":")[0]
 
     @property
+    def device(self) -> str:
+        """What whole kernels are registered for."""
+        return self.name if self.platform == "gpu-sim" else self.platform
+
+    @property
     def architecture(self) -> str:
         return self.name.partition(":")[2]
 

@@ -13,7 +13,7 @@ import zlib
 import pytest
 
 from opc.compiler import placement
-from opc.runtime import targets
+from opc.runtime import dtypes, registry, targets
 from support import RUNNABLE
 
 SLICE = 8
@@ -60,6 +60,20 @@ def host_target(request, monkeypatch):
         monkeypatch.setenv("CC", compiler)
     monkeypatch.setattr(placement, "HOST_TARGET", name)
     return name
+
+
+@pytest.fixture(autouse=True)
+def private_registry():
+    """What a test registers is gone after it."""
+    names = "dtypes_by_id", "dtypes_by_name", "dtypes_by_layout", "operators", "implementations"
+    tables = [(table := getattr(registry, name), dict(table)) for name in names]
+    yield
+    for table, before in tables:
+        if table != before:
+            table.clear()
+            table.update(before)
+            dtypes.spelled.cache_clear()
+            registry.supersede()
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -15,6 +15,7 @@ from opc.compiler import driver, placement
 from opc.compiler.compile import compile
 from opc.compiler.explain import report
 from opc.compiler.trace.function import Traced
+from opc.dialects.custom import needs
 from opc.dialects.evaluate import evaluate
 from opc.dialects.function import functions
 from opc.dialects.signature import Parameter
@@ -38,7 +39,9 @@ def measure(traced: Traced, target: str) -> Table:
     rng = np.random.default_rng(0)
     inputs = [_example(parameter, sizes, rng) for parameter in func.parameters.data]
     kernel_times = _kernel_seconds(program, inputs)
-    numpy_time = _median(lambda: evaluate(module, *inputs))
+    # NumPy cannot run a user's own operators.
+    is_plain = not any(map(needs, module.walk()))
+    numpy_time = _median(lambda: evaluate(module, *inputs)) if is_plain else 0
 
     named = ", ".join(
         f"{name} = {sizes[name]}" for name, signed in func.names().items() if not signed
@@ -58,10 +61,11 @@ def measure(traced: Traced, target: str) -> Table:
     total = sum(kernel_times)
     table.add_section()
     table.add_row("all kernels", _show(total))
-    table.add_row("NumPy", _show(numpy_time))
+    if is_plain:
+        table.add_row("NumPy", _show(numpy_time))
     speed_up = (
         f"{numpy_time / total:.1f}x as fast as NumPy, which runs one operation at a time. "
-        if total
+        if total and is_plain
         else ""
     )
     table.caption = f"{speed_up}The floor is the time of a plain copy that moves as many bytes."
@@ -73,6 +77,8 @@ def _example(parameter: Parameter, sizes: Mapping[str, int], rng: np.random.Gene
         return 0.5 if parameter.weak == "float" else sizes.get(parameter.symbol or "", 1)
     shape = [max(size.evaluate(sizes), 0) for size in parameter.array.shape]
     dtype = parameter.array.dtype
+    if dtype.is_custom:
+        return np.ones(shape, dtype.numpy)
     values = (
         rng.uniform(0.1, 1, shape)
         if dtype.kind == "f"

@@ -68,18 +68,32 @@ _specs = click.option(
 _static = click.option(
     "--static", multiple=True, metavar="NAME=VALUE", help="A compile-time argument."
 )
+_passes = click.option(
+    "--pass",
+    "passes",
+    multiple=True,
+    metavar="FILE.py:NAME",
+    help="An xDSL pass of your own, to run on stage graph.",
+)
 _target = click.option(
     "--target", default="cpu", show_default=True, help="Or hip, cuda:sm_90, cpu:aarch64 and so on."
 )
 
 
-def _trace(source: str, specs: tuple[str, ...], static: tuple[str, ...], target: str) -> Traced:
+def _trace(
+    source: str,
+    specs: tuple[str, ...],
+    static: tuple[str, ...],
+    passes: tuple[str, ...],
+    target: str,
+) -> Traced:
     from opc.compiler.cli import sources
     from opc.compiler.compile import to_graph
     from opc.runtime import targets
 
     targets.resolve(target)
-    return to_graph(sources.load(source), specs, sources.parse_static(static))
+    function, steps = sources.load(source, passes)
+    return to_graph(function, specs, sources.parse_static(static), steps)
 
 
 @main.command(context_settings={"ignore_unknown_options": True})  # So that -1 can be an input.
@@ -93,9 +107,15 @@ def _trace(source: str, specs: tuple[str, ...], static: tuple[str, ...], target:
     help="A .npy file, or .npz for several results.",
 )
 @_static
+@_passes
 @_target
 def run(
-    source: str, inputs: tuple[str, ...], output: Path, static: tuple[str, ...], target: str
+    source: str,
+    inputs: tuple[str, ...],
+    output: Path,
+    static: tuple[str, ...],
+    passes: tuple[str, ...],
+    target: str,
 ) -> None:
     """Compiles SOURCE and runs it on INPUTS: .npy files, or numbers.
 
@@ -108,8 +128,11 @@ def run(
 
     for option in (text for text in inputs if text.startswith("--") and not os.path.exists(text)):
         raise click.NoSuchOption(option)
-    function, values = sources.load(source), [files.read_argument(text) for text in inputs]
-    program = compile(function, *values, target=target, static=sources.parse_static(static))
+    function, steps = sources.load(source, passes)
+    values = [files.read_argument(text) for text in inputs]
+    program = compile(
+        function, *values, target=target, static=sources.parse_static(static), passes=steps
+    )
     files.write_results(output, files.call(program, values))
 
 
@@ -117,10 +140,16 @@ def run(
 @_source
 @_specs
 @_static
+@_passes
 @_target
 @click.option("--stage", type=click.Choice(["graph", "fused", "kernel"]), help="Print IR, not C.")
 def emit(
-    source: str, specs: tuple[str, ...], static: tuple[str, ...], target: str, stage: str | None
+    source: str,
+    specs: tuple[str, ...],
+    static: tuple[str, ...],
+    passes: tuple[str, ...],
+    target: str,
+    stage: str | None,
 ) -> None:
     """Prints the C for SOURCE, or its IR at a stage. Needs no C compiler.
 
@@ -130,7 +159,7 @@ def emit(
     """
     from opc.compiler import driver
 
-    traced = _trace(source, specs, static, target)
+    traced = _trace(source, specs, static, passes, target)
     if stage:
         click.echo(driver.ir(driver.graph_of(traced, target), stage).encode(), nl=False)
     else:
@@ -179,12 +208,18 @@ def opt(file: str, passes: str, target: str) -> None:
 @_source
 @_specs
 @_static
+@_passes
 @_target
 @click.option(
     "--dot", is_flag=True, help="Print the graph for Graphviz, a cluster for each kernel."
 )
 def explain(
-    source: str, specs: tuple[str, ...], static: tuple[str, ...], target: str, dot: bool
+    source: str,
+    specs: tuple[str, ...],
+    static: tuple[str, ...],
+    passes: tuple[str, ...],
+    target: str,
+    dot: bool,
 ) -> None:
     """Says what was fused, what was not and why, the bytes moved and the workspace.
 
@@ -196,7 +231,7 @@ def explain(
     from opc.compiler.cli.dot import draw
     from opc.dialects.function import functions
 
-    graph = driver.graph_of(_trace(source, specs, static, target), target)
+    graph = driver.graph_of(_trace(source, specs, static, passes, target), target)
     if dot:
         pipeline.lower(module := driver.module_of(graph), target, "fused")
         click.echo(draw(functions(module)[0]).encode())
@@ -208,6 +243,7 @@ def explain(
 @_source
 @_specs
 @_static
+@_passes
 @click.option("--name", required=True, help="A C identifier, which names the functions and files.")
 @click.option(
     "-o",
@@ -227,6 +263,7 @@ def build(
     source: str,
     specs: tuple[str, ...],
     static: tuple[str, ...],
+    passes: tuple[str, ...],
     name: str,
     output: Path,
     target: tuple[str, ...],
@@ -240,16 +277,23 @@ def build(
     from opc.compiler.cli import sources
     from opc.compiler.export.build import build
 
-    function, values = sources.load(source), sources.parse_static(static)
-    build(function, *specs, name=name, out=output, target=target, static=values)
+    (function, steps), values = sources.load(source, passes), sources.parse_static(static)
+    build(function, *specs, name=name, out=output, target=target, static=values, passes=steps)
 
 
 @main.command()
 @_source
 @_specs
 @_static
+@_passes
 @_target
-def bench(source: str, specs: tuple[str, ...], static: tuple[str, ...], target: str) -> None:
+def bench(
+    source: str,
+    specs: tuple[str, ...],
+    static: tuple[str, ...],
+    passes: tuple[str, ...],
+    target: str,
+) -> None:
     """Times each kernel on random data, beside NumPy and the memory-bandwidth floor.
 
     A size that is a name is taken to be 1024, or its hint.
@@ -262,7 +306,24 @@ def bench(source: str, specs: tuple[str, ...], static: tuple[str, ...], target: 
 
     from opc.compiler.cli.bench import measure
 
-    Console(markup=False).print(measure(_trace(source, specs, static, target), target))
+    Console(markup=False).print(measure(_trace(source, specs, static, passes, target), target))
+
+
+@main.command()
+@click.option("--dtype", help="Only those for this dtype.")
+@click.option("--device", help="Only those for this device.")
+def ops(dtype: str | None, device: str | None) -> None:
+    """Lists the operators by dtype and device, those of plug-ins too.
+
+    \b
+    Example:
+      opc ops --dtype int32 --device cpu
+    """
+    from opc.compiler.cli.ops import table
+    from opc.runtime import dtypes, registry, targets
+
+    devices = (targets.resolve(device).device,) if device else registry.DEVICES
+    click.echo(table(dtypes.dtype_info(dtype) if dtype else None, devices))
 
 
 @main.command(context_settings={"ignore_unknown_options": True})  # They are the script's.

@@ -21,22 +21,31 @@ _FORMS = "give file.py:function, module:function or file.mlir"
 _AMBIGUOUS = {"i8": "int8", "u8": "uint8", "f16": "float16"}
 
 
-def load(source: str) -> Source:
+def load(source: str, passes: Iterable[str] = ()) -> tuple[Source, list[Any]]:
+    """A file that holds several of them runs once, since it may register things."""
+    files: dict[Path, ModuleType] = {}
+    steps = [_find(step, files, "pass; give file.py:Name or module:Name") for step in passes]
     if source.lower().endswith(".mlir"):
-        return read_ir(source)
+        return read_ir(source), steps
+    return _find(source, files, f"function; {_FORMS}"), steps
+
+
+def _find(source: str, files: dict[Path, ModuleType], wanted: str) -> Any:
     place, colon, name = source.rpartition(":")
     if not (colon and place and name):
-        raise TraceError(f"{source} names no function; {_FORMS}")
-    module = _run_file(Path(place)) if place.lower().endswith(".py") else _import(place)
+        raise TraceError(f"{source} names no {wanted}")
+    if not place.lower().endswith(".py"):
+        module = _import(place)
+    elif (module := files.get(path := Path(place).resolve())) is None:  # type: ignore[assignment]
+        module = files[path] = _run_file(Path(place))
     try:
-        found: Source = operator.attrgetter(name)(module)
+        return operator.attrgetter(name)(module)
     except AttributeError:
         own = [
             k for k, v in vars(module).items() if getattr(v, "__module__", "") == module.__name__
         ]
         known = f"; it defines {', '.join(own)}" if own else ""
         raise TraceError(f"{place} has no {name}{known}") from None
-    return found
 
 
 def read_ir(path: str) -> ModuleOp:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from opc.compiler.emit import custom
 from opc.compiler.emit.body import Body, Step
-from opc.compiler.emit.vectors import Vector
+from opc.compiler.emit.vectors import Vector, carrier
 from opc.dialects.attributes import array_of
 from opc.dialects.expr import Expr
 from opc.dialects.kernel import AccessOp, IndexOp, LoadOp, StoreOp, TransposeOp, is_scratch
 from opc.dialects.sources import SizeOp
-from opc.runtime.dtypes import BOOL, I64, U8
+from opc.runtime.dtypes import I64
 
 _FEW = (2, 3, 4)
 """Steps between elements at which shuffling whole vectors beats going lane by lane."""
@@ -18,7 +19,7 @@ _FEW = (2, 3, 4)
 
 def in_memory(op: AccessOp, lanes: int) -> Vector:
     """A vector of the buffer's elements as they are stored, for naming helpers."""
-    return Vector("", U8 if op.element.dtype is BOOL else op.element.dtype, lanes)
+    return Vector("", carrier(op.element.dtype), lanes)
 
 
 def address(body: Body, op: AccessOp, offset: Expr) -> str:
@@ -72,6 +73,8 @@ def _pattern(
             return f"{verb}_first", [step.count]
     elif step.lanes == 1 or (elements == 1 and uneven == 0):
         return (f"{verb}_first", [step.count]) if step.is_partial else (verb, [])
+    elif not op.element.dtype.fits_lane:
+        pass
     elif uneven == 0 and elements in _FEW:
         return f"{verb}_every", [str(elements), step.count]
     elif elements == -1 and uneven == 0 and verb == "load":
@@ -88,15 +91,19 @@ def load(body: Body, op: LoadOp) -> None:
         with body.lane_by_lane(op.result, vector) as vector:
             element = in_memory(op, 1).call("load", address(body, op, body.in_lane(offset)))
             check = f"if ({out.all_of(c.map(body.in_lane) for c in mask)}) " if mask else ""
-            out.line(f"{check}{vector}[{body.lane}] = {element}[0];")
+            out.line(f"{check}{vector.lane(body.lane)} = {element.lane(0)};")
     else:
         helper, arguments = _pattern(body, step, op, stride, "load")
         if op.prefetch and step.prefetches:
             out.line(f"__builtin_prefetch({address(body, op, offset + op.prefetch.data)});")
         vector = vector.call(helper, address(body, op, offset), *arguments)
         if mask:
-            zero = vector.call("splat", 0)
-            vector = replace(vector, text=f"({out.all_of(mask)} ? {vector} : {zero})")
+            dtype, zero = op.element.dtype, "0"
+            if dtype.is_custom:
+                zero = custom.constant(body, op, bytes(dtype.size), dtype).text
+            vector = replace(
+                vector, text=f"({out.all_of(mask)} ? {vector} : {vector.call('splat', zero)})"
+            )
     loaded = body.arithmetic.from_memory(vector, op.element.dtype)
     body.define(op.result, loaded, like=out.names[op.buffer])
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from xdsl.ir import Block, SSAValue
 
+from opc.compiler.emit.bodies import Bodies
 from opc.compiler.emit.vectors import Arithmetic, Vector
 from opc.compiler.emit.writer import Writer
 from opc.dialects.expr import Expr
@@ -31,7 +32,10 @@ class Step:
 
 
 class Body:
-    def __init__(self, out: Writer, target: Target, emit: Callable[[Body, Block], None]) -> None:
+    def __init__(
+        self, out: Writer, target: Target, bodies: Bodies, emit: Callable[[Body, Block], None]
+    ) -> None:
+        self.bodies = bodies
         self.out = out
         self.target = target
         self.arithmetic = Arithmetic(target)
@@ -77,7 +81,7 @@ class Body:
     def lane_by_lane(self, value: SSAValue, vector: Vector) -> Iterator[Vector]:
         """Declares a vector, and opens a loop that is to assign to each of its lanes."""
         name = self.out.names.define((value, "lanes"), "lanes")
-        self.out.line(f"{vector.type} {name} = {{0}};")
+        self.out.line(f"{vector.type} {name} = {'{}' if vector.element.is_custom else '{0}'};")
         with self.each_lane():
             yield replace(vector, text=name)
 

@@ -7,16 +7,18 @@ from dataclasses import replace
 import numpy as np
 from xdsl.ir import SSAValue
 
-from opc.compiler.emit import loops
+from opc.compiler.emit import custom, loops
 from opc.compiler.emit.body import Body, Step
 from opc.compiler.emit.vectors import Vector, literal
 from opc.dialects.attributes import array_of
+from opc.dialects.custom import identity_of
 from opc.dialects.elementwise import ROWS, ElementwiseOp
 from opc.dialects.expr import Expr
 from opc.dialects.kernel import ReduceOp
 from opc.dialects.reductions import COMBINERS, SEARCHES, identity
 from opc.runtime import dtypes
 from opc.runtime.dtypes import I64
+from opc.runtime.registry import Key
 
 RUN = 32
 """Steps after which a float sum moves into a total that keeps its own rounding error."""
@@ -30,18 +32,26 @@ class Fold:
         self.lanes = op.lanes.data if op.lanes else 1
         self.unroll = op.unroll.data if op.unroll else 1
         self.width = max(self.lanes, body.step.lanes)
-        # A scan starts from -0.0, so that its first element is the source's.
-        start = -0.0 if op.is_scan and self.kind == "sum" else identity(self.kind, self.dtype)
-        self.identity = literal(
-            np.array(start).astype(self.dtype.numpy)
-            if start == 0
-            else np.array(start, self.dtype.numpy),
-            self.dtype,
-        ).spread(self.width)
+        self.identity = self._start().spread(self.width)
         self.partials = self._name(self.kind.removeprefix("arg"))
         self.period = RUN * self.unroll * self.lanes
         is_short = self.extent.is_constant and self.extent.offset <= self.period
-        self.is_compensated = self._is_float_sum() and not is_short
+        self.has_total = self._may_round() and not is_short
+
+    def _start(self) -> Vector:
+        dtype = self.dtype
+        if dtype.is_custom:
+            return custom.constant(
+                self.body, self.op, identity_of(self.op, self.kind, dtype), dtype
+            )
+        # A scan starts from -0.0, so that its first element is the source's.
+        start = -0.0 if self.op.is_scan and self.kind == "sum" else identity(self.kind, dtype)
+        exact = np.array(start).astype(dtype.numpy) if start == 0 else np.array(start, dtype.numpy)
+        return literal(exact, dtype)
+
+    def _may_round(self) -> bool:
+        """A custom sum cannot be compensated, but a total adds a level to its tree."""
+        return self.kind == "sum" and self.dtype.kind in "fV" and not self.op.is_scan
 
     def _is_float_sum(self) -> bool:
         """Whether it is one whose order is free."""
@@ -55,6 +65,8 @@ class Fold:
 
     def _combined(self, a: Vector, b: Vector) -> Vector:
         row = ROWS[COMBINERS[self.kind]]
+        if self.dtype.is_custom:
+            return self.body.bodies.apply(Key(row.name, self.dtype), [a, b], a.lanes)
         return a.combined(row.operator, b) if row.operator else a.call(row.name, a, b)
 
     def _all_partials(self) -> Vector:
@@ -66,7 +78,9 @@ class Fold:
     def emit(self) -> None:
         out, kind = self.out, self.identity.type
         out.line(f"{kind} {self.partials}[] = {{{', '.join([str(self.identity)] * self.unroll)}}};")
-        if self.is_compensated:
+        if self.has_total and self.dtype.is_custom:
+            out.line(f"{kind} {self._name('total')} = {self.identity};")
+        elif self.has_total:
             out.line(f"{kind} {self._name('total')} = {{0}}, {self._name('error')} = {{0}};")
         if self.kind in SEARCHES:
             out.line(f"i64x{self.width} {self._name('where')} = {{0}};")
@@ -82,7 +96,9 @@ class Fold:
     def _total(self) -> Vector:
         """The fold in each lane."""
         total = self._all_partials()
-        for noun in ("error", "total") if self.is_compensated else ():
+        if self.has_total and self.dtype.is_custom:
+            return self._combined(self._vector(self._name("total")), total)
+        for noun in ("error", "total") if self.has_total else ():
             total = total.combined("+", self._name(noun))
         return total
 
@@ -111,7 +127,7 @@ class Fold:
                     with out.block(f"for (i64 {u} = 0; {u} < {self.unroll}; {u}++)"):
                         out.line(f"OPC_UNUSED const i64 {j} = {start} + {self.lanes} * {u};")
                         self._step(u, is_partial=False)
-                if self.is_compensated:
+                if self.has_total:
                     self._move_into_total(f"({start} + {stride})")
         if stride > 1 and not (constant and whole == self.extent.offset):
             with out.block(f"for (i64 {j} = {whole}; {j} < {end}; {j} += {self.lanes})", facts):
@@ -121,10 +137,13 @@ class Fold:
 
     def _move_into_total(self, j: str) -> None:
         with self.out.block(f"if ({j} % {self.period} == 0)"):
-            totals = (f"&{self._name(noun)}" for noun in ("total", "error"))
-            self.out.line(
-                f"{self.identity.call('add_exactly', *totals, self._all_partials().bare())};"
-            )
+            if self.dtype.is_custom:
+                self.out.line(f"{self._name('total')} = {self._total()};")
+            else:
+                totals = (f"&{self._name(noun)}" for noun in ("total", "error"))
+                self.out.line(
+                    f"{self.identity.call('add_exactly', *totals, self._all_partials().bare())};"
+                )
             self.out.line(
                 " = ".join(
                     [*(f"{self.partials}[{k}]" for k in range(self.unroll)), f"{self.identity};"]
@@ -147,7 +166,7 @@ class Fold:
         x, maker = self.body.values[value].spread(self.width), value.owner
         is_product = isinstance(maker, ElementwiseOp) and maker.row.name == "multiply"
         if has_idle_lanes:
-            lanes = Vector("", dtypes.integer(self.dtype.size), self.width)
+            lanes = Vector("", dtypes.integer(self.dtype.lane_size), self.width)
             x = x.call(
                 "select",
                 lanes.call("lanes").compared("<", lanes.call("splat", "count")),
@@ -170,7 +189,7 @@ class Fold:
         return partial
 
     def _swapped(self, x: Vector, distance: str) -> Vector:
-        lanes = Vector("", dtypes.integer(x.element.size), self.width)
+        lanes = Vector("", dtypes.integer(x.element.lane_size), self.width)
         return x.call(
             "shuffle", x, x, lanes.call("lanes").combined("^", lanes.call("splat", distance)).bare()
         )
@@ -189,7 +208,7 @@ class Fold:
             self.out.line(
                 f"{first} = {self._combined(first, self._swapped(first, self._name('d'))).bare()};"
             )
-        return Vector(f"{first}[0]", self.dtype, 0).spread(1)
+        return Vector(first.lane(0), first.element, 0).spread(1)
 
     # Searches
 

@@ -125,7 +125,12 @@ def barrier(body: Body, op: BarrierOp) -> None:
 
 def exchange_bytes(folds: Sequence[ReduceOp], warp: int) -> int:
     """The shared memory through which a kernel's warps pass their partial results."""
-    return max((16 * _slots(op, warp) for op in folds if op.width > warp), default=0)
+    return max((_slot_bytes(op) * _slots(op, warp) for op in folds if op.width > warp), default=0)
+
+
+def _slot_bytes(op: ReduceOp) -> int:
+    """Room for a value, and for a search's position."""
+    return -(-array_of(op.result).dtype.size // 16) * 16
 
 
 def _slots(op: ReduceOp, warp: int) -> int:
@@ -140,13 +145,13 @@ class TeamFold(Fold):
         self.unroll = 1
         has_steps = len(op.over.data) > bool(op.lanes)
         is_short = not has_steps or (self.extent.is_constant and self.extent.offset <= RUN)
-        self.is_compensated, self.period = self._is_float_sum() and not is_short, RUN
+        self.has_total, self.period = self._may_round() and not is_short, RUN
 
     def _sweep(self) -> None:
         with _steps(self.body, self.op):
             with _vector(self.body, self.op):
                 self._fold_in("0", self.lanes > 1 and self.body.step.is_partial)
-            if self.is_compensated:
+            if self.has_total:
                 self._move_into_total(f"({self.out.names[self.variable]} + 1)")
 
     def _result(self) -> Vector:
@@ -166,7 +171,7 @@ class TeamFold(Fold):
         return state[-1]
 
     def _lane(self, x: Vector, lane: str) -> Vector:
-        return x if x.lanes == 1 else Vector(f"{x}[{lane}]", x.element, 0).spread(1)
+        return x if x.lanes == 1 else Vector(x.lane(lane), x.element, 0).spread(1)
 
     def _declare(self, noun: str, x: Vector, *, is_const: bool = True) -> Vector:
         name = self.out.names.define((self.op, noun, x.text), noun, numbered=True)
@@ -204,10 +209,10 @@ class TeamFold(Fold):
     def _across_warps(self, state: Sequence[Vector], spacing: int, span: int) -> None:
         """Leaves all of the warps' results spread over each run of `span` threads."""
         out, warp = self.out, self.body.target.warp
-        slots = _slots(self.op, warp)
+        slots, size = _slots(self.op, warp), _slot_bytes(self.op)
 
         def places(slot: str) -> Iterator[tuple[Vector, str]]:
-            return ((x, f"exchange + 16 * ({slot}){' + 8' * k}") for k, x in enumerate(state))
+            return ((x, f"exchange + {size} * ({slot}){' + 8' * k}") for k, x in enumerate(state))
 
         with out.block(f"if (OPC_THREAD % {warp} < {spacing})"):
             own = f" * {spacing} + OPC_THREAD % {spacing}" * (spacing > 1)

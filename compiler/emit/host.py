@@ -23,11 +23,21 @@ from opc.dialects.signature import (
 )
 from opc.dialects.sources import ConstantOp, SizeOp
 from opc.runtime.dtypes import F64
-from opc.runtime.interface import TOO_LARGE
+from opc.runtime.interface import TOO_LARGE, Step
 
 
 def constants(func: FuncOp) -> list[ConstantOp]:
     return [op for op in func.block.ops if isinstance(op, ConstantOp)]
+
+
+def steps(func: FuncOp) -> list[Step]:
+    calls = filter(None, map(kernel.call_in, kernel.launches(func)))
+    return list(dict.fromkeys(map(_step, calls)))
+
+
+def _step(call: kernel.CallOp) -> Step:
+    first, *_, result = (array_of(view).dtype.spelling for view in call.views)
+    return Step(call.named.data, len(call.views) - 1, first, result)
 
 
 @dataclass(frozen=True)
@@ -75,7 +85,8 @@ def emit_run(func: FuncOp, names: Names) -> str:
     tests = [op for op in func.walk() if isinstance(op, kernel.TestOp)]
     needed.update(name for test in tests for expr in test.expressions() for name in expr.names)
     needed.update(*map(kernel.free_names, launches))
-    entries = {name: k for k, name in enumerate(dict.fromkeys(names[x] for x in launches))}
+    generated = dict.fromkeys(names[x] for x in launches if not kernel.call_in(x))
+    entries, whole = {name: k for k, name in enumerate(generated)}, steps(func)
 
     with out.block("int opc_run(opc_runtime *runtime, const opc_array *arrays, char *workspace)"):
         out.line("(void)runtime, (void)arrays, (void)workspace;")
@@ -96,6 +107,9 @@ def emit_run(func: FuncOp, names: Names) -> str:
             else:
                 out.line(f"char *const {names[buffer]} = arrays[{positions[buffer]}].data;")
         for launch, count in zip(launches, chunks, strict=True):
+            if call := kernel.call_in(launch):
+                _call_out(out, call, whole.index(_step(call)))
+                continue
             packed = f"{{{', '.join(field.value for field in fields(launch, func, names))}}}"
             if launch.threads:
                 _launch_grid(out, launch, entries[names[launch]], packed, count)
@@ -104,6 +118,25 @@ def emit_run(func: FuncOp, names: Names) -> str:
                 out.line(f"runtime->launch(runtime, {names[launch]}, {packed}, {out.expr(count)});")
         out.line("return 0;")
     return out.text()
+
+
+def _call_out(out: Writer, call: kernel.CallOp, entry: int) -> None:
+    def numbers(values: Iterable[Expr]) -> str:
+        return f"(const i64[]){{{', '.join(map(out.expr, values)) or 0}}}"
+
+    views = [view.owner for view in call.views if isinstance(view.owner, kernel.ViewOp)]
+    data = (f"{out.names[view.buffer]} + {out.operand(view.offset.data)}" for view in views)
+    array = array_of(views[-1].result)
+    with out.block(f"/* {comment(call.named.data)} */"):
+        with out.block("const opc_step step =", closing="};"):
+            out.line(f"{entry}, {len(views)}, {array.rank},")
+            out.line(f"(void *const[]){{{', '.join(data)}}},")
+            out.line(
+                f"(const i64 *const[]){{{', '.join(numbers(v.strides.data) for v in views)}}},"
+            )
+            out.line(f"{numbers(array.shape)}, {out.expr(array.size)},")
+        out.line("const int status = runtime->call_out(runtime, &step);")
+        out.line("if (status) return status;")
 
 
 def _launch_grid(

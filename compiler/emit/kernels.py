@@ -10,7 +10,8 @@ from pathlib import PurePath
 
 from xdsl.ir import Block, BlockArgument, SSAValue
 
-from opc.compiler.emit import accesses, grid, loops
+from opc.compiler.emit import accesses, custom, grid, loops
+from opc.compiler.emit.bodies import Bodies
 from opc.compiler.emit.body import Body
 from opc.compiler.emit.folds import Fold
 from opc.compiler.emit.vectors import literal
@@ -18,11 +19,12 @@ from opc.compiler.emit.writer import Names, Writer, comment
 from opc.dialects import kernel
 from opc.dialects.attributes import array_of
 from opc.dialects.base import source_line
+from opc.dialects.custom import CustomOp, needs
 from opc.dialects.elementwise import PointwiseOp
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import LaunchOp, StoreOp
-from opc.dialects.sources import FullOp, SizeOp
+from opc.dialects.sources import BitsOp, FullOp, SizeOp
 from opc.runtime.targets import Target
 
 _MOST_PARAMETER_BYTES = 4096
@@ -32,7 +34,9 @@ _MOST_PARAMETER_BYTES = 4096
 def operations_by_line(launch: LaunchOp) -> dict[str, list[str]]:
     found: dict[str, dict[str, None]] = defaultdict(dict)
     for op in launch.walk():
-        if isinstance(op, PointwiseOp):
+        if isinstance(op, CustomOp | kernel.CallOp):
+            found[source_line(op)][op.named.data] = None
+        elif isinstance(op, PointwiseOp):
             found[source_line(op)][op.name.removeprefix("graph.")] = None
         elif isinstance(op, kernel.ReduceOp):
             found[source_line(op)][f"{'running ' * op.is_scan}{op.kind.data}"] = None
@@ -84,7 +88,9 @@ def declare_struct(out: Writer, name: str, members: Iterable[Field]) -> None:
             out.line(f"{field.type}{field.name};")
 
 
-def emit_kernel(launch: LaunchOp, func: FuncOp, names: Names, facts: Facts, target: Target) -> str:
+def emit_kernel(
+    launch: LaunchOp, func: FuncOp, names: Names, facts: Facts, target: Target, bodies: Bodies
+) -> str:
     """`names` has the kernel's own name under `launch`, and its arguments' under `(launch,)`."""
     out, members = Writer(Names(names), facts), fields(launch, func, names)
     out.line(f"/* {comment(launch.title.data)}")
@@ -92,7 +98,7 @@ def emit_kernel(launch: LaunchOp, func: FuncOp, names: Names, facts: Facts, targ
         out.line(comment(f" *   {PurePath(line).name or 'computes'}: {', '.join(operations)}"))
     out.line(" */")
     with (_gpu_function if target.is_gpu else _cpu_function)(out, launch, members, target):
-        Body(out, target, _emit_block).block(launch.block)
+        Body(out, target, bodies, _emit_block).block(launch.block)
     return out.text()
 
 
@@ -149,6 +155,10 @@ def _emit_block(body: Body, block: Block) -> None:
         match op:
             case FullOp():
                 body.values[op.result] = literal(op.scalar(), op.array.dtype)
+            case BitsOp():
+                body.values[op.result] = custom.constant(body, op, op.data.data, op.array.dtype)
+            case PointwiseOp() if key := needs(op):
+                custom.apply(body, op, key)
             case PointwiseOp():
                 operands = [body.values[operand] for operand in op.operands]
                 lanes = max(1, *(operand.lanes for operand in operands))

@@ -14,6 +14,7 @@ instantiates `opc_exp_V`. Inside a template,
 and the vector types also expand at the end of a name, as in `opc_select_V`. In assembly text,
 `$BITS` expands too, `$P` is x86's suffix (`ps`, `pd`) and `$A` is NEON's arrangement (`4s`).
 `$LANES` lists the lane numbers, `$F` is the suffix of `sqrtf`, and WARP is a GPU's warp width.
+A RECORD is `$WORDS` integers of type `$WORD`.
 
 An `#if` over N, BITS, BYTES, the element type (F32, I8, ...; FLOAT, SIGNED, UNSIGNED, HALF), NARROW
 (less than a CPU's register) and the target's features is resolved here, so the output shows only
@@ -34,7 +35,7 @@ from opc.runtime.targets import Target
 
 FOLDER = Path(__file__).parent / "clib"
 
-_ELEMENT = "|".join(dtype.name for dtype in dtypes.ALL if dtype is not dtypes.BOOL)
+_ELEMENT = "|".join(dtype.name for dtype in dtypes.ALL if dtype is not dtypes.BOOL) + r"|bytes\d+"
 _REFERENCE = re.compile(rf"\b(?:opc_\w+|OPC_\w+|(?:{_ELEMENT})(?:x\d+)?)\b")
 _INSTANCE = re.compile(rf"(\w+_)?({_ELEMENT})x(\d+)")
 _PLACEHOLDER = re.compile(
@@ -42,7 +43,7 @@ _PLACEHOLDER = re.compile(
 )
 _DEFINED = re.compile(
     r"#define (\w+)|typedef \w+(?: \w+)*? (\w+)(?:;| __attribute__)|(opc_\w+)[(\[ ]"
-    r"|OPC_VECTOR\(T, N, (V)\)"
+    r"|OPC_VECTOR\(T, N, (V)\)|typedef struct \{.*\} (\w+);"
 )
 _COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)
 
@@ -52,6 +53,12 @@ class _Definition:
     text: str
     conditions: tuple[str, ...]
     """The top-level `#if`s around it."""
+
+
+@cache
+def record(size: int) -> DType:
+    """Stands for every custom dtype of a size that no integer has."""
+    return DType(f"bytes{size}", f"bytes{size}", "V", size)
 
 
 def is_reserved(name: str) -> bool:
@@ -87,12 +94,14 @@ def _instantiate(name: str, target: Target) -> str | None:
     """The text that defines `name`, or None if the library has no such name."""
     facts = {feature: int(feature in target.features) for feature in targets.FEATURES}
     words: dict[str, str] = {}
-    if instance := _INSTANCE.fullmatch(name):
-        dtype, lanes = dtypes.BY_NAME[instance[2]], int(instance[3])
+    is_record = re.fullmatch(r"bytes\d+", name)
+    if instance := _INSTANCE.fullmatch(f"{name}x1" if is_record else name):
+        element, lanes = instance[2], int(instance[3])
+        dtype = record(int(element[5:])) if element.startswith("bytes") else dtypes.BY_NAME[element]
         facts |= _type_facts(dtype, lanes)
         facts["NARROW"] = facts["BYTES"] < 16 and not target.is_gpu
         words = _type_words(dtype, lanes) | {"WARP": str(target.warp)}
-        name = f"{instance[1] or ''}V"
+        name = "T" if is_record else f"{instance[1] or ''}V"
     for definition in _definitions().get(name, ()):
         if all(_holds(condition, facts) for condition in definition.conditions):
             text = "\n".join(_resolve_conditionals(definition.text, facts))
@@ -110,6 +119,7 @@ def _type_facts(dtype: DType, lanes: int) -> dict[str, int]:
         "HALF": dtype.is_half,
         "SIGNED": dtype.kind == "i",
         "UNSIGNED": dtype.kind == "u",
+        "RECORD": dtype.is_custom,
         "N": lanes,
         "BITS": 8 * dtype.size,
         "BYTES": lanes * dtype.size,
@@ -117,7 +127,10 @@ def _type_facts(dtype: DType, lanes: int) -> dict[str, int]:
 
 
 def _type_words(dtype: DType, lanes: int) -> dict[str, str]:
-    bits = 8 * dtype.size
+    bits = 8 * dtype.lane_size
+    # An array's elements are aligned to the greatest power of two that divides their size.
+    aligned = dtype.size & -dtype.size if dtype.is_custom else lanes * dtype.size
+    word = min(dtype.size & -dtype.size, 4)
     words = {f"{other.name}xN": f"{other.name}x{lanes}" for other in dtypes.ALL}
     words |= {f"{other.name}xH": f"{other.name}x{lanes // 2}" for other in dtypes.ALL}
     return words | {
@@ -130,12 +143,14 @@ def _type_words(dtype: DType, lanes: int) -> dict[str, str]:
         "U": f"u{bits}x{lanes}",
         "BITS": str(bits),
         "BYTES": str(lanes * dtype.size),
-        "ALIGNMENT": str(min(lanes * dtype.size, 16)),
+        "ALIGNMENT": str(min(aligned, 16)),
+        "$WORD": f"u{8 * word}",
+        "$WORDS": str(dtype.size // word),
         "$F": "f" if bits == 32 else "",
         "$BITS": str(bits),
         "$LANES": ", ".join(map(str, range(lanes))),
         "$P": "pd" if bits == 64 else "ps",
-        "$A": f"{lanes}{'bhsd'[dtype.size.bit_length() - 1]}",
+        "$A": f"{lanes}{'bhsd'[dtype.lane_size.bit_length() - 1]}",
     }
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from importlib import resources
 
 from opc.compiler.emit import host, library
+from opc.compiler.emit.bodies import Bodies
 from opc.compiler.emit.kernels import declare_struct, emit_kernel, fields, operations_by_line
 from opc.compiler.emit.writer import Names, Writer, comment
 from opc.compiler.toolchain import SEMANTIC_FLAGS
@@ -22,7 +23,10 @@ def emit(func: FuncOp, target: Target) -> Interface:
     """The source of a function at stage `kernel`, with what the runtime needs to call it."""
     names, facts = _global_names(func), func.facts()
     distinct = _distinct(func, names)
-    kernels = [emit_kernel(launch, func, names, facts, target) for launch in distinct]
+    bodies = Bodies(func, target)
+    kernels = [emit_kernel(launch, func, names, facts, target, bodies) for launch in distinct]
+    definitions = bodies.definitions()
+    kernels = [*bodies.declarations, *kernels]
     plan, checks = host.emit_plan(func, names)
     run, header, host_source = host.emit_run(func, names), _header(func, target), ""
     if target.is_gpu:
@@ -30,10 +34,10 @@ def emit(func: FuncOp, target: Target) -> Interface:
         for launch in distinct:
             declare_struct(structs, names[launch,], fields(launch, func, names))
         any_cpu = targets.NAMED["cpu:generic"]
-        source = _file(header, _vendor(target), [], kernels, target)
+        source = _file(header, _vendor(target), [], [*kernels, *definitions], target)
         host_source = _file(header, "", [_abi()], [structs.text(), plan, run], any_cpu)
     else:
-        source = _file(header, "", [_abi()], [*kernels, plan, run], target)
+        source = _file(header, "", [_abi()], [*kernels, plan, run, *definitions], target)
     outputs = list(map(_port, func.outputs(), (value.owner for value in func.returns.operands)))
     returned = len(func.returns.returned)
     prefilled = func.returns.prefilled.data if func.returns.prefilled else ()
@@ -55,6 +59,7 @@ def emit(func: FuncOp, target: Target) -> Interface:
         source=source,
         host_source=host_source,
         entries=tuple(names[launch] for launch in distinct if target.is_gpu),
+        steps=tuple(host.steps(func)),
     )
 
 
@@ -66,7 +71,7 @@ def _file(header: str, prelude: str, types: list[str], code: list[str], target: 
 def _distinct(func: FuncOp, names: Names) -> list[kernel.LaunchOp]:
     """One launch of each kernel. Those that differ only in their temporaries share its function."""
     first: dict[str, kernel.LaunchOp] = {}
-    for launch in kernel.launches(func):
+    for launch in (launch for launch in kernel.launches(func) if not kernel.call_in(launch)):
         body = text.show(launch, locations=False).partition("{\n")[2]
         same = first.setdefault(body, launch)
         names.alias(launch, names[same])
@@ -79,7 +84,7 @@ def _port(parameter: Parameter, maker: object = None) -> Port:
     return Port(
         name=parameter.name,
         spec=parameter.weak or str(parameter),
-        dtype=parameter.array.dtype.name,
+        dtype=parameter.array.dtype.spelling,
         rank=parameter.array.rank,
         weak=parameter.weak,
         strided=parameter.layout is not None,

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from opc.compiler.emit import library
 from opc.dialects.elementwise import CastOp, ElementwiseOp, PointwiseOp, WhereOp
 from opc.runtime import dtypes
 from opc.runtime.dtypes import BF16, BOOL, F32, I32, U8, DType
@@ -35,10 +36,14 @@ class Vector:
     def type(self) -> str:
         return f"{self.element.name}x{self.lanes}"
 
+    def lane(self, k: object) -> str:
+        """One element, which may be assigned to."""
+        return f"{self}{'.lanes' * self.element.is_custom}[{k}]"
+
     def spread(self, lanes: int) -> Vector:
         if lanes == self.lanes:
             return self
-        scalar = f"{self.text}[0]" if self.lanes else self.text
+        scalar = self.lane(0) if self.lanes else self.text
         return replace(self, lanes=lanes).call("splat", scalar)
 
     def call(self, helper: str, *arguments: object, to: DType | None = None) -> Vector:
@@ -66,6 +71,13 @@ class Vector:
 
     def __str__(self) -> str:
         return self.text
+
+
+def carrier(dtype: DType) -> DType:
+    """The element of the vectors that hold a dtype as memory does. A custom one is only bits."""
+    if dtype is BOOL or (dtype.is_custom and dtype.fits_lane):
+        return dtypes.integer(dtype.size, signed=False)
+    return library.record(dtype.size) if dtype.is_custom else dtype
 
 
 def literal(value: NDArray[Any], dtype: DType) -> Vector:
@@ -96,12 +108,14 @@ class Arithmetic:
         self._in_steps = "AVX512" not in target.features
 
     def apply(self, op: PointwiseOp, operands: list[Vector], lanes: int) -> Vector:
+        if isinstance(op, CastOp) and op.array.dtype.is_custom:  # From itself.
+            return operands[0].spread(lanes)
         if isinstance(op, CastOp):
             return self.cast(operands[0].spread(lanes), op.array.dtype)
         if isinstance(op, WhereOp):
             condition, *choices = operands
             yes, no = self._alike(choices, lanes)
-            mask = self.mask(condition, dtypes.integer(yes.element.size), lanes)
+            mask = self.mask(condition, dtypes.integer(yes.element.lane_size), lanes)
             return yes.call("select", mask, yes, no)
         assert isinstance(op, ElementwiseOp)
         row, vectors = op.row, self._alike(operands, lanes)

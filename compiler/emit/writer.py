@@ -12,24 +12,16 @@ from itertools import count
 from opc.compiler.emit import library
 from opc.dialects.expr import Call, Condition, Expr
 from opc.dialects.facts import Facts
+from opc.runtime.c_text import KEYWORDS
 
-_KEYWORDS = """
-    alignas alignof asm auto bool break case char const constexpr continue default do double else
-    enum extern false float for goto if inline int long nullptr register restrict return short
-    signed sizeof static static_assert struct switch thread_local true typedef typeof typeof_unqual
-    union unsigned void volatile while
-    and and_eq bitand bitor catch char16_t char32_t char8_t class compl concept const_cast consteval
-    constinit decltype delete dynamic_cast explicit export friend mutable namespace new noexcept not
-    not_eq operator or or_eq private protected public reinterpret_cast requires static_cast template
-    this throw try typeid typename using virtual wchar_t xor xor_eq
-    blockDim blockIdx gridDim threadIdx warpSize
-    i386 linux unix main memcpy memmove memset
+_OWN = """
+    main memcpy memmove memset
     apart args arrays chunks count end exchange fault first item lane last packed runtime shapes
     status step threads tile warp workspace
 """
-"""C's and C++'s words, the names that compilers predefine or call, and the emitter's locals."""
+"""The names that compilers call, and the emitter's locals."""
 
-_RESERVED = frozenset(_KEYWORDS.split())
+_RESERVED = KEYWORDS.union(_OWN.split())
 
 _MACRO = re.compile(r"[A-Z][A-Z0-9_]{2,}|(?:hip|cuda)[A-Z]\w*")
 """What a GPU compiler's built-in header may have defined."""
@@ -85,6 +77,10 @@ class Writer:
 
     def line(self, text: str = "") -> None:
         self._lines.append(textwrap.indent(text, "    " * self._depth))
+
+    def lines(self, texts: Iterable[str]) -> None:
+        for text in texts:
+            self.line(text)
 
     @contextmanager
     def block(self, opening: str, facts: Facts | None = None, closing: str = "}") -> Iterator[None]:

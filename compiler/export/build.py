@@ -13,13 +13,14 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-from opc.compiler import device_toolchains, placement
+from opc.compiler import binding, device_toolchains, placement
 from opc.compiler.compile import Source as Function
 from opc.compiler.compile import to_graph
 from opc.compiler.export import spelling
 from opc.compiler.export.library import Library
 from opc.compiler.export.sources import Source, common_flags, sources_of
 from opc.compiler.toolchain import Toolchain
+from opc.compiler.user_passes import Passes
 from opc.runtime import targets, threads
 from opc.runtime.errors import DeviceError, Error, ToolchainError
 from opc.runtime.targets import Target
@@ -35,11 +36,12 @@ def build(
     out: str | os.PathLike[str],
     target: str | Iterable[str] = "cpu",
     static: Mapping[str, Any] = MappingProxyType({}),
+    passes: Passes = (),
 ) -> Path:
     """Writes a C library into the folder `out`, and gives the path of `lib<name>.so`.
 
-    `fn`, `args` and `static` are as for `opc.compile`. `target` may be several architectures of one
-    kind of device, among which the library chooses when it runs.
+    `fn`, `args`, `static` and `passes` are as for `opc.compile`. `target` may be several
+    architectures of one kind of device, among which the library chooses when it runs.
     """
     spelling.check_name(name)
     names = (
@@ -47,9 +49,14 @@ def build(
     )
     toolchain = Toolchain.find()
     chosen = _choose(names, _run([*toolchain.command, "-dumpmachine"]).partition("-")[0])
-    library = Library.of(name, to_graph(fn, args, static), chosen)
+    traced = to_graph(fn, args, static, passes)
+    binding.bind(traced.module, chosen[0].name)
+    library = Library.of(name, traced, chosen)
     try:
-        with tempfile.TemporaryDirectory(prefix="opc-") as scratch:
+        with (
+            tempfile.TemporaryDirectory(prefix="opc-") as scratch,
+            binding.blaming_bodies(traced.module),
+        ):
             made = _make(library, toolchain, Path(scratch))
             _publish(made, Path(out))
     except OSError as error:
@@ -94,7 +101,7 @@ def _make(library: Library, toolchain: Toolchain, scratch: Path) -> Path:
     folder, name, sources = scratch / "library", library.name, sources_of(library)
     (folder / library.folder).mkdir(parents=True)
     for source in sources:
-        (folder / source.path).write_text(source.text, encoding="ascii")
+        (folder / source.path).write_text(source.text, encoding="utf-8")
     (folder / "CMakeLists.txt").write_text(spelling.template("CMakeLists.txt"))
     _write_embedded(library, folder)
 
@@ -110,6 +117,8 @@ def _make(library: Library, toolchain: Toolchain, scratch: Path) -> Path:
     with ThreadPoolExecutor(threads.available_cores()) as pool:
         objects = list(pool.map(compile_, [s for s in sources if s.flags is not None]))
     linking = ["-shared", f"-Wl,-soname,lib{name}.so", *["-ldl"] * bool(library.drivers)]
+    for file in library.linked_files:
+        linking += [str(file), "-Xlinker", f"-rpath={file.parent}"]
     _run([*common, *objects, *linking, "-o", folder / f"lib{name}.so"])
     archiver = _run([*toolchain.command, "-print-prog-name=ar"]).strip()
     _run([archiver, "rcsD", folder / f"lib{name}.a", *objects])

@@ -71,6 +71,8 @@ def _tables(library: Library) -> Iterator[str]:
             "constant_bytes": size,
             "offsets": "opc_offsets",
         }
+    if library.targets[0].platform == "gpu-sim":
+        fields["is_simulated"] = 1
     if library.drivers:
         fields["drivers"] = _strings(library.drivers)
     if sources := _index_sources(library):
@@ -133,6 +135,14 @@ def _program(library: Library, program: Emitted, operands: list[int], needs: Emi
         "operands": _numbers(operands or [-1]),
         "operand_count": len(operands),
     }
+    if kernels := program.whole_kernels:
+        # Under names of ours, since a symbol may be the same as anything else in this file.
+        names = [f"{_local(program)}_whole{k}" for k in range(len(kernels))]
+        pairs = list(zip(names, kernels, strict=True))
+        lines += [f"opc_whole_kernel {name} __asm__({string(k.symbol)});" for name, k in pairs]
+        rows = (f"{{{name}, {string(k.title)}}}" for name, k in pairs)
+        lines.append(_array(f"opc_callee {_local(program)}_callees", rows))
+        fields["callees"] = f"{_local(program)}_callees"
     if program.target.is_gpu:
         image = library.symbol(f"{program.label}_image")
         lines.append(f'OPC_EMBED({image}, "{library.code_file(program)}");')

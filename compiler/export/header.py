@@ -63,6 +63,11 @@ def _description(library: Library) -> Iterator[str]:
     for port in ports:
         yield f"  {_ROLES[port.use]:8} {port.name:{width}}  {'; '.join(_facts(port))}"
     yield ""
+    for dtype in dict.fromkeys(port.parameter.array.dtype for port in ports):
+        if dtype.is_custom:
+            yield f"{dtype} is {{OPC_DTYPE_CUSTOM, 8, {dtype.size}}}, laid out as {dtype.layout}."
+    for k in dict.fromkeys(k for program in library.programs for k in program.whole_kernels):
+        yield f"It calls {k.symbol} from {k.file.name}, which a static link needs too."
     for op in func.block.ops:
         if isinstance(op, GuardScalarOp):
             test = f"{ports[func.block.args.index(op.scalar)].name} {op.test.data} {op.value.data}"

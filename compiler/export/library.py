@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
@@ -45,6 +46,8 @@ class Port:
     def dtype(self) -> str:
         """The initialiser of its `opc_dtype`."""
         dtype = self.parameter.array.dtype
+        if dtype.is_custom:
+            return f"{{OPC_DTYPE_CUSTOM, 8, {dtype.size}}}"
         code = "BFLOAT" if dtype.name == "bf16" else _DTYPE_CODES[dtype.kind]
         return f"{{OPC_DTYPE_{code}, {8 * dtype.size}, 1}}"
 
@@ -74,6 +77,11 @@ class Library:
     @property
     def programs(self) -> list[Emitted]:
         return [program for variant in self.variants for program in variant.programs]
+
+    @property
+    def linked_files(self) -> list[Path]:
+        """The shared libraries that hold its whole kernels."""
+        return list(dict.fromkeys(k.file for p in self.programs for k in p.whole_kernels))
 
     @property
     def vendor(self) -> str:

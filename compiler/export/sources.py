@@ -90,7 +90,11 @@ def _cmake(library: Library, sources: list[Source]) -> str:
         for source in sources
         if source.flags is not None
     ]
+    links = [
+        f"target_link_libraries(opc_{library.name} PRIVATE [=[{file}]=])"
+        for file in library.linked_files
+    ]
     flags = wrapped("  ", common_flags(library), "").replace(",", "").lstrip()
     return spelling.filled(
-        "library.cmake", name=library.name, flags=flags, sources="\n".join(lines)
+        "library.cmake", name=library.name, flags=flags, sources="\n".join(lines + links)
     )

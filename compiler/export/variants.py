@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from xdsl.dialects.builtin import ModuleOp
 
 from opc.compiler import driver
+from opc.compiler.export.whole_kernels import Linked, linked
 from opc.dialects import kernel
 from opc.dialects.attributes import Array, Ints
 from opc.dialects.expr import Expr, dense_strides
@@ -33,6 +34,7 @@ class Emitted:
     interface: Interface
     func: FuncOp
     """At stage `kernel`."""
+    whole_kernels: Sequence[Linked]
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ def _emit(module: ModuleOp, target: Target, label: str) -> Emitted:
                 f"the kernel {launch.title.data} takes {count} arrays, sizes and strides, and a "
                 f"GPU library can pass {_MOST_ARGUMENTS}; stack the arguments, or fix their sizes"
             )
-    return Emitted(label, target, interface, func)
+    return Emitted(label, target, interface, func, linked(interface))
 
 
 def _free_results(func: FuncOp) -> None:

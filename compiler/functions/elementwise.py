@@ -108,7 +108,7 @@ def round(x: Any, /) -> Any:
 @computed()
 def real(x: Any, /) -> Any:
     """The real part, which is all of `x`."""
-    return operands.array(x)
+    return arithmetic.real(x)
 
 
 @computed()

@@ -14,7 +14,7 @@ from opc.runtime.dtypes import F16
 @computed()
 def sigmoid(x: Any) -> Any:
     """`1 / (1 + exp(-x))`. Integers become floats, as for `exp`."""
-    value = operands.array(x)
+    value = operands.built_in(x, "sigmoid")
     value = value if value.dtype.kind == "f" else value.cast(operands.result_type([value, F16]))
     return ops.SigmoidOp.of(value)
 

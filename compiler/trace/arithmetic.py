@@ -12,7 +12,7 @@ from opc.compiler.trace import operands
 from opc.compiler.trace.operands import Operand, array, as_dtype, broadcast, operand, trace
 from opc.compiler.trace.scalars import is_known_to_be
 from opc.dialects.builder import Value
-from opc.dialects.elementwise import ROWS, Row
+from opc.dialects.elementwise import ROWS, Row, broadcast_shape
 from opc.dialects.expr import at_least
 from opc.runtime import dtypes
 from opc.runtime.dtypes import BOOL, F32, F64, U8, U64, DType
@@ -24,6 +24,8 @@ _KEEP_FLOAT32 = frozenset({"add", "subtract", "multiply", "divide", "pow"})
 
 def _loop(ufunc: np.ufunc, args: Sequence[Operand], name: str) -> list[DType]:
     """The dtypes that NumPy would give each operand, and then the result."""
+    if custom := operands.custom_dtype(args):
+        return [custom] * (len(args) + ufunc.nout)
     asked, renamed = operands.numpy_kinds(args)
     try:
         found = ufunc.resolve_dtypes((*asked, *[None] * ufunc.nout))
@@ -62,12 +64,28 @@ def apply(name: str, *inputs: Any) -> Value:
         return as_dtype(x, F32).demote(dtype) if unrounded else as_dtype(x, dtype)
 
     first, *rest = broadcast(name, [converted(x) for x in args])
-    if dtype.kind in row.kinds:
+    if dtype.kind in row.kinds or dtype.is_custom:
         return first.apply(name, *rest)
     if dtype is BOOL and "u" in row.kinds:
         return first.cast(U8).apply(name, *(x.cast(U8) for x in rest)).promote(result)
     # What is left asks about fractions, infinity or NaN, of which an integer has none.
     return trace().builder.full(name == "isfinite", BOOL, first.shape) if row.predicate else first
+
+
+def in_common(operation: str, inputs: Sequence[Any]) -> list[Value]:
+    """The operands, with one dtype and one shape."""
+    dtype = operands.result_type(args := [operand(x) for x in inputs])
+    values = broadcast(operation, [as_dtype(x, dtype) for x in args])
+    return [x.broadcast(broadcast_shape([y.shape for y in values])) for x in values]
+
+
+def apply_named(name: str, *inputs: Any) -> Value:
+    """Any operator in the registry."""
+    if name in ROWS:
+        return apply(name, *inputs)
+    dtype = operands.result_type(args := [operand(x) for x in inputs])
+    first, *rest = broadcast(name, [as_dtype(x, dtype) for x in args])
+    return first.apply(name, *rest)
 
 
 def _compare_beyond_range(row: Row, args: list[Operand], wanted: list[DType]) -> Value | None:
@@ -131,13 +149,22 @@ def round_(x: Any, decimals: Any = 0) -> Value:
     return apply(back, apply("round", apply(there, value, scale)), scale).promote(value.dtype)
 
 
+def conj(x: Value) -> Value:
+    return x.apply("conj") if x.dtype.is_custom else x
+
+
+def real(x: Any) -> Value:
+    return value.apply("real") if (value := array(x)).dtype.is_custom else value
+
+
 def imag(x: Any) -> Value:
-    value = array(x)
+    if (value := array(x)).dtype.is_custom:
+        return value.apply("imag")
     return trace().builder.full(0, value.dtype, value.shape)
 
 
 def nan_to_num(x: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Value:
-    value = array(x)
+    value = operands.built_in(x, "nan_to_num")
     if value.dtype.kind != "f":
         return value
     largest = float(
@@ -166,7 +193,7 @@ def _logical(name: str) -> Callable[..., Value]:
 
 
 def _reciprocal(x: Value) -> Value:
-    return 1 / x if x.dtype.kind == "f" else x.apply("abs").apply("equal", 1).where(x, 0)
+    return 1 / x if x.dtype.kind in "fV" else x.apply("abs").apply("equal", 1).where(x, 0)
 
 
 def _skipping_nan(name: str) -> Callable[[Value, Value], Value]:
@@ -179,7 +206,7 @@ def _named(name: str) -> Callable[..., Value]:
 
 _FORMULAS: dict[np.ufunc, Callable[..., Any]] = {
     np.positive: lambda x: x,
-    np.conjugate: lambda x: x,
+    np.conjugate: conj,
     np.square: lambda x: x * x,
     np.reciprocal: _reciprocal,
     np.fabs: lambda x: x.apply("abs"),

@@ -44,8 +44,8 @@ def from_spec(name: str, spec: str) -> Input:
     word, sizes, strided = parts[1].lower(), parts[2], parts[3]
     if word in ("float", "int") and not sizes and not strided:
         return Input(Parameter.scalar(name, "float" if word == "float" else "int"))
-    if word not in dtypes.BY_NAME:
-        known = ", ".join(dtype.name for dtype in dtypes.ALL)
+    if not dtypes.named(word):
+        known = dtypes.names()
         raise DTypeError(f"the spec {spec!r} has no dtype that opc knows ({known}); {_SPEC_HELP}")
     if not sizes:
         raise ShapeError(f"the spec {spec!r} has no shape; {_SPEC_HELP}")

@@ -236,5 +236,5 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.size: _size,
     np.result_type: _result_type,
     np.iscomplexobj: lambda x: False,
-    np.isrealobj: lambda x: True,
+    np.isrealobj: lambda x: operands.array(x).dtype.numpy.kind != "c",
 }

@@ -14,6 +14,7 @@ from opc.compiler.trace.context import Trace
 from opc.compiler.trace.scalars import Symbolic, SymbolicFloat, SymbolicInt, is_number
 from opc.dialects.attributes import Array
 from opc.dialects.builder import Value
+from opc.dialects.custom import number_dtype
 from opc.dialects.expr import ONE, Expr, Shape, at_least, equal
 from opc.dialects.sources import ConstantOp
 from opc.runtime import dtypes, tree
@@ -73,6 +74,16 @@ def array(x: Any) -> Value:
     return as_dtype(found, result_type([found]))
 
 
+def built_in(x: Any, operation: str) -> Value:
+    """An array, for a formula that is right only for real numbers."""
+    if (value := array(x)).dtype.is_custom:
+        raise DTypeError(
+            f"{operation} is not defined for {value.dtype}, on any device; write it out, or "
+            "convert with astype"
+        )
+    return value
+
+
 def _from_nested(items: Sequence[Any]) -> Value:
     values = [array(item) for item in items]
     dtype, shape = result_type(values), values[0].shape
@@ -92,6 +103,8 @@ def frozen(x: Any) -> NDArray[Any]:
 def _constant(x: Any) -> Value:
     data, t = frozen(x), trace()
     dtype, shape = dtypes.from_numpy(data.dtype), tuple(map(Expr.of, data.shape))
+    if data.size <= 1 and dtype.is_custom:
+        return t.builder.bits(data.tobytes() or bytes(dtype.size), Array(dtype, shape))
     if data.size <= 1:
         return t.builder.full(data.item() if data.size else 0, dtype, shape)
     return t.builder.make(ConstantOp, (), Array(dtype, shape), key=t.constants.key(data))
@@ -111,7 +124,18 @@ def numpy_kinds(operands: Iterable[Operand | DType]) -> tuple[list[Any], dict[An
     return asked, {F16.numpy: BF16} if BF16 in kinds and stand_in is F16 else {}
 
 
+def custom_dtype(operands: Iterable[Operand | DType]) -> DType | None:
+    """The one among them, to which the others are cast. NumPy knows nothing of its promotion."""
+    kinds = (x.dtype if isinstance(x, Value) else x for x in operands)
+    found = list(dict.fromkeys(k for k in kinds if isinstance(k, DType) and k.is_custom))
+    if len(found) > 1:
+        raise DTypeError(f"{found[0]} and {found[1]} do not promote; convert one with astype")
+    return found[0] if found else None
+
+
 def result_type(operands: Iterable[Operand | DType]) -> DType:
+    if found_custom := custom_dtype(operands := list(operands)):
+        return found_custom
     asked, renamed = numpy_kinds(operands)
     found = np.result_type(*(kind() if isinstance(kind, type) else kind for kind in asked))
     return renamed.get(found) or dtypes.from_numpy(found)
@@ -137,6 +161,9 @@ def as_dtype(x: Operand, dtype: DType) -> Value:
     builder = trace().builder
     if isinstance(x, Value):
         return x.promote(dtype)
+    if isinstance(x, Symbolic) and dtype.is_custom:
+        source = number_dtype(dtype, is_whole=isinstance(x, SymbolicInt))
+        return as_dtype(x, source or F64).cast(dtype)
     if isinstance(x, SymbolicFloat):
         return x.value.promote(dtype)
     if isinstance(x, int) and dtype.is_integer and not fits(x, dtype):
@@ -158,7 +185,7 @@ def as_dtype(x: Operand, dtype: DType) -> Value:
 def same_kind(operation: str, x: Operand, dtype: DType) -> Value:
     """A conversion that `dtype=` asks for, which as in NumPy may not drop a fraction or a sign."""
     source = x.dtype if isinstance(x, Value) else F64 if isinstance(x, float) else dtype
-    if "buif".index(source.kind) > "buif".index(dtype.kind):
+    if "buifV".index(source.kind) > "buifV".index(dtype.kind):
         raise DTypeError(f"{operation} cannot take {source} as {dtype}; convert it with astype")
     return as_dtype(x, dtype)
 

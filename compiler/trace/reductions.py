@@ -7,13 +7,16 @@ from typing import Any
 
 from opc.compiler.trace import arithmetic, manipulation, operands
 from opc.compiler.trace.operands import array, as_dtype, operand, trace
+from opc.dialects.attributes import Array
 from opc.dialects.builder import Value, with_size
+from opc.dialects.custom import number_dtype
 from opc.dialects.elementwise import working_dtype
 from opc.dialects.expr import ONE, Expr, at_least, product
 from opc.dialects.reductions import COMBINERS, identity
-from opc.runtime import dtypes
+from opc.runtime import dtypes, plugins, registry
 from opc.runtime.dtypes import BOOL, F64, I64, U8, U64, DType
 from opc.runtime.errors import DTypeError, ShapeError
+from opc.runtime.registry import Key
 
 _ON_TRUTHS = {"sum": "max", "prod": "min", "max": "max", "min": "min"}
 """The dialect folds only numbers, so bools are folded as the bytes 0 and 1."""
@@ -35,7 +38,7 @@ def _without(value: Value, axes: Sequence[int], keepdims: Any) -> Value:
 def _folded_dtype(kind: str, given: DType, dtype: Any) -> DType:
     if dtype is not None:
         return dtypes.from_numpy(dtype)
-    if kind in ("max", "min") or given.kind == "f":
+    if kind in ("max", "min") or given.kind in "fV":
         return given
     return U64 if given.kind == "u" else I64
 
@@ -53,8 +56,20 @@ def _fold(kind: str, value: Value, axes: Sequence[int], mask: Value | None = Non
     if value.dtype is BOOL:
         return _fold(_ON_TRUTHS[kind], value.cast(U8), axes, mask).cast(BOOL)
     if mask is not None:
-        value = mask.where(value, identity(kind, value.dtype))
+        value = mask.where(value, _identity(kind, value.dtype))
     return value.reduce(kind, axes)
+
+
+def _identity(kind: str, dtype: DType) -> Value | float:
+    if not dtype.is_custom:
+        return identity(kind, dtype)
+    found = plugins.look_up(lambda: registry.implementations.get(Key(COMBINERS[kind], dtype)))
+    if found is None or found.identity is None:
+        raise DTypeError(
+            f"{kind} needs {COMBINERS[kind]} for {dtype} with an identity, on any device; "
+            "give opc.register_op an identity="
+        )
+    return trace().builder.bits(found.identity, Array(dtype))
 
 
 def _require_elements(value: Value, axes: Sequence[int], operation: str, way_out: str) -> None:
@@ -106,7 +121,7 @@ def count_nonzero(x: Any, axis: Any = None, keepdims: Any = False) -> Value:
 
 def search(kind: str, x: Any, axis: Any = None, keepdims: Any = False) -> Value:
     """The argmax or argmin."""
-    value = array(x)
+    value = operands.built_in(x, kind)
     axes = _axes(axis if axis is None else operands.integer(axis, f"{kind}'s axis"), value, kind)
     _require_elements(value, axes, kind, "it has no position to give, so check the length first")
     numbers = value.cast(U8) if value.dtype is BOOL else value
@@ -137,6 +152,9 @@ def _as_value(count: Expr | Value, dtype: DType) -> Value:
 def _divided(total: Value, count: Expr | Value) -> Value:
     """The quotient, in the dtype of `total`. The count is never rounded to 16 bits."""
     dtype = total.dtype
+    if dtype.is_custom:
+        source = number_dtype(dtype, is_whole=True) or F64
+        return total / _as_value(count, source).cast(dtype)
     if dtype.kind != "f":
         return (total.cast(F64) / _as_value(count, F64)).cast(dtype)
     divisor = _as_value(count, working_dtype(dtype))
@@ -156,7 +174,7 @@ def _less(count: Expr | Value, correction: Any, operation: str) -> Expr | Value:
 
 
 def _averaged_dtype(given: DType, dtype: Any) -> DType:
-    return dtypes.from_numpy(dtype) if dtype is not None else given if given.kind == "f" else F64
+    return dtypes.from_numpy(dtype) if dtype is not None else given if given.kind in "fV" else F64
 
 
 def mean(
@@ -179,7 +197,7 @@ def dispersion(
     centre: Any = None,
 ) -> Value:
     """The var or std. The mean is subtracted before squaring, so that nothing cancels."""
-    value = array(x)
+    value = operands.built_in(x, kind)
     axes, mask = sorted(operands.axes(axis, value.rank, kind)), _mask(where, value, kind)
     result, count = _averaged_dtype(value.dtype, dtype), _count(value, axes, mask)
     if kind == "std" and result.kind != "f":
@@ -211,5 +229,10 @@ def cumulative(kind: str, x: Any, axis: Any, dtype: Any, include_initial: Any) -
     if not include_initial:
         return result
     k, builder = operands.axis(axis or 0, result.rank, operation), trace().builder
-    first = builder.full(int(kind == "prod"), result.dtype, with_size(result.shape, k, ONE))
+    start, shape = _identity(kind, result.dtype), with_size(result.shape, k, ONE)
+    first = (
+        start.broadcast(shape)
+        if isinstance(start, Value)
+        else builder.full(start, result.dtype, shape)
+    )
     return builder.concat([first, result], k)

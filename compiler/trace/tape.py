@@ -119,6 +119,9 @@ def vjp(
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TraceError(f"{operation}: with has_aux, the function must return (result, aux)")
         result, aux = result
+    for _, leaf in tree.leaves(result):
+        if isinstance(leaf, Traced):
+            operands.built_in(leaf, operation)
     outputs, nesting = _floats(result), tree.map_leaves(lambda *_: None, result)
 
     def pullback(cotangent: Any) -> tuple[Any, ...]:

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from opc.compiler.trace import context, indexing, masks, operands, updates
+from opc.compiler.trace import arithmetic, context, indexing, masks, operands, updates
 from opc.compiler.trace.context import Trace, owned
 from opc.compiler.trace.masks import Selection
 from opc.compiler.trace.memory import Place, Stored
@@ -272,7 +272,7 @@ class Tracer(Stored, NDArrayOperatorsMixin):
         record(updates.fill, self, value)
 
     def conj(self) -> Any:
-        return self
+        return np.conjugate(self) if self.value.dtype.is_custom else self
 
     conjugate = conj
 
@@ -308,6 +308,8 @@ class Tracer(Stored, NDArrayOperatorsMixin):
             bound = inspect.signature(traced).bind(*args, **kwargs)
         except TypeError as error:
             raise TraceError(f"{name} does not trace with these arguments: {error}") from None
+        if function is np.real and self.value.dtype.is_custom:
+            return record(arithmetic.real, self)
         if function in VIEWS:
             return record_view(traced, *bound.args, **bound.kwargs)
         if function is np.astype and not kwargs.get("copy", True):

@@ -32,7 +32,7 @@ def _place_of(x: Any, operation: str) -> Place:
 
 def _check_kind(source: DType, target: DType, operation: str) -> None:
     """NumPy's rule `same_kind`."""
-    if "buif".index(source.kind) > "buif".index(target.kind):
+    if "buifV".index(source.kind) > "buifV".index(target.kind):
         raise DTypeError(
             f"{operation} gives {source}, which cannot be stored in {target}; use astype"
         )

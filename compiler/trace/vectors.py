@@ -31,13 +31,13 @@ def vecdot(x1: Any, x2: Any, axis: Any = -1, dtype: Any = None, keepdims: Any = 
         a, b = manipulation.moveaxis(a, i, -1), manipulation.moveaxis(b, j, -1)
     if dtype is not None:
         a, b = arithmetic.astype(a, dtype), arithmetic.astype(b, dtype)
-    terms = arithmetic.apply("multiply", a, b)
+    terms = arithmetic.apply("multiply", arithmetic.conj(a), b)
     total = reductions.fold("sum", terms, i if i == j else -1, terms.dtype.numpy, keepdims)
     return manipulation.moveaxis(total, -1, axis) if keepdims and i != j else total
 
 
 def vector_norm(x: Any, axis: Any = None, keepdims: Any = False, order: Any = 2) -> Value:
-    value, order = array(x), plain(order)
+    value, order = operands.built_in(x, "norm"), plain(order)
     if isinstance(order, str):
         raise ShapeError(f"norm: the order of a vector norm is a number, not {order!r}")
     value = value if value.dtype.kind == "f" else value.cast(F64)

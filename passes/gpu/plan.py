@@ -115,6 +115,8 @@ class Plan(NestAnalysis):
 
     def _needs(self, access: AccessOp, axis: str, lanes: int) -> list[Expr] | None:
         """Sizes that align each vector if they are multiples of 16; None if no sizes would."""
+        if not access.element.dtype.fits_lane:
+            return None
         alignment = min(lanes * access.element.dtype.size, _WIDEST)
         changing = self.variables | self.positions.keys()
         steps: dict[Monomial, Expr] = defaultdict(lambda: ZERO)

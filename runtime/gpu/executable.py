@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from opc.runtime import _native, dtypes
 from opc.runtime.arguments import shadow
 from opc.runtime.errors import ShapeError
-from opc.runtime.gpu import arrays, faults, layouts
+from opc.runtime.gpu import arrays, faults, layouts, steps
 from opc.runtime.gpu.arrays import DeviceArray
 from opc.runtime.gpu.devices import Device, for_host_arrays
 from opc.runtime.gpu.memory import Buffer
@@ -23,6 +23,7 @@ from opc.runtime.interface import Interface, Port
 from opc.runtime.observe import calls, memory
 from opc.runtime.observe.calls import Call
 from opc.runtime.observe.events import Event
+from opc.runtime.steps import whole_kernels
 
 Values = Sequence[Any]
 
@@ -64,6 +65,7 @@ class GpuExecutable:
         self._constants, self.about = constants, host.about
         self._outputs = (*interface.results, *interface.updates)
         self._updated = interface.updated
+        self._whole_kernels = whole_kernels(interface)
         self._modules: dict[Device, _Module] = {}
 
     def plan(self, inputs: Values) -> tuple[int, tuple[int, ...], int]:
@@ -137,7 +139,7 @@ class GpuExecutable:
     def _empty(
         self, device: Device, port: Port, shape: Sequence[int], strides: layouts.Strides | None
     ) -> DeviceArray:
-        dtype, name = dtypes.BY_NAME[port.dtype].numpy, f"{self._interface.name}.{port.name}"
+        dtype, name = dtypes.spelled(port.dtype).numpy, f"{self._interface.name}.{port.name}"
         return arrays.empty(device, dtype, shape, strides, name=name)
 
     def _run(
@@ -214,6 +216,7 @@ class GpuExecutable:
                 word.block.address,
                 (*module.calls, module.functions, queue.handle, spill),
                 observer,
+                tuple(steps.callee(k, device, reads, writes) for k in self._whole_kernels),
             )
             if observer is None:
                 in_order(launch)

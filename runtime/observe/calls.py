@@ -166,7 +166,7 @@ class Call:
     def view(self, operand: Operand) -> Any:
         """It is read-only, and keeps its memory from being freed or lent to another call."""
         if operand.position is None:
-            owner, dtype = self._workspace, dtypes.BY_NAME[operand.dtype].numpy
+            owner, dtype = self._workspace, dtypes.spelled(operand.dtype).numpy
             shape, start = list(map(self._size, operand.shape)), self._size(operand.offset)
             stop = start + dtype.itemsize * int(np.prod(shape))
             view = shadow(owner)[start:stop].view(dtype).reshape(shape)

@@ -47,6 +47,8 @@ def tensor(array, **changes):
         "shape": numbers(*array.shape),
         "strides": numbers(*(stride // array.itemsize for stride in array.strides)),
     }
+    if array.dtype.names:
+        fields |= {"code": 3, "bits": 8, "lanes": array.itemsize}
     made = Tensor(**fields | changes)
     made.array = array
     return made

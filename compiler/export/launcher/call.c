@@ -45,9 +45,9 @@ static int check_kind(const opc_port *port, const opc_tensor *tensor) {
     }
     if (memcmp(&tensor->dtype, &port->dtype, sizeof port->dtype)) {
         opc_dtype given = tensor->dtype, wanted = port->dtype;
-        return opc_fail(OPC_ERROR_DTYPE, "%s has dtype {%d, %d, %d}, but must be %s: {%d, %d, 1}",
+        return opc_fail(OPC_ERROR_DTYPE, "%s has dtype {%d, %d, %d}, but must be %s: {%d, %d, %d}",
                         name, given.code, given.bits, given.lanes, port->spec, wanted.code,
-                        wanted.bits);
+                        wanted.bits, wanted.lanes);
     }
     if (tensor->device.device_type != opc_this.device_type) {
         return opc_fail(OPC_ERROR_DEVICE, "%s has device type %d, but must have %d, for %s", name,
@@ -69,7 +69,8 @@ static int describe(Frame *frame, int k) {
     const intptr_t *shape = (const intptr_t *)tensor->shape;
     intptr_t *strides = frame->strides;
     uintptr_t start = (uintptr_t)tensor->data + tensor->byte_offset;
-    int64_t element = port->dtype.bits / 8, bytes = element, below = 0, above = element;
+    int64_t element = port->dtype.bits / 8 * port->dtype.lanes;
+    int64_t bytes = element, below = 0, above = element;
     bool is_empty = false, is_contiguous = true;
     frame->strides += port->rank;
     for (int axis = port->rank - 1; axis >= 0; axis--) {
@@ -184,9 +185,10 @@ static int check_memory(const Frame *frame) {
         if (!((const opc_tensor *)frame->arguments[k])->data) {
             return opc_fail(OPC_ERROR_NULL, "the data of %s is null", name_of(k));
         }
-        if (regions[k].low & (regions[k].element - 1)) {
+        int alignment = opc_least(regions[k].element & -regions[k].element, 16);
+        if (regions[k].low & (alignment - 1)) {
             return opc_fail(OPC_ERROR_ALIGNMENT, "%s must start at a multiple of %d bytes",
-                            name_of(k), (int)regions[k].element);
+                            name_of(k), alignment);
         }
     }
     for (int k = 0; k < opc_this.port_count; k++) {
@@ -288,6 +290,15 @@ int opc_enter(opc_phase phase, const void *const *arguments, void *workspace, si
     }
     if ((error = check_workspace(&frame, workspace, *bytes, needed))) return error;
     return opc_execute(&frame.call);
+}
+
+int opc_take_step(const opc_program *program, const opc_step *step, int device, void *stream) {
+    if (!step->count) return OPC_OK;
+    const opc_callee *callee = &program->callees[step->entry];
+    int status = callee->function(step->data, step->strides, step->shape, step->rank, step->count,
+                                  device, stream);
+    if (!status) return OPC_OK;
+    return opc_fail(OPC_ERROR_LAUNCH, "the kernel %s failed with status %d", callee->name, status);
 }
 
 int opc_run_program(const opc_program *program, const opc_call *call, opc_runtime *runtime,

@@ -55,16 +55,27 @@ static void launch(opc_runtime *runtime, opc_kernel *kernel, const void *args, i
     opc_run_chunks(kernel, args, chunks);
 }
 
+typedef struct {
+    opc_runtime table;
+    const opc_program *program;
+} Runtime;
+
+static int call_out(opc_runtime *table, const opc_step *step) {
+    return opc_take_step(((Runtime *)table)->program, step, -1, NULL);
+}
+
 int opc_execute(const opc_call *call) {
     int error = count_threads();
-    opc_runtime runtime = {.launch = launch};
+    Runtime runtime = {{.launch = launch, .call_out = call_out}, NULL};
     const opc_program *const *programs = chosen->programs[call->is_strided];
     for (int k = 0; !error && k < 2 && programs[k]; k++) {
-        error = opc_run_program(programs[k], call, &runtime, opc_this.constants);
+        runtime.program = programs[k];
+        error = opc_run_program(programs[k], call, &runtime.table, opc_this.constants);
     }
-    if (runtime.fault) has_ever_faulted = true;
-    if (has_ever_faulted) has_faulted = runtime.fault;
-    return runtime.fault ? opc_fail(OPC_ERROR_INDEX, "%s", opc_this.bad_index) : error;
+    int fault = runtime.table.fault;
+    if (fault) has_ever_faulted = true;
+    if (has_ever_faulted) has_faulted = fault;
+    return fault ? opc_fail(OPC_ERROR_INDEX, "%s", opc_this.bad_index) : error;
 }
 
 int opc_load(void) {

@@ -131,6 +131,7 @@ typedef struct {
     opc_runtime table;
     const Function *functions;
     Stream stream;
+    const opc_program *program;
 } Runtime;
 
 static int launch_grid(opc_runtime *table, int entry, const void *args, size_t bytes,
@@ -145,8 +146,17 @@ static int launch_grid(opc_runtime *table, int entry, const void *args, size_t b
     return opc_report(status, OPC_ERROR_LAUNCH, "launching a kernel");
 }
 
+static int call_out(opc_runtime *table, const opc_step *step) {
+    const Runtime *runtime = (Runtime *)table;
+    int device, error = opc_find_device(&device);
+    if (!error && opc_this.is_simulated) { /* So that a CPU's kernel serves there too. */
+        error = opc_report(opc_driver.finish_stream(runtime->stream), OPC_ERROR_LAUNCH, "waiting");
+    }
+    return error ? error : opc_take_step(runtime->program, step, device, runtime->stream);
+}
+
 static int enqueue(Loaded *on, const opc_call *call) {
-    Runtime runtime = {{.launch_grid = launch_grid}, NULL, call->stream};
+    Runtime runtime = {{.launch_grid = launch_grid, .call_out = call_out}, .stream = call->stream};
     int error = OPC_OK;
     if (opc_this.bad_index) {
         unsigned is_captured = 0;
@@ -157,6 +167,7 @@ static int enqueue(Loaded *on, const opc_call *call) {
     }
     const opc_program *const *programs = on->target->programs[call->is_strided];
     for (int k = 0; !error && k < 2 && programs[k]; k++) {
+        runtime.program = programs[k];
         runtime.functions = on->code[call->is_strided][k].functions;
         error = opc_run_program(programs[k], call, &runtime.table, (char *)(uintptr_t)on->memory);
     }

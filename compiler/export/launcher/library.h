@@ -37,6 +37,11 @@ typedef struct {
     const char *what;
 } opc_need;
 
+typedef struct {
+    opc_whole_kernel *function;
+    const char *name;
+} opc_callee;
+
 /* An emitted host plan. Operands are numbered: the ports, their staged copies, the constants. */
 typedef struct {
     opc_plan_fn *plan;
@@ -44,6 +49,7 @@ typedef struct {
     const opc_need *needs; /* For each status of the plan, from 1 up. */
     const int *operands;
     int operand_count;
+    const opc_callee *callees;
     const char *image;          /* For a GPU, the code object, */
     const char *const *entries; /* and its kernels' symbols, followed by null. */
 } opc_program;
@@ -67,6 +73,7 @@ typedef struct {
     int64_t (*temporaries)(const opc_array *inputs);
     const char *bad_index; /* The message, or null if no kernel takes indices from an array. */
     const char *const *drivers; /* For a GPU, the files to try, followed by null. */
+    int is_simulated;
 } opc_library;
 
 extern const opc_library opc_this;
@@ -117,6 +124,8 @@ typedef struct {
 
 int opc_run_program(const opc_program *program, const opc_call *call, opc_runtime *runtime,
                     const char *constants);
+
+int opc_take_step(const opc_program *program, const opc_step *step, int device, void *stream);
 
 /* cpu.c, or gpu.c and driver.c */
 

@@ -11,6 +11,7 @@ enum {
     OPC_DTYPE_INT = 0,
     OPC_DTYPE_UINT = 1,
     OPC_DTYPE_FLOAT = 2,
+    OPC_DTYPE_CUSTOM = 3, /* Its lanes are its bytes, of 8 bits each. */
     OPC_DTYPE_BFLOAT = 4,
     OPC_DTYPE_BOOL = 6
 };
@@ -23,7 +24,7 @@ typedef struct opc_device {
 typedef struct opc_dtype {
     uint8_t code;   /* One of OPC_DTYPE_. */
     uint8_t bits;   /* 8 for a bool, whose byte is 0 or 1. */
-    uint16_t lanes; /* 1. */
+    uint16_t lanes; /* 1, unless it is custom. */
 } opc_dtype;
 
 /* It has the layout and the codes of DLPack's DLTensor, so a pointer to one may be cast. */
@@ -54,7 +55,7 @@ enum {
     OPC_ERROR_LIMIT = 12,      /* Sizes or strides are too large for 64-bit arithmetic. */
     OPC_ERROR_NO_CODE = 13,    /* The library holds no code for this processor or GPU. */
     OPC_ERROR_DRIVER = 14,     /* The GPU's driver is missing, or it reported a failure. */
-    OPC_ERROR_LAUNCH = 15,     /* A kernel could not be launched, or failed on the GPU. */
+    OPC_ERROR_LAUNCH = 15,     /* A kernel could not be launched, or it failed. */
     OPC_ERROR_ENVIRONMENT = 16 /* OPC_NUM_THREADS is not a positive whole number. */
 };
 

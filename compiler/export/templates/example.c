@@ -21,8 +21,8 @@ static void provide(opc_tensor *tensor) {
         elements += llabs(reach);
         before += reach < 0 ? -reach : 0;
     }
-    tensor->data = allocate(elements * tensor->dtype.bits / 8);
-    tensor->byte_offset = before * tensor->dtype.bits / 8;
+    tensor->data = allocate(elements * tensor->dtype.lanes * tensor->dtype.bits / 8);
+    tensor->byte_offset = before * tensor->dtype.lanes * tensor->dtype.bits / 8;
 }
 
 int main(void) {

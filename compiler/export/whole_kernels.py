@@ -1,0 +1,48 @@
+"""The users' C kernels that a library calls, and so links to."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from opc.runtime.errors import DTypeError
+from opc.runtime.interface import Interface
+from opc.runtime.steps import WholeKernel, whole_kernels
+
+
+class _Info(ctypes.Structure):
+    """`Dl_info`."""
+
+    _fields_ = (
+        ("file", ctypes.c_char_p),
+        ("base", ctypes.c_void_p),
+        ("symbol", ctypes.c_char_p),
+        ("address", ctypes.c_void_p),
+    )
+
+
+@dataclass(frozen=True)
+class Linked:
+    title: str
+    symbol: str
+    file: Path
+
+    @classmethod
+    def of(cls, kernel: WholeKernel) -> Linked:
+        info, address = _Info(), kernel.implementation.address
+        ctypes.CDLL(None).dladdr(ctypes.c_void_p(address), ctypes.byref(info))
+        if not address or info.address != address or not re.fullmatch(rb"\w+", info.symbol):
+            raise DTypeError(
+                f"the kernel {kernel.key}, registered at {kernel.implementation.origin}, cannot be "
+                "called without Python; register a C function that a shared library exports, or a "
+                "body"
+            )
+        return cls(str(kernel.key), info.symbol.decode(), Path(os.fsdecode(info.file)).resolve())
+
+
+def linked(interface: Interface) -> list[Linked]:
+    """In the order in which the host plan numbers them."""
+    return list(map(Linked.of, whole_kernels(interface)))
