@@ -33,6 +33,8 @@ from opc.runtime.tree import Path
 _RECOMPILATIONS = 8
 """How many programs one function may have before it warns."""
 
+_REPLACED = "a dtype, an operator or a kernel was replaced"
+
 _TARGET = ("the target",)
 
 
@@ -160,6 +162,7 @@ class Jitted(_native.Dispatcher):
             self._entries: list[_Entry] = []
             self._sizes: dict[tuple[Path, int], tuple[int | None, ...]] = {}
             self._constants = Constants()
+            self._first_reason = "it was called for the first time"
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else functools.partial(self, instance)
@@ -175,7 +178,8 @@ class Jitted(_native.Dispatcher):
             return (self._inline(call, args, kwargs or {}),)
         kinds = self._kinds(call)
         with self._lock:
-            if self._generation != registry.generation:  # A dtype or an operator was replaced.
+            if self._generation != registry.generation:
+                self._first_reason = _REPLACED if self._entries else self._first_reason
                 self._generation, self._entries = registry.generation, []
             entry = next((e for e in self._entries if not self._objection(e, call, kinds)), None)
             if entry is None:
@@ -246,7 +250,7 @@ class Jitted(_native.Dispatcher):
     def _why(self, call: Call, kinds: dict[Path, Hashable]) -> str:
         """Why a call needs a new program. The nearest earlier one says the most."""
         if not self._entries:
-            return "it was called for the first time"
+            return self._first_reason
         nearest = max(
             reversed(self._entries),
             key=lambda entry: sum(entry.kinds.get(path) == kind for path, kind in kinds.items()),

@@ -23,15 +23,21 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from opc.compiler import driver, pipeline
+from opc.compiler.compile import compile
 from opc.compiler.traffic import buffer_names, inside, line_of
 from opc.dialects.base import ArrayOp, Sizes
+from opc.dialects.builder import Builder
+from opc.dialects.custom import CallOp, CustomOp, bodies
 from opc.dialects.elementwise import PointwiseOp, WhereOp
 from opc.dialects.evaluate import evaluate
-from opc.dialects.function import functions
+from opc.dialects.expr import Expr
+from opc.dialects.function import FuncOp, ReturnOp, functions
 from opc.dialects.indexed import GatherOp, ScatterOp
 from opc.dialects.reductions import ReduceOp, ScanOp
+from opc.dialects.signature import Parameter
 from opc.dialects.sources import FullOp
 from opc.dialects.views import ConcatOp, ViewOp
+from opc.passes.base import map_expressions
 from opc.runtime.observe.contents import not_finite
 from opc.runtime.observe.numerics import Origin
 from opc.runtime.program import About
@@ -54,7 +60,8 @@ class Origins:
         self._blame: dict[SSAValue, Blame] = {}
         self._culprits: dict[int, tuple[ArrayOp, list[NDArray[Any]]]] = {}
         """With the result and any operands of each element that it is blamed for."""
-        evaluate(module, *inputs, visit=self._visit)
+        run_custom = functools.partial(_run_alone, about.graph.target)
+        evaluate(module, *inputs, visit=self._visit, run_custom=run_custom)
 
     def find(self, buffer: str, suspects: NDArray[np.bool_], *, masks: bool) -> Origin | None:
         blame = np.where(suspects, self._blame.get(self._values[buffer], 0), 0) % _NAN
@@ -66,7 +73,7 @@ class Origins:
         op, examples = self._culprits[key]
         result, *operands = (str(example[element]) for example in examples)
         name = op.kind.data if isinstance(op, ReduceOp | ScanOp | ScatterOp) else op.name
-        name = name.removeprefix("graph.")
+        name = op.named.data if isinstance(op, CustomOp | CallOp) else name.removeprefix("graph.")
         if isinstance(op, FullOp | WhereOp):
             detail = f"the program's own {result} reaches a result through {name}"
         elif operands:
@@ -107,6 +114,17 @@ class Origins:
         if (known := self._blame.get(inside(value))) is not None:
             return known
         return np.asarray(not_finite(array) * _GIVEN + not_finite(array, only_nan=True) * _NAN)
+
+
+def _run_alone(target: str, op: ArrayOp, sizes: Sizes, operands: Sequence[NDArray[Any]]) -> Any:
+    """NumPy has no meaning for a user's body or kernel, so it runs as a program of its own."""
+    arrays = [np.asarray(x, t.dtype.numpy, "C") for x, t in zip(operands, op.inputs, strict=True)]
+    func = FuncOp.declare("alone", [Parameter(f"x{k}", t) for k, t in enumerate(op.inputs)])
+    builder = Builder(func.block)
+    builder.insert(ReturnOp.make([builder.remake(op, builder.wrap(func.block.args), op.array).ssa]))
+    map_expressions(func, lambda size: Expr.of(size.evaluate(sizes)))
+    module = ModuleOp([*(body.clone() for body in bodies(op).values()), func])
+    return compile(module, target=target)(*arrays)
 
 
 def _carried(

@@ -23,12 +23,19 @@ from opc.dialects.sources import ConstantOp, resources
 from opc.runtime.errors import DTypeError, ShapeError
 
 Visitor = Callable[[ArrayOp, Sizes, Sequence[NDArray[Any]], NDArray[Any]], None]
+Runner = Callable[[ArrayOp, Sizes, Sequence[NDArray[Any]]], NDArray[Any]]
 
 
-def evaluate(module: ModuleOp, *arguments: Any, visit: Visitor | None = None) -> list[NDArray[Any]]:
+def evaluate(
+    module: ModuleOp,
+    *arguments: Any,
+    visit: Visitor | None = None,
+    run_custom: Runner | None = None,
+) -> list[NDArray[Any]]:
     """The results, and then the new values of updated arguments, which it leaves as they are.
 
-    `visit` is shown each operation that computes, with its operands and its result.
+    `visit` is shown each operation that computes, with its operands and its result. `run_custom`
+    computes those that are a user's own.
     """
     if any(isinstance(op, VjpOp) for op in module.walk()):
         module = module.clone()
@@ -59,11 +66,14 @@ def evaluate(module: ModuleOp, *arguments: Any, visit: Visitor | None = None) ->
                 raise ShapeError(f"the guard on {op.scalar.name_hint} does not hold")
             elif isinstance(op, ConstantOp):
                 define(op.result, stored[op.key.data].numpy())
-            elif key := needs(op):
+            elif run_custom is None and (key := needs(op)):
                 raise DTypeError(f"{key} is a user's own, and has no meaning in NumPy")
             elif isinstance(op, ArrayOp):
                 _require(list(op.requirements()), sizes)
-                define(op.result, op.evaluate(sizes, *operands))
+                if run_custom and needs(op):
+                    define(op.result, run_custom(op, sizes, operands))
+                else:
+                    define(op.result, op.evaluate(sizes, *operands))
                 if visit:
                     visit(op, sizes, operands, values[op.result])
             elif isinstance(op, FusionOp):

@@ -123,7 +123,9 @@ def implement(key: Key, new: Implementation, *, replace: bool) -> None:
                 raise refuse(str(other), old.origin)
         implementations[key] = new
         discard(lambda k, old: k in clashes and old.result is not new.result)
-        if others or key.dtype.is_half:
+        # A kernel also takes the place of a body, which for 16 bits is that of float32.
+        bodies = (k for k in implementations if k.operator == key.operator and not k.device)
+        if clashes or (key.device and any(k in others or key.dtype.is_half for k in bodies)):
             supersede()
 
 

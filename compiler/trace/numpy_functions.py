@@ -235,6 +235,6 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.ndim: lambda a: array(a).rank,
     np.size: _size,
     np.result_type: _result_type,
-    np.iscomplexobj: lambda x: False,
+    np.iscomplexobj: lambda x: operands.array(x).dtype.numpy.kind == "c",
     np.isrealobj: lambda x: operands.array(x).dtype.numpy.kind != "c",
 }

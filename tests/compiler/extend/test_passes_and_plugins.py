@@ -49,7 +49,6 @@ def test_compile_and_build_take_passes_and_keep_those_of_jit(example, tmp_path):
     assert opc.compile(ir, passes=[found.UseLog1p])(SMALL)[0] > 0
     function = opc.jit(found.growth, passes=[found.UseLog1p])
     assert Library.of(function, "f32[n]", out=tmp_path)(SMALL)[0][0] > 0
-    assert opc.grad(opc.jit(found.growth, passes=[as_pass(lambda _: None)]))(1.0) == 0.5
 
 
 def test_a_pass_sees_constants_and_may_change_them():

@@ -224,3 +224,30 @@ def test_a_kernel_that_is_looked_up_checks_its_arrays(dual):
     y = np.ones(2, dual)
     assert opc.get_kernel("add", dual, "cpu")(y, y, y)[0].tolist() == (2, 2)
     assert opc.get_kernel("exp", dual, "cpu") is None
+
+
+@every_target
+def test_hooks_and_profiles_see_a_whole_kernel(example):
+    function, x, seen = opc.jit(example("whole_kernel").envelope), normal(2, 8), []
+    expected = function(x)
+    with opc.on_launch(after=lambda launch: seen.append(launch.name)), opc.profile() as p:
+        assert_same(function(x), expected)
+    names = [kernel.name for kernel in function.programs[0].kernels]
+    assert seen == [event.name for event in p.events if event.kind == "kernel"] == names
+
+
+@every_target
+def test_check_numerics_names_a_user_s_operator(example):
+    found, smooth = example("dual"), example("whole_kernel").smooth
+    function = opc.jit(lambda x: found.slope(1 / found.variable(smooth(x, 1.0)) + 1))
+    with pytest.raises(opc.NumericsError) as caught, opc.check_numerics():
+        function(np.float32([1, 0]))
+    assert caught.value.operation == "divide"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("target", ["hip", "cuda"])
+def test_a_gpu_library_may_hold_nothing_but_a_whole_kernel(example, tmp_path, target):
+    function = opc.register_kernel("smooth", "f32", target, example("whole_kernel").kernel)
+    path = opc.build(function, "f32[n]", "f32[n]", name="graph", out=tmp_path, target=target)
+    assert "smooth_f32" in run("nm", "-D", "--undefined-only", path)
