@@ -5,6 +5,9 @@ from __future__ import annotations
 import os
 import tempfile
 import time
+import timeit
+from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -87,9 +90,32 @@ def exported_library() -> None:
             print(f"exported {name}, {size}: {library / jit:.2f}x the time of jit")
 
 
+def observed_calls() -> None:
+    """Tiny kernels, so that little but the runtime is timed."""
+    x, calls = np.ones((4, 4), np.float32), 20_000
+    one, several = opc.jit(lambda x: x + 1), opc.jit(lambda x: x.cumsum(0).cumsum(1).cumsum(0))
+
+    def seconds(run: Run, tool: Callable[[], Any]) -> float:
+        with tool():
+            return timeit.timeit(run, number=calls) / calls
+
+    tools: list[Callable[[], Any]] = [nullcontext, opc.profile, partial(opc.on_launch, after=id)]
+    for f in (one, several):
+        (run := partial(f, x))()
+        launches = len(f.programs[0].kernels)
+        rounds = [[seconds(run, tool) for tool in tools] for _ in range(5)]
+        plain, profiled, hooked = (1e6 * min(times) for times in zip(*rounds, strict=True))
+        print(
+            f"a call of {launches} kernel(s): {plain:.2f} us with nothing attached; a profile adds "
+            f"{(profiled - plain) / launches:.2f} us a launch, "
+            f"and a hook {(hooked - plain) / launches:.0f} us"
+        )
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as empty_cache:
         os.environ["OPC_CACHE_DIR"] = empty_cache
         derived_gradient()
         unrolled_steps()
         exported_library()
+        observed_calls()

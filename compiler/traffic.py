@@ -14,13 +14,14 @@ from opc.compiler import pipeline
 from opc.dialects import kernel, text
 from opc.dialects.attributes import array_of
 from opc.dialects.base import source_line
-from opc.dialects.expr import ZERO, Call, Expr, product
+from opc.dialects.expr import ZERO, Call, Expr, apply, product
 from opc.dialects.function import FuncOp, FusionOp, functions
 from opc.dialects.kernel import LaunchOp
 from opc.dialects.signature import MEASURED, Binding, bindings
 from opc.dialects.sources import ConstantOp
 from opc.passes.fold_views import FoldViews
 from opc.passes.gpu.schedule import ScheduleGpu
+from opc.passes.in_place import find_overwrites
 from opc.passes.schedule import Schedule
 from opc.runtime.interface import FORMULA_AXES, FORMULA_CODES, Formula, Kernel, Operand
 
@@ -30,6 +31,10 @@ class Traffic(NamedTuple):
 
     reads: dict[str, Expr]
     writes: dict[str, Expr]
+
+    @property
+    def bytes(self) -> Expr:
+        return sum((*self.reads.values(), *self.writes.values()), ZERO)
 
 
 @dataclass(frozen=True)
@@ -52,9 +57,9 @@ class Survey:
         def formula(expr: Expr) -> Formula:
             return tuple(word for step in _postfix(expr, bound) for word in step)
 
-        def operand(buffer: SSAValue, traffic: Traffic) -> Operand:
+        def operand(buffer: SSAValue, stores: set[bool]) -> Operand:
             name, array, alloc = self.names[buffer], array_of(buffer), buffer.owner
-            access = name in traffic.reads, name in traffic.writes, self.lines.get(name, "")
+            access = False in stores, True in stores, self.lines.get(name, "")
             if buffer in positions:
                 return Operand(name, *access, positions[buffer])
             assert isinstance(alloc, kernel.AllocOp) and alloc.offset
@@ -64,8 +69,8 @@ class Survey:
         return tuple(
             replace(
                 emitted,
-                moved=formula(sum((*traffic.reads.values(), *traffic.writes.values()), ZERO)),
-                operands=tuple(operand(buffer, traffic) for buffer in kernel.buffers(launch)),
+                moved=formula(apply("max", traffic.bytes, ZERO)),
+                operands=tuple(operand(*use) for use in _uses(launch).items()),
             )
             for emitted, (launch, traffic) in zip(kernels, self.traffic.items(), strict=True)
         )
@@ -80,22 +85,30 @@ def lower(module: ModuleOp, target: str) -> Survey:
             lines = {name: line_of(value) for value, name in buffer_names(func).items()}
         # Tiles and variants would only obscure the count.
         if isinstance(step, Schedule | ScheduleGpu):
-            names = buffer_names(func)
-            traffic = {launch: _traffic(func, launch, names) for launch in kernel.launches(func)}
+            names, traffic = buffer_names(func), _traffic_by_title(func)
+            unscheduled = func.clone() if func.returns.updated else func
         step.apply(context, module)
 
     # Of an update that is stored only in part, what would be put back is neither read nor written.
-    partial = func.returns.prefilled.data if func.returns.prefilled else ()
-    recounted = {names[b] for k in partial for b in (func.block.args[k], func.returns.updated[k])}
-    final = {launch: traffic[launch] for launch in kernel.launches(func)}
-    for launch, early in final.items() if recounted else ():
-        final[launch] = Traffic(
-            *(
-                {name: n if name in recounted else then[name] for name, n in now.items()}
-                for then, now in zip(early, _traffic(func, launch, names), strict=True)
-            )
-        )
-    return Survey(func, names, lines, final)
+    if func.returns.prefilled:
+        find_overwrites(unscheduled)
+        if unscheduled.returns.prefilled == func.returns.prefilled:
+            traffic |= _traffic_by_title(unscheduled)
+    return Survey(func, names, lines, {x: traffic[x.title.data] for x in kernel.launches(func)})
+
+
+def _uses(launch: LaunchOp) -> dict[SSAValue, set[bool]]:
+    """For each buffer, whether its accesses are stores."""
+    uses = defaultdict(set)
+    for access in kernel.accesses(launch):
+        if not kernel.is_scratch(access.buffer):
+            uses[access.buffer].add(isinstance(access, kernel.StoreOp))
+    return uses
+
+
+def _traffic_by_title(func: FuncOp) -> dict[str, Traffic]:
+    names = buffer_names(func)
+    return {launch.title.data: _traffic(func, launch, names) for launch in kernel.launches(func)}
 
 
 def buffer_names(func: FuncOp) -> dict[SSAValue, str]:
@@ -131,7 +144,9 @@ def _traffic(func: FuncOp, launch: LaunchOp, names: dict[SSAValue, str]) -> Traf
     """An element that is read again counts once."""
     touched: dict[tuple[bool, SSAValue], Expr] = defaultdict(lambda: ZERO)
     positions: set[str] = {op.named.data for op in launch.walk() if isinstance(op, kernel.IndexOp)}
-    for access in kernel.accesses(launch):
+    # Two variants of the loops do the same work, and the second is for unusual sizes.
+    variants = [op for op in launch.block.ops if isinstance(op, kernel.IfOp)]
+    for access in kernel.accesses(variants[0] if variants else launch):
         if not isinstance(access.buffer.owner, kernel.ScratchOp):
             touched[kernel.is_write(access), access.buffer] += (
                 _elements(access, positions) * access.element.dtype.size

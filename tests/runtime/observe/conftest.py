@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import opc
+from opc.compiler.jit import Jitted
 from opc.runtime import _native
 from opc.runtime.observe import calls
 
@@ -38,6 +39,9 @@ def line():
 
 
 @pytest.fixture(autouse=True)
-def nothing_stays_attached():
+def nothing_stays_attached(request):
     yield
+    for shared in vars(request.module).values():
+        if isinstance(shared, Jitted):  # Or else it would warn of its many programs.
+            shared.clear()
     assert not calls._tools and not _native.is_recording()

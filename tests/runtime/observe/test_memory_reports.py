@@ -88,8 +88,8 @@ def test_running_out_of_memory_lists_the_largest_buffers(target, line):
         return opc.to_device(np.zeros(n, np.uint8), target)
 
     large = zeros(48 << 20)
-    grow = opc.jit(lambda x: np.broadcast_to(x[:1], (1 << 57,)))
-    with pytest.raises(opc.Error, match="asked for 144,115,188,075,855,872 bytes") as caught:
+    grow = opc.jit(lambda x: np.broadcast_to(x[:1], (1 << 56,)))
+    with pytest.raises(opc.Error, match="asked for 72,057,594,037,927,936 bytes") as caught:
         grow(large)
     allocated = line(zeros, "opc.jit" if target == "cpu" else "to_device")
     first = str(caught.value).splitlines()[1]

@@ -6,7 +6,6 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 
 import opc
@@ -61,6 +60,13 @@ def test_an_update_of_one_row_moves_one_row(put):
     with opc.profile() as p:
         store(put(X), put(X[0]))
     assert sum(x.bytes for x in of_kind(p, "kernel")) == 2 * X[0].nbytes
+
+
+def test_a_kernel_with_two_variants_of_its_loops_is_counted_once():
+    program = opc.compile(lambda x: opc.nn.softmax(x[:256]), "f32[512,m]")
+    with opc.profile() as p:
+        program(normal(512, 16))
+    assert [x.bytes for x in of_kind(p, "kernel")] == [2 * 256 * 16 * 4]
 
 
 def test_a_compile_event_says_why():

@@ -141,7 +141,9 @@ def test_a_script_runs_unchanged_and_leaves_a_trace_however_it_ends(tmp_path, en
     assert ("KeyError: 'planted'" in done.stderr) == (status == 1)
     trace = read(tmp_path / "t.json")
     assert sum(x.get("cat") == "kernel" for x in trace["traceEvents"]) == 4
-    assert [(x["line"][-11:], x["count"]) for x in trace["otherData"]["leaks"]] == [("script.py:6", 2)]
+    assert [(x["line"][-11:], x["count"]) for x in trace["otherData"]["leaks"]] == [
+        ("script.py:6", 2)
+    ]
 
 
 @pytest.mark.parametrize(
