@@ -98,11 +98,11 @@ def lower(module: ModuleOp, target: str) -> Survey:
 
 
 def _uses(launch: LaunchOp) -> dict[SSAValue, set[bool]]:
-    """For each buffer, whether its accesses are stores."""
+    """For each buffer, whether its accesses write."""
     uses = defaultdict(set)
     for access in kernel.accesses(launch):
         if not kernel.is_scratch(access.buffer):
-            uses[access.buffer].add(isinstance(access, kernel.StoreOp))
+            uses[access.buffer].add(kernel.is_write(access))
     return uses
 
 
@@ -146,11 +146,13 @@ def _traffic(func: FuncOp, launch: LaunchOp, names: dict[SSAValue, str]) -> Traf
     positions: set[str] = {op.named.data for op in launch.walk() if isinstance(op, kernel.IndexOp)}
     # Two variants of the loops do the same work, and the second is for unusual sizes.
     variants = [op for op in launch.block.ops if isinstance(op, kernel.IfOp)]
-    for access in kernel.accesses(variants[0] if variants else launch):
-        if not isinstance(access.buffer.owner, kernel.ScratchOp):
-            touched[kernel.is_write(access), access.buffer] += (
-                _elements(access, positions) * access.element.dtype.size
-            )
+    footprints = {
+        (kernel.is_write(access), access.buffer, *_footprint(access, positions)): None
+        for access in kernel.accesses(variants[0] if variants else launch)
+        if not kernel.is_scratch(access.buffer)
+    }
+    for is_write, buffer, _, elements in footprints:
+        touched[is_write, buffer] += elements * array_of(buffer).dtype.size
     facts = func.facts()
     reads, writes = (
         {
@@ -163,10 +165,13 @@ def _traffic(func: FuncOp, launch: LaunchOp, names: dict[SSAValue, str]) -> Traf
     return Traffic(reads, writes)
 
 
-def _elements(access: kernel.AccessOp, positions: set[str]) -> Expr:
-    """How many an access touches. At a position that is data, it may be a new one each time."""
+def _footprint(access: kernel.AccessOp, positions: set[str]) -> tuple[Expr, Expr]:
+    """Its offset, spelled alike in each sweep of a row, and how many elements it touches.
+
+    At a position that is data, it may touch a new one each time.
+    """
     if isinstance(access, kernel.ViewOp):
-        return array_of(access.result).size
+        return access.offset.data, array_of(access.result).size
     extents: dict[str, Expr] = {}
     op = access.parent_op()
     while op is not None:
@@ -175,7 +180,9 @@ def _elements(access: kernel.AccessOp, positions: set[str]) -> Expr:
     used = access.offset.data.names
     count = product(size for name, size in extents.items() if name in used or used & positions)
     # A loop whose length depends on an outer one is at its longest the first time.
-    return count.substitute(dict.fromkeys(extents, ZERO))
+    count = count.substitute(dict.fromkeys(extents, ZERO))
+    by_depth = {name: Expr.of(f"<{k}>") for k, name in enumerate(x for x in extents if x in used)}
+    return access.offset.data.substitute(by_depth), count
 
 
 def _postfix(

@@ -9,16 +9,9 @@ enum {
     LARGE_BYTES = 1 << 20, /* From here up, noting the user's line costs nothing that shows. */
 };
 
-static struct {
-    int64_t live, peak;
-} totals[MOST_PLACES];
+Totals totals[MOST_PLACES];
 
 static Allocation live = {.newer = &live, .older = &live};
-
-void count_bytes(int place, int64_t change) {
-    totals[place].live += change;
-    totals[place].peak = Py_MAX(totals[place].peak, totals[place].live);
-}
 
 static bool is_library(PyFrameObject *frame) {
     static PyObject *key;

@@ -95,8 +95,8 @@ static int plan(Executable *self, PyObject *const *inputs, Frame *frame) {
 }
 
 /* An array that keeps its owner, whose reference this takes. With none, NumPy allocates. */
-static PyObject *array_in(Allocation *owner, char *data, PyArray_Descr *dtype, int rank,
-                          npy_intp *shape, npy_intp *strides) {
+static inline PyObject *array_in(Allocation *owner, char *data, PyArray_Descr *dtype, int rank,
+                                 npy_intp *shape, npy_intp *strides) {
     Py_INCREF(dtype);
     PyObject *array = PyArray_NewFromDescr(&PyArray_Type, dtype, rank, shape, strides, data,
                                            owner ? NPY_ARRAY_WRITEABLE : 0, NULL);
@@ -217,10 +217,9 @@ static bool can_write_directly(Executable *self, Py_ssize_t output, PyObject *co
 
 /* The array that the kernels write for an output; or NULL, with no exception set if the caller's
  * will not do. */
-static PyObject *place(Executable *self, Py_ssize_t output, npy_intp *shape,
+static PyObject *place(Executable *self, Py_ssize_t output, int rank, npy_intp *shape,
                        PyObject *const *inputs, PyObject *const *outs, Frame *frame) {
     PyArrayObject *out = destination(self, output, inputs, outs);
-    int rank = int_field(self, output, RANK);
     if (out && !PyArray_CompareLists(PyArray_DIMS(out), shape, rank)) return NULL;
     if (out && !PyArray_ISWRITEABLE(out)) return NULL;
     if (out && can_write_directly(self, output, inputs, outs)) {
@@ -242,14 +241,15 @@ static PyObject *place_outputs(Executable *self, PyObject *const *inputs, PyObje
     PyObject *arrays = PyTuple_New(count);
     npy_intp *shape = frame->shapes;
     for (Py_ssize_t k = 0; arrays && k < count; k++) {
-        PyObject *array = place(self, k, shape, inputs, outs, frame);
+        int rank = int_field(self, k, RANK);
+        PyObject *array = place(self, k, rank, shape, inputs, outs, frame);
         if (array) {
             PyTuple_SET_ITEM(arrays, k, array);
             views[k] = view(array);
         } else {
             Py_CLEAR(arrays);
         }
-        shape += int_field(self, k, RANK);
+        shape += rank;
     }
     return arrays;
 }
@@ -286,7 +286,7 @@ static inline int execute(Executable *self, Frame *frame, Runtime *runtime, char
         frame->bytes + frame->workspace < TINY_BYTES ? NULL : PyEval_SaveThread();
     int status = self->run(&runtime->table, frame->arrays, workspace);
     if (state) PyEval_RestoreThread(state);
-    if (PyErr_Occurred()) return -1;
+    if ((status || runtime->status) && PyErr_Occurred()) return -1;
     if (status) PyErr_Format(PyExc_SystemError, "a program failed with status %d", status);
     else if (runtime->table.fault) raise_bad_index(NULL, NULL);
     else return 0;

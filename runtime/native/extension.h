@@ -184,11 +184,21 @@ extern PyTypeObject AllocationType;
 struct opc_buffer *take_buffer(size_t bytes, size_t spare);
 Allocation *allocate_pooled(size_t bytes, size_t spare, PyObject *name);
 Allocation *allocate_inside(size_t bytes, PyObject *name);
-void count_bytes(int place, int64_t change);
 PyObject *describe_site(Site site);
 PyObject *user_line(PyObject *module, PyObject *unused);
 PyObject *live_allocations(PyObject *module, PyObject *unused);
 PyObject *describe_memory(PyObject *module, PyObject *args);
+
+typedef struct {
+    int64_t live, peak;
+} Totals;
+
+extern Totals totals[];
+
+static inline void count_bytes(int place, int64_t change) {
+    totals[place].live += change;
+    totals[place].peak = Py_MAX(totals[place].peak, totals[place].live);
+}
 
 /* The base of `opc.DeviceArray`. The shadow is an array whose data must never be touched. */
 typedef struct {
