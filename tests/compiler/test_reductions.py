@@ -8,6 +8,8 @@ import pytest
 
 import opc
 from support import assert_same, normal, python, tiled
+
+pytestmark = pytest.mark.every_target
 from support.expressions import Expressions, whole_numbers
 
 EVERY_AXES = [None, *(c for n in range(4) for c in itertools.combinations((0, -2, 2), n))]
@@ -289,8 +291,6 @@ def test_a_value_can_be_returned_beside_its_use_after_its_own_sum():
 def test_reductions_have_the_same_bits_on_any_number_of_threads():
     code = """
 import hashlib, numpy as np, opc
-
-pytestmark = pytest.mark.every_target
 x = np.random.default_rng(0).standard_normal((1201, 1003), np.float32)
 f = opc.jit(lambda x: (x.sum(), x.sum(0), x.var(1), x.argmax(), x.cumsum(0)))
 print(*{hashlib.sha256(b"".join(y.tobytes() for y in f(x))).hexdigest() for _ in range(10)})
