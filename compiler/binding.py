@@ -17,12 +17,15 @@ from opc.dialects.builder import Builder, Value
 from opc.dialects.custom import BodyOp, CallOp, CustomOp, DTypeOp
 from opc.dialects.elementwise import CastOp, ElementwiseOp, PointwiseOp, working_dtype
 from opc.dialects.function import FuncOp, functions
+from opc.dialects.indexed import ScatterOp
 from opc.dialects.reductions import ReduceOp, ScanOp
 from opc.dialects.sources import ResourceOp
 from opc.runtime import plugins, registry, targets
 from opc.runtime.dtypes import DType
 from opc.runtime.errors import DTypeError, ToolchainError
 from opc.runtime.registry import Implementation, Key
+
+_Fold = ReduceOp | ScanOp | ScatterOp
 
 
 def bind(module: ModuleOp, target: str) -> None:
@@ -105,13 +108,13 @@ def _check(op: ArrayOp, key: Key, arity: int, has_result: bool, gives: DType) ->
 def _missing(op: ArrayOp, key: Key) -> DTypeError:
     if isinstance(op, CallOp):
         return DTypeError(f"there is no whole kernel {key}; call opc.register_kernel first")
-    more = f", result={key.to}" if key.to else ""
+    more = f", result='{key.to}'" if key.to else ""
     if isinstance(op, ReduceOp | ScanOp):
         more = ", identity=..."
-    needed = "" if isinstance(op, PointwiseOp) else f", which {op.kind.data} needs as a body"  # type: ignore[attr-defined]
+    needed = f", which {op.kind.data} needs as a body" if isinstance(op, _Fold) else ""
     return DTypeError(
         f"there is no {key}{needed}; add it with "
-        f"opc.register_op({key.operator!r}, {key.dtype}, body=...{more})"
+        f"opc.register_op({key.operator!r}, '{key.dtype}', body=...{more})"
         + ", or with opc.register_kernel"
         * isinstance(op, PointwiseOp)
     )

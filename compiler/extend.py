@@ -205,7 +205,10 @@ def _function(name: str) -> Function:
     def function(*inputs: Any) -> Any:
         operator = registry.operators[name]
         if len(inputs) != operator.arity:
-            raise DTypeError(f"{name} takes {operator.arity} operand(s), not {len(inputs)}")
+            raise DTypeError(
+                f"{name} takes {operator.arity} operand(s), not {len(inputs)}"
+                + "; if that is wrong, register it with arity=" * (not operator.is_built_in)
+            )
         if operator.gradient is None or not tape.is_differentiating():
             return plain(*inputs)
         # The rule gives gradients of the result's shape, and the broadcast's own sums them.

@@ -253,7 +253,7 @@ def stop_gradient(x: Any) -> Any:
         if not isinstance(leaf, Traced):
             return leaf.copy() if is_array(leaf) else leaf
         value = leaf.value
-        return record(lambda: StopGradientOp.of(value) if value.dtype.kind == "f" else value)
+        return record(lambda: StopGradientOp.of(value) if value.dtype.kind in "fV" else value)
 
     return tree.map_leaves(stop, x)
 

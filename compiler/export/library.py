@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from opc.compiler.export import spelling
 from opc.compiler.export.variants import Emitted, Variant, has_strided_variant, variants_of
+from opc.compiler.export.whole_kernels import check_symbols
 from opc.compiler.trace.function import Traced
 from opc.dialects.function import FuncOp, functions
 from opc.dialects.signature import Parameter, own_strides
@@ -66,6 +67,7 @@ class Library:
     @classmethod
     def of(cls, name: str, traced: Traced, targets: Sequence[Target]) -> Library:
         (func,), variants = functions(traced.module), variants_of(traced.module, targets)
+        check_symbols(name, (k for v in variants for k in v.graph.whole_kernels))
         used = {key: traced.constants[key] for v in variants for key in v.graph.interface.constants}
         return cls(name, func, targets, variants, _ports(traced, variants), used)
 

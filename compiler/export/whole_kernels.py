@@ -5,12 +5,15 @@ from __future__ import annotations
 import ctypes
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from opc.runtime.errors import DTypeError
+from opc.runtime.errors import DTypeError, Error
 from opc.runtime.interface import Interface
 from opc.runtime.steps import WholeKernel, whole_kernels
+
+_ENTRY_POINTS = "|_output_shapes|_workspace_size|_check|_load|_unload|_last_error"
 
 
 class _Info(ctypes.Structure):
@@ -46,3 +49,15 @@ class Linked:
 def linked(interface: Interface) -> list[Linked]:
     """In the order in which the host plan numbers them."""
     return list(map(Linked.of, whole_kernels(interface)))
+
+
+def check_symbols(name: str, kernels: Iterable[Linked]) -> None:
+    """A linker knows a function only by its name, and would quietly take the wrong one."""
+    files: dict[str, Path] = {}
+    for kernel in kernels:
+        is_own = re.fullmatch(rf"{name}({_ENTRY_POINTS})", kernel.symbol)
+        if is_own or files.setdefault(kernel.symbol, kernel.file) != kernel.file:
+            other = "the library itself" if is_own else files[kernel.symbol]
+            raise Error(f"{kernel.file} and {other} both define {kernel.symbol}; rename one")
+        if kernel.file.name == f"lib{name}.so":
+            raise Error(f"the library would have the name of {kernel.file}; choose another")

@@ -70,6 +70,10 @@ class StopGradientOp(UnaryOp):
     name = "nn.stop_gradient"
     STOPS_GRADIENT: ClassVar[bool] = True
 
+    def check(self) -> None:
+        if not self.array.dtype.is_custom or self.inputs[0] != self.array:
+            super().check()
+
     def evaluate(self, sizes: Sizes, *operands: Numbers) -> Numbers:
         return operands[0]
 

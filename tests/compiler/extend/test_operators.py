@@ -67,6 +67,8 @@ def test_nothing_takes_a_custom_dtype_for_a_number():
     assert opc.jit(function)(np.zeros(3, np.float32))[0] == 2 + 1 + 3 + 3 + 100
     with pytest.raises(opc.TraceError, match="cannot pass through the custom dtype odd"):
         opc.grad(lambda x: function(x).sum())(normal(3))
+    frozen = opc.grad(lambda x: x * opc.stop_gradient(x.astype(odd)).astype(np.float32))
+    assert frozen(np.float32(2)) == 102
     refused = np.var, np.argmax, np.linalg.norm, np.nan_to_num, np.any, opc.nn.sigmoid, opc.nn.relu
     for formula in (*refused, lambda x: np.float_power(x, 2), lambda x: x.sum(dtype="f4")):
         with pytest.raises(opc.DTypeError, match="odd"):

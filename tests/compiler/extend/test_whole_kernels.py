@@ -92,6 +92,12 @@ def test_a_library_links_to_a_c_kernel(example, tmp_path, target):
     run("./example", LD_LIBRARY_PATH=".")
 
 
+@pytest.mark.parametrize("name", ["smooth", "smooth_f32"])
+def test_a_library_cannot_hide_the_kernel_that_it_calls(example, name):
+    with pytest.raises(opc.Error, match=r"libsmooth\.so"):
+        opc.build(example("whole_kernel").envelope, "f32[n]", name=name, out=".", target=HERE)
+
+
 def test_a_python_kernel_cannot_be_exported(tmp_path):
     function = opc.register_kernel("sort", opc.float32, "cpu", sort)
     with pytest.raises(opc.DTypeError, match="without Python"):
