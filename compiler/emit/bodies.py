@@ -85,7 +85,8 @@ class Bodies:
 
     def definitions(self) -> list[str]:
         functions = [self._define(key) for key in self._functions]
-        used = sorted(c_text.variables("\n".join(functions)) & _macros().keys())
+        code = "\n".join(c_text.statements(self._defined[key].code.data) for key in self._functions)
+        used = sorted(c_text.variables(code) & _macros().keys())
         macros = [f"#undef {name}\n{_macros()[name]}" for name in used]
         return ["\n".join([_PREAMBLE, *macros]), *functions] if functions else []
 

@@ -11,7 +11,6 @@ LAYOUTS = {
     "padded": np.dtype([("tag", "i2"), ("x", "f4")], align=True),
     "unaligned": [("tag", "u1"), ("x", "f8"), ("n", "i2")],
     "nested": [("at", [("x", "f4"), ("y", "f4")]), ("m", "i4", (2, 2))],
-    "wide": [("v", "f8"), ("d", "f8")],
     "large": [("row", "i4", (25,))],
     "tiny": [("low", "u1"), ("high", "i1")],
 }

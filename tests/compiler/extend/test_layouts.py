@@ -131,7 +131,7 @@ def source_of(name, target):
 
 @pytest.mark.full
 @pytest.mark.parametrize("target", ["hip:gfx942", "cuda:sm_90"])
-@pytest.mark.parametrize("name", ["pair", "unaligned", "nested"])
+@pytest.mark.parametrize("name", USUAL)
 def test_the_vendors_compilers_take_it(name, target):
     resolved = targets.resolve(target)
     code, log = device_toolchains.find(resolved).build(source_of(name, target), resolved)

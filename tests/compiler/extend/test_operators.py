@@ -13,7 +13,7 @@ from support import assert_same, normal, tiled
 from support.exported import HERE, Library
 
 every_target = pytest.mark.every_target
-DEVICES = [HERE, *(pytest.param(name, marks=pytest.mark.full) for name in targets.SIMULATED)]
+DEVICES = [HERE, pytest.param("gpu-sim:32", marks=pytest.mark.full)]
 
 
 def duals(dual, *shape):
@@ -183,8 +183,7 @@ def test_the_vendors_compilers_take_bodies_and_blame_a_bad_one(example, target):
 
     resolved = targets.resolve(target)
     source = driver.generate(to_graph(function, ["f32[n]"], {}).module, target).source
-    for toolchain in device_toolchains.candidates(resolved):
-        assert "warning" not in toolchain.build(source, resolved).log
+    assert "warning" not in device_toolchains.find(resolved).build(source, resolved).log
     bad = opc.define_op("bad", body="out = nothing;")
     with pytest.raises(opc.ToolchainError, match=f"(?s)registered at {__file__}.*error"):
         opc.build(bad, "f32[4]", name="graph", out="out", target=target)

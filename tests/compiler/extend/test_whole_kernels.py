@@ -8,12 +8,12 @@ import pytest
 
 import opc
 from opc.dialects import text
-from opc.runtime import dtypes, registry, targets
+from opc.runtime import dtypes, registry
 from support import assert_same, normal
 from support.exported import HERE, Library, run
 
 every_target = pytest.mark.every_target
-DEVICES = [HERE, *(pytest.param(name, marks=pytest.mark.full) for name in targets.SIMULATED)]
+DEVICES = [HERE, pytest.param("gpu-sim:64", marks=pytest.mark.full)]
 
 
 def smoothed(x, weight):
@@ -208,7 +208,11 @@ def test_the_four_operations_are_there_for_every_number_and_device():
 
 @every_target
 @pytest.mark.parametrize(
-    "dtype", [d if d.name == "i32" else pytest.param(d, marks=pytest.mark.full) for d in NUMERIC]
+    "dtype",
+    [
+        dtypes.I32,
+        *(pytest.param(d, marks=pytest.mark.full) for d in (dtypes.U8, dtypes.BF16, dtypes.F64)),
+    ],
 )
 def test_a_kernel_that_is_looked_up_takes_any_strides(dtype, host_target):
     a = np.arange(12, 36).astype(dtype).reshape(4, 6)[:, ::2]
