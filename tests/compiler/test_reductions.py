@@ -8,9 +8,9 @@ import pytest
 
 import opc
 from support import assert_same, normal, python, tiled
+from support.expressions import Expressions, whole_numbers
 
 pytestmark = pytest.mark.every_target
-from support.expressions import Expressions, whole_numbers
 
 EVERY_AXES = [None, *(c for n in range(4) for c in itertools.combinations((0, -2, 2), n))]
 
