@@ -45,7 +45,8 @@ def pytest_collection_modifyitems(config, items):
         return item.callspec.params.get(fixture) if hasattr(item, "callspec") else None
 
     if chosen := config.getoption("target"):
-        kept = {item: (target_of(item) or target_of(item, "gpu")) in chosen for item in items}
+        fixtures = "host_target", "gpu", "observed"
+        kept = {item: any(target_of(item, f) in chosen for f in fixtures) for item in items}
         config.hook.pytest_deselected(items=[item for item in items if not kept[item]])
         items[:] = filter(kept.get, items)
     for item in items:

@@ -29,8 +29,8 @@ class Clock:
         self._pending: deque[tuple[Event, int, int]] = deque()
         self._spare: deque[int] = deque()
         self._idle_queue: Queue | None = None
-        self._ends: dict[int | None, float] = {}
-        """Of the last work on each stream."""
+        self._last: dict[int | None, tuple[float, float]] = {}
+        """When the last work on each stream was issued, and when it ended."""
         _clocks.append(self)
 
     @contextmanager
@@ -83,14 +83,17 @@ class Clock:
             driver.call("finish_event", anchor)
             now = time.monotonic()
             for event, first, last in spans:
-                # A float's rounding must not put work before its launch, or over the last.
-                earliest = max(event.start, self._ends.get(event.stream, 0))
+                # Rounding must not put work before its launch, or over the work before it. What a
+                # whole kernel queues comes before it here, but lies inside it.
+                issued, (last_issued, last_end) = event.start, self._last.get(event.stream, (0, 0))
+                earliest = max(issued, last_end) if last_issued <= issued else issued
                 event.start = max(now - seconds(driver, first, anchor), earliest)
-                event.end = self._ends[event.stream] = event.start + seconds(driver, first, last)
+                event.end = event.start + seconds(driver, first, last)
+                self._last[event.stream] = issued, event.end
                 self._spare += first, last
             self._spare.append(anchor)
             if not keep:
-                self._ends.clear()
+                self._last.clear()
 
     def _take(self) -> int:
         try:

@@ -8,7 +8,8 @@ struct Log {
     PyObject_HEAD
     Record *records;
     Py_ssize_t count, capacity, limit, dropped;
-    Log *next; /* Among the open ones, each of which that list owns. */
+    PyObject *inherited; /* The allocations that were live when it opened. */
+    Log *next;           /* Among the open ones, each of which that list owns. */
 };
 
 Log *open_logs;
@@ -68,6 +69,10 @@ static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(
     if (!PyArg_ParseTuple(args, "n", &limit)) return NULL;
     Log *self = (Log *)type->tp_alloc(type, 0);
     if (!self) return NULL;
+    if (!(self->inherited = live_allocations(NULL, NULL))) {
+        Py_DECREF(self);
+        return NULL;
+    }
     self->limit = Py_MAX(limit, 0);
     self->next = open_logs;
     open_logs = (Log *)Py_NewRef(self);
@@ -99,8 +104,15 @@ static void destroy(PyObject *object) {
     Log *self = (Log *)object;
     for (Py_ssize_t k = 0; k < self->count; k++) record_clear(&self->records[k]);
     PyMem_RawFree(self->records);
+    Py_XDECREF(self->inherited);
     Py_TYPE(object)->tp_free(object);
 }
+
+static PyMemberDef members[] = {
+    {"dropped", T_PYSSIZET, offsetof(Log, dropped), READONLY, NULL},
+    {"inherited", T_OBJECT, offsetof(Log, inherited), READONLY, NULL},
+    {0},
+};
 
 PyTypeObject LogType = {
     PyVarObject_HEAD_INIT(NULL, 0)
@@ -111,5 +123,5 @@ PyTypeObject LogType = {
     .tp_dealloc = destroy,
     .tp_as_sequence = &(PySequenceMethods){.sq_length = length, .sq_item = item},
     .tp_methods = (PyMethodDef[]){{"close", close_method, METH_NOARGS, NULL}, {0}},
-    .tp_members = (PyMemberDef[]){{"dropped", T_PYSSIZET, offsetof(Log, dropped), READONLY}, {0}},
+    .tp_members = members,
 };

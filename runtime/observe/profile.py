@@ -49,8 +49,7 @@ class Profile:
         self._checksums = _Checksums() if self._takes_checksums else None
         self._thread_names = _thread_names()
         self._start, self._end = time.monotonic(), 0.0
-        # In one expression, so that no Python runs, and frees an array, between the two.
-        self._inherited, self._log = _native.live_allocations(), _native.Log(self._limit)
+        self._log = _native.Log(self._limit)
         self._survivors: list[Event] | None = None
         tags.listeners.append(self._steps)
         _open.append(self)
@@ -131,7 +130,7 @@ class Profile:
         recording = Recording(
             self._start,
             self._end or time.monotonic(),
-            list(map(events.from_record, self._inherited)),
+            list(map(events.from_record, log.inherited)),
             [event for event in found if event.kind != "tag"],
             [event for event in found if event.kind == "tag"],
             find_leaks(survivors, self._steps),

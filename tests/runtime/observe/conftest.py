@@ -9,10 +9,16 @@ from opc.runtime import _native
 from opc.runtime.observe import calls
 
 
-@pytest.fixture(params=["cpu", "gpu-sim:32", "gpu-sim:64"])
-def target(request):
-    """Unlike `every_target`, it puts all of them in `make test`."""
-    return request.param
+def pytest_generate_tests(metafunc):
+    """Unlike with `every_target`, `make test` runs each of these tests on a simulator."""
+    if "observed" in metafunc.fixturenames:
+        usual = ["cpu", "gpu-sim:32", pytest.param("gpu-sim:64", marks=pytest.mark.full)]
+        metafunc.parametrize("observed", metafunc.config.getoption("target") or usual)
+
+
+@pytest.fixture
+def target(observed):
+    return observed
 
 
 @pytest.fixture

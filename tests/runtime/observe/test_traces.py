@@ -162,3 +162,12 @@ def test_a_mistake_is_found_before_the_script_runs(tmp_path, monkeypatch, words,
     result = CliRunner().invoke(main, ["profile", *words])
     assert result.exit_code and message in result.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["s.py"]
+
+
+@pytest.mark.full
+def test_the_example_draws_the_pictures_of_the_manual(tmp_path):
+    root = Path(__file__).parents[3]
+    done = command(tmp_path, root / "examples" / "profiling.py")
+    assert "5.2 MB leaked" in done.stdout, done.stderr
+    drawn = sorted(path.name for path in tmp_path.iterdir())
+    assert drawn == sorted(path.name for path in root.glob("docs/profile*.png"))
