@@ -16,6 +16,7 @@ from opc.runtime.errors import BoundsError, DeviceError, DTypeError, ShapeError
 from opc.runtime.gpu import faults, layouts
 from opc.runtime.gpu.devices import Device, find
 from opc.runtime.gpu.layouts import Strides
+from opc.runtime.gpu.memory import Buffer
 from opc.runtime.program import Program
 
 _STAGED_BYTES = 64 << 10
@@ -155,6 +156,12 @@ def empty(
     with device._context:
         buffer = device._allocator.take(size, device._queue(), name)
     shadow = _native.array_at(_Shadow, dtype, shape, strides, buffer.block.address - low)
+    return DeviceArray(shadow, device, buffer)
+
+
+def as_bytes(buffer: Buffer, device: Device) -> DeviceArray:
+    block = buffer.block
+    shadow = _native.array_at(_Shadow, np.dtype(np.uint8), (block.size,), None, block.address)
     return DeviceArray(shadow, device, buffer)
 
 

@@ -6,6 +6,7 @@ import array as packing
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,10 @@ class GpuExecutable:
         self._host, self._code, self._interface = host, code, interface
         self._constants, self.about = constants, host.about
         self._outputs = (*interface.results, *interface.updates)
+        self._described = {
+            port.name: (dtypes.spelled(port.dtype).numpy, f"{interface.name}.{port.name}")
+            for port in self._outputs
+        }
         self._updated = interface.updated
         self._whole_kernels = whole_kernels(interface)
         self._modules: dict[Device, _Module] = {}
@@ -79,8 +84,8 @@ class GpuExecutable:
         if status:
             return None
         rest = iter(sizes)
-        shapes = [tuple(next(rest) for _ in range(port.rank)) for port in self._outputs]
-        if any(out.shape != shape for out, shape in zip(outs, shapes, strict=False)):
+        shapes = [tuple(islice(rest, port.rank)) for port in self._outputs]
+        if outs and any(out.shape != shape for out, shape in zip(outs, shapes, strict=False)):
             return None
         if not all(shadow(inputs[k]).flags.writeable for k in self._updated):
             return None
@@ -139,7 +144,7 @@ class GpuExecutable:
     def _empty(
         self, device: Device, port: Port, shape: Sequence[int], strides: layouts.Strides | None
     ) -> DeviceArray:
-        dtype, name = dtypes.spelled(port.dtype).numpy, f"{self._interface.name}.{port.name}"
+        dtype, name = self._described[port.name]
         return arrays.empty(device, dtype, shape, strides, name=name)
 
     def _run(
@@ -153,7 +158,9 @@ class GpuExecutable:
     ) -> tuple[Any, ...]:
         count = len(self._interface.results)
         wanted = [*(outs or [None] * count), *(inputs[k] for k in self._updated)]
-        direct = self._host.can_write(tuple(map(shadow, inputs)), tuple(map(shadow, outs)))
+        direct = (False,) * count
+        if outs or self._updated:
+            direct = self._host.can_write(tuple(map(shadow, inputs)), tuple(map(shadow, outs)))
         written = []
         for port, shape, out, is_direct in zip(self._outputs, shapes, wanted, direct, strict=True):
             if is_direct:
@@ -189,9 +196,8 @@ class GpuExecutable:
             reads = [x._buffer for x in (*inputs, *constants) if isinstance(x, DeviceArray)]
             writes, workspace = [x._buffer for x in written], None
             if size := self._host.plan(shadows)[2]:
-                name = f"{self._interface.name}.workspace"
-                workspace = arrays.empty(device, np.dtype(np.uint8), (size,), name=name)
-                writes.append(workspace._buffer)
+                workspace = device._allocator.take(size, queue, f"{self._interface.name}.workspace")
+                writes.append(workspace)
             if fault:
                 reads.append(fault)
             word = fault or faults.word_of(queue, device._allocator)
@@ -212,7 +218,7 @@ class GpuExecutable:
                 self._host.launch,
                 shadows,
                 tuple(x._shadow for x in (*constants, *written)),
-                workspace._buffer.block.address if workspace is not None else 0,
+                workspace.block.address if workspace else 0,
                 word.block.address,
                 (*module.calls, module.functions, queue.handle, spill),
                 observer,
@@ -230,7 +236,7 @@ class GpuExecutable:
                 in_order(lambda: pending(*marks)[0])
 
         side = calls.OnDevice(str(device), queue.handle, inputs, constants, perform)
-        observer.start(written, workspace, side)
+        observer.start(written, workspace and arrays.as_bytes(workspace, device), side)
         launch()
 
 
