@@ -26,7 +26,6 @@ lint: .venv/.opc .venv/.extra-lint .venv/.extra-test
 
 bench: .venv/.opc .venv/.extra-bench
 	$(BIN)/python -m benchmarks $(ARGS)
-	$(BIN)/python -m benchmarks.dual_numbers
 
 # The tests and the benchmark on this machine's first GPU. It fails at once if there is none.
 gpu-check: .venv/.opc

@@ -76,8 +76,8 @@ def main(names: tuple[str, ...], sizes: str, rounds: int, out: Path) -> None:
     results.chart(out / "chart.png")
     console.print(f"Microseconds per call on {machine()}", results.table())
     console.print(*map(results.score, results.groups()), f"Chart: {out / 'chart.png'}", sep="\n")
-    if not names:
-        subprocess.run([sys.executable, "-m", "benchmarks.against_itself"], check=True)
+    for module in () if names else ("against_itself", "dual_numbers"):
+        subprocess.run([sys.executable, "-m", f"benchmarks.{module}"], check=True)
 
 
 if __name__ == "__main__":
