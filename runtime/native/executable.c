@@ -1,5 +1,5 @@
-/* A loaded program: checks a call, allocates its results and runs its kernels. */
-#include "extension.h"
+/* A loaded program: checks a call, and runs its kernels. */
+#include "executable.h"
 
 #include <dlfcn.h>
 #include <structmember.h>
@@ -7,58 +7,7 @@
 #include "buffers.h"
 #include "threads.h"
 
-enum {
-    POOLED_BYTES = 16 << 10, /* Below this, NumPy's own allocator is faster. */
-    TINY_BYTES = 32 << 10,   /* Below this, letting go of the GIL costs more than the kernels. */
-};
-
-typedef struct {
-    PyObject_HEAD
-    void *library;
-    opc_plan_fn *plan;
-    opc_run_fn *run;
-    PyObject *inputs;    /* Bytes: 'a' for an array, 'f' for a float, 'i' for an int. */
-    PyObject *constants; /* A tuple of arrays. */
-    PyObject *outputs;   /* A tuple, of the results and then the updates. See the fields below. */
-    PyObject *whole_kernels; /* A tuple, for `take_step`; or NULL. */
-    Py_ssize_t results;  /* How many of the outputs are results. */
-    Py_ssize_t total_rank;
-    PyObject *kernels;   /* A tuple: each `Kernel`, with the formula for the bytes that it moves. */
-    PyObject *workspace; /* Its name in a profile. */
-    PyObject *about;     /* For Python's use. */
-} Executable;
-
-/* The fields of an output, as in `Port`. A result's ARGUMENT is -1. */
-enum { DTYPE, RANK, STRIDED, MAY_OVERWRITE, ARGUMENT, PREFILLED, NAME };
-
-static PyObject *field(Executable *self, Py_ssize_t output, int which) {
-    return PyTuple_GET_ITEM(PyTuple_GET_ITEM(self->outputs, output), which);
-}
-
-static int int_field(Executable *self, Py_ssize_t output, int which) {
-    return (int)PyLong_AsLong(field(self, output, which));
-}
-
-typedef union {
-    double real;
-    int64_t integer;
-} Number;
-
-/* One call's working memory. */
-typedef struct {
-    Bytes memory;
-    opc_array *arrays;
-    Number *numbers;
-    npy_intp *shapes;
-    int64_t workspace;
-    size_t bytes;       /* In all of its arrays. */
-    uintptr_t page_use; /* Where in its page the last large array starts. */
-} Frame;
-
-static opc_array view(PyObject *object) {
-    PyArrayObject *array = (PyArrayObject *)object;
-    return (opc_array){PyArray_BYTES(array), PyArray_DIMS(array), PyArray_STRIDES(array)};
-}
+enum { TINY_BYTES = 32 << 10 }; /* Below this, letting go of the GIL costs more than the kernels. */
 
 /* Returns 0, the number of the check that failed, or -1 with an exception set. */
 static int plan(Executable *self, PyObject *const *inputs, Frame *frame) {
@@ -92,179 +41,6 @@ static int plan(Executable *self, PyObject *const *inputs, Frame *frame) {
         frame->arrays[count + k] = view(PyTuple_GET_ITEM(self->constants, k));
     }
     return self->plan(frame->arrays, frame->shapes, &frame->workspace);
-}
-
-/* An array that keeps its owner, whose reference this takes. With none, NumPy allocates. */
-static inline PyObject *array_in(Allocation *owner, char *data, PyArray_Descr *dtype, int rank,
-                                 npy_intp *shape, npy_intp *strides) {
-    Py_INCREF(dtype);
-    PyObject *array = PyArray_NewFromDescr(&PyArray_Type, dtype, rank, shape, strides, data,
-                                           owner ? NPY_ARRAY_WRITEABLE : 0, NULL);
-    if (!owner) return array;
-    if (!array) Py_DECREF(owner);
-    else if (PyArray_SetBaseObject((PyArrayObject *)array, (PyObject *)owner) < 0) Py_CLEAR(array);
-    return array;
-}
-
-static PyObject *new_array(PyArray_Descr *dtype, int rank, npy_intp *shape, PyObject *name,
-                           Frame *frame) {
-    size_t bytes = PyDataType_ELSIZE(dtype); /* The plan has checked that this cannot overflow. */
-    for (int k = 0; k < rank; k++) bytes *= shape[k];
-    frame->bytes += bytes;
-    char *data = NULL;
-    Allocation *owner = NULL;
-    if (bytes >= POOLED_BYTES) {
-        if (!(owner = allocate_pooled(bytes, OPC_PAGE, name))) return NULL;
-        /* A load stalls behind a recent store to the same place in any page. Starting each result
-         * a little behind the inputs keeps its stores from ever being just ahead of their loads. */
-        frame->page_use = (frame->page_use - 320) % OPC_PAGE / 64 * 64;
-        data = owner->buffer->data + frame->page_use;
-    } else if (is_recording()) { /* NumPy would not say when it frees its own. */
-        if (!(owner = allocate_inside(bytes, name))) return NULL;
-        data = owner->inside;
-    }
-    return array_in(owner, data, dtype, rank, shape, NULL);
-}
-
-/* The first byte of an array and the byte after its last, from its data. Equal if it is empty. */
-typedef struct {
-    npy_intp low, high;
-} Span;
-
-static Span span_of(PyArrayObject *array) {
-    Span span = {0, PyArray_ITEMSIZE(array)};
-    for (int k = 0; k < PyArray_NDIM(array); k++) {
-        if (PyArray_DIM(array, k) == 0) return (Span){0, 0};
-        npy_intp reach = (PyArray_DIM(array, k) - 1) * PyArray_STRIDE(array, k);
-        *(reach < 0 ? &span.low : &span.high) += reach;
-    }
-    return span;
-}
-
-static int copy(PyArrayObject *to, PyArrayObject *from, PyObject *name) {
-    if (!is_recording()) return PyArray_CopyInto(to, from);
-    Record event = {COPY, HOST, name, opc_nanoseconds(), .bytes = PyArray_NBYTES(to)};
-    int status = PyArray_CopyInto(to, from);
-    event.end = opc_nanoseconds();
-    event.thread = PyThread_get_thread_ident();
-    record(&event);
-    return status;
-}
-
-/* An array with the same strides, and with the same elements if `prefilled`. */
-static PyObject *new_twin(PyArrayObject *array, bool prefilled, PyObject *name) {
-    Span span = span_of(array);
-    Allocation *owner = allocate_pooled(span.high - span.low, 1, name);
-    if (!owner) return NULL;
-    PyObject *twin = array_in(owner, owner->buffer->data - span.low, PyArray_DESCR(array),
-                              PyArray_NDIM(array), PyArray_DIMS(array), PyArray_STRIDES(array));
-    if (twin && prefilled && copy((PyArrayObject *)twin, array, name) < 0) Py_CLEAR(twin);
-    return twin;
-}
-
-/* Compares bounds only, so arrays that interleave count as overlapping. */
-static bool overlap(PyArrayObject *a, PyArrayObject *b) {
-    Span x = span_of(a), y = span_of(b);
-    if (x.low == x.high || y.low == y.high) return false;
-    return PyArray_BYTES(a) + x.low < PyArray_BYTES(b) + y.high &&
-           PyArray_BYTES(b) + y.low < PyArray_BYTES(a) + x.high;
-}
-
-/* False only if each axis steps over all that the axes with smaller strides reach. */
-static bool overlaps_itself(PyArrayObject *array) {
-    if (PyArray_IS_C_CONTIGUOUS(array)) return false;
-    npy_intp *shape = PyArray_DIMS(array), *strides = PyArray_STRIDES(array);
-    for (int axis = 0; axis < PyArray_NDIM(array); axis++) {
-        npy_intp reach = PyArray_ITEMSIZE(array), stride = labs(strides[axis]);
-        for (int k = 0; k < PyArray_NDIM(array); k++) {
-            if (k != axis && labs(strides[k]) <= stride) reach += (shape[k] - 1) * labs(strides[k]);
-        }
-        if (shape[axis] > 1 && stride < reach) return true;
-    }
-    return false;
-}
-
-static bool is_same_view(PyArrayObject *a, PyArrayObject *b) {
-    return PyArray_BYTES(a) == PyArray_BYTES(b) && PyArray_IS_C_CONTIGUOUS(a) &&
-           PyArray_IS_C_CONTIGUOUS(b);
-}
-
-/* The caller's array in which an output must end up, or NULL if it is a new result. */
-static PyArrayObject *destination(Executable *self, Py_ssize_t output, PyObject *const *inputs,
-                                  PyObject *const *outs) {
-    if (output >= self->results) return (PyArrayObject *)inputs[int_field(self, output, ARGUMENT)];
-    return outs ? (PyArrayObject *)outs[output] : NULL;
-}
-
-/* If not, the output is computed in new memory and then copied. */
-static bool can_write_directly(Executable *self, Py_ssize_t output, PyObject *const *inputs,
-                               PyObject *const *outs) {
-    PyArrayObject *out = destination(self, output, inputs, outs);
-    if (field(self, output, STRIDED) != Py_True && !PyArray_IS_C_CONTIGUOUS(out)) return false;
-    for (Py_ssize_t k = outs ? 0 : self->results; k < PyTuple_GET_SIZE(self->outputs); k++) {
-        if (k != output && overlap(out, destination(self, k, inputs, outs))) return false;
-    }
-    const char *may_overwrite = PyBytes_AS_STRING(field(self, output, MAY_OVERWRITE));
-    int own = int_field(self, output, ARGUMENT);
-    for (Py_ssize_t k = 0; k < PyBytes_GET_SIZE(self->inputs); k++) {
-        PyArrayObject *input = (PyArrayObject *)inputs[k];
-        if (PyBytes_AS_STRING(self->inputs)[k] != 'a' || !overlap(out, input)) continue;
-        if (!may_overwrite[k]) return false;
-        if (k == own ? overlaps_itself(out) : !is_same_view(out, input)) return false;
-    }
-    return true;
-}
-
-/* The array that the kernels write for an output; or NULL, with no exception set if the caller's
- * will not do. */
-static PyObject *place(Executable *self, Py_ssize_t output, int rank, npy_intp *shape,
-                       PyObject *const *inputs, PyObject *const *outs, Frame *frame) {
-    PyArrayObject *out = destination(self, output, inputs, outs);
-    if (out && !PyArray_CompareLists(PyArray_DIMS(out), shape, rank)) return NULL;
-    if (out && !PyArray_ISWRITEABLE(out)) return NULL;
-    if (out && can_write_directly(self, output, inputs, outs)) {
-        frame->bytes += PyArray_NBYTES(out);
-        return Py_NewRef(out);
-    }
-    PyObject *name = field(self, output, NAME);
-    if (output >= self->results) {
-        return new_twin(out, field(self, output, PREFILLED) == Py_True, name);
-    }
-    return new_array((PyArray_Descr *)field(self, output, DTYPE), rank, shape, name, frame);
-}
-
-static PyObject *place_outputs(Executable *self, PyObject *const *inputs, PyObject *const *outs,
-                               Frame *frame) {
-    Py_ssize_t count = PyTuple_GET_SIZE(self->outputs);
-    opc_array *views =
-        frame->arrays + PyBytes_GET_SIZE(self->inputs) + PyTuple_GET_SIZE(self->constants);
-    PyObject *arrays = PyTuple_New(count);
-    npy_intp *shape = frame->shapes;
-    for (Py_ssize_t k = 0; arrays && k < count; k++) {
-        int rank = int_field(self, k, RANK);
-        PyObject *array = place(self, k, rank, shape, inputs, outs, frame);
-        if (array) {
-            PyTuple_SET_ITEM(arrays, k, array);
-            views[k] = view(array);
-        } else {
-            Py_CLEAR(arrays);
-        }
-        shape += rank;
-    }
-    return arrays;
-}
-
-/* Updates go first, as they would if the results were assigned to `out=` after the call. */
-static int copy_back(Executable *self, PyObject *arrays, PyObject *const *inputs,
-                     PyObject *const *outs) {
-    Py_ssize_t count = PyTuple_GET_SIZE(arrays);
-    for (Py_ssize_t step = 0; step < count; step++) {
-        Py_ssize_t k = (self->results + step) % count;
-        PyArrayObject *array = (PyArrayObject *)PyTuple_GET_ITEM(arrays, k);
-        PyArrayObject *out = destination(self, k, inputs, outs);
-        if (out && out != array && copy(out, array, field(self, k, NAME)) < 0) return -1;
-    }
-    return 0;
 }
 
 PyObject *raise_bad_index(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
@@ -452,8 +228,7 @@ static PyObject *can_write_method(PyObject *object, PyObject *args) {
     PyObject *const *outs = items_if_any(wanted);
     PyObject *answers = PyTuple_New(PyTuple_GET_SIZE(self->outputs));
     for (Py_ssize_t k = 0; answers && k < PyTuple_GET_SIZE(answers); k++) {
-        bool can = destination(self, k, inputs, outs) && can_write_directly(self, k, inputs, outs);
-        PyTuple_SET_ITEM(answers, k, PyBool_FromLong(can));
+        PyTuple_SET_ITEM(answers, k, PyBool_FromLong(is_written_in_place(self, k, inputs, outs)));
     }
     return answers;
 }

@@ -89,7 +89,9 @@ OPC_INLINE V opc_from_thread_V(V x, int thread, int width) {
 #endif
 
 #if CUDA
-OPC_INLINE u32 opc_team_mask(int width) { return ~0u >> (32 - width) << (OPC_THREAD % 32 & -width); }
+OPC_INLINE u32 opc_team_mask(int width) {
+    return ~0u >> (32 - width) << (OPC_THREAD % 32 & -width);
+}
 
 OPC_INLINE u32 opc_exchange(u32 x, int lane, int width) {
     return __shfl_sync(opc_team_mask(width), x, lane);
