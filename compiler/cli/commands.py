@@ -35,8 +35,9 @@ class _Commands(click.Group):
 
 
 def _in_users_code(error: Exception) -> str | None:
-    if isinstance(error, SyntaxError) and error.filename:
-        return f"{type(error).__name__}: {error.msg}\n  at {error.filename}:{error.lineno}"
+    if isinstance(error, SyntaxError):  # Python names no file if it holds a NUL.
+        where = f"\n  at {error.filename}:{error.lineno}" if error.filename else ""
+        return f"{type(error).__name__}: {error.msg}{where}"
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         package = frame.f_globals.get("__name__", "").partition(".")[0]
         if package not in ("opc", "numpy", "click", "xdsl", "networkx", *sys.stdlib_module_names):

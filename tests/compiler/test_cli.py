@@ -196,3 +196,9 @@ def test_a_mistake_is_one_message_and_leaves_no_file(command, message):
     assert (result.exit_code > 0, result.stdout) == (True, "")
     assert message in result.stderr and result.stderr.count("Error:") - ("Error" in message) <= 2
     assert set(Path().iterdir()) - {Path("__pycache__")} == before
+
+
+def test_a_file_with_a_nul_gets_one_message(tmp_path):
+    (path := tmp_path / "binary.py").write_bytes(b"x = 1\0")
+    result = CliRunner().invoke(main, ["emit", f"{path}:f"], catch_exceptions=False)
+    assert result.exit_code and "null bytes" in result.stderr and "None" not in result.stderr
