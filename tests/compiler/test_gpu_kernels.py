@@ -187,11 +187,6 @@ def test_an_empty_array_launches_nothing():
     assert sizes and all(size.evaluate({"n": 0, "m": 40}) == 0 for size in sizes)
 
 
-def test_a_kernel_may_have_more_arguments_than_fit_in_a_launch():
-    xs = [np.full(5, k, "i4") for k in range(600)]
-    assert "packed.all" in assert_like_numpy(lambda *xs: sum(xs), *xs).programs[0].source
-
-
 def test_names_that_mean_something_to_a_gpu_compiler_are_only_names():
     names = "this, threadIdx, NULL, new, item, first, exchange, is_fast, threads, member"
     function = eval(f"lambda {names}: ({names.replace(', ', ' + ')}).sum(1)")

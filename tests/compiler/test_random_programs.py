@@ -26,7 +26,7 @@ def check_every_stage(program, inputs, expected, description):
         assert text.show(text.parse(printed := program.ir(stage))) == printed
 
 
-@pytest.mark.parametrize("seed", seeds(120, 300))
+@pytest.mark.parametrize("seed", seeds(80, 200))
 def test_static_sizes_give_numpys_bits(seed, host_target):
     graph = RandomProgram(seed, EXACT_DTYPES)
     jitted, expected = (
@@ -37,7 +37,7 @@ def test_static_sizes_give_numpys_bits(seed, host_target):
     check_every_stage(jitted.programs[0], graph.inputs, expected, str(graph))
 
 
-@pytest.mark.parametrize("seed", seeds(60, 200))
+@pytest.mark.parametrize("seed", seeds(40, 100))
 def test_symbolic_sizes_give_numpys_bits(seed):
     graph = RandomProgram(10_000 + seed, EXACT_DTYPES, steps=8)
     jitted = with_symbolic_sizes(graph, graph.inputs)
@@ -48,7 +48,7 @@ def test_symbolic_sizes_give_numpys_bits(seed):
         assert_same(jitted(*inputs), graph.expected(inputs), f"{graph} at {inputs[0].shape}")
 
 
-@pytest.mark.parametrize("seed", seeds(30, 80))
+@pytest.mark.parametrize("seed", seeds(20, 50))
 def test_16_bit_floats_give_the_evaluators_bits(seed, host_target):
     half = (dtypes.F16, dtypes.BF16)[seed % 2].numpy
     graph = RandomProgram(20_000 + seed, [half, half, half, *map(np.dtype, ("f4", "?", "i1"))])

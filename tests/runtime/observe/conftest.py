@@ -1,3 +1,4 @@
+import gc
 import inspect
 
 import numpy as np
@@ -42,6 +43,14 @@ def line():
         return f"{function.__code__.co_filename}:{first + offset}"
 
     return find
+
+
+@pytest.fixture(autouse=True)
+def no_stray_frees():
+    """The collector would free arrays of earlier tests in the middle of a profile."""
+    gc.disable()
+    yield
+    gc.enable()
 
 
 @pytest.fixture(autouse=True)

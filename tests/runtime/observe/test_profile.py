@@ -122,7 +122,7 @@ def test_eight_threads_lose_and_double_nothing(put, target, x):
     with opc.profile() as p, ThreadPoolExecutor(8) as pool:
         done = dict(pool.map(work, range(calls, calls + 8)))
     for kind in ("kernel", "alloc", "free"):
-        assert Counter(event.thread for event in of_kind(p, kind)) == done
+        assert Counter(event.thread for event in of_kind(p, kind)) == done, kind
     assert p.dropped == 0
 
 
