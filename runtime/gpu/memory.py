@@ -76,12 +76,17 @@ class Allocator:
                 self.empty_cache()
 
     def empty_cache(self) -> None:
-        for idle in self._idle.values():
-            while idle:
-                for queue, count in (block := idle.pop()).users.items():
-                    queue.finish(count)
-                self._driver.call("free", block.address)
-                self._blocks.remove(block)
+        # A block may be the last to refer to a stream, whose fault word then becomes idle too.
+        while self.pooled():
+            for idle in self._idle.values():
+                while idle:
+                    self._free(idle.pop())
+
+    def _free(self, block: Block) -> None:
+        for queue, count in block.users.items():
+            queue.finish(count)
+        self._driver.call("free", block.address)
+        self._blocks.remove(block)
 
     def _allocate(self, size: int) -> Block:
         address = ctypes.c_void_p()

@@ -95,3 +95,17 @@ def test_running_out_of_memory_lists_the_largest_buffers(target, line):
     first = str(caught.value).splitlines()[1]
     assert "50,331,648 bytes" in first and first.endswith(allocated)
     assert isinstance(caught.value, MemoryError if target == "cpu" else opc.DeviceError)
+
+
+@pytest.mark.parametrize("sim", ["gpu-sim:32", "gpu-sim:64"])
+def test_emptying_the_cache_also_frees_what_only_its_blocks_kept_alive(sim):
+    program = opc.compile(opc.negative, "f32[n]", target=sim)
+    small = opc.to_device(np.ones(1, np.float32), sim)  # So that its size is freed first.
+    with opc.Stream(sim) as stream:
+        program(opc.to_device(np.ones(7919, np.float32), sim))
+    stream.synchronize()
+    del stream
+    program(small)  # Now only the idle blocks remember that stream.
+    gc.collect()
+    opc.empty_cache()
+    assert opc.memory_stats()[str(opc.devices(sim)[0])].pooled == 0
