@@ -31,6 +31,20 @@ def identity_of(command: Sequence[str]) -> str:
     return repr((command, str(real), status.st_size, status.st_mtime_ns))
 
 
+def run_quietly(
+    command: Sequence[str | Path], folder: Path | None = None
+) -> subprocess.CompletedProcess[str]:
+    """Runs a tool with no input, and keeps what it prints."""
+    return subprocess.run(
+        command,
+        cwd=folder,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+
+
 @dataclass(frozen=True)
 class Toolchain:
     command: tuple[str, ...]
@@ -74,13 +88,7 @@ class Toolchain:
 
     def _run(self, arguments: list[str]) -> str:
         try:
-            done = subprocess.run(
-                [*self.command, *arguments],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                errors="replace",
-            )
+            done = run_quietly([*self.command, *arguments])
         except OSError as error:
             raise ToolchainError(f"{self.command[0]} cannot be run ({error}); {_INSTALL}") from None
         if done.returncode:

@@ -145,8 +145,9 @@ def _launch_grid(
     assert launch.threads is not None
     with out.block(f"/* {out.names[launch]} */"):
         out.line(f"const i64 chunks = {out.expr(blocks)};")
+        needed = kernel.free_names(launch)
         for test in (op for op in launch.block.ops if isinstance(op, kernel.TestOp)):
-            if test.named.data in kernel.free_names(launch):
+            if test.named.data in needed:
                 out.line(f"const i64 {out.names[test.named.data]} = {_test(out, test, launch)};")
         out.line(f"const {out.names[launch,]} args = {packed};")
         grid = f"{entry}, &args, sizeof args, chunks, {launch.threads.data}"

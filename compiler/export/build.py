@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +18,7 @@ from opc.compiler.compile import to_graph
 from opc.compiler.export import spelling
 from opc.compiler.export.library import Library
 from opc.compiler.export.sources import Source, common_flags, sources_of
-from opc.compiler.toolchain import Toolchain
+from opc.compiler.toolchain import Toolchain, run_quietly
 from opc.compiler.user_passes import Passes
 from opc.runtime import targets, threads
 from opc.runtime.errors import DeviceError, Error, ToolchainError
@@ -142,14 +141,7 @@ def _write_embedded(library: Library, folder: Path) -> None:
 
 def _run(command: Sequence[str | Path], folder: Path | None = None) -> str:
     try:
-        done = subprocess.run(
-            command,
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-        )
+        done = run_quietly(command, folder)
     except OSError as error:
         raise ToolchainError(f"{command[0]} cannot be run: {error.strerror}") from None
     if done.returncode:

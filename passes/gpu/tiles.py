@@ -24,6 +24,7 @@ from opc.dialects.kernel import (
     ParallelOp,
     ScratchOp,
     StoreOp,
+    is_scratch,
 )
 from opc.passes.gpu.plan import BLOCK, Plan, Variant, ceil_div, substitute
 from opc.runtime.targets import Target
@@ -135,7 +136,7 @@ class TilePlan(Plan):
 
 
 def _is_shared(op: Op) -> bool:
-    return isinstance(op, AccessOp) and isinstance(op.buffer.owner, ScratchOp)
+    return isinstance(op, AccessOp) and is_scratch(op.buffer)
 
 
 def _redirect(load: Operation, buffer: SSAValue, offset: Expr) -> None:
