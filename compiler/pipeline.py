@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from opc.dialects import text
 from opc.passes import costs
+from opc.passes.arrange_products import ArrangeProducts
 from opc.passes.base import FunctionPass, Stage
 from opc.passes.coalesce import Coalesce
 from opc.passes.decompose import Decompose
@@ -45,6 +46,7 @@ def passes(target: str, stage: str = "kernel") -> Iterator[FunctionPass]:
     # After decomposing, so that it sees only primitives; before simplifying, which may then fold
     # float32 constants without rounding them.
     yield Widen()
+    yield ArrangeProducts()
     # Fusion prices repeated work, so it must not see work that is written twice.
     yield Simplify()
     # After simplifying, so that a reduction that is written twice is split once.

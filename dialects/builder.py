@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Block, Operation, SSAValue
 
-from opc.dialects import custom, elementwise, indexed, reductions, sources, views
+from opc.dialects import custom, elementwise, indexed, matmul, reductions, sources, views
 from opc.dialects.attributes import Array, ArrayType, Number, array_of
 from opc.dialects.base import ArrayOp
 from opc.dialects.elementwise import broadcast_shape
@@ -206,6 +206,10 @@ class Value:
     def transpose(self, axes: Sequence[int]) -> Value:
         return self._view(views.TransposeOp, tuple(self.shape[k] for k in axes), axes=tuple(axes))
 
+    @property
+    def mT(self) -> Value:
+        return self.transpose([*range(self.rank - 2), self.rank - 1, self.rank - 2])
+
     def reshape(self, shape: Shape) -> Value:
         return self if shape == self.shape else self._view(views.ReshapeOp, shape)
 
@@ -251,6 +255,12 @@ class Value:
         return self.builder.make(
             indexed.ScatterOp, operands, array, axes=tuple(positions), kind=kind
         )
+
+    def __matmul__(self, other: Value) -> Value:
+        """Both have one dtype and one rank, which is at least 2."""
+        batch = broadcast_shape([self.shape[:-2], other.shape[:-2]])
+        array = Array(self.dtype, (*batch, self.shape[-2], other.shape[-1]))
+        return self.builder.make(matmul.MatmulOp, [self, other], array)
 
     def __and__(self, other: Value) -> Value:
         return self.apply("bitwise_and", other)

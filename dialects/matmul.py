@@ -1,0 +1,72 @@
+"""The matrix product."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xdsl.irdl import irdl_op_definition, operand_def
+
+from opc.dialects.attributes import ArrayType
+from opc.dialects.base import ArrayOp, Backward, Gradients, Sizes
+from opc.dialects.elementwise import broadcast_requirements
+from opc.dialects.expr import ONE, Condition, Expr, equal, product
+from opc.runtime import dtypes
+
+if TYPE_CHECKING:
+    from opc.dialects.builder import Value
+
+
+@irdl_op_definition
+class MatmulOp(ArrayOp):
+    """Multiplies the matrices in the last two axes. The others broadcast from static size 1."""
+
+    name = "graph.matmul"
+    left = operand_def(ArrayType)
+    right = operand_def(ArrayType)
+
+    @property
+    def depth(self) -> Expr:
+        """How many terms each element sums."""
+        return self.inputs[0].shape[-1]
+
+    def check(self) -> None:
+        array = self.array
+        alike = all((x.dtype, x.rank) == (array.dtype, array.rank) for x in self.inputs)
+        self.expect(alike, "the dtypes and ranks must agree")
+        self.expect(array.rank >= 2, "it needs at least two axes")
+        self.expect(array.dtype is not dtypes.BOOL, "it is defined for numbers")
+
+    def requirements(self) -> Iterator[Condition]:
+        left, right, result = (x.shape for x in (*self.inputs, self.array))
+        yield from map(equal, (left[-2], left[-1], right[-1]), (result[-2], right[-2], result[-1]))
+        for operand in (left, right):
+            yield from broadcast_requirements(operand[:-2], result[:-2])
+
+    def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
+        dtype = operands[0].dtype
+        exact = np.float64 if dtype.kind == "f" else dtype
+        found = np.matmul(*operands, dtype=exact).astype(dtype)
+        return np.broadcast_to(found, self.concrete_shape(sizes))
+
+    def gradients(self, at: Backward) -> Gradients:
+        grad, (left, right) = at.grad, at.operands
+        if _is_one_matrix(right) and not _is_one_matrix(grad):
+            # One deep product sums over the batch, and no matrix is made for each member of it.
+            rows = left.broadcast((*grad.shape[:-1], left.shape[-1]))
+            return [grad @ right.mT, as_one_matrix(rows).mT @ as_one_matrix(grad)]
+        return [grad @ right.mT, left.mT @ grad]
+
+
+def _is_one_matrix(x: Value) -> bool:
+    return all(size == 1 for size in x.shape[:-2])
+
+
+def as_one_matrix(x: Value) -> Value:
+    """The rows of all of its matrices together, at the same rank."""
+    return x.reshape((*(ONE,) * (x.rank - 2), product(x.shape[:-1]), x.shape[-1]))
+
+
+OPERATIONS = (MatmulOp,)
