@@ -1,7 +1,8 @@
-"""Writes all of a file, or none of it."""
+"""Writes files so that nobody meets half of one."""
 
 from __future__ import annotations
 
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from opc.runtime.errors import Error
 
 @contextmanager
 def whole(path: Path) -> Iterator[BinaryIO]:
+    """Writes all of a file, or none of it."""
     try:
         if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
             with open(path, "wb") as file:
@@ -28,3 +30,12 @@ def whole(path: Path) -> Iterator[BinaryIO]:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror or error}") from None
+
+
+@contextmanager
+def temporary_library(content: bytes) -> Iterator[Path]:
+    """A file to load code from, which nobody else can change."""
+    with tempfile.TemporaryDirectory(prefix="opc-") as folder:
+        # The loader knows a library by its path, so another's must not come up again.
+        (library := Path(folder, f"{uuid.uuid4().hex}.so")).write_bytes(content)
+        yield library

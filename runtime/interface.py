@@ -7,9 +7,6 @@ import struct
 from dataclasses import asdict, dataclass, field
 from typing import Literal, NamedTuple
 
-TOO_LARGE = "sizes whose arithmetic fits in 64 bits"
-"""The message of the check that guards against overflow."""
-
 Formula = tuple[int, ...]
 """A size in terms of a call's inputs, in postfix: a code and an operand for each step.
 
@@ -83,6 +80,15 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Check:
+    """Something that the host plan requires of a call."""
+
+    about: Literal["size", "stride", "value", "limit"]
+    need: str
+    """It completes "the program needs"."""
+
+
+@dataclass(frozen=True)
 class Interface:
     name: str
     target: str
@@ -92,8 +98,8 @@ class Interface:
     constants: tuple[str, ...]
     """The keys of the constant arrays that the kernels read, in the order they are passed."""
     kernels: tuple[Kernel, ...]
-    checks: tuple[str, ...]
-    """What the program needs, for each status of its plan from 1 up."""
+    checks: tuple[Check, ...]
+    """One for each status of its plan from 1 up."""
     source: str
     """For a CPU, the kernels and the host plan. For a GPU, the kernels alone."""
     host_source: str = ""
@@ -123,6 +129,7 @@ class Interface:
                 "lines": Kernel,
                 "is_read": Operand,
                 "operator": Step,
+                "need": Check,
             }
             kind = next(marks[key] for key in marks if key in record)
             return kind(**{key: tupled(value) for key, value in record.items()})

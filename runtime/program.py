@@ -24,7 +24,7 @@ from opc.runtime.arguments import (
 )
 from opc.runtime.convention import Call, Convention, Slot
 from opc.runtime.errors import DeviceError, DTypeError, LimitError, ShapeError
-from opc.runtime.interface import TOO_LARGE, Compiled, Interface, Kernel, Port, packed
+from opc.runtime.interface import Check, Compiled, Interface, Kernel, Port, packed
 from opc.runtime.tree import Path
 
 if TYPE_CHECKING:
@@ -264,18 +264,21 @@ class Program(_native.Dispatcher):
 
     def _refusal(self, inputs: Sequence[Any]) -> str | None:
         """What the program needs that these inputs lack, if anything."""
+        return check.need if (check := self._failed_check(inputs)) else None
+
+    def _failed_check(self, inputs: Sequence[Any]) -> Check | None:
         status = self._loaded().plan(tuple(map(shadow, inputs)))[0]
         return self._interface.checks[status - 1] if status else None
 
     def _plan(self, inputs: Sequence[Any]) -> tuple[list[tuple[int, ...]], int]:
         """The shape of each result, and the bytes of workspace."""
-        if need := self._refusal(inputs):
+        if check := self._failed_check(inputs):
             given = ", ".join(
                 f"{port.name} = {value}" if port.weak else f"{port.name} of shape {value.shape}"
                 for port, value in zip(self._interface.inputs, inputs, strict=True)
             )
-            error = LimitError if need == TOO_LARGE else ShapeError
-            raise error(f"{self._describe()} cannot take {given}: it needs {need}")
+            error = LimitError if check.about == "limit" else ShapeError
+            raise error(f"{self._describe()} cannot take {given}: it needs {check.need}")
         _, sizes, workspace = self._loaded().plan(tuple(map(shadow, inputs)))
         remaining = iter(sizes)
         shapes = [tuple(next(remaining) for _ in range(r.rank)) for r in self._interface.results]

@@ -6,17 +6,16 @@ import contextlib
 import dataclasses
 import hashlib
 import os
-import tempfile
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from opc.runtime import dtypes, program, saved_calls, saved_file, targets
+from opc.runtime import dtypes, files, program, saved_calls, saved_file, targets
 from opc.runtime.convention import Convention
 from opc.runtime.errors import DeviceError, Error, ToolchainError
-from opc.runtime.interface import Compiled, Interface, Kernel, Operand, Port, Step
+from opc.runtime.interface import Check, Compiled, Interface, Kernel, Operand, Port, Step
 from opc.runtime.observe import events
 from opc.runtime.program import Graph, Program
 
@@ -78,7 +77,7 @@ def _abi() -> str:
     header = (resources.files("opc.runtime") / "native" / "abi.h").read_bytes()
     names = [
         f.name
-        for kind in (Interface, Port, Kernel, Operand, Step)
+        for kind in (Interface, Port, Kernel, Operand, Step, Check)
         for f in dataclasses.fields(kind)
     ]
     return hashlib.sha256(header + " ".join(names).encode()).hexdigest()[:16]
@@ -115,8 +114,5 @@ def _nearest(name: str) -> str:
 
 
 def _open(compiled: Compiled, graph: Graph) -> program.Executable:
-    with tempfile.TemporaryDirectory(prefix="opc-") as folder:
-        # The loader knows a library by its path, so another's must not come up again.
-        library = Path(folder, f"{hashlib.sha256(compiled.library).hexdigest()[:32]}.so")
-        library.write_bytes(compiled.library)
+    with files.temporary_library(compiled.library) as library:
         return program.load(library, compiled.interface, graph, compiled.code)

@@ -372,6 +372,20 @@ def profile(
 
 
 @main.command()
+@click.option("--clear", is_flag=True, help="Delete opc's own files in it, and nothing else.")
+def cache(clear: bool) -> None:
+    """Shows where compiled programs are kept, how many there are, and the limit on their size.
+
+    \b
+    Example:
+      opc cache --clear
+    """
+    from opc.compiler.cli.cache import clear_cache, describe_cache
+
+    click.echo(os.fsencode(clear_cache() if clear else describe_cache()))
+
+
+@main.command()
 def doctor() -> None:
     """Shows the compilers, devices and cache that were found, and how to get what is missing.
 

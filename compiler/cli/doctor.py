@@ -8,6 +8,7 @@ from functools import partial
 from importlib.metadata import version
 
 from opc.compiler import cache, device_toolchains
+from opc.compiler.cli.cache import describe_cache
 from opc.compiler.toolchain import Toolchain
 from opc.runtime import targets, threads
 from opc.runtime.errors import Error
@@ -54,8 +55,7 @@ def _gpu_compiler(vendor: str) -> str:
 def _cache() -> str:
     if trouble := cache.problem():
         raise Error(f"{cache.folder()}: {trouble}; set OPC_CACHE_DIR to a folder of your own")
-    sizes = [entry.stat().st_size for entry in cache.folder().glob("*.so")]
-    return f"{cache.folder()}: {len(sizes)} programs, {sum(sizes) / 1e6:.1f} MB"
+    return describe_cache()
 
 
 _CHECKS: dict[str, Callable[[], object]] = {

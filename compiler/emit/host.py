@@ -23,7 +23,7 @@ from opc.dialects.signature import (
 )
 from opc.dialects.sources import ConstantOp, SizeOp
 from opc.runtime.dtypes import F64
-from opc.runtime.interface import TOO_LARGE, Step
+from opc.runtime.interface import Check, Step
 
 
 def constants(func: FuncOp) -> list[ConstantOp]:
@@ -44,30 +44,29 @@ def _step(call: kernel.CallOp) -> Step:
 class _Check:
     test: str
     """In C."""
-    message: str
-    """What the program needs, if the test fails."""
+    check: Check
 
 
-def emit_plan(func: FuncOp, names: Names) -> tuple[str, list[str]]:
-    """The function, and the message for each status that it can return, from 1 up."""
+def emit_plan(func: FuncOp, names: Names) -> tuple[str, list[Check]]:
+    """The function, and the check for each status that it can return, from 1 up."""
     out = Writer(Names(names), func.signs())
     workspace = next(op.bytes.data for op in func.block.ops if isinstance(op, kernel.WorkspaceOp))
     sizes = [size for output in func.outputs() for size in output.array.shape]
-    messages = []
+    checks = []
     with out.block(
         "int opc_plan(const opc_array *arrays, __INTPTR_TYPE__ *shapes, i64 *workspace)"
     ):
         out.line("(void)arrays, (void)shapes;")
         _bind(out, func.parameters.data, func.names())
-        for status, check in enumerate(_checks(out, func, workspace), 1):
-            out.line(f"/* It needs {comment(check.message.partition(';')[0])}. */")
-            out.line(f"if (!({check.test})) return {status};")
-            messages.append(check.message)
+        for status, each in enumerate(_checks(out, func, workspace), 1):
+            out.line(f"/* It needs {comment(each.check.need.partition(';')[0])}. */")
+            out.line(f"if (!({each.test})) return {status};")
+            checks.append(each.check)
         for position, size in enumerate(sizes):
             out.line(f"shapes[{position}] = {out.expr(size)};")
         out.line(f"*workspace = {out.expr(workspace)};")
         out.line("return 0;")
-    return out.text(), messages
+    return out.text(), checks
 
 
 def emit_run(func: FuncOp, names: Names) -> str:
@@ -194,28 +193,30 @@ def _checks(out: Writer, func: FuncOp, workspace: Expr) -> Iterator[_Check]:
         if binding.value.name == MEASURED:
             sources.add(binding.source)
         elif binding.source.of == "shape":
-            yield _Check(f"{out.names[binding.name]} >= 0", f"{binding.name} >= 0")
+            yield _Check(f"{out.names[binding.name]} >= 0", Check("size", f"{binding.name} >= 0"))
 
     for source in measurements(parameters):
         parameter = parameters[source.position]
         if source.of == "shape" and source not in sources:
             need = f"axis {source.axis} of {parameter.name} to have length {source.expected}"
-            yield _Check(f"{_measure(source)} == {out.expr(source.expected)}", need)
+            yield _Check(f"{_measure(source)} == {out.expr(source.expected)}", Check("size", need))
     for position, parameter in enumerate(parameters):
         if parameter.strides != own_strides(parameter.name, parameter.array.rank):
             yield _stride_check(out, position, parameter)
 
     risky = dict.fromkeys(expr for expr in _computed(func, workspace) if _may_overflow(expr))
     if risky:
-        yield _Check(" && ".join(f"{_magnitude(out, e)} < 0x1p62" for e in risky), TOO_LARGE)
+        test = " && ".join(f"{_magnitude(out, e)} < 0x1p62" for e in risky)
+        yield _Check(test, Check("limit", "sizes whose arithmetic fits in 64 bits"))
 
+    strides = {binding.name for binding in bindings(parameters) if binding.source.of == "strides"}
     for op in func.block.ops:
         where = f" at {line}" if (line := source_line(op)) else ""
         if isinstance(op, GuardOp):
             why = f" {op.why.data}" if op.why else ""
-            yield _Check(
-                out.all_of(op.that.data), f"{' and '.join(map(str, op.that.data))}{why}{where}"
-            )
+            need = f"{' and '.join(map(str, op.that.data))}{why}{where}"
+            on_strides = any(strides & condition.slack.names for condition in op.that.data)
+            yield _Check(out.all_of(op.that.data), Check("stride" if on_strides else "size", need))
         elif isinstance(op, GuardScalarOp):
             yield _scalar_check(op, func, where)
 
@@ -224,10 +225,9 @@ def _stride_check(out: Writer, position: int, parameter: Parameter) -> _Check:
     array, strides = f"arrays[{position}]", ", ".join(map(out.expr, parameter.strides))
     wanted = f"{parameter.array.rank}, (const i64[]){{{strides}}}"
     layout = "contiguous in C order" if parameter.layout is None else f"laid out as {parameter}"
-    return _Check(
-        f"opc_has_strides({array}.shape, {array}.strides, {wanted})",
-        f"{parameter.name} to be {layout}; a spec that ends in :strided takes any layout",
-    )
+    need = f"{parameter.name} to be {layout}; a spec that ends in :strided takes any layout"
+    test = f"opc_has_strides({array}.shape, {array}.strides, {wanted})"
+    return _Check(test, Check("stride", need))
 
 
 def _scalar_check(op: GuardScalarOp, func: FuncOp, where: str) -> _Check:
@@ -235,7 +235,7 @@ def _scalar_check(op: GuardScalarOp, func: FuncOp, where: str) -> _Check:
     scalar, value = f"*(const f64 *)arrays[{position}].data", number(op.value.value, F64)
     text = f"opc_identical({scalar}, {value})" if test == "is" else f"{scalar} {test} {value}"
     need = f"`{func.parameters.data[position].name} {test} {op.value.data}` to be {op.outcome.data}"
-    return _Check(text if op.outcome.value else f"!({text})", need + where)
+    return _Check(text if op.outcome.value else f"!({text})", Check("value", need + where))
 
 
 def _computed(func: FuncOp, workspace: Expr) -> Iterator[Expr]:

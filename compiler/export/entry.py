@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -14,7 +13,6 @@ from opc.compiler.export.spelling import string
 from opc.compiler.export.variants import Emitted, Variant
 from opc.dialects import kernel
 from opc.dialects.base import Op
-from opc.runtime.interface import TOO_LARGE
 
 
 def entry(library: Library) -> str:
@@ -43,7 +41,7 @@ def _tables(library: Library) -> Iterator[str]:
     )
     needs = {p.interface.checks: p for p in reversed(library.programs)}
     for checks, first in reversed(needs.items()):
-        rows = (f"{{OPC_ERROR_{_error_of(check)}, {string(check)}}}" for check in checks)
+        rows = (f"{{OPC_ERROR_{check.about.upper()}, {string(check.need)}}}" for check in checks)
         yield _array(f"opc_need {_local(first)}_needs", rows)
     for variant in library.variants:
         for program, operands in zip(variant.programs, _operands(library, variant), strict=False):
@@ -103,16 +101,6 @@ def _array(declared: str, rows: Iterable[str]) -> str:
 
 def _struct(declared: str, fields: dict[str, object]) -> str:
     return f"{declared} = {{\n{''.join(f'    .{k} = {v},{chr(10)}' for k, v in fields.items())}}};"
-
-
-def _error_of(check: str) -> str:
-    """Which code a plan's failed check is, by the wording that `emit/host.py` gives it."""
-    if check == TOO_LARGE:
-        return "LIMIT"
-    if check.startswith("`"):
-        return "VALUE"
-    is_on_strides = re.search(r"_stride\d|takes any layout", check.partition(" at ")[0])
-    return "STRIDE" if is_on_strides else "SIZE"
 
 
 def _operands(library: Library, variant: Variant) -> tuple[list[int], list[int]]:

@@ -137,8 +137,8 @@ class GpuExecutable:
             if not (status := self.plan(moved)[0]):
                 return moved
         raise ShapeError(
-            f"{self._interface.name} needs {self._interface.checks[status - 1]}, which no aligned "
-            "copy of its arguments has; pass np.ascontiguousarray(...) of them"
+            f"{self._interface.name} needs {self._interface.checks[status - 1].need}, which no "
+            "aligned copy of its arguments has; pass np.ascontiguousarray(...) of them"
         )
 
     def _empty(
