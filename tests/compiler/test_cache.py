@@ -142,7 +142,9 @@ def test_a_hit_needs_no_temporary_folder(folder, monkeypatch):
 
 @pytest.mark.parametrize(("owner", "step"), [(Toolchain, "build"), (os, "replace"), (os, "utime")])
 def test_the_folder_may_be_deleted_at_any_step(folder, monkeypatch, owner, step):
-    def deleting(*args, original=getattr(owner, step)):
+    original = getattr(owner, step)
+
+    def deleting(*args):
         shutil.rmtree(folder)
         return original(*args)
 
@@ -174,7 +176,8 @@ def test_a_process_that_is_killed_while_compiling_leaves_nothing_in_the_way(fold
         {step} = lambda *_, **__: os.kill(os.getpid(), 9)
         {ADD_ONE}"""
     assert python(code, check=False, TMPDIR=str(tmp_path)).returncode == -signal.SIGKILL
-    assert len(left := list(folder.iterdir())) == (step == "os.replace")
+    left = list(folder.iterdir())
+    assert len(left) == (step == "os.replace")
     for partial in left:
         os.utime(partial, (0, 0))
     run()
