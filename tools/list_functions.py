@@ -13,7 +13,7 @@ from opc.compiler.trace import updates
 from opc.compiler.trace.arithmetic import UFUNCS
 from opc.compiler.trace.numpy_functions import FUNCTIONS, VIEWS
 from opc.compiler.trace.tracer import Tracer
-from opc.compiler.trace.ufuncs import FOLDS, SCIPY
+from opc.compiler.trace.ufuncs import FOLDS, PRODUCTS, SCIPY
 
 
 def _section(title: str, names: Iterable[str]) -> str:
@@ -22,7 +22,7 @@ def _section(title: str, names: Iterable[str]) -> str:
 
 
 def page() -> str:
-    traced = {*UFUNCS, *FUNCTIONS, *VIEWS, *updates.FUNCTIONS, np.vecdot}
+    traced = {*UFUNCS, *FUNCTIONS, *VIEWS, *updates.FUNCTIONS, *PRODUCTS, np.einsum}
     in_numpy = [
         prefix + name
         for prefix, module in (("", np), ("linalg.", np.linalg))

@@ -47,6 +47,10 @@ class Trace:
     def example(self, expr: Expr) -> int | None:
         return expr.evaluate(self.examples) if expr.names <= self.examples.keys() else None
 
+    def likely(self, expr: Expr) -> int:
+        """A value to plan for. Nothing may depend on it but speed."""
+        return expr.evaluate(self._likely)
+
     def show(self, shape: Sequence[Expr]) -> str:
         """A shape as the user knows it."""
         sizes = [str(size if (known := self.example(size)) is None else known) for size in shape]

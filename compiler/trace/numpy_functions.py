@@ -13,6 +13,8 @@ from opc.compiler.trace import (
     indexing,
     manipulation,
     operands,
+    products,
+    reductions,
     selection,
     vectors,
 )
@@ -153,6 +155,8 @@ VIEWS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.ravel: lambda a, order="C": _reshape(a, -1, order),
     np.transpose: lambda a, axes=None: manipulation.permute_dims(a, axes),
     np.matrix_transpose: lambda x: manipulation.swapaxes(x, -1, -2),
+    np.linalg.matrix_transpose: lambda x, /: manipulation.swapaxes(x, -1, -2),
+    np.diagonal: lambda a, offset=0, axis1=0, axis2=1: selection.diagonal(a, offset, axis1, axis2),
     np.swapaxes: lambda a, axis1, axis2: manipulation.swapaxes(a, axis1, axis2),
     np.moveaxis: lambda a, source, destination: manipulation.moveaxis(a, source, destination),
     np.flip: lambda m, axis=None: manipulation.flip(m, axis),
@@ -226,6 +230,15 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     ),
     np.bincount: selection.bincount,
     np.outer: lambda a, b: vectors.outer(a, b),
+    np.dot: lambda a, b: products.dot(a, b),
+    np.inner: lambda a, b, /: products.inner(a, b),
+    np.vdot: lambda a, b, /: products.vdot(a, b),
+    np.tensordot: lambda a, b, axes=2: products.tensordot(a, b, axes),
+    np.linalg.tensordot: lambda x1, x2, /, *, axes=2: products.tensordot(x1, x2, axes),
+    np.linalg.matmul: lambda x1, x2, /: products.matmul(x1, x2),
+    np.trace: lambda a, offset=0, axis1=0, axis2=1, dtype=None: reductions.fold(
+        "sum", selection.diagonal(a, offset, axis1, axis2), -1, dtype
+    ),
     np.linspace: _linspace,
     np.meshgrid: _meshgrid,
     np.eye: lambda N, M=None, k=0, dtype=None, order="C", device=None: creation.eye(N, M, k, dtype),

@@ -269,15 +269,21 @@ def conform(value: Value, target: Shape, operation: str) -> Value | None:
     return value.reshape(tuple(sizes))
 
 
+def common_shape(shapes: Sequence[Shape]) -> Shape:
+    """What these broadcast to, if they do."""
+    target = []
+    for k in range(-max(map(len, shapes)), 0):
+        sizes = [sizes[k] for sizes in shapes if len(sizes) >= -k and sizes[k] != 1]
+        target.append(max(sizes, key=lambda size: trace().example(size) != 1, default=ONE))
+    return tuple(target)
+
+
 def broadcast(operation: str, values: Sequence[Value]) -> list[Value]:
     """The values, made ready to broadcast together."""
     if len({value.shape for value in values if value.shape}) < 2:
         return list(values)
-    target = []
-    for k in range(-max(value.rank for value in values), 0):
-        sizes = [value.shape[k] for value in values if value.rank >= -k and value.shape[k] != 1]
-        target.append(max(sizes, key=lambda size: trace().example(size) != 1, default=ONE))
-    ready = [found for value in values if (found := conform(value, tuple(target), operation))]
+    target = common_shape([value.shape for value in values])
+    ready = [found for value in values if (found := conform(value, target, operation))]
     if len(ready) < len(values):
         shapes = " and ".join(trace().show(value.shape) for value in values)
         raise ShapeError(

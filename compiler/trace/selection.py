@@ -100,6 +100,25 @@ def triangle(name: str, x: Any, k: Any = 0) -> Value:
     return creation.beside_diagonal(rows, columns, relation, k).where(value, 0)
 
 
+def along_diagonal(value: Value, i: int, j: int) -> Value:
+    """The elements whose positions on two equally long axes agree. Axis `j` is gone."""
+    at = value.coordinates(i)
+    found = value.gather({i: at, j: at})
+    return found.reshape(found.shape[:j] + found.shape[j + 1 :])
+
+
+def diagonal(x: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Value:
+    value, facts = array(x), trace().facts
+    if value.rank < 2:
+        raise ShapeError(f"diagonal: shape {trace().show(value.shape)} has none; pass a matrix")
+    value = manipulation.moveaxis(value, (axis1, axis2), (-2, -1))
+    shift, (rows, columns) = operands.expr(offset, "the offset of a diagonal"), value.shape[-2:]
+    top = facts.minimum(facts.maximum(-shift, 0), rows)
+    left = facts.minimum(facts.maximum(shift, 0), columns)
+    length, k = facts.minimum(rows - top, columns - left), value.rank - 2
+    return along_diagonal(value.narrow(k, top, length).narrow(k + 1, left, length), k, k + 1)
+
+
 def diff(x: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = None) -> Value:
     value, order = array(x), operands.integer(n, "the order of diff")
     if order < 0:

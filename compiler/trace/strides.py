@@ -5,6 +5,8 @@ from __future__ import annotations
 from opc.compiler.trace.operands import trace
 from opc.dialects.base import ArrayOp
 from opc.dialects.expr import ONE, ZERO, Condition, Expr, Shape, at_least, dense_strides, equal
+from opc.dialects.indexed import GatherOp
+from opc.dialects.sources import IotaOp
 from opc.dialects.views import BroadcastOp, ReshapeOp, SliceOp, TransposeOp
 
 Strides = tuple[Expr, ...]
@@ -43,7 +45,15 @@ def after(step: ArrayOp, strides: Strides) -> Strides | None:
             if is_dense or not holds(at_least(step.array.size, 2)):
                 return dense_strides(new, step.array.dtype.size)
             return _reshaped(old, strides, new)
+        case GatherOp() if _is_diagonal(step):
+            across = sum((strides[k] for k in step.axes.data), ZERO)
+            return tuple(across if k in step.axes.data else s for k, s in enumerate(strides))
     return strides  # A gather at one position only moves the start.
+
+
+def _is_diagonal(gather: GatherOp) -> bool:
+    _, first, *others = gather.operands
+    return isinstance(first.owner, IotaOp) and others == [first]
 
 
 def _reshaped(old: Shape, strides: Strides, new: Shape) -> Strides | None:

@@ -13,13 +13,13 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from opc.compiler.trace import arithmetic, context, indexing, masks, operands, updates
+from opc.compiler.trace import arithmetic, context, einsum, indexing, masks, operands, updates
 from opc.compiler.trace.context import Trace, owned
 from opc.compiler.trace.masks import Selection
 from opc.compiler.trace.memory import Place, Stored
 from opc.compiler.trace.numpy_functions import FUNCTIONS, VIEWS
 from opc.compiler.trace.scalars import Symbolic, is_known_to_be, size
-from opc.compiler.trace.ufuncs import ufunc_function
+from opc.compiler.trace.ufuncs import PRODUCTS, ufunc_function
 from opc.dialects.builder import Value
 from opc.dialects.expr import product
 from opc.runtime import dtypes, tree
@@ -100,6 +100,25 @@ def assign(out: Any, result: Any, operation: str, where: Any = True) -> Any:
     return out
 
 
+def deliver(out: Any, result: Any, operation: str) -> Any:
+    """The result, or `out` holding it, for a function that does not broadcast to its `out=`."""
+    if out is None:
+        return result
+    record(updates.require_room, out, result, operation)
+    return assign(out, result, operation)
+
+
+def record_einsum(*args: Any, out: Any = None, dtype: Any = None, **options: Any) -> Any:
+    """Where NumPy's einsum only picks and reorders elements, its result is a view."""
+    if unknown := options.keys() - {"optimize"}:
+        raise TraceError(f"np.einsum does not trace with {min(unknown)}=; use dtype= and astype")
+    trace, value = _call(einsum.einsum, args, {"dtype": dtype})
+    source = einsum.with_subscripts(args)[1]
+    view = source.place.view(value) if isinstance(source, Tracer) and value.rank else None
+    place = view or Place(value, in_order=False, is_scalar=True)
+    return deliver(out, Tracer(trace, place), "einsum")
+
+
 @contextmanager
 def apart(arguments: Any) -> Iterator[Any]:
     """Arguments as a compiled call sees them: an update to one does not show in another."""
@@ -124,9 +143,9 @@ def _apply_ufunc(
     function = ufunc_function(ufunc, "__call__" if method == "at" else method) or _unsupported(name)
     if method == "at":
         return record(updates.at, ufunc, function, *inputs)
-    if method in ("reduce", "accumulate") or ufunc is np.vecdot:
+    if method in ("reduce", "accumulate") or ufunc in PRODUCTS:
         result = record(function, *inputs, **{k: v for k, v in kwargs.items() if k != "out"})
-        return assign(kwargs["out"][0], result, name) if "out" in kwargs else result
+        return deliver(kwargs.get("out", [None])[0], result, name)
     outs = kwargs.get("out", (None,) * ufunc.nout)
     known = {"out", "dtype"} | (set() if any(out is None for out in outs) else {"where"})
     if unknown := kwargs.keys() - known:
@@ -246,10 +265,14 @@ class Tracer(Stored, NDArrayOperatorsMixin):
     cumprod = _method(np.cumprod)
     take = _method(np.take)
     repeat = _method(np.repeat)
+    dot = _method(np.dot)
+    diagonal = _method(np.diagonal)
+    trace = _method(np.trace)
 
     __iadd__ = _in_place("add")
     __isub__ = _in_place("sub")
     __imul__ = _in_place("mul")
+    __imatmul__ = _in_place("matmul")
     __itruediv__ = _in_place("truediv")
     __ifloordiv__ = _in_place("floordiv")
     __imod__ = _in_place("mod")
@@ -301,6 +324,8 @@ class Tracer(Stored, NDArrayOperatorsMixin):
         kwargs: Mapping[str, Any],
     ) -> Any:
         name = f"{function.__module__.replace('numpy', 'np', 1)}.{function.__name__}"
+        if function is np.einsum:
+            return record_einsum(*args, **kwargs)
         traced = VIEWS.get(function) or FUNCTIONS.get(function)
         traced = traced or updates.FUNCTIONS.get(function) or _unsupported(name)
         out, kwargs = kwargs.get("out"), {k: v for k, v in kwargs.items() if k != "out"}
@@ -317,6 +342,8 @@ class Tracer(Stored, NDArrayOperatorsMixin):
                 return self
         is_array = function in _MAKE_ARRAYS or (function is np.astype and not self.place.is_scalar)
         result = (record_array if is_array else record)(traced, *args, **kwargs)
+        if function is np.dot:
+            return deliver(out, result, name)
         return result if out is None else assign(out, result, name)
 
     def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:

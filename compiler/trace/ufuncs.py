@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.trace import arithmetic, reductions, vectors
+from opc.compiler.trace import arithmetic, products, reductions, vectors
 from opc.compiler.trace.operands import array
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE
@@ -68,16 +68,35 @@ def _accumulate(ufunc: np.ufunc, x: Any, axis: Any = 0, dtype: Any = None) -> Va
     return reductions.scan(kind, value, axis, imposed or dtype, name)
 
 
-def _vecdot(x1: Any, x2: Any, **options: Any) -> Value:
-    if unknown := options.keys() - {"axis", "dtype", "keepdims"}:
-        raise TraceError(f"np.vecdot does not trace with {min(unknown)}=; use axis= and dtype=")
-    return vectors.vecdot(x1, x2, **options)
+def _product(function: Callable[..., Value], *known: str) -> Callable[..., Value]:
+    def traced(x1: Any, x2: Any, **options: Any) -> Value:
+        if unknown := options.keys() - known:
+            raise TraceError(
+                f"np.{function.__name__} does not trace with {min(unknown)}=; "
+                f"use {', '.join(f'{name}=' for name in known)} and out="
+            )
+        return function(x1, x2, **options)
+
+    return traced
+
+
+PRODUCTS: dict[np.ufunc, Callable[..., Value]] = {
+    np.matmul: _product(products.matmul, "dtype"),
+    np.vecdot: _product(vectors.vecdot, "axis", "dtype", "keepdims"),
+    # These came with NumPy 2.2.
+    **{
+        getattr(np, function.__name__): _product(function, "dtype")
+        for function in (products.matvec, products.vecmat)
+        if hasattr(np, function.__name__)
+    },
+}
+"""The ufuncs that take whole vectors or matrices."""
 
 
 def ufunc_function(ufunc: np.ufunc, method: str) -> Callable[..., Any] | None:
     """It takes the inputs and, if it works along an axis, each keyword but `out` as well."""
-    if ufunc is np.vecdot and method == "__call__":
-        return _vecdot
+    if ufunc in PRODUCTS and method == "__call__":
+        return PRODUCTS[ufunc]
     function = _elementwise(ufunc)
     if method == "__call__" or function is None:
         return function

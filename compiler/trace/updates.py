@@ -67,6 +67,15 @@ def store(out: Any, result: Any, operation: str, where: Any = True) -> None:
     place.write(new, operation)
 
 
+def require_room(out: Any, result: Any, operation: str) -> None:
+    given, wanted = _place_of(out, operation).read(), array(result).shape
+    problem = (
+        f"a result of shape {trace().show(wanted)} cannot be stored in an array of shape "
+        f"{trace().show(given.shape)}; bind it to a name instead"
+    )
+    operands.require_shape(operation, given, wanted, problem)
+
+
 def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
     name = "np.copyto"
     old, new = _place_of(dst, name).read(), operand(src)
