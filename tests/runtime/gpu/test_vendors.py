@@ -9,7 +9,7 @@ import pytest
 
 from opc.runtime.gpu import calls, driver
 
-SIMULATOR = Path(driver.__file__).parents[1] / "simulator/driver.c"
+SIMULATOR = Path(driver.__file__).parents[1] / "simulator"
 HEADERS = {
     "hip": """#define __HIP_PLATFORM_AMD__
         #define __HIP_DISABLE_CPP_FUNCTIONS__
@@ -85,7 +85,8 @@ def test_no_symbol_is_one_that_the_header_has_replaced(vendor):
 @pytest.mark.full
 @pytest.mark.parametrize("vendor", HEADERS)
 def test_the_constants_are_the_vendors(vendor):
-    simulated = dict(re.findall(r"\b([A-Z_]+) = (\d+)\b", SIMULATOR.read_text()))
+    source = "".join(path.read_text() for path in SIMULATOR.glob("*.[ch]"))
+    simulated = dict(re.findall(r"\b([A-Z_]+) = (\d+)\b", source))
     statements = [
         f"{theirs} == {value}"
         for ours, both in CONSTANTS.items()
@@ -108,7 +109,7 @@ def test_the_constants_are_the_vendors(vendor):
 
 @pytest.mark.full
 def test_the_simulator_has_the_signatures_of_the_table():
-    text = subprocess.check_output(["gcc", "-E", "-P", SIMULATOR], text=True)
+    text = subprocess.check_output(["gcc", "-E", "-P", SIMULATOR / "entry_points.c"], text=True)
     exported = re.findall(r'\("default"\)\)\) ([\w *]+\((?:[^()]*)\))\s*{', text)
     opaque = "struct Device; struct Stream; struct Event; struct Module; struct Function;"
     prefix = "\n".join(["#include <stdint.h>", opaque, *(f"{each};" for each in exported)])
