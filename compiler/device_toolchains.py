@@ -6,16 +6,15 @@ import functools
 import os
 import re
 import shutil
-import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from opc.compiler.toolchain import SEMANTIC_FLAGS, Toolchain, identity_of
+from opc.compiler.toolchain import SEMANTIC_FLAGS, Toolchain, identity_of, run_quietly
 from opc.runtime import targets
 from opc.runtime.errors import ToolchainError
 from opc.runtime.gpu.driver import rocm_folder
@@ -176,20 +175,9 @@ def _libraries(name: str, folders: Iterable[Path], oldest: tuple[int, ...]) -> I
 @functools.cache
 def _major_version(clang: str) -> int:
     try:
-        return int(_run([clang, "-dumpversion"]).stdout.partition(".")[0])
+        return int(run_quietly([clang, "-dumpversion"]).stdout.partition(".")[0])
     except (OSError, ValueError):
         return 0
-
-
-def _run(command: Sequence[str | Path]) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(
-        command,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-    )
 
 
 def _compile(who: DeviceToolchain, command: list[str], source: str, target: Target) -> Binary:
@@ -197,13 +185,14 @@ def _compile(who: DeviceToolchain, command: list[str], source: str, target: Targ
         with tempfile.TemporaryDirectory(prefix="opc-") as folder:
             given, made = Path(folder, "program.cpp"), Path(folder, "program.bin")
             given.write_text(source, encoding="ascii")
-            done = _run([*command, given, "-o", made])
+            done = run_quietly([*command, given, "-o", made])
+            log = done.stdout + done.stderr
             if done.returncode == 0:
-                return Binary(made.read_bytes(), done.stdout)
+                return Binary(made.read_bytes(), log)
     except OSError as error:
         raise ToolchainError(f"{who} made no code for {target.name}: {error}") from None
     outcome = f"crashed with signal {-done.returncode}" if done.returncode < 0 else "failed"
     raise ToolchainError(
         f"{who} {outcome} for {target.name}; check that this version knows {target.architecture}"
-        f"\n{done.stdout[:4000]}".rstrip()
+        f"\n{log[:4000]}".rstrip()
     )

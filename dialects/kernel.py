@@ -409,11 +409,16 @@ def launches(func: FuncOp) -> list[LaunchOp]:
     return [op for op in func.block.ops if isinstance(op, LaunchOp)]
 
 
+def names_in(ops: Iterable[Operation]) -> set[str]:
+    """Those that these use inside a kernel. A launch's own, and a test's, are the host's."""
+    found = (op for op in ops if isinstance(op, Op) and not isinstance(op, LaunchOp | TestOp))
+    return {name for op in found for expr in op.expressions() for name in expr.names}
+
+
 def free_names(root: Operation) -> list[str]:
     """The sizes, strides and tests that a kernel or a nest needs from the host."""
     ops = [op for op in root.walk() if isinstance(op, Op) and not isinstance(op, LaunchOp | TestOp)]
-    used = {name for op in ops for expr in op.expressions() for name in expr.names}
-    return sorted(used - {name for op in ops for name in (*op.variables(), *op.defines())})
+    return sorted(names_in(ops) - {name for op in ops for name in (*op.variables(), *op.defines())})
 
 
 def buffers(launch: LaunchOp) -> list[SSAValue]:

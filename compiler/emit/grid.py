@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-
-from xdsl.ir import Operation
 
 from opc.compiler.emit import loops
 from opc.compiler.emit.body import Body, Step
 from opc.compiler.emit.folds import RUN, Fold
 from opc.compiler.emit.vectors import Vector
 from opc.dialects.attributes import array_of
-from opc.dialects.base import Op
 from opc.dialects.expr import ZERO, at_least, product
 from opc.dialects.kernel import (
     BarrierOp,
@@ -23,23 +20,18 @@ from opc.dialects.kernel import (
     ParallelOp,
     ReduceOp,
     ScratchOp,
-    TestOp,
     free_names,
+    names_in,
 )
 from opc.dialects.reductions import SEARCHES
 from opc.runtime.dtypes import I64
-
-
-def _names_in(ops: Iterable[Operation]) -> set[str]:
-    found = (op for op in ops if isinstance(op, Op) and not isinstance(op, TestOp))
-    return {name for op in found for expr in op.expressions() for name in expr.names}
 
 
 def wide_names(launch: LaunchOp) -> set[str]:
     """Those that are used in 64 bits."""
     nests = (op for op in launch.walk() if isinstance(op, ParallelOp) and op.narrow)
     narrow = {op for nest in nests for op in nest.walk()}
-    return _names_in(op for op in launch.block.walk() if op not in narrow)
+    return names_in(op for op in launch.block.walk() if op not in narrow)
 
 
 def parallel(body: Body, loop: ParallelOp) -> None:
@@ -59,7 +51,7 @@ def parallel(body: Body, loop: ParallelOp) -> None:
         end = str(count) if count.is_constant else f"({unsigned}){out.operand(count)}"
         opening = f"for ({unsigned} item = first; item < {end}; item += args.threads)"
         with out.block(opening, out.facts.inside(loop.extents)):
-            used = _names_in(loop.block.walk())
+            used = names_in(loop.block.walk())
             for k, name in ((k, name) for k, name in enumerate(loop.extents) if name in used):
                 faster = product(extents[k + 1 :])
                 value = "item" if faster == 1 else f"item / {out.operand(faster)}"
