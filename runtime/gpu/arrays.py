@@ -17,6 +17,7 @@ from opc.runtime.gpu import faults, layouts
 from opc.runtime.gpu.devices import Device, find
 from opc.runtime.gpu.layouts import Strides
 from opc.runtime.gpu.memory import Buffer
+from opc.runtime.gpu.queues import Queue
 from opc.runtime.program import Program
 
 _STAGED_BYTES = 64 << 10
@@ -150,11 +151,23 @@ def empty(
     name: str,
 ) -> DeviceArray:
     """For work on the current stream. No strides means C order. The name is for reports."""
+    with device._context:
+        return allocate(device, device._queue(), dtype, shape, strides, name)
+
+
+def allocate(
+    device: Device,
+    queue: Queue,
+    dtype: np.dtype[Any],
+    shape: Sequence[int],
+    strides: Strides | None,
+    name: str,
+) -> DeviceArray:
+    """As `empty`, for a caller that is inside `with context:`."""
     low, size = 0, math.prod(shape) * dtype.itemsize
     if strides:
         low, size = layouts.span(shape, strides, dtype.itemsize)
-    with device._context:
-        buffer = device._allocator.take(size, device._queue(), name)
+    buffer = device._allocator.take(size, queue, name)
     shadow = _native.array_at(_Shadow, dtype, shape, strides, buffer.block.address - low)
     return DeviceArray(shadow, device, buffer)
 

@@ -12,19 +12,31 @@ from functools import cached_property
 from opc.runtime.errors import DeviceError
 from opc.runtime.gpu.driver import Driver
 
+_process = os.getpid()
+"""Kept here, since asking the system on every call is slow."""
+
+
+def _note_fork() -> None:
+    global _process
+    _process = os.getpid()
+
+
+os.register_at_fork(after_in_child=_note_fork)
+
 
 class Context:
     """`with context:` makes the device current, and keeps other threads from its bookkeeping."""
 
     def __init__(self, driver: Driver, handle: int) -> None:
         self.driver, self._handle = driver, handle
-        self._process = os.getpid()
+        self._process = _process
         self._lock = threading.RLock()
         self._before: list[int] = []
         self._retired: list[tuple[str, int, Callable[[], bool]]] = []
 
     def __enter__(self) -> Driver:
-        self._check_process()
+        if self._process != _process:
+            raise self._inherited()
         self._lock.acquire()
         try:
             self._before.append(self._switch())
@@ -42,7 +54,8 @@ class Context:
     @contextmanager
     def unlocked(self) -> Iterator[Driver]:
         """For a call that may block, and so must not hold up other threads."""
-        self._check_process()
+        if self.is_inherited:
+            raise self._inherited()
         before = self._switch()
         try:
             yield self.driver
@@ -69,7 +82,7 @@ class Context:
         return self.driver.token(self._handle)
 
     def _switch(self) -> int:
-        before: int = self.driver.get(self.driver.get_current)
+        before = self.driver.current()
         if before != self._token:
             self.driver.call(self.driver.set_current, self._token)
         return before
@@ -81,11 +94,10 @@ class Context:
     @property
     def is_inherited(self) -> bool:
         """Whether this process is a fork of the one that opened the device."""
-        return os.getpid() != self._process
+        return self._process != _process
 
-    def _check_process(self) -> None:
-        if self.is_inherited:
-            raise DeviceError(
-                f"{self.driver.platform} was in use before this process was forked, and a driver "
-                "does not survive that; use multiprocessing's 'spawn' or 'forkserver' method"
-            )
+    def _inherited(self) -> DeviceError:
+        return DeviceError(
+            f"{self.driver.platform} was in use before this process was forked, and a driver "
+            "does not survive that; use multiprocessing's 'spawn' or 'forkserver' method"
+        )

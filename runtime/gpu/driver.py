@@ -35,6 +35,7 @@ class Driver:
                 raise DeviceError(f"{platform}: the driver lacks {symbols[0]}; install a newer one")
             function = self.functions[name] = library[symbol]
             function.argtypes, function.restype = call.parameters, call.result
+        self._token_type = calls.CALLS[self.get_current].parameters[0]._type_
         self.call("start", 0)
 
     def call(self, name: str, *args: Any) -> None:
@@ -46,6 +47,12 @@ class Driver:
         answer = calls.CALLS[name].parameters[0]._type_()
         self.call(name, answer, *args)
         return answer.value or 0
+
+    def current(self) -> int:
+        """The token of this thread's device. Every launch asks, so this is `get` written out."""
+        if status := self.functions[self.get_current](token := self._token_type()):
+            raise self.error(self.get_current, status)
+        return token.value or 0
 
     def attempt(self, name: str, *args: Any, unless: int) -> bool:
         """False if the call gave that status, which is no error here."""

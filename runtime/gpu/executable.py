@@ -6,7 +6,7 @@ import array as packing
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import islice
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -69,8 +69,13 @@ class GpuExecutable:
             port.name: (dtypes.spelled(port.dtype).numpy, f"{interface.name}.{port.name}")
             for port in self._outputs
         }
+        ends = accumulate((port.rank for port in self._outputs), initial=0)
+        self._shapes = [slice(*bounds) for bounds in pairwise(ends)]
+        """Where each output's is among the sizes that the plan gives."""
         self._updated = interface.updated
+        self._workspace_name = f"{interface.name}.workspace"
         self._whole_kernels = whole_kernels(interface)
+        self._is_plain = not (self._updated or self._whole_kernels)
         self._modules: dict[Device, _Module] = {}
 
     def plan(self, inputs: Values) -> tuple[int, tuple[int, ...], int]:
@@ -80,11 +85,20 @@ class GpuExecutable:
         return calls.observe(self, inputs, outs)
 
     def run(self, inputs: Values, outs: Values, observer: Call | None) -> tuple[Any, ...] | None:
-        status, sizes, _ = self.plan(inputs)
+        shadows, device, is_mixed = [], None, False
+        for value in inputs:
+            if isinstance(value, DeviceArray):
+                device, value = value.device, value._shadow
+            elif isinstance(value, np.ndarray):
+                is_mixed = True
+            shadows.append(value)
+        status, sizes, workspace = self._host.plan(given := tuple(shadows))
         if status:
             return None
-        rest = iter(sizes)
-        shapes = [tuple(islice(rest, port.rank)) for port in self._outputs]
+        if device and self._is_plain and not (is_mixed or outs or observer):
+            return self._plainly(device, inputs, given, sizes, workspace)
+
+        shapes = [sizes[part] for part in self._shapes]
         if outs and any(out.shape != shape for out, shape in zip(outs, shapes, strict=False)):
             return None
         if not all(shadow(inputs[k]).flags.writeable for k in self._updated):
@@ -94,6 +108,42 @@ class GpuExecutable:
             if isinstance(value, DeviceArray):
                 return self._on_device(value.device, inputs, outs, shapes, observer)
         return self._from_host(inputs, outs, shapes, observer)
+
+    def _plainly(
+        self, device: Device, inputs: Values, shadows: tuple[Any, ...], sizes: Values, size: int
+    ) -> tuple[Any, ...]:
+        """What `_run` comes to for new results and no tool. Most calls are such, and many short."""
+        queue, results, others, writes = device._queue(), [], [], []
+        reads: list[Resource] = [x._buffer.block for x in inputs if isinstance(x, DeviceArray)]
+        with device._context as driver:
+            module = self._module(device)
+            for array in self._constants:
+                constant = _constant(device, array)
+                others.append(constant._shadow)
+                reads.append(constant._buffer.block)
+            for (dtype, name), part in zip(self._described.values(), self._shapes, strict=True):
+                results.append(x := arrays.allocate(device, queue, dtype, sizes[part], None, name))
+                others.append(x._shadow)
+                writes.append(x._buffer.block)
+            address, spilled = 0, list[Buffer]()
+            if size:
+                workspace = device._allocator.take(size, queue, self._workspace_name)
+                address = workspace.block.address
+                writes.append(workspace.block)
+            word = faults.word_of(queue, device._allocator).block.address
+            on = *module.calls, module.functions, queue.handle, partial(_spill, device, spilled)
+            queue.before(reads, writes)
+            try:
+                if status := self._host.launch(shadows, tuple(others), address, word, on, None):
+                    raise driver.error("launch", status)
+            finally:
+                queue.after((*reads, module.uses, *(spilled and _blocks(spilled))), writes)
+        return tuple(results)
+
+    def _module(self, device: Device) -> _Module:
+        if device not in self._modules:
+            self._modules[device] = _Module(device, self._code, self._interface.entries)
+        return self._modules[device]
 
     def _on_device(
         self, device: Device, inputs: Values, outs: Values, shapes: Values, observer: Call | None
@@ -188,23 +238,16 @@ class GpuExecutable:
     ) -> None:
         queue, shadows = device._queue(), tuple(map(shadow, inputs))
         with device._context as driver:
-            if (module := self._modules.get(device)) is None:
-                module = self._modules[device] = _Module(
-                    device, self._code, self._interface.entries
-                )
+            module = self._module(device)
             constants = [_constant(device, array) for array in self._constants]
             reads = [x._buffer for x in (*inputs, *constants) if isinstance(x, DeviceArray)]
             writes, workspace = [x._buffer for x in written], None
             if size := self._host.plan(shadows)[2]:
-                workspace = device._allocator.take(size, queue, f"{self._interface.name}.workspace")
+                workspace = device._allocator.take(size, queue, self._workspace_name)
                 writes.append(workspace)
             if fault:
                 reads.append(fault)
             word = fault or faults.word_of(queue, device._allocator)
-
-            def spill(parameters: bytes) -> int:
-                reads.append(arrays.upload(np.frombuffer(parameters, np.uint8), device)._buffer)
-                return reads[-1].block.address
 
             def in_order(work: Callable[[], int]) -> None:
                 queue.before(_blocks(reads), _blocks(writes))
@@ -220,7 +263,7 @@ class GpuExecutable:
                 tuple(x._shadow for x in (*constants, *written)),
                 workspace.block.address if workspace else 0,
                 word.block.address,
-                (*module.calls, module.functions, queue.handle, spill),
+                (*module.calls, module.functions, queue.handle, partial(_spill, device, reads)),
                 observer,
                 tuple(steps.callee(k, device, reads, writes) for k in self._whole_kernels),
             )
@@ -242,6 +285,12 @@ class GpuExecutable:
 
 def _blocks(buffers: Sequence[Buffer]) -> list[Resource]:
     return [buffer.block for buffer in buffers]
+
+
+def _spill(device: Device, kept: list[Buffer], parameters: bytes) -> int:
+    """Puts in device memory the parameters that are too many for a launch."""
+    kept.append(arrays.upload(np.frombuffer(parameters, np.uint8), device)._buffer)
+    return kept[-1].block.address
 
 
 def _constant(device: Device, array: NDArray[Any]) -> DeviceArray:

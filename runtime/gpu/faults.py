@@ -23,7 +23,8 @@ def new_word(allocator: Allocator, queue: Queue) -> Buffer:
 def word_of(queue: Queue, allocator: Allocator) -> Buffer:
     """The word for a kernel whose error waits for the queue's next synchronisation."""
     queue.fault = queue.fault or new_word(allocator, queue)
-    queue.unchecked |= {queue.fault}
+    if queue.fault not in queue.unchecked:
+        queue.unchecked |= {queue.fault}
     return queue.fault
 
 

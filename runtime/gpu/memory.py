@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections import defaultdict
+from functools import lru_cache
 
 from opc.runtime import _native
 from opc.runtime.errors import DeviceError
@@ -33,6 +34,7 @@ class Buffer:
         self._home.append(self.block)  # It takes no lock, since it may run inside one.
 
 
+@lru_cache(1024)
 def size_class(size: int) -> int:
     """Eight sizes to each doubling, so that arrays of nearly one size share blocks."""
     step = max(512, 1 << max(size.bit_length() - 4, 0))
@@ -52,7 +54,7 @@ class Allocator:
     def take(self, wanted: int, queue: Queue, name: str | None) -> Buffer:
         """Memory that work on the queue may use at once. Only what has a name is accounted for."""
         # A sanitizer sees an overflow on the simulator only if nothing is added to the size.
-        size = max(wanted, 1) if self._driver.is_simulated else size_class(max(wanted, 1))
+        size = (wanted or 1) if self._driver.is_simulated else size_class(wanted or 1)
         idle = self._idle[size]
         for position in reversed(range(len(idle))):
             if idle[position].is_idle(besides=queue):

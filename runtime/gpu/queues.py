@@ -32,7 +32,10 @@ class Resource:
         """The fault words of the kernels that its contents come from."""
 
     def is_idle(self, besides: Queue | None = None) -> bool:
-        return all(q is besides or q.has_finished(count) for q, count in self.users.items())
+        for queue, count in self.users.items():  # noqa: SIM110 (`all` takes three times as long)
+            if queue is not besides and not queue.has_finished(count):
+                return False
+        return True
 
 
 class Queue:
@@ -55,13 +58,14 @@ class Queue:
     def before(self, reads: Iterable[Resource], writes: Iterable[Resource]) -> None:
         """Makes the queue wait for what must precede work on these."""
         for resource in reads:
-            if resource.writer:
+            if resource.writer and resource.writer[0] is not self:
                 self._wait_for(*resource.writer)
             if not resource.faults <= self.unchecked:
                 self.unchecked |= resource.faults
         for resource in writes:
             for queue, count in resource.users.items():
-                self._wait_for(queue, count)
+                if queue is not self:
+                    self._wait_for(queue, count)
             if not resource.faults <= self.unchecked:  # Part of it may stay as it is.
                 self.unchecked |= resource.faults
 
@@ -107,5 +111,5 @@ class Queue:
         self._finished = max(self._finished, count)
 
     def _wait_for(self, other: Queue, count: int) -> None:
-        if other is not self and not other.has_finished(count):
+        if not other.has_finished(count):
             self._driver.call("wait", self.handle, other._event, 0)
