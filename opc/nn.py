@@ -13,10 +13,12 @@ from opc.compiler.nn.gated import (
 )
 from opc.compiler.nn.norms import add_rms_norm, group_norm, layer_norm, rms_norm
 from opc.compiler.nn.positions import embedding, rope
+from opc.compiler.nn.products import attention, linear
 from opc.compiler.nn.softmax import cross_entropy, log_softmax, logsumexp, softmax
 
 __all__ = [
     "add_rms_norm",
+    "attention",
     "cross_entropy",
     "embedding",
     "geglu",
@@ -27,6 +29,7 @@ __all__ = [
     "group_norm",
     "layer_norm",
     "leaky_relu",
+    "linear",
     "log_softmax",
     "logsumexp",
     "reglu",

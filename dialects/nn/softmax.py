@@ -22,7 +22,7 @@ def _peak(x: Value, axes: Sequence[int]) -> Value:
     return StopGradientOp.of(x.reduce("max", axes))
 
 
-def _numpy_log_softmax(x: Numbers, axis: int) -> Numbers:
+def numpy_log_softmax(x: Numbers, axis: int) -> Numbers:
     z = x.astype(np.float64) - x.max(axis, keepdims=True, initial=-np.inf)
     return z - np.log(np.exp(z).sum(axis, keepdims=True))  # type: ignore[no-any-return]
 
@@ -40,7 +40,7 @@ class SoftmaxOp(_RowOp):
     name = "nn.softmax"
 
     def evaluate(self, sizes: Sizes, *operands: Numbers) -> Numbers:
-        return np.exp(_numpy_log_softmax(operands[0], self.axis.data))
+        return np.exp(numpy_log_softmax(operands[0], self.axis.data))
 
     def decompose(self, *operands: Value) -> Value:
         (x,), axes = operands, [self.axis.data]
@@ -56,7 +56,7 @@ class LogSoftmaxOp(_RowOp):
     name = "nn.log_softmax"
 
     def evaluate(self, sizes: Sizes, *operands: Numbers) -> Numbers:
-        return _numpy_log_softmax(operands[0], self.axis.data)
+        return numpy_log_softmax(operands[0], self.axis.data)
 
     def decompose(self, *operands: Value) -> Value:
         (x,), axes = operands, [self.axis.data]
@@ -123,7 +123,7 @@ class CrossEntropyOp(NamedOp):
         (logits, labels), axis = operands, self.axis.data
         ignored = labels == self.ignore.data
         at = numpy_from_start(np.where(ignored, 0, labels), logits.shape[axis])
-        return np.where(ignored, 0, -np.take_along_axis(_numpy_log_softmax(logits, axis), at, axis))
+        return np.where(ignored, 0, -np.take_along_axis(numpy_log_softmax(logits, axis), at, axis))
 
     def _shifted(self, logits: Value, labels: Value) -> tuple[Value, Value, Value]:
         """The logits less their peak, the labelled ones among those, and which labels to ignore."""

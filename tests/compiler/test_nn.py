@@ -14,6 +14,7 @@ from support.differences import assert_gradients
 pytestmark = pytest.mark.every_target
 
 LABELS = np.array([2, -100, 0, 5])
+SEEN = np.array([True, False, True, True, True])
 TOKENS = np.array([[3, 0, 3], [1, 1, 2]], np.int32)
 
 
@@ -123,6 +124,27 @@ GROUPS = {
             (2, 4, 3),
             (4,),
             (4,),
+        ),
+    },
+    "products": {
+        "linear": (nn.linear, lambda x, w, b: x @ w.T + b, (2, 3, 4), (5, 4), (5,)),
+        "linear of a vector": (nn.linear, lambda x, w: w @ x, (4,), (3, 4)),
+    },
+    "attention": {
+        "added mask": (
+            nn.attention,
+            lambda q, k, v, mask: softmax(q @ k.mT / 2 + mask) @ v,
+            (2, 3, 4),
+            (5, 4),
+            (1, 5, 2),
+            (2, 1, 5),
+        ),
+        "causal": (
+            partial(nn.attention, mask=SEEN, causal=True, scale=0.3),
+            lambda q, k, v: softmax(np.where(np.tri(3, 5) * SEEN, 0.3 * q @ k.T, -np.inf)) @ v,
+            (3, 4),
+            (5, 4),
+            (5, 2),
         ),
     },
     "positions": {
@@ -271,6 +293,16 @@ X = normal(4, 6)
         (lambda: nn.cross_entropy(X, LABELS, reduction="max"), ValueError, "'mean', 'sum'"),
         (lambda: nn.embedding(TOKENS, X[0]), ValueError, r"\(rows, width\)"),
         (lambda: nn.embedding(TOKENS, X, 4), IndexError, "padding_idx 4 is no row"),
+        (lambda: nn.linear(X, X.T), ValueError, r"the weight \(6, 4\).*\(out, in\)"),
+        (lambda: nn.linear(X, X[0]), ValueError, r"\(out, in\)"),
+        (lambda: nn.linear(X, X, X[0]), ValueError, r"bias of linear: shape \(6,\)"),
+        (lambda: nn.attention(X, X.T, X), ValueError, r"must be \(..., queries, d\)"),
+        (lambda: nn.attention(X, X, X.T), ValueError, r"must be \(..., queries, d\)"),
+        (lambda: nn.attention(X[0], X, X), ValueError, r"must be \(..., queries, d\)"),
+        (lambda: nn.attention(X, X, X, X), ValueError, r"mask has shape \(4, 6\).*\(4, 4\)"),
+        (lambda: nn.attention(X, X, X, LABELS), TypeError, "pass mask != 0"),
+        (lambda: nn.attention(X, X, X, scale="1"), TypeError, "scale must be a Python number"),
+        (lambda: nn.attention([X, X], [X, X, X], X), ValueError, "leading axes .* do not broad"),
         (lambda: nn.rope(X, X, X), ValueError, r"cos has shape \(4, 6\).*\(4, 3\)"),
     ],
 )
