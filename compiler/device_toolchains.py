@@ -14,7 +14,8 @@ from importlib import resources
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from opc.compiler.toolchain import SEMANTIC_FLAGS, Toolchain, identity_of, run_quietly
+from opc.compiler import processes
+from opc.compiler.toolchain import SEMANTIC_FLAGS, Toolchain, identity_of
 from opc.runtime import targets
 from opc.runtime.errors import ToolchainError
 from opc.runtime.gpu.driver import rocm_folder
@@ -175,7 +176,7 @@ def _libraries(name: str, folders: Iterable[Path], oldest: tuple[int, ...]) -> I
 @functools.cache
 def _major_version(clang: str) -> int:
     try:
-        return int(run_quietly([clang, "-dumpversion"]).stdout.partition(".")[0])
+        return int(processes.run([clang, "-dumpversion"]).stdout.partition(".")[0])
     except (OSError, ValueError):
         return 0
 
@@ -185,7 +186,7 @@ def _compile(who: DeviceToolchain, command: list[str], source: str, target: Targ
         with tempfile.TemporaryDirectory(prefix="opc-") as folder:
             given, made = Path(folder, "program.cpp"), Path(folder, "program.bin")
             given.write_text(source, encoding="ascii")
-            done = run_quietly([*command, given, "-o", made])
+            done = processes.run([*command, given, "-o", made])
             log = done.stdout + done.stderr
             if done.returncode == 0:
                 return Binary(made.read_bytes(), log)

@@ -14,10 +14,11 @@ from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from opc.compiler import binding, cache, placement, user_passes
+from opc.compiler import binding, cache, placement, progress, user_passes
 from opc.compiler.toolchain import Toolchain
 from opc.compiler.trace.function import Traced
 from opc.dialects import text
+from opc.dialects.function import functions
 from opc.runtime import program, targets
 from opc.runtime.convention import Convention
 from opc.runtime.errors import DeviceError, ToolchainError
@@ -51,7 +52,8 @@ def build(traced: Traced, target_name: str) -> Program:
         compilers.append(device_toolchains.find(target).identity())
 
     def compile_() -> Compiled:
-        with binding.blaming_bodies(traced.module):
+        (func,) = functions(traced.module)
+        with progress.showing(func.title.data), binding.blaming_bodies(traced.module):
             return compile_source(generate(traced.module, target_name))
 
     def open_(library: Path, compiled: Compiled) -> Program:
@@ -76,7 +78,8 @@ def rebuild(graph: Graph, convention: Convention) -> Program:
 def compile_source(interface: Interface) -> Compiled:
     target, toolchain = targets.resolve(interface.target), Toolchain.find()
     if not target.is_gpu:
-        return Compiled(toolchain.build(interface.source, target), b"", interface)
+        library = toolchain.build(interface.parts or interface.source, target)
+        return Compiled(library, b"", dataclasses.replace(interface, parts=()))
     from opc.compiler import device_toolchains
 
     plan = toolchain.build(interface.host_source, targets.NAMED["cpu:generic"])
@@ -92,6 +95,7 @@ def generate(module: ModuleOp, target: str) -> Interface:
 
     binding.bind(module, target)
     survey = traffic.lower(module, target)
+    progress.report("writing source")
     interface = emit(survey.func, targets.resolve(target))
     return dataclasses.replace(interface, kernels=survey.describe(interface.kernels))
 

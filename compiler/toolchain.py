@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import shlex
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from opc.compiler import processes
 from opc.runtime.errors import ToolchainError
 from opc.runtime.targets import Target
 
@@ -29,20 +29,6 @@ def identity_of(command: Sequence[str]) -> str:
     real = Path(command[0]).resolve()
     status = real.stat()
     return repr((command, str(real), status.st_size, status.st_mtime_ns))
-
-
-def run_quietly(
-    command: Sequence[str | Path], folder: Path | None = None
-) -> subprocess.CompletedProcess[str]:
-    """Runs a tool with no input, and keeps what it prints."""
-    return subprocess.run(
-        command,
-        cwd=folder,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
 
 
 @dataclass(frozen=True)
@@ -68,32 +54,44 @@ class Toolchain:
     def version(self) -> str:
         return self._run(["--version"]).partition("\n")[0]
 
-    def build(self, source: str, target: Target, may_be_cpp: bool = False) -> bytes:
-        """A shared library. Source that may be C++ is that if CC says `-x c++`."""
+    def build(self, source: str | Sequence[str], target: Target, may_be_cpp: bool = False) -> bytes:
+        """A shared library, of one file or of several that compile side by side.
+
+        Source that may be C++ is that if CC says `-x c++`.
+        """
         is_cpp = may_be_cpp and "c++" in self.command[1:]
         language = ["-std=gnu++17"] if is_cpp else ["-x", "c", "-std=gnu11"]
         # These come after the user's own arguments, so that -ffast-math in CC cannot win.
-        flags = [*language, "-O2", "-fno-fast-math", *SEMANTIC_FLAGS, *target.flags]
+        flags = ["-O2", "-fno-fast-math", *SEMANTIC_FLAGS, *target.flags, "-fPIC", "-pipe"]
         is_sanitized = any(word.startswith("-fsanitize") for word in self.command)
         is_alone = sys.platform == "linux" and not is_sanitized
-        linking = ["-fPIC", "-shared", *(["-nostdlib"] if is_alone else [])]
+        linking = [*flags, "-shared", *(["-nostdlib"] if is_alone else [])]
+        texts = [source] if isinstance(source, str) else sorted(source, key=len, reverse=True)
         try:
             with tempfile.TemporaryDirectory(prefix="opc-") as folder:
-                code, library = Path(folder, "program.c"), Path(folder, "program.so")
-                code.write_text(source, encoding="ascii")
-                self._run([*flags, *linking, "-pipe", str(code), "-o", str(library)])
+                files = [str(Path(folder, f"program{k or ''}.c")) for k in range(len(texts))]
+                for file, text in zip(files, texts, strict=True):
+                    Path(file).write_text(text, encoding="ascii")
+                if len(files) > 1:
+                    commands = ([*language, *flags, "-c", f, "-o", f"{f}.o"] for f in files)
+                    self._run(*commands)
+                    language, files = ["-x", "none"], [f"{file}.o" for file in files]
+                library = Path(folder, "program.so")
+                self._run([*language, *linking, *files, "-o", str(library)])
                 return library.read_bytes()
         except OSError as error:
             raise ToolchainError(f"{shlex.join(self.command)} made no library: {error}") from None
 
-    def _run(self, arguments: list[str]) -> str:
+    def _run(self, *arguments: list[str]) -> str:
+        """Once for each list of arguments."""
+        commands = [[*self.command, *each] for each in arguments]
         try:
-            done = run_quietly([*self.command, *arguments])
+            done = processes.run_all(commands)[-1]
         except OSError as error:
             raise ToolchainError(f"{self.command[0]} cannot be run ({error}); {_INSTALL}") from None
         if done.returncode:
             raise ToolchainError(
-                f"{shlex.join(self.command)} failed with status {done.returncode}; opc needs GCC "
-                f"or Clang, which CC may name\n{done.stderr[:4000]}".rstrip()
+                f"{shlex.join(self.command)} {processes.ending(done)}; opc needs GCC or Clang, "
+                f"which CC may name\n{done.stderr[:4000]}".rstrip()
             )
         return done.stdout

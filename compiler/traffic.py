@@ -10,7 +10,7 @@ from typing import NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, OpResult, SSAValue
 
-from opc.compiler import pipeline
+from opc.compiler import pipeline, progress
 from opc.dialects import kernel, text
 from opc.dialects.attributes import array_of
 from opc.dialects.base import source_line
@@ -81,6 +81,7 @@ def lower(module: ModuleOp, target: str) -> Survey:
     (func,) = functions(module)
     context = text.context()
     for step in pipeline.passes(target):
+        progress.report(step.name)
         if isinstance(step, FoldViews):
             lines = {name: line_of(value) for value, name in buffer_names(func).items()}
         # Tiles and variants would only obscure the count.

@@ -61,18 +61,15 @@ class _Printer(Printer):
     def print_bytes_literal(self, bytestring: bytes) -> None:
         self.print_string(quoted(bytestring.decode(errors="replace")))
 
-
-class _LocatingPrinter(_Printer):
-    """Prints the source lines that are known, without xDSL's `loc(unknown)` for the others."""
-
     def print_op(self, op: Operation) -> None:
+        """With the source lines that are known, and without `loc(unknown)` for the others."""
         super().print_op(op)
         if op.location != UNKNOWN_LOC:
             self.print_string(" ")
             self.print_attribute(op.location)
 
 
-def show(op: Operation, *, locations: bool = True) -> str:
+def show(op: Operation) -> str:
     stream = StringIO()
-    (_LocatingPrinter if locations else _Printer)(stream=stream).print_op(op)
+    _Printer(stream=stream).print_op(op)
     return stream.getvalue() + "\n"

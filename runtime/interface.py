@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import struct
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 Formula = tuple[int, ...]
@@ -108,6 +108,8 @@ class Interface:
     """For a GPU, the symbol of each kernel, in the order in which the host plan numbers them."""
     steps: tuple[Step, ...] = ()
     """Likewise in that order."""
+    parts: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    """A long `source` again, as files that compile side by side. They are not stored."""
 
     @property
     def updated(self) -> list[int]:
@@ -115,7 +117,7 @@ class Interface:
         return [port.argument for port in self.updates if port.argument is not None]
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self))
+        return json.dumps({k: v for k, v in vars(self).items() if k != "parts"}, default=vars)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Interface:

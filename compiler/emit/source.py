@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import heapq
 import re
+from collections.abc import Hashable
 from dataclasses import replace
+from functools import cache
 from importlib import resources
 
 from opc.compiler.emit import host, library
@@ -11,12 +14,21 @@ from opc.compiler.emit.bodies import Bodies
 from opc.compiler.emit.kernels import declare_struct, emit_kernel, fields, operations_by_line
 from opc.compiler.emit.writer import Names, Writer, comment
 from opc.compiler.toolchain import SEMANTIC_FLAGS
-from opc.dialects import kernel, text
+from opc.dialects import kernel
 from opc.dialects.function import FuncOp
 from opc.dialects.signature import Parameter
+from opc.passes.likeness import likeness
 from opc.runtime import targets
 from opc.runtime.interface import Interface, Kernel, Port
 from opc.runtime.targets import Target
+
+_PART_LENGTH = 24_000
+"""Of the kernels in one part. They take ten times as long to compile as an empty file."""
+
+_HIDDEN = '__attribute__((visibility("hidden")))'
+
+LINKED_KERNEL = re.compile(rf"^{re.escape(_HIDDEN)} opc_kernel (\w+);$", re.MULTILINE)
+"""Finds, in the first of a program's parts, the kernels that the others define."""
 
 
 def emit(func: FuncOp, target: Target) -> Interface:
@@ -24,20 +36,31 @@ def emit(func: FuncOp, target: Target) -> Interface:
     names, facts = _global_names(func), func.facts()
     distinct = _distinct(func, names)
     bodies = Bodies(func, target)
-    kernels = [emit_kernel(launch, func, names, facts, target, bodies) for launch in distinct]
+    kernels = {names[x]: emit_kernel(x, func, names, facts, target, bodies) for x in distinct}
     definitions = bodies.definitions()
-    kernels = [*bodies.declarations, *kernels]
+    code = [*bodies.declarations, *kernels.values()]
     plan, checks = host.emit_plan(func, names)
     run, header, host_source = host.emit_run(func, names), _header(func, target), ""
-    if target.is_gpu:
-        structs = Writer(names, facts)
+    parts: list[str] = []
+
+    def structs() -> str:
+        out = Writer(names, facts)
         for launch in distinct:
-            declare_struct(structs, names[launch,], fields(launch, func, names))
+            declare_struct(out, names[launch,], fields(launch, func, names))
+        return out.text()
+
+    if target.is_gpu:
         any_cpu = targets.NAMED["cpu:generic"]
-        source = _file(header, _vendor(target), [], [*kernels, *definitions], target)
-        host_source = _file(header, "", [_abi()], [structs.text(), plan, run], any_cpu)
+        source = _file(header, _vendor(target), [], [*code, *definitions], target)
+        host_source = _file(header, "", [_abi()], [structs(), plan, run], any_cpu)
     else:
-        source = _file(header, "", [_abi()], [*kernels, plan, run, *definitions], target)
+        source = _file(header, "", [_abi()], [*code, plan, run, *definitions], target)
+        if len(groups := _groups(kernels)) > 1:
+            linked = "\n".join(f"{_HIDDEN} opc_kernel {name};" for name in kernels)
+            parts.append(_file(header, "", [_abi()], [structs(), linked, plan, run], target))
+            for group in groups:
+                code = [_linked(name, kernels[name]) for name in group]
+                parts.append(_file("", "", [], [*bodies.declarations, *code, *definitions], target))
     outputs = list(map(_port, func.outputs(), (value.owner for value in func.returns.operands)))
     returned = len(func.returns.returned)
     prefilled = func.returns.prefilled.data if func.returns.prefilled else ()
@@ -60,6 +83,7 @@ def emit(func: FuncOp, target: Target) -> Interface:
         host_source=host_source,
         entries=tuple(names[launch] for launch in distinct if target.is_gpu),
         steps=tuple(host.steps(func)),
+        parts=tuple(parts),
     )
 
 
@@ -68,12 +92,26 @@ def _file(header: str, prelude: str, types: list[str], code: list[str], target: 
     return "\n\n".join(filter(None, (header, prelude, helpers.strip(), *types, *code))) + "\n"
 
 
+def _groups(kernels: dict[str, str]) -> list[list[str]]:
+    """The kernels' names, dealt to files of about equal length."""
+    count = min(sum(map(len, kernels.values())) // _PART_LENGTH, len(kernels))
+    groups: list[tuple[int, list[str]]] = [(0, []) for _ in range(max(count, 1))]
+    for name in sorted(kernels, key=lambda name: -len(kernels[name])):
+        length, group = groups[0]
+        heapq.heapreplace(groups, (length + len(kernels[name]), [*group, name]))
+    return [group for _, group in groups]
+
+
+def _linked(name: str, definition: str) -> str:
+    """A kernel that the host plan can reach from another file of the same library."""
+    return definition.replace(f"\nstatic void {name}(", f"\n{_HIDDEN}\nvoid {name}(")
+
+
 def _distinct(func: FuncOp, names: Names) -> list[kernel.LaunchOp]:
-    """One launch of each kernel. Those that differ only in their temporaries share its function."""
-    first: dict[str, kernel.LaunchOp] = {}
+    """One launch of each kernel. Those that differ only in their buffers share its function."""
+    first: dict[Hashable, kernel.LaunchOp] = {}
     for launch in (launch for launch in kernel.launches(func) if not kernel.call_in(launch)):
-        body = text.show(launch, locations=False).partition("{\n")[2]
-        same = first.setdefault(body, launch)
+        same = first.setdefault(likeness(launch), launch)
         names.alias(launch, names[same])
         names.alias((launch,), names[same,])
     return list(first.values())
@@ -136,6 +174,7 @@ def _vendor(target: Target) -> str:
     return (resources.files(__package__) / "vendors" / name).read_text(encoding="utf-8").strip()
 
 
+@cache
 def _abi() -> str:
     """The runtime's own header, less its guard and the types that only the runtime uses."""
     header = (resources.files("opc.runtime") / "native" / "abi.h").read_text(encoding="utf-8")

@@ -36,28 +36,35 @@ class Names:
     """Gives each thing an identifier that is close to its name, and is nothing else's."""
 
     def __init__(self, outer: Names | None = None) -> None:
-        self._given: dict[Hashable, str] = dict(outer._given) if outer else {}
-        self._taken = set(self._given.values())
+        """`outer` has none of its own, and gains no more names."""
+        self._given: dict[Hashable, str] = {}
+        self._taken: set[str] = set()
+        self._outer_given: dict[Hashable, str] = outer._given if outer else {}
+        self._outer_taken: set[str] = outer._taken if outer else set()
         self._suffixes: dict[str, Iterator[int]] = {}
 
     def define(self, thing: Hashable, wanted: str, *, numbered: bool = False) -> str:
-        if thing not in self._given:
+        if thing not in self._given and thing not in self._outer_given:
             base = re.sub(r"\W", "_", wanted, flags=re.ASCII)
             if not base[:1].isalpha() or library.is_reserved(base) or _MACRO.fullmatch(base):
                 base = f"the_{base}"
             name = "" if numbered else base
-            while not name or name in self._taken or name in _RESERVED or library.is_reserved(name):
+            while not name or not self._is_free(name):
                 number = next(self._suffixes.setdefault(base, count()))
                 name = f"{base}{number}" if len(base) == 1 and numbered else f"{base}_{number}"
             self._given[thing] = name
             self._taken.add(name)
-        return self._given[thing]
+        return self[thing]
+
+    def _is_free(self, name: str) -> bool:
+        is_taken = name in self._taken or name in self._outer_taken or name in _RESERVED
+        return not is_taken and not library.is_reserved(name)
 
     def alias(self, thing: Hashable, text: str) -> None:
         self._given[thing] = text
 
     def __getitem__(self, thing: Hashable) -> str:
-        return self._given[thing]
+        return self._given.get(thing) or self._outer_given[thing]
 
 
 class Writer:
@@ -76,7 +83,10 @@ class Writer:
         return "\n".join(self._lines)
 
     def line(self, text: str = "") -> None:
-        self._lines.append(textwrap.indent(text, "    " * self._depth))
+        margin = "    " * self._depth
+        self._lines.append(
+            textwrap.indent(text, margin) if "\n" in text else text and margin + text
+        )
 
     def lines(self, texts: Iterable[str]) -> None:
         for text in texts:

@@ -7,20 +7,19 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-from opc.compiler import binding, device_toolchains, placement
+from opc.compiler import binding, device_toolchains, placement, processes, progress
 from opc.compiler.compile import Source as Function
 from opc.compiler.compile import to_graph
 from opc.compiler.export import spelling
 from opc.compiler.export.library import Library
-from opc.compiler.export.sources import Source, common_flags, sources_of
-from opc.compiler.toolchain import Toolchain, run_quietly
+from opc.compiler.export.sources import common_flags, sources_of
+from opc.compiler.toolchain import Toolchain
 from opc.compiler.user_passes import Passes
-from opc.runtime import targets, threads
+from opc.runtime import targets
 from opc.runtime.errors import DeviceError, Error, ToolchainError
 from opc.runtime.targets import Target
 
@@ -50,13 +49,13 @@ def build(
     chosen = _choose(names, _run([*toolchain.command, "-dumpmachine"]).partition("-")[0])
     traced = to_graph(fn, args, static, passes)
     binding.bind(traced.module, chosen[0].name)
-    library = Library.of(name, traced, chosen)
     try:
         with (
+            progress.showing(name),
             tempfile.TemporaryDirectory(prefix="opc-") as scratch,
             binding.blaming_bodies(traced.module),
         ):
-            made = _make(library, toolchain, Path(scratch))
+            made = _make(Library.of(name, traced, chosen), toolchain, Path(scratch))
             _publish(made, Path(out))
     except OSError as error:
         raise Error(f"cannot write the library to {out}: {error.strerror or error}") from None
@@ -107,14 +106,17 @@ def _make(library: Library, toolchain: Toolchain, scratch: Path) -> Path:
     compiler, *arguments = toolchain.command
     common = [os.path.abspath(compiler), *arguments, *common_flags(library), "-pthread"]
 
-    def compile_(source: Source) -> Path:
-        made = scratch / f"{Path(source.path).stem}.{'/' in source.path:d}.o"
-        # The assembler looks for an embedded file in the current folder first.
-        _run([*common, *(source.flags or ()), "-pipe", "-c", source.path, "-o", made], folder)
-        return made
-
-    with ThreadPoolExecutor(threads.available_cores()) as pool:
-        objects = list(pool.map(compile_, [s for s in sources if s.flags is not None]))
+    objects = {
+        scratch / f"{Path(source.path).stem}.{'/' in source.path:d}.o": source
+        for source in sources
+        if source.flags is not None
+    }
+    commands = [
+        [*common, *(source.flags or ()), "-pipe", "-c", source.path, "-o", made]
+        for made, source in objects.items()
+    ]
+    # The assembler looks for an embedded file in the current folder first.
+    _run(*commands, folder=folder)
     linking = ["-shared", f"-Wl,-soname,lib{name}.so", *["-ldl"] * bool(library.drivers)]
     for file in library.linked_files:
         linking += [str(file), "-Xlinker", f"-rpath={file.parent}"]
@@ -139,15 +141,15 @@ def _write_embedded(library: Library, folder: Path) -> None:
         (folder / library.code_file(program)).write_bytes(binary.code)
 
 
-def _run(command: Sequence[str | Path], folder: Path | None = None) -> str:
+def _run(*commands: processes.Command, folder: Path | None = None) -> str:
+    """All of them run one tool."""
+    tool = commands[0][0]
     try:
-        done = run_quietly(command, folder)
+        done = processes.run_all(commands, folder)[-1]
     except OSError as error:
-        raise ToolchainError(f"{command[0]} cannot be run: {error.strerror}") from None
+        raise ToolchainError(f"{tool} cannot be run: {error.strerror}") from None
     if done.returncode:
-        raise ToolchainError(
-            f"{command[0]} failed with status {done.returncode}\n{done.stderr[:4000]}".rstrip()
-        )
+        raise ToolchainError(f"{tool} {processes.ending(done)}\n{done.stderr[:4000]}".rstrip())
     return done.stdout
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from opc.compiler.emit.source import LINKED_KERNEL
 from opc.compiler.export import spelling
 from opc.compiler.export.entry import entry
 from opc.compiler.export.example import example
@@ -64,8 +65,13 @@ def _programs(library: Library) -> Iterator[Source]:
         if program.target.is_gpu:
             yield Source(f"{path}.{'hip' if library.vendor == 'HIP' else 'cu'}", interface.source)
             yield Source(f"{path}.c", f"{renamed}\n{interface.host_source}", ())
-        else:
-            yield Source(f"{path}.c", f"{renamed}\n{interface.source}", program.target.flags)
+            continue
+        parts = interface.parts or (interface.source,)
+        for name in LINKED_KERNEL.findall(parts[0]):
+            renamed += f"#define {name} {library.symbol(f'{program.label}_{name}')}\n"
+        for number, part in enumerate(parts):
+            file = f"{path}.{number}.c" if number else f"{path}.c"
+            yield Source(file, f"{renamed}\n{part}", program.target.flags)
 
 
 def _launcher(library: Library) -> Iterator[Source]:

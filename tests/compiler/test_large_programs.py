@@ -1,0 +1,97 @@
+"""Equal kernels share a function, long sources compile in parts, and a terminal sees progress."""
+
+import io
+import re
+import sys
+
+import numpy as np
+import pytest
+
+import opc
+from opc.compiler import driver, progress
+from opc.compiler.compile import to_graph
+from opc.compiler.emit import source
+from opc.compiler.toolchain import Toolchain
+from opc.runtime import targets
+from support import assert_like_numpy, assert_same, exported, normal
+
+WEIGHTS = [normal(40, seed=seed) for seed in range(4)]
+
+
+def functions_in(program):
+    return len(re.findall(r"^(?:static void|OPC_KERNEL\(\d+\)) \w+_kernel\(", program.source, re.M))
+
+
+def whole(x):
+    """Its sums are exact in any order."""
+    return np.round(x * 4)
+
+
+@pytest.mark.every_target
+def test_layers_that_read_other_constants_and_arguments_share_a_function():
+    def layers(x, a, b):
+        for weight in (*map(whole, WEIGHTS[:2]), a, b):
+            x = np.cumsum(x + weight, axis=0)
+        return x
+
+    (program,) = assert_like_numpy(layers, *map(whole, (normal(5, 40), *WEIGHTS[2:]))).programs
+    assert (len(program.kernels), functions_in(program)) == (4, 1)
+
+
+@pytest.mark.every_target
+def test_kernels_that_differ_in_any_way_do_not_share():
+    def unlike(x, y, z, number):
+        steps = x * 2, x * 3, x - y, x - x, x + y, x * 0.0, x * -0.0, x + z, x + number
+        return [np.cumsum(step) for step in steps]
+
+    arguments = whole(normal(9, dtype="f8")), whole(normal(9, dtype="f8", seed=1))
+    assert_like_numpy(unlike, *arguments, np.array(3.0), 5.0)
+
+
+def several(x):
+    return np.cumsum(x * 2), np.cumsum(np.floor(x / 3)), x[::2] + 1
+
+
+@pytest.fixture
+def short_parts(monkeypatch):
+    monkeypatch.setattr(source, "_PART_LENGTH", 100)
+    monkeypatch.setenv("CC", f"cc {exported.STRICT}")
+
+
+def test_a_long_source_compiles_in_parts_and_also_by_itself(short_parts):
+    interface = driver.generate(to_graph(several, ["f32[n]"], {}).module, "cpu")
+    assert len(interface.parts) == 4
+    assert sum("opc_floor" in part for part in interface.parts) == 1
+    assert Toolchain.find().build(interface.source, targets.host()).startswith(b"\x7fELF")
+    assert_like_numpy(several, whole(normal(70)))
+
+
+def test_a_library_is_built_from_the_parts(short_parts, tmp_path):
+    # Its two variants have kernels of the same names.
+    path = opc.build(several, "f32[n]:strided", name="parts", out=tmp_path, target=exported.HERE)
+    assert len(list(tmp_path.glob("parts_src/*.1.c"))) == 2
+    for x in (whole(normal(70)), whole(normal(140))[::2]):
+        assert_same(exported.Library(path)(x), several(x))
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.mark.parametrize(
+    ("stream", "quiet", "gain"), [(Terminal, 0, 2), (Terminal, 1e6, 3), (io.StringIO, 0, 4)]
+)
+def test_progress_shows_only_on_a_terminal_and_after_a_while(stream, quiet, gain, monkeypatch):
+    def slow(x):
+        return x * gain
+
+    monkeypatch.setattr(sys, "stderr", stream())
+    monkeypatch.setattr(progress, "QUIET_SECONDS", quiet)
+    opc.compile(slow, "f32[3]")
+    shown = sys.stderr.getvalue()
+    if stream is Terminal and not quiet:
+        assert "opc is compiling slow: fuse" in shown and "0 of 1 C files" in shown
+        assert "\n" not in shown and shown.split("\r")[-2].isspace()
+    else:
+        assert not shown
