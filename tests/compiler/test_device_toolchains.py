@@ -93,8 +93,8 @@ def test_a_library_that_cannot_be_loaded_is_an_error(tmp_path):
 def test_a_hit_in_the_cache_runs_no_pass_and_no_compiler(tmp_path):
     code = """if True:
         import sys, subprocess, numpy as np, opc
-        runs, run = [], subprocess.run
-        subprocess.run = lambda *args, **kwargs: runs.append(args) or run(*args, **kwargs)
+        runs, run = [], subprocess.Popen
+        subprocess.Popen = lambda *args, **kwargs: runs.append(args) or run(*args, **kwargs)
         assert opc.jit(lambda x: x + 1, target="gpu-sim:64")(np.ones(3))[0] == 2
         print(len(runs), "opc.passes" in sys.modules)"""
     outputs = [python(code, OPC_CACHE_DIR=str(tmp_path)).stdout for _ in range(2)]
