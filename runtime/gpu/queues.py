@@ -32,7 +32,7 @@ class Resource:
         """The fault words of the kernels that its contents come from."""
 
     def is_idle(self, besides: Queue | None = None) -> bool:
-        for queue, count in self.users.items():  # noqa: SIM110 (`all` takes three times as long)
+        for queue, count in self.users.items():  # A loop, since `all` is slow for a launch.
             if queue is not besides and not queue.has_finished(count):
                 return False
         return True
