@@ -20,7 +20,7 @@ from opc.dialects import text
 from opc.dialects.function import functions
 from opc.dialects.signature import unbound_names
 from opc.dialects.sources import ResourceOp
-from opc.runtime import targets, tree
+from opc.runtime import foreign, targets, tree
 from opc.runtime.arguments import is_data
 from opc.runtime.convention import Convention, with_optional
 from opc.runtime.errors import DTypeError, ShapeError, TraceError
@@ -45,7 +45,7 @@ def compile(
     device that the examples are on. `passes` are xDSL passes to run on stage `graph`.
     """
     if target is None:
-        target = placement.target_for(None, tree.leaves(args, ("args",)))
+        target = placement.target_for(None, tree.leaves(foreign.examples(args), ("args",)))
     targets.resolve(target)
     with events.compiling(title_of(fn) if callable(fn) else "IR", lambda: "opc.compile was called"):
         return driver.build(to_graph(fn, args, static, passes), target)
@@ -55,7 +55,7 @@ def to_graph(
     source: Source, args: Sequence[Any], static: Mapping[str, Any], passes: Passes = ()
 ) -> Traced:
     steps = (*(source._passes if isinstance(source, Jitted) else ()), *user_passes.checked(passes))
-    return user_passes.apply(steps, _as_written(source, args, static))
+    return user_passes.apply(steps, _as_written(source, foreign.examples(args), static))
 
 
 def _as_written(source: Source, args: Sequence[Any], static: Mapping[str, Any]) -> Traced:

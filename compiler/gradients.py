@@ -17,10 +17,10 @@ from opc.compiler.trace.function import located, title_of
 from opc.compiler.trace.operands import Traced
 from opc.compiler.trace.tracer import record
 from opc.dialects.nn.base import StopGradientOp
-from opc.runtime import tree
+from opc.runtime import foreign, tree
 from opc.runtime.arguments import checked_shadow, is_array, is_on_device
-from opc.runtime.convention import Call
 from opc.runtime.errors import DTypeError, Error, ShapeError, TraceError
+from opc.runtime.foreign.library import Library
 from opc.runtime.program import Program
 
 T = TypeVar("T")
@@ -159,7 +159,9 @@ def vjp(fn: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     if context.current():
         found = _traced_vjp(fn, fn, primals, has_aux)
     else:
-        found = _remembered(fn, ("vjp", bool(has_aux)), lambda: _CompiledVjp(fn, has_aux))(primals)
+        compiled = _remembered(fn, ("vjp", bool(has_aux)), lambda: _CompiledVjp(fn, has_aux))
+        library = foreign.Loans(foreign.found_in(primals)).library
+        found = foreign.call_python(functools.partial(compiled, library=library), primals)
     return found if has_aux else found[:2]
 
 
@@ -173,7 +175,7 @@ def _traced_vjp(
 class _Ahead(Jitted):
     def program_for(self, *args: Any) -> Program:
         """The program that this call would run now."""
-        call = Call.bind(title_of(self.__wrapped__), self._signature, args, None)
+        call = self._bind(args, None)
         kinds = self._kinds(call)
         with self._lock:
             entry = next((e for e in self._entries if not self._objection(e, call, kinds)), None)
@@ -197,7 +199,8 @@ class _CompiledVjp:
         self._forward = Jitted(forward, target, frozenset())
         self._backward = _Ahead(backward, target, frozenset(), warn=False)
 
-    def __call__(self, primals: Sequence[Any]) -> tuple[Any, Function, Any]:
+    def __call__(self, primals: Sequence[Any], library: Library) -> tuple[Any, Function, Any]:
+        """The pullback gives arrays of that library."""
         result, aux = self._forward(*primals)
         saved = tree.map_leaves(_saved, primals)
         example = tree.map_leaves(lambda _, y: y if is_array(y) else None, result)
@@ -209,7 +212,9 @@ class _CompiledVjp:
 
         def pullback(cotangent: Any) -> Any:
             if context.current() is None:
-                return program(saved, _like(cotangent, example))
+                return foreign.call_python(
+                    lambda given: program(saved, _like(given, example)), cotangent, library=library
+                )
             for watch in watches:
                 if not watch.is_unchanged():
                     raise TraceError(

@@ -21,7 +21,7 @@ from opc.compiler.trace.scalars import Symbolic
 from opc.compiler.trace.tracer import Tracer, apart, assign, record
 from opc.compiler.user_passes import Passes
 from opc.dialects.function import functions
-from opc.runtime import _native, registry, targets, tree
+from opc.runtime import _native, foreign, registry, targets, tree
 from opc.runtime.arguments import checked_shadow, identity, is_array, is_on_device, shadow
 from opc.runtime.convention import Call, with_optional
 from opc.runtime.dtypes import DType
@@ -110,6 +110,8 @@ def check_compile_time(path: Path, value: Any, *, is_declared: bool) -> None:
         )
     try:
         hash(value)
+        if hasattr(type(value), "__dlpack__"):  # A tensor's hash is of its identity.
+            raise TypeError
     except TypeError:
         raise DTypeError(
             f"the static argument {what} is a {kind}, which could change unnoticed; "
@@ -170,9 +172,12 @@ class Jitted(_native.Dispatcher):
     def __repr__(self) -> str:
         return f"<opc.jit of {self.__wrapped__!r}>"
 
+    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> Call:
+        return Call.bind(title_of(self.__wrapped__), self._signature, args, kwargs)
+
     def _route(self, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> Route | tuple[Any]:
         """Called by the dispatcher for a call that is unlike any before it."""
-        call = Call.bind(title_of(self.__wrapped__), self._signature, args, kwargs)
+        call = self._bind(args, kwargs)
         if trace := context.current():
             trace.watches += captured.watches(self.__wrapped__)
             return (self._inline(call, args, kwargs or {}),)
@@ -189,6 +194,14 @@ class Jitted(_native.Dispatcher):
         shapes, _ = program._plan(_inputs(program, call))
         watches = (*entry.watches, Watch.of(vars(placement), "HOST_TARGET"))
         return program._route_for(call, self._static, shapes, watches)
+
+    def _call_foreign(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any] | None, *arrays: Sequence[Any]
+    ) -> Any:
+        """Called by the dispatcher for a call that has arrays of other libraries."""
+        if context.current():  # They are captured, like any array.
+            return self._route(args, kwargs)[0]
+        return foreign.call(self, args, kwargs, *arrays)
 
     def _inline(self, call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         keywords = {

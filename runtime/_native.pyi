@@ -24,6 +24,29 @@ def array_at(
     owner: object = ...,
     /,
 ) -> NDArray[Any]: ...
+def from_capsule(capsule: object, kind: type[NDArray[Any]], is_writable: bool, /) -> NDArray[Any]:
+    """Takes over a DLPack capsule's tensor. `is_writable` is for one that does not say."""
+
+def to_capsule(
+    array: NDArray[Any],
+    owner: object,
+    device: tuple[int, int],
+    is_versioned: bool,
+    is_copy: bool = False,
+    /,
+) -> object: ...
+def is_foreign(value: object, /) -> bool:
+    """Whether it is an array of some other library, by DLPack or by the buffer protocol."""
+
+def learn_tensors(
+    tensor: type,
+    parameter: type,
+    exchange: object,
+    is_grad_enabled: Callable[[], bool],
+    forward_ad: dict[str, Any],
+    mark_written: Callable[[Any], None],
+    /,
+) -> None: ...
 def describe_cpu() -> tuple[str, int, int, int]:
     """The widest instruction set, and the bytes of L1, L2 and L3 cache: 0 if unknown."""
 
@@ -137,3 +160,5 @@ class Dispatcher:
         /,
     ) -> None: ...
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+    def _call_reporting(self, /, *args: Any, **kwargs: Any) -> tuple[Any, Any, tuple[Any, ...]]:
+        """The result, the executable that gave it, and the caller's arrays that it wrote."""

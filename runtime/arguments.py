@@ -43,7 +43,9 @@ def device_of(leaves: Iterable[tuple[Path, Any]], target: str | None) -> Device 
             places.setdefault(None, tree.show(path))
     where = ", and ".join(f"{name} is on {place or 'the host'}" for place, name in places.items())
     if len(places) > 1:
-        raise DeviceError(f"{where}; move them to one device with opc.to_device, or with .numpy()")
+        raise DeviceError(
+            f"{where}; move them to one device with opc.to_device or .numpy(), or tensors with .to"
+        )
     device = next(iter(places), None)
     if device and target is not None and not device._runs(target):
         raise DeviceError(

@@ -116,6 +116,11 @@ class Interface:
         """The inputs that a call writes."""
         return [port.argument for port in self.updates if port.argument is not None]
 
+    @property
+    def defers_bad_index(self) -> bool:
+        """Whether a call may return before a GPU has found an index that is out of range."""
+        return "runtime->device_fault" in self.host_source
+
     def to_json(self) -> str:
         return json.dumps({k: v for k, v in vars(self).items() if k != "parts"}, default=vars)
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from opc.runtime import _native, dtypes, steps, targets, threads, tree
+from opc.runtime import _native, dtypes, foreign, steps, targets, threads, tree
 from opc.runtime.arguments import (
     checked_array,
     checked_shadow,
@@ -78,6 +78,8 @@ class Route(NamedTuple):
     first_out: int
     watches: tuple[Any, ...]
     rebuild: Callable[[tuple[Any, ...]], Any] | None
+    written: tuple[int, ...]
+    """Which of the call's leaves is each array of `out=`, and then each input that is updated."""
 
 
 def load(library: FilePath, interface: Interface, graph: Graph, code: bytes = b"") -> Executable:
@@ -158,7 +160,7 @@ class Program(_native.Dispatcher):
 
     def workspace_size(self, *args: Any, **kwargs: Any) -> int:
         """The bytes of temporary memory that a call with these arguments uses."""
-        return self._plan(self._inputs(self._bind(args, kwargs)))[1]
+        return self._plan(self._inputs(self._bind(*foreign.examples((args, kwargs)))))[1]
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes one file, which `opc.load` can run with no compiler."""
@@ -180,6 +182,8 @@ class Program(_native.Dispatcher):
         call = self._bind(args, kwargs)
         device_of(call.placed(self._static), self._interface.target)
         return self._route_for(call, self._static, self._plan(self._inputs(call))[0])
+
+    _call_foreign = foreign.call
 
     def _call_flat(self, values: Sequence[Any]) -> Any:
         """Runs on one value for each input."""
@@ -302,7 +306,9 @@ class Program(_native.Dispatcher):
                 _check_out(out, port, shape)
             order += [len(positions) + k for k, _ in outs]
         first_out = len(self._convention.inputs)
-        return Route(self._loaded(), tuple(order), first_out, watches, self._convention.rebuilder())
+        written = (*order[first_out:], *(order[k] for k in self._interface.updated))
+        rebuild = self._convention.rebuilder()
+        return Route(self._loaded(), tuple(order), first_out, watches, rebuild, written)
 
 
 def dispatch_rules(signature: Any, static: frozenset[str]) -> tuple[bytes, frozenset[str], bool]:

@@ -14,7 +14,7 @@ from opc.compiler.trace import (
     operands,
 )
 from opc.compiler.trace.scalars import is_number
-from opc.runtime import dtypes
+from opc.runtime import dtypes, foreign
 
 
 def _elementwise(name: str) -> Callable[..., Any]:
@@ -143,6 +143,6 @@ def result_type(*arrays_and_dtypes: Any) -> np.dtype[Any]:
         else x
         if is_number(x)
         else dtypes.from_numpy(x if isinstance(x, type) else getattr(x, "dtype", x))
-        for x in arrays_and_dtypes
+        for x in foreign.examples(arrays_and_dtypes)
     )
     return operands.result_type(kinds).numpy

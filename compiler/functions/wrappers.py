@@ -14,7 +14,7 @@ from opc.compiler.trace import (
     context,
 )
 from opc.compiler.trace.tracer import assign, record, record_array, record_view
-from opc.runtime import tree
+from opc.runtime import foreign, tree
 from opc.runtime.arguments import from_lists, is_array, is_on_device
 from opc.runtime.errors import BoundsError, DeviceError, DTypeError, Error, ShapeError
 
@@ -35,7 +35,9 @@ def computed(*static: str) -> Callable[[Callable[P, Any]], Callable[P, Any]]:
         def public(*args: Any, **kwargs: Any) -> Any:
             if context.current() is None:
                 arrays = (
-                    from_lists(x, function.__name__) if isinstance(x, list | tuple) else x
+                    from_lists(x, function.__name__)
+                    if isinstance(x, list | tuple) and not foreign.found_in(x)
+                    else x
                     for x in args
                 )
                 return compiled()(*arrays, **kwargs)
@@ -48,10 +50,14 @@ def computed(*static: str) -> Callable[[Callable[P, Any]], Callable[P, Any]]:
     return decorate
 
 
+def _is_not_numpy(value: object) -> bool:
+    return is_on_device(value) or foreign.is_foreign(value)
+
+
 def like_numpy(*, view: bool = False) -> Callable[[Callable[P, Any]], Callable[P, Any]]:
     """Makes a tracing function public. On plain arrays its NumPy namesake runs instead.
 
-    On device arrays it is compiled, with every other argument static.
+    On device arrays and other libraries' it is compiled, with every other argument static.
     """
 
     def decorate(function: Callable[P, Any]) -> Callable[P, Any]:
@@ -70,9 +76,9 @@ def like_numpy(*, view: bool = False) -> Callable[[Callable[P, Any]], Callable[P
             if context.current() is not None:
                 return (record_view if view else record_array)(function, *args, **kwargs)
             try:
-                if any(is_on_device(leaf) for _, leaf in tree.leaves([args, kwargs])):
+                if any(_is_not_numpy(leaf) for _, leaf in tree.leaves([args, kwargs])):
                     given = inspect.signature(function).bind(*args, **kwargs).arguments
-                    data = {path[0] for path, leaf in tree.leaves(given) if is_array(leaf)}
+                    data = {p[0] for p, x in tree.leaves(given) if is_array(x) or _is_not_numpy(x)}
                     return compiled(frozenset(given.keys() - data))(*args, **kwargs)
                 return getattr(np, name)(
                     *args,

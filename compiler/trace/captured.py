@@ -9,15 +9,13 @@ import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from types import CellType, CodeType, FunctionType, MethodType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from opc.runtime import foreign
 from opc.runtime.arguments import identity
-
-if TYPE_CHECKING:
-    from opc.runtime.gpu.arrays import DeviceArray
 
 
 class Watch(NamedTuple):
@@ -103,7 +101,7 @@ class Constants:
         self._by_content: dict[Hashable, NDArray[Any]] = {}
         self._memories: dict[int, _Memory] = {}
         self._bound: dict[tuple[int, str], weakref.ref[NDArray[Any]]] = {}
-        self._fetched: dict[Hashable, tuple[DeviceArray, NDArray[Any]]] = {}
+        self._fetched: dict[Hashable, tuple[object, NDArray[Any]]] = {}
 
     def thaw_rebound(self, variables: Iterable[Watch]) -> None:
         """An array that a variable has been bound to anew is read anew."""
@@ -128,11 +126,12 @@ class Constants:
             self._by_content[content] = flat.reshape(array.shape)
         return self._by_content[content]
 
-    def fetched(self, array: DeviceArray) -> NDArray[Any]:
-        """What a device array held when a trace first read it."""
-        place = array.device, _place(array._shadow)
+    def fetched(self, array: Any) -> NDArray[Any]:
+        """What an array on a device, or of another library, held when a trace first read it."""
+        is_foreign = foreign.is_foreign(array)
+        place = id(array) if is_foreign else (array.device, _place(array._shadow))
         if place not in self._fetched:
-            self._fetched[place] = array, array.numpy()
+            self._fetched[place] = array, foreign.copied(array) if is_foreign else array.numpy()
         return self._fetched[place][1]
 
     def first_copy(self, array: NDArray[Any], content: Hashable) -> NDArray[Any]:
@@ -163,7 +162,7 @@ class TraceConstants:
         # An array that the function itself changes between two uses is two constants.
         return (self._shared.first_copy if content == first else self._shared.copy)(array, content)
 
-    def fetched(self, array: DeviceArray) -> NDArray[Any]:
+    def fetched(self, array: Any) -> NDArray[Any]:
         return self._shared.fetched(array)
 
     def key(self, frozen: NDArray[Any]) -> str:

@@ -17,7 +17,7 @@ from opc.dialects.builder import Value
 from opc.dialects.custom import number_dtype
 from opc.dialects.expr import ONE, Expr, Shape, at_least, equal
 from opc.dialects.sources import ConstantOp
-from opc.runtime import dtypes, tree
+from opc.runtime import dtypes, foreign, tree
 from opc.runtime.arguments import checked_array, from_lists, is_array, is_on_device
 from opc.runtime.dtypes import BF16, BOOL, F16, F32, F64, I64, DType
 from opc.runtime.errors import BoundsError, DTypeError, RangeError, ShapeError
@@ -61,7 +61,9 @@ def operand(x: Any) -> Operand:
         isinstance(y, Traced | Symbolic) for _, y in tree.leaves(x)
     ):
         return _from_nested(x)
-    if not (is_array(x) or isinstance(x, list | tuple | range | int | float)):
+    if not (
+        is_array(x) or foreign.is_foreign(x) or isinstance(x, list | tuple | range | int | float)
+    ):
         raise DTypeError(f"expected an array or a real number, not a {type(x).__name__}")
     return _constant(x)
 
@@ -95,7 +97,7 @@ def _from_nested(items: Sequence[Any]) -> Value:
 
 def frozen(x: Any) -> NDArray[Any]:
     """The function's own copy of a captured array, or of nested lists of numbers."""
-    x = trace().constants.fetched(x) if is_on_device(x) else x
+    x = trace().constants.fetched(x) if is_on_device(x) or foreign.is_foreign(x) else x
     given = x if is_array(x) else from_lists(x, "an operand")
     return trace().constants.freeze(checked_array(given, "a captured array"))
 

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from opc.runtime import _native
+from opc.runtime import _native, foreign
 from opc.runtime.arguments import checked_array, from_lists
 from opc.runtime.errors import BoundsError, DeviceError, DTypeError, ShapeError
 from opc.runtime.gpu import faults, layouts
@@ -94,6 +94,30 @@ class DeviceArray(_native.DeviceArray):
     def __iter__(self) -> Iterator[DeviceArray]:
         return (self[k] for k in range(len(self)))
 
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """Shares its memory, and makes `stream` wait for opc's work with it."""
+        from opc.runtime.gpu import exchange
+
+        return exchange.to_dlpack(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        from opc.runtime.gpu import exchange
+
+        return exchange.place_of(self.device)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        from opc.runtime.gpu import exchange
+
+        return exchange.cuda_array_interface(self)
+
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise DeviceError(
             f"this array is on {self.device}, and is never copied to the host unasked; "
@@ -132,6 +156,11 @@ def to_device(x: Any, target: str | Device, index: int = 0) -> DeviceArray:
     `target` is "hip", "cuda", "gpu-sim:32" or "gpu-sim:64", or one of `opc.devices()`.
     """
     device = find(target, index)
+    if foreign.is_foreign(x):
+        with foreign.Loans([x]) as loans:
+            view = loans.borrow(x, lambda _: "the array for to_device")
+            moved = to_device(view, device)
+            return moved.copy() if moved is view else moved
     if isinstance(x, DeviceArray):
         if x.device is device:
             return x

@@ -50,6 +50,17 @@ class Allocator:
         self._blocks: set[Block] = set()
         """All of them, so that the collector never takes one that a buffer is about to return."""
         self._place = memory.add_device(device, self)
+        self.borrowed: list[Block] = []
+        """Other libraries' memory, which has no array any more but may still be in use."""
+        self.escaped: list[Block] = []
+        """Blocks that other libraries may still be using. Only freeing waits for their streams."""
+
+    def settle(self) -> None:
+        """Lets go of what it can in those two lists."""
+        waiting = [self.borrowed.pop() for _ in range(len(self.borrowed))]
+        self.borrowed += [block for block in waiting if not block.is_idle()]
+        while self.escaped:
+            self._free(self.escaped.pop())
 
     def take(self, wanted: int, queue: Queue, name: str | None) -> Buffer:
         """Memory that work on the queue may use at once. Only what has a name is accounted for."""
@@ -73,11 +84,12 @@ class Allocator:
         return sum(size * len(idle) for size, idle in list(self._idle.items()))
 
     def release(self) -> None:
-        if self.pooled() and not self._context.is_inherited:
+        if (self.pooled() or self.borrowed or self.escaped) and not self._context.is_inherited:
             with self._context:
                 self.empty_cache()
 
     def empty_cache(self) -> None:
+        self.settle()
         # A block may be the last to refer to a stream, whose fault word then becomes idle too.
         while self.pooled():
             for idle in self._idle.values():
@@ -91,6 +103,7 @@ class Allocator:
         self._blocks.remove(block)
 
     def _allocate(self, size: int) -> Block:
+        self.settle()
         address = ctypes.c_void_p()
         if not self._driver.attempt("allocate", address, size, unless=calls.OUT_OF_MEMORY):
             self.empty_cache()

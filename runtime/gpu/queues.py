@@ -87,8 +87,9 @@ class Queue:
         if not self._event:
             self._event = self._driver.get("create_event", calls.EVENT_DISABLE_TIMING)
             self.context.own(self, "destroy_event", self._event)
+        issued = self.issued  # A finaliser may add to it meanwhile.
         self._driver.call("record", self._event, self.handle)
-        self._recorded = self.issued
+        self._recorded = issued
 
     def has_finished(self, count: int) -> bool:
         if self._finished < count:

@@ -5,6 +5,8 @@ void call_init(Call *call) {
     bytes_init(&call->key);
     bytes_init(&call->statics);
     bytes_init(&call->leaves);
+    bytes_init(&call->lenders);
+    bytes_init(&call->foreign);
 }
 
 static void release(Bytes *list) {
@@ -16,6 +18,8 @@ void call_free(Call *call) {
     bytes_free(&call->key);
     release(&call->statics);
     release(&call->leaves);
+    release(&call->lenders);
+    release(&call->foreign);
 }
 
 static int keep(Bytes *list, PyObject *object) {
@@ -110,6 +114,33 @@ static int add_device_array(Call *call, DeviceArray *array) {
     return keep(&call->leaves, (PyObject *)array);
 }
 
+/* Whether it is an array of some other library, by DLPack or by the buffer protocol. */
+static bool is_foreign(PyObject *value) {
+    if (value == Py_None || PyLong_Check(value) || PyUnicode_Check(value) || PyType_Check(value) ||
+        PyArray_DescrCheck(value) || PyArray_Check(value) || PyArray_IsScalar(value, Generic) ||
+        PyObject_TypeCheck(value, &DeviceArrayType)) {
+        return false;
+    }
+    return PyObject_CheckBuffer(value) ||
+           PyObject_HasAttrString((PyObject *)Py_TYPE(value), "__dlpack__");
+}
+
+PyObject *ask_is_foreign(PyObject *Py_UNUSED(module), PyObject *value) {
+    return PyBool_FromLong(is_foreign(value));
+}
+
+/* A tensor has the key of its view, so the two share their routes. This takes the view. */
+static int add_tensor(Call *call, PyObject *tensor, PyObject *view) {
+    int status = 0;
+    while (status == 0 && call->lenders.size < call->leaves.size) {
+        status = keep(&call->lenders, Py_None);
+    }
+    if (status == 0) status = keep(&call->lenders, tensor);
+    if (status == 0) status = add_array(call, view);
+    Py_DECREF(view);
+    return status;
+}
+
 static int add_items(Call *call, PyObject *container, bool is_static) {
     bool is_dict = PyDict_Check(container);
     bool is_plain = is_dict ? PyDict_CheckExact(container) : true;
@@ -166,6 +197,13 @@ int call_add(Call *call, PyObject *value, bool is_static) {
     if (!is_static && PyObject_TypeCheck(value, &DeviceArrayType)) {
         return add_device_array(call, (DeviceArray *)value);
     }
+    if (!is_static) {
+        /* Once one array needs Python, all of them go that way. */
+        PyObject *view = call->foreign.size ? NULL : borrow_tensor(value);
+        if (view) return add_tensor(call, value, view);
+        if (PyErr_Occurred()) return -1;
+        if (is_foreign(value)) return keep(&call->foreign, value);
+    }
     return mark(call, 'S', "", 0) < 0 ? -1 : keep(&call->statics, value);
 }
 
@@ -174,6 +212,7 @@ int call_add_out(Call *call, PyObject *out) {
     if (mark(call, 'O', "", 0) < 0 || call_add(call, out, false) < 0) return -1;
     for (Py_ssize_t k = first; k < count_objects(&call->leaves); k++) {
         PyObject *leaf = objects(&call->leaves)[k];
+        if (PyObject_TypeCheck(leaf, &DeviceArrayType)) leaf = ((DeviceArray *)leaf)->shadow;
         bool writable = PyArray_Check(leaf) && PyArray_ISWRITEABLE((PyArrayObject *)leaf);
         if (mark(call, writable ? 'w' : 'r', "", 0) < 0) return -1;
     }

@@ -5,7 +5,7 @@
 #include "extension.h"
 
 /* The fields of a route. All but the first two are those of `Route` in `program.py`. */
-enum { KEY, STATICS, EXECUTABLE, ORDER, FIRST_OUT, WATCHES, REBUILD };
+enum { KEY, STATICS, EXECUTABLE, ORDER, FIRST_OUT, WATCHES, REBUILD, WRITTEN };
 
 typedef struct {
     PyObject_HEAD
@@ -21,6 +21,10 @@ static uint64_t epoch;
 PyObject *forget_routes(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     epoch++;
     Py_RETURN_NONE;
+}
+
+static Py_ssize_t index_at(PyObject *tuple, Py_ssize_t k) {
+    return PyLong_AsSsize_t(PyTuple_GET_ITEM(tuple, k));
 }
 
 static int flatten(Dispatcher *self, PyObject *args, PyObject *kwargs, Call *call, PyObject **out) {
@@ -78,6 +82,22 @@ static PyObject *call_gpu(PyObject *route, PyObject **inputs) {
     return arrays;
 }
 
+/* Ends a call that had tensors: its new results become tensors, and autograd learns of writes. */
+static int repay(PyObject *route, const Call *call, PyObject *arrays, bool has_out) {
+    PyObject *written = PyTuple_GET_ITEM(route, WRITTEN);
+    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(written); k++) {
+        PyObject *tensor = lender_of(call, index_at(written, k));
+        if (tensor && mark_written(tensor) < 0) return -1;
+    }
+    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(arrays); k++) {
+        PyObject *result = has_out ? Py_XNewRef(lender_of(call, index_at(written, k)))
+                                   : as_tensor(PyTuple_GET_ITEM(arrays, k));
+        if (result) Py_SETREF(PyTuple_GET_ITEM(arrays, k), result);
+        else if (!has_out) return -1;
+    }
+    return 0;
+}
+
 /* Like `executable_call`, but with the results nested as the function returned them. */
 static PyObject *follow(PyObject *route, const Call *call, PyObject *out) {
     PyObject *order = PyTuple_GET_ITEM(route, ORDER), **leaves = objects(&call->leaves);
@@ -85,19 +105,18 @@ static PyObject *follow(PyObject *route, const Call *call, PyObject *out) {
     bytes_init(&memory);
     PyObject **inputs = bytes_extend(&memory, PyTuple_GET_SIZE(order) * sizeof *inputs);
     if (!inputs) return NULL;
-    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(order); k++) {
-        inputs[k] = leaves[PyLong_AsSsize_t(PyTuple_GET_ITEM(order, k))];
-    }
-    PyObject **outs = out ? inputs + PyLong_AsSsize_t(PyTuple_GET_ITEM(route, FIRST_OUT)) : NULL;
+    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(order); k++) inputs[k] = leaves[index_at(order, k)];
+    PyObject **outs = out ? inputs + index_at(route, FIRST_OUT) : NULL;
     PyObject *executable = PyTuple_GET_ITEM(route, EXECUTABLE);
     bool is_native = Py_IS_TYPE(executable, &ExecutableType);
     PyObject *arrays =
         is_native ? executable_call(executable, inputs, outs) : call_gpu(route, inputs);
-    PyObject *rebuild = PyTuple_GET_ITEM(route, REBUILD), *result = arrays;
     for (Py_ssize_t k = 0; is_native && arrays && outs && k < PyTuple_GET_SIZE(arrays); k++) {
         Py_SETREF(PyTuple_GET_ITEM(arrays, k), Py_NewRef(outs[k]));
     }
     bytes_free(&memory);
+    if (arrays && call->lenders.size && repay(route, call, arrays, out) < 0) Py_CLEAR(arrays);
+    PyObject *rebuild = PyTuple_GET_ITEM(route, REBUILD), *result = arrays;
     if (arrays && rebuild != (PyObject *)&PyTuple_Type) {
         result = rebuild == Py_None ? Py_NewRef(PyTuple_GET_ITEM(arrays, 0))
                                     : PyObject_CallOneArg(rebuild, arrays);
@@ -106,7 +125,7 @@ static PyObject *follow(PyObject *route, const Call *call, PyObject *out) {
     return result;
 }
 
-static PyObject *try_routes(Dispatcher *self, const Call *call, PyObject *out) {
+static PyObject *try_routes(Dispatcher *self, const Call *call, PyObject *out, PyObject **taken) {
     while (self->epoch != epoch) {
         uint64_t now = epoch; /* Freeing a route may run Python, and so other threads. */
         if (PyList_SetSlice(self->routes, 0, PY_SSIZE_T_MAX, NULL) < 0) return NULL;
@@ -119,8 +138,12 @@ static PyObject *try_routes(Dispatcher *self, const Call *call, PyObject *out) {
         for (Py_ssize_t w = 0; applies && w < PyTuple_GET_SIZE(watches); w++) {
             applies = is_unchanged(PyTuple_GET_ITEM(watches, w));
         }
+        if (applies && call->lenders.size) {
+            applies = Py_IS_TYPE(PyTuple_GET_ITEM(route, EXECUTABLE), &ExecutableType);
+        }
         if (applies) result = follow(route, call, out);
-        Py_DECREF(route);
+        if (result) *taken = route;
+        else Py_DECREF(route);
         if (result || PyErr_Occurred()) return result;
     }
     return NULL;
@@ -141,7 +164,7 @@ static PyObject *add_route(Dispatcher *self, PyObject *found, const Call *call, 
 }
 
 static PyObject *miss(Dispatcher *self, PyObject *args, PyObject *kwargs, const Call *call,
-                      PyObject *out) {
+                      PyObject *out, PyObject **taken) {
     uint64_t begun = epoch;
     PyObject *found =
         PyObject_CallMethod((PyObject *)self, "_route", "OO", args, kwargs ? kwargs : Py_None);
@@ -150,9 +173,7 @@ static PyObject *miss(Dispatcher *self, PyObject *args, PyObject *kwargs, const 
     if (PyTuple_GET_SIZE(found) == 1) { /* It was inlined into a trace, and this is its result. */
         result = Py_NewRef(PyTuple_GET_ITEM(found, 0));
     } else {
-        PyObject *route = add_route(self, found, call, begun);
-        if (route) result = follow(route, call, out);
-        Py_XDECREF(route);
+        if ((*taken = add_route(self, found, call, begun))) result = follow(*taken, call, out);
         if (!result && !PyErr_Occurred()) {
             PyErr_SetString(PyExc_SystemError, "a program refused the call it was chosen for");
         }
@@ -161,17 +182,57 @@ static PyObject *miss(Dispatcher *self, PyObject *args, PyObject *kwargs, const 
     return result;
 }
 
-static PyObject *dispatch(PyObject *object, PyObject *args, PyObject *kwargs) {
+/* Python borrows the other libraries' arrays, and then calls `_call_reporting`. */
+static PyObject *call_foreign(Dispatcher *self, PyObject *args, PyObject *kwargs, Call *call) {
+    return PyObject_CallMethod((PyObject *)self, "_call_foreign", "OONN", args,
+                               kwargs ? kwargs : Py_None,
+                               as_tuple(objects(&call->lenders), count_objects(&call->lenders)),
+                               as_tuple(objects(&call->foreign), count_objects(&call->foreign)));
+}
+
+/* (The result, the executable that gave it, and those of the caller's arrays that it wrote). */
+static PyObject *report(PyObject *result, PyObject *route, const Call *call) {
+    if (!route) return Py_BuildValue("NO()", result, Py_None);
+    PyObject *written = PyTuple_GET_ITEM(route, WRITTEN);
+    PyObject *arrays = PyTuple_New(PyTuple_GET_SIZE(written));
+    for (Py_ssize_t k = 0; arrays && k < PyTuple_GET_SIZE(written); k++) {
+        PyTuple_SET_ITEM(arrays, k, Py_NewRef(objects(&call->leaves)[index_at(written, k)]));
+    }
+    return Py_BuildValue("NON", result, PyTuple_GET_ITEM(route, EXECUTABLE), arrays);
+}
+
+static inline PyObject *run(PyObject *object, PyObject *args, PyObject *kwargs, bool reports) {
     Dispatcher *self = (Dispatcher *)object;
     if (!self->routes) return PyErr_Format(PyExc_TypeError, "the dispatcher is not initialised");
     Call call;
     call_init(&call);
-    PyObject *out = NULL, *result = NULL;
-    if (flatten(self, args, kwargs, &call, &out) == 0) result = try_routes(self, &call, out);
-    if (!result && !PyErr_Occurred()) result = miss(self, args, kwargs, &call, out);
+    PyObject *out = NULL, *result = NULL, *route = NULL;
+    if (flatten(self, args, kwargs, &call, &out) == 0 && !call.foreign.size) {
+        result = try_routes(self, &call, out, &route);
+    }
+    if (!result && !PyErr_Occurred()) {
+        result = call.foreign.size || call.lenders.size
+                     ? call_foreign(self, args, kwargs, &call)
+                     : miss(self, args, kwargs, &call, out, &route);
+    }
+    if (result && reports) result = report(result, route, &call);
+    Py_XDECREF(route);
     call_free(&call);
     return result;
 }
+
+static PyObject *dispatch(PyObject *self, PyObject *args, PyObject *kwargs) {
+    return run(self, args, kwargs, false);
+}
+
+static PyObject *call_reporting(PyObject *self, PyObject *args, PyObject *kwargs) {
+    return run(self, args, kwargs, true);
+}
+
+static PyMethodDef methods[] = {
+    {"_call_reporting", (PyCFunction)(void *)call_reporting, METH_VARARGS | METH_KEYWORDS, NULL},
+    {0},
+};
 
 static int init(PyObject *object, PyObject *args, PyObject *Py_UNUSED(kwargs)) {
     Dispatcher *self = (Dispatcher *)object;
@@ -208,6 +269,7 @@ PyTypeObject DispatcherType = {
     .tp_new = PyType_GenericNew,
     .tp_init = init,
     .tp_call = dispatch,
+    .tp_methods = methods,
     .tp_traverse = traverse,
     .tp_dealloc = destroy,
 };

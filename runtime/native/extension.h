@@ -59,11 +59,18 @@ typedef struct {
     Bytes key;
     Bytes statics; /* Owned references to the compile-time values that a key cannot hold. */
     Bytes leaves;  /* Owned references to arrays and run-time numbers, in the order met. */
+    Bytes lenders; /* For each leaf, the tensor that it is a view of, or None. It may end early. */
+    Bytes foreign; /* Other libraries' arrays that only Python can borrow. */
 } Call;
 
 static inline PyObject **objects(const Bytes *list) { return (PyObject **)list->data; }
 static inline Py_ssize_t count_objects(const Bytes *list) {
     return list->size / sizeof(PyObject *);
+}
+
+static inline PyObject *lender_of(const Call *call, Py_ssize_t leaf) {
+    PyObject *lender = leaf < count_objects(&call->lenders) ? objects(&call->lenders)[leaf] : NULL;
+    return lender == Py_None ? NULL : lender;
 }
 
 void call_init(Call *call);
@@ -72,6 +79,7 @@ int call_add(Call *call, PyObject *value, bool is_static);
 int call_add_out(Call *call, PyObject *out);
 bool same_value(PyObject *a, PyObject *b);
 PyObject *describe_layout(PyObject *module, PyObject *array);
+PyObject *ask_is_foreign(PyObject *module, PyObject *value);
 
 /* executable.c. Returns the tuple of results; or else NULL, with no exception set if the program
  * does not take these arguments. That includes a read-only one that it would update. `outs` is
@@ -208,6 +216,16 @@ typedef struct {
 
 extern PyTypeObject DeviceArrayType;
 PyObject *array_at(PyObject *module, PyObject *args);
+
+/* dlpack.c */
+PyObject *to_capsule(PyObject *module, PyObject *args);
+PyObject *from_capsule(PyObject *module, PyObject *args);
+
+/* tensors.c */
+PyObject *learn_tensors(PyObject *module, PyObject *args);
+PyObject *borrow_tensor(PyObject *value); /* NULL, with no exception set, if it will not do. */
+PyObject *as_tensor(PyObject *array);
+int mark_written(PyObject *tensor);
 
 /* dispatcher.c */
 extern PyTypeObject DispatcherType;

@@ -86,10 +86,19 @@ int opc_within_quota(int cores, const char *root) {
     return cores;
 }
 
+/* OpenMP's variable may list a count for each level of nesting. A bad one is not opc's to judge. */
+static int openmp_thread_count(void) {
+    const char *setting = getenv("OMP_NUM_THREADS");
+    char *end;
+    long count = setting ? strtol(setting, &end, 10) : 0;
+    return count > 0 && count <= INT_MAX && strchr(", \t\r\n", *end) ? (int)count : 0;
+}
+
 int opc_thread_count(void) {
     const char *setting = getenv("OPC_NUM_THREADS"), *blank = " \t\r\n";
     if (!setting || !setting[strspn(setting, blank)]) {
-        return opc_within_quota(opc_allowed_cores(), "");
+        int shared = openmp_thread_count();
+        return shared ? shared : opc_within_quota(opc_allowed_cores(), "");
     }
     char *end;
     long count = strtol(setting, &end, 10);

@@ -12,7 +12,8 @@ int opc_allowed_cores(void);
  * tests, where it is the folder that holds proc/ and sys/. */
 int opc_within_quota(int cores, const char *root);
 
-/* OPC_NUM_THREADS, or else the cores that affinity and quotas allow. 0 if the variable is bad. */
+/* OPC_NUM_THREADS, or else OMP_NUM_THREADS, or else the cores that affinity and quotas allow.
+ * 0 if the first is bad. */
 int opc_thread_count(void);
 
 #endif

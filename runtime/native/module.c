@@ -6,6 +6,9 @@
 #include "machine.h"
 #include "threads.h"
 
+/* By this, threadpoolctl tells the extension from others of the same name. */
+__attribute__((visibility("default"))) void opc_extension(void) {}
+
 static PyObject *allowed_cores(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     return PyLong_FromLong(opc_allowed_cores());
 }
@@ -47,13 +50,17 @@ static PyMethodDef functions[] = {
     {"forget_routes", forget_routes, METH_NOARGS, NULL},
     {"empty_pool", empty_pool, METH_NOARGS, NULL},
     {"evaluate", evaluate_formula, METH_VARARGS, NULL},
+    {"from_capsule", from_capsule, METH_VARARGS, NULL},
+    {"is_foreign", ask_is_foreign, METH_O, NULL},
     {"is_recording", ask_is_recording, METH_NOARGS, NULL},
+    {"learn_tensors", learn_tensors, METH_VARARGS, NULL},
     {"live_allocations", live_allocations, METH_NOARGS, NULL},
     {"raise_bad_index", raise_bad_index, METH_NOARGS, NULL},
     {"record", record_object, METH_O, NULL},
     {"set_reporter", set_reporter, METH_O, NULL},
     {"set_threads", set_threads, METH_O, NULL},
     {"thread_count", thread_count, METH_NOARGS, NULL},
+    {"to_capsule", to_capsule, METH_VARARGS, NULL},
     {"user_line", user_line, METH_NOARGS, NULL},
     {"within_quota", within_quota, METH_VARARGS, NULL},
     {0},

@@ -1,0 +1,124 @@
+"""PyTorch's tensors. After the first, `native/tensors.c` takes the ordinary ones on the CPU."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch.autograd import forward_ad
+from torch.utils.dlpack import from_dlpack, to_dlpack  # type: ignore[attr-defined]
+
+from opc.runtime import _native
+from opc.runtime.arguments import is_on_device
+from opc.runtime.errors import DeviceError, DTypeError
+from opc.runtime.foreign.library import CPU, Library, Name, T
+
+if TYPE_CHECKING:
+    from opc.runtime.gpu.devices import Device, Stream
+
+
+class Torch(Library):
+    def _view(self, value: torch.Tensor, name: Name) -> Any:
+        _check(value, name)
+        # Unlike `__dlpack__`, this leaves the streams alone, and allows any current device.
+        capsule = to_dlpack(value.detach() if value.requires_grad else value)
+        if value.is_cpu:
+            return _native.from_capsule(capsule, np.ndarray, True)
+        from opc.runtime.gpu import exchange
+
+        return exchange.borrow(capsule, _device(value.get_device()), is_in_order=True)
+
+    def give(self, array: Any) -> Any:
+        if array.dtype.names:
+            return array
+        if not is_on_device(array):
+            return from_dlpack(_native.to_capsule(array, array, CPU, False))
+        from opc.runtime.gpu import exchange
+
+        return from_dlpack(exchange.lend(array, array.device._queue(), is_versioned=False))
+
+    def streams_of(self, values: list[torch.Tensor]) -> list[Stream]:
+        indices = {value.get_device() for value in values if value.is_cuda}
+        return [_stream(k, torch.cuda.current_stream(k).cuda_stream) for k in indices]
+
+    def mark_written(self, value: torch.Tensor) -> None:
+        """So that autograd refuses to use a value that it saved and that has since changed."""
+        torch.autograd.graph.increment_version(value)
+
+    def without_gradient(self, value: torch.Tensor) -> torch.Tensor:
+        return value.detach()
+
+    def check_constant(self, value: torch.Tensor) -> None:
+        if value.requires_grad:
+            raise DTypeError(
+                "a captured tensor requires grad, and would be frozen with no gradient; pass it as "
+                "an argument through opc.torch.function, or capture its .detach()"
+            )
+
+    def untraced(self, work: Callable[[], T]) -> T:
+        return _outside_dynamo()(work) if "torch._dynamo" in sys.modules else work()
+
+
+TORCH = Torch()
+
+
+def _check(tensor: torch.Tensor, name: Name) -> None:
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise DTypeError(
+            f"{name()} requires grad, and a jitted function would drop its gradient; wrap the "
+            "function in opc.torch.function, pass .detach(), or call it under torch.no_grad()"
+        )
+    if forward_ad.unpack_dual(tensor).tangent is not None:
+        raise DTypeError(
+            f"{name()} has a forward-mode tangent, which opc would drop; use reverse mode through "
+            "opc.torch.function, or pass .detach()"
+        )
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        kind = "nested" if tensor.is_nested else str(tensor.layout).removeprefix("torch.")
+        remedy = ".to_padded_tensor(0)" if tensor.is_nested else ".to_dense()"
+        raise DTypeError(f"{name()} is a {kind} tensor, and opc needs a dense one; pass {remedy}")
+    if not (tensor.is_cpu or tensor.is_cuda):
+        raise DeviceError(
+            f"{name()} is on the device {tensor.device}, where opc cannot run; "
+            "move it with .to('cpu') or .to('cuda')"
+        )
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise DTypeError(
+            f"{name()} is a {type(tensor).__name__}, whose arithmetic is its own; "
+            "pass a plain tensor"
+        )
+    if tensor.is_neg():
+        raise DTypeError(f"{name()} is a lazily negated view; pass its .resolve_neg()")
+
+
+@functools.cache
+def _device(index: int) -> Device:
+    from opc.runtime.gpu import devices
+
+    return devices.find("hip" if torch.version.hip else "cuda", index)
+
+
+@functools.cache
+def _stream(index: int, handle: int) -> Stream:
+    from opc.runtime.gpu import exchange
+
+    return exchange.lasting_stream(_device(index), handle)
+
+
+@functools.cache
+def _outside_dynamo() -> Callable[[Callable[[], T]], T]:
+    return torch.compiler.disable(lambda work: work())  # type: ignore[no-any-return,no-untyped-call]
+
+
+_native.learn_tensors(
+    torch.Tensor,
+    torch.nn.Parameter,
+    getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
+    torch.is_grad_enabled,
+    vars(forward_ad),
+    torch.autograd.graph.increment_version,
+)

@@ -1,0 +1,153 @@
+"""Shares device memory with other libraries, by DLPack and by `__cuda_array_interface__`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from opc.runtime import _native
+from opc.runtime.errors import DeviceError
+from opc.runtime.foreign.library import CPU
+from opc.runtime.gpu import arrays, devices, layouts
+from opc.runtime.gpu.arrays import DeviceArray
+from opc.runtime.gpu.devices import Device, Stream
+from opc.runtime.gpu.memory import Block, Buffer
+from opc.runtime.gpu.queues import Queue
+
+_PLATFORMS = {2: "cuda", 10: "hip", 13: "cuda"}
+"""By DLPack's numbers. The last is managed memory."""
+_SIMULATED = 12
+"""DLPack's device for experiments. Its index is a simulator's warp, plus its own index."""
+
+
+def place_of(device: Device) -> tuple[int, int]:
+    platform, _, warp = device.target.partition(":")
+    if device._context.driver.is_simulated:
+        return _SIMULATED, int(warp) + device.index
+    return next(kind for kind, name in _PLATFORMS.items() if name == platform), device.index
+
+
+def device_at(place: tuple[int, int], what: str) -> Device:
+    kind, index = place
+    if kind == _SIMULATED and index // 32 in (1, 2):
+        return devices.find(f"gpu-sim:{index // 32 * 32}", index % 32)
+    if kind not in _PLATFORMS:
+        raise DeviceError(
+            f"{what} is on a device of DLPack's type {kind!r}, where opc cannot run; "
+            "move it to the CPU, or to a GPU from NVIDIA or AMD"
+        )
+    return devices.find(_PLATFORMS[kind], index)
+
+
+def _default_number(device: Device) -> int:
+    """The protocols avoid CUDA's stream 0, whose meaning depends on how a library was built."""
+    return 1 if device._context.driver.vendor == "cuda" else 0
+
+
+def stream_number(device: Device) -> int:
+    """The current stream, as both protocols number it."""
+    return device._queue().handle or _default_number(device)
+
+
+def lasting_stream(device: Device, handle: int) -> Stream:
+    """Another library's stream that is never destroyed, and so may be used at any time."""
+    stream = Stream(device, handle=handle)
+    stream._is_foreign = False
+    if not handle:
+        stream._queue = device._default_queue
+    return stream
+
+
+class _Borrowed(Block):
+    __slots__ = ("lender",)
+    lender: object
+
+
+def borrow(capsule: object, device: Device, *, is_in_order: bool = False) -> DeviceArray:
+    """The memory is ready for work on the current stream.
+
+    It is kept until opc's work with it is done, unless its library `is_in_order` with that stream:
+    then whatever reuses the memory comes later anyway.
+    """
+    shadow = _native.from_capsule(capsule, arrays._Shadow, is_in_order)
+    low, size = layouts.span(shadow.shape, shadow.strides, shadow.itemsize)
+    block = _Borrowed(shadow.ctypes.data + low, size)
+    block.lender = shadow
+    if is_in_order:
+        return DeviceArray(shadow, device, Buffer(block, [], None))
+    with device._context:
+        device._allocator.settle()
+    return DeviceArray(shadow, device, Buffer(block, device._allocator.borrowed, None))
+
+
+class _Lent:
+    """Keeps an array for another library, whose work on a queue may outlast its hold on it."""
+
+    __slots__ = ("_buffer", "_queue")
+
+    def __init__(self, buffer: Buffer, queue: Queue) -> None:
+        self._buffer, self._queue = buffer, queue
+
+    def __del__(self) -> None:
+        # It takes no lock, since it may run inside one.
+        self._queue.issued += 1
+        block = self._buffer.block
+        block.users = block.users | {self._queue: self._queue.issued}
+
+
+def lend(
+    array: DeviceArray, queue: Queue | None, *, is_versioned: bool, is_copy: bool = False
+) -> object:
+    """A capsule for use on a queue that lasts, or else on streams that opc cannot follow."""
+    buffer = array._buffer
+    if not queue and not isinstance(buffer.block, _Borrowed):
+        buffer._home = array.device._allocator.escaped
+    owner = _Lent(buffer, queue) if queue else buffer
+    return _native.to_capsule(array._shadow, owner, place_of(array.device), is_versioned, is_copy)
+
+
+def _wait(queue: Queue, array: DeviceArray) -> None:
+    """For readers too, since the other library may write."""
+    with array.device._context:
+        queue.before((), [array._buffer.block])
+
+
+def to_dlpack(
+    array: DeviceArray,
+    stream: int | None,
+    max_version: tuple[int, int] | None,
+    wanted: tuple[int, int] | None,
+    copy: bool | None,
+) -> object:
+    device, is_versioned = array.device, max_version is not None and max_version[0] >= 1
+    if wanted is not None and tuple(wanted) != place_of(device):
+        if tuple(wanted) != CPU or copy is False:
+            raise BufferError(f"the array is on {device}, and can be copied only to the CPU")
+        return _native.to_capsule(host := array.numpy(), host, CPU, is_versioned, True)
+    if copy:
+        array = array.copy()
+    if stream == -1:
+        return lend(array, None, is_versioned=is_versioned, is_copy=bool(copy))
+    default = _default_number(device)
+    unclear = (0,) if default else (1, 2)
+    if stream is not None and (type(stream) is not int or stream < 0 or stream in unclear):
+        raise BufferError(f"{stream!r} is not a stream of {device}; the default one is {default}")
+    if stream in (None, default):
+        _wait(queue := device._default_queue, array)
+        return lend(array, queue, is_versioned=is_versioned, is_copy=bool(copy))
+    _wait(Queue(device._context, stream), array)  # The stream may be gone after this call.
+    return lend(array, None, is_versioned=is_versioned, is_copy=bool(copy))
+
+
+def cuda_array_interface(array: DeviceArray) -> dict[str, Any]:
+    """Version 3. The stream must last as long as the array, and only the default one is sure to."""
+    shadow = array._shadow
+    _wait(array.device._default_queue, array)
+    return {
+        "version": 3,
+        "shape": shadow.shape,
+        "strides": None if shadow.flags.c_contiguous else shadow.strides,
+        "typestr": shadow.dtype.str,
+        "descr": shadow.dtype.descr,
+        "data": (shadow.ctypes.data if shadow.size else 0, not shadow.flags.writeable),
+        "stream": 1,
+    }
