@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
@@ -27,7 +28,15 @@ from opc.runtime.errors import DTypeError, ShapeError, TraceError
 from opc.runtime.observe import events
 from opc.runtime.program import Program
 
-Source = Callable[..., Any] | ModuleOp | str
+
+class Imported(ABC):
+    """A model from another format, which declares its own inputs."""
+
+    @abstractmethod
+    def _as_graph(self, args: Sequence[Any], static: Mapping[str, Any]) -> Traced: ...
+
+
+Source = Callable[..., Any] | ModuleOp | str | Imported
 
 
 def compile(
@@ -61,6 +70,8 @@ def to_graph(
 def _as_written(source: Source, args: Sequence[Any], static: Mapping[str, Any]) -> Traced:
     if not isinstance(static, Mapping):
         raise DTypeError("static must map each name to its value, as in static={'axis': 0}")
+    if isinstance(source, Imported):
+        return source._as_graph(args, static)
     if isinstance(source, str | ModuleOp):
         if static:
             raise TraceError(f"IR has no static arguments, so {', '.join(static)} cannot be set")

@@ -40,6 +40,7 @@ if _TYPE_CHECKING:
     from ml_dtypes import bfloat16
 
     from opc import nn
+    from opc import onnx as onnx
     from opc.compiler.compile import compile
     from opc.compiler.export.build import build
     from opc.compiler.extend import define_op, get_kernel, register_kernel, register_op
@@ -389,6 +390,8 @@ _HOMES |= {
 
 def __getattr__(name: str) -> _Any:
     """The compiler is imported on first use, so running a Program does not need it."""
+    if name == "onnx":  # It is not in __all__, so that `import *` works without its extra.
+        return _import("opc.onnx")
     if name not in __all__:
         raise AttributeError(f"module 'opc' has no attribute {name!r}")
     if name == "nn":

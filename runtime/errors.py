@@ -48,5 +48,9 @@ class RangeError(DTypeError, OverflowError):
     """A Python integer does not fit the dtype beside it."""
 
 
+class MissingExtraError(Error, ImportError):
+    """An optional package is not installed."""
+
+
 class OutOfMemoryError(LimitError, MemoryError):
     """The host has no room for a result or a workspace."""

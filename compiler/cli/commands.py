@@ -50,7 +50,7 @@ def _in_users_code(error: Exception) -> str | None:
 def main() -> None:
     """Compiles NumPy-style Python into fused native kernels.
 
-    A SOURCE is file.py:function, module:function or file.mlir.
+    A SOURCE is file.py:function, module:function, file.mlir or file.onnx.
 
     \b
     Example:

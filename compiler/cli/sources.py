@@ -17,7 +17,7 @@ from opc.compiler.compile import Source
 from opc.dialects import text
 from opc.runtime.errors import TraceError
 
-_FORMS = "give file.py:function, module:function or file.mlir"
+_FORMS = "give file.py:function, module:function, file.mlir or file.onnx"
 _AMBIGUOUS = {"i8": "int8", "u8": "uint8", "f16": "float16"}
 
 
@@ -27,6 +27,10 @@ def load(source: str, passes: Iterable[str] = ()) -> tuple[Source, list[Any]]:
     steps = [_find(step, files, "pass; give file.py:Name or module:Name") for step in passes]
     if source.lower().endswith(".mlir"):
         return read_ir(source), steps
+    if source.lower().endswith(".onnx"):
+        from opc.compiler.onnx import model
+
+        return model.load(source), steps
     return _find(source, files, f"function; {_FORMS}"), steps
 
 

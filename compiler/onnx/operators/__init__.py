@@ -1,0 +1,14 @@
+"""ONNX's operators, a file for each family."""
+
+from opc.compiler.onnx.operators import (  # noqa: F401  Each fills the table.
+    control,
+    elementwise,
+    indexing,
+    norms,
+    products,
+    reductions,
+    shapes,
+)
+from opc.compiler.onnx.operators.table import EXPANDED, NEWEST, OLDEST, OPERATORS
+
+__all__ = ["EXPANDED", "NEWEST", "OLDEST", "OPERATORS"]

@@ -1,0 +1,70 @@
+"""The table of operators.
+
+An operator is a function from values to values. Its parameters take the node's inputs by position,
+and its attributes by name, with ONNX's defaults filled in. The signature is also the claim of what
+is supported: a node is refused if it has an attribute that is no parameter, or a value that a
+`Literal` does not list. A parameter `version` gets the opset in which the operator last changed,
+and `outputs` the number of the node's outputs.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+from opc.dialects.builder import Value
+
+OLDEST, NEWEST = 11, 29
+"""The opsets whose every change to these operators is followed."""
+
+_F = TypeVar("_F", bound=Callable[..., Value | Sequence[Value]])
+
+
+@dataclass(frozen=True)
+class Operator:
+    function: Callable[..., Value | Sequence[Value]]
+    leading: tuple[Any, ...]
+    """Arguments in front of the inputs, for a function that serves several operators."""
+    outputs: int | None
+    """How many of its outputs it can give, if not all."""
+
+    @functools.cached_property
+    def attributes(self) -> Mapping[str, tuple[Any, ...]]:
+        """Each with the values that it may have, or with none if it may have any."""
+        parameters = inspect.signature(self.function, eval_str=True).parameters.values()
+        return {
+            p.name: typing.get_args(p.annotation)
+            if typing.get_origin(p.annotation) is Literal
+            else ()
+            for p in list(parameters)[len(self.leading) :]
+        }
+
+    def apply(self, inputs: Sequence[Value | None], named: Mapping[str, Any]) -> Sequence[Value]:
+        taken = {name: value for name, value in named.items() if name in self.attributes}
+        results = self.function(*self.leading, *inputs, **taken)
+        return [results] if isinstance(results, Value) else results
+
+
+OPERATORS: dict[str, Operator] = {}
+
+EXPANDED = frozenset(
+    """
+    AffineGrid Attention BlackmanWindow CausalConvWithState Celu CenterCropPad DynamicQuantizeLinear
+    Elu GeGLU GroupedMatMul HammingWindow HannWindow HardSigmoid HardSwish LeakyRelu LinearAttention
+    LogCumSumExp Mish NegativeLogLikelihoodLoss PRelu Pack RotaryEmbedding Selu Shrink
+    SoftmaxCrossEntropyLoss Softsign SwiGLU Swish ThresholdedRelu Unpack
+    """.split()  # noqa: SIM905
+)
+"""Those that are traced through ONNX's own definition, which uses only what is here."""
+
+
+def operator(name: str, *leading: Any, outputs: int | None = None) -> Callable[[_F], _F]:
+    def register(function: _F) -> _F:
+        OPERATORS[name] = Operator(function, leading, outputs)
+        return function
+
+    return register
