@@ -15,6 +15,7 @@ import click
 from rich.console import Console
 from rich.progress import Progress
 
+from benchmarks import workloads
 from benchmarks.engine import ENGINES
 from benchmarks.report import Results, machine
 from benchmarks.workloads import SIZES, WORKLOADS
@@ -53,8 +54,7 @@ def _measure(engine: str, cases: Sequence[str]) -> Iterator[tuple[str, float]]:
 @click.option("--out", default="build/bench", show_default=True, type=click.Path(path_type=Path))
 def main(names: tuple[str, ...], sizes: str, rounds: int, out: Path) -> None:
     """Times the workloads or groups in NAMES, by default all of them."""
-    chosen = [n for n, w in WORKLOADS.items() if not names or n in names or w.group in names]
-    cases = [f"{name}:{size}" for name in chosen for size in SIZES if size in sizes]
+    cases = [f"{name}:{size}" for name, size in workloads.cases(names, sizes)]
     if not cases:
         raise click.UsageError(f"nothing matches; the workloads are {', '.join(WORKLOADS)}")
     _environment("NumPy")

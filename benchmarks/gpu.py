@@ -18,6 +18,7 @@ from rich.console import Console
 from rich.table import Table
 
 import opc
+from benchmarks import workloads
 from benchmarks.engine import Arrays, check, torch_namespace
 from benchmarks.workloads import SIZES, WORKLOADS, Workload
 from opc.runtime import tree
@@ -95,8 +96,7 @@ def main(
     if which:
         click.echo(device.target)
         return
-    chosen = [n for n, w in WORKLOADS.items() if not names or n in names or w.group in names]
-    cases = [(name, size) for name in chosen for size in SIZES if size in sizes]
+    cases = workloads.cases(names, sizes)
     if not cases:
         raise click.UsageError(f"nothing matches; the workloads are {', '.join(WORKLOADS)}")
 

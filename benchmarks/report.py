@@ -13,7 +13,7 @@ from pathlib import Path
 from rich import box
 from rich.table import Table
 
-from benchmarks.workloads import SIZES, WORKLOADS
+from benchmarks.workloads import BESIDE_BLAS, SIZES, WORKLOADS
 from opc.runtime import targets, threads
 
 
@@ -33,6 +33,10 @@ class Results:
         return groups
 
     def score(self, group: str) -> str:
+        if group == BESIDE_BLAS:
+            times = {case: self.seconds[case] for case in self.groups()[group]}
+            shares = (f"{case} {t['NumPy'] / t['opc']:.0%}" for case, t in times.items())
+            return f"of the speed of NumPy's BLAS: {', '.join(shares)}"
         ratios = list(map(self.ratio, self.groups()[group]))
         mean = statistics.geometric_mean(ratios)
         return f"{group}: {mean:.2f}x the fastest peer (geometric mean), least {min(ratios):.2f}x"
@@ -49,7 +53,7 @@ class Results:
 
     def chart(self, path: Path) -> None:
         names = list(dict.fromkeys(case.split(":")[0] for case in self.seconds))
-        figure = import_module("matplotlib.figure").Figure((9, 4), layout="constrained")
+        figure = import_module("matplotlib.figure").Figure((10, 4.5), layout="constrained")
         axes = figure.subplots()
         for k, (size, (rows, columns)) in enumerate(SIZES.items()):
             shown = [

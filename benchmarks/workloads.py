@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 
 SIZES = {"S": (64, 512), "M": (1024, 1024), "L": (8192, 4096)}
 """Rows and columns: for float32, about the size of L2, of L3, and of neither."""
+
+BESIDE_BLAS = "blas"
+"""The group in which there is nothing to fuse. It is held to NumPy's BLAS, and has no mean."""
 
 Formula = Callable[..., Any]
 Draw = Callable[..., NDArray[Any]]
@@ -23,6 +26,8 @@ class Workload:
     make: Callable[[Draw, int, int], tuple[NDArray[Any], ...]]
     native: Formula | None
     """PyTorch's own hand-tuned operator, called with `torch` and the tensors."""
+    sizes: str
+    """Those of `SIZES` at which it is timed."""
 
     def inputs(self, rows: int, columns: int) -> tuple[NDArray[Any], ...]:
         rng = np.random.default_rng(7)
@@ -32,11 +37,24 @@ class Workload:
 WORKLOADS: dict[str, Workload] = {}
 
 
+def cases(names: Collection[str], sizes: str) -> list[tuple[str, str]]:
+    """A workload and a size, for each of those workloads or groups. No names means all."""
+    return [
+        (name, size)
+        for name, workload in WORKLOADS.items()
+        for size in workload.sizes
+        if size in sizes and (not names or name in names or workload.group in names)
+    ]
+
+
 def _workload(
-    group: str, make: Callable[[Draw, int, int], Any], native: Formula | None = None
+    group: str,
+    make: Callable[[Draw, int, int], Any],
+    native: Formula | None = None,
+    sizes: str = "SML",
 ) -> Callable[[Formula], Formula]:
     def register(formula: Formula) -> Formula:
-        WORKLOADS[formula.__name__] = Workload(group, formula, make, native)
+        WORKLOADS[formula.__name__] = Workload(group, formula, make, native, sizes)
         return formula
 
     return register
@@ -171,3 +189,35 @@ def column_standardize(xp: Any, x: Any) -> Any:
 def nearest_centroid(xp: Any, points: Any, centres: Any) -> Any:
     offset = points[:, None, :] - centres[None, :, :]
     return xp.argmin(xp.sum(offset * offset, axis=-1), axis=-1)
+
+
+@_workload(
+    "matmul",
+    lambda draw, r, c: (
+        draw(r // 4, 768),
+        draw(768, 2048) / 28,
+        draw(768, 2048) / 28,
+        draw(2048, 768) / 45,
+    ),
+    sizes="SM",
+)
+def swiglu_mlp(xp: Any, x: Any, gate: Any, up: Any, down: Any) -> Any:
+    a = x @ gate
+    return (a * (1 / (1 + xp.exp(-a))) * (x @ up)) @ down + x
+
+
+@_workload(
+    "matmul",
+    lambda draw, r, c: tuple(draw(12, r, 64) for _ in range(3)),
+    lambda torch, *qkv: torch.nn.functional.scaled_dot_product_attention(*(x[None] for x in qkv))[
+        0
+    ],
+    sizes="SM",
+)
+def attention(xp: Any, q: Any, k: Any, v: Any) -> Any:
+    return softmax(xp, (q @ k.mT) * 0.125) @ v
+
+
+@_workload(BESIDE_BLAS, lambda draw, r, c: (draw(r, c), draw(c, r)), sizes="M")
+def product(xp: Any, a: Any, b: Any) -> Any:
+    return a @ b

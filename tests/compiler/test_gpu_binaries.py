@@ -29,7 +29,7 @@ def workload_source(name, target, *, any_rows=False):
         return np.broadcast_to(np.float32(1), shape)
 
     workload, rows = WORKLOADS[name], SIZES["L"][0]
-    arrays = workload.make(like, *SIZES["L"])
+    arrays = workload.make(like, *SIZES[workload.sizes[-1]])
     specs = [f"{x.dtype}{list(x.shape)}" for x in arrays]
     specs = [re.sub(rf"\b{rows}\b", "n", spec) for spec in specs] if any_rows else specs
     return source_of(lambda *xs: workload.formula(opc, *xs), specs, target)
