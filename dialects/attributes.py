@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import math
 import re
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from abc import ABC, ABCMeta, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Generic, Self, TypeVar
 
 from xdsl.ir import Data, SSAValue, TypeAttribute
@@ -99,7 +100,13 @@ def quoted(text: str) -> str:
     return '"' + re.sub(r'["\\\x00-\x1f]', lambda char: f"\\{ord(char[0]):02X}", text) + '"'
 
 
-class Bare(Data[T], ABC, Generic[T]):
+class Nominal(ABCMeta):
+    """For classes with no virtual subclasses, so that `isinstance` skips its search for those."""
+
+    __instancecheck__ = type.__instancecheck__
+
+
+class Bare(Data[T], ABC, Generic[T], metaclass=Nominal):
     """An attribute that can be written without its name."""
 
     @classmethod
@@ -113,7 +120,7 @@ class Bare(Data[T], ABC, Generic[T]):
         """This attribute, with `change` applied to each expression in it."""
         return self
 
-    def expressions(self) -> list[Expr]:
+    def expressions(self) -> Sequence[Expr]:
         found: list[Expr] = []
 
         def note(expr: Expr) -> Expr:
@@ -141,7 +148,7 @@ class Array:
     def rank(self) -> int:
         return len(self.shape)
 
-    @property
+    @cached_property
     def size(self) -> Expr:
         return product(self.shape)
 
@@ -173,10 +180,19 @@ class ArrayType(Bare[Array], TypeAttribute):
     def map(self, change: Change) -> Self:
         return self.new(Array(self.data.dtype, tuple(map(change, self.data.shape))))
 
+    def expressions(self) -> Sequence[Expr]:
+        return self.data.shape
+
+
+@lru_cache(1024)
+def array_type(array: Array) -> ArrayType:
+    return ArrayType(array)
+
 
 def array_of(value: SSAValue) -> Array:
-    assert isinstance(value.type, ArrayType)
-    return value.type.data
+    kind = value.type
+    assert isinstance(kind, ArrayType)
+    return kind.data
 
 
 @irdl_attr_definition
@@ -245,6 +261,9 @@ class Size(Bare[Expr]):
 
     def map(self, change: Change) -> Self:
         return self.new(change(self.data))
+
+    def expressions(self) -> Sequence[Expr]:
+        return (self.data,)
 
 
 @irdl_attr_definition

@@ -16,7 +16,7 @@ from xdsl.printer import Printer
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
-from opc.dialects.attributes import Array, ArrayType, Bare, Change, array_of
+from opc.dialects.attributes import Array, ArrayType, Bare, Change, Nominal, array_of, array_type
 from opc.dialects.expr import Condition, Expr
 from opc.dialects.facts import Facts
 from opc.runtime.errors import TraceError
@@ -39,11 +39,15 @@ class Backward(NamedTuple):
     facts: Facts
 
 
-class Op(IRDLOperation, ABC):
+class Op(IRDLOperation, ABC, metaclass=Nominal):
     """Written `name %a, %b key value ... : type`, then its region if it has one.
 
     The keys are the operation's declared properties, and the values their bare spellings.
     """
+
+    # xDSL's own do the same, but in Python.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
 
     @classmethod
     def make(
@@ -59,7 +63,7 @@ class Op(IRDLOperation, ABC):
         kinds = _property_kinds(cls)
         return cls.create(
             operands=operands,
-            result_types=[ArrayType(result) for result in results],
+            result_types=[array_type(result) for result in results],
             properties={k: kinds[k](v) for k, v in properties.items() if v is not None},
             regions=() if body is None else [Region(Block(body))],
             location=at,
@@ -70,6 +74,20 @@ class Op(IRDLOperation, ABC):
         """The body of an operation that has a region."""
         return self.regions[0].block
 
+    def walk(self, *, reverse: bool = False, region_first: bool = False) -> Iterator[Operation]:
+        """As xDSL's, which passes each operation up through three generators for each level."""
+        if reverse or region_first:
+            yield from super().walk(reverse=reverse, region_first=region_first)
+            return
+        yield self
+        pending: list[Operation | None] = _first_ops(self)
+        while pending:
+            if (op := pending.pop()) is not None:
+                pending.append(op.next_op)
+                yield op
+                if op.regions:
+                    pending += _first_ops(op)
+
     def variables(self) -> Iterable[str]:
         """The names that this operation defines for its region."""
         return ()
@@ -78,11 +96,10 @@ class Op(IRDLOperation, ABC):
         """The names that it defines for the operations after it."""
         return ()
 
-    def expressions(self) -> Iterator[Expr]:
+    def expressions(self) -> list[Expr]:
         """The expressions in this operation's own properties and result types."""
-        for attribute in (*self.properties.values(), *self.result_types):
-            if isinstance(attribute, Bare):
-                yield from attribute.expressions()
+        attributes = *self.properties.values(), *[result.type for result in self.results]
+        return [e for x in attributes if isinstance(x, Bare) for e in x.expressions()]
 
     def map_properties(self, change: Change) -> None:
         for key, attribute in self.properties.items():
@@ -128,6 +145,10 @@ class Op(IRDLOperation, ABC):
         return op
 
 
+def _first_ops(op: Operation) -> list[Operation | None]:
+    return [block.first_op for region in op.regions for block in region.blocks][::-1]
+
+
 def _defined(parser: Parser, operand: UnresolvedOperand) -> SSAValue:
     """Operands are written without their types, so each must be defined above its use."""
     values = parser.ssa_values.get(operand.operand_name, ())
@@ -161,7 +182,8 @@ class ArrayOp(Op, ABC):
 
     @property
     def array(self) -> Array:
-        return array_of(self.result)
+        (result,) = self.results
+        return array_of(result)
 
     @property
     def inputs(self) -> list[Array]:

@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Block, Operation, SSAValue
 
 from opc.dialects import custom, elementwise, indexed, matmul, reductions, sources, views
-from opc.dialects.attributes import Array, ArrayType, Number, array_of
+from opc.dialects.attributes import Array, Number, array_of, array_type
 from opc.dialects.base import ArrayOp
 from opc.dialects.elementwise import broadcast_shape
 from opc.dialects.expr import ONE, ZERO, Expr, Shape, product
@@ -66,7 +66,7 @@ class Builder:
         """An operation with the kind and properties of `op`."""
         copy = type(op).create(
             operands=[operand.ssa for operand in operands],
-            result_types=[ArrayType(array)],
+            result_types=[array_type(array)],
             properties=op.properties,
             location=op.location,
         )

@@ -39,41 +39,39 @@ class Call(str):
 Monomial = tuple[str, ...]
 """Sorted factors, each a name or a `Call`. The constant term has none."""
 
+_NO_NAMES = frozenset[str]()
+
 
 class Expr:
     """An immutable integer expression. It compares equal to the `int` that it is, if it is one."""
 
-    __slots__ = ("_hash", "_names", "terms")
+    __slots__ = ("_hash", "_names", "_text", "is_constant", "offset", "terms")
 
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
-        self.terms = tuple(sorted([term for term in terms.items() if term[1]]))
+        items = terms.items()
+        self.terms = tuple(sorted([t for t in items if t[1]] if 0 in terms.values() else items))
+        self.offset = terms.get((), 0)
+        """The constant term."""
+        self.is_constant = not self.terms or not self.terms[-1][0]
         self._hash = hash(self.offset if self.is_constant else self.terms)
-        self._names: frozenset[str] | None = None
+        self._names: frozenset[str] | None = _NO_NAMES if self.is_constant else None
+        self._text = ""
 
     @staticmethod
     def of(value: Expr | int | str) -> Expr:
         return value if isinstance(value, Expr) else _simple(value)
 
     @property
-    def is_constant(self) -> bool:
-        return not self.terms or not self.terms[-1][0]
-
-    @property
-    def offset(self) -> int:
-        """The constant term."""
-        return self.terms[0][1] if self.terms and not self.terms[0][0] else 0
-
-    @property
     def factor(self) -> str | None:
         """The name or call that this expression is, if it is nothing more."""
-        match self.terms:
-            case (((only,), 1),):
-                return only
-        return None
+        if len(self.terms) != 1:
+            return None
+        monomial, coefficient = self.terms[0]
+        return monomial[0] if coefficient == 1 and len(monomial) == 1 else None
 
     @property
     def name(self) -> str | None:
-        return None if isinstance(self.factor, Call) else self.factor
+        return None if isinstance(factor := self.factor, Call) else factor
 
     @property
     def names(self) -> frozenset[str]:
@@ -87,9 +85,12 @@ class Expr:
             self._names = frozenset(names)
         return self._names
 
-    def factors(self) -> Iterator[str]:
-        for monomial, _ in self.terms:
-            yield from monomial
+    def factors(self) -> list[str]:
+        return [factor for monomial, _ in self.terms for factor in monomial]
+
+    @property
+    def has_calls(self) -> bool:
+        return not self.is_constant and Call in map(type, self.factors())
 
     def calls(self) -> Iterator[Call]:
         """Every call, inner ones first."""
@@ -101,63 +102,96 @@ class Expr:
 
     def linear_in(self, factor: str) -> tuple[Expr, Expr] | None:
         """`(slope, rest)` with `self == slope*factor + rest`, if neither then uses `factor`."""
+        if factor not in self.names and not isinstance(factor, Call):
+            return ZERO, self
         slope: dict[Monomial, int] = {}
         rest: dict[Monomial, int] = {}
         for monomial, coefficient in self.terms:
-            others = tuple(other for other in monomial if other != factor)
-            if len(others) < len(monomial) - 1:
+            if factor not in monomial:
+                rest[monomial] = coefficient
+            elif monomial.count(factor) > 1:
                 return None
-            (rest if others == monomial else slope)[others] = coefficient
+            else:
+                at = monomial.index(factor)
+                slope[monomial[:at] + monomial[at + 1 :]] = coefficient
         parts = Expr(slope), Expr(rest)
-        return None if any(factor in part.names for part in parts) else parts
+        is_nested = self.has_calls and any(factor in part.names for part in parts)
+        return None if is_nested else parts
 
     def split_multiples(self, divisor: Expr) -> tuple[Expr, Expr]:
         """`(quotient, rest)` with `self == quotient*divisor + rest`, dividing term by term."""
         if not divisor.terms:
             return ZERO, self
+        if divisor == 1:
+            return self, ZERO
         leading, scale = max(divisor.terms, key=lambda term: (len(term[0]), term[0]))
         quotient: dict[Monomial, int] = {}
         for monomial, coefficient in self.terms:
             others = _without(monomial, leading)
             if others is not None and coefficient % scale == 0:
                 quotient[others] = coefficient // scale
-        return Expr(quotient), self - Expr(quotient) * divisor
+        whole = Expr(quotient) if quotient else ZERO
+        return whole, self - whole * divisor
 
     def rebuild(self, name: Callable[[str], Expr], call: Callable[..., Expr]) -> Expr:
         """The same sum of products, over `name(n)` and `call(function, *args)`."""
-        result = ZERO
+        terms = []
         for monomial, coefficient in self.terms:
-            term = Expr.of(coefficient)
+            term = _simple(coefficient)
             for factor in monomial:
                 if isinstance(factor, Call):
                     term *= call(factor.function, *(a.rebuild(name, call) for a in factor.args))
                 else:
                     term *= name(factor)
-            result += term
-        return result
+            terms.append(term)
+        return total(terms)
 
     def substitute(self, values: Mapping[str, Expr | int]) -> Expr:
-        if not any(name in values for name in self.names):
+        if values.keys().isdisjoint(self.names):
             return self
         return self.rebuild(lambda name: Expr.of(values.get(name, name)), apply)
 
     def evaluate(self, values: Mapping[str, int]) -> int:
-        def value(factor: str) -> int:
-            if isinstance(factor, Call):
-                return _FOLD[factor.function](*(arg.evaluate(values) for arg in factor.args))
-            return values[factor]
+        result = 0
+        for monomial, term in self.terms:
+            for factor in monomial:
+                if isinstance(factor, Call):
+                    term *= _FOLD[factor.function](*(arg.evaluate(values) for arg in factor.args))
+                else:
+                    term *= values[factor]
+            result += term
+        return result
 
-        return sum(c * math.prod(map(value, monomial)) for monomial, c in self.terms)
+    # Most operands are constants, and often 0 or 1, so each operator tries those first.
 
-    def __add__(self, other: Expr | int) -> Expr:
+    def __add__(self, other: Expr | int, sign: int = 1) -> Expr:
+        other = other if isinstance(other, Expr) else _simple(other)
+        if not other.terms:
+            return self
+        if self.is_constant and other.is_constant:
+            return _simple(self.offset + sign * other.offset)
+        if not self.terms and sign == 1:
+            return other
         terms = dict(self.terms)
-        for monomial, coefficient in Expr.of(other).terms:
-            terms[monomial] = terms.get(monomial, 0) + coefficient
+        for monomial, coefficient in other.terms:
+            terms[monomial] = terms.get(monomial, 0) + sign * coefficient
         return Expr(terms)
 
+    def _scaled(self, scale: int) -> Expr:
+        if scale == 1:
+            return self
+        if self.is_constant or not scale:
+            return _simple(self.offset * scale)
+        return Expr({monomial: coefficient * scale for monomial, coefficient in self.terms})
+
     def __mul__(self, other: Expr | int) -> Expr:
+        other = other if isinstance(other, Expr) else _simple(other)
+        if other.is_constant:
+            return self._scaled(other.offset)
+        if self.is_constant:
+            return other._scaled(self.offset)
         terms: dict[Monomial, int] = {}
-        for right, b in Expr.of(other).terms:
+        for right, b in other.terms:
             for left, a in self.terms:
                 monomial = tuple(sorted(left + right))
                 terms[monomial] = terms.get(monomial, 0) + a * b
@@ -167,13 +201,10 @@ class Expr:
     __rmul__ = __mul__
 
     def __neg__(self) -> Expr:
-        return self * -1
+        return self._scaled(-1)
 
     def __sub__(self, other: Expr | int) -> Expr:
-        terms = dict(self.terms)
-        for monomial, coefficient in Expr.of(other).terms:
-            terms[monomial] = terms.get(monomial, 0) - coefficient
-        return Expr(terms)
+        return self.__add__(other, -1)
 
     def __rsub__(self, other: int) -> Expr:
         return -self + other
@@ -185,6 +216,8 @@ class Expr:
             return ZERO
         if not divisor.is_constant:
             return Expr.of(Call("floordiv", (self, divisor)))
+        if self.is_constant:
+            return _simple(self.offset // divisor.offset)
         if divisor.offset < 0:
             return -self // -divisor
         whole, offset = divmod(self.offset, divisor.offset)
@@ -208,16 +241,20 @@ class Expr:
 
     def format(self, spell: Callable[[str], str], times: str = "*") -> str:
         """The text, with each factor written by `spell`."""
+        if self.is_constant:
+            return str(self.offset)
         text = ""
         for monomial, coefficient in sorted(self.terms, key=lambda t: (t[1] < 0, not t[0])):
             scale = [str(abs(coefficient))] if abs(coefficient) != 1 or not monomial else []
             sign = (" - " if text else "-") if coefficient < 0 else (" + " if text else "")
             text += sign + times.join([*scale, *map(spell, monomial)])
-        return text or "0"
+        return text
 
     def __str__(self) -> str:
-        text = self.format(str)
-        return text[1:-1] if self.factor and text.startswith("(") else text
+        if not self._text:
+            text = self.format(str)
+            self._text = text[1:-1] if text.startswith("(") and self.factor else text
+        return self._text
 
     __repr__ = __str__
 
@@ -252,14 +289,24 @@ def apply(function: Function, *args: Expr) -> Expr:
     return kept[0] if len(kept) == 1 else Expr.of(Call(function, kept))
 
 
+def total(parts: Iterable[Expr]) -> Expr:
+    """Unlike `sum`, it takes linear time."""
+    terms: dict[Monomial, int] = {}
+    for part in parts:
+        for monomial, coefficient in part.terms:
+            terms[monomial] = terms.get(monomial, 0) + coefficient
+    return Expr(terms)
+
+
 def product(factors: Iterable[Expr]) -> Expr:
     return math.prod(factors, start=ONE)
 
 
 def dot(index: Iterable[Expr], strides: Iterable[Expr]) -> Expr:
-    return sum((i * stride for i, stride in zip(index, strides, strict=True)), ZERO)
+    return total(i * stride for i, stride in zip(index, strides, strict=True))
 
 
+@lru_cache(4096)
 def dense_strides(shape: Shape, itemsize: int) -> tuple[Expr, ...]:
     """The strides of an array in C order."""
     return tuple(product(shape[axis + 1 :]) * itemsize for axis in range(len(shape)))

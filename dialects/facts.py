@@ -134,7 +134,7 @@ class Facts:
         """Whether every term is non-negative, once names are measured from their floors."""
         if expr.is_constant:
             return expr.offset >= 0
-        if any(isinstance(factor, Call) or factor in self.signed for factor in expr.factors()):
+        if expr.has_calls or not self.signed.isdisjoint(expr.names):
             return False
         if not self._floors.keys().isdisjoint(expr.names):
             floors = {n: Expr.of(n) + self._floors[n] for n in expr.names if n in self._floors}
@@ -142,7 +142,7 @@ class Facts:
         return all(coefficient > 0 for _, coefficient in expr.terms)
 
     def simplify(self, expr: Expr) -> Expr:
-        if not any(isinstance(factor, Call) for factor in expr.factors()):
+        if not expr.has_calls:
             return expr
         if expr not in self._simplified:
             self._simplified[expr] = expr.rebuild(Expr.of, self._apply)
