@@ -19,7 +19,7 @@ from opc.compiler.toolchain import Toolchain
 from opc.compiler.trace.function import Traced
 from opc.dialects import text
 from opc.dialects.function import functions
-from opc.runtime import program, targets
+from opc.runtime import collector, program, targets
 from opc.runtime.convention import Convention
 from opc.runtime.errors import DeviceError, ToolchainError
 from opc.runtime.interface import Compiled, Interface
@@ -88,6 +88,7 @@ def compile_source(interface: Interface) -> Compiled:
     )
 
 
+@collector.seldom()
 def generate(module: ModuleOp, target: str) -> Interface:
     """Lowers the module in place, and emits it."""
     from opc.compiler import traffic

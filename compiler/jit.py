@@ -8,10 +8,9 @@ import threading
 import warnings
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
-from xdsl.passes import ModulePass
 
 from opc.compiler import driver, placement, user_passes
 from opc.compiler.trace import captured, context, inputs, operands
@@ -29,6 +28,9 @@ from opc.runtime.errors import DTypeError, TraceError
 from opc.runtime.observe import events
 from opc.runtime.program import Program, Route, dispatch_rules, outs_by_result
 from opc.runtime.tree import Path
+
+if TYPE_CHECKING:
+    from xdsl.passes import ModulePass
 
 _RECOMPILATIONS = 8
 """How many programs one function may have before it warns."""

@@ -14,7 +14,8 @@ from opc.compiler import pipeline, progress
 from opc.dialects import kernel, text
 from opc.dialects.attributes import array_of
 from opc.dialects.base import source_line
-from opc.dialects.expr import ZERO, Call, Expr, apply, product
+from opc.dialects.expr import ZERO, Call, Expr, apply, product, total
+from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp, FusionOp, functions
 from opc.dialects.kernel import LaunchOp
 from opc.dialects.signature import MEASURED, Binding, bindings
@@ -34,7 +35,7 @@ class Traffic(NamedTuple):
 
     @property
     def bytes(self) -> Expr:
-        return sum((*self.reads.values(), *self.writes.values()), ZERO)
+        return total((*self.reads.values(), *self.writes.values()))
 
 
 @dataclass(frozen=True)
@@ -108,8 +109,8 @@ def _uses(launch: LaunchOp) -> dict[SSAValue, set[bool]]:
 
 
 def _traffic_by_title(func: FuncOp) -> dict[str, Traffic]:
-    names = buffer_names(func)
-    return {launch.title.data: _traffic(func, launch, names) for launch in kernel.launches(func)}
+    names, facts = buffer_names(func), func.facts()
+    return {launch.title.data: _traffic(launch, names, facts) for launch in kernel.launches(func)}
 
 
 def buffer_names(func: FuncOp) -> dict[SSAValue, str]:
@@ -141,7 +142,7 @@ def line_of(value: SSAValue) -> str:
     return ""
 
 
-def _traffic(func: FuncOp, launch: LaunchOp, names: dict[SSAValue, str]) -> Traffic:
+def _traffic(launch: LaunchOp, names: dict[SSAValue, str], facts: Facts) -> Traffic:
     """An element that is read again counts once."""
     touched: dict[tuple[bool, SSAValue], Expr] = defaultdict(lambda: ZERO)
     positions: set[str] = {op.named.data for op in launch.walk() if isinstance(op, kernel.IndexOp)}
@@ -154,7 +155,6 @@ def _traffic(func: FuncOp, launch: LaunchOp, names: dict[SSAValue, str]) -> Traf
     }
     for is_write, buffer, _, elements in footprints:
         touched[is_write, buffer] += elements * array_of(buffer).dtype.size
-    facts = func.facts()
     reads, writes = (
         {
             names[b]: facts.minimum(n, array_of(b).bytes)

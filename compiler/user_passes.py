@@ -8,11 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from numpy.typing import NDArray
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
 from opc.compiler.trace.function import Traced
 from opc.dialects import text
@@ -25,7 +24,10 @@ from opc.dialects.sources import ResourceOp, resources
 from opc.runtime import dtypes
 from opc.runtime.errors import DTypeError, TraceError
 
-Passes = Iterable[ModulePass | type[ModulePass]]
+if TYPE_CHECKING:
+    from xdsl.passes import ModulePass
+
+Passes: TypeAlias = "Iterable[ModulePass | type[ModulePass]]"
 
 
 def checked(passes: Passes) -> tuple[ModulePass, ...]:
@@ -33,6 +35,8 @@ def checked(passes: Passes) -> tuple[ModulePass, ...]:
         raise DTypeError("passes must be a list of xDSL passes, as in passes=[MyPass()]")
     found = []
     for step in passes:
+        from xdsl.passes import ModulePass  # It is slow to import, and most callers give no pass.
+
         if isinstance(step, type) and issubclass(step, ModulePass):
             try:
                 step = step()

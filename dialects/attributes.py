@@ -12,16 +12,18 @@ from abc import ABC, ABCMeta, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Generic, Self, TypeVar
 
 from xdsl.ir import Data, SSAValue, TypeAttribute
 from xdsl.irdl import irdl_attr_definition
-from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
-from opc.dialects.expr import Condition, Expr, Shape, apply, at_least, equal, product
-from opc.runtime import dtypes
+from opc.dialects.expr import Condition, Expr, Shape, apply, at_least, equal, product, total
+from opc.runtime import dtypes, limits
 from opc.runtime.dtypes import DType
+
+if TYPE_CHECKING:
+    from xdsl.parser import AttrParser
 
 T = TypeVar("T")
 Change = Callable[[Expr], Expr]
@@ -31,14 +33,14 @@ KEYWORDS = frozenset({"floordiv", "min", "max", "loc"})
 
 
 def parse_expr(parser: AttrParser) -> Expr:
-    total = _parse_term(parser)
+    terms = [_parse_term(parser)]
     while True:
         if parser.parse_optional_punctuation("+"):
-            total += _parse_term(parser)
+            terms.append(_parse_term(parser))
         elif parser.parse_optional_punctuation("-"):
-            total -= _parse_term(parser)
+            terms.append(-_parse_term(parser))
         else:
-            return total
+            return terms[0] if len(terms) == 1 else total(terms)
 
 
 def _parse_term(parser: AttrParser) -> Expr:
@@ -173,6 +175,7 @@ class ArrayType(Bare[Array], TypeAttribute):
         if not dtype:
             parser.raise_error(f"expected a dtype, one of {dtypes.names()}")
         shape = parse_list(parser, parse_expr)
+        limits.check_rank(len(shape), "an array")
         if any(size.is_constant and size.offset < 0 for size in shape):
             parser.raise_error("a size cannot be negative")
         return Array(dtype, shape)

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from xdsl.dialects.builtin import FileLineColLoc, LocationAttr
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.irdl import BaseAttr, IRDLOperation, OptPropertyDef, result_def, traits_def
-from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.printer import Printer
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
@@ -22,6 +21,8 @@ from opc.dialects.facts import Facts
 from opc.runtime.errors import TraceError
 
 if TYPE_CHECKING:
+    from xdsl.parser import Parser, UnresolvedOperand
+
     from opc.dialects.builder import Value
 
 Sizes = Mapping[str, int]

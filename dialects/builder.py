@@ -13,9 +13,9 @@ from opc.dialects.attributes import Array, Number, array_of, array_type
 from opc.dialects.base import ArrayOp
 from opc.dialects.elementwise import broadcast_shape
 from opc.dialects.expr import ONE, ZERO, Expr, Shape, product
-from opc.runtime import dtypes
+from opc.runtime import dtypes, limits
 from opc.runtime.dtypes import DType
-from opc.runtime.errors import DTypeError, LimitError
+from opc.runtime.errors import DTypeError
 
 Scalar = bool | int | float
 
@@ -27,6 +27,7 @@ class Builder:
     block: Block
     before: Operation | None = None
     location: LocationAttr | None = None
+    inserted: int = 0
 
     @classmethod
     def replacing(cls, op: Operation) -> Builder:
@@ -47,6 +48,8 @@ class Builder:
             op = previous
 
     def insert(self, op: Operation) -> None:
+        self.inserted += 1
+        limits.check_operations(self.inserted)
         if self.before is None:
             self.block.add_op(op)
         else:
@@ -55,8 +58,7 @@ class Builder:
     def make(
         self, kind: type[ArrayOp], operands: Iterable[Value], array: Array, /, **properties: object
     ) -> Value:
-        if array.rank > 64:
-            raise LimitError(f"{kind.name} would have {array.rank} axes, and NumPy allows 64")
+        limits.check_rank(array.rank, kind.name)
         values = [operand.ssa for operand in operands]
         op = kind.make(values, [array], at=self.location, body=None, **properties)
         self.insert(op)

@@ -7,12 +7,11 @@ means. So the text alone decides the program, and whatever is keyed on it cannot
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def, traits_def, var_operand_def
-from xdsl.parser import Parser
 from xdsl.traits import HasParent
 from xdsl.utils.exceptions import VerifyException
 
@@ -33,6 +32,9 @@ from opc.runtime import c_text, dtypes, plugins, registry
 from opc.runtime.dtypes import F32, F64, I64, DType
 from opc.runtime.errors import DTypeError, Error, TraceError
 from opc.runtime.registry import Key
+
+if TYPE_CHECKING:
+    from xdsl.parser import Parser
 
 
 @irdl_op_definition

@@ -15,6 +15,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, Self
 
+from opc.runtime import limits
+
 Function = Literal["floordiv", "min", "max"]
 
 
@@ -23,6 +25,7 @@ class Call(str):
 
     function: Function
     args: tuple[Expr, ...]
+    depth: int
 
     def __new__(cls, function: Function, args: Iterable[Expr]) -> Self:
         args = tuple(args)
@@ -33,6 +36,10 @@ class Call(str):
             text = f"{function}({', '.join(map(str, args))})"
         call = super().__new__(cls, text)
         call.function, call.args = function, args
+        inner = [f.depth for arg in args for f in arg.factors() if isinstance(f, Call)]
+        call.depth = 1 + max(inner, default=0)
+        if call.depth > limits.NESTING or len(text) > limits.SIZE_LENGTH:
+            raise limits.too_intricate()
         return call
 
 
@@ -190,6 +197,8 @@ class Expr:
             return self._scaled(other.offset)
         if self.is_constant:
             return other._scaled(self.offset)
+        if len(self.terms) * len(other.terms) > limits.SIZE_TERMS:
+            raise limits.too_intricate()
         terms: dict[Monomial, int] = {}
         for right, b in other.terms:
             for left, a in self.terms:

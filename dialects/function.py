@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Region, SSAValue
@@ -18,7 +18,6 @@ from xdsl.irdl import (
     var_operand_def,
     var_result_def,
 )
-from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import HasParent, IsolatedFromAbove, IsTerminator, Pure
 from xdsl.utils.exceptions import VerifyException
@@ -47,6 +46,9 @@ from opc.dialects.signature import (
     unbound_names,
 )
 from opc.dialects.sources import ConstantOp, resources
+
+if TYPE_CHECKING:
+    from xdsl.parser import Parser
 
 VERSION = 1
 """Of the `graph` stage's text, which is a stored format."""
@@ -79,7 +81,7 @@ class FuncOp(Op):
 
     def outputs(self) -> list[Parameter]:
         """The results and then the updated arguments, described like parameters."""
-        strided = self.returns.strided.data if self.returns.strided else ()
+        strided = set(self.returns.strided.data if self.returns.strided else ())
         taken = {parameter.name for parameter in self.parameters.data}
         outputs = []
         for position, value in enumerate(results := self.returns.returned):
@@ -97,7 +99,7 @@ class FuncOp(Op):
     def names(self) -> dict[str, bool]:
         """Every name that a call gives a value to, and whether it can be negative."""
         names = {b.name: b.source.of != "shape" for b in bindings(self.parameters.data)}
-        results = self.outputs()[: len(self.returns.returned)]
+        results = self.outputs()[: len(self.returns.returned)] if self.returns.strided else ()
         strides = (stride for output in results for stride in output.layout or ())
         return names | dict.fromkeys(map(str, strides), True)
 

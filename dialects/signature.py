@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import count
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from xdsl.irdl import irdl_attr_definition
-from xdsl.parser import AttrParser
 
 from opc.dialects.attributes import (
     KEYWORDS,
@@ -25,18 +25,26 @@ from opc.dialects.attributes import (
 from opc.dialects.expr import Expr, dense_strides
 from opc.runtime import dtypes
 
+if TYPE_CHECKING:
+    from xdsl.parser import AttrParser
+
 MEASURED = "<measured>"
 """In a `Binding`, stands for the size or stride that was read from the argument."""
 
 
 def fresh_name(wanted: str, taken: Container[str]) -> str:
     """A name like `wanted` that is not taken, and is fit for a size or an SSA value."""
+    base = _fit(wanted)
+    if base not in taken:
+        return base
+    return next(name for number in count(1) if (name := f"{base}{number}") not in taken)
+
+
+@lru_cache(4096)
+def _fit(wanted: str) -> str:
     base = re.sub(r"[^A-Za-z0-9]+", "_", wanted).strip("_")
     base = re.sub(r"_(?=[_\d]*$)", "", base)  # xDSL drops a suffix such as _1 from a value's name.
-    if not base[:1].isalpha() or base in KEYWORDS:
-        base = f"arg{base}"
-    candidates = (f"{base}{number or ''}" for number in count())
-    return next(name for name in candidates if name not in taken)
+    return base if base[:1].isalpha() and base not in KEYWORDS else f"arg{base}"
 
 
 def own_strides(name: str, rank: int) -> tuple[Expr, ...]:
@@ -163,8 +171,13 @@ def measurements(parameters: Sequence[Parameter]) -> Iterator[Measurement]:
             yield Measurement(position, "strides", axis, stride)
 
 
-def bindings(parameters: Sequence[Parameter]) -> list[Binding]:
+def bindings(parameters: Sequence[Parameter]) -> Sequence[Binding]:
     """How to find each name, in order. A name that no measurement determines is left out."""
+    return _bindings(tuple(parameters))
+
+
+@lru_cache(8)  # Every pass asks.
+def _bindings(parameters: Sequence[Parameter]) -> Sequence[Binding]:
     found: dict[str, Binding] = {}
     pending = [m for m in measurements(parameters) if m.expected.names]
 
@@ -178,14 +191,14 @@ def bindings(parameters: Sequence[Parameter]) -> list[Binding]:
         return doubt, Binding(unknown[0], source, (Expr.of(MEASURED) - rest) // slope)
 
     for source in pending:
-        if source.of != "strides" and (name := source.expected.name):
-            found.setdefault(name, Binding(name, source, Expr.of(MEASURED)))
+        if source.of != "strides" and (name := source.expected.name) and name not in found:
+            found[name] = Binding(name, source, Expr.of(MEASURED))
     while solutions := list(filter(None, map(solve, pending))):
         least = min(doubt for doubt, _ in solutions)
         for doubt, binding in solutions:
             if doubt == least:
                 found.setdefault(binding.name, binding)
-    return list(found.values())
+    return tuple(found.values())
 
 
 def unbound_names(parameters: Sequence[Parameter]) -> set[str]:

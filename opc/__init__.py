@@ -24,6 +24,7 @@ from numpy import (
     uint64,
 )
 
+from opc.runtime.collector import seldom as _seldom_collecting
 from opc.runtime.errors import (
     DeviceError,
     DTypeError,
@@ -396,7 +397,8 @@ def __getattr__(name: str) -> _Any:
         raise AttributeError(f"module 'opc' has no attribute {name!r}")
     if name == "nn":
         return _import("opc.nn")
-    globals()[name] = getattr(_import(_HOMES.get(name, "opc.compiler.functions")), name)
+    with _seldom_collecting():
+        globals()[name] = getattr(_import(_HOMES.get(name, "opc.compiler.functions")), name)
     return globals()[name]
 
 

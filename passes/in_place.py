@@ -6,10 +6,12 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import BlockArgument, Operation, SSAValue
 
-from opc.dialects.attributes import Ints, array_of
+from opc.dialects.attributes import Array, Ints, Size, array_of
 from opc.dialects.base import ArrayOp
 from opc.dialects.elementwise import CastOp
 from opc.dialects.expr import Expr
@@ -33,15 +35,18 @@ from opc.runtime.dtypes import F32
 _MOST_PAIRS = 256
 """Of a read and a store, that it is worth trying to prove apart for one update."""
 
+_MOST_ALIKE = 64
+"""With more arguments of its type, an output may overwrite only those that its own kernels read."""
+
 
 def find_overwrites(func: FuncOp) -> None:
     """Sets `may_overwrite` on each output, and `prefilled` on the function's return."""
     uses = _Uses(func)
     prefilled = set(func.returns.prefilled.data if func.returns.prefilled else ())
-    alike = defaultdict(list)
+    alike: dict[Array, set[int]] = defaultdict(set)
     for position, parameter in enumerate(func.parameters.data):
         if not parameter.weak:
-            alike[parameter.array].append(position)
+            alike[parameter.array].add(position)
     updated = {value: position for position, value in func.returns.updated.items()}
     dropped: list[StoreOp] = []
 
@@ -51,8 +56,10 @@ def find_overwrites(func: FuncOp) -> None:
         if any(isinstance(x, ViewOp) and is_write(x) for x in uses.touching[output]):
             continue  # Nothing is known of the order in which a whole kernel reads and writes.
         writes, own = uses.writes(output), updated.get(output)
-        others = (k for k in alike[array_of(output)] if k != own and writes.stores)
-        safe = [k for k in others if not uses.endangered(uses.reads(k), writes)]
+        if len(candidates := alike[array_of(output)]) > _MOST_ALIKE:
+            candidates = candidates & uses.read_beside(output)
+        others = (k for k in candidates if k != own and writes.stores)
+        safe = [k for k in others if not any(uses.endangered(uses.reads(k), writes))]
         if own is not None:
             idle = {store for store in writes.single if _puts_back(store, func.block.args[own])}
             if uses.can_update(own, writes.without(idle), idle):
@@ -73,6 +80,13 @@ class _Writes:
     single: list[StoreOp]
     """Those that between them write no element twice, and come before any that might."""
 
+    @cached_property
+    def by_offset(self) -> dict[Size, list[StoreOp]]:
+        found = defaultdict(list)
+        for store in self.single:
+            found[store.offset].append(store)
+        return found
+
     def without(self, idle: Set[StoreOp]) -> _Writes:
         return _Writes(*([s for s in each if s not in idle] for each in (self.stores, self.single)))
 
@@ -85,8 +99,15 @@ class _Uses:
         self.step = {op: k for k, launch in enumerate(launches(func)) for op in accesses(launch)}
         self.position = {access: k for k, access in enumerate(self.step)}
         self.touching: dict[SSAValue, list[AccessOp]] = defaultdict(list)
-        for access in self.step:
+        self.arguments_at: dict[int, set[int]] = defaultdict(set)
+        for access, step in self.step.items():
             self.touching[access.buffer].append(access)
+            if isinstance(access.buffer, BlockArgument):
+                self.arguments_at[step].add(access.buffer.index)
+
+    def read_beside(self, output: SSAValue) -> set[int]:
+        steps = {self.step[access] for access in self.touching[output]}
+        return set().union(*(self.arguments_at[step] for step in steps))
 
     def reads(self, argument: int) -> list[AccessOp]:
         return self.touching[self.func.block.args[argument]]
@@ -105,19 +126,13 @@ class _Uses:
         names = access.offset.data.names - _loops(access).keys()
         return isinstance(access, LoadOp | StoreOp) and all(name in self.names for name in names)
 
-    def endangered(self, reads: Sequence[AccessOp], writes: _Writes) -> list[AccessOp]:
+    def endangered(self, reads: Sequence[AccessOp], writes: _Writes) -> Iterator[AccessOp]:
         """The reads that come neither before all of the stores, nor before their own."""
-        if not writes.stores:
-            return []
-        by_offset = defaultdict(list)
-        for store in writes.single:
-            by_offset[store.offset].append(store)
-        return [
-            read
-            for read in reads
-            if self.step[read] >= self.step[writes.stores[0]]
-            and not any(self._precedes(read, store) for store in by_offset[read.offset])
-        ]
+        for read in reversed(reads):
+            if not writes.stores or self.step[read] < self.step[writes.stores[0]]:
+                return
+            if not any(self._precedes(read, x) for x in writes.by_offset.get(read.offset, ())):
+                yield read
 
     def _precedes(self, read: AccessOp, store: StoreOp) -> bool:
         """Whether a thread reads just the elements that it goes on to store, given equal offsets.
@@ -133,12 +148,13 @@ class _Uses:
     def can_update(self, argument: int, writes: _Writes, idle: Set[StoreOp]) -> bool:
         """Whether these stores may go into the argument, once the idle ones are gone."""
         reads = [read for read in self.reads(argument) if not _only_feeds(read, idle)]
-        pairs = [
+        every = (
             (read, store)
             for read in self.endangered(reads, writes)
             for store in writes.stores
             if self.step[store] <= self.step[read]
-        ]
+        )
+        pairs = list(islice(every, _MOST_PAIRS + 1))
         return len(pairs) <= _MOST_PAIRS and all(self._never_meet(*pair) for pair in pairs)
 
     def _never_meet(self, read: AccessOp, store: StoreOp) -> bool:

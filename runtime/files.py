@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import os
 import tempfile
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,7 +21,7 @@ def whole(path: Path) -> Iterator[BinaryIO]:
                 yield file
             return
         target = path.resolve()
-        partial = target.parent / f".{uuid.uuid4().hex}.partial"
+        partial = target.parent / f".{os.urandom(16).hex()}.partial"
         try:
             with open(partial, "wb") as file:
                 yield file
@@ -37,5 +37,5 @@ def temporary_library(content: bytes) -> Iterator[Path]:
     """A file to load code from, which nobody else can change."""
     with tempfile.TemporaryDirectory(prefix="opc-") as folder:
         # The loader knows a library by its path, so another's must not come up again.
-        (library := Path(folder, f"{uuid.uuid4().hex}.so")).write_bytes(content)
+        (library := Path(folder, f"{os.urandom(16).hex()}.so")).write_bytes(content)
         yield library

@@ -15,6 +15,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from opc.compiler.compile import Source
 from opc.dialects import text
+from opc.runtime import limits
 from opc.runtime.errors import TraceError
 
 _FORMS = "give file.py:function, module:function, file.mlir or file.onnx"
@@ -55,7 +56,12 @@ def _find(source: str, files: dict[Path, ModuleType], wanted: str) -> Any:
 def read_ir(path: str) -> ModuleOp:
     """`-` is standard input."""
     try:
-        raw = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+        if path == "-":
+            raw = sys.stdin.buffer.read(limits.TEXT_BYTES + 1)
+            limits.check_text(len(raw), "<stdin>")
+        else:
+            limits.check_text(Path(path).stat().st_size, path)
+            raw = Path(path).read_bytes()
         encoding = "utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8"
         return text.parse(raw.decode(encoding), "<stdin>" if path == "-" else path)
     except OSError as error:

@@ -24,7 +24,7 @@ name, the first that applies wins.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -45,6 +45,8 @@ _DEFINED = re.compile(
     r"#define (\w+)|typedef \w+(?: \w+)*? (\w+)(?:;| __attribute__)|(opc_\w+)[(\[ ]"
     r"|OPC_VECTOR\(T, N, (V)\)|typedef struct \{.*\} (\w+);"
 )
+_WORD = re.compile(r"\b[oOifub]\w+")
+"""Finds every reference, and much else, several times faster."""
 _COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)
 
 
@@ -71,20 +73,29 @@ def helpers_for(source: str, target: Target) -> str:
     found: dict[str, str] = {}
     seen: set[str] = set()
 
-    def visit(text: str) -> None:
-        for name in _REFERENCE.findall(_COMMENT.sub("", text)):
+    def visit(names: Iterable[str]) -> None:
+        for name in names:
             if name not in seen:
                 seen.add(name)
                 if (definition := _instantiate(name, target)) is not None:
-                    visit(definition)
+                    visit(_helper_references(definition))
                     found[name] = definition
 
-    visit(source)
+    visit(_references(source))
     declarations = [text for text in found.values() if not _is_code(text)]
     code = [text for text in found.values() if _is_code(text)]
     return "\n\n".join(["\n".join(declarations), *code])
 
 
+def _references(text: str) -> list[str]:
+    words = dict.fromkeys(_WORD.findall(_COMMENT.sub("", text)))
+    return list(filter(_REFERENCE.fullmatch, words))
+
+
+_helper_references = cache(_references)
+
+
+@cache
 def _is_code(text: str) -> bool:
     return not _COMMENT.sub("", text).lstrip().startswith(("typedef", "#define", "OPC_VECTOR"))
 

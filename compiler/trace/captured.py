@@ -63,13 +63,18 @@ def watches(function: Callable[..., Any]) -> Iterator[Watch]:
 
 def _own_watches(function: FunctionType) -> Iterator[Watch]:
     code = function.__code__
-    used = set(_uses(code, set(code.co_freevars)))
+    used = _all_uses(code)
     for operation, name in sorted(used):
         if operation == "LOAD_GLOBAL" and ("STORE_GLOBAL", name) not in used:
             yield Watch.of(function.__globals__, name)
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         if ("STORE_DEREF", name) not in used:
             yield Watch.of(cell, name)
+
+
+@functools.lru_cache(256)
+def _all_uses(code: CodeType) -> frozenset[tuple[str, str]]:
+    return frozenset(_uses(code, set(code.co_freevars)))
 
 
 def _uses(code: CodeType, outer: set[str]) -> Iterator[tuple[str, str]]:

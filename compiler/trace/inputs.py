@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from xdsl.context import Context
-from xdsl.parser import Parser
 from xdsl.utils.exceptions import ParseError
 
 from opc.compiler.trace.function import Input
@@ -18,7 +17,7 @@ from opc.dialects.attributes import Array
 from opc.dialects.expr import ZERO, Expr, Shape
 from opc.dialects.function import DEFAULT_HINT
 from opc.dialects.signature import Parameter, fresh_name, own_strides
-from opc.runtime import _native, dtypes, tree
+from opc.runtime import _native, dtypes, limits, tree
 from opc.runtime.arguments import checked_shadow
 from opc.runtime.errors import DTypeError, LimitError, ShapeError
 from opc.runtime.tree import Path
@@ -38,6 +37,14 @@ def names_for(paths: Iterable[Path]) -> dict[Path, str]:
 
 
 def from_spec(name: str, spec: str) -> Input:
+    from xdsl.parser import Parser
+
+    from opc.dialects.parser import check_limits
+
+    if len(spec) > limits.SPEC_LENGTH:
+        raise LimitError(
+            f"the spec of {name} is longer than {limits.SPEC_LENGTH} characters; {_SPEC_HELP}"
+        )
     parts = _SPEC.fullmatch(spec)
     if parts is None or (parts[3] is not None and parts[3].lower() != "strided"):
         raise ShapeError(f"{spec!r} is not a spec; {_SPEC_HELP}")
@@ -50,13 +57,14 @@ def from_spec(name: str, spec: str) -> Input:
     if not sizes:
         raise ShapeError(f"the spec {spec!r} has no shape; {_SPEC_HELP}")
     text = f"{word}{sizes.replace('//', ' floordiv ')} {'strided' if strided else ''}"
+    check_limits(text, f"the spec of {name}")
     try:
         return Input(Parameter.parse(name, Parser(Context(), text)))
     except (ParseError, ValueError) as error:
         problem = error.msg if isinstance(error, ParseError) else error
         raise ShapeError(f"the spec {spec!r} has a bad shape ({problem}); {_SPEC_HELP}") from None
     except RecursionError:
-        raise LimitError(f"the spec of {name} is nested too deeply") from None
+        raise limits.too_deep(f"the spec of {name}") from None
 
 
 def from_example(path: Path, name: str, value: Any, symbolic: Container[int] = ()) -> Input:

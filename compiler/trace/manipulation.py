@@ -13,6 +13,7 @@ from opc.compiler.trace.scalars import size as python_size
 from opc.dialects.builder import Value, with_size
 from opc.dialects.elementwise import broadcast_shape
 from opc.dialects.expr import ONE, ZERO, Expr, at_least, equal, product
+from opc.runtime import limits
 from opc.runtime.errors import DTypeError, ShapeError
 
 
@@ -137,6 +138,7 @@ def split(x: Any, sections: Any, axis: Any = 0, *, evenly: bool = True) -> list[
         )
         t.require(equal(t.facts.mod(length, count), 0), "split", problem)
     each, longer = t.facts.floordiv(length, count), ZERO if evenly else t.facts.mod(length, count)
+    limits.check_operations(count)
     starts = [each * n + t.facts.minimum(n, longer) for n in range(count + 1)]
     return [value.narrow(k, starts[n], starts[n + 1] - starts[n]) for n in range(count)]
 
@@ -144,7 +146,8 @@ def split(x: Any, sections: Any, axis: Any = 0, *, evenly: bool = True) -> list[
 def unstack(x: Any, axis: Any = 0) -> tuple[Value, ...]:
     value = array(x)
     k = operands.axis(axis, value.rank, "unstack")
-    return tuple(_along(value, k, n) for n in range(trace().specialise(value.shape[k])))
+    limits.check_operations(count := trace().specialise(value.shape[k]))
+    return tuple(_along(value, k, n) for n in range(count))
 
 
 def pieces(arrays: Any, operation: str) -> list[Value]:

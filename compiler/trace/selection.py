@@ -10,6 +10,7 @@ from opc.compiler.trace import creation, manipulation, operands
 from opc.compiler.trace.operands import Traced, array, trace
 from opc.dialects.builder import Value, with_size
 from opc.dialects.expr import ONE, ZERO, at_least, equal
+from opc.runtime import limits
 from opc.runtime.dtypes import BOOL, F64, I64, U64
 from opc.runtime.errors import DTypeError, ShapeError, TraceError
 
@@ -130,6 +131,7 @@ def diff(x: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = 
         edge = with_size(value.shape, k, ONE)
         pieces = [array(piece) for piece in (prepend, value, append) if piece is not None]
         value = manipulation.concat([p if p.rank else p.broadcast(edge) for p in pieces], k)
+    limits.check_operations(order)
     for _ in range(order):
         length = trace().facts.maximum(value.shape[k] - 1, 0)
         later, earlier = value.narrow(k, ONE, length), value.narrow(k, ZERO, length)

@@ -1,0 +1,48 @@
+"""Reads IR text, with xDSL's complaints turned into opc's errors. `text.parse` is the way in."""
+
+from __future__ import annotations
+
+import re
+from itertools import accumulate
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.parser import Parser
+from xdsl.utils.exceptions import DiagnosticException, ParseError
+
+from opc.runtime import limits
+from opc.runtime.errors import TraceError
+
+_STRING_OR_COMMENT = re.compile(r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"?|//.*')
+_RESULT = re.compile(r"%[\w$.-]++\s*+=")
+_DEEPER = dict.fromkeys("([{", 1) | dict.fromkeys(")]}", -1)
+
+
+class _Parser(Parser):
+    def parse_optional_str_literal(self) -> str | None:
+        # xDSL takes a string that has both an escape and a non-ASCII letter for bytes.
+        if (raw := self.parse_optional_bytes_literal()) is not None:
+            return raw.decode(errors="replace")
+        return super().parse_optional_str_literal()
+
+
+def read(context: Context, text: str, name: str, advice: str) -> ModuleOp:
+    try:
+        return _Parser(context, text.removeprefix("\ufeff"), name).parse_module()
+    except ParseError as error:
+        raise TraceError(f"malformed IR at {str(error).rstrip()}\n{advice}") from None
+    except RecursionError:
+        raise limits.too_deep(name) from None
+    except (DiagnosticException, ValueError, TypeError, AssertionError) as error:
+        # xDSL's builtin attributes check themselves as they are parsed, each in its own way.
+        raise TraceError(f"malformed IR in {name}: {error}\n{advice}") from None
+
+
+def check_limits(text: str, name: str) -> None:
+    """Parsing would take a hundred times as long to find the same."""
+    limits.check_text(len(text), name)
+    code = _STRING_OR_COMMENT.sub("", text)
+    limits.check_operations(_RESULT.subn("", code, limits.OPERATIONS + 1)[1])
+    depths = accumulate(_DEEPER[bracket[0]] for bracket in re.finditer(r"[][(){}]", code))
+    if any(depth > limits.NESTING for depth in depths):
+        raise limits.too_deep(name)

@@ -1,0 +1,43 @@
+"""How large things may be, as docs/limits.md states. Each is far above real use."""
+
+from opc.runtime.errors import LimitError
+
+RANK = 64
+OPERATIONS = 200_000
+TEXT_BYTES = 512 << 20
+NESTING = 64
+SPEC_LENGTH = 4096
+SIZE_TERMS = 10_000
+SIZE_LENGTH = 100_000
+
+
+def check_rank(rank: int, what: str) -> None:
+    if rank > RANK:
+        raise LimitError(f"{what} would have {rank} axes, and NumPy allows {RANK}; merge some")
+
+
+def check_operations(count: int) -> None:
+    if count > OPERATIONS:
+        raise LimitError(
+            f"a graph may have {OPERATIONS:,} operations, and this one has more. A Python loop is "
+            "unrolled, so compile its body and loop outside, or work on whole axes"
+        )
+
+
+def check_text(length: int, name: str) -> None:
+    if length > TEXT_BYTES:
+        raise LimitError(
+            f"{name} is longer than the {TEXT_BYTES >> 20} MiB that IR text may be; pass large "
+            "constants as arguments, or keep the program with Program.save"
+        )
+
+
+def too_deep(what: str) -> LimitError:
+    return LimitError(f"{what} is nested too deeply: the limit is {NESTING} levels")
+
+
+def too_intricate() -> LimitError:
+    return LimitError(
+        f"a size or an index has grown past {SIZE_TERMS:,} terms, {SIZE_LENGTH:,} characters or "
+        f"{NESTING} nested divisions; make the sizes static, or do that arithmetic outside"
+    )
