@@ -46,7 +46,8 @@ def passes(target: str, stage: str = "kernel") -> Iterator[FunctionPass]:
     # After decomposing, so that it sees only primitives; before simplifying, which may then fold
     # float32 constants without rounding them.
     yield Widen()
-    yield ArrangeProducts()
+    # Before simplifying, which tidies the views that it adds.
+    yield ArrangeProducts(single_rows=not is_gpu)
     # Fusion prices repeated work, so it must not see work that is written twice.
     yield Simplify()
     # After simplifying, so that a reduction that is written twice is split once.

@@ -307,6 +307,10 @@ def total(parts: Iterable[Expr]) -> Expr:
     return Expr(terms)
 
 
+def ceil_div(size: Expr, step: Expr | int) -> Expr:
+    return (size + step - 1) // step
+
+
 def product(factors: Iterable[Expr]) -> Expr:
     return math.prod(factors, start=ONE)
 
@@ -319,6 +323,13 @@ def dot(index: Iterable[Expr], strides: Iterable[Expr]) -> Expr:
 def dense_strides(shape: Shape, itemsize: int) -> tuple[Expr, ...]:
     """The strides of an array in C order."""
     return tuple(product(shape[axis + 1 :]) * itemsize for axis in range(len(shape)))
+
+
+def unravel(position: Expr, shape: Shape) -> Index:
+    """The index of the element that is at this position in C order."""
+    quotients = [position // stride for stride in dense_strides(shape, 1)]
+    above = [ZERO, *quotients]
+    return tuple(q - up * size for q, up, size in zip(quotients, above, shape, strict=False))
 
 
 def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:

@@ -192,11 +192,15 @@ class ReduceOp(LoopOp):
     On a GPU it may have an axis of steps before the vector's, and then a search gives the best
     step's `position`. The fold goes on across a `team` of threads, `spacing` apart, and each of
     them gets the result.
+
+    A `product` is one element of a matrix product, whose rows and columns are the last two axes of
+    the nest around it. A schedule turns it into tiles.
     """
 
     name = "kernel.reduce"
     result = result_def(ArrayType)
     kind = prop_def(Text)
+    product = opt_prop_def(Flag)
     lanes = opt_prop_def(Int)
     unroll = opt_prop_def(Int)
     team = opt_prop_def(Int)

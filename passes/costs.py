@@ -25,6 +25,12 @@ KERNEL_STORES = 24
 KERNEL_REDUCTIONS = 12
 """The most reductions in a kernel. Each may compute again all that came before it."""
 
+KERNEL_PRODUCTS = 3
+"""The most matrix products in a kernel. Each keeps a tile of sums in the cache."""
+
+PRODUCT_TILE = 128
+"""About how many rows or columns of a product share one evaluation of an operand."""
+
 ENOUGH_ROWS = 8
 """With fewer, a kernel that gives whole rows to threads leaves some idle."""
 

@@ -10,7 +10,7 @@ from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from opc.dialects.expr import ZERO, Expr, Index, Shape, apply, at_least, product
+from opc.dialects.expr import ONE, ZERO, Expr, Index, Shape, apply, at_least, product, unravel
 from opc.dialects.facts import Facts
 from opc.dialects.reductions import ReduceOp
 from opc.dialects.signature import fresh_name
@@ -184,6 +184,41 @@ def cut(domain: Domain, position: Expr, bounds: list[Expr], pieces: range) -> li
                 return None
     halves = [_part(domain, name, axes, value, [side]) for axes, value, side in sides]
     return [half for half in halves if not half.domain.is_empty]
+
+
+def product_order(point: Point, shape: Shape) -> tuple[tuple[str, ...], ...] | None:
+    """For each axis of a matrix product, the loops that count along it, outermost first.
+
+    It is None unless the point visits each element once, and its last loop is all of the rows or
+    all of the columns. Only then can tiles of the product take the place of those loops.
+    """
+    extents, groups = point.domain.extents, []
+    for position, size in zip(point.index, shape, strict=True):
+        group, stride = [], ONE
+        while position != 0:
+            steps = (n for n in extents if (position.linear_in(n) or (ZERO,))[0] == stride)
+            if (name := next(steps, None)) is None:
+                return None
+            group.append(name)
+            position, stride = position - Expr.of(name) * stride, stride * extents[name]
+        if stride != size:
+            return None
+        groups.append(tuple(reversed(group)))
+    is_whole = sorted(name for group in groups for name in group) == sorted(extents)
+    return tuple(groups) if extents and is_whole and (*extents,)[-1:] in groups[-2:] else None
+
+
+def in_product_order(point: Point, groups: tuple[tuple[str, ...], ...], unit: str) -> Point:
+    """The same point with one loop for each group. `unit` names a matrix's axis that has none."""
+    domain, axes, old = point.domain, [], {}
+    *batch, rows, columns = groups
+    if columns != (domain.axes[-1][0],):
+        rows, columns = columns, rows
+    for group in (*filter(None, batch), rows, columns):
+        name, shape = group[-1] if group else unit, tuple(domain.extents[n] for n in group)
+        axes.append((name, product(shape)))
+        old |= dict(zip(group, unravel(Expr.of(name), shape), strict=True))
+    return point.within(Part(Domain(tuple(axes), domain.outside), old))
 
 
 def spread(indices: Iterable[Expr], shape: Shape) -> Index:

@@ -2,7 +2,7 @@
 
 A value is evaluated at an index, and memoised on the pair. A view changes the index. A concat picks
 the piece that the index is in; if that cannot be told, all of them are evaluated and one is
-selected. A reduction opens a loop, and a gather names a position that is data.
+selected. A reduction or a product opens a loop, and a gather names a position that is data.
 
 Each element belongs to the innermost loop that its index uses. Loops form a tree: those with the
 same parent and extent share a variable, so a value that two sweeps need is one element.
@@ -23,6 +23,7 @@ from opc.dialects.elementwise import broadcast_index
 from opc.dialects.expr import Condition, Expr, Index, Shape, at_least
 from opc.dialects.function import FusionOp
 from opc.dialects.indexed import GatherOp, IndexedOp
+from opc.dialects.matmul import MatmulOp
 from opc.dialects.reductions import ReduceOp
 from opc.dialects.signature import fresh_name
 from opc.dialects.views import ConcatOp, ViewOp
@@ -149,6 +150,16 @@ class Elements:
                 position = start + Expr.of(loop.axes[-1][0])
                 return [
                     Element(op.source, with_size(index, op.axes.data[0], position), speculative)
+                ]
+            case MatmulOp():
+                loop = self.sweeps[element] = self.loop(domain, domain.facts.simplify(op.depth))
+                *batch, row, column = index
+                k = Expr.of(loop.axes[-1][0])
+                return [
+                    Element(x, (*broadcast_index((*batch,), given.shape[:-2]), *at), speculative)
+                    for x, given, at in zip(
+                        op.operands, op.inputs, ((row, k), (k, column)), strict=True
+                    )
                 ]
             case GatherOp():
                 positions, index = self.looked_up(op, index, speculative)

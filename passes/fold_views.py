@@ -21,15 +21,17 @@ from opc.dialects.expr import Expr, Index, Shape, apply, at_least, dense_strides
 from opc.dialects.function import FuncOp, FusionOp
 from opc.dialects.indexed import ScatterOp
 from opc.dialects.kernel import AllocOp, IfOp, LaunchOp, ParallelOp
+from opc.dialects.matmul import MatmulOp
 from opc.dialects.reductions import COMBINERS, ReduceOp, ScanOp, identity
 from opc.dialects.signature import fresh_name
 from opc.dialects.views import ViewOp
 from opc.passes import refinement
 from opc.passes.base import FunctionPass
-from opc.passes.domain import Domain, Point, spread
+from opc.passes.domain import Domain, Point, in_product_order, product_order, spread
 from opc.passes.elements import Element, Elements
 from opc.passes.loop_builder import LONGEST_KEPT, LoopBuilder, Scope, Strides
 from opc.passes.split_reductions import accumulates
+from opc.runtime.errors import TraceError
 
 _FEW_PARTS = 12
 """Up to this many, it is worth looking for cuts that hold at every size."""
@@ -125,6 +127,8 @@ class _Lowering:
             self.stores = [_Store(op.operands[0], target)]
             yield self._flat_nests()
             yield [self._scatter(op, target)]
+        elif any(isinstance(op, MatmulOp) for op in self.fusion.block.ops):
+            yield self._nests([[self._in_product_order()]])
         elif self.fusion.rows is None:
             yield self._flat_nests()
         else:
@@ -195,6 +199,22 @@ class _Lowering:
             self._write(builder, scope, points, self.stores)
             nests.append(nest)
         return nests
+
+    def _in_product_order(self) -> Point:
+        """The whole domain, as the batch, the rows and the columns of the fusion's products."""
+        elements = Elements(self.fusion, self.whole.domain, self.names)
+
+        def is_product(element: Element) -> bool:
+            return isinstance(elements.producer(element), MatmulOp)
+
+        roots = (store.element(self.whole, self.walked) for store in self.stores)
+        orders = {
+            product_order(Point(self.whole.domain, x.index), array_of(x.value).shape)
+            for x in filter(is_product, elements.walk(roots, is_product))
+        }
+        if len(orders) != 1 or (order := orders.pop()) is None or self.fusion.rows:
+            raise TraceError("a fusion must use each element of its products once, and in step")
+        return in_product_order(self.whole, order, elements.fresh("row"))
 
     # Rows
 

@@ -6,7 +6,8 @@ repeats outweighs storing it. Kernels that need the same points of a value are m
 must run before the other. Every refusal leaves a note on the kernel that it causes.
 
 A reduction is never repeated, since two copies might round differently. It stays inside its reader
-when it is needed once for each of that kernel's rows.
+when it is needed once for each of that kernel's rows. Nor is a matrix product, which stays inside a
+reader that needs each of its elements once.
 """
 
 from __future__ import annotations
@@ -22,15 +23,16 @@ from opc.dialects.attributes import array_of
 from opc.dialects.base import ArrayOp, source_line
 from opc.dialects.builder import with_size
 from opc.dialects.custom import CallOp
-from opc.dialects.elementwise import broadcast_index
-from opc.dialects.expr import ZERO, Expr, Shape
+from opc.dialects.elementwise import PointwiseOp, broadcast_index
+from opc.dialects.expr import ZERO, Expr, Shape, ceil_div
 from opc.dialects.function import DEFAULT_HINT, FuncOp
 from opc.dialects.indexed import GatherOp, ScatterOp
+from opc.dialects.matmul import MatmulOp
 from opc.dialects.reductions import ReduceOp, ScanOp
 from opc.dialects.sources import ConstantOp
-from opc.dialects.views import BroadcastOp, ConcatOp, StridedView, ViewOp
+from opc.dialects.views import BroadcastOp, ConcatOp, ReshapeOp, StridedView, TransposeOp, ViewOp
 from opc.passes import costs
-from opc.passes.domain import Point, cut, factor, locate, spread, sweep
+from opc.passes.domain import Domain, Point, cut, factor, locate, product_order, spread, sweep
 from opc.passes.split_reductions import accumulates
 
 _POINTS = 32
@@ -41,6 +43,9 @@ _INDEX_LENGTH = 400
 
 _DATA = "<data>"
 """Stands for any index that a gather reads."""
+
+_TILE, _ROW, _ALONG = "<tile>", "<row>", "<along>"
+"""The loops in which a product reads an operand: once for each tile, by rows, and within a row."""
 
 _Ordered = ScanOp | ScatterOp | CallOp
 
@@ -65,6 +70,8 @@ class Kernel:
     """How many of its loops are parallel, if it has work for each row as well as each element."""
     accumulated: tuple[int, int] | None = None
     """How many loops lie outside the rows that it accumulates, that one included; and the run."""
+    products: list[tuple[tuple[str, ...], ...]] = field(default_factory=list)
+    """The `product_order` of each matrix product in it. They are all the same."""
     is_ordered: bool = False
     """A scan, a scatter or a whole kernel, whose loops are its own."""
     is_opaque: bool = False
@@ -111,9 +118,14 @@ class Planner:
         """An edge runs from a kernel to one that reads what it stores."""
         self.work = self._work_per_element()
         self.after_reduction: set[SSAValue] = set()
+        self.epilogues: set[SSAValue] = set()
+        """What the kernel of a reduction or a product can compute on its way out."""
         for op in func.block.ops:
             if isinstance(op, ReduceOp) or not self.after_reduction.isdisjoint(op.operands):
                 self.after_reduction.update(op.results)
+            follows = isinstance(op, PointwiseOp | ReshapeOp | BroadcastOp)
+            if isinstance(op, ReduceOp | MatmulOp) or (follows and self.epilogues & {*op.operands}):
+                self.epilogues.update(op.results)
 
     def plan(self) -> list[Kernel]:
         """The kernels, in an order in which they can run."""
@@ -143,7 +155,7 @@ class Planner:
         work: dict[SSAValue, float] = defaultdict(lambda: costs.ACCESS)
         for op in self.func.block.ops:
             # A fold answers for its own repeats.
-            if isinstance(op, ReduceOp | _Ordered | ConstantOp):
+            if isinstance(op, ReduceOp | MatmulOp | _Ordered | ConstantOp):
                 continue
             if isinstance(op, ArrayOp) and op.result not in self.results:
                 size = max(self._count(op.array.size), 1)
@@ -177,7 +189,7 @@ class Planner:
         op = producer(value)
         if op is None or (op.operands and not isinstance(op, ViewOp)) or value in self.results:
             first: dict[tuple[Shape, Point], Kernel] = {}
-            for kernel, point in pending:
+            for kernel, point in (need for need in pending if not _is_operand(need[1])):
                 used = {name for i in point.index for name in i.names} & point.domain.extents.keys()
                 # Sharing a broadcast saves next to nothing.
                 if len(used) >= len(kernel.whole.domain.axes) or isinstance(op, ReduceOp):
@@ -196,7 +208,7 @@ class Planner:
         """They need share no data, since the launch is most of their cost."""
         last: dict[Shape, Kernel] = {}
         for kernel in list(self.order):
-            if self._count(kernel.whole.domain.size) <= costs.ONE_THREAD:
+            if self._count(kernel.whole.domain.size) <= costs.ONE_THREAD and not kernel.products:
                 other = last.get(kernel.shape, kernel)
                 alike = other is not kernel and other.rows == kernel.rows
                 last[kernel.shape] = (
@@ -210,6 +222,7 @@ class Planner:
             a.size + b.size > costs.KERNEL_SIZE
             or len(a.stores + b.stores) > costs.KERNEL_STORES
             or a.reductions + b.reductions > costs.KERNEL_REDUCTIONS
+            or len(a.products + b.products) > costs.KERNEL_PRODUCTS
         ):
             return "one of both would be too large"
         runs = {kernel.accumulated for kernel in (a, b) if kernel.accumulated}
@@ -218,6 +231,7 @@ class Planner:
             a.is_ordered
             or b.is_ordered
             or len(runs) > 1
+            or len({*a.products, *b.products}) + bool(rows) > 1
             or any(depth > min(rows) for depth, _ in runs)
         ):
             return "their loops must run in different orders"
@@ -233,6 +247,7 @@ class Planner:
             a.size += b.size
             a.reductions += b.reductions
             a.swept |= b.swept
+            a.products += b.products
             a.notes += b.notes
             a.accumulated = a.accumulated or b.accumulated
             if b.rows is not None:
@@ -256,11 +271,17 @@ class Planner:
         points = [point for wanted in needs.values() for point in wanted]
         if (most := max(map(len, needs.values()))) > _POINTS:
             return f"one kernel would compute it at {most} indices"
+        if reason := self._reason_to_store_operand(op, list(filter(_is_operand, points))):
+            return reason
         if isinstance(op, ViewOp):
             tangled = any(len(str(i)) > _INDEX_LENGTH for point in points for i in point.index)
             return "its index has passed through too many reshapes" if tangled else None
         if any(kernel.size + len(wanted) > costs.KERNEL_SIZE for kernel, wanted in needs.items()):
             return f"its reader has reached the limit of {costs.KERNEL_SIZE} operations"
+        if isinstance(op, MatmulOp):
+            if len(points) > 1:
+                return f"it is needed in {len(points)} places, and a product is never repeated"
+            return self._reason_against_product(op, next(iter(needs)), points[0])
         if isinstance(op, ReduceOp):
             if len(points) > 1:
                 return f"it is needed in {len(points)} places, and a reduction is never repeated"
@@ -273,9 +294,30 @@ class Planner:
             times = round(evaluations / max(size, 1), 1)
             return f"fusing would compute each element {times:g} times"
         if isinstance(op, ConcatOp) and evaluations * len(op.pieces) * costs.SCATTERED > storing:
-            sweeps = any(kernel.reductions or kernel.is_ordered for kernel in needs)
+            sweeps = any(k.reductions or k.products or k.is_ordered for k in needs)
             if any(len(found) > 1 for _, found in _pieces(op, points, may_cut=not sweeps)):
                 return "its reader's loops cannot be split where the pieces meet"
+        return None
+
+    def _reason_to_store_operand(self, op: ArrayOp, points: list[Point]) -> str | None:
+        """Why a product, which reads the value at these points, is not to compute it as well."""
+        if points and op.result in self.epilogues and not isinstance(op, ViewOp):
+            return "a matrix product reads it many times"
+        divided = {n for p in points for i in p.index for c in i.calls() for n in c.args[0].names}
+        if (_ALONG in divided and not isinstance(op, ReshapeOp)) or (
+            _ROW in divided and isinstance(op, TransposeOp)
+        ):
+            return "a matrix product reads it through a reshape that strides cannot express"
+        return None
+
+    def _reason_against_product(self, op: MatmulOp, kernel: Kernel, point: Point) -> str | None:
+        if kernel.is_ordered or kernel.rows is not None:
+            return "its reader goes through whole rows, not tiles"
+        order = product_order(point, op.array.shape)
+        if point.domain != kernel.whole.domain or order is None:
+            return "its reader does not take each element once, by rows or by columns"
+        if len(kernel.products) >= costs.KERNEL_PRODUCTS or {*kernel.products} - {order}:
+            return "its reader has no room for another product"
         return None
 
     def _reason_to_store_reduction(self, op: ReduceOp, kernel: Kernel, point: Point) -> str | None:
@@ -297,7 +339,8 @@ class Planner:
 
     def _reason_against_rows(self, kernel: Kernel, depth: int, work: Expr = ZERO) -> str | None:
         """Why the kernel cannot have work for each iteration of its first `depth` loops."""
-        if kernel.is_ordered or (kernel.accumulated and depth < kernel.accumulated[0]):
+        is_inside_run = kernel.accumulated and depth < kernel.accumulated[0]
+        if kernel.is_ordered or kernel.products or is_inside_run:
             return "its reader's loops must run in another order"
         parallel = kernel.whole.domain.outer(
             depth if kernel.rows is None else min(depth, kernel.rows)
@@ -321,6 +364,8 @@ class Planner:
             return False
         full = home.size >= costs.KERNEL_SIZE or len(home.stores) >= costs.KERNEL_STORES
         if full or home.is_ordered or home.reductions >= costs.KERNEL_REDUCTIONS:
+            return False
+        if isinstance(op, MatmulOp) and self._reason_against_product(op, home, *needs[home]):
             return False
         if loops is not home.whole.domain or isinstance(op, ReduceOp):
             if op.result not in self.after_reduction or self._reason_against_rows(home, depth):
@@ -371,6 +416,8 @@ class Planner:
                 kernel.reductions += 1
                 kernel.swept.add(op.inputs[0].size)
                 kernel.work_at(kernel.shared_loops(point))
+            if isinstance(op, MatmulOp) and (order := product_order(point, op.array.shape)):
+                kernel.products.append(order)
 
     def _operand_points(
         self, op: ArrayOp, kernel: Kernel, point: Point
@@ -392,6 +439,11 @@ class Planner:
         if isinstance(op, ReduceOp) and not accumulates(op):
             yield op.source, self._swept(op, kernel, point)
             return
+        if isinstance(op, MatmulOp):
+            rows, columns = op.array.shape[-2:]
+            yield op.left, self._as_operand(op, op.inputs[0].shape, columns)
+            yield op.right, self._as_operand(op, op.inputs[1].shape, rows)
+            return
         if isinstance(op, GatherOp):
             index = broadcast_index(point.index, op.inputs[0].shape)
             index = tuple(Expr.of(_DATA) if k in op.axes.data else i for k, i in enumerate(index))
@@ -405,6 +457,17 @@ class Planner:
         for x in broadcast:
             yield x, Point(point.domain, broadcast_index(point.index, array_of(x).shape))
 
+    def _as_operand(self, op: MatmulOp, shape: Shape, across: Expr) -> Point:
+        """An operand is read again for each matrix of the batch, and each tile `across` it."""
+        whole = self._covering((*op.array.shape[:-2], *shape[-2:]))
+        last = zip(whole.index[-2:], (_ROW, _ALONG), strict=True)
+        names = {i.name: name for i, name in last if i.name}
+        axes = [(names.get(name, name), extent) for name, extent in whole.domain.axes]
+        axes.insert(0, (_TILE, ceil_div(across, costs.PRODUCT_TILE)))
+        index = tuple(i.substitute({k: Expr.of(v) for k, v in names.items()}) for i in whole.index)
+        domain = Domain(tuple(axes), self.facts, pinned=frozenset(name for name, _ in axes))
+        return Point(domain, broadcast_index(index, shape))
+
     def _swept(self, op: ReduceOp, kernel: Kernel, point: Point) -> Point:
         """A sweep as long as the kernel's own next loop takes its name, and shares its values."""
         depth, axis = len(point.domain.axes), op.axes.data[0]
@@ -416,6 +479,10 @@ class Planner:
         return Point(
             point.domain.around(name, length), with_size(point.index, axis, start + Expr.of(name))
         )
+
+
+def _is_operand(point: Point) -> bool:
+    return _TILE in point.domain.pinned
 
 
 def _pieces(

@@ -18,6 +18,7 @@ from opc.dialects.builder import Builder, Value
 from opc.dialects.custom import CustomOp, needs
 from opc.dialects.expr import Expr, Index, dense_strides, dot
 from opc.dialects.indexed import GatherOp
+from opc.dialects.matmul import MatmulOp
 from opc.dialects.reductions import ReduceOp
 from opc.dialects.sources import IotaOp
 from opc.dialects.views import ConcatOp, ViewOp
@@ -163,6 +164,20 @@ class LoopBuilder:
         body.builder.insert(step := kernel.AccumulateOp.make([value.ssa], [Array(value.dtype)]))
         return Value(scope.builder, loop.result), body, Value(body.builder, step.running)
 
+    def _product(self, scope: Scope, element: Element) -> Value:
+        domain, result = self.elements.sweeps[element], Array(array_of(element.value).dtype)
+        location, factors = scope.builder.location, self.elements.operands(element)
+        loop = kernel.ReduceOp.make(
+            results=[result], at=location, body=(), over=domain.axes[-1:], kind="sum", product=True
+        )
+        scope.builder.insert(loop)
+        body = self.inside(scope, domain, loop.block)
+        self.compute(body, factors)
+        body.builder.location = location
+        left, right = body.builder.wrap(body.values[factor].ssa for factor in factors)
+        body.builder.insert(kernel.AccumulateOp.make([(left * right).ssa], [result]))
+        return Value(scope.builder, loop.result)
+
     def _compute(self, scope: Scope, element: Element) -> Value:
         op, builder = self.elements.producer(element), scope.builder
         sources, shape = self.elements.operands(element), array_of(element.value).shape
@@ -184,6 +199,8 @@ class LoopBuilder:
                 scope, element.value, element.index, self.elements.in_range(element, shape)
             )
         builder.location = op.location
+        if isinstance(op, MatmulOp):
+            return self._product(scope, element)
         if isinstance(op, ReduceOp):
             sweep = self.elements.sweeps[element]
             return self.fold(scope, sweep, op.kind.data, sources[0], Array(op.array.dtype))[0]

@@ -12,13 +12,12 @@ from xdsl.ir import BlockArgument, SSAValue
 from opc.dialects.attributes import Array, array_of
 from opc.dialects.base import ArrayOp
 from opc.dialects.builder import Value, with_size
-from opc.dialects.elementwise import PointwiseOp
 from opc.dialects.expr import ONE, product
 from opc.dialects.function import FuncOp
 from opc.dialects.reductions import SEARCHES, ReduceOp
-from opc.dialects.views import TransposeOp
 from opc.passes import costs
 from opc.passes.base import FunctionPass, rewrite
+from opc.passes.layouts import step_along
 from opc.runtime.dtypes import I64
 
 _ROWS = 32
@@ -89,16 +88,8 @@ class SplitReductions(FunctionPass):
 
 def _is_along_memory(func: FuncOp, value: SSAValue, axis: int, likely: dict[str, int]) -> bool:
     """Whether the argument that a value mostly comes from is contiguous on this axis."""
-    while isinstance(op := value.owner, PointwiseOp | TransposeOp):
-        axis = op.axes.data[axis] if isinstance(op, TransposeOp) else axis
-        value = max(op.operands, key=lambda x: array_of(x).size.evaluate(likely))
-        if array_of(value).rank != op.array.rank:
-            return False
-    if not isinstance(value, BlockArgument):
-        return False
-    parameter = func.parameters.data[value.index]
-    size = parameter.array.dtype.size
-    return parameter.array.shape[axis] != 1 and parameter.strides[axis].evaluate(likely) == size
+    step = step_along(func, value, axis, likely)
+    return step.is_next and isinstance(step.source, BlockArgument)
 
 
 def _in_runs(x: Value, kind: str, axis: int, run: int, *, shortest: int) -> Value:

@@ -39,7 +39,8 @@ def operations_by_line(launch: LaunchOp) -> dict[str, list[str]]:
         elif isinstance(op, PointwiseOp):
             found[source_line(op)][op.name.removeprefix("graph.")] = None
         elif isinstance(op, kernel.ReduceOp):
-            found[source_line(op)][f"{'running ' * op.is_scan}{op.kind.data}"] = None
+            name = "matmul" if op.product else f"{'running ' * op.is_scan}{op.kind.data}"
+            found[source_line(op)][name] = None
         elif isinstance(op, kernel.IndexOp):
             found[source_line(op)]["indexing"] = None
     for op in () if found else kernel.accesses(launch):
