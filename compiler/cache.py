@@ -69,7 +69,8 @@ def limit() -> int:
 
 
 def key(graph_text: str, target: Target, *compilers: str) -> str:
-    machine = target.name, target.flags, target.l1_bytes, target.l2_bytes, target.l3_bytes
+    caches = target.l1_bytes, target.l2_bytes, target.l3_bytes
+    machine = target.name, target.flags, caches, target.cores
     parts = graph_text, machine, compilers, _own_code()
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:40]
 

@@ -11,6 +11,7 @@ from opc.dialects import text
 from opc.passes import costs
 from opc.passes.arrange_products import ArrangeProducts
 from opc.passes.base import FunctionPass, Stage
+from opc.passes.chain_products import ChainProducts
 from opc.passes.coalesce import Coalesce
 from opc.passes.decompose import Decompose
 from opc.passes.differentiate import Differentiate
@@ -22,6 +23,7 @@ from opc.passes.plan_memory import PlanMemory
 from opc.passes.schedule import Schedule
 from opc.passes.simplify import Simplify
 from opc.passes.split_reductions import SplitReductions
+from opc.passes.tile_products import TileProducts
 from opc.passes.unify_sizes import UnifySizes
 from opc.passes.widen import Widen
 from opc.runtime import targets
@@ -57,17 +59,26 @@ def passes(target: str, stage: str = "kernel") -> Iterator[FunctionPass]:
         return
     yield FoldViews(scratch=not is_gpu)
     yield Coalesce()
-    yield ScheduleGpu(target) if is_gpu else Schedule(target)
+    yield from _for_gpu(target) if is_gpu else _for_cpu(target)
     # Last, because whether a result may overwrite an argument depends on the schedule.
     yield PlanMemory()
 
 
+def _for_cpu(target: str) -> tuple[FunctionPass, ...]:
+    # A product's tiles are cut within its block of rows, and leave plain nests to the schedule.
+    return ChainProducts(target), TileProducts(target), Schedule(target)
+
+
+def _for_gpu(target: str) -> tuple[FunctionPass, ...]:
+    return (ScheduleGpu(target),)
+
+
 def every_pass(target: str = "cpu") -> dict[str, FunctionPass]:
     """By name, and set up for the target if it has a use for them."""
-    *shared, _, last = passes(target)
+    *steps, last = passes(target)
     is_gpu = targets.resolve(target).is_gpu
-    schedules = Schedule("cpu" if is_gpu else target), ScheduleGpu(target if is_gpu else "hip")
-    return {step.name: step for step in (*shared, *schedules, last)}
+    others = _for_cpu("cpu") if is_gpu else _for_gpu("hip")
+    return {step.name: step for step in (*steps, *others, last)}
 
 
 def lower(module: ModuleOp, target: str, stage: str = "kernel") -> None:

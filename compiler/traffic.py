@@ -19,11 +19,11 @@ from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp, FusionOp, functions
 from opc.dialects.kernel import LaunchOp
 from opc.dialects.signature import MEASURED, Binding, bindings
-from opc.dialects.sources import ConstantOp
+from opc.passes.coalesce import Coalesce
 from opc.passes.fold_views import FoldViews
 from opc.passes.gpu.schedule import ScheduleGpu
 from opc.passes.in_place import find_overwrites
-from opc.passes.schedule import Schedule
+from opc.passes.tile_products import TileProducts
 from opc.runtime.interface import FORMULA_AXES, FORMULA_CODES, Formula, Kernel, Operand
 
 
@@ -50,8 +50,7 @@ class Survey:
     def describe(self, kernels: tuple[Kernel, ...]) -> tuple[Kernel, ...]:
         """The emitter's kernels, with what hooks and profiles need to know of each."""
         func = self.func
-        constants = [op.result for op in func.block.ops if isinstance(op, ConstantOp)]
-        passed = [*func.block.args, *constants, *func.returns.operands]
+        passed = [*func.block.args, *kernel.constants(func), *func.returns.operands]
         positions = {buffer: k for k, buffer in enumerate(passed)}
         bound = {binding.name: binding for binding in bindings(func.parameters.data)}
 
@@ -85,31 +84,40 @@ def lower(module: ModuleOp, target: str) -> Survey:
         progress.report(step.name)
         if isinstance(step, FoldViews):
             lines = {name: line_of(value) for value, name in buffer_names(func).items()}
+        if isinstance(step, Coalesce):
+            names = buffer_names(func)
         # Tiles and variants would only obscure the count.
-        if isinstance(step, Schedule | ScheduleGpu):
-            names, traffic = buffer_names(func), _traffic_by_title(func)
-            unscheduled = func.clone() if func.returns.updated else func
+        if isinstance(step, TileProducts | ScheduleGpu):
+            traffic = _traffic_by_title(func, names)
+            copies: dict[SSAValue, SSAValue] = {}
+            unscheduled = func.clone(copies) if func.returns.updated else func
         step.apply(context, module)
 
     # Of an update that is stored only in part, what would be put back is neither read nor written.
     if func.returns.prefilled:
         find_overwrites(unscheduled)
         if unscheduled.returns.prefilled == func.returns.prefilled:
-            traffic |= _traffic_by_title(unscheduled)
+            alike = {copies[value]: name for value, name in names.items() if value in copies}
+            traffic |= _traffic_by_title(unscheduled, alike)
+    names |= kernel.constants(func)
     return Survey(func, names, lines, {x: traffic[x.title.data] for x in kernel.launches(func)})
+
+
+def _is_kept(buffer: SSAValue) -> bool:
+    return not kernel.is_scratch(buffer) and not kernel.is_private(buffer)
 
 
 def _uses(launch: LaunchOp) -> dict[SSAValue, set[bool]]:
     """For each buffer, whether its accesses write."""
     uses = defaultdict(set)
     for access in kernel.accesses(launch):
-        if not kernel.is_scratch(access.buffer):
+        if _is_kept(access.buffer):
             uses[access.buffer].add(kernel.is_write(access))
     return uses
 
 
-def _traffic_by_title(func: FuncOp) -> dict[str, Traffic]:
-    names, facts = buffer_names(func), func.facts()
+def _traffic_by_title(func: FuncOp, names: dict[SSAValue, str]) -> dict[str, Traffic]:
+    facts = func.facts()
     return {launch.title.data: _traffic(launch, names, facts) for launch in kernel.launches(func)}
 
 
@@ -121,7 +129,7 @@ def buffer_names(func: FuncOp) -> dict[SSAValue, str]:
         strict=True,
     )
     names = {value: parameter.name for value, parameter in described}
-    names |= {op.result: op.key.data for op in func.block.ops if isinstance(op, ConstantOp)}
+    names |= kernel.constants(func)
     others = [value for op in func.block.ops for value in op.results if value not in names]
     return names | {value: f"temporary_{k}" for k, value in enumerate(others)}
 
@@ -151,7 +159,7 @@ def _traffic(launch: LaunchOp, names: dict[SSAValue, str], facts: Facts) -> Traf
     footprints = {
         (kernel.is_write(access), access.buffer, *_footprint(access, positions)): None
         for access in kernel.accesses(variants[0] if variants else launch)
-        if not kernel.is_scratch(access.buffer)
+        if _is_kept(access.buffer)
     }
     for is_write, buffer, _, elements in footprints:
         touched[is_write, buffer] += elements * array_of(buffer).dtype.size

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from abc import ABC
 from collections.abc import Iterable, Iterator
+from hashlib import sha256
 from typing import Self
 
 from xdsl.ir import Dialect, Operation, SSAValue
@@ -46,9 +47,11 @@ from opc.dialects.attributes import (
     parse_name,
 )
 from opc.dialects.base import Op
-from opc.dialects.expr import Expr
+from opc.dialects.expr import Condition, Expr, at_least
+from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.reductions import COMBINERS, SEARCHES
+from opc.dialects.sources import ConstantOp
 
 
 @irdl_attr_definition
@@ -82,7 +85,32 @@ class AllocOp(Op):
     offset = opt_prop_def(Size)
     may_overwrite = opt_prop_def(Ints)
     """For a result: the arguments whose very memory it may be given."""
+    private = opt_prop_def(Flag)
+    """It is scratch for the slots of one nest, and holds nothing before or after."""
     traits = traits_def(HasParent(FuncOp))
+
+
+@irdl_op_definition
+class PanelsOp(Op):
+    """A constant's matrices, packed when the program is loaded: `[..., panel, row, column]`.
+
+    They are the view of the resource `source` that has this offset, shape and strides. The last
+    panel is filled up with zeros.
+    """
+
+    name = "kernel.panels"
+    result = result_def(ArrayType)
+    source = prop_def(Text)
+    offset = prop_def(Int)
+    shape = prop_def(Ints)
+    strides = prop_def(Ints)
+    traits = traits_def(HasParent(FuncOp))
+
+    @property
+    def key(self) -> str:
+        """The same in every program that packs the same elements the same way."""
+        recipe = self.offset.data, self.shape.data, self.strides.data, str(array_of(self.result))
+        return f"{self.source.data}_panels_{sha256(repr(recipe).encode()).hexdigest()[:12]}"
 
 
 @irdl_op_definition
@@ -156,10 +184,17 @@ class ParallelOp(LoopOp):
 
     On a GPU they are dealt to the threads in order, one each, so that neighbours can form a team.
     In a `narrow` nest every index fits in 32 bits.
+
+    With `slots`, they are first dealt into that many runs, and the body can name the one that it is
+    in. One thread does a whole run. A nest inside another is for the schedule to make serial.
     """
 
     name = "kernel.parallel"
     narrow = opt_prop_def(Flag)
+    slots = opt_prop_def(Axes)
+
+    def variables(self) -> Iterable[str]:
+        return (*self.extents, *dict(self.slots.data if self.slots else ()))
 
 
 @irdl_op_definition
@@ -350,7 +385,8 @@ class PrefetchOp(Op):
 class TransposeOp(AccessOp):
     """Copies a tile into scratch: element (row, column) of `over` is read at `offset`.
 
-    The buffer is contiguous down the rows, and scratch along the columns.
+    The buffer is contiguous down the rows, and scratch along the columns. `into` gives the tile's
+    offset and its pitch there, if it is not the whole of scratch.
     """
 
     name = "kernel.transpose"
@@ -358,23 +394,60 @@ class TransposeOp(AccessOp):
     scratch = operand_def(ArrayType)
     over = prop_def(Axes)
     lanes = prop_def(Int)
+    into = opt_prop_def(Sizes)
 
     def variables(self) -> Iterable[str]:
         return dict(self.over.data)
 
     def verify_(self) -> None:
-        if len(self.over.data) != 2 or array_of(self.scratch).rank != 2:
+        if len(self.over.data) != 2 or not (self.into or array_of(self.scratch).rank == 2):
             raise VerifyException("kernel.transpose copies a tile of two axes")
 
 
 @irdl_op_definition
 class ViewOp(AccessOp):
-    """The array that starts at `offset` and has these strides, for `kernel.call`."""
+    """The array that starts at `offset` and has these strides, for a call or a product."""
 
     name = "kernel.view"
     source = operand_def(ArrayType)
     result = result_def(ArrayType)
     strides = prop_def(Sizes)
+
+    @property
+    def shape(self) -> tuple[Expr, ...]:
+        return array_of(self.result).shape
+
+
+@irdl_op_definition
+class MultiplyOp(Op):
+    """Stores the product of two views in a third, or adds it if `adds` holds.
+
+    The left one is `[row, term]`, and the right one `[panel, term, column]`, with one, two or four
+    vectors of `lanes` in a panel. The last panel's sums are written whole. A fourth view, in front
+    of these, is prefetched meanwhile, and may be outside its buffer.
+    """
+
+    name = "kernel.multiply"
+    views = var_operand_def(ArrayType)
+    lanes = prop_def(Int)
+    adds = opt_prop_def(Conditions)
+    traits = traits_def(HasAncestor(LaunchOp))
+
+    def _views(self) -> list[ViewOp]:
+        return [view.owner for view in self.views if isinstance(view.owner, ViewOp)]
+
+    @property
+    def matrices(self) -> list[ViewOp]:
+        return self._views()[-3:]
+
+    @property
+    def prefetched(self) -> ViewOp | None:
+        return self._views()[0] if len(self.views) == 4 else None
+
+    def verify_(self) -> None:
+        ranks = [len(view.shape) for view in self._views()]
+        if len(ranks) != len(self.views) or ranks not in ([2, 3, 2], [2, 2, 3, 2]):
+            raise VerifyException("kernel.multiply takes kernel.views of ranks 2, 3 and 2")
 
 
 @irdl_op_definition
@@ -409,6 +482,38 @@ def is_scratch(buffer: SSAValue) -> bool:
     return isinstance(buffer.owner, ScratchOp)
 
 
+def is_private(buffer: SSAValue) -> bool:
+    return isinstance(buffer.owner, AllocOp) and buffer.owner.private is not None
+
+
+def loops_around(op: Operation) -> dict[str, Expr]:
+    """The extent of each variable that is defined around an operation, outermost first."""
+    axes: list[tuple[str, Expr]] = []
+    while parent := op.parent_op():
+        if isinstance(op := parent, LoopOp):
+            slots = op.slots.data if isinstance(op, ParallelOp) and op.slots else ()
+            axes[:0] = (*slots, *op.over.data)
+    return dict(axes)
+
+
+def nonempty(extents: Iterable[Expr], facts: Facts) -> tuple[Condition, ...]:
+    """What must be tested, to know that loops of these extents run at all."""
+    conditions = (at_least(extent, 1) for extent in extents)
+    return tuple(condition for condition in conditions if not facts.decide(condition))
+
+
+def title(func: FuncOp, number: int, count: int, last: Operation | None) -> str:
+    """Of the launch of that number, whose body ends in `last`."""
+    name = func.title.data + f"_{number}" * (count > 1)
+    return f"{name}_{last.named.data}" if isinstance(last, CallOp) else name
+
+
+def constants(func: FuncOp) -> dict[SSAValue, str]:
+    """Those that a call passes, in order, with their keys."""
+    keys = {op.result: op.key.data for op in func.block.ops if isinstance(op, ConstantOp)}
+    return keys | {op.result: op.key for op in func.block.ops if isinstance(op, PanelsOp)}
+
+
 def launches(func: FuncOp) -> list[LaunchOp]:
     return [op for op in func.block.ops if isinstance(op, LaunchOp)]
 
@@ -434,9 +539,9 @@ def buffers(launch: LaunchOp) -> list[SSAValue]:
 KERNEL = Dialect(
     "kernel",
     [
-        *(AllocOp, WorkspaceOp, LaunchOp, TestOp),
+        *(AllocOp, PanelsOp, WorkspaceOp, LaunchOp, TestOp),
         *(IfOp, ParallelOp, ForOp, ReduceOp, AccumulateOp, IndexOp, BarrierOp),
-        *(ScratchOp, LoadOp, StoreOp, PrefetchOp, TransposeOp, ViewOp, CallOp),
+        *(ScratchOp, LoadOp, StoreOp, PrefetchOp, TransposeOp, ViewOp, MultiplyOp, CallOp),
     ],
     [Axes],
 )

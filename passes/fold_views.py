@@ -70,8 +70,7 @@ class FoldViews(FunctionPass):
             lowering = _Lowering(fusion, targets, strides, outside, names, self.scratch)
             launches += [(fusion, body) for body in lowering.kernels() if body]
         for number, (fusion, body) in enumerate(launches):
-            title = func.title.data + (f"_{number}" if len(launches) > 1 else "")
-            title += f"_{body[-1].named.data}" if isinstance(body[-1], kernel.CallOp) else ""
+            title = kernel.title(func, number, len(launches), body[-1])
             notes = fusion.notes.data if fusion.notes else None
             func.block.insert_op_before(LaunchOp.make(body=body, title=title, notes=notes), fusion)
         for fusion in fusions:

@@ -21,7 +21,6 @@ from opc.dialects.kernel import (
     AllocOp,
     ForOp,
     LoadOp,
-    LoopOp,
     RegionOp,
     StoreOp,
     TestOp,
@@ -29,6 +28,7 @@ from opc.dialects.kernel import (
     accesses,
     is_write,
     launches,
+    loops_around,
 )
 from opc.runtime.dtypes import F32
 
@@ -123,7 +123,7 @@ class _Uses:
 
     def _is_regular(self, access: AccessOp) -> bool:
         """Whether its offset depends on no data."""
-        names = access.offset.data.names - _loops(access).keys()
+        names = access.offset.data.names - loops_around(access).keys()
         return isinstance(access, LoadOp | StoreOp) and all(name in self.names for name in names)
 
     def endangered(self, reads: Sequence[AccessOp], writes: _Writes) -> Iterator[AccessOp]:
@@ -143,7 +143,9 @@ class _Uses:
             return False
         shared = set(_ancestors(read))
         apart = (op for op in _ancestors(store) if op not in shared)
-        return all(isinstance(op, ForOp) for op in apart) and _loops(read) == _loops(store)
+        return all(isinstance(op, ForOp) for op in apart) and loops_around(read) == loops_around(
+            store
+        )
 
     def can_update(self, argument: int, writes: _Writes, idle: Set[StoreOp]) -> bool:
         """Whether these stores may go into the argument, once the idle ones are gone."""
@@ -161,7 +163,7 @@ class _Uses:
         """Whether one is always below the other, or they interleave as two columns do."""
         if not (self._is_regular(read) and self._is_regular(store)):
             return False
-        loops, others = _loops(read), _loops(store)
+        loops, others = loops_around(read), loops_around(store)
         renamed = {name: Expr.of(f"{name}'") for name in others}
         loops |= {f"{name}'": extent.substitute(renamed) for name, extent in others.items()}
         gap = read.offset.data - store.offset.data.substitute(renamed)
@@ -177,14 +179,8 @@ def _ancestors(op: Operation) -> Iterator[Operation]:
         yield (op := parent)
 
 
-def _loops(access: AccessOp) -> dict[str, Expr]:
-    """The extent of each variable around an access, outermost first."""
-    loops = [op for op in _ancestors(access) if isinstance(op, LoopOp)]
-    return {name: extent for loop in reversed(loops) for name, extent in loop.extents.items()}
-
-
 def _moves_with_each_loop(store: StoreOp) -> bool:
-    return all(n in store.offset.data.names or size == 1 for n, size in _loops(store).items())
+    return all(n in store.offset.data.names or size == 1 for n, size in loops_around(store).items())
 
 
 def _puts_back(store: StoreOp, argument: SSAValue) -> bool:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
 from opc.dialects.attributes import array_of
 from opc.dialects.base import ArrayOp, Op
 from opc.dialects.elementwise import working_dtype
-from opc.dialects.expr import ZERO, Condition, Expr, at_least
+from opc.dialects.expr import ZERO, Condition, Expr
 from opc.dialects.facts import Facts
 from opc.dialects.kernel import (
     AccessOp,
@@ -22,12 +22,16 @@ from opc.dialects.kernel import (
     ScratchOp,
     StoreOp,
     is_scratch,
+    loops_around,
+    nonempty,
 )
 from opc.passes import costs
 from opc.runtime.targets import Target
 
 CHUNK = 2000
 """Vector instructions in the least work worth handing to a thread: about half a microsecond."""
+
+_MOST_CHUNKS = 1024
 
 AHEAD = 768
 """How many bytes ahead to prefetch. The hardware's own prefetcher stops at L2 and at each page."""
@@ -45,6 +49,11 @@ LONG_BODY = 60
 
 COMPUTE_BOUND = 200
 """Above this cost, stores do not limit the loop, and streaming them gains nothing."""
+
+
+def chunks(whole: Expr, facts: Facts) -> Expr:
+    """For a launch whose work is that many times `CHUNK`."""
+    return facts.minimum(facts.maximum(whole, 0) + 1, _MOST_CHUNKS)
 
 
 def inside(loop: Operation) -> list[Op]:
@@ -75,16 +84,22 @@ class NestAnalysis:
             self.uses[op] = frozenset(own & variables).difference(op.variables())
             if isinstance(op, IndexOp):
                 self.positions[op.named.data] = self.uses[op]
-        self.likely = likely | dict.fromkeys((*variables, *self.positions), 0)
+        self.around = loops_around(nest).keys()
+        self.likely = likely | dict.fromkeys((*self.around, *variables, *self.positions), 0)
 
     def length(self, extent: Expr) -> int:
         """A length that changes from call to call is not taken to be short, whatever its hint."""
-        return max(extent.evaluate(self.likely), 1 if extent.names <= self.variables else 64)
+        return max(
+            extent.evaluate(self.likely), 1 if extent.names <= self.variables | self.around else 64
+        )
 
     def nonempty(self) -> list[Condition]:
         """What must be tested, to know that the nest runs at all."""
-        conditions = (at_least(extent, 1) for extent in self.nest.extents.values())
-        return [condition for condition in conditions if not self.outside.decide(condition)]
+        return list(nonempty(self.nest.extents.values(), self.outside))
+
+    def owns(self, buffer: SSAValue) -> bool:
+        """Whether it is scratch that each iteration has to itself."""
+        return is_scratch(buffer) and buffer.owner in self.uses
 
     def varying(self, axis: str) -> list[Op]:
         return [op for op in self.ops if axis in self.uses[op]]
@@ -118,7 +133,7 @@ class NestAnalysis:
                 names = {name for expr in op.expressions() for name in expr.names}
                 if axis in names.union(*(self.positions.get(name, ()) for name in names)):
                     return False
-            elif isinstance(op, StoreOp) and not (is_scratch(op.buffer) and axis in self.extents):
+            elif isinstance(op, StoreOp) and not (self.owns(op.buffer) and axis in self.extents):
                 if self.stride(op, axis) in (None, ZERO):
                     return False
         return True

@@ -11,12 +11,14 @@ from dataclasses import dataclass
 
 from xdsl.ir import Operation, SSAValue
 
-from opc.dialects.attributes import array_of
+from opc.dialects.attributes import Size, array_of
 from opc.dialects.base import Op
-from opc.dialects.elementwise import ElementwiseOp
-from opc.dialects.expr import Expr
+from opc.dialects.elementwise import CastOp, ElementwiseOp
+from opc.dialects.expr import ZERO, Expr, product
+from opc.dialects.facts import Facts
 from opc.dialects.kernel import LoadOp, ParallelOp, ReduceOp, StoreOp
-from opc.runtime.dtypes import DType
+from opc.passes.loop_costs import CHUNK, chunks
+from opc.runtime.dtypes import F32, DType
 from opc.runtime.errors import TraceError
 
 
@@ -37,6 +39,14 @@ class Factor:
         return (
             first if len(self.ops) == 1 and isinstance(first, LoadOp) and not first.mask else None
         )
+
+    @property
+    def widened_load(self) -> LoadOp | None:
+        """The same, but it may be a 16-bit float there."""
+        first, last = self.ops[0], self.ops[-1]
+        if len(self.ops) == 2 and isinstance(last, CastOp) and last.inputs[0].dtype.is_half:
+            return Factor((first,), last.args[0]).load if last.array.dtype is F32 else None
+        return self.load
 
 
 @dataclass(frozen=True)
@@ -82,6 +92,16 @@ class ProductNest:
                 needed.update(x.owner for x in op.operands)
                 needed.update(self._definers.get(n) for e in op.expressions() for n in e.names)
         return tuple(op for op in self._ops if op in needed and not isinstance(op, ReduceOp))
+
+
+def chunks_for(nests: Iterable[ParallelOp], facts: Facts) -> Size:
+    """The shares of a launch that holds these. A few rows wait for memory, and count as more."""
+    work = ZERO
+    for nest in nests:
+        *batch, rows, columns = nest.extents.values()
+        depth = sum((each.depth for each in ProductNest(nest).products), ZERO)
+        work += product(batch) * (rows + 4) * columns * (depth + 16)
+    return Size(chunks(work // (16 * CHUNK), facts))
 
 
 def copies(

@@ -5,19 +5,29 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass
 
+from xdsl.ir import Operation
+from xdsl.rewriter import Rewriter
+
 from opc.dialects.attributes import Size, array_of
 from opc.dialects.expr import ZERO, Expr, at_least
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
-from opc.dialects.kernel import LaunchOp, ParallelOp, buffers, launches
+from opc.dialects.kernel import (
+    ForOp,
+    IfOp,
+    LaunchOp,
+    MultiplyOp,
+    ParallelOp,
+    buffers,
+    launches,
+    loops_around,
+)
 from opc.passes.base import FunctionPass
-from opc.passes.loop_costs import CHUNK
+from opc.passes.loop_costs import CHUNK, chunks
 from opc.passes.schedule_rows import RowPlan
 from opc.passes.schedule_tiles import TilePlan
 from opc.runtime import targets
 from opc.runtime.targets import Target
-
-_MOST_CHUNKS = 1024
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,8 @@ class Schedule(FunctionPass):
         for launch in launches(func):
             if launch.chunks is None:
                 _schedule(launch, target, facts, likely)
+            else:
+                _schedule_inner_nests(launch, target, facts, likely)
 
 
 def _schedule(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, int]) -> None:
@@ -44,8 +56,7 @@ def _schedule(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, 
     work: dict[object, Expr] = defaultdict(lambda: ZERO)
     is_parallel = False
     for nest in [op for op in launch.walk() if isinstance(op, ParallelOp)]:
-        has_rows = any(op.regions for op in nest.block.ops)
-        plan = (RowPlan if has_rows else TilePlan)(nest, target, facts, likely)
+        plan = _plan(nest, target, facts, likely)
         work[nest.parent] += plan.work()
         is_parallel |= bool(nest.extents)
         if not fits_in_l1:
@@ -58,5 +69,34 @@ def _schedule(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, 
         nest.parent.erase_op(nest)
     # Nests under different conditions are variants, of which the first is the usual one.
     usual = next(iter(work.values()), ZERO)
-    most = Expr.of(_MOST_CHUNKS if is_parallel else 1)
-    launch.chunks = Size(facts.minimum(facts.maximum(usual // (64 * CHUNK), 0) + 1, most))
+    launch.chunks = Size(chunks(usual // (64 * CHUNK) if is_parallel else ZERO, facts))
+
+
+def _schedule_inner_nests(
+    launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, int]
+) -> None:
+    """Those within a tile of a product or a block of rows, which one thread runs, in its cache."""
+    _, *inner = [op for op in launch.walk() if isinstance(op, ParallelOp)] or [None]
+    for nest in inner:
+        assert nest is not None and nest.parent is not None
+        ops: list[Operation] = [nest]
+        if not any(isinstance(op, ParallelOp | MultiplyOp) for op in nest.block.walk()):
+            plan = _plan(nest, target, facts.inside(loops_around(nest)), likely)
+            nest.parent.insert_ops_before(ops := plan.build(False, []), nest)
+            nest.parent.erase_op(nest)
+        for op in ops:
+            for top in (op, *(op.block.ops if isinstance(op, IfOp) else ())):
+                if isinstance(top, ParallelOp):
+                    _in_order(top)
+
+
+def _in_order(nest: ParallelOp) -> None:
+    body = [nest.block.detach_op(op) for op in list(nest.block.ops)]
+    Rewriter.replace_op(nest, ForOp.make(body=body, over=nest.over.data) if nest.extents else body)
+
+
+def _plan(
+    nest: ParallelOp, target: Target, facts: Facts, likely: dict[str, int]
+) -> RowPlan | TilePlan:
+    has_rows = any(op.regions for op in nest.block.ops)
+    return (RowPlan if has_rows else TilePlan)(nest, target, facts, likely)

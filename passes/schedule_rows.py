@@ -31,7 +31,6 @@ from opc.dialects.kernel import (
     ScratchOp,
     StoreOp,
     TransposeOp,
-    is_scratch,
 )
 from opc.dialects.reductions import SEARCHES
 from opc.dialects.signature import fresh_name
@@ -104,7 +103,7 @@ class RowPlan(NestAnalysis):
             loop = load.parent_op()
             if (
                 load.mask
-                or is_scratch(load.buffer)
+                or self.owns(load.buffer)
                 or loop is self.nest
                 or not isinstance(loop, LoopOp)
             ):
@@ -141,7 +140,7 @@ class RowPlan(NestAnalysis):
                 total += steps * self._step_cost(op) + LOOP_OVERHEAD + _ACROSS_LANES * is_folded
             elif isinstance(op, IfOp):
                 total += self._cost(op.block)
-            elif isinstance(op, AccessOp) and (op in self.transposed or is_scratch(op.buffer)):
+            elif isinstance(op, AccessOp) and (op in self.transposed or self.owns(op.buffer)):
                 total += 1
             else:
                 total += self.cost(op, self.across, self._active())
@@ -279,7 +278,7 @@ class RowPlan(NestAnalysis):
 
         for op in inside(vector):
             op.map_properties(lambda expr: expr.substitute({axis: start + Expr.of(axis)}))
-            if isinstance(op, AccessOp) and is_scratch(op.buffer):
+            if isinstance(op, AccessOp) and vector.is_ancestor(op.buffer.owner):
                 op.offset = Size(in_lanes(op.buffer, op.offset.data))
         for op in inside(vector):
             if isinstance(op, ScratchOp):

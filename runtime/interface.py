@@ -89,6 +89,19 @@ class Check:
 
 
 @dataclass(frozen=True)
+class Panels:
+    """A constant that is made from a view of another: its matrices, in strips of columns."""
+
+    key: str
+    source: str
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    width: int
+    dtype: str
+
+
+@dataclass(frozen=True)
 class Interface:
     name: str
     target: str
@@ -108,6 +121,8 @@ class Interface:
     """For a GPU, the symbol of each kernel, in the order in which the host plan numbers them."""
     steps: tuple[Step, ...] = ()
     """Likewise in that order."""
+    panels: tuple[Panels, ...] = ()
+    """How to make those of `constants` that the graph does not hold."""
     parts: tuple[str, ...] = field(default=(), repr=False, compare=False)
     """A long `source` again, as files that compile side by side. They are not stored."""
 
@@ -131,6 +146,7 @@ class Interface:
 
         def frozen(record: dict[str, object]) -> object:
             marks = {
+                "width": Panels,
                 "source": cls,
                 "spec": Port,
                 "lines": Kernel,

@@ -25,6 +25,7 @@ from opc.runtime.arguments import (
 from opc.runtime.convention import Call, Convention, Slot
 from opc.runtime.errors import DeviceError, DTypeError, LimitError, ShapeError
 from opc.runtime.interface import Check, Compiled, Interface, Kernel, Port, packed
+from opc.runtime.panels import constants_of
 from opc.runtime.tree import Path
 
 if TYPE_CHECKING:
@@ -98,7 +99,7 @@ def load(library: FilePath, interface: Interface, graph: Graph, code: bytes = b"
         )
         for port in (*interface.results, *interface.updates)
     )
-    constants = tuple(graph.constants[key] for key in interface.constants)
+    constants = tuple(constants_of(interface, graph.constants).values())
     kernels = tuple((kernel, packed(kernel.moved)) for kernel in interface.kernels)
     workspace, about = f"{interface.name}.workspace", About(interface, graph)
     callees = tuple(kernel.on_cpu() for kernel in steps.whole_kernels(interface) if not code)

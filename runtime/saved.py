@@ -15,7 +15,7 @@ import numpy as np
 from opc.runtime import dtypes, files, program, saved_calls, saved_file, targets
 from opc.runtime.convention import Convention
 from opc.runtime.errors import DeviceError, Error, ToolchainError
-from opc.runtime.interface import Check, Compiled, Interface, Kernel, Operand, Port, Step
+from opc.runtime.interface import Check, Compiled, Interface, Kernel, Operand, Panels, Port, Step
 from opc.runtime.observe import events
 from opc.runtime.program import Graph, Program
 
@@ -77,7 +77,7 @@ def _abi() -> str:
     header = (resources.files("opc.runtime") / "native" / "abi.h").read_bytes()
     names = [
         f.name
-        for kind in (Interface, Port, Kernel, Operand, Step, Check)
+        for kind in (Interface, Port, Kernel, Operand, Step, Check, Panels)
         for f in dataclasses.fields(kind)
     ]
     return hashlib.sha256(header + " ".join(names).encode()).hexdigest()[:16]

@@ -1,5 +1,6 @@
 """The machines that opc generates code for."""
 
+import os
 import re
 from dataclasses import dataclass, replace
 from functools import cache
@@ -21,12 +22,18 @@ class Target:
     l1_bytes: int = 32 << 10
     l2_bytes: int = 1 << 20
     l3_bytes: int = 32 << 20
+    cores: int = 8
+    """How many threads to leave work for. It never changes a result."""
     warp: int = 0
     """On a GPU, the threads that can exchange registers. 0 for a CPU."""
 
     @property
     def is_gpu(self) -> bool:
         return self.warp > 0
+
+    @property
+    def vector_registers(self) -> int:
+        return 32 if self.features & {"AVX512", "NEON"} else 16
 
     @property
     def platform(self) -> str:
@@ -86,6 +93,7 @@ def host() -> Target:
         l1_bytes=l1 or target.l1_bytes,
         l2_bytes=l2 or target.l2_bytes,
         l3_bytes=_own_l3_bytes() or l3 or target.l3_bytes,
+        cores=os.cpu_count() or target.cores,
     )
 
 

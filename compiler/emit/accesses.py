@@ -8,7 +8,7 @@ from opc.compiler.emit import custom
 from opc.compiler.emit.body import Body, Step
 from opc.compiler.emit.vectors import Vector, carrier
 from opc.dialects.attributes import array_of
-from opc.dialects.expr import Expr
+from opc.dialects.expr import ZERO, Expr
 from opc.dialects.kernel import AccessOp, IndexOp, LoadOp, StoreOp, TransposeOp, is_scratch
 from opc.dialects.sources import SizeOp
 from opc.runtime.dtypes import I64
@@ -128,9 +128,8 @@ def transpose(body: Body, op: TransposeOp) -> None:
     scratch, stride = array_of(op.scratch), op.stride(column)
     assert stride is not None
     start = address(body, op, op.offset.data.substitute({row: 0, column: 0}))
-    pitch = scratch.shape[1] * scratch.dtype.size
+    offset, pitch = op.into.data if op.into else (ZERO, scratch.shape[1] * scratch.dtype.size)
+    to = body.out.names[op.scratch] + f" + {body.out.operand(offset)}" * (offset != 0)
     sizes = map(body.out.expr, (stride, rows, columns))
-    copy = in_memory(op, op.lanes.data).call(
-        "transpose", body.out.names[op.scratch], pitch, start, *sizes
-    )
+    copy = in_memory(op, op.lanes.data).call("transpose", to, pitch, start, *sizes)
     body.out.line(f"{copy};")

@@ -21,13 +21,16 @@ from opc.dialects.signature import (
     measurements,
     own_strides,
 )
-from opc.dialects.sources import ConstantOp, SizeOp
+from opc.dialects.sources import SizeOp
 from opc.runtime.dtypes import F64
-from opc.runtime.interface import Check, Step
+from opc.runtime.interface import Check, Panels, Step
 
 
-def constants(func: FuncOp) -> list[ConstantOp]:
-    return [op for op in func.block.ops if isinstance(op, ConstantOp)]
+def panels(func: FuncOp) -> Iterator[Panels]:
+    for value, key in kernel.constants(func).items():
+        if isinstance(op := value.owner, kernel.PanelsOp):
+            array, view = array_of(value), (op.offset.data, op.shape.data, op.strides.data)
+            yield Panels(key, op.source.data, *view, array.shape[-1].offset, array.dtype.spelling)
 
 
 def steps(func: FuncOp) -> list[Step]:
@@ -71,7 +74,7 @@ def emit_plan(func: FuncOp, names: Names) -> tuple[str, list[Check]]:
 
 def emit_run(func: FuncOp, names: Names) -> str:
     out, launches = Writer(Names(names), func.facts()), kernel.launches(func)
-    inputs = [*func.block.args, *(op.result for op in constants(func))]
+    inputs = [*func.block.args, *kernel.constants(func)]
     positions = {value: k for k, value in enumerate([*inputs, *func.returns.operands])}
     used = dict.fromkeys(buffer for launch in launches for buffer in kernel.buffers(launch))
     offsets = {

@@ -10,7 +10,7 @@ from pathlib import PurePath
 
 from xdsl.ir import Block, BlockArgument, SSAValue
 
-from opc.compiler.emit import accesses, custom, grid, loops
+from opc.compiler.emit import accesses, custom, grid, loops, products
 from opc.compiler.emit.bodies import Bodies
 from opc.compiler.emit.body import Body
 from opc.compiler.emit.folds import Fold
@@ -41,6 +41,8 @@ def operations_by_line(launch: LaunchOp) -> dict[str, list[str]]:
         elif isinstance(op, kernel.ReduceOp):
             name = "matmul" if op.product else f"{'running ' * op.is_scan}{op.kind.data}"
             found[source_line(op)][name] = None
+        elif isinstance(op, kernel.MultiplyOp):
+            found[source_line(op)]["matmul"] = None
         elif isinstance(op, kernel.IndexOp):
             found[source_line(op)]["indexing"] = None
     for op in () if found else kernel.accesses(launch):
@@ -60,7 +62,7 @@ class Field:
 
 
 def fields(launch: LaunchOp, func: FuncOp, names: Names) -> list[Field]:
-    written = {access.buffer for access in kernel.accesses(launch) if isinstance(access, StoreOp)}
+    written = {access.buffer for access in kernel.accesses(launch) if kernel.is_write(access)}
     found = []
     for buffer in kernel.buffers(launch):
         name = names[buffer]
@@ -180,6 +182,10 @@ def _emit_block(body: Body, block: Block) -> None:
                 pass  # A loop's tail is too short to gain by it.
             case kernel.TransposeOp():
                 accesses.transpose(body, op)
+            case kernel.MultiplyOp():
+                products.multiply(body, op)
+            case kernel.ViewOp():
+                pass  # Its user prints it.
             case kernel.TestOp():
                 pass  # The host plan makes it.
             case kernel.BarrierOp():

@@ -25,10 +25,21 @@ def named(body: Body, loop: LoopOp, variable: str, noun: str) -> str:
 
 def parallel(body: Body, loop: ParallelOp) -> None:
     """The tiles are numbered, and this call takes its share of the numbers."""
+    if not loop.slots:
+        _share(body, loop, "first", "last", "chunks")
+        return
+    out, ((variable, extent),) = body.out, loop.slots.data
+    slot, slots = out.names.define(variable, variable), out.operand(extent)
+    start, end = (f"{slots} * {end} / chunks" for end in ("first", "last"))
+    with out.block(f"for (i64 {slot} = {start}; {slot} < {end}; {slot}++)"):
+        _share(body, loop, slot, f"({slot} + 1)", slots)
+
+
+def _share(body: Body, loop: ParallelOp, begin: str, stop: str, shares: str) -> None:
     out, variables = body.out, _variables(body, loop)
     counts = [named(body, loop, name, "count") for name in loop.extents]
     counter = variables[0] if len(variables) == 1 else "tile"
-    first, last = (f"{' * '.join([*counts, end])} / chunks" for end in ("first", "last"))
+    first, last = (f"{' * '.join([*counts, end])} / {shares}" for end in (begin, stop))
     start = [f"{counter} = {first}", f"end = {last}"]
     carry = ""
     for k, name in enumerate(variables if counter == "tile" else ()):

@@ -73,7 +73,8 @@ def emit(func: FuncOp, target: Target) -> Interface:
             replace(port, argument=position, prefilled=position in prefilled)
             for port, position in zip(outputs[returned:], func.returns.updated, strict=True)
         ),
-        constants=tuple(op.key.data for op in host.constants(func)),
+        constants=tuple(kernel.constants(func).values()),
+        panels=tuple(host.panels(func)),
         kernels=tuple(
             Kernel(launch.title.data, tuple(filter(None, operations_by_line(launch))))
             for launch in kernel.launches(func)
@@ -141,8 +142,8 @@ def _global_names(func: FuncOp) -> Names:
     described = (*func.parameters.data, *func.outputs())
     for value, parameter in zip((*func.block.args, *func.returns.operands), described, strict=True):
         names.define(value, parameter.name)
-    for op in host.constants(func):
-        names.define(op.result, op.key.data)
+    for value, key in kernel.constants(func).items():
+        names.define(value, key)
     for launch in kernel.launches(func):
         for test in (op for op in launch.block.ops if isinstance(op, kernel.TestOp)):
             names.define(test.named.data, test.named.data)

@@ -18,6 +18,7 @@ from opc.dialects.signature import Parameter, own_strides
 from opc.runtime import tree
 from opc.runtime.convention import Slot
 from opc.runtime.gpu import driver
+from opc.runtime.panels import constants_of
 from opc.runtime.targets import Target
 
 _DTYPE_CODES = {"i": "INT", "u": "UINT", "f": "FLOAT", "b": "BOOL"}
@@ -68,7 +69,9 @@ class Library:
     def of(cls, name: str, traced: Traced, targets: Sequence[Target]) -> Library:
         (func,), variants = functions(traced.module), variants_of(traced.module, targets)
         check_symbols(name, (k for v in variants for k in v.graph.whole_kernels))
-        used = {key: traced.constants[key] for v in variants for key in v.graph.interface.constants}
+        used: dict[str, NDArray[Any]] = {}
+        for variant in variants:
+            used |= constants_of(variant.graph.interface, traced.constants)
         return cls(name, func, targets, variants, _ports(traced, variants), used)
 
     @property

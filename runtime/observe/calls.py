@@ -19,7 +19,8 @@ from opc.runtime.interface import Formula, Kernel, Operand, packed
 from opc.runtime.observe.events import HOST, Event
 
 if TYPE_CHECKING:
-    from opc.runtime.program import About, Executable
+    from opc.runtime.panels import constants_of
+from opc.runtime.program import About, Executable
 
 
 class Tool:
@@ -145,7 +146,7 @@ class Call:
         if device:
             self.inputs, constants = device.inputs, device.constants
         else:
-            constants = [self.about.graph.constants[key] for key in self.about.interface.constants]
+            constants = [*constants_of(self.about.interface, self.about.graph.constants).values()]
         self._arrays = [*self.inputs, *constants, *outputs]
 
     def launch(self, step: int, parts: int, threads: int, pending: _native.Pending) -> None:
