@@ -45,6 +45,18 @@ def ones(shape: Shape, *, dtype: Any = None, device: str | None = None) -> Any:
 
 
 @like_numpy()
+def empty(shape: Shape, *, dtype: Any = None, device: str | None = None) -> Any:
+    """An array of unspecified values, float64 by default."""
+    return creation.full(shape, 0.0, dtype)
+
+
+@like_numpy()
+def empty_like(x: Any, /, *, dtype: Any = None, device: str | None = None) -> Any:
+    """Unspecified values, with the shape and by default the dtype of `x`."""
+    return creation.full_like(x, 0, dtype)
+
+
+@like_numpy()
 def full_like(x: Any, /, fill_value: Any, *, dtype: Any = None, device: str | None = None) -> Any:
     """An array of one value, with the shape and by default the dtype of `x`."""
     return creation.full_like(x, fill_value, dtype)

@@ -11,10 +11,7 @@ import numpy as np
 from opc.compiler.functions.wrappers import computed
 from opc.compiler.trace import (
     arithmetic,
-    operands,
 )
-from opc.compiler.trace.scalars import is_number
-from opc.runtime import dtypes, foreign
 
 
 def _elementwise(name: str) -> Callable[..., Any]:
@@ -133,16 +130,3 @@ def where(condition: Any, x1: Any, x2: Any, /) -> Any:
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: str | None = None) -> Any:
     """`x` converted. A float that is out of an integer type's range saturates, and NaN gives 0."""
     return arithmetic.astype(x, dtype)
-
-
-def result_type(*arrays_and_dtypes: Any) -> np.dtype[Any]:
-    """The dtype that these promote to. Python numbers are weak."""
-    kinds = (
-        dtypes.BOOL
-        if type(x) is bool
-        else x
-        if is_number(x)
-        else dtypes.from_numpy(x if isinstance(x, type) else getattr(x, "dtype", x))
-        for x in foreign.examples(arrays_and_dtypes)
-    )
-    return operands.result_type(kinds).numpy

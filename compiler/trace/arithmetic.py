@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from opc.dialects.elementwise import ROWS, Row, broadcast_shape
 from opc.dialects.expr import at_least
 from opc.runtime import dtypes
 from opc.runtime.dtypes import BOOL, F32, F64, U8, U64, DType
-from opc.runtime.errors import DTypeError
+from opc.runtime.errors import DTypeError, ShapeError
 
 _KEEP_FLOAT32 = frozenset({"add", "subtract", "multiply", "divide", "pow"})
 """Where a Python number beside a 16-bit float is not rounded to 16 bits."""
@@ -113,6 +114,39 @@ def where(condition: Any, x1: Any, x2: Any, /) -> Value:
     values = [array(condition).promote(BOOL), *(as_dtype(x, dtype) for x in choices)]
     mask, yes, no = broadcast("where", values)
     return mask.where(yes, no)
+
+
+def select(conditions: Any, choices: Any, default: Any = 0) -> Value:
+    masks, options = [array(x) for x in conditions], [operand(x) for x in (*choices, default)]
+    if not 0 < len(masks) == len(options) - 1:
+        raise ShapeError("select: give one choice for each condition, and at least one")
+    if other := [mask.dtype for mask in masks if mask.dtype is not BOOL]:
+        raise DTypeError(f"select: the conditions must be bool, not {other[0]}; compare with 0")
+    dtype = operands.result_type(options)
+    *values, found = (as_dtype(x, dtype) for x in options)
+    for mask, value in zip(masks[::-1], values[::-1], strict=True):
+        mask, value, found = broadcast("select", [mask, value, found])
+        found = mask.where(value, found)
+    return found
+
+
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Value:
+    def step(name: str, in_python: Callable[..., Any], *args: Any) -> Any:
+        """Python numbers alone give a Python number, which stays weak."""
+        return apply(name, *args) if any(isinstance(x, Value) for x in args) else in_python(*args)
+
+    x, y = operand(a), step("multiply", operator.mul, operand(b), 1.0)
+    relative = step("multiply", operator.mul, operand(rtol), step("abs", abs, y))
+    limit = step("add", operator.add, operand(atol), relative)
+    is_near = apply("less_equal", apply("abs", apply("subtract", x, y)), limit)
+    found = apply(
+        "bitwise_or", apply("bitwise_and", is_near, apply("isfinite", y)), apply("equal", x, y)
+    )
+    if equal_nan:
+        return apply(
+            "bitwise_or", found, apply("bitwise_and", apply("isnan", x), apply("isnan", y))
+        )
+    return found
 
 
 def astype(x: Any, dtype: Any) -> Value:

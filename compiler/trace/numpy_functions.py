@@ -198,6 +198,10 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.roll: lambda a, shift, axis=None: manipulation.roll(a, shift, axis),
     np.pad: _pad,
     np.where: _where,
+    np.select: lambda condlist, choicelist, default=0: arithmetic.select(
+        condlist, choicelist, default
+    ),
+    np.isclose: arithmetic.isclose,
     np.clip: _clip,
     np.round: lambda a, decimals=0: arithmetic.round_(a, decimals),
     np.around: lambda a, decimals=0: arithmetic.round_(a, decimals),

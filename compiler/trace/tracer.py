@@ -26,7 +26,7 @@ from opc.runtime import dtypes, tree
 from opc.runtime.errors import DTypeError, TraceError
 
 _MAKE_ARRAYS: tuple[Callable[..., Any], ...] = (
-    *(np.array, np.copy, np.where, np.full, np.full_like),
+    *(np.array, np.copy, np.where, np.select, np.full, np.full_like),
     *(np.zeros, np.zeros_like, np.ones, np.ones_like, np.empty, np.empty_like),
 )
 """The NumPy functions that give a 0-d array where the others give a scalar."""

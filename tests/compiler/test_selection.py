@@ -136,3 +136,37 @@ def test_the_standards_functions_take_plain_arrays():
 def test_a_mistake_is_named(line, error, message):
     with pytest.raises(error, match=message):
         opc.jit(lambda x, at: eval(line))(normal(3, 4), np.arange(4))
+
+
+def test_select_takes_the_first_choice_whose_condition_holds():
+    Expressions("""
+        np.select([x > 1, x > 0], [x, n], -1)
+        np.select((n > 0, x[0] < 0), (n, 7))
+        np.select([x > 0], [0.1], n)
+    """).check(x=normal(3, 19), n=whole_numbers(19, dtype=np.int8))
+
+
+def test_isclose_follows_numpy_at_infinities_and_nan():
+    x = np.array([0, 1e-9, 1, 1.000005, 1.1, np.inf, -np.inf, np.nan], np.float32)
+    Expressions("""
+        np.isclose(x, x[:, None])
+        np.isclose(x, x[:, None], 0.2, abs(x), equal_nan=True)
+        np.isclose(x, 1)
+        np.isclose(k, x, atol=k)
+        np.isclose(x, k)
+        np.isclose(n, n[::-1], 0, 1)
+    """).check(x=x, k=1.1, n=np.array([-128, 127, 0, 1, -128], np.int8))
+
+
+def test_code_can_ask_about_dtypes():
+    Expressions("""
+        np.where(x > 0, x, xp.finfo(x.dtype).min)
+        n + xp.iinfo(n.dtype).max
+        x * xp.isdtype(x.dtype, "real floating") + xp.isdtype(n.dtype, ("bool", xp.int8))
+        np.zeros_like(xp.empty_like(x, dtype=n.dtype)) + xp.empty((2, 0)).sum()
+    """).check(x=normal(19), n=whole_numbers(19, dtype=np.int8))
+    assert opc.finfo(np.ones(1, opc.bfloat16)).eps == 2**-7
+    assert opc.isdtype(opc.bfloat16, "numeric") and not opc.isdtype(opc.bool, "numeric")
+    for call in (lambda: opc.finfo(int), lambda: opc.iinfo("f4"), lambda: opc.isdtype(int, "int")):
+        with pytest.raises(opc.DTypeError):
+            call()
