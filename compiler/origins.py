@@ -33,6 +33,7 @@ from opc.dialects.evaluate import evaluate
 from opc.dialects.expr import Expr
 from opc.dialects.function import FuncOp, ReturnOp, functions
 from opc.dialects.indexed import GatherOp, ScatterOp
+from opc.dialects.matmul import MatmulOp
 from opc.dialects.reductions import ReduceOp, ScanOp
 from opc.dialects.signature import Parameter
 from opc.dialects.sources import FullOp
@@ -145,6 +146,9 @@ def _carried(
         case ScatterOp():
             np.maximum.at(table := blames[0].copy(), op.numpy_index(sizes, operands), blames[1])
             return table
+        case MatmulOp():
+            rows, columns = (blames[k].max(-1 - k, keepdims=True, initial=0) for k in (0, 1))
+            return np.maximum(rows, columns)
         case ScanOp():
             return np.maximum.accumulate(blames[0], op.axis.data)
         case ReduceOp() if op.run:

@@ -3,7 +3,7 @@
 `opc.jit` then takes that target unless it is given another. With `--target`, only those tests run,
 and on the targets that it names. The marker takes `gpu=True` to leave the CPU out,
 `instruction_sets=True` to add the older ones that this machine can run, and `clang=True` to repeat
-each of the CPU's with Clang.
+each of the CPU's with Clang. With `one_simulator=True`, the simulators share a test's cases.
 """
 
 import os
@@ -39,6 +39,14 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("host_target", names, indirect=True)
 
 
+def _is_the_other_simulators(item, target):
+    if target not in targets.SIMULATED:
+        return False
+    marker, case = item.get_closest_marker("every_target"), item.name.replace(target, "")
+    chosen = list(targets.SIMULATED)[zlib.adler32(case.encode()) % len(targets.SIMULATED)]
+    return marker.kwargs.get("one_simulator") and target != chosen
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     def target_of(item, fixture="host_target"):
@@ -49,6 +57,8 @@ def pytest_collection_modifyitems(config, items):
         kept = {item: any(target_of(item, f) in chosen for f in fixtures) for item in items}
         config.hook.pytest_deselected(items=[item for item in items if not kept[item]])
         items[:] = filter(kept.get, items)
+    else:
+        items[:] = (item for item in items if not _is_the_other_simulators(item, target_of(item)))
     for item in items:
         if target_of(item) in targets.SIMULATED and zlib.crc32(item.name.encode()) % SLICE:
             item.add_marker("full")

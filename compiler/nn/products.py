@@ -53,9 +53,9 @@ def attention(
 ) -> Any:
     """`softmax(scale * q @ k.mT + mask) @ v`, where `scale` defaults to `1 / sqrt(d)`.
 
-    `q` is `(..., queries, d)`, `k` is `(..., keys, d)` and `v` is `(..., keys, e)`. The leading axes
-    broadcast. A mask of bools is true where a query may see a key. With `causal`, query `i` sees
-    no key after key `i`. A query that may see none of the keys gives NaN.
+    `q` is `(..., queries, d)`, `k` is `(..., keys, d)` and `v` is `(..., keys, e)`. The leading
+    axes broadcast. A mask of bools is true where a query may see a key. With `causal`, query `i`
+    sees no key after key `i`. A query that may see none of the keys gives NaN.
     """
     name, t = "attention", trace()
     masks = [] if mask is None else [operands.array(mask)]

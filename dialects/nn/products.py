@@ -49,7 +49,7 @@ class LinearOp(NamedOp):
 
 @irdl_op_definition
 class AttentionOp(NamedOp):
-    """`softmax(scale * q @ k.mT + mask) @ v`. A mask of bools hides the scores where it is false."""
+    """`softmax(scale * q @ k.mT + mask) @ v`. A mask of bools hides scores where it is false."""
 
     name = "nn.attention"
     q = operand_def(ArrayType)
@@ -84,7 +84,7 @@ class AttentionOp(NamedOp):
         for mask in masks:
             scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
         if self.causal is not None:
-            scores = np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf)
+            scores = np.where(np.tri(scores.shape[-2], scores.shape[-1]), scores, -np.inf)
         found = np.exp(numpy_log_softmax(scores, -1)) @ v
         return np.broadcast_to(found, self.concrete_shape(sizes))
 

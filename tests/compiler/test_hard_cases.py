@@ -106,6 +106,10 @@ def test_empty_arrays_keep_their_shapes():
     assert_like_numpy(lambda x, y: (x + y, x.T[1:], np.concatenate([x, y[None]])), empty, normal(7))
 
 
+def test_a_product_of_no_terms_is_zero():
+    assert_same(opc.matmul(np.ones((3, 0), "f4"), np.ones(0, "f4")), np.zeros(3, "f4"))
+
+
 def test_a_size_that_turns_one_broadcasts():
     multiply = opc.jit(lambda a, b: a * b)
     for rows, other in ((4, 4), (5, 5), (1, 5), (6, 1), (1, 1)):

@@ -55,3 +55,18 @@ def test_16_bit_floats_give_the_evaluators_bits(seed, host_target):
     jitted = opc.jit(graph, target=some(host_target, seed // 2))
     actual = jitted(*graph.inputs)
     check_every_stage(jitted.programs[0], graph.inputs, actual, str(graph))
+
+
+@pytest.mark.every_target(one_simulator=True)
+@pytest.mark.parametrize("seed", seeds(10, 24))
+def test_programs_with_products_give_numpys_bits(seed, host_target):
+    kinds = [*EXACT_DTYPES, *[np.dtype("f4")] * 8]
+    sizes = (1, 2, 5, 8, 19, 33, 50, 67, 130)
+    graph = RandomProgram(80_000 + seed, kinds, steps=7, sizes=sizes, most=20_000, products=0.4)
+    target, expected = some(host_target, seed // 2), graph.expected(graph.inputs)
+    if seed % 2:
+        jitted = with_symbolic_sizes(graph, graph.inputs, target=target)
+    else:
+        jitted = opc.jit(graph, target=target)
+    assert_same(jitted(*graph.inputs), expected, str(graph))
+    check_every_stage(jitted.programs[0], graph.inputs, expected, str(graph))

@@ -103,6 +103,22 @@ def _along_axes(rng, values, i, j, axis):
     ]
 
 
+def _product(rng, values):
+    """A product whose result does not depend on the order of its sums."""
+    i, j = (rng.choice([len(values) - 1, rng.randrange(len(values))]) for _ in range(2))
+    is_exact = values[i].dtype == values[j].dtype and values[i].dtype.kind in "biu"
+    x, y = (f"v[{k}]" if is_exact else f"(v[{k}] > 1).astype(v[{k}].dtype)" for k in (i, j))
+    depth = min((*values[i].shape[-1:], *values[j].shape[-1:]), default=0)
+    return rng.choice(
+        [
+            *[f"{x} @ {y}", f"{x} @ np.matrix_transpose({y})", f"np.matrix_transpose({x}) @ {y}"]
+            * 2,
+            f"np.inner({x}[..., :{depth}], {y}[..., :{depth}])",
+            f"np.einsum('i...j,i...k->k...j', {x}, {y})",
+        ]
+    )
+
+
 def _step(rng, values, dtypes):
     """A function from the values so far to one more, and its description."""
     i, j, k = (rng.choice([len(values) - 1, rng.randrange(len(values))]) for _ in range(3))
@@ -146,7 +162,8 @@ def _step(rng, values, dtypes):
 class RandomProgram:
     """Steps that NumPy accepts on its first inputs, and whose results every target has exactly."""
 
-    def __init__(self, seed, dtypes, steps=12, sizes=SIZES, most=50_000):
+    def __init__(self, seed, dtypes, steps=12, sizes=SIZES, most=50_000, products=0):
+        """`products` is the share of the tries at a step that are matrix products."""
         self.rng = rng = random.Random(seed)
         self.dtypes = rng.sample(dtypes, rng.randint(1, 3))
         self.shape = [rng.choice(sizes[rng.random() < 0.9 :]) for _ in range(rng.randint(1, 3))]
@@ -159,7 +176,8 @@ class RandomProgram:
         self.inputs = self.make_inputs(self.shape)
         self.lines, values = [], list(self.inputs)
         while len(self.lines) < steps:
-            line = _step(rng, values, self.dtypes)
+            is_product = products and rng.random() < products
+            line = _product(rng, values) if is_product else _step(rng, values, self.dtypes)
             value = _try(lambda line=line: np.asarray(eval(line, {"np": np, "v": values})))
             keeps_going = value is not None and (value.size or rng.random() < 0.2)
             if keeps_going and value.size < most and value.ndim < 6 and value.dtype in dtypes:

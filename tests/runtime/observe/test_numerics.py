@@ -153,3 +153,15 @@ with opc.check_numerics():
         print(error.operation, error.line)
 """)
     assert done.stdout == f"log {line(entropy, 'np.log')}\n"
+
+
+def test_a_nan_that_is_given_to_a_product_excuses_only_its_own_row(put, line):
+    def layer(x, w):
+        return x @ w
+
+    f, x, w = opc.jit(layer), planted(X, np.nan), X[:24, :20].copy()
+    with opc.check_numerics():
+        f(put(x), put(w))
+    x[7] = 1e38
+    error = fault(f, put(x), put(w))
+    assert error.line == line(layer, "x @ w") and "[7, 0]" in str(error)
