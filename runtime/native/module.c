@@ -31,6 +31,19 @@ static PyObject *set_threads(PyObject *Py_UNUSED(module), PyObject *number) {
     Py_RETURN_NONE;
 }
 
+static PyObject *set_openmp(PyObject *Py_UNUSED(module), PyObject *args) {
+    unsigned long long parallel, thread_number;
+    if (!PyArg_ParseTuple(args, "KK", &parallel, &thread_number)) return NULL;
+    opc_set_openmp((opc_openmp){(void *)(uintptr_t)parallel, (void *)(uintptr_t)thread_number});
+    Py_RETURN_NONE;
+}
+
+static PyObject *borrow_threads(PyObject *Py_UNUSED(module), PyObject *number) {
+    long count = PyLong_AsLong(number);
+    if (PyErr_Occurred()) return NULL;
+    return PyLong_FromLong(opc_borrow_threads((int)Py_MIN(count, INT_MAX)));
+}
+
 static PyObject *describe_pool(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     return Py_BuildValue("nn", (Py_ssize_t)opc_pooled_bytes(), (Py_ssize_t)opc_pool_limit());
 }
@@ -43,6 +56,7 @@ static PyObject *empty_pool(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unu
 static PyMethodDef functions[] = {
     {"allowed_cores", allowed_cores, METH_NOARGS, NULL},
     {"array_at", array_at, METH_VARARGS, NULL},
+    {"borrow_threads", borrow_threads, METH_O, NULL},
     {"describe_cpu", describe_cpu, METH_NOARGS, NULL},
     {"describe_layout", describe_layout, METH_O, NULL},
     {"describe_memory", describe_memory, METH_VARARGS, NULL},
@@ -57,6 +71,7 @@ static PyMethodDef functions[] = {
     {"live_allocations", live_allocations, METH_NOARGS, NULL},
     {"raise_bad_index", raise_bad_index, METH_NOARGS, NULL},
     {"record", record_object, METH_O, NULL},
+    {"set_openmp", set_openmp, METH_VARARGS, NULL},
     {"set_reporter", set_reporter, METH_O, NULL},
     {"set_threads", set_threads, METH_O, NULL},
     {"thread_count", thread_count, METH_NOARGS, NULL},

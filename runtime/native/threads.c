@@ -39,6 +39,8 @@ static pthread_t workers[MAX_THREADS];
 static int64_t last_unaided; /* When a launch last let the workers sleep on. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t wake = PTHREAD_COND_INITIALIZER;
+static opc_openmp openmp;
+static _Thread_local int borrowed; /* How many of its threads this one's launches may use. */
 
 int64_t opc_nanoseconds(void) {
     struct timespec time;
@@ -112,7 +114,7 @@ static void *worker(void *slot) {
 
 /* Only the forking thread exists in a child, so the pool starts over. */
 static void reset_in_child(void) {
-    for (int k = 0; k < started; k++) slots[k].run = 0;
+    for (int k = 0; k < MAX_THREADS; k++) slots[k].run = 0;
     started = 1;
     sleepers = 0;
     stopping = false;
@@ -178,14 +180,28 @@ static void wake_workers(int64_t chunks) {
     wake_all();
 }
 
+void opc_set_openmp(opc_openmp runtime) { openmp = runtime; }
+
+int opc_borrow_threads(int count) {
+    int before = borrowed;
+    borrowed = openmp.parallel ? count : 0;
+    return before;
+}
+
+static void work_as_guest(void *team) {
+    int self = openmp.thread_number();
+    if (self < *(int *)team) work(self, *(int *)team);
+}
+
 void opc_run_chunks(opc_kernel *kernel, const void *args, int64_t chunks) {
-    int team = chunks / CHUNKS_PER_THREAD < wanted ? (int)(chunks / CHUNKS_PER_THREAD) : wanted;
+    int guests = borrowed, most = guests && guests < wanted ? guests : wanted;
+    int team = chunks / CHUNKS_PER_THREAD < most ? (int)(chunks / CHUNKS_PER_THREAD) : most;
     if (team < 2 || chunks > UINT32_MAX || atomic_flag_test_and_set(&busy)) {
         kernel(args, 0, chunks, chunks);
         return;
     }
-    if (started < team) start_workers(team);
-    if (started < team) team = started;
+    if (!guests && started < team) start_workers(team);
+    if (!guests && started < team) team = started;
 
     atomic_store_explicit(&unfinished, chunks, memory_order_relaxed);
     for (int k = team - 1; k >= 0; k--) {
@@ -197,9 +213,14 @@ void opc_run_chunks(opc_kernel *kernel, const void *args, int64_t chunks) {
         uint64_t run = pack(chunks * k / team, chunks * (k + 1) / team);
         atomic_store_explicit(&slot->run, run, memory_order_release);
     }
-    /* A worker that is just falling asleep may be missed. The others then do its share. */
-    if (atomic_load_explicit(&sleepers, memory_order_relaxed)) wake_workers(chunks);
-    work(0, team);
+    if (guests) {
+        /* Always its whole team, since GNU's runtime ends the threads that a smaller one omits. */
+        openmp.parallel(work_as_guest, &team, 0, 0);
+    } else {
+        /* A worker that is just falling asleep may be missed. The others then do its share. */
+        if (atomic_load_explicit(&sleepers, memory_order_relaxed)) wake_workers(chunks);
+        work(0, team);
+    }
     for (int spins = 0; atomic_load(&unfinished); spins++) {
         if (spins < 1024) relax();
         else sched_yield();
