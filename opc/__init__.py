@@ -42,6 +42,7 @@ if _TYPE_CHECKING:
 
     from opc import nn
     from opc import onnx as onnx
+    from opc import torch as torch
     from opc.compiler.compile import compile
     from opc.compiler.export.build import build
     from opc.compiler.extend import define_op, get_kernel, register_kernel, register_op
@@ -401,8 +402,8 @@ _HOMES |= {
 
 def __getattr__(name: str) -> _Any:
     """The compiler is imported on first use, so running a Program does not need it."""
-    if name == "onnx":  # It is not in __all__, so that `import *` works without its extra.
-        return _import("opc.onnx")
+    if name in ("onnx", "torch"):  # Not in __all__, so that `import *` works without their extras.
+        return _import(f"opc.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'opc' has no attribute {name!r}")
     if name == "nn":

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch import config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
@@ -81,6 +82,9 @@ def _link(
             copies[step] = graph.node_copy(step, copies.__getitem__)
             continue
         arguments = [copies[node] for node in step.inputs]
+        if regions.lacks_tensors(step):
+            place = {"dtype": torch.bool, "device": step.device}
+            arguments.append(graph.call_function(torch.empty, (1,), place))
         arguments += [size(symbols[name]) for name in compiled[step].sizes]
         results = graph.call_function(calls.caller(compiled[step].program, step), tuple(arguments))
         for position, node in enumerate(step.outputs):

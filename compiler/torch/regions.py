@@ -20,7 +20,7 @@ from opc.compiler.trace.inputs import rough
 from opc.dialects.attributes import Array, ArrayType, Ints
 from opc.dialects.base import Op
 from opc.dialects.builder import Builder, Value
-from opc.dialects.expr import Expr, at_least
+from opc.dialects.expr import ONE, Expr, at_least
 from opc.dialects.function import FuncOp, GuardOp, ReturnOp
 from opc.dialects.signature import Hints, Parameter, Parameters, bindings, unbound_names
 from opc.runtime import dtypes
@@ -46,12 +46,19 @@ def source_of(node: Node) -> tuple[str, int] | None:
     return next(((file, int(line)) for file, line in reversed(outside or frames)), None)
 
 
+def lacks_tensors(region: Region) -> bool:
+    """Its Program then takes one after its inputs, only to learn where its results belong."""
+    return not any(map(tensors.tensors_of, region.inputs))
+
+
 def compile_region(
     region: Region, title: str, symbols: Mapping[str, Symbol], made_by_opc: Container[Node]
 ) -> Compiled:
     parameters = [
         _parameter(f"x{k}", node, node in made_by_opc) for k, node in enumerate(region.inputs)
     ]
+    if lacks_tensors(region):
+        parameters.append(Parameter("place", Array(dtypes.BOOL, (ONE,))))
     with events.compiling(title, lambda: "torch.compile gave opc a new graph"):
         func = FuncOp.declare(title, parameters)
         _fill(func, region, symbols)
@@ -79,7 +86,7 @@ def _parameter(name: str, node: Node, is_packed: bool) -> Parameter:
 def _fill(func: FuncOp, region: Region, symbols: Mapping[str, Symbol]) -> None:
     builder = Builder(func.block)
     values: dict[Node, lowerings.Lowered] = dict(
-        zip(region.inputs, builder.wrap(func.block.args), strict=True)
+        zip(region.inputs, builder.wrap(func.block.args), strict=False)
     )
     for node in region.nodes:
         source = source_of(node)

@@ -1,0 +1,13 @@
+"""PyTorch: `torch.compile(model, backend="opc")`, and what it made of each graph."""
+
+from importlib.util import find_spec as _find_spec
+
+from opc.runtime.errors import Error as _Error
+
+if _find_spec("torch") is None:
+    raise _Error("opc.torch needs PyTorch: pip install 'opc[torch]'")
+
+from opc.compiler.torch.backend import backend
+from opc.compiler.torch.report import reports
+
+__all__ = ["backend", "reports"]
