@@ -27,7 +27,7 @@ from opc.compiler.trace.tracer import Tracer, record_array
 from opc.dialects.base import ArrayOp
 from opc.dialects.function import functions
 from opc.dialects.sources import ConstantOp
-from opc.runtime import targets
+from opc.runtime import foreign, targets
 from opc.runtime.arguments import is_on_device
 from opc.runtime.convention import Convention
 from opc.runtime.errors import DTypeError, TraceError
@@ -102,6 +102,8 @@ class Model(Imported):
             return record_array(self._inline, given)
         for name, x in given.items():
             if type(x) is not np.ndarray or not x.flags.c_contiguous:
+                if foreign.is_foreign(x):
+                    return foreign.call_python(lambda views: self(**views), given)
                 given[name] = signature.as_array(name, x)
         entry = self._routes.get(self._key(given)) or self._route(given)
         return entry.program(*[given[name] for name in entry.inputs])

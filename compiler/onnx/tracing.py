@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,10 @@ from opc.compiler.onnx import functions, known
 from opc.compiler.onnx.graph import DTYPES, Document, Function, Graph, Node
 from opc.compiler.onnx.operators import OPERATORS
 from opc.compiler.trace.operands import trace
-from opc.dialects.base import ArrayOp
 from opc.dialects.builder import Value
 from opc.dialects.elementwise import CastOp
-from opc.dialects.views import ViewOp
+from opc.dialects.indexed import GatherOp
+from opc.dialects.views import ConcatOp, ViewOp
 from opc.runtime.dtypes import DType
 from opc.runtime.errors import DTypeError, Error, ShapeError, TraceError
 
@@ -62,8 +62,6 @@ def _results(names: Iterable[str], scope: Scope) -> list[Value]:
 @dataclass(frozen=True)
 class _Walk:
     functions: Mapping[str, Function]
-    is_expansion: bool = False
-    """Inside one of ONNX's own operators, where 16-bit floats need not be rounded."""
 
     def node(self, node: Node, scope: Scope) -> None:
         inputs: list[Value | None] = []
@@ -78,8 +76,7 @@ class _Walk:
             raise
         for name, result in zip(node.outputs, results, strict=False):
             if name and result is not None:
-                is_rounded = self.is_expansion or _is_rounded(result, inputs)
-                scope[name] = known.folded(result if is_rounded else result.cast(result.dtype))
+                scope[name] = known.folded(_rounded(result, inputs))
 
     def _apply(
         self, node: Node, inputs: Sequence[Value | None], scope: Scope
@@ -91,7 +88,7 @@ class _Walk:
         _check_dtypes(schema, inputs)
         if (operator := OPERATORS.get(node.operator)) is None:
             function = functions.expansion(node, schema, inputs)
-            return replace(self, functions={}, is_expansion=True)._call(function, node, inputs)
+            return _Walk({})._call(function, node, inputs)
         attributes = {
             name: functools.partial(self._subgraph, value, scope)
             if isinstance(value, Graph)
@@ -124,14 +121,18 @@ class _Walk:
         return _results((port.name for port in graph.outputs), scope)
 
 
-def _is_rounded(result: Value, inputs: Sequence[Value | None]) -> bool:
+def _rounded(result: Value, inputs: Sequence[Value | None]) -> Value:
     """opc computes 16-bit floats in float32, but in ONNX each node's result has only 16 bits."""
     source, given = result.ssa, [x.ssa for x in inputs if x is not None]
     while source not in given and isinstance(source.owner, ViewOp):
         source = source.owner.source
     op = source.owner
-    is_computed = isinstance(op, ArrayOp) and op.operands and not isinstance(op, CastOp)
-    return not result.dtype.is_half or source in given or not is_computed
+    is_exact = isinstance(op, CastOp | ConcatOp | GatherOp) or not getattr(op, "operands", ())
+    return (
+        result
+        if not result.dtype.is_half or is_exact or source in given
+        else result.cast(result.dtype)
+    )
 
 
 def _check_dtypes(schema: OpSchema, inputs: Sequence[Value | None]) -> None:

@@ -6,8 +6,11 @@ from opc.compiler.onnx.operators import (  # noqa: F401  Each fills the table.
     indexing,
     norms,
     products,
+    quantization,
     reductions,
+    resize,
     shapes,
+    windows,
 )
 from opc.compiler.onnx.operators.table import EXPANDED, NEWEST, OLDEST, OPERATORS
 

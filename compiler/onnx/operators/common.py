@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from opc.compiler.trace import operands
 from opc.compiler.trace.operands import trace
-from opc.dialects.builder import Value
-from opc.dialects.expr import ONE, ZERO, Condition, Expr, Shape, equal
+from opc.dialects.builder import Value, with_size
+from opc.dialects.expr import ONE, ZERO, Condition, Expr, Shape, at_least, equal
 from opc.runtime.errors import ShapeError
 
 
@@ -43,6 +43,18 @@ def along(x: Value, axis: int, like: Value) -> Value:
     require(equal(x.shape[0], like.shape[axis]), f"a vector must be as long as axis {axis}")
     x = x if x.shape[0] == like.shape[axis] else x.narrow(0, ZERO, like.shape[axis])
     return x.reshape(x.shape + (ONE,) * (like.rank - 1 - axis))
+
+
+def padded(x: Value, axis: int, before: Expr, after: Expr, fill: Value) -> Value:
+    """A negative width removes elements, and if need be some of the other end's padding."""
+    facts, length = trace().facts, before + x.shape[axis] + after
+    require(at_least(length, 0), f"its negative pads remove more than axis {axis} has")
+    head, tail = (
+        [] if width == 0 else [fill.broadcast(with_size(x.shape, axis, width))]
+        for width in (facts.maximum(before, 0), facts.maximum(after, 0))
+    )
+    x = x.builder.concat([*head, x, *tail], axis) if head or tail else x
+    return x if x.shape[axis] == length else x.narrow(axis, facts.maximum(-before, 0), length)
 
 
 def common_shape(shapes: Sequence[Shape]) -> Shape:

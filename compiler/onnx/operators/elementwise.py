@@ -15,7 +15,7 @@ from opc.runtime.dtypes import BOOL, F64, U8
 from opc.runtime.errors import DTypeError, TraceError
 
 _NAMESAKES = """
-    Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Exp Expm1 Floor Greater IsNaN Less Log
+    Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Exp Expm1 Floor Greater IsNaN Less
     Log1p Round Sign Sin Sinh Sqrt Tan Tanh
 """
 _PRIMITIVES = {name: name.lower() for name in _NAMESAKES.split()} | {
@@ -147,7 +147,7 @@ def _sigmoid(x: Value) -> Value:
 
 @operator("Gelu")
 def _gelu(x: Value, *, approximate: Literal["none", "tanh"]) -> Value:
-    return activations.GeluOp.of(x, tanh=approximate == "tanh")
+    return activations.GeluOp.of(x, tanh=approximate == "tanh" or None)
 
 
 @operator("Softplus")

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from opc.compiler.onnx.graph import DTYPES
-from opc.compiler.onnx.operators.common import along, axes_of, axis_of, conform, require
-from opc.compiler.onnx.operators.shapes import padded
+from opc.compiler.onnx.operators.common import along, axes_of, axis_of, conform, padded, require
 from opc.compiler.onnx.operators.table import operator
 from opc.compiler.trace.operands import trace
 from opc.dialects.builder import Value

@@ -41,9 +41,10 @@ def _gemm(
     beta: float,
     transA: int,
     transB: int,
+    version: int,
 ) -> Value:
-    require(a.rank == b.rank == 2, "it multiplies matrices")
-    y = matmul(a.mT if transA else a, b.mT if transB else b)
+    require(b.rank == 2 and (a.rank == 2 or version >= 29), "it multiplies matrices")
+    y = matmul(a.mT if transA and a.rank > 1 else a, b.mT if transB else b)
     terms = [(y, alpha), *([(conform(c, y.shape), beta)] if c and beta else [])]
     is_whole = all(factor == 1 for _, factor in terms)
     dtype = a.dtype if a.dtype.kind == "f" or is_whole else F64

@@ -5,14 +5,18 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 
+from xdsl.ir import Block, Operation, SSAValue
+
 from opc.compiler.onnx import known
 from opc.compiler.onnx.known import Given
 from opc.compiler.onnx.operators.common import axes_of, axis_of, require
 from opc.compiler.onnx.operators.table import operator
 from opc.dialects.attributes import Array
 from opc.dialects.builder import Value
+from opc.dialects.elementwise import OPS, CastOp
 from opc.dialects.expr import ONE, ZERO, at_least, product
-from opc.dialects.nn.softmax import LogSoftmaxOp, LogSumExpOp, SoftmaxOp
+from opc.dialects.nn.softmax import LogSumExpOp, SoftmaxOp
+from opc.dialects.reductions import ReduceOp
 from opc.runtime.dtypes import BOOL, F64, U8
 
 _Fold = Callable[[Value, Sequence[int]], Value]
@@ -93,13 +97,49 @@ def _cumulative(kind: str, x: Value, axis: Value, *, exclusive: int, reverse: in
     return totals.flip(k) if reverse else totals
 
 
+def _log_of_sum(terms: Value, axes: Sequence[int]) -> Value:
+    """A term of 1 is set aside for `log1p`, so that it does not absorb the small ones."""
+    is_one = terms.apply("equal", 1)
+    ones = is_one.cast(terms.dtype).reduce("sum", axes)
+    others = terms.unless(is_one, 0).reduce("sum", axes)
+    return ones.apply("equal", 0).where(others.apply("log"), (ones - 1 + others).apply("log1p"))
+
+
+@operator("Log")
+def _log(x: Value) -> Value:
+    """Exporters write LogSoftmax out, and it is then as accurate as the operator."""
+    if isinstance(total := _before_rounding(x.ssa), ReduceOp) and total.kind.data == "sum":
+        if isinstance(_before_rounding(total.source), OPS["exp"]):
+            return _log_of_sum(Value(x.builder, total.source), total.axes.data)
+    return x.apply("log")
+
+
+def _before_rounding(value: SSAValue) -> Operation | Block:
+    op = value.owner
+    return op.args[0].owner if isinstance(op, CastOp) and op.inputs[0] == op.array else op
+
+
+def _softmax(x: Value, *, axis: int) -> Value:
+    if not (dtype := x.dtype).is_half:
+        return SoftmaxOp.of(x, axis=axis)
+    # ONNX's definition rounds each step, and its tests tell. Only the sum may not overflow.
+    terms = (x - x.reduce("max", [axis])).cast(dtype).apply("exp").cast(dtype)
+    rounded = (total := terms.reduce("sum", [axis])).cast(dtype)
+    return terms / rounded.apply("isinf").where(total, rounded)
+
+
+def _log_softmax(x: Value, *, axis: int) -> Value:
+    shifted = x - x.reduce("max", [axis])
+    return shifted - _log_of_sum(shifted.apply("exp"), [axis])
+
+
 def _hardmax(x: Value, *, axis: int) -> Value:
     require(at_least(x.shape[axis], 1), f"axis {axis} is empty")
     return x.coordinates(axis).apply("equal", x.reduce("argmax", [axis])).cast(x.dtype)
 
 
-@operator("Softmax", SoftmaxOp.of)
-@operator("LogSoftmax", LogSoftmaxOp.of)
+@operator("Softmax", _softmax)
+@operator("LogSoftmax", _log_softmax)
 @operator("Hardmax", _hardmax)
 def _by_rows(function: Callable[..., Value], x: Value, *, axis: int, version: int) -> Value:
     k = axis_of(x, axis)

@@ -17,6 +17,7 @@ from opc.compiler.onnx.operators.common import (
     axis_of,
     common_shape,
     conform,
+    padded,
     require,
     scalar,
 )
@@ -24,7 +25,7 @@ from opc.compiler.onnx.operators.table import operator
 from opc.compiler.trace import creation, indexing, manipulation, selection
 from opc.compiler.trace.operands import LONGEST, trace
 from opc.compiler.trace.scalars import size as python_size
-from opc.dialects.builder import Value, with_size
+from opc.dialects.builder import Value
 from opc.dialects.elementwise import working_dtype
 from opc.dialects.expr import ONE, ZERO, Expr, Shape, at_least, equal, product
 from opc.runtime.dtypes import I64
@@ -218,25 +219,15 @@ def _pad(
     require(len(widths) == 2 * len(chosen), "it needs two pads for each axis")
     # Exporters spell "no value" as an empty tensor too.
     value = x.like(0) if fill is None or fill.shape == (ZERO,) else scalar(fill)
-    for k, *ends in zip(chosen, widths, widths[len(chosen) :], strict=False):
-        before, after = (n if trace().decide(at_least(n, 0), "for Pad") else ZERO for n in ends)
-        if [before, after] != ends:
-            kept = x.shape[k] + ends[0] - before + ends[1] - after
-            require(at_least(kept, 0), f"its negative pads remove more than axis {k} has")
-            x = x.narrow(k, before - ends[0], kept)
+    for k, before, after in zip(chosen, widths, widths[len(chosen) :], strict=False):
         if mode == "constant":
             x = padded(x, k, before, after, value)
-        elif before != 0 or after != 0:
-            x = _continued(x, k, before, after, mode)
+            continue
+        kept = [trace().facts.minimum(width, 0) for width in (before, after)]
+        x = padded(x, k, kept[0], kept[1], value)
+        if kept != [before, after]:
+            x = _continued(x, k, before - kept[0], after - kept[1], mode)
     return x
-
-
-def padded(x: Value, axis: int, before: Expr, after: Expr, fill: Value) -> Value:
-    head, tail = (
-        [] if width == 0 else [fill.broadcast(with_size(x.shape, axis, width))]
-        for width in (before, after)
-    )
-    return x.builder.concat([*head, x, *tail], axis) if head or tail else x
 
 
 def _continued(x: Value, axis: int, before: Expr, after: Expr, mode: str) -> Value:
