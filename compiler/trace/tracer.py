@@ -144,8 +144,11 @@ def _apply_ufunc(
     if method == "at":
         return record(updates.at, ufunc, function, *inputs)
     if method in ("reduce", "accumulate") or ufunc in PRODUCTS:
+        (out,) = kwargs.get("out", [None])
+        if out is not None:  # First, since NumPy's own `@=` also passes keywords that do not trace.
+            record(updates.place_of, out, name)
         result = record(function, *inputs, **{k: v for k, v in kwargs.items() if k != "out"})
-        return deliver(kwargs.get("out", [None])[0], result, name)
+        return deliver(out, result, name)
     outs = kwargs.get("out", (None,) * ufunc.nout)
     known = {"out", "dtype"} | (set() if any(out is None for out in outs) else {"where"})
     if unknown := kwargs.keys() - known:

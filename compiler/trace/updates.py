@@ -21,7 +21,7 @@ from opc.runtime.errors import DTypeError, TraceError
 _ASSIGNMENT = "assignment"
 
 
-def _place_of(x: Any, operation: str) -> Place:
+def place_of(x: Any, operation: str) -> Place:
     if not isinstance(x, Stored):
         raise TraceError(
             f"{operation} cannot write traced values into a NumPy array that is not an argument; "
@@ -58,7 +58,7 @@ def store(out: Any, result: Any, operation: str, where: Any = True) -> None:
         new = array(masks.beside(out.masked, result, operation))
         out.overwrite(_result_for(out.masked.whole, new, operation))
         return
-    place = _place_of(out, operation)
+    place = place_of(out, operation)
     new = _result_for(old := place.read(), array(result), operation)
     if where is not True:
         if (mask := array(where)).dtype is not BOOL:
@@ -68,7 +68,7 @@ def store(out: Any, result: Any, operation: str, where: Any = True) -> None:
 
 
 def require_room(out: Any, result: Any, operation: str) -> None:
-    given, wanted = _place_of(out, operation).read(), array(result).shape
+    given, wanted = place_of(out, operation).read(), array(result).shape
     problem = (
         f"a result of shape {trace().show(wanted)} cannot be stored in an array of shape "
         f"{trace().show(given.shape)}; bind it to a name instead"
@@ -78,7 +78,7 @@ def require_room(out: Any, result: Any, operation: str) -> None:
 
 def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
     name = "np.copyto"
-    old, new = _place_of(dst, name).read(), operand(src)
+    old, new = place_of(dst, name).read(), operand(src)
     if casting not in ("same_kind", "unsafe"):
         raise TraceError(f"{name} does not trace with casting={casting!r}; use 'same_kind'")
     if casting == "same_kind":
@@ -118,7 +118,7 @@ def setitem(x: Stored, key: Any, value: Any) -> None:
 def at(ufunc: np.ufunc, function: Callable[..., Any], x: Any, key: Any, *others: Any) -> None:
     """`ufunc.at`: as `x[key] = ufunc(x[key], ...)`, but a position counts each time it occurs."""
     name = f"np.{ufunc.__name__}.at"
-    view, masked = _target(_place_of(x, name), key)
+    view, masked = _target(place_of(x, name), key)
     old = view.read()
     if masked:
         new = function(old, *(masks.beside(masked, y, name) for y in others))

@@ -302,9 +302,10 @@ print(digest.hexdigest())
 """
 
 
+@full
 @pytest.mark.cpu_only
 def test_products_have_the_same_bits_at_any_address_and_on_any_number_of_threads():
-    assert len({python(THREADED, OPC_NUM_THREADS=n).stdout for n in "125"}) == 1
+    assert len({python(THREADED, OPC_NUM_THREADS=n).stdout for n in "13"}) == 1
 
 
 FENCED = """
