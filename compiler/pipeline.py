@@ -49,7 +49,7 @@ def passes(target: str, stage: str = "kernel") -> Iterator[FunctionPass]:
     # float32 constants without rounding them.
     yield Widen()
     # Before simplifying, which tidies the views that it adds.
-    yield ArrangeProducts(single_rows=not is_gpu)
+    yield ArrangeProducts(packs_constants=not is_gpu)
     # Fusion prices repeated work, so it must not see work that is written twice.
     yield Simplify()
     # After simplifying, so that a reduction that is written twice is split once.

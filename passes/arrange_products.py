@@ -19,7 +19,7 @@ _TINY = 8
 """A right operand with no more rows and columns than this fills too little of a tile."""
 
 _NARROW = 16
-"""With fewer columns, one row is not worth a tile, however the other operand lies in memory."""
+"""With fewer columns, a row of the right operand is too short for vectors."""
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,8 @@ class ArrangeProducts(FunctionPass):
 
     name = "arrange-products"
 
-    single_rows: bool = True
-    """Whether the target has a product kernel that suits one row."""
+    packs_constants: bool = True
+    """Whether the target does, which makes a constant worth a product kernel even for one row."""
 
     def run(self, func: FuncOp) -> None:
         likely = func.likely_values()
@@ -45,18 +45,20 @@ class ArrangeProducts(FunctionPass):
             return found.reshape((*batch, rows, columns)).broadcast(op.array.shape)
 
         def multiply(left: Value, right: Value) -> Value:
-            return _as_sum(left, right) if is_thin(left, right) else left @ right
-
-        def is_thin(left: Value, right: Value) -> bool:
             depth, columns = right.shape[-2:]
-            if left.dtype.is_custom or _at_most(depth, 2) or _at_most(product(left.shape), 0):
-                return True
+            is_tiny = _at_most(depth, 2) or (_at_most(depth, _TINY) and _at_most(columns, _TINY))
+            if is_tiny or left.dtype.is_custom or _at_most(product(left.shape), 0):
+                return _by_dots(left, right)
             if left.shape[-2] != 1:
-                return _at_most(depth, _TINY) and _at_most(columns, _TINY)
-            if _at_most(columns, _NARROW - 1) or not self.single_rows:
-                return True
+                return left @ right
             down = step_along(func, right.ssa, right.rank - 2, likely)
-            return down.is_next and not isinstance(down.source.owner, ConstantOp)
+            if _at_most(columns, _NARROW - 1):
+                return _by_dots(left, right)
+            if self.packs_constants and isinstance(down.source.owner, ConstantOp):
+                return left @ right
+            if down.is_next:
+                return _by_dots(left, right)
+            return (left.mT * right).reduce("sum", [left.rank - 2])
 
         rewrite(func, arrange)
 
@@ -69,7 +71,7 @@ def _at_most(size: Expr, limit: int) -> bool:
     return size.is_constant and size.offset <= limit
 
 
-def _as_sum(left: Value, right: Value) -> Value:
+def _by_dots(left: Value, right: Value) -> Value:
     rows = left.reshape((*left.shape[:-1], ONE, left.shape[-1]))
     columns = right.mT.reshape((*right.shape[:-2], ONE, *right.mT.shape[-2:]))
     sums = (rows * columns).reduce("sum", [left.rank])

@@ -19,8 +19,15 @@ HEIGHT = 6
 BLOCK_ROWS = 132
 """Enough rows to share a panel that fetching it costs little."""
 
-_DEPTH = 384
-"""Terms that are summed in registers. So many of each row, and of one panel, fit in L1."""
+_DEPTH = 512
+"""Terms that are summed in registers. So many of each of those rows stay in L1."""
+
+_PANEL_DEPTH = 384
+"""The same, where it is a panel that stays."""
+
+_BROADEST = 512
+
+_FEW_ROWS = 64
 
 _TASK = 1 << 17
 """Multiplications that are worth a tile of their own."""
@@ -70,71 +77,44 @@ class Sizes:
         *,
         is_parallel: bool,
     ) -> None:
-        self.target, self.likely, self.axes = target, likely, axes
-        *batch, self.row, self.column = axes
-        rows, columns = axes[self.row], axes[self.column]
+        self.products, self.target, self.likely, self.axes = products, target, likely, axes
+        *self.batch, self.row, self.column = axes
+        self.rows, self.columns = axes[self.row], axes[self.column]
+        self.is_flat = self.rows.is_constant and self.rows.offset <= HEIGHT
+        """One tile in registers takes all the rows, so that no panel is read twice."""
+        self.is_low = is_parallel and self.rows.is_constant and self.rows.offset <= _FEW_ROWS
+        """Reading the right operand takes about as long as multiplying by it."""
         self.blocks = [self._blocks(product) for product in products]
-        unit = max(blocks.width for blocks in self.blocks)
-        pairs = list(zip(products, self.blocks, strict=True))
-        size = max(product.dtype.size for product in products)
-        if all(blocks.right == "constant" for blocks in self.blocks):
-            height, breadth = BLOCK_ROWS, 512
-        else:
-            # A block of the right operand and a tile of sums stay in L2, and the left streams by.
-            deepest = max(blocks.depth for blocks in self.blocks)
-            breadth = min(target.l2_bytes * 3 // 8 // (deepest * size), 512)
-            height = min(target.l2_bytes // 2 // (breadth * size), 512) + HEIGHT
-        if all(blocks.right == "in place" for blocks in self.blocks) and self._is_flat():
-            breadth = 1024
-        self.height, self.breadth = balanced(rows, height, HEIGHT), balanced(columns, breadth, unit)
-
-        matrices = math.prod(self._count(axes[name]) for name in batch)
-        terms = sum(self._count(product.depth) for product in products)
-        # Narrower tiles pack the left operand more often, and lower ones the right.
-        narrowest = unit * (2 if all(b.left == "in place" for _, b in pairs) else 8)
-        while is_parallel:
-            down, across = (
-                min(self.height, self._count(rows)),
-                min(self.breadth, self._count(columns)),
-            )
-            tiles = math.ceil(self._count(rows) / down) * math.ceil(self._count(columns) / across)
-            wanted = target.cores * (2 if self._is_flat() else 4)
-            if matrices * tiles >= wanted or max(down, HEIGHT) * across * terms < 2 * _TASK:
-                break
-            if across >= 2 * narrowest:
-                self.breadth = balanced(columns, across // 2 + unit - 1, unit)
-            elif down >= 8 * HEIGHT:
-                self.height = balanced(rows, down // 2 + HEIGHT - 1, HEIGHT)
-            elif across >= 2 * unit:
-                self.breadth = balanced(columns, across // 2 + unit - 1, unit)
-            else:
-                break
+        self.unit = max(blocks.width for blocks in self.blocks)
+        height, breadth = self._largest()
+        self.height = balanced(self.rows, height, HEIGHT)
+        self.breadth = balanced(self.columns, breadth, self.unit)
+        while is_parallel and self._halve():
+            pass
 
     def _count(self, size: Expr) -> int:
         return max(size.evaluate(self.likely), 1)
 
-    def _is_flat(self) -> bool:
-        """Whether one tile in registers takes all the rows, so that no panel is read twice."""
-        rows = self.axes[self.row]
-        return rows.is_constant and rows.offset <= HEIGHT
-
     def _blocks(self, product: Product) -> Blocks:
-        size, columns = product.dtype.size, self.axes[self.column]
+        size, left, right = product.dtype.size, product.left.load, product.right.load
         lanes = self.target.vector_bytes // size
-        width = panel_width(columns, lanes, self.target)
-        left, right, depth = product.left.load, product.right.load, _DEPTH
+        width = panel_width(self.columns, lanes, self.target)
         is_direct = left and left.stride(self.row) is not None and self._is_near(left, product, 64)
+        is_in_rows = right and right.stride(self.column) == size and self.columns % width == 0
         source: Source = "packed"
+        depth = _DEPTH
         if constant_load(product.right, self.axes, product):
-            source = "constant"
-        elif right and right.stride(self.column) == size and columns % width == 0:
-            if self._is_near(right, product, 256):
-                source = "in place"
-            elif self._is_flat() and right.stride(product.variable) is not None:
-                # Each row of a block is a stream, and few of those fit in the same sets of L1.
-                source, depth = "in place", 8
-        elif is_direct and columns.is_constant and columns.offset <= 4 * width:
+            source, depth = "constant", _PANEL_DEPTH
+        elif right and is_in_rows and self._is_near(right, product, 256):
+            source = "in place"
+        elif right and is_in_rows and self.is_flat and right.stride(product.variable) is not None:
+            # Each row of a block is a stream, and few of those fit in the same sets of L1.
+            source, depth = "in place", 8
+        elif is_direct and self.columns.is_constant and self.columns.offset <= 2 * width:
             depth *= 2
+        elif self.is_low:
+            # The next block is fetched meanwhile, and must fit in L2 whatever its stride.
+            depth = 64 if self.rows.offset <= _FEW_ROWS // 2 else 128
         left_source: Source = "in place" if is_direct else "packed"
         return Blocks(lanes, width, balanced(product.depth, depth, 8), left_source, source)
 
@@ -142,6 +122,38 @@ class Sizes:
         """Whether a step in depth moves at most this many bytes."""
         stride = load.stride(product.variable)
         return stride is not None and abs(stride.evaluate(self.likely)) <= limit
+
+    def _largest(self) -> tuple[int, int]:
+        """A block of the right operand and a tile of sums stay in L2, and the left streams by."""
+        size, room = max(p.dtype.size for p in self.products), self.target.l2_bytes // 4
+        sources = {blocks.right for blocks in self.blocks}
+        if sources == {"constant"}:
+            return BLOCK_ROWS, max(min(room // (BLOCK_ROWS * size), _BROADEST), self.unit)
+        if sources == {"in place"} and self.is_flat:
+            return HEIGHT, 2 * _BROADEST
+        breadth = min(room // (max(blocks.depth for blocks in self.blocks) * size), _BROADEST)
+        if any(blocks.left == "packed" for blocks in self.blocks):
+            breadth = max(breadth, _BROADEST // 2)  # It is packed again for each tile.
+        breadth = max(min(breadth, self._count(self.columns)), self.unit)
+        return max(min(room // (breadth * size), 512), 256) + HEIGHT, breadth
+
+    def _halve(self) -> bool:
+        """Makes tiles smaller, if that gives idle threads work that is worth handing over."""
+        rows, columns = self._count(self.rows), self._count(self.columns)
+        down, across = min(self.height, rows), min(self.breadth, columns)
+        tiles = math.prod(self._count(self.axes[name]) for name in self.batch)
+        tiles *= math.ceil(rows / down) * math.ceil(columns / across)
+        terms = sum(self._count(product.depth) for product in self.products)
+        is_enough = tiles >= self.target.cores * (2 if self.is_low else 4)
+        if is_enough or max(down, HEIGHT) * across * terms < 2 * _TASK:
+            return False
+        # Narrower tiles pack the left operand more often, and lower ones the right.
+        is_free = all(blocks.left == "in place" for blocks in self.blocks)
+        if down >= 8 * HEIGHT and across < self.unit * (4 if is_free else 16):
+            self.height = balanced(self.rows, down // 2 + HEIGHT - 1, HEIGHT)
+        elif across >= 2 * self.unit:
+            self.breadth = balanced(self.columns, across // 2 + self.unit - 1, self.unit)
+        return min(self.height, rows) * min(self.breadth, columns) < down * across
 
 
 def constant_load(factor: Factor, axes: dict[str, Expr], product: Product) -> LoadOp | None:

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from xdsl.ir import Block, SSAValue
 
 from opc.dialects import kernel
-from opc.dialects.attributes import Array, array_of
+from opc.dialects.attributes import Array, Size, array_of
 from opc.dialects.base import Op
 from opc.dialects.builder import Builder
 from opc.dialects.expr import ZERO, Expr, apply, at_least, ceil_div, dense_strides
@@ -24,11 +24,13 @@ from opc.dialects.kernel import ForOp, IfOp, LoadOp, PanelsOp, ParallelOp, Store
 from opc.dialects.signature import fresh_name
 from opc.dialects.sources import ConstantOp
 from opc.passes.base import FunctionPass, erase_unused
-from opc.passes.product_sizes import Blocks, Sizes, constant_load, prefers_transposed
+from opc.passes.product_sizes import HEIGHT, Blocks, Sizes, constant_load, prefers_transposed
 from opc.passes.products import Factor, Product, ProductNest, chunks_for, copies, has_products
 from opc.runtime import targets
 from opc.runtime.dtypes import DType
 from opc.runtime.targets import Target
+
+_RUNS_AHEAD = 8
 
 
 @dataclass(frozen=True)
@@ -297,6 +299,11 @@ class _Tiling:
     ) -> None:
         values: dict[SSAValue, SSAValue] = {}
         ops = copies(factor.ops, values, variables)
+        for load in (op for op in ops if isinstance(op, LoadOp)):
+            # The runs are too short, and too far apart, for the hardware to see the next coming.
+            across, along = (load.stride(name) for name, _ in (axes[0], axes[-1]))
+            if across is not None and across != 0 and along == load.element.dtype.size:
+                load.prefetch = Size(across * _RUNS_AHEAD)
         ops.append(StoreOp.make([buffer, values[factor.value]], offset=offset))
         block.add_op(ParallelOp.make(body=ops, over=tuple(axes)))
 
@@ -428,9 +435,9 @@ class _Tiling:
         """What to fetch meanwhile: the next block on the right, or else the rows to come."""
         if blocks.left == "in place" and self.columns.most < self.rows.most // 4:
             found = self._main_load(
-                product.left, replace(self.rows, start=self.rows.start + 6), terms
+                product.left, replace(self.rows, start=self.rows.start + HEIGHT), terms
             )
-        elif blocks.right == "in place" and terms.most > 8:
+        elif blocks.right == "in place" or not self.sizes.is_low:
             return None
         else:
             # After the last block of terms comes the first of the next tile.

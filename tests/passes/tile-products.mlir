@@ -27,9 +27,9 @@ graph.func @a_constant_is_packed_beforehand(%a: f32[n, 3]) {
 // CHECK-NOT: graph.constant
 // CHECK: kernel.panels source "w" offset 0 shape [3, 2] strides [4, 12] : f32[1, 3, 8]
 
-// CHECK-LABEL: @one_row_reads_the_matrix_where_it_is
-graph.func @one_row_reads_the_matrix_where_it_is(%a: f32[1, 512], %b: f32[512, 1024]) {
-  %y = graph.matmul %a, %b : f32[1, 1024]
+// CHECK-LABEL: @few_rows_read_the_matrix_where_it_is
+graph.func @few_rows_read_the_matrix_where_it_is(%a: f32[3, 512], %b: f32[512, 1024]) {
+  %y = graph.matmul %a, %b : f32[3, 1024]
   graph.return %y
 }
 // CHECK-NOT: kernel.load %b
