@@ -17,10 +17,10 @@ from opc.runtime import _native, dtypes
 from opc.runtime.arguments import is_array, is_on_device, shadow
 from opc.runtime.interface import Formula, Kernel, Operand, packed
 from opc.runtime.observe.events import HOST, Event
+from opc.runtime.panels import constants_of
 
 if TYPE_CHECKING:
-    from opc.runtime.panels import constants_of
-from opc.runtime.program import About, Executable
+    from opc.runtime.program import About, Executable
 
 
 class Tool:
