@@ -32,6 +32,10 @@ from opc.runtime.program import Program
 class Imported(ABC):
     """A model from another format, which declares its own inputs."""
 
+    @property
+    @abstractmethod
+    def inputs(self) -> tuple[str, ...]: ...
+
     @abstractmethod
     def _as_graph(self, args: Sequence[Any], static: Mapping[str, Any]) -> Traced: ...
 

@@ -71,6 +71,7 @@ def build(traced: Traced, target_name: str) -> Program:
 
 def rebuild(graph: Graph, convention: Convention) -> Program:
     """For a saved program whose code does not suit this machine."""
+    user_passes.check_stage(module_of(graph), "the saved graph")
     module = text.parse(graph.text, check=False)
     return build(Traced(module, graph.constants, convention), graph.target)
 

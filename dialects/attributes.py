@@ -40,14 +40,21 @@ def parse_expr(parser: AttrParser) -> Expr:
         elif parser.parse_optional_punctuation("-"):
             terms.append(-_parse_term(parser))
         else:
-            return terms[0] if len(terms) == 1 else total(terms)
+            return _fitting(parser, terms[0] if len(terms) == 1 else total(terms))
+
+
+def _fitting(parser: AttrParser, expr: Expr) -> Expr:
+    """C would wrap a larger number, and take it for a size that it is not."""
+    for number in (abs(number) for _, number in expr.terms if abs(number) >= 1 << 63):
+        parser.raise_error(f"{number} does not fit in 64 bits")
+    return expr
 
 
 def _parse_term(parser: AttrParser) -> Expr:
     term = _parse_factor(parser)
     while True:
         if parser.parse_optional_punctuation("*"):
-            term *= _parse_factor(parser)
+            term = _fitting(parser, term * _parse_factor(parser))
         elif parser.parse_optional_keyword("floordiv"):
             if (divisor := _parse_factor(parser)) == 0:
                 parser.raise_error("a size is divided by zero")
@@ -60,9 +67,7 @@ def _parse_factor(parser: AttrParser) -> Expr:
     if parser.parse_optional_punctuation("-"):
         return -_parse_factor(parser)
     if (number := parser.parse_optional_integer(allow_boolean=False)) is not None:
-        if number >= 1 << 63:
-            parser.raise_error(f"{number} does not fit in 64 bits")
-        return Expr.of(number)
+        return _fitting(parser, Expr.of(number))
     if parser.parse_optional_punctuation("("):
         inner = parse_expr(parser)
         parser.parse_punctuation(")")

@@ -7,8 +7,10 @@ from itertools import accumulate
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.parser import Parser
+from xdsl.parser import Parser, ParserState
 from xdsl.utils.exceptions import DiagnosticException, ParseError
+from xdsl.utils.lexer import Input
+from xdsl.utils.mlir_lexer import MLIRLexer
 
 from opc.runtime import limits
 from opc.runtime.errors import TraceError
@@ -18,7 +20,18 @@ _RESULT = re.compile(r"%[\w$.-]++\s*+=")
 _DEEPER = dict.fromkeys("([{", 1) | dict.fromkeys(")]}", -1)
 
 
-class _Parser(Parser):
+class _Lexer(MLIRLexer):
+    # xDSL's own backtracks for ever on a string with no end, or with a bad escape as in "C:\Users".
+    _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
+
+
+class TextParser(Parser):
+    """xDSL's parser, made safe for any text."""
+
+    def __init__(self, context: Context, text: str, name: str = "<IR>") -> None:
+        super().__init__(context, "", name)
+        self._parser_state = ParserState(_Lexer(Input(text, name)))
+
     def parse_optional_str_literal(self) -> str | None:
         # xDSL takes a string that has both an escape and a non-ASCII letter for bytes.
         if (raw := self.parse_optional_bytes_literal()) is not None:
@@ -28,7 +41,7 @@ class _Parser(Parser):
 
 def read(context: Context, text: str, name: str, advice: str) -> ModuleOp:
     try:
-        return _Parser(context, text.removeprefix("\ufeff"), name).parse_module()
+        return TextParser(context, text.removeprefix("\ufeff"), name).parse_module()
     except ParseError as error:
         raise TraceError(f"malformed IR at {str(error).rstrip()}\n{advice}") from None
     except RecursionError:

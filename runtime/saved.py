@@ -12,12 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from opc.runtime import dtypes, files, program, saved_calls, saved_file, targets
-from opc.runtime.convention import Convention
+from opc.runtime import dtypes, files, program, saved_calls, saved_file, targets, tree
+from opc.runtime.convention import Convention, Slot
 from opc.runtime.errors import DeviceError, Error, ToolchainError
 from opc.runtime.interface import Check, Compiled, Interface, Kernel, Operand, Panels, Port, Step
 from opc.runtime.observe import events
 from opc.runtime.program import Graph, Program
+
+_MALFORMED = (
+    *(ArithmeticError, AssertionError, AttributeError, LookupError, RecursionError),
+    *(StopIteration, TypeError, ValueError),
+)
+"""What JSON of the wrong form raises in the code that takes it apart."""
 
 
 def save(saved: Program, path: str | os.PathLike[str]) -> None:
@@ -50,7 +56,7 @@ def load(path: str | os.PathLike[str]) -> Program:
     """
     try:
         graph, convention, compiled = _parse(*saved_file.read(Path(path)))
-    except (AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
+    except _MALFORMED as error:
         raise Error(f"{path} is malformed ({error!r}); save it again") from None
 
     target, reason = _nearest(graph.target), "was saved by a version of opc that runs other code"
@@ -59,17 +65,26 @@ def load(path: str | os.PathLike[str]) -> Program:
         reason = f"holds code for {interface.target}, which cannot run here"
         if _nearest(interface.target) == interface.target:
             try:
-                return Program(interface, _open(compiled, graph), graph, convention, compiled)
+                loaded = Program(interface, _open(compiled, graph), graph, convention, compiled)
+                return _consistent(loaded, path)
             except OSError as error:
                 reason = f"holds code that cannot be loaded here ({error})"
     try:
         with events.compiling(Path(path).name, lambda: f"the file {reason}"):
             graph = dataclasses.replace(graph, target=target)
-            return Program._compiler().rebuild(graph, convention)
+            return _consistent(Program._compiler().rebuild(graph, convention), path)
     except ToolchainError as error:
         raise ToolchainError(
             f"{path} {reason}, so it must be compiled again, but {error}"
         ) from None
+
+
+def _consistent(loaded: Program, path: str | os.PathLike[str]) -> Program:
+    interface, convention = loaded._interface, loaded._convention
+    slots = [x.position for _, x in tree.leaves(convention.results) if isinstance(x, Slot)]
+    if len(convention.inputs) != len(interface.inputs) or slots != [*range(len(interface.results))]:
+        raise Error(f"{path} is malformed (its convention does not fit its graph); save it again")
+    return loaded
 
 
 def _abi() -> str:
@@ -97,6 +112,9 @@ def _parse(
             sections[name].tobytes() for name in ("library", "device_code", "interface")
         )
         compiled = Compiled(library, code, Interface.from_json(interface))
+        packed = {each.key: each.source for each in compiled.interface.panels}
+        if missing := {packed.get(k, k) for k in compiled.interface.constants} - constants.keys():
+            raise KeyError(*missing)
     return graph, saved_calls.from_json(manifest["convention"]), compiled
 
 

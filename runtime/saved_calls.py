@@ -66,6 +66,12 @@ def from_json(record: dict[str, Any]) -> Convention:
         for name, kind, optional in record["parameters"]
     ]
     inputs = tuple(map(_decode, record["inputs"]))
+    names = {parameter.name for parameter in parameters}
+    for path in (*inputs, *fixed):
+        if not isinstance(path, tuple) or path[0] not in names:
+            raise ValueError(f"{path} is not part of an argument")
+    if len({*inputs, *fixed}) != len(inputs) + len(fixed):
+        raise ValueError("an argument is listed twice")
     return Convention(inspect.Signature(parameters), inputs, fixed, _decode(record["results"]))
 
 
@@ -109,7 +115,7 @@ def _decode(value: Any) -> Any:
             return float.fromhex(text)
         case "bytes", text:
             return bytes.fromhex(text)
-        case ("array" | "number") as tag, position:
+        case ("array" | "number") as tag, position if type(position) is int:
             return Slot(position, as_number=tag == "number")
         case "omitted", kind:
             return _Omitted(kind)

@@ -73,4 +73,8 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, NDArray[np.uint8]]]:
     for name, length in manifest.pop("sections"):
         start = end + -end % _ALIGNMENT
         sections[name] = content[start : (end := start + length)]
+        if len(sections[name]) != length:
+            raise ValueError(f"the section {name} does not have {length} bytes")
+    if end + -end % _ALIGNMENT != size - _CHECKSUM:
+        raise ValueError("its sections do not add up to its size")
     return manifest, sections

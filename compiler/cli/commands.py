@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 import traceback
@@ -56,6 +57,8 @@ def main() -> None:
     Example:
       opc run opc:add x.npy y.npy -o sum.npy
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A path may be in a script that it lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 _source = click.argument("source")
@@ -118,7 +121,7 @@ def run(
     passes: tuple[str, ...],
     target: str,
 ) -> None:
-    """Compiles SOURCE and runs it on INPUTS: .npy files, or numbers.
+    """Compiles SOURCE and runs it on INPUTS: .npy or .npz files, FILE.npz:NAME, or numbers.
 
     \b
     Example:
@@ -130,10 +133,9 @@ def run(
     for option in (text for text in inputs if text.startswith("--") and not os.path.exists(text)):
         raise click.NoSuchOption(option)
     function, steps = sources.load(source, passes)
-    values = [files.read_argument(text) for text in inputs]
-    program = compile(
-        function, *values, target=target, static=sources.parse_static(static), passes=steps
-    )
+    fixed = sources.parse_static(static)
+    values = files.read_arguments(inputs, sources.parameter_names(function, fixed))
+    program = compile(function, *values, target=target, static=fixed, passes=steps)
     files.write_results(output, files.call(program, values))
 
 

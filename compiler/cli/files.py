@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import tokenize
 import zipfile
+import zlib
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -18,25 +21,89 @@ from opc.runtime.arguments import is_data
 from opc.runtime.errors import Error
 from opc.runtime.program import Program
 
+_DAMAGED = (ValueError, EOFError, SyntaxError, TypeError, tokenize.TokenError, OverflowError)
+_DAMAGED_ARCHIVE = (zipfile.BadZipFile, zlib.error, RuntimeError)
 
-def read_argument(argument: str) -> Any:
-    """The array in a `.npy` file, or a number that is written out."""
-    if not os.path.exists(argument) and isinstance(number := parse_literal(argument), int | float):
-        return number
+
+def read_arguments(words: Iterable[str], parameters: Sequence[str]) -> list[Any]:
+    """An archive's arrays go to the parameters that they are named for, and the rest in order."""
+    in_order: list[Any] = []
+    by_name: dict[str, Any] = {}
+    for word in words:
+        found = _read(word)
+        if not isinstance(found, dict):
+            in_order.append(found)
+            continue
+        numbered = [f"arr_{k}" for k in range(len(found))]
+        in_order += [found.pop(key) for key in numbered if key in found and key not in parameters]
+        if len(found) == len(numbered) == 1 and found.keys().isdisjoint(parameters):
+            in_order.append(found.popitem()[1])
+        for key in (key for key in found if key not in parameters or key in by_name):
+            raise Error(
+                f"{word} holds {key}, and the function takes {', '.join(parameters) or 'no names'}"
+                f"{', each once' * (key in by_name)}; choose its arrays one by one, as {word}:{key}"
+            )
+        by_name |= found
+    values = []
+    for name in parameters:
+        if not by_name:
+            break
+        if name not in by_name and not in_order:
+            raise Error(f"no input gives {name}; add one, or a value with --static")
+        values.append(by_name.pop(name) if name in by_name else in_order.pop(0))
+    return values + in_order
+
+
+def _read(word: str) -> Any:
+    """A number that is written out, an array, or an archive's arrays by name."""
+    path, key = word, None
+    if not os.path.exists(word):
+        if isinstance(number := parse_literal(word), int | float):
+            return number
+        if member := re.fullmatch(r"(.*?\.npz):(.*)", word, re.IGNORECASE | re.DOTALL):
+            path, key = member.groups()
     try:
-        with open(argument, "rb") as file:
-            array = np.lib.format.read_array(file, allow_pickle=False)
+        with open(path, "rb") as opened:
+            file = opened if opened.seekable() else io.BytesIO(opened.read())
+            is_archive = file.read(2) == b"PK" or key is not None
+            file.seek(0)
+            return _read_archive(file, path, key) if is_archive else _read_array(file, path)
     except OSError as error:
         raise Error(
-            f"cannot read {argument}: {error.strerror or error}; give a .npy file or a number"
+            f"cannot read {path}: {error.strerror or error}; give a .npy or .npz file, or a number"
         ) from None
-    except (ValueError, EOFError, SyntaxError, tokenize.TokenError, MemoryError) as error:
+
+
+def _read_archive(file: IO[bytes], path: str, key: str | None) -> Any:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            members = {name.removesuffix(".npy"): name for name in archive.namelist()}
+
+            def read(key: str) -> Any:
+                if key not in members:
+                    raise Error(f"{path} has no {key}; it holds {', '.join(members) or 'nothing'}")
+                with archive.open(members[key]) as member:
+                    array = _read_array(member, f"{key} in {path}")
+                    member.read()  # Reaching its end is what tests its checksum.
+                    return array
+
+            return {each: read(each) for each in members} if key is None else read(key)
+    except (*_DAMAGED, *_DAMAGED_ARCHIVE) as error:
         raise Error(
-            f"{argument} is not a whole .npy file of numbers ({error}); write it with numpy.save"
+            f"{path} is not a whole .npz file ({error}); write it with numpy.savez"
+        ) from None
+
+
+def _read_array(file: IO[bytes], name: str) -> Any:
+    try:
+        array = np.lib.format.read_array(file, allow_pickle=False)
+    except (*_DAMAGED, MemoryError) as error:
+        raise Error(
+            f"{name} is not a whole .npy file of numbers ({error}); write it with numpy.save"
         ) from None
     if array.dtype == np.dtype("V2"):  # How NumPy saves bfloat16, which it does not know.
         return array.view(dtypes.BF16.numpy)
-    return array.astype(array.dtype.newbyteorder("="), copy=False)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
 def call(program: Program, values: list[Any]) -> dict[str, Any]:
@@ -82,5 +149,7 @@ def _write_archive(file: Any, arrays: dict[str, Any]) -> None:
     """As `numpy.savez`, which would take a result named `file` for its own argument."""
     with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
+            if re.search(r"[\0\ud800-\udfff]", name):
+                raise Error(f"a .npz file cannot hold a result named {name!r}; rename its key")
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)

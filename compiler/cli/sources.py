@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import ast
 import importlib
+import io
 import operator
 import sys
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
+from inspect import Parameter
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from opc.compiler.compile import Source
+from opc.compiler.compile import Imported, Source
+from opc.compiler.jit import signature_of
 from opc.dialects import text
+from opc.dialects.function import functions
 from opc.runtime import limits
 from opc.runtime.errors import TraceError
 
@@ -53,6 +57,18 @@ def _find(source: str, files: dict[Path, ModuleType], wanted: str) -> Any:
         raise TraceError(f"{place} has no {name}{known}") from None
 
 
+def parameter_names(source: Source, static: Container[str]) -> list[str]:
+    """Those that take the arguments, in order."""
+    if isinstance(source, ModuleOp):
+        return [p.name for func in functions(source) for p in func.parameters.data]
+    if isinstance(source, Imported):
+        return [name for name in source.inputs if name not in static]
+    assert not isinstance(source, str)
+    parameters = signature_of(source, ()).parameters.values()
+    variadic = Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD
+    return [p.name for p in parameters if p.name not in static and p.kind not in variadic]
+
+
 def read_ir(path: str) -> ModuleOp:
     """`-` is standard input."""
     try:
@@ -63,7 +79,8 @@ def read_ir(path: str) -> ModuleOp:
             limits.check_text(Path(path).stat().st_size, path)
             raw = Path(path).read_bytes()
         encoding = "utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8"
-        return text.parse(raw.decode(encoding), "<stdin>" if path == "-" else path)
+        lines = io.TextIOWrapper(io.BytesIO(raw), encoding).read()  # Any line end becomes \n.
+        return text.parse(lines, "<stdin>" if path == "-" else path)
     except OSError as error:
         raise TraceError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
@@ -86,9 +103,8 @@ def _run_file(path: Path) -> ModuleType:
     # Its own name might be that of a module which is already imported.
     module = sys.modules["__opc_source__"] = ModuleType("__opc_source__")
     module.__file__ = str(path)
-    sys.path.insert(
-        0, str(path.resolve().parent)
-    )  # As when it is run, it may import its neighbours.
+    # As when it is run, it may import its neighbours.
+    sys.path.insert(0, str(path.resolve().parent))
     exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
     return module
 
@@ -112,7 +128,7 @@ def parse_static(settings: Iterable[str]) -> dict[str, Any]:
 def parse_literal(value: str) -> Any:
     try:
         return ast.literal_eval(value.strip())
-    except (ValueError, SyntaxError):
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
         words = {
             "true": True,
             "false": False,

@@ -37,9 +37,7 @@ def names_for(paths: Iterable[Path]) -> dict[Path, str]:
 
 
 def from_spec(name: str, spec: str) -> Input:
-    from xdsl.parser import Parser
-
-    from opc.dialects.parser import check_limits
+    from opc.dialects.parser import TextParser, check_limits
 
     if len(spec) > limits.SPEC_LENGTH:
         raise LimitError(
@@ -59,7 +57,7 @@ def from_spec(name: str, spec: str) -> Input:
     text = f"{word}{sizes.replace('//', ' floordiv ')} {'strided' if strided else ''}"
     check_limits(text, f"the spec of {name}")
     try:
-        return Input(Parameter.parse(name, Parser(Context(), text)))
+        return Input(Parameter.parse(name, TextParser(Context(), text)))
     except (ParseError, ValueError) as error:
         problem = error.msg if isinstance(error, ParseError) else error
         raise ShapeError(f"the spec {spec!r} has a bad shape ({problem}); {_SPEC_HELP}") from None

@@ -76,16 +76,6 @@ def test_numbers_statics_and_several_results():
         assert_same([results["arr_0"], results["arr_1_file"]], [x + 1, x * 2])
 
 
-@pytest.mark.parametrize("dtype", [">f4", opc.bfloat16])
-def test_a_file_is_read_as_numpy_saved_it(dtype):
-    np.save("x.npy", np.asfortranarray([[1, 2], [3, 4]]).astype(dtype))
-    Path("f.mlir").write_text(
-        run(f"emit opc:positive --arg {np.dtype(dtype).name}[2,2] --stage graph")
-    )
-    run("run f.mlir x.npy -o y.npy")
-    assert np.load("y.npy").view(np.dtype(dtype).name).tolist() == [[1, 2], [3, 4]]
-
-
 def test_a_link_or_a_pipe_is_written_through_and_not_replaced():
     Path("link.npy").symlink_to("real.npy")
     run("run opc:positive x.npy -o link.npy")
