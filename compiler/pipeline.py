@@ -18,6 +18,7 @@ from opc.passes.differentiate import Differentiate
 from opc.passes.fold_views import FoldViews
 from opc.passes.fuse import Fuse
 from opc.passes.gpu.schedule import ScheduleGpu
+from opc.passes.gpu.split_products import SplitProducts
 from opc.passes.guard_sizes import GuardSizes
 from opc.passes.plan_memory import PlanMemory
 from opc.passes.schedule import Schedule
@@ -50,6 +51,8 @@ def passes(target: str, stage: str = "kernel") -> Iterator[FunctionPass]:
     yield Widen()
     # Before simplifying, which tidies the views that it adds.
     yield ArrangeProducts(packs_constants=not is_gpu)
+    if is_gpu:
+        yield SplitProducts()
     # Fusion prices repeated work, so it must not see work that is written twice.
     yield Simplify()
     # After simplifying, so that a reduction that is written twice is split once.
@@ -77,7 +80,7 @@ def every_pass(target: str = "cpu") -> dict[str, FunctionPass]:
     """By name, and set up for the target if it has a use for them."""
     *steps, last = passes(target)
     is_gpu = targets.resolve(target).is_gpu
-    others = _for_cpu("cpu") if is_gpu else _for_gpu("hip")
+    others = _for_cpu("cpu") if is_gpu else (SplitProducts(), *_for_gpu("hip"))
     return {step.name: step for step in (*steps, *others, last)}
 
 

@@ -274,6 +274,22 @@ class AccumulateOp(Op):
 
 
 @irdl_op_definition
+class MultiplyAddOp(Op):
+    """One term of a matrix product on a GPU: `total + left * right`, which for floats rounds once."""
+
+    name = "kernel.multiply_add"
+    left = operand_def(ArrayType)
+    right = operand_def(ArrayType)
+    total = operand_def(ArrayType)
+    result = result_def(ArrayType)
+    traits = traits_def(HasAncestor(LaunchOp))
+
+    def verify_(self) -> None:
+        if array_of(self.result).rank or any(x.type != self.result.type for x in self.operands):
+            raise VerifyException("kernel.multiply_add takes and gives scalars of one dtype")
+
+
+@irdl_op_definition
 class IndexOp(Op):
     """Lets the expressions after it use an `i64` by name, as a position on an axis.
 
@@ -540,7 +556,7 @@ KERNEL = Dialect(
     "kernel",
     [
         *(AllocOp, PanelsOp, WorkspaceOp, LaunchOp, TestOp),
-        *(IfOp, ParallelOp, ForOp, ReduceOp, AccumulateOp, IndexOp, BarrierOp),
+        *(IfOp, ParallelOp, ForOp, ReduceOp, AccumulateOp, MultiplyAddOp, IndexOp, BarrierOp),
         *(ScratchOp, LoadOp, StoreOp, PrefetchOp, TransposeOp, ViewOp, MultiplyOp, CallOp),
     ],
     [Axes],

@@ -17,6 +17,7 @@ from opc.dialects.kernel import (
     ForOp,
     IfOp,
     LaunchOp,
+    MultiplyAddOp,
     ParallelOp,
     ReduceOp,
     ScratchOp,
@@ -68,7 +69,7 @@ def _steps(body: Body, loop: ForOp | ReduceOp) -> Iterator[None]:
         for variable, extent in loop.over.data[: -1 if loop.lanes else None]:
             end = loops.named(body, loop, variable, "count")
             name = out.names.define(variable, variable)
-            if loop.unroll and loop.unroll.data > 1:
+            if loop.unroll and (loop.unroll.data > 1 or extent != 1):
                 out.line(f"OPC_UNROLL({loop.unroll.data})")
             opening = f"for ({out.index} {name} = 0; {name} < {end}; {name}++)"
             nested.enter_context(out.block(opening, out.facts.inside({variable: extent})))
@@ -108,6 +109,14 @@ def scratch(body: Body, op: ScratchOp) -> None:
     )
     place = "__shared__ " if op.shared else ""
     body.out.line(f"{place}__attribute__((aligned(16))) char {name}[{array_of(op.buffer).bytes}];")
+
+
+def multiply_add(body: Body, op: MultiplyAddOp) -> None:
+    a, b, total = (body.values[x].spread(body.step.lanes) for x in op.operands)
+    if total.element.kind == "f":
+        body.define(op.result, total.call("fma", a, b, total))
+    else:
+        body.define(op.result, total.combined("+", a.combined("*", b)))
 
 
 def barrier(body: Body, op: BarrierOp) -> None:

@@ -41,7 +41,7 @@ def operations_by_line(launch: LaunchOp) -> dict[str, list[str]]:
         elif isinstance(op, kernel.ReduceOp):
             name = "matmul" if op.product else f"{'running ' * op.is_scan}{op.kind.data}"
             found[source_line(op)][name] = None
-        elif isinstance(op, kernel.MultiplyOp):
+        elif isinstance(op, kernel.MultiplyOp | kernel.MultiplyAddOp):
             found[source_line(op)]["matmul"] = None
         elif isinstance(op, kernel.IndexOp):
             found[source_line(op)]["indexing"] = None
@@ -188,6 +188,8 @@ def _emit_block(body: Body, block: Block) -> None:
                 pass  # Its user prints it.
             case kernel.TestOp():
                 pass  # The host plan makes it.
+            case kernel.MultiplyAddOp():
+                grid.multiply_add(body, op)
             case kernel.BarrierOp():
                 grid.barrier(body, op)
             case kernel.ScratchOp() if is_gpu:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.ir import Operation
@@ -24,7 +24,9 @@ BUSY = 1 << 15
 UNROLL = 4
 """Steps of a long loop whose loads are in flight together."""
 
-_WIDEST = 16
+SHARED_BYTES = 48 << 10
+
+WIDEST = 16
 """The bytes that one load or store can move."""
 
 
@@ -34,10 +36,6 @@ class Variant:
     aligned: tuple[Expr, ...] | None = None
     """If it has aligned accesses, the sizes that must be multiples of 16."""
     that: tuple[Condition, ...] = ()
-
-
-def ceil_div(size: Expr, step: int) -> Expr:
-    return (size + step - 1) // step
 
 
 def power_of_two_above(number: float) -> int:
@@ -60,6 +58,9 @@ def arithmetic(ops: Iterable[Operation]) -> int:
 class Plan(NestAnalysis):
     width = 1
     """The consecutive threads that work together."""
+
+    common: Sequence[Op] = ()
+    """What goes before its variants, and serves them all."""
 
     def build(self, block: int, *, fast: bool) -> Variant:
         raise NotImplementedError
@@ -95,9 +96,9 @@ class Plan(NestAnalysis):
         """
         most = max(map(self.elements, runs), default=0)
         largest = [access for access in runs if 2 * self.elements(access) > most]
-        size = max((access.element.dtype.size for access in largest), default=_WIDEST)
+        size = max((access.element.dtype.size for access in largest), default=WIDEST)
         # A vector of narrow elements may be computed in wider ones, but not in many registers.
-        lanes = min(_WIDEST // size, 2 * self.lanes(ops))
+        lanes = min(WIDEST // size, 2 * self.lanes(ops))
         can_align = all(self._needs(access, runs[access], lanes) is not None for access in largest)
         return lanes if can_align else 1
 
@@ -117,7 +118,7 @@ class Plan(NestAnalysis):
         """Sizes that align each vector if they are multiples of 16; None if no sizes would."""
         if not access.element.dtype.fits_lane:
             return None
-        alignment = min(lanes * access.element.dtype.size, _WIDEST)
+        alignment = min(lanes * access.element.dtype.size, WIDEST)
         changing = self.variables | self.positions.keys()
         steps: dict[Monomial, Expr] = defaultdict(lambda: ZERO)
         for monomial, coefficient in access.offset.data.substitute({axis: 0}).terms:
@@ -127,4 +128,4 @@ class Plan(NestAnalysis):
         uneven = [step for step in steps.values() if step != 0]
         if any(step.is_constant for step in uneven):
             return None
-        return [step * (_WIDEST // alignment) for step in uneven]
+        return [step * (WIDEST // alignment) for step in uneven]

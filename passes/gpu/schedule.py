@@ -17,19 +17,19 @@ from opc.dialects.function import FuncOp
 from opc.dialects.kernel import IfOp, LaunchOp, ParallelOp, StoreOp, TestOp, accesses, launches
 from opc.dialects.signature import fresh_name
 from opc.passes.base import FunctionPass
-from opc.passes.gpu.plan import BLOCK, Plan, Variant
+from opc.passes.gpu.plan import BLOCK, SHARED_BYTES, Plan, Variant
+from opc.passes.gpu.products import ProductPlan
 from opc.passes.gpu.reach import NARROW, reach
 from opc.passes.gpu.teams import TeamPlan
 from opc.passes.gpu.threads import ThreadPlan
 from opc.passes.gpu.tiles import TilePlan
+from opc.passes.products import has_products
 from opc.runtime import targets
 from opc.runtime.errors import DeviceError
 from opc.runtime.targets import Target
 
 _MOST_BLOCKS = 1 << 18
 """Far more than run at once, and within every grid limit. Past it, a thread takes several turns."""
-
-_SHARED_BYTES = 48 << 10
 
 
 @dataclass(frozen=True)
@@ -52,10 +52,12 @@ class ScheduleGpu(FunctionPass):
 
 def _plans(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, int]) -> list[Plan]:
     plans: list[Plan] = []
-    room = _SHARED_BYTES
+    room = SHARED_BYTES
     for nest in (op for op in launch.walk() if isinstance(op, ParallelOp)):
         given = nest, target, facts, likely
-        if any(op.regions for op in nest.block.ops):
+        if has_products(nest):
+            plans.append(ProductPlan(*given))
+        elif any(op.regions for op in nest.block.ops):
             teams = TeamPlan(*given)
             plans.append(teams if teams.pays else ThreadPlan(*given))
         else:
@@ -81,7 +83,8 @@ def _schedule(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, 
         fast = plan.build(block, fast=True)
         threads.append(product(fast.nest.extents.values()))
         assert plan.nest.parent is not None
-        plan.nest.parent.insert_ops_before(_variants(plan, fast, block, tests), plan.nest)
+        made = [*plan.common, *_variants(plan, fast, block, tests)]
+        plan.nest.parent.insert_ops_before(made, plan.nest)
         plan.nest.parent.erase_op(plan.nest)
     if first := launch.block.first_op:
         launch.block.insert_ops_before(list(tests.values()), first)

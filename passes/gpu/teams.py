@@ -18,7 +18,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from opc.dialects.attributes import Int, Size
 from opc.dialects.base import Op
-from opc.dialects.expr import ONE, ZERO, Condition, Expr, at_least, equal
+from opc.dialects.expr import ONE, ZERO, Condition, Expr, at_least, ceil_div, equal
 from opc.dialects.facts import Facts
 from opc.dialects.kernel import (
     AccessOp,
@@ -41,7 +41,6 @@ from opc.passes.gpu.plan import (
     Plan,
     Variant,
     arithmetic,
-    ceil_div,
     is_innermost,
     power_of_two_above,
     substitute,

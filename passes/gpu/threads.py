@@ -7,7 +7,7 @@ cannot be aligned, its lanes are a warp apart, which keeps as many bytes in flig
 from __future__ import annotations
 
 from opc.dialects.attributes import Int
-from opc.dialects.expr import Expr
+from opc.dialects.expr import Expr, ceil_div
 from opc.dialects.facts import Facts
 from opc.dialects.kernel import Axes, ForOp, ParallelOp, ReduceOp
 from opc.passes.gpu.plan import (
@@ -15,7 +15,6 @@ from opc.passes.gpu.plan import (
     Plan,
     Variant,
     arithmetic,
-    ceil_div,
     is_innermost,
     substitute,
 )

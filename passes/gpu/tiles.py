@@ -12,7 +12,7 @@ from xdsl.ir import Operation, SSAValue
 
 from opc.dialects.attributes import Array, Size
 from opc.dialects.base import Op
-from opc.dialects.expr import Expr, at_least
+from opc.dialects.expr import Expr, at_least, ceil_div
 from opc.dialects.facts import Facts
 from opc.dialects.kernel import (
     AccessOp,
@@ -26,7 +26,7 @@ from opc.dialects.kernel import (
     StoreOp,
     is_scratch,
 )
-from opc.passes.gpu.plan import BLOCK, Plan, Variant, ceil_div, substitute
+from opc.passes.gpu.plan import BLOCK, Plan, Variant, substitute
 from opc.runtime.targets import Target
 
 _MOST_LANES = 8
