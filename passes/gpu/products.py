@@ -46,8 +46,8 @@ _SUM_BYTES = 256
 _SLICE_BYTES = 32
 """Of registers, for a thread's share of a slice of one factor."""
 
-_PROCESSORS = {"sm_80": 108, "sm_90": 132, "gfx90a": 104, "gfx942": 304}
-"""Of each architecture's usual GPU. The tiles are dealt to them in rounds."""
+_PROCESSORS = {"sm_80": 108, "sm_90": 132, "gfx90a": 104, "gfx942": 304, "32": 132, "64": 304}
+"""Of each architecture's usual GPU, or simulator's model. The tiles are dealt to them in rounds."""
 
 _SHORT_EPILOGUE = 8
 """With more arithmetic, a thread's rows share one copy of the code, which compiles far sooner."""

@@ -11,9 +11,10 @@ import opc
 from benchmarks.workloads import WORKLOADS
 from opc.dialects import text
 from opc.dialects.attributes import parse_expr
-from opc.passes.gpu import schedule
+from opc.passes.gpu import products, schedule
 from support import EXACT_DTYPES, assert_like_numpy, assert_same, normal
 from support.graphs import RandomProgram, seeds, with_symbolic_sizes
+from support.products import assert_exact
 from support.updates import RandomUpdates
 
 pytestmark = pytest.mark.every_target(gpu=True)
@@ -95,6 +96,26 @@ def test_transposes_go_through_shared_memory(shape, dtype):
     assert "__shared__" in assert_like_numpy(lambda a, b: a + b.T, a, b).programs[0].source
     symbolic = opc.compile(lambda a, b: a + b.T, f"{a.dtype}[n,m]", f"{a.dtype}[m,n]")
     assert_same(symbolic(a, b), a + b.T)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "rows", "columns"), [("f32", 256, 128), ("f32", 250, 121), ("f64", 128, 16)]
+)
+def test_the_largest_tiles_of_a_product(dtype, rows, columns, host_target, monkeypatch, tmp_path):
+    def layers(a, b, bias):
+        return a @ b + bias, (a[:, 1:] @ b[1:]) // 3 % 5
+
+    monkeypatch.setenv("OPC_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(products, "_PROCESSORS", {host_target.partition(":")[2]: 1})
+    specs = f"{dtype}[{rows},48]", f"{dtype}[48,{columns}]", f"{dtype}[{columns}]"
+    assert "__shared__" in assert_exact(layers, specs, [{}], host_target).source
+
+
+@pytest.mark.parametrize("depth", ["2048", "1100", "k"])
+def test_a_deep_product_with_few_tiles_is_summed_in_runs(depth, host_target):
+    sizes = [{"k": k} for k in (0, 5, 1024, 1300)] if depth == "k" else [{}]
+    specs = f"f32[{depth},20]", f"f32[{depth},30]"
+    assert len(assert_exact(lambda a, b: a.T @ b + 1, specs, sizes, host_target).kernels) > 1
 
 
 def test_tiles_never_outgrow_shared_memory():
