@@ -21,7 +21,7 @@ from opc.dialects import text
 from opc.dialects.function import functions
 from opc.dialects.signature import unbound_names
 from opc.dialects.sources import ResourceOp
-from opc.runtime import foreign, targets, tree
+from opc.runtime import foreign, forks, targets, tree
 from opc.runtime.arguments import is_data
 from opc.runtime.convention import Convention, with_optional
 from opc.runtime.errors import DTypeError, ShapeError, TraceError
@@ -60,7 +60,8 @@ def compile(
     if target is None:
         target = placement.target_for(None, tree.leaves(foreign.examples(args), ("args",)))
     targets.resolve(target)
-    with events.compiling(title_of(fn) if callable(fn) else "IR", lambda: "opc.compile was called"):
+    name = title_of(fn) if callable(fn) else "IR"
+    with forks.Lock(), events.compiling(name, lambda: "opc.compile was called"):
         return driver.build(to_graph(fn, args, static, passes), target)
 
 

@@ -122,6 +122,12 @@ def explain(graph: Graph) -> str:
     return str(report(module_of(graph), graph.target))
 
 
+def reduce(pickled: Program) -> tuple[Any, ...]:
+    from opc.compiler import pickling
+
+    return pickling.reduce_program(pickled)
+
+
 def origins(about: About, inputs: Sequence[Any]) -> Origins:
     from opc.compiler.origins import Origins
 

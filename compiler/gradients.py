@@ -43,6 +43,12 @@ def value_and_grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) ->
     return _derivative("value_and_grad", fn, argnums, has_aux)
 
 
+class _Derivatives(dict[Hashable, Any]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A function that is pickled leaves them behind."""
+        return _Derivatives, ()
+
+
 def _remembered(fn: Function, key: Hashable, make: Callable[[], T]) -> T:
     """Keeps what is made from a function for as long as that function lives.
 
@@ -50,7 +56,7 @@ def _remembered(fn: Function, key: Hashable, make: Callable[[], T]) -> T:
     """
     if context.current() or not isinstance(fn, FunctionType | Jitted):
         return make()
-    made: dict[Hashable, T] = vars(fn).setdefault("_opc_derivatives", {})
+    made: dict[Hashable, T] = vars(fn).setdefault("_opc_derivatives", _Derivatives())
     # `functools.wraps` shares this dictionary with wrappers, and `clear` renews the constants.
     key = fn, fn._constants if isinstance(fn, Jitted) else None, key
     if key not in made:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 import inspect
-import threading
 import warnings
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, overload
+from types import MethodType
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from opc.compiler.trace.scalars import Symbolic
 from opc.compiler.trace.tracer import Tracer, apart, assign, record
 from opc.compiler.user_passes import Passes
 from opc.dialects.function import functions
-from opc.runtime import _native, foreign, registry, targets, tree
+from opc.runtime import _native, foreign, forks, registry, targets, tree
 from opc.runtime.arguments import checked_shadow, identity, is_array, is_on_device, shadow
 from opc.runtime.convention import Call, with_optional
 from opc.runtime.dtypes import DType
@@ -39,19 +39,50 @@ _REPLACED = "a dtype, an operator or a kernel was replaced"
 
 _TARGET = ("the target",)
 
+_RECEIVERS = ("self",), ("cls",)
+
+P, Rest = ParamSpec("P"), ParamSpec("Rest")
+R, T = TypeVar("R", covariant=True), TypeVar("T")
+
+
+class JittedFunction(Protocol[P, R]):
+    """What an editor knows of a jitted function: the parameters and result of the original."""
+
+    __name__: str
+
+    @property
+    def __wrapped__(self) -> Callable[P, R]: ...
+    @property
+    def programs(self) -> list[Program]: ...
+    def clear(self) -> None: ...
+    @overload
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
+    @overload
+    def __call__(self, *args: Any, out: Any, **kwargs: Any) -> R: ...
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: JittedFunction[Concatenate[Any, Rest], T], instance: object, owner: type | None = None
+    ) -> JittedFunction[Rest, T]: ...
+
+
+class _Decorator(Protocol):
+    def __call__(self, fn: Callable[P, T], /) -> JittedFunction[P, T]: ...
+
 
 @overload
 def jit(
-    fn: Callable[..., Any],
+    fn: Callable[P, T],
     *,
     target: str | None = None,
     static: Iterable[str] = (),
     passes: Passes = (),
-) -> Jitted: ...
+) -> JittedFunction[P, T]: ...
 @overload
 def jit(
     *, target: str | None = None, static: Iterable[str] = (), passes: Passes = ()
-) -> Callable[[Callable[..., Any]], Jitted]: ...
+) -> _Decorator: ...
 def jit(
     fn: Callable[..., Any] | None = None,
     *,
@@ -147,9 +178,10 @@ class Jitted(_native.Dispatcher):
             targets.resolve(target)
         self._signature = signature_of(function, static)
         functools.update_wrapper(self, function, updated=())
-        self._target, self._static, self._will_warn = target, static, warn
+        self._target, self._static = target, static
+        self._warns = self._will_warn = warn
         self._passes, self._generation = passes, registry.generation
-        self._lock = threading.RLock()
+        self._lock = forks.Lock()
         self._routes: list[Any] = []
         self.clear()
         super().__init__(self._routes, *dispatch_rules(self._signature, static))
@@ -169,7 +201,17 @@ class Jitted(_native.Dispatcher):
             self._first_reason = "it was called for the first time"
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else functools.partial(self, instance)
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from opc.compiler import pickling
+
+        return pickling.reduce_jitted(self)
+
+    def __deepcopy__(self, _: object = None) -> Jitted:
+        return self
+
+    __copy__ = __deepcopy__
 
     def __repr__(self) -> str:
         return f"<opc.jit of {self.__wrapped__!r}>"
@@ -181,7 +223,7 @@ class Jitted(_native.Dispatcher):
         """Called by the dispatcher for a call that is unlike any before it."""
         call = self._bind(args, kwargs)
         if trace := context.current():
-            trace.watches += captured.watches(self.__wrapped__)
+            trace.watches += (*captured.watches(self.__wrapped__), *self._attributes(call))
             return (self._inline(call, args, kwargs or {}),)
         kinds = self._kinds(call)
         with self._lock:
@@ -205,6 +247,12 @@ class Jitted(_native.Dispatcher):
             return self._route(args, kwargs)[0]
         return foreign.call(self, args, kwargs, *arrays)
 
+    def _attributes(self, call: Call) -> Iterator[Watch]:
+        """As a method, it depends on its object's attributes as it does on its variables."""
+        for (name,) in _RECEIVERS:
+            if name in call.arguments:
+                yield from captured.attribute_watches(self.__wrapped__, call.arguments[name])
+
     def _inline(self, call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         keywords = {
             k: v for k, v in kwargs.items() if k != "out" or "out" in self._signature.parameters
@@ -226,7 +274,9 @@ class Jitted(_native.Dispatcher):
         target = placement.target_for(self._target, call.placed(self._static))
         kinds[_TARGET] = placement.of_device(target) if targets.resolve(target).is_gpu else target
         for path, leaf in tree.leaves(call.arguments):
-            if path not in data:
+            if path in _RECEIVERS and path not in data:
+                kinds[path] = id(leaf)  # The program keeps it alive, and its attributes are watched.
+            elif path not in data:
                 check_compile_time(path, leaf, is_declared=path[0] in self._static)
                 kinds[path] = identity(leaf)
             elif is_array(leaf):
@@ -297,7 +347,8 @@ class Jitted(_native.Dispatcher):
             outs = [shadow(out) for _, out in outs_by_result(call.out, traced.convention.results)]
             let_results_be_strided(functions(traced.module)[0], list(map(_rough_strides, outs)))
         traced = replace(traced, convention=with_optional(traced.convention, self._static))
-        entry = _Entry(driver.build(traced, str(kinds[_TARGET])), kinds, traced.watches)
+        watches = (*traced.watches, *self._attributes(call))
+        entry = _Entry(driver.build(traced, str(kinds[_TARGET])), kinds, watches)
 
         if self._will_warn and len(self._entries) >= _RECOMPILATIONS:
             self._will_warn = False

@@ -24,6 +24,7 @@ from numpy import (
     uint64,
 )
 
+from opc.runtime import threadpoolctl as _threadpoolctl
 from opc.runtime.collector import seldom as _seldom_collecting
 from opc.runtime.errors import (
     DeviceError,
@@ -376,6 +377,7 @@ __all__ = [
     "zeros_like",
 ]
 
+_threadpoolctl.register(__version__)
 Program._compiler = lambda: _import("opc.compiler.driver")
 
 _HOMES = {"bfloat16": "ml_dtypes", "compile": "opc.compiler.compile", "jit": "opc.compiler.jit"}
@@ -400,7 +402,7 @@ _HOMES |= {
 }
 
 
-def __getattr__(name: str) -> _Any:
+def _load(name: str) -> _Any:
     """The compiler is imported on first use, so running a Program does not need it."""
     if name in ("onnx", "torch"):  # Not in __all__, so that `import *` works without their extras.
         return _import(f"opc.{name}")
@@ -411,6 +413,10 @@ def __getattr__(name: str) -> _Any:
     with _seldom_collecting():
         globals()[name] = getattr(_import(_HOMES.get(name, "opc.compiler.functions")), name)
     return globals()[name]
+
+
+if not _TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.
+    __getattr__ = _load
 
 
 def __dir__() -> list[str]:

@@ -67,6 +67,8 @@ class Compiler(Protocol):
 
     def assign(self, destination: DeviceArray, source: DeviceArray) -> None: ...
 
+    def reduce(self, pickled: Program) -> tuple[Any, ...]: ...
+
     def origins(self, about: About, inputs: Sequence[Any]) -> Origins: ...
 
 
@@ -171,6 +173,19 @@ class Program(_native.Dispatcher):
 
     def __repr__(self) -> str:
         return f"<opc.Program {self._describe()} for {self._interface.target}>"
+
+    def _repr_html_(self) -> str:
+        from opc.runtime import notebook
+
+        return notebook.html(self._describe(), self._interface)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Program._compiler().reduce(self)
+
+    def __deepcopy__(self, _: object = None) -> Program:
+        return self
+
+    __copy__ = __deepcopy__
 
     def _describe(self) -> str:
         inputs = ", ".join(f"{port.name}: {port.spec}" for port in self._interface.inputs)

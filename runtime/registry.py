@@ -5,12 +5,11 @@ Whoever changes it holds `lock`. Reading needs no lock, since each change is one
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from opc.runtime import _native, plugins
+from opc.runtime import _native, forks, plugins
 from opc.runtime.errors import DTypeError
 
 if TYPE_CHECKING:
@@ -70,7 +69,7 @@ class Implementation:
         return self.body is None and self.kernel is None
 
 
-lock = threading.RLock()
+lock = forks.Lock()
 
 dtypes_by_id: dict[int, DType] = {}
 dtypes_by_name: dict[str, DType] = {}

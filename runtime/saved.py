@@ -59,11 +59,11 @@ def load(path: str | os.PathLike[str]) -> Program:
     except _MALFORMED as error:
         raise Error(f"{path} is malformed ({error!r}); save it again") from None
 
-    target, reason = _nearest(graph.target), "was saved by a version of opc that runs other code"
+    target, reason = nearest(graph.target), "was saved by a version of opc that runs other code"
     if compiled:
         interface = compiled.interface
         reason = f"holds code for {interface.target}, which cannot run here"
-        if _nearest(interface.target) == interface.target:
+        if nearest(interface.target) == interface.target:
             try:
                 loaded = Program(interface, _open(compiled, graph), graph, convention, compiled)
                 return _consistent(loaded, path)
@@ -118,7 +118,7 @@ def _parse(
     return graph, saved_calls.from_json(manifest["convention"]), compiled
 
 
-def _nearest(name: str) -> str:
+def nearest(name: str) -> str:
     """The target itself, unless this machine has only another of its kind."""
     target = targets.resolve(name)
     if not target.is_gpu:

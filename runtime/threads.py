@@ -3,22 +3,32 @@
 from __future__ import annotations
 
 import os
-from functools import cache
 
 from opc.runtime import _native
 from opc.runtime.errors import Error
 
 
-@cache
+_count = 0
+
+
 def configure() -> int:
     """Tells the pool its size, once, and gives it."""
+    if _count:
+        return _count
     if not (count := _native.thread_count()):
         raise Error(
             f"OPC_NUM_THREADS is {os.environ.get('OPC_NUM_THREADS')!r}; "
             "set it to a positive whole number, or unset it"
         )
-    _native.set_threads(count)
+    limit(count)
     return count
+
+
+def limit(count: int) -> None:
+    """Gives the pool another size, for all threads' later calls."""
+    global _count
+    _count = max(count, 1)
+    _native.set_threads(_count)
 
 
 def available_cores() -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dis
 import functools
 import hashlib
+import inspect
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
@@ -61,6 +62,25 @@ def watches(function: Callable[..., Any]) -> Iterator[Watch]:
             yield from _own_watches(function)
 
 
+def attribute_watches(method: Callable[..., Any], instance: object) -> Iterator[Watch]:
+    """The instance's attributes that a method names, itself or through its class's others."""
+    pending: list[Any] = [method]
+    read, written = set[str](), set[str]()
+    while pending:
+        found = pending.pop()
+        function = inspect.unwrap(found.fget if isinstance(found, property) else found)
+        if not isinstance(function, FunctionType):
+            continue
+        for operation, name in _uses(function.__code__, set()):
+            if operation == "STORE_ATTR":
+                written.add(name)
+            elif operation in ("LOAD_ATTR", "LOAD_METHOD") and name not in read:
+                read.add(name)
+                pending.append(inspect.getattr_static(type(instance), name, None))
+    if type(attributes := getattr(instance, "__dict__", None)) is dict:
+        yield from (Watch.of(attributes, name) for name in sorted(read - written))
+
+
 def _own_watches(function: FunctionType) -> Iterator[Watch]:
     code = function.__code__
     used = _all_uses(code)
@@ -78,10 +98,11 @@ def _all_uses(code: CodeType) -> frozenset[tuple[str, str]]:
 
 
 def _uses(code: CodeType, outer: set[str]) -> Iterator[tuple[str, str]]:
-    """What code, and the functions inside it, do to globals and to these closure variables."""
+    """What code, and the functions inside it, do to globals, attributes and these variables."""
     for instruction in dis.get_instructions(code):
         operation, name = instruction.opname, instruction.argval
-        if operation.endswith("_GLOBAL") or (operation == "STORE_DEREF" and name in outer):
+        is_outer = operation == "STORE_DEREF" and name in outer
+        if is_outer or operation.endswith(("_GLOBAL", "_ATTR", "_METHOD")):
             yield operation, name
     for inner in (constant for constant in code.co_consts if isinstance(constant, CodeType)):
         yield from _uses(inner, outer.intersection(inner.co_freevars))

@@ -32,6 +32,7 @@ CALLS = {
     "fill": Call("hipMemsetD8Async", "cuMemsetD8Async", (_pointer, _byte, _size, _pointer)),
     "create_stream": Call("hipStreamCreateWithFlags", "cuStreamCreate", (_new, _uint)),
     "destroy_stream": Call("hipStreamDestroy", "cuStreamDestroy_v2", (_pointer,)),
+    "finish_device": Call("hipDeviceSynchronize", "cuCtxSynchronize", ()),
     "finish_stream": Call("hipStreamSynchronize", "cuStreamSynchronize", (_pointer,)),
     "wait": Call("hipStreamWaitEvent", "cuStreamWaitEvent", (_pointer, _pointer, _uint)),
     "create_event": Call("hipEventCreateWithFlags", "cuEventCreate", (_new, _uint)),

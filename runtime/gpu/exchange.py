@@ -75,7 +75,7 @@ def borrow(capsule: object, device: Device, *, is_in_order: bool = False) -> Dev
     if is_in_order:
         return DeviceArray(shadow, device, Buffer(block, [], None))
     with device._context:
-        device._allocator.settle()
+        device._allocator.return_borrowed()
     return DeviceArray(shadow, device, Buffer(block, device._allocator.borrowed, None))
 
 

@@ -53,14 +53,17 @@ class Allocator:
         self.borrowed: list[Block] = []
         """Other libraries' memory, which has no array any more but may still be in use."""
         self.escaped: list[Block] = []
-        """Blocks that other libraries may still be using. Only freeing waits for their streams."""
+        """Blocks that other libraries may still be using, on streams that opc cannot follow."""
 
-    def settle(self) -> None:
-        """Lets go of what it can in those two lists."""
+    def return_borrowed(self) -> None:
         waiting = [self.borrowed.pop() for _ in range(len(self.borrowed))]
         self.borrowed += [block for block in waiting if not block.is_idle()]
-        while self.escaped:
-            self._free(self.escaped.pop())
+
+    def _recapture(self) -> None:
+        if blocks := [self.escaped.pop() for _ in range(len(self.escaped))]:
+            self._driver.call("finish_device")
+            for block in blocks:
+                self._idle[block.size].append(block)
 
     def take(self, wanted: int, queue: Queue, name: str | None) -> Buffer:
         """Memory that work on the queue may use at once. Only what has a name is accounted for."""
@@ -89,7 +92,8 @@ class Allocator:
                 self.empty_cache()
 
     def empty_cache(self) -> None:
-        self.settle()
+        self.return_borrowed()
+        self._recapture()
         # A block may be the last to refer to a stream, whose fault word then becomes idle too.
         while self.pooled():
             for idle in self._idle.values():
@@ -103,7 +107,7 @@ class Allocator:
         self._blocks.remove(block)
 
     def _allocate(self, size: int) -> Block:
-        self.settle()
+        self._recapture()
         address = ctypes.c_void_p()
         if not self._driver.attempt("allocate", address, size, unless=calls.OUT_OF_MEMORY):
             self.empty_cache()

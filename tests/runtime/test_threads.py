@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import opc
-from opc.runtime import _native
+from opc.runtime import _native, threads
 from support import assert_same, normal, python
 
 THREADED = """
@@ -97,3 +97,24 @@ def test_a_cgroup_quota_limits_the_threads(files, cores, tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content)
     assert _native.within_quota(64, str(tmp_path)) == cores
+
+
+@pytest.mark.parametrize(
+    ("own", "openmp", "count"), [("", "7", 7), ("", "5,2", 5), ("3", "7", 3), ("", "7x", None)]
+)
+def test_omp_num_threads_counts_unless_opcs_own_is_set(own, openmp, count, monkeypatch):
+    monkeypatch.setenv("OPC_NUM_THREADS", own)
+    monkeypatch.setenv("OMP_NUM_THREADS", openmp)
+    assert _native.thread_count() == (count or threads.available_cores())
+
+
+@pytest.mark.parametrize("imports", ["threadpoolctl, opc", "opc, threadpoolctl"])
+def test_threadpoolctl_limits_the_threads_from_the_first_call(imports):
+    code = f"""import {imports}
+{THREADED}
+workers = lambda: digest() and len(os.listdir("/proc/self/task")) - before
+with threadpoolctl.threadpool_limits(1):
+    print(workers())
+print(workers(), *(p["num_threads"] for p in threadpoolctl.threadpool_info() if "opc" in p.values()))
+"""
+    assert python(code, OPC_NUM_THREADS="3").stdout == "0\n2 3\n"

@@ -1,0 +1,148 @@
+"""`opc.torch.function`: an opc function as an operator that PyTorch's autograd can go through."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from opc.compiler import gradients
+from opc.compiler.jit import Jitted, jit
+from opc.compiler.trace import captured, context
+from opc.compiler.trace.captured import Watch
+from opc.compiler.trace.function import title_of
+from opc.compiler.trace.tracer import Tracer
+from opc.runtime import tree
+from opc.runtime.convention import invoke
+from opc.runtime.errors import DTypeError, TraceError
+from opc.runtime.tree import Path
+
+
+def function(
+    fn: Callable[..., Any] | None = None, *, static: Iterable[str] = ()
+) -> Callable[..., Any]:
+    """Makes `fn`, jitted or not, a differentiable function of tensors, with `opc.vjp` as backward.
+
+    Only the arguments are saved for that, and it recomputes what it needs from them. `static` is as
+    for `opc.jit`. Without `fn`, gives a decorator.
+    """
+    if fn is None:
+        return functools.partial(function, static=static)
+    operator = _Operator(jit(fn, static=static))  # type: ignore[arg-type]
+
+    @functools.wraps(fn, updated=())
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return fn(*args, **kwargs) if context.current() else operator(*args, **kwargs)
+
+    return call
+
+
+class _Operator:
+    def __init__(self, jitted: Jitted) -> None:
+        self.jitted, self.name = jitted, title_of(jitted.__wrapped__)
+        self.variables = [watch[:2] for watch in captured.watches(jitted.__wrapped__)]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        call = self.jitted._bind(args, kwargs)
+        tensors = {p: x for p, x in tree.leaves(call.arguments) if isinstance(x, torch.Tensor)}
+        if not torch.is_grad_enabled() or not any(x.requires_grad for x in tensors.values()):
+            return self.jitted(*args, **kwargs)
+        if call.out is not None:
+            raise DTypeError(f"{self.name}: out= cannot be differentiated; use what it returns")
+        # Autograd keeps the tensors, and notices if they change. Nothing would notice for an array.
+        others = tree.map_leaves(
+            lambda path, x: None if path in tensors else x.copy() if type(x) is np.ndarray else x,
+            call.arguments,
+        )
+        nested: list[Any] = []
+        found = iter(_Node.apply(_Call(self, others, tuple(tensors)), nested, *tensors.values()))  # type: ignore[no-untyped-call]
+        return tree.map_leaves(
+            lambda _, y: next(found) if isinstance(y, torch.Tensor) else y, nested.pop()
+        )
+
+    def _run(self, arguments: dict[str, Any]) -> Any:
+        arrays = [(p, x, x.value.ssa) for p, x in tree.leaves(arguments) if isinstance(x, Tracer)]
+        context.current().watches += captured.watches(self.jitted)  # type: ignore[union-attr]
+        result = invoke(self.jitted.__wrapped__, self.jitted._signature, arguments)
+        for path, x, before in arrays:
+            if x.value.ssa is not before:
+                raise TraceError(
+                    f"{self.name} updates {tree.show(path)} in place, which autograd cannot "
+                    "follow; work on its .copy(), and return that"
+                )
+        return result
+
+    def _compiled(self, traced: Callable[..., Any], name: str, *static: str) -> Jitted:
+        traced.__name__, jitted = name, self.jitted
+        return Jitted(traced, jitted._target, frozenset(static), passes=jitted._passes)
+
+    @functools.cached_property
+    def forward(self) -> Jitted:
+        def forward(data: dict[str, Any], fixed: dict[str, Any]) -> Any:
+            return self._run(data | fixed)
+
+        return self._compiled(forward, self.name, "fixed")
+
+    @functools.cached_property
+    def backward(self) -> _Operator:
+        """An operator too, for gradients of gradients."""
+
+        def backward(
+            data: dict[str, Any], fixed: dict[str, Any], wanted: Any, grads: Any, given: Any
+        ) -> Any:
+            def outputs(*primals: Any) -> list[Any]:
+                arguments = tree.map_leaves(dict(zip(wanted, primals, strict=True)).get, data)
+                results = dict(tree.leaves(self._run(arguments | fixed)))
+                return [results[path] for path in given]
+
+            leaves = dict(tree.leaves(data))
+            return gradients.vjp(outputs, *(leaves[path] for path in wanted))[1](grads)
+
+        name = f"pullback_{self.name}"
+        return _Operator(self._compiled(backward, name, "fixed", "wanted", "given"))
+
+
+class _Call(NamedTuple):
+    operator: _Operator
+    others: dict[str, Any]
+    """The arguments, with None at each of `paths`, where the tensors go."""
+    paths: tuple[Path, ...]
+
+    def split(self, tensors: Iterable[torch.Tensor]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The arguments that are data, and those that are static."""
+        data = tree.map_leaves(dict(zip(self.paths, tensors, strict=True)).get, self.others)
+        static = self.operator.jitted._static
+        return data, {name: data.pop(name) for name in list(data) if name in static}
+
+
+class _Node(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, call: _Call, nested: list[Any], *tensors: torch.Tensor) -> Any:
+        with torch.enable_grad():  # type: ignore[no-untyped-call]
+            # So that a captured parameter, whose gradient would be lost, is an error.
+            nested.append(call.operator.forward(*call.split(x.detach() for x in tensors)))
+        results = {p: y for p, y in tree.leaves(nested[0]) if isinstance(y, torch.Tensor)}
+        ctx.call, ctx.results = call, tuple(results)
+        ctx.watches = [Watch.of(*variable) for variable in call.operator.variables]
+        ctx.save_for_backward(*tensors)
+        ctx.set_materialize_grads(False)
+        return tuple(results.values())
+
+    @staticmethod
+    def backward(ctx: Any, *grads: torch.Tensor | None) -> Any:
+        call: _Call = ctx.call
+        for watch in ctx.watches:
+            if not watch.is_unchanged():
+                raise TraceError(
+                    f"the variable {watch.name} was rebound between the forward and backward "
+                    f"passes of {call.operator.name}; pass it as an argument"
+                )
+        needed = zip(call.paths, ctx.needs_input_grad[2:], strict=True)
+        wanted = tuple(path for path, is_needed in needed if is_needed)
+        given = {path: g for path, g in zip(ctx.results, grads, strict=True) if g is not None}
+        data, fixed = call.split(ctx.saved_tensors)
+        found = call.operator.backward(data, fixed, wanted, [*given.values()], tuple(given))
+        return None, None, *map(dict(zip(wanted, found, strict=True)).get, call.paths)

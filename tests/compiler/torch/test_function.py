@@ -1,0 +1,70 @@
+import inspect
+
+import numpy as np
+import pytest
+import torch
+
+import opc
+
+
+def leaf(*shape, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    return torch.randn(shape, dtype=torch.float64, generator=generator, requires_grad=True)
+
+
+def test_first_and_second_gradients_match_differences():
+    cubed = opc.torch.function(lambda x, w: (x * x * x * w).sum(0))
+    inputs = leaf(3, 2), leaf(2, seed=1)
+    assert torch.autograd.gradcheck(cubed, inputs)
+    assert torch.autograd.gradgradcheck(cubed, inputs, check_undefined_grad=False)
+
+
+def test_nested_static_and_unused_values():
+    @opc.torch.function(static="axis")
+    def layer(x, weights, k, *, axis):
+        """Scales."""
+        return {"y": (x * weights["w"] * k).sum(axis), "top": x.argmax(), "unused": -x, "k": 2}
+
+    assert (layer.__doc__, str(inspect.signature(layer))) == ("Scales.", "(x, weights, k, *, axis)")
+    x, w = leaf(3, 2), leaf(2, seed=1).detach()
+    found = layer(x * 1, {"w": w}, 0.5, axis=1)
+    assert (found["top"], found["top"].requires_grad, found["k"]) == (x.argmax(), False, 2)
+    found["y"].mul_(2).sum().backward()
+    assert torch.equal(x.grad, w.expand(3, 2))
+    with torch.no_grad():
+        assert torch.equal(layer(x, {"w": w}, 1.0, axis=1)["y"], found["y"])
+
+
+def test_what_would_give_a_wrong_gradient_is_an_error():
+    def updates(x):
+        x *= 2
+        return x
+
+    x, scale = leaf(3), 2.0
+    with pytest.raises(opc.TraceError, match="updates x in place"):
+        opc.torch.function(updates)(x)
+    with pytest.raises(opc.DTypeError, match="captured tensor requires grad"):
+        opc.torch.function(lambda y: y * x)(x)
+    scaled = opc.torch.function(lambda x, w: x * x * w * scale)
+    with pytest.raises(opc.DTypeError, match="out="):
+        scaled(x, np.ones(3), out=x.detach())
+
+    y = scaled(changed := x * 1, np.ones(3))
+    changed += 1
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+    y = scaled(x, w := np.ones(3))
+    w[:] = 0
+    assert torch.equal(torch.autograd.grad(y.sum(), x, retain_graph=True)[0], 4 * x)
+    scale = 3.0
+    with pytest.raises(opc.TraceError, match="scale was rebound"):
+        y.sum().backward()
+    assert torch.equal(torch.autograd.grad(scaled(x, np.ones(3)).sum(), x)[0], 6 * x)
+
+
+@pytest.mark.full
+def test_it_runs_inside_torch_compile():
+    square, double, x = opc.torch.function(lambda x: x * x), opc.jit(lambda x: x + x), leaf(3)
+    model = torch.compile(lambda x: square(x + 1) * double(x.detach()), backend="eager")
+    for _ in range(2):
+        torch.testing.assert_close(torch.autograd.grad(model(x).sum(), x)[0], 4 * (x + 1) * x)

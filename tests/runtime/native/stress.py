@@ -1,0 +1,57 @@
+"""Takes every path of the extension, from eight threads. Its argument is the extension to load."""
+
+import importlib.util
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+os.environ.pop("LD_PRELOAD")  # The compiler has no need of it.
+spec = importlib.util.spec_from_file_location("opc.runtime._native", sys.argv[1])
+sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+
+import numpy as np  # noqa: E402
+
+import opc  # noqa: E402
+
+
+class Lender:
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+    __dlpack__ = None
+
+
+def formula(state, rows, k):
+    state["w"] += k
+    x = state["x"]
+    centred = x - x.max(1, keepdims=True)
+    return centred.T * k, centred.sum(0), x[rows].cumsum(1)
+
+
+jitted = opc.jit(formula)
+halve = opc.register_kernel("halve", "f32", "cpu", lambda a, out: np.divide(a, 2, out=out))
+many = opc.jit(lambda xs: halve(sum(xs)))
+
+
+def work(seed):
+    x = np.random.default_rng(seed).integers(0, 9, (301, 259)).astype(np.float32)
+    w, rows = np.zeros(7, np.float32), np.array([0, -1, 300])
+    expected = formula({"w": w.copy(), "x": x}, rows, 2.0)
+    for turn in range(12):
+        out = tuple(np.empty(y.shape, y.dtype) for y in expected) if turn % 2 else None
+        found = jitted({"w": Lender(w) if turn % 3 else w, "x": x}, rows, k=2.0, out=out)
+        assert all(map(np.array_equal, found, expected)) and w[0] == 2 * turn + 2
+    try:
+        jitted({"w": x[0, :7], "x": x}, rows + 1, k=2.0)
+    except IndexError:
+        return (many([np.ones(3, np.float32)] * 40) == 20).all()
+
+
+with ThreadPoolExecutor(8) as pool:
+    assert work(0) and all(pool.map(work, range(8)))
+    with opc.profile():
+        assert all(pool.map(work, range(2)))
+    with opc.on_launch(after=id):
+        assert all(pool.map(work, range(2)))
+opc.empty_cache()
+print(opc.runtime.program._native.__file__)
