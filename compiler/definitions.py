@@ -59,7 +59,9 @@ def install(packed: Packed, loads: Callable[[bytes], Any]) -> None:
 def _current(name: Any) -> object:
     if isinstance(name, Key):
         return registry.implementations.get(name)
-    return dtypes.BY_NAME.get(name[1].lower()) if name[0] is DType else registry.operators.get(name[1])
+    return (
+        dtypes.BY_NAME.get(name[1].lower()) if name[0] is DType else registry.operators.get(name[1])
+    )
 
 
 def _is_same(old: Any, new: Any) -> bool:
@@ -67,12 +69,14 @@ def _is_same(old: Any, new: Any) -> bool:
 
     def code(function: Any) -> object:
         found = getattr(function, "__code__", None)
-        return found and (found.co_code, found.co_names) or type(function).__name__
+        return (found and (found.co_code, found.co_names)) or type(function).__name__
 
     def comparable(item: Any) -> object:
         if isinstance(item, Operator):
             return replace(item, gradient=None), code(item.gradient)
-        return replace(item, same_as=code(item.kernel)) if isinstance(item, Implementation) else item
+        return (
+            replace(item, same_as=code(item.kernel)) if isinstance(item, Implementation) else item
+        )
 
     return comparable(old) == comparable(new)
 

@@ -275,7 +275,9 @@ class Jitted(_native.Dispatcher):
         kinds[_TARGET] = placement.of_device(target) if targets.resolve(target).is_gpu else target
         for path, leaf in tree.leaves(call.arguments):
             if path in _RECEIVERS and path not in data:
-                kinds[path] = id(leaf)  # The program keeps it alive, and its attributes are watched.
+                kinds[path] = id(
+                    leaf
+                )  # The program keeps it alive, and its attributes are watched.
             elif path not in data:
                 check_compile_time(path, leaf, is_declared=path[0] in self._static)
                 kinds[path] = identity(leaf)

@@ -1,57 +1,53 @@
-"""A lock that survives `fork`."""
+"""Lets a forked child compile, even if another thread was compiling at the fork.
+
+The fork cannot wait for that thread: other libraries' handlers hold locks that it may need.
+"""
 
 from __future__ import annotations
 
+import importlib
 import os
+import sys
 import threading
-import time
 import weakref
-
-PATIENCE = 5.0
-"""The seconds for which a fork waits. A holder may be running a user's code, which may never end."""
 
 
 class Lock:
-    """A reentrant lock that a forked child always finds free, since the holder is not there.
-
-    A fork first waits for the holder, who may be in the middle of an import that the child needs.
-    """
+    """A reentrant lock. In a child, what a lost thread had begun under it is undone."""
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
-        _locks[id(self)] = self
+        self._lock, self._holder = threading.RLock(), 0
+        _locks.add(self)
 
     def __enter__(self) -> None:
         self._lock.acquire()
+        self._holder = threading.get_ident()
 
     def __exit__(self, *_: object) -> None:
         self._lock.release()
 
 
-_locks: weakref.WeakValueDictionary[int, Lock] = weakref.WeakValueDictionary()
-_forking = threading.local()
+_locks: weakref.WeakSet[Lock] = weakref.WeakSet()
 
 
-def _all() -> list[Lock]:
-    return [lock for reference in _locks.valuerefs() if (lock := reference())]
+def _recover() -> None:
+    for lock in list(_locks):
+        if lock._lock.acquire(blocking=False):
+            lock._lock.release()
+        else:
+            lock._lock = threading.RLock()
+            _abandon_imports(lock._holder)
 
 
-def _before() -> None:
-    deadline, _forking.held = time.monotonic() + PATIENCE, set()
-    for lock in _all():
-        if lock._lock.acquire(timeout=max(deadline - time.monotonic(), 0)):
-            _forking.held.add(lock)
+def _abandon_imports(thread: int) -> None:
+    """The compiler is imported as it is needed, and Python would wait for ever for a half of it."""
+    importing = getattr(importlib._bootstrap, "_module_locks", {})
+    for name, reference in list(importing.items()):
+        if getattr(reference(), "owner", None) == thread:
+            del importing[name]
+            if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
+                for part in [each for each in sys.modules if f"{each}.".startswith(f"{name}.")]:
+                    del sys.modules[part]
 
 
-def _release() -> None:
-    while _forking.held:
-        _forking.held.pop()._lock.release()
-
-
-def _in_child() -> None:
-    for lock in set(_all()) - _forking.held:
-        lock._lock = threading.RLock()
-    _release()
-
-
-os.register_at_fork(before=_before, after_in_parent=_release, after_in_child=_in_child)
+os.register_at_fork(after_in_child=_recover)

@@ -7,7 +7,6 @@ import os
 from opc.runtime import _native
 from opc.runtime.errors import Error
 
-
 _count = 0
 
 

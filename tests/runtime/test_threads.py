@@ -115,6 +115,7 @@ def test_threadpoolctl_limits_the_threads_from_the_first_call(imports):
 workers = lambda: digest() and len(os.listdir("/proc/self/task")) - before
 with threadpoolctl.threadpool_limits(1):
     print(workers())
-print(workers(), *(p["num_threads"] for p in threadpoolctl.threadpool_info() if "opc" in p.values()))
+pools = threadpoolctl.threadpool_info()
+print(workers(), *(pool["num_threads"] for pool in pools if pool["user_api"] == "opc"))
 """
     assert python(code, OPC_NUM_THREADS="3").stdout == "0\n2 3\n"

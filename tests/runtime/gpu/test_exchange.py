@@ -136,5 +136,5 @@ def test_copies_and_bad_requests(gpu):
         x.__dlpack__(dl_device=(1, 0), copy=False)
     with pytest.raises(BufferError, match="not a stream"):
         x.__dlpack__(stream=0 if gpu.startswith(("cuda", "gpu-sim:32")) else 2)
-    with pytest.raises(opc.DeviceError, match="x1 is on .* and x2 is on the host"):
+    with pytest.raises(opc.DeviceError, match=r"x1 is on .* and x2 is on the host"):
         opc.add(Lender(x), X)

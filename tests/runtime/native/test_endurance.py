@@ -84,7 +84,7 @@ print(*use() - before)"""
 
 
 BUSY = """
-import os, sys, threading, numpy as np, opc
+import os, signal, sys, threading, numpy as np, opc
 x = np.ones((301, 1003), np.float32)
 f = opc.jit(lambda x: x * 2)
 
@@ -94,7 +94,7 @@ def keep_calling():
 
 def in_child(check):
     if (child := os.fork()) == 0:
-        __import__("signal").alarm(60)
+        signal.alarm(60)
         os._exit(not check())
     return os.waitpid(child, 0)[1]
 """
@@ -103,16 +103,23 @@ def in_child(check):
 def test_forks_and_exit_while_other_threads_call_and_compile():
     code = """
 is_right = lambda: (f(x) == 2).all()
+importing, forked = threading.Event(), threading.Event()
+
+def pause(event, args):
+    if event == "import" and args[0] == "networkx.algorithms" and not importing.is_set():
+        importing.set(), forked.wait()
+
+sys.addaudithook(pause)
 threading.Thread(target=keep_calling, daemon=True).start()
-while "opc.compiler.pipeline" not in sys.modules:  # It is in the middle of an import.
-    pass
+assert importing.wait(60)
 statuses = [in_child(is_right)]
+forked.set()
+assert is_right()
 for _ in range(3):
     threading.Thread(target=keep_calling, daemon=True).start()
 statuses += [in_child(is_right) for _ in range(10)]
 
-# A fork gives up on a trace that is waiting for it.
-opc.runtime.forks.PATIENCE, parent, tracing = 0.01, os.getpid(), threading.Event()
+parent, tracing = os.getpid(), threading.Event()
 @opc.jit
 def stuck(x):
     if os.getpid() == parent:
@@ -128,7 +135,7 @@ print(*statuses, in_child(lambda: (stuck(x) == 2).all()))"""
 def test_a_failed_allocation_is_an_error_and_the_next_call_works():
     code = """
 import resource
-f = opc.jit(lambda x, n: opc.broadcast_to(x, (n, 1024)).cumsum(0).cumsum(1)[-1, -1] + opc.zeros(n))
+f = opc.jit(lambda x, n: opc.broadcast_to(x, (n, 1024)).cumsum(0)[::-1] * 2)
 x = np.ones(1024, np.float32)
 f(x, 2)
 size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
@@ -139,8 +146,8 @@ for n in (1 << 12, 1 << 30):
         f(x, n)
     except opc.LimitError as error:
         print(isinstance(error, MemoryError), opc.memory_stats()["cpu"].live)
-print(f(x, 64)[0])"""
-    assert python(BUSY + code, OPC_NUM_THREADS="4").stdout == "True 0\nTrue 0\n65536.0\n"
+print(f(x, 256)[0, 0])"""
+    assert python(BUSY + code, OPC_NUM_THREADS="4").stdout == "True 0\nTrue 0\n512.0\n"
 
 
 def test_each_of_pythons_allocations_may_fail_in_a_call():
@@ -148,7 +155,7 @@ def test_each_of_pythons_allocations_may_fail_in_a_call():
     code = """
 import _testcapi
 f = opc.jit(lambda xs, k: tuple(x * k for x in xs[:2]))
-xs, outcomes = [x, *[x[0]] * 70], set()
+xs, outcomes = [x, x[0], *[1.0] * 70], set()
 f(xs, k=2.0)
 for count in range(40):
     _testcapi.set_nomemory(count, count + 1)
