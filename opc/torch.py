@@ -1,4 +1,4 @@
-"""PyTorch: `torch.compile(model, backend="opc")`, and what it made of each graph."""
+"""PyTorch: `torch.compile(model, backend="opc")`, its reports, and differentiable functions."""
 
 from importlib.util import find_spec as _find_spec
 
@@ -8,6 +8,7 @@ if _find_spec("torch") is None:
     raise _Error("opc.torch needs PyTorch: pip install 'opc[torch]'")
 
 from opc.compiler.torch.backend import backend
+from opc.compiler.torch.function import function
 from opc.compiler.torch.report import reports
 
-__all__ = ["backend", "reports"]
+__all__ = ["backend", "function", "reports"]

@@ -9,7 +9,7 @@ import numpy as np
 
 from opc.compiler.trace import operands
 from opc.compiler.trace.scalars import is_number
-from opc.runtime import dtypes
+from opc.runtime import dtypes, foreign
 from opc.runtime.errors import DTypeError
 
 _KINDS = {
@@ -24,6 +24,7 @@ _KINDS = {
 
 
 def _dtype_of(x: Any) -> dtypes.DType:
+    x = foreign.examples(x) if foreign.is_foreign(x) else x
     return dtypes.from_numpy(x if isinstance(x, type) else getattr(x, "dtype", x))
 
 

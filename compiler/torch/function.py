@@ -11,6 +11,7 @@ import torch
 
 from opc.compiler import gradients
 from opc.compiler.jit import Jitted, jit
+from opc.compiler.torch import threads
 from opc.compiler.trace import captured, context
 from opc.compiler.trace.captured import Watch
 from opc.compiler.trace.function import title_of
@@ -37,7 +38,7 @@ def function(
     def call(*args: Any, **kwargs: Any) -> Any:
         return fn(*args, **kwargs) if context.current() else operator(*args, **kwargs)
 
-    return call
+    return torch.compiler.disable(call)  # type: ignore[no-any-return,no-untyped-call]
 
 
 class _Operator:
@@ -46,6 +47,13 @@ class _Operator:
         self.variables = [watch[:2] for watch in captured.watches(jitted.__wrapped__)]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        before = threads.borrow()
+        try:
+            return self._call(args, kwargs)
+        finally:
+            threads.give_back(before)
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         call = self.jitted._bind(args, kwargs)
         tensors = {p: x for p, x in tree.leaves(call.arguments) if isinstance(x, torch.Tensor)}
         if not torch.is_grad_enabled() or not any(x.requires_grad for x in tensors.values()):

@@ -142,7 +142,10 @@ class _Stages:
     def steps(self) -> tuple[Node | Region, ...]:
         position = {node: k for k, node in enumerate(self.nodes)}
         contents = {key: self._with_free(nodes) for key, nodes in self.members.items()}
-        inputs = {key: {x for n in inside for x in self.needs[n]} - inside for key, inside in contents.items()}
+        inputs = {
+            key: {x for n in inside for x in self.needs[n]} - inside
+            for key, inside in contents.items()
+        }
         leaving = self.seen.union(*inputs.values())
         staged: list[tuple[float, Node | Region]] = [
             (math.inf if node.op == "output" else self.stage[node], node)
@@ -150,7 +153,9 @@ class _Stages:
             if node in self.seen and node not in self.computed
         ]
         for key, nodes in self.members.items():
-            inside, given = (tuple(sorted(x[key], key=position.__getitem__)) for x in (contents, inputs))
+            inside, given = (
+                tuple(sorted(x[key], key=position.__getitem__)) for x in (contents, inputs)
+            )
             outputs = tuple(node for node in nodes if node in leaving)
             staged.append((key[0], Region(inside, given, outputs, key[1])))
         return tuple(step for _, step in sorted(staged, key=lambda pair: pair[0]))

@@ -78,10 +78,6 @@ def test_a_type_checker_sees_through_jit(tmp_path, monkeypatch):
     assert (resources.files("opc") / "py.typed").is_file()
     monkeypatch.chdir(Path(opc.__file__).parents[1])
     said = api.run(["--follow-imports=silent", "-c", USE])[0]
-    assert re.findall(r'Revealed type is "(?:builtins\.)?(\w+)"', said) == [
-        "str",
-        "str",
-        "bytes",
-        "str",
-    ]
+    revealed = re.findall(r'Revealed type is "(?:builtins\.)?(\w+)"', said)
+    assert revealed == ["str", "str", "bytes", "str"]
     assert re.findall(r":(\d+): error", said) == ["15", "16", "17"], said

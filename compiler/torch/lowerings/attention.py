@@ -63,7 +63,9 @@ def _attention(
 ) -> list[Value]:
     heads = _heads(at, k, dropout)
     q, k, v = map(heads.split, (q, k, v))
-    weights, logsumexp = safe_softmax(heads.scores(q, k, heads.scale(q, scale), attn_mask, causal), 4)
+    weights, logsumexp = safe_softmax(
+        heads.scores(q, k, heads.scale(q, scale), attn_mask, causal), 4
+    )
     return [weights @ v, logsumexp]
 
 
@@ -82,7 +84,9 @@ def _attention_backward(
     scale: Operand | None,
 ) -> list[Value]:
     heads = _heads(at, k, dropout)
-    grad, q, k, v, out, logsumexp = map(heads.split, (grad, q, k, v, out, with_rank(logsumexp, 4, 0)))
+    grad, q, k, v, out, logsumexp = map(
+        heads.split, (grad, q, k, v, out, with_rank(logsumexp, 4, 0))
+    )
     factor = heads.scale(q, scale)
     weights = (heads.scores(q, k, factor, attn_mask, causal) - logsumexp).apply("exp")
     to_scores = weights * (grad @ v.mT - (grad * out).reduce("sum", [4])) * factor

@@ -197,7 +197,9 @@ def _round(at: Call, x: Value, decimals: int) -> Value:
     if at.dtype.kind != "f":
         raise Unsupported("it rounds integers")
     x, scale = at.operand(x), math.pow(10, abs(decimals))
-    return (x * scale).apply("round") / scale if decimals >= 0 else (x / scale).apply("round") * scale
+    return (
+        (x * scale).apply("round") / scale if decimals >= 0 else (x / scale).apply("round") * scale
+    )
 
 
 @lowers("bitwise_not")

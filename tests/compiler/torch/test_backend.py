@@ -16,7 +16,6 @@ from support.tensors import (
     Compiled,
     assert_like,
     assert_like_eager,
-
     each,
     randn,
     with_gradients,
@@ -47,7 +46,10 @@ def train_beside_eager(device, dropout):
 def test_a_transformer_trains_as_in_eager_mode_and_only_random_draws_stay_in_pytorch():
     compiled = train_beside_eager("cpu", dropout=0.1)
     assert compiled.left == {"bernoulli"}
-    assert [(r.name, len(r.programs)) for r in compiled.reports] == [("forward", 1), ("backward", 1)]
+    assert [(r.name, len(r.programs)) for r in compiled.reports] == [
+        ("forward", 1),
+        ("backward", 1),
+    ]
 
 
 @pytest.mark.every_target(gpu=True)
@@ -95,12 +97,16 @@ def test_options_for_another_backend_are_refused():
 
 
 def test_without_pytorch_the_error_names_the_extra():
-    code = "import sys, opc; assert 'torch' not in sys.modules; sys.modules['torch'] = None; opc.torch"
+    code = (
+        "import sys, opc; assert 'torch' not in sys.modules; sys.modules['torch'] = None; opc.torch"
+    )
     assert "pip install 'opc[torch]'" in python(code, check=False).stderr
 
 
 def test_what_opc_cannot_compute_exactly_is_left_with_its_reason():
-    function = each("(x * 1j).abs() + 1", "y // (y + 1)", "x.sort()[0] * 2", "x.view(torch.int32) + 1")
+    function = each(
+        "(x * 1j).abs() + 1", "y // (y + 1)", "x.sort()[0] * 2", "x.view(torch.int32) + 1"
+    )
     compiled = assert_like_eager(
         function, randn(5), torch.arange(5), left={"mul", "abs", "div", "sort", "view"}
     )
@@ -240,7 +246,9 @@ def test_a_transformer_trains_on_any_batch_and_length_with_one_compilation():
 @pytest.mark.full
 def test_sizes_that_depend_on_data_are_left_to_pytorch():
     function = each("(x * 2)[x > 0].exp().sum() + x", "x * (x > 0).sum().item()")
-    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True):
+    with torch._dynamo.config.patch(
+        capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True
+    ):
         compiled = Compiled(function, fullgraph=True)
         for seed in range(3):
             assert_like(compiled(randn(9, seed=seed)), function(randn(9, seed=seed)))
@@ -256,7 +264,9 @@ def test_checkpoints_autocast_and_branches_work():
 
     compiled = Compiled(function, fullgraph=True)
     arguments = randn(4, 6), randn(6, 6)
-    assert_like(*(with_gradients(run)(*arguments) for run in (compiled, function)), rtol=0.02, atol=0.02)
+    assert_like(
+        *(with_gradients(run)(*arguments) for run in (compiled, function)), rtol=0.02, atol=0.02
+    )
     assert compiled.left == {"cond"}
 
 

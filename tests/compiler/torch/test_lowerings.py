@@ -12,7 +12,9 @@ EXACT = {"rtol": 0, "atol": 0}
 def pairs(first, second=None):
     """Every pair of values at which an operation is likely to go wrong."""
     columns = [
-        torch.from_numpy(interesting("float32" if name == "bfloat16" else name)).to(getattr(torch, name))
+        torch.from_numpy(interesting("float32" if name == "bfloat16" else name)).to(
+            getattr(torch, name)
+        )
         for name in (first, second or first)
     ]
     return [x.flatten() for x in torch.meshgrid(*columns, indexing="ij")]
@@ -24,7 +26,9 @@ def methods(names, arguments=""):
 
 def test_exact_operators_have_eagers_values_at_nan_infinity_and_ties():
     function = each(
-        *methods("abs neg sign ceil floor round trunc reciprocal relu isnan isinf isfinite signbit"),
+        *methods(
+            "abs neg sign ceil floor round trunc reciprocal relu isnan isinf isfinite signbit"
+        ),
         *methods("add sub mul div maximum minimum fmax fmin copysign eq ne lt le gt ge", "y"),
         *methods("logical_and logical_or logical_xor", "y"),
         "x.logical_not(), x.nan_to_num(), 2 - x, 3 / x, x == 0.1, x.bool()",
@@ -55,7 +59,10 @@ def test_elementary_functions_match(dtype):
     assert_like_eager(function, (3 * randn(70)).to(dtype), (3 * randn(70, seed=1)).to(dtype))
 
 
-@pytest.mark.parametrize("name", ["uint8", *(pytest.param(n, marks=pytest.mark.full) for n in ("int8", "int32", "int64"))])
+@pytest.mark.parametrize(
+    "name",
+    ["uint8", *(pytest.param(n, marks=pytest.mark.full) for n in ("int8", "int32", "int64"))],
+)
 def test_integers_wrap_shift_and_divide_as_in_pytorch(name):
     function = each(
         "x + y, x - 100, x * y, -x, x.abs(), x.sign(), x.floor(), x**2, x / y, x + 0.5, x < 2.5",
@@ -173,7 +180,13 @@ def test_layers_and_losses_have_eagers_values_and_gradients():
 def test_the_gradients_of_other_operators_match():
     function = each(
         *("x.amax(1)", "x.max(2)[0]", "x.var(1)", "x.cumsum(2)", "x.norm(dim=0)", "x[:, z % 4]"),
-        *("x[1:, ::2, -1]", "x.softmax(0)", "F.rms_norm(x, (6,), y[0])", "x.abs() ** y", "x.relu()"),
+        *(
+            "x[1:, ::2, -1]",
+            "x.softmax(0)",
+            "F.rms_norm(x, (6,), y[0])",
+            "x.abs() ** y",
+            "x.relu()",
+        ),
         *("F.embedding(z % 4, y, padding_idx=1)", "F.cross_entropy(y, z, label_smoothing=0.1)"),
         *("F.mse_loss(x[0], y)", "F.binary_cross_entropy_with_logits(x[0], y.sigmoid())"),
         *("F.elu(x)", "F.mish(x)", "x.clamp(-1, 1)"),

@@ -132,6 +132,7 @@ print(*statuses, in_child(lambda: (stuck(x) == 2).all()))"""
     assert (done.stdout.split(), done.stderr) == (["0"] * 12, "")
 
 
+@pytest.mark.full
 def test_a_failed_allocation_is_an_error_and_the_next_call_works():
     code = """
 import resource
@@ -150,6 +151,7 @@ print(f(x, 256)[0, 0])"""
     assert python(BUSY + code, OPC_NUM_THREADS="4").stdout == "True 0\nTrue 0\n512.0\n"
 
 
+@pytest.mark.full
 def test_each_of_pythons_allocations_may_fail_in_a_call():
     pytest.importorskip("_testcapi")
     code = """
