@@ -21,16 +21,16 @@ from benchmarks.report import Results, machine
 from benchmarks.workloads import SIZES, WORKLOADS
 
 
-def _environment(engine: str) -> dict[str, str]:
+def environment(engine: str) -> dict[str, str]:
     """Peers get tcmalloc: with glibc's allocator, page faults make them several times slower."""
     unset = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "LD_PRELOAD")
-    environment = {name: value for name, value in os.environ.items() if name not in unset}
+    inherited = {name: value for name, value in os.environ.items() if name not in unset}
     if engine == "opc":
-        return environment
+        return inherited
     library = ctypes.util.find_library("tcmalloc_minimal")
     if library is None:
         raise click.ClickException("the peers need tcmalloc: apt install libtcmalloc-minimal4")
-    return environment | {
+    return inherited | {
         "LD_PRELOAD": library,
         "TCMALLOC_RELEASE_RATE": "0",
         "THP_MEM_ALLOC_ENABLE": "1",
@@ -39,7 +39,7 @@ def _environment(engine: str) -> dict[str, str]:
 
 def _measure(engine: str, cases: Sequence[str]) -> Iterator[tuple[str, float]]:
     command = [sys.executable, "-m", "benchmarks.engine", engine, *cases]
-    with subprocess.Popen(command, env=_environment(engine), stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(command, env=environment(engine), stdout=subprocess.PIPE) as process:
         for line in process.stdout or ():
             record = json.loads(line)
             yield record["case"], record["seconds"]
@@ -57,7 +57,7 @@ def main(names: tuple[str, ...], sizes: str, rounds: int, out: Path) -> None:
     cases = [f"{name}:{size}" for name, size in workloads.cases(names, sizes)]
     if not cases:
         raise click.UsageError(f"nothing matches; the workloads are {', '.join(WORKLOADS)}")
-    _environment("NumPy")
+    environment("NumPy")
     seconds = {case: dict.fromkeys(ENGINES, math.inf) for case in cases}
     # The bar is drawn only between cases, since a thread that redrew it would disturb the timing.
     with Progress(auto_refresh=False, transient=True) as progress:

@@ -86,19 +86,19 @@ ENGINES = {
 }
 
 
-def _times(run: Run, seconds: float, samples: int) -> list[float]:
-    times: list[float] = []
+def times(run: Run, seconds: float, samples: int) -> list[float]:
+    found: list[float] = []
     end = time.perf_counter() + seconds
-    while len(times) < samples or time.perf_counter() < end:
+    while len(found) < samples or time.perf_counter() < end:
         start = time.perf_counter()
         run()
-        times.append(time.perf_counter() - start)
-    return times
+        found.append(time.perf_counter() - start)
+    return found
 
 
 def median_seconds(run: Run) -> float:
-    _times(run, WARM_UP_SECONDS, 2)
-    return statistics.median(_times(run, SECONDS, SAMPLES))
+    times(run, WARM_UP_SECONDS, 2)
+    return statistics.median(times(run, SECONDS, SAMPLES))
 
 
 def check(results: Any, workload: Workload, arrays: Arrays) -> None:

@@ -1,0 +1,131 @@
+"""Whole models through `torch.compile`: `python -m benchmarks.models [MODEL...]`.
+
+Each engine runs in a process of its own. The first round starts with empty caches, and so gives the
+cold compile time: from `torch.compile` to the first result, imports included.
+"""
+
+from __future__ import annotations
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+import click
+import torch
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from benchmarks.__main__ import environment
+from benchmarks.engine import times
+from benchmarks.networks import ResNet18, Transformer
+from benchmarks.report import machine
+
+Compile = Callable[[Any], Any]
+Run = Callable[[], list[torch.Tensor]]
+
+ENGINES = "opc", "eager", "inductor"
+SECONDS = 2.0
+
+
+def training(compile_: Compile) -> Run:
+    """The loss and every gradient, for 8 sequences of 128 tokens."""
+    model = Transformer(words=1000, length=128, width=256, heads=4, layers=2, dropout=0)
+    tokens, labels = torch.randint(1000, (2, 8, 128))
+    compiled = compile_(model)
+
+    def step() -> list[torch.Tensor]:
+        model.zero_grad()
+        (loss := compiled(tokens, labels)).backward()
+        return [loss, *(p.grad for p in model.parameters() if p.grad is not None)]
+
+    return step
+
+
+def distilgpt2(compile_: Compile) -> Run:
+    """The logits of one sequence of 128 tokens."""
+    model = import_module("transformers").GPT2LMHeadModel.from_pretrained("distilbert/distilgpt2")
+    tokens, compiled = torch.randint(model.config.vocab_size, (1, 128)), compile_(model.eval())
+    return torch.no_grad()(lambda: [compiled(tokens, use_cache=False).logits])
+
+
+def resnet18(compile_: Compile) -> Run:
+    """The logits of 8 images of 224 by 224."""
+    download = import_module("huggingface_hub").hf_hub_download
+    file, model = download("timm/resnet18.a1_in1k", "model.safetensors"), ResNet18()
+    model.load_state_dict(import_module("safetensors.torch").load_file(file))
+    images, compiled = torch.randn(8, 3, 224, 224), compile_(model.eval())
+    return torch.no_grad()(lambda: [compiled(images)])
+
+
+def mixed(compile_: Compile) -> Run:
+    """Twenty short convolutions with an activation between: the threads change hands often."""
+    layers = [m for _ in range(20) for m in (torch.nn.Conv1d(32, 32, 3, padding=1), torch.nn.Mish())]
+    x, compiled = torch.randn(4, 32, 1024), compile_(torch.nn.Sequential(*layers))
+    return torch.no_grad()(lambda: [compiled(x)])
+
+
+MODELS = {model.__name__: model for model in (training, distilgpt2, resnet18, mixed)}
+
+
+def measure(name: str, engine: str) -> dict[str, float]:
+    compiling = 0.0
+
+    def compile_(model: Any) -> Any:
+        nonlocal compiling
+        start = time.perf_counter()
+        compiled = model if engine == "eager" else torch.compile(model, backend=engine)
+        compiling = time.perf_counter() - start
+        return compiled
+
+    torch.manual_seed(0)
+    run, start = MODELS[name](compile_), time.perf_counter()
+    found = run()
+    first = compiling + time.perf_counter() - start
+    torch.manual_seed(0)
+    for actual, expected in zip(found, MODELS[name](lambda model: model)(), strict=True):
+        # A sum's rounding error grows with its terms, which the largest result stands for.
+        limit = 1e-5 * expected.abs().max().item()
+        torch.testing.assert_close(actual, expected, rtol=1e-4, atol=limit)
+    times(run, SECONDS / 4, 3)
+    return {"first": first, "seconds": statistics.median(times(run, SECONDS, 9))}
+
+
+def _in_a_process(name: str, engine: str, caches: str) -> dict[str, float]:
+    folders = {"OPC_CACHE_DIR": f"{caches}/opc", "TORCHINDUCTOR_CACHE_DIR": f"{caches}/inductor"}
+    command = [sys.executable, "-m", "benchmarks.models", name, "--only", engine]
+    done = subprocess.run(command, env=environment(engine) | folders, stdout=subprocess.PIPE)
+    if done.returncode:
+        raise click.ClickException(f"{engine} failed on {name} with status {done.returncode}")
+    record: dict[str, float] = json.loads(done.stdout)
+    return record
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(list(MODELS)))
+@click.option("--rounds", default=2, show_default=True, type=click.IntRange(1))
+@click.option("--only", type=click.Choice(ENGINES), help="Run this engine here, and print JSON.")
+def main(names: tuple[str, ...], rounds: int, only: str | None) -> None:
+    """Times the models in NAMES, by default all of them, and checks each against eager mode."""
+    if only:
+        click.echo("\n".join(json.dumps(measure(name, only)) for name in names or MODELS))
+        return
+    headings = "model", *(f"{engine}, ms" for engine in ENGINES), "cold opc, s", "cold inductor, s"
+    table = Table(*headings, box=box.MARKDOWN)
+    for name in names or MODELS:
+        with tempfile.TemporaryDirectory() as caches:
+            runs = [{e: _in_a_process(name, e, caches) for e in ENGINES} for _ in range(rounds)]
+        best = (min(run[engine]["seconds"] for run in runs) for engine in ENGINES)
+        cold = (runs[0][engine]["first"] for engine in ("opc", "inductor"))
+        table.add_row(name, *(f"{1e3 * x:.1f}" for x in best), *(f"{x:.1f}" for x in cold))
+    Console(width=110, highlight=False).print(f"On {machine()}", table)
+
+
+if __name__ == "__main__":
+    main()
