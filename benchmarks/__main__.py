@@ -76,7 +76,7 @@ def main(names: tuple[str, ...], sizes: str, rounds: int, out: Path) -> None:
     results.chart(out / "chart.png")
     console.print(f"Microseconds per call on {machine()}", results.table())
     console.print(*map(results.score, results.groups()), f"Chart: {out / 'chart.png'}", sep="\n")
-    for module in () if names else ("against_itself", "dual_numbers", "on_dask"):
+    for module in () if names else ("against_itself", "dual_numbers", "minilm", "on_dask"):
         subprocess.run([sys.executable, "-m", f"benchmarks.{module}"], check=True)
 
 

@@ -37,7 +37,14 @@ class Imported(ABC):
     def inputs(self) -> tuple[str, ...]: ...
 
     @abstractmethod
-    def _as_graph(self, args: Sequence[Any], static: Mapping[str, Any]) -> Traced: ...
+    def _as_graph(self, args: Sequence[Any], static: Mapping[str, Any]) -> Traced:
+        """With no `args`, for the inputs as they are declared."""
+
+    @abstractmethod
+    def _for_one_call(
+        self, args: Sequence[Any], static: Mapping[str, Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """The same two, with each argument whose value decides a shape made static."""
 
 
 Source = Callable[..., Any] | ModuleOp | str | Imported

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import opc
-from tools import list_functions
+from tools import list_functions, list_onnx_operators
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -33,6 +33,10 @@ def test_each_ir_example_compiles(code):
 
 def test_the_list_of_functions_is_current():
     assert (ROOT / "docs/functions.md").read_text() == list_functions.page()
+
+
+def test_the_list_of_onnx_operators_is_current():
+    assert list_onnx_operators.PAGE.read_text() == list_onnx_operators.updated()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -37,8 +37,12 @@ def measure(traced: Traced, target: str) -> Table:
     (func,) = functions(lowered)  # Its sizes are unified, so any values for them fit together.
     sizes = func.likely_values()
     rng = np.random.default_rng(0)
-    inputs = [_example(parameter, sizes, rng) for parameter in func.parameters.data]
-    kernel_times = _kernel_seconds(program, inputs)
+    inputs = [_example(parameter, sizes, rng, 100) for parameter in func.parameters.data]
+    try:
+        kernel_times = _kernel_seconds(program, inputs)
+    except IndexError:  # Some integers are positions in a short table.
+        inputs = [_example(parameter, sizes, rng, 1) for parameter in func.parameters.data]
+        kernel_times = _kernel_seconds(program, inputs)
     # NumPy cannot run a user's own operators.
     is_plain = not any(map(needs, module.walk()))
     numpy_time = _median(lambda: evaluate(module, *inputs)) if is_plain else 0
@@ -72,7 +76,9 @@ def measure(traced: Traced, target: str) -> Table:
     return table
 
 
-def _example(parameter: Parameter, sizes: Mapping[str, int], rng: np.random.Generator) -> Any:
+def _example(
+    parameter: Parameter, sizes: Mapping[str, int], rng: np.random.Generator, bound: int
+) -> Any:
     if parameter.weak:
         return 0.5 if parameter.weak == "float" else sizes.get(parameter.symbol or "", 1)
     shape = [max(size.evaluate(sizes), 0) for size in parameter.array.shape]
@@ -82,7 +88,7 @@ def _example(parameter: Parameter, sizes: Mapping[str, int], rng: np.random.Gene
     values = (
         rng.uniform(0.1, 1, shape)
         if dtype.kind == "f"
-        else rng.integers(0, 2 if dtype.kind == "b" else 100, shape)
+        else rng.integers(0, 2 if dtype.kind == "b" else bound, shape)
     )
     return np.asarray(values).astype(dtype.numpy)
 

@@ -128,13 +128,15 @@ def run(
       opc run opc.nn:glu_backward g.npy x.npy --static axis=0 -o dx.npy
     """
     from opc.compiler.cli import files, sources
-    from opc.compiler.compile import compile
+    from opc.compiler.compile import Imported, compile
 
     for option in (text for text in inputs if text.startswith("--") and not os.path.exists(text)):
         raise click.NoSuchOption(option)
     function, steps = sources.load(source, passes)
     fixed = sources.parse_static(static)
     values = files.read_arguments(inputs, sources.parameter_names(function, fixed))
+    if isinstance(function, Imported):
+        values, fixed = function._for_one_call(values, fixed)
     program = compile(function, *values, target=target, static=fixed, passes=steps)
     files.write_results(output, files.call(program, values))
 

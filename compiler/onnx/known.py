@@ -46,8 +46,8 @@ class NeedsInputs(TraceError):
     def __init__(self, positions: Sequence[int]) -> None:
         names = ", ".join(trace().func.parameters.data[k].name for k in positions)
         super().__init__(
-            f"a shape or a branch depends on the values of {names}; only a static input with at "
-            f"most one axis and {SMALL} elements can decide one"
+            f"a shape or a branch depends on the values of {names}. Only a short vector or a "
+            "scalar can decide one, and with specs it must be static: --static NAME=[2,3]"
         )
         self.positions = positions
 

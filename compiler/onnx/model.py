@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
 
 from opc.compiler import driver, placement
 from opc.compiler.compile import Imported
@@ -30,7 +29,7 @@ from opc.dialects.sources import ConstantOp
 from opc.runtime import foreign, targets
 from opc.runtime.arguments import is_on_device
 from opc.runtime.convention import Convention
-from opc.runtime.errors import DTypeError, TraceError
+from opc.runtime.errors import TraceError
 from opc.runtime.observe import events
 from opc.runtime.program import Program
 
@@ -147,19 +146,24 @@ class Model(Imported):
         values = f"the value of {' or '.join(self._deciding)}, or " if self._deciding else ""
         return f"{values}the type or device of an input changed"
 
-    def _compile(self, given: Mapping[str, Any], target: str) -> _Entry:
+    def _specialised(
+        self, given: Mapping[str, Any], static: Mapping[str, Any]
+    ) -> tuple[Traced, dict[str, Any]]:
+        """Traces again each time that an input turns out to decide a shape. Gives the others."""
         while True:
-            fixed = {k: self._signature.constant(k, given[k]) for k in self._deciding if k in given}
-            described = self._signature.describe({k: given[k] for k in given if k not in fixed})
+            data = {name: x for name, x in given.items() if name not in self._deciding}
+            fixed = {**static, **{name: x for name, x in given.items() if name not in data}}
             try:
-                traced = self._trace(described, fixed)
-                break
+                return self._trace(self._signature.describe(data), fixed), data
             except known.NeedsInputs as needs:
-                names = [list(described)[k] for k in needs.positions]
-                if any(given[k].ndim > 1 or given[k].size > known.SMALL for k in names):
+                names = [list(data)[k] for k in needs.positions]
+                if any(data[name].ndim > 1 or data[name].size > known.SMALL for name in names):
                     raise TraceError(*needs.args) from None
                 self._deciding += tuple(names)
-        entry = _Entry(driver.build(traced, target), self._kind(given, target), tuple(described))
+
+    def _compile(self, given: Mapping[str, Any], target: str) -> _Entry:
+        traced, data = self._specialised(given, {})
+        entry = _Entry(driver.build(traced, target), self._kind(given, target), tuple(data))
         why = self._why(given, entry.kind)
         self._entries.append(entry)
         if len(self._entries) == _RECOMPILATIONS + 1:
@@ -168,20 +172,25 @@ class Model(Imported):
         return entry
 
     def _as_graph(self, args: Sequence[Any], static: Mapping[str, Any]) -> Traced:
-        signature = self._signature
-        names = [name for name in signature.required if name not in static]
-        if args and len(args) != len(names):
-            raise DTypeError(f"{signature} takes {len(names)} input(s), not {len(args)}")
-        given = dict(zip(names, args or [None] * len(names), strict=True))
-        signature.bind((), {**given, **static})
-        fixed = {name: signature.constant(name, value) for name, value in static.items()}
-        return self._trace(signature.describe(given, is_exact=True), fixed)
+        names = [name for name in self.inputs if name not in static]
+        given = self._signature.besides(static, args or [None] * len(names))
+        return self._trace(self._signature.describe(given, is_exact=True), static)
+
+    def _for_one_call(
+        self, args: Sequence[Any], static: Mapping[str, Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        given = self._signature.besides(static, args)
+        given = {name: self._signature.as_array(name, x) for name, x in given.items()}
+        data = self._specialised(given, static)[1]
+        return [*data.values()], {**static, **{k: x for k, x in given.items() if k not in data}}
 
     @property
     def _title(self) -> str:
         return PurePath(self._document.title).stem
 
-    def _trace(self, described: Mapping[str, Input], fixed: Mapping[str, NDArray[Any]]) -> Traced:
+    def _trace(self, described: Mapping[str, Input], static: Mapping[str, Any]) -> Traced:
+        fixed = {name: self._signature.constant(name, x) for name, x in static.items()}
+
         def run(*tracers: Tracer) -> Any:
             return self._emit({**dict(zip(described, tracers, strict=True)), **fixed})
 

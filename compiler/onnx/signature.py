@@ -45,6 +45,14 @@ class Signature:
             raise DTypeError(f"{self} {', and '.join(problems)}")
         return {name: given[name] for name in self.ports if name in given}
 
+    def besides(self, static: Mapping[str, Any], args: Sequence[Any]) -> dict[str, Any]:
+        """The arguments go, in order, to the inputs that are not static."""
+        names = [name for name in self.required if name not in static]
+        if len(args) > len(names):
+            raise DTypeError(f"{self} takes {len(names)} input(s), not {len(args)}")
+        self.bind((), {**static, **(given := dict(zip(names, args, strict=False)))})
+        return given
+
     def as_array(self, name: str, value: Any) -> Any:
         """In C order. Numbers and lists take the input's dtype, if they are of its kind."""
         what, dtype = f"the input {name!r}", self.ports[name].dtype

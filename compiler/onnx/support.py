@@ -26,8 +26,7 @@ _DEEPEST = 32
 
 _NAME_A_DTYPE = ("to", "dtype", "output_dtype", "output_datatype", "precision", "stash_type")
 
-_KINDS: Mapping[str, type] = {"INT": int, "FLOAT": float, "STRING": str}
-_KINDS = {**_KINDS, "TENSOR": np.ndarray, "GRAPH": Graph}
+_KINDS = {"INT": int, "FLOAT": float, "STRING": str, "TENSOR": np.ndarray, "GRAPH": Graph}
 
 Lack = tuple[str, str]
 """What is lacking, and one place that needs it."""
@@ -109,15 +108,11 @@ def _is_in_range(node: Node, schema: onnx.defs.OpSchema) -> bool:
 
 
 def _check_form(node: Node, schema: onnx.defs.OpSchema) -> None:
-    optional = schema.FormalParameterOption.Optional
-    formals = (schema.inputs[min(k, len(schema.inputs) - 1)] for k in range(len(node.inputs)))
     problem = None
     if not schema.min_input <= len(node.inputs) <= schema.max_input:
         problem = f"it cannot take {len(node.inputs)} input(s)"
     elif not schema.min_output <= len(node.outputs) <= schema.max_output:
         problem = f"it cannot give {len(node.outputs)} output(s)"
-    elif any(not x and f.option != optional for x, f in zip(node.inputs, formals, strict=True)):
-        problem = "an input that it needs has no name"
     for key, declared in schema.attributes.items():
         if declared.required and key not in node.attributes:
             problem = f"it needs the attribute {key}"

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 from onnx.defs import OpSchema
-from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr
 
 from opc.compiler.onnx import functions, known
 from opc.compiler.onnx.graph import DTYPES, Document, Function, Graph, Node
 from opc.compiler.onnx.operators import OPERATORS
+from opc.compiler.trace.context import location
 from opc.compiler.trace.operands import trace
 from opc.dialects.builder import Value
 from opc.dialects.elementwise import CastOp
@@ -30,10 +30,10 @@ Scope = MutableMapping[str, Any]
 
 def trace_document(document: Document, inputs: Mapping[str, Any]) -> list[Value]:
     """Each input is a value, or an array to compile in."""
-    graph, builder, file = document.graph, trace().builder, StringAttr(document.title)
+    graph, builder = document.graph, trace().builder
     scope, walk, outer = {**graph.weights, **inputs}, _Walk(document.functions), builder.location
     for number, node in enumerate(graph.nodes, 1):
-        builder.location = FileLineColLoc(file, IntAttr(number), IntAttr(0))
+        builder.location = location(document.title, number)
         walk.node(node, scope)
     builder.location = outer
     results = _results((port.name for port in graph.outputs), scope)
@@ -139,7 +139,9 @@ def _check_dtypes(schema: OpSchema, inputs: Sequence[Value | None]) -> None:
     bound: dict[str, DType] = {}
     formals = _formals(schema)
     for k, value in enumerate(inputs):
-        name, variable, allowed = formals[min(k, len(formals) - 1)]
+        name, variable, allowed = formals[k := min(k, len(formals) - 1)]
+        if value is None and schema.inputs[k].option != schema.FormalParameterOption.Optional:
+            raise TraceError(f"its input {name} is left out; export the model again")
         if value is not None and value.dtype not in allowed:
             raise DTypeError(f"ONNX does not let its input {name} be {value.dtype}; add a Cast")
         if value and variable and bound.setdefault(variable, value.dtype) is not value.dtype:

@@ -130,11 +130,11 @@ def user_frame(*, within_trace: bool) -> FrameType | None:
 
 def user_location() -> FileLineColLoc | None:
     frame = user_frame(within_trace=True)
-    return frame and _location(frame.f_code.co_filename, frame.f_lineno)
+    return frame and location(frame.f_code.co_filename, frame.f_lineno)
 
 
 @lru_cache(4096)
-def _location(file: str, line: int) -> FileLineColLoc:
+def location(file: str, line: int) -> FileLineColLoc:
     return FileLineColLoc(
         StringAttr(file.encode(errors="replace").decode()), IntAttr(line), IntAttr(0)
     )
