@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -26,7 +25,7 @@ from opc.compiler.trace.tracer import Tracer, record_array
 from opc.dialects.base import ArrayOp
 from opc.dialects.function import functions
 from opc.dialects.sources import ConstantOp
-from opc.runtime import foreign, targets
+from opc.runtime import foreign, forks, targets
 from opc.runtime.arguments import is_on_device
 from opc.runtime.convention import Convention
 from opc.runtime.errors import TraceError
@@ -68,7 +67,7 @@ class Model(Imported):
         self._document, self._target = document, target
         self._signature = Signature(document)
         self._constants = Constants()
-        self._lock = threading.RLock()
+        self._lock = forks.Lock()
         self._entries: list[_Entry] = []
         self._routes: dict[Hashable, _Entry] = {}
         self._deciding: tuple[str, ...] = ()
@@ -90,6 +89,9 @@ class Model(Imported):
 
     def __repr__(self) -> str:
         return f"<opc.onnx.Model {self._signature}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self._document, self._target)
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         signature = self._signature
@@ -157,7 +159,8 @@ class Model(Imported):
                 return self._trace(self._signature.describe(data), fixed), data
             except known.NeedsInputs as needs:
                 names = [list(data)[k] for k in needs.positions]
-                if any(data[name].ndim > 1 or data[name].size > known.SMALL for name in names):
+                shapes = (data[name].shape for name in names)
+                if any(len(shape) > 1 or sum(shape) > known.SMALL for shape in shapes):
                     raise TraceError(*needs.args) from None
                 self._deciding += tuple(names)
 

@@ -75,6 +75,11 @@ def attribute(proto: onnx.AttributeProto) -> Any:
     return _Reader({}, None).attribute(proto)
 
 
+def _text(text: str | bytes) -> str:
+    """Protobuf gives bytes for a name that is not UTF-8."""
+    return text if isinstance(text, str) else text.decode(errors="backslashreplace")
+
+
 def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
@@ -84,19 +89,19 @@ def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
 
 
 def _operator(domain: str, name: str, overload: str) -> str:
-    return ".".join(map(str, filter(None, (_domain(domain), name, overload))))
+    return ".".join(map(_text, filter(None, (_domain(domain), name, overload))))
 
 
 def _port(proto: onnx.ValueInfoProto) -> Port:
-    kind, tensor = proto.type.WhichOneof("value"), proto.type.tensor_type
+    name, kind, tensor = _text(proto.name), proto.type.WhichOneof("value"), proto.type.tensor_type
     if kind not in ("tensor_type", None):
-        return Port(proto.name, Lacking(f"type {kind.removesuffix('_type').replace('_', ' ')}"))
+        return Port(name, Lacking(f"type {kind.removesuffix('_type').replace('_', ' ')}"))
     shape = tuple(
-        size.dim_value if size.HasField("dim_value") and size.dim_value >= 0 else size.dim_param
-        for size in tensor.shape.dim
+        n.dim_value if n.HasField("dim_value") and n.dim_value >= 0 else _text(n.dim_param)
+        for n in tensor.shape.dim
     )
     dtype = dtype_of(tensor.elem_type) if tensor.elem_type else None
-    return Port(proto.name, dtype, shape if tensor.HasField("shape") else None)
+    return Port(name, dtype, shape if tensor.HasField("shape") else None)
 
 
 @dataclass(frozen=True)
@@ -107,7 +112,7 @@ class _Reader:
     folder: Path | None
 
     def graph(self, proto: onnx.GraphProto) -> Graph:
-        weights = {tensor.name: self.tensor(tensor) for tensor in proto.initializer}
+        weights = {_text(tensor.name): self.tensor(tensor) for tensor in proto.initializer}
         for sparse in proto.sparse_initializer:
             weights[sparse.values.name] = Lacking("type sparse tensor")
         inputs, outputs = tuple(map(_port, proto.input)), tuple(map(_port, proto.output))
@@ -117,8 +122,8 @@ class _Reader:
         return Node(
             _operator(proto.domain, proto.op_type, proto.overload),
             self.opsets.get(_domain(proto.domain), 0),
-            tuple(proto.input),
-            tuple(proto.output),
+            tuple(map(_text, proto.input)),
+            tuple(map(_text, proto.output)),
             {each.name: self.attribute(each) for each in proto.attribute},
             proto.name,
         )
@@ -132,13 +137,13 @@ class _Reader:
             case proto.FLOAT:
                 return proto.f
             case proto.STRING:
-                return proto.s.decode(errors="replace")
+                return _text(proto.s)
             case proto.INTS:
                 return tuple(proto.ints)
             case proto.FLOATS:
                 return tuple(proto.floats)
             case proto.STRINGS:
-                return tuple(text.decode(errors="replace") for text in proto.strings)
+                return tuple(map(_text, proto.strings))
             case proto.TENSOR:
                 return self.tensor(proto.t)
             case proto.GRAPH:
@@ -162,7 +167,7 @@ class _Reader:
 
     def _external(self, proto: onnx.TensorProto, dtype: DType) -> NDArray[Any]:
         fields = {entry.key: entry.value for entry in proto.external_data}
-        location, offset = fields.get("location", ""), int(fields.get("offset", 0))
+        location, offset = os.fsdecode(fields.get("location", "")), int(fields.get("offset", 0))
         subject = f"the external data {location!r} of the tensor {proto.name!r}"
         if self.folder is None:
             raise TraceError(f"{subject} is not loaded; give the model's path, not its ModelProto")

@@ -1,4 +1,5 @@
 import gc
+import pickle
 import tracemalloc
 from pathlib import Path
 
@@ -100,6 +101,19 @@ def test_a_model_is_inlined_and_differentiated():
     gradient = opc.jit(opc.grad(lambda x: (model(x, [2, 3])[0] ** 2).sum()))
     assert_same(gradient(x) + 0, np.concatenate([2 * x[:3], np.zeros(3, np.float32)]))
     assert model.programs == []
+
+
+def test_a_model_pickles():
+    model, x = opc.onnx.load(parse("g (float[n] x) => (y) {y = Mul(x, w)}", w=normal(3))), normal(3)
+    assert_same(pickle.loads(pickle.dumps(model))(x), x * x)
+
+
+@pytest.mark.full
+def test_tensors_of_another_library_come_back_as_its_own():
+    import torch
+
+    total, _ = opc.onnx.load(parse(PAIR))(torch.ones(3), b=torch.arange(6.0)[::2])
+    assert torch.equal(total, torch.tensor([1.0, 3.0, 5.0]))
 
 
 def test_it_runs_where_its_inputs_are():
