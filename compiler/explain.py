@@ -111,6 +111,11 @@ def _schedule(launch: LaunchOp) -> Iterator[str]:
     for op in launch.walk():
         if isinstance(op, kernel.ForOp | kernel.ReduceOp) and op.lanes:
             yield f"in vectors of {op.lanes.data}"
+        elif isinstance(op, kernel.ParallelOp) and op.slots:
+            yield "by blocks of rows that stay in the cache"
+        elif isinstance(op, kernel.MultiplyOp):
+            is_packed = isinstance(op.matrices[1].buffer.owner, kernel.PanelsOp)
+            yield "multiplying in register tiles" + " by a constant that is packed once" * is_packed
         elif isinstance(op, kernel.TransposeOp):
             yield "in transposed tiles"
         elif isinstance(op, kernel.StoreOp) and op.stream:

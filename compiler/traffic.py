@@ -187,7 +187,13 @@ def _footprint(access: kernel.AccessOp, positions: set[str]) -> tuple[Expr, Expr
         extents |= op.extents if isinstance(op, kernel.LoopOp) else {}
         op = op.parent_op()
     used = access.offset.data.names
-    count = product(size for name, size in extents.items() if name in used or used & positions)
+    counted = {name: size for name, size in extents.items() if name in used or used & positions}
+    for name, size in list(counted.items()):
+        # A loop over blocks, and the one within a block, cover what is left before the first.
+        if isinstance(call := size.factor, Call) and len(outer := size.names & counted.keys()) == 1:
+            counted[name] = next(arg for arg in call.args if arg.names & outer)
+            del counted[min(outer)]
+    count = product(counted.values())
     # A loop whose length depends on an outer one is at its longest the first time.
     count = count.substitute(dict.fromkeys(extents, ZERO))
     by_depth = {name: Expr.of(f"<{k}>") for k, name in enumerate(x for x in extents if x in used)}

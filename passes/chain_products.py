@@ -18,7 +18,7 @@ from opc.dialects.base import Op
 from opc.dialects.builder import Builder
 from opc.dialects.expr import ZERO, Expr, ceil_div, dense_strides, dot, product, unravel
 from opc.dialects.function import FuncOp
-from opc.dialects.kernel import AccessOp, AllocOp, Axes, LaunchOp, ParallelOp
+from opc.dialects.kernel import AllocOp, Axes, LaunchOp, ParallelOp
 from opc.dialects.signature import fresh_name
 from opc.passes.base import FunctionPass
 from opc.passes.product_sizes import BLOCK_ROWS, HEIGHT, balanced
@@ -30,6 +30,9 @@ _LONGEST = 6
 """The most kernels in a chain."""
 
 _FEWEST_ROWS = 4 * HEIGHT
+
+_WIDEST_PANEL = 256
+"""In bytes."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,13 @@ class _Stage:
         strides = dense_strides(tuple(extent for _, extent in self.axes), 1)
         return dot((Expr.of(name) for name, _ in self.axes), strides)
 
+    def keeps_step_with(self, first: _Stage) -> bool:
+        """A block of a product cannot span two matrices. One dtype lets them share scratch."""
+        if self.rows != first.rows or not self.is_product:
+            return self.rows == first.rows
+        kinds = {ProductNest(stage.nests[0]).products[0].dtype for stage in (self, first)}
+        return self.axes[-1][1] == first.axes[-1][1] and len(kinds) == 1
+
     @staticmethod
     def of(launch: LaunchOp) -> _Stage | None:
         nests = tuple(op for op in launch.walk() if isinstance(op, ParallelOp))
@@ -112,41 +122,38 @@ class _Finder:
 
     def _growing(self, first: _Stage, taken: set[LaunchOp]) -> Iterator[_Chain]:
         """Each chain that ends in a product. The next reader must join, since they run last."""
-        stages, rows = [first], first.rows
-        written: dict[SSAValue, Expr | None] = {}
+        stages, written = [first], dict(self._written(first))
         while len(stages) < _LONGEST:
-            for buffer in {
-                x.buffer: None for x in kernel.accesses(stages[-1].launch) if kernel.is_write(x)
-            }:
-                if not kernel.is_scratch(buffer):
-                    length, rest = array_of(buffer).size.split_multiples(rows)
-                    size = length * array_of(buffer).dtype.size
-                    is_rows = rest == 0 and self._by_rows(stages[-1], buffer, size)
-                    written[buffer] = size if is_rows else None
             inside = {stage.launch for stage in stages}
             readers = {x for buffer in written for x in self.users[buffer]} - inside
             launch = min(readers, key=self.launches.__getitem__, default=None)
             if launch is None or launch in taken or not (stage := _Stage.of(launch)):
                 return
-            is_before = self.launches[launch] < self.launches[stages[-1].launch]
-            if (
-                is_before
-                or stage.rows != rows
-                or (stage.is_product and stage.axes[-1][1] != first.axes[-1][1])
-            ):
-                return
             shared = {b: size for b, size in written.items() if launch in self.users[b]}
-            if any(size is None or not self._by_rows(stage, b, size) for b, size in shared.items()):
+            if (
+                self.launches[launch] < self.launches[stages[-1].launch]
+                or not stage.keeps_step_with(first)
+                or not all(size and self._by_rows(stage, b, size) for b, size in shared.items())
+            ):
                 return
             stages.append(stage)
             if stage.is_product:
                 private = {
                     buffer: size
                     for buffer, size in written.items()
-                    if size is not None and buffer not in self.results
+                    if size and buffer not in self.results
                     if self.users[buffer] <= {*inside, launch}
                 }
                 yield _Chain(tuple(stages), private)
+            written.update(self._written(stage))
+
+    def _written(self, stage: _Stage) -> Iterator[tuple[SSAValue, Expr | None]]:
+        """Each buffer that it writes, with the bytes of a row if it does so row by row."""
+        for buffer in kernel.buffers(stage.launch):
+            if any(kernel.is_write(x) for x in kernel.accesses(stage.launch) if x.buffer is buffer):
+                length, rest = array_of(buffer).size.split_multiples(stage.rows)
+                size = length * array_of(buffer).dtype.size
+                yield buffer, size if rest == 0 and self._by_rows(stage, buffer, size) else None
 
     def _by_rows(self, stage: _Stage, buffer: SSAValue, size: Expr) -> bool:
         """Whether each of its rows touches only the buffer's row of the same number."""
@@ -250,16 +257,13 @@ def _keep_one_block(
     """Replaces a buffer by one block for each slot. Its rows have room for whole panels."""
     dtype, alloc = array_of(buffer).dtype, buffer.owner
     assert isinstance(alloc, AllocOp) and alloc.parent is not None
-    pitch = ceil_div(size // dtype.size, 256 // min(dtype.size, 256)) * (
-        256 // min(dtype.size, 256)
-    )
-    pitch += max(64 // dtype.size, 1)
+    unit = max(_WIDEST_PANEL // dtype.size, 1)
+    pitch = ceil_div(size // dtype.size, unit) * unit + max(64 // dtype.size, 1)
     blocks = AllocOp.make(results=[Array(dtype, (slots, height, pitch))], private=True)
     Builder.replacing(alloc).insert(blocks)
     start = (Expr.of(slot) * height + Expr.of(row)) * pitch * dtype.size
     for stage in stages:
         for access in (x for x in kernel.accesses(stage.launch) if x.buffer is buffer):
-            assert isinstance(access, AccessOp)
             access.offset = Size(access.offset.data - stage.row * size + start)
     buffer.replace_all_uses_with(blocks.buffer)
     alloc.parent.erase_op(alloc)

@@ -13,7 +13,7 @@ reader that needs each of its elements once.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 import networkx as nx
@@ -70,8 +70,8 @@ class Kernel:
     """How many of its loops are parallel, if it has work for each row as well as each element."""
     accumulated: tuple[int, int] | None = None
     """How many loops lie outside the rows that it accumulates, that one included; and the run."""
-    products: list[tuple[tuple[str, ...], ...]] = field(default_factory=list)
-    """The `product_order` of each matrix product in it. They are all the same."""
+    products: list[Hashable] = field(default_factory=list)
+    """The `product_order` and the dtype of each matrix product in it. They are all the same."""
     is_ordered: bool = False
     """A scan, a scatter or a whole kernel, whose loops are its own."""
     is_opaque: bool = False
@@ -316,7 +316,9 @@ class Planner:
         order = product_order(point, op.array.shape)
         if point.domain != kernel.whole.domain or order is None:
             return "its reader does not take each element once, by rows or by columns"
-        if len(kernel.products) >= costs.KERNEL_PRODUCTS or {*kernel.products} - {order}:
+        if len(kernel.products) >= costs.KERNEL_PRODUCTS or {*kernel.products} - {
+            (order, op.array.dtype)
+        }:
             return "its reader has no room for another product"
         return None
 
@@ -417,7 +419,7 @@ class Planner:
                 kernel.swept.add(op.inputs[0].size)
                 kernel.work_at(kernel.shared_loops(point))
             if isinstance(op, MatmulOp) and (order := product_order(point, op.array.shape)):
-                kernel.products.append(order)
+                kernel.products.append((order, op.array.dtype))
 
     def _operand_points(
         self, op: ArrayOp, kernel: Kernel, point: Point

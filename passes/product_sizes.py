@@ -19,15 +19,18 @@ HEIGHT = 6
 BLOCK_ROWS = 132
 """Enough rows to share a panel that fetching it costs little."""
 
-_DEPTH = 512
-"""Terms that are summed in registers. So many of each of those rows stay in L1."""
+_RUN = 2048
+"""The bytes of each of those rows that are summed at a time, and so stay in L1."""
 
 _PANEL_DEPTH = 384
-"""The same, where it is a panel that stays."""
+"""The terms that are summed at a time, where it is a panel that stays."""
 
 _BROADEST = 512
 
-_FEW_ROWS = 64
+_ROOM = 256 << 10
+"""The most bytes that are aimed at for one block, since they are on the stack."""
+
+_FEW = 64
 
 _TASK = 1 << 17
 """Multiplications that are worth a tile of their own."""
@@ -82,8 +85,10 @@ class Sizes:
         self.rows, self.columns = axes[self.row], axes[self.column]
         self.is_flat = self.rows.is_constant and self.rows.offset <= HEIGHT
         """One tile in registers takes all the rows, so that no panel is read twice."""
-        self.is_low = is_parallel and self.rows.is_constant and self.rows.offset <= _FEW_ROWS
+        self.is_low = is_parallel and self.rows.is_constant and self.rows.offset <= _FEW
         """Reading the right operand takes about as long as multiplying by it."""
+        self.is_narrow = is_parallel and self.columns.is_constant and self.columns.offset <= _FEW
+        """Likewise the left."""
         self.blocks = [self._blocks(product) for product in products]
         self.unit = max(blocks.width for blocks in self.blocks)
         height, breadth = self._largest()
@@ -102,7 +107,7 @@ class Sizes:
         is_direct = left and left.stride(self.row) is not None and self._is_near(left, product, 64)
         is_in_rows = right and right.stride(self.column) == size and self.columns % width == 0
         source: Source = "packed"
-        depth = _DEPTH
+        depth = _RUN // max(size, 4)
         if constant_load(product.right, self.axes, product):
             source, depth = "constant", _PANEL_DEPTH
         elif right and is_in_rows and self._is_near(right, product, 256):
@@ -114,7 +119,7 @@ class Sizes:
             depth *= 2
         elif self.is_low:
             # The next block is fetched meanwhile, and must fit in L2 whatever its stride.
-            depth = 64 if self.rows.offset <= _FEW_ROWS // 2 else 128
+            depth = 64 if self.rows.offset <= _FEW // 2 else 128
         left_source: Source = "in place" if is_direct else "packed"
         return Blocks(lanes, width, balanced(product.depth, depth, 8), left_source, source)
 
@@ -125,7 +130,7 @@ class Sizes:
 
     def _largest(self) -> tuple[int, int]:
         """A block of the right operand and a tile of sums stay in L2, and the left streams by."""
-        size, room = max(p.dtype.size for p in self.products), self.target.l2_bytes // 4
+        size, room = self.products[0].dtype.size, min(self.target.l2_bytes // 4, _ROOM)
         sources = {blocks.right for blocks in self.blocks}
         if sources == {"constant"}:
             return BLOCK_ROWS, max(min(room // (BLOCK_ROWS * size), _BROADEST), self.unit)
@@ -133,23 +138,29 @@ class Sizes:
             return HEIGHT, 2 * _BROADEST
         breadth = min(room // (max(blocks.depth for blocks in self.blocks) * size), _BROADEST)
         if any(blocks.left == "packed" for blocks in self.blocks):
-            breadth = max(breadth, _BROADEST // 2)  # It is packed again for each tile.
-        breadth = max(min(breadth, self._count(self.columns)), self.unit)
-        return max(min(room // (breadth * size), 512), 256) + HEIGHT, breadth
+            breadth = max(breadth, _RUN // 2 // max(size, 4))  # It is packed again for each tile.
+        if self.columns.is_constant:
+            breadth = min(breadth, self.columns.offset)
+        breadth = max(breadth, self.unit)
+        height = 2 * room // (breadth * size * len(self.products))
+        return max(min(height, 512), 2 * _FEW) + HEIGHT, breadth
 
     def _halve(self) -> bool:
         """Makes tiles smaller, if that gives idle threads work that is worth handing over."""
         rows, columns = self._count(self.rows), self._count(self.columns)
         down, across = min(self.height, rows), min(self.breadth, columns)
         tiles = math.prod(self._count(self.axes[name]) for name in self.batch)
-        tiles *= math.ceil(rows / down) * math.ceil(columns / across)
+        # Narrower tiles pack the left operand more often, and lower ones the right.
+        is_free = all(blocks.left == "in place" for blocks in self.blocks)
+        may_narrow = across >= self.unit * (4 if is_free else 16)
+        # Another call may have few rows, so those that are not static count only if they must.
+        tiles *= math.ceil(rows / down) if self.rows.is_constant or not may_narrow else 1
+        tiles *= math.ceil(columns / across)
         terms = sum(self._count(product.depth) for product in self.products)
         is_enough = tiles >= self.target.cores * (2 if self.is_low else 4)
         if is_enough or max(down, HEIGHT) * across * terms < 2 * _TASK:
             return False
-        # Narrower tiles pack the left operand more often, and lower ones the right.
-        is_free = all(blocks.left == "in place" for blocks in self.blocks)
-        if down >= 8 * HEIGHT and across < self.unit * (4 if is_free else 16):
+        if down >= 8 * HEIGHT and not may_narrow:
             self.height = balanced(self.rows, down // 2 + HEIGHT - 1, HEIGHT)
         elif across >= 2 * self.unit:
             self.breadth = balanced(self.columns, across // 2 + self.unit - 1, self.unit)

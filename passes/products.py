@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Operation, SSAValue
 
 from opc.dialects.attributes import Size, array_of
@@ -56,6 +57,7 @@ class Product:
     depth: Expr
     left: Factor
     right: Factor
+    location: LocationAttr
 
     @property
     def dtype(self) -> DType:
@@ -82,7 +84,7 @@ class ProductNest:
             factors = [Factor(self._needed_by([x.owner]), x) for x in term.operands]
             for left, right in (factors, factors[::-1]):
                 if self.columns not in left.names and self.rows not in right.names:
-                    return Product(loop.result, *loop.over.data[0], left, right)
+                    return Product(loop.result, *loop.over.data[0], left, right, loop.location)
         raise TraceError("each fold beside a product must sum a row's factor times a column's")
 
     def _needed_by(self, roots: Iterable[object]) -> tuple[Op, ...]:

@@ -195,7 +195,7 @@ def _emit_block(body: Body, block: Block) -> None:
             case kernel.ScratchOp() if is_gpu:
                 grid.scratch(body, op)
             case kernel.ScratchOp():
-                name = out.names.define(op.buffer, "scratch")
+                name = out.names.define(op.buffer, op.buffer.name_hint or "scratch")
                 # GCC takes a masked access at the end for one of a whole vector, and would warn.
                 out.line(f"_Alignas(64) char {name}[{array_of(op.buffer).bytes + 64}];")
             case kernel.IfOp():
