@@ -99,11 +99,14 @@ class RowPlan(NestAnalysis):
     def _transposable(self, axis: str) -> Iterator[tuple[LoadOp, LoopOp]]:
         """Loads that run along a short sweep. A tile of rows is turned around for them, once."""
         room = self.target.l1_bytes
+        # The copy is made first, so it would miss what the nest itself stores.
+        written = {op.buffer for op in self.ops if isinstance(op, StoreOp)}
         for load in (op for op in self.ops if isinstance(op, LoadOp)):
             loop = load.parent_op()
             if (
                 load.mask
                 or self.owns(load.buffer)
+                or load.buffer in written
                 or loop is self.nest
                 or not isinstance(loop, LoopOp)
             ):
