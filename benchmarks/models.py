@@ -66,7 +66,9 @@ def resnet18(compile_: Compile) -> Run:
 
 def mixed(compile_: Compile) -> Run:
     """Twenty short convolutions with an activation between: the threads change hands often."""
-    layers = [m for _ in range(20) for m in (torch.nn.Conv1d(32, 32, 3, padding=1), torch.nn.Mish())]
+    layers = [
+        m for _ in range(20) for m in (torch.nn.Conv1d(32, 32, 3, padding=1), torch.nn.Mish())
+    ]
     x, compiled = torch.randn(4, 32, 1024), compile_(torch.nn.Sequential(*layers))
     return torch.no_grad()(lambda: [compiled(x)])
 

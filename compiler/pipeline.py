@@ -20,6 +20,7 @@ from opc.passes.fuse import Fuse
 from opc.passes.gpu.schedule import ScheduleGpu
 from opc.passes.gpu.split_products import SplitProducts
 from opc.passes.guard_sizes import GuardSizes
+from opc.passes.narrow_positions import NarrowPositions
 from opc.passes.plan_memory import PlanMemory
 from opc.passes.schedule import Schedule
 from opc.passes.simplify import Simplify
@@ -69,7 +70,7 @@ def passes(target: str, stage: str = "kernel") -> Iterator[FunctionPass]:
 
 def _for_cpu(target: str) -> tuple[FunctionPass, ...]:
     # A product's tiles are cut within its block of rows, and leave plain nests to the schedule.
-    return ChainProducts(target), TileProducts(target), Schedule(target)
+    return NarrowPositions(), ChainProducts(target), TileProducts(target), Schedule(target)
 
 
 def _for_gpu(target: str) -> tuple[FunctionPass, ...]:

@@ -16,6 +16,9 @@ from opc.dialects.base import ArrayOp, Op, Sizes
 from opc.dialects.elementwise import convert, working_dtype
 from opc.runtime import dtypes
 
+NEAR = 1 << 29
+"""The magnitude up to which a `graph.size` of type `i32` is exact."""
+
 
 @irdl_op_definition
 class FullOp(ArrayOp):
@@ -78,13 +81,22 @@ class IotaOp(ArrayOp):
 
 @irdl_op_definition
 class SizeOp(ArrayOp):
-    """The value of an expression: over sizes, and inside a kernel over loop variables too."""
+    """The value of an expression: over sizes, and inside a kernel over loop variables too.
+
+    A kernel may ask for an `i32`. Beyond `NEAR`, that keeps only the sign.
+    """
 
     name = "graph.size"
     value = prop_def(Size)
 
     def check(self) -> None:
-        self.expect(self.array == Array(dtypes.I64), "the result must be i64[]")
+        is_near = self.array == Array(dtypes.I32) and self.is_in_kernel
+        self.expect(is_near or self.array == Array(dtypes.I64), "the result must be i64[]")
+
+    @property
+    def is_in_kernel(self) -> bool:
+        parent = self.parent_op()
+        return parent is not None and parent.name.startswith("kernel.")
 
     def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
         return np.array(self.value.data.evaluate(sizes), np.int64)

@@ -10,7 +10,7 @@ from opc.compiler.emit.vectors import Vector, carrier
 from opc.dialects.attributes import array_of
 from opc.dialects.expr import ZERO, Expr
 from opc.dialects.kernel import AccessOp, IndexOp, LoadOp, StoreOp, TransposeOp, is_scratch
-from opc.dialects.sources import SizeOp
+from opc.dialects.sources import NEAR, SizeOp
 from opc.runtime.dtypes import I64
 
 _FEW = (2, 3, 4)
@@ -28,10 +28,16 @@ def address(body: Body, op: AccessOp, offset: Expr) -> str:
 
 
 def size(body: Body, op: SizeOp) -> None:
-    expr, out = op.value.data, body.out
-    vector = Vector("", I64, body.step.lanes if body.varies(expr) else 1)
-    if not expr.names & body.by_lane and (parts := expr.linear_in(body.step.variable)):
-        vector = vector.call("splat", out.expr(expr))
+    expr, out, is_near = op.value.data, body.out, op.array.dtype is not I64
+    vector = Vector("", op.array.dtype, body.step.lanes if body.varies(expr) else 1)
+    parts = None if expr.names & body.by_lane else expr.linear_in(body.step.variable)
+
+    def scalar(value: Expr) -> str:
+        return f"opc_near({out.expr(value)})" if is_near else out.expr(value)
+
+    # What the lanes add must not change the sign of a start that `opc_near` has moved.
+    if parts and (not is_near or (parts[0].is_constant and abs(parts[0].offset) < NEAR >> 8)):
+        vector = vector.call("splat", scalar(expr))
         if parts[0] != 0:
             ramp = vector.call("lanes")
             vector = vector.combined(
@@ -39,7 +45,7 @@ def size(body: Body, op: SizeOp) -> None:
             )
     else:
         with body.lane_by_lane(op.result, vector) as vector:
-            out.line(f"{vector}[{body.lane}] = {out.expr(body.in_lane(expr))};")
+            out.line(f"{vector}[{body.lane}] = {scalar(body.in_lane(expr))};")
     body.define(op.result, vector)
 
 

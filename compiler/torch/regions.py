@@ -97,7 +97,8 @@ def _fill(func: FuncOp, region: Region, symbols: Mapping[str, Symbol]) -> None:
     builder.location = None
 
     def tensor(node: Node) -> Value:
-        assert isinstance(value := values[node], Value)
+        value = values[node]
+        assert isinstance(value, Value)
         return value
 
     results = [tensor(x).transpose(tensors.memory_order(fake(x))) for x in region.outputs]

@@ -1,4 +1,4 @@
-"""Decides which of a graph's nodes opc can compute, and gives the reason for each that it cannot."""
+"""Decides which of a graph's nodes opc can compute, and gives the reason for each other."""
 
 from __future__ import annotations
 

@@ -126,3 +126,24 @@ def test_a_reduction_of_unknown_length_is_not_left_to_one_thread():
     program = opc.compile(lambda x: x / x.sum(), "f32[n]")
     assert len(program.kernels) == 3
     assert_same(program(np.ones(1 << 16, "f4")), np.full(1 << 16, 2**-16, "f4"))
+
+
+def test_partial_sums_are_read_as_they_grow_when_rows_share_a_vector():
+    def function(x, w):
+        return np.maximum(x[:, :, None, :], w.T).sum(-1).sum(1)
+
+    x, w = (normal(9, 40, 128) * 9).round(), (normal(128, 32) * 9).round()
+    assert_same(opc.compile(function, "f32[b,t,128]", w)(x, w), function(x, w))
+
+
+def test_masks_made_of_positions_hold_at_any_distance():
+    def function(x, labels):
+        i, j = opc.arange(x.shape[0])[:, None], opc.arange(x.shape[1])
+        near = [j > i, j - i <= 2, j - 3 == i, j < labels, labels == j, labels <= j]
+        n = x.shape[0] * x.shape[0] * x.shape[0]
+        far = [j + n * n > i, i > j + n * n, j + (2**63 - 9) > i]
+        return tuple(np.where(mask, x, 0) for mask in (*near, *far))
+
+    x = normal(64, 37)
+    labels = np.resize([-(2**63), -(2**32), -1, 0, 5, 36, 37, 2**32 + 5, 2**63 - 1], (64, 1))
+    assert_same(opc.compile(function, "f32[n,37]", "i64[n,1]")(x, labels), function(x, labels))

@@ -4,6 +4,9 @@ OPC_INLINE i64 opc_min(i64 a, i64 b) { return a < b ? a : b; }
 
 OPC_INLINE i64 opc_max(i64 a, i64 b) { return a > b ? a : b; }
 
+/* The same number up to 2^30, and beyond that the same sign. */
+OPC_INLINE i32 opc_near(i64 a) { return (i32)opc_min(opc_max(a, -(1 << 30)), 1 << 30); }
+
 OPC_INLINE i64 opc_floordiv(i64 a, i64 b) {
     if (b == 0 || b == -1) return a * b;
     return a / b - (a % b != 0 && (a < 0) != (b < 0));

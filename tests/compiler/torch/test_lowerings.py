@@ -107,7 +107,8 @@ def test_views_and_copies_move_the_same_elements():
         "x[..., -99:3].neg(), x[:, None].expand(-1, 2, -1, -1) + 1, x.flip(0, -1), y.t() + 1",
         "x.repeat(2, 1, 1, 2), torch.cat([x[0], y, y.new_empty(0)]), torch.stack([y, y], 1)",
         "[part + 1 for part in (*x.split(4, 2), *x.split([1, 2], 0), *y.chunk(2))]",
-        "F.pad(x, (1, -2, 0, 2), value=3.0), x.roll(1, 1), y.tril(), x.mT.clone(), x.mT.contiguous()",
+        "F.pad(x, (1, -2, 0, 2), value=3.0), x.roll(1, 1), y.tril(), x.mT.clone()",
+        "x.mT.contiguous(), x.transpose(0, -1) / 2, x[0, 0, 0].t() + x[:1].squeeze(0)",
         "x.slice_scatter(x[..., :3], 2, 1, 6, 2), x.slice_scatter(x[:1], 0, -2, -1)",
         "x.select_scatter(y, 0, -1), y + torch.arange(6), y + torch.arange(0.5, 2, 0.25)",
         "torch.ones_like(x) + torch.zeros(6) + x.new_full((4, 1), 2) + torch.tensor([[[3.0]]])",
@@ -121,8 +122,8 @@ def test_reductions_and_products_match():
         "x.sum(), x.sum((0, -1), keepdim=True), x.mean(1), x.prod(0), x.max(), x.amin((1, 2))",
         "tuple(x.max(1)), x.argmax(), x.argmin(2), x.cumsum(1), x.cumprod(-1), (x > 1).any(1)",
         "x.var(2), x.std(correction=0), torch.var_mean(x, (0, 1)), x.logsumexp(1)",
-        "x.norm(dim=1), x.norm(1), x.norm(inf, 0), F.normalize(x, 3), x.softmax(1), x.log_softmax(0)",
-        "z.sum(0), z.softmax(-1), z.argmax(), z.cumsum(0), x[:, :0].sum(1)",
+        "x.norm(dim=1), x.norm(1), x.norm(inf, 0), F.normalize(x, 3), x.softmax(1)",
+        "x.log_softmax(0), z.sum(0), z.softmax(-1), z.argmax(), z.cumsum(0), x[:, :0].sum(1)",
         "x @ y.T, x @ x.mT, y[0] @ y[1], F.linear(x, y, y[:, 0]), torch.einsum('abc,dc->da', x, y)",
         "torch.addmm(z / 0, y, y.T, beta=0, alpha=2), torch.baddbmm(z, x, x.mT, beta=0.5)",
     )
@@ -132,12 +133,12 @@ def test_reductions_and_products_match():
 @pytest.mark.every_target
 def test_positions_that_are_data_pick_and_place_the_same_elements():
     function = each(
-        "x[y - 3], x[:, y], x[y, :, y[0]], x[:, y, y], x[y[0], y[1], y[0]], x.index_select(1, y[0])",
+        "x[y - 3], x[:, y], x[y, :, y[0]], x[:, y, y], x[y[0], y[1], y[0]]",
         "F.embedding(y.int(), x[0]), x.gather(2, y[None]), x[0].take_along_dim(y[:1].T, 1)",
         "x.scatter(1, z[None, :, None], 7.0), x[0].scatter(0, z[:, None], x[1])",
         "x[0].scatter_add(1, y, x[1]), x.index_put((y,), x[0], accumulate=True)",
         "x.index_put((z - 4, z), x[0, 0]), x.index_add(2, y[0], x[..., :4]), x.index_fill(1, z, 0)",
-        "x.index_put((x[..., 0] > 0,), x.new_ones(())), F.one_hot(y, 3)",
+        "x.index_put((x[..., 0] > 0,), x.new_ones(())), F.one_hot(y, 3), x.index_select(1, y[0])",
     )
     positions = torch.tensor([[0, 2, 2, 1], [1, 0, 2, 0]])
     assert_like_eager(function, randn(3, 4, 6), positions, torch.tensor([2, 1]))
