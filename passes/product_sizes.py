@@ -120,6 +120,8 @@ class Sizes:
         elif self.is_low:
             # The next block is fetched meanwhile, and must fit in L2 whatever its stride.
             depth = 64 if self.rows.offset <= _FEW // 2 else 128
+        elif not is_direct:
+            depth = depth * 3 // 8  # Which leaves room for tiles that are broad.
         left_source: Source = "in place" if is_direct else "packed"
         return Blocks(lanes, width, balanced(product.depth, depth, 8), left_source, source)
 
