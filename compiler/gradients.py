@@ -261,6 +261,9 @@ def stop_gradient(x: Any) -> Any:
     """`x`, which may be nested, as a constant: no gradient flows back through it."""
 
     def stop(path: tree.Path, leaf: Any) -> Any:
+        if foreign.is_foreign(leaf):
+            leaf = foreign.library_of(leaf).without_gradient(leaf)
+            return foreign.call_python(lambda view: view.copy(), leaf)
         if not isinstance(leaf, Traced):
             return leaf.copy() if is_array(leaf) else leaf
         value = leaf.value

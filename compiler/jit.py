@@ -8,11 +8,12 @@ import warnings
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import MethodType
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
 from opc.compiler import driver, placement, user_passes
+from opc.compiler.jit_types import Decorator, JittedFunction, P, T
 from opc.compiler.trace import captured, context, inputs, operands
 from opc.compiler.trace.captured import Constants, Watch
 from opc.compiler.trace.function import let_results_be_strided, title_of, trace_function
@@ -40,35 +41,7 @@ _REPLACED = "a dtype, an operator or a kernel was replaced"
 _TARGET = ("the target",)
 
 _RECEIVERS = ("self",), ("cls",)
-
-P, Rest = ParamSpec("P"), ParamSpec("Rest")
-R, T = TypeVar("R", covariant=True), TypeVar("T")
-
-
-class JittedFunction(Protocol[P, R]):
-    """What an editor knows of a jitted function: the parameters and result of the original."""
-
-    __name__: str
-
-    @property
-    def __wrapped__(self) -> Callable[P, R]: ...
-    @property
-    def programs(self) -> list[Program]: ...
-    def clear(self) -> None: ...
-    @overload
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
-    @overload
-    def __call__(self, *args: Any, out: Any, **kwargs: Any) -> R: ...
-    @overload
-    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
-    @overload
-    def __get__(
-        self: JittedFunction[Concatenate[Any, Rest], T], instance: object, owner: type | None = None
-    ) -> JittedFunction[Rest, T]: ...
-
-
-class _Decorator(Protocol):
-    def __call__(self, fn: Callable[P, T], /) -> JittedFunction[P, T]: ...
+"""The arguments that are static without being declared so."""
 
 
 @overload
@@ -82,7 +55,7 @@ def jit(
 @overload
 def jit(
     *, target: str | None = None, static: Iterable[str] = (), passes: Passes = ()
-) -> _Decorator: ...
+) -> Decorator: ...
 def jit(
     fn: Callable[..., Any] | None = None,
     *,
@@ -274,12 +247,13 @@ class Jitted(_native.Dispatcher):
         target = placement.target_for(self._target, call.placed(self._static))
         kinds[_TARGET] = placement.of_device(target) if targets.resolve(target).is_gpu else target
         for path, leaf in tree.leaves(call.arguments):
-            if path in _RECEIVERS and path not in data:
+            if path in _RECEIVERS and path not in data and hasattr(leaf, "__dict__"):
                 kinds[path] = id(
                     leaf
                 )  # The program keeps it alive, and its attributes are watched.
             elif path not in data:
-                check_compile_time(path, leaf, is_declared=path[0] in self._static)
+                is_declared = path[0] in self._static or path in _RECEIVERS
+                check_compile_time(path, leaf, is_declared=is_declared)
                 kinds[path] = identity(leaf)
             elif is_array(leaf):
                 array = checked_shadow(leaf, f"the argument {tree.show(path)}")

@@ -1,8 +1,7 @@
 """opc compiles NumPy-style Python into a few fused native kernels."""
 
+import typing as _typing
 from importlib import import_module as _import
-from typing import TYPE_CHECKING as _TYPE_CHECKING
-from typing import Any as _Any
 
 from numpy import (
     bool,
@@ -38,7 +37,7 @@ from opc.runtime.errors import (
 )
 from opc.runtime.program import Program
 
-if _TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
     from ml_dtypes import bfloat16
 
     from opc import nn
@@ -402,7 +401,7 @@ _HOMES |= {
 }
 
 
-def _load(name: str) -> _Any:
+def _load(name: str) -> _typing.Any:
     """The compiler is imported on first use, so running a Program does not need it."""
     if name in ("onnx", "torch"):  # Not in __all__, so that `import *` works without their extras.
         return _import(f"opc.{name}")
@@ -415,7 +414,7 @@ def _load(name: str) -> _Any:
     return globals()[name]
 
 
-if not _TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.
+if not _typing.TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.
     __getattr__ = _load
 
 

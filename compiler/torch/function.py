@@ -12,7 +12,7 @@ import torch
 from opc.compiler import gradients
 from opc.compiler.jit import Jitted, jit
 from opc.compiler.torch import threads
-from opc.compiler.trace import captured, context
+from opc.compiler.trace import captured, context, operands
 from opc.compiler.trace.captured import Watch
 from opc.compiler.trace.function import title_of
 from opc.compiler.trace.tracer import Tracer
@@ -73,7 +73,7 @@ class _Operator:
 
     def _run(self, arguments: dict[str, Any]) -> Any:
         arrays = [(p, x, x.value.ssa) for p, x in tree.leaves(arguments) if isinstance(x, Tracer)]
-        context.current().watches += captured.watches(self.jitted)  # type: ignore[union-attr]
+        operands.trace().watches += captured.watches(self.jitted)
         result = invoke(self.jitted.__wrapped__, self.jitted._signature, arguments)
         for path, x, before in arrays:
             if x.value.ssa is not before:
@@ -129,7 +129,7 @@ class _Call(NamedTuple):
 class _Node(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: _Call, nested: list[Any], *tensors: torch.Tensor) -> Any:
-        with torch.enable_grad():  # type: ignore[no-untyped-call]
+        with torch.enable_grad():
             # So that a captured parameter, whose gradient would be lost, is an error.
             nested.append(call.operator.forward(*call.split(x.detach() for x in tensors)))
         results = {p: y for p, y in tree.leaves(nested[0]) if isinstance(y, torch.Tensor)}

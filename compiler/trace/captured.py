@@ -68,7 +68,7 @@ def attribute_watches(method: Callable[..., Any], instance: object) -> Iterator[
     read, written = set[str](), set[str]()
     while pending:
         found = pending.pop()
-        function = inspect.unwrap(found.fget if isinstance(found, property) else found)
+        function = inspect.unwrap(getattr(found, "fget", found))  # A property has one.
         if not isinstance(function, FunctionType):
             continue
         for operation, name in _uses(function.__code__, set()):

@@ -13,7 +13,7 @@ from opc.compiler.trace.operands import Traced, trace
 from opc.compiler.trace.scalars import Symbolic
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, ZERO, Expr, Shape, at_least, equal
-from opc.runtime import tree
+from opc.runtime import foreign, tree
 from opc.runtime.dtypes import BOOL, I64, U64
 from opc.runtime.errors import BoundsError, DTypeError, ShapeError, TraceError
 
@@ -79,7 +79,8 @@ def items_of(key: Any) -> list[Any]:
 
 def is_array(item: Any) -> bool:
     """Whether this item of an index is an array to NumPy, which then copies."""
-    return isinstance(item, Traced | Value | list | tuple | range | np.ndarray | bool | np.bool_)
+    kinds = Traced | Value | list | tuple | range | np.ndarray | bool | np.bool_
+    return isinstance(item, kinds) or foreign.is_foreign(item)
 
 
 def _is_basic(item: Any) -> bool:

@@ -72,7 +72,7 @@ def _check(tensor: torch.Tensor, name: Name) -> None:
             f"{name()} requires grad, and a jitted function would drop its gradient; wrap the "
             "function in opc.torch.function, pass .detach(), or call it under torch.no_grad()"
         )
-    if forward_ad.unpack_dual(tensor).tangent is not None:
+    if forward_ad.unpack_dual(tensor).tangent is not None:  # type: ignore[no-untyped-call]
         raise DTypeError(
             f"{name()} has a forward-mode tangent, which opc would drop; use reverse mode through "
             "opc.torch.function, or pass .detach()"

@@ -74,10 +74,11 @@ opc.misspelt
 
 @pytest.mark.full
 def test_a_type_checker_sees_through_jit(tmp_path, monkeypatch):
-    api = pytest.importorskip("mypy.api")
+    from mypy import api
+
     assert (resources.files("opc") / "py.typed").is_file()
     monkeypatch.chdir(Path(opc.__file__).parents[1])
-    said = api.run(["--follow-imports=silent", "-c", USE])[0]
+    said = api.run(["--strict", "-c", USE])[0]  # As `make lint` does, whose cache then serves.
     revealed = re.findall(r'Revealed type is "(?:builtins\.)?(\w+)"', said)
     assert revealed == ["str", "str", "bytes", "str"]
-    assert re.findall(r":(\d+): error", said) == ["15", "16", "17"], said
+    assert re.findall(r"<string>:(\d+): error", said) == ["15", "16", "17"], said

@@ -63,6 +63,7 @@ def test_what_would_give_a_wrong_gradient_is_an_error():
 
 
 @pytest.mark.full
+@pytest.mark.filterwarnings("ignore:The .grad attribute")  # Any graph break gives it.
 def test_it_runs_inside_torch_compile():
     square, double, x = opc.torch.function(lambda x: x * x), opc.jit(lambda x: x + x), leaf(3)
     model = torch.compile(lambda x: square(x + 1) * double(x.detach()), backend="eager")

@@ -119,6 +119,7 @@ def test_gradients_of_tensors_are_tensors():
     x = tensor(4)
     value, pullback = opc.vjp(lambda x: (x * x).sum(), x)
     torch.testing.assert_close(value, (x * x).sum())
+    assert not opc.stop_gradient(x.clone().requires_grad_()).requires_grad
     assert_equal(pullback(1.0)[0], 2 * x)
     assert_equal(pullback(torch.tensor(2.0))[0], 4 * x)
 
@@ -126,6 +127,8 @@ def test_gradients_of_tensors_are_tensors():
 def test_a_captured_tensor_is_a_constant_unless_it_requires_grad():
     w, x = tensor(4, seed=1), tensor(4)
     assert_equal(opc.jit(lambda x: w * x + opc.abs(w))(x), w * x + w.abs())
+    rows = torch.tensor([2])
+    assert_equal(opc.jit(lambda x: x[rows])(x), x[rows])
     w.requires_grad_()
     with torch.no_grad(), pytest.raises(opc.DTypeError, match=r"captured.*opc\.torch\.function"):
         opc.jit(lambda x: x * w)(x)

@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 
 import opc
-from opc.runtime import _native
+from opc.runtime import _native, foreign
+from opc.runtime.foreign.library import Library
+from opc.runtime.gpu import exchange
 from support import assert_same, normal
 
 X = normal(300)
@@ -123,6 +125,34 @@ def test_lent_memory_is_not_reused_while_the_consumer_may_need_it(sim, is_defaul
         opc.to_device(data * 0, sim).numpy()
     consumer.synchronize()
     assert_same(seen, data)
+
+
+def test_a_library_with_a_current_stream_gets_its_work_there(sim, monkeypatch):
+    """It does what PyTorch's does, which cannot run on a simulator."""
+    x, theirs = opc.to_device(data := normal(311), sim), opc.Stream(sim)
+    stream = exchange.lasting_stream(x.device, theirs.handle)
+
+    class Streamed(Library):
+        def _view(self, value, name):
+            return exchange.borrow(value.__dlpack__(stream=-1), x.device, is_in_order=True)
+
+        def give(self, array):
+            return memory_of(exchange.lend(array, array.device._queue(), is_versioned=False))
+
+        def streams_of(self, values):
+            return [stream]
+
+    library = Streamed()
+    monkeypatch.setattr(foreign, "library_of", lambda _: library)
+    bad = opc.to_device(np.array([311]), sim)
+    x.numpy()
+    memory = opc.negative(Lender(x))
+    x.numpy()
+    assert not (memory == -data).any()
+    theirs.synchronize()
+    assert_same(memory, -data)
+    with pytest.raises(IndexError):
+        opc.jit(lambda x, k: x[k])(Lender(x), Lender(bad))
 
 
 def test_copies_and_bad_requests(gpu):

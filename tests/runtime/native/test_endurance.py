@@ -5,7 +5,7 @@ import pytest
 from support import python
 
 USE = """
-import ctypes, gc, os, sys, numpy as np, opc
+import ctypes, functools, gc, os, sys, numpy as np, opc
 
 class Heap(ctypes.Structure):
     _fields_ = [(f"f{k}", ctypes.c_size_t) for k in range(10)]
@@ -13,7 +13,10 @@ class Heap(ctypes.Structure):
 (heap := ctypes.CDLL(None).mallinfo2).restype = Heap
 
 def use():
-    gc.collect()
+    for each in gc.get_objects():  # A cache with a bound is no leak.
+        if type(each) is type(functools.cache(id)) and each.cache_info().maxsize:
+            each.cache_clear()
+    sys._clear_type_cache(), gc.collect()
     return np.array([
         len(os.listdir("/proc/self/fd")),
         sum("opc" in line for line in open("/proc/self/maps")),
