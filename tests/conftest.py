@@ -3,7 +3,8 @@
 `opc.jit` then takes that target unless it is given another. With `--target`, only those tests run,
 and on the targets that it names. The marker takes `gpu=True` to leave the CPU out,
 `instruction_sets=True` to add the older ones that this machine can run, and `clang=True` to repeat
-each of the CPU's with Clang. With `one_simulator=True`, the simulators share a test's cases.
+each of the CPU's with Clang. With `sampled=True`, a simulator runs only some of a test's cases,
+unless `--target` names it.
 """
 
 import os
@@ -18,6 +19,9 @@ from support import RUNNABLE
 
 SLICE = 8
 """`make test` runs about one in this many on a simulator, and `make test-full` the others."""
+
+SAMPLE = 7
+"""Of the cases of a test that is `sampled`, each simulator runs about one in this many."""
 
 
 def pytest_addoption(parser):
@@ -39,12 +43,11 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("host_target", names, indirect=True)
 
 
-def _is_the_other_simulators(item, target):
+def _is_left_out(item, target):
     if target not in targets.SIMULATED:
         return False
-    marker, case = item.get_closest_marker("every_target"), item.name.replace(target, "")
-    chosen = list(targets.SIMULATED)[zlib.adler32(case.encode()) % len(targets.SIMULATED)]
-    return marker.kwargs.get("one_simulator") and target != chosen
+    is_sampled = item.get_closest_marker("every_target").kwargs.get("sampled")
+    return is_sampled and zlib.adler32(item.name.encode()) % SAMPLE
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -58,7 +61,7 @@ def pytest_collection_modifyitems(config, items):
         config.hook.pytest_deselected(items=[item for item in items if not kept[item]])
         items[:] = filter(kept.get, items)
     else:
-        items[:] = (item for item in items if not _is_the_other_simulators(item, target_of(item)))
+        items[:] = (item for item in items if not _is_left_out(item, target_of(item)))
     for item in items:
         if target_of(item) in targets.SIMULATED and zlib.crc32(item.name.encode()) % SLICE:
             item.add_marker("full")

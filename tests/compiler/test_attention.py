@@ -8,7 +8,7 @@ from opc import nn
 from support import assert_same, normal, oracle
 from support.products import arguments, as_tuple, assert_fills, marked, named
 
-pytestmark = pytest.mark.every_target(one_simulator=True)
+pytestmark = pytest.mark.every_target(sampled=True)
 
 SIZES = [
     *[(1, 1, 1, 1, 1), (2, 7, 19, 5, 3), (3, 1, 130, 16, 17), (1, 50, 67, 33, 70)],

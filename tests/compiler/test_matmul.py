@@ -12,7 +12,7 @@ from support.expressions import whole_numbers
 from support.graphs import relaid
 from support.products import arguments, assert_equal, assert_exact, assert_fills, marked, named
 
-pytestmark = pytest.mark.every_target(one_simulator=True)
+pytestmark = pytest.mark.every_target(sampled=True)
 full = pytest.mark.full
 
 FEW = [(1, 1, 1), (7, 19, 17), (0, 3, 4), (3, 0, 4), (3, 4, 0), (1, 300, 70), (50, 130, 67)]

@@ -16,7 +16,7 @@ from support.differences import assert_gradients
 from support.expressions import whole_numbers
 from support.products import assert_equal
 
-every_target = pytest.mark.every_target(one_simulator=True)
+every_target = pytest.mark.every_target(sampled=True)
 
 
 def _arrays(dtype=np.float32, n=3, m=4, k=5):

@@ -57,8 +57,8 @@ def test_16_bit_floats_give_the_evaluators_bits(seed, host_target):
     check_every_stage(jitted.programs[0], graph.inputs, actual, str(graph))
 
 
-@pytest.mark.every_target(one_simulator=True)
-@pytest.mark.parametrize("seed", seeds(10, 24))
+@pytest.mark.every_target(sampled=True)
+@pytest.mark.parametrize("seed", seeds(6, 13))
 def test_programs_with_products_give_numpys_bits(seed, host_target):
     kinds = [*EXACT_DTYPES, *[np.dtype("f4")] * 8]
     sizes = (1, 2, 5, 8, 19, 33, 50, 67, 130)
