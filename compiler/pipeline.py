@@ -19,6 +19,7 @@ from opc.passes.fold_views import FoldViews
 from opc.passes.fuse import Fuse
 from opc.passes.gpu.schedule import ScheduleGpu
 from opc.passes.gpu.split_products import SplitProducts
+from opc.passes.gpu.split_scans import SplitScans
 from opc.passes.guard_sizes import GuardSizes
 from opc.passes.narrow_positions import NarrowPositions
 from opc.passes.plan_memory import PlanMemory
@@ -30,6 +31,9 @@ from opc.passes.unify_sizes import UnifySizes
 from opc.passes.widen import Widen
 from opc.runtime import targets
 from opc.runtime.errors import TraceError
+
+_MORE_THREADS = SplitProducts(), SplitScans()
+"""A GPU needs far more independent work than a CPU."""
 
 
 def passes(target: str, stage: str = "kernel") -> Iterator[FunctionPass]:
@@ -53,7 +57,7 @@ def passes(target: str, stage: str = "kernel") -> Iterator[FunctionPass]:
     # Before simplifying, which tidies the views that it adds.
     yield ArrangeProducts(packs_constants=not is_gpu)
     if is_gpu:
-        yield SplitProducts()
+        yield from _MORE_THREADS
     # Fusion prices repeated work, so it must not see work that is written twice.
     yield Simplify()
     # After simplifying, so that a reduction that is written twice is split once.
@@ -81,7 +85,7 @@ def every_pass(target: str = "cpu") -> dict[str, FunctionPass]:
     """By name, and set up for the target if it has a use for them."""
     *steps, last = passes(target)
     is_gpu = targets.resolve(target).is_gpu
-    others = _for_cpu("cpu") if is_gpu else (SplitProducts(), *_for_gpu("hip"))
+    others = _for_cpu("cpu") if is_gpu else (*_MORE_THREADS, *_for_gpu("hip"))
     return {step.name: step for step in (*steps, *others, last)}
 
 

@@ -310,7 +310,9 @@ class _Tile:
             [x.result for x in operands], [Array(dtype)], at=product.result.owner.location
         )
         body.append(self._each_sum([*operands, added, _store(sums, self._own, added.result)]))
-        unroll = depth.offset if depth.is_constant else None
+        # Given more to reorder, AMD's compiler starts every load first, and runs out of registers.
+        most = 2 if "HIP" in self.plan.target.features else self.deep
+        unroll = min(depth.offset, most) if depth.is_constant else None
         return ForOp.make(body=body, over=((product.variable, depth),), unroll=unroll)
 
     def _fill(

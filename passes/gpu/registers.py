@@ -42,6 +42,26 @@ class Registers:
         kept = (*(ops[0].results[0] for ops in (*self.rows, *self.costly)), *self._summed())
         self.words = max(sum(array_of(value).dtype.size for value in kept) / 4, 1)
         """Registers for one element of everything that is kept."""
+        self.peak_words = self._peak_words()
+        """The same, where a value may take the place of one that its sweep uses last."""
+
+    def _peak_words(self) -> float:
+        number = {sweep: k for k, sweep in enumerate(self.sweeps)}
+        superseded = {op for _, *later in self.costly for op in later}
+        for op in reversed(self.plan.ops):
+            users = [use.operation for result in op.results for use in result.uses]
+            if users and not op.regions and superseded.issuperset(users):
+                superseded.add(op)
+        live = [sum(array_of(x).dtype.size for x in self._summed())] * (len(self.sweeps) + 1)
+        """The bytes that are kept as each sweep starts."""
+        for ops in self.rows:
+            needed = [number[_sweep_of(op)] for op in ops if op not in superseded]
+            for k in range(min(needed, default=0), max(needed, default=-1) + 1):
+                live[k] += array_of(ops[0].results[0]).dtype.size
+        for first, *later in self.costly:
+            for k in range(number[_sweep_of(first)], number[_sweep_of(later[-1])]):
+                live[k + 1] += array_of(first.results[0]).dtype.size
+        return max(max(live) / 4, 1)
 
     def _summed(self) -> Iterable[SSAValue]:
         return (ops[0].buffer for ops in self.sums)

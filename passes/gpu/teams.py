@@ -220,6 +220,8 @@ class TeamPlan(Plan):
             steps[loop] = max(math.ceil(most / stride), 1)
         share = max(steps.values(), default=0) * lanes
         fits = share <= 2 * _SHARE and share * self.registers.words <= _MOST_WORDS
+        # A row that fills the largest team would be read again from memory, and not from a cache.
+        fits |= team == _LARGEST_TEAM and share * self.registers.peak_words <= 4 * _SHARE
         return (steps, tuple(dict.fromkeys(that))) if fits else ({}, ())
 
     def _deal(self, loop: LoopOp, member: Expr, team: Expr, lanes: int, steps: int | None) -> None:

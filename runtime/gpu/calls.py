@@ -34,6 +34,7 @@ CALLS = {
     "destroy_stream": Call("hipStreamDestroy", "cuStreamDestroy_v2", (_pointer,)),
     "finish_device": Call("hipDeviceSynchronize", "cuCtxSynchronize", ()),
     "finish_stream": Call("hipStreamSynchronize", "cuStreamSynchronize", (_pointer,)),
+    "is_capturing": Call("hipStreamIsCapturing", "cuStreamIsCapturing", (_pointer, _out(_uint))),
     "wait": Call("hipStreamWaitEvent", "cuStreamWaitEvent", (_pointer, _pointer, _uint)),
     "create_event": Call("hipEventCreateWithFlags", "cuEventCreate", (_new, _uint)),
     "destroy_event": Call("hipEventDestroy", "cuEventDestroy_v2", (_pointer,)),

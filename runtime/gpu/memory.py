@@ -67,6 +67,7 @@ class Allocator:
 
     def take(self, wanted: int, queue: Queue, name: str | None) -> Buffer:
         """Memory that work on the queue may use at once. Only what has a name is accounted for."""
+        queue.refuse_capture()
         # A sanitizer sees an overflow on the simulator only if nothing is added to the size.
         size = (wanted or 1) if self._driver.is_simulated else size_class(wanted or 1)
         idle = self._idle[size]

@@ -6,9 +6,11 @@ last written and read. Events are recorded only when a second queue comes to dep
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from opc.runtime.errors import DeviceError
 from opc.runtime.gpu import calls
 from opc.runtime.gpu.context import Context
 
@@ -55,8 +57,20 @@ class Queue:
         self.issued = self._recorded = self._finished = 0
         self._event = 0
 
+    def refuse_capture(self) -> None:
+        """A graph would keep the addresses of memory that opc goes on to give to other arrays."""
+        if self.handle:
+            self._driver.call("is_capturing", self.handle, status := ctypes.c_uint())
+            if status:
+                raise DeviceError(
+                    f"the stream {self.handle:#x} is being captured into a graph, which opc's "
+                    "calls from Python cannot join; call it outside the capture, or capture a "
+                    "library from opc.build"
+                )
+
     def before(self, reads: Iterable[Resource], writes: Iterable[Resource]) -> None:
         """Makes the queue wait for what must precede work on these."""
+        self.refuse_capture()
         for resource in reads:
             if resource.writer and resource.writer[0] is not self:
                 self._wait_for(*resource.writer)

@@ -5,6 +5,7 @@ from itertools import islice
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 from xdsl.parser import Parser
 
 import opc
@@ -158,6 +159,25 @@ def test_a_scatter_of_rows_takes_a_thread_for_each_column():
     at = np.arange(90) * 7 % 5
     jitted = assert_like_numpy(add_rows, whole(5, 300), at, normal(90, 300))
     assert "on one thread" not in jitted.programs[0].explain()
+
+
+def test_a_long_scan_is_shared_among_threads():
+    def scans(x):
+        return x.cumsum(0), x.astype("i4").cumprod(0, "i4"), x[:, 0].cumsum()
+
+    program = opc.compile(scans, "f32[n,3]")
+    assert "32]" in program.ir("fused")
+    for n in (0, 1, 33, 1024, 3001):
+        x = np.where(np.arange(n)[:, None] < 40, np.float32(-0.0), whole(n, 3))
+        x[:, 1] = whole(n) * 2 + 1
+        assert_same(program(x), scans(x), str(n))
+    assert_like_numpy(np.cumsum, whole(20_001, dtype="i8"))
+
+
+def test_a_row_that_fills_the_largest_team_stays_in_registers():
+    program, x = opc.compile(opc.nn.softmax, "f32[n,20000]"), whole(2, 20_000) // 4
+    np.testing.assert_allclose(program(x), softmax(x, -1), 1e-5)
+    assert "keeping rows in registers" in program.explain()
 
 
 def test_a_whole_team_agrees_on_the_sign_of_zero():

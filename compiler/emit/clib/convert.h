@@ -14,18 +14,30 @@ OPC_INLINE f32xN opc_widen_V(V x) { return (f32xN)(__builtin_convertvector(x, u3
 #endif
 
 #if F16
-OPC_INLINE f32xN opc_widen_V(V x) {
-#if AVX2 && N >= 8
-    f32xN wide;
-    __asm__("vcvtph2ps %1, %0" : "=v"(wide) : "v"(x));
-    return wide;
-#else
+OPC_UNUSED OPC_INLINE f32xN opc_widen_by_bits_V(V x) {
     const i32xN bits = (i32xN) __builtin_convertvector(x, u32xN), magnitude = bits & 0x7fff;
     const i32xN normal =
         (magnitude << 13) + (112 << 23) + ((i32xN)(magnitude >= 0x7c00) & 112 << 23);
     const f32xN subnormal = __builtin_convertvector(magnitude, f32xN) * 0x1p-24f;
     const i32xN wide = opc_select_i32xN((i32xN)(magnitude < 0x400), (i32xN)subnormal, normal);
     return (f32xN)((u32xN)wide | (u32xN)(bits & 0x8000) << 16);
+}
+
+OPC_INLINE f32xN opc_widen_V(V x) {
+#if AVX2 && N >= 8
+    f32xN wide;
+    __asm__("vcvtph2ps %1, %0" : "=v"(wide) : "v"(x));
+    return wide;
+#elif CUDA
+#ifdef __CUDACC__
+    f32xN wide;
+    for (int k = 0; k < N; k++) asm("cvt.f32.f16 %0, %1;" : "=f"(wide[k]) : "h"(x[k]));
+    return wide;
+#else
+    return opc_widen_by_bits_V(x);
+#endif
+#else
+    return opc_widen_by_bits_V(x);
 #endif
 }
 #endif
@@ -55,12 +67,7 @@ OPC_INLINE bf16xN opc_to_bf16_V(V x) {
                                    bf16xN);
 }
 
-OPC_INLINE f16xN opc_to_f16_V(V x) {
-#if AVX2 && N >= 8
-    f16xN narrow;
-    __asm__("vcvtps2ph $0, %1, %0" : "=v"(narrow) : "v"(x));
-    return narrow;
-#else
+OPC_UNUSED OPC_INLINE f16xN opc_to_f16_by_bits_V(V x) {
     const M magnitude = (M)x & 0x7fffffff;
     const M normal = (magnitude - (112 << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
     /* Beside 0.5, a float32's last place is that of a subnormal float16. */
@@ -68,6 +75,23 @@ OPC_INLINE f16xN opc_to_f16_V(V x) {
     M bits = opc_select_M((M)(magnitude < 113 << 23), subnormal, normal);
     bits = opc_select_M((M)(magnitude >= 143 << 23), 0x7c00 | ((M)(x != x) & 0x200), bits);
     return __builtin_convertvector((U)bits | ((U)x >> 16 & 0x8000), f16xN);
+}
+
+OPC_INLINE f16xN opc_to_f16_V(V x) {
+#if AVX2 && N >= 8
+    f16xN narrow;
+    __asm__("vcvtps2ph $0, %1, %0" : "=v"(narrow) : "v"(x));
+    return narrow;
+#elif CUDA
+#ifdef __CUDACC__
+    f16xN narrow;
+    for (int k = 0; k < N; k++) asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow[k]) : "f"(x[k]));
+    return narrow;
+#else
+    return opc_to_f16_by_bits_V(x);
+#endif
+#else
+    return opc_to_f16_by_bits_V(x);
 #endif
 }
 #endif

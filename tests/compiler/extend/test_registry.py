@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import opc
-from opc.runtime import dtypes, registry
+from opc.runtime import dtypes, registry, targets
 from support import assert_same, normal, python
 
 every_target = pytest.mark.every_target
@@ -89,11 +89,12 @@ def test_dtypes_of_one_size_do_not_share_a_route():
 @every_target
 def test_a_missing_operator_names_itself_its_dtype_its_device_and_the_line(host_target):
     x = np.ones(3, opc.register_dtype("pair", PAIR))
-    with pytest.raises(opc.DTypeError, match=f"multiply for pair on {host_target}") as caught:
+    device = targets.resolve(host_target).device
+    with pytest.raises(opc.DTypeError, match=f"multiply for pair on {device}") as caught:
         opc.jit(lambda x: x * x)(x)
     assert f"{__file__}:{inspect.currentframe().f_lineno - 1}" in str(caught.value)
     opc.register_op("add", "pair", body=ADD)
-    with pytest.raises(opc.DTypeError, match=f"sum .* pair on {host_target}.*identity"):
+    with pytest.raises(opc.DTypeError, match=f"sum .* pair on {device}.*identity"):
         opc.sum(x)
 
 
@@ -138,7 +139,7 @@ def test_a_built_in_operator_is_replaced_only_on_request():
 def test_a_body_that_does_not_compile_is_reported_with_its_line(body):
     opc.register_op("negative", pair := opc.register_dtype("pair", PAIR), body=body)
     line = inspect.currentframe().f_lineno - 1
-    with pytest.raises(opc.ToolchainError, match=r"\):2:\d+: error.*nothing") as caught:
+    with pytest.raises(opc.ToolchainError, match=r"\)(:2:\d+|\(2\)): error.*nothing") as caught:
         opc.negative(np.ones(3, pair))
     assert f"negative for pair, registered at {__file__}:{line}," in str(caught.value)
 

@@ -220,6 +220,7 @@ def test_the_command_line_gives_one_message_for_a_missing_gpu(vendor, no_driver,
         assert (result.exit_code, "no driver" in result.stderr, out.exists()) == (1, True, False)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")  # PyTorch's.
 def test_the_benchmark_runs_on_a_gpu(gpu):
     options = ["--target", gpu, "--sizes", "S", "--calls", "1"]
     result = CliRunner().invoke(benchmark, ["adam", *options])

@@ -212,3 +212,18 @@ def test_any_mix_of_streams_and_threads_gives_the_results_of_one_stream(gpu):
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(8)))
+
+
+def test_a_stream_that_is_being_captured_is_refused_before_any_work(sim, simulator, monkeypatch):
+    def is_capturing(stream, status):
+        status.value = 1
+        return 0
+
+    x, negate = opc.to_device(np.ones(4), sim), opc.jit(opc.negative)
+    y, launches = negate(x), simulator.opc_sim_launches()
+    with opc.Stream(sim), monkeypatch.context() as patch:
+        patch.setitem(x.device._context.driver.functions, "is_capturing", is_capturing)
+        for work in (lambda: negate(x), lambda: negate(x, out=y), x.copy, x.numpy):
+            with pytest.raises(opc.DeviceError, match="captured into a graph"):
+                work()
+    assert simulator.opc_sim_launches() == launches and (y.numpy() == -1).all()
