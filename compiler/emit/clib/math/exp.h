@@ -21,6 +21,14 @@ OPC_INLINE V opc_exp_reduce_V(V x, V *n) {
 OPC_INLINE V opc_expm1_reduced_V(V r) { return opc_fma_V(r * r, opc_expm1_polynomial_V(r), r); }
 
 OPC_INLINE V opc_exp_V(V x) {
+#if !AVX512 && !GPU
+    /* Where the result is a normal number, n can be added to its exponent, for the same bits. */
+    if (__builtin_expect(!opc_any_reaches_V(opc_abs_V(x), (OPC_BIAS_V - 3) * OPC_LN2), 1)) {
+        V n, r = opc_exp_reduce_V(x, &n);
+        const U exponent = (U)opc_affine_V(x, 1 / OPC_LN2, OPC_ROUNDER_V) << OPC_FRACTION_BITS_V;
+        return (V)((U)opc_fma_V(opc_exp_polynomial_V(r), r, opc_splat_V(1)) + exponent);
+    }
+#endif
     V n, r = opc_exp_reduce_V(opc_at_most_V(x, OPC_EXP_LIMIT_V), &n);
     return opc_scale_V(opc_fma_V(opc_exp_polynomial_V(r), r, opc_splat_V(1)), n);
 }
