@@ -19,6 +19,20 @@ OPC_INLINE void opc_fetch_some(opc_ahead *ahead) {
 /* `sums`, `left` and `right` start a tile. Their strides are in bytes. */
 typedef struct { i64 sums_row, left_row, left_step, right_step, depth, adds; } opc_layout;
 
+OPC_INLINE V opc_add_term_V(V sum, T x, V column) {
+#if FLOAT && NEON && BITS == 32
+    __asm__("fmla %0.4s, %1.4s, %2.s[0]" : "+w"(sum) : "w"(column), "w"(x));
+    return sum;
+#elif FLOAT && NEON
+    __asm__("fmla %0.2d, %1.2d, %2.d[0]" : "+w"(sum) : "w"(column), "w"(x));
+    return sum;
+#elif FLOAT
+    return opc_fma_V(opc_splat_V(x), column, sum);
+#else
+    return sum + opc_splat_V(x) * column;
+#endif
+}
+
 /* Rows past `rows` repeat the last one, and are not stored. */
 OPC_INLINE void opc_tile_V(int height, int width, char *sums, const char *left, const char *right,
                            i64 rows, const opc_layout *layout, opc_ahead *ahead) {
@@ -36,8 +50,13 @@ OPC_INLINE void opc_tile_V(int height, int width, char *sums, const char *left, 
     }
     for (i64 remaining = layout->depth, at = 0; remaining > 0; remaining -= OPC_STRETCH) {
         opc_fetch_some(ahead);
+#if !NEON
 #pragma GCC unroll 2
-        for (i64 k = opc_min(remaining, OPC_STRETCH); k; k--, at += left_step, right += right_step) {
+#endif
+        for (i64 k = opc_min(remaining, OPC_STRETCH); k; k--) {
+#ifdef __clang__
+            __asm__("" : "+r"(at)); /* Or it runs out of registers, with an index for each row. */
+#endif
             V column[4];
 #pragma GCC unroll 4
             for (int j = 0; j < width; j++) column[j] = opc_load_V(right + j * BYTES);
@@ -47,13 +66,10 @@ OPC_INLINE void opc_tile_V(int height, int width, char *sums, const char *left, 
                 __builtin_memcpy(&x, row[i] + at, sizeof x);
 #pragma GCC unroll 4
                 for (int j = 0; j < width; j++) {
-#if FLOAT
-                    sum[i][j] = opc_fma_V(opc_splat_V(x), column[j], sum[i][j]);
-#else
-                    sum[i][j] += opc_splat_V(x) * column[j];
-#endif
+                    sum[i][j] = opc_add_term_V(sum[i][j], x, column[j]);
                 }
             }
+            at += left_step, right += right_step;
         }
     }
     const i64 sums_row = layout->sums_row, adds = layout->adds;
