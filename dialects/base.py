@@ -188,7 +188,7 @@ class ArrayOp(Op, ABC):
 
     @property
     def inputs(self) -> list[Array]:
-        return [array_of(operand) for operand in self.operands]
+        return list(map(array_of, self.operands))
 
     def check(self) -> None:
         """Calls `expect` for each rule on dtypes, ranks and properties."""

@@ -12,7 +12,7 @@ from opc.dialects import custom, elementwise, indexed, matmul, reductions, sourc
 from opc.dialects.attributes import Array, Number, array_of, array_type
 from opc.dialects.base import ArrayOp
 from opc.dialects.elementwise import broadcast_shape
-from opc.dialects.expr import ONE, ZERO, Expr, Shape, product
+from opc.dialects.expr import ONE, ZERO, Expr, Shape, product, total
 from opc.runtime import dtypes, limits
 from opc.runtime.dtypes import DType
 from opc.runtime.errors import DTypeError
@@ -107,7 +107,7 @@ class Builder:
     def concat(self, pieces: Sequence[Value], axis: int, length: Expr | None = None) -> Value:
         """`length` is another spelling of the sum of the pieces' lengths."""
         if length is None:
-            length = sum((piece.shape[axis] for piece in pieces), ZERO)
+            length = total(piece.shape[axis] for piece in pieces)
         array = Array(pieces[0].dtype, with_size(pieces[0].shape, axis, length))
         return self.make(views.ConcatOp, pieces, array, axis=axis)
 

@@ -32,7 +32,7 @@ class Facts:
         self._steps = 0
         self._floors: dict[str, int] = {}
         for fact in self.known:
-            match (fact - fact.offset).terms:
+            match fact.terms[bool(fact.offset) :]:
                 case (((name,), scale),) if scale > 0:
                     self._floors[name] = max(self._floors.get(name, 0), -(fact.offset // scale))
 
@@ -78,10 +78,19 @@ class Facts:
     def nonnegative(self, expr: Expr) -> bool:
         if expr.is_constant:
             return expr.offset >= 0
-        if expr not in self._proved:
-            self._steps = _STEPS
-            self._proved[expr] = self._prove(expr) or self._prove_by_cases(expr.factor)
-        return self._proved[expr]
+        if (found := self._proved.get(expr)) is None:
+            least = lowest(expr, self.extents) if self.signed.isdisjoint(expr.names) else None
+            if least is not None and (least >= 0 or not self._related(expr)):
+                found = least >= 0
+            else:
+                self._steps = _STEPS
+                found = self._prove(expr) or self._prove_by_cases(expr.factor)
+            self._proved[expr] = found
+        return found
+
+    def _related(self, goal: Expr) -> list[Expr]:
+        names = goal.names
+        return [fact for fact in self.known if fact.names <= names]
 
     def _prove_by_cases(self, goal: str | None) -> bool:
         """`max(a, b) >= 0` says "a or b", which holds if either does whenever the other fails."""
@@ -94,8 +103,7 @@ class Facts:
         return False
 
     def _prove(self, goal: Expr) -> bool:
-        related = (fact for fact in self.known if fact.names <= goal.names)
-        if self._is_plain(goal) or any(self._is_plain(goal - fact) for fact in related):
+        if self._is_plain(goal) or any(self._is_plain(goal - f) for f in self._related(goal)):
             return True
         self._steps -= 1
         if goal.is_constant or self._steps < 0:
@@ -158,7 +166,9 @@ class Facts:
         return self._extreme("max", map(Expr.of, args))
 
     def _extreme(self, function: Function, args: Iterable[Expr]) -> Expr:
-        sign = 1 if function == "max" else -1
+        sign, args = 1 if function == "max" else -1, list(args)
+        if all(arg.is_constant for arg in args):
+            return max(args, key=lambda arg: sign * arg.offset)
         kept: list[Expr] = []
         for candidate in (part for arg in args for part in _alternatives(function, arg)):
             if not any(self.nonnegative((other - candidate) * sign) for other in kept):
@@ -194,6 +204,17 @@ class Facts:
 
     def mod(self, a: Expr, b: Expr | int) -> Expr:
         return a - self.floordiv(a, b) * b
+
+
+def lowest(expr: Expr, extents: Mapping[str, Expr]) -> int | None:
+    """The least value of an expression that is linear in loops of constant extent, if it is."""
+    least = expr.offset
+    for monomial, scale in expr.terms[bool(least) :]:
+        extent = extents.get(monomial[0]) if len(monomial) == 1 else None
+        if extent is None or not extent.is_constant or extent.offset < 1:
+            return None
+        least += min(scale * (extent.offset - 1), 0)
+    return least
 
 
 def _alternatives(function: Function, expr: Expr) -> list[Expr]:

@@ -19,6 +19,9 @@ LAUNCH = 50_000
 KERNEL_SIZE = 1000
 """The most scalar operations in a kernel. A C compiler's time grows faster than their number."""
 
+CONCAT_SIZE = 16
+"""What a concat counts towards that. Each of its cuts has the whole kernel walked again."""
+
 KERNEL_STORES = 24
 """The most arrays that one loop writes. Past this, they evict each other from the cache."""
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from opc.dialects.expr import ONE, ZERO, Expr, Index, Shape, apply, at_least, product, unravel
-from opc.dialects.facts import Facts
+from opc.dialects.facts import Facts, lowest
 from opc.dialects.reductions import ReduceOp
 from opc.dialects.signature import fresh_name
 
@@ -104,8 +104,10 @@ def _part(
     old = {name: value.substitute({new: 0 for new, extent in axes.items() if extent == 1})}
     kept = [axis for axis in axes.items() if axis[1] != 1]
     box = tuple(new for axis in whole.axes for new in (kept if axis[0] == name else [axis]))
-    facts = tuple(fact.substitute(old) for fact in (*whole.known, *known))
-    return Part(Domain(box, whole.outside, facts, whole.pinned), old)
+    facts = (fact.substitute(old) for fact in (*whole.known, *known))
+    # Every proof would have to try those that the box itself implies.
+    telling = tuple(f for f in facts if (least := lowest(f, dict(box))) is None or least < 0)
+    return Part(Domain(box, whole.outside, telling, whole.pinned), old)
 
 
 def factor(domain: Domain, index: Index, taken: Container[str]) -> Part | None:

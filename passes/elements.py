@@ -21,6 +21,7 @@ from opc.dialects.base import ArrayOp
 from opc.dialects.builder import with_size
 from opc.dialects.elementwise import broadcast_index
 from opc.dialects.expr import Condition, Expr, Index, Shape, at_least
+from opc.dialects.facts import Facts
 from opc.dialects.function import FusionOp
 from opc.dialects.indexed import GatherOp, IndexedOp
 from opc.dialects.matmul import MatmulOp
@@ -47,8 +48,18 @@ class Refine(Exception):
         self.parts = parts
 
 
+Bounds = Callable[[ConcatOp], list[Expr]]
+
+
+def bounds_given(facts: Facts) -> Bounds:
+    """It remembers them, so that the many walks over a long concat can share one."""
+    return cache(lambda op: list(map(facts.simplify, op.bounds())))
+
+
 class Elements:
-    def __init__(self, fusion: FusionOp, base: Domain, taken: Iterable[str]) -> None:
+    def __init__(
+        self, fusion: FusionOp, base: Domain, taken: Iterable[str], bounds: Bounds | None = None
+    ) -> None:
         self.fusion = fusion
         self.base = base
         """The parallel loops."""
@@ -62,7 +73,7 @@ class Elements:
         self._scopes: dict[str, Domain] = {}
         self._loops: dict[tuple[Domain, Expr], Domain] = {}
         self._operands: dict[Element, list[Element]] = {}
-        self._bounds = cache(lambda op: list(map(base.outside.simplify, op.bounds())))
+        self._bounds = bounds or bounds_given(base.outside)
 
     def producer(self, element: Element) -> ArrayOp | None:
         op = element.value.owner

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 from xdsl.ir import Operation, SSAValue
 
@@ -28,7 +29,7 @@ from opc.dialects.views import ViewOp
 from opc.passes import refinement
 from opc.passes.base import FunctionPass
 from opc.passes.domain import Domain, Point, in_product_order, product_order, spread
-from opc.passes.elements import Element, Elements
+from opc.passes.elements import Element, Elements, bounds_given
 from opc.passes.loop_builder import LONGEST_KEPT, LoopBuilder, Scope, Strides
 from opc.passes.split_reductions import accumulates
 from opc.runtime.errors import TraceError
@@ -105,7 +106,7 @@ class _Lowering:
     ) -> None:
         self.fusion, self.strides, self.outside, self.names = fusion, strides, outside, names
         self.walked, self.has_scratch = fusion.walked, has_scratch
-        self.whole = self._covering(self.walked)
+        self.whole, self.bounds = self._covering(self.walked), cache(bounds_given)
         self.stores = [
             _Store(op.source, target, op)
             if isinstance(op := value.owner, ReduceOp) and accumulates(op)
@@ -137,7 +138,11 @@ class _Lowering:
         self, base: Domain, may_keep: Callable[[Expr], bool] = lambda _: False
     ) -> tuple[ParallelOp, LoopBuilder, Scope]:
         nest = ParallelOp.make(body=(), over=base.axes)
-        builder = LoopBuilder(Elements(self.fusion, base, self.names), self.strides, may_keep)
+        builder = LoopBuilder(
+            Elements(self.fusion, base, self.names, self.bounds(base.outside)),
+            self.strides,
+            may_keep,
+        )
         return nest, builder, builder.top(nest.block)
 
     def _parts(

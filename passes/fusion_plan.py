@@ -56,7 +56,7 @@ def producer(value: SSAValue) -> ArrayOp | None:
     return op if isinstance(op, ArrayOp) and not isinstance(op, ConstantOp) else None
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)  # networkx spells out both ends whenever it finds no path.
 class Kernel:
     shape: Shape
     whole: Point
@@ -220,7 +220,7 @@ class Planner:
     def _obstacle(self, a: Kernel, b: Kernel) -> str | None:
         if (
             a.size + b.size > costs.KERNEL_SIZE
-            or len(a.stores + b.stores) > costs.KERNEL_STORES
+            or len(a.stores) + len(b.stores) > costs.KERNEL_STORES
             or a.reductions + b.reductions > costs.KERNEL_REDUCTIONS
             or len(a.products + b.products) > costs.KERNEL_PRODUCTS
         ):
@@ -410,6 +410,7 @@ class Planner:
 
     def _compute(self, op: ArrayOp, kernel: Kernel, points: Iterable[Point]) -> None:
         kernel.ops.add(op)
+        kernel.size += costs.CONCAT_SIZE * isinstance(op, ConcatOp)
         for point in points:
             for operand, at in self._operand_points(op, kernel, point):
                 self.needs[operand].append((kernel, at.hoisted()))

@@ -12,7 +12,7 @@ from opc.dialects.function import FusionOp
 from opc.dialects.views import ConcatOp, SliceOp
 from opc.passes import costs
 from opc.passes.domain import Domain, Point
-from opc.passes.elements import Element, Elements, Refine
+from opc.passes.elements import Element, Elements, Refine, bounds_given
 
 _WIDEST_BORDER = 32
 
@@ -31,11 +31,11 @@ def parts(
         budget = 2 * sum(len(op.pieces) for op in fusion.block.ops if isinstance(op, ConcatOp))
         budget += 4 * costs.KERNEL_SIZE // len(fusion.block.ops)
     alike: dict[Domain, list[Point]] = defaultdict(list)
-    pending = [whole]
+    pending, bounds = [whole], bounds_given(whole.domain.outside)
     while pending:
         point = pending.pop()
         parallel = point.domain if rows is None else point.domain.outer(rows)
-        elements = Elements(fusion, parallel, taken)
+        elements = Elements(fusion, parallel, taken, bounds)
         elements.add_loops(point.domain, shared=False)
         elements.may_refine = point.domain if budget > 0 else None
         try:

@@ -39,6 +39,8 @@ def _simplify(op: ArrayOp, operands: list[Value]) -> Value | None:
         match op:
             case ViewOp() if _is_identity(op):
                 shorter = operands[0]
+            case SliceOp():
+                shorter = _one_slice(op, operands[0])
             case ConcatOp():
                 shorter = _without_empty_pieces(op, operands)
             case CastOp():
@@ -85,6 +87,17 @@ def _is_identity(op: ViewOp) -> bool:
         case TransposeOp():
             return op.axes.data == tuple(range(op.array.rank))
     return isinstance(op, ReshapeOp | BroadcastOp)
+
+
+def _one_slice(op: SliceOp, operand: Value) -> Value | None:
+    """A chain of slices would be followed again by each kernel that reads any link of it."""
+    inner = operand.ssa.owner
+    if not isinstance(inner, SliceOp) or any(step != 1 for step in inner.step.data):
+        return None
+    starts = [a + b for a, b in zip(inner.start.data, op.start.data, strict=True)]
+    if not all(start.is_constant for start in starts):
+        return None
+    return Value(operand.builder, inner.source).slice(starts, op.step.data, op.array.shape)
 
 
 def _without_empty_pieces(op: ConcatOp, operands: list[Value]) -> Value | None:

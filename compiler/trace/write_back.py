@@ -101,8 +101,13 @@ def _pieces(value: Value, axis: int, begin: Expr, end: Expr) -> list[Value]:
     op, facts = value.ssa.owner, trace().facts
     if isinstance(op, ConcatOp) and op.axis.data == axis and len(op.pieces) <= _MOST_PIECES:
         found = []
-        pieces = value.builder.wrap(op.pieces)
-        for piece, (low, high) in zip(pieces, pairwise(op.bounds()), strict=True):
+        pieces, bounds = value.builder.wrap(op.pieces), op.bounds()
+        is_static = all(bound.is_constant for bound in (begin, end, *bounds))
+        for piece, (low, high) in zip(pieces, pairwise(bounds), strict=True):
+            # Nearly every piece is whole, and the prover would take ten times as long to say so.
+            if is_static and begin.offset <= low.offset < high.offset <= end.offset:
+                found.append(piece)
+                continue
             if facts.nonnegative(begin - high) or facts.nonnegative(low - end):
                 continue
             first, last = facts.maximum(begin, low), facts.minimum(end, high)

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
-import mpmath
 import numpy as np
 import pytest
 import scipy.special
@@ -17,6 +16,7 @@ import opc
 pytestmark = pytest.mark.every_target(instruction_sets=True, clang=True)
 
 MAX_ULP = 4
+LENGTH = 1 << 12
 
 EXACT = {
     1: "abs sign sqrt floor ceil trunc round isnan isinf isfinite signbit",
@@ -39,6 +39,7 @@ def names(table: dict[int, str]) -> list[str]:
     return " ".join(table.values()).split()
 
 
+@cache
 def arity(name: str) -> int:
     return 1 if name in f"{EXACT[1]} {ELEMENTARY[1]}".split() else 2
 
@@ -65,9 +66,8 @@ class Library:
     def __call__(self, name: str, x, y=0) -> np.ndarray:
         """Pads to one length, so that each function compiles once."""
         x, y = np.broadcast_arrays(np.array(x, self.dtype), np.array(y, self.dtype))
-        assert x.size <= 1 << 16
-        result = self.kernel(name)(np.resize(x, 1 << 16), np.resize(y, 1 << 16))
-        return result[: x.size].reshape(x.shape)
+        padded = (np.resize(z, (-(-z.size // LENGTH), LENGTH)) for z in (x, y))
+        return np.concatenate(list(map(self.kernel(name), *padded)))[: x.size].reshape(x.shape)
 
 
 @pytest.fixture
@@ -135,23 +135,31 @@ def numpy_result(name: str, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return getattr(np, name)(*(x, y)[: arity(name)])
 
 
+def in_ulps(name: str, dtype: type, *columns: np.ndarray) -> np.ndarray:
+    """What mpmath makes of the arguments, as `(whole + fraction) * 2**exponent` with 1 a ULP."""
+    function, info = TRUTH.get(name) or getattr(mp, name), np.finfo(dtype)
+    rows = []
+    with mp.workprec(100):
+        for row in zip(*(column.tolist() for column in columns[: arity(name)]), strict=True):
+            truth = function(*map(mp.mpf, row))
+            exponent = max(mp.frexp(truth)[1] - 1, info.minexp) - info.nmant
+            whole = int(ulps := mp.ldexp(truth, -exponent))
+            rows.append((whole, float(ulps - whole), exponent))
+    return np.array(rows, np.float64).T
+
+
+def ulp_errors(results: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    whole, fraction, exponent = truth
+    return abs(np.ldexp(results.astype(np.float64), -exponent.astype(int)) - whole - fraction)
+
+
 @cache
-def true_values(name: str, dtype: type) -> list:
-    """What mpmath makes of `arguments`, or None where the result is 0, infinite or NaN."""
+def true_values(name: str, dtype: type) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Arguments whose result is not 0, infinite or NaN, and that result."""
     x, y = arguments(name, dtype, 200)
     rounded = numpy_result(name, x, y)
-    function = TRUTH.get(name) or getattr(mp, name)
-    with mp.workprec(100):
-        return [
-            function(*map(mp.mpf, (a, b)[: arity(name)])) if np.isfinite(r) and r else None
-            for a, b, r in zip(x.tolist(), y.tolist(), rounded, strict=True)
-        ]
-
-
-def ulp_error(result: np.floating, truth: mpmath.mpf) -> float:
-    info = np.finfo(result.dtype)
-    exponent = max(mp.frexp(truth)[1] - 1, info.minexp)
-    return float(mp.ldexp(abs(float(result) - truth), info.nmant - exponent))
+    x, y = (column[np.isfinite(rounded) & (rounded != 0)] for column in (x, y))
+    return x, y, in_ulps(name, dtype, x, y)
 
 
 def assert_same_bits(actual: np.ndarray, expected: np.ndarray) -> None:
@@ -179,10 +187,9 @@ def test_division_is_exact_when_the_quotient_is_almost_whole(library, name):
 
 @pytest.mark.parametrize("name", names(ELEMENTARY))
 def test_elementary_function_is_within_4_ulp(library, name):
-    x, y = arguments(name, library.dtype, 200)
-    cases = zip(x, y, library(name, x, y), true_values(name, library.dtype), strict=True)
-    for a, b, result, truth in cases:
-        assert truth is None or ulp_error(result, truth) <= MAX_ULP, (a, b, result, truth)
+    x, y, truth = true_values(name, library.dtype)
+    errors = ulp_errors(library(name, x, y), truth)
+    assert errors.max() <= MAX_ULP, (x[errors.argmax()], y[errors.argmax()])
 
 
 @pytest.mark.parametrize("name", [name for name in names(ELEMENTARY) if name != "erf"])
@@ -209,9 +216,8 @@ def test_angles_closest_to_a_multiple_of_half_pi_keep_their_accuracy(library, na
     closest = {np.float32: 16367173 * 2.0**72, np.float64: 6381956970095103 * 2.0**797}
     multiples = [float(k * mp.pi / 2) for k in (1, 2, 3, 29, 58, 161, 322, 204551, 409102)]
     x = np.array([closest[library.dtype], *multiples], library.dtype)
-    with mp.workprec(100):
-        for angle, result in zip(x.tolist(), library(name, x), strict=True):
-            assert ulp_error(result, getattr(mp, name)(angle)) <= MAX_ULP, angle
+    errors = ulp_errors(library(name, x), in_ulps(name, library.dtype, x))
+    assert errors.max() <= MAX_ULP, x[errors.argmax()]
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 import opc
+from opc.compiler import pipeline
 from opc.dialects import text
+from opc.dialects.evaluate import evaluate
 from opc.runtime import dtypes
-from support import EXACT_DTYPES, RUNNABLE, assert_same, oracle
+from support import EXACT_DTYPES, RUNNABLE, assert_same
 from support.graphs import RandomProgram, seeds, with_symbolic_sizes
 
 pytestmark = pytest.mark.every_target
@@ -20,10 +22,17 @@ def some(target, seed):
 
 
 def check_every_stage(program, inputs, expected, description):
-    for stage in ("graph", "fused"):
-        assert_same(oracle(program, *inputs, stage=stage), expected, f"{description} {stage}")
-    for stage in ("graph", "fused", "kernel"):
-        assert text.show(text.parse(printed := program.ir(stage))) == printed
+    """Each stage is made from the text of the one before, and so nothing is lowered twice."""
+    printed, done = program.ir("graph"), 0
+    for stage, following in (("graph", "fused"), ("fused", "kernel")):
+        module = text.parse(printed)
+        assert text.show(module) == printed
+        assert_same(evaluate(module, *inputs), expected, f"{description} {stage}")
+        steps = list(pipeline.passes(program._graph.target, following))
+        for step in steps[done:]:
+            step.apply(text.context(), module)
+        printed, done = text.show(module), len(steps)
+    assert text.show(text.parse(printed)) == printed
 
 
 @pytest.mark.parametrize("seed", seeds(80, 200))
