@@ -1,0 +1,115 @@
+"""How the cost of compiling grows with a graph: `python -m benchmarks.scaling [GRAPH...]`.
+
+Each size compiles in a new process with an empty cache, after one small function has paid for the
+imports. Seconds are CPU time on all cores together, so a busy machine changes them little.
+"""
+
+from __future__ import annotations
+
+import os
+import resource
+import sys
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from typing import Any
+
+import numpy as np
+
+import opc
+
+Case = tuple[Callable[..., Any], list[Any]]
+"""A function of about so many operations, and its specs."""
+
+
+def _repeated(step: Callable[[Any], Any], times: int) -> Callable[[Any], Any]:
+    def repeated(x: Any) -> Any:
+        for _ in range(times):
+            x = step(x)
+        return x
+
+    return repeated
+
+
+def chain(count: int) -> Case:
+    return _repeated(lambda x: abs(x) - x, count // 2), ["f32[n]"]
+
+
+def wide(count: int) -> Case:
+    return lambda x: [x * (k + 2) for k in range(count // 2)], ["f32[n]"]
+
+
+def kernels(count: int) -> Case:
+    return _repeated(lambda x: np.cumsum(x * x), count // 2), ["f32[n]"]
+
+
+def reductions(count: int) -> Case:
+    return _repeated(lambda x: x - x.max(-1, keepdims=True), count // 2), ["f32[n,64]"]
+
+
+def gradient(count: int) -> Case:
+    def loss(weights: list[Any], x: Any) -> Any:
+        for weight in weights:
+            x = np.maximum(x @ weight, 0)
+        return x.sum()
+
+    return opc.grad(loss), [["f32[32,32]"] * (count // 16), "f32[n,32]"]
+
+
+def updates(count: int) -> Case:
+    def step(weights: list[Any], grad: Any) -> None:
+        for weight in weights:
+            weight -= grad * weight
+
+    return step, [["f32[n]"] * (count // 2), "f32[n]"]
+
+
+def concat(count: int) -> Case:
+    return lambda x: np.concatenate([x * (k + 2) for k in range(count // 2)]), ["f32[16]"]
+
+
+def nested_slices(count: int) -> Case:
+    def write(x: Any) -> None:
+        _repeated(lambda view: view[1:], count // 3)(x)[...] = 1
+
+    return write, [f"f32[{count}]"]
+
+
+GRAPHS = {
+    graph.__name__: graph
+    for graph in (chain, wide, kernels, reductions, gradient, updates, concat, nested_slices)
+}
+
+
+def _measure(name: str, count: int) -> tuple[float, float, float]:
+    """Seconds in opc, seconds in the C compiler, and the MiB by which this process's peak grew."""
+
+    def used() -> Any:
+        own, tools = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+        return np.array([sum(own[:2]), sum(tools[:2]), own.ru_maxrss / 1024])
+
+    with tempfile.TemporaryDirectory(prefix="opc-") as os.environ["OPC_CACHE_DIR"]:
+        opc.compile(abs, "f32[n]")
+        function, specs = GRAPHS[name](count)
+        before = used()
+        opc.compile(function, *specs)
+        return tuple(used() - before)
+
+
+def main() -> None:
+    print("| Graph | 1,000 operations | 10,000 | Ratio | Of which in C | Memory |")
+    print("| --- " * 6 + "|")
+    for name in sys.argv[1:] or GRAPHS:
+        with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+            small, large = pool.map(_measure, [name] * 2, (1_000, 10_000))
+        few, many = sum(small[:2]), sum(large[:2])
+        print(
+            f"| `{name}` | {few:.1f} s | {many:.1f} s | {many / few:.1f} | {small[1]:.1f} s, "
+            f"{large[1]:.1f} s | {small[2]:.0f} MiB, {large[2]:.0f} MiB |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()
