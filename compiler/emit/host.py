@@ -15,6 +15,7 @@ from opc.dialects.expr import ZERO, Call, Expr, product
 from opc.dialects.function import FuncOp, GuardOp, GuardScalarOp
 from opc.dialects.signature import (
     MEASURED,
+    Binding,
     Measurement,
     Parameter,
     bindings,
@@ -24,6 +25,11 @@ from opc.dialects.signature import (
 from opc.dialects.sources import SizeOp
 from opc.runtime.dtypes import F64
 from opc.runtime.interface import Check, Panels, Step
+
+_MOST_LAUNCHES = 128
+"""In one C function. Its stack grows with them, and the C compiler's time faster still."""
+
+_RUN_PARAMETERS = "(opc_runtime *runtime, const opc_array *arrays, char *workspace)"
 
 
 def panels(func: FuncOp) -> Iterator[Panels]:
@@ -60,7 +66,7 @@ def emit_plan(func: FuncOp, names: Names) -> tuple[str, list[Check]]:
         "int opc_plan(const opc_array *arrays, __INTPTR_TYPE__ *shapes, i64 *workspace)"
     ):
         out.line("(void)arrays, (void)shapes;")
-        _bind(out, func.parameters.data, func.names())
+        _bind(out, bindings(func.parameters.data), func.names())
         for status, each in enumerate(_checks(out, func, workspace), 1):
             out.line(f"/* It needs {comment(each.check.need.partition(';')[0])}. */")
             out.line(f"if (!({each.test})) return {status};")
@@ -73,53 +79,81 @@ def emit_plan(func: FuncOp, names: Names) -> tuple[str, list[Check]]:
 
 
 def emit_run(func: FuncOp, names: Names) -> str:
-    out, launches = Writer(Names(names), func.facts()), kernel.launches(func)
-    inputs = [*func.block.args, *kernel.constants(func)]
-    positions = {value: k for k, value in enumerate([*inputs, *func.returns.operands])}
-    used = dict.fromkeys(buffer for launch in launches for buffer in kernel.buffers(launch))
-    offsets = {
-        b: b.owner.offset.data
-        for b in used
-        if isinstance(b.owner, kernel.AllocOp) and b.owner.offset
+    run, launches = _Run(func, names), kernel.launches(func)
+    if len(launches) <= _MOST_LAUNCHES:
+        return run.function("int opc_run", launches)
+    stages = {
+        f"opc_run_from_{start}": launches[start : start + _MOST_LAUNCHES]
+        for start in range(0, len(launches), _MOST_LAUNCHES)
     }
-    chunks = [launch.chunks.data if launch.chunks else Expr.of(1) for launch in launches]
-    needed = {name for expr in (*offsets.values(), *chunks) for name in expr.names}
-    tests = [op for op in func.walk() if isinstance(op, kernel.TestOp)]
-    needed.update(name for test in tests for expr in test.expressions() for name in expr.names)
-    needed.update(*map(kernel.free_names, launches))
-    generated = dict.fromkeys(names[x] for x in launches if not kernel.call_in(x))
-    entries, whole = {name: k for k, name in enumerate(generated)}, steps(func)
+    out = Writer(names, run.facts)
+    with out.block(f"int opc_run{_RUN_PARAMETERS}"):
+        out.line("int status = 0;")
+        out.lines(f"if (!status) status = {name}(runtime, arrays, workspace);" for name in stages)
+        out.line("return status;")
+    head = "static __attribute__((noinline)) int"
+    functions = (run.function(f"{head} {name}", some) for name, some in stages.items())
+    return "\n\n".join([*functions, out.text()])
 
-    with out.block("int opc_run(opc_runtime *runtime, const opc_array *arrays, char *workspace)"):
-        out.line("(void)runtime, (void)arrays, (void)workspace;")
-        _bind(out, func.parameters.data, needed)
-        # An update has its argument's strides, which are bound already.
+
+class _Run:
+    def __init__(self, func: FuncOp, names: Names) -> None:
+        self.func, self.names, self.facts = func, names, func.facts()
+        self.bindings, self.steps = bindings(func.parameters.data), steps(func)
+        inputs = [*func.block.args, *kernel.constants(func)]
+        self.positions = {value: k for k, value in enumerate([*inputs, *func.returns.operands])}
+        generated = dict.fromkeys(names[x] for x in kernel.launches(func) if not kernel.call_in(x))
+        self.entries = {name: k for k, name in enumerate(generated)}
+        # An update has its argument's strides, which are bound with the argument.
         results = func.outputs()[: len(func.returns.returned)]
-        for position, output in enumerate(results, len(inputs)):
-            for axis, stride in enumerate(output.layout or ()):
-                if stride.name in needed:
-                    out.line(
-                        f"const i64 {names[stride.name]} = arrays[{position}].strides[{axis}];"
-                    )
-        for buffer in used:
-            if buffer in offsets:
-                out.line(
-                    f"char *const {names[buffer]} = workspace + {out.operand(offsets[buffer])};"
-                )
-            else:
-                out.line(f"char *const {names[buffer]} = arrays[{positions[buffer]}].data;")
-        for launch, count in zip(launches, chunks, strict=True):
-            if call := kernel.call_in(launch):
-                _call_out(out, call, whole.index(_step(call)))
-                continue
-            packed = f"{{{', '.join(field.value for field in fields(launch, func, names))}}}"
-            if launch.threads:
-                _launch_grid(out, launch, entries[names[launch]], packed, count)
-            else:
-                packed = f"&({names[launch,]}){packed}"
-                out.line(f"runtime->launch(runtime, {names[launch]}, {packed}, {out.expr(count)});")
-        out.line("return 0;")
-    return out.text()
+        self.result_strides = [
+            (stride.name, f"arrays[{position}].strides[{axis}]")
+            for position, output in enumerate(results, len(inputs))
+            for axis, stride in enumerate(output.layout or ())
+        ]
+
+    def function(self, head: str, launches: Sequence[kernel.LaunchOp]) -> str:
+        out, names = Writer(Names(self.names), self.facts), self.names
+        used = dict.fromkeys(buffer for launch in launches for buffer in kernel.buffers(launch))
+        offsets = {
+            b: b.owner.offset.data
+            for b in used
+            if isinstance(b.owner, kernel.AllocOp) and b.owner.offset
+        }
+        chunks = [launch.chunks.data if launch.chunks else Expr.of(1) for launch in launches]
+        needed = {name for expr in (*offsets.values(), *chunks) for name in expr.names}
+        tests = [op for x in launches for op in x.block.ops if isinstance(op, kernel.TestOp)]
+        needed.update(name for test in tests for expr in test.expressions() for name in expr.names)
+        needed.update(*map(kernel.free_names, launches))
+
+        with out.block(head + _RUN_PARAMETERS):
+            out.line("(void)runtime, (void)arrays, (void)workspace;")
+            _bind(out, self.bindings, needed)
+            out.lines(
+                f"const i64 {names[n]} = {at};" for n, at in self.result_strides if n in needed
+            )
+            for buffer in used:
+                if buffer in offsets:
+                    address = f"workspace + {out.operand(offsets[buffer])}"
+                else:
+                    address = f"arrays[{self.positions[buffer]}].data"
+                out.line(f"char *const {names[buffer]} = {address};")
+            for launch, count in zip(launches, chunks, strict=True):
+                self._launch(out, launch, count)
+            out.line("return 0;")
+        return out.text()
+
+    def _launch(self, out: Writer, launch: kernel.LaunchOp, chunks: Expr) -> None:
+        if call := kernel.call_in(launch):
+            _call_out(out, call, self.steps.index(_step(call)))
+            return
+        name, members = self.names[launch], fields(launch, self.func, self.names)
+        packed = f"{{{', '.join(field.value for field in members)}}}"
+        if launch.threads:
+            _launch_grid(out, launch, self.entries[name], packed, chunks)
+        else:
+            packed = f"&({self.names[launch,]}){packed}"
+            out.line(f"runtime->launch(runtime, {name}, {packed}, {out.expr(chunks)});")
 
 
 def _call_out(out: Writer, call: kernel.CallOp, entry: int) -> None:
@@ -177,10 +211,10 @@ def _measure(source: Measurement) -> str:
     return f"{array}.{source.of}[{source.axis}]"
 
 
-def _bind(out: Writer, parameters: Sequence[Parameter], wanted: Iterable[str]) -> None:
+def _bind(out: Writer, every: Sequence[Binding], wanted: Iterable[str]) -> None:
     """Defines the wanted names, and those that they are found from."""
     needed, steps = set(wanted), []
-    for binding in reversed(bindings(parameters)):
+    for binding in reversed(every):
         if binding.name in needed:
             needed |= binding.value.names
             steps.append(binding)

@@ -10,7 +10,7 @@ import pytest
 import opc
 from opc.compiler import driver, progress
 from opc.compiler.compile import to_graph
-from opc.compiler.emit import source
+from opc.compiler.emit import host, source
 from opc.compiler.toolchain import Toolchain
 from opc.runtime import targets
 from support import assert_like_numpy, assert_same, exported, normal
@@ -50,6 +50,15 @@ def test_kernels_that_differ_in_any_way_do_not_share():
 
 def several(x):
     return np.cumsum(x * 2), np.cumsum(np.floor(x / 3)), x[::2] + 1
+
+
+@pytest.mark.every_target
+def test_a_long_run_is_cut_into_functions(monkeypatch):
+    monkeypatch.setattr(host, "_MOST_LAUNCHES", 2)
+    program = opc.compile(lambda x: several(np.cumsum(x)), "f32[n]:strided")
+    assert "opc_run_from_2(" in program._interface.host_source + program.source
+    x = whole(normal(70))[::2]
+    assert_same(program(x), several(np.cumsum(x)))
 
 
 @pytest.fixture
