@@ -90,6 +90,16 @@ def exported_library() -> None:
             print(f"exported {name}, {size}: {library / jit:.2f}x the time of jit")
 
 
+def tiny_call() -> None:
+    a, b, calls = np.ones(8, np.float32), np.ones(8, np.float32), 20_000
+    names = {"a": a, "b": b, "f": opc.jit(lambda a, b: a * b + a)}
+    jitted, plain = (
+        1e6 * min(timeit.repeat(code, number=calls, globals=names)) / calls
+        for code in ("f(a, b)", "a * b + a")
+    )
+    print(f"a * b + a on 8 elements: {jitted:.2f} us, and {plain:.2f} us in NumPy")
+
+
 def observed_calls() -> None:
     """Tiny kernels, so that little but the runtime is timed."""
     x, calls = np.ones((4, 4), np.float32), 20_000
@@ -118,4 +128,5 @@ if __name__ == "__main__":
         derived_gradient()
         unrolled_steps()
         exported_library()
+        tiny_call()
         observed_calls()

@@ -36,7 +36,7 @@ _lock = forks.Lock()
 
 def reduce_jitted(jitted: Jitted) -> Reduced:
     """Which definitions it uses is known only once it is traced, so it takes all of them."""
-    return load_jitted, (dumps(jitted), definitions.pack(dumps))
+    return load_jitted, (_importable(jitted) or dumps(jitted), definitions.pack(dumps))
 
 
 def reduce_program(program: Program) -> Reduced:
@@ -48,9 +48,9 @@ def reduce_program(program: Program) -> Reduced:
     return load_program, (dumps((program._graph, convention)), needed)
 
 
-def load_jitted(payload: bytes, needed: definitions.Packed) -> Any:
+def load_jitted(sent: bytes | tuple[str, str], needed: definitions.Packed) -> Any:
     # Its module may make the same definitions as it is imported, so that goes first.
-    jitted = _once(payload, lambda: loads(payload))
+    jitted = _once(sent, lambda: loads(sent)) if isinstance(sent, bytes) else _imported(*sent)
     definitions.install(needed, loads)
     return jitted
 

@@ -1,5 +1,6 @@
 import copy
 import functools
+import importlib
 import multiprocessing
 import pickle
 import threading
@@ -23,7 +24,8 @@ def test_a_function_at_the_top_of_a_module_goes_by_name(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     import formulas
 
-    assert copied(formulas.twice) is formulas.twice
+    for _ in range(2):
+        assert copied(importlib.reload(formulas).twice) is formulas.twice
     for name in ("exp", "concat", "sum", "zeros_like"):
         assert copied(getattr(opc, name)) is getattr(opc, name)
     assert copied(opc.nn.softmax) is opc.nn.softmax
