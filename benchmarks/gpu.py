@@ -28,6 +28,9 @@ from opc.runtime.gpu.devices import Device, find, first_vendor
 GOAL = 0.85
 """Of the copy's bandwidth, at size L."""
 
+_PRODUCTS = "matmul", workloads.BESIDE_BLAS
+"""The groups that arithmetic limits, and not memory."""
+
 
 def median_seconds(device: Device, run: Callable[[], object], calls: int) -> float:
     """Of one call among several that are queued back to back. The first such batch warms up."""
@@ -58,6 +61,7 @@ def _opc(device: Device, workload: Workload, arrays: Arrays, calls: int) -> tupl
 def _torch(torch: Any, device: Device, workload: Workload, arrays: Arrays, calls: int) -> float:
     tensors = [torch.from_numpy(array).to(f"cuda:{device.index}") for array in arrays]
     torch.compiler.reset()
+    torch.set_float32_matmul_precision("highest")  # No TF32, which keeps only 10 bits.
     compiled = torch.compile(workload.formula, fullgraph=True, dynamic=False)
     run = partial(compiled, torch_namespace(torch), *tensors)
     check(tree.map_leaves(lambda _, x: x.cpu().numpy(), run()), workload, arrays)
@@ -97,6 +101,9 @@ def main(
         click.echo(device.target)
         return
     cases = workloads.cases(names, sizes)
+    if "L" in sizes:  # A GPU needs a larger product than the CPU's to reach its full speed.
+        plain = (n for n, _ in workloads.cases(names, "M") if WORKLOADS[n].group == _PRODUCTS[1])
+        cases += [(name, "L") for name in plain]
     if not cases:
         raise click.UsageError(f"nothing matches; the workloads are {', '.join(WORKLOADS)}")
 
@@ -114,8 +121,10 @@ def main(
             peer = _torch(torch, device, workload, arrays, calls)
         is_missed = share < GOAL or (peer is not None and own > peer)
         verdict = "" if size != "L" else "MISSED" if is_missed else "met" if peer else "?"
-        shown = f"{peer * 1e6:.1f}" if peer else "not run"
-        table.add_row(name, size, f"{own * 1e6:.1f}", f"{share:.0%}", shown, verdict)
+        shown = [f"{share:.0%}", f"{peer * 1e6:.1f}" if peer else "not run", verdict]
+        if workload.group in _PRODUCTS:
+            shown[0] = shown[2] = ""
+        table.add_row(name, size, f"{own * 1e6:.1f}", *shown)
 
     console = Console(width=110, highlight=False)
     console.print(table, f"A copy reads and writes {bandwidth / 1e9:.0f} GB/s.")

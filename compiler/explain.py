@@ -130,6 +130,8 @@ def _gpu_schedule(launch: LaunchOp) -> Iterator[str]:
             yield "on one thread"
         elif isinstance(op, kernel.ReduceOp) and op.team:
             yield f"with {op.team.data} threads to a reduction"
+        elif isinstance(op, kernel.StoreOp) and op.adds:
+            yield "adding atomically"
         elif isinstance(op, kernel.ScratchOp):
             yield "through tiles in shared memory" if op.shared else "keeping rows in registers"
         elif isinstance(op, kernel.AccessOp) and op.aligned and not kernel.is_scratch(op.buffer):

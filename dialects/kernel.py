@@ -375,12 +375,16 @@ class LoadOp(AccessOp):
 
 @irdl_op_definition
 class StoreOp(AccessOp):
-    """With `stream`, whole aligned vectors bypass the cache."""
+    """With `stream`, whole aligned vectors bypass the cache.
+
+    One that `adds` does so atomically, to one integer on a GPU.
+    """
 
     name = "kernel.store"
     target = operand_def(ArrayType)
     value = operand_def(ArrayType)
     stream = opt_prop_def(Flag)
+    adds = opt_prop_def(Flag)
 
     def verify_(self) -> None:
         if array_of(self.value) != self.element:

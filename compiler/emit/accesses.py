@@ -124,6 +124,7 @@ def store(body: Body, op: StoreOp) -> None:
     helper, arguments = (
         ("stream", [step.count]) if op.stream else _pattern(body, step, op, stride, "store")
     )
+    helper = "add_atomically" if op.adds else helper
     body.out.line(
         f"{vector.call(helper, address(body, op, op.offset.data), vector.bare(), *arguments)};"
     )

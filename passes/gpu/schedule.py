@@ -17,6 +17,7 @@ from opc.dialects.function import FuncOp
 from opc.dialects.kernel import IfOp, LaunchOp, ParallelOp, StoreOp, TestOp, accesses, launches
 from opc.dialects.signature import fresh_name
 from opc.passes.base import FunctionPass
+from opc.passes.gpu.counts import CountPlan
 from opc.passes.gpu.plan import BLOCK, SHARED_BYTES, Plan, Variant
 from opc.passes.gpu.products import ProductPlan
 from opc.passes.gpu.reach import NARROW, reach
@@ -57,6 +58,8 @@ def _plans(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, int
         given = nest, target, facts, likely
         if has_products(nest):
             plans.append(ProductPlan(*given))
+        elif not nest.extents and (counts := CountPlan(*given)).addition():
+            plans.append(counts)
         elif any(op.regions for op in nest.block.ops):
             teams = TeamPlan(*given)
             plans.append(teams if teams.pays else ThreadPlan(*given))

@@ -36,6 +36,7 @@ extern char __stop_opc_shared[] __attribute__((visibility("hidden")));
 #else
 #define threadIdx (opc_sim->thread)
 #define blockIdx (opc_sim->block)
+#define atomicAdd(to, x) __atomic_fetch_add(to, x, __ATOMIC_RELAXED)
 #define __syncthreads() opc_sim->barrier(__LINE__)
 #define __syncwarp(mask) opc_sim->warp_barrier(mask, __LINE__)
 #define __shfl_sync(mask, value, lane) opc_sim->shuffle(mask, value, (unsigned)(lane), __LINE__)

@@ -161,6 +161,20 @@ def test_a_scatter_of_rows_takes_a_thread_for_each_column():
     assert "on one thread" not in jitted.programs[0].explain()
 
 
+def test_a_scatter_of_integers_takes_a_thread_for_each_value():
+    def counts(table, at, rows):
+        np.add.at(table, at[:90], rows)
+        return np.bincount(at, minlength=7)
+
+    mine, theirs = ([whole(7, 30, dtype="i4"), np.arange(9000) ** 2 % 7] for _ in range(2))
+    jitted, rows = opc.jit(counts), whole(90, 30, dtype="i4") << 26
+    assert_same([jitted(*mine, rows), *mine], [counts(*theirs, rows), *theirs])
+    assert jitted.programs[0].explain().count("adding atomically") == 2
+    mine[1][-1] = 7
+    with pytest.raises(IndexError):
+        jitted(*mine, rows)
+
+
 def test_a_long_scan_is_shared_among_threads():
     def scans(x):
         return x.cumsum(0), x.astype("i4").cumprod(0, "i4"), x[:, 0].cumsum()

@@ -77,6 +77,14 @@ OPC_INLINE void opc_store_first_V(char *to, V v, int count) {
     else opc_scatter_V(to, v, sizeof(T), count);
 }
 
+OPC_INLINE void opc_add_atomically_V(char *to, V v) {
+#if BITS == 64
+    OPC_ADD_ATOMICALLY((unsigned long long *)to, (unsigned long long)v[0]);
+#else
+    OPC_ADD_ATOMICALLY((u32 *)to, (u32)v[0]);
+#endif
+}
+
 /* The value that another thread of this warp gives. A run of `width` threads must all ask. */
 OPC_INLINE V opc_from_thread_V(V x, int thread, int width) {
     const u64 bits = ((U)x)[0];
@@ -89,6 +97,8 @@ OPC_INLINE V opc_from_thread_V(V x, int thread, int width) {
 #endif
 
 #if CUDA
+#define OPC_ADD_ATOMICALLY(to, x) atomicAdd(to, x)
+
 OPC_INLINE u32 opc_team_mask(int width) {
     return ~0u >> (32 - width) << (OPC_THREAD % 32 & -width);
 }
@@ -103,6 +113,8 @@ OPC_INLINE void opc_block_barrier(void) { __syncthreads(); }
 #endif
 
 #if HIP
+#define OPC_ADD_ATOMICALLY(to, x) __atomic_fetch_add(to, x, __ATOMIC_RELAXED)
+
 OPC_INLINE u32 opc_exchange(u32 x, int lane, OPC_UNUSED int width) {
     return __builtin_amdgcn_ds_bpermute(4 * lane, x);
 }
