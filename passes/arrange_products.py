@@ -1,7 +1,7 @@
 """Brings matrix products to the forms that kernels have.
 
-A product that reuses neither operand gains nothing by tiles. It becomes a sum of products, which
-fuses and vectorises like any other reduction.
+A product that reuses neither operand gains nothing by tiles. It becomes a reduction, or with few
+terms a formula, which fuses and vectorises like any other.
 """
 
 from dataclasses import dataclass
@@ -46,9 +46,10 @@ class ArrangeProducts(FunctionPass):
 
         def multiply(left: Value, right: Value) -> Value:
             depth, columns = right.shape[-2:]
-            is_tiny = _at_most(depth, 2) or (_at_most(depth, _TINY) and _at_most(columns, _TINY))
-            if is_tiny or left.dtype.is_custom or _at_most(product(left.shape), 0):
+            if left.dtype.is_custom or _at_most(product(left.shape), 0):
                 return _by_dots(left, right)
+            if _at_most(depth, _TINY if _at_most(columns, _TINY) else _TINY // 2):
+                return _term_by_term(left, right)
             if left.shape[-2] != 1:
                 return left @ right
             down = step_along(func, right.ssa, right.rank - 2, likely)
@@ -69,6 +70,14 @@ def _batch(left: Value, right: Value) -> list[Expr]:
 
 def _at_most(size: Expr, limit: int) -> bool:
     return size.is_constant and size.offset <= limit
+
+
+def _term_by_term(left: Value, right: Value) -> Value:
+    """It starts from 0, as any sum does, so that no result is -0."""
+    total = left.builder.full(0, left.dtype)
+    for k in map(Expr.of, range(left.shape[-1].offset)):
+        total += left.narrow(left.rank - 1, k, ONE) * right.narrow(left.rank - 2, k, ONE)
+    return total
 
 
 def _by_dots(left: Value, right: Value) -> Value:

@@ -57,11 +57,15 @@ OPC_INLINE void opc_store_first_V(char *to, V v, i64 count) {
     }
 #if AVX512 && BYTES >= 16
     opc_store_masked_V(to, v, opc_low_bits(count));
-#elif AVX2 && BYTES >= 16 && BITS >= 32
-    const M mask = opc_lanes_M() < opc_splat_M(count);
-    __asm__("vmaskmov$P %1, %2, %0" : "+m"(*(char (*)[BYTES])to) : "x"(v), "x"(mask));
 #else
-    opc_store_lanes_V(to, v, sizeof(T), count);
+    /* A piece for each bit of the count. AVX2's masked store is microcode on AMD's processors. */
+    const char *from = (const char *)&v;
+#pragma GCC unroll 6
+    for (unsigned lanes = N / 2; lanes; lanes /= 2) {
+        if (!(count & lanes)) continue;
+        __builtin_memcpy(to, from, lanes * sizeof(T));
+        to += lanes * sizeof(T), from += lanes * sizeof(T);
+    }
 #endif
 }
 
