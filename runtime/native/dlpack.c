@@ -106,10 +106,11 @@ DLManaged *managed_from(PyArrayObject *array, PyObject *owner, DLDevice device) 
     }
     Export *export = malloc(sizeof *export + 2 * rank * sizeof *export->sizes);
     if (!export) return (DLManaged *)PyErr_NoMemory();
-    DLTensor tensor = {PyArray_DATA(array), device, rank, type, export->sizes, export->sizes + rank};
+    int64_t *shape = export->sizes, *strides = shape + rank;
+    DLTensor tensor = {PyArray_DATA(array), device, rank, type, shape, strides, 0};
     for (int k = 0; k < rank; k++) {
-        tensor.shape[k] = PyArray_DIM(array, k);
-        tensor.strides[k] = PyArray_STRIDE(array, k) / PyArray_ITEMSIZE(array);
+        shape[k] = PyArray_DIM(array, k);
+        strides[k] = PyArray_STRIDE(array, k) / PyArray_ITEMSIZE(array);
     }
     uint64_t flags = PyArray_ISWRITEABLE(array) ? 0 : DL_READ_ONLY;
     export->managed = (DLManaged){DL_MAJOR, 0, export, release_managed, flags, tensor};
