@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -115,7 +116,11 @@ def _cpu_function(out: Writer, launch: LaunchOp, members: list[Field], _: Target
         for field in members:
             constant = "const " * (field.type == "i64 ")
             out.line(f"{constant}{field.type}{field.name} = args->{field.name};")
+        start = len(out.text())
         yield
+        # A loop with no iterations is not printed, and may have been all that used a member.
+        used = set(re.findall(r"\w+", out.text()[start:]))
+        out.lines(f"(void){field.name};" for field in members if field.name not in used)
 
 
 @contextmanager

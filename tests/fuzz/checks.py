@@ -1,0 +1,257 @@
+"""Compiles a batch of graphs as one function, runs it, and compares."""
+
+import contextlib
+import dataclasses
+import inspect
+import os
+import random
+import shutil
+import tempfile
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+
+import opc
+from fuzz import emulated
+from opc.compiler import driver, pipeline, user_passes
+from opc.compiler.trace import inputs
+from opc.compiler.trace.captured import Constants
+from opc.compiler.trace.function import let_results_be_strided, trace_function
+from opc.dialects import text
+from opc.dialects.evaluate import evaluate
+from opc.dialects.function import functions
+from opc.passes import costs
+from opc.passes.coalesce import Coalesce
+from opc.passes.simplify import Simplify
+from opc.runtime import targets
+from support import RUNNABLE, assert_same
+from support.arrays import Fenced, relaid
+
+TARGETS = {
+    "cpu:x86-64-v4": 8,
+    "cpu:x86-64-v3": 8,
+    "cpu:x86-64-v2": 1,
+    "cpu:x86-64": 2,
+    "cpu:generic": 1,
+    "cpu:aarch64": 1,
+    "gpu-sim:32": 1,
+    "gpu-sim:64": 1,
+}
+COMPARISONS = {"numpy": 28, "passes": 1, "unfused": 1, "unsimplified": 1, "clang": 1}
+"""Both give each one's share of the batches. Every comparison starts with that with NumPy."""
+
+_SMALL_CACHES = {"l1_bytes": 4 << 10, "l2_bytes": 32 << 10, "l3_bytes": 32 << 10}
+_CC = os.environ.get("CC") or "cc"
+
+
+class Setup(NamedTuple):
+    target: str
+    comparison: str = "numpy"
+    small_caches: bool = False
+    """So that small arrays are tiled, prefetched and streamed as large ones are."""
+    is_quick: bool = False
+    """The C compiler does not optimise, which is most of its time."""
+
+
+def missing(name):
+    """Why a target or a comparison cannot run here, if it cannot."""
+    if _is_foreign(name) and name != "cpu:aarch64":
+        return "this processor lacks it"
+    tools = emulated.TOOLS if _is_foreign(name) else ["clang"] * (name == "clang")
+    return next((f"{tool} is not installed" for tool in tools if not shutil.which(tool)), None)
+
+
+def _is_foreign(name):
+    return name in targets.NAMED and name not in RUNNABLE
+
+
+def setup_for(seed, names, comparisons):
+    rng = random.Random(seed)
+    (target,) = rng.choices(names, [TARGETS[name] for name in names])
+    (comparison,) = rng.choices(comparisons, [COMPARISONS[name] for name in comparisons])
+    is_cpu = target in targets.NAMED
+    is_quick = is_cpu and comparison != "clang" and rng.random() < 3 / 4
+    return Setup(target, comparison, is_cpu and rng.random() < 1 / 4, is_quick)
+
+
+def check(graphs, setup):
+    changed = {}
+    if target := targets.NAMED.get(setup.target):
+        caches = _SMALL_CACHES if setup.small_caches else {}
+        flags = (*target.flags, *["-O0"] * setup.is_quick)
+        changed[target.name] = dataclasses.replace(target, flags=flags, **caches)
+    # Nothing is cached, since a comparison changes what opc's own code does.
+    with (
+        tempfile.TemporaryDirectory(prefix="opc-fuzz-") as folder,
+        mock.patch.dict(os.environ, OPC_CACHE_DIR=folder, OPC_CACHE_MB="0"),
+        mock.patch.dict(targets.NAMED, changed),
+    ):
+        if graphs:
+            _Batch(graphs, setup.target).check(setup.comparison)
+
+
+class _Batch:
+    def __init__(self, graphs, target):
+        self.graphs, self.target = graphs, target
+        self.arguments = [graph.arguments() for graph in graphs]
+        self.layouts = [
+            random.Random(graph.recipe.seed + k).choice(["c"] * 6 + ["strided", "permuted"])
+            for graph in graphs
+            for k in range(len(graph.results))
+        ]
+
+    def check(self, comparison):
+        if comparison == "passes":
+            self.check_passes()
+        program = self.compile()
+        found = self.judged(program, self.arguments)
+        for at_end in (False, True):
+            with _noting(f"with guard pages {'after' if at_end else 'before'} each array"):
+                assert_same(self.run_fenced(program, found, at_end=at_end), found)
+        if resized := self.resized(program):
+            with _noting(f"at the sizes {[[np.shape(x) for x in each] for each in resized]}"):
+                self.judged(program, resized)
+        with _noting(f"in the comparison {comparison}"):
+            if comparison == "clang":
+                assert_same(self.run(self.compile(with_clang=True), self.arguments), found)
+            elif comparison == "unfused":
+                with mock.patch.object(costs, "KERNEL_SIZE", 0):
+                    self.judged(self.compile(), self.arguments)
+            elif comparison == "unsimplified":
+                with mock.patch.object(Simplify, "run"), mock.patch.object(Coalesce, "run"):
+                    self.judged(self.compile(), self.arguments)
+
+    def trace(self):
+        """As `jit` would, had it seen every size of some of the graphs change."""
+
+        def batch(arguments):
+            return [graph(*each) for graph, each in zip(self.graphs, arguments, strict=True)]
+
+        paths, described = [], []
+        for g, (graph, each) in enumerate(zip(self.graphs, self.arguments, strict=True)):
+            for k, x in enumerate(each):
+                axes = [a for a, n in enumerate(np.shape(x)) if n != 1 and graph.recipe.is_symbolic]
+                paths.append(("arguments", g, k))
+                described.append(inputs.from_example(paths[-1], f"g{g}x{k}", x, axes))
+        given = dict(zip(paths, inputs.with_distinct_symbols(described), strict=True))
+        arguments, signature = {"arguments": self.arguments}, inspect.signature(batch)
+        traced = trace_function(batch, signature, arguments, given, Constants())
+        shapes = [graph.values[name] for graph in self.graphs for name in graph.results]
+        outs = self.outs(shapes)
+        strides = [None if x.flags.c_contiguous else list(map(inputs.rough, x.strides)) for x in outs]
+        let_results_be_strided(functions(traced.module)[0], strides)
+        return traced
+
+    def outs(self, like):
+        return [
+            relaid(random.Random(0), np.empty(x.shape, x.dtype), layout)
+            for x, layout in zip(like, self.layouts, strict=True)
+        ]
+
+    def compile(self, *, with_clang=False):
+        is_foreign = _is_foreign(self.target)
+        usual, clang = (emulated.GCC, emulated.CLANG) if is_foreign else (_CC, "clang")
+        warnings = " -Wall -Wextra -Werror" * self.target.startswith("cpu")
+        with mock.patch.dict(os.environ, CC=(clang if with_clang else usual) + warnings):
+            program = driver.build(self.trace(), self.target)
+            return emulated.Program(program) if is_foreign else program
+
+    def run(self, program, arguments):
+        """For each graph, its results and what it updated."""
+        copies = [
+            [Fenced(x, at_end=True).array if graph.update and _is_array(x) else x for x in each]
+            for graph, each in zip(self.graphs, arguments, strict=True)
+        ]
+        return self.with_updates(program(copies), copies)
+
+    def with_updates(self, results, arguments):
+        return [g.with_updates(*call) for g, *call in zip(self.graphs, results, arguments, strict=True)]
+
+    def judged(self, program, arguments):
+        self.judge(arguments, found := self.run(program, arguments))
+        return found
+
+    def judge(self, arguments, found):
+        for graph, *call in zip(self.graphs, arguments, found, strict=True):
+            graph.judge(*call)
+
+    def run_fenced(self, program, like, *, at_end):
+        """One of the two runs also writes a result over an argument, where one fits."""
+        fences = []
+
+        def fenced(x):
+            fences.extend([Fenced(x, at_end=at_end)] if _is_array(x) else [])
+            return fences[-1].array if _is_array(x) else x
+
+        arguments = [list(map(fenced, each)) for each in self.arguments]
+        results = [x for g, each in zip(self.graphs, like, strict=True) for x in each[: len(g.results)]]
+        flat, written = iter(self.outs(results)), set()
+        outs = [[fenced(next(flat)) for _ in graph.results] for graph in self.graphs]
+        for graph, given, out in zip(self.graphs, arguments, outs, strict=True):
+            if graph.update:
+                written.add(id(graph.with_updates([], given)[0]))
+            elif at_end and not isinstance(program, emulated.Program):
+                for x in given:
+                    if _is_array(x) and _is_like(x, out[-1]):
+                        out[-1] = x
+                        written.add(id(x))
+                        break
+        program(arguments, out=outs)
+        assert all(fence.is_alone() for fence in fences), "it wrote outside an array"
+        for before, after in zip(self.arguments, arguments, strict=True):
+            for old, new in zip(before, after, strict=True):
+                if _is_array(old) and id(new) not in written:
+                    assert old.tobytes() == new.tobytes(), "it wrote to an input"
+        return self.with_updates(outs, arguments)
+
+    def resized(self, program):
+        """Arguments of other sizes that the program's guards let through, if any are found."""
+        found = self.arguments
+        for k, graph in enumerate(self.graphs):
+            for other in graph.other_arguments() if graph.recipe.is_symbolic else ():
+                with contextlib.suppress(opc.ShapeError):
+                    program.workspace_size(attempt := [*found[:k], other, *found[k + 1 :]])
+                    found = attempt
+                    break
+        return found is not self.arguments and found
+
+    def check_passes(self):
+        """Each pass's output verifies and parses back, and until loops appear, is evaluated."""
+        traced, flat = self.trace(), [x for each in self.arguments for x in each]
+        user_passes.add_resources(module := traced.module, traced.constants)
+        (func,) = functions(module)
+        has_loops = False
+        for step in (None, *pipeline.passes(self.target)):
+            with _noting(f"after {step.name if step else 'tracing'}"):
+                if step:
+                    has_loops |= step.stage != "graph"
+                    step.apply(text.context(), module)
+                text.verify(module)
+                if not has_loops:
+                    values = iter(evaluate(module, *flat))
+                    found = [[next(values) for _ in graph.results] for graph in self.graphs]
+                    updated = dict(zip(func.returns.updated, values, strict=True))
+                    after = (updated.get(k, x) for k, x in enumerate(flat))
+                    arguments = [[next(after) for _ in each] for each in self.arguments]
+                    self.judge(self.arguments, self.with_updates(found, arguments))
+                if step is None or step.name in ("fuse", "plan-memory"):
+                    printed = text.show(module)
+                    assert text.show(text.parse(printed, check=False)) == printed
+
+
+def _is_array(x):
+    return isinstance(x, np.ndarray)
+
+
+def _is_like(x, out):
+    return (x.dtype, x.shape, x.strides) == (out.dtype, out.shape, out.strides)
+
+
+@contextlib.contextmanager
+def _noting(note):
+    try:
+        yield
+    except Exception as error:
+        error.add_note(note)
+        raise

@@ -1,0 +1,321 @@
+"""Each rule writes one line of a graph, as a NumPy expression over the operand `s.x`.
+
+A line that NumPy refuses is dropped. One that may round differently from NumPy is `Near`.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+MATRIX_SIZES = (1, 1, 2, 3, 5, 6, 7, 13, 16, 17, 24, 33, 48, 65, 100, 130, 257, 400, 530, 1100, 0)
+"""On either side of the registers, panels and blocks of a product."""
+
+
+class Near(NamedTuple):
+    text: str
+    scale: str = "size(exact)"
+    """What its rounding error is in proportion to."""
+
+
+class Gradient(NamedTuple):
+    """Of half the sum of the squares of `function(t)`."""
+
+    function: str
+    at: str
+
+    @property
+    def text(self):
+        return f"grad(lambda t: {self.function}, {self.at})"
+
+
+class Rule(NamedTuple):
+    write: Callable
+    weight: int
+
+
+RULES = {}
+
+
+def rule(weight):
+    return lambda write: RULES.setdefault(write.__name__, Rule(write, weight))
+
+
+@rule(3)
+def unary(s):
+    names = "negative abs sign square logical_not"
+    names += " sqrt floor ceil trunc rint isnan isinf isfinite" * 2 if s.is_float else " invert"
+    if s.is_float and s.chance(0.08):
+        return f"np.signbit(np.where(np.isnan({s.x}), 0, {s.x}))"
+    return f"np.{s.word(names)}({s.x})"
+
+
+@rule(9)
+def binary(s):
+    names = "add subtract multiply " * 4 + "divide divide floor_divide remainder fmod maximum "
+    names += "minimum less less_equal greater greater_equal equal not_equal logical_or "
+    if s.is_float:
+        names += "copysign" + " nextafter" * (not s.has_halves)
+    else:
+        names += "bitwise_and bitwise_or bitwise_xor left_shift right_shift power"
+    name, a, b = s.word(names), s.x, s.number() if s.chance(0.25) else s.y
+    a, b = (b, a) if s.chance(0.4) else (a, b)
+    b = {"power": f"{b} & 3", "copysign": f"np.where(np.isnan({b}), 0, {b})"}.get(name, b)
+    # Which of two zeros NumPy gives depends on the processor.
+    return f"np.{name}({a}, {b})" + " + 0" * name.endswith("imum")
+
+
+@rule(2)
+def choice(s):
+    x = s.x
+    return s.one(
+        lambda: f"np.where({s.y} > 1, {x}, {s.y})",
+        lambda: f"np.where({x} > 1, {s.number()}, {x})",
+        lambda: f"np.{s.word('tril triu')}({x}, {s.rng.randint(-2, 2)})",
+    )
+
+
+@rule(3)
+def cast(s):
+    return f"cast({s.x}, {s.dtype()!r})"
+
+
+@rule(1)
+def from_sizes(s):
+    x = s.x
+    return s.one(
+        f"{x} * np.arange({x}.shape[-1], like={x})", f"np.full_like({x}, 3) - {x}.shape[0] + {x}"
+    )
+
+
+def _key(s):
+    rng, items = s.rng, []
+    for n in s.shape[: rng.randint(0, s.rank)] if s.chance(0.3) else s.shape:
+        ends = [s.one("", "", rng.randint(-n - 1, n + 1), rng.randint(-2, 2)) for _ in range(2)]
+        part = "{}:{}:{}".format(*ends, s.one("", "", "", -1, 2, -2, 3))
+        items += ["None"] * s.chance(0.1) + [s.one(str(rng.randint(-n, n)), ":", *[part] * 4)]
+    return ", ".join(items) or "..."
+
+
+@rule(4)
+def index(s):
+    return f"{s.x}[{_key(s)}]"
+
+
+@rule(4)
+def rearrange(s):
+    x = s.x
+    return s.one(
+        f"{x}.transpose({s.rng.sample(range(s.rank), s.rank)})",
+        f"{x}.T",
+        f"{x} + np.flip({x}, {s.axis})",
+        f"np.broadcast_to({x}, (2, *{x}.shape))",
+        f"np.{s.word('repeat tile')}({x}, {s.one(2, 3)})",
+    )
+
+
+@rule(3)
+def reshape(s):
+    n = s.one(1, 2, 3, 4)
+    return f"{s.x}.reshape({s.one(-1, (n, -1), (-1, n), (2, -1, n), f'{s.x}.shape[::-1]')})"
+
+
+@rule(5)
+def join(s):
+    x, axis = s.x, s.axis
+    widths = [(s.rng.randint(0, 2), s.rng.randint(0, 2)) for _ in s.shape]
+    resized = [s.size() if k == axis else n for k, n in enumerate(s.shape)]
+    return s.one(
+        lambda: f"np.concatenate([{x}, {s.y}, {x}][:{s.one(2, 3)}], {axis})",
+        lambda: f"np.concatenate([{s.input(resized)}, {x}], {axis})",
+        lambda: f"np.concatenate(np.split({x}, 2, {axis})[::-1], {s.axis})",
+        lambda: f"np.stack([{x}, {s.y}], {s.one(axis, -1)})",
+        lambda: f"np.roll({x}, {s.rng.randint(-4, 4)}, {s.one(axis, axis, None)})",
+        lambda: f"np.pad({x}, {widths}, constant_values=1)",
+    )
+
+
+def _over(s):
+    some = tuple(s.rng.sample(range(s.rank), s.rng.randint(0, s.rank)))
+    return f"axis={s.one(s.axis, s.axis, -1, None, some)}, keepdims={s.chance(0.5)}"
+
+
+@rule(6)
+def reduce(s):
+    x, axis, extreme = s.x, s.axis, s.word("max min")
+    # A sum of these is exact, and they have no negative zero to be an extreme.
+    terms, signed = (f"whole({x})", f"({x} + 0)") if s.is_float else (x, x)
+    return s.one(
+        f"{terms}.{s.word('sum sum prod')}({_over(s)})",
+        f"{signed}.{extreme}({_over(s)})",
+        f"{x} - {terms}.sum({axis}, keepdims=True)",
+        f"{x} == {x}.{extreme}({axis}, keepdims=True)",
+        f"{x}.arg{extreme}({s.one(axis, axis, None)})",
+        f"({x} > 1).{s.word('any all')}({_over(s)})",
+    )
+
+
+@rule(2)
+def scan(s):
+    return s.one(
+        f"{s.x}.cum{s.word('sum sum prod')}({s.one(s.axis, s.axis, None)})",
+        f"np.{s.word('maximum minimum')}.accumulate({s.x} + 0, {s.axis})",
+    )
+
+
+@rule(2)
+def gather(s):
+    x, axis = s.x, s.axis
+    length, resized = s.shape[axis], [s.size() if k == axis else n for k, n in enumerate(s.shape)]
+    return s.one(
+        lambda: f"np.take({x}, {s.positions([s.size()], length)}, {axis})",
+        lambda: f"np.take_along_axis({x}, {s.positions(resized, length)}, {axis})",
+        lambda: f"np.take_along_axis({x}, {x}.argmax({axis}, keepdims=True), {axis})",
+        lambda: f"{x}[{s.positions([3, 1], s.shape[0])}, ..., {s.positions([17], s.shape[-1])}]",
+    )
+
+
+@rule(3)
+def assign(s):
+    x, axis = s.x, s.axis
+    key = _key(s) if s.chance(0.5) else ":, " * axis + s.positions([s.size()], s.shape[axis])
+    return s.one(
+        f"put({x}, np.s_[{key}], np.flip({x}[{key}]))",
+        f"put({x}, {s.one(f'np.s_[{key}]', f'{x} > 1')}, 1)",
+        f"add_at({x}, np.s_[{key}], whole({x}[{key}]))" if s.value(x).dtype != bool else None,
+    )
+
+
+def _factors(s, x):
+    """`x` and a matrix or a vector that fits it on either side, or `x` and itself."""
+    batch = [s.one(n, 1) for n in s.shape[:-2]][s.one(0, 9) :] or [s.one(2, 3)] * s.chance(0.15)
+    other, dtype = s.size(MATRIX_SIZES), s.value(x).dtype.name if s.chance(0.9) else None
+    rows, columns = s.shape[-2:][0], s.shape[-1]
+    return s.one(
+        *[lambda: (x, s.input([*batch, columns, other], dtype))] * 4,
+        lambda: (x, s.input([other, columns], dtype) + ".T"),
+        lambda: (s.input([*batch, other, rows], dtype), x),
+        lambda: (x, s.input([columns], dtype)),
+        lambda: (x, f"{x}.mT"),
+    )
+
+
+def _matrix(s):
+    """Often one of its own, since earlier values seldom have the sizes that matter."""
+    if s.rank < 2 or s.chance(0.3):
+        shape = [s.one(2, 3)] * s.chance(0.25) + [s.size(MATRIX_SIZES), s.size(MATRIX_SIZES)]
+        s.x = s.input(shape, may_be_constant=False)
+
+
+@rule(3)
+def product(s):
+    _matrix(s)
+    a, b = _factors(s, s.x)
+    if all(s.value(x).dtype.kind != "f" for x in (a, b)):
+        return f"{a} @ {b}"
+    if s.chance(0.5):
+        return Near(f"{a} @ {b}", f"size({a}) @ size({b}) * (1 + {a}.shape[-1] / 64)")
+    text = f"whole({a}) @ whole({b})"
+    return s.one(text, f"{text} * 2 - {s.input(s.value(text).shape[-1:])}")
+
+
+@rule(2)
+def attention(s):
+    _matrix(s)
+    q, keys = s.floats(), s.size(MATRIX_SIZES[:-4])
+    dtype, batch = s.value(q).dtype.name, s.one(s.shape[:-2], ())
+    k, v = (s.input([*batch, keys, n], dtype) for n in (s.shape[-1], s.size(MATRIX_SIZES[:-6])))
+    scores, scale = f"whole({q}) @ whole({k}).mT", 2.0 ** -s.shape[-1].bit_length()
+    q, k, tamed = (f"tame({x})" for x in (q, k, v))
+    return s.one(
+        lambda: f"(lambda s: s.max(-1, keepdims=True) - s)({scores}) @ whole({v})",
+        lambda: f"(lambda s: whole(np.tril(s)) * s.sum(-1)[..., None])({scores}) @ whole({v})"
+        if keys * keys * s.shape[-1] < 2**24
+        else None,
+        lambda: Near(f"nn.softmax({q} @ {k}.mT * {scale}) @ {tamed}", "32"),
+        lambda: Near(
+            f"nn.attention({q}, {k}, {tamed}, "
+            + s.one("", lambda: f"tame({s.input([s.shape[-2], keys], dtype)}), ")
+            + f"causal={s.chance(0.5)}, scale={scale})",
+            "32",
+        ),
+    )
+
+
+@rule(3)
+def elementary(s):
+    x = s.floats()
+    name = s.word("""exp exp2 expm1 log log2 log10 log1p cbrt sin cos tan arcsin arccos arctan sinh
+        cosh tanh arcsinh arccosh arctanh erf erfc hypot arctan2 logaddexp power""")
+    if name.startswith("erf"):
+        return Near(f"{name}({x})", f"size(exact) * (1 + size({x} * {x}))")
+    if getattr(np, name).nin == 1:
+        return Near(f"np.{name}({x})")
+    y = s.y
+    if name == "power":  # NumPy takes a lone 0.5 for a square root, which differs at -inf.
+        return Near(s.one(f"np.power(abs({x}), {y})", f"np.power({x}, np.floor({y} + 0 * {x}))"))
+    return Near(f"np.{name}({x}, {y})", "size(exact)" + " + 1" * (name == "logaddexp"))
+
+
+@rule(2)
+def total(s):
+    x, over = s.floats(), _over(s)
+    terms = s.one(x, x, lambda: f"({x} * {s.y})")
+    if terms != x and s.value(terms).dtype != s.value(x).dtype:
+        terms = x
+    return Near(f"{terms}.sum({over})", f"size({terms}).sum({over})")
+
+
+@rule(2)
+def row_operator(s):
+    if not s.rank:
+        return None
+    x, axis = f"tame({s.floats()})", s.axis
+    return Near(
+        s.one(
+            f"nn.{s.word('softmax log_softmax logsumexp glu')}({x}, {axis})",
+            f"nn.{s.word('layer_norm rms_norm')}({x}, eps=0.25)",
+            f"nn.{s.word('sigmoid silu gelu softplus')}({x})",
+            f"{x}.{s.word('mean var')}({_over(s)})",
+            f"np.exp({x}) / np.exp({x}).sum({axis}, keepdims=True) + {x}.mean({s.axis}).max()",
+        ),
+        "size(exact) + 4",
+    )
+
+
+def _smooth(s, dtype):
+    """An analytic function of `t`, which has the shape of `s.x`, with results of the order of 1."""
+    axis, mean = s.axis, f"t.mean({s.axis}, keepdims=True)"
+    length = s.shape[axis]
+    # Near a tie, float32 may choose another side than the check does.
+    kinks = ["np.where(t > 0.1, t, t * t)", "np.maximum(t, 0.3)", f"t.max({_over(s)})"]
+    return s.one(
+        f"np.{s.word('sin cos tanh arctan arcsinh')}(t)",
+        s.one("t / (1 + t * t)", "np.sqrt(1 + t * t)", "np.exp(-t * t)", "np.log(2 + t * t) ** 2"),
+        s.one(f"t * np.flip(t, {axis})", f"t * {mean} + t", f"t.mean({_over(s)})"),
+        s.one(f"t[{_key(s)}]", "t.T", "t.reshape(2, -1)", f"np.roll(t, 3, {axis})"),
+        s.one(f"np.concatenate([t, np.sin(t)], {axis})", "np.pad(t, 1)", "np.stack([t, -t], -1)"),
+        s.one(f"np.tanh(t.cumsum({axis}) / 8)", f"(1 + np.sin(t) / {length}).cumprod({axis})"),
+        f"(1 + np.sin(t) / {length}).prod({axis})",
+        s.one(f"nn.softmax(np.sin(t), {axis}) + t", "nn.layer_norm(t, eps=0.5)"),
+        s.one("nn.silu(np.sin(t))", f"nn.glu(np.sin(t), {axis})", "nn.rms_norm(t, eps=0.5)"),
+        lambda: f"np.take(t, {s.positions([s.size()], length)}, {axis})",
+        lambda: f"put(t, np.s_[{(key := _key(s))}], np.flip(t[{key}]) * 2)",
+        lambda: f"t @ {s.smooth([s.shape[-1], s.size(MATRIX_SIZES)], dtype)} / {s.shape[-1]}**0.5",
+        f"t @ t.mT / {s.shape[-1]}",
+        s.one(*kinks) if dtype == "float64" else "t",
+    )
+
+
+@rule(3)
+def gradient(s):
+    dtype = s.one("float32", "float64") if np.prod(s.shape) < 2000 else "float64"
+    s.x = at = s.smooth(s.shape, dtype)
+    function = "t"
+    for _ in range(s.rng.randint(1, 3)):
+        outer = _smooth(s, dtype)
+        function = outer if function == "t" else f"(lambda t: {outer})({function})"
+        s.x = f"(lambda t: {function})({at})"
+        if not s.rank or not 0 < np.prod(s.shape) <= 100_000:
+            break
+    return Gradient(function, at)

@@ -1,0 +1,101 @@
+"""The names that a graph's lines may use besides `np`, as opc and as plain NumPy mean them."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import scipy.special
+
+import opc
+
+
+def put(x, key, values):
+    x = np.array(x, like=x)
+    x[key] = values
+    return x
+
+
+def add_at(x, key, values):
+    np.add.at(x := np.array(x, like=x), key, values)
+    return x
+
+
+def whole(x):
+    """Ones and zeros, whose sums and products are exact in any order."""
+    return (x > 1).astype(x.dtype)
+
+
+def tame(x):
+    return np.where(abs(x) < 16, x, 1) / 4
+
+
+def size(x):
+    """For a bound on an error. Infinities and NaNs have none."""
+    return np.where(np.isfinite(x), abs(x), 0)
+
+
+def widened(x):
+    """opc holds a 16-bit float as a float32, which only a cast or a result rounds."""
+    return x.astype(np.float32) if "float16" in x.dtype.name else x
+
+
+def _cast(x, name):
+    if x.dtype.kind == "f" and np.dtype(name).kind in "iu":  # NumPy leaves the range undefined.
+        low, high = (np.array(limit, name) for limit in (np.iinfo(name).min, np.iinfo(name).max))
+        x = np.nan_to_num(x.astype(np.float64))
+        return np.where(x >= high, high, np.where(x <= low, low, x.astype(name)))
+    return widened(x.astype(name))
+
+
+def _in_float64(function):
+    return lambda x: function(x.astype(np.float64)).astype(x.dtype)
+
+
+def _softmax(x, axis=-1):
+    return np.exp(x) / np.exp(x).sum(axis, keepdims=True)
+
+
+def _rms_norm(x, eps):
+    return x / np.sqrt((x * x).mean(-1, keepdims=True) + eps)
+
+
+def _attention(q, k, v, mask=0, *, causal, scale):
+    scores = q @ k.mT * scale + mask
+    return _softmax(np.where(np.tri(*scores.shape[-2:]) >= causal, scores, -np.inf)) @ v
+
+
+def _glu(x, axis):
+    value, gate = np.split(x, 2, axis)
+    return value / (1 + np.exp(-gate))
+
+
+_erf = _in_float64(scipy.special.erf)
+_NN = SimpleNamespace(
+    sigmoid=lambda x: 1 / (1 + np.exp(-x)),
+    silu=lambda x: x / (1 + np.exp(-x)),
+    gelu=lambda x: x * (1 + _erf(x * 0.5**0.5)) / 2,
+    softplus=lambda x: np.log(1 + np.exp(x)),
+    glu=_glu,
+    softmax=_softmax,
+    log_softmax=lambda x, axis: np.log(_softmax(x, axis)),
+    logsumexp=lambda x, axis: np.log(np.exp(x).sum(axis)),
+    rms_norm=_rms_norm,
+    layer_norm=lambda x, eps: _rms_norm(x - x.mean(-1, keepdims=True), eps),
+    attention=_attention,
+)
+_SHARED = {"np": np, "put": put, "add_at": add_at, "whole": whole, "tame": tame, "size": size}
+
+TRACED = _SHARED | {
+    "cast": opc.astype,
+    "erf": opc.erf,
+    "erfc": scipy.special.erfc,
+    "grad": lambda function, x: opc.grad(lambda t: np.square(function(t)).sum() / 2)(x),
+    "nn": opc.nn,
+}
+NUMPY = _SHARED | {
+    "cast": _cast,
+    "erf": _erf,
+    "erfc": _in_float64(scipy.special.erfc),
+    # NumPy can check a gradient but not find one, so this has only the right shape and dtype.
+    "grad": lambda function, x: (function(x), x)[1],
+    "nn": _NN,
+}
