@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(wildcard runtime/native/*.[ch] runtime/simulator/*.[ch])
 
-.PHONY: demo test test-full test-install gpu-check lint bench clean
+.PHONY: demo test test-full test-install fuzz gpu-check lint bench clean
 
 demo: .venv/.opc
 	$(BIN)/python examples/demo.py
@@ -14,6 +14,10 @@ test: .venv/.opc .venv/.extra-test
 # vendors' toolchains.
 test-full: .venv/.opc .venv/.extra-test .toolchains/env
 	. .toolchains/env && $(BIN)/pytest -n auto -m full
+
+# Random graphs against NumPy. ARGS=--help lists the options.
+fuzz: .venv/.opc .venv/.extra-test
+	PYTHONPATH=tests $(BIN)/python -m fuzz $(ARGS)
 
 test-install:
 	PYTHON=$(PYTHON) bash .ci/check-install

@@ -10,8 +10,7 @@ from opc.compiler import driver
 from opc.compiler.compile import to_graph
 from opc.compiler.toolchain import SEMANTIC_FLAGS
 from opc.runtime import targets
-from support import EXACT_DTYPES, RUNNABLE, assert_like_numpy, assert_same, normal
-from support.graphs import RandomProgram
+from support import RUNNABLE, assert_like_numpy, assert_same, normal
 
 AARCH64_GCC = ["aarch64-linux-gnu-gcc"]
 
@@ -93,61 +92,6 @@ def test_names_that_mean_something_in_c_are_only_names():
     assert_same(opc.compile(program.ir("graph"))(*arrays), function(*arrays))
 
 
-@pytest.mark.full
-@pytest.mark.parametrize("seed", range(100))
-@pytest.mark.parametrize("compiler", ["clang", "gcc"])
-def test_random_programs_compile_clean_and_give_numpys_bits(compiler, seed, monkeypatch):
-    monkeypatch.setenv("CC", f"{compiler} -Wall -Wextra -Werror")
-    graph = RandomProgram(30_000 + seed, EXACT_DTYPES)
-    jitted = opc.jit(graph, target=RUNNABLE[seed % len(RUNNABLE)])
-    assert_same(jitted(*graph.inputs), graph.expected(graph.inputs), str(graph))
-
-
-MAIN = """
-#include <stdio.h>
-#include <stdlib.h>
-static void launch(opc_runtime *self, opc_kernel *kernel, const void *args, i64 chunks) {
-    for (i64 chunk = 0; chunk < chunks; chunk++) kernel(args, chunk, chunk + 1, chunks);
-}
-int main(void) {
-    static const long bytes[] = {%s};
-    opc_array arrays[sizeof bytes / sizeof *bytes];
-    for (int k = 0; k < sizeof bytes / sizeof *bytes; k++) {
-        fread(arrays[k].data = malloc(bytes[k]), 1, bytes[k], stdin);
-    }
-    opc_run(&(opc_runtime){launch}, arrays, malloc(1 << 24));
-    for (int k = %d; k < sizeof bytes / sizeof *bytes; k++) {
-        fwrite(arrays[k].data, 1, bytes[k], stdout);
-    }
-}
-"""
-
-
-@pytest.mark.full
-@pytest.mark.parametrize("seed", range(60))
-def test_neon_gives_numpys_bits_under_qemu(seed, tmp_path):
-    graph = RandomProgram(40_000 + seed, EXACT_DTYPES)
-    inputs = [np.array(x, order="C") for x in graph.inputs]
-    program, expected = opc.compile(graph, *inputs, target="cpu:aarch64"), graph.expected(inputs)
-    inputs += [program._graph.constants[key] for key in program._interface.constants]
-    main = MAIN % (", ".join(str(x.nbytes) for x in (*inputs, *expected)), len(inputs))
-    command = [
-        *AARCH64_GCC,
-        "-O2",
-        "-w",
-        "-static",
-        *SEMANTIC_FLAGS,
-        "-xc",
-        "-",
-        "-o",
-        tmp_path / "a",
-    ]
-    subprocess.run(command, input=(program.source + main).encode(), check=True)
-    data = b"".join(x.tobytes() for x in inputs)
-    output = subprocess.check_output(["qemu-aarch64", tmp_path / "a"], input=data)
-    for wanted in expected:
-        actual, output = (
-            np.frombuffer(output[: wanted.nbytes], wanted.dtype),
-            output[wanted.nbytes :],
-        )
-        assert_same(actual.reshape(wanted.shape), wanted, str(graph))
+def test_an_array_that_only_an_empty_loop_reads_causes_no_warning(monkeypatch):
+    monkeypatch.setenv("CC", "cc -Wall -Wextra -Werror")
+    assert_like_numpy(lambda x: (x.sum(), x.sum(1) + 1), np.zeros((17, 0), "u8"))

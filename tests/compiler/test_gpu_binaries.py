@@ -10,12 +10,13 @@ import pytest
 
 import opc
 from benchmarks.workloads import SIZES, WORKLOADS
+from fuzz import checks, recipes
+from fuzz.graphs import Graph
 from opc.compiler import device_toolchains, driver
 from opc.compiler.compile import to_graph
 from opc.dialects.elementwise import ROWS
 from opc.runtime import dtypes, targets
-from support import EXACT_DTYPES, assert_same, interesting, python
-from support.graphs import RandomProgram
+from support import assert_same, interesting, python
 
 REAL = ["hip:gfx90a", "hip:gfx942", "hip:gfx1100", "cuda:sm_90"]
 
@@ -151,8 +152,8 @@ def test_every_operation_compiles(dtype, target, tmp_path):
 @pytest.mark.full
 @pytest.mark.parametrize("seed", range(30))
 def test_random_programs_compile(seed, tmp_path):
-    graph = RandomProgram(60_000 + seed, [dtype.numpy for dtype in dtypes.ALL])
-    source = source_of(graph, graph.inputs, target := REAL[seed % 2 * 2 + 1])
+    graph = Graph.of(seed)
+    source = source_of(graph, graph.arguments(), target := REAL[seed % 2 * 2 + 1])
     assert bool(Binary.of(source, target, tmp_path).spills) == ("_kernel(" in source)
 
 
@@ -163,11 +164,9 @@ def as_cpp(monkeypatch):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(4))
 def test_cudas_vector_type_gives_numpys_bits(seed, as_cpp):
-    graph = RandomProgram(70_000 + seed, EXACT_DTYPES)
-    jitted = opc.jit(graph, target="gpu-sim:32")
-    assert_same(jitted(*graph.inputs), graph.expected(graph.inputs), str(graph))
+    checks.check(list(map(Graph, recipes.draw(400 + seed))), checks.Setup("gpu-sim:32"))
 
 
 @pytest.mark.full

@@ -1,7 +1,6 @@
 """Each of the GPU's plans, at the sizes and alignments that choose it."""
 
 import re
-from itertools import islice
 
 import numpy as np
 import pytest
@@ -13,28 +12,16 @@ from benchmarks.workloads import WORKLOADS
 from opc.dialects import text
 from opc.dialects.attributes import parse_expr
 from opc.passes.gpu import products, schedule
-from support import EXACT_DTYPES, assert_like_numpy, assert_same, normal
-from support.graphs import RandomProgram, seeds, with_symbolic_sizes
+from support import assert_like_numpy, assert_same, normal, seeds
 from support.products import assert_exact
 from support.updates import RandomUpdates
 
 pytestmark = pytest.mark.every_target(gpu=True)
 
-LONG = (0, 1, 3, 16, 40, 64, 100, 257, 512, 520, 1031, 2048, 9000, 40_000)
-
 
 def whole(*shape, dtype="f4"):
     """Numbers whose sums are exact in any order."""
     return (normal(*shape) * 9).round().astype("i8").astype(dtype)
-
-
-@pytest.mark.parametrize("seed", seeds(40, 80))
-def test_random_programs_with_long_axes_give_numpys_bits(seed):
-    graph = RandomProgram(50_000 + seed, EXACT_DTYPES, steps=7, sizes=LONG, most=100_000)
-    jitted = opc.jit(graph) if seed % 3 else with_symbolic_sizes(graph, graph.inputs)
-    for inputs in (graph.inputs, *islice(graph.other_inputs(), seed % 3 == 0)):
-        assert_same(jitted(*inputs), graph.expected(inputs), f"{graph} at {inputs[0].shape}")
-    assert text.show(text.parse(printed := jitted.programs[0].ir("kernel"))) == printed
 
 
 @pytest.mark.parametrize("seed", seeds(8, 30))

@@ -12,6 +12,7 @@ import scipy.special
 from mpmath import mp
 
 import opc
+from tools import measure_accuracy
 
 pytestmark = pytest.mark.every_target(instruction_sets=True, clang=True)
 
@@ -303,3 +304,12 @@ def test_scalar_has_the_same_bits_as_a_vector_lane(library, name):
     x = sample(library.dtype, 20, seed=7)
     function = opc.jit(getattr(opc, name), target=library.target)
     assert_same_bits(np.array([function(np.array(value)) for value in x]), library(name, x))
+
+
+@pytest.mark.cpu_only
+def test_the_tool_that_measures_errors_covers_every_function_and_finds_a_planted_one(toolchain):
+    assert set(measure_accuracy.FUNCTIONS) == {*names(ELEMENTARY), "logaddexp"}
+    assert 0.4 < measure_accuracy.worst("exp", 100_003, toolchain[0])[0] <= MAX_ULP
+    found = np.array([1 + 3 * 2**-23, np.inf, 2**-149, np.nan, np.nan, 0], np.float32)
+    truth = np.array([1, 1e300, 0, np.nan, 1, -0.0])
+    assert measure_accuracy.errors(found, truth, truth).tolist() == [3, 0, 1, 0, np.inf, np.inf]

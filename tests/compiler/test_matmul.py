@@ -8,8 +8,8 @@ import pytest
 import opc
 from opc.runtime import dtypes
 from support import normal, python
+from support.arrays import relaid
 from support.expressions import whole_numbers
-from support.graphs import relaid
 from support.products import arguments, assert_equal, assert_exact, assert_fills, marked, named
 
 pytestmark = pytest.mark.every_target(sampled=True)

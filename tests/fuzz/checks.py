@@ -42,7 +42,6 @@ COMPARISONS = {"numpy": 28, "passes": 1, "unfused": 1, "unsimplified": 1, "clang
 """Both give each one's share of the batches. Every comparison starts with that with NumPy."""
 
 _SMALL_CACHES = {"l1_bytes": 4 << 10, "l2_bytes": 32 << 10, "l3_bytes": 32 << 10}
-_CC = os.environ.get("CC") or "cc"
 
 
 class Setup(NamedTuple):
@@ -139,7 +138,9 @@ class _Batch:
         traced = trace_function(batch, signature, arguments, given, Constants())
         shapes = [graph.values[name] for graph in self.graphs for name in graph.results]
         outs = self.outs(shapes)
-        strides = [None if x.flags.c_contiguous else list(map(inputs.rough, x.strides)) for x in outs]
+        strides = [
+            None if x.flags.c_contiguous else list(map(inputs.rough, x.strides)) for x in outs
+        ]
         let_results_be_strided(functions(traced.module)[0], strides)
         return traced
 
@@ -151,7 +152,8 @@ class _Batch:
 
     def compile(self, *, with_clang=False):
         is_foreign = _is_foreign(self.target)
-        usual, clang = (emulated.GCC, emulated.CLANG) if is_foreign else (_CC, "clang")
+        own = os.environ.get("CC") or "cc", "clang"
+        usual, clang = (emulated.GCC, emulated.CLANG) if is_foreign else own
         warnings = " -Wall -Wextra -Werror" * self.target.startswith("cpu")
         with mock.patch.dict(os.environ, CC=(clang if with_clang else usual) + warnings):
             program = driver.build(self.trace(), self.target)
@@ -166,7 +168,9 @@ class _Batch:
         return self.with_updates(program(copies), copies)
 
     def with_updates(self, results, arguments):
-        return [g.with_updates(*call) for g, *call in zip(self.graphs, results, arguments, strict=True)]
+        return [
+            g.with_updates(*call) for g, *call in zip(self.graphs, results, arguments, strict=True)
+        ]
 
     def judged(self, program, arguments):
         self.judge(arguments, found := self.run(program, arguments))
@@ -185,7 +189,9 @@ class _Batch:
             return fences[-1].array if _is_array(x) else x
 
         arguments = [list(map(fenced, each)) for each in self.arguments]
-        results = [x for g, each in zip(self.graphs, like, strict=True) for x in each[: len(g.results)]]
+        results = [
+            x for g, each in zip(self.graphs, like, strict=True) for x in each[: len(g.results)]
+        ]
         flat, written = iter(self.outs(results)), set()
         outs = [[fenced(next(flat)) for _ in graph.results] for graph in self.graphs]
         for graph, given, out in zip(self.graphs, arguments, outs, strict=True):

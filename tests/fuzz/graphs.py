@@ -187,7 +187,7 @@ class Graph:
     @classmethod
     def of(cls, seed):
         """For tests of what takes any graph."""
-        return max(map(cls, recipes.draw(seed, recipes.SHORT_AND_WIDE)[:2]), key=len)
+        return max(map(cls, recipes.draw(seed, recipes.SHORT_AND_WIDE)[:4]), key=len)
 
     def __len__(self):
         return len(self.lines)

@@ -229,9 +229,11 @@ def attention(s):
     q, k, tamed = (f"tame({x})" for x in (q, k, v))
     return s.one(
         lambda: f"(lambda s: s.max(-1, keepdims=True) - s)({scores}) @ whole({v})",
-        lambda: f"(lambda s: whole(np.tril(s)) * s.sum(-1)[..., None])({scores}) @ whole({v})"
-        if keys * keys * s.shape[-1] < 2**24
-        else None,
+        lambda: (
+            f"(lambda s: whole(np.tril(s)) * s.sum(-1)[..., None])({scores}) @ whole({v})"
+            if keys * keys * s.shape[-1] < 2**24
+            else None
+        ),
         lambda: Near(f"nn.softmax({q} @ {k}.mT * {scale}) @ {tamed}", "32"),
         lambda: Near(
             f"nn.attention({q}, {k}, {tamed}, "

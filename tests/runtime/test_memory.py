@@ -1,5 +1,3 @@
-import ctypes
-import mmap
 import sys
 
 import numpy as np
@@ -8,19 +6,11 @@ import pytest
 import opc
 from opc.runtime import _native
 from support import RUNNABLE, assert_same, normal
+from support.arrays import Fenced
 
 
 def fenced(array, *, at_end):
-    """A copy that begins or ends right beside a page that cannot be touched."""
-    page = mmap.PAGESIZE
-    room = -(-array.nbytes // page) * page
-    memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
-    for fence in (0, page + room):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + fence), page, 0) == 0
-    start = page + (room - array.nbytes) * at_end
-    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
+    return Fenced(np.ascontiguousarray(array), at_end=at_end).array
 
 
 def accesses(x):

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 import opc
 from opc.dialects import text
@@ -13,6 +14,10 @@ from opc.runtime import dtypes, targets
 
 RUNNABLE = [name for name, target in targets.NAMED.items() if target.runs_here]
 EXACT_DTYPES = [dtype.numpy for dtype in dtypes.ALL if not dtype.is_half]
+
+
+def seeds(quick, full):
+    return [pytest.param(s, marks=[pytest.mark.full] * (s >= quick)) for s in range(full)]
 
 
 def normal(*shape, dtype=np.float32, seed=0):

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import opc
+from fuzz.graphs import Graph
 from opc.runtime import dtypes, targets
-from support import EXACT_DTYPES, RUNNABLE, assert_same, normal
+from support import RUNNABLE, assert_same, normal
 from support.exported import HERE, Library, Tensor, numbers, tensor
-from support.graphs import RandomProgram
 from support.updates import LAYOUTS, RandomUpdates
 
 
@@ -208,18 +208,21 @@ TARGETS = [*RUNNABLE, *targets.SIMULATED]
 
 
 def strided_spec(x):
-    return f"{x.dtype}{list(x.shape)}:strided"
+    return f"{x.dtype}{list(x.shape)}:strided" if isinstance(x, np.ndarray) else x
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("seed", range(40))
 def test_random_programs_give_numpys_bits(seed, tmp_path):
-    graph = RandomProgram(30_000 + seed, EXACT_DTYPES)
+    graph = Graph.of(seed)
     target = TARGETS[seed % len(TARGETS)]
-    library = Library.of(graph, *map(strided_spec, graph.inputs), out=tmp_path, target=target)
-    aligned = [x if x.flags.aligned else x.copy() for x in graph.inputs]
-    for inputs in (aligned, [x.copy() for x in aligned]):
-        assert_same(library(*inputs), graph.expected(inputs), str(graph))
+    library = Library.of(graph, *map(strided_spec, graph.arguments()), out=tmp_path, target=target)
+    for is_dense in (False, True):
+        inputs = [
+            x.copy() if isinstance(x, np.ndarray) and (is_dense or not x.flags.aligned) else x
+            for x in graph.arguments()
+        ]
+        graph.judge(graph.arguments(), graph.with_updates(library(*inputs), inputs))
 
 
 @pytest.mark.full
