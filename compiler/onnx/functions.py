@@ -38,9 +38,12 @@ def expansion(node: Node, schema: OpSchema, inputs: Sequence[Value | None]) -> F
             kind = getattr(onnx.AttributeProto, attribute_kind(schema, name))
             call.attribute.append(onnx.helper.make_attribute(name, value, attr_type=kind))
         types = [_type(value).SerializeToString() for value in inputs]
-        text = source.get_context_dependent_function_with_opset_version(
-            opset, call.SerializeToString(), types
-        )
+        try:
+            text = source.get_context_dependent_function_with_opset_version(
+                opset, call.SerializeToString(), types
+            )
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+            raise TraceError(f"ONNX rejects it: {error}") from None
     if not (proto := onnx.FunctionProto.FromString(text)).node:
         raise TraceError("ONNX defines it for no such attributes and inputs")
     function = replace(reading.function(proto, {"": opset}), defaults=defaults(schema))

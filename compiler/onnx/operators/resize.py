@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any, Literal
 
 import numpy as np
@@ -69,7 +70,7 @@ def _resize(
         if mode == "nearest":
             y = _taken(y, axis, _ROUNDINGS[nearest_mode](at), size)
             continue
-        stretch = min(scale, 1) if antialias else 1
+        stretch = float(min(scale, 1)) if antialias else 1
         radius = math.ceil((1 if mode == "linear" else 2) / stretch)
         taps = np.floor(at) + np.arange(1 - radius, radius + 1)[:, None]
         weights = _weights(mode, np.abs(taps - at) * stretch, cubic_coeff_a)
@@ -85,40 +86,48 @@ def _resize(
 
 def _changes(
     x: Value, axes: Sequence[int], scales: Value | None, sizes: Value | None, policy: str
-) -> list[tuple[int, int, float]]:
+) -> list[tuple[int, int, Fraction]]:
     """Each axis that changes, with its new length and its scale. The others may stay symbolic."""
     require((scales is None) != (sizes is None), "it needs either scales or sizes")
     given: list[Any] = known.numbers(scales) if scales else known.sizes(sizes or ())
     require(len(given) == len(axes), f"it needs {len(axes)} scales or sizes")
     pairs = list(zip(axes, given, strict=True))
     if scales:
-        require(all(map(math.isfinite, given)), "its scales must be finite")
-        return [(k, math.floor(known.fixed(x.shape[k]) * s), s) for k, s in pairs if s != 1]
+        require(all(0 < s < 2**40 for s in given), "a scale is out of range")
+        # The product is rounded to float32, so that 10 times 0.7 is 7.
+        return [
+            (k, math.floor(np.float32(known.fixed(x.shape[k]) * s)), Fraction(s))
+            for k, s in pairs
+            if s != 1
+        ]
     if policy == "stretch":
         pairs = [(k, size) for k, size in pairs if size != x.shape[k]]
     lengths = [(k, known.fixed(x.shape[k]), known.fixed(size)) for k, size in pairs]
-    ratios = [new / max(old, 1) for _, old, new in lengths]
+    ratios = [Fraction(max(new, 1), max(old, 1)) for _, old, new in lengths]
     if policy == "stretch":
-        return [(k, new, ratio or 1) for (k, _, new), ratio in zip(lengths, ratios, strict=True)]
-    scale = (min if policy == "not_larger" else max)(ratios, default=1)
-    return [(k, math.floor(old * scale + 0.5), scale) for k, old, _ in lengths]
+        return [(k, new, ratio) for (k, _, new), ratio in zip(lengths, ratios, strict=True)]
+    scale = (min if policy == "not_larger" else max)(ratios, default=Fraction(1))
+    return [(k, math.floor(old * scale + Fraction(1, 2)), scale) for k, old, _ in lengths]
 
 
-def _sources(transformation: str, size: int, length: int, scale: float) -> Reals:
+def _sources(transformation: str, size: int, length: int, scale: Fraction) -> Reals:
     """Where in the input each element of the output lies."""
     at = np.arange(length, dtype=np.float64)
+    # Dividing last keeps a position that is a whole number, or halfway, exactly that.
+    over, under = float(scale.denominator), float(scale.numerator)
+    centres = (at + 0.5) * over / under
     match transformation:
         case "align_corners":
             return at * (size - 1) / max(length - 1, 1)
         case "asymmetric":
-            return at / scale
+            return at * over / under
         case "tf_half_pixel_for_nn":
-            return (at + 0.5) / scale
+            return centres
         case "half_pixel_symmetric":
-            return size / 2 * (1 - length / (scale * size)) + (at + 0.5) / scale - 0.5
+            return size / 2 * (1 - length / float(scale * size)) + centres - 0.5
         case "pytorch_half_pixel" if length == 1:
             return at
-    return (at + 0.5) / scale - 0.5
+    return centres - 0.5
 
 
 def _weights(mode: str, distance: Reals, a: float) -> Reals:

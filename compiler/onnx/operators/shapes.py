@@ -197,11 +197,10 @@ def _slice(
         # Unlike in NumPy, going down from before the first element starts at it.
         if step < 0 and not t.decide(at_least(first + x.shape[k], 0), "for Slice"):
             first = ZERO
-        start, stop = (
-            None if bound.offset * way >= LONGEST else python_size(t, bound)
-            for bound, way in ((first, -step), (last, step))
-            for way in [1 if way > 0 else -1]
-        )
+        # A bound that stands for "as far as it goes" is left out, which keeps the length simple.
+        way = 1 if step > 0 else -1
+        start = None if -way * first.offset >= LONGEST else python_size(t, first)
+        stop = None if way * last.offset >= LONGEST else python_size(t, last)
         items[k] = slice(start, stop, step)
     return indexing.getitem(x, tuple(items))
 

@@ -190,7 +190,7 @@ def test_a_file_is_a_source_for_every_command(tmp_path, monkeypatch):
 
 
 @pytest.mark.full
-def test_an_encoder_runs_from_c_and_its_weights_are_in_no_source(tmp_path):
+def test_an_encoder_runs_from_c_with_its_weights_in_a_binary_file(tmp_path):
     library = Library.of(opc.onnx.load(proto := encoder()), out=tmp_path)
     for shape in (1, 1), (3, 37):
         assert_like_reference(library(*sentences(*shape))[0], proto, *sentences(*shape))

@@ -116,6 +116,22 @@ def test_a_variance_does_not_cancel():
     np.testing.assert_allclose(opc.onnx.load(proto)(x), exact, atol=5e-3)
 
 
+def test_resizing_does_not_lose_a_whole_position_to_rounding():
+    proto = parse(
+        """
+        g (float[10] x) => (fewer, more) <float[1] scales = {0.7}, int64[1] sizes = {22}> {
+            fewer = Resize(x, , scales)
+            more = Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">(
+                x, , , sizes
+            )
+        }
+        """
+    )
+    fewer, more = opc.onnx.load(proto)(x := normal(10))
+    assert fewer.shape == (7,)
+    assert_same(more, x[np.arange(22) * 10 // 22])
+
+
 WEIGHTS = {
     "dense": normal(6, 4, 3, 2),
     "grouped": normal(4, 2, 3, 3),

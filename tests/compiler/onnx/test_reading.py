@@ -67,12 +67,13 @@ def test_an_opset_with_other_semantics_is_refused(node, opset):
         ("z = Neg(x)", "no node gives the output 'y'"),
         ("s = Shape(x) y = Add(x, s)", "its input B must be float32"),
         ("y = Shape(x)", "is computed as int64"),
+        ("u = Cast<to = 2>(x) y = Pack<bits = 9>(u)", "ONNX rejects it.*bits"),
         ("y = own.Again(x)", "call themselves"),
     ],
 )
 def test_a_malformed_model_is_a_named_error(nodes, message):
     again = '<domain: "own", opset_import: ["own": 1]> Again (x) => (y) {y = own.Again(x)}'
-    proto = parse(f"g (float[3] x) => (float[3] y) {{{nodes}}} {again}")
+    proto = parse(f"g (float[3] x) => (float[3] y) {{{nodes}}} {again}", opset=29)
     with pytest.raises(opc.Error, match=message):
         opc.onnx.load(proto)(normal(3))
 
