@@ -275,7 +275,7 @@ class AccumulateOp(Op):
 
 @irdl_op_definition
 class MultiplyAddOp(Op):
-    """One term of a matrix product on a GPU: `total + left * right`, which for floats rounds once."""
+    """One term of a matrix product on a GPU: `total + left * right`. A float rounds once."""
 
     name = "kernel.multiply_add"
     left = operand_def(ArrayType)
