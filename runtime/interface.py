@@ -145,7 +145,7 @@ class Interface:
             return tuple(map(tupled, value)) if isinstance(value, list) else value
 
         def frozen(record: dict[str, object]) -> object:
-            marks = {
+            marks: dict[str, type] = {
                 "width": Panels,
                 "source": cls,
                 "spec": Port,

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from opc.compiler.emit.kernels import fields
 from opc.compiler.emit.vectors import number
@@ -12,6 +14,7 @@ from opc.dialects import kernel
 from opc.dialects.attributes import array_of
 from opc.dialects.base import Op, source_line
 from opc.dialects.expr import ZERO, Call, Expr, product
+from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp, GuardOp, GuardScalarOp
 from opc.dialects.signature import (
     MEASURED,
@@ -26,10 +29,13 @@ from opc.dialects.sources import SizeOp
 from opc.runtime.dtypes import F64
 from opc.runtime.interface import Check, Panels, Step
 
-_MOST_LAUNCHES = 128
-"""In one C function. Its stack grows with them, and the C compiler's time faster still."""
+T = TypeVar("T")
 
-_RUN_PARAMETERS = "(opc_runtime *runtime, const opc_array *arrays, char *workspace)"
+_FUNCTION_WEIGHT = 400
+"""About the most values in a C function. Its stack grows with them, and GCC's time faster still."""
+
+_PLAN = "const opc_array *arrays, __INTPTR_TYPE__ *shapes, i64 *workspace"
+_RUN = "opc_runtime *runtime, const opc_array *arrays, char *workspace"
 
 
 def panels(func: FuncOp) -> Iterator[Panels]:
@@ -57,43 +63,66 @@ class _Check:
 
 
 def emit_plan(func: FuncOp, names: Names) -> tuple[str, list[Check]]:
-    """The function, and the check for each status that it can return, from 1 up."""
-    out = Writer(Names(names), func.signs())
+    """The function, and what each status that it can return means, from 1 up."""
+    signs, every, known = func.signs(), bindings(func.parameters.data), func.names()
+    out = Writer(Names(names), signs)
     workspace = next(op.bytes.data for op in func.block.ops if isinstance(op, kernel.WorkspaceOp))
     sizes = [size for output in func.outputs() for size in output.array.shape]
-    checks = []
-    with out.block(
-        "int opc_plan(const opc_array *arrays, __INTPTR_TYPE__ *shapes, i64 *workspace)"
-    ):
-        out.line("(void)arrays, (void)shapes;")
-        _bind(out, bindings(func.parameters.data), func.names())
-        for status, each in enumerate(_checks(out, func, workspace), 1):
-            out.line(f"/* It needs {comment(each.check.need.partition(';')[0])}. */")
-            out.line(f"if (!({each.test})) return {status};")
-            checks.append(each.check)
-        for position, size in enumerate(sizes):
-            out.line(f"shapes[{position}] = {out.expr(size)};")
-        out.line(f"*workspace = {out.expr(workspace)};")
-        out.line("return 0;")
-    return out.text(), checks
+    checks = list(_checks(out, func, workspace))
+    statements = [
+        f"/* It needs {comment(each.check.need.partition(';')[0])}. */\n"
+        f"if (!({each.test})) return {status};"
+        for status, each in enumerate(checks, 1)
+    ]
+    statements += [f"shapes[{k}] = {out.expr(size)};" for k, size in enumerate(sizes)]
+    statements.append(f"*workspace = {out.expr(workspace)};")
+
+    def function(head: str, some: Sequence[str]) -> str:
+        out = Writer(Names(names), signs)
+        with out.block(head):
+            out.line(f"(void)arrays, (void)shapes{', (void)workspace' * (len(groups) > 1)};")
+            words = set(re.findall(r"\w+", " ".join(some)))
+            _bind(out, every, (n for n in known if len(groups) == 1 or names[n] in words))
+            out.lines([*some, "return 0;"])
+        return out.text()
+
+    groups = _grouped(statements, lambda _: 4)
+    return _in_stages("opc_plan", _PLAN, groups, function), [each.check for each in checks]
 
 
 def emit_run(func: FuncOp, names: Names) -> str:
-    run, launches = _Run(func, names), kernel.launches(func)
-    if len(launches) <= _MOST_LAUNCHES:
-        return run.function("int opc_run", launches)
-    stages = {
-        f"opc_run_from_{start}": launches[start : start + _MOST_LAUNCHES]
-        for start in range(0, len(launches), _MOST_LAUNCHES)
-    }
-    out = Writer(names, run.facts)
-    with out.block(f"int opc_run{_RUN_PARAMETERS}"):
+    groups = _grouped(kernel.launches(func), lambda launch: 1 + len(kernel.buffers(launch)))
+    return _in_stages("opc_run", _RUN, groups, _Run(func, names).function)
+
+
+def _grouped(items: Iterable[T], weight: Callable[[T], int]) -> list[list[T]]:
+    groups: list[list[T]] = [[]]
+    held = 0
+    for item in items:
+        if held >= _FUNCTION_WEIGHT:
+            groups.append([])
+            held = 0
+        groups[-1].append(item)
+        held += weight(item)
+    return groups
+
+
+def _in_stages(
+    name: str, parameters: str, groups: list[list[T]], function: Callable[[str, list[T]], str]
+) -> str:
+    """One function, or else one for each group and another that calls them until one fails."""
+    if len(groups) == 1:
+        return function(f"int {name}({parameters})", groups[0])
+    stages = {f"{name}_stage{k}": group for k, group in enumerate(groups)}
+    passed = ", ".join(parameter.rpartition("*")[2] for parameter in parameters.split(","))
+    out = Writer(Names(), Facts())
+    with out.block(f"int {name}({parameters})"):
         out.line("int status = 0;")
-        out.lines(f"if (!status) status = {name}(runtime, arrays, workspace);" for name in stages)
+        out.lines(f"if (!status) status = {stage}({passed});" for stage in stages)
         out.line("return status;")
-    head = "static __attribute__((noinline)) int"
-    functions = (run.function(f"{head} {name}", some) for name, some in stages.items())
-    return "\n\n".join([*functions, out.text()])
+    apart = "static __attribute__((noinline)) int"
+    texts = (function(f"{apart} {stage}({parameters})", group) for stage, group in stages.items())
+    return "\n\n".join([*texts, out.text()])
 
 
 class _Run:
@@ -126,7 +155,7 @@ class _Run:
         needed.update(name for test in tests for expr in test.expressions() for name in expr.names)
         needed.update(*map(kernel.free_names, launches))
 
-        with out.block(head + _RUN_PARAMETERS):
+        with out.block(head):
             out.line("(void)runtime, (void)arrays, (void)workspace;")
             _bind(out, self.bindings, needed)
             out.lines(

@@ -53,12 +53,20 @@ def several(x):
 
 
 @pytest.mark.every_target
-def test_a_long_run_is_cut_into_functions(monkeypatch):
-    monkeypatch.setattr(host, "_MOST_LAUNCHES", 2)
+def test_a_long_plan_is_cut_into_functions(monkeypatch):
+    monkeypatch.setattr(host, "_FUNCTION_WEIGHT", 5)
     program = opc.compile(lambda x: several(np.cumsum(x)), "f32[n]:strided")
-    assert "opc_run_from_2(" in program._interface.host_source + program.source
+    plan = program._interface.host_source or program.source
+    assert "opc_run_stage1(" in plan and "opc_plan_stage1(" in plan
     x = whole(normal(70))[::2]
     assert_same(program(x), several(np.cumsum(x)))
+
+
+def test_a_check_in_a_later_function_still_refuses(monkeypatch):
+    monkeypatch.setattr(host, "_FUNCTION_WEIGHT", 5)
+    program = opc.compile(lambda a, b, c: a + b + c, *["f32[n]"] * 3)
+    with pytest.raises(opc.ShapeError, match="c to be contiguous"):
+        program(normal(4), normal(4), normal(8)[::2])
 
 
 @pytest.fixture

@@ -123,8 +123,9 @@ def calls_to_compile(function, specs):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("name", GRAPHS)
+@pytest.mark.parametrize("name", [name for name in GRAPHS if name != "concat"])
 def test_ten_times_the_operations_take_at_most_twelve_times_the_work(name):
+    """One long concat is not linear, as the page says: each piece is found by bisection."""
     calls_to_compile(*GRAPHS[name](16))  # For the imports.
     few, many = (calls_to_compile(*GRAPHS[name](count)) for count in (192, 1920))
     assert many <= 12 * few
