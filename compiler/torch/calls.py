@@ -10,7 +10,7 @@ import torch
 from opc.compiler.torch import tensors, threads
 from opc.compiler.torch.partition import Region
 from opc.compiler.torch.tensors import fake
-from opc.runtime.errors import BoundsError, ShapeError
+from opc.runtime.errors import BoundsError, DTypeError, ShapeError
 from opc.runtime.program import Program
 
 
@@ -24,8 +24,8 @@ def caller(program: Program, region: Region) -> Callable[..., list[torch.Tensor]
     axes = [tensors.inverse(tensors.memory_order(fake(node))) for node in region.outputs]
     permuted = [(k, order) for k, order in enumerate(axes) if order != tuple(sorted(order))]
     # A copy of an input that is updated would take the update.
-    restridable = {
-        k: tensors.memory_order(fake(node))
+    promised = {
+        k: (fake(node).dtype, tensors.memory_order(fake(node)))
         for k, node in enumerate(region.inputs)
         if tensors.tensors_of(node) and k not in program._interface.updated
     }
@@ -47,8 +47,9 @@ def caller(program: Program, region: Region) -> Callable[..., list[torch.Tensor]
             found = attempt(arguments)
         except BadIndexError:
             raise
-        except ShapeError:  # Some operators give other strides than PyTorch said they would.
-            found = attempt([_in_order(x, restridable.get(k)) for k, x in enumerate(arguments)])
+        except (DTypeError, ShapeError):  # A few operators give other than PyTorch said they would.
+            mended = {k: _as_promised(arguments[k], *promise) for k, promise in promised.items()}
+            found = attempt([mended.get(k, x) for k, x in enumerate(arguments)])
         results = [found] if is_single else list(found)
         for k, order in permuted:
             results[k] = results[k].permute(order).detach()  # Autograd must not see a view.
@@ -57,5 +58,5 @@ def caller(program: Program, region: Region) -> Callable[..., list[torch.Tensor]
     return opc_region
 
 
-def _in_order(x: Any, order: tuple[int, ...] | None) -> Any:
-    return x if order is None else x.permute(order).contiguous().permute(tensors.inverse(order))
+def _as_promised(x: torch.Tensor, dtype: torch.dtype, order: tuple[int, ...]) -> torch.Tensor:
+    return x.to(dtype).permute(order).contiguous().permute(tensors.inverse(order))

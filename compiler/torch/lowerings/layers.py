@@ -1,19 +1,25 @@
-"""Softmax, normalisations and losses."""
+"""Softmax, normalisations, pooling and losses."""
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
+from opc.compiler.torch.lowerings.movement import padded
 from opc.compiler.torch.lowerings.table import Call, Operand, Size, along, lowers, static, with_rank
-from opc.dialects.builder import Value
-from opc.dialects.expr import Expr, product
+from opc.compiler.torch.tensors import Unsupported
+from opc.dialects.builder import Value, with_size
+from opc.dialects.expr import ZERO, Expr, apply, product
 from opc.dialects.nn.positions import from_start
 from opc.dialects.nn.softmax import LogSoftmaxOp, SoftmaxOp
+from opc.dialects.reductions import identity
 from opc.runtime.dtypes import I64
 
 _NONE, _MEAN = 0, 1
 """A loss's `reduction`."""
+
+_WIDEST_POOL = 5
 
 
 @lowers("_softmax")
@@ -127,6 +133,34 @@ def _running_batch_norm(
     pairs = (old_mean, mean), (old_variance, variance * (count / (count - 1)))
     running = [share * new + (1 - share) * _beside(x, old, 1) for old, new in pairs]
     return [*_batch_norm(at, x, weight, bias, eps), *running]
+
+
+@lowers("max_pool2d_with_indices")
+def _max_pool(
+    at: Call,
+    x: Value,
+    window: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    ceil_mode: bool,
+) -> list[Value | None]:
+    """Down the columns, and then along the rows. Only training needs the positions."""
+    x = at.operand(x)
+    for side, axis in ((0, x.rank - 2), (-1, x.rank - 1)):
+        options = (window, stride or window, padding, dilation)
+        count, step, before, gap = (static(option[side]) for option in options)
+        if count > _WIDEST_POOL:
+            raise Unsupported(f"its window is wider than {_WIDEST_POOL}")
+        reach = (at.shape[axis] - 1) * step + (count - 1) * gap + 1
+        after = apply("max", reach - before - x.shape[axis], ZERO)
+        x = padded(x, axis, Expr.of(before), after, at.operand(identity("max", x.dtype), x.dtype))
+        steps = [step if k == axis else 1 for k in range(x.rank)]
+        shape = with_size(x.shape, axis, at.shape[axis])
+        starts = (with_size((ZERO,) * x.rank, axis, Expr.of(k * gap)) for k in range(count))
+        taps = [x.slice(start, steps, shape) for start in starts]
+        x = functools.reduce(lambda a, b: a.apply("maximum", b), taps)
+    return [x, None]
 
 
 def _labels(

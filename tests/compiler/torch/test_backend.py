@@ -156,10 +156,10 @@ def test_results_have_the_strides_and_aliases_of_eager_mode():
     assert x.untyped_storage().resizable()
 
 
-def test_an_operator_may_give_other_strides_than_it_promised():
+def test_an_operator_may_give_other_strides_and_dtypes_than_it_promised():
     @torch.library.custom_op("opc_tests::turned", mutates_args=())
     def turned(x: torch.Tensor) -> torch.Tensor:
-        return x.T.contiguous().T
+        return x.T.contiguous().T.double()
 
     turned.register_fake(torch.empty_like)
     compiled, x = Compiled(lambda x: turned(x) + x), randn(3, 4)
@@ -256,6 +256,7 @@ def test_sizes_that_depend_on_data_are_left_to_pytorch():
 
 
 @pytest.mark.full
+@pytest.mark.filterwarnings("ignore:The .grad attribute")  # From PyTorch's tracing of cond.
 def test_checkpoints_autocast_and_branches_work():
     def function(x, y):
         with torch.autocast("cpu", torch.bfloat16):
@@ -271,6 +272,7 @@ def test_checkpoints_autocast_and_branches_work():
 
 
 @pytest.mark.full
+@pytest.mark.filterwarnings("ignore:`torch.jit.script_method` is deprecated")
 def test_an_optimisers_step_compiles():
     outcomes = []
     for wrap in (Compiled, lambda step: step):
