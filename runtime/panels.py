@@ -21,10 +21,10 @@ _packed = weakref.WeakValueDictionary()
 
 def constants_of(
     interface: Interface, given: Mapping[str, NDArray[Any]]
-) -> dict[str, NDArray[Any]]:
-    """By their keys, in the order in which they are passed."""
+) -> list[NDArray[Any]]:
+    """One for each of the interface's keys, among which one may repeat."""
     packed = {each.key: _shared(each, given[each.source]) for each in interface.panels}
-    return {key: packed[key] if key in packed else given[key] for key in interface.constants}
+    return [packed[key] if key in packed else given[key] for key in interface.constants]
 
 
 def _shared(panels: Panels, source: NDArray[Any]) -> NDArray[Any]:

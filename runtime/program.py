@@ -101,7 +101,7 @@ def load(library: FilePath, interface: Interface, graph: Graph, code: bytes = b"
         )
         for port in (*interface.results, *interface.updates)
     )
-    constants = tuple(constants_of(interface, graph.constants).values())
+    constants = tuple(constants_of(interface, graph.constants))
     kernels = tuple((kernel, packed(kernel.moved)) for kernel in interface.kernels)
     workspace, about = f"{interface.name}.workspace", About(interface, graph)
     callees = tuple(kernel.on_cpu() for kernel in steps.whole_kernels(interface) if not code)

@@ -71,7 +71,8 @@ class Library:
         check_symbols(name, (k for v in variants for k in v.graph.whole_kernels))
         used: dict[str, NDArray[Any]] = {}
         for variant in variants:
-            used |= constants_of(variant.graph.interface, traced.constants)
+            interface = variant.graph.interface
+            used |= zip(interface.constants, constants_of(interface, traced.constants), strict=True)
         return cls(name, func, targets, variants, _ports(traced, variants), used)
 
     @property

@@ -146,7 +146,7 @@ class Call:
         if device:
             self.inputs, constants = device.inputs, device.constants
         else:
-            constants = [*constants_of(self.about.interface, self.about.graph.constants).values()]
+            constants = constants_of(self.about.interface, self.about.graph.constants)
         self._arrays = [*self.inputs, *constants, *outputs]
 
     def launch(self, step: int, parts: int, threads: int, pending: _native.Pending) -> None:

@@ -202,3 +202,10 @@ def test_cuts_that_may_cross_give_few_loops_and_suit_every_size(function):
 
 def test_borders_whose_width_is_a_run_time_number_compile():
     assert_like_numpy(lambda v, k: np.roll(np.pad(np.pad(v, k), k), k, 1), normal(9, 20), 4)
+
+
+def test_a_constant_that_the_kernels_take_twice_is_passed_twice(monkeypatch, tmp_path):
+    monkeypatch.setenv("OPC_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("opc.passes.simplify.Simplify.run", lambda *_: None)
+    weights = normal(5)
+    assert_like_numpy(lambda x: (x + weights) * weights, normal(5, seed=1))

@@ -50,7 +50,7 @@ class Program:
     def __init__(self, program):
         self.program, self.interface = program, program._interface
         self.library = driver.compile_source(self.interface).library
-        self.constants = panels.constants_of(self.interface, program._graph.constants).values()
+        self.constants = panels.constants_of(self.interface, program._graph.constants)
 
     def workspace_size(self, arguments):
         self._run(_flat(arguments), only_plan=True)

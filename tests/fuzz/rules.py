@@ -70,7 +70,8 @@ def choice(s):
     x = s.x
     return s.one(
         lambda: f"np.where({s.y} > 1, {x}, {s.y})",
-        lambda: f"np.where({x} > 1, {s.number()}, {x})",
+        # NumPy would wrap a number that does not fit, where opc raises.
+        lambda: f"np.where({x} > 1, abs({s.number()}), {x})",
         lambda: f"np.{s.word('tril triu')}({x}, {s.rng.randint(-2, 2)})",
     )
 
