@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(wildcard runtime/native/*.[ch] runtime/simulator/*.[ch])
 
-.PHONY: demo test test-full test-install fuzz gpu-check lint bench clean
+.PHONY: demo test test-full test-install fuzz gpu-check lint bench bench-models clean
 
 demo: .venv/.opc
 	$(BIN)/python examples/demo.py
@@ -30,6 +30,9 @@ lint: .venv/.opc .venv/.extra-lint .venv/.extra-test
 
 bench: .venv/.opc .venv/.extra-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-models: .venv/.opc .venv/.extra-bench
+	$(BIN)/python -m benchmarks.models $(ARGS)
 
 # The tests and the benchmark on this machine's first GPU. It fails at once if there is none.
 gpu-check: .venv/.opc

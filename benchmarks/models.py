@@ -99,9 +99,9 @@ def measure(name: str, engine: str) -> dict[str, float]:
     return {"first": first, "seconds": statistics.median(times(run, SECONDS, 9))}
 
 
-def _in_a_process(name: str, engine: str, caches: str) -> dict[str, float]:
+def _in_a_process(name: str, engine: str, caches: str, flags: list[str]) -> dict[str, float]:
     folders = {"OPC_CACHE_DIR": f"{caches}/opc", "TORCHINDUCTOR_CACHE_DIR": f"{caches}/inductor"}
-    command = [sys.executable, "-m", "benchmarks.models", name, "--only", engine]
+    command = [sys.executable, "-m", "benchmarks.models", name, "--only", engine, *flags]
     done = subprocess.run(command, env=environment(engine) | folders, stdout=subprocess.PIPE)
     if done.returncode:
         raise click.ClickException(f"{engine} failed on {name} with status {done.returncode}")
@@ -113,16 +113,21 @@ def _in_a_process(name: str, engine: str, caches: str) -> dict[str, float]:
 @click.argument("names", nargs=-1, type=click.Choice(list(MODELS)))
 @click.option("--rounds", default=2, show_default=True, type=click.IntRange(1))
 @click.option("--only", type=click.Choice(ENGINES), help="Run this engine here, and print JSON.")
-def main(names: tuple[str, ...], rounds: int, only: str | None) -> None:
+@click.option("--own-threads", is_flag=True, help="Keep opc on its own pool, beside PyTorch's.")
+def main(names: tuple[str, ...], rounds: int, only: str | None, own_threads: bool) -> None:
     """Times the models in NAMES, by default all of them, and checks each against eager mode."""
+    if only == "opc" and own_threads:
+        vars(import_module("opc.compiler.torch.threads"))["borrow"] = lambda: 0
     if only:
         click.echo("\n".join(json.dumps(measure(name, only)) for name in names or MODELS))
         return
     headings = "model", *(f"{engine}, ms" for engine in ENGINES), "cold opc, s", "cold inductor, s"
-    table = Table(*headings, box=box.MARKDOWN)
+    table, flags = Table(*headings, box=box.MARKDOWN), ["--own-threads"] * own_threads
     for name in names or MODELS:
         with tempfile.TemporaryDirectory() as caches:
-            runs = [{e: _in_a_process(name, e, caches) for e in ENGINES} for _ in range(rounds)]
+            runs = [
+                {e: _in_a_process(name, e, caches, flags) for e in ENGINES} for _ in range(rounds)
+            ]
         best = (min(run[engine]["seconds"] for run in runs) for engine in ENGINES)
         cold = (runs[0][engine]["first"] for engine in ("opc", "inductor"))
         table.add_row(name, *(f"{1e3 * x:.1f}" for x in best), *(f"{x:.1f}" for x in cold))

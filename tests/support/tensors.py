@@ -52,6 +52,7 @@ def assert_like_eager(function, *args, left=(), dynamic=False, **tolerance):
     """Also that exactly the operators in `left` stay in PyTorch. Gives the compiled function."""
     compiled = Compiled(function, fullgraph=True, dynamic=dynamic)
     assert_like(compiled(*args), function(*args), **tolerance)
+    assert compiled.reports
     assert compiled.left == set(left), "\n".join(map(str, compiled.reports))
     return compiled
 

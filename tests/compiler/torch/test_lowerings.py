@@ -198,7 +198,9 @@ def test_the_gradients_of_other_operators_match():
 
 
 def test_pooling_pads_steps_and_spreads_nan():
-    function = each("F.max_pool2d(x, 3, 2, 1)", "F.max_pool2d(x[0], (2, 1), dilation=2, ceil_mode=True)")
+    function = each(
+        "F.max_pool2d(x, 3, 2, 1)", "F.max_pool2d(x[0], (2, 1), dilation=2, ceil_mode=True)"
+    )
     x = randn(2, 3, 9, 12)
     x[0, 0, 4, 4] = torch.nan
     assert_like_eager(function, x, **EXACT)
