@@ -4,7 +4,7 @@
 and on the targets that it names. The marker takes `gpu=True` to leave the CPU out,
 `instruction_sets=True` to add the older ones that this machine can run, and `clang=True` to repeat
 each of the CPU's with Clang. With `sampled=True`, a simulator runs only some of a test's cases,
-unless `--target` names it.
+unless `--target` names it. With `sampled=2`, each case runs on one of the two.
 """
 
 import os
@@ -46,8 +46,9 @@ def pytest_generate_tests(metafunc):
 def _is_left_out(item, target):
     if target not in targets.SIMULATED:
         return False
-    is_sampled = item.get_closest_marker("every_target").kwargs.get("sampled")
-    return is_sampled and zlib.adler32(item.name.encode()) % SAMPLE
+    sampled = item.get_closest_marker("every_target").kwargs.get("sampled")
+    # The checksums of a case's names on the two simulators differ by an odd number.
+    return sampled and zlib.adler32(item.name.encode()) % (SAMPLE if sampled is True else sampled)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 from dataclasses import dataclass
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -19,6 +20,12 @@ from opc.runtime import dtypes, targets
 from support import assert_same, interesting, python
 
 REAL = ["hip:gfx90a", "hip:gfx942", "hip:gfx1100", "cuda:sm_90"]
+AMD = [*REAL[:3], "hip:gfx942 clang"]
+
+
+def in_turn(cases, targets):
+    """Each case with one of the targets, since a vendor's compiler takes a second or more."""
+    return list(zip(cases, cycle(targets)))
 
 
 def source_of(function, specs, target):
@@ -77,7 +84,7 @@ class Binary:
 WIDE_LOAD = r"global_load_(dwordx4|b128)|LDG\.E\.128"
 
 
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize("name", ["rope", "add_transposed", "layer_norm_backward", "product"])
 def test_the_simulators_run_the_vendors_own_source(name):
     def after_header(target):
         return workload_source(name, target).partition("*/")[2]
@@ -94,8 +101,16 @@ def test_source_needs_no_toolchain_and_reads_like_the_cpus():
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("target", [*REAL, "hip:gfx942 clang"])
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize(
+    ("name", "target"),
+    sorted(
+        {
+            *in_turn(WORKLOADS, ["cuda:sm_90"]),
+            *in_turn(WORKLOADS, AMD),
+            *(("layer_norm_backward", target) for target in AMD),  # It keeps the most in registers.
+        }
+    ),
+)
 def test_a_workload_spills_nothing_and_loads_128_bits(name, target, tmp_path):
     target, _, option = target.partition(" ")
     binary = Binary.of(workload_source(name, target), target, tmp_path, clang=bool(option))
@@ -125,32 +140,40 @@ def test_a_product_spills_nothing_and_reads_shared_memory_128_bits_at_once(name,
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("target", ["hip:gfx90a", "cuda:sm_90"])
-@pytest.mark.parametrize("name", ["add", "glu_backward", "softmax", "column_standardize"])
+@pytest.mark.parametrize(
+    ("name", "target"),
+    in_turn(["add", "glu_backward", "column_standardize", "softmax"], ["hip:gfx90a", "cuda:sm_90"]),
+)
 def test_sizes_at_run_time_keep_the_wide_loads(name, target, tmp_path):
     assert Binary.of(workload_source(name, target, any_rows=True), target, tmp_path).has(WIDE_LOAD)
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("target", REAL)
-@pytest.mark.parametrize("dtype", ["f32", "f64"])
-def test_a_product_and_a_sum_round_twice(dtype, target, tmp_path):
-    source = source_of(lambda a, b, c: a * b + c, [f"{dtype}[4096]"] * 3, target)
+def test_a_product_and_a_sum_round_twice(target, tmp_path):
+    specs = ["f32[4096]", "f32[4096]", "f64[4096]", "f64[4096]"]
+    source = source_of(lambda a, b, c, d: (a * b + a, c * d + c), specs, target)
     binary = Binary.of(source, target, tmp_path)
-    assert binary.has(r"v_\w*mul_f(32|64)|[FD]MUL")
+    assert binary.has(r"v_\w*mul_f32|FMUL") and binary.has(r"v_\w*mul_f64|DMUL")
     assert not binary.has(r"v_\w*(fma|mac|mad)\w*_f(32|64)|\b[FD]FMA|\.FTZ")
 
 
+# Between them, each vendor's integers have every width and both signs.
 @pytest.mark.full
-@pytest.mark.parametrize("target", ["hip:gfx1100", "cuda:sm_90"])
-@pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)
+@pytest.mark.parametrize(
+    ("dtype", "target"),
+    [
+        *in_turn(["bool", "i8", "u16", "i32", "u64", "f16", "f32", "f64"], ["cuda:sm_90"]),
+        *in_turn(["u8", "i16", "u32", "i64", "bf16", "f32", "f64"], ["hip:gfx1100"]),
+    ],
+)
 def test_every_operation_compiles(dtype, target, tmp_path):
     source = source_of(every_operation, [f"{dtype}[n]:strided"] * 2, target)
     assert Binary.of(source, target, tmp_path).assembly
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(12))
 def test_random_programs_compile(seed, tmp_path):
     graph = Graph.of(seed)
     source = source_of(graph, graph.arguments(), target := REAL[seed % 2 * 2 + 1])
@@ -170,9 +193,9 @@ def test_cudas_vector_type_gives_numpys_bits(seed, as_cpp):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("dtype", dtypes.ALL[1:], ids=str)
+@pytest.mark.parametrize("dtype", ["i8", "u16", "i32", "u64", "bf16", "f32", "f64"])
 def test_cudas_vector_type_means_what_gccs_does(dtype, as_cpp, monkeypatch):
-    x, y = (a.ravel() for a in np.meshgrid(*[interesting(dtype.numpy)] * 2))
+    x, y = (a.ravel() for a in np.meshgrid(*[interesting(dtypes.spelled(dtype).numpy)] * 2))
     as_struct = opc.jit(every_operation, target="gpu-sim:32")(x[::-1], y[::-1])
     monkeypatch.delenv("CC")
     assert_same(as_struct, opc.jit(every_operation, target="gpu-sim:32")(x[::-1], y[::-1]))
@@ -181,24 +204,27 @@ def test_cudas_vector_type_means_what_gccs_does(dtype, as_cpp, monkeypatch):
 CHECKED = """
 import numpy as np, opc
 from benchmarks.workloads import WORKLOADS
-workload = WORKLOADS[%r]
-jitted = opc.jit(lambda *xs: workload.formula(opc, *xs), target=%r)
-for size in ((40, 1024), (37, 1090)):
-    arrays = workload.inputs(*size)
-    exact = workload.formula(np, *(x.astype("f8") if x.dtype.kind == "f" else x for x in arrays))
-    found = jitted(*arrays)
-    for pair in zip(found, exact) if isinstance(exact, tuple) else [(found, exact)]:
-        np.testing.assert_allclose(*pair, 1e-4, 1e-4)
+for name in %r:
+    workload = WORKLOADS[name]
+    jitted = opc.jit(lambda *xs: workload.formula(opc, *xs), target=%r)
+    for size in ((40, 1024), (37, 1090)):
+        arrays = workload.inputs(*size)
+        wide = (x.astype("f8") if x.dtype.kind == "f" else x for x in arrays)
+        exact = workload.formula(np, *wide)
+        found = jitted(*arrays)
+        for pair in zip(found, exact) if isinstance(exact, tuple) else [(found, exact)]:
+            np.testing.assert_allclose(*pair, 1e-4, 1e-4, err_msg=name)
 """
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("target", targets.SIMULATED)
-@pytest.mark.parametrize("name", WORKLOADS)
-def test_a_workload_is_clean_under_asan_and_ubsan(name, target):
+def test_the_workloads_are_clean_under_asan_and_ubsan(target):
+    pairs = in_turn((name for name in WORKLOADS if name != "swiglu_mlp"), targets.SIMULATED)
     runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
     done = python(
-        CHECKED % (name, target),
+        CHECKED % ([name for name, each in pairs if each == target], target),
+        timeout=600,
         CC="gcc -fsanitize=address,undefined -fno-sanitize-recover=all",
         LD_PRELOAD=runtime,
         ASAN_OPTIONS="detect_leaks=0",

@@ -5,6 +5,7 @@ import pytest
 
 import opc
 from support import assert_same, normal
+from support.exported import Library, tensor
 
 X = normal(1 << 16)
 
@@ -93,3 +94,35 @@ def test_cupy_arrays_go_both_ways(gpu):
         y = opc.negative(cupy.asarray(X) * 2)
         assert isinstance(y, opc.DeviceArray)
         assert_same([cupy.from_dlpack(y).get(), cupy.asarray(y).get()], [X * -2] * 2)
+
+
+def test_a_graph_captures_a_library_and_reports_its_bad_index(gpu, torch, tmp_path):
+    table, x, rows = normal(5, 8), normal(3000, 8), np.arange(3000) % 5
+    specs, arrays = ("f32[n,8]", "i64[n]"), (x, rows, np.zeros(8, "f4"))
+    built = Library.of(
+        lambda x, at: (x + opc.take(table, at, axis=0)).max(0), *specs, out=tmp_path, target=gpu
+    )
+    held = [torch.from_numpy(array).cuda() for array in arrays]
+    pairs = zip(arrays, held, strict=True)
+    tensors = [tensor(a, data=t.data_ptr(), device_type=built.device_type) for a, t in pairs]
+    workspace = torch.empty(built.workspace_size(*tensors), dtype=torch.uint8).cuda()
+    assert built.invoke("_load") == "OK"
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        stream = torch.cuda.current_stream().cuda_stream
+        assert built.invoke("", *tensors, workspace.data_ptr(), len(workspace), stream) == "OK"
+    held[0] *= 2
+    graph.replay()
+    assert_same(held[2].cpu().numpy(), (x * 2 + table[rows]).max(0))
+    held[1][0] = 5
+    graph.replay(), torch.cuda.synchronize()
+    assert [built.invoke("_check", None), built.invoke("_unload")] == ["INDEX", "OK"]
+
+
+def test_a_call_from_python_refuses_a_capture_and_leaves_it_valid(gpu, torch):
+    jitted, x = opc.jit(opc.negative), torch.ones(4).cuda()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        y = x + 1
+        with pytest.raises(opc.DeviceError, match="captured into a graph"):
+            jitted(x)
+    graph.replay()
+    assert (jitted(y) == -2).all()
