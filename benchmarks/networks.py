@@ -19,8 +19,8 @@ class Block(nn.Module):
         q, k, v = self.qkv(self.norm1(x)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         attended = F.scaled_dot_product_attention(q, k, v, is_causal=True)
         x = x + self.dropout(self.mix(attended.transpose(1, 2).flatten(2)))
-        y: Tensor = self.dropout(self.down(F.glu(self.up(self.norm2(x)))))
-        return x + y
+        y: Tensor = x + self.dropout(self.down(F.glu(self.up(self.norm2(x)))))
+        return y
 
 
 class Transformer(nn.Module):

@@ -212,7 +212,8 @@ def product_order(point: Point, shape: Shape) -> tuple[tuple[str, ...], ...] | N
 
 def in_product_order(point: Point, groups: tuple[tuple[str, ...], ...], unit: str) -> Point:
     """The same point with one loop for each group. `unit` names a matrix's axis that has none."""
-    domain, axes, old = point.domain, [], {}
+    domain, axes = point.domain, []
+    old: dict[str, Expr] = {}
     *batch, rows, columns = groups
     if columns != (domain.axes[-1][0],):
         rows, columns = columns, rows

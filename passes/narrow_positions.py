@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
+from xdsl.rewriter import Rewriter
 
 from opc.dialects.attributes import Array, array_of
 from opc.dialects.base import ArrayOp, Op
@@ -52,10 +53,9 @@ def _narrow(launch: LaunchOp, facts: Facts, sizes: set[str]) -> None:
                 known[op.result] = _SUMS[op.row.name](*(known[x] for x in op.operands))
             elif op.row.predicate and uses[op.result]:
                 op.operands = _narrowed(op, known, uses, facts) or op.operands
-    for op in reversed(list(launch.walk())):
-        if isinstance(op, ArrayOp) and op.result in known and not op.result.uses:
-            op.detach()
-            op.erase()
+    for old in reversed(list(launch.walk())):
+        if isinstance(old, ArrayOp) and old.result in known and not old.result.uses:
+            Rewriter.erase_op(old)
 
 
 def _narrowed(

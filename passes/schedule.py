@@ -76,9 +76,8 @@ def _schedule_inner_nests(
     launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, int]
 ) -> None:
     """Those within a tile of a product or a block of rows, which one thread runs, in its cache."""
-    _, *inner = [op for op in launch.walk() if isinstance(op, ParallelOp)] or [None]
-    for nest in inner:
-        assert nest is not None and nest.parent is not None
+    for nest in [op for op in launch.walk() if isinstance(op, ParallelOp)][1:]:
+        assert nest.parent is not None
         ops: list[Operation] = [nest]
         if not any(isinstance(op, ParallelOp | MultiplyOp) for op in nest.block.walk()):
             plan = _plan(nest, target, facts.inside(loops_around(nest)), likely)

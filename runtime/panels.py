@@ -19,9 +19,7 @@ _packed = weakref.WeakValueDictionary()
 """By the identity of their source, which the programs that hold them keep alive too."""
 
 
-def constants_of(
-    interface: Interface, given: Mapping[str, NDArray[Any]]
-) -> list[NDArray[Any]]:
+def constants_of(interface: Interface, given: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
     """One for each of the interface's keys, among which one may repeat."""
     packed = {each.key: _shared(each, given[each.source]) for each in interface.panels}
     return [packed[key] if key in packed else given[key] for key in interface.constants]

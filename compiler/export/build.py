@@ -111,7 +111,7 @@ def _make(library: Library, toolchain: Toolchain, scratch: Path) -> Path:
         for source in sources
         if source.flags is not None
     }
-    commands = [
+    commands: list[list[str | Path]] = [
         [*common, *(source.flags or ()), "-pipe", "-c", source.path, "-o", made]
         for made, source in objects.items()
     ]

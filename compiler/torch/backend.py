@@ -83,7 +83,7 @@ def _link(
             continue
         arguments = [copies[node] for node in step.inputs]
         if regions.lacks_tensors(step):
-            place = {"dtype": torch.bool, "device": step.device}
+            place: dict[str, Any] = {"dtype": torch.bool, "device": step.device}
             arguments.append(graph.call_function(torch.empty, (1,), place))
         arguments += [size(symbols[name]) for name in compiled[step].sizes]
         results = graph.call_function(calls.caller(compiled[step].program, step), tuple(arguments))

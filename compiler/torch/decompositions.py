@@ -31,9 +31,10 @@ _BETTER_WHOLE = (
 @functools.cache
 def table() -> dict[Any, Callable[..., Any]]:
     """The core ones, less those that opc lowers and those that would draw other random numbers."""
+    core: dict[Any, Callable[..., Any]] = core_aten_decompositions().materialize()
     kept = {
         op: decomposition
-        for op, decomposition in core_aten_decompositions().items()
+        for op, decomposition in core.items()
         if str(op) not in LOWERINGS
         and op.overloadpacket.__name__ not in _BETTER_WHOLE
         and not is_random(op)

@@ -128,7 +128,7 @@ class _Stages:
 
     def second_thoughts(self) -> dict[Node, str]:
         """Nodes that opc could compute, but should not where they now are."""
-        found = {}
+        found: dict[Node, str] = {}
         for node in self.computed & self.seen:
             if not all(map(tensors.is_dense, tensors.tensors_of(node))):
                 whole = node.all_input_nodes[0] if is_item(node) else node

@@ -16,7 +16,7 @@ def _find_openmp() -> None:
     """GNU's, LLVM's and Intel's runtimes all have these two."""
     libraries = ctypes.CDLL(torch._C.__file__)
     names = "GOMP_parallel", "omp_get_thread_num"
-    if torch.backends.openmp.is_available() and all(hasattr(libraries, name) for name in names):
+    if torch._C.has_openmp and all(hasattr(libraries, name) for name in names):
         _native.set_openmp(*(ctypes.cast(libraries[n], ctypes.c_void_p).value or 0 for n in names))
 
 

@@ -79,7 +79,7 @@ def items_of(key: Any) -> list[Any]:
 
 def is_array(item: Any) -> bool:
     """Whether this item of an index is an array to NumPy, which then copies."""
-    kinds = Traced | Value | list | tuple | range | np.ndarray | bool | np.bool_
+    kinds = Traced, Value, list, tuple, range, np.ndarray, bool, np.bool_
     return isinstance(item, kinds) or foreign.is_foreign(item)
 
 

@@ -273,7 +273,7 @@ class _Tile:
 
         has_next, has_last = at_least(steps - 1, step), at_least(step, 1)
         left = product.depth - (step - 1) * self.deep
-        multiplying = [((has_last,), Expr.of(self.deep))]
+        multiplying: list[tuple[tuple[Condition, ...], Expr]] = [((has_last,), Expr.of(self.deep))]
         if self.facts.mod(product.depth, self.deep) != 0:
             multiplying = [
                 ((has_last, at_least(left, self.deep)), Expr.of(self.deep)),
@@ -307,7 +307,7 @@ class _Tile:
             factors.append(_load(kept, own))
         operands = [*factors, _load(sums, self._own)]
         added = MultiplyAddOp.make(
-            [x.result for x in operands], [Array(dtype)], at=product.result.owner.location
+            [x.result for x in operands], [Array(dtype)], at=product.location
         )
         body.append(self._each_sum([*operands, added, _store(sums, self._own, added.result)]))
         # Given more to reorder, AMD's compiler starts every load first, and runs out of registers.
@@ -345,7 +345,8 @@ class _Tile:
             vector = ForOp.make(body=body, over=((along, count),), lanes=lanes)
             return _unrolled(turns, _guarded(facts, exists, [vector]))
 
-        own, loads, reloads = self.turn * lanes + Expr.of(along), [], {}
+        own, reloads = self.turn * lanes + Expr.of(along), {}
+        loads: list[Operation] = []
         made: dict[Operation, Operation] = {}
         for load in list(self._early(factor, {along, across}))[:_EARLY]:
             kept = self._registers("next", load.element.dtype, rounds * lanes)

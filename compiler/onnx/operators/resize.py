@@ -70,7 +70,7 @@ def _resize(
         if mode == "nearest":
             y = _taken(y, axis, _ROUNDINGS[nearest_mode](at), size)
             continue
-        stretch = float(min(scale, 1)) if antialias else 1
+        stretch = min(float(scale), 1) if antialias else 1
         radius = math.ceil((1 if mode == "linear" else 2) / stretch)
         taps = np.floor(at) + np.arange(1 - radius, radius + 1)[:, None]
         weights = _weights(mode, np.abs(taps - at) * stretch, cubic_coeff_a)

@@ -60,8 +60,8 @@ def lower(
         return None if isinstance(size, torch.Tensor) else size
 
     if is_item(node):
-        results, position = map_arg(node.args, argument)
-        return results[position]  # type: ignore[index, return-value]
+        whole, position = map_arg(node.args, argument)
+        return whole[position]  # type: ignore[index, return-value]
     args, kwargs = map_arg(_with_defaults(node), argument)
     wanted = fake(node) if isinstance(fake(node), tuple | list) else [fake(node)]
     arrays = [x if x is None else tensors.array_of(x) for x in wanted]
