@@ -16,9 +16,22 @@ from rich.console import Console
 from rich.progress import Progress
 
 from benchmarks import workloads
-from benchmarks.engine import ENGINES
+from benchmarks.engine import ENGINES, TARGET
 from benchmarks.report import Results, machine
 from benchmarks.workloads import SIZES, WORKLOADS
+
+_AVX2_ONLY = {
+    TARGET: "cpu:x86-64-v3",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+}
+
+_OTHERS = "headroom", "start_up", "against_itself", "dual_numbers", "minilm", "on_dask"
+"""The benchmarks that follow a whole run."""
 
 
 def environment(engine: str) -> dict[str, str]:
@@ -37,9 +50,10 @@ def environment(engine: str) -> dict[str, str]:
     }
 
 
-def _measure(engine: str, cases: Sequence[str]) -> Iterator[tuple[str, float]]:
+def _measure(engine: str, cases: Sequence[str], avx2: bool) -> Iterator[tuple[str, float]]:
     command = [sys.executable, "-m", "benchmarks.engine", engine, *cases]
-    with subprocess.Popen(command, env=environment(engine), stdout=subprocess.PIPE) as process:
+    settings = environment(engine) | (_AVX2_ONLY if avx2 else {})
+    with subprocess.Popen(command, env=settings, stdout=subprocess.PIPE) as process:
         for line in process.stdout or ():
             record = json.loads(line)
             yield record["case"], record["seconds"]
@@ -52,7 +66,8 @@ def _measure(engine: str, cases: Sequence[str]) -> Iterator[tuple[str, float]]:
 @click.option("--sizes", default="".join(SIZES), show_default=True)
 @click.option("--rounds", default=2, show_default=True, type=click.IntRange(1))
 @click.option("--out", default="build/bench", show_default=True, type=click.Path(path_type=Path))
-def main(names: tuple[str, ...], sizes: str, rounds: int, out: Path) -> None:
+@click.option("--avx2", is_flag=True, help="Keep every engine from using AVX-512.")
+def main(names: tuple[str, ...], sizes: str, rounds: int, out: Path, avx2: bool) -> None:
     """Times the workloads or groups in NAMES, by default all of them."""
     cases = [f"{name}:{size}" for name, size in workloads.cases(names, sizes)]
     if not cases:
@@ -64,19 +79,18 @@ def main(names: tuple[str, ...], sizes: str, rounds: int, out: Path) -> None:
         task = progress.add_task("", total=rounds * len(ENGINES) * len(cases))
         for engine in [*ENGINES] * rounds:
             progress.update(task, description=engine, refresh=True)
-            for case, time in _measure(engine, cases):
+            for case, time in _measure(engine, cases, avx2):
                 seconds[case][engine] = min(seconds[case][engine], time)
                 progress.update(task, advance=1, refresh=True)
 
     results, console = Results(seconds), Console(width=110, highlight=False)
+    where = machine() + "; limited to AVX2" * avx2
     out.mkdir(parents=True, exist_ok=True)
-    (out / "times.json").write_text(
-        json.dumps({"machine": machine(), "seconds": seconds}, indent=1)
-    )
+    (out / "times.json").write_text(json.dumps({"machine": where, "seconds": seconds}, indent=1))
     results.chart(out / "chart.png")
-    console.print(f"Microseconds per call on {machine()}", results.table())
+    console.print(f"Microseconds per call on {where}", results.table())
     console.print(*map(results.score, results.groups()), f"Chart: {out / 'chart.png'}", sep="\n")
-    for module in () if names else ("against_itself", "dual_numbers", "minilm", "on_dask"):
+    for module in () if names or avx2 else _OTHERS:
         subprocess.run([sys.executable, "-m", f"benchmarks.{module}"], check=True)
 
 

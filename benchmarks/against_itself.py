@@ -15,15 +15,10 @@ import numpy as np
 
 import opc
 from benchmarks import exported
-from benchmarks.engine import Run, median_seconds
+from benchmarks.engine import Run, best_of_rounds
 from benchmarks.workloads import SIZES, WORKLOADS
 
 STEPS = 100
-
-
-def _best(*runs: Run) -> list[float]:
-    rounds = [[median_seconds(run) for run in runs] for _ in range(3)]
-    return [min(times) for times in zip(*rounds, strict=True)]
 
 
 def derived_gradient() -> None:
@@ -31,12 +26,12 @@ def derived_gradient() -> None:
         return opc.vjp(opc.nn.layer_norm, x, weight, weight)[1](grad)
 
     workload = WORKLOADS["layer_norm_backward"]
-    for size, shape in SIZES.items():
-        arrays = workload.inputs(*shape)
+    for size in workload.sizes:
+        arrays = workload.inputs(*SIZES[size])
         runs = [partial(opc.jit(f), *arrays) for f in (by_vjp, partial(workload.formula, opc))]
         for derived, by_hand in zip(runs[0](), runs[1](), strict=True):
             np.testing.assert_allclose(derived, by_hand, 1e-3, 1e-3)
-        vjp, hand = _best(*runs)
+        vjp, hand = best_of_rounds(*runs)
         print(f"vjp of layer_norm, {size}: {vjp / hand:.2f}x the time of the hand-derived formula")
 
 
@@ -60,7 +55,9 @@ def unrolled_steps() -> None:
         result = unrolled(u)
         compiling = time.perf_counter() - start
         np.testing.assert_array_equal(result, _stepped(heat_step, u))
-        whole, one_by_one = _best(partial(unrolled, u), partial(_stepped, opc.jit(heat_step), u))
+        whole, one_by_one = best_of_rounds(
+            partial(unrolled, u), partial(_stepped, opc.jit(heat_step), u)
+        )
         print(
             f"{STEPS} unrolled heat steps, {size}: compiled in {compiling:.1f} s, "
             f"{whole / one_by_one:.2f}x the time of {STEPS} calls of one step"
@@ -75,8 +72,8 @@ def _repeated(run: Run) -> None:
 def exported_library() -> None:
     for name in ("add", "glu_backward", "softmax", "layer_norm_backward"):
         formula = partial(WORKLOADS[name].formula, opc)
-        for size, shape in SIZES.items():
-            arrays, jitted = WORKLOADS[name].inputs(*shape), opc.jit(formula)
+        for size in WORKLOADS[name].sizes:
+            arrays, jitted = WORKLOADS[name].inputs(*SIZES[size]), opc.jit(formula)
             out = jitted(*arrays)
             results = out if isinstance(out, tuple) else (out,)
             expected = [result.copy() for result in results]
@@ -86,7 +83,9 @@ def exported_library() -> None:
                 from_c()
                 for found, wanted in zip(results, expected, strict=True):
                     np.testing.assert_array_equal(found, wanted)
-                library, jit = _best(from_c, partial(_repeated, partial(jitted, *arrays, out=out)))
+                library, jit = best_of_rounds(
+                    from_c, partial(_repeated, partial(jitted, *arrays, out=out))
+                )
             print(f"exported {name}, {size}: {library / jit:.2f}x the time of jit")
 
 

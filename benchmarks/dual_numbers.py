@@ -34,7 +34,8 @@ def on_fields(x: Any, y: Any) -> Any:
 def main() -> None:
     dual = runpy.run_path(str(Path(__file__).parents[1] / "examples/dual.py"))["dual"]
     rng = np.random.default_rng(7)
-    for size, (rows, columns) in SIZES.items():
+    for size in "SML":
+        rows, columns = SIZES[size]
         x, y = ((rng.random((rows, 2 * columns), np.float32) + k).view(dual) for k in (0, 2))
         runs = [partial(f, x, y) for f in (opc.jit(five_operators), on_fields)]
         np.testing.assert_array_equal(runs[0](), runs[1]())

@@ -6,6 +6,7 @@ It prints one line of JSON for each case, such as `add:S`.
 from __future__ import annotations
 
 import json
+import os
 import statistics
 import sys
 import time
@@ -15,6 +16,7 @@ from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -26,22 +28,38 @@ Arrays = Sequence[NDArray[Any]]
 WARM_UP_SECONDS = 0.15
 SECONDS = 0.35
 SAMPLES = 5
+_LONGEST = 1.0
+"""Seconds after which a slow engine need not give all of its samples."""
+
+TARGET = "BENCHMARK_TARGET"
+"""The environment variable that names opc's target, if that is not `cpu`."""
 
 
 def _opc(workload: Workload, arrays: Arrays) -> Iterator[Run]:
     opc = import_module("opc")
-    yield partial(opc.jit(partial(workload.formula, opc)), *arrays)
+    yield partial(opc.jit(partial(workload.formula, opc), target=os.environ.get(TARGET)), *arrays)
 
 
 def _numpy(workload: Workload, arrays: Arrays) -> Iterator[Run]:
     yield partial(workload.formula, np, *arrays)
 
 
+def tensor_of(torch: Any, array: NDArray[Any]) -> Any:
+    if array.dtype == ml_dtypes.bfloat16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def array_of(result: Any) -> NDArray[Any]:
+    """NumPy does not take PyTorch's bfloat16."""
+    return np.asarray(result.float() if str(result.dtype) == "torch.bfloat16" else result)
+
+
 def _tensors(arrays: Arrays) -> tuple[Any, list[Any]]:
     """In PyTorch's own memory, which is aligned as it likes."""
     torch = import_module("torch")
     torch.set_grad_enabled(False)
-    return torch, [torch.from_numpy(array).clone() for array in arrays]
+    return torch, [tensor_of(torch, array).clone() for array in arrays]
 
 
 def torch_namespace(torch: Any) -> Any:
@@ -88,8 +106,8 @@ ENGINES = {
 
 def times(run: Run, seconds: float, samples: int) -> list[float]:
     found: list[float] = []
-    end = time.perf_counter() + seconds
-    while len(found) < samples or time.perf_counter() < end:
+    first, longest = time.perf_counter(), max(seconds, _LONGEST)
+    while time.perf_counter() - first < (longest if len(found) < samples else seconds):
         start = time.perf_counter()
         run()
         found.append(time.perf_counter() - start)
@@ -101,23 +119,37 @@ def median_seconds(run: Run) -> float:
     return statistics.median(times(run, SECONDS, SAMPLES))
 
 
-def check(results: Any, workload: Workload, arrays: Arrays) -> None:
+def best_of_rounds(*runs: Run, rounds: int = 3) -> list[float]:
+    """They take turns, so that a slow spell of the machine meets them all."""
+    medians = [[median_seconds(run) for run in runs] for _ in range(rounds)]
+    return [min(each) for each in zip(*medians, strict=True)]
+
+
+def check(results: Any, workload: Workload, arrays: Arrays, is_peer: bool = False) -> None:
     exact = workload.formula(
-        np, *(x.astype(np.float64) if x.dtype.kind == "f" else x for x in arrays)
+        np, *(x if x.dtype.kind in "biu" else x.astype(np.float64) for x in arrays)
     )
+    tolerance = _tolerance(arrays[0].dtype, is_peer)
     pairs = zip(results, exact, strict=True) if isinstance(exact, tuple) else [(results, exact)]
-    if not all(_matches(np.asarray(found), wanted, arrays[0].dtype) for found, wanted in pairs):
+    if not all(_matches(array_of(found), wanted, tolerance) for found, wanted in pairs):
         sys.exit(f"{workload.formula.__name__} does not match NumPy in float64")
 
 
-def _matches(found: NDArray[Any], wanted: NDArray[Any], computed_in: np.dtype[Any]) -> bool:
+def _tolerance(computed_in: np.dtype[Any], is_peer: bool) -> float:
+    if computed_in in (np.float16, ml_dtypes.bfloat16):
+        # opc rounds to 16 bits once. A peer may do so at every step, even those of a sum.
+        return float(ml_dtypes.finfo(computed_in).eps) * (64 if is_peer else 1)
+    return 1e-9 if computed_in == np.float64 else 1e-4
+
+
+def _matches(found: NDArray[Any], wanted: NDArray[Any], tolerance: float) -> bool:
     if found.shape != wanted.shape:
         return False
     if wanted.dtype.kind == "i":  # Positions of minima, of which rounding may swap a near tie.
         return bool(np.mean(found != wanted) < 1e-4)
     # A sum's rounding error grows with its terms, which the largest result stands for.
-    tolerance = 1e-9 if computed_in == np.float64 else 1e-4
-    return np.allclose(found, wanted, tolerance, tolerance / 10 * max(np.abs(wanted).max(), 10))
+    floor = tolerance / 10 * max(np.abs(wanted).max(), 10)
+    return np.allclose(found.astype(np.float64), wanted, tolerance, floor)
 
 
 def main(engine: str, *cases: str) -> None:
@@ -126,7 +158,7 @@ def main(engine: str, *cases: str) -> None:
         workload = WORKLOADS[name]
         arrays, medians = workload.inputs(*SIZES[size]), []
         for run in ENGINES[engine](workload, arrays):
-            check(run(), workload, arrays)
+            check(run(), workload, arrays, is_peer=engine != "opc")
             medians.append(median_seconds(run))
         print(json.dumps({"case": case, "seconds": min(medians)}), flush=True)
 

@@ -19,7 +19,7 @@ from rich.table import Table
 
 import opc
 from benchmarks import workloads
-from benchmarks.engine import Arrays, check, torch_namespace
+from benchmarks.engine import Arrays, check, tensor_of, torch_namespace
 from benchmarks.workloads import SIZES, WORKLOADS, Workload
 from opc.runtime import tree
 from opc.runtime.gpu import timing
@@ -59,12 +59,12 @@ def _opc(device: Device, workload: Workload, arrays: Arrays, calls: int) -> tupl
 
 
 def _torch(torch: Any, device: Device, workload: Workload, arrays: Arrays, calls: int) -> float:
-    tensors = [torch.from_numpy(array).to(f"cuda:{device.index}") for array in arrays]
+    tensors = [tensor_of(torch, array).to(f"cuda:{device.index}") for array in arrays]
     torch.compiler.reset()
     torch.set_float32_matmul_precision("highest")  # No TF32, which keeps only 10 bits.
     compiled = torch.compile(workload.formula, fullgraph=True, dynamic=False)
     run = partial(compiled, torch_namespace(torch), *tensors)
-    check(tree.map_leaves(lambda _, x: x.cpu().numpy(), run()), workload, arrays)
+    check(tree.map_leaves(lambda _, x: x.cpu(), run()), workload, arrays, is_peer=True)
     return median_seconds(device, run, calls)
 
 

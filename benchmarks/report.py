@@ -16,6 +16,8 @@ from rich.table import Table
 from benchmarks.workloads import BESIDE_BLAS, SIZES, WORKLOADS
 from opc.runtime import targets, threads
 
+_HEADLINE = "elementwise", "reduction", "matmul"
+
 
 @dataclass(frozen=True)
 class Results:
@@ -52,23 +54,28 @@ class Results:
         return table
 
     def chart(self, path: Path) -> None:
-        names = list(dict.fromkeys(case.split(":")[0] for case in self.seconds))
+        """Of the workloads in the headline, or if none of those was run, of all."""
+        groups = [group for group in self.groups() if group in _HEADLINE] or list(self.groups())
+        names = list(dict.fromkeys(c.split(":")[0] for g in groups for c in self.groups()[g]))
+        sizes = [size for size in SIZES if any(f"{name}:{size}" in self.seconds for name in names)]
+        width = 0.84 / len(sizes)
         figure = import_module("matplotlib.figure").Figure((10, 4.5), layout="constrained")
         axes = figure.subplots()
-        for k, (size, (rows, columns)) in enumerate(SIZES.items()):
+        for k, size in enumerate(sizes):
+            rows, columns = SIZES[size]
             shown = [
                 (n, c) for n, name in enumerate(names) if (c := f"{name}:{size}") in self.seconds
             ]
             places, ratios = (
-                [n + (k - 1) * 0.28 for n, _ in shown],
+                [n + (k - (len(sizes) - 1) / 2) * width for n, _ in shown],
                 [self.ratio(c) for _, c in shown],
             )
-            bars = axes.bar(places, ratios, 0.28, label=f"{size}: {rows} x {columns}")
+            bars = axes.bar(places, ratios, width, label=f"{size}: {rows} x {columns}")
             axes.bar_label(bars, fmt="%.1f", fontsize=7)
         axes.axhline(1, color="black", linewidth=0.8)
         axes.set_xticks(range(len(names)), names, rotation=25, ha="right")
         axes.set_ylabel("fastest peer's time / opc's")
-        axes.set_title("\n".join(map(self.score, self.groups())), fontsize=10)
+        axes.set_title("\n".join(map(self.score, groups)), fontsize=10)
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend(frameon=False)
         figure.savefig(path, dpi=110)

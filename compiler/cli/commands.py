@@ -175,8 +175,12 @@ class _ListsPasses(click.Command):
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         from opc.compiler import pipeline
 
-        with formatter.section("Passes, in the order of the pipeline"):
-            formatter.write_dl([(k, v.__doc__ or "") for k, v in pipeline.every_pass().items()])
+        rest = {name: step.__doc__ or "" for name, step in pipeline.every_pass().items()}
+        in_order = [(step.name, rest.pop(step.name)) for step in pipeline.passes("cpu")]
+        with formatter.section("Passes, in the order of a CPU's pipeline"):
+            formatter.write_dl(in_order)
+        with formatter.section("Passes for GPUs"):
+            formatter.write_dl(list(rest.items()))
 
 
 @main.command(cls=_ListsPasses)

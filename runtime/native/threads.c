@@ -194,7 +194,8 @@ static void work_as_guest(void *team) {
 }
 
 void opc_run_chunks(opc_kernel *kernel, const void *args, int64_t chunks) {
-    int guests = borrowed, most = guests && guests < wanted ? guests : wanted;
+    /* In a library that was loaded late, the first use of a thread-local variable allocates. */
+    int guests = openmp.parallel ? borrowed : 0, most = guests && guests < wanted ? guests : wanted;
     int team = chunks / CHUNKS_PER_THREAD < most ? (int)(chunks / CHUNKS_PER_THREAD) : most;
     if (team < 2 || chunks > UINT32_MAX || atomic_flag_test_and_set(&busy)) {
         kernel(args, 0, chunks, chunks);

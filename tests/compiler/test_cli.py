@@ -96,7 +96,7 @@ def test_emit_needs_no_compiler(monkeypatch):
 
 def test_opt_one_pass_at_a_time_gives_what_the_pipeline_does():
     module = run(f"emit {GLU} --stage graph")
-    listed = run("opt --help").partition("pipeline:")[2]
+    listed = run("opt --help").partition("pipeline:")[2].partition("Passes for GPUs")[0]
     for name in (line.split()[0] for line in listed.splitlines() if line[2:3].strip()):
         module = run(f"opt - -p {name} --target cpu:x86-64-v3", module)
     assert module == run(f"emit {GLU} --stage kernel --target cpu:x86-64-v3")
