@@ -1,0 +1,117 @@
+"""From starting a process to its first result: `python -m benchmarks.start_up`.
+
+Each process runs a script as a user would write it, which holds the formula's own source.
+"""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.workloads import SIZES, WORKLOADS
+
+NAMES = ("glu_backward_add", "softmax", "layer_norm_backward")
+ROUNDS = 5
+
+_SCRIPT = """\
+from __future__ import annotations
+import numpy as np
+import {library}
+
+{definitions}
+
+inputs = [np.load(f"{{k}}.npy") for k in range({count})]
+result = {library}.jit(lambda *arrays: {name}({namespace}, *arrays))(*inputs)
+print(np.asarray(result[0] if isinstance(result, tuple) else result).max(), flush=True)
+"""
+
+
+@dataclass(frozen=True)
+class StartUp:
+    """Median seconds."""
+
+    cold: float
+    warm: float
+    jax: float
+    numpy: float
+    """To import it, and no more."""
+
+    def __str__(self) -> str:
+        return (
+            f"cold cache {self.cold:.2f} s, JAX {self.jax:.2f} s; warm cache {self.warm:.2f} s, "
+            f"{self.warm - self.numpy:.3f} s more than importing NumPy ({self.numpy:.2f} s)"
+        )
+
+
+def _definitions(name: str) -> str:
+    """The source of a formula, and of those that it calls."""
+    body = ast.parse(Path(inspect.getfile(WORKLOADS[name].formula)).read_text()).body
+    known = {node.name: node for node in body if isinstance(node, ast.FunctionDef)}
+    needed = [known.pop(name)]
+    for function in needed:
+        function.decorator_list = []
+        names = (node.id for node in ast.walk(function) if isinstance(node, ast.Name))
+        needed += [known.pop(called) for called in names if called in known]
+    return "\n\n".join(map(ast.unparse, needed))
+
+
+def _first_line(script: Path, cache: str) -> tuple[float, float]:
+    """The seconds until the script prints a number, and that number."""
+    # An installed package has its bytecode, and most users leave the cache in its usual place.
+    unset = ("PYTHONDONTWRITEBYTECODE", "OPC_CACHE_DIR", "JAX_COMPILATION_CACHE_DIR")
+    environment = {name: value for name, value in os.environ.items() if name not in unset}
+    place = "XDG_CACHE_HOME" if sys.platform == "linux" else "OPC_CACHE_DIR"
+    environment |= {place: str(script.parent / cache), "JAX_PLATFORMS": "cpu"}
+    start = time.perf_counter()
+    with subprocess.Popen(
+        [sys.executable, script], cwd=script.parent, env=environment, stdout=subprocess.PIPE
+    ) as process:
+        assert process.stdout is not None
+        line = process.stdout.readline()
+        seconds = time.perf_counter() - start
+    if process.returncode:
+        sys.exit(f"{script.name} failed with status {process.returncode}")
+    return seconds, float(line)
+
+
+def measure(name: str, rounds: int = ROUNDS) -> StartUp:
+    """At size S. The four take turns, so that a busy spell slows them alike."""
+    inputs = WORKLOADS[name].inputs(*SIZES["S"])
+    result = WORKLOADS[name].formula(np, *inputs)
+    wanted = (result[0] if isinstance(result, tuple) else result).max()
+    shared = {"definitions": _definitions(name), "count": len(inputs), "name": name}
+    with tempfile.TemporaryDirectory() as folder:
+        for k, array in enumerate(inputs):
+            np.save(Path(folder, f"{k}.npy"), array)
+        opc, jax, numpy = (Path(folder, f"with_{each}.py") for each in ("opc", "jax", "numpy"))
+        opc.write_text(_SCRIPT.format(library="opc", namespace="opc", **shared))
+        jax.write_text(_SCRIPT.format(library="jax", namespace="jax.numpy", **shared))
+        numpy.write_text(f"import numpy\nprint({wanted}, flush=True)\n")
+        timed = []
+        for k in range(1 + rounds):
+            # A round's first script fills a new cache, and its second finds that.
+            runs = [_first_line(script, f"cache{k}") for script in (opc, opc, jax, numpy)]
+            seconds, found = zip(*runs, strict=True)
+            np.testing.assert_allclose(found, wanted, 1e-4)
+            timed.append(seconds)
+    # The first round writes the bytecode, and brings the files into memory.
+    return StartUp(*map(statistics.median, zip(*timed[1:], strict=True)))
+
+
+def main() -> None:
+    for name in NAMES:
+        print(f"{name}: {measure(name)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
