@@ -81,9 +81,10 @@ def _own_code() -> str:
     for package in ("compiler", "passes", "dialects", "runtime"):
         for root, folders, names in os.walk(Path(__file__).parents[1] / package):
             folders[:] = sorted(set(folders) - {"__pycache__"})
-            for name in sorted(names):
-                if name.endswith((".py", ".h")):
-                    digest.update(Path(root, name).read_bytes())
+            for name in sorted(name for name in names if name.endswith((".py", ".h"))):
+                # Every start reads hundreds of files, and a Path and a buffer would double that.
+                with open(f"{root}/{name}", "rb", buffering=0) as file:
+                    digest.update(file.read())
     return digest.hexdigest()
 
 

@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from opc.compiler import processes
 from opc.runtime.errors import ToolchainError
 from opc.runtime.targets import Target
 
@@ -84,6 +83,8 @@ class Toolchain:
 
     def _run(self, *arguments: list[str]) -> str:
         """Once for each list of arguments."""
+        from opc.compiler import processes  # A hit in the cache needs no process.
+
         commands = [[*self.command, *each] for each in arguments]
         try:
             done = processes.run_all(commands)[-1]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from opc.compiler.trace import operands
@@ -41,6 +40,10 @@ def finfo(type: Any, /) -> Any:
     """The `eps`, `max`, `min`, `smallest_normal` and `bits` of a float dtype, or of an array's."""
     if (dtype := _dtype_of(type)).kind != "f":
         raise DTypeError(f"finfo describes floats, not {dtype}; iinfo describes integers")
+    if dtype is not dtypes.BF16:
+        return np.finfo(dtype.numpy)
+    import ml_dtypes  # Slow to import, so only users of bfloat16 pay for it.
+
     return ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
 
 

@@ -38,11 +38,12 @@ def test_a_hit_runs_no_pass_parses_nothing_and_does_not_import_networkx(folder):
     code = """if True:
         import sys, numpy as np, opc, xdsl.parser
         xdsl.parser.Parser.parse_module = None
-        assert opc.jit(lambda x: x + 1)(np.ones(3))[0] == 2
-        print(*(name in sys.modules for name in ("networkx", "opc.passes", "ml_dtypes")))"""
+        assert opc.jit(lambda x: opc.add(x, 1))(np.ones(3))[0] == 2
+        slow = "networkx", "opc.passes", "subprocess", "ml_dtypes"
+        print(*(name in sys.modules for name in slow))"""
     assert [python(code).stdout.split() for _ in range(2)] == [
-        ["True", "True", "False"],
-        ["False"] * 3,
+        ["True", "True", "True", "False"],
+        ["False"] * 4,
     ]
 
 
