@@ -23,8 +23,8 @@ from numpy import (
     uint64,
 )
 
+from opc.runtime import imports as _imports
 from opc.runtime import threadpoolctl as _threadpoolctl
-from opc.runtime.collector import seldom as _seldom_collecting
 from opc.runtime.errors import (
     DeviceError,
     DTypeError,
@@ -407,9 +407,9 @@ def _load(name: str) -> _typing.Any:
         return _import(f"opc.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'opc' has no attribute {name!r}")
-    if name == "nn":
-        return _import("opc.nn")
-    with _seldom_collecting():
+    with _imports.quickly():
+        if name == "nn":
+            return _import("opc.nn")
         globals()[name] = getattr(_import(_HOMES.get(name, "opc.compiler.functions")), name)
     return globals()[name]
 
