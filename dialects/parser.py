@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+import string
+import unicodedata
 from itertools import accumulate
 
 from xdsl.context import Context
@@ -40,15 +42,27 @@ class TextParser(Parser):
 
 
 def read(context: Context, text: str, name: str, advice: str) -> ModuleOp:
+    text = text.removeprefix("\ufeff")
+    if not text or text.isspace():
+        raise TraceError(f"{name} is empty, and should hold a graph.func\n{advice}")
     try:
-        return TextParser(context, text.removeprefix("\ufeff"), name).parse_module()
+        return TextParser(context, text, name).parse_module()
     except ParseError as error:
+        advice = _about_invisible(text[error.span.start : error.span.start + 1]) or advice
         raise TraceError(f"malformed IR at {str(error).rstrip()}\n{advice}") from None
     except RecursionError:
         raise limits.too_deep(name) from None
     except (DiagnosticException, ValueError, TypeError, AssertionError) as error:
         # xDSL's builtin attributes check themselves as they are parsed, each in its own way.
         raise TraceError(f"malformed IR in {name}: {error}\n{advice}") from None
+
+
+def _about_invisible(character: str) -> str:
+    """Text that is pasted from a web page or a terminal can look right and not be."""
+    if character.isprintable() or character in string.whitespace:
+        return ""
+    name = unicodedata.name(character, "a control character").lower()
+    return f"the text has U+{ord(character):04X} ({name}) there; delete it, or type a plain space"
 
 
 def check_limits(text: str, name: str) -> None:

@@ -1,6 +1,7 @@
 """Files as people save them give the command line what clean ones do."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -49,6 +50,21 @@ def test_line_ends_and_byte_order_marks_change_nothing(encoding, newline):
     if encoding != "utf-16":  # Python refuses it too.
         Path("f.py").write_text(PYTHON, encoding, newline=newline)
         assert_same(run("f.py:f", "x.npy", "y.npy"), X - Y)
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (IR.replace(", %y", ",\xa0%y"), r"(?s)f\.mlir:2:29.*U\+00A0 \(no-break space\)"),
+        (IR.replace("  %z =", "\x1b[32m%z ="), r"U\+001B \(a control character\)"),
+        ("\ufeff\n", r"f\.mlir is empty"),
+    ],
+    ids=["no-break space", "colour code", "empty"],
+)
+def test_a_fault_in_ir_that_cannot_be_seen_is_named(source, message):
+    Path("f.mlir").write_text(source)
+    done = command("emit", "f.mlir")
+    assert done.exit_code == 1 and re.search(message, done.stderr), done.stderr
 
 
 @pytest.mark.parametrize("name", ["my files", "größe 大小", "a:b'\"$(x);*", os.fsdecode(b"\xff")])
