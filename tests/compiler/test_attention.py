@@ -1,10 +1,15 @@
 """A product, operations on its rows and a second product, however they are written."""
 
+import re
+
 import numpy as np
 import pytest
 
 import opc
 from opc import nn
+from opc.compiler import pipeline
+from opc.compiler.compile import to_graph
+from opc.dialects import kernel
 from support import assert_same, normal, oracle
 from support.products import arguments, as_tuple, assert_fills, marked, named
 
@@ -115,6 +120,18 @@ def test_attention_at_sizes_that_are_compiled_in(sizes, host_target):
         return softmax(np.where(np.tri(int(n), int(m)), q @ k.mT / int(d) ** 0.5, -np.inf)) @ v
 
     assert_close(lambda *xs: nn.attention(*xs, causal=True), reference, specs, [{}], host_target)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("name", marked(["causal", "padding mask", "bias"], 1))
+def test_the_scores_are_never_stored_whole(name):
+    function, *specs = VARIANTS[name]
+    sizes = {"h": 8, "n": 16384, "m": 2048, "d": 64, "e": 64}
+    specs = [re.sub(r"\b[a-z]\b", lambda size: str(sizes[size[0]]), spec) for spec in specs]
+    module = to_graph(function, specs, {}).module
+    pipeline.lower(module, "cpu:x86-64-v3")
+    (workspace,) = (op for op in module.walk() if isinstance(op, kernel.WorkspaceOp))
+    assert workspace.bytes.data.offset < 4 * 8 * 16384 * 2048 / 6
 
 
 def test_the_default_scale_follows_a_width_known_at_run_time(host_target):
