@@ -23,6 +23,14 @@ from numpy import (
     uint64,
 )
 
+try:
+    _import("opc.runtime._native")
+except ModuleNotFoundError:  # Python looks in the current folder before it looks at what pip built.
+    raise ImportError(
+        f"{__path__[0]} is opc's source, and its C extension is not built there; start Python "
+        "in another folder, or build it in place with `pip install --editable .`"
+    ) from None
+
 from opc.runtime import imports as _imports
 from opc.runtime import threadpoolctl as _threadpoolctl
 from opc.runtime.errors import (

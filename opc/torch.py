@@ -2,10 +2,10 @@
 
 from importlib.util import find_spec as _find_spec
 
-from opc.runtime.errors import Error as _Error
+from opc.runtime.errors import MissingExtraError as _MissingExtraError
 
 if _find_spec("torch") is None:
-    raise _Error("opc.torch needs PyTorch: pip install 'opc[torch]'")
+    raise _MissingExtraError("opc.torch needs PyTorch: pip install 'opc[torch]'")
 
 from opc.compiler.torch.backend import backend
 from opc.compiler.torch.function import function

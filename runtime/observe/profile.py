@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Self
 
 from opc.runtime import _native
-from opc.runtime.errors import DTypeError, Error
+from opc.runtime.errors import DTypeError, Error, MissingExtraError
 from opc.runtime.observe import contents, events, memory, report, tags, trace
 from opc.runtime.observe.calls import Launch, Tool
 from opc.runtime.observe.events import Event
@@ -98,7 +98,8 @@ class Profile:
         try:
             from opc.runtime.observe.plot import draw
         except ModuleNotFoundError as error:
-            raise Error(f"plotting needs {error.name}: pip install 'opc[plot]'") from None
+            message = f"plotting needs {error.name}: pip install 'opc[plot]'"
+            raise MissingExtraError(message) from None
         draw(self._recording, _path(path))
 
     def __str__(self) -> str:
