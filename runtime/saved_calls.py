@@ -1,4 +1,4 @@
-"""A program's calling convention as JSON, for a saved file. `docs/export.md` gives the format."""
+"""A program's calling convention as JSON, for a saved file, as `docs/deployment.md` gives it."""
 
 from __future__ import annotations
 

@@ -4,16 +4,21 @@ from pathlib import Path
 import pytest
 
 import opc
+from opc.dialects.graph import GRAPH
+from opc.dialects.kernel import KERNEL
+from opc.dialects.nn import NN
 from tools import list_functions, list_onnx_operators
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TUTORIAL = ROOT / "docs/tutorial.md"
 
 
 def blocks(language):
     return [
         pytest.param(code, id=f"{page.stem}-{number}")
         for page in PAGES
+        if page != TUTORIAL
         for number, code in enumerate(
             re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
         )
@@ -31,6 +36,32 @@ def test_each_ir_example_compiles(code):
     assert opc.compile(code).kernels
 
 
+def assert_excerpt(excerpt, printed):
+    """Each line is one of those printed, in order, and `...` in it stands for anything."""
+    lines = (re.sub(r" loc\(.*\)$", "", line).strip() for line in printed.splitlines())
+    for line in excerpt.splitlines():
+        pattern = ".*".join(re.escape(part.strip()) for part in line.split("..."))
+        assert any(re.fullmatch(pattern, each) for each in lines), f"{line} is not in\n{printed}"
+
+
+def test_the_tutorial_runs_and_prints_what_it_shows(capsys):
+    script = {"__name__": "tutorial"}
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", TUTORIAL.read_text(), re.S):
+        if language == "python":
+            assert "assert" in code
+            exec(code, script)
+            printed = capsys.readouterr().out
+        elif language != "sh":
+            assert_excerpt(code, printed)
+
+
+def test_the_pages_on_ir_name_every_operation():
+    pages = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("ir", "nn", "gradients"))
+    words = set(re.findall(r"\w+(?:\.\w+)?", pages))
+    names = [op.name for dialect in (GRAPH, NN, KERNEL) for op in dialect.operations]
+    assert [name for name in names if not words & {name, name.partition(".")[2]}] == []
+
+
 def test_the_list_of_functions_is_current():
     assert (ROOT / "docs/functions.md").read_text() == list_functions.page()
 
@@ -39,7 +70,34 @@ def test_the_list_of_onnx_operators_is_current():
     assert list_onnx_operators.PAGE.read_text() == list_onnx_operators.updated()
 
 
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+
+
+def links(page):
+    found = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page))
+    return [((page.parent / (file or page.name)).resolve(), anchor) for file, anchor in found]
+
+
+def anchors(page):
+    """As GitHub makes them."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for file, anchor in links(page):
+        assert file.exists() and (not anchor or anchor in anchors(file)), f"{file}#{anchor}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_the_source_files_that_a_page_names_exist(page):
+    named = re.findall(r"`((?:[\w.]+/)+(?:\w+\.\w+)?)`", prose(page))
+    tops = {path.name for path in ROOT.iterdir()} - {".toolchains", ".venv"}
+    assert [x for x in named if x.partition("/")[0] in tops and not (ROOT / x).exists()] == []
+
+
+def test_the_readme_leads_to_every_page():
+    linked = {file for file, _ in links(PAGES[0])}
+    assert [page.name for page in PAGES[1:] if page.resolve() not in linked] == []
