@@ -55,7 +55,7 @@ def function(body, parameters="%x: f32[4], %n: i32[4]"):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ("", "Could not parse"),
+        ("", "is empty"),
         ("hello", "not registered"),
         (function("%y = graph.exp %x : f32[4]")[:-1], "malformed"),
         (function("%y = graph.expo %x : f32[4]"), "graph.expo is not registered"),
