@@ -21,7 +21,6 @@ from opc.runtime import foreign, tree
 from opc.runtime.arguments import checked_shadow, is_array, is_on_device
 from opc.runtime.errors import DTypeError, Error, ShapeError, TraceError
 from opc.runtime.foreign.library import Library
-from opc.runtime.program import Program
 
 T = TypeVar("T")
 Function = Callable[..., Any]
@@ -178,16 +177,6 @@ def _traced_vjp(
     return tape.vjp("vjp", call, dict(zip(names, primals, strict=True)), has_aux=has_aux)
 
 
-class _Ahead(Jitted):
-    def program_for(self, *args: Any) -> Program:
-        """The program that this call would run now."""
-        call = self._bind(args, None)
-        kinds = self._kinds(call)
-        with self._lock:
-            entry = next((e for e in self._entries if not self._objection(e, call, kinds)), None)
-            return (entry or self._compile(call, kinds)).program
-
-
 class _CompiledVjp:
     """Two programs. The second recomputes what it needs from a copy of the primals."""
 
@@ -203,7 +192,7 @@ class _CompiledVjp:
         forward.__name__, backward.__name__ = title_of(fn), f"pullback_{title_of(fn)}"
         self._fn = fn
         self._forward = Jitted(forward, target, frozenset())
-        self._backward = _Ahead(backward, target, frozenset(), warn=False)
+        self._backward = Jitted(backward, target, frozenset(), warn=False)
 
     def __call__(self, primals: Sequence[Any], library: Library) -> tuple[Any, Function, Any]:
         """The pullback gives arrays of that library."""
@@ -211,7 +200,7 @@ class _CompiledVjp:
         saved = tree.map_leaves(_saved, primals)
         example = tree.map_leaves(lambda _, y: y if is_array(y) else None, result)
         # Chosen now, because the variables that the function names may be rebound before its use.
-        program = self._backward.program_for(saved, example)
+        program = self._backward._program_for(saved, example)
         watches = list(
             captured.watches(self._fn.__wrapped__ if isinstance(self._fn, Jitted) else self._fn)
         )

@@ -198,6 +198,16 @@ class Jitted(_native.Dispatcher):
         if trace := context.current():
             trace.watches += (*captured.watches(self.__wrapped__), *self._attributes(call))
             return (self._inline(call, args, kwargs or {}),)
+        entry = self._entry_for(call)
+        shapes, _ = entry.program._plan(_inputs(entry.program, call))
+        watches = (*entry.watches, Watch.of(vars(placement), "HOST_TARGET"))
+        return entry.program._route_for(call, self._static, shapes, watches)
+
+    def _program_for(self, *args: Any) -> Program:
+        """The program that this call would run now."""
+        return self._entry_for(self._bind(args, None)).program
+
+    def _entry_for(self, call: Call) -> _Entry:
         kinds = self._kinds(call)
         with self._lock:
             if self._generation != registry.generation:
@@ -207,10 +217,7 @@ class Jitted(_native.Dispatcher):
             if entry is None:
                 with events.compiling(title_of(self.__wrapped__), lambda: self._why(call, kinds)):
                     entry = self._compile(call, kinds)
-        program = entry.program
-        shapes, _ = program._plan(_inputs(program, call))
-        watches = (*entry.watches, Watch.of(vars(placement), "HOST_TARGET"))
-        return program._route_for(call, self._static, shapes, watches)
+        return entry
 
     def _call_foreign(
         self, args: Sequence[Any], kwargs: Mapping[str, Any] | None, *arrays: Sequence[Any]
@@ -248,9 +255,8 @@ class Jitted(_native.Dispatcher):
         kinds[_TARGET] = placement.of_device(target) if targets.resolve(target).is_gpu else target
         for path, leaf in tree.leaves(call.arguments):
             if path in _RECEIVERS and path not in data and hasattr(leaf, "__dict__"):
-                kinds[path] = id(
-                    leaf
-                )  # The program keeps it alive, and its attributes are watched.
+                # The program keeps it alive, and its attributes are watched.
+                kinds[path] = id(leaf)
             elif path not in data:
                 is_declared = path[0] in self._static or path in _RECEIVERS
                 check_compile_time(path, leaf, is_declared=is_declared)
@@ -332,7 +338,7 @@ class Jitted(_native.Dispatcher):
                 f"{title_of(self.__wrapped__)} has been compiled {len(self._entries) + 1} times, "
                 f"this time because {self._why(call, kinds)}",
                 RuntimeWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
         self._entries.append(entry)
         self._sizes = sizes

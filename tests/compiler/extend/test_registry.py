@@ -124,6 +124,18 @@ def test_a_replaced_operator_keeps_nothing_of_the_old_one():
         shift(np.ones(2))
 
 
+def test_a_new_pullback_follows_a_replaced_gradient():
+    def loss(x):
+        return scale(x)
+
+    x = np.ones(2, np.float32)
+    scale = opc.define_op("scale", "f32", body="out = a;", grad=lambda g, y, a: g)
+    assert opc.vjp(loss, x)[1](x)[0][0] == 1
+    opc.define_op("scale", "f32", body="out = a * 3;", grad=lambda g, y, a: 3 * g, replace=True)
+    y, pullback = opc.vjp(loss, x)
+    assert y[0] == pullback(x)[0][0] == 3
+
+
 def test_a_built_in_operator_is_replaced_only_on_request():
     x, add = np.int8([100]), opc.jit(lambda x: x + x)
     body = "out = a + b > 127 ? 127 : a + b;"
