@@ -25,7 +25,7 @@ from opc.compiler.trace.tracer import Tracer, record_array
 from opc.dialects.base import ArrayOp
 from opc.dialects.function import functions
 from opc.dialects.sources import ConstantOp
-from opc.runtime import foreign, forks, targets
+from opc.runtime import foreign, forks, registry, targets
 from opc.runtime.arguments import is_on_device
 from opc.runtime.convention import Convention
 from opc.runtime.errors import TraceError
@@ -70,6 +70,7 @@ class Model(Imported):
         self._lock = forks.Lock()
         self._entries: list[_Entry] = []
         self._routes: dict[Hashable, _Entry] = {}
+        self._generation = registry.generation
         self._deciding: tuple[str, ...] = ()
         """The inputs whose values have been found to decide a shape."""
 
@@ -106,7 +107,8 @@ class Model(Imported):
                 if foreign.is_foreign(x):
                     return foreign.call_python(lambda views: self(**views), given)
                 given[name] = signature.as_array(name, x)
-        entry = self._routes.get(self._key(given)) or self._route(given)
+        is_current = self._generation == registry.generation
+        entry = (is_current and self._routes.get(self._key(given))) or self._route(given)
         return entry.program(*[given[name] for name in entry.inputs])
 
     def _key(self, given: Mapping[str, Any]) -> Hashable:
@@ -119,6 +121,8 @@ class Model(Imported):
         target = placement.target_for(self._target, (((k,), x) for k, x in given.items()))
         target = placement.of_device(target) if targets.resolve(target).is_gpu else target
         with self._lock:
+            if self._generation != registry.generation:
+                self._routes, self._entries, self._generation = {}, [], registry.generation
             kind = self._kind(given, target)
             for entry in self._entries:
                 values = [given.get(name) for name in entry.inputs]

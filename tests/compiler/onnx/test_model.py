@@ -20,6 +20,13 @@ PAIR = (
 RESHAPE = "g (float[n] x, int64[2] shape) => (float[?, ?] y) {r = Reshape(x, shape) y = Neg(r)}"
 
 
+def test_a_model_follows_a_replaced_operator():
+    model, x = opc.onnx.load(parse(PAIR)), np.ones(3, np.float32)
+    assert model(x, x)[0][0] == 2
+    opc.register_op("add", opc.float32, body="out = a + b + 1;", replace=True)
+    assert model(x, x)[0][0] == 3
+
+
 @pytest.mark.every_target
 def test_one_program_serves_every_batch_and_length():
     model = opc.onnx.load(proto := encoder())
