@@ -192,8 +192,7 @@ def _compile(who: DeviceToolchain, command: list[str], source: str, target: Targ
                 return Binary(made.read_bytes(), log)
     except OSError as error:
         raise ToolchainError(f"{who} made no code for {target.name}: {error}") from None
-    outcome = f"crashed with signal {-done.returncode}" if done.returncode < 0 else "failed"
     raise ToolchainError(
-        f"{who} {outcome} for {target.name}; check that this version knows {target.architecture}"
-        f"\n{log[:4000]}".rstrip()
+        f"{who} {processes.ending(done)} for {target.name}; check that this version knows "
+        f"{target.architecture}\n{log[:4000]}".rstrip()
     )

@@ -33,7 +33,7 @@ from opc.runtime.tree import Path
 if TYPE_CHECKING:
     from xdsl.passes import ModulePass
 
-_RECOMPILATIONS = 8
+RECOMPILATIONS = 8
 """How many programs one function may have before it warns."""
 
 _REPLACED = "a dtype, an operator or a kernel was replaced"
@@ -252,7 +252,7 @@ class Jitted(_native.Dispatcher):
         data = call.data(self._static)
         kinds: dict[Path, Hashable] = {("the nesting",): tree.outline(call.arguments)}
         target = placement.target_for(self._target, call.placed(self._static))
-        kinds[_TARGET] = placement.of_device(target) if targets.resolve(target).is_gpu else target
+        kinds[_TARGET] = placement.of_device(target)
         for path, leaf in tree.leaves(call.arguments):
             if path in _RECEIVERS and path not in data and hasattr(leaf, "__dict__"):
                 # The program keeps it alive, and its attributes are watched.
@@ -332,7 +332,7 @@ class Jitted(_native.Dispatcher):
         watches = (*traced.watches, *self._attributes(call))
         entry = _Entry(driver.build(traced, str(kinds[_TARGET])), kinds, watches)
 
-        if self._will_warn and len(self._entries) >= _RECOMPILATIONS:
+        if self._will_warn and len(self._entries) >= RECOMPILATIONS:
             self._will_warn = False
             warnings.warn(
                 f"{title_of(self.__wrapped__)} has been compiled {len(self._entries) + 1} times, "

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from opc.runtime import targets
 from opc.runtime.arguments import device_of
 from opc.runtime.tree import Path
 
@@ -19,7 +20,12 @@ def target_for(named: str | None, leaves: Iterable[tuple[Path, Any]]) -> str:
 
 
 def of_device(target: str) -> str:
-    """The full name of a GPU target, such as `hip:gfx90a` for `hip`. No device is an error."""
+    """The full name of a GPU target, such as `hip:gfx90a` for `hip`. No device is an error.
+
+    A CPU's name stays as it is.
+    """
+    if not targets.resolve(target).is_gpu:
+        return target
     from opc.runtime.gpu import devices
 
     return devices.for_host_arrays(target).target

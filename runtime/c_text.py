@@ -14,6 +14,7 @@ _KEYWORDS = """
     constinit decltype delete dynamic_cast explicit export friend mutable namespace new noexcept not
     not_eq operator or or_eq private protected public reinterpret_cast requires static_cast template
     this throw try typeid typename using virtual wchar_t xor xor_eq
+    co_await co_return co_yield
     blockDim blockIdx gridDim threadIdx warpSize i386 linux unix
 """
 

@@ -223,13 +223,11 @@ class Program(_native.Dispatcher):
         for path in given.keys() - set(self._convention.inputs):
             if path not in self._convention.fixed:
                 raise DTypeError(f"{self._describe()} has no input {tree.show(path)}")
-            if (is_array(given[path]) and given[path].ndim) or identity(given[path]) != identity(
-                fixed := self._convention.fixed[path]
-            ):
-                fixed = self._convention.fixed[path]
+            value, fixed = given[path], self._convention.fixed[path]
+            if (is_array(value) and value.ndim) or identity(value) != identity(fixed):
                 raise DTypeError(
                     f"{self._describe()} was compiled for {tree.show(path)}={fixed!r}, "
-                    f"not {given[path]!r}; compile it again, or use opc.jit"
+                    f"not {value!r}; compile it again, or use opc.jit"
                 )
         inputs = []
         for path, port in zip(self._convention.inputs, self._interface.inputs, strict=True):

@@ -29,8 +29,7 @@ _SECONDS, _MOST_ROUNDS = 0.3, 1000
 
 
 def measure(traced: Traced, target: str) -> Table:
-    is_gpu = targets.resolve(target).is_gpu
-    target = placement.of_device(target) if is_gpu else target
+    is_gpu, target = targets.resolve(target).is_gpu, placement.of_device(target)
     program = driver.build(traced, target)
     module, lowered = driver.module_of(program._graph), driver.module_of(program._graph)
     steps = report(lowered, target).steps

@@ -7,23 +7,17 @@ import re
 from collections.abc import Iterable
 from importlib import resources
 
+from opc.runtime.c_text import KEYWORDS
 from opc.runtime.errors import Error
 
-_KEYWORDS = """
-    alignas alignof asm auto bool break case char const constexpr continue default do double else
-    enum extern false float for goto if inline int long nullptr register restrict return short
-    signed sizeof static static_assert struct switch thread_local true typedef typeof typeof_unqual
-    union unsigned void volatile while
-    and and_eq bitand bitor catch class co_await co_return co_yield compl concept const_cast
-    consteval constinit decltype delete dynamic_cast explicit export friend mutable namespace new
-    noexcept not not_eq operator or or_eq private protected public reinterpret_cast requires
-    static_cast template this throw try typeid typename using virtual xor xor_eq
-    NULL EOF FILE I alloca assert atexit complex errno i386 imaginary isfinite linux main noreturn
-    offsetof signbit std stderr stdin stdout unix
+_PREDEFINED = """
+    NULL EOF FILE I alloca assert atexit complex errno imaginary isfinite main noreturn offsetof
+    signbit std stderr stdin stdout
 """
-"""Of C, of C++, and the macros and types that compilers and common headers define."""
+"""By the common headers that a caller may include beside the library's."""
 
-_RESERVED = re.compile(rf"{'|'.join(_KEYWORDS.split())}|(opc_|OPC_|_[_A-Z])\w*|\w+_(t|MAX|MIN)")
+_WORDS = "|".join([*KEYWORDS, *_PREDEFINED.split()])
+_RESERVED = re.compile(rf"{_WORDS}|(opc_|OPC_|_[_A-Z])\w*|\w+_(t|MAX|MIN)")
 _SYSTEM_LIBRARIES = ("c", "dl", "gcc", "m", "pthread", "rt")
 
 

@@ -6,10 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from opc.compiler.functions.wrappers import Axes, Shape, computed, like_numpy
-from opc.compiler.trace import (
-    manipulation,
-    selection,
-)
+from opc.compiler.trace import manipulation, selection
 
 
 @like_numpy(view=True)

@@ -5,9 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from opc.compiler.functions.wrappers import Shape, like_numpy
-from opc.compiler.trace import (
-    creation,
-)
+from opc.compiler.trace import creation
 
 
 @like_numpy(view=True)

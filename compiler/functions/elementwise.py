@@ -9,9 +9,7 @@ from typing import Any
 import numpy as np
 
 from opc.compiler.functions.wrappers import computed
-from opc.compiler.trace import (
-    arithmetic,
-)
+from opc.compiler.trace import arithmetic
 
 
 def _elementwise(name: str) -> Callable[..., Any]:

@@ -5,11 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from opc.compiler.functions.wrappers import Axes, computed
-from opc.compiler.trace import (
-    reductions,
-    selection,
-    vectors,
-)
+from opc.compiler.trace import reductions, selection, vectors
 
 
 @computed("axis", "dtype", "keepdims")

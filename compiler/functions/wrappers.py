@@ -10,9 +10,7 @@ from typing import Any, ParamSpec
 import numpy as np
 
 from opc.compiler.jit import Jitted
-from opc.compiler.trace import (
-    context,
-)
+from opc.compiler.trace import context
 from opc.compiler.trace.tracer import assign, record, record_array, record_view
 from opc.runtime import foreign, tree
 from opc.runtime.arguments import from_lists, is_array, is_on_device
@@ -21,6 +19,13 @@ from opc.runtime.errors import BoundsError, DeviceError, DTypeError, Error, Shap
 P = ParamSpec("P")
 Axes = int | tuple[int, ...]
 Shape = int | tuple[int, ...]
+
+_ERRORS: dict[type[Exception], type[Error]] = {
+    IndexError: BoundsError,
+    ValueError: ShapeError,
+    TypeError: DTypeError,
+}
+"""What NumPy's errors become. One for an axis is both of the first two."""
 
 
 def computed(*static: str) -> Callable[[Callable[P, Any]], Callable[P, Any]]:
@@ -86,14 +91,8 @@ def like_numpy(*, view: bool = False) -> Callable[[Callable[P, Any]], Callable[P
                 )
             except Error:
                 raise
-            except (IndexError, ValueError, TypeError) as error:
-                kind = (
-                    BoundsError
-                    if isinstance(error, IndexError)
-                    else ShapeError
-                    if isinstance(error, ValueError)
-                    else DTypeError
-                )
+            except tuple(_ERRORS) as error:
+                kind = next(ours for theirs, ours in _ERRORS.items() if isinstance(error, theirs))
                 raise kind(f"{name}: {error}") from None
 
         return public

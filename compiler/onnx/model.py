@@ -14,6 +14,7 @@ import onnx
 
 from opc.compiler import driver, placement
 from opc.compiler.compile import Imported
+from opc.compiler.jit import RECOMPILATIONS
 from opc.compiler.onnx import known, reading, support
 from opc.compiler.onnx.graph import Document
 from opc.compiler.onnx.signature import Signature
@@ -31,9 +32,6 @@ from opc.runtime.convention import Convention
 from opc.runtime.errors import TraceError
 from opc.runtime.observe import events
 from opc.runtime.program import Program
-
-_RECOMPILATIONS = 8
-"""How many programs a model may have before it warns."""
 
 _REMEMBERED = 4096
 """For how many kinds of call the choice of a program is kept."""
@@ -119,7 +117,7 @@ class Model(Imported):
 
     def _route(self, given: Mapping[str, Any]) -> _Entry:
         target = placement.target_for(self._target, (((k,), x) for k, x in given.items()))
-        target = placement.of_device(target) if targets.resolve(target).is_gpu else target
+        target = placement.of_device(target)
         with self._lock:
             if self._generation != registry.generation:
                 self._routes, self._entries, self._generation = {}, [], registry.generation
@@ -173,7 +171,7 @@ class Model(Imported):
         entry = _Entry(driver.build(traced, target), self._kind(given, target), tuple(data))
         why = self._why(given, entry.kind)
         self._entries.append(entry)
-        if len(self._entries) == _RECOMPILATIONS + 1:
+        if len(self._entries) == RECOMPILATIONS + 1:
             message = f"{self._signature.title} has been compiled {len(self._entries)} times"
             warnings.warn(f"{message}, this time because {why}", RuntimeWarning, stacklevel=4)
         return entry

@@ -19,8 +19,6 @@ from opc.runtime.arguments import checked_shadow, from_lists, is_array, is_on_de
 from opc.runtime.dtypes import DType
 from opc.runtime.errors import DTypeError, ShapeError
 
-_SMALLEST_HINT = 64
-
 
 class Signature:
     def __init__(self, document: Document) -> None:
@@ -138,5 +136,5 @@ class _Symbols:
             self._size(n, f"{name}_len{k}", array.shape[k]) for k, n in enumerate(declared)
         )
         examples = {size.name: n for size, n in zip(shape, array.shape, strict=True) if size.name}
-        hints = {symbol: max(inputs.rough(n), _SMALLEST_HINT) for symbol, n in examples.items()}
+        hints = {symbol: inputs.hint_for(n) for symbol, n in examples.items()}
         return Input(Parameter(name, Array(dtypes.from_numpy(array.dtype), shape)), examples, hints)

@@ -75,12 +75,7 @@ def from_example(path: Path, name: str, value: Any, symbolic: Container[int] = (
     names = {axis: f"{name}_len{axis}" for axis in range(array.ndim) if axis in symbolic}
     shape = tuple(Expr.of(names.get(axis, size)) for axis, size in enumerate(array.shape))
     examples = {symbol: array.shape[axis] for axis, symbol in names.items()}
-    # Rounded hints let processes that happen on different sizes share one entry of the disk cache.
-    hints = {
-        symbol: max(rough(size), 64)
-        for symbol, size in examples.items()
-        if size <= DEFAULT_HINT // 2
-    }
+    hints = {symbol: hint_for(n) for symbol, n in examples.items() if n <= DEFAULT_HINT // 2}
     layout = _layout(name, array, shape)
     for stride, actual in zip(layout or (), array.strides, strict=False):
         if stride.name and stride.name not in examples:
@@ -88,6 +83,11 @@ def from_example(path: Path, name: str, value: Any, symbolic: Container[int] = (
             examples[stride.name] = actual
     parameter = Parameter(name, Array(dtypes.from_numpy(array.dtype), shape), layout=layout)
     return Input(parameter, examples, hints, is_scalar=isinstance(value, np.generic))
+
+
+def hint_for(size: int) -> int:
+    """Rounded, so that processes that happen on different sizes share an entry of the cache."""
+    return max(rough(size), 64)
 
 
 def rough(number: int) -> int:

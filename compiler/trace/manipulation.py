@@ -124,9 +124,7 @@ def _along(value: Value, axis: int, item: Any) -> Value:
 def split(x: Any, sections: Any, axis: Any = 0, *, evenly: bool = True) -> list[Value]:
     value, t = array(x), trace()
     k = operands.axis(axis, value.rank, "split")
-    if isinstance(sections, list | tuple | range) or (
-        isinstance(sections, np.ndarray) and sections.ndim
-    ):
+    if operands.is_sequence(sections):
         ends = [None, *sections, None]
         return [_along(value, k, slice(*ends[n : n + 2])) for n in range(len(ends) - 1)]
     count, length = operands.integer(sections, "the number of sections"), value.shape[k]

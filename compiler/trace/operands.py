@@ -184,10 +184,15 @@ def as_dtype(x: Operand, dtype: DType) -> Value:
         raise RangeError(f"a Python integer is too large for {dtype}") from None
 
 
+def keeps_kind(source: DType, target: DType) -> bool:
+    """NumPy's rule `same_kind`: a conversion may not drop a fraction or a sign."""
+    return "buifV".index(source.kind) <= "buifV".index(target.kind)
+
+
 def same_kind(operation: str, x: Operand, dtype: DType) -> Value:
-    """A conversion that `dtype=` asks for, which as in NumPy may not drop a fraction or a sign."""
+    """A conversion that `dtype=` asks for."""
     source = x.dtype if isinstance(x, Value) else F64 if isinstance(x, float) else dtype
-    if "buifV".index(source.kind) > "buifV".index(dtype.kind):
+    if not keeps_kind(source, dtype):
         raise DTypeError(f"{operation} cannot take {source} as {dtype}; convert it with astype")
     return as_dtype(x, dtype)
 
@@ -207,12 +212,13 @@ def integer(number: Any, what: str) -> int:
         raise DTypeError(f"{what} must be an integer, not a {number.__class__.__name__}") from None
 
 
+def is_sequence(items: Any) -> bool:
+    return isinstance(items, tuple | list | range | np.ndarray) and getattr(items, "ndim", 1) > 0
+
+
 def listed(items: Any) -> list[Any]:
     """One item or several, as NumPy takes shapes and axes."""
-    is_sequence = isinstance(items, tuple | list | range) or (
-        isinstance(items, np.ndarray) and items.ndim
-    )
-    return list(items) if is_sequence else [items]
+    return list(items) if is_sequence(items) else [items]
 
 
 def shape(sizes: Any, operation: str) -> Shape:

@@ -31,8 +31,7 @@ def place_of(x: Any, operation: str) -> Place:
 
 
 def _check_kind(source: DType, target: DType, operation: str) -> None:
-    """NumPy's rule `same_kind`."""
-    if "buifV".index(source.kind) > "buifV".index(target.kind):
+    if not operands.keeps_kind(source, target):
         raise DTypeError(
             f"{operation} gives {source}, which cannot be stored in {target}; use astype"
         )
