@@ -11,7 +11,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from opc.compiler import driver, placement, user_passes
+from opc.compiler import driver, modules, placement, user_passes
 from opc.compiler.jit import Jitted, check_compile_time, signature_of
 from opc.compiler.trace import inputs
 from opc.compiler.trace.captured import Constants
@@ -143,7 +143,7 @@ def _bind(
 
 
 def _from_ir(module: ModuleOp, args: Sequence[Any]) -> Traced:
-    user_passes.check_stage(module)
+    modules.check_stage(module)
     (func,) = functions(module)
     parameters = func.parameters.data
     if args and len(args) != len(parameters):

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from opc.compiler import binding, cache, placement, progress, user_passes
+from opc.compiler import binding, cache, modules, placement, progress
 from opc.compiler.toolchain import Toolchain
 from opc.compiler.trace.function import Traced
 from opc.dialects import text
@@ -47,7 +47,7 @@ def build(traced: Traced, target_name: str) -> Program:
     toolchain = Toolchain.find()
     compilers = [toolchain.identity()]
     if target.is_gpu:
-        from opc.compiler import device_toolchains
+        from opc.compiler.toolchain import device_toolchains
 
         compilers.append(device_toolchains.find(target).identity())
 
@@ -71,7 +71,7 @@ def build(traced: Traced, target_name: str) -> Program:
 
 def rebuild(graph: Graph, convention: Convention) -> Program:
     """For a saved program whose code does not suit this machine."""
-    user_passes.check_stage(module_of(graph), "the saved graph")
+    modules.check_stage(module_of(graph), "the saved graph")
     module = text.parse(graph.text, check=False)
     return build(Traced(module, graph.constants, convention), graph.target)
 
@@ -81,7 +81,7 @@ def compile_source(interface: Interface) -> Compiled:
     if not target.is_gpu:
         library = toolchain.build(interface.parts or interface.source, target)
         return Compiled(library, b"", dataclasses.replace(interface, parts=()))
-    from opc.compiler import device_toolchains
+    from opc.compiler.toolchain import device_toolchains
 
     plan = toolchain.build(interface.host_source, targets.NAMED["cpu:generic"])
     return Compiled(
@@ -105,7 +105,7 @@ def generate(module: ModuleOp, target: str) -> Interface:
 def module_of(graph: Graph) -> ModuleOp:
     """A new module at stage `graph`, with its constants' data."""
     module = text.parse(graph.text, check=False)
-    user_passes.add_resources(module, graph.constants)
+    modules.add_resources(module, graph.constants)
     return module
 
 

@@ -6,22 +6,18 @@ anything that it reads, cannot bring back an old kernel.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
-from numpy.typing import NDArray
 from xdsl.dialects.builtin import ModuleOp
 
+from opc.compiler.modules import add_resources, check_stage
 from opc.compiler.trace.function import Traced
 from opc.dialects import text
-from opc.dialects.attributes import Array, array_of
-from opc.dialects.base import ArrayOp
-from opc.dialects.custom import BodyOp, DTypeOp
-from opc.dialects.expr import Expr
-from opc.dialects.function import FuncOp, GuardOp, GuardScalarOp, ReturnOp, functions
-from opc.dialects.sources import ResourceOp, resources
-from opc.runtime import dtypes
+from opc.dialects.attributes import array_of
+from opc.dialects.function import functions
+from opc.dialects.sources import resources
 from opc.runtime.errors import DTypeError, TraceError
 
 if TYPE_CHECKING:
@@ -68,35 +64,6 @@ def apply(passes: Iterable[ModulePass], traced: Traced) -> Traced:
         constants[key] = old if old is not None and is_same else new
         module.body.block.erase_op(op)
     return replace(traced, constants=constants)
-
-
-def add_resources(module: ModuleOp, constants: Mapping[str, NDArray[Any]]) -> None:
-    for key, data in constants.items():
-        array = Array(dtypes.from_numpy(data.dtype), tuple(map(Expr.of, data.shape)))
-        module.body.block.add_op(ResourceOp.make(key=key, type=array, data=data.tobytes()))
-
-
-def check_stage(module: ModuleOp, name: str = "<IR>") -> None:
-    """Whether IR that opc did not make is fit to compile."""
-    try:
-        text.verify(module, name)
-    except (AssertionError, AttributeError, LookupError, ValueError) as error:
-        # Verifiers take for granted what the parser ensures, such as opc's own types.
-        raise TraceError(f"invalid IR in {name}: {error!r}; build it with opc's types") from None
-    kinds = FuncOp | ResourceOp | DTypeOp | BodyOp
-    if len(functions(module)) != 1 or not all(isinstance(op, kinds) for op in module.ops):
-        raise TraceError(
-            f"{name} must hold exactly one graph.func, and otherwise only resources and definitions"
-        )
-    (func,) = functions(module)
-    for op in func.block.ops:
-        if not isinstance(op, ArrayOp | GuardOp | GuardScalarOp | ReturnOp):
-            raise TraceError(
-                f"{op.name} in {name} is not part of stage graph, which is the one that can be "
-                "compiled; print that stage with `opc emit --stage graph`"
-            )
-    if func.returns.prefilled:
-        raise TraceError("prefilled is not part of stage graph; leave it out of graph.return")
 
 
 def _signature(module: ModuleOp) -> object:

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
 
-from opc.compiler import cache, device_toolchains
+from opc.compiler import cache
 from opc.compiler.cli.cache import describe_cache
-from opc.compiler.toolchain import Toolchain
+from opc.compiler.toolchain import Toolchain, device_toolchains
 from opc.runtime import targets, threads
 from opc.runtime.errors import Error
 from opc.runtime.gpu.devices import devices

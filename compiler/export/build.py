@@ -11,13 +11,13 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-from opc.compiler import binding, device_toolchains, placement, processes, progress
+from opc.compiler import binding, placement, progress
 from opc.compiler.compile import Source as Function
 from opc.compiler.compile import to_graph
 from opc.compiler.export import spelling
 from opc.compiler.export.library import Library
 from opc.compiler.export.sources import common_flags, sources_of
-from opc.compiler.toolchain import Toolchain
+from opc.compiler.toolchain import Toolchain, device_toolchains, processes
 from opc.compiler.user_passes import Passes
 from opc.runtime import targets
 from opc.runtime.errors import DeviceError, Error, ToolchainError

@@ -13,8 +13,9 @@ import opc
 from benchmarks.workloads import SIZES, WORKLOADS
 from fuzz import checks, recipes
 from fuzz.graphs import Graph
-from opc.compiler import device_toolchains, driver
+from opc.compiler import driver
 from opc.compiler.compile import to_graph
+from opc.compiler.toolchain import device_toolchains
 from opc.dialects.elementwise import ROWS
 from opc.runtime import dtypes, targets
 from support import assert_same, interesting, python

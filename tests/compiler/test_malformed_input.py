@@ -14,7 +14,8 @@ from opc.compiler import driver
 from opc.compiler.compile import to_graph
 from opc.compiler.trace.inputs import from_spec
 from opc.dialects import text
-from opc.runtime import saved_file, tree
+from opc.runtime import tree
+from opc.runtime.saved import container
 from support import assert_same, normal
 
 WORDS = r"""n m h 0 1 2 -1 99 - + * // floordiv min max ( ) , [ ] f32 i8 bool bf16 strided strides :
@@ -92,7 +93,7 @@ def saved(tmp_path_factory):
         return {"y": x * weights * options["gain"], "rest": [x.shape[0], None]}
 
     opc.compile(f, "f32[n,3]", {"gain": "float"}).save(path)
-    return path, *saved_file.read(path), weights
+    return path, *container.read(path), weights
 
 
 json_values = st.sampled_from(
@@ -116,7 +117,7 @@ def test_a_saved_program_with_a_wrong_manifest_is_refused_or_computes_the_same(s
     inner[last] = data.draw(json_values)
     if data.draw(st.booleans()):
         del inner[last]
-    saved_file.write(path, manifest, sections)
+    container.write(path, manifest, sections)
     with contextlib.suppress(opc.Error):
         results = opc.load(path)(x := normal(2, 3), {"gain": 2.0})
         assert_same(next(y for _, y in tree.leaves(results) if hasattr(y, "size")), x * weights * 2)
@@ -125,7 +126,7 @@ def test_a_saved_program_with_a_wrong_manifest_is_refused_or_computes_the_same(s
 def test_a_saved_graph_is_verified_before_it_is_compiled_again(saved):
     path, manifest, sections, _ = saved
     graph = sections["graph"].tobytes().replace(b"graph.multiply", b"graph.exp")
-    saved_file.write(path, manifest | {"abi": "other"}, sections | {"graph": graph})
+    container.write(path, manifest | {"abi": "other"}, sections | {"graph": graph})
     with pytest.raises(opc.TraceError, match="invalid IR in the saved graph"):
         opc.load(path)
 
@@ -137,6 +138,6 @@ def test_sections_must_fill_a_saved_file(saved, change):
             return super().__len__() + change
 
     path, manifest, sections, _ = saved
-    saved_file.write(path, manifest, sections | {"library": Mismeasured(sections["library"])})
+    container.write(path, manifest, sections | {"library": Mismeasured(sections["library"])})
     with pytest.raises(opc.Error, match=r"malformed.*section"):
         opc.load(path)

@@ -7,7 +7,7 @@ import pytest
 
 import opc
 from opc.compiler.compile import to_graph
-from opc.compiler.user_passes import add_resources
+from opc.compiler.modules import add_resources
 from opc.dialects.evaluate import evaluate
 from opc.dialects.function import functions
 from opc.dialects.matmul import MatmulOp

@@ -14,7 +14,7 @@ import numpy as np
 
 import opc
 from fuzz import emulated
-from opc.compiler import driver, pipeline, user_passes
+from opc.compiler import driver, modules, pipeline
 from opc.compiler.trace import inputs
 from opc.compiler.trace.captured import Constants
 from opc.compiler.trace.function import let_results_be_strided, trace_function
@@ -225,7 +225,7 @@ class _Batch:
     def check_passes(self):
         """Each pass's output verifies and parses back, and until loops appear, is evaluated."""
         traced, flat = self.trace(), [x for each in self.arguments for x in each]
-        user_passes.add_resources(module := traced.module, traced.constants)
+        modules.add_resources(module := traced.module, traced.constants)
         (func,) = functions(module)
         has_loops = False
         for step in (None, *pipeline.passes(self.target)):

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import opc
-from opc.runtime import saved_file, targets
+from opc.runtime import targets
+from opc.runtime.saved import container
 from support import assert_same, normal, python
 
 VERSION_1 = Path(__file__).with_name("version1.opc")
@@ -40,9 +41,9 @@ def assert_is_scaled(program):
 
 
 def edit(path, change):
-    manifest, sections = saved_file.read(path)
+    manifest, sections = container.read(path)
     change(manifest, sections)
-    saved_file.write(path, manifest, sections)
+    container.write(path, manifest, sections)
 
 
 def reports_itself(path, **environment):
@@ -138,7 +139,7 @@ def test_code_that_does_not_suit_is_rebuilt_from_the_graph(path, change, reason)
 @pytest.mark.parametrize("target", ["hip:gfx90a", "cuda:sm_80"])
 def test_a_program_for_a_gpu_that_is_not_here_is_saved_with_its_code(target, tmp_path):
     path = saved(opc.compile(opc.exp, "f32[n]", target=target), tmp_path)
-    assert saved_file.read(path)[1]["device_code"].tobytes().startswith(b"\x7fELF")
+    assert container.read(path)[1]["device_code"].tobytes().startswith(b"\x7fELF")
     assert f"for {target.partition(':')[0]}:" in repr(opc.load(path))
 
 
@@ -157,7 +158,7 @@ def test_a_newer_format_a_bad_manifest_and_a_missing_file_are_errors(path, monke
     with pytest.raises(opc.Error, match="malformed"):
         opc.load(path)
     with monkeypatch.context() as patch:
-        patch.setattr(saved_file, "VERSION", 2)
+        patch.setattr(container, "VERSION", 2)
         edit(path, lambda *_: None)
     with pytest.raises(opc.Error, match="format version 2, and this opc reads up to 1; upgrade"):
         opc.load(path)

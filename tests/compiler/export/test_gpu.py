@@ -10,9 +10,8 @@ import numpy as np
 import pytest
 
 import opc
-from opc.compiler import device_toolchains
-from opc.compiler.device_toolchains import Binary, Simulated
-from opc.compiler.toolchain import Toolchain
+from opc.compiler.toolchain import Toolchain, device_toolchains
+from opc.compiler.toolchain.device_toolchains import Binary, Simulated
 from opc.runtime.gpu import driver
 from support import assert_same, normal
 from support.exported import STRICT, Library, build, run, tensor

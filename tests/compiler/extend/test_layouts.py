@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import opc
-from opc.compiler import device_toolchains, driver
+from opc.compiler import driver
 from opc.compiler.compile import to_graph
+from opc.compiler.toolchain import device_toolchains
 from opc.runtime import targets
 from support.custom import LAYOUTS, assert_fieldwise, filled, register
 

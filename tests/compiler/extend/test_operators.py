@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import opc
-from opc.compiler import device_toolchains, driver
+from opc.compiler import driver
 from opc.compiler.compile import to_graph
 from opc.compiler.emit.bodies import FUNCTIONS
+from opc.compiler.toolchain import device_toolchains
 from opc.dialects import text
 from opc.runtime import targets
 from support import assert_same, normal, tiled

@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 
 import opc
-from opc.compiler import device_toolchains
-from opc.compiler.toolchain import Toolchain
+from opc.compiler.toolchain import Toolchain, device_toolchains
 from opc.runtime import program, targets
 from opc.runtime.convention import Convention
 from opc.runtime.gpu import driver

@@ -8,8 +8,8 @@ from click.testing import CliRunner
 
 import opc
 from benchmarks.gpu import main as benchmark
-from opc.compiler import device_toolchains
 from opc.compiler.cli import main
+from opc.compiler.toolchain import device_toolchains
 from opc.runtime.gpu import devices, driver
 from support import assert_same, normal, python
 

@@ -14,8 +14,7 @@ from importlib import resources
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from opc.compiler import processes
-from opc.compiler.toolchain import SEMANTIC_FLAGS, Toolchain, identity_of
+from opc.compiler.toolchain import SEMANTIC_FLAGS, Toolchain, identity_of, processes
 from opc.runtime import targets
 from opc.runtime.errors import ToolchainError
 from opc.runtime.gpu.driver import rocm_folder

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import opc
-from opc.compiler import processes
+from opc.compiler.toolchain import processes
 from support import assert_same, normal
 
 # It ignores a polite request, and has a child, as `gcc` has `cc1`.

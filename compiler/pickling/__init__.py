@@ -18,8 +18,9 @@ from typing import Any
 
 import cloudpickle
 
-from opc.compiler import definitions, driver, extend
+from opc.compiler import driver, extend
 from opc.compiler.jit import Jitted
+from opc.compiler.pickling import definitions
 from opc.runtime import forks, registry, saved
 from opc.runtime.errors import DTypeError
 from opc.runtime.observe import events

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import opc
-from opc.compiler import device_toolchains
-from opc.compiler.device_toolchains import Clang, RuntimeCompiler
+from opc.compiler.toolchain import device_toolchains
+from opc.compiler.toolchain.device_toolchains import Clang, RuntimeCompiler
 from opc.runtime import targets
 from support import assert_same, python
 

@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from opc.runtime import dtypes, files, program, saved_calls, saved_file, targets, tree
+from opc.runtime import dtypes, files, program, targets, tree
 from opc.runtime.convention import Convention, Slot
 from opc.runtime.errors import DeviceError, Error, ToolchainError
 from opc.runtime.interface import Check, Compiled, Interface, Kernel, Operand, Panels, Port, Step
 from opc.runtime.observe import events
 from opc.runtime.program import Graph, Program
+from opc.runtime.saved import calls, container
 
 _MALFORMED = (
     *(ArithmeticError, AssertionError, AttributeError, LookupError, RecursionError),
@@ -30,7 +31,7 @@ def save(saved: Program, path: str | os.PathLike[str]) -> None:
     graph = saved._graph
     manifest = {
         "target": graph.target,
-        "convention": saved_calls.to_json(saved._convention),
+        "convention": calls.to_json(saved._convention),
         "constants": {
             key: [dtypes.from_numpy(data.dtype).spelling, data.shape]
             for key, data in graph.constants.items()
@@ -38,7 +39,7 @@ def save(saved: Program, path: str | os.PathLike[str]) -> None:
         "abi": _abi(),
     }
     compiled = saved._compiled or Program._compiler().compile_source(saved._interface)
-    sections: dict[str, saved_file.Bytes] = {
+    sections: dict[str, container.Bytes] = {
         "graph": graph.text.encode(),
         "interface": compiled.interface.to_json().encode(),
         "library": compiled.library,
@@ -46,7 +47,7 @@ def save(saved: Program, path: str | os.PathLike[str]) -> None:
     }
     for key, data in graph.constants.items():
         sections[f"constant {key}"] = data.reshape(-1).view(np.uint8)
-    saved_file.write(Path(path), manifest, sections)
+    container.write(Path(path), manifest, sections)
 
 
 def load(path: str | os.PathLike[str]) -> Program:
@@ -55,7 +56,7 @@ def load(path: str | os.PathLike[str]) -> Program:
     It needs a compiler only if the file's code does not suit this machine or this version of opc.
     """
     try:
-        graph, convention, compiled = _parse(*saved_file.read(Path(path)))
+        graph, convention, compiled = _parse(*container.read(Path(path)))
     except _MALFORMED as error:
         raise Error(f"{path} is malformed ({error!r}); save it again") from None
 
@@ -115,7 +116,7 @@ def _parse(
         packed = {each.key: each.source for each in compiled.interface.panels}
         if missing := {packed.get(k, k) for k in compiled.interface.constants} - constants.keys():
             raise KeyError(*missing)
-    return graph, saved_calls.from_json(manifest["convention"]), compiled
+    return graph, calls.from_json(manifest["convention"]), compiled
 
 
 def nearest(name: str) -> str:

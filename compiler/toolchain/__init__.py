@@ -83,7 +83,7 @@ class Toolchain:
 
     def _run(self, *arguments: list[str]) -> str:
         """Once for each list of arguments."""
-        from opc.compiler import processes  # A hit in the cache needs no process.
+        from opc.compiler.toolchain import processes  # A hit in the cache needs no process.
 
         commands = [[*self.command, *each] for each in arguments]
         try:

@@ -1,0 +1,48 @@
+"""Modules at stage `graph` that come from text or from a user's pass, and not from the tracer."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from numpy.typing import NDArray
+from xdsl.dialects.builtin import ModuleOp
+
+from opc.dialects import text
+from opc.dialects.attributes import Array
+from opc.dialects.base import ArrayOp
+from opc.dialects.custom import BodyOp, DTypeOp
+from opc.dialects.expr import Expr
+from opc.dialects.function import FuncOp, GuardOp, GuardScalarOp, ReturnOp, functions
+from opc.dialects.sources import ResourceOp
+from opc.runtime import dtypes
+from opc.runtime.errors import TraceError
+
+
+def add_resources(module: ModuleOp, constants: Mapping[str, NDArray[Any]]) -> None:
+    for key, data in constants.items():
+        array = Array(dtypes.from_numpy(data.dtype), tuple(map(Expr.of, data.shape)))
+        module.body.block.add_op(ResourceOp.make(key=key, type=array, data=data.tobytes()))
+
+
+def check_stage(module: ModuleOp, name: str = "<IR>") -> None:
+    """Whether IR that opc did not make is fit to compile."""
+    try:
+        text.verify(module, name)
+    except (AssertionError, AttributeError, LookupError, ValueError) as error:
+        # Verifiers take for granted what the parser ensures, such as opc's own types.
+        raise TraceError(f"invalid IR in {name}: {error!r}; build it with opc's types") from None
+    kinds = FuncOp | ResourceOp | DTypeOp | BodyOp
+    if len(functions(module)) != 1 or not all(isinstance(op, kinds) for op in module.ops):
+        raise TraceError(
+            f"{name} must hold exactly one graph.func, and otherwise only resources and definitions"
+        )
+    (func,) = functions(module)
+    for op in func.block.ops:
+        if not isinstance(op, ArrayOp | GuardOp | GuardScalarOp | ReturnOp):
+            raise TraceError(
+                f"{op.name} in {name} is not part of stage graph, which is the one that can be "
+                "compiled; print that stage with `opc emit --stage graph`"
+            )
+    if func.returns.prefilled:
+        raise TraceError("prefilled is not part of stage graph; leave it out of graph.return")
