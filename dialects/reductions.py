@@ -14,7 +14,7 @@ from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def
 from opc.dialects.attributes import ArrayType, Int, Ints, Text
 from opc.dialects.base import ArrayOp, Backward, Gradients, Sizes
 from opc.dialects.elementwise import ROWS
-from opc.dialects.expr import ONE, ZERO, Condition, Shape, at_least, equal
+from opc.dialects.expr import ONE, ZERO, Condition, Shape, at_least, ceil_div, equal
 from opc.runtime import dtypes
 from opc.runtime.dtypes import DType
 
@@ -84,9 +84,7 @@ class ReduceOp(_FoldOp):
     def reduced_shape(self) -> Shape:
         sizes = enumerate(self.inputs[0].shape)
         if self.run:
-            return tuple(
-                (n + self.run - 1) // self.run if k in self.axes.data else n for k, n in sizes
-            )
+            return tuple(ceil_div(n, self.run) if k in self.axes.data else n for k, n in sizes)
         return tuple(ONE if k in self.axes.data else n for k, n in sizes)
 
     def requirements(self) -> Iterator[Condition]:
