@@ -8,7 +8,6 @@ from __future__ import annotations
 import ast
 import inspect
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -21,7 +20,7 @@ import numpy as np
 from benchmarks.workloads import SIZES, WORKLOADS
 
 NAMES = ("glu_backward_add", "softmax", "layer_norm_backward")
-ROUNDS = 5
+ROUNDS = 7
 
 _SCRIPT = """\
 from __future__ import annotations
@@ -38,7 +37,7 @@ print(np.asarray(result[0] if isinstance(result, tuple) else result).max(), flus
 
 @dataclass(frozen=True)
 class StartUp:
-    """Median seconds."""
+    """The least seconds of any round, since a busy machine only ever adds to them."""
 
     cold: float
     warm: float
@@ -105,7 +104,7 @@ def measure(name: str, rounds: int = ROUNDS) -> StartUp:
             np.testing.assert_allclose(found, wanted, 1e-4)
             timed.append(seconds)
     # The first round writes the bytecode, and brings the files into memory.
-    return StartUp(*map(statistics.median, zip(*timed[1:], strict=True)))
+    return StartUp(*map(min, zip(*timed[1:], strict=True)))
 
 
 def main() -> None:
