@@ -129,7 +129,9 @@ def test_lent_memory_is_not_reused_while_the_consumer_may_need_it(sim, is_defaul
 
 def test_a_library_with_a_current_stream_gets_its_work_there(sim, monkeypatch):
     """It does what PyTorch's does, which cannot run on a simulator."""
-    x, theirs = opc.to_device(data := normal(311), sim), opc.Stream(sim)
+    x = opc.to_device(data := normal(311), sim)
+    with x.device._context as driver:  # Like PyTorch's, it is never destroyed.
+        theirs = opc.Stream(sim, handle=driver.get("create_stream", 1))
     stream = exchange.lasting_stream(x.device, theirs.handle)
 
     class Streamed(Library):
