@@ -110,7 +110,7 @@ class Sizes:
         depth = _RUN // max(size, 4)
         if constant_load(product.right, self.axes, product):
             source, depth = "constant", _PANEL_DEPTH
-        elif right and is_in_rows and self._is_near(right, product, 256):
+        elif right and is_in_rows and self._is_near(right, product, 256) and self._stays(product):
             source = "in place"
         elif right and is_in_rows and self.is_flat and right.stride(product.variable) is not None:
             # Each row of a block is a stream, and few of those fit in the same sets of L1.
@@ -129,6 +129,14 @@ class Sizes:
         """Whether a step in depth moves at most this many bytes."""
         stride = load.stride(product.variable)
         return stride is not None and abs(stride.evaluate(self.likely)) <= limit
+
+    def _stays(self, product: Product) -> bool:
+        """Whether the right operand is as well read where it is, with its lines split as they are.
+
+        Fetching it from L2 for each few rows is not: that goes at half the speed of a packed copy.
+        """
+        size = self._count(product.depth * self.columns) * product.dtype.size
+        return size <= self.target.l1_bytes or self._count(self.rows) <= _FEW // 2
 
     def _largest(self) -> tuple[int, int]:
         """A block of the right operand and a tile of sums stay in L2, and the left streams by."""
