@@ -61,7 +61,7 @@ def passes(target: str, stage: str = "kernel") -> Iterator[FunctionPass]:
     # Fusion prices repeated work, so it must not see work that is written twice.
     yield Simplify()
     # After simplifying, so that a reduction that is written twice is split once.
-    yield SplitReductions(enough_rows, searches=is_gpu)
+    yield SplitReductions(enough_rows)
     yield Fuse(enough_rows)
     if stage == "fused":
         return

@@ -52,6 +52,8 @@ from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.reductions import COMBINERS, SEARCHES
 from opc.dialects.sources import ConstantOp
+from opc.runtime import dtypes
+from opc.runtime.dtypes import DType
 
 
 @irdl_attr_definition
@@ -254,6 +256,15 @@ class ReduceOp(LoopOp):
     @property
     def is_scan(self) -> bool:
         return bool(self.accumulate.running.uses)
+
+    @property
+    def is_search(self) -> bool:
+        return self.kind.data in SEARCHES
+
+    @property
+    def position_dtype(self) -> DType:
+        """What a search on a CPU holds positions in while it runs."""
+        return dtypes.integer(max(array_of(self.accumulate.value).dtype.size, 2))
 
     def verify_(self) -> None:
         folds = sum(isinstance(op, AccumulateOp) for op in self.block.ops)

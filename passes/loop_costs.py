@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from xdsl.ir import Operation, SSAValue
 
@@ -19,6 +19,7 @@ from opc.dialects.kernel import (
     LoadOp,
     LoopOp,
     ParallelOp,
+    ReduceOp,
     ScratchOp,
     StoreOp,
     is_scratch,
@@ -26,6 +27,7 @@ from opc.dialects.kernel import (
     nonempty,
 )
 from opc.passes import costs
+from opc.runtime.dtypes import DType
 from opc.runtime.targets import Target
 
 CHUNK = 2000
@@ -58,6 +60,15 @@ def chunks(whole: Expr, facts: Facts) -> Expr:
 
 def inside(loop: Operation) -> list[Op]:
     return [op for op in loop.walk() if isinstance(op, Op) and op is not loop]
+
+
+def _dtypes(op: Operation) -> Iterator[DType]:
+    """A search widens its positions only at its end, and two registers can store them."""
+    source = op.value.owner if isinstance(op, StoreOp) else op
+    if isinstance(source, ReduceOp) and source.is_search:
+        yield source.position_dtype
+    else:
+        yield from (working_dtype(array_of(x).dtype) for x in (*op.operands, *op.results))
 
 
 class NestAnalysis:
@@ -106,8 +117,7 @@ class NestAnalysis:
 
     def lanes(self, ops: Iterable[Operation]) -> int:
         """As many as fill a register with the widest type that these work on."""
-        values = (x for op in ops for x in (*op.operands, *op.results))
-        kinds, whole = (working_dtype(array_of(x).dtype) for x in values), self.target.vector_bytes
+        kinds, whole = (kind for op in ops for kind in _dtypes(op)), self.target.vector_bytes
         return whole // max(
             (k.lane_size if k.size <= _WIDEST else whole for k in kinds), default=whole
         )

@@ -32,7 +32,6 @@ from opc.dialects.kernel import (
     StoreOp,
     TransposeOp,
 )
-from opc.dialects.reductions import SEARCHES
 from opc.dialects.signature import fresh_name
 from opc.passes.loop_costs import (
     AHEAD,
@@ -242,8 +241,9 @@ class RowPlan(NestAnalysis):
             if lanes > 1:
                 properties["lanes"] = Int(lanes)
             if isinstance(loop, ReduceOp):
-                in_order = loop.is_scan or loop.kind.data in SEARCHES
-                if not in_order and cost < _LIGHT and self.length(extent) >= _SIDE_BY_SIDE * lanes:
+                # A search's slots are costly to merge.
+                enough = _SIDE_BY_SIDE * lanes * (8 if loop.is_search else 1)
+                if not loop.is_scan and cost < _LIGHT and self.length(extent) >= enough:
                     properties["unroll"] = Int(_SIDE_BY_SIDE)
             elif lanes > 1 and (loop in streamed or cost > LONG_BODY):
                 properties["predicated"] = Flag(True)

@@ -15,6 +15,7 @@ from opc.dialects.builder import Value, with_size
 from opc.dialects.expr import ONE, product
 from opc.dialects.function import FuncOp
 from opc.dialects.reductions import SEARCHES, ReduceOp
+from opc.dialects.sources import IotaOp
 from opc.passes import costs
 from opc.passes.base import FunctionPass, rewrite
 from opc.passes.layouts import step_along
@@ -46,18 +47,16 @@ class SplitReductions(FunctionPass):
     name = "split-reductions"
 
     enough_rows: int = costs.ENOUGH_ROWS
-    searches: bool = False
-    """Whether a long search becomes two reductions. They read it twice, but in parallel."""
 
     def run(self, func: FuncOp) -> None:
-        likely = func.likely_values()
+        facts, likely = func.facts(), func.likely_values()
 
         def split(op: ArrayOp, operands: list[Value]) -> Value | None:
             if not isinstance(op, ReduceOp) or op.run:
                 return None
             value, kind = operands[0], op.kind.data
             if kind in SEARCHES:
-                return search(value, kind, op.axes.data[0]) if self.searches else None
+                return search(value, kind, op.axes.data[0])
             for axis in sorted((k for k in op.axes.data if value.shape[k] != 1), reverse=True):
                 value = reduce(value, kind, axis)
             return value.reshape(op.array.shape)
@@ -79,9 +78,12 @@ class SplitReductions(FunctionPass):
             is_short = length.is_constant and length.offset <= costs.ONE_THREAD
             if is_short or not has_few_rows(x, axis):
                 return None
-            is_best = x.apply("equal", reduce(x, SEARCHES[kind], axis))
-            is_best = is_best | x.apply("isnan") if x.dtype.kind == "f" else is_best
-            return reduce(is_best.where(x.coordinates(axis), I64.limits[1]), "min", axis)
+            # The best of each run is found in parallel. Only the winning run is then searched.
+            start = _in_runs(x, SEARCHES[kind], axis, _RUN, shortest=0).reduce(kind, [axis]) * _RUN
+            run = with_size((ONE,) * x.rank, axis, facts.minimum(length, _RUN))
+            places = start + x.builder.make(IotaOp, (), Array(I64, run), axis=axis)
+            places = places.apply("minimum", x.builder.size(length - 1))
+            return start + x.gather({axis: places}).reduce(kind, [axis])
 
         rewrite(func, split)
 

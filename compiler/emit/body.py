@@ -72,6 +72,8 @@ class Body:
         end = step.lanes if self.target.is_gpu else step.count
         if self.target.is_gpu:
             self.out.line(f"OPC_UNROLL({end})")
+        elif not step.is_partial:  # Or the vector is made in memory, and loading it stalls.
+            self.out.line(f"#pragma GCC unroll {end}")
         with self.out.block(f"for ({self.out.index} {k} = 0; {k} < {end}; {k}++)"):
             if self.target.is_gpu and step.is_partial:
                 self.out.line(f"if ({k} >= count) continue;")

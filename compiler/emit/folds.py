@@ -13,11 +13,9 @@ from opc.compiler.emit.vectors import Vector, literal
 from opc.dialects.attributes import array_of
 from opc.dialects.custom import identity_of
 from opc.dialects.elementwise import ROWS, ElementwiseOp
-from opc.dialects.expr import Expr
 from opc.dialects.kernel import ReduceOp
-from opc.dialects.reductions import COMBINERS, SEARCHES, identity
+from opc.dialects.reductions import COMBINERS, identity
 from opc.runtime import dtypes
-from opc.runtime.dtypes import I64
 from opc.runtime.registry import Key
 
 RUN = 32
@@ -78,19 +76,25 @@ class Fold:
     def emit(self) -> None:
         out, kind = self.out, self.identity.type
         out.line(f"{kind} {self.partials}[] = {{{', '.join([str(self.identity)] * self.unroll)}}};")
-        if self.has_total and self.dtype.is_custom:
-            out.line(f"{kind} {self._name('total')} = {self.identity};")
-        elif self.has_total:
-            out.line(f"{kind} {self._name('total')} = {{0}}, {self._name('error')} = {{0}};")
-        if self.kind in SEARCHES:
-            out.line(f"i64x{self.width} {self._name('where')} = {{0}};")
+        self._declare_state()
         self._sweep()
         if not self.op.is_scan:
             self.body.define(self.op.result, self._result())
 
+    def _declare_state(self) -> None:
+        """What it keeps beside the partial results."""
+        out, kind = self.out, self.identity.type
+        if self.has_total and self.dtype.is_custom:
+            out.line(f"{kind} {self._name('total')} = {self.identity};")
+        elif self.has_total:
+            out.line(f"{kind} {self._name('total')} = {{0}}, {self._name('error')} = {{0}};")
+
+    def _declare(self, noun: str, x: Vector, *, is_const: bool = True) -> Vector:
+        name = self.out.names.define((self.op, noun, x.text), noun, numbered=True)
+        self.out.line(f"{'const ' * is_const}{x.type} {name} = {x.bare()};")
+        return replace(x, text=name)
+
     def _result(self) -> Vector:
-        if self.kind in SEARCHES:
-            return self._first_extreme()
         return self._across_lanes(self._total()) if self.lanes > 1 else self._total()
 
     def _total(self) -> Vector:
@@ -157,29 +161,23 @@ class Fold:
 
     def _fold_in(self, which: str, has_idle_lanes: bool) -> None:
         body, outer = self.body, self.body.accumulate
-        partial = self._vector(f"{self.partials}[{which}]")
-        body.accumulate = lambda value: self._accumulate(partial, value, has_idle_lanes)
+        body.accumulate = lambda value: self._accumulate(which, value, has_idle_lanes)
         body.block(self.op.block)
         body.accumulate = outer
 
-    def _accumulate(self, partial: Vector, value: SSAValue, has_idle_lanes: bool) -> Vector:
-        x, maker = self.body.values[value].spread(self.width), value.owner
+    def _operand(self, value: SSAValue, has_idle_lanes: bool) -> Vector:
+        x = self.body.values[value].spread(self.width)
+        if not has_idle_lanes:
+            return x
+        lanes = Vector("", dtypes.integer(self.dtype.lane_size), self.width)
+        is_active = lanes.call("lanes").compared("<", lanes.call("splat", "count"))
+        return x.call("select", is_active, x, self.identity)
+
+    def _accumulate(self, which: str, value: SSAValue, has_idle_lanes: bool) -> Vector:
+        partial, maker = self._vector(f"{self.partials}[{which}]"), value.owner
+        x = self._operand(value, has_idle_lanes)
         is_product = isinstance(maker, ElementwiseOp) and maker.row.name == "multiply"
-        if has_idle_lanes:
-            lanes = Vector("", dtypes.integer(self.dtype.lane_size), self.width)
-            x = x.call(
-                "select",
-                lanes.call("lanes").compared("<", lanes.call("splat", "count")),
-                x,
-                self.identity,
-            )
-        if self.kind in SEARCHES:
-            where = Vector(self._name("where"), I64, self.width)
-            position = self.op.position.data if self.op.position else Expr.of(self.variable)
-            here = where.call("splat", self.out.expr(position))
-            here = here.combined("+", here.call("lanes")) if self.lanes > 1 else here
-            self._take_if(self._beats(x, partial), x, here, partial, where)
-        elif is_product and self._is_float_sum() and not has_idle_lanes:
+        if is_product and self._is_float_sum() and not has_idle_lanes:
             assert isinstance(maker, ElementwiseOp)
             factors = (self.body.values[factor].spread(self.width) for factor in maker.operands)
             self.out.line(f"{partial} = {partial.call('fma', *factors, partial)};")
@@ -210,7 +208,7 @@ class Fold:
             )
         return Vector(first.lane(0), first.element, 0).spread(1)
 
-    # Searches
+    # What the searches of a CPU and of a GPU share
 
     def _beats(self, x: Vector, best: Vector) -> Vector:
         """Strictly, so that the first of equals stays. NaN beats everything but NaN."""
@@ -230,25 +228,6 @@ class Fold:
     ) -> None:
         take = self._name("take")
         self.out.line(f"const {mask.type} {take} = {mask.bare()};")
-        wide = self.body.arithmetic.mask(replace(mask, text=take), I64, best.lanes)
+        wide = self.body.arithmetic.mask(replace(mask, text=take), where.element, best.lanes)
         self.out.line(f"{best} = {best.call('select', take, value, best)};")
         self.out.line(f"{where} = {position.call('select', wide, position.bare(), where)};")
-
-    def _first_extreme(self) -> Vector:
-        best, where = (
-            self._vector(f"{self.partials}[0]"),
-            Vector(self._name("where"), I64, self.width),
-        )
-        if self.lanes == 1:
-            return where
-        with self.out.block(self._halving()):
-            other, there = (
-                self._vector(self._name("other")),
-                replace(where, text=self._name("there")),
-            )
-            for copy, source in ((other, best), (there, where)):
-                self.out.line(
-                    f"const {copy.type} {copy} = {self._swapped(source, self._name('d'))};"
-                )
-            self._take_if(self._comes_first(other, there, best, where), other, there, best, where)
-        return Vector(f"{where}[0]", I64, 0).spread(1)

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+
+from xdsl.ir import SSAValue
 
 from opc.compiler.emit import loops
 from opc.compiler.emit.body import Body, Step
 from opc.compiler.emit.folds import RUN, Fold
 from opc.compiler.emit.vectors import Vector
 from opc.dialects.attributes import array_of
-from opc.dialects.expr import ZERO, at_least, product
+from opc.dialects.expr import ZERO, Expr, at_least, product
 from opc.dialects.kernel import (
     BarrierOp,
     ForOp,
@@ -148,6 +149,22 @@ class TeamFold(Fold):
         is_short = not has_steps or (self.extent.is_constant and self.extent.offset <= RUN)
         self.has_total, self.period = self._may_round() and not is_short, RUN
 
+    def _declare_state(self) -> None:
+        super()._declare_state()
+        if self.kind in SEARCHES:
+            self.out.line(f"i64x{self.width} {self._name('where')} = {{0}};")
+
+    def _accumulate(self, which: str, value: SSAValue, has_idle_lanes: bool) -> Vector:
+        if self.kind not in SEARCHES:
+            return super()._accumulate(which, value, has_idle_lanes)
+        x, best = self._operand(value, has_idle_lanes), self._vector(f"{self.partials}[{which}]")
+        where = Vector(self._name("where"), I64, self.width)
+        position = self.op.position.data if self.op.position else Expr.of(self.variable)
+        here = where.call("splat", self.out.expr(position))
+        here = here.combined("+", here.call("lanes")) if self.lanes > 1 else here
+        self._take_if(self._beats(x, best), x, here, best, where)
+        return best
+
     def _sweep(self) -> None:
         with _steps(self.body, self.op):
             with _vector(self.body, self.op):
@@ -173,11 +190,6 @@ class TeamFold(Fold):
 
     def _lane(self, x: Vector, lane: str) -> Vector:
         return x if x.lanes == 1 else Vector(x.lane(lane), x.element, 0).spread(1)
-
-    def _declare(self, noun: str, x: Vector, *, is_const: bool = True) -> Vector:
-        name = self.out.names.define((self.op, noun, x.text), noun, numbered=True)
-        self.out.line(f"{'const ' * is_const}{x.type} {name} = {x.bare()};")
-        return replace(x, text=name)
 
     def _merge(self, state: Sequence[Vector], others: Sequence[Vector]) -> None:
         if self.kind in SEARCHES:

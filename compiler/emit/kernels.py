@@ -15,6 +15,7 @@ from opc.compiler.emit import accesses, custom, grid, loops, products
 from opc.compiler.emit.bodies import Bodies
 from opc.compiler.emit.body import Body
 from opc.compiler.emit.folds import Fold
+from opc.compiler.emit.searches import Search
 from opc.compiler.emit.vectors import literal
 from opc.compiler.emit.writer import Names, Writer, comment
 from opc.dialects import kernel
@@ -210,8 +211,10 @@ def _emit_block(body: Body, block: Block) -> None:
                 (grid if is_gpu else loops).parallel(body, op)
             case kernel.ForOp():
                 (grid if is_gpu else loops).serial(body, op)
+            case kernel.ReduceOp() if is_gpu:
+                grid.TeamFold(body, op).emit()
             case kernel.ReduceOp():
-                (grid.TeamFold if is_gpu else Fold)(body, op).emit()
+                (Search if op.is_search else Fold)(body, op).emit()
             case kernel.AccumulateOp() if body.accumulate:
                 body.values[op.running] = body.accumulate(op.value)
             case _:

@@ -13,8 +13,8 @@ instantiates `opc_exp_V`. Inside a template,
 
 and the vector types also expand at the end of a name, as in `opc_select_V`. In assembly text,
 `$BITS` expands too, `$P` is x86's suffix (`ps`, `pd`) and `$A` is NEON's arrangement (`4s`).
-`$LANES` lists the lane numbers, `$F` is the suffix of `sqrtf`, and WARP is a GPU's warp width.
-A RECORD is `$WORDS` integers of type `$WORD`.
+`$LANES` lists the lane numbers and `$ELEMENTS` the lanes of `x`. `$F` is the suffix of `sqrtf`,
+and WARP is a GPU's warp width. A RECORD is `$WORDS` integers of type `$WORD`.
 
 An `#if` over N, BITS, BYTES, the element type (F32, I8, ...; FLOAT, SIGNED, UNSIGNED, HALF), NARROW
 (less than a CPU's register) and the target's features is resolved here, so the output shows only
@@ -160,6 +160,7 @@ def _type_words(dtype: DType, lanes: int) -> dict[str, str]:
         "$F": "f" if bits == 32 else "",
         "$BITS": str(bits),
         "$LANES": ", ".join(map(str, range(lanes))),
+        "$ELEMENTS": ", ".join(f"x[{lane}]" for lane in range(lanes)),
         "$P": "pd" if bits == 64 else "ps",
         "$A": f"{lanes}{'bhsd'[dtype.lane_size.bit_length() - 1]}",
     }

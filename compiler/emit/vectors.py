@@ -106,6 +106,7 @@ class Arithmetic:
     def __init__(self, target: Target) -> None:
         # Without AVX-512, GCC changes an integer's width by more than double one lane at a time.
         self._in_steps = "AVX512" not in target.features
+        self._widens_at_once = "AVX2" in target.features
 
     def apply(self, op: PointwiseOp, operands: list[Vector], lanes: int) -> Vector:
         if isinstance(op, CastOp) and op.array.dtype.is_custom:  # From itself.
@@ -178,10 +179,20 @@ class Arithmetic:
         if x.element.is_integer and dtype.is_integer:
             return self._resize(x, dtype)
         if x.element.is_integer:
-            return _convert(self._resize(x, I32) if x.element.size < 4 else x, dtype)
-        return self._saturate(x, dtype) if dtype.is_integer else _convert(x, dtype)
+            return self._to_float(self._resize(x, I32) if x.element.size < 4 else x, dtype)
+        return self._saturate(x, dtype) if dtype.is_integer else self._to_float(x, dtype)
+
+    def _is_widened(self, x: Vector, dtype: DType) -> bool:
+        return self._widens_at_once and x.lanes > 1 and x.element.size < dtype.size
+
+    def _to_float(self, x: Vector, dtype: DType) -> Vector:
+        is_widened = self._is_widened(x, dtype) and x.element.kind != "u"
+        return x.call("as_f64", x, to=dtype) if is_widened else _convert(x, dtype)
 
     def _resize(self, x: Vector, dtype: DType) -> Vector:
+        if self._is_widened(x, dtype):
+            wide = dtypes.integer(dtype.size)
+            return x.call(f"as_{wide.name}", x, to=wide).viewed_as(dtype)
         while (size := x.element.size) != dtype.size:
             step = (size * 2 if size < dtype.size else size // 2) if self._in_steps else dtype.size
             x = _convert(x, dtypes.integer(step, signed=x.element.kind == "i"))

@@ -9,6 +9,16 @@ OPC_INLINE V opc_clamp_V(V x, T low, T high) {
 }
 #endif
 
+/* Each is one instruction. Of `__builtin_convertvector`, GCC makes one for each half, and more. */
+OPC_INLINE i16xN opc_as_i16_V(V x) { return (i16xN){$ELEMENTS}; }
+OPC_INLINE i32xN opc_as_i32_V(V x) { return (i32xN){$ELEMENTS}; }
+OPC_INLINE i64xN opc_as_i64_V(V x) { return (i64xN){$ELEMENTS}; }
+OPC_INLINE f64xN opc_as_f64_V(V x) { return (f64xN){$ELEMENTS}; }
+
+#if BF16 && AVX2
+OPC_INLINE f32xN opc_widen_V(V x) { return (f32xN)((u32xN)opc_as_i32_V(x) << 16); }
+#endif
+
 #if BF16
 OPC_INLINE f32xN opc_widen_V(V x) { return (f32xN)(__builtin_convertvector(x, u32xN) << 16); }
 #endif
@@ -63,8 +73,17 @@ OPC_INLINE V opc_nextafter_V(V from, V to) {
 #if F32
 OPC_INLINE bf16xN opc_to_bf16_V(V x) {
     const U bits = (U)x, rounded = bits + 0x7fff + (bits >> 16 & 1);
+#if AVX2 && N == 8
+    /* All ones is a NaN. GCC would mask and pack where one shuffle takes the upper halves. */
+    const u16x16 halves = (u16x16)(rounded | (U)(x != x));
+    const u16x16 odd = {1, 3, 5, 7, 1, 3, 5, 7, 9, 11, 13, 15, 9, 11, 13, 15};
+    u64x4 quarters = (u64x4)opc_shuffle_u16x16(halves, halves, (i16x16)odd);
+    quarters = opc_shuffle_u64x4(quarters, quarters, (i64x4){0, 2, 0, 2});
+    return (bf16xN)(u64x2){quarters[0], quarters[1]};
+#else
     return __builtin_convertvector(opc_select_U((M)(x != x), bits | 0x400000, rounded) >> 16,
                                    bf16xN);
+#endif
 }
 
 OPC_UNUSED OPC_INLINE f16xN opc_to_f16_by_bits_V(V x) {

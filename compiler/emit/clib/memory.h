@@ -93,6 +93,35 @@ OPC_INLINE V opc_load_reversed_V(const char *from, i64 count) {
     return opc_shuffle_V(v, v, (opc_splat_M(count - 1) - opc_lanes_M()) & (N - 1));
 }
 
+/* Lane by lane. A whole vector is put together in registers: loading it from memory would stall. */
+OPC_INLINE V opc_load_each_V(const char *from, i64 stride, i64 count) {
+#if N <= 16
+    if (__builtin_expect(count == N, 1)) {
+        T x[N];
+#pragma GCC unroll 16
+        for (int lane = 0; lane < N; lane++, from += stride) {
+            __builtin_memcpy(&x[lane], from, sizeof(T));
+        }
+        return (V){$ELEMENTS};
+    }
+#endif
+    return opc_load_lanes_V(from, stride, count);
+}
+
+OPC_INLINE void opc_store_each_V(char *to, V v, i64 stride, i64 count) {
+#if N <= 16
+    if (__builtin_expect(count == N, 1)) {
+#pragma GCC unroll 16
+        for (int lane = 0; lane < N; lane++, to += stride) {
+            const T element = v[lane];
+            __builtin_memcpy(to, &element, sizeof(T));
+        }
+        return;
+    }
+#endif
+    opc_store_lanes_V(to, v, stride, count);
+}
+
 OPC_INLINE V opc_gather_V(const char *from, i64 stride, i64 count) {
     if (stride == sizeof(T)) return opc_load_first_V(from, count);
 #if AVX512 && BYTES >= 16 && BITS >= 32
@@ -110,16 +139,32 @@ OPC_INLINE V opc_gather_V(const char *from, i64 stride, i64 count) {
         return v;
     }
 #endif
-    return opc_load_lanes_V(from, stride, count);
+    return opc_load_each_V(from, stride, count);
 }
 
 OPC_INLINE void opc_scatter_V(char *to, V v, i64 stride, i64 count) {
     if (stride == sizeof(T)) opc_store_first_V(to, v, count);
-    else opc_store_lanes_V(to, v, stride, count);
+    else opc_store_each_V(to, v, stride, count);
 }
 
 /* Every second, third or fourth element: `step` is a constant. */
 OPC_INLINE V opc_load_every_V(const char *from, int step, i64 count) {
+#if (SSE4 || NEON) && BYTES >= 8 && N >= 4 && N <= 32
+    if (__builtin_expect(count == N, 1)) {
+        V whole = opc_load_V(from);
+        const M order = opc_lanes_M() * opc_splat_M(step);
+        whole = opc_shuffle_V(whole, whole, order & (N - 1));
+#pragma GCC unroll 4
+        for (int k = 1; k < step; k++) {
+            /* The last part ends with the last element, since the array may. */
+            const int start = k * N - (k == step - 1 ? step - 1 : 0);
+            const M at = order - opc_splat_M(start), is_here = (M)(at >= 0) & (M)(at < N);
+            const V part = opc_load_V(from + start * sizeof(T));
+            whole = opc_shuffle_V(whole, part, opc_select_M(is_here, at + N, opc_lanes_M()));
+        }
+        return whole;
+    }
+#endif
 #if AVX2 && BYTES >= 16 && BITS >= 32
     const M wanted = opc_lanes_M() * step;
     V v = {0};
@@ -132,7 +177,7 @@ OPC_INLINE V opc_load_every_V(const char *from, int step, i64 count) {
     }
     return v;
 #else
-    return opc_load_lanes_V(from, step * sizeof(T), count);
+    return opc_load_each_V(from, step * sizeof(T), count);
 #endif
 }
 
@@ -148,7 +193,7 @@ OPC_INLINE void opc_store_every_V(char *to, V v, int step, i64 count) {
         opc_store_masked_V(to + k * BYTES, spread, mask >> k * N);
     }
 #else
-    opc_store_lanes_V(to, v, step * sizeof(T), count);
+    opc_store_each_V(to, v, step * sizeof(T), count);
 #endif
 }
 

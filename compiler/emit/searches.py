@@ -1,0 +1,83 @@
+"""`argmax` and `argmin` on a CPU.
+
+Positions are as narrow as the values, so that both fill one register. They count from the start of
+a period, at the end of which the best so far moves into a total whose position has 64 bits.
+"""
+
+from __future__ import annotations
+
+from xdsl.ir import SSAValue
+
+from opc.compiler.emit.body import Body
+from opc.compiler.emit.folds import Fold
+from opc.compiler.emit.vectors import Vector
+from opc.dialects.kernel import ReduceOp
+from opc.runtime.dtypes import I64
+
+
+class Search(Fold):
+    def __init__(self, body: Body, op: ReduceOp) -> None:
+        super().__init__(body, op)
+        dtype = op.position_dtype if self.width > 1 else I64
+        self.period = 1 << 8 * dtype.size - 2
+        is_short = self.extent.is_constant and self.extent.offset <= self.period
+        self.has_total = dtype is not I64 and not is_short
+        self.places = Vector(self._name("at"), dtype, self.width)
+        rows = body.step.lanes
+        self.total = Vector(self._name("total"), self.dtype, rows)
+        self.where = Vector(self._name("where"), I64, rows)
+
+    def _slot(self, which: object) -> tuple[Vector, Vector]:
+        place = Vector(f"{self.places}[{which}]", self.places.element, self.width)
+        return self._vector(f"{self.partials}[{which}]"), place
+
+    def _declare_state(self) -> None:
+        self.out.line(f"{self.places.type} {self.places}[{self.unroll}] = {{{{0}}}};")
+        if self.has_total:
+            total = self._start().spread(self.total.lanes)
+            self.out.line(f"{total.type} {self.total} = {total};")
+            self.out.line(f"{self.where.type} {self.where} = {{0}};")
+
+    def _accumulate(self, which: str, value: SSAValue, has_idle_lanes: bool) -> Vector:
+        x, (best, place) = self._operand(value, has_idle_lanes), self._slot(which)
+        j = self.out.names[self.variable]
+        here = place.call("splat", f"{j} & {self.period - 1:#x}" if self.has_total else j)
+        here = here.combined("+", here.call("lanes")) if self.lanes > 1 else here
+        with self.out.block(""):
+            self._take_if(self._beats(x, best), x, here, best, place)
+        return best
+
+    def _merge(self, other: Vector, there: Vector) -> None:
+        """Into the first slot."""
+        theirs = self._declare("other", other), self._declare("there", there)
+        self._take_if(self._comes_first(*theirs, *self._slot(0)), *theirs, *self._slot(0))
+
+    def _settle(self) -> tuple[Vector, Vector]:
+        """The best of this period, and its position there."""
+        for which in range(1, self.unroll):
+            with self.out.block(""):
+                self._merge(*self._slot(which))
+        best, place = self._slot(0)
+        if self.lanes > 1:
+            with self.out.block(self._halving()):
+                self._merge(*(self._swapped(x, self._name("d")) for x in (best, place)))
+            best, place = (Vector(x.lane(0), x.element, 0).spread(1) for x in (best, place))
+        return best, self.body.arithmetic.cast(place, I64)
+
+    def _end_period(self, start: str) -> None:
+        best, place = self._settle()
+        position = place.combined("+", f"({start})")
+        self._take_if(self._beats(best, self.total), best, position, self.total, self.where)
+
+    def _move_into_total(self, j: str) -> None:
+        with self.out.block(f"if (__builtin_expect({j} % {self.period:#x} == 0, 0))"):
+            self._end_period(f"{j} - {self.period:#x}")
+            for best, place in map(self._slot, range(self.unroll)):
+                self.out.line(f"{best} = {self.identity}, {place} = ({place.type}){{0}};")
+
+    def _result(self) -> Vector:
+        if not self.has_total:
+            return self._settle()[1]
+        with self.out.block(""):
+            self._end_period(f"{self.out.operand(self.extent)} & -{self.period:#x}")
+        return self.where
