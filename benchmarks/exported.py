@@ -13,7 +13,7 @@ import numpy as np
 
 import opc
 from benchmarks.engine import Arrays, Run
-from benchmarks.workloads import Formula
+from benchmarks.workloads.table import Formula
 from opc.compiler.compile import Source
 from opc.compiler.toolchain import Toolchain
 

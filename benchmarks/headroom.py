@@ -43,8 +43,8 @@ def _copies() -> Iterator[tuple[list[Run], int]]:
     source, to, cores = np.ones(SIZES["L"], "f4"), np.ones(SIZES["L"], "f4"), threads.configure()
     parts = np.array_split(to, cores), np.array_split(source, cores)
     with ThreadPoolExecutor(cores) as pool:
-        runs = [lambda: list(pool.map(np.copyto, *parts)), partial(opc.jit(np.copy), source)]
-        yield runs, 2 * source.nbytes
+        own = partial(opc.jit(np.copy), source)
+        yield [lambda: list(pool.map(np.copyto, *parts)), own], 2 * source.nbytes
 
 
 def _symbolic_and_bandwidth(name: str, size: str, copies: list[Run], copied: int) -> list[str]:

@@ -13,8 +13,16 @@ OPC_INLINE V opc_tanh_V(V x) {
 #if FLOAT && !NARROW
 /* e / (e + 2), where e = expm1(2x). By x = 20 that has rounded to 1. */
 OPC_INLINE V opc_tanh_V(V x) {
+#if FMA
+    /* One part of log(2) is enough: where n is large, the quotient hardly depends on e. */
+    const T rounder = OPC_ROUNDER_V + OPC_BIAS_V;
+    V size = opc_at_most_V(opc_abs_V(x), 20), biased = opc_affine_V(size, 2 / OPC_LN2, rounder);
+    V r = opc_add_multiple_V(size + size, biased - rounder, -OPC_LN2);
+    V power = (V)((U)biased << OPC_FRACTION_BITS_V);
+#else
     V n, r = opc_exp_reduce_V(2 * opc_at_most_V(opc_abs_V(x), 20), &n);
     V power = opc_two_to_V(n);
+#endif
     V e = opc_fma_V(opc_expm1_reduced_V(r), power, power - 1);
     return opc_flip_sign_V(e / (e + 2), x);
 }
