@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes.util
+import itertools
 import json
 import math
 import os
@@ -50,8 +51,11 @@ def environment(engine: str) -> dict[str, str]:
     }
 
 
-def _measure(engine: str, cases: Sequence[str], avx2: bool) -> Iterator[tuple[str, float]]:
-    command = [sys.executable, "-m", "benchmarks.engine", engine, *cases]
+def _measure(
+    engine: str, cases: Sequence[str], avx2: bool, checks: bool
+) -> Iterator[tuple[str, float]]:
+    mode = "checked" if checks else "unchecked"
+    command = [sys.executable, "-m", "benchmarks.engine", engine, mode, *cases]
     settings = environment(engine) | (_AVX2_ONLY if avx2 else {})
     with subprocess.Popen(command, env=settings, stdout=subprocess.PIPE) as process:
         for line in process.stdout or ():
@@ -77,9 +81,9 @@ def main(names: tuple[str, ...], sizes: str, rounds: int, out: Path, avx2: bool)
     # The bar is drawn only between cases, since a thread that redrew it would disturb the timing.
     with Progress(auto_refresh=False, transient=True) as progress:
         task = progress.add_task("", total=rounds * len(ENGINES) * len(cases))
-        for engine in [*ENGINES] * rounds:
+        for round_, engine in itertools.product(range(rounds), ENGINES):
             progress.update(task, description=engine, refresh=True)
-            for case, time in _measure(engine, cases, avx2):
+            for case, time in _measure(engine, cases, avx2, checks=round_ == 0):
                 seconds[case][engine] = min(seconds[case][engine], time)
                 progress.update(task, advance=1, refresh=True)
 

@@ -1,6 +1,7 @@
-"""Times one engine, in a process of its own: `python -m benchmarks.engine ENGINE CASE...`.
+"""Times one engine, in a process of its own: `python -m benchmarks.engine ENGINE MODE CASE...`.
 
-It prints one line of JSON for each case, such as `add:S`.
+It prints one line of JSON for each case, such as `add:S`. MODE is `checked`, or `unchecked` for a
+later round: at size L, checking takes longer than timing.
 """
 
 from __future__ import annotations
@@ -152,13 +153,16 @@ def _matches(found: NDArray[Any], wanted: NDArray[Any], tolerance: float) -> boo
     return np.allclose(found.astype(np.float64), wanted, tolerance, floor)
 
 
-def main(engine: str, *cases: str) -> None:
+def main(engine: str, mode: str, *cases: str) -> None:
     for case in cases:
         name, size = case.split(":")
         workload = WORKLOADS[name]
         arrays, medians = workload.inputs(*SIZES[size]), []
         for run in ENGINES[engine](workload, arrays):
-            check(run(), workload, arrays, is_peer=engine != "opc")
+            results = run()
+            if mode != "unchecked":
+                check(results, workload, arrays, is_peer=engine != "opc")
+            del results
             medians.append(median_seconds(run))
         print(json.dumps({"case": case, "seconds": min(medians)}), flush=True)
 

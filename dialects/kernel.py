@@ -345,7 +345,8 @@ class ScratchOp(Op):
 class AccessOp(Op, ABC):
     """Touches one element, `offset` bytes from the buffer's first.
 
-    A GPU moves a vector at once only if it is `aligned`: to its own size, or to 16 bytes.
+    A GPU moves a vector at once only if it is `aligned`: to its own size, or to 16 bytes. In
+    scratch, an aligned access may touch the whole vector even where the loop has fewer lanes left.
     """
 
     offset = prop_def(Size)

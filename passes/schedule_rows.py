@@ -13,6 +13,7 @@ from collections.abc import Container, Iterator
 from itertools import chain
 
 from xdsl.ir import Block, Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from opc.dialects.attributes import Array, Flag, Int, Size, array_of
 from opc.dialects.base import Op
@@ -245,7 +246,7 @@ class RowPlan(NestAnalysis):
                 enough = _SIDE_BY_SIDE * lanes * (8 if loop.is_search else 1)
                 if not loop.is_scan and cost < _LIGHT and self.length(extent) >= enough:
                     properties["unroll"] = Int(_SIDE_BY_SIDE)
-            elif lanes > 1 and (loop in streamed or cost > LONG_BODY):
+            elif lanes > 1 and cost > LONG_BODY:
                 properties["predicated"] = Flag(True)
         if self.across:
             self._put_rows_in_lanes(
@@ -282,28 +283,33 @@ class RowPlan(NestAnalysis):
         for op in inside(vector):
             op.map_properties(lambda expr: expr.substitute({axis: start + Expr.of(axis)}))
             if isinstance(op, AccessOp) and vector.is_ancestor(op.buffer.owner):
-                op.offset = Size(in_lanes(op.buffer, op.offset.data))
+                op.offset, op.aligned = Size(in_lanes(op.buffer, op.offset.data)), Flag(True)
+        turned: dict[tuple[SSAValue, Expr, Expr], SSAValue] = {}
         for op in inside(vector):
             if isinstance(op, ScratchOp):
                 wider = self._tile_scratch(array_of(op.buffer), vector)
                 op.buffer.replace_all_uses_with(wider)
                 op.parent.erase_op(op)  # type: ignore[union-attr]
             elif isinstance(op, LoadOp) and op in transposed:
-                name, length = transposed[op].over.data[-1]
-                size = op.element.dtype.size
-                # Whole blocks are written, so there is room for the last one to overhang.
-                lanes = min(width, 16)
-                scratch = self._tile_scratch(
-                    Array(op.element.dtype, ((length + lanes - 1) // lanes * lanes,)), vector
-                )
-                over = (name, length), (axis, count)
-                nest.block.insert_op_before(
-                    TransposeOp.make(
-                        [op.buffer, scratch], offset=op.offset.data, over=over, lanes=lanes
-                    ),
-                    vector,
-                )
+                (name, length), size = transposed[op].over.data[-1], op.element.dtype.size
+                rows = op.buffer, op.offset.data.substitute({name: 0}), length
+                if rows not in turned:
+                    turned[rows] = self._turned(op, transposed[op], vector)
+                scratch, op.aligned = turned[rows], Flag(True)
                 op.operands, op.offset = [scratch], Size(in_lanes(scratch, Expr.of(name) * size))
+
+    def _turned(self, load: LoadOp, sweep: LoopOp, vector: ForOp) -> SSAValue:
+        """Scratch that holds what the load reads in that sweep, with a row in each lane."""
+        (name, length), lanes = sweep.over.data[-1], min(self.width, 16)
+        # Whole blocks are written, so there is room for the last one to overhang.
+        room = (length + lanes - 1) // lanes * lanes
+        scratch = self._tile_scratch(Array(load.element.dtype, (room,)), vector)
+        over = (name, length), *vector.over.data
+        copy = TransposeOp.make(
+            [load.buffer, scratch], offset=load.offset.data, over=over, lanes=lanes
+        )
+        Rewriter.insert_op(copy, InsertPoint.before(vector))
+        return scratch
 
     def _tile_scratch(self, row: Array, vector: ForOp) -> SSAValue:
         scratch = ScratchOp.make(results=[Array(row.dtype, (*row.shape, Expr.of(self.width)))])

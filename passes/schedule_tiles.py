@@ -32,6 +32,8 @@ from opc.runtime.targets import Target
 _IN_FLIGHT = 4096
 """The bytes that a core must have asked for, over all its arrays, to hide the wait for memory."""
 
+_LONGER = 8
+
 _Tile = dict[str, int | None]
 """The axes inside a tile, outermost first, with its length on each: None for all of it."""
 
@@ -112,6 +114,8 @@ class TilePlan(NestAnalysis):
             rows, columns = (2 * side, 4 * side) if is_large else (side, side)
             return {self.rows: rows, self.axis: max(columns, self.width)}
         room = self.width * _power_of_two_below(max(CHUNK / self.step_cost, 16))
+        if is_large:  # A line that two tiles share is not streamed, and must first be read.
+            room *= _LONGER
         # Axes that are nearer in memory than the vectorised one must be walked while it is cached.
         nearer = order[order.index(self.axis) + 1 :]
         if nearer:
@@ -151,7 +155,7 @@ class TilePlan(NestAnalysis):
         levels: list[tuple[set[str], Block, Operation | None]] = [(set(), top, tiles)]
         """Outermost first: the variables defined so far, a block, and the loop that ends it."""
         block, defined = tiles.block, self.extents.keys() - inner.keys()
-        for loop in self._inner_loops(inner, stream):
+        for loop in self._inner_loops(inner):
             block.add_op(loop)
             levels.append((defined, block, loop))
             block, defined = loop.block, defined | loop.extents.keys()
@@ -181,12 +185,12 @@ class TilePlan(NestAnalysis):
         conditions = [*self.nonempty(), *conditions]
         return [IfOp.make(body=ops, that=tuple(conditions))] if conditions else ops
 
-    def _inner_loops(self, inner: dict[str, Expr], stream: bool) -> Iterator[ForOp]:
+    def _inner_loops(self, inner: dict[str, Expr]) -> Iterator[ForOp]:
         if rest := tuple(axis for axis in inner.items() if axis[0] != self.axis):
             yield ForOp.make(body=(), over=rest)
         if self.axis:
             over = ((self.axis, inner[self.axis]),)
-            predicated = stream or self.step_cost > LONG_BODY
+            predicated = self.step_cost > LONG_BODY
             yield ForOp.make(body=(), over=over, lanes=self.width, predicated=predicated or None)
 
     def _through_scratch(

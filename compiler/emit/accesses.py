@@ -78,7 +78,7 @@ def _pattern(
         if op.aligned:
             return f"{verb}_first", [step.count]
     elif step.lanes == 1 or (elements == 1 and uneven == 0):
-        return (f"{verb}_first", [step.count]) if step.is_partial else (verb, [])
+        return (f"{verb}_first", [step.count]) if step.is_partial and not op.aligned else (verb, [])
     elif not op.element.dtype.fits_lane:
         pass
     elif uneven == 0 and elements in _FEW:

@@ -82,10 +82,17 @@ def _vector_loop(body: Body, loop: ForOp, lanes: int) -> None:
                 out.line(declaration)
             body.block(loop.block)
 
+    head = _head(body, loop, lanes)
     if loop.predicated:
-        step = _first_step(body, loop, lanes)
-        opening = f"for (i64 {i} = 0, step = {step}; {i} < {end}; {i} += step, step = {lanes})"
-        copy(opening, f"const i64 count = opc_min(step, {end} - {i});", is_partial=True)
+        steps = f"step = {head or lanes}; {i} < {end}; {i} += step, step = {lanes}"
+        count = f"const i64 count = opc_min(step, {end} - {i});"
+        copy(f"for (i64 {i} = 0, {steps})", count, is_partial=True)
+        return
+    if head:  # The short steps at both ends share one copy of the body.
+        first = f"count = opc_min({head} % {lanes}, {end})"
+        with out.block(f"for (i64 {i} = 0, {first}; {i} < {end}; count = {end} - {i})"):
+            copy("if (count)", is_partial=True)
+            copy(f"for ({i} += count; {i} <= {end} - {lanes}; {i} += {lanes})", is_partial=False)
         return
     whole = extent.offset // lanes * lanes if extent.is_constant else f"({end} & -{lanes})"
     if whole:
@@ -97,10 +104,10 @@ def _vector_loop(body: Body, loop: ForOp, lanes: int) -> None:
         copy("", f"const i64 {i} = {whole}, count = {count};", is_partial=True)
 
 
-def _first_step(body: Body, loop: ForOp, lanes: int) -> str:
+def _head(body: Body, loop: ForOp, lanes: int) -> str | None:
     """A short first step aligns the first streamed store for the rest of the loop."""
     for op in loop.block.ops:
         if isinstance(op, StoreOp) and op.stream:
             start = op.offset.data.substitute({loop.over.data[-1][0]: 0})
             return str(in_memory(op, lanes).call("head", address(body, op, start)))
-    return str(lanes)
+    return None

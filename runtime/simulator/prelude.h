@@ -1,6 +1,6 @@
 /* Lets a host compiler take device source, as C or as C++. It follows `module.h`. */
 
-static const opc_sim_thread *opc_sim;
+static __attribute__((unused)) const opc_sim_thread *opc_sim;
 
 #define __global__
 #define __device__

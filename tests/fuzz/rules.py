@@ -158,8 +158,10 @@ def reduce(s):
 
 @rule(2)
 def scan(s):
+    # A GPU cuts a long running sum into runs, and so rounds it in another order.
+    terms, axis = f"whole({s.x})" if s.is_float else s.x, s.one(s.axis, s.axis, None)
     return s.one(
-        f"{s.x}.cum{s.word('sum sum prod')}({s.one(s.axis, s.axis, None)})",
+        s.one(f"{terms}.cumsum({axis})", f"{terms}.cumsum({axis})", f"{s.x}.cumprod({axis})"),
         f"np.{s.word('maximum minimum')}.accumulate({s.x} + 0, {s.axis})",
     )
 
