@@ -33,6 +33,7 @@ _IN_FLIGHT = 4096
 """The bytes that a core must have asked for, over all its arrays, to hide the wait for memory."""
 
 _LONGER = 8
+"""How many times as long a tile is where its stores are streamed."""
 
 _Tile = dict[str, int | None]
 """The axes inside a tile, outermost first, with its length on each: None for all of it."""
@@ -171,6 +172,8 @@ class TilePlan(NestAnalysis):
                 values[original.results[0]] = op.result
             if isinstance(op, StoreOp):
                 op.stream = Flag(True) if stream else None
+            elif isinstance(op, LoadOp) and not stream and self.target.vector_bytes < 64:
+                op.prefetch = None  # Asking for each line twice pays only from main memory.
             # A store stays in the innermost loop, even if it has no variable to depend on.
             needs = defined if isinstance(op, StoreOp) else self.uses[original]
             _, home, end = (

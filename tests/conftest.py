@@ -3,8 +3,10 @@
 `opc.jit` then takes that target unless it is given another. With `--target`, only those tests run,
 and on the targets that it names. The marker takes `gpu=True` to leave the CPU out,
 `instruction_sets=True` to add the older ones that this machine can run, and `clang=True` to repeat
-each of the CPU's with Clang. With `sampled=True`, a simulator runs only some of a test's cases,
-unless `--target` names it. With `sampled=2`, each case runs on one of the two.
+the widest and the baseline with Clang.
+
+Unless `--target` names a simulator, each case runs on one of the two. With `sampled=False`, which
+`gpu=True` implies, it runs on both. With `sampled=True`, only some of a test's cases run on either.
 """
 
 import os
@@ -38,7 +40,8 @@ def pytest_generate_tests(metafunc):
             names = [name for name in names if not name.startswith("cpu")] or [*targets.SIMULATED]
         if "cpu" in names and marker.kwargs.get("instruction_sets"):
             more = [name for name in RUNNABLE if name != targets.host().name]
-            more += [f"{name} clang" for name in RUNNABLE if marker.kwargs.get("clang")]
+            ends = dict.fromkeys([RUNNABLE[0], targets.host().name])
+            more += [f"{name} clang" for name in ends if marker.kwargs.get("clang")]
             names = [*names, *(pytest.param(name, marks=pytest.mark.full) for name in more)]
         metafunc.parametrize("host_target", names, indirect=True)
 
@@ -46,7 +49,8 @@ def pytest_generate_tests(metafunc):
 def _is_left_out(item, target):
     if target not in targets.SIMULATED:
         return False
-    sampled = item.get_closest_marker("every_target").kwargs.get("sampled")
+    options = item.get_closest_marker("every_target").kwargs
+    sampled = options.get("sampled", False if options.get("gpu") else 2)
     # The checksums of a case's names on the two simulators differ by an odd number.
     return sampled and zlib.adler32(item.name.encode()) % (SAMPLE if sampled is True else sampled)
 

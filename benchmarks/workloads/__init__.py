@@ -1,9 +1,8 @@
 """The formulas that are timed. Importing a module of them adds them to the table."""
 
-from benchmarks.workloads import suite
-
-# isort: split
-from benchmarks.workloads import halves
+from benchmarks.workloads import halves, suite
 from benchmarks.workloads.table import BESIDE_BLAS, SIZES, WORKLOADS, Workload, cases
 
-__all__ = ["BESIDE_BLAS", "SIZES", "WORKLOADS", "Workload", "cases", "halves", "suite"]
+SUITE = [name for name in WORKLOADS if name in vars(suite)]
+
+__all__ = ["BESIDE_BLAS", "SIZES", "SUITE", "WORKLOADS", "Workload", "cases", "halves"]

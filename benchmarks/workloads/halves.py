@@ -8,6 +8,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from benchmarks.workloads import suite
 from benchmarks.workloads.table import WORKLOADS, Draw, Workload
 
 
@@ -18,6 +19,6 @@ def _narrowed(original: Workload, dtype: Any) -> Workload:
     return replace(original, group="16-bit", make=make)
 
 
-for _name in ("add", "glu_backward_add", "softmax"):
+for _name in (f.__name__ for f in (suite.add, suite.glu_backward_add, suite.softmax)):
     WORKLOADS[f"{_name}_bf16"] = _narrowed(WORKLOADS[_name], ml_dtypes.bfloat16)
     WORKLOADS[f"{_name}_f16"] = _narrowed(WORKLOADS[_name], np.float16)

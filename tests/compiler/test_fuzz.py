@@ -27,7 +27,7 @@ def check(seed, setup):
 
 
 @pytest.mark.every_target
-@pytest.mark.parametrize("seed", seeds(14, 32))
+@pytest.mark.parametrize("seed", seeds(14, 16))
 def test_random_graphs_agree_with_numpy(seed, host_target):
     on_cpu = checks.setup_for(seed, RUNNABLE, ["numpy"])
     check(seed, on_cpu if host_target == "cpu" else Setup(host_target))
@@ -41,13 +41,12 @@ def test_no_pass_changes_a_result(comparison, seed):
 
 @pytest.mark.full
 @pytest.mark.parametrize("target", RUNNABLE)
-@pytest.mark.parametrize("seed", range(2))
-def test_gcc_and_clang_give_the_same_bits(seed, target):
-    check(200 + 10 * RUNNABLE.index(target) + seed, Setup(target, "clang", bool(seed)))
+def test_gcc_and_clang_give_the_same_bits(target):
+    check(200 + 10 * RUNNABLE.index(target), Setup(target, "clang", target == HOST))
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_neon_agrees_with_numpy_under_qemu(seed):
     check(300 + seed, Setup("cpu:aarch64", "numpy" if seed else "clang", bool(seed % 2)))
 

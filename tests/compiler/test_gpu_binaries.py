@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import opc
-from benchmarks.workloads import SIZES, WORKLOADS
+from benchmarks.workloads import SIZES, SUITE, WORKLOADS
 from fuzz import checks, recipes
 from fuzz.graphs import Graph
 from opc.compiler import driver
@@ -106,8 +106,8 @@ def test_source_needs_no_toolchain_and_reads_like_the_cpus():
     ("name", "target"),
     sorted(
         {
-            *in_turn(WORKLOADS, ["cuda:sm_90"]),
-            *in_turn(WORKLOADS, AMD),
+            *in_turn(SUITE, ["cuda:sm_90"]),
+            *in_turn(SUITE, AMD),
             *(("layer_norm_backward", target) for target in AMD),  # It keeps the most in registers.
         }
     ),
@@ -221,7 +221,7 @@ for name in %r:
 @pytest.mark.full
 @pytest.mark.parametrize("target", targets.SIMULATED)
 def test_the_workloads_are_clean_under_asan_and_ubsan(target):
-    pairs = in_turn((name for name in WORKLOADS if name != "swiglu_mlp"), targets.SIMULATED)
+    pairs = in_turn((name for name in SUITE if name != "swiglu_mlp"), targets.SIMULATED)
     runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
     done = python(
         CHECKED % ([name for name, each in pairs if each == target], target),

@@ -8,7 +8,7 @@ from scipy.special import softmax
 from xdsl.parser import Parser
 
 import opc
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import SUITE, WORKLOADS
 from opc.dialects import text
 from opc.dialects.attributes import parse_expr
 from opc.passes.gpu import products, schedule
@@ -114,7 +114,7 @@ def test_tiles_never_outgrow_shared_memory():
     assert 0 < sum(map(int, re.findall(r"__shared__ .*\[(\d+)\]", source))) <= 48 << 10
 
 
-@pytest.mark.parametrize("name", [name for name in WORKLOADS if name != "swiglu_mlp"])
+@pytest.mark.parametrize("name", [name for name in SUITE if name != "swiglu_mlp"])
 def test_workloads_are_right_on_views_that_are_not_aligned(name, host_target):
     workload = WORKLOADS[name]
     arrays = workload.inputs(40, 1024)

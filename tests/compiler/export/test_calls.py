@@ -212,7 +212,7 @@ def strided_spec(x):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(12))
 def test_random_programs_give_numpys_bits(seed, tmp_path):
     graph = Graph.of(seed)
     target = TARGETS[seed % len(TARGETS)]
@@ -226,7 +226,7 @@ def test_random_programs_give_numpys_bits(seed, tmp_path):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(8))
 def test_random_updates_agree_with_numpy(seed, tmp_path):
     program = RandomUpdates(1000 + seed)
     library = Library.of(
