@@ -236,6 +236,18 @@ def test_a_search_finds_the_first_of_equal_extremes():
     """).check(x=x)
 
 
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.float32])
+def test_a_search_is_right_past_what_its_narrow_positions_can_count(dtype):
+    length = 5 << 14
+    x = np.zeros((9, length), dtype)
+    for row, at in enumerate([0, (1 << 14) - 1, 1 << 14, (3 << 14) + 5, length - 4, length - 1]):
+        x[row, at :: (1 << 14) - 3] = 1
+    search = opc.jit(lambda x, y: (x.argmax(1), (1 - x).argmin(1), y.argmax(0)))
+    for part in (x, x[:, :-3].copy(), x[:, : 1 << 15].copy()):
+        assert_same(search(part, part.T.copy()), (part.argmax(1),) * 3)
+
+
 def test_an_empty_axis_gives_the_identity():
     Expressions("""
         x.sum(1)
