@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 
+import ml_dtypes  # noqa: F401 (It teaches NumPy the name "bfloat16".)
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
