@@ -266,6 +266,19 @@ class ReduceOp(LoopOp):
         """What a search on a CPU holds positions in while it runs."""
         return dtypes.integer(max(array_of(self.accumulate.value).dtype.size, 2))
 
+    @property
+    def period(self) -> int:
+        """How many of its iterations those positions count."""
+        return 1 << 8 * self.position_dtype.size - 2
+
+    @property
+    def stays_narrow(self) -> bool:
+        """Whether it is a search whose position need be widened only as it is stored."""
+        extent = self.over.data[0][1]
+        if not (self.is_search and extent.is_constant and extent.offset <= self.period):
+            return False
+        return all(isinstance(use.operation, StoreOp) for use in self.result.uses)
+
     def verify_(self) -> None:
         folds = sum(isinstance(op, AccumulateOp) for op in self.block.ops)
         if not self.over.data or folds != 1 or self.kind.data not in COMBINERS | SEARCHES:

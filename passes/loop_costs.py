@@ -63,9 +63,8 @@ def inside(loop: Operation) -> list[Op]:
 
 
 def _dtypes(op: Operation) -> Iterator[DType]:
-    """A search widens its positions only at its end, and two registers can store them."""
     source = op.value.owner if isinstance(op, StoreOp) else op
-    if isinstance(source, ReduceOp) and source.is_search:
+    if isinstance(source, ReduceOp) and source.stays_narrow:
         yield source.position_dtype
     else:
         yield from (working_dtype(array_of(x).dtype) for x in (*op.operands, *op.results))
@@ -115,9 +114,10 @@ class NestAnalysis:
     def varying(self, axis: str) -> list[Op]:
         return [op for op in self.ops if axis in self.uses[op]]
 
-    def lanes(self, ops: Iterable[Operation]) -> int:
+    def lanes(self, ops: Iterable[Operation], *others: DType) -> int:
         """As many as fill a register with the widest type that these work on."""
-        kinds, whole = (kind for op in ops for kind in _dtypes(op)), self.target.vector_bytes
+        kinds = (*others, *(kind for op in ops for kind in _dtypes(op)))
+        whole = self.target.vector_bytes
         return whole // max(
             (k.lane_size if k.size <= _WIDEST else whole for k in kinds), default=whole
         )

@@ -88,7 +88,8 @@ class RowPlan(NestAnalysis):
         in_order = isinstance(loop, ReduceOp) and loop.is_scan
         if in_order or any(isinstance(op, LoopOp) for op in body) or not self.is_free(axis, body):
             return 1
-        return self.lanes([*body, loop]) if self.length(extent) > 1 else 1
+        positions = [loop.position_dtype] if isinstance(loop, ReduceOp) and loop.is_search else []
+        return self.lanes(body, *positions) if self.length(extent) > 1 else 1
 
     def _can_go_across(self, axis: str) -> bool:
         scratch = sum(

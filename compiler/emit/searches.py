@@ -19,7 +19,7 @@ class Search(Fold):
     def __init__(self, body: Body, op: ReduceOp) -> None:
         super().__init__(body, op)
         dtype = op.position_dtype if self.width > 1 else I64
-        self.period = 1 << 8 * dtype.size - 2
+        self.period = op.period
         is_short = self.extent.is_constant and self.extent.offset <= self.period
         self.has_total = dtype is not I64 and not is_short
         self.places = Vector(self._name("at"), dtype, self.width)
@@ -62,11 +62,11 @@ class Search(Fold):
             with self.out.block(self._halving()):
                 self._merge(*(self._swapped(x, self._name("d")) for x in (best, place)))
             best, place = (Vector(x.lane(0), x.element, 0).spread(1) for x in (best, place))
-        return best, self.body.arithmetic.cast(place, I64)
+        return best, place
 
     def _end_period(self, start: str) -> None:
         best, place = self._settle()
-        position = place.combined("+", f"({start})")
+        position = self.body.arithmetic.cast(place, I64).combined("+", f"({start})")
         self._take_if(self._beats(best, self.total), best, position, self.total, self.where)
 
     def _move_into_total(self, j: str) -> None:
@@ -77,7 +77,9 @@ class Search(Fold):
 
     def _result(self) -> Vector:
         if not self.has_total:
-            return self._settle()[1]
+            _, place = self._settle()
+            is_kept = self.op.stays_narrow and place.lanes > 1
+            return place if is_kept else self.body.arithmetic.cast(place, I64)
         with self.out.block(""):
             self._end_period(f"{self.out.operand(self.extent)} & -{self.period:#x}")
         return self.where

@@ -29,8 +29,8 @@ from support import RUNNABLE, assert_same
 from support.arrays import Fenced, relaid
 
 TARGETS = {
-    "cpu:x86-64-v4": 8,
-    "cpu:x86-64-v3": 8,
+    "cpu:x86-64-v4": 16,
+    "cpu:x86-64-v3": 16,
     "cpu:x86-64-v2": 1,
     "cpu:x86-64": 2,
     "cpu:generic": 1,
@@ -70,7 +70,7 @@ def setup_for(seed, names, comparisons):
     (target,) = rng.choices(names, [TARGETS[name] for name in names])
     (comparison,) = rng.choices(comparisons, [COMPARISONS[name] for name in comparisons])
     is_cpu = target in targets.NAMED
-    is_quick = is_cpu and comparison != "clang" and rng.random() < 3 / 4
+    is_quick = is_cpu and comparison != "clang" and rng.random() < 5 / 6
     return Setup(target, comparison, is_cpu and rng.random() < 1 / 4, is_quick)
 
 
