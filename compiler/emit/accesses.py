@@ -117,12 +117,12 @@ def load(body: Body, op: LoadOp) -> None:
 def store(body: Body, op: StoreOp) -> None:
     step, stride = body.step, op.stride(body.step.variable)
     vector = body.arithmetic.to_memory(body.values[op.value], step.lanes)
-    if op.element.dtype is I64 and vector.element is not I64:  # A search's narrow positions.
+    is_narrow = op.element.dtype is I64 and vector.element is not I64  # A search's positions.
+    if stride is None or is_narrow:
         one, to = in_memory(op, 1), address(body, op, body.in_lane(op.offset.data))
         with body.each_lane():
             body.out.line(f"{one.call('store', to, one.call('splat', vector.lane(body.lane)))};")
         return
-    assert stride is not None, "the schedule vectorises only stores at a plain index"
     helper, arguments = (
         ("stream", [step.count]) if op.stream else _pattern(body, step, op, stride, "store")
     )

@@ -286,6 +286,13 @@ def test_an_update_reads_its_operands_before_it_writes(line, host_target):
         assert_equal(tuple(found), tuple(expected), str(n))
 
 
+@pytest.mark.cpu_only
+def test_a_batch_that_is_folded_into_the_rows_goes_to_an_out_of_any_layout():
+    a, b = np.ones((3, 17, 16)).cumsum(1), np.ones((16, 3)).cumsum(1)
+    out = np.zeros((3, 4, 20)).mT[:, :17, :3]
+    assert_equal(opc.jit(lambda a, b: a @ b)(a, b, out=out), a @ b, "")
+
+
 THREADED = """
 import hashlib, numpy as np, opc
 draw, digest = np.random.default_rng(0).standard_normal, hashlib.sha256()

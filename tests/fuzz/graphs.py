@@ -22,7 +22,7 @@ MOST_ELEMENTS = 100_000
 EPSILONS = 64
 """The error that a `Near` line may have, in proportion to its scale."""
 
-_REFUSALS = (ValueError, TypeError, IndexError, OverflowError, ZeroDivisionError, Warning)
+_REFUSALS = (ValueError, TypeError, IndexError, ArithmeticError, MemoryError, Warning)
 _WIDER = {np.dtype(np.float32): np.float64, np.dtype(np.float64): np.longdouble}
 
 
