@@ -74,6 +74,8 @@ class Fold:
         return vectors[0]
 
     def emit(self) -> None:
+        if self.op.is_scan and self.extent == 0:
+            return
         out, kind = self.out, self.identity.type
         out.line(f"{kind} {self.partials}[] = {{{', '.join([str(self.identity)] * self.unroll)}}};")
         self._declare_state()
