@@ -277,9 +277,12 @@ def test_first_power_is_the_base_and_zeroth_power_is_one(library):
     assert_same_bits(library("pow", x, 0), np.ones_like(x))
 
 
-def test_logaddexp_matches_numpy(library):
-    x, y = np.concatenate([special_pairs(library.dtype), arguments("", library.dtype, 3000)], 1)
-    result, expected = library("logaddexp", x, y), np.logaddexp(x, y)
+def test_logaddexp_matches_numpy_in_a_wider_type(library):
+    rounded_gap = np.array([[-4.7294608e-07, 1e-30], [-8.452749, -60.3]], library.dtype)
+    parts = special_pairs(library.dtype), arguments("", library.dtype, 3000), rounded_gap
+    x, y = np.concatenate(parts, 1)
+    result = library("logaddexp", x, y)
+    expected = np.logaddexp(x.astype(np.longdouble), y).astype(library.dtype)
     finite = np.isfinite(expected)
     assert_same_bits(result[~finite], expected[~finite])
     # A negative larger operand cancels against the logarithm, in NumPy too.

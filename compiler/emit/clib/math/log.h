@@ -57,8 +57,11 @@ OPC_INLINE V opc_log1p_V(V x) {
 }
 
 OPC_INLINE V opc_logaddexp_V(V a, V b) {
-    V gap = opc_zero_unless_V(a != b, opc_abs_V(a - b)); /* Equal infinities have none. */
-    return opc_larger_V(a, b) + opc_log1p_V(opc_exp_V(-gap));
+    V high = opc_larger_V(a, b), low = opc_smaller_V(b, a); /* A NaN reaches one of them. */
+    V gap = opc_zero_unless_V(a != b, low - high); /* Equal infinities have none. */
+    /* The exponential would magnify what the difference rounded away. */
+    V taken = low - gap, lost = (low - (gap + taken)) + (taken - high);
+    return high + opc_log1p_V(opc_long_exp_V(gap, opc_zero_unless_V(opc_abs_V(lost) < 1, lost)));
 }
 
 /* log(x) as the sum of the result and *low, to about 11 bits more than one number holds.
