@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from opc.dialects.base import ArrayOp
 from opc.dialects.builder import Value
-from opc.dialects.expr import ONE, Expr, product
+from opc.dialects.expr import ONE, ZERO, Expr, product
 from opc.dialects.function import FuncOp
 from opc.dialects.matmul import MatmulOp, as_one_matrix, is_one_matrix
 from opc.dialects.sources import ConstantOp
@@ -37,7 +37,7 @@ class ArrangeProducts(FunctionPass):
         def arrange(op: ArrayOp, operands: list[Value]) -> Value | None:
             if not isinstance(op, MatmulOp):
                 return None
-            left, right = operands
+            left, right = _with_one_depth(*operands)
             *batch, rows, columns = (*_batch(left, right), *op.array.shape[-2:])
             if is_one_matrix(right):
                 left = as_one_matrix(left)
@@ -62,6 +62,16 @@ class ArrangeProducts(FunctionPass):
             return (left.mT * right).reduce("sum", [left.rank - 2])
 
         rewrite(func, arrange)
+
+
+def _with_one_depth(left: Value, right: Value) -> tuple[Value, Value]:
+    """A guard has made the two depths equal, but only one of them may be spelled as a number."""
+    own, other = left.shape[-1], right.shape[-2]
+    if own.is_constant == other.is_constant:
+        return left, right
+    if own.is_constant:
+        return left, right.narrow(right.rank - 2, ZERO, own)
+    return left.narrow(left.rank - 1, ZERO, other), right
 
 
 def _batch(left: Value, right: Value) -> list[Expr]:

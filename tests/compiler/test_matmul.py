@@ -293,6 +293,16 @@ def test_a_batch_that_is_folded_into_the_rows_goes_to_an_out_of_any_layout():
     assert_equal(opc.jit(lambda a, b: a @ b)(a, b, out=out), a @ b, "")
 
 
+@pytest.mark.parametrize("depth", [0, 1, 3, 9])
+def test_a_depth_may_be_a_number_on_one_side_only(depth, host_target):
+    def products(a, b):
+        return a[:, :depth] @ b, b.T @ a.T[:depth], a[:, 10:] @ b
+
+    a, b = np.ones((4, 10 + depth)).cumsum(1), np.ones((depth, 5)).cumsum(0)
+    program = opc.compile(products, "f64[n,m]", f"f64[{depth},k]", target=host_target)
+    assert_equal(program(a, b), products(a, b), "")
+
+
 THREADED = """
 import hashlib, numpy as np, opc
 draw, digest = np.random.default_rng(0).standard_normal, hashlib.sha256()
