@@ -61,6 +61,8 @@ def binary(s):
     name, a, b = s.word(names), s.x, s.number() if s.chance(0.25) else s.y
     a, b = (b, a) if s.chance(0.4) else (a, b)
     b = {"power": f"{b} & 3", "copysign": f"np.where(np.isnan({b}), 0, {b})"}.get(name, b)
+    if name == "power" and s.value(f"np.power({a}, {b})").dtype.kind == "f":
+        return Near(f"np.power({a}, {b})")
     # Which of two zeros NumPy gives depends on the processor.
     return f"np.{name}({a}, {b})" + " + 0" * name.endswith("imum")
 
