@@ -49,14 +49,13 @@ graph.func @a_warp_keeps_a_short_row_in_registers(%x: f32[8192, 512]) {
   graph.return %1
 }
 
-// CHECK-LABEL: @a_long_search_is_two_reductions_of_two_stages
+// CHECK-LABEL: @a_long_search_reads_only_its_best_run_again
 // CHECK: kind "max" {{.*}} team 512
 // CHECK: kernel.launch
-// CHECK: kind "max"
-// CHECK: kind "min" {{.*}} team 512
-// CHECK: kernel.launch
-// CHECK: kind "min"
-graph.func @a_long_search_is_two_reductions_of_two_stages(%x: f32[10000000]) {
+// CHECK: kind "argmax"
+// CHECK: kind "argmax"
+// CHECK: kernel.index
+graph.func @a_long_search_reads_only_its_best_run_again(%x: f32[10000000]) {
   %0 = graph.reduce %x kind "argmax" axes [0] : i64[1]
   graph.return %0
 }

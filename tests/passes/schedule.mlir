@@ -43,9 +43,9 @@ graph.func @only_a_large_result_is_streamed(%x: f32[n]) {
 // CHECK-LABEL: @each_half_of_a_short_row_is_prefetched
 // CHECK: kernel.load %x {{.*}} prefetch 4096
 // CHECK: kernel.load %x {{.*}} prefetch 4096
-graph.func @each_half_of_a_short_row_is_prefetched(%x: f32[4096, 64]) {
-  %0 = graph.slice %x start [0, 0] step [1, 1] : f32[4096, 32]
-  %1 = graph.slice %x start [0, 32] step [1, 1] : f32[4096, 32]
-  %2 = graph.add %0, %1 : f32[4096, 32]
+graph.func @each_half_of_a_short_row_is_prefetched(%x: f32[262144, 64]) {
+  %0 = graph.slice %x start [0, 0] step [1, 1] : f32[262144, 32]
+  %1 = graph.slice %x start [0, 32] step [1, 1] : f32[262144, 32]
+  %2 = graph.add %0, %1 : f32[262144, 32]
   graph.return %2
 }
