@@ -32,6 +32,7 @@ from opc.dialects.kernel import (
     ScratchOp,
     StoreOp,
     TransposeOp,
+    is_scratch,
 )
 from opc.dialects.signature import fresh_name
 from opc.passes.loop_costs import (
@@ -179,6 +180,7 @@ class RowPlan(NestAnalysis):
                 place, used = (op.buffer, op.offset.data), op.offset.data.names & self.variables
                 if (
                     place not in seen
+                    and not is_scratch(op.buffer)
                     and used == around
                     and self.is_contiguous(op, loop.over.data[-1][0])
                 ):
