@@ -137,9 +137,9 @@ def check(results: Any, workload: Workload, arrays: Arrays, is_peer: bool = Fals
 
 
 def _tolerance(computed_in: np.dtype[Any], is_peer: bool) -> float:
-    if computed_in.name in ("float16", "bfloat16"):
+    if epsilon := {"float16": 2.0**-10, "bfloat16": 2.0**-7}.get(computed_in.name):
         # opc rounds to 16 bits once. A peer may do so at every step, even those of a sum.
-        return float(ml_dtypes.finfo(computed_in).eps) * (64 if is_peer else 1)
+        return epsilon * (64 if is_peer else 1)
     return 1e-9 if computed_in == np.float64 else 1e-4
 
 

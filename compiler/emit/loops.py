@@ -85,8 +85,8 @@ def _vector_loop(body: Body, loop: ForOp, lanes: int) -> None:
     head = _head(body, loop, lanes)
     if loop.predicated:
         steps = f"step = {head or lanes}; {i} < {end}; {i} += step, step = {lanes}"
-        count = f"const i64 count = opc_min(step, {end} - {i});"
-        copy(f"for (i64 {i} = 0, {steps})", count, is_partial=True)
+        active = f"const i64 count = opc_min(step, {end} - {i});"
+        copy(f"for (i64 {i} = 0, {steps})", active, is_partial=True)
         return
     if head:  # The short steps at both ends share one copy of the body.
         first = f"count = opc_min({head} % {lanes}, {end})"
