@@ -293,7 +293,7 @@ def row_operator(s):
 def _smooth(s, dtype):
     """An analytic function of `t`, which has the shape of `s.x`, with results of the order of 1."""
     axis, mean = s.axis, f"t.mean({s.axis}, keepdims=True)"
-    length = s.shape[axis]
+    length, root = s.shape[axis], f"{s.shape[-1] or 1}**0.5"
     # Near a tie, float32 may choose another side than the check does.
     kinks = ["np.where(t > 0.1, t, t * t)", "np.maximum(t, 0.3)", f"t.max({_over(s)})"]
     return s.one(
@@ -308,8 +308,8 @@ def _smooth(s, dtype):
         s.one("nn.silu(np.sin(t))", f"nn.glu(np.sin(t), {axis})", "nn.rms_norm(t, eps=0.5)"),
         lambda: f"np.take(t, {s.positions([s.size()], length)}, {axis})",
         lambda: f"put(t, np.s_[{(key := _key(s))}], np.flip(t[{key}]) * 2)",
-        lambda: f"t @ {s.smooth([s.shape[-1], s.size(MATRIX_SIZES)], dtype)} / {s.shape[-1]}**0.5",
-        f"t @ t.mT / {s.shape[-1]}",
+        lambda: f"t @ {s.smooth([s.shape[-1], s.size(MATRIX_SIZES)], dtype)} / {root}",
+        f"t @ t.mT / {s.shape[-1] or 1}",
         s.one(*kinks) if dtype == "float64" else "t",
     )
 
