@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import opc
-from benchmarks.engine import median_seconds
+from benchmarks.engine import best_of_rounds
 from benchmarks.workloads import SIZES
 
 
@@ -39,8 +39,7 @@ def main() -> None:
         x, y = ((rng.random((rows, 2 * columns), np.float32) + k).view(dual) for k in (0, 2))
         runs = [partial(f, x, y) for f in (opc.jit(five_operators), on_fields)]
         np.testing.assert_array_equal(runs[0](), runs[1]())
-        rounds = [[median_seconds(run) for run in runs] for _ in range(3)]
-        fused, fields = map(min, zip(*rounds, strict=True))
+        fused, fields = best_of_rounds(*runs)
         print(f"five operators on dual numbers, {size}: {fields / fused:.1f}x as fast as NumPy")
 
 
