@@ -14,7 +14,7 @@ import numpy as np
 import opc
 from benchmarks.engine import Arrays, Run
 from benchmarks.workloads.table import Formula
-from opc.compiler.compile import Source
+from opc.compiler.api.compile import Source
 from opc.compiler.toolchain import Toolchain
 
 CALLS = 8

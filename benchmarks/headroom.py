@@ -25,7 +25,8 @@ import opc
 from benchmarks import workloads
 from benchmarks.engine import Arrays, Run, check, side_by_side, times
 from benchmarks.workloads import SIZES, WORKLOADS, Workload
-from opc.runtime import threads, tree
+from opc.runtime import tree
+from opc.runtime.system import threads
 
 _GROUPS = "elementwise", "reduction"
 _CACHED = 64

@@ -117,7 +117,7 @@ def _in_a_process(name: str, engine: str, caches: str, flags: list[str]) -> dict
 def main(names: tuple[str, ...], rounds: int, only: str | None, own_threads: bool) -> None:
     """Times the models in NAMES, by default all of them, and checks each against eager mode."""
     if only == "opc" and own_threads:
-        vars(import_module("opc.compiler.torch.threads"))["borrow"] = lambda: 0
+        vars(import_module("opc.compiler.api.torch.threads"))["borrow"] = lambda: 0
     if only:
         click.echo("\n".join(json.dumps(measure(name, only)) for name in names or MODELS))
         return

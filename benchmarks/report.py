@@ -14,7 +14,8 @@ from rich import box
 from rich.table import Table
 
 from benchmarks.workloads import BESIDE_BLAS, SIZES, WORKLOADS
-from opc.runtime import targets, threads
+from opc.runtime import targets
+from opc.runtime.system import threads
 
 _HEADLINE = "elementwise", "reduction", "matmul"
 

@@ -20,10 +20,11 @@ from opc.dialects.function import FuncOp, functions
 from opc.dialects.indexed import ScatterOp
 from opc.dialects.reductions import ReduceOp, ScanOp
 from opc.dialects.sources import ResourceOp
-from opc.runtime import plugins, registry, targets
-from opc.runtime.dtypes import DType
+from opc.runtime import targets
 from opc.runtime.errors import DTypeError, ToolchainError
-from opc.runtime.registry import Implementation, Key
+from opc.runtime.types import plugins, registry
+from opc.runtime.types.dtypes import DType
+from opc.runtime.types.registry import Implementation, Key
 
 _Fold = ReduceOp | ScanOp | ScatterOp
 

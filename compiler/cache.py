@@ -23,9 +23,9 @@ from typing import NamedTuple, TypeVar
 
 import platformdirs
 
-from opc.runtime import files
+from opc.runtime.compiled.interface import Compiled, Interface
 from opc.runtime.errors import Error
-from opc.runtime.interface import Compiled, Interface
+from opc.runtime.system import files
 from opc.runtime.targets import Target
 
 T = TypeVar("T")

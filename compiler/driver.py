@@ -14,19 +14,21 @@ from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from opc.compiler import binding, cache, modules, placement, progress
+from opc.compiler import binding, cache, modules, progress
+from opc.compiler.frontends.python.function import Traced
 from opc.compiler.toolchain import Toolchain
-from opc.compiler.trace.function import Traced
 from opc.dialects import text
 from opc.dialects.function import functions
-from opc.runtime import collector, program, targets
-from opc.runtime.convention import Convention
+from opc.runtime import targets
+from opc.runtime.calls import placement, program
+from opc.runtime.calls.convention import Convention
+from opc.runtime.calls.program import About, Graph, Program
+from opc.runtime.compiled.interface import Compiled, Interface
 from opc.runtime.errors import DeviceError, ToolchainError
-from opc.runtime.interface import Compiled, Interface
-from opc.runtime.program import About, Graph, Program
+from opc.runtime.system import collector
 
 if TYPE_CHECKING:
-    from opc.compiler.origins import Origins
+    from opc.compiler.reports.blame import Origins
     from opc.runtime.gpu.arrays import DeviceArray
 
 
@@ -94,7 +96,7 @@ def generate(module: ModuleOp, target: str) -> Interface:
     """Lowers the module in place, and emits it."""
     from opc.compiler import pipeline
     from opc.compiler.emit.source import emit
-    from opc.compiler.survey import Survey
+    from opc.compiler.reports.kernel_info import Survey
 
     binding.bind(module, target)
     survey = Survey(module)
@@ -119,19 +121,19 @@ def ir(graph: Graph, stage: str) -> str:
 
 
 def explain(graph: Graph) -> str:
-    from opc.compiler.explain import report
+    from opc.compiler.reports.explain import report
 
     return str(report(module_of(graph), graph.target))
 
 
 def reduce(pickled: Program) -> tuple[Any, ...]:
-    from opc.compiler import pickling
+    from opc.compiler.api import pickling
 
     return pickling.reduce_program(pickled)
 
 
 def origins(about: About, inputs: Sequence[Any]) -> Origins:
-    from opc.compiler.origins import Origins
+    from opc.compiler.reports.blame import Origins
 
     return Origins(about, inputs)
 
@@ -143,7 +145,7 @@ def assign(destination: DeviceArray, source: DeviceArray) -> None:
 
 @functools.cache
 def _copier() -> Callable[..., Any]:
-    from opc.compiler.jit import Jitted
+    from opc.compiler.api.jit import Jitted
 
     def copy(x: Any) -> Any:
         return x

@@ -15,8 +15,8 @@ from opc.dialects.custom import BodyOp, DTypeOp
 from opc.dialects.expr import Expr
 from opc.dialects.function import FuncOp, GuardOp, GuardScalarOp, ReturnOp, functions
 from opc.dialects.sources import ResourceOp
-from opc.runtime import dtypes
 from opc.runtime.errors import TraceError
+from opc.runtime.types import dtypes
 
 
 def add_resources(module: ModuleOp, constants: Mapping[str, NDArray[Any]]) -> None:

@@ -20,8 +20,9 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.printer import Printer
 
 from opc.dialects.expr import Condition, Expr, Shape, apply, at_least, equal, product, total
-from opc.runtime import dtypes, limits
-from opc.runtime.dtypes import DType
+from opc.runtime import limits
+from opc.runtime.types import dtypes
+from opc.runtime.types.dtypes import DType
 
 if TYPE_CHECKING:
     from xdsl.parser import AttrParser

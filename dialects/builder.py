@@ -13,9 +13,10 @@ from opc.dialects.attributes import Array, Number, array_of, array_type
 from opc.dialects.base import ArrayOp
 from opc.dialects.elementwise import broadcast_shape
 from opc.dialects.expr import ONE, ZERO, Expr, Shape, product, total
-from opc.runtime import dtypes, limits
-from opc.runtime.dtypes import DType
+from opc.runtime import limits
 from opc.runtime.errors import DTypeError
+from opc.runtime.types import dtypes
+from opc.runtime.types.dtypes import DType
 
 Scalar = bool | int | float
 

@@ -28,10 +28,10 @@ from opc.dialects.expr import Condition
 from opc.dialects.function import FuncOp
 from opc.dialects.indexed import ScatterOp
 from opc.dialects.reductions import COMBINERS, ReduceOp, ScanOp
-from opc.runtime import c_text, dtypes, plugins, registry
-from opc.runtime.dtypes import F32, F64, I64, DType
 from opc.runtime.errors import DTypeError, Error, TraceError
-from opc.runtime.registry import Key
+from opc.runtime.types import c_text, dtypes, plugins, registry
+from opc.runtime.types.dtypes import F32, F64, I64, DType
+from opc.runtime.types.registry import Key
 
 if TYPE_CHECKING:
     from xdsl.parser import Parser

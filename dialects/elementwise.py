@@ -19,8 +19,8 @@ from xdsl.irdl import irdl_op_definition, var_operand_def
 from opc.dialects.attributes import ArrayType
 from opc.dialects.base import ArrayOp, Backward, Gradients, Sizes
 from opc.dialects.expr import ONE, ZERO, Condition, Index, Shape, equal
-from opc.runtime import dtypes, registry
-from opc.runtime.dtypes import DType
+from opc.runtime.types import dtypes, registry
+from opc.runtime.types.dtypes import DType
 
 if TYPE_CHECKING:
     from opc.dialects.builder import Value

@@ -20,8 +20,8 @@ from opc.dialects.attributes import ArrayType, Ints, Text, array_of
 from opc.dialects.base import ArrayOp, Backward, Gradients, Sizes
 from opc.dialects.elementwise import broadcast_requirements
 from opc.dialects.expr import Condition, Shape, equal, product
-from opc.runtime import dtypes
 from opc.runtime.errors import BoundsError
+from opc.runtime.types import dtypes
 
 if TYPE_CHECKING:
     from opc.dialects.builder import Value

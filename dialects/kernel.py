@@ -52,8 +52,8 @@ from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.reductions import COMBINERS, SEARCHES
 from opc.dialects.sources import ConstantOp
-from opc.runtime import dtypes
-from opc.runtime.dtypes import DType
+from opc.runtime.types import dtypes
+from opc.runtime.types.dtypes import DType
 
 
 @irdl_attr_definition

@@ -13,7 +13,7 @@ from opc.dialects.attributes import ArrayType
 from opc.dialects.base import ArrayOp, Backward, Gradients, Sizes
 from opc.dialects.elementwise import broadcast_requirements
 from opc.dialects.expr import ONE, Condition, Expr, equal, product
-from opc.runtime import dtypes
+from opc.runtime.types import dtypes
 
 if TYPE_CHECKING:
     from opc.dialects.builder import Value

@@ -15,8 +15,8 @@ from opc.dialects.attributes import ArrayType, Int, Ints, Text
 from opc.dialects.base import ArrayOp, Backward, Gradients, Sizes
 from opc.dialects.elementwise import ROWS
 from opc.dialects.expr import ONE, ZERO, Condition, Shape, at_least, ceil_div, equal
-from opc.runtime import dtypes
-from opc.runtime.dtypes import DType
+from opc.runtime.types import dtypes
+from opc.runtime.types.dtypes import DType
 
 if TYPE_CHECKING:
     from opc.dialects.builder import Value

@@ -23,7 +23,7 @@ from opc.dialects.attributes import (
     parse_name,
 )
 from opc.dialects.expr import Expr, dense_strides
-from opc.runtime import dtypes
+from opc.runtime.types import dtypes
 
 if TYPE_CHECKING:
     from xdsl.parser import AttrParser

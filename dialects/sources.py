@@ -14,7 +14,7 @@ from xdsl.utils.exceptions import VerifyException
 from opc.dialects.attributes import Array, ArrayType, Blob, Int, Number, Size, Text
 from opc.dialects.base import ArrayOp, Op, Sizes
 from opc.dialects.elementwise import convert, working_dtype
-from opc.runtime import dtypes
+from opc.runtime.types import dtypes
 
 NEAR = 1 << 29
 """The magnitude up to which a `graph.size` of type `i32` is exact."""

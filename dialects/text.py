@@ -11,8 +11,8 @@ from xdsl.printer import Printer
 from xdsl.utils.exceptions import DiagnosticException
 
 from opc.dialects.attributes import quoted
-from opc.runtime import collector
 from opc.runtime.errors import TraceError
+from opc.runtime.system import collector
 
 if TYPE_CHECKING:
     from xdsl.context import Context

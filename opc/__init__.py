@@ -33,6 +33,7 @@ except ModuleNotFoundError:  # Python looks in the current folder before it look
 
 from opc.runtime import imports as _imports
 from opc.runtime import threadpoolctl as _threadpoolctl
+from opc.runtime.calls.program import Program
 from opc.runtime.errors import (
     DeviceError,
     DTypeError,
@@ -43,7 +44,6 @@ from opc.runtime.errors import (
     ToolchainError,
     TraceError,
 )
-from opc.runtime.program import Program
 
 if _typing.TYPE_CHECKING:
     from ml_dtypes import bfloat16
@@ -51,10 +51,9 @@ if _typing.TYPE_CHECKING:
     from opc import nn
     from opc import onnx as onnx
     from opc import torch as torch
-    from opc.compiler.compile import compile
-    from opc.compiler.export.build import build
-    from opc.compiler.extend import define_op, get_kernel, register_kernel, register_op
-    from opc.compiler.functions import (
+    from opc.compiler.api.compile import compile
+    from opc.compiler.api.extend import define_op, get_kernel, register_kernel, register_op
+    from opc.compiler.api.functions import (
         abs,
         acos,
         acosh,
@@ -184,9 +183,9 @@ if _typing.TYPE_CHECKING:
         zeros,
         zeros_like,
     )
-    from opc.compiler.gradients import custom_vjp, grad, stop_gradient, value_and_grad, vjp
-    from opc.compiler.jit import jit
-    from opc.runtime.dtypes import dtype_info, register_dtype
+    from opc.compiler.api.gradients import custom_vjp, grad, stop_gradient, value_and_grad, vjp
+    from opc.compiler.api.jit import jit
+    from opc.compiler.export.build import build
     from opc.runtime.gpu.arrays import DeviceArray, to_device
     from opc.runtime.gpu.devices import Stream, devices
     from opc.runtime.observe.hooks import on_launch
@@ -196,6 +195,7 @@ if _typing.TYPE_CHECKING:
     from opc.runtime.observe.tags import tag
     from opc.runtime.observe.watch import watch
     from opc.runtime.saved import load
+    from opc.runtime.types.dtypes import dtype_info, register_dtype
 
 __version__ = "0.1.0"
 
@@ -389,12 +389,12 @@ Program._compiler = lambda: _import("opc.compiler.driver")
 
 _NAMES_BY_MODULE = {
     "ml_dtypes": ("bfloat16",),
-    "opc.compiler.compile": ("compile",),
+    "opc.compiler.api.compile": ("compile",),
     "opc.compiler.export.build": ("build",),
-    "opc.compiler.extend": ("define_op", "get_kernel", "register_kernel", "register_op"),
-    "opc.compiler.gradients": ("custom_vjp", "grad", "stop_gradient", "value_and_grad", "vjp"),
-    "opc.compiler.jit": ("jit",),
-    "opc.runtime.dtypes": ("dtype_info", "register_dtype"),
+    "opc.compiler.api.extend": ("define_op", "get_kernel", "register_kernel", "register_op"),
+    "opc.compiler.api.gradients": ("custom_vjp", "grad", "stop_gradient", "value_and_grad", "vjp"),
+    "opc.compiler.api.jit": ("jit",),
+    "opc.runtime.types.dtypes": ("dtype_info", "register_dtype"),
     "opc.runtime.gpu.arrays": ("DeviceArray", "to_device"),
     "opc.runtime.gpu.devices": ("Stream", "devices"),
     "opc.runtime.observe.hooks": ("on_launch",),
@@ -406,7 +406,7 @@ _NAMES_BY_MODULE = {
     "opc.runtime.saved": ("load",),
 }
 _HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
-"""Where each name is that is loaded on first use, unless that is `opc.compiler.functions`."""
+"""Where each name is that is loaded on first use, unless that is `opc.compiler.api.functions`."""
 
 
 def _load(name: str) -> _typing.Any:
@@ -418,7 +418,7 @@ def _load(name: str) -> _typing.Any:
     with _imports.quickly():
         if name == "nn":
             return _import("opc.nn")
-        globals()[name] = getattr(_import(_HOMES.get(name, "opc.compiler.functions")), name)
+        globals()[name] = getattr(_import(_HOMES.get(name, "opc.compiler.api.functions")), name)
     return globals()[name]
 
 

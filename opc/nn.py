@@ -1,7 +1,7 @@
 """Named operators. They trace like any other function, and also work on plain arrays."""
 
-from opc.compiler.nn.activations import gelu, leaky_relu, relu, sigmoid, silu, softplus
-from opc.compiler.nn.gated import (
+from opc.compiler.api.nn.activations import gelu, leaky_relu, relu, sigmoid, silu, softplus
+from opc.compiler.api.nn.gated import (
     geglu,
     geglu_backward,
     glu,
@@ -11,10 +11,10 @@ from opc.compiler.nn.gated import (
     swiglu,
     swiglu_backward,
 )
-from opc.compiler.nn.norms import add_rms_norm, group_norm, layer_norm, rms_norm
-from opc.compiler.nn.positions import embedding, rope
-from opc.compiler.nn.products import attention, linear
-from opc.compiler.nn.softmax import cross_entropy, log_softmax, logsumexp, softmax
+from opc.compiler.api.nn.norms import add_rms_norm, group_norm, layer_norm, rms_norm
+from opc.compiler.api.nn.positions import embedding, rope
+from opc.compiler.api.nn.products import attention, linear
+from opc.compiler.api.nn.softmax import cross_entropy, log_softmax, logsumexp, softmax
 
 __all__ = [
     "add_rms_norm",

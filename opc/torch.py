@@ -7,8 +7,8 @@ from opc.runtime.errors import MissingExtraError as _MissingExtraError
 if _find_spec("torch") is None:
     raise _MissingExtraError("opc.torch needs PyTorch: pip install 'opc[torch]'")
 
-from opc.compiler.torch.backend import backend
-from opc.compiler.torch.function import function
-from opc.compiler.torch.report import reports
+from opc.compiler.api.torch.backend import backend
+from opc.compiler.api.torch.function import function
+from opc.compiler.api.torch.report import reports
 
 __all__ = ["backend", "function", "reports"]

@@ -5,12 +5,12 @@ from typing import Any, NoReturn, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from opc.runtime.calls.program import About
+from opc.runtime.compiled.interface import Kernel
 from opc.runtime.gpu.devices import Device
 from opc.runtime.gpu.memory import Buffer
-from opc.runtime.interface import Kernel
 from opc.runtime.observe.calls import Call
 from opc.runtime.observe.events import Event
-from opc.runtime.program import About
 
 _Record = tuple[int, int, Any, int, int, int, int, str]
 """The fields of `Record` in extension.h."""

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from opc.runtime import collector
+from opc.runtime.system import collector
 
 _MANY = 10_000
 """The collector takes a few milliseconds to search this many objects."""

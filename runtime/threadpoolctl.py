@@ -12,7 +12,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from opc.runtime import threads
+from opc.runtime.system import threads
 
 _NAME = "threadpoolctl"
 

@@ -15,8 +15,9 @@ import zlib
 
 import pytest
 
-from opc.compiler import placement
-from opc.runtime import dtypes, registry, targets
+from opc.runtime import targets
+from opc.runtime.calls import placement
+from opc.runtime.types import dtypes, registry
 from support import RUNNABLE
 
 SLICE = 8

@@ -9,11 +9,11 @@ from collections.abc import Iterable
 import numpy as np
 
 import opc
-from opc.compiler import functions
-from opc.compiler.trace.arithmetic import UFUNCS
-from opc.compiler.trace.numpy_functions import FUNCTIONS, VIEWS
-from opc.compiler.trace.tracer import Tracer
-from opc.compiler.trace.ufuncs import FOLDS, PRODUCTS, SCIPY
+from opc.compiler.api import functions
+from opc.compiler.frontends.python.arithmetic import UFUNCS
+from opc.compiler.frontends.python.numpy_functions import FUNCTIONS, VIEWS
+from opc.compiler.frontends.python.tracer import Tracer
+from opc.compiler.frontends.python.ufuncs import FOLDS, PRODUCTS, SCIPY
 
 
 def _section(title: str, names: Iterable[str]) -> str:

@@ -13,12 +13,11 @@ from typing import Any
 import click
 
 import opc
+from opc.compiler.api.jit import Jitted
+from opc.compiler.api.torch.report import Fallback, Report
 from opc.compiler.cli import main
-from opc.compiler.jit import Jitted
-from opc.compiler.torch.report import Fallback, Report
-from opc.runtime.dtypes import DType
+from opc.runtime.compiled.interface import Kernel
 from opc.runtime.gpu.devices import Device
-from opc.runtime.interface import Kernel
 from opc.runtime.observe.calls import Launch
 from opc.runtime.observe.events import Event
 from opc.runtime.observe.hooks import Hooks
@@ -26,6 +25,7 @@ from opc.runtime.observe.memory import MemoryStats
 from opc.runtime.observe.profile import Profile
 from opc.runtime.observe.recording import Buffers, Peak
 from opc.runtime.observe.watch import Change, Watch
+from opc.runtime.types.dtypes import DType
 
 ROOT = Path(__file__).parents[1]
 

@@ -6,8 +6,8 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from opc.compiler.onnx.graph import schema_of
-from opc.compiler.onnx.operators import EXPANDED, NEWEST, OLDEST, OPERATORS
+from opc.compiler.frontends.onnx.graph import schema_of
+from opc.compiler.frontends.onnx.operators import EXPANDED, NEWEST, OLDEST, OPERATORS
 
 PAGE = Path(__file__).parents[1] / "docs/onnx.md"
 

@@ -11,20 +11,21 @@ from typing import Any
 import numpy as np
 from rich.table import Table
 
-from opc.compiler import driver, placement
-from opc.compiler.compile import compile
-from opc.compiler.explain import report
-from opc.compiler.trace.function import Traced
+from opc.compiler import driver
+from opc.compiler.api.compile import compile
+from opc.compiler.frontends.python.function import Traced
+from opc.compiler.reports.explain import report
 from opc.dialects.custom import needs
 from opc.dialects.evaluate import evaluate
 from opc.dialects.function import functions
 from opc.dialects.signature import Parameter
 from opc.runtime import targets
-from opc.runtime.arguments import is_array
+from opc.runtime.calls import placement
+from opc.runtime.calls.arguments import is_array
+from opc.runtime.calls.program import Program
 from opc.runtime.formatting import show_time
 from opc.runtime.observe.profile import profile
 from opc.runtime.observe.recording import grouped
-from opc.runtime.program import Program
 
 _SECONDS, _MOST_ROUNDS = 0.3, 1000
 

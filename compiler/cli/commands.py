@@ -14,7 +14,7 @@ from opc.compiler.cli import mistakes, options
 from opc.runtime.errors import Error
 
 if TYPE_CHECKING:
-    from opc.compiler.trace.function import Traced
+    from opc.compiler.frontends.python.function import Traced
 
 
 @click.group(cls=mistakes.Group, context_settings={"help_option_names": ["-h", "--help"]})
@@ -223,7 +223,8 @@ def ops(dtype: str | None, device: str | None) -> None:
       opc ops --dtype int32 --device cpu
     """
     from opc.compiler.cli.ops import table
-    from opc.runtime import dtypes, registry, targets
+    from opc.runtime import targets
+    from opc.runtime.types import dtypes, registry
 
     devices = (targets.resolve(device).device,) if device else registry.DEVICES
     click.echo(table(dtypes.dtype_info(dtype) if dtype else None, devices))

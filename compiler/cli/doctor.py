@@ -15,9 +15,10 @@ from rich.text import Text
 from opc.compiler import cache
 from opc.compiler.cli.cache import describe_cache
 from opc.compiler.toolchain import Toolchain, device_toolchains
-from opc.runtime import targets, threads
+from opc.runtime import targets
 from opc.runtime.errors import Error
 from opc.runtime.gpu.devices import devices
+from opc.runtime.system import threads
 
 
 def _versions() -> str:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from opc.compiler.extend import implementation
-from opc.runtime import dtypes, formatting, plugins, registry
-from opc.runtime.dtypes import DType
-from opc.runtime.registry import Implementation, Key
+from opc.compiler.api.extend import implementation
+from opc.runtime import formatting
+from opc.runtime.types import dtypes, plugins, registry
+from opc.runtime.types.dtypes import DType
+from opc.runtime.types.registry import Implementation, Key
 
 
 def table(dtype: DType | None, devices: tuple[str, ...]) -> str:

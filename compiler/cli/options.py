@@ -48,8 +48,8 @@ def traced(command: Callable[..., None]) -> Callable[..., None]:
         target: str,
         **own: Any,
     ) -> None:
+        from opc.compiler.api.compile import to_graph
         from opc.compiler.cli import sources
-        from opc.compiler.compile import to_graph
         from opc.runtime import targets
 
         targets.resolve(target)

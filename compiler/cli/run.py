@@ -14,14 +14,16 @@ from typing import IO, Any
 
 import numpy as np
 
+from opc.compiler.api.compile import Imported, Source, compile
+from opc.compiler.api.user_passes import Passes
 from opc.compiler.cli.sources import parameter_names, parse_literal
-from opc.compiler.compile import Imported, Source, compile
-from opc.compiler.user_passes import Passes
 from opc.dialects.signature import fresh_name
-from opc.runtime import dtypes, files, tree
-from opc.runtime.arguments import is_data
+from opc.runtime import tree
+from opc.runtime.calls.arguments import is_data
+from opc.runtime.calls.program import Program
 from opc.runtime.errors import Error
-from opc.runtime.program import Program
+from opc.runtime.system import files
+from opc.runtime.types import dtypes
 
 _DAMAGED = (ValueError, EOFError, SyntaxError, TypeError, tokenize.TokenError, OverflowError)
 _DAMAGED_ARCHIVE = (zipfile.BadZipFile, zlib.error, RuntimeError)

@@ -15,8 +15,8 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from opc.compiler.compile import Imported, Source
-from opc.compiler.jit import signature_of
+from opc.compiler.api.compile import Imported, Source
+from opc.compiler.api.jit import signature_of
 from opc.dialects import text
 from opc.dialects.function import functions
 from opc.runtime import limits
@@ -33,7 +33,7 @@ def load(source: str, passes: Iterable[str] = ()) -> tuple[Source, list[Any]]:
     if source.lower().endswith(".mlir"):
         return read_ir(source), steps
     if source.lower().endswith(".onnx"):
-        from opc.compiler.onnx import model
+        from opc.compiler.api.onnx import model
 
         return model.load(source), steps
     return _find(source, files, f"function; {_FORMS}"), steps

@@ -11,7 +11,7 @@ from opc.dialects.attributes import array_of
 from opc.dialects.expr import ZERO, Expr
 from opc.dialects.kernel import AccessOp, IndexOp, LoadOp, StoreOp, TransposeOp, is_scratch
 from opc.dialects.sources import NEAR, SizeOp
-from opc.runtime.dtypes import I64
+from opc.runtime.types.dtypes import I64
 
 _FEW = (2, 3, 4)
 """Steps between elements at which shuffling whole vectors beats going lane by lane."""

@@ -19,11 +19,11 @@ from opc.compiler.emit.writer import comment
 from opc.dialects import custom
 from opc.dialects.elementwise import ROWS
 from opc.dialects.function import FuncOp
-from opc.runtime import c_text, dtypes
-from opc.runtime.dtypes import BOOL, DType
 from opc.runtime.errors import DTypeError
-from opc.runtime.registry import Key
 from opc.runtime.targets import Target
+from opc.runtime.types import c_text, dtypes
+from opc.runtime.types.dtypes import BOOL, DType
+from opc.runtime.types.registry import Key
 
 _SAME_IN_C = """
     acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf erfc exp exp2 expm1 floor

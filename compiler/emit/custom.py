@@ -10,8 +10,8 @@ from opc.compiler.emit.body import Body
 from opc.compiler.emit.vectors import Vector, carrier, number
 from opc.dialects.custom import CustomOp
 from opc.dialects.elementwise import PointwiseOp
-from opc.runtime.dtypes import DType
-from opc.runtime.registry import Key
+from opc.runtime.types.dtypes import DType
+from opc.runtime.types.registry import Key
 
 
 def constant(body: Body, owner: Hashable, data: bytes, dtype: DType) -> Vector:

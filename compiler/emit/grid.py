@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 
 from opc.compiler.emit import loops
 from opc.compiler.emit.body import Body, Step
-from opc.compiler.emit.folds import RUN, Fold
+from opc.compiler.emit.reductions import RUN, Fold
 from opc.compiler.emit.searches import Ranking
 from opc.compiler.emit.vectors import Vector
 from opc.dialects.attributes import array_of
@@ -27,7 +27,7 @@ from opc.dialects.kernel import (
     names_in,
 )
 from opc.dialects.reductions import SEARCHES
-from opc.runtime.dtypes import I64
+from opc.runtime.types.dtypes import I64
 
 
 def wide_names(launch: LaunchOp) -> set[str]:

@@ -26,8 +26,8 @@ from opc.dialects.signature import (
     own_strides,
 )
 from opc.dialects.sources import SizeOp
-from opc.runtime.dtypes import F64
-from opc.runtime.interface import Check, Panels, Step
+from opc.runtime.compiled.interface import Check, Panels, Step
+from opc.runtime.types.dtypes import F64
 
 T = TypeVar("T")
 

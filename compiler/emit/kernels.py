@@ -11,10 +11,10 @@ from pathlib import PurePath
 
 from xdsl.ir import Block, BlockArgument, SSAValue
 
-from opc.compiler.emit import accesses, custom, grid, loops, products
+from opc.compiler.emit import accesses, custom, grid, loops, matmuls
 from opc.compiler.emit.bodies import Bodies
 from opc.compiler.emit.body import Body
-from opc.compiler.emit.folds import Fold
+from opc.compiler.emit.reductions import Fold
 from opc.compiler.emit.searches import Search
 from opc.compiler.emit.vectors import literal
 from opc.compiler.emit.writer import Names, Writer, comment
@@ -202,7 +202,7 @@ def _emit_block(body: Body, block: Block) -> None:
             case kernel.TransposeOp():
                 accesses.transpose(body, op)
             case kernel.MultiplyOp():
-                products.multiply(body, op)
+                matmuls.multiply(body, op)
             case kernel.ViewOp():
                 pass  # Its user prints it.
             case kernel.TestOp():

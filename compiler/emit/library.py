@@ -29,9 +29,10 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from opc.runtime import dtypes, targets
-from opc.runtime.dtypes import DType
+from opc.runtime import targets
 from opc.runtime.targets import Target
+from opc.runtime.types import dtypes
+from opc.runtime.types.dtypes import DType
 
 FOLDER = Path(__file__).parent / "clib"
 

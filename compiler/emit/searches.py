@@ -11,10 +11,10 @@ from dataclasses import replace
 from xdsl.ir import SSAValue
 
 from opc.compiler.emit.body import Body
-from opc.compiler.emit.folds import Fold
+from opc.compiler.emit.reductions import Fold
 from opc.compiler.emit.vectors import Vector
 from opc.dialects.kernel import ReduceOp
-from opc.runtime.dtypes import I64
+from opc.runtime.types.dtypes import I64
 
 
 class Ranking(Fold):

@@ -17,9 +17,9 @@ from opc.compiler.toolchain import SEMANTIC_FLAGS
 from opc.dialects import kernel
 from opc.dialects.function import FuncOp
 from opc.dialects.signature import Parameter
-from opc.passes.likeness import likeness
+from opc.passes.analysis.deduplication import likeness
 from opc.runtime import targets
-from opc.runtime.interface import Interface, Kernel, Port
+from opc.runtime.compiled.interface import Interface, Kernel, Port
 from opc.runtime.targets import Target
 
 _PART_LENGTH = 24_000

@@ -11,9 +11,9 @@ import numpy as np
 from opc.compiler.emit.vectors import Arithmetic, Vector, carrier
 from opc.compiler.emit.writer import Names, Writer
 from opc.dialects.facts import Facts
-from opc.runtime import dtypes, records
-from opc.runtime.dtypes import BOOL, DType
 from opc.runtime.targets import Target
+from opc.runtime.types import dtypes, records
+from opc.runtime.types.dtypes import BOOL, DType
 
 _MOST_FIELDS = 8
 """With more, taking a vector apart costs more than it saves."""

@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 
 from opc.compiler.emit import library
 from opc.dialects.elementwise import CastOp, ElementwiseOp, PointwiseOp, WhereOp
-from opc.runtime import dtypes
-from opc.runtime.dtypes import BF16, BOOL, F32, I32, U8, DType
 from opc.runtime.targets import Target
+from opc.runtime.types import dtypes
+from opc.runtime.types.dtypes import BF16, BOOL, F32, I32, U8, DType
 
 
 @dataclass(frozen=True)

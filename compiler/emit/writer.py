@@ -12,7 +12,7 @@ from itertools import count
 from opc.compiler.emit import library
 from opc.dialects.expr import Call, Condition, Expr
 from opc.dialects.facts import Facts
-from opc.runtime.c_text import KEYWORDS
+from opc.runtime.types.c_text import KEYWORDS
 
 _OWN = """
     main memcpy memmove memset

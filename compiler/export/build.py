@@ -11,15 +11,16 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-from opc.compiler import binding, placement, progress
-from opc.compiler.compile import Source as Function
-from opc.compiler.compile import to_graph
+from opc.compiler import binding, progress
+from opc.compiler.api.compile import Source as Function
+from opc.compiler.api.compile import to_graph
+from opc.compiler.api.user_passes import Passes
 from opc.compiler.export import spelling
 from opc.compiler.export.library import Library
 from opc.compiler.export.sources import common_flags, sources_of
 from opc.compiler.toolchain import Toolchain, device_toolchains, processes
-from opc.compiler.user_passes import Passes
 from opc.runtime import targets
+from opc.runtime.calls import placement
 from opc.runtime.errors import DeviceError, Error, ToolchainError
 from opc.runtime.targets import Target
 

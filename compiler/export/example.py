@@ -12,7 +12,7 @@ from opc.compiler.export.library import Library, Port
 from opc.compiler.export.spelling import wrapped
 from opc.dialects.expr import Condition, at_least
 from opc.dialects.function import GuardScalarOp
-from opc.runtime.gpu.calls import CALLS
+from opc.runtime.gpu.entry_points import CALLS
 
 _NAME = "\1"
 """Holds the place of the library's name while any clash with the example's own is settled."""

@@ -10,6 +10,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from opc.compiler.export import spelling
+from opc.compiler.export.external_kernels import check_symbols
 from opc.compiler.export.variants import (
     Emitted,
     Variant,
@@ -17,14 +18,13 @@ from opc.compiler.export.variants import (
     takes_any_strides,
     variants_of,
 )
-from opc.compiler.export.whole_kernels import check_symbols
-from opc.compiler.trace.function import Traced
+from opc.compiler.frontends.python.function import Traced
 from opc.dialects.function import FuncOp, functions
 from opc.dialects.signature import Parameter, own_strides
 from opc.runtime import tree
-from opc.runtime.convention import Slot
+from opc.runtime.calls.convention import Slot
+from opc.runtime.compiled.panels import constants_of
 from opc.runtime.gpu import driver
-from opc.runtime.panels import constants_of
 from opc.runtime.targets import Target
 
 _DTYPE_CODES = {"i": "INT", "u": "UINT", "f": "FLOAT", "b": "BOOL"}

@@ -8,8 +8,8 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from importlib import resources
 
-from opc.runtime.c_text import KEYWORDS
 from opc.runtime.errors import Error
+from opc.runtime.types.c_text import KEYWORDS
 
 _PREDEFINED = """
     NULL EOF FILE I alloca assert atexit complex errno imaginary isfinite main noreturn offsetof

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from xdsl.dialects.builtin import ModuleOp
 
 from opc.compiler import driver
-from opc.compiler.export.whole_kernels import Linked, linked
+from opc.compiler.export.external_kernels import Linked, linked
 from opc.dialects import kernel
 from opc.dialects.attributes import Array, Ints
 from opc.dialects.expr import Expr, dense_strides
@@ -16,8 +16,8 @@ from opc.dialects.function import FuncOp, ReturnOp, functions
 from opc.dialects.signature import Hints, Parameter, Parameters, own_strides
 from opc.passes.base import map_expressions
 from opc.runtime import targets
+from opc.runtime.compiled.interface import Interface
 from opc.runtime.errors import LimitError
-from opc.runtime.interface import Interface
 from opc.runtime.targets import Target
 
 _MOST_ARGUMENTS = 500

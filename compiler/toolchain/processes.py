@@ -13,8 +13,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from opc.compiler import progress
-from opc.runtime import threads
 from opc.runtime.errors import ToolchainError
+from opc.runtime.system import threads
 
 Command = Sequence[str | Path]
 Finished = subprocess.CompletedProcess[str]

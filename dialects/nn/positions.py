@@ -13,8 +13,8 @@ from opc.dialects.elementwise import broadcast_requirements
 from opc.dialects.expr import ONE, Condition, Expr, equal
 from opc.dialects.nn.base import NamedOp, Numbers, StopGradientOp, same
 from opc.dialects.nn.halves import Halves
-from opc.runtime import dtypes
 from opc.runtime.errors import BoundsError
+from opc.runtime.types import dtypes
 
 
 def from_start(positions: Value, length: Expr) -> Value:

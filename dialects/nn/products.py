@@ -14,7 +14,7 @@ from opc.dialects.elementwise import broadcast_requirements, working_dtype
 from opc.dialects.expr import ONE, Condition, equal
 from opc.dialects.nn.base import NamedOp, Numbers, same
 from opc.dialects.nn.softmax import SoftmaxOp, numpy_log_softmax
-from opc.runtime import dtypes
+from opc.runtime.types import dtypes
 
 
 @irdl_op_definition

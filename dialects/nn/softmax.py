@@ -14,7 +14,7 @@ from opc.dialects.builder import Value, with_size
 from opc.dialects.expr import ONE, Condition
 from opc.dialects.nn.base import NamedOp, Numbers, StopGradientOp, UnaryOp, same
 from opc.dialects.nn.positions import from_start, numpy_from_start
-from opc.runtime import dtypes
+from opc.runtime.types import dtypes
 
 
 def _peak(x: Value, axes: Sequence[int]) -> Value:

@@ -14,7 +14,7 @@ from opc.dialects.base import ArrayOp, Op
 from opc.dialects.expr import ZERO, Condition, Expr, Monomial
 from opc.dialects.kernel import AccessOp, LoopOp, ParallelOp
 from opc.dialects.signature import fresh_name
-from opc.passes.loop_costs import NestAnalysis, inside
+from opc.passes.analysis.loop_costs import NestAnalysis, inside
 
 BLOCK = 256
 

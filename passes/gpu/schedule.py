@@ -16,15 +16,15 @@ from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import IfOp, LaunchOp, ParallelOp, StoreOp, TestOp, accesses, launches
 from opc.dialects.signature import fresh_name
+from opc.passes.analysis.matmul_nests import has_products
 from opc.passes.base import FunctionPass
 from opc.passes.gpu.counts import CountPlan
+from opc.passes.gpu.matmuls import ProductPlan
 from opc.passes.gpu.plan import BLOCK, SHARED_BYTES, Plan, Variant
-from opc.passes.gpu.products import ProductPlan
 from opc.passes.gpu.reach import NARROW, reach
 from opc.passes.gpu.teams import TeamPlan
 from opc.passes.gpu.threads import ThreadPlan
 from opc.passes.gpu.tiles import TilePlan
-from opc.passes.products import has_products
 from opc.runtime import targets
 from opc.runtime.errors import DeviceError
 from opc.runtime.targets import Target

@@ -34,6 +34,7 @@ from opc.dialects.kernel import (
     is_scratch,
 )
 from opc.dialects.reductions import SEARCHES
+from opc.passes.analysis.loop_costs import LONG_BODY, inside
 from opc.passes.base import substitute
 from opc.passes.gpu.plan import (
     BLOCK,
@@ -47,7 +48,6 @@ from opc.passes.gpu.plan import (
 )
 from opc.passes.gpu.reach import upper_bound
 from opc.passes.gpu.registers import Registers
-from opc.passes.loop_costs import LONG_BODY, inside
 from opc.runtime.targets import Target
 
 _LARGEST_TEAM = 512

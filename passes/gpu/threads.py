@@ -10,9 +10,9 @@ from opc.dialects.attributes import Int
 from opc.dialects.expr import Expr, ceil_div
 from opc.dialects.facts import Facts
 from opc.dialects.kernel import Axes, ForOp, ParallelOp, ReduceOp
+from opc.passes.analysis.loop_costs import LONG_BODY, inside
 from opc.passes.base import substitute
 from opc.passes.gpu.plan import UNROLL, Plan, Variant, arithmetic, is_innermost
-from opc.passes.loop_costs import LONG_BODY, inside
 from opc.runtime.targets import Target
 
 

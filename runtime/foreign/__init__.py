@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from opc.runtime import _native, tree
-from opc.runtime.arguments import is_array, is_on_device
+from opc.runtime.calls.arguments import is_array, is_on_device
 from opc.runtime.foreign.library import ANY, Library
 from opc.runtime.tree import Path
 

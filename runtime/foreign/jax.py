@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from opc.runtime.arguments import is_on_device, shadow
+from opc.runtime.calls.arguments import is_on_device, shadow
 from opc.runtime.errors import TraceError
 from opc.runtime.foreign.library import Library, Name
 

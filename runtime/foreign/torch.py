@@ -13,7 +13,7 @@ from torch.autograd import forward_ad
 from torch.utils.dlpack import from_dlpack, to_dlpack  # type: ignore[attr-defined]
 
 from opc.runtime import _native
-from opc.runtime.arguments import is_on_device
+from opc.runtime.calls.arguments import is_on_device
 from opc.runtime.errors import DeviceError, DTypeError
 from opc.runtime.foreign.library import CPU, Library, Name, T
 

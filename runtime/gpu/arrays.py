@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opc.runtime import _native, foreign
-from opc.runtime.arguments import checked_array, from_lists
+from opc.runtime.calls.arguments import checked_array, from_lists
+from opc.runtime.calls.program import Program
 from opc.runtime.errors import BoundsError, DeviceError, DTypeError, ShapeError
 from opc.runtime.gpu import faults, layouts
 from opc.runtime.gpu.devices import Device, find
 from opc.runtime.gpu.layouts import Strides, host_twin
 from opc.runtime.gpu.memory import Buffer
 from opc.runtime.gpu.queues import Queue
-from opc.runtime.program import Program
 
 _STAGED_BYTES = 64 << 10
 """A driver takes this much pageable memory at once, without waiting for the stream."""

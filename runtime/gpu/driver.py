@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from opc.runtime.errors import DeviceError
-from opc.runtime.gpu import calls
+from opc.runtime.gpu import entry_points
 
 FILES = {"hip": [f"libamdhip64.so.{version}" for version in (7, 6, 5)], "cuda": ["libcuda.so.1"]}
 
@@ -27,7 +27,7 @@ class Driver:
         self.platform, self.library = platform, library
         self.is_simulated = platform != self.vendor
         self.functions: dict[str, Any] = {}
-        for name, call in calls.CALLS.items():
+        for name, call in entry_points.CALLS.items():
             if not (symbols := getattr(call, self.vendor).split()):
                 continue
             symbol = next((each for each in symbols if hasattr(library, each)), None)
@@ -35,7 +35,7 @@ class Driver:
                 raise DeviceError(f"{platform}: the driver lacks {symbols[0]}; install a newer one")
             function = self.functions[name] = library[symbol]
             function.argtypes, function.restype = call.parameters, call.result
-        self._token_type = calls.CALLS[self.get_current].parameters[0]._type_
+        self._token_type = entry_points.CALLS[self.get_current].parameters[0]._type_
         self.call("start", 0)
 
     def call(self, name: str, *args: Any) -> None:
@@ -44,7 +44,7 @@ class Driver:
 
     def get(self, name: str, *args: Any) -> Any:
         """Calls a function that answers through its first parameter."""
-        answer = calls.CALLS[name].parameters[0]._type_()
+        answer = entry_points.CALLS[name].parameters[0]._type_()
         self.call(name, answer, *args)
         return answer.value or 0
 
@@ -101,9 +101,9 @@ class Hip(Driver):
 
     def architecture(self, device: int) -> str:
         # `gcnArchName` has moved between versions, but no other field after the name reads so.
-        properties = ctypes.create_string_buffer(calls.HIP_PROPERTIES_BYTES)
+        properties = ctypes.create_string_buffer(entry_points.HIP_PROPERTIES_BYTES)
         self.call("properties", properties, device)
-        found = re.search(rb"gfx[0-9a-f]{3,}", properties.raw[calls.HIP_NAME_BYTES :])
+        found = re.search(rb"gfx[0-9a-f]{3,}", properties.raw[entry_points.HIP_NAME_BYTES :])
         return found[0].decode() if found else "unknown"
 
     def token(self, device: int) -> int:
@@ -118,7 +118,7 @@ class Cuda(Driver):
         return text.value
 
     def architecture(self, device: int) -> str:
-        parts = calls.CUDA_CAPABILITY_MAJOR, calls.CUDA_CAPABILITY_MINOR
+        parts = entry_points.CUDA_CAPABILITY_MAJOR, entry_points.CUDA_CAPABILITY_MINOR
         return "sm_" + "".join(str(self.get("attribute", part, device)) for part in parts)
 
     def token(self, device: int) -> int:

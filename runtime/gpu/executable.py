@@ -12,20 +12,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from opc.runtime import _native, dtypes
-from opc.runtime.arguments import shadow
+from opc.runtime import _native
+from opc.runtime.calls.arguments import shadow
+from opc.runtime.compiled.external_kernels import whole_kernels
+from opc.runtime.compiled.interface import Interface, Port
 from opc.runtime.errors import ShapeError
 from opc.runtime.gpu import arrays, faults, layouts
 from opc.runtime.gpu.arrays import DeviceArray
 from opc.runtime.gpu.devices import Device, for_host_arrays
+from opc.runtime.gpu.external_kernels import callee
 from opc.runtime.gpu.memory import Buffer
 from opc.runtime.gpu.queues import Resource
-from opc.runtime.gpu.whole_kernels import callee
-from opc.runtime.interface import Interface, Port
 from opc.runtime.observe import calls, memory
 from opc.runtime.observe.calls import Call
 from opc.runtime.observe.events import Event
-from opc.runtime.whole_kernels import whole_kernels
+from opc.runtime.types import dtypes
 
 Values = Sequence[Any]
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from opc.runtime import _native
 from opc.runtime.errors import DeviceError
-from opc.runtime.gpu import calls
+from opc.runtime.gpu import entry_points
 from opc.runtime.gpu.context import Context
 from opc.runtime.gpu.queues import Queue, Resource
 from opc.runtime.observe import memory
@@ -110,7 +110,7 @@ class Allocator:
     def _allocate(self, size: int) -> Block:
         self._recapture()
         address = ctypes.c_void_p()
-        if not self._driver.attempt("allocate", address, size, unless=calls.OUT_OF_MEMORY):
+        if not self._driver.attempt("allocate", address, size, unless=entry_points.OUT_OF_MEMORY):
             self.empty_cache()
             try:
                 self._driver.call("allocate", address, size)

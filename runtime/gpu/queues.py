@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from opc.runtime.errors import DeviceError
-from opc.runtime.gpu import calls
+from opc.runtime.gpu import entry_points
 from opc.runtime.gpu.context import Context
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class Queue:
         """With no handle, makes a stream of its own."""
         self.context, self._driver = context, context.driver
         if handle is None:
-            handle = self._driver.get("create_stream", calls.STREAM_NON_BLOCKING)
+            handle = self._driver.get("create_stream", entry_points.STREAM_NON_BLOCKING)
             context.own(self, "destroy_stream", handle)
         self.handle: int = handle
         self.fault: Buffer | None = None
@@ -99,7 +99,7 @@ class Queue:
         if self._recorded >= count:
             return
         if not self._event:
-            self._event = self._driver.get("create_event", calls.EVENT_DISABLE_TIMING)
+            self._event = self._driver.get("create_event", entry_points.EVENT_DISABLE_TIMING)
             self.context.own(self, "destroy_event", self._event)
         issued = self.issued  # A finaliser may add to it meanwhile.
         self._driver.call("record", self._event, self.handle)
@@ -108,7 +108,7 @@ class Queue:
     def has_finished(self, count: int) -> bool:
         if self._finished < count:
             self.record(count)
-            if self._driver.attempt("query", self._event, unless=calls.NOT_READY):
+            if self._driver.attempt("query", self._event, unless=entry_points.NOT_READY):
                 self._finished = self._recorded
         return self._finished >= count
 

@@ -13,14 +13,15 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from opc.runtime import _native, dtypes
-from opc.runtime.arguments import is_array, is_on_device, shadow
-from opc.runtime.interface import Formula, Kernel, Operand, packed
+from opc.runtime import _native
+from opc.runtime.calls.arguments import is_array, is_on_device, shadow
+from opc.runtime.compiled.interface import Formula, Kernel, Operand, packed
+from opc.runtime.compiled.panels import constants_of
 from opc.runtime.observe.events import HOST, Event
-from opc.runtime.panels import constants_of
+from opc.runtime.types import dtypes
 
 if TYPE_CHECKING:
-    from opc.runtime.program import About, Executable
+    from opc.runtime.calls.program import About, Executable
 
 
 class Tool:

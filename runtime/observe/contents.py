@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from opc.runtime.arguments import is_array, is_on_device, shadow
+from opc.runtime.calls.arguments import is_array, is_on_device, shadow
 from opc.runtime.gpu.layouts import host_twin
 
 

@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opc.runtime import _native
-from opc.runtime.arguments import is_array
+from opc.runtime.calls.arguments import is_array
+from opc.runtime.calls.program import Program
+from opc.runtime.compiled.interface import Operand
 from opc.runtime.errors import BoundsError, NumericsError
-from opc.runtime.interface import Operand
 from opc.runtime.observe import contents
 from opc.runtime.observe.calls import Call, Launch, Tool
-from opc.runtime.program import Program
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,11 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter
 
-from opc.runtime import files
 from opc.runtime.errors import Error
 from opc.runtime.observe.events import HOST, Event
 from opc.runtime.observe.recording import Recording, grouped
 from opc.runtime.observe.trace import track_of
+from opc.runtime.system import files
 
 _NAMED_KERNELS, _NAMED_TAGS = 7, 24
 _PLAIN = {"compile": "#d9d9d9", "copy": "#525252", "other kernels": "#969696"}

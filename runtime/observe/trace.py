@@ -8,10 +8,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from opc.runtime import files
 from opc.runtime.errors import Error
 from opc.runtime.observe.events import HOST, Event
 from opc.runtime.observe.recording import Recording
+from opc.runtime.system import files
 
 VERSION = 1
 

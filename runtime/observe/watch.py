@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from opc.runtime import _native
-from opc.runtime.arguments import is_on_device
+from opc.runtime.calls.arguments import is_on_device
+from opc.runtime.compiled.interface import Kernel
 from opc.runtime.errors import DTypeError, Error
-from opc.runtime.interface import Kernel
 from opc.runtime.observe import contents
 from opc.runtime.observe.calls import Call, Launch, Tool, in_tool
 

@@ -12,13 +12,25 @@ from typing import Any
 
 import numpy as np
 
-from opc.runtime import dtypes, files, program, targets, tree
-from opc.runtime.convention import Convention, Slot
+from opc.runtime import targets, tree
+from opc.runtime.calls import convention_json, program
+from opc.runtime.calls.convention import Convention, Slot
+from opc.runtime.calls.program import Graph, Program
+from opc.runtime.compiled.interface import (
+    Check,
+    Compiled,
+    Interface,
+    Kernel,
+    Operand,
+    Panels,
+    Port,
+    Step,
+)
 from opc.runtime.errors import DeviceError, Error, ToolchainError
-from opc.runtime.interface import Check, Compiled, Interface, Kernel, Operand, Panels, Port, Step
 from opc.runtime.observe import events
-from opc.runtime.program import Graph, Program
-from opc.runtime.saved import calls, container
+from opc.runtime.saved import container
+from opc.runtime.system import files
+from opc.runtime.types import dtypes
 
 _MALFORMED = (
     *(ArithmeticError, AssertionError, AttributeError, LookupError, RecursionError),
@@ -31,7 +43,7 @@ def save(saved: Program, path: str | os.PathLike[str]) -> None:
     graph = saved._graph
     manifest = {
         "target": graph.target,
-        "convention": calls.to_json(saved._convention),
+        "convention": convention_json.to_json(saved._convention),
         "constants": {
             key: [dtypes.from_numpy(data.dtype).spelling, data.shape]
             for key, data in graph.constants.items()
@@ -116,7 +128,7 @@ def _parse(
         packed = {each.key: each.source for each in compiled.interface.panels}
         if missing := {packed.get(k, k) for k in compiled.interface.constants} - constants.keys():
             raise KeyError(*missing)
-    return graph, calls.from_json(manifest["convention"]), compiled
+    return graph, convention_json.from_json(manifest["convention"]), compiled
 
 
 def nearest(name: str) -> str:

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from opc.runtime import files
 from opc.runtime.errors import Error
+from opc.runtime.system import files
 
 VERSION = 1
 

@@ -206,7 +206,7 @@ def test_borders_whose_width_is_a_run_time_number_compile():
 
 def test_a_constant_that_the_kernels_take_twice_is_passed_twice(monkeypatch, tmp_path):
     monkeypatch.setenv("OPC_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr("opc.passes.simplify.Simplify.run", lambda *_: None)
+    monkeypatch.setattr("opc.passes.graph.simplify.Simplify.run", lambda *_: None)
     weights = normal(5)
     assert_like_numpy(lambda x: (x + weights) * weights, normal(5, seed=1))
 

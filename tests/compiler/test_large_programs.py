@@ -9,10 +9,10 @@ import pytest
 
 import opc
 from opc.compiler import driver, progress
-from opc.compiler.compile import to_graph
+from opc.compiler.api.compile import to_graph
 from opc.compiler.emit import host, source
 from opc.compiler.toolchain import Toolchain
-from opc.passes import costs
+from opc.passes.analysis import costs
 from opc.runtime import targets
 from support import assert_like_numpy, assert_same, exported, normal
 

@@ -11,8 +11,8 @@ from click.testing import CliRunner
 import opc
 from benchmarks.scaling import GRAPHS
 from opc.compiler import driver
+from opc.compiler.api.compile import to_graph
 from opc.compiler.cli import main
-from opc.compiler.compile import to_graph
 from opc.runtime import limits
 from support import assert_like_numpy, assert_same, normal, python
 

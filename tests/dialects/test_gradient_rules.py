@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import opc
-from opc.compiler.trace import arithmetic
-from opc.compiler.trace.tracer import record
+from opc.compiler.frontends.python import arithmetic
+from opc.compiler.frontends.python.tracer import record
 from opc.dialects.elementwise import ROWS
 from support import assert_same, normal
 from support.differences import Differences, assert_gradients

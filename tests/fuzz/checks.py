@@ -13,17 +13,17 @@ from unittest import mock
 import numpy as np
 
 import opc
-from fuzz import emulated, stand_ins
+from fuzz import emulated, replacements
 from opc.compiler import driver, modules, pipeline
-from opc.compiler.trace import inputs
-from opc.compiler.trace.captured import Constants
-from opc.compiler.trace.function import let_results_be_strided, trace_function
+from opc.compiler.frontends.python import inputs
+from opc.compiler.frontends.python.captured import Constants
+from opc.compiler.frontends.python.function import let_results_be_strided, trace_function
 from opc.dialects import text
 from opc.dialects.evaluate import evaluate
 from opc.dialects.function import functions
-from opc.passes import costs
-from opc.passes.coalesce import Coalesce
-from opc.passes.simplify import Simplify
+from opc.passes.analysis import costs
+from opc.passes.graph.simplify import Simplify
+from opc.passes.loops.coalesce import Coalesce
 from opc.runtime import targets
 from support import RUNNABLE, assert_same
 from support.arrays import Fenced, relaid
@@ -124,10 +124,10 @@ class _Batch:
                 with mock.patch.object(Simplify, "run"), mock.patch.object(Coalesce, "run"):
                     self.judged(self.compile(has_dead_code=True), self.arguments)
             elif comparison == "kernels":
-                with stand_ins.whole_kernels(self.target):
+                with replacements.whole_kernels(self.target):
                     self.tried(self.compile())
             elif comparison == "bodies":
-                with stand_ins.bodies():
+                with replacements.bodies():
                     self.tried(self.compile())
 
     def tried(self, program):

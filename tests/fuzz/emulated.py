@@ -15,7 +15,8 @@ from numpy.lib.array_utils import byte_bounds
 
 import opc
 from opc.compiler import driver
-from opc.runtime import dtypes, panels
+from opc.runtime.compiled import panels
+from opc.runtime.types import dtypes
 from support.arrays import Fenced
 
 TOOLS = GCC, QEMU = "aarch64-linux-gnu-gcc", "qemu-aarch64"

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.internal.conjecture import providers
 
 from fuzz.rules import RULES
-from opc.runtime import dtypes
+from opc.runtime.types import dtypes
 from support.arrays import LAYOUTS, SIZES
 
 LONG = (16, 40, 64, 100, 257, 512, 520, 1031, 2048, 9000, 40_000)

@@ -1,4 +1,4 @@
-"""Each `.mlir` file here names its passes on a `RUN:` line, and FileCheck reads their output."""
+"""Each `.mlir` file below this folder names its passes on a `RUN:` line, and FileCheck reads their output."""
 
 import subprocess
 import sys
@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from opc.compiler import pipeline
 from opc.compiler.cli import main
 
-FILES = sorted(Path(__file__).parent.glob("*.mlir"))
+FILES = sorted(Path(__file__).parent.rglob("*.mlir"))
 
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)

@@ -10,7 +10,8 @@ import pytest
 import opc
 from opc.dialects import text
 from opc.dialects.evaluate import evaluate
-from opc.runtime import dtypes, targets
+from opc.runtime import targets
+from opc.runtime.types import dtypes
 
 RUNNABLE = [name for name, target in targets.NAMED.items() if target.runs_here]
 EXACT_DTYPES = [dtype.numpy for dtype in dtypes.ALL if not dtype.is_half]

@@ -3,7 +3,7 @@
 import numpy as np
 
 import opc
-from opc.runtime import records
+from opc.runtime.types import records
 
 LAYOUTS = {
     "pair": [("v", "i4"), ("d", "f4")],

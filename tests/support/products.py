@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import opc
-from opc.runtime import dtypes
+from opc.runtime.types import dtypes
 from support import assert_same
 from support.expressions import whole_numbers
 

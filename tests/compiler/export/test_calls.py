@@ -9,7 +9,8 @@ import pytest
 
 import opc
 from fuzz.graphs import Graph
-from opc.runtime import dtypes, targets
+from opc.runtime import targets
+from opc.runtime.types import dtypes
 from support import RUNNABLE, assert_same, normal
 from support.exported import HERE, Library, Tensor, numbers, tensor
 from support.updates import LAYOUTS, RandomUpdates

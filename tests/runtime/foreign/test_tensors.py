@@ -10,7 +10,7 @@ import torch
 from torch.autograd import forward_ad
 
 import opc
-from opc.runtime import dtypes
+from opc.runtime.types import dtypes
 from support import assert_same, normal
 
 

@@ -7,10 +7,11 @@ import pytest
 
 import opc
 from opc.compiler.toolchain import Toolchain, device_toolchains
-from opc.runtime import program, targets
-from opc.runtime.convention import Convention
+from opc.runtime import targets
+from opc.runtime.calls import program
+from opc.runtime.calls.convention import Convention
+from opc.runtime.compiled.interface import Interface, Kernel, Port
 from opc.runtime.gpu import driver
-from opc.runtime.interface import Interface, Kernel, Port
 
 HERE = Path(__file__).parent
 

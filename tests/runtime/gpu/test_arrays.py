@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import opc
-from opc.runtime import dtypes
+from opc.runtime.types import dtypes
 from support import assert_same, normal
 
 X = normal(6, 5, 4)

@@ -8,7 +8,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import opc
-from opc.compiler import placement
+from opc.runtime.calls import placement
 from support import assert_like_numpy, assert_same, normal
 
 X = normal(12, 10)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from opc.runtime.gpu import calls, driver
+from opc.runtime.gpu import driver, entry_points
 
 SIMULATOR = Path(driver.__file__).parents[1] / "simulator"
 HEADERS = {
@@ -35,7 +35,9 @@ CONSTANTS = {
 
 
 def symbols(vendor):
-    return [(getattr(c, vendor).split(), c) for c in calls.CALLS.values() if getattr(c, vendor)]
+    return [
+        (getattr(c, vendor).split(), c) for c in entry_points.CALLS.values() if getattr(c, vendor)
+    ]
 
 
 def spelled(kind):
@@ -67,7 +69,7 @@ def test_each_call_has_the_signature_in_the_vendors_header(vendor):
     # A header has only one of the names of a function that was renamed, and maps the older to it.
     statements = [s for names, call in symbols(vendor) for s in claims(names[-1:], call)]
     assert complaints(HEADERS[vendor], statements) == ""
-    swapped = calls.CALLS["fill"]._replace(parameters=calls.CALLS["copy"].parameters)
+    swapped = entry_points.CALLS["fill"]._replace(parameters=entry_points.CALLS["copy"].parameters)
     assert complaints(HEADERS[vendor], claims([getattr(swapped, vendor)], swapped))
 
 
@@ -91,17 +93,17 @@ def test_the_constants_are_the_vendors(vendor):
         f"{theirs} == {value}"
         for ours, both in CONSTANTS.items()
         if (theirs := both[vendor == "cuda"])
-        for value in (simulated[ours], getattr(calls, ours, simulated[ours]))
+        for value in (simulated[ours], getattr(entry_points, ours, simulated[ours]))
     ]
     if vendor == "hip":
         statements += [
-            f"sizeof(hipDeviceProp_t) <= {calls.HIP_PROPERTIES_BYTES}",
+            f"sizeof(hipDeviceProp_t) <= {entry_points.HIP_PROPERTIES_BYTES}",
             "offsetof(hipDeviceProp_t, name) == 0",
-            f"sizeof(hipDeviceProp_t::name) == {calls.HIP_NAME_BYTES}",
-            f"offsetof(hipDeviceProp_t, gcnArchName) >= {calls.HIP_NAME_BYTES}",
+            f"sizeof(hipDeviceProp_t::name) == {entry_points.HIP_NAME_BYTES}",
+            f"offsetof(hipDeviceProp_t, gcnArchName) >= {entry_points.HIP_NAME_BYTES}",
         ]
     assert complaints(HEADERS[vendor], statements) == ""
-    assert {n for n in vars(calls) if n.isupper() and n[:1] != "_" and n[:3] != "HIP"} <= {
+    assert {n for n in vars(entry_points) if n.isupper() and n[:1] != "_" and n[:3] != "HIP"} <= {
         "CALLS",
         *CONSTANTS,
     }

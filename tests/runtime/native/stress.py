@@ -67,4 +67,4 @@ with ThreadPoolExecutor(8) as pool:
     with opc.on_launch(after=id):
         assert all(pool.map(work, range(2)))
 opc.empty_cache()
-print(opc.runtime.program._native.__file__)
+print(opc.runtime.calls.program._native.__file__)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import opc
-from opc.compiler.jit import Jitted
+from opc.compiler.api.jit import Jitted
 from opc.runtime import _native
 from opc.runtime.observe import calls
 

@@ -1,0 +1,1 @@
+"""What users call. `opc/__init__.py` exports it."""

@@ -1,0 +1,312 @@
+"""`opc.grad` and its relatives. Inside a trace they record operations; outside, they compile."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from types import FunctionType
+from typing import Any, TypeVar
+
+import numpy as np
+
+from opc.compiler.api.functions import astype, zeros_like
+from opc.compiler.api.jit import Jitted, signature_of
+from opc.compiler.frontends.python import captured, context, operands, tape
+from opc.compiler.frontends.python.function import title_of
+from opc.compiler.frontends.python.locations import located
+from opc.compiler.frontends.python.operands import TracedArray
+from opc.compiler.frontends.python.tracer import record
+from opc.dialects.nn.base import StopGradientOp
+from opc.runtime import foreign, tree
+from opc.runtime.calls.arguments import checked_shadow, is_array, is_on_device
+from opc.runtime.errors import DTypeError, Error, ShapeError, TraceError
+from opc.runtime.foreign.library import Library
+
+T = TypeVar("T")
+Function = Callable[..., Any]
+Argnums = int | Sequence[int]
+
+
+def grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Jitted:
+    """A function that gives the gradient of `fn`, which must return one float.
+
+    The gradient is with respect to the positional argument `argnums`, and is nested like it. For
+    several `argnums` it is a tuple. With `has_aux`, `fn` returns `(result, aux)`, and this function
+    gives `(gradient, aux)`.
+    """
+    return _derivative("grad", fn, argnums, has_aux)
+
+
+def value_and_grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Jitted:
+    """Like `grad`, but the function gives `(what fn returns, gradient)`."""
+    return _derivative("value_and_grad", fn, argnums, has_aux)
+
+
+class _Derivatives(dict[Hashable, Any]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A function that is pickled leaves them behind."""
+        return _Derivatives, ()
+
+
+def _remembered(fn: Function, key: Hashable, make: Callable[[], T]) -> T:
+    """Keeps what is made from a function for as long as that function lives.
+
+    A method or another callable object is left out, since its state would be frozen unnoticed.
+    """
+    if context.current() or not isinstance(fn, FunctionType | Jitted):
+        return make()
+    made: dict[Hashable, T] = vars(fn).setdefault("_opc_derivatives", _Derivatives())
+    # `functools.wraps` shares this dictionary with wrappers, and `clear` renews the constants.
+    key = fn, fn._constants if isinstance(fn, Jitted) else None, key
+    if key not in made:
+        made[key] = make()
+    return made[key]
+
+
+def _watching(fn: Function) -> Function:
+    """`fn`, with its variables guarded as `jit` would. Within a trace they belong to that trace."""
+    if context.current():
+        return fn
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        operands.trace().watch(captured.watches(fn))
+        return fn(*args, **kwargs)
+
+    return call
+
+
+def _jitted_like(
+    fn: Function, derived: Function, *, has_same_parameters: bool = False, warn: bool = True
+) -> Jitted:
+    """`derived`, compiled with the options of `fn`."""
+    if not isinstance(fn, Jitted):
+        return Jitted(derived, None, frozenset(), warn=warn)
+    static = fn._static if has_same_parameters else frozenset()
+    return Jitted(derived, fn._target, static, warn=warn, passes=fn._passes)
+
+
+def _names(signature: inspect.Signature, count: int) -> list[str]:
+    """What to call that many positional arguments."""
+    named = [p.name for p in signature.parameters.values() if p.kind < p.VAR_POSITIONAL]
+    return [named[k] if k < len(named) else f"argument {k}" for k in range(count)]
+
+
+def _positions(operation: str, numbers: Iterable[int], count: int) -> list[int]:
+    for number in numbers:
+        if not -count <= number < count:
+            raise DTypeError(
+                f"{operation}: argnums {number} is out of range for {count} positional argument(s)"
+            )
+    return [number % count for number in numbers]
+
+
+def _bound(
+    name: str, signature: inspect.Signature, args: Any, kwargs: Any
+) -> inspect.BoundArguments:
+    try:
+        bound = signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise DTypeError(f"{name}{signature}: {error}") from None
+    bound.apply_defaults()
+    return bound
+
+
+def _derivative(operation: str, fn: Function, argnums: Argnums, has_aux: bool) -> Jitted:
+    signature, call = signature_of(fn, ()), _watching(fn)
+    numbers = tuple(operands.integer(k, "each of argnums") for k in operands.listed(argnums))
+    gives_several = isinstance(argnums, Sequence)
+
+    def derivative(*args: Any, **kwargs: Any) -> Any:
+        bound = _bound(title_of(fn), signature, args, kwargs)
+        given, names = dict(enumerate(bound.args)), _names(signature, len(bound.args))
+        positions = _positions(operation, numbers, len(given))
+        distinct = list(dict.fromkeys(positions))
+
+        def partial(*primals: Any) -> Any:
+            return call(
+                *(given | dict(zip(distinct, primals, strict=True))).values(), **bound.kwargs
+            )
+
+        primals = {names[k]: given[k] for k in distinct}
+        value, pullback, aux = tape.vjp(operation, partial, primals, has_aux=has_aux)
+        _require_one_float(operation, title_of(fn), value)
+        found = pullback(1.0)
+        gradients = tuple(found[distinct.index(k)] for k in positions)
+        gradient = gradients if gives_several else gradients[0]
+        if operation == "grad":
+            return (gradient, aux) if has_aux else gradient
+        return (value, aux) if has_aux else value, gradient
+
+    derivative.__name__ = derivative.__qualname__ = f"{operation}_{title_of(fn)}"
+    derivative.__doc__ = f"`opc.{operation}` of `{title_of(fn)}`."
+    derivative.__signature__ = signature  # type: ignore[attr-defined]
+    key = operation, numbers, gives_several, bool(has_aux)
+    return _remembered(fn, key, lambda: _jitted_like(fn, derivative, has_same_parameters=True))
+
+
+def _require_one_float(operation: str, name: str, result: Any) -> None:
+    needs = f"{operation}: {name} must return one float"
+    if not tape.is_numeric(result):
+        raise DTypeError(
+            f"{needs}, not a {type(result).__name__}; use has_aux=True for (result, aux), "
+            "or opc.vjp"
+        )
+    value = operands.array(result)
+    if value.rank:
+        raise ShapeError(
+            f"{needs}, a scalar, not an array of shape {operands.trace().show(value.shape)}; "
+            "sum it, or use opc.vjp"
+        )
+    if value.dtype.kind != "f":
+        raise DTypeError(f"{needs}, not {value.dtype}; only floats have gradients")
+
+
+def vjp(fn: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`(fn(*primals), pullback)`, and then `aux` if `fn` returns `(result, aux)`.
+
+    `pullback(cotangent)` takes the gradient of the result, nested like it, and gives a tuple with
+    the gradient of each primal.
+    """
+    if context.current():
+        found = _traced_vjp(fn, fn, primals, has_aux)
+    else:
+        compiled = _remembered(fn, ("vjp", bool(has_aux)), lambda: _CompiledVjp(fn, has_aux))
+        library = foreign.Loans(foreign.found_in(primals)).library
+        found = foreign.call_python(functools.partial(compiled, library=library), primals)
+    return found if has_aux else found[:2]
+
+
+def _traced_vjp(
+    fn: Function, call: Function, primals: Sequence[Any], has_aux: bool
+) -> tuple[Any, Function, Any]:
+    names = _names(signature_of(fn, ()), len(primals))
+    return tape.vjp("vjp", call, dict(zip(names, primals, strict=True)), has_aux=has_aux)
+
+
+class _CompiledVjp:
+    """Two programs. The second recomputes what it needs from a copy of the primals."""
+
+    def __init__(self, fn: Function, has_aux: bool) -> None:
+        call = _watching(fn)
+
+        def forward(*primals: Any) -> Any:
+            return _traced_vjp(fn, call, primals, has_aux)[::2]
+
+        def backward(primals: Sequence[Any], cotangent: Any) -> Any:
+            return _traced_vjp(fn, call, primals, has_aux)[1](cotangent)
+
+        forward.__name__, backward.__name__ = title_of(fn), f"pullback_{title_of(fn)}"
+        self._fn = fn
+        self._forward = _jitted_like(fn, forward)
+        self._backward = _jitted_like(fn, backward, warn=False)
+
+    def __call__(self, primals: Sequence[Any], library: Library) -> tuple[Any, Function, Any]:
+        """The pullback gives arrays of that library."""
+        result, aux = self._forward(*primals)
+        saved = tree.map_leaves(_saved, primals)
+        example = tree.map_leaves(lambda _, y: y if is_array(y) else None, result)
+        # Chosen now, because the variables that the function names may be rebound before its use.
+        program = self._backward._program_for(saved, example)
+        watches = list(
+            captured.watches(self._fn.__wrapped__ if isinstance(self._fn, Jitted) else self._fn)
+        )
+
+        def pullback(cotangent: Any) -> Any:
+            if context.current() is None:
+                return foreign.call_python(
+                    lambda given: program(saved, _like(given, example)), cotangent, library=library
+                )
+            for watch in watches:
+                if not watch.is_unchanged():
+                    raise TraceError(
+                        f"vjp: the variable {watch.name} was rebound before the pullback was "
+                        "traced; call opc.vjp inside the jitted function"
+                    )
+            return self._backward.__wrapped__(saved, cotangent)
+
+        return result, pullback, aux
+
+
+def _saved(_: tree.Path, x: Any) -> Any:
+    return x.copy() if is_on_device(x) else np.array(x, order="C") if is_array(x) else x
+
+
+def _like(cotangent: Any, result: Any) -> Any:
+    """The cotangent, with the nesting, dtypes and layout that the program was compiled for."""
+
+    def convert(path: tree.Path, y: Any) -> Any:
+        if y is None or path not in given or y.dtype.kind in "biu":
+            return y if y is None else zeros_like(y)
+        what = tree.show(("the cotangent", *path))
+        array = checked_shadow(given[path], what)
+        if array.shape != y.shape:
+            raise ShapeError(f"vjp: {what} has shape {array.shape}, but must be {y.shape}")
+        if is_on_device(x := given[path]):
+            return x if array.dtype == y.dtype and array.flags.c_contiguous else astype(x, y.dtype)
+        return np.asarray(array, y.dtype, order="C")
+
+    try:
+        given = tape.matched("vjp", "the cotangent", cotangent, result)
+        return tree.map_leaves(convert, result)
+    except Error as error:
+        raise located(error) from None
+
+
+def stop_gradient(x: Any) -> Any:
+    """`x`, which may be nested, as a constant: no gradient flows back through it."""
+
+    def stop(path: tree.Path, leaf: Any) -> Any:
+        if foreign.is_foreign(leaf):
+            leaf = foreign.library_of(leaf).without_gradient(leaf)
+            return foreign.call_python(lambda view: view.copy(), leaf)
+        if not isinstance(leaf, TracedArray):
+            return leaf.copy() if is_array(leaf) else leaf
+        value = leaf.value
+        return record(lambda: StopGradientOp.of(value) if value.dtype.kind in "fV" else value)
+
+    return tree.map_leaves(stop, x)
+
+
+class custom_vjp:
+    """A function with a gradient that is given by `defvjp`, not derived from its body.
+
+    The arguments at `nondiff_argnums` may be any Python values, and get no gradient.
+    """
+
+    def __init__(self, fn: Function, nondiff_argnums: Sequence[int] = ()) -> None:
+        self._signature = signature_of(fn, ())
+        functools.update_wrapper(self, fn, updated=())
+        self._fn = fn
+        self._rules: tuple[Function, Function] | None = None
+        self._fixed = [operands.integer(k, "each of nondiff_argnums") for k in nondiff_argnums]
+
+    def defvjp(self, fwd: Function, bwd: Function) -> None:
+        """`fwd(*args)` gives `(result, residuals)`.
+
+        `bwd(*nondiff_args, residuals, cotangent)` gives a tuple with a gradient, or None, for each
+        of the other arguments.
+        """
+        self._rules = fwd, bwd
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if context.current() is None or not tape.is_differentiating():
+            return self._fn(*args, **kwargs)
+        name = title_of(self._fn)
+        if self._rules is None:
+            raise TraceError(f"custom_vjp: {name} has no gradient; call {name}.defvjp(fwd, bwd)")
+        (fwd, bwd), bound = self._rules, _bound(name, self._signature, args, kwargs)
+        if bound.kwargs:
+            raise DTypeError(
+                f"custom_vjp: {name} cannot have the keyword-only parameter {min(bound.kwargs)}; "
+                "make it positional, and list it in nondiff_argnums"
+            )
+        given = dict(enumerate(bound.args))
+        fixed = sorted(set(_positions("custom_vjp", self._fixed, len(given))))
+        others = [k for k in given if k not in fixed]
+        return tape.custom_call(
+            name,
+            lambda *values: fwd(*(given | dict(zip(others, values, strict=True))).values()),
+            lambda residuals, grad: bwd(*(given[k] for k in fixed), residuals, grad),
+            tuple(given[k] for k in others),
+        )

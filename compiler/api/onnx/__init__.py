@@ -1,0 +1,1 @@
+"""`opc.onnx`: loaded models, and ONNX's own interface to a runtime."""

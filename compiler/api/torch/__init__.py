@@ -1,0 +1,1 @@
+"""`opc.torch`. `backend.py` has the steps of `torch.compile` in order."""

@@ -1,0 +1,1 @@
+"""Each front end turns one kind of program into IR at stage `graph`."""

@@ -1,0 +1,126 @@
+"""A model as plain data. Nothing here refers to its protobuf, so the weights are held once."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import onnx
+from numpy.typing import NDArray
+from onnx.defs import OpSchema
+
+from opc.runtime.types import dtypes
+from opc.runtime.types.dtypes import DType
+
+DTYPES: Mapping[int, DType] = {
+    onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in dtypes.ALL
+}
+"""By ONNX's number for each."""
+
+
+@dataclass(frozen=True)
+class Lacking:
+    """Stands for a type or a value that opc cannot represent."""
+
+    what: str
+
+
+def dtype_of(number: int) -> DType | Lacking:
+    names = {value: name.lower() for name, value in onnx.TensorProto.DataType.items()}
+    return DTYPES.get(number) or Lacking(f"dtype {names.get(number, number)}")
+
+
+@dataclass(frozen=True)
+class Reference:
+    """In a function, an attribute that takes the value of one of the caller's."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Node:
+    operator: str
+    """With its domain in front, unless that is ONNX's own."""
+    opset: int
+    inputs: tuple[str, ...]
+    """An optional one that is left out has no name."""
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, Any]
+    name: str = ""
+
+    @property
+    def schema(self) -> OpSchema | None:
+        return schema_of(self.operator, self.opset)
+
+    def called_with(self, given: Mapping[str, Any]) -> Node:
+        """This node of a function, in a call that has those attributes."""
+        attributes = {
+            name: given.get(value.name) if isinstance(value, Reference) else value
+            for name, value in self.attributes.items()
+        }
+        for name, value in self.attributes.items():
+            if isinstance(value, Graph):
+                nodes = tuple(node.called_with(given) for node in value.nodes)
+                attributes[name] = replace(value, nodes=nodes)
+        return replace(self, attributes={k: v for k, v in attributes.items() if v is not None})
+
+    def __str__(self) -> str:
+        label = self.name or next(iter(self.outputs), "")
+        return f"the {self.operator} node {label!r}"
+
+
+@functools.cache
+def schema_of(operator: str, opset: int) -> OpSchema | None:
+    return onnx.defs.get_schema(operator, opset) if onnx.defs.has(operator, opset) else None
+
+
+def attribute_kind(schema: OpSchema, name: str) -> str:
+    """Such as `INTS`."""
+    return str(schema.attributes[name].type).rpartition(".")[2]
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output, as it is declared."""
+
+    name: str
+    dtype: DType | Lacking | None = None
+    shape: tuple[int | str, ...] | None = None
+    """A size is a number or a name. The name is empty if it has none."""
+
+    def __str__(self) -> str:
+        sizes = "..." if self.shape is None else ",".join(str(n) or "?" for n in self.shape)
+        return f"{self.name}: {getattr(self.dtype, 'name', '?')}[{sizes}]"
+
+
+@dataclass(frozen=True)
+class Graph:
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    nodes: tuple[Node, ...]
+    weights: Mapping[str, NDArray[Any] | Lacking]
+    """One that is an input too is that input's default."""
+
+
+@dataclass(frozen=True)
+class Function:
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    nodes: tuple[Node, ...]
+    defaults: Mapping[str, Any]
+
+    def body(self, call: Node) -> list[Node]:
+        given = {**self.defaults, **call.attributes}
+        return [node.called_with(given) for node in self.nodes]
+
+
+@dataclass(frozen=True)
+class Document:
+    """All that a model's file holds."""
+
+    title: str
+    graph: Graph
+    functions: Mapping[str, Function]
+    """The model's own, by the operator that calls each."""

@@ -1,0 +1,261 @@
+"""Finds the values that need no data: constants, sizes, and what is computed from those.
+
+ONNX computes shapes as tensors. Operators emit that arithmetic as they would any other, and this
+evaluates the IR, with each size as an `Expr` in an array of objects. No operator is defined twice.
+"""
+
+from __future__ import annotations
+
+import operator
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xdsl.ir import BlockArgument, SSAValue
+
+from opc.compiler.frontends.python.context import Trace
+from opc.compiler.frontends.python.operands import trace
+from opc.dialects.attributes import Array
+from opc.dialects.base import ArrayOp
+from opc.dialects.builder import Value
+from opc.dialects.custom import needs
+from opc.dialects.elementwise import CastOp, ElementwiseOp, WhereOp, working_dtype
+from opc.dialects.expr import Condition, Expr, at_least, equal, product
+from opc.dialects.indexed import GatherOp
+from opc.dialects.reductions import ReduceOp
+from opc.dialects.sources import ConstantOp, SizeOp
+from opc.dialects.views import ConcatOp, ViewOp
+from opc.runtime.errors import ShapeError, TraceError
+from opc.runtime.types import dtypes, registry
+
+SMALL = 64
+"""The most elements in a value that is folded unasked, or in an input that is specialised on."""
+
+Known = NDArray[Any]
+Given = Value | Sequence[int] | int
+"""What one opset has as an input, an earlier one often has as an attribute."""
+
+_found: weakref.WeakKeyDictionary[Trace, dict[SSAValue, Known | None]] = weakref.WeakKeyDictionary()
+
+
+class NeedsInputs(TraceError):
+    """A shape depends on the values of these inputs of the function being traced."""
+
+    def __init__(self, positions: Sequence[int]) -> None:
+        names = ", ".join(trace().func.parameters.data[k].name for k in positions)
+        super().__init__(
+            f"a shape or a branch depends on the values of {names}. Only a short vector or a "
+            "scalar can decide one, and with specs it must be static: --static NAME=[2,3]"
+        )
+        self.positions = positions
+
+
+class _NeedsGuard(Exception):
+    pass
+
+
+def constant(array: NDArray[Any]) -> Value:
+    """The program refers to the array itself, which must never change."""
+    t, dtype = trace(), dtypes.from_numpy(array.dtype)
+    shape = tuple(map(Expr.of, array.shape))
+    if array.size <= SMALL and array.tobytes() == array.ravel()[:1].tobytes() * array.size:
+        return t.builder.full(array.item(0) if array.size else 0, dtype, shape)
+    return t.builder.make(ConstantOp, (), Array(dtype, shape), key=t.constants.key(array))
+
+
+def peek(value: Value) -> Known | None:
+    """The elements, if they are few and can be had with no guard."""
+    return _Evaluator(may_guard=False).find(value.ssa)
+
+
+def folded(value: Value) -> Value:
+    """The same elements, with no arithmetic left for run time if they need none."""
+    if not getattr(value.ssa.owner, "operands", ()) or (found := peek(value)) is None:
+        return value
+    if found.dtype != object:
+        return constant(np.array(found, value.dtype.numpy, order="C"))
+    if found.size == 1:
+        return value.builder.size(found.item()).promote(value.dtype).broadcast(value.shape)
+    return value
+
+
+def sizes(given: Given) -> list[Expr]:
+    """Integers that may stay unknown until run time."""
+    return [Expr.of(size) for size in _required(given).ravel().tolist()]
+
+
+def numbers(given: Given) -> list[Any]:
+    """Numbers that must be known now. The program is then only for calls that have them."""
+    return _Evaluator(may_guard=True).concrete(_required(given)).ravel().tolist()
+
+
+def number(given: Given) -> Any:
+    if len(found := numbers(given)) != 1:
+        raise ShapeError(f"it needs one number where it has {len(found)}")
+    return found[0]
+
+
+def fixed(size: Expr) -> int:
+    """The size's value. The program is then only for calls in which it has that value."""
+    if trace().example(size) is None:
+        raise TraceError(
+            f"it needs the value of {size}; give the inputs specs with that as a number"
+        )
+    return trace().specialise(size)
+
+
+def _required(given: Given) -> Known:
+    if not isinstance(given, Value):
+        return np.array(given, np.int64)
+    if (found := peek(given)) is None:
+        if positions := _inputs_behind(given.ssa):
+            raise NeedsInputs(positions)
+        found = _Evaluator(may_guard=True).find(given.ssa)
+    if found is None:
+        raise TraceError("a shape depends on an operation that cannot be evaluated while tracing")
+    return found
+
+
+def _inputs_behind(value: SSAValue) -> list[int]:
+    pending, seen = [value], {value}
+    while pending:
+        new = set(getattr(pending.pop().owner, "operands", ())) - seen
+        pending += new
+        seen |= new
+    return sorted(each.index for each in seen if isinstance(each, BlockArgument))
+
+
+class _Evaluator(Mapping[str, int]):
+    """Evaluates operations. As a mapping, it gives them the value of any name they ask for."""
+
+    def __init__(self, *, may_guard: bool) -> None:
+        self._trace, self._may_guard = trace(), may_guard
+        self._found = {} if may_guard else _found.setdefault(self._trace, {})
+
+    def __getitem__(self, name: str) -> int:
+        return self._value(Expr.of(name))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._trace.examples)
+
+    def __len__(self) -> int:
+        return len(self._trace.examples)
+
+    def find(self, wanted: SSAValue) -> Known | None:
+        pending, found = [wanted], self._found
+        while pending:
+            op = (value := pending[-1]).owner
+            if value in found:
+                pending.pop()
+            elif isinstance(op, ConstantOp):
+                found[value] = self._trace.constants.by_key[op.key.data]
+            elif not isinstance(op, ArrayOp) or needs(op) or not self._is_wanted(op):
+                found[value] = None
+            elif missing := [operand for operand in op.operands if operand not in found]:
+                pending += missing
+            else:
+                operands = [x for operand in op.operands if (x := found[operand]) is not None]
+                try:
+                    is_known = len(operands) == len(op.operands)
+                    found[value] = self._evaluate(op, operands) if is_known else None
+                except _NeedsGuard:
+                    found[value] = None
+        return found[wanted]
+
+    def _is_wanted(self, op: ArrayOp) -> bool:
+        """A shape needs whatever it is made of. Unasked, only what is small and built in folds."""
+        if self._may_guard:
+            return True
+        if isinstance(op, ElementwiseOp):
+            if registry.is_replaced(registry.Key(op.row.name, op.inputs[0].dtype)):
+                return False
+        count = product(op.array.shape)
+        return count.is_constant and count.offset <= SMALL
+
+    def _evaluate(self, op: ArrayOp, operands: list[Known]) -> Known:
+        dtype = working_dtype(op.array.dtype).numpy
+        is_symbolic = isinstance(op, SizeOp) or any(x.dtype == object for x in operands)
+        if is_symbolic and (result := self._symbolic(op, operands)) is not None:
+            exprs = np.array(np.frompyfunc(Expr.of, 1, 1)(result), object)
+            exprs = np.broadcast_to(exprs, op.concrete_shape(self))
+            is_constant = all(each.is_constant for each in exprs.flat)
+            return self.concrete(exprs).astype(dtype) if is_constant else exprs
+        arrays = [
+            self.concrete(x).astype(working_dtype(array.dtype).numpy, copy=False)
+            for x, array in zip(operands, op.inputs, strict=True)
+        ]
+        with np.errstate(all="ignore"):
+            return np.asarray(op.evaluate(self, *arrays), dtype)
+
+    def _symbolic(self, op: ArrayOp, operands: list[Known]) -> Any:
+        """The result in terms of sizes, for the operations that can give one."""
+        match op:
+            case SizeOp():
+                return op.value.data
+            case ViewOp() | ConcatOp() | WhereOp():
+                return op.evaluate(self, *operands)
+            case GatherOp():
+                return op.evaluate(self, operands[0], *map(self.concrete, operands[1:]))
+            case ReduceOp() if op.kind.data in ("sum", "prod"):
+                return getattr(np, op.kind.data)(operands[0], op.axes.data, keepdims=True)
+            case CastOp() if op.array.dtype in (dtypes.I32, dtypes.I64):
+                low, high = op.array.dtype.limits
+                bounds = (at_least(n, 0) for x in operands[0].flat for n in (x - low, high - x))
+                is_kept = op.array.dtype is dtypes.I64 or all(map(self._assume, bounds))
+                return operands[0] if is_kept else None
+            case ElementwiseOp() if rule := self._rules().get(op.row.name):
+                each = np.frompyfunc(lambda *xs: rule(*map(Expr.of, xs)), len(operands), 1)
+                return each(*(x.astype(object) for x in operands))
+        return None
+
+    def _rules(self) -> dict[str, Callable[..., Expr | int]]:
+        facts, holds = self._trace.facts, self._decide
+
+        def remainder(a: Expr, b: Expr) -> Expr | int:
+            return facts.mod(a, b) if holds(equal(b, 0).negated()) else 0
+
+        def fmod(a: Expr, b: Expr) -> Expr | int:
+            divisor = b if holds(at_least(b, 0)) else -b
+            return remainder(a, divisor) if holds(at_least(a, 0)) else -remainder(-a, divisor)
+
+        return {
+            "add": operator.add,
+            "subtract": operator.sub,
+            "multiply": operator.mul,
+            "negative": operator.neg,
+            "floor_divide": facts.floordiv,
+            "remainder": remainder,
+            "fmod": fmod,
+            "maximum": facts.maximum,
+            "minimum": facts.minimum,
+            "abs": lambda a: facts.maximum(a, -a),
+            "equal": lambda a, b: int(holds(equal(a, b))),
+            "less": lambda a, b: int(holds(at_least(b, a + 1))),
+            "less_equal": lambda a, b: int(holds(at_least(b, a))),
+            "greater": lambda a, b: int(holds(at_least(a, b + 1))),
+            "greater_equal": lambda a, b: int(holds(at_least(a, b))),
+        }
+
+    def _decide(self, condition: Condition) -> bool:
+        if not self._may_guard and self._trace.facts.decide(condition) is None:
+            raise _NeedsGuard
+        return self._trace.decide(condition, "for shape arithmetic")
+
+    def _assume(self, condition: Condition) -> bool:
+        if self._may_guard:
+            return self._trace.can_assume(condition, "for shape arithmetic")
+        return self._decide(condition)
+
+    def _value(self, size: Expr) -> int:
+        if not size.is_constant and not self._may_guard:
+            raise _NeedsGuard
+        return fixed(size)
+
+    def concrete(self, x: Known) -> Known:
+        if x.dtype != object:
+            return x
+        # Wrapping around, as integer arithmetic in a kernel does.
+        values = [self._value(size) % (1 << 64) for size in x.flat]
+        return np.array(values, np.uint64).astype(np.int64).reshape(x.shape)

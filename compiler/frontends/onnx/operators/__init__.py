@@ -1,0 +1,17 @@
+"""ONNX's operators, a file for each family."""
+
+from opc.compiler.frontends.onnx.operators import (  # noqa: F401  Each fills the table.
+    control,
+    elementwise,
+    indexing,
+    norms,
+    products,
+    quantization,
+    reductions,
+    resize,
+    shapes,
+    windows,
+)
+from opc.compiler.frontends.onnx.operators.table import EXPANDED, NEWEST, OLDEST, OPERATORS
+
+__all__ = ["EXPANDED", "NEWEST", "OLDEST", "OPERATORS"]

@@ -1,0 +1,103 @@
+"""What several families of operators need."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from opc.compiler.frontends.python import operands
+from opc.compiler.frontends.python.operands import trace
+from opc.dialects.builder import Value, with_size
+from opc.dialects.expr import ONE, ZERO, Condition, Expr, Shape, at_least, equal
+from opc.runtime.errors import ShapeError
+
+
+def require(condition: Condition | bool, problem: str) -> None:
+    holds = (
+        condition if isinstance(condition, bool) else trace().can_assume(condition, "for a node")
+    )
+    if not holds:
+        raise ShapeError(problem)
+
+
+def axis_of(x: Value, axis: int) -> int:
+    return operands.axis(axis, x.rank, "axis")
+
+
+def axes_of(x: Value, axes: Sequence[int] | None) -> list[int]:
+    return operands.axes(axes, x.rank, "axes")
+
+
+def scalar(x: Value) -> Value:
+    for size in x.shape:
+        require(equal(size, 1), "an input that must be a scalar is not one")
+    return x.reshape(())
+
+
+def with_rank(x: Value, rank: int) -> Value:
+    return x.reshape((ONE,) * (rank - x.rank) + x.shape)
+
+
+def along(x: Value, axis: int, like: Value) -> Value:
+    """A vector as long as an axis of `like`, made to broadcast along the others."""
+    require(x.rank == 1, f"it needs a vector with an element for each position on axis {axis}")
+    require(equal(x.shape[0], like.shape[axis]), f"a vector must be as long as axis {axis}")
+    x = x if x.shape[0] == like.shape[axis] else x.narrow(0, ZERO, like.shape[axis])
+    return x.reshape(x.shape + (ONE,) * (like.rank - 1 - axis))
+
+
+def padded(x: Value, axis: int, before: Expr, after: Expr, fill: Value) -> Value:
+    """A negative width removes elements, and if need be some of the other end's padding."""
+    facts, length = trace().facts, before + x.shape[axis] + after
+    require(at_least(length, 0), f"its negative pads remove more than axis {axis} has")
+    head, tail = (
+        [] if width == 0 else [fill.broadcast(with_size(x.shape, axis, width))]
+        for width in (facts.maximum(before, 0), facts.maximum(after, 0))
+    )
+    x = x.builder.concat([*head, x, *tail], axis) if head or tail else x
+    return x if x.shape[axis] == length else x.narrow(axis, facts.maximum(-before, 0), length)
+
+
+def common_shape(shapes: Sequence[Shape]) -> Shape:
+    """What they broadcast to, with the simplest spelling of each size."""
+    t, rank = trace(), max(map(len, shapes))
+    columns = zip(*((ONE,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
+    return tuple(
+        min(sizes, key=lambda n: (n == 1, t.example(n) == 1, not n.is_constant, len(str(n))))
+        for sizes in columns
+    )
+
+
+def conform(x: Value, shape: Shape) -> Value:
+    """`x`, with each size spelled as in `shape` or as 1.
+
+    A named size may be 1 in this call and more in the next. So it is taken to broadcast only where
+    it differs from the size beside it.
+    """
+    t = trace()
+
+    def spelled(size: Expr, wanted: Expr) -> Expr:
+        if size in (wanted, 1):
+            return size
+        for candidate in (wanted, ONE):
+            if t.can_assume(equal(size, candidate), "to broadcast"):
+                return candidate
+        raise ShapeError(f"shape {t.show(x.shape)} does not broadcast to {t.show(shape)}")
+
+    require(x.rank <= len(shape), "an input has more axes than what it must broadcast to")
+    sizes = tuple(map(spelled, x.shape, shape[len(shape) - x.rank :]))
+    return x if sizes == x.shape else x.slice((ZERO,) * x.rank, (1,) * x.rank, sizes)
+
+
+def broadcast(*values: Value) -> list[Value]:
+    shape = common_shape([x.shape for x in values])
+    return [conform(x, shape) for x in values]
+
+
+def apply(name: str, first: Value, *others: Value) -> Value:
+    first, *rest = broadcast(first, *others)
+    return first.apply(name, *rest)
+
+
+def where(condition: Value, yes: Value, no: Value) -> Value:
+    condition, yes, no = broadcast(condition, yes, no)
+    return condition.where(yes, no)

@@ -1,0 +1,132 @@
+"""Operators that read or write at positions that are data."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from opc.compiler.frontends.onnx import known
+from opc.compiler.frontends.onnx.operators.common import along, axis_of, require, scalar
+from opc.compiler.frontends.onnx.operators.table import operator
+from opc.compiler.frontends.python import indexing, manipulation, operands, selection
+from opc.compiler.frontends.python.operands import trace
+from opc.dialects.builder import Value, with_size
+from opc.dialects.expr import ONE, ZERO, Shape, at_least, equal
+from opc.runtime.types.dtypes import BOOL, I64
+
+_Reduction = Literal["none", "add"]
+
+
+@operator("Gather")
+def _gather(x: Value, indices: Value, *, axis: int) -> Value:
+    k, position = axis_of(x, axis), known.peek(indices)
+    if position is not None and position.shape == () and position.dtype != object:
+        return indexing.getitem(x, (*[slice(None)] * k, position.item()))
+    return selection.take(x, indices, k)
+
+
+def _check_elements(x: Value, indices: Value, axis: int) -> None:
+    require(x.rank == indices.rank, "the indices must have as many axes as the data")
+    for k in set(range(x.rank)) - {axis}:
+        require(at_least(x.shape[k], indices.shape[k]), f"the indices are too long on axis {k}")
+
+
+@operator("GatherElements")
+def _gather_elements(x: Value, indices: Value, *, axis: int) -> Value:
+    _check_elements(x, indices, k := axis_of(x, axis))
+    table = x.slice((ZERO,) * x.rank, (1,) * x.rank, with_size(indices.shape, k, x.shape[k]))
+    return table.gather({k: indices.promote(I64)})
+
+
+def _scatter(x: Value, values: Value, positions: dict[int, Value], reduction: str) -> Value:
+    if reduction == "add" and x.dtype is BOOL:
+        return x.cast(I64).scatter("sum", values.cast(I64), positions).cast(BOOL)
+    return x.scatter("sum" if reduction == "add" else "set", values, positions)
+
+
+@operator("ScatterElements")
+def _scatter_elements(
+    x: Value, indices: Value, updates: Value, *, axis: int, reduction: _Reduction = "none"
+) -> Value:
+    _check_elements(x, indices, k := axis_of(x, axis))
+    operands.require_shape("updates", updates, indices.shape)
+    positions = {n: updates.coordinates(n) for n in range(x.rank) if x.shape[n] != updates.shape[n]}
+    return _scatter(x, updates, positions | {k: indices.promote(I64)}, reduction)
+
+
+def _addressed(x: Value, indices: Value, batch: int) -> tuple[Value, dict[int, Value], Shape]:
+    """The table and the positions for a walk, and the shape of that walk as ONNX has it."""
+    require(0 <= batch < min(x.rank, indices.rank), "it has too few axes")
+    depth, walked = known.fixed(indices.shape[-1]), indices.shape[batch:-1]
+    require(1 <= depth <= x.rank - batch, f"each index must have 1 to {x.rank - batch} numbers")
+    for k in range(batch):
+        require(equal(x.shape[k], indices.shape[k]), "the batch axes must agree")
+    table = x.reshape((*x.shape[:batch], *(ONE,) * len(walked), *x.shape[batch:]))
+    spread = (*indices.shape[:-1], *(ONE,) * (x.rank - batch))
+    positions = {
+        batch + len(walked) + k: indexing.getitem(indices, (..., k)).promote(I64).reshape(spread)
+        for k in range(depth)
+    }
+    return table, positions, (*indices.shape[:-1], *x.shape[batch + depth :])
+
+
+@operator("GatherND")
+def _gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
+    table, positions, shape = _addressed(x, indices, batch_dims)
+    return table.gather(positions).reshape(shape)
+
+
+@operator("ScatterND")
+def _scatter_nd(
+    x: Value, indices: Value, updates: Value, *, reduction: _Reduction = "none"
+) -> Value:
+    table, positions, shape = _addressed(x, indices, 0)
+    operands.require_shape("updates", updates, shape)
+    walked = indices.rank - 1
+    values = updates.reshape((*shape[:walked], *(ONE,) * len(positions), *shape[walked:]))
+    return _scatter(table, values, positions, reduction).reshape(x.shape)
+
+
+@operator("TensorScatter")
+def _tensor_scatter(
+    cache: Value,
+    update: Value,
+    starts: Value | None = None,
+    *,
+    axis: int,
+    mode: Literal["linear", "circular"],
+) -> Value:
+    k = axis_of(cache, axis)
+    require(
+        k > 0 and update.rank == cache.rank, "it needs equal ranks, and an axis after the batch"
+    )
+    operands.require_shape("update", update, with_size(cache.shape, k, update.shape[k]))
+    at, length = update.coordinates(k), cache.builder.size(cache.shape[k])
+    at = at + along(starts, 0, update) if starts else at
+    # A negative position would count from the end, so it is moved out of range.
+    at = (
+        at.apply("remainder", length)
+        if mode == "circular"
+        else at.apply("less", 0).where(length, at)
+    )
+    return cache.scatter("set", update, {k: at})
+
+
+@operator("OneHot")
+def _one_hot(indices: Value, depth: Value, values: Value, *, axis: int) -> Value:
+    builder, (length,) = trace().builder, known.sizes(scalar(depth).promote(I64))
+    require(at_least(length, 0), "its depth cannot be negative")
+    require(values.rank == 1, "it needs two values")
+    require(equal(values.shape[0], 2), "it needs two values")
+    at = manipulation.expand_dims(indices.promote(I64), axis)
+    at, k = at.apply("less", 0).where(at + builder.size(length), at), axis_of(at, axis)
+    is_hot = at.apply("equal", at.filler(0, k, length).coordinates(k))
+    return is_hot.where(indexing.getitem(values, 1), indexing.getitem(values, 0))
+
+
+@operator("ReverseSequence")
+def _reverse_sequence(
+    x: Value, lengths: Value, *, batch_axis: Literal[0, 1], time_axis: Literal[0, 1]
+) -> Value:
+    require(x.rank >= 2 and batch_axis != time_axis, "it needs an axis each for batch and time")
+    time, length = x.coordinates(time_axis), along(lengths, batch_axis, x)
+    return x.gather({time_axis: time.apply("less", length).where(length - 1 - time, time)})

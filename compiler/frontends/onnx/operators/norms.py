@@ -1,0 +1,146 @@
+"""Normalisations. Unlike ONNX's own definitions, these take a variance that does not cancel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal
+
+from opc.compiler.frontends.onnx.graph import DTYPES
+from opc.compiler.frontends.onnx.operators.common import (
+    along,
+    axes_of,
+    axis_of,
+    conform,
+    padded,
+    require,
+)
+from opc.compiler.frontends.onnx.operators.table import operator
+from opc.compiler.frontends.python.operands import trace
+from opc.dialects.builder import Value
+from opc.dialects.elementwise import working_dtype
+from opc.dialects.expr import Expr, equal
+
+_Stash = Literal[1, 10, 11, 16]
+"""The floats that statistics may be taken in."""
+
+
+def _moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
+    centred = x - (mean := x.mean(axes))
+    return mean, (centred * centred).mean(axes)
+
+
+def _inverse_deviation(variance: Value, epsilon: float) -> Value:
+    return 1 / (variance + epsilon).apply("sqrt")
+
+
+def _standardised(x: Value, axes: Sequence[int], epsilon: float) -> Value:
+    mean, variance = _moments(x, axes)
+    return (x - mean) * _inverse_deviation(variance, epsilon)
+
+
+def _stashed(x: Value, stash_type: int) -> Value:
+    """A float64 stays one, although the attribute's default would narrow it."""
+    return x.promote(max(working_dtype(x.dtype), DTYPES[stash_type], key=lambda dtype: dtype.size))
+
+
+def _spatial(x: Value) -> range:
+    require(x.rank >= 2, "it needs an axis each for the batch and the channels")
+    return range(2, x.rank)
+
+
+@operator("LayerNormalization")
+def _layer(
+    x: Value,
+    scale: Value,
+    bias: Value | None = None,
+    *,
+    axis: int,
+    epsilon: float,
+    stash_type: _Stash,
+) -> list[Value]:
+    wide = _stashed(x, stash_type)
+    mean, variance = _moments(wide, range(axis_of(x, axis), x.rank))
+    inverse = _inverse_deviation(variance, epsilon)
+    y = ((wide - mean) * inverse).promote(x.dtype) * conform(scale, x.shape)
+    y = y + conform(bias, x.shape) if bias else y
+    return [y, mean.promote(DTYPES[stash_type]), inverse.promote(DTYPES[stash_type])]
+
+
+@operator("RMSNormalization")
+def _rms(x: Value, scale: Value, *, axis: int, epsilon: float, stash_type: _Stash) -> Value:
+    wide = _stashed(x, stash_type)
+    inverse = _inverse_deviation((wide * wide).mean(range(axis_of(x, axis), x.rank)), epsilon)
+    return (wide * inverse).promote(x.dtype).promote(scale.dtype) * conform(scale, x.shape)
+
+
+@operator("InstanceNormalization")
+def _instance(x: Value, scale: Value, bias: Value, *, epsilon: float) -> Value:
+    return _standardised(x, _spatial(x), epsilon) * along(scale, 1, x) + along(bias, 1, x)
+
+
+@operator("GroupNormalization")
+def _group(
+    x: Value,
+    scale: Value,
+    bias: Value,
+    *,
+    epsilon: float,
+    num_groups: int,
+    version: int,
+    stash_type: _Stash = 1,
+) -> Value:
+    _spatial(x)
+    require(num_groups > 0, "num_groups must be positive")
+    members = trace().facts.floordiv(x.shape[1], num_groups)
+    require(equal(members * num_groups, x.shape[1]), "the channels do not divide into the groups")
+    groups = _stashed(x, stash_type).reshape(
+        (x.shape[0], Expr.of(num_groups), members, *x.shape[2:])
+    )
+    y = _standardised(groups, _spatial(groups), epsilon).promote(x.dtype)
+    # The scale and the bias were once for each group, and are now for each channel.
+    y = y.reshape(x.shape) if version >= 21 else y
+    return (y * along(scale, 1, y) + along(bias, 1, y)).reshape(x.shape)
+
+
+@operator("BatchNormalization")
+def _batch(
+    x: Value,
+    *parameters: Value,
+    epsilon: float,
+    momentum: float,
+    training_mode: int = 0,
+) -> list[Value]:
+    dtype = max((working_dtype(v.dtype) for v in (x, *parameters)), key=lambda dtype: dtype.size)
+    wide = x.promote(dtype).reshape(x.shape if x.rank > 1 else (*x.shape, Expr.of(1)))
+    axes = [0, *_spatial(wide)]
+    scale, bias, *running = (along(v.promote(dtype), 1, wide) for v in parameters)
+    mean, variance = moments = _moments(wide, axes) if training_mode else running
+    y = (wide - mean) * (scale * _inverse_deviation(variance, epsilon)) + bias
+    updated = [
+        (old * momentum + new * (1 - momentum)).reshape(given.shape).promote(given.dtype)
+        for old, new, given in zip(running, moments, parameters[2:], strict=True)
+        if training_mode
+    ]
+    return [y.reshape(x.shape).promote(x.dtype), *updated]
+
+
+@operator("MeanVarianceNormalization")
+def _mean_variance(x: Value, *, axes: Sequence[int], epsilon: float = 1e-9) -> Value:
+    mean, variance = _moments(x, axes_of(x, axes or None))
+    return (x - mean) / (variance.apply("sqrt") + epsilon)
+
+
+@operator("LpNormalization")
+def _lp(x: Value, *, axis: int, p: Literal[1, 2]) -> Value:
+    total = (x.apply("abs") if p == 1 else x * x).reduce("sum", [axis_of(x, axis)])
+    norm = total if p == 1 else total.apply("sqrt")
+    return (x / norm).unless(norm.apply("equal", 0), 0)
+
+
+@operator("LRN")
+def _local_response(x: Value, *, size: int, alpha: float, beta: float, bias: float) -> Value:
+    _spatial(x)
+    require(size > 0, "its size must be positive")
+    squares = padded(x * x, 1, Expr.of((size - 1) // 2), Expr.of(size // 2), x.like(0))
+    first, *others = (squares.narrow(1, Expr.of(k), x.shape[1]) for k in range(size))
+    return x / (sum(others, first) * (alpha / size) + bias).apply("pow", beta)

@@ -1,0 +1,128 @@
+"""Integers that stand for real numbers, through a scale and a zero point."""
+
+from __future__ import annotations
+
+from opc.compiler.frontends.onnx.graph import DTYPES
+from opc.compiler.frontends.onnx.operators.common import along, apply, axis_of, require, scalar
+from opc.compiler.frontends.onnx.operators.products import matmul
+from opc.compiler.frontends.onnx.operators.table import operator
+from opc.compiler.frontends.onnx.operators.windows import AutoPad, Ints, convolve
+from opc.compiler.frontends.python import operands, selection
+from opc.compiler.frontends.python.operands import trace
+from opc.dialects.builder import Value, with_size
+from opc.dialects.elementwise import working_dtype
+from opc.dialects.expr import ONE, ZERO, product
+from opc.runtime.errors import DTypeError
+from opc.runtime.types.dtypes import F32, I32, U8, DType
+
+
+def _spread(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
+    """A scale or a zero point, which is for all of `x`, for each position or for each block."""
+    if product(parameter.shape) == 1:
+        return parameter.reshape(())
+    k = axis_of(x, axis)
+    if not block_size:
+        return along(parameter, k, x)
+    require(block_size > 0, "block_size cannot be negative")
+    blocks = trace().facts.floordiv(x.shape[k] + block_size - 1, block_size)
+    operands.require_shape("a scale or a zero point", parameter, with_size(x.shape, k, blocks))
+    return selection.repeat(parameter, block_size, k).slice(
+        (ZERO,) * x.rank, (1,) * x.rank, x.shape
+    )
+
+
+def _to_integers(steps: Value, zero: Value | None, dtype: DType) -> Value:
+    """The cast saturates."""
+    rounded = steps.promote(working_dtype(steps.dtype)).apply("round")
+    return (rounded + zero.cast(rounded.dtype) if zero else rounded).cast(dtype)
+
+
+@operator("QuantizeLinear")
+def _quantize(
+    x: Value,
+    scale: Value,
+    zero: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Value:
+    dtype, real = (
+        zero.dtype if zero else DTYPES.get(output_dtype, U8),
+        DTYPES.get(precision, scale.dtype),
+    )
+    if not dtype.is_integer or real.kind != "f":
+        raise DTypeError(f"opc divides in floats to give integers, not in {real} to give {dtype}")
+    steps = (x.promote(real) / _spread(scale, x, axis, block_size).promote(real)).cast(real)
+    return _to_integers(steps, zero and _spread(zero, x, axis, block_size), dtype)
+
+
+@operator("DequantizeLinear")
+def _dequantize(
+    x: Value,
+    scale: Value,
+    zero: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Value:
+    steps = _centred(x, zero and _spread(zero, x, axis, block_size)).cast(F32)
+    real = steps * _spread(scale, x, axis, block_size).promote(F32)
+    return real.promote(DTYPES.get(output_dtype, scale.dtype))
+
+
+def _centred(x: Value, zero: Value | None) -> Value:
+    return apply("subtract", x.promote(I32), zero.promote(I32)) if zero else x.promote(I32)
+
+
+def _by_row(parameter: Value) -> Value:
+    return parameter.reshape((*parameter.shape, ONE)) if parameter.rank == 1 else parameter
+
+
+def _per_tensor(parameter: Value) -> Value:
+    return parameter.reshape(()) if product(parameter.shape) == 1 else parameter
+
+
+@operator("MatMulInteger")
+def _matmul_integers(
+    a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
+) -> Value:
+    return matmul(_centred(a, a_zero and _by_row(_per_tensor(a_zero))), _centred(b, b_zero))
+
+
+@operator("QLinearMatMul")
+def _matmul_quantized(*inputs: Value) -> Value:
+    a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = inputs
+    a_scale, b_scale, scale = (_per_tensor(x).promote(F32) for x in (a_scale, b_scale, scale))
+    factor = apply("divide", apply("multiply", _by_row(a_scale), b_scale), _by_row(scale))
+    steps = apply("multiply", _matmul_integers(a, b, a_zero, b_zero).cast(F32), factor)
+    return apply("add", steps.apply("round"), _by_row(_per_tensor(zero)).cast(F32)).cast(zero.dtype)
+
+
+@operator("ConvInteger")
+def _convolve_integers(
+    x: Value,
+    w: Value,
+    x_zero: Value | None = None,
+    w_zero: Value | None = None,
+    *,
+    auto_pad: AutoPad,
+    group: int,
+    dilations: Ints = (),
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    return convolve(
+        _centred(x, x_zero and scalar(x_zero)),
+        _centred(w, w_zero and _spread(w_zero, w, 0)),
+        auto_pad=auto_pad,
+        group=group,
+        dilations=dilations,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )

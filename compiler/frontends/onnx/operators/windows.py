@@ -1,0 +1,272 @@
+"""Convolution and pooling. What one tap of a sliding window sees is a strided slice."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from opc.compiler.frontends.onnx import known
+from opc.compiler.frontends.onnx.operators.common import along, conform, padded, require
+from opc.compiler.frontends.onnx.operators.table import operator
+from opc.compiler.frontends.python.operands import trace
+from opc.dialects.builder import Value, with_size
+from opc.dialects.elementwise import working_dtype
+from opc.dialects.expr import ONE, ZERO, Expr, at_least, equal, product
+from opc.dialects.reductions import COMBINERS, identity
+
+AutoPad = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]
+Ints = Sequence[int]
+
+_MOST_TAPS = 16
+"""A longer window is gathered, since the code for slices grows with their number."""
+
+
+_AMBIGUOUS = (
+    "ONNX's tests and its runtime disagree on count_include_pad for a window that ceil_mode lets "
+    "reach beyond the padding; use a Pad node, or count_include_pad=0"
+)
+
+
+@dataclass(frozen=True)
+class _Window:
+    """How a window slides along one axis."""
+
+    axis: int
+    """Counted from the end, so that axes can be added in front."""
+    taps: int
+    stride: int
+    dilation: int
+    before: Expr
+    after: Expr
+    overhang: int
+    """How far the last window may reach beyond the padding."""
+    count: Expr
+
+    @property
+    def reach(self) -> Expr:
+        """Where the last window ends, from the start of the padding."""
+        return (self.count - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+
+    def pad(self, x: Value, fill: float) -> Value:
+        return padded(x, x.rank + self.axis, self.before, self.after + self.overhang, x.like(fill))
+
+    def tap(self, x: Value, number: int) -> Value:
+        k = x.rank + self.axis
+        starts = with_size((ZERO,) * x.rank, k, Expr.of(number * self.dilation))
+        steps = [self.stride if n == k else 1 for n in range(x.rank)]
+        return x.slice(starts, steps, with_size(x.shape, k, self.count))
+
+    def stacked(self, x: Value, axis: int) -> Value:
+        """Every tap, along a new axis."""
+        x = x.reshape((*x.shape[:axis], ONE, *x.shape[axis:]))
+        if self.taps <= _MOST_TAPS:
+            return x.builder.concat([self.tap(x, n) for n in range(self.taps)], axis)
+        k = x.rank + self.axis
+        starts = x.filler(0, k, self.count).coordinates(k) * self.stride
+        offsets = x.filler(0, axis, Expr.of(self.taps)).coordinates(axis) * self.dilation
+        return x.gather({k: starts + offsets})
+
+    def fold(self, kind: str, x: Value) -> Value:
+        if self.taps > _MOST_TAPS:
+            return (folded := self.stacked(x, 0).reduce(kind, [0])).reshape(folded.shape[1:])
+        taps = (self.tap(x, n) for n in range(self.taps))
+        return functools.reduce(lambda a, b: a.apply(COMBINERS[kind], b), taps)
+
+
+def _for_each_axis(given: Ints, count: int, default: int) -> Ints:
+    require(len(given) in (0, count), f"an attribute needs {count} numbers, not {len(given)}")
+    require(all(n >= default for n in given), f"an attribute has a number below {default}")
+    return given or [default] * count
+
+
+def _halves(total: Expr, auto_pad: str) -> tuple[Expr, Expr]:
+    smaller = trace().facts.floordiv(total, 2)
+    return (smaller, total - smaller) if auto_pad == "SAME_UPPER" else (total - smaller, smaller)
+
+
+def _windows(
+    x: Value, kernel: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str, ceil: int = 0
+) -> list[_Window]:
+    facts, rank, found = trace().facts, x.rank - 2, []
+    require(0 < rank == len(kernel), "the kernel needs each axis after the batch and the channels")
+    kernel, strides, dilations = (_for_each_axis(v, rank, 1) for v in (kernel, strides, dilations))
+    pads = _for_each_axis(pads if auto_pad == "NOTSET" else (), 2 * rank, 0)
+    for k, (size, stride) in enumerate(zip(x.shape[2:], strides, strict=True)):
+        span, before, after = (kernel[k] - 1) * dilations[k] + 1, *map(Expr.of, pads[k::rank])
+        overhang = stride - 1 if ceil and auto_pad == "NOTSET" else 0
+        if auto_pad.startswith("SAME"):
+            count = facts.floordiv(size + stride - 1, stride)
+            before, after = _halves(facts.maximum((count - 1) * stride + span - size, 0), auto_pad)
+        else:
+            count = facts.floordiv(before + size + after + overhang - span, stride) + 1
+            require(at_least(count, 0), f"the window is longer than axis {k + 2}")
+        if overhang:  # A window must start before the padding at the end.
+            count = facts.minimum(count, facts.floordiv(before + size + overhang, stride))
+        window = _Window(k - rank, kernel[k], stride, dilations[k], before, after, overhang, count)
+        found.append(window)
+    return found
+
+
+def _kernel(w: Value, kernel_shape: Ints) -> list[int]:
+    kernel = list(map(known.fixed, w.shape[2:]))
+    require(list(kernel_shape) in ([], kernel), "kernel_shape is not that of the weights")
+    return kernel
+
+
+def _divided(channels: Expr, group: int) -> Expr:
+    require(group > 0, "group must be positive")
+    each = trace().facts.floordiv(channels, group)
+    require(equal(each * group, channels), "the channels do not divide into the groups")
+    return each
+
+
+@operator("Conv")
+def convolve(
+    x: Value,
+    w: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    group: int = 1,
+    dilations: Ints = (),
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    windows = _windows(x, _kernel(w, kernel_shape), strides, dilations, pads, auto_pad)
+    batch, groups, counts = x.shape[0], Expr.of(group), [window.count for window in windows]
+    filters, depth = _divided(w.shape[0], group), w.shape[1]
+    require(equal(x.shape[1], depth * group), "the weights are for another number of channels")
+    x = conform(x, with_size(x.shape, 1, depth * group))
+    for window in windows:
+        x = window.pad(x, 0)
+    x = x.reshape((batch, groups, depth, *x.shape[2:]))
+    if depth == 1 and all(window.taps <= _MOST_TAPS for window in windows):
+        y = _depthwise(x, w.reshape((groups, filters, *w.shape[2:])), windows)
+    else:
+        for k, window in enumerate(windows):
+            x = window.stacked(x, 3 + k)
+        terms = product(w.shape[1:])
+        patches = x.reshape((batch, groups, terms, product(counts)))
+        y = w.reshape((ONE, groups, filters, terms)) @ patches
+    y = y.reshape((batch, filters * group, *counts))
+    return y + along(bias, 1, y) if bias else y
+
+
+def _depthwise(x: Value, w: Value, windows: Sequence[_Window]) -> Value:
+    """With one channel to a group, a matrix product would be too shallow to pay."""
+    terms = []
+    for taps in itertools.product(*(range(window.taps) for window in windows)):
+        seen, weight = x, w
+        for window, tap in zip(windows, taps, strict=True):
+            seen, weight = (
+                window.tap(seen, tap),
+                weight.narrow(w.rank + window.axis, Expr.of(tap), ONE),
+            )
+        terms.append(seen * weight)
+    return sum(terms[1:], terms[0])
+
+
+@operator("ConvTranspose")
+def _convolve_transposed(
+    x: Value,
+    w: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: AutoPad,
+    group: int,
+    dilations: Ints = (),
+    kernel_shape: Ints = (),
+    output_padding: Ints = (),
+    output_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    """A convolution, by the flipped kernel, of the input spread out among zeros."""
+    kernel, rank = _kernel(w, kernel_shape), x.rank - 2
+    require(0 < rank == len(kernel), "the kernel needs each axis after the batch and the channels")
+    require(len(output_shape) in (0, rank), f"output_shape needs {rank} numbers")
+    strides, dilations = (_for_each_axis(v, rank, 1) for v in (strides, dilations))
+    pads = _for_each_axis(pads if auto_pad == "NOTSET" else (), 2 * rank, 0)
+    for k, extra in enumerate(_for_each_axis(output_padding, rank, 0)):
+        axis, size, stride = k + 2, x.shape[k + 2], strides[k]
+        reach, (before, after) = (kernel[k] - 1) * dilations[k], map(Expr.of, pads[k::rank])
+        whole = (size - 1) * stride + 1 + reach + extra
+        length = whole - before - after
+        if output_shape or auto_pad.startswith("SAME"):
+            length = Expr.of(output_shape[k]) if output_shape else size * stride
+            before = _halves(trace().facts.maximum(whole - length, 0), auto_pad)[0]
+        require(at_least(length, 0), f"the padding is longer than axis {axis}")
+        outer, inner = x.shape[: axis + 1], x.shape[axis + 1 :]
+        x = padded(x.reshape((*outer, ONE, *inner)), axis + 1, ZERO, Expr.of(stride - 1), x.like(0))
+        x = x.reshape((*outer[:-1], size * stride, *inner))
+        x = padded(x, axis, reach - before, before + length - size * stride, x.like(0))
+        w = w.flip(axis)
+    depth, filters = _divided(w.shape[0], group), w.shape[1]
+    w = w.reshape((Expr.of(group), depth, *w.shape[1:])).transpose([0, 2, 1, *range(3, rank + 3)])
+    w = w.reshape((filters * group, depth, *w.shape[3:]))
+    return convolve(x, w, bias, group=group, dilations=dilations)
+
+
+@operator("AveragePool", "mean")
+@operator("LpPool", "norm")
+@operator("MaxPool", "max", outputs=1)
+def _pool(
+    kind: str,
+    x: Value,
+    *,
+    auto_pad: AutoPad,
+    kernel_shape: Ints,
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Ints = (),
+    p: int = 0,
+    pads: Ints = (),
+    storage_order: int = 0,
+    strides: Ints = (),
+) -> Value:
+    """Each of these folds one axis at a time."""
+    windows = _windows(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    fold = "max" if kind == "max" else "sum"
+    y = _powers(x, p) if kind == "norm" else x
+    for window in windows:
+        y = window.fold(fold, window.pad(y, identity(fold, x.dtype)))
+    if kind != "mean":
+        return _root(y, p) if kind == "norm" else y
+    count = x.builder.full(1, working_dtype(x.dtype))
+    for window in windows:
+        size = x.shape[window.axis]
+        if count_include_pad:
+            require(at_least(window.before + size + window.after, window.reach), _AMBIGUOUS)
+            count *= window.taps
+        else:
+            ones = x.builder.full(1, count.dtype, (size, *(ONE,) * (-1 - window.axis)))
+            count *= window.fold("sum", window.pad(ones, 0))
+    return y / count.demote(x.dtype)
+
+
+def _powers(x: Value, p: int) -> Value:
+    require(p > 0, "p must be positive")
+    return x.apply("abs").apply("pow", p)
+
+
+def _root(x: Value, p: int) -> Value:
+    return x.apply("sqrt") if p == 2 else x.apply("pow", 1 / p)
+
+
+@operator("GlobalAveragePool")
+def _global_mean(x: Value) -> Value:
+    return x.mean(range(2, x.rank))
+
+
+@operator("GlobalMaxPool")
+def _global_max(x: Value) -> Value:
+    return x.reduce("max", range(2, x.rank))
+
+
+@operator("GlobalLpPool")
+def _global_norm(x: Value, *, p: int) -> Value:
+    return _root(_powers(x, p).reduce("sum", range(2, x.rank)), p)

@@ -1,0 +1,257 @@
+"""What `x[key]` names. Lengths are exact for every size, so a slice never needs a guard on one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opc.compiler.frontends.python import operands
+from opc.compiler.frontends.python.operands import TracedArray, trace
+from opc.compiler.frontends.python.scalars import Symbolic
+from opc.dialects.builder import Value
+from opc.dialects.expr import ONE, ZERO, Expr, Shape, at_least, equal
+from opc.runtime import foreign, tree
+from opc.runtime.errors import BoundsError, DTypeError, ShapeError, TraceError
+from opc.runtime.types.dtypes import BOOL
+
+
+@dataclass(frozen=True)
+class Masked:
+    """The elements of `whole` that a traced mask selects. Only the data can tell how many."""
+
+    whole: Value
+    mask: Value
+    """Has the rank of `whole`, and size 1 outside of `axes`."""
+    axes: range
+    """Those that NumPy would replace with one, as long as the mask has true elements."""
+
+
+def refuse_mask(where: str = "") -> NoReturn:
+    raise TraceError(
+        "reading through a boolean mask gives a shape that depends on values; use "
+        "opc.where(mask, x, 0), or a reduction's where=mask, and keep the whole shape" + where
+    )
+
+
+def getitem(x: Any, key: Any) -> Value:
+    found = select(operands.array(x), key)
+    return refuse_mask() if isinstance(found, Masked) else found
+
+
+def select(value: Value, key: Any) -> Value | Masked:
+    """Made only of views and at most one gather, so that it can be undone by an assignment."""
+    items = [_parsed(item) for item in items_of(key)]
+    view, arrays, first = _basic(value, items)
+    if not arrays:
+        return view
+    # NumPy puts the arrays' axes where they stood if they stood together, and otherwise in front.
+    # Beside an array, an integer counts as one.
+    stood = [k for k, item in enumerate(items) if not _is_basic(item)]
+    at = first if stood[-1] - stood[0] < len(stood) else 0
+    covered = [axis for start, item in arrays for axis in range(start, start + item.covers)]
+    order = [axis for axis in range(view.rank) if axis not in covered]
+    order[at:at] = covered
+    view = view if order == sorted(order) else view.transpose(order)
+    axes = range(at, at + len(covered))
+
+    positions: list[Value] = []
+    for start, item in arrays:
+        sizes = tuple(view.shape[order.index(start + k)] for k in range(item.covers))
+        if item.is_mask:
+            _check_mask(item.shape, sizes)
+        if item.is_mask and isinstance(item.data, Value):
+            if len(arrays) > 1:
+                raise TraceError(
+                    "a boolean mask cannot share an index with another array, since its shape "
+                    "depends on values; combine masks with &, or use opc.where"
+                )
+            return Masked(view, _placed(item.data, axes.stop, view.rank), axes)
+        positions += _positions(item.data, sizes)
+    return _gather(view, axes, positions)
+
+
+def items_of(key: Any) -> list[Any]:
+    return list(key) if isinstance(key, tuple) else [key]
+
+
+def is_advanced(item: Any) -> bool:
+    """Whether this item of an index is an array to NumPy, which then copies."""
+    kinds = TracedArray, Value, list, tuple, range, np.ndarray, bool, np.bool_
+    return isinstance(item, kinds) or foreign.is_foreign(item)
+
+
+def _is_basic(item: Any) -> bool:
+    return item is None or item is Ellipsis or isinstance(item, slice)
+
+
+@dataclass(frozen=True)
+class _Array:
+    """An item of an index that is an array of integers, or a mask."""
+
+    data: Value | NDArray[Any]
+    is_mask: bool
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(map(Expr.of, self.data.shape))
+
+    @property
+    def covers(self) -> int:
+        """How many axes it indexes."""
+        return len(self.data.shape) if self.is_mask else 1
+
+
+def _parsed(item: Any) -> Any:
+    if not is_advanced(item):
+        return item
+    data: Value | NDArray[Any]
+    if any(isinstance(x, TracedArray | Value | Symbolic) for _, x in tree.leaves(item)):
+        data = operands.array(item)
+    else:
+        data = operands.frozen(item)
+        if not data.size and not isinstance(item, np.ndarray):
+            data = data.astype(np.int64)
+    if data.dtype.kind not in "biu":
+        raise DTypeError(
+            f"an array of indices must hold integers or bools, not {data.dtype}; "
+            "convert it with astype"
+        )
+    if data.dtype.kind == "b" and not data.shape and not isinstance(data, Value):
+        data = trace().builder.full(bool(data), BOOL)
+    return _Array(data, data.dtype.kind == "b")
+
+
+def _basic(value: Value, items: list[Any]) -> tuple[Value, list[tuple[int, _Array]], int]:
+    """Applies every item but the arrays.
+
+    Gives the view, each array with its first axis there, and the place of the first item that is
+    an array or an integer.
+    """
+    starts, steps, lengths, shape = [], [], [], list[Expr]()
+    arrays, places = [], []
+    sizes = iter(value.shape)
+    for item in _spelled_out(items, value.rank):
+        places += [] if _is_basic(item) else [len(shape)]
+        if item is None:
+            shape.append(ONE)
+            continue
+        if isinstance(item, _Array):
+            arrays.append((len(shape), item))
+        for part in [slice(None)] * item.covers if isinstance(item, _Array) else [item]:
+            size = next(sizes)
+            start, step, length = (
+                span(part, size) if isinstance(part, slice) else (_position(part, size), 1, ONE)
+            )
+            starts.append(start)
+            steps.append(step)
+            lengths.append(length)
+            shape += [length] if isinstance(part, slice) else []
+    if any(start != 0 for start in starts) or set(steps) - {1} or tuple(lengths) != value.shape:
+        value = value.slice(starts, steps, tuple(lengths))
+    return value.reshape(tuple(shape)), arrays, min(places, default=0)
+
+
+def _spelled_out(items: list[Any], rank: int) -> list[Any]:
+    """The index with whole slices in place of its `...`, so that it covers every axis."""
+    ellipses = [k for k, item in enumerate(items) if item is Ellipsis]
+    used = sum(x.covers if isinstance(x, _Array) else x is not None for x in items) - len(ellipses)
+    if len(ellipses) > 1:
+        raise BoundsError("an index can have only one '...'")
+    if used > rank:
+        raise BoundsError(f"{used} indices are too many for an array of {rank} axes")
+    at = ellipses[0] if ellipses else len(items)
+    return [*items[:at], *[slice(None)] * (rank - used), *items[at + 1 :]]
+
+
+def _check_mask(shape: Shape, sizes: Shape) -> None:
+    problem = (
+        f"the mask has shape {trace().show(shape)}, but the axes that it indexes have "
+        f"{trace().show(sizes)}; they must be the same"
+    )
+    for size, wanted in zip(shape, sizes, strict=True):
+        trace().require(equal(size, wanted), "indexing", problem, BoundsError)
+
+
+def _positions(data: Value | NDArray[Any], sizes: Shape) -> list[Value]:
+    """In int64, for each axis that an array or a constant mask covers."""
+    if not isinstance(data, Value):
+        if data.dtype.kind == "b":
+            return [operands.array(along) for along in np.nonzero(data)]
+        if data.size and (length := trace().example(sizes[0])) is not None:
+            for extreme in (int(data.min()), int(data.max())):
+                if not -length <= extreme < length:
+                    _out_of_range(extreme, trace().specialise(sizes[0]))
+        data = operands.array(data)
+    return [operands.as_positions(data)]
+
+
+def _placed(value: Value, end: int, rank: int) -> Value:
+    """With new axes around its own, which then end at `end`."""
+    return value.reshape((ONE,) * (end - value.rank) + value.shape + (ONE,) * (rank - end))
+
+
+def _gather(table: Value, axes: range, positions: list[Value]) -> Value:
+    """The positions' common shape takes the place of `axes`."""
+    try:
+        positions = operands.broadcast("indexing with arrays", positions)
+    except ShapeError as error:
+        raise BoundsError(*error.args) from None
+    # A gather keeps the rank, so either the table or the result has axes of size 1 to spare.
+    spare = max(position.rank for position in positions) - len(axes)
+    at, added = axes.start, max(spare, 0)
+    table = table.reshape((*table.shape[:at], *(ONE,) * added, *table.shape[at:]))
+    found = table.gather(
+        {
+            axis + added: _placed(position, axes.stop + added, table.rank)
+            for axis, position in zip(axes, positions, strict=True)
+        }
+    )
+    return found.reshape(found.shape[:at] + found.shape[at + added - spare :])
+
+
+def _out_of_range(index: object, length: object) -> NoReturn:
+    raise BoundsError(f"index {index} is out of range for an axis of length {length}")
+
+
+def _counts_from_start(position: Expr) -> bool:
+    return trace().decide(at_least(position, 0), "for an index")
+
+
+def _position(item: Any, size: Expr) -> Expr:
+    given = operands.expr(item, "an index")
+    from_start = _counts_from_start(given)
+    if not trace().can_assume(at_least(size, given + 1 if from_start else -given), "for an index"):
+        _out_of_range(*(trace().show([e])[1:-2] for e in (given, size)))
+    return given if from_start else size + given
+
+
+def span(item: slice, size: Expr) -> tuple[Expr, int, Expr]:
+    """The start, step and length of a slice. Where the length is 0, the start may be anything."""
+    step = 1 if item.step is None else operands.integer(item.step, "a slice's step")
+    if step == 0:
+        raise ShapeError("a slice's step cannot be 0")
+    step = max(min(step, 1 << 40), -(1 << 40))
+    low, high = (item.start, item.stop)[:: 1 if step > 0 else -1]
+    # The ends, as the half-open range that the slice lies in. Going down, it is shifted by one.
+    shift = int(step < 0)
+    begin, end = ZERO, size
+    if low is not None:
+        begin = operands.expr(low, "a slice's bound")
+        begin = (
+            begin + shift
+            if _counts_from_start(begin)
+            else trace().facts.maximum(size + begin + shift, 0)
+        )
+    if high is not None:
+        end = operands.expr(high, "a slice's bound")
+        end = (
+            trace().facts.minimum(end + shift, size)
+            if _counts_from_start(end)
+            else size + end + shift
+        )
+    facts = trace().facts
+    length = facts.maximum(facts.floordiv(end - begin + abs(step) - 1, abs(step)), 0)
+    return begin if step > 0 else end - 1, step, length

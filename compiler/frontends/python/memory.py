@@ -1,0 +1,204 @@
+"""Which traced arrays share memory, so that a write to one is seen through the others.
+
+An array either owns its elements, or is a view: a parent, and the operations that lead from the
+parent's value to its own. A write is undone through those operations to give the owner a new value.
+A view repeats them when it is next read.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from opc.compiler.frontends.python import strides
+from opc.compiler.frontends.python.operands import TracedArray
+from opc.compiler.frontends.python.strides import Strides
+from opc.compiler.frontends.python.write_back import write_back
+from opc.dialects.base import ArrayOp
+from opc.dialects.builder import Value
+from opc.dialects.expr import at_least, dense_strides, equal
+from opc.dialects.indexed import GatherOp
+from opc.dialects.views import BroadcastOp, TransposeOp, ViewOp
+from opc.runtime.errors import DTypeError, ShapeError, TraceError
+
+
+@dataclass(eq=False)
+class _Family:
+    """What an array shares with everything that may be a view of it."""
+
+    writes: int = 0
+    unsettled: list[tuple[Place, bool]] = field(default_factory=list)
+    """Reshapes, and whether each is a ravel. Telling a view from a copy may take guards, and only
+    a write can show the difference, so until then each passes for a view."""
+
+
+class Place:
+    """The elements of one array."""
+
+    def __init__(
+        self,
+        value: Value,
+        *,
+        in_order: bool = True,
+        layout: Strides | None = None,
+        is_scalar: bool = False,
+    ) -> None:
+        self.latest = value
+        """Has the right dtype and shape, but `read` gives the elements."""
+        self.is_scalar = is_scalar and not value.rank
+        """It would be a NumPy scalar, which has no views and cannot change."""
+        self.in_order = in_order or sum(size != 1 for size in value.shape) < 2
+        """Its axes are known to lie in C order, and so will those of what NumPy makes from it."""
+        self.family = _Family()
+        dense = dense_strides(value.shape, value.dtype.size)
+        self._layout = layout or (dense if self.in_order else None)
+        self._parent: Place | None = None
+        self._steps: Sequence[ArrayOp] = ()
+        self._source = value.ssa
+        self._writes_seen = 0
+        self._twins = [self]
+        """The owners that may be one another's views, in a layout that only NumPy knows."""
+        self._is_lost = False
+
+    def view(self, value: Value, *, is_ravel: bool = False) -> Place | None:
+        """The place of a value that was just made from this one's, if by views and gathers only."""
+        source, steps, reached = self.read().ssa, list[ArrayOp](), value.ssa
+        while reached is not source:
+            if not isinstance(reached.owner, ViewOp | GatherOp):
+                return None
+            steps.insert(0, reached.owner)
+            reached = reached.owner.operands[0]
+        reorders = any(isinstance(step, TransposeOp | BroadcastOp) for step in steps)
+        view = Place(value, in_order=self.in_order and not reorders)
+        view.family, view._writes_seen = self.family, self.family.writes
+        view._parent, view._steps, view._source, view._layout = self, steps, source, None
+        if is_ravel or any(map(strides.regroups, steps)):
+            self.family.unsettled.append((view, is_ravel))
+        return view
+
+    def refuse_copy(self) -> None:
+        """For a reshape with `copy=False`. Where only NumPy knows the layout, it may be a view."""
+        self._settle()
+        if self._parent is None and self._layout is not None:
+            raise ShapeError("reshape: no view of this array has that shape; drop copy=False")
+
+    def separate(self) -> Place:
+        """A copy with the same layout."""
+        self._settle()
+        place = Place(self.read(), in_order=self.in_order, is_scalar=self.is_scalar)
+        place._layout = self._strides()
+        return place
+
+    @property
+    def is_gathered(self) -> bool:
+        return any(isinstance(step, GatherOp) for step in self._steps)
+
+    def is_same_view(self, other: Place) -> bool:
+        def outline(place: Place) -> list[object]:
+            return [(s.name, s.properties, s.array, s.operands[1:]) for s in place._steps]
+
+        return self._parent is other._parent is not None and outline(self) == outline(other)
+
+    def read(self) -> Value:
+        place, stale = self, []
+        while place._parent and place._writes_seen != self.family.writes:
+            stale.append(place)
+            place = place._parent
+        if place._is_lost:
+            raise TraceError(
+                "an array was reshaped, one of the two was updated, and the other is still used. "
+                "Whether they share memory depends on how NumPy would lay out an intermediate "
+                "array; call .copy() before reshape to share it, or after to keep them apart"
+            )
+        for view in reversed(stale):
+            view._follow(place.latest)
+            place = view
+        return self.latest
+
+    def _follow(self, value: Value) -> None:
+        self._writes_seen = self.family.writes
+        if value.ssa is self._source:
+            return
+        self._source, builder, steps = value.ssa, value.builder, []
+        for step in self._steps:
+            value = builder.remake(step, [value, *builder.wrap(step.operands[1:])], step.array)
+            assert isinstance(value.ssa.owner, ArrayOp)
+            steps.append(value.ssa.owner)
+        self.latest, self._steps = value, steps
+
+    def write(self, value: Value, operation: str, kind: str = "set") -> None:
+        """Replaces every element. `kind` is that of the scatter, if this place is a gather."""
+        if self.is_scalar:
+            raise DTypeError(
+                f"{operation} cannot update a NumPy scalar, such as one element or a sum; "
+                "bind a new value to its name"
+            )
+        self._settle()
+        self.read()
+        place = self
+        while place._parent:
+            for step in reversed(place._steps):
+                if isinstance(step, BroadcastOp):
+                    raise ShapeError(
+                        f"{operation} cannot update a broadcast view, which is read-only; "
+                        "update a copy of it"
+                    )
+                value = write_back(step, value, kind)
+            place, kind = place._parent, "set"
+        place.latest = value
+        for twin in place._twins:
+            twin._is_lost = twin is not place
+        self.family.writes += 1
+
+    def discard(self) -> None:
+        """Erases the operations of a view that was made only to be written through."""
+        for step in reversed(self._steps):
+            if step.parent and not step.result.uses:
+                step.parent.erase_op(step)
+
+    def _lineage(self) -> list[Place]:
+        """From the owner down to this place."""
+        places = [self]
+        while parent := places[-1]._parent:
+            places.append(parent)
+        return places[::-1]
+
+    def _strides(self) -> Strides | None:
+        """None if the owner's are unknown, or if no view of the owner can have this shape."""
+        owner, *views = self._lineage()
+        found = owner._layout
+        for step in (step for view in views for step in view._steps):
+            found = None if found is None else strides.after(step, found)
+        return found
+
+    def _settle(self) -> None:
+        """Makes an owner of each reshape that NumPy would have copied."""
+        unsettled, self.family.unsettled = self.family.unsettled, []
+        for place, is_ravel in unsettled:
+            value, owner, found = place.latest, place._lineage()[0], place._strides()
+            if found is not None and (not is_ravel or _is_unbroken(value, found)):
+                continue
+            if owner._layout is None:
+                place._twins = owner._twins
+                owner._twins.append(place)
+            else:
+                # A reshape in Fortran order ends with a transpose, and so does its copy's layout.
+                last = place._steps[-1] if place._steps else None
+                is_fortran = isinstance(last, TransposeOp)
+                shape = value.shape[:: -1 if is_fortran else 1]
+                place._layout = dense_strides(shape, value.dtype.size)[:: -1 if is_fortran else 1]
+            place._parent, place._steps = None, ()
+
+
+def _is_unbroken(flat: Value, layout: Strides) -> bool:
+    """Unlike reshape, ravel copies whatever is not contiguous."""
+    is_contiguous = strides.holds(equal(layout[0], flat.dtype.size))
+    return is_contiguous or not strides.holds(at_least(flat.shape[0], 2))
+
+
+class Stored(TracedArray):
+    """A traced array that can be written. `Tracer` is the one kind."""
+
+    @property
+    def place(self) -> Place:
+        raise NotImplementedError

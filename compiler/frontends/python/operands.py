@@ -1,0 +1,330 @@
+"""Turns what a user passes to an operation into IR values, dtypes, sizes and axes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opc.compiler.frontends.python import context
+from opc.compiler.frontends.python.context import Trace
+from opc.compiler.frontends.python.scalars import Symbolic, SymbolicFloat, SymbolicInt, is_number
+from opc.dialects.attributes import Array
+from opc.dialects.builder import Value
+from opc.dialects.custom import number_dtype
+from opc.dialects.expr import ONE, Expr, Shape, at_least, equal
+from opc.dialects.sources import ConstantOp
+from opc.runtime import foreign, limits, tree
+from opc.runtime.calls.arguments import checked_array, from_lists, is_array, is_on_device
+from opc.runtime.errors import BoundsError, DTypeError, RangeError, ShapeError
+from opc.runtime.types import dtypes
+from opc.runtime.types.dtypes import BF16, BOOL, F16, F32, F64, I64, U64, DType
+
+
+class TracedArray:
+    """An array being traced. `Tracer` gives it NumPy's operators and methods."""
+
+    @property
+    def value(self) -> Value:
+        raise NotImplementedError
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        raise NotImplementedError
+
+
+LONGEST = 1 << 56
+"""No axis is this long, so a larger bound means the same and could only overflow."""
+
+Operand = Value | int | float | Symbolic
+"""An array, or a weak number: one that takes its dtype from the arrays beside it."""
+
+
+def trace() -> Trace:
+    found = context.current()
+    assert found is not None
+    return found
+
+
+def operand(x: Any) -> Operand:
+    if isinstance(x, TracedArray):
+        return x.value
+    if isinstance(x, Value):
+        return x
+    if type(x) is bool:
+        return trace().builder.full(x, BOOL)
+    if is_number(x):
+        return x  # type: ignore[no-any-return]
+    if isinstance(x, list | tuple) and _has_traced_items(x):
+        return _from_nested(x)
+    if not (
+        is_array(x) or foreign.is_foreign(x) or isinstance(x, list | tuple | range | int | float)
+    ):
+        raise DTypeError(f"expected an array or a real number, not a {type(x).__name__}")
+    return _constant(x)
+
+
+def array(x: Any) -> Value:
+    """An operand with a dtype of its own, as from `np.asarray`."""
+    found = operand(x)
+    if type(found) is int and not -(1 << 63) <= found < 1 << 63:
+        return _constant(found)
+    return as_dtype(found, result_type([found]))
+
+
+def built_in(x: Any, operation: str) -> Value:
+    """An array, for a formula that is right only for real numbers."""
+    if (value := array(x)).dtype.is_custom:
+        raise DTypeError(
+            f"{operation} is not defined for {value.dtype}, on any device; write it out, or "
+            "convert with astype"
+        )
+    return value
+
+
+def _has_traced_items(items: Sequence[Any]) -> bool:
+    return any(isinstance(x, TracedArray | Symbolic) for _, x in tree.leaves(items))
+
+
+def _from_nested(items: Sequence[Any]) -> Value:
+    values = [array(item) for item in items]
+    dtype, shape = result_type(values), values[0].shape
+    for value in values:
+        require_shape("asarray", value, shape)
+    rows = [value.promote(dtype).reshape((ONE, *shape)) for value in values]
+    return trace().builder.concat(rows, 0)
+
+
+def frozen(x: Any) -> NDArray[Any]:
+    """The function's own copy of a captured array, or of nested lists of numbers."""
+    x = trace().constants.fetched(x) if is_on_device(x) or foreign.is_foreign(x) else x
+    given = x if is_array(x) else from_lists(x, "an operand")
+    return trace().constants.freeze(checked_array(given, "a captured array"))
+
+
+def _constant(x: Any) -> Value:
+    data, t = frozen(x), trace()
+    dtype, shape = dtypes.from_numpy(data.dtype), tuple(map(Expr.of, data.shape))
+    if data.size <= 1 and dtype.is_custom:
+        return t.builder.bits(data.tobytes() or bytes(dtype.size), Array(dtype, shape))
+    if data.size <= 1:
+        return t.builder.full(data.item() if data.size else 0, dtype, shape)
+    return t.builder.make(ConstantOp, (), Array(dtype, shape), key=t.constants.key(data))
+
+
+def numpy_kinds(operands: Iterable[Operand | DType]) -> tuple[list[Any], dict[Any, DType]]:
+    """What to ask NumPy's promotion about, and how to read its answer where that is not plain.
+
+    NumPy does not know bfloat16, which promotes as float16 does; together they give float32.
+    """
+    kinds = [
+        x.dtype if isinstance(x, Value) else x if isinstance(x, DType) else x.__class__
+        for x in operands
+    ]
+    stand_in = F32 if F16 in kinds else F16
+    asked = [(stand_in if k is BF16 else k).numpy if isinstance(k, DType) else k for k in kinds]
+    return asked, {F16.numpy: BF16} if BF16 in kinds and stand_in is F16 else {}
+
+
+def custom_dtype(operands: Iterable[Operand | DType]) -> DType | None:
+    """The one among them, to which the others are cast. NumPy knows nothing of its promotion."""
+    kinds = (x.dtype if isinstance(x, Value) else x for x in operands)
+    found = list(dict.fromkeys(k for k in kinds if isinstance(k, DType) and k.is_custom))
+    if len(found) > 1:
+        raise DTypeError(f"{found[0]} and {found[1]} do not promote; convert one with astype")
+    return found[0] if found else None
+
+
+def result_type(operands: Iterable[Operand | DType]) -> DType:
+    if found_custom := custom_dtype(operands := list(operands)):
+        return found_custom
+    asked, renamed = numpy_kinds(operands)
+    found = np.result_type(*(kind() if isinstance(kind, type) else kind for kind in asked))
+    return renamed.get(found) or dtypes.from_numpy(found)
+
+
+def fits(number: Any, dtype: DType) -> bool:
+    """Whether a weak integer is in range. For one known only at run time this records a guard."""
+    low, high = dtype.limits
+    if type(number) is not SymbolicInt:
+        return bool(low <= number <= high)
+    bounds = [at_least(number.expr, low)] * (dtype is not I64) + [at_least(high, number.expr)] * (
+        dtype.size < 8
+    )
+    return all(trace().can_assume(bound, f"to fit {dtype}") for bound in bounds)
+
+
+def is_negative(number: Any) -> bool:
+    return bool(number < 0)
+
+
+def as_dtype(x: Operand, dtype: DType) -> Value:
+    """Promotes an array, or rounds a weak number."""
+    builder = trace().builder
+    if isinstance(x, Value):
+        return x.promote(dtype)
+    if isinstance(x, Symbolic) and dtype.is_custom:
+        source = number_dtype(dtype, is_whole=isinstance(x, SymbolicInt))
+        return as_dtype(x, source or F64).cast(dtype)
+    if isinstance(x, SymbolicFloat):
+        return x.value.promote(dtype)
+    if isinstance(x, int) and dtype.is_integer and not fits(x, dtype):
+        raise RangeError(
+            f"the Python integer {x} is out of range for {dtype}; convert the array with astype"
+        )
+    if isinstance(x, SymbolicInt):
+        whole = x.trace.builder.size(x.expr)
+        return (whole.cast(F64) if dtype.kind == "f" else whole).promote(dtype)
+    assert not isinstance(x, Symbolic)
+    if isinstance(x, float) and dtype.is_integer:
+        return builder.full(x, F64).cast(dtype)
+    try:
+        return builder.full(x, dtype)
+    except OverflowError:
+        raise RangeError(f"a Python integer is too large for {dtype}") from None
+
+
+def converted(x: Any, dtype: DType) -> Value:
+    """As `np.asarray(x, dtype)`, which converts a list item by item.
+
+    Their common dtype could lose digits: that of a uint64 and a Python integer is float64.
+    """
+    if not (dtype.is_integer and isinstance(x, list | tuple)):
+        return as_dtype(operand(x), dtype)
+    if _has_traced_items(x):
+        return _from_nested([converted(item, dtype) for item in x])
+    checked_array(from_lists(x, "an operand"), "a list")
+    try:
+        return _constant(np.asarray(x, dtype.numpy))
+    except (OverflowError, ValueError) as error:
+        raise RangeError(f"a list does not fit {dtype} ({error}); use a wider dtype") from None
+
+
+def as_positions(x: Value) -> Value:
+    """In int64. A plain cast would make the largest uint64s negative, and so count from the end."""
+    return (x.apply("minimum", I64.limits[1]) if x.dtype is U64 else x).promote(I64)
+
+
+def keeps_kind(source: DType, target: DType) -> bool:
+    """NumPy's rule `same_kind`: a conversion may not drop a fraction or a sign."""
+    return "buifV".index(source.kind) <= "buifV".index(target.kind)
+
+
+def same_kind(operation: str, x: Operand, dtype: DType) -> Value:
+    """A conversion that `dtype=` asks for."""
+    source = x.dtype if isinstance(x, Value) else F64 if isinstance(x, float) else dtype
+    if not keeps_kind(source, dtype):
+        raise DTypeError(f"{operation} cannot take {source} as {dtype}; convert it with astype")
+    return as_dtype(x, dtype)
+
+
+def expr(number: Any, what: str) -> Expr:
+    """An integer that may stay unknown until run time."""
+    if type(number) is SymbolicInt:
+        return number.expr
+    return Expr.of(max(min(integer(number, what), LONGEST), -LONGEST))
+
+
+def integer(number: Any, what: str) -> int:
+    """An integer that must be known now."""
+    try:
+        return operator.index(number)
+    except TypeError:
+        raise DTypeError(f"{what} must be an integer, not a {number.__class__.__name__}") from None
+
+
+def is_sequence(items: Any) -> bool:
+    return isinstance(items, tuple | list | range | np.ndarray) and getattr(items, "ndim", 1) > 0
+
+
+def listed(items: Any) -> list[Any]:
+    """One item or several, as NumPy takes shapes and axes."""
+    return list(items) if is_sequence(items) else [items]
+
+
+def lengths(given: Any, operation: str) -> list[Expr]:
+    limits.check_rank(len(items := listed(given)), f"the result of {operation}")
+    return [expr(size, f"a size for {operation}") for size in items]
+
+
+def shape(given: Any, operation: str) -> Shape:
+    found = tuple(lengths(given, operation))
+    for size in found:
+        trace().require(
+            at_least(size, 0), operation, f"the shape {trace().show(found)} has a negative size"
+        )
+    return found
+
+
+def axis(number: Any, rank: int, operation: str) -> int:
+    found = integer(number, f"the axis of {operation}")
+    if not -rank <= found < rank:
+        hint = f"use one from {-rank} to {rank - 1}" if rank else "it has none"
+        raise BoundsError(
+            f"{operation}: axis {found} is out of range for an array of {rank} axes; {hint}"
+        )
+    return found % rank
+
+
+def axes(numbers: Any, rank: int, operation: str) -> list[int]:
+    """Distinct axes. None means all of them."""
+    found = (
+        list(range(rank))
+        if numbers is None
+        else [axis(n, rank, operation) for n in listed(numbers)]
+    )
+    if len(set(found)) < len(found):
+        raise ShapeError(f"{operation}: an axis is repeated in {tuple(found)}; name each once")
+    return found
+
+
+def require_shape(operation: str, value: Value, wanted: Shape, problem: str = "") -> None:
+    shapes = f"{trace().show(wanted)} and {trace().show(value.shape)}"
+    problem = problem or f"the shapes {shapes} must be the same"
+    if value.rank != len(wanted):
+        raise ShapeError(f"{operation}: {problem}")
+    for size, other in zip(value.shape, wanted, strict=True):
+        trace().require(equal(size, other), operation, problem)
+
+
+def conform(value: Value, target: Shape, operation: str) -> Value | None:
+    """The value, made ready to broadcast to `target`; None if it cannot."""
+    if value.rank > len(target):
+        return None
+    sizes = list(value.shape)
+    for k in range(-value.rank, 0):
+        if sizes[k] in (1, target[k]):
+            continue
+        # A name never broadcasts, but a size such as n - 1 may happen to be 1 in this call.
+        wanted = ONE if trace().example(sizes[k]) == 1 else target[k]
+        if not trace().can_assume(equal(sizes[k], wanted), f"for {operation}"):
+            return None
+        sizes[k] = ONE if wanted == 1 else sizes[k]
+    return value.reshape(tuple(sizes))
+
+
+def common_shape(shapes: Sequence[Shape]) -> Shape:
+    """What these broadcast to, if they do."""
+    target = []
+    for k in range(-max(map(len, shapes)), 0):
+        sizes = [sizes[k] for sizes in shapes if len(sizes) >= -k and sizes[k] != 1]
+        target.append(max(sizes, key=lambda size: trace().example(size) != 1, default=ONE))
+    return tuple(target)
+
+
+def broadcast(operation: str, values: Sequence[Value]) -> list[Value]:
+    """The values, made ready to broadcast together."""
+    if len({value.shape for value in values if value.shape}) < 2:
+        return list(values)
+    target = common_shape([value.shape for value in values])
+    ready = [found for value in values if (found := conform(value, target, operation))]
+    if len(ready) < len(values):
+        shapes = " and ".join(trace().show(value.shape) for value in values)
+        raise ShapeError(
+            f"{operation}: the shapes {shapes} do not broadcast; counting from the last axis, "
+            "sizes must be equal or 1. Reshape one, or add axes with [:, None]"
+        )
+    return ready

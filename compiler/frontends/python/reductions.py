@@ -1,0 +1,237 @@
+"""Reductions and running totals, with NumPy 2's result dtypes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from opc.compiler.frontends.python import arithmetic, manipulation, operands
+from opc.compiler.frontends.python.operands import array, as_dtype, operand, trace
+from opc.dialects.attributes import Array
+from opc.dialects.builder import Value, with_size
+from opc.dialects.custom import number_dtype
+from opc.dialects.elementwise import working_dtype
+from opc.dialects.expr import ONE, Expr, at_least, product
+from opc.dialects.reductions import COMBINERS, identity
+from opc.runtime.errors import DTypeError, ShapeError
+from opc.runtime.types import dtypes, plugins, registry
+from opc.runtime.types.dtypes import BOOL, F64, I64, U8, U64, DType
+from opc.runtime.types.registry import Key
+
+_ON_TRUTHS = {"sum": "max", "prod": "min", "max": "max", "min": "min"}
+"""The dialect folds only numbers, so bools are folded as the bytes 0 and 1."""
+
+
+def _axes(axis: Any, value: Value, operation: str) -> list[int]:
+    # NumPy lets an array with no axes be reduced along axis 0 or -1.
+    if not value.rank and isinstance(axis, int) and axis in (0, -1):
+        return []
+    return sorted(operands.axes(axis, value.rank, operation))
+
+
+def _without(value: Value, axes: Sequence[int], keepdims: Any) -> Value:
+    """A reduction's result, less the reduced axes unless they are to be kept."""
+    kept = tuple(size for k, size in enumerate(value.shape) if k not in axes)
+    return value if keepdims else value.reshape(kept)
+
+
+def _folded_dtype(kind: str, given: DType, dtype: Any) -> DType:
+    if dtype is not None:
+        return dtypes.from_numpy(dtype)
+    if kind in ("max", "min") or given.kind in "fV":
+        return given
+    return U64 if given.kind == "u" else I64
+
+
+def _mask(where: Any, value: Value, operation: str) -> Value | None:
+    if where is True:
+        return None
+    mask = array(where)
+    if mask.dtype is not BOOL:
+        raise DTypeError(f"{operation}: where= must be bool, not {mask.dtype}; compare it with 0")
+    return manipulation.spread(mask, value.shape, operation)
+
+
+def _fold(kind: str, value: Value, axes: Sequence[int], mask: Value | None = None) -> Value:
+    if value.dtype is BOOL:
+        return _fold(_ON_TRUTHS[kind], value.cast(U8), axes, mask).cast(BOOL)
+    if mask is not None:
+        value = mask.where(value, _identity(kind, value.dtype))
+    return value.reduce(kind, axes)
+
+
+def _identity(kind: str, dtype: DType) -> Value | float:
+    if not dtype.is_custom:
+        return identity(kind, dtype)
+    found = plugins.look_up(lambda: registry.implementations.get(Key(COMBINERS[kind], dtype)))
+    if found is None or found.identity is None:
+        raise DTypeError(
+            f"{kind} needs {COMBINERS[kind]} for {dtype} with an identity, on any device; "
+            "give opc.register_op an identity="
+        )
+    return trace().builder.bits(found.identity, Array(dtype))
+
+
+def _require_elements(value: Value, axes: Sequence[int], operation: str, way_out: str) -> None:
+    for k in axes:
+        problem = f"axis {k} of shape {trace().show(value.shape)} is empty; {way_out}"
+        trace().require(at_least(value.shape[k], 1), operation, problem)
+
+
+def fold(
+    kind: str,
+    x: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    keepdims: Any = False,
+    initial: Any = None,
+    where: Any = True,
+    *,
+    operation: str | None = None,
+) -> Value:
+    """The sum, prod, max or min."""
+    value, operation = array(x), operation or kind
+    axes, mask = _axes(axis, value, operation), _mask(where, value, operation)
+    value = value.promote(_folded_dtype(kind, value.dtype, dtype))
+    if kind in ("max", "min") and initial is None:
+        if mask is not None:
+            raise ShapeError(f"{operation}: where= may select nothing, so pass initial= as well")
+        _require_elements(value, axes, operation, f"give np.{kind} an initial=")
+    result = _fold(kind, value, axes, mask)
+    if initial is not None:
+        start = as_dtype(operand(initial), value.dtype)
+        if start.rank:
+            shape = trace().show(start.shape)
+            raise ShapeError(f"{operation}: initial= must be one number, not of shape {shape}")
+        result = arithmetic.apply(COMBINERS[kind], start, result)
+    return _without(result, axes, keepdims)
+
+
+def any_(x: Any, axis: Any = None, keepdims: Any = False, where: Any = True) -> Value:
+    return fold("sum", x, axis, bool, keepdims, where=where, operation="any")
+
+
+def all_(x: Any, axis: Any = None, keepdims: Any = False, where: Any = True) -> Value:
+    return fold("prod", x, axis, bool, keepdims, where=where, operation="all")
+
+
+def count_nonzero(x: Any, axis: Any = None, keepdims: Any = False) -> Value:
+    return fold("sum", array(x).promote(BOOL), axis, None, keepdims, operation="count_nonzero")
+
+
+def search(kind: str, x: Any, axis: Any = None, keepdims: Any = False) -> Value:
+    """The argmax or argmin."""
+    value = operands.built_in(x, kind)
+    axes = _axes(axis if axis is None else operands.integer(axis, f"{kind}'s axis"), value, kind)
+    _require_elements(value, axes, kind, "it has no position to give, so check the length first")
+    numbers = value.cast(U8) if value.dtype is BOOL else value
+    if len(axes) == 1:
+        return _without(numbers.reduce(kind, axes), axes, keepdims)
+    flat = numbers.reshape((product(value.shape),))
+    return flat.reduce(kind, [0]).reshape((ONE,) * value.rank if keepdims else ())
+
+
+def _count(value: Value, axes: Sequence[int], mask: Value | None) -> Expr | Value:
+    """How many elements go into each result."""
+    if mask is None:
+        return product(value.shape[k] for k in axes)
+    return mask.cast(I64).reduce("sum", axes)
+
+
+def _as_value(count: Expr | Value, dtype: DType) -> Value:
+    if isinstance(count, Value):
+        return count.promote(dtype)
+    builder = trace().builder
+    return (
+        builder.full(count.offset, dtype)
+        if count.is_constant
+        else builder.size(count).promote(dtype)
+    )
+
+
+def _divided(total: Value, count: Expr | Value) -> Value:
+    """The quotient, in the dtype of `total`. The count is never rounded to 16 bits."""
+    dtype = total.dtype
+    if dtype.is_custom:
+        source = number_dtype(dtype, is_whole=True) or F64
+        return total / _as_value(count, source).cast(dtype)
+    if dtype.kind != "f":
+        return (total.cast(F64) / _as_value(count, F64)).cast(dtype)
+    return total / _as_value(count, working_dtype(dtype)).demote(dtype)
+
+
+def _less(count: Expr | Value, correction: Any, operation: str) -> Expr | Value:
+    """The degrees of freedom, which are never negative."""
+    amount = operand(correction)
+    if isinstance(amount, Value) and amount.rank:
+        raise DTypeError(f"{operation}: the correction (ddof) must be one number, not an array")
+    if type(amount) in (int, float) and amount == 0:
+        return count
+    if isinstance(count, Expr) and isinstance(amount, int):
+        return trace().facts.maximum(count - operands.expr(amount, "ddof"), 0)
+    return (_as_value(count, F64) - as_dtype(amount, F64)).apply("maximum", 0)
+
+
+def _averaged_dtype(given: DType, dtype: Any) -> DType:
+    return dtypes.from_numpy(dtype) if dtype is not None else given if given.kind in "fV" else F64
+
+
+def mean(
+    x: Any, axis: Any = None, dtype: Any = None, keepdims: Any = False, where: Any = True
+) -> Value:
+    value = array(x)
+    axes, mask = sorted(operands.axes(axis, value.rank, "mean")), _mask(where, value, "mean")
+    total = _fold("sum", value.promote(_averaged_dtype(value.dtype, dtype)), axes, mask)
+    return _without(_divided(total, _count(value, axes, mask)), axes, keepdims)
+
+
+def dispersion(
+    kind: str,
+    x: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    correction: Any = 0,
+    keepdims: Any = False,
+    where: Any = True,
+    centre: Any = None,
+) -> Value:
+    """The var or std. The mean is subtracted before squaring, so that nothing cancels."""
+    value = operands.built_in(x, kind)
+    axes, mask = sorted(operands.axes(axis, value.rank, kind)), _mask(where, value, kind)
+    result, count = _averaged_dtype(value.dtype, dtype), _count(value, axes, mask)
+    if kind == "std" and result.kind != "f":
+        raise DTypeError(f"std: a square root cannot be {result}; ask for a float dtype")
+    if centre is None:
+        centre = _divided(_fold("sum", value.promote(result), axes, mask), count)
+    deviation = arithmetic.apply("subtract", value, centre)
+    operands.require_shape(kind, deviation, value.shape, "mean= must broadcast to the array")
+    squares = _fold("sum", (deviation * deviation).promote(result), axes, mask)
+    variance = _divided(squares, _less(count, correction, kind))
+    return _without(variance.apply("sqrt") if kind == "std" else variance, axes, keepdims)
+
+
+def scan(kind: str, x: Any, axis: Any, dtype: Any, operation: str) -> Value:
+    """The running sum, prod, max or min. With no axis, that of the flattened array."""
+    value, k = manipulation.with_axis(x, axis, operation)
+    value = value.promote(_folded_dtype(kind, value.dtype, dtype))
+    if value.dtype is BOOL:
+        return value.cast(U8).scan(_ON_TRUTHS[kind], k).cast(BOOL)
+    return value.scan(kind, k)
+
+
+def cumulative(kind: str, x: Any, axis: Any, dtype: Any, include_initial: Any) -> Value:
+    """The array API standard's running sum or product."""
+    value, operation = array(x), f"cumulative_{kind}"
+    if axis is None and value.rank > 1:
+        raise ShapeError(f"{operation}: an array of {value.rank} axes needs axis=")
+    result = scan(kind, value, axis, dtype, operation)
+    if not include_initial:
+        return result
+    k, builder = operands.axis(axis or 0, result.rank, operation), trace().builder
+    start, shape = _identity(kind, result.dtype), with_size(result.shape, k, ONE)
+    first = (
+        start.broadcast(shape)
+        if isinstance(start, Value)
+        else builder.full(start, result.dtype, shape)
+    )
+    return builder.concat([first, result], k)

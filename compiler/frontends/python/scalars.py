@@ -1,0 +1,336 @@
+"""Stand-ins for Python numbers that are known only at run time: sizes, and weak arguments.
+
+Arithmetic on them is recorded. Whatever needs an actual value takes this call's, and guards it.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+from xdsl.ir import BlockArgument
+
+from opc.compiler.frontends.python.context import Trace, owned
+from opc.compiler.frontends.python.locations import user_location
+from opc.dialects.attributes import Number
+from opc.dialects.builder import Value
+from opc.dialects.expr import Expr, at_least, equal
+from opc.dialects.function import SCALAR_TESTS, GuardScalarOp
+from opc.runtime import tree
+from opc.runtime.errors import TraceError
+from opc.runtime.types.dtypes import F64
+
+
+class Symbolic:
+    """What the two kinds share. They pass `isinstance` for `int` or `float`."""
+
+    apply_ufunc: ClassVar[Callable[..., Any]]
+    """Set by `tracer.py`: NumPy turns a number into an array, which is traced there."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+
+    @property
+    def trace(self) -> Trace:
+        return owned(self._trace)
+
+    def specialise(self) -> Any:
+        raise NotImplementedError
+
+    def as_float(self) -> SymbolicFloat:
+        raise NotImplementedError
+
+    def _arithmetic(self, name: str, left: Any, right: Any) -> Any:
+        raise NotImplementedError
+
+    def _compare(self, relation: str, other: Any) -> bool:
+        raise NotImplementedError
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if not any(
+            hasattr(x, "_trace") and not is_number(x) for x in (*inputs, *kwargs.get("out", ()))
+        ):
+            if self.trace.computes_numbers:
+                return getattr(ufunc, method)(*map(plain, inputs), **kwargs)
+            self.trace.has_traced_numbers = True
+        return Symbolic.apply_ufunc(ufunc, method, inputs, kwargs)
+
+    def __array_function__(
+        self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any
+    ) -> Any:
+        """With no traced array beside it, NumPy gets the value, which stays weak."""
+        if not all(issubclass(kind, Symbolic | np.ndarray) for kind in types):
+            return NotImplemented
+        args, kwargs = tree.map_leaves(lambda _, leaf: plain(leaf), (args, kwargs))
+        return function(*args, **kwargs)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.asarray(self.specialise(), dtype)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(self.__class__, name):
+            raise AttributeError(f"'{self.__class__.__name__}' object has no attribute '{name}'")
+        return getattr(self.specialise(), name)
+
+    def __bool__(self) -> bool:
+        return not self._compare("==", 0)
+
+    def __pos__(self) -> Symbolic:
+        return self
+
+    def __ne__(self, other: object) -> Any:
+        return not self._compare("==", other) if is_number(other) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self.specialise())
+
+    def __deepcopy__(self, memo: object) -> Symbolic:
+        return self
+
+    def __copy__(self) -> Symbolic:
+        return self
+
+
+def is_number(value: object) -> bool:
+    return type(value) in (bool, int, float, SymbolicInt, SymbolicFloat)
+
+
+def plain(value: Any) -> Any:
+    return value.specialise() if isinstance(value, Symbolic) else value
+
+
+def is_known_to_be(number: Any, value: float) -> bool:
+    """Compares with a guard, unless that would pin the value or a spec leaves it open."""
+    if isinstance(number, SymbolicFloat):
+        return number.can_be_guarded and number._compare("==", value)
+    if isinstance(number, SymbolicInt) and number.trace.example(number.expr) is None:
+        return False
+    return bool(number == value)
+
+
+def size(trace: Trace, expr: Expr) -> Any:
+    """An expression as Python code sees it: an ordinary `int` if it is one."""
+    return expr.offset if expr.is_constant else SymbolicInt(trace, expr)
+
+
+class SymbolicInt(Symbolic):
+    __class__ = int  # type: ignore[assignment]
+
+    def __init__(self, trace: Trace, expr: Expr) -> None:
+        super().__init__(trace)
+        self._expr = expr
+
+    @property
+    def expr(self) -> Expr:
+        owned(self._trace)
+        return self._expr
+
+    def specialise(self) -> int:
+        return self.trace.specialise(self.expr)
+
+    __index__ = specialise
+
+    def as_float(self) -> SymbolicFloat:
+        value = self.trace.builder.size(self.expr).cast(F64)
+        example = self.trace.example(self.expr)
+        return SymbolicFloat(
+            self.trace, value, None if example is None else float(example), (self,)
+        )
+
+    def _arithmetic(self, name: str, left: Any, right: Any) -> Any:
+        exprs = _exprs(left, right)
+        if exprs is None or name == "divide":
+            return _float_arithmetic(self.trace, name, left, right)
+        (a, b), trace = exprs, self.trace
+        if name == "pow":
+            small = b.is_constant and 0 <= b.offset <= 4
+            return (
+                size(trace, math.prod([a] * b.offset, start=Expr.of(1)))
+                if small
+                else plain(left) ** plain(right)
+            )
+        if name in ("floor_divide", "remainder"):
+            if not trace.decide(at_least(b, 1), "to divide") and not trace.decide(
+                at_least(-1, b), "to divide"
+            ):
+                raise ZeroDivisionError("integer division or modulo by zero")
+            divide = trace.facts.floordiv if name == "floor_divide" else trace.facts.mod
+            return size(trace, divide(a, b))
+        return size(trace, _PYTHON[name](a, b))
+
+    def _compare(self, relation: str, other: Any) -> bool:
+        exprs = _exprs(self, other)
+        if exprs is None:
+            if type(other) is not float or not math.isfinite(other) or abs(other) >= 1 << 62:
+                return SCALAR_TESTS[relation](self.specialise(), plain(other))
+            if relation == "==" and not other.is_integer():
+                return False
+            return self._compare(
+                relation, (math.ceil if relation in ("<", ">=") else math.floor)(other)
+            )
+        a, b = exprs[:: -1 if "<" in relation else 1]
+        return self.trace.decide(
+            equal(a, b) if relation == "==" else at_least(a, b + ("=" not in relation))
+        )
+
+    def __neg__(self) -> Any:
+        return size(self.trace, -self.expr)
+
+    def __invert__(self) -> Any:
+        return size(self.trace, -self.expr - 1)
+
+    def __abs__(self) -> Any:
+        return size(self.trace, self.trace.facts.maximum(self.expr, -self.expr))
+
+    def __repr__(self) -> str:
+        return str(self._expr)
+
+
+def _exprs(*numbers: Any) -> list[Expr] | None:
+    """The numbers as expressions, if all are integers that C can hold."""
+    if all(
+        type(n) is SymbolicInt or (type(n) in (bool, int) and abs(n) < 1 << 62) for n in numbers
+    ):
+        return [n.expr if type(n) is SymbolicInt else Expr.of(n) for n in numbers]
+    return None
+
+
+class SymbolicFloat(Symbolic):
+    __class__ = float  # type: ignore[assignment]
+
+    def __init__(
+        self, trace: Trace, value: Value, example: float | None, sources: tuple[Symbolic, ...] = ()
+    ) -> None:
+        super().__init__(trace)
+        self._value = value
+        self.example = example
+        self.sources = sources or (self,)
+        """The arguments and sizes that it was computed from."""
+
+    @property
+    def value(self) -> Value:
+        owned(self._trace)
+        return self._value
+
+    @property
+    def can_be_guarded(self) -> bool:
+        """Whether comparing it leaves its value open, as it does for an argument."""
+        return self.example is not None and isinstance(self.value.ssa, BlockArgument)
+
+    def as_float(self) -> SymbolicFloat:
+        return self
+
+    def specialise(self) -> float:
+        if self.example is None:
+            raise TraceError(
+                "Python code needs the value of a float that the spec leaves open until run time; "
+                "use opc or NumPy functions on it, pass it as static, or use opc.jit"
+            )
+        for source in self.sources:
+            if source is self:
+                self._guard("is", self.example, outcome=True)
+            else:
+                source.specialise()
+        return self.example
+
+    def _guard(self, test: str, value: float, *, outcome: bool) -> None:
+        number, truth, at = Number.spell(value), Number.spell(outcome), user_location()
+        guard = GuardScalarOp.make([self.value.ssa], at=at, test=test, value=number, outcome=truth)
+        self.trace.builder.insert(guard)
+
+    def _arithmetic(self, name: str, left: Any, right: Any) -> Any:
+        return _float_arithmetic(self.trace, name, left, right)
+
+    def _compare(self, relation: str, other: Any) -> bool:
+        other = plain(other)
+        if not isinstance(self.value.ssa, BlockArgument) or (
+            type(other) is int and abs(other) > 1 << 53
+        ):
+            return SCALAR_TESTS[relation](self.specialise(), other)
+        outcome = SCALAR_TESTS[relation](1.0 if self.example is None else self.example, other)
+        self._guard(relation, float(other), outcome=outcome)
+        return outcome
+
+    def _unary(self, name: str, python: Callable[[float], float]) -> SymbolicFloat:
+        example = None if self.example is None else python(self.example)
+        return SymbolicFloat(self.trace, self.value.apply(name), example, self.sources)
+
+    def __neg__(self) -> SymbolicFloat:
+        return self._unary("negative", operator.neg)
+
+    def __abs__(self) -> SymbolicFloat:
+        return self._unary("abs", abs)
+
+    def __repr__(self) -> str:
+        return "<run-time float>"
+
+
+def _float_arithmetic(trace: Trace, name: str, left: Any, right: Any) -> Any:
+    if name != "divide" and all(isinstance(n, int) for n in (left, right)):
+        return _PYTHON[name](plain(left), plain(right))  # One is beyond 64 bits.
+    trace.builder.location = user_location()
+    numbers = [n.as_float() if isinstance(n, Symbolic) else float(n) for n in (left, right)]
+    symbolic = [n for n in numbers if isinstance(n, SymbolicFloat)]
+    examples = [n.example if isinstance(n, SymbolicFloat) else n for n in numbers]
+    try:
+        example = None if None in examples else _PYTHON[name](*examples)
+    except ArithmeticError:
+        for number in symbolic:  # Whoever catches it has branched on their values.
+            number.specialise()
+        raise
+    if isinstance(example, complex):
+        return _PYTHON[name](plain(left), plain(right))
+    a, b = (
+        n.value if isinstance(n, SymbolicFloat) else trace.builder.full(n, F64) for n in numbers
+    )
+    sources = {id(source): source for n in symbolic for source in n.sources}
+    return SymbolicFloat(trace, a.apply(name, b), example, tuple(sources.values()))
+
+
+_PYTHON: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+    "pow": operator.pow,
+}
+
+
+def _install_operators() -> None:
+    def binary(dunder: str, apply: Callable[[Symbolic, Any, Any], Any]) -> None:
+        def forward(self: Symbolic, other: Any) -> Any:
+            return apply(self, self, other) if is_number(other) else NotImplemented
+
+        def reflected(self: Symbolic, other: Any) -> Any:
+            return apply(self, other, self) if is_number(other) else NotImplemented
+
+        setattr(Symbolic, f"__{dunder}__", forward)
+        setattr(Symbolic, f"__r{dunder}__", reflected)
+
+    def recorded(name: str) -> Callable[[Symbolic, Any, Any], Any]:
+        return lambda self, a, b: self._arithmetic(name, a, b)
+
+    def on_values(function: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *args: function(*map(plain, args))
+
+    def comparison(relation: str) -> Callable[[Symbolic, Any], Any]:
+        return lambda self, x: self._compare(relation, x) if is_number(x) else NotImplemented
+
+    for name, function in _PYTHON.items():
+        binary(function.__name__, recorded(name))
+    binary("divmod", lambda _, a, b: (a // b, a % b))
+    for function in (operator.and_, operator.or_, operator.xor, operator.lshift, operator.rshift):
+        binary(function.__name__.rstrip("_"), lambda _, a, b, f=function: f(plain(a), plain(b)))  # type: ignore[misc]
+    for relation, test in SCALAR_TESTS.items():
+        if relation != "is":
+            setattr(Symbolic, f"__{test.__name__}__", comparison(relation))
+    for function in (int, float, complex, str, format, round, math.floor, math.ceil, math.trunc):
+        setattr(Symbolic, f"__{function.__name__}__", on_values(function))
+
+
+_install_operators()

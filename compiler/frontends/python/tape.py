@@ -1,0 +1,201 @@
+"""Differentiation inside a trace, where the tape is simply the operations recorded so far."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from xdsl.ir import Operation, SSAValue
+
+from opc.compiler.frontends.python import operands
+from opc.compiler.frontends.python.context import Trace, owned
+from opc.compiler.frontends.python.operands import TracedArray, trace
+from opc.compiler.frontends.python.scalars import is_number
+from opc.compiler.frontends.python.tracer import record
+from opc.dialects.backward import CustomRule, carries_gradient, pull_back
+from opc.dialects.base import Gradients
+from opc.dialects.builder import Value
+from opc.runtime import tree
+from opc.runtime.calls.arguments import is_array
+from opc.runtime.errors import DTypeError, ShapeError, TraceError
+from opc.runtime.tree import Path
+
+
+@dataclass(frozen=True)
+class _Tape:
+    trace: Trace
+    depth: int = 0
+    """How many derivatives may yet be taken of what is being recorded."""
+    rules: dict[SSAValue, CustomRule] = field(default_factory=dict)
+
+
+_TAPE: ContextVar[_Tape | None] = ContextVar("tape", default=None)
+
+
+def _current() -> _Tape:
+    tape = _TAPE.get()
+    return tape if tape and tape.trace is trace() else _Tape(trace())
+
+
+@contextmanager
+def _deeper(by: int) -> Iterator[_Tape]:
+    tape = _current()
+    token = _TAPE.set(replace(tape, depth=tape.depth + by))
+    try:
+        yield tape
+    finally:
+        _TAPE.reset(token)
+
+
+def is_differentiating() -> bool:
+    return _current().depth > 0
+
+
+def is_numeric(leaf: Any) -> bool:
+    return isinstance(leaf, TracedArray) or is_array(leaf) or is_number(leaf)
+
+
+def _floats(nested: Any) -> dict[Path, Value]:
+    """The leaves that have gradients."""
+    values = {path: operands.array(x) for path, x in tree.leaves(nested) if is_numeric(x)}
+    return {path: value for path, value in values.items() if value.dtype.kind == "f"}
+
+
+def _filled(nested: Any, values: dict[Path, Value], other: Callable[[Any], Any]) -> Any:
+    """A tree like `nested`, with new tracers for `values` and `other(leaf)` elsewhere."""
+
+    def fill(path: Path, leaf: Any) -> Any:
+        return record(values.__getitem__, path) if path in values else other(leaf)
+
+    return tree.map_leaves(fill, nested)
+
+
+def _input(operation: str, path: Path, leaf: Any) -> Value:
+    value = operands.array(leaf) if is_numeric(leaf) else None
+    if value is None or value.dtype.kind != "f":
+        kind = value.dtype if value else f"a {type(leaf).__name__}"
+        raise DTypeError(
+            f"{operation}: only floats have gradients, but {tree.show(path)} is {kind}; "
+            "convert it with astype or float(), or leave it out of the differentiated arguments"
+        )
+    # Uses of the same array through a closure, or as another argument, are not uses of this one.
+    return value.alias()
+
+
+def matched(operation: str, what: str, given: Any, wanted: Any) -> dict[Path, Any]:
+    """The leaves of `given`, by the paths of those of `wanted`. None stands for a whole branch."""
+    leaves, paths = dict(tree.leaves(given)), [path for path, _ in tree.leaves(wanted)]
+    blank = {path for path, leaf in leaves.items() if leaf is None}
+    needed = [path for path in paths if not any(path[:n] in blank for n in range(len(path) + 1))]
+    if set(needed) != leaves.keys() - blank:
+        expected, found = (tree.map_leaves(lambda *_: "array", x) for x in (wanted, given))
+        raise ShapeError(f"{operation}: {what} must be nested like {expected!r}, not {found!r}")
+    return {path: leaves[path] for path in needed}
+
+
+def _as_gradient(operation: str, what: str, given: Any, of: Value) -> Value:
+    value, t = operands.as_dtype(operands.operand(given), of.dtype), trace()
+    problem = f"{what} has shape {t.show(value.shape)}, but must be {t.show(of.shape)}"
+    operands.require_shape(operation, value, of.shape, problem)
+    return value.reshape(of.shape)
+
+
+def vjp(
+    operation: str, function: Callable[..., Any], primals: dict[str, Any], *, has_aux: bool
+) -> tuple[Any, Callable[[Any], tuple[Any, ...]], Any]:
+    """The result, the pullback and the auxiliary data. `primals` names each argument."""
+    inputs = {
+        path: _input(operation, path, leaf)
+        for path, leaf in tree.leaves(primals)
+        if leaf is not None
+    }
+    primals = tree.map_leaves(lambda *_: None, primals)
+    with _deeper(1) as tape:
+        result, aux = function(*_filled(primals, inputs, lambda _: None).values()), None
+    if has_aux:
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise TraceError(f"{operation}: with has_aux, the function must return (result, aux)")
+        result, aux = result
+    for _, leaf in tree.leaves(result):
+        if isinstance(leaf, TracedArray):
+            operands.built_in(leaf, operation)
+    outputs, nesting = _floats(result), tree.map_leaves(lambda *_: None, result)
+
+    def pullback(cotangent: Any) -> tuple[Any, ...]:
+        owned(tape.trace)
+        seeds = [
+            (y, _as_gradient(operation, tree.show(("the cotangent", *path)), leaf, y))
+            for path, leaf in matched(operation, "the cotangent", cotangent, nesting).items()
+            if (y := outputs.get(path))
+        ]
+        found = pull_back(seeds, list(inputs.values()), tape.trace.facts, tape.rules)
+        gradients = dict(zip(inputs, found, strict=True))
+        return tuple(_filled(primals, gradients, lambda _: None).values())
+
+    return _filled(result, outputs, lambda leaf: leaf), pullback, aux
+
+
+def custom_call(
+    name: str,
+    forward: Callable[..., Any],
+    backward: Callable[[Any, Any], Any],
+    args: tuple[Any, ...],
+) -> Any:
+    """Records `forward(*args)`, and notes that `backward(residuals, cotangent)` is its gradient."""
+    builder, outer = trace().builder, _floats(args)
+    start = builder.last
+    inner = {path: value.alias() for path, value in outer.items()}
+    # A Python number stays one, so that it stays weak. If it is traced, it has no gradient anyway.
+    arrays = {p: inner[p] for p, leaf in tree.leaves(args) if p in inner and not is_number(leaf)}
+    # One level down, so that a rule which calls the function itself ends in the function's body.
+    with _deeper(-1) as tape:
+        returned = forward(*_filled(args, arrays, lambda leaf: leaf))
+    if not isinstance(returned, tuple | list) or len(returned) != 2:
+        raise TraceError(f"custom_vjp: the forward rule of {name} must return (result, residuals)")
+    result, residuals = returned[0], _filled(returned[1], _traced(returned[1]), lambda leaf: leaf)
+    outputs = {path: value.alias() for path, value in _floats(result).items()}
+    arguments, nesting = (tree.map_leaves(lambda *_: None, x) for x in (args, result))
+
+    def gradients(given: Sequence[Value]) -> Gradients:
+        cotangent = _filled(nesting, dict(zip(outputs, given, strict=True)), lambda _: None)
+        found = backward(_filled(residuals, _traced(residuals), lambda leaf: leaf), cotangent)
+        what = f"the result of the backward rule of {name}"
+        if not isinstance(found, tuple | list) or len(found) != len(args):
+            raise TraceError(
+                f"custom_vjp: {what} must be a tuple of {len(args)}: "
+                "a gradient or None for each argument"
+            )
+        leaves = matched("custom_vjp", what, found, arguments)
+        return [
+            _as_gradient("custom_vjp", tree.show((what, *path)), leaves[path], value)
+            if path in leaves
+            else None
+            for path, value in outer.items()
+        ]
+
+    ends = [value.ssa for value in outputs.values()]
+    captured = _captured(list(builder.inserted_after(start)), list(inner.values()), ends)
+    rule = CustomRule(name, [value.ssa for value in outer.values()], ends, captured, gradients)
+    tape.rules.update(dict.fromkeys(ends, rule))
+    return _filled(result, outputs, lambda leaf: leaf)
+
+
+def _traced(nested: Any) -> dict[Path, Value]:
+    """The values as they are now, which a later assignment to the tracers does not change."""
+    return {path: leaf.value for path, leaf in tree.leaves(nested) if isinstance(leaf, TracedArray)}
+
+
+def _captured(
+    newest_first: Sequence[Operation], inputs: Sequence[Value], outputs: Sequence[SSAValue]
+) -> set[SSAValue]:
+    """The earlier values that a gradient could reach from the outputs, other than by the inputs."""
+    reached, entries = set(outputs), {value.ssa for value in inputs}
+    for op in newest_first:
+        if not reached.isdisjoint(op.results):
+            reached.difference_update(op.results)
+            if carries_gradient(op) and entries.isdisjoint(op.results):
+                reached.update(op.operands)
+    return reached

@@ -1,0 +1,475 @@
+"""The object that a traced function sees in place of each array."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from opc.compiler.frontends.python import (
+    arithmetic,
+    context,
+    einsum,
+    indexing,
+    masks,
+    operands,
+    updates,
+)
+from opc.compiler.frontends.python.context import Trace, owned
+from opc.compiler.frontends.python.locations import user_location
+from opc.compiler.frontends.python.masks import Selection
+from opc.compiler.frontends.python.memory import Place, Stored
+from opc.compiler.frontends.python.numpy_functions import FUNCTIONS, VIEWS
+from opc.compiler.frontends.python.scalars import Symbolic, is_known_to_be, size
+from opc.compiler.frontends.python.ufuncs import PRODUCTS, ufunc_function
+from opc.dialects.builder import Value
+from opc.dialects.expr import product
+from opc.runtime import limits, tree
+from opc.runtime.errors import DTypeError, TraceError
+from opc.runtime.types import dtypes
+
+_MAKE_ARRAYS: tuple[Callable[..., Any], ...] = (
+    *(np.array, np.copy, np.where, np.select, np.full, np.full_like),
+    *(np.zeros, np.zeros_like, np.ones, np.ones_like, np.empty, np.empty_like),
+)
+"""The NumPy functions that give a 0-d array where the others give a scalar."""
+
+_FOLD_INTO_OUT: tuple[Callable[..., Any], ...] = (
+    *(np.sum, np.prod, np.mean, np.trace),
+    *(np.cumsum, np.cumprod, np.cumulative_sum, np.cumulative_prod),
+)
+"""Those that compute in a dtype as wide as that of `out=`."""
+
+_BROADCAST_TO_OUT: tuple[Callable[..., Any], ...] = (np.clip, np.round, np.around)
+"""Those that NumPy builds on a ufunc. The others need an `out=` of the result's own shape."""
+
+
+def _call(function: Callable[..., Any], args: Any, kwargs: Mapping[str, Any]) -> tuple[Trace, Any]:
+    trace = context.current()
+    if trace is None:
+        leaves = (leaf for _, leaf in tree.leaves((args, kwargs)))
+        trace = owned(
+            next(x._trace for x in leaves if isinstance(x, Tracer | Selection | Symbolic))
+        )
+    trace.builder.location = user_location()
+    return trace, function(*args, **kwargs)
+
+
+def _keeps_c_order(leaf: Any) -> bool:
+    """NumPy lays a result out like its operands, or as `order` says."""
+    if isinstance(leaf, Tracer):
+        return leaf._place.in_order
+    if type(leaf) is np.ndarray:
+        return leaf.flags.c_contiguous
+    return not (type(leaf) is str and leaf == "F")
+
+
+def _wrapped(trace: Trace, result: Any, given: Any, *, is_scalar: bool) -> Any:
+    """The values in `result`, as new arrays that were made from `given`."""
+    in_order = all(_keeps_c_order(leaf) for _, leaf in tree.leaves(given))
+
+    def wrap(_: tree.Path, x: Any) -> Any:
+        if isinstance(x, Value):
+            return Tracer(trace, Place(x, in_order=in_order, is_scalar=is_scalar))
+        return x
+
+    return tree.map_leaves(wrap, result)
+
+
+def record(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Calls one of the tracing functions for the user's line, and wraps the arrays it gives."""
+    return _wrapped(*_call(function, args, kwargs), (args, kwargs), is_scalar=True)
+
+
+def record_array(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Like `record`, where NumPy's result is an array even if it has no axes."""
+    return _wrapped(*_call(function, args, kwargs), (args, kwargs), is_scalar=False)
+
+
+def record_view(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Like `record`, where NumPy's result would share memory with the argument."""
+    trace, result = _call(function, args, kwargs)
+    given = [*args, *kwargs.values()]
+    is_ravel, is_paired = function is VIEWS[np.ravel], function.__name__ == "broadcast_arrays"
+
+    def wrap(path: tree.Path, x: Any) -> Any:
+        source = given[int(str(path[0])) if is_paired else 0]
+        if isinstance(x, Value) and isinstance(source, Tracer):
+            # The pieces of an unstacked vector are scalars.
+            if not x.rank and (source._place.is_scalar or (path and not is_paired)):
+                return Tracer(trace, x)
+            shares = not (source._place.is_scalar or kwargs.get("copy"))
+            if shares and (place := source._place.view(x, is_ravel=is_ravel)):
+                if kwargs.get("copy") is False:
+                    place.refuse_copy()
+                return Tracer(trace, place)
+        return _wrapped(trace, x, given, is_scalar=False)
+
+    return tree.map_leaves(wrap, result)
+
+
+def assign(out: Any, result: Any, operation: str, where: Any = True) -> Any:
+    """`out[...] = result`, as for a ufunc's `out=`."""
+    record(updates.store, out, result, operation, where)
+    return out
+
+
+def deliver(out: Any, result: Any, operation: str) -> Any:
+    """The result, or `out` holding it, for a function that does not broadcast to its `out=`."""
+    if out is None:
+        return result
+    record(updates.require_room, out, result, operation)
+    return assign(out, result, operation)
+
+
+def record_einsum(*args: Any, out: Any = None, dtype: Any = None, **options: Any) -> Any:
+    """Where NumPy's einsum only picks and reorders elements, its result is a view."""
+    if unknown := options.keys() - {"optimize"}:
+        raise TraceError(f"np.einsum does not trace with {min(unknown)}=; use dtype= and astype")
+    _, source, *others = einsum.with_subscripts(args)
+    if out is not None and dtype is None:
+        dtype = record(updates.folding_dtype, out, [source, *others])
+    trace, value = _call(einsum.einsum, args, {"dtype": dtype})
+    view = source.place.view(value) if isinstance(source, Tracer) and value.rank else None
+    place = view or Place(value, in_order=False, is_scalar=True)
+    return deliver(out, Tracer(trace, place), "einsum")
+
+
+@contextmanager
+def apart(arguments: Any) -> Iterator[Any]:
+    """Arguments as a compiled call sees them: an update to one does not show in another."""
+    tracers = {path: x for path, x in tree.leaves(arguments) if isinstance(x, Tracer)}
+    members = Counter(x._place.family for x in tracers.values())
+    copies = {
+        path: Tracer(x._trace, x.place.separate())
+        for path, x in tracers.items()
+        if members[x._place.family] > 1
+    }
+    before = {path: copy.value for path, copy in copies.items()}
+    yield tree.map_leaves(copies.get, arguments)
+    for path, copy in copies.items():
+        if copy.value is not before[path]:
+            assign(tracers[path], copy, "a jitted function")
+
+
+def _apply_ufunc(
+    ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    name = f"np.{ufunc.__name__}" + ("" if method == "__call__" else f".{method}")
+    function = ufunc_function(ufunc, "__call__" if method == "at" else method) or _unsupported(name)
+    if method == "at":
+        return record(updates.at, ufunc, function, *inputs)
+    if method in ("reduce", "accumulate") or ufunc in PRODUCTS:
+        (out,) = kwargs.get("out", [None])
+        if out is not None:  # First, since NumPy's own `@=` also passes keywords that do not trace.
+            record(updates.place_of, out, name)
+        options = {k: v for k, v in _given(kwargs).items() if k != "out"}
+        if out is not None and ufunc not in PRODUCTS and options.get("dtype") is None:
+            options["dtype"] = record(updates.folding_dtype, out, inputs)
+        return deliver(out, record(function, *inputs, **options), name)
+    outs = kwargs.get("out", (None,) * ufunc.nout)
+    known = {"out", "dtype"} | (set() if any(out is None for out in outs) else {"where"})
+    if unknown := kwargs.keys() - known:
+        raise TraceError(f"{name} does not trace with {min(unknown)}=; use np.where and astype")
+    if kwargs.get("dtype") is not None:
+        inputs = record(_in_dtype, name, inputs, dtypes.from_numpy(kwargs["dtype"]), ufunc)
+    if method == "__call__" and any(isinstance(x, Selection) for x in inputs):
+        result = record(masks.apply, function, inputs, name)
+    else:
+        result = record(function, *inputs)
+    found = result if ufunc.nout > 1 else [result]
+    if kwargs.get("dtype") is not None:
+        if found[0].dtype != (wanted := dtypes.from_numpy(kwargs["dtype"])).numpy:
+            raise DTypeError(f"{name} cannot give {wanted}; convert its result with astype")
+    results = tuple(
+        x if out is None else assign(out, x, name, kwargs.get("where", True))
+        for out, x in zip(outs, found, strict=True)
+    )
+    return results if ufunc.nout > 1 else results[0]
+
+
+def _in_dtype(
+    name: str, inputs: Sequence[Any], dtype: dtypes.DType, ufunc: np.ufunc
+) -> Sequence[Any]:
+    """A ufunc's `dtype=` is that of its result, which says nothing of a comparison's inputs."""
+    if all(loop.endswith(("?", "O")) for loop in ufunc.types):
+        if dtype is not dtypes.BOOL:
+            raise DTypeError(f"{name} gives bool, not {dtype}; convert its result with astype")
+        return inputs
+    return [operands.same_kind(name, operands.operand(x), dtype) for x in inputs]
+
+
+Symbolic.apply_ufunc = Selection.apply_ufunc = _apply_ufunc
+
+
+def _given(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Less those that hold NumPy's mark of an omitted argument, which wrappers pass on."""
+    omitted = vars(np)["_NoValue"]
+    return {name: value for name, value in arguments.items() if value is not omitted}
+
+
+def _unsupported(name: str) -> NoReturn:
+    raise TraceError(
+        f"{name} does not trace; call it outside the jitted function, "
+        "or write it with the functions that docs/functions.md lists"
+    )
+
+
+def _method(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, *args, **kwargs: self.__array_function__(
+        function, (), (self, *args), kwargs
+    )
+
+
+def _in_place(name: str) -> Callable[..., Any]:
+    """A scalar declines `+=`, so that Python binds the name to a new one."""
+    update = getattr(NDArrayOperatorsMixin, f"__i{name}__")
+    return lambda self, other: NotImplemented if self._place.is_scalar else update(self, other)
+
+
+class Tracer(Stored, NDArrayOperatorsMixin):
+    """An array of which only the dtype and the shape are known."""
+
+    __slots__ = ("_place", "_trace")
+
+    def __init__(self, trace: Trace, value: Value | Place) -> None:
+        """A value becomes a new array in C order, or a scalar if it has no axes."""
+        self._trace = trace
+        self._place = value if isinstance(value, Place) else Place(value, is_scalar=True)
+
+    @property
+    def place(self) -> Place:
+        owned(self._trace)
+        return self._place
+
+    @property
+    def value(self) -> Value:
+        return self.place.read()
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._place.latest.dtype.numpy
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(size(self._trace, length) for length in self._place.latest.shape)
+
+    @property
+    def ndim(self) -> int:
+        return self._place.latest.rank
+
+    @property
+    def size(self) -> Any:
+        return size(self._trace, product(self._place.latest.shape))
+
+    @property
+    def itemsize(self) -> int:
+        return self._place.latest.dtype.size
+
+    @property
+    def nbytes(self) -> Any:
+        return self.size * self.itemsize
+
+    device = "cpu"
+    T = property(_method(np.transpose))
+    mT = property(_method(np.matrix_transpose))
+    real = property(_method(np.real))
+    imag = property(_method(np.imag))
+    astype = _method(np.astype)
+    clip = _method(np.clip)
+    ravel = _method(np.ravel)
+    round = _method(np.round)
+    squeeze = _method(np.squeeze)
+    swapaxes = _method(np.swapaxes)
+    sum = _method(np.sum)
+    prod = _method(np.prod)
+    min = _method(np.min)
+    max = _method(np.max)
+    mean = _method(np.mean)
+    var = _method(np.var)
+    std = _method(np.std)
+    any = _method(np.any)
+    all = _method(np.all)
+    argmin = _method(np.argmin)
+    argmax = _method(np.argmax)
+    cumsum = _method(np.cumsum)
+    cumprod = _method(np.cumprod)
+    take = _method(np.take)
+    repeat = _method(np.repeat)
+    dot = _method(np.dot)
+    diagonal = _method(np.diagonal)
+    trace = _method(np.trace)
+
+    __iadd__ = _in_place("add")
+    __isub__ = _in_place("sub")
+    __imul__ = _in_place("mul")
+    __imatmul__ = _in_place("matmul")
+    __itruediv__ = _in_place("truediv")
+    __ifloordiv__ = _in_place("floordiv")
+    __imod__ = _in_place("mod")
+    __ipow__ = _in_place("pow")
+    __ilshift__ = _in_place("lshift")
+    __irshift__ = _in_place("rshift")
+    __iand__ = _in_place("and")
+    __ixor__ = _in_place("xor")
+    __ior__ = _in_place("or")
+
+    def copy(self, order: str = "C") -> Any:
+        in_order = order == "C" or (order != "F" and self._place.in_order)
+        place = Place(self.value, in_order=in_order, is_scalar=self._place.is_scalar)
+        return Tracer(self._trace, place)
+
+    def __copy__(self) -> Any:
+        return self.copy("K")
+
+    def fill(self, value: Any) -> None:
+        record(updates.fill, self, value)
+
+    def conj(self) -> Any:
+        return np.conjugate(self) if self.value.dtype.is_custom else self
+
+    conjugate = conj
+
+    def flatten(self, order: str = "C") -> Any:
+        return record(VIEWS[np.ravel], self, order)
+
+    def reshape(self, *shape: Any, **kwargs: Any) -> Any:
+        return _method(np.reshape)(self, shape[0] if len(shape) == 1 else shape, **kwargs)
+
+    def transpose(self, *axes: Any) -> Any:
+        return _method(np.transpose)(self, axes[0] if len(axes) == 1 else axes or None)
+
+    def __pow__(self, exponent: Any) -> Any:
+        # NumPy's operator takes this short cut, which for bools has another dtype.
+        is_square = exponent.__class__ is int and self.dtype == bool and is_known_to_be(exponent, 2)
+        return np.square(self) if is_square else np.power(self, exponent)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return _apply_ufunc(ufunc, method, inputs, kwargs)
+
+    def __array_function__(
+        self,
+        function: Callable[..., Any],
+        types: Any,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+    ) -> Any:
+        name = f"{function.__module__.replace('numpy', 'np', 1)}.{function.__name__}"
+        if function is np.einsum:
+            return record_einsum(*args, **kwargs)
+        traced = VIEWS.get(function) or FUNCTIONS.get(function) or _unsupported(name)
+        kwargs = _given(kwargs)
+        out = kwargs.pop("out", None)
+        try:
+            bound = inspect.signature(traced).bind(*args, **kwargs)
+        except TypeError as error:
+            raise TraceError(f"{name} does not trace with these arguments: {error}") from None
+        bound.arguments = _given(bound.arguments)
+        if function is np.real and self.value.dtype.is_custom:
+            return record(arithmetic.real, self)
+        if function in VIEWS:
+            return record_view(traced, *bound.args, **bound.kwargs)
+        if function is np.astype and not kwargs.get("copy", True):
+            if dtypes.from_numpy(bound.args[1]) is self.value.dtype:
+                return self
+        if out is not None and function in _FOLD_INTO_OUT and bound.arguments.get("dtype") is None:
+            bound.arguments["dtype"] = record(updates.folding_dtype, out, bound.args[:1])
+        is_array = function in _MAKE_ARRAYS or (function is np.astype and not self.place.is_scalar)
+        result = (record_array if is_array else record)(traced, *bound.args, **bound.kwargs)
+        if out is not None and function in _BROADCAST_TO_OUT:
+            return assign(out, result, name)
+        return deliver(out, result, name)
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
+        return importlib.import_module("opc")
+
+    def __getitem__(self, key: Any) -> Any:
+        trace, found = _call(indexing.select, (self.value, key), {})
+        if isinstance(found, indexing.Masked):
+            return Selection.reading(found)
+        items = indexing.items_of(key)
+        if not found.rank and not any(item is Ellipsis for item in items):
+            return Tracer(trace, found)
+        copies = [indexing.is_advanced(x) and not _is_scalar_index(x) for x in items]
+        if any(copies) or self._place.is_scalar:
+            in_order = all(copies[:1]) and all(map(_keeps_c_order, (self, *items)))
+            return Tracer(trace, Place(found, in_order=in_order))
+        place = self._place.view(found)
+        assert place is not None
+        return Tracer(trace, place)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        record(updates.setitem, self, key, value)
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise DTypeError("an array with no axes has no len()")
+        return int(self.shape[0])
+
+    def __iter__(self) -> Iterator[Any]:
+        limits.check_operations(len(self))
+        return (self[k] for k in range(len(self)))
+
+    def __bool__(self) -> NoReturn:
+        raise TraceError(
+            "Python cannot branch on an array's values while it is traced; use "
+            "opc.where(mask, a, b) for if, opc.maximum for max, and & | ~ for and, or, not"
+        )
+
+    def _no_number(self, *args: Any) -> NoReturn:
+        raise TraceError(
+            "an array has no values while it is traced, so it cannot become a number or a list; "
+            "keep it an array, and use np or opc functions in place of math's"
+        )
+
+    __round__ = _no_number
+    __int__ = __float__ = __complex__ = __index__ = item = tolist = __contains__ = _no_number
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TraceError(
+            "a traced array cannot become a NumPy array, as in np.asarray(x), np.array([x, y]) or "
+            "assigning into np.zeros(n); use x itself, opc.asarray, np.stack, np.zeros_like, "
+            "like=x or opc.zeros"
+        )
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if not name.startswith("_") and hasattr(np.ndarray, name):
+            raise _MissingAttribute(
+                f"an array's .{name} does not trace; use it outside the jitted function, "
+                "or write it with the functions that docs/functions.md lists"
+            )
+        raise AttributeError(f"an array has no attribute {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_"):
+            raise _MissingAttribute(
+                f"assigning to an array's .{name} does not trace; "
+                "write x[...] = y, or bind the name to x.reshape(...) or x.astype(...)"
+            )
+        object.__setattr__(self, name, value)
+
+    def __hash__(self) -> int:
+        raise DTypeError("an array cannot be a key of a dict or a member of a set")
+
+    def __deepcopy__(self, memo: object) -> Any:
+        return self.copy("K")
+
+    def __repr__(self) -> str:
+        value = self._place.latest
+        return f"<traced {value.dtype} array of shape {self._trace.show(value.shape)}>"
+
+
+def _is_scalar_index(item: Any) -> bool:
+    """To NumPy, such as the result of argmax is an integer, and indexing with it gives a view."""
+    return isinstance(item, Tracer) and item.place.is_scalar
+
+
+class _MissingAttribute(TraceError, AttributeError):
+    """An AttributeError too, so that `hasattr` works."""

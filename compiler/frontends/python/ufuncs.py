@@ -1,0 +1,106 @@
+"""Which function traces a ufunc, or one of its methods."""
+
+from __future__ import annotations
+
+import functools
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opc.compiler.frontends.python import arithmetic, products, reductions, vectors
+from opc.compiler.frontends.python.operands import array
+from opc.dialects.builder import Value
+from opc.dialects.expr import ONE
+from opc.runtime.errors import ShapeError, TraceError
+
+
+def _expit(x: Value) -> Value:
+    # The exponent is never positive, so neither this nor its derivative overflows.
+    is_negative = x.apply("less", 0)
+    small = is_negative.where(x, -x).apply("exp")
+    return is_negative.where(small, 1) / (1 + small)
+
+
+SCIPY: dict[str, Callable[[Value], Value]] = {
+    "erf": lambda x: x.apply("erf"),
+    "erfc": lambda x: x.apply("erfc"),
+    "ndtr": lambda x: 0.5 * (x * -math.sqrt(0.5)).apply("erfc"),
+    "expit": _expit,
+}
+"""The ufuncs of `scipy.special` that trace."""
+
+FOLDS: dict[np.ufunc, tuple[str, type | None]] = {
+    np.add: ("sum", None),
+    np.multiply: ("prod", None),
+    np.maximum: ("max", None),
+    np.minimum: ("min", None),
+    np.logical_or: ("sum", bool),
+    np.logical_and: ("prod", bool),
+}
+"""Those whose `reduce` and `accumulate` trace: the kind of fold, and the dtype that it imposes."""
+
+
+def _elementwise(ufunc: np.ufunc) -> Callable[..., Any] | None:
+    name = ufunc.__name__
+    # Whoever holds one of SciPy's functions has imported it already.
+    if name in SCIPY and getattr(sys.modules.get("scipy.special"), name, None) is ufunc:
+        return arithmetic.promoted(ufunc, SCIPY[name])
+    return arithmetic.UFUNCS.get(ufunc)
+
+
+def _outer(function: Callable[..., Any], x1: Any, x2: Any) -> Any:
+    first, second = array(x1), array(x2)
+    return function(first.reshape(first.shape + (ONE,) * second.rank), second)
+
+
+def _reduce(ufunc: np.ufunc, x: Any, axis: Any = 0, dtype: Any = None, **options: Any) -> Value:
+    (kind, imposed), name = FOLDS[ufunc], f"{ufunc.__name__}.reduce"
+    return reductions.fold(kind, x, axis, imposed or dtype, operation=name, **options)
+
+
+def _accumulate(ufunc: np.ufunc, x: Any, axis: Any = 0, dtype: Any = None) -> Value:
+    (kind, imposed), name, value = FOLDS[ufunc], f"{ufunc.__name__}.accumulate", array(x)
+    if not value.rank or (axis is None and value.rank > 1):
+        raise ShapeError(f"{name} runs along one axis; name one of the array's {value.rank}")
+    return reductions.scan(kind, value, axis, imposed or dtype, name)
+
+
+def _product(function: Callable[..., Value], *known: str) -> Callable[..., Value]:
+    def traced(x1: Any, x2: Any, **options: Any) -> Value:
+        if unknown := options.keys() - known:
+            raise TraceError(
+                f"np.{function.__name__} does not trace with {min(unknown)}=; "
+                f"use {', '.join(f'{name}=' for name in known)} and out="
+            )
+        return function(x1, x2, **options)
+
+    return traced
+
+
+PRODUCTS: dict[np.ufunc, Callable[..., Value]] = {
+    np.matmul: _product(products.matmul, "dtype"),
+    np.vecdot: _product(vectors.vecdot, "axis", "dtype", "keepdims"),
+    # These came with NumPy 2.2.
+    **{
+        getattr(np, function.__name__): _product(function, "dtype")
+        for function in (products.matvec, products.vecmat)
+        if hasattr(np, function.__name__)
+    },
+}
+"""The ufuncs that take whole vectors or matrices."""
+
+
+def ufunc_function(ufunc: np.ufunc, method: str) -> Callable[..., Any] | None:
+    """It takes the inputs and, if it works along an axis, each keyword but `out` as well."""
+    if ufunc in PRODUCTS and method == "__call__":
+        return PRODUCTS[ufunc]
+    function = _elementwise(ufunc)
+    if method == "__call__" or function is None:
+        return function
+    if method == "outer":
+        return functools.partial(_outer, function)
+    fold = {"reduce": _reduce, "accumulate": _accumulate}.get(method)
+    return functools.partial(fold, ufunc) if fold and ufunc in FOLDS else None

@@ -1,0 +1,154 @@
+"""The ways to write into an array: assignment, `out=`, `ufunc.at` and `np.copyto`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from opc.compiler.frontends.python import indexing, masks, operands
+from opc.compiler.frontends.python.indexing import Masked
+from opc.compiler.frontends.python.manipulation import spread
+from opc.compiler.frontends.python.masks import Selection
+from opc.compiler.frontends.python.memory import Place, Stored
+from opc.compiler.frontends.python.operands import Operand, array, as_dtype, operand, trace
+from opc.dialects.builder import Value
+from opc.dialects.expr import equal
+from opc.runtime.errors import DTypeError, TraceError
+from opc.runtime.types.dtypes import BOOL, DType
+
+_ASSIGNMENT = "assignment"
+
+
+def place_of(x: Any, operation: str) -> Place:
+    if not isinstance(x, Stored):
+        raise TraceError(
+            f"{operation} cannot write traced values into a NumPy array that is not an argument; "
+            "pass it as one, or make it with np.zeros_like, like=x or opc.zeros"
+        )
+    return x.place
+
+
+def _check_kind(source: DType, target: DType, operation: str) -> None:
+    if not operands.keeps_kind(source, target):
+        raise DTypeError(
+            f"{operation} gives {source}, which cannot be stored in {target}; use astype"
+        )
+
+
+def _fitted(new: Operand, old: Value, operation: str) -> Value:
+    """With the dtype and the shape of `old`. Leading axes of size 1 may be dropped."""
+    value = as_dtype(new, old.dtype)
+    extra = max(value.rank - old.rank, 0)
+    if all(trace().can_assume(equal(n, 1), f"for {operation}") for n in value.shape[:extra]):
+        value = value.reshape(value.shape[extra:])
+    return spread(value, old.shape, operation)
+
+
+def _result_for(old: Value, new: Value, operation: str) -> Value:
+    _check_kind(new.dtype, old.dtype, operation)
+    return spread(new.promote(old.dtype), old.shape, operation)
+
+
+def store(out: Any, result: Any, operation: str, where: Any = True) -> None:
+    """What `out=` does with a result."""
+    if isinstance(out, Selection) and where is True:
+        new = array(masks.beside(out.masked, result, operation))
+        out.overwrite(_result_for(out.masked.whole, new, operation))
+        return
+    place = place_of(out, operation)
+    new = _result_for(old := place.read(), array(result), operation)
+    if where is not True:
+        if (mask := array(where)).dtype is not BOOL:
+            raise DTypeError(f"{operation}: where= must be bool, not {mask.dtype}; use astype")
+        new = spread(mask, old.shape, operation).where(new, old)
+    place.write(new, operation)
+
+
+def folding_dtype(out: Any, inputs: Sequence[Any]) -> np.dtype[Any] | None:
+    """The `dtype=` that `out=` implies for a sum or a product: NumPy promotes its dtype too."""
+    if not isinstance(out, Stored):
+        return None
+    stored, given = out.value.dtype, [array(x).dtype for x in inputs]
+    if any(dtype.is_custom for dtype in (stored, *given)):
+        return None
+    common = operands.result_type([stored, *given])
+    return common.numpy if operands.keeps_kind(common, stored) else None
+
+
+def require_room(out: Any, result: Any, operation: str) -> None:
+    given, wanted = place_of(out, operation).read(), array(result).shape
+    problem = (
+        f"a result of shape {trace().show(wanted)} cannot be stored in an array of shape "
+        f"{trace().show(given.shape)}; bind it to a name instead"
+    )
+    operands.require_shape(operation, given, wanted, problem)
+
+
+def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
+    name = "np.copyto"
+    old, new = place_of(dst, name).read(), operand(src)
+    if casting not in ("same_kind", "unsafe"):
+        raise TraceError(f"{name} does not trace with casting={casting!r}; use 'same_kind'")
+    if casting == "same_kind":
+        given = new.dtype if isinstance(new, Value) else operands.result_type([old, new])
+        _check_kind(given, old.dtype, name)
+    store(dst, _fitted(new, old, name), name, where)
+
+
+def fill(x: Stored, value: Any) -> None:
+    new = operand(value)
+    if isinstance(new, Value):
+        operands.require_shape("fill", new, (), "it takes one number; assign with x[...] = y")
+    x.place.write(_fitted(new, x.place.read(), "fill"), "fill")
+
+
+def _target(place: Place, key: Any) -> tuple[Place, Masked | None]:
+    """The view that `x[key]` writes through, and the mask to write it under."""
+    found = indexing.select(place.read(), key)
+    view = place.view(found.whole if isinstance(found, Masked) else found)
+    assert view is not None
+    view.is_scalar = place.is_scalar
+    return view, found if isinstance(found, Masked) else None
+
+
+def setitem(x: Stored, key: Any, value: Any) -> None:
+    view, masked = _target(x.place, key)
+    old = view.read()
+    if masked:
+        new = _fitted(masks.beside(masked, value, _ASSIGNMENT), old, _ASSIGNMENT)
+        view.write(masked.mask.where(new, old), _ASSIGNMENT)
+    # `x[1:] += y` ends by assigning the view to itself.
+    elif not (isinstance(value, Stored) and value.place.is_same_view(view)):
+        view.write(_fitted(operands.converted(value, old.dtype), old, _ASSIGNMENT), _ASSIGNMENT)
+    view.discard()
+
+
+def at(ufunc: np.ufunc, function: Callable[..., Any], x: Any, key: Any, *others: Any) -> None:
+    """`ufunc.at`: as `x[key] = ufunc(x[key], ...)`, but a position counts each time it occurs."""
+    name = f"np.{ufunc.__name__}.at"
+    view, masked = _target(place_of(x, name), key)
+    old = view.read()
+    if masked:
+        new = function(old, *(masks.beside(masked, y, name) for y in others))
+        view.write(masked.mask.where(_result_for(old, new, name), old), name)
+    elif not view.is_gathered:
+        view.write(_result_for(old, function(old, *others), name), name)
+    elif ufunc in (np.add, np.subtract):
+        term = _term(old, operand(others[0]), name)
+        view.write(-term if ufunc is np.subtract else term, name, "sum")
+    else:
+        raise TraceError(
+            f"{name} does not trace with an array of indices; only np.add.at and np.subtract.at do"
+        )
+    view.discard()
+
+
+def _term(old: Value, given: Operand, operation: str) -> Value:
+    if old.dtype is BOOL:
+        raise DTypeError(f"{operation} does not trace for bool; count in integers instead")
+    term = as_dtype(given, operands.result_type([old, given]))
+    if old.dtype.is_integer and isinstance(given, Value) and given.dtype.is_integer:
+        term = given.promote(old.dtype)  # Integers of any width and sign wrap around alike.
+    return _result_for(old, term, operation)

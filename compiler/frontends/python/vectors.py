@@ -1,0 +1,76 @@
+"""Products and norms of vectors, as elementwise operations and reductions."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from opc.compiler.frontends.python import arithmetic, manipulation, operands, reductions
+from opc.compiler.frontends.python.operands import array, trace
+from opc.compiler.frontends.python.scalars import plain
+from opc.dialects.builder import Value
+from opc.dialects.expr import ONE, equal, product
+from opc.runtime.errors import ShapeError, TraceError
+from opc.runtime.types import dtypes
+from opc.runtime.types.dtypes import F64
+
+
+def outer(x1: Any, x2: Any) -> Value:
+    column, row = array(x1), array(x2)
+    column, row = column.reshape((product(column.shape), ONE)), row.reshape((product(row.shape),))
+    return arithmetic.apply("multiply", column, row)
+
+
+def vecdot(x1: Any, x2: Any, axis: Any = -1, dtype: Any = None, keepdims: Any = False) -> Value:
+    a, b, t = array(x1), array(x2), trace()
+    # From the end, since that is how the other axes line up.
+    i, j = (operands.axis(axis, x.rank, "vecdot") - x.rank for x in (a, b))
+    shapes = f"{t.show(a.shape)} and {t.show(b.shape)}"
+    problem = f"the shapes {shapes} must have the same length on axis {axis}"
+    t.require(equal(a.shape[i], b.shape[j]), "vecdot", problem)
+    if i != j:
+        a, b = manipulation.moveaxis(a, i, -1), manipulation.moveaxis(b, j, -1)
+    if dtype is not None:
+        a, b = (operands.same_kind("vecdot", x, dtypes.from_numpy(dtype)) for x in (a, b))
+    terms = arithmetic.apply("multiply", arithmetic.conj(a), b)
+    total = reductions.fold("sum", terms, i if i == j else -1, terms.dtype.numpy, keepdims)
+    return manipulation.moveaxis(total, -1, axis) if keepdims and i != j else total
+
+
+def vector_norm(x: Any, axis: Any = None, keepdims: Any = False, order: Any = 2) -> Value:
+    value, order = operands.built_in(x, "norm"), plain(order)
+    if isinstance(order, str):
+        raise ShapeError(f"norm: the order of a vector norm is a number, not {order!r}")
+    value = value if value.dtype.kind == "f" else value.cast(F64)
+
+    def folded(kind: str, terms: Value, initial: int | None = None) -> Value:
+        return reductions.fold(kind, terms, axis, None, keepdims, initial, operation="norm")
+
+    if order is None or order == 2:
+        return folded("sum", value * value).apply("sqrt")
+    if order == 0:
+        return folded("sum", value.apply("not_equal", 0).cast(value.dtype))
+    sizes = value.apply("abs")
+    if order == math.inf:
+        return folded("max", sizes, initial=0)
+    if order == -math.inf:
+        return folded("min", sizes)
+    if order == 1:
+        return folded("sum", sizes)
+    return folded("sum", sizes.apply("pow", order)).apply("pow", 1 / order)
+
+
+def norm(x: Any, order: Any = None, axis: Any = None, keepdims: Any = False) -> Value:
+    """As `np.linalg.norm`, for which two axes hold a matrix."""
+    value = array(x)
+    count = len(operands.axes(axis, value.rank, "norm"))
+    if count == 1 or (order is None and axis is None):
+        return vector_norm(value, axis, keepdims, order)
+    if count != 2:
+        raise ShapeError(f"norm: it takes one axis or two, not {count}; use np.linalg.vector_norm")
+    if order not in (None, "fro", "f"):
+        raise TraceError(
+            f"np.linalg.norm of a matrix does not trace with ord={order!r}; "
+            "use 'fro', name one axis, or use np.linalg.vector_norm"
+        )
+    return vector_norm(value, axis, keepdims)

@@ -1,0 +1,1 @@
+"""Cuts a graph from `torch.compile` into regions, and lowers each to `graph` IR."""

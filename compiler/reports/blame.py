@@ -1,0 +1,159 @@
+"""Finds the operation that each NaN and infinity in a call comes from, for `check_numerics`.
+
+The fused graph is evaluated in NumPy, and beside each value goes the blame for each element: a
+number that is 0 if it is finite. Blame moves with the elements, so what `where` or a slice discards
+is never blamed. Where several meet, the greatest goes on. From its highest bits down, it holds:
+
+- whether the element is a NaN;
+- its cause: made by an operation, given in an input, or a mask that the program spells out;
+- the operation, so that earlier ones are greater;
+- which of that operation's elements it was.
+"""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from opc.compiler import driver, pipeline
+from opc.compiler.api.compile import compile
+from opc.compiler.reports.kernel_info import buffer_names, inside, line_of
+from opc.dialects.base import ArrayOp, Sizes
+from opc.dialects.builder import Builder
+from opc.dialects.custom import CallOp, CustomOp, bodies
+from opc.dialects.elementwise import PointwiseOp, WhereOp
+from opc.dialects.evaluate import evaluate
+from opc.dialects.expr import Expr
+from opc.dialects.function import FuncOp, ReturnOp, functions
+from opc.dialects.indexed import GatherOp, ScatterOp
+from opc.dialects.matmul import MatmulOp
+from opc.dialects.reductions import ReduceOp, ScanOp
+from opc.dialects.signature import Parameter
+from opc.dialects.sources import FullOp
+from opc.dialects.views import ConcatOp, ViewOp
+from opc.passes.base import map_expressions
+from opc.runtime.calls.program import About
+from opc.runtime.observe.contents import not_finite
+from opc.runtime.observe.numerics import Origin
+
+Blame = NDArray[np.int64]
+
+_NAN, _CAUSE, _OPERATION = 1 << 62, 1 << 60, 1 << 36
+_MASK, _GIVEN, _MADE = 1 * _CAUSE, 2 * _CAUSE, 3 * _CAUSE
+
+_fused: weakref.WeakKeyDictionary[About, ModuleOp] = weakref.WeakKeyDictionary()
+
+
+class Origins:
+    def __init__(self, about: About, inputs: Sequence[Any]) -> None:
+        if (module := _fused.get(about)) is None:
+            pipeline.lower(module := driver.module_of(about.graph), about.graph.target, "fused")
+            _fused[about] = module
+        names = buffer_names(functions(module)[0])
+        self._values = {name: inside(value) for value, name in names.items()}
+        self._blame: dict[SSAValue, Blame] = {}
+        self._culprits: dict[int, tuple[ArrayOp, list[NDArray[Any]]]] = {}
+        """With the result and any operands of each element that it is blamed for."""
+        run_custom = functools.partial(_run_alone, about.graph.target)
+        evaluate(module, *inputs, visit=self._visit, run_custom=run_custom)
+
+    def find(self, buffer: str, suspects: NDArray[np.bool_], *, masks: bool) -> Origin | None:
+        blame = np.where(suspects, self._blame.get(self._values[buffer], 0), 0) % _NAN
+        blame = np.where((blame >= _MADE) | (masks & (blame < _GIVEN)), blame, 0)
+        if not blame.any():
+            return None
+        index = tuple(map(int, np.unravel_index((blame // _OPERATION).argmax(), blame.shape)))
+        key, element = divmod(int(blame[index]), _OPERATION)
+        op, examples = self._culprits[key]
+        result, *operands = (str(example[element]) for example in examples)
+        name = op.kind.data if isinstance(op, ReduceOp | ScanOp | ScatterOp) else op.name
+        name = op.named.data if isinstance(op, CustomOp | CallOp) else name.removeprefix("graph.")
+        if isinstance(op, FullOp | WhereOp):
+            detail = f"the program's own {result} reaches a result through {name}"
+        elif operands:
+            to = f" to {op.array.dtype}" * (name == "cast")
+            detail = f"{name}({', '.join(operands)}){to} gave {result}"
+        else:
+            detail = f"{name} gave {result}"
+        return Origin(index, name, line_of(op.result), detail)
+
+    def explained(self, buffer: str) -> NDArray[np.bool_]:
+        return np.asarray(self._blame.get(self._values[buffer], 0), bool)
+
+    def _visit(
+        self, op: ArrayOp, sizes: Sizes, operands: Sequence[NDArray[Any]], result: NDArray[Any]
+    ) -> None:
+        if not (is_bad := not_finite(result)).any():
+            return
+        given = [self._of(value, x) for value, x in zip(op.operands, operands, strict=True)]
+        carried = _carried(op, sizes, operands, given)
+        blame = np.where(is_bad, carried, 0) % _NAN
+        is_nan, is_mask = not_finite(result, only_nan=True), (blame > 0) & (blame < _GIVEN)
+        cause, is_new = _MADE, is_bad & (blame == 0)
+        if isinstance(op, FullOp | WhereOp):  # A constant may be shared, so `where` says more.
+            cause, is_new = _MASK, is_new | is_mask
+        else:  # A mask is meant to be infinite, but to make a NaN of it is a fault.
+            is_new |= is_mask & is_nan & (carried < _NAN)
+        if is_new.any():
+            key = (cause + _CAUSE) // _OPERATION - 1 - len(self._culprits)
+            shown = operands if isinstance(op, PointwiseOp) else ()
+            examples = [np.broadcast_to(x, result.shape)[is_new] for x in (result, *shown)]
+            self._culprits[key] = op, examples
+            blame = np.array(blame)
+            blame[is_new] = key * _OPERATION + np.arange(len(examples[0]))
+        self._blame[op.result] = np.asarray(blame + is_nan * _NAN)
+
+    def _of(self, value: SSAValue, array: NDArray[Any]) -> Blame:
+        """What no operation is blamed for came in an argument or a constant."""
+        if (known := self._blame.get(inside(value))) is not None:
+            return known
+        return np.asarray(not_finite(array) * _GIVEN + not_finite(array, only_nan=True) * _NAN)
+
+
+def _run_alone(target: str, op: ArrayOp, sizes: Sizes, operands: Sequence[NDArray[Any]]) -> Any:
+    """NumPy has no meaning for a user's body or kernel, so it runs as a program of its own."""
+    arrays = [np.asarray(x, t.dtype.numpy, "C") for x, t in zip(operands, op.inputs, strict=True)]
+    func = FuncOp.declare("alone", [Parameter(f"x{k}", t) for k, t in enumerate(op.inputs)])
+    builder = Builder(func.block)
+    builder.insert(ReturnOp.make([builder.remake(op, builder.wrap(func.block.args), op.array).ssa]))
+    map_expressions(func, lambda size: Expr.of(size.evaluate(sizes)))
+    module = ModuleOp([*(body.clone() for body in bodies(op).values()), func])
+    return compile(module, target=target)(*arrays)
+
+
+def _carried(
+    op: ArrayOp, sizes: Sizes, operands: Sequence[NDArray[Any]], blames: Sequence[Blame]
+) -> Any:
+    """For each element of the result, the greatest blame among those that it is computed from."""
+    match op:
+        case WhereOp():
+            return np.where(operands[0], blames[1], blames[2])
+        case PointwiseOp():
+            return functools.reduce(np.maximum, blames)
+        case ViewOp() | ConcatOp():
+            return op.evaluate(sizes, *blames)
+        case GatherOp():
+            return op.evaluate(sizes, blames[0], *operands[1:])
+        case ScatterOp() if op.kind.data == "set":
+            return op.evaluate(sizes, *blames[:2], *operands[2:])
+        case ScatterOp():
+            np.maximum.at(table := blames[0].copy(), op.numpy_index(sizes, operands), blames[1])
+            return table
+        case MatmulOp():
+            rows, columns = (blames[k].max(-1 - k, keepdims=True, initial=0) for k in (0, 1))
+            return np.maximum(rows, columns)
+        case ScanOp():
+            return np.maximum.accumulate(blames[0], op.axis.data)
+        case ReduceOp() if op.run:
+            axis = op.axes.data[0]
+            return np.maximum.reduceat(blames[0], range(0, blames[0].shape[axis], op.run), axis)
+        case ReduceOp():
+            return blames[0].max(op.axes.data, keepdims=True, initial=0)
+    return max((blame.max(initial=0) for blame in blames), default=0)

@@ -1,1 +1,0 @@
-"""The backend of `torch.compile`. `backend.py` has its steps in order."""

@@ -1,0 +1,1 @@
+"""What passes ask of the IR: layouts, loop domains and costs. Nothing here is a pass."""

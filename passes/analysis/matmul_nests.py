@@ -1,0 +1,116 @@
+"""A loop nest that holds matrix products, taken apart for the passes that tile it.
+
+Its last two axes are rows and columns. Each product sums a left factor, which does not depend on
+the column, times a right one, which does not depend on the row. The rest is the epilogue.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import LocationAttr
+from xdsl.ir import Operation, SSAValue
+
+from opc.dialects.attributes import Size, array_of
+from opc.dialects.base import Op
+from opc.dialects.elementwise import CastOp, ElementwiseOp
+from opc.dialects.expr import ZERO, Expr, product
+from opc.dialects.facts import Facts
+from opc.dialects.kernel import LoadOp, ParallelOp, ReduceOp, StoreOp
+from opc.passes.analysis.loop_costs import CHUNK, chunks
+from opc.passes.base import substitute
+from opc.runtime.errors import TraceError
+from opc.runtime.types.dtypes import F32, DType
+
+
+@dataclass(frozen=True)
+class Factor:
+    ops: tuple[Op, ...]
+    """All that it takes to compute, in order."""
+    value: SSAValue
+
+    @property
+    def names(self) -> set[str]:
+        return {name for op in self.ops for expr in op.expressions() for name in expr.names}
+
+    @property
+    def load(self) -> LoadOp | None:
+        """Its only operation, if it is in memory as it is."""
+        first = self.ops[0]
+        return (
+            first if len(self.ops) == 1 and isinstance(first, LoadOp) and not first.mask else None
+        )
+
+    @property
+    def widened_load(self) -> LoadOp | None:
+        """The same, but it may be a 16-bit float there."""
+        first, last = self.ops[0], self.ops[-1]
+        if len(self.ops) == 2 and isinstance(last, CastOp) and last.inputs[0].dtype.is_half:
+            return Factor((first,), last.args[0]).load if last.array.dtype is F32 else None
+        return self.load
+
+
+@dataclass(frozen=True)
+class Product:
+    result: SSAValue
+    variable: str
+    depth: Expr
+    left: Factor
+    right: Factor
+    location: LocationAttr
+
+    @property
+    def dtype(self) -> DType:
+        return array_of(self.result).dtype
+
+
+def has_products(nest: ParallelOp) -> bool:
+    return any(isinstance(op, ReduceOp) and op.product for op in nest.block.ops)
+
+
+class ProductNest:
+    def __init__(self, nest: ParallelOp) -> None:
+        self.nest = nest
+        *self.batch, self.rows, self.columns = nest.extents
+        self._ops = [op for op in nest.block.walk(region_first=True) if isinstance(op, Op)]
+        self._definers = {name: op for op in self._ops for name in op.defines()}
+        self.products = [self._product(op) for op in self._ops if isinstance(op, ReduceOp)]
+        self.epilogue = self._needed_by(op for op in self._ops if isinstance(op, StoreOp))
+        """It ends in the stores, and takes each product's result as given."""
+
+    def _product(self, loop: ReduceOp) -> Product:
+        term = loop.accumulate.value.owner
+        if loop.product and isinstance(term, ElementwiseOp) and term.row.name == "multiply":
+            factors = [Factor(self._needed_by([x.owner]), x) for x in term.operands]
+            for left, right in (factors, factors[::-1]):
+                if self.columns not in left.names and self.rows not in right.names:
+                    return Product(loop.result, *loop.over.data[0], left, right, loop.location)
+        raise TraceError("each fold beside a product must sum a row's factor times a column's")
+
+    def _needed_by(self, roots: Iterable[object]) -> tuple[Op, ...]:
+        needed = set(roots)
+        for op in reversed(self._ops):
+            if op in needed and not isinstance(op, ReduceOp):
+                needed.update(x.owner for x in op.operands)
+                needed.update(self._definers.get(n) for e in op.expressions() for n in e.names)
+        return tuple(op for op in self._ops if op in needed and not isinstance(op, ReduceOp))
+
+
+def chunks_for(nests: Iterable[ParallelOp], facts: Facts) -> Size:
+    """The shares of a launch that holds these. A few rows wait for memory, and count as more."""
+    work = ZERO
+    for nest in nests:
+        *batch, rows, columns = nest.extents.values()
+        depth = sum((each.depth for each in ProductNest(nest).products), ZERO)
+        work += product(batch) * (rows + 4) * columns * (depth + 16)
+    return Size(chunks(work // (16 * CHUNK), facts))
+
+
+def copies(
+    ops: Iterable[Op], values: dict[SSAValue, SSAValue], variables: Mapping[str, Expr]
+) -> list[Operation]:
+    """Of operations without regions, with these in place of the variables. `values` grows."""
+    made = [op.clone(values) for op in ops]
+    substitute(made, variables)
+    return list(made)

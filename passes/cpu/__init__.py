@@ -1,0 +1,1 @@
+"""Fits loop nests to a CPU's vectors, caches and threads."""

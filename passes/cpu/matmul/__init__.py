@@ -1,0 +1,1 @@
+"""Blocks, packs and chains a CPU's matmuls."""

@@ -1,0 +1,215 @@
+"""How large a CPU's tiles of a matrix product are, and where each operand is read from."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from opc.dialects.expr import Expr
+from opc.dialects.kernel import LoadOp
+from opc.dialects.sources import ConstantOp
+from opc.passes.analysis import costs
+from opc.passes.analysis.matmul_nests import Factor, Product
+from opc.runtime.targets import Target
+
+HEIGHT = 6
+"""Rows of sums in registers. Two vectors in each fill 12 of 16, and four fill 24 of 32."""
+
+BLOCK_ROWS = 132
+"""Enough rows to share a panel that fetching it costs little."""
+
+_RUN = 2048
+"""The bytes of each of those rows that are summed at a time, and so stay in L1."""
+
+_PANEL_DEPTH = 384
+"""The terms that are summed at a time, where it is a panel that stays."""
+
+_BROADEST = 512
+
+_ROOM = 256 << 10
+"""The most bytes that are aimed at for one block, since they are on the stack."""
+
+_FEW = 64
+
+_TASK = 1 << 17
+"""Multiplications that are worth a tile of their own."""
+
+Source = Literal["in place", "packed", "constant"]
+
+
+def balanced(extent: Expr, most: int, unit: int) -> int:
+    """A multiple of `unit` that cuts the extent into even blocks of about `most` or less."""
+    most = max(most // unit, 1) * unit
+    if not extent.is_constant:
+        return most
+    size = max(extent.offset, 1)
+    return math.ceil(size / math.ceil(size / most) / unit) * unit
+
+
+def panel_width(columns: Expr, lanes: int, target: Target) -> int:
+    """As wide as the registers allow, unless that wastes too much of the last panel."""
+    widths = [n * lanes for n in (4, 2, 1) if n < 4 or target.vector_registers >= 32]
+    if not columns.is_constant:
+        return widths[0]
+    slowness = {4: 1.0, 2: 1.1, 1: 1.7}
+    return min(widths, key=lambda w: math.ceil(columns.offset / w) * w * slowness[w // lanes])
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """The plan for one product of a nest."""
+
+    lanes: int
+    width: int
+    """Of a panel."""
+    depth: int
+    left: Source
+    right: Source
+
+
+class Sizes:
+    """The plan for a nest, whose tiles are `height` by `breadth`."""
+
+    def __init__(
+        self,
+        products: list[Product],
+        axes: dict[str, Expr],
+        target: Target,
+        likely: dict[str, int],
+        *,
+        is_parallel: bool,
+    ) -> None:
+        self.products, self.target, self.likely, self.axes = products, target, likely, axes
+        *self.batch, self.row, self.column = axes
+        self.rows, self.columns = axes[self.row], axes[self.column]
+        self.is_flat = self.rows.is_constant and self.rows.offset <= HEIGHT
+        """One tile in registers takes all the rows, so that no panel is read twice."""
+        self.is_low = is_parallel and self.rows.is_constant and self.rows.offset <= _FEW
+        """Reading the right operand takes about as long as multiplying by it."""
+        self.is_narrow = is_parallel and self.columns.is_constant and self.columns.offset <= _FEW
+        """Likewise the left."""
+        self.blocks = [self._blocks(product) for product in products]
+        self.unit = max(blocks.width for blocks in self.blocks)
+        height, breadth = self._largest()
+        self.height = balanced(self.rows, height, HEIGHT)
+        self.breadth = balanced(self.columns, breadth, self.unit)
+        while is_parallel and self._halve():
+            pass
+
+    def _count(self, size: Expr) -> int:
+        return max(size.evaluate(self.likely), 1)
+
+    def _blocks(self, product: Product) -> Blocks:
+        size, left, right = product.dtype.size, product.left.load, product.right.load
+        lanes = self.target.vector_bytes // size
+        width = panel_width(self.columns, lanes, self.target)
+        is_direct = left and left.stride(self.row) is not None and self._is_near(left, product, 64)
+        is_in_rows = right and right.stride(self.column) == size and self.columns % width == 0
+        source: Source = "packed"
+        depth = _RUN // max(size, 4)
+        if constant_load(product.right, self.axes, product):
+            source, depth = "constant", _PANEL_DEPTH
+        elif right and is_in_rows and self._is_near(right, product, 256) and self._stays(product):
+            source = "in place"
+        elif right and is_in_rows and self.is_flat and right.stride(product.variable) is not None:
+            # Each row of a block is a stream, and few of those fit in the same sets of L1.
+            source, depth = "in place", 8
+        elif is_direct and self.columns.is_constant and self.columns.offset <= 2 * width:
+            depth *= 2
+        elif self.is_low:
+            # The next block is fetched meanwhile, and must fit in L2 whatever its stride.
+            depth = 64 if self.rows.offset <= _FEW // 2 else 128
+        elif not is_direct:
+            depth = depth * 3 // 8  # Which leaves room for tiles that are broad.
+        left_source: Source = "in place" if is_direct else "packed"
+        return Blocks(lanes, width, balanced(product.depth, depth, 8), left_source, source)
+
+    def _is_near(self, load: LoadOp, product: Product, limit: int) -> bool:
+        """Whether a step in depth moves at most this many bytes."""
+        stride = load.stride(product.variable)
+        return stride is not None and abs(stride.evaluate(self.likely)) <= limit
+
+    def _stays(self, product: Product) -> bool:
+        """Whether the right operand is as well read where it is, with its lines split as they are.
+
+        Fetching it from L2 for each few rows is not: that goes at half the speed of a packed copy.
+        """
+        size = self._count(product.depth * self.columns) * product.dtype.size
+        return size <= self.target.l1_bytes or self._count(self.rows) <= _FEW // 2
+
+    def _largest(self) -> tuple[int, int]:
+        """A block of the right operand and a tile of sums stay in L2, and the left streams by."""
+        size, room = self.products[0].dtype.size, min(self.target.l2_bytes // 4, _ROOM)
+        sources = {blocks.right for blocks in self.blocks}
+        if sources == {"constant"}:
+            return BLOCK_ROWS, max(min(room // (BLOCK_ROWS * size), _BROADEST), self.unit)
+        if sources == {"in place"} and self.is_flat:
+            return HEIGHT, 2 * _BROADEST
+        breadth = min(room // (max(blocks.depth for blocks in self.blocks) * size), _BROADEST)
+        if any(blocks.left == "packed" for blocks in self.blocks):
+            breadth = max(breadth, _RUN // 2 // max(size, 4))  # It is packed again for each tile.
+        if self.columns.is_constant:
+            breadth = min(breadth, self.columns.offset)
+        breadth = max(breadth, self.unit)
+        height = 2 * room // (breadth * size * len(self.products))
+        return max(min(height, 512), 2 * _FEW) + HEIGHT, breadth
+
+    def _halve(self) -> bool:
+        """Makes tiles smaller, if that gives idle threads work that is worth handing over."""
+        rows, columns = self._count(self.rows), self._count(self.columns)
+        down, across = min(self.height, rows), min(self.breadth, columns)
+        tiles = math.prod(self._count(self.axes[name]) for name in self.batch)
+        # Narrower tiles pack the left operand more often, and lower ones the right.
+        is_free = all(blocks.left == "in place" for blocks in self.blocks)
+        may_narrow = across >= self.unit * (4 if is_free else 16)
+        # Another call may have few rows, so those that are not static count only if they must.
+        tiles *= math.ceil(rows / down) if self.rows.is_constant or not may_narrow else 1
+        tiles *= math.ceil(columns / across)
+        terms = sum(self._count(product.depth) for product in self.products)
+        is_enough = tiles >= self.target.cores * (2 if self.is_low else 4)
+        if is_enough or max(down, HEIGHT) * across * terms < 2 * _TASK:
+            return False
+        if down >= 8 * HEIGHT and not may_narrow:
+            self.height = balanced(self.rows, down // 2 + HEIGHT - 1, HEIGHT)
+        elif across >= 2 * self.unit:
+            self.breadth = balanced(self.columns, across // 2 + self.unit - 1, self.unit)
+        return min(self.height, rows) * min(self.breadth, columns) < down * across
+
+
+def constant_load(factor: Factor, axes: dict[str, Expr], product: Product) -> LoadOp | None:
+    """The load of a right factor that is a view of a constant, and so can be packed beforehand."""
+    load, (*batch, _, column) = factor.widened_load, axes
+    if load is None or not isinstance(load.buffer.owner, ConstantOp):
+        return None
+    extents = {name: axes[name] for name in batch if name in load.offset.data.names}
+    extents |= {product.variable: product.depth, column: axes[column]}
+    numbers = (*extents.values(), *map(load.stride, extents))
+    if load.offset.data.names <= extents.keys() and all(
+        x is not None and x.is_constant for x in numbers
+    ):
+        # A broadcast would grow by being packed.
+        is_once = all(load.stride(name) != 0 for name in extents)
+        return load if is_once else None
+    return None
+
+
+def prefers_transposed(
+    products: list[Product], axes: dict[str, Expr], likely: dict[str, int]
+) -> bool:
+    """Whether to exchange rows and columns, as for a few rows times a transposed matrix.
+
+    That matrix is then read as it lies, and only the other one and the result are turned around.
+    """
+    *_, row, _ = axes
+    for product in products:
+        load = product.right.load
+        if load is None or constant_load(product.right, axes, product):
+            return False
+        depth = product.depth.evaluate(likely)
+        is_cheaper = axes[row].evaluate(likely) * (depth + 4 * costs.PRODUCT_TILE) < (
+            2 * depth * costs.PRODUCT_TILE
+        )
+        if load.stride(product.variable) != product.dtype.size or not is_cheaper:
+            return False
+    return True

@@ -1,0 +1,171 @@
+"""Cuts a CPU's matrix products into tiles. `product_sizes.py` chooses how large.
+
+For each tile and each block of terms, the operands are packed unless they can be read where they
+are, and `kernel.multiply` adds to the tile's sums. The epilogue then reads those. Packing and the
+epilogue are ordinary nests, so they hold whatever was fused, and the schedule vectorises them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from xdsl.ir import Operation, SSAValue
+from xdsl.rewriter import Rewriter
+
+from opc.dialects import kernel
+from opc.dialects.attributes import Array
+from opc.dialects.base import Op
+from opc.dialects.expr import ONE, ZERO, Expr, at_least, ceil_div
+from opc.dialects.facts import Facts
+from opc.dialects.function import FuncOp
+from opc.dialects.kernel import IfOp, LoadOp, PanelsOp, ParallelOp, StoreOp
+from opc.passes.analysis.matmul_nests import Product, ProductNest, chunks_for, copies, has_products
+from opc.passes.base import FunctionPass, erase_unused
+from opc.passes.cpu.matmul.blocks import Room, View, load_in_runs, looped, pitch, positions
+from opc.passes.cpu.matmul.operands import Operands
+from opc.passes.cpu.matmul.sizes import HEIGHT, Blocks, Sizes, prefers_transposed
+from opc.runtime import targets
+from opc.runtime.targets import Target
+
+
+@dataclass(frozen=True)
+class TileProducts(FunctionPass):
+    """Turns matrix products into packed tiles that suit a CPU's registers and caches."""
+
+    name = "tile-products"
+    stage = "kernel"
+
+    target: str = "cpu"
+
+    def run(self, func: FuncOp) -> None:
+        target, facts, likely = targets.resolve(self.target), func.facts(), func.likely_values()
+        for launch in kernel.launches(func):
+            ops = [op for op in launch.walk() if isinstance(op, Op)]
+            nests = [op for op in ops if isinstance(op, ParallelOp)]
+            if not (products := list(filter(has_products, nests))):
+                continue
+            launch.chunks = launch.chunks or chunks_for(products, facts)
+            variables = dict.fromkeys((name for op in ops for name in op.variables()), 0)
+            room = Room(launch, {*likely, *variables, *(n for op in ops for n in op.defines())})
+            room.home = None if nests[0] in products else nests[0].block
+            for nest in products:
+                Rewriter.replace_op(
+                    nest, _Tiling(nest, room, target, facts, variables | likely).build()
+                )
+        erase_unused(func)
+        _share_panels(func)
+
+
+def _share_panels(func: FuncOp) -> None:
+    first: dict[str, PanelsOp] = {}
+    for op in [op for op in func.block.ops if isinstance(op, PanelsOp)]:
+        if (same := first.setdefault(op.key, op)) is not op:
+            op.result.replace_all_uses_with(same.result)
+            func.block.erase_op(op)
+
+
+class _Tiling:
+    def __init__(
+        self, nest: ParallelOp, room: Room, target: Target, facts: Facts, likely: dict[str, int]
+    ) -> None:
+        self.parts, self.room, around = ProductNest(nest), room, kernel.loops_around(nest)
+        self.products, self.axes = self.parts.products, nest.extents
+        self.facts = facts.inside(around)
+        if prefers_transposed(self.products, self.axes, likely):
+            order = *self.parts.batch, self.parts.columns, self.parts.rows
+            self.axes = {name: self.axes[name] for name in order}
+            self.products = [replace(p, left=p.right, right=p.left) for p in self.products]
+        self.sizes = sizes = Sizes(self.products, self.axes, target, likely, is_parallel=not around)
+        self.rows, down = room.cut(sizes.row, sizes.rows, sizes.height, self.facts)
+        self.columns, across = room.cut(sizes.column, sizes.columns, sizes.breadth, self.facts)
+        loops = {name: self.axes[name] for name in sizes.batch} | down | across
+        self.tiles = ParallelOp.make(body=(), over=tuple(loops.items()))
+        room.home = room.home or self.tiles.block
+
+    def build(self) -> Operation:
+        spans = {span.variable: span for span in (self.rows, self.columns)}
+        if destination := self._destination():
+            self._multiply(self.products[0], self.sizes.blocks[0], destination)
+        else:
+            loads: list[Operation] = []
+            values: dict[SSAValue, SSAValue] = {}
+            for number, product in enumerate(self.products):
+                self._multiply(product, self.sizes.blocks[number], sums := self._sums(number))
+                loads.append(
+                    LoadOp.make([sums.buffer], [Array(product.dtype)], offset=sums.at(*spans))
+                )
+                values[product.result] = loads[-1].results[0]
+            epilogue = copies(self.parts.epilogue, values, positions(*spans.values()))
+            axes = tuple(spans[name].axis for name in (self.parts.rows, self.parts.columns))
+            self.tiles.block.add_op(ParallelOp.make(body=[*loads, *epilogue], over=axes))
+        conditions = kernel.nonempty(self.axes.values(), self.facts)
+        return IfOp.make(body=[self.tiles], that=conditions) if conditions else self.tiles
+
+    def _sums(self, number: int) -> View:
+        dtype = self.products[number].dtype
+        row = pitch(self.columns.most, dtype)
+        buffer = self.room.scratch(f"sums{number or ''}", dtype, self.rows.most * row)
+        shape = self.rows.length, self.columns.length
+        return View(buffer, ZERO, shape, (Expr.of(row), Expr.of(dtype.size)))
+
+    def _destination(self) -> View | None:
+        """Where the sums can go at once, if all that follows is a store into padded rows."""
+        store, *others = self.parts.epilogue
+        if others or not isinstance(store, StoreOp) or not kernel.is_private(store.buffer):
+            return None
+        width, size = self.sizes.blocks[0].width, store.element.dtype.size
+        row, needed = store.stride(self.rows.variable), ceil_div(self.sizes.columns, width) * width
+        if row is None or store.stride(self.columns.variable) != size:
+            return None
+        has_room = self.facts.nonnegative(row - needed * size)
+        return View.of(store, self.rows, self.columns) if has_room else None
+
+    def _multiply(self, product: Product, blocks: Blocks, sums: View) -> None:
+        terms, deeper = self.room.cut(product.variable, product.depth, blocks.depth, self.facts)
+        adds = tuple(at_least(Expr.of(name), 1) for name in deeper) or None
+        # With no terms, one block still clears the sums.
+        deeper = {name: self.facts.maximum(count, 1) for name, count in deeper.items()}
+        operands = Operands(product, blocks, self.room, self.rows, terms, self.columns)
+        if blocks.right != "constant":
+            left = operands.left(block := looped(self.tiles.block, deeper))
+            right, ahead = operands.right(block), self._ahead(operands, deeper)
+        else:
+            # One panel at a time is the order of memory, and it stays in L1 for all of the rows.
+            panel, width = self.room.fresh("panel"), Expr.of(blocks.width)
+            beside = {panel: ceil_div(self.columns.length, blocks.width)}
+            goes_down = blocks.left == "in place" or not deeper
+            if blocks.left == "in place":
+                left = operands.left(block := looped(self.tiles.block, beside | deeper))
+            else:
+                left = operands.left(block := looped(self.tiles.block, deeper))
+                block = looped(block, beside)
+            shift = Expr.of(panel) * width
+            sums = replace(sums, offset=sums.at(ZERO, shift), shape=(self.rows.length, width))
+            right = replace(operands, columns=self.columns.shifted(shift)).constant(self.axes)
+            following = (
+                right.at(ZERO, terms.length, ZERO) if goes_down else right.at(ONE, ZERO, ZERO)
+            )
+            ahead = View(
+                right.buffer, following, (ONE, width * terms.length), (ZERO, right.strides[2])
+            )
+        views = [view.add_to(block) for view in (ahead, left, right, sums) if view]
+        block.add_op(
+            kernel.MultiplyOp.make(views, at=product.location, lanes=blocks.lanes, adds=adds)
+        )
+
+    def _ahead(self, operands: Operands, deeper: Mapping[str, Expr]) -> View | None:
+        """What to fetch meanwhile, where one operand is used too briefly to hide its reading."""
+        product, blocks, terms = operands.product, operands.blocks, operands.terms
+        if self.sizes.is_narrow and blocks.left == "in place":
+            found = load_in_runs(product.left.ops, self.rows.shifted(HEIGHT), terms)
+        elif self.sizes.is_low and blocks.right == "packed":
+            # After the last block of terms comes the first of the next tile.
+            wraps = next(((Expr.of(name) + 1) // count for name, count in deeper.items()), ONE)
+            below = replace(terms, start=(terms.start + terms.most) * (1 - wraps))
+            found = load_in_runs(
+                product.right.ops, below, self.columns.shifted(wraps * self.columns.most)
+            )
+        else:
+            return None
+        return found and View.of(*found)

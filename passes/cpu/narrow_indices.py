@@ -1,0 +1,83 @@
+"""A position is an `i64`, so a loop that compares one, as a mask does, would get half the lanes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.ir import SSAValue
+from xdsl.rewriter import Rewriter
+
+from opc.dialects.attributes import Array, array_of
+from opc.dialects.base import ArrayOp, Op
+from opc.dialects.builder import Builder, Value
+from opc.dialects.elementwise import ElementwiseOp
+from opc.dialects.expr import Expr
+from opc.dialects.facts import Facts
+from opc.dialects.function import FuncOp
+from opc.dialects.kernel import LaunchOp, launches, loops_around
+from opc.dialects.sources import NEAR, FullOp, SizeOp
+from opc.passes.base import FunctionPass
+from opc.runtime.types.dtypes import I32, I64
+
+_SUMS = {"add": Expr.__add__, "subtract": Expr.__sub__}
+
+
+@dataclass(frozen=True)
+class NarrowPositions(FunctionPass):
+    """Compares positions in 32 bits."""
+
+    name = "narrow-positions"
+    stage = "kernel"
+
+    def run(self, func: FuncOp) -> None:
+        facts, likely = func.facts(), func.likely_values()
+        for launch in launches(func):
+            if any(isinstance(op, SizeOp) for op in launch.walk()):
+                _narrow(launch, facts, set(likely))
+
+
+def _narrow(launch: LaunchOp, facts: Facts, sizes: set[str]) -> None:
+    known: dict[SSAValue, Expr] = {}
+    """Values that are made of positions and sizes, and so are far from overflowing."""
+    uses: dict[SSAValue, set[str]] = {}
+    for op in [op for op in launch.walk() if isinstance(op, Op) and op.results]:
+        names = {name for expr in op.expressions() for name in expr.names}
+        uses[op.results[0]] = names.union(*(uses.get(x, ()) for x in op.operands)) - sizes
+        if isinstance(op, SizeOp) and op.array.dtype is I64:
+            if op.value.data.names.isdisjoint(facts.signed):
+                known[op.result] = op.value.data
+        elif isinstance(op, FullOp) and op.array.dtype is I64 and abs(op.value.value) < NEAR:
+            known[op.result] = Expr.of(int(op.value.value))
+        elif isinstance(op, ElementwiseOp) and op.inputs[0].dtype is I64:
+            if op.row.name in _SUMS and all(x in known for x in op.operands):
+                known[op.result] = _SUMS[op.row.name](*(known[x] for x in op.operands))
+            elif op.row.predicate and uses[op.result]:
+                op.operands = _narrowed(op, known, uses, facts) or op.operands
+    for old in reversed(list(launch.walk())):
+        if isinstance(old, ArrayOp) and old.result in known and not old.result.uses:
+            Rewriter.erase_op(old)
+
+
+def _narrowed(
+    op: ElementwiseOp, known: dict[SSAValue, Expr], uses: dict[SSAValue, set[str]], facts: Facts
+) -> list[SSAValue] | None:
+    """Operands of type `i32` that compare in the same way."""
+    builder, (a, b) = Builder.replacing(op), op.operands
+
+    def near(value: Expr) -> SSAValue:
+        return builder.make(SizeOp, (), Array(I32), value=value).ssa
+
+    if a in known and b in known:
+        return [near(known[a] - known[b]), builder.full(0, I32).ssa]
+    # A number from memory, such as a label, is worth converting if it changes less often.
+    position, number = (a, b) if a in known else (b, a)
+    if position not in known or uses[position] <= uses.get(number, uses[position]):
+        return None
+    inside = facts.inside(loops_around(op))
+    if not (inside.nonnegative(known[position]) and inside.nonnegative(NEAR - 1 - known[position])):
+        return None
+    source = number.owner
+    assert isinstance(source, Op) and source.parent and array_of(number).dtype is I64
+    wide = Value(Builder(source.parent, source.next_op, op.location), number)
+    pair = [near(known[position]), wide.apply("maximum", -1).apply("minimum", NEAR).cast(I32).ssa]
+    return pair if position is a else pair[::-1]

@@ -1,0 +1,102 @@
+"""Fits each kernel to a CPU. `schedule_tiles.py` and `schedule_rows.py` plan its nests."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from xdsl.ir import Operation
+from xdsl.rewriter import Rewriter
+
+from opc.dialects.attributes import Size, array_of
+from opc.dialects.expr import ZERO, Expr, at_least
+from opc.dialects.facts import Facts
+from opc.dialects.function import FuncOp
+from opc.dialects.kernel import (
+    ForOp,
+    IfOp,
+    LaunchOp,
+    MultiplyOp,
+    ParallelOp,
+    buffers,
+    launches,
+    loops_around,
+)
+from opc.passes.analysis.loop_costs import CHUNK, chunks
+from opc.passes.base import FunctionPass
+from opc.passes.cpu.rows import RowPlan
+from opc.passes.cpu.tiles import TilePlan
+from opc.runtime import targets
+from opc.runtime.targets import Target
+
+
+@dataclass(frozen=True)
+class Schedule(FunctionPass):
+    """Tiles, vectorises and parallelises each loop nest for a target."""
+
+    name = "schedule"
+    stage = "kernel"
+
+    target: str = "cpu"
+
+    def run(self, func: FuncOp) -> None:
+        target, facts, likely = targets.resolve(self.target), func.facts(), func.likely_values()
+        for launch in launches(func):
+            if launch.chunks is None:
+                _schedule(launch, target, facts, likely)
+            else:
+                _schedule_inner_nests(launch, target, facts, likely)
+
+
+def _schedule(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, int]) -> None:
+    footprint = sum((array_of(buffer).bytes for buffer in buffers(launch)), ZERO)
+    # What is written would leave the cache before anything could read it.
+    is_large = at_least(footprint, target.l3_bytes * 3 // 4)
+    fits_in_l1 = bool(facts.decide(at_least(target.l1_bytes, footprint)))
+    work: dict[object, Expr] = defaultdict(lambda: ZERO)
+    is_parallel = False
+    for nest in [op for op in launch.walk() if isinstance(op, ParallelOp)]:
+        plan = _plan(nest, target, facts, likely)
+        work[nest.parent] += plan.work()
+        is_parallel |= bool(nest.extents)
+        if not fits_in_l1:
+            plan.add_prefetches()
+        # Only streaming is worth a second copy of the loops.
+        known = facts.decide(is_large) if plan.may_stream() else is_large.holds(likely)
+        variants = [(True, [is_large]), (False, [is_large.negated()])]
+        assert nest.parent is not None
+        for large, conditions in variants if known is None else [(known, [])]:
+            nest.parent.insert_ops_before(plan.build(large, conditions), nest)
+        nest.parent.erase_op(nest)
+    # Nests under different conditions are variants, of which the first is the usual one.
+    usual = next(iter(work.values()), ZERO)
+    launch.chunks = Size(chunks(usual // (64 * CHUNK) if is_parallel else ZERO, facts))
+
+
+def _schedule_inner_nests(
+    launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, int]
+) -> None:
+    """Those within a tile of a product or a block of rows, which one thread runs, in its cache."""
+    for nest in [op for op in launch.walk() if isinstance(op, ParallelOp)][1:]:
+        assert nest.parent is not None
+        ops: list[Operation] = [nest]
+        if not any(isinstance(op, ParallelOp | MultiplyOp) for op in nest.block.walk()):
+            plan = _plan(nest, target, facts.inside(loops_around(nest)), likely)
+            nest.parent.insert_ops_before(ops := plan.build(False, []), nest)
+            nest.parent.erase_op(nest)
+        for op in ops:
+            for top in (op, *(op.block.ops if isinstance(op, IfOp) else ())):
+                if isinstance(top, ParallelOp):
+                    _in_order(top)
+
+
+def _in_order(nest: ParallelOp) -> None:
+    body = [nest.block.detach_op(op) for op in list(nest.block.ops)]
+    Rewriter.replace_op(nest, ForOp.make(body=body, over=nest.over.data) if nest.extents else body)
+
+
+def _plan(
+    nest: ParallelOp, target: Target, facts: Facts, likely: dict[str, int]
+) -> RowPlan | TilePlan:
+    has_rows = any(op.regions for op in nest.block.ops)
+    return (RowPlan if has_rows else TilePlan)(nest, target, facts, likely)

@@ -1,0 +1,1 @@
+"""From stage `graph` to stage `fused`: which operations share a kernel."""

@@ -1,0 +1,100 @@
+"""Outlines the kernels that `fusion_plan.py` chooses."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.ir import Operation, SSAValue
+
+from opc.dialects.attributes import array_of
+from opc.dialects.base import ArrayOp
+from opc.dialects.builder import Builder, Value
+from opc.dialects.custom import CallOp
+from opc.dialects.elementwise import PointwiseOp
+from opc.dialects.function import FuncOp, FusionOp, YieldOp
+from opc.dialects.nn import NamedOp
+from opc.dialects.reductions import ReduceOp
+from opc.dialects.views import BroadcastOp, StridedView
+from opc.passes.analysis import costs
+from opc.passes.base import FunctionPass, erase_unused
+from opc.passes.fusion.planner import Kernel, Planner, producer
+from opc.runtime.errors import TraceError
+
+
+@dataclass(frozen=True)
+class Fuse(FunctionPass):
+    """Groups operations into kernels, through views, concats and reductions."""
+
+    name = "fuse"
+
+    enough_rows: int = costs.ENOUGH_ROWS
+
+    def run(self, func: FuncOp) -> None:
+        for op in func.block.ops:
+            if earlier := _pass_needed_by(op):
+                raise TraceError(f"fuse cannot take {op.name} yet; run {earlier} first")
+        erase_unused(func)
+        _give_results_their_own_values(func)
+        _copy_numbers_for_calls(func)
+        position = {op: k for k, op in enumerate(func.block.ops)}
+        stored: dict[SSAValue, SSAValue] = {}
+        for kernel in Planner(func, self.enough_rows).plan():
+            func.block.insert_op_before(_outline(kernel, position, stored), func.returns)
+        func.returns.operands = [stored[value] for value in func.returns.operands]
+        erase_unused(func)
+
+
+def _pass_needed_by(op: Operation) -> str | None:
+    if isinstance(op, NamedOp):
+        return "decompose"
+    if isinstance(op, PointwiseOp) and op.array.dtype.is_half and not op.keeps_16_bits:
+        return "widen"
+    return "split-reductions" if isinstance(op, ReduceOp) and len(op.axes.data) > 1 else None
+
+
+def _give_results_their_own_values(func: FuncOp) -> None:
+    """A result never shares memory with an argument, a constant or another result."""
+    builder = Builder.replacing(func.returns)
+    results: dict[SSAValue, None] = {}
+    for value in func.returns.operands:
+        if value in results or producer(value) is None:
+            value = builder.make(BroadcastOp, [Value(builder, value)], array_of(value)).ssa
+        results[value] = None
+    func.returns.operands = list(results)
+
+
+def _copy_numbers_for_calls(func: FuncOp) -> None:
+    """A Python number is on the host's stack, where a whole kernel may not be able to read it."""
+    parameters = zip(func.block.args, func.parameters.data, strict=True)
+    numbers: set[SSAValue] = {argument for argument, parameter in parameters if parameter.weak}
+    for op in list(func.block.ops):
+        if isinstance(op, StridedView) and op.source in numbers:
+            numbers.add(op.result)
+        elif isinstance(op, CallOp):
+            operands = Builder.replacing(op).wrap(op.operands)
+            op.operands = [(x.alias() if x.ssa in numbers else x).ssa for x in operands]
+
+
+def _outline(
+    kernel: Kernel, position: dict[Operation, int], stored: dict[SSAValue, SSAValue]
+) -> FusionOp:
+    """`stored` maps what earlier kernels store to their results, and gains this one's."""
+    stores = sorted(kernel.stores, key=lambda value: position[value.owner])  # type: ignore[index]
+    is_plain = all(array_of(value).shape == kernel.shape for value in stores)
+    fusion = FusionOp.make(
+        results=map(array_of, stores),
+        body=(),
+        over=None if is_plain else kernel.shape,
+        rows=kernel.rows,
+        notes=tuple(dict.fromkeys(kernel.notes)) or None,
+    )
+    values: dict[SSAValue, SSAValue] = {}
+    for op in sorted(kernel.ops, key=position.__getitem__):
+        assert isinstance(op, ArrayOp)
+        for x in (x for x in op.operands if x not in values and producer(x)):
+            # What is neither computed here nor stored is a piece of a concat that is never read.
+            values[x] = stored.get(x) or Builder(fusion.block).blank(array_of(x)).ssa
+        fusion.block.add_op(op.clone(values))
+    fusion.block.add_op(YieldOp.make([values[value] for value in stores]))
+    stored.update(zip(stores, fusion.results, strict=True))
+    return fusion

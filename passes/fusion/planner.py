@@ -1,0 +1,422 @@
+"""Decides which values are stored, and which kernel stores each.
+
+One walk goes from the results back to the arguments, and tracks the points at which each kernel
+needs each value. A value is computed inside the kernels that need it, unless the work that this
+repeats outweighs storing it. Kernels that need the same points of a value are merged, unless one
+must run before the other. Every refusal leaves a note on the kernel that it causes.
+
+A reduction is never repeated, since two copies might round differently. It stays inside its reader
+when it is needed once for each of that kernel's rows. Nor is a matrix product, which stays inside a
+reader that needs each of its elements once.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+import networkx as nx
+from xdsl.ir import Operation, SSAValue
+
+from opc.dialects.attributes import array_of
+from opc.dialects.base import ArrayOp, source_line
+from opc.dialects.custom import CallOp
+from opc.dialects.elementwise import PointwiseOp
+from opc.dialects.expr import ZERO, Expr, Shape
+from opc.dialects.function import DEFAULT_HINT, FuncOp
+from opc.dialects.indexed import ScatterOp
+from opc.dialects.matmul import MatmulOp
+from opc.dialects.reductions import ReduceOp, ScanOp
+from opc.dialects.sources import ConstantOp
+from opc.dialects.views import BroadcastOp, ConcatOp, ReshapeOp, StridedView, TransposeOp, ViewOp
+from opc.passes.analysis import costs
+from opc.passes.analysis.domain import Point, product_order, spread
+from opc.passes.fusion.points import ALONG, DATA, ROW, is_operand, operand_points, pieces_read
+from opc.passes.graph.split_reductions import accumulates
+
+_POINTS = 32
+"""The most points at which one kernel computes one value."""
+
+_INDEX_LENGTH = 400
+"""The longest text of an index. It doubles with each reshape that no loop can absorb."""
+
+_Ordered = ScanOp | ScatterOp | CallOp
+
+
+def producer(value: SSAValue) -> ArrayOp | None:
+    """The operation that computes a value, unless the value is in memory from the start."""
+    op = value.owner
+    return op if isinstance(op, ArrayOp) and not isinstance(op, ConstantOp) else None
+
+
+@dataclass(eq=False, repr=False)  # networkx spells out both ends whenever it finds no path.
+class Kernel:
+    shape: Shape
+    whole: Point
+    stores: list[SSAValue] = field(default_factory=list)
+    ops: set[Operation] = field(default_factory=set)
+    size: int = 0
+    pieces: int = 0
+    reductions: int = 0
+    swept: set[Expr] = field(default_factory=set)
+    """The elements that each of its reductions reads, all rows together."""
+    rows: int | None = None
+    """How many of its loops are parallel, if it has work for each row as well as each element."""
+    accumulated: tuple[int, int] | None = None
+    """How many loops lie outside the rows that it accumulates, that one included; and the run."""
+    products: list[Hashable] = field(default_factory=list)
+    """The `product_order` and the dtype of each matrix product in it. They are all the same."""
+    is_ordered: bool = False
+    """A scan, a scatter or a whole kernel, whose loops are its own."""
+    is_opaque: bool = False
+    """A whole kernel, which computes nothing but itself."""
+    notes: list[str] = field(default_factory=list)
+    merged_into: Kernel | None = None
+
+    def current(self) -> Kernel:
+        kernel = self
+        while kernel.merged_into is not None:
+            kernel = kernel.merged_into
+        return kernel
+
+    def shared_loops(self, point: Point) -> int:
+        """How many of the point's outer loops are the kernel's own, unrefined."""
+        return self.whole.domain.shared_loops(point.domain)
+
+    def has_room_for_pieces(self, op: ArrayOp) -> bool:
+        return not isinstance(op, ConcatOp) or self.pieces + len(op.pieces) <= costs.KERNEL_PIECES
+
+    def work_at(self, depth: int) -> None:
+        self.rows = depth if self.rows is None else min(self.rows, depth)
+
+
+_Needs = dict[Kernel, dict[Point, None]]
+"""For one value: the kernels that need it, and where. Dictionaries keep the order repeatable."""
+
+
+class Planner:
+    def __init__(self, func: FuncOp, enough_rows: int) -> None:
+        self.func = func
+        self.enough_rows = enough_rows
+        self.facts = func.facts()
+        self.likely = func.likely_values()
+        self.at_most = {
+            name: 2 * costs.ONE_THREAD if value == DEFAULT_HINT else value
+            for name, value in self.likely.items()
+        }
+        """The same, but fearing the worst of a size that has no hint."""
+        self.results = set(func.returns.operands)
+        self.needs: dict[SSAValue, list[tuple[Kernel, Point]]] = defaultdict(list)
+        self.order: nx.DiGraph[Kernel] = nx.DiGraph()
+        """An edge runs from a kernel to one that reads what it stores."""
+        self.work = self._work_per_element()
+        self.after_reduction: set[SSAValue] = set()
+        """The reductions, and all that depends on one."""
+        self.epilogues: set[SSAValue] = set()
+        """What the kernel of a reduction or a product can compute on its way out."""
+        for op in func.block.ops:
+            if isinstance(op, ReduceOp) or not self.after_reduction.isdisjoint(op.operands):
+                self.after_reduction.update(op.results)
+            follows = isinstance(op, PointwiseOp | ReshapeOp | BroadcastOp)
+            if isinstance(op, ReduceOp | MatmulOp) or (follows and self.epilogues & {*op.operands}):
+                self.epilogues.update(op.results)
+
+    def plan(self) -> list[Kernel]:
+        """The kernels, in an order in which they can run."""
+        for value in self._users_first():
+            needs = self._merge_sharers(value)
+            op = producer(value)
+            if op is None:
+                continue
+            reason = self._reason_to_store(op, needs) if needs else None
+            if reason or value in self.results:
+                needs = self._store(op, needs, reason)
+            for kernel, points in needs.items():
+                self._compute(op, kernel, points)
+        self._merge_small_kernels()
+        position = {op: k for k, op in enumerate(self.func.block.ops)}
+        return list(
+            nx.lexicographical_topological_sort(
+                self.order, key=lambda kernel: max(position[op] for op in kernel.ops)
+            )
+        )
+
+    def _count(self, size: Expr) -> int:
+        return max(size.evaluate(self.likely), 0)
+
+    def _work_per_element(self) -> dict[SSAValue, float]:
+        """The cost of computing an element of each value from what is in memory anyway."""
+        work: dict[SSAValue, float] = defaultdict(lambda: costs.ACCESS)
+        for op in self.func.block.ops:
+            # A fold answers for its own repeats.
+            if isinstance(op, ReduceOp | MatmulOp | _Ordered | ConstantOp):
+                continue
+            if isinstance(op, ArrayOp) and op.result not in self.results:
+                size = max(self._count(op.array.size), 1)
+                # A smaller operand is hoisted or stored, so it counts in proportion.
+                shares = {x: min(self._count(array_of(x).size) / size, 1) for x in op.operands}
+                total = op.cost + sum(work[x] * share for x, share in shares.items())
+                work[op.result] = min(total, costs.LAUNCH)
+        return work
+
+    def _users_first(self) -> Iterator[SSAValue]:
+        """Each value after its users, and short branches first, so that few values are pending."""
+        ops = [op for op in self.func.block.ops if isinstance(op, ArrayOp)]
+        waiting = Counter(x for op in ops for x in op.operands)
+        depth: dict[SSAValue, int] = defaultdict(int)
+        for op in ops:
+            depth[op.result] = 1 + max((depth[x] for x in op.operands), default=0)
+        ready = [value for value in self.func.returns.operands if not waiting[value]]
+        while ready:
+            yield (value := ready.pop())
+            if source := producer(value):
+                for operand in sorted(source.operands, key=depth.__getitem__, reverse=True):
+                    waiting[operand] -= 1
+                    if not waiting[operand]:
+                        ready.append(operand)
+
+    # Merging
+
+    def _merge_sharers(self, value: SSAValue) -> _Needs:
+        """Merges the kernels that read the same elements of a value in the same iteration."""
+        pending = self.needs.pop(value, [])
+        op = producer(value)
+        if op is None or (op.operands and not isinstance(op, ViewOp)) or value in self.results:
+            first: dict[tuple[Shape, Point], Kernel] = {}
+            for kernel, point in (need for need in pending if not is_operand(need[1])):
+                used = {name for i in point.index for name in i.names} & point.domain.extents.keys()
+                # Sharing a broadcast saves next to nothing.
+                if len(used) >= len(kernel.whole.domain.axes) or isinstance(op, ReduceOp):
+                    key = kernel.shape, point
+                    a, b = first.get(key, kernel).current(), kernel.current()
+                    if a is not b and (obstacle := self._obstacle(a, b)):
+                        b.notes.append(f"it shares data with another kernel, but {obstacle}")
+                        a = b
+                    first[key] = self._merge(a, b)
+        needs: _Needs = defaultdict(dict)
+        for kernel, point in pending:
+            needs[kernel.current()][point] = None
+        return needs
+
+    def _merge_small_kernels(self) -> None:
+        """They need share no data, since the launch is most of their cost."""
+        last: dict[Shape, Kernel] = {}
+        for kernel in list(self.order):
+            if self._count(kernel.whole.domain.size) <= costs.ONE_THREAD and not kernel.products:
+                other = last.get(kernel.shape, kernel)
+                alike = other is not kernel and other.rows == kernel.rows
+                last[kernel.shape] = (
+                    self._merge(other, kernel)
+                    if alike and not self._obstacle(other, kernel)
+                    else kernel
+                )
+
+    def _obstacle(self, a: Kernel, b: Kernel) -> str | None:
+        if (
+            a.size + b.size > costs.KERNEL_SIZE
+            or a.pieces + b.pieces > costs.KERNEL_PIECES
+            or len(a.stores) + len(b.stores) > costs.KERNEL_STORES
+            or a.reductions + b.reductions > costs.KERNEL_REDUCTIONS
+            or len(a.products + b.products) > costs.KERNEL_PRODUCTS
+        ):
+            return "one of both would be too large"
+        runs = {kernel.accumulated for kernel in (a, b) if kernel.accumulated}
+        rows = [kernel.rows for kernel in (a, b) if kernel.rows is not None]
+        if (
+            a.is_ordered
+            or b.is_ordered
+            or len(runs) > 1
+            or len({*a.products, *b.products}) + bool(rows) > 1
+            or any(depth > min(rows) for depth, _ in runs)
+        ):
+            return "their loops must run in different orders"
+        if nx.has_path(self.order, a, b) or nx.has_path(self.order, b, a):
+            return "one needs the other's result"
+        return None
+
+    def _merge(self, a: Kernel, b: Kernel) -> Kernel:
+        if a is not b:
+            nx.contracted_nodes(self.order, a, b, copy=False)
+            a.stores += b.stores
+            a.ops |= b.ops
+            a.size += b.size
+            a.pieces += b.pieces
+            a.reductions += b.reductions
+            a.swept |= b.swept
+            a.products += b.products
+            a.notes += b.notes
+            a.accumulated = a.accumulated or b.accumulated
+            if b.rows is not None:
+                a.work_at(b.rows)
+            b.merged_into = a
+        return a
+
+    # Storing
+
+    def _reason_to_store(self, op: ArrayOp, needs: _Needs) -> str | None:
+        if isinstance(op, CallOp):
+            return "a whole kernel writes it"
+        if not isinstance(op, StridedView) and any(kernel.is_opaque for kernel in needs):
+            return "a whole kernel reads it"
+        if not op.operands or isinstance(op, BroadcastOp):
+            return None
+        if isinstance(op, ScanOp | ScatterOp):
+            return "its elements are not independent of each other"
+        if accumulates(op):
+            return "it holds partial results for each run of rows"
+        points = [point for wanted in needs.values() for point in wanted]
+        if (most := max(map(len, needs.values()))) > _POINTS:
+            return f"one kernel would compute it at {most} indices"
+        if reason := self._reason_to_store_operand(op, list(filter(is_operand, points))):
+            return reason
+        if isinstance(op, ViewOp):
+            tangled = any(len(str(i)) > _INDEX_LENGTH for point in points for i in point.index)
+            return "its index has passed through too many reshapes" if tangled else None
+        if any(kernel.size + len(wanted) > costs.KERNEL_SIZE for kernel, wanted in needs.items()):
+            return f"its reader has reached the limit of {costs.KERNEL_SIZE} operations"
+        if not all(kernel.has_room_for_pieces(op) for kernel in needs):
+            return f"its reader has reached the limit of {costs.KERNEL_PIECES} joined pieces"
+        if isinstance(op, MatmulOp):
+            if len(points) > 1:
+                return f"it is needed in {len(points)} places, and a product is never repeated"
+            return self._reason_against_product(op, next(iter(needs)), points[0])
+        if isinstance(op, ReduceOp):
+            if len(points) > 1:
+                return f"it is needed in {len(points)} places, and a reduction is never repeated"
+            return self._reason_to_store_reduction(op, next(iter(needs)), points[0])
+
+        size = self._count(op.array.size)
+        evaluations = sum(self._count(point.domain.size) for point in points)
+        storing = costs.LAUNCH + size * op.array.dtype.size * costs.BYTE
+        if (evaluations - size) * (self.work[op.result] - costs.ACCESS) > storing:
+            times = round(evaluations / max(size, 1), 1)
+            return f"fusing would compute each element {times:g} times"
+        if isinstance(op, ConcatOp) and evaluations * len(op.pieces) * costs.SCATTERED > storing:
+            sweeps = any(k.reductions or k.products or k.is_ordered for k in needs)
+            if any(len(found) > 1 for _, found in pieces_read(op, points, may_cut=not sweeps)):
+                return "its reader's loops cannot be split where the pieces meet"
+        return None
+
+    def _reason_to_store_operand(self, op: ArrayOp, points: list[Point]) -> str | None:
+        """Why a product, which reads the value at these points, is not to compute it as well."""
+        if points and op.result in self.epilogues and not isinstance(op, ViewOp):
+            return "a matrix product reads it many times"
+        divided = {n for p in points for i in p.index for c in i.calls() for n in c.args[0].names}
+        if (ALONG in divided and not isinstance(op, ReshapeOp)) or (
+            ROW in divided and isinstance(op, TransposeOp)
+        ):
+            return "a matrix product reads it through a reshape that strides cannot express"
+        return None
+
+    def _reason_against_product(self, op: MatmulOp, kernel: Kernel, point: Point) -> str | None:
+        if kernel.is_ordered or kernel.rows is not None:
+            return "its reader goes through whole rows, not tiles"
+        order = product_order(point, op.array.shape)
+        if point.domain != kernel.whole.domain or order is None:
+            return "its reader does not take each element once, by rows or by columns"
+        is_unlike = any(other != (order, op.array.dtype) for other in kernel.products)
+        if is_unlike or len(kernel.products) >= costs.KERNEL_PRODUCTS:
+            return "its reader has no room for another product"
+        return None
+
+    def _reason_to_store_reduction(self, op: ReduceOp, kernel: Kernel, point: Point) -> str | None:
+        depth, used = kernel.shared_loops(point), {name for i in point.index for name in i.names}
+        sweeps = [name for name, _ in point.domain.axes[depth:]]
+        if (
+            DATA in used
+            or not used >= point.domain.extents.keys()
+            or not point.domain.pinned.issuperset(sweeps)
+        ):
+            return "its reader does not go through it row by row"
+        if self._count(point.domain.size) > self._count(op.array.size):
+            return "its reader would compute each element several times"
+        if kernel.reductions >= costs.KERNEL_REDUCTIONS or len(sweeps) > 2:
+            return "its reader holds too many reductions already"
+        return self._reason_against_rows(
+            kernel, depth, op.inputs[0].size if depth or sweeps else ZERO
+        )
+
+    def _reason_against_rows(self, kernel: Kernel, depth: int, work: Expr = ZERO) -> str | None:
+        """Why the kernel cannot have work for each iteration of its first `depth` loops."""
+        is_inside_run = kernel.accumulated and depth < kernel.accumulated[0]
+        if kernel.is_ordered or kernel.products or is_inside_run:
+            return "its reader's loops must run in another order"
+        parallel = kernel.whole.domain.outer(
+            depth if kernel.rows is None else min(depth, kernel.rows)
+        )
+        rows, sizes = self._count(parallel.size), (kernel.whole.domain.size, work, *kernel.swept)
+        if rows < costs.ENOUGH_ROWS:
+            is_long = max(size.evaluate(self.at_most) for size in sizes) > costs.ONE_THREAD
+        else:
+            is_long = max(map(self._count, sizes)) > costs.ONE_THREAD * rows
+        if is_long and rows < self.enough_rows:
+            return "inside its reader it would leave too few rows to share among threads"
+        return None
+
+    def _can_store(self, home: Kernel, op: ArrayOp, needs: _Needs) -> bool:
+        """Whether the kernel, which needs the value anyway, computes all of it exactly once."""
+        depth = sum(size != 1 for size in op.array.shape)
+        loops = home.whole.domain.outer(depth)
+        if [size for size in op.array.shape if size != 1] != list(loops.extents.values()):
+            return False
+        if list(needs[home]) != [Point(loops, spread(map(Expr.of, loops.extents), op.array.shape))]:
+            return False
+        full = home.size >= costs.KERNEL_SIZE or len(home.stores) >= costs.KERNEL_STORES
+        full |= not home.has_room_for_pieces(op)
+        if full or home.is_ordered or home.reductions >= costs.KERNEL_REDUCTIONS:
+            return False
+        if isinstance(op, MatmulOp) and self._reason_against_product(op, home, *needs[home]):
+            return False
+        if loops is not home.whole.domain or isinstance(op, ReduceOp):
+            if op.result not in self.after_reduction or self._reason_against_rows(home, depth):
+                return False
+        return not any(nx.has_path(self.order, k, home) for k in needs if k is not home)
+
+    def _store(self, op: ArrayOp, needs: _Needs, reason: str | None) -> _Needs:
+        """Picks the kernel that stores a value. The others that need it then read it."""
+        shares = not (isinstance(op, _Ordered) or accumulates(op))
+        if home := next((k for k in needs if shares and self._can_store(k, op, needs)), None):
+            (point,) = needs[home]
+            if point.domain != home.whole.domain:
+                home.work_at(len(point.domain.axes))
+        else:
+            home = self._new_kernel(op)
+            point = home.whole
+        home.stores.append(op.result)
+        readers = [kernel for kernel in needs if kernel is not home]
+        self.order.add_edges_from((home, reader) for reader in readers)
+        if readers:
+            where = f" at {line}" if (line := source_line(op)) else ""
+            why = reason or "it is a result, and another kernel reads it at other indices"
+            home.notes.append(f"{op.name}{where} is stored: {why}")
+        return {home: {point: None}}
+
+    def _new_kernel(self, op: ArrayOp) -> Kernel:
+        shape = op.inputs[0].shape if accumulates(op) else op.array.shape
+        whole = Point.covering(shape, self.facts, self.likely)
+        kernel = Kernel(shape, whole, is_ordered=isinstance(op, _Ordered))
+        kernel.is_opaque = isinstance(op, CallOp)
+        if isinstance(op, ReduceOp) and op.run and accumulates(op):
+            depth = sum(size != 1 for size in shape[: op.axes.data[0] + 1])
+            kernel.accumulated, kernel.rows = (depth, op.run), depth
+        self.order.add_node(kernel)
+        return kernel
+
+    # Computing
+
+    def _compute(self, op: ArrayOp, kernel: Kernel, points: Iterable[Point]) -> None:
+        kernel.ops.add(op)
+        if isinstance(op, ConcatOp):
+            kernel.size += costs.CONCAT_SIZE
+            kernel.pieces += len(op.pieces)
+        for point in points:
+            for operand, at in operand_points(op, point, kernel.whole.domain, self.likely):
+                self.needs[operand].append((kernel, at.hoisted()))
+            kernel.size += not isinstance(op, ViewOp)
+            if isinstance(op, ReduceOp) and not accumulates(op):
+                kernel.reductions += 1
+                kernel.swept.add(op.inputs[0].size)
+                kernel.work_at(kernel.shared_loops(point))
+            if isinstance(op, MatmulOp) and (order := product_order(point, op.array.shape)):
+                kernel.products.append((order, op.array.dtype))

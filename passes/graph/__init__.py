@@ -1,0 +1,1 @@
+"""The passes that rewrite stage `graph`, before fusion."""

@@ -1,0 +1,97 @@
+"""Brings matrix products to the forms that kernels have.
+
+A product that reuses neither operand gains nothing by tiles. It becomes a reduction, or with few
+terms a formula, which fuses and vectorises like any other.
+"""
+
+from dataclasses import dataclass
+
+from opc.dialects.base import ArrayOp
+from opc.dialects.builder import Value
+from opc.dialects.expr import ONE, ZERO, Expr, product
+from opc.dialects.function import FuncOp
+from opc.dialects.matmul import MatmulOp, as_one_matrix, is_one_matrix
+from opc.dialects.sources import ConstantOp
+from opc.passes.analysis.layouts import step_along
+from opc.passes.base import FunctionPass, rewrite
+
+_TINY = 8
+"""A right operand with no more rows and columns than this fills too little of a tile."""
+
+_NARROW = 16
+"""With fewer columns, a row of the right operand is too short for vectors."""
+
+
+@dataclass(frozen=True)
+class ArrangeProducts(FunctionPass):
+    """Stacks the rows that share one right operand, and turns thin products into sums."""
+
+    name = "arrange-products"
+
+    packs_constants: bool = True
+    """Whether the target does, which makes a constant worth a product kernel even for one row."""
+
+    def run(self, func: FuncOp) -> None:
+        likely = func.likely_values()
+
+        def arrange(op: ArrayOp, operands: list[Value]) -> Value | None:
+            if not isinstance(op, MatmulOp):
+                return None
+            left, right = _with_one_depth(*operands)
+            *batch, rows, columns = (*_batch(left, right), *op.array.shape[-2:])
+            if is_one_matrix(right):
+                left = as_one_matrix(left)
+            found = multiply(right.mT, left.mT).mT if columns == 1 else multiply(left, right)
+            return found.reshape((*batch, rows, columns)).broadcast(op.array.shape)
+
+        def multiply(left: Value, right: Value) -> Value:
+            depth, columns = right.shape[-2:]
+            if left.dtype.is_custom or _at_most(product(left.shape), 0):
+                return _by_dots(left, right)
+            if _at_most(depth, _TINY if _at_most(columns, _TINY) else _TINY // 2):
+                return _term_by_term(left, right)
+            if left.shape[-2] != 1:
+                return left @ right
+            down = step_along(func, right.ssa, right.rank - 2, likely)
+            if _at_most(columns, _NARROW - 1):
+                return _by_dots(left, right)
+            if self.packs_constants and isinstance(down.source.owner, ConstantOp):
+                return left @ right
+            if down.is_next:
+                return _by_dots(left, right)
+            return (left.mT * right).reduce("sum", [left.rank - 2])
+
+        rewrite(func, arrange)
+
+
+def _with_one_depth(left: Value, right: Value) -> tuple[Value, Value]:
+    """A guard has made the two depths equal, but only one of them may be spelled as a number."""
+    own, other = left.shape[-1], right.shape[-2]
+    if own.is_constant == other.is_constant:
+        return left, right
+    if own.is_constant:
+        return left, right.narrow(right.rank - 2, ZERO, own)
+    return left.narrow(left.rank - 1, ZERO, other), right
+
+
+def _batch(left: Value, right: Value) -> list[Expr]:
+    return [b if a == 1 else a for a, b in zip(left.shape[:-2], right.shape[:-2], strict=True)]
+
+
+def _at_most(size: Expr, limit: int) -> bool:
+    return size.is_constant and size.offset <= limit
+
+
+def _term_by_term(left: Value, right: Value) -> Value:
+    """It starts from 0, as any sum does, so that no result is -0."""
+    total = left.builder.full(0, left.dtype)
+    for k in map(Expr.of, range(left.shape[-1].offset)):
+        total += left.narrow(left.rank - 1, k, ONE) * right.narrow(left.rank - 2, k, ONE)
+    return total
+
+
+def _by_dots(left: Value, right: Value) -> Value:
+    rows = left.reshape((*left.shape[:-1], ONE, left.shape[-1]))
+    columns = right.mT.reshape((*right.shape[:-2], ONE, *right.mT.shape[-2:]))
+    sums = (rows * columns).reduce("sum", [left.rank])
+    return sums.reshape(sums.shape[:-1])

@@ -1,0 +1,102 @@
+"""Brings reductions to the forms that kernels have.
+
+A reduction that is too long for one thread, or that would walk down columns, first reduces each run
+of a fixed length by itself. The runs depend on the sizes alone, so the result has the same bits on
+any number of threads. They also add a level to the tree, which keeps long sums accurate.
+"""
+
+from dataclasses import dataclass
+
+from xdsl.ir import BlockArgument, SSAValue
+
+from opc.dialects.attributes import Array, array_of
+from opc.dialects.base import ArrayOp
+from opc.dialects.builder import Value, with_size
+from opc.dialects.expr import ONE, product
+from opc.dialects.function import FuncOp
+from opc.dialects.reductions import SEARCHES, ReduceOp
+from opc.dialects.sources import IotaOp
+from opc.passes.analysis import costs
+from opc.passes.analysis.layouts import step_along
+from opc.passes.base import FunctionPass, rewrite
+from opc.runtime.types.dtypes import I64
+
+_ROWS = 32
+"""Rows that are accumulated into one row of partial results."""
+
+_RUN = 8192
+"""Elements in one thread's turn at a long reduction."""
+
+_WIDE = 16
+
+
+def accumulates(op: object) -> bool:
+    """Whether this adds whole rows into memory, in order, instead of sweeping along its axis."""
+    return isinstance(op, ReduceOp) and op.run is not None and _is_wide(op.array, op.axes.data[0])
+
+
+def _is_wide(array: Array, axis: int) -> bool:
+    row = product(array.shape[axis + 1 :])
+    return not row.is_constant or row.offset >= _WIDE
+
+
+@dataclass(frozen=True)
+class SplitReductions(FunctionPass):
+    """Reduces one axis at a time, and a long or outer axis in two stages."""
+
+    name = "split-reductions"
+
+    enough_rows: int = costs.ENOUGH_ROWS
+
+    def run(self, func: FuncOp) -> None:
+        facts, likely = func.facts(), func.likely_values()
+
+        def split(op: ArrayOp, operands: list[Value]) -> Value | None:
+            if not isinstance(op, ReduceOp) or op.run:
+                return None
+            value, kind = operands[0], op.kind.data
+            if kind in SEARCHES:
+                return search(value, kind, op.axes.data[0])
+            for axis in sorted((k for k in op.axes.data if value.shape[k] != 1), reverse=True):
+                value = reduce(value, kind, axis)
+            return value.reshape(op.array.shape)
+
+        def has_few_rows(x: Value, axis: int) -> bool:
+            return product(with_size(x.shape, axis, ONE)).evaluate(likely) < self.enough_rows
+
+        def reduce(x: Value, kind: str, axis: int) -> Value:
+            if _is_wide(array_of(x.ssa), axis):
+                # In a transposed array, a column is the run of memory and needs no help.
+                if not _is_along_memory(func, x.ssa, axis, likely):
+                    x = _in_runs(x, kind, axis, _ROWS, shortest=_ROWS)
+            elif has_few_rows(x, axis):
+                x = _in_runs(x, kind, axis, _RUN, shortest=costs.ONE_THREAD)
+            return x.reduce(kind, [axis])
+
+        def search(x: Value, kind: str, axis: int) -> Value | None:
+            length = x.shape[axis]
+            is_short = length.is_constant and length.offset <= costs.ONE_THREAD
+            if is_short or not has_few_rows(x, axis):
+                return None
+            # The best of each run is found in parallel. Only the winning run is then searched.
+            start = _in_runs(x, SEARCHES[kind], axis, _RUN, shortest=0).reduce(kind, [axis]) * _RUN
+            run = with_size((ONE,) * x.rank, axis, facts.minimum(length, _RUN))
+            places = start + x.builder.make(IotaOp, (), Array(I64, run), axis=axis)
+            places = places.apply("minimum", x.builder.size(length - 1))
+            return start + x.gather({axis: places}).reduce(kind, [axis])
+
+        rewrite(func, split)
+
+
+def _is_along_memory(func: FuncOp, value: SSAValue, axis: int, likely: dict[str, int]) -> bool:
+    """Whether the argument that a value mostly comes from is contiguous on this axis."""
+    step = step_along(func, value, axis, likely)
+    return step.is_next and isinstance(step.source, BlockArgument)
+
+
+def _in_runs(x: Value, kind: str, axis: int, run: int, *, shortest: int) -> Value:
+    length = x.shape[axis]
+    if length.is_constant and length.offset <= shortest:
+        return x
+    partial = Array(x.dtype, with_size(x.shape, axis, (length + run - 1) // run))
+    return x.builder.make(ReduceOp, [x], partial, kind=kind, axes=(axis,), every=run)

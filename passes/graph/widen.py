@@ -1,0 +1,64 @@
+"""Decides where 16-bit floats round before fusion does, so that fusion cannot change a result."""
+
+from dataclasses import dataclass
+
+from xdsl.ir import SSAValue
+
+from opc.dialects.attributes import Array, array_of
+from opc.dialects.base import ArrayOp
+from opc.dialects.builder import Builder, Value
+from opc.dialects.custom import CallOp
+from opc.dialects.elementwise import CastOp, DemoteOp, ElementwiseOp, working_dtype
+from opc.dialects.function import FuncOp
+from opc.dialects.sources import ConstantOp, FullOp
+from opc.passes.base import FunctionPass, erase_unused
+from opc.runtime.types.dtypes import F32
+
+
+@dataclass(frozen=True)
+class Widen(FunctionPass):
+    """Computes float16 and bfloat16 in float32, rounding only at casts and at results."""
+
+    name = "widen"
+
+    def run(self, func: FuncOp) -> None:
+        wide: dict[SSAValue, SSAValue] = {}
+
+        def widened(builder: Builder, value: SSAValue) -> Value:
+            if array_of(value).dtype.is_half and value not in wide:
+                wide[value] = Value(builder, value).cast(F32).ssa
+            return Value(builder, wide.get(value, value))
+
+        for op in list(func.block.ops):
+            if not isinstance(op, ArrayOp) or isinstance(op, ConstantOp):
+                continue
+            if any(array.dtype.is_half for array in (op.array, *op.inputs)):
+                builder = Builder.replacing(op)
+                result = _in_float32(op, builder, [widened(builder, x) for x in op.operands])
+                if op.array.dtype.is_half:
+                    wide[op.result] = result.ssa
+                else:
+                    op.result.replace_all_uses_with(result.ssa)
+
+        builder = Builder.replacing(func.returns)
+        func.returns.operands = [
+            Value(builder, wide[x]).cast(array_of(x).dtype).ssa if x in wide else x
+            for x in func.returns.operands
+        ]
+        erase_unused(func)
+
+
+def _in_float32(op: ArrayOp, builder: Builder, operands: list[Value]) -> Value:
+    dtype, shape = op.array.dtype, op.array.shape
+    if isinstance(op, DemoteOp):
+        return operands[0].broadcast(shape)
+    if isinstance(op, FullOp):
+        return builder.full(op.scalar().item(), F32, shape)
+    if isinstance(op, CastOp) and dtype.is_half:
+        return operands[0].cast(dtype).cast(F32).broadcast(shape)
+    if isinstance(op, ElementwiseOp) and op.keeps_16_bits:
+        return builder.make(type(op), [x.cast(dtype) for x in operands], op.array).cast(F32)
+    if isinstance(op, CallOp):  # A whole kernel sees memory, in the dtype that it asked for.
+        narrow = (x.promote(given.dtype) for x, given in zip(operands, op.inputs, strict=True))
+        return builder.remake(op, narrow, op.array).promote(working_dtype(dtype))
+    return builder.remake(op, operands, Array(working_dtype(dtype), shape))

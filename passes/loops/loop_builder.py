@@ -1,0 +1,227 @@
+"""Writes a fusion's elements as loops and scalar operations.
+
+Each element goes in the outermost loop that it can. When a later sweep over a row needs an element
+that an earlier one computed, it is computed again if that is cheap, and otherwise kept in scratch.
+"""
+
+from __future__ import annotations
+
+from collections import ChainMap, Counter
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field
+
+from xdsl.ir import Block, SSAValue
+
+from opc.dialects import kernel
+from opc.dialects.attributes import Array, array_of
+from opc.dialects.builder import Builder, Value
+from opc.dialects.custom import CustomOp, needs
+from opc.dialects.expr import Expr, Index, dense_strides, dot
+from opc.dialects.indexed import GatherOp
+from opc.dialects.matmul import MatmulOp
+from opc.dialects.reductions import ReduceOp
+from opc.dialects.sources import IotaOp
+from opc.dialects.views import ConcatOp, ViewOp
+from opc.passes.analysis import costs
+from opc.passes.analysis.domain import Domain
+from opc.passes.loops.elements import Element, Elements
+
+Strides = Mapping[SSAValue, tuple[Expr, ...]]
+
+LONGEST_KEPT = 16384
+"""The longest row that scratch can hold. It is on the stack."""
+
+_WORTH_KEEPING = 8
+_MOST_KEPT = 4
+_WIDEST_KEPT = 16
+
+
+@dataclass
+class Scope:
+    """The body of one loop."""
+
+    domain: Domain
+    builder: Builder
+    values: MutableMapping[Element, Value]
+    """Those of the loops around it too."""
+    parent: Scope | None = None
+    costs: dict[Element, int] = field(default_factory=dict)
+    earlier: dict[Element, Scope] = field(default_factory=dict)
+    """For each costly element that a loop directly inside has computed, that loop."""
+    kept: dict[Element, SSAValue] = field(default_factory=dict)
+
+
+class LoopBuilder:
+    def __init__(
+        self, elements: Elements, strides: Strides, may_keep: Callable[[Expr], bool]
+    ) -> None:
+        self.elements = elements
+        self.strides = strides
+        self.may_keep = may_keep
+        self.kept: Counter[Expr] = Counter()
+        """How many rows of each length are in scratch."""
+
+    def top(self, block: Block) -> Scope:
+        return Scope(self.elements.base, Builder(block), {})
+
+    def inside(self, outer: Scope, domain: Domain, block: Block) -> Scope:
+        return Scope(domain, Builder(block), ChainMap({}, outer.values), outer)
+
+    def loop(self, outer: Scope, domain: Domain) -> Scope:
+        """Adds the plain loop that is the domain's innermost."""
+        outer.builder.insert(loop := kernel.ForOp.make(body=(), over=domain.axes[-1:]))
+        return self.inside(outer, domain, loop.block)
+
+    def compute(self, scope: Scope, roots: Iterable[Element]) -> None:
+        """Computes what the roots need at this depth. Loops further out have done their part."""
+        depth, earlier = len(scope.domain.axes), scope.parent.earlier if scope.parent else {}
+        reusable: dict[Element, bool] = {}
+
+        def stop(element: Element) -> bool:
+            if element in earlier and element not in reusable and element not in scope.values:
+                reusable[element] = self._keep(element, scope)
+            return element in scope.values or reusable.get(element, False)
+
+        for element in self.elements.walk(roots, stop):
+            if element in scope.values or len(self.elements.scope(element).axes) != depth:
+                continue
+            if reusable.get(element):
+                assert scope.parent is not None
+                scratch = scope.parent.kept[element]
+                scope.values[element] = self.load(scope, scratch, _last_variable(scope.domain))
+                continue
+            scope.values[element] = self._compute(scope, element)
+            self._note_cost(scope, element)
+
+    def _note_cost(self, scope: Scope, element: Element) -> None:
+        op = self.elements.producer(element)
+        own = (
+            costs.ACCESS
+            if op is None
+            else _WORTH_KEEPING + 1
+            if isinstance(op, ReduceOp)
+            else op.cost
+        )
+        operands = set(self.elements.operands(element))
+        scope.costs[element] = cost = min(own + sum(scope.costs.get(x, 0) for x in operands), 99)
+        if scope.parent and cost > _WORTH_KEEPING and element.bound is None:
+            scope.parent.earlier.setdefault(element, scope)
+
+    def _keep(self, element: Element, scope: Scope) -> bool:
+        """Makes the loop that computed the element leave it in scratch, if there is room."""
+        parent, length = scope.parent, scope.domain.axes[-1][1]
+        assert parent is not None
+        if element in parent.kept:
+            return True
+        source = parent.earlier[element]
+        if (
+            source.domain != scope.domain
+            or self.kept.total() >= _MOST_KEPT
+            or not self.may_keep(length)
+            or array_of(element.value).dtype.size > _WIDEST_KEPT
+        ):
+            return False
+        self.kept[length] += 1
+        value = source.values[element]
+        room = length if length.is_constant else Expr.of(LONGEST_KEPT)
+        scratch = kernel.ScratchOp.make(results=[Array(value.dtype, (room,))])
+        assert parent.builder.block.first_op is not None
+        parent.builder.block.insert_op_before(scratch, parent.builder.block.first_op)
+        parent.kept[element] = scratch.buffer
+        self.store(source, scratch.buffer, _last_variable(source.domain), value)
+        return True
+
+    def _offset(self, scope: Scope, buffer: SSAValue, index: Index) -> Expr:
+        array = array_of(buffer)
+        strides = self.strides.get(buffer) or dense_strides(array.shape, array.dtype.size)
+        return scope.domain.facts.simplify(dot(index, strides))
+
+    def load(
+        self, scope: Scope, buffer: SSAValue, index: Index, mask: Sequence[object] = ()
+    ) -> Value:
+        element, offset = Array(array_of(buffer).dtype), self._offset(scope, buffer, index)
+        load = kernel.LoadOp.make([buffer], [element], offset=offset, mask=tuple(mask) or None)
+        scope.builder.insert(load)
+        return Value(scope.builder, load.result)
+
+    def store(self, scope: Scope, buffer: SSAValue, index: Index, value: Value) -> None:
+        offset = self._offset(scope, buffer, index)
+        scope.builder.insert(
+            kernel.StoreOp.make([buffer, value.ssa], at=scope.builder.location, offset=offset)
+        )
+
+    def fold(
+        self, scope: Scope, domain: Domain, kind: str, source: Element, result: Array
+    ) -> tuple[Value, Scope, Value]:
+        """A reduction: its result, its body, and there its running value."""
+        loop = kernel.ReduceOp.make(
+            results=[result], at=scope.builder.location, body=(), over=domain.axes[-1:], kind=kind
+        )
+        scope.builder.insert(loop)
+        body = self.inside(scope, domain, loop.block)
+        self.compute(body, [source])
+        value = body.values[source]
+        body.builder.insert(step := kernel.AccumulateOp.make([value.ssa], [Array(value.dtype)]))
+        return Value(scope.builder, loop.result), body, Value(body.builder, step.running)
+
+    def _product(self, scope: Scope, element: Element) -> Value:
+        domain, result = self.elements.sweeps[element], Array(array_of(element.value).dtype)
+        location, factors = scope.builder.location, self.elements.operands(element)
+        loop = kernel.ReduceOp.make(
+            results=[result], at=location, body=(), over=domain.axes[-1:], kind="sum", product=True
+        )
+        scope.builder.insert(loop)
+        body = self.inside(scope, domain, loop.block)
+        self.compute(body, factors)
+        body.builder.location = location
+        left, right = body.builder.wrap(body.values[factor].ssa for factor in factors)
+        body.builder.insert(kernel.AccumulateOp.make([(left * right).ssa], [result]))
+        return Value(scope.builder, loop.result)
+
+    def _compute(self, scope: Scope, element: Element) -> Value:
+        op, builder = self.elements.producer(element), scope.builder
+        sources, shape = self.elements.operands(element), array_of(element.value).shape
+        if element.bound is not None:
+            position, name = scope.values[sources[0]], self.elements.positions[element]
+            mask = self.elements.in_range(sources[0], shape) or None
+            builder.insert(
+                kernel.IndexOp.make(
+                    [position.ssa],
+                    at=self.elements.lookups[element].location,
+                    named=name,
+                    bound=element.bound,
+                    mask=mask,
+                )
+            )
+            return position
+        if op is None:
+            return self.load(
+                scope, element.value, element.index, self.elements.in_range(element, shape)
+            )
+        builder.location = op.location
+        if isinstance(op, MatmulOp):
+            return self._product(scope, element)
+        if isinstance(op, ReduceOp):
+            sweep = self.elements.sweeps[element]
+            return self.fold(scope, sweep, op.kind.data, sources[0], Array(op.array.dtype))[0]
+        values = [Value(builder, scope.values[source].ssa) for source in sources]
+        if isinstance(op, IotaOp):
+            return builder.size(element.index[op.axis.data])
+        if isinstance(op, ViewOp | GatherOp):
+            return values[-1]
+        # A user's body may divide, so it must not run on the zeros of a masked load.
+        if (key := needs(op)) and (mask := self.elements.in_range(element, shape)):
+            return builder.make(
+                CustomOp, values, Array(op.array.dtype), named=key.operator, mask=mask
+            )
+        if not isinstance(op, ConcatOp):
+            return builder.remake(op, values, Array(op.array.dtype))
+        chosen = values[0]
+        for source, value in zip(sources[1:], values[1:], strict=True):
+            has_begun = builder.size(source.index[op.axis.data]).apply("greater_equal", 0)
+            chosen = has_begun.where(value, chosen)
+        return chosen
+
+
+def _last_variable(domain: Domain) -> Index:
+    return (Expr.of(domain.axes[-1][0]),)

@@ -1,0 +1,1 @@
+"""Where each buffer lives, and which may be written in place."""

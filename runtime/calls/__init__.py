@@ -1,0 +1,1 @@
+"""`Program`, and how a Python call reaches its code."""

@@ -1,0 +1,103 @@
+"""Finds the whole kernels that a program calls, and gives them their arrays."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from opc.runtime import _native, targets
+from opc.runtime.compiled.interface import Interface, Step
+from opc.runtime.errors import DeviceError, DTypeError
+from opc.runtime.types import dtypes, plugins, registry
+from opc.runtime.types.registry import Implementation, Key
+
+Places = Sequence[tuple[int, tuple[int, ...]]]
+"""The address and the strides of each operand, and then of the result."""
+
+_pointer, _i64, _int = ctypes.c_void_p, ctypes.c_int64, ctypes.c_int
+_PROTOTYPE = ctypes.CFUNCTYPE(_int, _pointer, _pointer, _pointer, _int, _i64, _int, _pointer)
+
+
+class Callee(NamedTuple):
+    """For `native/whole_kernels.c`, which calls a C function itself if it has the address."""
+
+    address: bytes
+    call: Callable[[Places, tuple[int, ...], object], None]
+    fail: Callable[[int], NoReturn]
+
+
+@dataclass(frozen=True)
+class WholeKernel:
+    key: Key
+    implementation: Implementation
+
+    @classmethod
+    def of(cls, step: Step, device: str) -> WholeKernel:
+        result = dtypes.spelled(step.result)
+        key = Key.of(step.operator, dtypes.spelled(step.dtype), result, device)
+        found = plugins.look_up(lambda: registry.implementations.get(key))
+        if not found or (found.result, registry.operators[key.operator].arity) != (
+            result,
+            step.arity,
+        ):
+            raise DTypeError(
+                f"there is no whole kernel {key} that takes {step.arity} operand(s) and gives "
+                f"{result}; call opc.register_kernel first"
+            )
+        return cls(key, found)
+
+    def fail(self, status: int) -> NoReturn:
+        raise DeviceError(
+            f"the kernel {self.key}, registered at {self.implementation.origin}, "
+            f"failed with status {status}"
+        )
+
+    def arrays(self, kind: Any, places: Places, shape: Sequence[int], owner: object) -> list[Any]:
+        """Only the result may be written."""
+        elements = [*[self.key.dtype] * (len(places) - 1), self.implementation.result]
+        found = [
+            _native.array_at(kind, dtype.numpy, shape, strides, address, owner)
+            for dtype, (address, strides) in zip(elements, places, strict=True)
+        ]
+        for operand in found[:-1]:
+            operand.flags.writeable = False
+        return found
+
+    def call_python(self, arrays: Sequence[Any]) -> None:
+        assert self.implementation.kernel is not None
+        where = f"the kernel {self.key}, registered at {self.implementation.origin}"
+        try:
+            returned = self.implementation.kernel(*arrays)
+        except Exception as error:
+            error.add_note(f"in {where}")
+            raise
+        # One that returns its answer has left the result as it found it.
+        if returned is not None and returned is not arrays[-1]:
+            raise DTypeError(
+                f"{where}, returned a {type(returned).__name__}; it must write into its last "
+                "argument, and return that or None"
+            )
+
+    def call_c(self, places: Places, shape: Sequence[int], device: int, stream: int) -> None:
+        data = (_pointer * len(places))(*(address for address, _ in places))
+        rows = [(_i64 * len(shape))(*strides) for _, strides in places]
+        strides = (_pointer * len(rows))(*map(ctypes.addressof, rows))
+        sizes = (_i64 * len(shape))(*shape), len(shape), int(np.prod(shape))
+        if status := _PROTOTYPE(self.implementation.address)(data, strides, *sizes, device, stream):
+            self.fail(status)
+
+    def on_cpu(self) -> Callee:
+        def call(places: Places, shape: tuple[int, ...], owner: object) -> None:
+            self.call_python(self.arrays(np.ndarray, places, shape, owner))
+
+        return Callee(struct.pack("P", self.implementation.address), call, self.fail)
+
+
+def whole_kernels(interface: Interface) -> list[WholeKernel]:
+    device = targets.resolve(interface.target).device
+    return [WholeKernel.of(step, device) for step in interface.steps]

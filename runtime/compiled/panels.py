@@ -1,0 +1,54 @@
+"""Constants as a program's kernels read them. Those of matrix products are packed, once."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from opc.runtime.compiled.interface import Interface, Panels
+from opc.runtime.types import dtypes
+
+_packed: weakref.WeakValueDictionary[tuple[int, Panels], NDArray[Any]]
+_packed = weakref.WeakValueDictionary()
+"""By the identity of their source, which the programs that hold them keep alive too."""
+
+
+def constants_of(interface: Interface, given: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
+    """One for each of the interface's keys, among which one may repeat."""
+    packed = {each.key: _shared(each, given[each.source]) for each in interface.panels}
+    return [packed[key] if key in packed else given[key] for key in interface.constants]
+
+
+def _shared(panels: Panels, source: NDArray[Any]) -> NDArray[Any]:
+    place = id(source), replace(panels, key="", source="")
+    if (found := _packed.get(place)) is None:
+        found = _packed[place] = _pack(panels, source)
+        weakref.finalize(found, id, source)  # Keeps another array from taking that identity.
+    return found
+
+
+def _pack(panels: Panels, source: NDArray[Any]) -> NDArray[Any]:
+    *batch, depth, columns = panels.shape
+    first = source.reshape(-1)[panels.offset // source.itemsize :]
+    bits = as_strided(first.view(f"u{source.itemsize}"), panels.shape, panels.strides)
+    matrix, (whole, rest) = bits.view(source.dtype), divmod(columns, panels.width)
+    shape = (*batch, whole + bool(rest), depth, panels.width)
+    packed = _aligned_zeros(shape, dtypes.spelled(panels.dtype).numpy)
+    strips = matrix[..., : columns - rest].reshape(*batch, depth, whole, panels.width)
+    packed[..., :whole, :, :] = strips.swapaxes(-2, -3)
+    packed[..., whole:, :, :rest] = matrix[..., None, :, columns - rest :]
+    packed.flags.writeable = False
+    return packed
+
+
+def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    size = int(np.prod(shape)) * dtype.itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    return memory[start : start + size].view(dtype).reshape(shape)

@@ -1,0 +1,1 @@
+"""Files, threads, forks and the garbage collector."""

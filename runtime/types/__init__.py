@@ -1,0 +1,1 @@
+"""Dtypes, the registry of dtypes and operators, and what counts as an array."""

@@ -1,0 +1,235 @@
+"""Device source under the vendors' own compilers, and what the binaries then hold."""
+
+import os
+import re
+import subprocess
+from dataclasses import dataclass
+from itertools import cycle
+
+import numpy as np
+import pytest
+
+import opc
+from benchmarks.workloads import SIZES, SUITE, WORKLOADS
+from fuzz import checks, recipes
+from fuzz.graphs import Graph
+from opc.compiler import driver
+from opc.compiler.api.compile import to_graph
+from opc.compiler.toolchain import device_toolchains
+from opc.dialects.elementwise import ROWS
+from opc.runtime import targets
+from opc.runtime.types import dtypes
+from support import assert_same, interesting, python
+
+REAL = ["hip:gfx90a", "hip:gfx942", "hip:gfx1100", "cuda:sm_90"]
+AMD = [*REAL[:3], "hip:gfx942 clang"]
+
+
+def in_turn(cases, targets):
+    """Each case with one of the targets, since a vendor's compiler takes a second or more."""
+    return list(zip(cases, cycle(targets)))
+
+
+def source_of(function, specs, target):
+    return driver.generate(to_graph(function, specs, {}).module, target).source
+
+
+def workload_source(name, target, *, any_rows=False):
+    def like(*shape):
+        return np.broadcast_to(np.float32(1), shape)
+
+    workload, rows = WORKLOADS[name], SIZES["L"][0]
+    arrays = workload.make(like, *SIZES[workload.sizes[-1]])
+    specs = [f"{x.dtype}{list(x.shape)}" for x in arrays]
+    specs = [re.sub(rf"\b{rows}\b", "n", spec) for spec in specs] if any_rows else specs
+    return source_of(lambda *xs: workload.formula(opc, *xs), specs, target)
+
+
+def every_operation(x, y):
+    """A 16-bit float has only its conversions, since it is computed as float32."""
+    dtype = dtypes.from_numpy(x.dtype)
+    rows = (row for row in ROWS.values() if dtype.kind in row.kinds and not dtype.is_half)
+    casts = (x.astype(to.numpy) for to in dtypes.ALL)
+    return *casts, opc.erf(x), np.nextafter(x, y), *(r.ufunc(*(x, y)[: r.ufunc.nin]) for r in rows)
+
+
+@dataclass
+class Binary:
+    assembly: str
+    spills: list[int]
+    """For each kernel: the registers spilled, and the bytes of memory that a thread has."""
+
+    @classmethod
+    def of(cls, source, target, folder, *, clang=False):
+        target = targets.resolve(target)
+        found = device_toolchains.candidates(target)
+        toolchain = next(t for t in found if isinstance(t, device_toolchains.Clang) == clang)
+        code, log = toolchain.build(source, target)
+        assert "warning" not in log
+        (path := folder / "kernels.bin").write_bytes(code)
+
+        def read(*command):
+            return subprocess.check_output([*command, path], text=True)
+
+        if target.platform == "cuda":
+            spills = re.findall(r"(\d+) bytes (?:spill|stack frame)", log)
+            return cls(read("nvdisasm"), list(map(int, spills)))
+        notes = read("llvm-readelf", "--notes")
+        spills = re.findall(r"\.(?:[sv]gpr_spill_count|private_segment_fixed_size): +(\d+)", notes)
+        assert f".wavefront_size: {target.warp}" in notes or "_kernel(" not in source
+        return cls(read("llvm-objdump", "-d"), list(map(int, spills)))
+
+    def has(self, pattern):
+        return bool(re.search(pattern, self.assembly))
+
+
+WIDE_LOAD = r"global_load_(dwordx4|b128)|LDG\.E\.128"
+
+
+@pytest.mark.parametrize("name", ["rope", "add_transposed", "layer_norm_backward", "product"])
+def test_the_simulators_run_the_vendors_own_source(name):
+    def after_header(target):
+        return workload_source(name, target).partition("*/")[2]
+
+    assert after_header("gpu-sim:64") == after_header("hip:gfx942")
+    assert after_header("gpu-sim:32") == after_header("cuda:sm_90")
+
+
+def test_source_needs_no_toolchain_and_reads_like_the_cpus():
+    code = "import opc.compiler.cli as cli; cli.main(%r)"
+    arguments = ["emit", "opc:add", "--arg", "f32[n]", "--arg", "f32[n]", "--target", "hip:gfx942"]
+    source = python(code % arguments, PATH="", ROCM_PATH="/absent", CC="absent").stdout
+    assert "const f32x4 v0 = x1_0 + x2_0;" in source and "#include" not in source
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("name", "target"),
+    sorted(
+        {
+            *in_turn(SUITE, ["cuda:sm_90"]),
+            *in_turn(SUITE, AMD),
+            *(("layer_norm_backward", target) for target in AMD),  # It keeps the most in registers.
+        }
+    ),
+)
+def test_a_workload_spills_nothing_and_loads_128_bits(name, target, tmp_path):
+    target, _, option = target.partition(" ")
+    binary = Binary.of(workload_source(name, target), target, tmp_path, clang=bool(option))
+    assert binary.spills and not any(binary.spills)
+    # The stencil's operands are views that are shifted by one element, and so never aligned.
+    assert binary.has(WIDE_LOAD) or name == "stencil"
+
+
+PRODUCTS = {
+    "plain": (lambda a, b: a @ b, "f32[4096,4096]", "f32[4096,4096]"),
+    "gate": (
+        lambda x, a, b: opc.nn.silu(x @ a.T) * (x @ b.T),
+        "f16[n,768]",
+        *["f16[3072,768]"] * 2,
+    ),
+}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("target", ["hip:gfx942", "cuda:sm_90"])
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_a_product_spills_nothing_and_reads_shared_memory_128_bits_at_once(name, target, tmp_path):
+    function, *specs = PRODUCTS[name]
+    binary = Binary.of(source_of(function, specs, target), target, tmp_path)
+    assert binary.spills and not any(binary.spills)
+    assert binary.has(r"ds_read_b128|LDS\.128") and binary.has(r"v_\w*fma\w*_f32|FFMA")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("name", "target"),
+    in_turn(["add", "glu_backward", "column_standardize", "softmax"], ["hip:gfx90a", "cuda:sm_90"]),
+)
+def test_sizes_at_run_time_keep_the_wide_loads(name, target, tmp_path):
+    assert Binary.of(workload_source(name, target, any_rows=True), target, tmp_path).has(WIDE_LOAD)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("target", REAL)
+def test_a_product_and_a_sum_round_twice(target, tmp_path):
+    specs = ["f32[4096]", "f32[4096]", "f64[4096]", "f64[4096]"]
+    source = source_of(lambda a, b, c, d: (a * b + a, c * d + c), specs, target)
+    binary = Binary.of(source, target, tmp_path)
+    assert binary.has(r"v_\w*mul_f32|FMUL") and binary.has(r"v_\w*mul_f64|DMUL")
+    assert not binary.has(r"v_\w*(fma|mac|mad)\w*_f(32|64)|\b[FD]FMA|\.FTZ")
+
+
+# Between them, each vendor's integers have every width and both signs.
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("dtype", "target"),
+    [
+        *in_turn(["bool", "i8", "u64", "f16", "f64"], ["cuda:sm_90"]),
+        *in_turn(["u16", "i32", "bf16", "f32"], ["hip:gfx1100"]),
+    ],
+)
+def test_every_operation_compiles(dtype, target, tmp_path):
+    source = source_of(every_operation, [f"{dtype}[n]:strided"] * 2, target)
+    assert Binary.of(source, target, tmp_path).assembly
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("seed", range(6))
+def test_random_programs_compile(seed, tmp_path):
+    graph = Graph.of(seed)
+    source = source_of(graph, graph.arguments(), target := REAL[seed % 2 * 2 + 1])
+    assert bool(Binary.of(source, target, tmp_path).spills) == ("_kernel(" in source)
+
+
+@pytest.fixture
+def as_cpp(monkeypatch):
+    """The simulator takes CUDA source as C++, with the vector type that NVRTC would see."""
+    monkeypatch.setenv("CC", "g++ -x c++")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("seed", range(2))
+def test_cudas_vector_type_gives_numpys_bits(seed, as_cpp):
+    checks.check(list(map(Graph, recipes.draw(400 + seed))), checks.Setup("gpu-sim:32"))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("dtype", ["i8", "u64", "bf16", "f64"])
+def test_cudas_vector_type_means_what_gccs_does(dtype, as_cpp, monkeypatch):
+    x, y = (a.ravel() for a in np.meshgrid(*[interesting(dtypes.spelled(dtype).numpy)] * 2))
+    as_struct = opc.jit(every_operation, target="gpu-sim:32")(x[::-1], y[::-1])
+    monkeypatch.delenv("CC")
+    assert_same(as_struct, opc.jit(every_operation, target="gpu-sim:32")(x[::-1], y[::-1]))
+
+
+CHECKED = """
+import numpy as np, opc
+from benchmarks.workloads import WORKLOADS
+for name in %r:
+    workload = WORKLOADS[name]
+    jitted = opc.jit(lambda *xs: workload.formula(opc, *xs), target=%r)
+    for size in ((40, 1024), (37, 1090)):
+        arrays = workload.inputs(*size)
+        wide = (x.astype("f8") if x.dtype.kind == "f" else x for x in arrays)
+        exact = workload.formula(np, *wide)
+        found = jitted(*arrays)
+        for pair in zip(found, exact) if isinstance(exact, tuple) else [(found, exact)]:
+            np.testing.assert_allclose(*pair, 1e-4, 1e-4, err_msg=name)
+"""
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("target", targets.SIMULATED)
+def test_the_workloads_are_clean_under_asan_and_ubsan(target):
+    pairs = in_turn((name for name in SUITE if name != "swiglu_mlp"), targets.SIMULATED)
+    runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
+    done = python(
+        CHECKED % ([name for name, each in pairs if each == target], target),
+        timeout=600,
+        CC="gcc -fsanitize=address,undefined -fno-sanitize-recover=all",
+        LD_PRELOAD=runtime,
+        ASAN_OPTIONS="detect_leaks=0",
+        PYTHONPATH=os.getcwd(),
+    )
+    assert done.stderr == ""

@@ -1,0 +1,243 @@
+"""Each of the GPU's plans, at the sizes and alignments that choose it."""
+
+import re
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+from xdsl.parser import Parser
+
+import opc
+from benchmarks.workloads import SUITE, WORKLOADS
+from opc.dialects import text
+from opc.dialects.attributes import parse_expr
+from opc.passes.gpu import schedule
+from support import assert_like_numpy, assert_same, normal, seeds
+from support.products import assert_exact
+from support.updates import RandomUpdates
+
+pytestmark = pytest.mark.every_target(gpu=True, sampled=2)
+both_warps = pytest.mark.every_target(gpu=True)
+
+
+def whole(*shape, dtype="f4"):
+    """Numbers whose sums are exact in any order."""
+    return (normal(*shape) * 9).round().astype("i8").astype(dtype)
+
+
+@pytest.mark.parametrize("seed", seeds(8, 30))
+def test_random_updates_of_long_axes_match_numpy(seed):
+    program = RandomUpdates(80_000 + seed, longer=(100, 256, 701))
+    mine, theirs = program.arguments(), program.arguments()
+    assert_same([*opc.jit(program)(*mine), *mine], [*program(*theirs), *theirs], repr(program))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "x -= x.max(1, keepdims=True)",
+        "x -= x.max(0)",
+        "x *= x[:, :1]",
+        "x[:, 1:] += x[:, :-1]",
+        "x += x[::-1]",
+        "x[:, :90] += x[:, :90].T",
+        "x[:, 0] += x.sum(1)",
+        "top += x.max(1); x -= top[:, None]",
+        "x -= top[:, None]; top[:] = x.sum(1)",
+    ],
+)
+def test_an_update_in_place_never_races_with_another_threads_read(line):
+    exec(f"def update(x, top): {line}", names := {})
+    for shape in ((90, 96), (90, 1500)):
+        mine, theirs = ([whole(*shape, dtype="i4"), whole(90, dtype="i4")] for _ in range(2))
+        opc.jit(names["update"])(*mine), names["update"](*theirs)
+        assert_same(mine, theirs, str(shape))
+
+
+def rows(x):
+    top = x.max(1, keepdims=True)
+    return (x - top) * x.sum(1, keepdims=True), x.argmin(1), (x * top).sum(0), x.argmax(0)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i1", "f8"])
+@pytest.mark.parametrize(
+    "shape",
+    [(700, 5), (300, 24), (130, 256), (67, 1000), (33, 1061), (3, 8192), (2, 33_000)],
+    ids=str,
+)
+def test_a_team_of_any_size_shares_a_row(shape, dtype):
+    x = whole(*shape, dtype=dtype) // 4
+    assert_like_numpy(rows, x)
+    assert_like_numpy(rows, np.asfortranarray(x))
+
+
+@both_warps
+def test_one_program_serves_rows_in_registers_and_rows_too_long_for_them():
+    program = opc.compile(rows, "f32[n,m]")
+    for shape in ((40, 1024), (5, 4096), (3, 4100), (9, 1023), (70, 2), (1, 1), (2, 20_000)):
+        x = whole(*shape) // 4
+        assert_same(program(x), rows(x), str(shape))
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f2", "f4", "i8"])
+@pytest.mark.parametrize("shape", [(64, 128), (100, 36), (131, 77)], ids=str)
+def test_transposes_go_through_shared_memory(shape, dtype):
+    a, b = whole(*shape, dtype=dtype), whole(*shape[::-1], dtype=dtype)
+    assert "__shared__" in assert_like_numpy(lambda a, b: a + b.T, a, b).programs[0].source
+    symbolic = opc.compile(lambda a, b: a + b.T, f"{a.dtype}[n,m]", f"{a.dtype}[m,n]")
+    assert_same(symbolic(a, b), a + b.T)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "rows", "columns"), [("f32", 256, 128), ("f32", 250, 121), ("f64", 128, 16)]
+)
+def test_the_largest_tiles_of_a_product(dtype, rows, columns, host_target, monkeypatch, tmp_path):
+    def layers(a, b, bias):
+        return a @ b + bias, (a[:, 1:] @ b[1:]) // 3 % 5
+
+    monkeypatch.setenv("OPC_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(matmuls, "_PROCESSORS", {host_target.partition(":")[2]: 1})
+    specs = f"{dtype}[{rows},48]", f"{dtype}[48,{columns}]", f"{dtype}[{columns}]"
+    assert "__shared__" in assert_exact(layers, specs, [{}], host_target).source
+
+
+@pytest.mark.parametrize("depth", ["2048", "1100", "k"])
+def test_a_deep_product_with_few_tiles_is_summed_in_runs(depth, host_target):
+    sizes = [{"k": k} for k in (0, 5, 1024, 1300)] if depth == "k" else [{}]
+    specs = f"f32[{depth},20]", f"f32[{depth},30]"
+    assert len(assert_exact(lambda a, b: a.T @ b + 1, specs, sizes, host_target).kernels) > 1
+
+
+def test_tiles_never_outgrow_shared_memory():
+    xs = [whole(40, 40, dtype="f8") + k for k in range(12)]
+    source = assert_like_numpy(lambda *xs: sum(x.T for x in xs), *xs).programs[0].source
+    assert 0 < sum(map(int, re.findall(r"__shared__ .*\[(\d+)\]", source))) <= 48 << 10
+
+
+@pytest.mark.parametrize("name", [name for name in SUITE if name != "swiglu_mlp"])
+def test_workloads_are_right_on_views_that_are_not_aligned(name, host_target):
+    workload = WORKLOADS[name]
+    arrays = workload.inputs(40, 1024)
+    exact = workload.formula(np, *(x.astype("f8") if x.dtype.kind == "f" else x for x in arrays))
+    jitted = opc.jit(lambda *xs: workload.formula(opc, *xs))
+    flat = [opc.to_device(np.append(x.flat[0], x), host_target) for x in arrays]
+    shaped = opc.jit(
+        lambda *xs: jitted(*(x.reshape(y.shape) for x, y in zip(xs, arrays, strict=True)))
+    )
+    for found in (jitted(*arrays), shaped(*(x[1:] for x in flat))):
+        pairs = zip(found, exact, strict=True) if isinstance(exact, tuple) else [(found, exact)]
+        for actual, wanted in pairs:
+            actual = actual.numpy() if isinstance(actual, opc.DeviceArray) else actual
+            np.testing.assert_allclose(actual, wanted, 1e-4, 1e-4)
+
+
+@both_warps
+def test_members_wait_for_each_other_when_pieces_add_into_one_row():
+    def column_sums(x):
+        return (np.concatenate([x[:, 3:], -x[:, :3]], 1) * x.sum(1, keepdims=True)).sum(0)
+
+    for shape in ((70, 20), (70, 2000)):
+        jitted = assert_like_numpy(column_sums, whole(*shape, dtype="i8"))
+        assert "kernel.barrier" in jitted.programs[0].ir("kernel")
+
+
+def test_a_scatter_of_rows_takes_a_thread_for_each_column():
+    def add_rows(table, at, rows):
+        np.add.at(table := table.copy(), at, rows)
+        return table
+
+    at = np.arange(90) * 7 % 5
+    jitted = assert_like_numpy(add_rows, whole(5, 300), at, normal(90, 300))
+    assert "on one thread" not in jitted.programs[0].explain()
+
+
+def test_a_scatter_of_integers_takes_a_thread_for_each_value():
+    def counts(table, at, rows):
+        np.add.at(table, at[:90], rows)
+        return np.bincount(at, minlength=7)
+
+    mine, theirs = ([whole(7, 30, dtype="i4"), np.arange(9000) ** 2 % 7] for _ in range(2))
+    jitted, rows = opc.jit(counts), whole(90, 30, dtype="i4") << 26
+    assert_same([jitted(*mine, rows), *mine], [counts(*theirs, rows), *theirs])
+    assert jitted.programs[0].explain().count("adding atomically") == 2
+    mine[1][-1] = 7
+    with pytest.raises(IndexError):
+        jitted(*mine, rows)
+
+
+def test_a_long_scan_is_shared_among_threads():
+    def scans(x):
+        return x.cumsum(0), x.astype("i4").cumprod(0, "i4"), x[:, 0].cumsum()
+
+    program = opc.compile(scans, "f32[n,3]")
+    assert "32]" in program.ir("fused")
+    for n in (0, 1, 33, 1024, 3001):
+        x = np.where(np.arange(n)[:, None] < 40, np.float32(-0.0), whole(n, 3))
+        x[:, 1] = whole(n) * 2 + 1
+        assert_same(program(x), scans(x), str(n))
+    assert_like_numpy(np.cumsum, whole(20_001, dtype="i8"))
+
+
+def test_a_row_that_fills_the_largest_team_stays_in_registers():
+    program, x = opc.compile(opc.nn.softmax, "f32[n,20000]"), whole(2, 20_000) // 4
+    np.testing.assert_allclose(program(x), softmax(x, -1), 1e-5)
+    assert "keeping rows in registers" in program.explain()
+
+
+@both_warps
+def test_a_whole_team_agrees_on_the_sign_of_zero():
+    x = np.where(normal(8, 2000) > 0, np.float32(0), np.float32(-0.0))
+    for columns in (20, 2000):
+        signs = opc.jit(lambda x: np.copysign(x + 1, x.max(1, keepdims=True)))(x[:, :columns])
+        assert (signs == signs[:, :1]).all()
+
+
+def test_a_long_search_finds_the_first_extreme_or_nan():
+    x = whole(2, 70_000)
+    x[0, [40_001, 69_999]], x[1, [9, 50_000]] = 99, np.nan
+    assert_like_numpy(lambda x: (x.argmax(1), x.argmin(1), x[0].astype("u1").argmax()), abs(x))
+
+
+@pytest.mark.parametrize(("limit", "value"), [("_MOST_BLOCKS", 3), ("NARROW", 0)])
+def test_more_blocks_than_a_grid_holds_and_64_bit_indices(limit, value, monkeypatch, tmp_path):
+    monkeypatch.setenv("OPC_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(schedule, limit, value)
+    x = whole(200, 1000)
+    program = assert_like_numpy(lambda x: (*rows(x), x.T + 1, -x[:, 1:]), x).programs[0]
+    kernels = program.ir("kernel")
+    assert (
+        "narrow" not in kernels
+        if value == 0
+        else set(re.findall(r"chunks (\d+)", kernels)) <= set("123")
+    )
+
+
+def test_indices_are_narrow_only_while_they_fit():
+    def count_from(x, start):
+        return x + opc.arange(start, start + x.shape[0])
+
+    program, x = opc.compile(count_from, "i64[n]", "int"), np.zeros(600, "i8")
+    assert "narrow" in program.ir("kernel")
+    for start in (5, 2**31 - 300, -(2**31) - 9, 2**40):
+        assert_same(program(x, start), np.arange(start, start + 600))
+
+
+def test_an_empty_array_launches_nothing():
+    def both(x):
+        return np.pad(x, ((0, 0), (1, 1))) * 2, x.T + 1, x - x.sum(1, keepdims=True)
+
+    program, x = opc.compile(both, "f32[n,m]"), np.zeros((0, 40), "f4")
+    assert_same(program(x), both(x))
+    chunks = re.findall(r"chunks (.*?) threads", program.ir("kernel"))
+    sizes = [parse_expr(Parser(text.context(), count)) for count in chunks]
+    assert sizes and all(size.evaluate({"n": 0, "m": 40}) == 0 for size in sizes)
+
+
+def test_names_that_mean_something_to_a_gpu_compiler_are_only_names():
+    names = "this, threadIdx, NULL, new, item, first, exchange, is_fast, threads, member"
+    function = eval(f"lambda {names}: ({names.replace(', ', ' + ')}).sum(1)")
+    assert_like_numpy(function, *(whole(3, 2000) + k for k in range(10)))
+
+
+def test_bytes_times_one_byte_survive_gcc_keeping_a_vector_on_the_stack():
+    assert_like_numpy(lambda a, b: b * a, np.arange(33, dtype="u1"), np.array([3], "u1"))
