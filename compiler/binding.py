@@ -20,8 +20,8 @@ from opc.dialects.function import FuncOp, functions
 from opc.dialects.indexed import ScatterOp
 from opc.dialects.reductions import ReduceOp, ScanOp
 from opc.dialects.sources import ResourceOp
-from opc.runtime import targets
 from opc.runtime.errors import DTypeError, ToolchainError
+from opc.runtime.targets import Target
 from opc.runtime.types import plugins, registry
 from opc.runtime.types.dtypes import DType
 from opc.runtime.types.registry import Implementation, Key
@@ -29,10 +29,10 @@ from opc.runtime.types.registry import Implementation, Key
 _Fold = ReduceOp | ScanOp | ScatterOp
 
 
-def bind(module: ModuleOp, target: str) -> None:
+def bind(module: ModuleOp, target: Target) -> None:
     """From here on the module's text decides the program, except for its whole kernels."""
     (func,) = functions(module)
-    device, bodies = targets.resolve(target).device, custom.bodies(module)
+    device, bodies = target.device, custom.bodies(module)
     for op in list(func.block.ops):
         if isinstance(op, ArrayOp) and (key := custom.needs(op) or _replaced(op, device)):
             try:

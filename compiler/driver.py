@@ -1,4 +1,4 @@
-"""Takes a traced function to a loaded Program, and answers a Program's questions about itself.
+"""Takes a traced function to a loaded Program, and a graph to any of its stages.
 
 Passes and emitters are imported only when they run, so a hit in the cache never loads them.
 """
@@ -7,10 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
-from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -22,30 +19,27 @@ from opc.dialects.function import functions
 from opc.runtime import targets
 from opc.runtime.calls import placement, program
 from opc.runtime.calls.convention import Convention
-from opc.runtime.calls.program import About, Graph, Program
-from opc.runtime.compiled.interface import Compiled, Interface
+from opc.runtime.calls.program import Program
+from opc.runtime.compiled.interface import Compiled, Graph, Interface
 from opc.runtime.errors import DeviceError, ToolchainError
 from opc.runtime.system import collector
-
-if TYPE_CHECKING:
-    from opc.compiler.reports.blame import Origins
-    from opc.runtime.gpu.arrays import DeviceArray
+from opc.runtime.targets import Target
 
 
-def graph_of(traced: Traced, target: str) -> Graph:
+def graph_of(traced: Traced, target: Target) -> Graph:
     binding.bind(traced.module, target)
     return Graph(text.show(traced.module), traced.constants, target)
 
 
-def build(traced: Traced, target_name: str) -> Program:
+def build(traced: Traced, target: Target) -> Program:
     """Uses up `traced.module`. A program for another machine can be read, but has no library."""
-    runs_here = targets.resolve(target_name).runs_here
-    if targets.resolve(target_name).is_gpu:
+    runs_here = target.runs_here
+    if target.is_gpu:
         with contextlib.suppress(DeviceError):
-            target_name, runs_here = placement.of_device(target_name), True
-    target, graph = targets.resolve(target_name), graph_of(traced, target_name)
+            target, runs_here = placement.of_device(target), True
+    graph = graph_of(traced, target)
     if not runs_here:
-        return Program(generate(traced.module, target_name), None, graph, traced.convention)
+        return Program(generate(traced.module, target), None, graph, traced.convention)
     toolchain = Toolchain.find()
     compilers = [toolchain.identity()]
     if target.is_gpu:
@@ -56,7 +50,7 @@ def build(traced: Traced, target_name: str) -> Program:
     def compile_() -> Compiled:
         (func,) = functions(traced.module)
         with progress.showing(func.title.data), binding.blaming_bodies(traced.module):
-            return compile_source(generate(traced.module, target_name))
+            return compile_source(generate(traced.module, target))
 
     def open_(library: Path, compiled: Compiled) -> Program:
         executable = program.load(library, compiled.interface, graph, compiled.code)
@@ -79,20 +73,20 @@ def rebuild(graph: Graph, convention: Convention) -> Program:
 
 
 def compile_source(interface: Interface) -> Compiled:
-    target, toolchain = targets.resolve(interface.target), Toolchain.find()
+    target, toolchain = interface.target, Toolchain.find()
     if not target.is_gpu:
         library = toolchain.build(interface.parts or interface.source, target)
         return Compiled(library, b"", dataclasses.replace(interface, parts=()))
     from opc.compiler.toolchain import device_toolchains
 
-    plan = toolchain.build(interface.host_source, targets.NAMED["cpu:generic"])
+    plan = toolchain.build(interface.host_source, targets.GENERIC)
     return Compiled(
         plan, device_toolchains.find(target).build(interface.source, target).code, interface
     )
 
 
-@collector.seldom()
-def generate(module: ModuleOp, target: str) -> Interface:
+@collector.less_often()
+def generate(module: ModuleOp, target: Target) -> Interface:
     """Lowers the module in place, and emits it."""
     from opc.compiler import pipeline
     from opc.compiler.emit.source import emit
@@ -102,7 +96,7 @@ def generate(module: ModuleOp, target: str) -> Interface:
     survey = Survey(module)
     pipeline.lower(module, target, before=survey.observe)
     progress.report("writing source")
-    interface = emit(survey.func, targets.resolve(target))
+    interface = emit(survey.func, target)
     return dataclasses.replace(interface, kernels=survey.describe(interface.kernels))
 
 
@@ -113,41 +107,18 @@ def module_of(graph: Graph) -> ModuleOp:
     return module
 
 
-def ir(graph: Graph, stage: str) -> str:
+def lowered(graph: Graph, stage: str) -> ModuleOp:
     from opc.compiler import pipeline
 
     pipeline.lower(module := module_of(graph), graph.target, stage)
-    return text.show(module)
+    return module
+
+
+def ir(graph: Graph, stage: str) -> str:
+    return text.show(lowered(graph, stage))
 
 
 def explain(graph: Graph) -> str:
     from opc.compiler.reports.explain import report
 
     return str(report(module_of(graph), graph.target))
-
-
-def reduce(pickled: Program) -> tuple[Any, ...]:
-    from opc.compiler.api import pickling
-
-    return pickling.reduce_program(pickled)
-
-
-def origins(about: About, inputs: Sequence[Any]) -> Origins:
-    from opc.compiler.reports.blame import Origins
-
-    return Origins(about, inputs)
-
-
-def assign(destination: DeviceArray, source: DeviceArray) -> None:
-    """A copy from one layout to another takes a kernel."""
-    _copier()(source, out=destination)
-
-
-@functools.cache
-def _copier() -> Callable[..., Any]:
-    from opc.compiler.api.jit import Jitted
-
-    def copy(x: Any) -> Any:
-        return x
-
-    return Jitted(copy, None, frozenset(), warn=False)

@@ -35,18 +35,19 @@ from opc.passes.loops.fold_views import FoldViews
 from opc.passes.memory.plan_memory import PlanMemory
 from opc.runtime import targets
 from opc.runtime.errors import TraceError
+from opc.runtime.targets import Target
 
 _MORE_THREADS = SplitProducts(), SplitScans()
 """A GPU needs far more independent work than a CPU."""
 
 
-def passes(target: str, stage: str = "kernel") -> Iterator[FunctionPass]:
+def passes(target: Target, stage: str = "kernel") -> Iterator[FunctionPass]:
     """Those that take stage `graph` to `stage`."""
     if stage not in get_args(Stage):
         raise TraceError(f"there is no stage {stage!r}; choose one of {', '.join(get_args(Stage))}")
     if stage == "graph":
         return
-    is_gpu = targets.resolve(target).is_gpu
+    is_gpu = target.is_gpu
     enough_rows = costs.ENOUGH_GPU_ROWS if is_gpu else costs.ENOUGH_ROWS
     # First, while named operators can still give their own gradients.
     yield Differentiate()
@@ -80,26 +81,26 @@ def passes(target: str, stage: str = "kernel") -> Iterator[FunctionPass]:
         yield PairRows()
 
 
-def _for_cpu(target: str) -> tuple[FunctionPass, ...]:
+def _for_cpu(target: Target) -> tuple[FunctionPass, ...]:
     # A product's tiles are cut within its block of rows, and leave plain nests to the schedule.
     products = ChainProducts(target), TileProducts(target)
     return NarrowPositions(), *products, JoinSweeps(), Schedule(target)
 
 
-def _for_gpu(target: str) -> tuple[FunctionPass, ...]:
+def _for_gpu(target: Target) -> tuple[FunctionPass, ...]:
     return (ScheduleGpu(target),)
 
 
-def every_pass(target: str = "cpu") -> dict[str, FunctionPass]:
+def every_pass(target: Target) -> dict[str, FunctionPass]:
     """By name, and set up for the target if it has a use for them."""
     steps = {step.name: step for step in passes(target)}
-    others = passes("cpu" if targets.resolve(target).is_gpu else "hip")
+    others = passes(targets.parse("cpu" if target.is_gpu else "hip"))
     return steps | {step.name: step for step in others if step.name not in steps}
 
 
 def lower(
     module: ModuleOp,
-    target: str,
+    target: Target,
     stage: str = "kernel",
     *,
     before: Callable[[FunctionPass], None] = lambda _: None,

@@ -39,7 +39,7 @@ def parse(text: str, name: str = "<IR>", *, check: bool = True) -> ModuleOp:
 
     if check:
         parser.check_limits(text, name)
-    with collector.seldom():
+    with collector.less_often():
         module = parser.read(context(), text, name, _SYNTAX)
     if check:
         verify(module, name)

@@ -1,7 +1,7 @@
 """A hand-written C kernel, which a graph calls between two fused kernels.
 
 It compiles `smooth.c` into the current folder. Run it, or ship it:
-    opc build examples/whole_kernel.py:envelope --arg 'f32[n,m]' --name envelope -o envelope
+    opc build examples/external_kernel.py:envelope --arg 'f32[n,m]' --name envelope -o envelope
 """
 
 import ctypes

@@ -31,9 +31,9 @@ except ModuleNotFoundError:  # Python looks in the current folder before it look
         "in another folder, or build it in place with `pip install --editable .`"
     ) from None
 
-from opc.runtime import imports as _imports
-from opc.runtime import threadpoolctl as _threadpoolctl
+from opc.runtime import version as _version
 from opc.runtime.calls.program import Program
+from opc.runtime.compiled import compiler as _compiler
 from opc.runtime.errors import (
     DeviceError,
     DTypeError,
@@ -44,6 +44,9 @@ from opc.runtime.errors import (
     ToolchainError,
     TraceError,
 )
+from opc.runtime.system import collector as _collector
+from opc.runtime.system import forks as _forks
+from opc.runtime.system import threads as _threads
 
 if _typing.TYPE_CHECKING:
     from ml_dtypes import bfloat16
@@ -186,7 +189,9 @@ if _typing.TYPE_CHECKING:
     from opc.compiler.api.gradients import custom_vjp, grad, stop_gradient, value_and_grad, vjp
     from opc.compiler.api.jit import jit
     from opc.compiler.export.build import build
-    from opc.runtime.gpu.arrays import DeviceArray, to_device
+    from opc.runtime.calls.loading import load
+    from opc.runtime.foreign.transfer import to_device
+    from opc.runtime.gpu.arrays import DeviceArray
     from opc.runtime.gpu.devices import Stream, devices
     from opc.runtime.observe.hooks import on_launch
     from opc.runtime.observe.memory import empty_cache, memory_stats
@@ -194,10 +199,9 @@ if _typing.TYPE_CHECKING:
     from opc.runtime.observe.profile import profile
     from opc.runtime.observe.tags import tag
     from opc.runtime.observe.watch import watch
-    from opc.runtime.saved import load
     from opc.runtime.types.dtypes import dtype_info, register_dtype
 
-__version__ = "0.1.0"
+__version__ = _version.VERSION
 
 __all__ = [
     "DTypeError",
@@ -384,8 +388,8 @@ __all__ = [
     "zeros_like",
 ]
 
-_threadpoolctl.register(__version__)
-Program._compiler = lambda: _import("opc.compiler.driver")
+_threads.register_with_threadpoolctl()
+_compiler.provide(lambda: _import("opc.compiler.services"))
 
 _NAMES_BY_MODULE = {
     "ml_dtypes": ("bfloat16",),
@@ -395,7 +399,8 @@ _NAMES_BY_MODULE = {
     "opc.compiler.api.gradients": ("custom_vjp", "grad", "stop_gradient", "value_and_grad", "vjp"),
     "opc.compiler.api.jit": ("jit",),
     "opc.runtime.types.dtypes": ("dtype_info", "register_dtype"),
-    "opc.runtime.gpu.arrays": ("DeviceArray", "to_device"),
+    "opc.runtime.foreign.transfer": ("to_device",),
+    "opc.runtime.gpu.arrays": ("DeviceArray",),
     "opc.runtime.gpu.devices": ("Stream", "devices"),
     "opc.runtime.observe.hooks": ("on_launch",),
     "opc.runtime.observe.memory": ("empty_cache", "memory_stats"),
@@ -403,7 +408,7 @@ _NAMES_BY_MODULE = {
     "opc.runtime.observe.profile": ("profile",),
     "opc.runtime.observe.tags": ("tag",),
     "opc.runtime.observe.watch": ("watch",),
-    "opc.runtime.saved": ("load",),
+    "opc.runtime.calls.loading": ("load",),
 }
 _HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 """Where each name is that is loaded on first use, unless that is `opc.compiler.api.functions`."""
@@ -411,13 +416,12 @@ _HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in
 
 def _load(name: str) -> _typing.Any:
     """The compiler is imported on first use, so running a Program does not need it."""
-    if name in ("onnx", "torch"):  # Not in __all__, so that `import *` works without their extras.
-        return _import(f"opc.{name}")
-    if name not in __all__:
+    # The last two are not in __all__, so that `import *` works without their extras.
+    if name not in (*__all__, "onnx", "torch"):
         raise AttributeError(f"module 'opc' has no attribute {name!r}")
-    with _imports.quickly():
-        if name == "nn":
-            return _import("opc.nn")
+    with _forks.compiling(), _collector.less_often():
+        if name in ("nn", "onnx", "torch"):
+            return _import(f"opc.{name}")
         globals()[name] = getattr(_import(_HOMES.get(name, "opc.compiler.api.functions")), name)
     return globals()[name]
 

@@ -1,5 +1,12 @@
 """Runs ONNX models. It needs the extra `opc[onnx]`."""
 
+from importlib.util import find_spec as _find_spec
+
+from opc.runtime.errors import MissingExtraError as _MissingExtraError
+
+if _find_spec("onnx") is None:
+    raise _MissingExtraError("ONNX models need the package onnx; run: pip install 'opc[onnx]'")
+
 from opc.compiler.api.onnx.backend import Backend
 from opc.compiler.api.onnx.model import Model, load
 

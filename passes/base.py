@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from typing import ClassVar, Literal
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Literal, Self
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
+from xdsl.utils.arg_spec import ArgSpec
 
 from opc.dialects.attributes import ArrayType, Change
 from opc.dialects.base import ArrayOp, Op
@@ -18,7 +20,9 @@ from opc.dialects.builder import Builder, Value
 from opc.dialects.expr import Expr
 from opc.dialects.function import FuncOp, FusionOp, functions
 from opc.dialects.kernel import AllocOp, LaunchOp
+from opc.runtime import targets
 from opc.runtime.errors import TraceError
+from opc.runtime.targets import Target
 
 Stage = Literal["graph", "fused", "kernel"]
 
@@ -45,6 +49,26 @@ class FunctionPass(ModulePass, ABC):
                     f"stage {found}; `opc opt --help` lists the passes in order"
                 )
             self.run(func)
+
+
+@dataclass(frozen=True)
+class TargetPass(FunctionPass, ABC):
+    """A pass that fits loop nests to a machine. In `xdsl-opt`, its option is the target's name."""
+
+    stage = "kernel"
+
+    target: Target = field(default_factory=targets.host)
+
+    @classmethod
+    def from_spec(cls, spec: ArgSpec) -> Self:
+        others = {key: value for key, value in spec.parameters.items() if key != "target"}
+        step, name = super().from_spec(ArgSpec(spec.name, others)), spec.parameters.get("target")
+        return (
+            step if name is None else replace(step, target=targets.parse(",".join(map(str, name))))
+        )
+
+    def spec(self, *, include_default: bool = False) -> ArgSpec:
+        return ArgSpec(self.name, {"target": (str(self.target),)})
 
 
 def rewrite(func: FuncOp, rule: Callable[[ArrayOp, list[Value]], Value | None]) -> None:

@@ -5,8 +5,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from opc.runtime.calls.program import About
-from opc.runtime.compiled.interface import Kernel
+from opc.runtime.compiled.interface import About, Kernel
 from opc.runtime.gpu.devices import Device
 from opc.runtime.gpu.memory import Buffer
 from opc.runtime.observe.calls import Call
@@ -47,7 +46,7 @@ def learn_tensors(
     mark_written: Callable[[Any], None],
     /,
 ) -> None: ...
-def describe_cpu() -> tuple[str, int, int, int]:
+def describe_cpu() -> tuple[int, int, int, int]:
     """The widest instruction set, and the bytes of L1, L2 and L3 cache: 0 if unknown."""
 
 def describe_layout(array: NDArray[Any], /) -> tuple[tuple[str, int], ...] | None:

@@ -1,100 +1,167 @@
-"""The machines that opc generates code for."""
+"""The machines that opc generates code for. A name is parsed once, where the user gives it."""
+
+from __future__ import annotations
 
 import os
 import re
 from dataclasses import dataclass, replace
+from enum import IntFlag, auto
 from functools import cache
 from pathlib import Path
+from typing import Any
 
+from opc.runtime import _native
 from opc.runtime.errors import DeviceError
+
+
+class Feature(IntFlag):
+    """What passes, emitters and the `#if`s of C templates may ask of a target."""
+
+    # A processor reports these, so `native/machine.h` numbers them alike.
+    SSE2 = auto()
+    SSE4 = auto()
+    AVX2 = auto()
+    FMA = auto()
+    AVX512 = auto()
+    NEON = auto()
+
+    GPU = auto()
+    HIP = auto()
+    CUDA = auto()
+    SIMULATED = auto()
+    # Matrix instructions: those of AMD's CDNA and RDNA, and NVIDIA's `mma.sync`.
+    MFMA = auto()
+    WMMA = auto()
+    MMA_SYNC = auto()
 
 
 @dataclass(frozen=True)
 class Target:
-    """An instruction set, and the cache sizes to schedule for."""
+    """An instruction set, and the machine to schedule for."""
 
     name: str
-    vector_bytes: int
-    features: frozenset[str]
-    """What the C helper library may test for."""
-    flags: tuple[str, ...]
+    """In full, as in `cpu:x86-64-v3` or `hip:gfx942`."""
+    features: Feature
+    vector_bytes: int = 16
+    flags: tuple[str, ...] = ()
     """What makes GCC and Clang use the instruction set."""
     l1_bytes: int = 32 << 10
     l2_bytes: int = 1 << 20
     l3_bytes: int = 32 << 20
     cores: int = 8
-    """How many threads to leave work for. It never changes a result."""
+    """How many to leave work for: a CPU's threads, or a GPU's compute units."""
     warp: int = 0
-    """On a GPU, the threads that can exchange registers. 0 for a CPU."""
+    """On a GPU, the threads that can exchange registers."""
+    isa: int = 0
+    """The version of a real GPU's instruction set: 90 for `sm_90`, and 0x90A for `gfx90a`."""
+    is_local: bool = False
+    """It was named `cpu`, `hip` or `cuda`, and so stands for whichever of those a machine has."""
+
+    def has(self, features: Feature) -> bool:
+        return features in self.features
 
     @property
     def is_gpu(self) -> bool:
         return self.warp > 0
 
     @property
-    def vector_registers(self) -> int:
-        return 32 if self.features & {"AVX512", "NEON"} else 16
+    def runs_here(self) -> bool:
+        """Whether this machine's processor can run its code. For a GPU, ask `gpu/devices.py`."""
+        return host().has(self.features)
 
     @property
-    def platform(self) -> str:
-        """`cpu`, `hip`, `cuda` or `gpu-sim`."""
-        return self.name.partition(":")[0]
+    def vector_registers(self) -> int:
+        return 32 if self.features & (Feature.AVX512 | Feature.NEON) else 16
+
+    @property
+    def vendor(self) -> str:
+        """Whose language and driver it takes: `cpu`, `hip` or `cuda`. A simulator has one too."""
+        return "hip" if self.has(Feature.HIP) else "cuda" if self.has(Feature.CUDA) else "cpu"
 
     @property
     def device(self) -> str:
-        """What whole kernels are registered for."""
-        return self.name if self.platform == "gpu-sim" else self.platform
+        """The kind of device, as `opc.register_kernel` takes it."""
+        return self.name if self.has(Feature.SIMULATED) else self.vendor
 
     @property
     def architecture(self) -> str:
+        """As the vendor's compiler takes it."""
         return self.name.partition(":")[2]
 
-    def extended(self, name: str, vector_bytes: int, features: str, flags: str) -> "Target":
-        return Target(
-            name, vector_bytes, self.features | set(features.split()), (*self.flags, *flags.split())
-        )
+    def __str__(self) -> str:
+        """What `parse` makes it from."""
+        return self.vendor if self.is_local else self.name
 
-    @property
-    def runs_here(self) -> bool:
-        return self.features <= host().features
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By name, so that `cpu` is the receiver's own."""
+        return parse, (str(self),)
 
 
-_GENERIC = Target("cpu:generic", 16, frozenset(), ())
+def _extended(base: Target, name: str, features: Feature, flags: str, vector_bytes: int) -> Target:
+    return Target(name, base.features | features, vector_bytes, (*base.flags, *flags.split()))
+
+
+GENERIC = Target("cpu:generic", Feature(0))
 # With AVX, which CC may turn on too, GCC 12 can misalign a vector that it keeps in the red zone.
-_V1 = _GENERIC.extended("cpu:x86-64", 16, "SSE2", "-mno-red-zone -msse2")
-_V2 = _V1.extended("cpu:x86-64-v2", 16, "SSE4", "-msse4.2")
-_V3 = _V2.extended("cpu:x86-64-v3", 32, "AVX2 FMA", "-mavx2 -mfma -mf16c -mbmi2")
-_V4 = _V3.extended("cpu:x86-64-v4", 64, "AVX512", "-mavx512f -mavx512bw -mavx512dq -mavx512vl")
-_AARCH64 = _GENERIC.extended("cpu:aarch64", 16, "NEON FMA", "")
+_V1 = _extended(GENERIC, "cpu:x86-64", Feature.SSE2, "-mno-red-zone -msse2", 16)
+_V2 = _extended(_V1, "cpu:x86-64-v2", Feature.SSE4, "-msse4.2", 16)
+_V3 = _extended(_V2, "cpu:x86-64-v3", Feature.AVX2 | Feature.FMA, "-mavx2 -mfma -mf16c -mbmi2", 32)
+_V4 = _extended(
+    _V3, "cpu:x86-64-v4", Feature.AVX512, "-mavx512f -mavx512bw -mavx512dq -mavx512vl", 64
+)
+_AARCH64 = _extended(GENERIC, "cpu:aarch64", Feature.NEON | Feature.FMA, "", 16)
 
-NAMED = {target.name: target for target in (_V1, _V2, _V3, _V4, _AARCH64, _GENERIC)}
-FEATURES = frozenset({"GPU", "HIP", "CUDA"}).union(*(t.features for t in NAMED.values()))
+NAMED = {target.name: target for target in (_V1, _V2, _V3, _V4, _AARCH64, GENERIC)}
+
+_COMPUTE_UNITS = {"cuda:sm_80": 108, "cuda:sm_90": 132, "hip:gfx90a": 104, "hip:gfx942": 304}
+"""Of each architecture's usual GPU."""
 
 
-def _gpu(name: str, vendor: str, warp: int) -> Target:
-    return Target(name, 16, frozenset({"GPU", "FMA", vendor}), (), warp=warp)
+def _gpu(name: str, features: Feature, warp: int, isa: int) -> Target:
+    units = _COMPUTE_UNITS.get(name, 128)
+    return Target(name, Feature.GPU | Feature.FMA | features, cores=units, warp=warp, isa=isa)
 
 
-# Each simulator runs one vendor's source, so that between them they run both.
-SIMULATED = {t.name: t for t in (_gpu("gpu-sim:32", "CUDA", 32), _gpu("gpu-sim:64", "HIP", 64))}
+def _amd(isa: int) -> Target:
+    features, major = Feature.HIP, isa >> 8
+    if isa in (0x908, 0x90A) or 0x940 <= isa <= 0x950:
+        features |= Feature.MFMA
+    if major in (0x11, 0x12):
+        features |= Feature.WMMA
+    return _gpu(f"hip:gfx{isa:x}", features, 64 if major == 9 else 32, isa)
 
-_USUAL = {"hip": "hip:gfx942", "cuda": "cuda:sm_90"}
+
+def _nvidia(isa: int) -> Target:
+    features = Feature.CUDA | Feature.MMA_SYNC if isa >= 80 else Feature.CUDA
+    return _gpu(f"cuda:sm_{isa}", features, 32, isa)
+
+
+_USUAL = {"hip": _amd(0x942), "cuda": _nvidia(90)}
 """What a vendor's name stands for where there is no device to ask."""
+
+
+def _simulator(model: Target) -> Target:
+    """It runs its model's source, but has no matrix instructions."""
+    features = model.features & (Feature.HIP | Feature.CUDA) | Feature.SIMULATED
+    return replace(_gpu(f"gpu-sim:{model.warp}", features, model.warp, 0), cores=model.cores)
+
+
+SIMULATED = {target.name: target for target in map(_simulator, (_USUAL["cuda"], _USUAL["hip"]))}
 
 
 @cache
 def host() -> Target:
     """This machine: its widest instruction set, with its own cache sizes."""
-    from opc.runtime import _native
-
-    name, l1, l2, l3 = _native.describe_cpu()
-    target = NAMED[f"cpu:{name}"]
+    features, l1, l2, l3 = _native.describe_cpu()
+    runnable = (target for target in NAMED.values() if target.features in Feature(features))
+    target = max(runnable, key=lambda target: target.features.bit_count())
     return replace(
         target,
         l1_bytes=l1 or target.l1_bytes,
         l2_bytes=l2 or target.l2_bytes,
         l3_bytes=_own_l3_bytes() or l3 or target.l3_bytes,
         cores=os.cpu_count() or target.cores,
+        is_local=True,
     )
 
 
@@ -107,16 +174,21 @@ def _own_l3_bytes() -> int:
         return 0
 
 
-def resolve(name: str) -> Target:
-    if name == "cpu":
-        return host()
+def parse(name: str) -> Target:
     if isinstance(name, str):
-        full = _USUAL.get(name, name)
-        if known := NAMED.get(full) or SIMULATED.get(full):
+        if name == "cpu":
+            return host()
+        if name in _USUAL:
+            return replace(_USUAL[name], is_local=True)
+        if known := NAMED.get(name) or SIMULATED.get(name):
             return known
-        if family := re.fullmatch(r"hip:gfx(9|1[0-9])[0-9][0-9a-f]", full):
-            return _gpu(full, "HIP", 64 if family[1] == "9" else 32)
-        if re.fullmatch(r"cuda:sm_[1-9][0-9]{1,2}", full):
-            return _gpu(full, "CUDA", 32)
-    choices = ", ".join(["cpu", *NAMED, *_USUAL, *_USUAL.values(), *SIMULATED])
+        if found := re.fullmatch(r"hip:gfx((?:9|1[0-9])[0-9][0-9a-f])", name):
+            return _amd(int(found[1], 16))
+        if found := re.fullmatch(r"cuda:sm_([1-9][0-9]{1,2})", name):
+            return _nvidia(int(found[1]))
+    choices = ", ".join(["cpu", *NAMED, *_USUAL, *map(str, _USUAL.values()), *SIMULATED])
     raise DeviceError(f"there is no target {name!r}; choose one such as {choices}")
+
+
+def parse_optional(name: str | None) -> Target | None:
+    return None if name is None else parse(name)

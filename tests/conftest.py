@@ -16,9 +16,8 @@ import zlib
 import pytest
 
 from opc.runtime import targets
-from opc.runtime.calls import placement
 from opc.runtime.types import dtypes, registry
-from support import RUNNABLE
+from support import RUNNABLE, computing_on
 
 SLICE = 8
 """`make test` runs about one in this many on a simulator, and `make test-full` the others."""
@@ -78,8 +77,8 @@ def host_target(request, monkeypatch):
     name, _, compiler = getattr(request, "param", "cpu").partition(" ")
     if compiler:
         monkeypatch.setenv("CC", compiler)
-    monkeypatch.setattr(placement, "HOST_TARGET", name)
-    return name
+    with computing_on(name):
+        yield name
 
 
 @pytest.fixture(autouse=True)

@@ -29,7 +29,7 @@ from opc.runtime.calls.convention import Convention, with_optional
 from opc.runtime.calls.program import Program
 from opc.runtime.errors import DTypeError, ShapeError, TraceError
 from opc.runtime.observe import events
-from opc.runtime.system import forks
+from opc.runtime.targets import Target
 
 
 class Imported(ABC):
@@ -68,10 +68,21 @@ def compile(
     device that the examples are on. `passes` are xDSL passes to run on stage `graph`.
     """
     if target is None:
-        target = placement.target_for(None, tree.leaves(foreign.examples(args), ("args",)))
-    targets.resolve(target)
+        chosen = placement.target_for(None, tree.leaves(foreign.examples(args), ("args",)))
+    else:
+        chosen = targets.parse(target)
+    return compile_for(chosen, fn, args, static, passes)
+
+
+def compile_for(
+    target: Target,
+    fn: Source,
+    args: Sequence[Any] = (),
+    static: Mapping[str, Any] = MappingProxyType({}),
+    passes: Passes = (),
+) -> Program:
     name = title_of(fn) if callable(fn) else "IR"
-    with forks.Lock(), events.compiling(name, lambda: "opc.compile was called"):
+    with events.compiling(name, lambda: "opc.compile was called"):
         return driver.build(to_graph(fn, args, static, passes), target)
 
 

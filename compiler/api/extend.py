@@ -21,6 +21,7 @@ from opc.dialects import custom
 from opc.dialects.elementwise import ROWS
 from opc.runtime import targets
 from opc.runtime.errors import DeviceError, DTypeError, TraceError
+from opc.runtime.targets import Target
 from opc.runtime.types import c_text, dtypes, plugins, records, registry
 from opc.runtime.types.dtypes import BOOL, F32, F64, DType
 from opc.runtime.types.registry import Implementation, Key, Operator
@@ -127,7 +128,7 @@ def register_kernel(
     c_text.check_name(name, "an operator")
     operand, address = dtypes.dtype_info(dtype), _address(kernel)
     gives, origin = _result(name, operand, result), _origin()
-    key = Key.of(name, operand, gives, _device(device))
+    key = Key.of(name, operand, gives, _target(device).device)
     with registry.lock:
         old = registry.operators.get(name)
         if arity is None:
@@ -153,13 +154,13 @@ def register_kernel(
 
 def get_kernel(name: str, dtype: Any, device: str = "cpu") -> Function | None:
     """`kernel(a, b, out)` for arrays of any strides, or None. It is compiled on first use."""
-    place = _device(device)
+    target = _target(device)
     try:
         operand = dtypes.dtype_info(dtype)
     except DTypeError:
         return None
-    found = plugins.look_up(lambda: implementation(str(name), operand, place))
-    return _kernel(name, operand, device) if found else None
+    found = plugins.look_up(lambda: implementation(str(name), operand, target.device))
+    return _kernel(name, operand, target) if found else None
 
 
 def implementation(name: str, dtype: DType, device: str) -> Implementation | None:
@@ -171,7 +172,7 @@ def implementation(name: str, dtype: DType, device: str) -> Implementation | Non
 
 
 @functools.cache
-def _kernel(name: str, dtype: DType, target: str) -> Function:
+def _kernel(name: str, dtype: DType, target: Target) -> Function:
     def run(*arrays: Any) -> None:
         *inputs, out = arrays
         floors = name == "divide" and dtype.is_integer and out.dtype == dtype.numpy
@@ -230,7 +231,9 @@ def _function(name: str) -> Function:
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"The operator {name}, on traced values or on plain arrays."
-    return computed()(function)
+    public = computed()(function)
+    vars(public)["_opc_find"] = _function
+    return public
 
 
 def _spread_like(x: Any, model: Any) -> Any:
@@ -285,9 +288,9 @@ def _checked_arity(arity: Any) -> int:
     return arity
 
 
-def _device(name: str) -> str:
+def _target(name: str) -> Target:
     try:
-        return targets.resolve(name).device
+        return targets.parse(name)
     except DeviceError:
         choices = ", ".join(registry.DEVICES)
         raise DeviceError(f"there is no device {name!r}; choose one of {choices}") from None

@@ -19,9 +19,9 @@ from opc.compiler.frontends.python.operands import TracedArray
 from opc.compiler.frontends.python.tracer import record
 from opc.dialects.nn.base import StopGradientOp
 from opc.runtime import foreign, tree
-from opc.runtime.calls.arguments import checked_shadow, is_array, is_on_device
 from opc.runtime.errors import DTypeError, Error, ShapeError, TraceError
 from opc.runtime.foreign.library import Library
+from opc.runtime.types.arrays import checked_shadow, is_array, is_on_device
 
 T = TypeVar("T")
 Function = Callable[..., Any]

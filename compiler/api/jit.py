@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from types import MethodType
-from typing import TYPE_CHECKING, Any, NamedTuple, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, cast, overload
 
 import numpy as np
 
@@ -29,14 +29,16 @@ from opc.compiler.frontends.python.tracer import Tracer, apart, assign, record
 from opc.dialects.function import functions
 from opc.runtime import _native, foreign, targets, tree
 from opc.runtime.calls import placement
-from opc.runtime.calls.arguments import checked_shadow, identity, is_array, is_on_device, shadow
+from opc.runtime.calls.arguments import identity
 from opc.runtime.calls.convention import Call, with_optional
 from opc.runtime.calls.program import Program, Route, dispatch_rules, outs_by_result
 from opc.runtime.errors import DTypeError, TraceError
 from opc.runtime.observe import events
 from opc.runtime.system import forks
+from opc.runtime.targets import Target
 from opc.runtime.tree import Path
 from opc.runtime.types import registry
+from opc.runtime.types.arrays import checked_shadow, is_array, is_on_device, shadow
 from opc.runtime.types.dtypes import DType
 
 if TYPE_CHECKING:
@@ -84,11 +86,11 @@ def jit(
     if fn is None:
         return functools.partial(jit, target=target, static=static, passes=passes)
     names = frozenset([static] if isinstance(static, str) else static)
-    steps = user_passes.checked(passes)
+    chosen, steps = targets.parse_optional(target), user_passes.checked(passes)
     if isinstance(fn, Jitted):
         steps = fn._passes + steps
-        names, target, fn = names | fn._static, target or fn._target, fn.__wrapped__
-    return Jitted(fn, target, names, passes=steps)
+        names, chosen, fn = names | fn._static, chosen or fn._target, fn.__wrapped__
+    return Jitted(fn, chosen, names, passes=steps)
 
 
 def signature_of(function: Callable[..., Any], static: Collection[str]) -> inspect.Signature:
@@ -149,14 +151,12 @@ class Jitted(_native.Dispatcher):
     def __init__(
         self,
         function: Callable[..., Any],
-        target: str | None,
+        target: Target | None,
         static: frozenset[str],
         *,
         warn: bool = True,
         passes: tuple[ModulePass, ...] = (),
     ) -> None:
-        if target is not None:
-            targets.resolve(target)
         self._signature = signature_of(function, static)
         functools.update_wrapper(self, function, updated=())
         self._target, self._static = target, static
@@ -189,6 +189,11 @@ class Jitted(_native.Dispatcher):
 
         return pickling.reduce_jitted(self)
 
+    def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """What `__init__` was given, for `pickling`."""
+        options = {"warn": self._warns, "passes": self._passes}
+        return (self.__wrapped__, self._target, self._static), options
+
     def __deepcopy__(self, _: object = None) -> Jitted:
         return self
 
@@ -209,8 +214,7 @@ class Jitted(_native.Dispatcher):
             return (self._inline(call, args, kwargs or {}),)
         entry = self._entry_for(call)
         shapes, _ = entry.program._plan(_inputs(entry.program, call))
-        watches = (*entry.watches, Watch.of(vars(placement), "HOST_TARGET"))
-        route = entry.program._route_for(call, self._static, shapes, watches)
+        route = entry.program._route_for(call, self._static, shapes, entry.watches)
         leaves = tree.leaves(call.arguments)
         return route._replace(receivers=tuple(x for path, x in leaves if is_receiver(path, x)))
 
@@ -354,7 +358,7 @@ class Jitted(_native.Dispatcher):
             let_results_be_strided(functions(traced.module)[0], list(map(_rough_strides, outs)))
         traced = replace(traced, convention=with_optional(traced.convention, self._static))
         watches = (*traced.watches, *self._attributes(call))
-        entry = _Entry(driver.build(traced, str(kinds[_TARGET])), kinds, watches)
+        entry = _Entry(driver.build(traced, cast(Target, kinds[_TARGET])), kinds, watches)
 
         if self._will_warn and len(self._entries) >= RECOMPILATIONS:
             self._will_warn = False

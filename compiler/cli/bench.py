@@ -12,7 +12,7 @@ import numpy as np
 from rich.table import Table
 
 from opc.compiler import driver
-from opc.compiler.api.compile import compile
+from opc.compiler.api.compile import compile_for
 from opc.compiler.frontends.python.function import Traced
 from opc.compiler.reports.explain import report
 from opc.dialects.custom import needs
@@ -21,17 +21,18 @@ from opc.dialects.function import functions
 from opc.dialects.signature import Parameter
 from opc.runtime import targets
 from opc.runtime.calls import placement
-from opc.runtime.calls.arguments import is_array
 from opc.runtime.calls.program import Program
 from opc.runtime.formatting import show_time
 from opc.runtime.observe.profile import profile
 from opc.runtime.observe.recording import grouped
+from opc.runtime.targets import Target
+from opc.runtime.types.arrays import is_array
 
 _SECONDS, _MOST_ROUNDS = 0.3, 1000
 
 
-def measure(traced: Traced, target: str) -> Table:
-    is_gpu, target = targets.resolve(target).is_gpu, placement.of_device(target)
+def measure(traced: Traced, target: Target) -> Table:
+    target = placement.of_device(target)
     program = driver.build(traced, target)
     module, lowered = driver.module_of(program._graph), driver.module_of(program._graph)
     steps = report(lowered, target).steps
@@ -61,7 +62,7 @@ def measure(traced: Traced, target: str) -> Table:
             show_time(seconds),
             f"{moved:,}",
             f"{moved / seconds / 1e9:.1f}",
-            show_time(_copy_seconds(moved, target if is_gpu else "cpu")),
+            show_time(_copy_seconds(moved, target if target.is_gpu else targets.host())),
         )
     total = sum(kernel_times)
     table.add_section()
@@ -95,12 +96,13 @@ def _example(
 
 
 def _kernel_seconds(program: Program, inputs: list[Any]) -> list[float]:
-    if targets.resolve(target := program._interface.target).is_gpu:
-        from opc.runtime.gpu import arrays, devices
+    if (target := program._interface.target).is_gpu:
+        from opc.runtime.foreign.transfer import to_device
+        from opc.runtime.gpu import devices
 
         device = devices.for_host_arrays(target)
         program._call_flat(inputs)  # On host arrays, a bad index is reported at once.
-        inputs = [arrays.to_device(x, device) if is_array(x) else x for x in inputs]
+        inputs = [to_device(x, device) if is_array(x) else x for x in inputs]
     rounds, end = 0, time.perf_counter() + _SECONDS
     with profile(limit=sys.maxsize) as recorded:
         while rounds < 5 or (rounds < _MOST_ROUNDS and time.perf_counter() < end):
@@ -111,9 +113,9 @@ def _kernel_seconds(program: Program, inputs: list[Any]) -> list[float]:
     return [max(seconds, 1e-9) for seconds in medians]
 
 
-def _copy_seconds(moved: int, target: str) -> float:
+def _copy_seconds(moved: int, target: Target) -> float:
     data = np.ones(max(moved // 8, 1), np.uint32)
-    return _kernel_seconds(compile(lambda x: x, data, target=target), [data])[0]
+    return _kernel_seconds(compile_for(target, lambda x: x, [data]), [data])[0]
 
 
 def _median(call: Callable[[], object]) -> float:

@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING
 import click
 
 from opc.compiler.cli import mistakes, options
+from opc.runtime import targets
 from opc.runtime.errors import Error
+from opc.runtime.targets import Target
 
 if TYPE_CHECKING:
     from opc.compiler.frontends.python.function import Traced
@@ -51,7 +53,7 @@ def run(
     output: Path,
     static: tuple[str, ...],
     passes: tuple[str, ...],
-    target: str,
+    target: Target,
 ) -> None:
     """Compiles SOURCE and runs it on INPUTS: .npy or .npz files, FILE.npz:NAME, or numbers.
 
@@ -71,7 +73,7 @@ def run(
 @main.command()
 @options.traced
 @click.option("--stage", type=click.Choice(["graph", "fused", "kernel"]), help="Print IR, not C.")
-def emit(traced: Traced, target: str, stage: str | None) -> None:
+def emit(traced: Traced, target: Target, stage: str | None) -> None:
     """Prints the C for SOURCE, or its IR at a stage. Needs no C compiler.
 
     \b
@@ -90,8 +92,9 @@ class _ListsPasses(click.Command):
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         from opc.compiler import pipeline
 
-        rest = {name: step.__doc__ or "" for name, step in pipeline.every_pass().items()}
-        in_order = [(step.name, rest.pop(step.name)) for step in pipeline.passes("cpu")]
+        cpu = targets.host()
+        rest = {name: step.__doc__ or "" for name, step in pipeline.every_pass(cpu).items()}
+        in_order = [(step.name, rest.pop(step.name)) for step in pipeline.passes(cpu)]
         with formatter.section("Passes, in the order of a CPU's pipeline"):
             formatter.write_dl(in_order)
         with formatter.section("Passes for GPUs"):
@@ -104,7 +107,7 @@ class _ListsPasses(click.Command):
     "-p", "--passes", default="", metavar="PASS,PASS", help="The passes to run, in order."
 )
 @options.target
-def opt(file: str, passes: str, target: str) -> None:
+def opt(file: str, passes: str, target: Target) -> None:
     """Runs passes over the IR in FILE, or in standard input for -, and prints the result.
 
     \b
@@ -114,9 +117,7 @@ def opt(file: str, passes: str, target: str) -> None:
     from opc.compiler import pipeline
     from opc.compiler.cli import sources
     from opc.dialects import text
-    from opc.runtime import targets
 
-    targets.resolve(target)
     known = pipeline.every_pass(target)
     names = [name.strip() for name in passes.split(",") if name.strip()]
     for name in (name for name in names if name not in known):
@@ -133,21 +134,20 @@ def opt(file: str, passes: str, target: str) -> None:
 @click.option(
     "--dot", is_flag=True, help="Print the graph for Graphviz, a cluster for each kernel."
 )
-def explain(traced: Traced, target: str, dot: bool) -> None:
+def explain(traced: Traced, target: Target, dot: bool) -> None:
     """Says what was fused, what was not and why, the bytes moved and the workspace.
 
     \b
     Example:
       opc explain opc.nn:glu_backward --arg 'f32[64,256]' --arg 'f32[64,512]'
     """
-    from opc.compiler import driver, pipeline
+    from opc.compiler import driver
     from opc.compiler.cli.dot import draw
     from opc.dialects.function import functions
 
     graph = driver.graph_of(traced, target)
     if dot:
-        pipeline.lower(module := driver.module_of(graph), target, "fused")
-        click.echo(draw(functions(module)[0]).encode())
+        click.echo(draw(functions(driver.lowered(graph, "fused"))[0]).encode())
     else:
         click.echo(driver.explain(graph))
 
@@ -196,7 +196,7 @@ def build(
 
 @main.command()
 @options.traced
-def bench(traced: Traced, target: str) -> None:
+def bench(traced: Traced, target: Target) -> None:
     """Times each kernel on random data, beside NumPy and the memory-bandwidth floor.
 
     A size that is a name is taken to be 1024, or its hint.
@@ -223,10 +223,9 @@ def ops(dtype: str | None, device: str | None) -> None:
       opc ops --dtype int32 --device cpu
     """
     from opc.compiler.cli.ops import table
-    from opc.runtime import targets
     from opc.runtime.types import dtypes, registry
 
-    devices = (targets.resolve(device).device,) if device else registry.DEVICES
+    devices = (targets.parse(device).device,) if device else registry.DEVICES
     click.echo(table(dtypes.dtype_info(dtype) if dtype else None, devices))
 
 

@@ -19,6 +19,7 @@ from opc.runtime import targets
 from opc.runtime.errors import Error
 from opc.runtime.gpu.devices import devices
 from opc.runtime.system import threads
+from opc.runtime.targets import Target
 
 
 def _versions() -> str:
@@ -35,13 +36,17 @@ def _compiler() -> str:
 def _processor() -> str:
     host = targets.host()
     caches = " / ".join(f"{size >> 10}" for size in (host.l1_bytes, host.l2_bytes, host.l3_bytes))
-    return f"{host.name}, {8 * host.vector_bytes}-bit vectors, caches of {caches} KiB"
+    return f"{_described(host)}, {8 * host.vector_bytes}-bit vectors, caches of {caches} KiB"
 
 
 def _targets() -> str:
     cpus = (name for name, target in targets.NAMED.items() if target.runs_here)
     gpus = dict.fromkeys(device.target for device in devices())
     return ", ".join(["cpu", *cpus, *gpus, *targets.SIMULATED])
+
+
+def _described(target: Target) -> str:
+    return f"{target.name} ({' '.join(str(feature.name) for feature in target.features)})"
 
 
 def _gpus(vendor: str) -> str:
@@ -52,10 +57,10 @@ def _gpus(vendor: str) -> str:
 
 def _gpu_compiler(vendor: str) -> str:
     present = [device.target for device in devices() if device.target.startswith(vendor)]
-    target = targets.resolve(present[0] if present else vendor)
+    target = targets.parse(present[0] if present else vendor)
     toolchain = device_toolchains.find(target)
     toolchain.build('extern "C" __attribute__((global)) void opc_probe() {}', target)
-    return f"{toolchain}, tried for {target.name}"
+    return f"{toolchain}, tried for {_described(target)}"
 
 
 def _cache() -> str:

@@ -8,6 +8,9 @@ from typing import Any
 
 import click
 
+from opc.runtime import targets
+from opc.runtime.targets import Target
+
 source = click.argument("source")
 specs = click.option(
     "--arg",
@@ -27,7 +30,11 @@ passes = click.option(
     help="An xDSL pass of your own, to run on stage graph.",
 )
 target = click.option(
-    "--target", default="cpu", show_default=True, help="Or hip, cuda:sm_90, cpu:aarch64 and so on."
+    "--target",
+    default="cpu",
+    show_default=True,
+    callback=lambda _context, _option, name: targets.parse(name),
+    help="Or hip, cuda:sm_90, cpu:aarch64 and so on.",
 )
 
 
@@ -45,14 +52,12 @@ def traced(command: Callable[..., None]) -> Callable[..., None]:
         specs: Sequence[str],
         static: Sequence[str],
         passes: Sequence[str],
-        target: str,
+        target: Target,
         **own: Any,
     ) -> None:
         from opc.compiler.api.compile import to_graph
         from opc.compiler.cli import sources
-        from opc.runtime import targets
 
-        targets.resolve(target)
         function, steps = sources.load(source, passes)
         command(to_graph(function, specs, sources.parse_static(static), steps), target, **own)
 

@@ -14,7 +14,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from opc.compiler.api.compile import Imported, Source, compile
+from opc.compiler.api.compile import Imported, Source, compile_for
 from opc.compiler.api.user_passes import Passes
 from opc.compiler.cli.sources import parameter_names, parse_literal
 from opc.dialects.signature import fresh_name
@@ -23,6 +23,7 @@ from opc.runtime.calls.arguments import is_data
 from opc.runtime.calls.program import Program
 from opc.runtime.errors import Error
 from opc.runtime.system import files
+from opc.runtime.targets import Target
 from opc.runtime.types import dtypes
 
 _DAMAGED = (ValueError, EOFError, SyntaxError, TypeError, tokenize.TokenError, OverflowError)
@@ -35,12 +36,12 @@ def run_on_files(
     output: Path,
     static: Mapping[str, Any],
     passes: Passes,
-    target: str,
+    target: Target,
 ) -> None:
     values = read_arguments(inputs, parameter_names(source, static))
     if isinstance(source, Imported):
         values, static = source._for_one_call(values, static)
-    program = compile(source, *values, target=target, static=static, passes=passes)
+    program = compile_for(target, source, values, static, passes)
     _write_results(output, _call(program, values))
 
 

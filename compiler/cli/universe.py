@@ -9,6 +9,7 @@ from opc.compiler import pipeline
 from opc.dialects.graph import GRAPH
 from opc.dialects.kernel import KERNEL
 from opc.dialects.nn import NN
+from opc.runtime import targets
 
 T = TypeVar("T")
 
@@ -19,5 +20,7 @@ def _giving(value: T) -> Callable[[], T]:
 
 UNIVERSE = Universe(
     all_dialects={dialect.name: _giving(dialect) for dialect in (NN, GRAPH, KERNEL)},
-    all_passes={name: _giving(type(step)) for name, step in pipeline.every_pass().items()},
+    all_passes={
+        name: _giving(type(step)) for name, step in pipeline.every_pass(targets.host()).items()
+    },
 )

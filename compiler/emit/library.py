@@ -18,8 +18,10 @@ and WARP is a GPU's warp width. A RECORD is `$WORDS` integers of type `$WORD`.
 
 An `#if` over N, BITS, BYTES, the element type (F32, I8, ...; FLOAT, SIGNED, UNSIGNED, HALF), NARROW
 (less than a CPU's register) and the target's features is resolved here, so the output shows only
-what is compiled. Any other `#if`, such as one on the compiler, is kept. Of several definitions of a
-name, the first that applies wins.
+what is compiled. Any other `#if`, such as one on the compiler, is kept.
+
+Several definitions of a name may apply. One under `#if RECORD` then overrides one under `#if GPU`,
+which overrides the rest. Any that are still level must be in one file, where the first wins.
 """
 
 import re
@@ -29,8 +31,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from opc.runtime import targets
-from opc.runtime.targets import Target
+from opc.compiler.emit import conditionals
+from opc.runtime.targets import Feature, Target
 from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import DType
 
@@ -53,9 +55,15 @@ _COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)
 
 @dataclass(frozen=True)
 class _Definition:
+    file: str
     text: str
     conditions: tuple[str, ...]
     """The top-level `#if`s around it."""
+
+    @property
+    def priority(self) -> tuple[bool, ...]:
+        required = {term for condition in self.conditions for term in condition.split(" && ")}
+        return "RECORD" in required, "GPU" in required
 
 
 @cache
@@ -104,7 +112,7 @@ def _is_code(text: str) -> bool:
 @cache
 def _instantiate(name: str, target: Target) -> str | None:
     """The text that defines `name`, or None if the library has no such name."""
-    facts = {feature: int(feature in target.features) for feature in targets.FEATURES}
+    facts = {name: int(target.has(feature)) for name, feature in Feature.__members__.items()}
     words: dict[str, str] = {}
     is_record = re.fullmatch(r"bytes\d+", name)
     if instance := _INSTANCE.fullmatch(f"{name}x1" if is_record else name):
@@ -114,15 +122,27 @@ def _instantiate(name: str, target: Target) -> str | None:
         facts["NARROW"] = facts["BYTES"] < 16 and not target.is_gpu
         words = _type_words(dtype, lanes) | {"WARP": str(target.warp)}
         name = "T" if is_record else f"{instance[1] or ''}V"
-    for definition in _definitions().get(name, ()):
-        if all(_holds(condition, facts) for condition in definition.conditions):
-            text = "\n".join(_resolve_conditionals(definition.text, facts))
-            if target.is_gpu:
-                text = re.sub(r"#pragma GCC unroll (\d+)", r"    OPC_UNROLL(\1)", text)
-            return _PLACEHOLDER.sub(lambda word: words[word[0]], text) if words else text
+    if definition := _choose(name, facts):
+        text = "\n".join(conditionals.resolve(definition.text, facts))
+        if target.is_gpu:
+            text = re.sub(r"#pragma GCC unroll (\d+)", r"    OPC_UNROLL(\1)", text)
+        return _PLACEHOLDER.sub(lambda word: words[word[0]], text) if words else text
     if instance:
         raise LookupError(f"clib has no {name} for {instance[2]}x{instance[3]} on {target.name}")
     return None
+
+
+def _choose(name: str, facts: Mapping[str, int]) -> _Definition | None:
+    fitting = [
+        definition
+        for definition in _definitions().get(name, ())
+        if all(conditionals.holds(condition, facts) for condition in definition.conditions)
+    ]
+    best = max(fitting, key=lambda definition: definition.priority, default=None)
+    for other in fitting:
+        if best and other.priority == best.priority and other.file != best.file:
+            raise LookupError(f"{best.file} and {other.file} both define {name}")
+    return best
 
 
 def _type_facts(dtype: DType, lanes: int) -> dict[str, int]:
@@ -167,39 +187,11 @@ def _type_words(dtype: DType, lanes: int) -> dict[str, str]:
     }
 
 
-def _holds(condition: str, facts: Mapping[str, int]) -> bool | None:
-    """The value of an `#if`, or None if it is for the C compiler to decide."""
-    if not set(re.findall(r"[A-Za-z_]\w*", condition)) <= facts.keys():
-        return None
-    python = re.sub(r"!(?!=)", " not ", condition).replace("&&", " and ").replace("||", " or ")
-    return bool(eval(python.strip(), {"__builtins__": {}}, facts))
-
-
-def _resolve_conditionals(text: str, facts: Mapping[str, int]) -> Iterator[str]:
-    # The state of each open `#if`: "kept" for the C compiler, or "waiting", "active" or "done".
-    states: list[str] = []
-    for line in text.split("\n"):
-        directive, _, condition = line.partition(" ")
-        if directive in ("#if", "#ifdef", "#ifndef"):
-            value = _holds(condition, facts) if directive == "#if" else None
-            states.append("kept" if value is None else "active" if value else "waiting")
-        elif directive in ("#elif", "#else") and states[-1] != "kept":
-            value = directive == "#else" or _holds(condition, facts)
-            if value is None:
-                raise ValueError(f"clib mixes two kinds of condition in one chain: {line}")
-            states[-1] = "done" if states[-1] != "waiting" else "active" if value else "waiting"
-        is_directive = directive.startswith(("#if", "#el", "#endif"))
-        if {"kept", "active"}.issuperset(states) and (not is_directive or states[-1] == "kept"):
-            yield line
-        if directive == "#endif":
-            states.pop()
-
-
 @cache
 def _definitions() -> dict[str, list[_Definition]]:
     index: dict[str, list[_Definition]] = defaultdict(list)
-    for path in sorted(FOLDER.rglob("*.h")):
-        for definition in _split(path.read_text(encoding="utf-8")):
+    for path in FOLDER.rglob("*.h"):
+        for definition in _split(path):
             defined = _DEFINED.search(_COMMENT.sub("", definition.text))
             if defined is None:
                 raise ValueError(f"{path.name} has a definition with no name:\n{definition.text}")
@@ -207,12 +199,12 @@ def _definitions() -> dict[str, list[_Definition]]:
     return index
 
 
-def _split(header: str) -> Iterator[_Definition]:
+def _split(header: Path) -> Iterator[_Definition]:
     """Top-level definitions, each with the comment that touches it. `#if`s here have no `#else`."""
     conditions: list[str] = []
     lines: list[str] = []
     in_code = False
-    for line in header.split("\n"):
+    for line in header.read_text(encoding="utf-8").split("\n"):
         if not in_code and line.startswith("#if "):
             conditions.append(line.removeprefix("#if "))
         elif not in_code and line.startswith("#endif"):
@@ -225,6 +217,6 @@ def _split(header: str) -> Iterator[_Definition]:
             in_code |= starts
             is_one_liner = starts and (line.endswith((";", "}")) or line.startswith("#define"))
             if is_one_liner or line in ("}", "};"):
-                yield _Definition("\n".join(lines), tuple(conditions))
+                yield _Definition(header.name, "\n".join(lines), tuple(conditions))
                 lines.clear()
                 in_code = False

@@ -20,7 +20,7 @@ from opc.dialects.signature import Parameter
 from opc.passes.analysis.deduplication import likeness
 from opc.runtime import targets
 from opc.runtime.compiled.interface import Interface, Kernel, Port
-from opc.runtime.targets import Target
+from opc.runtime.targets import Feature, Target
 
 _PART_LENGTH = 24_000
 """Of the kernels in one part. They take ten times as long to compile as an empty file."""
@@ -50,9 +50,8 @@ def emit(func: FuncOp, target: Target) -> Interface:
         return out.text()
 
     if target.is_gpu:
-        any_cpu = targets.NAMED["cpu:generic"]
         source = _file(header, _vendor(target), [], [*code, *definitions], target)
-        host_source = _file(header, "", [_abi()], [structs(), plan, run], any_cpu)
+        host_source = _file(header, "", [_abi()], [structs(), plan, run], targets.GENERIC)
     else:
         source = _file(header, "", [_abi()], [*code, plan, run, *definitions], target)
         if len(groups := _groups(kernels)) > 1:
@@ -66,7 +65,7 @@ def emit(func: FuncOp, target: Target) -> Interface:
     prefilled = func.returns.prefilled.data if func.returns.prefilled else ()
     return Interface(
         name=func.title.data,
-        target=target.name,
+        target=target,
         inputs=tuple(map(_port, func.parameters.data)),
         results=tuple(outputs[:returned]),
         updates=tuple(
@@ -164,15 +163,15 @@ def _header(func: FuncOp, target: Target) -> str:
         lines.append(f"  {new.name} replaces {old}. It has the same strides{start}.")
     lines += [
         "",
-        f"Compile with {'--fmad=false' if 'CUDA' in target.features else ' '.join(SEMANTIC_FLAGS)}",
+        f"Compile with {'--fmad=false' if target.has(Feature.CUDA) else ' '.join(SEMANTIC_FLAGS)}",
         *filter(None, [" ".join(target.flags)]),
     ]
     return "/* " + "\n * ".join(map(comment, lines)).replace(" \n", "\n") + "\n */"
 
 
 def _vendor(target: Target) -> str:
-    name = "hip.h" if "HIP" in target.features else "cuda.h"
-    return (resources.files(__package__) / "vendors" / name).read_text(encoding="utf-8").strip()
+    header = resources.files(__package__) / "vendors" / f"{target.vendor}.h"
+    return header.read_text(encoding="utf-8").strip()
 
 
 @cache

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from opc.compiler.emit import library
 from opc.dialects.elementwise import CastOp, ElementwiseOp, PointwiseOp, WhereOp
-from opc.runtime.targets import Target
+from opc.runtime.targets import Feature, Target
 from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import BF16, BOOL, F32, I32, U8, DType
 
@@ -105,8 +105,8 @@ def number(value: float, dtype: DType) -> str:
 class Arithmetic:
     def __init__(self, target: Target) -> None:
         # Without AVX-512, GCC changes an integer's width by more than double one lane at a time.
-        self._in_steps = "AVX512" not in target.features
-        self._widens_at_once = "AVX2" in target.features
+        self._in_steps = not target.has(Feature.AVX512)
+        self._widens_at_once = target.has(Feature.AVX2)
 
     def apply(self, op: PointwiseOp, operands: list[Vector], lanes: int) -> Vector:
         if isinstance(op, CastOp) and op.array.dtype.is_custom:  # From itself.

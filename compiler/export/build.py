@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import shutil
 import tempfile
@@ -22,12 +21,14 @@ from opc.compiler.toolchain import Toolchain, device_toolchains, processes
 from opc.runtime import targets
 from opc.runtime.calls import placement
 from opc.runtime.errors import DeviceError, Error, ToolchainError
+from opc.runtime.system import forks
 from opc.runtime.targets import Target
 
 _PORTABLE = {"x86_64": ("x86-64-v4", "x86-64-v3", "x86-64"), "aarch64": ("aarch64",)}
 """What the target `cpu` stands for, by the machine that the C compiler is for."""
 
 
+@forks.compiling()
 def build(
     fn: Function,
     *args: Any,
@@ -49,7 +50,7 @@ def build(
     toolchain = Toolchain.find()
     chosen = _choose(names, _run([*toolchain.command, "-dumpmachine"]).partition("-")[0])
     traced = to_graph(fn, args, static, passes)
-    binding.bind(traced.module, chosen[0].name)
+    binding.bind(traced.module, chosen[0])
     try:
         with (
             progress.showing(name),
@@ -65,34 +66,32 @@ def build(
 
 def _choose(names: Sequence[str], machine: str) -> list[Target]:
     """In the order in which the library prefers them."""
-    portable = [f"cpu:{each}" for each in _PORTABLE.get(machine, ("generic",))]
+    portable = [targets.NAMED[f"cpu:{each}"] for each in _PORTABLE.get(machine, ("generic",))]
     chosen = {
-        (target := targets.resolve(each)).name: target
-        for name in names
-        for each in (portable if name == "cpu" else [_in_full(name)])
+        target.name: target
+        for given in map(targets.parse, names)
+        for target in (portable if given is targets.host() else [_in_full(given)])
     }
+    # This machine's own instruction set is scheduled for its caches, as under `jit`.
     if "cpu" in names and targets.host().name in chosen:
         chosen[targets.host().name] = targets.host()
-    if len({(t.platform, t.features & {"HIP", "CUDA"}) for t in chosen.values()}) != 1:
+    if len({target.device for target in chosen.values()}) != 1:
         raise DeviceError(
             f"a library is for one kind of device, not for {' and '.join(chosen) or 'none'}; "
             "build one for each, under different names"
         )
     for target in chosen.values():
-        if not target.is_gpu and not target.features <= targets.resolve(portable[0]).features:
+        if not target.is_gpu and not portable[0].has(target.features):
             raise ToolchainError(
                 f"the C compiler makes code for {machine}, and so cannot build {target.name}; "
                 "set CC to a cross compiler, such as aarch64-linux-gnu-gcc"
             )
-    return sorted(chosen.values(), key=lambda t: (len(t.features), len(t.name), t.name))[::-1]
+    return sorted(chosen.values(), key=lambda t: (t.isa, t.features.bit_count()), reverse=True)
 
 
-def _in_full(name: str) -> str:
+def _in_full(target: Target) -> Target:
     """A vendor's name stands for the GPU that is here, if one is."""
-    if name in ("hip", "cuda"):
-        with contextlib.suppress(DeviceError):
-            return placement.of_device(name)
-    return name
+    return placement.nearest(target) if target.is_local else target
 
 
 def _make(library: Library, toolchain: Toolchain, scratch: Path) -> Path:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-import opc
 from opc.compiler.export import bounds, spelling
 from opc.compiler.export.header import prototypes
 from opc.compiler.export.library import Library
@@ -13,6 +12,8 @@ from opc.compiler.export.spelling import string, wrapped
 from opc.compiler.export.variants import Emitted, Variant
 from opc.dialects import kernel
 from opc.dialects.base import Op
+from opc.runtime.targets import Feature
+from opc.runtime.version import VERSION
 
 
 def entry(library: Library) -> str:
@@ -20,7 +21,7 @@ def entry(library: Library) -> str:
     return spelling.filled(
         "entry.c",
         name=library.name,
-        version=opc.__version__,
+        version=VERSION,
         folder=library.folder,
         tables="\n\n".join(_tables(library)),
         arguments=wrapped("    const void *const opc_arguments[] = {", arguments or ["NULL"], "};"),
@@ -69,7 +70,7 @@ def _tables(library: Library) -> Iterator[str]:
             "constant_bytes": size,
             "offsets": "opc_offsets",
         }
-    if library.targets[0].platform == "gpu-sim":
+    if library.targets[0].has(Feature.SIMULATED):
         fields["is_simulated"] = 1
     if library.drivers:
         fields["drivers"] = _strings(library.drivers)
@@ -142,7 +143,8 @@ def _targets(library: Library) -> Iterator[str]:
     for target in library.targets:
         variants = (v for v in library.variants if v.graph.target == target)
         rows = (f"{{{', '.join(f'&{_local(p)}' for p in v.programs)}}}" for v in variants)
-        yield f"{{{string(target.name)}, {{{', '.join(rows)}}}}}"
+        features = 0 if target.is_gpu else int(target.features)
+        yield f"{{{string(target.name)}, {features:#x}, {target.isa:#x}, {{{', '.join(rows)}}}}}"
 
 
 def _temporaries(library: Library) -> str:

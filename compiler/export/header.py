@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-import opc
 from opc.compiler.emit.writer import comment
 from opc.compiler.export import spelling
 from opc.compiler.export.library import Library, Port
 from opc.compiler.export.spelling import wrapped
 from opc.dialects.function import GuardScalarOp
+from opc.runtime.version import VERSION
 
 _ROLES = {"READ": "in", "RESULT": "out", "UPDATED": "in, out", "STAGED": "in, out"}
 _LAYOUTS = {"CONTIGUOUS": "contiguous", "STRIDED": "any strides"}
@@ -22,7 +22,7 @@ def header(library: Library) -> str:
         "header.h",
         name=library.name,
         title=comment(library.func.title.data),
-        version=opc.__version__,
+        version=VERSION,
         targets=", ".join(target.name for target in library.targets),
         ports="\n".join(f" * {line}".rstrip() for line in lines),
         common=spelling.shipped("compiler/export/launcher/tensor.h").strip(),

@@ -25,7 +25,7 @@ from opc.runtime import tree
 from opc.runtime.calls.convention import Slot
 from opc.runtime.compiled.panels import constants_of
 from opc.runtime.gpu import driver
-from opc.runtime.targets import Target
+from opc.runtime.targets import Feature, Target
 
 _DTYPE_CODES = {"i": "INT", "u": "UINT", "f": "FLOAT", "b": "BOOL"}
 
@@ -98,18 +98,18 @@ class Library:
     @property
     def vendor(self) -> str:
         """`CPU`, `HIP` or `CUDA`."""
-        return min(self.targets[0].features & {"HIP", "CUDA"}, default="CPU")
+        return self.targets[0].vendor.upper()
 
     @property
     def drivers(self) -> list[str]:
         """The files in which a GPU library looks for its driver."""
-        if self.targets[0].platform == "gpu-sim":
+        if self.targets[0].has(Feature.SIMULATED):
             return [driver.simulator_path()]
-        return list(driver.FILES.get(self.targets[0].platform, ()))
+        return list(driver.FILES.get(self.targets[0].device, ()))
 
     def code_file(self, program: Emitted) -> str:
         """Where its code object is left."""
-        suffix = {"hip": "hsaco", "cuda": "cubin"}.get(program.target.platform, "image")
+        suffix = {"hip": "hsaco", "cuda": "cubin"}.get(program.target.device, "image")
         return f"{self.name}.{program.label}.{suffix}"
 
     def symbol(self, name: str) -> str:

@@ -14,6 +14,7 @@ from opc.compiler.export.example import example
 from opc.compiler.export.header import header
 from opc.compiler.export.library import Library
 from opc.compiler.toolchain import SEMANTIC_FLAGS, SPEED_FLAGS
+from opc.runtime.targets import Feature
 
 _LAUNCHER, _NATIVE = "compiler/export/launcher", "runtime/native"
 _COMMON = (
@@ -41,7 +42,7 @@ def common_flags(library: Library) -> list[str]:
     flags = ["-std=gnu11", *SPEED_FLAGS, "-fno-fast-math", *SEMANTIC_FLAGS, "-fPIC"]
     flags.append("-fvisibility=hidden")
     # Whatever the compiler's own default, or CC's, the baseline must run anywhere.
-    is_x86 = "SSE2" in library.targets[0].features
+    is_x86 = library.targets[0].has(Feature.SSE2)
     return [*flags, "-fno-lto", *(["-march=x86-64", "-mtune=generic"] if is_x86 else [])]
 
 

@@ -15,10 +15,9 @@ from opc.dialects.expr import Expr, dense_strides
 from opc.dialects.function import FuncOp, ReturnOp, functions
 from opc.dialects.signature import Hints, Parameter, Parameters, own_strides
 from opc.passes.base import map_expressions
-from opc.runtime import targets
 from opc.runtime.compiled.interface import Interface
 from opc.runtime.errors import LimitError
-from opc.runtime.targets import Target
+from opc.runtime.targets import Feature, Target
 
 _MOST_ARGUMENTS = 500
 """A launch carries 4096 bytes. More would have to be copied, which would break stream capture."""
@@ -66,7 +65,7 @@ def variants_of(module: ModuleOp, chosen: Sequence[Target]) -> list[Variant]:
 
 
 def _variant(module: ModuleOp, target: Target, is_strided: bool) -> Variant:
-    label = "sim" * (target.platform == "gpu-sim") + target.architecture + "-strided" * is_strided
+    label = "sim" * target.has(Feature.SIMULATED) + target.architecture + "-strided" * is_strided
     staged: tuple[int, ...] = ()
     while True:  # Staging one update may change how the others are fused.
         (func,) = functions(clone := module.clone())
@@ -82,8 +81,7 @@ def _variant(module: ModuleOp, target: Target, is_strided: bool) -> Variant:
 
 
 def _emit(module: ModuleOp, target: Target, label: str) -> Emitted:
-    # This machine's own instruction set is scheduled for its caches, as under `jit`.
-    interface = driver.generate(module, "cpu" if target == targets.host() else target.name)
+    interface = driver.generate(module, target)
     (func,) = functions(module)
     for launch in kernel.launches(func) if target.is_gpu else ():
         count = len(kernel.buffers(launch)) + len(kernel.free_names(launch))

@@ -1,7 +1,7 @@
 """Finds the operation that each NaN and infinity in a call comes from, for `check_numerics`.
 
 The fused graph is evaluated in NumPy, and beside each value goes the blame for each element: a
-number that is 0 if it is finite. Blame moves with the elements, so what `where` or a slice discards
+number that is 0 if it is finite. Codes moves with the elements, so what `where` or a slice discards
 is never blamed. Where several meet, the greatest goes on. From its highest bits down, it holds:
 
 - whether the element is a NaN;
@@ -13,8 +13,7 @@ is never blamed. Where several meet, the greatest goes on. From its highest bits
 from __future__ import annotations
 
 import functools
-import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,8 +21,6 @@ from numpy.typing import NDArray
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from opc.compiler import driver, pipeline
-from opc.compiler.api.compile import compile
 from opc.compiler.reports.kernel_info import buffer_names, inside, line_of
 from opc.dialects.base import ArrayOp, Sizes
 from opc.dialects.builder import Builder
@@ -39,32 +36,29 @@ from opc.dialects.signature import Parameter
 from opc.dialects.sources import FullOp
 from opc.dialects.views import ConcatOp, ViewOp
 from opc.passes.base import map_expressions
-from opc.runtime.calls.program import About
 from opc.runtime.observe.contents import not_finite
-from opc.runtime.observe.numerics import Origin
+from opc.runtime.observe.numerics import Cause
 
-Blame = NDArray[np.int64]
+Codes = NDArray[np.int64]
 
 _NAN, _CAUSE, _OPERATION = 1 << 62, 1 << 60, 1 << 36
 _MASK, _GIVEN, _MADE = 1 * _CAUSE, 2 * _CAUSE, 3 * _CAUSE
 
-_fused: weakref.WeakKeyDictionary[About, ModuleOp] = weakref.WeakKeyDictionary()
+Compile = Callable[[ModuleOp], Callable[..., Any]]
 
 
-class Origins:
-    def __init__(self, about: About, inputs: Sequence[Any]) -> None:
-        if (module := _fused.get(about)) is None:
-            pipeline.lower(module := driver.module_of(about.graph), about.graph.target, "fused")
-            _fused[about] = module
+class Blame:
+    def __init__(self, module: ModuleOp, inputs: Sequence[Any], compile_: Compile) -> None:
+        """The module is at stage `fused`."""
         names = buffer_names(functions(module)[0])
         self._values = {name: inside(value) for value, name in names.items()}
-        self._blame: dict[SSAValue, Blame] = {}
+        self._blame: dict[SSAValue, Codes] = {}
         self._culprits: dict[int, tuple[ArrayOp, list[NDArray[Any]]]] = {}
         """With the result and any operands of each element that it is blamed for."""
-        run_custom = functools.partial(_run_alone, about.graph.target)
+        run_custom = functools.partial(_run_alone, compile_)
         evaluate(module, *inputs, visit=self._visit, run_custom=run_custom)
 
-    def find(self, buffer: str, suspects: NDArray[np.bool_], *, masks: bool) -> Origin | None:
+    def find(self, buffer: str, suspects: NDArray[np.bool_], *, masks: bool) -> Cause | None:
         blame = np.where(suspects, self._blame.get(self._values[buffer], 0), 0) % _NAN
         blame = np.where((blame >= _MADE) | (masks & (blame < _GIVEN)), blame, 0)
         if not blame.any():
@@ -82,7 +76,7 @@ class Origins:
             detail = f"{name}({', '.join(operands)}){to} gave {result}"
         else:
             detail = f"{name} gave {result}"
-        return Origin(index, name, line_of(op.result), detail)
+        return Cause(index, name, line_of(op.result), detail)
 
     def explained(self, buffer: str) -> NDArray[np.bool_]:
         return np.asarray(self._blame.get(self._values[buffer], 0), bool)
@@ -110,14 +104,16 @@ class Origins:
             blame[is_new] = key * _OPERATION + np.arange(len(examples[0]))
         self._blame[op.result] = np.asarray(blame + is_nan * _NAN)
 
-    def _of(self, value: SSAValue, array: NDArray[Any]) -> Blame:
+    def _of(self, value: SSAValue, array: NDArray[Any]) -> Codes:
         """What no operation is blamed for came in an argument or a constant."""
         if (known := self._blame.get(inside(value))) is not None:
             return known
         return np.asarray(not_finite(array) * _GIVEN + not_finite(array, only_nan=True) * _NAN)
 
 
-def _run_alone(target: str, op: ArrayOp, sizes: Sizes, operands: Sequence[NDArray[Any]]) -> Any:
+def _run_alone(
+    compile_: Compile, op: ArrayOp, sizes: Sizes, operands: Sequence[NDArray[Any]]
+) -> Any:
     """NumPy has no meaning for a user's body or kernel, so it runs as a program of its own."""
     arrays = [np.asarray(x, t.dtype.numpy, "C") for x, t in zip(operands, op.inputs, strict=True)]
     func = FuncOp.declare("alone", [Parameter(f"x{k}", t) for k, t in enumerate(op.inputs)])
@@ -125,11 +121,11 @@ def _run_alone(target: str, op: ArrayOp, sizes: Sizes, operands: Sequence[NDArra
     builder.insert(ReturnOp.make([builder.remake(op, builder.wrap(func.block.args), op.array).ssa]))
     map_expressions(func, lambda size: Expr.of(size.evaluate(sizes)))
     module = ModuleOp([*(body.clone() for body in bodies(op).values()), func])
-    return compile(module, target=target)(*arrays)
+    return compile_(module)(*arrays)
 
 
 def _carried(
-    op: ArrayOp, sizes: Sizes, operands: Sequence[NDArray[Any]], blames: Sequence[Blame]
+    op: ArrayOp, sizes: Sizes, operands: Sequence[NDArray[Any]], blames: Sequence[Codes]
 ) -> Any:
     """For each element of the result, the greatest blame among those that it is computed from."""
     match op:

@@ -15,6 +15,7 @@ from opc.dialects import kernel
 from opc.dialects.expr import Expr, total
 from opc.dialects.kernel import LaunchOp
 from opc.runtime.formatting import counted, show_bytes
+from opc.runtime.targets import Target
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def _bytes(count: Expr) -> str:
     return show_bytes(count.offset) if count.is_constant else f"{count} bytes"
 
 
-def report(module: ModuleOp, target: str) -> Report:
+def report(module: ModuleOp, target: Target) -> Report:
     """Lowers the module, which must be at stage `graph`."""
     survey = Survey(module)
     pipeline.lower(module, target, before=survey.observe)

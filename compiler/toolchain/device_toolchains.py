@@ -18,7 +18,7 @@ from opc.compiler.toolchain import SEMANTIC_FLAGS, Toolchain, identity_of, proce
 from opc.runtime import targets
 from opc.runtime.errors import ToolchainError
 from opc.runtime.gpu.driver import rocm_folder
-from opc.runtime.targets import Target
+from opc.runtime.targets import Feature, Target
 
 HIP_FLAGS = (
     "-std=c++17",
@@ -71,7 +71,7 @@ class RuntimeCompiler:
     def build(self, source: str, target: Target) -> Binary:
         options = (
             [*HIP_FLAGS, f"--offload-arch={target.architecture}"]
-            if target.platform == "hip"
+            if target.has(Feature.HIP)
             else [*CUDA_FLAGS, f"--gpu-architecture={target.architecture}", "--ptxas-options=-v"]
         )
         script = str(Path(__file__).with_name("rtc.py"))
@@ -128,7 +128,7 @@ class Simulated:
 def find(target: Target) -> DeviceToolchain:
     for toolchain in candidates(target):
         return toolchain
-    if target.platform == "hip":
+    if target.has(Feature.HIP):
         raise ToolchainError(
             "no compiler for HIP was found; install ROCm 6.2 or later and set ROCM_PATH to it, or "
             f"install Clang and LLD {_OLDEST_CLANG} or later (`apt install clang-19 lld-19`)"
@@ -141,7 +141,9 @@ def find(target: Target) -> DeviceToolchain:
 
 def candidates(target: Target) -> Iterator[DeviceToolchain]:
     """Those that are installed, the preferred first."""
-    if target.platform == "hip":
+    if target.has(Feature.SIMULATED):
+        yield Simulated(Toolchain.find())
+    elif target.has(Feature.HIP):
         for library in _libraries("libhiprtc", [Path(rocm_folder(), "lib")], _OLDEST_HIPRTC):
             yield RuntimeCompiler("hipRTC", library)
         names = [os.path.join(rocm_folder(), folder, "clang") for folder in ("llvm/bin", "bin")]
@@ -149,7 +151,7 @@ def candidates(target: Target) -> Iterator[DeviceToolchain]:
         for path in filter(None, map(shutil.which, names)):
             if _major_version(path) >= _OLDEST_CLANG:
                 yield Clang(path)
-    elif target.platform == "cuda":
+    else:
         # An older NVRTC suits more drivers, and its package is not installed without a reason.
         packages = [Path(p, "nvidia", name) for name in ("cuda_nvrtc", "cu13") for p in sys.path]
         named = [Path(folder)] if (folder := os.environ.get("CUDA_PATH")) else []
@@ -157,8 +159,6 @@ def candidates(target: Target) -> Iterator[DeviceToolchain]:
         folders = [root / name for root in roots for name in ("lib", "lib64")]
         for library in _libraries("libnvrtc", folders, _OLDEST_NVRTC):
             yield RuntimeCompiler("NVRTC", library)
-    else:
-        yield Simulated(Toolchain.find())
 
 
 def _libraries(name: str, folders: Iterable[Path], oldest: tuple[int, ...]) -> Iterator[Path]:

@@ -27,7 +27,7 @@ from opc.dialects.kernel import (
     nonempty,
 )
 from opc.passes.analysis import costs
-from opc.runtime.targets import Target
+from opc.runtime.targets import Feature, Target
 from opc.runtime.types.dtypes import DType
 
 CHUNK = 2000
@@ -183,4 +183,4 @@ class NestAnalysis:
             is_vector = store.element.dtype.fits_lane and lanes * size >= 16
             return store.stride(axis) == size and is_vector and fills_lines
 
-        return "SSE2" in self.target.features and all(map(suits, stores))
+        return self.target.has(Feature.SSE2) and all(map(suits, stores))

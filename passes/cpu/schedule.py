@@ -23,24 +23,20 @@ from opc.dialects.kernel import (
     loops_around,
 )
 from opc.passes.analysis.loop_costs import CHUNK, chunks
-from opc.passes.base import FunctionPass
+from opc.passes.base import TargetPass
 from opc.passes.cpu.rows import RowPlan
 from opc.passes.cpu.tiles import TilePlan
-from opc.runtime import targets
 from opc.runtime.targets import Target
 
 
 @dataclass(frozen=True)
-class Schedule(FunctionPass):
+class Schedule(TargetPass):
     """Tiles, vectorises and parallelises each loop nest for a target."""
 
     name = "schedule"
-    stage = "kernel"
-
-    target: str = "cpu"
 
     def run(self, func: FuncOp) -> None:
-        target, facts, likely = targets.resolve(self.target), func.facts(), func.likely_values()
+        target, facts, likely = self.target, func.facts(), func.likely_values()
         for launch in launches(func):
             if launch.chunks is None:
                 _schedule(launch, target, facts, likely)

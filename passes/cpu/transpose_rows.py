@@ -12,9 +12,8 @@ from opc.dialects.expr import Expr
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import ForOp, IfOp, ScratchOp, StoreOp, TransposeOp, is_write
 from opc.dialects.signature import fresh_name
-from opc.passes.base import FunctionPass
+from opc.passes.base import TargetPass
 from opc.passes.cpu.short_rows import ShortRows, short_rows
-from opc.runtime import targets
 from opc.runtime.targets import Target
 
 _MOST_LANES = 16
@@ -22,16 +21,13 @@ _MOST_LANES = 16
 
 
 @dataclass(frozen=True)
-class TurnRows(FunctionPass):
+class TurnRows(TargetPass):
     """Transposes the short rows that a vector loop has in its lanes, before it and after it."""
 
     name = "turn-rows"
-    stage = "kernel"
-
-    target: str = "cpu"
 
     def run(self, func: FuncOp) -> None:
-        target = targets.resolve(self.target)
+        target = self.target
         for loop in [op for op in func.walk() if isinstance(op, ForOp)]:
             if loop.lanes and loop.lanes.data > 1 and len(loop.extents) == 1:
                 _Loop(loop, target, fresh_name("column", func.names())).turn_rows()

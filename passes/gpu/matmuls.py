@@ -34,7 +34,7 @@ from opc.dialects.kernel import (
 from opc.dialects.sources import FullOp
 from opc.passes.analysis.matmul_nests import Factor, Product, ProductNest, copies
 from opc.passes.gpu.plan import BLOCK, SHARED_BYTES, WIDEST, Plan, Variant, arithmetic
-from opc.runtime.targets import Target
+from opc.runtime.targets import Feature, Target
 from opc.runtime.types.dtypes import DType
 
 _SQUARE = 16
@@ -45,9 +45,6 @@ _SUM_BYTES = 256
 
 _SLICE_BYTES = 32
 """Of registers, for a thread's share of a slice of one factor."""
-
-_PROCESSORS = {"sm_80": 108, "sm_90": 132, "gfx90a": 104, "gfx942": 304, "32": 132, "64": 304}
-"""Of each architecture's usual GPU, or simulator's model. The tiles are dealt to them in rounds."""
 
 _SHORT_EPILOGUE = 8
 """With more arithmetic, a thread's rows share one copy of the code, which compiles far sooner."""
@@ -133,7 +130,7 @@ class ProductPlan(Plan):
         """A larger tile reads less for each multiplication, but may leave processors idle."""
         *batch, rows, columns = map(self.length, self.extents.values())
         each = sum(_width(product.dtype) for product in self.parts.products)
-        most, processors = _SUM_BYTES // each, _PROCESSORS.get(self.target.architecture, 128)
+        most, processors = _SUM_BYTES // each, self.target.cores
 
         def cost(shares: tuple[int, int]) -> int:
             down, across = shares
@@ -311,7 +308,7 @@ class _Tile:
         )
         body.append(self._each_sum([*operands, added, _store(sums, self._own, added.result)]))
         # Given more to reorder, AMD's compiler starts every load first, and runs out of registers.
-        most = 2 if "HIP" in self.plan.target.features else self.deep
+        most = 2 if self.plan.target.has(Feature.HIP) else self.deep
         unroll = min(depth.offset, most) if depth.is_constant else None
         return ForOp.make(body=body, over=((product.variable, depth),), unroll=unroll)
 

@@ -6,7 +6,7 @@ and 32-bit indices, all of which the host tests before the launch. The other ass
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from xdsl.ir import Operation
 
@@ -17,7 +17,7 @@ from opc.dialects.function import FuncOp
 from opc.dialects.kernel import IfOp, LaunchOp, ParallelOp, StoreOp, TestOp, accesses, launches
 from opc.dialects.signature import fresh_name
 from opc.passes.analysis.matmul_nests import has_products
-from opc.passes.base import FunctionPass
+from opc.passes.base import TargetPass
 from opc.passes.gpu.counts import CountPlan
 from opc.passes.gpu.matmuls import ProductPlan
 from opc.passes.gpu.plan import BLOCK, SHARED_BYTES, Plan, Variant
@@ -34,16 +34,15 @@ _MOST_BLOCKS = 1 << 18
 
 
 @dataclass(frozen=True)
-class ScheduleGpu(FunctionPass):
+class ScheduleGpu(TargetPass):
     """Deals each loop nest to a GPU's threads, warps and blocks."""
 
     name = "schedule-gpu"
-    stage = "kernel"
 
-    target: str = "hip"
+    target: Target = field(default_factory=lambda: targets.parse("hip"))
 
     def run(self, func: FuncOp) -> None:
-        target, facts, likely = targets.resolve(self.target), func.facts(), func.likely_values()
+        target, facts, likely = self.target, func.facts(), func.likely_values()
         if not target.is_gpu:
             raise DeviceError(f"{self.name} needs a GPU target, such as hip or cuda")
         for launch in launches(func):

@@ -11,9 +11,10 @@ from typing import Any
 from numpy.typing import NDArray
 
 from opc.runtime import tree
-from opc.runtime.calls.arguments import is_data, is_on_device
+from opc.runtime.calls.arguments import is_data
 from opc.runtime.errors import DTypeError
 from opc.runtime.tree import Path
+from opc.runtime.types.arrays import is_on_device
 
 _Kind = inspect.Parameter
 

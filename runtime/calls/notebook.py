@@ -16,7 +16,7 @@ def html(heading: str, interface: Interface) -> str:
     count = counted(len(interface.kernels), "kernel")
     rows = [_row("th", "Kernel", "Computes"), *map(_kernel, interface.kernels)]
     return (
-        f"<div><p><code>{escape(heading)}</code> for {escape(interface.target)}: {count}</p>"
+        f"<div><p><code>{escape(heading)}</code> for {escape(interface.target.name)}: {count}</p>"
         f"<table>{''.join(rows)}</table><details><summary>Source</summary>"
         f'<pre style="max-height: 40em; overflow: auto">{escape(interface.source)}</pre>'
         "</details></div>"

@@ -3,76 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path as FilePath
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from opc.runtime import _native, foreign, targets, tree
-from opc.runtime.calls.arguments import (
-    checked_array,
-    checked_shadow,
-    device_of,
-    identity,
-    is_array,
-    is_data,
-    is_on_device,
-    shadow,
-)
+from opc.runtime.calls.arguments import identity, is_data
 from opc.runtime.calls.convention import Call, Convention, Slot
+from opc.runtime.calls.placement import device_of
+from opc.runtime.compiled import compiler
 from opc.runtime.compiled.external_kernels import whole_kernels
-from opc.runtime.compiled.interface import Check, Compiled, Interface, Kernel, Port, packed
+from opc.runtime.compiled.interface import (
+    About,
+    Check,
+    Compiled,
+    Graph,
+    Interface,
+    Kernel,
+    Port,
+    packed,
+)
 from opc.runtime.compiled.panels import constants_of
 from opc.runtime.errors import DeviceError, DTypeError, LimitError, ShapeError
 from opc.runtime.system import threads
 from opc.runtime.tree import Path
 from opc.runtime.types import dtypes
+from opc.runtime.types.arrays import checked_array, checked_shadow, is_array, is_on_device, shadow
 
 if TYPE_CHECKING:
-    from opc.runtime.gpu.arrays import DeviceArray
     from opc.runtime.gpu.executable import GpuExecutable
-    from opc.runtime.observe.numerics import Origins
 
     Executable = _native.Executable | GpuExecutable
-
-
-@dataclass(frozen=True)
-class Graph:
-    """A program at stage `graph`, from which every other stage can be made again."""
-
-    text: str
-    """Without the constants' data."""
-    constants: Mapping[str, NDArray[Any]]
-    target: str
-
-
-@dataclass(frozen=True, eq=False)
-class About:
-    """What an executable was made from, for those who observe it."""
-
-    interface: Interface
-    graph: Graph
-
-
-class Compiler(Protocol):
-    """What a Program asks of the compiler, which the runtime does not import."""
-
-    def ir(self, graph: Graph, stage: str) -> str: ...
-
-    def explain(self, graph: Graph) -> str: ...
-
-    def compile_source(self, interface: Interface) -> Compiled: ...
-
-    def rebuild(self, graph: Graph, convention: Convention) -> Program: ...
-
-    def assign(self, destination: DeviceArray, source: DeviceArray) -> None: ...
-
-    def reduce(self, pickled: Program) -> tuple[Any, ...]: ...
-
-    def origins(self, about: About, inputs: Sequence[Any]) -> Origins: ...
 
 
 class Route(NamedTuple):
@@ -134,9 +97,6 @@ class Program(_native.Dispatcher):
     `opc.compile` makes one, and a jitted function keeps its own in `.programs`.
     """
 
-    _compiler: ClassVar[Callable[[], Compiler]]
-    """Installed by `opc/__init__.py`."""
-
     def __init__(
         self,
         interface: Interface,
@@ -168,11 +128,11 @@ class Program(_native.Dispatcher):
 
     def ir(self, stage: str = "graph") -> str:
         """The IR at stage `graph`, `fused` or `kernel`."""
-        return Program._compiler().ir(self._graph, stage)
+        return compiler.load().ir(self._graph, stage)
 
     def explain(self) -> str:
         """What each kernel does and why it is separate, the bytes it moves, and the workspace."""
-        return Program._compiler().explain(self._graph)
+        return compiler.load().explain(self._graph)
 
     def workspace_size(self, *args: Any, **kwargs: Any) -> int:
         """The bytes of temporary memory that a call with these arguments uses."""
@@ -181,11 +141,14 @@ class Program(_native.Dispatcher):
     def save(self, path: str | PathLike[str]) -> None:
         """Writes one file, which `opc.load` can run with no compiler."""
         from opc.runtime import saved
+        from opc.runtime.calls import convention_json
 
-        saved.save(self, path)
+        convention = convention_json.to_json(self._convention)
+        compiled = self._compiled or compiler.load().compile_source(self._interface)
+        saved.write(FilePath(path), saved.Contents(self._graph, convention, compiled))
 
     def __repr__(self) -> str:
-        return f"<opc.Program {self._describe()} for {self._interface.target}>"
+        return f"<opc.Program {self._describe()} for {self._interface.target.name}>"
 
     def _repr_html_(self) -> str:
         from opc.runtime.calls import notebook
@@ -193,7 +156,7 @@ class Program(_native.Dispatcher):
         return notebook.html(self._describe(), self._interface)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Program._compiler().reduce(self)
+        return compiler.load().reduce(self)
 
     def __deepcopy__(self, _: object = None) -> Program:
         return self
@@ -294,13 +257,13 @@ class Program(_native.Dispatcher):
 
     def _loaded(self) -> Executable:
         if self._executable is None:
-            if targets.resolve(self._interface.target).is_gpu:
-                from opc.runtime.gpu.devices import devices
+            if self._interface.target.is_gpu:
+                from opc.runtime.gpu import devices
 
-                devices(self._interface.target)  # It says what is missing.
+                devices.running(self._interface.target)  # It says what is missing.
             raise DeviceError(
-                f"{self._interface.name} was compiled for {self._interface.target}, which this "
-                f"machine ({targets.host().name}) cannot run; use target='cpu'"
+                f"{self._interface.name} was compiled for {self._interface.target.name}, which "
+                f"this machine ({targets.host().name}) cannot run; use target='cpu'"
             )
         return self._executable
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from opc.runtime import _native, targets
+from opc.runtime import _native
 from opc.runtime.compiled.interface import Interface, Step
 from opc.runtime.errors import DeviceError, DTypeError
 from opc.runtime.types import dtypes, plugins, registry
@@ -99,5 +99,4 @@ class WholeKernel:
 
 
 def whole_kernels(interface: Interface) -> list[WholeKernel]:
-    device = targets.resolve(interface.target).device
-    return [WholeKernel.of(step, device) for step in interface.steps]
+    return [WholeKernel.of(step, interface.target.device) for step in interface.steps]

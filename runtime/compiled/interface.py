@@ -4,8 +4,18 @@ from __future__ import annotations
 
 import json
 import struct
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+from numpy.typing import NDArray
+
+from opc.runtime import targets
+from opc.runtime.targets import Target
+
+ABI = "11d7d3af2701cb08"
+"""Names what compiled code and the runtime expect of each other: `native/abi.h`, and the fields
+below. A saved program's code is used only if it has the same, so a mere renaming keeps it."""
 
 Formula = tuple[int, ...]
 """A size in terms of a call's inputs, in postfix: a code and an operand for each step.
@@ -104,7 +114,7 @@ class Panels:
 @dataclass(frozen=True)
 class Interface:
     name: str
-    target: str
+    target: Target
     inputs: tuple[Port, ...]
     results: tuple[Port, ...]
     updates: tuple[Port, ...]
@@ -137,7 +147,8 @@ class Interface:
         return "runtime->device_fault" in self.host_source
 
     def to_json(self) -> str:
-        return json.dumps({k: v for k, v in vars(self).items() if k != "parts"}, default=vars)
+        stored = {key: value for key, value in vars(self).items() if key != "parts"}
+        return json.dumps(stored | {"target": self.target.name}, default=vars)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Interface:
@@ -155,6 +166,8 @@ class Interface:
                 "need": Check,
             }
             kind = next(marks[key] for key in marks if key in record)
+            if kind is cls:
+                record["target"] = targets.parse(str(record["target"]))
             return kind(**{key: tupled(value) for key, value in record.items()})
 
         interface = json.loads(text, object_hook=frozen)
@@ -170,3 +183,21 @@ class Compiled(NamedTuple):
     code: bytes
     """For a GPU, what its driver loads."""
     interface: Interface
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A program at stage `graph`, from which every other stage can be made again."""
+
+    text: str
+    """Without the constants' data."""
+    constants: Mapping[str, NDArray[Any]]
+    target: Target
+
+
+@dataclass(frozen=True, eq=False)
+class About:
+    """What an executable was made from, for those who observe it."""
+
+    interface: Interface
+    graph: Graph

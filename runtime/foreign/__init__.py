@@ -11,9 +11,9 @@ from contextlib import ExitStack
 from typing import Any
 
 from opc.runtime import _native, tree
-from opc.runtime.calls.arguments import is_array, is_on_device
 from opc.runtime.foreign.library import ANY, Library
 from opc.runtime.tree import Path
+from opc.runtime.types.arrays import is_array, is_on_device
 
 is_foreign = _native.is_foreign
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import jax
 
-from opc.runtime.calls.arguments import is_on_device, shadow
 from opc.runtime.errors import TraceError
 from opc.runtime.foreign.library import Library, Name
+from opc.runtime.types.arrays import is_on_device, shadow
 
 
 class Jax(Library):

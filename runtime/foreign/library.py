@@ -17,8 +17,6 @@ T = TypeVar("T")
 Name = Callable[[], str]
 """What to call an array in a message. Finding that out can wait for an error."""
 
-CPU = 1, 0
-"""As DLPack numbers devices."""
 ON_HOST = 1, 3, 11
 """The kinds of device that are the CPU's memory, pinned or not."""
 
@@ -42,11 +40,11 @@ class Library:
             return np.asarray(memoryview(value))
         if (place := value.__dlpack_device__())[0] in ON_HOST:
             return _native.from_capsule(_capsule(value), np.ndarray, False)
-        from opc.runtime.gpu import exchange
+        from opc.runtime.gpu import borrowing, lending
 
-        device = exchange.device_at(place, name())
-        capsule = _capsule(value, stream=exchange.stream_number(device))
-        return exchange.borrow(capsule, device)
+        device = lending.device_at(place, name())
+        capsule = _capsule(value, stream=lending.stream_number(device))
+        return borrowing.borrow(capsule, device)
 
     def give(self, array: Any) -> Any:
         """A result, as one of the library's arrays."""

@@ -13,9 +13,9 @@ from torch.autograd import forward_ad
 from torch.utils.dlpack import from_dlpack, to_dlpack  # type: ignore[attr-defined]
 
 from opc.runtime import _native
-from opc.runtime.calls.arguments import is_on_device
 from opc.runtime.errors import DeviceError, DTypeError
-from opc.runtime.foreign.library import CPU, Library, Name, T
+from opc.runtime.foreign.library import Library, Name, T
+from opc.runtime.types.arrays import DLPACK_CPU, is_on_device
 
 if TYPE_CHECKING:
     from opc.runtime.gpu.devices import Device, Stream
@@ -28,18 +28,18 @@ class Torch(Library):
         capsule = to_dlpack(value.detach() if value.requires_grad else value)
         if value.is_cpu:
             return _native.from_capsule(capsule, np.ndarray, True)
-        from opc.runtime.gpu import exchange
+        from opc.runtime.gpu import borrowing
 
-        return exchange.borrow(capsule, _device(value.get_device()), is_in_order=True)
+        return borrowing.borrow(capsule, _device(value.get_device()), is_in_order=True)
 
     def give(self, array: Any) -> Any:
         if array.dtype.names:
             return array
         if not is_on_device(array):
-            return from_dlpack(_native.to_capsule(array, array, CPU, False))
-        from opc.runtime.gpu import exchange
+            return from_dlpack(_native.to_capsule(array, array, DLPACK_CPU, False))
+        from opc.runtime.gpu import lending
 
-        return from_dlpack(exchange.lend(array, array.device._queue(), is_versioned=False))
+        return from_dlpack(lending.lend(array, array.device._queue(), is_versioned=False))
 
     def streams_of(self, values: list[torch.Tensor]) -> list[Stream]:
         indices = {value.get_device() for value in values if value.is_cuda}
@@ -104,9 +104,9 @@ def _device(index: int) -> Device:
 
 @functools.cache
 def _stream(index: int, handle: int) -> Stream:
-    from opc.runtime.gpu import exchange
+    from opc.runtime.gpu import borrowing
 
-    return exchange.lasting_stream(_device(index), handle)
+    return borrowing.lasting_stream(_device(index), handle)
 
 
 @functools.cache

@@ -10,15 +10,15 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from opc.runtime import _native, foreign
-from opc.runtime.calls.arguments import checked_array, from_lists
-from opc.runtime.calls.program import Program
+from opc.runtime import _native
+from opc.runtime.compiled import compiler
 from opc.runtime.errors import BoundsError, DeviceError, DTypeError, ShapeError
-from opc.runtime.gpu import faults, layouts
-from opc.runtime.gpu.devices import Device, find
-from opc.runtime.gpu.layouts import Strides, host_twin
+from opc.runtime.gpu import faults, layouts, lending
+from opc.runtime.gpu.devices import Device
+from opc.runtime.gpu.layouts import Strides
 from opc.runtime.gpu.memory import Buffer
 from opc.runtime.gpu.queues import Queue
+from opc.runtime.types.arrays import host_twin, span
 
 _STAGED_BYTES = 64 << 10
 """A driver takes this much pageable memory at once, without waiting for the stream."""
@@ -72,6 +72,9 @@ class DeviceArray(_native.DeviceArray):
         faults.synchronize(self.device._queue())
         return array if array.flags.forc else array.copy("K")
 
+    def _download(self) -> NDArray[Any]:
+        return download(self)
+
     def copy(self) -> DeviceArray:
         """A copy on the same device, in C order."""
         assign(result := empty(self.device, self.dtype, self.shape, name="copy"), self)
@@ -103,20 +106,14 @@ class DeviceArray(_native.DeviceArray):
         copy: bool | None = None,
     ) -> Any:
         """Shares its memory, and makes `stream` wait for opc's work with it."""
-        from opc.runtime.gpu import exchange
-
-        return exchange.to_dlpack(self, stream, max_version, dl_device, copy)
+        return lending.to_dlpack(self, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        from opc.runtime.gpu import exchange
-
-        return exchange.place_of(self.device)
+        return lending.place_of(self.device)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        from opc.runtime.gpu import exchange
-
-        return exchange.cuda_array_interface(self)
+        return lending.cuda_array_interface(self)
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise DeviceError(
@@ -150,26 +147,6 @@ def _basic(item: Any) -> Any:
     )
 
 
-def to_device(x: Any, target: str | Device, index: int = 0) -> DeviceArray:
-    """A copy of `x` on a device, made on the current stream; or `x` itself if it is there already.
-
-    `target` is "hip", "cuda", "gpu-sim:32" or "gpu-sim:64", or one of `opc.devices()`.
-    """
-    device, what = find(target, index), "the array for to_device"
-    if foreign.is_foreign(x):
-        with foreign.Loans([x]) as loans:
-            view = loans.borrow(x, lambda _: what)
-            moved = to_device(view, device)
-            return moved.copy() if moved is view else moved
-    if isinstance(x, DeviceArray):
-        if x.device is device:
-            return x
-        x = x.numpy()
-    array = checked_array(from_lists(x, what) if isinstance(x, list | tuple) else x, what)
-    array = array if array.flags.forc else array.copy("K")
-    return upload(array, device, None if array.flags.c_contiguous else array.strides, "to_device")
-
-
 def empty(
     device: Device,
     dtype: np.dtype[Any],
@@ -194,7 +171,7 @@ def allocate(
     """As `empty`, for a caller that is inside `with context:`."""
     low, size = 0, math.prod(shape) * dtype.itemsize
     if strides:
-        low, size = layouts.span(shape, strides, dtype.itemsize)
+        low, size = span(shape, strides, dtype.itemsize)
     buffer = device._allocator.take(size, queue, name)
     shadow = _native.array_at(_Shadow, dtype, shape, strides, buffer.block.address - low)
     return DeviceArray(shadow, device, buffer)
@@ -249,7 +226,7 @@ def assign(destination: DeviceArray, source: DeviceArray) -> None:
         return
     is_dense = size == source._shadow.nbytes
     if not is_dense or layouts.own(destination._shadow) != layouts.own(source._shadow):
-        Program._compiler().assign(destination, source)
+        compiler.load().assign(destination, source)
         return
     reads, writes = [source._buffer.block], [destination._buffer.block]
     with source.device._context:
@@ -264,5 +241,5 @@ def _address(array: NDArray[Any]) -> int:
 
 def _span(array: DeviceArray) -> tuple[int, int]:
     """Its lowest address, and the bytes from there to its end."""
-    low, size = layouts.span(array.shape, array.strides, array.dtype.itemsize)
+    low, size = span(array.shape, array.strides, array.dtype.itemsize)
     return _address(array._shadow) + low, size

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 from opc.runtime import targets
@@ -13,6 +14,7 @@ from opc.runtime.gpu.context import Context
 from opc.runtime.gpu.memory import Allocator
 from opc.runtime.gpu.queues import Queue
 from opc.runtime.gpu.timing import Clock
+from opc.runtime.targets import Target
 
 if TYPE_CHECKING:
     from opc.runtime.gpu.arrays import DeviceArray
@@ -50,8 +52,15 @@ class Device:
     def __str__(self) -> str:
         return f"{self.target} #{self.index}"
 
-    def _runs(self, target: str) -> bool:
-        return target in (self.target, self._context.driver.platform)
+    @cached_property
+    def _target(self) -> Target:
+        """A GPU that opc cannot compile for is still listed."""
+        return targets.parse(self.target)
+
+    def _runs(self, target: Target) -> bool:
+        if target.is_local:
+            return target.device == self._context.driver.platform
+        return target.name == self.target
 
     def _queue(self) -> Queue:
         for stream in reversed(_entered.streams):
@@ -122,27 +131,42 @@ def devices(target: str | None = None) -> list[Device]:
     none.
     """
     if target is None:
-        return [device for vendor in VENDORS for device in _if_any(vendor)]
-    resolved = targets.resolve(target)
-    if not resolved.is_gpu:
-        raise DeviceError(f"{target} is not a GPU; choose hip, cuda, gpu-sim:32 or gpu-sim:64")
-    platform = resolved.platform if resolved.platform in VENDORS else target
-    with _lock:
-        if platform not in _found:
-            loaded = driver.load(platform)
-            _found[platform] = [Device(loaded, k) for k in range(loaded.get("count"))]
-    if matching := [device for device in _found[platform] if device._runs(target)]:
+        return [device for vendor in VENDORS for device in if_any(targets.parse(vendor))]
+    return running(targets.parse(target))
+
+
+def running(target: Target) -> list[Device]:
+    """At least one, or else an error that says why there is none."""
+    present = _of_kind(target)
+    if matching := [device for device in present if device._runs(target)]:
         return matching
-    others = ", ".join(map(str, _found[platform]))
-    remedy = f"there is {others}, so use target={platform!r}" if others else "none is visible"
+    others = ", ".join(map(str, present))
+    remedy = f"there is {others}, so use target={target.device!r}" if others else "none is visible"
     raise DeviceError(f"no device runs {target}; {remedy}")
+
+
+def if_any(kind: Target) -> list[Device]:
+    """Those of that target's driver, whatever their architecture. No driver is no error."""
+    try:
+        return _of_kind(kind)
+    except DeviceError:
+        return []
+
+
+def _of_kind(kind: Target) -> list[Device]:
+    if not kind.is_gpu:
+        raise DeviceError(f"{kind} is not a GPU; choose hip, cuda, gpu-sim:32 or gpu-sim:64")
+    with _lock:
+        if kind.device not in _found:
+            loaded = driver.load(kind)
+            _found[kind.device] = [Device(loaded, k) for k in range(loaded.get("count"))]
+    return _found[kind.device]
 
 
 def find(target: str | Device, index: int = 0) -> Device:
     if isinstance(target, Device):
         return target
-    targets.resolve(target)  # None would mean every vendor.
-    present = devices(target)
+    present = running(targets.parse(target))
     for device in present:
         if device.index == index:
             return device
@@ -150,19 +174,12 @@ def find(target: str | Device, index: int = 0) -> Device:
     raise DeviceError(f"{target} has no device with index {index!r}; it has {choices}")
 
 
-def for_host_arrays(target: str) -> Device:
+def for_host_arrays(target: Target) -> Device:
     """That of the current stream, if it runs the target, or else the first that does."""
     for stream in reversed(_entered.streams):
         if stream.device._runs(target):
             return stream.device
-    return devices(target)[0]
-
-
-def _if_any(vendor: str) -> list[Device]:
-    try:
-        return devices(vendor)
-    except DeviceError:
-        return []
+    return running(target)[0]
 
 
 def first_vendor() -> str:

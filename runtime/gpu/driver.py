@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 from opc.runtime.errors import DeviceError
 from opc.runtime.gpu import entry_points
+from opc.runtime.targets import Feature, Target
 
 FILES = {"hip": [f"libamdhip64.so.{version}" for version in (7, 6, 5)], "cuda": ["libcuda.so.1"]}
 
@@ -138,16 +139,15 @@ def rocm_folder() -> str:
     return os.environ.get("ROCM_PATH") or "/opt/rocm"
 
 
-def load(platform: str) -> Driver:
-    """`platform` is `hip`, `cuda`, `gpu-sim:32` or `gpu-sim:64`."""
-    if platform == "hip":
-        names = FILES[platform]
-        paths = [os.path.join(rocm_folder(), "lib", name) for name in names]
-        return Hip(platform, _open(platform, names, paths, "install ROCm, or set ROCM_PATH to it"))
-    if platform == "cuda":
-        return Cuda(platform, _open(platform, FILES[platform], [], "install NVIDIA's driver"))
-    library = _open(platform, [], [simulator_path()], "install opc again")
-    return (Hip if platform == "gpu-sim:64" else Cuda)(platform, library)
+def load(target: Target) -> Driver:
+    kind, platform = Hip if target.has(Feature.HIP) else Cuda, target.device
+    if target.has(Feature.SIMULATED):
+        return kind(platform, _open(platform, [], [simulator_path()], "install opc again"))
+    names = FILES[platform]
+    if target.has(Feature.CUDA):
+        return kind(platform, _open(platform, names, [], "install NVIDIA's driver"))
+    paths = [os.path.join(rocm_folder(), "lib", name) for name in names]
+    return kind(platform, _open(platform, names, paths, "install ROCm, or set ROCM_PATH to it"))
 
 
 def _open(platform: str, names: Sequence[str], paths: Sequence[str], remedy: str) -> ctypes.CDLL:

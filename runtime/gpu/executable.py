@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opc.runtime import _native
-from opc.runtime.calls.arguments import shadow
 from opc.runtime.compiled.external_kernels import whole_kernels
 from opc.runtime.compiled.interface import Interface, Port
 from opc.runtime.errors import ShapeError
@@ -27,6 +26,7 @@ from opc.runtime.observe import calls, memory
 from opc.runtime.observe.calls import Call
 from opc.runtime.observe.events import Event
 from opc.runtime.types import dtypes
+from opc.runtime.types.arrays import shadow
 
 Values = Sequence[Any]
 

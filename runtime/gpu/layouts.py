@@ -1,24 +1,15 @@
-"""Strides: those that a host array gets on a device, and the memory that they cover."""
+"""The strides that a host array gets on a device."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from opc.runtime import _native
+from opc.runtime.types.arrays import span
 
 Strides = tuple[int, ...]
-
-
-def span(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> tuple[int, int]:
-    """The offset of an array's lowest byte from its first element, and the bytes from there on."""
-    if 0 in shape:
-        return 0, 0
-    reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
-    return sum(min(reach, 0) for reach in reaches), sum(map(abs, reaches)) + itemsize
 
 
 def own(array: NDArray[Any]) -> Strides | None:
@@ -51,11 +42,3 @@ def smallest(array: NDArray[Any]) -> Strides | None:
 def closest(array: NDArray[Any]) -> Strides | None:
     """For a program that depends on there being gaps, as one that reshapes a view may."""
     return None if array.flags.c_contiguous else own(array) or packed(array, gap=1)
-
-
-def host_twin(array: NDArray[Any]) -> NDArray[Any]:
-    """A new array with the same strides."""
-    if array.flags.c_contiguous:
-        return np.empty(array.shape, array.dtype)
-    low, size = span(array.shape, array.strides, array.dtype.itemsize)
-    return np.ndarray(array.shape, array.dtype, np.empty(size, np.uint8), -low, array.strides)

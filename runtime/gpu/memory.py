@@ -22,6 +22,13 @@ class Block(Resource):
         self.address, self.size = address, size
 
 
+class Borrowed(Block):
+    """Another library's memory."""
+
+    __slots__ = ("lender",)
+    lender: object
+
+
 class Buffer:
     """Has a block for as long as it lives, and then gives it back."""
 

@@ -1,4 +1,4 @@
-/* The processor's instruction set and caches. */
+/* The processor's features and caches. */
 #include "extension.h"
 
 #include <unistd.h>
@@ -12,6 +12,5 @@ PyObject *describe_cpu(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
     l2 = sysconf(_SC_LEVEL2_CACHE_SIZE);
     l3 = sysconf(_SC_LEVEL3_CACHE_SIZE);
 #endif
-    return Py_BuildValue("slll", opc_instruction_set(), Py_MAX(l1, 0), Py_MAX(l2, 0),
-                         Py_MAX(l3, 0));
+    return Py_BuildValue("Illl", opc_cpu_features(), Py_MAX(l1, 0), Py_MAX(l2, 0), Py_MAX(l3, 0));
 }

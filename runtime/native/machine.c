@@ -13,20 +13,23 @@
 
 enum { LONGEST_PATH = 4096 };
 
-/* Feature flags decide, never the processor's name. */
-const char *opc_instruction_set(void) {
+unsigned opc_cpu_features(void) {
 #if defined(__x86_64__)
 #define HAS __builtin_cpu_supports
     __builtin_cpu_init(); /* The caller may be a constructor. */
-    if (!HAS("sse4.2")) return "x86-64";
+    unsigned features = OPC_CPU_SSE2;
+    if (HAS("sse4.2")) features |= OPC_CPU_SSE4;
     /* Not every compiler can ask for F16C, which came before AVX2 on every processor. */
-    if (!HAS("avx2") || !HAS("fma") || !HAS("bmi2")) return "x86-64-v2";
-    bool v4 = HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl");
-    return v4 ? "x86-64-v4" : "x86-64-v3";
+    if (HAS("avx2") && HAS("bmi2")) features |= OPC_CPU_AVX2;
+    if (HAS("fma")) features |= OPC_CPU_FMA;
+    if (HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl")) {
+        features |= OPC_CPU_AVX512;
+    }
+    return features;
 #elif defined(__aarch64__)
-    return "aarch64";
+    return OPC_CPU_NEON | OPC_CPU_FMA;
 #else
-    return "generic";
+    return 0;
 #endif
 }
 

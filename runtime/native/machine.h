@@ -2,8 +2,14 @@
 #ifndef OPC_MACHINE_H
 #define OPC_MACHINE_H
 
-/* The widest that the processor has, as a target's name spells it after `cpu:`. */
-const char *opc_instruction_set(void);
+/* Each is X(name, bit), as `Feature` in targets.py has them. */
+#define OPC_CPU_FEATURES(X) X(SSE2, 0) X(SSE4, 1) X(AVX2, 2) X(FMA, 3) X(AVX512, 4) X(NEON, 5)
+
+#define OPC_CPU_FEATURE(name, bit) OPC_CPU_##name = 1 << bit,
+enum { OPC_CPU_FEATURES(OPC_CPU_FEATURE) };
+
+/* Those that this processor has. */
+unsigned opc_cpu_features(void);
 
 /* The cores that this process may run on. */
 int opc_allowed_cores(void);

@@ -14,14 +14,15 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from opc.runtime import _native
-from opc.runtime.calls.arguments import is_array, is_on_device, shadow
 from opc.runtime.compiled.interface import Formula, Kernel, Operand, packed
 from opc.runtime.compiled.panels import constants_of
 from opc.runtime.observe.events import HOST, Event
 from opc.runtime.types import dtypes
+from opc.runtime.types.arrays import is_array, is_on_device, shadow
 
 if TYPE_CHECKING:
-    from opc.runtime.calls.program import About, Executable
+    from opc.runtime.calls.program import Executable
+    from opc.runtime.compiled.interface import About
 
 
 class Tool:

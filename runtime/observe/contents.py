@@ -8,17 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from opc.runtime.calls.arguments import is_array, is_on_device, shadow
-from opc.runtime.gpu.layouts import host_twin
+from opc.runtime.types.arrays import host_twin, is_array, is_on_device, shadow
 
 
 def on_host(array: Any) -> Any:
     """Unlike `.numpy()`, it keeps the strides, and leaves a bad index for the user to find."""
-    if not is_on_device(array):
-        return array
-    from opc.runtime.gpu.arrays import download
-
-    return download(array)
+    return array._download() if is_on_device(array) else array
 
 
 def snapshot(array: Any) -> Any:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from opc.runtime import _native
+from opc.runtime.system import forks
 
 HOST = "cpu"
 
@@ -75,6 +76,13 @@ def user_lines() -> tuple[str, ...]:
 
 @contextmanager
 def compiling(name: str, reason: Callable[[], str]) -> Iterator[None]:
+    """Goes around each compilation of a Program, from its trace on."""
+    with forks.compiling(), _recorded(name, reason):
+        yield
+
+
+@contextmanager
+def _recorded(name: str, reason: Callable[[], str]) -> Iterator[None]:
     if not _native.is_recording():
         yield
         return

@@ -11,16 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opc.runtime import _native
-from opc.runtime.calls.arguments import is_array
-from opc.runtime.calls.program import Program
+from opc.runtime.compiled import compiler
 from opc.runtime.compiled.interface import Operand
 from opc.runtime.errors import BoundsError, NumericsError
 from opc.runtime.observe import contents
 from opc.runtime.observe.calls import Call, Launch, Tool
+from opc.runtime.types.arrays import is_array
 
 
 @dataclass(frozen=True)
-class Origin:
+class Cause:
     """Where one element of a buffer stopped being finite."""
 
     index: tuple[int, ...]
@@ -29,10 +29,10 @@ class Origin:
     detail: str
 
 
-class Origins(Protocol):
+class Blame(Protocol):
     """What the compiler finds by evaluating a call one operation at a time."""
 
-    def find(self, buffer: str, suspects: NDArray[np.bool_], *, masks: bool) -> Origin | None:
+    def find(self, buffer: str, suspects: NDArray[np.bool_], *, masks: bool) -> Cause | None:
         """Of the earliest that an operation made; or with `masks`, that the program spells out."""
 
     def explained(self, buffer: str) -> NDArray[np.bool_]:
@@ -43,7 +43,7 @@ class Origins(Protocol):
 class _Evidence:
     overwritten: dict[int, Any] | None = None
     """The first contents of those inputs."""
-    origins: Origins | None = None
+    blame: Blame | None = None
 
 
 class _Check(Tool):
@@ -83,33 +83,33 @@ def _examine(launch: Launch, operand: Operand, evidence: _Evidence) -> None:
     written = contents.on_host(launch.arguments[operand.name])
     if not (suspects := contents.not_finite(written)).any():
         return
-    if evidence.origins is None:
+    if evidence.blame is None:
         inputs = [
             overwritten[k] if k in overwritten else contents.on_host(x)
             for k, x in enumerate(call.inputs)
         ]
         try:
-            evidence.origins = Program._compiler().origins(call.about, inputs)
+            evidence.blame = compiler.load().blame(call.about, inputs)
         except BoundsError:
             return  # The call is about to report it, and what it has written means nothing.
 
     # A mask that waits in a temporary has yet to be used or discarded.
-    origin = evidence.origins.find(operand.name, suspects, masks=operand.position is not None)
-    if origin is None:
+    cause = evidence.blame.find(operand.name, suspects, masks=operand.position is not None)
+    if cause is None:
         # The kernel sums in another order, and may overflow where the evaluation did not.
-        suspects &= ~evidence.origins.explained(operand.name)
+        suspects &= ~evidence.blame.explained(operand.name)
         if not suspects.any() or not _has_finite_inputs(launch, overwritten):
             return
         index = tuple(map(int, np.argwhere(suspects)[0]))
-        origin = Origin(index, "", operand.line, "a partial result overflowed")
-    line = origin.line or _native.user_line()
-    element = operand.name + (str(list(origin.index)) if origin.index else "")
+        cause = Cause(index, "", operand.line, "a partial result overflowed")
+    line = cause.line or _native.user_line()
+    element = operand.name + (str(list(cause.index)) if cause.index else "")
     raise NumericsError(
-        f"the kernel {launch.name} wrote {written[origin.index]} to {element}: {origin.detail}\n"
+        f"the kernel {launch.name} wrote {written[cause.index]} to {element}: {cause.detail}\n"
         f"  at {line}\n"
         "Clip or rescale the operands there, or discard the value with opc.where",
         launch.name,
-        origin.operation,
+        cause.operation,
         line,
     )
 

@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from opc.runtime import _native
-from opc.runtime.calls.arguments import is_on_device
 from opc.runtime.compiled.interface import Kernel
 from opc.runtime.errors import DTypeError, Error
 from opc.runtime.observe import contents
 from opc.runtime.observe.calls import Call, Launch, Tool, in_tool
+from opc.runtime.types.arrays import is_on_device
 
 _turn = threading.RLock()
 """Threads take turns to call, so that one's kernel is not blamed for what another's wrote."""

@@ -11,7 +11,7 @@ _PATIENT = 200_000
 
 
 @contextmanager
-def seldom() -> Iterator[None]:
+def less_often() -> Iterator[None]:
     """It never turns the collector off, so neither another thread nor a fork can be left so."""
     usual = gc.get_threshold()
     if not 0 < usual[0] < _PATIENT:

@@ -7,27 +7,49 @@ from __future__ import annotations
 
 import importlib
 import os
-import sys
 import threading
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from opc.runtime.errors import Error
 
 
 class Lock:
-    """A reentrant lock. In a child, what a lost thread had begun under it is undone."""
+    """A reentrant lock, which a child finds free if a thread that it has lost was holding it."""
 
     def __init__(self) -> None:
-        self._lock, self._holder = threading.RLock(), 0
+        self._lock = threading.RLock()
         _locks.add(self)
 
     def __enter__(self) -> None:
         self._lock.acquire()
-        self._holder = threading.get_ident()
 
     def __exit__(self, *_: object) -> None:
         self._lock.release()
 
 
 _locks: weakref.WeakSet[Lock] = weakref.WeakSet()
+_compiling: list[int] = []
+"""The threads that are inside `compiling`, once for each time."""
+_half_imported: list[str] = []
+"""The modules that a lost thread was importing for opc. Python would wait for them for ever."""
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Goes around all work that may import a part of the compiler."""
+    if _half_imported:
+        raise Error(
+            f"this process was forked while another thread was importing {_half_imported[0]} for "
+            "opc, so it cannot compile; fork before or after opc's first call, or use "
+            "multiprocessing's 'spawn' or 'forkserver' method"
+        )
+    _compiling.append(thread := threading.get_ident())
+    try:
+        yield
+    finally:
+        _compiling.remove(thread)
 
 
 def _recover() -> None:
@@ -36,18 +58,20 @@ def _recover() -> None:
             lock._lock.release()
         else:
             lock._lock = threading.RLock()
-            _abandon_imports(lock._holder)
+    survivor = threading.get_ident()
+    _half_imported.extend(
+        name
+        for name, thread in _imports_in_progress()
+        if thread != survivor and (thread in _compiling or name.partition(".")[0] == "opc")
+    )
+    _compiling[:] = [thread for thread in _compiling if thread == survivor]
 
 
-def _abandon_imports(thread: int) -> None:
-    """The compiler is imported as it is needed, and Python would wait for ever for a half of it."""
-    importing = getattr(importlib._bootstrap, "_module_locks", {})
-    for name, reference in list(importing.items()):
-        if getattr(reference(), "owner", None) == thread:
-            del importing[name]
-            if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
-                for part in [each for each in sys.modules if f"{each}.".startswith(f"{name}.")]:
-                    del sys.modules[part]
+def _imports_in_progress() -> Iterator[tuple[str, int]]:
+    """Each module, with its thread. Python has no public way to ask, so this reads its locks."""
+    for name, reference in list(getattr(importlib._bootstrap, "_module_locks", {}).items()):
+        if thread := getattr(reference(), "owner", None):
+            yield name, thread
 
 
 os.register_at_fork(after_in_child=_recover)

@@ -9,11 +9,12 @@ from types import ModuleType
 from typing import TypeVar
 
 from opc.runtime.errors import Error
+from opc.runtime.system import forks
 
 T = TypeVar("T")
 
 _here = threading.local()
-_calling = threading.RLock()
+_calling = forks.Lock()
 _called: set[str] = set()
 _problems: list[str] | None = None
 """None until they have been loaded."""

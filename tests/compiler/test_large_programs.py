@@ -90,7 +90,7 @@ def short_parts(monkeypatch):
 
 
 def test_a_long_source_compiles_in_parts_and_also_by_itself(short_parts):
-    interface = driver.generate(to_graph(several, ["f32[n]"], {}).module, "cpu")
+    interface = driver.generate(to_graph(several, ["f32[n]"], {}).module, targets.host())
     assert len(interface.parts) == 4
     assert sum("opc_floor" in part for part in interface.parts) == 1
     assert Toolchain.find().build(interface.source, targets.host()).startswith(b"\x7fELF")

@@ -13,7 +13,7 @@ from benchmarks.scaling import GRAPHS
 from opc.compiler import driver
 from opc.compiler.api.compile import to_graph
 from opc.compiler.cli import main
-from opc.runtime import limits
+from opc.runtime import limits, targets
 from support import assert_like_numpy, assert_same, normal, python
 
 # Each is an expression, and some words of its error.
@@ -132,8 +132,8 @@ def calls_to_compile(function, specs):
     """Unlike time, this is the same on every run."""
     with cProfile.Profile() as profile:
         traced = to_graph(function, specs, {})
-        driver.graph_of(traced, "cpu")
-        driver.generate(traced.module, "cpu")
+        driver.graph_of(traced, targets.host())
+        driver.generate(traced.module, targets.host())
     return sum(entry.callcount for entry in profile.getstats())
 
 

@@ -177,7 +177,7 @@ class _Batch:
         warnings = " -Wall -Wextra -Werror" + " -Wno-unused" * has_dead_code
         warnings *= self.target.startswith("cpu")
         with mock.patch.dict(os.environ, CC=(clang if with_clang else usual) + warnings):
-            program = driver.build(self.trace(), self.target)
+            program = driver.build(self.trace(), targets.parse(self.target))
             return emulated.Program(program) if is_foreign else program
 
     def run(self, program, arguments):
@@ -249,7 +249,7 @@ class _Batch:
         modules.add_resources(module := traced.module, traced.constants)
         (func,) = functions(module)
         has_loops = False
-        for step in (None, *pipeline.passes(self.target)):
+        for step in (None, *pipeline.passes(targets.parse(self.target))):
             with _noting(f"after {step.name if step else 'tracing'}"):
                 if step:
                     has_loops |= step.stage != "graph"

@@ -64,7 +64,7 @@ def _restoring():
 
 @contextlib.contextmanager
 def whole_kernels(target):
-    device = targets.resolve(target).device
+    device = targets.parse(target).device
     integers = (str(dtype) for dtype in dtypes.ALL if dtype.is_integer)
     with _restoring():
         for dtype in (*_FLOATS, *integers):

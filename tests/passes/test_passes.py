@@ -1,4 +1,4 @@
-"""Each `.mlir` file below this folder names its passes on a `RUN:` line, and FileCheck reads their output."""
+"""Each `.mlir` file names its passes on a `RUN:` line, and FileCheck reads their output."""
 
 import subprocess
 import sys
@@ -9,6 +9,7 @@ from click.testing import CliRunner
 
 from opc.compiler import pipeline
 from opc.compiler.cli import main
+from opc.runtime import targets
 
 FILES = sorted(Path(__file__).parent.rglob("*.mlir"))
 
@@ -24,4 +25,4 @@ def test_text_in_gives_text_out(file):
 
 
 def test_every_pass_has_a_file():
-    assert set(pipeline.every_pass()) == {file.stem for file in FILES}
+    assert set(pipeline.every_pass(targets.host())) == {file.stem for file in FILES}

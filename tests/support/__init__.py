@@ -1,8 +1,10 @@
 """Helpers that several test files share."""
 
+import contextlib
 import os
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,11 +12,34 @@ import pytest
 import opc
 from opc.dialects import text
 from opc.dialects.evaluate import evaluate
-from opc.runtime import targets
+from opc.runtime import _native, targets
+from opc.runtime.calls import placement
 from opc.runtime.types import dtypes
+
+_target_for = placement.target_for
 
 RUNNABLE = [name for name, target in targets.NAMED.items() if target.runs_here]
 EXACT_DTYPES = [dtype.numpy for dtype in dtypes.ALL if not dtype.is_half]
+
+
+@contextlib.contextmanager
+def computing_on(name):
+    """Meanwhile, a call on host arrays that names no target runs on this one."""
+
+    def target_for(chosen, leaves):
+        found = _target_for(chosen, leaves)
+        return targets.parse(name) if chosen is None and not found.is_gpu else found
+
+    if name == "cpu" and placement.target_for is _target_for:
+        yield
+        return
+    # Functions that outlive a test, such as opc.sum, remember where each kind of call went.
+    _native.forget_routes()
+    try:
+        with mock.patch.object(placement, "target_for", target_for):
+            yield
+    finally:
+        _native.forget_routes()
 
 
 def seeds(quick, full):

@@ -13,8 +13,8 @@ from opc.compiler.api.jit import Jitted
 from opc.compiler.frontends.python import context
 from opc.compiler.frontends.python.tracer import assign, record, record_array, record_view
 from opc.runtime import foreign, tree
-from opc.runtime.calls.arguments import from_lists, is_array, is_on_device
 from opc.runtime.errors import BoundsError, DeviceError, DTypeError, Error, ShapeError
+from opc.runtime.types.arrays import from_lists, is_array, is_on_device
 
 P = ParamSpec("P")
 Axes = int | tuple[int, ...]

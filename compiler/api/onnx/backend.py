@@ -33,11 +33,11 @@ class Backend(base.Backend):
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        from opc.runtime.gpu.devices import devices
+        from opc.runtime.gpu.devices import running
 
         try:
-            target = targets.resolve(_target(device))
-            return bool(devices(target.name)) if target.is_gpu else target.runs_here
+            target = targets.parse(_target(device))
+            return bool(running(target)) if target.is_gpu else target.runs_here
         except DeviceError:
             return False
 

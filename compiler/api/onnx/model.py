@@ -28,13 +28,14 @@ from opc.dialects.function import functions
 from opc.dialects.sources import ConstantOp
 from opc.runtime import foreign, targets
 from opc.runtime.calls import placement
-from opc.runtime.calls.arguments import is_on_device
 from opc.runtime.calls.convention import Convention
 from opc.runtime.calls.program import Program
 from opc.runtime.errors import TraceError
 from opc.runtime.observe import events
 from opc.runtime.system import forks
+from opc.runtime.targets import Target
 from opc.runtime.types import registry
+from opc.runtime.types.arrays import is_on_device
 
 _REMEMBERED = 4096
 """For how many kinds of call the choice of a program is kept."""
@@ -45,11 +46,9 @@ def load(path: str | os.PathLike[str] | onnx.ModelProto, *, target: str | None =
 
     With no `target`, it runs where its inputs are.
     """
-    if target is not None:
-        targets.resolve(target)
-    document = reading.read(path)
+    chosen, document = targets.parse_optional(target), reading.read(path)
     support.check(document)
-    return Model(document, target)
+    return Model(document, chosen)
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ class _Entry:
 class Model(Imported):
     """Takes inputs by position or by name, and gives an array, or a tuple for several outputs."""
 
-    def __init__(self, document: Document, target: str | None) -> None:
+    def __init__(self, document: Document, target: Target | None) -> None:
         self._document, self._target = document, target
         self._signature = Signature(document)
         self._constants = Constants()
@@ -137,7 +136,7 @@ class Model(Imported):
             self._routes[self._key(given)] = entry
         return entry
 
-    def _kind(self, given: Mapping[str, Any], target: str) -> Hashable:
+    def _kind(self, given: Mapping[str, Any], target: Target) -> Hashable:
         return target, *(
             (name, x.dtype, x.ndim, name in self._deciding and (x.shape, _content(x)))
             for name, x in given.items()
@@ -169,7 +168,7 @@ class Model(Imported):
                     raise TraceError(*needs.args) from None
                 self._deciding += tuple(names)
 
-    def _compile(self, given: Mapping[str, Any], target: str) -> _Entry:
+    def _compile(self, given: Mapping[str, Any], target: Target) -> _Entry:
         traced, data = self._specialised(given, {})
         entry = _Entry(driver.build(traced, target), self._kind(given, target), tuple(data))
         why = self._why(given, entry.kind)

@@ -14,15 +14,14 @@ import pickle
 import sys
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any
+from typing import Any, Protocol
 
 import cloudpickle
 
 from opc.compiler import driver
-from opc.compiler.api import extend
-from opc.compiler.api.jit import Jitted
 from opc.compiler.api.pickling import definitions
-from opc.runtime import saved
+from opc.runtime import _native
+from opc.runtime.calls import placement
 from opc.runtime.calls.program import Program
 from opc.runtime.errors import DTypeError
 from opc.runtime.observe import events
@@ -30,6 +29,13 @@ from opc.runtime.system import forks
 from opc.runtime.types import registry
 
 Reduced = tuple[Callable[..., Any], tuple[Any, ...]]
+
+
+class Jitted(Protocol):
+    """What pickling needs of a jitted function."""
+
+    def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]: ...
+
 
 _REMEMBERED = 256
 
@@ -62,7 +68,7 @@ def load_jitted(sent: bytes | tuple[str, str], needed: definitions.Packed) -> An
 def load_program(payload: bytes, needed: definitions.Packed) -> Any:
     def build() -> Program:
         graph, convention = loads(payload)
-        graph = dataclasses.replace(graph, target=saved.nearest(graph.target))
+        graph = dataclasses.replace(graph, target=placement.nearest(graph.target))
         with events.compiling("a pickle", lambda: "a Program was unpickled"):
             return driver.rebuild(graph, convention)
 
@@ -87,14 +93,15 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.blanks: list[Jitted] = []
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, Jitted):
+        if isinstance(value, _native.Dispatcher) and hasattr(value, "_arguments"):
             if place := _importable(value):
                 return _imported, place
             self.blanks.append(value)
-            return Jitted.__new__, (Jitted,)
-        if isinstance(value, FunctionType) and value.__module__ == extend.__name__:
-            if value.__name__ in registry.operators and value is extend._function(value.__name__):
-                return extend._function, (value.__name__,)
+            return type(value).__new__, (type(value),)
+        # An operator's function goes by its name. `functools.wraps` gives a wrapper the mark too.
+        if isinstance(value, FunctionType) and (find := getattr(value, "_opc_find", None)):
+            if value.__name__ in registry.operators and value is find(value.__name__):
+                return find, (value.__name__,)
         return super().reducer_override(value)
 
 
@@ -103,8 +110,7 @@ def dumps(value: Any) -> bytes:
     try:
         pickler.dump(value)
         for jitted in pickler.blanks:  # The list may grow meanwhile.
-            options = {"warn": jitted._warns, "passes": jitted._passes}
-            pickler.dump((jitted, jitted.__wrapped__, jitted._target, jitted._static, options))
+            pickler.dump((jitted, *jitted._arguments()))
     except (pickle.PicklingError, TypeError, ValueError) as error:
         raise DTypeError(
             f"{value!r} refers to something that cannot be pickled ({error}); define it at the top "
@@ -118,7 +124,7 @@ def loads(payload: bytes) -> Any:
     value, blanks = unpickler.load(), []
     while file.tell() < len(payload):
         blanks.append(unpickler.load())
-    for jitted, *arguments, options in reversed(blanks):
+    for jitted, arguments, options in reversed(blanks):
         jitted.__init__(*arguments, **options)
     return value
 

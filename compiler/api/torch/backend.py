@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -14,14 +15,26 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.graph import _BoxedCodeGen
 
+from opc.compiler import driver
 from opc.compiler.api.torch import calls, report
 from opc.compiler.api.torch.report import Fallback, Report
 from opc.compiler.frontends.torch import decompositions, regions, support, tensors
 from opc.compiler.frontends.torch.lowerings import is_item
 from opc.compiler.frontends.torch.partition import Partition, Region, partition
 from opc.compiler.frontends.torch.symbols import Symbol, symbols_of
+from opc.runtime.calls import placement
+from opc.runtime.calls.program import Program
 from opc.runtime.errors import TraceError
+from opc.runtime.observe import events
+from opc.runtime.targets import Target
 from opc.runtime.types import registry
+
+
+@dataclass(frozen=True)
+class _CompiledRegion:
+    program: Program
+    """It takes the region's inputs and then `sizes`. Each result has its axes in memory order."""
+    sizes: tuple[str, ...]
 
 
 def backend(module: GraphModule, examples: Sequence[Any], **options: Any) -> Callable[..., Any]:
@@ -68,7 +81,7 @@ def _build(
 ) -> GraphModule:
     parts = [step for step in plan.steps if isinstance(step, Region)]
     made_by_opc = {node for region in parts for node in region.outputs}
-    compiled = {part: regions.compile_region(part, name, symbols, made_by_opc) for part in parts}
+    compiled = {part: _compile_region(part, name, symbols, made_by_opc) for part in parts}
     linked = GraphModule(module, _link(plan, compiled, symbols))
     programs = tuple(each.program for each in compiled.values())
     linked.meta["report"] = Report(name, programs, _fallbacks(plan))
@@ -76,8 +89,24 @@ def _build(
     return linked
 
 
+def _compile_region(
+    region: Region, title: str, symbols: Mapping[str, Symbol], made_by_opc: Container[Node]
+) -> _CompiledRegion:
+    with events.compiling(title, lambda: "torch.compile gave opc a new graph"):
+        traced, sizes = regions.lower(region, title, symbols, made_by_opc)
+        return _CompiledRegion(driver.build(traced, _target(region.device)), sizes)
+
+
+def _target(device: torch.device) -> Target:
+    if device.type == "cpu":
+        return placement.target_for(None, ())
+    from opc.runtime.gpu.devices import find
+
+    return find("hip" if torch.version.hip else "cuda", device.index)._target
+
+
 def _link(
-    plan: Partition, compiled: Mapping[Region, regions.Compiled], symbols: Mapping[str, Symbol]
+    plan: Partition, compiled: Mapping[Region, _CompiledRegion], symbols: Mapping[str, Symbol]
 ) -> Graph:
     graph = Graph()
     graph.set_codegen(_BoxedCodeGen())

@@ -1,5 +1,4 @@
-/* What is different on a GPU: accesses that are aligned or else go lane by lane, and teamwork.
- * These come before the other definitions of the same names, and so win. */
+/* What is different on a GPU: accesses that are aligned or else go lane by lane, and teamwork. */
 
 #if GPU
 #define OPC_INLINE static __device__ inline __attribute__((always_inline))

@@ -2,7 +2,6 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "library.h"
 #include "machine.h"
@@ -15,22 +14,24 @@ static atomic_bool has_thread_count;
 static atomic_bool has_ever_faulted;
 static _Thread_local bool has_faulted;
 
-/* The build makes sure of the architecture, and its levels sort as their names do. */
-static bool runs_here(const opc_target *target) {
-    return strcmp(target->name + strlen("cpu:"), opc_instruction_set()) <= 0 ||
-           !strcmp(target->name, "cpu:generic");
+static unsigned missing_features(const opc_target *target) {
+    return target->cpu_features & ~opc_cpu_features();
 }
 
 int opc_find_targets(const opc_target **first, int *count) {
     for (int k = 0; !chosen && k < opc_this.target_count; k++) {
-        if (runs_here(&opc_this.targets[k])) chosen = &opc_this.targets[k];
+        if (!missing_features(&opc_this.targets[k])) chosen = &opc_this.targets[k];
     }
     *first = chosen;
     *count = 1;
     if (*first) return OPC_OK;
-    return opc_fail(OPC_ERROR_NO_CODE, "this processor is %s, and the library needs %s; build it "
-                    "with --target cpu", opc_instruction_set(),
-                    opc_this.targets[opc_this.target_count - 1].name);
+    const opc_target *least = &opc_this.targets[opc_this.target_count - 1];
+    opc_fail(OPC_ERROR_NO_CODE, "the library needs %s, and this processor lacks", least->name);
+#define NAME_IF_MISSING(name, bit)                                                                 \
+    if (missing_features(least) & OPC_CPU_##name) opc_add_text(" " #name);
+    OPC_CPU_FEATURES(NAME_IF_MISSING)
+    opc_add_text("; build it with --target cpu");
+    return OPC_ERROR_NO_CODE;
 }
 
 int opc_find_device(int *id) {

@@ -17,9 +17,9 @@
 Driver opc_driver;
 static void *handle; /* It stays open, as drivers do not survive being closed. */
 
-enum { ARCHITECTURE_BYTES = 32 };
-
 #ifdef OPC_HIP
+
+#define ISA_FORMAT "gfx%x"
 
 static const char *describe(Status status) {
     const char *text = opc_driver.describe(status);
@@ -38,19 +38,21 @@ static void *open_installed(const char *name) {
 static Status find_context(Context *context) { return opc_driver.get_context(context); }
 
 /* `gcnArchName` has moved between versions, but no other field after the name reads like it. */
-static Status find_architecture(int device, char *architecture) {
+static Status find_isa(int device, unsigned *isa) {
     _Alignas(16) char properties[4096] = {0};
     Status (*get)(void *, int) = dlsym(handle, "hipGetDevicePropertiesR0600");
     if (!get) get = dlsym(handle, "hipGetDeviceProperties");
     Status status = get ? get(properties, device) : 0;
     const char *name = memmem(properties + 256, sizeof properties - 256, "gfx", 3);
-    if (name) snprintf(architecture, ARCHITECTURE_BYTES, "%.*s", (int)strcspn(name, ":"), name);
+    if (name) *isa = strtoul(name + strlen("gfx"), NULL, 16);
     return status;
 }
 
-static bool runs_on(const char *code, const char *device) { return !strcmp(code, device); }
+static bool runs_on(unsigned code, unsigned device) { return code == device; }
 
 #else
+
+#define ISA_FORMAT "sm_%u"
 
 static const char *describe(Status status) {
     const char *text = NULL;
@@ -68,18 +70,17 @@ static Status find_context(Context *context) {
     return status ? status : opc_driver.set_context(*context);
 }
 
-static Status find_architecture(int device, char *architecture) {
+static Status find_isa(int device, unsigned *isa) {
     int major = 0, minor = 0;
     Status status = opc_driver.attribute(&major, CAPABILITY_MAJOR, device);
     if (!status) status = opc_driver.attribute(&minor, CAPABILITY_MINOR, device);
-    snprintf(architecture, ARCHITECTURE_BYTES, "sm_%d%d", major, minor);
+    *isa = 10 * major + minor;
     return status;
 }
 
 /* A cubin also runs on the later minor versions of its major one. */
-static bool runs_on(const char *code, const char *device) {
-    int needed = atoi(code + strlen("sm_")), present = atoi(device + strlen("sm_"));
-    return needed / 10 == present / 10 && needed <= present;
+static bool runs_on(unsigned code, unsigned device) {
+    return code / 10 == device / 10 && code <= device;
 }
 
 #endif
@@ -127,16 +128,16 @@ int opc_find_device(int *id) {
 }
 
 int opc_choose_target(const opc_target **target) {
-    char architecture[ARCHITECTURE_BYTES] = "unknown";
+    unsigned isa = 0;
     int device, error = opc_find_device(&device);
     if (error) return error;
-    error = opc_report(find_architecture(device, architecture), OPC_ERROR_DRIVER, "asking the GPU");
+    error = opc_report(find_isa(device, &isa), OPC_ERROR_DRIVER, "asking the GPU");
     if (error) return error;
     for (int k = 0; k < opc_this.target_count; k++) {
-        const char *name = (*target = &opc_this.targets[k])->name;
-        if (strstr(name, "gpu-sim") || runs_on(strchr(name, ':') + 1, architecture)) return OPC_OK;
+        *target = &opc_this.targets[k];
+        if (opc_this.is_simulated || runs_on((*target)->gpu_isa, isa)) return OPC_OK;
     }
-    opc_fail(OPC_ERROR_NO_CODE, "device %d is %s, and the library is for", device, architecture);
+    opc_fail(OPC_ERROR_NO_CODE, "device %d is " ISA_FORMAT ", and the library is for", device, isa);
     for (int k = 0; k < opc_this.target_count; k++) opc_add_text(" %s", opc_this.targets[k].name);
     opc_add_text("; build it with one more --target");
     return OPC_ERROR_NO_CODE;

@@ -55,7 +55,9 @@ typedef struct {
 } opc_program;
 
 typedef struct {
-    const char *name;
+    const char *name;      /* Only for messages. */
+    unsigned cpu_features; /* Those of machine.h that its code needs. */
+    unsigned gpu_isa;      /* 90 for sm_90, and 0x90a for gfx90a. */
     /* For a contiguous call and for a strided one: the graph, then any copy of what it staged. */
     const opc_program *programs[2][2];
 } opc_target;

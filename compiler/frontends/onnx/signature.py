@@ -14,9 +14,9 @@ from opc.compiler.frontends.python.function import Input
 from opc.dialects.attributes import Array
 from opc.dialects.expr import Expr
 from opc.dialects.signature import Parameter, fresh_name
-from opc.runtime.calls.arguments import checked_shadow, from_lists, is_array, is_on_device
 from opc.runtime.errors import DTypeError, ShapeError
 from opc.runtime.types import dtypes
+from opc.runtime.types.arrays import checked_shadow, from_lists, is_array, is_on_device
 from opc.runtime.types.dtypes import DType
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from opc.compiler.frontends.python.captured import Constants, Watch
 from opc.compiler.frontends.python.locations import user_location
@@ -19,8 +20,16 @@ _state = threading.local()
 
 
 class Trace:
-    def __init__(self, func: FuncOp, examples: Mapping[str, int], constants: Constants) -> None:
+    def __init__(
+        self,
+        func: FuncOp,
+        examples: Mapping[str, int],
+        constants: Constants,
+        apply_ufunc: Callable[..., Any],
+    ) -> None:
         self.func = func
+        self.apply_ufunc = apply_ufunc
+        """Traces a ufunc. Numbers and selections need it too, and `tracer.py` is built on them."""
         self.builder = Builder(func.block, before=func.returns)
         self.constants = constants.for_one_trace()
         self._shared = constants

@@ -16,17 +16,17 @@ from opc.compiler.frontends.python.context import Trace
 from opc.compiler.frontends.python.locations import located
 from opc.compiler.frontends.python.memory import Place
 from opc.compiler.frontends.python.scalars import Symbolic, SymbolicFloat, SymbolicInt
-from opc.compiler.frontends.python.tracer import Tracer
+from opc.compiler.frontends.python.tracer import Tracer, apply_ufunc
 from opc.dialects.attributes import Ints
 from opc.dialects.builder import Value
 from opc.dialects.expr import Expr
 from opc.dialects.function import FuncOp, ReturnOp
 from opc.dialects.signature import Hints, Parameter, fresh_name, own_strides
 from opc.runtime import tree
-from opc.runtime.calls.arguments import is_array
 from opc.runtime.calls.convention import Convention, Slot, invoke
 from opc.runtime.errors import Error, TraceError
 from opc.runtime.tree import Path
+from opc.runtime.types.arrays import is_array
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def trace_function(
         func.hints = Hints(hints)
     examples = {name: n for given in inputs.values() for name, n in given.examples.items()}
     constants.thaw_rebound(captured.watches(function))
-    trace = Trace(func, examples, constants)
+    trace = Trace(func, examples, constants, apply_ufunc)
     trace.computes_numbers = computes_numbers
     stand_ins = {
         path: _stand_in(trace, given, Value(trace.builder, argument))

@@ -17,10 +17,10 @@ from opc.dialects.expr import ZERO, Expr, Shape
 from opc.dialects.function import DEFAULT_HINT
 from opc.dialects.signature import Parameter, fresh_name, own_strides
 from opc.runtime import _native, limits, tree
-from opc.runtime.calls.arguments import checked_shadow
 from opc.runtime.errors import DTypeError, LimitError, ShapeError
 from opc.runtime.tree import Path
 from opc.runtime.types import dtypes
+from opc.runtime.types.arrays import checked_shadow
 
 _SPEC = re.compile(r"\s*(\w+)\s*(\[[^\]]*\])?\s*(?::\s*(\w*)\s*)?")
 _SPEC_HELP = "write it like f32[n,64], bf16[n,2*h]:strided, i32[], float or int"

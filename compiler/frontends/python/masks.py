@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -26,9 +26,6 @@ from opc.runtime.errors import ShapeError, TraceError
 
 
 class Selection(TracedArray, NDArrayOperatorsMixin):
-    apply_ufunc: ClassVar[Callable[..., Any]]
-    """Set by `tracer.py`."""
-
     def __init__(self, masked: Masked) -> None:
         self._masked = masked
         self._trace = operands.trace()
@@ -56,7 +53,7 @@ class Selection(TracedArray, NDArrayOperatorsMixin):
         return self._masked.whole.dtype.numpy
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        return Selection.apply_ufunc(ufunc, method, inputs, kwargs)
+        return self._trace.apply_ufunc(ufunc, method, inputs, kwargs)
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         at = self._location

@@ -18,9 +18,9 @@ from opc.dialects.custom import number_dtype
 from opc.dialects.expr import ONE, Expr, Shape, at_least, equal
 from opc.dialects.sources import ConstantOp
 from opc.runtime import foreign, limits, tree
-from opc.runtime.calls.arguments import checked_array, from_lists, is_array, is_on_device
 from opc.runtime.errors import BoundsError, DTypeError, RangeError, ShapeError
 from opc.runtime.types import dtypes
+from opc.runtime.types.arrays import checked_array, from_lists, is_array, is_on_device
 from opc.runtime.types.dtypes import BF16, BOOL, F16, F32, F64, I64, U64, DType
 
 

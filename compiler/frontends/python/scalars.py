@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from xdsl.ir import BlockArgument
@@ -26,9 +26,6 @@ from opc.runtime.types.dtypes import F64
 
 class Symbolic:
     """What the two kinds share. They pass `isinstance` for `int` or `float`."""
-
-    apply_ufunc: ClassVar[Callable[..., Any]]
-    """Set by `tracer.py`: NumPy turns a number into an array, which is traced there."""
 
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
@@ -56,7 +53,7 @@ class Symbolic:
             if self.trace.computes_numbers:
                 return getattr(ufunc, method)(*map(plain, inputs), **kwargs)
             self.trace.has_traced_numbers = True
-        return Symbolic.apply_ufunc(ufunc, method, inputs, kwargs)
+        return self._trace.apply_ufunc(ufunc, method, inputs, kwargs)
 
     def __array_function__(
         self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any

@@ -19,9 +19,9 @@ from opc.dialects.backward import CustomRule, carries_gradient, pull_back
 from opc.dialects.base import Gradients
 from opc.dialects.builder import Value
 from opc.runtime import tree
-from opc.runtime.calls.arguments import is_array
 from opc.runtime.errors import DTypeError, ShapeError, TraceError
 from opc.runtime.tree import Path
+from opc.runtime.types.arrays import is_array
 
 
 @dataclass(frozen=True)

@@ -159,7 +159,7 @@ def apart(arguments: Any) -> Iterator[Any]:
             assign(tracers[path], copy, "a jitted function")
 
 
-def _apply_ufunc(
+def apply_ufunc(
     ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
     name = f"np.{ufunc.__name__}" + ("" if method == "__call__" else f".{method}")
@@ -204,9 +204,6 @@ def _in_dtype(
             raise DTypeError(f"{name} gives bool, not {dtype}; convert its result with astype")
         return inputs
     return [operands.same_kind(name, operands.operand(x), dtype) for x in inputs]
-
-
-Symbolic.apply_ufunc = Selection.apply_ufunc = _apply_ufunc
 
 
 def _given(arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -352,7 +349,7 @@ class Tracer(Stored, NDArrayOperatorsMixin):
         return np.square(self) if is_square else np.power(self, exponent)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        return _apply_ufunc(ufunc, method, inputs, kwargs)
+        return apply_ufunc(ufunc, method, inputs, kwargs)
 
     def __array_function__(
         self,

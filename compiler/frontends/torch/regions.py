@@ -1,16 +1,14 @@
-"""Makes a Program of one region."""
+"""Lowers one region to a function at stage `graph`."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Container, Mapping
-from dataclasses import dataclass
 
 import torch
 from torch.fx import Node
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr
 
-from opc.compiler import driver
 from opc.compiler.frontends.python.function import Traced
 from opc.compiler.frontends.python.inputs import rough
 from opc.compiler.frontends.torch import lowerings, support, tensors
@@ -23,21 +21,10 @@ from opc.dialects.builder import Builder, Value
 from opc.dialects.expr import ONE, Expr, at_least
 from opc.dialects.function import FuncOp, GuardOp, ReturnOp
 from opc.dialects.signature import Hints, Parameter, Parameters, bindings, unbound_names
-from opc.runtime.calls import placement
 from opc.runtime.calls.convention import Convention
-from opc.runtime.calls.program import Program
-from opc.runtime.observe import events
 from opc.runtime.types import dtypes
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
-
-
-@dataclass(frozen=True)
-class Compiled:
-    program: Program
-    """It takes the region's inputs and then `sizes`. Each result has its axes in memory order."""
-    sizes: tuple[str, ...]
-    """The symbols that no tensor's shape reveals."""
 
 
 def source_of(node: Node) -> tuple[str, int] | None:
@@ -52,29 +39,20 @@ def lacks_tensors(region: Region) -> bool:
     return not any(map(tensors.tensors_of, region.inputs))
 
 
-def compile_region(
+def lower(
     region: Region, title: str, symbols: Mapping[str, Symbol], made_by_opc: Container[Node]
-) -> Compiled:
+) -> tuple[Traced, tuple[str, ...]]:
+    """Also gives the symbols that no tensor's shape reveals, which it takes after its inputs."""
     parameters = [
         _parameter(f"x{k}", node, node in made_by_opc) for k, node in enumerate(region.inputs)
     ]
     if lacks_tensors(region):
         parameters.append(Parameter("place", Array(dtypes.BOOL, (ONE,))))
-    with events.compiling(title, lambda: "torch.compile gave opc a new graph"):
-        func = FuncOp.declare(title, parameters)
-        _fill(func, region, symbols)
-        sizes = _declare_symbols(func, symbols)
-        names = [parameter.name for parameter in func.parameters.data]
-        traced = Traced(ModuleOp([func]), {}, Convention.flat(names, len(region.outputs)))
-        return Compiled(driver.build(traced, _target(region.device)), sizes)
-
-
-def _target(device: torch.device) -> str:
-    if device.type == "cpu":
-        return placement.HOST_TARGET
-    from opc.runtime.gpu.devices import find
-
-    return find("hip" if torch.version.hip else "cuda", device.index).target
+    func = FuncOp.declare(title, parameters)
+    _fill(func, region, symbols)
+    sizes = _declare_symbols(func, symbols)
+    names = [parameter.name for parameter in func.parameters.data]
+    return Traced(ModuleOp([func]), {}, Convention.flat(names, len(region.outputs))), sizes
 
 
 def _parameter(name: str, node: Node, is_packed: bool) -> Parameter:

@@ -22,9 +22,8 @@ from opc.dialects.kernel import AllocOp, Axes, LaunchOp, ParallelOp
 from opc.dialects.signature import fresh_name
 from opc.passes.analysis import loop_costs
 from opc.passes.analysis.matmul_nests import ProductNest, chunks_for, has_products
-from opc.passes.base import FunctionPass, substitute
+from opc.passes.base import TargetPass, substitute
 from opc.passes.cpu.matmul.sizes import BLOCK_ROWS, HEIGHT, balanced
-from opc.runtime import targets
 from opc.runtime.targets import Target
 
 _LONGEST = 6
@@ -37,16 +36,13 @@ _WIDEST_PANEL = 256
 
 
 @dataclass(frozen=True)
-class ChainProducts(FunctionPass):
+class ChainProducts(TargetPass):
     """Joins matrix products and the row kernels between them, as in attention."""
 
     name = "chain-products"
-    stage = "kernel"
-
-    target: str = "cpu"
 
     def run(self, func: FuncOp) -> None:
-        target, finder = targets.resolve(self.target), _Finder(func)
+        target, finder = self.target, _Finder(func)
         chains = list(finder.chains(target))
         for chain in chains:
             _join(chain, finder, target)

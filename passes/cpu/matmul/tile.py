@@ -21,25 +21,21 @@ from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import IfOp, LoadOp, PanelsOp, ParallelOp, StoreOp
 from opc.passes.analysis.matmul_nests import Product, ProductNest, chunks_for, copies, has_products
-from opc.passes.base import FunctionPass, erase_unused
+from opc.passes.base import TargetPass, erase_unused
 from opc.passes.cpu.matmul.blocks import Room, View, load_in_runs, looped, pitch, positions
 from opc.passes.cpu.matmul.operands import Operands
 from opc.passes.cpu.matmul.sizes import HEIGHT, Blocks, Sizes, prefers_transposed
-from opc.runtime import targets
 from opc.runtime.targets import Target
 
 
 @dataclass(frozen=True)
-class TileProducts(FunctionPass):
+class TileProducts(TargetPass):
     """Turns matrix products into packed tiles that suit a CPU's registers and caches."""
 
     name = "tile-products"
-    stage = "kernel"
-
-    target: str = "cpu"
 
     def run(self, func: FuncOp) -> None:
-        target, facts, likely = targets.resolve(self.target), func.facts(), func.likely_values()
+        target, facts, likely = self.target, func.facts(), func.likely_values()
         for launch in kernel.launches(func):
             ops = [op for op in launch.walk() if isinstance(op, Op)]
             nests = [op for op in ops if isinstance(op, ParallelOp)]

@@ -14,7 +14,7 @@ from opc.compiler import driver
 from opc.compiler.api.compile import to_graph
 from opc.compiler.frontends.python.inputs import from_spec
 from opc.dialects import text
-from opc.runtime import tree
+from opc.runtime import targets, tree
 from opc.runtime.saved import container
 from support import assert_same, normal
 
@@ -67,7 +67,7 @@ def test_a_spec_is_refused_or_its_type_parses_back(dtype, shape, end):
 def test_ir_with_a_mistake_is_refused_or_compiles(changes):
     source = " ".join(changes.get(k, token) for k, token in enumerate(TOKENS))
     with contextlib.suppress(opc.Error if changes else ()):
-        assert "opc_run" in driver.generate(to_graph(source, [], {}).module, "cpu").source
+        assert "opc_run" in driver.generate(to_graph(source, [], {}).module, targets.host()).source
 
 
 def test_a_size_that_c_would_wrap_to_3_is_refused():

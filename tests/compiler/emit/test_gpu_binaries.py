@@ -31,7 +31,7 @@ def in_turn(cases, targets):
 
 
 def source_of(function, specs, target):
-    return driver.generate(to_graph(function, specs, {}).module, target).source
+    return driver.generate(to_graph(function, specs, {}).module, targets.parse(target)).source
 
 
 def workload_source(name, target, *, any_rows=False):
@@ -61,7 +61,7 @@ class Binary:
 
     @classmethod
     def of(cls, source, target, folder, *, clang=False):
-        target = targets.resolve(target)
+        target = targets.parse(target)
         found = device_toolchains.candidates(target)
         toolchain = next(t for t in found if isinstance(t, device_toolchains.Clang) == clang)
         code, log = toolchain.build(source, target)
@@ -71,7 +71,7 @@ class Binary:
         def read(*command):
             return subprocess.check_output([*command, path], text=True)
 
-        if target.platform == "cuda":
+        if target.vendor == "cuda":
             spills = re.findall(r"(\d+) bytes (?:spill|stack frame)", log)
             return cls(read("nvdisasm"), list(map(int, spills)))
         notes = read("llvm-readelf", "--notes")

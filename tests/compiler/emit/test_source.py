@@ -29,7 +29,7 @@ def everything(x, y, n, h, k, rate):
 
 def source_for(target):
     specs = ("f32[a,2*b]", "f32[2*b,a]", "i32[c]:strided", "f16[37]", "int", "float")
-    return driver.generate(to_graph(everything, specs, {}).module, target).source
+    return driver.generate(to_graph(everything, specs, {}).module, targets.parse(target)).source
 
 
 def compilers():
@@ -58,7 +58,7 @@ def test_vectors_have_the_targets_full_width(target, lanes):
 
 def test_the_source_names_its_operations_and_holds_only_what_it_uses():
     source = opc.compile(lambda grad: np.exp(grad), "f32[64]").source
-    assert "test_emit.py:" in source and ": exp\n" in source and "const char *grad;" in source
+    assert "test_source.py:" in source and ": exp\n" in source and "const char *grad;" in source
     assert not any(word in source for word in ("#include", "opc_log", "opc_gather", "f64x"))
 
 
@@ -71,7 +71,7 @@ def test_only_large_results_are_streamed():
 
 @pytest.mark.parametrize("target", RUNNABLE)
 def test_streamed_stores_are_right_at_any_alignment(target):
-    rows = targets.resolve(target).l3_bytes // 8000 + 1
+    rows = targets.parse(target).l3_bytes // 8000 + 1
     x = np.random.default_rng(0).random((rows, 1002), np.float32)
     jitted = assert_like_numpy(
         lambda x: (y := np.concatenate([x[:, 501:], -x[:, :501]], 1), y > 0.5), x, target=target
@@ -82,7 +82,7 @@ def test_streamed_stores_are_right_at_any_alignment(target):
 
 @pytest.mark.parametrize("target", RUNNABLE)
 def test_a_transposed_operand_is_right_beyond_the_cache(target):
-    rows = targets.resolve(target).l3_bytes // 8000 + 1
+    rows = targets.parse(target).l3_bytes // 8000 + 1
     x = np.random.default_rng(0).random((1035, rows), np.float32)
     jitted = assert_like_numpy(lambda x, y: x.T + y, x, x.reshape(rows, -1), target=target)
     assert "opc_transpose_ahead" in jitted.programs[0].source

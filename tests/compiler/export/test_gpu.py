@@ -12,6 +12,7 @@ import pytest
 import opc
 from opc.compiler.toolchain import Toolchain, device_toolchains
 from opc.compiler.toolchain.device_toolchains import Binary, Simulated
+from opc.runtime import targets
 from opc.runtime.gpu import driver
 from support import assert_same, normal
 from support.exported import STRICT, Library, build, run, tensor
@@ -39,7 +40,7 @@ class Machine:
         self.vendor, self.folder, spy = vendor, folder, folder / "spy.so"
         simulator = "-Wl,--no-as-needed", driver.simulator_path(), "-ldl"
         run("cc", "-shared", "-fPIC", Path(__file__).with_name("spy.c"), *simulator, "-o", spy)
-        self.spy, self.driver = ctypes.CDLL(spy), driver.load(SIMULATORS[vendor])
+        self.spy, self.driver = ctypes.CDLL(spy), driver.load(targets.parse(SIMULATORS[vendor]))
         self.library = self.build("graph", ARCHITECTURES[vendor])
 
     def build(self, name, architectures, spy="spy.so"):

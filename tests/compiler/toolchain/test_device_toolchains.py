@@ -21,7 +21,7 @@ def disassembled(binary, target, folder):
 
 
 def installed(target):
-    found = {type(each): each for each in device_toolchains.candidates(targets.resolve(target))}
+    found = {type(each): each for each in device_toolchains.candidates(targets.parse(target))}
     assert found, "`make test-full` installs the toolchains"
     return list(found.values())
 
@@ -31,14 +31,14 @@ def installed(target):
 def test_each_toolchain_rounds_a_product_before_it_adds(target, tmp_path):
     source = sources(lambda a, b: a * b + a, target)
     for toolchain in installed(target):
-        text = disassembled(toolchain.build(source, targets.resolve(target)), target, tmp_path)
+        text = disassembled(toolchain.build(source, targets.parse(target)), target, tmp_path)
         assert "mul_f32" in text or "FMUL" in text, toolchain
         assert not [word for word in ("fma_f32", "fmac_f32", "FFMA", "FTZ") if word in text]
 
 
 @pytest.mark.full
 def test_nvrtc_reports_registers_and_spills():
-    target = targets.resolve("cuda:sm_90")
+    target = targets.parse("cuda:sm_90")
     log = device_toolchains.find(target).build(sources(np.add, target.name), target).log
     assert "0 bytes spill stores" in log
 
@@ -48,7 +48,7 @@ def test_nvrtc_reports_registers_and_spills():
 def test_an_architecture_that_the_compiler_does_not_know_is_an_error(target):
     for toolchain in installed(target):
         with pytest.raises(opc.ToolchainError, match=f"knows {target.partition(':')[2]}"):
-            toolchain.build(sources(np.add, target), targets.resolve(target))
+            toolchain.build(sources(np.add, target), targets.parse(target))
 
 
 @pytest.mark.full
@@ -56,7 +56,7 @@ def test_an_architecture_that_the_compiler_does_not_know_is_an_error(target):
 def test_an_error_has_the_compilers_own_words(target):
     for toolchain in installed(target):
         with pytest.raises(opc.ToolchainError, match=r"error.*nonsense"):
-            toolchain.build("nonsense x;", targets.resolve(target))
+            toolchain.build("nonsense x;", targets.parse(target))
 
 
 @pytest.mark.parametrize(("target", "remedy"), [("hip", "ROCM_PATH"), ("cuda", r"\[cuda\]")])
@@ -65,7 +65,7 @@ def test_a_missing_toolchain_says_how_to_get_one(target, remedy, monkeypatch, tm
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("ROCM_PATH", str(tmp_path))
     with pytest.raises(opc.ToolchainError, match=remedy):
-        device_toolchains.find(targets.resolve(target))
+        device_toolchains.find(targets.parse(target))
 
 
 def test_versions_with_an_inexact_square_root_are_passed_over(monkeypatch, tmp_path):
@@ -77,7 +77,7 @@ def test_versions_with_an_inexact_square_root_are_passed_over(monkeypatch, tmp_p
         (tmp_path / name).chmod(0o700)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("ROCM_PATH", str(tmp_path))
-    found = device_toolchains.candidates(targets.resolve("hip"))
+    found = device_toolchains.candidates(targets.parse("hip"))
     assert [each for each in found if str(tmp_path) in str(each)] == [
         RuntimeCompiler("hipRTC", tmp_path / "lib/libhiprtc.so.6.3.42134-9a63ab0"),
         Clang(str(tmp_path / "clang-19")),
@@ -87,7 +87,7 @@ def test_versions_with_an_inexact_square_root_are_passed_over(monkeypatch, tmp_p
 def test_a_library_that_cannot_be_loaded_is_an_error(tmp_path):
     (library := tmp_path / "libnvrtc.so.13").write_text("not a library")
     with pytest.raises(opc.ToolchainError, match=r"libnvrtc\.so\.13: file too short"):
-        RuntimeCompiler("NVRTC", library).build("", targets.resolve("cuda"))
+        RuntimeCompiler("NVRTC", library).build("", targets.parse("cuda"))
 
 
 def test_a_hit_in_the_cache_runs_no_pass_and_no_compiler(tmp_path):

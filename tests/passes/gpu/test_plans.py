@@ -1,5 +1,6 @@
 """Each of the GPU's plans, at the sizes and alignments that choose it."""
 
+import dataclasses
 import re
 
 import numpy as np
@@ -12,6 +13,7 @@ from benchmarks.workloads import SUITE, WORKLOADS
 from opc.dialects import text
 from opc.dialects.attributes import parse_expr
 from opc.passes.gpu import schedule
+from opc.runtime import targets
 from support import assert_like_numpy, assert_same, normal, seeds
 from support.products import assert_exact
 from support.updates import RandomUpdates
@@ -96,7 +98,8 @@ def test_the_largest_tiles_of_a_product(dtype, rows, columns, host_target, monke
         return a @ b + bias, (a[:, 1:] @ b[1:]) // 3 % 5
 
     monkeypatch.setenv("OPC_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(matmuls, "_PROCESSORS", {host_target.partition(":")[2]: 1})
+    if model := targets.SIMULATED.get(host_target):  # With one compute unit, the largest tiles win.
+        monkeypatch.setitem(targets.SIMULATED, host_target, dataclasses.replace(model, cores=1))
     specs = f"{dtype}[{rows},48]", f"{dtype}[48,{columns}]", f"{dtype}[{columns}]"
     assert "__shared__" in assert_exact(layers, specs, [{}], host_target).source
 

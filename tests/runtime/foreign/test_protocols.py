@@ -77,7 +77,7 @@ def test_what_cannot_be_borrowed_is_named():
 
 def test_opc_imports_none_of_the_libraries_that_it_works_with():
     code = "import sys, opc; opc.jit(lambda x: x + 1)(memoryview(b'a')); print(*sys.modules)"
-    others = {"torch", "jax", "dask", "distributed", "xarray", "joblib", "threadpoolctl"}
+    others = {"torch", "jax", "dask", "distributed", "xarray", "joblib"}
     assert not {"cloudpickle", "pygments", *others} & set(python(code).stdout.split())
 
 

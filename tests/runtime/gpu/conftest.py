@@ -19,7 +19,7 @@ HERE = Path(__file__).parent
 def pytest_generate_tests(metafunc):
     """`sim` is each simulator. `gpu` is those too, unless `--target` names GPUs."""
     named = metafunc.config.getoption("--target", None) or ()
-    gpus = [name for name in named if targets.resolve(name).is_gpu] or targets.SIMULATED
+    gpus = [name for name in named if targets.parse(name).is_gpu] or targets.SIMULATED
     for fixture, names in (("sim", targets.SIMULATED), ("gpu", gpus)):
         if fixture in metafunc.fixturenames:
             metafunc.parametrize(fixture, list(names))
@@ -36,8 +36,8 @@ def simulator():
 
 def hand_written(target, body, *, blocks=1, threads=128, bound=None, padding=1):
     """A Program of one kernel, from `int x[n]` to `int y[n]`. `kernel.h` has what it may use."""
-    resolved = targets.resolve(target)
-    vendor = "hip" if "HIP" in resolved.features else "cuda"
+    resolved = targets.parse(target)
+    vendor = resolved.vendor
     source = f"""#define PADDING {padding}
 #define IS_HIP {int(vendor == "hip")}
 {(resources.files("opc.compiler.emit") / f"vendors/{vendor}.h").read_text()}
@@ -53,9 +53,9 @@ OPC_KERNEL({bound or threads}) kernel(const kernel_args args) {{
     host += (HERE / "plan.h").read_text()
     x, y = (Port(name, "i32[n]", "i32", 1) for name in "xy")
     kernels = (Kernel("kernel", ()),)
-    interface = Interface("f", target, (x,), (y,), (), (), kernels, (), source, host, ("kernel",))
+    interface = Interface("f", resolved, (x,), (y,), (), (), kernels, (), source, host, ("kernel",))
     code = device_toolchains.find(resolved).build(source, resolved).code
-    graph = program.Graph("", {}, target)
+    graph = program.Graph("", {}, resolved)
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, "plan.so")
         library.write_bytes(Toolchain.find().build(host, targets.host()))

@@ -11,7 +11,7 @@ import pytest
 import opc
 from opc.runtime import _native, foreign
 from opc.runtime.foreign.library import Library
-from opc.runtime.gpu import exchange
+from opc.runtime.gpu import borrowing, lending
 from support import assert_same, normal
 
 X = normal(300)
@@ -132,14 +132,14 @@ def test_a_library_with_a_current_stream_gets_its_work_there(sim, monkeypatch):
     x = opc.to_device(data := normal(311), sim)
     with x.device._context as driver:  # Like PyTorch's, it is never destroyed.
         theirs = opc.Stream(sim, handle=driver.get("create_stream", 1))
-    stream = exchange.lasting_stream(x.device, theirs.handle)
+    stream = borrowing.lasting_stream(x.device, theirs.handle)
 
     class Streamed(Library):
         def _view(self, value, name):
-            return exchange.borrow(value.__dlpack__(stream=-1), x.device, is_in_order=True)
+            return borrowing.borrow(value.__dlpack__(stream=-1), x.device, is_in_order=True)
 
         def give(self, array):
-            return memory_of(exchange.lend(array, array.device._queue(), is_versioned=False))
+            return memory_of(lending.lend(array, array.device._queue(), is_versioned=False))
 
         def streams_of(self, values):
             return [stream]

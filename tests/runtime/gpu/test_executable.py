@@ -8,8 +8,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import opc
-from opc.runtime.calls import placement
-from support import assert_like_numpy, assert_same, normal
+from support import assert_like_numpy, assert_same, computing_on, normal
 
 X = normal(12, 10)
 
@@ -86,8 +85,8 @@ def test_device_arrays_in_give_device_arrays_out(gpu):
     assert len(f.programs) == 2
 
 
-def test_one_function_runs_wherever_its_arguments_are(monkeypatch):
-    monkeypatch.setattr(placement, "HOST_TARGET", "cpu")
+@computing_on("cpu")
+def test_one_function_runs_wherever_its_arguments_are():
     f = opc.jit(lambda x: x * X)
     assert_same(f(X), X * X)
     for device in [*opc.devices("gpu-sim:32"), *opc.devices("gpu-sim:64")] * 2:
@@ -97,11 +96,11 @@ def test_one_function_runs_wherever_its_arguments_are(monkeypatch):
     assert len(f.programs) == 3
 
 
-def test_the_target_of_host_arrays_can_change(monkeypatch, simulator):
+def test_the_suite_moves_host_arrays_to_the_target_that_it_names(simulator):
     for target in ("cpu", "gpu-sim:32", "cpu"):
-        monkeypatch.setattr(placement, "HOST_TARGET", target)
         before = simulator.opc_sim_launches()
-        assert_same(opc.negative(X), -X)
+        with computing_on(target):
+            assert_same(opc.negative(X), -X)
         assert simulator.opc_sim_launches() - before == (target != "cpu")
 
 

@@ -44,7 +44,7 @@ def test_threads_do_not_always_run_in_one_order(sim, hand_written):
 
 def test_shuffles_span_the_warp(sim, hand_written):
     f = hand_written(sim, BUTTERFLY.format(width="WARP", mask="~0u"))
-    assert_same(f(X), sums(targets.resolve(sim).warp))
+    assert_same(f(X), sums(targets.parse(sim).warp))
 
 
 def test_teams_shuffle_and_meet_while_their_neighbours_are_elsewhere(sim, hand_written):

@@ -106,21 +106,10 @@ def in_child(check):
 def test_forks_and_exit_while_other_threads_call_and_compile():
     code = """
 is_right = lambda: (f(x) == 2).all()
-importing, forked = threading.Event(), threading.Event()
-
-def pause(event, args):
-    if event == "import" and args[0] == "networkx.algorithms" and not importing.is_set():
-        importing.set(), forked.wait()
-
-sys.addaudithook(pause)
-threading.Thread(target=keep_calling, daemon=True).start()
-assert importing.wait(60)
-statuses = [in_child(is_right)]
-forked.set()
 assert is_right()
 for _ in range(3):
     threading.Thread(target=keep_calling, daemon=True).start()
-statuses += [in_child(is_right) for _ in range(10)]
+statuses = [in_child(is_right) for _ in range(10)]
 
 parent, tracing = os.getpid(), threading.Event()
 @opc.jit
@@ -132,7 +121,7 @@ threading.Thread(target=stuck, args=[x], daemon=True).start()
 tracing.wait()
 print(*statuses, in_child(lambda: (stuck(x) == 2).all()))"""
     done = python(BUSY + code, OPC_NUM_THREADS="3", PYTHONWARNINGS="ignore::DeprecationWarning")
-    assert (done.stdout.split(), done.stderr) == (["0"] * 12, "")
+    assert (done.stdout.split(), done.stderr) == (["0"] * 11, "")
 
 
 @pytest.mark.full

@@ -72,7 +72,8 @@ def test_affinity_limits_the_threads():
     code = "import os; os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})\n"
     assert (
         python(
-            code + "from opc.runtime import threads; print(threads.configure())", OPC_NUM_THREADS=""
+            code + "from opc.runtime.system import threads; print(threads.configure())",
+            OPC_NUM_THREADS="",
         ).stdout
         == "1\n"
     )

@@ -13,7 +13,7 @@ def example(tmp_path, monkeypatch, host_target):
     monkeypatch.chdir(tmp_path)
 
     def run(name):
-        if name == "whole_kernel" and host_target.startswith(("cuda", "hip")):
+        if name == "external_kernel" and host_target.startswith(("cuda", "hip")):
             pytest.skip("its kernel is the CPU's, and only a simulator's memory is the host's")
         return SimpleNamespace(**runpy.run_path(str(EXAMPLES / f"{name}.py")))
 

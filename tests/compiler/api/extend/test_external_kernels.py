@@ -29,7 +29,7 @@ def sort(a, out):
 
 @every_target
 def test_a_c_kernel_runs_between_fused_kernels(example):
-    smooth, x, w = example("whole_kernel").smooth, normal(5, 33), np.full(33, 0.5, np.float32)
+    smooth, x, w = example("external_kernel").smooth, normal(5, 33), np.full(33, 0.5, np.float32)
     function = opc.jit(lambda x, w: np.sqrt(smooth(x * x + 1, w)) + 1)
     np.testing.assert_allclose(function(x, w), np.sqrt(smoothed(x * x + 1, w)) + 1, 1e-6)
     (program,) = function.programs
@@ -41,7 +41,7 @@ def test_a_c_kernel_runs_between_fused_kernels(example):
 
 @every_target
 def test_views_reach_it_as_strides_and_numbers_as_arrays(example):
-    smooth, x = example("whole_kernel").smooth, normal(6, 8)
+    smooth, x = example("external_kernel").smooth, normal(6, 8)
     function = opc.jit(lambda x, w: smooth(x.T[::-2, 1:], w))
     weights = np.float32([[0.5], [0.25], [1], [0]])
     np.testing.assert_allclose(function(x, weights), smoothed(x.T[::-2, 1:], weights), 1e-5)
@@ -52,7 +52,7 @@ def test_views_reach_it_as_strides_and_numbers_as_arrays(example):
 
 @every_target
 def test_a_c_kernel_s_status_becomes_an_exception(example, host_target):
-    smooth = example("whole_kernel").smooth
+    smooth = example("external_kernel").smooth
     with pytest.raises(opc.DeviceError, match=f"smooth for float32 on {host_target}.*status 2"):
         smooth(normal(4), 7.0)
     assert smooth(np.ones(4, np.float32), 1.0)[3] == 1
@@ -82,7 +82,7 @@ def test_a_c_kernel_is_told_of_its_call():
 
 @pytest.mark.parametrize("target", DEVICES)
 def test_a_library_links_to_a_c_kernel(example, tmp_path, target):
-    found, x = example("whole_kernel"), normal(3, 9)
+    found, x = example("external_kernel"), normal(3, 9)
     specs = "f32[n,m]:strided", "float"
     library = Library.of(lambda x, w: found.smooth(x, w) * 2, *specs, out=tmp_path, target=target)
     np.testing.assert_allclose(library(x.T, 0.5)[0], smoothed(x.T, 0.5) * 2, 1e-5)
@@ -95,7 +95,7 @@ def test_a_library_links_to_a_c_kernel(example, tmp_path, target):
 @pytest.mark.parametrize("name", ["smooth", "smooth_f32"])
 def test_a_library_cannot_hide_the_kernel_that_it_calls(example, name):
     with pytest.raises(opc.Error, match=r"libsmooth\.so"):
-        opc.build(example("whole_kernel").envelope, "f32[n]", name=name, out=".", target=HERE)
+        opc.build(example("external_kernel").envelope, "f32[n]", name=name, out=".", target=HERE)
 
 
 def test_a_python_kernel_cannot_be_exported(tmp_path):
@@ -238,7 +238,7 @@ def test_a_kernel_that_is_looked_up_checks_its_arrays(dual):
 
 @every_target
 def test_hooks_and_profiles_see_a_whole_kernel(example):
-    function, x, seen = opc.jit(example("whole_kernel").envelope), normal(2, 8), []
+    function, x, seen = opc.jit(example("external_kernel").envelope), normal(2, 8), []
     expected = function(x)
     with opc.on_launch(after=lambda launch: seen.append(launch.name)), opc.profile() as p:
         assert_same(function(x), expected)
@@ -248,7 +248,7 @@ def test_hooks_and_profiles_see_a_whole_kernel(example):
 
 @every_target
 def test_check_numerics_names_a_user_s_operator(example):
-    found, smooth = example("dual"), example("whole_kernel").smooth
+    found, smooth = example("dual"), example("external_kernel").smooth
     function = opc.jit(lambda x: found.slope(1 / found.variable(smooth(x, 1.0)) + 1))
     with pytest.raises(opc.NumericsError) as caught, opc.check_numerics():
         function(np.float32([1, 0]))
@@ -258,6 +258,6 @@ def test_check_numerics_names_a_user_s_operator(example):
 @pytest.mark.full
 @pytest.mark.parametrize("target", ["hip", "cuda"])
 def test_a_gpu_library_may_hold_nothing_but_a_whole_kernel(example, tmp_path, target):
-    function = opc.register_kernel("smooth", "f32", target, example("whole_kernel").kernel)
+    function = opc.register_kernel("smooth", "f32", target, example("external_kernel").kernel)
     path = opc.build(function, "f32[n]", "f32[n]", name="graph", out=tmp_path, target=target)
     assert "smooth_f32" in run("nm", "-D", "--undefined-only", path)

@@ -134,14 +134,14 @@ def everything(x, at, mask):
 
 def source_of(name, target):
     specs = f"{register(name).name}[64,64]", "i64[64]", "bool[65]"
-    return driver.generate(to_graph(everything, specs, {}).module, target).source
+    return driver.generate(to_graph(everything, specs, {}).module, targets.parse(target)).source
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("target", ["hip:gfx942", "cuda:sm_90"])
 @pytest.mark.parametrize("name", USUAL)
 def test_the_vendors_compilers_take_it(name, target):
-    resolved = targets.resolve(target)
+    resolved = targets.parse(target)
     code, log = device_toolchains.find(resolved).build(source_of(name, target), resolved)
     assert code and "warning" not in log
 

@@ -182,8 +182,10 @@ def test_the_vendors_compilers_take_bodies_and_blame_a_bad_one(example, target):
     def function(x):
         return everything(x, x), fixed.mix(*[x.astype(fixed.q8)] * 2), dual.derivative(x)
 
-    resolved = targets.resolve(target)
-    source = driver.generate(to_graph(function, ["f32[n]"], {}).module, target).source
+    resolved = targets.parse(target)
+    source = driver.generate(
+        to_graph(function, ["f32[n]"], {}).module, targets.parse(target)
+    ).source
     assert "warning" not in device_toolchains.find(resolved).build(source, resolved).log
     bad = opc.define_op("bad", body="out = nothing;")
     with pytest.raises(opc.ToolchainError, match=f"(?s)registered at {__file__}.*error"):

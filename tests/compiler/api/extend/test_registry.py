@@ -90,7 +90,7 @@ def test_dtypes_of_one_size_do_not_share_a_route():
 @every_target
 def test_a_missing_operator_names_itself_its_dtype_its_device_and_the_line(host_target):
     x = np.ones(3, opc.register_dtype("pair", PAIR))
-    device = targets.resolve(host_target).device
+    device = targets.parse(host_target).device
     with pytest.raises(opc.DTypeError, match=f"multiply for pair on {device}") as caught:
         opc.jit(lambda x: x * x)(x)
     assert f"{__file__}:{inspect.currentframe().f_lineno - 1}" in str(caught.value)

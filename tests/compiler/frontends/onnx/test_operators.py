@@ -7,6 +7,7 @@ import opc
 from opc.compiler import driver
 from opc.compiler.api.compile import to_graph
 from opc.dialects.evaluate import evaluate
+from opc.runtime import targets
 from support import assert_same, normal
 from support.models import assert_like_reference, parse
 
@@ -182,7 +183,7 @@ WEIGHTS = {
 def test_one_graph_is_right_at_any_size(nodes):
     """The evaluator runs the graph, since the node cases cover its kernels."""
     proto = parse(f"g (float[n, 4, h, w] x) => (y) {{{nodes}}}", opset=23, **WEIGHTS)
-    graph = driver.graph_of(to_graph(opc.onnx.load(proto), (), {}), "cpu")
+    graph = driver.graph_of(to_graph(opc.onnx.load(proto), (), {}), targets.host())
     (module := driver.module_of(graph)).verify()
     for x in normal(1, 4, 5, 4), normal(2, 4, 8, 7):
         assert_like_reference(evaluate(module, x)[0], proto, x)

@@ -10,6 +10,7 @@ import pytest
 import opc
 from opc.compiler import driver
 from opc.compiler.api.compile import to_graph
+from opc.runtime import targets
 from support import assert_same, normal
 from support.models import parse
 
@@ -97,7 +98,7 @@ def test_a_damaged_byte_raises_only_errors_of_opc(tmp_path):
         for byte in 0, 0x7F, 0xFF:
             path.write_bytes(data[:at] + bytes([byte]) + data[at + 1 :])
             with contextlib.suppress(opc.Error):
-                graph = driver.graph_of(to_graph(opc.onnx.load(path), (), {}), "cpu")
+                graph = driver.graph_of(to_graph(opc.onnx.load(path), (), {}), targets.host())
                 driver.module_of(graph).verify()
                 traced += 1
     assert 0 < traced < len(data)

@@ -10,6 +10,7 @@ from opc import nn
 from opc.compiler import pipeline
 from opc.compiler.api.compile import to_graph
 from opc.dialects import kernel
+from opc.runtime import targets
 from support import assert_same, normal, oracle
 from support.products import arguments, as_tuple, assert_fills, marked, named
 
@@ -129,7 +130,7 @@ def test_the_scores_are_never_stored_whole(name):
     sizes = {"h": 8, "n": 16384, "m": 2048, "d": 64, "e": 64}
     specs = [re.sub(r"\b[a-z]\b", lambda size: str(sizes[size[0]]), spec) for spec in specs]
     module = to_graph(function, specs, {}).module
-    pipeline.lower(module, "cpu:x86-64-v3")
+    pipeline.lower(module, targets.parse("cpu:x86-64-v3"))
     (workspace,) = (op for op in module.walk() if isinstance(op, kernel.WorkspaceOp))
     assert workspace.bytes.data.offset < 4 * 8 * 16384 * 2048 / 6
 

@@ -1,17 +1,19 @@
-"""Shares device memory with other libraries, by DLPack and by `__cuda_array_interface__`."""
+"""Lends device memory to other libraries, by DLPack and by `__cuda_array_interface__`."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from opc.runtime import _native
 from opc.runtime.errors import DeviceError
-from opc.runtime.foreign.library import CPU
-from opc.runtime.gpu import arrays, devices, layouts
-from opc.runtime.gpu.arrays import DeviceArray
-from opc.runtime.gpu.devices import Device, Stream
-from opc.runtime.gpu.memory import Block, Buffer
+from opc.runtime.gpu import devices
+from opc.runtime.gpu.devices import Device
+from opc.runtime.gpu.memory import Borrowed, Buffer
 from opc.runtime.gpu.queues import Queue
+from opc.runtime.types.arrays import DLPACK_CPU
+
+if TYPE_CHECKING:
+    from opc.runtime.gpu.arrays import DeviceArray
 
 _PLATFORMS = {2: "cuda", 10: "hip", 13: "cuda"}
 """By DLPack's numbers. The last is managed memory."""
@@ -20,9 +22,9 @@ _SIMULATED = 12
 
 
 def place_of(device: Device) -> tuple[int, int]:
-    platform, _, warp = device.target.partition(":")
     if device._context.driver.is_simulated:
-        return _SIMULATED, int(warp) + device.index
+        return _SIMULATED, device._target.warp + device.index
+    platform = device._context.driver.platform
     return next(kind for kind, name in _PLATFORMS.items() if name == platform), device.index
 
 
@@ -48,37 +50,6 @@ def stream_number(device: Device) -> int:
     return device._queue().handle or _default_number(device)
 
 
-def lasting_stream(device: Device, handle: int) -> Stream:
-    """Another library's stream that is never destroyed, and so may be used at any time."""
-    stream = Stream(device, handle=handle)
-    stream._is_foreign = False
-    if not handle:
-        stream._queue = device._default_queue
-    return stream
-
-
-class _Borrowed(Block):
-    __slots__ = ("lender",)
-    lender: object
-
-
-def borrow(capsule: object, device: Device, *, is_in_order: bool = False) -> DeviceArray:
-    """The memory is ready for work on the current stream.
-
-    It is kept until opc's work with it is done, unless its library `is_in_order` with that stream:
-    then whatever reuses the memory comes later anyway.
-    """
-    shadow = _native.from_capsule(capsule, arrays._Shadow, is_in_order)
-    low, size = layouts.span(shadow.shape, shadow.strides, shadow.itemsize)
-    block = _Borrowed(shadow.ctypes.data + low, size)
-    block.lender = shadow
-    if is_in_order:
-        return DeviceArray(shadow, device, Buffer(block, [], None))
-    with device._context:
-        device._allocator.return_borrowed()
-    return DeviceArray(shadow, device, Buffer(block, device._allocator.borrowed, None))
-
-
 class _Lent:
     """Keeps an array for another library, whose work on a queue may outlast its hold on it."""
 
@@ -99,7 +70,7 @@ def lend(
 ) -> object:
     """A capsule for use on a queue that lasts, or else on streams that opc cannot follow."""
     buffer = array._buffer
-    if not queue and not isinstance(buffer.block, _Borrowed):
+    if not queue and not isinstance(buffer.block, Borrowed):
         buffer._home = array.device._allocator.escaped
     owner = _Lent(buffer, queue) if queue else buffer
     return _native.to_capsule(array._shadow, owner, place_of(array.device), is_versioned, is_copy)
@@ -120,9 +91,9 @@ def to_dlpack(
 ) -> object:
     device, is_versioned = array.device, max_version is not None and max_version[0] >= 1
     if wanted is not None and tuple(wanted) != place_of(device):
-        if tuple(wanted) != CPU or copy is False:
+        if tuple(wanted) != DLPACK_CPU or copy is False:
             raise BufferError(f"the array is on {device}, and can be copied only to the CPU")
-        return _native.to_capsule(host := array.numpy(), host, CPU, is_versioned, True)
+        return _native.to_capsule(host := array.numpy(), host, DLPACK_CPU, is_versioned, True)
     if copy:
         array = array.copy()
     if stream == -1:

@@ -1,0 +1,26 @@
+from support import python
+
+
+def test_importing_and_compiling_leave_the_interpreter_as_it_was(tmp_path):
+    code = """
+import dataclasses, gc, sys, numpy as np
+
+def state():
+    finders = [x for x in sys.meta_path if not x.__module__.startswith("xdsl.")]  # It adds its own.
+    return finders, dict(vars(dataclasses)), gc.get_threshold(), gc.get_freeze_count()
+
+def watch(event, args):
+    if event == "import" and state()[:2] != before[:2]:
+        print("changed while importing", args[0])
+
+before = state()
+sys.addaudithook(watch)
+import opc
+opc.jit(lambda x: x + 1)(np.ones(3))
+print(state() == before)"""
+    assert python(code, OPC_CACHE_DIR=str(tmp_path)).stdout == "True\n"
+
+
+def test_opc_runs_without_threadpoolctl():
+    code = "import sys; sys.modules['threadpoolctl'] = None; import opc; print(opc.add(1., 2.))"
+    assert python(code).stdout == "3.0\n"
