@@ -6,7 +6,6 @@ import re
 import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import PurePath
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -152,8 +151,7 @@ def declare_dtypes(module: ModuleOp) -> None:
 
 def label(op: BodyOp) -> str:
     """What a C compiler calls a body, in place of a file."""
-    where = f" ({PurePath(op.origin.data).name})" if op.origin else ""
-    return re.sub(r"[^\w (),.:-]", "_", f"body of {op.key}{where}", flags=re.ASCII)
+    return re.sub(r"[^\w (),.:-]", "_", f"body of {op.key}", flags=re.ASCII)
 
 
 @contextmanager

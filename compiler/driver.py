@@ -11,11 +11,11 @@ from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
-from opc.compiler import binding, cache, modules, progress
+from opc.compiler import binding, cache, faults, modules, progress, source_map
 from opc.compiler.frontends.python.function import Traced
 from opc.compiler.toolchain import Toolchain
 from opc.dialects import text
-from opc.dialects.function import functions
+from opc.dialects.function import functions, set_stage
 from opc.runtime import targets
 from opc.runtime.calls import placement, program
 from opc.runtime.calls.convention import Convention
@@ -28,6 +28,7 @@ from opc.runtime.targets import Target
 
 def graph_of(traced: Traced, target: Target) -> Graph:
     binding.bind(traced.module, target)
+    set_stage(traced.module, "graph")
     return Graph(text.show(traced.module), traced.constants, target)
 
 
@@ -47,17 +48,21 @@ def build(traced: Traced, target: Target) -> Program:
 
         compilers.append(device_toolchains.find(target).identity())
 
+    lines = source_map.lines_of(traced.module)
+
     def compile_() -> Compiled:
         (func,) = functions(traced.module)
         with progress.showing(func.title.data), binding.blaming_bodies(traced.module):
-            return compile_source(generate(traced.module, target))
+            return compile_source(_generate(traced.module, target))
 
     def open_(library: Path, compiled: Compiled) -> Program:
+        compiled = compiled._replace(interface=source_map.restore(compiled.interface, lines))
         executable = program.load(library, compiled.interface, graph, compiled.code)
         return Program(compiled.interface, executable, graph, traced.convention, compiled)
 
+    key = cache.key(source_map.without_locations(graph.text), target, *compilers)
     try:
-        return cache.load(cache.key(graph.text, target, *compilers), compile_, open_)
+        return cache.load(key, compile_, open_)
     except OSError as error:
         raise ToolchainError(
             f"the library that {toolchain.command[0]} made cannot be loaded ({error}); "
@@ -85,19 +90,27 @@ def compile_source(interface: Interface) -> Compiled:
     )
 
 
-@collector.less_often()
 def generate(module: ModuleOp, target: Target) -> Interface:
     """Lowers the module in place, and emits it."""
+    binding.bind(module, target)
+    lines = source_map.lines_of(module)
+    return source_map.restore(_generate(module, target), lines)
+
+
+@collector.less_often()
+def _generate(module: ModuleOp, target: Target) -> Interface:
+    """What it gives has numbers in place of source lines, and so can be cached."""
     from opc.compiler import pipeline
     from opc.compiler.emit.source import emit
     from opc.compiler.reports.kernel_info import Survey
 
-    binding.bind(module, target)
+    source_map.number_locations(module)
     survey = Survey(module)
     pipeline.lower(module, target, before=survey.observe)
     progress.report("writing source")
-    interface = emit(survey.func, target)
-    return dataclasses.replace(interface, kernels=survey.describe(interface.kernels))
+    with faults.own_work("the emitter"):
+        interface = emit(survey.func, target)
+        return dataclasses.replace(interface, kernels=survey.describe(interface.kernels))
 
 
 def module_of(graph: Graph) -> ModuleOp:

@@ -10,10 +10,9 @@ from xdsl.dialects.builtin import ModuleOp
 
 from opc.dialects import text
 from opc.dialects.attributes import Array
-from opc.dialects.base import ArrayOp
 from opc.dialects.custom import BodyOp, DTypeOp
 from opc.dialects.expr import Expr
-from opc.dialects.function import FuncOp, GuardOp, GuardScalarOp, ReturnOp, functions
+from opc.dialects.function import FuncOp, functions, stage_of
 from opc.dialects.sources import ResourceOp
 from opc.runtime.errors import TraceError
 from opc.runtime.types import dtypes
@@ -37,12 +36,8 @@ def check_stage(module: ModuleOp, name: str = "<IR>") -> None:
         raise TraceError(
             f"{name} must hold exactly one graph.func, and otherwise only resources and definitions"
         )
-    (func,) = functions(module)
-    for op in func.block.ops:
-        if not isinstance(op, ArrayOp | GuardOp | GuardScalarOp | ReturnOp):
-            raise TraceError(
-                f"{op.name} in {name} is not part of stage graph, which is the one that can be "
-                "compiled; print that stage with `opc emit --stage graph`"
-            )
-    if func.returns.prefilled:
-        raise TraceError("prefilled is not part of stage graph; leave it out of graph.return")
+    if (stage := stage_of(module)) != "graph":
+        raise TraceError(
+            f"{name} is at stage {stage}, and only stage graph can be compiled; print that one "
+            "with `opc emit --stage graph`"
+        )

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import get_args
 
 from xdsl.dialects.builtin import ModuleOp
 
-from opc.compiler import progress
+from opc.compiler import faults, progress
 from opc.dialects import text
+from opc.dialects.base import STAGES
 from opc.passes.analysis import costs
-from opc.passes.base import FunctionPass, Stage
-from opc.passes.cpu.join_reductions import JoinSweeps
+from opc.passes.base import FunctionPass
+from opc.passes.cpu.join_reductions import JoinReductions
 from opc.passes.cpu.matmul.chain import ChainProducts
 from opc.passes.cpu.matmul.tile import TileProducts
 from opc.passes.cpu.narrow_indices import NarrowPositions
@@ -32,6 +32,7 @@ from opc.passes.graph.unify_sizes import UnifySizes
 from opc.passes.graph.widen import Widen
 from opc.passes.loops.coalesce import Coalesce
 from opc.passes.loops.fold_views import FoldViews
+from opc.passes.loops.plan_sums import PlanSums
 from opc.passes.memory.plan_memory import PlanMemory
 from opc.runtime import targets
 from opc.runtime.errors import TraceError
@@ -43,8 +44,8 @@ _MORE_THREADS = SplitProducts(), SplitScans()
 
 def passes(target: Target, stage: str = "kernel") -> Iterator[FunctionPass]:
     """Those that take stage `graph` to `stage`."""
-    if stage not in get_args(Stage):
-        raise TraceError(f"there is no stage {stage!r}; choose one of {', '.join(get_args(Stage))}")
+    if stage not in STAGES:
+        raise TraceError(f"there is no stage {stage!r}; choose one of {', '.join(STAGES)}")
     if stage == "graph":
         return
     is_gpu = target.is_gpu
@@ -79,12 +80,14 @@ def passes(target: Target, stage: str = "kernel") -> Iterator[FunctionPass]:
         # These move no read after a write of the same element, so those answers stand.
         yield TurnRows(target)
         yield PairRows()
+    # Last, since it counts the steps of loops as they are scheduled.
+    yield PlanSums()
 
 
 def _for_cpu(target: Target) -> tuple[FunctionPass, ...]:
     # A product's tiles are cut within its block of rows, and leave plain nests to the schedule.
     products = ChainProducts(target), TileProducts(target)
-    return NarrowPositions(), *products, JoinSweeps(), Schedule(target)
+    return NarrowPositions(), *products, JoinReductions(), Schedule(target)
 
 
 def _for_gpu(target: Target) -> tuple[FunctionPass, ...]:
@@ -107,7 +110,10 @@ def lower(
 ) -> None:
     """Takes a module from stage `graph` to `stage`, in place. `before` is told of each pass."""
     context = text.context()
+    faults.verify_if_asked(module, "the front end")
     for step in passes(target, stage):
         progress.report(step.name)
-        before(step)
-        step.apply(context, module)
+        with faults.own_work(f"the pass {step.name}"):
+            before(step)
+            step.apply(context, module)
+        faults.verify_if_asked(module, f"the pass {step.name}")

@@ -10,10 +10,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass
 
 from xdsl.ir import Operation, SSAValue
-from xdsl.irdl import irdl_op_definition, operand_def
+from xdsl.irdl import irdl_op_definition, operand_def, var_operand_def, var_result_def
 
-from opc.dialects.attributes import ArrayType
-from opc.dialects.base import ArrayOp, Backward, Gradients
+from opc.dialects.attributes import ArrayType, array_of
+from opc.dialects.base import Backward, Gradients, PureOp
 from opc.dialects.builder import Builder, Value
 from opc.dialects.expr import Condition, equal
 from opc.dialects.facts import Facts
@@ -36,7 +36,11 @@ class CustomRule:
 
 def carries_gradient(op: Operation) -> bool:
     """A custom dtype does, so that a gradient which reaches one is an error and not zero."""
-    return isinstance(op, ArrayOp) and op.array.dtype.kind in "fV" and not op.STOPS_GRADIENT
+    return isinstance(op, PureOp) and not op.STOPS_GRADIENT and any(map(_has_gradient, op.results))
+
+
+def _has_gradient(value: SSAValue) -> bool:
+    return array_of(value).dtype.kind in "fV"
 
 
 def pull_back(
@@ -65,10 +69,10 @@ def pull_back(
         add([output.ssa], [seed])
     location = builder.location
     for op in reversed(ops):
-        if op.result not in totals:
+        if not any(result in totals for result in op.results):
             continue
         builder.location = op.location
-        if rule := rules.get(op.result):
+        if rule := rules.get(op.results[0]):
             if not active.isdisjoint(rule.captured):
                 raise TraceError(
                     f"custom_vjp: {rule.name} closes over a value that is being differentiated, "
@@ -84,8 +88,9 @@ def pull_back(
             )
         else:
             last = builder.last
-            result, *operands = builder.wrap((op.result, *op.operands))
-            add(op.operands, op.gradients(Backward(totals[op.result], result, operands, facts)))
+            grads = [totals.get(result) for result in op.results]
+            at = Backward(grads, builder.wrap(op.results), builder.wrap(op.operands), facts)
+            add(op.operands, op.gradients(at))
             _erase_unused(builder, last, {totals[x].ssa for x in op.operands if x in totals})
     builder.location = location
     return [totals.get(x.ssa) or x.zeros() for x in inputs]
@@ -93,7 +98,7 @@ def pull_back(
 
 def _dependents(
     builder: Builder, inputs: Collection[SSAValue], rules: Mapping[SSAValue, CustomRule]
-) -> tuple[list[ArrayOp], set[SSAValue]]:
+) -> tuple[list[PureOp], set[SSAValue]]:
     """The operations that a gradient can pass through to the inputs, in order, and their values."""
     active, undefined, later = set(inputs), set(inputs), []
     for op in builder.inserted_after(None):
@@ -103,40 +108,51 @@ def _dependents(
         later.append(op)
     ops = []
     for op in reversed(later):
-        if isinstance(op, ArrayOp) and carries_gradient(op) and op.result not in active:
-            rule = rules.get(op.result)
+        if isinstance(op, PureOp) and carries_gradient(op) and not active.issuperset(op.results):
+            rule = rules.get(op.results[0])
             if not active.isdisjoint((*rule.inputs, *rule.captured) if rule else op.operands):
-                active.add(op.result)
+                active.update(filter(_has_gradient, op.results))
                 ops.append(op)
     return ops, active
 
 
-def _erase_unused(builder: Builder, last: Operation | None, kept: Collection[SSAValue]) -> None:
+def _erase_unused(builder: Builder, last: Operation | None, kept: set[SSAValue]) -> None:
     """Rules build every operand's gradient, which keeps them simple, but few are wanted."""
     for op in builder.inserted_after(last):
-        if isinstance(op, ArrayOp) and not op.result.uses and op.result not in kept:
+        if isinstance(op, PureOp) and op.is_unused and kept.isdisjoint(op.results):
             builder.block.erase_op(op)
 
 
 @irdl_op_definition
-class VjpOp(ArrayOp):
-    """`graph.vjp %y, %grad, %x` is the gradient of `sum(y * grad)` in `x`, for a fixed `grad`."""
+class VjpOp(PureOp):
+    """`graph.vjp %y, %grad, %x, %w` is the gradient of `sum(y * grad)` in each of `x` and `w`.
+
+    `grad` is held fixed.
+    """
 
     name = "graph.vjp"
     y = operand_def(ArrayType)
     grad = operand_def(ArrayType)
-    x = operand_def(ArrayType)
+    primals = var_operand_def(ArrayType)
+    found = var_result_def(ArrayType)
+
+    @property
+    def since(self) -> int:
+        return 1 if len(self.results) == 1 else 2
 
     def check(self) -> None:
-        y, grad, x = self.inputs
-        self.expect(y.dtype.kind == x.dtype.kind == "f", "only floats have gradients")
+        y, grad, *primals = self.inputs
+        self.expect(0 < len(primals) == len(self.results), "it gives one result for each x")
+        self.expect(all(x.dtype.kind == "f" for x in (y, *primals)), "only floats have gradients")
         self.expect((y.dtype, y.rank) == (grad.dtype, grad.rank), "grad must have the type of y")
-        alike = (x.dtype, x.rank) == (self.array.dtype, self.array.rank)
-        self.expect(alike, "the result must have the type of x")
+        for x, result in zip(primals, self.arrays, strict=True):
+            alike = (x.dtype, x.rank) == (result.dtype, result.rank)
+            self.expect(alike, "the result must have the type of x")
 
     def requirements(self) -> Iterator[Condition]:
-        y, grad, x = self.inputs
-        return map(equal, (*y.shape, *x.shape), (*grad.shape, *self.array.shape))
+        y, grad, *primals = self.inputs
+        for a, b in zip((y, *primals), (grad, *self.arrays), strict=True):
+            yield from map(equal, a.shape, b.shape)
 
 
 def expand_vjps(func: FuncOp) -> None:
@@ -144,11 +160,11 @@ def expand_vjps(func: FuncOp) -> None:
     vjps = [op for op in func.block.ops if isinstance(op, VjpOp)]
     facts = func.facts()
     for op in vjps:
-        builder = Builder.replacing(op)
-        y, grad, x = builder.wrap(op.operands)
+        y, grad, *primals = Builder.replacing(op).wrap(op.operands)
         # Broadcasts carry on the requirement that the sizes agree on each axis.
-        (found,) = pull_back([(y, grad.broadcast(y.shape))], [x], facts)
-        op.result.replace_all_uses_with(found.broadcast(op.array.shape).alias().ssa)
+        gradients = pull_back([(y, grad.broadcast(y.shape))], primals, facts)
+        for result, found in zip(op.results, gradients, strict=True):
+            result.replace_all_uses_with(found.broadcast(array_of(result).shape).alias().ssa)
         func.block.erase_op(op)
 
 

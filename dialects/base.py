@@ -5,7 +5,17 @@ from __future__ import annotations
 from abc import ABC
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Literal,
+    NamedTuple,
+    NoReturn,
+    Self,
+    TypeAlias,
+    get_args,
+)
 
 from numpy.typing import NDArray
 from xdsl.dialects.builtin import FileLineColLoc, LocationAttr
@@ -18,7 +28,7 @@ from xdsl.utils.exceptions import VerifyException
 from opc.dialects.attributes import Array, ArrayType, Bare, Change, Nominal, array_of, array_type
 from opc.dialects.expr import Condition, Expr
 from opc.dialects.facts import Facts
-from opc.runtime.errors import TraceError
+from opc.runtime.errors import Error, TraceError
 
 if TYPE_CHECKING:
     from xdsl.parser import Parser, UnresolvedOperand
@@ -30,14 +40,30 @@ Gradients: TypeAlias = "Sequence[Value | None]"
 """One for each operand, or None where it is zero."""
 
 
+Stage = Literal["graph", "fused", "kernel"]
+STAGES: tuple[Stage, ...] = get_args(Stage)
+
+
 class Backward(NamedTuple):
     """What an operation's gradients are built from."""
 
-    grad: Value
-    """The gradient of the result, with its dtype and shape."""
-    result: Value
+    grads: Sequence[Value | None]
+    """The gradient of each result, with its dtype and shape; or None where it is zero."""
+    results: Sequence[Value]
     operands: Sequence[Value]
     facts: Facts
+
+    @property
+    def grad(self) -> Value:
+        """That of the only result."""
+        (grad,) = self.grads
+        assert grad is not None
+        return grad
+
+    @property
+    def result(self) -> Value:
+        (result,) = self.results
+        return result
 
 
 class Op(IRDLOperation, ABC, metaclass=Nominal):
@@ -45,6 +71,9 @@ class Op(IRDLOperation, ABC, metaclass=Nominal):
 
     The keys are the operation's declared properties, and the values their bare spellings.
     """
+
+    STAGES: ClassVar[tuple[Stage, ...]] = ()
+    """Those at which it may stand directly in the function."""
 
     # xDSL's own do the same, but in Python.
     __eq__ = object.__eq__
@@ -74,6 +103,17 @@ class Op(IRDLOperation, ABC, metaclass=Nominal):
     def block(self) -> Block:
         """The body of an operation that has a region."""
         return self.regions[0].block
+
+    @property
+    def since(self) -> int:
+        """The first version of `graph` text that can hold it."""
+        return 1
+
+    def emit_error(self, message: str, underlying_error: Exception) -> NoReturn:
+        """xDSL attaches the whole module, which is of no use in a message for the user."""
+        if isinstance(underlying_error, Error):
+            raise underlying_error
+        super().emit_error(message, underlying_error)
 
     def walk(self, *, reverse: bool = False, region_first: bool = False) -> Iterator[Operation]:
         """As xDSL's, which passes each operation up through three generators for each level."""
@@ -169,12 +209,57 @@ def _property_kinds(op: type[Op]) -> dict[str, type[Bare[Any]]]:
     return kinds
 
 
-class ArrayOp(Op, ABC):
-    """A pure operation that makes one array."""
+class PureOp(Op, ABC):
+    """An operation on whole arrays that has no effect, and any number of results."""
+
+    traits = traits_def(Pure())
+    STAGES: ClassVar[tuple[Stage, ...]] = ("graph",)
+    STOPS_GRADIENT: ClassVar[bool] = False
+
+    @property
+    def arrays(self) -> list[Array]:
+        return list(map(array_of, self.results))
+
+    @property
+    def inputs(self) -> list[Array]:
+        return list(map(array_of, self.operands))
+
+    @property
+    def is_unused(self) -> bool:
+        return not any(result.first_use for result in self.results)
+
+    def check(self) -> None:
+        """Calls `expect` for each rule on dtypes, ranks and properties."""
+
+    def requirements(self) -> Iterable[Condition]:
+        """What must hold of the sizes. Those that cannot be proved are checked on each call."""
+        return ()
+
+    def evaluate_all(self, sizes: Sizes, *operands: NDArray[Any]) -> Sequence[NDArray[Any]]:
+        """The meaning of the operation, in NumPy. 16-bit floats come and go as float32."""
+        raise NotImplementedError
+
+    def gradients(self, at: Backward) -> Gradients:
+        """Each may keep the axes that its operand is broadcast along: the caller sums over them."""
+        raise TraceError(f"{self.name} has no gradient; use opc.stop_gradient or opc.custom_vjp")
+
+    def expect(self, holds: bool, rule: str) -> None:
+        if not holds:
+            given, made = (", ".join(map(str, side)) for side in (self.inputs, self.arrays))
+            raise VerifyException(f"{self.name} ({given}) -> {made}: {rule}")
+
+    def verify_(self) -> None:
+        self.check()
+        for condition in self.requirements():
+            if condition.left != condition.right:
+                unknown = Facts(signed=condition.slack.names)
+                self.expect(unknown.decide(condition) is not False, f"it needs {condition}")
+
+
+class ArrayOp(PureOp, ABC):
+    """One that makes a single array, as most do."""
 
     result = result_def(ArrayType)
-    traits = traits_def(Pure())
-    STOPS_GRADIENT: ClassVar[bool] = False
 
     @property
     def cost(self) -> int:
@@ -186,39 +271,14 @@ class ArrayOp(Op, ABC):
         (result,) = self.results
         return array_of(result)
 
-    @property
-    def inputs(self) -> list[Array]:
-        return list(map(array_of, self.operands))
-
-    def check(self) -> None:
-        """Calls `expect` for each rule on dtypes, ranks and properties."""
-
-    def requirements(self) -> Iterable[Condition]:
-        """What must hold of the sizes. Those that cannot be proved are checked on each call."""
-        return ()
-
     def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
-        """The meaning of the operation, in NumPy. 16-bit floats come and go as float32."""
         raise NotImplementedError
 
-    def gradients(self, at: Backward) -> Gradients:
-        """Each may keep the axes that its operand is broadcast along: the caller sums over them."""
-        raise TraceError(f"{self.name} has no gradient; use opc.stop_gradient or opc.custom_vjp")
+    def evaluate_all(self, sizes: Sizes, *operands: NDArray[Any]) -> Sequence[NDArray[Any]]:
+        return [self.evaluate(sizes, *operands)]
 
     def concrete_shape(self, sizes: Sizes) -> tuple[int, ...]:
         return tuple(size.evaluate(sizes) for size in self.array.shape)
-
-    def expect(self, holds: bool, rule: str) -> None:
-        if not holds:
-            given = ", ".join(map(str, self.inputs))
-            raise VerifyException(f"{self.name} ({given}) -> {self.array}: {rule}")
-
-    def verify_(self) -> None:
-        self.check()
-        for condition in self.requirements():
-            if condition.left != condition.right:
-                unknown = Facts(signed=condition.slack.names)
-                self.expect(unknown.decide(condition) is not False, f"it needs {condition}")
 
 
 def source_line(op: Operation) -> str:

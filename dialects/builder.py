@@ -4,19 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Block, Operation, SSAValue
 
 from opc.dialects import custom, elementwise, indexed, matmul, reductions, sources, views
 from opc.dialects.attributes import Array, Number, array_of, array_type
-from opc.dialects.base import ArrayOp
+from opc.dialects.base import ArrayOp, PureOp
 from opc.dialects.elementwise import broadcast_shape
 from opc.dialects.expr import ONE, ZERO, Expr, Shape, product, total
 from opc.runtime import limits
 from opc.runtime.errors import DTypeError
 from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import DType
+
+if TYPE_CHECKING:
+    from xdsl.pattern_rewriter import PatternRewriter
 
 Scalar = bool | int | float
 
@@ -28,12 +32,15 @@ class Builder:
     block: Block
     before: Operation | None = None
     location: LocationAttr | None = None
+    rewriter: PatternRewriter | None = None
+    """It is told of each new operation, so that patterns can match those too."""
     inserted: int = 0
 
     @classmethod
-    def replacing(cls, op: Operation) -> Builder:
+    def replacing(cls, op: Operation, rewriter: PatternRewriter | None = None) -> Builder:
+        """For what is to take the place of `op`, and so has its source location."""
         assert op.parent is not None
-        return cls(op.parent, op, op.location)
+        return cls(op.parent, op, op.location, rewriter)
 
     @property
     def last(self) -> Operation | None:
@@ -55,6 +62,8 @@ class Builder:
             self.block.add_op(op)
         else:
             self.block.insert_op_before(op, self.before)
+        if self.rewriter:
+            self.rewriter.handle_operation_insertion(op)
 
     def make(
         self, kind: type[ArrayOp], operands: Iterable[Value], array: Array, /, **properties: object
@@ -65,16 +74,34 @@ class Builder:
         self.insert(op)
         return Value(self, op.result)
 
+    def make_all(
+        self,
+        kind: type[PureOp],
+        operands: Iterable[Value],
+        arrays: Iterable[Array],
+        /,
+        **properties: object,
+    ) -> list[Value]:
+        """As `make`, for an operation with several results."""
+        values = [operand.ssa for operand in operands]
+        self.insert(op := kind.make(values, arrays, at=self.location, body=None, **properties))
+        return self.wrap(op.results)
+
     def remake(self, op: ArrayOp, operands: Iterable[Value], array: Array) -> Value:
         """An operation with the kind and properties of `op`."""
+        return self.remake_all(op, operands, [array])[0]
+
+    def remake_all(
+        self, op: PureOp, operands: Iterable[Value], arrays: Iterable[Array]
+    ) -> list[Value]:
         copy = type(op).create(
             operands=[operand.ssa for operand in operands],
-            result_types=[array_type(array)],
+            result_types=list(map(array_type, arrays)),
             properties=op.properties,
             location=op.location,
         )
         self.insert(copy)
-        return Value(self, copy.result)
+        return self.wrap(copy.results)
 
     def wrap(self, values: Iterable[SSAValue]) -> list[Value]:
         return [Value(self, value) for value in values]
@@ -201,6 +228,19 @@ class Value:
     def filler(self, fill: Scalar, axis: int, length: Expr) -> Value:
         """A constant that can be joined to this value along an axis."""
         return self.builder.full(fill, self.dtype, with_size(self.shape, axis, length))
+
+    def pad(
+        self, axis: int, before: Expr, after: Expr, fill: Value | Scalar, length: Expr | None = None
+    ) -> Value:
+        """With that many of `fill` at each end. `length` is another spelling of the new length."""
+
+        def margin(width: Expr) -> Value:
+            if isinstance(fill, Value):
+                return fill.broadcast(with_size(self.shape, axis, width))
+            return self.filler(fill, axis, width)
+
+        head, tail = ([] if width == 0 else [margin(width)] for width in (before, after))
+        return self.builder.concat([*head, self, *tail], axis, length) if head or tail else self
 
     def coordinates(self, axis: int) -> Value:
         """Each element's position along an axis. The other axes have size 1."""

@@ -13,7 +13,7 @@ from xdsl.ir import Block, SSAValue
 
 from opc.dialects.attributes import array_of
 from opc.dialects.backward import VjpOp, expand_vjps
-from opc.dialects.base import ArrayOp, Sizes
+from opc.dialects.base import ArrayOp, PureOp, Sizes
 from opc.dialects.custom import needs
 from opc.dialects.elementwise import convert, working_dtype
 from opc.dialects.expr import Condition, equal
@@ -34,8 +34,8 @@ def evaluate(
 ) -> list[NDArray[Any]]:
     """The results, and then the new values of updated arguments, which it leaves as they are.
 
-    `visit` is shown each operation that computes, with its operands and its result. `run_custom`
-    computes those that are a user's own.
+    `visit` is shown each operation that computes one array, with its operands and its result.
+    `run_custom` computes those that are a user's own.
     """
     if any(isinstance(op, VjpOp) for op in module.walk()):
         module = module.clone()
@@ -68,13 +68,14 @@ def evaluate(
                 define(op.result, stored[op.key.data].numpy())
             elif run_custom is None and (key := needs(op)):
                 raise DTypeError(f"{key} is a user's own, and has no meaning in NumPy")
-            elif isinstance(op, ArrayOp):
+            elif isinstance(op, PureOp):
                 _require(list(op.requirements()), sizes)
-                if run_custom and needs(op):
+                if run_custom and isinstance(op, ArrayOp) and needs(op):
                     define(op.result, run_custom(op, sizes, operands))
                 else:
-                    define(op.result, op.evaluate(sizes, *operands))
-                if visit:
+                    for pair in zip(op.results, op.evaluate_all(sizes, *operands), strict=True):
+                        define(*pair)
+                if visit and isinstance(op, ArrayOp):
                     visit(op, sizes, operands, values[op.result])
             elif isinstance(op, FusionOp):
                 values.update(zip(op.results, run(op.block), strict=True))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Region, SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
@@ -33,7 +33,7 @@ from opc.dialects.attributes import (
     Texts,
     array_of,
 )
-from opc.dialects.base import Op
+from opc.dialects.base import STAGES, Op, Stage
 from opc.dialects.expr import Condition, Expr, dense_strides
 from opc.dialects.facts import Facts
 from opc.dialects.signature import (
@@ -50,8 +50,10 @@ from opc.dialects.sources import ConstantOp, resources
 if TYPE_CHECKING:
     from xdsl.parser import Parser
 
-VERSION = 1
-"""Of the `graph` stage's text, which is a stored format."""
+VERSION = 2
+"""The newest of the `graph` stage's text, which is a stored format. See `Op.since`."""
+
+_STAGE = "graph.stage"
 
 DEFAULT_HINT = 1024
 
@@ -69,7 +71,7 @@ class FuncOp(Op):
     @classmethod
     def declare(cls, title: str, parameters: Sequence[Parameter]) -> Self:
         """A function with an empty body."""
-        func = cls.make(body=(), title=title, version=VERSION, parameters=tuple(parameters))
+        func = cls.make(body=(), title=title, version=1, parameters=tuple(parameters))
         for position, parameter in enumerate(parameters):
             func.block.insert_arg(ArrayType(parameter.array), position).name_hint = parameter.name
         return func
@@ -133,7 +135,9 @@ class FuncOp(Op):
                 printer.print_string(", " if position else "")
                 printer.print_ssa_value(self.block.args[position])
                 printer.print_string(f": {parameter}")
-        printer.print_string(f" version {self.version.data} ")
+        # The oldest that will do, so that an older opc reads all that it can.
+        needed = (op.since for op in self.block.ops if isinstance(op, Op))
+        printer.print_string(f" version {max(self.version.data, max(needed, default=1))} ")
         if self.hints:
             printer.print_string(f"hints {self.hints.bare()} ")
         printer.print_region(self.body, print_entry_block_args=False)
@@ -177,10 +181,20 @@ class FuncOp(Op):
                 "each name must be a whole axis somewhere, or a linear part of one"
             )
         _verify_scope(self.body, set(self.names()), set())
-        stored = {key: op.type.data for key, op in resources(self.get_toplevel_object()).items()}
-        for op in self.walk():
-            if isinstance(op, ConstantOp) and stored.get(op.key.data) != op.array:
-                raise VerifyException(f"there is no resource {op.key.bare()} of type {op.array}")
+        module = self.parent_op()
+        assert isinstance(module, ModuleOp)
+        stage, stored = stage_of(module), resources(module)
+        for op in self.block.ops:
+            if isinstance(op, Op) and stage not in op.STAGES:
+                raise VerifyException(
+                    f"{op.name} is not part of stage {stage}, which the module is at"
+                )
+            # While opc compiles, the constants' data is kept outside the module.
+            if isinstance(op, ConstantOp) and (resource := stored.get(op.key.data)):
+                if resource.type.data != op.array:
+                    raise VerifyException(f"the resource {op.key.bare()} must have type {op.array}")
+        if self.returns.prefilled and stage != "kernel":
+            raise VerifyException(f"prefilled is not part of stage {stage}; leave it out")
 
 
 def _version_problem(version: int) -> str | None:
@@ -218,6 +232,7 @@ class ReturnOp(Op):
     """
 
     name = "graph.return"
+    STAGES: ClassVar[tuple[Stage, ...]] = STAGES
     values = var_operand_def(ArrayType)
     strided = opt_prop_def(Ints)
     updates = opt_prop_def(Ints)
@@ -255,6 +270,7 @@ class GuardOp(Op):
     """The program is valid only for sizes that meet these conditions."""
 
     name = "graph.guard"
+    STAGES: ClassVar[tuple[Stage, ...]] = STAGES
     that = prop_def(Conditions)
     why = opt_prop_def(Text)
     traits = traits_def(HasParent(FuncOp))
@@ -282,6 +298,7 @@ class GuardScalarOp(Op):
     """
 
     name = "graph.guard_scalar"
+    STAGES: ClassVar[tuple[Stage, ...]] = STAGES
     scalar = operand_def(ArrayType)
     test = prop_def(Text)
     value = prop_def(Number)
@@ -313,6 +330,7 @@ class FusionOp(Op):
     """
 
     name = "graph.fusion"
+    STAGES: ClassVar[tuple[Stage, ...]] = ("fused",)
     stored = var_result_def(ArrayType)
     over = opt_prop_def(Exprs)
     rows = opt_prop_def(Int)
@@ -344,6 +362,19 @@ class YieldOp(Op):
     name = "graph.yield"
     values = var_operand_def(ArrayType)
     traits = traits_def(IsTerminator(), Pure(), HasParent(FusionOp))
+
+
+def stage_of(module: ModuleOp) -> Stage:
+    """A module that does not say is at stage `graph`."""
+    said = module.attributes.get(_STAGE, StringAttr("graph"))
+    for stage in STAGES:
+        if said == StringAttr(stage):
+            return stage
+    raise VerifyException(f"{_STAGE} must be one of {', '.join(STAGES)}, not {said}")
+
+
+def set_stage(module: ModuleOp, stage: Stage) -> None:
+    module.attributes[_STAGE] = StringAttr(stage)
 
 
 def functions(module: ModuleOp) -> list[FuncOp]:

@@ -122,8 +122,7 @@ class ReduceOp(_FoldOp):
 
 
 def _product_before(x: Value, axis: int) -> Value:
-    products = x.builder.concat([x.filler(1, axis, ONE), x.scan("prod", axis)], axis)
-    return products.narrow(axis, ZERO, x.shape[axis])
+    return x.scan("prod", axis).pad(axis, ONE, ZERO, 1).narrow(axis, ZERO, x.shape[axis])
 
 
 @irdl_op_definition

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from xdsl.irdl import irdl_op_definition, prop_def
 from xdsl.utils.exceptions import VerifyException
 
 from opc.dialects.attributes import Array, ArrayType, Blob, Int, Number, Size, Text
-from opc.dialects.base import ArrayOp, Op, Sizes
+from opc.dialects.base import STAGES, ArrayOp, Op, Sizes, Stage
 from opc.dialects.elementwise import convert, working_dtype
 from opc.runtime.types import dtypes
 
@@ -107,6 +107,7 @@ class ConstantOp(ArrayOp):
     """An array whose elements are in the `graph.resource` with the same key."""
 
     name = "graph.constant"
+    STAGES: ClassVar[tuple[Stage, ...]] = STAGES
     key = prop_def(Text)
 
     def check(self) -> None:

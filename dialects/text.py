@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 from xdsl.dialects.builtin import Builtin, ModuleOp, UnknownLoc
 from xdsl.ir import Operation
 from xdsl.printer import Printer
-from xdsl.utils.exceptions import DiagnosticException
+from xdsl.utils.exceptions import DiagnosticException, VerifyException
 
 from opc.dialects.attributes import quoted
+from opc.dialects.sources import ConstantOp, resources
 from opc.runtime.errors import TraceError
 from opc.runtime.system import collector
 
@@ -49,8 +50,17 @@ def parse(text: str, name: str = "<IR>", *, check: bool = True) -> ModuleOp:
 def verify(module: ModuleOp, name: str = "<IR>") -> None:
     try:
         module.verify()
+        _verify_resources(module)
     except DiagnosticException as error:
         raise TraceError(f"invalid IR in {name}: {error}\n{_SYNTAX}") from None
+
+
+def _verify_resources(module: ModuleOp) -> None:
+    """Text must stand alone."""
+    stored = resources(module)
+    for op in module.walk():
+        if isinstance(op, ConstantOp) and op.key.data not in stored:
+            raise VerifyException(f"there is no resource {op.key.bare()} of type {op.array}")
 
 
 class _Printer(Printer):

@@ -115,11 +115,9 @@ def _among_zeros(x: Value, axis: int, start: Expr, step: int, size: Expr, facts:
 
 
 def _padded(x: Value, axis: int, before: Expr, size: Expr, facts: Facts) -> Value:
-    head, tail = (
-        [] if facts.nonnegative(-length) else [x.filler(0, axis, length)]
-        for length in (before, size - before - x.shape[axis])
-    )
-    return x.builder.concat([*head, x, *tail], axis, size) if head or tail else x
+    widths = (before, size - before - x.shape[axis])
+    before, after = (ZERO if facts.nonnegative(-width) else width for width in widths)
+    return x.pad(axis, before, after, 0, size)
 
 
 @irdl_op_definition

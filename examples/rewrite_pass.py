@@ -9,14 +9,36 @@ from dataclasses import dataclass
 
 import numpy as np
 from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import (
+    PatternRewriter,
+    PatternRewriteWalker,
+    RewritePattern,
+    op_type_rewrite_pattern,
+)
 
 import opc
 from opc.dialects.builder import Builder
+from opc.dialects.elementwise import operation
 from opc.dialects.sources import FullOp
+
+AddOp, LogOp = operation("add"), operation("log")
 
 
 def is_one(value):
     return isinstance(value.owner, FullOp) and value.owner.scalar() == 1
+
+
+class LogOfOnePlus(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, log: LogOp, rewriter: PatternRewriter):
+        add = log.operands[0].owner
+        if not isinstance(add, AddOp):
+            return
+        x, one = sorted(add.operands, key=is_one)
+        if is_one(one):
+            # What is computed from a wrapped value goes in front of the log, with its source line.
+            (x,) = Builder.replacing(log, rewriter).wrap([x])
+            rewriter.replace(log, [], [x.apply("log1p").broadcast(log.array.shape).ssa])
 
 
 @dataclass(frozen=True)
@@ -24,15 +46,7 @@ class UseLog1p(ModulePass):
     name = "use-log1p"
 
     def apply(self, ctx, module):
-        for log in [op for op in module.walk() if op.name == "graph.log"]:
-            add = log.operands[0].owner
-            if getattr(add, "name", None) != "graph.add":  # An argument's owner is a block.
-                continue
-            x, one = sorted(add.operands, key=is_one)
-            if is_one(one):
-                (x,) = Builder.replacing(log).wrap([x])
-                log.result.replace_all_uses_with(x.apply("log1p").broadcast(log.array.shape).ssa)
-                log.parent.erase_op(log)
+        PatternRewriteWalker(LogOfOnePlus()).rewrite_module(module)
 
 
 def growth(rate):

@@ -3,52 +3,55 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Literal, Self
+from typing import ClassVar, Self
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import (
+    GreedyRewritePatternApplier,
+    PatternRewriter,
+    PatternRewriteWalker,
+    RewritePattern,
+)
 from xdsl.rewriter import Rewriter
 from xdsl.utils.arg_spec import ArgSpec
+from xdsl.utils.exceptions import PassFailedException
 
 from opc.dialects.attributes import ArrayType, Change
-from opc.dialects.base import ArrayOp, Op
+from opc.dialects.base import ArrayOp, Op, PureOp, Stage
 from opc.dialects.builder import Builder, Value
 from opc.dialects.expr import Expr
-from opc.dialects.function import FuncOp, FusionOp, functions
-from opc.dialects.kernel import AllocOp, LaunchOp
+from opc.dialects.function import FuncOp, functions, set_stage, stage_of
 from opc.runtime import targets
-from opc.runtime.errors import TraceError
 from opc.runtime.targets import Target
-
-Stage = Literal["graph", "fused", "kernel"]
-
-
-def stage_of(func: FuncOp) -> Stage:
-    kinds = {type(op) for op in func.block.ops}
-    return "kernel" if kinds & {AllocOp, LaunchOp} else "fused" if FusionOp in kinds else "graph"
 
 
 class FunctionPass(ModulePass, ABC):
-    """A pass over each function. The first line of its docstring is its help text."""
+    """A pass over each function. The first line of its docstring is its help text.
+
+    It raises `PassFailedException` for IR that an earlier pass should have prepared.
+    """
 
     stage: ClassVar[Stage] = "graph"
     """The stage that it reads."""
+    lowers_to: ClassVar[Stage | None] = None
+    """The stage that it leaves, if that is another."""
 
     @abstractmethod
     def run(self, func: FuncOp) -> None: ...
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if (found := stage_of(op)) != self.stage:
+            raise PassFailedException(
+                f"the pass {self.name} reads stage {self.stage}, but the module is at stage {found}"
+            )
         for func in functions(op):
-            if (found := stage_of(func)) != self.stage and func.returns.operands:
-                raise TraceError(
-                    f"the pass {self.name} reads stage {self.stage}, but @{func.title.data} is at "
-                    f"stage {found}; `opc opt --help` lists the passes in order"
-                )
             self.run(func)
+        set_stage(op, self.lowers_to or self.stage)
 
 
 @dataclass(frozen=True)
@@ -71,19 +74,28 @@ class TargetPass(FunctionPass, ABC):
         return ArgSpec(self.name, {"target": (str(self.target),)})
 
 
-def rewrite(func: FuncOp, rule: Callable[[ArrayOp, list[Value]], Value | None]) -> None:
-    """Replaces each operation, in order, with what `rule` builds from its operands, if anything."""
-    for op in list(func.block.ops):
-        if isinstance(op, ArrayOp):
-            replacement = rule(op, Builder.replacing(op).wrap(op.operands))
-            if replacement is not None:
-                op.result.replace_all_uses_with(replacement.ssa)
-                func.block.erase_op(op)
+def apply_patterns(func: FuncOp, *patterns: RewritePattern, recursively: bool = False) -> None:
+    """To each operation in order, so that a pattern sees its operands as they were rewritten.
+
+    The first pattern that matches wins. Only `recursively` are its new operations matched too.
+    """
+    applier = GreedyRewritePatternApplier(list(patterns), dce_enabled=False)
+    PatternRewriteWalker(applier, apply_recursively=recursively).rewrite_region(func.body)
+
+
+def operands_of(op: Operation, rewriter: PatternRewriter) -> list[Value]:
+    """What is computed from them goes in front of `op`."""
+    return Builder.replacing(op, rewriter).wrap(op.operands)
+
+
+def replace_with(op: ArrayOp, value: Value, rewriter: PatternRewriter) -> None:
+    """The value is broadcast, if it has fewer elements or spells its sizes in another way."""
+    rewriter.replace(op, (), [value.broadcast(op.array.shape).ssa])
 
 
 def erase_unused(func: FuncOp) -> None:
     for op in reversed(list(func.block.ops)):
-        if isinstance(op, ArrayOp) and not op.result.uses:
+        if isinstance(op, PureOp) and op.is_unused:
             func.block.erase_op(op)
 
 

@@ -29,6 +29,10 @@ class LimitError(Error):
     """Something is larger than opc can represent."""
 
 
+class InternalError(Error):
+    """A fault in opc itself, and not in what it was given. `__cause__` has the details."""
+
+
 class NumericsError(Error, FloatingPointError):
     """Under `check_numerics`, a kernel made a NaN or an infinity."""
 

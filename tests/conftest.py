@@ -19,6 +19,8 @@ from opc.runtime import targets
 from opc.runtime.types import dtypes, registry
 from support import RUNNABLE, computing_on
 
+os.environ["OPC_VERIFY"] = "1"  # Every test, and each process that it starts, verifies every pass.
+
 SLICE = 8
 """`make test` runs about one in this many on a simulator, and `make test-full` the others."""
 

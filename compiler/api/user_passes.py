@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp
 
+from opc.compiler import faults
 from opc.compiler.frontends.python.function import Traced
 from opc.compiler.modules import add_resources, check_stage
 from opc.dialects import text
@@ -55,6 +56,8 @@ def apply(passes: Sequence[ModulePass], traced: Traced) -> Traced:
         return traced
     module, signature = traced.module, _signature(traced.module)
     add_resources(module, traced.constants)
+    with faults.own_work("the output of the front end"):  # Or else the first pass gets the blame.
+        module.verify()
     own = {op.data: traced.constants[key] for key, op in resources(module).items()}
     for step in passes:
         what = f"the output of the pass {type(step).__name__}"

@@ -12,7 +12,7 @@ import click
 
 from opc.compiler.cli import mistakes, options
 from opc.runtime import targets
-from opc.runtime.errors import Error
+from opc.runtime.errors import Error, TraceError
 from opc.runtime.targets import Target
 
 if TYPE_CHECKING:
@@ -114,7 +114,9 @@ def opt(file: str, passes: str, target: Target) -> None:
     Example:
       opc opt glu.mlir -p decompose,simplify,fuse
     """
-    from opc.compiler import pipeline
+    from xdsl.utils.exceptions import PassFailedException
+
+    from opc.compiler import faults, pipeline
     from opc.compiler.cli import sources
     from opc.dialects import text
 
@@ -124,8 +126,12 @@ def opt(file: str, passes: str, target: Target) -> None:
         raise Error(f"there is no pass {name!r}; choose from {', '.join(known)}")
     module = sources.read_ir(file)
     for name in names:
-        known[name].apply(text.context(), module)
-        text.verify(module, f"the output of {name}")
+        with faults.own_work(f"the pass {name}"):
+            try:
+                known[name].apply(text.context(), module)
+            except PassFailedException as error:  # Here it is the user who chose the order.
+                raise TraceError(f"{error}; `opc opt --help` lists the passes in order") from None
+            module.verify()
     click.echo(text.show(module).encode(), nl=False)
 
 

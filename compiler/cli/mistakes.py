@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from opc.runtime.errors import Error
+from opc.runtime.errors import Error, InternalError
 
 
 class Group(click.Group):
@@ -17,7 +17,7 @@ class Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
+        except (click.ClickException, click.exceptions.Exit, BrokenPipeError, InternalError):
             raise
         except Error as error:
             raise click.ClickException(str(error)) from None

@@ -15,13 +15,13 @@ from pathlib import Path
 from opc.compiler.binding import label
 from opc.compiler.emit.structs import Fields, Structs, new_writer
 from opc.compiler.emit.vectors import Vector
-from opc.compiler.emit.writer import comment
 from opc.dialects import custom
 from opc.dialects.elementwise import ROWS
 from opc.dialects.function import FuncOp
 from opc.runtime.errors import DTypeError
 from opc.runtime.targets import Target
 from opc.runtime.types import c_text, dtypes
+from opc.runtime.types.c_text import comment
 from opc.runtime.types.dtypes import BOOL, DType
 from opc.runtime.types.registry import Key
 

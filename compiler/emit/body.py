@@ -12,6 +12,7 @@ from opc.compiler.emit.bodies import Bodies
 from opc.compiler.emit.vectors import Arithmetic, Vector
 from opc.compiler.emit.writer import Writer
 from opc.dialects.expr import Expr
+from opc.dialects.kernel import AccumulateOp
 from opc.runtime.targets import Target
 
 _LANE = "<lane>"
@@ -43,7 +44,7 @@ class Body:
         self.step = Step()
         self.by_lane: set[str] = set()
         """The indices that are data, and differ from lane to lane."""
-        self.accumulate: Callable[[SSAValue], Vector] | None = None
+        self.accumulate: Callable[[AccumulateOp], Vector] | None = None
         """Prints a step of the innermost fold, and gives its running value."""
         self._emit = emit
         self.lane = out.names.define(_LANE, "k")

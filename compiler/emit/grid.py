@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from xdsl.ir import SSAValue
-
 from opc.compiler.emit import loops
+from opc.compiler.emit.accumulators import emit_step
 from opc.compiler.emit.body import Body, Step
-from opc.compiler.emit.reductions import RUN, Fold
 from opc.compiler.emit.searches import Ranking
 from opc.compiler.emit.vectors import Vector
 from opc.dialects.attributes import array_of
 from opc.dialects.expr import ZERO, Expr, at_least, product
 from opc.dialects.kernel import (
+    AccumulateOp,
     BarrierOp,
     ForOp,
     IfOp,
@@ -133,52 +132,57 @@ def exchange_bytes(folds: Sequence[ReduceOp], warp: int) -> int:
 
 def _slot_bytes(op: ReduceOp) -> int:
     """Room for a value, and for a search's position."""
-    return -(-array_of(op.result).dtype.size // 16) * 16
+    return -(-array_of(op.results[0]).dtype.size // 16) * 16
 
 
 def _slots(op: ReduceOp, warp: int) -> int:
     return op.width // warp * (op.spacing.data if op.spacing else 1)
 
 
-class TeamFold(Ranking):
-    """Each thread folds its own steps; then come its lanes, its warp, and the block's warps."""
+def reduce(body: Body, loop: ReduceOp) -> None:
+    (op,), (variable, extent) = loop.accumulators, loop.over.data[0]
+    accumulator = _TeamAccumulator(body, op)
+    if op.is_scan and extent == 0:
+        return
+    accumulator.declare()
+    with _steps(body, loop):
+        with _vector(body, loop):
+            emit_step(body, [accumulator], "0", accumulator.lanes > 1 and body.step.is_partial)
+        if op.flush:
+            accumulator.flush(f"({body.out.names[variable]} + 1)")
+    if not op.is_scan:
+        body.define(op.final, accumulator.result())
 
-    def __init__(self, body: Body, op: ReduceOp) -> None:
+
+class _TeamAccumulator(Ranking):
+    """Each thread reduces its own steps; then come its lanes, its warp, and the block's warps."""
+
+    def __init__(self, body: Body, op: AccumulateOp) -> None:
         super().__init__(body, op)
-        self.unroll = 1
-        has_steps = len(op.over.data) > bool(op.lanes)
-        is_short = not has_steps or (self.extent.is_constant and self.extent.offset <= RUN)
-        self.has_total, self.period = self._may_round() and not is_short, RUN
+        # The loop counts whole steps, and unrolling it adds no partial results.
+        self.unroll, self.period = 1, op.flush.data if op.flush else 0
 
     def _declare_state(self) -> None:
         super()._declare_state()
         if self.kind in SEARCHES:
             self.out.line(f"i64x{self.width} {self._name('where')} = {{0}};")
 
-    def _accumulate(self, which: str, value: SSAValue, has_idle_lanes: bool) -> Vector:
+    def add(self, slot: str, has_idle_lanes: bool) -> Vector:
         if self.kind not in SEARCHES:
-            return super()._accumulate(which, value, has_idle_lanes)
-        x, best = self._operand(value, has_idle_lanes), self._vector(f"{self.partials}[{which}]")
+            return super().add(slot, has_idle_lanes)
+        x, best = self._operand(has_idle_lanes), self._vector(f"{self.partials}[{slot}]")
         where = Vector(self._name("where"), I64, self.width)
-        position = self.op.position.data if self.op.position else Expr.of(self.variable)
+        position = self.loop.index.data if self.loop.index else Expr.of(self.variable)
         here = where.call("splat", self.out.expr(position))
         here = here.combined("+", here.call("lanes")) if self.lanes > 1 else here
         self._take_if(self._beats(x, best), x, here, best, where)
         return best
 
-    def _sweep(self, folds: Sequence[Fold]) -> None:
-        assert list(folds) == [self], "a GPU's folds do not share loops"
-        with _steps(self.body, self.op):
-            with _vector(self.body, self.op):
-                self._fold_in("0", self.lanes > 1 and self.body.step.is_partial)
-            if self.has_total:
-                self._move_into_total(f"({self.out.names[self.variable]} + 1)")
-
-    def _result(self) -> Vector:
+    def result(self) -> Vector:
         state = [self._total()]
         if self.kind in SEARCHES:
             state.append(Vector(self._name("where"), I64, self.width))
-        if self.lanes == 1 and not self.op.team:
+        if self.lanes == 1 and not self.loop.team:
             return state[-1]
         lanes = [self._declare("lanes", x) for x in state] if self.lanes > 1 else state
         state = [self._declare("fold", self._lane(x, "0"), is_const=False) for x in lanes]
@@ -186,7 +190,7 @@ class TeamFold(Ranking):
             self.out.line(f"OPC_UNROLL({self.lanes})")
             with self.out.block(f"for (int lane = 1; lane < {self.lanes}; lane++)"):
                 self._merge(state, [self._lane(x, "lane") for x in lanes])
-        if self.op.team:
+        if self.loop.team:
             self._across_team(state)
         return state[-1]
 
@@ -201,11 +205,11 @@ class TeamFold(Ranking):
             self.out.line(f"{state[0]} = {self._combined(state[0], others[0]).bare()};")
 
     def _across_team(self, state: Sequence[Vector]) -> None:
-        warp, width = self.body.target.warp, self.op.width
-        spacing, span = self.op.spacing.data if self.op.spacing else 1, min(width, warp)
+        warp, width = self.body.target.warp, self.loop.width
+        spacing, span = self.loop.spacing.data if self.loop.spacing else 1, min(width, warp)
         self._butterfly(state, spacing, span)
         if width > warp:
-            span = min(_slots(self.op, warp), warp)
+            span = min(_slots(self.loop, warp), warp)
             self._across_warps(state, spacing, span)
             self._butterfly(state, spacing, span)
         if self.kind in ("max", "min") and self.dtype.kind == "f" and spacing < span:
@@ -224,7 +228,7 @@ class TeamFold(Ranking):
     def _across_warps(self, state: Sequence[Vector], spacing: int, span: int) -> None:
         """Leaves all of the warps' results spread over each run of `span` threads."""
         out, warp = self.out, self.body.target.warp
-        slots, size = _slots(self.op, warp), _slot_bytes(self.op)
+        slots, size = _slots(self.loop, warp), _slot_bytes(self.loop)
 
         def places(slot: str) -> Iterator[tuple[Vector, str]]:
             return ((x, f"exchange + {size} * ({slot}){' + 8' * k}") for k, x in enumerate(state))

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from opc.compiler.emit.kernels import fields
 from opc.compiler.emit.vectors import number
-from opc.compiler.emit.writer import Names, Writer, comment
+from opc.compiler.emit.writer import Names, Writer
 from opc.dialects import kernel
 from opc.dialects.attributes import array_of
 from opc.dialects.base import Op, source_line
@@ -27,6 +27,7 @@ from opc.dialects.signature import (
 )
 from opc.dialects.sources import SizeOp
 from opc.runtime.compiled.interface import Check, Panels, Step
+from opc.runtime.types.c_text import comment
 from opc.runtime.types.dtypes import F64
 
 T = TypeVar("T")

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import PurePath
 
-from xdsl.ir import Block, BlockArgument, SSAValue
+from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
+from opc.compiler import source_map
 from opc.compiler.emit import accesses, custom, grid, loops, matmuls
 from opc.compiler.emit.bodies import Bodies
 from opc.compiler.emit.body import Body
-from opc.compiler.emit.reductions import Fold
-from opc.compiler.emit.searches import Search
 from opc.compiler.emit.vectors import literal
-from opc.compiler.emit.writer import Names, Writer, comment
+from opc.compiler.emit.writer import Names, Writer
 from opc.dialects import kernel
 from opc.dialects.attributes import array_of
 from opc.dialects.base import source_line
@@ -28,29 +25,35 @@ from opc.dialects.function import FuncOp
 from opc.dialects.kernel import LaunchOp, StoreOp
 from opc.dialects.sources import BitsOp, FullOp, SizeOp
 from opc.runtime.targets import Target
+from opc.runtime.types.c_text import comment
 
 _MOST_PARAMETER_BYTES = 4096
 """For a GPU's kernel. The runtime passes a larger struct through device memory."""
 
 
-def operations_by_line(launch: LaunchOp) -> dict[str, list[str]]:
-    found: dict[str, dict[str, None]] = defaultdict(dict)
-    for op in launch.walk():
-        if isinstance(op, CustomOp | kernel.CallOp):
-            found[source_line(op)][op.named.data] = None
-        elif isinstance(op, PointwiseOp):
-            found[source_line(op)][op.name.removeprefix("graph.")] = None
-        elif isinstance(op, kernel.ReduceOp):
-            name = "matmul" if op.product else f"{'running ' * op.is_scan}{op.kind.data}"
-            found[source_line(op)][name] = None
-        elif isinstance(op, kernel.MultiplyOp | kernel.MultiplyAddOp):
-            found[source_line(op)]["matmul"] = None
-        elif isinstance(op, kernel.IndexOp):
-            found[source_line(op)]["indexing"] = None
-    for op in () if found else kernel.accesses(launch):
-        if isinstance(op, StoreOp):
-            found[source_line(op)]["copy"] = None
-    return {line: list(names) for line, names in found.items()}
+def operations(launch: LaunchOp) -> list[tuple[str, str]]:
+    """What it computes: the user's line, and a name."""
+    found = [(source_line(op), name) for inner in launch.walk() for op, name in _named(inner)]
+    stores = (op for op in kernel.accesses(launch) if isinstance(op, StoreOp))
+    return found or [(source_line(op), "copy") for op in stores]
+
+
+def _named(op: Operation) -> Iterator[tuple[Operation, str]]:
+    match op:
+        case CustomOp() | kernel.CallOp():
+            yield op, op.named.data
+        case PointwiseOp():
+            yield op, op.name.removeprefix("graph.")
+        case kernel.ReduceOp():
+            for each in op.accumulators:
+                yield (
+                    each,
+                    "matmul" if op.matmul else f"{'running ' * each.is_scan}{each.kind.data}",
+                )
+        case kernel.MultiplyOp() | kernel.MultiplyAddOp():
+            yield op, "matmul"
+        case kernel.IndexOp():
+            yield op, "indexing"
 
 
 @dataclass(frozen=True)
@@ -99,8 +102,7 @@ def emit_kernel(
     """`names` has the kernel's own name under `launch`, and its arguments' under `(launch,)`."""
     out, members = Writer(Names(names), facts), fields(launch, func, names)
     out.line(f"/* {comment(launch.title.data)}")
-    for line, operations in operations_by_line(launch).items():
-        out.line(comment(f" *   {PurePath(line).name or 'computes'}: {', '.join(operations)}"))
+    out.lines(source_map.comment_lines(operations(launch)))
     out.line(" */")
     with (_gpu_function if target.is_gpu else _cpu_function)(out, launch, members, target):
         Body(out, target, bodies, _emit_block).block(launch.block)
@@ -227,14 +229,9 @@ def _emit_block(body: Body, block: Block) -> None:
                 (grid if is_gpu else loops).parallel(body, op)
             case kernel.ForOp():
                 (grid if is_gpu else loops).serial(body, op)
-            case kernel.ReduceOp() if is_gpu:
-                grid.TeamFold(body, op).emit()
-            case kernel.ReduceOp() if op.joins:
-                pass  # The first fold in its loop prints it.
             case kernel.ReduceOp():
-                first, *others = ((Search if x.is_search else Fold)(body, x) for x in op.joined())
-                first.emit(*others)
+                (grid if is_gpu else loops).reduce(body, op)
             case kernel.AccumulateOp() if body.accumulate:
-                body.values[op.running] = body.accumulate(op.value)
+                body.values[op.running] = body.accumulate(op)
             case _:
                 raise NotImplementedError(f"{op.name} inside a kernel")

@@ -1,12 +1,14 @@
-"""Parallel, serial and vector loops in C."""
+"""Parallel, serial, vector and reduction loops in C."""
 
 from __future__ import annotations
 
 from contextlib import ExitStack
 
 from opc.compiler.emit.accesses import address, in_memory
+from opc.compiler.emit.accumulators import Accumulator, emit_step
 from opc.compiler.emit.body import Body, Step
-from opc.dialects.kernel import ForOp, LoopOp, ParallelOp, StoreOp
+from opc.compiler.emit.searches import Search
+from opc.dialects.kernel import ForOp, LoopOp, ParallelOp, ReduceOp, StoreOp
 
 
 def _variables(body: Body, loop: LoopOp) -> list[str]:
@@ -70,6 +72,47 @@ def serial(body: Body, loop: ForOp) -> None:
             _vector_loop(body, loop, loop.lanes.data)
         else:
             body.block(loop.block)
+
+
+def reduce(body: Body, loop: ReduceOp) -> None:
+    out, (variable, extent) = body.out, loop.over.data[0]
+    accumulators = [(Search if op.is_search else Accumulator)(body, op) for op in loop.accumulators]
+    if loop.is_scan and extent == 0:
+        return
+    for each in accumulators:
+        each.declare()
+    lanes, unroll = accumulators[0].lanes, accumulators[0].unroll
+    j, end = out.names.define(variable, variable), named(body, loop, variable, "length")
+    facts, stride = out.facts.inside({variable: extent}), unroll * lanes
+
+    def step(slot: str, *, is_partial: bool) -> None:
+        own = Step(variable, lanes, is_partial, prefetches=not is_partial)
+        with body.stepping(own if lanes > 1 else body.step):
+            emit_step(body, accumulators, slot, is_partial and lanes > 1)
+
+    whole: int | str = f"({end} & -{stride})" if stride > 1 else end
+    if extent.is_constant:
+        whole = extent.offset // stride * stride
+    if whole:
+        start = j if unroll == 1 else out.names.define((loop, "start"), f"{j}_start")
+        with out.block(f"for (i64 {start} = 0; {start} < {whole}; {start} += {stride})", facts):
+            if unroll == 1:
+                step("0", is_partial=False)
+            else:
+                u = out.names.define((loop, "u"), "u", numbered=True)
+                out.line(f"#pragma GCC unroll {unroll}")
+                with out.block(f"for (i64 {u} = 0; {u} < {unroll}; {u}++)"):
+                    out.line(f"OPC_UNUSED const i64 {j} = {start} + {lanes} * {u};")
+                    step(u, is_partial=False)
+            for each in accumulators:
+                each.flush(f"({start} + {stride})")
+    if stride > 1 and not (extent.is_constant and whole == extent.offset):
+        with out.block(f"for (i64 {j} = {whole}; {j} < {end}; {j} += {lanes})", facts):
+            if lanes > 1:
+                out.line(f"const i64 count = opc_min({lanes}, {end} - {j});")
+            step("0", is_partial=True)
+    for each in () if loop.is_scan else accumulators:
+        body.define(each.op.final, each.result())
 
 
 def _vector_loop(body: Body, loop: ForOp, lanes: int) -> None:

@@ -8,16 +8,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from xdsl.ir import SSAValue
-
+from opc.compiler.emit.accumulators import Accumulator
 from opc.compiler.emit.body import Body
-from opc.compiler.emit.reductions import Fold
 from opc.compiler.emit.vectors import Vector
-from opc.dialects.kernel import ReduceOp
+from opc.dialects.kernel import AccumulateOp
 from opc.runtime.types.dtypes import I64
 
 
-class Ranking(Fold):
+class Ranking(Accumulator):
     """How a search compares candidates, on a CPU and on a GPU."""
 
     def _beats(self, x: Vector, best: Vector) -> Vector:
@@ -44,9 +42,9 @@ class Ranking(Fold):
 
 
 class Search(Ranking):
-    def __init__(self, body: Body, op: ReduceOp) -> None:
+    def __init__(self, body: Body, op: AccumulateOp) -> None:
         super().__init__(body, op)
-        dtype = op.position_dtype if self.width > 1 else I64
+        dtype = op.index_dtype if self.width > 1 else I64
         self.period = op.period
         self.has_total = dtype is not I64 and not op.is_one_period
         self.places = Vector(self._name("at"), dtype, self.width)
@@ -54,9 +52,9 @@ class Search(Ranking):
         self.total = Vector(self._name("total"), self.dtype, rows)
         self.where = Vector(self._name("where"), I64, rows)
 
-    def _slot(self, which: object) -> tuple[Vector, Vector]:
-        place = Vector(f"{self.places}[{which}]", self.places.element, self.width)
-        return self._vector(f"{self.partials}[{which}]"), place
+    def _slot(self, slot: object) -> tuple[Vector, Vector]:
+        place = Vector(f"{self.places}[{slot}]", self.places.element, self.width)
+        return self._vector(f"{self.partials}[{slot}]"), place
 
     def _declare_state(self) -> None:
         self.out.line(f"{self.places.type} {self.places}[{self.unroll}] = {{{{0}}}};")
@@ -65,8 +63,8 @@ class Search(Ranking):
             self.out.line(f"{total.type} {self.total} = {total};")
             self.out.line(f"{self.where.type} {self.where} = {{0}};")
 
-    def _accumulate(self, which: str, value: SSAValue, has_idle_lanes: bool) -> Vector:
-        x, (best, place) = self._operand(value, has_idle_lanes), self._slot(which)
+    def add(self, slot: str, has_idle_lanes: bool) -> Vector:
+        x, (best, place) = self._operand(has_idle_lanes), self._slot(slot)
         j = self.out.names[self.variable]
         here = place.call("splat", f"{j} & {self.period - 1:#x}" if self.has_total else j)
         here = here.combined("+", here.call("lanes")) if self.lanes > 1 else here
@@ -81,9 +79,9 @@ class Search(Ranking):
 
     def _settle(self) -> tuple[Vector, Vector]:
         """The best of this period, and its position there."""
-        for which in range(1, self.unroll):
+        for slot in range(1, self.unroll):
             with self.out.block(""):
-                self._merge(*self._slot(which))
+                self._merge(*self._slot(slot))
         best, place = self._slot(0)
         if self.lanes > 1:
             with self.out.block(self._halving()):
@@ -96,13 +94,15 @@ class Search(Ranking):
         position = self.body.arithmetic.cast(place, I64).combined("+", f"({start})")
         self._take_if(self._beats(best, self.total), best, position, self.total, self.where)
 
-    def _move_into_total(self, j: str) -> None:
-        with self.out.block(f"if (__builtin_expect({j} % {self.period:#x} == 0, 0))"):
-            self._end_period(f"{j} - {self.period:#x}")
+    def flush(self, done: str) -> None:
+        if not self.has_total:
+            return
+        with self.out.block(f"if (__builtin_expect({done} % {self.period:#x} == 0, 0))"):
+            self._end_period(f"{done} - {self.period:#x}")
             for best, place in map(self._slot, range(self.unroll)):
                 self.out.line(f"{best} = {self.identity}, {place} = ({place.type}){{0}};")
 
-    def _result(self) -> Vector:
+    def result(self) -> Vector:
         if not self.has_total:
             _, place = self._settle()
             is_kept = self.op.stays_narrow and place.lanes > 1

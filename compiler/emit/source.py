@@ -11,8 +11,9 @@ from importlib import resources
 
 from opc.compiler.emit import host, library
 from opc.compiler.emit.bodies import Bodies
-from opc.compiler.emit.kernels import declare_struct, emit_kernel, fields, operations_by_line
-from opc.compiler.emit.writer import Names, Writer, comment
+from opc.compiler.emit.kernels import declare_struct, emit_kernel, fields, operations
+from opc.compiler.emit.writer import Names, Writer
+from opc.compiler.source_map import by_line
 from opc.compiler.toolchain import SEMANTIC_FLAGS
 from opc.dialects import kernel
 from opc.dialects.function import FuncOp
@@ -21,6 +22,7 @@ from opc.passes.analysis.deduplication import likeness
 from opc.runtime import targets
 from opc.runtime.compiled.interface import Interface, Kernel, Port
 from opc.runtime.targets import Feature, Target
+from opc.runtime.types.c_text import comment
 
 _PART_LENGTH = 24_000
 """Of the kernels in one part. They take ten times as long to compile as an empty file."""
@@ -75,7 +77,7 @@ def emit(func: FuncOp, target: Target) -> Interface:
         constants=tuple(kernel.constants(func).values()),
         panels=tuple(host.panels(func)),
         kernels=tuple(
-            Kernel(launch.title.data, tuple(filter(None, operations_by_line(launch))))
+            Kernel(launch.title.data, tuple(filter(None, by_line(operations(launch)))))
             for launch in kernel.launches(func)
         ),
         checks=tuple(checks),

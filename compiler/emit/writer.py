@@ -27,11 +27,6 @@ _MACRO = re.compile(r"[A-Z][A-Z0-9_]{2,}|(?:hip|cuda)[A-Z]\w*")
 """What a GPU compiler's built-in header may have defined."""
 
 
-def comment(text: str) -> str:
-    """Text that is safe inside `/* */`, whatever a user put in it."""
-    return re.sub(r"[^ -~]|(?<=\*)/|(?<=/)\*|\\|(?<=\?)\?", "_", text)
-
-
 class Names:
     """Gives each thing an identifier that is close to its name, and is nothing else's."""
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from opc.compiler.emit.writer import comment
 from opc.compiler.export import spelling
 from opc.compiler.export.library import Library, Port
 from opc.compiler.export.spelling import wrapped
 from opc.dialects.function import GuardScalarOp
+from opc.runtime.types.c_text import comment
 from opc.runtime.version import VERSION
 
 _ROLES = {"READ": "in", "RESULT": "out", "UPDATED": "in, out", "STAGED": "in, out"}

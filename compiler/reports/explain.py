@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp
 
 from opc.compiler import pipeline
-from opc.compiler.emit.kernels import operations_by_line
+from opc.compiler.emit.kernels import operations
 from opc.compiler.reports.kernel_info import Survey
 from opc.compiler.reports.traffic import Traffic
+from opc.compiler.source_map import by_line
 from opc.dialects import kernel
 from opc.dialects.expr import Expr, total
 from opc.dialects.kernel import LaunchOp
@@ -70,7 +71,7 @@ def report(module: ModuleOp, target: Target) -> Report:
     steps = [
         Step(
             launch.title.data,
-            operations_by_line(launch),
+            by_line(operations(launch)),
             traffic[launch],
             _schedule(launch),
             list(launch.notes.data) if launch.notes else _plain_reason(launch, traffic),

@@ -3,9 +3,9 @@
 from xdsl.ir import Dialect
 
 from opc.dialects.nn import activations, base, gated, norms, positions, products, softmax
-from opc.dialects.nn.base import NamedOp
+from opc.dialects.nn.base import CompositeOp, NamedOp
 
-__all__ = ["NN", "NamedOp"]
+__all__ = ["NN", "CompositeOp", "NamedOp"]
 
 NN = Dialect(
     "nn",

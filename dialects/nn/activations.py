@@ -98,6 +98,10 @@ GELU_TANH = _self_gated(
 )
 
 
+def leaky_relu(x: Value, slope: Value | float) -> Value:
+    return x.apply("greater", 0).where(x, x * slope)
+
+
 class _ActivationOp(UnaryOp, ABC):
     def activation(self) -> Activation:
         raise NotImplementedError
@@ -151,8 +155,7 @@ class LeakyReluOp(UnaryOp):
         return np.where(x > 0, x, x * self.slope.value)
 
     def decompose(self, *operands: Value) -> Value:
-        (x,) = operands
-        return x.apply("greater", 0).where(x, x * self.slope.value)
+        return leaky_relu(operands[0], self.slope.value)
 
     def gradients(self, at: Backward) -> Gradients:
         return [at.operands[0].apply("greater", 0).where(at.grad, at.grad * self.slope.value)]

@@ -11,26 +11,32 @@ from xdsl.irdl import irdl_op_definition, operand_def
 
 from opc.dialects.attributes import Array, ArrayType, Number
 from opc.dialects.backward import pull_back
-from opc.dialects.base import ArrayOp, Backward, Gradients, Sizes
+from opc.dialects.base import ArrayOp, Backward, Gradients, PureOp, Sizes
 from opc.dialects.builder import Value
 from opc.dialects.expr import Condition, Shape, equal
 
 Numbers = NDArray[Any]
 
 
-class NamedOp(ArrayOp, ABC):
+class CompositeOp(PureOp, ABC):
     """An operator on floats that the `decompose` pass replaces with `graph` primitives."""
 
-    def decompose(self, *operands: Value) -> Value:
+    def decompose_all(self, *operands: Value) -> Sequence[Value]:
         raise NotImplementedError
 
+    def expand(self, operands: Sequence[Value]) -> list[Value]:
+        """Its decomposition, with the sizes spelled as its own results have them."""
+        pairs = zip(self.decompose_all(*operands), self.arrays, strict=True)
+        return [value.reshape(array.shape) for value, array in pairs]
+
     def check(self) -> None:
-        self.expect(self.array.dtype.kind == "f", "it is defined for floats")
-        alike = all((x.dtype, x.rank) == (self.array.dtype, self.array.rank) for x in self.inputs)
-        self.expect(alike, "the dtypes and ranks must agree")
+        first = self.arrays[0]
+        self.expect(first.dtype.kind == "f", "it is defined for floats")
+        kinds = {(x.dtype, x.rank) for x in (*self.inputs, *self.arrays)}
+        self.expect(len(kinds) == 1, "the dtypes and ranks must agree")
 
     def check_axes(self, axes: Sequence[int]) -> None:
-        self.expect(set(axes) <= set(range(self.array.rank)), "the axis is out of range")
+        self.expect(set(axes) <= set(range(self.arrays[0].rank)), "the axis is out of range")
         self.expect(0 < len(axes) == len(set(axes)), "it needs distinct axes")
 
     def check_floats(self, *numbers: Number) -> None:
@@ -41,9 +47,19 @@ class NamedOp(ArrayOp, ABC):
         """Those of the decomposition. An operator overrides them with any shorter or stabler."""
         operands = [x.alias() if x.dtype.kind == "f" else x for x in at.operands]
         floats = [x for x in operands if x.dtype.kind == "f"]
-        result = self.decompose(*operands).reshape(self.array.shape)
-        found = iter(pull_back([(result, at.grad)], floats, at.facts))
+        seeds = zip(self.expand(operands), at.grads, strict=True)
+        found = iter(pull_back([(y, grad) for y, grad in seeds if grad], floats, at.facts))
         return [next(found) if x.dtype.kind == "f" else None for x in operands]
+
+
+class NamedOp(CompositeOp, ArrayOp, ABC):
+    """One with a single result."""
+
+    def decompose(self, *operands: Value) -> Value:
+        raise NotImplementedError
+
+    def decompose_all(self, *operands: Value) -> Sequence[Value]:
+        return [self.decompose(*operands)]
 
 
 def same(a: Shape, b: Shape) -> Iterator[Condition]:

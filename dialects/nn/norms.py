@@ -1,28 +1,117 @@
-"""Normalisations. A weight and a bias are a `graph.multiply` and a `graph.add` that follow them."""
+"""Normalisations. A weight and a bias are a `graph.multiply` and a `graph.add` that follow them.
+
+The front ends build theirs from the functions here, in whichever dtype their own rules say.
+"""
 
 from __future__ import annotations
 
 import math
 from abc import ABC
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from xdsl.irdl import irdl_op_definition, prop_def
+from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def
 
-from opc.dialects.attributes import Int, Ints, Number
+from opc.dialects.attributes import Array, ArrayType, Int, Ints, Number
 from opc.dialects.base import Backward, Gradients, Sizes
 from opc.dialects.builder import Value
-from opc.dialects.expr import Condition, Expr, equal
-from opc.dialects.nn.base import Numbers, UnaryOp
+from opc.dialects.expr import ONE, Condition, Expr, Shape, equal
+from opc.dialects.nn.base import CompositeOp, Numbers, UnaryOp, same
+
+
+def moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
+    """The mean and the biased variance. Each of the axes stays, with size 1."""
+    if not axes:
+        return x, _mean_square(x - x, axes)
+    array = Array(x.dtype, _reduced(x.shape, axes))
+    mean, variance = x.builder.make_all(MomentsOp, [x], [array, array], axes=tuple(axes))
+    return mean, variance
+
+
+def inverse_deviation(variance: Value, eps: Value | float) -> Value:
+    return 1 / (variance + eps).apply("sqrt")
+
+
+class Standardized(NamedTuple):
+    y: Value
+    mean: Value
+    variance: Value
+    inverse_deviation: Value
+
+
+def standardize(x: Value, axes: Sequence[int], eps: Value | float) -> Standardized:
+    """A layer norm, for a caller that needs its statistics too, or has `eps` only at run time."""
+    mean, variance = moments(x, axes)
+    inverse = inverse_deviation(variance, eps)
+    return Standardized((x - mean) * inverse, mean, variance, inverse)
+
+
+def batch_norm(
+    x: Value, mean: Value, variance: Value, weight: Value | None, eps: Value | float
+) -> Value:
+    """With statistics that are given. The weight joins the factor, which has fewer elements."""
+    factor = inverse_deviation(variance, eps)
+    return (x - mean) * (factor * weight if weight else factor)
+
+
+def in_groups(x: Value, groups: int, members: Expr) -> Value:
+    """With axis 1, the channels, split in two."""
+    return x.reshape((x.shape[0], Expr.of(groups), members, *x.shape[2:]))
+
+
+def squared_deviations(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
+    """The mean, and each element's squared distance from it: two passes, so nothing cancels."""
+    centred = x - (mean := x.mean(axes))
+    return mean, centred * centred
+
+
+def _mean_square(x: Value, axes: Sequence[int]) -> Value:
+    return (x * x).mean(axes)
+
+
+def _reduced(shape: Shape, axes: Sequence[int]) -> Shape:
+    return tuple(ONE if k in axes else size for k, size in enumerate(shape))
+
+
+def _numpy_mean(x: Numbers, axes: Sequence[int]) -> Numbers:
+    total = x.sum(tuple(axes), np.float64, keepdims=True)
+    return np.asarray(total / math.prod(x.shape[k] for k in axes))
 
 
 def _numpy_normalize(x: Numbers, axes: Sequence[int], eps: float, *, centre: bool) -> Numbers:
-    def mean(y: Numbers) -> Numbers:
-        return np.asarray(y.sum(tuple(axes), keepdims=True) / math.prod(y.shape[k] for k in axes))
-
     x = x.astype(np.float64)
-    x = x - mean(x) if centre else x
-    return np.asarray(x / np.sqrt(mean(x * x) + eps))
+    x = x - _numpy_mean(x, axes) if centre else x
+    return np.asarray(x / np.sqrt(_numpy_mean(x * x, axes) + eps))
+
+
+@irdl_op_definition
+class MomentsOp(CompositeOp):
+    name = "nn.moments"
+    x = operand_def(ArrayType)
+    mean = result_def(ArrayType)
+    variance = result_def(ArrayType)
+    axes = prop_def(Ints)
+
+    @property
+    def since(self) -> int:
+        return 2
+
+    def check(self) -> None:
+        super().check()
+        self.check_axes(self.axes.data)
+
+    def requirements(self) -> Iterator[Condition]:
+        for result in self.arrays:
+            yield from same(_reduced(self.inputs[0].shape, self.axes.data), result.shape)
+
+    def evaluate_all(self, sizes: Sizes, *operands: Numbers) -> Sequence[Numbers]:
+        mean = _numpy_mean(operands[0], self.axes.data)
+        return mean, _numpy_mean((operands[0] - mean) ** 2, self.axes.data)
+
+    def decompose_all(self, *operands: Value) -> Sequence[Value]:
+        mean, squares = squared_deviations(operands[0], self.axes.data)
+        return mean, squares.mean(self.axes.data)
 
 
 class _NormOp(UnaryOp, ABC):
@@ -38,7 +127,7 @@ class _NormOp(UnaryOp, ABC):
         return x
 
     def scale(self, centred: Value) -> Value:
-        return 1 / ((centred * centred).mean(self.axes.data) + self.eps.value).apply("sqrt")
+        return inverse_deviation(_mean_square(centred, self.axes.data), self.eps.value)
 
     def decompose(self, *operands: Value) -> Value:
         centred = self.centred(*operands)
@@ -93,8 +182,8 @@ class GroupNormOp(UnaryOp):
 
     def decompose(self, *operands: Value) -> Value:
         (x,), groups = operands, self.groups.data
-        grouped = x.reshape((x.shape[0], Expr.of(groups), x.shape[1] // groups, *x.shape[2:]))
+        grouped = in_groups(x, groups, x.shape[1] // groups)
         return LayerNormOp.of(grouped, axes=tuple(range(2, grouped.rank)), eps=self.eps.data)
 
 
-OPERATIONS = (LayerNormOp, RmsNormOp, GroupNormOp)
+OPERATIONS = (MomentsOp, LayerNormOp, RmsNormOp, GroupNormOp)

@@ -47,6 +47,12 @@ class LinearOp(NamedOp):
         return rows @ weight.mT.reshape((ONE,) * (x.rank - 2) + weight.mT.shape)
 
 
+def causally_masked(scores: Value) -> Value:
+    """No query sees a later key."""
+    query, key = (scores.coordinates(scores.rank + axis) for axis in (-2, -1))
+    return scores.unless(key.apply("greater", query), -np.inf)
+
+
 @irdl_op_definition
 class AttentionOp(NamedOp):
     """`softmax(scale * q @ k.mT + mask) @ v`. A mask of bools hides scores where it is false."""
@@ -100,9 +106,7 @@ class AttentionOp(NamedOp):
         scores = q * self._scale(q) @ k.mT
         for mask in masks:
             scores = mask.where(scores, -np.inf) if mask.dtype is dtypes.BOOL else scores + mask
-        if self.causal is not None:
-            is_later = scores.coordinates(last).apply("greater", scores.coordinates(last - 1))
-            scores = scores.unless(is_later, -np.inf)
+        scores = scores if self.causal is None else causally_masked(scores)
         return (SoftmaxOp.of(scores, axis=last) @ v).broadcast(self.array.shape)
 
 

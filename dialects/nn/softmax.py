@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC
 from collections.abc import Iterator, Sequence
 
@@ -20,6 +21,16 @@ from opc.runtime.types import dtypes
 def _peak(x: Value, axes: Sequence[int]) -> Value:
     """Subtracting it keeps `exp` from overflowing and changes no result, so it has no gradient."""
     return StopGradientOp.of(x.reduce("max", axes))
+
+
+def safe_softmax(x: Value, axis: int) -> tuple[Value, Value]:
+    """The softmax and the logsumexp, which are both 0 in a row that is all masked."""
+    peak = x.reduce("max", [axis])
+    peak = peak.unless(peak.apply("equal", -math.inf), 0)
+    e = (x - peak).apply("exp")
+    total = e.reduce("sum", [axis])
+    total = total.unless(total.apply("equal", 0), 1)
+    return e * (1 / total), peak + total.apply("log")
 
 
 def numpy_log_softmax(x: Numbers, axis: int) -> Numbers:

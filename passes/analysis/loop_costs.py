@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation, OpResult, SSAValue
 
 from opc.dialects.attributes import array_of
 from opc.dialects.base import ArrayOp, Op
@@ -63,11 +63,20 @@ def inside(loop: Operation) -> list[Op]:
 
 
 def _dtypes(op: Operation) -> Iterator[DType]:
-    source = op.value.owner if isinstance(op, StoreOp) else op
-    if isinstance(source, ReduceOp) and source.stays_narrow:
-        yield source.position_dtype
+    if isinstance(op, StoreOp) and (narrow := _narrow_index(op.value)):
+        yield narrow
+    elif isinstance(op, ReduceOp):
+        yield from (_narrow_index(x) or working_dtype(array_of(x).dtype) for x in op.results)
     else:
         yield from (working_dtype(array_of(x).dtype) for x in (*op.operands, *op.results))
+
+
+def _narrow_index(value: SSAValue) -> DType | None:
+    """What a search's result is held in until it is stored, if that is not `i64`."""
+    if isinstance(value, OpResult) and isinstance(value.op, ReduceOp):
+        accumulator = value.op.accumulators[value.index]
+        return accumulator.index_dtype if accumulator.stays_narrow else None
+    return None
 
 
 class NestAnalysis:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Operation, SSAValue
+from xdsl.utils.exceptions import PassFailedException
 
 from opc.dialects.attributes import Size, array_of
 from opc.dialects.base import Op
@@ -20,7 +21,6 @@ from opc.dialects.facts import Facts
 from opc.dialects.kernel import LoadOp, ParallelOp, ReduceOp, StoreOp
 from opc.passes.analysis.loop_costs import CHUNK, chunks
 from opc.passes.base import substitute
-from opc.runtime.errors import TraceError
 from opc.runtime.types.dtypes import F32, DType
 
 
@@ -66,7 +66,7 @@ class Product:
 
 
 def has_products(nest: ParallelOp) -> bool:
-    return any(isinstance(op, ReduceOp) and op.product for op in nest.block.ops)
+    return any(isinstance(op, ReduceOp) and op.matmul for op in nest.block.ops)
 
 
 class ProductNest:
@@ -80,13 +80,15 @@ class ProductNest:
         """It ends in the stores, and takes each product's result as given."""
 
     def _product(self, loop: ReduceOp) -> Product:
-        term = loop.accumulate.value.owner
-        if loop.product and isinstance(term, ElementwiseOp) and term.row.name == "multiply":
+        term = loop.accumulators[0].value.owner
+        if loop.matmul and isinstance(term, ElementwiseOp) and term.row.name == "multiply":
             factors = [Factor(self._needed_by([x.owner]), x) for x in term.operands]
             for left, right in (factors, factors[::-1]):
                 if self.columns not in left.names and self.rows not in right.names:
-                    return Product(loop.result, *loop.over.data[0], left, right, loop.location)
-        raise TraceError("each fold beside a product must sum a row's factor times a column's")
+                    return Product(loop.results[0], *loop.over.data[0], left, right, loop.location)
+        raise PassFailedException(
+            "each fold beside a product must sum a row's factor times a column's"
+        )
 
     def _needed_by(self, roots: Iterable[object]) -> tuple[Op, ...]:
         needed = set(roots)

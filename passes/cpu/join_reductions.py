@@ -1,7 +1,7 @@
-"""Folds over one row that do not need each other's results can share a loop.
+"""Reductions over one row that do not need each other's results can share a loop.
 
-The row is then read once, all its arrays are fetched at the same time, and no fold waits for its
-own last step.
+The row is then read once, all its arrays are fetched at the same time, and no accumulator waits
+for its own last step.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from opc.dialects.attributes import Flag, array_of
+from opc.dialects.attributes import array_of
 from opc.dialects.base import ArrayOp
 from opc.dialects.elementwise import working_dtype
 from opc.dialects.function import FuncOp
@@ -30,67 +30,84 @@ from opc.dialects.kernel import (
 from opc.passes.base import FunctionPass
 
 _MOST = 4
-"""Folds in one loop. With more, their partial results would not stay in registers."""
+"""Accumulators in one loop. With more, their partial results would not stay in registers."""
 
 
 @dataclass(frozen=True)
-class JoinSweeps(FunctionPass):
-    """Moves each fold up beside the first one whose loop it can share."""
+class JoinReductions(FunctionPass):
+    """Moves each reduction into the first earlier one whose loop it can share."""
 
     name = "join-sweeps"
     stage = "kernel"
 
     def run(self, func: FuncOp) -> None:
         for launch in launches(func):
-            leaders: dict[object, list[ReduceOp]] = defaultdict(list)
-            for fold in [op for op in launch.walk() if isinstance(op, ReduceOp) and _is_plain(op)]:
-                alike = leaders[fold.parent, fold.over, _widest(fold)]
-                if not any(_join(leader, fold) for leader in alike):
-                    alike.append(fold)
+            earlier: dict[object, list[ReduceOp]] = defaultdict(list)
+            for loop in [op for op in launch.walk() if isinstance(op, ReduceOp) and _is_plain(op)]:
+                alike = earlier[loop.parent, loop.over, _widest(loop)]
+                for k, first in enumerate(alike):
+                    if (needed := _to_hoist(first, loop)) is not None:
+                        alike[k] = _join(first, loop, needed)
+                        break
+                else:
+                    alike.append(loop)
 
 
-def _is_plain(fold: ReduceOp) -> bool:
-    if fold.is_scan or fold.joins or any(op.regions for op in fold.block.ops):
+def _is_plain(loop: ReduceOp) -> bool:
+    if loop.is_scan or loop.matmul or any(op.regions for op in loop.block.ops):
         return False
-    return all(is_scratch(op.buffer) for op in accesses(fold) if is_write(op))
+    return all(is_scratch(op.buffer) for op in accesses(loop) if is_write(op))
 
 
-def _widest(fold: ReduceOp) -> int:
-    """It sets the lanes, of which no fold should lose any."""
-    results = (x for op in fold.block.ops for x in op.results)
+def _widest(loop: ReduceOp) -> int:
+    """It sets the lanes, of which no reduction should lose any."""
+    results = (x for op in loop.block.ops for x in op.results)
     return max(working_dtype(array_of(x).dtype).size for x in results)
 
 
-def _join(leader: ReduceOp, fold: ReduceOp) -> bool:
-    block = fold.parent
-    assert block is not None
-    group, ops = leader.joined(), list(block.ops)
-    between = ops[ops.index(group[-1]) + 1 : ops.index(fold)]
-    needed = _needed(fold, [*group, *between])
-    if len(group) == _MOST or not all(isinstance(op, ArrayOp | ScratchOp) for op in needed):
-        return False
-    positions = {op.named.data for op in between if isinstance(op, IndexOp)}
-    if positions & names_in([*needed, *fold.walk()]):
-        return False
-    # What the group keeps in scratch, the fold may read in the same step.
-    earlier = [x for op in between for x in accesses(op)]
-    beside = [x for op in group for x in accesses(op)]
-    for own in accesses(fold):
-        if any(_meet(own, x) for x in earlier):
-            return False
+def _to_hoist(first: ReduceOp, loop: ReduceOp) -> list[Operation] | None:
+    """What must move above `first` for the two to join; or None if they cannot."""
+    assert loop.parent is not None
+    ops = list(loop.parent.ops)
+    between = ops[ops.index(first) + 1 : ops.index(loop)]
+    needed = _needed(loop, [first, *between])
+    if len(first.results) + len(loop.results) > _MOST:
+        return None
+    if not all(isinstance(op, ArrayOp | ScratchOp) for op in needed):
+        return None
+    indices = {op.named.data for op in between if isinstance(op, IndexOp)}
+    if indices & names_in([*needed, *loop.walk()]):
+        return None
+    passed, beside = [x for op in between for x in accesses(op)], list(accesses(first))
+    for own in accesses(loop):
+        if any(_meet(own, x) for x in passed):
+            return None
+        # What `first` keeps in scratch, the other may read in the same step.
         if any(_meet(own, x) and own.offset != x.offset for x in beside):
-            return False
-    for op in (*needed, fold):
-        block.detach_op(op)
-    Rewriter.insert_op(needed, InsertPoint.before(leader))
-    Rewriter.insert_op(fold, InsertPoint.after(group[-1]))
-    fold.joins = Flag(True)
-    return True
+            return None
+    return needed
 
 
-def _needed(fold: ReduceOp, ops: list[Operation]) -> list[Operation]:
+def _join(first: ReduceOp, second: ReduceOp, needed: list[Operation]) -> ReduceOp:
+    results = *first.results, *second.results
+    joined = ReduceOp.make(
+        results=map(array_of, results), at=first.location, body=(), over=first.over.data
+    )
+    for op in needed:
+        assert op.parent is not None
+        op.parent.detach_op(op)
+    Rewriter.insert_op([*needed, joined], InsertPoint.before(first))
+    for old, new in zip(results, joined.results, strict=True):
+        old.replace_all_uses_with(new)
+    for loop in (first, second):
+        joined.block.add_ops([loop.block.detach_op(op) for op in list(loop.block.ops)])
+        Rewriter.erase_op(loop)
+    return joined
+
+
+def _needed(loop: ReduceOp, ops: list[Operation]) -> list[Operation]:
     """Those of them whose results it uses, directly or not, in order."""
-    wanted: set[SSAValue] = {x for op in fold.walk() for x in op.operands}
+    wanted: set[SSAValue] = {x for op in loop.walk() for x in op.operands}
     found = []
     for op in reversed(ops):
         if wanted.intersection(op.results):

@@ -5,7 +5,6 @@ In a short row that is much of the time, so two rows go through their sweeps tog
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from xdsl.ir import Operation, SSAValue
@@ -66,8 +65,7 @@ def _is_simple(nest: ParallelOp) -> bool:
 
 
 def _gains(nest: ParallelOp, likely: dict[str, int]) -> bool:
-    sweeps = [op for op in nest.block.ops if isinstance(op, ForOp | ReduceOp)]
-    loops = [op for op in sweeps if not (isinstance(op, ReduceOp) and op.joins)]
+    loops = [op for op in nest.block.ops if isinstance(op, ForOp | ReduceOp)]
     sizes = likely | dict.fromkeys(nest.extents, 0)
     return (
         any(isinstance(op, ReduceOp) for op in loops[:-1])
@@ -82,7 +80,8 @@ def _gains(nest: ParallelOp, likely: dict[str, int]) -> bool:
 def _pair(nest: ParallelOp) -> None:
     *outer, (name, rows) = nest.over.data
     body, first = list(nest.block.ops), Expr.of(name) * 2
-    paired = list(_interleaved(body, _copy(body, name, first), _copy(body, name, first + 1)))
+    pairs = zip(_copy(body, name, first), _copy(body, name, first + 1), strict=True)
+    paired = [op for pair in pairs for op in pair]
     if rows % 2 != 0:
         has_second = at_least(rows, first + 2)
         paired = [
@@ -102,12 +101,3 @@ def _copy(body: list[Operation], name: str, row: Expr) -> list[Operation]:
         # The row that comes next is now two away.
         substitute([op], {name: row + 1 if isinstance(op, PrefetchOp) else row})
     return copies
-
-
-def _interleaved(
-    body: list[Operation], first: list[Operation], second: list[Operation]
-) -> Iterator[Operation]:
-    """Folds that share a loop stay together."""
-    starts = [k for k, op in enumerate(body) if not (isinstance(op, ReduceOp) and op.joins)]
-    for start, end in zip(starts, [*starts[1:], len(body)], strict=True):
-        yield from (*first[start:end], *second[start:end])

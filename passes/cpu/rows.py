@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator
 from itertools import accumulate, chain
 
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from opc.dialects.attributes import Array, Flag, Int, Size, array_of
 from opc.dialects.base import ArrayOp, Op
@@ -54,9 +55,22 @@ _LIGHT = 20
 _SIDE_BY_SIDE = 4
 
 
-def _sharing(loop: LoopOp) -> Sequence[LoopOp]:
-    """The sweeps that run as one loop with it."""
-    return loop.joined() if isinstance(loop, ReduceOp) else [loop]
+def _accumulators(loop: LoopOp) -> list[AccumulateOp]:
+    return loop.accumulators if isinstance(loop, ReduceOp) else []
+
+
+def _chains(loop: LoopOp) -> list[list[Operation]]:
+    """Its body, cut into the work for each accumulator. What that keeps in scratch follows it."""
+    chains: list[list[Operation]] = [[]]
+    remaining, is_complete = len(_accumulators(loop)), False
+    for op in loop.block.ops:
+        if is_complete and remaining and not isinstance(op, StoreOp):
+            chains.append([])
+            is_complete = False
+        chains[-1].append(op)
+        if isinstance(op, AccumulateOp):
+            remaining, is_complete = remaining - 1, True
+    return chains
 
 
 def _spread(
@@ -85,14 +99,14 @@ class RowPlan(NestAnalysis):
         """The rows in a vector, if `across` is set."""
         self.transposed: set[AccessOp] = set()
         self.cold: list[tuple[LoopOp, AccessOp]] = []
-        self.row_cost = self._cost(nest.block)
+        self.row_cost = self._cost(nest.block.ops)
         for axis in (axis for axis in self.extents if self._can_go_across(axis)):
             before = self.across, self.width, self.vectorised, self.transposed
             self.across, self.width, self.vectorised = axis, self._rows_in_a_vector(axis), {}
             turned = list(self._turned(axis))
             self.transposed = {op for rows in turned for op in rows.accesses}
             copies = sum(rows.cost(self.width) for rows in turned)
-            cost = (self._cost(nest.block) + copies) / self._active()
+            cost = (self._cost(nest.block.ops) + copies) / self._active()
             if cost < self.row_cost:
                 self.row_cost = cost
             else:
@@ -104,14 +118,12 @@ class RowPlan(NestAnalysis):
         return min(self.width, self.length(self.extents[self.across])) if self.across else 1
 
     def _sweep_lanes(self, loop: LoopOp) -> int:
-        body, (axis, extent) = [op for x in _sharing(loop) for op in inside(x)], loop.over.data[-1]
+        body, (axis, extent) = inside(loop), loop.over.data[-1]
         in_order = isinstance(loop, ReduceOp) and loop.is_scan
         if in_order or any(isinstance(op, LoopOp) for op in body) or not self.is_free(axis, body):
             return 1
-        positions = [
-            x.position_dtype for x in _sharing(loop) if isinstance(x, ReduceOp) and x.is_search
-        ]
-        return self.lanes(body, *positions) if self.length(extent) > 1 else 1
+        indices = [op.index_dtype for op in _accumulators(loop) if op.is_search]
+        return self.lanes(body, *indices) if self.length(extent) > 1 else 1
 
     def _rows_in_a_vector(self, axis: str) -> int:
         """Arithmetic that is the same for all rows, such as on a size, takes one lane.
@@ -143,22 +155,27 @@ class RowPlan(NestAnalysis):
                 yield rows
 
     def _step_cost(self, loop: LoopOp) -> float:
-        name, extent = loop.over.data[-1]
-        if loop in self.vectorised:
-            active = min(self.vectorised[loop], self.length(extent))
-            return 1 + sum(self.cost(op, name, active) for op in inside(loop))
-        return 1 + self._cost(loop.block)
+        return sum(self._chain_cost(loop, ops) for ops in _chains(loop))
 
-    def _cost(self, block: Block) -> float:
+    def _chain_cost(self, loop: LoopOp, ops: Iterable[Operation]) -> float:
+        name, extent = loop.over.data[-1]
+        if loop not in self.vectorised:
+            return 1 + self._cost(ops)
+        active = min(self.vectorised[loop], self.length(extent))
+        every = (inner for op in ops for inner in op.walk() if isinstance(inner, Op))
+        return 1 + sum(self.cost(op, name, active) for op in every)
+
+    def _cost(self, ops: Iterable[Operation]) -> float:
         total = 0.0
-        for op in block.ops:
+        for op in ops:
             assert isinstance(op, Op)
             if isinstance(op, LoopOp):
                 steps = math.ceil(self.length(op.over.data[-1][1]) / self.vectorised.get(op, 1))
-                is_folded = isinstance(op, ReduceOp) and op in self.vectorised
-                total += steps * self._step_cost(op) + LOOP_OVERHEAD + _ACROSS_LANES * is_folded
+                is_across = isinstance(op, ReduceOp) and op in self.vectorised
+                ends = (LOOP_OVERHEAD + _ACROSS_LANES * is_across) * max(len(op.results), 1)
+                total += steps * self._step_cost(op) + ends
             elif isinstance(op, IfOp):
-                total += self._cost(op.block)
+                total += self._cost(op.block.ops)
             elif isinstance(op, AccessOp) and (op in self.transposed or self.owns(op.buffer)):
                 total += 1
             else:
@@ -208,13 +225,13 @@ class RowPlan(NestAnalysis):
         self, streamed: Container[Operation], is_large: bool
     ) -> Iterator[tuple[LoopOp, PrefetchOp]]:
         """Memory is idle while a row is swept again, so those sweeps fetch what comes next."""
-        traffic = Counter(_sharing(loop)[0] for loop, _ in self.cold)
+        traffic = Counter(loop for loop, _ in self.cold)
         for loop, op in self.cold:
-            rows, own = loop.parent_op(), _sharing(loop)[0]
+            rows = loop.parent_op()
             sweeps = {
-                other: sum(map(self._step_cost, _sharing(other)))
+                other: self._step_cost(other)
                 for other in self.vectorised
-                if (other.parent, other.over, _sharing(other)[0]) == (loop.parent, loop.over, other)
+                if (other.parent, other.over) == (loop.parent, loop.over)
             }
             if op in streamed or len(sweeps) < 2 or not isinstance(rows, LoopOp):
                 continue
@@ -223,11 +240,11 @@ class RowPlan(NestAnalysis):
             if is_large:
                 places = list(_spread(op, stride, sweeps))
             else:
-                traffic[own] -= 1
-                others = (other for other in sweeps if other is not own)
+                traffic[loop] -= 1
+                others = (other for other in sweeps if other is not loop)
                 idlest = min(others, key=lambda other: (traffic[other] + 1) / sweeps[other])
                 traffic[idlest] += 1
-                comes_later = self.loops.index(own) > self.loops.index(idlest)
+                comes_later = self.loops.index(loop) > self.loops.index(idlest)
                 places = [(idlest, op.offset.data + (0 if comes_later else stride))]
             for sweep, offset in places:
                 yield sweep, PrefetchOp.make([op.buffer], offset=offset)
@@ -253,8 +270,11 @@ class RowPlan(NestAnalysis):
         streamed = dict(self._streamed()) if is_large else {}
         for store in chain(*streamed.values()):
             copies[store].properties["stream"] = Flag(True)
+        ends: dict[LoopOp, Operation] = {}
         for loop, prefetch in self._prefetches(set(chain(*streamed.values())), is_large):
-            copies[loop].regions[0].block.add_op(prefetch)
+            ends.setdefault(loop, copies[_chains(loop)[0][-1]])
+            Rewriter.insert_op(prefetch, InsertPoint.after(ends[loop]))
+            ends[loop] = prefetch
         for loop in self.loops:
             properties, lanes = copies[loop].properties, self.vectorised.get(loop, 1)
             if lanes > 1:
@@ -271,15 +291,14 @@ class RowPlan(NestAnalysis):
         conditions = [*self.nonempty(), *conditions]
         return [IfOp.make(body=[nest], that=tuple(conditions)) if conditions else nest]
 
-    def _unroll(self, fold: ReduceOp, lanes: int) -> int:
-        folds = fold.joined()
-        if fold.is_scan or max(map(self._step_cost, folds)) >= _LIGHT:
+    def _unroll(self, loop: ReduceOp, lanes: int) -> int:
+        if loop.is_scan or any(self._chain_cost(loop, ops) >= _LIGHT for ops in _chains(loop)):
             return 1
-        if any(x.is_search for x in folds):
+        if any(op.is_search for op in loop.accumulators):
             lanes *= 8  # Its slots are costly to merge.
-        elif steps := self._few_steps(fold):
+        elif steps := self._few_steps(loop):
             return steps
-        is_long = self.length(fold.over.data[-1][1]) >= _SIDE_BY_SIDE * lanes
+        is_long = self.length(loop.over.data[-1][1]) >= _SIDE_BY_SIDE * lanes
         return _SIDE_BY_SIDE if is_long else 1
 
     def _few_steps(self, loop: LoopOp) -> int:

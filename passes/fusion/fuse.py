@@ -5,20 +5,21 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from xdsl.ir import Operation, SSAValue
+from xdsl.utils.exceptions import PassFailedException
 
 from opc.dialects.attributes import array_of
+from opc.dialects.backward import VjpOp
 from opc.dialects.base import ArrayOp
 from opc.dialects.builder import Builder, Value
 from opc.dialects.custom import CallOp
 from opc.dialects.elementwise import PointwiseOp
 from opc.dialects.function import FuncOp, FusionOp, YieldOp
-from opc.dialects.nn import NamedOp
+from opc.dialects.nn import CompositeOp
 from opc.dialects.reductions import ReduceOp
 from opc.dialects.views import BroadcastOp, StridedView
 from opc.passes.analysis import costs
 from opc.passes.base import FunctionPass, erase_unused
 from opc.passes.fusion.planner import Kernel, Planner, producer
-from opc.runtime.errors import TraceError
 
 
 @dataclass(frozen=True)
@@ -26,13 +27,14 @@ class Fuse(FunctionPass):
     """Groups operations into kernels, through views, concats and reductions."""
 
     name = "fuse"
+    lowers_to = "fused"
 
     enough_rows: int = costs.ENOUGH_ROWS
 
     def run(self, func: FuncOp) -> None:
         for op in func.block.ops:
             if earlier := _pass_needed_by(op):
-                raise TraceError(f"fuse cannot take {op.name} yet; run {earlier} first")
+                raise PassFailedException(f"fuse cannot take {op.name} yet; run {earlier} first")
         erase_unused(func)
         _give_results_their_own_values(func)
         _copy_numbers_for_calls(func)
@@ -45,7 +47,9 @@ class Fuse(FunctionPass):
 
 
 def _pass_needed_by(op: Operation) -> str | None:
-    if isinstance(op, NamedOp):
+    if isinstance(op, VjpOp):
+        return "differentiate"
+    if isinstance(op, CompositeOp):
         return "decompose"
     if isinstance(op, PointwiseOp) and op.array.dtype.is_half and not op.keeps_16_bits:
         return "widen"

@@ -7,12 +7,13 @@ weight is such a product, and so is a layer that is given a few rows.
 import math
 from dataclasses import dataclass
 
-from opc.dialects.base import ArrayOp
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+
 from opc.dialects.builder import Value
-from opc.dialects.expr import ZERO, Expr, product
+from opc.dialects.expr import ZERO, Expr
 from opc.dialects.function import FuncOp
 from opc.dialects.matmul import MatmulOp
-from opc.passes.base import FunctionPass, rewrite
+from opc.passes.base import FunctionPass, apply_patterns, operands_of, replace_with
 from opc.passes.gpu.plan import power_of_two_above
 
 _TILE = 64
@@ -30,21 +31,21 @@ class SplitProducts(FunctionPass):
     name = "split-products"
 
     def run(self, func: FuncOp) -> None:
-        likely = func.likely_values()
+        apply_patterns(func, _Split(func.likely_values()))
 
-        def split(op: ArrayOp, operands: list[Value]) -> Value | None:
-            if not isinstance(op, MatmulOp):
-                return None
-            *batch, rows, columns = op.array.shape
-            tiles = math.prod(math.ceil(n.evaluate(likely) / _TILE) for n in (rows, columns))
-            tiles *= product(batch).evaluate(likely)
-            depth = op.depth.evaluate(likely)
-            run = max(power_of_two_above(depth * tiles / _ENOUGH_TILES), _SHORTEST_RUN)
-            if not tiles or depth < _FEWEST_RUNS * run:
-                return None
-            return _in_runs(*operands, run=run).broadcast(op.array.shape)
 
-        rewrite(func, split)
+@dataclass
+class _Split(RewritePattern):
+    likely: dict[str, int]
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: MatmulOp, rewriter: PatternRewriter) -> None:
+        *batch, rows, columns = (size.evaluate(self.likely) for size in op.array.shape)
+        tiles = math.prod(batch) * math.ceil(rows / _TILE) * math.ceil(columns / _TILE)
+        depth = op.depth.evaluate(self.likely)
+        run = max(power_of_two_above(depth * tiles / _ENOUGH_TILES), _SHORTEST_RUN)
+        if tiles and depth >= _FEWEST_RUNS * run:
+            replace_with(op, _in_runs(*operands_of(op, rewriter), run=run), rewriter)
 
 
 def _in_runs(left: Value, right: Value, *, run: int) -> Value:

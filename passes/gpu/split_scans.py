@@ -6,12 +6,13 @@ then takes in the total of those before it.
 
 from dataclasses import dataclass
 
-from opc.dialects.base import ArrayOp
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+
 from opc.dialects.builder import Value, with_size
 from opc.dialects.expr import ONE, ZERO, Expr, ceil_div, product
 from opc.dialects.function import FuncOp
 from opc.dialects.reductions import COMBINERS, ScanOp, identity
-from opc.passes.base import FunctionPass, rewrite
+from opc.passes.base import FunctionPass, apply_patterns, operands_of, replace_with
 
 _RUN = 32
 
@@ -28,29 +29,30 @@ class SplitScans(FunctionPass):
     name = "split-scans"
 
     def run(self, func: FuncOp) -> None:
-        likely = func.likely_values()
+        apply_patterns(func, _Split(func.likely_values()))
 
-        def scan(x: Value, kind: str, axis: int) -> Value:
-            is_short = x.shape[axis].evaluate(likely) <= _SHORT
-            if is_short or product(with_size(x.shape, axis, ONE)).evaluate(likely) >= _ENOUGH_ROWS:
-                return x.scan(kind, axis)
-            # Adding -0.0 changes nothing, not even the sign of a zero.
-            nothing = -0.0 if kind == "sum" and x.dtype.kind == "f" else identity(kind, x.dtype)
-            length, runs = x.shape[axis], ceil_div(x.shape[axis], _RUN)
-            if (whole := runs * _RUN) != length:
-                x = x.builder.concat([x, x.filler(nothing, axis, whole - length)], axis, whole)
-            shape = (*x.shape[:axis], runs, Expr.of(_RUN), *x.shape[axis + 1 :])
-            within = x.reshape(shape).scan(kind, axis + 1)
-            totals = scan(within.narrow(axis + 1, Expr.of(_RUN - 1), ONE), kind, axis)
-            before = x.builder.concat([totals.filler(nothing, axis, ONE), totals], axis)
-            found = before.narrow(axis, ZERO, runs).apply(COMBINERS[kind], within)
-            return found.reshape(x.shape).narrow(axis, ZERO, length)
 
-        def split(op: ArrayOp, operands: list[Value]) -> Value | None:
-            if not isinstance(op, ScanOp) or op.array.dtype.is_custom:
-                return None
-            if op.kind.data == "prod" and op.array.dtype.kind == "f":
-                return None  # A run might overflow by itself, and an earlier 0 then give NaN.
-            return scan(operands[0], op.kind.data, op.axis.data).broadcast(op.array.shape)
+@dataclass
+class _Split(RewritePattern):
+    likely: dict[str, int]
 
-        rewrite(func, split)
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ScanOp, rewriter: PatternRewriter) -> None:
+        (x,), kind = operands_of(op, rewriter), op.kind.data
+        # A run of a product might overflow by itself, and an earlier 0 then give NaN.
+        if not (x.dtype.is_custom or (kind == "prod" and x.dtype.kind == "f")):
+            replace_with(op, self._scan(x, kind, op.axis.data), rewriter)
+
+    def _scan(self, x: Value, kind: str, axis: int) -> Value:
+        length, rows = x.shape[axis], product(with_size(x.shape, axis, ONE))
+        if length.evaluate(self.likely) <= _SHORT or rows.evaluate(self.likely) >= _ENOUGH_ROWS:
+            return x.scan(kind, axis)
+        # Adding -0.0 changes nothing, not even the sign of a zero.
+        nothing = -0.0 if kind == "sum" and x.dtype.kind == "f" else identity(kind, x.dtype)
+        runs = ceil_div(length, _RUN)
+        x = x.pad(axis, ZERO, runs * _RUN - length, nothing, runs * _RUN)
+        shape = (*x.shape[:axis], runs, Expr.of(_RUN), *x.shape[axis + 1 :])
+        within = x.reshape(shape).scan(kind, axis + 1)
+        totals = self._scan(within.narrow(axis + 1, Expr.of(_RUN - 1), ONE), kind, axis)
+        before = totals.pad(axis, ONE, ZERO, nothing).narrow(axis, ZERO, runs)
+        return before.apply(COMBINERS[kind], within).reshape(x.shape).narrow(axis, ZERO, length)

@@ -33,7 +33,6 @@ from opc.dialects.kernel import (
     accesses,
     is_scratch,
 )
-from opc.dialects.reductions import SEARCHES
 from opc.passes.analysis.loop_costs import LONG_BODY, inside
 from opc.passes.base import substitute
 from opc.passes.gpu.plan import (
@@ -242,7 +241,7 @@ class TeamPlan(Plan):
         if outer and (steps or (is_innermost(loop) and arithmetic(inside(loop)) < LONG_BODY)):
             loop.properties["unroll"] = Int(steps or UNROLL)
         if isinstance(loop, ReduceOp):
-            loop.position = Size(position) if loop.kind.data in SEARCHES else None
+            loop.index = Size(position) if loop.accumulators[0].is_search else None
             loop.team = Int(team.offset) if team != 1 else None
             loop.spacing = Int(self.spacing) if loop.team and self.spacing > 1 else None
 

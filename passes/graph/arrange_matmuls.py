@@ -6,14 +6,15 @@ terms a formula, which fuses and vectorises like any other.
 
 from dataclasses import dataclass
 
-from opc.dialects.base import ArrayOp
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, ZERO, Expr, product
 from opc.dialects.function import FuncOp
 from opc.dialects.matmul import MatmulOp, as_one_matrix, is_one_matrix
 from opc.dialects.sources import ConstantOp
 from opc.passes.analysis.layouts import step_along
-from opc.passes.base import FunctionPass, rewrite
+from opc.passes.base import FunctionPass, apply_patterns, operands_of, replace_with
 
 _TINY = 8
 """A right operand with no more rows and columns than this fills too little of a tile."""
@@ -32,36 +33,40 @@ class ArrangeProducts(FunctionPass):
     """Whether the target does, which makes a constant worth a product kernel even for one row."""
 
     def run(self, func: FuncOp) -> None:
-        likely = func.likely_values()
+        apply_patterns(func, _Arrange(func, self.packs_constants))
 
-        def arrange(op: ArrayOp, operands: list[Value]) -> Value | None:
-            if not isinstance(op, MatmulOp):
-                return None
-            left, right = _with_one_depth(*operands)
-            *batch, rows, columns = (*_batch(left, right), *op.array.shape[-2:])
-            if is_one_matrix(right):
-                left = as_one_matrix(left)
-            found = multiply(right.mT, left.mT).mT if columns == 1 else multiply(left, right)
-            return found.reshape((*batch, rows, columns)).broadcast(op.array.shape)
 
-        def multiply(left: Value, right: Value) -> Value:
-            depth, columns = right.shape[-2:]
-            if left.dtype.is_custom or _at_most(product(left.shape), 0):
-                return _by_dots(left, right)
-            if _at_most(depth, _TINY if _at_most(columns, _TINY) else _TINY // 2):
-                return _term_by_term(left, right)
-            if left.shape[-2] != 1:
-                return left @ right
-            down = step_along(func, right.ssa, right.rank - 2, likely)
-            if _at_most(columns, _NARROW - 1):
-                return _by_dots(left, right)
-            if self.packs_constants and isinstance(down.source.owner, ConstantOp):
-                return left @ right
-            if down.is_next:
-                return _by_dots(left, right)
-            return (left.mT * right).reduce("sum", [left.rank - 2])
+class _Arrange(RewritePattern):
+    def __init__(self, func: FuncOp, packs_constants: bool) -> None:
+        self.func, self.likely, self.packs_constants = func, func.likely_values(), packs_constants
 
-        rewrite(func, arrange)
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: MatmulOp, rewriter: PatternRewriter) -> None:
+        left, right = _with_one_depth(*operands_of(op, rewriter))
+        *batch, rows, columns = (*_batch(left, right), *op.array.shape[-2:])
+        if is_one_matrix(right):
+            left = as_one_matrix(left)
+        found = (
+            self._multiply(right.mT, left.mT).mT if columns == 1 else self._multiply(left, right)
+        )
+        replace_with(op, found.reshape((*batch, rows, columns)), rewriter)
+
+    def _multiply(self, left: Value, right: Value) -> Value:
+        depth, columns = right.shape[-2:]
+        if left.dtype.is_custom or _at_most(product(left.shape), 0):
+            return _by_dots(left, right)
+        if _at_most(depth, _TINY if _at_most(columns, _TINY) else _TINY // 2):
+            return _term_by_term(left, right)
+        if left.shape[-2] != 1:
+            return left @ right
+        down = step_along(self.func, right.ssa, right.rank - 2, self.likely)
+        if _at_most(columns, _NARROW - 1):
+            return _by_dots(left, right)
+        if self.packs_constants and isinstance(down.source.owner, ConstantOp):
+            return left @ right
+        if down.is_next:
+            return _by_dots(left, right)
+        return (left.mT * right).reduce("sum", [left.rank - 2])
 
 
 def _with_one_depth(left: Value, right: Value) -> tuple[Value, Value]:

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from opc.dialects.base import ArrayOp
-from opc.dialects.builder import Value
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+
 from opc.dialects.function import FuncOp
-from opc.dialects.nn import NamedOp
-from opc.passes.base import FunctionPass, rewrite
+from opc.dialects.nn import CompositeOp
+from opc.passes.base import FunctionPass, apply_patterns, operands_of
 
 
 @dataclass(frozen=True)
@@ -17,9 +17,10 @@ class Decompose(FunctionPass):
 
     def run(self, func: FuncOp) -> None:
         # A decomposition may use simpler named operators.
-        while any(isinstance(op, NamedOp) for op in func.block.ops):
-            rewrite(func, _decompose)
+        apply_patterns(func, ExpandComposite(), recursively=True)
 
 
-def _decompose(op: ArrayOp, operands: list[Value]) -> Value | None:
-    return op.decompose(*operands).reshape(op.array.shape) if isinstance(op, NamedOp) else None
+class ExpandComposite(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: CompositeOp, rewriter: PatternRewriter) -> None:
+        rewriter.replace(op, (), [value.ssa for value in op.expand(operands_of(op, rewriter))])

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from opc.dialects.base import ArrayOp
+from opc.dialects.base import PureOp
 from opc.dialects.expr import Condition, at_least
 from opc.dialects.function import FuncOp, GuardOp
 from opc.passes.base import FunctionPass
@@ -18,9 +18,10 @@ class GuardSizes(FunctionPass):
         facts = func.facts()
         seen: set[Condition] = set()
         for op in list(func.block.ops):
-            if not isinstance(op, ArrayOp):
+            if not isinstance(op, PureOp):
                 continue
-            for condition in (*(at_least(size, 0) for size in op.array.shape), *op.requirements()):
+            sizes = (size for array in op.arrays for size in array.shape)
+            for condition in (*(at_least(size, 0) for size in sizes), *op.requirements()):
                 if condition not in seen and not facts.decide(condition):
                     guard = GuardOp.make(at=op.location, that=(condition,), why=f"for {op.name}")
                     func.block.insert_op_before(guard, op)

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from xdsl.ir import BlockArgument
+from xdsl.ir import Block, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.transforms.common_subexpression_elimination import cse
 
 from opc.dialects.base import ArrayOp
@@ -18,7 +19,7 @@ from opc.dialects.function import FuncOp
 from opc.dialects.sources import ConstantOp, FullOp, SizeOp
 from opc.dialects.views import BroadcastOp, ConcatOp, ReshapeOp, SliceOp, TransposeOp, ViewOp
 from opc.passes.analysis import costs
-from opc.passes.base import FunctionPass, erase_unused, rewrite
+from opc.passes.base import FunctionPass, apply_patterns, erase_unused, operands_of, replace_with
 from opc.runtime.types.dtypes import F32, F64, I32, I64
 
 
@@ -29,119 +30,154 @@ class Simplify(FunctionPass):
     name = "simplify"
 
     def run(self, func: FuncOp) -> None:
-        rewrite(func, _simplify)
+        apply_patterns(
+            func,
+            FoldConstants(),
+            DropIdentityView(),
+            MergeSlices(),
+            GroupLongConcat(),
+            DropEmptyPieces(),
+            DropCast(),
+            FoldConstantCondition(),
+            ReduceStrength(),
+        )
         erase_unused(func)
         cse(func)
 
 
-def _simplify(op: ArrayOp, operands: list[Value]) -> Value | None:
-    shorter = _fold_constant(op, operands)
-    if shorter is None:
+def _constant(value: SSAValue) -> NDArray[Any] | None:
+    return value.owner.scalar() if isinstance(value.owner, FullOp) else None
+
+
+class FoldConstants(RewritePattern):
+    """An operation on constants, or one with no elements, becomes a constant."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ArrayOp, rewriter: PatternRewriter) -> None:
+        if op.array.dtype.is_custom or isinstance(op, CustomOp):
+            if op.array.size == 0 and op.operands:
+                replace_with(op, Builder.replacing(op, rewriter).blank(op.array), rewriter)
+        elif (value := self._value(op)) is not None:
+            full = Builder.replacing(op, rewriter).full(value, op.array.dtype, op.array.shape)
+            replace_with(op, full, rewriter)
+
+    def _value(self, op: ArrayOp) -> Any:
+        if isinstance(op, FullOp):
+            return None
+        if op.array.size == 0:
+            return 0
+        scalars = [scalar for x in op.operands if (scalar := _constant(x)) is not None]
+        if len(scalars) < len(op.operands):
+            return None
+        if isinstance(op, SizeOp) and op.value.data.is_constant:
+            return op.value.data.offset
+        if isinstance(op, ViewOp):
+            return scalars[0].item()
+        if isinstance(op, PointwiseOp) and (isinstance(op, CastOp) or not op.array.dtype.is_half):
+            with np.errstate(all="ignore"):
+                return op.compute(*scalars).item()
+        return None
+
+
+class DropIdentityView(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ViewOp, rewriter: PatternRewriter) -> None:
+        if op.array == op.inputs[0] and self._keeps_order(op):
+            rewriter.replace(op, (), [op.source])
+
+    def _keeps_order(self, op: ViewOp) -> bool:
         match op:
-            case ViewOp() if _is_identity(op):
-                shorter = operands[0]
             case SliceOp():
-                shorter = _one_slice(op, operands[0])
-            case ConcatOp():
-                shorter = _in_groups(op, operands) or _without_empty_pieces(op, operands)
-            case CastOp():
-                shorter = _without_cast(op, operands[0])
-            case WhereOp() if (condition := _constant(operands[0])) is not None:
-                shorter = operands[1 if condition else 2]
-            case ElementwiseOp() if not operands[0].dtype.is_custom:
-                shorter = next(_cheaper_arithmetic(op, operands), None)
-    return None if shorter is None else shorter.broadcast(op.array.shape)
+                return all(s == 0 for s in op.start.data) and all(s == 1 for s in op.step.data)
+            case TransposeOp():
+                return op.axes.data == tuple(range(op.array.rank))
+        return isinstance(op, ReshapeOp | BroadcastOp)
 
 
-def _constant(value: Value) -> NDArray[Any] | None:
-    return value.ssa.owner.scalar() if isinstance(value.ssa.owner, FullOp) else None
-
-
-def _fold_constant(op: ArrayOp, operands: list[Value]) -> Value | None:
-    dtype = op.array.dtype
-    if dtype.is_custom or isinstance(op, CustomOp):
-        is_idle = op.array.size == 0 and op.operands
-        return Builder.replacing(op).blank(op.array) if is_idle else None
-    scalars = [scalar for x in operands if (scalar := _constant(x)) is not None]
-    if isinstance(op, FullOp) or (len(scalars) < len(operands) and op.array.size != 0):
-        return None
-    if op.array.size == 0:
-        value = 0
-    elif isinstance(op, SizeOp) and op.value.data.is_constant:
-        value = op.value.data.offset
-    elif isinstance(op, ViewOp):
-        value = scalars[0].item()
-    elif isinstance(op, PointwiseOp) and (isinstance(op, CastOp) or not dtype.is_half):
-        with np.errstate(all="ignore"):
-            value = op.compute(*scalars).item()
-    else:
-        return None
-    return Builder.replacing(op).full(value, dtype, op.array.shape)
-
-
-def _is_identity(op: ViewOp) -> bool:
-    if op.array != op.inputs[0]:
-        return False
-    match op:
-        case SliceOp():
-            return all(s == 0 for s in op.start.data) and all(s == 1 for s in op.step.data)
-        case TransposeOp():
-            return op.axes.data == tuple(range(op.array.rank))
-    return isinstance(op, ReshapeOp | BroadcastOp)
-
-
-def _one_slice(op: SliceOp, operand: Value) -> Value | None:
+class MergeSlices(RewritePattern):
     """A chain of slices would be followed again by each kernel that reads any link of it."""
-    inner = operand.ssa.owner
-    if not isinstance(inner, SliceOp) or any(step != 1 for step in inner.step.data):
-        return None
-    starts = [a + b for a, b in zip(inner.start.data, op.start.data, strict=True)]
-    if not all(start.is_constant for start in starts):
-        return None
-    return Value(operand.builder, inner.source).slice(starts, op.step.data, op.array.shape)
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: SliceOp, rewriter: PatternRewriter) -> None:
+        inner = op.source.owner
+        if not isinstance(inner, SliceOp) or any(step != 1 for step in inner.step.data):
+            return
+        starts = [a + b for a, b in zip(inner.start.data, op.start.data, strict=True)]
+        if all(start.is_constant for start in starts):
+            source = Value(Builder.replacing(op, rewriter), inner.source)
+            replace_with(op, source.slice(starts, op.step.data, op.array.shape), rewriter)
 
 
-def _without_empty_pieces(op: ConcatOp, operands: list[Value]) -> Value | None:
-    kept = [piece for piece in operands if piece.shape[op.axis.data] != 0]
-    if len(kept) == 1:
-        return kept[0]
-    return kept[0].builder.remake(op, kept, op.array) if 0 < len(kept) < len(operands) else None
+def _nonempty_pieces(op: ConcatOp, rewriter: PatternRewriter) -> list[Value]:
+    return [piece for piece in operands_of(op, rewriter) if piece.shape[op.axis.data] != 0]
 
 
-def _in_groups(op: ConcatOp, operands: list[Value]) -> Value | None:
+class GroupLongConcat(RewritePattern):
     """A concat too long for one kernel becomes a tree, whose branches fusion can store."""
-    axis, step = op.axis.data, costs.KERNEL_PIECES // 2
-    kept = [piece for piece in operands if piece.shape[axis] != 0]
-    if len(kept) <= costs.KERNEL_PIECES:
-        return None
-    builder = kept[0].builder
-    while len(kept) > costs.KERNEL_PIECES:
-        kept = [builder.concat(kept[k : k + step], axis) for k in range(0, len(kept), step)]
-    return builder.remake(op, kept, op.array)
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ConcatOp, rewriter: PatternRewriter) -> None:
+        if len(pieces := _nonempty_pieces(op, rewriter)) <= costs.KERNEL_PIECES:
+            return
+        builder, axis, step = pieces[0].builder, op.axis.data, costs.KERNEL_PIECES // 2
+        while len(pieces) > costs.KERNEL_PIECES:
+            starts = range(0, len(pieces), step)
+            pieces = [builder.concat(pieces[k : k + step], axis) for k in starts]
+        replace_with(op, builder.remake(op, pieces, op.array), rewriter)
 
 
-def _without_cast(op: CastOp, operand: Value) -> Value | None:
-    dtype, inner = op.array.dtype, operand.ssa.owner
-    if isinstance(inner, CastOp) and not dtype.is_custom and inner.inputs[0].dtype is dtype:
-        is_exact = operand.dtype.kind == dtype.kind and operand.dtype.size > dtype.size
-        operand = Value(operand.builder, inner.args[0]) if is_exact else operand
-    if operand.dtype is not dtype:
-        return None
-    # A 16-bit value that was computed holds more bits than its type, so a cast still rounds it.
-    stored = isinstance(operand.ssa, BlockArgument)
-    rounded = stored or isinstance(operand.ssa.owner, CastOp | ConstantOp)
-    return operand if rounded or not dtype.is_half else None
+class DropEmptyPieces(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ConcatOp, rewriter: PatternRewriter) -> None:
+        pieces = _nonempty_pieces(op, rewriter)
+        if len(pieces) == 1:
+            replace_with(op, pieces[0], rewriter)
+        elif 0 < len(pieces) < len(op.operands):
+            replace_with(op, pieces[0].builder.remake(op, pieces, op.array), rewriter)
+
+
+class DropCast(RewritePattern):
+    """One to the same dtype, or back from a wider one."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: CastOp, rewriter: PatternRewriter) -> None:
+        (x,), dtype, inner = operands_of(op, rewriter), op.array.dtype, op.args[0].owner
+        if isinstance(inner, CastOp) and not dtype.is_custom and inner.inputs[0].dtype is dtype:
+            if x.dtype.kind == dtype.kind and x.dtype.size > dtype.size:
+                x = Value(x.builder, inner.args[0])
+        # A 16-bit value that was computed holds more bits than its type, so a cast still rounds it.
+        is_rounded = isinstance(x.ssa.owner, Block | CastOp | ConstantOp)
+        if x.dtype is dtype and (is_rounded or not dtype.is_half):
+            replace_with(op, x, rewriter)
+
+
+class FoldConstantCondition(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: WhereOp, rewriter: PatternRewriter) -> None:
+        if (condition := _constant(op.args[0])) is not None:
+            replace_with(op, operands_of(op, rewriter)[1 if condition else 2], rewriter)
+
+
+class ReduceStrength(RewritePattern):
+    """Drops arithmetic that changes nothing, and makes divisions and powers cheaper."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ElementwiseOp, rewriter: PatternRewriter) -> None:
+        operands = operands_of(op, rewriter)
+        if not operands[0].dtype.is_custom:
+            if cheaper := next(_cheaper_arithmetic(op, operands), None):
+                replace_with(op, cheaper, rewriter)
 
 
 def _cheaper_arithmetic(op: ElementwiseOp, operands: list[Value]) -> Iterator[Value]:
     x, name = operands[0], op.row.name
-    if name == "multiply" and _constant(x) == 1:
+    if name == "multiply" and _constant(x.ssa) == 1:
         yield operands[1]
     if name in ("floor_divide", "remainder") and x.dtype.is_integer:
         # C compilers do well by a constant divisor, except on bytes.
-        if x.dtype.size == 1 or (x.dtype.size < 8 and _constant(operands[1]) is None):
+        if x.dtype.size == 1 or (x.dtype.size < 8 and _constant(operands[1].ssa) is None):
             yield _divided_as_floats(name, *operands)
-    if len(operands) != 2 or (scalar := _constant(operands[1])) is None:
+    if len(operands) != 2 or (scalar := _constant(operands[1].ssa)) is None:
         return
     c, is_float = scalar.item(), x.dtype.kind == "f"
     if c == 1 and name in ("multiply", "divide", "pow"):

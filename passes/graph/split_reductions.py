@@ -8,9 +8,9 @@ any number of threads. They also add a level to the tree, which keeps long sums 
 from dataclasses import dataclass
 
 from xdsl.ir import BlockArgument, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from opc.dialects.attributes import Array, array_of
-from opc.dialects.base import ArrayOp
 from opc.dialects.builder import Value, with_size
 from opc.dialects.expr import ONE, product
 from opc.dialects.function import FuncOp
@@ -18,7 +18,7 @@ from opc.dialects.reductions import SEARCHES, ReduceOp
 from opc.dialects.sources import IotaOp
 from opc.passes.analysis import costs
 from opc.passes.analysis.layouts import step_along
-from opc.passes.base import FunctionPass, rewrite
+from opc.passes.base import FunctionPass, apply_patterns, operands_of, replace_with
 from opc.runtime.types.dtypes import I64
 
 _ROWS = 32
@@ -49,43 +49,50 @@ class SplitReductions(FunctionPass):
     enough_rows: int = costs.ENOUGH_ROWS
 
     def run(self, func: FuncOp) -> None:
-        facts, likely = func.facts(), func.likely_values()
+        apply_patterns(func, _Split(func, self.enough_rows))
 
-        def split(op: ArrayOp, operands: list[Value]) -> Value | None:
-            if not isinstance(op, ReduceOp) or op.run:
-                return None
-            value, kind = operands[0], op.kind.data
-            if kind in SEARCHES:
-                return search(value, kind, op.axes.data[0])
-            for axis in sorted((k for k in op.axes.data if value.shape[k] != 1), reverse=True):
-                value = reduce(value, kind, axis)
-            return value.reshape(op.array.shape)
 
-        def has_few_rows(x: Value, axis: int) -> bool:
-            return product(with_size(x.shape, axis, ONE)).evaluate(likely) < self.enough_rows
+class _Split(RewritePattern):
+    def __init__(self, func: FuncOp, enough_rows: int) -> None:
+        self.func, self.enough_rows = func, enough_rows
+        self.facts, self.likely = func.facts(), func.likely_values()
 
-        def reduce(x: Value, kind: str, axis: int) -> Value:
-            if _is_wide(array_of(x.ssa), axis):
-                # In a transposed array, a column is the run of memory and needs no help.
-                if not _is_along_memory(func, x.ssa, axis, likely):
-                    x = _in_runs(x, kind, axis, _ROWS, shortest=_ROWS)
-            elif has_few_rows(x, axis):
-                x = _in_runs(x, kind, axis, _RUN, shortest=costs.ONE_THREAD)
-            return x.reduce(kind, [axis])
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ReduceOp, rewriter: PatternRewriter) -> None:
+        if op.run:
+            return
+        (value,), kind = operands_of(op, rewriter), op.kind.data
+        if kind in SEARCHES:
+            if found := self._search(value, kind, op.axes.data[0]):
+                rewriter.replace(op, (), [found.ssa])
+            return
+        for axis in sorted((k for k in op.axes.data if value.shape[k] != 1), reverse=True):
+            value = self._reduce(value, kind, axis)
+        replace_with(op, value.reshape(op.array.shape), rewriter)
 
-        def search(x: Value, kind: str, axis: int) -> Value | None:
-            length = x.shape[axis]
-            is_short = length.is_constant and length.offset <= costs.ONE_THREAD
-            if is_short or not has_few_rows(x, axis):
-                return None
-            # The best of each run is found in parallel. Only the winning run is then searched.
-            start = _in_runs(x, SEARCHES[kind], axis, _RUN, shortest=0).reduce(kind, [axis]) * _RUN
-            run = with_size((ONE,) * x.rank, axis, facts.minimum(length, _RUN))
-            places = start + x.builder.make(IotaOp, (), Array(I64, run), axis=axis)
-            places = places.apply("minimum", x.builder.size(length - 1))
-            return start + x.gather({axis: places}).reduce(kind, [axis])
+    def _has_few_rows(self, x: Value, axis: int) -> bool:
+        return product(with_size(x.shape, axis, ONE)).evaluate(self.likely) < self.enough_rows
 
-        rewrite(func, split)
+    def _reduce(self, x: Value, kind: str, axis: int) -> Value:
+        if _is_wide(array_of(x.ssa), axis):
+            # In a transposed array, a column is contiguous and needs no help.
+            if not _is_along_memory(self.func, x.ssa, axis, self.likely):
+                x = _in_runs(x, kind, axis, _ROWS, shortest=_ROWS)
+        elif self._has_few_rows(x, axis):
+            x = _in_runs(x, kind, axis, _RUN, shortest=costs.ONE_THREAD)
+        return x.reduce(kind, [axis])
+
+    def _search(self, x: Value, kind: str, axis: int) -> Value | None:
+        length = x.shape[axis]
+        is_short = length.is_constant and length.offset <= costs.ONE_THREAD
+        if is_short or not self._has_few_rows(x, axis):
+            return None
+        # The best of each run is found in parallel. Only the winning run is then searched.
+        start = _in_runs(x, SEARCHES[kind], axis, _RUN, shortest=0).reduce(kind, [axis]) * _RUN
+        run = with_size((ONE,) * x.rank, axis, self.facts.minimum(length, _RUN))
+        places = start + x.builder.make(IotaOp, (), Array(I64, run), axis=axis)
+        places = places.apply("minimum", x.builder.size(length - 1))
+        return start + x.gather({axis: places}).reduce(kind, [axis])
 
 
 def _is_along_memory(func: FuncOp, value: SSAValue, axis: int, likely: dict[str, int]) -> bool:

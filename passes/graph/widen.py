@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from xdsl.ir import SSAValue
 
 from opc.dialects.attributes import Array, array_of
-from opc.dialects.base import ArrayOp
+from opc.dialects.base import ArrayOp, PureOp
 from opc.dialects.builder import Builder, Value
 from opc.dialects.custom import CallOp
 from opc.dialects.elementwise import CastOp, DemoteOp, ElementwiseOp, working_dtype
@@ -30,15 +30,16 @@ class Widen(FunctionPass):
             return Value(builder, wide.get(value, value))
 
         for op in list(func.block.ops):
-            if not isinstance(op, ArrayOp) or isinstance(op, ConstantOp):
+            if not isinstance(op, PureOp) or isinstance(op, ConstantOp):
                 continue
-            if any(array.dtype.is_half for array in (op.array, *op.inputs)):
+            if any(array.dtype.is_half for array in (*op.arrays, *op.inputs)):
                 builder = Builder.replacing(op)
-                result = _in_float32(op, builder, [widened(builder, x) for x in op.operands])
-                if op.array.dtype.is_half:
-                    wide[op.result] = result.ssa
-                else:
-                    op.result.replace_all_uses_with(result.ssa)
+                found = _all_in_float32(op, builder, [widened(builder, x) for x in op.operands])
+                for old, new in zip(op.results, found, strict=True):
+                    if array_of(old).dtype.is_half:
+                        wide[old] = new.ssa
+                    else:
+                        old.replace_all_uses_with(new.ssa)
 
         builder = Builder.replacing(func.returns)
         func.returns.operands = [
@@ -46,6 +47,13 @@ class Widen(FunctionPass):
             for x in func.returns.operands
         ]
         erase_unused(func)
+
+
+def _all_in_float32(op: PureOp, builder: Builder, operands: list[Value]) -> list[Value]:
+    if isinstance(op, ArrayOp):
+        return [_in_float32(op, builder, operands)]
+    arrays = [Array(working_dtype(array.dtype), array.shape) for array in op.arrays]
+    return builder.remake_all(op, operands, arrays)
 
 
 def _in_float32(op: ArrayOp, builder: Builder, operands: list[Value]) -> Value:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from xdsl.ir import Operation, SSAValue
+from xdsl.utils.exceptions import PassFailedException
 
 from opc.dialects import kernel
 from opc.dialects.attributes import Array, array_of
@@ -32,7 +33,6 @@ from opc.passes.graph.split_reductions import accumulates
 from opc.passes.loops import refinement
 from opc.passes.loops.elements import Element, Elements, bounds_given
 from opc.passes.loops.loop_builder import LONGEST_KEPT, LoopBuilder, Scope, Strides
-from opc.runtime.errors import TraceError
 
 _FEW_PARTS = 12
 """Up to this many, it is worth looking for cuts that hold at every size."""
@@ -44,6 +44,7 @@ class FoldViews(FunctionPass):
 
     name = "fold-views"
     stage = "fused"
+    lowers_to = "kernel"
 
     scratch: bool = True
     """Whether a row's costly values are kept for later sweeps. A GPU's schedule keeps its own."""
@@ -217,7 +218,9 @@ class _Lowering:
             for x in filter(is_product, elements.walk(roots, is_product))
         }
         if len(orders) != 1 or (order := orders.pop()) is None or self.fusion.rows:
-            raise TraceError("a fusion must use each element of its products once, and in step")
+            raise PassFailedException(
+                "a fusion must use each element of its products once, and in step"
+            )
         return in_product_order(self.whole, order, elements.fresh("row"))
 
     # Rows

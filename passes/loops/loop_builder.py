@@ -154,29 +154,30 @@ class LoopBuilder:
         self, scope: Scope, domain: Domain, kind: str, source: Element, result: Array
     ) -> tuple[Value, Scope, Value]:
         """A reduction: its result, its body, and there its running value."""
-        loop = kernel.ReduceOp.make(
-            results=[result], at=scope.builder.location, body=(), over=domain.axes[-1:], kind=kind
-        )
+        location = scope.builder.location
+        loop = kernel.ReduceOp.make(results=[result], at=location, body=(), over=domain.axes[-1:])
         scope.builder.insert(loop)
         body = self.inside(scope, domain, loop.block)
         self.compute(body, [source])
         value = body.values[source]
-        body.builder.insert(step := kernel.AccumulateOp.make([value.ssa], [Array(value.dtype)]))
-        return Value(scope.builder, loop.result), body, Value(body.builder, step.running)
+        step = kernel.AccumulateOp.make([value.ssa], [Array(value.dtype)], at=location, kind=kind)
+        body.builder.insert(step)
+        return Value(scope.builder, loop.results[0]), body, Value(body.builder, step.running)
 
     def _product(self, scope: Scope, element: Element) -> Value:
         domain, result = self.elements.sweeps[element], Array(array_of(element.value).dtype)
         location, factors = scope.builder.location, self.elements.operands(element)
         loop = kernel.ReduceOp.make(
-            results=[result], at=location, body=(), over=domain.axes[-1:], kind="sum", product=True
+            results=[result], at=location, body=(), over=domain.axes[-1:], matmul=True
         )
         scope.builder.insert(loop)
         body = self.inside(scope, domain, loop.block)
         self.compute(body, factors)
         body.builder.location = location
         left, right = body.builder.wrap(body.values[factor].ssa for factor in factors)
-        body.builder.insert(kernel.AccumulateOp.make([(left * right).ssa], [result]))
-        return Value(scope.builder, loop.result)
+        term = (left * right).ssa
+        body.builder.insert(kernel.AccumulateOp.make([term], [result], at=location, kind="sum"))
+        return Value(scope.builder, loop.results[0])
 
     def _compute(self, scope: Scope, element: Element) -> Value:
         op, builder = self.elements.producer(element), scope.builder

@@ -68,3 +68,8 @@ def statements(body: object) -> str:
 def variables(code: str) -> set[str]:
     """The identifiers that are not fields."""
     return {name for dot, name in re.findall(r"(\.\s*)?\b([A-Za-z_]\w*)", code) if not dot}
+
+
+def comment(text: str) -> str:
+    """Text that is safe inside `/* */`, whatever a user put in it."""
+    return re.sub(r"[^ -~]|(?<=\*)/|(?<=/)\*|\\|(?<=\?)\?", "_", text)

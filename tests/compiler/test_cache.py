@@ -98,7 +98,7 @@ def test_a_damaged_entry_is_built_again_and_harms_no_loaded_program(folder, buil
     assert_same(loaded(normal(9)), normal(9) * 2)
     run()
     run()
-    assert len(builds) == 3
+    assert len(builds) == 2
 
 
 def test_an_entry_that_others_could_have_written_is_built_again(folder, builds):

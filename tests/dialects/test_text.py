@@ -9,6 +9,7 @@ from opc.dialects.evaluate import evaluate
 from support import assert_same, normal
 
 VERSION_1 = Path(__file__).with_name("version1.mlir").read_text()
+VERSION_2 = Path(__file__).with_name("version2.mlir").read_text()
 
 
 def test_a_version_1_file_runs():
@@ -26,6 +27,36 @@ def test_a_version_1_file_runs():
         assert_same(results[1], scaled.astype("f2"))
 
 
+@pytest.mark.every_target
+@pytest.mark.parametrize("dtype", ["f32", "f16"])
+def test_a_version_2_file_runs(dtype, host_target):
+    source = VERSION_2.replace("f32", dtype)
+    kind, tolerance = {"f32": (np.float32, 1e-5), "f16": (np.float16, 4e-3)}[dtype]
+    given = [normal(*shape, dtype=kind) for shape in ((5, 6), (6,), (5, 1))]
+    x, w, grad = (array.astype(np.float64) for array in given)
+    mean, variance = (x * w).mean(1, keepdims=True), (x * w).var(1, keepdims=True)
+    back = grad * (1 + 2 * (x * w - mean)) / 6
+    expected = mean, variance, back * w, (back * x).sum(0)
+    program = opc.compile(source, target=host_target)
+    for results in (program(*given), evaluate(text.parse(source), *given)):
+        for found, wanted in zip(results, expected, strict=True):
+            np.testing.assert_allclose(found, wanted, tolerance, tolerance)
+
+
+def test_a_result_that_is_not_differentiated_puts_no_nan_in_the_gradient():
+    program = opc.compile("""graph.func @f(%x: f32[2], %grad: f32[1]) version 2 {
+        %mean, %variance = nn.moments %x axes [0] : f32[1], f32[1]
+        %dx = graph.vjp %mean, %grad, %x : f32[2]
+        graph.return %dx
+    }""")
+    assert program(np.float32([1, np.inf]), np.float32([1])).tolist() == [0.5, 0.5]
+
+
+def test_text_is_printed_in_the_oldest_version_that_can_hold_it():
+    assert " version 1 " in opc.compile(opc.nn.layer_norm, "f32[n,8]").ir()
+    assert " version 2 " in text.show(text.parse(VERSION_2.replace(" version 2 ", " ")))
+
+
 @pytest.mark.parametrize(("rate", "k", "need"), [(0.3, 5, "for a row"), (-1.0, 2, "rate > 0.0")])
 def test_its_guards_are_checked(rate, k, need):
     with pytest.raises(opc.ShapeError, match=need):
@@ -33,8 +64,10 @@ def test_its_guards_are_checked(rate, k, need):
 
 
 @pytest.mark.parametrize("stage", ["graph", "fused", "kernel"])
-def test_every_stage_prints_parses_and_verifies(stage):
-    printed = opc.compile(VERSION_1).ir(stage)
+@pytest.mark.parametrize("source", [VERSION_1, VERSION_2], ids=["1", "2"])
+def test_every_stage_prints_parses_verifies_and_says_which_it_is(source, stage):
+    printed = opc.compile(source).ir(stage)
+    assert printed.startswith(f'builtin.module attributes {{graph.stage = "{stage}"}}')
     assert text.show(text.parse(printed)) == printed
 
 
@@ -51,7 +84,31 @@ def test_a_requirement_that_nobody_guarded_is_checked_all_the_same():
 def test_a_kernel_cannot_prefetch_an_array_that_it_is_not_given():
     launch = 'kernel.launch title "k" { kernel.prefetch %x offset 0 }'
     with pytest.raises(opc.TraceError, match="prefetch only an array that it reads or writes"):
-        text.parse(function(f"%y = kernel.alloc : f32[4] {launch}"))
+        text.parse(at_stage("kernel", function(f"%y = kernel.alloc : f32[4] {launch}")))
+
+
+@pytest.mark.parametrize(
+    ("body", "results", "message"),
+    [
+        ('%a = kernel.accumulate %v kind "sum" : f32[]', "f32[], f32[]", "for each result"),
+        ('%a = kernel.accumulate %v kind "argmax" : f32[]', "f32[]", "must be i64"),
+        ('%a = kernel.accumulate %v kind "max" flush 8 : f32[]', "f32[]", "only a sum"),
+        ('%a = kernel.accumulate %v kind "sum" compensated : f32[]', "f32[]", "that flushes"),
+        ('%a = kernel.accumulate %v kind "sum" contract : f32[]', "f32[]", "graph.multiply"),
+    ],
+)
+def test_accumulators_must_fit_their_loop(body, results, message):
+    names = ", ".join(f"%r{k}" for k in range(results.count("[")))
+    loop = f"{names} = kernel.reduce over [j < 4] : {results}"
+    launch = (
+        f'kernel.launch title "k" {{ {loop} {{ %v = kernel.load %x offset 0 : f32[] {body} }} }}'
+    )
+    with pytest.raises(opc.TraceError, match=message):
+        text.parse(at_stage("kernel", function(f"%y = kernel.alloc : f32[4] {launch}")))
+
+
+def at_stage(stage, func):
+    return f'builtin.module attributes {{graph.stage = "{stage}"}} {{ {func} }}'
 
 
 def function(body, parameters="%x: f32[4], %n: i32[4]"):
@@ -84,7 +141,14 @@ def function(body, parameters="%x: f32[4], %n: i32[4]"):
         (function("%y = nn.glu %x axis 0 : f32[3]"), "needs 4 == 6"),
         (function("%y = kernel.alloc : f32[3]"), "not part of stage graph"),
         (function("%y = graph.exp %x : f32[a*b]", "%x: f32[a*b]"), "no argument reveals"),
-        ("graph.func @f() version 2 { whatever }", "up to version 1, not 2"),
+        ("graph.func @f() version 3 { whatever }", "up to version 2, not 3"),
+        (function("%y = nn.moments %x axes [0] : f32[1]"), "2 result"),
+        (function("%y, %v = nn.moments %x axes [0] : f32[1], f32[2]"), "needs 1 == 2"),
+        (function("%y, %z = graph.exp %x : f32[4], f32[4]"), "1 result"),
+        (function("%y, %z = graph.vjp %x, %x, %x : f32[4], f32[4]"), "one result for each x"),
+        (at_stage("late", function("%y = graph.exp %x : f32[4]")), "must be one of graph, fused"),
+        (at_stage("fused", function("%y = graph.exp %x : f32[4]")), "not part of stage fused"),
+        (at_stage("kernel", function("%y = kernel.alloc : f32[4]")), "is at stage kernel"),
         ("graph.func @f() {}", "empty block|must end with"),
         (function("%y = graph.exp %x : f32[4]") * 2, "exactly one"),
         (VERSION_1.replace("807f", ""), "has 6 bytes"),

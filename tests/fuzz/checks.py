@@ -93,7 +93,7 @@ def check(graphs, setup):
     # Nothing is cached, since a comparison changes what opc's own code does.
     with (
         tempfile.TemporaryDirectory(prefix="opc-fuzz-") as folder,
-        mock.patch.dict(os.environ, OPC_CACHE_DIR=folder, OPC_CACHE_MB="0"),
+        mock.patch.dict(os.environ, OPC_CACHE_DIR=folder, OPC_CACHE_MB="0", OPC_VERIFY="1"),
         mock.patch.dict(targets.NAMED, changed),
     ):
         if graphs:

@@ -3,8 +3,10 @@ import re
 from importlib import resources
 
 import pytest
+from xdsl.utils.arg_spec import parse_pipeline
 
 import opc
+from opc.passes.cpu.schedule import Schedule
 from opc.runtime import targets
 from opc.runtime.targets import Feature
 
@@ -51,3 +53,9 @@ def test_a_name_is_parsed_once_on_the_way_to_a_kernel(monkeypatch, tmp_path):
     monkeypatch.setattr(targets, "parse", lambda name: parsed.append(name) or parse(name))
     opc.compile(lambda a, b: opc.nn.softmax(a @ b), "f32[n,64]", "f32[64,64]", target="cpu")
     assert parsed == ["cpu"]
+
+
+def test_xdsl_opt_gives_a_pass_its_target_by_name():
+    (spec,) = parse_pipeline('schedule{target="cpu:aarch64"}')
+    step = Schedule.from_spec(spec)
+    assert step.target is targets.NAMED["cpu:aarch64"] and step.spec() == spec

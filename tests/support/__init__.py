@@ -42,6 +42,17 @@ def computing_on(name):
         _native.forget_routes()
 
 
+@contextlib.contextmanager
+def may_refuse():
+    """Suppresses an error about the input. A fault of opc's own is not one."""
+    try:
+        yield
+    except opc.InternalError:
+        raise
+    except opc.Error:
+        pass
+
+
 def seeds(quick, full):
     return [pytest.param(s, marks=[pytest.mark.full] * (s >= quick)) for s in range(full)]
 

@@ -23,7 +23,7 @@ from opc.compiler.frontends.python import context, operands
 from opc.compiler.frontends.python.captured import Constants
 from opc.compiler.frontends.python.function import Input, Traced, trace_function
 from opc.compiler.frontends.python.tracer import Tracer, record_array
-from opc.dialects.base import ArrayOp
+from opc.dialects.base import PureOp
 from opc.dialects.function import functions
 from opc.dialects.sources import ConstantOp
 from opc.runtime import foreign, targets
@@ -232,7 +232,7 @@ def _pruned(traced: Traced) -> Traced:
     """Without the arithmetic that was folded into shapes, and the constants that it read."""
     block = functions(traced.module)[0].block
     for op in reversed(list(block.ops)):
-        if isinstance(op, ArrayOp) and not op.result.first_use:
+        if isinstance(op, PureOp) and op.is_unused:
             block.erase_op(op)
     keys = [op.key.data for op in block.ops if isinstance(op, ConstantOp)]
     return replace(traced, constants={key: traced.constants[key] for key in keys})

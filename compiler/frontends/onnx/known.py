@@ -17,12 +17,12 @@ from xdsl.ir import BlockArgument, SSAValue
 
 from opc.compiler.frontends.python.context import Trace
 from opc.compiler.frontends.python.operands import trace
-from opc.dialects.attributes import Array
-from opc.dialects.base import ArrayOp
+from opc.dialects.attributes import Array, array_of
+from opc.dialects.base import ArrayOp, PureOp
 from opc.dialects.builder import Value
 from opc.dialects.custom import needs
 from opc.dialects.elementwise import CastOp, ElementwiseOp, WhereOp, working_dtype
-from opc.dialects.expr import Condition, Expr, at_least, equal, product
+from opc.dialects.expr import Condition, Expr, at_least, equal
 from opc.dialects.indexed import GatherOp
 from opc.dialects.reductions import ReduceOp
 from opc.dialects.sources import ConstantOp, SizeOp
@@ -151,7 +151,7 @@ class _Evaluator(Mapping[str, int]):
                 pending.pop()
             elif isinstance(op, ConstantOp):
                 found[value] = self._trace.constants.by_key[op.key.data]
-            elif not isinstance(op, ArrayOp) or needs(op) or not self._is_wanted(op):
+            elif not isinstance(op, PureOp) or needs(op) or not self._is_wanted(op):
                 found[value] = None
             elif missing := [operand for operand in op.operands if operand not in found]:
                 pending += missing
@@ -159,25 +159,28 @@ class _Evaluator(Mapping[str, int]):
                 operands = [x for operand in op.operands if (x := found[operand]) is not None]
                 try:
                     is_known = len(operands) == len(op.operands)
-                    found[value] = self._evaluate(op, operands) if is_known else None
+                    found[value] = self._evaluate(value, op, operands) if is_known else None
                 except _NeedsGuard:
                     found[value] = None
         return found[wanted]
 
-    def _is_wanted(self, op: ArrayOp) -> bool:
+    def _is_wanted(self, op: PureOp) -> bool:
         """A shape needs whatever it is made of. Unasked, only what is small and built in folds."""
         if self._may_guard:
             return True
         if isinstance(op, ElementwiseOp):
             if registry.is_replaced(registry.Key(op.row.name, op.inputs[0].dtype)):
                 return False
-        count = product(op.array.shape)
-        return count.is_constant and count.offset <= SMALL
+        return all(x.size.is_constant and x.size.offset <= SMALL for x in op.arrays)
 
-    def _evaluate(self, op: ArrayOp, operands: list[Known]) -> Known:
-        dtype = working_dtype(op.array.dtype).numpy
+    def _evaluate(self, value: SSAValue, op: PureOp, operands: list[Known]) -> Known:
+        dtype = working_dtype(array_of(value).dtype).numpy
         is_symbolic = isinstance(op, SizeOp) or any(x.dtype == object for x in operands)
-        if is_symbolic and (result := self._symbolic(op, operands)) is not None:
+        if (
+            is_symbolic
+            and isinstance(op, ArrayOp)
+            and (result := self._symbolic(op, operands)) is not None
+        ):
             exprs = np.array(np.frompyfunc(Expr.of, 1, 1)(result), object)
             exprs = np.broadcast_to(exprs, op.concrete_shape(self))
             is_constant = all(each.is_constant for each in exprs.flat)
@@ -187,7 +190,7 @@ class _Evaluator(Mapping[str, int]):
             for x, array in zip(operands, op.inputs, strict=True)
         ]
         with np.errstate(all="ignore"):
-            return np.asarray(op.evaluate(self, *arrays), dtype)
+            return np.asarray(op.evaluate_all(self, *arrays)[op.results.index(value)], dtype)
 
     def _symbolic(self, op: ArrayOp, operands: list[Known]) -> Any:
         """The result in terms of sizes, for the operations that can give one."""

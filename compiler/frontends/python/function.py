@@ -10,10 +10,11 @@ from typing import Any
 from numpy.typing import NDArray
 from xdsl.dialects.builtin import ModuleOp
 
+from opc.compiler import faults
 from opc.compiler.frontends.python import captured, operands
 from opc.compiler.frontends.python.captured import Constants, Watch
 from opc.compiler.frontends.python.context import Trace
-from opc.compiler.frontends.python.locations import located
+from opc.compiler.frontends.python.locations import is_raised_by_opc, located
 from opc.compiler.frontends.python.memory import Place
 from opc.compiler.frontends.python.scalars import Symbolic, SymbolicFloat, SymbolicInt
 from opc.compiler.frontends.python.tracer import Tracer, apply_ufunc
@@ -24,7 +25,7 @@ from opc.dialects.function import FuncOp, ReturnOp
 from opc.dialects.signature import Hints, Parameter, fresh_name, own_strides
 from opc.runtime import tree
 from opc.runtime.calls.convention import Convention, Slot, invoke
-from opc.runtime.errors import Error, TraceError
+from opc.runtime.errors import Error, InternalError, TraceError
 from opc.runtime.tree import Path
 from opc.runtime.types.arrays import is_array
 
@@ -107,10 +108,15 @@ def trace_function(
                 for position, x in enumerate(stand_ins.values())
                 if isinstance(x, Tracer) and x.value.ssa is not func.block.args[position]
             }
+    except (AssertionError, NameError, NotImplementedError) as error:
+        # The tracer raises other kinds on purpose, where NumPy would.
+        if is_raised_by_opc(error):
+            raise faults.internal_error("the tracer", error) from error
+        raise
     except (Error, ValueError) as error:
         # NumPy reports a failed conversion as its own error, with the real one as the cause.
         cause = error if isinstance(error, Error) else error.__cause__
-        if not isinstance(cause, Error):
+        if not isinstance(cause, Error) or isinstance(cause, InternalError):
             raise
         # Python may have wanted the value of something like np.sqrt(n), which it can have.
         if trace.has_traced_numbers:

@@ -47,6 +47,11 @@ def location(file: str, line: int) -> FileLineColLoc:
     )
 
 
+def is_raised_by_opc(error: Exception) -> bool:
+    *_, (innermost, _) = traceback.walk_tb(error.__traceback__)
+    return _module(innermost).startswith("opc.")
+
+
 def located(error: Error) -> Error:
     """The error, with the user's line added to its message."""
     frames = [

@@ -16,7 +16,7 @@ from opc.compiler.frontends.python.inputs import from_spec
 from opc.dialects import text
 from opc.runtime import targets, tree
 from opc.runtime.saved import container
-from support import assert_same, normal
+from support import assert_same, may_refuse, normal
 
 WORDS = r"""n m h 0 1 2 -1 99 - + * // floordiv min max ( ) , [ ] f32 i8 bool bf16 strided strides :
     int float as é ² ٣ 1e3 1.5 0x10 9223372036854775807 " "" "\ff" ' \ % %x @ # ! < > = { } true loc
@@ -66,7 +66,7 @@ def test_a_spec_is_refused_or_its_type_parses_back(dtype, shape, end):
 )
 def test_ir_with_a_mistake_is_refused_or_compiles(changes):
     source = " ".join(changes.get(k, token) for k, token in enumerate(TOKENS))
-    with contextlib.suppress(opc.Error if changes else ()):
+    with may_refuse() if changes else contextlib.nullcontext():
         assert "opc_run" in driver.generate(to_graph(source, [], {}).module, targets.host()).source
 
 
@@ -118,7 +118,7 @@ def test_a_saved_program_with_a_wrong_manifest_is_refused_or_computes_the_same(s
     if data.draw(st.booleans()):
         del inner[last]
     container.write(path, manifest, sections)
-    with contextlib.suppress(opc.Error):
+    with may_refuse():
         results = opc.load(path)(x := normal(2, 3), {"gain": 2.0})
         assert_same(next(y for _, y in tree.leaves(results) if hasattr(y, "size")), x * weights * 2)
 

@@ -1,5 +1,7 @@
 // RUN: opc opt %s -p narrow-positions
 
+builtin.module attributes {graph.stage = "kernel"} {
+
 // CHECK-LABEL: @two_positions_are_compared_by_their_difference
 // CHECK-NOT: i64
 // CHECK: graph.size value j - i - 2 : i32[]
@@ -33,4 +35,6 @@ graph.func @a_label_is_limited_and_converted(%labels: i64[n]) {
     }
   }
   graph.return %out
+}
+
 }

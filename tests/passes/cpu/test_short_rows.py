@@ -66,7 +66,7 @@ def test_rows_that_go_in_pairs_are_each_done_once_however_many_there_are():
         centre(expected := x.copy())
         jitted(x)
         assert_same(x, expected)
-    assert all(program.ir("kernel").count("joins") >= 3 for program in jitted.programs)
+    assert all(program.ir("kernel").count(": f32[], f32[] {") >= 3 for program in jitted.programs)
 
 
 def test_positions_that_are_wider_than_the_loop_are_turned_a_register_at_a_time(monkeypatch):

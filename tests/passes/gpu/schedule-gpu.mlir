@@ -40,7 +40,8 @@ graph.func @a_huge_array_has_wide_indices_and_a_bounded_grid(%x: u8[5000000000])
 // CHECK-NEXT: kernel.for over [i1_step < 4, i1 < 4] lanes 4 unroll 4 {
 // CHECK-NEXT: kernel.load %x offset
 // CHECK-NOT: kernel.load %x offset
-// CHECK: kernel.reduce {{.*}} kind "max" lanes 4 unroll 4 team 32
+// CHECK: kernel.reduce {{.*}} lanes 4 unroll 4 team 32
+// CHECK: kernel.accumulate {{.*}} kind "max"
 // CHECK-NOT: kernel.load %x offset
 // CHECK: kernel.if that [is_fast == 0]
 graph.func @a_warp_keeps_a_short_row_in_registers(%x: f32[8192, 512]) {
@@ -50,7 +51,8 @@ graph.func @a_warp_keeps_a_short_row_in_registers(%x: f32[8192, 512]) {
 }
 
 // CHECK-LABEL: @a_long_search_reads_only_its_best_run_again
-// CHECK: kind "max" {{.*}} team 512
+// CHECK: kernel.reduce {{.*}} team 512
+// CHECK: kind "max"
 // CHECK: kernel.launch
 // CHECK: kind "argmax"
 // CHECK: kind "argmax"

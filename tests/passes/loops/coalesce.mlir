@@ -1,5 +1,7 @@
 // RUN: opc opt %s -p coalesce
 
+builtin.module attributes {graph.stage = "kernel"} {
+
 // CHECK-LABEL: @axes_are_ordered_and_merged
 // CHECK: kernel.parallel over [j < 3*n] {
 // CHECK-NEXT: kernel.load %x offset 4*j
@@ -25,4 +27,6 @@ graph.func @a_broadcast_keeps_its_axis_apart(%x: f32[n, m, 8], %b: f32[8]) {
     }
   }
   graph.return %out
+}
+
 }

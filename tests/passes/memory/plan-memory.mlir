@@ -1,5 +1,7 @@
 // RUN: opc opt %s -p plan-memory
 
+builtin.module attributes {graph.stage = "kernel"} {
+
 // CHECK-LABEL: @temporaries_take_turns
 // CHECK-NEXT: kernel.workspace bytes 896
 // CHECK-NEXT: %a = kernel.alloc offset 0
@@ -31,4 +33,6 @@ graph.func @an_argument_read_elsewhere_is_not_overwritten(%x: f32[9], %y: f32[9]
     }
   }
   graph.return %out
+}
+
 }

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.operands import trace
-from opc.dialects.builder import Value, with_size
+from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, ZERO, Condition, Expr, Shape, at_least, equal
 from opc.runtime.errors import ShapeError
 
@@ -49,11 +49,7 @@ def padded(x: Value, axis: int, before: Expr, after: Expr, fill: Value) -> Value
     """A negative width removes elements, and if need be some of the other end's padding."""
     facts, length = trace().facts, before + x.shape[axis] + after
     require(at_least(length, 0), f"its negative pads remove more than axis {axis} has")
-    head, tail = (
-        [] if width == 0 else [fill.broadcast(with_size(x.shape, axis, width))]
-        for width in (facts.maximum(before, 0), facts.maximum(after, 0))
-    )
-    x = x.builder.concat([*head, x, *tail], axis) if head or tail else x
+    x = x.pad(axis, facts.maximum(before, 0), facts.maximum(after, 0), fill)
     return x if x.shape[axis] == length else x.narrow(axis, facts.maximum(-before, 0), length)
 
 

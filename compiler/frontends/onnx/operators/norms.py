@@ -16,26 +16,14 @@ from opc.compiler.frontends.onnx.operators.common import (
 )
 from opc.compiler.frontends.onnx.operators.table import operator
 from opc.compiler.frontends.python.operands import trace
+from opc.dialects.attributes import Number
 from opc.dialects.builder import Value
 from opc.dialects.elementwise import working_dtype
 from opc.dialects.expr import Expr, equal
+from opc.dialects.nn import norms
 
 _Stash = Literal[1, 10, 11, 16]
 """The floats that statistics may be taken in."""
-
-
-def _moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
-    centred = x - (mean := x.mean(axes))
-    return mean, (centred * centred).mean(axes)
-
-
-def _inverse_deviation(variance: Value, epsilon: float) -> Value:
-    return 1 / (variance + epsilon).apply("sqrt")
-
-
-def _standardised(x: Value, axes: Sequence[int], epsilon: float) -> Value:
-    mean, variance = _moments(x, axes)
-    return (x - mean) * _inverse_deviation(variance, epsilon)
 
 
 def _stashed(x: Value, stash_type: int) -> Value:
@@ -58,24 +46,24 @@ def _layer(
     epsilon: float,
     stash_type: _Stash,
 ) -> list[Value]:
-    wide = _stashed(x, stash_type)
-    mean, variance = _moments(wide, range(axis_of(x, axis), x.rank))
-    inverse = _inverse_deviation(variance, epsilon)
-    y = ((wide - mean) * inverse).promote(x.dtype) * conform(scale, x.shape)
+    axes = range(axis_of(x, axis), x.rank)
+    y, mean, _, inverse = norms.standardize(_stashed(x, stash_type), axes, epsilon)
+    y = y.promote(x.dtype) * conform(scale, x.shape)
     y = y + conform(bias, x.shape) if bias else y
     return [y, mean.promote(DTYPES[stash_type]), inverse.promote(DTYPES[stash_type])]
 
 
 @operator("RMSNormalization")
 def _rms(x: Value, scale: Value, *, axis: int, epsilon: float, stash_type: _Stash) -> Value:
-    wide = _stashed(x, stash_type)
-    inverse = _inverse_deviation((wide * wide).mean(range(axis_of(x, axis), x.rank)), epsilon)
-    return (wide * inverse).promote(x.dtype).promote(scale.dtype) * conform(scale, x.shape)
+    axes = tuple(range(axis_of(x, axis), x.rank))
+    y = norms.RmsNormOp.of(_stashed(x, stash_type), axes=axes, eps=Number.spell(float(epsilon)))
+    return y.promote(x.dtype).promote(scale.dtype) * conform(scale, x.shape)
 
 
 @operator("InstanceNormalization")
 def _instance(x: Value, scale: Value, bias: Value, *, epsilon: float) -> Value:
-    return _standardised(x, _spatial(x), epsilon) * along(scale, 1, x) + along(bias, 1, x)
+    y = norms.standardize(x, _spatial(x), epsilon).y
+    return y * along(scale, 1, x) + along(bias, 1, x)
 
 
 @operator("GroupNormalization")
@@ -93,10 +81,8 @@ def _group(
     require(num_groups > 0, "num_groups must be positive")
     members = trace().facts.floordiv(x.shape[1], num_groups)
     require(equal(members * num_groups, x.shape[1]), "the channels do not divide into the groups")
-    groups = _stashed(x, stash_type).reshape(
-        (x.shape[0], Expr.of(num_groups), members, *x.shape[2:])
-    )
-    y = _standardised(groups, _spatial(groups), epsilon).promote(x.dtype)
+    groups = norms.in_groups(_stashed(x, stash_type), num_groups, members)
+    y = norms.standardize(groups, _spatial(groups), epsilon).y.promote(x.dtype)
     # The scale and the bias were once for each group, and are now for each channel.
     y = y.reshape(x.shape) if version >= 21 else y
     return (y * along(scale, 1, y) + along(bias, 1, y)).reshape(x.shape)
@@ -114,8 +100,8 @@ def _batch(
     wide = x.promote(dtype).reshape(x.shape if x.rank > 1 else (*x.shape, Expr.of(1)))
     axes = [0, *_spatial(wide)]
     scale, bias, *running = (along(v.promote(dtype), 1, wide) for v in parameters)
-    mean, variance = moments = _moments(wide, axes) if training_mode else running
-    y = (wide - mean) * (scale * _inverse_deviation(variance, epsilon)) + bias
+    mean, variance = moments = norms.moments(wide, axes) if training_mode else running
+    y = norms.batch_norm(wide, mean, variance, scale, epsilon) + bias
     updated = [
         (old * momentum + new * (1 - momentum)).reshape(given.shape).promote(given.dtype)
         for old, new, given in zip(running, moments, parameters[2:], strict=True)
@@ -126,7 +112,7 @@ def _batch(
 
 @operator("MeanVarianceNormalization")
 def _mean_variance(x: Value, *, axes: Sequence[int], epsilon: float = 1e-9) -> Value:
-    mean, variance = _moments(x, axes_of(x, axes or None))
+    mean, variance = norms.moments(x, axes_of(x, axes or None))
     return (x - mean) / (variance.apply("sqrt") + epsilon)
 
 

@@ -92,8 +92,7 @@ def _cumulative(kind: str, x: Value, axis: Value, *, exclusive: int, reverse: in
     k = axis_of(x, known.number(axis))
     totals = (x.flip(k) if reverse else x).scan(kind, k)
     if exclusive:
-        first = x.filler(int(kind == "prod"), k, ONE)
-        totals = x.builder.concat([first, totals], k).narrow(k, ZERO, x.shape[k])
+        totals = totals.pad(k, ONE, ZERO, int(kind == "prod")).narrow(k, ZERO, x.shape[k])
     return totals.flip(k) if reverse else totals
 
 

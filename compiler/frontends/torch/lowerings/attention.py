@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
-from opc.compiler.frontends.torch.lowerings.layers import safe_softmax
 from opc.compiler.frontends.torch.lowerings.table import Call, Operand, lowers, static, with_rank
 from opc.compiler.frontends.torch.tensors import Unsupported
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, Expr, product
+from opc.dialects.nn.products import causally_masked
+from opc.dialects.nn.softmax import safe_softmax
 
 _MOST_SCORES = 1 << 26
 """PyTorch's kernel never stores the scores, so above this many it is the one to use."""
@@ -38,9 +38,7 @@ class _Heads:
         scores = (q @ k.mT) * scale
         if self.at.example(product(scores.shape)) > _MOST_SCORES:
             raise Unsupported("its scores would take too much memory")
-        if causal:
-            is_ahead = scores.coordinates(4).apply("greater", scores.coordinates(3))
-            scores = scores.unless(is_ahead, -math.inf)
+        scores = causally_masked(scores) if causal else scores
         return scores + self.split(mask) if mask else scores
 
 

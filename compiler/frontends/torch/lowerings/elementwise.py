@@ -12,7 +12,7 @@ from opc.compiler.frontends.torch import tensors
 from opc.compiler.frontends.torch.lowerings.table import Call, Number, Operand, lowers, static
 from opc.compiler.frontends.torch.tensors import Unsupported
 from opc.dialects.builder import Value
-from opc.dialects.nn.activations import GELU, GELU_TANH, RELU, SIGMOID, SILU
+from opc.dialects.nn.activations import GELU, GELU_TANH, RELU, SIGMOID, SILU, leaky_relu
 from opc.runtime.types.dtypes import BOOL, F32
 
 Formula = Callable[..., Value]
@@ -64,7 +64,7 @@ _IN_RESULT_DTYPE: dict[str, Formula] = {
     "fmax": _ignoring_nan("maximum"),
     "fmin": _ignoring_nan("minimum"),
     "hardtanh": lambda x, low, high: x.apply("maximum", low).apply("minimum", high),
-    "leaky_relu": lambda x, slope: x.apply("greater", 0).where(x, x * slope),
+    "leaky_relu": leaky_relu,
     "neg": _row("negative"),
     "pow.Tensor_Tensor pow.Scalar": _row("pow"),
     "reciprocal": lambda x: 1 / x,

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 
-from opc.compiler.frontends.torch.lowerings.movement import padded
 from opc.compiler.frontends.torch.lowerings.table import (
     Call,
     Operand,
@@ -19,8 +17,9 @@ from opc.compiler.frontends.torch.lowerings.table import (
 from opc.compiler.frontends.torch.tensors import Unsupported
 from opc.dialects.builder import Value, with_size
 from opc.dialects.expr import ZERO, Expr, apply, product
+from opc.dialects.nn import norms
 from opc.dialects.nn.positions import from_start
-from opc.dialects.nn.softmax import LogSoftmaxOp, SoftmaxOp
+from opc.dialects.nn.softmax import LogSoftmaxOp, SoftmaxOp, safe_softmax
 from opc.dialects.reductions import identity
 from opc.runtime.types.dtypes import I64
 
@@ -42,26 +41,9 @@ def _log_softmax(at: Call, x: Value, dim: int, half_to_float: bool) -> Value:
     return LogSoftmaxOp.of(x, axis=axis)
 
 
-def safe_softmax(x: Value, axis: int) -> tuple[Value, Value]:
-    """The softmax and the logsumexp, which are both 0 in a row that is all masked."""
-    peak = x.reduce("max", [axis])
-    peak = peak.unless(peak.apply("equal", -math.inf), 0)
-    e = (x - peak).apply("exp")
-    total = e.reduce("sum", [axis])
-    total = total.unless(total.apply("equal", 0), 1)
-    return e * (1 / total), peak + total.apply("log")
-
-
 @lowers("_safe_softmax")
 def _safe_softmax(at: Call, x: Value, dim: int) -> Value:
     return safe_softmax(*along(at.operand(x), dim))[0]
-
-
-def _moments(at: Call, x: Value, axes: Sequence[int], eps: Operand) -> tuple[Value, Value, Value]:
-    """The mean, the variance, and the reciprocal of the deviation."""
-    centred = x - (mean := x.mean(axes))
-    variance = (centred * centred).mean(axes)
-    return mean, variance, 1 / (variance + at.factor(eps)).apply("sqrt")
 
 
 def _beside(x: Value, parameter: Value, first: int) -> Value:
@@ -79,8 +61,8 @@ def _layer_norm(
     at: Call, x: Value, shape: Sequence[Size], weight: Value | None, bias: Value | None, eps: float
 ) -> list[Value]:
     x, first = at.operand(x), x.rank - len(shape)
-    mean, _, scale = _moments(at, x, range(first, x.rank), eps)
-    return [_affine((x - mean) * scale, weight, bias, first), mean, scale]
+    y, mean, _, scale = norms.standardize(x, range(first, x.rank), at.factor(eps))
+    return [_affine(y, weight, bias, first), mean, scale]
 
 
 @lowers("native_group_norm")
@@ -88,10 +70,9 @@ def _group_norm(
     at: Call, x: Value, weight: Value | None, bias: Value | None, *sizes_and_eps: Operand
 ) -> list[Value]:
     *_, groups, eps = sizes_and_eps
-    batch, channels, *rest = x.shape
-    grouped = at.operand(x).reshape((batch, Expr.of(static(groups)), channels // groups, *rest))  # type: ignore[operator]
-    mean, _, scale = _moments(at, grouped, range(2, grouped.rank), eps)
-    return [_affine(((grouped - mean) * scale).reshape(x.shape), weight, bias, 1), mean, scale]
+    grouped = norms.in_groups(at.operand(x), static(groups), x.shape[1] // static(groups))
+    y, mean, _, scale = norms.standardize(grouped, range(2, grouped.rank), at.factor(eps))
+    return [_affine(y.reshape(x.shape), weight, bias, 1), mean, scale]
 
 
 @lowers("_native_batch_norm_legit_no_training")
@@ -106,18 +87,18 @@ def _frozen_batch_norm(
     eps: Operand,
 ) -> list[Value | None]:
     x = at.operand(x)
-    scale = 1 / (_beside(x, variance, 1) + at.factor(eps)).apply("sqrt")
-    y = _affine((x - _beside(x, mean, 1)) * _affine(scale, weight, None, 1), None, bias, 1)
-    return [y, None, None]
+    mean, variance = (_beside(x, statistic, 1) for statistic in (mean, variance))
+    y = norms.batch_norm(x, mean, variance, weight and _beside(x, weight, 1), at.factor(eps))
+    return [_affine(y, None, bias, 1), None, None]
 
 
 @lowers("_native_batch_norm_legit.no_stats")
 def _batch_norm(
     at: Call, x: Value, weight: Value | None, bias: Value | None, *options: Operand
 ) -> list[Value]:
-    x = at.operand(x)
-    mean, _, scale = _moments(at, x, [0, *range(2, x.rank)], options[-1])
-    return [_affine((x - mean) * scale, weight, bias, 1), mean, scale]
+    axes = [0, *range(2, x.rank)]
+    y, mean, _, scale = norms.standardize(at.operand(x), axes, at.factor(options[-1]))
+    return [_affine(y, weight, bias, 1), mean, scale]
 
 
 @lowers("_native_batch_norm_legit_functional")
@@ -136,7 +117,7 @@ def _running_batch_norm(
         frozen = _frozen_batch_norm(at, x, weight, bias, old_mean, old_variance, momentum, eps)
         return [*frozen, old_mean, old_variance]
     x, axes, share = at.operand(x), [0, *range(2, x.rank)], at.factor(momentum)
-    mean, variance, _ = _moments(at, x, axes, eps)
+    mean, variance = norms.moments(x, axes)
     count = at.factor(product(x.shape[k] for k in axes))
     pairs = (old_mean, mean), (old_variance, variance * (count / (count - 1)))
     running = [share * new + (1 - share) * _beside(x, old, 1) for old, new in pairs]
@@ -162,7 +143,7 @@ def _max_pool(
             raise Unsupported(f"its window is wider than {_WIDEST_POOL}")
         reach = (at.shape[axis] - 1) * step + (count - 1) * gap + 1
         after = apply("max", reach - before - x.shape[axis], ZERO)
-        x = padded(x, axis, Expr.of(before), after, at.operand(identity("max", x.dtype), x.dtype))
+        x = x.pad(axis, Expr.of(before), after, at.operand(identity("max", x.dtype), x.dtype))
         steps = [step if k == axis else 1 for k in range(x.rank)]
         shape = with_size(x.shape, axis, at.shape[axis])
         starts = (with_size((ZERO,) * x.rank, axis, Expr.of(k * gap)) for k in range(count))

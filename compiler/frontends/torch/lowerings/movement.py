@@ -156,16 +156,8 @@ def _pad(at: Call, x: Value, widths: Sequence[Size], fill: Operand) -> Value:
         axis, sides = x.rank - 1 - k, [Expr.of(width) for width in widths[2 * k : 2 * k + 2]]
         head, tail = (apply("max", width, ZERO) for width in sides)
         x = x.narrow(axis, head - sides[0], at.shape[axis] - head - tail)
-        x = padded(x, axis, head, tail, at.stored(fill))
+        x = x.pad(axis, head, tail, at.stored(fill))
     return x
-
-
-def padded(x: Value, axis: int, head: Expr, tail: Expr, fill: Value) -> Value:
-    before, after = (
-        [fill.broadcast(with_size(x.shape, axis, width))] if width != 0 else []
-        for width in (head, tail)
-    )
-    return x.builder.concat([*before, x, *after], axis)
 
 
 def _guard_start(at: Call, axis: int) -> None:

@@ -9,6 +9,7 @@ from opc.compiler.frontends.torch.lowerings.table import Call, Operand, along, l
 from opc.compiler.frontends.torch.tensors import Unsupported, tensors_of
 from opc.dialects.builder import Value
 from opc.dialects.expr import product
+from opc.dialects.nn.norms import squared_deviations
 from opc.runtime.types.dtypes import BOOL, F32, F64, I64
 
 Dims = Sequence[int] | int | None
@@ -81,8 +82,8 @@ def _variance_and_mean(
         x = x.promote(F64)  # As PyTorch does there, so that no square overflows or vanishes.
     count = at.stored(product(x.shape[k] for k in axes), x.dtype)
     freedom = count - at.stored(1 if correction is None else correction, x.dtype)
-    centred = x - (mean := x.mean(axes))
-    return [(centred * centred).reduce("sum", axes) / freedom.apply("maximum", 0), mean]
+    mean, squares = squared_deviations(x, axes)
+    return [squares.reduce("sum", axes) / freedom.apply("maximum", 0), mean]
 
 
 @lowers("var.correction")

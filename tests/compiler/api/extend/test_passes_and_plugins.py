@@ -94,7 +94,7 @@ def first(module):
         (lambda module: Rewriter.replace_value_with_new_type(first(module).result, f32), "invalid"),
         (lambda module: setattr(functions(module)[0].returns, "operands", []), "other arguments"),
         (lambda module: functions(module)[0].detach(), "exactly one graph.func"),
-        (lambda module: Fuse().apply(None, module), "not part of stage graph"),
+        (lambda module: Fuse().apply(None, module), "is at stage fused"),
     ],
 )
 def test_a_pass_that_leaves_bad_ir_is_named(change, message):

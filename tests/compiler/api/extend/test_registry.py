@@ -152,7 +152,9 @@ def test_a_built_in_operator_is_replaced_only_on_request():
 def test_a_body_that_does_not_compile_is_reported_with_its_line(body):
     opc.register_op("negative", pair := opc.register_dtype("pair", PAIR), body=body)
     line = inspect.currentframe().f_lineno - 1
-    with pytest.raises(opc.ToolchainError, match=r"\)(:2:\d+|\(2\)): error.*nothing") as caught:
+    with pytest.raises(
+        opc.ToolchainError, match=r"for pair(:2:\d+|\(2\)): error.*nothing"
+    ) as caught:
         opc.negative(np.ones(3, pair))
     assert f"negative for pair, registered at {__file__}:{line}," in str(caught.value)
 

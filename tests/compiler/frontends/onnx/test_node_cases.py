@@ -43,6 +43,8 @@ def test_a_slice_passes_through_the_backend(cases):
     for case in chosen:
         try:
             results = opc.onnx.Backend.run_model(case.model, arrays(case.data_sets[0][0]))
+        except opc.InternalError:
+            raise
         except opc.Error:
             continue
         wrong, ran = wrong + mistakes(case, results), ran + 1
@@ -71,6 +73,8 @@ def run_together(batch):
                 if any(tracers[k].ndim > 1 for k in needs.positions):
                     return None
                 fixed.update(needs.positions)
+            except opc.InternalError:
+                raise
             except opc.Error:
                 return None
 

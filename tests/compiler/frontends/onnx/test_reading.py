@@ -1,6 +1,5 @@
 """Files that are damaged, and models that need what opc lacks."""
 
-import contextlib
 import re
 
 import numpy as np
@@ -11,7 +10,7 @@ import opc
 from opc.compiler import driver
 from opc.compiler.api.compile import to_graph
 from opc.runtime import targets
-from support import assert_same, normal
+from support import assert_same, may_refuse, normal
 from support.models import parse
 
 SCALE = "g (float[3] x) => (float[3] y) {y = Mul(x, w)}"
@@ -97,7 +96,7 @@ def test_a_damaged_byte_raises_only_errors_of_opc(tmp_path):
     for at in range(len(data)):
         for byte in 0, 0x7F, 0xFF:
             path.write_bytes(data[:at] + bytes([byte]) + data[at + 1 :])
-            with contextlib.suppress(opc.Error):
+            with may_refuse():
                 graph = driver.graph_of(to_graph(opc.onnx.load(path), (), {}), targets.host())
                 driver.module_of(graph).verify()
                 traced += 1

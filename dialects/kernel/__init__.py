@@ -1,0 +1,97 @@
+"""The `kernel` dialect: buffers, launches, loops, and accesses at byte offsets.
+
+At this stage an array is memory: an argument, a constant, an allocation or scratch. Scalars are
+computed by `graph`'s elementwise operations on rank 0, which already have NumPy's meaning.
+"""
+
+from xdsl.ir import Dialect
+
+from opc.dialects.kernel.calls import CallOp, MultiplyOp, call_in, title
+from opc.dialects.kernel.memory import (
+    AccessOp,
+    AllocOp,
+    IndexOp,
+    LoadOp,
+    PanelsOp,
+    PrefetchOp,
+    ScratchOp,
+    StoreOp,
+    TransposeOp,
+    ViewOp,
+    WorkspaceOp,
+    accesses,
+    buffers,
+    constants,
+    is_private,
+    is_scratch,
+    is_write,
+)
+from opc.dialects.kernel.reductions import AccumulateOp, MultiplyAddOp, ReduceOp
+from opc.dialects.kernel.structure import (
+    Axes,
+    BarrierOp,
+    ForOp,
+    IfOp,
+    LaunchOp,
+    LoopOp,
+    ParallelOp,
+    RegionOp,
+    TestOp,
+    free_names,
+    launches,
+    loops_around,
+    names_in,
+    nonempty,
+)
+
+__all__ = [
+    "KERNEL",
+    "AccessOp",
+    "AccumulateOp",
+    "AllocOp",
+    "Axes",
+    "BarrierOp",
+    "CallOp",
+    "ForOp",
+    "IfOp",
+    "IndexOp",
+    "LaunchOp",
+    "LoadOp",
+    "LoopOp",
+    "MultiplyAddOp",
+    "MultiplyOp",
+    "PanelsOp",
+    "ParallelOp",
+    "PrefetchOp",
+    "ReduceOp",
+    "RegionOp",
+    "ScratchOp",
+    "StoreOp",
+    "TestOp",
+    "TransposeOp",
+    "ViewOp",
+    "WorkspaceOp",
+    "accesses",
+    "buffers",
+    "call_in",
+    "constants",
+    "free_names",
+    "is_private",
+    "is_scratch",
+    "is_write",
+    "launches",
+    "loops_around",
+    "names_in",
+    "nonempty",
+    "title",
+]
+
+KERNEL = Dialect(
+    "kernel",
+    [
+        *(AllocOp, PanelsOp, WorkspaceOp, LaunchOp, TestOp),
+        *(IfOp, ParallelOp, ForOp, ReduceOp, AccumulateOp, MultiplyAddOp, IndexOp, BarrierOp),
+        *(ScratchOp, LoadOp, StoreOp, PrefetchOp, TransposeOp, ViewOp, MultiplyOp, CallOp),
+    ],
+    [Axes],
+)

@@ -1,0 +1,85 @@
+"""Work on whole views: a tile of a matmul, and an external kernel."""
+
+from __future__ import annotations
+
+from xdsl.ir import Operation
+from xdsl.irdl import (
+    irdl_op_definition,
+    opt_prop_def,
+    prop_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.traits import HasAncestor, HasParent
+from xdsl.utils.exceptions import VerifyException
+
+from opc.dialects.attributes import (
+    ArrayType,
+    Conditions,
+    Int,
+    Text,
+)
+from opc.dialects.base import Op
+from opc.dialects.function import FuncOp
+from opc.dialects.kernel.memory import (
+    ViewOp,
+)
+from opc.dialects.kernel.structure import (
+    LaunchOp,
+)
+
+
+@irdl_op_definition
+class MultiplyOp(Op):
+    """Stores the product of two views in a third, or adds it if `adds` holds.
+
+    The left one is `[row, term]`, and the right one `[panel, term, column]`, with one, two or four
+    vectors of `lanes` in a panel. The last panel's sums are written whole. A fourth view, in front
+    of these, is prefetched meanwhile, and may be outside its buffer.
+    """
+
+    name = "kernel.multiply"
+    views = var_operand_def(ArrayType)
+    lanes = prop_def(Int)
+    adds = opt_prop_def(Conditions)
+    traits = traits_def(HasAncestor(LaunchOp))
+
+    def _views(self) -> list[ViewOp]:
+        return [view.owner for view in self.views if isinstance(view.owner, ViewOp)]
+
+    @property
+    def matrices(self) -> list[ViewOp]:
+        return self._views()[-3:]
+
+    @property
+    def prefetched(self) -> ViewOp | None:
+        return self._views()[0] if len(self.views) == 4 else None
+
+    def verify_(self) -> None:
+        ranks = [len(view.shape) for view in self._views()]
+        if len(ranks) != len(self.views) or ranks not in ([2, 3, 2], [2, 2, 3, 2]):
+            raise VerifyException("kernel.multiply takes kernel.views of ranks 2, 3 and 2")
+
+
+@irdl_op_definition
+class CallOp(Op):
+    """Has the host call a whole kernel, which writes the last of the views. A launch holds one."""
+
+    name = "kernel.call"
+    views = var_operand_def(ArrayType)
+    named = prop_def(Text)
+    traits = traits_def(HasParent(LaunchOp))
+
+    def verify_(self) -> None:
+        if len(self.views) < 2 or not all(isinstance(x.owner, ViewOp) for x in self.views):
+            raise VerifyException("kernel.call takes a kernel.view for each operand and its result")
+
+
+def call_in(launch: LaunchOp) -> CallOp | None:
+    return op if isinstance(op := launch.block.last_op, CallOp) else None
+
+
+def title(func: FuncOp, number: int, count: int, last: Operation | None) -> str:
+    """Of the launch of that number, whose body ends in `last`."""
+    name = func.title.data + f"_{number}" * (count > 1)
+    return f"{name}_{last.named.data}" if isinstance(last, CallOp) else name

@@ -1,0 +1,273 @@
+"""Buffers, and the accesses to them at byte offsets."""
+
+from __future__ import annotations
+
+from abc import ABC
+from collections.abc import Iterable, Iterator
+from hashlib import sha256
+from typing import ClassVar
+
+from xdsl.ir import Operation, SSAValue
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    result_def,
+    traits_def,
+)
+from xdsl.traits import HasAncestor, HasParent
+from xdsl.utils.exceptions import VerifyException
+
+from opc.dialects.attributes import (
+    Array,
+    ArrayType,
+    Conditions,
+    Exprs,
+    Flag,
+    Int,
+    Ints,
+    Size,
+    Text,
+    array_of,
+)
+from opc.dialects.base import Op, Stage
+from opc.dialects.expr import Expr
+from opc.dialects.function import FuncOp
+from opc.dialects.kernel.structure import (
+    Axes,
+    LaunchOp,
+)
+from opc.dialects.sources import ConstantOp
+
+
+@irdl_op_definition
+class AllocOp(Op):
+    """A result, or else a temporary, which `plan-memory` gives an offset in the workspace."""
+
+    name = "kernel.alloc"
+    buffer = result_def(ArrayType)
+    offset = opt_prop_def(Size)
+    may_overwrite = opt_prop_def(Ints)
+    """For a result: the arguments whose very memory it may be given."""
+    private = opt_prop_def(Flag)
+    """It is scratch for the slots of one nest, and holds nothing before or after."""
+    traits = traits_def(HasParent(FuncOp))
+    STAGES: ClassVar[tuple[Stage, ...]] = ("kernel",)
+
+
+@irdl_op_definition
+class PanelsOp(Op):
+    """A constant's matrices, packed when the program is loaded: `[..., panel, row, column]`.
+
+    They are the view of the resource `source` that has this offset, shape and strides. The last
+    panel is filled up with zeros.
+    """
+
+    name = "kernel.panels"
+    result = result_def(ArrayType)
+    source = prop_def(Text)
+    offset = prop_def(Int)
+    shape = prop_def(Ints)
+    strides = prop_def(Ints)
+    traits = traits_def(HasParent(FuncOp))
+    STAGES: ClassVar[tuple[Stage, ...]] = ("kernel",)
+
+    @property
+    def key(self) -> str:
+        """The same in every program that packs the same elements the same way."""
+        recipe = self.offset.data, self.shape.data, self.strides.data, str(array_of(self.result))
+        return f"{self.source.data}_panels_{sha256(repr(recipe).encode()).hexdigest()[:12]}"
+
+
+@irdl_op_definition
+class WorkspaceOp(Op):
+    name = "kernel.workspace"
+    bytes = prop_def(Size)
+    traits = traits_def(HasParent(FuncOp))
+    STAGES: ClassVar[tuple[Stage, ...]] = ("kernel",)
+
+
+@irdl_op_definition
+class ScratchOp(Op):
+    """A small buffer that belongs to one thread, or to one block if it is `shared`."""
+
+    name = "kernel.scratch"
+    buffer = result_def(ArrayType)
+    shared = opt_prop_def(Flag)
+    traits = traits_def(HasAncestor(LaunchOp))
+
+    def verify_(self) -> None:
+        if not array_of(self.buffer).size.is_constant:
+            raise VerifyException("scratch must have a static size")
+
+
+@irdl_op_definition
+class IndexOp(Op):
+    """Lets the expressions after it use an `i64` by name, as a position on an axis.
+
+    A negative one counts from `bound`. One that is out of range becomes `bound`, which the accesses
+    test for, and is reported as a fault unless `mask` does not hold.
+    """
+
+    name = "kernel.index"
+    value = operand_def(ArrayType)
+    named = prop_def(Text)
+    bound = prop_def(Size)
+    mask = opt_prop_def(Conditions)
+    traits = traits_def(HasAncestor(LaunchOp))
+
+    def defines(self) -> Iterable[str]:
+        return (self.named.data,)
+
+
+class AccessOp(Op, ABC):
+    """Touches one element, `offset` bytes from the buffer's first.
+
+    A GPU moves a vector at once only if it is `aligned`: to its own size, or to 16 bytes. In
+    scratch, an aligned access may touch the whole vector even where the loop has fewer lanes left.
+    """
+
+    offset = prop_def(Size)
+    aligned = opt_prop_def(Flag)
+    traits = traits_def(HasAncestor(LaunchOp))
+
+    @property
+    def buffer(self) -> SSAValue:
+        return self.operands[0]
+
+    @property
+    def element(self) -> Array:
+        return Array(array_of(self.buffer).dtype)
+
+    def stride(self, variable: str) -> Expr | None:
+        """The bytes between consecutive iterations of a loop; None if that is not regular."""
+        parts = self.offset.data.linear_in(variable)
+        return parts and parts[0]
+
+
+@irdl_op_definition
+class LoadOp(AccessOp):
+    """Where `mask` does not hold, it gives 0 and touches nothing.
+
+    `prefetch` asks for the cache line that many bytes further on.
+    """
+
+    name = "kernel.load"
+    source = operand_def(ArrayType)
+    result = result_def(ArrayType)
+    mask = opt_prop_def(Conditions)
+    prefetch = opt_prop_def(Size)
+
+    def verify_(self) -> None:
+        if array_of(self.result) != self.element:
+            raise VerifyException(f"kernel.load must give {self.element}")
+
+
+@irdl_op_definition
+class StoreOp(AccessOp):
+    """With `stream`, whole aligned vectors bypass the cache.
+
+    One that `adds` does so atomically, to one integer on a GPU.
+    """
+
+    name = "kernel.store"
+    target = operand_def(ArrayType)
+    value = operand_def(ArrayType)
+    stream = opt_prop_def(Flag)
+    adds = opt_prop_def(Flag)
+
+    def verify_(self) -> None:
+        if array_of(self.value) != self.element:
+            raise VerifyException(f"kernel.store must be given {self.element}")
+
+
+@irdl_op_definition
+class PrefetchOp(Op):
+    """Asks for the cache line at an offset, which may be outside the buffer. It touches nothing."""
+
+    name = "kernel.prefetch"
+    buffer = operand_def(ArrayType)
+    offset = prop_def(Size)
+    traits = traits_def(HasAncestor(LaunchOp))
+
+    def verify_(self) -> None:
+        """A kernel is given only the buffers that it reads or writes."""
+        launch = self.parent_op()
+        while not isinstance(launch, LaunchOp | None):
+            launch = launch.parent_op()
+        users = (use.operation for use in self.buffer.uses)
+        if not any(isinstance(op, AccessOp) and launch and launch.is_ancestor(op) for op in users):
+            raise VerifyException("a kernel may prefetch only an array that it reads or writes")
+
+
+@irdl_op_definition
+class TransposeOp(AccessOp):
+    """Copies a tile into scratch: element (row, column) of `over` is read at `offset`.
+
+    The buffer is contiguous down the rows, and scratch along the columns. `into` gives the tile's
+    offset and its pitch there, if it is not the whole of scratch. In a `packed` tile the columns
+    are short, and lie end to end. With `back`, it is copied from scratch to the buffer. With
+    `ahead`, the columns that come next are prefetched.
+    """
+
+    name = "kernel.transpose"
+    source = operand_def(ArrayType)
+    scratch = operand_def(ArrayType)
+    over = prop_def(Axes)
+    lanes = prop_def(Int)
+    into = opt_prop_def(Exprs)
+    packed = opt_prop_def(Flag)
+    back = opt_prop_def(Flag)
+    ahead = opt_prop_def(Flag)
+
+    def variables(self) -> Iterable[str]:
+        return dict(self.over.data)
+
+    def verify_(self) -> None:
+        if len(self.over.data) != 2 or not (self.into or array_of(self.scratch).rank == 2):
+            raise VerifyException("kernel.transpose copies a tile of two axes")
+
+
+@irdl_op_definition
+class ViewOp(AccessOp):
+    """The array that starts at `offset` and has these strides, for a call or a product."""
+
+    name = "kernel.view"
+    source = operand_def(ArrayType)
+    result = result_def(ArrayType)
+    strides = prop_def(Exprs)
+
+    @property
+    def shape(self) -> tuple[Expr, ...]:
+        return array_of(self.result).shape
+
+
+def is_write(access: AccessOp) -> bool:
+    if isinstance(access, ViewOp):
+        return any(use.operation.operands[-1] is access.result for use in access.result.uses)
+    return bool(access.back) if isinstance(access, TransposeOp) else isinstance(access, StoreOp)
+
+
+def accesses(root: Operation) -> Iterator[AccessOp]:
+    return (op for op in root.walk() if isinstance(op, AccessOp))
+
+
+def is_scratch(buffer: SSAValue) -> bool:
+    return isinstance(buffer.owner, ScratchOp)
+
+
+def is_private(buffer: SSAValue) -> bool:
+    return isinstance(buffer.owner, AllocOp) and buffer.owner.private is not None
+
+
+def constants(func: FuncOp) -> dict[SSAValue, str]:
+    """Those that a call passes, in order, with their keys."""
+    keys = {op.result: op.key.data for op in func.block.ops if isinstance(op, ConstantOp)}
+    return keys | {op.result: op.key for op in func.block.ops if isinstance(op, PanelsOp)}
+
+
+def buffers(launch: LaunchOp) -> list[SSAValue]:
+    """The memory outside a kernel that it touches, in order of first use."""
+    used = dict.fromkeys(access.buffer for access in accesses(launch))
+    return [buffer for buffer in used if not is_scratch(buffer)]
