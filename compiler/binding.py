@@ -29,7 +29,7 @@ _Fold = ReduceOp | ScanOp | ScatterOp
 
 
 def bind(module: ModuleOp, target: Target) -> None:
-    """From here on the module's text decides the program, except for its whole kernels."""
+    """From here on the module's text decides the program, except for its external kernels."""
     (func,) = functions(module)
     device, bodies = target.device, custom.bodies(module)
     for op in list(func.block.ops):
@@ -107,7 +107,7 @@ def _check(op: ArrayOp, key: Key, arity: int, has_result: bool, gives: DType) ->
 
 def _missing(op: ArrayOp, key: Key) -> DTypeError:
     if isinstance(op, CallOp):
-        return DTypeError(f"there is no whole kernel {key}; call opc.register_kernel first")
+        return DTypeError(f"there is no external kernel {key}; call opc.register_kernel first")
     more = f", result='{key.to}'" if key.to else ""
     if isinstance(op, ReduceOp | ScanOp):
         more = ", identity=..."

@@ -102,15 +102,15 @@ def _generate(module: ModuleOp, target: Target) -> Interface:
     """What it gives has numbers in place of source lines, and so can be cached."""
     from opc.compiler import pipeline
     from opc.compiler.emit.source import emit
-    from opc.compiler.reports.kernel_info import Survey
+    from opc.compiler.reports.kernel_info import KernelInfo
 
     source_map.number_locations(module)
-    survey = Survey(module)
-    pipeline.lower(module, target, before=survey.observe)
+    info = KernelInfo(module)
+    pipeline.lower(module, target, before=info.observe)
     progress.report("writing source")
     with faults.own_work("the emitter"):
-        interface = emit(survey.func, target)
-        return dataclasses.replace(interface, kernels=survey.describe(interface.kernels))
+        interface = emit(info.func, target)
+        return dataclasses.replace(interface, kernels=info.describe(interface.kernels))
 
 
 def module_of(graph: Graph) -> ModuleOp:

@@ -12,17 +12,17 @@ from opc.dialects.base import STAGES
 from opc.passes.analysis import costs
 from opc.passes.base import FunctionPass
 from opc.passes.cpu.join_reductions import JoinReductions
-from opc.passes.cpu.matmul.chain import ChainProducts
-from opc.passes.cpu.matmul.tile import TileProducts
-from opc.passes.cpu.narrow_indices import NarrowPositions
+from opc.passes.cpu.matmul.chain import ChainMatmuls
+from opc.passes.cpu.matmul.tile import TileMatmuls
+from opc.passes.cpu.narrow_indices import NarrowIndices
 from opc.passes.cpu.pair_rows import PairRows
 from opc.passes.cpu.schedule import Schedule
-from opc.passes.cpu.transpose_rows import TurnRows
+from opc.passes.cpu.transpose_rows import TransposeRows
 from opc.passes.fusion.fuse import Fuse
 from opc.passes.gpu.schedule import ScheduleGpu
-from opc.passes.gpu.split_matmuls import SplitProducts
+from opc.passes.gpu.split_matmuls import SplitMatmuls
 from opc.passes.gpu.split_scans import SplitScans
-from opc.passes.graph.arrange_matmuls import ArrangeProducts
+from opc.passes.graph.arrange_matmuls import ArrangeMatmuls
 from opc.passes.graph.decompose import Decompose
 from opc.passes.graph.differentiate import Differentiate
 from opc.passes.graph.guard_sizes import GuardSizes
@@ -38,7 +38,7 @@ from opc.runtime import targets
 from opc.runtime.errors import TraceError
 from opc.runtime.targets import Target
 
-_MORE_THREADS = SplitProducts(), SplitScans()
+_MORE_THREADS = SplitMatmuls(), SplitScans()
 """A GPU needs far more independent work than a CPU."""
 
 
@@ -61,7 +61,7 @@ def passes(target: Target, stage: str = "kernel") -> Iterator[FunctionPass]:
     # float32 constants without rounding them.
     yield Widen()
     # Before simplifying, which tidies the views that it adds.
-    yield ArrangeProducts(packs_constants=not is_gpu)
+    yield ArrangeMatmuls(packs_constants=not is_gpu)
     if is_gpu:
         yield from _MORE_THREADS
     # Fusion prices repeated work, so it must not see work that is written twice.
@@ -78,7 +78,7 @@ def passes(target: Target, stage: str = "kernel") -> Iterator[FunctionPass]:
     yield PlanMemory()
     if not is_gpu:
         # These move no read after a write of the same element, so those answers stand.
-        yield TurnRows(target)
+        yield TransposeRows(target)
         yield PairRows()
     # Last, since it counts the steps of loops as they are scheduled.
     yield PlanSums()
@@ -86,8 +86,8 @@ def passes(target: Target, stage: str = "kernel") -> Iterator[FunctionPass]:
 
 def _for_cpu(target: Target) -> tuple[FunctionPass, ...]:
     # A product's tiles are cut within its block of rows, and leave plain nests to the schedule.
-    products = ChainProducts(target), TileProducts(target)
-    return NarrowPositions(), *products, JoinReductions(), Schedule(target)
+    products = ChainMatmuls(target), TileMatmuls(target)
+    return NarrowIndices(), *products, JoinReductions(), Schedule(target)
 
 
 def _for_gpu(target: Target) -> tuple[FunctionPass, ...]:

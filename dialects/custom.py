@@ -120,7 +120,7 @@ class CustomOp(PointwiseOp):
 
 @irdl_op_definition
 class CallOp(ArrayOp):
-    """A whole kernel. Its operands broadcast, but an element may depend on any of theirs."""
+    """An external kernel. Its operands broadcast, but an element may depend on any of theirs."""
 
     name = "graph.call"
     args = var_operand_def(ArrayType)

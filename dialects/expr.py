@@ -20,7 +20,7 @@ from opc.runtime import limits
 Function = Literal["floordiv", "min", "max"]
 
 
-class Call(str):
+class Application(str):
     """A factor that is not a name. It equals its own text, so it sorts and hashes like one."""
 
     function: Function
@@ -36,7 +36,7 @@ class Call(str):
             text = f"{function}({', '.join(map(str, args))})"
         call = super().__new__(cls, text)
         call.function, call.args = function, args
-        inner = [f.depth for arg in args for f in arg.factors() if isinstance(f, Call)]
+        inner = [f.depth for arg in args for f in arg.factors() if isinstance(f, Application)]
         call.depth = 1 + max(inner, default=0)
         if call.depth > limits.NESTING or len(text) > limits.SIZE_LENGTH:
             raise limits.too_intricate()
@@ -44,7 +44,7 @@ class Call(str):
 
 
 Monomial = tuple[str, ...]
-"""Sorted factors, each a name or a `Call`. The constant term has none."""
+"""Sorted factors, each a name or an `Application`. The constant term has none."""
 
 _NO_NAMES = frozenset[str]()
 
@@ -80,14 +80,14 @@ class Expr:
 
     @property
     def name(self) -> str | None:
-        return None if isinstance(factor := self.factor, Call) else factor
+        return None if isinstance(factor := self.factor, Application) else factor
 
     @property
     def names(self) -> frozenset[str]:
         if self._names is None:
             names: set[str] = set()
             for factor in self.factors():
-                if isinstance(factor, Call):
+                if isinstance(factor, Application):
                     names.update(*(arg.names for arg in factor.args))
                 else:
                     names.add(factor)
@@ -99,19 +99,19 @@ class Expr:
 
     @property
     def has_calls(self) -> bool:
-        return not self.is_constant and Call in map(type, self.factors())
+        return not self.is_constant and Application in map(type, self.factors())
 
-    def calls(self) -> Iterator[Call]:
+    def calls(self) -> Iterator[Application]:
         """Every call, inner ones first."""
         for factor in self.factors():
-            if isinstance(factor, Call):
+            if isinstance(factor, Application):
                 for arg in factor.args:
                     yield from arg.calls()
                 yield factor
 
     def linear_in(self, factor: str) -> tuple[Expr, Expr] | None:
         """`(slope, rest)` with `self == slope*factor + rest`, if neither then uses `factor`."""
-        if factor not in self.names and not isinstance(factor, Call):
+        if factor not in self.names and not isinstance(factor, Application):
             return ZERO, self
         slope: dict[Monomial, int] = {}
         rest: dict[Monomial, int] = {}
@@ -148,7 +148,7 @@ class Expr:
         for monomial, coefficient in self.terms:
             term = _simple(coefficient)
             for factor in monomial:
-                if isinstance(factor, Call):
+                if isinstance(factor, Application):
                     term *= call(factor.function, *(a.rebuild(name, call) for a in factor.args))
                 else:
                     term *= name(factor)
@@ -164,7 +164,7 @@ class Expr:
         result = 0
         for monomial, term in self.terms:
             for factor in monomial:
-                if isinstance(factor, Call):
+                if isinstance(factor, Application):
                     term *= _FOLD[factor.function](*(arg.evaluate(values) for arg in factor.args))
                 else:
                     term *= values[factor]
@@ -227,7 +227,7 @@ class Expr:
         if not self.terms or not divisor.terms:
             return ZERO
         if not divisor.is_constant:
-            return Expr.of(Call("floordiv", (self, divisor)))
+            return Expr.of(Application("floordiv", (self, divisor)))
         if self.is_constant:
             return _simple(self.offset // divisor.offset)
         if divisor.offset < 0:
@@ -238,7 +238,7 @@ class Expr:
             return quotient + whole
         common = math.gcd(divisor.offset, *(coefficient for _, coefficient in rest.terms))
         rest = rest.split_multiples(Expr.of(common))[0] + offset // common
-        return quotient + whole + Expr.of(Call("floordiv", (rest, divisor // common)))
+        return quotient + whole + Expr.of(Application("floordiv", (rest, divisor // common)))
 
     def __mod__(self, other: Expr | int) -> Expr:
         return self - self // other * other
@@ -298,7 +298,7 @@ def apply(function: Function, *args: Expr) -> Expr:
         varying = arg - arg.offset
         best[varying] = _FOLD[function](best.get(varying, arg.offset), arg.offset)
     kept = [varying + offset for varying, offset in best.items()]
-    return kept[0] if len(kept) == 1 else Expr.of(Call(function, kept))
+    return kept[0] if len(kept) == 1 else Expr.of(Application(function, kept))
 
 
 def total(parts: Iterable[Expr]) -> Expr:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from opc.dialects.expr import ZERO, Call, Condition, Expr, Function, apply, at_least
+from opc.dialects.expr import ZERO, Application, Condition, Expr, Function, apply, at_least
 
 _STEPS = 400
 """How many sub-goals one proof may try. Nested `min` and `max` branch exponentially."""
@@ -53,7 +53,7 @@ class Facts:
             return
         yield positive
         factor = positive.factor
-        if isinstance(factor, Call) and factor.function != "floordiv":
+        if isinstance(factor, Application) and factor.function != "floordiv":
             candidates = [arg for arg in factor.args if not self.nonnegative(-arg)]
             if factor.function == "min" or len(candidates) == 1:
                 for arg in candidates:
@@ -94,7 +94,7 @@ class Facts:
 
     def _prove_by_cases(self, goal: str | None) -> bool:
         """`max(a, b) >= 0` says "a or b", which holds if either does whenever the other fails."""
-        if not isinstance(goal, Call) or goal.function != "max" or len(goal.args) != 2:
+        if not isinstance(goal, Application) or goal.function != "max" or len(goal.args) != 2:
             return False
         for one, other in (goal.args, goal.args[::-1]):
             case = self.given(at_least(-one, 1))
@@ -109,7 +109,7 @@ class Facts:
         if goal.is_constant or self._steps < 0:
             return False
         # Calls go first, the longest being the outermost, then loops from the innermost.
-        calls = [factor for factor in goal.factors() if isinstance(factor, Call)]
+        calls = [factor for factor in goal.factors() if isinstance(factor, Application)]
         loops = [name for name in self.extents if name in goal.names]
         factor = max(calls, key=len) if calls else loops[-1] if loops else None
         if factor is None or (parts := goal.linear_in(factor)) is None:
@@ -118,14 +118,14 @@ class Facts:
         rising = self._prove(slope)
         if not rising and not self._prove(-slope):
             return False
-        if not isinstance(factor, Call):
+        if not isinstance(factor, Application):
             return self._prove(rest if rising else rest + slope * (self.extents[factor] - 1))
         if factor.function == "floordiv":
             return self._prove_quotient(factor, slope, rest, rising)
         combine = any if rising == (factor.function == "max") else all
         return combine(self._prove(rest + slope * arg) for arg in factor.args)
 
-    def _prove_quotient(self, quotient: Call, slope: Expr, rest: Expr, rising: bool) -> bool:
+    def _prove_quotient(self, quotient: Application, slope: Expr, rest: Expr, rising: bool) -> bool:
         a, b = quotient.args
         if rising and self._prove(a) and self._prove(b) and self._prove(rest):
             return True
@@ -221,7 +221,7 @@ def _alternatives(function: Function, expr: Expr) -> list[Expr]:
     """`max(a, b) + c` is the larger of `a + c` and `b + c`, and `c - min(a, b)` is alike."""
     for monomial, coefficient in expr.terms:
         match monomial:
-            case (Call() as call,) if call.function != "floordiv":
+            case (Application() as call,) if call.function != "floordiv":
                 if (call.function == function) == (coefficient > 0):
                     rest = expr - Expr.of(call) * coefficient
                     return [rest + arg * coefficient for arg in call.args]

@@ -1,4 +1,4 @@
-"""The matrix product."""
+"""The matmul."""
 
 from __future__ import annotations
 

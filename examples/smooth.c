@@ -1,4 +1,4 @@
-/* A whole kernel for `external_kernel.py`: a moving average along the last axis, in which each element
+/* An external kernel for `external_kernel.py`: a moving average along the last axis, in which each element
  * depends on the one before it, so that no elementwise body could compute it. */
 #include <stdint.h>
 

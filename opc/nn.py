@@ -11,9 +11,9 @@ from opc.compiler.api.nn.gated import (
     swiglu,
     swiglu_backward,
 )
+from opc.compiler.api.nn.matmuls import attention, linear
 from opc.compiler.api.nn.norms import add_rms_norm, group_norm, layer_norm, rms_norm
 from opc.compiler.api.nn.positions import embedding, rope
-from opc.compiler.api.nn.products import attention, linear
 from opc.compiler.api.nn.softmax import cross_entropy, log_softmax, logsumexp, softmax
 
 __all__ = [

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from opc.runtime.compiled.interface import About, Kernel
 from opc.runtime.gpu.devices import Device
 from opc.runtime.gpu.memory import Buffer
-from opc.runtime.observe.calls import Call
+from opc.runtime.observe.calls import ObservedCall
 from opc.runtime.observe.events import Event
 
 _Record = tuple[int, int, Any, int, int, int, int, str]
@@ -107,10 +107,10 @@ class Pending:
         """Launches, on a GPU between any events. Gives the status, and the host's start and end."""
 
 class DeviceArray:
-    _shadow: NDArray[Any]
+    _descriptor: NDArray[Any]
     device: Device
     _buffer: Buffer
-    def __new__(cls, shadow: NDArray[Any], device: Device, buffer: Buffer, /) -> Self: ...
+    def __new__(cls, descriptor: NDArray[Any], device: Device, buffer: Buffer, /) -> Self: ...
 
 class Executable:
     about: About
@@ -123,7 +123,7 @@ class Executable:
         kernels: tuple[tuple[Kernel, bytes], ...],
         workspace_name: str,
         about: About,
-        whole_kernels: tuple[tuple[Any, ...], ...] = (),
+        external_kernels: tuple[tuple[Any, ...], ...] = (),
         /,
     ) -> Executable: ...
     def plan(self, inputs: tuple[Any, ...], /) -> tuple[int, tuple[int, ...], int]:
@@ -136,7 +136,7 @@ class Executable:
         """As `executable_call` in extension.h, with None for a call that it refuses."""
 
     def run(
-        self, inputs: tuple[Any, ...], outs: tuple[Any, ...], observer: Call | None, /
+        self, inputs: tuple[Any, ...], outs: tuple[Any, ...], observer: ObservedCall | None, /
     ) -> tuple[Any, ...] | None:
         """The same, but only this observer learns of its launches."""
 
@@ -150,8 +150,8 @@ class Executable:
         workspace: int,
         fault: int,
         queue: tuple[int, int, bytes, int, Callable[[bytes], int]],
-        observer: Call | None,
-        whole_kernels: tuple[tuple[Any, ...], ...] = (),
+        observer: ObservedCall | None,
+        external_kernels: tuple[tuple[Any, ...], ...] = (),
         /,
     ) -> int:
         """Queues a GPU's kernels, and gives the vendor's status. See `Queue` in extension.h."""

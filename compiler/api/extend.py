@@ -1,4 +1,4 @@
-"""The public ways to add operators and whole kernels, and to look them up."""
+"""The public ways to add operators and external kernels, and to look them up."""
 
 from __future__ import annotations
 
@@ -89,7 +89,7 @@ def define_op(
         old = registry.operators.get(name)
         if old and old.is_built_in:
             raise DTypeError(f"{name} is built in; give it a body for a dtype with opc.register_op")
-        # One that only has whole kernels so far may gain a body.
+        # One that only has external kernels so far may gain a body.
         if old and old != new and (old.definition or old.arity != arity):
             if not replace:
                 raise registry.refuse(f"the operator {name}", old.origin)
@@ -120,7 +120,7 @@ def register_kernel(
     result: Any = None,
     replace: bool = False,
 ) -> Function:
-    """Gives an operator, old or new, a whole kernel for one dtype and device, and returns it.
+    """Gives an operator, old or new, an external kernel for one dtype and device, and returns it.
 
     `kernel` is a Python `kernel(a, ..., out)`, or a C function from `ctypes` or by its address.
     A new operator whose kernel is C needs `arity`, the number of its operands.

@@ -21,7 +21,7 @@ from opc.dialects.nn.base import StopGradientOp
 from opc.runtime import foreign, tree
 from opc.runtime.errors import DTypeError, Error, ShapeError, TraceError
 from opc.runtime.foreign.library import Library
-from opc.runtime.types.arrays import checked_shadow, is_array, is_on_device
+from opc.runtime.types.arrays import checked_descriptor, is_array, is_on_device
 
 T = TypeVar("T")
 Function = Callable[..., Any]
@@ -239,7 +239,7 @@ def _like(cotangent: Any, result: Any) -> Any:
         if y is None or path not in given or y.dtype.kind in "biu":
             return y if y is None else zeros_like(y)
         what = tree.show(("the cotangent", *path))
-        array = checked_shadow(given[path], what)
+        array = checked_descriptor(given[path], what)
         if array.shape != y.shape:
             raise ShapeError(f"vjp: {what} has shape {array.shape}, but must be {y.shape}")
         if is_on_device(x := given[path]):

@@ -38,7 +38,7 @@ from opc.runtime.system import forks
 from opc.runtime.targets import Target
 from opc.runtime.tree import Path
 from opc.runtime.types import registry
-from opc.runtime.types.arrays import checked_shadow, is_array, is_on_device, shadow
+from opc.runtime.types.arrays import checked_descriptor, descriptor, is_array, is_on_device
 from opc.runtime.types.dtypes import DType
 
 if TYPE_CHECKING:
@@ -288,7 +288,7 @@ class Jitted(_native.Dispatcher):
                 check_compile_time(path, leaf, is_declared=is_declared)
                 kinds[path] = identity(leaf)
             elif is_array(leaf):
-                array = checked_shadow(leaf, f"the argument {tree.show(path)}")
+                array = checked_descriptor(leaf, f"the argument {tree.show(path)}")
                 kinds[path] = (
                     array.dtype,
                     isinstance(leaf, np.generic),
@@ -298,7 +298,7 @@ class Jitted(_native.Dispatcher):
             else:
                 kinds[path] = type(leaf).__name__
         for path, given in tree.leaves(call.out, ("out=",)):
-            if isinstance(out := shadow(given), np.ndarray) and (
+            if isinstance(out := descriptor(given), np.ndarray) and (
                 layout := _native.describe_layout(out)
             ):
                 kinds[path] = layout
@@ -335,7 +335,7 @@ class Jitted(_native.Dispatcher):
         given = {path: leaf for path, leaf in tree.leaves(call.arguments) if path in data}
         sizes, described = dict(self._sizes), []
         for (path, leaf), name in zip(given.items(), inputs.names_for(given).values(), strict=True):
-            shape = np.shape(shadow(leaf))
+            shape = np.shape(descriptor(leaf))
             before = sizes.get((path, len(shape)), shape)
             seen = sizes[path, len(shape)] = tuple(
                 n if n == m else None for n, m in zip(shape, before, strict=True)
@@ -354,7 +354,9 @@ class Jitted(_native.Dispatcher):
         )
         traced = user_passes.apply(self._passes, traced)
         if call.out is not None:
-            outs = [shadow(out) for _, out in outs_by_result(call.out, traced.convention.results)]
+            outs = [
+                descriptor(out) for _, out in outs_by_result(call.out, traced.convention.results)
+            ]
             let_results_be_strided(functions(traced.module)[0], list(map(_rough_strides, outs)))
         traced = replace(traced, convention=with_optional(traced.convention, self._static))
         watches = (*traced.watches, *self._attributes(call))

@@ -35,7 +35,7 @@ def measure(traced: Traced, target: Target) -> Table:
     target = placement.of_device(target)
     program = driver.build(traced, target)
     module, lowered = driver.module_of(program._graph), driver.module_of(program._graph)
-    steps = report(lowered, target).steps
+    steps = report(lowered, target).kernels
     (func,) = functions(lowered)  # Its sizes are unified, so any values for them fit together.
     sizes = func.likely_values()
     rng = np.random.default_rng(0)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from opc.compiler.emit import custom
-from opc.compiler.emit.body import Body, Step
+from opc.compiler.emit.body import Body, VectorStep
 from opc.compiler.emit.vectors import Vector, carrier
 from opc.dialects.attributes import array_of
 from opc.dialects.expr import ZERO, Expr
@@ -67,7 +67,7 @@ def index(body: Body, op: IndexOp) -> None:
 
 
 def _pattern(
-    body: Body, step: Step, op: AccessOp, stride: Expr, verb: str
+    body: Body, step: VectorStep, op: AccessOp, stride: Expr, verb: str
 ) -> tuple[str, list[str]]:
     """The helper for an access of this stride, and its arguments after address and value."""
     elements, uneven = stride.split_multiples(Expr.of(op.element.dtype.size))
@@ -91,7 +91,7 @@ def _pattern(
 def load(body: Body, op: LoadOp) -> None:
     out, offset, mask = body.out, op.offset.data, op.mask.data if op.mask else ()
     tests = op.mask.expressions() if op.mask else []
-    step = body.step if body.varies(offset, *tests) else Step()
+    step = body.step if body.varies(offset, *tests) else VectorStep()
     vector, stride = in_memory(op, step.lanes), op.stride(step.variable)
     if stride is None or body.varies(*tests) or offset.names & body.by_lane:
         with body.lane_by_lane(op.result, vector) as vector:

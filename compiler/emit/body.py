@@ -19,7 +19,7 @@ _LANE = "<lane>"
 
 
 @dataclass(frozen=True)
-class Step:
+class VectorStep:
     """One step of a vector loop. Outside any, there is a single lane."""
 
     variable: str = ""
@@ -41,7 +41,7 @@ class Body:
         self.target = target
         self.arithmetic = Arithmetic(target)
         self.values: dict[SSAValue, Vector] = {}
-        self.step = Step()
+        self.step = VectorStep()
         self.by_lane: set[str] = set()
         """The indices that are data, and differ from lane to lane."""
         self.accumulate: Callable[[AccumulateOp], Vector] | None = None
@@ -61,7 +61,7 @@ class Body:
         return any(self.step.variable in e.names or e.names & self.by_lane for e in exprs)
 
     @contextmanager
-    def stepping(self, step: Step) -> Iterator[None]:
+    def stepping(self, step: VectorStep) -> Iterator[None]:
         outside, self.step = self.step, step
         yield
         self.step = outside

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 from opc.compiler.emit import loops
 from opc.compiler.emit.accumulators import emit_step
-from opc.compiler.emit.body import Body, Step
+from opc.compiler.emit.body import Body, VectorStep
 from opc.compiler.emit.searches import Ranking
 from opc.compiler.emit.vectors import Vector
 from opc.dialects.attributes import array_of
@@ -94,7 +94,7 @@ def _vector(body: Body, loop: ForOp | ReduceOp) -> Iterator[None]:
             out.line(f"OPC_UNUSED const int count = {out.expr(count)};")
         scope.enter_context(out.knowing({variable: ZERO}))
         scope.enter_context(
-            body.stepping(Step(variable, lanes, is_partial) if lanes > 1 else body.step)
+            body.stepping(VectorStep(variable, lanes, is_partial) if lanes > 1 else body.step)
         )
         yield
 

@@ -13,7 +13,7 @@ from opc.compiler.emit.writer import Names, Writer
 from opc.dialects import kernel
 from opc.dialects.attributes import array_of
 from opc.dialects.base import Op, source_line
-from opc.dialects.expr import ZERO, Call, Expr, product
+from opc.dialects.expr import ZERO, Application, Expr, product
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp, GuardOp, GuardScalarOp
 from opc.dialects.signature import (
@@ -332,7 +332,7 @@ def _magnitude(out: Writer, expr: Expr) -> str:
     """An upper bound, in floating point, on the expression and on every step of computing it."""
 
     def factor(name: str) -> str:
-        if isinstance(name, Call):
+        if isinstance(name, Application):
             return f"({' + '.join(_magnitude(out, arg) for arg in name.args)})"
         return f"opc_magnitude({out.names[name]})"
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 from opc.compiler.emit.accesses import address, in_memory
 from opc.compiler.emit.accumulators import Accumulator, emit_step
-from opc.compiler.emit.body import Body, Step
+from opc.compiler.emit.body import Body, VectorStep
 from opc.compiler.emit.searches import Search
 from opc.dialects.kernel import ForOp, LoopOp, ParallelOp, ReduceOp, StoreOp
 
@@ -86,7 +86,7 @@ def reduce(body: Body, loop: ReduceOp) -> None:
     facts, stride = out.facts.inside({variable: extent}), unroll * lanes
 
     def step(slot: str, *, is_partial: bool) -> None:
-        own = Step(variable, lanes, is_partial, prefetches=not is_partial)
+        own = VectorStep(variable, lanes, is_partial, prefetches=not is_partial)
         with body.stepping(own if lanes > 1 else body.step):
             emit_step(body, accumulators, slot, is_partial and lanes > 1)
 
@@ -121,7 +121,7 @@ def _vector_loop(body: Body, loop: ForOp, lanes: int) -> None:
     facts = out.facts.inside({variable: extent})
 
     def copy(opening: str, *declarations: str, is_partial: bool) -> None:
-        step = Step(variable, lanes, is_partial, prefetches=opening.startswith("for"))
+        step = VectorStep(variable, lanes, is_partial, prefetches=opening.startswith("for"))
         with out.block(opening, facts), body.stepping(step):
             for declaration in declarations:
                 out.line(declaration)

@@ -18,7 +18,7 @@ from opc.compiler.toolchain import SEMANTIC_FLAGS
 from opc.dialects import kernel
 from opc.dialects.function import FuncOp
 from opc.dialects.signature import Parameter
-from opc.passes.analysis.deduplication import likeness
+from opc.passes.analysis.deduplication import structural_key
 from opc.runtime import targets
 from opc.runtime.compiled.interface import Interface, Kernel, Port
 from opc.runtime.targets import Feature, Target
@@ -113,7 +113,7 @@ def _distinct(func: FuncOp, names: Names) -> list[kernel.LaunchOp]:
     """One launch of each kernel. Those that differ only in their buffers share its function."""
     first: dict[Hashable, kernel.LaunchOp] = {}
     for launch in (launch for launch in kernel.launches(func) if not kernel.call_in(launch)):
-        same = first.setdefault(likeness(launch), launch)
+        same = first.setdefault(structural_key(launch), launch)
         names.alias(launch, names[same])
         names.alias((launch,), names[same,])
     return list(first.values())

@@ -10,7 +10,7 @@ from functools import reduce
 from itertools import count
 
 from opc.compiler.emit import library
-from opc.dialects.expr import Call, Condition, Expr
+from opc.dialects.expr import Application, Condition, Expr
 from opc.dialects.facts import Facts
 from opc.runtime.types.c_text import KEYWORDS
 
@@ -127,7 +127,7 @@ class Writer:
         return text
 
     def _factor(self, factor: str) -> str:
-        if not isinstance(factor, Call):
+        if not isinstance(factor, Application):
             return self.names[factor]
         helper = f"opc_{factor.function}{'32' * (self.index == 'i32')}"
         if factor.function != "floordiv":

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from functools import reduce
 
-from opc.dialects.expr import ONE, ZERO, Call, Expr, Monomial, apply, product
+from opc.dialects.expr import ONE, ZERO, Application, Expr, Monomial, apply, product
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import WorkspaceOp
 from opc.dialects.signature import MEASURED, Measurement, bindings
@@ -49,7 +49,9 @@ def _range(expr: Expr) -> Range:
 
 
 def _range_of_product(factors: Monomial) -> Range:
-    ranges = [_range_of_call(f) if isinstance(f, Call) else (Expr.of(f), ZERO) for f in factors]
+    ranges = [
+        _range_of_call(f) if isinstance(f, Application) else (Expr.of(f), ZERO) for f in factors
+    ]
     if all(down == 0 for _, down in ranges) and (tighter := _cancelled(factors)) is not None:
         return tighter, ZERO
     above, below = ONE, ZERO
@@ -61,7 +63,7 @@ def _range_of_product(factors: Monomial) -> Range:
 def _cancelled(factors: Monomial) -> Expr | None:
     """`n // k * k` is at most `n`, though `n // k` alone can be that too. No factor is negative."""
     for k, factor in enumerate(factors):
-        if isinstance(factor, Call) and factor.function == "floordiv":
+        if isinstance(factor, Application) and factor.function == "floordiv":
             a, b = factor.args
             others = product(map(Expr.of, factors[:k] + factors[k + 1 :]))
             if b.is_constant:
@@ -72,7 +74,7 @@ def _cancelled(factors: Monomial) -> Expr | None:
     return None
 
 
-def _range_of_call(call: Call) -> Range:
+def _range_of_call(call: Application) -> Range:
     ups, downs = zip(*map(_range, call.args), strict=True)
     if call.function == "max":
         return _most(ups), _least(downs)
@@ -98,7 +100,7 @@ def in_c(bound: Expr) -> str:
         return reduce(f"opc_{helper}({{}}, {{}})".format, parts)
 
     def factor(name: str) -> str:
-        if not isinstance(name, Call):
+        if not isinstance(name, Application):
             return name
         parts = list(map(in_c, name.args))
         if name.function == "floordiv":

@@ -124,11 +124,11 @@ def _program(library: Library, program: Emitted, operands: list[int], needs: Emi
         "operands": _numbers(operands or [-1]),
         "operand_count": len(operands),
     }
-    if kernels := program.whole_kernels:
+    if kernels := program.external_kernels:
         # Under names of ours, since a symbol may be the same as anything else in this file.
         names = [f"{_local(program)}_whole{k}" for k in range(len(kernels))]
         pairs = list(zip(names, kernels, strict=True))
-        lines += [f"opc_whole_kernel {name} __asm__({string(k.symbol)});" for name, k in pairs]
+        lines += [f"opc_external_kernel {name} __asm__({string(k.symbol)});" for name, k in pairs]
         rows = (f"{{{name}, {string(k.title)}}}" for name, k in pairs)
         lines.append(_array(f"opc_callee {_local(program)}_callees", rows))
         fields["callees"] = f"{_local(program)}_callees"

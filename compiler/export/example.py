@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 
 from opc.compiler.export import spelling
-from opc.compiler.export.library import Library, Port
+from opc.compiler.export.library import Library, LibraryPort
 from opc.compiler.export.spelling import wrapped
 from opc.dialects.expr import Condition, at_least
 from opc.dialects.function import GuardScalarOp
@@ -66,7 +66,7 @@ def _allocator(library: Library) -> str:
     return spelling.filled("device_memory.c", drivers=drivers, **symbols)
 
 
-def _tensor(port: Port, vendor: str, sizes: dict[str, int]) -> str:
+def _tensor(port: LibraryPort, vendor: str, sizes: dict[str, int]) -> str:
     array = port.parameter.array
     if port.use == "RESULT":
         fields = [f".shape = (int64_t[{max(array.rank, 1)}]){{0}}"]

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from opc.runtime.compiled.external_kernels import WholeKernel, whole_kernels
+from opc.runtime.compiled.external_kernels import ExternalKernel, external_kernels
 from opc.runtime.compiled.interface import Interface
 from opc.runtime.errors import DTypeError, Error
 
@@ -34,7 +34,7 @@ class Linked:
     file: Path
 
     @classmethod
-    def of(cls, kernel: WholeKernel) -> Linked:
+    def of(cls, kernel: ExternalKernel) -> Linked:
         info, address = _Info(), kernel.implementation.address
         ctypes.CDLL(None).dladdr(ctypes.c_void_p(address), ctypes.byref(info))
         if not address or info.address != address or not re.fullmatch(rb"\w+", info.symbol):
@@ -48,7 +48,7 @@ class Linked:
 
 def linked(interface: Interface) -> list[Linked]:
     """In the order in which the host plan numbers them."""
-    return list(map(Linked.of, whole_kernels(interface)))
+    return list(map(Linked.of, external_kernels(interface)))
 
 
 def check_symbols(name: str, kernels: Iterable[Linked]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from opc.compiler.export import spelling
-from opc.compiler.export.library import Library, Port
+from opc.compiler.export.library import Library, LibraryPort
 from opc.compiler.export.spelling import wrapped
 from opc.dialects.function import GuardScalarOp
 from opc.runtime.types.c_text import comment
@@ -31,7 +31,7 @@ def header(library: Library) -> str:
 
 
 def prototypes(library: Library) -> dict[str, str]:
-    def declared(port: Port, *, is_const: bool = True) -> str:
+    def declared(port: LibraryPort, *, is_const: bool = True) -> str:
         if port.kind in _NUMBERS:
             return f"{_NUMBERS[port.kind]} {port.name}"
         return f"{'const ' * is_const}opc_tensor *{port.name}"
@@ -57,7 +57,7 @@ def _description(library: Library) -> Iterator[str]:
     for dtype in dict.fromkeys(port.parameter.array.dtype for port in ports):
         if dtype.is_custom:
             yield f"{dtype} is {{OPC_DTYPE_CUSTOM, 8, {dtype.size}}}, laid out as {dtype.layout}."
-    for k in dict.fromkeys(k for program in library.programs for k in program.whole_kernels):
+    for k in dict.fromkeys(k for program in library.programs for k in program.external_kernels):
         yield f"It calls {k.symbol} from {k.file.name}, which a static link needs too."
     for op in func.block.ops:
         if isinstance(op, GuardScalarOp):
@@ -70,7 +70,7 @@ def _description(library: Library) -> Iterator[str]:
     yield f"No {'other ' * any(p.aliases for p in ports)}tensor that is written may alias another."
 
 
-def _facts(port: Port) -> Iterator[str]:
+def _facts(port: LibraryPort) -> Iterator[str]:
     parameter = port.parameter
     if parameter.weak:
         yield f"{_NUMBERS[port.kind]}, by value"

@@ -31,7 +31,7 @@ _DTYPE_CODES = {"i": "INT", "u": "UINT", "f": "FLOAT", "b": "BOOL"}
 
 
 @dataclass(frozen=True)
-class Port:
+class LibraryPort:
     """An argument or a result of the library's functions."""
 
     name: str
@@ -67,14 +67,14 @@ class Library:
     """At stage `graph`."""
     targets: Sequence[Target]
     variants: Sequence[Variant]
-    ports: Sequence[Port]
+    ports: Sequence[LibraryPort]
     constants: Mapping[str, NDArray[Any]]
     """Only those that a kernel reads."""
 
     @classmethod
     def of(cls, name: str, traced: Traced, targets: Sequence[Target]) -> Library:
         (func,), variants = functions(traced.module), variants_of(traced.module, targets)
-        check_symbols(name, (k for v in variants for k in v.graph.whole_kernels))
+        check_symbols(name, (k for v in variants for k in v.graph.external_kernels))
         used: dict[str, NDArray[Any]] = {}
         for variant in variants:
             interface = variant.graph.interface
@@ -92,8 +92,8 @@ class Library:
 
     @property
     def linked_files(self) -> list[Path]:
-        """The shared libraries that hold its whole kernels."""
-        return list(dict.fromkeys(k.file for p in self.programs for k in p.whole_kernels))
+        """The shared libraries that hold its external kernels."""
+        return list(dict.fromkeys(k.file for p in self.programs for k in p.external_kernels))
 
     @property
     def vendor(self) -> str:
@@ -124,7 +124,7 @@ class Library:
         return offsets
 
 
-def _ports(traced: Traced, variants: Sequence[Variant]) -> list[Port]:
+def _ports(traced: Traced, variants: Sequence[Variant]) -> list[LibraryPort]:
     (func,) = functions(traced.module)
     inputs, updated = func.parameters.data, func.returns.updated
     results = [
@@ -153,6 +153,8 @@ def _ports(traced: Traced, variants: Sequence[Variant]) -> list[Port]:
     uses |= {k: "STAGED" for variant in variants for k in variant.staged}
     names = spelling.parameter_names(p.name for p in (*inputs, *results))
     return [
-        Port(name, p, uses.get(k, "RESULT"), tuple(sorted(aliases.get(k, ()))), tree.show(origin))
+        LibraryPort(
+            name, p, uses.get(k, "RESULT"), tuple(sorted(aliases.get(k, ()))), tree.show(origin)
+        )
         for k, (name, p, origin) in enumerate(zip(names, (*inputs, *results), origins, strict=True))
     ]

@@ -33,7 +33,7 @@ class Emitted:
     interface: Interface
     func: FuncOp
     """At stage `kernel`."""
-    whole_kernels: Sequence[Linked]
+    external_kernels: Sequence[Linked]
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from opc.compiler import pipeline
 from opc.compiler.emit.kernels import operations
-from opc.compiler.reports.kernel_info import Survey
+from opc.compiler.reports.kernel_info import KernelInfo
 from opc.compiler.reports.traffic import Traffic
 from opc.compiler.source_map import by_line
 from opc.dialects import kernel
@@ -20,7 +20,7 @@ from opc.runtime.targets import Target
 
 
 @dataclass(frozen=True)
-class Step:
+class KernelReport:
     name: str
     operations: dict[str, list[str]]
     """By the user's line."""
@@ -33,29 +33,29 @@ class Step:
 class Report:
     heading: str
     guards: list[str]
-    steps: list[Step]
+    kernels: list[KernelReport]
     workspace: Expr
 
     def __str__(self) -> str:
-        moved = total(step.traffic.bytes for step in self.steps)
-        count = counted(len(self.steps), "kernel")
+        moved = total(each.traffic.bytes for each in self.kernels)
+        count = counted(len(self.kernels), "kernel")
         lines = [
             self.heading,
             f"{count}, {_bytes(moved)} moved, {_bytes(self.workspace)} of workspace",
         ]
         lines += [f"valid where {guard}" for guard in self.guards]
-        for step in self.steps:
+        for each in self.kernels:
             rows = [
                 ("fuses", ", ".join(names) + (f"  ({line})" if line else ""))
-                for line, names in step.operations.items()
+                for line, names in each.operations.items()
             ]
             rows += [
                 (verb, ", ".join(f"{name} ({_bytes(n)})" for name, n in buffers.items()))
-                for verb, buffers in zip(("reads", "writes"), step.traffic, strict=True)
+                for verb, buffers in zip(("reads", "writes"), each.traffic, strict=True)
                 if buffers
             ]
-            rows += [("runs", ", ".join(step.schedule))] + [("apart", note) for note in step.notes]
-            lines += ["", f"kernel {step.name}", *(f"  {label:<7}{row}" for label, row in rows)]
+            rows += [("runs", ", ".join(each.schedule))] + [("apart", note) for note in each.notes]
+            lines += ["", f"kernel {each.name}", *(f"  {label:<7}{row}" for label, row in rows)]
         return "\n".join(lines)
 
 
@@ -65,11 +65,11 @@ def _bytes(count: Expr) -> str:
 
 def report(module: ModuleOp, target: Target) -> Report:
     """Lowers the module, which must be at stage `graph`."""
-    survey = Survey(module)
-    pipeline.lower(module, target, before=survey.observe)
-    func, traffic = survey.func, survey.traffic
-    steps = [
-        Step(
+    info = KernelInfo(module)
+    pipeline.lower(module, target, before=info.observe)
+    func, traffic = info.func, info.traffic
+    kernels = [
+        KernelReport(
             launch.title.data,
             by_line(operations(launch)),
             traffic[launch],
@@ -81,7 +81,7 @@ def report(module: ModuleOp, target: Target) -> Report:
     inputs = ", ".join(f"{parameter.name}: {parameter}" for parameter in func.parameters.data)
     heading = f"{func.title.data}({inputs}) -> {', '.join(map(str, func.outputs())) or 'nothing'}"
     workspace = next(op.bytes.data for op in func.block.ops if isinstance(op, kernel.WorkspaceOp))
-    return Report(heading, list(map(str, func.guards())), steps, workspace)
+    return Report(heading, list(map(str, func.guards())), kernels, workspace)
 
 
 def _plain_reason(launch: LaunchOp, traffic: dict[LaunchOp, Traffic]) -> list[str]:
@@ -99,7 +99,7 @@ def _plain_reason(launch: LaunchOp, traffic: dict[LaunchOp, Traffic]) -> list[st
 
 def _schedule(launch: LaunchOp) -> list[str]:
     if kernel.call_in(launch):
-        return ["as a user's whole kernel"]
+        return ["as a user's external kernel"]
     return list(dict.fromkeys(_gpu_schedule(launch) if launch.threads else _cpu_schedule(launch)))
 
 

@@ -13,12 +13,12 @@ from opc.compiler.reports.traffic import Traffic, buffer_uses, traffic_by_title
 from opc.dialects import kernel
 from opc.dialects.attributes import array_of
 from opc.dialects.base import source_line
-from opc.dialects.expr import ZERO, Call, Expr, apply
+from opc.dialects.expr import ZERO, Application, Expr, apply
 from opc.dialects.function import FuncOp, FusionOp, functions
 from opc.dialects.kernel import LaunchOp
 from opc.dialects.signature import MEASURED, Binding, bindings
 from opc.passes.base import FunctionPass
-from opc.passes.cpu.matmul.tile import TileProducts
+from opc.passes.cpu.matmul.tile import TileMatmuls
 from opc.passes.gpu.schedule import ScheduleGpu
 from opc.passes.loops.coalesce import Coalesce
 from opc.passes.loops.fold_views import FoldViews
@@ -26,7 +26,7 @@ from opc.passes.memory.in_place import find_overwrites
 from opc.runtime.compiled.interface import FORMULA_AXES, FORMULA_CODES, Formula, Kernel, Operand
 
 
-class Survey:
+class KernelInfo:
     """Give `observe` to `pipeline.lower`. The rest is for when that has reached stage `kernel`."""
 
     def __init__(self, module: ModuleOp) -> None:
@@ -44,7 +44,7 @@ class Survey:
             self._lines = {name: line_of(value) for value, name in buffer_names(func).items()}
         elif isinstance(coming, Coalesce):
             self._names = buffer_names(func)
-        elif isinstance(coming, TileProducts | ScheduleGpu):
+        elif isinstance(coming, TileMatmuls | ScheduleGpu):
             # Tiles and variants would only obscure the count.
             self._by_title = traffic_by_title(func, self._names)
             if func.returns.updated:
@@ -128,7 +128,7 @@ def _postfix(
     for position, (monomial, scale) in enumerate(expr.terms or [((), 0)]):
         yield code("number"), max(min(scale, 1 << 62), -(1 << 62))  # The plan refuses more.
         for factor in monomial:
-            if isinstance(factor, Call):
+            if isinstance(factor, Application):
                 for arg in factor.args:
                     yield from _postfix(arg, bound, measured)
                 yield from [(code(factor.function), 0)] * (len(factor.args) - 1)

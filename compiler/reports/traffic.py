@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 
 from opc.dialects import kernel
 from opc.dialects.attributes import array_of
-from opc.dialects.expr import ZERO, Call, Expr, product, total
+from opc.dialects.expr import ZERO, Application, Expr, product, total
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import LaunchOp
@@ -84,7 +84,10 @@ def _footprint(access: kernel.AccessOp, positions: set[str]) -> tuple[Expr, Expr
     counted = {name: size for name, size in extents.items() if name in used or used & positions}
     for name, size in list(counted.items()):
         # A loop over blocks, and the one within a block, cover what is left before the first.
-        if isinstance(call := size.factor, Call) and len(outer := size.names & counted.keys()) == 1:
+        if (
+            isinstance(call := size.factor, Application)
+            and len(outer := size.names & counted.keys()) == 1
+        ):
             counted[name] = next(arg for arg in call.args if arg.names & outer)
             del counted[min(outer)]
     count = product(counted.values())

@@ -63,7 +63,7 @@ class MultiplyOp(Op):
 
 @irdl_op_definition
 class CallOp(Op):
-    """Has the host call a whole kernel, which writes the last of the views. A launch holds one."""
+    """Has the host call an external kernel, which writes the last view. A launch holds one."""
 
     name = "kernel.call"
     views = var_operand_def(ArrayType)

@@ -179,7 +179,7 @@ class AccumulateOp(Op):
 
 @irdl_op_definition
 class MultiplyAddOp(Op):
-    """One term of a matrix product on a GPU: `total + left * right`. A float rounds once."""
+    """One term of a matmul on a GPU: `total + left * right`. A float rounds once."""
 
     name = "kernel.multiply_add"
     left = operand_def(ArrayType)

@@ -1,4 +1,4 @@
-"""Operators that are built on matrix products."""
+"""Operators that are built on matmuls."""
 
 from __future__ import annotations
 

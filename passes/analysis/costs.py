@@ -31,10 +31,10 @@ KERNEL_STORES = 24
 KERNEL_REDUCTIONS = 12
 """The most reductions in a kernel. Each may compute again all that came before it."""
 
-KERNEL_PRODUCTS = 3
-"""The most matrix products in a kernel. Each keeps a tile of sums in the cache."""
+KERNEL_MATMULS = 3
+"""The most matmuls in a kernel. Each keeps a tile of sums in the cache."""
 
-PRODUCT_TILE = 128
+MATMUL_TILE = 128
 """About how many rows or columns of a product share one evaluation of an operand."""
 
 ENOUGH_ROWS = 8

@@ -10,7 +10,7 @@ from opc.dialects.function import FuncOp
 from opc.dialects.kernel import LaunchOp
 
 
-def likeness(launch: LaunchOp) -> Hashable:
+def structural_key(launch: LaunchOp) -> Hashable:
     """Equal for launches that differ at most in their buffers, titles and source lines."""
     numbers: dict[SSAValue, int] = {}
     parts: list[Hashable] = [launch.threads]

@@ -193,8 +193,8 @@ def cut(domain: Domain, position: Expr, bounds: list[Expr], pieces: range) -> li
     return [half for half in halves if not half.domain.is_empty]
 
 
-def product_order(point: Point, shape: Shape) -> tuple[tuple[str, ...], ...] | None:
-    """For each axis of a matrix product, the loops that count along it, outermost first.
+def matmul_order(point: Point, shape: Shape) -> tuple[tuple[str, ...], ...] | None:
+    """For each axis of a matmul, the loops that count along it, outermost first.
 
     It is None unless the point visits each element once, and its last loop is all of the rows or
     all of the columns. Only then can tiles of the product take the place of those loops.
@@ -217,7 +217,7 @@ def product_order(point: Point, shape: Shape) -> tuple[tuple[str, ...], ...] | N
     return tuple(groups) if extents and is_whole and (*extents,)[-1:] in groups[-2:] else None
 
 
-def in_product_order(point: Point, groups: tuple[tuple[str, ...], ...], unit: str) -> Point:
+def in_matmul_order(point: Point, groups: tuple[tuple[str, ...], ...], unit: str) -> Point:
     """The same point with one loop for each group. `unit` names a matrix's axis that has none."""
     domain, axes = point.domain, []
     old: dict[str, Expr] = {}

@@ -16,14 +16,14 @@ _FURTHEST = 64
 """Operations to look back through, which keeps the time for a long chain linear."""
 
 
-class Step(NamedTuple):
+class Neighbour(NamedTuple):
     source: SSAValue
     """The array that the value mostly comes from."""
     is_next: bool
     """Whether the step goes to that array's next element in memory."""
 
 
-def step_along(func: FuncOp, value: SSAValue, axis: int, likely: dict[str, int]) -> Step:
+def neighbour_along(func: FuncOp, value: SSAValue, axis: int, likely: dict[str, int]) -> Neighbour:
     """Follows two neighbours on an axis back through views and elementwise operations."""
     rank, facts = array_of(value).rank, func.signs()
     pair = [tuple(at if k == axis else ZERO for k in range(rank)) for at in (ZERO, ONE)]
@@ -40,4 +40,4 @@ def step_along(func: FuncOp, value: SSAValue, axis: int, likely: dict[str, int])
     if isinstance(value, BlockArgument):
         strides = func.parameters.data[value.index].strides
     first, second = (dot(index, strides).evaluate(likely) for index in pair)
-    return Step(value, second - first == array.dtype.size)
+    return Neighbour(value, second - first == array.dtype.size)

@@ -1,4 +1,4 @@
-"""A loop nest that holds matrix products, taken apart for the passes that tile it.
+"""A loop nest that holds matmuls, taken apart for the passes that tile it.
 
 Its last two axes are rows and columns. Each product sums a left factor, which does not depend on
 the column, times a right one, which does not depend on the row. The rest is the epilogue.
@@ -52,7 +52,7 @@ class Factor:
 
 
 @dataclass(frozen=True)
-class Product:
+class Matmul:
     result: SSAValue
     variable: str
     depth: Expr
@@ -65,11 +65,11 @@ class Product:
         return array_of(self.result).dtype
 
 
-def has_products(nest: ParallelOp) -> bool:
+def has_matmuls(nest: ParallelOp) -> bool:
     return any(isinstance(op, ReduceOp) and op.matmul for op in nest.block.ops)
 
 
-class ProductNest:
+class MatmulNest:
     def __init__(self, nest: ParallelOp) -> None:
         self.nest = nest
         *self.batch, self.rows, self.columns = nest.extents
@@ -79,13 +79,13 @@ class ProductNest:
         self.epilogue = self._needed_by(op for op in self._ops if isinstance(op, StoreOp))
         """It ends in the stores, and takes each product's result as given."""
 
-    def _product(self, loop: ReduceOp) -> Product:
+    def _product(self, loop: ReduceOp) -> Matmul:
         term = loop.accumulators[0].value.owner
         if loop.matmul and isinstance(term, ElementwiseOp) and term.row.name == "multiply":
             factors = [Factor(self._needed_by([x.owner]), x) for x in term.operands]
             for left, right in (factors, factors[::-1]):
                 if self.columns not in left.names and self.rows not in right.names:
-                    return Product(loop.results[0], *loop.over.data[0], left, right, loop.location)
+                    return Matmul(loop.results[0], *loop.over.data[0], left, right, loop.location)
         raise PassFailedException(
             "each fold beside a product must sum a row's factor times a column's"
         )
@@ -104,7 +104,7 @@ def chunks_for(nests: Iterable[ParallelOp], facts: Facts) -> Size:
     work = ZERO
     for nest in nests:
         *batch, rows, columns = nest.extents.values()
-        depth = sum((each.depth for each in ProductNest(nest).products), ZERO)
+        depth = sum((each.depth for each in MatmulNest(nest).products), ZERO)
         work += product(batch) * (rows + 4) * columns * (depth + 16)
     return Size(chunks(work // (16 * CHUNK), facts))
 

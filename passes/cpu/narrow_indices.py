@@ -23,7 +23,7 @@ _SUMS = {"add": Expr.__add__, "subtract": Expr.__sub__}
 
 
 @dataclass(frozen=True)
-class NarrowPositions(FunctionPass):
+class NarrowIndices(FunctionPass):
     """Compares positions in 32 bits."""
 
     name = "narrow-positions"

@@ -21,7 +21,7 @@ _MOST_LANES = 16
 
 
 @dataclass(frozen=True)
-class TurnRows(TargetPass):
+class TransposeRows(TargetPass):
     """Transposes the short rows that a vector loop has in its lanes, before it and after it."""
 
     name = "turn-rows"

@@ -19,7 +19,7 @@ from opc.dialects.reductions import ReduceOp
 from opc.dialects.views import BroadcastOp, StridedView
 from opc.passes.analysis import costs
 from opc.passes.base import FunctionPass, erase_unused
-from opc.passes.fusion.planner import Kernel, Planner, producer
+from opc.passes.fusion.planner import FusionGroup, Planner, producer
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def _give_results_their_own_values(func: FuncOp) -> None:
 
 
 def _copy_numbers_for_calls(func: FuncOp) -> None:
-    """A Python number is on the host's stack, where a whole kernel may not be able to read it."""
+    """A Python number is on the host's stack, where an external kernel may be unable to read it."""
     parameters = zip(func.block.args, func.parameters.data, strict=True)
     numbers: set[SSAValue] = {argument for argument, parameter in parameters if parameter.weak}
     for op in list(func.block.ops):
@@ -80,7 +80,7 @@ def _copy_numbers_for_calls(func: FuncOp) -> None:
 
 
 def _outline(
-    kernel: Kernel, position: dict[Operation, int], stored: dict[SSAValue, SSAValue]
+    kernel: FusionGroup, position: dict[Operation, int], stored: dict[SSAValue, SSAValue]
 ) -> FusionOp:
     """`stored` maps what earlier kernels store to their results, and gains this one's."""
     stores = sorted(kernel.stores, key=lambda value: position[value.owner])  # type: ignore[index]

@@ -6,7 +6,7 @@ repeats outweighs storing it. Kernels that need the same points of a value are m
 must run before the other. Every refusal leaves a note on the kernel that it causes.
 
 A reduction is never repeated, since two copies might round differently. It stays inside its reader
-when it is needed once for each of that kernel's rows. Nor is a matrix product, which stays inside a
+when it is needed once for each of that kernel's rows. Nor is a matmul, which stays inside a
 reader that needs each of its elements once.
 """
 
@@ -31,7 +31,7 @@ from opc.dialects.reductions import ReduceOp, ScanOp
 from opc.dialects.sources import ConstantOp
 from opc.dialects.views import BroadcastOp, ConcatOp, ReshapeOp, StridedView, TransposeOp, ViewOp
 from opc.passes.analysis import costs
-from opc.passes.analysis.domain import Point, product_order, spread
+from opc.passes.analysis.domain import Point, matmul_order, spread
 from opc.passes.fusion.points import ALONG, DATA, ROW, is_operand, operand_points, pieces_read
 from opc.passes.graph.split_reductions import accumulates
 
@@ -51,7 +51,7 @@ def producer(value: SSAValue) -> ArrayOp | None:
 
 
 @dataclass(eq=False, repr=False)  # networkx spells out both ends whenever it finds no path.
-class Kernel:
+class FusionGroup:
     shape: Shape
     whole: Point
     stores: list[SSAValue] = field(default_factory=list)
@@ -66,15 +66,15 @@ class Kernel:
     accumulated: tuple[int, int] | None = None
     """How many loops lie outside the rows that it accumulates, that one included; and the run."""
     products: list[Hashable] = field(default_factory=list)
-    """The `product_order` and the dtype of each matrix product in it. They are all the same."""
+    """The `matmul_order` and the dtype of each matmul in it. They are all the same."""
     is_ordered: bool = False
-    """A scan, a scatter or a whole kernel, whose loops are its own."""
+    """A scan, a scatter or an external kernel, whose loops are its own."""
     is_opaque: bool = False
-    """A whole kernel, which computes nothing but itself."""
+    """An external kernel, which computes nothing but itself."""
     notes: list[str] = field(default_factory=list)
-    merged_into: Kernel | None = None
+    merged_into: FusionGroup | None = None
 
-    def current(self) -> Kernel:
+    def current(self) -> FusionGroup:
         kernel = self
         while kernel.merged_into is not None:
             kernel = kernel.merged_into
@@ -91,7 +91,7 @@ class Kernel:
         self.rows = depth if self.rows is None else min(self.rows, depth)
 
 
-_Needs = dict[Kernel, dict[Point, None]]
+_Needs = dict[FusionGroup, dict[Point, None]]
 """For one value: the kernels that need it, and where. Dictionaries keep the order repeatable."""
 
 
@@ -107,8 +107,8 @@ class Planner:
         }
         """The same, but fearing the worst of a size that has no hint."""
         self.results = set(func.returns.operands)
-        self.needs: dict[SSAValue, list[tuple[Kernel, Point]]] = defaultdict(list)
-        self.order: nx.DiGraph[Kernel] = nx.DiGraph()
+        self.needs: dict[SSAValue, list[tuple[FusionGroup, Point]]] = defaultdict(list)
+        self.order: nx.DiGraph[FusionGroup] = nx.DiGraph()
         """An edge runs from a kernel to one that reads what it stores."""
         self.work = self._work_per_element()
         self.after_reduction: set[SSAValue] = set()
@@ -122,7 +122,7 @@ class Planner:
             if isinstance(op, ReduceOp | MatmulOp) or (follows and self.epilogues & {*op.operands}):
                 self.epilogues.update(op.results)
 
-    def plan(self) -> list[Kernel]:
+    def plan(self) -> list[FusionGroup]:
         """The kernels, in an order in which they can run."""
         for value in self._users_first():
             needs = self._merge_sharers(value)
@@ -183,7 +183,7 @@ class Planner:
         pending = self.needs.pop(value, [])
         op = producer(value)
         if op is None or (op.operands and not isinstance(op, ViewOp)) or value in self.results:
-            first: dict[tuple[Shape, Point], Kernel] = {}
+            first: dict[tuple[Shape, Point], FusionGroup] = {}
             for kernel, point in (need for need in pending if not is_operand(need[1])):
                 used = {name for i in point.index for name in i.names} & point.domain.extents.keys()
                 # Sharing a broadcast saves next to nothing.
@@ -201,7 +201,7 @@ class Planner:
 
     def _merge_small_kernels(self) -> None:
         """They need share no data, since the launch is most of their cost."""
-        last: dict[Shape, Kernel] = {}
+        last: dict[Shape, FusionGroup] = {}
         for kernel in list(self.order):
             if self._count(kernel.whole.domain.size) <= costs.ONE_THREAD and not kernel.products:
                 other = last.get(kernel.shape, kernel)
@@ -212,13 +212,13 @@ class Planner:
                     else kernel
                 )
 
-    def _obstacle(self, a: Kernel, b: Kernel) -> str | None:
+    def _obstacle(self, a: FusionGroup, b: FusionGroup) -> str | None:
         if (
             a.size + b.size > costs.KERNEL_SIZE
             or a.pieces + b.pieces > costs.KERNEL_PIECES
             or len(a.stores) + len(b.stores) > costs.KERNEL_STORES
             or a.reductions + b.reductions > costs.KERNEL_REDUCTIONS
-            or len(a.products + b.products) > costs.KERNEL_PRODUCTS
+            or len(a.products + b.products) > costs.KERNEL_MATMULS
         ):
             return "one of both would be too large"
         runs = {kernel.accumulated for kernel in (a, b) if kernel.accumulated}
@@ -235,7 +235,7 @@ class Planner:
             return "one needs the other's result"
         return None
 
-    def _merge(self, a: Kernel, b: Kernel) -> Kernel:
+    def _merge(self, a: FusionGroup, b: FusionGroup) -> FusionGroup:
         if a is not b:
             nx.contracted_nodes(self.order, a, b, copy=False)
             a.stores += b.stores
@@ -256,9 +256,9 @@ class Planner:
 
     def _reason_to_store(self, op: ArrayOp, needs: _Needs) -> str | None:
         if isinstance(op, CallOp):
-            return "a whole kernel writes it"
+            return "an external kernel writes it"
         if not isinstance(op, StridedView) and any(kernel.is_opaque for kernel in needs):
-            return "a whole kernel reads it"
+            return "an external kernel reads it"
         if not op.operands or isinstance(op, BroadcastOp):
             return None
         if isinstance(op, ScanOp | ScatterOp):
@@ -301,26 +301,30 @@ class Planner:
     def _reason_to_store_operand(self, op: ArrayOp, points: list[Point]) -> str | None:
         """Why a product, which reads the value at these points, is not to compute it as well."""
         if points and op.result in self.epilogues and not isinstance(op, ViewOp):
-            return "a matrix product reads it many times"
+            return "a matmul reads it many times"
         divided = {n for p in points for i in p.index for c in i.calls() for n in c.args[0].names}
         if (ALONG in divided and not isinstance(op, ReshapeOp)) or (
             ROW in divided and isinstance(op, TransposeOp)
         ):
-            return "a matrix product reads it through a reshape that strides cannot express"
+            return "a matmul reads it through a reshape that strides cannot express"
         return None
 
-    def _reason_against_product(self, op: MatmulOp, kernel: Kernel, point: Point) -> str | None:
+    def _reason_against_product(
+        self, op: MatmulOp, kernel: FusionGroup, point: Point
+    ) -> str | None:
         if kernel.is_ordered or kernel.rows is not None:
             return "its reader goes through whole rows, not tiles"
-        order = product_order(point, op.array.shape)
+        order = matmul_order(point, op.array.shape)
         if point.domain != kernel.whole.domain or order is None:
             return "its reader does not take each element once, by rows or by columns"
         is_unlike = any(other != (order, op.array.dtype) for other in kernel.products)
-        if is_unlike or len(kernel.products) >= costs.KERNEL_PRODUCTS:
+        if is_unlike or len(kernel.products) >= costs.KERNEL_MATMULS:
             return "its reader has no room for another product"
         return None
 
-    def _reason_to_store_reduction(self, op: ReduceOp, kernel: Kernel, point: Point) -> str | None:
+    def _reason_to_store_reduction(
+        self, op: ReduceOp, kernel: FusionGroup, point: Point
+    ) -> str | None:
         depth, used = kernel.shared_loops(point), {name for i in point.index for name in i.names}
         sweeps = [name for name, _ in point.domain.axes[depth:]]
         if (
@@ -337,7 +341,9 @@ class Planner:
             kernel, depth, op.inputs[0].size if depth or sweeps else ZERO
         )
 
-    def _reason_against_rows(self, kernel: Kernel, depth: int, work: Expr = ZERO) -> str | None:
+    def _reason_against_rows(
+        self, kernel: FusionGroup, depth: int, work: Expr = ZERO
+    ) -> str | None:
         """Why the kernel cannot have work for each iteration of its first `depth` loops."""
         is_inside_run = kernel.accumulated and depth < kernel.accumulated[0]
         if kernel.is_ordered or kernel.products or is_inside_run:
@@ -354,7 +360,7 @@ class Planner:
             return "inside its reader it would leave too few rows to share among threads"
         return None
 
-    def _can_store(self, home: Kernel, op: ArrayOp, needs: _Needs) -> bool:
+    def _can_store(self, home: FusionGroup, op: ArrayOp, needs: _Needs) -> bool:
         """Whether the kernel, which needs the value anyway, computes all of it exactly once."""
         depth = sum(size != 1 for size in op.array.shape)
         loops = home.whole.domain.outer(depth)
@@ -392,10 +398,10 @@ class Planner:
             home.notes.append(f"{op.name}{where} is stored: {why}")
         return {home: {point: None}}
 
-    def _new_kernel(self, op: ArrayOp) -> Kernel:
+    def _new_kernel(self, op: ArrayOp) -> FusionGroup:
         shape = op.inputs[0].shape if accumulates(op) else op.array.shape
         whole = Point.covering(shape, self.facts, self.likely)
-        kernel = Kernel(shape, whole, is_ordered=isinstance(op, _Ordered))
+        kernel = FusionGroup(shape, whole, is_ordered=isinstance(op, _Ordered))
         kernel.is_opaque = isinstance(op, CallOp)
         if isinstance(op, ReduceOp) and op.run and accumulates(op):
             depth = sum(size != 1 for size in shape[: op.axes.data[0] + 1])
@@ -405,7 +411,7 @@ class Planner:
 
     # Computing
 
-    def _compute(self, op: ArrayOp, kernel: Kernel, points: Iterable[Point]) -> None:
+    def _compute(self, op: ArrayOp, kernel: FusionGroup, points: Iterable[Point]) -> None:
         kernel.ops.add(op)
         if isinstance(op, ConcatOp):
             kernel.size += costs.CONCAT_SIZE
@@ -418,5 +424,5 @@ class Planner:
                 kernel.reductions += 1
                 kernel.swept.add(op.inputs[0].size)
                 kernel.work_at(kernel.shared_loops(point))
-            if isinstance(op, MatmulOp) and (order := product_order(point, op.array.shape)):
+            if isinstance(op, MatmulOp) and (order := matmul_order(point, op.array.shape)):
                 kernel.products.append((order, op.array.dtype))

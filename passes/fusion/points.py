@@ -77,7 +77,7 @@ def _as_operand(
     last = zip(whole.index[-2:], (ROW, ALONG), strict=True)
     names = {i.name: name for i, name in last if i.name}
     axes = [(names.get(name, name), extent) for name, extent in whole.domain.axes]
-    axes.insert(0, (_TILE, ceil_div(across, costs.PRODUCT_TILE)))
+    axes.insert(0, (_TILE, ceil_div(across, costs.MATMUL_TILE)))
     index = tuple(i.substitute({k: Expr.of(v) for k, v in names.items()}) for i in whole.index)
     domain = Domain(tuple(axes), facts, pinned=frozenset(name for name, _ in axes))
     return Point(domain, broadcast_index(index, shape))
@@ -97,7 +97,7 @@ def _swept(op: ReduceOp, point: Point, loops: Domain) -> Point:
 
 
 def is_operand(point: Point) -> bool:
-    """Whether it is a matrix product that reads there."""
+    """Whether it is a matmul that reads there."""
     return _TILE in point.domain.pinned
 
 

@@ -1,4 +1,4 @@
-"""The plan for a nest that holds matrix products.
+"""The plan for a nest that holds matmuls.
 
 A block takes a tile of the result, and each of its threads keeps a smaller one in registers. The
 block goes through the depth in steps. In each, it starts the loads for the next slice of both
@@ -32,7 +32,7 @@ from opc.dialects.kernel import (
     StoreOp,
 )
 from opc.dialects.sources import FullOp
-from opc.passes.analysis.matmul_nests import Factor, Product, ProductNest, copies
+from opc.passes.analysis.matmul_nests import Factor, Matmul, MatmulNest, copies
 from opc.passes.gpu.plan import BLOCK, SHARED_BYTES, WIDEST, Plan, Variant, arithmetic
 from opc.runtime.targets import Feature, Target
 from opc.runtime.types.dtypes import DType
@@ -94,14 +94,14 @@ def _width(dtype: DType) -> int:
     return max(dtype.size, 4)
 
 
-class ProductPlan(Plan):
+class MatmulPlan(Plan):
     width = BLOCK
 
     def __init__(
         self, nest: ParallelOp, target: Target, facts: Facts, likely: dict[str, int]
     ) -> None:
         super().__init__(nest, target, facts, likely)
-        self.parts = parts = ProductNest(nest)
+        self.parts = parts = MatmulNest(nest)
         self.dtypes = list(dict.fromkeys(product.dtype for product in parts.products))
         self.vector = WIDEST // max(map(_width, self.dtypes))
         # Shared memory serves two threads at once if they are 1 or 2 apart and read the same.
@@ -157,7 +157,7 @@ class ProductPlan(Plan):
 class _Tile:
     """Builds one variant."""
 
-    def __init__(self, plan: ProductPlan, *, is_aligned: bool) -> None:
+    def __init__(self, plan: MatmulPlan, *, is_aligned: bool) -> None:
         self.plan, self.is_aligned, self.deep = plan, is_aligned, plan.deep
         self.rows, self.columns = plan.sides
         self.axes = {name: plan.extents[name] for name in plan.parts.batch}
@@ -258,7 +258,7 @@ class _Tile:
 
     # The depth
 
-    def _sum(self, product: Product, sums: SSAValue) -> Op:
+    def _sum(self, product: Matmul, sums: SSAValue) -> Op:
         step, steps = self.step, ceil_div(product.depth, self.deep)
         factors = zip(
             (product.left, product.right),
@@ -291,7 +291,7 @@ class _Tile:
         """Which line of shared memory has this depth of this step's slice."""
         return self.facts.mod(step, 2) * self.deep + depth
 
-    def _multiply(self, product: Product, sums: SSAValue, depth: Expr) -> Op:
+    def _multiply(self, product: Matmul, sums: SSAValue, depth: Expr) -> Op:
         layer, dtype = self._layer(self.step + 1, Expr.of(product.variable)), product.dtype
         body, factors = list[Operation](), []
         for side, shared, own in zip(
@@ -313,7 +313,7 @@ class _Tile:
         return ForOp.make(body=body, over=((product.variable, depth),), unroll=unroll)
 
     def _fill(
-        self, product: Product, factor: Factor, side: _Side, shared: ScratchOp
+        self, product: Matmul, factor: Factor, side: _Side, shared: ScratchOp
     ) -> tuple[list[Op], Op]:
         """The loads for a slice of the factor, and the work that puts it in shared memory."""
         plan, k = self.plan, product.variable

@@ -5,7 +5,7 @@ from __future__ import annotations
 from xdsl.ir import Operation
 
 from opc.dialects.base import Op
-from opc.dialects.expr import ONE, ZERO, Call, Expr, Monomial, product
+from opc.dialects.expr import ONE, ZERO, Application, Expr, Monomial, product
 from opc.dialects.kernel import IndexOp, LoopOp, ParallelOp
 
 NARROW = 1 << 31
@@ -17,7 +17,7 @@ _Bound = tuple[Expr, int]
 def upper_bound(extent: Expr) -> int | None:
     """A number that the extent never exceeds, if it states one."""
     call = extent.factor
-    options = call.args if isinstance(call, Call) and call.function == "min" else (extent,)
+    options = call.args if isinstance(call, Application) and call.function == "min" else (extent,)
     return min((option.offset for option in options if option.is_constant), default=None)
 
 
@@ -65,7 +65,7 @@ class _Bounds:
         return self.of(expr), 1
 
     def _factor(self, factor: str) -> _Bound:
-        if not isinstance(factor, Call):
+        if not isinstance(factor, Application):
             return self.variables.get(factor) or (Expr.of(factor), 1)
         bounds = list(map(self.of, factor.args))
         if factor.function != "floordiv":

@@ -16,15 +16,15 @@ from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import IfOp, LaunchOp, ParallelOp, StoreOp, TestOp, accesses, launches
 from opc.dialects.signature import fresh_name
-from opc.passes.analysis.matmul_nests import has_products
+from opc.passes.analysis.matmul_nests import has_matmuls
 from opc.passes.base import TargetPass
 from opc.passes.gpu.counts import CountPlan
-from opc.passes.gpu.matmuls import ProductPlan
+from opc.passes.gpu.matmuls import MatmulPlan
 from opc.passes.gpu.plan import BLOCK, SHARED_BYTES, Plan, Variant
 from opc.passes.gpu.reach import NARROW, reach
 from opc.passes.gpu.teams import TeamPlan
 from opc.passes.gpu.threads import ThreadPlan
-from opc.passes.gpu.tiles import TilePlan
+from opc.passes.gpu.tiles import SharedTilePlan
 from opc.runtime import targets
 from opc.runtime.errors import DeviceError
 from opc.runtime.targets import Target
@@ -55,15 +55,15 @@ def _plans(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, int
     room = SHARED_BYTES
     for nest in (op for op in launch.walk() if isinstance(op, ParallelOp)):
         given = nest, target, facts, likely
-        if has_products(nest):
-            plans.append(ProductPlan(*given))
+        if has_matmuls(nest):
+            plans.append(MatmulPlan(*given))
         elif not nest.extents and (counts := CountPlan(*given)).addition():
             plans.append(counts)
         elif any(op.regions for op in nest.block.ops):
             teams = TeamPlan(*given)
             plans.append(teams if teams.pays else ThreadPlan(*given))
         else:
-            tiles = TilePlan(*given, room)
+            tiles = SharedTilePlan(*given, room)
             room -= tiles.shared_bytes
             plans.append(tiles if tiles.transposed else ThreadPlan(*given))
     return plans

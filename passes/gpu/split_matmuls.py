@@ -25,7 +25,7 @@ _FEWEST_RUNS = 8
 
 
 @dataclass(frozen=True)
-class SplitProducts(FunctionPass):
+class SplitMatmuls(FunctionPass):
     """Sums a product in runs of its depth, if its tiles alone would leave a GPU idle."""
 
     name = "split-products"

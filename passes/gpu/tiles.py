@@ -44,7 +44,7 @@ def _tile(load: LoadOp, lanes: int) -> Array:
     return Array(dtype, (Expr.of(side), Expr.of(side + max(4 // dtype.size, 1))))
 
 
-class TilePlan(Plan):
+class SharedTilePlan(Plan):
     width = BLOCK
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Brings matrix products to the forms that kernels have.
+"""Brings matmuls to the forms that kernels have.
 
 A product that reuses neither operand gains nothing by tiles. It becomes a reduction, or with few
 terms a formula, which fuses and vectorises like any other.
@@ -13,7 +13,7 @@ from opc.dialects.expr import ONE, ZERO, Expr, product
 from opc.dialects.function import FuncOp
 from opc.dialects.matmul import MatmulOp, as_one_matrix, is_one_matrix
 from opc.dialects.sources import ConstantOp
-from opc.passes.analysis.layouts import step_along
+from opc.passes.analysis.layouts import neighbour_along
 from opc.passes.base import FunctionPass, apply_patterns, operands_of, replace_with
 
 _TINY = 8
@@ -24,7 +24,7 @@ _NARROW = 16
 
 
 @dataclass(frozen=True)
-class ArrangeProducts(FunctionPass):
+class ArrangeMatmuls(FunctionPass):
     """Stacks the rows that share one right operand, and turns thin products into sums."""
 
     name = "arrange-products"
@@ -59,7 +59,7 @@ class _Arrange(RewritePattern):
             return _term_by_term(left, right)
         if left.shape[-2] != 1:
             return left @ right
-        down = step_along(self.func, right.ssa, right.rank - 2, self.likely)
+        down = neighbour_along(self.func, right.ssa, right.rank - 2, self.likely)
         if _at_most(columns, _NARROW - 1):
             return _by_dots(left, right)
         if self.packs_constants and isinstance(down.source.owner, ConstantOp):

@@ -17,7 +17,7 @@ from opc.dialects.function import FuncOp
 from opc.dialects.reductions import SEARCHES, ReduceOp
 from opc.dialects.sources import IotaOp
 from opc.passes.analysis import costs
-from opc.passes.analysis.layouts import step_along
+from opc.passes.analysis.layouts import neighbour_along
 from opc.passes.base import FunctionPass, apply_patterns, operands_of, replace_with
 from opc.runtime.types.dtypes import I64
 
@@ -97,7 +97,7 @@ class _Split(RewritePattern):
 
 def _is_along_memory(func: FuncOp, value: SSAValue, axis: int, likely: dict[str, int]) -> bool:
     """Whether the argument that a value mostly comes from is contiguous on this axis."""
-    step = step_along(func, value, axis, likely)
+    step = neighbour_along(func, value, axis, likely)
     return step.is_next and isinstance(step.source, BlockArgument)
 
 

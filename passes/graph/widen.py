@@ -66,7 +66,7 @@ def _in_float32(op: ArrayOp, builder: Builder, operands: list[Value]) -> Value:
         return operands[0].cast(dtype).cast(F32).broadcast(shape)
     if isinstance(op, ElementwiseOp) and op.keeps_16_bits:
         return builder.make(type(op), [x.cast(dtype) for x in operands], op.array).cast(F32)
-    if isinstance(op, CallOp):  # A whole kernel sees memory, in the dtype that it asked for.
+    if isinstance(op, CallOp):  # An external kernel sees memory, in the dtype that it asked for.
         narrow = (x.promote(given.dtype) for x, given in zip(operands, op.inputs, strict=True))
         return builder.remake(op, narrow, op.array).promote(working_dtype(dtype))
     return builder.remake(op, operands, Array(working_dtype(dtype), shape))

@@ -27,7 +27,7 @@ from opc.dialects.matmul import MatmulOp
 from opc.dialects.reductions import COMBINERS, ReduceOp, ScanOp, identity
 from opc.dialects.signature import fresh_name
 from opc.dialects.views import ViewOp
-from opc.passes.analysis.domain import Domain, Point, in_product_order, product_order, spread
+from opc.passes.analysis.domain import Domain, Point, in_matmul_order, matmul_order, spread
 from opc.passes.base import FunctionPass
 from opc.passes.graph.split_reductions import accumulates
 from opc.passes.loops import refinement
@@ -131,7 +131,7 @@ class _Lowering:
         elif isinstance(op, ScanOp):
             yield [self._scan(op, target)]
         elif any(isinstance(op, MatmulOp) for op in self.fusion.block.ops):
-            yield self._nests([[self._in_product_order()]])
+            yield self._nests([[self._in_matmul_order()]])
         elif self.fusion.rows is None:
             yield self._flat_nests()
         else:
@@ -205,7 +205,7 @@ class _Lowering:
             nests.append(nest)
         return nests
 
-    def _in_product_order(self) -> Point:
+    def _in_matmul_order(self) -> Point:
         """The whole domain, as the batch, the rows and the columns of the fusion's products."""
         elements = Elements(self.fusion, self.whole.domain, self.names)
 
@@ -214,14 +214,14 @@ class _Lowering:
 
         roots = (store.element(self.whole, self.walked) for store in self.stores)
         orders = {
-            product_order(Point(self.whole.domain, x.index), array_of(x.value).shape)
+            matmul_order(Point(self.whole.domain, x.index), array_of(x.value).shape)
             for x in filter(is_product, elements.walk(roots, is_product))
         }
         if len(orders) != 1 or (order := orders.pop()) is None or self.fusion.rows:
             raise PassFailedException(
                 "a fusion must use each element of its products once, and in step"
             )
-        return in_product_order(self.whole, order, elements.fresh("row"))
+        return in_matmul_order(self.whole, order, elements.fresh("row"))
 
     # Rows
 

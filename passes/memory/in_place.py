@@ -57,7 +57,7 @@ def find_overwrites(func: FuncOp) -> None:
         if not isinstance(output.owner, AllocOp):
             continue
         if any(isinstance(x, ViewOp) and is_write(x) for x in uses.touching[output]):
-            continue  # Nothing is known of the order in which a whole kernel reads and writes.
+            continue  # Nothing is known of the order in which an external kernel reads and writes.
         writes, own = uses.writes(output), updated.get(output)
         if len(candidates := alike[array_of(output)]) > _MOST_ALIKE:
             candidates = candidates & uses.read_beside(output)

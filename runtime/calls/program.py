@@ -14,7 +14,7 @@ from opc.runtime.calls.arguments import identity, is_data
 from opc.runtime.calls.convention import Call, Convention, Slot
 from opc.runtime.calls.placement import device_of
 from opc.runtime.compiled import compiler
-from opc.runtime.compiled.external_kernels import whole_kernels
+from opc.runtime.compiled.external_kernels import external_kernels
 from opc.runtime.compiled.interface import (
     About,
     Check,
@@ -30,7 +30,13 @@ from opc.runtime.errors import DeviceError, DTypeError, LimitError, ShapeError
 from opc.runtime.system import threads
 from opc.runtime.tree import Path
 from opc.runtime.types import dtypes
-from opc.runtime.types.arrays import checked_array, checked_shadow, is_array, is_on_device, shadow
+from opc.runtime.types.arrays import (
+    checked_array,
+    checked_descriptor,
+    descriptor,
+    is_array,
+    is_on_device,
+)
 
 if TYPE_CHECKING:
     from opc.runtime.gpu.executable import GpuExecutable
@@ -72,7 +78,7 @@ def load(library: FilePath, interface: Interface, graph: Graph, code: bytes = b"
     constants = tuple(constants_of(interface, graph.constants))
     kernels = tuple((kernel, packed(kernel.moved)) for kernel in interface.kernels)
     workspace, about = f"{interface.name}.workspace", About(interface, graph)
-    callees = tuple(kernel.on_cpu() for kernel in whole_kernels(interface) if not code)
+    callees = tuple(kernel.on_cpu() for kernel in external_kernels(interface) if not code)
     host = _native.Executable(
         library, kinds, constants, results, kernels, workspace, about, callees
     )
@@ -249,7 +255,10 @@ class Program(_native.Dispatcher):
 
     def _check_updated(self, inputs: Sequence[Any], names: Sequence[str]) -> None:
         for k in self._interface.updated:
-            if not isinstance(array := shadow(inputs[k]), np.ndarray) or not array.flags.writeable:
+            if (
+                not isinstance(array := descriptor(inputs[k]), np.ndarray)
+                or not array.flags.writeable
+            ):
                 raise ShapeError(
                     f"{self._interface.name} updates {names[k]} in place, but it is read-only; "
                     "pass a writable array, such as a copy of it"
@@ -272,7 +281,7 @@ class Program(_native.Dispatcher):
         return check.need if (check := self._failed_check(inputs)) else None
 
     def _failed_check(self, inputs: Sequence[Any]) -> Check | None:
-        status = self._loaded().plan(tuple(map(shadow, inputs)))[0]
+        status = self._loaded().plan(tuple(map(descriptor, inputs)))[0]
         return self._interface.checks[status - 1] if status else None
 
     def _plan(self, inputs: Sequence[Any]) -> tuple[list[tuple[int, ...]], int]:
@@ -284,7 +293,7 @@ class Program(_native.Dispatcher):
             )
             error = LimitError if check.about == "limit" else ShapeError
             raise error(f"{self._describe()} cannot take {given}: it needs {check.need}")
-        _, sizes, workspace = self._loaded().plan(tuple(map(shadow, inputs)))
+        _, sizes, workspace = self._loaded().plan(tuple(map(descriptor, inputs)))
         remaining = iter(sizes)
         shapes = [tuple(next(remaining) for _ in range(r.rank)) for r in self._interface.results]
         return shapes, workspace
@@ -337,15 +346,15 @@ def outs_by_result(out: Any, results: Any) -> list[tuple[int, Any]]:
 
 
 def _check_out(out: Any, port: Port, shape: tuple[int, ...]) -> None:
-    if not isinstance(shadow(out), np.ndarray):
+    if not isinstance(descriptor(out), np.ndarray):
         raise DTypeError(f"out= needs NumPy arrays or device arrays, not a {type(out).__name__}")
     dtype = dtypes.spelled(port.dtype)
-    if checked_shadow(out, "out=").dtype != dtype.numpy:
+    if checked_descriptor(out, "out=").dtype != dtype.numpy:
         raise DTypeError(
             f"out= has dtype {out.dtype}, but the result is {dtype}; "
             f"allocate it as {dtype}, or end the function with astype"
         )
     if out.shape != shape:
         raise ShapeError(f"out= has shape {out.shape}, but the result has {shape}; they must match")
-    if not shadow(out).flags.writeable:
+    if not descriptor(out).flags.writeable:
         raise ShapeError("out= is read-only; pass a writable array, such as a copy of it")

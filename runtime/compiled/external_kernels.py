@@ -1,4 +1,4 @@
-"""Finds the whole kernels that a program calls, and gives them their arrays."""
+"""Finds the external kernels that a program calls, and gives them their arrays."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _PROTOTYPE = ctypes.CFUNCTYPE(_int, _pointer, _pointer, _pointer, _int, _i64, _i
 
 
 class Callee(NamedTuple):
-    """For `native/whole_kernels.c`, which calls a C function itself if it has the address."""
+    """For `native/external_kernels.c`, which calls a C function itself if it has the address."""
 
     address: bytes
     call: Callable[[Places, tuple[int, ...], object], None]
@@ -32,12 +32,12 @@ class Callee(NamedTuple):
 
 
 @dataclass(frozen=True)
-class WholeKernel:
+class ExternalKernel:
     key: Key
     implementation: Implementation
 
     @classmethod
-    def of(cls, step: Step, device: str) -> WholeKernel:
+    def of(cls, step: Step, device: str) -> ExternalKernel:
         result = dtypes.spelled(step.result)
         key = Key.of(step.operator, dtypes.spelled(step.dtype), result, device)
         found = plugins.look_up(lambda: registry.implementations.get(key))
@@ -46,7 +46,7 @@ class WholeKernel:
             step.arity,
         ):
             raise DTypeError(
-                f"there is no whole kernel {key} that takes {step.arity} operand(s) and gives "
+                f"there is no external kernel {key} that takes {step.arity} operand(s) and gives "
                 f"{result}; call opc.register_kernel first"
             )
         return cls(key, found)
@@ -98,5 +98,5 @@ class WholeKernel:
         return Callee(struct.pack("P", self.implementation.address), call, self.fail)
 
 
-def whole_kernels(interface: Interface) -> list[WholeKernel]:
-    return [WholeKernel.of(step, interface.target.device) for step in interface.steps]
+def external_kernels(interface: Interface) -> list[ExternalKernel]:
+    return [ExternalKernel.of(step, interface.target.device) for step in interface.steps]

@@ -81,7 +81,7 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Step:
-    """A whole kernel that the host plan calls out to. The dtypes are given by their `spelling`."""
+    """An external kernel that the host plan calls. The dtypes are given by their `spelling`."""
 
     operator: str
     arity: int

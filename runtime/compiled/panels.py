@@ -1,4 +1,4 @@
-"""Constants as a program's kernels read them. Those of matrix products are packed, once."""
+"""Constants as a program's kernels read them. Those of matmuls are packed, once."""
 
 from __future__ import annotations
 

@@ -8,7 +8,7 @@ import jax
 
 from opc.runtime.errors import TraceError
 from opc.runtime.foreign.library import Library, Name
-from opc.runtime.types.arrays import is_on_device, shadow
+from opc.runtime.types.arrays import descriptor, is_on_device
 
 
 class Jax(Library):
@@ -19,8 +19,8 @@ class Jax(Library):
                 "jax.grad and jax.vmap, or through jax.pure_callback"
             )
         view = super()._view(value, name)
-        if shadow(view).flags.writeable:
-            shadow(view).flags.writeable = False
+        if descriptor(view).flags.writeable:
+            descriptor(view).flags.writeable = False
         return view
 
     def give(self, array: Any) -> Any:

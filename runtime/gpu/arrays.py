@@ -24,14 +24,14 @@ _STAGED_BYTES = 64 << 10
 """A driver takes this much pageable memory at once, without waiting for the stream."""
 
 
-class _Shadow(np.ndarray[Any, Any]):
+class _Descriptor(np.ndarray[Any, Any]):
     """NumPy's description of device memory, which lets host and device arrays share their rules.
 
     Reading an element would crash, so not even a debugger may print one.
     """
 
     def __repr__(self) -> str:
-        return f"<shadow of {self.dtype}{list(self.shape)}>"
+        return f"<descriptor of {self.dtype}{list(self.shape)}>"
 
     __str__ = __repr__
 
@@ -46,28 +46,28 @@ class DeviceArray(_native.DeviceArray):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._shadow.shape
+        return self._descriptor.shape
 
     @property
     def strides(self) -> tuple[int, ...]:
         """In bytes."""
-        return self._shadow.strides
+        return self._descriptor.strides
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._shadow.dtype
+        return self._descriptor.dtype
 
     @property
     def ndim(self) -> int:
-        return self._shadow.ndim
+        return self._descriptor.ndim
 
     @property
     def T(self) -> DeviceArray:
-        return DeviceArray(self._shadow.T, self.device, self._buffer)
+        return DeviceArray(self._descriptor.T, self.device, self._buffer)
 
     def numpy(self) -> NDArray[Any]:
         """A copy on the host. It waits for the current stream, and raises any error from that."""
-        is_sparse = _span(self)[1] > 2 * self._shadow.nbytes + (1 << 20)
+        is_sparse = _span(self)[1] > 2 * self._descriptor.nbytes + (1 << 20)
         array = download(self.copy() if is_sparse else self)
         faults.synchronize(self.device._queue())
         return array if array.flags.forc else array.copy("K")
@@ -84,7 +84,7 @@ class DeviceArray(_native.DeviceArray):
         items = [_basic(item) for item in (index if isinstance(index, tuple) else (index,))]
         try:
             # With an ellipsis NumPy gives a view, and never reads an element.
-            view = self._shadow[*items, *([] if ... in items else [...])]
+            view = self._descriptor[*items, *([] if ... in items else [...])]
         except IndexError as error:
             raise BoundsError(str(error)) from None
         except (TypeError, ValueError) as error:
@@ -92,7 +92,7 @@ class DeviceArray(_native.DeviceArray):
         return DeviceArray(view, self.device, self._buffer)
 
     def __len__(self) -> int:
-        return len(self._shadow)
+        return len(self._descriptor)
 
     def __iter__(self) -> Iterator[DeviceArray]:
         return (self[k] for k in range(len(self)))
@@ -173,14 +173,16 @@ def allocate(
     if strides:
         low, size = span(shape, strides, dtype.itemsize)
     buffer = device._allocator.take(size, queue, name)
-    shadow = _native.array_at(_Shadow, dtype, shape, strides, buffer.block.address - low)
-    return DeviceArray(shadow, device, buffer)
+    descriptor = _native.array_at(_Descriptor, dtype, shape, strides, buffer.block.address - low)
+    return DeviceArray(descriptor, device, buffer)
 
 
 def as_bytes(buffer: Buffer, device: Device) -> DeviceArray:
     block = buffer.block
-    shadow = _native.array_at(_Shadow, np.dtype(np.uint8), (block.size,), None, block.address)
-    return DeviceArray(shadow, device, buffer)
+    descriptor = _native.array_at(
+        _Descriptor, np.dtype(np.uint8), (block.size,), None, block.address
+    )
+    return DeviceArray(descriptor, device, buffer)
 
 
 def upload(
@@ -190,14 +192,14 @@ def upload(
     start, size = _span(result)
     if not size:
         return result
-    is_laid_out = layouts.own(array) == layouts.own(result._shadow)
+    is_laid_out = layouts.own(array) == layouts.own(result._descriptor)
     if size <= _STAGED_BYTES or not is_laid_out:
-        staged = host_twin(result._shadow)
+        staged = host_twin(result._descriptor)
         once = tuple(slice(None) if stride else slice(1) for stride in result.strides)
         staged[*once, ...] = array[*once, ...]
         array = staged
     with device._context.unlocked():
-        offset = start - _address(result._shadow)
+        offset = start - _address(result._descriptor)
         device._clock.copy("upload", start, _address(array) + offset, size, queue)
     with device._context:
         queue.after((), [result._buffer.block])
@@ -208,12 +210,12 @@ def upload(
 
 def download(array: DeviceArray) -> NDArray[Any]:
     """A host array with the same strides. It waits for the current stream."""
-    result, queue, (start, size) = host_twin(array._shadow), array.device._queue(), _span(array)
+    result, queue, (start, size) = host_twin(array._descriptor), array.device._queue(), _span(array)
     with array.device._context:
         queue.before([array._buffer.block], ())
     if size:
         with array.device._context.unlocked():
-            offset = start - _address(array._shadow)
+            offset = start - _address(array._descriptor)
             array.device._clock.copy("download", _address(result) + offset, start, size, queue)
         queue.synchronize()
     return result
@@ -224,8 +226,8 @@ def assign(destination: DeviceArray, source: DeviceArray) -> None:
     (start, size), queue = _span(destination), source.device._queue()
     if not size:
         return
-    is_dense = size == source._shadow.nbytes
-    if not is_dense or layouts.own(destination._shadow) != layouts.own(source._shadow):
+    is_dense = size == source._descriptor.nbytes
+    if not is_dense or layouts.own(destination._descriptor) != layouts.own(source._descriptor):
         compiler.load().assign(destination, source)
         return
     reads, writes = [source._buffer.block], [destination._buffer.block]
@@ -242,4 +244,4 @@ def _address(array: NDArray[Any]) -> int:
 def _span(array: DeviceArray) -> tuple[int, int]:
     """Its lowest address, and the bytes from there to its end."""
     low, size = span(array.shape, array.strides, array.dtype.itemsize)
-    return _address(array._shadow) + low, size
+    return _address(array._descriptor) + low, size

@@ -25,12 +25,12 @@ def borrow(capsule: object, device: Device, *, is_in_order: bool = False) -> Dev
     It is kept until opc's work with it is done, unless its library `is_in_order` with that stream:
     then whatever reuses the memory comes later anyway.
     """
-    shadow = _native.from_capsule(capsule, arrays._Shadow, is_in_order)
-    low, size = span(shadow.shape, shadow.strides, shadow.itemsize)
-    block = Borrowed(shadow.ctypes.data + low, size)
-    block.lender = shadow
+    descriptor = _native.from_capsule(capsule, arrays._Descriptor, is_in_order)
+    low, size = span(descriptor.shape, descriptor.strides, descriptor.itemsize)
+    block = Borrowed(descriptor.ctypes.data + low, size)
+    block.lender = descriptor
     if is_in_order:
-        return DeviceArray(shadow, device, Buffer(block, [], None))
+        return DeviceArray(descriptor, device, Buffer(block, [], None))
     with device._context:
         device._allocator.return_borrowed()
-    return DeviceArray(shadow, device, Buffer(block, device._allocator.borrowed, None))
+    return DeviceArray(descriptor, device, Buffer(block, device._allocator.borrowed, None))

@@ -9,7 +9,7 @@ _new = _out(_pointer)
 _COPY = (_pointer, _pointer, _size, _pointer)
 
 
-class Call(NamedTuple):
+class EntryPoint(NamedTuple):
     """Where a vendor has renamed a function, both names are given, the newer first."""
 
     hip: str
@@ -19,51 +19,55 @@ class Call(NamedTuple):
 
 
 CALLS = {
-    "start": Call("hipInit", "cuInit", (_uint,)),
-    "count": Call("hipGetDeviceCount", "cuDeviceGetCount", (_out(_int),)),
-    "device": Call("hipDeviceGet", "cuDeviceGet", (_out(_int), _int)),
-    "name": Call("hipDeviceGetName", "cuDeviceGetName", (_text, _int, _int)),
-    "capacity": Call("hipDeviceTotalMem", "cuDeviceTotalMem_v2", (_out(_size), _int)),
-    "allocate": Call("hipMalloc", "cuMemAlloc_v2", (_new, _size)),
-    "free": Call("hipFree", "cuMemFree_v2", (_pointer,)),
-    "upload": Call("hipMemcpyHtoDAsync", "cuMemcpyHtoDAsync_v2", _COPY),
-    "download": Call("hipMemcpyDtoHAsync", "cuMemcpyDtoHAsync_v2", _COPY),
-    "copy": Call("hipMemcpyDtoDAsync", "cuMemcpyDtoDAsync_v2", _COPY),
-    "fill": Call("hipMemsetD8Async", "cuMemsetD8Async", (_pointer, _byte, _size, _pointer)),
-    "create_stream": Call("hipStreamCreateWithFlags", "cuStreamCreate", (_new, _uint)),
-    "destroy_stream": Call("hipStreamDestroy", "cuStreamDestroy_v2", (_pointer,)),
-    "finish_device": Call("hipDeviceSynchronize", "cuCtxSynchronize", ()),
-    "finish_stream": Call("hipStreamSynchronize", "cuStreamSynchronize", (_pointer,)),
-    "is_capturing": Call("hipStreamIsCapturing", "cuStreamIsCapturing", (_pointer, _out(_uint))),
-    "wait": Call("hipStreamWaitEvent", "cuStreamWaitEvent", (_pointer, _pointer, _uint)),
-    "create_event": Call("hipEventCreateWithFlags", "cuEventCreate", (_new, _uint)),
-    "destroy_event": Call("hipEventDestroy", "cuEventDestroy_v2", (_pointer,)),
-    "record": Call("hipEventRecord", "cuEventRecord", (_pointer, _pointer)),
-    "query": Call("hipEventQuery", "cuEventQuery", (_pointer,)),
-    "finish_event": Call("hipEventSynchronize", "cuEventSynchronize", (_pointer,)),
-    "elapsed": Call(
+    "start": EntryPoint("hipInit", "cuInit", (_uint,)),
+    "count": EntryPoint("hipGetDeviceCount", "cuDeviceGetCount", (_out(_int),)),
+    "device": EntryPoint("hipDeviceGet", "cuDeviceGet", (_out(_int), _int)),
+    "name": EntryPoint("hipDeviceGetName", "cuDeviceGetName", (_text, _int, _int)),
+    "capacity": EntryPoint("hipDeviceTotalMem", "cuDeviceTotalMem_v2", (_out(_size), _int)),
+    "allocate": EntryPoint("hipMalloc", "cuMemAlloc_v2", (_new, _size)),
+    "free": EntryPoint("hipFree", "cuMemFree_v2", (_pointer,)),
+    "upload": EntryPoint("hipMemcpyHtoDAsync", "cuMemcpyHtoDAsync_v2", _COPY),
+    "download": EntryPoint("hipMemcpyDtoHAsync", "cuMemcpyDtoHAsync_v2", _COPY),
+    "copy": EntryPoint("hipMemcpyDtoDAsync", "cuMemcpyDtoDAsync_v2", _COPY),
+    "fill": EntryPoint("hipMemsetD8Async", "cuMemsetD8Async", (_pointer, _byte, _size, _pointer)),
+    "create_stream": EntryPoint("hipStreamCreateWithFlags", "cuStreamCreate", (_new, _uint)),
+    "destroy_stream": EntryPoint("hipStreamDestroy", "cuStreamDestroy_v2", (_pointer,)),
+    "finish_device": EntryPoint("hipDeviceSynchronize", "cuCtxSynchronize", ()),
+    "finish_stream": EntryPoint("hipStreamSynchronize", "cuStreamSynchronize", (_pointer,)),
+    "is_capturing": EntryPoint(
+        "hipStreamIsCapturing", "cuStreamIsCapturing", (_pointer, _out(_uint))
+    ),
+    "wait": EntryPoint("hipStreamWaitEvent", "cuStreamWaitEvent", (_pointer, _pointer, _uint)),
+    "create_event": EntryPoint("hipEventCreateWithFlags", "cuEventCreate", (_new, _uint)),
+    "destroy_event": EntryPoint("hipEventDestroy", "cuEventDestroy_v2", (_pointer,)),
+    "record": EntryPoint("hipEventRecord", "cuEventRecord", (_pointer, _pointer)),
+    "query": EntryPoint("hipEventQuery", "cuEventQuery", (_pointer,)),
+    "finish_event": EntryPoint("hipEventSynchronize", "cuEventSynchronize", (_pointer,)),
+    "elapsed": EntryPoint(
         "hipEventElapsedTime",
         "cuEventElapsedTime_v2 cuEventElapsedTime",
         (_out(ctypes.c_float), _pointer, _pointer),
     ),
-    "load": Call("hipModuleLoadData", "cuModuleLoadData", (_new, _text)),
-    "unload": Call("hipModuleUnload", "cuModuleUnload", (_pointer,)),
-    "function": Call("hipModuleGetFunction", "cuModuleGetFunction", (_new, _pointer, _text)),
-    "launch": Call(
+    "load": EntryPoint("hipModuleLoadData", "cuModuleLoadData", (_new, _text)),
+    "unload": EntryPoint("hipModuleUnload", "cuModuleUnload", (_pointer,)),
+    "function": EntryPoint("hipModuleGetFunction", "cuModuleGetFunction", (_new, _pointer, _text)),
+    "launch": EntryPoint(
         "hipModuleLaunchKernel", "cuLaunchKernel", (_pointer, *[_uint] * 7, _pointer, _new, _new)
     ),
     # Only HIP.
-    "error_text": Call("hipGetErrorString", "", (_int,), _text),
-    "clear_error": Call("hipGetLastError", "", ()),
-    "properties": Call("hipGetDevicePropertiesR0600 hipGetDeviceProperties", "", (_text, _int)),
-    "get_device": Call("hipGetDevice", "", (_out(_int),)),
-    "set_device": Call("hipSetDevice", "", (_int,)),
+    "error_text": EntryPoint("hipGetErrorString", "", (_int,), _text),
+    "clear_error": EntryPoint("hipGetLastError", "", ()),
+    "properties": EntryPoint(
+        "hipGetDevicePropertiesR0600 hipGetDeviceProperties", "", (_text, _int)
+    ),
+    "get_device": EntryPoint("hipGetDevice", "", (_out(_int),)),
+    "set_device": EntryPoint("hipSetDevice", "", (_int,)),
     # Only CUDA.
-    "get_error_text": Call("", "cuGetErrorString", (_int, _out(_text))),
-    "attribute": Call("", "cuDeviceGetAttribute", (_out(_int), _int, _int)),
-    "primary_context": Call("", "cuDevicePrimaryCtxRetain", (_new, _int)),
-    "get_context": Call("", "cuCtxGetCurrent", (_new,)),
-    "set_context": Call("", "cuCtxSetCurrent", (_pointer,)),
+    "get_error_text": EntryPoint("", "cuGetErrorString", (_int, _out(_text))),
+    "attribute": EntryPoint("", "cuDeviceGetAttribute", (_out(_int), _int, _int)),
+    "primary_context": EntryPoint("", "cuDevicePrimaryCtxRetain", (_new, _int)),
+    "get_context": EntryPoint("", "cuCtxGetCurrent", (_new,)),
+    "set_context": EntryPoint("", "cuCtxSetCurrent", (_pointer,)),
 }
 
 # The vendors agree on these.

@@ -1,4 +1,4 @@
-"""A program for a GPU. Its checks and its rules on overlap are the CPU's, run on shadows."""
+"""A program for a GPU. Its checks and its rules on overlap are the CPU's, run on descriptors."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opc.runtime import _native
-from opc.runtime.compiled.external_kernels import whole_kernels
+from opc.runtime.compiled.external_kernels import external_kernels
 from opc.runtime.compiled.interface import Interface, Port
 from opc.runtime.errors import ShapeError
 from opc.runtime.gpu import arrays, faults, layouts
@@ -23,10 +23,10 @@ from opc.runtime.gpu.external_kernels import callee
 from opc.runtime.gpu.memory import Buffer
 from opc.runtime.gpu.queues import Resource
 from opc.runtime.observe import calls, memory
-from opc.runtime.observe.calls import Call
+from opc.runtime.observe.calls import ObservedCall
 from opc.runtime.observe.events import Event
 from opc.runtime.types import dtypes
-from opc.runtime.types.arrays import shadow
+from opc.runtime.types.arrays import descriptor
 
 Values = Sequence[Any]
 
@@ -76,25 +76,27 @@ class GpuExecutable:
         """Where each output's is among the sizes that the plan gives."""
         self._updated = interface.updated
         self._workspace_name = f"{interface.name}.workspace"
-        self._whole_kernels = whole_kernels(interface)
-        self._is_plain = not (self._updated or self._whole_kernels)
+        self._external_kernels = external_kernels(interface)
+        self._is_plain = not (self._updated or self._external_kernels)
         self._modules: dict[Device, _Module] = {}
 
     def plan(self, inputs: Values) -> tuple[int, tuple[int, ...], int]:
-        return self._host.plan(tuple(map(shadow, inputs)))
+        return self._host.plan(tuple(map(descriptor, inputs)))
 
     def __call__(self, inputs: tuple[Any, ...], outs: tuple[Any, ...]) -> tuple[Any, ...] | None:
         return calls.observe(self, inputs, outs)
 
-    def run(self, inputs: Values, outs: Values, observer: Call | None) -> tuple[Any, ...] | None:
-        shadows, device, is_mixed = [], None, False
+    def run(
+        self, inputs: Values, outs: Values, observer: ObservedCall | None
+    ) -> tuple[Any, ...] | None:
+        descriptors, device, is_mixed = [], None, False
         for value in inputs:
             if isinstance(value, DeviceArray):
-                device, value = value.device, value._shadow
+                device, value = value.device, value._descriptor
             elif isinstance(value, np.ndarray):
                 is_mixed = True
-            shadows.append(value)
-        status, sizes, workspace = self._host.plan(given := tuple(shadows))
+            descriptors.append(value)
+        status, sizes, workspace = self._host.plan(given := tuple(descriptors))
         if status:
             return None
         if device and self._is_plain and not (is_mixed or outs or observer):
@@ -103,7 +105,7 @@ class GpuExecutable:
         shapes = [sizes[part] for part in self._shapes]
         if outs and any(out.shape != shape for out, shape in zip(outs, shapes, strict=False)):
             return None
-        if not all(shadow(inputs[k]).flags.writeable for k in self._updated):
+        if not all(descriptor(inputs[k]).flags.writeable for k in self._updated):
             return None
 
         for value in (*inputs, *outs):
@@ -112,7 +114,7 @@ class GpuExecutable:
         return self._from_host(inputs, outs, shapes, observer)
 
     def _plainly(
-        self, device: Device, inputs: Values, shadows: tuple[Any, ...], sizes: Values, size: int
+        self, device: Device, inputs: Values, descriptors: tuple[Any, ...], sizes: Values, size: int
     ) -> tuple[Any, ...]:
         """What `_run` comes to for new results and no tool. Most calls are such, and many short."""
         queue, results, others, writes = device._queue(), [], [], []
@@ -121,11 +123,11 @@ class GpuExecutable:
             module = self._module(device)
             for array in self._constants:
                 constant = _constant(device, array)
-                others.append(constant._shadow)
+                others.append(constant._descriptor)
                 reads.append(constant._buffer.block)
             for (dtype, name), part in zip(self._described.values(), self._shapes, strict=True):
                 results.append(x := arrays.allocate(device, queue, dtype, sizes[part], None, name))
-                others.append(x._shadow)
+                others.append(x._descriptor)
                 writes.append(x._buffer.block)
             address, spilled = 0, list[Buffer]()
             if size:
@@ -136,7 +138,7 @@ class GpuExecutable:
             on = *module.calls, module.functions, queue.handle, partial(_spill, device, spilled)
             queue.before(reads, writes)
             try:
-                if status := self._host.launch(shadows, tuple(others), address, word, on, None):
+                if status := self._host.launch(descriptors, tuple(others), address, word, on, None):
                     raise driver.error("launch", status)
             finally:
                 queue.after((*reads, module.uses, *(spilled and _blocks(spilled))), writes)
@@ -148,7 +150,12 @@ class GpuExecutable:
         return self._modules[device]
 
     def _on_device(
-        self, device: Device, inputs: Values, outs: Values, shapes: Values, observer: Call | None
+        self,
+        device: Device,
+        inputs: Values,
+        outs: Values,
+        shapes: Values,
+        observer: ObservedCall | None,
     ) -> tuple[Any, ...]:
         """Returns at once, unless it must update a 0-d array on the host."""
         moved = [arrays.upload(x, device) if isinstance(x, np.ndarray) else x for x in inputs]
@@ -159,7 +166,7 @@ class GpuExecutable:
         return results
 
     def _from_host(
-        self, inputs: Values, outs: Values, shapes: Values, observer: Call | None
+        self, inputs: Values, outs: Values, shapes: Values, observer: ObservedCall | None
     ) -> tuple[Any, ...]:
         device = for_host_arrays(self._interface.target)
         queue, moved = device._queue(), self._upload(device, inputs)
@@ -206,13 +213,15 @@ class GpuExecutable:
         outs: Values,
         shapes: Values,
         fault: Buffer | None,
-        observer: Call | None,
+        observer: ObservedCall | None,
     ) -> tuple[Any, ...]:
         count = len(self._interface.results)
         wanted = [*(outs or [None] * count), *(inputs[k] for k in self._updated)]
         direct = (False,) * count
         if outs or self._updated:
-            direct = self._host.can_write(tuple(map(shadow, inputs)), tuple(map(shadow, outs)))
+            direct = self._host.can_write(
+                tuple(map(descriptor, inputs)), tuple(map(descriptor, outs))
+            )
         written = []
         for port, shape, out, is_direct in zip(self._outputs, shapes, wanted, direct, strict=True):
             if is_direct:
@@ -236,15 +245,15 @@ class GpuExecutable:
         inputs: Values,
         written: Sequence[DeviceArray],
         fault: Buffer | None,
-        observer: Call | None,
+        observer: ObservedCall | None,
     ) -> None:
-        queue, shadows = device._queue(), tuple(map(shadow, inputs))
+        queue, descriptors = device._queue(), tuple(map(descriptor, inputs))
         with device._context as driver:
             module = self._module(device)
             constants = [_constant(device, array) for array in self._constants]
             reads = [x._buffer for x in (*inputs, *constants) if isinstance(x, DeviceArray)]
             writes, workspace = [x._buffer for x in written], None
-            if size := self._host.plan(shadows)[2]:
+            if size := self._host.plan(descriptors)[2]:
                 workspace = device._allocator.take(size, queue, self._workspace_name)
                 writes.append(workspace)
             if fault:
@@ -261,13 +270,13 @@ class GpuExecutable:
 
             launch = partial(
                 self._host.launch,
-                shadows,
-                tuple(x._shadow for x in (*constants, *written)),
+                descriptors,
+                tuple(x._descriptor for x in (*constants, *written)),
                 workspace.block.address if workspace else 0,
                 word.block.address,
                 (*module.calls, module.functions, queue.handle, partial(_spill, device, reads)),
                 observer,
-                tuple(callee(k, device, reads, writes) for k in self._whole_kernels),
+                tuple(callee(k, device, reads, writes) for k in self._external_kernels),
             )
             if observer is None:
                 in_order(launch)

@@ -1,18 +1,18 @@
-"""Calls a user's whole kernel from a GPU's host plan."""
+"""Calls a user's external kernel from a GPU's host plan."""
 
 from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
 
-from opc.runtime.compiled.external_kernels import Callee, Places, WholeKernel
-from opc.runtime.gpu.arrays import DeviceArray, _Shadow
+from opc.runtime.compiled.external_kernels import Callee, ExternalKernel, Places
+from opc.runtime.gpu.arrays import DeviceArray, _Descriptor
 from opc.runtime.gpu.devices import Device
 from opc.runtime.gpu.memory import Buffer
 
 
 def callee(
-    kernel: WholeKernel, device: Device, reads: Sequence[Buffer], writes: Sequence[Buffer]
+    kernel: ExternalKernel, device: Device, reads: Sequence[Buffer], writes: Sequence[Buffer]
 ) -> Callee:
     """For one run, whose arrays all lie in these buffers."""
 
@@ -24,7 +24,7 @@ def callee(
         queue, blocks = device._queue(), ([b.block for b in reads], [b.block for b in writes])
         queue.after(*blocks)
         if not kernel.implementation.address:
-            pairs = zip(kernel.arrays(_Shadow, places, shape, None), places, strict=True)
+            pairs = zip(kernel.arrays(_Descriptor, places, shape, None), places, strict=True)
             kernel.call_python([DeviceArray(x, device, buffer_at(at)) for x, (at, _) in pairs])
         else:
             if device._context.driver.is_simulated:  # So that a CPU's kernel serves there too.

@@ -73,7 +73,9 @@ def lend(
     if not queue and not isinstance(buffer.block, Borrowed):
         buffer._home = array.device._allocator.escaped
     owner = _Lent(buffer, queue) if queue else buffer
-    return _native.to_capsule(array._shadow, owner, place_of(array.device), is_versioned, is_copy)
+    return _native.to_capsule(
+        array._descriptor, owner, place_of(array.device), is_versioned, is_copy
+    )
 
 
 def _wait(queue: Queue, array: DeviceArray) -> None:
@@ -111,14 +113,14 @@ def to_dlpack(
 
 def cuda_array_interface(array: DeviceArray) -> dict[str, Any]:
     """Version 3. The stream must last as long as the array, and only the default one is sure to."""
-    shadow = array._shadow
+    descriptor = array._descriptor
     _wait(array.device._default_queue, array)
     return {
         "version": 3,
-        "shape": shadow.shape,
-        "strides": None if shadow.flags.c_contiguous else shadow.strides,
-        "typestr": shadow.dtype.str,
-        "descr": shadow.dtype.descr,
-        "data": (shadow.ctypes.data if shadow.size else 0, not shadow.flags.writeable),
+        "shape": descriptor.shape,
+        "strides": None if descriptor.flags.c_contiguous else descriptor.strides,
+        "typestr": descriptor.dtype.str,
+        "descr": descriptor.dtype.descr,
+        "data": (descriptor.ctypes.data if descriptor.size else 0, not descriptor.flags.writeable),
         "stream": 1,
     }

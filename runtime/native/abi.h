@@ -12,12 +12,12 @@ typedef struct {
 typedef void opc_kernel(const void *args, __INT64_TYPE__ first, __INT64_TYPE__ last,
                         __INT64_TYPE__ chunks);
 
-/* A user's whole kernel, which gives 0 or its own code for a failure. See docs/extending.md. */
-typedef int opc_whole_kernel(void *const *data, const __INT64_TYPE__ *const *strides,
+/* A user's external kernel, which gives 0 or its own code for a failure. See docs/extending.md. */
+typedef int opc_external_kernel(void *const *data, const __INT64_TYPE__ *const *strides,
                              const __INT64_TYPE__ *shape, int rank, __INT64_TYPE__ count,
                              int device, void *stream);
 
-/* A call of the program's whole kernel number `entry`. The last of its arrays is the result. */
+/* A call of the program's external kernel number `entry`. The last of its arrays is the result. */
 typedef struct {
     int entry, arrays, rank;
     void *const *data;

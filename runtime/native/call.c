@@ -110,7 +110,7 @@ static int add_array(Call *call, PyObject *object) {
 
 static int add_device_array(Call *call, DeviceArray *array) {
     if (mark(call, 'd', "", 0) < 0 || keep(&call->statics, array->device) < 0) return -1;
-    if (mark_array(call, (PyArrayObject *)array->shadow) < 0) return -1;
+    if (mark_array(call, (PyArrayObject *)array->descriptor) < 0) return -1;
     return keep(&call->leaves, (PyObject *)array);
 }
 
@@ -212,7 +212,7 @@ int call_add_out(Call *call, PyObject *out) {
     if (mark(call, 'O', "", 0) < 0 || call_add(call, out, false) < 0) return -1;
     for (Py_ssize_t k = first; k < count_objects(&call->leaves); k++) {
         PyObject *leaf = objects(&call->leaves)[k];
-        if (PyObject_TypeCheck(leaf, &DeviceArrayType)) leaf = ((DeviceArray *)leaf)->shadow;
+        if (PyObject_TypeCheck(leaf, &DeviceArrayType)) leaf = ((DeviceArray *)leaf)->descriptor;
         bool writable = PyArray_Check(leaf) && PyArray_ISWRITEABLE((PyArrayObject *)leaf);
         if (mark(call, writable ? 'w' : 'r', "", 0) < 0) return -1;
     }

@@ -8,7 +8,7 @@ enum { MOST_PARAMETER_BYTES = 4096 };
 /* Gives 0 or the vendor's status; or -1, with an exception set. */
 int queue_launch(Queue *queue, const Launch *what) {
     if (!what->parts) return 0;
-    if (what->step) return take_step(queue->whole_kernels, what->step, Py_None);
+    if (what->step) return take_step(queue->external_kernels, what->step, Py_None);
     void *parameter = (void *)what->args, *copy = NULL;
     if (what->bytes > MOST_PARAMETER_BYTES) {
         PyGILState_STATE state = PyGILState_Ensure();
@@ -64,14 +64,14 @@ PyObject *array_at(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(kwargs)) {
-    PyObject *shadow, *device, *buffer;
+    PyObject *descriptor, *device, *buffer;
     if (!PyArg_ParseTuple(args, "O!OO;a device array is made by opc.to_device", &PyArray_Type,
-                          &shadow, &device, &buffer)) {
+                          &descriptor, &device, &buffer)) {
         return NULL;
     }
     DeviceArray *self = (DeviceArray *)type->tp_alloc(type, 0);
     if (!self) return NULL;
-    self->shadow = Py_NewRef(shadow);
+    self->descriptor = Py_NewRef(descriptor);
     self->device = Py_NewRef(device);
     self->buffer = Py_NewRef(buffer);
     return (PyObject *)self;
@@ -79,14 +79,14 @@ static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(
 
 static void destroy(PyObject *object) {
     DeviceArray *self = (DeviceArray *)object;
-    Py_DECREF(self->shadow);
+    Py_DECREF(self->descriptor);
     Py_DECREF(self->device);
     Py_DECREF(self->buffer);
     Py_TYPE(object)->tp_free(object);
 }
 
 static PyMemberDef members[] = {
-    {"_shadow", T_OBJECT, offsetof(DeviceArray, shadow), READONLY, NULL},
+    {"_descriptor", T_OBJECT, offsetof(DeviceArray, descriptor), READONLY, NULL},
     {"device", T_OBJECT, offsetof(DeviceArray, device), READONLY, "The device that it is on."},
     {"_buffer", T_OBJECT, offsetof(DeviceArray, buffer), READONLY, NULL},
     {0},

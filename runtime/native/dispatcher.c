@@ -100,7 +100,7 @@ static PyObject *call_gpu(PyObject *route, PyObject **inputs) {
 }
 
 /* Ends a call that had tensors: its new results become tensors, and autograd learns of writes. */
-static int repay(PyObject *route, const Call *call, PyObject *arrays, bool has_out) {
+static int give_back_tensors(PyObject *route, const Call *call, PyObject *arrays, bool has_out) {
     PyObject *written = PyTuple_GET_ITEM(route, WRITTEN);
     for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(written); k++) {
         PyObject *tensor = lender_of(call, index_at(written, k));
@@ -132,7 +132,7 @@ static PyObject *follow(PyObject *route, const Call *call, PyObject *out) {
         Py_SETREF(PyTuple_GET_ITEM(arrays, k), Py_NewRef(outs[k]));
     }
     bytes_free(&memory);
-    if (arrays && call->lenders.size && repay(route, call, arrays, out) < 0) Py_CLEAR(arrays);
+    if (arrays && call->lenders.size && give_back_tensors(route, call, arrays, out) < 0) Py_CLEAR(arrays);
     PyObject *rebuild = PyTuple_GET_ITEM(route, REBUILD), *result = arrays;
     if (arrays && rebuild != (PyObject *)&PyTuple_Type) {
         result = rebuild == Py_None ? Py_NewRef(PyTuple_GET_ITEM(arrays, 0))

@@ -113,7 +113,7 @@ static int run_reported(Executable *self, Frame *frame, Runtime *runtime, PyObje
     return execute(self, frame, runtime, data);
 }
 
-/* For a call whose memory Python may keep: a hook, or the traceback of a whole kernel. */
+/* For a call whose memory Python may keep: a hook, or the traceback of an external kernel. */
 static __attribute__((noinline)) int run_shared(Executable *self, Frame *frame,
                                                 PyObject *const *inputs, PyObject *outputs,
                                                 PyObject *observer) {
@@ -124,12 +124,12 @@ static __attribute__((noinline)) int run_shared(Executable *self, Frame *frame,
     char *data = workspace ? workspace->buffer->data : NULL;
     Runtime runtime = {.table.call_out = call_out, .is_observed = observer};
     runtime.observer = observer == Py_None ? NULL : observer;
-    if ((runtime.whole_kernels = self->whole_kernels)) {
+    if ((runtime.external_kernels = self->external_kernels)) {
         runtime.owner = Py_BuildValue(
             "ONNO", self, as_tuple(inputs, PyBytes_GET_SIZE(self->inputs)),
             PySequence_List(outputs), workspace ? (PyObject *)workspace : Py_None);
     }
-    int status = self->whole_kernels && !runtime.owner ? -1
+    int status = self->external_kernels && !runtime.owner ? -1
                  : runtime.observer ? run_reported(self, frame, &runtime, outputs, workspace)
                  : observer         ? run_recorded(self, frame, &runtime, inputs, data)
                                     : execute(self, frame, &runtime, data);
@@ -145,7 +145,7 @@ static PyObject *call(Executable *self, PyObject *const *inputs, PyObject *const
     PyObject *arrays = NULL;
     if (plan(self, inputs, &frame) == 0) arrays = place_outputs(self, inputs, outs, &frame);
     if (arrays) {
-        bool is_shared = observer || self->whole_kernels;
+        bool is_shared = observer || self->external_kernels;
         int status =
             is_shared ? run_shared(self, &frame, inputs, arrays, observer) : run(self, &frame);
         if (status < 0) Py_CLEAR(arrays);
@@ -218,7 +218,7 @@ static PyObject *plan_method(PyObject *object, PyObject *inputs) {
     return answer;
 }
 
-/* The next two serve a GPU, whose arrays they know by their shadows. */
+/* The next two serve a GPU, whose arrays they know by their descriptors. */
 
 static PyObject *can_write_method(PyObject *object, PyObject *args) {
     Executable *self = (Executable *)object;
@@ -240,7 +240,7 @@ static PyObject *launch_method(PyObject *object, PyObject *args) {
     Queue queue = {0};
     if (!PyArg_ParseTuple(args, "O!O!KKO&O|O", &PyTuple_Type, &inputs, &PyTuple_Type, &others,
                           &workspace, &fault, queue_from_tuple, &queue, &observer,
-                          &queue.whole_kernels)) {
+                          &queue.external_kernels)) {
         return NULL;
     }
     Frame frame;
@@ -267,7 +267,7 @@ static void destroy(PyObject *object) {
     Py_XDECREF(self->inputs);
     Py_XDECREF(self->constants);
     Py_XDECREF(self->outputs);
-    Py_XDECREF(self->whole_kernels);
+    Py_XDECREF(self->external_kernels);
     Py_XDECREF(self->kernels);
     Py_XDECREF(self->workspace);
     Py_XDECREF(self->about);
@@ -294,7 +294,7 @@ static PyObject *load(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(kw
     self->inputs = Py_NewRef(inputs);
     self->constants = Py_NewRef(constants);
     self->outputs = Py_NewRef(outputs);
-    if (whole && PyTuple_GET_SIZE(whole)) self->whole_kernels = Py_NewRef(whole);
+    if (whole && PyTuple_GET_SIZE(whole)) self->external_kernels = Py_NewRef(whole);
     self->kernels = Py_NewRef(kernels);
     self->workspace = Py_NewRef(workspace);
     self->about = Py_NewRef(about);

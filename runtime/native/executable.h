@@ -14,7 +14,7 @@ typedef struct {
     PyObject *inputs;    /* Bytes: 'a' for an array, 'f' for a float, 'i' for an int. */
     PyObject *constants; /* A tuple of arrays. */
     PyObject *outputs;   /* A tuple, of the results and then the updates. See the fields below. */
-    PyObject *whole_kernels; /* A tuple, for `take_step`; or NULL. */
+    PyObject *external_kernels; /* A tuple, for `take_step`; or NULL. */
     Py_ssize_t results;  /* How many of the outputs are results. */
     Py_ssize_t total_rank;
     PyObject *kernels;   /* A tuple: each `Kernel`, with the formula for the bytes that it moves. */

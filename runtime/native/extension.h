@@ -89,7 +89,7 @@ PyObject *executable_call(PyObject *executable, PyObject *const *inputs, PyObjec
 PyObject *raise_bad_index(PyObject *module, PyObject *unused);
 
 /* One launch: a function and its chunks on the CPU, an entry and its blocks on a GPU, or on
- * either a step that a user's whole kernel takes. */
+ * either a step that a user's external kernel takes. */
 typedef struct {
     opc_kernel *kernel;
     const void *args;
@@ -99,7 +99,7 @@ typedef struct {
     const opc_step *step;
 } Launch;
 
-/* whole_kernels.c. `kernels` is a tuple of `Callee`, from `whole_kernels.py`, and `owner` keeps the
+/* external_kernels.c. `kernels` is a tuple of `Callee`, from `external_kernels.py`, and `owner` keeps the
  * step's arrays alive. It needs no GIL. Gives 0; or -1, with an exception set. */
 int take_step(PyObject *kernels, const opc_step *step, PyObject *owner);
 
@@ -111,7 +111,7 @@ typedef struct {
     int (*record)(void *event, void *stream);
     void **functions, *stream;
     PyObject *spill; /* Copies bytes to the device, and gives their address there. */
-    PyObject *whole_kernels;
+    PyObject *external_kernels;
 } Queue;
 
 int queue_from_tuple(PyObject *fields, Queue *queue);
@@ -128,7 +128,7 @@ typedef struct {
     Py_ssize_t steps;    /* The launches so far. */
     int status;          /* Of the last. It is -1 if an exception is set. */
 
-    PyObject *whole_kernels, *owner; /* On the CPU, for `take_step`. */
+    PyObject *external_kernels, *owner; /* On the CPU, for `take_step`. */
 } Runtime;
 
 extern PyTypeObject PendingType;
@@ -208,10 +208,10 @@ static inline void count_bytes(int place, int64_t change) {
     totals[place].peak = Py_MAX(totals[place].peak, totals[place].live);
 }
 
-/* The base of `opc.DeviceArray`. The shadow is an array whose data must never be touched. */
+/* The base of `opc.DeviceArray`. The descriptor is an array whose data must never be touched. */
 typedef struct {
     PyObject_HEAD
-    PyObject *shadow, *device, *buffer;
+    PyObject *descriptor, *device, *buffer;
 } DeviceArray;
 
 extern PyTypeObject DeviceArrayType;

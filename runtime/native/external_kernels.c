@@ -1,4 +1,4 @@
-/* Calls a user's whole kernel. */
+/* Calls a user's external kernel. */
 #include "extension.h"
 
 /* The fields of a `Callee`. */
@@ -21,7 +21,7 @@ int take_step(PyObject *kernels, const opc_step *step, PyObject *owner) {
     if (!step->count) return 0;
     /* None of this can change, so it may be read without the GIL. */
     PyObject *callee = PyTuple_GET_ITEM(kernels, step->entry);
-    opc_whole_kernel *kernel;
+    opc_external_kernel *kernel;
     memcpy(&kernel, PyBytes_AS_STRING(PyTuple_GET_ITEM(callee, ADDRESS)), sizeof kernel);
     int status = 0;
     if (kernel) {

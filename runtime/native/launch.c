@@ -5,7 +5,7 @@
 
 static inline int perform(Runtime *runtime, const Launch *what) {
     if (runtime->queue) return queue_launch(runtime->queue, what);
-    if (what->step) return take_step(runtime->whole_kernels, what->step, runtime->owner);
+    if (what->step) return take_step(runtime->external_kernels, what->step, runtime->owner);
     opc_run_chunks(what->kernel, what->args, what->parts);
     return 0;
 }

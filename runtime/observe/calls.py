@@ -18,7 +18,7 @@ from opc.runtime.compiled.interface import Formula, Kernel, Operand, packed
 from opc.runtime.compiled.panels import constants_of
 from opc.runtime.observe.events import HOST, Event
 from opc.runtime.types import dtypes
-from opc.runtime.types.arrays import is_array, is_on_device, shadow
+from opc.runtime.types.arrays import descriptor, is_array, is_on_device
 
 if TYPE_CHECKING:
     from opc.runtime.calls.program import Executable
@@ -45,7 +45,7 @@ class Tool:
     def __exit__(self, *_: object) -> None:
         self.remove()
 
-    def _around_call(self, call: Call) -> AbstractContextManager[None]:
+    def _around_call(self, call: ObservedCall) -> AbstractContextManager[None]:
         return nullcontext()
 
     def _around_launch(self, launch: Launch) -> AbstractContextManager[None]:
@@ -96,7 +96,7 @@ def observe(
     """Makes a call. A GPU's all come this way, and the CPU's while there are tools."""
     if not (_tools or _native.is_recording()) or _thread.is_in_tool:
         return executable.run(inputs, outs, None)
-    call = Call(executable.about, inputs, outs, _tools)
+    call = ObservedCall(executable.about, inputs, outs, _tools)
     with _wrapped(lambda tool: tool._around_call(call), call.tools):
         return executable.run(inputs, outs, call)
 
@@ -125,7 +125,7 @@ class OnDevice:
     """Queues a launch, and records the event for it."""
 
 
-class Call:
+class ObservedCall:
     """One call of a program. The executable calls `start`, and then `launch` for each kernel."""
 
     def __init__(
@@ -172,16 +172,16 @@ class Call:
             owner, dtype = self._workspace, dtypes.spelled(operand.dtype).numpy
             shape, start = list(map(self._size, operand.shape)), self._size(operand.offset)
             stop = start + dtype.itemsize * int(np.prod(shape))
-            view = shadow(owner)[start:stop].view(dtype).reshape(shape)
+            view = descriptor(owner)[start:stop].view(dtype).reshape(shape)
         elif is_array(owner := self._arrays[operand.position]):
-            view = owner._shadow.view() if is_on_device(owner) else np.asarray(owner).view()
+            view = owner._descriptor.view() if is_on_device(owner) else np.asarray(owner).view()
         else:
             return owner
         view.flags.writeable = False
         return type(owner)(view, owner.device, owner._buffer) if is_on_device(owner) else view
 
     def _size(self, formula: Formula) -> int:
-        return _native.evaluate(packed(formula), tuple(map(shadow, self.inputs)))
+        return _native.evaluate(packed(formula), tuple(map(descriptor, self.inputs)))
 
 
 class Launch:
@@ -198,7 +198,7 @@ class Launch:
     thread: int
     """The caller's `threading.get_ident()`."""
 
-    def __init__(self, call: Call, step: int, event: Event, grid: tuple[int, int]) -> None:
+    def __init__(self, call: ObservedCall, step: int, event: Event, grid: tuple[int, int]) -> None:
         self._call, self._step, self._event = call, step, event
         self._kernel: Kernel = call.about.interface.kernels[step]
         self.name, self.lines, self.grid = event.name, event.lines, grid

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from opc.runtime.types.arrays import host_twin, is_array, is_on_device, shadow
+from opc.runtime.types.arrays import descriptor, host_twin, is_array, is_on_device
 
 
 def on_host(array: Any) -> Any:
@@ -33,7 +33,7 @@ def checksum(array: NDArray[Any]) -> str:
 def may_overlap(a: Any, b: Any) -> bool:
     if not (is_array(a) and is_array(b)) or is_on_device(a) != is_on_device(b):
         return False
-    return bool(np.may_share_memory(shadow(a), shadow(b)))
+    return bool(np.may_share_memory(descriptor(a), descriptor(b)))
 
 
 def not_finite(array: NDArray[Any], *, only_nan: bool = False) -> NDArray[np.bool_]:

@@ -15,7 +15,7 @@ from opc.runtime.compiled import compiler
 from opc.runtime.compiled.interface import Operand
 from opc.runtime.errors import BoundsError, NumericsError
 from opc.runtime.observe import contents
-from opc.runtime.observe.calls import Call, Launch, Tool
+from opc.runtime.observe.calls import Launch, ObservedCall, Tool
 from opc.runtime.types.arrays import is_array
 
 
@@ -50,11 +50,11 @@ class _Check(Tool):
     """Attached until `.remove()`, or until the end of a `with`."""
 
     def __init__(self) -> None:
-        self._evidence: dict[Call, _Evidence] = {}
+        self._evidence: dict[ObservedCall, _Evidence] = {}
         super().__init__()
 
     @contextmanager
-    def _around_call(self, call: Call) -> Iterator[None]:
+    def _around_call(self, call: ObservedCall) -> Iterator[None]:
         self._evidence[call] = _Evidence()
         try:
             yield

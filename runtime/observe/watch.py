@@ -17,7 +17,7 @@ from opc.runtime import _native
 from opc.runtime.compiled.interface import Kernel
 from opc.runtime.errors import DTypeError, Error
 from opc.runtime.observe import contents
-from opc.runtime.observe.calls import Call, Launch, Tool, in_tool
+from opc.runtime.observe.calls import Launch, ObservedCall, Tool, in_tool
 from opc.runtime.types.arrays import is_on_device
 
 _turn = threading.RLock()
@@ -65,7 +65,7 @@ class Watch(Tool):
     def __init__(self, array: Any, name: str, folder: Path | None) -> None:
         self.name, self._array, self._folder = name, array, folder
         self._changes: list[Change] = []
-        self._call: Call | None = None
+        self._call: ObservedCall | None = None
         self._process = os.getpid()
         with _turn, in_tool():
             self._checksum = contents.checksum(contents.on_host(array))
@@ -92,7 +92,7 @@ class Watch(Tool):
         return "\n  ".join([f"{self.name} changed {len(changes)} time(s)", *map(str, changes)])
 
     @contextmanager
-    def _around_call(self, call: Call) -> Iterator[None]:
+    def _around_call(self, call: ObservedCall) -> Iterator[None]:
         with _turn:
             if self._call:  # What another call does on its behalf, such as a copy, counts as its.
                 yield
@@ -117,7 +117,7 @@ class Watch(Tool):
         yield
         self._check(launch._kernel, self._line_that_writes(launch._call, launch._kernel) or "")
 
-    def _line_that_writes(self, call: Call, kernel: Kernel) -> str | None:
+    def _line_that_writes(self, call: ObservedCall, kernel: Kernel) -> str | None:
         for x in kernel.operands:
             if x.is_written and x.position is not None:
                 destination = call.destinations[x.position - call.first_output]

@@ -29,14 +29,14 @@ def is_on_device(value: object) -> TypeGuard[DeviceArray]:
     return issubclass(type(value), _native.DeviceArray)
 
 
-def shadow(value: Any) -> Any:
+def descriptor(value: Any) -> Any:
     """Has the dtype, shape and strides of `value`. If that is on a device, nothing else works."""
-    return value._shadow if isinstance(value, _native.DeviceArray) else value
+    return value._descriptor if isinstance(value, _native.DeviceArray) else value
 
 
-def checked_shadow(value: Any, what: str) -> NDArray[Any]:
+def checked_descriptor(value: Any, what: str) -> NDArray[Any]:
     """For those who need no elements, and so can take a device array too."""
-    return value._shadow if is_on_device(value) else checked_array(value, what)
+    return value._descriptor if is_on_device(value) else checked_array(value, what)
 
 
 def checked_array(value: Any, what: str) -> NDArray[Any]:

@@ -50,7 +50,7 @@ class Key(NamedTuple):
 
 @dataclass(frozen=True)
 class Implementation:
-    """A C body or a whole kernel. With neither, it is built in."""
+    """A C body or an external kernel. With neither, it is built in."""
 
     result: DType
     body: str | None = None
@@ -58,7 +58,7 @@ class Implementation:
     kernel: Callable[..., Any] | None = field(default=None, compare=False)
     """For a C function, this keeps it loaded."""
     same_as: object = None
-    """What tells whole kernels apart: a C function's address, or else the callable."""
+    """What tells external kernels apart: a C function's address, or else the callable."""
     origin: str = field(default="", compare=False)
     """The `file:line` that registered it."""
 
@@ -145,5 +145,5 @@ def is_replaced(key: Key) -> bool:
 
 
 def find(key: Key) -> Implementation | None:
-    """A device's whole kernel comes before a body."""
+    """A device's external kernel comes before a body."""
     return implementations.get(key) or implementations.get(key._replace(device=None))

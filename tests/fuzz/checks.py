@@ -124,7 +124,7 @@ class _Batch:
                 with mock.patch.object(Simplify, "run"), mock.patch.object(Coalesce, "run"):
                     self.judged(self.compile(has_dead_code=True), self.arguments)
             elif comparison == "kernels":
-                with replacements.whole_kernels(self.target):
+                with replacements.external_kernels(self.target):
                     self.tried(self.compile())
             elif comparison == "bodies":
                 with replacements.bodies():

@@ -63,7 +63,7 @@ def _restoring():
 
 
 @contextlib.contextmanager
-def whole_kernels(target):
+def external_kernels(target):
     device = targets.parse(target).device
     integers = (str(dtype) for dtype in dtypes.ALL if dtype.is_integer)
     with _restoring():

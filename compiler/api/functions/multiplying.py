@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from opc.compiler.api.functions.wrappers import computed
-from opc.compiler.frontends.python import context, products
+from opc.compiler.frontends.python import context, matmuls
 from opc.compiler.frontends.python import einsum as tracing
 from opc.compiler.frontends.python.tracer import record_einsum
 
@@ -14,13 +14,13 @@ from opc.compiler.frontends.python.tracer import record_einsum
 @computed()
 def matmul(x1: Any, x2: Any, /) -> Any:
     """`x1 @ x2`: the products of the matrices in the last two axes. The other axes broadcast."""
-    return products.matmul(x1, x2)
+    return matmuls.matmul(x1, x2)
 
 
 @computed("axes")
 def tensordot(x1: Any, x2: Any, /, *, axes: int | tuple[Sequence[int], Sequence[int]] = 2) -> Any:
     """Sums products over the last `axes` of `x1` and the first of `x2`, or over two lists."""
-    return products.tensordot(x1, x2, axes)
+    return matmuls.tensordot(x1, x2, axes)
 
 
 def einsum(*operands: Any, out: Any = None) -> Any:

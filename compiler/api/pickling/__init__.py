@@ -50,7 +50,7 @@ def reduce_jitted(jitted: Jitted) -> Reduced:
 
 
 def reduce_program(program: Program) -> Reduced:
-    """Its graph defines its dtypes and bodies, and lacks only its whole kernels."""
+    """Its graph defines its dtypes and bodies, and lacks only its external kernels."""
     signature = program._convention.signature
     plain = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
     convention = dataclasses.replace(program._convention, signature=type(signature)(plain))

@@ -4,7 +4,7 @@
 #define OPC_INLINE static __device__ inline __attribute__((always_inline))
 #define OPC_COLD static __device__ __attribute__((noinline))
 /* A call that passes vectors, or that calls on, would need a stack. */
-#define OPC_SELDOM OPC_INLINE
+#define OPC_SLOW_PATH OPC_INLINE
 #define OPC_TABLE static __device__ const
 
 typedef signed char i8;

@@ -6,7 +6,7 @@
 #define OPC_INLINE static inline __attribute__((always_inline))
 #define OPC_UNUSED __attribute__((unused))
 #define OPC_COLD static __attribute__((noinline, cold))
-#define OPC_SELDOM OPC_COLD
+#define OPC_SLOW_PATH OPC_COLD
 #define OPC_TABLE static const
 
 typedef __INT8_TYPE__ i8;

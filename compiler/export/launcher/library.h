@@ -38,7 +38,7 @@ typedef struct {
 } opc_need;
 
 typedef struct {
-    opc_whole_kernel *function;
+    opc_external_kernel *function;
     const char *name;
 } opc_callee;
 

@@ -82,7 +82,7 @@ def attribute_kind(schema: OpSchema, name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Port:
+class ValueInfo:
     """An input or an output, as it is declared."""
 
     name: str
@@ -97,8 +97,8 @@ class Port:
 
 @dataclass(frozen=True)
 class Graph:
-    inputs: tuple[Port, ...]
-    outputs: tuple[Port, ...]
+    inputs: tuple[ValueInfo, ...]
+    outputs: tuple[ValueInfo, ...]
     nodes: tuple[Node, ...]
     weights: Mapping[str, NDArray[Any] | Lacking]
     """One that is an input too is that input's default."""

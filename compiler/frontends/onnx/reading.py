@@ -20,8 +20,8 @@ from opc.compiler.frontends.onnx.graph import (
     Graph,
     Lacking,
     Node,
-    Port,
     Reference,
+    ValueInfo,
     dtype_of,
 )
 from opc.runtime.errors import DTypeError, TraceError
@@ -92,16 +92,16 @@ def _operator(domain: str, name: str, overload: str) -> str:
     return ".".join(map(_text, filter(None, (_domain(domain), name, overload))))
 
 
-def _port(proto: onnx.ValueInfoProto) -> Port:
+def _port(proto: onnx.ValueInfoProto) -> ValueInfo:
     name, kind, tensor = _text(proto.name), proto.type.WhichOneof("value"), proto.type.tensor_type
     if kind not in ("tensor_type", None):
-        return Port(name, Lacking(f"type {kind.removesuffix('_type').replace('_', ' ')}"))
+        return ValueInfo(name, Lacking(f"type {kind.removesuffix('_type').replace('_', ' ')}"))
     shape = tuple(
         n.dim_value if n.HasField("dim_value") and n.dim_value >= 0 else _text(n.dim_param)
         for n in tensor.shape.dim
     )
     dtype = dtype_of(tensor.elem_type) if tensor.elem_type else None
-    return Port(name, dtype, shape if tensor.HasField("shape") else None)
+    return ValueInfo(name, dtype, shape if tensor.HasField("shape") else None)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from opc.compiler.frontends.onnx.graph import Document, Port
+from opc.compiler.frontends.onnx.graph import Document, ValueInfo
 from opc.compiler.frontends.python import inputs
 from opc.compiler.frontends.python.function import Input
 from opc.dialects.attributes import Array
@@ -16,7 +16,7 @@ from opc.dialects.expr import Expr
 from opc.dialects.signature import Parameter, fresh_name
 from opc.runtime.errors import DTypeError, ShapeError
 from opc.runtime.types import dtypes
-from opc.runtime.types.arrays import checked_shadow, from_lists, is_array, is_on_device
+from opc.runtime.types.arrays import checked_descriptor, from_lists, is_array, is_on_device
 from opc.runtime.types.dtypes import DType
 
 
@@ -55,7 +55,7 @@ class Signature:
         """In C order. Numbers and lists take the input's dtype, if they are of its kind."""
         what, dtype = f"the input {name!r}", self.ports[name].dtype
         if is_array(value):
-            array = checked_shadow(value, what)
+            array = checked_descriptor(value, what)
             return value if is_on_device(value) else np.asarray(array, order="C")
         if not isinstance(value, list | tuple | int | float):
             raise DTypeError(
@@ -67,7 +67,7 @@ class Signature:
                 converted = array.astype(dtype.numpy)
             if dtype.kind == "f" or np.array_equal(converted, array):
                 return converted
-        return checked_shadow(array, what)
+        return checked_descriptor(array, what)
 
     def check(self, name: str, dtype: DType, shape: Sequence[int | Expr]) -> None:
         port = self.ports[name]
@@ -124,13 +124,13 @@ class _Symbols:
         key = declared or otherwise, actual
         return Expr.of(self._chosen.setdefault(key, fresh_name(key[0], set(self._chosen.values()))))
 
-    def declared(self, name: str, port: Port) -> Input:
+    def declared(self, name: str, port: ValueInfo) -> Input:
         if port.shape is None or not isinstance(port.dtype, DType):
             raise ShapeError(f"the model does not declare the type of {port.name!r}; give a spec")
         shape = tuple(self._size(n, f"{name}_len{k}", None) for k, n in enumerate(port.shape))
         return Input(Parameter(name, Array(port.dtype, shape)))
 
-    def like(self, name: str, port: Port, array: Any) -> Input:
+    def like(self, name: str, port: ValueInfo, array: Any) -> Input:
         declared = ("",) * len(array.shape) if port.shape is None else port.shape
         shape = tuple(
             self._size(n, f"{name}_len{k}", array.shape[k]) for k, n in enumerate(declared)

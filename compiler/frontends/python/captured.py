@@ -166,7 +166,7 @@ class Constants:
     def fetched(self, array: Any) -> NDArray[Any]:
         """What an array on a device, or of another library, held when a trace first read it."""
         is_foreign = foreign.is_foreign(array)
-        place = id(array) if is_foreign else (array.device, _place(array._shadow))
+        place = id(array) if is_foreign else (array.device, _place(array._descriptor))
         if place not in self._fetched:
             self._fetched[place] = array, foreign.copied(array) if is_foreign else array.numpy()
         return self._fetched[place][1]

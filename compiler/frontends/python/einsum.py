@@ -1,4 +1,4 @@
-"""Einstein summation, as diagonals, sums and a matrix product for each pair of operands."""
+"""Einstein summation, as diagonals, sums and a matmul for each pair of operands."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opc.compiler.frontends.python import operands, products, selection
+from opc.compiler.frontends.python import matmuls, operands, selection
 from opc.compiler.frontends.python.operands import trace
 from opc.dialects.builder import Value
 from opc.dialects.expr import Expr, equal
@@ -37,7 +37,7 @@ class _Term(NamedTuple):
     def summed_to(self, needed: Collection[str | int]) -> _Term:
         axes = [k for k, label in enumerate(self.labels) if label not in needed]
         kept = tuple(label for label in self.labels if label in needed)
-        return _Term(products.total(self.value, axes), kept)
+        return _Term(matmuls.total(self.value, axes), kept)
 
 
 def with_subscripts(args: Sequence[Any]) -> tuple[Any, ...]:
@@ -152,7 +152,7 @@ def _product(a: _Term, b: _Term, needed: Collection[str | int], output: Labels) 
     rows = [k for k in a.labels if k not in b.labels]
     columns = [k for k in b.labels if k not in a.labels]
     left, right = a.arranged(batch + rows + summed), b.arranged(batch + summed + columns)
-    return _Term(products.contract(left, right, len(batch), len(summed)), (*batch, *rows, *columns))
+    return _Term(matmuls.contract(left, right, len(batch), len(summed)), (*batch, *rows, *columns))
 
 
 def einsum(*args: Any, dtype: Any = None) -> Value:
@@ -162,11 +162,11 @@ def einsum(*args: Any, dtype: Any = None) -> Value:
         raise ShapeError(
             f"einsum: {subscripts!r} is for {len(inputs)} operands, and there are {len(given)}"
         )
-    values = products.alike("einsum", given, dtype)
+    values = matmuls.alike("einsum", given, dtype)
     terms = [_Term(x, _input_labels(term, x)) for term, x in zip(inputs, values, strict=True)]
     output = _output_labels(right if arrow else None, terms)
     sizes = _sizes(terms := [_without_repeats(term) for term in terms])
-    problem = f"{products.shapes_of(*values)} do not fit {subscripts!r}"
+    problem = f"{matmuls.shapes_of(*values)} do not fit {subscripts!r}"
     terms = [_conformed(term, sizes, problem) for term in terms]
     for positions in _order(terms, output, sizes):
         found, *factors = (terms[k] for k in sorted(positions))

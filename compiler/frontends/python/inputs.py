@@ -20,7 +20,7 @@ from opc.runtime import _native, limits, tree
 from opc.runtime.errors import DTypeError, LimitError, ShapeError
 from opc.runtime.tree import Path
 from opc.runtime.types import dtypes
-from opc.runtime.types.arrays import checked_shadow
+from opc.runtime.types.arrays import checked_descriptor
 
 _SPEC = re.compile(r"\s*(\w+)\s*(\[[^\]]*\])?\s*(?::\s*(\w*)\s*)?")
 _SPEC_HELP = "write it like f32[n,64], bf16[n,2*h]:strided, i32[], float or int"
@@ -73,7 +73,7 @@ def from_example(path: Path, name: str, value: Any, symbolic: Container[int] = (
         return Input(Parameter.scalar(name, "float"), number=value)
     if type(value) is int:
         return Input(Parameter.scalar(name, "int", name), {name: value})
-    array = checked_shadow(value, f"the argument {tree.show(path)}")
+    array = checked_descriptor(value, f"the argument {tree.show(path)}")
     names = {axis: f"{name}_len{axis}" for axis in range(array.ndim) if axis in symbolic}
     shape = tuple(Expr.of(names.get(axis, size)) for axis, size in enumerate(array.shape))
     examples = {symbol: array.shape[axis] for axis, symbol in names.items()}

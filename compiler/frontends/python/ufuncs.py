@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import arithmetic, products, reductions, vectors
+from opc.compiler.frontends.python import arithmetic, matmuls, reductions, vectors
 from opc.compiler.frontends.python.operands import array
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE
@@ -81,12 +81,12 @@ def _product(function: Callable[..., Value], *known: str) -> Callable[..., Value
 
 
 PRODUCTS: dict[np.ufunc, Callable[..., Value]] = {
-    np.matmul: _product(products.matmul, "dtype"),
+    np.matmul: _product(matmuls.matmul, "dtype"),
     np.vecdot: _product(vectors.vecdot, "axis", "dtype", "keepdims"),
     # These came with NumPy 2.2.
     **{
         getattr(np, function.__name__): _product(function, "dtype")
-        for function in (products.matvec, products.vecmat)
+        for function in (matmuls.matvec, matmuls.vecmat)
         if hasattr(np, function.__name__)
     },
 }

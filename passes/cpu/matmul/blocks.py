@@ -1,4 +1,4 @@
-"""The pieces from which a CPU's tiles of a matrix product are built."""
+"""The pieces from which a CPU's tiles of a matmul are built."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ def looped(block: Block, loops: Mapping[str, Expr]) -> Block:
 
 
 @dataclass
-class Room:
+class LaunchScope:
     """The names and the scratch of one launch, which its products use one after another."""
 
     launch: kernel.LaunchOp

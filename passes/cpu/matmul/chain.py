@@ -1,4 +1,4 @@
-"""Runs a matrix product, work on its rows and a second product together, by blocks of rows.
+"""Runs a matmul, work on its rows and a second product together, by blocks of rows.
 
 That is attention, with any mask or score function. What only those kernels use is then never stored
 whole: each thread keeps one block of it, in the cache.
@@ -21,7 +21,7 @@ from opc.dialects.function import FuncOp
 from opc.dialects.kernel import AllocOp, Axes, LaunchOp, ParallelOp
 from opc.dialects.signature import fresh_name
 from opc.passes.analysis import loop_costs
-from opc.passes.analysis.matmul_nests import ProductNest, chunks_for, has_products
+from opc.passes.analysis.matmul_nests import MatmulNest, chunks_for, has_matmuls
 from opc.passes.base import TargetPass, substitute
 from opc.passes.cpu.matmul.sizes import BLOCK_ROWS, HEIGHT, balanced
 from opc.runtime.targets import Target
@@ -36,8 +36,8 @@ _WIDEST_PANEL = 256
 
 
 @dataclass(frozen=True)
-class ChainProducts(TargetPass):
-    """Joins matrix products and the row kernels between them, as in attention."""
+class ChainMatmuls(TargetPass):
+    """Joins matmuls and the row kernels between them, as in attention."""
 
     name = "chain-products"
 
@@ -58,7 +58,7 @@ class _Stage:
 
     @property
     def is_product(self) -> bool:
-        return has_products(self.nests[0])
+        return has_matmuls(self.nests[0])
 
     @property
     def axes(self) -> tuple[tuple[str, Expr], ...]:
@@ -78,7 +78,7 @@ class _Stage:
         """A block of a product cannot span two matrices. One dtype lets them share scratch."""
         if self.rows != first.rows or not self.is_product:
             return self.rows == first.rows
-        kinds = {ProductNest(stage.nests[0]).products[0].dtype for stage in (self, first)}
+        kinds = {MatmulNest(stage.nests[0]).products[0].dtype for stage in (self, first)}
         return self.axes[-1][1] == first.axes[-1][1] and len(kinds) == 1
 
     @staticmethod
@@ -170,7 +170,7 @@ class _Finder:
         for nest in (stage.nests[0] for stage in chain.stages if stage.is_product):
             columns = self.count(nest.over.data[-1][1])
             again += sum(
-                self.count(p.depth) * columns * p.dtype.size for p in ProductNest(nest).products
+                self.count(p.depth) * columns * p.dtype.size for p in MatmulNest(nest).products
             )
         saved = max(map(self.count, chain.private.values()), default=0)
         matrices = product(extent for _, extent in first.axes[:-1])

@@ -13,8 +13,16 @@ from opc.dialects.builder import Builder
 from opc.dialects.expr import ONE, ZERO, Expr, at_least, ceil_div, dense_strides, dot
 from opc.dialects.kernel import IfOp, LoadOp, PanelsOp, ParallelOp, StoreOp
 from opc.dialects.sources import ConstantOp
-from opc.passes.analysis.matmul_nests import Factor, Product, copies
-from opc.passes.cpu.matmul.blocks import Room, Span, View, load_in_runs, looped, pitch, positions
+from opc.passes.analysis.matmul_nests import Factor, Matmul, copies
+from opc.passes.cpu.matmul.blocks import (
+    LaunchScope,
+    Span,
+    View,
+    load_in_runs,
+    looped,
+    pitch,
+    positions,
+)
 from opc.passes.cpu.matmul.sizes import Blocks, constant_load
 
 _RUNS_AHEAD = 8
@@ -24,9 +32,9 @@ _RUNS_AHEAD = 8
 class Operands:
     """Those of one product, for one tile and one block of terms."""
 
-    product: Product
+    product: Matmul
     blocks: Blocks
-    room: Room
+    scope: LaunchScope
     rows: Span
     terms: Span
     columns: Span
@@ -39,7 +47,7 @@ class Operands:
         # It is packed the way that it lies, since either suits the product.
         _, across, along = load_in_runs(factor.ops, *spans) or (None, *spans)
         row = pitch(along.most, dtype)
-        buffer = self.room.scratch("left", dtype, across.most * row)
+        buffer = self.scope.scratch("left", dtype, across.most * row)
         strides = tuple(Expr.of(row if span is across else dtype.size) for span in spans)
         view = View(buffer, ZERO, (self.rows.length, self.terms.length), strides)
         offset = view.at(self.rows.variable, self.terms.variable)
@@ -55,11 +63,11 @@ class Operands:
             return replace(view, shape=shape, strides=(Expr.of(width * dtype.size), *view.strides))
         # A transposed block may overhang its last row by a vector.
         panel = pitch((self.terms.most + 15) // 16 * 16 * width, dtype)
-        buffer = self.room.scratch("right", dtype, columns.most // width * panel)
+        buffer = self.scope.scratch("right", dtype, columns.most // width * panel)
         strides = tuple(map(Expr.of, (panel, width * dtype.size, dtype.size)))
         view, whole = View(buffer, ZERO, shape, strides), columns.length // width
         if whole != 0:
-            name = self.room.fresh("panel")
+            name = self.scope.fresh("panel")
             self._pack_panels(block, view, Expr.of(name), Expr.of(width), {name: whole})
         if (rest := columns.length - whole * width) != 0:
             if not rest.is_constant:
@@ -114,7 +122,7 @@ class Operands:
             shape=tuple(extent.offset for extent in extents.values()),
             strides=tuple((load.stride(name) or ZERO).offset for name in extents),
         )
-        Builder.replacing(self.room.launch).insert(op)
+        Builder.replacing(self.scope.launch).insert(op)
         strides = dense_strides(shape, product.dtype.size)
         index = *map(Expr.of, batch), self.columns.start // width, self.terms.start, ZERO
         return View(

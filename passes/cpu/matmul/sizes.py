@@ -1,4 +1,4 @@
-"""How large a CPU's tiles of a matrix product are, and where each operand is read from."""
+"""How large a CPU's tiles of a matmul are, and where each operand is read from."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from opc.dialects.expr import Expr
 from opc.dialects.kernel import LoadOp
 from opc.dialects.sources import ConstantOp
 from opc.passes.analysis import costs
-from opc.passes.analysis.matmul_nests import Factor, Product
+from opc.passes.analysis.matmul_nests import Factor, Matmul
 from opc.runtime.targets import Target
 
 HEIGHT = 6
@@ -73,7 +73,7 @@ class Sizes:
 
     def __init__(
         self,
-        products: list[Product],
+        products: list[Matmul],
         axes: dict[str, Expr],
         target: Target,
         likely: dict[str, int],
@@ -100,7 +100,7 @@ class Sizes:
     def _count(self, size: Expr) -> int:
         return max(size.evaluate(self.likely), 1)
 
-    def _blocks(self, product: Product) -> Blocks:
+    def _blocks(self, product: Matmul) -> Blocks:
         size, left, right = product.dtype.size, product.left.load, product.right.load
         lanes = self.target.vector_bytes // size
         width = panel_width(self.columns, lanes, self.target)
@@ -125,12 +125,12 @@ class Sizes:
         left_source: Source = "in place" if is_direct else "packed"
         return Blocks(lanes, width, balanced(product.depth, depth, 8), left_source, source)
 
-    def _is_near(self, load: LoadOp, product: Product, limit: int) -> bool:
+    def _is_near(self, load: LoadOp, product: Matmul, limit: int) -> bool:
         """Whether a step in depth moves at most this many bytes."""
         stride = load.stride(product.variable)
         return stride is not None and abs(stride.evaluate(self.likely)) <= limit
 
-    def _stays(self, product: Product) -> bool:
+    def _stays(self, product: Matmul) -> bool:
         """Whether the right operand is as well read where it is, with its lines split as they are.
 
         Fetching it from L2 for each few rows is not: that goes at half the speed of a packed copy.
@@ -177,7 +177,7 @@ class Sizes:
         return min(self.height, rows) * min(self.breadth, columns) < down * across
 
 
-def constant_load(factor: Factor, axes: dict[str, Expr], product: Product) -> LoadOp | None:
+def constant_load(factor: Factor, axes: dict[str, Expr], product: Matmul) -> LoadOp | None:
     """The load of a right factor that is a view of a constant, and so can be packed beforehand."""
     load, (*batch, _, column) = factor.widened_load, axes
     if load is None or not isinstance(load.buffer.owner, ConstantOp):
@@ -195,7 +195,7 @@ def constant_load(factor: Factor, axes: dict[str, Expr], product: Product) -> Lo
 
 
 def prefers_transposed(
-    products: list[Product], axes: dict[str, Expr], likely: dict[str, int]
+    products: list[Matmul], axes: dict[str, Expr], likely: dict[str, int]
 ) -> bool:
     """Whether to exchange rows and columns, as for a few rows times a transposed matrix.
 
@@ -207,8 +207,8 @@ def prefers_transposed(
         if load is None or constant_load(product.right, axes, product):
             return False
         depth = product.depth.evaluate(likely)
-        is_cheaper = axes[row].evaluate(likely) * (depth + 4 * costs.PRODUCT_TILE) < (
-            2 * depth * costs.PRODUCT_TILE
+        is_cheaper = axes[row].evaluate(likely) * (depth + 4 * costs.MATMUL_TILE) < (
+            2 * depth * costs.MATMUL_TILE
         )
         if load.stride(product.variable) != product.dtype.size or not is_cheaper:
             return False

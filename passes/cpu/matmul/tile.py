@@ -1,4 +1,4 @@
-"""Cuts a CPU's matrix products into tiles. `product_sizes.py` chooses how large.
+"""Cuts a CPU's matmuls into tiles. `product_sizes.py` chooses how large.
 
 For each tile and each block of terms, the operands are packed unless they can be read where they
 are, and `kernel.multiply` adds to the tile's sums. The epilogue then reads those. Packing and the
@@ -20,17 +20,17 @@ from opc.dialects.expr import ONE, ZERO, Expr, at_least, ceil_div
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import IfOp, LoadOp, PanelsOp, ParallelOp, StoreOp
-from opc.passes.analysis.matmul_nests import Product, ProductNest, chunks_for, copies, has_products
+from opc.passes.analysis.matmul_nests import Matmul, MatmulNest, chunks_for, copies, has_matmuls
 from opc.passes.base import TargetPass, erase_unused
-from opc.passes.cpu.matmul.blocks import Room, View, load_in_runs, looped, pitch, positions
+from opc.passes.cpu.matmul.blocks import LaunchScope, View, load_in_runs, looped, pitch, positions
 from opc.passes.cpu.matmul.operands import Operands
 from opc.passes.cpu.matmul.sizes import HEIGHT, Blocks, Sizes, prefers_transposed
 from opc.runtime.targets import Target
 
 
 @dataclass(frozen=True)
-class TileProducts(TargetPass):
-    """Turns matrix products into packed tiles that suit a CPU's registers and caches."""
+class TileMatmuls(TargetPass):
+    """Turns matmuls into packed tiles that suit a CPU's registers and caches."""
 
     name = "tile-products"
 
@@ -39,15 +39,17 @@ class TileProducts(TargetPass):
         for launch in kernel.launches(func):
             ops = [op for op in launch.walk() if isinstance(op, Op)]
             nests = [op for op in ops if isinstance(op, ParallelOp)]
-            if not (products := list(filter(has_products, nests))):
+            if not (products := list(filter(has_matmuls, nests))):
                 continue
             launch.chunks = launch.chunks or chunks_for(products, facts)
             variables = dict.fromkeys((name for op in ops for name in op.variables()), 0)
-            room = Room(launch, {*likely, *variables, *(n for op in ops for n in op.defines())})
-            room.home = None if nests[0] in products else nests[0].block
+            scope = LaunchScope(
+                launch, {*likely, *variables, *(n for op in ops for n in op.defines())}
+            )
+            scope.home = None if nests[0] in products else nests[0].block
             for nest in products:
                 Rewriter.replace_op(
-                    nest, _Tiling(nest, room, target, facts, variables | likely).build()
+                    nest, _Tiling(nest, scope, target, facts, variables | likely).build()
                 )
         erase_unused(func)
         _share_panels(func)
@@ -63,9 +65,14 @@ def _share_panels(func: FuncOp) -> None:
 
 class _Tiling:
     def __init__(
-        self, nest: ParallelOp, room: Room, target: Target, facts: Facts, likely: dict[str, int]
+        self,
+        nest: ParallelOp,
+        scope: LaunchScope,
+        target: Target,
+        facts: Facts,
+        likely: dict[str, int],
     ) -> None:
-        self.parts, self.room, around = ProductNest(nest), room, kernel.loops_around(nest)
+        self.parts, self.scope, around = MatmulNest(nest), scope, kernel.loops_around(nest)
         self.products, self.axes = self.parts.products, nest.extents
         self.facts = facts.inside(around)
         if prefers_transposed(self.products, self.axes, likely):
@@ -73,11 +80,11 @@ class _Tiling:
             self.axes = {name: self.axes[name] for name in order}
             self.products = [replace(p, left=p.right, right=p.left) for p in self.products]
         self.sizes = sizes = Sizes(self.products, self.axes, target, likely, is_parallel=not around)
-        self.rows, down = room.cut(sizes.row, sizes.rows, sizes.height, self.facts)
-        self.columns, across = room.cut(sizes.column, sizes.columns, sizes.breadth, self.facts)
+        self.rows, down = scope.cut(sizes.row, sizes.rows, sizes.height, self.facts)
+        self.columns, across = scope.cut(sizes.column, sizes.columns, sizes.breadth, self.facts)
         loops = {name: self.axes[name] for name in sizes.batch} | down | across
         self.tiles = ParallelOp.make(body=(), over=tuple(loops.items()))
-        room.home = room.home or self.tiles.block
+        scope.home = scope.home or self.tiles.block
 
     def build(self) -> Operation:
         spans = {span.variable: span for span in (self.rows, self.columns)}
@@ -101,7 +108,7 @@ class _Tiling:
     def _sums(self, number: int) -> View:
         dtype = self.products[number].dtype
         row = pitch(self.columns.most, dtype)
-        buffer = self.room.scratch(f"sums{number or ''}", dtype, self.rows.most * row)
+        buffer = self.scope.scratch(f"sums{number or ''}", dtype, self.rows.most * row)
         shape = self.rows.length, self.columns.length
         return View(buffer, ZERO, shape, (Expr.of(row), Expr.of(dtype.size)))
 
@@ -117,18 +124,18 @@ class _Tiling:
         has_room = self.facts.nonnegative(row - needed * size)
         return View.of(store, self.rows, self.columns) if has_room else None
 
-    def _multiply(self, product: Product, blocks: Blocks, sums: View) -> None:
-        terms, deeper = self.room.cut(product.variable, product.depth, blocks.depth, self.facts)
+    def _multiply(self, product: Matmul, blocks: Blocks, sums: View) -> None:
+        terms, deeper = self.scope.cut(product.variable, product.depth, blocks.depth, self.facts)
         adds = tuple(at_least(Expr.of(name), 1) for name in deeper) or None
         # With no terms, one block still clears the sums.
         deeper = {name: self.facts.maximum(count, 1) for name, count in deeper.items()}
-        operands = Operands(product, blocks, self.room, self.rows, terms, self.columns)
+        operands = Operands(product, blocks, self.scope, self.rows, terms, self.columns)
         if blocks.right != "constant":
             left = operands.left(block := looped(self.tiles.block, deeper))
             right, ahead = operands.right(block), self._ahead(operands, deeper)
         else:
             # One panel at a time is the order of memory, and it stays in L1 for all of the rows.
-            panel, width = self.room.fresh("panel"), Expr.of(blocks.width)
+            panel, width = self.scope.fresh("panel"), Expr.of(blocks.width)
             beside = {panel: ceil_div(self.columns.length, blocks.width)}
             goes_down = blocks.left == "in place" or not deeper
             if blocks.left == "in place":

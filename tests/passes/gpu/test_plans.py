@@ -15,7 +15,7 @@ from opc.dialects.attributes import parse_expr
 from opc.passes.gpu import schedule
 from opc.runtime import targets
 from support import assert_like_numpy, assert_same, normal, seeds
-from support.products import assert_exact
+from support.matmuls import assert_exact
 from support.updates import RandomUpdates
 
 pytestmark = pytest.mark.every_target(gpu=True, sampled=2)

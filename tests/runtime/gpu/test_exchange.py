@@ -78,7 +78,7 @@ def test_borrowed_memory_is_kept_until_the_kernels_are_done(sim):
     x, owner = opc.to_device(X, sim), Owner()
     x.numpy()
     gone, lender = weakref.ref(owner), Lender(x)
-    capsules = [_native.to_capsule(x._shadow, owner, x.__dlpack_device__(), True)]
+    capsules = [_native.to_capsule(x._descriptor, owner, x.__dlpack_device__(), True)]
     lender.__dlpack__ = lambda **_: capsules.pop()
     del owner
     y = opc.negative(lender)

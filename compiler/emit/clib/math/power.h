@@ -2,7 +2,7 @@
 
 #if FLOAT && !NARROW
 /* Turns |x|^y, which is right for finite y and finite x > 0, into C99's pow. */
-OPC_SELDOM V opc_mend_pow_V(V power, V x, V y) {
+OPC_SLOW_PATH V opc_mend_pow_V(V power, V x, V y) {
     V size = opc_abs_V(x), half = 0.5f * y;
     M whole = opc_trunc_V(y) == y, odd = whole & (opc_trunc_V(half) != half);
     M extreme_base = (size == 0) | opc_isinf_V(x);

@@ -17,7 +17,7 @@ OPC_COLD f64 opc_long_remainder(f64 a, f64 b) {
 }
 
 #if FLOAT && !NARROW
-OPC_SELDOM V opc_mend_remainder_V(V rest, M wrong, V a, V b) {
+OPC_SLOW_PATH V opc_mend_remainder_V(V rest, M wrong, V a, V b) {
     for (int lane = 0; lane < N; lane++) {
         if (wrong[lane]) rest[lane] = opc_long_remainder(a[lane], b[lane]);
     }

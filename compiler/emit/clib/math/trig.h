@@ -78,7 +78,7 @@ OPC_INLINE V opc_less_half_turns_V(V x, V n) {
     return x;
 }
 
-OPC_SELDOM V opc_mend_sine_angle_V(V angle, V x, int quarters) {
+OPC_SLOW_PATH V opc_mend_sine_angle_V(V angle, V x, int quarters) {
     M huge = opc_reaches_V(opc_abs_V(x), OPC_TRIG_LIMIT_V);
     for (int lane = 0; lane < N; lane++) {
         if (huge[lane]) angle[lane] = opc_huge_sine_angle(x[lane], quarters);
@@ -112,7 +112,7 @@ OPC_INLINE V opc_tan_reduced_V(V angle, M odd) {
     return opc_flip_sign_V(opc_select_V(odd, -1 / tangent, tangent), angle);
 }
 
-OPC_SELDOM V opc_mend_tan_V(V angle, M odd, V x) {
+OPC_SLOW_PATH V opc_mend_tan_V(V angle, M odd, V x) {
     M huge = opc_reaches_V(opc_abs_V(x), OPC_TRIG_LIMIT_V);
     for (int lane = 0; lane < N; lane++) {
         if (!huge[lane]) continue;

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from opc.compiler.frontends.onnx.graph import DTYPES
 from opc.compiler.frontends.onnx.operators.common import along, apply, axis_of, require, scalar
-from opc.compiler.frontends.onnx.operators.products import matmul
+from opc.compiler.frontends.onnx.operators.matmuls import matmul
 from opc.compiler.frontends.onnx.operators.table import operator
 from opc.compiler.frontends.onnx.operators.windows import AutoPad, Ints, convolve
 from opc.compiler.frontends.python import operands, selection

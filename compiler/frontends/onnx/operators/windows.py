@@ -157,7 +157,7 @@ def convolve(
 
 
 def _depthwise(x: Value, w: Value, windows: Sequence[_Window]) -> Value:
-    """With one channel to a group, a matrix product would be too shallow to pay."""
+    """With one channel to a group, a matmul would be too shallow to pay."""
     terms = []
     for taps in itertools.product(*(range(window.taps) for window in windows)):
         seen, weight = x, w

@@ -19,7 +19,7 @@ from opc.compiler.frontends.torch.lowerings import (
     movement,
     reductions,
 )
-from opc.compiler.frontends.torch.lowerings.table import LOWERINGS, Call
+from opc.compiler.frontends.torch.lowerings.table import LOWERINGS, LoweringContext
 from opc.compiler.frontends.torch.symbols import Symbol
 from opc.compiler.frontends.torch.tensors import Unsupported, fake
 from opc.dialects.builder import Builder, Value
@@ -65,7 +65,9 @@ def lower(
     args, kwargs = map_arg(_with_defaults(node), argument)
     wanted = fake(node) if isinstance(fake(node), tuple | list) else [fake(node)]
     arrays = [x if x is None else tensors.array_of(x) for x in wanted]
-    given = LOWERINGS[str(node.target)](Call(node, builder, arrays, symbols), *args, **kwargs)
+    given = LOWERINGS[str(node.target)](
+        LoweringContext(node, builder, arrays, symbols), *args, **kwargs
+    )
     # The cast is where a 16-bit result is rounded, as it is after each of PyTorch's operators.
     results = [
         x.promote(array.dtype).reshape(array.shape) if x and array else None

@@ -4,7 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from opc.compiler.frontends.torch.lowerings.table import Call, Operand, lowers, static, with_rank
+from opc.compiler.frontends.torch.lowerings.table import (
+    LoweringContext,
+    Operand,
+    lowers,
+    static,
+    with_rank,
+)
 from opc.compiler.frontends.torch.tensors import Unsupported
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, Expr, product
@@ -19,7 +25,7 @@ _MOST_SCORES = 1 << 26
 class _Heads:
     """Splits the heads into groups, each of which shares one head of keys and values."""
 
-    at: Call
+    at: LoweringContext
     groups: Expr
 
     def split(self, x: Value) -> Value:
@@ -42,7 +48,7 @@ class _Heads:
         return scores + self.split(mask) if mask else scores
 
 
-def _heads(at: Call, k: Value, dropout: Operand) -> _Heads:
+def _heads(at: LoweringContext, k: Value, dropout: Operand) -> _Heads:
     if static(dropout):
         raise Unsupported("it draws random numbers")
     return _Heads(at, k.shape[1])
@@ -50,7 +56,7 @@ def _heads(at: Call, k: Value, dropout: Operand) -> _Heads:
 
 @lowers("_scaled_dot_product_flash_attention_for_cpu")
 def _attention(
-    at: Call,
+    at: LoweringContext,
     q: Value,
     k: Value,
     v: Value,
@@ -69,7 +75,7 @@ def _attention(
 
 @lowers("_scaled_dot_product_flash_attention_for_cpu_backward")
 def _attention_backward(
-    at: Call,
+    at: LoweringContext,
     grad: Value,
     q: Value,
     k: Value,

@@ -9,7 +9,13 @@ from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dty
 from torch.fx.node import map_arg
 
 from opc.compiler.frontends.torch import tensors
-from opc.compiler.frontends.torch.lowerings.table import Call, Number, Operand, lowers, static
+from opc.compiler.frontends.torch.lowerings.table import (
+    LoweringContext,
+    Number,
+    Operand,
+    lowers,
+    static,
+)
 from opc.compiler.frontends.torch.tensors import Unsupported
 from opc.dialects.builder import Value
 from opc.dialects.nn.activations import GELU, GELU_TANH, RELU, SIGMOID, SILU, leaky_relu
@@ -96,7 +102,7 @@ def _in_result_dtype(formula: Formula) -> Formula:
 
 
 def _comparison(name: str) -> Formula:
-    def lowering(at: Call, a: Operand, b: Operand) -> Value:
+    def lowering(at: LoweringContext, a: Operand, b: Operand) -> Value:
         _, common = elementwise_dtypes(
             *map_arg(at.node.args, tensors.fake),
             type_promotion_kind=ELEMENTWISE_TYPE_PROMOTION_KIND.DEFAULT,
@@ -125,32 +131,32 @@ for _name in ("isinf", "isnan", "signbit"):
     lowers(_name)(_float_test(_name))
 
 
-def _scaled(at: Call, x: Operand, alpha: Operand) -> Value:
+def _scaled(at: LoweringContext, x: Operand, alpha: Operand) -> Value:
     return at.operand(x) if alpha == 1 else at.operand(x) * at.factor(alpha)
 
 
 @lowers("add.Tensor add.Scalar")
-def _add(at: Call, a: Operand, b: Operand, alpha: Operand) -> Value:
+def _add(at: LoweringContext, a: Operand, b: Operand, alpha: Operand) -> Value:
     return at.operand(a) + _scaled(at, b, alpha)
 
 
 @lowers("sub.Tensor sub.Scalar")
-def _subtract(at: Call, a: Operand, b: Operand, alpha: Operand) -> Value:
+def _subtract(at: LoweringContext, a: Operand, b: Operand, alpha: Operand) -> Value:
     return at.operand(a) - _scaled(at, b, alpha)
 
 
 @lowers("mul.Tensor mul.Scalar")
-def _multiply(at: Call, a: Operand, b: Operand) -> Value:
+def _multiply(at: LoweringContext, a: Operand, b: Operand) -> Value:
     return at.operand(a) * at.factor(b)
 
 
-def _divisor(at: Call, b: Operand) -> Value:
+def _divisor(at: LoweringContext, b: Operand) -> Value:
     if at.dtype.kind != "f" and (isinstance(b, Value) or not _is_never_zero(at, b)):
         raise Unsupported("an integer divisor of 0 is an error in PyTorch, and gives 0 in opc")
     return at.factor(b)
 
 
-def _is_never_zero(at: Call, number: Number) -> bool:
+def _is_never_zero(at: LoweringContext, number: Number) -> bool:
     if isinstance(number, int | float):
         return number % (1 << 8 * at.dtype.size) != 0
     symbol = at.symbols.get(number.name or "")
@@ -158,7 +164,7 @@ def _is_never_zero(at: Call, number: Number) -> bool:
 
 
 @lowers("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode")
-def _divide(at: Call, a: Operand, b: Operand, rounding_mode: str | None = None) -> Value:
+def _divide(at: LoweringContext, a: Operand, b: Operand, rounding_mode: str | None = None) -> Value:
     is_lone = not isinstance(b, Value) or all(size == 1 for size in b.shape)
     a, b = at.operand(a), _divisor(at, b)
     if rounding_mode is None:
@@ -172,17 +178,17 @@ def _divide(at: Call, a: Operand, b: Operand, rounding_mode: str | None = None) 
 
 
 @lowers("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")
-def _remainder(at: Call, a: Operand, b: Operand) -> Value:
+def _remainder(at: LoweringContext, a: Operand, b: Operand) -> Value:
     return at.operand(a).apply("remainder", at.operand(_divisor(at, b)))
 
 
 @lowers("fmod.Tensor fmod.Scalar")
-def _fmod(at: Call, a: Operand, b: Operand) -> Value:
+def _fmod(at: LoweringContext, a: Operand, b: Operand) -> Value:
     return at.operand(a).apply("fmod", at.operand(_divisor(at, b)))
 
 
 @lowers("pow.Tensor_Scalar")
-def _power(at: Call, x: Value, exponent: Operand) -> Value:
+def _power(at: LoweringContext, x: Value, exponent: Operand) -> Value:
     if x.dtype is BOOL and isinstance(exponent, bool):
         raise Unsupported("PyTorch traces it as integers, but computes bools")
     x = at.operand(x)
@@ -197,7 +203,7 @@ def _power(at: Call, x: Value, exponent: Operand) -> Value:
 
 
 @lowers("round.decimals")
-def _round(at: Call, x: Value, decimals: int) -> Value:
+def _round(at: LoweringContext, x: Value, decimals: int) -> Value:
     if at.dtype.kind != "f":
         raise Unsupported("it rounds integers")
     x, scale = at.operand(x), math.pow(10, abs(decimals))
@@ -207,12 +213,12 @@ def _round(at: Call, x: Value, decimals: int) -> Value:
 
 
 @lowers("bitwise_not")
-def _invert(at: Call, x: Value) -> Value:
+def _invert(at: LoweringContext, x: Value) -> Value:
     return x.apply("bitwise_invert")
 
 
 @lowers("clamp clamp.Tensor")
-def _clamp(at: Call, x: Value, low: Operand | None, high: Operand | None) -> Value:
+def _clamp(at: LoweringContext, x: Value, low: Operand | None, high: Operand | None) -> Value:
     x = at.operand(x)
     for name, limit in (("maximum", low), ("minimum", high)):
         if at.dtype.is_integer and isinstance(limit, int):
@@ -224,15 +230,15 @@ def _clamp(at: Call, x: Value, low: Operand | None, high: Operand | None) -> Val
 
 
 @lowers("where.self")
-def _where(at: Call, mask: Value, yes: Value, no: Value) -> Value:
+def _where(at: LoweringContext, mask: Value, yes: Value, no: Value) -> Value:
     return mask.promote(BOOL).where(at.stored(yes), at.stored(no))
 
 
 @lowers("gelu")
-def _gelu(at: Call, x: Value, approximate: str) -> Value:
+def _gelu(at: LoweringContext, x: Value, approximate: str) -> Value:
     return (GELU_TANH if approximate == "tanh" else GELU).build(at.operand(x))
 
 
 @lowers("gelu_backward")
-def _gelu_backward(at: Call, grad: Value, x: Value, approximate: str) -> Value:
+def _gelu_backward(at: LoweringContext, grad: Value, x: Value, approximate: str) -> Value:
     return (GELU_TANH if approximate == "tanh" else GELU).chain(at.operand(grad), at.operand(x))

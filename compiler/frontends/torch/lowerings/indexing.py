@@ -9,7 +9,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from opc.compiler.frontends.torch.lowerings.table import Call, Operand, along, lowers, with_rank
+from opc.compiler.frontends.torch.lowerings.table import (
+    LoweringContext,
+    Operand,
+    along,
+    lowers,
+    with_rank,
+)
 from opc.compiler.frontends.torch.tensors import Unsupported, inverse
 from opc.dialects.builder import Value
 from opc.dialects.elementwise import broadcast_shape
@@ -56,13 +62,13 @@ class _Brackets:
 
 
 @lowers("index.Tensor _unsafe_index.Tensor")
-def _index(at: Call, x: Value, indices: Indices) -> Value:
+def _index(at: LoweringContext, x: Value, indices: Indices) -> Value:
     brackets = _Brackets.of(x, indices)
     return brackets.table.gather(brackets.positions)
 
 
 @lowers("index_put _unsafe_index_put")
-def _put(at: Call, x: Value, indices: Indices, values: Value, accumulate: bool) -> Value:
+def _put(at: LoweringContext, x: Value, indices: Indices, values: Value, accumulate: bool) -> Value:
     mask = indices[0] if len(indices) == 1 else None
     if mask and mask.dtype is BOOL and not values.rank:
         new = at.operand(x) + at.operand(values) if accumulate else values
@@ -89,13 +95,15 @@ def _checked(index: Value, x: Value, axis: int) -> Value:
 
 
 @lowers("index_select")
-def _select(at: Call, x: Value, dim: int, index: Value) -> Value:
+def _select(at: LoweringContext, x: Value, dim: int, index: Value) -> Value:
     x, axis = along(x, dim)
     return _index(at, x, [*[None] * axis, _checked(index, x, axis)])
 
 
 @lowers("embedding")
-def _embedding(at: Call, weight: Value, index: Value, *for_the_gradient: object) -> Value:
+def _embedding(
+    at: LoweringContext, weight: Value, index: Value, *for_the_gradient: object
+) -> Value:
     return _select(at, weight, 0, index)
 
 
@@ -106,7 +114,7 @@ def _corner(x: Value, shape: Shape, axis: int | None = None) -> Value:
 
 
 @lowers("gather")
-def _gather(at: Call, x: Value, dim: int, index: Value, sparse_grad: bool) -> Value:
+def _gather(at: LoweringContext, x: Value, dim: int, index: Value, sparse_grad: bool) -> Value:
     x, axis = along(x, dim)
     if 0 in index.shape:
         return at.builder.full(0, at.dtype, at.shape)
@@ -115,7 +123,7 @@ def _gather(at: Call, x: Value, dim: int, index: Value, sparse_grad: bool) -> Va
 
 
 def _scattering(*, adds: bool) -> Callable[..., Value]:
-    def lowering(at: Call, x: Value, dim: int, index: Value, source: Operand) -> Value:
+    def lowering(at: LoweringContext, x: Value, dim: int, index: Value, source: Operand) -> Value:
         convert = at.operand if adds else at.stored
         x, axis = along(convert(x), dim)
         if 0 in index.shape:

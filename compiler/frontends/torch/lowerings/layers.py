@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 
 from opc.compiler.frontends.torch.lowerings.table import (
-    Call,
+    LoweringContext,
     Operand,
     Size,
     along,
@@ -30,19 +30,19 @@ _WIDEST_POOL = 5
 
 
 @lowers("_softmax")
-def _softmax(at: Call, x: Value, dim: int, half_to_float: bool) -> Value:
+def _softmax(at: LoweringContext, x: Value, dim: int, half_to_float: bool) -> Value:
     x, axis = along(at.operand(x), dim)
     return SoftmaxOp.of(x, axis=axis)
 
 
 @lowers("_log_softmax")
-def _log_softmax(at: Call, x: Value, dim: int, half_to_float: bool) -> Value:
+def _log_softmax(at: LoweringContext, x: Value, dim: int, half_to_float: bool) -> Value:
     x, axis = along(at.operand(x), dim)
     return LogSoftmaxOp.of(x, axis=axis)
 
 
 @lowers("_safe_softmax")
-def _safe_softmax(at: Call, x: Value, dim: int) -> Value:
+def _safe_softmax(at: LoweringContext, x: Value, dim: int) -> Value:
     return safe_softmax(*along(at.operand(x), dim))[0]
 
 
@@ -58,7 +58,12 @@ def _affine(x: Value, weight: Value | None, bias: Value | None, first: int) -> V
 
 @lowers("native_layer_norm")
 def _layer_norm(
-    at: Call, x: Value, shape: Sequence[Size], weight: Value | None, bias: Value | None, eps: float
+    at: LoweringContext,
+    x: Value,
+    shape: Sequence[Size],
+    weight: Value | None,
+    bias: Value | None,
+    eps: float,
 ) -> list[Value]:
     x, first = at.operand(x), x.rank - len(shape)
     y, mean, _, scale = norms.standardize(x, range(first, x.rank), at.factor(eps))
@@ -67,7 +72,7 @@ def _layer_norm(
 
 @lowers("native_group_norm")
 def _group_norm(
-    at: Call, x: Value, weight: Value | None, bias: Value | None, *sizes_and_eps: Operand
+    at: LoweringContext, x: Value, weight: Value | None, bias: Value | None, *sizes_and_eps: Operand
 ) -> list[Value]:
     *_, groups, eps = sizes_and_eps
     grouped = norms.in_groups(at.operand(x), static(groups), x.shape[1] // static(groups))
@@ -77,7 +82,7 @@ def _group_norm(
 
 @lowers("_native_batch_norm_legit_no_training")
 def _frozen_batch_norm(
-    at: Call,
+    at: LoweringContext,
     x: Value,
     weight: Value | None,
     bias: Value | None,
@@ -94,7 +99,7 @@ def _frozen_batch_norm(
 
 @lowers("_native_batch_norm_legit.no_stats")
 def _batch_norm(
-    at: Call, x: Value, weight: Value | None, bias: Value | None, *options: Operand
+    at: LoweringContext, x: Value, weight: Value | None, bias: Value | None, *options: Operand
 ) -> list[Value]:
     axes = [0, *range(2, x.rank)]
     y, mean, _, scale = norms.standardize(at.operand(x), axes, at.factor(options[-1]))
@@ -103,7 +108,7 @@ def _batch_norm(
 
 @lowers("_native_batch_norm_legit_functional")
 def _running_batch_norm(
-    at: Call,
+    at: LoweringContext,
     x: Value,
     weight: Value | None,
     bias: Value | None,
@@ -126,7 +131,7 @@ def _running_batch_norm(
 
 @lowers("max_pool2d_with_indices")
 def _max_pool(
-    at: Call,
+    at: LoweringContext,
     x: Value,
     window: Sequence[int],
     stride: Sequence[int],
@@ -153,7 +158,7 @@ def _max_pool(
 
 
 def _labels(
-    at: Call, x: Value, labels: Value, weight: Value | None, ignore: Size
+    at: LoweringContext, x: Value, labels: Value, weight: Value | None, ignore: Size
 ) -> tuple[Value, Value, Value]:
     """Each row's class, its weight, and whether the row is ignored."""
     labels = with_rank(labels.promote(I64), x.rank, 0)
@@ -166,7 +171,7 @@ def _labels(
 
 @lowers("nll_loss_forward")
 def _nll_loss(
-    at: Call, x: Value, labels: Value, weight: Value | None, reduction: int, ignore: Size
+    at: LoweringContext, x: Value, labels: Value, weight: Value | None, reduction: int, ignore: Size
 ) -> list[Value]:
     labels, weights, ignored = _labels(at, x, labels, weight, ignore)
     losses = (-at.operand(x).gather({x.rank - 1: labels}) * weights).unless(ignored, 0)
@@ -178,7 +183,7 @@ def _nll_loss(
 
 @lowers("nll_loss_backward")
 def _nll_loss_backward(
-    at: Call,
+    at: LoweringContext,
     grad: Value,
     x: Value,
     labels: Value,

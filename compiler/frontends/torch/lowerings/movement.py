@@ -11,7 +11,7 @@ from torch.fx.node import map_arg
 
 from opc.compiler.frontends.torch.lowerings.table import (
     LOWERINGS,
-    Call,
+    LoweringContext,
     Operand,
     Size,
     along,
@@ -35,27 +35,27 @@ COPIES = [*LIKE, *full_names("clone copy copy_ lift_fresh_copy")]
 
 @lowers("empty.memory_format empty_like empty_permuted empty_strided new_empty new_empty_strided")
 @lowers("zeros zeros_like new_zeros")
-def _zeros(at: Call, *shapes: object) -> Value:
+def _zeros(at: LoweringContext, *shapes: object) -> Value:
     return at.builder.full(0, at.dtype, at.shape)
 
 
 @lowers("ones ones_like new_ones")
-def _ones(at: Call, *shapes: object) -> Value:
+def _ones(at: LoweringContext, *shapes: object) -> Value:
     return at.builder.full(1, at.dtype, at.shape)
 
 
 @lowers("full full_like new_full scalar_tensor fill.Scalar")
-def _full(at: Call, *arguments: Operand) -> Value:
+def _full(at: LoweringContext, *arguments: Operand) -> Value:
     return at.stored(arguments[-1]).broadcast(at.shape)
 
 
 @lowers("arange")
-def _count(at: Call, end: Operand) -> Value:
+def _count(at: LoweringContext, end: Operand) -> Value:
     return at.builder.iota(at.shape[0])
 
 
 @lowers("arange.start arange.start_step")
-def _range(at: Call, start: Operand, end: Operand, step: Operand = 1) -> Value:
+def _range(at: LoweringContext, start: Operand, end: Operand, step: Operand = 1) -> Value:
     exact = F64 if at.dtype.kind == "f" else I64
     steps = at.builder.iota(at.shape[0]).promote(exact)
     return at.stored(start, exact) + steps * at.stored(step, exact)
@@ -63,12 +63,12 @@ def _range(at: Call, start: Operand, end: Operand, step: Operand = 1) -> Value:
 
 @lowers("view _unsafe_view _reshape_alias unsqueeze squeeze squeeze.dim squeeze.dims")
 @lowers("alias detach clone lift_fresh_copy")
-def _same_elements(at: Call, x: Value, *shape: object) -> Value:
+def _same_elements(at: LoweringContext, x: Value, *shape: object) -> Value:
     return x
 
 
 @lowers("_to_copy")
-def _convert(at: Call, x: Value, *dtype: object) -> Value:
+def _convert(at: LoweringContext, x: Value, *dtype: object) -> Value:
     return at.stored(x)
 
 
@@ -76,44 +76,44 @@ LOWERINGS["prims.convert_element_type.default"] = _convert
 
 
 @lowers("copy copy_")
-def _copy(at: Call, destination: Value, source: Value) -> Value:
+def _copy(at: LoweringContext, destination: Value, source: Value) -> Value:
     extra = max(source.rank - destination.rank, 0)
     return at.stored(source).reshape(source.shape[extra:]).broadcast(at.shape)
 
 
 @lowers("expand")
-def _expand(at: Call, x: Value, shape: object, implicit: bool) -> Value:
+def _expand(at: LoweringContext, x: Value, shape: object, implicit: bool) -> Value:
     return x.broadcast(at.shape)
 
 
 @lowers("repeat")
-def _repeat(at: Call, x: Value, counts: Sequence[Size]) -> Value:
+def _repeat(at: LoweringContext, x: Value, counts: Sequence[Size]) -> Value:
     pairs = list(zip(map(Expr.of, counts), with_rank(x, len(counts)).shape, strict=True))
     spaced = x.reshape(tuple(n for _, size in pairs for n in (ONE, size)))
     return spaced.broadcast(tuple(n for pair in pairs for n in pair))
 
 
 @lowers("permute")
-def _permute(at: Call, x: Value, dims: Sequence[int]) -> Value:
+def _permute(at: LoweringContext, x: Value, dims: Sequence[int]) -> Value:
     return x.transpose([dim % x.rank for dim in dims])
 
 
 @lowers("t transpose.int")
-def _swap(at: Call, x: Value, first: int = 0, second: int = -1) -> Value:
+def _swap(at: LoweringContext, x: Value, first: int = 0, second: int = -1) -> Value:
     x, a = along(x, first)
     b = second % x.rank
     return x.transpose([{a: b, b: a}.get(k, k) for k in range(x.rank)])
 
 
 @lowers("flip")
-def _flip(at: Call, x: Value, dims: Sequence[int]) -> Value:
+def _flip(at: LoweringContext, x: Value, dims: Sequence[int]) -> Value:
     for dim in dims:
         x, axis = along(x, dim)
         x = x.flip(axis)
     return x
 
 
-def _position(at: Call, index: Size | None, length: Expr) -> Expr:
+def _position(at: LoweringContext, index: Size | None, length: Expr) -> Expr:
     """Counted from the start, and moved to the nearest end if it is outside."""
     index = Expr.of(index or 0)
     if at.example(index) < 0:
@@ -122,20 +122,22 @@ def _position(at: Call, index: Size | None, length: Expr) -> Expr:
 
 
 @lowers("slice.Tensor")
-def _slice(at: Call, x: Value, dim: int, start: Size | None, end: object, step: Size) -> Value:
+def _slice(
+    at: LoweringContext, x: Value, dim: int, start: Size | None, end: object, step: Size
+) -> Value:
     x, axis = along(x, dim)
     starts = with_size((ZERO,) * x.rank, axis, _position(at, start, x.shape[axis]))
     return x.slice(starts, [static(step) if k == axis else 1 for k in range(x.rank)], at.shape)
 
 
 @lowers("select.int")
-def _select(at: Call, x: Value, dim: int, index: Size) -> Value:
+def _select(at: LoweringContext, x: Value, dim: int, index: Size) -> Value:
     x, axis = along(x, dim)
     return x.narrow(axis, _position(at, index, x.shape[axis]), ONE)
 
 
 @lowers("split.Tensor split_with_sizes")
-def _split(at: Call, x: Value, sizes: object, dim: int) -> list[Value]:
+def _split(at: LoweringContext, x: Value, sizes: object, dim: int) -> list[Value]:
     x, axis = along(x, dim)
     lengths = [array.shape[axis] for array in at.results if array]
     starts = accumulate(lengths, initial=ZERO)
@@ -143,7 +145,7 @@ def _split(at: Call, x: Value, sizes: object, dim: int) -> list[Value]:
 
 
 @lowers("cat")
-def _concat(at: Call, pieces: Sequence[Value], dim: int) -> Value:
+def _concat(at: LoweringContext, pieces: Sequence[Value], dim: int) -> Value:
     # An empty vector may be joined to anything.
     kept = [at.stored(x) for x in pieces if x.rank == len(at.shape)]
     axis = dim % len(at.shape)
@@ -151,7 +153,7 @@ def _concat(at: Call, pieces: Sequence[Value], dim: int) -> Value:
 
 
 @lowers("constant_pad_nd")
-def _pad(at: Call, x: Value, widths: Sequence[Size], fill: Operand) -> Value:
+def _pad(at: LoweringContext, x: Value, widths: Sequence[Size], fill: Operand) -> Value:
     for k in range(len(widths) // 2):
         axis, sides = x.rank - 1 - k, [Expr.of(width) for width in widths[2 * k : 2 * k + 2]]
         head, tail = (apply("max", width, ZERO) for width in sides)
@@ -160,7 +162,7 @@ def _pad(at: Call, x: Value, widths: Sequence[Size], fill: Operand) -> Value:
     return x
 
 
-def _guard_start(at: Call, axis: int) -> None:
+def _guard_start(at: LoweringContext, axis: int) -> None:
     """PyTorch guards which end a position counts from when it reads there, but not to write."""
     given: Sequence[Any] = map_arg(at.node.args, fake)
     x, start = given[0], given[3] if len(given) > 3 else None
@@ -170,7 +172,13 @@ def _guard_start(at: Call, axis: int) -> None:
 
 @lowers("slice_scatter")
 def _with_slice(
-    at: Call, x: Value, part: Value, dim: int, start: Size | None, end: object, step: Size
+    at: LoweringContext,
+    x: Value,
+    part: Value,
+    dim: int,
+    start: Size | None,
+    end: object,
+    step: Size,
 ) -> Value:
     x, axis = along(x, dim)
     part, length = at.stored(part), x.shape[axis]
@@ -185,6 +193,6 @@ def _with_slice(
 
 
 @lowers("select_scatter")
-def _with_element(at: Call, x: Value, part: Value, dim: int, index: Size) -> Value:
+def _with_element(at: LoweringContext, x: Value, part: Value, dim: int, index: Size) -> Value:
     x, axis = along(x, dim)
     return _with_slice(at, x, part.reshape(with_size(x.shape, axis, ONE)), axis, index, None, 1)

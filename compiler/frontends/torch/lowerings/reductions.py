@@ -1,11 +1,17 @@
-"""Reductions, scans and matrix products."""
+"""Reductions, scans and matmuls."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
 
-from opc.compiler.frontends.torch.lowerings.table import Call, Operand, along, lowers, static
+from opc.compiler.frontends.torch.lowerings.table import (
+    LoweringContext,
+    Operand,
+    along,
+    lowers,
+    static,
+)
 from opc.compiler.frontends.torch.tensors import Unsupported, tensors_of
 from opc.dialects.builder import Value
 from opc.dialects.expr import product
@@ -22,7 +28,7 @@ def _axes(x: Value, dims: Dims) -> list[int]:
 
 
 def _reduction(kind: str) -> Callable[..., Value]:
-    def lowering(at: Call, x: Value, dims: Dims = None, keepdim: bool = False) -> Value:
+    def lowering(at: LoweringContext, x: Value, dims: Dims = None, keepdim: bool = False) -> Value:
         x = at.operand(x)
         if kind == "sum" and at.dtype is BOOL:  # In a byte, a count of 256 would be false.
             x = x.cast(I64)
@@ -32,7 +38,7 @@ def _reduction(kind: str) -> Callable[..., Value]:
 
 
 def _search(kind: str) -> Callable[..., Value]:
-    def lowering(at: Call, x: Value, dim: int | None, keepdim: bool) -> Value:
+    def lowering(at: LoweringContext, x: Value, dim: int | None, keepdim: bool) -> Value:
         x, axis = along(x.reshape((product(x.shape),)), 0) if dim is None else along(x, dim)
         return at.operand(x, x.dtype).reduce(kind, [axis])
 
@@ -44,7 +50,7 @@ def _with_positions(kind: str) -> Callable[..., list[Value]]:
 
 
 def _scan(kind: str) -> Callable[..., Value]:
-    def lowering(at: Call, x: Value, dim: int) -> Value:
+    def lowering(at: LoweringContext, x: Value, dim: int) -> Value:
         x, axis = along(at.operand(x), dim)
         # A scan has no tree to keep its error small, so PyTorch's runs in float64 too.
         return (x.promote(F64) if x.dtype.kind == "f" else x).scan(kind, axis)
@@ -63,19 +69,19 @@ for _kind in ("sum", "prod"):
 
 
 @lowers("any any.dim any.dims")
-def _any(at: Call, x: Value, dims: Dims = None, keepdim: bool = False) -> Value:
+def _any(at: LoweringContext, x: Value, dims: Dims = None, keepdim: bool = False) -> Value:
     truths = at.operand(at.operand(x, x.dtype).apply("not_equal", 0))
     return truths if dims == [] else truths.reduce("max", _axes(x, dims))
 
 
 @lowers("mean mean.dim")
-def _mean(at: Call, x: Value, dims: Dims = None, keepdim: bool = False) -> Value:
+def _mean(at: LoweringContext, x: Value, dims: Dims = None, keepdim: bool = False) -> Value:
     return at.operand(x).mean(_axes(x, dims))
 
 
 @lowers("var_mean.correction")
 def _variance_and_mean(
-    at: Call, x: Value, dims: Dims, correction: Operand | None, keepdim: bool
+    at: LoweringContext, x: Value, dims: Dims, correction: Operand | None, keepdim: bool
 ) -> list[Value]:
     x, axes = at.operand(x), _axes(x, dims)
     if at.dtype is F32 and tensors_of(at.node)[0].is_cpu:
@@ -87,13 +93,15 @@ def _variance_and_mean(
 
 
 @lowers("var.correction")
-def _variance(at: Call, x: Value, dims: Dims, correction: Operand | None, keepdim: bool) -> Value:
+def _variance(
+    at: LoweringContext, x: Value, dims: Dims, correction: Operand | None, keepdim: bool
+) -> Value:
     return _variance_and_mean(at, x, dims, correction, keepdim)[0]
 
 
 @lowers("std_mean.correction")
 def _deviation_and_mean(
-    at: Call, x: Value, dims: Dims, correction: Operand | None, keepdim: bool
+    at: LoweringContext, x: Value, dims: Dims, correction: Operand | None, keepdim: bool
 ) -> list[Value]:
     """PyTorch's decomposition would round the variance first."""
     variance, mean = _variance_and_mean(at, x, dims, correction, keepdim)
@@ -101,12 +109,14 @@ def _deviation_and_mean(
 
 
 @lowers("std.correction")
-def _deviation(at: Call, x: Value, dims: Dims, correction: Operand | None, keepdim: bool) -> Value:
+def _deviation(
+    at: LoweringContext, x: Value, dims: Dims, correction: Operand | None, keepdim: bool
+) -> Value:
     return _deviation_and_mean(at, x, dims, correction, keepdim)[0]
 
 
 @lowers("linalg_vector_norm")
-def _norm(at: Call, x: Value, order: Operand, dims: Dims, keepdim: bool) -> Value:
+def _norm(at: LoweringContext, x: Value, order: Operand, dims: Dims, keepdim: bool) -> Value:
     x, axes, power = at.operand(x).apply("abs"), _axes(x, dims), static(order)
     if math.isinf(power):
         return x.reduce("max" if power > 0 else "min", axes)
@@ -117,14 +127,16 @@ def _norm(at: Call, x: Value, order: Operand, dims: Dims, keepdim: bool) -> Valu
 
 
 @lowers("mm bmm")
-def _product(at: Call, a: Value, b: Value) -> Value:
+def _product(at: LoweringContext, a: Value, b: Value) -> Value:
     if not a.dtype is b.dtype is at.dtype:
         raise Unsupported("its operands differ in dtype")
     return at.operand(a) @ at.operand(b)
 
 
 @lowers("addmm baddbmm")
-def _affine(at: Call, bias: Value, a: Value, b: Value, beta: Operand, alpha: Operand) -> Value:
+def _affine(
+    at: LoweringContext, bias: Value, a: Value, b: Value, beta: Operand, alpha: Operand
+) -> Value:
     if not isinstance(alpha, Value) and alpha == 0:
         raise Unsupported("with alpha=0, whether a NaN in a factor shows depends on the BLAS")
     scaled = _product(at, a, b) * at.factor(alpha)

@@ -1,7 +1,8 @@
 """The table of lowerings, and what each is given.
 
-A lowering takes a `Call` and then the operator's arguments. A tensor comes as a `Value`, and a
-symbolic integer as an `Expr`. What it gives is then cast and reshaped to what PyTorch expects.
+A lowering takes a `LoweringContext` and then the operator's arguments. A tensor comes as a
+`Value`, and a symbolic integer as an `Expr`. What it gives is then cast and reshaped to what
+PyTorch expects.
 """
 
 from __future__ import annotations
@@ -43,7 +44,7 @@ def lowers(names: str) -> Callable[[Lowering], Lowering]:
 
 
 @dataclass(frozen=True)
-class Call:
+class LoweringContext:
     node: Node
     builder: Builder
     results: Sequence[Array | None]

@@ -14,7 +14,7 @@ from opc.dialects.matmul import MatmulOp
 from support import EXACT_DTYPES, normal
 from support.differences import assert_gradients
 from support.expressions import whole_numbers
-from support.products import assert_equal
+from support.matmuls import assert_equal
 
 every_target = pytest.mark.every_target(sampled=True)
 

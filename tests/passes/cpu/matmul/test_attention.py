@@ -12,7 +12,7 @@ from opc.compiler.api.compile import to_graph
 from opc.dialects import kernel
 from opc.runtime import targets
 from support import assert_same, normal, oracle
-from support.products import arguments, as_tuple, assert_fills, marked, named
+from support.matmuls import arguments, as_tuple, assert_fills, marked, named
 
 pytestmark = pytest.mark.every_target(sampled=True)
 

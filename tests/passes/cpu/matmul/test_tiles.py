@@ -1,4 +1,4 @@
-"""The kernels of matrix products, on each side of every size that they may block by."""
+"""The kernels of matmuls, on each side of every size that they may block by."""
 
 import random
 
@@ -10,7 +10,7 @@ from opc.runtime.types import dtypes
 from support import normal, python
 from support.arrays import relaid
 from support.expressions import whole_numbers
-from support.products import arguments, assert_equal, assert_exact, assert_fills, marked, named
+from support.matmuls import arguments, assert_equal, assert_exact, assert_fills, marked, named
 
 pytestmark = pytest.mark.every_target(sampled=True)
 full = pytest.mark.full

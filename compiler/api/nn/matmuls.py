@@ -1,4 +1,4 @@
-"""Operators that are built on matrix products."""
+"""Operators that are built on matmuls."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Any
 
 from opc.compiler.api.functions import computed
 from opc.compiler.api.nn.arguments import flag, floats, number
-from opc.compiler.frontends.python import manipulation, operands, products
+from opc.compiler.frontends.python import manipulation, matmuls, operands
 from opc.compiler.frontends.python.operands import trace
 from opc.dialects.attributes import Array
 from opc.dialects.builder import Value
@@ -68,16 +68,16 @@ def attention(
     is_added = any(x.dtype is not BOOL for x in masks)
     query, key, value, *masks = floats(name, *values, *masks) if is_added else values + masks
     problem = (
-        f"q, k and v have {products.shapes_of(*values)}, "
+        f"q, k and v have {matmuls.shapes_of(*values)}, "
         "but must be (..., queries, d), (..., keys, d) and (..., keys, e)"
     )
     if any(x.rank < 2 for x in values):
         raise ShapeError(f"{name}: {problem}")
     t.require(equal(query.shape[-1], key.shape[-1]), name, problem)
     t.require(equal(key.shape[-2], value.shape[-2]), name, problem)
-    shapes = products.shapes_of(*values, *masks)
+    shapes = matmuls.shapes_of(*values, *masks)
     masks = [_over_scores(x, (query.shape[-2], key.shape[-2])) for x in masks]
-    ready = products.batched(name, [query, key, value, *masks], shapes)
+    ready = matmuls.batched(name, [query, key, value, *masks], shapes)
     batch = broadcast_shape([x.shape[:-2] for x in ready])
     result = Array(query.dtype, (*batch, query.shape[-2], value.shape[-1]))
     spelled = None if scale is None else number(name, "scale", scale)

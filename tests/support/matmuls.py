@@ -1,4 +1,4 @@
-"""Checks a program that holds matrix products at many sizes, with one compilation."""
+"""Checks a program that holds matmuls at many sizes, with one compilation."""
 
 import re
 

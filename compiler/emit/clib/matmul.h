@@ -1,4 +1,4 @@
-/* Matrix products. A tile of sums stays in registers while it goes down a panel of the right
+/* Matmuls. A tile of sums stays in registers while it goes down a panel of the right
  * operand: a strip of columns, one to four vectors wide. The left operand is read an element at a
  * time, so it may have any strides. */
 
