@@ -39,7 +39,7 @@ def main() -> None:
         x, y = ((rng.random((rows, 2 * columns), np.float32) + k).view(dual) for k in (0, 2))
         runs = [partial(f, x, y) for f in (opc.jit(five_operators), on_fields)]
         np.testing.assert_array_equal(runs[0](), runs[1]())
-        fused, fields = side_by_side(*runs, least_turns=3)
+        fused, fields = side_by_side(*runs, least_rounds=3)
         print(f"five operators on dual numbers, {size}: {fields / fused:.1f}x as fast as NumPy")
 
 

@@ -32,7 +32,7 @@ SAMPLES = 5
 _LONGEST = 1.0
 """Seconds after which a slow engine need not give all of its samples."""
 
-_TURN_SECONDS = 0.003
+_ROUND_SECONDS = 0.003
 
 TARGET = "BENCHMARK_TARGET"
 """The environment variable that names opc's target, if that is not `cpu`."""
@@ -122,15 +122,15 @@ def median_seconds(run: Run) -> float:
     return statistics.median(times(run, SECONDS, SAMPLES))
 
 
-def side_by_side(*runs: Run, seconds: float = SECONDS, least_turns: int = 11) -> list[float]:
-    """The median of each. They take many short turns, so that even a brief spell meets them all."""
-    turns: list[list[float]] = [[] for _ in runs]
+def side_by_side(*runs: Run, seconds: float = SECONDS, least_rounds: int = 11) -> list[float]:
+    """The median of each. Many short rounds let even a brief busy spell slow them all alike."""
+    rounds: list[list[float]] = [[] for _ in runs]
     end = time.perf_counter() + seconds * len(runs)
-    while len(turns[0]) < least_turns or time.perf_counter() < end:
-        for run, found in zip(runs, turns, strict=True):
+    while len(rounds[0]) < least_rounds or time.perf_counter() < end:
+        for run, found in zip(runs, rounds, strict=True):
             run()  # Its data comes back into the cache.
-            found.append(statistics.median(times(run, _TURN_SECONDS, 1)))
-    return list(map(statistics.median, turns))
+            found.append(statistics.median(times(run, _ROUND_SECONDS, 1)))
+    return list(map(statistics.median, rounds))
 
 
 def check(results: Any, workload: Workload, arrays: Arrays, is_peer: bool = False) -> None:
@@ -153,7 +153,7 @@ def _tolerance(computed_in: np.dtype[Any], is_peer: bool) -> float:
 def _matches(found: NDArray[Any], wanted: NDArray[Any], tolerance: float) -> bool:
     if found.shape != wanted.shape:
         return False
-    if wanted.dtype.kind == "i":  # Positions of minima, of which rounding may swap a near tie.
+    if wanted.dtype.kind == "i":  # Indices of minima, of which rounding may swap a near tie.
         return bool(np.mean(found != wanted) < 1e-4)
     # A sum's rounding error grows with its terms, which the largest result stands for.
     floor = tolerance / 10 * max(np.abs(wanted).max(), 10)

@@ -26,7 +26,7 @@ from opc.runtime.gpu.devices import Device, find, first_vendor
 GOAL = 0.85
 """Of the copy's bandwidth, at size L."""
 
-_PRODUCTS = "matmul", workloads.BESIDE_BLAS
+_MATMUL_GROUPS = "matmul", workloads.BESIDE_BLAS
 """The groups that arithmetic limits, and not memory."""
 
 
@@ -99,7 +99,7 @@ def main(
         click.echo(device.target)
         return
     cases = workloads.cases(names, sizes)
-    if "L" in sizes:  # A GPU needs a larger product than the CPU's to reach its full speed.
+    if "L" in sizes:  # A GPU needs a larger matmul than the CPU's to reach its full speed.
         chosen = (name for name, _ in workloads.cases(names, "M"))
         cases += [(name, "L") for name in chosen if WORKLOADS[name].group == workloads.BESIDE_BLAS]
     if not cases:
@@ -123,7 +123,7 @@ def main(
         is_missed = share < GOAL or (peer is not None and own > peer)
         verdict = "" if size != "L" else "MISSED" if is_missed else "met" if peer else "?"
         shown = [f"{share:.0%}", f"{peer * 1e6:.1f}" if peer else "not run", verdict]
-        if workload.group in _PRODUCTS:
+        if workload.group in _MATMUL_GROUPS:
             shown[0] = shown[2] = ""
         click.echo(row(name, size, f"{own * 1e6:.1f}", *shown))
 

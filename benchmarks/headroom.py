@@ -32,7 +32,7 @@ _GROUPS = "elementwise", "reduction"
 _CACHED = 64
 """Rows of size L's length that stay in the cache."""
 
-_TURNS, _TURN_SECONDS = 3, 0.15
+_ROUNDS, _ROUND_SECONDS = 3, 0.15
 
 
 @dataclass(frozen=True)
@@ -108,29 +108,31 @@ def _time_case(found: Headroom, name: str, size: str, copies: list[Run], copied:
     found.symbolic[f"{name}:{size}"] = symbolic / static
 
 
-def _rival(cases: list[tuple[str, str]], turn: Barrier, leads: bool, out: Queue[float]) -> None:
+def _rival(cases: list[tuple[str, str]], barrier: Barrier, leads: bool, out: Queue[float]) -> None:
     """Means, since a median would hide the calls during which the other process had the cores."""
     for name, size in cases:
         run = _jitted(WORKLOADS[name], WORKLOADS[name].inputs(*SIZES[size]))
-        for _ in range(_TURNS):
-            turn.wait()
+        for _ in range(_ROUNDS):
+            barrier.wait()
             if leads:
                 run()
-                out.put(statistics.mean(times(run, _TURN_SECONDS, 3)))
-            turn.wait()
-            out.put(statistics.mean(times(run, 2 * _TURN_SECONDS, 3)))
+                out.put(statistics.mean(times(run, _ROUND_SECONDS, 3)))
+            barrier.wait()
+            out.put(statistics.mean(times(run, 2 * _ROUND_SECONDS, 3)))
 
 
 def _beside_another_process(cases: list[tuple[str, str]]) -> Iterator[float]:
-    """The time of the slower of two processes, over that of one alone, in the median turn."""
+    """The time of the slower of two processes, over that of one alone, in the median round."""
     context = multiprocessing.get_context("spawn")
-    turn, out = context.Barrier(2), context.Queue()
-    pair = [context.Process(target=_rival, args=(cases, turn, k, out), daemon=True) for k in (0, 1)]
+    barrier, out = context.Barrier(2), context.Queue()
+    pair = [
+        context.Process(target=_rival, args=(cases, barrier, k, out), daemon=True) for k in (0, 1)
+    ]
     for process in pair:
         process.start()
     for _ in cases:
-        turns = [[out.get(timeout=120) for _ in range(3)] for _ in range(_TURNS)]
-        yield statistics.median(max(together) / alone for alone, *together in turns)
+        rounds = [[out.get(timeout=120) for _ in range(3)] for _ in range(_ROUNDS)]
+        yield statistics.median(max(together) / alone for alone, *together in rounds)
 
 
 def main(*names: str) -> Headroom:

@@ -86,7 +86,7 @@ def _first_line(script: Path, cache: str) -> tuple[float, float]:
 
 
 def measure(name: str, rounds: int = ROUNDS) -> StartUp:
-    """At size S. The four take turns, so that a busy spell slows them alike."""
+    """At size S. Each round runs all four, so that a busy spell slows them alike."""
     inputs = WORKLOADS[name].inputs(*SIZES["S"])
     result = WORKLOADS[name].formula(np, *inputs)
     wanted = (result[0] if isinstance(result, tuple) else result).max()

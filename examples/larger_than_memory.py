@@ -12,7 +12,7 @@ COLUMNS, ROWS_IN_BLOCK = 1024, 4096
 
 
 def block_of_rows(columns, block_info):
-    """Stands in for reading part of a file."""
+    """A real program would read part of a file here."""
     first, end = block_info[None]["array-location"][0]
     rows = np.arange(first, end, dtype=np.float32) % 97 / 97
     return rows[:, None] * np.linspace(-3, 3, columns, dtype=np.float32)

@@ -1,5 +1,5 @@
-/* An external kernel for `external_kernel.py`: a moving average along the last axis, in which each element
- * depends on the one before it, so that no elementwise body could compute it. */
+/* An external kernel for `external_kernel.py`: a moving average along the last axis, in which
+ * each element depends on the one before it, so that no elementwise body could compute it. */
 #include <stdint.h>
 
 enum { NEEDS_AN_AXIS = 1, BAD_WEIGHT = 2 };

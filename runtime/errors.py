@@ -57,4 +57,4 @@ class MissingExtraError(Error, ImportError):
 
 
 class OutOfMemoryError(LimitError, MemoryError):
-    """The host has no room for a result or a workspace."""
+    """The host has too little memory for a result or a workspace."""

@@ -1,4 +1,4 @@
-"""Which arguments are data, and which values are the same."""
+"""Which arguments are run-time data, and which compile-time values count as equal."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from opc.runtime.types.arrays import is_array
 
 
 def is_data(value: object) -> bool:
-    """Whether a value is passed at run time, unless it is declared static. As in `call.c`."""
+    """Whether it is passed at run time, unless declared static. `native/call.c` must agree."""
     if type(value) is int:
         return -(1 << 63) <= value < 1 << 63
     return type(value) is float or is_array(value)

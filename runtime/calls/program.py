@@ -1,4 +1,4 @@
-"""A compiled program, and the rules on what it may be called with."""
+"""`Program`: loads compiled code, checks a call against it, and gives the dispatcher a route."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ class Route(NamedTuple):
     written: tuple[int, ...]
     """Which of the call's leaves is each array of `out=`, and then each input that is updated."""
     receivers: tuple[object, ...] = ()
-    """The compile-time arguments that no other object may stand in for, even an equal one."""
+    """The compile-time arguments that must be the same object on each call, not just equal."""
 
 
 def load(library: FilePath, interface: Interface, graph: Graph, code: bytes = b"") -> Executable:

@@ -1,4 +1,7 @@
-"""Constants as a program's kernels read them. Those of matmuls are packed, once."""
+"""Constants as a program's kernels read them.
+
+A matmul's constant operand is packed when the program is loaded, once for all that use it.
+"""
 
 from __future__ import annotations
 

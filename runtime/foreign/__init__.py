@@ -1,6 +1,7 @@
 """Calls with the arrays of other libraries, which are borrowed and never copied.
 
-A library is imported here only once one of its arrays has turned up, and so is loaded already.
+Each becomes a view, so no later stage knows of it, and it shares the programs of NumPy's arrays.
+A library is imported here only once one of its arrays has been passed, and so is loaded already.
 """
 
 from __future__ import annotations

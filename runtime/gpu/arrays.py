@@ -25,7 +25,7 @@ _STAGED_BYTES = 64 << 10
 
 
 class _Descriptor(np.ndarray[Any, Any]):
-    """NumPy's description of device memory, which lets host and device arrays share their rules.
+    """The class of a device array's descriptor. `descriptor` in `types/arrays.py` says what it is.
 
     Reading an element would crash, so not even a debugger may print one.
     """

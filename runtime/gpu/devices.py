@@ -103,7 +103,7 @@ class Stream:
     def __exit__(self, *_: object) -> None:
         streams = _entered.streams
         del streams[-1 - streams[::-1].index(self)]
-        if self._is_foreign:  # From now on an event stands in for it.
+        if self._is_foreign:  # Its owner may now destroy it, so later waits use an event.
             with self.device._context:
                 self._queue.record(self._queue.issued)
 

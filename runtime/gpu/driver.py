@@ -17,7 +17,7 @@ FILES = {"hip": [f"libamdhip64.so.{version}" for version in (7, 6, 5)], "cuda": 
 
 
 class Driver:
-    """Calls the functions of `calls.CALLS`, by their names there."""
+    """Calls the functions of `entry_points.CALLS`, by their names there."""
 
     vendor: ClassVar[str]
     get_current: ClassVar[str]

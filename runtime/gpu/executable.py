@@ -1,4 +1,4 @@
-"""A program for a GPU. Its checks and its rules on overlap are the CPU's, run on descriptors."""
+"""A program for a GPU. The CPU's code checks its arguments and overlaps, by their descriptors."""
 
 from __future__ import annotations
 

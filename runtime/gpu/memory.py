@@ -78,9 +78,9 @@ class Allocator:
         # A sanitizer sees an overflow on the simulator only if nothing is added to the size.
         size = (wanted or 1) if self._driver.is_simulated else size_class(wanted or 1)
         idle = self._idle[size]
-        for position in reversed(range(len(idle))):
-            if idle[position].is_idle(besides=queue):
-                block = idle.pop(position)
+        for index in reversed(range(len(idle))):
+            if idle[index].is_idle(besides=queue):
+                block = idle.pop(index)
                 break
         else:
             block = self._allocate(size)

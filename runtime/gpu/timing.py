@@ -83,7 +83,7 @@ class Clock:
             driver.call("finish_event", anchor)
             now = time.monotonic()
             for event, first, last in spans:
-                # Rounding must not put work before its launch, or over the work before it. What a
+                # Rounding must not put work before its launch, or over the work before it. What an
                 # external kernel queues comes before it here, but lies inside it.
                 issued, (last_issued, last_end) = event.start, self._last.get(event.stream, (0, 0))
                 earliest = max(issued, last_end) if last_issued <= issued else issued

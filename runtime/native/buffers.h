@@ -19,6 +19,6 @@ void opc_buffer_give_back(opc_buffer *buffer);
 
 void opc_empty_pool(void);
 size_t opc_pooled_bytes(void);
-size_t opc_pool_limit(void);
+size_t opc_pool_limit(void); /* A sixteenth of the machine's memory, and at most 1 GiB. */
 
 #endif

@@ -219,7 +219,7 @@ int call_add_out(Call *call, PyObject *out) {
     return 0;
 }
 
-/* Whether its own == misses a difference that its repr shows. As in `arguments.py`. */
+/* Whether its own == misses a difference that its repr shows. As in `calls/arguments.py`. */
 static bool has_loose_equality(PyObject *value) {
     if (PyUnicode_Check(value) || PyLong_Check(value) || PyArray_IsScalar(value, Integer)) {
         return false;

@@ -1,10 +1,11 @@
 /* The base of jitted functions and Programs: takes a call to its executable without running Python.
  *
+ * It flattens the arguments, and looks for a route: a record of how a call like this one was run.
  * A call that no route takes goes to the subclass's `_route`, which compiles, or raises the error.
  * So every rule on arguments, and every message, is in Python; this file remembers verdicts. */
 #include "extension.h"
 
-/* The fields of a route. All but the first two are those of `Route` in `program.py`. */
+/* The fields of a route. All but the first two are those of `Route` in `calls/program.py`. */
 enum { KEY, STATICS, EXECUTABLE, ORDER, FIRST_OUT, WATCHES, REBUILD, WRITTEN, RECEIVERS };
 
 typedef struct {
@@ -132,7 +133,9 @@ static PyObject *follow(PyObject *route, const Call *call, PyObject *out) {
         Py_SETREF(PyTuple_GET_ITEM(arrays, k), Py_NewRef(outs[k]));
     }
     bytes_free(&memory);
-    if (arrays && call->lenders.size && give_back_tensors(route, call, arrays, out) < 0) Py_CLEAR(arrays);
+    if (arrays && call->lenders.size && give_back_tensors(route, call, arrays, out) < 0) {
+        Py_CLEAR(arrays);
+    }
     PyObject *rebuild = PyTuple_GET_ITEM(route, REBUILD), *result = arrays;
     if (arrays && rebuild != (PyObject *)&PyTuple_Type) {
         result = rebuild == Py_None ? Py_NewRef(PyTuple_GET_ITEM(arrays, 0))

@@ -1,4 +1,4 @@
-/* A loaded program: checks a call, and runs its kernels. */
+/* A loaded program. Its `opc_plan` checks a call and sizes the results, and `opc_run` launches. */
 #include "executable.h"
 
 #include <dlfcn.h>
@@ -218,7 +218,7 @@ static PyObject *plan_method(PyObject *object, PyObject *inputs) {
     return answer;
 }
 
-/* The next two serve a GPU, whose arrays they know by their descriptors. */
+/* The next two serve a GPU, and take a descriptor in place of each device array. */
 
 static PyObject *can_write_method(PyObject *object, PyObject *args) {
     Executable *self = (Executable *)object;
@@ -275,10 +275,10 @@ static void destroy(PyObject *object) {
 }
 
 static PyObject *load(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(kwargs)) {
-    PyObject *path, *inputs, *constants, *outputs, *kernels, *workspace, *about, *whole = NULL;
+    PyObject *path, *inputs, *constants, *outputs, *kernels, *workspace, *about, *callees = NULL;
     if (!PyArg_ParseTuple(args, "O&SO!O!O!UO|O!", PyUnicode_FSConverter, &path, &inputs,
                           &PyTuple_Type, &constants, &PyTuple_Type, &outputs, &PyTuple_Type,
-                          &kernels, &workspace, &about, &PyTuple_Type, &whole)) {
+                          &kernels, &workspace, &about, &PyTuple_Type, &callees)) {
         return NULL;
     }
     Executable *self = (Executable *)type->tp_alloc(type, 0);
@@ -294,7 +294,7 @@ static PyObject *load(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(kw
     self->inputs = Py_NewRef(inputs);
     self->constants = Py_NewRef(constants);
     self->outputs = Py_NewRef(outputs);
-    if (whole && PyTuple_GET_SIZE(whole)) self->external_kernels = Py_NewRef(whole);
+    if (callees && PyTuple_GET_SIZE(callees)) self->external_kernels = Py_NewRef(callees);
     self->kernels = Py_NewRef(kernels);
     self->workspace = Py_NewRef(workspace);
     self->about = Py_NewRef(about);

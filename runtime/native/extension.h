@@ -29,7 +29,7 @@ static inline void bytes_init(Bytes *bytes) {
     bytes->capacity = sizeof bytes->local;
 }
 
-/* Room for `size` more bytes, or NULL with an exception set. Earlier bytes may move. */
+/* The address of `size` new bytes, or NULL with an exception set. Earlier bytes may move. */
 static inline void *bytes_extend(Bytes *bytes, size_t size) {
     if (bytes->size + size > bytes->capacity) {
         char *larger = PyMem_Malloc(2 * (bytes->size + size));
@@ -99,8 +99,8 @@ typedef struct {
     const opc_step *step;
 } Launch;
 
-/* external_kernels.c. `kernels` is a tuple of `Callee`, from `external_kernels.py`, and `owner` keeps the
- * step's arrays alive. It needs no GIL. Gives 0; or -1, with an exception set. */
+/* external_kernels.c. `kernels` is a tuple of `Callee`, from `compiled/external_kernels.py`, and
+ * `owner` keeps the step's arrays alive. It needs no GIL. Gives 0; or -1 with an exception set. */
 int take_step(PyObject *kernels, const opc_step *step, PyObject *owner);
 
 /* device.c: a stream of a GPU, and a program's kernels there. Both vendors have these functions. */
@@ -171,7 +171,7 @@ extern PyObject *reporter; /* While there are hooks, calls go through this Pytho
 extern bool is_attached;   /* Whether either of those is set. */
 
 static inline bool is_recording(void) { return open_logs; }
-bool record(const Record *event); /* False if no log had room. */
+bool record(const Record *event); /* False if every log was full. */
 void record_clear(Record *event);
 PyObject *record_as_tuple(const Record *event);
 PyObject *record_object(PyObject *module, PyObject *event);
@@ -208,7 +208,7 @@ static inline void count_bytes(int place, int64_t change) {
     totals[place].peak = Py_MAX(totals[place].peak, totals[place].live);
 }
 
-/* The base of `opc.DeviceArray`. The descriptor is an array whose data must never be touched. */
+/* The base of `opc.DeviceArray`. `types/arrays.py` says what a descriptor is. */
 typedef struct {
     PyObject_HEAD
     PyObject *descriptor, *device, *buffer;

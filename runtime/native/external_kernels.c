@@ -1,4 +1,4 @@
-/* Calls a user's external kernel. */
+/* Calls a user's external kernel. Each call is a launch of its own, made through `call_out`. */
 #include "extension.h"
 
 /* The fields of a `Callee`. */

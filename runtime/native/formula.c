@@ -1,4 +1,4 @@
-/* Works out a size from a call's inputs. `Formula` in `interface.py` has the encoding. */
+/* Works out a size from a call's inputs. `Formula` in `compiled/interface.py` has the encoding. */
 #include "extension.h"
 
 enum { NUMBER, SHAPE, STRIDE, VALUE, ADD, MULTIPLY, FLOORDIV, MIN, MAX };

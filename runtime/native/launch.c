@@ -72,7 +72,7 @@ static __attribute__((noinline)) int perform_observed(Runtime *runtime, const La
     return status;
 }
 
-/* Every launch comes through here. */
+/* Every launch comes through here, so that tools see them all. With none, it costs one branch. */
 static inline int launch(opc_runtime *table, const Launch *what) {
     Runtime *runtime = (Runtime *)table;
     return runtime->is_observed ? perform_observed(runtime, what) : perform(runtime, what);

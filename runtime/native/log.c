@@ -16,7 +16,7 @@ Log *open_logs;
 PyObject *reporter;
 bool is_attached;
 
-static bool make_room(Log *log) {
+static bool grow(Log *log) {
     if (log->count == log->limit) return false;
     Py_ssize_t capacity = Py_MIN(log->limit, 2 * log->capacity + 1024);
     Record *larger = PyMem_RawRealloc(log->records, capacity * sizeof(Record));
@@ -27,7 +27,7 @@ static bool make_room(Log *log) {
 bool record(const Record *event) {
     bool is_kept = false;
     for (Log *log = open_logs; log; log = log->next) {
-        if (log->count == log->capacity && !make_room(log)) {
+        if (log->count == log->capacity && !grow(log)) {
             log->dropped++;
             continue;
         }
@@ -93,10 +93,10 @@ static PyObject *close_method(PyObject *object, PyObject *Py_UNUSED(unused)) {
 
 static Py_ssize_t length(PyObject *object) { return ((Log *)object)->count; }
 
-static PyObject *item(PyObject *object, Py_ssize_t position) {
+static PyObject *item(PyObject *object, Py_ssize_t k) {
     Log *self = (Log *)object;
-    if (position < 0 || position >= self->count) return PyErr_Format(PyExc_IndexError, "no record");
-    Record copy = self->records[position]; /* Making a tuple may free an array, and move them. */
+    if (k < 0 || k >= self->count) return PyErr_Format(PyExc_IndexError, "no record");
+    Record copy = self->records[k]; /* Making a tuple may free an array, and move them. */
     return record_as_tuple(&copy);
 }
 

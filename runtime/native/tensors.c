@@ -1,5 +1,5 @@
-/* Takes ordinary PyTorch tensors on the CPU through a call without running Python. Any other
- * tensor, and every error, is left to `runtime/foreign/`. */
+/* Takes ordinary PyTorch tensors on the CPU through a call without running Python, by DLPack's C
+ * exchange table. Any other tensor, and every error, is left to `runtime/foreign/`. */
 #include "dlpack.h"
 
 /* The fields of what `foreign/torch.py` hands over, when it meets its first tensor. */

@@ -90,7 +90,8 @@ static void work(int self, int team) {
     }
 }
 
-/* False if the worker is to end. */
+/* Spins, since a wake-up takes longer than a short kernel, and then sleeps. False if the worker is
+ * to end. */
 static bool wait_for_work(Slot *slot) {
     for (int64_t until = opc_nanoseconds() + SPIN_NANOSECONDS, spins = 1; !has_work(slot);
          spins++) {

@@ -137,7 +137,7 @@ class ObservedCall:
             *(outs or [None] * len(interface.results)),
             *(inputs[k] for k in interface.updated),
         ]
-        """The caller's array for each output, if any. The kernels may write a stand-in for it."""
+        """The caller's array for each output, if any. Kernels may write a temporary instead."""
         self.first_output = len(inputs) + len(interface.constants)
         self.steps = 0
         """The launches so far."""

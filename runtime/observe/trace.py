@@ -30,8 +30,8 @@ def write(recording: Recording, path: Path) -> None:
     }
     with files.whole(path) as file:
         file.write(b'{"displayTimeUnit":"ns","otherData":%b,"traceEvents":[' % _encoded(header))
-        for position, entry in enumerate(_entries(recording)):
-            file.write(b"," * bool(position) + b"\n" + _encoded(entry))
+        for index, entry in enumerate(_entries(recording)):
+            file.write(b"," * bool(index) + b"\n" + _encoded(entry))
         file.write(b"\n]}\n")
 
 

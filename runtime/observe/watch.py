@@ -20,16 +20,16 @@ from opc.runtime.observe import contents
 from opc.runtime.observe.calls import Launch, ObservedCall, Tool, in_tool
 from opc.runtime.types.arrays import is_on_device
 
-_turn = threading.RLock()
-"""Threads take turns to call, so that one's kernel is not blamed for what another's wrote."""
+_lock = threading.RLock()
+"""One call runs at a time, so that no thread's kernel is blamed for what another's wrote."""
 
 _LONGEST_NAME = 100
 """In bytes, for each of the two in a file's name."""
 
 
 def _reset_in_child() -> None:
-    global _turn
-    _turn = threading.RLock()
+    global _lock
+    _lock = threading.RLock()
 
 
 os.register_at_fork(after_in_child=_reset_in_child)
@@ -67,20 +67,20 @@ class Watch(Tool):
         self._changes: list[Change] = []
         self._call: ObservedCall | None = None
         self._process = os.getpid()
-        with _turn, in_tool():
+        with _lock, in_tool():
             self._checksum = contents.checksum(contents.on_host(array))
             super().__init__()
 
     @property
     def changes(self) -> list[Change]:
         """One for each kernel that changed it, and for each gap between kernels that did."""
-        with _turn, in_tool():
+        with _lock, in_tool():
             if self._call is None:
                 self._check()
             return list(self._changes)
 
     def remove(self) -> None:
-        with _turn, in_tool():
+        with _lock, in_tool():
             super().remove()
             try:
                 self._check()
@@ -93,7 +93,7 @@ class Watch(Tool):
 
     @contextmanager
     def _around_call(self, call: ObservedCall) -> Iterator[None]:
-        with _turn:
+        with _lock:
             if self._call:  # What another call does on its behalf, such as a copy, counts as its.
                 yield
                 return

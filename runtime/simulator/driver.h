@@ -1,5 +1,6 @@
-/* A library with the entry points of both vendors' drivers, as far as opc uses them. It has two
- * HIP devices with warps of 64, and two CUDA devices with warps of 32.
+/* A library with the entry points of both vendors' drivers, as far as opc uses them. So the
+ * runtime, and the launcher of an exported library, run against it unchanged. It has two HIP
+ * devices with warps of 64, and two CUDA devices with warps of 32.
  *
  * It is as lazy as a GPU may be: a stream's work runs only when something waits for it, and no
  * stream waits for another unless it is told to, not even the null stream. Unlike a GPU, it reports
@@ -44,7 +45,7 @@ typedef struct Stream {
 typedef struct {
     Device *device;
     Stream *stream;
-    uint64_t position;
+    uint64_t issued; /* The stream's count when it was recorded. */
     bool is_timed;
     double milliseconds;
 } Event;
@@ -94,7 +95,7 @@ int check_handle(const Device *device, const void *handle);
 int new_handle(Device *device, void *handle, size_t bytes);
 
 /* streams.c */
-void drain(Stream *stream, uint64_t position);
+void drain(Stream *stream, uint64_t count);
 int enqueue(Device *device, Stream *stream, Work work, const void *data, size_t bytes);
 int create_stream(Device *device, Stream **stream, unsigned flags);
 int destroy_stream(Device *device, Stream *stream);

@@ -1,4 +1,4 @@
-/* Stacks that take turns on one thread. */
+/* Coroutines: each has its own stack, and all run on the caller's thread. */
 #ifndef OPC_SIM_FIBERS_H
 #define OPC_SIM_FIBERS_H
 

@@ -15,7 +15,7 @@ static void perform(Stream *stream, const Work *work) {
     switch (work->kind) {
     case COPY: memcpy(work->to, work->from, work->bytes); break;
     case FILL: memset(work->to, work->data[0], work->bytes); break;
-    case WAIT: drain(work->awaited.stream, work->awaited.position); break;
+    case WAIT: drain(work->awaited.stream, work->awaited.issued); break;
     case RECORD:
         clock_gettime(CLOCK_MONOTONIC, &now);
         work->event->milliseconds = now.tv_sec * 1e3 + now.tv_nsec * 1e-6;
@@ -29,8 +29,8 @@ static void perform(Stream *stream, const Work *work) {
     if (failure && !*device->failure) snprintf(device->failure, MESSAGE, "%s", failure);
 }
 
-void drain(Stream *stream, uint64_t position) {
-    while (stream && stream->finished < position) {
+void drain(Stream *stream, uint64_t count) {
+    while (stream && stream->finished < count) {
         Work *work = stream->first;
         perform(stream, work);
         stream->first = work->next;
@@ -113,7 +113,7 @@ int record(Device *device, Event *event, Stream *stream) {
     TRY(check_handle(device, event));
     TRY(find_stream(device, &stream));
     TRY(enqueue(device, stream, (Work){.kind = RECORD, .event = event}, NULL, 0));
-    event->stream = stream, event->position = stream->issued;
+    event->stream = stream, event->issued = stream->issued;
     return 0;
 }
 
@@ -125,13 +125,13 @@ int wait_for_event(Device *device, Stream *stream, Event *event, unsigned flags)
 
 int query_event(Device *device, Event *event) {
     TRY(check_handle(device, event));
-    bool is_pending = event->stream && event->stream->finished < event->position;
+    bool is_pending = event->stream && event->stream->finished < event->issued;
     return is_pending ? fail(NOT_READY, "device not ready") : 0;
 }
 
 int finish_event(Device *device, Event *event) {
     TRY(check_handle(device, event));
-    drain(event->stream, event->position);
+    drain(event->stream, event->issued);
     return report(device);
 }
 

@@ -1,4 +1,7 @@
-"""How many threads the pool may use. `native/machine.c` decides, as for an exported library."""
+"""How many threads the pool may use, which threadpoolctl can limit.
+
+`native/machine.c` gives the default, as it does for an exported library.
+"""
 
 from __future__ import annotations
 

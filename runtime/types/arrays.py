@@ -1,4 +1,4 @@
-"""What counts as an array, on the host or on a device."""
+"""What counts as an array, on the host or on a device, and which bytes it spans."""
 
 from __future__ import annotations
 
@@ -30,12 +30,17 @@ def is_on_device(value: object) -> TypeGuard[DeviceArray]:
 
 
 def descriptor(value: Any) -> Any:
-    """Has the dtype, shape and strides of `value`. If that is on a device, nothing else works."""
+    """A device array's descriptor, or any other value as it is.
+
+    A descriptor is an ndarray that only describes a device array: it has the same dtype, shape,
+    strides and address. So the code that checks host arrays and makes views of them serves devices
+    too. That address is not the host's, and touching an element would crash.
+    """
     return value._descriptor if isinstance(value, _native.DeviceArray) else value
 
 
 def checked_descriptor(value: Any, what: str) -> NDArray[Any]:
-    """For those who need no elements, and so can take a device array too."""
+    """As `checked_array`, for a caller that reads no elements and so can take a device array."""
     return value._descriptor if is_on_device(value) else checked_array(value, what)
 
 

@@ -1,4 +1,4 @@
-"""The rules on a user's names and bodies, which keep them from reaching the C around them."""
+"""Keeps a user's names, bodies and comment text from affecting the generated C around them."""
 
 import re
 from itertools import accumulate

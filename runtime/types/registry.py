@@ -1,5 +1,8 @@
 """Every dtype and operator that opc knows, built in or not. It is plain data.
 
+`compiler/binding.py` copies the definitions that a graph uses into its module before the cache is
+asked, so that the text alone identifies a program.
+
 Whoever changes it holds `lock`. Reading needs no lock, since each change is one dictionary store.
 """
 
@@ -139,7 +142,7 @@ def on_any_device(key: Key) -> Implementation | None:
 
 
 def is_replaced(key: Key) -> bool:
-    """Whether, on any device, a user's own operator stands in for a built-in one."""
+    """Whether, on any device, a user's own operator replaces a built-in one."""
     found = filter(None, map(implementations.get, _on_each_device(key)))
     return any(not each.is_built_in for each in found)
 

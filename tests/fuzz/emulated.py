@@ -78,12 +78,12 @@ class Program:
         header["runs"], header["count"] = not only_plan, len(arrays)
         for x, place in zip(arrays, header["places"], strict=False):
             low, high = byte_bounds(x) if x.size else (x.ctypes.data,) * 2
-            room = _in_pages(low % _PAGE + high - low)
-            place["first_page"], place["bytes"] = end, room
+            capacity = _in_pages(low % _PAGE + high - low)
+            place["first_page"], place["bytes"] = end, capacity
             place["offset"] = x.ctypes.data - low + low % _PAGE
             place["shape"][: x.ndim], place["strides"][: x.ndim] = x.shape, x.strides
             spans.append((low, end + low % _PAGE, high - low))
-            end += room
+            end += capacity
         memory = np.memmap(_folder() / "arrays", np.uint8, "w+", shape=end)
         memory[: _HEADER.itemsize] = header.reshape(1).view(np.uint8)
         for address, start, length in spans:

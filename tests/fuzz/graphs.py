@@ -38,7 +38,7 @@ def _code(text):
     return compile(text, "<graph>", "eval")
 
 
-def _room(shape):
+def _footprint(shape):
     """Even an empty array takes memory, when it is a strided view of a larger one."""
     return math.prod(max(n, 1) for n in shape)
 
@@ -49,7 +49,7 @@ class Input(NamedTuple):
     layout: str
     seed: int
     values: str | int = "any"
-    """Or "smooth", or the length of the axis that they are positions in."""
+    """Or "smooth", or the length of the axis that they are indices into."""
 
     def make(self, sizes):
         """`sizes` gives the lengths to use in place of some."""
@@ -118,7 +118,7 @@ class Site:
         return name
 
     def input(self, shape, dtype=None, values="any", *, layout=None, may_be_constant=True):
-        if _room(shape) > 4 * MOST_ELEMENTS:
+        if _footprint(shape) > 4 * MOST_ELEMENTS:
             raise ValueError("too large")
         # Equal elements would make ties, where a gradient cannot be checked.
         layout = layout or self.rng.choice(LAYOUTS[:-1] if values == "smooth" else LAYOUTS)
@@ -130,7 +130,7 @@ class Site:
     def smooth(self, shape, dtype):
         return self.input(shape, dtype, "smooth", may_be_constant=False)
 
-    def positions(self, shape, length):
+    def indices(self, shape, length):
         return self.input(shape, self.word("int64 int32 int8 uint16"), length)
 
     def number(self):
@@ -152,7 +152,11 @@ class Site:
             value = self.value(getattr(line, "text", line))
             is_worthwhile = value.size or self.chance(0.2) or not self.value(self.x).size
             # NumPy gives float16 for a root of int8, and rounds it.
-            if _room(value.shape) > MOST_ELEMENTS or value.ndim > 5 or value.dtype == np.float16:
+            if (
+                _footprint(value.shape) > MOST_ELEMENTS
+                or value.ndim > 5
+                or value.dtype == np.float16
+            ):
                 raise ValueError("unfit")
             if not is_worthwhile:
                 raise ValueError("empty")
@@ -162,7 +166,7 @@ class Site:
 
 
 class Graph:
-    """Calling it with stand-ins for its `arguments` traces it.
+    """Calling it with tracers for its `arguments` traces it.
 
     The value of a line that is not exact is also a result. The judge checks it against a bound, and
     then goes on from that value, so that every later line can again be held to NumPy's bits.
@@ -172,7 +176,7 @@ class Graph:
         self.recipe, self.values = recipe, dict(NUMPY)
         self.inputs, self.constants, self.numbers, self.lines = {}, {}, {}, {}
         rng, shape = random.Random(recipe.seed), list(recipe.shape)
-        while _room(shape) > MOST_ELEMENTS:
+        while _footprint(shape) > MOST_ELEMENTS:
             shape[rng.randrange(len(shape))] = rng.choice(SIZES[1:6])
         with _strictly():
             site = Site(self, None, rng)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 MATRIX_SIZES = (1, 1, 2, 3, 5, 6, 7, 13, 16, 17, 24, 33, 48, 65, 100, 130, 257, 400, 530, 1100, 0)
-"""On either side of the registers, panels and blocks of a product."""
+"""On either side of the registers, panels and blocks of a matmul."""
 
 
 class Near(NamedTuple):
@@ -173,17 +173,17 @@ def gather(s):
     x, axis = s.x, s.axis
     length, resized = s.shape[axis], [s.size() if k == axis else n for k, n in enumerate(s.shape)]
     return s.one(
-        lambda: f"np.take({x}, {s.positions([s.size()], length)}, {axis})",
-        lambda: f"np.take_along_axis({x}, {s.positions(resized, length)}, {axis})",
+        lambda: f"np.take({x}, {s.indices([s.size()], length)}, {axis})",
+        lambda: f"np.take_along_axis({x}, {s.indices(resized, length)}, {axis})",
         lambda: f"np.take_along_axis({x}, {x}.argmax({axis}, keepdims=True), {axis})",
-        lambda: f"{x}[{s.positions([3, 1], s.shape[0])}, ..., {s.positions([17], s.shape[-1])}]",
+        lambda: f"{x}[{s.indices([3, 1], s.shape[0])}, ..., {s.indices([17], s.shape[-1])}]",
     )
 
 
 @rule(3)
 def assign(s):
     x, axis = s.x, s.axis
-    key = _key(s) if s.chance(0.5) else ":, " * axis + s.positions([s.size()], s.shape[axis])
+    key = _key(s) if s.chance(0.5) else ":, " * axis + s.indices([s.size()], s.shape[axis])
     return s.one(
         f"put({x}, np.s_[{key}], np.flip({x}[{key}]))",
         f"put({x}, {s.one(f'np.s_[{key}]', f'{x} > 1')}, 1)",
@@ -206,14 +206,14 @@ def _factors(s, x):
 
 
 def _matrix(s):
-    """Often one of its own, since earlier values seldom have the sizes that matter."""
+    """Often one of its own, since earlier values rarely have the sizes that matter."""
     if s.rank < 2 or s.chance(0.3):
         shape = [s.one(2, 3)] * s.chance(0.25) + [s.size(MATRIX_SIZES), s.size(MATRIX_SIZES)]
         s.x = s.input(shape, may_be_constant=False)
 
 
 @rule(3)
-def product(s):
+def matmul(s):
     _matrix(s)
     a, b = _factors(s, s.x)
     if np.result_type(s.value(a), s.value(b)).kind != "f":  # It is, for int64 with uint64.
@@ -306,7 +306,7 @@ def _smooth(s, dtype):
         f"(1 + np.sin(t) / {length}).prod({axis})",
         s.one(f"nn.softmax(np.sin(t), {axis}) + t", "nn.layer_norm(t, eps=0.5)"),
         s.one("nn.silu(np.sin(t))", f"nn.glu(np.sin(t), {axis})", "nn.rms_norm(t, eps=0.5)"),
-        lambda: f"np.take(t, {s.positions([s.size()], length)}, {axis})",
+        lambda: f"np.take(t, {s.indices([s.size()], length)}, {axis})",
         lambda: f"put(t, np.s_[{(key := _key(s))}], np.flip(t[{key}]) * 2)",
         lambda: f"t @ {s.smooth([s.shape[-1], s.size(MATRIX_SIZES)], dtype)} / {root}",
         f"t @ t.mT / {s.shape[-1] or 1}",

@@ -56,13 +56,13 @@ class Fenced:
     def __init__(self, x, *, at_end):
         low, high = byte_bounds(x) if x.size else (x.ctypes.data,) * 2
         page = mmap.PAGESIZE
-        room = -(-(high - low) // page) * page
-        memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
-        for fence in (0, page + room):
+        capacity = -(-(high - low) // page) * page
+        memory = np.frombuffer(mmap.mmap(-1, capacity + 2 * page), np.uint8)
+        for fence in (0, page + capacity):
             assert _mprotect(ctypes.c_void_p(memory.ctypes.data + fence), page, 0) == 0
-        self.pages = memory[page : page + room]
+        self.pages = memory[page : page + capacity]
         self.pages[...] = self.FILL
-        self.offset = (room - (high - low)) * at_end + x.ctypes.data - low
+        self.offset = (capacity - (high - low)) * at_end + x.ctypes.data - low
         self.array = np.ndarray(x.shape, x.dtype, memory, page + self.offset, x.strides)
         self.array[...] = x
 

@@ -32,7 +32,7 @@ def no_driver(monkeypatch):
 
 
 @pytest.fixture
-def stand_in(monkeypatch, simulator):
+def simulated_vendors(monkeypatch, simulator):
     """The simulator's library in place of the vendors' own."""
     monkeypatch.setattr(driver, "_open", lambda *_: simulator)
     return simulator
@@ -70,7 +70,7 @@ def test_a_program_for_a_missing_gpu_can_still_be_read(vendor, no_driver):
     assert "kernel.launch" in program.ir("kernel")
 
 
-def test_no_device_has_the_vendors_message(vendor, monkeypatch, stand_in):
+def test_no_device_has_the_vendors_message(vendor, monkeypatch, simulated_vendors):
     real = driver.Driver.call
     # The simulator refuses any flags but 0, as a driver with no device refuses all of them.
     monkeypatch.setattr(driver.Driver, "call", lambda self, name, *_: real(self, name, 1))
@@ -85,7 +85,9 @@ def test_a_driver_that_is_too_old_is_refused(vendor, monkeypatch):
         opc.devices(vendor)
 
 
-def test_a_vendors_name_stands_for_the_architecture_of_its_device(vendor, stand_in, monkeypatch):
+def test_a_vendors_name_stands_for_the_architecture_of_its_device(
+    vendor, simulated_vendors, monkeypatch
+):
     assert {d.target for d in opc.devices()} == {"hip:gfx942", "cuda:sm_90"}
     other = {"hip": "hip:gfx1100", "cuda": "cuda:sm_80"}[vendor]
     for use in uses(other):
@@ -197,7 +199,7 @@ def test_doctor_passes_with_no_gpu_and_says_what_one_needs(vendor, no_driver):
     assert "install ROCm" in result.stdout and "install NVIDIA's driver" in result.stdout
 
 
-def test_doctor_lists_the_gpus(vendor, stand_in):
+def test_doctor_lists_the_gpus(vendor, simulated_vendors):
     assert "cuda:sm_90 #1: opc simulator" in CliRunner().invoke(main, ["doctor"]).stdout
 
 

@@ -50,10 +50,10 @@ def work(seed):
     x = np.random.default_rng(seed).integers(0, 9, (301, 259)).astype(np.float32)
     w, rows = np.zeros(7, np.float32), np.array([0, -1, 300])
     expected = formula({"w": w.copy(), "x": x}, rows, 2.0)
-    for turn in range(12):
-        out = tuple(np.empty(y.shape, y.dtype) for y in expected) if turn % 2 else None
-        found = jitted({"w": Lender(w) if turn % 3 else w, "x": x}, rows, k=2.0, out=out)
-        assert all(map(np.array_equal, found, expected)) and w[0] == 2 * turn + 2
+    for iteration in range(12):
+        out = tuple(np.empty(y.shape, y.dtype) for y in expected) if iteration % 2 else None
+        found = jitted({"w": Lender(w) if iteration % 3 else w, "x": x}, rows, k=2.0, out=out)
+        assert all(map(np.array_equal, found, expected)) and w[0] == 2 * iteration + 2
     try:
         jitted({"w": x[0, :7], "x": x}, rows + 1, k=2.0)
     except IndexError:

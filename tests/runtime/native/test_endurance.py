@@ -132,7 +132,7 @@ f = opc.jit(lambda x, n: opc.broadcast_to(x, (n, 1024)).cumsum(0)[::-1] * 2)
 x = np.ones(1024, np.float32)
 f(x, 2)
 size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
-# There is no room for a worker's stack either.
+# There is no memory for a worker's stack either.
 resource.setrlimit(resource.RLIMIT_AS, (size + (3 << 20), resource.RLIM_INFINITY))
 for n in (1 << 12, 1 << 30):
     try:

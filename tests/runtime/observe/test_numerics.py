@@ -85,8 +85,8 @@ HARMLESS = {
 }
 
 
-def _put(table, positions):
-    table[positions] = 1.0
+def _put(table, indices):
+    table[indices] = 1.0
     return table
 
 
@@ -155,7 +155,7 @@ with opc.check_numerics():
     assert done.stdout == f"log {line(entropy, 'np.log')}\n"
 
 
-def test_a_nan_that_is_given_to_a_product_excuses_only_its_own_row(put, line):
+def test_a_nan_that_is_given_to_a_matmul_excuses_only_its_own_row(put, line):
     def layer(x, w):
         return x @ w
 
