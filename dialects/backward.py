@@ -1,7 +1,7 @@
-"""Reverse-mode differentiation: one sweep that chains each operation's own `gradients`.
+"""Reverse-mode differentiation: a backward pass that chains each operation's own `gradients`.
 
-The sweep only adds operations, and reads the forward values where they are. Whether such a value is
-stored or recomputed is then fusion's choice, like that for any other.
+The backward pass only adds operations, and saves nothing: it reads the forward values where they
+are. Whether such a value is stored or recomputed is then fusion's choice, like that for any other.
 """
 
 from __future__ import annotations

@@ -243,7 +243,7 @@ class Value:
         return self.builder.concat([*head, self, *tail], axis, length) if head or tail else self
 
     def coordinates(self, axis: int) -> Value:
-        """Each element's position along an axis. The other axes have size 1."""
+        """Each element's index along an axis. The other axes have size 1."""
         shape = with_size((ONE,) * self.rank, axis, self.shape[axis])
         return self.builder.make(sources.IotaOp, (), Array(dtypes.I64, shape), axis=axis)
 
@@ -284,19 +284,17 @@ class Value:
             reductions.ScanOp, [self], array_of(self.ssa), kind=kind, axis=axis
         )
 
-    def gather(self, positions: Mapping[int, Value]) -> Value:
-        """This table's elements at the positions given for some of its axes."""
-        own = tuple(ONE if k in positions else size for k, size in enumerate(self.shape))
-        array = Array(self.dtype, broadcast_shape([own, *(at.shape for at in positions.values())]))
-        operands = [self, *positions.values()]
-        return self.builder.make(indexed.GatherOp, operands, array, axes=tuple(positions))
+    def gather(self, indices: Mapping[int, Value]) -> Value:
+        """This table's elements at the indices given for some of its axes."""
+        own = tuple(ONE if k in indices else size for k, size in enumerate(self.shape))
+        array = Array(self.dtype, broadcast_shape([own, *(at.shape for at in indices.values())]))
+        operands = [self, *indices.values()]
+        return self.builder.make(indexed.GatherOp, operands, array, axes=tuple(indices))
 
-    def scatter(self, kind: str, values: Value, positions: Mapping[int, Value]) -> Value:
-        """`values` has the shape that `gather` would give for these positions."""
-        operands, array = [self, values, *positions.values()], array_of(self.ssa)
-        return self.builder.make(
-            indexed.ScatterOp, operands, array, axes=tuple(positions), kind=kind
-        )
+    def scatter(self, kind: str, values: Value, indices: Mapping[int, Value]) -> Value:
+        """`values` has the shape that `gather` would give for these indices."""
+        operands, array = [self, values, *indices.values()], array_of(self.ssa)
+        return self.builder.make(indexed.ScatterOp, operands, array, axes=tuple(indices), kind=kind)
 
     def __matmul__(self, other: Value) -> Value:
         """Both have one dtype and one rank, which is at least 2."""

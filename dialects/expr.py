@@ -165,7 +165,7 @@ class Expr:
         for monomial, term in self.terms:
             for factor in monomial:
                 if isinstance(factor, Application):
-                    term *= _FOLD[factor.function](*(arg.evaluate(values) for arg in factor.args))
+                    term *= _EVAL[factor.function](*(arg.evaluate(values) for arg in factor.args))
                 else:
                     term *= values[factor]
             result += term
@@ -282,7 +282,7 @@ ONE = Expr.of(1)
 Shape = tuple[Expr, ...]
 Index = tuple[Expr, ...]
 
-_FOLD: dict[Function, Callable[..., int]] = {
+_EVAL: dict[Function, Callable[..., int]] = {
     "floordiv": lambda a, b: a // b if b else 0,
     "min": min,
     "max": max,
@@ -296,7 +296,7 @@ def apply(function: Function, *args: Expr) -> Expr:
     best: dict[Expr, int] = {}
     for arg in args:
         varying = arg - arg.offset
-        best[varying] = _FOLD[function](best.get(varying, arg.offset), arg.offset)
+        best[varying] = _EVAL[function](best.get(varying, arg.offset), arg.offset)
     kept = [varying + offset for varying, offset in best.items()]
     return kept[0] if len(kept) == 1 else Expr.of(Application(function, kept))
 
@@ -328,9 +328,9 @@ def dense_strides(shape: Shape, itemsize: int) -> tuple[Expr, ...]:
     return tuple(product(shape[axis + 1 :]) * itemsize for axis in range(len(shape)))
 
 
-def unravel(position: Expr, shape: Shape) -> Index:
-    """The index of the element that is at this position in C order."""
-    quotients = [position // stride for stride in dense_strides(shape, 1)]
+def unravel(flat_index: Expr, shape: Shape) -> Index:
+    """The index on each axis of the element that has this flat index in C order."""
+    quotients = [flat_index // stride for stride in dense_strides(shape, 1)]
     above = [ZERO, *quotients]
     return tuple(q - up * size for q, up, size in zip(quotients, above, shape, strict=False))
 

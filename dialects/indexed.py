@@ -1,8 +1,8 @@
-"""Reading and writing at positions that are data.
+"""Reading and writing at indices that are data.
 
 Both operations walk one shape. Along each of `axes`, the table's index is the element of an `i64`
 operand; along the others it is the walk's own index, or 0 where the table has static size 1. A
-negative position counts from the end. One that is out of range raises `IndexError`.
+negative index counts from the end. One that is out of range raises `IndexError`.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class IndexedOp(ArrayOp, ABC):
-    """The first operand is the table, and the last ones are the positions."""
+    """The first operand is the table, and the last ones are the indices."""
 
     args = var_operand_def(ArrayType)
     axes = prop_def(Ints)
@@ -42,7 +42,7 @@ class IndexedOp(ArrayOp, ABC):
         raise NotImplementedError
 
     @property
-    def positions(self) -> Sequence[SSAValue]:
+    def indices(self) -> Sequence[SSAValue]:
         return self.args[len(self.args) - len(self.axes.data) :]
 
     def by_axis(self, operands: Sequence[Value]) -> dict[int, Value]:
@@ -50,16 +50,16 @@ class IndexedOp(ArrayOp, ABC):
 
     def check_operands(self, others: int) -> None:
         axes, rank = self.axes.data, self.array.rank
-        self.expect(len(self.args) == others + len(axes), "it needs positions for each of its axes")
+        self.expect(len(self.args) == others + len(axes), "it needs indices for each of its axes")
         self.expect(all(x.rank == rank for x in self.inputs), "the ranks must agree")
         in_range = set(axes) <= set(range(rank))
         self.expect(in_range and 0 < len(axes) == len(set(axes)), "it needs distinct axes in range")
         wanted = [self.array.dtype] * others + [dtypes.I64] * len(axes)
-        self.expect([x.dtype for x in self.inputs] == wanted, "positions are i64, and dtypes agree")
+        self.expect([x.dtype for x in self.inputs] == wanted, "indices are i64, and dtypes agree")
 
     def requirements(self) -> Iterator[Condition]:
-        for position in self.positions:
-            yield from broadcast_requirements(array_of(position).shape, self.walked)
+        for index in self.indices:
+            yield from broadcast_requirements(array_of(index).shape, self.walked)
         for axis, (size, walked) in enumerate(zip(self.inputs[0].shape, self.walked, strict=True)):
             if axis not in self.axes.data and size != 1:
                 yield equal(size, walked)
@@ -76,7 +76,7 @@ class IndexedOp(ArrayOp, ABC):
 
 @irdl_op_definition
 class GatherOp(IndexedOp):
-    """`graph.gather %table, %positions...` walks its result."""
+    """`graph.gather %table, %indices...` walks its result."""
 
     name = "graph.gather"
 
@@ -91,13 +91,13 @@ class GatherOp(IndexedOp):
         return np.asarray(operands[0][self.numpy_index(sizes, operands)])
 
     def gradients(self, at: Backward) -> Gradients:
-        positions = self.by_axis(at.operands)
-        return [at.operands[0].zeros().scatter("sum", at.grad, positions), *[None] * len(positions)]
+        indices = self.by_axis(at.operands)
+        return [at.operands[0].zeros().scatter("sum", at.grad, indices), *[None] * len(indices)]
 
 
 @irdl_op_definition
 class ScatterOp(IndexedOp):
-    """`graph.scatter %table, %values, %positions...` walks `values`, in C order.
+    """`graph.scatter %table, %values, %indices...` walks `values`, in C order.
 
     The result is the table with each value added (`kind "sum"`) or put (`kind "set"`) in its place.
     """
@@ -127,16 +127,16 @@ class ScatterOp(IndexedOp):
         return result
 
     def gradients(self, at: Backward) -> Gradients:
-        values, positions = at.operands[1], self.by_axis(at.operands)
-        to_table, to_values = at.grad, at.grad.gather(positions).broadcast(values.shape)
+        values, indices = at.operands[1], self.by_axis(at.operands)
+        to_table, to_values = at.grad, at.grad.gather(indices).broadcast(values.shape)
         if self.kind.data == "set":
-            to_table = to_table.scatter("set", values.zeros(), positions)
+            to_table = to_table.scatter("set", values.zeros(), indices)
             # Of the values that are put in one place, only the last is in the result.
             order = values.builder.iota(product(values.shape)).reshape(values.shape)
             last = values.builder.full(0, dtypes.I64, self.array.shape)
-            last = last.scatter("set", order, positions).gather(positions)
+            last = last.scatter("set", order, indices).gather(indices)
             to_values = last.apply("equal", order).where(to_values, 0)
-        return [to_table, to_values, *[None] * len(positions)]
+        return [to_table, to_values, *[None] * len(indices)]
 
 
 OPERATIONS = (GatherOp, ScatterOp)

@@ -54,7 +54,7 @@ class MatmulOp(ArrayOp):
     def gradients(self, at: Backward) -> Gradients:
         grad, (left, right) = at.grad, at.operands
         if is_one_matrix(right) and not is_one_matrix(grad):
-            # One deep product sums over the batch, and no matrix is made for each member of it.
+            # One deep matmul sums over the batch, and no matrix is made for each member of it.
             rows = left.broadcast((*grad.shape[:-1], left.shape[-1]))
             return [grad @ right.mT, as_one_matrix(rows).mT @ as_one_matrix(grad)]
         return [grad @ right.mT, left.mT @ grad]

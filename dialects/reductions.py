@@ -22,10 +22,10 @@ if TYPE_CHECKING:
     from opc.dialects.builder import Value
 
 COMBINERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
-"""The elementwise operation that each kind of reduction folds."""
+"""The elementwise operation that each kind of reduction combines elements with."""
 
 SEARCHES = {"argmax": "max", "argmin": "min"}
-"""The kinds that give the first position of an extreme. A NaN is the most extreme of all."""
+"""The kinds that give the first index of an extreme. A NaN is the most extreme of all."""
 
 
 def identity(kind: str, dtype: DType) -> int | float:
@@ -34,7 +34,7 @@ def identity(kind: str, dtype: DType) -> int | float:
     return {"sum": 0, "prod": 1, "max": low, "min": high}[SEARCHES.get(kind, kind)]
 
 
-class _FoldOp(ArrayOp, ABC):
+class _CombiningOp(ArrayOp, ABC):
     source = operand_def(ArrayType)
     kind = prop_def(Text)
 
@@ -52,7 +52,7 @@ class _FoldOp(ArrayOp, ABC):
 
 
 @irdl_op_definition
-class ReduceOp(_FoldOp):
+class ReduceOp(_CombiningOp):
     """Each of `axes` stays, with size 1.
 
     With `every`, each run of that many elements along the one axis is reduced by itself. That is
@@ -126,8 +126,8 @@ def _product_before(x: Value, axis: int) -> Value:
 
 
 @irdl_op_definition
-class ScanOp(_FoldOp):
-    """Each element is the fold, in order, of the source's elements up to it along `axis`."""
+class ScanOp(_CombiningOp):
+    """Each element is the reduction, in order, of the source's elements up to it along `axis`."""
 
     name = "graph.scan"
     axis = prop_def(Int)

@@ -66,7 +66,7 @@ class BitsOp(ArrayOp):
 
 @irdl_op_definition
 class IotaOp(ArrayOp):
-    """Each element's own position along an axis."""
+    """Each element's own index along an axis."""
 
     name = "graph.iota"
     axis = prop_def(Int)

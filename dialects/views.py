@@ -102,16 +102,16 @@ def _among_zeros(x: Value, axis: int, start: Expr, step: int, size: Expr, facts:
         # An empty slice may start anywhere.
         return _padded(x, axis, facts.maximum(facts.minimum(start, size), 0), size, facts)
     lead, span = start.offset % step, length * step
-    before, room = start - lead, size - start + lead
+    before, rest = start - lead, size - start + lead
     # Interleaving fuses, unlike a scatter, but is worth it only while its bounds stay simple.
-    is_simple = before.is_constant and (room - span).is_constant
-    if step > _WIDEST_GAP or not (is_simple and before.offset >= 0 and facts.nonnegative(room)):
-        positions = x.coordinates(axis) * step + x.builder.size(start)
-        return x.filler(0, axis, size).scatter("sum", x, {axis: positions})
+    is_simple = before.is_constant and (rest - span).is_constant
+    if step > _WIDEST_GAP or not (is_simple and before.offset >= 0 and facts.nonnegative(rest)):
+        indices = x.coordinates(axis) * step + x.builder.size(start)
+        return x.filler(0, axis, size).scatter("sum", x, {axis: indices})
     outer, inner = x.shape[:axis], x.shape[axis + 1 :]
     x = x.reshape((*outer, length, ONE, *inner))
     x = _padded(x, axis + 1, Expr.of(lead), Expr.of(step), facts).reshape((*outer, span, *inner))
-    return _padded(x.narrow(axis, ZERO, facts.minimum(span, room)), axis, before, size, facts)
+    return _padded(x.narrow(axis, ZERO, facts.minimum(span, rest)), axis, before, size, facts)
 
 
 def _padded(x: Value, axis: int, before: Expr, size: Expr, facts: Facts) -> Value:
@@ -183,10 +183,10 @@ class ReshapeOp(ViewOp):
         source, result = self.inputs[0].shape, self.array.shape
         found = [ZERO] * len(source)
         for old, new in _matching_runs(source, result):
-            position = dot((index[k] for k in new), dense_strides(tuple(result[k] for k in new), 1))
+            flat = dot((index[k] for k in new), dense_strides(tuple(result[k] for k in new), 1))
             above = ZERO
             for k, stride in zip(old, dense_strides(tuple(source[k] for k in old), 1), strict=True):
-                quotient = facts.floordiv(position, facts.simplify(stride))
+                quotient = facts.floordiv(flat, facts.simplify(stride))
                 found[k], above = quotient - above * facts.simplify(source[k]), quotient
         return tuple(found)
 

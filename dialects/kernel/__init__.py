@@ -1,7 +1,9 @@
 """The `kernel` dialect: buffers, launches, loops, and accesses at byte offsets.
 
 At this stage an array is memory: an argument, a constant, an allocation or scratch. Scalars are
-computed by `graph`'s elementwise operations on rank 0, which already have NumPy's meaning.
+computed by `graph`'s elementwise operations on rank 0, which already have NumPy's meaning. Upstream
+`arith` has signless integers and lacks NumPy's division, shifts and NaN rules, so using it would
+take a second table for every operation.
 """
 
 from xdsl.ir import Dialect

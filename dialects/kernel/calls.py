@@ -31,7 +31,7 @@ from opc.dialects.kernel.structure import (
 
 @irdl_op_definition
 class MultiplyOp(Op):
-    """Stores the product of two views in a third, or adds it if `adds` holds.
+    """Stores the matmul of two views in a third, or adds it if `adds` holds.
 
     The left one is `[row, term]`, and the right one `[panel, term, column]`, with one, two or four
     vectors of `lanes` in a panel. The last panel's sums are written whole. A fourth view, in front

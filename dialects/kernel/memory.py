@@ -104,7 +104,7 @@ class ScratchOp(Op):
 
 @irdl_op_definition
 class IndexOp(Op):
-    """Lets the expressions after it use an `i64` by name, as a position on an axis.
+    """Lets the expressions after it use an `i64` by name, as an index on an axis.
 
     A negative one counts from `bound`. One that is out of range becomes `bound`, which the accesses
     test for, and is reported as a fault unless `mask` does not hold.
@@ -231,7 +231,7 @@ class TransposeOp(AccessOp):
 
 @irdl_op_definition
 class ViewOp(AccessOp):
-    """The array that starts at `offset` and has these strides, for a call or a product."""
+    """The array that starts at `offset` and has these strides, for a call or a matmul."""
 
     name = "kernel.view"
     source = operand_def(ArrayType)

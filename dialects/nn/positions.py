@@ -17,15 +17,15 @@ from opc.runtime.errors import BoundsError
 from opc.runtime.types import dtypes
 
 
-def from_start(positions: Value, length: Expr) -> Value:
-    """For a gather that must refuse a negative position, and not count it from the end."""
-    return positions.apply("less", 0).where(positions.builder.size(length), positions)
+def from_start(indices: Value, length: Expr) -> Value:
+    """For a gather that must refuse a negative index, and not count it from the end."""
+    return indices.apply("less", 0).where(indices.builder.size(length), indices)
 
 
-def numpy_from_start(positions: Numbers, length: int) -> Numbers:
-    if ((positions < 0) | (positions >= length)).any():
+def numpy_from_start(indices: Numbers, length: int) -> Numbers:
+    if ((indices < 0) | (indices >= length)).any():
         raise BoundsError(f"an index is out of range for an axis of length {length}")
-    return positions
+    return indices
 
 
 @irdl_op_definition
@@ -101,8 +101,8 @@ class RopeOp(NamedOp):
     def gradients(self, at: Backward) -> Gradients:
         x, cos, sin = at.operands
         (a, b), (to_a, to_b) = (self.halves().split(y, x.shape[-1] // 2) for y in (x, at.grad))
-        turned_back = x.builder.remake(self, [at.grad, cos, -sin], self.array)
-        return [turned_back, to_a * a + to_b * b, to_b * a - to_a * b]
+        rotated_back = x.builder.remake(self, [at.grad, cos, -sin], self.array)
+        return [rotated_back, to_a * a + to_b * b, to_b * a - to_a * b]
 
 
 OPERATIONS = (EmbeddingOp, RopeOp)

@@ -35,7 +35,7 @@ KERNEL_MATMULS = 3
 """The most matmuls in a kernel. Each keeps a tile of sums in the cache."""
 
 MATMUL_TILE = 128
-"""About how many rows or columns of a product share one evaluation of an operand."""
+"""About how many rows or columns of a matmul share one evaluation of an operand."""
 
 ENOUGH_ROWS = 8
 """With fewer, a kernel that gives whole rows to threads leaves some idle."""

@@ -2,6 +2,7 @@
 
 *Factoring* turns a loop over `a*b` into two, which removes the divisions of a reshape.
 *Cutting* splits a loop in two, so that each part stays within one piece of a concat.
+Where neither works, loads are masked or go lane by lane.
 """
 
 from __future__ import annotations
@@ -143,25 +144,25 @@ def factor(domain: Domain, index: Index, taken: Container[str]) -> Part | None:
     return None
 
 
-def locate(domain: Domain, position: Expr, bounds: list[Expr]) -> range:
-    """The pieces that `position` may fall in, where piece `k` is `bounds[k]` to `bounds[k + 1]`."""
+def locate(domain: Domain, index: Expr, bounds: list[Expr]) -> range:
+    """The pieces that `index` may fall in, where piece `k` is `bounds[k]` to `bounds[k + 1]`."""
     nonnegative = domain.facts.nonnegative
     low, high = 0, len(bounds) - 1
     # A bisection that skips a bound it could have proved only leaves a wider range.
     while high - low > 1:
         middle = (low + high) // 2
-        if nonnegative(position - bounds[middle]):
+        if nonnegative(index - bounds[middle]):
             low = middle
-        elif nonnegative(bounds[middle] - 1 - position):
+        elif nonnegative(bounds[middle] - 1 - index):
             high = middle
         else:
             break
     return range(low, high)
 
 
-def cut(domain: Domain, position: Expr, bounds: list[Expr], pieces: range) -> list[Part] | None:
+def cut(domain: Domain, index: Expr, bounds: list[Expr], pieces: range) -> list[Part] | None:
     """The domain in two parts, either side of the bound that `locate` could not decide."""
-    slack = position - bounds[(pieces.start + pieces.stop) // 2]
+    slack = index - bounds[(pieces.start + pieces.stop) // 2]
     if slack.names & domain.pinned:
         return None
     slopes: dict[str, int] = {}
@@ -197,19 +198,19 @@ def matmul_order(point: Point, shape: Shape) -> tuple[tuple[str, ...], ...] | No
     """For each axis of a matmul, the loops that count along it, outermost first.
 
     It is None unless the point visits each element once, and its last loop is all of the rows or
-    all of the columns. Only then can tiles of the product take the place of those loops.
+    all of the columns. Only then can tiles of the matmul take the place of those loops.
     """
     extents, groups = point.domain.extents, []
-    for position, size in zip(point.index, shape, strict=True):
+    for index, size in zip(point.index, shape, strict=True):
         group, stride = [], ONE
-        while position != 0:
+        while index != 0:
             # Beyond an empty loop the stride is 0, which would match any loop that is not there.
-            left = (name for name in extents if name in position.names)
-            steps = (name for name in left if (position.linear_in(name) or (None,))[0] == stride)
+            left = (name for name in extents if name in index.names)
+            steps = (name for name in left if (index.linear_in(name) or (None,))[0] == stride)
             if (name := next(steps, None)) is None:
                 return None
             group.append(name)
-            position, stride = position - Expr.of(name) * stride, stride * extents[name]
+            index, stride = index - Expr.of(name) * stride, stride * extents[name]
         if stride != size:
             return None
         groups.append(tuple(reversed(group)))
@@ -237,7 +238,7 @@ def spread(indices: Iterable[Expr], shape: Shape) -> Index:
     return tuple(ZERO if size == 1 else next(remaining) for size in shape)
 
 
-def sweep(op: ReduceOp, index: Index) -> tuple[Expr, Expr]:
+def reduced_range(op: ReduceOp, index: Index) -> tuple[Expr, Expr]:
     """Where on its axis a reduction starts for the element at `index`, and how far it goes."""
     (axis,) = op.axes.data
     length = op.inputs[0].shape[axis]

@@ -90,21 +90,21 @@ class NestAnalysis:
         """Those of a loop's body come before the loop."""
         self.loops = [op for op in self.ops if isinstance(op, LoopOp)]
         self.variables = variables = {name for op in (nest, *self.ops) for name in op.variables()}
-        self.positions: dict[str, frozenset[str]] = {}
-        """The loop variables that each index that is data depends on."""
+        self.data_indices: dict[str, frozenset[str]] = {}
+        """For each index that is read from an array, the loop variables that it depends on."""
         self.uses: dict[object, frozenset[str]] = {}
         """The same for each operation."""
         for op in self.ops:
             own = {name for expr in op.expressions() for name in expr.names}
-            own.update(*(self.positions.get(name, ()) for name in tuple(own)))
+            own.update(*(self.data_indices.get(name, ()) for name in tuple(own)))
             own.update(*(self.uses.get(x.owner, ()) for x in op.operands))
             own.update(*(self.uses[inner] for region in op.regions for inner in region.ops))
             own.update(nest.extents if isinstance(op, ScratchOp) else ())
             self.uses[op] = frozenset(own & variables).difference(op.variables())
             if isinstance(op, IndexOp):
-                self.positions[op.named.data] = self.uses[op]
+                self.data_indices[op.named.data] = self.uses[op]
         self.around = loops_around(nest).keys()
-        self.likely = likely | dict.fromkeys((*self.around, *variables, *self.positions), 0)
+        self.likely = likely | dict.fromkeys((*self.around, *variables, *self.data_indices), 0)
 
     def length(self, extent: Expr) -> int:
         """A length that changes from call to call is not taken to be short, whatever its hint."""
@@ -138,7 +138,9 @@ class NestAnalysis:
             return None
         names = {name for expr in (access.offset.data, *mask) for name in expr.names}
         return (
-            None if any(axis in self.positions.get(n, ()) for n in names) else access.stride(axis)
+            None
+            if any(axis in self.data_indices.get(n, ()) for n in names)
+            else access.stride(axis)
         )
 
     def is_contiguous(self, access: AccessOp, axis: str) -> bool:
@@ -150,7 +152,7 @@ class NestAnalysis:
         for op in ops:
             if isinstance(op, IfOp | LoopOp):
                 names = {name for expr in op.expressions() for name in expr.names}
-                if axis in names.union(*(self.positions.get(name, ()) for name in names)):
+                if axis in names.union(*(self.data_indices.get(name, ()) for name in names)):
                     return False
             elif isinstance(op, StoreOp) and not (self.owns(op.buffer) and axis in self.extents):
                 if self.stride(op, axis) in (None, ZERO):

@@ -1,7 +1,8 @@
 """A loop nest that holds matmuls, taken apart for the passes that tile it.
 
-Its last two axes are rows and columns. Each product sums a left factor, which does not depend on
-the column, times a right one, which does not depend on the row. The rest is the epilogue.
+Every target gets the same nest, whose last two axes are rows and columns. Each matmul is a
+reduction that sums a left factor, which does not depend on the column, times a right one, which
+does not depend on the row. The rest is the epilogue.
 """
 
 from __future__ import annotations
@@ -75,11 +76,11 @@ class MatmulNest:
         *self.batch, self.rows, self.columns = nest.extents
         self._ops = [op for op in nest.block.walk(region_first=True) if isinstance(op, Op)]
         self._definers = {name: op for op in self._ops for name in op.defines()}
-        self.products = [self._product(op) for op in self._ops if isinstance(op, ReduceOp)]
+        self.matmuls = [self._matmul(op) for op in self._ops if isinstance(op, ReduceOp)]
         self.epilogue = self._needed_by(op for op in self._ops if isinstance(op, StoreOp))
-        """It ends in the stores, and takes each product's result as given."""
+        """It ends in the stores, and takes each matmul's result as given."""
 
-    def _product(self, loop: ReduceOp) -> Matmul:
+    def _matmul(self, loop: ReduceOp) -> Matmul:
         term = loop.accumulators[0].value.owner
         if loop.matmul and isinstance(term, ElementwiseOp) and term.row.name == "multiply":
             factors = [Factor(self._needed_by([x.owner]), x) for x in term.operands]
@@ -87,7 +88,7 @@ class MatmulNest:
                 if self.columns not in left.names and self.rows not in right.names:
                     return Matmul(loop.results[0], *loop.over.data[0], left, right, loop.location)
         raise PassFailedException(
-            "each fold beside a product must sum a row's factor times a column's"
+            "each reduction beside a matmul must sum a row's factor times a column's"
         )
 
     def _needed_by(self, roots: Iterable[object]) -> tuple[Op, ...]:
@@ -104,7 +105,7 @@ def chunks_for(nests: Iterable[ParallelOp], facts: Facts) -> Size:
     work = ZERO
     for nest in nests:
         *batch, rows, columns = nest.extents.values()
-        depth = sum((each.depth for each in MatmulNest(nest).products), ZERO)
+        depth = sum((each.depth for each in MatmulNest(nest).matmuls), ZERO)
         work += product(batch) * (rows + 4) * columns * (depth + 16)
     return Size(chunks(work // (16 * CHUNK), facts))
 

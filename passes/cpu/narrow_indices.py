@@ -1,4 +1,4 @@
-"""A position is an `i64`, so a loop that compares one, as a mask does, would get half the lanes."""
+"""An index is an `i64`, so a loop that compares one, as a mask does, would get half the lanes."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _SUMS = {"add": Expr.__add__, "subtract": Expr.__sub__}
 
 @dataclass(frozen=True)
 class NarrowIndices(FunctionPass):
-    """Compares positions in 32 bits."""
+    """Compares indices in 32 bits."""
 
     name = "narrow-positions"
     stage = "kernel"
@@ -38,7 +38,7 @@ class NarrowIndices(FunctionPass):
 
 def _narrow(launch: LaunchOp, facts: Facts, sizes: set[str]) -> None:
     known: dict[SSAValue, Expr] = {}
-    """Values that are made of positions and sizes, and so are far from overflowing."""
+    """Values that are made of indices and sizes, and so are far from overflowing."""
     uses: dict[SSAValue, set[str]] = {}
     for op in [op for op in launch.walk() if isinstance(op, Op) and op.results]:
         names = {name for expr in op.expressions() for name in expr.names}
@@ -70,14 +70,14 @@ def _narrowed(
     if a in known and b in known:
         return [near(known[a] - known[b]), builder.full(0, I32).ssa]
     # A number from memory, such as a label, is worth converting if it changes less often.
-    position, number = (a, b) if a in known else (b, a)
-    if position not in known or uses[position] <= uses.get(number, uses[position]):
+    index, number = (a, b) if a in known else (b, a)
+    if index not in known or uses[index] <= uses.get(number, uses[index]):
         return None
     inside = facts.inside(loops_around(op))
-    if not (inside.nonnegative(known[position]) and inside.nonnegative(NEAR - 1 - known[position])):
+    if not (inside.nonnegative(known[index]) and inside.nonnegative(NEAR - 1 - known[index])):
         return None
     source = number.owner
     assert isinstance(source, Op) and source.parent and array_of(number).dtype is I64
     wide = Value(Builder(source.parent, source.next_op, op.location), number)
-    pair = [near(known[position]), wide.apply("maximum", -1).apply("minimum", NEAR).cast(I32).ssa]
-    return pair if position is a else pair[::-1]
+    pair = [near(known[index]), wide.apply("maximum", -1).apply("minimum", NEAR).cast(I32).ssa]
+    return pair if index is a else pair[::-1]

@@ -1,6 +1,7 @@
-"""Folding a vector to one value is mostly waiting, and the row's next sweep must wait as well.
+"""Reducing a vector to one value is mostly waiting, and the row's next sweep must wait as well.
 
-In a short row that is much of the time, so two rows go through their sweeps together.
+In a short row that is much of the time, so two rows go through their sweeps together: one works
+while the other waits.
 """
 
 from __future__ import annotations

@@ -47,10 +47,10 @@ from opc.passes.cpu.short_rows import ShortRows, short_rows
 from opc.runtime.targets import Target
 
 _ACROSS_LANES = 12
-"""The cost of folding a vector to one value. It is mostly waiting, which the next row can fill."""
+"""The cost of reducing a vector to one value. It is mostly waiting, which the next row can fill."""
 
 _LIGHT = 20
-"""Below this cost, a fold waits for its own last step, unless several run side by side."""
+"""Below this cost, an accumulator waits for its own last step, unless several run side by side."""
 
 _SIDE_BY_SIDE = 4
 
@@ -103,9 +103,9 @@ class RowPlan(NestAnalysis):
         for axis in (axis for axis in self.extents if self._can_go_across(axis)):
             before = self.across, self.width, self.vectorised, self.transposed
             self.across, self.width, self.vectorised = axis, self._rows_in_a_vector(axis), {}
-            turned = list(self._turned(axis))
-            self.transposed = {op for rows in turned for op in rows.accesses}
-            copies = sum(rows.cost(self.width) for rows in turned)
+            transposable = list(self._transposable(axis))
+            self.transposed = {op for rows in transposable for op in rows.accesses}
+            copies = sum(rows.cost(self.width) for rows in transposable)
             cost = (self._cost(nest.block.ops) + copies) / self._active()
             if cost < self.row_cost:
                 self.row_cost = cost
@@ -128,16 +128,16 @@ class RowPlan(NestAnalysis):
     def _rows_in_a_vector(self, axis: str) -> int:
         """Arithmetic that is the same for all rows, such as on a size, takes one lane.
 
-        A fold has a lane for each row even then, and so has whatever is computed from one.
+        A reduction has a lane for each row even then, and so has whatever is computed from one.
         """
-        folded: set[object] = set()
+        reduced: set[object] = set()
         for op in self.ops:
-            if isinstance(op, ReduceOp | AccumulateOp) or folded & {x.owner for x in op.operands}:
-                folded.add(op)
+            if isinstance(op, ReduceOp | AccumulateOp) or reduced & {x.owner for x in op.operands}:
+                reduced.add(op)
         return self.lanes(
             op
             for op in self.ops
-            if axis in self.uses[op] or op in folded or not isinstance(op, ArrayOp)
+            if axis in self.uses[op] or op in reduced or not isinstance(op, ArrayOp)
         )
 
     def _can_go_across(self, axis: str) -> bool:
@@ -147,11 +147,11 @@ class RowPlan(NestAnalysis):
         fits = scratch * self._rows_in_a_vector(axis) <= self.target.l1_bytes
         return fits and self.is_free(axis, self.ops)
 
-    def _turned(self, axis: str) -> Iterator[ShortRows]:
-        """Those that `turn-rows` will have room for."""
-        room = self.target.l1_bytes
+    def _transposable(self, axis: str) -> Iterator[ShortRows]:
+        """The short rows that `transpose_rows.py` will be able to fit in L1."""
+        budget = self.target.l1_bytes
         for rows in short_rows(self.nest, axis, {}):
-            if (room := room - rows.length * rows.size * self.width) >= 0:
+            if (budget := budget - rows.length * rows.size * self.width) >= 0:
                 yield rows
 
     def _step_cost(self, loop: LoopOp) -> float:

@@ -1,4 +1,8 @@
-"""Fits each kernel to a CPU. `schedule_tiles.py` and `schedule_rows.py` plan its nests."""
+"""Fits each kernel to a CPU. `rows.py` plans the nests that have sweeps, and `tiles.py` the rest.
+
+Both choose by cost which axis to vectorise, and add prefetches. A kernel that touches most of L3
+also streams its results past the cache.
+"""
 
 from __future__ import annotations
 
@@ -72,7 +76,7 @@ def _schedule(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, 
 def _schedule_inner_nests(
     launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, int]
 ) -> None:
-    """Those within a tile of a product or a block of rows, which one thread runs, in its cache."""
+    """Those within a tile of a matmul or a block of rows, which one thread runs, in its cache."""
     for nest in [op for op in launch.walk() if isinstance(op, ParallelOp)][1:]:
         assert nest.parent is not None
         ops: list[Operation] = [nest]

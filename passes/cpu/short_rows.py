@@ -1,7 +1,7 @@
 """Accesses that a vector loop would take lane by lane, though together they cover a run of memory.
 
 That is so where each lane has a row of its own, and the body goes through the whole row. The rows
-can then move as whole vectors, and be turned around in registers.
+can then move as whole vectors, and be transposed in registers.
 """
 
 from __future__ import annotations
@@ -26,10 +26,10 @@ from opc.dialects.kernel import (
 )
 
 _SHUFFLED = (2, 3, 4, 5, 7, 8)
-"""The lengths of packed rows that a few shuffles part. Others are turned in square blocks."""
+"""Packed rows of these lengths are transposed by a few shuffles, and others in square blocks."""
 
 _BY_SHUFFLES, _BY_SQUARES = 3, 8
-"""The cost of turning one vector."""
+"""The cost of transposing one vector."""
 
 _LONGEST = 1024
 
@@ -56,7 +56,7 @@ class ShortRows:
         return self.length in _SHUFFLED and self.stride == self.length * self.size
 
     def cost(self, lanes: int) -> int:
-        """Of turning as many rows as a vector has lanes."""
+        """Of transposing as many rows as a vector has lanes."""
         if self.is_packed:
             return self.length * _BY_SHUFFLES
         return math.ceil(self.length / lanes) * lanes * _BY_SQUARES

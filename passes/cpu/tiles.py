@@ -1,6 +1,6 @@
 """The schedule of a nest that has no loops inside it.
 
-It becomes parallel tiles. Inside a tile come the copies that turn transposed operands around, then
+It becomes parallel tiles. Inside a tile come the copies that transpose operands into scratch, then
 any short axes, and innermost the vector loop. Each operation sits in the outermost of these that it
 can.
 """
@@ -130,21 +130,21 @@ class TilePlan(NestAnalysis):
             # Streamed stores need longer runs than that, so there a tile takes a part of L2.
             longer = _power_of_two_below(_LONGER * self.target.l1_bytes / (size * side))
             return {self.rows: side, self.axis: max(longer if is_streamed else side, self.width)}
-        room = self.width * _power_of_two_below(max(CHUNK / self.step_cost, 16))
+        capacity = self.width * _power_of_two_below(max(CHUNK / self.step_cost, 16))
         if is_streamed:  # A line that two tiles share is not streamed, and must first be read.
-            room *= _LONGER
+            capacity *= _LONGER
         # Axes that are nearer in memory than the vectorised one must be walked while it is cached.
         nearer = order[order.index(self.axis) + 1 :]
         if nearer:
             spanned = math.prod(map(self._length, nearer))
-            strip = max(_power_of_two_below(room / spanned), self.width)
+            strip = max(_power_of_two_below(capacity / spanned), self.width)
             return {**dict.fromkeys(nearer), self.axis: strip}
         tile: _Tile = {}
         for name in reversed(order):
-            if not self.extents[name].is_constant or self._length(name) > 2 * room:
-                return tile or {name: room}
+            if not self.extents[name].is_constant or self._length(name) > 2 * capacity:
+                return tile or {name: capacity}
             tile = {name: None, **tile}
-            room //= self._length(name)
+            capacity //= self._length(name)
         return tile
 
     def _loops(self, tile: _Tile) -> tuple[dict[str, Expr], dict[str, Expr], dict[str, Expr]]:

@@ -30,7 +30,7 @@ class TransposeRows(TargetPass):
         target = self.target
         for loop in [op for op in func.walk() if isinstance(op, ForOp)]:
             if loop.lanes and loop.lanes.data > 1 and len(loop.extents) == 1:
-                _Loop(loop, target, fresh_name("column", func.names())).turn_rows()
+                _Loop(loop, target, fresh_name("column", func.names())).transpose_rows()
 
 
 class _Loop:
@@ -38,9 +38,9 @@ class _Loop:
         assert loop.lanes is not None
         self.loop, self.lanes, self.target, self.column = loop, loop.lanes.data, target, column
         ((self.axis, self.extent),) = loop.over.data
-        self.room = target.l1_bytes
+        self.budget = target.l1_bytes
 
-    def turn_rows(self) -> None:
+    def transpose_rows(self) -> None:
         if not (most := _most(self.extent)):
             return
         roots, outer = [self.loop], self.loop.parent_op()
@@ -50,9 +50,9 @@ class _Loop:
         for root in roots:
             for rows in list(short_rows(root, self.axis, root.extents)):
                 if all(map(self.loop.is_ancestor, rows.accesses)):
-                    self._turn(rows, root, most)
+                    self._transpose(rows, root, most)
 
-    def _turn(self, rows: ShortRows, root: ForOp, most: int) -> None:
+    def _transpose(self, rows: ShortRows, root: ForOp, most: int) -> None:
         first, size = rows.accesses[0], rows.size
         buffer, back = first.buffer, is_write(first)
         lanes = min(self.target.vector_bytes // size, _MOST_LANES)
@@ -60,9 +60,9 @@ class _Loop:
         # Whole vectors and squares are written, so there is room for the last ones to overhang.
         whole = max(lanes, self.lanes)
         height, pitch = max(rows.length, lanes), (most + whole - 1) // whole * whole
-        if height * pitch * size > self.room:
+        if height * pitch * size > self.budget:
             return
-        self.room -= height * pitch * size
+        self.budget -= height * pitch * size
         scratch = ScratchOp.make(
             results=[Array(first.element.dtype, (Expr.of(height), Expr.of(pitch)))]
         )

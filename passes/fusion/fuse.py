@@ -1,4 +1,4 @@
-"""Outlines the kernels that `fusion_plan.py` chooses."""
+"""Outlines the kernels that `planner.py` chooses."""
 
 from __future__ import annotations
 

@@ -5,9 +5,11 @@ needs each value. A value is computed inside the kernels that need it, unless th
 repeats outweighs storing it. Kernels that need the same points of a value are merged, unless one
 must run before the other. Every refusal leaves a note on the kernel that it causes.
 
-A reduction is never repeated, since two copies might round differently. It stays inside its reader
-when it is needed once for each of that kernel's rows. Nor is a matmul, which stays inside a
-reader that needs each of its elements once.
+One form of kernel covers reductions: parallel rows, and inside each a sequence of sweeps. So no
+pass knows softmax or layer norm. A reduction stays inside its reader when it is needed once for
+each of that kernel's rows. A matmul stays inside a reader that needs each of its elements once, and
+computes its own operands if they are cheap. Neither is ever repeated, since two copies might round
+differently. A scan and a scatter each have a kernel to themselves.
 """
 
 from __future__ import annotations
@@ -59,13 +61,13 @@ class FusionGroup:
     size: int = 0
     pieces: int = 0
     reductions: int = 0
-    swept: set[Expr] = field(default_factory=set)
-    """The elements that each of its reductions reads, all rows together."""
+    reduced_sizes: set[Expr] = field(default_factory=set)
+    """How many elements each of its reductions reads, all rows together."""
     rows: int | None = None
     """How many of its loops are parallel, if it has work for each row as well as each element."""
     accumulated: tuple[int, int] | None = None
     """How many loops lie outside the rows that it accumulates, that one included; and the run."""
-    products: list[Hashable] = field(default_factory=list)
+    matmuls: list[Hashable] = field(default_factory=list)
     """The `matmul_order` and the dtype of each matmul in it. They are all the same."""
     is_ordered: bool = False
     """A scan, a scatter or an external kernel, whose loops are its own."""
@@ -84,7 +86,7 @@ class FusionGroup:
         """How many of the point's outer loops are the kernel's own, unrefined."""
         return self.whole.domain.shared_loops(point.domain)
 
-    def has_room_for_pieces(self, op: ArrayOp) -> bool:
+    def can_join_pieces(self, op: ArrayOp) -> bool:
         return not isinstance(op, ConcatOp) or self.pieces + len(op.pieces) <= costs.KERNEL_PIECES
 
     def work_at(self, depth: int) -> None:
@@ -114,7 +116,7 @@ class Planner:
         self.after_reduction: set[SSAValue] = set()
         """The reductions, and all that depends on one."""
         self.epilogues: set[SSAValue] = set()
-        """What the kernel of a reduction or a product can compute on its way out."""
+        """What the kernel of a reduction or a matmul can compute on its way out."""
         for op in func.block.ops:
             if isinstance(op, ReduceOp) or not self.after_reduction.isdisjoint(op.operands):
                 self.after_reduction.update(op.results)
@@ -149,7 +151,7 @@ class Planner:
         """The cost of computing an element of each value from what is in memory anyway."""
         work: dict[SSAValue, float] = defaultdict(lambda: costs.ACCESS)
         for op in self.func.block.ops:
-            # A fold answers for its own repeats.
+            # These are never computed twice, so their readers count only a load.
             if isinstance(op, ReduceOp | MatmulOp | _Ordered | ConstantOp):
                 continue
             if isinstance(op, ArrayOp) and op.result not in self.results:
@@ -203,7 +205,7 @@ class Planner:
         """They need share no data, since the launch is most of their cost."""
         last: dict[Shape, FusionGroup] = {}
         for kernel in list(self.order):
-            if self._count(kernel.whole.domain.size) <= costs.ONE_THREAD and not kernel.products:
+            if self._count(kernel.whole.domain.size) <= costs.ONE_THREAD and not kernel.matmuls:
                 other = last.get(kernel.shape, kernel)
                 alike = other is not kernel and other.rows == kernel.rows
                 last[kernel.shape] = (
@@ -218,7 +220,7 @@ class Planner:
             or a.pieces + b.pieces > costs.KERNEL_PIECES
             or len(a.stores) + len(b.stores) > costs.KERNEL_STORES
             or a.reductions + b.reductions > costs.KERNEL_REDUCTIONS
-            or len(a.products + b.products) > costs.KERNEL_MATMULS
+            or len(a.matmuls + b.matmuls) > costs.KERNEL_MATMULS
         ):
             return "one of both would be too large"
         runs = {kernel.accumulated for kernel in (a, b) if kernel.accumulated}
@@ -227,7 +229,7 @@ class Planner:
             a.is_ordered
             or b.is_ordered
             or len(runs) > 1
-            or len({*a.products, *b.products}) + bool(rows) > 1
+            or len({*a.matmuls, *b.matmuls}) + bool(rows) > 1
             or any(depth > min(rows) for depth, _ in runs)
         ):
             return "their loops must run in different orders"
@@ -243,8 +245,8 @@ class Planner:
             a.size += b.size
             a.pieces += b.pieces
             a.reductions += b.reductions
-            a.swept |= b.swept
-            a.products += b.products
+            a.reduced_sizes |= b.reduced_sizes
+            a.matmuls += b.matmuls
             a.notes += b.notes
             a.accumulated = a.accumulated or b.accumulated
             if b.rows is not None:
@@ -275,12 +277,12 @@ class Planner:
             return "its index has passed through too many reshapes" if tangled else None
         if any(kernel.size + len(wanted) > costs.KERNEL_SIZE for kernel, wanted in needs.items()):
             return f"its reader has reached the limit of {costs.KERNEL_SIZE} operations"
-        if not all(kernel.has_room_for_pieces(op) for kernel in needs):
+        if not all(kernel.can_join_pieces(op) for kernel in needs):
             return f"its reader has reached the limit of {costs.KERNEL_PIECES} joined pieces"
         if isinstance(op, MatmulOp):
             if len(points) > 1:
-                return f"it is needed in {len(points)} places, and a product is never repeated"
-            return self._reason_against_product(op, next(iter(needs)), points[0])
+                return f"it is needed in {len(points)} places, and a matmul is never repeated"
+            return self._reason_against_matmul(op, next(iter(needs)), points[0])
         if isinstance(op, ReduceOp):
             if len(points) > 1:
                 return f"it is needed in {len(points)} places, and a reduction is never repeated"
@@ -293,13 +295,13 @@ class Planner:
             times = round(evaluations / max(size, 1), 1)
             return f"fusing would compute each element {times:g} times"
         if isinstance(op, ConcatOp) and evaluations * len(op.pieces) * costs.SCATTERED > storing:
-            sweeps = any(k.reductions or k.products or k.is_ordered for k in needs)
-            if any(len(found) > 1 for _, found in pieces_read(op, points, may_cut=not sweeps)):
+            has_loops = any(k.reductions or k.matmuls or k.is_ordered for k in needs)
+            if any(len(found) > 1 for _, found in pieces_read(op, points, may_cut=not has_loops)):
                 return "its reader's loops cannot be split where the pieces meet"
         return None
 
     def _reason_to_store_operand(self, op: ArrayOp, points: list[Point]) -> str | None:
-        """Why a product, which reads the value at these points, is not to compute it as well."""
+        """Why a matmul, which reads the value at these points, is not to compute it as well."""
         if points and op.result in self.epilogues and not isinstance(op, ViewOp):
             return "a matmul reads it many times"
         divided = {n for p in points for i in p.index for c in i.calls() for n in c.args[0].names}
@@ -309,17 +311,15 @@ class Planner:
             return "a matmul reads it through a reshape that strides cannot express"
         return None
 
-    def _reason_against_product(
-        self, op: MatmulOp, kernel: FusionGroup, point: Point
-    ) -> str | None:
+    def _reason_against_matmul(self, op: MatmulOp, kernel: FusionGroup, point: Point) -> str | None:
         if kernel.is_ordered or kernel.rows is not None:
             return "its reader goes through whole rows, not tiles"
         order = matmul_order(point, op.array.shape)
         if point.domain != kernel.whole.domain or order is None:
             return "its reader does not take each element once, by rows or by columns"
-        is_unlike = any(other != (order, op.array.dtype) for other in kernel.products)
-        if is_unlike or len(kernel.products) >= costs.KERNEL_MATMULS:
-            return "its reader has no room for another product"
+        is_unlike = any(other != (order, op.array.dtype) for other in kernel.matmuls)
+        if is_unlike or len(kernel.matmuls) >= costs.KERNEL_MATMULS:
+            return "its reader has no room for another matmul"
         return None
 
     def _reason_to_store_reduction(
@@ -346,12 +346,13 @@ class Planner:
     ) -> str | None:
         """Why the kernel cannot have work for each iteration of its first `depth` loops."""
         is_inside_run = kernel.accumulated and depth < kernel.accumulated[0]
-        if kernel.is_ordered or kernel.products or is_inside_run:
+        if kernel.is_ordered or kernel.matmuls or is_inside_run:
             return "its reader's loops must run in another order"
         parallel = kernel.whole.domain.outer(
             depth if kernel.rows is None else min(depth, kernel.rows)
         )
-        rows, sizes = self._count(parallel.size), (kernel.whole.domain.size, work, *kernel.swept)
+        rows = self._count(parallel.size)
+        sizes = kernel.whole.domain.size, work, *kernel.reduced_sizes
         if rows < costs.ENOUGH_ROWS:
             is_long = max(size.evaluate(self.at_most) for size in sizes) > costs.ONE_THREAD
         else:
@@ -369,10 +370,10 @@ class Planner:
         if list(needs[home]) != [Point(loops, spread(map(Expr.of, loops.extents), op.array.shape))]:
             return False
         full = home.size >= costs.KERNEL_SIZE or len(home.stores) >= costs.KERNEL_STORES
-        full |= not home.has_room_for_pieces(op)
+        full |= not home.can_join_pieces(op)
         if full or home.is_ordered or home.reductions >= costs.KERNEL_REDUCTIONS:
             return False
-        if isinstance(op, MatmulOp) and self._reason_against_product(op, home, *needs[home]):
+        if isinstance(op, MatmulOp) and self._reason_against_matmul(op, home, *needs[home]):
             return False
         if loops is not home.whole.domain or isinstance(op, ReduceOp):
             if op.result not in self.after_reduction or self._reason_against_rows(home, depth):
@@ -422,7 +423,7 @@ class Planner:
             kernel.size += not isinstance(op, ViewOp)
             if isinstance(op, ReduceOp) and not accumulates(op):
                 kernel.reductions += 1
-                kernel.swept.add(op.inputs[0].size)
+                kernel.reduced_sizes.add(op.inputs[0].size)
                 kernel.work_at(kernel.shared_loops(point))
             if isinstance(op, MatmulOp) and (order := matmul_order(point, op.array.shape)):
-                kernel.products.append((order, op.array.dtype))
+                kernel.matmuls.append((order, op.array.dtype))

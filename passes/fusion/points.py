@@ -1,6 +1,6 @@
 """Where an operation that is computed at a point needs each of its operands.
 
-It foresees for `fusion_plan.py` what `elements.py` will do, but builds no loops.
+It foresees for `planner.py` what `loops/elements.py` will do, but builds no loops.
 """
 
 from __future__ import annotations
@@ -21,14 +21,14 @@ from opc.dialects.matmul import MatmulOp
 from opc.dialects.reductions import ReduceOp
 from opc.dialects.views import ConcatOp, ViewOp
 from opc.passes.analysis import costs
-from opc.passes.analysis.domain import Domain, Point, cut, factor, locate, sweep
+from opc.passes.analysis.domain import Domain, Point, cut, factor, locate, reduced_range
 from opc.passes.graph.split_reductions import accumulates
 
 DATA = "<data>"
 """Stands for any index that a gather reads."""
 
 _TILE, ROW, ALONG = "<tile>", "<row>", "<along>"
-"""The loops in which a product reads an operand: once for each tile, by rows, and within a row."""
+"""The loops in which a matmul reads an operand: once for each tile, by rows, and within a row."""
 
 
 def operand_points(
@@ -50,7 +50,7 @@ def operand_points(
         yield op.source, point
         return
     if isinstance(op, ReduceOp) and not accumulates(op):
-        yield op.source, _swept(op, point, loops)
+        yield op.source, _in_sweep(op, point, loops)
         return
     if isinstance(op, MatmulOp):
         rows, columns = op.array.shape[-2:]
@@ -83,10 +83,10 @@ def _as_operand(
     return Point(domain, broadcast_index(index, shape))
 
 
-def _swept(op: ReduceOp, point: Point, loops: Domain) -> Point:
+def _in_sweep(op: ReduceOp, point: Point, loops: Domain) -> Point:
     """A sweep as long as the kernel's own next loop takes its name, and shares its values."""
     depth, axis = len(point.domain.axes), op.axes.data[0]
-    start, _ = sweep(op, point.index)
+    start, _ = reduced_range(op, point.index)
     length = op.inputs[0].shape[axis] if op.run is None else Expr.of(op.run)
     own = loops.axes[depth : depth + 1]
     is_own = own and own[0][1] == length and loops.shared_loops(point.domain) == depth
@@ -110,9 +110,9 @@ def pieces_read(
         pending, cuts = [whole], len(bounds) if may_cut else 0
         while pending:
             point = pending.pop()
-            position = point.index[op.axis.data]
-            found = locate(point.domain, position, bounds)
-            parts = cut(point.domain, position, bounds, found) if len(found) > 1 and cuts else None
+            index = point.index[op.axis.data]
+            found = locate(point.domain, index, bounds)
+            parts = cut(point.domain, index, bounds, found) if len(found) > 1 and cuts else None
             if parts is None:
                 yield point, found
             else:

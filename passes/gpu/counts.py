@@ -17,7 +17,7 @@ class CountPlan(Plan):
     def addition(self) -> tuple[LoadOp, ElementwiseOp, StoreOp] | None:
         """The nest's one effect, if that is to add integers into a table from a single thread."""
         stores = [op for op in self.ops if isinstance(op, StoreOp)]
-        if self.extents or len(stores) != 1 or not self.positions:
+        if self.extents or len(stores) != 1 or not self.data_indices:
             return None
         (store,), add = stores, stores[0].value.owner
         loads = [op for op in self.ops if isinstance(op, LoadOp) and op.buffer is store.buffer]

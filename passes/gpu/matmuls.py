@@ -80,7 +80,7 @@ class _Side:
     def start(self) -> Expr:
         return Expr.of(self.tile) * self.length
 
-    def position(self, group: Expr, lane: Expr) -> Expr:
+    def index(self, group: Expr, lane: Expr) -> Expr:
         """Within the tile. Threads take a vector each in turn, so neighbours read neighbours."""
         return (group * _SQUARE + self.member) * self.lanes + lane
 
@@ -102,7 +102,7 @@ class MatmulPlan(Plan):
     ) -> None:
         super().__init__(nest, target, facts, likely)
         self.parts = parts = MatmulNest(nest)
-        self.dtypes = list(dict.fromkeys(product.dtype for product in parts.products))
+        self.dtypes = list(dict.fromkeys(matmul.dtype for matmul in parts.matmuls))
         self.vector = WIDEST // max(map(_width, self.dtypes))
         # Shared memory serves two threads at once if they are 1 or 2 apart and read the same.
         names = [self.fresh(name) for name in ("down", "across", "lower", "right")]
@@ -129,7 +129,7 @@ class MatmulPlan(Plan):
     def _shares(self) -> tuple[int, int]:
         """A larger tile reads less for each multiplication, but may leave processors idle."""
         *batch, rows, columns = map(self.length, self.extents.values())
-        each = sum(_width(product.dtype) for product in self.parts.products)
+        each = sum(_width(matmul.dtype) for matmul in self.parts.matmuls)
         most, processors = _SUM_BYTES // each, self.target.cores
 
         def cost(shares: tuple[int, int]) -> int:
@@ -145,12 +145,12 @@ class MatmulPlan(Plan):
         longest = max(side.length for side in self.sides)
         by_registers = _SLICE_BYTES * BLOCK * self.vector // WIDEST // longest
         layer = sum(2 * side.pitch(t) * t.size for side in self.sides for t in self.dtypes)
-        depth = max(self.length(product.depth) for product in self.parts.products)
+        depth = max(self.length(matmul.depth) for matmul in self.parts.matmuls)
         fitting = [n for n in (1, 2, 4, 8, 16, 32) if n <= min(by_registers, SHARED_BYTES // layer)]
         return next((n for n in fitting if n >= depth), fitting[-1])
 
     def build(self, block: int, *, fast: bool) -> Variant:
-        assert block == BLOCK, "a kernel with products has no other nest"
+        assert block == BLOCK, "a kernel with matmuls has no other nest"
         return _Tile(self, is_aligned=fast).variant()
 
 
@@ -164,7 +164,7 @@ class _Tile:
         self.axes |= {s.tile: ceil_div(plan.extents[s.axis], s.length) for s in plan.sides}
         self.axes |= plan.threads
         self.facts = plan.outside.inside(self.axes)
-        self.step, self.turn, self.group, self.band = (
+        self.step, self.iteration, self.group, self.band = (
             Expr.of(plan.fresh(name)) for name in ("stage", "turn", "group", "band")
         )
         self.registers: list[ScratchOp] = []
@@ -173,9 +173,9 @@ class _Tile:
 
     def variant(self) -> Variant:
         count, body = self.rows.share * self.columns.share, list[Operation]()
-        sums = {p.result: self._registers("sums", p.dtype, count) for p in self.plan.parts.products}
-        for product in self.plan.parts.products:
-            body += self._clear(sums[product.result]), self._sum(product, sums[product.result])
+        sums = {m.result: self._registers("sums", m.dtype, count) for m in self.plan.parts.matmuls}
+        for matmul in self.plan.parts.matmuls:
+            body += self._clear(sums[matmul.result]), self._sum(matmul, sums[matmul.result])
         body.append(self._epilogue(sums))
         nest = ParallelOp.make(body=[*self.registers, *body], over=tuple(self.axes.items()))
         needs = tuple(dict.fromkeys(size for sizes in self.needs for size in sizes))
@@ -228,8 +228,8 @@ class _Tile:
     def _epilogue(self, sums: Mapping[SSAValue, SSAValue]) -> Op:
         rows, columns, ops = self.rows, self.columns, self.plan.parts.epilogue
         is_rolled = rows.share > 1 and arithmetic(ops) > _SHORT_EPILOGUE
-        row = rows.start + rows.position(self.band, Expr.of(rows.axis))
-        first = columns.start + columns.position(self.group, ZERO)
+        row = rows.start + rows.index(self.band, Expr.of(rows.axis))
+        first = columns.start + columns.index(self.group, ZERO)
         loads = {
             x: _load(kept, self._column if is_rolled else self._own) for x, kept in sums.items()
         }
@@ -251,27 +251,27 @@ class _Tile:
 
     def _shift(self, sums: SSAValue) -> Op:
         """Brings the next row to the front, since a variable cannot choose among registers."""
-        at = self.turn * self.columns.share + self._column
+        at = self.iteration * self.columns.share + self._column
         load = _load(sums, at + self.columns.share)
         moves = self._each_vector(self.columns, [load, _store(sums, at, load.result)])
-        return _unrolled({str(self.turn): Expr.of(self.rows.share - 1)}, [moves])
+        return _unrolled({str(self.iteration): Expr.of(self.rows.share - 1)}, [moves])
 
     # The depth
 
-    def _sum(self, product: Matmul, sums: SSAValue) -> Op:
-        step, steps = self.step, ceil_div(product.depth, self.deep)
+    def _sum(self, matmul: Matmul, sums: SSAValue) -> Op:
+        step, steps = self.step, ceil_div(matmul.depth, self.deep)
         factors = zip(
-            (product.left, product.right),
+            (matmul.left, matmul.right),
             self.plan.sides,
-            self.plan.slices[product.dtype],
+            self.plan.slices[matmul.dtype],
             strict=True,
         )
-        early, late = zip(*(self._fill(product, *factor) for factor in factors), strict=True)
+        early, late = zip(*(self._fill(matmul, *factor) for factor in factors), strict=True)
 
         has_next, has_last = at_least(steps - 1, step), at_least(step, 1)
-        left = product.depth - (step - 1) * self.deep
+        left = matmul.depth - (step - 1) * self.deep
         multiplying: list[tuple[tuple[Condition, ...], Expr]] = [((has_last,), Expr.of(self.deep))]
-        if self.facts.mod(product.depth, self.deep) != 0:
+        if self.facts.mod(matmul.depth, self.deep) != 0:
             multiplying = [
                 ((has_last, at_least(left, self.deep)), Expr.of(self.deep)),
                 ((has_last, at_least(self.deep - 1, left)), left),
@@ -279,7 +279,7 @@ class _Tile:
         body = [
             IfOp.make(body=[op for ops in early for op in ops], that=(has_next,)),
             *(
-                IfOp.make(body=[self._multiply(product, sums, n)], that=that)
+                IfOp.make(body=[self._multiply(matmul, sums, n)], that=that)
                 for that, n in multiplying
             ),
             IfOp.make(body=late, that=(has_next,)),
@@ -291,58 +291,56 @@ class _Tile:
         """Which line of shared memory has this depth of this step's slice."""
         return self.facts.mod(step, 2) * self.deep + depth
 
-    def _multiply(self, product: Matmul, sums: SSAValue, depth: Expr) -> Op:
-        layer, dtype = self._layer(self.step + 1, Expr.of(product.variable)), product.dtype
+    def _multiply(self, matmul: Matmul, sums: SSAValue, depth: Expr) -> Op:
+        layer, dtype = self._layer(self.step + 1, Expr.of(matmul.variable)), matmul.dtype
         body, factors = list[Operation](), []
         for side, shared, own in zip(
             self.plan.sides, self.plan.slices[dtype], (self._row, self._column), strict=True
         ):
             kept, lane = self._registers("factors", dtype, side.share), Expr.of(side.axis)
-            load = _load(shared.buffer, layer * side.pitch(dtype) + side.position(self.group, lane))
+            load = _load(shared.buffer, layer * side.pitch(dtype) + side.index(self.group, lane))
             store = _store(kept, self.group * side.lanes + lane, load.result)
             body.append(self._each_vector(side, [load, store]))
             factors.append(_load(kept, own))
         operands = [*factors, _load(sums, self._own)]
-        added = MultiplyAddOp.make(
-            [x.result for x in operands], [Array(dtype)], at=product.location
-        )
+        added = MultiplyAddOp.make([x.result for x in operands], [Array(dtype)], at=matmul.location)
         body.append(self._each_sum([*operands, added, _store(sums, self._own, added.result)]))
         # Given more to reorder, AMD's compiler starts every load first, and runs out of registers.
         most = 2 if self.plan.target.has(Feature.HIP) else self.deep
         unroll = min(depth.offset, most) if depth.is_constant else None
-        return ForOp.make(body=body, over=((product.variable, depth),), unroll=unroll)
+        return ForOp.make(body=body, over=((matmul.variable, depth),), unroll=unroll)
 
     def _fill(
-        self, product: Matmul, factor: Factor, side: _Side, shared: ScratchOp
+        self, matmul: Matmul, factor: Factor, side: _Side, shared: ScratchOp
     ) -> tuple[list[Op], Op]:
         """The loads for a slice of the factor, and the work that puts it in shared memory."""
-        plan, k = self.plan, product.variable
+        plan, k = self.plan, matmul.variable
         lengths = {k: self.deep, side.axis: side.length}
         across, along = sorted(lengths, key=lambda axis: plan.traffic(axis, factor.ops))
         elements = self.deep * side.length
         lanes = min(plan.vector, lengths[along], max(elements // BLOCK, 1))
         rounds = math.ceil(elements / lanes / BLOCK)
-        turns = {str(self.turn): Expr.of(rounds)}
-        facts = self.facts.inside({str(self.step): ceil_div(product.depth, self.deep), **turns})
+        iterations = {str(self.iteration): Expr.of(rounds)}
+        facts = self.facts.inside({str(self.step): ceil_div(matmul.depth, self.deep), **iterations})
 
-        number, slots = self.turn * BLOCK + plan.thread, lengths[along] // lanes
+        number, slots = self.iteration * BLOCK + plan.thread, lengths[along] // lanes
         near = min(slots, _NEIGHBOURS) if along == k else slots
         line = facts.floordiv(number, near)
         slot = facts.floordiv(line, lengths[across]) * near + facts.mod(number, near)
         local = {along: slot * lanes + Expr.of(along), across: facts.mod(line, lengths[across])}
         place = {k: self.step * self.deep + local[k], side.axis: side.start + local[side.axis]}
-        ends = {k: product.depth, side.axis: plan.extents[side.axis]}
+        ends = {k: matmul.depth, side.axis: plan.extents[side.axis]}
 
-        def sweep(body: Sequence[Operation]) -> Op:
+        def over_slice(body: Sequence[Operation]) -> Op:
             count = facts.minimum(ends[along] - place[along] + Expr.of(along), lanes)
             exists = (
                 at_least(ends[across] - 1, place[across]),
                 at_least(elements // lanes - 1, number),
             )
             vector = ForOp.make(body=body, over=((along, count),), lanes=lanes)
-            return _unrolled(turns, _guarded(facts, exists, [vector]))
+            return _unrolled(iterations, _guarded(facts, exists, [vector]))
 
-        own, reloads = self.turn * lanes + Expr.of(along), {}
+        own, reloads = self.iteration * lanes + Expr.of(along), {}
         loads: list[Operation] = []
         made: dict[Operation, Operation] = {}
         for load in list(self._early(factor, {along, across}))[:_EARLY]:
@@ -354,15 +352,15 @@ class _Tile:
         rest = [op for op in factor.ops if op not in made]
         computed = copies(rest, values, place)
         self._align(made | dict(zip(rest, computed, strict=True)), along, lanes)
-        at = self._layer(self.step, local[k]) * side.pitch(product.dtype) + local[side.axis]
+        at = self._layer(self.step, local[k]) * side.pitch(matmul.dtype) + local[side.axis]
         put = _store(shared.buffer, at, values[factor.value], aligned=along != k)
-        return [sweep(loads)] if loads else [], sweep([*reloads.values(), *computed, put])
+        return [over_slice(loads)] if loads else [], over_slice([*reloads.values(), *computed, put])
 
     def _early(self, factor: Factor, axes: set[str]) -> Iterator[LoadOp]:
         """The loads that are new in each slice, and whose places rest on no other load."""
         for op in factor.ops:
             if isinstance(op, LoadOp) and op.element.dtype.fits_lane and axes <= self.plan.uses[op]:
-                if not any(self.plan.positions.keys() & e.names for e in op.expressions()):
+                if not any(self.plan.data_indices.keys() & e.names for e in op.expressions()):
                     yield op
 
 

@@ -114,7 +114,7 @@ class Plan(NestAnalysis):
         if not access.element.dtype.fits_lane:
             return None
         alignment = min(lanes * access.element.dtype.size, WIDEST)
-        changing = self.variables | self.positions.keys()
+        changing = self.variables | self.data_indices.keys()
         steps: dict[Monomial, Expr] = defaultdict(lambda: ZERO)
         for monomial, coefficient in access.offset.data.substitute({axis: 0}).terms:
             moving = tuple(f for f in monomial if Expr.of(f).names & changing)

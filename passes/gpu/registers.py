@@ -75,7 +75,7 @@ class Registers:
             for op in sweep.block.ops:
                 if not isinstance(op, ArrayOp | LoadOp) or not self.stored.isdisjoint(op.operands):
                     continue
-                if any(self.plan.positions.keys() & expr.names for expr in op.expressions()):
+                if any(self.plan.data_indices.keys() & expr.names for expr in op.expressions()):
                     continue
                 operands = tuple(number.get(x, x) for x in op.operands)
                 what = op.name, op.result.type, tuple(op.properties.items()), operands

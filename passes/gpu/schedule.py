@@ -30,7 +30,7 @@ from opc.runtime.errors import DeviceError
 from opc.runtime.targets import Target
 
 _MOST_BLOCKS = 1 << 18
-"""Far more than run at once, and within every grid limit. Past it, a thread takes several turns."""
+"""Far more than run at once, and within every grid limit. Past it, a thread loops over the rest."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class ScheduleGpu(TargetPass):
 
 def _plans(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, int]) -> list[Plan]:
     plans: list[Plan] = []
-    room = SHARED_BYTES
+    budget = SHARED_BYTES
     for nest in (op for op in launch.walk() if isinstance(op, ParallelOp)):
         given = nest, target, facts, likely
         if has_matmuls(nest):
@@ -63,8 +63,8 @@ def _plans(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, int
             teams = TeamPlan(*given)
             plans.append(teams if teams.pays else ThreadPlan(*given))
         else:
-            tiles = SharedTilePlan(*given, room)
-            room -= tiles.shared_bytes
+            tiles = SharedTilePlan(*given, budget)
+            budget -= tiles.shared_bytes
             plans.append(tiles if tiles.transposed else ThreadPlan(*given))
     return plans
 

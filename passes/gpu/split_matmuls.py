@@ -1,7 +1,7 @@
-"""Gives a deep product with a small result enough tiles for a GPU.
+"""Gives a deep matmul with a small result enough tiles for a GPU.
 
 Each run of the depth becomes one matrix of a batch, and a reduction adds them up. The gradient of a
-weight is such a product, and so is a layer that is given a few rows.
+weight is such a matmul, and so is a layer that is given a few rows.
 """
 
 import math
@@ -26,7 +26,7 @@ _FEWEST_RUNS = 8
 
 @dataclass(frozen=True)
 class SplitMatmuls(FunctionPass):
-    """Sums a product in runs of its depth, if its tiles alone would leave a GPU idle."""
+    """Sums a matmul in runs of its depth, if its tiles alone would leave a GPU idle."""
 
     name = "split-products"
 

@@ -39,7 +39,7 @@ class _Split(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ScanOp, rewriter: PatternRewriter) -> None:
         (x,), kind = operands_of(op, rewriter), op.kind.data
-        # A run of a product might overflow by itself, and an earlier 0 then give NaN.
+        # The product of one run might overflow by itself, and an earlier 0 then give NaN.
         if not (x.dtype.is_custom or (kind == "prod" and x.dtype.kind == "f")):
             replace_with(op, self._scan(x, kind, op.axis.data), rewriter)
 

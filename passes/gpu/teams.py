@@ -1,8 +1,8 @@
 """The plan in which a team of threads shares each row.
 
-The sweeps of a row are dealt to the team a vector at a time, and a reduction ends by folding across
-it. What is done once for the row, every member does, but only the first stores. A team is part of a
-warp, a warp or a block, by the row's length.
+The sweeps of a row are dealt to the team a vector at a time, and a reduction ends by combining the
+members' accumulators. What is done once for the row, every member does, but only the first stores.
+A team is part of a warp, a warp or a block, by the row's length.
 
 Where it is the rows that are neighbours in memory, the teams of several rows interleave.
 """
@@ -56,7 +56,7 @@ _SHORT = 32
 """A loop below this length is not worth dealing, if there is a longer one around it."""
 
 _SHARE = 16
-"""The elements of a row for each member. With fewer, the fold across the team dominates."""
+"""The elements of a row for each member. With fewer, the reduction across the team dominates."""
 
 _USUAL_WORDS, _MOST_WORDS = 48, 80
 """Registers for a member's share of all the rows that are kept."""
@@ -113,11 +113,11 @@ class TeamPlan(Plan):
             yield from self._dealt(op.regions[0].block)
 
     def _column(self, sweeps: list[LoopOp]) -> str:
-        swept = [op for loop in self.loops if is_innermost(loop) for op in inside(loop)]
+        in_sweeps = [op for loop in self.loops if is_innermost(loop) for op in inside(loop)]
         free = (axis for axis in self.extents if self.is_free(axis, self.ops))
-        best = max(free, key=lambda axis: self.traffic(axis, swept), default="")
+        best = max(free, key=lambda axis: self.traffic(axis, in_sweeps), default="")
         along = sum(self.traffic(_axis(loop), inside(loop)) for loop in sweeps)
-        return best if best and self.traffic(best, swept) > along else ""
+        return best if best and self.traffic(best, in_sweeps) > along else ""
 
     def _contested(self) -> set[SSAValue]:
         """The buffers in which one member may read what another stored."""
@@ -228,10 +228,10 @@ class TeamPlan(Plan):
         (axis, extent), step = loop.over.data[-1], self.fresh(f"{_axis(loop)}_step")
         taken = ZERO if steps == 1 else Expr.of(step)
         start = (taken * team + member) * lanes
-        position = start + Expr.of(axis)
+        index = start + Expr.of(axis)
         for op in inside(loop):
             is_kept = isinstance(op, AccessOp) and is_scratch(op.buffer)
-            substitute([op], {axis: taken * lanes + Expr.of(axis) if is_kept else position})
+            substitute([op], {axis: taken * lanes + Expr.of(axis) if is_kept else index})
         count = Expr.of(steps) if steps else ceil_div(extent, team.offset * lanes)
         outer = {} if steps == 1 else {step: count}
         facts = self.facts.inside(dict.fromkeys(member.names, team) | outer)
@@ -241,7 +241,7 @@ class TeamPlan(Plan):
         if outer and (steps or (is_innermost(loop) and arithmetic(inside(loop)) < LONG_BODY)):
             loop.properties["unroll"] = Int(steps or UNROLL)
         if isinstance(loop, ReduceOp):
-            loop.index = Size(position) if loop.accumulators[0].is_search else None
+            loop.index = Size(index) if loop.accumulators[0].is_search else None
             loop.team = Int(team.offset) if team != 1 else None
             loop.spacing = Int(self.spacing) if loop.team and self.spacing > 1 else None
 

@@ -31,8 +31,8 @@ class ThreadPlan(Plan):
     def build(self, block: int, *, fast: bool) -> Variant:
         nest, copies = self.copy()
         for loop in filter(is_innermost, self.loops):
-            is_fold = isinstance(loop, ReduceOp) and not loop.is_scan
-            if is_fold and arithmetic(inside(loop)) < LONG_BODY:
+            is_reduction = isinstance(loop, ReduceOp) and not loop.is_scan
+            if is_reduction and arithmetic(inside(loop)) < LONG_BODY:
                 copies[loop].properties["unroll"] = Int(UNROLL)
         others = tuple(axis for axis in self.extents.items() if axis[0] != self.axis)
         if not self.is_vector:

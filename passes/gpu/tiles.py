@@ -48,9 +48,9 @@ class SharedTilePlan(Plan):
     width = BLOCK
 
     def __init__(
-        self, nest: ParallelOp, target: Target, facts: Facts, likely: dict[str, int], room: int
+        self, nest: ParallelOp, target: Target, facts: Facts, likely: dict[str, int], budget: int
     ) -> None:
-        """`room` is the shared memory that is left, in bytes."""
+        """`budget` is the shared memory that is left, in bytes."""
         super().__init__(nest, target, facts, likely)
         self.axis = next(reversed(self.extents), "")
         self.rows, loads = self.transposed_loads(self.axis) if self.axis else ("", [])
@@ -60,12 +60,12 @@ class SharedTilePlan(Plan):
         if not loads or min(lengths) < _SHORTEST or not self.is_free(self.axis, self.ops):
             return
         # An index that is data is found only while computing, after the tile has been filled.
-        loads = [load for load in loads if not self.positions.keys() & load.offset.data.names]
+        loads = [load for load in loads if not self.data_indices.keys() & load.offset.data.names]
         direct: dict[AccessOp, str] = dict.fromkeys(self.along(self.axis, self.ops), self.axis)
         self.vector = min(self.vector_lanes(direct, self.ops), _MOST_LANES)
         for load in loads:
             both_variants = sum(_tile(load, lanes).bytes.offset for lanes in (self.vector, 1))
-            if self.shared_bytes + both_variants <= room:
+            if self.shared_bytes + both_variants <= budget:
                 self.shared_bytes += both_variants
                 self.transposed.append(load)
         self.runs = direct | dict.fromkeys(self.transposed, self.rows)
@@ -92,7 +92,9 @@ class SharedTilePlan(Plan):
         steps = {step: Expr.of(side // lines)} if side > lines else {}
         facts = self.outside.inside(nest.extents | steps)
 
-        def sweep(along: str, across: str, body: Callable[[dict[str, Expr]], Sequence[Op]]) -> Op:
+        def over_tile(
+            along: str, across: str, body: Callable[[dict[str, Expr]], Sequence[Op]]
+        ) -> Op:
             """The tile, in vectors along one axis. `body` is given the place within the tile."""
             local = {
                 along: Expr.of(slot) * lanes + Expr.of(along),
@@ -130,7 +132,7 @@ class SharedTilePlan(Plan):
                 _redirect(load, tile.buffer, offset(tile, local))
             return [nest.block.detach_op(op) for op in list(nest.block.ops)]  # type: ignore[misc]
 
-        phases = sweep(self.rows, self.axis, fill), sweep(self.axis, self.rows, compute)
+        phases = over_tile(self.rows, self.axis, fill), over_tile(self.axis, self.rows, compute)
         nest.block.add_ops(shared.values())
         nest.block.add_ops(op for phase in phases for op in (phase, BarrierOp.make(width=BLOCK)))
         return Variant(nest, aligned)

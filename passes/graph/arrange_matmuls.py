@@ -1,7 +1,7 @@
 """Brings matmuls to the forms that kernels have.
 
-A product that reuses neither operand gains nothing by tiles. It becomes a reduction, or with few
-terms a formula, which fuses and vectorises like any other.
+A matmul with one row or one column, or a tiny one, reuses too little to gain by tiles. It becomes a
+reduction, or with few terms a formula, which fuses and vectorises like any other.
 """
 
 from dataclasses import dataclass
@@ -25,12 +25,12 @@ _NARROW = 16
 
 @dataclass(frozen=True)
 class ArrangeMatmuls(FunctionPass):
-    """Stacks the rows that share one right operand, and turns thin products into sums."""
+    """Stacks the rows that share one right operand, and turns thin matmuls into sums."""
 
     name = "arrange-products"
 
     packs_constants: bool = True
-    """Whether the target does, which makes a constant worth a product kernel even for one row."""
+    """Whether the target does, which makes a constant worth a matmul kernel even for one row."""
 
     def run(self, func: FuncOp) -> None:
         apply_patterns(func, _Arrange(func, self.packs_constants))

@@ -1,4 +1,7 @@
-"""The tracer runs the same sweep as it records, because `opc.custom_vjp` calls back into Python."""
+"""Builds the backward pass for IR that holds `graph.vjp`.
+
+The tracer builds its own as it records, because `opc.custom_vjp` calls back into Python.
+"""
 
 from dataclasses import dataclass
 

@@ -1,8 +1,11 @@
 """Brings reductions to the forms that kernels have.
 
-A reduction that is too long for one thread, or that would walk down columns, first reduces each run
-of a fixed length by itself. The runs depend on the sizes alone, so the result has the same bits on
-any number of threads. They also add a level to the tree, which keeps long sums accurate.
+A reduction that is too long for one thread, or that would walk down columns, is cut into runs of a
+fixed length. One kernel reduces each run, and a small second one combines the partial results. Down
+columns, a run's rows are accumulated in memory order, in the same kernel as any work on them.
+
+The cuts depend on the sizes alone, so the result has the same bits on any number of threads. They
+also add a level to the tree, which keeps long sums accurate.
 """
 
 from dataclasses import dataclass
@@ -25,7 +28,7 @@ _ROWS = 32
 """Rows that are accumulated into one row of partial results."""
 
 _RUN = 8192
-"""Elements in one thread's turn at a long reduction."""
+"""Elements in one thread's share of a long reduction."""
 
 _WIDE = 16
 

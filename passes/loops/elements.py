@@ -2,7 +2,7 @@
 
 A value is evaluated at an index, and memoised on the pair. A view changes the index. A concat picks
 the piece that the index is in; if that cannot be told, all of them are evaluated and one is
-selected. A reduction or a product opens a loop, and a gather names a position that is data.
+selected. A reduction or a matmul opens a loop, and a gather names an index that is data.
 
 Each element belongs to the innermost loop that its index uses. Loops form a tree: those with the
 same parent and extent share a variable, so a value that two sweeps need is one element. It is
@@ -29,7 +29,7 @@ from opc.dialects.matmul import MatmulOp
 from opc.dialects.reductions import ReduceOp
 from opc.dialects.signature import fresh_name
 from opc.dialects.views import ConcatOp, ViewOp
-from opc.passes.analysis.domain import Domain, Part, cut, factor, locate, sweep
+from opc.passes.analysis.domain import Domain, Part, cut, factor, locate, reduced_range
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Element:
     speculative: bool = False
     """Whether the index may be out of range, in which case the element will not be selected."""
     bound: Expr | None = None
-    """If set, this stands for the element's use as a position on an axis of that length."""
+    """If set, this stands for the element's use as an index on an axis of that length."""
 
 
 class Refine(Exception):
@@ -64,10 +64,12 @@ class Elements:
         self.fusion = fusion
         self.base = base
         """The parallel loops."""
-        self.positions: dict[Element, str] = {}
+        self.data_indices: dict[Element, str] = {}
+        """The name of each element that a gather or a scatter uses as an index."""
         self.lookups: dict[Element, IndexedOp] = {}
-        """The operation that uses each position."""
-        self.sweeps: dict[Element, Domain] = {}
+        """The operation that uses each of those."""
+        self.reductions: dict[Element, Domain] = {}
+        """The loop that each reduction or matmul opens."""
         self.may_refine: Domain | None = None
         """The domain that a walk should ask to refine, if any."""
         self._taken = {*taken, *base.extents}
@@ -109,7 +111,7 @@ class Elements:
     def in_range(self, element: Element, shape: Shape) -> tuple[Condition, ...]:
         """What must be checked before the element is touched."""
         names = {name for i in element.index for name in i.names}
-        if not element.speculative and names.isdisjoint(self.positions.values()):
+        if not element.speculative and names.isdisjoint(self.data_indices.values()):
             return ()
         facts, axes = self.scope(element).facts, zip(element.index, shape, strict=True)
         bounds = (c for i, size in axes for c in (at_least(i, 0), at_least(size - 1, i)))
@@ -139,8 +141,8 @@ class Elements:
         if element.bound is not None:
             return [replace(element, bound=None)]
         index, speculative, domain = element.index, element.speculative, self.scope(element)
-        if (refines := domain == self.may_refine) and self.positions:
-            domain = replace(domain, pinned=domain.pinned.union(self.positions.values()))
+        if (refines := domain == self.may_refine) and self.data_indices:
+            domain = replace(domain, pinned=domain.pinned.union(self.data_indices.values()))
         match op := self.producer(element):
             case ViewOp():
                 index = op.source_index(index, domain.facts)
@@ -160,14 +162,12 @@ class Elements:
                     for k, start in starts.items()
                 ]
             case ReduceOp():
-                start, length = sweep(op, index)
-                loop = self.sweeps[element] = self.loop(domain, domain.facts.simplify(length))
-                position = start + Expr.of(loop.axes[-1][0])
-                return [
-                    Element(op.source, with_size(index, op.axes.data[0], position), speculative)
-                ]
+                start, length = reduced_range(op, index)
+                loop = self.reductions[element] = self.loop(domain, domain.facts.simplify(length))
+                along = start + Expr.of(loop.axes[-1][0])
+                return [Element(op.source, with_size(index, op.axes.data[0], along), speculative)]
             case MatmulOp():
-                loop = self.sweeps[element] = self.loop(domain, domain.facts.simplify(op.depth))
+                loop = self.reductions[element] = self.loop(domain, domain.facts.simplify(op.depth))
                 *batch, row, column = index
                 k = Expr.of(loop.axes[-1][0])
                 return [
@@ -177,42 +177,42 @@ class Elements:
                     )
                 ]
             case GatherOp():
-                positions, index = self.looked_up(op, index, speculative)
-                return [*positions, Element(op.operands[0], index, speculative)]
+                indices, index = self.looked_up(op, index, speculative)
+                return [*indices, Element(op.operands[0], index, speculative)]
         operands = op.operands if op else ()
         return [
             Element(x, broadcast_index(index, array_of(x).shape), speculative) for x in operands
         ]
 
     def _strays(self, view: ViewOp, element: Element, source: Index) -> bool:
-        """Whether an inner loop's facts have given the source a position that needs them.
+        """Whether an inner loop's facts have given the source an index that needs them.
 
         For `j < min(3, 4*n)`, `j // 4` is 0. But before that loop, `n` may be 0.
         """
         if (inner := self.scope(element)) is self.base:
             return False
         plain = view.source_index(element.index, self.base.facts)
-        for position, general, size in zip(source, plain, view.inputs[0].shape, strict=True):
-            if position != general and (outer := self._scope_of(position)) != inner:
+        for index, general, size in zip(source, plain, view.inputs[0].shape, strict=True):
+            if index != general and (outer := self._scope_of(index)) != inner:
                 between = inner.axes[len(outer.axes) :]
                 holds = outer.facts.nonnegative
                 may_be_empty = not all(holds(extent - 1) for _, extent in between)
-                if may_be_empty and not (holds(position) and holds(size - 1 - position)):
+                if may_be_empty and not (holds(index) and holds(size - 1 - index)):
                     return True
         return False
 
     def looked_up(
         self, op: IndexedOp, index: Index, speculative: bool = False
     ) -> tuple[list[Element], Index]:
-        """The positions that are read at `index`, and the index of the table that they give."""
+        """The elements of `op.indices` at `index`, and the index into the table that they give."""
         table = op.inputs[0].shape
-        found, positions = list(broadcast_index(index, table)), []
-        for axis, value in zip(op.axes.data, op.positions, strict=True):
+        found, indices = list(broadcast_index(index, table)), []
+        for axis, value in zip(op.axes.data, op.indices, strict=True):
             at = broadcast_index(index, array_of(value).shape)
-            positions.append(position := Element(value, at, speculative, table[axis]))
-            if position not in self.positions:
-                self.positions[position] = name = self.fresh("at")
-                self._scopes[name] = self.scope(position)
-                self.lookups[position] = op
-            found[axis] = Expr.of(self.positions[position])
-        return positions, tuple(found)
+            indices.append(element := Element(value, at, speculative, table[axis]))
+            if element not in self.data_indices:
+                self.data_indices[element] = name = self.fresh("at")
+                self._scopes[name] = self.scope(element)
+                self.lookups[element] = op
+            found[axis] = Expr.of(self.data_indices[element])
+        return indices, tuple(found)

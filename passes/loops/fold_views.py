@@ -2,7 +2,8 @@
 
 This file chooses the loops; `elements.py` finds what each computes, and `loop_builder.py` writes
 it. A concat splits a loop, and parts of the same extents then share one loop, and so share their
-values. A kernel with rows refines only its last loop, so that a row's work is done once.
+values: the two halves of GLU's gradient compute each sigmoid once. A kernel with rows refines only
+its last loop, so that a row's work is done once.
 """
 
 from __future__ import annotations
@@ -82,9 +83,9 @@ class FoldViews(FunctionPass):
 @dataclass(frozen=True)
 class _Store:
     value: SSAValue
-    """What is written, or else folded, at each step."""
+    """What is written, or else accumulated, at each step."""
     target: SSAValue
-    fold: ReduceOp | None = None
+    reduction: ReduceOp | None = None
 
     def element(self, point: Point, walked: Shape) -> Element:
         varying = (i for i, size in zip(point.index, walked, strict=True) if size != 1)
@@ -122,7 +123,7 @@ class _Lowering:
         op, target = self.fusion.yielded[0].owner, self.stores[0].target
         if isinstance(op, CallOp):
             yield self._call(op, target)
-        elif isinstance(op, ScatterOp):  # Even into an empty array, its positions are checked.
+        elif isinstance(op, ScatterOp):  # Even into an empty array, its indices are checked.
             self.stores = [_Store(op.operands[0], target)]
             yield [] if self.whole.domain.is_empty else self._flat_nests()
             yield [self._scatter(op, target)]
@@ -168,11 +169,11 @@ class _Lowering:
         builder.compute(scope, (element for _, element in pairs))
         for store, element in pairs:
             value, index = scope.values[element], element.index
-            if store.fold:
-                index = _partial_index(store.fold, index, builder.elements.base)
-                scope.builder.location = store.fold.location
+            if store.reduction:
+                index = _partial_index(store.reduction, index, builder.elements.base)
+                scope.builder.location = store.reduction.location
                 value = builder.load(scope, store.target, index).apply(
-                    COMBINERS[store.fold.kind.data], value
+                    COMBINERS[store.reduction.kind.data], value
                 )
             builder.store(scope, store.target, index, value)
 
@@ -206,20 +207,20 @@ class _Lowering:
         return nests
 
     def _in_matmul_order(self) -> Point:
-        """The whole domain, as the batch, the rows and the columns of the fusion's products."""
+        """The whole domain, as the batch, the rows and the columns of the fusion's matmuls."""
         elements = Elements(self.fusion, self.whole.domain, self.names)
 
-        def is_product(element: Element) -> bool:
+        def is_matmul(element: Element) -> bool:
             return isinstance(elements.producer(element), MatmulOp)
 
         roots = (store.element(self.whole, self.walked) for store in self.stores)
         orders = {
             matmul_order(Point(self.whole.domain, x.index), array_of(x.value).shape)
-            for x in filter(is_product, elements.walk(roots, is_product))
+            for x in filter(is_matmul, elements.walk(roots, is_matmul))
         }
         if len(orders) != 1 or (order := orders.pop()) is None or self.fusion.rows:
             raise PassFailedException(
-                "a fusion must use each element of its products once, and in step"
+                "a fusion must use each element of its matmuls once, and in step"
             )
         return in_matmul_order(self.whole, order, elements.fresh("row"))
 
@@ -246,18 +247,18 @@ class _Lowering:
             yield nest
 
     def _rows(self, rows: int, may_keep: Callable[[Expr], bool]) -> tuple[ParallelOp, list[Expr]]:
-        whole, folds = self.whole, [store for store in self.stores if store.fold]
-        extra = int(bool(folds))
-        if folds:
-            assert folds[0].fold is not None
-            whole = self._in_runs(rows, folds[0].fold.run or 1)
+        whole, accumulated = self.whole, [store for store in self.stores if store.reduction]
+        extra = int(bool(accumulated))
+        if accumulated:
+            assert accumulated[0].reduction is not None
+            whole = self._in_runs(rows, accumulated[0].reduction.run or 1)
         axes = whole.domain.axes
         whole = Point(
             replace(whole.domain, pinned=frozenset(name for name, _ in axes[:-1])), whole.index
         )
         nest, builder, top = self._start(whole.domain.outer(rows), may_keep)
         builder.elements.add_loops(whole.domain)
-        for store in folds:
+        for store in accumulated:
             self._clear(builder, top, store, whole, rows)
 
         innermost = [store for store in self.stores if store.rank + extra == len(axes)]
@@ -325,17 +326,20 @@ class _Lowering:
         self, builder: LoopBuilder, scope: Scope, store: _Store, whole: Point, rows: int
     ) -> None:
         """Starts a run's row of partial results at the identity."""
-        assert store.fold is not None
+        assert store.reduction is not None
         for name, extent in whole.domain.axes[rows + 1 :]:
             scope = builder.loop(scope, scope.domain.around(name, extent))
-        dtype, index = store.fold.array.dtype, store.element(whole, self.walked).index
+        dtype, index = store.reduction.array.dtype, store.element(whole, self.walked).index
         if dtype.is_custom:
-            data = identity_of(self.fusion, store.fold.kind.data, dtype)
+            data = identity_of(self.fusion, store.reduction.kind.data, dtype)
             start = scope.builder.bits(data, Array(dtype))
         else:
-            start = scope.builder.full(identity(store.fold.kind.data, dtype), dtype)
+            start = scope.builder.full(identity(store.reduction.kind.data, dtype), dtype)
         builder.store(
-            scope, store.target, _partial_index(store.fold, index, builder.elements.base), start
+            scope,
+            store.target,
+            _partial_index(store.reduction, index, builder.elements.base),
+            start,
         )
 
     def _call(self, op: CallOp, target: SSAValue) -> list[Operation]:
@@ -370,7 +374,7 @@ class _Lowering:
         index = with_size(others.index, axis, Expr.of(loop.axes[-1][0]))
         builder.compute(scope, [source := Element(op.source, index)])
         scope.builder.location = op.location
-        _, body, running = builder.fold(scope, loop, op.kind.data, source, Array(op.array.dtype))
+        _, body, running = builder.reduce(scope, loop, op.kind.data, source, Array(op.array.dtype))
         builder.store(body, target, index, running)
         return nest
 
@@ -379,8 +383,8 @@ class _Lowering:
         whole = self._covering(op.walked)
         nest, builder, scope = self._start(self.outside)
         builder.elements.add_loops(whole.domain)
-        positions, index = builder.elements.looked_up(op, whole.index)
-        roots = [*positions, source := Element(op.operands[1], whole.index)]
+        indices, index = builder.elements.looked_up(op, whole.index)
+        roots = [*indices, source := Element(op.operands[1], whole.index)]
         builder.compute(scope, roots)
         for depth in range(1, len(whole.domain.axes) + 1):
             scope = builder.loop(scope, whole.domain.outer(depth))
@@ -396,6 +400,6 @@ class _Lowering:
         return nest
 
 
-def _partial_index(fold: ReduceOp, index: Index, parallel: Domain) -> Index:
+def _partial_index(reduction: ReduceOp, index: Index, parallel: Domain) -> Index:
     """Where a row is accumulated: at its run's number, which is the last parallel variable."""
-    return with_size(index, fold.axes.data[0], Expr.of(parallel.axes[-1][0]))
+    return with_size(index, reduction.axes.data[0], Expr.of(parallel.axes[-1][0]))

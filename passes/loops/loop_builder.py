@@ -123,8 +123,8 @@ class LoopBuilder:
             return False
         self.kept[length] += 1
         value = source.values[element]
-        room = length if length.is_constant else Expr.of(LONGEST_KEPT)
-        scratch = kernel.ScratchOp.make(results=[Array(value.dtype, (room,))])
+        capacity = length if length.is_constant else Expr.of(LONGEST_KEPT)
+        scratch = kernel.ScratchOp.make(results=[Array(value.dtype, (capacity,))])
         assert parent.builder.block.first_op is not None
         parent.builder.block.insert_op_before(scratch, parent.builder.block.first_op)
         parent.kept[element] = scratch.buffer
@@ -150,7 +150,7 @@ class LoopBuilder:
             kernel.StoreOp.make([buffer, value.ssa], at=scope.builder.location, offset=offset)
         )
 
-    def fold(
+    def reduce(
         self, scope: Scope, domain: Domain, kind: str, source: Element, result: Array
     ) -> tuple[Value, Scope, Value]:
         """A reduction: its result, its body, and there its running value."""
@@ -164,8 +164,8 @@ class LoopBuilder:
         body.builder.insert(step)
         return Value(scope.builder, loop.results[0]), body, Value(body.builder, step.running)
 
-    def _product(self, scope: Scope, element: Element) -> Value:
-        domain, result = self.elements.sweeps[element], Array(array_of(element.value).dtype)
+    def _matmul(self, scope: Scope, element: Element) -> Value:
+        domain, result = self.elements.reductions[element], Array(array_of(element.value).dtype)
         location, factors = scope.builder.location, self.elements.operands(element)
         loop = kernel.ReduceOp.make(
             results=[result], at=location, body=(), over=domain.axes[-1:], matmul=True
@@ -183,28 +183,28 @@ class LoopBuilder:
         op, builder = self.elements.producer(element), scope.builder
         sources, shape = self.elements.operands(element), array_of(element.value).shape
         if element.bound is not None:
-            position, name = scope.values[sources[0]], self.elements.positions[element]
+            index, name = scope.values[sources[0]], self.elements.data_indices[element]
             mask = self.elements.in_range(sources[0], shape) or None
             builder.insert(
                 kernel.IndexOp.make(
-                    [position.ssa],
+                    [index.ssa],
                     at=self.elements.lookups[element].location,
                     named=name,
                     bound=element.bound,
                     mask=mask,
                 )
             )
-            return position
+            return index
         if op is None:
             return self.load(
                 scope, element.value, element.index, self.elements.in_range(element, shape)
             )
         builder.location = op.location
         if isinstance(op, MatmulOp):
-            return self._product(scope, element)
+            return self._matmul(scope, element)
         if isinstance(op, ReduceOp):
-            sweep = self.elements.sweeps[element]
-            return self.fold(scope, sweep, op.kind.data, sources[0], Array(op.array.dtype))[0]
+            sweep = self.elements.reductions[element]
+            return self.reduce(scope, sweep, op.kind.data, sources[0], Array(op.array.dtype))[0]
         values = [Value(builder, scope.values[source].ssa) for source in sources]
         if isinstance(op, IotaOp):
             return builder.size(element.index[op.axis.data])

@@ -1,4 +1,9 @@
-"""When an output may be given an argument's own memory, and what an update then need not store."""
+"""When an output may be given an argument's own memory, and what an update then need not store.
+
+Updates are pure in the IR: an assignment is a concat, a `where` or a scatter that gives a whole new
+array. This finds which can be written over their argument, and drops the stores that would then
+change nothing.
+"""
 
 from __future__ import annotations
 

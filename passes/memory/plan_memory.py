@@ -32,7 +32,7 @@ class PlanMemory(FunctionPass):
 
 
 def _pack_temporaries(func: FuncOp) -> None:
-    """Temporaries take turns in slots, each as large as the largest that it ever holds."""
+    """Temporaries reuse slots. A slot is as large as the largest that it ever holds."""
     facts, likely = func.facts(), func.likely_values()
     results = set(func.returns.operands)
     steps = [

@@ -93,7 +93,7 @@ def scattered(kind):
     return scatter
 
 
-def test_gathers_and_scatters_with_repeated_positions():
+def test_gathers_and_scatters_with_repeated_indices():
     along = np.array([[1, 1], [0, 3], [-1, 2]])
     assert_gradients(
         {

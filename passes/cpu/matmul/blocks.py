@@ -34,8 +34,8 @@ class Span:
         return replace(self, start=self.start + distance)
 
 
-def positions(*spans: Span) -> dict[str, Expr]:
-    """Where each variable is on its whole axis, now that it counts from its span's start."""
+def absolute_indices(*spans: Span) -> dict[str, Expr]:
+    """Each variable's index on the whole axis, now that it counts from its span's start."""
     return {span.variable: span.start + Expr.of(span.variable) for span in spans}
 
 
@@ -78,7 +78,7 @@ def looped(block: Block, loops: Mapping[str, Expr]) -> Block:
 
 @dataclass
 class LaunchScope:
-    """The names and the scratch of one launch, which its products use one after another."""
+    """The names and the scratch of one launch, which its matmuls use one after another."""
 
     launch: kernel.LaunchOp
     taken: set[str]

@@ -1,7 +1,8 @@
-"""Runs a matmul, work on its rows and a second product together, by blocks of rows.
+"""Runs a matmul, work on its rows and a second matmul together, by blocks of rows.
 
-That is attention, with any mask or score function. What only those kernels use is then never stored
-whole: each thread keeps one block of it, in the cache.
+That covers attention, with any mask or score function, though no pass knows attention by name. It
+needs only that each kernel reads just its own rows of the one before. What passes between them is
+then never stored whole: each thread keeps one block of it, in the cache.
 """
 
 from __future__ import annotations
@@ -57,13 +58,13 @@ class _Stage:
     """Variants, of which one runs."""
 
     @property
-    def is_product(self) -> bool:
+    def is_matmul(self) -> bool:
         return has_matmuls(self.nests[0])
 
     @property
     def axes(self) -> tuple[tuple[str, Expr], ...]:
         """Those that count its rows."""
-        return self.nests[0].over.data[: -1 if self.is_product else None]
+        return self.nests[0].over.data[: -1 if self.is_matmul else None]
 
     @property
     def rows(self) -> Expr:
@@ -75,10 +76,10 @@ class _Stage:
         return dot((Expr.of(name) for name, _ in self.axes), strides)
 
     def keeps_step_with(self, first: _Stage) -> bool:
-        """A block of a product cannot span two matrices. One dtype lets them share scratch."""
-        if self.rows != first.rows or not self.is_product:
+        """A block of a matmul cannot span two matrices. One dtype lets them share scratch."""
+        if self.rows != first.rows or not self.is_matmul:
             return self.rows == first.rows
-        kinds = {MatmulNest(stage.nests[0]).products[0].dtype for stage in (self, first)}
+        kinds = {MatmulNest(stage.nests[0]).matmuls[0].dtype for stage in (self, first)}
         return self.axes[-1][1] == first.axes[-1][1] and len(kinds) == 1
 
     @staticmethod
@@ -112,13 +113,16 @@ class _Finder:
     def chains(self, target: Target) -> Iterator[_Chain]:
         taken: set[LaunchOp] = set()
         for launch in self.launches:
-            if launch not in taken and (first := _Stage.of(launch)) and first.is_product:
+            if launch not in taken and (first := _Stage.of(launch)) and first.is_matmul:
                 if found := [c for c in self._growing(first, taken) if self._pays(c, target)]:
                     taken.update(stage.launch for stage in found[-1].stages)
                     yield found[-1]
 
     def _growing(self, first: _Stage, taken: set[LaunchOp]) -> Iterator[_Chain]:
-        """Each chain that ends in a product. The next reader must join, since they run last."""
+        """Each chain that ends in a matmul.
+
+        A chain runs in its last stage's place, so every reader before that must be part of it.
+        """
         stages, written = [first], dict(self._written(first))
         while len(stages) < _LONGEST:
             inside = {stage.launch for stage in stages}
@@ -134,7 +138,7 @@ class _Finder:
             ):
                 return
             stages.append(stage)
-            if stage.is_product:
+            if stage.is_matmul:
                 private = {
                     buffer: size
                     for buffer, size in written.items()
@@ -167,10 +171,10 @@ class _Finder:
     def _pays(self, chain: _Chain, target: Target) -> bool:
         """Each block reads every right operand again, and there must be blocks for all threads."""
         first, again = chain.stages[0], 0
-        for nest in (stage.nests[0] for stage in chain.stages if stage.is_product):
+        for nest in (stage.nests[0] for stage in chain.stages if stage.is_matmul):
             columns = self.count(nest.over.data[-1][1])
             again += sum(
-                self.count(p.depth) * columns * p.dtype.size for p in MatmulNest(nest).products
+                self.count(m.depth) * columns * m.dtype.size for m in MatmulNest(nest).matmuls
             )
         saved = max(map(self.count, chain.private.values()), default=0)
         matrices = product(extent for _, extent in first.axes[:-1])
@@ -207,16 +211,16 @@ def _join(chain: _Chain, finder: _Finder, target: Target) -> None:
     matrix = dot(map(Expr.of, batch), dense_strides(tuple(batch.values()), 1))
     inside = facts.inside(loops | {row: count})
 
-    chunks = chunks_for([stage.nests[0] for stage in stages if stage.is_product], facts)
+    chunks = chunks_for([stage.nests[0] for stage in stages if stage.is_matmul], facts)
     for buffer, size in chain.private.items():
         _keep_one_block(buffer, size, stages, slots, facts.minimum(rows, height), slot, row)
     blocks = ParallelOp.make(body=(), over=tuple(loops.items()), slots=((slot, slots),))
     for stage, shape in zip(stages, shapes, strict=True):
-        position = start + Expr.of(row)
+        row_index = start + Expr.of(row)
         if shape[-1:] == [rows]:
-            index = (*unravel(matrix, tuple(shape[:-1])), position)
+            index = (*unravel(matrix, tuple(shape[:-1])), row_index)
         else:
-            index = unravel(matrix * rows + position, tuple(shape))
+            index = unravel(matrix * rows + row_index, tuple(shape))
         old = dict(zip(dict(stage.axes), map(inside.simplify, index), strict=True))
         for nest in stage.nests:
             nest.over = Axes(((row, count), *nest.over.data[len(shape) :]))

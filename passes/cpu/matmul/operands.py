@@ -1,4 +1,4 @@
-"""Brings a block of each operand of a product to where `kernel.multiply` can read it."""
+"""Brings a block of each operand of a matmul to where `kernel.multiply` can read it."""
 
 from __future__ import annotations
 
@@ -18,10 +18,10 @@ from opc.passes.cpu.matmul.blocks import (
     LaunchScope,
     Span,
     View,
+    absolute_indices,
     load_in_runs,
     looped,
     pitch,
-    positions,
 )
 from opc.passes.cpu.matmul.sizes import Blocks, constant_load
 
@@ -30,9 +30,9 @@ _RUNS_AHEAD = 8
 
 @dataclass(frozen=True)
 class Operands:
-    """Those of one product, for one tile and one block of terms."""
+    """Those of one matmul, for one tile and one block of terms."""
 
-    product: Matmul
+    matmul: Matmul
     blocks: Blocks
     scope: LaunchScope
     rows: Span
@@ -40,26 +40,26 @@ class Operands:
     columns: Span
 
     def left(self, block: Block) -> View:
-        factor, dtype, spans = self.product.left, self.product.dtype, (self.rows, self.terms)
+        factor, dtype, spans = self.matmul.left, self.matmul.dtype, (self.rows, self.terms)
         if self.blocks.left == "in place":
             assert factor.load is not None
             return View.of(factor.load, *spans)
-        # It is packed the way that it lies, since either suits the product.
+        # It is packed the way that it lies, since either suits the matmul.
         _, across, along = load_in_runs(factor.ops, *spans) or (None, *spans)
         row = pitch(along.most, dtype)
         buffer = self.scope.scratch("left", dtype, across.most * row)
         strides = tuple(Expr.of(row if span is across else dtype.size) for span in spans)
         view = View(buffer, ZERO, (self.rows.length, self.terms.length), strides)
         offset = view.at(self.rows.variable, self.terms.variable)
-        _pack(block, factor, (across.axis, along.axis), positions(*spans), buffer, offset)
+        _pack(block, factor, (across.axis, along.axis), absolute_indices(*spans), buffer, offset)
         return view
 
     def right(self, block: Block) -> View:
-        dtype, width, columns = self.product.dtype, self.blocks.width, self.columns
+        dtype, width, columns = self.matmul.dtype, self.blocks.width, self.columns
         shape = ceil_div(columns.length, width), self.terms.length, Expr.of(width)
         if self.blocks.right == "in place":
-            assert self.product.right.load is not None
-            view = View.of(self.product.right.load, self.terms, columns)
+            assert self.matmul.right.load is not None
+            view = View.of(self.matmul.right.load, self.terms, columns)
             return replace(view, shape=shape, strides=(Expr.of(width * dtype.size), *view.strides))
         # A transposed block may overhang its last row by a vector.
         panel = pitch((self.terms.most + 15) // 16 * 16 * width, dtype)
@@ -81,7 +81,7 @@ class Operands:
         """What the last panel has to spare could be slow to multiply, as subnormals are."""
         axes = self.terms.axis, (self.columns.variable, view.shape[2])
         block.add_op(nest := ParallelOp.make(body=(), over=axes))
-        zero = Builder(nest.block).full(0, self.product.dtype)
+        zero = Builder(nest.block).full(0, self.matmul.dtype)
         offset = view.at(number, *nest.extents)
         nest.block.add_op(StoreOp.make([view.buffer, zero.ssa], offset=offset))
 
@@ -89,9 +89,10 @@ class Operands:
         self, block: Block, view: View, number: Expr, count: Expr, loops: Mapping[str, Expr]
     ) -> None:
         """Packs the first `count` columns of the panel of that number, in each step of `loops`."""
-        factor, terms = self.product.right, self.terms
+        factor, terms = self.matmul.right, self.terms
         columns = replace(self.columns.shifted(number * self.blocks.width), length=count)
-        found, variables = load_in_runs(factor.ops, terms, columns), positions(terms, columns)
+        found = load_in_runs(factor.ops, terms, columns)
+        variables = absolute_indices(terms, columns)
         if factor.load and found and found[2] is terms:
             looped(block, loops).add_op(
                 kernel.TransposeOp.make(
@@ -109,21 +110,21 @@ class Operands:
 
     def constant(self, axes: dict[str, Expr]) -> View:
         """One panel of the right operand, which is packed when the program is loaded."""
-        product, width, column = self.product, self.blocks.width, self.columns.variable
-        load = constant_load(product.right, axes, product)
+        matmul, width, column = self.matmul, self.blocks.width, self.columns.variable
+        load = constant_load(matmul.right, axes, matmul)
         assert load is not None and isinstance(load.buffer.owner, ConstantOp)
         batch = {name: n for name, n in [*axes.items()][:-2] if name in load.offset.data.names}
-        extents = batch | {product.variable: product.depth, column: axes[column]}
-        shape = *batch.values(), ceil_div(axes[column], width), product.depth, Expr.of(width)
+        extents = batch | {matmul.variable: matmul.depth, column: axes[column]}
+        shape = *batch.values(), ceil_div(axes[column], width), matmul.depth, Expr.of(width)
         op = PanelsOp.make(
-            results=[Array(product.dtype, shape)],
+            results=[Array(matmul.dtype, shape)],
             source=load.buffer.owner.key.data,
             offset=load.offset.data.offset,
             shape=tuple(extent.offset for extent in extents.values()),
             strides=tuple((load.stride(name) or ZERO).offset for name in extents),
         )
         Builder.replacing(self.scope.launch).insert(op)
-        strides = dense_strides(shape, product.dtype.size)
+        strides = dense_strides(shape, matmul.dtype.size)
         index = *map(Expr.of, batch), self.columns.start // width, self.terms.start, ZERO
         return View(
             op.result, dot(index, strides), (ONE, self.terms.length, shape[-1]), strides[-3:]

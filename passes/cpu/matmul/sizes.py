@@ -27,7 +27,7 @@ _PANEL_DEPTH = 384
 
 _BROADEST = 512
 
-_ROOM = 256 << 10
+_BLOCK_BYTES = 256 << 10
 """The most bytes that are aimed at for one block, since they are on the stack."""
 
 _FEW = 64
@@ -58,7 +58,7 @@ def panel_width(columns: Expr, lanes: int, target: Target) -> int:
 
 @dataclass(frozen=True)
 class Blocks:
-    """The plan for one product of a nest."""
+    """The plan for one matmul of a nest."""
 
     lanes: int
     width: int
@@ -73,14 +73,14 @@ class Sizes:
 
     def __init__(
         self,
-        products: list[Matmul],
+        matmuls: list[Matmul],
         axes: dict[str, Expr],
         target: Target,
         likely: dict[str, int],
         *,
         is_parallel: bool,
     ) -> None:
-        self.products, self.target, self.likely, self.axes = products, target, likely, axes
+        self.matmuls, self.target, self.likely, self.axes = matmuls, target, likely, axes
         *self.batch, self.row, self.column = axes
         self.rows, self.columns = axes[self.row], axes[self.column]
         self.is_flat = self.rows.is_constant and self.rows.offset <= HEIGHT
@@ -89,7 +89,7 @@ class Sizes:
         """Reading the right operand takes about as long as multiplying by it."""
         self.is_narrow = is_parallel and self.columns.is_constant and self.columns.offset <= _FEW
         """Likewise the left."""
-        self.blocks = [self._blocks(product) for product in products]
+        self.blocks = [self._blocks(matmul) for matmul in matmuls]
         self.unit = max(blocks.width for blocks in self.blocks)
         height, breadth = self._largest()
         self.height = balanced(self.rows, height, HEIGHT)
@@ -100,19 +100,19 @@ class Sizes:
     def _count(self, size: Expr) -> int:
         return max(size.evaluate(self.likely), 1)
 
-    def _blocks(self, product: Matmul) -> Blocks:
-        size, left, right = product.dtype.size, product.left.load, product.right.load
+    def _blocks(self, matmul: Matmul) -> Blocks:
+        size, left, right = matmul.dtype.size, matmul.left.load, matmul.right.load
         lanes = self.target.vector_bytes // size
         width = panel_width(self.columns, lanes, self.target)
-        is_direct = left and left.stride(self.row) is not None and self._is_near(left, product, 64)
+        is_direct = left and left.stride(self.row) is not None and self._is_near(left, matmul, 64)
         is_in_rows = right and right.stride(self.column) == size and self.columns % width == 0
         source: Source = "packed"
         depth = _RUN // max(size, 4)
-        if constant_load(product.right, self.axes, product):
+        if constant_load(matmul.right, self.axes, matmul):
             source, depth = "constant", _PANEL_DEPTH
-        elif right and is_in_rows and self._is_near(right, product, 256) and self._stays(product):
+        elif right and is_in_rows and self._is_near(right, matmul, 256) and self._stays(matmul):
             source = "in place"
-        elif right and is_in_rows and self.is_flat and right.stride(product.variable) is not None:
+        elif right and is_in_rows and self.is_flat and right.stride(matmul.variable) is not None:
             # Each row of a block is a stream, and few of those fit in the same sets of L1.
             source, depth = "in place", 8
         elif is_direct and self.columns.is_constant and self.columns.offset <= 2 * width:
@@ -123,36 +123,36 @@ class Sizes:
         elif not is_direct:
             depth = depth * 3 // 8  # Which leaves room for tiles that are broad.
         left_source: Source = "in place" if is_direct else "packed"
-        return Blocks(lanes, width, balanced(product.depth, depth, 8), left_source, source)
+        return Blocks(lanes, width, balanced(matmul.depth, depth, 8), left_source, source)
 
-    def _is_near(self, load: LoadOp, product: Matmul, limit: int) -> bool:
+    def _is_near(self, load: LoadOp, matmul: Matmul, limit: int) -> bool:
         """Whether a step in depth moves at most this many bytes."""
-        stride = load.stride(product.variable)
+        stride = load.stride(matmul.variable)
         return stride is not None and abs(stride.evaluate(self.likely)) <= limit
 
-    def _stays(self, product: Matmul) -> bool:
+    def _stays(self, matmul: Matmul) -> bool:
         """Whether the right operand is as well read where it is, with its lines split as they are.
 
         Fetching it from L2 for each few rows is not: that goes at half the speed of a packed copy.
         """
-        size = self._count(product.depth * self.columns) * product.dtype.size
+        size = self._count(matmul.depth * self.columns) * matmul.dtype.size
         return size <= self.target.l1_bytes or self._count(self.rows) <= _FEW // 2
 
     def _largest(self) -> tuple[int, int]:
         """A block of the right operand and a tile of sums stay in L2, and the left streams by."""
-        size, room = self.products[0].dtype.size, min(self.target.l2_bytes // 4, _ROOM)
+        size, budget = self.matmuls[0].dtype.size, min(self.target.l2_bytes // 4, _BLOCK_BYTES)
         sources = {blocks.right for blocks in self.blocks}
         if sources == {"constant"}:
-            return BLOCK_ROWS, max(min(room // (BLOCK_ROWS * size), _BROADEST), self.unit)
+            return BLOCK_ROWS, max(min(budget // (BLOCK_ROWS * size), _BROADEST), self.unit)
         if sources == {"in place"} and self.is_flat:
             return HEIGHT, 2 * _BROADEST
-        breadth = min(room // (max(blocks.depth for blocks in self.blocks) * size), _BROADEST)
+        breadth = min(budget // (max(blocks.depth for blocks in self.blocks) * size), _BROADEST)
         if any(blocks.left == "packed" for blocks in self.blocks):
             breadth = max(breadth, _RUN // 2 // max(size, 4))  # It is packed again for each tile.
         if self.columns.is_constant:
             breadth = min(breadth, self.columns.offset)
         breadth = max(breadth, self.unit)
-        height = 2 * room // (breadth * size * len(self.products))
+        height = 2 * budget // (breadth * size * len(self.matmuls))
         return max(min(height, 512), 2 * _FEW) + HEIGHT, breadth
 
     def _halve(self) -> bool:
@@ -166,7 +166,7 @@ class Sizes:
         # Another call may have few rows, so those that are not static count only if they must.
         tiles *= math.ceil(rows / down) if self.rows.is_constant or not may_narrow else 1
         tiles *= math.ceil(columns / across)
-        terms = sum(self._count(product.depth) for product in self.products)
+        terms = sum(self._count(matmul.depth) for matmul in self.matmuls)
         is_enough = tiles >= self.target.cores * (2 if self.is_low else 4)
         if is_enough or max(down, HEIGHT) * across * terms < 2 * _TASK:
             return False
@@ -177,13 +177,13 @@ class Sizes:
         return min(self.height, rows) * min(self.breadth, columns) < down * across
 
 
-def constant_load(factor: Factor, axes: dict[str, Expr], product: Matmul) -> LoadOp | None:
+def constant_load(factor: Factor, axes: dict[str, Expr], matmul: Matmul) -> LoadOp | None:
     """The load of a right factor that is a view of a constant, and so can be packed beforehand."""
     load, (*batch, _, column) = factor.widened_load, axes
     if load is None or not isinstance(load.buffer.owner, ConstantOp):
         return None
     extents = {name: axes[name] for name in batch if name in load.offset.data.names}
-    extents |= {product.variable: product.depth, column: axes[column]}
+    extents |= {matmul.variable: matmul.depth, column: axes[column]}
     numbers = (*extents.values(), *map(load.stride, extents))
     if load.offset.data.names <= extents.keys() and all(
         x is not None and x.is_constant for x in numbers
@@ -195,21 +195,21 @@ def constant_load(factor: Factor, axes: dict[str, Expr], product: Matmul) -> Loa
 
 
 def prefers_transposed(
-    products: list[Matmul], axes: dict[str, Expr], likely: dict[str, int]
+    matmuls: list[Matmul], axes: dict[str, Expr], likely: dict[str, int]
 ) -> bool:
     """Whether to exchange rows and columns, as for a few rows times a transposed matrix.
 
-    That matrix is then read as it lies, and only the other one and the result are turned around.
+    That matrix is then read in place, and only the other one and the result are transposed.
     """
     *_, row, _ = axes
-    for product in products:
-        load = product.right.load
-        if load is None or constant_load(product.right, axes, product):
+    for matmul in matmuls:
+        load = matmul.right.load
+        if load is None or constant_load(matmul.right, axes, matmul):
             return False
-        depth = product.depth.evaluate(likely)
+        depth = matmul.depth.evaluate(likely)
         is_cheaper = axes[row].evaluate(likely) * (depth + 4 * costs.MATMUL_TILE) < (
             2 * depth * costs.MATMUL_TILE
         )
-        if load.stride(product.variable) != product.dtype.size or not is_cheaper:
+        if load.stride(matmul.variable) != matmul.dtype.size or not is_cheaper:
             return False
     return True

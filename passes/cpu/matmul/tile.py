@@ -1,4 +1,4 @@
-"""Cuts a CPU's matmuls into tiles. `product_sizes.py` chooses how large.
+"""Cuts a CPU's matmuls into tiles. `sizes.py` chooses how large.
 
 For each tile and each block of terms, the operands are packed unless they can be read where they
 are, and `kernel.multiply` adds to the tile's sums. The epilogue then reads those. Packing and the
@@ -22,7 +22,14 @@ from opc.dialects.function import FuncOp
 from opc.dialects.kernel import IfOp, LoadOp, PanelsOp, ParallelOp, StoreOp
 from opc.passes.analysis.matmul_nests import Matmul, MatmulNest, chunks_for, copies, has_matmuls
 from opc.passes.base import TargetPass, erase_unused
-from opc.passes.cpu.matmul.blocks import LaunchScope, View, load_in_runs, looped, pitch, positions
+from opc.passes.cpu.matmul.blocks import (
+    LaunchScope,
+    View,
+    absolute_indices,
+    load_in_runs,
+    looped,
+    pitch,
+)
 from opc.passes.cpu.matmul.operands import Operands
 from opc.passes.cpu.matmul.sizes import HEIGHT, Blocks, Sizes, prefers_transposed
 from opc.runtime.targets import Target
@@ -39,15 +46,15 @@ class TileMatmuls(TargetPass):
         for launch in kernel.launches(func):
             ops = [op for op in launch.walk() if isinstance(op, Op)]
             nests = [op for op in ops if isinstance(op, ParallelOp)]
-            if not (products := list(filter(has_matmuls, nests))):
+            if not (with_matmuls := list(filter(has_matmuls, nests))):
                 continue
-            launch.chunks = launch.chunks or chunks_for(products, facts)
+            launch.chunks = launch.chunks or chunks_for(with_matmuls, facts)
             variables = dict.fromkeys((name for op in ops for name in op.variables()), 0)
             scope = LaunchScope(
                 launch, {*likely, *variables, *(n for op in ops for n in op.defines())}
             )
-            scope.home = None if nests[0] in products else nests[0].block
-            for nest in products:
+            scope.home = None if nests[0] in with_matmuls else nests[0].block
+            for nest in with_matmuls:
                 Rewriter.replace_op(
                     nest, _Tiling(nest, scope, target, facts, variables | likely).build()
                 )
@@ -73,13 +80,13 @@ class _Tiling:
         likely: dict[str, int],
     ) -> None:
         self.parts, self.scope, around = MatmulNest(nest), scope, kernel.loops_around(nest)
-        self.products, self.axes = self.parts.products, nest.extents
+        self.matmuls, self.axes = self.parts.matmuls, nest.extents
         self.facts = facts.inside(around)
-        if prefers_transposed(self.products, self.axes, likely):
+        if prefers_transposed(self.matmuls, self.axes, likely):
             order = *self.parts.batch, self.parts.columns, self.parts.rows
             self.axes = {name: self.axes[name] for name in order}
-            self.products = [replace(p, left=p.right, right=p.left) for p in self.products]
-        self.sizes = sizes = Sizes(self.products, self.axes, target, likely, is_parallel=not around)
+            self.matmuls = [replace(m, left=m.right, right=m.left) for m in self.matmuls]
+        self.sizes = sizes = Sizes(self.matmuls, self.axes, target, likely, is_parallel=not around)
         self.rows, down = scope.cut(sizes.row, sizes.rows, sizes.height, self.facts)
         self.columns, across = scope.cut(sizes.column, sizes.columns, sizes.breadth, self.facts)
         loops = {name: self.axes[name] for name in sizes.batch} | down | across
@@ -89,24 +96,24 @@ class _Tiling:
     def build(self) -> Operation:
         spans = {span.variable: span for span in (self.rows, self.columns)}
         if destination := self._destination():
-            self._multiply(self.products[0], self.sizes.blocks[0], destination)
+            self._multiply(self.matmuls[0], self.sizes.blocks[0], destination)
         else:
             loads: list[Operation] = []
             values: dict[SSAValue, SSAValue] = {}
-            for number, product in enumerate(self.products):
-                self._multiply(product, self.sizes.blocks[number], sums := self._sums(number))
+            for number, matmul in enumerate(self.matmuls):
+                self._multiply(matmul, self.sizes.blocks[number], sums := self._sums(number))
                 loads.append(
-                    LoadOp.make([sums.buffer], [Array(product.dtype)], offset=sums.at(*spans))
+                    LoadOp.make([sums.buffer], [Array(matmul.dtype)], offset=sums.at(*spans))
                 )
-                values[product.result] = loads[-1].results[0]
-            epilogue = copies(self.parts.epilogue, values, positions(*spans.values()))
+                values[matmul.result] = loads[-1].results[0]
+            epilogue = copies(self.parts.epilogue, values, absolute_indices(*spans.values()))
             axes = tuple(spans[name].axis for name in (self.parts.rows, self.parts.columns))
             self.tiles.block.add_op(ParallelOp.make(body=[*loads, *epilogue], over=axes))
         conditions = kernel.nonempty(self.axes.values(), self.facts)
         return IfOp.make(body=[self.tiles], that=conditions) if conditions else self.tiles
 
     def _sums(self, number: int) -> View:
-        dtype = self.products[number].dtype
+        dtype = self.matmuls[number].dtype
         row = pitch(self.columns.most, dtype)
         buffer = self.scope.scratch(f"sums{number or ''}", dtype, self.rows.most * row)
         shape = self.rows.length, self.columns.length
@@ -121,15 +128,15 @@ class _Tiling:
         row, needed = store.stride(self.rows.variable), ceil_div(self.sizes.columns, width) * width
         if row is None or store.stride(self.columns.variable) != size:
             return None
-        has_room = self.facts.nonnegative(row - needed * size)
-        return View.of(store, self.rows, self.columns) if has_room else None
+        is_padded = self.facts.nonnegative(row - needed * size)
+        return View.of(store, self.rows, self.columns) if is_padded else None
 
-    def _multiply(self, product: Matmul, blocks: Blocks, sums: View) -> None:
-        terms, deeper = self.scope.cut(product.variable, product.depth, blocks.depth, self.facts)
+    def _multiply(self, matmul: Matmul, blocks: Blocks, sums: View) -> None:
+        terms, deeper = self.scope.cut(matmul.variable, matmul.depth, blocks.depth, self.facts)
         adds = tuple(at_least(Expr.of(name), 1) for name in deeper) or None
         # With no terms, one block still clears the sums.
         deeper = {name: self.facts.maximum(count, 1) for name, count in deeper.items()}
-        operands = Operands(product, blocks, self.scope, self.rows, terms, self.columns)
+        operands = Operands(matmul, blocks, self.scope, self.rows, terms, self.columns)
         if blocks.right != "constant":
             left = operands.left(block := looped(self.tiles.block, deeper))
             right, ahead = operands.right(block), self._ahead(operands, deeper)
@@ -154,20 +161,20 @@ class _Tiling:
             )
         views = [view.add_to(block) for view in (ahead, left, right, sums) if view]
         block.add_op(
-            kernel.MultiplyOp.make(views, at=product.location, lanes=blocks.lanes, adds=adds)
+            kernel.MultiplyOp.make(views, at=matmul.location, lanes=blocks.lanes, adds=adds)
         )
 
     def _ahead(self, operands: Operands, deeper: Mapping[str, Expr]) -> View | None:
         """What to fetch meanwhile, where one operand is used too briefly to hide its reading."""
-        product, blocks, terms = operands.product, operands.blocks, operands.terms
+        matmul, blocks, terms = operands.matmul, operands.blocks, operands.terms
         if self.sizes.is_narrow and blocks.left == "in place":
-            found = load_in_runs(product.left.ops, self.rows.shifted(HEIGHT), terms)
+            found = load_in_runs(matmul.left.ops, self.rows.shifted(HEIGHT), terms)
         elif self.sizes.is_low and blocks.right == "packed":
             # After the last block of terms comes the first of the next tile.
             wraps = next(((Expr.of(name) + 1) // count for name, count in deeper.items()), ONE)
             below = replace(terms, start=(terms.start + terms.most) * (1 - wraps))
             found = load_in_runs(
-                product.right.ops, below, self.columns.shifted(wraps * self.columns.most)
+                matmul.right.ops, below, self.columns.shifted(wraps * self.columns.most)
             )
         else:
             return None

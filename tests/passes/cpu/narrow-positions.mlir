@@ -2,10 +2,10 @@
 
 builtin.module attributes {graph.stage = "kernel"} {
 
-// CHECK-LABEL: @two_positions_are_compared_by_their_difference
+// CHECK-LABEL: @two_indices_are_compared_by_their_difference
 // CHECK-NOT: i64
 // CHECK: graph.size value j - i - 2 : i32[]
-graph.func @two_positions_are_compared_by_their_difference(%x: f32[n, n]) {
+graph.func @two_indices_are_compared_by_their_difference(%x: f32[n, n]) {
   %out = kernel.alloc : bool[n, n]
   kernel.launch title "k" {
     kernel.parallel over [i < n, j < n] {

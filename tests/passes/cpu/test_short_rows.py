@@ -1,4 +1,4 @@
-"""Short rows, which are turned around so that a vector holds several, or else taken in pairs."""
+"""Short rows, which are transposed so that a vector holds several, or else taken in pairs."""
 
 import numpy as np
 import pytest
@@ -69,7 +69,7 @@ def test_rows_that_go_in_pairs_are_each_done_once_however_many_there_are():
     assert all(program.ir("kernel").count(": f32[], f32[] {") >= 3 for program in jitted.programs)
 
 
-def test_positions_that_are_wider_than_the_loop_are_turned_a_register_at_a_time(monkeypatch):
+def test_indices_that_are_wider_than_the_loop_are_transposed_a_register_at_a_time(monkeypatch):
     def twice(x):
         return np.stack([x.argmin(1)] * 2, 1)
 
@@ -79,7 +79,7 @@ def test_positions_that_are_wider_than_the_loop_are_turned_a_register_at_a_time(
 
 
 @pytest.mark.parametrize("dtype", ["i1", "i2", "f4", "f8"])
-def test_turning_a_few_columns_back_reads_no_scratch_that_was_not_written(dtype, monkeypatch):
+def test_transposing_a_few_columns_back_reads_no_scratch_that_was_not_written(dtype, monkeypatch):
     def twice(x):
         return np.stack([x, x], -1)
 

@@ -10,9 +10,9 @@ graph.func @rows_of_three_are_parted_and_put_back(%x: f32[1000, 3]) {
   graph.return %1
 }
 
-// CHECK-LABEL: @longer_rows_are_turned_in_squares
+// CHECK-LABEL: @longer_rows_are_transposed_in_squares
 // CHECK: kernel.transpose %x, %{{.*}} over [column < 10, i0 < 8] lanes 8{{$}}
-graph.func @longer_rows_are_turned_in_squares(%x: f32[1000, 10]) {
+graph.func @longer_rows_are_transposed_in_squares(%x: f32[1000, 10]) {
   %0 = graph.reduce %x kind "sum" axes [1] : f32[1000, 1]
   graph.return %0
 }

@@ -63,11 +63,11 @@ graph.func @a_merge_that_would_make_a_cycle_is_refused(%x: f32[n]) {
   graph.return %0, %2
 }
 
-// CHECK-LABEL: @an_empty_slice_of_a_product
+// CHECK-LABEL: @an_empty_slice_of_a_matmul
 // CHECK: graph.matmul
 // CHECK: graph.fusion : f32[0, 13] {
 // CHECK-NEXT: graph.slice
-graph.func @an_empty_slice_of_a_product(%a: f32[100, 16], %b: f32[16, 16]) {
+graph.func @an_empty_slice_of_a_matmul(%a: f32[100, 16], %b: f32[16, 16]) {
   %0 = graph.matmul %a, %b : f32[100, 16]
   %1 = graph.slice %0 start [98, 0] step [1, 1] : f32[0, 13]
   graph.return %1

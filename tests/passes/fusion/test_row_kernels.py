@@ -137,7 +137,7 @@ def test_partial_sums_are_read_as_they_grow_when_rows_share_a_vector():
     assert_same(opc.compile(function, "f32[b,t,128]", w)(x, w), function(x, w))
 
 
-def test_masks_made_of_positions_hold_at_any_distance():
+def test_masks_made_of_indices_hold_at_any_distance():
     def function(x, labels):
         i, j = opc.arange(x.shape[0])[:, None], opc.arange(x.shape[1])
         near = [j > i, j - i <= 2, j - 3 == i, j < labels, labels == j, labels <= j]

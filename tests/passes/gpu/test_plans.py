@@ -93,7 +93,7 @@ def test_transposes_go_through_shared_memory(shape, dtype):
 @pytest.mark.parametrize(
     ("dtype", "rows", "columns"), [("f32", 256, 128), ("f32", 250, 121), ("f64", 128, 16)]
 )
-def test_the_largest_tiles_of_a_product(dtype, rows, columns, host_target, monkeypatch, tmp_path):
+def test_the_largest_tiles_of_a_matmul(dtype, rows, columns, host_target, monkeypatch, tmp_path):
     def layers(a, b, bias):
         return a @ b + bias, (a[:, 1:] @ b[1:]) // 3 % 5
 
@@ -105,7 +105,7 @@ def test_the_largest_tiles_of_a_product(dtype, rows, columns, host_target, monke
 
 
 @pytest.mark.parametrize("depth", ["2048", "1100", "k"])
-def test_a_deep_product_with_few_tiles_is_summed_in_runs(depth, host_target):
+def test_a_deep_matmul_with_few_tiles_is_summed_in_runs(depth, host_target):
     sizes = [{"k": k} for k in (0, 5, 1024, 1300)] if depth == "k" else [{}]
     specs = f"f32[{depth},20]", f"f32[{depth},30]"
     assert len(assert_exact(lambda a, b: a.T @ b + 1, specs, sizes, host_target).kernels) > 1

@@ -2,13 +2,13 @@
 
 builtin.module attributes {graph.stage = "kernel"} {
 
-// CHECK-LABEL: @temporaries_take_turns
+// CHECK-LABEL: @temporaries_reuse_slots
 // CHECK-NEXT: kernel.workspace bytes 896
 // CHECK-NEXT: %a = kernel.alloc offset 0
 // CHECK-NEXT: %b = kernel.alloc offset 448
 // CHECK-NEXT: %c = kernel.alloc offset 0
 // CHECK-NEXT: %out = kernel.alloc may_overwrite [0] :
-graph.func @temporaries_take_turns(%x: f32[100]) {
+graph.func @temporaries_reuse_slots(%x: f32[100]) {
   %a = kernel.alloc : f32[100]
   %b = kernel.alloc : f32[100]
   %c = kernel.alloc : f32[10]

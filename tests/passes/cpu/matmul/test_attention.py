@@ -1,4 +1,4 @@
-"""A product, operations on its rows and a second product, however they are written."""
+"""A matmul, operations on its rows and a second matmul, however they are written."""
 
 import re
 

@@ -163,14 +163,14 @@ FORMS = {
     ),
     "gathered columns": (lambda a, b, i: a @ b[:, i % 5], "f32[m,k]", "f32[k,5]", "i64[n]"),
     "a gathered result": (lambda a, b, i: (a @ b)[:, i % 5], "f32[m,k]", "f32[k,5]", "i64[n]"),
-    "positions": (lambda a, b: np.tril(np.triu(a) @ np.tril(b, 3), 2), *PAIR),
+    "masks made of indices": (lambda a, b: np.tril(np.triu(a) @ np.tril(b, 3), 2), *PAIR),
     "a reduced operand": (lambda a, b: (a - a.sum(1)[:, None] % 3) @ (b - b.sum(0) % 3), *PAIR),
-    "a sum of products": (lambda a, b, c, d: a @ b + c @ d, *PAIR, "f32[m,9]", "f32[9,n]"),
+    "a sum of matmuls": (lambda a, b, c, d: a @ b + c @ d, *PAIR, "f32[m,9]", "f32[9,n]"),
     "two dtypes": (lambda a, b: (a @ b) * (a.astype("i4") @ b.astype("i4")), *PAIR),
     "a transposed residual": (lambda a, b, c: a @ b + c.T, *PAIR, "f32[n,m]"),
     "a broadcast result": (lambda a, b, c: (a @ b) * c, *PAIR, "f32[3,1,1]"),
     "a result and its mirror": (lambda a, b: (y := a @ b) - y.T, "f32[m,k]", "f32[k,m]"),
-    "a product on the right": (lambda a, b, c: a @ (b @ c), "f32[m,k]", "f32[k,9]", "f32[9,n]"),
+    "a matmul on the right": (lambda a, b, c: a @ (b @ c), "f32[m,k]", "f32[k,9]", "f32[9,n]"),
     "merged heads": (
         lambda a, b: a.transpose(1, 0, 2).reshape(a.shape[1], b.shape[0]) @ b,
         *("f32[3,m,k]", "f32[3*k,n]"),
@@ -180,7 +180,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("name", marked(FORMS, 16))
-def test_what_may_fuse_with_a_product(name, host_target):
+def test_what_may_fuse_with_a_matmul(name, host_target):
     function, *specs = FORMS[name]
     assert_exact(function, specs, named("mkn", SOME, host_target), host_target)
 
@@ -188,7 +188,7 @@ def test_what_may_fuse_with_a_product(name, host_target):
 @pytest.mark.parametrize(
     "name", marked(["gate", "transposed right", "gathers", "bias and residual", "a chain"], 2)
 )
-def test_what_may_fuse_with_a_product_of_few_rows(name, host_target):
+def test_what_may_fuse_with_a_matmul_of_few_rows(name, host_target):
     function, *specs = FORMS[name]
     specs = [spec.replace("m", "2" if name == "gate" else "1") for spec in specs]
     assert_exact(function, specs, named("mkn", SOME, host_target), host_target)
@@ -287,7 +287,7 @@ def test_an_update_reads_its_operands_before_it_writes(line, host_target):
 
 
 @pytest.mark.cpu_only
-def test_a_batch_that_is_folded_into_the_rows_goes_to_an_out_of_any_layout():
+def test_a_batch_that_is_merged_into_the_rows_goes_to_an_out_of_any_layout():
     a, b = np.ones((3, 17, 16)).cumsum(1), np.ones((16, 3)).cumsum(1)
     out = np.zeros((3, 4, 20)).mT[:, :17, :3]
     assert_equal(opc.jit(lambda a, b: a @ b)(a, b, out=out), a @ b, "")
@@ -295,12 +295,12 @@ def test_a_batch_that_is_folded_into_the_rows_goes_to_an_out_of_any_layout():
 
 @pytest.mark.parametrize("depth", [0, 1, 3, 9])
 def test_a_depth_may_be_a_number_on_one_side_only(depth, host_target):
-    def products(a, b):
+    def matmuls(a, b):
         return a[:, :depth] @ b, b.T @ a.T[:depth], a[:, 10:] @ b
 
     a, b = np.ones((4, 10 + depth)).cumsum(1), np.ones((depth, 5)).cumsum(0)
-    program = opc.compile(products, "f64[n,m]", f"f64[{depth},k]", target=host_target)
-    assert_equal(program(a, b), products(a, b), "")
+    program = opc.compile(matmuls, "f64[n,m]", f"f64[{depth},k]", target=host_target)
+    assert_equal(program(a, b), matmuls(a, b), "")
 
 
 THREADED = """
@@ -321,7 +321,7 @@ print(digest.hexdigest())
 
 @full
 @pytest.mark.cpu_only
-def test_products_have_the_same_bits_at_any_address_and_on_any_number_of_threads():
+def test_matmuls_have_the_same_bits_at_any_address_and_on_any_number_of_threads():
     assert len({python(THREADED, OPC_NUM_THREADS=n).stdout for n in "13"}) == 1
 
 
@@ -338,11 +338,11 @@ def fenced(shape, at_end):
     found[...] = 1
     return found.reshape(shape)
 
-def products(a, b, c, bias):
+def matmuls(a, b, c, bias):
     return a @ b + bias, a @ c.T, opc.nn.attention(a, c, b.T)
 
 for rows in ("m", "1"):
-    f = opc.compile(products, f"f32[{rows},k]", "f32[k,n]", "f32[n,k]", "f32[n]")
+    f = opc.compile(matmuls, f"f32[{rows},k]", "f32[k,n]", "f32[n,k]", "f32[n]")
     lengths = (1, 5, 13, 50) if rows == "m" else (1,)
     for m, k, n, at_end in itertools.product(lengths, (1, 7, 131), (1, 9, 67), (0, 1)):
         x, y, z = f(*(fenced(shape, at_end) for shape in [(m, k), (k, n), (n, k), (n,)]))

@@ -20,8 +20,8 @@ graph.func @producers_go_in_the_packing_and_consumers_in_the_store(%a: f32[600, 
 // CHECK-LABEL: @a_constant_is_packed_beforehand
 graph.func @a_constant_is_packed_beforehand(%a: f32[n, 3]) {
   %w = graph.constant key "w" : f32[2, 3]
-  %turned = graph.transpose %w axes [1, 0] : f32[3, 2]
-  %y = graph.matmul %a, %turned : f32[n, 2]
+  %transposed = graph.transpose %w axes [1, 0] : f32[3, 2]
+  %y = graph.matmul %a, %transposed : f32[n, 2]
   graph.return %y
 }
 // CHECK-NOT: graph.constant
@@ -37,8 +37,8 @@ graph.func @few_rows_read_the_matrix_where_it_is(%a: f32[3, 512], %b: f32[512, 1
 
 // CHECK-LABEL: @few_rows_leave_a_transposed_matrix_as_it_lies
 graph.func @few_rows_leave_a_transposed_matrix_as_it_lies(%a: f32[16, 512], %w: f32[1024, 512]) {
-  %turned = graph.transpose %w axes [1, 0] : f32[512, 1024]
-  %y = graph.matmul %a, %turned : f32[16, 1024]
+  %transposed = graph.transpose %w axes [1, 0] : f32[512, 1024]
+  %y = graph.matmul %a, %transposed : f32[16, 1024]
   graph.return %y
 }
 // CHECK: kernel.transpose %a
