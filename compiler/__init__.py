@@ -1,1 +1,1 @@
-"""Tracing, the pass pipeline, emitters, toolchains, the cache and the command line."""
+"""The API, front ends, pass pipeline, emitter, toolchains, cache, C export and command line."""

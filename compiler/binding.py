@@ -1,4 +1,7 @@
-"""Writes into a module, from the registry, the definition of all that it uses and lacks."""
+"""Writes into a module, from the registry, the definition of all that it uses and lacks.
+
+This happens before the cache is asked, so that the module's text alone identifies a program.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,7 @@ from opc.runtime.types import plugins, registry
 from opc.runtime.types.dtypes import DType
 from opc.runtime.types.registry import Implementation, Key
 
-_Fold = ReduceOp | ScanOp | ScatterOp
+_Reducing = ReduceOp | ScanOp | ScatterOp
 
 
 def bind(module: ModuleOp, target: Target) -> None:
@@ -89,7 +92,7 @@ def _bind(op: ArrayOp, key: Key, func: FuncOp, bodies: dict[Key, BodyOp]) -> Non
 
 
 def _find(op: ArrayOp, key: Key) -> Implementation | None:
-    """Only a body can be folded."""
+    """An external kernel serves only elementwise uses: a reduction needs a body."""
     if isinstance(op, PointwiseOp | CallOp) and (kernel := registry.implementations.get(key)):
         return kernel
     found = None if isinstance(op, CallOp) else registry.implementations.get(custom.widened(key))
@@ -111,7 +114,7 @@ def _missing(op: ArrayOp, key: Key) -> DTypeError:
     more = f", result='{key.to}'" if key.to else ""
     if isinstance(op, ReduceOp | ScanOp):
         more = ", identity=..."
-    needed = f", which {op.kind.data} needs as a body" if isinstance(op, _Fold) else ""
+    needed = f", which {op.kind.data} needs as a body" if isinstance(op, _Reducing) else ""
     return DTypeError(
         f"there is no {key}{needed}; add it with "
         f"opc.register_op({key.operator!r}, '{key.dtype}', body=...{more})"

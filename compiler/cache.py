@@ -39,7 +39,7 @@ _DEFAULT_MEGABYTES = 500
 _ABANDONED_SECONDS = 3600
 """A partial entry of this age was left by a process that was killed."""
 
-_unchecked_room: dict[tuple[Path, int], int] = {}
+_budgets: dict[tuple[Path, int], int] = {}
 """By folder and limit, the bytes that this process may add before it lists the folder again."""
 
 
@@ -67,6 +67,7 @@ def limit() -> int:
 
 
 def key(graph_text: str, target: Target, *compilers: str) -> str:
+    """Covers all that decides the code: the IR, the target, the compilers and opc's own source."""
     caches = target.l1_bytes, target.l2_bytes, target.l3_bytes
     machine = target.name, target.flags, caches, target.cores
     parts = graph_text, machine, compilers, _own_code()
@@ -180,8 +181,8 @@ def _store(path: Path, compiled: Compiled, most: int) -> str | None:
             os.replace(partial, path)
         finally:
             Path(partial).unlink(missing_ok=True)
-        room = _unchecked_room.get((path.parent, most), 0) - size
-        _unchecked_room[path.parent, most] = room if room >= 0 else _evict(most, keep=path)
+        budget = _budgets.get((path.parent, most), 0) - size
+        _budgets[path.parent, most] = budget if budget >= 0 else _evict(most, keep=path)
     except FileNotFoundError:
         pass  # The cache was deleted just now, as it may be.
     except OSError as error:

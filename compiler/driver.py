@@ -1,6 +1,6 @@
 """Takes a traced function to a loaded Program, and a graph to any of its stages.
 
-Passes and emitters are imported only when they run, so a hit in the cache never loads them.
+Passes and emitters are imported only when they run, so a cache hit loads neither them nor networkx.
 """
 
 from __future__ import annotations

@@ -85,9 +85,9 @@ def passes(target: Target, stage: str = "kernel") -> Iterator[FunctionPass]:
 
 
 def _for_cpu(target: Target) -> tuple[FunctionPass, ...]:
-    # A product's tiles are cut within its block of rows, and leave plain nests to the schedule.
-    products = ChainMatmuls(target), TileMatmuls(target)
-    return NarrowIndices(), *products, JoinReductions(), Schedule(target)
+    # A matmul's tiles are cut within its block of rows, and leave plain nests to the schedule.
+    matmuls = ChainMatmuls(target), TileMatmuls(target)
+    return NarrowIndices(), *matmuls, JoinReductions(), Schedule(target)
 
 
 def _for_gpu(target: Target) -> tuple[FunctionPass, ...]:

@@ -53,7 +53,7 @@ def register_op(
     gives = _result(name, operand, result)
     _refuse_half(operand, gives)
     if identity is not None and (operator.arity != 2 or gives is not operand):
-        raise DTypeError(f"{name} cannot have an identity, since it does not fold {operand}")
+        raise DTypeError(f"{name} cannot have an identity, since it does not reduce {operand}")
     start = None if identity is None else _element(identity, operand)
     new = Implementation(gives, body, start, origin=_origin())
     registry.implement(Key.of(name, operand, gives), new, replace=replace)

@@ -249,7 +249,7 @@ class Jitted(_native.Dispatcher):
                 yield from captured.attribute_watches(self.__wrapped__, call.arguments[name])
 
     def _keywords(self, call: Call) -> frozenset[str]:
-        """Those that must stay keywords: a decorator's wrapper can tell them from positions."""
+        """Those that must stay keywords, since a decorator's wrapper sees how each is passed."""
         function = getattr(self.__wrapped__, "func", self.__wrapped__)
         # A wrapper's `__module__` is that of the function inside it.
         home = getattr(function, "__globals__", {}).get("__name__", "").partition(".")[0]

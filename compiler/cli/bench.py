@@ -42,7 +42,7 @@ def measure(traced: Traced, target: Target) -> Table:
     inputs = [_example(parameter, sizes, rng, 100) for parameter in func.parameters.data]
     try:
         kernel_times = _kernel_seconds(program, inputs)
-    except IndexError:  # Some integers are positions in a short table.
+    except IndexError:  # Some integers are indices into a short table.
         inputs = [_example(parameter, sizes, rng, 1) for parameter in func.parameters.data]
         kernel_times = _kernel_seconds(program, inputs)
     # NumPy cannot run a user's own operators.

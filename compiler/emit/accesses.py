@@ -51,19 +51,19 @@ def size(body: Body, op: SizeOp) -> None:
 
 def index(body: Body, op: IndexOp) -> None:
     out, value, named = body.out, body.values[op.value], op.named.data
-    name, mask = out.names.define((op, "position"), named), op.mask.data if op.mask else ()
+    name, mask = out.names.define((op, "index"), named), op.mask.data if op.mask else ()
     by_lane = value.lanes > 1 or (op.mask is not None and body.varies(*op.mask.expressions()))
     checked = out.all_of(c.map(body.in_lane) if by_lane else c for c in mask) or "1"
     given = f"{value}[{body.lane if value.lanes > 1 else 0}]" if value.lanes else str(value)
-    position = f"opc_position({given}, {out.expr(op.bound.data)}, {checked}, fault)"
+    resolved = f"opc_checked_index({given}, {out.expr(op.bound.data)}, {checked}, fault)"
     (body.by_lane.add if by_lane else body.by_lane.discard)(named)
     out.names.alias(named, f"{name}[{body.lane}]" if by_lane else name)
     if by_lane:
         out.line(f"OPC_UNUSED {out.index} {name}[{body.step.lanes}] = {{0}};")
         with body.each_lane():
-            out.line(f"{name}[{body.lane}] = {position};")
+            out.line(f"{name}[{body.lane}] = {resolved};")
     else:
-        out.line(f"OPC_UNUSED const {out.index} {name} = {position};")
+        out.line(f"OPC_UNUSED const {out.index} {name} = {resolved};")
 
 
 def _pattern(
@@ -117,7 +117,7 @@ def load(body: Body, op: LoadOp) -> None:
 def store(body: Body, op: StoreOp) -> None:
     step, stride = body.step, op.stride(body.step.variable)
     vector = body.arithmetic.to_memory(body.values[op.value], step.lanes)
-    is_narrow = op.element.dtype is I64 and vector.element is not I64  # A search's positions.
+    is_narrow = op.element.dtype is I64 and vector.element is not I64  # A search's indices.
     if stride is None or is_narrow:
         one, to = in_memory(op, 1), address(body, op, body.in_lane(op.offset.data))
         with body.each_lane():

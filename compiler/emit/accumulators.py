@@ -140,7 +140,7 @@ class Accumulator:
         )
 
     def _halving(self) -> str:
-        """Opens the loop that folds a vector onto itself, after which all its lanes agree."""
+        """Opens the loop that reduces a vector across its lanes, after which they all agree."""
         d = self._name("d")
         self.out.line("#pragma GCC unroll 6")
         return f"for (int {d} = {self.lanes // 2}; {d}; {d} /= 2)"

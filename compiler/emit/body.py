@@ -45,7 +45,7 @@ class Body:
         self.by_lane: set[str] = set()
         """The indices that are data, and differ from lane to lane."""
         self.accumulate: Callable[[AccumulateOp], Vector] | None = None
-        """Prints a step of the innermost fold, and gives its running value."""
+        """Prints a step of the innermost reduction, and gives its running value."""
         self._emit = emit
         self.lane = out.names.define(_LANE, "k")
 

@@ -1,4 +1,4 @@
-"""Loops, barriers and folds for a grid of GPU threads."""
+"""Loops, barriers and reductions for a grid of GPU threads."""
 
 from __future__ import annotations
 
@@ -125,13 +125,13 @@ def barrier(body: Body, op: BarrierOp) -> None:
     body.out.line(f"opc_warp_barrier({op.width.data});" if is_warp else "opc_block_barrier();")
 
 
-def exchange_bytes(folds: Sequence[ReduceOp], warp: int) -> int:
+def exchange_bytes(ops: Sequence[ReduceOp], warp: int) -> int:
     """The shared memory through which a kernel's warps pass their partial results."""
-    return max((_slot_bytes(op) * _slots(op, warp) for op in folds if op.width > warp), default=0)
+    return max((_slot_bytes(op) * _slots(op, warp) for op in ops if op.width > warp), default=0)
 
 
 def _slot_bytes(op: ReduceOp) -> int:
-    """Room for a value, and for a search's position."""
+    """Enough for a value, and for a search's index."""
     return -(-array_of(op.results[0]).dtype.size // 16) * 16
 
 
@@ -172,8 +172,8 @@ class _TeamAccumulator(Ranking):
             return super().add(slot, has_idle_lanes)
         x, best = self._operand(has_idle_lanes), self._vector(f"{self.partials}[{slot}]")
         where = Vector(self._name("where"), I64, self.width)
-        position = self.loop.index.data if self.loop.index else Expr.of(self.variable)
-        here = where.call("splat", self.out.expr(position))
+        index = self.loop.index.data if self.loop.index else Expr.of(self.variable)
+        here = where.call("splat", self.out.expr(index))
         here = here.combined("+", here.call("lanes")) if self.lanes > 1 else here
         self._take_if(self._beats(x, best), x, here, best, where)
         return best
@@ -218,7 +218,7 @@ class _TeamAccumulator(Ranking):
             self.out.line(f"{x} = {x.call('from_thread', x, first, span)};")
 
     def _butterfly(self, state: Sequence[Vector], spacing: int, span: int) -> None:
-        """Folds within each run of `span` threads of a warp."""
+        """Reduces within each group of `span` threads of a warp."""
         if spacing < span:
             self.out.line("OPC_UNROLL(6)")
             with self.out.block(f"for (int apart = {span // 2}; apart >= {spacing}; apart /= 2)"):
@@ -226,7 +226,7 @@ class _TeamAccumulator(Ranking):
                 self._merge(state, others)
 
     def _across_warps(self, state: Sequence[Vector], spacing: int, span: int) -> None:
-        """Leaves all of the warps' results spread over each run of `span` threads."""
+        """Leaves all of the warps' results spread over each group of `span` threads."""
         out, warp = self.out, self.body.target.warp
         slots, size = _slots(self.loop, warp), _slot_bytes(self.loop)
 

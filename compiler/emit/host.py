@@ -187,6 +187,8 @@ class _Run:
 
 
 def _call_out(out: Writer, call: kernel.CallOp, entry: int) -> None:
+    """An external kernel is a launch of its own, which the runtime makes."""
+
     def numbers(values: Iterable[Expr]) -> str:
         return f"(const i64[]){{{', '.join(map(out.expr, values)) or 0}}}"
 

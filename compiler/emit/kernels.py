@@ -1,4 +1,8 @@
-"""One `kernel.launch` as a function in C, HIP or CUDA."""
+"""One `kernel.launch` as a function in C, HIP or CUDA.
+
+On a GPU a thread's lanes are a vector, so the CPU's printer and templates serve there too. No
+vendor's math library is called, which is why the simulator can vouch for a GPU's accuracy.
+"""
 
 from __future__ import annotations
 
@@ -153,8 +157,8 @@ def _gpu_function(
                 out.line(f"{field.type}{field.name} = args.{field.name};")
             else:
                 out.line(f"const char *{field.name} = (const char *)&args.{field.name};")
-        folds = [op for op in launch.walk() if isinstance(op, kernel.ReduceOp)]
-        if size := grid.exchange_bytes(folds, target.warp):
+        reductions = [op for op in launch.walk() if isinstance(op, kernel.ReduceOp)]
+        if size := grid.exchange_bytes(reductions, target.warp):
             out.line(f"__shared__ __attribute__((aligned(16))) char exchange[{size}];")
         out.line(f"const u32 first = OPC_BLOCK * {threads} + OPC_THREAD;")
         yield

@@ -1,7 +1,7 @@
 """`argmax` and `argmin`.
 
-On a CPU, positions are as narrow as the values, so that both fill one register. They count from the
-start of a period, at the end of which the best so far moves into a total with a 64-bit position.
+On a CPU, indices are as narrow as the values, so that each fills one register. They count from the
+start of a period, at the end of which the best so far moves into a total with a 64-bit index.
 """
 
 from __future__ import annotations
@@ -32,13 +32,13 @@ class Ranking(Accumulator):
         return better.combined("|", earlier.combined("&", f"~{self._beats(best, other)}"))
 
     def _take_if(
-        self, mask: Vector, value: Vector, position: Vector, best: Vector, where: Vector
+        self, mask: Vector, value: Vector, index: Vector, best: Vector, where: Vector
     ) -> None:
         take = self._name("take")
         self.out.line(f"const {mask.type} {take} = {mask.bare()};")
         wide = self.body.arithmetic.mask(replace(mask, text=take), where.element, best.lanes)
         self.out.line(f"{best} = {best.call('select', take, value, best)};")
-        self.out.line(f"{where} = {position.call('select', wide, position.bare(), where)};")
+        self.out.line(f"{where} = {index.call('select', wide, index.bare(), where)};")
 
 
 class Search(Ranking):
@@ -78,7 +78,7 @@ class Search(Ranking):
         self._take_if(self._comes_first(*theirs, *self._slot(0)), *theirs, *self._slot(0))
 
     def _settle(self) -> tuple[Vector, Vector]:
-        """The best of this period, and its position there."""
+        """The best of this period, and its index there."""
         for slot in range(1, self.unroll):
             with self.out.block(""):
                 self._merge(*self._slot(slot))
@@ -91,8 +91,8 @@ class Search(Ranking):
 
     def _end_period(self, start: str) -> None:
         best, place = self._settle()
-        position = self.body.arithmetic.cast(place, I64).combined("+", f"({start})")
-        self._take_if(self._beats(best, self.total), best, position, self.total, self.where)
+        index = self.body.arithmetic.cast(place, I64).combined("+", f"({start})")
+        self._take_if(self._beats(best, self.total), best, index, self.total, self.where)
 
     def flush(self, done: str) -> None:
         if not self.has_total:

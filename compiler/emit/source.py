@@ -1,4 +1,7 @@
-"""Whole files: helpers, kernels and the host plan. A GPU's kernels have a file to themselves."""
+"""Whole files: helpers, kernels and the host plan. A GPU's kernels have a file to themselves.
+
+A long source for a CPU is also emitted in parts, which the toolchain compiles side by side.
+"""
 
 from __future__ import annotations
 

@@ -138,13 +138,13 @@ def _ports(traced: Traced, variants: Sequence[Variant]) -> list[LibraryPort]:
         for path, leaf in tree.leaves(traced.convention.results)
         if isinstance(leaf, Slot)
     }
-    origins = [*traced.convention.inputs, *(places[k] for k in range(len(results)))]
+    paths = [*traced.convention.inputs, *(places[k] for k in range(len(results)))]
 
     # The header's promise must hold whichever target is chosen.
     aliases: dict[int, set[int]] = {}
     for variant in (v for v in variants if not v.is_strided):
         interface = variant.graph.interface
-        written = *range(len(inputs), len(origins)), *variant.staged, *interface.updated
+        written = *range(len(inputs), len(paths)), *variant.staged, *interface.updated
         for k, port in zip(written, (*interface.results, *interface.updates), strict=True):
             safe = set(port.may_overwrite) - updated.keys()
             aliases[k] = aliases.get(k, safe) & safe
@@ -154,7 +154,7 @@ def _ports(traced: Traced, variants: Sequence[Variant]) -> list[LibraryPort]:
     names = spelling.parameter_names(p.name for p in (*inputs, *results))
     return [
         LibraryPort(
-            name, p, uses.get(k, "RESULT"), tuple(sorted(aliases.get(k, ()))), tree.show(origin)
+            name, p, uses.get(k, "RESULT"), tuple(sorted(aliases.get(k, ()))), tree.show(path)
         )
-        for k, (name, p, origin) in enumerate(zip(names, (*inputs, *results), origins, strict=True))
+        for k, (name, p, path) in enumerate(zip(names, (*inputs, *results), paths, strict=True))
     ]

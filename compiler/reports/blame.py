@@ -1,8 +1,9 @@
 """Finds the operation that each NaN and infinity in a call comes from, for `check_numerics`.
 
-The fused graph is evaluated in NumPy, and beside each value goes the blame for each element: a
-number that is 0 if it is finite. Codes moves with the elements, so what `where` or a slice discards
-is never blamed. Where several meet, the greatest goes on. From its highest bits down, it holds:
+This runs only after a check has failed. The fused graph is then evaluated in NumPy, and beside each
+element goes its blame: a code that is 0 if the element is finite. Codes move with the elements, so
+what `where` or a slice discards is never blamed. Where several meet, the greatest goes on. From its
+highest bits down, a code holds:
 
 - whether the element is a NaN;
 - its cause: made by an operation, given in an input, or a mask that the program spells out;

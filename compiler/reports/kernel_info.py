@@ -125,7 +125,7 @@ def _postfix(
 ) -> Iterator[tuple[int, int]]:
     """`measured` is the step that stands for `MEASURED`."""
     code = FORMULA_CODES.index
-    for position, (monomial, scale) in enumerate(expr.terms or [((), 0)]):
+    for k, (monomial, scale) in enumerate(expr.terms or [((), 0)]):
         yield code("number"), max(min(scale, 1 << 62), -(1 << 62))  # The plan refuses more.
         for factor in monomial:
             if isinstance(factor, Application):
@@ -139,5 +139,5 @@ def _postfix(
                 step = code(source.of), source.position * FORMULA_AXES + source.axis
                 yield from _postfix(bound[factor].value, bound, step)
             yield code("multiply"), 0
-        if position:
+        if k:
             yield code("add"), 0

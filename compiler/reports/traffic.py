@@ -47,11 +47,13 @@ def _is_kept(buffer: SSAValue) -> bool:
 def _traffic(launch: LaunchOp, names: dict[SSAValue, str], facts: Facts) -> Traffic:
     """An element that is read again counts once."""
     touched: dict[tuple[bool, SSAValue], Expr] = defaultdict(lambda: ZERO)
-    positions: set[str] = {op.named.data for op in launch.walk() if isinstance(op, kernel.IndexOp)}
+    data_indices: set[str] = {
+        op.named.data for op in launch.walk() if isinstance(op, kernel.IndexOp)
+    }
     # Two variants of the loops do the same work, and the second is for unusual sizes.
     variants = [op for op in launch.block.ops if isinstance(op, kernel.IfOp)]
     footprints = {
-        (kernel.is_write(access), access.buffer, *_footprint(access, positions)): None
+        (kernel.is_write(access), access.buffer, *_footprint(access, data_indices)): None
         for access in kernel.accesses(variants[0] if variants else launch)
         if _is_kept(access.buffer)
     }
@@ -68,10 +70,10 @@ def _traffic(launch: LaunchOp, names: dict[SSAValue, str], facts: Facts) -> Traf
     return Traffic(reads, writes)
 
 
-def _footprint(access: kernel.AccessOp, positions: set[str]) -> tuple[Expr, Expr]:
+def _footprint(access: kernel.AccessOp, data_indices: set[str]) -> tuple[Expr, Expr]:
     """Its offset, spelled alike in each sweep of a row, and how many elements it touches.
 
-    At a position that is data, it may touch a new one each time.
+    At an index that is data, it may touch a new one each time.
     """
     if isinstance(access, kernel.ViewOp):
         return access.offset.data, array_of(access.result).size
@@ -81,7 +83,7 @@ def _footprint(access: kernel.AccessOp, positions: set[str]) -> tuple[Expr, Expr
         extents |= op.extents if isinstance(op, kernel.LoopOp) else {}
         op = op.parent_op()
     used = access.offset.data.names
-    counted = {name: size for name, size in extents.items() if name in used or used & positions}
+    counted = {name: size for name, size in extents.items() if name in used or used & data_indices}
     for name, size in list(counted.items()):
         # A loop over blocks, and the one within a block, cover what is left before the first.
         if (

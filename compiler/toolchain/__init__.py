@@ -1,4 +1,4 @@
-"""Finding and running the C compiler."""
+"""Finding and running the C compiler. `device_toolchains.py` has those for GPUs."""
 
 from __future__ import annotations
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 def main(name: str, path: str, *arguments: str) -> None:
     *options, source, _, output = arguments
-    prefix, product = name.lower(), "CUBIN" if name == "NVRTC" else "Code"
+    prefix, binary = name.lower(), "CUBIN" if name == "NVRTC" else "Code"
     try:
         # NVRTC opens this by its name alone, which fails for a folder that is not on the path.
         for builtins in Path(path).parent.glob("libnvrtc-builtins.so.*") if name == "NVRTC" else ():
@@ -41,7 +41,7 @@ def main(name: str, path: str, *arguments: str) -> None:
     sys.stdout.buffer.write(fetch("ProgramLog").rstrip(b"\0"))
     sys.stdout.flush()
     check(status)
-    Path(output).write_bytes(fetch(product))
+    Path(output).write_bytes(fetch(binary))
 
 
 if __name__ == "__main__":

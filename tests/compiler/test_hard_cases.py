@@ -106,7 +106,7 @@ def test_empty_arrays_keep_their_shapes():
     assert_like_numpy(lambda x, y: (x + y, x.T[1:], np.concatenate([x, y[None]])), empty, normal(7))
 
 
-def test_a_product_of_no_terms_is_zero():
+def test_a_matmul_of_no_terms_is_zero():
     assert_same(opc.matmul(np.ones((3, 0), "f4"), np.ones(0, "f4")), np.zeros(3, "f4"))
 
 

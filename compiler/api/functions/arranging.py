@@ -131,7 +131,7 @@ def triu(x: Any, /, *, k: int = 0) -> Any:
 
 @computed("axis")
 def take(x: Any, indices: Any, /, *, axis: int | None = None) -> Any:
-    """The elements at those positions along an axis, or in all of `x` flattened."""
+    """The elements at those indices along an axis, or in all of `x` flattened."""
     return selection.take(x, indices, axis)
 
 

@@ -1,4 +1,4 @@
-"""Products of matrices and of tensors."""
+"""Matmuls and tensor contractions."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from opc.compiler.frontends.python.tracer import record_einsum
 
 @computed()
 def matmul(x1: Any, x2: Any, /) -> Any:
-    """`x1 @ x2`: the products of the matrices in the last two axes. The other axes broadcast."""
+    """`x1 @ x2`: multiplies the matrices in the last two axes. The other axes broadcast."""
     return matmuls.matmul(x1, x2)
 
 

@@ -11,25 +11,25 @@ from opc.compiler.frontends.python import reductions, selection, vectors
 @computed("axis", "dtype", "keepdims")
 def sum(x: Any, /, *, axis: Axes | None = None, dtype: Any = None, keepdims: bool = False) -> Any:
     """The sum over some axes, by default all. Bools and integers are added in 64 bits."""
-    return reductions.fold("sum", x, axis, dtype, keepdims)
+    return reductions.reduce("sum", x, axis, dtype, keepdims)
 
 
 @computed("axis", "dtype", "keepdims")
 def prod(x: Any, /, *, axis: Axes | None = None, dtype: Any = None, keepdims: bool = False) -> Any:
     """The product over some axes, by default all. Bools and integers are multiplied in 64 bits."""
-    return reductions.fold("prod", x, axis, dtype, keepdims)
+    return reductions.reduce("prod", x, axis, dtype, keepdims)
 
 
 @computed("axis", "keepdims")
 def max(x: Any, /, *, axis: Axes | None = None, keepdims: bool = False) -> Any:
     """The greatest element over some axes, or NaN if there is one. They cannot be empty."""
-    return reductions.fold("max", x, axis, keepdims=keepdims)
+    return reductions.reduce("max", x, axis, keepdims=keepdims)
 
 
 @computed("axis", "keepdims")
 def min(x: Any, /, *, axis: Axes | None = None, keepdims: bool = False) -> Any:
     """The least element over some axes, or NaN if there is one. They cannot be empty."""
-    return reductions.fold("min", x, axis, keepdims=keepdims)
+    return reductions.reduce("min", x, axis, keepdims=keepdims)
 
 
 @computed("axis", "keepdims")
@@ -74,13 +74,13 @@ def count_nonzero(x: Any, /, *, axis: Axes | None = None, keepdims: bool = False
 
 @computed("axis", "keepdims")
 def argmax(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Any:
-    """The position of the first NaN, or else of the first greatest element."""
+    """The index of the first NaN, or else of the first greatest element."""
     return reductions.search("argmax", x, axis, keepdims)
 
 
 @computed("axis", "keepdims")
 def argmin(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Any:
-    """The position of the first NaN, or else of the first least element."""
+    """The index of the first NaN, or else of the first least element."""
     return reductions.search("argmin", x, axis, keepdims)
 
 

@@ -28,7 +28,7 @@ def indices(operation: str, what: str, x: Any) -> Value:
         raise DTypeError(
             f"{operation}: the {what} must be integers, not {value.dtype}; convert with astype"
         )
-    return operands.as_positions(value)
+    return operands.as_indices(value)
 
 
 def number(operation: str, what: str, given: Any) -> str:

@@ -116,7 +116,7 @@ OPC_INLINE f16xN opc_to_f16_V(V x) {
 #endif
 
 #if SIGNED || UNSIGNED
-/* Folds the bits that float32 would round away into one, so that rounding again is as if done once.
+/* Packs the bits that float32 would round away into one, so that rounding again is as if done once.
  */
 OPC_INLINE f32xN opc_to_odd_f32_V(V x) {
     const U magnitude = (U)opc_abs_V(x);

@@ -32,8 +32,8 @@ OPC_INLINE f64 opc_magnitude(i64 a) { return __builtin_fabs((f64)a); }
 
 OPC_INLINE void opc_report(int *fault) { __atomic_store_n(fault, 1, __ATOMIC_RELAXED); }
 
-/* A position on an axis, counted from its end if negative; or `bound`, if it has no such place. */
-OPC_INLINE i64 opc_position(i64 given, i64 bound, int is_wanted, int *fault) {
+/* The index, counted from the end of its axis if negative; or `bound`, if it is out of range. */
+OPC_INLINE i64 opc_checked_index(i64 given, i64 bound, int is_wanted, int *fault) {
     const i64 position = given < 0 ? given + bound : given;
     if (__builtin_expect((u64)position < (u64)bound, 1)) return position;
     if (is_wanted) opc_report(fault);

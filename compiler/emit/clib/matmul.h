@@ -5,7 +5,7 @@
 /* Runs of bytes that will be needed soon, and how far prefetching them has come. */
 typedef struct { const char *run; i64 length, stride, at, lines, steps, credit; } opc_ahead;
 
-/* One of the `steps` over which `lines` are spread. All at once they would stall the product. */
+/* One of the `steps` over which `lines` are spread. All at once they would stall the matmul. */
 OPC_INLINE void opc_fetch_some(opc_ahead *ahead) {
     for (ahead->credit += ahead->lines; ahead->credit > 0; ahead->credit -= ahead->steps) {
         __builtin_prefetch(ahead->run + ahead->at, 0, 2);

@@ -3,7 +3,8 @@
 
 #if AVX2 && BYTES == 32 && BITS == 32
 /* Loading the halves of a vector from two runs leaves no shuffle that crosses between them. */
-OPC_INLINE void opc_turn_V(char *to, i64 pitch, const char *from, i64 stride, int count) {
+OPC_INLINE void opc_transpose_square_V(char *to, i64 pitch, const char *from, i64 stride,
+                                       int count) {
 #pragma GCC unroll 2
     for (int half = 0; half < 2; half++, from += 16) {
         V v[4], pairs[4];
@@ -25,9 +26,10 @@ OPC_INLINE void opc_turn_V(char *to, i64 pitch, const char *from, i64 stride, in
 }
 #endif
 
-/* Turns a square block in registers: interleaving the halves of N vectors log2(N) times does it.
- * Only `count` of them are read, and the first stands in for the rest. */
-OPC_INLINE void opc_turn_V(char *to, i64 pitch, const char *from, i64 stride, int count) {
+/* Transposes a square block in registers, by interleaving the halves of N vectors log2(N) times.
+ * Only `count` vectors are read, and the first is repeated for the rest. */
+OPC_INLINE void opc_transpose_square_V(char *to, i64 pitch, const char *from, i64 stride,
+                                       int count) {
     const M low = opc_lanes_M() / 2 + opc_lanes_M() % 2 * N;
     V v[N], next[N];
 #pragma GCC unroll 16
@@ -46,7 +48,7 @@ OPC_INLINE void opc_turn_V(char *to, i64 pitch, const char *from, i64 stride, in
     for (int k = 0; k < N; k++) opc_store_V(to + k * pitch, v[k]);
 }
 
-/* Runs that are `stride` bytes apart. The last square overlaps the one before it, if there is one. */
+/* Runs that are `stride` bytes apart. The last square overlaps the one before it, if any. */
 static void opc_transpose_V(char *tile, i64 pitch, const char *runs, i64 stride, i64 rows,
                             i64 columns) {
     for (i64 column = 0; column < columns; column += N) {
@@ -62,7 +64,7 @@ static void opc_transpose_V(char *tile, i64 pitch, const char *runs, i64 stride,
                 }
                 square = (const char *)edge, step = BYTES;
             }
-            opc_turn_V(tile + row * pitch + column * sizeof(T), pitch, square, step, N);
+            opc_transpose_square_V(tile + row * pitch + column * sizeof(T), pitch, square, step, N);
         }
     }
 }
@@ -89,8 +91,9 @@ static void opc_transpose_back_V(const char *tile, i64 pitch, char *runs, i64 st
             char *square = runs + column * stride + row * sizeof(T);
             const int is_edge = column + N > columns || N > rows;
             V edge[N];
-            opc_turn_V(is_edge ? (char *)edge : square, is_edge ? BYTES : stride,
-                       tile + row * pitch + column * sizeof(T), pitch, rows < N ? rows : N);
+            opc_transpose_square_V(is_edge ? (char *)edge : square, is_edge ? BYTES : stride,
+                                   tile + row * pitch + column * sizeof(T), pitch,
+                                   rows < N ? rows : N);
             for (int k = 0; is_edge && k < N && column + k < columns; k++) {
                 opc_store_first_V(square + k * stride, edge[k], rows < N ? rows : N);
             }
@@ -103,7 +106,7 @@ OPC_INLINE V opc_blend_V(V a, V b, M which) {
     return opc_shuffle_V(a, b, opc_lanes_M() + (which & N));
 }
 
-/* Parts the elements of `rows` vectors by their position modulo `rows`, or puts them back.
+/* Parts the elements of `rows` vectors by their index modulo `rows`, or puts them back.
  * For a power of two, each round parts the odd ones from the even. */
 OPC_INLINE void opc_zip_even_V(V *v, int rows, int back) {
     const M even = opc_lanes_M() * 2, low = opc_lanes_M() / 2 + opc_lanes_M() % 2 * N;
@@ -159,7 +162,8 @@ OPC_INLINE void opc_transpose_packed_V(char *tile, i64 pitch, const char *runs, 
         const char *from = runs;
         if (__builtin_expect(columns < N, 0)) {
             for (i64 k = 0, left = columns * rows; k < rows; k++, left -= N) {
-                edge[k] = left > 0 ? opc_load_first_V(runs + k * BYTES, left < N ? left : N) : (V){0};
+                edge[k] = left > 0 ? opc_load_first_V(runs + k * BYTES, left < N ? left : N)
+                                   : (V){0};
             }
             from = (const char *)edge;
         }

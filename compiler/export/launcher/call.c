@@ -15,7 +15,7 @@ typedef struct {
     const void *const *arguments;
     Region *regions;
     intptr_t *shapes;    /* Of each result in turn, as they must be. */
-    intptr_t *strides;   /* Room for those of the next array. */
+    intptr_t *strides;   /* Where those of the next array go. */
     int64_t temporaries; /* Their bytes. */
 } Frame;
 

@@ -165,7 +165,7 @@ class _Evaluator(Mapping[str, int]):
         return found[wanted]
 
     def _is_wanted(self, op: PureOp) -> bool:
-        """A shape needs whatever it is made of. Unasked, only what is small and built in folds."""
+        """A shape needs whatever it is made of. Otherwise only small built-in operations fold."""
         if self._may_guard:
             return True
         if isinstance(op, ElementwiseOp):

@@ -1,1 +1,1 @@
-"""Runs a Python function on stand-ins for its arrays, and records it as `graph` IR."""
+"""Runs a Python function on tracers in place of its arrays, and records it as `graph` IR."""

@@ -231,8 +231,8 @@ def nan_to_num(x: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -
     )
     fixed = where(apply("isnan", value), nan, value)
     for infinity, given in ((math.inf, posinf), (-math.inf, neginf)):
-        stand_in = math.copysign(largest, infinity) if given is None else given
-        fixed = where(apply("equal", value, infinity), stand_in, fixed)
+        replacement = math.copysign(largest, infinity) if given is None else given
+        fixed = where(apply("equal", value, infinity), replacement, fixed)
     return fixed.promote(value.dtype)
 
 

@@ -1,4 +1,7 @@
-"""The state of one trace: where operations go, and what has been assumed about the sizes."""
+"""The state of one trace: where operations go, and what has been assumed about the sizes.
+
+Each decision that depends on a run-time size or number leaves a guard, which later calls must pass.
+"""
 
 from __future__ import annotations
 

@@ -59,8 +59,8 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) ->
     result = dtypes.from_numpy(float if dtype is None else dtype)
     working = working_dtype(result)
     head, second = (as_dtype(n, result).promote(working) for n in (start, start + step))
-    positions = t.builder.iota(Expr.of(max(math.ceil(steps), 0))).promote(working)
-    return (head + positions * (second - head)).promote(result)
+    indices = t.builder.iota(Expr.of(max(math.ceil(steps), 0))).promote(working)
+    return (head + indices * (second - head)).promote(result)
 
 
 def linspace(
@@ -77,10 +77,10 @@ def linspace(
     intervals = count - 1 if endpoint else count
     divisor = t.builder.size(t.facts.maximum(intervals, 1))
     step = (last - first) / divisor.cast(working)
-    positions = t.builder.iota(count).reshape((count, *(ONE,) * step.rank))
-    points = positions.cast(working) * step + first
+    indices = t.builder.iota(count).reshape((count, *(ONE,) * step.rank))
+    points = indices.cast(working) * step + first
     if endpoint:  # The last point is exact.
-        points = positions.apply("equal", divisor).where(last, points)
+        points = indices.apply("equal", divisor).where(last, points)
     step = t.builder.size(intervals).apply("greater", 0).where(step, math.nan)
 
     wanted = result if dtype is None else dtypes.from_numpy(dtype)

@@ -127,7 +127,7 @@ def _conformed(term: _Term, sizes: dict[str | int, Expr], problem: str) -> _Term
 
 
 def _order(terms: Sequence[_Term], output: Labels, sizes: dict[str | int, Expr]) -> list[Any]:
-    """The positions of the terms to take out at each step. Their product goes to the end."""
+    """The indices of the terms to contract at each step. The result goes to the end of the list."""
     # A custom dtype's product need not commute.
     if len(terms) < 3 or len(sizes) > len(_LETTERS) or terms[0].value.dtype.is_custom:
         return [range(len(terms))]
@@ -142,9 +142,9 @@ def _order(terms: Sequence[_Term], output: Labels, sizes: dict[str | int, Expr])
     return path[1:]
 
 
-def _product(a: _Term, b: _Term, needed: Collection[str | int], output: Labels) -> _Term:
+def _contract(a: _Term, b: _Term, needed: Collection[str | int], output: Labels) -> _Term:
     a, b = a.summed_to({*needed, *b.labels}), b.summed_to({*needed, *a.labels})
-    # The product's last axis comes from its right operand, and is best the result's last too.
+    # The matmul's last axis comes from its right operand, and is best the output's last too.
     if set(output[-1:]) & set(a.labels) - set(b.labels) and not a.value.dtype.is_custom:
         a, b = b, a
     batch = [k for k in a.labels if k in b.labels and k in needed]
@@ -168,12 +168,12 @@ def einsum(*args: Any, dtype: Any = None) -> Value:
     sizes = _sizes(terms := [_without_repeats(term) for term in terms])
     problem = f"{matmuls.shapes_of(*values)} do not fit {subscripts!r}"
     terms = [_conformed(term, sizes, problem) for term in terms]
-    for positions in _order(terms, output, sizes):
-        found, *factors = (terms[k] for k in sorted(positions))
-        terms = [term for k, term in enumerate(terms) if k not in positions]
+    for indices in _order(terms, output, sizes):
+        found, *factors = (terms[k] for k in sorted(indices))
+        terms = [term for k, term in enumerate(terms) if k not in indices]
         while factors:
             factor = factors.pop(0)
             needed = {*output, *(label for term in terms + factors for label in term.labels)}
-            found = _product(found, factor, needed, output)
+            found = _contract(found, factor, needed, output)
         terms.append(found)
     return terms[0].summed_to(output).arranged(output)

@@ -78,8 +78,8 @@ def trace_function(
     constants.thaw_rebound(captured.watches(function))
     trace = Trace(func, examples, constants, apply_ufunc)
     trace.computes_numbers = computes_numbers
-    stand_ins = {
-        path: _stand_in(trace, given, Value(trace.builder, argument))
+    tracers = {
+        path: _tracer(trace, given, Value(trace.builder, argument))
         for (path, given), argument in zip(inputs.items(), func.block.args, strict=True)
     }
     results: list[Value] = []
@@ -97,7 +97,7 @@ def trace_function(
 
     try:
         with trace.active():
-            passed = tree.map_leaves(stand_ins.get, arguments)
+            passed = tree.map_leaves(tracers.get, arguments)
             before = dict(tree.leaves(passed))
             returned = invoke(function, signature, passed, keywords)
             refuse_lost_items(before, passed, returned)
@@ -105,7 +105,7 @@ def trace_function(
             slots = tree.map_leaves(slot, returned)
             updated = {
                 position: x.value.ssa
-                for position, x in enumerate(stand_ins.values())
+                for position, x in enumerate(tracers.values())
                 if isinstance(x, Tracer) and x.value.ssa is not func.block.args[position]
             }
     except (AssertionError, NameError, NotImplementedError) as error:
@@ -157,7 +157,7 @@ def refuse_lost_items(before: Mapping[Path, Any], arguments: Any, returned: Any)
             )
 
 
-def _stand_in(trace: Trace, given: Input, value: Value) -> Any:
+def _tracer(trace: Trace, given: Input, value: Value) -> Any:
     if given.parameter.weak == "float":
         return SymbolicFloat(trace, value, given.number)
     if given.parameter.symbol:

@@ -57,7 +57,7 @@ def select(value: Value, key: Any) -> Value | Masked:
     view = view if order == sorted(order) else view.transpose(order)
     axes = range(at, at + len(covered))
 
-    positions: list[Value] = []
+    indices: list[Value] = []
     for start, item in arrays:
         sizes = tuple(view.shape[order.index(start + k)] for k in range(item.covers))
         if item.is_mask:
@@ -69,8 +69,8 @@ def select(value: Value, key: Any) -> Value | Masked:
                     "depends on values; combine masks with &, or use opc.where"
                 )
             return Masked(view, _placed(item.data, axes.stop, view.rank), axes)
-        positions += _positions(item.data, sizes)
-    return _gather(view, axes, positions)
+        indices += _index_arrays(item.data, sizes)
+    return _gather(view, axes, indices)
 
 
 def items_of(key: Any) -> list[Any]:
@@ -143,7 +143,7 @@ def _basic(value: Value, items: list[Any]) -> tuple[Value, list[tuple[int, _Arra
         for part in [slice(None)] * item.covers if isinstance(item, _Array) else [item]:
             size = next(sizes)
             start, step, length = (
-                span(part, size) if isinstance(part, slice) else (_position(part, size), 1, ONE)
+                span(part, size) if isinstance(part, slice) else (_scalar_index(part, size), 1, ONE)
             )
             starts.append(start)
             steps.append(step)
@@ -175,7 +175,7 @@ def _check_mask(shape: Shape, sizes: Shape) -> None:
         trace().require(equal(size, wanted), "indexing", problem, BoundsError)
 
 
-def _positions(data: Value | NDArray[Any], sizes: Shape) -> list[Value]:
+def _index_arrays(data: Value | NDArray[Any], sizes: Shape) -> list[Value]:
     """In int64, for each axis that an array or a constant mask covers."""
     if not isinstance(data, Value):
         if data.dtype.kind == "b":
@@ -185,7 +185,7 @@ def _positions(data: Value | NDArray[Any], sizes: Shape) -> list[Value]:
                 if not -length <= extreme < length:
                     _out_of_range(extreme, trace().specialise(sizes[0]))
         data = operands.array(data)
-    return [operands.as_positions(data)]
+    return [operands.as_indices(data)]
 
 
 def _placed(value: Value, end: int, rank: int) -> Value:
@@ -193,20 +193,20 @@ def _placed(value: Value, end: int, rank: int) -> Value:
     return value.reshape((ONE,) * (end - value.rank) + value.shape + (ONE,) * (rank - end))
 
 
-def _gather(table: Value, axes: range, positions: list[Value]) -> Value:
-    """The positions' common shape takes the place of `axes`."""
+def _gather(table: Value, axes: range, indices: list[Value]) -> Value:
+    """The indices' common shape takes the place of `axes`."""
     try:
-        positions = operands.broadcast("indexing with arrays", positions)
+        indices = operands.broadcast("indexing with arrays", indices)
     except ShapeError as error:
         raise BoundsError(*error.args) from None
     # A gather keeps the rank, so either the table or the result has axes of size 1 to spare.
-    spare = max(position.rank for position in positions) - len(axes)
+    spare = max(index.rank for index in indices) - len(axes)
     at, added = axes.start, max(spare, 0)
     table = table.reshape((*table.shape[:at], *(ONE,) * added, *table.shape[at:]))
     found = table.gather(
         {
-            axis + added: _placed(position, axes.stop + added, table.rank)
-            for axis, position in zip(axes, positions, strict=True)
+            axis + added: _placed(index, axes.stop + added, table.rank)
+            for axis, index in zip(axes, indices, strict=True)
         }
     )
     return found.reshape(found.shape[:at] + found.shape[at + added - spare :])
@@ -216,11 +216,11 @@ def _out_of_range(index: object, length: object) -> NoReturn:
     raise BoundsError(f"index {index} is out of range for an axis of length {length}")
 
 
-def _counts_from_start(position: Expr) -> bool:
-    return trace().decide(at_least(position, 0), "for an index")
+def _counts_from_start(index: Expr) -> bool:
+    return trace().decide(at_least(index, 0), "for an index")
 
 
-def _position(item: Any, size: Expr) -> Expr:
+def _scalar_index(item: Any, size: Expr) -> Expr:
     given = operands.expr(item, "an index")
     from_start = _counts_from_start(given)
     if not trace().can_assume(at_least(size, given + 1 if from_start else -given), "for an index"):

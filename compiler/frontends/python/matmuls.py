@@ -1,4 +1,4 @@
-"""Products of matrices and of tensors, with NumPy's rules for shapes and dtypes."""
+"""Matmuls and tensor contractions, with NumPy's rules for shapes and dtypes."""
 
 from __future__ import annotations
 
@@ -15,15 +15,15 @@ from opc.runtime.types.dtypes import BOOL, F32
 
 
 def alike(operation: str, given: Sequence[Any], dtype: Any = None) -> list[Value]:
-    """The operands of a product, in its dtype. A Python number is not weak here."""
+    """The operands of a matmul, in its dtype. A Python number is not weak here."""
     values = [array(x) for x in given]
     common = operands.result_type(values) if dtype is None else dtypes.from_numpy(dtype)
     return [operands.same_kind(operation, x, common) for x in values]
 
 
 def total(x: Value, axes: Sequence[int]) -> Value:
-    """A sum that keeps its dtype, as those inside a product do."""
-    return reductions.fold("sum", x, axes, x.dtype.numpy) if axes else x
+    """A sum that keeps its dtype, as those inside a matmul do."""
+    return reductions.reduce("sum", x, axes, x.dtype.numpy) if axes else x
 
 
 def of_matrices(a: Value, b: Value) -> Value:
@@ -64,7 +64,7 @@ def _require_pair(operation: str, a: Value, i: int, b: Value, j: int) -> None:
 
 
 def _stacked(operation: str, a: Value, b: Value, *, is_row: bool, is_column: bool) -> Value:
-    """The product of two stacks, each of matrices or else of vectors."""
+    """The matmul of two stacks, each of matrices or else of vectors."""
     if a.rank < 2 - is_row or b.rank < 2 - is_column:
         way_out = "use * for a number" if operation == "matmul" else "add one with [None]"
         raise ShapeError(f"{operation}: one of {shapes_of(a, b)} has too few axes; {way_out}")

@@ -244,7 +244,7 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.tensordot: lambda a, b, axes=2: matmuls.tensordot(a, b, axes),
     np.linalg.tensordot: lambda x1, x2, /, *, axes=2: matmuls.tensordot(x1, x2, axes),
     np.linalg.matmul: lambda x1, x2, /: matmuls.matmul(x1, x2),
-    np.trace: lambda a, offset=0, axis1=0, axis2=1, dtype=None: reductions.fold(
+    np.trace: lambda a, offset=0, axis1=0, axis2=1, dtype=None: reductions.reduce(
         "sum", selection.diagonal(a, offset, axis1, axis2), -1, dtype
     ),
     np.linspace: _linspace,

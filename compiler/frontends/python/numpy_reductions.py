@@ -28,7 +28,7 @@ def _total(kind: str) -> Callable[..., Value]:
         where: Any = True,
     ) -> Value:
         refuse_out(kind, out)
-        return reductions.fold(kind, a, axis, dtype, keepdims, initial, where)
+        return reductions.reduce(kind, a, axis, dtype, keepdims, initial, where)
 
     return function
 

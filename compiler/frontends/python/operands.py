@@ -124,9 +124,9 @@ def numpy_kinds(operands: Iterable[Operand | DType]) -> tuple[list[Any], dict[An
         x.dtype if isinstance(x, Value) else x if isinstance(x, DType) else x.__class__
         for x in operands
     ]
-    stand_in = F32 if F16 in kinds else F16
-    asked = [(stand_in if k is BF16 else k).numpy if isinstance(k, DType) else k for k in kinds]
-    return asked, {F16.numpy: BF16} if BF16 in kinds and stand_in is F16 else {}
+    placeholder = F32 if F16 in kinds else F16
+    asked = [(placeholder if k is BF16 else k).numpy if isinstance(k, DType) else k for k in kinds]
+    return asked, {F16.numpy: BF16} if BF16 in kinds and placeholder is F16 else {}
 
 
 def custom_dtype(operands: Iterable[Operand | DType]) -> DType | None:
@@ -203,7 +203,7 @@ def converted(x: Any, dtype: DType) -> Value:
         raise RangeError(f"a list does not fit {dtype} ({error}); use a wider dtype") from None
 
 
-def as_positions(x: Value) -> Value:
+def as_indices(x: Value) -> Value:
     """In int64. A plain cast would make the largest uint64s negative, and so count from the end."""
     return (x.apply("minimum", I64.limits[1]) if x.dtype is U64 else x).promote(I64)
 

@@ -19,7 +19,7 @@ from opc.runtime.types.dtypes import BOOL, F64, I64, U8, U64, DType
 from opc.runtime.types.registry import Key
 
 _ON_TRUTHS = {"sum": "max", "prod": "min", "max": "max", "min": "min"}
-"""The dialect folds only numbers, so bools are folded as the bytes 0 and 1."""
+"""The dialect reduces only numbers, so bools are reduced as the bytes 0 and 1."""
 
 
 def _axes(axis: Any, value: Value, operation: str) -> list[int]:
@@ -35,7 +35,7 @@ def _without(value: Value, axes: Sequence[int], keepdims: Any) -> Value:
     return value if keepdims else value.reshape(kept)
 
 
-def _folded_dtype(kind: str, given: DType, dtype: Any) -> DType:
+def _accumulator_dtype(kind: str, given: DType, dtype: Any) -> DType:
     if dtype is not None:
         return dtypes.from_numpy(dtype)
     if kind in ("max", "min") or given.kind in "fV":
@@ -52,9 +52,9 @@ def _mask(where: Any, value: Value, operation: str) -> Value | None:
     return manipulation.spread(mask, value.shape, operation)
 
 
-def _fold(kind: str, value: Value, axes: Sequence[int], mask: Value | None = None) -> Value:
+def _reduce(kind: str, value: Value, axes: Sequence[int], mask: Value | None = None) -> Value:
     if value.dtype is BOOL:
-        return _fold(_ON_TRUTHS[kind], value.cast(U8), axes, mask).cast(BOOL)
+        return _reduce(_ON_TRUTHS[kind], value.cast(U8), axes, mask).cast(BOOL)
     if mask is not None:
         value = mask.where(value, _identity(kind, value.dtype))
     return value.reduce(kind, axes)
@@ -78,7 +78,7 @@ def _require_elements(value: Value, axes: Sequence[int], operation: str, way_out
         trace().require(at_least(value.shape[k], 1), operation, problem)
 
 
-def fold(
+def reduce(
     kind: str,
     x: Any,
     axis: Any = None,
@@ -92,12 +92,12 @@ def fold(
     """The sum, prod, max or min."""
     value, operation = array(x), operation or kind
     axes, mask = _axes(axis, value, operation), _mask(where, value, operation)
-    value = value.promote(_folded_dtype(kind, value.dtype, dtype))
+    value = value.promote(_accumulator_dtype(kind, value.dtype, dtype))
     if kind in ("max", "min") and initial is None:
         if mask is not None:
             raise ShapeError(f"{operation}: where= may select nothing, so pass initial= as well")
         _require_elements(value, axes, operation, f"give np.{kind} an initial=")
-    result = _fold(kind, value, axes, mask)
+    result = _reduce(kind, value, axes, mask)
     if initial is not None:
         start = as_dtype(operand(initial), value.dtype)
         if start.rank:
@@ -108,22 +108,22 @@ def fold(
 
 
 def any_(x: Any, axis: Any = None, keepdims: Any = False, where: Any = True) -> Value:
-    return fold("sum", x, axis, bool, keepdims, where=where, operation="any")
+    return reduce("sum", x, axis, bool, keepdims, where=where, operation="any")
 
 
 def all_(x: Any, axis: Any = None, keepdims: Any = False, where: Any = True) -> Value:
-    return fold("prod", x, axis, bool, keepdims, where=where, operation="all")
+    return reduce("prod", x, axis, bool, keepdims, where=where, operation="all")
 
 
 def count_nonzero(x: Any, axis: Any = None, keepdims: Any = False) -> Value:
-    return fold("sum", array(x).promote(BOOL), axis, None, keepdims, operation="count_nonzero")
+    return reduce("sum", array(x).promote(BOOL), axis, None, keepdims, operation="count_nonzero")
 
 
 def search(kind: str, x: Any, axis: Any = None, keepdims: Any = False) -> Value:
     """The argmax or argmin."""
     value = operands.built_in(x, kind)
     axes = _axes(axis if axis is None else operands.integer(axis, f"{kind}'s axis"), value, kind)
-    _require_elements(value, axes, kind, "it has no position to give, so check the length first")
+    _require_elements(value, axes, kind, "it has no index to give, so check the length first")
     numbers = value.cast(U8) if value.dtype is BOOL else value
     if len(axes) == 1:
         return _without(numbers.reduce(kind, axes), axes, keepdims)
@@ -181,7 +181,7 @@ def mean(
 ) -> Value:
     value = array(x)
     axes, mask = sorted(operands.axes(axis, value.rank, "mean")), _mask(where, value, "mean")
-    total = _fold("sum", value.promote(_averaged_dtype(value.dtype, dtype)), axes, mask)
+    total = _reduce("sum", value.promote(_averaged_dtype(value.dtype, dtype)), axes, mask)
     return _without(_divided(total, _count(value, axes, mask)), axes, keepdims)
 
 
@@ -202,10 +202,10 @@ def dispersion(
     if kind == "std" and result.kind != "f":
         raise DTypeError(f"std: a square root cannot be {result}; ask for a float dtype")
     if centre is None:
-        centre = _divided(_fold("sum", value.promote(result), axes, mask), count)
+        centre = _divided(_reduce("sum", value.promote(result), axes, mask), count)
     deviation = arithmetic.apply("subtract", value, centre)
     operands.require_shape(kind, deviation, value.shape, "mean= must broadcast to the array")
-    squares = _fold("sum", (deviation * deviation).promote(result), axes, mask)
+    squares = _reduce("sum", (deviation * deviation).promote(result), axes, mask)
     variance = _divided(squares, _less(count, correction, kind))
     return _without(variance.apply("sqrt") if kind == "std" else variance, axes, keepdims)
 
@@ -213,7 +213,7 @@ def dispersion(
 def scan(kind: str, x: Any, axis: Any, dtype: Any, operation: str) -> Value:
     """The running sum, prod, max or min. With no axis, that of the flattened array."""
     value, k = manipulation.with_axis(x, axis, operation)
-    value = value.promote(_folded_dtype(kind, value.dtype, dtype))
+    value = value.promote(_accumulator_dtype(kind, value.dtype, dtype))
     if value.dtype is BOOL:
         return value.cast(U8).scan(_ON_TRUTHS[kind], k).cast(BOOL)
     return value.scan(kind, k)

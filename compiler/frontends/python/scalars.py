@@ -1,4 +1,4 @@
-"""Stand-ins for Python numbers that are known only at run time: sizes, and weak arguments.
+"""Tracers for Python numbers that are known only at run time: sizes, and weak arguments.
 
 Arithmetic on them is recorded. Whatever needs an actual value takes this call's, and guards it.
 """

@@ -1,4 +1,4 @@
-"""Functions that pick, repeat or count elements by position."""
+"""Functions that pick, repeat or count elements by index."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def _integers(indices: Any, operation: str) -> Value:
 
 def take_along_axis(x: Any, indices: Any, axis: Any = -1) -> Value:
     name, t = "take_along_axis", trace()
-    table, at = array(x), operands.as_positions(_integers(indices, name))
+    table, at = array(x), operands.as_indices(_integers(indices, name))
     if axis is None:
         table, axis = manipulation.reshape(table, -1), 0
     k = operands.axis(axis, table.rank, name)
@@ -35,18 +35,18 @@ def take_along_axis(x: Any, indices: Any, axis: Any = -1) -> Value:
         next((size for size in sizes if t.example(size) != 1), ONE)
         for sizes in zip(table.shape, at.shape, strict=True)
     )
-    ready, positions = (
+    ready, conformed = (
         operands.conform(value, with_size(common, k, value.shape[k]), name) for value in (table, at)
     )
-    if ready is None or positions is None:
+    if ready is None or conformed is None:
         raise ShapeError(f"{name}: {shapes}; on each axis but {k}, sizes must be equal or 1")
-    return ready.gather({k: positions})
+    return ready.gather({k: conformed})
 
 
 def take(x: Any, indices: Any, axis: Any = None, mode: str = "raise") -> Value:
     table, k = manipulation.with_axis(x, axis, "take")
     at, t = _integers(indices, "take"), trace()
-    at = operands.as_positions(at) if mode == "raise" else at.promote(I64)
+    at = operands.as_indices(at) if mode == "raise" else at.promote(I64)
     before, length, after = table.shape[:k], table.shape[k], table.shape[k + 1 :]
     if mode == "wrap":
         at = at.apply("remainder", t.builder.size(length))
@@ -56,8 +56,8 @@ def take(x: Any, indices: Any, axis: Any = None, mode: str = "raise") -> Value:
         raise TraceError(f"take: the mode is 'raise', 'wrap' or 'clip', not {mode!r}")
     middle = at.shape or (ONE,)
     table = table.reshape((*before, length, *(ONE,) * (len(middle) - 1), *after))
-    positions = at.reshape((*(ONE,) * len(before), *middle, *(ONE,) * len(after)))
-    return table.gather({k: positions}).reshape((*before, *at.shape, *after))
+    placed = at.reshape((*(ONE,) * len(before), *middle, *(ONE,) * len(after)))
+    return table.gather({k: placed}).reshape((*before, *at.shape, *after))
 
 
 def repeat(x: Any, repeats: Any, axis: Any = None) -> Value:
@@ -103,7 +103,7 @@ def triangle(name: str, x: Any, k: Any = 0) -> Value:
 
 
 def along_diagonal(value: Value, i: int, j: int) -> Value:
-    """The elements whose positions on two equally long axes agree. Axis `j` is gone."""
+    """The elements whose indices on two equally long axes agree. Axis `j` is gone."""
     at = value.coordinates(i)
     found = value.gather({i: at, j: at})
     return found.reshape(found.shape[:j] + found.shape[j + 1 :])
@@ -142,7 +142,7 @@ def diff(x: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = 
 
 def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Value:
     value, t = array(x), trace()
-    at = operands.as_positions(value if value.dtype is BOOL else _integers(value, "bincount"))
+    at = operands.as_indices(value if value.dtype is BOOL else _integers(value, "bincount"))
     if at.rank != 1:
         raise ShapeError(f"bincount: it counts a vector, not shape {t.show(at.shape)}; use ravel")
     length = operands.expr(minlength, "minlength")
@@ -155,6 +155,6 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Value:
     amounts = t.builder.full(1, I64, at.shape) if weights is None else array(weights).promote(F64)
     operands.require_shape("bincount", amounts, at.shape)
     if value.dtype.kind == "i":
-        # A negative position would count from the end, so it is moved out of range.
+        # A negative index would count from the end, so it is moved out of range.
         at = at.apply("less", 0).where(t.builder.size(length), at)
     return t.builder.full(0, amounts.dtype, (length,)).scatter("sum", amounts, {0: at})

@@ -48,7 +48,7 @@ def after(step: ArrayOp, strides: Strides) -> Strides | None:
         case GatherOp() if _is_diagonal(step):
             across = sum((strides[k] for k in step.axes.data), ZERO)
             return tuple(across if k in step.axes.data else s for k, s in enumerate(strides))
-    return strides  # A gather at one position only moves the start.
+    return strides  # A gather at one index only moves the start.
 
 
 def _is_diagonal(gather: GatherOp) -> bool:

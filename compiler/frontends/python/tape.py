@@ -1,4 +1,8 @@
-"""Differentiation inside a trace, where the tape is simply the operations recorded so far."""
+"""Differentiation inside a trace, where the tape is simply the operations recorded so far.
+
+The backward pass is recorded here, and not left to a compiler pass, because a custom rule is Python
+and must be traced. Nothing is saved for it: fusion decides what to recompute.
+"""
 
 from __future__ import annotations
 

@@ -41,7 +41,7 @@ _MAKE_ARRAYS: tuple[Callable[..., Any], ...] = (
 )
 """The NumPy functions that give a 0-d array where the others give a scalar."""
 
-_FOLD_INTO_OUT: tuple[Callable[..., Any], ...] = (
+_WIDEN_TO_OUT: tuple[Callable[..., Any], ...] = (
     *(np.sum, np.prod, np.mean, np.trace),
     *(np.cumsum, np.cumprod, np.cumulative_sum, np.cumulative_prod),
 )
@@ -125,7 +125,7 @@ def deliver(out: Any, result: Any, operation: str) -> Any:
     """The result, or `out` holding it, for a function that does not broadcast to its `out=`."""
     if out is None:
         return result
-    record(updates.require_room, out, result, operation)
+    record(updates.require_out_shape, out, result, operation)
     return assign(out, result, operation)
 
 
@@ -135,7 +135,7 @@ def record_einsum(*args: Any, out: Any = None, dtype: Any = None, **options: Any
         raise TraceError(f"np.einsum does not trace with {min(unknown)}=; use dtype= and astype")
     _, source, *others = einsum.with_subscripts(args)
     if out is not None and dtype is None:
-        dtype = record(updates.folding_dtype, out, [source, *others])
+        dtype = record(updates.accumulator_dtype, out, [source, *others])
     trace, value = _call(einsum.einsum, args, {"dtype": dtype})
     view = source.place.view(value) if isinstance(source, Tracer) and value.rank else None
     place = view or Place(value, in_order=False, is_scalar=True)
@@ -172,7 +172,7 @@ def apply_ufunc(
             record(updates.place_of, out, name)
         options = {k: v for k, v in _given(kwargs).items() if k != "out"}
         if out is not None and ufunc not in PRODUCTS and options.get("dtype") is None:
-            options["dtype"] = record(updates.folding_dtype, out, inputs)
+            options["dtype"] = record(updates.accumulator_dtype, out, inputs)
         return deliver(out, record(function, *inputs, **options), name)
     outs = kwargs.get("out", (None,) * ufunc.nout)
     known = {"out", "dtype"} | (set() if any(out is None for out in outs) else {"where"})
@@ -376,8 +376,8 @@ class Tracer(Stored, NDArrayOperatorsMixin):
         if function is np.astype and not kwargs.get("copy", True):
             if dtypes.from_numpy(bound.args[1]) is self.value.dtype:
                 return self
-        if out is not None and function in _FOLD_INTO_OUT and bound.arguments.get("dtype") is None:
-            bound.arguments["dtype"] = record(updates.folding_dtype, out, bound.args[:1])
+        if out is not None and function in _WIDEN_TO_OUT and bound.arguments.get("dtype") is None:
+            bound.arguments["dtype"] = record(updates.accumulator_dtype, out, bound.args[:1])
         is_array = function in _MAKE_ARRAYS or (function is np.astype and not self.place.is_scalar)
         result = (record_array if is_array else record)(traced, *bound.args, **bound.kwargs)
         if out is not None and function in _BROADCAST_TO_OUT:

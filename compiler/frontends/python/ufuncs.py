@@ -40,7 +40,7 @@ FOLDS: dict[np.ufunc, tuple[str, type | None]] = {
     np.logical_or: ("sum", bool),
     np.logical_and: ("prod", bool),
 }
-"""Those whose `reduce` and `accumulate` trace: the kind of fold, and the dtype that it imposes."""
+"""Those whose `reduce` and `accumulate` trace: the kind of reduction, and any dtype it imposes."""
 
 
 def _elementwise(ufunc: np.ufunc) -> Callable[..., Any] | None:
@@ -58,7 +58,7 @@ def _outer(function: Callable[..., Any], x1: Any, x2: Any) -> Any:
 
 def _reduce(ufunc: np.ufunc, x: Any, axis: Any = 0, dtype: Any = None, **options: Any) -> Value:
     (kind, imposed), name = FOLDS[ufunc], f"{ufunc.__name__}.reduce"
-    return reductions.fold(kind, x, axis, imposed or dtype, operation=name, **options)
+    return reductions.reduce(kind, x, axis, imposed or dtype, operation=name, **options)
 
 
 def _accumulate(ufunc: np.ufunc, x: Any, axis: Any = 0, dtype: Any = None) -> Value:
@@ -68,7 +68,7 @@ def _accumulate(ufunc: np.ufunc, x: Any, axis: Any = 0, dtype: Any = None) -> Va
     return reductions.scan(kind, value, axis, imposed or dtype, name)
 
 
-def _product(function: Callable[..., Value], *known: str) -> Callable[..., Value]:
+def _matmul_like(function: Callable[..., Value], *known: str) -> Callable[..., Value]:
     def traced(x1: Any, x2: Any, **options: Any) -> Value:
         if unknown := options.keys() - known:
             raise TraceError(
@@ -81,11 +81,11 @@ def _product(function: Callable[..., Value], *known: str) -> Callable[..., Value
 
 
 PRODUCTS: dict[np.ufunc, Callable[..., Value]] = {
-    np.matmul: _product(matmuls.matmul, "dtype"),
-    np.vecdot: _product(vectors.vecdot, "axis", "dtype", "keepdims"),
+    np.matmul: _matmul_like(matmuls.matmul, "dtype"),
+    np.vecdot: _matmul_like(vectors.vecdot, "axis", "dtype", "keepdims"),
     # These came with NumPy 2.2.
     **{
-        getattr(np, function.__name__): _product(function, "dtype")
+        getattr(np, function.__name__): _matmul_like(function, "dtype")
         for function in (matmuls.matvec, matmuls.vecmat)
         if hasattr(np, function.__name__)
     },
@@ -102,5 +102,5 @@ def ufunc_function(ufunc: np.ufunc, method: str) -> Callable[..., Any] | None:
         return function
     if method == "outer":
         return functools.partial(_outer, function)
-    fold = {"reduce": _reduce, "accumulate": _accumulate}.get(method)
-    return functools.partial(fold, ufunc) if fold and ufunc in FOLDS else None
+    traced = {"reduce": _reduce, "accumulate": _accumulate}.get(method)
+    return functools.partial(traced, ufunc) if traced and ufunc in FOLDS else None

@@ -1,4 +1,8 @@
-"""The ways to write into an array: assignment, `out=`, `ufunc.at` and `np.copyto`."""
+"""The ways to write into an array: assignment, `out=`, `ufunc.at` and `np.copyto`.
+
+The IR stays pure: a write gives the array a new value, made by a concat, a `where` or a scatter.
+`passes/memory/in_place.py` later finds what can be written over its own argument.
+"""
 
 from __future__ import annotations
 
@@ -66,7 +70,7 @@ def store(out: Any, result: Any, operation: str, where: Any = True) -> None:
     place.write(new, operation)
 
 
-def folding_dtype(out: Any, inputs: Sequence[Any]) -> np.dtype[Any] | None:
+def accumulator_dtype(out: Any, inputs: Sequence[Any]) -> np.dtype[Any] | None:
     """The `dtype=` that `out=` implies for a sum or a product: NumPy promotes its dtype too."""
     if not isinstance(out, Stored):
         return None
@@ -77,7 +81,7 @@ def folding_dtype(out: Any, inputs: Sequence[Any]) -> np.dtype[Any] | None:
     return common.numpy if operands.keeps_kind(common, stored) else None
 
 
-def require_room(out: Any, result: Any, operation: str) -> None:
+def require_out_shape(out: Any, result: Any, operation: str) -> None:
     given, wanted = place_of(out, operation).read(), array(result).shape
     problem = (
         f"a result of shape {trace().show(wanted)} cannot be stored in an array of shape "
@@ -126,7 +130,7 @@ def setitem(x: Stored, key: Any, value: Any) -> None:
 
 
 def at(ufunc: np.ufunc, function: Callable[..., Any], x: Any, key: Any, *others: Any) -> None:
-    """`ufunc.at`: as `x[key] = ufunc(x[key], ...)`, but a position counts each time it occurs."""
+    """`ufunc.at`: as `x[key] = ufunc(x[key], ...)`, but an index counts each time it occurs."""
     name = f"np.{ufunc.__name__}.at"
     view, masked = _target(place_of(x, name), key)
     old = view.read()

@@ -1,4 +1,4 @@
-"""Products and norms of vectors, as elementwise operations and reductions."""
+"""Dot products, outer products and norms of vectors, as elementwise operations and reductions."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def vecdot(x1: Any, x2: Any, axis: Any = -1, dtype: Any = None, keepdims: Any = 
     if dtype is not None:
         a, b = (operands.same_kind("vecdot", x, dtypes.from_numpy(dtype)) for x in (a, b))
     terms = arithmetic.apply("multiply", arithmetic.conj(a), b)
-    total = reductions.fold("sum", terms, i if i == j else -1, terms.dtype.numpy, keepdims)
+    total = reductions.reduce("sum", terms, i if i == j else -1, terms.dtype.numpy, keepdims)
     return manipulation.moveaxis(total, -1, axis) if keepdims and i != j else total
 
 
@@ -43,21 +43,21 @@ def vector_norm(x: Any, axis: Any = None, keepdims: Any = False, order: Any = 2)
         raise ShapeError(f"norm: the order of a vector norm is a number, not {order!r}")
     value = value if value.dtype.kind == "f" else value.cast(F64)
 
-    def folded(kind: str, terms: Value, initial: int | None = None) -> Value:
-        return reductions.fold(kind, terms, axis, None, keepdims, initial, operation="norm")
+    def reduced(kind: str, terms: Value, initial: int | None = None) -> Value:
+        return reductions.reduce(kind, terms, axis, None, keepdims, initial, operation="norm")
 
     if order is None or order == 2:
-        return folded("sum", value * value).apply("sqrt")
+        return reduced("sum", value * value).apply("sqrt")
     if order == 0:
-        return folded("sum", value.apply("not_equal", 0).cast(value.dtype))
+        return reduced("sum", value.apply("not_equal", 0).cast(value.dtype))
     sizes = value.apply("abs")
     if order == math.inf:
-        return folded("max", sizes, initial=0)
+        return reduced("max", sizes, initial=0)
     if order == -math.inf:
-        return folded("min", sizes)
+        return reduced("min", sizes)
     if order == 1:
-        return folded("sum", sizes)
-    return folded("sum", sizes.apply("pow", order)).apply("pow", 1 / order)
+        return reduced("sum", sizes)
+    return reduced("sum", sizes.apply("pow", order)).apply("pow", 1 / order)
 
 
 def norm(x: Any, order: Any = None, axis: Any = None, keepdims: Any = False) -> Value:

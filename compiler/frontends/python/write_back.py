@@ -18,14 +18,14 @@ _MOST_PIECES = 256
 
 def write_back(step: ArrayOp, new: Value, kind: str = "set") -> Value:
     """`kind` is that of the scatter which undoes a gather."""
-    source, *positions = new.builder.wrap(step.operands)
+    source, *indices = new.builder.wrap(step.operands)
     match step:
         case ReshapeOp():
             return new.reshape(source.shape)
         case TransposeOp():
             return new.transpose([step.axes.data.index(axis) for axis in range(new.rank)])
         case GatherOp():
-            return source.scatter(kind, new, dict(zip(step.axes.data, positions, strict=True)))
+            return source.scatter(kind, new, dict(zip(step.axes.data, indices, strict=True)))
     assert isinstance(step, SliceOp)
     if step.array.size == 0:
         return source

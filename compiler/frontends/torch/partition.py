@@ -140,7 +140,7 @@ class _Stages:
         return found
 
     def steps(self) -> tuple[Node | Region, ...]:
-        position = {node: k for k, node in enumerate(self.nodes)}
+        node_index = {node: k for k, node in enumerate(self.nodes)}
         contents = {key: self._with_free(nodes) for key, nodes in self.members.items()}
         inputs = {
             key: {x for n in inside for x in self.needs[n]} - inside
@@ -154,7 +154,7 @@ class _Stages:
         ]
         for key, nodes in self.members.items():
             inside, given = (
-                tuple(sorted(x[key], key=position.__getitem__)) for x in (contents, inputs)
+                tuple(sorted(x[key], key=node_index.__getitem__)) for x in (contents, inputs)
             )
             outputs = tuple(node for node in nodes if node in leaving)
             staged.append((key[0], Region(inside, given, outputs, key[1])))

@@ -65,14 +65,14 @@ def _try(node: Node, symbols: Mapping[str, Symbol]) -> None:
     block = Block()
     builder = Builder(block)
 
-    def stand_in(source: Node) -> Value:
+    def placeholder(source: Node) -> Value:
         value = fake(source)
         if not isinstance(value, torch.Tensor | torch.SymFloat | float):
             raise Unsupported(f"it takes a {type(value).__name__}")
         array = tensors.array_of(value) if isinstance(value, torch.Tensor) else Array(dtypes.F64)
         return Value(builder, block.insert_arg(ArrayType(array), len(block.args)))
 
-    lowerings.lower(node, builder, stand_in, symbols)
+    lowerings.lower(node, builder, placeholder, symbols)
     sizes = [size for x in touched for size in tensors.layout_of(x) or ()]
     sizes += [size for argument in block.args for size in array_of(argument).shape]
     for op in block.ops:

@@ -126,7 +126,7 @@ GROUPS = {
             (4,),
         ),
     },
-    "products": {
+    "matmuls": {
         "linear": (nn.linear, lambda x, w, b: x @ w.T + b, (2, 3, 4), (5, 4), (5,)),
         "linear of a vector": (nn.linear, lambda x, w: w @ x, (4,), (3, 4)),
     },

@@ -121,7 +121,7 @@ def test_a_workload_spills_nothing_and_loads_128_bits(name, target, tmp_path):
     assert binary.has(WIDE_LOAD) or name == "stencil"
 
 
-PRODUCTS = {
+MATMULS = {
     "plain": (lambda a, b: a @ b, "f32[4096,4096]", "f32[4096,4096]"),
     "gate": (
         lambda x, a, b: opc.nn.silu(x @ a.T) * (x @ b.T),
@@ -133,9 +133,9 @@ PRODUCTS = {
 
 @pytest.mark.full
 @pytest.mark.parametrize("target", ["hip:gfx942", "cuda:sm_90"])
-@pytest.mark.parametrize("name", PRODUCTS)
-def test_a_product_spills_nothing_and_reads_shared_memory_128_bits_at_once(name, target, tmp_path):
-    function, *specs = PRODUCTS[name]
+@pytest.mark.parametrize("name", MATMULS)
+def test_a_matmul_spills_nothing_and_reads_shared_memory_128_bits_at_once(name, target, tmp_path):
+    function, *specs = MATMULS[name]
     binary = Binary.of(source_of(function, specs, target), target, tmp_path)
     assert binary.spills and not any(binary.spills)
     assert binary.has(r"ds_read_b128|LDS\.128") and binary.has(r"v_\w*fma\w*_f32|FFMA")

@@ -113,14 +113,14 @@ def test_an_array_that_only_an_empty_loop_reads_causes_no_warning(monkeypatch):
     assert_like_numpy(lambda x: (x.sum(), x.sum(1) + 1), np.zeros((17, 0), "u8"))
 
 
-@pytest.mark.parametrize("fold", [np.any, np.sum, np.cumsum])
+@pytest.mark.parametrize("reduction", [np.any, np.sum, np.cumsum])
 @pytest.mark.parametrize("rows", [1, 5])
-def test_a_value_that_only_an_empty_loop_uses_causes_no_warning(fold, rows, monkeypatch):
+def test_a_value_that_only_an_empty_loop_uses_causes_no_warning(reduction, rows, monkeypatch):
     def function(x):
         # Of at most one column, so only the split's requirement shows that it has none.
         none = -x[:, 0:-3:-2]
         centred = np.exp(none - none.sum(1, keepdims=True))
-        return np.split(none, 2, 1)[0], fold(centred), fold(centred / centred.sum())
+        return np.split(none, 2, 1)[0], reduction(centred), reduction(centred / centred.sum())
 
     monkeypatch.setenv("CC", "cc -Wall -Wextra -Werror")
     assert_same(opc.compile(function, f"f32[{rows},n]")(x := normal(rows, 3)), function(x))
@@ -128,19 +128,17 @@ def test_a_value_that_only_an_empty_loop_uses_causes_no_warning(fold, rows, monk
 
 @pytest.mark.parametrize("target", RUNNABLE)
 @pytest.mark.parametrize("axis", [None, 0, 1])
-def test_a_position_that_is_repeated_needs_no_vector_wider_than_a_register(
-    target, axis, monkeypatch
-):
+def test_an_index_that_is_repeated_needs_no_vector_wider_than_a_register(target, axis, monkeypatch):
     def function(x):
-        position = x.argmax(axis, keepdims=True)
-        return np.broadcast_to(position[..., None], (*position.shape, 9))
+        index = x.argmax(axis, keepdims=True)
+        return np.broadcast_to(index[..., None], (*index.shape, 9))
 
     monkeypatch.setenv("CC", "cc -Wall -Wextra -Werror")
     assert_same(opc.jit(function, target=target)(x := normal(67, 6)), function(x))
 
 
 @pytest.mark.parametrize("target", RUNNABLE)
-def test_a_fold_that_all_rows_share_needs_no_vector_wider_than_a_register(target, monkeypatch):
+def test_a_reduction_that_all_rows_share_needs_no_vector_wider_than_a_register(target, monkeypatch):
     def function(x):
         return ((x > 1).any(2) | -2).astype(np.float32).sum(1)
 

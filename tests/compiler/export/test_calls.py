@@ -108,9 +108,9 @@ def test_views_that_interleave_are_taken_and_none_that_share_memory_is(glu, libg
 
     def view():
         shape, strides = (2, 4, 6), [4 * rng.choice([1, 2, 3, 6, 12, 48, 72, -6]) for _ in "abc"]
-        return np.ndarray(shape, "f", room, 4 * rng.randrange(100, 124), strides)
+        return np.ndarray(shape, "f", buffer, 4 * rng.randrange(100, 124), strides)
 
-    room, taken = np.zeros(1000, "f"), 0
+    buffer, taken = np.zeros(1000, "f"), 0
     for x, out in ((view(), view()) for _ in range(3000)):
         if library.status(glu.grad, x, out) == "OK":
             taken += 1

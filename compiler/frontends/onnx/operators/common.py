@@ -39,7 +39,7 @@ def with_rank(x: Value, rank: int) -> Value:
 
 def along(x: Value, axis: int, like: Value) -> Value:
     """A vector as long as an axis of `like`, made to broadcast along the others."""
-    require(x.rank == 1, f"it needs a vector with an element for each position on axis {axis}")
+    require(x.rank == 1, f"it needs a vector with an element for each index on axis {axis}")
     require(equal(x.shape[0], like.shape[axis]), f"a vector must be as long as axis {axis}")
     x = x if x.shape[0] == like.shape[axis] else x.narrow(0, ZERO, like.shape[axis])
     return x.reshape(x.shape + (ONE,) * (like.rank - 1 - axis))

@@ -41,13 +41,13 @@ operator("Where")(where)
 @operator("Max", "maximum")
 @operator("Min", "minimum")
 @operator("Sum", "add")
-def _fold(primitive: str, *inputs: Value) -> Value:
+def _variadic(primitive: str, *inputs: Value) -> Value:
     return functools.reduce(functools.partial(apply, primitive), inputs)
 
 
 @operator("Mean")
 def _mean(*inputs: Value) -> Value:
-    return _fold("add", *inputs) / len(inputs)
+    return _variadic("add", *inputs) / len(inputs)
 
 
 @operator("Equal")

@@ -1,4 +1,4 @@
-"""Operators that read or write at positions that are data."""
+"""Operators that read or write at indices that are data."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ _Reduction = Literal["none", "add"]
 
 @operator("Gather")
 def _gather(x: Value, indices: Value, *, axis: int) -> Value:
-    k, position = axis_of(x, axis), known.peek(indices)
-    if position is not None and position.shape == () and position.dtype != object:
-        return indexing.getitem(x, (*[slice(None)] * k, position.item()))
+    k, index = axis_of(x, axis), known.peek(indices)
+    if index is not None and index.shape == () and index.dtype != object:
+        return indexing.getitem(x, (*[slice(None)] * k, index.item()))
     return selection.take(x, indices, k)
 
 
@@ -37,10 +37,10 @@ def _gather_elements(x: Value, indices: Value, *, axis: int) -> Value:
     return table.gather({k: indices.promote(I64)})
 
 
-def _scatter(x: Value, values: Value, positions: dict[int, Value], reduction: str) -> Value:
+def _scatter(x: Value, values: Value, indices: dict[int, Value], reduction: str) -> Value:
     if reduction == "add" and x.dtype is BOOL:
-        return x.cast(I64).scatter("sum", values.cast(I64), positions).cast(BOOL)
-    return x.scatter("sum" if reduction == "add" else "set", values, positions)
+        return x.cast(I64).scatter("sum", values.cast(I64), indices).cast(BOOL)
+    return x.scatter("sum" if reduction == "add" else "set", values, indices)
 
 
 @operator("ScatterElements")
@@ -49,12 +49,12 @@ def _scatter_elements(
 ) -> Value:
     _check_elements(x, indices, k := axis_of(x, axis))
     operands.require_shape("updates", updates, indices.shape)
-    positions = {n: updates.coordinates(n) for n in range(x.rank) if x.shape[n] != updates.shape[n]}
-    return _scatter(x, updates, positions | {k: indices.promote(I64)}, reduction)
+    by_axis = {n: updates.coordinates(n) for n in range(x.rank) if x.shape[n] != updates.shape[n]}
+    return _scatter(x, updates, by_axis | {k: indices.promote(I64)}, reduction)
 
 
 def _addressed(x: Value, indices: Value, batch: int) -> tuple[Value, dict[int, Value], Shape]:
-    """The table and the positions for a walk, and the shape of that walk as ONNX has it."""
+    """The table and each axis's indices for a gather, and the shape that ONNX gives its result."""
     require(0 <= batch < min(x.rank, indices.rank), "it has too few axes")
     depth, walked = known.fixed(indices.shape[-1]), indices.shape[batch:-1]
     require(1 <= depth <= x.rank - batch, f"each index must have 1 to {x.rank - batch} numbers")
@@ -62,28 +62,28 @@ def _addressed(x: Value, indices: Value, batch: int) -> tuple[Value, dict[int, V
         require(equal(x.shape[k], indices.shape[k]), "the batch axes must agree")
     table = x.reshape((*x.shape[:batch], *(ONE,) * len(walked), *x.shape[batch:]))
     spread = (*indices.shape[:-1], *(ONE,) * (x.rank - batch))
-    positions = {
+    by_axis = {
         batch + len(walked) + k: indexing.getitem(indices, (..., k)).promote(I64).reshape(spread)
         for k in range(depth)
     }
-    return table, positions, (*indices.shape[:-1], *x.shape[batch + depth :])
+    return table, by_axis, (*indices.shape[:-1], *x.shape[batch + depth :])
 
 
 @operator("GatherND")
 def _gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
-    table, positions, shape = _addressed(x, indices, batch_dims)
-    return table.gather(positions).reshape(shape)
+    table, by_axis, shape = _addressed(x, indices, batch_dims)
+    return table.gather(by_axis).reshape(shape)
 
 
 @operator("ScatterND")
 def _scatter_nd(
     x: Value, indices: Value, updates: Value, *, reduction: _Reduction = "none"
 ) -> Value:
-    table, positions, shape = _addressed(x, indices, 0)
+    table, by_axis, shape = _addressed(x, indices, 0)
     operands.require_shape("updates", updates, shape)
     walked = indices.rank - 1
-    values = updates.reshape((*shape[:walked], *(ONE,) * len(positions), *shape[walked:]))
-    return _scatter(table, values, positions, reduction).reshape(x.shape)
+    values = updates.reshape((*shape[:walked], *(ONE,) * len(by_axis), *shape[walked:]))
+    return _scatter(table, values, by_axis, reduction).reshape(x.shape)
 
 
 @operator("TensorScatter")
@@ -102,7 +102,7 @@ def _tensor_scatter(
     operands.require_shape("update", update, with_size(cache.shape, k, update.shape[k]))
     at, length = update.coordinates(k), cache.builder.size(cache.shape[k])
     at = at + along(starts, 0, update) if starts else at
-    # A negative position would count from the end, so it is moved out of range.
+    # A negative index would count from the end, so it is moved out of range.
     at = (
         at.apply("remainder", length)
         if mode == "circular"

@@ -17,7 +17,7 @@ from opc.runtime.types.dtypes import F32, I32, U8, DType
 
 
 def _spread(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
-    """A scale or a zero point, which is for all of `x`, for each position or for each block."""
+    """A scale or a zero point, which is for all of `x`, for each index or for each block."""
     if product(parameter.shape) == 1:
         return parameter.reshape(())
     k = axis_of(x, axis)

@@ -19,7 +19,7 @@ from opc.dialects.nn.softmax import LogSumExpOp, SoftmaxOp
 from opc.dialects.reductions import ReduceOp
 from opc.runtime.types.dtypes import BOOL, F64, U8
 
-_Fold = Callable[[Value, Sequence[int]], Value]
+_Reduction = Callable[[Value, Sequence[int]], Value]
 
 
 def _plain(kind: str, x: Value, axes: Sequence[int]) -> Value:
@@ -28,9 +28,9 @@ def _plain(kind: str, x: Value, axes: Sequence[int]) -> Value:
     return x.reduce(kind, axes)
 
 
-def _in_floats(fold: _Fold) -> _Fold:
+def _in_floats(reduction: _Reduction) -> _Reduction:
     return lambda x, axes: (
-        fold(x, axes) if x.dtype.kind == "f" else fold(x.cast(F64), axes).cast(x.dtype)
+        reduction(x, axes) if x.dtype.kind == "f" else reduction(x.cast(F64), axes).cast(x.dtype)
     )
 
 
@@ -39,7 +39,7 @@ def _log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
     return x.builder.make(LogSumExpOp, [x], array, axes=tuple(axes)) if axes else x
 
 
-_FOLDS: dict[str, _Fold] = {
+_REDUCTIONS: dict[str, _Reduction] = {
     "ReduceL1": lambda x, axes: x.apply("abs").reduce("sum", axes),
     "ReduceL2": _in_floats(lambda x, axes: (x * x).reduce("sum", axes).apply("sqrt")),
     "ReduceLogSum": _in_floats(lambda x, axes: x.reduce("sum", axes).apply("log")),
@@ -58,7 +58,7 @@ def _without(x: Value, axes: Sequence[int], keepdims: int) -> Value:
 
 
 def _reduce(
-    fold: _Fold,
+    reduction: _Reduction,
     x: Value,
     axes: Given | None = None,
     *,
@@ -69,11 +69,11 @@ def _reduce(
     # Unlike NumPy, ONNX lets an axis be named twice.
     chosen = sorted({axis_of(x, axis) for axis in listed})
     chosen = chosen if chosen or noop_with_empty_axes else axes_of(x, None)
-    return _without(fold(x, chosen), chosen, keepdims)
+    return _without(reduction(x, chosen), chosen, keepdims)
 
 
-for _name, _fold in _FOLDS.items():
-    operator(_name, _fold)(_reduce)
+for _name, _reduction in _REDUCTIONS.items():
+    operator(_name, _reduction)(_reduce)
 
 
 @operator("ArgMax", "argmax")

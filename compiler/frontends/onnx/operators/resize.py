@@ -1,4 +1,4 @@
-"""Resize. The positions and weights are worked out while tracing, so the sizes must be known."""
+"""Resize. The indices and weights are worked out while tracing, so the sizes must be known."""
 
 from __future__ import annotations
 
@@ -113,7 +113,7 @@ def _changes(
 def _sources(transformation: str, size: int, length: int, scale: Fraction) -> Reals:
     """Where in the input each element of the output lies."""
     at = np.arange(length, dtype=np.float64)
-    # Dividing last keeps a position that is a whole number, or halfway, exactly that.
+    # Dividing last keeps a coordinate that is a whole number, or halfway, exactly that.
     over, under = float(scale.denominator), float(scale.numerator)
     centres = (at + 0.5) * over / under
     match transformation:

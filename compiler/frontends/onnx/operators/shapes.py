@@ -79,8 +79,8 @@ def _range(start: Value, limit: Value, delta: Value, *, stash_type: Literal[1] =
     with np.errstate(all="ignore"):
         steps = float((ends[1] - ends[0]) / step)
     require(math.isfinite(steps), "it has no end")
-    positions = t.builder.iota(Expr.of(max(math.ceil(steps), 0))).cast(working)
-    return (positions * float(step) + float(ends[0])).promote(dtype)
+    indices = t.builder.iota(Expr.of(max(math.ceil(steps), 0))).cast(working)
+    return (indices * float(step) + float(ends[0])).promote(dtype)
 
 
 @operator("EyeLike")

@@ -69,9 +69,9 @@ class _Window:
         offsets = x.filler(0, axis, Expr.of(self.taps)).coordinates(axis) * self.dilation
         return x.gather({k: starts + offsets})
 
-    def fold(self, kind: str, x: Value) -> Value:
+    def reduce(self, kind: str, x: Value) -> Value:
         if self.taps > _MOST_TAPS:
-            return (folded := self.stacked(x, 0).reduce(kind, [0])).reshape(folded.shape[1:])
+            return (reduced := self.stacked(x, 0).reduce(kind, [0])).reshape(reduced.shape[1:])
         taps = (self.tap(x, n) for n in range(self.taps))
         return functools.reduce(lambda a, b: a.apply(COMBINERS[kind], b), taps)
 
@@ -228,12 +228,12 @@ def _pool(
     storage_order: int = 0,
     strides: Ints = (),
 ) -> Value:
-    """Each of these folds one axis at a time."""
+    """Each of these reduces one axis at a time."""
     windows = _windows(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    fold = "max" if kind == "max" else "sum"
+    reduction = "max" if kind == "max" else "sum"
     y = _powers(x, p) if kind == "norm" else x
     for window in windows:
-        y = window.fold(fold, window.pad(y, identity(fold, x.dtype)))
+        y = window.reduce(reduction, window.pad(y, identity(reduction, x.dtype)))
     if kind != "mean":
         return _root(y, p) if kind == "norm" else y
     count = x.builder.full(1, working_dtype(x.dtype))
@@ -244,7 +244,7 @@ def _pool(
             count *= window.taps
         else:
             ones = x.builder.full(1, count.dtype, (size, *(ONE,) * (-1 - window.axis)))
-            count *= window.fold("sum", window.pad(ones, 0))
+            count *= window.reduce("sum", window.pad(ones, 0))
     return y / count.demote(x.dtype)
 
 

@@ -1,7 +1,6 @@
-"""Reading and writing at positions that are data.
+"""Reading and writing at indices that are data.
 
-As in PyTorch, a negative position counts from the end only between brackets, and is otherwise out
-of range.
+As in PyTorch, a negative index counts from the end only in `x[...]`, and is otherwise out of range.
 """
 
 from __future__ import annotations
@@ -31,7 +30,7 @@ class _Brackets:
     """`x[indices]`, arranged for a gather or a scatter."""
 
     table: Value
-    positions: dict[int, Value]
+    by_axis: dict[int, Value]
     picked: Shape
     """Of `x[indices]`."""
     walked: Shape
@@ -53,18 +52,18 @@ class _Brackets:
         width = max(len(common), len(given))
         indexed = (*sizes[first : first + len(given)], *(ONE,) * (width - len(given)))
         table = x.transpose(order).reshape((*before, *indexed, *after))
-        positions = {
+        by_axis = {
             axis: with_rank(index.promote(I64), table.rank, first + width - index.rank)
             for axis, index in enumerate(given.values(), first)
         }
         walked = (*before, *(ONE,) * (width - len(common)), *common, *after)
-        return cls(table, positions, (*before, *common, *after), walked, order)
+        return cls(table, by_axis, (*before, *common, *after), walked, order)
 
 
 @lowers("index.Tensor _unsafe_index.Tensor")
 def _index(at: LoweringContext, x: Value, indices: Indices) -> Value:
     brackets = _Brackets.of(x, indices)
-    return brackets.table.gather(brackets.positions)
+    return brackets.table.gather(brackets.by_axis)
 
 
 @lowers("index_put _unsafe_index_put")
@@ -77,17 +76,17 @@ def _put(at: LoweringContext, x: Value, indices: Indices, values: Value, accumul
     brackets = _Brackets.of(convert(x), indices)
     values = values.reshape(values.shape[max(values.rank - len(brackets.picked), 0) :])
     values = convert(values).broadcast(brackets.picked).reshape(brackets.walked)
-    table = _scatter(brackets.table, values, brackets.positions, accumulate)
+    table = _scatter(brackets.table, values, brackets.by_axis, accumulate)
     sizes = tuple(x.shape[axis] for axis in brackets.order)
     return table.reshape(sizes).transpose(inverse(brackets.order))
 
 
-def _scatter(table: Value, values: Value, positions: dict[int, Value], adds: bool) -> Value:
+def _scatter(table: Value, values: Value, by_axis: dict[int, Value], adds: bool) -> Value:
     if not adds:
-        return table.scatter("set", values, positions)
+        return table.scatter("set", values, by_axis)
     if table.dtype is U8:  # Truths, which a count of 256 would make false again.
         table, values = table.cast(I64), values.cast(I64)
-    return table.scatter("sum", values, positions)
+    return table.scatter("sum", values, by_axis)
 
 
 def _checked(index: Value, x: Value, axis: int) -> Value:
@@ -130,10 +129,10 @@ def _scattering(*, adds: bool) -> Callable[..., Value]:
             return x
         index, values = with_rank(index, x.rank), convert(source)
         values = _corner(values, index.shape) if values.rank else values.broadcast(index.shape)
-        positions = {axis: _checked(index, x, axis)}
+        by_axis = {axis: _checked(index, x, axis)}
         shorter = (k for k in range(x.rank) if k != axis and index.shape[k] != x.shape[k])
-        positions |= {k: index.coordinates(k) for k in shorter}
-        return _scatter(x, values, positions, adds)
+        by_axis |= {k: index.coordinates(k) for k in shorter}
+        return _scatter(x, values, by_axis, adds)
 
     return lowering
 

@@ -139,7 +139,7 @@ def _max_pool(
     dilation: Sequence[int],
     ceil_mode: bool,
 ) -> list[Value | None]:
-    """Down the columns, and then along the rows. Only training needs the positions."""
+    """Down the columns, and then along the rows. Only training needs the indices."""
     x = at.operand(x)
     for side, axis in ((0, x.rank - 2), (-1, x.rank - 1)):
         options = (window, stride or window, padding, dilation)

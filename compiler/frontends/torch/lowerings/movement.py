@@ -113,7 +113,7 @@ def _flip(at: LoweringContext, x: Value, dims: Sequence[int]) -> Value:
     return x
 
 
-def _position(at: LoweringContext, index: Size | None, length: Expr) -> Expr:
+def _clamped_index(at: LoweringContext, index: Size | None, length: Expr) -> Expr:
     """Counted from the start, and moved to the nearest end if it is outside."""
     index = Expr.of(index or 0)
     if at.example(index) < 0:
@@ -126,14 +126,14 @@ def _slice(
     at: LoweringContext, x: Value, dim: int, start: Size | None, end: object, step: Size
 ) -> Value:
     x, axis = along(x, dim)
-    starts = with_size((ZERO,) * x.rank, axis, _position(at, start, x.shape[axis]))
+    starts = with_size((ZERO,) * x.rank, axis, _clamped_index(at, start, x.shape[axis]))
     return x.slice(starts, [static(step) if k == axis else 1 for k in range(x.rank)], at.shape)
 
 
 @lowers("select.int")
 def _select(at: LoweringContext, x: Value, dim: int, index: Size) -> Value:
     x, axis = along(x, dim)
-    return x.narrow(axis, _position(at, index, x.shape[axis]), ONE)
+    return x.narrow(axis, _clamped_index(at, index, x.shape[axis]), ONE)
 
 
 @lowers("split.Tensor split_with_sizes")
@@ -163,7 +163,7 @@ def _pad(at: LoweringContext, x: Value, widths: Sequence[Size], fill: Operand) -
 
 
 def _guard_start(at: LoweringContext, axis: int) -> None:
-    """PyTorch guards which end a position counts from when it reads there, but not to write."""
+    """PyTorch guards which end an index counts from when it reads there, but not to write."""
     given: Sequence[Any] = map_arg(at.node.args, fake)
     x, start = given[0], given[3] if len(given) > 3 else None
     if start is not None and torch.SymInt in (type(start), type(x.shape[axis])):
@@ -183,10 +183,10 @@ def _with_slice(
     x, axis = along(x, dim)
     part, length = at.stored(part), x.shape[axis]
     _guard_start(at, axis)
-    first = _position(at, start, length)
+    first = _clamped_index(at, start, length)
     if step != 1:
-        positions = part.coordinates(axis) * at.stored(step, I64) + at.builder.size(first)
-        return x.scatter("set", part, {axis: positions})
+        indices = part.coordinates(axis) * at.stored(step, I64) + at.builder.size(first)
+        return x.scatter("set", part, {axis: indices})
     stop = first + part.shape[axis]
     pieces = [x.narrow(axis, ZERO, first), part, x.narrow(axis, stop, length - stop)]
     return at.builder.concat(pieces, axis, length)

@@ -45,7 +45,7 @@ def _search(kind: str) -> Callable[..., Value]:
     return lowering
 
 
-def _with_positions(kind: str) -> Callable[..., list[Value]]:
+def _with_indices(kind: str) -> Callable[..., list[Value]]:
     return lambda *args: [_reduction(kind)(*args), _search(f"arg{kind}")(*args)]
 
 
@@ -63,7 +63,7 @@ lowers("prod prod.dim_int")(_reduction("prod"))
 for _kind in ("max", "min"):
     lowers(f"{_kind} a{_kind}")(_reduction(_kind))
     lowers(f"arg{_kind}")(_search(f"arg{_kind}"))
-    lowers(f"{_kind}.dim")(_with_positions(_kind))
+    lowers(f"{_kind}.dim")(_with_indices(_kind))
 for _kind in ("sum", "prod"):
     lowers(f"cum{_kind}")(_scan(_kind))
 
@@ -127,7 +127,7 @@ def _norm(at: LoweringContext, x: Value, order: Operand, dims: Dims, keepdim: bo
 
 
 @lowers("mm bmm")
-def _product(at: LoweringContext, a: Value, b: Value) -> Value:
+def _matmul(at: LoweringContext, a: Value, b: Value) -> Value:
     if not a.dtype is b.dtype is at.dtype:
         raise Unsupported("its operands differ in dtype")
     return at.operand(a) @ at.operand(b)
@@ -139,6 +139,6 @@ def _affine(
 ) -> Value:
     if not isinstance(alpha, Value) and alpha == 0:
         raise Unsupported("with alpha=0, whether a NaN in a factor shows depends on the BLAS")
-    scaled = _product(at, a, b) * at.factor(alpha)
+    scaled = _matmul(at, a, b) * at.factor(alpha)
     # With a factor of 0, even a NaN in the bias is ignored.
     return scaled if static(beta) == 0 else scaled + at.operand(bias) * at.factor(beta)

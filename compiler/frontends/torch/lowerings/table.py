@@ -2,7 +2,8 @@
 
 A lowering takes a `LoweringContext` and then the operator's arguments. A tensor comes as a
 `Value`, and a symbolic integer as an `Expr`. What it gives is then cast and reshaped to what
-PyTorch expects.
+PyTorch expects. If it raises `Unsupported`, that call is left to PyTorch, with the reason. PyTorch
+does not decompose an operator that has a lowering.
 """
 
 from __future__ import annotations

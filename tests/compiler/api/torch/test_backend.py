@@ -168,12 +168,12 @@ def test_results_have_the_strides_and_aliases_of_eager_mode():
 
 
 def test_an_operator_may_give_other_strides_and_dtypes_than_it_promised():
-    @torch.library.custom_op("opc_tests::turned", mutates_args=())
-    def turned(x: torch.Tensor) -> torch.Tensor:
+    @torch.library.custom_op("opc_tests::transposed", mutates_args=())
+    def transposed(x: torch.Tensor) -> torch.Tensor:
         return x.T.contiguous().T.double()
 
-    turned.register_fake(torch.empty_like)
-    compiled, x = Compiled(lambda x: turned(x) + x), randn(3, 4)
+    transposed.register_fake(torch.empty_like)
+    compiled, x = Compiled(lambda x: transposed(x) + x), randn(3, 4)
     assert_like(compiled(x), x + x)
 
 
@@ -328,15 +328,15 @@ def test_a_gradient_of_zeros_with_no_memory_passes_through_beside_a_tensor_with_
 
 
 @pytest.mark.parametrize(
-    ("expression", "positions"),
+    ("expression", "indices"),
     [
         ("x.select_scatter(y[0], 0, z) + 1", (-2, 3)),
         ("x.slice_scatter(y, 0, z, z + 2) + 1", (3, -4)),
     ],
 )
-def test_a_dynamic_position_of_a_write_may_change_its_sign(expression, positions):
+def test_a_dynamic_index_of_a_write_may_change_its_sign(expression, indices):
     compiled = Compiled(function := each(expression), dynamic=True)
-    for position in positions:
-        arguments = randn(8), randn(2, seed=1), position
+    for index in indices:
+        arguments = randn(8), randn(2, seed=1), index
         assert_like(compiled(*arguments), function(*arguments))
     assert not compiled.left

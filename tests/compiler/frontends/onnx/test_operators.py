@@ -129,7 +129,7 @@ def test_a_variance_does_not_cancel():
     np.testing.assert_allclose(opc.onnx.load(proto)(x), exact, atol=5e-3)
 
 
-def test_resizing_does_not_lose_a_whole_position_to_rounding():
+def test_resizing_does_not_lose_a_whole_index_to_rounding():
     proto = parse(
         """
         g (float[10] x) => (fewer, more) <float[1] scales = {0.7}, int64[1] sizes = {22}> {

@@ -1,4 +1,4 @@
-"""The ways to spell a product, against NumPy. test_matmul.py is about its kernels."""
+"""The ways to spell a matmul, against NumPy. `tests/passes/cpu/matmul/` tests its kernels."""
 
 import random
 
@@ -196,7 +196,7 @@ def test_the_functions_take_plain_arrays():
     assert_equal(out, a @ b)
 
 
-def _products(function, *specs):
+def _matmuls(function, *specs):
     (func,) = functions(to_graph(function, specs, {}).module)
     return [str(op.array) for op in func.block.ops if isinstance(op, MatmulOp)]
 
@@ -205,11 +205,11 @@ def test_einsum_multiplies_the_cheapest_pair_first():
     def chain(*operands):
         return np.einsum("ij,jk,kl", *operands)
 
-    assert _products(chain, "f32[n,n]", "f32[n,n]", "f32[n,2]") == ["f32[n, 2]"] * 2
-    assert _products(chain, "f32[2,n]", "f32[n,n]", "f32[n,n]") == ["f32[2, n]"] * 2
+    assert _matmuls(chain, "f32[n,n]", "f32[n,n]", "f32[n,2]") == ["f32[n, 2]"] * 2
+    assert _matmuls(chain, "f32[2,n]", "f32[n,n]", "f32[n,n]") == ["f32[2, n]"] * 2
 
 
-def test_products_write_where_numpy_would():
+def test_matmuls_write_where_numpy_would():
     def function(a, q, v):
         a @= q
         v @= q

@@ -238,7 +238,7 @@ def test_a_search_finds_the_first_of_equal_extremes():
 
 @pytest.mark.cpu_only
 @pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.float32])
-def test_a_search_is_right_past_what_its_narrow_positions_can_count(dtype):
+def test_a_search_is_right_past_what_its_narrow_indices_can_count(dtype):
     length = 5 << 14
     x = np.zeros((9, length), dtype)
     for row, at in enumerate([0, (1 << 14) - 1, 1 << 14, (3 << 14) + 5, length - 4, length - 1]):
@@ -313,7 +313,7 @@ print(*{hashlib.sha256(b"".join(y.tobytes() for y in f(x))).hexdigest() for _ in
 
 @pytest.mark.full
 @pytest.mark.cpu_only
-def test_a_position_may_need_more_than_32_bits():
+def test_an_index_may_need_more_than_32_bits():
     x = np.zeros(2**31 + 5, np.uint8)
     x[-1] = 7
     assert opc.argmax(x) == 2**31 + 4

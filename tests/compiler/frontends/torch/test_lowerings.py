@@ -117,7 +117,7 @@ def test_views_and_copies_move_the_same_elements():
 
 
 @pytest.mark.every_target
-def test_reductions_and_products_match():
+def test_reductions_and_matmuls_match():
     function = each(
         "x.sum(), x.sum((0, -1), keepdim=True), x.mean(1), x.prod(0), x.max(), x.amin((1, 2))",
         "tuple(x.max(1)), x.argmax(), x.argmin(2), x.cumsum(1), x.cumprod(-1), (x > 1).any(1)",
@@ -131,7 +131,7 @@ def test_reductions_and_products_match():
 
 
 @pytest.mark.every_target
-def test_positions_that_are_data_pick_and_place_the_same_elements():
+def test_indices_that_are_data_pick_and_place_the_same_elements():
     function = each(
         "x[y - 3], x[:, y], x[y, :, y[0]], x[:, y, y], x[y[0], y[1], y[0]]",
         "F.embedding(y.int(), x[0]), x.gather(2, y[None]), x[0].take_along_dim(y[:1].T, 1)",
@@ -140,8 +140,8 @@ def test_positions_that_are_data_pick_and_place_the_same_elements():
         "x.index_put((z - 4, z), x[0, 0]), x.index_add(2, y[0], x[..., :4]), x.index_fill(1, z, 0)",
         "x.index_put((x[..., 0] > 0,), x.new_ones(())), F.one_hot(y, 3), x.index_select(1, y[0])",
     )
-    positions = torch.tensor([[0, 2, 2, 1], [1, 0, 2, 0]])
-    assert_like_eager(function, randn(3, 4, 6), positions, torch.tensor([2, 1]))
+    indices = torch.tensor([[0, 2, 2, 1], [1, 0, 2, 0]])
+    assert_like_eager(function, randn(3, 4, 6), indices, torch.tensor([2, 1]))
 
 
 @pytest.mark.parametrize(
