@@ -10,7 +10,7 @@ from opc.dialects.nn import NN
 from tools import list_functions, list_onnx_operators
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 TUTORIAL = ROOT / "docs/tutorial.md"
 
 
@@ -53,6 +53,14 @@ def test_the_tutorial_runs_and_prints_what_it_shows(capsys):
             printed = capsys.readouterr().out
         elif language != "sh":
             assert_excerpt(code, printed)
+
+
+def test_the_architecture_shows_what_its_example_becomes():
+    page = (ROOT / "docs/architecture.md").read_text()
+    source, *excerpts = re.findall(r"```\w+\n(.*?)```", page, re.S)
+    program = opc.compile(source, target="cpu:x86-64-v3")
+    for stage, excerpt in zip(("fused", "kernel"), excerpts, strict=True):
+        assert_excerpt(excerpt, program.ir(stage))
 
 
 def test_the_pages_on_ir_name_every_operation():

@@ -13,7 +13,7 @@ from opc.compiler.api import functions
 from opc.compiler.frontends.python.arithmetic import UFUNCS
 from opc.compiler.frontends.python.numpy_functions import FUNCTIONS, VIEWS
 from opc.compiler.frontends.python.tracer import Tracer
-from opc.compiler.frontends.python.ufuncs import FOLDS, PRODUCTS, SCIPY
+from opc.compiler.frontends.python.ufuncs import MATMULS, REDUCTIONS, SCIPY
 
 
 def _section(title: str, names: Iterable[str]) -> str:
@@ -26,7 +26,7 @@ def _is_array_function(name: str) -> bool:
 
 
 def page() -> str:
-    traced = {*UFUNCS, *FUNCTIONS, *VIEWS, *PRODUCTS, np.einsum}
+    traced = {*UFUNCS, *FUNCTIONS, *VIEWS, *MATMULS, np.einsum}
     in_numpy = [
         prefix + name
         for prefix, module in (("", np), ("linalg.", np.linalg))
@@ -44,7 +44,7 @@ def page() -> str:
         _section("NumPy", in_numpy),
         _section(
             "Methods of ufuncs, besides `outer` of each that takes two arrays",
-            (f"{u.__name__}.{method}" for u in FOLDS for method in ("reduce", "accumulate")),
+            (f"{u.__name__}.{method}" for u in REDUCTIONS for method in ("reduce", "accumulate")),
         ),
         _section("`scipy.special`", SCIPY),
         _section(

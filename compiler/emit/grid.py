@@ -185,7 +185,7 @@ class _TeamAccumulator(Ranking):
         if self.lanes == 1 and not self.loop.team:
             return state[-1]
         lanes = [self._declare("lanes", x) for x in state] if self.lanes > 1 else state
-        state = [self._declare("fold", self._lane(x, "0"), is_const=False) for x in lanes]
+        state = [self._declare("reduced", self._lane(x, "0"), is_const=False) for x in lanes]
         if self.lanes > 1:
             self.out.line(f"OPC_UNROLL({self.lanes})")
             with self.out.block(f"for (int lane = 1; lane < {self.lanes}; lane++)"):

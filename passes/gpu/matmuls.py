@@ -165,7 +165,7 @@ class _Tile:
         self.axes |= plan.threads
         self.facts = plan.outside.inside(self.axes)
         self.step, self.iteration, self.group, self.band = (
-            Expr.of(plan.fresh(name)) for name in ("stage", "turn", "group", "band")
+            Expr.of(plan.fresh(name)) for name in ("stage", "iteration", "group", "band")
         )
         self.registers: list[ScratchOp] = []
         self.needs: list[tuple[Expr, ...]] = []

@@ -14,8 +14,8 @@ typedef void opc_kernel(const void *args, __INT64_TYPE__ first, __INT64_TYPE__ l
 
 /* A user's external kernel, which gives 0 or its own code for a failure. See docs/extending.md. */
 typedef int opc_external_kernel(void *const *data, const __INT64_TYPE__ *const *strides,
-                             const __INT64_TYPE__ *shape, int rank, __INT64_TYPE__ count,
-                             int device, void *stream);
+                                const __INT64_TYPE__ *shape, int rank, __INT64_TYPE__ count,
+                                int device, void *stream);
 
 /* A call of the program's external kernel number `entry`. The last of its arrays is the result. */
 typedef struct {

@@ -34,8 +34,8 @@ OPC_INLINE void opc_report(int *fault) { __atomic_store_n(fault, 1, __ATOMIC_REL
 
 /* The index, counted from the end of its axis if negative; or `bound`, if it is out of range. */
 OPC_INLINE i64 opc_checked_index(i64 given, i64 bound, int is_wanted, int *fault) {
-    const i64 position = given < 0 ? given + bound : given;
-    if (__builtin_expect((u64)position < (u64)bound, 1)) return position;
+    const i64 index = given < 0 ? given + bound : given;
+    if (__builtin_expect((u64)index < (u64)bound, 1)) return index;
     if (is_wanted) opc_report(fault);
     return bound;
 }

@@ -28,7 +28,7 @@ from opc.compiler.frontends.python.masks import Selection
 from opc.compiler.frontends.python.memory import Place, Stored
 from opc.compiler.frontends.python.numpy_functions import FUNCTIONS, VIEWS
 from opc.compiler.frontends.python.scalars import Symbolic, is_known_to_be, size
-from opc.compiler.frontends.python.ufuncs import PRODUCTS, ufunc_function
+from opc.compiler.frontends.python.ufuncs import MATMULS, ufunc_function
 from opc.dialects.builder import Value
 from opc.dialects.expr import product
 from opc.runtime import limits, tree
@@ -166,12 +166,12 @@ def apply_ufunc(
     function = ufunc_function(ufunc, "__call__" if method == "at" else method) or _unsupported(name)
     if method == "at":
         return record(updates.at, ufunc, function, *inputs)
-    if method in ("reduce", "accumulate") or ufunc in PRODUCTS:
+    if method in ("reduce", "accumulate") or ufunc in MATMULS:
         (out,) = kwargs.get("out", [None])
         if out is not None:  # First, since NumPy's own `@=` also passes keywords that do not trace.
             record(updates.place_of, out, name)
         options = {k: v for k, v in _given(kwargs).items() if k != "out"}
-        if out is not None and ufunc not in PRODUCTS and options.get("dtype") is None:
+        if out is not None and ufunc not in MATMULS and options.get("dtype") is None:
             options["dtype"] = record(updates.accumulator_dtype, out, inputs)
         return deliver(out, record(function, *inputs, **options), name)
     outs = kwargs.get("out", (None,) * ufunc.nout)

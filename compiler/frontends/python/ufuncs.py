@@ -32,7 +32,7 @@ SCIPY: dict[str, Callable[[Value], Value]] = {
 }
 """The ufuncs of `scipy.special` that trace."""
 
-FOLDS: dict[np.ufunc, tuple[str, type | None]] = {
+REDUCTIONS: dict[np.ufunc, tuple[str, type | None]] = {
     np.add: ("sum", None),
     np.multiply: ("prod", None),
     np.maximum: ("max", None),
@@ -57,12 +57,12 @@ def _outer(function: Callable[..., Any], x1: Any, x2: Any) -> Any:
 
 
 def _reduce(ufunc: np.ufunc, x: Any, axis: Any = 0, dtype: Any = None, **options: Any) -> Value:
-    (kind, imposed), name = FOLDS[ufunc], f"{ufunc.__name__}.reduce"
+    (kind, imposed), name = REDUCTIONS[ufunc], f"{ufunc.__name__}.reduce"
     return reductions.reduce(kind, x, axis, imposed or dtype, operation=name, **options)
 
 
 def _accumulate(ufunc: np.ufunc, x: Any, axis: Any = 0, dtype: Any = None) -> Value:
-    (kind, imposed), name, value = FOLDS[ufunc], f"{ufunc.__name__}.accumulate", array(x)
+    (kind, imposed), name, value = REDUCTIONS[ufunc], f"{ufunc.__name__}.accumulate", array(x)
     if not value.rank or (axis is None and value.rank > 1):
         raise ShapeError(f"{name} runs along one axis; name one of the array's {value.rank}")
     return reductions.scan(kind, value, axis, imposed or dtype, name)
@@ -80,7 +80,7 @@ def _matmul_like(function: Callable[..., Value], *known: str) -> Callable[..., V
     return traced
 
 
-PRODUCTS: dict[np.ufunc, Callable[..., Value]] = {
+MATMULS: dict[np.ufunc, Callable[..., Value]] = {
     np.matmul: _matmul_like(matmuls.matmul, "dtype"),
     np.vecdot: _matmul_like(vectors.vecdot, "axis", "dtype", "keepdims"),
     # These came with NumPy 2.2.
@@ -95,12 +95,12 @@ PRODUCTS: dict[np.ufunc, Callable[..., Value]] = {
 
 def ufunc_function(ufunc: np.ufunc, method: str) -> Callable[..., Any] | None:
     """It takes the inputs and, if it works along an axis, each keyword but `out` as well."""
-    if ufunc in PRODUCTS and method == "__call__":
-        return PRODUCTS[ufunc]
+    if ufunc in MATMULS and method == "__call__":
+        return MATMULS[ufunc]
     function = _elementwise(ufunc)
     if method == "__call__" or function is None:
         return function
     if method == "outer":
         return functools.partial(_outer, function)
     traced = {"reduce": _reduce, "accumulate": _accumulate}.get(method)
-    return functools.partial(traced, ufunc) if traced and ufunc in FOLDS else None
+    return functools.partial(traced, ufunc) if traced and ufunc in REDUCTIONS else None

@@ -71,7 +71,9 @@ def test_a_processor_that_lacks_the_instructions_is_an_error(glu, tmp_path):
     library = glu.build(tmp_path, compiler="clang", target=["cpu:x86-64-v3", "cpu:x86-64-v4"])
     run("cc", "-I", tmp_path, FOLDER / "lifetime.c", "-ldl", "-o", tmp_path / "lifetime")
     printed = run("qemu-x86_64", "-cpu", "Nehalem", tmp_path / "lifetime", library)
-    assert printed.startswith("13 glu: this processor is x86-64-v2, and the library needs cpu:x86")
+    assert printed.startswith(
+        "13 glu: the library needs cpu:x86-64-v3, and this processor lacks AVX2 FMA; build it"
+    )
 
 
 def test_the_library_is_small_and_stands_alone(libglu):
