@@ -79,8 +79,10 @@ def apply_patterns(func: FuncOp, *patterns: RewritePattern, recursively: bool = 
 
     The first pattern that matches wins. Only `recursively` are its new operations matched too.
     """
-    applier = GreedyRewritePatternApplier(list(patterns), dce_enabled=False)
-    PatternRewriteWalker(applier, apply_recursively=recursively).rewrite_region(func.body)
+    pattern, *others = patterns
+    if others:
+        pattern = GreedyRewritePatternApplier(list(patterns), dce_enabled=False)
+    PatternRewriteWalker(pattern, apply_recursively=recursively).rewrite_region(func.body)
 
 
 def operands_of(op: Operation, rewriter: PatternRewriter) -> list[Value]:

@@ -164,8 +164,8 @@ class _Tile:
         self.axes |= {s.tile: ceil_div(plan.extents[s.axis], s.length) for s in plan.sides}
         self.axes |= plan.threads
         self.facts = plan.outside.inside(self.axes)
-        self.step, self.iteration, self.group, self.band = (
-            Expr.of(plan.fresh(name)) for name in ("stage", "iteration", "group", "band")
+        self.step, self.trip, self.group, self.band = (
+            Expr.of(plan.fresh(name)) for name in ("stage", "trip", "group", "band")
         )
         self.registers: list[ScratchOp] = []
         self.needs: list[tuple[Expr, ...]] = []
@@ -251,10 +251,10 @@ class _Tile:
 
     def _shift(self, sums: SSAValue) -> Op:
         """Brings the next row to the front, since a variable cannot choose among registers."""
-        at = self.iteration * self.columns.share + self._column
+        at = self.trip * self.columns.share + self._column
         load = _load(sums, at + self.columns.share)
         moves = self._each_vector(self.columns, [load, _store(sums, at, load.result)])
-        return _unrolled({str(self.iteration): Expr.of(self.rows.share - 1)}, [moves])
+        return _unrolled({str(self.trip): Expr.of(self.rows.share - 1)}, [moves])
 
     # The depth
 
@@ -320,10 +320,10 @@ class _Tile:
         elements = self.deep * side.length
         lanes = min(plan.vector, lengths[along], max(elements // BLOCK, 1))
         rounds = math.ceil(elements / lanes / BLOCK)
-        iterations = {str(self.iteration): Expr.of(rounds)}
+        iterations = {str(self.trip): Expr.of(rounds)}
         facts = self.facts.inside({str(self.step): ceil_div(matmul.depth, self.deep), **iterations})
 
-        number, slots = self.iteration * BLOCK + plan.thread, lengths[along] // lanes
+        number, slots = self.trip * BLOCK + plan.thread, lengths[along] // lanes
         near = min(slots, _NEIGHBOURS) if along == k else slots
         line = facts.floordiv(number, near)
         slot = facts.floordiv(line, lengths[across]) * near + facts.mod(number, near)
@@ -340,7 +340,7 @@ class _Tile:
             vector = ForOp.make(body=body, over=((along, count),), lanes=lanes)
             return _unrolled(iterations, _guarded(facts, exists, [vector]))
 
-        own, reloads = self.iteration * lanes + Expr.of(along), {}
+        own, reloads = self.trip * lanes + Expr.of(along), {}
         loads: list[Operation] = []
         made: dict[Operation, Operation] = {}
         for load in list(self._early(factor, {along, across}))[:_EARLY]:

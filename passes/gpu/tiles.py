@@ -80,7 +80,7 @@ class SharedTilePlan(Plan):
         lines = BLOCK // slots
 
         tiles = {name: self.fresh(f"{name}_tile") for name in (self.rows, self.axis)}
-        line, slot, step = map(self.fresh, ("line", "slot", "iteration"))
+        line, slot, step = map(self.fresh, ("line", "slot", "trip"))
         nest.over = Axes(
             (
                 *(axis for axis in self.extents.items() if axis[0] not in tiles),
