@@ -66,9 +66,10 @@ class FoldConstants(RewritePattern):
             return None
         if op.array.size == 0:
             return 0
-        scalars = [scalar for x in op.operands if (scalar := _constant(x)) is not None]
-        if len(scalars) < len(op.operands):
+        fills = [x.owner for x in op.operands if isinstance(x.owner, FullOp)]
+        if len(fills) < len(op.operands):
             return None
+        scalars = [fill.scalar() for fill in fills]
         if isinstance(op, SizeOp) and op.value.data.is_constant:
             return op.value.data.offset
         if isinstance(op, ViewOp):
@@ -163,21 +164,19 @@ class ReduceStrength(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ElementwiseOp, rewriter: PatternRewriter) -> None:
-        operands = operands_of(op, rewriter)
-        if not operands[0].dtype.is_custom:
-            if cheaper := next(_cheaper_arithmetic(op, operands), None):
+        if len(op.operands) == 2 and not op.inputs[0].dtype.is_custom:
+            if cheaper := next(_cheaper_arithmetic(op.row.name, *operands_of(op, rewriter)), None):
                 replace_with(op, cheaper, rewriter)
 
 
-def _cheaper_arithmetic(op: ElementwiseOp, operands: list[Value]) -> Iterator[Value]:
-    x, name = operands[0], op.row.name
+def _cheaper_arithmetic(name: str, x: Value, y: Value) -> Iterator[Value]:
     if name == "multiply" and _constant(x.ssa) == 1:
-        yield operands[1]
+        yield y
     if name in ("floor_divide", "remainder") and x.dtype.is_integer:
         # C compilers do well by a constant divisor, except on bytes.
-        if x.dtype.size == 1 or (x.dtype.size < 8 and _constant(operands[1].ssa) is None):
-            yield _divided_as_floats(name, *operands)
-    if len(operands) != 2 or (scalar := _constant(operands[1].ssa)) is None:
+        if x.dtype.size == 1 or (x.dtype.size < 8 and _constant(y.ssa) is None):
+            yield _divided_as_floats(name, x, y)
+    if (scalar := _constant(y.ssa)) is None:
         return
     c, is_float = scalar.item(), x.dtype.kind == "f"
     if c == 1 and name in ("multiply", "divide", "pow"):
