@@ -11,10 +11,10 @@ from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
-from opc.compiler import binding, cache, faults, modules, progress, source_map
+from opc.compiler import binding, cache, modules, progress, source_map
 from opc.compiler.frontends.python.function import Traced
 from opc.compiler.toolchain import Toolchain
-from opc.dialects import text
+from opc.dialects import faults, text
 from opc.dialects.function import functions, set_stage
 from opc.runtime import targets
 from opc.runtime.calls import placement, program

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 
 from xdsl.dialects.builtin import ModuleOp
 
-from opc.compiler import faults, progress
-from opc.dialects import text
+from opc.compiler import progress
+from opc.dialects import faults, text
 from opc.dialects.base import STAGES
 from opc.passes.analysis import costs
 from opc.passes.base import FunctionPass

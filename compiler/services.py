@@ -15,6 +15,7 @@ from opc.compiler.api.jit import Jitted
 from opc.compiler.driver import compile_source, explain, ir, rebuild
 from opc.runtime.calls.program import Program
 from opc.runtime.compiled.interface import About
+from opc.runtime.system import forks
 
 if TYPE_CHECKING:
     from opc.compiler.reports.blame import Blame
@@ -26,7 +27,8 @@ _fused: weakref.WeakKeyDictionary[About, ModuleOp] = weakref.WeakKeyDictionary()
 
 
 def reduce(pickled: Program) -> tuple[Any, ...]:
-    from opc.compiler.api import pickling
+    with forks.importing("opc.compiler"):
+        from opc.compiler.api import pickling
 
     return pickling.reduce_program(pickled)
 

@@ -12,7 +12,7 @@ import re
 from abc import ABC, ABCMeta, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import TYPE_CHECKING, Generic, Self, TypeVar
 
 from xdsl.ir import Data, SSAValue, TypeAttribute
@@ -21,6 +21,7 @@ from xdsl.printer import Printer
 
 from opc.dialects.expr import Condition, Expr, Shape, apply, at_least, equal, product, total
 from opc.runtime import limits
+from opc.runtime.system import forks
 from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import DType
 
@@ -158,7 +159,7 @@ class Array:
     def rank(self) -> int:
         return len(self.shape)
 
-    @cached_property
+    @forks.cached_property
     def size(self) -> Expr:
         return product(self.shape)
 

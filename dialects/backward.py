@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, var_operand_def, var_result_def
 
+from opc.dialects import faults
 from opc.dialects.attributes import ArrayType, array_of
 from opc.dialects.base import Backward, Gradients, PureOp
 from opc.dialects.builder import Builder, Value
@@ -90,7 +91,8 @@ def pull_back(
             last = builder.last
             grads = [totals.get(result) for result in op.results]
             at = Backward(grads, builder.wrap(op.results), builder.wrap(op.operands), facts)
-            add(op.operands, op.gradients(at))
+            with faults.own_work(f"the gradient of {op.name}"):
+                add(op.operands, op.gradients(at))
             _erase_unused(builder, last, {totals[x].ssa for x in op.operands if x in totals})
     builder.location = location
     return [totals.get(x.ssa) or x.zeros() for x in inputs]
@@ -108,7 +110,7 @@ def _dependents(
         later.append(op)
     ops = []
     for op in reversed(later):
-        if isinstance(op, PureOp) and carries_gradient(op) and not active.issuperset(op.results):
+        if isinstance(op, PureOp) and carries_gradient(op):
             rule = rules.get(op.results[0])
             if not active.isdisjoint((*rule.inputs, *rule.captured) if rule else op.operands):
                 active.update(filter(_has_gradient, op.results))

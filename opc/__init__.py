@@ -421,10 +421,11 @@ def _load(name: str) -> _typing.Any:
     # The last two are not in __all__, so that `import *` works without their extras.
     if name not in (*__all__, "onnx", "torch"):
         raise AttributeError(f"module 'opc' has no attribute {name!r}")
-    with _forks.compiling(), _collector.less_often():
+    with _collector.less_often():
         if name in ("nn", "onnx", "torch"):
-            return _import(f"opc.{name}")
-        globals()[name] = getattr(_import(_HOMES.get(name, "opc.compiler.api.functions")), name)
+            return _forks.import_module(f"opc.{name}")
+        home = _forks.import_module(_HOMES.get(name, "opc.compiler.api.functions"))
+    globals()[name] = getattr(home, name)
     return globals()[name]
 
 

@@ -1,20 +1,23 @@
 """Named operators. They trace like any other function, and also work on plain arrays."""
 
-from opc.compiler.api.nn.activations import gelu, leaky_relu, relu, sigmoid, silu, softplus
-from opc.compiler.api.nn.gated import (
-    geglu,
-    geglu_backward,
-    glu,
-    glu_backward,
-    reglu,
-    reglu_backward,
-    swiglu,
-    swiglu_backward,
-)
-from opc.compiler.api.nn.matmuls import attention, linear
-from opc.compiler.api.nn.norms import add_rms_norm, group_norm, layer_norm, rms_norm
-from opc.compiler.api.nn.positions import embedding, rope
-from opc.compiler.api.nn.softmax import cross_entropy, log_softmax, logsumexp, softmax
+from opc.runtime.system import forks as _forks
+
+with _forks.importing(__name__):
+    from opc.compiler.api.nn.activations import gelu, leaky_relu, relu, sigmoid, silu, softplus
+    from opc.compiler.api.nn.gated import (
+        geglu,
+        geglu_backward,
+        glu,
+        glu_backward,
+        reglu,
+        reglu_backward,
+        swiglu,
+        swiglu_backward,
+    )
+    from opc.compiler.api.nn.matmuls import attention, linear
+    from opc.compiler.api.nn.norms import add_rms_norm, group_norm, layer_norm, rms_norm
+    from opc.compiler.api.nn.positions import embedding, rope
+    from opc.compiler.api.nn.softmax import cross_entropy, log_softmax, logsumexp, softmax
 
 __all__ = [
     "add_rms_norm",

@@ -74,15 +74,15 @@ class TargetPass(FunctionPass, ABC):
         return ArgSpec(self.name, {"target": (str(self.target),)})
 
 
-def apply_patterns(func: FuncOp, *patterns: RewritePattern, recursively: bool = False) -> None:
+def apply_patterns(func: FuncOp, *patterns: RewritePattern) -> None:
     """To each operation in order, so that a pattern sees its operands as they were rewritten.
 
-    The first pattern that matches wins. Only `recursively` are its new operations matched too.
+    The first pattern that matches wins. Its new operations are not matched.
     """
     pattern, *others = patterns
     if others:
         pattern = GreedyRewritePatternApplier(list(patterns), dce_enabled=False)
-    PatternRewriteWalker(pattern, apply_recursively=recursively).rewrite_region(func.body)
+    PatternRewriteWalker(pattern, apply_recursively=False).rewrite_region(func.body)
 
 
 def operands_of(op: Operation, rewriter: PatternRewriter) -> list[Value]:

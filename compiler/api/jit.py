@@ -136,7 +136,7 @@ def check_compile_time(path: Path, value: Any, *, is_declared: bool) -> None:
         ) from None
 
 
-class _Entry(NamedTuple):
+class _Specialization(NamedTuple):
     program: Program
     kinds: dict[Path, Hashable]
     """What it is specialised on for each argument, besides what its own checks cover."""
@@ -176,7 +176,7 @@ class Jitted(_native.Dispatcher):
         """Forgets the programs, the sizes seen and the arrays captured."""
         with self._lock:
             self._routes.clear()
-            self._entries: list[_Entry] = []
+            self._entries: list[_Specialization] = []
             self._sizes: dict[tuple[Path, int], tuple[int | None, ...]] = {}
             self._constants = Constants()
             self._first_reason = "it was called for the first time"
@@ -185,7 +185,8 @@ class Jitted(_native.Dispatcher):
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from opc.compiler.api import pickling
+        with forks.importing("opc.compiler"):
+            from opc.compiler.api import pickling
 
         return pickling.reduce_jitted(self)
 
@@ -222,7 +223,7 @@ class Jitted(_native.Dispatcher):
         """The program that this call would run now."""
         return self._entry_for(self._bind(args, None)).program
 
-    def _entry_for(self, call: Call) -> _Entry:
+    def _entry_for(self, call: Call) -> _Specialization:
         kinds = self._kinds(call)
         with self._lock:
             if self._generation != registry.generation:
@@ -304,7 +305,9 @@ class Jitted(_native.Dispatcher):
                 kinds[path] = layout
         return kinds
 
-    def _objection(self, entry: _Entry, call: Call, kinds: dict[Path, Hashable]) -> str | None:
+    def _objection(
+        self, entry: _Specialization, call: Call, kinds: dict[Path, Hashable]
+    ) -> str | None:
         """Why the entry does not serve this call, if it does not."""
         for path in kinds | entry.kinds:
             if kinds.get(path) != entry.kinds.get(path):
@@ -330,7 +333,7 @@ class Jitted(_native.Dispatcher):
         )
         return self._objection(nearest, call, kinds) or "a variable was rebound and then restored"
 
-    def _compile(self, call: Call, kinds: dict[Path, Hashable]) -> _Entry:
+    def _compile(self, call: Call, kinds: dict[Path, Hashable]) -> _Specialization:
         data = call.data(self._static)
         given = {path: leaf for path, leaf in tree.leaves(call.arguments) if path in data}
         sizes, described = dict(self._sizes), []
@@ -360,7 +363,7 @@ class Jitted(_native.Dispatcher):
             let_results_be_strided(functions(traced.module)[0], list(map(_rough_strides, outs)))
         traced = replace(traced, convention=with_optional(traced.convention, self._static))
         watches = (*traced.watches, *self._attributes(call))
-        entry = _Entry(driver.build(traced, cast(Target, kinds[_TARGET])), kinds, watches)
+        entry = _Specialization(driver.build(traced, cast(Target, kinds[_TARGET])), kinds, watches)
 
         if self._will_warn and len(self._entries) >= RECOMPILATIONS:
             self._will_warn = False

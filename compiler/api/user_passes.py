@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp
 
-from opc.compiler import faults
 from opc.compiler.frontends.python.function import Traced
 from opc.compiler.modules import add_resources, check_stage
-from opc.dialects import text
+from opc.dialects import faults, text
 from opc.dialects.attributes import array_of
 from opc.dialects.function import functions
 from opc.dialects.sources import resources
 from opc.runtime.errors import DTypeError, TraceError
+from opc.runtime.system import forks
 
 if TYPE_CHECKING:
     from xdsl.passes import ModulePass
@@ -32,7 +32,8 @@ def checked(passes: Passes) -> tuple[ModulePass, ...]:
         raise DTypeError("passes must be a list of xDSL passes, as in passes=[MyPass()]")
     found = []
     for step in passes:
-        from xdsl.passes import ModulePass  # It is slow to import, and most callers give no pass.
+        with forks.importing("xdsl"):  # It is slow to import, and most callers give no pass.
+            from xdsl.passes import ModulePass
 
         if isinstance(step, type) and issubclass(step, ModulePass):
             try:

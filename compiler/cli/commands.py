@@ -116,9 +116,9 @@ def opt(file: str, passes: str, target: Target) -> None:
     """
     from xdsl.utils.exceptions import PassFailedException
 
-    from opc.compiler import faults, pipeline
+    from opc.compiler import pipeline
     from opc.compiler.cli import sources
-    from opc.dialects import text
+    from opc.dialects import faults, text
 
     known = pipeline.every_pass(target)
     names = [name.strip() for name in passes.split(",") if name.strip()]

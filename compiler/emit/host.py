@@ -57,7 +57,7 @@ def _step(call: kernel.CallOp) -> Step:
 
 
 @dataclass(frozen=True)
-class _Check:
+class _Test:
     test: str
     """In C."""
     check: Check
@@ -255,20 +255,20 @@ def _bind(out: Writer, every: Sequence[Binding], wanted: Iterable[str]) -> None:
         out.line(f"OPC_UNUSED const i64 {out.names[binding.name]} = {out.unproved(binding.value)};")
 
 
-def _checks(out: Writer, func: FuncOp, workspace: Expr) -> Iterator[_Check]:
+def _checks(out: Writer, func: FuncOp, workspace: Expr) -> Iterator[_Test]:
     parameters = func.parameters.data
     sources = set()
     for binding in bindings(parameters):
         if binding.value.name == MEASURED:
             sources.add(binding.source)
         elif binding.source.of == "shape":
-            yield _Check(f"{out.names[binding.name]} >= 0", Check("size", f"{binding.name} >= 0"))
+            yield _Test(f"{out.names[binding.name]} >= 0", Check("size", f"{binding.name} >= 0"))
 
     for source in measurements(parameters):
         parameter = parameters[source.position]
         if source.of == "shape" and source not in sources:
             need = f"axis {source.axis} of {parameter.name} to have length {source.expected}"
-            yield _Check(f"{_measure(source)} == {out.expr(source.expected)}", Check("size", need))
+            yield _Test(f"{_measure(source)} == {out.expr(source.expected)}", Check("size", need))
     for position, parameter in enumerate(parameters):
         if parameter.strides != own_strides(parameter.name, parameter.array.rank):
             yield _stride_check(out, position, parameter)
@@ -276,7 +276,7 @@ def _checks(out: Writer, func: FuncOp, workspace: Expr) -> Iterator[_Check]:
     risky = dict.fromkeys(expr for expr in _computed(func, workspace) if _may_overflow(expr))
     if risky:
         test = " && ".join(f"{_magnitude(out, e)} < 0x1p62" for e in risky)
-        yield _Check(test, Check("limit", "sizes whose arithmetic fits in 64 bits"))
+        yield _Test(test, Check("limit", "sizes whose arithmetic fits in 64 bits"))
 
     strides = {binding.name for binding in bindings(parameters) if binding.source.of == "strides"}
     for op in func.block.ops:
@@ -285,26 +285,26 @@ def _checks(out: Writer, func: FuncOp, workspace: Expr) -> Iterator[_Check]:
             why = f" {op.why.data}" if op.why else ""
             need = f"{' and '.join(map(str, op.that.data))}{why}{where}"
             on_strides = any(strides & condition.slack.names for condition in op.that.data)
-            yield _Check(out.all_of(op.that.data), Check("stride" if on_strides else "size", need))
+            yield _Test(out.all_of(op.that.data), Check("stride" if on_strides else "size", need))
         elif isinstance(op, GuardScalarOp):
             yield _scalar_check(op, func, where)
 
 
-def _stride_check(out: Writer, position: int, parameter: Parameter) -> _Check:
+def _stride_check(out: Writer, position: int, parameter: Parameter) -> _Test:
     array, strides = f"arrays[{position}]", ", ".join(map(out.expr, parameter.strides))
     wanted = f"{parameter.array.rank}, (const i64[]){{{strides}}}"
     layout = "contiguous in C order" if parameter.layout is None else f"laid out as {parameter}"
     need = f"{parameter.name} to be {layout}; a spec that ends in :strided takes any layout"
     test = f"opc_has_strides({array}.shape, {array}.strides, {wanted})"
-    return _Check(test, Check("stride", need))
+    return _Test(test, Check("stride", need))
 
 
-def _scalar_check(op: GuardScalarOp, func: FuncOp, where: str) -> _Check:
+def _scalar_check(op: GuardScalarOp, func: FuncOp, where: str) -> _Test:
     position, test = func.block.args.index(op.scalar), op.test.data
     scalar, value = f"*(const f64 *)arrays[{position}].data", number(op.value.value, F64)
     text = f"opc_identical({scalar}, {value})" if test == "is" else f"{scalar} {test} {value}"
     need = f"`{func.parameters.data[position].name} {test} {op.value.data}` to be {op.outcome.data}"
-    return _Check(text if op.outcome.value else f"!({text})", Check("value", need + where))
+    return _Test(text if op.outcome.value else f"!({text})", Check("value", need + where))
 
 
 def _computed(func: FuncOp, workspace: Expr) -> Iterator[Expr]:

@@ -28,7 +28,7 @@ _PORTABLE = {"x86_64": ("x86-64-v4", "x86-64-v3", "x86-64"), "aarch64": ("aarch6
 """What the target `cpu` stands for, by the machine that the C compiler is for."""
 
 
-@forks.compiling()
+@forks.importing("opc.compiler")
 def build(
     fn: Function,
     *args: Any,

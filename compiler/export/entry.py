@@ -126,7 +126,7 @@ def _program(library: Library, program: Emitted, operands: list[int], needs: Emi
     }
     if kernels := program.external_kernels:
         # Under names of ours, since a symbol may be the same as anything else in this file.
-        names = [f"{_local(program)}_whole{k}" for k in range(len(kernels))]
+        names = [f"{_local(program)}_external{k}" for k in range(len(kernels))]
         pairs = list(zip(names, kernels, strict=True))
         lines += [f"opc_external_kernel {name} __asm__({string(k.symbol)});" for name, k in pairs]
         rows = (f"{{{name}, {string(k.title)}}}" for name, k in pairs)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, OpResult, SSAValue
@@ -24,6 +23,7 @@ from opc.passes.loops.coalesce import Coalesce
 from opc.passes.loops.fold_views import FoldViews
 from opc.passes.memory.in_place import find_overwrites
 from opc.runtime.compiled.interface import FORMULA_AXES, FORMULA_CODES, Formula, Kernel, Operand
+from opc.runtime.system import forks
 
 
 class KernelInfo:
@@ -50,7 +50,7 @@ class KernelInfo:
             if func.returns.updated:
                 self._unscheduled = func.clone(self._copies)
 
-    @cached_property
+    @forks.cached_property
     def traffic(self) -> dict[LaunchOp, Traffic]:
         found, copies = self._by_title, self._copies
         # Where an update is stored only in part, the rest is neither read nor written.

@@ -21,12 +21,8 @@ from opc.dialects.attributes import (
 )
 from opc.dialects.base import Op
 from opc.dialects.function import FuncOp
-from opc.dialects.kernel.memory import (
-    ViewOp,
-)
-from opc.dialects.kernel.structure import (
-    LaunchOp,
-)
+from opc.dialects.kernel.memory import ViewOp
+from opc.dialects.kernel.structure import LaunchOp
 
 
 @irdl_op_definition

@@ -26,9 +26,7 @@ from opc.dialects.attributes import (
 )
 from opc.dialects.base import Op
 from opc.dialects.elementwise import operation
-from opc.dialects.kernel.memory import (
-    StoreOp,
-)
+from opc.dialects.kernel.memory import StoreOp
 from opc.dialects.kernel.structure import (
     LaunchOp,
     LoopOp,

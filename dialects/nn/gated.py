@@ -91,7 +91,7 @@ class _Glu(_GatedOp, ABC):
         return SIGMOID
 
 
-class _Variant(_GatedOp, ABC):
+class _ConfigurableGatedOp(_GatedOp, ABC):
     """Models differ in which half is the gate, and in how the halves are laid out."""
 
     gate = prop_def(Text)
@@ -108,17 +108,17 @@ class _Variant(_GatedOp, ABC):
         self.expect(self.gate.data in GATES, 'the gate is "first" or "second"')
 
 
-class _Swiglu(_Variant, ABC):
+class _Swiglu(_ConfigurableGatedOp, ABC):
     def activation(self) -> Activation:
         return SILU
 
 
-class _Reglu(_Variant, ABC):
+class _Reglu(_ConfigurableGatedOp, ABC):
     def activation(self) -> Activation:
         return RELU
 
 
-class _Geglu(_Variant, ABC):
+class _Geglu(_ConfigurableGatedOp, ABC):
     tanh = opt_prop_def(Flag)
 
     def activation(self) -> Activation:

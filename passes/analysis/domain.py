@@ -9,12 +9,12 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from opc.dialects.expr import ONE, ZERO, Expr, Index, Shape, apply, at_least, product, unravel
 from opc.dialects.facts import Facts, lowest
 from opc.dialects.reductions import ReduceOp
 from opc.dialects.signature import fresh_name
+from opc.runtime.system import forks
 
 _LONGEST_BOUND = 100
 """In characters. Cuts whose order is unknown nest their clamps, and proofs then take very long."""
@@ -31,11 +31,11 @@ class Domain:
     pinned: frozenset[str] = field(default=frozenset(), compare=False)
     """Names on which it cannot be refined: loops that must stay whole, and indices from data."""
 
-    @cached_property
+    @forks.cached_property
     def extents(self) -> dict[str, Expr]:
         return dict(self.axes)
 
-    @cached_property
+    @forks.cached_property
     def facts(self) -> Facts:
         facts = self.outside.inside(self.extents)
         known = (*self.known, *map(facts.simplify, self.known))

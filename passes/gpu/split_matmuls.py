@@ -31,11 +31,11 @@ class SplitMatmuls(FunctionPass):
     name = "split-products"
 
     def run(self, func: FuncOp) -> None:
-        apply_patterns(func, _Split(func.likely_values()))
+        apply_patterns(func, _SplitMatmul(func.likely_values()))
 
 
 @dataclass
-class _Split(RewritePattern):
+class _SplitMatmul(RewritePattern):
     likely: dict[str, int]
 
     @op_type_rewrite_pattern

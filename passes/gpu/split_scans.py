@@ -29,11 +29,11 @@ class SplitScans(FunctionPass):
     name = "split-scans"
 
     def run(self, func: FuncOp) -> None:
-        apply_patterns(func, _Split(func.likely_values()))
+        apply_patterns(func, _SplitScan(func.likely_values()))
 
 
 @dataclass
-class _Split(RewritePattern):
+class _SplitScan(RewritePattern):
     likely: dict[str, int]
 
     @op_type_rewrite_pattern

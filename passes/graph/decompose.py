@@ -17,7 +17,8 @@ class Decompose(FunctionPass):
 
     def run(self, func: FuncOp) -> None:
         # A decomposition may use simpler named operators.
-        apply_patterns(func, ExpandComposite(), recursively=True)
+        while any(isinstance(op, CompositeOp) for op in func.block.ops):
+            apply_patterns(func, ExpandComposite())
 
 
 class ExpandComposite(RewritePattern):

@@ -52,10 +52,10 @@ class SplitReductions(FunctionPass):
     enough_rows: int = costs.ENOUGH_ROWS
 
     def run(self, func: FuncOp) -> None:
-        apply_patterns(func, _Split(func, self.enough_rows))
+        apply_patterns(func, _SplitReduction(func, self.enough_rows))
 
 
-class _Split(RewritePattern):
+class _SplitReduction(RewritePattern):
     def __init__(self, func: FuncOp, enough_rows: int) -> None:
         self.func, self.enough_rows = func, enough_rows
         self.facts, self.likely = func.facts(), func.likely_values()

@@ -11,7 +11,6 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import islice
 
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
@@ -38,6 +37,7 @@ from opc.dialects.kernel import (
     launches,
     loops_around,
 )
+from opc.runtime.system import forks
 from opc.runtime.types.dtypes import F32
 
 _MOST_PAIRS = 256
@@ -88,7 +88,7 @@ class _Writes:
     single: list[StoreOp]
     """Those that between them write no element twice, and come before any that might."""
 
-    @cached_property
+    @forks.cached_property
     def by_offset(self) -> dict[Size, list[StoreOp]]:
         found = defaultdict(list)
         for store in self.single:

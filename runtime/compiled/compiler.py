@@ -43,5 +43,5 @@ def provide(loader: Callable[[], Compiler]) -> None:
 
 
 def load() -> Compiler:
-    with forks.compiling():
+    with forks.importing("opc.compiler"):
         return _loader()

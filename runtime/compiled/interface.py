@@ -15,7 +15,7 @@ from opc.runtime.targets import Target
 
 ABI = "11d7d3af2701cb08"
 """Names what compiled code and the runtime expect of each other: `native/abi.h`, and the fields
-below. A saved program's code is used only if it has the same, so a mere renaming keeps it."""
+below. A saved program's code is used only if it has the same. Change it when their meaning does."""
 
 Formula = tuple[int, ...]
 """A size in terms of a call's inputs, in postfix: a code and an operand for each step.

@@ -7,10 +7,10 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 
 from opc.runtime.errors import DeviceError
 from opc.runtime.gpu.driver import Driver
+from opc.runtime.system import forks
 
 _process = os.getpid()
 """Kept here, since asking the system on every call is slow."""
@@ -76,7 +76,7 @@ class Context:
             else:
                 self._retired.append((destroy, handle, is_idle))
 
-    @cached_property
+    @forks.cached_property
     def _token(self) -> int:
         """A CUDA context takes device memory, so a device that is only listed gets none."""
         return self.driver.token(self._handle)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import threading
-from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 from opc.runtime import targets
@@ -14,6 +13,7 @@ from opc.runtime.gpu.context import Context
 from opc.runtime.gpu.memory import Allocator
 from opc.runtime.gpu.queues import Queue
 from opc.runtime.gpu.timing import Clock
+from opc.runtime.system import forks
 from opc.runtime.targets import Target
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class Device:
     def __str__(self) -> str:
         return f"{self.target} #{self.index}"
 
-    @cached_property
+    @forks.cached_property
     def _target(self) -> Target:
         """A GPU that opc cannot compile for is still listed."""
         return targets.parse(self.target)

@@ -7,7 +7,6 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -17,6 +16,7 @@ from opc.runtime import _native
 from opc.runtime.compiled.interface import Formula, Kernel, Operand, packed
 from opc.runtime.compiled.panels import constants_of
 from opc.runtime.observe.events import HOST, Event
+from opc.runtime.system import forks
 from opc.runtime.types import dtypes
 from opc.runtime.types.arrays import descriptor, is_array, is_on_device
 
@@ -204,7 +204,7 @@ class Launch:
         self.name, self.lines, self.grid = event.name, event.lines, grid
         self.device, self.stream, self.thread = event.device, event.stream, event.thread
 
-    @cached_property
+    @forks.cached_property
     def arguments(self) -> Mapping[str, Any]:
         """Read-only views of all that it touches, by name. Later kernels may write over them."""
         return MappingProxyType({x.name: self._call.view(x) for x in self._kernel.operands})

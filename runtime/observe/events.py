@@ -77,7 +77,7 @@ def user_lines() -> tuple[str, ...]:
 @contextmanager
 def compiling(name: str, reason: Callable[[], str]) -> Iterator[None]:
     """Goes around each compilation of a Program, from its trace on."""
-    with forks.compiling(), _recorded(name, reason):
+    with forks.importing("opc.compiler"), _recorded(name, reason):
         yield
 
 

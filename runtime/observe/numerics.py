@@ -46,7 +46,7 @@ class _Evidence:
     blame: Blame | None = None
 
 
-class _Check(Tool):
+class _NumericsChecker(Tool):
     """Attached until `.remove()`, or until the end of a `with`."""
 
     def __init__(self) -> None:
@@ -129,4 +129,4 @@ def check_numerics() -> Tool:
 
     Use it in a `with`. The `NumericsError` has the `.kernel`, the `.operation` and the `.line`.
     """
-    return _Check()
+    return _NumericsChecker()

@@ -5,14 +5,20 @@ The fork cannot wait for that thread: other libraries' handlers hold locks that 
 
 from __future__ import annotations
 
+import functools
 import importlib
 import os
+import re
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import ModuleType
+from typing import Any, TypeVar
 
 from opc.runtime.errors import Error
+
+T = TypeVar("T")
 
 
 class Lock:
@@ -29,27 +35,53 @@ class Lock:
         self._lock.release()
 
 
+class cached_property(functools.cached_property[T]):  # noqa: TID251
+    """Before Python 3.12 it has a lock, which all instances share and a fork may leave held."""
+
+    def __init__(self, func: Callable[[Any], T]) -> None:
+        super().__init__(func)
+        self.lock = Lock()
+
+
+_COMPILER = re.compile(r"(opc\.(compiler|passes|dialects|nn|onnx|torch)|xdsl|networkx)\b")
+"""The modules that the runtime never imports."""
+
 _locks: weakref.WeakSet[Lock] = weakref.WeakSet()
-_compiling: list[int] = []
-"""The threads that are inside `compiling`, once for each time."""
+_importers: list[int] = []
+"""The threads that are inside `importing`, once for each time."""
 _half_imported: list[str] = []
 """The modules that a lost thread was importing for opc. Python would wait for them for ever."""
 
 
 @contextmanager
-def compiling() -> Iterator[None]:
-    """Goes around all work that may import a part of the compiler."""
-    if _half_imported:
-        raise Error(
-            f"this process was forked while another thread was importing {_half_imported[0]} for "
-            "opc, so it cannot compile; fork before or after opc's first call, or use "
-            "multiprocessing's 'spawn' or 'forkserver' method"
-        )
-    _compiling.append(thread := threading.get_ident())
+def importing(module: str) -> Iterator[None]:
+    """Goes around work that may import this module, and refuses it where that could hang."""
+    for name in _half_imported:
+        if _COMPILER.match(module) or not _COMPILER.match(name):
+            raise Error(
+                f"this process was forked while another thread was importing {name} for opc, so "
+                f"it cannot load {module}; fork before or after opc's first call, or use "
+                "multiprocessing's 'spawn' or 'forkserver' method"
+            )
+    _importers.append(thread := threading.get_ident())
     try:
         yield
     finally:
-        _compiling.remove(thread)
+        _importers.remove(thread)
+
+
+def import_module(module: str) -> ModuleType:
+    with importing(module):
+        return importlib.import_module(module)
+
+
+def reduced(make: Callable[..., Any], *args: Any) -> tuple[Any, ...]:
+    """For `__reduce__`. Pickle's own import of `make` would pass by `importing`."""
+    return _remake, (make.__module__, make.__name__, *args)
+
+
+def _remake(module: str, name: str, *args: Any) -> Any:
+    return getattr(import_module(module), name)(*args)
 
 
 def _recover() -> None:
@@ -62,9 +94,9 @@ def _recover() -> None:
     _half_imported.extend(
         name
         for name, thread in _imports_in_progress()
-        if thread != survivor and (thread in _compiling or name.partition(".")[0] == "opc")
+        if thread != survivor and (thread in _importers or name.partition(".")[0] == "opc")
     )
-    _compiling[:] = [thread for thread in _compiling if thread == survivor]
+    _importers[:] = [thread for thread in _importers if thread == survivor]
 
 
 def _imports_in_progress() -> Iterator[tuple[str, int]]:

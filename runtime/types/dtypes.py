@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 from typing import Any, Literal
 
 import numpy as np
 
 from opc.runtime.errors import DTypeError
+from opc.runtime.system import forks
 from opc.runtime.types import c_text, plugins, records, registry
 
 Kind = Literal["b", "i", "u", "f", "V"]
@@ -34,12 +35,11 @@ class DType:
     layout: str = ""
     """Of a custom dtype, as `records.py` spells it."""
 
-    @cached_property
+    @forks.cached_property
     def numpy(self) -> np.dtype[Any]:
         if self is BF16:
-            import ml_dtypes  # Slow to import, so only users of bfloat16 pay for it.
-
-            return np.dtype(ml_dtypes.bfloat16)  # type: ignore[no-any-return]
+            # Slow to import, so only users of bfloat16 pay for it.
+            return np.dtype(forks.import_module("ml_dtypes").bfloat16)  # type: ignore[no-any-return]
         return _of_arrays(self.name, self.layout) if self.layout else np.dtype(self.long_name)
 
     @property

@@ -44,7 +44,8 @@ def _load() -> None:
     global _problems
     if _problems is not None or is_loading():
         return
-    from importlib.metadata import entry_points
+    with forks.importing("importlib.metadata"):
+        from importlib.metadata import entry_points
 
     problems, _here.is_loading = [], True
     try:

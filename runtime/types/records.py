@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from opc.runtime.errors import DTypeError
+from opc.runtime.system import forks
 
 
 def members(record: np.dtype[Any]) -> Iterator[tuple[str, np.dtype[Any], int]]:
@@ -72,8 +73,7 @@ def _dtype(literal: Any) -> np.dtype[Any]:
         try:
             return np.dtype(literal)
         except TypeError:
-            import ml_dtypes  # noqa: F401 - It teaches NumPy the names of its types.
-
+            forks.import_module("ml_dtypes")  # It teaches NumPy the names of its types.
             return np.dtype(literal)
     names, formats, offsets, end = [], [], [], 0
     for name, inner, *shape in literal:

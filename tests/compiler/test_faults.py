@@ -1,7 +1,9 @@
 """A fault that is planted in opc is reported as opc's own, and never as the user's."""
 
 from dataclasses import dataclass
+from unittest.mock import Mock
 
+import networkx
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -37,6 +39,23 @@ def broken(*_):
 def test_a_pass_that_raises_is_named(monkeypatch):
     monkeypatch.setattr(Simplify, "run", broken)
     assert "in the pass simplify: AssertionError: planted" in fault_in(np.exp)
+
+
+@pytest.mark.parametrize("kind", [RuntimeError, RecursionError, networkx.NetworkXUnfeasible])
+def test_any_kind_of_exception_in_a_pass_is_a_fault(kind, monkeypatch):
+    monkeypatch.setattr(Simplify, "run", Mock(side_effect=kind))
+    assert kind.__name__ in fault_in(np.exp)
+
+
+def test_running_out_of_memory_is_no_fault(monkeypatch):
+    monkeypatch.setattr(Simplify, "run", Mock(side_effect=MemoryError))
+    with pytest.raises(MemoryError):
+        opc.compile(np.exp, "f32[n]")
+
+
+def test_a_built_in_gradient_that_raises_is_named(monkeypatch):
+    monkeypatch.setattr(ReduceOp, "gradients", Mock(side_effect=KeyError))
+    assert "in the gradient of graph.reduce" in fault_in(opc.grad(lambda x: x.sum()))
 
 
 def test_a_pass_that_leaves_work_undone_is_not_the_user_s_mistake(monkeypatch):

@@ -52,6 +52,17 @@ def test_a_result_that_is_not_differentiated_puts_no_nan_in_the_gradient():
     assert program(np.float32([1, np.inf]), np.float32([1])).tolist() == [0.5, 0.5]
 
 
+def test_a_gradient_passes_through_another_value_whose_gradient_is_wanted():
+    program = opc.compile("""graph.func @f(%x: f32[2], %grad: f32[2]) version 2 {
+        %w = graph.multiply %x, %x : f32[2]
+        %y = graph.add %w, %x : f32[2]
+        %dx, %dw = graph.vjp %y, %grad, %x, %w : f32[2], f32[2]
+        graph.return %dx, %dw
+    }""")
+    dx, dw = program(np.float32([1, 2]), np.float32([1, 10]))
+    assert (dx.tolist(), dw.tolist()) == ([3, 50], [1, 10])
+
+
 def test_text_is_printed_in_the_oldest_version_that_can_hold_it():
     assert " version 1 " in opc.compile(opc.nn.layer_norm, "f32[n,8]").ir()
     assert " version 2 " in text.show(text.parse(VERSION_2.replace(" version 2 ", " ")))

@@ -10,6 +10,7 @@ from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.scalars import is_number
 from opc.runtime import foreign
 from opc.runtime.errors import DTypeError
+from opc.runtime.system import forks
 from opc.runtime.types import dtypes
 
 _KINDS = {
@@ -43,9 +44,7 @@ def finfo(type: Any, /) -> Any:
         raise DTypeError(f"finfo describes floats, not {dtype}; iinfo describes integers")
     if dtype is not dtypes.BF16:
         return np.finfo(dtype.numpy)
-    import ml_dtypes  # Slow to import, so only users of bfloat16 pay for it.
-
-    return ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
+    return forks.import_module("ml_dtypes").finfo(dtype.numpy)
 
 
 def iinfo(type: Any, /) -> Any:

@@ -52,7 +52,7 @@ def load(path: str | os.PathLike[str] | onnx.ModelProto, *, target: str | None =
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _Specialization:
     program: Program
     kind: Hashable
     """What it is specialised on, besides what its own checks cover."""
@@ -68,8 +68,8 @@ class Model(Imported):
         self._signature = Signature(document)
         self._constants = Constants()
         self._lock = forks.Lock()
-        self._entries: list[_Entry] = []
-        self._routes: dict[Hashable, _Entry] = {}
+        self._entries: list[_Specialization] = []
+        self._routes: dict[Hashable, _Specialization] = {}
         self._generation = registry.generation
         self._deciding: tuple[str, ...] = ()
         """The inputs whose values have been found to decide a shape."""
@@ -92,7 +92,7 @@ class Model(Imported):
         return f"<opc.onnx.Model {self._signature}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self._document, self._target)
+        return forks.reduced(Model, self._document, self._target)
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         signature = self._signature
@@ -117,7 +117,7 @@ class Model(Imported):
             for name, x in given.items()
         )
 
-    def _route(self, given: Mapping[str, Any]) -> _Entry:
+    def _route(self, given: Mapping[str, Any]) -> _Specialization:
         target = placement.target_for(self._target, (((k,), x) for k, x in given.items()))
         target = placement.of_device(target)
         with self._lock:
@@ -168,9 +168,11 @@ class Model(Imported):
                     raise TraceError(*needs.args) from None
                 self._deciding += tuple(names)
 
-    def _compile(self, given: Mapping[str, Any], target: Target) -> _Entry:
+    def _compile(self, given: Mapping[str, Any], target: Target) -> _Specialization:
         traced, data = self._specialised(given, {})
-        entry = _Entry(driver.build(traced, target), self._kind(given, target), tuple(data))
+        entry = _Specialization(
+            driver.build(traced, target), self._kind(given, target), tuple(data)
+        )
         why = self._why(given, entry.kind)
         self._entries.append(entry)
         if len(self._entries) == RECOMPILATIONS + 1:

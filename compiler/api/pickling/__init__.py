@@ -46,7 +46,7 @@ _lock = forks.Lock()
 
 def reduce_jitted(jitted: Jitted) -> Reduced:
     """Which definitions it uses is known only once it is traced, so it takes all of them."""
-    return load_jitted, (_importable(jitted) or dumps(jitted), definitions.pack(dumps))
+    return forks.reduced(load_jitted, _importable(jitted) or dumps(jitted), definitions.pack(dumps))
 
 
 def reduce_program(program: Program) -> Reduced:
@@ -55,7 +55,7 @@ def reduce_program(program: Program) -> Reduced:
     plain = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
     convention = dataclasses.replace(program._convention, signature=type(signature)(plain))
     needed = definitions.pack(dumps) if program._interface.steps else ()
-    return load_program, (dumps((program._graph, convention)), needed)
+    return forks.reduced(load_program, dumps((program._graph, convention)), needed)
 
 
 def load_jitted(sent: bytes | tuple[str, str], needed: definitions.Packed) -> Any:

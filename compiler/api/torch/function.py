@@ -20,6 +20,7 @@ from opc.runtime import foreign, tree
 from opc.runtime.calls.arguments import is_data
 from opc.runtime.calls.convention import Call, invoke
 from opc.runtime.errors import DTypeError, TraceError
+from opc.runtime.system import forks
 from opc.runtime.tree import Path
 
 
@@ -33,7 +34,7 @@ def function(
     """
     if fn is None:
         return functools.partial(function, static=static)
-    operator = _Operator(jit(fn, static=static))  # type: ignore[arg-type]
+    operator = _Differentiable(jit(fn, static=static))  # type: ignore[arg-type]
 
     @functools.wraps(fn, updated=())
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -42,7 +43,7 @@ def function(
     return torch.compiler.disable(call)  # type: ignore[no-any-return,no-untyped-call]
 
 
-class _Operator:
+class _Differentiable:
     def __init__(self, jitted: Jitted) -> None:
         self.jitted, self.name = jitted, title_of(jitted.__wrapped__)
         self.variables = [watch[:2] for watch in captured.watches(jitted.__wrapped__)]
@@ -68,7 +69,7 @@ class _Operator:
             call.arguments,
         )
         nested: list[Any] = []
-        saved = _Call(self, others, tuple(tensors), self.jitted._keywords(call))
+        saved = _Invocation(self, others, tuple(tensors), self.jitted._keywords(call))
         found = iter(_Node.apply(saved, nested, *tensors.values()))  # type: ignore[no-untyped-call]
         return tree.map_leaves(
             lambda _, y: next(found) if isinstance(y, torch.Tensor) else y, nested.pop()
@@ -103,15 +104,15 @@ class _Operator:
         traced.__name__, jitted = name, self.jitted
         return Jitted(traced, jitted._target, frozenset(static), passes=jitted._passes)
 
-    @functools.cached_property
+    @forks.cached_property
     def forward(self) -> Jitted:
         def forward(data: dict[str, Any], fixed: dict[str, Any], keywords: frozenset[str]) -> Any:
             return self._run(data | fixed, keywords)
 
         return self._compiled(forward, self.name, "fixed", "keywords")
 
-    @functools.cached_property
-    def backward(self) -> _Operator:
+    @forks.cached_property
+    def backward(self) -> _Differentiable:
         """An operator too, for gradients of gradients."""
 
         def backward(
@@ -131,11 +132,13 @@ class _Operator:
             return gradients.vjp(outputs, *(leaves[path] for path in wanted))[1](grads)
 
         name = f"pullback_{self.name}"
-        return _Operator(self._compiled(backward, name, "fixed", "keywords", "wanted", "given"))
+        return _Differentiable(
+            self._compiled(backward, name, "fixed", "keywords", "wanted", "given")
+        )
 
 
-class _Call(NamedTuple):
-    operator: _Operator
+class _Invocation(NamedTuple):
+    operator: _Differentiable
     others: dict[str, Any]
     """The arguments, with None at each of `paths`, where the tensors go."""
     paths: tuple[Path, ...]
@@ -150,7 +153,7 @@ class _Call(NamedTuple):
 
 class _Node(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: _Call, nested: list[Any], *tensors: torch.Tensor) -> Any:
+    def forward(ctx: Any, call: _Invocation, nested: list[Any], *tensors: torch.Tensor) -> Any:
         with torch.enable_grad():
             # So that a captured parameter, whose gradient would be lost, is an error.
             data, fixed = call.split(x.detach() for x in tensors)
@@ -164,7 +167,7 @@ class _Node(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: torch.Tensor | None) -> Any:
-        call: _Call = ctx.call
+        call: _Invocation = ctx.call
         for watch in ctx.watches:
             if not watch.is_unchanged():
                 raise TraceError(

@@ -10,7 +10,6 @@ from typing import Any
 from numpy.typing import NDArray
 from xdsl.dialects.builtin import ModuleOp
 
-from opc.compiler import faults
 from opc.compiler.frontends.python import captured, operands
 from opc.compiler.frontends.python.captured import Constants, Watch
 from opc.compiler.frontends.python.context import Trace
@@ -18,6 +17,7 @@ from opc.compiler.frontends.python.locations import is_raised_by_opc, located
 from opc.compiler.frontends.python.memory import Place
 from opc.compiler.frontends.python.scalars import Symbolic, SymbolicFloat, SymbolicInt
 from opc.compiler.frontends.python.tracer import Tracer, apply_ufunc
+from opc.dialects import faults
 from opc.dialects.attributes import Ints
 from opc.dialects.builder import Value
 from opc.dialects.expr import Expr

@@ -9,7 +9,6 @@ and `outputs` the number of the node's outputs.
 
 from __future__ import annotations
 
-import functools
 import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +16,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 from opc.dialects.builder import Value
+from opc.runtime.system import forks
 
 OLDEST, NEWEST = 11, 29
 """The opsets whose every change to these operators is followed."""
@@ -32,7 +32,7 @@ class Operator:
     outputs: int | None
     """How many of its outputs it can give, if not all."""
 
-    @functools.cached_property
+    @forks.cached_property
     def attributes(self) -> Mapping[str, tuple[Any, ...]]:
         """Each with the values that it may have, or with none if it may have any."""
         parameters = inspect.signature(self.function, eval_str=True).parameters.values()

@@ -1,11 +1,8 @@
-"""Convolution and pooling. What one tap of a sliding window sees is a strided slice."""
+"""Convolution and pooling, with ONNX's rules for placing their windows."""
 
 from __future__ import annotations
 
-import functools
-import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 from opc.compiler.frontends.onnx import known
@@ -14,66 +11,17 @@ from opc.compiler.frontends.onnx.operators.table import operator
 from opc.compiler.frontends.python.operands import trace
 from opc.dialects.builder import Value, with_size
 from opc.dialects.elementwise import working_dtype
-from opc.dialects.expr import ONE, ZERO, Expr, at_least, equal, product
-from opc.dialects.reductions import COMBINERS, identity
+from opc.dialects.expr import ONE, ZERO, Expr, at_least, equal
+from opc.dialects.nn.windows import Window, convolution
+from opc.dialects.reductions import identity
 
 AutoPad = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]
 Ints = Sequence[int]
-
-_MOST_TAPS = 16
-"""A longer window is gathered, since the code for slices grows with their number."""
-
 
 _AMBIGUOUS = (
     "ONNX's tests and its runtime disagree on count_include_pad for a window that ceil_mode lets "
     "reach beyond the padding; use a Pad node, or count_include_pad=0"
 )
-
-
-@dataclass(frozen=True)
-class _Window:
-    """How a window slides along one axis."""
-
-    axis: int
-    """Counted from the end, so that axes can be added in front."""
-    taps: int
-    stride: int
-    dilation: int
-    before: Expr
-    after: Expr
-    overhang: int
-    """How far the last window may reach beyond the padding."""
-    count: Expr
-
-    @property
-    def reach(self) -> Expr:
-        """Where the last window ends, from the start of the padding."""
-        return (self.count - 1) * self.stride + (self.taps - 1) * self.dilation + 1
-
-    def pad(self, x: Value, fill: float) -> Value:
-        return padded(x, x.rank + self.axis, self.before, self.after + self.overhang, x.like(fill))
-
-    def tap(self, x: Value, number: int) -> Value:
-        k = x.rank + self.axis
-        starts = with_size((ZERO,) * x.rank, k, Expr.of(number * self.dilation))
-        steps = [self.stride if n == k else 1 for n in range(x.rank)]
-        return x.slice(starts, steps, with_size(x.shape, k, self.count))
-
-    def stacked(self, x: Value, axis: int) -> Value:
-        """Every tap, along a new axis."""
-        x = x.reshape((*x.shape[:axis], ONE, *x.shape[axis:]))
-        if self.taps <= _MOST_TAPS:
-            return x.builder.concat([self.tap(x, n) for n in range(self.taps)], axis)
-        k = x.rank + self.axis
-        starts = x.filler(0, k, self.count).coordinates(k) * self.stride
-        offsets = x.filler(0, axis, Expr.of(self.taps)).coordinates(axis) * self.dilation
-        return x.gather({k: starts + offsets})
-
-    def reduce(self, kind: str, x: Value) -> Value:
-        if self.taps > _MOST_TAPS:
-            return (reduced := self.stacked(x, 0).reduce(kind, [0])).reshape(reduced.shape[1:])
-        taps = (self.tap(x, n) for n in range(self.taps))
-        return functools.reduce(lambda a, b: a.apply(COMBINERS[kind], b), taps)
 
 
 def _for_each_axis(given: Ints, count: int, default: int) -> Ints:
@@ -89,7 +37,7 @@ def _halves(total: Expr, auto_pad: str) -> tuple[Expr, Expr]:
 
 def _windows(
     x: Value, kernel: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str, ceil: int = 0
-) -> list[_Window]:
+) -> list[Window]:
     facts, rank, found = trace().facts, x.rank - 2, []
     require(0 < rank == len(kernel), "the kernel needs each axis after the batch and the channels")
     kernel, strides, dilations = (_for_each_axis(v, rank, 1) for v in (kernel, strides, dilations))
@@ -105,9 +53,14 @@ def _windows(
             require(at_least(count, 0), f"the window is longer than axis {k + 2}")
         if overhang:  # A window must start before the padding at the end.
             count = facts.minimum(count, facts.floordiv(before + size + overhang, stride))
-        window = _Window(k - rank, kernel[k], stride, dilations[k], before, after, overhang, count)
+        window = Window(k - rank, kernel[k], stride, dilations[k], count, before, after, overhang)
         found.append(window)
     return found
+
+
+def _padded_for(window: Window, x: Value, fill: float) -> Value:
+    after = window.after + window.overhang
+    return padded(x, x.rank + window.axis, window.before, after, x.like(fill))
 
 
 def _kernel(w: Value, kernel_shape: Ints) -> list[int]:
@@ -137,37 +90,13 @@ def convolve(
     strides: Ints = (),
 ) -> Value:
     windows = _windows(x, _kernel(w, kernel_shape), strides, dilations, pads, auto_pad)
-    batch, groups, counts = x.shape[0], Expr.of(group), [window.count for window in windows]
     filters, depth = _divided(w.shape[0], group), w.shape[1]
     require(equal(x.shape[1], depth * group), "the weights are for another number of channels")
     x = conform(x, with_size(x.shape, 1, depth * group))
     for window in windows:
-        x = window.pad(x, 0)
-    x = x.reshape((batch, groups, depth, *x.shape[2:]))
-    if depth == 1 and all(window.taps <= _MOST_TAPS for window in windows):
-        y = _depthwise(x, w.reshape((groups, filters, *w.shape[2:])), windows)
-    else:
-        for k, window in enumerate(windows):
-            x = window.stacked(x, 3 + k)
-        terms = product(w.shape[1:])
-        patches = x.reshape((batch, groups, terms, product(counts)))
-        y = w.reshape((ONE, groups, filters, terms)) @ patches
-    y = y.reshape((batch, filters * group, *counts))
+        x = _padded_for(window, x, 0)
+    y = convolution(x, w, windows, Expr.of(group), filters)
     return y + along(bias, 1, y) if bias else y
-
-
-def _depthwise(x: Value, w: Value, windows: Sequence[_Window]) -> Value:
-    """With one channel to a group, a matmul would be too shallow to pay."""
-    terms = []
-    for taps in itertools.product(*(range(window.taps) for window in windows)):
-        seen, weight = x, w
-        for window, tap in zip(windows, taps, strict=True):
-            seen, weight = (
-                window.tap(seen, tap),
-                weight.narrow(w.rank + window.axis, Expr.of(tap), ONE),
-            )
-        terms.append(seen * weight)
-    return sum(terms[1:], terms[0])
 
 
 @operator("ConvTranspose")
@@ -233,7 +162,7 @@ def _pool(
     reduction = "max" if kind == "max" else "sum"
     y = _powers(x, p) if kind == "norm" else x
     for window in windows:
-        y = window.reduce(reduction, window.pad(y, identity(reduction, x.dtype)))
+        y = window.reduce(reduction, _padded_for(window, y, identity(reduction, x.dtype)))
     if kind != "mean":
         return _root(y, p) if kind == "norm" else y
     count = x.builder.full(1, working_dtype(x.dtype))
@@ -244,7 +173,7 @@ def _pool(
             count *= window.taps
         else:
             ones = x.builder.full(1, count.dtype, (size, *(ONE,) * (-1 - window.axis)))
-            count *= window.reduce("sum", window.pad(ones, 0))
+            count *= window.reduce("sum", _padded_for(window, ones, 0))
     return y / count.demote(x.dtype)
 
 

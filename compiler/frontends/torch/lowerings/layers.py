@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
 from opc.compiler.frontends.torch.lowerings.table import (
@@ -15,11 +14,12 @@ from opc.compiler.frontends.torch.lowerings.table import (
     with_rank,
 )
 from opc.compiler.frontends.torch.tensors import Unsupported
-from opc.dialects.builder import Value, with_size
+from opc.dialects.builder import Value
 from opc.dialects.expr import ZERO, Expr, apply, product
 from opc.dialects.nn import norms
 from opc.dialects.nn.positions import from_start
 from opc.dialects.nn.softmax import LogSoftmaxOp, SoftmaxOp, safe_softmax
+from opc.dialects.nn.windows import Window
 from opc.dialects.reductions import identity
 from opc.runtime.types.dtypes import I64
 
@@ -143,17 +143,13 @@ def _max_pool(
     x = at.operand(x)
     for side, axis in ((0, x.rank - 2), (-1, x.rank - 1)):
         options = (window, stride or window, padding, dilation)
-        count, step, before, gap = (static(option[side]) for option in options)
-        if count > _WIDEST_POOL:
+        taps, step, before, gap = (static(option[side]) for option in options)
+        if taps > _WIDEST_POOL:
             raise Unsupported(f"its window is wider than {_WIDEST_POOL}")
-        reach = (at.shape[axis] - 1) * step + (count - 1) * gap + 1
-        after = apply("max", reach - before - x.shape[axis], ZERO)
+        sliding = Window(axis - x.rank, taps, step, gap, at.shape[axis])
+        after = apply("max", sliding.reach - before - x.shape[axis], ZERO)
         x = x.pad(axis, Expr.of(before), after, at.operand(identity("max", x.dtype), x.dtype))
-        steps = [step if k == axis else 1 for k in range(x.rank)]
-        shape = with_size(x.shape, axis, at.shape[axis])
-        starts = (with_size((ZERO,) * x.rank, axis, Expr.of(k * gap)) for k in range(count))
-        taps = [x.slice(start, steps, shape) for start in starts]
-        x = functools.reduce(lambda a, b: a.apply("maximum", b), taps)
+        x = sliding.reduce("max", x)
     return [x, None]
 
 

@@ -7,15 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.utils.exceptions import DiagnosticException
 
 from opc.runtime.errors import Error, InternalError
-
-_BUGS = (
-    *(ArithmeticError, AssertionError, AttributeError, DiagnosticException, LookupError),
-    *(NameError, NotImplementedError, StopIteration, TypeError, ValueError),
-)
-"""What wrong code raises. Running out of memory or being interrupted is no fault."""
 
 
 def internal_error(work: str, cause: Exception) -> InternalError:
@@ -31,9 +24,9 @@ def own_work(what: str) -> Iterator[None]:
     """For work on verified IR, in which no code of the user's runs."""
     try:
         yield
-    except Error:
+    except (Error, MemoryError, OSError, Warning):  # These say nothing against opc's code.
         raise
-    except _BUGS as error:
+    except Exception as error:
         raise internal_error(what, error) from error
 
 
