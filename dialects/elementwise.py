@@ -318,6 +318,8 @@ _defined: dict[str, type[ElementwiseOp]] = {}
 
 def operation(name: str) -> type[ElementwiseOp]:
     """The class of a row. It is defined on first use, since most programs need only a few."""
+    if name not in ROWS:
+        raise KeyError(f"{name!r} is no elementwise operation; they are {', '.join(ROWS)}")
     if name not in _defined:
         kind = type(f"{name.title()}Op", (ElementwiseOp,), {"name": f"graph.{ROWS[name].name}"})
         _defined.setdefault(name, irdl_op_definition(kind))  # Another thread may have been first.

@@ -162,6 +162,9 @@ class FuncOp(Op):
         hints = Hints.parse_bare(parser) if parser.parse_optional_keyword("hints") else None
         func = cls.make(title=title, version=version, parameters=tuple(parameters), hints=hints)
         func.add_region(parser.parse_region(arguments))
+        for op in func.body.blocks[0].ops:
+            if isinstance(op, Op) and op.since > version:
+                parser.raise_error(f"this {op.name} needs `version {op.since}` after the arguments")
         for value, parameter in zip(func.body.blocks[0].args, parameters, strict=True):
             value.name_hint = parameter.name
         return func
@@ -187,7 +190,8 @@ class FuncOp(Op):
         for op in self.block.ops:
             if isinstance(op, Op) and stage not in op.STAGES:
                 raise VerifyException(
-                    f"{op.name} is not part of stage {stage}, which the module is at"
+                    f"{op.name} is not part of stage {stage}, which the module is at; another "
+                    'stage starts with `builtin.module attributes {graph.stage = "..."}`'
                 )
             # While opc compiles, the constants' data is kept outside the module.
             if isinstance(op, ConstantOp) and (resource := stored.get(op.key.data)):

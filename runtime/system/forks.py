@@ -60,7 +60,7 @@ def importing(module: str) -> Iterator[None]:
         if _COMPILER.match(module) or not _COMPILER.match(name):
             raise Error(
                 f"this process was forked while another thread was importing {name} for opc, so "
-                f"it cannot load {module}; fork before or after opc's first call, or use "
+                f"it cannot load {module}; fork while no other thread is using opc, or use "
                 "multiprocessing's 'spawn' or 'forkserver' method"
             )
     _importers.append(thread := threading.get_ident())

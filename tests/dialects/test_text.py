@@ -65,7 +65,13 @@ def test_a_gradient_passes_through_another_value_whose_gradient_is_wanted():
 
 def test_text_is_printed_in_the_oldest_version_that_can_hold_it():
     assert " version 1 " in opc.compile(opc.nn.layer_norm, "f32[n,8]").ir()
-    assert " version 2 " in text.show(text.parse(VERSION_2.replace(" version 2 ", " ")))
+    assert " version 2 " in text.show(text.parse(VERSION_2))
+
+
+@pytest.mark.parametrize("declared", [" ", " version 1 "])
+def test_text_must_declare_the_version_that_it_needs(declared):
+    with pytest.raises(opc.Error, match="needs `version 2`"):
+        text.parse(VERSION_2.replace(" version 2 ", declared))
 
 
 @pytest.mark.parametrize(("rate", "k", "need"), [(0.3, 5, "for a row"), (-1.0, 2, "rate > 0.0")])
@@ -123,7 +129,7 @@ def at_stage(stage, func):
 
 
 def function(body, parameters="%x: f32[4], %n: i32[4]"):
-    return f"graph.func @f({parameters}) {{\n{body}\n graph.return %y \n}}"
+    return f"graph.func @f({parameters}) version 2 {{\n{body}\n graph.return %y \n}}"
 
 
 @pytest.mark.parametrize(
