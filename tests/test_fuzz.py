@@ -12,7 +12,7 @@ from fuzz.graphs import Graph
 from fuzz.recipes import Recipe, Step
 from fuzz.rules import RULES
 from opc.compiler.api.compile import to_graph
-from opc.dialects.base import ArrayOp
+from opc.dialects.base import PureOp
 from opc.dialects.graph import GRAPH
 from opc.runtime import targets
 from support import RUNNABLE, seeds
@@ -72,7 +72,7 @@ def test_the_rules_reach_every_primitive():
                 for x in graph.arguments()
             ]
             found |= {op.name for op in to_graph(graph, specs, {}).module.walk()}
-    primitives = {op.name for op in GRAPH.operations if issubclass(op, ArrayOp)}
+    primitives = {op.name for op in GRAPH.operations if issubclass(op, PureOp)}
     # The first three are a user's own, and tracing expands the last.
     assert primitives - found == {"graph.bits", "graph.custom", "graph.call", "graph.vjp"}
 

@@ -80,6 +80,9 @@ def compilations(numbers):
         assert opc.jit(function)(np.ones(8, "f4")).sum() == 16
 
 compilations(range(50)), use()
+# New names make Python rebuild its table of interned strings. The first time, it may grow.
+for number in range(200_000):
+    sys.intern(f"name{number}")
 before = use()
 compilations(range(50, 1050))
 print(*use() - before)"""
