@@ -2,7 +2,7 @@
 
 from xdsl.ir import Dialect
 
-from opc.dialects.nn import activations, base, gated, matmuls, norms, positions, softmax
+from opc.dialects.nn import activations, base, gated, norms, positions, products, softmax
 from opc.dialects.nn.base import CompositeOp, NamedOp
 
 __all__ = ["NN", "CompositeOp", "NamedOp"]
@@ -16,6 +16,6 @@ NN = Dialect(
         *softmax.OPERATIONS,
         *norms.OPERATIONS,
         *positions.OPERATIONS,
-        *matmuls.OPERATIONS,
+        *products.OPERATIONS,
     ],
 )

@@ -12,7 +12,7 @@ from opc.dialects.attributes import Array
 from opc.dialects.builder import Value
 from opc.dialects.elementwise import broadcast_shape
 from opc.dialects.expr import Shape, equal
-from opc.dialects.nn import matmuls as ops
+from opc.dialects.nn import products as ops
 from opc.runtime.errors import DTypeError, ShapeError
 from opc.runtime.types.dtypes import BOOL
 

@@ -14,7 +14,7 @@ from opc.compiler.frontends.torch.lowerings.table import (
 from opc.compiler.frontends.torch.tensors import Unsupported
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, Expr, product
-from opc.dialects.nn.matmuls import causally_masked
+from opc.dialects.nn.products import causally_masked
 from opc.dialects.nn.softmax import safe_softmax
 
 _MOST_SCORES = 1 << 26
