@@ -13,7 +13,7 @@ from opc.dialects import custom, elementwise, indexed, matmul, reductions, sourc
 from opc.dialects.attributes import Array, Number, array_of, array_type
 from opc.dialects.base import ArrayOp, PureOp
 from opc.dialects.elementwise import broadcast_shape
-from opc.dialects.expr import ONE, ZERO, Expr, Shape, product, total
+from opc.dialects.expr import ONE, ZERO, Expr, Shape, product, reduced_shape, total
 from opc.runtime import limits
 from opc.runtime.errors import DTypeError
 from opc.runtime.types import dtypes
@@ -69,10 +69,7 @@ class Builder:
         self, kind: type[ArrayOp], operands: Iterable[Value], array: Array, /, **properties: object
     ) -> Value:
         limits.check_rank(array.rank, kind.name)
-        values = [operand.ssa for operand in operands]
-        op = kind.make(values, [array], at=self.location, body=None, **properties)
-        self.insert(op)
-        return Value(self, op.result)
+        return self.make_all(kind, operands, [array], **properties)[0]
 
     def make_all(
         self,
@@ -264,7 +261,7 @@ class Value:
         """Each of the axes stays, with size 1."""
         if not axes:
             return self
-        shape = tuple(ONE if k in axes else size for k, size in enumerate(self.shape))
+        shape = reduced_shape(self.shape, axes)
         array = Array(dtypes.I64 if kind in reductions.SEARCHES else self.dtype, shape)
         return self.builder.make(reductions.ReduceOp, [self], array, kind=kind, axes=tuple(axes))
 
@@ -286,7 +283,7 @@ class Value:
 
     def gather(self, indices: Mapping[int, Value]) -> Value:
         """This table's elements at the indices given for some of its axes."""
-        own = tuple(ONE if k in indices else size for k, size in enumerate(self.shape))
+        own = reduced_shape(self.shape, indices)
         array = Array(self.dtype, broadcast_shape([own, *(at.shape for at in indices.values())]))
         operands = [self, *indices.values()]
         return self.builder.make(indexed.GatherOp, operands, array, axes=tuple(indices))

@@ -10,7 +10,7 @@ Simplifications that depend on signs or ranges are in `facts.py`.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, Self
@@ -320,6 +320,11 @@ def product(factors: Iterable[Expr]) -> Expr:
 
 def dot(index: Iterable[Expr], strides: Iterable[Expr]) -> Expr:
     return total(i * stride for i, stride in zip(index, strides, strict=True))
+
+
+def reduced_shape(shape: Shape, axes: Container[int]) -> Shape:
+    """With size 1 on each of the axes."""
+    return tuple(ONE if k in axes else size for k, size in enumerate(shape))
 
 
 @lru_cache(4096)

@@ -14,7 +14,7 @@ from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def
 from opc.dialects.attributes import ArrayType, Int, Ints, Text
 from opc.dialects.base import ArrayOp, Backward, Gradients, Sizes
 from opc.dialects.elementwise import ROWS
-from opc.dialects.expr import ONE, ZERO, Condition, Shape, at_least, ceil_div, equal
+from opc.dialects.expr import ONE, ZERO, Condition, Shape, at_least, ceil_div, equal, reduced_shape
 from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import DType
 
@@ -82,10 +82,10 @@ class ReduceOp(_CombiningOp):
         return self.every.data if self.every else None
 
     def reduced_shape(self) -> Shape:
-        sizes = enumerate(self.inputs[0].shape)
+        shape, axes = self.inputs[0].shape, self.axes.data
         if self.run:
-            return tuple(ceil_div(n, self.run) if k in self.axes.data else n for k, n in sizes)
-        return tuple(ONE if k in self.axes.data else n for k, n in sizes)
+            return tuple(ceil_div(n, self.run) if k in axes else n for k, n in enumerate(shape))
+        return reduced_shape(shape, axes)
 
     def requirements(self) -> Iterator[Condition]:
         yield from map(equal, self.reduced_shape(), self.array.shape)

@@ -80,7 +80,7 @@ def apply_patterns(func: FuncOp, *patterns: RewritePattern) -> None:
     The first pattern that matches wins. Its new operations are not matched.
     """
     pattern, *others = patterns
-    if others:
+    if others:  # A lone pattern skips the applier, which takes time for each operation.
         pattern = GreedyRewritePatternApplier(list(patterns), dce_enabled=False)
     PatternRewriteWalker(pattern, apply_recursively=False).rewrite_region(func.body)
 

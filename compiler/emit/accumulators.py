@@ -38,7 +38,7 @@ class Accumulator:
         self.width = max(self.lanes, body.step.lanes)
         self.identity = self._start().spread(self.width)
         self.partials = self._name(self.kind.removeprefix("arg"))
-        self.period = op.flush.data * self.unroll * self.lanes if op.flush else 0
+        self.period = op.flush.data * self.loop.stride if op.flush else 0
         """The iterations after which it moves into its total, if it has one."""
 
     def _start(self) -> Vector:

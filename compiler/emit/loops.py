@@ -83,7 +83,7 @@ def reduce(body: Body, loop: ReduceOp) -> None:
         each.declare()
     lanes, unroll = accumulators[0].lanes, accumulators[0].unroll
     j, end = out.names.define(variable, variable), named(body, loop, variable, "length")
-    facts, stride = out.facts.inside({variable: extent}), unroll * lanes
+    facts, stride = out.facts.inside({variable: extent}), loop.stride
 
     def step(slot: str, *, is_partial: bool) -> None:
         own = VectorStep(variable, lanes, is_partial, prefetches=not is_partial)

@@ -66,6 +66,11 @@ class ReduceOp(LoopOp):
         return [op for op in self.block.ops if isinstance(op, AccumulateOp)]
 
     @property
+    def stride(self) -> int:
+        """The iterations that one step takes on a CPU."""
+        return (self.lanes.data if self.lanes else 1) * (self.unroll.data if self.unroll else 1)
+
+    @property
     def width(self) -> int:
         """The threads over which its team is spread."""
         return (self.team.data if self.team else 1) * (self.spacing.data if self.spacing else 1)

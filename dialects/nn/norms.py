@@ -16,7 +16,7 @@ from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def
 from opc.dialects.attributes import Array, ArrayType, Int, Ints, Number
 from opc.dialects.base import Backward, Gradients, Sizes
 from opc.dialects.builder import Value
-from opc.dialects.expr import ONE, Condition, Expr, Shape, equal
+from opc.dialects.expr import Condition, Expr, equal, reduced_shape
 from opc.dialects.nn.base import CompositeOp, Numbers, UnaryOp, same
 
 
@@ -24,7 +24,7 @@ def moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
     """The mean and the biased variance. Each of the axes stays, with size 1."""
     if not axes:
         return x, _mean_square(x - x, axes)
-    array = Array(x.dtype, _reduced(x.shape, axes))
+    array = Array(x.dtype, reduced_shape(x.shape, axes))
     mean, variance = x.builder.make_all(MomentsOp, [x], [array, array], axes=tuple(axes))
     return mean, variance
 
@@ -36,7 +36,6 @@ def inverse_deviation(variance: Value, eps: Value | float) -> Value:
 class Standardized(NamedTuple):
     y: Value
     mean: Value
-    variance: Value
     inverse_deviation: Value
 
 
@@ -44,7 +43,7 @@ def standardize(x: Value, axes: Sequence[int], eps: Value | float) -> Standardiz
     """A layer norm, for a caller that needs its statistics too, or has `eps` only at run time."""
     mean, variance = moments(x, axes)
     inverse = inverse_deviation(variance, eps)
-    return Standardized((x - mean) * inverse, mean, variance, inverse)
+    return Standardized((x - mean) * inverse, mean, inverse)
 
 
 def batch_norm(
@@ -68,10 +67,6 @@ def squared_deviations(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
 
 def _mean_square(x: Value, axes: Sequence[int]) -> Value:
     return (x * x).mean(axes)
-
-
-def _reduced(shape: Shape, axes: Sequence[int]) -> Shape:
-    return tuple(ONE if k in axes else size for k, size in enumerate(shape))
 
 
 def _numpy_mean(x: Numbers, axes: Sequence[int]) -> Numbers:
@@ -103,7 +98,7 @@ class MomentsOp(CompositeOp):
 
     def requirements(self) -> Iterator[Condition]:
         for result in self.arrays:
-            yield from same(_reduced(self.inputs[0].shape, self.axes.data), result.shape)
+            yield from same(reduced_shape(self.inputs[0].shape, self.axes.data), result.shape)
 
     def evaluate_all(self, sizes: Sizes, *operands: Numbers) -> Sequence[Numbers]:
         mean = _numpy_mean(operands[0], self.axes.data)

@@ -12,7 +12,7 @@ from xdsl.irdl import irdl_op_definition, operand_def, prop_def
 from opc.dialects.attributes import ArrayType, Int, Ints
 from opc.dialects.base import Backward, Gradients, Sizes
 from opc.dialects.builder import Value, with_size
-from opc.dialects.expr import ONE, Condition
+from opc.dialects.expr import ONE, Condition, reduced_shape
 from opc.dialects.nn.base import NamedOp, Numbers, StopGradientOp, UnaryOp, same
 from opc.dialects.nn.positions import from_start, numpy_from_start
 from opc.runtime.types import dtypes
@@ -92,8 +92,7 @@ class LogSumExpOp(NamedOp):
         self.check_axes(self.axes.data)
 
     def requirements(self) -> Iterator[Condition]:
-        sizes = enumerate(self.inputs[0].shape)
-        return same(tuple(ONE if k in self.axes.data else n for k, n in sizes), self.array.shape)
+        return same(reduced_shape(self.inputs[0].shape, self.axes.data), self.array.shape)
 
     def evaluate(self, sizes: Sizes, *operands: Numbers) -> Numbers:
         x = operands[0].astype(np.float64)

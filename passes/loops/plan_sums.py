@@ -38,7 +38,7 @@ class PlanSums(FunctionPass):
 def _is_one_run(loop: ReduceOp, launch: LaunchOp) -> bool:
     extent, step = loop.over.data[0][1], 1
     if not launch.threads:
-        step = (loop.lanes.data if loop.lanes else 1) * (loop.unroll.data if loop.unroll else 1)
+        step = loop.stride
     elif loop.lanes and len(loop.over.data) == 1:  # On a GPU, that axis is a single vector.
         return True
     return extent.is_constant and extent.offset <= _RUN * step

@@ -11,7 +11,7 @@ from opc.compiler.frontends.python.operands import trace
 from opc.dialects.attributes import Array
 from opc.dialects.builder import with_size
 from opc.dialects.elementwise import working_dtype
-from opc.dialects.expr import ONE
+from opc.dialects.expr import ONE, reduced_shape
 from opc.dialects.nn import softmax as ops
 from opc.runtime.errors import RangeError, ShapeError
 from opc.runtime.types.dtypes import I64
@@ -43,7 +43,7 @@ def _logsumexp(x: Any, *, axis: Any, keepdims: bool) -> Any:
     axes = tuple(sorted(operands.axes(axis, value.rank, "logsumexp")))
     if not axes:
         return value
-    kept = tuple(ONE if k in axes else size for k, size in enumerate(value.shape))
+    kept = reduced_shape(value.shape, axes)
     result = value.builder.make(ops.LogSumExpOp, [value], Array(value.dtype, kept), axes=axes)
     dropped = tuple(size for k, size in enumerate(kept) if k not in axes)
     return result if keepdims else result.reshape(dropped)

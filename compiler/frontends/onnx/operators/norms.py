@@ -47,7 +47,7 @@ def _layer(
     stash_type: _Stash,
 ) -> list[Value]:
     axes = range(axis_of(x, axis), x.rank)
-    y, mean, _, inverse = norms.standardize(_stashed(x, stash_type), axes, epsilon)
+    y, mean, inverse = norms.standardize(_stashed(x, stash_type), axes, epsilon)
     y = y.promote(x.dtype) * conform(scale, x.shape)
     y = y + conform(bias, x.shape) if bias else y
     return [y, mean.promote(DTYPES[stash_type]), inverse.promote(DTYPES[stash_type])]

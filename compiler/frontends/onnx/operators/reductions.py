@@ -14,7 +14,7 @@ from opc.compiler.frontends.onnx.operators.table import operator
 from opc.dialects.attributes import Array
 from opc.dialects.builder import Value
 from opc.dialects.elementwise import CastOp, operation
-from opc.dialects.expr import ONE, ZERO, at_least, product
+from opc.dialects.expr import ONE, ZERO, at_least, product, reduced_shape
 from opc.dialects.nn.softmax import LogSumExpOp, SoftmaxOp
 from opc.dialects.reductions import ReduceOp
 from opc.runtime.types.dtypes import BOOL, F64, U8
@@ -35,7 +35,7 @@ def _in_floats(reduction: _Reduction) -> _Reduction:
 
 
 def _log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
-    array = Array(x.dtype, tuple(ONE if k in axes else n for k, n in enumerate(x.shape)))
+    array = Array(x.dtype, reduced_shape(x.shape, axes))
     return x.builder.make(LogSumExpOp, [x], array, axes=tuple(axes)) if axes else x
 
 

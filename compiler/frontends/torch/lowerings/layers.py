@@ -66,7 +66,7 @@ def _layer_norm(
     eps: float,
 ) -> list[Value]:
     x, first = at.operand(x), x.rank - len(shape)
-    y, mean, _, scale = norms.standardize(x, range(first, x.rank), at.factor(eps))
+    y, mean, scale = norms.standardize(x, range(first, x.rank), at.factor(eps))
     return [_affine(y, weight, bias, first), mean, scale]
 
 
@@ -76,7 +76,7 @@ def _group_norm(
 ) -> list[Value]:
     *_, groups, eps = sizes_and_eps
     grouped = norms.in_groups(at.operand(x), static(groups), x.shape[1] // static(groups))
-    y, mean, _, scale = norms.standardize(grouped, range(2, grouped.rank), at.factor(eps))
+    y, mean, scale = norms.standardize(grouped, range(2, grouped.rank), at.factor(eps))
     return [_affine(y.reshape(x.shape), weight, bias, 1), mean, scale]
 
 
@@ -102,7 +102,7 @@ def _batch_norm(
     at: LoweringContext, x: Value, weight: Value | None, bias: Value | None, *options: Operand
 ) -> list[Value]:
     axes = [0, *range(2, x.rank)]
-    y, mean, _, scale = norms.standardize(at.operand(x), axes, at.factor(options[-1]))
+    y, mean, scale = norms.standardize(at.operand(x), axes, at.factor(options[-1]))
     return [_affine(y, weight, bias, 1), mean, scale]
 
 

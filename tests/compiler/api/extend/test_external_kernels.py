@@ -237,7 +237,7 @@ def test_a_kernel_that_is_looked_up_checks_its_arrays(dual):
 
 
 @every_target
-def test_hooks_and_profiles_see_a_external_kernel(example):
+def test_hooks_and_profiles_see_an_external_kernel(example):
     function, x, seen = opc.jit(example("external_kernel").envelope), normal(2, 8), []
     expected = function(x)
     with opc.on_launch(after=lambda launch: seen.append(launch.name)), opc.profile() as p:
@@ -257,7 +257,7 @@ def test_check_numerics_names_a_user_s_operator(example):
 
 @pytest.mark.full
 @pytest.mark.parametrize("target", ["hip", "cuda"])
-def test_a_gpu_library_may_hold_nothing_but_a_external_kernel(example, tmp_path, target):
+def test_a_gpu_library_may_hold_nothing_but_an_external_kernel(example, tmp_path, target):
     function = opc.register_kernel("smooth", "f32", target, example("external_kernel").kernel)
     path = opc.build(function, "f32[n]", "f32[n]", name="graph", out=tmp_path, target=target)
     assert "smooth_f32" in run("nm", "-D", "--undefined-only", path)
