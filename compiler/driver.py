@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
@@ -32,13 +33,13 @@ def graph_of(traced: Traced, target: Target) -> Graph:
     return Graph(text.show(traced.module), traced.constants, target)
 
 
-def build(traced: Traced, target: Target) -> Program:
+def build(traced: Traced, target: Target, graph: Graph | None = None) -> Program:
     """Uses up `traced.module`. A program for another machine can be read, but has no library."""
     runs_here = target.runs_here
     if target.is_gpu:
         with contextlib.suppress(DeviceError):
             target, runs_here = placement.of_device(target), True
-    graph = graph_of(traced, target)
+    graph = graph or graph_of(traced, target)
     if not runs_here:
         return Program(generate(traced.module, target), None, graph, traced.convention)
     toolchain = Toolchain.find()
@@ -131,7 +132,7 @@ def ir(graph: Graph, stage: str) -> str:
     return text.show(lowered(graph, stage))
 
 
-def explain(graph: Graph) -> str:
+def explain(graph: Graph, state: Sequence[str] = ()) -> str:
     from opc.compiler.reports.explain import report
 
-    return str(report(module_of(graph), graph.target))
+    return str(dataclasses.replace(report(module_of(graph), graph.target), state=state))

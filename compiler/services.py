@@ -51,4 +51,4 @@ def _copier() -> Jitted:
     def copy(x: Any) -> Any:
         return x
 
-    return Jitted(copy, None, frozenset(), warn=False)
+    return Jitted(copy, None, frozenset(), warns=False)

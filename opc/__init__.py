@@ -190,6 +190,7 @@ if _typing.TYPE_CHECKING:
     from opc.compiler.api.gradients import custom_vjp, grad, stop_gradient, value_and_grad, vjp
     from opc.compiler.api.jit import jit
     from opc.compiler.export.build import build
+    from opc.compiler.frontends.python.constants import constant
     from opc.runtime.calls.loading import load
     from opc.runtime.foreign.transfer import to_device
     from opc.runtime.gpu.arrays import DeviceArray
@@ -250,6 +251,7 @@ __all__ = [
     "compile",
     "concat",
     "conj",
+    "constant",
     "copysign",
     "cos",
     "cosh",
@@ -394,6 +396,7 @@ _threads.register_with_threadpoolctl()
 _compiler.provide(lambda: _import("opc.compiler.services"))
 
 _NAMES_BY_MODULE = {
+    "opc.compiler.frontends.python.constants": ("constant",),
     "ml_dtypes": ("bfloat16",),
     "opc.compiler.api.compile": ("compile",),
     "opc.compiler.export.build": ("build",),

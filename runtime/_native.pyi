@@ -5,6 +5,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from opc.runtime.calls.script import Record, Step
 from opc.runtime.compiled.interface import About, Kernel
 from opc.runtime.gpu.devices import Device
 from opc.runtime.gpu.memory import Buffer
@@ -55,8 +56,19 @@ def describe_layout(array: NDArray[Any], /) -> tuple[tuple[str, int], ...] | Non
 def describe_pool() -> tuple[int, int]:
     """The bytes in idle buffers, and their limit."""
 
-def collect_watches(watches: list[Any] | None, /) -> None:
-    """Each route that this thread takes from now on adds its watches to the list."""
+def is_reference(value: object, is_static: bool, references: int, /) -> bool:
+    """Whether a dispatcher with these `References` hands it to a script as it is."""
+
+def kind_of_array(array: NDArray[Any], /) -> tuple[type, bytes]:
+    """Its class, dtype, rank, layout and axes of size 1, for `Check.ARRAY`."""
+
+def find_in_class(cls: type, name: str, default: object, /) -> Any:
+    """What the class or one of its bases holds under the name, with no descriptor applied."""
+
+def pack(*items: Any) -> tuple[Any, ...]: ...
+def are_distinct(*objects: object) -> bool: ...
+def are_apart(written: int, /, *arrays: Any) -> bool:
+    """Whether the bounds of each of the first `written` arrays meet those of no other."""
 
 def forget_routes() -> None:
     """Makes every dispatcher ask again how each call is to run."""
@@ -157,6 +169,7 @@ class Executable:
         """Queues a GPU's kernels, and gives the vendor's status. See `Queue` in extension.h."""
 
 class Dispatcher:
+    _references: int
     def __init__(
         self,
         routes: list[Any],
@@ -166,5 +179,22 @@ class Dispatcher:
         /,
     ) -> None: ...
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
-    def _call_reporting(self, /, *args: Any, **kwargs: Any) -> tuple[Any, Any, tuple[Any, ...]]:
-        """The result, the executable that gave it, and the caller's arrays that it wrote."""
+    def _call_with(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], record: Record | None, loans: Any, /
+    ) -> Any:
+        """A call that is under way: with its effects so far, and the `Loans` of its arrays."""
+
+class Script:
+    def __new__(
+        cls,
+        roots: int,
+        constants: tuple[Any, ...],
+        steps: tuple[Step, ...],
+        before: int,
+        inputs: tuple[int, ...],
+        result: int,
+        to_record: Callable[[tuple[Any, ...], bool], Record],
+        /,
+    ) -> Self: ...
+    def begin(self, roots: tuple[Any, ...], record: Record, /) -> tuple[Any, ...] | int:
+        """Runs the steps before the program, and gives its inputs, or the step that failed."""

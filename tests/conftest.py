@@ -15,6 +15,8 @@ import zlib
 
 import pytest
 
+pytest.register_assert_rewrite("support.scenarios")
+
 from opc.runtime import targets
 from opc.runtime.types import dtypes, registry
 from support import RUNNABLE, computing_on

@@ -9,6 +9,7 @@ from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from opc.compiler import driver, modules
@@ -16,8 +17,8 @@ from opc.compiler.api import user_passes
 from opc.compiler.api.jit import Jitted, check_compile_time, signature_of
 from opc.compiler.api.user_passes import Passes
 from opc.compiler.frontends.python import inputs
-from opc.compiler.frontends.python.captured import Constants
-from opc.compiler.frontends.python.function import Input, Traced, title_of, trace_function
+from opc.compiler.frontends.python.context import Input
+from opc.compiler.frontends.python.function import Invocation, Traced, title_of, trace_function
 from opc.dialects import text
 from opc.dialects.function import functions
 from opc.dialects.signature import unbound_names
@@ -30,6 +31,7 @@ from opc.runtime.calls.program import Program
 from opc.runtime.errors import DTypeError, ShapeError, TraceError
 from opc.runtime.observe import events
 from opc.runtime.targets import Target
+from opc.runtime.types.dtypes import DType
 
 
 class Imported(ABC):
@@ -108,15 +110,22 @@ def _as_written(source: Source, args: Sequence[Any], static: Mapping[str, Any]) 
     signature = signature_of(source, static)
     arguments = _bind(title_of(source), signature, args, static)
     compiled_in = declared.union(static)
+    for name in arguments.keys() - compiled_in:
+        arguments[name] = foreign.examples(tree.opened(arguments[name]))
     given = {}
     for path, leaf in tree.leaves(arguments):
         if path[0] not in compiled_in and (isinstance(leaf, str) or is_data(leaf)):
             given[path] = leaf
+        elif path[0] in compiled_in or isinstance(leaf, int | np.dtype | DType | type | None):
+            check_compile_time(path, leaf)
         else:
-            check_compile_time(path, leaf, is_declared=path[0] in compiled_in)
-    described = _describe(given)
+            raise DTypeError(
+                f"the argument {tree.show(path)} is a {type(leaf).__name__}; pass a NumPy array or "
+                f"a real number, or give it in static={{{path[0]!r}: ...}} to compile its value in"
+            )
     keywords = _keywords(source, signature, arguments, static)
-    traced = trace_function(source, signature, arguments, described, Constants(), keywords=keywords)
+    invocation = Invocation(source, signature, arguments, _describe(given), keywords=keywords)
+    traced = trace_function(invocation)
     return replace(traced, convention=with_optional(traced.convention, frozenset(static)))
 
 

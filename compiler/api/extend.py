@@ -15,6 +15,7 @@ from opc.compiler.api.functions.elementwise import astype
 from opc.compiler.api.functions.wrappers import computed
 from opc.compiler.api.jit import Jitted
 from opc.compiler.frontends.python import arithmetic, manipulation, operands, tape
+from opc.compiler.frontends.python.interpreter import follow
 from opc.compiler.frontends.python.locations import user_frame
 from opc.compiler.frontends.python.tracer import record
 from opc.dialects import custom
@@ -185,7 +186,7 @@ def _kernel(name: str, dtype: DType, target: Target) -> Function:
         out[...] = result
 
     run.__name__ = name
-    jitted = Jitted(run, target, frozenset(), warn=False)
+    jitted = Jitted(run, target, frozenset(), warns=False)
 
     def kernel(*arrays: Any) -> Any:
         count = registry.operators[name].arity + 1
@@ -223,7 +224,7 @@ def _function(name: str) -> Function:
 
     def backward(operator: Operator, saved: tuple[Any, ...], g: Any) -> list[Any]:
         assert operator.gradient is not None
-        found = operator.gradient(g, *saved)
+        found = follow.opened(follow.call(operator.gradient, g, *follow.closed(saved)))
         found = list(found) if isinstance(found, tuple | list) else [found]
         if len(found) != operator.arity:
             raise TraceError(f"the grad of {name} must give {operator.arity} gradient(s)")
@@ -241,7 +242,7 @@ def _spread_like(x: Any, model: Any) -> Any:
 
 
 def _origin() -> str:
-    frame = user_frame(within_trace=False)
+    frame = user_frame()
     return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""
 
 

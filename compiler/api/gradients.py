@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from types import FunctionType
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
 from opc.compiler.api.functions import astype, zeros_like
 from opc.compiler.api.jit import Jitted, signature_of
-from opc.compiler.frontends.python import captured, context, operands, tape
+from opc.compiler.frontends.python import context, operands, tape
+from opc.compiler.frontends.python.constants import is_constant
 from opc.compiler.frontends.python.function import title_of
+from opc.compiler.frontends.python.interpreter import follow
+from opc.compiler.frontends.python.interpreter.overlap import view_of
 from opc.compiler.frontends.python.locations import located
 from opc.compiler.frontends.python.operands import TracedArray
 from opc.compiler.frontends.python.tracer import record
 from opc.dialects.nn.base import StopGradientOp
 from opc.runtime import foreign, tree
+from opc.runtime.calls.script import Record, SavingRecord
 from opc.runtime.errors import DTypeError, Error, ShapeError, TraceError
-from opc.runtime.foreign.library import Library
+from opc.runtime.types import registry
 from opc.runtime.types.arrays import checked_descriptor, is_array, is_on_device
 
 T = TypeVar("T")
@@ -52,38 +57,26 @@ class _Derivatives(dict[Hashable, Any]):
 def _remembered(fn: Function, key: Hashable, make: Callable[[], T]) -> T:
     """Keeps what is made from a function for as long as that function lives.
 
-    A method or another callable object is left out, since its state would be frozen unnoticed.
+    A method or another callable object has no place to keep it.
     """
     if context.current() or not isinstance(fn, FunctionType | Jitted):
         return make()
     made: dict[Hashable, T] = vars(fn).setdefault("_opc_derivatives", _Derivatives())
-    # `functools.wraps` shares this dictionary with wrappers, and `clear` renews the constants.
-    key = fn, fn._constants if isinstance(fn, Jitted) else None, key
+    # `functools.wraps` shares this dictionary with wrappers, and `clear` renews the builds.
+    key = fn, fn._builds if isinstance(fn, Jitted) else None, key
     if key not in made:
         made[key] = make()
     return made[key]
 
 
-def _watching(fn: Function) -> Function:
-    """`fn`, with its variables guarded as `jit` would. Within a trace they belong to that trace."""
-    if context.current():
-        return fn
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        operands.trace().watch(captured.watches(fn))
-        return fn(*args, **kwargs)
-
-    return call
-
-
 def _jitted_like(
-    fn: Function, derived: Function, *, has_same_parameters: bool = False, warn: bool = True
+    fn: Function, derived: Function, *, has_same_parameters: bool = False, **options: bool
 ) -> Jitted:
     """`derived`, compiled with the options of `fn`."""
     if not isinstance(fn, Jitted):
-        return Jitted(derived, None, frozenset(), warn=warn)
+        return Jitted(derived, None, frozenset(), **options)
     static = fn._static if has_same_parameters else frozenset()
-    return Jitted(derived, fn._target, static, warn=warn, passes=fn._passes)
+    return Jitted(derived, fn._target, static, passes=fn._passes, **options)
 
 
 def _names(signature: inspect.Signature, count: int) -> list[str]:
@@ -108,12 +101,16 @@ def _bound(
         bound = signature.bind(*args, **kwargs)
     except TypeError as error:
         raise DTypeError(f"{name}{signature}: {error}") from None
+    given = set(bound.arguments)
     bound.apply_defaults()
+    for parameter in signature.parameters.values():
+        if parameter.name not in given and parameter.default is not parameter.empty:
+            bound.arguments[parameter.name] = follow.held(parameter.default)
     return bound
 
 
 def _derivative(operation: str, fn: Function, argnums: Argnums, has_aux: bool) -> Jitted:
-    signature, call = signature_of(fn, ()), _watching(fn)
+    signature, (argnums, has_aux) = signature_of(fn, ()), follow.constant((argnums, has_aux))
     numbers = tuple(operands.integer(k, "each of argnums") for k in operands.listed(argnums))
     gives_several = isinstance(argnums, Sequence)
 
@@ -124,8 +121,8 @@ def _derivative(operation: str, fn: Function, argnums: Argnums, has_aux: bool) -
         distinct = list(dict.fromkeys(positions))
 
         def partial(*primals: Any) -> Any:
-            return call(
-                *(given | dict(zip(distinct, primals, strict=True))).values(), **bound.kwargs
+            return follow.call(
+                fn, *(given | dict(zip(distinct, primals, strict=True))).values(), **bound.kwargs
             )
 
         primals = {names[k]: given[k] for k in distinct}
@@ -146,7 +143,7 @@ def _derivative(operation: str, fn: Function, argnums: Argnums, has_aux: bool) -
 
 
 def _require_one_float(operation: str, name: str, result: Any) -> None:
-    needs = f"{operation}: {name} must return one float"
+    needs, result = f"{operation}: {name} must return one float", follow.opened(result)
     if not tape.is_numeric(result):
         raise DTypeError(
             f"{needs}, not a {type(result).__name__}; use has_aux=True for (result, aux), "
@@ -169,67 +166,84 @@ def vjp(fn: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     the gradient of each primal.
     """
     if context.current():
-        found = _traced_vjp(fn, fn, primals, has_aux)
+        found = _traced_vjp(fn, primals, has_aux)
     else:
         compiled = _remembered(fn, ("vjp", bool(has_aux)), lambda: _CompiledVjp(fn, has_aux))
-        library = foreign.Loans(foreign.found_in(primals)).library
-        found = foreign.call_python(functools.partial(compiled, library=library), primals)
+        found = compiled(tree.opened(primals))
     return found if has_aux else found[:2]
 
 
 def _traced_vjp(
-    fn: Function, call: Function, primals: Sequence[Any], has_aux: bool
+    fn: Function, primals: Sequence[Any], has_aux: bool, *, is_repeated: bool = False
 ) -> tuple[Any, Function, Any]:
+    def call(*args: Any) -> Any:
+        with follow.repeating() if is_repeated else contextlib.nullcontext():
+            return follow.call(fn, *args)
+
     names = _names(signature_of(fn, ()), len(primals))
     return tape.vjp("vjp", call, dict(zip(names, primals, strict=True)), has_aux=has_aux)
 
 
 class _CompiledVjp:
-    """Two programs. The second recomputes what it needs from a copy of the primals."""
+    """Two programs. The second recomputes what it needs from copies of what the first one read."""
 
     def __init__(self, fn: Function, has_aux: bool) -> None:
-        call = _watching(fn)
-
         def forward(*primals: Any) -> Any:
-            return _traced_vjp(fn, call, primals, has_aux)[::2]
+            return _traced_vjp(fn, primals, has_aux)[::2]
 
         def backward(primals: Sequence[Any], cotangent: Any) -> Any:
-            return _traced_vjp(fn, call, primals, has_aux)[1](cotangent)
+            return _traced_vjp(fn, primals, has_aux, is_repeated=True)[1](cotangent)
 
         forward.__name__, backward.__name__ = title_of(fn), f"pullback_{title_of(fn)}"
-        self._fn = fn
-        self._forward = _jitted_like(fn, forward)
-        self._backward = _jitted_like(fn, backward, warn=False)
+        self._forward = _jitted_like(fn, forward, owns_arguments=True)
+        self._backward = _jitted_like(fn, backward, warns=False, owns_arguments=True)
 
-    def __call__(self, primals: Sequence[Any], library: Library) -> tuple[Any, Function, Any]:
-        """The pullback gives arrays of that library."""
-        result, aux = self._forward(*primals)
-        saved = tree.map_leaves(_saved, primals)
-        example = tree.map_leaves(lambda _, y: y if is_array(y) else None, result)
-        # Chosen now, because the variables that the function names may be rebound before its use.
-        program = self._backward._program_for(saved, example)
-        watches = list(
-            captured.watches(self._fn.__wrapped__ if isinstance(self._fn, Jitted) else self._fn)
-        )
+    def __call__(self, primals: Sequence[Any]) -> tuple[Any, Function, Any]:
+        """`primals` are `tree.opened`."""
+        library, record = foreign.Loans(foreign.found_in(primals)).library, saving_record()
+        saved = tree.closed(foreign.call_python(_copies, primals, gives=False))
+        result, aux = self._forward._call_with(tree.closed(primals), {}, record, None)
+        example = tree.map_leaves(_example, tree.opened(result))
+
+        def backward(cotangent: Any) -> Any:
+            args = saved, tree.closed(_like(cotangent, example))
+            return tree.opened(self._backward._call_with(args, {}, record.saved.copy(), None))
 
         def pullback(cotangent: Any) -> Any:
             if context.current() is None:
-                return foreign.call_python(
-                    lambda given: program(saved, _like(given, example)), cotangent, library=library
-                )
-            for watch in watches:
-                if not watch.is_unchanged():
-                    raise TraceError(
-                        f"vjp: the variable {watch.name} was rebound before the pullback was "
-                        "traced; call opc.vjp inside the jitted function"
-                    )
-            return self._backward.__wrapped__(saved, cotangent)
+                given = tree.opened(cotangent)
+                return tree.closed(foreign.call_python(backward, given, library=library))
+            with follow.replaying(record.saved.copy()):
+                return self._backward.__wrapped__(follow.closed(tree.opened(saved)), cotangent)
 
         return result, pullback, aux
 
 
-def _saved(_: tree.Path, x: Any) -> Any:
-    return x.copy() if is_on_device(x) else np.array(x, order="C") if is_array(x) else x
+def _example(_: tree.Path, y: Any) -> Any:
+    y = foreign.examples(y)
+    return y if is_array(y) else None
+
+
+def _copies(nested: Any) -> Any:
+    return tree.map_leaves(lambda _, x: _copy(x, "C"), nested)
+
+
+def _copy(x: Any, order: Literal["C", "K"]) -> Any:
+    return x.copy() if is_on_device(x) else x.copy(order) if isinstance(x, np.ndarray) else x
+
+
+def saving_record(begun: Record | None = None) -> SavingRecord:
+    """For a forward pass. Arrays that are one view of one memory stay so in what it saves."""
+    copies: dict[Hashable, Any] = {}
+
+    def copy(x: Any) -> Any:
+        if not is_array(x) or isinstance(x, np.generic) or is_constant(x):
+            return x
+        if (view := view_of(x)) not in copies:
+            copies[view] = _copy(x, "K")
+        return copies[view]
+
+    return SavingRecord(copy, begun)
 
 
 def _like(cotangent: Any, result: Any) -> Any:
@@ -265,7 +279,9 @@ def stop_gradient(x: Any) -> Any:
         value = leaf.value
         return record(lambda: StopGradientOp.of(value) if value.dtype.kind in "fV" else value)
 
-    return tree.map_leaves(stop, x)
+    if context.current() is None:
+        return tree.closed(tree.map_leaves(stop, tree.opened(x)))
+    return follow.closed(tree.map_leaves(stop, follow.opened(x)))
 
 
 class custom_vjp:
@@ -279,7 +295,8 @@ class custom_vjp:
         functools.update_wrapper(self, fn, updated=())
         self._fn = fn
         self._rules: tuple[Function, Function] | None = None
-        self._fixed = [operands.integer(k, "each of nondiff_argnums") for k in nondiff_argnums]
+        numbers = follow.constant(nondiff_argnums)
+        self._fixed = [operands.integer(k, "each of nondiff_argnums") for k in numbers]
 
     def defvjp(self, fwd: Function, bwd: Function) -> None:
         """`fwd(*args)` gives `(result, residuals)`.
@@ -287,11 +304,13 @@ class custom_vjp:
         `bwd(*nondiff_args, residuals, cotangent)` gives a tuple with a gradient, or None, for each
         of the other arguments.
         """
-        self._rules = fwd, bwd
+        is_replaced, self._rules = self._rules is not None, (fwd, bwd)
+        if is_replaced:
+            registry.supersede()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if context.current() is None or not tape.is_differentiating():
-            return self._fn(*args, **kwargs)
+            return follow.call(self._fn, *args, **kwargs)
         name = title_of(self._fn)
         if self._rules is None:
             raise TraceError(f"custom_vjp: {name} has no gradient; call {name}.defvjp(fwd, bwd)")
@@ -306,7 +325,9 @@ class custom_vjp:
         others = [k for k in given if k not in fixed]
         return tape.custom_call(
             name,
-            lambda *values: fwd(*(given | dict(zip(others, values, strict=True))).values()),
-            lambda residuals, grad: bwd(*(given[k] for k in fixed), residuals, grad),
+            lambda *values: follow.call(
+                fwd, *(given | dict(zip(others, values, strict=True))).values()
+            ),
+            lambda residuals, grad: follow.call(bwd, *(given[k] for k in fixed), residuals, grad),
             tuple(given[k] for k in others),
         )

@@ -5,54 +5,62 @@ from __future__ import annotations
 import functools
 import inspect
 import warnings
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+import weakref
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from types import MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple, cast, overload
 
 import numpy as np
 
 from opc.compiler import driver
-from opc.compiler.api import user_passes
+from opc.compiler.api import specializations, user_passes
 from opc.compiler.api.jit_types import Decorator, JittedFunction, P, T
+from opc.compiler.api.specializations import Builds, Specialization
 from opc.compiler.api.user_passes import Passes
-from opc.compiler.frontends.python import captured, context, inputs, operands
-from opc.compiler.frontends.python.captured import Constants, Watch
+from opc.compiler.frontends.python import context, inputs, operands
 from opc.compiler.frontends.python.function import (
+    Invocation,
     let_results_be_strided,
-    refuse_lost_items,
     title_of,
+    trace_call,
     trace_function,
 )
+from opc.compiler.frontends.python.interpreter import follow
+from opc.compiler.frontends.python.interpreter.session import Attempts, NeedsReferences
 from opc.compiler.frontends.python.scalars import Symbolic
-from opc.compiler.frontends.python.tracer import Tracer, apart, assign, record
+from opc.compiler.frontends.python.tracer import Tracer
 from opc.dialects.function import functions
 from opc.runtime import _native, foreign, targets, tree
 from opc.runtime.calls import placement
 from opc.runtime.calls.arguments import identity
-from opc.runtime.calls.convention import Call, with_optional
-from opc.runtime.calls.program import Program, Route, dispatch_rules, outs_by_result
-from opc.runtime.errors import DTypeError, TraceError
+from opc.runtime.calls.convention import Call, Reference, with_optional
+from opc.runtime.calls.program import Decision, Program, Route, dispatch_rules, outs_by_result
+from opc.runtime.calls.script import Record, References
+from opc.runtime.errors import DTypeError, Error, TraceError
 from opc.runtime.observe import events
 from opc.runtime.system import forks
 from opc.runtime.targets import Target
 from opc.runtime.tree import Path
 from opc.runtime.types import registry
-from opc.runtime.types.arrays import checked_descriptor, descriptor, is_array, is_on_device
-from opc.runtime.types.dtypes import DType
+from opc.runtime.types.arrays import checked_descriptor, descriptor, is_array
 
 if TYPE_CHECKING:
     from xdsl.passes import ModulePass
 
+    from opc.runtime.gpu.devices import Device
+
 RECOMPILATIONS = 8
 """How many programs one function may have before it warns."""
+
+SPECIALIZATIONS = 64
+"""How many it keeps. The oldest makes room."""
+
+_ROUTES = 4 * SPECIALIZATIONS
 
 _REPLACED = "a dtype, an operator or a kernel was replaced"
 
 _TARGET = ("the target",)
-
-_RECEIVERS = ("self",), ("cls",)
-"""The arguments that are static without being declared so."""
 
 
 @overload
@@ -78,13 +86,17 @@ def jit(
 
     With no `target`, it runs where its arguments are.
 
-    `static` names arguments that are compile-time values. So are None, bools, strings, dtypes and
-    omitted defaults; other Python numbers are passed at run time. Without `fn`, gives a decorator.
+    It changes the function's speed and nothing else: each call sees the present state, and has
+    the plain function's effects.
+
+    `static` names arguments that are compile-time values. So are None, bools, strings and dtypes;
+    other Python numbers are passed at run time. Without `fn`, gives a decorator.
 
     `passes` are xDSL passes to run on stage `graph` of each program.
     """
     if fn is None:
         return functools.partial(jit, target=target, static=static, passes=passes)
+    static, target = follow.constant((static, target))
     names = frozenset([static] if isinstance(static, str) else static)
     chosen, steps = targets.parse_optional(target), user_passes.checked(passes)
     if isinstance(fn, Jitted):
@@ -94,7 +106,7 @@ def jit(
 
 
 def signature_of(function: Callable[..., Any], static: Collection[str]) -> inspect.Signature:
-    if not callable(function):
+    if not callable(function := follow.real(function)):
         raise DTypeError(f"opc compiles a function, not a {type(function).__name__}")
     kind = inspect.Parameter
     if isinstance(function, np.ufunc):
@@ -115,32 +127,30 @@ def signature_of(function: Callable[..., Any], static: Collection[str]) -> inspe
     return signature
 
 
-def check_compile_time(path: Path, value: Any, *, is_declared: bool) -> None:
+def check_compile_time(path: Path, value: Any) -> None:
     """A value that is compiled in must be one that a later call's can be compared with."""
     if isinstance(value, Tracer | Symbolic):
         context.owned(value._trace)
-    what, kind = tree.show(path), type(value).__name__
-    if not is_declared and not isinstance(value, str | int | np.dtype | DType | type | None):
-        raise DTypeError(
-            f"the argument {what} is a {kind}; pass a NumPy array or a real number, "
-            f"or name it in static=({path[0]!r},) to compile its value in"
-        )
     try:
         hash(value)
         if hasattr(type(value), "__dlpack__"):  # A tensor's hash is of its identity.
             raise TypeError
     except TypeError:
         raise DTypeError(
-            f"the static argument {what} is a {kind}, which could change unnoticed; "
-            "pass something hashable, or do not make it static"
+            f"the static argument {tree.show(path)} is a {type(value).__name__}, which could "
+            "change unnoticed; pass something hashable, or do not make it static"
         ) from None
 
 
-class _Specialization(NamedTuple):
-    program: Program
-    kinds: dict[Path, Hashable]
-    """What it is specialised on for each argument, besides what its own checks cover."""
-    watches: tuple[Watch, ...]
+class Options(NamedTuple):
+    """Those that only opc's own functions set."""
+
+    warns: bool = True
+    passes: tuple[ModulePass, ...] = ()
+    gives_new_arrays: bool = False
+    """As a Program does: never a view, an argument or a NumPy scalar."""
+    owns_arguments: bool = False
+    """Their lists and dicts are opc's, and not the caller's."""
 
 
 class Jitted(_native.Dispatcher):
@@ -153,33 +163,31 @@ class Jitted(_native.Dispatcher):
         function: Callable[..., Any],
         target: Target | None,
         static: frozenset[str],
-        *,
-        warn: bool = True,
-        passes: tuple[ModulePass, ...] = (),
+        **options: Any,
     ) -> None:
         self._signature = signature_of(function, static)
         functools.update_wrapper(self, function, updated=())
-        self._target, self._static = target, static
-        self._warns = self._will_warn = warn
-        self._passes, self._generation = passes, registry.generation
-        self._lock = forks.Lock()
+        self._target, self._static, self._options = target, static, Options(**options)
+        self._passes, self._generation = self._options.passes, registry.generation
         self._routes: list[Any] = []
+        self._references = References.OBJECTS
         self.clear()
         super().__init__(self._routes, *dispatch_rules(self._signature, static))
 
     @property
     def programs(self) -> list[Program]:
-        """Those compiled so far, oldest first."""
-        return [entry.program for entry in self._entries]
+        """Those that it holds, oldest first."""
+        firsts: dict[int, Program] = {}
+        for entry in self._entries:
+            firsts.setdefault(id(entry.built), entry.program)
+        return list(firsts.values())
 
     def clear(self) -> None:
-        """Forgets the programs, the sizes seen and the arrays captured."""
-        with self._lock:
-            self._routes.clear()
-            self._entries: list[_Specialization] = []
-            self._sizes: dict[tuple[Path, int], tuple[int | None, ...]] = {}
-            self._constants = Constants()
-            self._first_reason = "it was called for the first time"
+        """Forgets the programs, and the sizes seen."""
+        self._routes.clear()
+        self._entries: list[Specialization] = []
+        self._history, self._builds, self._compilations = inputs.History(), Builds(), 0
+        self._first_reason = "it was called for the first time"
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -192,8 +200,7 @@ class Jitted(_native.Dispatcher):
 
     def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """What `__init__` was given, for `pickling`."""
-        options = {"warn": self._warns, "passes": self._passes}
-        return (self.__wrapped__, self._target, self._static), options
+        return (self.__wrapped__, self._target, self._static), self._options._asdict()
 
     def __deepcopy__(self, _: object = None) -> Jitted:
         return self
@@ -206,48 +213,91 @@ class Jitted(_native.Dispatcher):
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> Call:
         return Call.bind(title_of(self.__wrapped__), self._signature, args, kwargs)
 
-    def _route(self, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> Route | tuple[Any]:
-        """Called by the dispatcher for a call that is unlike any before it."""
-        call = self._bind(args, kwargs)
-        if trace := context.current():
-            trace.watch((*captured.watches(self.__wrapped__), *self._attributes(call)))
-            trace.inlined_passes += ((title_of(self.__wrapped__), step) for step in self._passes)
-            return (self._inline(call, args, kwargs or {}),)
-        entry = self._entry_for(call)
-        shapes, _ = entry.program._plan(_inputs(entry.program, call))
-        route = entry.program._route_for(call, self._static, shapes, entry.watches)
-        leaves = tree.leaves(call.arguments)
-        return route._replace(receivers=tuple(x for path, x in leaves if is_receiver(path, x)))
-
-    def _program_for(self, *args: Any) -> Program:
-        """The program that this call would run now."""
-        return self._entry_for(self._bind(args, None)).program
-
-    def _entry_for(self, call: Call) -> _Specialization:
-        kinds = self._kinds(call)
-        with self._lock:
-            if self._generation != registry.generation:
-                self._first_reason = _REPLACED if self._entries else self._first_reason
-                self._generation, self._entries = registry.generation, []
-            entry = next((e for e in self._entries if not self._objection(e, call, kinds)), None)
-            if entry is None:
-                with events.compiling(title_of(self.__wrapped__), lambda: self._why(call, kinds)):
-                    entry = self._compile(call, kinds)
-        return entry
-
     def _call_foreign(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any] | None, *arrays: Sequence[Any]
+        self, args: Sequence[Any], kwargs: Mapping[str, Any] | None, *rest: Any
     ) -> Any:
         """Called by the dispatcher for a call that has arrays of other libraries."""
-        if context.current():  # They are captured, like any array.
-            return self._route(args, kwargs)[0]
-        return foreign.call(self, args, kwargs, *arrays)
+        if context.current():
+            return self._inline(args, kwargs or {})
+        return foreign.call(self, args, kwargs, *rest)
 
-    def _attributes(self, call: Call) -> Iterator[Watch]:
-        """As a method, it depends on its object's attributes as it does on its variables."""
-        for (name,) in _RECEIVERS:
-            if name in call.arguments:
-                yield from captured.attribute_watches(self.__wrapped__, call.arguments[name])
+    def _inline(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Inside a trace, it is the plain function."""
+        title, keywords = title_of(self.__wrapped__), dict(kwargs)
+        operands.trace().inlined_passes += ((title, step) for step in self._passes)
+        out = None if "out" in self._signature.parameters else keywords.pop("out", None)
+        result = follow.call(self.__wrapped__, *args, **keywords)
+        return result if out is None else follow.store(result, out)
+
+    def _route(
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any] | None,
+        done: Record | None,
+        loans: foreign.Loans | None,
+    ) -> Decision | tuple[Any]:
+        """Called by the dispatcher for a call that no route takes. It may have `done` some effects."""
+        if context.current():
+            return (self._inline(args, kwargs or {}),)
+        attempts = Attempts(done or Record(), has_tensors=bool(loans and loans.has_tensors))
+        try:
+            return self._decide(self._bind(args, kwargs), attempts)
+        except NeedsReferences:
+            self._references = References.OBJECTS_AND_CONTAINERS
+            self._forget(self._entries)
+            args, kwargs = loans.arguments if loans else (args, kwargs)
+        except Error:
+            attempts.take_back()
+            raise
+        try:
+            return (self._call_with(args, kwargs or {}, attempts.record, None),)
+        except TraceError:
+            attempts.take_back()
+            raise
+
+    def _decide(self, call: Call, attempts: Attempts) -> Decision:
+        call = call.by_reference(self._static, References(self._references))
+        data, kinds = call.data(self._static), self._kinds(call)
+        roots = [path for path, _ in tree.leaves(call.arguments) if path in data]
+        request = _Request(kinds, tuple(_as_root(data[path]) for path in roots), attempts)
+        if self._generation != registry.generation:
+            self._first_reason = _REPLACED if self._entries else self._first_reason
+            self._generation = registry.generation
+            self._forget(self._entries)
+        if (entry := self._find(self._entries, request, call)) is None:
+            with events.compiling(title_of(self.__wrapped__), lambda: self._why(request)):
+                entry = self._compile(call, request)
+        program, scripted = entry.program, entry.scripted
+        given = request.inputs(entry, call)
+        if isinstance(given, str):
+            raise TraceError(f"{given} while the call was being traced; call it again")
+        attempts.record.commit()
+        shapes, _ = program._plan(given)
+        program._check_updated(given, scripted.sources)
+        positions = {path: k for k, path in enumerate(data)}
+        order = [positions[path] for path in roots]
+        outs = (
+            []
+            if scripted.raises
+            else program._outs(call, len(data), program._convention.results, shapes)
+        )
+        written = (*outs, *(order[k] for k in scripted.written_roots))
+        if scripted.takes_outs:
+            order, outs = [*order, *sorted(outs)], []
+        executable: Any = program._loaded()
+        if scripted.streams:
+            executable = foreign.OnStreams(executable, len(given))
+        route = Route(
+            *(executable, (*order, *outs), len(order), None, written),
+            *(scripted.assembled.script, scripted.refuses_tensors),
+        )
+        del self._routes[:-_ROUTES]
+        return Decision(route, attempts.record, entry in self._entries)
+
+    def _find(
+        self, entries: Iterable[Specialization], request: _Request, call: Call
+    ) -> Specialization | None:
+        return next((x for x in entries if request.objection(x, call) is None), None)
 
     def _keywords(self, call: Call) -> frozenset[str]:
         """Those that must stay keywords, since a decorator's wrapper sees how each is passed."""
@@ -256,43 +306,28 @@ class Jitted(_native.Dispatcher):
         home = getattr(function, "__globals__", {}).get("__name__", "").partition(".")[0]
         return call.keywords if hasattr(function, "__wrapped__") and home != "opc" else frozenset()
 
-    def _inline(self, call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        keywords = {
-            k: v for k, v in kwargs.items() if k != "out" or "out" in self._signature.parameters
-        }
-        with apart((args, keywords)) as (args, keywords):
-            passed = self._bind(args, keywords).arguments
-            before = dict(tree.leaves(passed))
-            result = self.__wrapped__(*args, **keywords)
-            refuse_lost_items(before, passed, result)
-            # As after any call, a result shares no memory with an argument.
-            result = tree.map_leaves(lambda _, x: x.copy() if isinstance(x, Tracer) else x, result)
-        if call.out is None:
-            return result
-        outs = (leaf for _, leaf in tree.leaves(call.out))
-        return tree.map_leaves(
-            lambda _, x: assign(next(outs), record(operands.array, x), "out="), result
-        )
-
     def _kinds(self, call: Call) -> dict[Path, Hashable]:
         data = call.data(self._static)
         kinds: dict[Path, Hashable] = {("the nesting",): tree.outline(call.arguments, identity)}
+        kinds[("the registry",)] = registry.generation
         kinds[("the set of keywords",)] = self._keywords(call)
+        kinds[("the use of out=",)] = call.out is not None
         target = placement.target_for(self._target, call.placed(self._static))
         kinds[_TARGET] = placement.of_device(target)
+        kinds[("the device",)] = placement.device_of(call.placed(self._static), None)
         for path, leaf in tree.leaves(call.arguments):
-            if is_receiver(path, leaf) and path not in data:
-                # The program keeps it alive, and its attributes are watched.
-                kinds[path] = id(leaf)
+            if type(leaf) is Reference:
+                if foreign.is_foreign(leaf.value) and path[0] not in ("self", "cls"):
+                    check_compile_time(path, leaf.value)
+                kinds[path] = type(leaf.value)
             elif path not in data:
-                is_declared = path[0] in self._static or path in _RECEIVERS
-                check_compile_time(path, leaf, is_declared=is_declared)
+                check_compile_time(path, leaf)
                 kinds[path] = identity(leaf)
             elif is_array(leaf):
                 array = checked_descriptor(leaf, f"the argument {tree.show(path)}")
-                kinds[path] = (
+                kinds[path] = _ArrayKind(
+                    type(leaf),
                     array.dtype,
-                    isinstance(leaf, np.generic),
                     tuple(n == 1 for n in array.shape),
                     _native.describe_layout(array),
                 )
@@ -305,87 +340,157 @@ class Jitted(_native.Dispatcher):
                 kinds[path] = layout
         return kinds
 
-    def _objection(
-        self, entry: _Specialization, call: Call, kinds: dict[Path, Hashable]
-    ) -> str | None:
-        """Why the entry does not serve this call, if it does not."""
-        for path in kinds | entry.kinds:
-            if kinds.get(path) != entry.kinds.get(path):
-                aspect = (
-                    "dtype, rank or layout"
-                    if is_array(call.data(self._static).get(path))
-                    else "value or type"
-                )
-                return f"{tree.show(path)} changed in {aspect}"
-        for watch in entry.watches:
-            if not watch.is_unchanged():
-                return f"the variable {watch.name} was rebound; pass it as an argument instead"
-        need = entry.program._refusal(_inputs(entry.program, call))
-        return need and f"the last program needs {need}"
-
-    def _why(self, call: Call, kinds: dict[Path, Hashable]) -> str:
+    def _why(self, request: _Request) -> str:
         """Why a call needs a new program. The nearest earlier one says the most."""
-        if not self._entries:
+        if not request.objections:
             return self._first_reason
         nearest = max(
-            reversed(self._entries),
-            key=lambda entry: sum(entry.kinds.get(path) == kind for path, kind in kinds.items()),
+            reversed(request.objections),
+            key=lambda x: sum(x.kinds.get(path) == kind for path, kind in request.kinds.items()),
         )
-        return self._objection(nearest, call, kinds) or "a variable was rebound and then restored"
+        return request.objections[nearest]
 
-    def _compile(self, call: Call, kinds: dict[Path, Hashable]) -> _Specialization:
-        data = call.data(self._static)
-        given = {path: leaf for path, leaf in tree.leaves(call.arguments) if path in data}
-        sizes, described = dict(self._sizes), []
-        for (path, leaf), name in zip(given.items(), inputs.names_for(given).values(), strict=True):
-            shape = np.shape(descriptor(leaf))
-            before = sizes.get((path, len(shape)), shape)
-            seen = sizes[path, len(shape)] = tuple(
-                n if n == m else None for n, m in zip(shape, before, strict=True)
-            )
-            symbolic = [axis for axis, size in enumerate(seen) if size is None and shape[axis] != 1]
-            described.append(inputs.from_example(path, name, leaf, symbolic))
-
-        self._constants.thaw_rebound(self._attributes(call))
-        traced = trace_function(
-            self.__wrapped__,
-            self._signature,
-            call.arguments,
-            dict(zip(given, inputs.with_distinct_symbols(described), strict=True)),
-            self._constants,
-            keywords=self._keywords(call),
+    def _compile(self, call: Call, request: _Request) -> Specialization:
+        attempts, builds, known = request.attempts, self._builds, self._entries
+        history = attempts.history = inputs.History(dict(self._history.seen))
+        invocation = self._invocation(call, history)
+        attempts.may_take_references = not self._options.owns_arguments
+        attempts.device = cast("Device | None", request.kinds["the device",])
+        if not any(isinstance(x, np.ndarray) and x.ndim for _, x in call.placed(self._static)):
+            attempts.takes_device = lambda x: self._target is None or x._runs(self._target)
+        traced, scripted = trace_call(
+            invocation, attempts, out=call.out, gives_new_arrays=self._options.gives_new_arrays
         )
+        attempts.record.commit()
         traced = user_passes.apply(self._passes, traced)
-        if call.out is not None:
-            outs = [
-                descriptor(out) for _, out in outs_by_result(call.out, traced.convention.results)
-            ]
-            let_results_be_strided(functions(traced.module)[0], list(map(_rough_strides, outs)))
+        if call.out is not None and not (scripted.takes_outs or scripted.raises):
+            outs = outs_by_result(call.out, traced.convention.results)
+            strides = [_rough_strides(descriptor(out)) for _, out in outs]
+            let_results_be_strided(functions(traced.module)[0], strides)
         traced = replace(traced, convention=with_optional(traced.convention, self._static))
-        watches = (*traced.watches, *self._attributes(call))
-        entry = _Specialization(driver.build(traced, cast(Target, kinds[_TARGET])), kinds, watches)
+        target = (
+            scripted.device._target if scripted.device else cast(Target, request.kinds[_TARGET])
+        )
+        snapshot = None if scripted.stands_alone else _snapshots(invocation, self._passes, target)
 
-        if self._will_warn and len(self._entries) >= RECOMPILATIONS:
-            self._will_warn = False
-            warnings.warn(
-                f"{title_of(self.__wrapped__)} has been compiled {len(self._entries) + 1} times, "
-                f"this time because {self._why(call, kinds)}",
-                RuntimeWarning,
-                stacklevel=4,
-            )
-        self._entries.append(entry)
-        self._sizes = sizes
+        with builds.lock:  # Not before, since the trace has run the user's effects.
+            if twin := self._find((x for x in self._entries if x not in known), request, call):
+                return twin
+            built = builds.build(traced, target)
+            program = specializations.program_of(built, traced, snapshot)
+            entry = Specialization(program, built, scripted, request.kinds)
+            if not scripted.raises:
+                self._keep(entry, self._why(request))
+                self._history = history
         return entry
 
+    def _invocation(self, call: Call, history: inputs.History) -> Invocation:
+        data = call.data(self._static)
+        leaves = tree.leaves(call.arguments)
+        given = {path: x for path, x in leaves if path in data and type(x) is not Reference}
+        described = [
+            history.describe(path, name, given[path], path)
+            for path, name in inputs.names_for(given).items()
+        ]
+        return Invocation(
+            *(self.__wrapped__, self._signature, call.arguments),
+            dict(zip(given, inputs.with_distinct_symbols(described), strict=True)),
+            *(self._builds.constants, self._keywords(call), self._static),
+        )
 
-def is_receiver(path: Path, leaf: Any) -> bool:
-    return path in _RECEIVERS and hasattr(leaf, "__dict__")
+    def _keep(self, entry: Specialization, why: str) -> None:
+        self._compilations += 1
+        if self._options.warns and self._compilations == RECOMPILATIONS + 1:
+            warnings.warn(
+                f"{title_of(self.__wrapped__)} has been compiled {self._compilations} times, "
+                f"this time because {why}",
+                RuntimeWarning,
+                stacklevel=5,
+            )
+        forget = functools.partial(_forget, weakref.ref(self), weakref.ref(entry))
+        referents = (reference() for reference in entry.scripted.assembled.referents)
+        entry.watchers += (weakref.ref(x, forget) for x in referents if x is not None)
+        self._entries = [*self._entries, entry]
+        self._forget(self._entries[:-SPECIALIZATIONS])
+
+    def _forget(self, entries: Collection[Specialization]) -> None:
+        """It takes no lock, since the garbage collector calls it too."""
+        scripts = {id(entry.scripted.assembled.script) for entry in entries}
+        self._entries = [entry for entry in self._entries if entry not in entries]
+        self._routes[:] = [x for x in self._routes if scripts.isdisjoint(map(id, x))]
 
 
-def _inputs(program: Program, call: Call) -> list[Any]:
-    leaves = dict(tree.leaves(call.arguments))
-    values = (leaves[path] for path in program._convention.inputs)
-    return [np.asarray(x) if is_array(x) and not is_on_device(x) else x for x in values]
+def _forget(jitted: weakref.ref[Jitted], entry: weakref.ref[Specialization], _: object) -> None:
+    if (function := jitted()) is not None and (found := entry()) is not None:
+        function._forget([found])
+
+
+def _snapshots(
+    invocation: Invocation, passes: tuple[ModulePass, ...], target: Target
+) -> Callable[[], Program]:
+    again = specializations.remembered(invocation)
+
+    def snapshot() -> Program:
+        traced = user_passes.apply(passes, trace_function(given := again()))
+        fixed = given.static | {
+            str(path[0]) for path in traced.convention.fixed if path[0] in ("self", "cls")
+        }
+        return driver.build(
+            replace(traced, convention=with_optional(traced.convention, fixed)), target
+        )
+
+    return snapshot
+
+
+class _ArrayKind(NamedTuple):
+    kind: type
+    dtype: np.dtype[Any]
+    ones: tuple[bool, ...]
+    layout: Hashable
+
+
+@dataclass
+class _Request:
+    """A call that the dispatcher could not place, as it is tried on each specialisation."""
+
+    kinds: dict[Path, Hashable]
+    roots: tuple[Any, ...]
+    attempts: Attempts
+    objections: dict[Specialization, str] = field(default_factory=dict)
+
+    def inputs(self, entry: Specialization, call: Call) -> Sequence[Any] | str:
+        """Those of its program, or else what the script has found changed."""
+        scripted = entry.scripted
+        outs = [x for _, x in tree.leaves(call.out) if x is not None] * scripted.takes_outs
+        found = scripted.assembled.script.begin((*self.roots, *outs), self.attempts.record)
+        if isinstance(found, int):
+            return f"{scripted.assembled.guards[found] or 'something that it reads'} changed"
+        return found[: len(scripted.sources)]
+
+    def objection(self, entry: Specialization, call: Call) -> str | None:
+        if (found := self._objection(entry, call)) is not None:
+            self.objections[entry] = found
+        return found
+
+    def _objection(self, entry: Specialization, call: Call) -> str | None:
+        for path in self.kinds | entry.kinds:
+            if (kind := self.kinds.get(path)) != entry.kinds.get(path):
+                aspect = "dtype, rank or layout" if type(kind) is _ArrayKind else "value or type"
+                return f"{tree.show(path)} changed in {aspect}"
+        if entry.scripted.refuses_tensors and self.attempts.has_tensors:
+            return "it was given tensors"
+        if isinstance(given := self.inputs(entry, call), str):
+            return given
+        need = entry.program._refusal(given)
+        return need and f"the last program needs {need}"
+
+
+def _as_root(leaf: Any) -> Any:
+    """As the dispatcher hands it to a script."""
+    if isinstance(leaf, np.generic):
+        (array := np.asarray(leaf).view()).flags.writeable = False
+        return array
+    return leaf.value if type(leaf) is Reference else leaf
 
 
 def _rough_strides(out: Any) -> list[int] | None:

@@ -155,7 +155,7 @@ def explain(traced: Traced, target: Target, dot: bool) -> None:
     if dot:
         click.echo(draw(functions(driver.lowered(graph, "fused"))[0]).encode())
     else:
-        click.echo(driver.explain(graph))
+        click.echo(driver.explain(graph, traced.convention.state))
 
 
 @main.command()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
@@ -35,6 +35,7 @@ class Report:
     guards: list[str]
     kernels: list[KernelReport]
     workspace: Expr
+    state: Sequence[str] = ()
 
     def __str__(self) -> str:
         moved = total(each.traffic.bytes for each in self.kernels)
@@ -44,6 +45,7 @@ class Report:
             f"{count}, {_bytes(moved)} moved, {_bytes(self.workspace)} of workspace",
         ]
         lines += [f"valid where {guard}" for guard in self.guards]
+        lines += self.state
         for each in self.kernels:
             rows = [
                 ("fuses", ", ".join(names) + (f"  ({line})" if line else ""))

@@ -10,13 +10,21 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from opc.runtime import tree
+from opc.runtime import _native, tree
 from opc.runtime.calls.arguments import is_data
+from opc.runtime.calls.script import References
 from opc.runtime.errors import DTypeError
 from opc.runtime.tree import Path
 from opc.runtime.types.arrays import is_on_device
 
 _Kind = inspect.Parameter
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """Stands for an argument that a script reads from, so that it is a leaf whatever it holds."""
+
+    value: Any
 
 
 @dataclass(frozen=True)
@@ -52,6 +60,28 @@ class Call:
         written = [places[position] for position in range(len(values))]
         return cls(arguments, written, out, frozenset(keywords))
 
+    def by_reference(self, static: frozenset[str], references: References) -> Call:
+        """As a dispatcher with these rules sees it."""
+
+        def marked(value: Any, is_static: bool) -> Any:
+            def is_reference(node: Any) -> bool:
+                return _native.is_reference(node, is_static, references)
+
+            return tree.map_leaves(
+                lambda _, x: Reference(x) if is_reference(x) else x, value, is_leaf=is_reference
+            )
+
+        arguments = dict(self.arguments)
+        for name, *place in self.written:
+            if place:  # One of `*args` or `**kwargs`, whose container is the call's own.
+                whole = arguments[name]
+                items = dict(whole if type(whole) is dict else enumerate(whole))
+                items[place[0]] = marked(items[place[0]], name in static)
+                arguments[name] = items if type(whole) is dict else tuple(items.values())
+            else:
+                arguments[name] = marked(arguments[name], name in static)
+        return replace(self, arguments=arguments)
+
     def leaves_as_written(self) -> Iterator[tuple[Path, Any]]:
         for path in self.written:
             value = self.arguments[path[0]]  # type: ignore[index]
@@ -62,7 +92,7 @@ class Call:
         return {
             path: leaf
             for path, leaf in self.leaves_as_written()
-            if is_data(leaf) and path[0] not in static
+            if type(leaf) is Reference or (is_data(leaf) and path[0] not in static)
         }
 
     def placed(self, static: frozenset[str]) -> Iterator[tuple[Path, Any]]:
@@ -83,12 +113,11 @@ def invoke(
     arguments = {name: value for name, value in arguments.items() if name not in named}
     bound = signature.bind_partial()
     bound.arguments.update(arguments)
-    # A default is passed only to hold the place of a positional argument that follows it.
+    # A default is passed only to hold the place of an argument that cannot go by keyword.
     positional = [p for p in signature.parameters.values() if p.kind <= p.VAR_POSITIONAL]
-    last = max((k for k, p in enumerate(positional) if p.name in arguments), default=0)
-    bound.arguments.update(
-        {p.name: p.default for p in positional[:last] if p.name not in arguments}
-    )
+    unnamed = (k for k, p in enumerate(positional) if p.name in arguments.keys() - either)
+    skipped = (p for p in positional[: max(unnamed, default=0)] if p.name not in arguments)
+    bound.arguments.update({p.name: p.default for p in skipped})
     return function(*bound.args, **named, **bound.kwargs)
 
 
@@ -114,6 +143,8 @@ class Convention:
     """The values that were compiled in."""
     results: Any
     """What the function returned, with a `Slot` in place of each array."""
+    state: tuple[str, ...] = ()
+    """For `explain`: what the function reads and writes besides its arguments, in words."""
 
     @classmethod
     def flat(cls, inputs: Sequence[str], results: int) -> Convention:
@@ -139,8 +170,8 @@ class Convention:
 
     def rebuild(self, arrays: tuple[Any, ...]) -> Any:
         """The flat results, nested as the function returned them."""
-        return tree.map_leaves(
-            lambda _, x: x.fill(arrays) if isinstance(x, Slot) else x, self.results
+        return tree.closed(
+            tree.map_leaves(lambda _, x: x.fill(arrays) if isinstance(x, Slot) else x, self.results)
         )
 
 

@@ -13,6 +13,7 @@ from opc.runtime import _native, foreign, targets, tree
 from opc.runtime.calls.arguments import identity, is_data
 from opc.runtime.calls.convention import Call, Convention, Slot
 from opc.runtime.calls.placement import device_of
+from opc.runtime.calls.script import Record
 from opc.runtime.compiled import compiler
 from opc.runtime.compiled.external_kernels import external_kernels
 from opc.runtime.compiled.interface import (
@@ -49,14 +50,22 @@ class Route(NamedTuple):
 
     executable: Executable
     order: tuple[int, ...]
-    """Which of the call's leaves is each input, and then each array of `out=`."""
+    """Which of the call's leaves is each input or root of the script, and then each of `out=`."""
     first_out: int
-    watches: tuple[Any, ...]
     rebuild: Callable[[tuple[Any, ...]], Any] | None
     written: tuple[int, ...]
     """Which of the call's leaves is each array of `out=`, and then each input that is updated."""
-    receivers: tuple[object, ...] = ()
-    """The compile-time arguments that must be the same object on each call, not just equal."""
+    script: _native.Script | None = None
+    """A jitted function's. It gives the inputs, and takes the place of `rebuild`."""
+    refuses_tensors: bool = False
+
+
+class Decision(NamedTuple):
+    """The answer to a dispatcher that had no route for a call."""
+
+    route: Route
+    record: Record | None = None
+    is_kept: bool = True
 
 
 def load(library: FilePath, interface: Interface, graph: Graph, code: bytes = b"") -> Executable:
@@ -137,8 +146,8 @@ class Program(_native.Dispatcher):
         return compiler.load().ir(self._graph, stage)
 
     def explain(self) -> str:
-        """What each kernel does and why it is separate, the bytes it moves, and the workspace."""
-        return compiler.load().explain(self._graph)
+        """What it reads from outside; what each kernel does, moves, and why it is separate."""
+        return compiler.load().explain(self._graph, self._convention.state)
 
     def workspace_size(self, *args: Any, **kwargs: Any) -> int:
         """The bytes of temporary memory that a call with these arguments uses."""
@@ -176,10 +185,28 @@ class Program(_native.Dispatcher):
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> Call:
         return Call.bind(self._interface.name, self._convention.signature, args, kwargs)
 
-    def _route(self, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> Route:
-        call = self._bind(args, kwargs)
+    def _route(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any] | None, *_: object
+    ) -> Decision | tuple[Any]:
+        call, fixed = self._bind(args, kwargs), self._convention.fixed
+        if any(tree.is_record(x) and p not in fixed for p, x in call.leaves_as_written()):
+            given = zip(call.written, (*args, *(kwargs or {}).values()), strict=False)
+            values = [x if path in fixed else tree.opened(x) for path, x in given]
+            named = dict(kwargs or {})
+            named.update(
+                zip((k for k in named if k in call.keywords), values[len(args) :], strict=True)
+            )
+            return (self(*values[: len(args)], **named),)
         device_of(call.placed(self._static), self._interface.target)
-        return self._route_for(call, self._static, self._plan(self._inputs(call))[0])
+        data, paths = call.data(self._static), self._convention.inputs
+        shapes = self._plan(self._inputs(call))[0]
+        self._check_updated([data[path] for path in paths], list(map(tree.show, paths)))
+        positions = {path: k for k, path in enumerate(data)}
+        order = [positions[path] for path in paths]
+        outs = self._outs(call, len(data), self._convention.results, shapes)
+        written = (*outs, *(order[k] for k in self._interface.updated))
+        rebuild = self._convention.rebuilder()
+        return Decision(Route(self._loaded(), (*order, *outs), len(order), rebuild, written))
 
     _call_foreign = foreign.call
 
@@ -298,27 +325,14 @@ class Program(_native.Dispatcher):
         shapes = [tuple(next(remaining) for _ in range(r.rank)) for r in self._interface.results]
         return shapes, workspace
 
-    def _route_for(
-        self,
-        call: Call,
-        static: frozenset[str],
-        shapes: Sequence[tuple[int, ...]],
-        watches: tuple[Any, ...] = (),
-    ) -> Route:
-        data, paths = call.data(static), self._convention.inputs
-        if self._interface.updates:
-            self._check_updated([data[path] for path in paths], list(map(tree.show, paths)))
-        positions = {path: k for k, path in enumerate(data)}
-        order = [positions[path] for path in paths]
-        if call.out is not None:
-            outs = outs_by_result(call.out, self._convention.results)
-            for (_, out), port, shape in zip(outs, self._interface.results, shapes, strict=True):
-                _check_out(out, port, shape)
-            order += [len(positions) + k for k, _ in outs]
-        first_out = len(self._convention.inputs)
-        written = (*order[first_out:], *(order[k] for k in self._interface.updated))
-        rebuild = self._convention.rebuilder()
-        return Route(self._loaded(), tuple(order), first_out, watches, rebuild, written)
+    def _outs(self, call: Call, first: int, results: Any, shapes: Sequence[Any]) -> list[int]:
+        """For each result, which of the call's leaves is its array in `out=`."""
+        if call.out is None:
+            return []
+        outs = outs_by_result(call.out, results)
+        for (_, out), port, shape in zip(outs, self._interface.results, shapes, strict=False):
+            _check_out(out, dtypes.spelled(port.dtype), shape)
+        return [first + k for k, _ in outs]
 
 
 def dispatch_rules(signature: Any, static: frozenset[str]) -> tuple[bytes, frozenset[str], bool]:
@@ -345,10 +359,21 @@ def outs_by_result(out: Any, results: Any) -> list[tuple[int, Any]]:
     return [(places[path], given[path]) for path in wanted]
 
 
-def _check_out(out: Any, port: Port, shape: tuple[int, ...]) -> None:
+def store_out(out: Any, result: Any) -> Any:
+    """For a program that cannot write to `out=` itself, since it has other results too."""
+    _check_out(out, dtypes.from_numpy(result.dtype), result.shape)
+    if is_on_device(out):
+        from opc.runtime.gpu.arrays import assign
+
+        assign(out, result)
+    else:
+        np.copyto(out, result)
+    return out
+
+
+def _check_out(out: Any, dtype: dtypes.DType, shape: tuple[int, ...]) -> None:
     if not isinstance(descriptor(out), np.ndarray):
         raise DTypeError(f"out= needs NumPy arrays or device arrays, not a {type(out).__name__}")
-    dtype = dtypes.spelled(port.dtype)
     if checked_descriptor(out, "out=").dtype != dtype.numpy:
         raise DTypeError(
             f"out= has dtype {out.dtype}, but the result is {dtype}; "

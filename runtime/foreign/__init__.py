@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
+import numpy as np
+
 from opc.runtime import _native, tree
 from opc.runtime.foreign.library import ANY, Library
 from opc.runtime.tree import Path
@@ -45,6 +47,9 @@ class Loans(ExitStack):
         libraries = library, *(each for _, each in self._lenders.values())
         self.library = next((each for each in libraries if each is not ANY), ANY)
         """That of the results: the first whose arrays opc can make."""
+        self.has_tensors = any(each.is_torch for each in libraries)
+        self.arguments: tuple[Sequence[Any], Mapping[str, Any]] = (), {}
+        """Those of the call, before anything was borrowed."""
 
     def __enter__(self) -> Loans:
         for library in {each for _, each in self._lenders.values()}:
@@ -53,7 +58,9 @@ class Loans(ExitStack):
                 self.enter_context(stream)
         return self
 
-    def borrow(self, nested: Any, name: Callable[[Path], str]) -> Any:
+    def borrow(self, nested: Any, name: Callable[[Path], str], references: int = 0) -> Any:
+        """What the dispatcher takes by reference is left as it is."""
+
         def view_of(path: Path, leaf: Any) -> Any:
             if id(leaf) not in self._lenders:
                 return leaf
@@ -62,69 +69,108 @@ class Loans(ExitStack):
             self._by_view[id(view)] = view, leaf, library
             return view
 
-        return tree.map_leaves(view_of, nested)
+        def is_reference(node: Any) -> bool:
+            return _native.is_reference(node, False, references)
 
-    def mark_written(self, views: Iterable[Any]) -> None:
-        for _, lender, library in filter(None, map(self._by_view.get, map(id, views))):
+        return tree.map_leaves(view_of, nested, is_leaf=is_reference)
+
+    def ran(self, executable: Any, written: Iterable[Any]) -> None:
+        for _, lender, library in filter(None, map(self._by_view.get, map(id, written))):
             library.mark_written(lender)
+        # Nobody will synchronise through opc, which is where a device reports a bad index.
+        if self.library is not ANY and executable.about.interface.defers_bad_index:
+            on_device = (x for x, _, _ in self._by_view.values() if is_on_device(x))
+            if device := next((x.device for x in on_device), None):
+                from opc.runtime.gpu import faults
 
-    def give(self, results: Any, written: Sequence[Any] = ()) -> Any:
-        """The results as the library's arrays. One that `out=` gave is the caller's own."""
-        own = set(map(id, written))
+                faults.synchronize(device._queue())
 
-        def convert(_: Path, x: Any) -> Any:
-            if id(x) in self._by_view:
-                return self._by_view[id(x)][1]
-            return self.library.give(x) if is_array(x) and id(x) not in own else x
-
-        return tree.map_leaves(convert, results)
+    def give_array(self, x: Any, is_callers: bool = False, is_scalar: bool = False) -> Any:
+        """A result, as one of the library's arrays. One that the caller gave stays as it was."""
+        if id(x) in self._by_view:
+            return self._by_view[id(x)][1]
+        if is_array(x) and not is_callers:
+            x = self.library.give(x)
+        return x[()] if is_scalar and type(x) is np.ndarray else x
 
 
 def call(
-    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None, *arrays: Sequence[Any]
+    function: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any] | None,
+    record: Any,
+    *arrays: Sequence[Any],
 ) -> Any:
     """Runs a jitted function or a Program. `arrays` are the foreign ones among its arguments."""
     loans = Loans(x for some in arrays for x in some)
+    loans.arguments = args, kwargs or {}
 
     def name(path: Path) -> str:
-        place = path[1:]
-        if path[0] == 0:
-            written = function._bind(args, kwargs).written
-            place = (*written[path[1]], *path[2:])
-        return f"the argument {tree.show(place)}"
+        written = function._bind(args, kwargs).written
+        return f"the argument {tree.show((*written[path[0]], *path[1:]))}"
 
     def run() -> Any:
         with loans:
-            views, named = loans.borrow((args, kwargs or {}), name)
-            result, executable, written = function._call_reporting(*views, **named)
-            loans.mark_written(written)
-            # Nobody will synchronise through opc, which is where a device reports a bad index.
-            if loans.library is not ANY and executable.about.interface.defers_bad_index:
-                on_device = (x for _, x in tree.leaves((views, named)) if is_on_device(x))
-                if device := next((x.device for x in on_device), None):
-                    from opc.runtime.gpu import faults
-
-                    faults.synchronize(device._queue())
-            return loans.give(result, written)
+            views = loans.borrow(args, name, function._references)
+            named = {
+                key: loans.borrow(
+                    value,
+                    lambda path, k=key: f"the argument {tree.show((k, *path))}",
+                    function._references,
+                )
+                for key, value in (kwargs or {}).items()
+            }
+            return function._call_with(views, named, record, loans)
 
     return loans.library.untraced(run)
 
 
-def call_python(function: Callable[..., Any], *args: Any, library: Library = ANY) -> Any:
-    """Runs a function of opc's that takes only its own arrays, and writes none of them."""
+def call_python(
+    function: Callable[..., Any], *args: Any, library: Library = ANY, gives: bool = True
+) -> Any:
+    """Runs a function of opc's that takes only its own arrays, and writes none of them.
+
+    It `gives` its results as the library's arrays, or else keeps them as they are.
+    """
     if not (arrays := found_in(args)) and library is ANY:
         return function(*args)
     with Loans(arrays, library) as loans:
         views = loans.borrow(args, lambda _: "an argument")
-        return loans.library.untraced(lambda: loans.give(function(*views)))
+        return loans.library.untraced(
+            lambda: tree.map_leaves(
+                lambda _, x: loans.give_array(x) if gives else x, function(*views)
+            )
+        )
 
 
 def copied(value: Any) -> Any:
-    """A copy on the host, of an array that a traced function captures."""
-    library_of(value).check_constant(value)
-    with Loans([value]) as loans:
-        view = loans.borrow(value, lambda _: "a captured array")
+    """A copy on the host, of an array that is to be compiled in."""
+    with Loans([value]):
+        view = captured(value)
         return view.numpy() if is_on_device(view) else view.copy()
+
+
+def captured(value: Any) -> Any:
+    """A view of an array that a function reads from outside."""
+    library = library_of(value)
+    library.check_captured(value)
+    return library.borrow(value, lambda: "a captured array")
+
+
+class OnStreams:
+    """An executable whose inputs end with the device arrays, of other libraries, that it views."""
+
+    def __init__(self, executable: Any, count: int) -> None:
+        self._executable, self._count, self.about = executable, count, executable.about
+
+    def __call__(self, inputs: tuple[Any, ...], outs: tuple[Any, ...]) -> Any:
+        with Loans(inputs[self._count :]):
+            results = self._executable(inputs[: self._count], outs)
+            if self.about.interface.defers_bad_index:
+                from opc.runtime.gpu import faults
+
+                faults.synchronize(next(x for x in inputs if is_on_device(x)).device._queue())
+            return results
 
 
 def examples(nested: Any) -> Any:

@@ -22,6 +22,8 @@ ON_HOST = 1, 3, 11
 
 
 class Library:
+    is_torch = False
+
     def borrow(self, value: Any, name: Name) -> Any:
         """A NumPy array or a device array over the same memory, and read-only if that is."""
         try:
@@ -60,8 +62,8 @@ class Library:
     def without_gradient(self, value: Any) -> Any:
         return value
 
-    def check_constant(self, value: Any) -> None:
-        """Whether it may be compiled in."""
+    def check_captured(self, value: Any) -> None:
+        """Whether a function may read it from outside."""
 
     def untraced(self, work: Callable[[], T]) -> T:
         """Does the work where the library's own compiler cannot take it for a user's code."""

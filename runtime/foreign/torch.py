@@ -15,13 +15,15 @@ from torch.utils.dlpack import from_dlpack, to_dlpack  # type: ignore[attr-defin
 from opc.runtime import _native
 from opc.runtime.errors import DeviceError, DTypeError
 from opc.runtime.foreign.library import Library, Name, T
-from opc.runtime.types.arrays import DLPACK_CPU, is_on_device
+from opc.runtime.types.arrays import DLPACK_CPU, descriptor, is_on_device
 
 if TYPE_CHECKING:
     from opc.runtime.gpu.devices import Device, Stream
 
 
 class Torch(Library):
+    is_torch = True
+
     def _view(self, value: torch.Tensor, name: Name) -> Any:
         _check(value, name)
         # Unlike `__dlpack__`, this leaves the streams alone, and allows any current device.
@@ -35,6 +37,8 @@ class Torch(Library):
     def give(self, array: Any) -> Any:
         if array.dtype.names:
             return array
+        if min(array.strides, default=0) < 0 or not descriptor(array).flags.writeable:
+            array = array.copy()  # No tensor runs backwards, or is read-only.
         if not is_on_device(array):
             return from_dlpack(_native.to_capsule(array, array, DLPACK_CPU, False))
         from opc.runtime.gpu import lending
@@ -52,11 +56,11 @@ class Torch(Library):
     def without_gradient(self, value: torch.Tensor) -> torch.Tensor:
         return value.detach()
 
-    def check_constant(self, value: torch.Tensor) -> None:
-        if value.requires_grad:
+    def check_captured(self, value: torch.Tensor) -> None:
+        if value.requires_grad and torch.is_grad_enabled():
             raise DTypeError(
-                "a captured tensor requires grad, and would be frozen with no gradient; pass it as "
-                "an argument through opc.torch.function, or capture its .detach()"
+                "a captured tensor requires grad, and would get no gradient; pass it as an argument "
+                "through opc.torch.function, or use its .detach() or torch.no_grad()"
             )
 
     def untraced(self, work: Callable[[], T]) -> T:

@@ -157,8 +157,8 @@ class GpuExecutable:
         shapes: Values,
         observer: ObservedCall | None,
     ) -> tuple[Any, ...]:
-        """Returns at once, unless it must update a 0-d array on the host."""
-        moved = [arrays.upload(x, device) if isinstance(x, np.ndarray) else x for x in inputs]
+        """Returns at once, unless it must update an array on the host."""
+        moved = self._upload(device, inputs)
         results = self._run(device, moved, outs, shapes, None, observer)
         for k in self._updated:
             if moved[k] is not inputs[k]:

@@ -1,7 +1,9 @@
 /* Flattens a call's arguments. `tree.py` visits leaves in the same order. */
 #include "extension.h"
 
-void call_init(Call *call) {
+void call_init(Call *call, int references, PyObject *loans) {
+    call->references = references;
+    call->loans = loans;
     bytes_init(&call->key);
     bytes_init(&call->statics);
     bytes_init(&call->leaves);
@@ -81,20 +83,45 @@ PyObject *describe_layout(PyObject *Py_UNUSED(module), PyObject *object) {
     return result;
 }
 
-static inline int mark_array(Call *call, PyArrayObject *array) {
+/* All that a program is specialised on in an array, but for its sizes. */
+typedef struct {
+    uint64_t dtype, rank, ones;
+    Axis axes[NPY_MAXDIMS]; /* Only for one that is not in C order. */
+} Kind;
+
+/* Gives the number of its bytes that count. */
+static inline size_t find_kind(PyArrayObject *array, Kind *kind) {
     int ndim = PyArray_NDIM(array);
-    uint64_t words[3] = {(uintptr_t)Py_TYPE(PyArray_DESCR(array)), 0, 0};
-    words[1] = ndim << 1 | PyArray_ISBYTESWAPPED(array);
-    for (int k = 0; k < ndim; k++) words[2] |= (uint64_t)(PyArray_DIM(array, k) == 1) << k;
-    if (mark(call, 'a', words, sizeof words) < 0) return -1;
+    bool is_strided = !PyArray_IS_C_CONTIGUOUS(array);
+    kind->dtype = (uintptr_t)Py_TYPE(PyArray_DESCR(array));
+    kind->rank = ndim << 2 | is_strided << 1 | PyArray_ISBYTESWAPPED(array);
+    kind->ones = 0;
+    for (int k = 0; k < ndim; k++) kind->ones |= (uint64_t)(PyArray_DIM(array, k) == 1) << k;
+    if (is_strided) classify(array, kind->axes);
+    return offsetof(Kind, axes) + is_strided * ndim * sizeof(Axis);
+}
+
+PyObject *kind_of_array(PyObject *Py_UNUSED(module), PyObject *array) {
+    if (!PyArray_Check(array)) return PyErr_Format(PyExc_TypeError, "expected an array");
+    Kind kind;
+    Py_ssize_t size = find_kind((PyArrayObject *)array, &kind);
+    return Py_BuildValue("Oy#", Py_TYPE(array), &kind, size);
+}
+
+bool is_of_kind(PyObject *array, PyObject *expected) {
+    if ((PyObject *)Py_TYPE(array) != PyTuple_GET_ITEM(expected, 0)) return false;
+    PyObject *bytes = PyTuple_GET_ITEM(expected, 1);
+    Kind kind;
+    size_t size = find_kind((PyArrayObject *)array, &kind);
+    return size == (size_t)PyBytes_GET_SIZE(bytes) && !memcmp(&kind, PyBytes_AS_STRING(bytes), size);
+}
+
+static inline int mark_array(Call *call, PyArrayObject *array) {
+    Kind kind;
+    if (mark(call, 'a', &kind, find_kind(array, &kind)) < 0) return -1;
     /* Each of these types has many dtypes, which differ in their fields, lengths or units. */
     if (PyArray_ISFLEXIBLE(array) || PyArray_ISDATETIME(array)) {
         if (keep(&call->statics, (PyObject *)PyArray_DESCR(array)) < 0) return -1;
-    }
-    if (!PyArray_IS_C_CONTIGUOUS(array)) {
-        Axis axes[NPY_MAXDIMS];
-        classify(array, axes);
-        if (mark(call, 's', axes, ndim * sizeof *axes) < 0) return -1;
     }
     return 0;
 }
@@ -121,8 +148,10 @@ static bool is_foreign(PyObject *value) {
         PyObject_TypeCheck(value, &DeviceArrayType)) {
         return false;
     }
+    static PyObject *dlpack;
+    if (!dlpack && !(dlpack = PyUnicode_InternFromString("__dlpack__"))) PyErr_Clear();
     return PyObject_CheckBuffer(value) ||
-           PyObject_HasAttrString((PyObject *)Py_TYPE(value), "__dlpack__");
+           (dlpack && _PyType_Lookup(Py_TYPE(value), dlpack));
 }
 
 PyObject *ask_is_foreign(PyObject *Py_UNUSED(module), PyObject *value) {
@@ -138,6 +167,14 @@ static int add_tensor(Call *call, PyObject *tensor, PyObject *view) {
     if (status == 0) status = keep(&call->lenders, tensor);
     if (status == 0) status = add_array(call, view);
     Py_DECREF(view);
+    return status;
+}
+
+static int add_key(Call *call, PyObject *key) {
+    int references = call->references;
+    call->references = NO_REFERENCES;
+    int status = call_add(call, key, true);
+    call->references = references;
     return status;
 }
 
@@ -160,11 +197,40 @@ static int add_items(Call *call, PyObject *container, bool is_static) {
             k++;
             if (is_dict && !PyArg_ParseTuple(item, "OO", &key, &item)) status = -1;
         }
-        if (status == 0 && is_dict) status = call_add(call, key, true);
+        if (status == 0 && is_dict) status = add_key(call, key);
         if (status == 0) status = call_add(call, item, is_static);
     }
     Py_DECREF(items);
     return status;
+}
+
+/* Whether a script must read from it, since a copy or a comparison would lose something. */
+static bool is_reference(PyObject *value, bool is_static, int references) {
+    if (references == NO_REFERENCES || PyTuple_Check(value)) return false;
+    if (PyList_Check(value) || PyDict_Check(value)) {
+        return references == OBJECTS_AND_CONTAINERS ||
+               PyType_HasFeature(Py_TYPE(value), Py_TPFLAGS_HEAPTYPE);
+    }
+    bool is_value = value == Py_None || PyLong_Check(value) || PyUnicode_Check(value) ||
+                    PyFloat_Check(value) || PyType_Check(value) || PyArray_DescrCheck(value) ||
+                    PyArray_Check(value) || PyArray_IsScalar(value, Generic) ||
+                    PyComplex_Check(value) || PyBytes_Check(value) || PyRange_Check(value) ||
+                    PySlice_Check(value) || PyFrozenSet_Check(value) || value == Py_Ellipsis ||
+                    PyObject_TypeCheck(value, &DeviceArrayType);
+    return !is_value && (is_static || !is_foreign(value));
+}
+
+PyObject *ask_is_reference(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *value;
+    int is_static, references;
+    if (!PyArg_ParseTuple(args, "Opi", &value, &is_static, &references)) return NULL;
+    return PyBool_FromLong(is_reference(value, is_static, references));
+}
+
+static int add_reference(Call *call, PyObject *value) {
+    if (mark(call, 'o', "", 0) < 0) return -1;
+    if (keep(&call->statics, (PyObject *)Py_TYPE(value)) < 0) return -1;
+    return keep(&call->leaves, value);
 }
 
 int call_add(Call *call, PyObject *value, bool is_static) {
@@ -189,6 +255,7 @@ int call_add(Call *call, PyObject *value, bool is_static) {
         if (!too_large) return mark(call, 'i', "", 0) < 0 ? -1 : keep(&call->leaves, value);
     }
     if (PyTuple_Check(value) || PyList_Check(value) || PyDict_Check(value)) {
+        if (is_reference(value, is_static, call->references)) return add_reference(call, value);
         if (Py_EnterRecursiveCall(" in a nested argument")) return -1;
         int status = add_items(call, value, is_static);
         Py_LeaveRecursiveCall();
@@ -202,13 +269,15 @@ int call_add(Call *call, PyObject *value, bool is_static) {
         PyObject *view = call->foreign.size ? NULL : borrow_tensor(value);
         if (view) return add_tensor(call, value, view);
         if (PyErr_Occurred()) return -1;
-        if (is_foreign(value)) return keep(&call->foreign, value);
     }
+    if (is_reference(value, is_static, call->references)) return add_reference(call, value);
+    if (!is_static && is_foreign(value)) return keep(&call->foreign, value);
     return mark(call, 'S', "", 0) < 0 ? -1 : keep(&call->statics, value);
 }
 
 int call_add_out(Call *call, PyObject *out) {
     Py_ssize_t first = count_objects(&call->leaves);
+    call->references = NO_REFERENCES;
     if (mark(call, 'O', "", 0) < 0 || call_add(call, out, false) < 0) return -1;
     for (Py_ssize_t k = first; k < count_objects(&call->leaves); k++) {
         PyObject *leaf = objects(&call->leaves)[k];
@@ -239,6 +308,13 @@ bool same_value(PyObject *a, PyObject *b) {
     if (PyFloat_Check(a) || PyArray_IsScalar(a, Floating)) {
         double x = PyFloat_AsDouble(a), y = PyFloat_AsDouble(b);
         return memcmp(&x, &y, sizeof x) == 0;
+    }
+    if (PyTuple_CheckExact(a)) {
+        bool is_same = PyTuple_GET_SIZE(a) == PyTuple_GET_SIZE(b);
+        for (Py_ssize_t k = 0; is_same && k < PyTuple_GET_SIZE(a); k++) {
+            is_same = same_value(PyTuple_GET_ITEM(a, k), PyTuple_GET_ITEM(b, k));
+        }
+        return is_same;
     }
     int equal = PyObject_RichCompareBool(a, b, Py_EQ);
     if (equal > 0 && has_loose_equality(a)) {

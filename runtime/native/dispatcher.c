@@ -3,17 +3,19 @@
  * It flattens the arguments, and looks for a route: a record of how a call like this one was run.
  * A call that no route takes goes to the subclass's `_route`, which compiles, or raises the error.
  * So every rule on arguments, and every message, is in Python; this file remembers verdicts. */
-#include "extension.h"
+#include "script.h"
+
+#include <structmember.h>
 
 /* The fields of a route. All but the first two are those of `Route` in `calls/program.py`. */
-enum { KEY, STATICS, EXECUTABLE, ORDER, FIRST_OUT, WATCHES, REBUILD, WRITTEN, RECEIVERS };
+enum { KEY, STATICS, EXECUTABLE, ORDER, FIRST_OUT, REBUILD, WRITTEN, SCRIPT, REFUSES_TENSORS };
 
 typedef struct {
     PyObject_HEAD
     PyObject *routes;           /* A list, oldest first, since that is the most specialised. */
     PyObject *static_positions; /* Bytes: a flag for each position. The last stands for the rest. */
     PyObject *static_names;     /* A frozenset. */
-    int has_own_out;
+    int has_own_out, references;
     uint64_t epoch; /* In which its routes were found. */
 } Dispatcher;
 
@@ -24,18 +26,14 @@ PyObject *forget_routes(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)
     Py_RETURN_NONE;
 }
 
-static _Thread_local PyObject *collected; /* The watches of the trace in progress, or NULL. */
-
-PyObject *collect_watches(PyObject *Py_UNUSED(module), PyObject *list) {
-    Py_XSETREF(collected, PyList_Check(list) ? Py_NewRef(list) : NULL);
-    Py_RETURN_NONE;
-}
+static PyObject *or_none(PyObject *value) { return value ? value : Py_None; }
 
 static Py_ssize_t index_at(PyObject *tuple, Py_ssize_t k) {
     return PyLong_AsSsize_t(PyTuple_GET_ITEM(tuple, k));
 }
 
-static int flatten(Dispatcher *self, PyObject *args, PyObject *kwargs, Call *call, PyObject **out) {
+static int flatten(Dispatcher *self, PyObject *args, PyObject *kwargs, Call *call) {
+    PyObject *out = NULL;
     Py_ssize_t last = PyBytes_GET_SIZE(self->static_positions) - 1;
     for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(args); k++) {
         bool is_static = PyBytes_AS_STRING(self->static_positions)[Py_MIN(k, last)];
@@ -44,7 +42,7 @@ static int flatten(Dispatcher *self, PyObject *args, PyObject *kwargs, Call *cal
     PyObject *name, *value;
     for (Py_ssize_t k = 0; kwargs && PyDict_Next(kwargs, &k, &name, &value);) {
         if (!self->has_own_out && PyUnicode_CompareWithASCIIString(name, "out") == 0) {
-            *out = value == Py_None ? NULL : value;
+            out = value == Py_None ? NULL : value;
             continue;
         }
         char *tag = bytes_extend(&call->key, 1);
@@ -54,16 +52,7 @@ static int flatten(Dispatcher *self, PyObject *args, PyObject *kwargs, Call *cal
         if (is_static < 0 || call_add(call, name, true) < 0) return -1;
         if (call_add(call, value, is_static) < 0) return -1;
     }
-    return *out ? call_add_out(call, *out) : 0;
-}
-
-/* Objects that are equal may still differ in the attributes that a method reads. */
-static bool is_receiver(PyObject *route, PyObject *value) {
-    PyObject *receivers = PyTuple_GET_ITEM(route, RECEIVERS);
-    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(receivers); k++) {
-        if (PyTuple_GET_ITEM(receivers, k) == value) return true;
-    }
-    return false;
+    return out ? call_add_out(call, out) : 0;
 }
 
 static bool matches(PyObject *route, const Call *call) {
@@ -72,69 +61,68 @@ static bool matches(PyObject *route, const Call *call) {
     if (memcmp(PyBytes_AS_STRING(key), call->key.data, call->key.size) != 0) return false;
     for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(statics); k++) {
         PyObject *then = PyTuple_GET_ITEM(statics, k), *now = objects(&call->statics)[k];
-        if (then != now && (is_receiver(route, then) || !same_value(then, now))) return false;
+        if (then != now && !same_value(then, now)) return false;
     }
     return true;
 }
 
-/* A watch is (a dict of globals or a cell, the name, a tuple of its value or of nothing). */
-static bool is_unchanged(PyObject *watch) {
-    PyObject *holder = PyTuple_GET_ITEM(watch, 0), *seen = PyTuple_GET_ITEM(watch, 2);
-    PyObject *then = PyTuple_GET_SIZE(seen) ? PyTuple_GET_ITEM(seen, 0) : NULL;
-    PyObject *name = PyTuple_GET_ITEM(watch, 1); /* A string, so looking it up cannot fail. */
-    PyObject *now =
-        PyCell_Check(holder) ? PyCell_GET(holder) : PyDict_GetItemWithError(holder, name);
-    if (now == then) return true;
-    bool is_atom = now && (PyFloat_Check(now) || PyLong_Check(now) || PyUnicode_Check(now));
-    return is_atom && same_value(now, then);
-}
-
-/* Like `executable_call`, for a GPU's executable, which is written in Python. */
-static PyObject *call_gpu(PyObject *route, PyObject **inputs) {
-    Py_ssize_t count = PyLong_AsSsize_t(PyTuple_GET_ITEM(route, FIRST_OUT));
-    Py_ssize_t outs = PyTuple_GET_SIZE(PyTuple_GET_ITEM(route, ORDER)) - count;
+/* Like `executable_call`, for an executable that is written in Python, as a GPU's is. */
+static PyObject *call_python(PyObject *executable, PyObject **inputs, Py_ssize_t count,
+                             PyObject **outs, Py_ssize_t out_count) {
     PyObject *arrays =
-        PyObject_CallFunction(PyTuple_GET_ITEM(route, EXECUTABLE), "NN", as_tuple(inputs, count),
-                              as_tuple(inputs + count, outs));
+        PyObject_CallFunction(executable, "NN", as_tuple(inputs, count), as_tuple(outs, out_count));
     if (arrays == Py_None) Py_CLEAR(arrays);
     return arrays;
 }
 
-/* Ends a call that had tensors: its new results become tensors, and autograd learns of writes. */
-static int give_back_tensors(PyObject *route, const Call *call, PyObject *arrays, bool has_out) {
+PyObject *give_array(const Call *call, PyObject *array, bool is_scalar) {
+    if (call->lenders.size || call->loans) {
+        Py_ssize_t leaf = count_objects(&call->leaves) - 1;
+        while (leaf >= 0 && objects(&call->leaves)[leaf] != array) leaf--;
+        if (call->loans) {
+            return PyObject_CallMethod(call->loans, "give_array", "Oii", array, leaf >= 0, is_scalar);
+        }
+        if (leaf < 0 && PyArray_Check(array)) return as_tensor(array);
+        if (leaf >= 0 && lender_of(call, leaf)) return Py_NewRef(lender_of(call, leaf));
+    }
+    Py_INCREF(array);
+    return is_scalar && PyArray_Check(array) ? PyArray_Return((PyArrayObject *)array) : array;
+}
+
+/* Autograd must learn that a tensor has been written. */
+static int mark_tensors(PyObject *route, const Call *call) {
     PyObject *written = PyTuple_GET_ITEM(route, WRITTEN);
     for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(written); k++) {
         PyObject *tensor = lender_of(call, index_at(written, k));
         if (tensor && mark_written(tensor) < 0) return -1;
     }
-    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(arrays); k++) {
-        PyObject *result = has_out ? Py_XNewRef(lender_of(call, index_at(written, k)))
-                                   : as_tensor(PyTuple_GET_ITEM(arrays, k));
-        if (result) Py_SETREF(PyTuple_GET_ITEM(arrays, k), result);
-        else if (!has_out) return -1;
-    }
     return 0;
 }
 
-/* Like `executable_call`, but with the results nested as the function returned them. */
-static PyObject *follow(PyObject *route, const Call *call, PyObject *out) {
-    PyObject *order = PyTuple_GET_ITEM(route, ORDER), **leaves = objects(&call->leaves);
-    Bytes memory;
-    bytes_init(&memory);
-    PyObject **inputs = bytes_extend(&memory, PyTuple_GET_SIZE(order) * sizeof *inputs);
-    if (!inputs) return NULL;
-    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(order); k++) inputs[k] = leaves[index_at(order, k)];
-    PyObject **outs = out ? inputs + index_at(route, FIRST_OUT) : NULL;
-    PyObject *executable = PyTuple_GET_ITEM(route, EXECUTABLE);
-    bool is_native = Py_IS_TYPE(executable, &ExecutableType);
-    PyObject *arrays =
-        is_native ? executable_call(executable, inputs, outs) : call_gpu(route, inputs);
-    for (Py_ssize_t k = 0; is_native && arrays && outs && k < PyTuple_GET_SIZE(arrays); k++) {
-        Py_SETREF(PyTuple_GET_ITEM(arrays, k), Py_NewRef(outs[k]));
+/* As `executable_call`, for any executable, and with the caller's own arrays for `out=`. */
+static PyObject *execute(PyObject *route, const Call *call, PyObject **inputs, Py_ssize_t count,
+                         PyObject **outs, Py_ssize_t out_count) {
+    PyObject *executable = PyTuple_GET_ITEM(route, EXECUTABLE), *arrays;
+    if (!Py_IS_TYPE(executable, &ExecutableType)) {
+        arrays = call_python(executable, inputs, count, outs, out_count);
+    } else if ((arrays = executable_call(executable, inputs, out_count ? outs : NULL))) {
+        for (Py_ssize_t k = 0; k < out_count; k++) {
+            Py_SETREF(PyTuple_GET_ITEM(arrays, k), Py_NewRef(outs[k]));
+        }
     }
-    bytes_free(&memory);
-    if (arrays && call->lenders.size && give_back_tensors(route, call, arrays, out) < 0) {
-        Py_CLEAR(arrays);
+    if (arrays && call->lenders.size && mark_tensors(route, call) < 0) Py_CLEAR(arrays);
+    return arrays;
+}
+
+/* A Program's results, nested as the function returned them. This takes `arrays`. */
+static PyObject *rebuilt(PyObject *route, const Call *call, PyObject *arrays) {
+    if (arrays && (call->lenders.size || call->loans)) {
+        Py_SETREF(arrays, as_tuple(&PyTuple_GET_ITEM(arrays, 0), PyTuple_GET_SIZE(arrays)));
+        for (Py_ssize_t k = 0; arrays && k < PyTuple_GET_SIZE(arrays); k++) {
+            PyObject *given = give_array(call, PyTuple_GET_ITEM(arrays, k), false);
+            if (given) Py_SETREF(PyTuple_GET_ITEM(arrays, k), given);
+            else Py_CLEAR(arrays);
+        }
     }
     PyObject *rebuild = PyTuple_GET_ITEM(route, REBUILD), *result = arrays;
     if (arrays && rebuild != (PyObject *)&PyTuple_Type) {
@@ -145,7 +133,52 @@ static PyObject *follow(PyObject *route, const Call *call, PyObject *out) {
     return result;
 }
 
-static PyObject *try_routes(Dispatcher *self, const Call *call, PyObject *out, PyObject **taken) {
+/* Gives the call's value; or NULL, with no exception set if the route does not take the call after
+ * all. If it has had effects by then, `record` holds them, so that none happens twice. */
+static PyObject *follow(PyObject *route, const Call *call, PyObject **record) {
+    PyObject *order = PyTuple_GET_ITEM(route, ORDER), *result = NULL;
+    Py_ssize_t count = PyTuple_GET_SIZE(order), roots = index_at(route, FIRST_OUT);
+    Script *script = (Script *)PyTuple_GET_ITEM(route, SCRIPT);
+    if ((PyObject *)script == Py_None) script = NULL;
+    Bytes memory;
+    bytes_init(&memory);
+    PyObject **leaves =
+        bytes_extend(&memory, (count + (script ? script->input_count : 0)) * sizeof *leaves);
+    if (!leaves) return NULL;
+    for (Py_ssize_t k = 0; k < count; k++) leaves[k] = objects(&call->leaves)[index_at(order, k)];
+    if (!script) {
+        result = rebuilt(route, call,
+                         execute(route, call, leaves, roots, leaves + roots, count - roots));
+    } else {
+        Run run;
+        if (run_begin(&run, script, leaves, *record) == 1 && tell(*record, "before_program") == 0) {
+            run_inputs(&run, leaves + count);
+            PyObject *arrays = execute(route, call, leaves + count, script->input_count,
+                                       leaves + roots, count - roots);
+            if (arrays || PyErr_Occurred()) result = run_finish(&run, call, arrays);
+            Py_XDECREF(arrays);
+        }
+        if (!result && run.last_effect >= 0 && !*record && !PyErr_Occurred()) {
+            *record = run_record(&run);
+        }
+        run_free(&run);
+    }
+    bytes_free(&memory);
+    return result;
+}
+
+/* Python takes tensors to a GPU's executable, and explains a route that refuses them. */
+static bool suits_tensors(PyObject *route, const Call *call) {
+    if (PyTuple_GET_ITEM(route, REFUSES_TENSORS) == Py_True) {
+        PyObject *has = call->loans ? PyObject_GetAttrString(call->loans, "has_tensors") : NULL;
+        Py_XDECREF(has);
+        if (call->lenders.size || has == Py_True) return false;
+    }
+    return !call->lenders.size || Py_IS_TYPE(PyTuple_GET_ITEM(route, EXECUTABLE), &ExecutableType);
+}
+
+static PyObject *try_routes(Dispatcher *self, const Call *call, PyObject **record,
+                            PyObject **taken) {
     while (self->epoch != epoch) {
         uint64_t now = epoch; /* Freeing a route may run Python, and so other threads. */
         if (PyList_SetSlice(self->routes, 0, PY_SSIZE_T_MAX, NULL) < 0) return NULL;
@@ -153,19 +186,8 @@ static PyObject *try_routes(Dispatcher *self, const Call *call, PyObject *out, P
     }
     for (Py_ssize_t k = 0; k < PyList_GET_SIZE(self->routes); k++) {
         PyObject *route = Py_NewRef(PyList_GET_ITEM(self->routes, k)), *result = NULL;
-        PyObject *watches = PyTuple_GET_ITEM(route, WATCHES);
-        bool applies = matches(route, call);
-        for (Py_ssize_t w = 0; applies && w < PyTuple_GET_SIZE(watches); w++) {
-            applies = is_unchanged(PyTuple_GET_ITEM(watches, w));
-        }
-        if (applies && call->lenders.size) {
-            applies = Py_IS_TYPE(PyTuple_GET_ITEM(route, EXECUTABLE), &ExecutableType);
-        }
-        if (applies) result = follow(route, call, out);
-        /* A trace keeps this result as a constant, and so depends on the same variables. */
-        if (result && collected &&
-            PyList_SetSlice(collected, PY_SSIZE_T_MAX, PY_SSIZE_T_MAX, watches) < 0) {
-            Py_CLEAR(result);
+        if (matches(route, call) && suits_tensors(route, call)) {
+            result = follow(route, call, record);
         }
         if (result) *taken = route;
         else Py_DECREF(route);
@@ -174,31 +196,34 @@ static PyObject *try_routes(Dispatcher *self, const Call *call, PyObject *out, P
     return NULL;
 }
 
-static PyObject *add_route(Dispatcher *self, PyObject *found, const Call *call, uint64_t begun) {
-    PyObject *statics = as_tuple(objects(&call->statics), count_objects(&call->statics));
+static PyObject *make_route(PyObject *found, const Call *call) {
     PyObject *order = PyTuple_GET_ITEM(found, ORDER - EXECUTABLE);
-    if (statics && PyTuple_GET_SIZE(order) != count_objects(&call->leaves)) {
-        Py_DECREF(statics);
+    if (PyTuple_GET_SIZE(order) != count_objects(&call->leaves)) {
         return PyErr_Format(PyExc_RuntimeError, "an argument changed while it was being traced");
     }
-    PyObject *head = Py_BuildValue("y#N", call->key.data, (Py_ssize_t)call->key.size, statics);
+    PyObject *head = Py_BuildValue("y#N", call->key.data, (Py_ssize_t)call->key.size,
+                                   as_tuple(objects(&call->statics), count_objects(&call->statics)));
     PyObject *route = head ? PySequence_Concat(head, found) : NULL;
     Py_XDECREF(head);
-    if (route && begun == epoch && PyList_Append(self->routes, route) < 0) Py_CLEAR(route);
     return route;
 }
 
+/* Asks `_route`, which gives a `Decision` of `calls/program.py`, or else the result in a tuple. */
 static PyObject *miss(Dispatcher *self, PyObject *args, PyObject *kwargs, const Call *call,
-                      PyObject *out, PyObject **taken) {
+                      PyObject *record, PyObject **taken) {
     uint64_t begun = epoch;
-    PyObject *found =
-        PyObject_CallMethod((PyObject *)self, "_route", "OO", args, kwargs ? kwargs : Py_None);
+    PyObject *found = PyObject_CallMethod((PyObject *)self, "_route", "OOOO", args, or_none(kwargs),
+                                          or_none(record), or_none(call->loans));
     if (!found) return NULL;
     PyObject *result = NULL;
-    if (PyTuple_GET_SIZE(found) == 1) { /* It was inlined into a trace, and this is its result. */
+    if (PyTuple_GET_SIZE(found) == 1) {
         result = Py_NewRef(PyTuple_GET_ITEM(found, 0));
-    } else {
-        if ((*taken = add_route(self, found, call, begun))) result = follow(*taken, call, out);
+    } else if ((*taken = make_route(PyTuple_GET_ITEM(found, 0), call))) {
+        bool is_kept = PyTuple_GET_ITEM(found, 2) == Py_True && begun == epoch;
+        record = PyTuple_GET_ITEM(found, 1); /* A Program has none, and no script. */
+        if (!is_kept || PyList_Append(self->routes, *taken) == 0) {
+            result = follow(*taken, call, &record);
+        }
         if (!result && !PyErr_Occurred()) {
             PyErr_SetString(PyExc_SystemError, "a program refused the call it was chosen for");
         }
@@ -207,57 +232,67 @@ static PyObject *miss(Dispatcher *self, PyObject *args, PyObject *kwargs, const 
     return result;
 }
 
-/* Python borrows the other libraries' arrays, and then calls `_call_reporting`. */
-static PyObject *call_foreign(Dispatcher *self, PyObject *args, PyObject *kwargs, Call *call) {
-    return PyObject_CallMethod((PyObject *)self, "_call_foreign", "OONN", args,
-                               kwargs ? kwargs : Py_None,
+/* Python borrows the other libraries' arrays, and then calls `_call_with`. */
+static PyObject *call_foreign(Dispatcher *self, PyObject *args, PyObject *kwargs, Call *call,
+                              PyObject *record) {
+    return PyObject_CallMethod((PyObject *)self, "_call_foreign", "OOONN", args, or_none(kwargs),
+                               or_none(record),
                                as_tuple(objects(&call->lenders), count_objects(&call->lenders)),
                                as_tuple(objects(&call->foreign), count_objects(&call->foreign)));
 }
 
-/* (The result, the executable that gave it, and those of the caller's arrays that it wrote). */
-static PyObject *report(PyObject *result, PyObject *route, const Call *call) {
-    if (!route) return Py_BuildValue("NO()", result, Py_None);
+/* Tells the loans which executable ran, and which of the caller's arrays it wrote. */
+static int report(PyObject *route, const Call *call) {
     PyObject *written = PyTuple_GET_ITEM(route, WRITTEN);
     PyObject *arrays = PyTuple_New(PyTuple_GET_SIZE(written));
     for (Py_ssize_t k = 0; arrays && k < PyTuple_GET_SIZE(written); k++) {
         PyTuple_SET_ITEM(arrays, k, Py_NewRef(objects(&call->leaves)[index_at(written, k)]));
     }
-    return Py_BuildValue("NON", result, PyTuple_GET_ITEM(route, EXECUTABLE), arrays);
+    PyObject *answer = PyObject_CallMethod(call->loans, "ran", "ON",
+                                           PyTuple_GET_ITEM(route, EXECUTABLE), arrays);
+    Py_XDECREF(answer);
+    return answer ? 0 : -1;
 }
 
-static inline PyObject *run(PyObject *object, PyObject *args, PyObject *kwargs, bool reports) {
-    Dispatcher *self = (Dispatcher *)object;
+static inline PyObject *run(Dispatcher *self, PyObject *args, PyObject *kwargs, PyObject *record,
+                            PyObject *loans) {
     if (!self->routes) return PyErr_Format(PyExc_TypeError, "the dispatcher is not initialised");
     Call call;
-    call_init(&call);
-    PyObject *out = NULL, *result = NULL, *route = NULL;
-    if (flatten(self, args, kwargs, &call, &out) == 0 && !call.foreign.size) {
-        result = try_routes(self, &call, out, &route);
+    call_init(&call, self->references, loans);
+    PyObject *result = NULL, *route = NULL;
+    Py_XINCREF(record);
+    if (flatten(self, args, kwargs, &call) == 0 && !call.foreign.size) {
+        result = try_routes(self, &call, &record, &route);
     }
     if (!result && !PyErr_Occurred()) {
         result = call.foreign.size || call.lenders.size
-                     ? call_foreign(self, args, kwargs, &call)
-                     : miss(self, args, kwargs, &call, out, &route);
+                     ? call_foreign(self, args, kwargs, &call, record)
+                     : miss(self, args, kwargs, &call, record, &route);
     }
-    if (result && reports) result = report(result, route, &call);
+    if (result && route && loans && report(route, &call) < 0) Py_CLEAR(result);
     Py_XDECREF(route);
+    Py_XDECREF(record);
     call_free(&call);
     return result;
 }
 
 static PyObject *dispatch(PyObject *self, PyObject *args, PyObject *kwargs) {
-    return run(self, args, kwargs, false);
+    return run((Dispatcher *)self, args, kwargs, NULL, NULL);
 }
 
-static PyObject *call_reporting(PyObject *self, PyObject *args, PyObject *kwargs) {
-    return run(self, args, kwargs, true);
+static PyObject *call_with(PyObject *self, PyObject *given) {
+    PyObject *args, *kwargs, *record, *loans;
+    if (!PyArg_ParseTuple(given, "O!O!OO", &PyTuple_Type, &args, &PyDict_Type, &kwargs, &record,
+                          &loans)) {
+        return NULL;
+    }
+    return run((Dispatcher *)self, args, kwargs, record == Py_None ? NULL : record,
+               loans == Py_None ? NULL : loans);
 }
 
-static PyMethodDef methods[] = {
-    {"_call_reporting", (PyCFunction)(void *)call_reporting, METH_VARARGS | METH_KEYWORDS, NULL},
-    {0},
-};
+static PyMethodDef methods[] = {{"_call_with", call_with, METH_VARARGS, NULL}, {0}};
+
+static PyMemberDef members[] = {{"_references", T_INT, offsetof(Dispatcher, references)}, {0}};
 
 static int init(PyObject *object, PyObject *args, PyObject *Py_UNUSED(kwargs)) {
     Dispatcher *self = (Dispatcher *)object;
@@ -295,6 +330,7 @@ PyTypeObject DispatcherType = {
     .tp_init = init,
     .tp_call = dispatch,
     .tp_methods = methods,
+    .tp_members = members,
     .tp_traverse = traverse,
     .tp_dealloc = destroy,
 };

@@ -13,6 +13,7 @@
 #endif
 #include <numpy/arrayobject.h>
 #include <stdbool.h>
+#include <stddef.h>
 
 #include "abi.h"
 
@@ -53,14 +54,34 @@ static inline PyObject *as_tuple(PyObject *const *items, Py_ssize_t count) {
     return tuple;
 }
 
+/* The first byte of an array and the byte after its last, from its data. Equal if it is empty. */
+typedef struct {
+    npy_intp low, high;
+} Span;
+
+static inline Span span_of(PyArrayObject *array) {
+    Span span = {0, PyArray_ITEMSIZE(array)};
+    for (int k = 0; k < PyArray_NDIM(array); k++) {
+        if (PyArray_DIM(array, k) == 0) return (Span){0, 0};
+        npy_intp reach = (PyArray_DIM(array, k) - 1) * PyArray_STRIDE(array, k);
+        *(reach < 0 ? &span.low : &span.high) += reach;
+    }
+    return span;
+}
+
+/* What the dispatcher hands over as the object itself, for a script to read from. */
+enum { NO_REFERENCES, OBJECTS, OBJECTS_AND_CONTAINERS };
+
 /* call.c: a call's arguments, flattened. Calls with equal keys and statics differ only in their
  * sizes, strides and run-time values. */
 typedef struct {
     Bytes key;
     Bytes statics; /* Owned references to the compile-time values that a key cannot hold. */
-    Bytes leaves;  /* Owned references to arrays and run-time numbers, in the order met. */
+    Bytes leaves;  /* Owned references to arrays, run-time numbers and objects, as met. */
     Bytes lenders; /* For each leaf, the tensor that it is a view of, or None. It may end early. */
     Bytes foreign; /* Other libraries' arrays that only Python can borrow. */
+    int references;
+    PyObject *loans; /* The `Loans` through which Python has borrowed arrays, or NULL. */
 } Call;
 
 static inline PyObject **objects(const Bytes *list) { return (PyObject **)list->data; }
@@ -73,11 +94,14 @@ static inline PyObject *lender_of(const Call *call, Py_ssize_t leaf) {
     return lender == Py_None ? NULL : lender;
 }
 
-void call_init(Call *call);
+void call_init(Call *call, int references, PyObject *loans);
 void call_free(Call *call);
 int call_add(Call *call, PyObject *value, bool is_static);
 int call_add_out(Call *call, PyObject *out);
 bool same_value(PyObject *a, PyObject *b);
+bool is_of_kind(PyObject *array, PyObject *kind);
+PyObject *kind_of_array(PyObject *module, PyObject *array);
+PyObject *ask_is_reference(PyObject *module, PyObject *args);
 PyObject *describe_layout(PyObject *module, PyObject *array);
 PyObject *ask_is_foreign(PyObject *module, PyObject *value);
 
@@ -230,7 +254,15 @@ int mark_written(PyObject *tensor);
 /* dispatcher.c */
 extern PyTypeObject DispatcherType;
 PyObject *forget_routes(PyObject *module, PyObject *unused);
-PyObject *collect_watches(PyObject *module, PyObject *list);
+/* An array as the caller gets it: of the arguments' library, or if `is_scalar` a NumPy scalar. */
+PyObject *give_array(const Call *call, PyObject *array, bool is_scalar);
+
+/* script.c and script_functions.c */
+extern PyTypeObject ScriptType;
+PyObject *find_in_class(PyObject *module, PyObject *const *args, Py_ssize_t count);
+PyObject *pack(PyObject *module, PyObject *const *args, Py_ssize_t count);
+PyObject *are_distinct(PyObject *module, PyObject *const *args, Py_ssize_t count);
+PyObject *are_apart(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
 /* cpu.c */
 PyObject *describe_cpu(PyObject *module, PyObject *unused);

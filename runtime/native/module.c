@@ -55,6 +55,8 @@ static PyObject *empty_pool(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unu
 
 static PyMethodDef functions[] = {
     {"allowed_cores", allowed_cores, METH_NOARGS, NULL},
+    {"are_apart", (PyCFunction)(void *)are_apart, METH_FASTCALL, NULL},
+    {"are_distinct", (PyCFunction)(void *)are_distinct, METH_FASTCALL, NULL},
     {"array_at", array_at, METH_VARARGS, NULL},
     {"borrow_threads", borrow_threads, METH_O, NULL},
     {"describe_cpu", describe_cpu, METH_NOARGS, NULL},
@@ -62,14 +64,17 @@ static PyMethodDef functions[] = {
     {"describe_memory", describe_memory, METH_VARARGS, NULL},
     {"describe_pool", describe_pool, METH_NOARGS, NULL},
     {"forget_routes", forget_routes, METH_NOARGS, NULL},
-    {"collect_watches", collect_watches, METH_O, NULL},
+    {"find_in_class", (PyCFunction)(void *)find_in_class, METH_FASTCALL, NULL},
     {"empty_pool", empty_pool, METH_NOARGS, NULL},
     {"evaluate", evaluate_formula, METH_VARARGS, NULL},
     {"from_capsule", from_capsule, METH_VARARGS, NULL},
     {"is_foreign", ask_is_foreign, METH_O, NULL},
     {"is_recording", ask_is_recording, METH_NOARGS, NULL},
+    {"is_reference", ask_is_reference, METH_VARARGS, NULL},
+    {"kind_of_array", kind_of_array, METH_O, NULL},
     {"learn_tensors", learn_tensors, METH_VARARGS, NULL},
     {"live_allocations", live_allocations, METH_NOARGS, NULL},
+    {"pack", (PyCFunction)(void *)pack, METH_FASTCALL, NULL},
     {"raise_bad_index", raise_bad_index, METH_NOARGS, NULL},
     {"record", record_object, METH_O, NULL},
     {"set_openmp", set_openmp, METH_VARARGS, NULL},
@@ -93,6 +98,7 @@ PyMODINIT_FUNC PyInit__native(void) {
                    PyModule_AddType(module, &DeviceArrayType) < 0 ||
                    PyModule_AddType(module, &LogType) < 0 ||
                    PyModule_AddType(module, &PendingType) < 0 ||
+                   PyModule_AddType(module, &ScriptType) < 0 ||
                    PyModule_AddType(module, &DispatcherType) < 0)) {
         Py_CLEAR(module);
     }

@@ -24,21 +24,6 @@ static PyObject *new_array(PyArray_Descr *dtype, int rank, npy_intp *shape, PyOb
     return array_in(owner, data, dtype, rank, shape, NULL);
 }
 
-/* The first byte of an array and the byte after its last, from its data. Equal if it is empty. */
-typedef struct {
-    npy_intp low, high;
-} Span;
-
-static Span span_of(PyArrayObject *array) {
-    Span span = {0, PyArray_ITEMSIZE(array)};
-    for (int k = 0; k < PyArray_NDIM(array); k++) {
-        if (PyArray_DIM(array, k) == 0) return (Span){0, 0};
-        npy_intp reach = (PyArray_DIM(array, k) - 1) * PyArray_STRIDE(array, k);
-        *(reach < 0 ? &span.low : &span.high) += reach;
-    }
-    return span;
-}
-
 static int copy(PyArrayObject *to, PyArrayObject *from, PyObject *name) {
     if (!is_recording()) return PyArray_CopyInto(to, from);
     Record event = {COPY, HOST, name, opc_nanoseconds(), .bytes = PyArray_NBYTES(to)};

@@ -16,8 +16,11 @@ import opc
 from fuzz import emulated, replacements
 from opc.compiler import driver, modules, pipeline
 from opc.compiler.frontends.python import inputs
-from opc.compiler.frontends.python.captured import Constants
-from opc.compiler.frontends.python.function import let_results_be_strided, trace_function
+from opc.compiler.frontends.python.function import (
+    Invocation,
+    let_results_be_strided,
+    trace_function,
+)
 from opc.dialects import text
 from opc.dialects.evaluate import evaluate
 from opc.dialects.function import functions
@@ -155,7 +158,7 @@ class _Batch:
                 described.append(inputs.from_example(paths[-1], f"g{g}x{k}", x, axes))
         given = dict(zip(paths, inputs.with_distinct_symbols(described), strict=True))
         arguments, signature = {"arguments": self.arguments}, inspect.signature(batch)
-        traced = trace_function(batch, signature, arguments, given, Constants())
+        traced = trace_function(Invocation(batch, signature, arguments, given))
         shapes = [graph.values[name] for graph in self.graphs for name in graph.results]
         outs = self.outs(shapes)
         strides = [

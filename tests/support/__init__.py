@@ -88,7 +88,7 @@ def assert_same(actual, expected, message=""):
             assert_same(*pair, f"{message} result {position}")
         return
     expected = np.asarray(expected)
-    assert isinstance(actual, np.ndarray), message
+    assert isinstance(actual, np.ndarray | np.generic), message
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), message
     if expected.dtype.kind not in "biu":
         with np.errstate(invalid="ignore"):

@@ -34,7 +34,7 @@ def computed(*static: str) -> Callable[[Callable[P, Any]], Callable[P, Any]]:
     def decorate(function: Callable[P, Any]) -> Callable[P, Any]:
         @functools.cache
         def compiled() -> Jitted:
-            return Jitted(public, None, frozenset(static), warn=False)
+            return Jitted(public, None, frozenset(static), warns=False, gives_new_arrays=True)
 
         @functools.wraps(function)
         def public(*args: Any, **kwargs: Any) -> Any:
@@ -70,7 +70,7 @@ def like_numpy(*, view: bool = False) -> Callable[[Callable[P, Any]], Callable[P
 
         @functools.cache
         def compiled(static: frozenset[str]) -> Jitted:
-            return Jitted(public, None, static, warn=False)
+            return Jitted(public, None, static, warns=False, gives_new_arrays=True)
 
         @functools.wraps(function)
         def public(*args: Any, **kwargs: Any) -> Any:

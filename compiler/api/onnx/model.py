@@ -20,8 +20,9 @@ from opc.compiler.frontends.onnx.graph import Document
 from opc.compiler.frontends.onnx.signature import Signature
 from opc.compiler.frontends.onnx.tracing import trace_document
 from opc.compiler.frontends.python import context, operands
-from opc.compiler.frontends.python.captured import Constants
-from opc.compiler.frontends.python.function import Input, Traced, trace_function
+from opc.compiler.frontends.python.constants import Constants
+from opc.compiler.frontends.python.context import Input
+from opc.compiler.frontends.python.function import Invocation, Traced, trace_function
 from opc.compiler.frontends.python.tracer import Tracer, record_array
 from opc.dialects.base import PureOp
 from opc.dialects.function import functions
@@ -208,7 +209,9 @@ class Model(Imported):
         signature = convention.signature
         inputs = dict(zip(convention.inputs, described.values(), strict=True))
         arguments = dict.fromkeys(signature.parameters)
-        return _pruned(trace_function(run, signature, arguments, inputs, self._constants))
+        return _pruned(
+            trace_function(Invocation(run, signature, arguments, inputs, self._constants))
+        )
 
     def _inline(self, given: Mapping[str, Any]) -> Any:
         values = {}

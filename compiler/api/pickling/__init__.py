@@ -1,7 +1,7 @@
 """Sends jitted functions and Programs to other processes.
 
-No machine code travels: the receiver compiles for its own CPU. It remembers what it has unpickled,
-since a scheduler sends the same function again with every task.
+No machine code travels: the receiver compiles for its own CPU. It remembers what it has compiled,
+since a scheduler sends the same function again with every task. Each copy has its own state.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ import cloudpickle
 
 from opc.compiler import driver
 from opc.compiler.api.pickling import definitions
+from opc.compiler.api.specializations import Builds
 from opc.runtime import _native
 from opc.runtime.calls import placement
 from opc.runtime.calls.program import Program
@@ -37,7 +38,8 @@ class Jitted(Protocol):
     def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]: ...
 
 
-_REMEMBERED = 256
+_REMEMBERED, _PROGRAMS = 256, 16
+"""How many pickles, and how many programs of each."""
 
 _received: dict[bytes, Any] = {}
 """By the digest of their pickles, with the one used last at the end."""
@@ -60,7 +62,9 @@ def reduce_program(program: Program) -> Reduced:
 
 def load_jitted(sent: bytes | tuple[str, str], needed: definitions.Packed) -> Any:
     # Its module may make the same definitions as it is imported, so that goes first.
-    jitted = _once(sent, lambda: loads(sent)) if isinstance(sent, bytes) else _imported(*sent)
+    jitted = loads(sent) if isinstance(sent, bytes) else _imported(*sent)
+    if isinstance(sent, bytes):
+        jitted._builds = _once(sent, lambda: Builds(keeps=_PROGRAMS))
     definitions.install(needed, loads)
     return jitted
 

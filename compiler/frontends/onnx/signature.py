@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from opc.compiler.frontends.onnx.graph import Document, ValueInfo
 from opc.compiler.frontends.python import inputs
-from opc.compiler.frontends.python.function import Input
+from opc.compiler.frontends.python.context import Input
 from opc.dialects.attributes import Array
 from opc.dialects.expr import Expr
 from opc.dialects.signature import Parameter, fresh_name

@@ -6,63 +6,90 @@ Each decision that depends on a run-time size or number leaves a guard, which la
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
-from opc.compiler.frontends.python.captured import Constants, Watch
+from xdsl.ir import SSAValue
+
+from opc.compiler.frontends.python.constants import Constants, TraceConstants
 from opc.compiler.frontends.python.locations import user_location
-from opc.dialects.builder import Builder
+from opc.dialects.attributes import ArrayType
+from opc.dialects.builder import Builder, Value
 from opc.dialects.expr import Condition, Expr
 from opc.dialects.facts import Facts
-from opc.dialects.function import FuncOp, GuardOp
-from opc.runtime import _native
+from opc.dialects.function import FuncOp, GuardOp, GuardScalarOp, ReturnOp
+from opc.dialects.signature import Hints, Parameter, Parameters
 from opc.runtime.errors import Error, ShapeError, TraceError
 
+if TYPE_CHECKING:
+    from opc.compiler.frontends.python.interpreter.session import Session
+
 _state = threading.local()
+
+
+@dataclass(frozen=True)
+class Input:
+    """One value that is passed at run time."""
+
+    parameter: Parameter
+    examples: Mapping[str, int] = field(default_factory=dict)
+    """The values of its names in the call being traced."""
+    hints: Mapping[str, int] = field(default_factory=dict)
+    number: float | None = None
+    """The value of a weak float in that call."""
+    is_scalar: bool = False
+    """It is a NumPy scalar there, which `+=` replaces and does not update."""
 
 
 class Trace:
     def __init__(
         self,
-        func: FuncOp,
-        examples: Mapping[str, int],
+        title: str,
+        inputs: Sequence[Input],
         constants: Constants,
         apply_ufunc: Callable[..., Any],
     ) -> None:
-        self.func = func
+        self.func = FuncOp.declare(title, [given.parameter for given in inputs])
+        self.func.block.add_op(ReturnOp.make())
+        self.inputs = list(inputs)
         self.apply_ufunc = apply_ufunc
         """Traces a ufunc. Numbers and selections need it too, and `tracer.py` is built on them."""
-        self.builder = Builder(func.block, before=func.returns)
-        self.constants = constants.for_one_trace()
-        self._shared = constants
-        self.watches: list[Watch] = []
+        self.builder = Builder(self.func.block, before=self.func.returns)
+        self.constants = TraceConstants(constants)
+        self.session: Session | None = None
         self.inlined_passes: list[tuple[str, object]] = []
         """Each pass of a jitted function that was inlined, after that function's name."""
-        self.computes_numbers = False
-        """Whether a ufunc of run-time numbers, as in `np.sqrt(n)`, guards their values."""
-        self.has_traced_numbers = False
-        """Whether one was traced instead, and so gave an array with no value."""
-        self.examples = dict(examples)
+        self.wanted: Sequence[SSAValue] = ()
+        """The values for lack of whose contents the last operation was refused."""
+        self.assumptions: list[GuardOp | GuardScalarOp] = []
+        self.examples = {name: n for given in inputs for name, n in given.examples.items()}
         """The value that each name has in the call being traced. A spec's names have none."""
-        self.facts: Facts = func.signs()
-        self._likely = func.likely_values() | self.examples
+        self.declare()
+        self.facts: Facts = self.func.signs()
+        self._likely = self.func.likely_values() | self.examples
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        outer, _state.trace = current(), self
-        # A jitted function that has met these very arguments runs at once, and is not inlined.
-        _native.collect_watches(self.watches)
-        try:
-            yield
-        finally:
-            _state.trace = outer
-            _native.collect_watches(outer.watches if outer else None)
+    def add_input(self, given: Input) -> Value:
+        """One that the function has come upon, and of which this call has an example."""
+        block, parameter = self.func.block, given.parameter
+        argument = block.insert_arg(ArrayType(parameter.array), len(block.args))
+        argument.name_hint = parameter.name
+        self.inputs.append(given)
+        self.examples |= given.examples
+        self._likely |= given.examples
+        if signed := given.examples.keys() - {size.name for size in parameter.array.shape}:
+            self.facts = Facts(self.facts.signed | signed, self.facts.known)
+        return Value(self.builder, argument)
 
-    def watch(self, variables: Iterable[Watch]) -> None:
-        """For the variables of a function that is about to be traced as part of this one."""
-        self._shared.thaw_rebound(added := tuple(variables))
-        self.watches += added
+    def declare(self) -> None:
+        """Brings the function's signature up to date with the inputs."""
+        self.func.parameters = Parameters(tuple(given.parameter for given in self.inputs))
+        if hints := tuple(hint for given in self.inputs for hint in given.hints.items()):
+            self.func.hints = Hints(hints)
+
+    def assume(self, guard: GuardOp | GuardScalarOp) -> None:
+        self.builder.insert(guard)
+        self.assumptions.append(guard)
 
     def example(self, expr: Expr) -> int | None:
         return expr.evaluate(self.examples) if expr.names <= self.examples.keys() else None
@@ -77,7 +104,7 @@ class Trace:
         return f"({', '.join(sizes)}{',' * (len(sizes) == 1)})"
 
     def _guard(self, condition: Condition, why: str) -> None:
-        self.builder.insert(GuardOp.make(at=user_location(), that=(condition,), why=why))
+        self.assume(GuardOp.make(at=user_location(), that=(condition,), why=why))
         self.facts = self.facts.given(condition)
 
     def decide(self, condition: Condition, why: str = "for a branch") -> bool:
@@ -123,6 +150,19 @@ class Trace:
 
 def current() -> Trace | None:
     return getattr(_state, "trace", None)
+
+
+class active:
+    """Meanwhile, operations on this thread go to the trace; or with None, they are computed."""
+
+    def __init__(self, trace: Trace | None) -> None:
+        self._trace = trace
+
+    def __enter__(self) -> None:
+        self._outer, _state.trace = current(), self._trace
+
+    def __exit__(self, *_: object) -> None:
+        _state.trace = self._outer
 
 
 def owned(trace: Trace) -> Trace:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Container, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from xdsl.utils.exceptions import ParseError
 
-from opc.compiler.frontends.python.function import Input
+from opc.compiler.frontends.python.context import Input
 from opc.dialects.attributes import Array
 from opc.dialects.expr import ZERO, Expr, Shape
 from opc.dialects.function import DEFAULT_HINT
@@ -20,7 +20,7 @@ from opc.runtime import _native, limits, tree
 from opc.runtime.errors import DTypeError, LimitError, ShapeError
 from opc.runtime.tree import Path
 from opc.runtime.types import dtypes
-from opc.runtime.types.arrays import checked_descriptor
+from opc.runtime.types.arrays import checked_descriptor, descriptor
 
 _SPEC = re.compile(r"\s*(\w+)\s*(\[[^\]]*\])?\s*(?::\s*(\w*)\s*)?")
 _SPEC_HELP = "write it like f32[n,64], bf16[n,2*h]:strided, i32[], float or int"
@@ -85,6 +85,25 @@ def from_example(path: Path, name: str, value: Any, symbolic: Container[int] = (
             examples[stride.name] = actual
     parameter = Parameter(name, Array(dtypes.from_numpy(array.dtype), shape), layout=layout)
     return Input(parameter, examples, hints, is_scalar=isinstance(value, np.generic))
+
+
+@dataclass
+class History:
+    """The sizes that a function has met. The first is compiled in; one that changes is symbolic."""
+
+    seen: dict[Hashable, tuple[int | None, ...]] = field(default_factory=dict)
+
+    def varying(self, key: Hashable, sizes: Sequence[int]) -> list[int]:
+        """The positions of those that have had another value."""
+        before = self.seen.get((key, len(sizes)), sizes)
+        now = tuple(n if n == m else None for n, m in zip(sizes, before, strict=True))
+        self.seen[key, len(sizes)] = now
+        return [k for k, size in enumerate(now) if size is None]
+
+    def describe(self, path: Path, name: str, value: Any, key: Hashable) -> Input:
+        shape = np.shape(descriptor(value))
+        symbolic = [axis for axis in self.varying(key, shape) if shape[axis] != 1]
+        return from_example(path, name, value, symbolic)
 
 
 def hint_for(size: int) -> int:

@@ -56,7 +56,7 @@ class Selection(TracedArray, NDArrayOperatorsMixin):
         return self._trace.apply_ufunc(ufunc, method, inputs, kwargs)
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        at = self._location
+        at, self._trace.wanted = self._location, [self._masked.mask.ssa]
         refuse_mask(f"\n  at {at.filename.data}:{at.line.data}" if at else "")
 
     __array__ = __array_function__ = __getitem__ = __setitem__ = __iter__ = __len__ = _refuse

@@ -7,6 +7,7 @@ A view repeats them when it is next read.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -21,12 +22,18 @@ from opc.dialects.indexed import GatherOp
 from opc.dialects.views import BroadcastOp, TransposeOp, ViewOp
 from opc.runtime.errors import DTypeError, ShapeError, TraceError
 
+tick = itertools.count(1).__next__
+"""A clock, by which reads and writes of arrays that may overlap are put in order."""
+
 
 @dataclass(eq=False)
 class _Family:
     """What an array shares with everything that may be a view of it."""
 
     writes: int = 0
+    last_read: int = 0
+    first_write: int = 0
+    """These two are times from `tick`, and 0 for never."""
     unsettled: list[tuple[Place, bool]] = field(default_factory=list)
     """Reshapes, and whether each is a ravel. Telling a view from a copy may take guards, and only
     a write can show the difference, so until then each passes for a view."""
@@ -82,13 +89,6 @@ class Place:
         if self._parent is None and self._layout is not None:
             raise ShapeError("reshape: no view of this array has that shape; drop copy=False")
 
-    def separate(self) -> Place:
-        """A copy with the same layout."""
-        self._settle()
-        place = Place(self.read(), in_order=self.in_order, is_scalar=self.is_scalar)
-        place._layout = self._strides()
-        return place
-
     @property
     def is_gathered(self) -> bool:
         return any(isinstance(step, GatherOp) for step in self._steps)
@@ -100,7 +100,7 @@ class Place:
         return self._parent is other._parent is not None and outline(self) == outline(other)
 
     def read(self) -> Value:
-        place, stale = self, []
+        place, stale, self.family.last_read = self, [], tick()
         while place._parent and place._writes_seen != self.family.writes:
             stale.append(place)
             place = place._parent
@@ -149,6 +149,31 @@ class Place:
         for twin in place._twins:
             twin._is_lost = twin is not place
         self.family.writes += 1
+        self.family.first_write = self.family.first_write or tick()
+
+    def reload(self, value: Value) -> None:
+        """For an input whose memory Python may have changed. That is no write of the program's."""
+        self._settle()
+        self.latest = value
+        self.family.writes += 1
+
+    def owner(self) -> Place:
+        """Of its elements, where each reshape that is not yet settled passes for a view."""
+        return self._lineage()[0]
+
+    def is_contiguous(self) -> bool:
+        """In C order. Where only NumPy knows the layout, it is taken not to be."""
+        self._settle()
+        shape, found = self.latest.shape, self._strides()
+        dense = dense_strides(shape, self.latest.dtype.size)
+        axes = zip(shape, found or (), dense, strict=False)
+        return found is not None and all(n == 1 or strides.holds(equal(a, b)) for n, a, b in axes)
+
+    def path(self) -> tuple[Place, list[ArrayOp]]:
+        """The owner of its elements, and the operations that lead from there to this place."""
+        self._settle()
+        owner, *views = self._lineage()
+        return owner, [step for view in views for step in view._steps]
 
     def discard(self) -> None:
         """Erases the operations of a view that was made only to be written through."""

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opc.compiler.frontends.python import context
+from opc.compiler.frontends.python.constants import on_host
 from opc.compiler.frontends.python.context import Trace
 from opc.compiler.frontends.python.scalars import Symbolic, SymbolicFloat, SymbolicInt, is_number
 from opc.dialects.attributes import Array
@@ -20,7 +21,7 @@ from opc.dialects.sources import ConstantOp
 from opc.runtime import foreign, limits, tree
 from opc.runtime.errors import BoundsError, DTypeError, RangeError, ShapeError
 from opc.runtime.types import dtypes
-from opc.runtime.types.arrays import checked_array, from_lists, is_array, is_on_device
+from opc.runtime.types.arrays import checked_array, from_lists, is_array
 from opc.runtime.types.dtypes import BF16, BOOL, F16, F32, F64, I64, U64, DType
 
 
@@ -99,20 +100,21 @@ def _from_nested(items: Sequence[Any]) -> Value:
 
 
 def frozen(x: Any) -> NDArray[Any]:
-    """The function's own copy of a captured array, or of nested lists of numbers."""
-    x = trace().constants.fetched(x) if is_on_device(x) or foreign.is_foreign(x) else x
-    given = x if is_array(x) else from_lists(x, "an operand")
-    return trace().constants.freeze(checked_array(given, "a captured array"))
+    """The function's own copy of an array that is compiled in, or of nested lists of numbers."""
+    return trace().constants.freeze(on_host(x, "an operand"))
 
 
 def _constant(x: Any) -> Value:
-    data, t = frozen(x), trace()
+    data, t = on_host(x, "an operand"), trace()
     dtype, shape = dtypes.from_numpy(data.dtype), tuple(map(Expr.of, data.shape))
     if data.size <= 1 and dtype.is_custom:
         return t.builder.bits(data.tobytes() or bytes(dtype.size), Array(dtype, shape))
     if data.size <= 1:
         return t.builder.full(data.item() if data.size else 0, dtype, shape)
-    return t.builder.make(ConstantOp, (), Array(dtype, shape), key=t.constants.key(data))
+    if not dtype.is_custom and not data.view(f"u{dtype.size}").any():  # As from np.zeros.
+        return t.builder.full(0, dtype, shape)
+    key = t.constants.key(t.constants.freeze(data))
+    return t.builder.make(ConstantOp, (), Array(dtype, shape), key=key)
 
 
 def numpy_kinds(operands: Iterable[Operand | DType]) -> tuple[list[Any], dict[Any, DType]]:

@@ -47,12 +47,6 @@ class Symbolic:
         raise NotImplementedError
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        if not any(
-            hasattr(x, "_trace") and not is_number(x) for x in (*inputs, *kwargs.get("out", ()))
-        ):
-            if self.trace.computes_numbers:
-                return getattr(ufunc, method)(*map(plain, inputs), **kwargs)
-            self.trace.has_traced_numbers = True
         return self._trace.apply_ufunc(ufunc, method, inputs, kwargs)
 
     def __array_function__(
@@ -133,9 +127,8 @@ class SymbolicInt(Symbolic):
     def as_float(self) -> SymbolicFloat:
         value = self.trace.builder.size(self.expr).cast(F64)
         example = self.trace.example(self.expr)
-        return SymbolicFloat(
-            self.trace, value, None if example is None else float(example), (self,)
-        )
+        number = None if example is None else float(example)
+        return SymbolicFloat(self.trace, value, number, (self,), (float, self))
 
     def _arithmetic(self, name: str, left: Any, right: Any) -> Any:
         exprs = _exprs(left, right)
@@ -199,13 +192,20 @@ class SymbolicFloat(Symbolic):
     __class__ = float  # type: ignore[assignment]
 
     def __init__(
-        self, trace: Trace, value: Value, example: float | None, sources: tuple[Symbolic, ...] = ()
+        self,
+        trace: Trace,
+        value: Value,
+        example: float | None,
+        sources: tuple[Symbolic, ...] = (),
+        formula: tuple[Any, ...] = (),
     ) -> None:
         super().__init__(trace)
         self._value = value
         self.example = example
         self.sources = sources or (self,)
         """The arguments and sizes that it was computed from."""
+        self.formula = formula
+        """The function and the operands with which Python computes it, unless it is an input."""
 
     @property
     def value(self) -> Value:
@@ -236,7 +236,7 @@ class SymbolicFloat(Symbolic):
     def _guard(self, test: str, value: float, *, outcome: bool) -> None:
         number, truth, at = Number.spell(value), Number.spell(outcome), user_location()
         guard = GuardScalarOp.make([self.value.ssa], at=at, test=test, value=number, outcome=truth)
-        self.trace.builder.insert(guard)
+        self.trace.assume(guard)
 
     def _arithmetic(self, name: str, left: Any, right: Any) -> Any:
         return _float_arithmetic(self.trace, name, left, right)
@@ -253,7 +253,9 @@ class SymbolicFloat(Symbolic):
 
     def _unary(self, name: str, python: Callable[[float], float]) -> SymbolicFloat:
         example = None if self.example is None else python(self.example)
-        return SymbolicFloat(self.trace, self.value.apply(name), example, self.sources)
+        return SymbolicFloat(
+            self.trace, self.value.apply(name), example, self.sources, (python, self)
+        )
 
     def __neg__(self) -> SymbolicFloat:
         return self._unary("negative", operator.neg)
@@ -284,7 +286,8 @@ def _float_arithmetic(trace: Trace, name: str, left: Any, right: Any) -> Any:
         n.value if isinstance(n, SymbolicFloat) else trace.builder.full(n, F64) for n in numbers
     )
     sources = {id(source): source for n in symbolic for source in n.sources}
-    return SymbolicFloat(trace, a.apply(name, b), example, tuple(sources.values()))
+    formula = _PYTHON[name], left, right
+    return SymbolicFloat(trace, a.apply(name, b), example, tuple(sources.values()), formula)
 
 
 _PYTHON: dict[str, Callable[..., Any]] = {

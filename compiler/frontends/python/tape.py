@@ -7,7 +7,7 @@ and must be traced. Nothing is saved for it: fusion decides what to recompute.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -16,6 +16,7 @@ from xdsl.ir import Operation, SSAValue
 
 from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.context import Trace, owned
+from opc.compiler.frontends.python.interpreter import follow
 from opc.compiler.frontends.python.operands import TracedArray, trace
 from opc.compiler.frontends.python.scalars import is_number
 from opc.compiler.frontends.python.tracer import record
@@ -52,6 +53,11 @@ def _deeper(by: int) -> Iterator[_Tape]:
         yield tape
     finally:
         _TAPE.reset(token)
+
+
+def differentiating() -> AbstractContextManager[object]:
+    """Meanwhile, a function takes the path that it will take when it is differentiated."""
+    return _deeper(1)
 
 
 def is_differentiating() -> bool:
@@ -111,6 +117,7 @@ def vjp(
     operation: str, function: Callable[..., Any], primals: dict[str, Any], *, has_aux: bool
 ) -> tuple[Any, Callable[[Any], tuple[Any, ...]], Any]:
     """The result, the pullback and the auxiliary data. `primals` names each argument."""
+    primals = follow.opened(primals)
     inputs = {
         path: _input(operation, path, leaf)
         for path, leaf in tree.leaves(primals)
@@ -118,11 +125,16 @@ def vjp(
     }
     primals = tree.map_leaves(lambda *_: None, primals)
     with _deeper(1) as tape:
-        result, aux = function(*_filled(primals, inputs, lambda _: None).values()), None
+        result, aux = (
+            function(*follow.closed(_filled(primals, inputs, lambda _: None)).values()),
+            None,
+        )
     if has_aux:
+        result = follow.unpacked(result)
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TraceError(f"{operation}: with has_aux, the function must return (result, aux)")
         result, aux = result
+    result = follow.opened(result, every_record=False)
     for _, leaf in tree.leaves(result):
         if isinstance(leaf, TracedArray):
             operands.built_in(leaf, operation)
@@ -132,14 +144,16 @@ def vjp(
         owned(tape.trace)
         seeds = [
             (y, _as_gradient(operation, tree.show(("the cotangent", *path)), leaf, y))
-            for path, leaf in matched(operation, "the cotangent", cotangent, nesting).items()
+            for path, leaf in matched(
+                operation, "the cotangent", follow.opened(cotangent), nesting
+            ).items()
             if (y := outputs.get(path))
         ]
         found = pull_back(seeds, list(inputs.values()), tape.trace.facts, tape.rules)
         gradients = dict(zip(inputs, found, strict=True))
-        return tuple(_filled(primals, gradients, lambda _: None).values())
+        return tuple(follow.closed(_filled(primals, gradients, lambda _: None)).values())
 
-    return _filled(result, outputs, lambda leaf: leaf), pullback, aux
+    return follow.closed(_filled(result, outputs, lambda leaf: leaf)), pullback, aux
 
 
 def custom_call(
@@ -149,6 +163,7 @@ def custom_call(
     args: tuple[Any, ...],
 ) -> Any:
     """Records `forward(*args)`, and notes that `backward(residuals, cotangent)` is its gradient."""
+    args = follow.opened(args, every_record=False)
     builder, outer = trace().builder, _floats(args)
     start = builder.last
     inner = {path: value.alias() for path, value in outer.items()}
@@ -156,16 +171,20 @@ def custom_call(
     arrays = {p: inner[p] for p, leaf in tree.leaves(args) if p in inner and not is_number(leaf)}
     # One level down, so that a rule which calls the function itself ends in the function's body.
     with _deeper(-1) as tape:
-        returned = forward(*_filled(args, arrays, lambda leaf: leaf))
+        returned = follow.unpacked(
+            forward(*follow.closed(_filled(args, arrays, lambda leaf: leaf)))
+        )
     if not isinstance(returned, tuple | list) or len(returned) != 2:
         raise TraceError(f"custom_vjp: the forward rule of {name} must return (result, residuals)")
-    result, residuals = returned[0], _filled(returned[1], _traced(returned[1]), lambda leaf: leaf)
+    result = follow.opened(returned[0], every_record=False)
+    residuals = _filled(returned[1], _traced(returned[1]), lambda leaf: leaf)
     outputs = {path: value.alias() for path, value in _floats(result).items()}
     arguments, nesting = (tree.map_leaves(lambda *_: None, x) for x in (args, result))
 
     def gradients(given: Sequence[Value]) -> Gradients:
         cotangent = _filled(nesting, dict(zip(outputs, given, strict=True)), lambda _: None)
-        found = backward(_filled(residuals, _traced(residuals), lambda leaf: leaf), cotangent)
+        saved = _filled(residuals, _traced(residuals), lambda leaf: leaf)
+        found = follow.opened(backward(saved, follow.closed(cotangent)))
         what = f"the result of the backward rule of {name}"
         if not isinstance(found, tuple | list) or len(found) != len(args):
             raise TraceError(
@@ -184,7 +203,7 @@ def custom_call(
     captured = _captured(list(builder.inserted_after(start)), list(inner.values()), ends)
     rule = CustomRule(name, [value.ssa for value in outer.values()], ends, captured, gradients)
     tape.rules.update(dict.fromkeys(ends, rule))
-    return _filled(result, outputs, lambda leaf: leaf)
+    return follow.closed(_filled(result, outputs, lambda leaf: leaf))
 
 
 def _traced(nested: Any) -> dict[Path, Value]:

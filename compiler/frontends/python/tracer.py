@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import importlib
 import inspect
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from types import ModuleType
 from typing import Any, NoReturn
 
@@ -142,23 +140,6 @@ def record_einsum(*args: Any, out: Any = None, dtype: Any = None, **options: Any
     return deliver(out, Tracer(trace, place), "einsum")
 
 
-@contextmanager
-def apart(arguments: Any) -> Iterator[Any]:
-    """Arguments as a compiled call sees them: an update to one does not show in another."""
-    tracers = {path: x for path, x in tree.leaves(arguments) if isinstance(x, Tracer)}
-    members = Counter(x._place.family for x in tracers.values())
-    copies = {
-        path: Tracer(x._trace, x.place.separate())
-        for path, x in tracers.items()
-        if members[x._place.family] > 1
-    }
-    before = {path: copy.value for path, copy in copies.items()}
-    yield tree.map_leaves(copies.get, arguments)
-    for path, copy in copies.items():
-        if copy.value is not before[path]:
-            assign(tracers[path], copy, "a jitted function")
-
-
 def apply_ufunc(
     ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
@@ -195,6 +176,39 @@ def apply_ufunc(
     return results if ufunc.nout > 1 else results[0]
 
 
+def apply_function(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    """Traces one of NumPy's functions."""
+    name = f"{function.__module__.replace('numpy', 'np', 1)}.{function.__name__}"
+    if function is np.einsum:
+        return record_einsum(*args, **kwargs)
+    traced = VIEWS.get(function) or FUNCTIONS.get(function) or _unsupported(name)
+    kwargs = _given(kwargs)
+    out = kwargs.pop("out", None)
+    try:
+        bound = inspect.signature(traced).bind(*args, **kwargs)
+    except TypeError as error:
+        raise TraceError(f"{name} does not trace with these arguments: {error}") from None
+    bound.arguments = _given(bound.arguments)
+    first = bound.args[0] if bound.args and isinstance(bound.args[0], Tracer) else None
+    if function is np.real and first is not None and first.value.dtype.is_custom:
+        return record(arithmetic.real, first)
+    if function in VIEWS:
+        return record_view(traced, *bound.args, **bound.kwargs)
+    if function is np.astype and first is not None and not kwargs.get("copy", True):
+        if dtypes.from_numpy(bound.args[1]) is first.value.dtype:
+            return first
+    if out is not None and function in _WIDEN_TO_OUT and bound.arguments.get("dtype") is None:
+        bound.arguments["dtype"] = record(updates.accumulator_dtype, out, bound.args[:1])
+    is_scalar = first is not None and first.place.is_scalar
+    is_array = function in _MAKE_ARRAYS or (function is np.astype and not is_scalar)
+    result = (record_array if is_array else record)(traced, *bound.args, **bound.kwargs)
+    if out is not None and function in _BROADCAST_TO_OUT:
+        return assign(out, result, name)
+    return deliver(out, result, name)
+
+
 def _in_dtype(
     name: str, inputs: Sequence[Any], dtype: dtypes.DType, ufunc: np.ufunc
 ) -> Sequence[Any]:
@@ -220,9 +234,11 @@ def _unsupported(name: str) -> NoReturn:
 
 
 def _method(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda self, *args, **kwargs: self.__array_function__(
-        function, (), (self, *args), kwargs
-    )
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return apply_function(function, args, kwargs)
+
+    method.__name__ = function.__name__
+    return method
 
 
 def _in_place(name: str) -> Callable[..., Any]:
@@ -358,31 +374,7 @@ class Tracer(Stored, NDArrayOperatorsMixin):
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
     ) -> Any:
-        name = f"{function.__module__.replace('numpy', 'np', 1)}.{function.__name__}"
-        if function is np.einsum:
-            return record_einsum(*args, **kwargs)
-        traced = VIEWS.get(function) or FUNCTIONS.get(function) or _unsupported(name)
-        kwargs = _given(kwargs)
-        out = kwargs.pop("out", None)
-        try:
-            bound = inspect.signature(traced).bind(*args, **kwargs)
-        except TypeError as error:
-            raise TraceError(f"{name} does not trace with these arguments: {error}") from None
-        bound.arguments = _given(bound.arguments)
-        if function is np.real and self.value.dtype.is_custom:
-            return record(arithmetic.real, self)
-        if function in VIEWS:
-            return record_view(traced, *bound.args, **bound.kwargs)
-        if function is np.astype and not kwargs.get("copy", True):
-            if dtypes.from_numpy(bound.args[1]) is self.value.dtype:
-                return self
-        if out is not None and function in _WIDEN_TO_OUT and bound.arguments.get("dtype") is None:
-            bound.arguments["dtype"] = record(updates.accumulator_dtype, out, bound.args[:1])
-        is_array = function in _MAKE_ARRAYS or (function is np.astype and not self.place.is_scalar)
-        result = (record_array if is_array else record)(traced, *bound.args, **bound.kwargs)
-        if out is not None and function in _BROADCAST_TO_OUT:
-            return assign(out, result, name)
-        return deliver(out, result, name)
+        return apply_function(function, args, kwargs)
 
     def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
         return importlib.import_module("opc")
@@ -414,14 +406,18 @@ class Tracer(Stored, NDArrayOperatorsMixin):
         limits.check_operations(len(self))
         return (self[k] for k in range(len(self)))
 
+    def _refuse(self, message: str) -> NoReturn:
+        self._trace.wanted = [self.value.ssa]
+        raise TraceError(message)
+
     def __bool__(self) -> NoReturn:
-        raise TraceError(
+        self._refuse(
             "Python cannot branch on an array's values while it is traced; use "
             "opc.where(mask, a, b) for if, opc.maximum for max, and & | ~ for and, or, not"
         )
 
     def _no_number(self, *args: Any) -> NoReturn:
-        raise TraceError(
+        self._refuse(
             "an array has no values while it is traced, so it cannot become a number or a list; "
             "keep it an array, and use np or opc functions in place of math's"
         )
@@ -430,14 +426,14 @@ class Tracer(Stored, NDArrayOperatorsMixin):
     __int__ = __float__ = __complex__ = __index__ = item = tolist = __contains__ = _no_number
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TraceError(
-            "a traced array cannot become a NumPy array, as in np.asarray(x), np.array([x, y]) or "
-            "assigning into np.zeros(n); use x itself, opc.asarray, np.stack, np.zeros_like, "
-            "like=x or opc.zeros"
+        self._refuse(
+            "native code needs the values of an array, which has none while it is traced; call it "
+            "outside the jitted function, or write it with the functions that docs/functions.md lists"
         )
 
     def __getattr__(self, name: str) -> NoReturn:
         if not name.startswith("_") and hasattr(np.ndarray, name):
+            self._trace.wanted = [self.value.ssa]
             raise _MissingAttribute(
                 f"an array's .{name} does not trace; use it outside the jitted function, "
                 "or write it with the functions that docs/functions.md lists"
@@ -453,6 +449,7 @@ class Tracer(Stored, NDArrayOperatorsMixin):
         object.__setattr__(self, name, value)
 
     def __hash__(self) -> int:
+        self._trace.wanted = [self.value.ssa]
         raise DTypeError("an array cannot be a key of a dict or a member of a set")
 
     def __deepcopy__(self, memo: object) -> Any:

@@ -28,8 +28,8 @@ _ASSIGNMENT = "assignment"
 def place_of(x: Any, operation: str) -> Place:
     if not isinstance(x, Stored):
         raise TraceError(
-            f"{operation} cannot write traced values into a NumPy array that is not an argument; "
-            "pass it as one, or make it with np.zeros_like, like=x or opc.zeros"
+            f"{operation} cannot write traced values into a {type(x).__name__} that is read-only, "
+            "or is no array; give it a writable array"
         )
     return x.place
 

@@ -1,0 +1,75 @@
+"""Arrays that are compiled in: `opc.constant`, and the copies that a function's programs share."""
+
+from __future__ import annotations
+
+import hashlib
+import weakref
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opc.runtime import foreign
+from opc.runtime.types.arrays import checked_array, from_lists, is_array, is_on_device
+
+
+class _Contents(bytes):
+    """The memory of a constant. NumPy never lets an array over `bytes` be written."""
+
+
+def constant(array: Any, /) -> NDArray[Any]:
+    """A read-only copy on the host, which a function that captures it compiles in and packs.
+
+    It is for weights that never change. Any other captured array is read on each call.
+    """
+    array = on_host(array, "the array for constant")
+    return np.ndarray(array.shape, array.dtype, _Contents(array.tobytes()))
+
+
+def on_host(value: Any, what: str) -> NDArray[Any]:
+    """Any library's array, or nested lists, as a NumPy array."""
+    if foreign.is_foreign(value):
+        return foreign.copied(value)
+    if is_on_device(value):
+        return value.numpy()
+    return checked_array(value if is_array(value) else from_lists(value, what), what)
+
+
+def _base(array: Any) -> object:
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return array
+
+
+def is_constant(value: object) -> bool:
+    """Whether it is from `constant`, or is a view of such an array."""
+    return type(value) is np.ndarray and type(_base(value)) is _Contents
+
+
+class Constants:
+    """One copy of each content, for as long as a program of the function has it."""
+
+    def __init__(self) -> None:
+        self._copies = weakref.WeakValueDictionary[Hashable, NDArray[Any]]()
+
+    def freeze(self, array: NDArray[Any]) -> NDArray[Any]:
+        memory = _base(array)
+        is_whole = array.flags.c_contiguous and type(memory) is _Contents
+        if not (is_whole and len(memory) == array.nbytes):  # type: ignore[arg-type]
+            memory = array.tobytes()
+        assert isinstance(memory, bytes)
+        content = array.dtype, array.shape, hashlib.sha256(memory).digest()
+        return self._copies.setdefault(content, np.ndarray(array.shape, array.dtype, memory))
+
+
+class TraceConstants:
+    def __init__(self, shared: Constants) -> None:
+        self.freeze = shared.freeze
+        self._keys: dict[int, str] = {}
+        self.by_key: dict[str, NDArray[Any]] = {}
+
+    def key(self, frozen: NDArray[Any]) -> str:
+        key = self._keys.setdefault(id(frozen), f"constant{len(self._keys)}")
+        self.by_key[key] = frozen
+        return key

@@ -1,0 +1,1 @@
+"""Executes a function's bytecode on tracers, and records what it does besides array operations."""

@@ -1,0 +1,368 @@
+"""Python's protocol for attributes, descriptors and special methods."""
+
+from __future__ import annotations
+
+import functools
+import types
+from dataclasses import dataclass
+from typing import Any
+
+from opc.compiler.frontends.python.interpreter import (
+    array_methods,
+    containers,
+    effects,
+    heap,
+    lifting,
+    purity,
+)
+from opc.compiler.frontends.python.interpreter.containers import Dict, entries, written_entries
+from opc.compiler.frontends.python.interpreter.heap import adopt
+from opc.compiler.frontends.python.interpreter.purity import Purity
+from opc.compiler.frontends.python.interpreter.values import (
+    ATOMS,
+    MISSING,
+    TRACED,
+    Late,
+    Proxy,
+    call,
+    example,
+    has_type,
+    is_host_array,
+    is_instance,
+    is_opcs,
+    is_routine,
+    rebuilt,
+    resolved,
+    session,
+    type_of,
+)
+from opc.runtime import _native
+
+
+@dataclass(frozen=True)
+class Super:
+    kind: type
+    instance: Any
+
+
+def _peek(kind: type, name: str) -> Any:
+    """What the class has in the call being traced, with no guard."""
+    return _native.find_in_class(kind, name, MISSING)
+
+
+def class_attribute(kind: type, name: str, after: type | None = None) -> Any:
+    bases = kind.__mro__[kind.__mro__.index(after) + 1 :] if after else kind.__mro__
+    for base in bases:
+        if (written := written_entries(base).get(name, MISSING)) is not MISSING:
+            return resolved(written)
+        if name in vars(base) and name not in written_entries(base):
+            break
+    else:
+        base = kind if not after else object
+    owner = adopt(base if after or _is_local(kind) or _has_overlays(kind) else kind)
+    if type(owner) is not Proxy or owner.is_local:
+        found = _peek(base, name)
+        return found if type(owner) is not Proxy else resolved(adopt(found))
+    return heap.read(f"{base.__name__}.{name}", _native.find_in_class, owner.example, name, MISSING)
+
+
+def _is_local(kind: type) -> bool:
+    proxy = session().heap.proxies.get(id(kind))
+    return proxy is not None and proxy.is_local
+
+
+def _has_overlays(kind: type) -> bool:
+    return any(id(base) in session().heap.overlays for base in kind.__mro__)
+
+
+def _is_users(attribute: Any) -> bool:
+    """Whether a class's attribute is, or wraps, Python code that must be followed."""
+    attribute = example(attribute)
+    if isinstance(attribute, property):
+        return any(map(_is_users, (attribute.fget, attribute.fset, attribute.fdel)))
+    if isinstance(attribute, classmethod | staticmethod):
+        return _is_users(attribute.__func__)
+    is_mixin = type(attribute) is types.FunctionType and purity.home(attribute) in _MIXINS
+    is_jitted = isinstance(attribute, _native.Dispatcher)
+    return purity.is_followed(attribute) or is_mixin or is_jitted
+
+
+_MIXINS = "collections.abc", "numpy.lib.mixins"
+
+
+def special(value: Any, name: str) -> Any:
+    """A special method that a user has written, bound to the value; or else None."""
+    kind = type(example(value))
+    if not purity.is_python_class(kind) or has_type(value, (Late, *TRACED)) or is_opcs(value):
+        return None
+    if not _is_users(_peek(kind, name)) or (
+        purity.is_library(kind) and not _is_local_record(value)
+    ):
+        return None
+    return bind(class_attribute(kind, name), value, kind)
+
+
+def _is_local_record(value: Any) -> bool:
+    return is_instance(value) and value.is_local
+
+
+def bind(attribute: Any, instance: Any, kind: type) -> Any:
+    """Applies a descriptor. `instance` is `MISSING` for a lookup on the class itself."""
+    real, is_bound = example(attribute), instance is not MISSING
+    if isinstance(real, staticmethod):
+        return get(attribute, "__func__")
+    if isinstance(real, classmethod):
+        return types.MethodType(get(attribute, "__func__"), adopt(kind))
+    if type(real) is types.ClassMethodDescriptorType:
+        return real.__get__(None, kind)
+    if _peek(type(real), "__get__") is MISSING:
+        return attribute
+    if (getter := special(attribute, "__get__")) is not None:
+        return call(getter, instance if is_bound else None, adopt(kind))
+    if not is_bound:
+        return attribute
+    if isinstance(real, property):
+        return call(get(attribute, "fget"), instance)
+    if callable(real):
+        return types.MethodType(attribute, instance)
+    if type(instance) is Proxy and not instance.is_local:
+        return effects.native(type(real).__get__, (attribute, instance), {}, Purity.PURE)
+    return resolved(adopt(real.__get__(example(instance), kind)))
+
+
+def _no_attribute(value: Any, name: str) -> AttributeError:
+    return AttributeError(f"{type_of(value).__name__!r} object has no attribute {name!r}")
+
+
+def get(value: Any, name: str) -> Any:
+    if has_type(value, TRACED):
+        return array_methods.attribute(value, name)
+    if type(value) is Late:
+        return effects.native(getattr, (value, name), {}, Purity.PURE, f"{value.source}.{name}")
+    if type(value) is Super:
+        return _through_super(value, name)
+    try:
+        hook = special(value, "__getattribute__")
+        return get_plainly(value, name) if hook is None else call(hook, name)
+    except AttributeError as error:
+        if session().is_refusal(error):
+            raise
+        if (hook := special(value, "__getattr__")) is not None:
+            return call(hook, name)
+        kind = type(example(value))
+        if type(_peek(kind, "__getattr__")) in purity.NATIVE_METHODS and purity.is_python_class(kind):
+            return call(_peek(kind, "__getattr__"), value, name)
+        if lifting.converts_to_array(value) and not name.startswith("_"):
+            return get(lifting.as_array(value), name)
+        raise
+
+
+def _through_super(found: Super, name: str) -> Any:
+    real = example(found.instance)
+    is_class = isinstance(real, type) and issubclass(real, found.kind)
+    kind = real if is_class else type(real)
+    if (attribute := class_attribute(kind, name, found.kind)) is MISSING:
+        raise AttributeError(f"'super' object has no attribute {name!r}")
+    return bind(attribute, MISSING if is_class else found.instance, kind)
+
+
+def get_plainly(value: Any, name: str) -> Any:
+    """As `object.__getattribute__`."""
+    real = example(value)
+    kind = type(real)
+    if name == "__class__" and not has_type(value, TRACED):
+        return adopt(kind)
+    if type(value) is not Proxy:
+        if purity.is_library(kind) or is_opcs(value):
+            return _of_constant(value, name)
+        return _by_protocol(value, name)
+    if kind is types.ModuleType:
+        return _of_module(value, name)
+    if isinstance(real, type):
+        return _of_class(value, name)
+    peeked = _peek(kind, name)
+    if value.is_local:
+        if type(peeked) in purity.NATIVE_METHODS or not purity.is_library(kind):
+            return _by_protocol(value, name)
+        if type(peeked) is types.FunctionType or purity.is_compiled_function(peeked):
+            return _by_protocol(value, name)
+        if is_instance(value) or kind is types.FunctionType:
+            return resolved(adopt(getattr(real, name)))
+        return effects.native(getattr, (value, name), {}, Purity.PURE)
+    return _of_outside(value, name, peeked)
+
+
+def _of_constant(value: Any, name: str) -> Any:
+    peeked = _peek(type(value), name)
+    if type(peeked) in purity.NATIVE_METHODS and not isinstance(value, type):
+        return types.MethodType(peeked, value)
+    found = getattr(value, name)
+    if is_opcs(value) and name == "__wrapped__":
+        return heap.held(found)
+    return resolved(adopt(found))
+
+
+def _of_module(module: Proxy, name: str) -> Any:
+    source = f"{module.source}.{name}"
+    found = Dict(heap.constant(vars(module.example)), f"{module.source}.%s").get(name, MISSING)
+    if found is MISSING:
+        found = heap.read(source, getattr, module.operand, name)
+    is_fixed = purity.is_library_module(module.example.__name__) and has_type(example(found), ATOMS)
+    return heap.pin(found) if is_fixed else found  # As `np.pi` is.
+
+
+def _of_class(proxy: Proxy, name: str) -> Any:
+    kind = proxy.example
+    peeked, on_metaclass = _peek(kind, name), _peek(type(kind), name)
+    if _is_users(on_metaclass) and (peeked is MISSING or isinstance(on_metaclass, property)):
+        return _by_protocol(proxy, name)
+    is_own = peeked is not MISSING and not hasattr(on_metaclass, "__set__")
+    if (is_own and not hasattr(kind, "_member_map_")) or _has_overlays(kind):
+        if (attribute := class_attribute(kind, name)) is not MISSING:
+            return bind(attribute, MISSING, kind)
+    if proxy.is_local:
+        return resolved(adopt(getattr(kind, name)))
+    return heap.read(f"{proxy.source}.{name}", getattr, proxy.operand, name)
+
+
+def _is_data_descriptor(attribute: Any) -> bool:
+    kind = type(example(attribute))
+    return _peek(kind, "__set__") is not MISSING or _peek(kind, "__delete__") is not MISSING
+
+
+def _by_protocol(value: Any, name: str) -> Any:
+    """For what the function made, whose own fields the trace has."""
+    real = example(value)
+    kind = type(real)
+    if not _is_data_descriptor(_peek(kind, name)) and not isinstance(real, type):
+        if name in (fields := _own_dict(real)):
+            return resolved(adopt(fields[name]))
+    if (attribute := class_attribute(kind, name)) is MISSING:
+        raise _no_attribute(value, name)
+    return bind(attribute, value, kind)
+
+
+def _own_dict(real: Any) -> Any:
+    try:
+        return object.__getattribute__(real, "__dict__")
+    except AttributeError:
+        return _NO_FIELDS
+
+
+_NO_FIELDS: dict[str, Any] = {}
+
+
+def _namespace(real: Any, name: str) -> Any:
+    """What an attribute's overlay belongs to: the object's dict, so that `vars` sees it too."""
+    if isinstance(real, type) or _is_data_descriptor(_peek(type(real), name)):
+        return real
+    return _own_dict(real)
+
+
+def _of_outside(proxy: Proxy, name: str, peeked: Any) -> Any:
+    real, source = proxy.example, f"{proxy.source}.{name}"
+    kind, written = type(real), written_entries(_namespace(real, name))
+    if name in written and written[name] is not MISSING:
+        return resolved(written[name])
+    is_own = name in _own_dict(real) and name not in written and not _is_data_descriptor(peeked)
+    is_cached = isinstance(peeked, functools.cached_property) and session().is_snapshot
+    is_code = isinstance(peeked, property) and _is_users(peeked)
+    is_code = is_code or (purity.is_followed(_peek(type(peeked), "__get__")) and not is_cached)
+    if not is_own and (is_code or name in written or _has_overlays(kind)):
+        attribute = class_attribute(kind, name)
+        if attribute is MISSING or (name in written and _is_data_descriptor(attribute)):
+            if name in written:
+                raise _no_attribute(proxy, name)
+        elif type(peeked) is not types.MemberDescriptorType:
+            if not _is_data_descriptor(attribute) and name not in written:  # Nothing may hide it.
+                Dict(get_plainly(proxy, "__dict__")).get(name) if hasattr(
+                    real, "__dict__"
+                ) else None
+            return bind(attribute, proxy, kind)
+    if not is_own and purity.is_library(kind) and callable(peeked) and is_routine(peeked):
+        if not isinstance(
+            peeked, type | types.BuiltinFunctionType | types.ClassMethodDescriptorType
+        ):
+            return types.MethodType(peeked, proxy)
+    if type(peeked).__name__ == "_tuplegetter":
+        return containers.method(tuple.__getitem__, proxy, [kind._fields.index(name)], {})
+    is_computed = isinstance(peeked, property | types.GetSetDescriptorType) and name[:2] != "__"
+    if (is_computed and kind is not types.CellType) or id(real) in session().heap.unsettled:
+        found = effects.native(getattr, (proxy, name), {}, Purity.PURE, source)
+        return containers.opened(found) if is_host_array(proxy) else found
+    has_hooks = any(_is_users(_peek(kind, x)) for x in ("__getattr__", "__getattribute__"))
+    has_hooks = has_hooks or (isinstance(real, dict) and hasattr(kind, "__getattr__"))
+    return heap.read(source, object.__getattribute__ if has_hooks else getattr, proxy.operand, name)
+
+
+def put(value: Any, name: str, *item: Any) -> None:
+    """Sets an attribute, or with no item deletes it."""
+    if (hook := special(value, "__setattr__" if item else "__delattr__")) is not None:
+        call(hook, name, *item)
+        return
+    kind = type(example(value))
+    has_hook = type(_peek(kind, "__setattr__")) is types.FunctionType and type(value) is Proxy
+    if has_hook and is_instance(value):  # A library's, such as that of PyTorch's modules.
+        call(_peek(kind, "__setattr__" if item else "__delattr__"), value, name, *item)
+    else:
+        put_plainly(value, name, *item)
+
+
+def put_plainly(value: Any, name: str, *item: Any) -> None:
+    """As `object.__setattr__` and `object.__delattr__`."""
+    real, native = example(value), setattr if item else delattr
+    kind = type(real)
+    if has_type(value, TRACED):
+        lifting.traced(native, (value, name, *item), {})
+        return
+    if kind is types.ModuleType:
+        scope = Dict(heap.constant(vars(real)), f"{value.source}.%s")
+        scope.__setitem__(name, *item) if item else scope.__delitem__(name)
+        return
+    peeked = _peek(kind, name)
+    if isinstance(peeked, property) and _is_users(peeked):
+        if (function := get(class_attribute(kind, name), "fset" if item else "fdel")) is None:
+            raise AttributeError(f"property {name!r} of {kind.__name__!r} object has no setter")
+        call(function, value, *item)
+        return
+    if purity.is_followed(_peek(type(peeked), hook := "__set__" if item else "__delete__")):
+        call(special(class_attribute(kind, name), hook), value, *item)
+        return
+    base = type if isinstance(real, type) else object
+    plain = base.__setattr__ if item else base.__delattr__
+    is_field = peeked is MISSING or not _is_data_descriptor(peeked)
+    is_field = is_field or type(peeked) is types.MemberDescriptorType or kind is types.CellType
+    if type(value) is not Proxy and type(value) is not Late:
+        (native if purity.is_library(kind) else plain)(value, name, *item)
+    elif value.is_local and (is_instance(value) or isinstance(real, type | types.FunctionType)):
+        is_exact = not is_field or (
+            base is type and type(example(*item or [0])) is types.FunctionType
+        )
+        plain(real, name, *(_exact(x) if is_exact else x for x in item))
+    elif type(value) is Late or value.is_local or not is_field or value.memory:
+        effects.native(native, (value, name, *item), {}, Purity.PURE)
+    else:
+        _write(value, name, plain, item)
+
+
+def _exact(value: Any) -> Any:
+    """For a place where Python checks the class of what it is given, such as `__name__`."""
+    value = heap.pin(value)
+    if type(value) is Proxy and value.is_local:
+        return value.example
+    return (
+        containers.opened(value) if type(value) is Proxy else rebuilt(value, lambda x: x) or value
+    )
+
+
+def _write(proxy: Proxy, name: str, plain: Any, item: tuple[Any, ...]) -> None:
+    real = proxy.example
+    has_place = hasattr(real, "__dict__") or _is_data_descriptor(_peek(type(real), name))
+    if not has_place:
+        raise _no_attribute(proxy, name)
+    if not item:
+        get_plainly(proxy, name)  # It raises if there is nothing to delete.
+    overlay = entries(namespace := _namespace(real, name))
+    overlay.settled()[name] = item[0] if item else MISSING
+    overlay.moved.update([] if item else [name])
+    effects.write(proxy, namespace, f"{proxy.source}.{name}", plain, proxy, name, *item)

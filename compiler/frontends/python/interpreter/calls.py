@@ -1,0 +1,345 @@
+"""Decides what a call is: followed, traced, run on the trace's own values, or left to the script."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import heapq
+import inspect
+import types
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opc.compiler.frontends.python.interpreter import (
+    array_methods,
+    attributes,
+    containers,
+    effects,
+    frames,
+    heap,
+    intrinsics,
+    lifting,
+    numpy_calls,
+    purity,
+)
+from opc.compiler.frontends.python.interpreter.array_methods import Method
+from opc.compiler.frontends.python.interpreter.frames import Frame
+from opc.compiler.frontends.python.interpreter.intrinsics import INTRINSICS
+from opc.compiler.frontends.python.interpreter.purity import Purity
+from opc.compiler.frontends.python.interpreter.recorder import Register
+from opc.compiler.frontends.python.interpreter.values import (
+    ATOMS,
+    PLAIN,
+    TRACED,
+    Late,
+    Proxy,
+    call,
+    example,
+    has_type,
+    is_instance,
+    is_opcs,
+    leaves,
+    parts,
+    resolved,
+    session,
+    type_of,
+)
+from opc.compiler.frontends.python.operands import TracedArray
+from opc.compiler.frontends.python.scalars import Symbolic
+from opc.runtime import _native
+from opc.runtime.calls.program import Program
+from opc.runtime.calls.script import Check
+from opc.runtime.errors import TraceError
+
+Args = Sequence[Any]
+Keywords = Mapping[str, Any]
+
+
+def begin(function: Any, args: Args, kwargs: Keywords) -> Any:
+    """The call's value; or for a Python function, its frame."""
+    function, args = resolved(function), [resolved(x) for x in args]
+    while type(function) is types.MethodType:
+        function, args = resolved(function.__func__), [resolved(function.__self__), *args]
+    if kwargs:
+        kwargs = {name: resolved(x) for name, x in kwargs.items()}
+    kind = type(function)
+    if kind is Proxy:
+        return _of_proxy(function, args, kwargs)
+    if kind is functools.partial:
+        return begin(function.func, [*function.args, *args], function.keywords | dict(kwargs))
+    if kind is Method:
+        return array_methods.call_method(function, args, kwargs)
+    if kind is Late:
+        return effects.native(function, args, kwargs, Purity.PURE)
+    if has_type(function, TRACED) or not callable(function):
+        raise TypeError(f"{type_of(function).__name__!r} object is not callable")
+    if kind.__hash__ and (implementation := INTRINSICS.get(function)) is not None:
+        result = implementation(*args, **kwargs)
+        return _made(result) if function is iter and result is not args[0] else result
+    if isinstance(function, _native.Dispatcher) and not isinstance(function, Program):
+        return function._inline(args, kwargs)  # type: ignore[attr-defined]
+    return _of_library(function, args, kwargs)
+
+
+def complete(function: Any, args: Args, kwargs: Keywords) -> Any:
+    result = begin(function, args, kwargs)
+    return resolved(frames.execute(result).value if type(result) is Frame else result)
+
+
+def _made(value: Any) -> Any:
+    """Notes where a new iterator comes from, in case it must leave the function."""
+    if not has_type(value, Proxy) and has_type(value, Iterator):
+        session().iterators[id(value)] = session().site
+    return value
+
+
+def _of_proxy(proxy: Proxy, args: Args, kwargs: Keywords) -> Any:
+    real = proxy.example
+    if type(real) is types.FunctionType:
+        if real in INTRINSICS:
+            return begin(heap.pin_object(proxy), args, kwargs)
+        return _enter(proxy, args, kwargs)
+    if (method := attributes.special(proxy, "__call__")) is not None:
+        return begin(method, args, kwargs)
+    if isinstance(real, type):
+        return _construct(proxy, args, kwargs)
+    if isinstance(real, functools.partial):
+        function, first, named = (attributes.get(proxy, x) for x in ("func", "args", "keywords"))
+        return begin(
+            function, [*containers.opened(first), *args], containers.opened(named) | kwargs
+        )
+    if not callable(real):
+        raise TypeError(f"{type(real).__name__!r} object is not callable")
+    return _of_library(proxy, args, kwargs)
+
+
+# Python functions
+
+
+class _Default(NamedTuple):
+    attribute: str
+    key: int | str
+
+
+@functools.lru_cache(1024)
+def _binder(code: types.CodeType, defaults: int, keywords: tuple[str, ...]) -> Callable[..., Any]:
+    """A function with the same parameters, which gives their values, or Python's own error."""
+    names = [name if name.isidentifier() else "_" for name in code.co_varnames]
+    count, only = code.co_argcount, code.co_posonlyargcount
+    end = count + code.co_kwonlyargcount
+    rest = iter(names[end:])
+    star = next(rest) if code.co_flags & inspect.CO_VARARGS else ""
+    stars = [next(rest)] if code.co_flags & inspect.CO_VARKEYWORDS else []
+    spelled = [*names[:only], *["/"] * bool(only), *names[only:count]]
+    spelled += [f"*{star}"] * bool(star or end > count) + names[count:end]
+    values = ", ".join([*names[:end], *filter(None, [star]), *stars])
+    function = eval(f"lambda {', '.join(spelled + [f'**{x}' for x in stars])}: [{values}]", {})
+    function.__defaults__ = tuple(_Default("__defaults__", k) for k in range(-defaults, 0))
+    function.__kwdefaults__ = {name: _Default("__kwdefaults__", name) for name in keywords}
+    function.__qualname__ = code.co_qualname
+    return function  # type: ignore[no-any-return]
+
+
+def _enter(proxy: Proxy, args: Args, kwargs: Keywords) -> Any:
+    s, function = session(), proxy.example
+    code = function.__code__
+    if not proxy.is_local:
+        heap.read(f"the code of {proxy.source}", getattr, proxy.operand, "__code__")
+        if type(proxy.operand) is Register and (proxy.operand, "scope") not in s.heap.reads:
+            scope = s.heap.reads[proxy.operand, "scope"] = s.recorder.derive(
+                getattr, proxy.operand, "__globals__"
+            )
+            s.recorder.guard(scope, Check.IS, function.__globals__, proxy.source)
+    if (inlined := vars(function).get("_opc_inlines")) and inlined[0]() is function:
+        return begin(attributes.get(proxy, "__wrapped__"), args, kwargs)
+    if code is _IN_ERRSTATE:
+        with np.errstate(all="ignore"):
+            return call(attributes.get(proxy, "__wrapped__"), *args, **kwargs)
+    if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+        raise TraceError(f"{code.co_name} is async, which opc cannot follow; jit what it calls")
+    is_generator = code.co_flags & inspect.CO_GENERATOR
+    if is_generator and s.makes_escaping() and not effects.waits(leaves(proxy, args, kwargs)):
+        return effects.native(proxy, args, kwargs, Purity.LIBRARY)
+    bind = _binder(code, len(function.__defaults__ or ()), tuple(function.__kwdefaults__ or ()))
+    values = [_default(proxy, x) if type(x) is _Default else x for x in bind(*args, **kwargs)]
+    frame = Frame(code, function.__globals__, values, _cells(proxy))
+    return _made(frames.generator(frame)) if is_generator else frame
+
+
+_IN_ERRSTATE = np.errstate()(print).__code__
+
+
+def _default(proxy: Proxy, default: _Default) -> Any:
+    if proxy.is_local:
+        return heap.adopt(getattr(proxy.example, default.attribute)[default.key])
+    recorder, source = session().recorder, f"a default of {proxy.source}"
+    found = recorder.call(_default_of, proxy.operand, *default)
+    # An omitted default is a compile-time value, as `axis=-1` had better be.
+    is_number = type(found.example) in PLAIN
+    return recorder.guard_value(found, source) if is_number else heap.observe(found, source)
+
+
+def _default_of(function: Any, attribute: str, key: Any) -> Any:
+    return getattr(function, attribute)[key]
+
+
+def _cells(proxy: Proxy) -> list[Any]:
+    s, cells = session(), proxy.example.__closure__ or ()
+    if proxy.is_local:
+        return [s.heap.proxies.get(id(cell), cell) for cell in cells]
+    if type(proxy.operand) is not Register:
+        return [heap.constant(cell, "a cell") for cell in cells]
+    if cells and (proxy.operand, "cells") not in s.heap.reads:
+        closure = s.recorder.derive(getattr, proxy.operand, "__closure__")
+        found = (s.recorder.derive(tuple.__getitem__, closure, k) for k in range(len(cells)))
+        s.heap.reads[proxy.operand, "cells"] = [heap.observe(cell, "a cell") for cell in found]
+    return s.heap.reads[proxy.operand, "cells"] if cells else []  # type: ignore[no-any-return]
+
+
+def _construct(proxy: Any, args: Args, kwargs: Keywords) -> Any:
+    kind = example(proxy)
+    base = containers.native_base(kind)
+    if base not in _FOLLOWED_BASES and base.__name__ != "Generic" or hasattr(kind, "_member_map_"):
+        return _natively(proxy, args, kwargs, Purity.PURE)
+    new = attributes.bind(attributes.class_attribute(kind, "__new__"), attributes.MISSING, kind)
+    if example(new) is object.__new__ and inspect.isabstract(kind):
+        object.__new__(kind)  # It raises.
+    instance = call(new, proxy, *args, **kwargs)
+    if issubclass(type_of(instance), kind):
+        call(attributes.class_attribute(type_of(instance), "__init__"), instance, *args, **kwargs)
+    return instance
+
+
+_FOLLOWED_BASES = object, tuple, list, dict, types.SimpleNamespace
+
+
+# Libraries
+
+
+def _of_library(function: Any, args: Args, kwargs: Keywords) -> Any:
+    real, receiver = example(function), args[0] if args else None
+    kind = purity.of(real, type(example(receiver)))
+    is_method = type(real) in purity.NATIVE_METHODS
+    if is_method and containers.is_container(receiver, (*purity.CONTAINERS, tuple)):
+        return containers.method(real, receiver, args[1:], kwargs)
+    if kind is Purity.STRUCTURAL or _works_on_own(real, receiver):
+        result = _structural(function, args, kwargs)
+        return _made(result) if isinstance(function, type) else result
+    if isinstance(real, Program):
+        kind = Purity.LIBRARY
+    elif kind is Purity.TRACING:
+        is_elementwise = real.__module__.endswith(".elementwise")
+        return lifting.traced(real, args, kwargs, are_operands=is_elementwise, gives_views=True)
+    if purity.package(real) in ("numpy", "ml_dtypes") and kind is not Purity.OUTPUT:
+        if (result := numpy_calls.trace(function, args, kwargs, kind)) is not NotImplemented:
+            return result
+    is_python = type(real) is types.FunctionType
+    is_mixin = is_python and purity.package(real) == "collections" and receiver is not None
+    if is_mixin and (
+        is_instance(receiver)
+        or parts(receiver) is not None
+        or type(receiver) is Proxy
+        and isinstance(receiver.example, type)
+    ):
+        return _enter(heap.constant(real), args, kwargs)
+    return _natively(function, args, kwargs, kind)
+
+
+_CONVERTING = "json", "re", "string", "textwrap", "struct", "pprint"
+
+
+def _natively(function: Any, args: Args, kwargs: Keywords, kind: Purity) -> Any:
+    s, real, given = session(), example(function), list(leaves(function, args, kwargs))
+    tracers = [x for x in given if has_type(x, TracedArray)]
+    is_exception = isinstance(real, type) and issubclass(real, BaseException)
+    is_text = getattr(real, "__objclass__", None) is str or purity.package(real) in _CONVERTING
+    if tracers and not (is_text or is_exception or kind is Purity.OUTPUT):
+        s.trace.wanted = [x.value.ssa for x in tracers]
+        s.escalate(only_for_all=True)
+        if kind in (Purity.PURE, Purity.LIBRARY):
+            if type(real) is types.FunctionType:
+                return _enter(
+                    function if type(function) is Proxy else heap.constant(real), args, kwargs
+                )
+            if isinstance(real, type) and containers.native_base(real) in _FOLLOWED_BASES:
+                return _construct(function, args, kwargs)
+            if (
+                type(method := _native.find_in_class(type(real), "__call__", None))
+                is types.FunctionType
+            ):
+                return _enter(heap.constant(method), [function, *args], kwargs)
+        raise TraceError(
+            f"{purity.name_of(real)} is native code, and needs the values of an array, which has "
+            "none while it is traced; use the NumPy or opc functions that docs/functions.md lists, "
+            "or call it outside the jitted function"
+        )
+    is_math = purity.package(real) in ("math", "cmath") and not any(
+        has_type(x, Proxy) for x in given
+    )
+    if is_math and any(has_type(x, Symbolic) for x in given):
+        return real(*args, **kwargs)  # It takes their values, and so guards them.
+    result = effects.native(function, args, kwargs, kind)
+    if is_exception and type(result) is Late:
+        result.kind = real
+    return result
+
+
+_ON_LISTS = {
+    *(heapq.heappush, heapq.heappop, heapq.heapify, heapq.heapreplace, heapq.heappushpop),
+    *(bisect.insort_left, bisect.insort_right, bisect.bisect_left, bisect.bisect_right),
+}
+
+
+def _works_on_own(function: Any, receiver: Any) -> bool:
+    """Whether it is a method, or as good as one, of a container that the function has made."""
+    if has_type(receiver, (Proxy, np.ufunc, *TRACED, *ATOMS)):
+        return getattr(function, "__name__", "") == "fromkeys"
+    if type(function) in purity.NATIVE_METHODS:
+        return True
+    is_view = purity.home(function) == "collections.abc" and purity.package(receiver) in (
+        "opc",
+        "collections",
+    )
+    return is_view or (type(function) is types.BuiltinFunctionType and function in _ON_LISTS)
+
+
+def _structural(function: Any, args: Args, kwargs: Keywords) -> Any:
+    s, name = session(), purity.name_of(example(function))
+    if type(function) is Proxy:  # Such as an `itemgetter` from outside.
+        function = heap.pin_object(function)
+    if purity.package(function) != "opc":
+        if s.makes_escaping() and isinstance(function, type) and issubclass(function, Iterator):
+            if not effects.waits(leaves(args, kwargs)):
+                return effects.native(function, args, kwargs, Purity.LIBRARY)
+        if (
+            any(type(x) is Late for x in args)
+            and isinstance(function, type)
+            and function is not slice
+        ):
+            return effects.native(function, args, kwargs, Purity.PURE)
+        if name in ("dict", "OrderedDict", "defaultdict", "update", "__init__", "__ior__"):
+            args = [containers.as_mapping(x) for x in args]
+        if name in _TAKE_CALLBACKS:
+            args, kwargs = (
+                [intrinsics.callback(x) for x in args],
+                intrinsics.callbacks(dict(kwargs)),
+            )
+        if name in _TAKE_KEYS and len(args) > 1 and has_type(args[0], dict | set):
+            args = [args[0], containers.key_of(args[1]), *args[2:]]
+    try:
+        result = function(*args, **kwargs)
+    except TypeError as error:
+        if any(word in str(error) for word in ("Proxy", "Tracer", "Symbolic", "'Late'")):
+            raise TraceError(
+                f"opc cannot follow {name} on these arguments; call it outside the jitted function"
+            ) from None
+        raise
+    return result if is_opcs(function) else resolved(heap.adopt(result))
+
+
+_TAKE_CALLBACKS = (
+    "map filter reduce sort accumulate starmap takewhile dropwhile filterfalse groupby".split()
+)
+_TAKE_KEYS = "get pop setdefault add discard remove".split()

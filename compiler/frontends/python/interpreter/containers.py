@@ -1,0 +1,364 @@
+"""Lists, dicts and the like from outside. A write is deferred, and an overlay shows it meanwhile.
+
+Nothing is guarded that the function does not ask for, so a list may grow with no new trace.
+"""
+
+from __future__ import annotations
+
+import collections
+import operator
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from opc.compiler.frontends.python.interpreter import effects, heap, purity
+from opc.compiler.frontends.python.interpreter.escapes import operand_of
+from opc.compiler.frontends.python.interpreter.heap import pin
+from opc.compiler.frontends.python.interpreter.purity import Purity
+from opc.compiler.frontends.python.interpreter.recorder import Register
+from opc.compiler.frontends.python.interpreter.values import (
+    ATOMS,
+    MISSING,
+    PLAIN,
+    Proxy,
+    call,
+    has_type,
+    leaves,
+    rebuilt,
+    resolved,
+    session,
+)
+from opc.compiler.frontends.python.scalars import Symbolic
+from opc.runtime import tree
+
+SEQUENCES = list, tuple, collections.deque
+
+
+def is_container(value: Any, kinds: Any = (*SEQUENCES, dict)) -> bool:
+    """Whether it is a proxy of one."""
+    return type(value) is Proxy and not value.is_local and has_type(value.example, kinds)
+
+
+def key_of(key: Any) -> Any:
+    """With each number and string in it known, so that the trace can look it up."""
+    key = pin(key)
+    return tuple(map(key_of, key)) if type(key) is tuple else key
+
+
+def _varies(key: Any) -> bool:
+    found = leaves(key)
+    return any(
+        has_type(x, Symbolic) or has_type(getattr(x, "example", x), ATOMS)
+        for x in found
+        if has_type(x, (Proxy, Symbolic))
+    )
+
+
+@dataclass
+class Entries:
+    """The overlay of a dict, or of an object's attributes. `MISSING` stands for one deleted."""
+
+    known: dict[Any, Any] = field(default_factory=dict)
+    varying: list[tuple[Any, Any]] = field(default_factory=list)
+    """Later writes, whose keys need not be guarded unless the dict is read again."""
+    moved: set[Any] = field(default_factory=set)
+    """The keys that have been deleted, and so have lost their places."""
+
+    def settled(self) -> dict[Any, Any]:
+        self.known.update((key_of(key), value) for key, value in self.varying)
+        self.varying.clear()
+        return self.known
+
+
+def _key(namespace: Any) -> int:
+    """An object's slots have an overlay apart from that of its items."""
+    return id(namespace) if isinstance(namespace, dict | type) else ~id(namespace)
+
+
+def entries(namespace: Any) -> Entries:
+    return session().heap.overlays.setdefault(_key(namespace), Entries())  # type: ignore[no-any-return]
+
+
+def written_entries(namespace: Any) -> Mapping[Any, Any]:
+    overlay = session().heap.overlays.get(_key(namespace))
+    return overlay.settled() if overlay else {}
+
+
+def _factory(proxy: Proxy) -> Any:
+    return heap.read(f"{proxy.source}.default_factory", getattr, proxy.operand, "default_factory")
+
+
+class Dict(MutableMapping[Any, Any]):
+    """A dict from outside, as the function sees it. Each item is named by `pattern`."""
+
+    def __init__(self, proxy: Proxy, pattern: str = "") -> None:
+        self.proxy = proxy
+        self._pattern = pattern
+
+    def _source(self, key: Any) -> str:
+        return self._pattern % key if self._pattern else f"{self.proxy.source}[{key!r}]"
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        proxy, written = self.proxy, written_entries(self.proxy.example)
+        key = key_of(key) if written or not _varies(key) else key
+        if written and key in written:
+            found = resolved(written[key])
+        elif id(proxy.example) in session().heap.unsettled:
+            return effects.native(dict.get, (proxy, key, default), {}, Purity.PURE)
+        else:
+            operands = proxy.operand, operand_of(key), MISSING
+            found = heap.read(self._source(key), dict.get, *operands)
+        return default if found is MISSING else found
+
+    def __getitem__(self, key: Any) -> Any:
+        if (found := self.get(key, MISSING)) is not MISSING:
+            return found
+        if isinstance(self.proxy.example, collections.defaultdict):
+            if (factory := _factory(self.proxy)) is not None:
+                self[key] = found = call(factory)
+                return found
+        elif hasattr(type(self.proxy.example), "__missing__"):
+            return call(call(getattr, self.proxy, "__missing__"), key)
+        raise KeyError(key_of(key))
+
+    def __contains__(self, key: Any) -> bool:
+        return self.get(key, MISSING) is not MISSING
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        overlay = entries(self.proxy.example)
+        if _varies(key):
+            overlay.varying.append((key, value))
+        else:
+            overlay.settled()[key] = value
+        self._write("__setitem__", key, value)
+
+    def __delitem__(self, key: Any) -> None:
+        if (key := key_of(key)) not in self:
+            raise KeyError(key)
+        overlay = entries(self.proxy.example)
+        overlay.settled().pop(key, None)
+        overlay.known[key] = MISSING
+        overlay.moved.add(key)
+        self._write("__delitem__", key)
+
+    def _write(self, name: str, key: Any, *value: Any) -> None:
+        proxy = self.proxy
+        method = getattr(native_base(type(proxy.example)), name)
+        effects.write(proxy, proxy.example, self._source(key), method, proxy, key, *value)
+
+    def _keys(self) -> list[Any]:
+        proxy, recorder = self.proxy, session().recorder
+        if id(proxy.example) in session().heap.unsettled:
+            raise effects.native(tuple, (proxy,), {}, Purity.PURE).refuse()
+        iterate, what = native_base(type(proxy.example)).__iter__, f"the keys of {proxy.source}"
+        found = recorder.call(tuple, recorder.derive(iterate, proxy.operand))
+        if any(type(x) not in PLAIN for _, x in tree.leaves(found.example)):
+            keys = list(map(key_of, items(heap.observe(found, what))))
+        else:
+            keys = list(recorder.guard_value(found, what))
+        written, moved = written_entries(proxy.example), entries(proxy.example).moved
+        kept = dict.fromkeys(key for key in keys if key not in moved)
+        return [key for key in kept | dict(written) if written.get(key) is not MISSING]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._keys())
+
+    def __reversed__(self) -> Iterator[Any]:
+        return reversed(self._keys())
+
+    def __len__(self) -> int:
+        return len(self._keys())
+
+    def popitem(self, last: bool = True) -> tuple[Any, Any]:
+        if not (keys := self._keys()):
+            raise KeyError("dictionary is empty")
+        return keys[-last], self.pop(keys[-last])
+
+    def pop(self, key: Any, *default: Any) -> Any:  # type: ignore[override]
+        if (found := self.get(key, MISSING)) is MISSING:
+            if default:
+                return default[0]
+            raise KeyError(key_of(key))
+        del self[key]
+        return found
+
+    def setdefault(self, key: Any, default: Any = None) -> Any:
+        if (found := self.get(key, MISSING)) is MISSING:
+            self[key] = found = default
+        return found
+
+    def copy(self) -> dict[Any, Any]:
+        return opened(self.proxy)  # type: ignore[no-any-return]
+
+
+_DICT_METHODS = frozenset(
+    "get keys values items pop popitem setdefault update copy __getitem__ __setitem__ "
+    "__delitem__ __contains__ __iter__ __reversed__".split()
+)
+
+
+def native_base(kind: type) -> Any:
+    return next(base for base in kind.__mro__ if not purity.is_python_class(base))
+
+
+@dataclass
+class Items:
+    """The overlay of a list or a deque."""
+
+    appended: list[Any] = field(default_factory=list)
+    assigned: list[tuple[Any, Any]] = field(default_factory=list)
+    """These come before the appends."""
+    shadow: Any = None
+    """All of its items, once something has needed them and had to wait for the program."""
+
+
+def _overlay(proxy: Proxy) -> Items | None:
+    return session().heap.overlays.get(id(proxy.example))
+
+
+def _real_length(proxy: Proxy) -> Any:
+    length = native_base(type(proxy.example)).__len__
+    return heap.read(f"len({proxy.source})", length, proxy.operand)
+
+
+def _real_item(proxy: Proxy, index: Any) -> Any:
+    getter = native_base(type(proxy.example)).__getitem__
+    fields = getattr(proxy.example, "_fields", None) if type(index) is int else None
+    source = f"{proxy.source}.{fields[index]}" if fields else f"{proxy.source}[{index!r}]"
+    return heap.read(source, getter, proxy.operand, operand_of(index))
+
+
+def _real_items(proxy: Proxy) -> list[Any]:
+    return [_real_item(proxy, k) for k in range(pin(_real_length(proxy)))]
+
+
+def max_length(deque: Proxy) -> Any:
+    return pin(heap.read(f"{deque.source}.maxlen", getattr, deque.operand, "maxlen"))
+
+
+def _shadow(proxy: Proxy) -> Any:
+    overlay = session().heap.overlays.setdefault(id(proxy.example), Items())
+    if overlay.shadow is None:
+        shadow: Any = _real_items(proxy)
+        if isinstance(proxy.example, collections.deque):
+            shadow = collections.deque(shadow, max_length(proxy))
+        for index, value in overlay.assigned:
+            shadow[index] = value
+        shadow.extend(overlay.appended)
+        overlay.shadow = shadow
+    return overlay.shadow
+
+
+def _is_index(value: Any) -> bool:
+    return isinstance(getattr(value, "example", value), int) and not has_type(value, bool)
+
+
+def _sequence_method(proxy: Proxy, function: Any, args: Sequence[Any], kwargs: Any) -> Any:
+    name, overlay = function.__name__, _overlay(proxy)
+    is_list, what = isinstance(proxy.example, list), f"the items of {proxy.source}"
+    if id(proxy.example) in session().heap.unsettled:
+        return effects.native(function, (proxy, *args), kwargs, Purity.PURE)
+    if name in ("extend", "__iadd__") and len(args) == 1:
+        for item in list(call(iter, args[0])):
+            _sequence_method(proxy, function.__objclass__.append, [item], {})
+        return proxy if name == "__iadd__" else None
+    if not (overlay and overlay.shadow is not None):
+        is_assignment = name == "__setitem__" and _is_index(args[0])
+        if name == "append" or (is_assignment and not (overlay and overlay.appended)):
+            if is_assignment:  # It raises now, if the index is out of range.
+                session().recorder.call(
+                    function.__objclass__.__getitem__, proxy.operand, operand_of(args[0])
+                )
+            overlay = session().heap.overlays.setdefault(id(proxy.example), Items())
+            overlay.assigned += [tuple(args)] * is_assignment
+            overlay.appended += args if name == "append" else ()
+            return effects.write(proxy, proxy.example, what, function, proxy, *args)
+        if name == "__len__" and (is_list or not overlay):
+            length = _real_length(proxy)
+            return call(operator.add, length, len(overlay.appended)) if overlay else length
+        if name == "__getitem__" and overlay and is_list and type(args[0]) is int:
+            if -len(overlay.appended) <= args[0] < 0:
+                return resolved(overlay.appended[args[0]])
+        if not effects.waits(leaves(args, kwargs)) and not effects.flush([id(proxy.example)]):
+            if name == "__getitem__" and _is_index(args[0]):
+                return _real_item(proxy, args[0])
+            if name == "__len__":
+                return _real_length(proxy)
+            return effects.native(function, (proxy, *args), kwargs, Purity.PURE)
+    if isinstance(proxy.example, tuple):
+        return call(function, tuple(_real_items(proxy)), *args, **kwargs)
+    result = call(function, shadow := _shadow(proxy), *args, **kwargs)
+    if purity.written_by(function, [proxy], {}):
+        effects.write(proxy, proxy.example, what, effects.replace_contents, proxy, list(shadow))
+    return proxy if result is shadow else result
+
+
+def method(function: Any, proxy: Proxy, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Calls a native method of a container from outside."""
+    name = function.__name__
+    if has_type(proxy.example, SEQUENCES):
+        if name in ("__iter__", "__reversed__"):
+            return items(proxy) if name == "__iter__" else reversed(list(items(proxy)))
+        return _sequence_method(proxy, function, args, kwargs)
+    if name in _DICT_METHODS and isinstance(proxy.example, dict):
+        return (
+            getattr(Dict(proxy), name)(*map(as_mapping, args), **kwargs)
+            if name == "update"
+            else getattr(Dict(proxy), name)(*args, **kwargs)
+        )
+    if name == "__len__" and effects.flush([id(proxy.example)]) and isinstance(proxy.example, dict):
+        return len(Dict(proxy))
+    return effects.native(function, (proxy, *args), kwargs, Purity.PURE)
+
+
+def as_mapping(value: Any) -> Any:
+    """For native code that takes a mapping, and would not know a proxy for one."""
+    if is_container(value, dict) and not purity.is_followed(type(value.example).__getitem__):
+        return Dict(value)
+    if type(value) is Proxy and isinstance(value.example, Mapping):
+        keys = call(call(getattr, value, "keys"))
+        return {key_of(key): call(operator.getitem, value, key) for key in call(iter, keys)}
+    return value
+
+
+def items(proxy: Proxy) -> Iterator[Any]:
+    """As a sequence's own iterator, it sees what is appended meanwhile."""
+    base, position = native_base(type(proxy.example)), 0
+    while position < pin(_sequence_method(proxy, base.__len__, (), {})):
+        yield _sequence_method(proxy, base.__getitem__, [position], {})
+        position += 1
+
+
+def opened(value: Any) -> Any:
+    """A container of the trace's own with the same items, if the value is one from outside."""
+    if not is_container(value):
+        return value
+    held = value.example
+    if isinstance(held, dict):
+        found = dict(Dict(value).items())
+        if isinstance(held, collections.defaultdict):
+            return collections.defaultdict(_factory(value), found)
+        return collections.OrderedDict(found) if type(held) is collections.OrderedDict else found
+    found_items = items(value)
+    return tuple.__new__(type(held), found_items) if isinstance(held, tuple) else list(found_items)
+
+
+def is_plain(value: Any) -> bool:
+    """Whether a container from outside holds only numbers and strings, in this call."""
+    return all(has_type(x, ATOMS) for _, x in tree.leaves(value.example)) and not (
+        effects.flush(effects.reach([value])) if session().heap.deferred else False
+    )
+
+
+def deeply_opened(value: Any) -> Any:
+    """Opens each container in it that may hold arrays."""
+    value = resolved(value)
+    if is_container(value) and not is_plain(value):
+        value = opened(value)
+    if has_type(value, tuple | list) and any(type(x) not in PLAIN for x in value):
+        return rebuilt(value, deeply_opened)
+    return value
+
+
+def is_register(value: Any) -> bool:
+    return type(value) is Proxy and type(value.operand) is Register

@@ -1,0 +1,153 @@
+"""For opc's own functions that take a user's functions and objects, such as `grad`."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import types
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from opc.compiler.frontends.python import context, locations, operands, tracer
+from opc.compiler.frontends.python.interpreter import (
+    arrays,
+    containers,
+    heap,
+    intrinsics,
+    lifting,
+    values,
+)
+from opc.compiler.frontends.python.interpreter.values import (
+    Late,
+    Proxy,
+    example,
+    has_type,
+    resolved,
+    session,
+)
+from opc.runtime import tree
+from opc.runtime.calls.script import Record
+from opc.runtime.types.arrays import is_array
+
+
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls a user's function: as it is outside a trace, and through the interpreter inside one."""
+    if context.current() is None:
+        return function(*args, **kwargs)
+    return values.call(heap.held(function), *args, **kwargs)
+
+
+def real(function: Any) -> Any:
+    """What a function stands for, to ask for its name or its signature."""
+    if type(function) is types.MethodType:
+        return types.MethodType(real(function.__func__), example(function.__self__))
+    if type(function) is functools.partial:
+        return functools.partial(real(function.func), *function.args, **function.keywords)
+    return example(function)
+
+
+def constant(value: Any) -> Any:
+    """An option that must be known now, such as `argnums`."""
+    return value if context.current() is None else _pinned(value)
+
+
+def _pinned(value: Any) -> Any:
+    value = heap.pin(containers.opened(resolved(value)))
+    return values.rebuilt(value, _pinned) or value
+
+
+def held(value: Any) -> Any:
+    """A value that one of opc's objects has from its user, such as a default."""
+    return value if context.current() is None else heap.held(value)
+
+
+def unpacked(value: Any) -> Any:
+    """A tuple or a list as such, wherever it is from."""
+    return containers.opened(resolved(value))
+
+
+def opened(value: Any, *, every_record: bool = True) -> Any:
+    """As a tree for `runtime/tree.py`, whose arrays and numbers the tracer takes.
+
+    Without `every_record`, an object from outside stays a leaf, and so stays itself.
+    """
+    value = unpacked(value)
+    if lifting.converts_to_array(value):
+        value = lifting.as_array(value)
+    if values.is_instance(value) and (every_record or value.is_local):
+        fields = intrinsics.fields_of(value)
+        return tree.Fields(type(value.example), opened(fields, every_record=every_record))
+    if type(value) is Late or (
+        type(value) is Proxy
+        and (has_type(value.example, heap.NUMBERS) or arrays.is_any_array(value.example))
+    ):
+        return lifting.lift(value, is_operand=True)
+    items = values.rebuilt(value, lambda x: opened(x, every_record=every_record))
+    return value if items is None else items
+
+
+def own(value: Any) -> Any:
+    """A tree of just the containers and the objects that the trace has made."""
+    if values.is_instance(value) and value.is_local:
+        return own(tree.fields_of(value.example))
+    items = values.rebuilt(value, own)
+    return value if items is None else items
+
+
+def closed(value: Any) -> Any:
+    """A tree from opc's own code, as a value of the interpreter's."""
+    adopted = tree.map_leaves(lambda _, x: heap.adopt(x), value)
+    return tree.closed(adopted, intrinsics.new_instance)
+
+
+@contextlib.contextmanager
+def repeating() -> Iterator[None]:
+    """Around a function that a pullback runs again. Its effects and writes have all been done."""
+    s = session()
+    count, was_repeating, s.is_repeating = len(s.heap.deferred), s.is_repeating, True
+    try:
+        yield
+    finally:
+        s.is_repeating = was_repeating
+    del s.heap.deferred[count:]
+    for binding in s.parameters.bindings:
+        binding.is_private |= not binding.is_argument and not s.recorder.is_frozen
+
+
+@contextlib.contextmanager
+def replaying(record: Record) -> Iterator[None]:
+    """Inside a trace, around the pullback of an earlier call: what that one read is constant."""
+    s, recorder = session(), session().recorder
+    outer = s.heap, s.frames, s.visits, recorder.record, recorder.keys, recorder.is_frozen
+    s.heap, s.frames, s.visits = heap.Heap(), [], {}
+    recorder.record, recorder.keys, recorder.is_frozen = record, Counter(), True
+    locations.interpreted.frames = s.frames
+    try:
+        yield
+    finally:
+        outer[0].deferred += s.heap.deferred
+        s.heap, s.frames, s.visits, recorder.record, recorder.keys, recorder.is_frozen = outer
+        locations.interpreted.frames = s.frames
+
+
+def store(result: Any, out: Any) -> Any:
+    """`out=` for a jitted function that is inlined."""
+    outs = (x for _, x in tree.leaves(_nested(out)) if x is not None)
+
+    def assign(_: tree.Path, x: Any) -> Any:
+        if not has_type(x, values.TRACED) and not is_array(x):
+            return x
+        return lifting.traced(_assigned, [x], {"out": next(outs)})
+
+    return closed(tree.map_leaves(assign, opened(result)))
+
+
+def _nested(value: Any) -> Any:
+    value = containers.opened(resolved(value))
+    items = values.rebuilt(value, _nested)
+    return value if items is None else items
+
+
+def _assigned(x: Any, out: Any) -> Any:
+    return tracer.assign(out, tracer.record(operands.array, x), "out=")

@@ -1,0 +1,273 @@
+"""Calls a function that traces: its arguments become what the tracer takes."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.ir import BlockArgument, Operation, SSAValue
+
+from opc.compiler.frontends.python import context
+from opc.compiler.frontends.python.constants import on_host
+from opc.compiler.frontends.python.interpreter import arrays, containers, heap, purity
+from opc.compiler.frontends.python.interpreter.values import (
+    ATOMS,
+    PLAIN,
+    TRACED,
+    Late,
+    Proxy,
+    call,
+    has_type,
+    is_host_array,
+    leaves,
+    rebuilt,
+    resolved,
+    session,
+)
+from opc.compiler.frontends.python.locations import is_raised_by_opc
+from opc.compiler.frontends.python.masks import Selection
+from opc.compiler.frontends.python.operands import TracedArray
+from opc.compiler.frontends.python.scalars import SymbolicFloat, SymbolicInt
+from opc.compiler.frontends.python.tracer import Tracer
+from opc.dialects import faults
+from opc.dialects.attributes import array_of
+from opc.dialects.custom import CallOp
+from opc.dialects.indexed import IndexedOp
+from opc.dialects.reductions import SEARCHES, ReduceOp
+from opc.runtime import tree
+from opc.runtime.calls.arguments import is_data
+from opc.runtime.calls.script import Check
+from opc.runtime.errors import DTypeError, Error, ShapeError, TraceError
+from opc.runtime.types.arrays import checked_array
+
+
+def lift(value: Any, *, is_operand: bool = False) -> Any:
+    """An integer that `is_operand` is data. Any other may be a size, and so follows that rule."""
+    value = resolved(value)
+    if type(value) in PLAIN or has_type(value, TRACED):
+        return value
+    if type(value) is Late:
+        raise value.refuse()
+    if type(value) is not Proxy:
+        is_operand = is_operand and type(value) is not slice
+        items = rebuilt(value, lambda x: lift(x, is_operand=is_operand))
+        return value if items is None else items
+    s, held = session(), value.example
+    if has_type(held, heap.NUMBERS):
+        return number(value, is_operand=is_operand)
+    if has_type(held, ATOMS):
+        return heap.pin(value)
+    if arrays.is_any_array(held):
+        if not value.is_local and s.is_pinned():
+            return _contents(value)
+        return arrays.lifted(value)
+    if containers.is_container(value):
+        if is_operand and type(held) is list and held and containers.is_plain(value):
+            return lift(call(np.asarray, value))
+        return lift(containers.opened(value), is_operand=is_operand)
+    return lift(as_array(value)) if converts_to_array(value) else heap.pin_object(value)
+
+
+def converts_to_array(value: Any) -> bool:
+    """Whether it has `__array__`, and no arithmetic of its own."""
+    kind = type(value.example) if type(value) is Proxy else type(None)
+    return hasattr(kind, "__array__") and not any(
+        hasattr(kind, name) for name in ("__array_ufunc__", "__array_function__", "__mul__")
+    )
+
+
+def as_array(proxy: Proxy) -> Any:
+    return call(call(getattr, proxy, "__array__"))
+
+
+def number(proxy: Proxy, *, is_operand: bool) -> Any:
+    s, value, register = session(), proxy.example, proxy.operand
+    if id(proxy) in s.lifts:
+        return s.lifts[id(proxy)][1]
+    key = register.key or proxy.source
+    is_size = isinstance(value, int | np.integer) and not is_operand
+    if not _is_traceable(value) or (
+        is_size and not s.parameters.history.varying(key, [int(value)])
+    ):
+        return heap.pin(proxy)
+    if isinstance(value, np.generic):
+        if s.is_pinned():
+            return heap.pin(proxy)
+        array = s.recorder.derive(np.asarray, register)
+        binding = s.parameters.add(array, proxy.source, key, is_scalar=True)
+    else:
+        if type(value) is int:
+            s.recorder.guard(register, Check.INT64, None, f"whether {proxy.source} fits 64 bits")
+        binding = s.parameters.add(register, proxy.source, key)
+    s.lifts[id(proxy)] = proxy, binding.value
+    return binding.value
+
+
+def _is_traceable(number: Any) -> bool:
+    try:
+        return is_data(number) and checked_array(number, "a number") is not None
+    except DTypeError:
+        return False
+
+
+def _contents(proxy: Proxy) -> Any:
+    """For an operation that needs an array's values to trace, as `np.repeat` does its counts."""
+    recorder, what = session().recorder, f"the contents of {proxy.source}"
+    arrays.note_read(proxy)
+    _, dtype, shape, data = recorder.guard_value(recorder.call(_described, proxy.operand), what)
+    return np.frombuffer(data, dtype).reshape(shape)
+
+
+def _described(array: Any) -> tuple[Any, ...]:
+    host = on_host(array, "an array")
+    return type(array), host.dtype, host.shape, host.tobytes()
+
+
+def traced(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    *,
+    are_operands: bool = False,
+    gives_views: bool = False,
+    through: Callable[..., Any] | None = None,
+) -> Any:
+    """`through` traces the function, where NumPy would not pass the call on to a tracer."""
+    s = session()
+    is_first_traced = not any(has_type(x, TracedArray) for x in leaves(args, kwargs))
+    for x in map(resolved, purity.written_by(function, args, kwargs)):
+        if type(x) is Proxy and x.memory:
+            arrays.promote(x)
+    first = resolved(args[0]) if args else None
+    if gives_views and is_host_array(first) and first.memory and _may_be_written(first):
+        arrays.promote(first)
+    given = list(leaves(args, kwargs))
+    values = [lift(x, is_operand=are_operands) for x in args]
+    keywords = {name: lift(x, is_operand=are_operands) for name, x in kwargs.items()}
+    tracers = [x.place.latest.ssa for x in leaves(values, keywords) if type(x) is Tracer]
+    masks = [x.masked.mask.ssa for x in given if type(x) is Selection]
+    start, s.trace.wanted = s.trace.builder.last, ()
+    try:
+        result = (through or function)(*values, **keywords)
+    except Exception as error:
+        s.trace.wanted = [*s.trace.wanted, *(masks or tracers)]
+        can_pin = any(type(x) is Proxy and not x.is_local for x in given)
+        raise _judged(error, function, values, keywords, can_pin) from error.__cause__
+    _check_run_time_errors(start)
+    for x in leaves(result) if not has_type(result, np.ndarray) else ():
+        if type(x) is Tracer and isinstance((value := x.place.latest.ssa).owner, Operation):
+            s.parameters.made_from.setdefault(value, tracers)
+            if is_first_traced:
+                s.parameters.sites.setdefault(value, s.site)
+    return heap.adopt_result(result, given, lambda: call(function, *args, **kwargs))
+
+
+def _may_be_written(proxy: Proxy) -> bool:
+    assert proxy.memory is not None
+    s, owner = session(), proxy.memory.owner
+    is_snapshot = owner.is_local and not owner.is_fresh
+    return not is_snapshot and s.site not in s.choices.hosted and not s.is_pinned()
+
+
+def _judged(
+    error: Exception, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], can_pin: bool
+) -> Exception:
+    """What to raise: an error that the plain function has too, or else a refusal."""
+    s = session()
+    if isinstance(error, AssertionError | NameError | NotImplementedError):
+        if is_raised_by_opc(error):  # The tracer raises other kinds on purpose, where NumPy would.
+            return faults.internal_error("the tracer", error)
+    if not isinstance(error, Error) and isinstance(error.__cause__, Error):
+        error = error.__cause__  # NumPy reports a failed conversion as its own error.
+    is_ours = isinstance(error, Error)
+    may_be_caught = isinstance(error, ShapeError | DTypeError) and s.has_handlers()
+    if purity.of(function) is purity.Purity.TRACING and not hasattr(function, "is_numpys"):
+        if may_be_caught or not is_ours:
+            s.genuine.append(error)
+            return error
+    elif may_be_caught or not is_ours:
+        if (numpys := _numpys_error(function, args, kwargs)) is not None:
+            s.genuine.append(found := error if isinstance(error, type(numpys)) else numpys)
+            return found
+    s.escalate(can_pin=can_pin)
+    if is_ours:
+        return error
+    return TraceError(
+        f"{purity.name_of(function)} does not trace with these arguments ({error}); call it "
+        "outside the jitted function, or write it with the functions that docs/functions.md lists"
+    )
+
+
+def _numpys_error(
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Exception | None:
+    """What the function raises for real arrays of these shapes."""
+    trace = session().trace
+
+    def real(_: tree.Path, x: Any) -> Any:
+        if type(x) is Tracer:
+            zeros = np.zeros([trace.likely(n) for n in x.place.latest.shape], x.dtype)
+            return zeros[()] if x.place.is_scalar else zeros
+        if type(x) is SymbolicInt:
+            return trace.likely(x.expr)
+        if type(x) is SymbolicFloat:
+            return 1.0 if x.example is None else x.example
+        if type(x) is slice:
+            return rebuilt(x, lambda part: real((), part))
+        return x.copy() if isinstance(x, np.ndarray) else x
+
+    values, keywords = tree.map_leaves(real, (list(args), dict(kwargs)))
+    if any(has_type(x, TRACED) for _, x in tree.leaves((values, keywords))):
+        return None
+    try:
+        with context.active(None), np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            function(*values, **keywords)
+    except Exception as error:
+        return None if isinstance(error, MemoryError) else error.with_traceback(None)
+    return None
+
+
+def _check_run_time_errors(start: Operation | None) -> None:
+    """An `except` clause has been left behind by the time that a kernel raises."""
+    s = session()
+    for op in s.trace.builder.inserted_after(start):
+        if isinstance(op, CallOp):
+            kind: type[Exception] = Exception
+        elif any(map(_is_data, _indices(op))):
+            kind = IndexError
+        else:
+            continue
+        s.may_have_raised = True
+        if s.catches(kind, exactly=kind is IndexError):
+            s.trace.wanted = _indices(op)
+            s.escalate(can_pin=True)
+            cause = (
+                "an index array may be out of range" if kind is IndexError else "a kernel may fail"
+            )
+            raise TraceError(
+                f"{cause} here, which is found only when the program runs, too late for the "
+                "`except` around it; move the `try` outside the jitted function"
+            )
+
+
+def _indices(op: Operation) -> list[SSAValue]:
+    if isinstance(op, IndexedOp):
+        return list(op.operands[-len(op.axes.data) :])
+    if op.name in ("nn.cross_entropy", "nn.embedding", "nn.rope"):
+        return [x for x in op.operands if array_of(x).dtype.is_integer]
+    return []
+
+
+def _is_data(index: SSAValue) -> bool:
+    """Whether it depends on the contents of an input. A search gives only what is in range."""
+    pending, seen = [index], set[SSAValue]()
+    while pending:
+        if isinstance(value := pending.pop(), BlockArgument):
+            return True
+        if value not in seen and isinstance(op := value.owner, Operation):
+            seen.add(value)
+            pending += () if isinstance(op, ReduceOp) and op.kind.data in SEARCHES else op.operands
+    return False

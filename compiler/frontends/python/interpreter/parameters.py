@@ -1,0 +1,234 @@
+"""The inputs of the compiled program, and the registers of the script that hold them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from operator import getitem
+from typing import Any
+
+import numpy as np
+from xdsl.ir import BlockArgument, Operation, SSAValue
+
+from opc.compiler.frontends.python import inputs
+from opc.compiler.frontends.python.context import Input, Trace
+from opc.compiler.frontends.python.interpreter.recorder import Recorder, Register
+from opc.compiler.frontends.python.memory import Place, tick
+from opc.compiler.frontends.python.scalars import Symbolic, SymbolicFloat, SymbolicInt
+from opc.compiler.frontends.python.tracer import Tracer
+from opc.dialects.builder import Value
+from opc.dialects.expr import Condition, Expr
+from opc.dialects.function import SCALAR_TESTS, GuardOp
+from opc.dialects.signature import fresh_name
+from opc.runtime import _native
+from opc.runtime.calls.script import Check
+from opc.runtime.types.arrays import descriptor, host_twin, is_on_device
+
+
+@dataclass(eq=False)
+class Binding:
+    register: Register
+    given: Input
+    argument: SSAValue
+    value: Any
+    """The tracer or the symbolic number."""
+    source: str
+    is_argument: bool = False
+    is_copy: bool = False
+    """The function's own array is elsewhere, so an update would be lost."""
+    is_private: bool = False
+    """It is a pullback's saved copy, which must stay as it is."""
+    since: int = field(default_factory=tick)
+
+    @property
+    def is_updated(self) -> bool:
+        return type(self.value) is Tracer and self.value._place.latest.ssa is not self.argument
+
+
+class Parameters:
+    def __init__(self, trace: Trace, recorder: Recorder, history: inputs.History) -> None:
+        self._trace, self._recorder, self.history = trace, recorder, history
+        self.bindings: list[Binding] = []
+        self._names = {name for x in trace.inputs for name in (x.parameter.name, *x.examples)}
+        self._numbers: dict[Hashable, Any] = {}
+        """The operand of each symbolic number that the script has computed."""
+        self._checked = self._assumed = 0
+        self.sites: dict[SSAValue, Hashable] = {}
+        """Where a value entered the program that NumPy could have had instead."""
+        self.made_from: dict[SSAValue, Sequence[SSAValue]] = {}
+        """The arrays that a call was given, which its operations may not show: `zeros_like`."""
+
+    def bind_argument(self, register: Register, source: str) -> Any:
+        position = len(self.bindings)
+        value = Value(self._trace.builder, self._trace.func.block.args[position])
+        binding = self._bind(register, self._trace.inputs[position], value, source)
+        binding.is_argument = True
+        return binding.value
+
+    def add(self, register: Register, source: str, key: Hashable, **flags: bool) -> Binding:
+        """A new input, for a number or an array that the script has."""
+        value, name = register.example, self._name(source)
+        if type(value) in (int, float):
+            given = inputs.from_example((source,), name, value)
+        else:
+            self._guard_kind(register, source)
+            given = self.history.describe((source,), name, value, key)
+        given = replace(given, is_scalar=flags.get("is_scalar", False))
+        self._names |= given.examples.keys()
+        binding = self._bind(register, given, self._trace.add_input(given), source)
+        binding.is_copy = flags.get("is_copy", False)
+        return binding
+
+    def _name(self, source: str) -> str:
+        name = fresh_name(source[-40:], self._names)
+        while any(taken.startswith(f"{name}_") for taken in self._names):  # As its sizes' would.
+            self._names.add(name)
+            name = fresh_name(source[-40:], self._names)
+        self._names.add(name)
+        return name
+
+    def _guard_kind(self, register: Register, source: str) -> None:
+        recorder, what = self._recorder, f"the dtype, rank or layout of {source}"
+        if is_on_device(register.example):
+            device = recorder.derive(getattr, register, "device")
+            recorder.guard(device, Check.IS, device.example, f"the device of {source}")
+            register = recorder.derive(descriptor, register)
+        recorder.guard(register, Check.ARRAY, _native.kind_of_array(register.example), what)
+        if register.example.dtype.kind == "V":
+            recorder.guard_value(recorder.derive(getattr, register, "dtype"), what)
+
+    def _bind(self, register: Register, given: Input, value: Value, source: str) -> Binding:
+        parameter, trace = given.parameter, self._trace
+        found: Any
+        if parameter.weak == "float":
+            found = SymbolicFloat(trace, value, given.number)
+        elif parameter.symbol:
+            found = SymbolicInt(trace, Expr.of(parameter.symbol))
+        else:
+            layout, is_scalar = parameter.layout, given.is_scalar
+            place = Place(value, in_order=layout is None, layout=layout, is_scalar=is_scalar)
+            found = Tracer(trace, place)
+        self.bindings.append(binding := Binding(register, given, value.ssa, found, source))
+        return binding
+
+    def number(self, number: Symbolic) -> Any:
+        """An operand with which the script has a symbolic number's value."""
+        if self._recorder.is_frozen:
+            return number.specialise()
+        if isinstance(number, SymbolicInt):
+            return self.size(number.expr)
+        assert isinstance(number, SymbolicFloat)
+        if not number.formula:
+            return self._register_of(number.value.ssa)
+        if (key := number.value.ssa) not in self._numbers:
+            operands = [self.number(x) if isinstance(x, Symbolic) else x for x in number.formula]
+            self._numbers[key] = self._recorder.derive(*operands)
+        return self._numbers[key]
+
+    def _register_of(self, argument: SSAValue) -> Register:
+        assert isinstance(argument, BlockArgument)
+        return self.bindings[argument.index].register
+
+    def size(self, size: Expr) -> Any:
+        if size.is_constant:
+            return size.offset
+        if size not in self._numbers:
+            self._numbers[size] = (
+                self._measure(size.name) if size.name else self._with_names(size.evaluate, size)
+            )
+        return self._numbers[size]
+
+    def _with_names(self, function: Callable[[dict[str, int]], Any], size: Expr) -> Register:
+        names = sorted(size.names)
+        values = [self.size(Expr.of(name)) for name in names]
+        return self._recorder.derive(lambda *x: function(dict(zip(names, x, strict=True))), *values)
+
+    def _measure(self, name: str) -> Register:
+        binding = next(x for x in self.bindings if name in x.given.examples)
+        parameter, derive = binding.given.parameter, self._recorder.derive
+        if parameter.symbol:
+            return binding.register
+        of = "shape" if Expr.of(name) in parameter.array.shape else "strides"
+        axis = (parameter.array.shape if of == "shape" else parameter.strides).index(Expr.of(name))
+        return derive(getitem, derive(getattr, binding.register, of), axis)
+
+    def guard_assumptions(self) -> None:
+        """The program checks its own sizes and guards, but that is too late for an effect."""
+        recorder = self._recorder
+        if recorder.is_frozen:
+            return
+        for binding in self.bindings[self._checked :]:
+            shape, what = binding.given.parameter.array.shape, f"the shape of {binding.source}"
+            fixed = [axis for axis, size in enumerate(shape) if size.is_constant and size != 1]
+            if fixed and not binding.register.is_frozen:
+                found = recorder.derive(getattr, binding.register, "shape")
+                if all(size.is_constant for size in shape):
+                    recorder.guard_value(found, what)
+                    continue
+                for axis in fixed:
+                    recorder.guard_value(recorder.derive(getitem, found, axis), what)
+        for guard in self._trace.assumptions[self._assumed :]:
+            if isinstance(guard, GuardOp):
+                for condition in guard.that.data:
+                    self._guard_condition(condition)
+            else:
+                test, value = SCALAR_TESTS[guard.test.data], float(guard.value.value)
+                outcome = recorder.derive(test, self._register_of(guard.scalar), value)
+                recorder.guard_value(outcome, "a number that Python needs")
+        self._checked, self._assumed = len(self.bindings), len(self._trace.assumptions)
+
+    def _guard_condition(self, condition: Condition) -> None:
+        outcome = self._with_names(condition.holds, condition.slack)
+        self._recorder.guard_value(outcome, f"whether {condition}")
+
+    def holding(self, arrays: Iterable[Any]) -> list[Binding]:
+        """The inputs that may share memory with one of these."""
+        given = [x for x in arrays if isinstance(x, np.ndarray)]
+        return [
+            binding
+            for binding in (self.bindings if given else ())
+            if binding.value is not None and isinstance(own := binding.register.example, np.ndarray)
+            if any(np.may_share_memory(own, x) for x in given)
+        ]
+
+    def protect(self, binding: Binding) -> bool:
+        """Before Python may write an input: what has been read of it so far is read from a copy.
+
+        Gives whether there was any such thing.
+        """
+        place = binding.value._place
+        if place.family.last_read < binding.since:
+            return False
+        live = binding.register
+        parameter = replace(binding.given.parameter, name=self._name(binding.source))
+        given = Input(parameter, is_scalar=binding.given.is_scalar)
+        place.reload(value := self._trace.add_input(given))
+        self.bindings.append(replace(binding, given=given, argument=value.ssa, since=tick()))
+        if binding.argument in self.sites:
+            self.sites[value.ssa] = self.sites[binding.argument]
+        binding.register, binding.value = self._recorder.call(_copy, live), None
+        return True
+
+    def sites_behind(self, value: SSAValue) -> set[Hashable]:
+        """Where NumPy must take over for the value to be a real one. None can, after an argument."""
+        sites, pending, seen = set[Hashable](), [value], set[SSAValue]()
+        while pending:
+            if (value := pending.pop()) in seen:
+                continue
+            seen.add(value)
+            if value in self.sites:
+                sites.add(self.sites[value])
+            pending += self.made_from.get(value, ())
+            if isinstance(value.owner, Operation):
+                pending += value.owner.operands
+            elif isinstance(value, BlockArgument):
+                binding = self.bindings[value.index]
+                if binding.is_argument and not binding.given.parameter.weak:
+                    return set()
+        return sites
+
+
+def _copy(array: Any) -> Any:
+    twin = host_twin(array)
+    twin[...] = array
+    return twin

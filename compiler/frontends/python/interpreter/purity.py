@@ -1,0 +1,212 @@
+"""What a callable may do, which decides whether it is followed, folded, or run on each call.
+
+A wrong entry here is a wrong result only if it calls something `PURE` that is not.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import inspect
+import operator
+import re
+import sys
+import types
+from collections.abc import Mapping, Sequence
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+
+
+class Purity(Enum):
+    FOLLOWED = auto()
+    """Python code, which is interpreted."""
+    TRACING = auto()
+    """One of opc's functions, which takes tracers."""
+    STRUCTURAL = auto()
+    """It only moves values about, or asks them through special methods, so it runs on proxies."""
+    PURE = auto()
+    """It depends on its arguments alone, and changes only those that `written_by` gives."""
+    LIBRARY = auto()
+    """It computes from its arguments, and may change them."""
+    DRAW = auto()
+    """It changes only its own state, or reads a clock."""
+    OUTPUT = auto()
+    """It shows or stores its arguments, and changes none of them."""
+    UNKNOWN = auto()
+
+
+def words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_PURE_PACKAGES = words(
+    "numpy scipy ml_dtypes math cmath builtins operator fractions decimal numbers statistics re "
+    "string textwrap struct json enum typing abc collections itertools bisect heapq hashlib "
+    "blake2 weakref datetime types mpmath sympy einops opt_einsum genericpath posixpath"
+)
+_LIBRARY_PACKAGES = words("torch jax jaxlib pandas xarray sklearn PIL cv2 networkx numba dask")
+_DRAW_PACKAGES = words("random secrets uuid time")
+_OUTPUT_PACKAGES = words("logging warnings pprint io queue csv tqdm rich matplotlib")
+_UNKNOWN_PACKAGES = words(
+    "os posix sys pathlib glob shutil tempfile subprocess socket threading thread concurrent "
+    "multiprocessing pickle importlib inspect gc sqlite3 unittest"
+)
+_NATIVE = _PURE_PACKAGES | _LIBRARY_PACKAGES | _DRAW_PACKAGES | _OUTPUT_PACKAGES | _UNKNOWN_PACKAGES
+
+_DRAWS = re.compile(
+    r"rand.*|rvs|resample|sample|shuffle|normal_?|uniform_?|bernoulli_?|multinomial|poisson"
+    r"|dropout.*|manual_seed|now|utcnow|today"
+)
+_WRITES_FILES = re.compile(r"save(z.*|txt|mat)?|tofile|dump|to_(csv|json|parquet|pickle|netcdf)")
+_READS_FILES = re.compile(r"load(txt|mat)?|fromfile|genfromtxt|memmap|read_.*|open.*|imread")
+_SETTINGS = words(
+    "seterr geterr set_printoptions printoptions get_printoptions setcontext getcontext "
+    "localcontext exists isfile isdir input breakpoint exec next __next__ send throw close"
+)
+
+_STRUCTURAL = frozenset(
+    {list, tuple, dict, set, frozenset, slice, range, zip, enumerate, map, filter, reversed}
+    | {sum, min, max, sorted, any, all, property, classmethod, staticmethod, types.MethodType}
+    | {collections.OrderedDict, collections.defaultdict, collections.deque, functools.reduce}
+    | {functools.partial, operator.itemgetter, types.SimpleNamespace, object}
+)
+
+_FOLLOWS = ("opc.compiler.api.gradients", "opc.compiler.api.jit", "opc.compiler.api.torch.function")
+"""opc's functions there take a user's functions and objects, and call them through `follow`."""
+
+NATIVE_METHODS = types.MethodDescriptorType, types.WrapperDescriptorType
+
+
+def home(value: Any) -> str:
+    """The module whose code a callable runs."""
+    kind = type(value)
+    if kind is types.FunctionType:  # `functools.wraps` gives a wrapper another's `__module__`.
+        return str(value.__globals__.get("__name__"))
+    if kind in NATIVE_METHODS or kind is types.ClassMethodDescriptorType:
+        return home(value.__objclass__)
+    if kind is types.BuiltinFunctionType:
+        owner = value.__self__
+        return value.__module__ or home(owner if isinstance(owner, type) else type(owner))
+    if isinstance(value, type) or is_compiled_function(value):
+        return str(getattr(value, "__module__", None))
+    return home(kind)
+
+
+def is_compiled_function(value: Any) -> bool:
+    return type(value).__name__ in ("cython_function_or_method", "fused_cython_function")
+
+
+def package(value: Any) -> str:
+    return home(value).partition(".")[0].lstrip("_")
+
+
+def is_library(value: Any) -> bool:
+    """Whether a function or a class is one that is taken as a whole, and is never changed."""
+    if isinstance(value, type) and not is_python_class(value):
+        return True
+    return is_library_module(home(value))
+
+
+def is_library_module(module: str) -> bool:
+    name = module.partition(".")[0].lstrip("_")
+    return name == "opc" or (name in _NATIVE and _is_installed(name))
+
+
+@functools.cache
+def _is_installed(name: str) -> bool:
+    """A user's own module may be called `statistics` or `rich`."""
+    file = getattr(sys.modules.get(name), "__file__", None) or "site-packages"
+    return "-packages" in file or file.startswith((sys.base_prefix, sys.prefix))
+
+
+def is_python_class(kind: type) -> bool:
+    heap, immutable = 1 << 9, 1 << 8
+    return kind.__flags__ & (heap | immutable) == heap
+
+
+def is_followed(function: Any) -> bool:
+    return type(function) is types.FunctionType and not is_library(function)
+
+
+def name_of(function: Any) -> str:
+    name = getattr(function, "__name__", None)
+    return name if isinstance(name, str) else type(function).__name__
+
+
+def of(function: Any, receiver: Any = None) -> Purity:
+    """`receiver` is the class of the first argument."""
+    if is_followed(function):
+        return Purity.FOLLOWED
+    module, top, name = home(function), package(function), name_of(function)
+    if top == "opc":
+        takes_functions = module.startswith(_FOLLOWS) or module.endswith((".tape", ".intrinsics", ".containers"))
+        return Purity.STRUCTURAL if takes_functions else Purity.TRACING
+    if top == "itertools" or type(function) is operator.itemgetter or (type(function).__hash__ and function in _STRUCTURAL):
+        return Purity.STRUCTURAL
+    if function is print or _WRITES_FILES.fullmatch(name):
+        return Purity.OUTPUT if top in _NATIVE else Purity.UNKNOWN
+    if name in _SETTINGS or (top in _NATIVE and _READS_FILES.fullmatch(name)):
+        return Purity.UNKNOWN
+    if top in _DRAW_PACKAGES or module.startswith("numpy.random") or name == "urandom":
+        return Purity.DRAW
+    if top in _PURE_PACKAGES | _LIBRARY_PACKAGES and _DRAWS.fullmatch(name):
+        return Purity.DRAW
+    if top in _OUTPUT_PACKAGES:
+        is_input = name.startswith(("read", "get", "__"))
+        return Purity.UNKNOWN if is_input else Purity.OUTPUT
+    if top in _LIBRARY_PACKAGES or isinstance(function, functools._lru_cache_wrapper):
+        return Purity.LIBRARY
+    if top not in _PURE_PACKAGES:
+        return Purity.UNKNOWN
+    is_method = "." in getattr(function, "__qualname__", ".") and not isinstance(function, type)
+    if is_method and not isinstance(function, np.ufunc) and not _has_pure_methods(receiver):
+        return Purity.LIBRARY
+    return Purity.PURE
+
+
+def _has_pure_methods(kind: Any) -> bool:
+    values = str, bytes, int, float, complex, tuple, frozenset, range, slice, type, Enum, re.Pattern
+    known = np.ndarray, np.generic, np.dtype, np.ufunc, *CONTAINERS, types.MappingProxyType
+    return isinstance(kind, type) and issubclass(kind, (*values, *known))
+
+
+CONTAINERS = list, dict, set, collections.deque
+
+_UPDATES = words(
+    "setitem delitem setattr delattr iadd isub imul itruediv ifloordiv imod ipow imatmul ilshift "
+    "irshift iand ior ixor copyto put putmask place fill_diagonal put_along_axis at fill resize "
+    "setfield setflags append appendleft extend extendleft insert remove pop popleft popitem clear "
+    "sort partition reverse rotate update setdefault move_to_end add discard difference_update "
+    "intersection_update symmetric_difference_update byteswap init heappush heappop heapify "
+    "heapreplace heappushpop insort insort_left insort_right"
+)
+_UPDATING_FUNCTIONS = words("copyto put putmask place fill_diagonal put_along_axis")
+
+
+def written_by(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """The arguments that a pure function may change. A number or a string among them is safe."""
+    name, found = name_of(function).strip("_"), list[Any]()
+    if isinstance(function, np.ufunc):
+        found += args[function.nin :]
+    elif type(function) in NATIVE_METHODS or package(function) != "numpy":
+        is_operator = function is operator.add or package(function) == "scipy"
+        found += args[: name in _UPDATES and not is_operator]
+    elif name in _UPDATING_FUNCTIONS or (name == "nan_to_num" and kwargs.get("copy") is False):
+        found += args[:1] or list(kwargs.values())[:1]
+    if any(key.startswith("overwrite") and value is True for key, value in kwargs.items()):
+        found += args
+    if len(args) > 2 and package(function) == "numpy" and not isinstance(function, np.ufunc):
+        found += args[_position_of_out(function) :][:1]
+    for out in (kwargs.get("out"), kwargs.get("output")):
+        found += out if type(out) is tuple else [out]
+    return [x for x in found if x is not None]
+
+
+def _position_of_out(function: Any) -> int:
+    named = getattr(np, name_of(function), None) if type(function) in NATIVE_METHODS else function
+    try:
+        return list(inspect.signature(named).parameters).index("out")  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        return 2 if name_of(function) in ("dot", "concatenate") else sys.maxsize

@@ -1,0 +1,181 @@
+"""What leaves a call: the program's results, and the steps that hand them to Python."""
+
+from __future__ import annotations
+
+import operator
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opc.compiler.frontends.python.interpreter import array_methods, effects
+from opc.compiler.frontends.python.interpreter.escapes import operand_of
+from opc.compiler.frontends.python.interpreter.recorder import Register
+from opc.compiler.frontends.python.interpreter.values import Proxy, leaves, session
+from opc.compiler.frontends.python.memory import Place
+from opc.compiler.frontends.python.operands import TracedArray
+from opc.compiler.frontends.python.tracer import Tracer
+from opc.dialects.base import ArrayOp
+from opc.dialects.builder import Value
+from opc.dialects.indexed import GatherOp
+from opc.dialects.views import BroadcastOp, SliceOp, TransposeOp
+from opc.runtime import foreign
+from opc.runtime.calls.script import Action
+from opc.runtime.foreign.library import ANY, Library
+from opc.runtime.types.arrays import is_on_device
+
+
+class Results:
+    def __init__(self) -> None:
+        self.values: list[Value] = []
+        self.positions: dict[int, int] = {}
+        """That of each tracer which is a result as it stands, by its id."""
+        self.snapshots: dict[int, Any] = {}
+        """The copies that deferred calls read, as NumPy arrays."""
+        self.library: Library = ANY
+        """That of the arrays in an argument's fields, which the dispatcher never sees."""
+        self._operands: dict[int, Any] = {}
+        self._owners: dict[Place, Register] = {}
+        self._leaving: Counter[Place] = Counter()
+
+    def add(self, value: Value) -> Register:
+        self.values.append(value)
+        return session().recorder.act(Action.RESULT, len(self.values) - 1)
+
+    def give(self, array: Any, *, is_scalar: bool = False) -> Any:
+        recorder = session().recorder
+        if self.library is not ANY:
+            return recorder.call(self.library.give, array)
+        return recorder.act(Action.GIVE_SCALAR if is_scalar else Action.GIVE, array)
+
+    def expect(self, *values: Any) -> None:
+        """These will leave, with the deferred calls' arguments. Views among them must stay views."""
+        s = session()
+        deferred = [(x.args, x.kwargs) for x in s.heap.deferred]
+        for x in leaves(values, deferred):
+            if type(x) is Tracer and id(x) not in self.snapshots:
+                self._leaving[x.place.owner()] += 1
+        for binding in s.parameters.bindings:
+            if type(binding.value) is Tracer and not binding.is_copy:
+                self._owners[binding.value.place] = binding.register
+
+    def of_tracer(self, tracer: TracedArray) -> Any:
+        if id(tracer) not in self._operands:
+            self._operands[id(tracer)] = self._of_tracer(tracer)
+        return self._operands[id(tracer)]
+
+    def _of_tracer(self, tracer: TracedArray) -> Any:
+        s = session()
+        if not isinstance(tracer, Tracer):
+            return tracer.value  # A selection, which refuses.
+        place, origin = tracer.place, s.origins.get(id(tracer))
+        array_methods.refuse_pair(tracer)
+        if id(tracer) in self.snapshots:
+            return s.recorder.call(effects.on_host, self.add(tracer.value), place.is_scalar)
+        if origin is not None:
+            if origin.operand not in s.recorder.roots and not origin.is_fresh:
+                return origin.operand
+            if origin.operand in s.recorder.roots:
+                action = Action.GIVE_SCALAR if place.is_scalar else Action.GIVE
+                return s.recorder.act(action, origin.operand)
+        is_shared = place.owner() in self._owners or self._leaving[place.owner()] > 1
+        if is_shared and not place.is_scalar and (array := self._view(place)) is not None:
+            return self.give(array)
+        self.positions[id(tracer)] = len(self.values)
+        return self.give(self.add(tracer.value), is_scalar=place.is_scalar)
+
+    def of_host_array(self, proxy: Proxy, operand: Any) -> Any:
+        """One that the call has made is a result like any other, and so is of the results' kind."""
+        if id(proxy) not in self._operands:
+            s = session()
+            if s.device is not None and isinstance(proxy.example, np.ndarray):
+                operand = s.recorder.call(_to_device, operand, s.device)
+            self._operands[id(proxy)] = self.give(operand)
+        return self._operands[id(proxy)]
+
+    def _view(self, place: Place) -> Any:
+        """The array as NumPy has it: a view of an input, or of another result."""
+        s, (owner, steps) = session(), place.path()
+        if any(isinstance(x, GatherOp) and len(x.axes.data) > 1 for x in steps):
+            return None
+        if owner not in self._owners:
+            self._owners[owner] = self.add(owner.read())
+        elif not steps and place is not owner:  # A view of all of it is still another object.
+            return s.recorder.call(_viewed, operator.getitem, self._owners[owner], ...)
+        array = self._owners[owner]
+        for step in steps:
+            function, *rest = self._step(step, place.latest)
+            array = s.recorder.call(_viewed, function, array, *rest)
+        return array
+
+    def _step(self, step: ArrayOp, of: Value) -> Sequence[Any]:
+        s = session()
+        if isinstance(step, TransposeOp):
+            return np.ndarray.transpose, step.axes.data
+        if isinstance(step, GatherOp):
+            index = self.add(*of.builder.wrap(step.operands[1:]))
+            return _at, step.axes.data[0], s.recorder.call(effects.on_host, index, False)
+        with s.early():
+            shape = [s.parameters.size(size) for size in step.array.shape]
+            if isinstance(step, SliceOp):
+                return _sliced, step.step.data, *map(s.parameters.size, step.start.data), *shape
+        return _broadcast if isinstance(step, BroadcastOp) else _reshaped, *shape
+
+    def run_deferred(self) -> None:
+        """Adds the steps of all that was deferred."""
+        s = session()
+        returned_at = s.last_stack
+        for entry in s.heap.deferred:
+            s.last_stack = entry.stack
+            is_certain = entry.is_certain and not entry.must_wait
+            operands = [operand_of(x) for x in (entry.function, *entry.args)]
+            keywords = {name: operand_of(x) for name, x in entry.kwargs.items()}
+            step = s.recorder.call(*operands, keywords=keywords, is_effect=entry.is_effect)
+            if entry.result is not None:
+                entry.result.operand = step
+            pending = [step] if is_certain else []
+            while pending:
+                (step := pending.pop()).is_certain = True
+                pending += (x for x in step.operands if type(x) is Register and not x.is_certain)
+        s.last_stack = returned_at
+
+    def mark_written(self) -> None:
+        s = session()
+        for binding in s.parameters.bindings:
+            if binding.is_updated and (proxy := s.borrowed.get(binding.register)) is not None:
+                mark = foreign.library_of(proxy.example).mark_written
+                s.recorder.call(mark, proxy.operand, is_effect=True)
+
+
+def _to_device(array: Any, device: Any) -> Any:
+    from opc.runtime.foreign.transfer import to_device
+
+    return to_device(array, device)
+
+
+def _viewed(function: Any, array: Any, *args: Any) -> Any:
+    if is_on_device(array):
+        return type(array)(function(array._descriptor, *args), array.device, array._buffer)
+    return function(array, *args)
+
+
+def _sliced(array: Any, steps: Sequence[int], *numbers: int) -> Any:
+    runs = zip(numbers[: len(steps)], steps, numbers[len(steps) :], strict=True)
+    starts, lengths = zip(*((slice(at, None, by), slice(n)) for at, by, n in runs), strict=True)
+    return array[starts][lengths]
+
+
+def _at(array: Any, axis: int, index: Any) -> Any:
+    return array[(slice(None),) * axis + (slice(index.item(), None),)][
+        (slice(None),) * axis + (slice(1),)
+    ]
+
+
+def _broadcast(array: Any, *shape: int) -> Any:
+    return np.broadcast_to(array, shape, subok=True)
+
+
+def _reshaped(array: Any, *shape: int) -> Any:
+    # A copy of a descriptor would read the device's memory.
+    return array.reshape(shape, copy=None if type(array) is np.ndarray else False)

@@ -1,0 +1,328 @@
+"""One attempt to trace a call: the state that the rest of the interpreter shares."""
+
+from __future__ import annotations
+
+import contextlib
+import types
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from opc.compiler.frontends.python.context import Trace
+from opc.compiler.frontends.python.inputs import History
+from opc.compiler.frontends.python.interpreter import calls, heap, intrinsics
+from opc.compiler.frontends.python.interpreter.frames import Frame
+from opc.compiler.frontends.python.interpreter.heap import Heap
+from opc.compiler.frontends.python.interpreter.overlap import Overlap
+from opc.compiler.frontends.python.interpreter.parameters import Parameters
+from opc.compiler.frontends.python.interpreter.recorder import Recorder, Register
+from opc.compiler.frontends.python.interpreter.results import Results
+from opc.compiler.frontends.python.interpreter.values import Proxy
+from opc.compiler.frontends.python.tracer import Tracer
+from opc.runtime import foreign
+from opc.runtime.calls.script import Record
+from opc.runtime.errors import Error, InternalError, TraceError
+
+if TYPE_CHECKING:
+    from opc.runtime.gpu.devices import Device
+
+
+class Retry(BaseException):
+    """Ends an attempt whose `Choices` have turned out wrong. No `finally` block runs for it."""
+
+
+class NeedsReferences(BaseException):
+    """The function must get the caller's own lists and dicts, and not copies."""
+
+
+@dataclass
+class Choices:
+    """What earlier attempts have found out. A site is an instruction, and each set only grows."""
+
+    hosted: set[Hashable] = field(default_factory=set)
+    """Where arrays stay NumPy's, since Python needs their values, or something made from them."""
+    pinned: set[Hashable] = field(default_factory=set)
+    """Where an operation needs the contents of such an array in order to trace."""
+    escaping: set[Hashable] = field(default_factory=set)
+    """Where the script makes an iterator, since that outlives the call."""
+    settled: set[Hashable] = field(default_factory=set)
+    """Where it is too late to choose again, since an effect has overwritten the array."""
+    merges_views: bool = False
+    """Inputs that are the same view of the same memory are one array."""
+
+
+@dataclass
+class Attempts:
+    """What all the attempts at one call have in common."""
+
+    record: Record = field(default_factory=Record)
+    history: History = field(default_factory=History)
+    choices: Choices = field(default_factory=Choices)
+    undo: list[Callable[[], object]] = field(default_factory=list)
+    """Takes back the writes that could not be deferred, if the call is refused after all."""
+    is_snapshot: bool = False
+    """For a Program: all that is read from outside is compiled in, and there are no effects."""
+    may_take_references: bool = False
+    has_tensors: bool = False
+    sets_errstate: bool = False
+    device: Device | None = None
+    """That of the arguments."""
+    takes_device: Callable[[Device], bool] = lambda _: False
+    """Whether the call may move there, since an array that it reads is there."""
+
+    def take_back(self) -> None:
+        while self.undo:
+            self.undo.pop()()
+
+
+class _Place(NamedTuple):
+    code: types.CodeType
+    module: object
+    line: int
+
+
+class _Copy(NamedTuple):
+    container: Any
+    contents: list[Any]
+
+
+class Session:
+    hash_of = staticmethod(intrinsics.hash_of)
+    pin = staticmethod(heap.pin)
+    call = staticmethod(calls.complete)
+    begin_call = staticmethod(calls.begin)
+
+    def __init__(self, trace: Trace, attempts: Attempts) -> None:
+        self.trace, self.attempts, self.choices = trace, attempts, attempts.choices
+        self.is_snapshot, self.undo = attempts.is_snapshot, attempts.undo
+        self.recorder = Recorder(attempts.record, self.moment, is_frozen=self.is_snapshot)
+        self.parameters = Parameters(trace, self.recorder, attempts.history)
+        self.overlap, self.heap, self.results = Overlap(self.recorder), Heap(), Results()
+        self.device, self.errstate = attempts.device, np.geterr()
+        self.is_open = True
+        self.is_repeating = False
+        """The function is being run a second time, for a pullback, from the first one's record."""
+
+        self.frames: list[Frame] = []
+        self.visits: dict[int, tuple[types.CodeType, list[int]]] = {}
+        """How often each instruction has run, by the id of its code."""
+
+        # Each of these is by the id of a value, and holds the value too unless something else does.
+        self.moved: dict[int, tuple[Any, Proxy]] = {}
+        """The containers that the function made, and that the script now has in their place."""
+        self.origins: dict[int, Proxy] = {}
+        """The array from outside that a tracer is."""
+        self.lifts: dict[int, tuple[Proxy, Any]] = {}
+        """The input through which the program reads a proxy."""
+        self.handles: dict[int, Register] = {}
+        """The step that gives an object which the trace uses as it is."""
+        self.iterators: dict[int, Hashable] = {}
+        """The site that made an iterator."""
+        self.pairs: dict[int, tuple[Any, Tracer, str]] = {}
+        """What would be values and indices in PyTorch, with the array and the method."""
+        self.argument_containers: dict[int, _Copy] = {}
+        self.kept: list[Any] = []
+
+        self.borrowed: dict[Register, Proxy] = {}
+        """The views that the script takes of other libraries' arrays."""
+        self.yielded: list[Any] = []
+        """What effects have given, and later ones may fill again."""
+        self.state: dict[str, dict[str, None]] = {}
+        """For `explain`: the things that are read, written and so on, by verb."""
+        self.refuses_tensors = False
+        self.may_have_raised = False
+        """Whether an operation so far can fail at run time."""
+
+        self.handling: list[BaseException | None] = [None]
+        """The exception that is being handled, by the function and by each running generator."""
+        self.thrown: dict[int, tuple[BaseException, Any]] = {}
+        """The value that stands for an exception."""
+        self.stacks: dict[int, tuple[BaseException, list[_Place]]] = {}
+        """Where an exception was raised."""
+        self.last_stack: list[_Place] = []
+        """Where the function returned, or deferred the step that is being added."""
+        self.genuine: list[BaseException] = []
+        """Those of opc's errors that the plain function raises too."""
+        self.refusal: BaseException | None = None
+
+    # Where it is
+
+    @property
+    def site(self) -> Hashable:
+        return (id(self.frames[-1].code), self.frames[-1].at) if self.frames else None
+
+    def moment(self) -> Hashable:
+        if not self.frames:
+            return None
+        frame = self.frames[-1]
+        return id(frame.code), frame.at, frame.visit
+
+    def stack(self) -> list[_Place]:
+        return [_Place(x.code, x.scope.get("__name__"), x.line) for x in self.frames]
+
+    def visits_of(self, code: types.CodeType, count: int) -> list[int]:
+        if id(code) not in self.visits:
+            self.visits[id(code)] = code, [0] * count
+        return self.visits[id(code)][1]
+
+    @contextlib.contextmanager
+    def early(self) -> Iterator[None]:
+        """Meanwhile, new steps come before the program."""
+        was_late, self.recorder.is_late = self.recorder.is_late, False
+        try:
+            yield
+        finally:
+            self.recorder.is_late = was_late
+
+    # Choices
+
+    def is_hosted(self) -> bool:
+        return self.site in self.choices.hosted
+
+    def is_pinned(self) -> bool:
+        return self.site in self.choices.pinned
+
+    def makes_escaping(self) -> bool:
+        return self.site in self.choices.escaping
+
+    def choose(self, choice: set[Hashable], sites: set[Hashable]) -> None:
+        """Starts again, unless that has been tried."""
+        if self.refusal is None and not sites <= choice:
+            choice |= sites
+            raise Retry
+
+    def escalate(self, *, can_pin: bool = False, only_for_all: bool = False) -> None:
+        """Starts again, if NumPy could have had any of the values that the trace wanted."""
+        found = [self.parameters.sites_behind(value) for value in self.trace.wanted]
+        if all(found) or not only_for_all:
+            self.choose(self.choices.hosted, set().union(*found) - self.choices.settled)
+        if can_pin:
+            self.choose(self.choices.pinned, {self.site})
+
+    def need_references(self) -> None:
+        if self.argument_containers and self.attempts.may_take_references and not self.refusal:
+            raise NeedsReferences
+
+    def copy_of_argument(self, container: Any) -> Any:
+        self.argument_containers[id(container)] = _Copy(container, _contents(container))
+        return container
+
+    def check_argument_containers(self) -> None:
+        """A copy will do only as long as it is neither changed nor handed on."""
+        for key, (container, before) in self.argument_containers.items():
+            if key in self.moved or list(map(id, _contents(container))) != list(map(id, before)):
+                self.need_references()
+
+    def runs_on(self, device: Device) -> bool:
+        if self.device is None and self.attempts.takes_device(device):
+            self.device = device
+        return self.device is device
+
+    @property
+    def has_tensors(self) -> bool:
+        return self.attempts.has_tensors
+
+    def is_from_library(self, array: Tracer, *, only_torch: bool = False) -> bool:
+        """Whether it is made from another library's array that the script has borrowed."""
+        views = {
+            view
+            for view, proxy in self.borrowed.items()
+            if not only_torch or foreign.library_of(proxy.example).is_torch
+        }
+        inputs = (x.argument for x in self.parameters.bindings if x.register in views)
+        sites = {self.parameters.sites[x] for x in inputs if x in self.parameters.sites}
+        return bool(sites) and not sites.isdisjoint(self.parameters.sites_behind(array.value.ssa))
+
+    # Effects
+
+    def note(self, verb: str, what: str) -> None:
+        self.state.setdefault(verb, {})[what] = None
+
+    def allow_effect(self, what: str) -> None:
+        if self.is_snapshot and not self.is_repeating:
+            raise TraceError(
+                f"the function {what}, which a Program would never do again, since it is a "
+                "snapshot; use opc.jit, or pass such values as arguments and return the new ones"
+            )
+        self.note(*what.split(" ", 1))
+
+    def guard_all(self) -> None:
+        """So that the script is sure to be on this trace's path, up to here."""
+        self.check_argument_containers()
+        if not self.overlap.guard():
+            if self.choices.merges_views:
+                raise TraceError(
+                    "an array is updated, and NumPy reads its memory through another; use one name "
+                    "for both, or a copy"
+                )
+            self.choices.merges_views = True
+            raise Retry
+        heap.guard_distinct()
+
+    def before_effect(self) -> None:
+        self.guard_all()
+        self.parameters.guard_assumptions()
+
+    def is_certain(self) -> bool:
+        in_cleanup = (x.instruction.span in x.decoded.cleanups for x in self.frames)
+        return not self.may_have_raised or any(in_cleanup)
+
+    # Exceptions
+
+    def has_handlers(self) -> bool:
+        return any(frame.instruction.handler for frame in self.frames)
+
+    def catches(self, kind: type, *, exactly: bool = True) -> bool:
+        """Whether one of the user's `except` clauses would catch it; or else, any kind of it."""
+        found = (x for frame in tuple(self.frames) if frame.is_users for x in frame.caught())
+        return any(issubclass(kind, x) or (not exactly and issubclass(x, kind)) for x in found)
+
+    def is_refusal(self, error: BaseException) -> bool:
+        is_genuine = id(error) in self.recorder.raised or any(x is error for x in self.genuine)
+        return isinstance(error, Error) and not is_genuine
+
+    def note_raised(self, error: BaseException) -> None:
+        if id(error) in self.stacks:
+            return
+        self.stacks[id(error)] = error, self.stack()
+        if not self.is_refusal(error):
+            error.__context__ = next(filter(None, reversed(self.handling)), None)
+        elif self.refusal is None:
+            self.escalate()
+            self.refusal = error
+
+    def value_of(self, error: BaseException) -> Any:
+        if id(error) not in self.thrown:
+            step = self.recorder.raised.get(id(error))
+            self.thrown[id(error)] = error, Proxy(error, step) if step else error
+        return self.thrown[id(error)][1]
+
+    def with_users_traceback(self, error: BaseException) -> BaseException:
+        """The frames that were interpreted take the place of the interpreter's own."""
+        stack = self.stacks[id(error)][1] if id(error) in self.stacks else self.last_stack
+        if not stack or isinstance(error, InternalError):
+            return error
+        traceback = None
+        for code, module, line in reversed(stack):
+            getter = _GET_FRAME.replace(co_filename=code.co_filename, co_name=code.co_name)
+            traceback = types.TracebackType(traceback, eval(getter, {"__name__": module}), -1, line)
+        return error.with_traceback(traceback)
+
+    def close(self) -> None:
+        """Lets go of the user's arrays and objects now, and not at the next garbage collection."""
+        self.is_open, self.trace.session = False, None
+        for register in (*self.recorder.roots, *self.recorder.before):
+            register.example = None
+        for proxy in (*self.heap.proxies.values(), *self.origins.values()):
+            proxy.example = None
+        state, self.__dict__ = vars(self), {"is_open": False}
+        state["recorder"].record = Record()
+
+
+_GET_FRAME = compile("__import__('sys')._getframe()", "", "eval")
+
+
+def _contents(container: Sequence[Any] | Mapping[Any, Any]) -> list[Any]:
+    return [*container, *container.values()] if isinstance(container, Mapping) else list(container)

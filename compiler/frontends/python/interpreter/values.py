@@ -1,0 +1,305 @@
+"""What the interpreter's stack holds.
+
+| Value | Is |
+| --- | --- |
+| A number, a string, a dtype, a library's function | Itself: a constant of the trace |
+| A tuple, list, dict, set or iterator that the function made | Itself, holding such values |
+| An array or a number of the compiled program | A `Tracer` or a `Symbolic` |
+| Anything that the script reads or computes on each call | A `Proxy` with an operand |
+| An object, a function or a constant array that the function made | A local `Proxy`, with none |
+| What Python makes from the program's results, as `float(loss)` | `Late` |
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import math
+import operator
+import types
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from opc.compiler.frontends.python import context
+from opc.compiler.frontends.python.interpreter import purity
+from opc.compiler.frontends.python.operands import TracedArray
+from opc.compiler.frontends.python.scalars import Symbolic
+from opc.compiler.frontends.python.tracer import Tracer
+from opc.runtime import tree
+from opc.runtime.errors import TraceError
+
+if TYPE_CHECKING:
+    from opc.compiler.frontends.python.interpreter.overlap import Buffer
+    from opc.compiler.frontends.python.interpreter.session import Session
+
+
+class _Missing:
+    """What a lookup gives for a name or a key that is not there."""
+
+
+MISSING = _Missing()
+
+
+def session() -> Session:
+    trace = context.current()
+    if trace is None or trace.session is None:
+        raise TraceError("a value from a trace is used outside it; return it from that function")
+    return trace.session
+
+
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls anything, as the function being traced would."""
+    return session().call(function, args, kwargs)
+
+
+class Proxy:
+    """Stands for a Python object. Its special methods go back to the interpreter, so that `zip`,
+    `sorted` and the like work on it."""
+
+    __slots__ = ("example", "is_fresh", "memory", "operand", "replacement", "source", "view")
+    __array_ufunc__ = None
+
+    def __init__(
+        self, example: Any, operand: Any = None, source: str = "", *, is_fresh: bool = True
+    ) -> None:
+        self.example = example
+        """The object in the call being traced."""
+        self.operand = operand
+        """Where the script has it. With None it is local, and only the trace has it."""
+        self.source = source or f"a {type(example).__name__}"
+        self.is_fresh = is_fresh
+        """The call has made it, so changing it is no effect."""
+        self.replacement: Any = None
+        """What stands for it from now on, as a tracer does for an array that takes traced values."""
+        self.memory: Memory | None = None
+        self.view: View | None = None
+
+    @property
+    def is_local(self) -> bool:
+        return self.operand is None
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return call(self, *args, **kwargs)
+
+    def __hash__(self) -> int:
+        return session().hash_of(self)
+
+    def __iter__(self) -> Any:
+        return call(iter, self)
+
+    def __next__(self) -> Any:
+        return call(next, self)
+
+    def __repr__(self) -> str:
+        return f"<{self.source}>"
+
+
+class Late(Proxy):
+    """A value that the script has only after the program has run."""
+
+    __slots__ = ("kind", "needs", "origin")
+
+    def __init__(self, source: str, needs: Iterable[SSAValue], origin: str) -> None:
+        super().__init__(None, None, source)
+        self.needs = tuple(needs)
+        """The values of the program that it waits for."""
+        self.origin = origin
+        self.kind: Any = None
+        """Its class, if it is an exception."""
+
+    @property
+    def is_local(self) -> bool:
+        return False
+
+    def refuse(self) -> TraceError:
+        session().trace.wanted = self.needs
+        return TraceError(
+            f"{self.source} has no value while the function is traced, since it waits for "
+            f"{self.origin}. It can be returned, stored or printed; to compute with it or branch "
+            "on it, keep it an array, or move it before the array's value is needed"
+        )
+
+
+class Memory:
+    """That of an array on the host, which its views share."""
+
+    def __init__(self, owner: Proxy) -> None:
+        self.owner = owner
+        self.version = 0
+        """It grows when the owner moves, to the script or to the program. Views then follow."""
+        self.copies: dict[int, tuple[Any, Proxy]] = {}
+        """What the script has of its constant contents, by the id of each proxy that it read."""
+        self.has_script_views = False
+        self.buffer: Buffer | None = None
+        """If it comes from outside."""
+
+
+class View(NamedTuple):
+    again: Callable[[], Any]
+    """Repeats the call that made it."""
+    version: int
+
+
+BINARY = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor".split()
+COMPARISONS = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne", "gt": "lt", "ge": "le"}
+"""Each with its reflection."""
+
+
+def _install_special_methods() -> None:
+    def install(name: str, function: Any, *, is_reflected: bool = False) -> None:
+        def method(*args: Any) -> Any:
+            return call(function, *(args[::-1] if is_reflected else args))
+
+        setattr(Proxy, f"__{name}__", method)
+
+    def install_exact(name: str, function: Any) -> None:
+        setattr(Proxy, f"__{name}__", lambda *args: session().pin(call(function, *args)))
+
+    for name in (*BINARY, *COMPARISONS, *"neg pos abs invert getitem setitem contains".split()):
+        install(name, getattr(operator, f"__{name}__"))
+    for name in BINARY:
+        install(f"r{name}", getattr(operator, f"__{name}__"), is_reflected=True)
+    install("reversed", reversed)
+    for function in (bool, int, float, len, operator.index, math.floor, math.ceil):
+        install_exact(function.__name__, function)
+
+
+_install_special_methods()
+
+ATOMS = (
+    *(type(None), bool, int, float, complex, str, bytes, range, type(...), type(NotImplemented)),
+    *(np.generic, np.dtype, types.CodeType, _Missing),
+)
+PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes})
+TRACED = TracedArray, Symbolic
+
+
+def has_type(value: Any, kinds: Any) -> bool:
+    """`isinstance`, which a `Symbolic` does not pass for a number."""
+    return issubclass(type(value), kinds)
+
+
+def is_routine(value: Any) -> bool:
+    """A class or a function of a library, which is the same on each call."""
+    kind = type(value)
+    if kind is types.BuiltinFunctionType:
+        return value.__self__ is None or isinstance(value.__self__, types.ModuleType | type)
+    if kind is types.FunctionType or isinstance(value, type):
+        # A library's decorator may have wrapped a user's function, whose module it then shows.
+        is_own = purity.is_library_module(str(value.__module__)) or isinstance(value, type)
+        return purity.is_library(value) and is_own and "<locals>" not in value.__qualname__
+    return kind in (
+        np.ufunc,
+        type(np.sum),
+        *purity.NATIVE_METHODS,
+        types.ClassMethodDescriptorType,
+    ) or purity.is_compiled_function(value)
+
+
+def is_opcs(value: Any) -> bool:
+    """A function or an object of opc's, which the interpreter uses as it is."""
+    return not has_type(value, (Proxy, *TRACED)) and purity.package(value) == "opc"
+
+
+def resolved(value: Any) -> Any:
+    """What stands for the value now."""
+    while True:
+        if has_type(value, Proxy):
+            if value.view is not None and value.view.version != value.memory.version:
+                with session().early():
+                    again, value.view = value.view.again, None
+                    value.replacement = again()
+            if value.replacement is None:
+                return value
+            value = value.replacement
+        elif type(value) not in PLAIN and (moved := session().moved.get(id(value))):
+            value = moved[1]
+        else:
+            return value
+
+
+def example(value: Any) -> Any:
+    return value.example if type(value) is Proxy else value
+
+
+def type_of(value: Any) -> type:
+    """The class that the plain function would see."""
+    if type(value) is Tracer:
+        if value.place.is_scalar:
+            return value.dtype.type  # type: ignore[no-any-return]
+        origin = session().origins.get(id(value))
+        return type(origin.example) if is_host_array(origin) else np.ndarray
+    if has_type(value, TRACED):
+        return value.__class__ if has_type(value, Symbolic) else np.ndarray
+    if type(value) is Late:
+        raise value.refuse()
+    return type(example(value))
+
+
+def is_host_array(value: Any) -> bool:
+    return type(value) is Proxy and has_type(value.example, np.ndarray)
+
+
+def is_instance(value: Any) -> bool:
+    """A proxy of an object that is no more than its class and its fields."""
+    return type(value) is Proxy and tree.is_record(value.example)
+
+
+def cell_value(cell: types.CellType) -> Any:
+    with contextlib.suppress(ValueError):
+        return cell.cell_contents
+    return MISSING
+
+
+def parts(value: Any) -> Iterable[Any] | None:
+    """What something that the function made holds, or None for a leaf."""
+    kind = type(value)
+    if kind is Proxy:
+        held = value.example
+        if not value.is_local:
+            return None
+        if type(held) is types.FunctionType:
+            cells = (session().heap.proxies.get(id(cell), cell) for cell in held.__closure__ or ())
+            return [held.__defaults__, held.__kwdefaults__, vars(held), *cells]
+        return tree.fields_of(held).values() if tree.is_record(held) else None
+    if issubclass(kind, dict):
+        return [*value, *value.values()]
+    if issubclass(kind, tuple | list | set | frozenset | collections.deque):
+        return value  # type: ignore[no-any-return]
+    if kind is slice:
+        return value.start, value.stop, value.step
+    if kind is types.MethodType:
+        return value.__func__, value.__self__
+    if kind is functools.partial:
+        return value.func, value.args, value.keywords
+    return [cell_value(value)] if kind is types.CellType else None
+
+
+def leaves(*values: Any) -> Iterator[Any]:
+    """All that these hold, but for plain constants. Local objects and functions are leaves too."""
+    pending, seen = list(values), dict[int, Any]()
+    while pending:
+        if type(value := pending.pop()) in PLAIN or id(value := resolved(value)) in seen:
+            continue
+        seen[id(value)] = value
+        if (held := parts(value)) is None or type(value) is Proxy:
+            yield value
+        pending += held or ()
+
+
+def rebuilt(container: Any, change: Callable[[Any], Any]) -> Any:
+    """A tuple, list, dict or slice with each item changed; or else None."""
+    kind = type(container)
+    if kind is slice:
+        return slice(*map(change, (container.start, container.stop, container.step)))
+    if issubclass(kind, tuple):
+        return tuple.__new__(kind, map(change, container))
+    if issubclass(kind, list | collections.deque):
+        return list(map(change, container))
+    if issubclass(kind, dict):
+        return tree.like(container, {key: change(item) for key, item in container.items()})
+    return None

@@ -1,0 +1,167 @@
+"""The script of a jitted call: what it does in Python's world, around its compiled program.
+
+The front end writes it, and `native/script.c` runs it. It is a straight line of steps, each of
+which gives one value and may guard it. Those before the program read the state, compute its inputs
+and have effects. Those after it write the state and build the call's value.
+
+A guard may fail after an effect, as in `if rng.random() > 0.5`. The call then goes on in another
+script, or in a new trace, with a `Record` of what has already happened.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from opc.runtime import _native
+
+
+class References(IntEnum):
+    """Which arguments a script gets as the objects themselves. The others nest, or are compared."""
+
+    NONE = 0
+    OBJECTS = 1
+    OBJECTS_AND_CONTAINERS = 2
+
+
+class Action(IntEnum):
+    CALL = 0
+    """Calls its first operand with the others."""
+    COPY_OF = 1
+    """Gives its operand, in order to guard it."""
+    RESULT = 2
+    """Gives the program's result at that position."""
+    GIVE = 3
+    """Gives an array as one of the library of the call's arguments."""
+    GIVE_SCALAR = 4
+    """The same, where NumPy would give a scalar."""
+
+
+class Check(IntEnum):
+    """How a step's value must stand to what is expected."""
+
+    NOTHING = 0
+    IS = 1
+    TYPE = 2
+    EQUAL = 3
+    ARRAY = 4
+    """It has this `_native.kind_of_array`."""
+    RAISES = 5
+    """The call raises an exception of this class, which is then the step's value."""
+    INT64 = 6
+    """It is a Python `int` that 64 bits can hold."""
+
+
+class Step(NamedTuple):
+    """Its operands are numbered as `native/script.h` says."""
+
+    action: Action
+    operands: tuple[int, ...]
+    names: tuple[str, ...] | None
+    """Those of the last operands, which are passed as keywords."""
+    check: Check
+    expected: int
+    key: Hashable
+    """Names this moment of the function, alike in all of its scripts. With None, no record keeps
+    the step's value."""
+    is_effect: bool
+    is_certain: bool
+    """It comes after the program, and runs even if that raises."""
+
+
+def assemble(
+    roots: int,
+    constants: Sequence[Any],
+    steps: Sequence[Step],
+    before: int,
+    inputs: Sequence[int],
+    result: int,
+) -> _native.Script:
+    to_record = functools.partial(_record_of, steps := tuple(steps))
+    return _native.Script(roots, tuple(constants), steps, before, tuple(inputs), result, to_record)
+
+
+class _Outcome(NamedTuple):
+    value: Any
+    has_raised: bool = False
+
+
+class Record:
+    """What one call has read and done so far. Another attempt at the call gets the same answers.
+
+    A step is final once an effect follows it, since every guard up to there has passed. A later one
+    may be on a path that the call does not take, and is forgotten.
+    """
+
+    def __init__(self) -> None:
+        self._final: dict[Hashable, _Outcome] = {}
+        self._tentative: dict[Hashable, _Outcome] = {}
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._final
+
+    def rewind(self) -> None:
+        self._tentative.clear()
+
+    def commit(self) -> None:
+        self._final.update(self._tentative)
+        self._tentative.clear()
+
+    def perform(
+        self, key: Hashable, is_effect: bool, call: Sequence[Any], names: Sequence[str] | None
+    ) -> Any:
+        """The value of a step. `call` is its function and then its arguments."""
+        if (outcome := self._final.get(key)) is None:
+            try:
+                outcome = _Outcome(invoke(call, names))
+            except Exception as error:
+                outcome = _Outcome(error, has_raised=True)
+            self._keep(key, is_effect, outcome)
+        if outcome.has_raised:
+            raise outcome.value
+        return outcome.value
+
+    def _keep(self, key: Hashable, is_effect: bool, outcome: _Outcome) -> None:
+        self._tentative[key] = outcome
+        if is_effect:
+            self.commit()
+
+    def before_program(self) -> None:
+        """The script has passed, and the program may now update the arrays that it read."""
+
+    def copy(self) -> Record:
+        record = Record()
+        record._final = dict(self._final)
+        return record
+
+
+class SavingRecord(Record):
+    """The record of a forward pass, which keeps what a pullback needs to see the same values."""
+
+    def __init__(self, copy: Callable[[Any], Any], begun: Record | None = None) -> None:
+        super().__init__()
+        self._final.update(begun._final if begun else {})
+        self._copy, self.saved = copy, Record()
+
+    def before_program(self) -> None:
+        self.saved._final = {
+            key: _Outcome(self._copy(value), has_raised)
+            for key, (value, has_raised) in (self._final | self._tentative).items()
+        }
+
+
+def invoke(call: Sequence[Any], names: Sequence[str] | None) -> Any:
+    end = len(call) - len(names or ())
+    return call[0](*call[1:end], **dict(zip(names or (), call[end:], strict=True)))
+
+
+def _record_of(steps: Sequence[Step], values: Sequence[Any], last_has_raised: bool) -> Record:
+    """For a run that had none. `values` are those of its steps, up to its last effect."""
+    record = Record()
+    for k, (step, value) in enumerate(zip(steps, values, strict=False), 1):
+        if step.key is not None:
+            has_raised = last_has_raised if k == len(values) else step.check is Check.RAISES
+            record._final[step.key] = _Outcome(value, has_raised)
+    return record
