@@ -85,7 +85,7 @@ def test_the_judge_notices_one_wrong_element(rule):
         if graph.values[graph.results[0]].dtype == np.float64
     )
     (found,) = opc.jit(graph)(*(arguments := graph.arguments()))
-    graph.judge(arguments, [found])
+    graph.judge(arguments, [found := np.array(found)])
     found.flat[np.argmin(np.nan_to_num(abs(found), nan=np.inf))] += 0.01
     with pytest.raises(AssertionError):
         graph.judge(arguments, [found])

@@ -107,12 +107,18 @@ def remembered(invocation: Invocation) -> Callable[[], Invocation]:
             return _outline(path, leaf.value, is_static=path[0] in invocation.static)
         return invocation.inputs.get(path, leaf)
 
-    kept = replace(invocation, arguments=tree.map_leaves(outline_of, invocation.arguments), inputs={})
+    kept = replace(
+        invocation, arguments=tree.map_leaves(outline_of, invocation.arguments), inputs={}
+    )
     return functools.partial(_recalled, kept)
 
 
 def _outline(path: Path, value: Any, *, is_static: bool) -> Any:
-    if isinstance(value, tuple | list | dict) and len(value) <= _MOST_ITEMS and len(path) < _DEEPEST:
+    if (
+        isinstance(value, tuple | list | dict)
+        and len(value) <= _MOST_ITEMS
+        and len(path) < _DEEPEST
+    ):
         item = functools.partial(_outline, is_static=is_static)
         with contextlib.suppress(TypeError):  # A subclass may not be made from its items.
             return tree.map_leaves(item, value, path, is_leaf=lambda x: x is not value)

@@ -52,7 +52,7 @@ def to_json(convention: Convention) -> dict[str, Any]:
             for path, value in convention.fixed.items()
         ],
         "results": _encode(convention.results, "the result"),
-    }
+    } | ({"state": convention.state} if convention.state else {})
 
 
 def from_json(record: dict[str, Any]) -> Convention:
@@ -73,7 +73,8 @@ def from_json(record: dict[str, Any]) -> Convention:
             raise ValueError(f"{path} is not part of an argument")
     if len({*inputs, *fixed}) != len(inputs) + len(fixed):
         raise ValueError("an argument is listed twice")
-    return Convention(inspect.Signature(parameters), inputs, fixed, _decode(record["results"]))
+    results, state = _decode(record["results"]), tuple(map(str, record.get("state", ())))
+    return Convention(inspect.Signature(parameters), inputs, fixed, results, state)
 
 
 def _encode(value: Any, what: str) -> Any:

@@ -31,7 +31,7 @@ def builds(monkeypatch):
 
 
 def run(gain=2.0, **options):
-    assert_same(opc.jit(lambda x: x * gain, **options)(normal(9)), normal(9) * gain)
+    assert_same(opc.jit(lambda x, k=gain: x * k, **options)(normal(9)), normal(9) * gain)
 
 
 def test_a_hit_runs_no_pass_parses_nothing_and_does_not_import_networkx(folder):
@@ -75,9 +75,9 @@ def test_two_instruction_sets_do_not_share_an_entry(folder, builds):
     assert len(builds) == 2
 
 
-def test_arrays_captured_with_other_contents_share_code_but_not_data(folder, builds):
+def test_constants_with_other_contents_share_code_but_not_data(folder, builds):
     for seed in (1, 2):
-        weights = normal(9, seed=seed)
+        weights = opc.constant(normal(9, seed=seed))
         assert_same(opc.jit(lambda x: x * weights)(normal(9)), normal(9) * weights)  # noqa: B023
     assert len(builds) == 1
 

@@ -12,7 +12,7 @@ from xdsl.passes import ModulePass
 import opc
 from opc.compiler.cli import main
 from opc.compiler.emit import kernels
-from opc.compiler.frontends.python import operands
+from opc.compiler.frontends.python.memory import Place
 from opc.dialects.attributes import Ints
 from opc.dialects.builder import Value
 from opc.dialects.reductions import ReduceOp
@@ -82,8 +82,8 @@ def test_an_assertion_in_the_tracer_is_opc_s_but_the_user_s_own_is_left_alone(mo
 
     with pytest.raises(AssertionError, match="mine"):
         opc.compile(checked, "f32[8,n]")
-    monkeypatch.setattr(operands.context, "current", lambda: None)
-    assert "in the tracer" in fault_in(lambda x: operands.trace())
+    monkeypatch.setattr(Place, "view", lambda *args: None)
+    assert "in the tracer" in fault_in(lambda x: x[1:])
 
 
 def test_a_user_s_pass_is_not_blamed_for_what_the_tracer_made(monkeypatch):

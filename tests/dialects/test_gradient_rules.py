@@ -87,8 +87,9 @@ def test_scans():
 
 def scattered(kind):
     def scatter(table, values):
-        at = opc.asarray([[2], [0], [2], [-1]]).value
-        return record(lambda: table.value.scatter(kind, values.value, {0: at})) ** 2
+        table, at = table.copy(), [2, 0, 2, -1]
+        np.add.at(table, at, values) if kind == "sum" else table.__setitem__(at, values)
+        return table**2
 
     return scatter
 

@@ -99,11 +99,18 @@ def assert_same(actual, expected, message=""):
     np.testing.assert_array_equal(actual, expected, message)
 
 
+def jit_to_kernels(function, **options):
+    """As `opc.jit`, but kernels compute even a result that could be a view of an argument."""
+    jitted = opc.jit(function, **options)
+    jitted._options = jitted._options._replace(gives_new_arrays=True)
+    return jitted
+
+
 def assert_like_numpy(function, *args, **jit_options):
     """Gives the jitted function, after checking that it has exactly NumPy's results."""
     with np.errstate(all="ignore"):
         expected = function(*args)
-    jitted = opc.jit(function, **jit_options)
+    jitted = jit_to_kernels(function, **jit_options)
     assert_same(jitted(*args), expected)
     return jitted
 

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 
 import opc
-from support import assert_same
+from support import assert_same, jit_to_kernels
 
 
 def whole_numbers(*shape, dtype=np.float32, seed=0):
@@ -20,7 +20,7 @@ class Expressions:
     def __init__(self, lines):
         lines = lines.strip().splitlines() if isinstance(lines, str) else lines
         self.lines = [line.strip() for line in lines]
-        self.jitted = opc.jit(lambda arrays: self._evaluate(opc, arrays))
+        self.jitted = jit_to_kernels(lambda arrays: self._evaluate(opc, arrays))
 
     def _evaluate(self, xp, arrays):
         return [eval(line, {"np": np, "xp": xp, **arrays}) for line in self.lines]

@@ -215,7 +215,9 @@ def _arguments(s: Session, invocation: Invocation) -> dict[str, Any]:
         if type(leaf) is Reference:
             found[path] = s.recorder.root(leaf.value)
         elif path in invocation.inputs:
-            found[path] = s.recorder.root(np.asarray(leaf) if isinstance(leaf, np.generic) else leaf)
+            found[path] = s.recorder.root(
+                np.asarray(leaf) if isinstance(leaf, np.generic) else leaf
+            )
     for path in invocation.inputs:
         found[path] = _data(s, found[path], tree.show(path))
     arguments = {name: _argument(s, x, (name,), found) for name, x in invocation.arguments.items()}

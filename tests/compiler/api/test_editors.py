@@ -39,7 +39,7 @@ def test_a_method_has_its_signature_and_follows_the_attributes_that_it_uses():
     for layer.calls, layer.gain in enumerate([2.0, 2.0, 3.0]):
         assert_same(layer.forward(X), X * X * layer.gain + 1)
     assert_same(other.forward(X), X * X * -2 + 1)
-    assert len(layer.forward.programs) == 3
+    assert len(layer.forward.programs) == 2  # At first, `x` is `self.weights`.
     assert_same(pickle.loads(pickle.dumps(opc.jit(other.forward)))(X), X * X * -2 + 1)
 
 

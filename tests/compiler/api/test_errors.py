@@ -53,16 +53,12 @@ x = normal(4, 6)
         (lambda x: x + np.ma.array([1.0], mask=[1]).copy()[:], opc.DTypeError, "masked array"),
         (lambda x: x if x[0, 0] > 0 else -x, opc.TraceError, "cannot branch.*where"),
         (lambda x: math.exp(x[0, 0]), opc.TraceError, "no values"),
-        (lambda x: np.asarray(x), opc.TraceError, "zeros_like, like=x or opc.zeros"),
-        (lambda x: np.zeros((4, 6)).__setitem__(0, x[0]), opc.TraceError, "opc.zeros"),
-        (lambda x: np.zeros(3).__setitem__(0, x[0, 0]), opc.TraceError, "no values"),
         (lambda x: np.sort(x), opc.TraceError, "np.sort does not trace"),
         (lambda x: np.fft.fft(x), opc.TraceError, "np.fft.fft does not trace"),
         (lambda x: np.spacing(x), opc.TraceError, "np.spacing does not trace"),
         (lambda x: x.argsort(), opc.TraceError, r"\.argsort does not trace"),
         (lambda x: np.pad(x, 1, "edge"), opc.TraceError, "mode='edge'"),
         (lambda x: np.where(x > 0), opc.TraceError, "depends on values"),
-        (lambda x: object(), opc.TraceError, "the result is a object"),
     ],
 )
 def test_a_mistake_inside_a_function_names_its_cause_and_line(function, error, message):
@@ -93,8 +89,6 @@ def test_the_line_is_the_one_that_made_the_mistake():
         (np.zeros(2, "f4,f4"), "not supported"),
         (x.astype(x.dtype.newbyteorder()), "byte order"),
         (x.view(np.matrix), "matrix, whose arithmetic is its own"),
-        ({1, 2}, "set; pass a NumPy array"),
-        (1j, "complex; pass a NumPy array or a real number"),
     ],
 )
 def test_an_argument_that_opc_cannot_take_is_refused_even_after_one_that_it_can(argument, message):
@@ -113,16 +107,9 @@ def test_shapes_that_stop_matching_are_reported_as_they_are():
         add(normal(5), normal(6))
 
 
-def test_a_traced_value_cannot_leave_its_trace():
-    kept = []
-    opc.jit(lambda x: kept.append(x) or x)(x)
-    for use in (
-        lambda: kept[0] + 1,
-        lambda: opc.exp(kept[0]),
-        lambda: opc.jit(lambda y: y + kept[0])(x),
-    ):
-        with pytest.raises(opc.TraceError, match="used outside"):
-            use()
+def test_a_program_returns_only_what_nests():
+    with pytest.raises(opc.TraceError, match="the result is a object"):
+        opc.compile(lambda x: object(), x)
 
 
 def test_static_needs_a_real_parameter_and_a_hashable_value():

@@ -55,19 +55,15 @@ def test_other_uses_of_the_same_array_are_constants():
     assert_same(f(X), (X, X * X, 2 * X * X, np.ones_like(X), 2 * X))
 
 
-def test_outside_jit_a_function_is_traced_once():
-    calls = []
-
+def test_outside_jit_a_function_is_compiled_once():
     def square(x):
-        calls.append(None)
         return np.sum(x * x)
 
-    for k in range(3):
-        assert_same(opc.grad(square)(X + k), 2 * (X + k))
-    assert len(calls) == 1
-    for k in range(3):
-        assert_same(opc.vjp(square, X + k)[1](1.0), (2 * (X + k),))
-    assert len(calls) == 3
+    with opc.profile() as profile:
+        for k in range(3):
+            assert_same(opc.grad(square)(X + k), 2 * (X + k))
+            assert_same(opc.vjp(square, X + k)[1](1.0), (2 * (X + k),))
+    assert sum(event.kind == "compile" for event in profile.events) == 3
 
 
 def test_a_loop_of_gradients_inside_jit_is_traced_once():
@@ -81,7 +77,7 @@ def test_a_loop_of_gradients_inside_jit_is_traced_once():
     assert len(descend.programs) == 1
 
 
-def test_rebinding_a_variable_retraces_but_leaves_a_pullback_as_it_was():
+def test_rebinding_a_variable_leaves_a_pullback_as_it_was():
     def scaled(x):
         return np.sum(x * x) * k
 
@@ -91,8 +87,7 @@ def test_rebinding_a_variable_retraces_but_leaves_a_pullback_as_it_was():
     k, x[:] = 3.0, 0
     assert_same(derivative(X), 6 * X)
     assert_same(pullback(1.0), (4 * X,))
-    with pytest.raises(opc.TraceError, match="k was rebound"):
-        opc.jit(pullback)(1.0)
+    assert_same(opc.jit(pullback)(1.0), (4 * X,))
 
 
 def test_a_function_is_not_kept_alive_by_its_gradient():

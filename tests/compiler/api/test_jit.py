@@ -190,18 +190,16 @@ def test_numpy_gets_the_value_of_a_ufunc_of_numbers_where_it_needs_one():
     assert_like_numpy(lambda x, k: x * {2: 5}[np.minimum(k, 2)], np.ones(2), 3)
 
 
-@pytest.mark.parametrize("is_inlined", [False, True])
-def test_an_item_that_is_put_in_an_argument_must_be_returned(is_inlined):
+def test_an_item_that_a_program_puts_in_an_argument_must_be_returned():
     def step(state, returns):
         state["w"] -= 1
         state["t"] += 1
         return state if returns else state["w"].sum()
 
-    state, inner = {"w": np.ones(2), "t": np.int64(0)}, opc.jit(step)
-    jitted = opc.jit(lambda *args: inner(*args)) if is_inlined else inner
-    assert jitted(state, True)["t"] == 1
-    with pytest.raises(opc.TraceError, match=r"sets state\['t'\]"):
-        jitted(state, False)
+    state = {"w": np.ones(2), "t": np.int64(0)}
+    assert opc.compile(step, state, True)(state, True)["t"] == 1
+    with pytest.raises(opc.TraceError, match=r"changes state\['t'\]"):
+        opc.compile(step, state, False)
     assert not state["w"].any()
 
 
@@ -232,9 +230,9 @@ def test_repeated_recompiling_warns_once_with_the_reason():
     assert len(caught) == 1
 
 
-def test_a_result_never_aliases_an_input_or_another_result():
+def test_a_programs_result_never_aliases_an_input_or_another_result():
     x = normal(5000)
-    results = [*opc.jit(lambda x: (x, x, x[:], table, (y := x + 1), y))(x), x, table]
+    results = [*opc.compile(lambda x: (x, x, x[:], table, (y := x + 1), y), x)(x), x, table]
     for k, result in enumerate(results):
         assert not any(np.shares_memory(result, other) for other in results[:k])
     assert all(result.flags.writeable and result.flags.c_contiguous for result in results)

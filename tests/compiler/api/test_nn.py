@@ -176,9 +176,9 @@ def test_kernels_and_the_evaluator_follow_the_formula(group):
         results = (case[column](*xs) for case, xs in zip(cases, arguments, strict=True))
         return [y for result in results for y in (result if type(result) is tuple else [result])]
 
-    f = opc.jit(lambda arguments: each(0, arguments))
+    f = opc.compile(lambda arguments: each(0, arguments), arguments)
     compiled = f(arguments)
-    evaluated = oracle(f.programs[0], *(x for xs in arguments for x in xs))
+    evaluated = oracle(f, *(x for xs in arguments for x in xs))
     expected = each(1, [[x.astype(np.float64) for x in xs] for xs in arguments])
     for found, wanted in zip(compiled + evaluated, expected * 2, strict=True):
         np.testing.assert_allclose(found, wanted.astype(np.float32), 1e-5, 1e-6, strict=True)

@@ -1,5 +1,7 @@
+import dataclasses
 import gc
 import sys
+import types
 import warnings
 import weakref
 
@@ -124,14 +126,68 @@ def test_gradients_of_tensors_are_tensors():
     assert_equal(pullback(torch.tensor(2.0))[0], 4 * x)
 
 
-def test_a_captured_tensor_is_a_constant_unless_it_requires_grad():
-    w, x = tensor(4, seed=1), tensor(4)
-    assert_equal(opc.jit(lambda x: w * x + opc.abs(w))(x), w * x + w.abs())
-    rows = torch.tensor([2])
-    assert_equal(opc.jit(lambda x: x[rows])(x), x[rows])
+def test_a_captured_tensor_is_data_unless_it_would_lose_its_gradient():
+    w, x, rows = tensor(4, seed=1), tensor(4), torch.tensor([2])
+    f = opc.jit(lambda x: w * x + opc.abs(w) + x[rows])
+    for _ in range(2):
+        assert_equal(f(x), w * x + w.abs() + x[rows])
+        w *= 2
+        rows -= 1
     w.requires_grad_()
-    with torch.no_grad(), pytest.raises(opc.DTypeError, match=r"captured.*opc\.torch\.function"):
-        opc.jit(lambda x: x * w)(x)
+    with torch.no_grad():
+        assert_equal(f(x), w * x + w.abs() + x[rows])
+    with pytest.raises(opc.DTypeError, match=r"captured.*opc\.torch\.function"):
+        f(x)
+    assert_equal(opc.jit(lambda x: x * w.detach().flip(0))(x), x * w.detach().flip(0))
+
+
+def test_state_results_and_fields_are_tensors_if_the_arguments_are():
+    @dataclasses.dataclass
+    class Pair:
+        a: object
+        b: object
+
+    state, x = types.SimpleNamespace(total=torch.zeros(4), seen=torch.zeros(4)), tensor(4)
+
+    @opc.jit
+    def step(x, log):
+        state.total = state.total + x
+        state.seen += 1
+        log.append(x.sum())
+        return x, x[1:], x[::-1], np.arange(2)
+
+    for k in 1, 2, 3:
+        same, view, backwards, made = step(x, log := [])
+        assert same is x and view.data_ptr() == x[1:].data_ptr() and state.seen._version == k
+        assert_equal(backwards, x.flip(0))
+        torch.testing.assert_close((state.total, log[0], made), (x * k, x.sum(), torch.arange(2)))
+    assert_equal(opc.jit(lambda p: Pair(p.a * p.b, 1))(Pair(x, x)).a, x * x)
+    assert opc.jit(lambda a, b: a is b)(x, x)
+
+
+@pytest.mark.parametrize(
+    ("code", "spellings"),
+    [
+        ("t.transpose(0, 1)", r"swapaxes.*np\.transpose"),
+        ("t.std()", r"ddof=1.*np\.std"),
+        ("(t * 2).var(0)", r"ddof=1.*np\.var"),
+        ("t[0].repeat(2)", r"np\.tile.*np\.repeat"),
+        ("t.max(1)[0]", r"np\.argmax.*np\.max"),
+    ],
+)
+def test_a_method_that_means_something_else_in_pytorch_is_refused_for_tensors(code, spellings):
+    function, t = eval(f"lambda t: {code}"), tensor(2, 3)
+    jitted = opc.jit(function)
+    np.testing.assert_allclose(jitted(t.numpy()), function(t.numpy()), 1e-4)
+    with pytest.raises(opc.TraceError, match=spellings):
+        jitted(t)
+
+
+def test_one_that_means_the_same_or_is_only_numpys_is_not():
+    def function(t):
+        return t.transpose(1, 0).std(ddof=0) + (t - t.max(1, keepdims=True)).repeat(2, axis=0)
+
+    np.testing.assert_allclose(opc.jit(function)(t := tensor(2, 3)), function(t.numpy()), 1e-4)
 
 
 def test_a_gradient_is_never_dropped(triple):

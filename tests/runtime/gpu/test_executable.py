@@ -1,6 +1,7 @@
 """Calls on host arrays and on device arrays."""
 
 import gc
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -131,12 +132,31 @@ def test_gradients_stay_on_the_device(gpu):
     assert_same([y[0].numpy(), pullback(cotangent)[0].numpy()], [X * X, 2 * X])
 
 
-def test_a_captured_device_array_is_frozen_at_the_first_trace(gpu):
-    weights = opc.to_device(X[0], gpu)
-    f = opc.jit(lambda x: x * weights)
-    assert_same(f(opc.to_device(X, gpu)).numpy(), X * X[0])
-    opc.negative(weights, out=weights)
-    assert_same(f(opc.to_device(X[1], gpu)).numpy(), X[1] * X[0])
+def test_a_captured_array_is_read_on_each_call_wherever_it_is(gpu):
+    there, here = opc.to_device(X[0], gpu), X[::-1, 0].copy()[::-1, None]
+    f = opc.jit(lambda x: x * there + here)
+    for sign in 1, -1:
+        assert_same(f(opc.to_device(X, gpu)).numpy(), X * X[0] * sign + here)
+        assert_same(f(X), X * X[0] * sign + here)
+        opc.negative(there, out=there)
+        here *= 2
+    assert len(f.programs) == 2
+
+
+def test_state_and_views_stay_on_the_device(gpu):
+    state = types.SimpleNamespace(total=opc.to_device(X, gpu), log=[])
+
+    @opc.jit
+    def step(k):
+        state.total = state.total * k
+        state.log.append(float(state.total[0, 0]))
+        return state.total[1:].T, np.arange(3)
+
+    for k in 1, 2:
+        view, indices = step(2.0)
+        assert state.total.device is view.device is indices.device
+        assert_same(view.numpy(), X[1:].T * 2**k)
+        assert view._buffer is state.total._buffer and state.log[-1] == X[0, 0] * 2**k
 
 
 @pytest.mark.parametrize("compiled", [False, True])
@@ -219,6 +239,7 @@ def test_a_module_and_its_constants_are_loaded_once_by_racing_threads(gpu, monke
     device, weights = opc.devices(gpu)[0], normal(12, 10, seed=1)
     functions, calls = device._context.driver.functions, []
     xs = [opc.to_device(X * k, gpu) for k in range(8)]
+    weights = opc.constant(weights)
     f = opc.jit(lambda x: x + weights)
     for name in ("load", "upload"):
         monkeypatch.setitem(

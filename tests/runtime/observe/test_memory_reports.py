@@ -84,11 +84,11 @@ def test_statistics_follow_an_array_into_the_pool_and_out(put, device):
 def test_running_out_of_memory_lists_the_largest_buffers(target, line):
     def zeros(n):
         if target == "cpu":
-            return opc.jit(lambda x, n: np.broadcast_to(x, (n,)))(np.uint8(0), n)
+            return opc.jit(lambda x, n: np.broadcast_to(x, (n,)).copy())(np.uint8(0), n)
         return opc.to_device(np.zeros(n, np.uint8), target)
 
     large = zeros(48 << 20)
-    grow = opc.jit(lambda x: np.broadcast_to(x[:1], (1 << 56,)))
+    grow = opc.jit(lambda x: np.broadcast_to(x[:1], (1 << 56,)).copy())
     with pytest.raises(opc.Error, match="asked for 72,057,594,037,927,936 bytes") as caught:
         grow(large)
     allocated = line(zeros, "opc.jit" if target == "cpu" else "to_device")

@@ -80,7 +80,7 @@ def test_a_compile_event_says_why():
         f(X[:7])
         f(X.astype("f8"))
         f(X, "b")
-        factor = 3
+        factor = 3.5
         f(X, "b")
         opc.compile(scale, X)
     reasons = "first time", "axis 0 of x", "x changed in dtype", "changed", "factor", "opc.compile"

@@ -150,7 +150,9 @@ def get(value: Any, name: str) -> Any:
         if (hook := special(value, "__getattr__")) is not None:
             return call(hook, name)
         kind = type(example(value))
-        if type(_peek(kind, "__getattr__")) in purity.NATIVE_METHODS and purity.is_python_class(kind):
+        if type(_peek(kind, "__getattr__")) in purity.NATIVE_METHODS and purity.is_python_class(
+            kind
+        ):
             return call(_peek(kind, "__getattr__"), value, name)
         if lifting.converts_to_array(value) and not name.startswith("_"):
             return get(lifting.as_array(value), name)
@@ -196,10 +198,16 @@ def _of_constant(value: Any, name: str) -> Any:
     peeked = _peek(type(value), name)
     if type(peeked) in purity.NATIVE_METHODS and not isinstance(value, type):
         return types.MethodType(peeked, value)
-    found = getattr(value, name)
-    if is_opcs(value) and name == "__wrapped__":
-        return heap.held(found)
-    return resolved(adopt(found))
+    if id(value) in session().handles and peeked is MISSING:
+        return _of_outside(_outside(value), name, peeked)
+    return resolved(adopt(getattr(value, name)))
+
+
+def _outside(value: Any) -> Proxy:
+    """A library's function or an object of opc's, as a place for a user's own attributes."""
+    return Proxy(
+        value, session().handles.get(id(value), value), purity.name_of(value), is_fresh=False
+    )
 
 
 def _of_module(module: Proxy, name: str) -> Any:
@@ -332,7 +340,9 @@ def put_plainly(value: Any, name: str, *item: Any) -> None:
     plain = base.__setattr__ if item else base.__delattr__
     is_field = peeked is MISSING or not _is_data_descriptor(peeked)
     is_field = is_field or type(peeked) is types.MemberDescriptorType or kind is types.CellType
-    if type(value) is not Proxy and type(value) is not Late:
+    if id(value) in session().handles or is_routine(value):
+        _write(_outside(value), name, plain, item)
+    elif type(value) is not Proxy and type(value) is not Late:
         (native if purity.is_library(kind) else plain)(value, name, *item)
     elif value.is_local and (is_instance(value) or isinstance(real, type | types.FunctionType)):
         is_exact = not is_field or (

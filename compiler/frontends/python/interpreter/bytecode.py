@@ -121,8 +121,8 @@ _FIXED: dict[str, list[_Piece]] = {
         *(("copy", 1), ("special", "__exit__"), ("swap", 2), ("special", "__enter__")),
         *(_PUSH_NULL, ("call", 0, ())),
     ],
-    "MATCH_MAPPING": [("match_kind", "mapping")],
-    "MATCH_SEQUENCE": [("match_kind", "sequence")],
+    "MATCH_MAPPING": [("match_kind", 1 << 6)],  # These are the flags that such classes have.
+    "MATCH_SEQUENCE": [("match_kind", 1 << 5)],
     "MATCH_KEYS": [("match_keys",)],
 }
 

@@ -271,8 +271,8 @@ def _natively(function: Any, args: Args, kwargs: Keywords, kind: Purity) -> Any:
             ):
                 return _enter(heap.constant(method), [function, *args], kwargs)
         raise TraceError(
-            f"{purity.name_of(real)} is native code, and needs the values of an array, which has "
-            "none while it is traced; use the NumPy or opc functions that docs/functions.md lists, "
+            f"{purity.name_of(real)} is native code, and an array has no values to give it while "
+            "it is traced; use the NumPy or opc functions that docs/functions.md lists, "
             "or call it outside the jitted function"
         )
     is_math = purity.package(real) in ("math", "cmath") and not any(

@@ -106,7 +106,9 @@ def show(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
     session().heap.deferred.append(Deferred(function, args, kwargs, touches))
 
 
-def reach(values: Iterable[Any], *, through_code: bool = False, is_shallow: bool = False) -> dict[int, Any]:
+def reach(
+    values: Iterable[Any], *, through_code: bool = False, is_shallow: bool = False
+) -> dict[int, Any]:
     """The objects from outside that native code could get at from these, by their ids."""
     found: dict[int, Any] = {}
     pending = [x.example for x in values if type(x) is Proxy]
@@ -202,7 +204,11 @@ def native(
         keywords = {name: operand_of(x, escapes=False) for name, x in kwargs.items()}
         register = _step(operands, keywords)
     else:
-        changed = reach(given, through_code=True) if runs_code else {id(x.example): x.example for x in written}
+        changed = (
+            reach(given, through_code=True)
+            if runs_code
+            else {id(x.example): x.example for x in written}
+        )
         register = _immediate(
             function, args, kwargs, written, changed if kind is not Purity.OUTPUT else {}, kind
         )

@@ -60,7 +60,9 @@ def operand_of(value: Any, *, escapes: bool = True) -> Any:
         if escapes and has_type(value, (list, dict, set, collections.deque, types.CellType)):
             _move(value, built)
         return built
-    if has_type(value, BaseException) or (is_opcs(value) and (not callable(value) or hasattr(value, "is_numpys"))):
+    if has_type(value, BaseException) or (
+        is_opcs(value) and (not callable(value) or hasattr(value, "is_numpys"))
+    ):
         return value
     if has_type(value, Iterator) and id(value) in s.iterators:
         s.choose(s.choices.escaping, {s.iterators[id(value)]})
@@ -231,7 +233,10 @@ def _function(proxy: Proxy) -> None:
             found = _move(cell, make(types.CellType))
             local.append((found.operand, cell_value(cell)))
         cells.append(found.operand)
-    made = make(_new_function, function.__code__, function.__globals__, function.__name__, *cells)
+    scope = function.__globals__
+    if id(scope) in s.own_scopes:
+        scope = operand_of({name: x for name, x in scope.items() if x is not proxy})
+    made = make(_new_function, function.__code__, scope, function.__name__, *cells)
     _become(proxy, made)
     for cell, value in local:  # Only now, since one may hold the function itself.
         if value is not MISSING:

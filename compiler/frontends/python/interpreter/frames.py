@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections.abc
 import itertools
 import operator
 import sys
@@ -190,7 +189,9 @@ class Frame:
         }
         return {name: x for name, x in found.items() if x is not NULL and x is not MISSING}
 
-    def _globals(self) -> Dict:
+    def _globals(self) -> Any:
+        if id(self.scope) in self.session.own_scopes:
+            return self.scope
         return Dict(heap.constant(self.scope, "globals()"), "%s")
 
     def load_global(self, name: str) -> None:
@@ -362,10 +363,8 @@ class Frame:
         self.next = end
         self.stack.append(None) if keeps_iterator else self.stack.pop()
 
-    def match_kind(self, kind: str) -> None:
-        found = type_of(resolved(self.stack[-1]))
-        wanted = collections.abc.Mapping if kind == "mapping" else collections.abc.Sequence
-        self.stack.append(issubclass(found, wanted) and not issubclass(found, str | bytes))
+    def match_kind(self, flag: int) -> None:
+        self.stack.append(bool(type_of(resolved(self.stack[-1])).__flags__ & flag))
 
     def match_keys(self) -> None:
         subject, keys = self.stack[-2:]

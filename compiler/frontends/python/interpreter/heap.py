@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import operator
 import types
-import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -104,6 +103,10 @@ def observe(
         return value
     if has_type(value, ATOMS) and not hasattr(value, "__dict__"):
         return recorder.guard_value(register, source)
+    if kind is slice:
+        recorder.guard(register, Check.TYPE, kind, f"the type of {source}")
+        ends = ((recorder.derive(getattr, register, x), x) for x in ("start", "stop", "step"))
+        return slice(*(observe(end, f"{source}.{name}") for end, name in ends))
     if kind in (types.MethodType, types.BuiltinFunctionType, types.MethodWrapperType):
         return _method(register, source)
     if (known := s.heap.proxies.get(id(value))) is not None and not known.is_local:

@@ -307,7 +307,9 @@ def _copied(x: Any, function: Any, of: Callable[[Any], Any]) -> Any:
         return new_instance(type(x.example), {k: of(v) for k, v in fields_of(x).items()})
     opened = containers.opened(x)
     if has_type(example(x), collections.deque):
-        return collections.deque(map(of, opened), containers.max_length(x) if type(x) is Proxy else x.maxlen)
+        return collections.deque(
+            map(of, opened), containers.max_length(x) if type(x) is Proxy else x.maxlen
+        )
     if (copied := rebuilt(opened, of)) is not None:
         return copied
     return set(x) if type(x) is set else _on_host(function, x)
@@ -413,7 +415,12 @@ intrinsic(dataclasses.field)(dataclasses.field)
 
 
 intrinsic(locals)(lambda: session().frames[-1].variables())
-intrinsic(globals)(lambda: heap.constant(session().frames[-1].scope, "globals()"))
+
+
+@intrinsic(globals)
+def _globals() -> Any:
+    scope = session().frames[-1].scope
+    return scope if id(scope) in session().own_scopes else heap.constant(scope, "globals()")
 
 
 @intrinsic(vars)
@@ -439,16 +446,15 @@ _compiled = functools.lru_cache(256)(compile)
 def _run_text(mode: str, source: Any, scope: Any = None, names: Any = None) -> Any:
     caller, source = session().frames[-1], pin(source)
     code = _compiled(source.strip(" \t"), "<string>", mode) if isinstance(source, str) else source
-    if names is None:
-        names = caller.variables() if scope is None else scope
-    elif type(scope) is dict:
-        names = collections.ChainMap(containers.as_mapping(names), scope)
-    is_outside = type(scope) is Proxy
-    real_scope = heap.pin_object(scope) if is_outside else caller.scope if scope is None else _EMPTY
-    return execute(Frame(code, real_scope, namespace=containers.as_mapping(names))).value
+    names = names if names is not None else caller.variables() if scope is None else scope
+    if type(scope) is Proxy:
+        scope = heap.pin_object(scope)
+    elif scope is not None:
+        session().own_scopes[id(scope)] = scope
+    scope = caller.scope if scope is None else scope
+    return execute(Frame(code, scope, namespace=containers.as_mapping(names))).value
 
 
-_EMPTY: dict[str, Any] = {}
 INTRINSICS.update({f: functools.partial(_run_text, f.__name__) for f in (eval, exec)})
 
 

@@ -178,7 +178,7 @@ def _judged(
     s = session()
     if isinstance(error, AssertionError | NameError | NotImplementedError):
         if is_raised_by_opc(error):  # The tracer raises other kinds on purpose, where NumPy would.
-            return faults.internal_error("the tracer", error)
+            raise faults.internal_error("the tracer", error) from error
     if not isinstance(error, Error) and isinstance(error.__cause__, Error):
         error = error.__cause__  # NumPy reports a failed conversion as its own error.
     is_ours = isinstance(error, Error)

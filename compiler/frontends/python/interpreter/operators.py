@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -246,7 +247,9 @@ def item(function: Function, value: Any, key: Any, *new: Any) -> Any:
         args = value, key, *new
         return lifting.traced(function, args, {}, are_operands=True, gives_views=not new)
     if any(has_type(x, TracedArray) for x in leaves(key)):
-        return function(value if type(value) in PLAIN else [], key)  # It refuses.
+        if type(method := getattr(type(example(value)), name, None)) is types.FunctionType:
+            return call(method, value, key, *new)  # As for `np.s_`.
+        return lifting.traced(function, (value, key, *new), {})
     source = f"{value.source}[...]" if has_type(value, Proxy) else ""
     return effects.native(function, (value, key, *new), {}, Purity.PURE, source)
 

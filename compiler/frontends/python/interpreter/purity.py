@@ -44,7 +44,7 @@ def words(text: str) -> frozenset[str]:
 _PURE_PACKAGES = words(
     "numpy scipy ml_dtypes math cmath builtins operator fractions decimal numbers statistics re "
     "string textwrap struct json enum typing abc collections itertools bisect heapq hashlib "
-    "blake2 weakref datetime types mpmath sympy einops opt_einsum genericpath posixpath"
+    "blake2 copy weakref datetime types mpmath sympy einops opt_einsum genericpath posixpath"
 )
 _LIBRARY_PACKAGES = words("torch jax jaxlib pandas xarray sklearn PIL cv2 networkx numba dask")
 _DRAW_PACKAGES = words("random secrets uuid time")
@@ -53,7 +53,16 @@ _UNKNOWN_PACKAGES = words(
     "os posix sys pathlib glob shutil tempfile subprocess socket threading thread concurrent "
     "multiprocessing pickle importlib inspect gc sqlite3 unittest"
 )
-_NATIVE = _PURE_PACKAGES | _LIBRARY_PACKAGES | _DRAW_PACKAGES | _OUTPUT_PACKAGES | _UNKNOWN_PACKAGES
+_STRUCTURAL_PACKAGES = words("itertools pytest")
+"""pytest rewrites an `assert` into calls that word its failure."""
+_NATIVE = (
+    _PURE_PACKAGES
+    | _LIBRARY_PACKAGES
+    | _DRAW_PACKAGES
+    | _OUTPUT_PACKAGES
+    | _UNKNOWN_PACKAGES
+    | _STRUCTURAL_PACKAGES
+)
 
 _DRAWS = re.compile(
     r"rand.*|rvs|resample|sample|shuffle|normal_?|uniform_?|bernoulli_?|multinomial|poisson"
@@ -104,8 +113,12 @@ def package(value: Any) -> str:
 
 def is_library(value: Any) -> bool:
     """Whether a function or a class is one that is taken as a whole, and is never changed."""
-    if isinstance(value, type) and not is_python_class(value):
-        return True
+    if isinstance(value, type):
+        if not is_python_class(value):
+            return True
+        # A class that `exec` or `make_dataclass` has made may claim any module.
+        if value.__name__ not in vars(sys.modules.get(value.__module__, types)):
+            return False
     return is_library_module(home(value))
 
 
@@ -141,9 +154,15 @@ def of(function: Any, receiver: Any = None) -> Purity:
         return Purity.FOLLOWED
     module, top, name = home(function), package(function), name_of(function)
     if top == "opc":
-        takes_functions = module.startswith(_FOLLOWS) or module.endswith((".tape", ".intrinsics", ".containers"))
+        takes_functions = module.startswith(_FOLLOWS) or module.endswith(
+            (".tape", ".intrinsics", ".containers")
+        )
         return Purity.STRUCTURAL if takes_functions else Purity.TRACING
-    if top == "itertools" or type(function) is operator.itemgetter or (type(function).__hash__ and function in _STRUCTURAL):
+    if (
+        top in _STRUCTURAL_PACKAGES
+        or type(function) is operator.itemgetter
+        or (type(function).__hash__ and function in _STRUCTURAL)
+    ):
         return Purity.STRUCTURAL
     if function is print or _WRITES_FILES.fullmatch(name):
         return Purity.OUTPUT if top in _NATIVE else Purity.UNKNOWN

@@ -123,6 +123,8 @@ class Session:
         self.pairs: dict[int, tuple[Any, Tracer, str]] = {}
         """What would be values and indices in PyTorch, with the array and the method."""
         self.argument_containers: dict[int, _Copy] = {}
+        self.own_scopes: dict[int, dict[str, Any]] = {}
+        """The dicts of the function's own that it has given to `eval` as globals."""
         self.kept: list[Any] = []
 
         self.borrowed: dict[Register, Proxy] = {}

@@ -264,7 +264,8 @@ def parts(value: Any) -> Iterable[Any] | None:
             return None
         if type(held) is types.FunctionType:
             cells = (session().heap.proxies.get(id(cell), cell) for cell in held.__closure__ or ())
-            return [held.__defaults__, held.__kwdefaults__, vars(held), *cells]
+            scope = session().own_scopes.get(id(held.__globals__))
+            return [held.__defaults__, held.__kwdefaults__, vars(held), scope, *cells]
         return tree.fields_of(held).values() if tree.is_record(held) else None
     if issubclass(kind, dict):
         return [*value, *value.values()]

@@ -71,7 +71,8 @@ def test_a_pass_sees_constants_and_may_change_them():
         (resource,) = resources(module).values()
         resource.data = Blob(bytes(8))
 
-    assert (opc.jit(lambda x: x + SMALL, passes=[as_pass(zero)])(SMALL) == SMALL).all()
+    small = opc.constant(SMALL)
+    assert (opc.jit(lambda x: x + small, passes=[as_pass(zero)])(SMALL) == SMALL).all()
 
 
 def test_an_edited_pass_gives_a_new_kernel(tmp_path):

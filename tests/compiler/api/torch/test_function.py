@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 import inspect
 
@@ -52,32 +53,33 @@ def test_a_gradient_of_zeros_with_no_memory_passes_through():
     assert x.grad.tolist() == [0, 0]
 
 
-@pytest.mark.parametrize("requires_grad", [False, True])
-def test_an_argument_that_cannot_be_compiled_in_is_named(requires_grad):
+def test_both_passes_see_the_same_state_and_the_effects_happen_once():
     class Layer:
         @opc.torch.function
-        def apply(self, x):
-            return x + x
+        def apply(self, x, log):
+            self.calls += 1
+            log.append(self.calls)
+            return x * self.gain * self.w * (np.random.rand(8) > 0.5)
 
-    x = torch.ones(2, requires_grad=requires_grad)
-    with pytest.raises(opc.DTypeError, match="apply is a method"):
-        Layer().apply(x)
-    with pytest.raises(opc.DTypeError, match=r"argument layer is a Layer.*static=\('layer',\)"):
-        opc.torch.function(lambda x, layer: x + x)(x, Layer())
+    layer, x, log = Layer(), leaf(8), []
+    layer.calls, layer.w = 0, torch.ones(8, dtype=torch.float64)
+    for gain in 2.0, 3.0:
+        layer.gain = gain
+        y, layer.gain = layer.apply(x, log), 7.0
+        layer.w *= 2
+        torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], y / x)
+    assert (layer.calls, log) == (2, [1, 2])
 
 
-def test_a_bound_method_follows_its_attributes_but_not_between_the_passes():
-    class Layer:
-        def apply(self, x):
-            return x * self.gain
+def test_the_fields_of_a_dataclass_get_gradients():
+    @dataclasses.dataclass
+    class Weights:
+        w: torch.Tensor
+        k: float
 
-    layer, x = Layer(), leaf(2)
-    function = opc.torch.function(layer.apply)
-    for layer.gain in 2.0, 3.0:
-        assert torch.autograd.grad(function(x).sum(), x)[0].tolist() == [layer.gain] * 2
-    y, layer.gain = function(x), 4.0
-    with pytest.raises(opc.TraceError, match="gain was rebound"):
-        y.sum().backward()
+    weights = Weights(leaf(3), 2.0)
+    result = opc.torch.function(lambda p: Weights(p.w * p.w * p.k, 0.0))(weights)
+    assert torch.equal(torch.autograd.grad(result.w.sum(), weights.w)[0], 4 * weights.w)
 
 
 def test_what_would_give_a_wrong_gradient_is_an_error():
@@ -102,8 +104,7 @@ def test_what_would_give_a_wrong_gradient_is_an_error():
     w[:] = 0
     assert torch.equal(torch.autograd.grad(y.sum(), x, retain_graph=True)[0], 4 * x)
     scale = 3.0
-    with pytest.raises(opc.TraceError, match="scale was rebound"):
-        y.sum().backward()
+    assert torch.equal(torch.autograd.grad(y.sum(), x)[0], 4 * x)
     assert torch.equal(torch.autograd.grad(scaled(x, np.ones(3)).sum(), x)[0], 6 * x)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import opc
-from support import assert_like_numpy, assert_same, normal
+from support import assert_like_numpy, assert_same, jit_to_kernels, normal
 
 pytestmark = pytest.mark.every_target
 
@@ -47,7 +47,7 @@ def test_the_result_of_argmax_is_an_index():
 
 
 def test_tables_and_indices_may_change_size():
-    jitted = opc.jit(lambda x, i: x[i, 1:] + x[i // 2, :-1])
+    jitted = jit_to_kernels(lambda x, i: x[i, 1:] + x[i // 2, :-1])
     for n in (3, 9, 40, 67):
         table, i = normal(n + 2, 7), np.arange(n) * 5 % (n + 2) - 2
         assert_same(jitted(table, i), table[i, 1:] + table[i // 2, :-1])
@@ -58,7 +58,7 @@ def test_tables_and_indices_may_change_size():
     "bad", [np.int64(4), np.int64(-5), np.int64(-(2**63)), np.uint64(2**64 - 1), np.uint64(2**63)]
 )
 def test_an_index_out_of_range_raises_and_the_next_call_works(bad):
-    jitted, indices = opc.jit(lambda x, i: x[i]), np.zeros(67, bad.dtype)
+    jitted, indices = jit_to_kernels(lambda x, i: x[i]), np.zeros(67, bad.dtype)
     indices[40] = bad
     with pytest.raises(IndexError, match="out of range") as caught:
         jitted(x, indices)
@@ -69,7 +69,7 @@ def test_an_index_out_of_range_raises_and_the_next_call_works(bad):
 
 def test_an_empty_axis_has_no_valid_index():
     with pytest.raises(IndexError, match="out of range"):
-        opc.jit(lambda x, i: x[i])(np.zeros((0, 3)), np.zeros(2, int))
+        jit_to_kernels(lambda x, i: x[i])(np.zeros((0, 3)), np.zeros(2, int))
 
 
 @pytest.mark.parametrize(
@@ -92,5 +92,5 @@ def test_an_empty_axis_has_no_valid_index():
 )
 def test_a_bad_index_names_its_cause_and_line(function, error, message):
     with pytest.raises(error, match=message) as caught:
-        opc.jit(function)(x)
+        jit_to_kernels(function)(x)
     assert f"at {__file__}:{function.__code__.co_firstlineno}" in str(caught.value)

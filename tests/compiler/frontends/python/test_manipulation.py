@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import opc
-from support import assert_like_numpy, assert_same, normal, tiled
+from support import assert_like_numpy, assert_same, jit_to_kernels, normal, tiled
 
 pytestmark = pytest.mark.every_target
 
@@ -41,7 +41,7 @@ x / x.shape[0], x[: x.shape[0] // 2] * x.size, x.copy(), np.array([x[0, 0, 0], 2
 @pytest.mark.parametrize("line", EXPRESSIONS.strip().splitlines())
 def test_numpy_code_traces_unchanged(line):
     function = eval(f"lambda x: ({line},)", {"np": np})
-    jitted = opc.jit(function)
+    jitted = jit_to_kernels(function)
     for shape in ((3, 4, 6), (4, 5, 34), (7, 2, 70)):
         assert_same(jitted(normal(*shape)), function(normal(*shape)), str(shape))
     assert len(jitted.programs) == 2
@@ -66,7 +66,7 @@ def test_one_program_rolls_and_pads_every_length():
 
 
 def test_a_run_time_index_does_not_recompile():
-    row = opc.jit(lambda x, k: x[k] + x[k : k + 1])
+    row = jit_to_kernels(lambda x, k: x[k] + x[k : k + 1])
     for k in range(9):
         assert_same(row(normal(9, 5), k), 2 * normal(9, 5)[k : k + 1])
     assert len(row.programs) == 1
@@ -103,7 +103,7 @@ def test_the_standards_spellings_trace_and_work_on_plain_arrays():
         )
 
     x = normal(3, 4)
-    assert_same(opc.jit(lambda x: function(x.__array_namespace__(), x))(x), function(np, x))
+    assert_same(jit_to_kernels(lambda x: function(x.__array_namespace__(), x))(x), function(np, x))
     assert_same(function(opc, x), function(np, x))
 
 

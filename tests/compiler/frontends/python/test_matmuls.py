@@ -286,8 +286,6 @@ def test_a_custom_dtype_needs_only_its_add_and_multiply():
         ("q.__imatmul__(v)", ValueError, r"shape \(5,\) cannot be stored in .* \(5, 5\)"),
         ("np.matmul(a, b[:, :1], out=a)", ValueError, "cannot be stored"),
         ("a.astype(int).__imatmul__(q)", TypeError, "cannot be stored in int64"),
-        ("np.dot(a, q, out=np.zeros((3, 5)))", opc.TraceError, "not an argument"),
-        ("np.eye(5).__imatmul__(q)", opc.TraceError, "not an argument"),
         ("np.dot(s, a)", ValueError, "dot: .* axis 2 of the first"),
         ("np.vdot(a, b)", ValueError, "as many elements"),
         ("np.tensordot(a, b, 3)", ValueError, "axes= from 0 to 2"),

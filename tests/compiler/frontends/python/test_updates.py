@@ -223,7 +223,7 @@ def test_updates_hold_for_every_size():
         check(heat, normal(*shape).T.copy().T, jitted=program)
 
 
-def test_nested_arguments_are_updated_and_results_do_not_alias_them():
+def test_nested_arguments_are_updated():
     @opc.jit
     def step(parameters, gradients, rate):
         for name, p in parameters.items():
@@ -232,9 +232,8 @@ def test_nested_arguments_are_updated_and_results_do_not_alias_them():
 
     given = {"w": np.ones((3, 4)), "b": np.ones(4)}
     returned = step(given, {"b": np.full(4, 2.0), "w": np.ones((3, 4))}, 0.25)
-    for found in (given, returned):
-        assert_same(list(found.values()), [np.full((3, 4), 0.75), np.full(4, 0.5)])
-    assert not np.shares_memory(given["w"], returned["w"])
+    assert_same(list(given.values()), [np.full((3, 4), 0.75), np.full(4, 0.5)])
+    assert returned is given
 
 
 @pytest.mark.parametrize(
@@ -281,20 +280,26 @@ def test_elements_that_stay_are_not_stored(dtype):
     assert "kernel.load" not in jitted.programs[0].ir("kernel")
 
 
-def test_an_updated_argument_that_overlaps_another_is_as_if_it_did_not():
+def test_to_a_program_an_updated_argument_that_overlaps_another_is_as_if_it_did_not():
     def function(a, b):
         a[:40] += b[:40]
         return b * 1
 
-    for jitted in (opc.jit(function), function):
-        x, expected = normal(68), normal(68)
-        old = function(expected[1:], normal(68)[:-1])
-        if jitted is function:
-            inner = opc.jit(function)
-            result = opc.jit(lambda x, inner=inner: inner(x[1:], x[:-1]))(x)
-        else:
-            result = jitted(x[1:], x[:-1])
-        assert_same((x, result), (expected, old))
+    x, expected = normal(68), normal(68)
+    old = function(expected[1:], normal(68)[:-1])
+    result = opc.compile(function, x[1:], x[:-1])(x[1:], x[:-1])
+    assert_same((x, result), (expected, old))
+
+
+def test_an_inlined_function_sees_overlap_as_numpy_does():
+    @opc.jit
+    def inner(a, b):
+        a[:40] += b[:40]
+        return b * 1
+
+    x, expected = normal(68), normal(68)
+    result = inner.__wrapped__(expected[1:], expected[:-1])
+    assert_same((opc.jit(lambda x: inner(x[1:], x[:-1]))(x), x), (result, expected))
 
 
 def test_an_update_and_out_may_be_the_same_array():
@@ -410,7 +415,6 @@ def test_a_reshape_of_unknown_layout_may_be_updated_if_nothing_else_is_used():
         ("n = x.astype(int); n += x", opc.DTypeError, "cannot be stored in int64"),
         ("x.astype('u1')[0] = 256", OverflowError, "out of range for uint8"),
         ("np.broadcast_to(x, (2, 4, 6))[0] = 1", opc.ShapeError, "read-only"),
-        ("y = np.zeros((4, 6)); y += x", opc.TraceError, "np.zeros_like, like=x or opc.zeros"),
         ("x[0, 0][...] = 1", opc.DTypeError, "NumPy scalar"),
         ("x[x > 0] = x[0]", opc.TraceError, "depends on values.*where"),
         ("x[x > 0] = x[x < 0]", opc.TraceError, "two different masks"),

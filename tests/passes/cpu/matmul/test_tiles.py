@@ -218,12 +218,12 @@ def test_captured_operands(name, host_target):
     assert_exact(lambda x: CAPTURED[name](x, w), ["f32[m,391]"], rows, host_target)
 
 
-def test_the_programs_of_one_function_share_a_captured_operand():
-    w = whole_numbers(130, 67)
-    function, frozen = opc.jit(lambda x: x @ w), w.copy()
+def test_the_programs_of_one_function_share_a_constant_operand():
+    w = opc.constant(whole_numbers(130, 67))
+    function = opc.jit(lambda x: x @ w)
     for x in (whole_numbers(1, 130), whole_numbers(20, 130), whole_numbers(9, 130, dtype="f8")):
-        assert_equal(function(x), x @ frozen)
-        w[...] = 0
+        assert_equal(function(x), x @ w)
+    assert len({id(x) for p in function.programs for x in p._graph.constants.values()}) == 1
 
 
 def test_a_saved_program_keeps_its_captured_operand(host_target, tmp_path):

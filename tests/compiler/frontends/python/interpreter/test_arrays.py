@@ -155,7 +155,13 @@ def test_an_argument_is_returned_as_itself(jit):
     [
         *("x[1:-1]", "x.T", "x[::-1, k]", "x.reshape(-1)", "x[None, :, 1:][0].T[::2]", "x[k:]"),
         *("x.T.reshape(-1)", "x[:, 1:].ravel()", "x[[0, 1]]", "x.copy()", "x[x[:, 0].argmax()]"),
-        *("np.split(x, [1])[1]", "np.asarray(x)[...]", "s.w[1]", "s.w", "x.astype(float, copy=False)"),
+        *(
+            "np.split(x, [1])[1]",
+            "np.asarray(x)[...]",
+            "s.w[1]",
+            "s.w",
+            "x.astype(float, copy=False)",
+        ),
     ],
 )
 @like_plain

@@ -109,7 +109,9 @@ def closures(x):
 
 
 def recursion(x, depth=400):
-    return x if depth == 0 else recursion(x, depth - 1) if depth % 100 else recursion(x + 1, depth - 1)
+    return (
+        x if depth == 0 else recursion(x, depth - 1) if depth % 100 else recursion(x + 1, depth - 1)
+    )
 
 
 def loops(x):
@@ -141,7 +143,15 @@ def generators(x):
         yield (yield from inner())
 
     closed, a, b, c = [], outer(), outer(), inner()
-    found = [next(a), a.send(STATE.k), next(a), next(a, None), next(b), b.throw(KeyError()), next(c)]
+    found = [
+        next(a),
+        a.send(STATE.k),
+        next(a),
+        next(a, None),
+        next(b),
+        b.throw(KeyError()),
+        next(c),
+    ]
     c.close()
     return found, closed, list(itertools.islice(itertools.accumulate(x), 2))
 
@@ -200,8 +210,23 @@ def objects(x):
     u, v = total
     frozen = outcome(setattr, total, "u", 0)
     pair = Pair(x)._replace(second=2.0)
-    found = Attributes(a=x).a * 1, pair.total(), pair._asdict(), dataclasses.asdict(Vector(1, x * 2))
-    return total, u, v, len(total), Vector.half(x), frozen, found, Vector(1) == Vector(1), outcome(Shape)
+    found = (
+        Attributes(a=x).a * 1,
+        pair.total(),
+        pair._asdict(),
+        dataclasses.asdict(Vector(1, x * 2)),
+    )
+    return (
+        total,
+        u,
+        v,
+        len(total),
+        Vector.half(x),
+        frozen,
+        found,
+        Vector(1) == Vector(1),
+        outcome(Shape),
+    )
 
 
 def classes(x):
@@ -236,14 +261,26 @@ def functional(x):
     rows = sorted([(2, x), (1, -x)], key=operator.itemgetter(0))
     total = functools.reduce(operator.add, map(np.square, (row for _, row in rows)))
     best = max([Box(k=1), STATE], key=operator.attrgetter("k")).k
-    return total, best, wrapped(x), wrapped.__name__, any(n == "b" for n in STATE.names), min(STATE.pair)
+    return (
+        total,
+        best,
+        wrapped(x),
+        wrapped.__name__,
+        any(n == "b" for n in STATE.names),
+        min(STATE.pair),
+    )
 
 
 def text(x):
     from math import tau
 
     name = "-".join(n.upper() for n in STATE.names)
-    return f"{name!r:>8} {STATE.k:.{len(x)}f} {tau:.1f}", "{k}".format(**vars(STATE)), eval("x * 2"), sorted(locals())
+    return (
+        f"{name!r:>8} {STATE.k:.{len(x)}f} {tau:.1f}",
+        "{k}".format(**vars(STATE)),
+        eval("x * 2"),
+        sorted(locals()),
+    )
 
 
 @pytest.mark.parametrize(
@@ -335,7 +372,10 @@ def test_a_traceback_has_the_users_frames():
     with pytest.raises(Failure) as caught:
         opc.jit(lambda x: inner(x))(X)
     frames = traceback.extract_tb(caught.value.__traceback__)[-2:]
-    assert [frame.line for frame in frames] == ["opc.jit(lambda x: inner(x))(X)", "raise Failure(3)"]
+    assert [frame.line for frame in frames] == [
+        "opc.jit(lambda x: inner(x))(X)",
+        "raise Failure(3)",
+    ]
 
 
 def test_no_source_text_is_needed(tmp_path, monkeypatch):

@@ -170,7 +170,8 @@ def test_defaults_and_code_are_read_too(jit):
 
 
 @pytest.mark.parametrize(
-    "function", ["layer.apply", "layer", "functools.partial(layer.apply)", "Layer.apply.__get__(layer)"]
+    "function",
+    ["layer.apply", "layer", "functools.partial(layer.apply)", "Layer.apply.__get__(layer)"],
 )
 @like_plain
 def test_any_callable_is_followed(jit, function):

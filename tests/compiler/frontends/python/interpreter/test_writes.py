@@ -256,3 +256,13 @@ def test_a_call_that_is_refused_has_had_no_effect(capsys):
     with pytest.raises(opc.TraceError, match=r"test_writes\.py:\d+: return np\.linalg\.eig"):
         f(x)
     assert (described(s), described(x), capsys.readouterr().out) == (before, described(X), "")
+
+
+@like_plain(programs=1)
+def test_a_function_may_keep_state_on_itself(jit):
+    @jit
+    def f(x):
+        f.total = getattr(f, "total", X * 0) + x
+        return f.total * 1
+
+    yield [f(X) for _ in range(3)], f.total
