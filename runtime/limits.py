@@ -4,6 +4,7 @@ from opc.runtime.errors import LimitError
 
 RANK = 64
 OPERATIONS = 200_000
+ITEMS = 10_000_000
 TEXT_BYTES = 512 << 20
 NESTING = 64
 SPEC_LENGTH = 4096
@@ -24,6 +25,14 @@ def check_operations(count: int) -> None:
         raise LimitError(
             f"a graph may have {OPERATIONS:,} operations, and this one has more. A Python loop is "
             "unrolled, so compile its body and loop outside, or work on whole axes"
+        )
+
+
+def check_items(count: int) -> None:
+    if count > ITEMS:
+        raise LimitError(
+            f"an iterator that a traced function hands to native code may have {ITEMS:,} items, "
+            "and this one has more; shorten it with itertools.islice, or make the array outside"
         )
 
 

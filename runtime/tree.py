@@ -86,7 +86,7 @@ def is_record(value: object) -> bool:
 
 
 def fields_of(record: object) -> dict[str, Any]:
-    found = {}
+    found: dict[str, Any] = {}
     for name in ("__dict__", *copyreg._slotnames(type(record))):  # type: ignore[attr-defined]
         with contextlib.suppress(AttributeError):
             value = object.__getattribute__(record, name)

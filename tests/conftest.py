@@ -15,11 +15,11 @@ import zlib
 
 import pytest
 
-pytest.register_assert_rewrite("support.scenarios")
-
 from opc.runtime import targets
 from opc.runtime.types import dtypes, registry
 from support import RUNNABLE, computing_on
+
+pytest.register_assert_rewrite("support.scenarios")
 
 os.environ["OPC_VERIFY"] = "1"  # Every test, and each process that it starts, verifies every pass.
 

@@ -14,11 +14,13 @@ from xdsl.dialects.builtin import ModuleOp
 
 from opc.compiler import driver, modules
 from opc.compiler.api import user_passes
-from opc.compiler.api.jit import Jitted, check_compile_time, signature_of
+from opc.compiler.api.jit import Jitted, signature_of
+from opc.compiler.api.requests import check_compile_time
 from opc.compiler.api.user_passes import Passes
 from opc.compiler.frontends.python import inputs
 from opc.compiler.frontends.python.context import Input
-from opc.compiler.frontends.python.function import Invocation, Traced, title_of, trace_function
+from opc.compiler.frontends.python.function import Traced, title_of, trace_function
+from opc.compiler.frontends.python.interpreter.entry import Invocation
 from opc.dialects import text
 from opc.dialects.function import functions
 from opc.dialects.signature import unbound_names

@@ -6,49 +6,40 @@ import functools
 import inspect
 import warnings
 import weakref
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from types import MethodType
-from typing import TYPE_CHECKING, Any, NamedTuple, cast, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 
-from opc.compiler import driver
 from opc.compiler.api import specializations, user_passes
 from opc.compiler.api.jit_types import Decorator, JittedFunction, P, T
-from opc.compiler.api.specializations import Builds, Specialization
+from opc.compiler.api.requests import Request
+from opc.compiler.api.specializations import Builds, Snapshot, Specialization
 from opc.compiler.api.user_passes import Passes
 from opc.compiler.frontends.python import context, inputs, operands
 from opc.compiler.frontends.python.function import (
-    Invocation,
     let_results_be_strided,
     title_of,
     trace_call,
-    trace_function,
 )
 from opc.compiler.frontends.python.interpreter import follow
 from opc.compiler.frontends.python.interpreter.session import Attempts, NeedsReferences
-from opc.compiler.frontends.python.scalars import Symbolic
-from opc.compiler.frontends.python.tracer import Tracer
 from opc.dialects.function import functions
-from opc.runtime import _native, foreign, targets, tree
-from opc.runtime.calls import placement
-from opc.runtime.calls.arguments import identity
-from opc.runtime.calls.convention import Call, Reference, with_optional
-from opc.runtime.calls.program import Decision, Program, Route, dispatch_rules, outs_by_result
+from opc.runtime import _native, foreign, targets
+from opc.runtime.calls.convention import Call, with_optional
+from opc.runtime.calls.program import Decision, Program, dispatch_rules, outs_by_result
 from opc.runtime.calls.script import Record, References
 from opc.runtime.errors import DTypeError, Error, TraceError
 from opc.runtime.observe import events
 from opc.runtime.system import forks
 from opc.runtime.targets import Target
-from opc.runtime.tree import Path
 from opc.runtime.types import registry
-from opc.runtime.types.arrays import checked_descriptor, descriptor, is_array
+from opc.runtime.types.arrays import descriptor
 
 if TYPE_CHECKING:
     from xdsl.passes import ModulePass
-
-    from opc.runtime.gpu.devices import Device
 
 RECOMPILATIONS = 8
 """How many programs one function may have before it warns."""
@@ -59,8 +50,6 @@ SPECIALIZATIONS = 64
 _ROUTES = 4 * SPECIALIZATIONS
 
 _REPLACED = "a dtype, an operator or a kernel was replaced"
-
-_TARGET = ("the target",)
 
 
 @overload
@@ -125,21 +114,6 @@ def signature_of(function: Callable[..., Any], static: Collection[str]) -> inspe
             f"it has {', '.join(named) or 'none'}"
         )
     return signature
-
-
-def check_compile_time(path: Path, value: Any) -> None:
-    """A value that is compiled in must be one that a later call's can be compared with."""
-    if isinstance(value, Tracer | Symbolic):
-        context.owned(value._trace)
-    try:
-        hash(value)
-        if hasattr(type(value), "__dlpack__"):  # A tensor's hash is of its identity.
-            raise TypeError
-    except TypeError:
-        raise DTypeError(
-            f"the static argument {tree.show(path)} is a {type(value).__name__}, which could "
-            "change unnoticed; pass something hashable, or do not make it static"
-        ) from None
 
 
 class Options(NamedTuple):
@@ -231,17 +205,21 @@ class Jitted(_native.Dispatcher):
 
     def _route(
         self,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any] | None,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any] | None,
         done: Record | None,
         loans: foreign.Loans | None,
+        references: int,
     ) -> Decision | tuple[Any]:
-        """Called by the dispatcher for a call that no route takes. It may have `done` some effects."""
+        """The dispatcher calls it if no route takes a call, which may have `done` some effects."""
         if context.current():
             return (self._inline(args, kwargs or {}),)
         attempts = Attempts(done or Record(), has_tensors=bool(loans and loans.has_tensors))
+        call = self._bind(args, kwargs).by_reference(self._static, References(references))
         try:
-            return self._decide(self._bind(args, kwargs), attempts)
+            return self._decide(
+                Request(call, self._static, self._keywords(call), self._target, attempts)
+            )
         except NeedsReferences:
             self._references = References.OBJECTS_AND_CONTAINERS
             self._forget(self._entries)
@@ -250,54 +228,22 @@ class Jitted(_native.Dispatcher):
             attempts.take_back()
             raise
         try:
-            return (self._call_with(args, kwargs or {}, attempts.record, None),)
+            return (self._call_with(tuple(args), dict(kwargs or {}), attempts.record, None),)
         except TraceError:
             attempts.take_back()
             raise
 
-    def _decide(self, call: Call, attempts: Attempts) -> Decision:
-        call = call.by_reference(self._static, References(self._references))
-        data, kinds = call.data(self._static), self._kinds(call)
-        roots = [path for path, _ in tree.leaves(call.arguments) if path in data]
-        request = _Request(kinds, tuple(_as_root(data[path]) for path in roots), attempts)
+    def _decide(self, request: Request) -> Decision:
         if self._generation != registry.generation:
             self._first_reason = _REPLACED if self._entries else self._first_reason
             self._generation = registry.generation
             self._forget(self._entries)
-        if (entry := self._find(self._entries, request, call)) is None:
-            with events.compiling(title_of(self.__wrapped__), lambda: self._why(request)):
-                entry = self._compile(call, request)
-        program, scripted = entry.program, entry.scripted
-        given = request.inputs(entry, call)
-        if isinstance(given, str):
-            raise TraceError(f"{given} while the call was being traced; call it again")
-        attempts.record.commit()
-        shapes, _ = program._plan(given)
-        program._check_updated(given, scripted.sources)
-        positions = {path: k for k, path in enumerate(data)}
-        order = [positions[path] for path in roots]
-        outs = (
-            []
-            if scripted.raises
-            else program._outs(call, len(data), program._convention.results, shapes)
-        )
-        written = (*outs, *(order[k] for k in scripted.written_roots))
-        if scripted.takes_outs:
-            order, outs = [*order, *sorted(outs)], []
-        executable: Any = program._loaded()
-        if scripted.streams:
-            executable = foreign.OnStreams(executable, len(given))
-        route = Route(
-            *(executable, (*order, *outs), len(order), None, written),
-            *(scripted.assembled.script, scripted.refuses_tensors),
-        )
+        if (entry := request.find(known := self._entries)) is None:
+            why = request.reason() or self._first_reason
+            with events.compiling(title_of(self.__wrapped__), lambda: why):
+                entry = self._compile(request, known, why)
         del self._routes[:-_ROUTES]
-        return Decision(route, attempts.record, entry in self._entries)
-
-    def _find(
-        self, entries: Iterable[Specialization], request: _Request, call: Call
-    ) -> Specialization | None:
-        return next((x for x in entries if request.objection(x, call) is None), None)
+        return Decision(request.route(entry), request.attempts.record, entry in self._entries)
 
     def _keywords(self, call: Call) -> frozenset[str]:
         """Those that must stay keywords, since a decorator's wrapper sees how each is passed."""
@@ -306,97 +252,34 @@ class Jitted(_native.Dispatcher):
         home = getattr(function, "__globals__", {}).get("__name__", "").partition(".")[0]
         return call.keywords if hasattr(function, "__wrapped__") and home != "opc" else frozenset()
 
-    def _kinds(self, call: Call) -> dict[Path, Hashable]:
-        data = call.data(self._static)
-        kinds: dict[Path, Hashable] = {("the nesting",): tree.outline(call.arguments, identity)}
-        kinds[("the registry",)] = registry.generation
-        kinds[("the set of keywords",)] = self._keywords(call)
-        kinds[("the use of out=",)] = call.out is not None
-        target = placement.target_for(self._target, call.placed(self._static))
-        kinds[_TARGET] = placement.of_device(target)
-        kinds[("the device",)] = placement.device_of(call.placed(self._static), None)
-        for path, leaf in tree.leaves(call.arguments):
-            if type(leaf) is Reference:
-                if foreign.is_foreign(leaf.value) and path[0] not in ("self", "cls"):
-                    check_compile_time(path, leaf.value)
-                kinds[path] = type(leaf.value)
-            elif path not in data:
-                check_compile_time(path, leaf)
-                kinds[path] = identity(leaf)
-            elif is_array(leaf):
-                array = checked_descriptor(leaf, f"the argument {tree.show(path)}")
-                kinds[path] = _ArrayKind(
-                    type(leaf),
-                    array.dtype,
-                    tuple(n == 1 for n in array.shape),
-                    _native.describe_layout(array),
-                )
-            else:
-                kinds[path] = type(leaf).__name__
-        for path, given in tree.leaves(call.out, ("out=",)):
-            if isinstance(out := descriptor(given), np.ndarray) and (
-                layout := _native.describe_layout(out)
-            ):
-                kinds[path] = layout
-        return kinds
-
-    def _why(self, request: _Request) -> str:
-        """Why a call needs a new program. The nearest earlier one says the most."""
-        if not request.objections:
-            return self._first_reason
-        nearest = max(
-            reversed(request.objections),
-            key=lambda x: sum(x.kinds.get(path) == kind for path, kind in request.kinds.items()),
-        )
-        return request.objections[nearest]
-
-    def _compile(self, call: Call, request: _Request) -> Specialization:
-        attempts, builds, known = request.attempts, self._builds, self._entries
-        history = attempts.history = inputs.History(dict(self._history.seen))
-        invocation = self._invocation(call, history)
+    def _compile(self, request: Request, known: list[Specialization], why: str) -> Specialization:
+        attempts, builds, out = request.attempts, self._builds, request.call.out
+        attempts.history = inputs.History(dict(self._history.seen))
         attempts.may_take_references = not self._options.owns_arguments
-        attempts.device = cast("Device | None", request.kinds["the device",])
-        if not any(isinstance(x, np.ndarray) and x.ndim for _, x in call.placed(self._static)):
-            attempts.takes_device = lambda x: self._target is None or x._runs(self._target)
+        invocation = request.invocation(self.__wrapped__, self._signature, builds.constants)
         traced, scripted = trace_call(
-            invocation, attempts, out=call.out, gives_new_arrays=self._options.gives_new_arrays
+            invocation, attempts, out=out, gives_new_arrays=self._options.gives_new_arrays
         )
         attempts.record.commit()
         traced = user_passes.apply(self._passes, traced)
-        if call.out is not None and not (scripted.takes_outs or scripted.raises):
-            outs = outs_by_result(call.out, traced.convention.results)
-            strides = [_rough_strides(descriptor(out)) for _, out in outs]
+        if out is not None and not (scripted.takes_outs or scripted.raises):
+            outs = outs_by_result(out, traced.convention.results)
+            strides = [_rough_strides(descriptor(x)) for _, x in outs]
             let_results_be_strided(functions(traced.module)[0], strides)
         traced = replace(traced, convention=with_optional(traced.convention, self._static))
-        target = (
-            scripted.device._target if scripted.device else cast(Target, request.kinds[_TARGET])
-        )
-        snapshot = None if scripted.stands_alone else _snapshots(invocation, self._passes, target)
+        target = scripted.device._target if scripted.device else request.target
+        snapshot = None if scripted.stands_alone else Snapshot(invocation, self._passes, target)
 
         with builds.lock:  # Not before, since the trace has run the user's effects.
-            if twin := self._find((x for x in self._entries if x not in known), request, call):
+            if twin := request.find(x for x in self._entries if x not in known):
                 return twin
             built = builds.build(traced, target)
             program = specializations.program_of(built, traced, snapshot)
             entry = Specialization(program, built, scripted, request.kinds)
             if not scripted.raises:
-                self._keep(entry, self._why(request))
-                self._history = history
+                self._keep(entry, why)
+                self._history = attempts.history
         return entry
-
-    def _invocation(self, call: Call, history: inputs.History) -> Invocation:
-        data = call.data(self._static)
-        leaves = tree.leaves(call.arguments)
-        given = {path: x for path, x in leaves if path in data and type(x) is not Reference}
-        described = [
-            history.describe(path, name, given[path], path)
-            for path, name in inputs.names_for(given).items()
-        ]
-        return Invocation(
-            *(self.__wrapped__, self._signature, call.arguments),
-            dict(zip(given, inputs.with_distinct_symbols(described), strict=True)),
-            *(self._builds.constants, self._keywords(call), self._static),
-        )
 
     def _keep(self, entry: Specialization, why: str) -> None:
         self._compilations += 1
@@ -423,74 +306,6 @@ class Jitted(_native.Dispatcher):
 def _forget(jitted: weakref.ref[Jitted], entry: weakref.ref[Specialization], _: object) -> None:
     if (function := jitted()) is not None and (found := entry()) is not None:
         function._forget([found])
-
-
-def _snapshots(
-    invocation: Invocation, passes: tuple[ModulePass, ...], target: Target
-) -> Callable[[], Program]:
-    again = specializations.remembered(invocation)
-
-    def snapshot() -> Program:
-        traced = user_passes.apply(passes, trace_function(given := again()))
-        fixed = given.static | {
-            str(path[0]) for path in traced.convention.fixed if path[0] in ("self", "cls")
-        }
-        return driver.build(
-            replace(traced, convention=with_optional(traced.convention, fixed)), target
-        )
-
-    return snapshot
-
-
-class _ArrayKind(NamedTuple):
-    kind: type
-    dtype: np.dtype[Any]
-    ones: tuple[bool, ...]
-    layout: Hashable
-
-
-@dataclass
-class _Request:
-    """A call that the dispatcher could not place, as it is tried on each specialisation."""
-
-    kinds: dict[Path, Hashable]
-    roots: tuple[Any, ...]
-    attempts: Attempts
-    objections: dict[Specialization, str] = field(default_factory=dict)
-
-    def inputs(self, entry: Specialization, call: Call) -> Sequence[Any] | str:
-        """Those of its program, or else what the script has found changed."""
-        scripted = entry.scripted
-        outs = [x for _, x in tree.leaves(call.out) if x is not None] * scripted.takes_outs
-        found = scripted.assembled.script.begin((*self.roots, *outs), self.attempts.record)
-        if isinstance(found, int):
-            return f"{scripted.assembled.guards[found] or 'something that it reads'} changed"
-        return found[: len(scripted.sources)]
-
-    def objection(self, entry: Specialization, call: Call) -> str | None:
-        if (found := self._objection(entry, call)) is not None:
-            self.objections[entry] = found
-        return found
-
-    def _objection(self, entry: Specialization, call: Call) -> str | None:
-        for path in self.kinds | entry.kinds:
-            if (kind := self.kinds.get(path)) != entry.kinds.get(path):
-                aspect = "dtype, rank or layout" if type(kind) is _ArrayKind else "value or type"
-                return f"{tree.show(path)} changed in {aspect}"
-        if entry.scripted.refuses_tensors and self.attempts.has_tensors:
-            return "it was given tensors"
-        if isinstance(given := self.inputs(entry, call), str):
-            return given
-        need = entry.program._refusal(given)
-        return need and f"the last program needs {need}"
-
-
-def _as_root(leaf: Any) -> Any:
-    """As the dispatcher hands it to a script."""
-    if isinstance(leaf, np.generic):
-        (array := np.asarray(leaf).view()).flags.writeable = False
-        return array
-    return leaf.value if type(leaf) is Reference else leaf
 
 
 def _rough_strides(out: Any) -> list[int] | None:

@@ -9,22 +9,27 @@ from collections import deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from opc.compiler import driver
+from opc.compiler.api import user_passes
 from opc.compiler.frontends.python import inputs
 from opc.compiler.frontends.python.constants import Constants
 from opc.compiler.frontends.python.context import Input
-from opc.compiler.frontends.python.function import Invocation, Scripted, Traced
+from opc.compiler.frontends.python.function import Scripted, Traced, trace_function
+from opc.compiler.frontends.python.interpreter.entry import Invocation
 from opc.runtime import tree
 from opc.runtime.calls.arguments import is_data
-from opc.runtime.calls.convention import Reference
+from opc.runtime.calls.convention import Reference, with_optional
 from opc.runtime.calls.program import Program
 from opc.runtime.errors import DTypeError, TraceError
 from opc.runtime.system import forks
 from opc.runtime.targets import Target
 from opc.runtime.tree import Path
 from opc.runtime.types import registry
+
+if TYPE_CHECKING:
+    from xdsl.passes import ModulePass
 
 _MOST_ITEMS, _DEEPEST = 1000, 8
 """Of a list or a dict whose outline is worth keeping. It may hold itself, or be a long log."""
@@ -99,18 +104,26 @@ class _Weak:
     reference: Callable[[], Any]
 
 
-def remembered(invocation: Invocation) -> Callable[[], Invocation]:
-    """Gives it back for a snapshot, though it keeps none of its arrays and objects alive."""
+class Snapshot:
+    """Compiles a call's function as a Program. It keeps none of its arrays and objects alive."""
 
-    def outline_of(path: Path, leaf: Any) -> Any:
-        if type(leaf) is Reference:
-            return _outline(path, leaf.value, is_static=path[0] in invocation.static)
-        return invocation.inputs.get(path, leaf)
+    def __init__(
+        self, invocation: Invocation, passes: Sequence[ModulePass], target: Target
+    ) -> None:
+        def outline_of(path: Path, leaf: Any) -> Any:
+            if type(leaf) is Reference:
+                return _outline(path, leaf.value, is_static=path[0] in invocation.static)
+            return invocation.inputs.get(path, leaf)
 
-    kept = replace(
-        invocation, arguments=tree.map_leaves(outline_of, invocation.arguments), inputs={}
-    )
-    return functools.partial(_recalled, kept)
+        arguments = tree.map_leaves(outline_of, invocation.arguments)
+        self._outline = replace(invocation, arguments=arguments, inputs={})
+        self._passes, self._target = passes, target
+
+    def __call__(self) -> Program:
+        invocation = _recalled(self._outline)
+        traced = user_passes.apply(self._passes, trace_function(invocation))
+        convention = with_optional(traced.convention, invocation.static | {"self", "cls"})
+        return driver.build(replace(traced, convention=convention), self._target)
 
 
 def _outline(path: Path, value: Any, *, is_static: bool) -> Any:

@@ -71,15 +71,16 @@ class Call:
                 lambda _, x: Reference(x) if is_reference(x) else x, value, is_leaf=is_reference
             )
 
-        arguments = dict(self.arguments)
+        arguments: dict[Any, Any] = dict(self.arguments)
         for name, *place in self.written:
-            if place:  # One of `*args` or `**kwargs`, whose container is the call's own.
-                whole = arguments[name]
-                items = dict(whole if type(whole) is dict else enumerate(whole))
-                items[place[0]] = marked(items[place[0]], name in static)
-                arguments[name] = items if type(whole) is dict else tuple(items.values())
-            else:
-                arguments[name] = marked(arguments[name], name in static)
+            whole, is_static = arguments[name], name in static
+            if not place:
+                arguments[name] = marked(whole, is_static)
+                continue
+            # The container of `*args` or `**kwargs` is the call's own.
+            items = dict(whole if type(whole) is dict else enumerate(whole))
+            items[place[0]] = marked(items[place[0]], is_static)
+            arguments[name] = items if type(whole) is dict else tuple(items.values())
         return replace(self, arguments=arguments)
 
     def leaves_as_written(self) -> Iterator[tuple[Path, Any]]:

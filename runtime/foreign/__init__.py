@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -106,20 +106,17 @@ def call(
     loans.arguments = args, kwargs or {}
 
     def name(path: Path) -> str:
-        written = function._bind(args, kwargs).written
-        return f"the argument {tree.show((*written[path[0]], *path[1:]))}"
+        if path[0] == 0:
+            place = (*function._bind(args, kwargs).written[path[1]], *path[2:])
+        else:
+            place = (list(kwargs or {})[cast(int, path[1])], *path[2:])
+        return f"the argument {tree.show(place)}"
 
     def run() -> Any:
         with loans:
-            views = loans.borrow(args, name, function._references)
-            named = {
-                key: loans.borrow(
-                    value,
-                    lambda path, k=key: f"the argument {tree.show((k, *path))}",
-                    function._references,
-                )
-                for key, value in (kwargs or {}).items()
-            }
+            given = tuple(args), tuple((kwargs or {}).values())
+            views, values = loans.borrow(given, name, function._references)
+            named = dict(zip(kwargs or {}, values, strict=True))
             return function._call_with(views, named, record, loans)
 
     return loans.library.untraced(run)

@@ -59,8 +59,8 @@ class Torch(Library):
     def check_captured(self, value: torch.Tensor) -> None:
         if value.requires_grad and torch.is_grad_enabled():
             raise DTypeError(
-                "a captured tensor requires grad, and would get no gradient; pass it as an argument "
-                "through opc.torch.function, or use its .detach() or torch.no_grad()"
+                "a captured tensor requires grad, and would get no gradient; pass it as an "
+                "argument through opc.torch.function, or use its .detach() or torch.no_grad()"
             )
 
     def untraced(self, work: Callable[[], T]) -> T:

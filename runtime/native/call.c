@@ -170,10 +170,11 @@ static int add_tensor(Call *call, PyObject *tensor, PyObject *view) {
     return status;
 }
 
-static int add_key(Call *call, PyObject *key) {
+/* As `call_add`, where nothing is a reference. */
+static int add_nested(Call *call, PyObject *value, bool is_static) {
     int references = call->references;
     call->references = NO_REFERENCES;
-    int status = call_add(call, key, true);
+    int status = call_add(call, value, is_static);
     call->references = references;
     return status;
 }
@@ -197,7 +198,7 @@ static int add_items(Call *call, PyObject *container, bool is_static) {
             k++;
             if (is_dict && !PyArg_ParseTuple(item, "OO", &key, &item)) status = -1;
         }
-        if (status == 0 && is_dict) status = add_key(call, key);
+        if (status == 0 && is_dict) status = add_nested(call, key, true);
         if (status == 0) status = call_add(call, item, is_static);
     }
     Py_DECREF(items);
@@ -277,8 +278,7 @@ int call_add(Call *call, PyObject *value, bool is_static) {
 
 int call_add_out(Call *call, PyObject *out) {
     Py_ssize_t first = count_objects(&call->leaves);
-    call->references = NO_REFERENCES;
-    if (mark(call, 'O', "", 0) < 0 || call_add(call, out, false) < 0) return -1;
+    if (mark(call, 'O', "", 0) < 0 || add_nested(call, out, false) < 0) return -1;
     for (Py_ssize_t k = first; k < count_objects(&call->leaves); k++) {
         PyObject *leaf = objects(&call->leaves)[k];
         if (PyObject_TypeCheck(leaf, &DeviceArrayType)) leaf = ((DeviceArray *)leaf)->descriptor;

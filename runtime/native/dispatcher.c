@@ -212,8 +212,8 @@ static PyObject *make_route(PyObject *found, const Call *call) {
 static PyObject *miss(Dispatcher *self, PyObject *args, PyObject *kwargs, const Call *call,
                       PyObject *record, PyObject **taken) {
     uint64_t begun = epoch;
-    PyObject *found = PyObject_CallMethod((PyObject *)self, "_route", "OOOO", args, or_none(kwargs),
-                                          or_none(record), or_none(call->loans));
+    PyObject *found = PyObject_CallMethod((PyObject *)self, "_route", "OOOOi", args, or_none(kwargs),
+                                          or_none(record), or_none(call->loans), call->references);
     if (!found) return NULL;
     PyObject *result = NULL;
     if (PyTuple_GET_SIZE(found) == 1) {

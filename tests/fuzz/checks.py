@@ -16,11 +16,8 @@ import opc
 from fuzz import emulated, replacements
 from opc.compiler import driver, modules, pipeline
 from opc.compiler.frontends.python import inputs
-from opc.compiler.frontends.python.function import (
-    Invocation,
-    let_results_be_strided,
-    trace_function,
-)
+from opc.compiler.frontends.python.function import let_results_be_strided, trace_function
+from opc.compiler.frontends.python.interpreter.entry import Invocation
 from opc.dialects import text
 from opc.dialects.evaluate import evaluate
 from opc.dialects.function import functions

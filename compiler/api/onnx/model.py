@@ -22,7 +22,8 @@ from opc.compiler.frontends.onnx.tracing import trace_document
 from opc.compiler.frontends.python import context, operands
 from opc.compiler.frontends.python.constants import Constants
 from opc.compiler.frontends.python.context import Input
-from opc.compiler.frontends.python.function import Invocation, Traced, trace_function
+from opc.compiler.frontends.python.function import Traced, trace_function
+from opc.compiler.frontends.python.interpreter.entry import Invocation
 from opc.compiler.frontends.python.tracer import Tracer, record_array
 from opc.dialects.base import PureOp
 from opc.dialects.function import functions

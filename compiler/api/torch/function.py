@@ -46,7 +46,7 @@ def function(
         return follow.call(fn, *args, **kwargs) if context.current() else operator(args, kwargs)
 
     wrapper = torch.compiler.disable(call)  # type: ignore[no-untyped-call]
-    wrapper._opc_inlines = (weakref.ref(wrapper),)  # A trace goes straight to what it wraps.
+    wrapper._opc_inlines = weakref.ref(wrapper)  # A trace goes straight to what it wraps.
     return wrapper  # type: ignore[no-any-return]
 
 

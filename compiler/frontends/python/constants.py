@@ -30,7 +30,7 @@ def constant(array: Any, /) -> NDArray[Any]:
 def on_host(value: Any, what: str) -> NDArray[Any]:
     """Any library's array, or nested lists, as a NumPy array."""
     if foreign.is_foreign(value):
-        return foreign.copied(value)
+        return np.asarray(foreign.copied(value))
     if is_on_device(value):
         return value.numpy()
     return checked_array(value if is_array(value) else from_lists(value, what), what)

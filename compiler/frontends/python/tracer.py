@@ -427,8 +427,8 @@ class Tracer(Stored, NDArrayOperatorsMixin):
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         self._refuse(
-            "native code needs the values of an array, which has none while it is traced; call it "
-            "outside the jitted function, or write it with the functions that docs/functions.md lists"
+            "native code needs the values of an array, which has none while it is traced; call "
+            "it outside the jitted function, or use the functions that docs/functions.md lists"
         )
 
     def __getattr__(self, name: str) -> NoReturn:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python.interpreter import effects, heap, lifting
+from opc.compiler.frontends.python.interpreter import heap, lifting, natives
 from opc.compiler.frontends.python.interpreter.purity import Purity
 from opc.compiler.frontends.python.interpreter.values import has_type, session, type_of
 from opc.compiler.frontends.python.scalars import Symbolic
@@ -51,7 +51,7 @@ def attribute(value: Any, name: str) -> Any:
 def call_method(method: Method, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     name, array = method.__name__, args[0]
     if name in _CONVERSIONS:
-        return effects.native(method, args, kwargs, Purity.PURE, f"an array's .{name}()")
+        return natives.run(method, args, kwargs, Purity.PURE, f"an array's .{name}()")
     are_operands = name in ("clip", "fill", "dot")
     gives_views = name in _VIEWS
     result = lifting.traced(

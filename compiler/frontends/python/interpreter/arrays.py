@@ -60,7 +60,7 @@ def promote(proxy: Proxy) -> Any:
     if owner.is_local and not owner.is_fresh:
         if not owner.example.flags.writeable:
             raise ShapeError(f"{owner.source} is read-only; update a copy of it")
-        s.allow_effect(f"updates {owner.source}")
+        s.allow_effect("updates", owner.source)
     tracer = _constant(owner) if owner.is_local else _input(owner, is_owner=True)
     s.parameters.sites[tracer._place.latest.ssa] = s.site
     owner.replacement = tracer

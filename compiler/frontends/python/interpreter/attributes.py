@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import operator
 import types
 from dataclasses import dataclass
 from typing import Any
@@ -13,11 +13,11 @@ from opc.compiler.frontends.python.interpreter import (
     effects,
     heap,
     lifting,
+    natives,
     purity,
 )
 from opc.compiler.frontends.python.interpreter.containers import Dict, entries, written_entries
 from opc.compiler.frontends.python.interpreter.heap import adopt
-from opc.compiler.frontends.python.interpreter.purity import Purity
 from opc.compiler.frontends.python.interpreter.values import (
     ATOMS,
     MISSING,
@@ -31,7 +31,6 @@ from opc.compiler.frontends.python.interpreter.values import (
     is_instance,
     is_opcs,
     is_routine,
-    rebuilt,
     resolved,
     session,
     type_of,
@@ -59,7 +58,7 @@ def class_attribute(kind: type, name: str, after: type | None = None) -> Any:
             break
     else:
         base = kind if not after else object
-    owner = adopt(base if after or _is_local(kind) or _has_overlays(kind) else kind)
+    owner = adopt(base if after or _is_local(kind) or _is_written(kind, name) else kind)
     if type(owner) is not Proxy or owner.is_local:
         found = _peek(base, name)
         return found if type(owner) is not Proxy else resolved(adopt(found))
@@ -71,8 +70,8 @@ def _is_local(kind: type) -> bool:
     return proxy is not None and proxy.is_local
 
 
-def _has_overlays(kind: type) -> bool:
-    return any(id(base) in session().heap.overlays for base in kind.__mro__)
+def _is_written(kind: type, name: str) -> bool:
+    return any(name in written_entries(base) for base in kind.__mro__)
 
 
 def _is_users(attribute: Any) -> bool:
@@ -126,7 +125,7 @@ def bind(attribute: Any, instance: Any, kind: type) -> Any:
     if callable(real):
         return types.MethodType(attribute, instance)
     if type(instance) is Proxy and not instance.is_local:
-        return effects.native(type(real).__get__, (attribute, instance), {}, Purity.PURE)
+        return natives.pure(type(real).__get__, attribute, instance)
     return resolved(adopt(real.__get__(example(instance), kind)))
 
 
@@ -138,7 +137,7 @@ def get(value: Any, name: str) -> Any:
     if has_type(value, TRACED):
         return array_methods.attribute(value, name)
     if type(value) is Late:
-        return effects.native(getattr, (value, name), {}, Purity.PURE, f"{value.source}.{name}")
+        return natives.pure(getattr, value, name, what=f"{value.source}.{name}")
     if type(value) is Super:
         return _through_super(value, name)
     try:
@@ -184,13 +183,11 @@ def get_plainly(value: Any, name: str) -> Any:
         return _of_class(value, name)
     peeked = _peek(kind, name)
     if value.is_local:
-        if type(peeked) in purity.NATIVE_METHODS or not purity.is_library(kind):
-            return _by_protocol(value, name)
-        if type(peeked) is types.FunctionType or purity.is_compiled_function(peeked):
+        if _is_method(peeked) or not purity.is_library(kind):
             return _by_protocol(value, name)
         if is_instance(value) or kind is types.FunctionType:
             return resolved(adopt(getattr(real, name)))
-        return effects.native(getattr, (value, name), {}, Purity.PURE)
+        return natives.pure(getattr, value, name)
     return _of_outside(value, name, peeked)
 
 
@@ -212,7 +209,7 @@ def _outside(value: Any) -> Proxy:
 
 def _of_module(module: Proxy, name: str) -> Any:
     source = f"{module.source}.{name}"
-    found = Dict(heap.constant(vars(module.example)), f"{module.source}.%s").get(name, MISSING)
+    found = Dict(heap.constant(vars(module.example)), f"{module.source}.").get(name, MISSING)
     if found is MISSING:
         found = heap.read(source, getattr, module.operand, name)
     is_fixed = purity.is_library_module(module.example.__name__) and has_type(example(found), ATOMS)
@@ -225,7 +222,7 @@ def _of_class(proxy: Proxy, name: str) -> Any:
     if _is_users(on_metaclass) and (peeked is MISSING or isinstance(on_metaclass, property)):
         return _by_protocol(proxy, name)
     is_own = peeked is not MISSING and not hasattr(on_metaclass, "__set__")
-    if (is_own and not hasattr(kind, "_member_map_")) or _has_overlays(kind):
+    if (is_own and not hasattr(kind, "_member_map_")) or _is_written(kind, name):
         if (attribute := class_attribute(kind, name)) is not MISSING:
             return bind(attribute, MISSING, kind)
     if proxy.is_local:
@@ -270,37 +267,44 @@ def _namespace(real: Any, name: str) -> Any:
 def _of_outside(proxy: Proxy, name: str, peeked: Any) -> Any:
     real, source = proxy.example, f"{proxy.source}.{name}"
     kind, written = type(real), written_entries(_namespace(real, name))
-    if name in written and written[name] is not MISSING:
+    if written.get(name, MISSING) is not MISSING:
         return resolved(written[name])
     is_own = name in _own_dict(real) and name not in written and not _is_data_descriptor(peeked)
-    is_cached = isinstance(peeked, functools.cached_property) and session().is_snapshot
-    is_code = isinstance(peeked, property) and _is_users(peeked)
-    is_code = is_code or (purity.is_followed(_peek(type(peeked), "__get__")) and not is_cached)
-    if not is_own and (is_code or name in written or _has_overlays(kind)):
-        attribute = class_attribute(kind, name)
-        if attribute is MISSING or (name in written and _is_data_descriptor(attribute)):
-            if name in written:
-                raise _no_attribute(proxy, name)
-        elif type(peeked) is not types.MemberDescriptorType:
-            if not _is_data_descriptor(attribute) and name not in written:  # Nothing may hide it.
-                Dict(get_plainly(proxy, "__dict__")).get(name) if hasattr(
-                    real, "__dict__"
-                ) else None
-            return bind(attribute, proxy, kind)
-    if not is_own and purity.is_library(kind) and callable(peeked) and is_routine(peeked):
-        if not isinstance(
-            peeked, type | types.BuiltinFunctionType | types.ClassMethodDescriptorType
-        ):
-            return types.MethodType(peeked, proxy)
+    if not is_own and (name in written or _is_written(kind, name) or _must_follow(peeked)):
+        return _from_class(proxy, name, was_deleted=name in written)
+    if not is_own and purity.is_library(kind) and _is_method(peeked):
+        return types.MethodType(peeked, proxy)
     if type(peeked).__name__ == "_tuplegetter":
         return containers.method(tuple.__getitem__, proxy, [kind._fields.index(name)], {})
     is_computed = isinstance(peeked, property | types.GetSetDescriptorType) and name[:2] != "__"
-    if (is_computed and kind is not types.CellType) or id(real) in session().heap.unsettled:
-        found = effects.native(getattr, (proxy, name), {}, Purity.PURE, source)
+    if is_computed or id(real) in session().heap.unsettled:
+        found = natives.pure(getattr, proxy, name, what=source)
         return containers.opened(found) if is_host_array(proxy) else found
-    has_hooks = any(_is_users(_peek(kind, x)) for x in ("__getattr__", "__getattribute__"))
-    has_hooks = has_hooks or (isinstance(real, dict) and hasattr(kind, "__getattr__"))
-    return heap.read(source, object.__getattribute__ if has_hooks else getattr, proxy.operand, name)
+    hooks = _peek(kind, "__getattr__"), _peek(kind, "__getattribute__")
+    is_hooked = any(map(_is_users, hooks)) or type(hooks[0]) in purity.NATIVE_METHODS
+    return heap.read(source, object.__getattribute__ if is_hooked else getattr, proxy.operand, name)
+
+
+def _is_method(attribute: Any) -> bool:
+    is_python = type(attribute) is types.FunctionType or purity.is_compiled_function(attribute)
+    return type(attribute) in purity.NATIVE_METHODS or (is_python and is_routine(attribute))
+
+
+def _must_follow(descriptor: Any) -> bool:
+    """A Program may let a cached property fill its cache, which is no effect to speak of."""
+    if type(descriptor).__name__ == "cached_property" and session().is_snapshot:
+        return False
+    is_property = isinstance(descriptor, property) and _is_users(descriptor)
+    return is_property or purity.is_followed(_peek(type(descriptor), "__get__"))
+
+
+def _from_class(proxy: Proxy, name: str, *, was_deleted: bool) -> Any:
+    attribute = class_attribute(kind := type(proxy.example), name)
+    if attribute is MISSING or (was_deleted and _is_data_descriptor(attribute)):
+        raise _no_attribute(proxy, name)
+    if not (was_deleted or _is_data_descriptor(attribute)) and hasattr(proxy.example, "__dict__"):
+        Dict(get_plainly(proxy, "__dict__")).get(name)  # A guard that the object does not hide it.
+    return bind(attribute, proxy, kind)
 
 
 def put(value: Any, name: str, *item: Any) -> None:
@@ -320,49 +324,42 @@ def put_plainly(value: Any, name: str, *item: Any) -> None:
     """As `object.__setattr__` and `object.__delattr__`."""
     real, native = example(value), setattr if item else delattr
     kind = type(real)
+    peeked, base = _peek(kind, name), type if isinstance(real, type) else object
+    plain = base.__setattr__ if item else base.__delattr__
+    is_field = not _is_data_descriptor(peeked) or type(peeked) is types.MemberDescriptorType
     if has_type(value, TRACED):
         lifting.traced(native, (value, name, *item), {})
-        return
-    if kind is types.ModuleType:
-        scope = Dict(heap.constant(vars(real)), f"{value.source}.%s")
-        scope.__setitem__(name, *item) if item else scope.__delitem__(name)
-        return
-    peeked = _peek(kind, name)
-    if isinstance(peeked, property) and _is_users(peeked):
+    elif kind is types.ModuleType:
+        scope = Dict(heap.constant(vars(real)), f"{value.source}.")
+        (operator.setitem if item else operator.delitem)(scope, name, *item)
+    elif isinstance(peeked, property) and _is_users(peeked):
         if (function := get(class_attribute(kind, name), "fset" if item else "fdel")) is None:
             raise AttributeError(f"property {name!r} of {kind.__name__!r} object has no setter")
         call(function, value, *item)
-        return
-    if purity.is_followed(_peek(type(peeked), hook := "__set__" if item else "__delete__")):
+    elif purity.is_followed(_peek(type(peeked), hook := "__set__" if item else "__delete__")):
         call(special(class_attribute(kind, name), hook), value, *item)
-        return
-    base = type if isinstance(real, type) else object
-    plain = base.__setattr__ if item else base.__delattr__
-    is_field = peeked is MISSING or not _is_data_descriptor(peeked)
-    is_field = is_field or type(peeked) is types.MemberDescriptorType or kind is types.CellType
-    if id(value) in session().handles or is_routine(value):
+    elif id(value) in session().handles or is_routine(value):
         _write(_outside(value), name, plain, item)
-    elif type(value) is not Proxy and type(value) is not Late:
+    elif not has_type(value, Proxy):
         (native if purity.is_library(kind) else plain)(value, name, *item)
     elif value.is_local and (is_instance(value) or isinstance(real, type | types.FunctionType)):
-        is_exact = not is_field or (
-            base is type and type(example(*item or [0])) is types.FunctionType
+        # Python checks the class of what goes in a place such as `__name__`.
+        convert = heap.pin if not is_field else as_class_attribute if base is type else resolved
+        plain(
+            real,
+            name,
+            *(containers.opened(convert(x)) if not is_field else convert(x) for x in item),
         )
-        plain(real, name, *(_exact(x) if is_exact else x for x in item))
-    elif type(value) is Late or value.is_local or not is_field or value.memory:
-        effects.native(native, (value, name, *item), {}, Purity.PURE)
+    elif type(value) is Late or value.is_local or value.memory or not is_field:
+        natives.pure(native, value, name, *item)
     else:
         _write(value, name, plain, item)
 
 
-def _exact(value: Any) -> Any:
-    """For a place where Python checks the class of what it is given, such as `__name__`."""
-    value = heap.pin(value)
-    if type(value) is Proxy and value.is_local:
-        return value.example
-    return (
-        containers.opened(value) if type(value) is Proxy else rebuilt(value, lambda x: x) or value
-    )
+def as_class_attribute(value: Any) -> Any:
+    """In a class that the trace makes, Python's own machinery must find real functions."""
+    is_function = type(example(value)) is types.FunctionType and getattr(value, "is_local", False)
+    return example(value) if is_function or isinstance(example(value), type) else value
 
 
 def _write(proxy: Proxy, name: str, plain: Any, item: tuple[Any, ...]) -> None:

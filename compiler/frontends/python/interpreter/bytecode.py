@@ -62,16 +62,21 @@ class _Label(int):
 
 _Piece = tuple[Any, ...]
 
-_SYMBOLS = {
-    **{"+": "add", "-": "sub", "*": "mul", "/": "truediv", "//": "floordiv", "%": "mod"},
-    **{"**": "pow", "@": "matmul", "<<": "lshift", ">>": "rshift", "&": "and", "|": "or"},
-    "^": "xor",
-}
+_ARITHMETIC = dict(
+    zip(
+        ("+", "-", "*", "/", "//", "%", "**", "@", "<<", ">>", "&", "|", "^"),
+        (
+            *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"),
+            *("lshift", "rshift", "and", "or", "xor"),
+        ),
+        strict=True,
+    )
+)
+_OTHERS = {"<": "lt", "<=": "le", "==": "eq", "!=": "ne", ">": "gt", ">=": "ge", "[]": "getitem"}
+_IN_PLACE = {f"{symbol}=": f"i{name}" for symbol, name in _ARITHMETIC.items()}
 _BINARY = {
-    **{symbol: getattr(operator, f"__{name}__") for symbol, name in _SYMBOLS.items()},
-    **{f"{symbol}=": getattr(operator, f"__i{name}__") for symbol, name in _SYMBOLS.items()},
-    **{"<": operator.lt, "<=": operator.le, "==": operator.eq, "!=": operator.ne},
-    **{">": operator.gt, ">=": operator.ge, "[]": operator.getitem},
+    symbol: getattr(operator, f"__{name}__")
+    for symbol, name in (_ARITHMETIC | _IN_PLACE | _OTHERS).items()
 }
 _CONVERSIONS = None, str, repr, ascii
 _FUNCTION_PARTS = {16: "annotations", 8: "closure", 4: "annotations", 2: "keywords", 1: "defaults"}
@@ -82,8 +87,9 @@ _PUSH_NULL: _Piece = ("constant", NULL)
 _IS_NONE: list[_Piece] = [("constant", None), ("apply", operator.is_, 2)]
 
 _FIXED: dict[str, list[_Piece]] = {
-    **{name: [] for name in "NOP RESUME PRECALL EXTENDED_ARG COPY_FREE_VARS NOT_TAKEN".split()},
-    **{name: [] for name in ("KW_NAMES", "SET_FUNCTION_ATTRIBUTE")},  # Their neighbours read them.
+    **{name: [] for name in ("NOP", "RESUME", "PRECALL", "EXTENDED_ARG", "NOT_TAKEN")},
+    # A call, or the making of a function or a frame, takes these in.
+    **{name: [] for name in ("KW_NAMES", "SET_FUNCTION_ATTRIBUTE", "COPY_FREE_VARS")},
     "POP_TOP": [_POP],
     "POP_ITER": [_POP],
     "END_FOR": [_POP, _POP] if _VERSION == (3, 12) else [_POP],
@@ -128,21 +134,38 @@ _FIXED: dict[str, list[_Piece]] = {
 
 _BY_NUMBER = {
     **dict.fromkeys(["LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_BORROW", "LOAD_CLOSURE"], "load"),
-    **{"STORE_FAST": "store", "DELETE_FAST": "delete", "LOAD_FAST_AND_CLEAR": "take"},
-    **{"LOAD_DEREF": "load_cell", "STORE_DEREF": "store_cell", "DELETE_DEREF": "delete_cell"},
-    **{"MAKE_CELL": "make_cell", "COPY": "copy", "SWAP": "swap", "MATCH_CLASS": "match_class"},
-    **{"RAISE_VARARGS": "raise_", "RERAISE": "reraise", "UNPACK_SEQUENCE": "unpack"},
+    "STORE_FAST": "store",
+    "DELETE_FAST": "delete",
+    "LOAD_FAST_AND_CLEAR": "take",
+    "LOAD_DEREF": "load_cell",
+    "STORE_DEREF": "store_cell",
+    "DELETE_DEREF": "delete_cell",
+    "MAKE_CELL": "make_cell",
+    "COPY": "copy",
+    "SWAP": "swap",
+    "MATCH_CLASS": "match_class",
+    "RAISE_VARARGS": "raise_",
+    "RERAISE": "reraise",
+    "UNPACK_SEQUENCE": "unpack",
 }
 _BY_VALUE = {
-    **{"LOAD_CONST": "constant", "LOAD_SMALL_INT": "constant"},
-    **{"STORE_GLOBAL": "store_global", "DELETE_GLOBAL": "delete_global"},
-    **{"LOAD_NAME": "load_name", "STORE_NAME": "store_name", "DELETE_NAME": "delete_name"},
-    **{"IMPORT_NAME": "import_", "IMPORT_FROM": "import_from"},
+    "LOAD_CONST": "constant",
+    "LOAD_SMALL_INT": "constant",
+    "STORE_GLOBAL": "store_global",
+    "DELETE_GLOBAL": "delete_global",
+    "LOAD_NAME": "load_name",
+    "STORE_NAME": "store_name",
+    "DELETE_NAME": "delete_name",
+    "IMPORT_NAME": "import_",
+    "IMPORT_FROM": "import_from",
 }
 _ADDITIONS = {
-    **{"LIST_APPEND": (list.append, 1), "LIST_EXTEND": (list.extend, 1)},
-    **{"SET_ADD": (set.add, 1), "SET_UPDATE": (set.update, 1)},
-    **{"MAP_ADD": (operator.setitem, 2), "DICT_UPDATE": (dict.update, 1)},
+    "LIST_APPEND": (list.append, 1),
+    "LIST_EXTEND": (list.extend, 1),
+    "SET_ADD": (set.add, 1),
+    "SET_UPDATE": (set.update, 1),
+    "MAP_ADD": (operator.setitem, 2),
+    "DICT_UPDATE": (dict.update, 1),
 }
 
 

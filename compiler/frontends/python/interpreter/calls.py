@@ -1,13 +1,11 @@
-"""Decides what a call is: followed, traced, run on the trace's own values, or left to the script."""
+"""Decides what a call is: followed, traced, run on the trace's values, or left to the script."""
 
 from __future__ import annotations
 
-import bisect
 import functools
-import heapq
 import inspect
 import types
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +19,9 @@ from opc.compiler.frontends.python.interpreter import (
     heap,
     intrinsics,
     lifting,
+    natives,
     numpy_calls,
+    objects,
     purity,
 )
 from opc.compiler.frontends.python.interpreter.array_methods import Method
@@ -72,10 +72,10 @@ def begin(function: Any, args: Args, kwargs: Keywords) -> Any:
     if kind is Method:
         return array_methods.call_method(function, args, kwargs)
     if kind is Late:
-        return effects.native(function, args, kwargs, Purity.PURE)
+        return natives.run(function, args, kwargs, Purity.PURE)
     if has_type(function, TRACED) or not callable(function):
         raise TypeError(f"{type_of(function).__name__!r} object is not callable")
-    if kind.__hash__ and (implementation := INTRINSICS.get(function)) is not None:
+    if isinstance(function, Hashable) and (implementation := INTRINSICS.get(function)) is not None:
         result = implementation(*args, **kwargs)
         return _made(result) if function is iter and result is not args[0] else result
     if isinstance(function, _native.Dispatcher) and not isinstance(function, Program):
@@ -104,7 +104,9 @@ def _of_proxy(proxy: Proxy, args: Args, kwargs: Keywords) -> Any:
     if (method := attributes.special(proxy, "__call__")) is not None:
         return begin(method, args, kwargs)
     if isinstance(real, type):
-        return _construct(proxy, args, kwargs)
+        if objects.can_construct(real):
+            return objects.construct(proxy, args, kwargs)
+        return _natively(proxy, args, kwargs, Purity.PURE)
     if isinstance(real, functools.partial):
         function, first, named = (attributes.get(proxy, x) for x in ("func", "args", "keywords"))
         return begin(
@@ -143,16 +145,9 @@ def _binder(code: types.CodeType, defaults: int, keywords: tuple[str, ...]) -> C
 
 
 def _enter(proxy: Proxy, args: Args, kwargs: Keywords) -> Any:
-    s, function = session(), proxy.example
-    code = function.__code__
-    if not proxy.is_local:
-        heap.read(f"the code of {proxy.source}", getattr, proxy.operand, "__code__")
-        if type(proxy.operand) is Register and (proxy.operand, "scope") not in s.heap.reads:
-            scope = s.heap.reads[proxy.operand, "scope"] = s.recorder.derive(
-                getattr, proxy.operand, "__globals__"
-            )
-            s.recorder.guard(scope, Check.IS, function.__globals__, proxy.source)
-    if (inlined := vars(function).get("_opc_inlines")) and inlined[0]() is function:
+    function = proxy.example
+    code, cells = function.__code__, _guarded_cells(proxy)
+    if (wrapper := vars(function).get("_opc_inlines")) and wrapper() is function:
         return begin(attributes.get(proxy, "__wrapped__"), args, kwargs)
     if code is _IN_ERRSTATE:
         with np.errstate(all="ignore"):
@@ -160,15 +155,18 @@ def _enter(proxy: Proxy, args: Args, kwargs: Keywords) -> Any:
     if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         raise TraceError(f"{code.co_name} is async, which opc cannot follow; jit what it calls")
     is_generator = code.co_flags & inspect.CO_GENERATOR
-    if is_generator and s.makes_escaping() and not effects.waits(leaves(proxy, args, kwargs)):
-        return effects.native(proxy, args, kwargs, Purity.LIBRARY)
+    is_escaping = is_generator and session().makes_escaping()
+    if code is _DISPATCH or (is_escaping and not effects.waits(leaves(proxy, args, kwargs))):
+        return natives.run(proxy, args, kwargs, Purity.LIBRARY)
     bind = _binder(code, len(function.__defaults__ or ()), tuple(function.__kwdefaults__ or ()))
     values = [_default(proxy, x) if type(x) is _Default else x for x in bind(*args, **kwargs)]
-    frame = Frame(code, function.__globals__, values, _cells(proxy))
+    frame = Frame(code, function.__globals__, values, cells)
     return _made(frames.generator(frame)) if is_generator else frame
 
 
 _IN_ERRSTATE = np.errstate()(print).__code__
+_DISPATCH = functools.singledispatch(print).dispatch.__code__
+"""It only looks a function up, but has a cache of its own."""
 
 
 def _default(proxy: Proxy, default: _Default) -> Any:
@@ -185,34 +183,23 @@ def _default_of(function: Any, attribute: str, key: Any) -> Any:
     return getattr(function, attribute)[key]
 
 
-def _cells(proxy: Proxy) -> list[Any]:
-    s, cells = session(), proxy.example.__closure__ or ()
+def _guarded_cells(proxy: Proxy) -> list[Any]:
+    """A function from outside need not stay the same object, but its code and globals must."""
+    s, function = session(), proxy.example
+    cells = function.__closure__ or ()
     if proxy.is_local:
         return [s.heap.proxies.get(id(cell), cell) for cell in cells]
-    if type(proxy.operand) is not Register:
+    heap.read(f"the code of {proxy.source}", getattr, proxy.operand, "__code__")
+    if type(register := proxy.operand) is not Register:
         return [heap.constant(cell, "a cell") for cell in cells]
-    if cells and (proxy.operand, "cells") not in s.heap.reads:
-        closure = s.recorder.derive(getattr, proxy.operand, "__closure__")
-        found = (s.recorder.derive(tuple.__getitem__, closure, k) for k in range(len(cells)))
-        s.heap.reads[proxy.operand, "cells"] = [heap.observe(cell, "a cell") for cell in found]
-    return s.heap.reads[proxy.operand, "cells"] if cells else []  # type: ignore[no-any-return]
-
-
-def _construct(proxy: Any, args: Args, kwargs: Keywords) -> Any:
-    kind = example(proxy)
-    base = containers.native_base(kind)
-    if base not in _FOLLOWED_BASES and base.__name__ != "Generic" or hasattr(kind, "_member_map_"):
-        return _natively(proxy, args, kwargs, Purity.PURE)
-    new = attributes.bind(attributes.class_attribute(kind, "__new__"), attributes.MISSING, kind)
-    if example(new) is object.__new__ and inspect.isabstract(kind):
-        object.__new__(kind)  # It raises.
-    instance = call(new, proxy, *args, **kwargs)
-    if issubclass(type_of(instance), kind):
-        call(attributes.class_attribute(type_of(instance), "__init__"), instance, *args, **kwargs)
-    return instance
-
-
-_FOLLOWED_BASES = object, tuple, list, dict, types.SimpleNamespace
+    if register not in s.heap.closures:
+        derive = s.recorder.derive
+        scope = derive(getattr, register, "__globals__")
+        s.recorder.guard(scope, Check.IS, function.__globals__, proxy.source)
+        closure = derive(getattr, register, "__closure__")
+        found = (derive(tuple.__getitem__, closure, k) for k in range(len(cells)))
+        s.heap.closures[register] = [heap.observe(cell, proxy.source) for cell in found]
+    return s.heap.closures[register]
 
 
 # Libraries
@@ -220,126 +207,108 @@ _FOLLOWED_BASES = object, tuple, list, dict, types.SimpleNamespace
 
 def _of_library(function: Any, args: Args, kwargs: Keywords) -> Any:
     real, receiver = example(function), args[0] if args else None
-    kind = purity.of(real, type(example(receiver)))
-    is_method = type(real) in purity.NATIVE_METHODS
-    if is_method and containers.is_container(receiver, (*purity.CONTAINERS, tuple)):
-        return containers.method(real, receiver, args[1:], kwargs)
+    kind, top = purity.of(real, type(example(receiver))), purity.package(real)
+    if type(real) in purity.NATIVE_METHODS:
+        if containers.is_container(receiver, (*purity.CONTAINERS, tuple)):
+            return containers.method(real, args[0], args[1:], kwargs)
     if kind is Purity.STRUCTURAL or _works_on_own(real, receiver):
         result = _structural(function, args, kwargs)
         return _made(result) if isinstance(function, type) else result
-    if isinstance(real, Program):
-        kind = Purity.LIBRARY
-    elif kind is Purity.TRACING:
+    if kind is Purity.TRACING:
         is_elementwise = real.__module__.endswith(".elementwise")
         return lifting.traced(real, args, kwargs, are_operands=is_elementwise, gives_views=True)
-    if purity.package(real) in ("numpy", "ml_dtypes") and kind is not Purity.OUTPUT:
-        if (result := numpy_calls.trace(function, args, kwargs, kind)) is not NotImplemented:
-            return result
-    is_python = type(real) is types.FunctionType
-    is_mixin = is_python and purity.package(real) == "collections" and receiver is not None
+    if kind is Purity.PURE:
+        args = natives.listed(args)
+        if top in ("numpy", "ml_dtypes") and type(function) is not Proxy:
+            return numpy_calls.call_numpy(function, args, kwargs)
+    is_mixin = top == "collections" and type(real) is types.FunctionType
     if is_mixin and (
-        is_instance(receiver)
-        or parts(receiver) is not None
-        or type(receiver) is Proxy
-        and isinstance(receiver.example, type)
+        is_instance(receiver) or parts(receiver) is not None or has_type(example(receiver), type)
     ):
         return _enter(heap.constant(real), args, kwargs)
     return _natively(function, args, kwargs, kind)
 
 
-_CONVERTING = "json", "re", "string", "textwrap", "struct", "pprint"
+_CONVERTING = purity.words("json re string textwrap struct")
+"""These packages turn values into text or bytes, which can wait until the program has run."""
 
 
 def _natively(function: Any, args: Args, kwargs: Keywords, kind: Purity) -> Any:
     s, real, given = session(), example(function), list(leaves(function, args, kwargs))
+    top, is_error = purity.package(real), isinstance(real, type) and issubclass(real, BaseException)
+    can_wait = top in _CONVERTING or getattr(real, "__objclass__", None) is str or is_error
     tracers = [x for x in given if has_type(x, TracedArray)]
-    is_exception = isinstance(real, type) and issubclass(real, BaseException)
-    is_text = getattr(real, "__objclass__", None) is str or purity.package(real) in _CONVERTING
-    if tracers and not (is_text or is_exception or kind is Purity.OUTPUT):
+    if tracers and not can_wait and kind is not Purity.OUTPUT:
         s.trace.wanted = [x.value.ssa for x in tracers]
         s.escalate(only_for_all=True)
-        if kind in (Purity.PURE, Purity.LIBRARY):
-            if type(real) is types.FunctionType:
-                return _enter(
-                    function if type(function) is Proxy else heap.constant(real), args, kwargs
-                )
-            if isinstance(real, type) and containers.native_base(real) in _FOLLOWED_BASES:
-                return _construct(function, args, kwargs)
-            if (
-                type(method := _native.find_in_class(type(real), "__call__", None))
-                is types.FunctionType
-            ):
-                return _enter(heap.constant(method), [function, *args], kwargs)
-        raise TraceError(
-            f"{purity.name_of(real)} is native code, and an array has no values to give it while "
-            "it is traced; use the NumPy or opc functions that docs/functions.md lists, "
-            "or call it outside the jitted function"
-        )
-    is_math = purity.package(real) in ("math", "cmath") and not any(
-        has_type(x, Proxy) for x in given
-    )
-    if is_math and any(has_type(x, Symbolic) for x in given):
+        return _into_library(function, args, kwargs, kind)
+    if (
+        top in ("math", "cmath")
+        and given
+        and all(has_type(x, Symbolic) for x in given if x is not real)
+    ):
         return real(*args, **kwargs)  # It takes their values, and so guards them.
-    result = effects.native(function, args, kwargs, kind)
-    if is_exception and type(result) is Late:
+    result = natives.run(function, args, kwargs, kind)
+    if is_error and type(result) is Late:
         result.kind = real
     return result
 
 
-_ON_LISTS = {
-    *(heapq.heappush, heapq.heappop, heapq.heapify, heapq.heapreplace, heapq.heappushpop),
-    *(bisect.insort_left, bisect.insort_right, bisect.bisect_left, bisect.bisect_right),
-}
+def _into_library(function: Any, args: Args, kwargs: Keywords, kind: Purity) -> Any:
+    """A library's Python code that computes is followed too, if it is given traced arrays."""
+    real = example(function)
+    if kind in (Purity.PURE, Purity.LIBRARY):
+        if type(real) is types.FunctionType:
+            return _enter(function if function is not real else heap.constant(real), args, kwargs)
+        if isinstance(real, type) and purity.is_python_class(real) and objects.can_construct(real):
+            return objects.construct(function, args, kwargs)
+        if (
+            type(method := _native.find_in_class(type(real), "__call__", None))
+            is types.FunctionType
+        ):
+            return _enter(heap.constant(method), [function, *args], kwargs)
+    raise TraceError(
+        f"{purity.name_of(real)} is native code, and an array has no values to give it while it is "
+        "traced; use the NumPy or opc functions that docs/functions.md lists, or call it outside "
+        "the jitted function"
+    )
 
 
 def _works_on_own(function: Any, receiver: Any) -> bool:
     """Whether it is a method, or as good as one, of a container that the function has made."""
     if has_type(receiver, (Proxy, np.ufunc, *TRACED, *ATOMS)):
-        return getattr(function, "__name__", "") == "fromkeys"
-    if type(function) in purity.NATIVE_METHODS:
+        return purity.name_of(function) == "fromkeys"
+    if type(function) in purity.NATIVE_METHODS or purity.package(function) in ("heapq", "bisect"):
         return True
-    is_view = purity.home(function) == "collections.abc" and purity.package(receiver) in (
-        "opc",
-        "collections",
-    )
-    return is_view or (type(function) is types.BuiltinFunctionType and function in _ON_LISTS)
+    is_view = purity.package(receiver) in ("opc", "collections")
+    return is_view and purity.home(function) == "collections.abc"
+
+
+_TAKE_MAPPINGS = purity.words("dict OrderedDict defaultdict update __init__ __ior__")
+_TAKE_KEYS = purity.words("get pop setdefault add discard remove")
+_TAKE_CALLBACKS = purity.words(
+    "map filter reduce sort accumulate starmap takewhile dropwhile filterfalse groupby tree_map"
+)
 
 
 def _structural(function: Any, args: Args, kwargs: Keywords) -> Any:
-    s, name = session(), purity.name_of(example(function))
+    if is_opcs(function):
+        return function(*args, **kwargs)
     if type(function) is Proxy:  # Such as an `itemgetter` from outside.
         function = heap.pin_object(function)
-    if purity.package(function) != "opc":
-        if s.makes_escaping() and isinstance(function, type) and issubclass(function, Iterator):
-            if not effects.waits(leaves(args, kwargs)):
-                return effects.native(function, args, kwargs, Purity.LIBRARY)
-        if (
-            any(type(x) is Late for x in args)
-            and isinstance(function, type)
-            and function is not slice
-        ):
-            return effects.native(function, args, kwargs, Purity.PURE)
-        if name in ("dict", "OrderedDict", "defaultdict", "update", "__init__", "__ior__"):
-            args = [containers.as_mapping(x) for x in args]
-        if name in _TAKE_CALLBACKS:
-            args, kwargs = (
-                [intrinsics.callback(x) for x in args],
-                intrinsics.callbacks(dict(kwargs)),
-            )
-        if name in _TAKE_KEYS and len(args) > 1 and has_type(args[0], dict | set):
-            args = [args[0], containers.key_of(args[1]), *args[2:]]
-    try:
-        result = function(*args, **kwargs)
-    except TypeError as error:
-        if any(word in str(error) for word in ("Proxy", "Tracer", "Symbolic", "'Late'")):
-            raise TraceError(
-                f"opc cannot follow {name} on these arguments; call it outside the jitted function"
-            ) from None
-        raise
-    return result if is_opcs(function) else resolved(heap.adopt(result))
-
-
-_TAKE_CALLBACKS = (
-    "map filter reduce sort accumulate starmap takewhile dropwhile filterfalse groupby".split()
-)
-_TAKE_KEYS = "get pop setdefault add discard remove".split()
+    name = purity.name_of(function)
+    if isinstance(function, type) and function is not slice:
+        is_escaping = session().makes_escaping() and issubclass(function, Iterator)
+        if is_escaping and not effects.waits(leaves(args, kwargs)):
+            return natives.run(function, args, kwargs, Purity.LIBRARY)
+        if any(type(x) is Late for x in args):
+            return natives.run(function, args, kwargs, Purity.PURE)
+    if purity.home(function).startswith(purity.TREE_MODULES):
+        args = [containers.nested(x) for x in args]
+    if name in _TAKE_MAPPINGS:
+        args = [containers.as_mapping(x) for x in args]
+    if name in _TAKE_CALLBACKS:
+        args, kwargs = intrinsics.callbacks(list(args)), intrinsics.callbacks(dict(kwargs))
+    if name in _TAKE_KEYS and len(args) > 1 and has_type(args[0], dict | set):
+        args = [args[0], containers.key_of(args[1]), *args[2:]]
+    return resolved(heap.adopt(function(*args, **kwargs)))

@@ -11,11 +11,10 @@ from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from opc.compiler.frontends.python.interpreter import effects, heap, purity
+from opc.compiler.frontends.python.interpreter import effects, heap, natives, purity, reach
 from opc.compiler.frontends.python.interpreter.escapes import operand_of
 from opc.compiler.frontends.python.interpreter.heap import pin
 from opc.compiler.frontends.python.interpreter.purity import Purity
-from opc.compiler.frontends.python.interpreter.recorder import Register
 from opc.compiler.frontends.python.interpreter.values import (
     ATOMS,
     MISSING,
@@ -46,11 +45,10 @@ def key_of(key: Any) -> Any:
 
 
 def _varies(key: Any) -> bool:
+    """Whether a number or a string in it is data."""
     found = leaves(key)
     return any(
-        has_type(x, Symbolic) or has_type(getattr(x, "example", x), ATOMS)
-        for x in found
-        if has_type(x, (Proxy, Symbolic))
+        has_type(x, Symbolic) or (type(x) is Proxy and has_type(x.example, ATOMS)) for x in found
     )
 
 
@@ -89,14 +87,14 @@ def _factory(proxy: Proxy) -> Any:
 
 
 class Dict(MutableMapping[Any, Any]):
-    """A dict from outside, as the function sees it. Each item is named by `pattern`."""
+    """A dict from outside, as the function sees it."""
 
-    def __init__(self, proxy: Proxy, pattern: str = "") -> None:
-        self.proxy = proxy
-        self._pattern = pattern
+    def __init__(self, proxy: Proxy, prefix: str | None = None) -> None:
+        """With a `prefix`, its items are variables or attributes, and are named so."""
+        self.proxy, self._prefix = proxy, prefix
 
     def _source(self, key: Any) -> str:
-        return self._pattern % key if self._pattern else f"{self.proxy.source}[{key!r}]"
+        return f"{self.proxy.source}[{key!r}]" if self._prefix is None else f"{self._prefix}{key}"
 
     def get(self, key: Any, default: Any = None) -> Any:
         proxy, written = self.proxy, written_entries(self.proxy.example)
@@ -104,7 +102,7 @@ class Dict(MutableMapping[Any, Any]):
         if written and key in written:
             found = resolved(written[key])
         elif id(proxy.example) in session().heap.unsettled:
-            return effects.native(dict.get, (proxy, key, default), {}, Purity.PURE)
+            return natives.pure(dict.get, proxy, key, default)
         else:
             operands = proxy.operand, operand_of(key), MISSING
             found = heap.read(self._source(key), dict.get, *operands)
@@ -149,7 +147,7 @@ class Dict(MutableMapping[Any, Any]):
     def _keys(self) -> list[Any]:
         proxy, recorder = self.proxy, session().recorder
         if id(proxy.example) in session().heap.unsettled:
-            raise effects.native(tuple, (proxy,), {}, Purity.PURE).refuse()
+            raise natives.pure(tuple, proxy).refuse()
         iterate, what = native_base(type(proxy.example)).__iter__, f"the keys of {proxy.source}"
         found = recorder.call(tuple, recorder.derive(iterate, proxy.operand))
         if any(type(x) not in PLAIN for _, x in tree.leaves(found.example)):
@@ -164,7 +162,7 @@ class Dict(MutableMapping[Any, Any]):
         return iter(self._keys())
 
     def __reversed__(self) -> Iterator[Any]:
-        return reversed(self._keys())
+        return iter(self._keys()[::-1])
 
     def __len__(self) -> int:
         return len(self._keys())
@@ -174,7 +172,7 @@ class Dict(MutableMapping[Any, Any]):
             raise KeyError("dictionary is empty")
         return keys[-last], self.pop(keys[-last])
 
-    def pop(self, key: Any, *default: Any) -> Any:  # type: ignore[override]
+    def pop(self, key: Any, *default: Any) -> Any:
         if (found := self.get(key, MISSING)) is MISSING:
             if default:
                 return default[0]
@@ -191,9 +189,9 @@ class Dict(MutableMapping[Any, Any]):
         return opened(self.proxy)  # type: ignore[no-any-return]
 
 
-_DICT_METHODS = frozenset(
+_DICT_METHODS = purity.words(
     "get keys values items pop popitem setdefault update copy __getitem__ __setitem__ "
-    "__delitem__ __contains__ __iter__ __reversed__".split()
+    "__delitem__ __contains__ __iter__ __reversed__"
 )
 
 
@@ -254,61 +252,71 @@ def _is_index(value: Any) -> bool:
 
 
 def _sequence_method(proxy: Proxy, function: Any, args: Sequence[Any], kwargs: Any) -> Any:
-    name, overlay = function.__name__, _overlay(proxy)
-    is_list, what = isinstance(proxy.example, list), f"the items of {proxy.source}"
+    name, overlay = function.__name__, _overlay(proxy) or Items()
     if id(proxy.example) in session().heap.unsettled:
-        return effects.native(function, (proxy, *args), kwargs, Purity.PURE)
+        return natives.run(function, (proxy, *args), kwargs, Purity.PURE)
     if name in ("extend", "__iadd__") and len(args) == 1:
         for item in list(call(iter, args[0])):
             _sequence_method(proxy, function.__objclass__.append, [item], {})
         return proxy if name == "__iadd__" else None
-    if not (overlay and overlay.shadow is not None):
-        is_assignment = name == "__setitem__" and _is_index(args[0])
-        if name == "append" or (is_assignment and not (overlay and overlay.appended)):
-            if is_assignment:  # It raises now, if the index is out of range.
-                session().recorder.call(
-                    function.__objclass__.__getitem__, proxy.operand, operand_of(args[0])
-                )
-            overlay = session().heap.overlays.setdefault(id(proxy.example), Items())
-            overlay.assigned += [tuple(args)] * is_assignment
-            overlay.appended += args if name == "append" else ()
-            return effects.write(proxy, proxy.example, what, function, proxy, *args)
-        if name == "__len__" and (is_list or not overlay):
-            length = _real_length(proxy)
-            return call(operator.add, length, len(overlay.appended)) if overlay else length
-        if name == "__getitem__" and overlay and is_list and type(args[0]) is int:
-            if -len(overlay.appended) <= args[0] < 0:
-                return resolved(overlay.appended[args[0]])
-        if not effects.waits(leaves(args, kwargs)) and not effects.flush([id(proxy.example)]):
+    if overlay.shadow is None:
+        if (found := _by_overlay(proxy, overlay, function, args)) is not MISSING:
+            return found
+        if not effects.waits(leaves(args, kwargs)) and effects.flush([id(proxy.example)]) is None:
             if name == "__getitem__" and _is_index(args[0]):
                 return _real_item(proxy, args[0])
             if name == "__len__":
                 return _real_length(proxy)
-            return effects.native(function, (proxy, *args), kwargs, Purity.PURE)
+            return natives.run(function, (proxy, *args), kwargs, Purity.PURE)
     if isinstance(proxy.example, tuple):
         return call(function, tuple(_real_items(proxy)), *args, **kwargs)
     result = call(function, shadow := _shadow(proxy), *args, **kwargs)
     if purity.written_by(function, [proxy], {}):
-        effects.write(proxy, proxy.example, what, effects.replace_contents, proxy, list(shadow))
+        _write(proxy, effects.replace_contents, list(shadow))
     return proxy if result is shadow else result
+
+
+def _write(proxy: Proxy, function: Any, *args: Any) -> None:
+    effects.write(proxy, proxy.example, f"the items of {proxy.source}", function, proxy, *args)
+
+
+def _by_overlay(proxy: Proxy, overlay: Items, function: Any, args: Sequence[Any]) -> Any:
+    """What needs none of the other items; or else `MISSING`."""
+    name, is_list = function.__name__, isinstance(proxy.example, list)
+    if name == "append" and len(args) == 1:
+        overlay.appended += args
+    elif name == "__setitem__" and _is_index(args[0]) and not overlay.appended:
+        getter = function.__objclass__.__getitem__  # It raises now, if the index is out of range.
+        session().recorder.call(getter, proxy.operand, operand_of(args[0]))
+        overlay.assigned.append((args[0], args[1]))
+    elif name == "__len__" and is_list and overlay.appended:
+        return call(operator.add, _real_length(proxy), len(overlay.appended))
+    elif name == "__len__" and not overlay.appended:
+        return _real_length(proxy)
+    elif name == "__getitem__" and is_list and type(args[0]) is int:
+        return (
+            resolved(overlay.appended[args[0]])
+            if -len(overlay.appended) <= args[0] < 0
+            else MISSING
+        )
+    else:
+        return MISSING
+    session().heap.overlays[id(proxy.example)] = overlay
+    return _write(proxy, function, *args)
 
 
 def method(function: Any, proxy: Proxy, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Calls a native method of a container from outside."""
-    name = function.__name__
-    if has_type(proxy.example, SEQUENCES):
+    name, real = function.__name__, proxy.example
+    if has_type(real, SEQUENCES):
         if name in ("__iter__", "__reversed__"):
             return items(proxy) if name == "__iter__" else reversed(list(items(proxy)))
         return _sequence_method(proxy, function, args, kwargs)
-    if name in _DICT_METHODS and isinstance(proxy.example, dict):
-        return (
-            getattr(Dict(proxy), name)(*map(as_mapping, args), **kwargs)
-            if name == "update"
-            else getattr(Dict(proxy), name)(*args, **kwargs)
-        )
-    if name == "__len__" and effects.flush([id(proxy.example)]) and isinstance(proxy.example, dict):
-        return len(Dict(proxy))
-    return effects.native(function, (proxy, *args), kwargs, Purity.PURE)
+    if isinstance(real, dict):
+        if name in _DICT_METHODS or (name == "__len__" and effects.flush([id(real)]) is not None):
+            args = [as_mapping(x) for x in args] if name == "update" else args
+            return getattr(Dict(proxy), name)(*args, **kwargs)
+    return natives.run(function, (proxy, *args), kwargs, Purity.PURE)
 
 
 def as_mapping(value: Any) -> Any:
@@ -343,11 +351,23 @@ def opened(value: Any) -> Any:
     return tuple.__new__(type(held), found_items) if isinstance(held, tuple) else list(found_items)
 
 
-def is_plain(value: Any) -> bool:
-    """Whether a container from outside holds only numbers and strings, in this call."""
-    return all(has_type(x, ATOMS) for _, x in tree.leaves(value.example)) and not (
-        effects.flush(effects.reach([value])) if session().heap.deferred else False
-    )
+def is_plain(proxy: Proxy) -> bool:
+    """Whether a container from outside holds only numbers and strings, so one step can read it."""
+    s = session()
+    if not _holds_atoms(proxy.example):
+        return False
+    if s.heap.deferred and effects.flush(reach.everything([proxy])) is not None:
+        return False
+    # On a later call it could hold an array that the program has yet to update.
+    if any(binding.is_updated for binding in s.parameters.bindings):
+        outcome = s.recorder.call(_holds_atoms, proxy.operand)
+        return bool(s.recorder.guard_value(outcome, f"what {proxy.source} holds"))
+    return True
+
+
+def _holds_atoms(container: Any) -> bool:
+    nested = list(container) if isinstance(container, collections.deque) else container
+    return all(has_type(x, ATOMS) for _, x in tree.leaves(nested))
 
 
 def deeply_opened(value: Any) -> Any:
@@ -360,5 +380,6 @@ def deeply_opened(value: Any) -> Any:
     return value
 
 
-def is_register(value: Any) -> bool:
-    return type(value) is Proxy and type(value.operand) is Register
+def nested(value: Any) -> Any:
+    """Opens each container in it."""
+    return rebuilt(opened(resolved(value)), nested)

@@ -108,10 +108,9 @@ def _build(value: Any, escapes: bool) -> Any:
         return [operand_of(item, escapes=escapes) for item in items]
 
     if kind is tuple:
-        items = each(value)
-        return (
-            make(_native.pack, *items) if any(type(x) is Register for x in items) else tuple(items)
-        )
+        found = each(value)
+        is_constant = not any(type(x) is Register for x in found)
+        return tuple(found) if is_constant else make(_native.pack, *found)
     if kind is slice:
         return make(slice, *each((value.start, value.stop, value.step)))
     if kind is types.MethodType:
@@ -161,11 +160,9 @@ def _of_proxy(proxy: Proxy, escapes: bool) -> Any:
         return _class(proxy)
     if type(value) is types.FunctionType:
         _function(proxy)
-    elif (
-        is_instance(proxy)
-        and not purity.is_library(type(value))
-        or type(value) is types.SimpleNamespace
-    ):
+    elif (is_instance(proxy) and not purity.is_library(type(value))) or type(
+        value
+    ) is types.SimpleNamespace:
         _become(
             proxy, session().recorder.call(tree.new_record, operand_of(heap.adopt(type(value))))
         )

@@ -14,8 +14,8 @@ from opc.compiler.frontends.python.interpreter import (
     arrays,
     containers,
     heap,
-    intrinsics,
     lifting,
+    objects,
     values,
 )
 from opc.compiler.frontends.python.interpreter.values import (
@@ -54,7 +54,7 @@ def constant(value: Any) -> Any:
 
 def _pinned(value: Any) -> Any:
     value = heap.pin(containers.opened(resolved(value)))
-    return values.rebuilt(value, _pinned) or value
+    return values.rebuilt(value, _pinned)
 
 
 def held(value: Any) -> Any:
@@ -76,29 +76,27 @@ def opened(value: Any, *, every_record: bool = True) -> Any:
     if lifting.converts_to_array(value):
         value = lifting.as_array(value)
     if values.is_instance(value) and (every_record or value.is_local):
-        fields = intrinsics.fields_of(value)
+        fields = objects.fields_of(value)
         return tree.Fields(type(value.example), opened(fields, every_record=every_record))
     if type(value) is Late or (
         type(value) is Proxy
         and (has_type(value.example, heap.NUMBERS) or arrays.is_any_array(value.example))
     ):
         return lifting.lift(value, is_operand=True)
-    items = values.rebuilt(value, lambda x: opened(x, every_record=every_record))
-    return value if items is None else items
+    return values.rebuilt(value, lambda x: opened(x, every_record=every_record))
 
 
 def own(value: Any) -> Any:
     """A tree of just the containers and the objects that the trace has made."""
     if values.is_instance(value) and value.is_local:
         return own(tree.fields_of(value.example))
-    items = values.rebuilt(value, own)
-    return value if items is None else items
+    return values.rebuilt(value, own)
 
 
 def closed(value: Any) -> Any:
     """A tree from opc's own code, as a value of the interpreter's."""
     adopted = tree.map_leaves(lambda _, x: heap.adopt(x), value)
-    return tree.closed(adopted, intrinsics.new_instance)
+    return tree.closed(adopted, objects.new_instance)
 
 
 @contextlib.contextmanager
@@ -133,7 +131,7 @@ def replaying(record: Record) -> Iterator[None]:
 
 def store(result: Any, out: Any) -> Any:
     """`out=` for a jitted function that is inlined."""
-    outs = (x for _, x in tree.leaves(_nested(out)) if x is not None)
+    outs = (x for _, x in tree.leaves(containers.nested(out)) if x is not None)
 
     def assign(_: tree.Path, x: Any) -> Any:
         if not has_type(x, values.TRACED) and not is_array(x):
@@ -141,12 +139,6 @@ def store(result: Any, out: Any) -> Any:
         return lifting.traced(_assigned, [x], {"out": next(outs)})
 
     return closed(tree.map_leaves(assign, opened(result)))
-
-
-def _nested(value: Any) -> Any:
-    value = containers.opened(resolved(value))
-    items = values.rebuilt(value, _nested)
-    return value if items is None else items
 
 
 def _assigned(x: Any, out: Any) -> Any:

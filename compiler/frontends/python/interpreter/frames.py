@@ -6,30 +6,28 @@ import itertools
 import operator
 import sys
 import types
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
 from opc.compiler.frontends.python import context
 from opc.compiler.frontends.python.interpreter import (
     attributes,
     containers,
-    effects,
     heap,
     operators,
 )
-from opc.compiler.frontends.python.interpreter.bytecode import NULL, Handler, Instruction, decode
-from opc.compiler.frontends.python.interpreter.containers import Dict, key_of
+from opc.compiler.frontends.python.interpreter.bytecode import NULL, Handler, Instruction
+from opc.compiler.frontends.python.interpreter.containers import key_of
 from opc.compiler.frontends.python.interpreter.values import (
     MISSING,
     Late,
+    Restart,
     call,
-    cell_value,
     example,
-    has_type,
     resolved,
-    session,
     type_of,
 )
+from opc.compiler.frontends.python.interpreter.variables import Variables
 from opc.compiler.frontends.python.locations import is_users_module
 from opc.runtime.errors import TraceError
 
@@ -51,7 +49,7 @@ class _Delegate(NamedTuple):
 _DONE = object()
 
 
-class Frame:
+class Frame(Variables):
     """Each instruction is a method. It gives None, a frame to enter, or a reason to stop."""
 
     def __init__(
@@ -60,18 +58,12 @@ class Frame:
         scope: dict[str, Any],
         arguments: Sequence[Any] = (),
         cells: Sequence[Any] = (),
-        namespace: dict[str, Any] | None = None,
+        namespace: MutableMapping[str, Any] | None = None,
     ) -> None:
-        self.session, self.code, self.decoded = session(), code, decode(code)
-        self.scope, self.namespace = scope, namespace
-        """The globals; and the variables of a class's body, or those that `eval` was given."""
+        super().__init__(code, scope, arguments, cells, namespace)
         self.is_users = is_users_module(str(scope.get("__name__")))
-        unbound = len(self.decoded.variables) - len(arguments) - len(cells)
-        self.slots = [*arguments, *[NULL] * unbound, *cells]
-        self.stack: list[Any] = []
-        self.at = self.next = 0
+        self.at = self.next = self.visit = 0
         self.visits = self.session.visits_of(code, len(self.decoded.instructions))
-        self.visit = 0
 
     @property
     def instruction(self) -> Instruction:
@@ -91,11 +83,6 @@ class Frame:
             if (signal := getattr(self, instruction.op)(*instruction.args)) is not None:
                 return signal
 
-    def _popped(self, count: int) -> list[Any]:
-        values = self.stack[len(self.stack) - count :]
-        del self.stack[len(self.stack) - count :]
-        return values
-
     def refuse(self, opcode: str) -> None:
         raise TraceError(
             f"opc cannot follow this statement ({opcode}); move it out of the jitted function"
@@ -114,132 +101,6 @@ class Frame:
 
     def swap(self, depth: int) -> None:
         self.stack[-1], self.stack[-depth] = self.stack[-depth], self.stack[-1]
-
-    # Variables
-
-    def _unbound(self, slot: int) -> NameError:
-        name, free = self.decoded.variables[slot], len(self.slots) - len(self.code.co_freevars)
-        kind, word = (NameError, "free") if slot >= free else (UnboundLocalError, "local")
-        return kind(
-            f"cannot access {word} variable {name!r} where it is not associated with a value"
-        )
-
-    def load(self, slot: int) -> None:
-        if (value := self.slots[slot]) is NULL:
-            raise self._unbound(slot)
-        self.stack.append(value)
-
-    def take(self, slot: int) -> None:
-        self.stack.append(self.slots[slot])
-        self.slots[slot] = NULL
-
-    def store(self, slot: int) -> None:
-        self.slots[slot] = self.stack.pop()
-
-    def delete(self, slot: int) -> None:
-        self.load(slot)
-        self.stack.pop()
-        self.slots[slot] = NULL
-
-    def make_cell(self, slot: int) -> None:
-        value = self.slots[slot]
-        self.slots[slot] = types.CellType() if value is NULL else types.CellType(value)
-
-    def contents(self, slot: int) -> Any:
-        if type(cell := resolved(self.slots[slot])) is types.CellType:
-            return heap.adopt(cell_value(cell))
-        if "cell_contents" in (written := containers.written_entries(cell.example)):
-            return written["cell_contents"]
-        try:
-            return heap.read(self.decoded.variables[slot], getattr, cell.operand, "cell_contents")
-        except ValueError:
-            return MISSING
-
-    def load_cell(self, slot: int) -> None:
-        if (value := self.contents(slot)) is MISSING:
-            raise self._unbound(slot)
-        self.stack.append(value)
-
-    def store_cell(self, slot: int) -> None:
-        self._set_cell(slot, self.stack.pop())
-
-    def delete_cell(self, slot: int) -> None:
-        self.load_cell(slot)
-        self.stack.pop()
-        self._set_cell(slot)
-
-    def _set_cell(self, slot: int, *value: Any) -> None:
-        function, name = setattr if value else delattr, "cell_contents"
-        if type(cell := resolved(self.slots[slot])) is types.CellType:
-            function(cell, name, *value)
-            return
-        containers.entries(cell.example).known[name] = value[0] if value else MISSING
-        what = self.decoded.variables[slot]
-        effects.write(cell, cell.example, what, function, cell, name, *value)
-
-    def variables(self) -> dict[str, Any]:
-        """As `locals()`."""
-        if self.namespace is not None:
-            return self.namespace
-        found = {
-            name: self.contents(slot) if has_type(example(value), types.CellType) else value
-            for slot, (name, value) in enumerate(
-                zip(self.decoded.variables, self.slots, strict=True)
-            )
-        }
-        return {name: x for name, x in found.items() if x is not NULL and x is not MISSING}
-
-    def _globals(self) -> Any:
-        if id(self.scope) in self.session.own_scopes:
-            return self.scope
-        return Dict(heap.constant(self.scope, "globals()"), "%s")
-
-    def load_global(self, name: str) -> None:
-        if (value := self._globals().get(name, MISSING)) is MISSING:
-            builtins = self.scope.get("__builtins__", sys.modules["builtins"])
-            scope = builtins if isinstance(builtins, dict) else vars(builtins)
-            if (value := Dict(heap.constant(scope), "%s").get(name, MISSING)) is MISSING:
-                raise NameError(f"name {name!r} is not defined", name=name)
-        self.stack.append(value)
-
-    def store_global(self, name: str) -> None:
-        self._globals()[name] = self.stack.pop()
-
-    def delete_global(self, name: str) -> None:
-        self.load_global(name)
-        self.stack.pop()
-        del self._globals()[name]
-
-    def load_namespace(self) -> None:
-        self.stack.append(self.namespace)
-
-    def load_name(self, name: str, slot: int | None = None) -> None:
-        if name in self.variables():
-            self.stack.append(self.variables()[name])
-        elif slot is None:
-            self.load_global(name)
-        else:
-            self.load_cell(slot)
-
-    def store_name(self, name: str) -> None:
-        self.variables()[name] = self.stack.pop()
-
-    def delete_name(self, name: str) -> None:
-        del self.variables()[name]
-
-    def import_(self, name: str) -> None:
-        level, names = self._popped(2)
-        with context.active(None):
-            module = __import__(name, self.scope, None, names, level)
-        self.stack.append(heap.constant(module))
-
-    def import_from(self, name: str) -> None:
-        try:
-            self.stack.append(attributes.get(self.stack[-1], name))
-        except AttributeError:
-            raise ImportError(
-                f"cannot import name {name!r} from {self.stack[-1].source!r}"
-            ) from None
 
     # Operations
 
@@ -311,7 +172,7 @@ class Frame:
         return self._enter(function, values[:end], dict(zip(names, values[end:], strict=True)))
 
     def call_unpacked(self, has_keywords: bool) -> Frame | None:
-        keywords = self.stack.pop() if has_keywords else NULL
+        keywords: Any = self.stack.pop() if has_keywords else NULL
         function, args = (x for x in self._popped(3) if x is not NULL)
         return self._enter(
             function, list(self._iterator(args)), {} if keywords is NULL else keywords
@@ -361,7 +222,7 @@ class Frame:
             self.stack.append(value)
             return
         self.next = end
-        self.stack.append(None) if keeps_iterator else self.stack.pop()
+        self.stack[-1:] = [self.stack[-1], None] if keeps_iterator else []
 
     def match_kind(self, flag: int) -> None:
         self.stack.append(bool(type_of(resolved(self.stack[-1])).__flags__ & flag))
@@ -388,11 +249,7 @@ class Frame:
     def raise_(self, count: int) -> None:
         s = self.session
         if not count:
-            raise (
-                s.handling[-1]
-                if s.handling and s.handling[-1]
-                else RuntimeError("No active exception to reraise")
-            )
+            raise s.handled() or RuntimeError("No active exception to reraise")
         error, *cause = map(self._exception, self._popped(count))
         if error is None:
             raise TypeError("exceptions must derive from BaseException")
@@ -434,7 +291,7 @@ class Frame:
         function, *first = (x for x in self.stack[-3 - places : -3] if x is not NULL)
         error = self._exception(self.stack[-1])
         swallows = call(function, *first, heap.adopt(type(error)), self.stack[-1], None)
-        self.stack.append(False if error is self.session.refusal else swallows)
+        self.stack.append(False if self.session.refusal else swallows)
 
     def handlers(self) -> Iterator[Handler]:
         """Those around the present instruction, from the inside out, with no clean-up code's."""
@@ -465,10 +322,10 @@ class Frame:
             yield from _classes(self.stack.pop())
 
     def unwind(self, error: BaseException) -> bool:
-        """Goes to the handler, if there is one. A refusal passes by each `except` clause."""
+        """Goes to the handler, if there is one. After a refusal, no `except` clause is one."""
         s, handler = self.session, self.instruction.handler
         instructions = self.decoded.instructions
-        while handler and error is s.refusal and instructions[handler.target].op == "enter_handler":
+        while handler and s.refusal and instructions[handler.target].op == "enter_handler":
             if next(self._clauses(handler), None) is None:
                 break
             cleanup = instructions[handler.target].handler
@@ -507,7 +364,9 @@ def execute(frame: Frame, thrown: BaseException | None = None) -> Any:
                 signal = frames[-1].run_until_stopped()
                 if type(signal) is Frame and len(frames) >= sys.getrecursionlimit():
                     raise RecursionError("maximum recursion depth exceeded")
-            except (Exception, GeneratorExit, SystemExit) as error:
+            except Restart:
+                raise
+            except BaseException as error:
                 s.note_raised(error)
                 while not frames[-1].unwind(error):
                     if len(frames) == base + 1:

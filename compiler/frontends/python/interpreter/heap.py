@@ -49,6 +49,7 @@ class Heap:
     """By the id of the object, so that one object has one proxy."""
     reads: dict[Hashable, Any] = field(default_factory=dict)
     """Those since the last effect that could have changed them."""
+    closures: dict[Register, list[Any]] = field(default_factory=dict)
     overlays: dict[int, Any] = field(default_factory=dict)
     """How each object will differ once the deferred writes are done, by its id."""
     deferred: list[Deferred] = field(default_factory=list)
@@ -198,7 +199,7 @@ def held(value: Any) -> Any:
     return observe(register, purity.name_of(getattr(value, "func", value)))
 
 
-_AS_THEY_ARE = (
+_AS_THEY_ARE: tuple[type, ...] = (
     *ATOMS,
     *TRACED,
     *(Proxy, BaseException, Iterator, types.CellType, types.BuiltinFunctionType, slice),

@@ -1,12 +1,10 @@
-"""Built-in functions that look at what a value is, or at the frame that calls them."""
+"""The built-in functions that the interpreter runs itself, since they look at what a value is."""
 
 from __future__ import annotations
 
-import builtins
-import collections
-import copy
 import dataclasses
 import functools
+import math
 import operator
 import sys
 import types
@@ -20,7 +18,7 @@ from opc.compiler.frontends.python.interpreter import (
     containers,
     effects,
     heap,
-    lifting,
+    natives,
     operators,
 )
 from opc.compiler.frontends.python.interpreter.attributes import special
@@ -45,7 +43,6 @@ from opc.compiler.frontends.python.interpreter.values import (
     type_of,
 )
 from opc.compiler.frontends.python.operands import TracedArray
-from opc.runtime import tree
 from opc.runtime.errors import TraceError
 
 INTRINSICS: dict[Any, Callable[..., Any]] = dict(operators.OPERATORS)
@@ -60,7 +57,7 @@ def intrinsic(*functions: Any) -> Callable[[Callable[..., Any]], Callable[..., A
 
 
 def _on_host(function: Any, *args: Any, **kwargs: Any) -> Any:
-    return effects.native(function, args, kwargs, Purity.PURE)
+    return natives.run(function, args, kwargs, Purity.PURE)
 
 
 # Attributes
@@ -83,12 +80,19 @@ def _hasattr(value: Any, name: Any) -> bool:
     return _getattr(value, name, MISSING) is not MISSING
 
 
-intrinsic(setattr, delattr)(lambda value, name, *item: attributes.put(value, pin(name), *item))
-intrinsic(object.__setattr__, object.__delattr__, type.__setattr__)(
-    lambda value, name, *item: attributes.put_plainly(value, pin(name), *item)
-)
-intrinsic(object.__getattribute__)(lambda value, name: attributes.get_plainly(value, pin(name)))
-intrinsic(object.__init__, object.__init_subclass__)(lambda *_: None)
+@intrinsic(setattr, delattr)
+def _put(value: Any, name: Any, *item: Any) -> None:
+    attributes.put(value, pin(name), *item)
+
+
+@intrinsic(object.__setattr__, object.__delattr__, type.__setattr__, type.__delattr__)
+def _put_plainly(value: Any, name: Any, *item: Any) -> None:
+    attributes.put_plainly(value, pin(name), *item)
+
+
+@intrinsic(object.__getattribute__)
+def _get_plainly(value: Any, name: Any) -> Any:
+    return attributes.get_plainly(value, pin(name))
 
 
 @intrinsic(operator.attrgetter)
@@ -126,16 +130,9 @@ def _isinstance(value: Any, kinds: Any) -> Any:
     return isinstance(np.empty(0).view(kind) if issubclass(kind, np.ndarray) else kind(), kinds)
 
 
-intrinsic(issubclass)(lambda kind, kinds: issubclass(_real_classes(kind), _real_classes(kinds)))
-
-
-@intrinsic(type)
-def _type(*args: Any, **keywords: Any) -> Any:
-    if len(args) == 1:
-        return adopt(type_of(args[0]))
-    name, bases, namespace = args
-    scope = {"__module__": session().frames[-1].scope.get("__name__")}
-    return _new_class(pin(name), bases, scope | dict(containers.as_mapping(namespace)), keywords)
+@intrinsic(issubclass)
+def _issubclass(kind: Any, kinds: Any) -> bool:
+    return issubclass(_real_classes(kind), _real_classes(kinds))
 
 
 @intrinsic(callable)
@@ -145,9 +142,12 @@ def _callable(value: Any) -> bool:
 
 @intrinsic(np.isscalar)
 def _isscalar(element: Any) -> bool:
-    if has_type(element, TRACED):
-        return not issubclass(type_of(element), np.ndarray)
-    return type_of(element) is not None and np.isscalar(example(element))
+    kind = type_of(element)
+    return (
+        not issubclass(kind, np.ndarray)
+        if has_type(element, TRACED)
+        else np.isscalar(example(element))
+    )
 
 
 @intrinsic(np.iterable)
@@ -187,12 +187,8 @@ def hash_of(proxy: Proxy) -> int:
 
 
 def _number(function: Any, *args: Any, **kwargs: Any) -> Any:
-    if len(args) == 1 or (function is round and args):
-        return (
-            operators.unary(function, f"__{function.__name__}__", *args, *kwargs.values())
-            if function is round or not kwargs
-            else _on_host(function, *args, **kwargs)
-        )
+    if args and (function is round or len(args) + len(kwargs) == 1):
+        return operators.unary(function, f"__{function.__name__}__", *args, *kwargs.values())
     return _on_host(function, *args, **kwargs)
 
 
@@ -202,6 +198,10 @@ INTRINSICS.update({f: functools.partial(_number, f) for f in (int, float, comple
 @intrinsic(pow)
 def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
     return call(operator.pow, base, exp) if mod is None else _on_host(pow, base, exp, mod)
+
+
+def _inherits(value: Any, name: str) -> bool:
+    return is_instance(value) and getattr(type(value.example), name) is getattr(object, name)
 
 
 @intrinsic(repr)
@@ -218,7 +218,7 @@ def _str(*args: Any, **kwargs: Any) -> Any:
             return args[0]
         if (method := special(args[0], "__str__")) is not None:
             return call(method)
-        if is_instance(args[0]) and type(args[0].example).__str__ is object.__str__:
+        if _inherits(args[0], "__str__"):
             return _repr(args[0])
     return _on_host(str, *args, **kwargs)
 
@@ -227,8 +227,11 @@ def _str(*args: Any, **kwargs: Any) -> Any:
 def _format(value: Any, spec: Any = "") -> Any:
     if (method := special(value, "__format__")) is not None:
         return call(method, spec)
-    is_plain = is_instance(value) and type(value.example).__format__ is object.__format__
-    return _str(value) if is_plain and spec == "" else _on_host(format, value, spec)
+    return (
+        _str(value)
+        if _inherits(value, "__format__") and spec == ""
+        else _on_host(format, value, spec)
+    )
 
 
 @intrinsic(print)
@@ -241,7 +244,7 @@ def _print(*values: Any, **options: Any) -> None:
 
 def _over_items(function: Any, *args: Any, **kwargs: Any) -> Any:
     """On numbers alone, `sum` and the like are one step, and so guard no comparison."""
-    is_collection = function in (sum, sorted) or len(args) == 1
+    is_collection = function not in (min, max) or len(args) == 1
     if args and is_collection and not containers.is_container(args[0]):
         args = list(operators.iterate(args[0])), *args[1:]
     given = list(leaves(args, kwargs))
@@ -258,101 +261,22 @@ def _is_plain(value: Any) -> bool:
     return has_type(example(value), ATOMS) or isinstance(value, int | float)
 
 
-def callbacks(given: dict[str, Any]) -> dict[str, Any]:
-    return {name: callback(x) for name, x in given.items()}
-
-
-def callback(value: Any) -> Any:
+def callbacks(arguments: Any) -> Any:
     """Native code must not call a library's function on proxies itself."""
-    is_function = type(value) is types.MethodType or (is_routine(value) and callable(value))
-    return functools.partial(call, value) if is_function else value
+
+    def callback(value: Any) -> Any:
+        is_function = type(value) is types.MethodType or is_routine(value)
+        return functools.partial(call, value) if is_function else value
+
+    return rebuilt(arguments, callback)
 
 
-INTRINSICS.update({f: functools.partial(_over_items, f) for f in (sum, min, max, sorted)})
+INTRINSICS.update(
+    {f: functools.partial(_over_items, f) for f in (sum, min, max, sorted, math.prod)}
+)
 
 
-@intrinsic(copy.copy)
-def _copy(x: Any) -> Any:
-    if (method := special(x, "__copy__")) is not None:
-        return call(method)
-    return _copied(x, copy.copy, lambda item: item)
-
-
-@intrinsic(copy.deepcopy)
-def _deepcopy(x: Any, memo: Any = None) -> Any:
-    copies: dict[int, tuple[Any, Any]] = {} if memo is None else memo
-
-    def of(x: Any) -> Any:
-        if id(x := resolved(x)) not in copies:
-            method = special(x, "__deepcopy__")
-            copies[id(x)] = (
-                x,
-                _copied(x, copy.deepcopy, of) if method is None else call(method, copies),
-            )
-        return copies[id(x)][1]
-
-    return of(x)
-
-
-def _copied(x: Any, function: Any, of: Callable[[Any], Any]) -> Any:
-    if has_type(example(x), (*ATOMS, type, types.FunctionType, types.ModuleType)):
-        return x
-    if has_type(x, TRACED):
-        return copy.copy(x)
-    if containers.is_container(x) and containers.is_plain(x):
-        return _on_host(function, x)
-    if is_instance(x) and not any(
-        special(x, f"__{y}__") for y in ("reduce", "getstate", "setstate")
-    ):
-        return new_instance(type(x.example), {k: of(v) for k, v in fields_of(x).items()})
-    opened = containers.opened(x)
-    if has_type(example(x), collections.deque):
-        return collections.deque(
-            map(of, opened), containers.max_length(x) if type(x) is Proxy else x.maxlen
-        )
-    if (copied := rebuilt(opened, of)) is not None:
-        return copied
-    return set(x) if type(x) is set else _on_host(function, x)
-
-
-def fields_of(instance: Proxy) -> dict[str, Any]:
-    real = instance.example
-    if instance.is_local:
-        return {name: resolved(adopt(x)) for name, x in tree.fields_of(real).items()}
-    slots = (name for name in tree.fields_of(real) if name not in getattr(real, "__dict__", ()))
-    found = {name: attributes.get_plainly(instance, name) for name in slots}
-    if hasattr(real, "__dict__"):
-        own = attributes.get_plainly(instance, "__dict__")
-        found |= containers.Dict(own, f"{instance.source}.%s")
-    return found
-
-
-def new_instance(kind: type, fields: dict[str, Any]) -> Any:
-    return adopt(tree.filled(tree.new_record(kind), **fields))
-
-
-# Classes
-
-
-@intrinsic(object.__new__, types.SimpleNamespace.__new__)
-def _new(kind: Any, *_: Any, **__: Any) -> Any:
-    return new_instance(example(kind), {})
-
-
-@intrinsic(types.SimpleNamespace)
-def _namespace(*given: Any, **fields: Any) -> Any:
-    return new_instance(types.SimpleNamespace, dict(*map(containers.as_mapping, given), **fields))
-
-
-@intrinsic(types.SimpleNamespace.__init__)
-def _fill_namespace(instance: Any, /, **fields: Any) -> None:
-    for name, value in fields.items():
-        attributes.put_plainly(instance, name, value)
-
-
-intrinsic(tuple.__new__)(lambda kind, items=(): tuple.__new__(example(kind), items))
-intrinsic(list.__new__)(lambda kind, *_, **__: list.__new__(example(kind)))
-intrinsic(dict.__new__)(lambda kind, *_, **__: dict.__new__(example(kind)))
+# The calling frame
 
 
 @intrinsic(super)
@@ -364,74 +288,19 @@ def _super(*args: Any) -> attributes.Super:
     return attributes.Super(example(resolved(args[0])), resolved(args[1]))
 
 
-@intrinsic(builtins.__build_class__)
-def _build_class(body: Proxy, name: str, *bases: Any, **keywords: Any) -> Any:
-    function, namespace = body.example, dict[str, Any]()
-    cells = [session().heap.proxies.get(id(cell), cell) for cell in function.__closure__ or ()]
-    execute(Frame(function.__code__, function.__globals__, (), cells, namespace))
-    return _new_class(name, bases, namespace, keywords)
-
-
-def _new_class(name: str, bases: Any, namespace: dict[str, Any], keywords: dict[str, Any]) -> Any:
-    def exact(value: Any) -> Any:
-        """Python's own machinery must find functions and classes, and not proxies of them."""
-        is_code = has_type(example(value), types.FunctionType | type)
-        return (
-            value.example
-            if type(value) is Proxy
-            and is_code
-            and (value.is_local or isinstance(value.example, type))
-            else value
-        )
-
-    contents = {key: exact(value) for key, value in namespace.items()}
-    if "__annotations__" in contents:
-        contents["__annotations__"] = rebuilt(contents["__annotations__"], example)
-    real_bases, options = tuple(map(example, bases)), {k: example(x) for k, x in keywords.items()}
-    kind = types.new_class(name, real_bases, options, lambda scope: scope.update(contents))
-    return heap.remember(Proxy(kind, None, name))
-
-
-def _class_maker(function: Any, *args: Any, **kwargs: Any) -> Any:
-    if function is dataclasses.dataclass and not args:
-        return functools.partial(function, **kwargs)
-    values, keywords = (
-        effects.real(
-            lifting.lift(list(args)) if function is not dataclasses.dataclass else list(args)
-        ),
-        dict(kwargs),
-    )
-    kind = function(*values, **keywords)
-    kind.__module__ = session().frames[-1].scope.get("__name__")
-    return session().heap.proxies.get(id(kind)) or heap.remember(Proxy(kind, None, kind.__name__))
-
-
-for _maker in (collections.namedtuple, dataclasses.dataclass, dataclasses.make_dataclass):
-    INTRINSICS[_maker] = functools.partial(_class_maker, _maker)
-intrinsic(dataclasses.field)(dataclasses.field)
-
-
-# The calling frame
-
-
-intrinsic(locals)(lambda: session().frames[-1].variables())
-
-
-@intrinsic(globals)
-def _globals() -> Any:
-    scope = session().frames[-1].scope
-    return scope if id(scope) in session().own_scopes else heap.constant(scope, "globals()")
+INTRINSICS[locals] = lambda: session().frames[-1].variables()
+INTRINSICS[globals] = lambda: session().frames[-1].globals()
 
 
 @intrinsic(vars)
 def _vars(*value: Any) -> Any:
-    return attributes.get(*value, "__dict__") if value else session().frames[-1].variables()
+    return attributes.get(value[0], "__dict__") if value else session().frames[-1].variables()
 
 
 @intrinsic(sys.exception)
 def _exception() -> Any:
-    error = next(filter(None, reversed(session().handling)), None)
-    return error and session().value_of(error)
+    error = session().handled()
+    return None if error is None else session().value_of(error)
 
 
 @intrinsic(sys.exc_info)

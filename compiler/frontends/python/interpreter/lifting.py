@@ -52,8 +52,7 @@ def lift(value: Any, *, is_operand: bool = False) -> Any:
         raise value.refuse()
     if type(value) is not Proxy:
         is_operand = is_operand and type(value) is not slice
-        items = rebuilt(value, lambda x: lift(x, is_operand=is_operand))
-        return value if items is None else items
+        return rebuilt(value, lambda x: lift(x, is_operand=is_operand))
     s, held = session(), value.example
     if has_type(held, heap.NUMBERS):
         return number(value, is_operand=is_operand)

@@ -14,8 +14,8 @@ from opc.compiler.frontends.python.interpreter import (
     array_methods,
     arrays,
     containers,
-    effects,
     lifting,
+    natives,
     purity,
 )
 from opc.compiler.frontends.python.interpreter.array_methods import Method, as_array
@@ -23,10 +23,10 @@ from opc.compiler.frontends.python.interpreter.purity import Purity
 from opc.compiler.frontends.python.interpreter.values import (
     Proxy,
     call,
-    example,
     has_type,
     is_host_array,
     leaves,
+    rebuilt,
     session,
 )
 from opc.compiler.frontends.python.numpy_functions import FUNCTIONS, VIEWS
@@ -47,52 +47,49 @@ _CONVERSIONS: dict[Any, Any] = {
 }
 
 
-def trace(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], kind: Purity) -> Any:
-    """The call's value, or `NotImplemented` if it is to be treated like any native call."""
-    real = example(function)
+def call_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """For one of its pure functions, classes or methods."""
     if function is np.empty or (
         function is np.ndarray and len(args) < 3 and "buffer" not in kwargs
     ):
         return call(np.zeros, *args, **kwargs)  # Which gives the same bits on each call.
-    if kind is not Purity.PURE or type(function) is Proxy:
-        return NotImplemented
-    if type(real) is types.WrapperDescriptorType and hasattr(operator, real.__name__):
-        return call(getattr(operator, real.__name__), *args)
-    args = [_prepared(x) for x in args]
-    kwargs = {name: _prepared(x) for name, x in kwargs.items()}
-    if real in _CREATING:
-        args = [_sizes(x) if k == 0 or real is not np.full else x for k, x in enumerate(args)]
+    if type(function) is types.WrapperDescriptorType and hasattr(operator, function.__name__):
+        return call(getattr(operator, function.__name__), *args)
+    args, kwargs = rebuilt(list(args), _prepared), rebuilt(dict(kwargs), _prepared)
+    if function in _CREATING:
+        args = [x if k and function is np.full else _sizes(x) for k, x in enumerate(args)]
         kwargs = {k: _sizes(x) if k in ("shape", "N", "M", "num") else x for k, x in kwargs.items()}
     given = list(leaves(args, kwargs))
-    is_method = type(real) in purity.NATIVE_METHODS
-    ufunc = args[0] if is_method and args and isinstance(args[0], np.ufunc) else None
-    if not any(has_type(x, TracedArray) for x in given) or real in _TEXT:
-        is_eager = real in _CREATING or isinstance(real, np.ufunc)
-        if not (is_eager and any(has_type(x, Symbolic) for x in given)) or session().is_hosted():
-            return effects.native(function, args, kwargs, kind)
-    kwargs = {name: x for name, x in kwargs.items() if name != "like"}
-    if ufunc is not None or isinstance(real, np.ufunc):
-        through = functools.partial(
-            _ufunc, real.__name__ if ufunc else "__call__", *[real][bool(ufunc) :]
-        )
-        return lifting.traced(real, args, kwargs, are_operands=True, through=through)
-    if is_method and is_host_array(args[0]):
-        return array_methods.call_method(
-            Method(real.__name__), [_as_tracer(real, args), *args[1:]], kwargs
-        )
-    if real in _CONVERSIONS:
-        return lifting.traced(real, args, kwargs, are_operands=True, through=_CONVERSIONS[real])
-    if isinstance(real, type) and issubclass(real, np.generic):
-        return lifting.traced(real, args, kwargs, through=functools.partial(_scalar, real))
-    is_known = real in FUNCTIONS or real in VIEWS or real is np.einsum
-    return lifting.traced(
-        real,
-        args,
-        kwargs,
-        are_operands=real in _ELEMENTWISE,
-        gives_views=real in VIEWS,
-        through=(lambda *a, **k: apply_function(real, a, k)) if is_known else None,
-    )
+    takes_sizes = function in _CREATING or isinstance(function, np.ufunc)
+    is_symbolic = any(has_type(x, Symbolic) for x in given) and not session().is_hosted()
+    is_traced = any(has_type(x, TracedArray) for x in given) or (takes_sizes and is_symbolic)
+    if not is_traced or function in _TEXT:
+        return natives.run(function, args, kwargs, Purity.PURE)
+    return _trace(function, args, {name: x for name, x in kwargs.items() if name != "like"})
+
+
+def _trace(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    through: Any = None
+    if type(function) in purity.NATIVE_METHODS and is_host_array(args[0]):
+        receiver = _as_tracer(function, args)
+        return array_methods.call_method(Method(function.__name__), [receiver, *args[1:]], kwargs)
+    if isinstance(function, np.ufunc):
+        through = functools.partial(_ufunc, "__call__", function)
+    elif getattr(function, "__objclass__", None) is np.ufunc:
+        through = functools.partial(_ufunc, function.__name__)
+    elif isinstance(function, type) and issubclass(function, np.generic):
+        through = functools.partial(_scalar, function)
+    elif function in _CONVERSIONS:
+        through = _CONVERSIONS[function]
+    elif function in FUNCTIONS or function in VIEWS or function is np.einsum:
+        known = functools.partial(_function, function)
+        options = {"are_operands": function in _ELEMENTWISE, "gives_views": function in VIEWS}
+        return lifting.traced(function, args, kwargs, through=known, **options)
+    return lifting.traced(function, args, kwargs, are_operands=bool(through), through=through)
+
+
+def _function(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return apply_function(function, args, kwargs)
 
 
 def _prepared(value: Any) -> Any:
@@ -106,14 +103,9 @@ def _sizes(value: Any) -> Any:
     value = containers.opened(value)
     if has_type(value, tuple | list):
         return tuple(map(_sizes, value))
-    is_integer = type(value) is Proxy and isinstance(value.example, int | np.integer)
-    return (
-        lifting.lift(call(int, value))
-        if is_integer and type(value.example) is not int
-        else lifting.lift(value)
-        if is_integer
-        else value
-    )
+    if type(value) is not Proxy or not isinstance(value.example, int | np.integer):
+        return value
+    return lifting.lift(value if type(value.example) is int else call(int, value))
 
 
 def _as_tracer(method: Any, args: Sequence[Any]) -> Any:

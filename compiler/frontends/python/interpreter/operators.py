@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from opc.compiler.frontends.python.interpreter import (
     array_methods,
@@ -17,6 +18,7 @@ from opc.compiler.frontends.python.interpreter import (
     effects,
     heap,
     lifting,
+    natives,
 )
 from opc.compiler.frontends.python.interpreter.attributes import special
 from opc.compiler.frontends.python.interpreter.containers import is_container, key_of
@@ -36,6 +38,7 @@ from opc.compiler.frontends.python.interpreter.values import (
     has_type,
     is_host_array,
     is_instance,
+    is_users_instance,
     leaves,
     parts,
     resolved,
@@ -50,7 +53,7 @@ Function = Callable[..., Any]
 
 
 def on_host(function: Function, *args: Any) -> Any:
-    return effects.native(function, args, {}, Purity.PURE, _spelled(function, args))
+    return natives.run(function, args, {}, Purity.PURE, _spelled(function, args))
 
 
 def _spelled(function: Function, args: tuple[Any, ...]) -> str:
@@ -68,9 +71,8 @@ def binary(function: Function, names: tuple[str, ...], reflected: str, a: Any, b
     if type(a) in PLAIN and type(b) in PLAIN:
         return function(a, b)
     tries = [(a, name, b) for name in names]
-    is_subclass = type(example(b)) is not type(example(a)) and has_type(
-        example(b), type(example(a))
-    )
+    first, second = type(example(a)), type(example(b))
+    is_subclass = second is not first and issubclass(second, first)
     if not _is_array(a) or _numpy_defers_to(b):
         tries.insert(len(names) - 1 if is_subclass else len(names), (b, reflected, a))
     for owner, name, other in tries:
@@ -80,9 +82,9 @@ def binary(function: Function, names: tuple[str, ...], reflected: str, a: Any, b
     if function is operator.ne and any(special(x, "__eq__") is not None for x in (a, b)):
         return not truth(call(operator.eq, a, b))
     if _is_array(a) and (method := special(b, "__array_ufunc__")) is not None:
-        return call(method, _UFUNCS[names[-1]], "__call__", a, b)
+        return call(method, function(_Ufuncs(), None), "__call__", a, b)
     a, b = (lifting.as_array(x) if lifting.converts_to_array(x) else x for x in (a, b))
-    if any(map(_is_users_record, (a, b))) and not any(map(_is_array, (a, b))):
+    if any(map(is_users_instance, (a, b))) and not any(map(_is_array, (a, b))):
         if function in (operator.eq, operator.ne):
             return identical(a, b) == (function is operator.eq)
         if type(a) is not str:
@@ -91,8 +93,11 @@ def binary(function: Function, names: tuple[str, ...], reflected: str, a: Any, b
     return _on_builtin_kinds(function, a, b)
 
 
-def _is_users_record(value: Any) -> bool:
-    return is_instance(value) and not effects.purity.is_library(type(value.example))
+class _Ufuncs(NDArrayOperatorsMixin):
+    """An operator on it gives the ufunc that NumPy has for that operator."""
+
+    def __array_ufunc__(self, ufunc: np.ufunc, *_: Any, **__: Any) -> np.ufunc:
+        return ufunc
 
 
 def _numpy_defers_to(value: Any) -> bool:
@@ -100,14 +105,6 @@ def _numpy_defers_to(value: Any) -> bool:
     return getattr(kind, "__array_ufunc__", 0) is None or hasattr(kind, "__array_priority__")
 
 
-_UFUNCS = {
-    **{"__add__": np.add, "__sub__": np.subtract, "__mul__": np.multiply, "__pow__": np.power},
-    **{"__truediv__": np.divide, "__floordiv__": np.floor_divide, "__mod__": np.remainder},
-    **{"__matmul__": np.matmul, "__and__": np.bitwise_and, "__or__": np.bitwise_or},
-    **{"__xor__": np.bitwise_xor, "__lshift__": np.left_shift, "__rshift__": np.right_shift},
-    **{"__lt__": np.less, "__le__": np.less_equal, "__eq__": np.equal, "__ne__": np.not_equal},
-    **{"__gt__": np.greater, "__ge__": np.greater_equal, "__divmod__": np.divmod},
-}
 _MAY_RAISE = {"truediv", "floordiv", "mod", "pow", "divmod"}
 _ON_SIZES = {operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod}
 
@@ -119,8 +116,6 @@ def _on_builtin_kinds(function: Function, a: Any, b: Any) -> Any:
             return call(getattr(type(example(a)), f"__{name}__"), a, b)
     is_text = has_type(example(a), str | bytes)
     if any(has_type(x, TracedArray) for x in pair) and not is_text:
-        if function in (operator.eq, operator.ne) and any(x is None for x in pair):
-            return function is operator.ne
         return lifting.traced(function, pair, {}, are_operands=True)
     if any(map(_is_array, pair)) and not is_text:
         given = list(leaves(pair := (containers.deeply_opened(a), containers.deeply_opened(b))))
@@ -156,7 +151,7 @@ def unary(function: Function, name: str, value: Any, *rest: Any) -> Any:
         return function(value, *rest)  # It refuses.
     if any(has_type(x, (Proxy, TracedArray)) for x in (value, *rest)):
         what = f"{function.__name__}() of an array" if has_type(value, TracedArray) else ""
-        return effects.native(
+        return natives.run(
             function, (value, *rest), {}, Purity.PURE, what or _spelled(function, (value,))
         )
     return function(value, *rest)
@@ -175,9 +170,7 @@ def truth(value: Any = False) -> bool:
         return bool(value)
     if not any(hasattr(type(value.example), name) for name in ("__bool__", "__len__")):
         return True
-    return pin(
-        effects.native(operator.truth, [value], {}, Purity.PURE, f"whether {value.source} is true")
-    )  # type: ignore[no-any-return]
+    return bool(natives.pure(operator.truth, value, what=f"whether {value.source} is true"))
 
 
 def length(value: Any) -> Any:
@@ -189,7 +182,7 @@ def length(value: Any) -> Any:
         return value.shape[0] if value.ndim else lifting.traced(len, [value], {})
     if lifting.converts_to_array(value) and not hasattr(value.example, "__len__"):
         return length(lifting.as_array(value))
-    return effects.native(len, [value], {}, Purity.PURE) if has_type(value, Proxy) else len(value)
+    return natives.pure(len, value) if has_type(value, Proxy) else len(value)
 
 
 def identical(a: Any, b: Any) -> Any:
@@ -198,7 +191,7 @@ def identical(a: Any, b: Any) -> Any:
         return True
     s = session()
     if Late in (type(a), type(b)):
-        return effects.native(operator.is_, (a, b), {}, Purity.PURE)
+        return natives.pure(operator.is_, a, b)
     if type_of(a) is not type_of(b):
         return False
     first, second = (s.origins.get(id(x), x) for x in (a, b))
@@ -233,7 +226,7 @@ def item(function: Function, value: Any, key: Any, *new: Any) -> Any:
         return resolved(function(value, key, *new))
     s, is_array = session(), arrays.is_any_array(example(value))
     if is_array:
-        key, *new = map(containers.deeply_opened, (key, *new))  # type: ignore[assignment]
+        key, new = containers.deeply_opened((key, new))
     given = list(leaves(key, new))
     is_symbolic = is_array and value.is_local and any(has_type(x, Symbolic) for x in given)
     if (
@@ -251,7 +244,7 @@ def item(function: Function, value: Any, key: Any, *new: Any) -> Any:
             return call(method, value, key, *new)  # As for `np.s_`.
         return lifting.traced(function, (value, key, *new), {})
     source = f"{value.source}[...]" if has_type(value, Proxy) else ""
-    return effects.native(function, (value, key, *new), {}, Purity.PURE, source)
+    return natives.pure(function, value, key, *new, what=source)
 
 
 def _without_mask(array: Any, key: Any) -> Any:
@@ -271,7 +264,7 @@ def _without_mask(array: Any, key: Any) -> Any:
 
 
 def _is_mask_of(mask: Any, shape: tuple[int, ...]) -> bool:
-    return mask.dtype == bool and mask.shape == shape
+    return (mask.dtype, mask.shape) == (bool, shape)
 
 
 def contains(container: Any, value: Any) -> Any:
@@ -307,7 +300,7 @@ def iterate(value: Any, *sentinel: Any) -> Any:
     if isinstance(real, Iterator) or special(value, "__next__") is not None:
         return value
     if session().makes_escaping() and not is_instance(value):
-        return effects.native(iter, [value], {}, Purity.LIBRARY)
+        return natives.run(iter, [value], {}, Purity.LIBRARY)
     if is_container(value):
         return containers.method(containers.native_base(type(real)).__iter__, value, (), {})
     if arrays.is_any_array(real) or special(value, "__getitem__") is not None:
@@ -317,8 +310,8 @@ def iterate(value: Any, *sentinel: Any) -> Any:
     if not hasattr(type(real), "__iter__") and not hasattr(type(real), "__getitem__"):
         raise TypeError(f"{type(real).__name__!r} object is not iterable")
     if not hasattr(type(real), "__len__"):
-        return effects.native(iter, [value], {}, Purity.LIBRARY)
-    return iterate(effects.native(tuple, [value], {}, Purity.PURE, value.source))
+        return natives.run(iter, [value], {}, Purity.LIBRARY)
+    return iterate(natives.pure(tuple, value, what=value.source))
 
 
 def _by_index(value: Proxy) -> Iterator[Any]:
@@ -340,7 +333,7 @@ def advance(iterator: Any, default: Any = MISSING) -> Any:
         if (method := special(iterator, "__next__")) is not None:
             return call(method)
         if has_type(iterator, Proxy):
-            return effects.native(next, [iterator], {}, Purity.UNKNOWN)
+            return natives.run(next, [iterator], {}, Purity.UNKNOWN)
         return resolved(next(iterator))
     except StopIteration:
         if default is MISSING:
@@ -356,10 +349,18 @@ def reverse(value: Any) -> Any:
 
 def _table() -> dict[Any, Function]:
     table: dict[Any, Function] = {
-        **{operator.truth: truth, bool: truth, operator.not_: lambda x: not truth(x), len: length},
-        **{operator.is_: identical, operator.is_not: lambda a, b: not truth(identical(a, b))},
-        **{operator.contains: contains, iter: iterate, next: advance, reversed: reverse},
+        bool: truth,
+        operator.truth: truth,
+        operator.not_: lambda x: not truth(x),
+        operator.is_: identical,
+        operator.is_not: lambda a, b: not truth(identical(a, b)),
+        operator.contains: contains,
+        len: length,
+        iter: iterate,
+        next: advance,
+        reversed: reverse,
         divmod: functools.partial(binary, divmod, ("__divmod__",), "__rdivmod__"),
+        abs: functools.partial(unary, abs, "__abs__"),
     }
     for name in BINARY:
         own, in_place, reflected = (f"__{prefix}{name}__" for prefix in ("", "i", "r"))
@@ -369,14 +370,7 @@ def _table() -> dict[Any, Function]:
     for name, reflected in COMPARISONS.items():
         function = getattr(operator, name)
         table[function] = functools.partial(binary, function, (f"__{name}__",), f"__{reflected}__")
-    for function in (
-        operator.neg,
-        operator.pos,
-        operator.invert,
-        operator.abs,
-        operator.index,
-        abs,
-    ):
+    for function in (operator.neg, operator.pos, operator.invert, operator.abs, operator.index):
         table[function] = functools.partial(unary, function, f"__{function.__name__}__")
     for function in (operator.getitem, operator.setitem, operator.delitem):
         table[function] = functools.partial(item, function)

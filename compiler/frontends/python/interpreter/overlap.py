@@ -52,7 +52,7 @@ def _sharing(written: int, *arrays: Any) -> tuple[tuple[int, int, bool], ...]:
 
 def _share(a: Any, b: Any) -> bool:
     try:
-        return bool(np.shares_memory(a, b, max_work=10_000))  # type: ignore[call-overload]
+        return bool(np.shares_memory(a, b, max_work=10_000))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
 
@@ -66,9 +66,9 @@ class Overlap:
     def guard(self) -> bool:
         """Guards which of them share memory. Gives False if two that are one view must be one."""
         written = [x for x in self.buffers if x.first_write or x.is_written_by_host]
-        buffers = [*written, *(x for x in self.buffers if x not in written)]
-        if not written or len(buffers) < 2:
+        if not written or len(self.buffers) < 2:
             return True
+        buffers = list(dict.fromkeys([*written, *self.buffers]))
         registers = [x.register for x in buffers]
         arrays = [x.example for x in registers]
         are_apart = _native.are_apart(len(written), *arrays)

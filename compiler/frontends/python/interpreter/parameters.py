@@ -210,7 +210,7 @@ class Parameters:
         return True
 
     def sites_behind(self, value: SSAValue) -> set[Hashable]:
-        """Where NumPy must take over for the value to be a real one. None can, after an argument."""
+        """Where NumPy must take over for the value to be real. It cannot, after an argument."""
         sites, pending, seen = set[Hashable](), [value], set[SSAValue]()
         while pending:
             if (value := pending.pop()) in seen:

@@ -53,16 +53,13 @@ _UNKNOWN_PACKAGES = words(
     "os posix sys pathlib glob shutil tempfile subprocess socket threading thread concurrent "
     "multiprocessing pickle importlib inspect gc sqlite3 unittest"
 )
-_STRUCTURAL_PACKAGES = words("itertools pytest")
+_STRUCTURAL_PACKAGES = words("itertools optree pytest")
 """pytest rewrites an `assert` into calls that word its failure."""
-_NATIVE = (
-    _PURE_PACKAGES
-    | _LIBRARY_PACKAGES
-    | _DRAW_PACKAGES
-    | _OUTPUT_PACKAGES
-    | _UNKNOWN_PACKAGES
-    | _STRUCTURAL_PACKAGES
-)
+_NATIVE = _PURE_PACKAGES | _LIBRARY_PACKAGES | _DRAW_PACKAGES | _OUTPUT_PACKAGES
+_NATIVE |= _UNKNOWN_PACKAGES | _STRUCTURAL_PACKAGES
+
+TREE_MODULES = "jax._src.tree", "torch.utils._pytree", "optree"
+"""Their functions walk nested containers."""
 
 _DRAWS = re.compile(
     r"rand.*|rvs|resample|sample|shuffle|normal_?|uniform_?|bernoulli_?|multinomial|poisson"
@@ -75,15 +72,15 @@ _SETTINGS = words(
     "localcontext exists isfile isdir input breakpoint exec next __next__ send throw close"
 )
 
-_STRUCTURAL = frozenset(
-    {list, tuple, dict, set, frozenset, slice, range, zip, enumerate, map, filter, reversed}
-    | {sum, min, max, sorted, any, all, property, classmethod, staticmethod, types.MethodType}
-    | {collections.OrderedDict, collections.defaultdict, collections.deque, functools.reduce}
-    | {functools.partial, operator.itemgetter, types.SimpleNamespace, object}
+_STRUCTURAL = (
+    *(list, tuple, dict, set, frozenset, slice, range, zip, enumerate, map, filter, reversed),
+    *(any, all, property, classmethod, staticmethod, types.MethodType),
+    *(collections.OrderedDict, collections.defaultdict, collections.deque, functools.reduce),
+    *(functools.partial, operator.itemgetter, object),
 )
 
-_FOLLOWS = ("opc.compiler.api.gradients", "opc.compiler.api.jit", "opc.compiler.api.torch.function")
-"""opc's functions there take a user's functions and objects, and call them through `follow`."""
+_FOLLOWING = re.compile(r".*\.(gradients|api\.jit|torch\.function|tape|interpreter\.(?!array_m).*)")
+"""opc's functions there take the interpreter's own values, as they are."""
 
 NATIVE_METHODS = types.MethodDescriptorType, types.WrapperDescriptorType
 
@@ -154,35 +151,50 @@ def of(function: Any, receiver: Any = None) -> Purity:
         return Purity.FOLLOWED
     module, top, name = home(function), package(function), name_of(function)
     if top == "opc":
-        takes_functions = module.startswith(_FOLLOWS) or module.endswith(
-            (".tape", ".intrinsics", ".containers")
-        )
-        return Purity.STRUCTURAL if takes_functions else Purity.TRACING
-    if (
-        top in _STRUCTURAL_PACKAGES
-        or type(function) is operator.itemgetter
-        or (type(function).__hash__ and function in _STRUCTURAL)
-    ):
+        if module.startswith("opc.runtime"):
+            return Purity.LIBRARY
+        return Purity.STRUCTURAL if _FOLLOWING.fullmatch(module) else Purity.TRACING
+    if top in _STRUCTURAL_PACKAGES or module.startswith(TREE_MODULES):
+        return Purity.STRUCTURAL
+    if type(function) is operator.itemgetter or any(function is x for x in _STRUCTURAL):
         return Purity.STRUCTURAL
     if function is print or _WRITES_FILES.fullmatch(name):
         return Purity.OUTPUT if top in _NATIVE else Purity.UNKNOWN
-    if name in _SETTINGS or (top in _NATIVE and _READS_FILES.fullmatch(name)):
+    if name in _SETTINGS or _READS_FILES.fullmatch(name):
         return Purity.UNKNOWN
     if top in _DRAW_PACKAGES or module.startswith("numpy.random") or name == "urandom":
         return Purity.DRAW
     if top in _PURE_PACKAGES | _LIBRARY_PACKAGES and _DRAWS.fullmatch(name):
         return Purity.DRAW
     if top in _OUTPUT_PACKAGES:
-        is_input = name.startswith(("read", "get", "__"))
-        return Purity.UNKNOWN if is_input else Purity.OUTPUT
+        return Purity.UNKNOWN if name.startswith(("read", "get", "__")) else Purity.OUTPUT
     if top in _LIBRARY_PACKAGES or isinstance(function, functools._lru_cache_wrapper):
         return Purity.LIBRARY
     if top not in _PURE_PACKAGES:
         return Purity.UNKNOWN
-    is_method = "." in getattr(function, "__qualname__", ".") and not isinstance(function, type)
-    if is_method and not isinstance(function, np.ufunc) and not _has_pure_methods(receiver):
-        return Purity.LIBRARY
-    return Purity.PURE
+    return (
+        Purity.LIBRARY if _is_method(function) and not _has_pure_methods(receiver) else Purity.PURE
+    )
+
+
+def _is_method(function: Any) -> bool:
+    """Or a callable object, which has no name."""
+    has_owner = "." in getattr(function, "__qualname__", ".")
+    return has_owner and not isinstance(function, type | np.ufunc)
+
+
+def is_harmless(function: Any, receiver: type) -> bool:
+    """Whether a Program may drop the effect, which only reads or is over when the call is."""
+    name, top = name_of(function), package(function)
+    is_read = top in _NATIVE and _READS_FILES.fullmatch(name) and not name.startswith("open")
+    is_context = package(receiver) == "thread" or receiver.__name__ == "catch_warnings"
+    return bool(is_read) or is_context or (top in _NATIVE and name in _HARMLESS)
+
+
+_HARMLESS = words(
+    "getenv cpu_count exists isfile isdir geterr get_printoptions getLogger catch_warnings "
+    "simplefilter filterwarnings"
+)
 
 
 def _has_pure_methods(kind: Any) -> bool:
@@ -195,28 +207,33 @@ CONTAINERS = list, dict, set, collections.deque
 
 _UPDATES = words(
     "setitem delitem setattr delattr iadd isub imul itruediv ifloordiv imod ipow imatmul ilshift "
-    "irshift iand ior ixor copyto put putmask place fill_diagonal put_along_axis at fill resize "
+    "irshift iand ior ixor put at fill resize "
     "setfield setflags append appendleft extend extendleft insert remove pop popleft popitem clear "
     "sort partition reverse rotate update setdefault move_to_end add discard difference_update "
     "intersection_update symmetric_difference_update byteswap init heappush heappop heapify "
     "heapreplace heappushpop insort insort_left insort_right"
 )
-_UPDATING_FUNCTIONS = words("copyto put putmask place fill_diagonal put_along_axis")
+_UPDATING_FUNCTIONS = words("copyto put putmask place fill_diagonal put_along_axis nan_to_num")
 
 
 def written_by(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-    """The arguments that a pure function may change. A number or a string among them is safe."""
-    name, found = name_of(function).strip("_"), list[Any]()
+    """The arguments that a function is known to change. A number or a string among them is safe."""
+    name, top, found = name_of(function).strip("_"), package(function), list[Any]()
     if isinstance(function, np.ufunc):
         found += args[function.nin :]
-    elif type(function) in NATIVE_METHODS or package(function) != "numpy":
-        is_operator = function is operator.add or package(function) == "scipy"
-        found += args[: name in _UPDATES and not is_operator]
-    elif name in _UPDATING_FUNCTIONS or (name == "nan_to_num" and kwargs.get("copy") is False):
-        found += args[:1] or list(kwargs.values())[:1]
+    elif name == "shuffle":
+        found += [*args[1:], *kwargs.values()][:1]
+    elif _is_method(function) or top in ("builtins", "operator", "heapq", "bisect"):
+        found += args[: name in _UPDATES and function is not operator.add]
+    elif (
+        top == "numpy"
+        and name in _UPDATING_FUNCTIONS
+        and (name != "nan_to_num" or kwargs.get("copy") is False)
+    ):
+        found += [*args, *kwargs.values()][:1]
     if any(key.startswith("overwrite") and value is True for key, value in kwargs.items()):
         found += args
-    if len(args) > 2 and package(function) == "numpy" and not isinstance(function, np.ufunc):
+    if len(args) > 2 and top == "numpy" and not isinstance(function, np.ufunc):
         found += args[_position_of_out(function) :][:1]
     for out in (kwargs.get("out"), kwargs.get("output")):
         found += out if type(out) is tuple else [out]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import weakref
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -68,6 +69,14 @@ class Recorder:
     def root(self, example: Any) -> Register:
         self.roots.append(root := Register(example, is_frozen=self.is_frozen))
         return root
+
+    @contextlib.contextmanager
+    def adding(self, *, is_late: bool) -> Iterator[None]:
+        was_late, self.is_late = self.is_late, is_late
+        try:
+            yield
+        finally:
+            self.is_late = was_late
 
     def key_for(self, operands: Sequence[Any]) -> Hashable:
         """That of the next step with these operands. Strings tell attributes and items apart."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python.interpreter import array_methods, effects
+from opc.compiler.frontends.python.interpreter import array_methods
 from opc.compiler.frontends.python.interpreter.escapes import operand_of
 from opc.compiler.frontends.python.interpreter.recorder import Register
 from opc.compiler.frontends.python.interpreter.values import Proxy, leaves, session
@@ -50,13 +50,20 @@ class Results:
         return recorder.act(Action.GIVE_SCALAR if is_scalar else Action.GIVE, array)
 
     def expect(self, *values: Any) -> None:
-        """These will leave, with the deferred calls' arguments. Views among them must stay views."""
+        """These will leave, as will deferred calls' arguments. Views among them stay views."""
         s = session()
         deferred = [(x.args, x.kwargs) for x in s.heap.deferred]
         for x in leaves(values, deferred):
             if type(x) is Tracer and id(x) not in self.snapshots:
                 self._leaving[x.place.owner()] += 1
         for binding in s.parameters.bindings:
+            # What the call has made must be where its results are.
+            origin, is_there = (
+                s.origins.get(id(binding.value)),
+                is_on_device(binding.register.example),
+            )
+            if origin is not None and origin.is_fresh and s.device and not is_there:
+                continue
             if type(binding.value) is Tracer and not binding.is_copy:
                 self._owners[binding.value.place] = binding.register
 
@@ -72,7 +79,7 @@ class Results:
         place, origin = tracer.place, s.origins.get(id(tracer))
         array_methods.refuse_pair(tracer)
         if id(tracer) in self.snapshots:
-            return s.recorder.call(effects.on_host, self.add(tracer.value), place.is_scalar)
+            return s.recorder.call(_on_host, self.add(tracer.value), place.is_scalar)
         if origin is not None:
             if origin.operand not in s.recorder.roots and not origin.is_fresh:
                 return origin.operand
@@ -115,7 +122,7 @@ class Results:
             return np.ndarray.transpose, step.axes.data
         if isinstance(step, GatherOp):
             index = self.add(*of.builder.wrap(step.operands[1:]))
-            return _at, step.axes.data[0], s.recorder.call(effects.on_host, index, False)
+            return _at, step.axes.data[0], s.recorder.call(_on_host, index, False)
         with s.early():
             shape = [s.parameters.size(size) for size in step.array.shape]
             if isinstance(step, SliceOp):
@@ -179,3 +186,9 @@ def _broadcast(array: Any, *shape: int) -> Any:
 def _reshaped(array: Any, *shape: int) -> Any:
     # A copy of a descriptor would read the device's memory.
     return array.reshape(shape, copy=None if type(array) is np.ndarray else False)
+
+
+def _on_host(array: Any, is_scalar: bool) -> Any:
+    """A result as the plain function would have had it."""
+    array = array.numpy() if is_on_device(array) else array
+    return array[()] if is_scalar else array

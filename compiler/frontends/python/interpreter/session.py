@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
+import re
 import types
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,21 +20,22 @@ from opc.compiler.frontends.python.interpreter.overlap import Overlap
 from opc.compiler.frontends.python.interpreter.parameters import Parameters
 from opc.compiler.frontends.python.interpreter.recorder import Recorder, Register
 from opc.compiler.frontends.python.interpreter.results import Results
-from opc.compiler.frontends.python.interpreter.values import Proxy
+from opc.compiler.frontends.python.interpreter.values import Proxy, Restart
 from opc.compiler.frontends.python.tracer import Tracer
 from opc.runtime import foreign
 from opc.runtime.calls.script import Record
 from opc.runtime.errors import Error, InternalError, TraceError
+from opc.runtime.types.arrays import is_on_device
 
 if TYPE_CHECKING:
     from opc.runtime.gpu.devices import Device
 
 
-class Retry(BaseException):
-    """Ends an attempt whose `Choices` have turned out wrong. No `finally` block runs for it."""
+class Retry(Restart):
+    """The attempt's `Choices` have turned out wrong."""
 
 
-class NeedsReferences(BaseException):
+class NeedsReferences(Restart):
     """The function must get the caller's own lists and dicts, and not copies."""
 
 
@@ -96,7 +98,7 @@ class Session:
 
     def __init__(self, trace: Trace, attempts: Attempts) -> None:
         self.trace, self.attempts, self.choices = trace, attempts, attempts.choices
-        self.is_snapshot, self.undo = attempts.is_snapshot, attempts.undo
+        self.is_snapshot = attempts.is_snapshot
         self.recorder = Recorder(attempts.record, self.moment, is_frozen=self.is_snapshot)
         self.parameters = Parameters(trace, self.recorder, attempts.history)
         self.overlap, self.heap, self.results = Overlap(self.recorder), Heap(), Results()
@@ -169,14 +171,12 @@ class Session:
             self.visits[id(code)] = code, [0] * count
         return self.visits[id(code)][1]
 
-    @contextlib.contextmanager
-    def early(self) -> Iterator[None]:
+    def early(self) -> AbstractContextManager[None]:
         """Meanwhile, new steps come before the program."""
-        was_late, self.recorder.is_late = self.recorder.is_late, False
-        try:
-            yield
-        finally:
-            self.recorder.is_late = was_late
+        return self.recorder.adding(is_late=False)
+
+    def late(self) -> AbstractContextManager[None]:
+        return self.recorder.adding(is_late=True)
 
     # Choices
 
@@ -227,12 +227,14 @@ class Session:
         return self.attempts.has_tensors
 
     def is_from_library(self, array: Tracer, *, only_torch: bool = False) -> bool:
-        """Whether it is made from another library's array that the script has borrowed."""
+        """Whether it is made from an array from outside that is not NumPy's."""
         views = {
             view
             for view, proxy in self.borrowed.items()
             if not only_torch or foreign.library_of(proxy.example).is_torch
         }
+        bindings = () if only_torch else self.parameters.bindings
+        views.update(x.register for x in bindings if x.is_copy or is_on_device(x.register.example))
         inputs = (x.argument for x in self.parameters.bindings if x.register in views)
         sites = {self.parameters.sites[x] for x in inputs if x in self.parameters.sites}
         return bool(sites) and not sites.isdisjoint(self.parameters.sites_behind(array.value.ssa))
@@ -242,13 +244,25 @@ class Session:
     def note(self, verb: str, what: str) -> None:
         self.state.setdefault(verb, {})[what] = None
 
-    def allow_effect(self, what: str) -> None:
+    def describe(self) -> tuple[str, ...]:
+        """What `explain` says of the world outside."""
+        endings = {"reads": "once, as constants" if self.is_snapshot else "on each call, as data"}
+        endings["compiles in"] = "from opc.constant"
+        lines = [
+            f"{verb} {_listed(list(things))} {endings.get(verb, 'on each call')}"
+            for verb, things in self.state.items()
+        ]
+        if guards := dict.fromkeys(step.guards for step in self.recorder.before if step.guards):
+            lines += ["compiles again at a change in", *(f"  {what}" for what in guards)]
+        return tuple(lines)
+
+    def allow_effect(self, verb: str, what: str) -> None:
         if self.is_snapshot and not self.is_repeating:
             raise TraceError(
-                f"the function {what}, which a Program would never do again, since it is a "
+                f"the function {verb} {what}, which a Program would never do again, since it is a "
                 "snapshot; use opc.jit, or pass such values as arguments and return the new ones"
             )
-        self.note(*what.split(" ", 1))
+        self.note(verb, what)
 
     def guard_all(self) -> None:
         """So that the script is sure to be on this trace's path, up to here."""
@@ -281,6 +295,9 @@ class Session:
         found = (x for frame in tuple(self.frames) if frame.is_users for x in frame.caught())
         return any(issubclass(kind, x) or (not exactly and issubclass(x, kind)) for x in found)
 
+    def handled(self) -> BaseException | None:
+        return next((x for x in reversed(self.handling) if x is not None), None)
+
     def is_refusal(self, error: BaseException) -> bool:
         is_genuine = id(error) in self.recorder.raised or any(x is error for x in self.genuine)
         return isinstance(error, Error) and not is_genuine
@@ -288,9 +305,13 @@ class Session:
     def note_raised(self, error: BaseException) -> None:
         if id(error) in self.stacks:
             return
+        if isinstance(error, TypeError | AttributeError) and _OWN_CLASSES.search(str(error)):
+            self.note_raised(
+                TraceError("opc cannot follow this; move it out of the jitted function")
+            )
         self.stacks[id(error)] = error, self.stack()
         if not self.is_refusal(error):
-            error.__context__ = next(filter(None, reversed(self.handling)), None)
+            error.__context__ = self.handled()
         elif self.refusal is None:
             self.escalate()
             self.refusal = error
@@ -323,8 +344,15 @@ class Session:
         state["recorder"].record = Record()
 
 
+_OWN_CLASSES = re.compile(r"\b(Proxy|Late|Register|Tracer|Selection|Symbolic(Int|Float))\b")
+"""An error that names one is about what stands for a value, and so is no error of the user's."""
+
 _GET_FRAME = compile("__import__('sys')._getframe()", "", "eval")
 
 
 def _contents(container: Sequence[Any] | Mapping[Any, Any]) -> list[Any]:
     return [*container, *container.values()] if isinstance(container, Mapping) else list(container)
+
+
+def _listed(names: Sequence[str], most: int = 24) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)

@@ -19,7 +19,7 @@ import math
 import operator
 import types
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -42,6 +42,10 @@ class _Missing:
 
 
 MISSING = _Missing()
+
+
+class Restart(BaseException):
+    """Ends an attempt to trace, so that another may start. No `finally` block runs for it."""
 
 
 def session() -> Session:
@@ -74,7 +78,7 @@ class Proxy:
         self.is_fresh = is_fresh
         """The call has made it, so changing it is no effect."""
         self.replacement: Any = None
-        """What stands for it from now on, as a tracer does for an array that takes traced values."""
+        """What stands for it from now on, such as the tracer of an array."""
         self.memory: Memory | None = None
         self.view: View | None = None
 
@@ -144,7 +148,7 @@ class View(NamedTuple):
     version: int
 
 
-BINARY = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor".split()
+BINARY = purity.words("add sub mul truediv floordiv mod pow matmul lshift rshift and or xor")
 COMPARISONS = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne", "gt": "lt", "ge": "le"}
 """Each with its reflection."""
 
@@ -159,7 +163,11 @@ def _install_special_methods() -> None:
     def install_exact(name: str, function: Any) -> None:
         setattr(Proxy, f"__{name}__", lambda *args: session().pin(call(function, *args)))
 
-    for name in (*BINARY, *COMPARISONS, *"neg pos abs invert getitem setitem contains".split()):
+    for name in (
+        *BINARY,
+        *COMPARISONS,
+        *purity.words("neg pos abs invert getitem setitem contains"),
+    ):
         install(name, getattr(operator, f"__{name}__"))
     for name in BINARY:
         install(f"r{name}", getattr(operator, f"__{name}__"), is_reflected=True)
@@ -209,7 +217,7 @@ def resolved(value: Any) -> Any:
     """What stands for the value now."""
     while True:
         if has_type(value, Proxy):
-            if value.view is not None and value.view.version != value.memory.version:
+            if value.view and value.memory and value.view.version != value.memory.version:
                 with session().early():
                     again, value.view = value.view.again, None
                     value.replacement = again()
@@ -230,7 +238,7 @@ def type_of(value: Any) -> type:
     """The class that the plain function would see."""
     if type(value) is Tracer:
         if value.place.is_scalar:
-            return value.dtype.type  # type: ignore[no-any-return]
+            return value.dtype.type
         origin = session().origins.get(id(value))
         return type(origin.example) if is_host_array(origin) else np.ndarray
     if has_type(value, TRACED):
@@ -240,13 +248,17 @@ def type_of(value: Any) -> type:
     return type(example(value))
 
 
-def is_host_array(value: Any) -> bool:
+def is_host_array(value: Any) -> TypeGuard[Proxy]:
     return type(value) is Proxy and has_type(value.example, np.ndarray)
 
 
 def is_instance(value: Any) -> bool:
     """A proxy of an object that is no more than its class and its fields."""
     return type(value) is Proxy and tree.is_record(value.example)
+
+
+def is_users_instance(value: Any) -> bool:
+    return is_instance(value) and not purity.is_library(type(value.example))
 
 
 def cell_value(cell: types.CellType) -> Any:
@@ -293,7 +305,7 @@ def leaves(*values: Any) -> Iterator[Any]:
 
 
 def rebuilt(container: Any, change: Callable[[Any], Any]) -> Any:
-    """A tuple, list, dict or slice with each item changed; or else None."""
+    """A tuple, list, dict or slice with each item changed. Anything else is left as it is."""
     kind = type(container)
     if kind is slice:
         return slice(*map(change, (container.start, container.stop, container.step)))
@@ -303,4 +315,4 @@ def rebuilt(container: Any, change: Callable[[Any], Any]) -> Any:
         return list(map(change, container))
     if issubclass(kind, dict):
         return tree.like(container, {key: change(item) for key, item in container.items()})
-    return None
+    return container

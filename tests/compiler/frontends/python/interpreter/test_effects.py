@@ -1,4 +1,4 @@
-"""Native code that is not known to be pure runs once for each time that the plain function runs it."""
+"""Native code that is not known to be pure runs just as often as in the plain function."""
 
 import contextlib
 import io

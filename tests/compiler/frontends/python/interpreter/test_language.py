@@ -90,7 +90,13 @@ def calling(x):
         return a * b + sum(rest) + c + d + sum(more.values())
 
     g = functools.partial(f, x, c=1)
-    return f(x, c=1), f(x, 1, *STATE.pair, c=0, **{"e": 5}), g(3), outcome(f), outcome(g, a=1, c=2)
+    return (
+        f(x, c=1),
+        f(x, 1, *STATE.pair, c=0, **dict.fromkeys("eg", 5)),
+        g(3),
+        outcome(f),
+        outcome(g, a=1, c=2),
+    )
 
 
 def closures(x):
@@ -125,7 +131,7 @@ def loops(x):
     while True:
         if (n := n + 1) > STATE.k:
             break
-    return x, 0 < n < 5, n and not n, STATE.names or None, n if n in STATE.pair else -n
+    return x, 0 < n < 5, n and not STATE.pair, STATE.names or None, n if n in STATE.pair else -n
 
 
 def generators(x):

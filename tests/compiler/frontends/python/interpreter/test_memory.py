@@ -1,4 +1,4 @@
-"""A function keeps nothing alive that its user has dropped, and holds a bounded number of programs."""
+"""A function keeps nothing alive that its user has dropped, and few programs."""
 
 import gc
 import weakref

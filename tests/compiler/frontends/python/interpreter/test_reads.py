@@ -245,7 +245,7 @@ def test_anything_else_is_guarded(jit):
         return s.act(y).astype(s.dtype).sum(s.axes) > s.at.x + s.at[1], {Mode.UP: 1}.get(s.mode)
 
     yield f(X)
-    for name, value in dict(name="log", mode=Mode.DOWN, dtype="f8", axes=(), act=abs).items():
+    for name, value in vars(Box(name="log", mode=Mode.DOWN, dtype="f8", axes=(), act=abs)).items():
         setattr(s, name, value)
         yield f(X)
 
@@ -318,7 +318,7 @@ def test_a_cached_property_and_a_cached_function(jit):
         return np.arange(n) * 2.0
 
     class Model(Box):
-        @functools.cached_property
+        @functools.cached_property  # noqa: TID251
         def doubled(self):
             return self.w * 2
 

@@ -258,7 +258,7 @@ def test_a_call_that_is_refused_has_had_no_effect(capsys):
     assert (described(s), described(x), capsys.readouterr().out) == (before, described(X), "")
 
 
-@like_plain(programs=1)
+@like_plain
 def test_a_function_may_keep_state_on_itself(jit):
     @jit
     def f(x):
