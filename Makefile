@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(wildcard runtime/native/*.[ch] runtime/simulator/*.[ch])
 
-.PHONY: demo test test-full test-install fuzz gpu-check lint bench bench-models clean
+.PHONY: demo test test-full test-pythons test-install fuzz gpu-check lint bench bench-models clean
 
 demo: .venv/.opc
 	$(BIN)/python examples/demo.py
@@ -12,8 +12,15 @@ test: .venv/.opc .venv/.extra-test
 
 # The rest: slow cases, and those that need Clang, an aarch64 cross compiler, qemu, or the GPU
 # vendors' toolchains.
-test-full: .venv/.opc .venv/.extra-test .toolchains/env
+test-full: .venv/.opc .venv/.extra-test .toolchains/env test-pythons
 	. .toolchains/env && $(BIN)/pytest -n auto -m full
+
+# Each Python has its own bytecode, so the front end is tested on each, with the newest NumPy.
+test-pythons:
+	bash .ci/test-python 3.12 tests/compiler/frontends/python/interpreter
+	bash .ci/test-python 3.13 tests/compiler/frontends/python/interpreter
+	bash .ci/test-python 3.14 tests/compiler/frontends/python tests/compiler/api/test_jit.py \
+		tests/compiler/api/test_gradients.py
 
 # Random graphs against NumPy. ARGS=--help lists the options.
 fuzz: .venv/.opc .venv/.extra-test

@@ -10,13 +10,12 @@ from rich.table import Table
 
 from benchmarks.headroom import Headroom
 from benchmarks.report import Results
-from benchmarks.start_up import StartUp
+from benchmarks.start_up import StartUp, TinyCall
 
 
 def table(
-    results: Results, headroom: Headroom, start_ups: list[StartUp], tiny_call: float
+    results: Results, headroom: Headroom, start_ups: list[StartUp], tiny_call: TinyCall
 ) -> Table:
-    """`tiny_call` is opc's time over NumPy's."""
     goals = Table("measure", "goal", "measured", box=box.MARKDOWN)
     for row in _rows(results, headroom, start_ups, tiny_call):
         goals.add_row(*row)
@@ -24,7 +23,7 @@ def table(
 
 
 def _rows(
-    results: Results, headroom: Headroom, start_ups: list[StartUp], tiny_call: float
+    results: Results, headroom: Headroom, start_ups: list[StartUp], tiny_call: TinyCall
 ) -> Iterator[tuple[str, str, str]]:
     for group in ("elementwise", "reduction", "unseen"):
         ratios = {case: results.ratio(case) for case in results.groups()[group]}
@@ -38,7 +37,13 @@ def _rows(
     met = sum(share >= 0.85 for share in shares.values())
     found = f"{met} of {len(shares)} cases, least {shares[worst]:.0%} ({worst})"
     yield "size L where memory limits, of a copy", "at least 85%", found
-    yield "a call on 8 elements, over NumPy's", "at most 1x", f"{tiny_call:.2f}x"
+    yield (
+        "a call on 8 elements, over NumPy's",
+        "at most 1x",
+        f"{tiny_call.jitted / tiny_call.numpy:.2f}x",
+    )
+    extra = tiny_call.with_state - tiny_call.jitted
+    yield "that, reading three attributes and an array", "under 0.3 us more", f"{extra:.2f} us more"
     cold = max(each.cold / each.jax for each in start_ups)
     yield "cold start, over JAX's", "at most 1x", f"at most {cold:.2f}x"
     warm = max(each.warm - each.numpy for each in start_ups)

@@ -15,6 +15,8 @@ import time
 import timeit
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -109,16 +111,29 @@ def measure(name: str, rounds: int = ROUNDS) -> StartUp:
     return StartUp(*map(min, zip(*timed[1:], strict=True)))
 
 
-def tiny_call() -> float:
-    """Its time over NumPy's."""
-    a, b, calls = np.ones(8, np.float32), np.ones(8, np.float32), 20_000
+class TinyCall(NamedTuple):
+    """In microseconds."""
+
+    jitted: float
+    numpy: float
+    with_state: float
+    """Of one that also reads three attributes and a captured array."""
+
+
+def tiny_call() -> TinyCall:
+    """Each time is the least of many rounds, in which the three take turns."""
+    a, b, w, calls = *(np.ones(8, np.float32) for _ in range(3)), 20_000
+    cfg = SimpleNamespace(gain=1.5, rate=0.5, shift=2.0)
     names = {"a": a, "b": b, "f": opc.jit(lambda a, b: a * b + a)}
-    jitted, plain = (
-        1e6 * min(timeit.repeat(code, number=calls, globals=names)) / calls
-        for code in ("f(a, b)", "a * b + a")
+    names["g"] = opc.jit(lambda a, b: (a * b + a) * w * cfg.gain * cfg.rate + cfg.shift)
+    timers = [timeit.Timer(code, globals=names) for code in ("f(a, b)", "a * b + a", "g(a, b)")]
+    rounds = [[1e6 * timer.timeit(calls) / calls for timer in timers] for _ in range(25)]
+    found = TinyCall(*map(min, zip(*rounds, strict=True)))
+    print(
+        f"a * b + a on 8 elements: {found.jitted:.2f} us, and {found.numpy:.2f} us in NumPy; "
+        f"{found.with_state:.2f} us with three attributes and a captured array"
     )
-    print(f"a * b + a on 8 elements: {jitted:.2f} us, and {plain:.2f} us in NumPy")
-    return jitted / plain
+    return found
 
 
 def main() -> list[StartUp]:

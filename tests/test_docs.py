@@ -14,10 +14,10 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob
 TUTORIAL = ROOT / "docs/tutorial.md"
 
 
-def blocks(language):
+def blocks(language, pages=PAGES):
     return [
         pytest.param(code, id=f"{page.stem}-{number}")
-        for page in PAGES
+        for page in pages
         if page != TUTORIAL
         for number, code in enumerate(
             re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
@@ -27,6 +27,13 @@ def blocks(language):
 
 @pytest.mark.parametrize("code", blocks("python"))
 def test_each_python_example_passes_its_own_assertions(code):
+    assert "assert" in code
+    exec(code, {"__name__": "example"})
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("code", blocks("python", [ROOT / "tests/manual-0.1.0.md"]))
+def test_each_example_of_the_first_release_still_runs(code):
     assert "assert" in code
     exec(code, {"__name__": "example"})
 

@@ -39,6 +39,27 @@ class Action(IntEnum):
     """The same, where NumPy would give a scalar."""
 
 
+class Shortcut(IntEnum):
+    """The commonest calls, which C makes with no call at all."""
+
+    NONE = 0
+    ITEM = 1
+    ATTRIBUTE = 2
+    CODE = 3
+    GLOBALS = 4
+    CELL = 5
+
+    @classmethod
+    def of(cls, operands: Sequence[Any]) -> Shortcut:
+        function, _, name, *rest = (*operands, None, None)[: max(len(operands), 3)]
+        if function is dict.get and len(rest) == 1:
+            return cls.ITEM
+        if function is not getattr or rest or type(name) is not str:
+            return cls.NONE
+        direct = {"__code__": cls.CODE, "__globals__": cls.GLOBALS, "cell_contents": cls.CELL}
+        return direct.get(name, cls.ATTRIBUTE)
+
+
 class Check(IntEnum):
     """How a step's value must stand to what is expected."""
 
@@ -58,6 +79,7 @@ class Step(NamedTuple):
     """Its operands are numbered as `native/script.h` says."""
 
     action: Action
+    shortcut: Shortcut
     operands: tuple[int, ...]
     names: tuple[str, ...] | None
     """Those of the last operands, which are passed as keywords."""

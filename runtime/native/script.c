@@ -4,8 +4,11 @@
 
 enum { CALL, COPY_OF, RESULT, GIVE, GIVE_SCALAR };  /* `Action` */
 enum { NOTHING, IS, TYPE, EQUAL, ARRAY, RAISES, INT64 }; /* `Check` */
+enum { NONE, ITEM, ATTRIBUTE, CODE, GLOBALS, CELL }; /* `Shortcut` */
 
 struct Step {
+    int shortcut;
+    Py_ssize_t position, misses, walks; /* For `find_item`. */
     int action, check, expected, count, is_effect, is_certain;
     int *operands;
     PyObject *names, *key; /* Borrowed from the script's description, or NULL. */
@@ -34,6 +37,46 @@ static PyObject *call_step(Run *run, const Step *step, PyObject *record) {
     return result;
 }
 
+/* `dict.get`. A dict seldom moves an item, so its last position saves the search. */
+static inline PyObject *find_item(Step *step, PyObject *dict, PyObject *key, PyObject *otherwise) {
+    PyObject *found, *value;
+    Py_ssize_t position = step->position;
+    if (PyDict_Next(dict, &position, &found, &value) && found == key) return Py_NewRef(value);
+    if (!(value = PyDict_GetItemWithError(dict, key))) {
+        return PyErr_Occurred() ? NULL : Py_NewRef(otherwise);
+    }
+    /* Once it has missed often enough to pay for the walk. */
+    if (step->misses++ >= PyDict_GET_SIZE(dict) * step->walks) {
+        for (position = 0; step->position = position, PyDict_Next(dict, &position, &found, NULL);) {
+            if (found == key) break;
+        }
+        step->walks++;
+    }
+    return Py_NewRef(value);
+}
+
+static inline PyObject *compute(Run *run, Step *step, PyObject *record) {
+    if (step->action == COPY_OF) return Py_NewRef(value_of(run, step->operands[0]));
+    if (record || !step->shortcut) return call_step(run, step, record);
+    PyObject *owner = value_of(run, step->operands[1]), *name = value_of(run, step->operands[2]);
+    switch (step->shortcut) {
+    case ITEM:
+        if (!PyDict_Check(owner)) break;
+        return find_item(step, owner, name, value_of(run, step->operands[3]));
+    case CODE:
+        if (PyFunction_Check(owner)) return Py_NewRef(PyFunction_GET_CODE(owner));
+        break;
+    case GLOBALS:
+        if (PyFunction_Check(owner)) return Py_NewRef(PyFunction_GET_GLOBALS(owner));
+        break;
+    case CELL:
+        if (PyCell_Check(owner) && PyCell_GET(owner)) return Py_NewRef(PyCell_GET(owner));
+        break;
+    case ATTRIBUTE: return PyObject_GetAttr(owner, name);
+    }
+    return call_step(run, step, NULL);
+}
+
 static bool fits_64_bits(PyObject *value) {
     int too_large = 1;
     if (PyLong_CheckExact(value)) PyLong_AsLongLongAndOverflow(value, &too_large);
@@ -41,10 +84,10 @@ static bool fits_64_bits(PyObject *value) {
 }
 
 static inline bool passes(const Run *run, const Step *step, PyObject *value) {
-    if (step->check == NOTHING) return true;
     PyObject *expected = value_of(run, step->expected);
+    if (step->check == IS) return value == expected;
     switch (step->check) {
-    case IS: return value == expected;
+    case NOTHING: return true;
     case TYPE: return (PyObject *)Py_TYPE(value) == expected;
     case EQUAL: return same_value(value, expected);
     case ARRAY: return is_of_kind(value, expected);
@@ -74,9 +117,8 @@ int run_begin(Run *run, Script *script, PyObject *const *roots, PyObject *record
     memcpy(registers, roots, script->roots * sizeof *registers);
     if (tell(record, "rewind") < 0) return -1;
     for (PyObject **values = registers + script->roots; run->done < script->before;) {
-        const Step *step = &script->steps[run->done];
-        PyObject *value = step->action == CALL ? call_step(run, step, record)
-                                               : Py_NewRef(value_of(run, step->operands[0]));
+        Step *step = &script->steps[run->done];
+        PyObject *value = compute(run, step, record);
         bool has_raised = !value;
         if (has_raised && !PyErr_ExceptionMatches(PyExc_Exception)) return -1;
         if (has_raised) value = take_exception();
@@ -171,7 +213,7 @@ static int *integers(PyObject *tuple) {
 
 static int read_step(PyObject *fields, Step *step) {
     PyObject *operands;
-    if (!PyArg_ParseTuple(fields, "iO!OiiOpp", &step->action, &PyTuple_Type, &operands,
+    if (!PyArg_ParseTuple(fields, "iiO!OiiOpp", &step->action, &step->shortcut, &PyTuple_Type, &operands,
                           &step->names, &step->check, &step->expected, &step->key, &step->is_effect,
                           &step->is_certain)) {
         return -1;

@@ -7,6 +7,7 @@ import types
 from dataclasses import dataclass
 from typing import Any
 
+from opc.compiler.frontends.python import context
 from opc.compiler.frontends.python.interpreter import (
     array_methods,
     containers,
@@ -19,7 +20,6 @@ from opc.compiler.frontends.python.interpreter import (
 from opc.compiler.frontends.python.interpreter.containers import Dict, entries, written_entries
 from opc.compiler.frontends.python.interpreter.heap import adopt
 from opc.compiler.frontends.python.interpreter.values import (
-    ATOMS,
     MISSING,
     TRACED,
     Late,
@@ -208,12 +208,15 @@ def _outside(value: Any) -> Proxy:
 
 
 def _of_module(module: Proxy, name: str) -> Any:
-    source = f"{module.source}.{name}"
-    found = Dict(heap.constant(vars(module.example)), f"{module.source}.").get(name, MISSING)
+    real, source = module.example, f"{module.source}.{name}"
+    is_library = purity.is_library_module(real.__name__)
+    if is_library and name not in vars(real):
+        with context.active(None):
+            hasattr(real, name)  # It may load the name on first use.
+    found = Dict(heap.constant(vars(real)), f"{module.source}.").get(name, MISSING)
     if found is MISSING:
         found = heap.read(source, getattr, module.operand, name)
-    is_fixed = purity.is_library_module(module.example.__name__) and has_type(example(found), ATOMS)
-    return heap.pin(found) if is_fixed else found  # As `np.pi` is.
+    return heap.pin(found) if is_library else found  # `np.pi` is no data.
 
 
 def _of_class(proxy: Proxy, name: str) -> Any:

@@ -14,7 +14,7 @@ from opc.compiler.frontends.python import context
 from opc.compiler.frontends.python.interpreter import purity
 from opc.runtime import _native, limits
 from opc.runtime.calls import script
-from opc.runtime.calls.script import Action, Check, Record, Step
+from opc.runtime.calls.script import Action, Check, Record, Shortcut, Step
 
 
 @dataclass(eq=False, slots=True)
@@ -166,13 +166,13 @@ class Recorder:
             constants.append(example_of(operand))
             return -len(constants)
 
-        steps = [
-            Step(
-                *(x.action, tuple(map(number, x.operands)), x.names, x.check, number(x.expected)),
-                *(x.key, x.is_effect, x.is_certain),
+        def numbered(x: Register) -> Step:
+            return Step(
+                *(x.action, Shortcut.of(x.operands), tuple(map(number, x.operands)), x.names),
+                *(x.check, number(x.expected), x.key, x.is_effect, x.is_certain),
             )
-            for x in (*before, *after)
-        ]
+
+        steps = list(map(numbered, (*before, *after)))
         ends = list(map(number, inputs)), number(result)
         assembled = script.assemble(len(self.roots), constants, steps, len(before), *ends)
         return Assembled(assembled, [step.guards for step in before], self.referents)

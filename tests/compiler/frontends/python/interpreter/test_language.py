@@ -168,7 +168,7 @@ def matching(x):
         match value:
             case Vector(u, v=1):
                 found.append(u * 2)
-            case [_, 2, *rest]:
+            case [_, int(), *rest]:
                 found.append(rest)
             case {"a": a, **others}:
                 found.append((a, others))
