@@ -33,7 +33,7 @@ def check_compile_time(path: Path, value: Any) -> None:
         context.owned(value._trace)
     try:
         hash(value)
-        if hasattr(type(value), "__dlpack__"):  # A tensor's hash is of its identity.
+        if foreign.is_tensor(value):  # A tensor's hash is of its identity.
             raise TypeError
     except TypeError:
         raise DTypeError(

@@ -21,6 +21,11 @@ from opc.runtime.types.arrays import is_array, is_on_device
 is_foreign = _native.is_foreign
 
 
+def is_tensor(value: object) -> bool:
+    """Whether it is an array by DLPack. Newer NumPy's scalars speak it too, and are not."""
+    return hasattr(type(value), "__dlpack__") and not isinstance(value, np.generic)
+
+
 def library_of(value: object) -> Library:
     if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
         from opc.runtime.foreign.torch import TORCH

@@ -25,7 +25,7 @@ from opc.dialects.elementwise import ROWS, Row, broadcast_shape
 from opc.dialects.expr import at_least, product
 from opc.runtime.errors import DTypeError, ShapeError
 from opc.runtime.types import dtypes
-from opc.runtime.types.dtypes import BOOL, F32, F64, U8, U64, DType
+from opc.runtime.types.dtypes import BOOL, F16, F32, F64, U8, U64, DType
 
 _KEEP_FLOAT32 = frozenset({"add", "subtract", "multiply", "divide", "pow"})
 """Where a Python number beside a 16-bit float is not rounded to 16 bits."""
@@ -263,6 +263,16 @@ def _named(name: str) -> Callable[..., Value]:
     return lambda *inputs: apply(name, *inputs)
 
 
+def _nextafter(*inputs: Any) -> Value:
+    stepped = apply("nextafter", *inputs)
+    # Between equal zeros of float16, NumPy gives the first; from version 2.6, C's answer.
+    if stepped.dtype is F16 and np.signbit(np.nextafter(np.float16(0.0), np.float16(-0.0))):
+        start, goal = broadcast("nextafter", [as_dtype(operand(x), F16) for x in inputs])
+        both_zero = start.apply("equal", 0).apply("bitwise_and", goal.apply("equal", 0))
+        return both_zero.where(stepped.apply("copysign", goal), stepped)
+    return stepped
+
+
 _FORMULAS: dict[np.ufunc, Callable[..., Any]] = {
     np.positive: lambda x: x,
     np.conjugate: conj,
@@ -280,6 +290,7 @@ _FORMULAS: dict[np.ufunc, Callable[..., Any]] = {
 UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
     **{row.ufunc: _named(row.name) for row in reversed(ROWS.values())},
     **{ufunc: promoted(ufunc, formula) for ufunc, formula in _FORMULAS.items()},
+    np.nextafter: _nextafter,
     np.logical_and: _logical("bitwise_and"),
     np.logical_or: _logical("bitwise_or"),
     np.logical_xor: _logical("bitwise_xor"),

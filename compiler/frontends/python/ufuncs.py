@@ -11,10 +11,13 @@ from typing import Any
 import numpy as np
 
 from opc.compiler.frontends.python import arithmetic, matmuls, reductions, vectors
-from opc.compiler.frontends.python.operands import array
+from opc.compiler.frontends.python.operands import array, operand
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE
 from opc.runtime.errors import ShapeError, TraceError
+
+_OUTER_KEEPS_NUMBERS_WEAK = np.add.outer(np.ones(1, np.float32), 1.0).dtype == np.float32
+"""As from NumPy 2.6."""
 
 
 def _expit(x: Value) -> Value:
@@ -52,6 +55,8 @@ def _elementwise(ufunc: np.ufunc) -> Callable[..., Any] | None:
 
 
 def _outer(function: Callable[..., Any], x1: Any, x2: Any) -> Any:
+    if _OUTER_KEEPS_NUMBERS_WEAK and not all(isinstance(operand(x), Value) for x in (x1, x2)):
+        return function(x1, x2)
     first, second = array(x1), array(x2)
     return function(first.reshape(first.shape + (ONE,) * second.rank), second)
 

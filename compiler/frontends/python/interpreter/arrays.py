@@ -26,9 +26,7 @@ from opc.runtime.types.arrays import checked_descriptor, is_on_device
 
 def is_any_array(value: Any) -> bool:
     """NumPy's, a device's or another library's. Bytes and the like count only as arguments."""
-    return (
-        isinstance(value, np.ndarray) or is_on_device(value) or hasattr(type(value), "__dlpack__")
-    )
+    return isinstance(value, np.ndarray) or is_on_device(value) or foreign.is_tensor(value)
 
 
 def meet(proxy: Proxy, *, may_trace: bool) -> Any:

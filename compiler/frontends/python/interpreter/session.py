@@ -288,7 +288,7 @@ class Session:
     # Exceptions
 
     def has_handlers(self) -> bool:
-        return any(frame.instruction.handler for frame in self.frames)
+        return any(True for frame in self.frames for _ in frame.handlers())
 
     def catches(self, kind: type, *, exactly: bool = True) -> bool:
         """Whether one of the user's `except` clauses would catch it; or else, any kind of it."""
