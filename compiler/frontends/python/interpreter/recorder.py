@@ -167,10 +167,8 @@ class Recorder:
             return -len(constants)
 
         def numbered(x: Register) -> Step:
-            return Step(
-                *(x.action, Shortcut.of(x.operands), tuple(map(number, x.operands)), x.names),
-                *(x.check, number(x.expected), x.key, x.is_effect, x.is_certain),
-            )
+            call = x.action, Shortcut.of(x.operands), tuple(map(number, x.operands)), x.names
+            return Step(*call, x.check, number(x.expected), x.key, x.is_effect, x.is_certain)
 
         steps = list(map(numbered, (*before, *after)))
         ends = list(map(number, inputs)), number(result)
