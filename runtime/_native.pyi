@@ -1,4 +1,4 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from os import PathLike
 from typing import Any, NoReturn, Self
 
@@ -193,8 +193,14 @@ class Script:
         before: int,
         inputs: tuple[int, ...],
         result: int,
+        keys: tuple[Hashable, ...],
         to_record: Callable[[tuple[Any, ...], bool], Record],
         /,
     ) -> Self: ...
     def begin(self, roots: tuple[Any, ...], record: Record, /) -> tuple[Any, ...] | int:
-        """Runs the steps before the program, and gives its inputs, or the step that failed."""
+        """Runs the steps before the program, and gives its inputs, or the step that failed.
+
+        That is -1 if the record is from a script with other steps.
+        """
+    @property
+    def keys(self) -> tuple[Hashable, ...]: ...

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import warnings
@@ -176,10 +177,16 @@ class Jitted(_native.Dispatcher):
         """What `__init__` was given, for `pickling`."""
         return (self.__wrapped__, self._target, self._static), self._options._asdict()
 
-    def __deepcopy__(self, _: object = None) -> Jitted:
+    def __copy__(self) -> Jitted:
         return self
 
-    __copy__ = __deepcopy__
+    def __deepcopy__(self, memo: dict[int, Any]) -> Jitted:
+        """A function is its own copy, but a method is bound to a copy of its object."""
+        if (function := copy.deepcopy(self.__wrapped__, memo)) is self.__wrapped__:
+            return self
+        twin = Jitted(function, self._target, self._static, **self._options._asdict())
+        twin._builds = self._builds
+        return twin
 
     def __repr__(self) -> str:
         return f"<opc.jit of {self.__wrapped__!r}>"
@@ -224,8 +231,10 @@ class Jitted(_native.Dispatcher):
             self._references = References.OBJECTS_AND_CONTAINERS
             self._forget(self._entries)
             args, kwargs = loans.arguments if loans else (args, kwargs)
-        except Error:
-            attempts.take_back()
+        except BaseException as error:
+            if isinstance(error, Error):
+                attempts.take_back()
+            attempts.release_locks()
             raise
         try:
             return (self._call_with(tuple(args), dict(kwargs or {}), attempts.record, None),)
@@ -254,13 +263,18 @@ class Jitted(_native.Dispatcher):
 
     def _compile(self, request: Request, known: list[Specialization], why: str) -> Specialization:
         attempts, builds, out = request.attempts, self._builds, request.call.out
-        attempts.history = inputs.History(dict(self._history.seen))
+        # After an effect, the trace must begin as the script that had it did.
+        progress, seen = attempts.record.progress, dict(self._history.seen)
+        origin = next((x for x in known if x.keys is progress.keys and progress.length), None)
+        if origin is not None:
+            attempts.choices, seen = origin.choices.for_another_call(), seen | origin.history.seen
+        attempts.history = inputs.History(dict(seen))
         attempts.may_take_references = not self._options.owns_arguments
         invocation = request.invocation(self.__wrapped__, self._signature, builds.constants)
         traced, scripted = trace_call(
             invocation, attempts, out=out, gives_new_arrays=self._options.gives_new_arrays
         )
-        attempts.record.commit()
+        attempts.record.hand_to(keys := scripted.assembled.script.keys)
         traced = user_passes.apply(self._passes, traced)
         if out is not None and not (scripted.takes_outs or scripted.raises):
             outs = outs_by_result(out, traced.convention.results)
@@ -275,10 +289,13 @@ class Jitted(_native.Dispatcher):
                 return twin
             built = builds.build(traced, target)
             program = specializations.program_of(built, traced, snapshot)
-            entry = Specialization(program, built, scripted, request.kinds)
+            learnt = attempts.choices, attempts.history
+            entry = Specialization(program, built, scripted, request.kinds, *learnt)
             if not scripted.raises:
                 self._keep(entry, why)
-                self._history = attempts.history
+                self._history.seen.update(attempts.history.seen.items() - seen.items())
+                if origin is not None and not progress.suits(keys):
+                    self._forget([origin])  # No call could go on from it to the new one.
         return entry
 
     def _keep(self, entry: Specialization, why: str) -> None:

@@ -147,6 +147,8 @@ class Request:
         roots += [x for _, x in tree.leaves(self.call.out) if x is not None] * scripted.takes_outs
         found = scripted.assembled.script.begin(tuple(roots), self.attempts.record)
         if isinstance(found, int):
+            if found < 0:
+                return "the call took another path after an effect"
             return f"{scripted.assembled.guards[found] or 'something that it reads'} changed"
         return found[: len(scripted.sources)]
 

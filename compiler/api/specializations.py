@@ -18,10 +18,12 @@ from opc.compiler.frontends.python.constants import Constants
 from opc.compiler.frontends.python.context import Input
 from opc.compiler.frontends.python.function import Scripted, Traced, trace_function
 from opc.compiler.frontends.python.interpreter.entry import Invocation
+from opc.compiler.frontends.python.interpreter.session import Choices
 from opc.runtime import tree
 from opc.runtime.calls.arguments import is_data
 from opc.runtime.calls.convention import Reference, with_optional
 from opc.runtime.calls.program import Program
+from opc.runtime.calls.script import Keys
 from opc.runtime.errors import DTypeError, TraceError
 from opc.runtime.system import forks
 from opc.runtime.targets import Target
@@ -43,7 +45,14 @@ class Specialization:
     scripted: Scripted
     kinds: dict[Path, Hashable]
     """What it is specialised on for each argument, besides what its own checks cover."""
+    choices: Choices
+    history: inputs.History
+    """With these, a trace makes the same steps again."""
     watchers: list[weakref.ref[Any]] = field(default_factory=list)
+
+    @property
+    def keys(self) -> Keys:
+        return self.scripted.assembled.script.keys
 
 
 class Builds:

@@ -5,7 +5,8 @@ which gives one value and may guard it. Those before the program read the state,
 and have effects. Those after it write the state and build the call's value.
 
 A guard may fail after an effect, as in `if rng.random() > 0.5`. The call then goes on in another
-script, or in a new trace, with a `Record` of what has already happened.
+script, or in a new trace, with a `Record` of what has already happened. Only a script that has the
+same steps up to that effect may go on: another might read too late, or write again in a kernel.
 """
 
 from __future__ import annotations
@@ -75,6 +76,16 @@ class Check(IntEnum):
     """It is a Python `int` that 64 bits can hold."""
 
 
+class Certainty(IntEnum):
+    """Which failures a step after the program outlives."""
+
+    NONE = 0
+    OF_PROGRAM = 1
+    """The function has it before any operation that may fail."""
+    ALL = 2
+    """It cleans up, in a `finally` or at the end of a `with`."""
+
+
 class Step(NamedTuple):
     """Its operands are numbered as `native/script.h` says."""
 
@@ -89,8 +100,21 @@ class Step(NamedTuple):
     """Names this moment of the function, alike in all of its scripts. With None, no record keeps
     the step's value."""
     is_effect: bool
-    is_certain: bool
-    """It comes after the program, and runs even if that raises."""
+    certainty: Certainty
+
+
+Keys = tuple[Hashable, ...]
+"""Those of a script's steps, in order."""
+
+
+class Progress(NamedTuple):
+    """How far a call has come, in which script."""
+
+    keys: Keys = ()
+    length: int = 0
+
+    def suits(self, keys: Keys) -> bool:
+        return keys is self.keys or keys[: self.length] == self.keys[: self.length]
 
 
 def assemble(
@@ -101,8 +125,10 @@ def assemble(
     inputs: Sequence[int],
     result: int,
 ) -> _native.Script:
-    to_record = functools.partial(_record_of, steps := tuple(steps))
-    return _native.Script(roots, tuple(constants), steps, before, tuple(inputs), result, to_record)
+    keys = tuple(step.key for step in steps if step.key is not None)
+    to_record = functools.partial(_record_of, steps := tuple(steps), keys)
+    ends = tuple(inputs), result
+    return _native.Script(roots, tuple(constants), steps, before, *ends, keys, to_record)
 
 
 class _Outcome(NamedTuple):
@@ -120,25 +146,42 @@ class Record:
     def __init__(self) -> None:
         self._final: dict[Hashable, _Outcome] = {}
         self._tentative: dict[Hashable, _Outcome] = {}
+        self._keys: Keys = ()
+        self._position = 0
+        self.progress = Progress()
+        """Up to the last step that is final."""
+        self.effects: set[Hashable] = set()
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._final
 
-    def rewind(self) -> None:
+    def rewind(self, keys: Keys = ()) -> bool:
+        """Before a trace, or a script with these keys. Gives whether that may go on from here."""
         self._tentative.clear()
+        self._keys, self._position = keys, 0
+        return self.progress.suits(keys)
 
     def commit(self) -> None:
         self._final.update(self._tentative)
         self._tentative.clear()
+        self.progress = Progress(self._keys, self._position)
+
+    def hand_to(self, keys: Keys) -> None:
+        """The trace has ended, in the script that has these."""
+        self._keys, self._position = keys, len(keys)
+        self.commit()
 
     def perform(
         self, key: Hashable, is_effect: bool, call: Sequence[Any], names: Sequence[str] | None
     ) -> Any:
         """The value of a step. `call` is its function and then its arguments."""
+        self._position += 1
         if (outcome := self._final.get(key)) is None:
             try:
                 outcome = _Outcome(invoke(call, names))
-            except Exception as error:
+            except BaseException as error:
+                if not (is_effect or isinstance(error, Exception)):
+                    raise
                 outcome = _Outcome(error, has_raised=True)
             self._keep(key, is_effect, outcome)
         if outcome.has_raised:
@@ -148,6 +191,7 @@ class Record:
     def _keep(self, key: Hashable, is_effect: bool, outcome: _Outcome) -> None:
         self._tentative[key] = outcome
         if is_effect:
+            self.effects.add(key)
             self.commit()
 
     def before_program(self) -> None:
@@ -164,7 +208,9 @@ class SavingRecord(Record):
 
     def __init__(self, copy: Callable[[Any], Any], begun: Record | None = None) -> None:
         super().__init__()
-        self._final.update(begun._final if begun else {})
+        if begun is not None:
+            self._final.update(begun._final)
+            self.progress, self.effects = begun.progress, set(begun.effects)
         self._copy, self.saved = copy, Record()
 
     def before_program(self) -> None:
@@ -179,11 +225,15 @@ def invoke(call: Sequence[Any], names: Sequence[str] | None) -> Any:
     return call[0](*call[1:end], **dict(zip(names or (), call[end:], strict=True)))
 
 
-def _record_of(steps: Sequence[Step], values: Sequence[Any], last_has_raised: bool) -> Record:
+def _record_of(
+    steps: Sequence[Step], keys: Keys, values: Sequence[Any], last_has_raised: bool
+) -> Record:
     """For a run that had none. `values` are those of its steps, up to its last effect."""
     record = Record()
     for k, (step, value) in enumerate(zip(steps, values, strict=False), 1):
         if step.key is not None:
             has_raised = last_has_raised if k == len(values) else step.check is Check.RAISES
             record._final[step.key] = _Outcome(value, has_raised)
+            record.effects.update([step.key] * step.is_effect)
+    record.progress = Progress(keys, len(record._final))
     return record

@@ -2,14 +2,17 @@
  * writes after it. `calls/script.py` describes the steps. */
 #include "script.h"
 
+#include <structmember.h>
+
 enum { CALL, COPY_OF, RESULT, GIVE, GIVE_SCALAR };  /* `Action` */
 enum { NOTHING, IS, TYPE, EQUAL, ARRAY, RAISES, INT64 }; /* `Check` */
 enum { NONE, ITEM, ATTRIBUTE, CODE, GLOBALS, CELL }; /* `Shortcut` */
+enum { NO_FAILURE, OF_PROGRAM, OF_STEP };           /* The `Certainty` that outlives it */
 
 struct Step {
     int shortcut;
     Py_ssize_t position, misses, walks; /* For `find_item`. */
-    int action, check, expected, count, is_effect, is_certain;
+    int action, check, expected, count, is_effect, certainty;
     int *operands;
     PyObject *names, *key; /* Borrowed from the script's description, or NULL. */
 };
@@ -115,12 +118,17 @@ int run_begin(Run *run, Script *script, PyObject *const *roots, PyObject *record
     PyObject **registers = bytes_extend(&run->registers, count * sizeof *registers);
     if (!registers) return -1;
     memcpy(registers, roots, script->roots * sizeof *registers);
-    if (tell(record, "rewind") < 0) return -1;
+    if (record) {
+        PyObject *suits = PyObject_CallMethod(record, "rewind", "(O)", script->keys);
+        Py_XDECREF(suits);
+        if (suits != Py_True) return suits ? 0 : -1;
+    }
     for (PyObject **values = registers + script->roots; run->done < script->before;) {
         Step *step = &script->steps[run->done];
         PyObject *value = compute(run, step, record);
         bool has_raised = !value;
-        if (has_raised && !PyErr_ExceptionMatches(PyExc_Exception)) return -1;
+        /* Even an interrupt must go through the function's `finally` blocks. */
+        if (has_raised && !step->is_effect && !PyErr_ExceptionMatches(PyExc_Exception)) return -1;
         if (has_raised) value = take_exception();
         if (step->is_effect) run->last_effect = run->done, run->has_raised = has_raised;
         values[run->done++] = value;
@@ -144,13 +152,13 @@ PyObject *run_record(const Run *run) {
                                  as_tuple(values, run->last_effect + 1), run->has_raised);
 }
 
-/* With no `results`, the kernels have failed, and only the steps that are certain run. */
-static int run_rest(Run *run, const Call *call, PyObject *results) {
+/* After a `failure`, only the steps that are certain run. None of them reads the `results`. */
+static int run_rest(Run *run, const Call *call, PyObject *results, int failure) {
     PyObject **values = objects(&run->registers) + run->script->roots;
     while (run->done < run->script->count) {
         const Step *step = &run->script->steps[run->done];
         PyObject *value;
-        if (!results && !step->is_certain) {
+        if (step->certainty < failure) {
             value = Py_NewRef(Py_None);
         } else if (step->action == CALL) {
             value = call_step(run, step, NULL);
@@ -160,20 +168,22 @@ static int run_rest(Run *run, const Call *call, PyObject *results) {
         } else {
             value = give_array(call, value_of(run, step->operands[0]), step->action == GIVE_SCALAR);
         }
+        values[run->done++] = value ? value : Py_NewRef(Py_None);
         if (!value) return -1;
-        values[run->done++] = value;
     }
     return 0;
 }
 
 PyObject *run_finish(Run *run, const Call *call, PyObject *results) {
-    if (results) {
-        return run_rest(run, call, results) < 0 ? NULL
-                                                : Py_NewRef(value_of(run, run->script->result));
+    if (results && run_rest(run, call, results, NO_FAILURE) == 0) {
+        return Py_NewRef(value_of(run, run->script->result));
     }
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
-    run_rest(run, call, NULL);
+    for (int failure = results ? OF_STEP : OF_PROGRAM; run_rest(run, call, NULL, failure) < 0;) {
+        PyErr_Clear();
+        failure = OF_STEP;
+    }
     PyErr_Restore(type, value, traceback);
     return NULL;
 }
@@ -213,9 +223,9 @@ static int *integers(PyObject *tuple) {
 
 static int read_step(PyObject *fields, Step *step) {
     PyObject *operands;
-    if (!PyArg_ParseTuple(fields, "iiO!OiiOpp", &step->action, &step->shortcut, &PyTuple_Type, &operands,
-                          &step->names, &step->check, &step->expected, &step->key, &step->is_effect,
-                          &step->is_certain)) {
+    if (!PyArg_ParseTuple(fields, "iiO!OiiOpi", &step->action, &step->shortcut, &PyTuple_Type,
+                          &operands, &step->names, &step->check, &step->expected, &step->key,
+                          &step->is_effect, &step->certainty)) {
         return -1;
     }
     if (step->names == Py_None) step->names = NULL;
@@ -229,9 +239,9 @@ static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(
     if (!self) return NULL;
     self->description = Py_NewRef(args);
     PyObject *steps, *inputs;
-    if (PyArg_ParseTuple(args, "iO!O!iO!iO", &self->roots, &PyTuple_Type, &self->constants,
+    if (PyArg_ParseTuple(args, "iO!O!iO!iOO", &self->roots, &PyTuple_Type, &self->constants,
                          &PyTuple_Type, &steps, &self->before, &PyTuple_Type, &inputs,
-                         &self->result, &self->to_record)) {
+                         &self->result, &self->keys, &self->to_record)) {
         self->input_count = (int)PyTuple_GET_SIZE(inputs);
         self->inputs = integers(inputs);
         self->steps = PyMem_Calloc(PyTuple_GET_SIZE(steps) + 1, sizeof(Step));
@@ -268,4 +278,5 @@ PyTypeObject ScriptType = {
     .tp_traverse = traverse,
     .tp_dealloc = destroy,
     .tp_methods = (PyMethodDef[]){{"begin", begin_method, METH_VARARGS, NULL}, {0}},
+    .tp_members = (PyMemberDef[]){{"keys", T_OBJECT, offsetof(Script, keys), READONLY, NULL}, {0}},
 };

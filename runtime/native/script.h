@@ -10,8 +10,8 @@ typedef struct Step Step;
  * registers, and each step one more. */
 typedef struct {
     PyObject_HEAD
-    PyObject *description; /* It keeps the next two alive. */
-    PyObject *constants, *to_record;
+    PyObject *description; /* It keeps the next three alive. */
+    PyObject *constants, *keys, *to_record;
     Step *steps;
     int *inputs;
     int roots, count, before, input_count, result;

@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import ModuleOp
 from opc.compiler.frontends.python import context, locations
 from opc.compiler.frontends.python.context import Trace
 from opc.compiler.frontends.python.interpreter import (
+    effects,
     entry,
     follow,
     slots,
@@ -29,7 +30,7 @@ from opc.dialects.function import FuncOp
 from opc.dialects.signature import Hints, fresh_name, own_strides
 from opc.runtime import tree
 from opc.runtime.calls.convention import Convention, Reference
-from opc.runtime.errors import DeviceError, Error
+from opc.runtime.errors import DeviceError, Error, TraceError
 from opc.runtime.types.arrays import is_on_device
 
 if TYPE_CHECKING:
@@ -93,6 +94,7 @@ def trace_call(
         s: Session, returned: Any, error: BaseException | None = None
     ) -> tuple[Traced, Scripted]:
         results, takes_outs = s.results, False
+        effects.keep_done()
         results.library = entry.library_of(s, invocation)
         is_flat = error is None and (out is not None or gives_new_arrays)
         nesting, flat = slots.as_new_arrays(s, returned) if is_flat else (slots.NO_SLOTS, [])
@@ -109,6 +111,11 @@ def trace_call(
                 value, nesting = operand_of(returned), slots.as_they_are(s, returned)
         s.guard_all()
         traced, scripted = _scripted(s, invocation, value, nesting, takes_outs=takes_outs)
+        if not attempts.record.effects.issubset(scripted.assembled.script.keys):
+            raise TraceError(
+                "opc had to trace the function again, which would repeat an effect that it has "
+                "had; make each generator or iterator that outlives the call outside it"
+            )
         return traced, replace(scripted, raises=error is not None)
 
     return _attempt(invocation, attempts, finish, finish)
@@ -153,7 +160,9 @@ def _run(
     try:
         try:
             returned = entry.enter(s, invocation)
-        except (Exception, SystemExit) as error:
+        except (Exception, SystemExit, KeyboardInterrupt) as error:
+            if isinstance(error, KeyboardInterrupt) and id(error) not in s.recorder.raised:
+                raise
             s.check_argument_containers()
             has_writes = s.heap.deferred or any(x.is_updated for x in s.parameters.bindings)
             if isinstance(error, Error) or s.refusal or not (fail and has_writes):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import types
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from opc.compiler.frontends.python import context
@@ -319,6 +320,10 @@ def put(value: Any, name: str, *item: Any) -> None:
     has_hook = type(_peek(kind, "__setattr__")) is types.FunctionType and type(value) is Proxy
     if has_hook and is_instance(value):  # A library's, such as that of PyTorch's modules.
         call(_peek(kind, "__setattr__" if item else "__delattr__"), value, name, *item)
+    elif type(
+        hook := _peek(kind, "__setattr__" if item else "__delattr__")
+    ) in purity.NATIVE_METHODS and not hook.__name__.endswith("attr__"):
+        call(hook, value, name, *item)  # As with `__setattr__ = dict.__setitem__`.
     else:
         put_plainly(value, name, *item)
 
@@ -355,8 +360,13 @@ def put_plainly(value: Any, name: str, *item: Any) -> None:
         )
     elif type(value) is Late or value.is_local or value.memory or not is_field:
         natives.pure(native, value, name, *item)
+    elif containers.native_base(kind).__setattr__.__objclass__ not in _PLAIN_WRITERS:
+        natives.pure(native, value, name, *item)  # Such as `threading.local`, which has no dict.
     else:
         _write(value, name, plain, item)
+
+
+_PLAIN_WRITERS = object, type, types.SimpleNamespace, types.ModuleType, BaseException, partial
 
 
 def as_class_attribute(value: Any) -> Any:
@@ -373,6 +383,6 @@ def _write(proxy: Proxy, name: str, plain: Any, item: tuple[Any, ...]) -> None:
     if not item:
         get_plainly(proxy, name)  # It raises if there is nothing to delete.
     overlay = entries(namespace := _namespace(real, name))
-    overlay.settled()[name] = item[0] if item else MISSING
+    overlay.put(name, item[0] if item else MISSING)
     overlay.moved.update([] if item else [name])
     effects.write(proxy, namespace, f"{proxy.source}.{name}", plain, proxy, name, *item)

@@ -156,6 +156,10 @@ def _enter(proxy: Proxy, args: Args, kwargs: Keywords) -> Any:
         raise TraceError(f"{code.co_name} is async, which opc cannot follow; jit what it calls")
     is_generator = code.co_flags & inspect.CO_GENERATOR
     is_escaping = is_generator and session().makes_escaping()
+    if code is _MAKES_MANAGER and purity.is_library(function.__wrapped__):
+        return natives.run(proxy, args, kwargs, Purity.UNKNOWN)
+    if function in natives.MANAGING and type(args[0]) is Proxy and not args[0].is_local:
+        return natives.run(proxy, args, kwargs, Purity.UNKNOWN)  # Its generator is the script's.
     if code is _DISPATCH or (is_escaping and not effects.waits(leaves(proxy, args, kwargs))):
         return natives.run(proxy, args, kwargs, Purity.LIBRARY)
     bind = _binder(code, len(function.__defaults__ or ()), tuple(function.__kwdefaults__ or ()))
@@ -165,6 +169,7 @@ def _enter(proxy: Proxy, args: Args, kwargs: Keywords) -> Any:
 
 
 _IN_ERRSTATE = np.errstate()(print).__code__
+_MAKES_MANAGER = np.printoptions.__code__
 _DISPATCH = functools.singledispatch(print).dispatch.__code__
 """It only looks a function up, but has a cache of its own."""
 
@@ -174,9 +179,12 @@ def _default(proxy: Proxy, default: _Default) -> Any:
         return heap.adopt(getattr(proxy.example, default.attribute)[default.key])
     recorder, source = session().recorder, f"a default of {proxy.source}"
     found = recorder.call(_default_of, proxy.operand, *default)
-    # An omitted default is a compile-time value, as `axis=-1` had better be.
-    is_number = type(found.example) in PLAIN
-    return recorder.guard_value(found, source) if is_number else heap.observe(found, source)
+    # It is compiled in until it changes, as `axis=-1` and `power=2.0` had better be.
+    value, history = found.example, session().parameters.history
+    is_data = type(value) in (int, float) and history.varying(found.key, [hash(value)])
+    if type(value) in PLAIN and not is_data:
+        return recorder.guard_value(found, source)
+    return heap.observe(found, source)
 
 
 def _default_of(function: Any, attribute: str, key: Any) -> Any:
@@ -209,6 +217,8 @@ def _of_library(function: Any, args: Args, kwargs: Keywords) -> Any:
     real, receiver = example(function), args[0] if args else None
     kind, top = purity.of(real, type(example(receiver))), purity.package(real)
     if type(real) in purity.NATIVE_METHODS:
+        if has_type(receiver, TracedArray) and real.__objclass__ is np.ndarray:
+            return call(attributes.get(receiver, real.__name__), *args[1:], **kwargs)
         if containers.is_container(receiver, (*purity.CONTAINERS, tuple)):
             return containers.method(real, args[0], args[1:], kwargs)
     if kind is Purity.STRUCTURAL or _works_on_own(real, receiver):
@@ -257,6 +267,8 @@ def _natively(function: Any, args: Args, kwargs: Keywords, kind: Purity) -> Any:
 def _into_library(function: Any, args: Args, kwargs: Keywords, kind: Purity) -> Any:
     """A library's Python code that computes is followed too, if it is given traced arrays."""
     real = example(function)
+    if is_opcs(real) and type(real) is types.FunctionType:
+        return real(*args, **kwargs)  # It knows best why it takes no traced array.
     if kind in (Purity.PURE, Purity.LIBRARY):
         if type(real) is types.FunctionType:
             return _enter(function if function is not real else heap.constant(real), args, kwargs)

@@ -19,6 +19,7 @@ from opc.compiler.frontends.python.interpreter.values import (
     ATOMS,
     MISSING,
     PLAIN,
+    Late,
     Proxy,
     call,
     has_type,
@@ -63,9 +64,15 @@ class Entries:
     """The keys that have been deleted, and so have lost their places."""
 
     def settled(self) -> dict[Any, Any]:
-        self.known.update((key_of(key), value) for key, value in self.varying)
-        self.varying.clear()
+        pending, self.varying = self.varying, []
+        for key, value in pending:
+            self.put(key_of(key), value)
         return self.known
+
+    def put(self, key: Any, value: Any) -> None:
+        if self.settled().get(key) is MISSING:
+            del self.known[key]  # It comes back at the end.
+        self.known[key] = value
 
 
 def _key(namespace: Any) -> int:
@@ -127,7 +134,7 @@ class Dict(MutableMapping[Any, Any]):
         if _varies(key):
             overlay.varying.append((key, value))
         else:
-            overlay.settled()[key] = value
+            overlay.put(key, value)
         self._write("__setitem__", key, value)
 
     def __delitem__(self, key: Any) -> None:
@@ -256,6 +263,9 @@ def _sequence_method(proxy: Proxy, function: Any, args: Sequence[Any], kwargs: A
     if id(proxy.example) in session().heap.unsettled:
         return natives.run(function, (proxy, *args), kwargs, Purity.PURE)
     if name in ("extend", "__iadd__") and len(args) == 1:
+        if type(args[0]) is Late:
+            found = natives.run(function, (proxy, *args), kwargs, Purity.PURE)
+            return proxy if name == "__iadd__" else found
         for item in list(call(iter, args[0])):
             _sequence_method(proxy, function.__objclass__.append, [item], {})
         return proxy if name == "__iadd__" else None
@@ -267,6 +277,10 @@ def _sequence_method(proxy: Proxy, function: Any, args: Sequence[Any], kwargs: A
                 return _real_item(proxy, args[0])
             if name == "__len__":
                 return _real_length(proxy)
+            return natives.run(function, (proxy, *args), kwargs, Purity.PURE)
+        s = session()
+        if name == "__getitem__" and type(args[0]) is slice and s.site not in s.choices.opened:
+            s.unopened.add(s.site)  # As for the mean of a history's end, which is only printed.
             return natives.run(function, (proxy, *args), kwargs, Purity.PURE)
     if isinstance(proxy.example, tuple):
         return call(function, tuple(_real_items(proxy)), *args, **kwargs)

@@ -11,7 +11,7 @@ from __future__ import annotations
 import collections
 import copy
 import functools
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,6 +27,7 @@ from opc.compiler.frontends.python.interpreter.values import (
     Late,
     Proxy,
     call,
+    example,
     has_type,
     is_host_array,
     leaves,
@@ -41,6 +42,9 @@ from opc.runtime.errors import TraceError
 WORLD = 0
 """In place of an object's id: the terminal, files, and whatever else effects may share."""
 
+FORMATTING = 1
+"""Likewise: the settings by which arrays become text."""
+
 
 @dataclass(eq=False)
 class Deferred:
@@ -51,8 +55,13 @@ class Deferred:
     """The ids of the objects that it reads or writes."""
     result: Late | None = None
     is_effect: bool = True
-    is_certain: bool = field(default_factory=lambda: session().is_certain())
-    """The plain function would do it even if a kernel raised."""
+    key: Hashable = None
+    """That of its step, should it become immediate, which may be at another moment next time."""
+    follows_failure: bool = field(default_factory=lambda: session().may_have_raised)
+    """An operation before it may raise when the program runs."""
+    is_cleanup: bool = field(default_factory=lambda: session().is_cleaning_up())
+    undo: Callable[[], object] = lambda: None
+    """What must be done in its place, if the call is refused."""
     stack: list[Any] = field(default_factory=lambda: session().stack())
 
     @property
@@ -82,18 +91,22 @@ def write(owner: Proxy, namespace: Any, what: str, function: Any, *args: Any) ->
     if has_type(owner.example, list | dict) and type(owner.operand) is Register:
         s.need_references()  # It may be one of the arguments, too.
     s.heap.written.add(type(owner.example))
-    s.heap.deferred.append(Deferred(function, args, {}, frozenset([id(namespace)])))
+    if type(namespace) is dict and namespace is not owner.example:
+        s.heap.owners[id(namespace)] = owner
+    key = s.recorder.new_key(function)
+    s.heap.deferred.append(Deferred(function, args, {}, frozenset([id(namespace)]), key=key))
 
 
 def show(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
     """Defers output whose arguments cannot change, and whose result is None."""
     session().allow_effect("calls", purity.name_of(function))
     touches = frozenset([WORLD, *reach.everything(leaves(kwargs))])
-    session().heap.deferred.append(Deferred(function, args, kwargs, touches))
+    key = session().recorder.new_key(function)
+    session().heap.deferred.append(Deferred(function, args, kwargs, touches, key=key))
 
 
-def defer(entry: Deferred, what: str, needs: Sequence[SSAValue]) -> Late:
-    """For a call that has to wait for the program."""
+def defer(entry: Deferred, what: str, needs: Sequence[SSAValue], *, stores: bool = False) -> Late:
+    """For a call that has to wait for the program. It reads its arguments, or `stores` them."""
     s = session()
     if entry.is_effect and s.catches(Exception, exactly=False):
         raise TraceError(
@@ -103,7 +116,8 @@ def defer(entry: Deferred, what: str, needs: Sequence[SSAValue]) -> Late:
     is_direct = waits(leaves(entry.args, entry.kwargs))
     origin = "an array's values" if is_direct else "an earlier write or output of an array's values"
     entry.function = in_errstate(entry.function)
-    entry.args, entry.kwargs = _as_it_is_now(list(entry.args)), _as_it_is_now(dict(entry.kwargs))
+    if not stores:
+        entry.args, entry.kwargs = _as_it_is_now((list(entry.args), dict(entry.kwargs)))
     entry.result = Late(what, needs, origin)
     s.heap.deferred.append(entry)
     return entry.result
@@ -144,8 +158,22 @@ def flush(touched: Iterable[int], *, everything: bool = False) -> list[SSAValue]
         heap.overlays.pop(key, None)
         heap.overlays.pop(~key, None)
     for entry in due:
-        immediate(entry.function, entry.args, entry.kwargs, written=entry.args[:1])
+        immediate(entry.function, entry.args, entry.kwargs, written=entry.args[:1], key=entry.key)
     return None
+
+
+def settle() -> list[SSAValue] | None:
+    """Makes every write so far immediate; or gives the values that one of them waits for."""
+    s = session()
+    if updated := [x.value.value.ssa for x in s.parameters.bindings if x.is_updated]:
+        return updated
+    return flush([key for entry in s.heap.deferred if entry.is_effect for key in entry.touches])
+
+
+def keep_done() -> None:
+    """Makes immediate what another attempt at this call has already done."""
+    s = session()
+    flush([key for x in s.heap.deferred if x.key in s.recorder.record for key in x.touches])
 
 
 def _related(deferred: Sequence[Deferred], touched: set[int]) -> list[Deferred]:
@@ -174,6 +202,7 @@ def immediate(
     exposed: Collection[Any] = (),
     keeps_arguments: bool = True,
     is_draw: bool = False,
+    key: Hashable = None,
 ) -> Register:
     """An effect that happens now. It changes `written`, and may change the `exposed` objects."""
     s = session()
@@ -192,7 +221,7 @@ def immediate(
     s.before_effect()
     copied = [(x, x.register) for x in s.parameters.holding(exposed) if s.parameters.protect(x)]
     operands[0] = in_errstate(operands[0])
-    if s.recorder.key_for(operands) not in s.recorder.record:
+    if (key := key or s.recorder.new_key(example(function))) not in s.recorder.record:
         if s.is_repeating:
             raise TraceError(
                 f"the backward pass came to {purity.name_of(example_of(operands[0]))}, which the "
@@ -203,11 +232,20 @@ def immediate(
     if targets or not is_draw:
         s.heap.reads.clear()
     try:
-        return s.recorder.call(*operands, keywords=keywords, is_effect=True)
+        step = s.recorder.call(*operands, keywords=keywords, is_effect=True, key=key)
     finally:
         for binding, live in copied:
             if binding.register.example.tobytes() != live.example.tobytes():
                 s.choices.settled.add(s.parameters.sites.get(binding.argument))
+    for x in (x for x in targets if is_draw and x.is_fresh and is_host_array(x)):
+        # A pullback skips the draw, and its script may have made another array for it to fill.
+        s.recorder.derive(_refill, x.operand, s.recorder.call(np.asarray, x.operand)).is_kept = True
+    return step
+
+
+def _refill(array: Any, recorded: Any) -> None:
+    if array is not recorded:
+        np.copyto(array, recorded)
 
 
 def _is_outside(proxy: Proxy) -> bool:

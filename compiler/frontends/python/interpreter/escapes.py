@@ -60,6 +60,9 @@ def operand_of(value: Any, *, escapes: bool = True) -> Any:
         if escapes and has_type(value, (list, dict, set, collections.deque, types.CellType)):
             _move(value, built)
         return built
+    if has_type(value, BaseException) and escapes and purity.package(value) == "builtins":
+        s.kept.append(value)
+        return s.handles.setdefault(id(value), s.recorder.call(_exception, value))
     if has_type(value, BaseException) or (
         is_opcs(value) and (not callable(value) or hasattr(value, "is_numpys"))
     ):
@@ -94,6 +97,13 @@ def _subclass(kind: Any, items: Any, /, **fields: Any) -> Any:
     base = next(x for x in kind.__mro__ if not purity.is_python_class(x))
     (base.extend if base is list else base.update)(made := base.__new__(kind), items)
     return tree.filled(made, **fields)
+
+
+def _exception(error: BaseException) -> BaseException:
+    twin = copy.copy(error).with_traceback(error.__traceback__)
+    twin.__cause__, twin.__context__ = error.__cause__, error.__context__
+    twin.__suppress_context__ = error.__suppress_context__
+    return twin
 
 
 def _bind(function: Any, receiver: Any) -> Any:

@@ -57,6 +57,10 @@ class Heap:
     """The objects that a deferred call changes in a way that no overlay shows."""
     written: set[type] = field(default_factory=set)
     """The classes of the objects that have had an overlay."""
+    owners: dict[int, Proxy] = field(default_factory=dict)
+    """The objects whose attributes have had one, by the id of each one's dict."""
+    classes: set[type] = field(default_factory=set)
+    """Those whose attributes have been counted."""
     distinct: int = 0
     """How many objects have been guarded to be distinct."""
 
@@ -66,6 +70,12 @@ def guard_distinct() -> None:
     heap, recorder = session().heap, session().recorder
     similar = (x for x in heap.proxies.values() if type(x.example) in heap.written)
     operands = [x.operand for x in similar if not x.is_fresh and not x.is_local]
+    dicts = (x for x in heap.proxies.values() if type(x.example) is dict and not x.is_fresh)
+    if heap.owners and (found := [x.operand for x in dicts if type(x.operand) is Register]):
+        # One of them could be an object's `vars`.
+        owners = (x for key, x in heap.owners.items() if key not in heap.proxies)
+        operands += found if dict not in heap.written else ()
+        operands += (recorder.derive(vars, x.operand) for x in owners)
     if len(operands) > max(heap.distinct, 1) and any(type(x) is Register for x in operands):
         heap.distinct = len(operands)
         outcome = recorder.derive(_native.are_distinct, *operands)
@@ -122,7 +132,18 @@ def observe(
         s.handles[id(value)] = _guard_identity(register, source)
         return value
     recorder.guard(register, Check.TYPE, kind, f"the type of {source}")
+    _guard_absences(kind)
     return remember(Proxy(value, register, source, is_fresh=is_fresh))
+
+
+def _guard_absences(kind: type) -> None:
+    """The trace relies on what a user's class lacks too, such as a `__bool__` or a property."""
+    s = session()
+    for base in kind.__mro__:
+        if base not in s.heap.classes and not purity.is_library(base):
+            s.heap.classes.add(base)
+            count = s.recorder.call(len, vars(base))
+            s.recorder.guard_value(count, f"which attributes {base.__name__} has")
 
 
 def _note(source: str, is_read: bool) -> None:

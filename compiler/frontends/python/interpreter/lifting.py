@@ -233,6 +233,13 @@ def _check_run_time_errors(start: Operation | None) -> None:
     """An `except` clause has been left behind by the time that a kernel raises."""
     s = session()
     for op in s.trace.builder.inserted_after(start):
+        if s.has_handlers() and "raise" in np.geterr().values() and s.catches(FloatingPointError):
+            s.trace.wanted = op.results
+            s.escalate()
+            raise TraceError(
+                "a kernel raises no FloatingPointError, so the `except` around this would never "
+                "run; test the result with np.isfinite, and choose with np.where"
+            )
         if isinstance(op, CallOp):
             kind: type[Exception] = Exception
         elif any(map(_is_data, _indices(op))):

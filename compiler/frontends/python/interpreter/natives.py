@@ -8,8 +8,10 @@ program.
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 import itertools
+import os
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -18,8 +20,8 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from opc.compiler.frontends.python import context
-from opc.compiler.frontends.python.interpreter import effects, heap, purity, reach
-from opc.compiler.frontends.python.interpreter.effects import WORLD, Deferred
+from opc.compiler.frontends.python.interpreter import effects, heap, locks, purity, reach
+from opc.compiler.frontends.python.interpreter.effects import FORMATTING, WORLD, Deferred
 from opc.compiler.frontends.python.interpreter.escapes import operand_of
 from opc.compiler.frontends.python.interpreter.purity import Purity
 from opc.compiler.frontends.python.interpreter.recorder import Register
@@ -51,6 +53,8 @@ def run(
 ) -> Any:
     """`what` names its result, in messages."""
     native = _Call(function, listed(args) if kind is Purity.PURE else args, kwargs, kind)
+    if locks.is_operation(native.real, native.receiver):
+        return locks.operate(function, args, kwargs, native.describe())
     return native.fold() if native.is_foldable() else native.perform(what or native.describe())
 
 
@@ -71,6 +75,9 @@ _SHALLOW = purity.words(
 """The methods of a container that do not look into its items."""
 
 _SEEDED = purity.words("default_rng RandomState Random Generator SeedSequence PCG64 Philox")
+_FORMATS = purity.words("str repr format mod array2string array_str array_repr")
+_LOCAL = purity.words("getenv cpu_count getpid getLogger printoptions")
+"""No output can change what these give, and they do nothing."""
 
 
 class _Call:
@@ -80,6 +87,9 @@ class _Call:
         self.function, self.args, self.kwargs, self.kind = function, args, kwargs, kind
         self.real, self.receiver = example(function), args[0] if args else None
         self.name = purity.name_of(self.real)
+        self.is_unseeded = kind in (Purity.PURE, Purity.LIBRARY) and purity.draws(self.real, kwargs)
+        self.kind = Purity.DRAW if self.is_unseeded and kind is Purity.PURE else kind
+        self.stores = self.name.startswith("put") and purity.package(self.real) == "queue"
         self.given = list(leaves(function, args, kwargs))
         written = map(resolved, purity.written_by(self.real, args, kwargs))
         self.written = [x for x in written if not has_type(example(x), (*ATOMS, tuple, frozenset))]
@@ -104,10 +114,11 @@ class _Call:
                 or (type(x) is Proxy and not x.is_local)
             ):
                 return False
-        if not all(map(_can_change_now, self.written)):
+        if self.is_unseeded or not all(map(_can_change_now, self.written)):
             return False
         if self.kind is Purity.DRAW and self.name in _SEEDED:
-            return any(seed is not None for seed in (*self.args, *self.kwargs.values()))
+            seeds = *self.args[:1], *map(self.kwargs.get, ("seed", "entropy", "key", "x"))
+            return any(seed is not None for seed in seeds)
         owner = self.function if type(self.function) is Proxy else self.receiver
         is_own = type(owner) is Proxy and not is_host_array(owner)
         return self.kind is Purity.PURE or (is_own and self.kind in (Purity.LIBRARY, Purity.DRAW))
@@ -131,14 +142,19 @@ class _Call:
         if self._would_be_missed():
             s.allow_effect("calls", what)
         world = [WORLD] if self._is_outward() else []
+        sets_format = self.name == "set_printoptions" or any(self.real is x for x in MANAGING)
+        world += [FORMATTING] * sets_format
         reached, needs = self._make_way(world, is_shallow=is_shallow, runs_code=runs_code)
+        if needs is None and locks.is_signal(self.real, self.receiver):
+            needs = effects.settle()
         exposed = reached if runs_code and kind is not Purity.OUTPUT else {}
 
         if needs is not None:
             s.heap.unsettled.update(exposed, (id(example(x)) for x in self.written))
-            touches = frozenset([*reached, *world])
-            entry = Deferred(self.function, self.args, self.kwargs, touches, is_effect=is_effect)
-            return effects.defer(entry, what, needs)
+            s.heap.unsettled.update([FORMATTING] * sets_format)
+            touches = frozenset([*reached, *world, *[FORMATTING] * (self.name in _FORMATS)])
+            entry = Deferred(*self._placed(), self.kwargs, touches, is_effect=is_effect)
+            return effects.defer(entry, what, needs, stores=self.stores)
         register = self._effect(exposed, runs_code) if is_effect else self._step()
         is_old = id(register.example) in reached
         is_new = kind is Purity.DRAW or (kind is Purity.PURE and not self.written) or s.is_snapshot
@@ -159,7 +175,22 @@ class _Call:
         receiver = example(self.receiver)
         if self.function is next and not isinstance(receiver, types.GeneratorType):
             return purity.package(receiver) not in ("builtins", "itertools", "numpy", "collections")
-        return self.kind in (Purity.OUTPUT, Purity.UNKNOWN) and purity.package(receiver) != "thread"
+        is_local = (
+            self.name in _LOCAL or receiver is os.environ or purity.package(receiver) == "thread"
+        )
+        return self.kind in (Purity.OUTPUT, Purity.UNKNOWN) and not is_local
+
+    def _placed(self) -> tuple[Any, Sequence[Any]]:
+        """Its function and arguments. A log or a warning must seem to come from the user's line."""
+        s = session()
+        if self.kind is not Purity.OUTPUT or purity.package(self.real) not in _LOOK_AT_CALLER:
+            return self.function, self.args
+        handled = s.handled()
+        here = (
+            _caller(s.frames[-1]),
+            None if handled is None else s.value_of(s.with_users_traceback(handled)),
+        )
+        return _while_handling, [*here, self.function, *self.args]
 
     def _make_way(
         self, world: list[int], *, is_shallow: bool, runs_code: bool
@@ -173,13 +204,23 @@ class _Call:
             else:
                 reached = reach.everything(self.given, through_code=runs_code)
             seen = [id(example(self.receiver))] if is_shallow else [*reached, *world]
-            if effects.waits(self.given) or not s.heap.unsettled.isdisjoint(seen):
+            formats = self.name in _FORMATS and any(map(is_host_array, self.given))
+            if effects.waits(self.given) or s.heap.unsettled & {*seen, *[FORMATTING] * formats}:
                 return reached, effects.needs_of(self.given)
-            if (needs := effects.flush(seen, everything=runs_code)) is not None or is_shallow:
+            # On a later call, an object from outside may hold any other.
+            holders = [] if is_shallow or self.kind is not Purity.PURE else self._holders()
+            needs = effects.flush(seen, everything=runs_code or bool(holders))
+            if needs is not None or is_shallow:
                 return reached, needs
             if len(deferred) == count:  # Or else what was written may have brought more in reach.
+                _guard_out_of_reach(holders)
                 updated = [x for x in s.parameters.holding(reached.values()) if x.is_updated]
                 return reached, [x.value.value.ssa for x in updated] or None
+
+    def _holders(self) -> list[Proxy]:
+        outside = (x for x in self.given if type(x) is Proxy and not x.is_local)
+        kinds = *purity.CONTAINERS, tuple, types.MappingProxyType
+        return [x for x in outside if has_type(x.example, kinds)]
 
     def _step(self) -> Register:
         function, *args = (operand_of(x, escapes=False) for x in (self.function, *self.args))
@@ -191,10 +232,12 @@ class _Call:
         s.attempts.sets_errstate |= self.function is np.seterr
         stores = self.kind is Purity.PURE and not any(map(is_host_array, self.written))
         return effects.immediate(
-            *(self.function, self.args, self.kwargs),
+            *self._placed(),
+            self.kwargs,
+            key=s.recorder.new_key(self.real),
             written=self.written,
             exposed=[*exposed.values(), *(s.yielded if self.function is next else ())],
-            keeps_arguments=stores or (runs_code and self.kind is not Purity.OUTPUT),
+            keeps_arguments=stores or self.stores or (runs_code and self.kind is not Purity.OUTPUT),
             is_draw=self.kind is Purity.DRAW,
         )
 
@@ -229,6 +272,45 @@ class _Call:
         if is_found and not is_fresh:
             s.yielded += value if type(value) is tuple else [value]
         return found if is_known or is_found else heap.as_view(found, self.given, again)
+
+
+def _guard_out_of_reach(holders: Sequence[Proxy]) -> None:
+    """That none of them holds an object whose write waits for the program."""
+    s = session()
+    owners = (x.args[0] for x in s.heap.deferred if x.key is not None and x.args)
+    written = [x.operand for x in owners if type(x) is Proxy and not x.is_local]
+    if holders and written:
+        operands = len(holders), *(x.operand for x in holders), *dict.fromkeys(written)
+        outcome = s.recorder.call(reach.is_any_reached, *operands)
+        s.recorder.guard_value(outcome, f"what {holders[0].source} holds")
+
+
+MANAGING = tuple(
+    vars(contextlib._GeneratorContextManager)[name] for name in ("__enter__", "__exit__")
+)
+"""The methods of what `contextlib.contextmanager` makes."""
+
+_LOOK_AT_CALLER = "logging", "warnings"
+_CALL = (lambda function, /, *args, **kwargs: function(*args, **kwargs)).__code__
+
+
+def _caller(frame: Any) -> Proxy:
+    """A function that makes a call from the frame's present line."""
+    names = {"co_filename": frame.code.co_filename, "co_name": frame.code.co_name}
+    code = _CALL.replace(co_firstlineno=frame.line, **names)
+    caller = types.FunctionType(code, frame.scope)
+    return Proxy(caller, caller, "a caller", is_fresh=False)
+
+
+def _while_handling(caller: Any, error: BaseException | None, /, *args: Any, **kwargs: Any) -> Any:
+    if error is None:
+        return caller(*args, **kwargs)
+    traceback = error.__traceback__
+    try:
+        raise error
+    except BaseException:
+        error.__traceback__ = traceback
+        return caller(*args, **kwargs)
 
 
 def _can_change_now(value: Any) -> bool:

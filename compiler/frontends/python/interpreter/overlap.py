@@ -89,5 +89,5 @@ class Overlap:
 def _overlapping(a: Buffer, b: Buffer) -> TraceError:
     return TraceError(
         f"{a.source} and {b.source} overlap in memory, and one is used after the other is updated; "
-        "pass the whole array and slice it inside the function, or pass a copy"
+        "take the view inside the function, from the whole array, or use a copy"
     )

@@ -20,8 +20,9 @@ from opc.dialects.builder import Value
 from opc.dialects.expr import Condition, Expr
 from opc.dialects.function import SCALAR_TESTS, GuardOp
 from opc.dialects.signature import fresh_name
-from opc.runtime import _native
+from opc.runtime import _native, foreign
 from opc.runtime.calls.script import Check
+from opc.runtime.errors import Error
 from opc.runtime.types.arrays import descriptor, host_twin, is_on_device
 
 
@@ -183,7 +184,9 @@ class Parameters:
 
     def holding(self, arrays: Iterable[Any]) -> list[Binding]:
         """The inputs that may share memory with one of these."""
-        given = [x for x in arrays if isinstance(x, np.ndarray)]
+        given = [
+            view for x in (arrays if self.bindings else ()) if (view := _memory(x)) is not None
+        ]
         return [
             binding
             for binding in (self.bindings if given else ())
@@ -226,6 +229,19 @@ class Parameters:
                 if binding.is_argument and not binding.given.parameter.weak:
                     return set()
         return sites
+
+
+def _memory(value: Any) -> Any:
+    """A NumPy array over what it holds on the host, if it is an array or a buffer."""
+    if isinstance(value, np.ndarray):
+        return value
+    if type(value) is bytes or not foreign.is_foreign(value):
+        return None
+    try:
+        view = foreign.examples(value)
+    except Error:
+        return None
+    return view if isinstance(view, np.ndarray) else None
 
 
 def _copy(array: Any) -> Any:

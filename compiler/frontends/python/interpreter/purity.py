@@ -44,14 +44,14 @@ def words(text: str) -> frozenset[str]:
 _PURE_PACKAGES = words(
     "numpy scipy ml_dtypes math cmath builtins operator fractions decimal numbers statistics re "
     "string textwrap struct json enum typing abc collections itertools bisect heapq hashlib "
-    "blake2 copy weakref datetime types mpmath sympy einops opt_einsum genericpath posixpath"
+    "blake2 copy weakref datetime types mpmath sympy einops opt_einsum"
 )
 _LIBRARY_PACKAGES = words("torch jax jaxlib pandas xarray sklearn PIL cv2 networkx numba dask")
 _DRAW_PACKAGES = words("random secrets uuid time")
 _OUTPUT_PACKAGES = words("logging warnings pprint io queue csv tqdm rich matplotlib")
 _UNKNOWN_PACKAGES = words(
     "os posix sys pathlib glob shutil tempfile subprocess socket threading thread concurrent "
-    "multiprocessing pickle importlib inspect gc sqlite3 unittest"
+    "multiprocessing pickle importlib inspect gc sqlite3 unittest genericpath posixpath"
 )
 _STRUCTURAL_PACKAGES = words("itertools optree pytest")
 """pytest rewrites an `assert` into calls that word its failure."""
@@ -71,6 +71,9 @@ _SETTINGS = words(
     "seterr geterr set_printoptions printoptions get_printoptions setcontext getcontext "
     "localcontext exists isfile isdir input breakpoint exec next __next__ send throw close"
 )
+
+_ON_PATHS = words("join split splitext basename dirname normpath isabs commonprefix commonpath")
+_SEEDS = words("rng seed random_state")
 
 _STRUCTURAL = (
     *(list, tuple, dict, set, frozenset, slice, range, zip, enumerate, map, filter, reversed),
@@ -160,8 +163,10 @@ def of(function: Any, receiver: Any = None) -> Purity:
         return Purity.STRUCTURAL
     if function is print or _WRITES_FILES.fullmatch(name):
         return Purity.OUTPUT if top in _NATIVE else Purity.UNKNOWN
-    if name in _SETTINGS or _READS_FILES.fullmatch(name):
+    if name in _SETTINGS or _READS_FILES.fullmatch(name) or module.startswith("scipy.io"):
         return Purity.UNKNOWN
+    if top in ("posixpath", "genericpath") and name in _ON_PATHS:
+        return Purity.PURE
     if top in _DRAW_PACKAGES or module.startswith("numpy.random") or name == "urandom":
         return Purity.DRAW
     if top in _PURE_PACKAGES | _LIBRARY_PACKAGES and _DRAWS.fullmatch(name):
@@ -177,6 +182,22 @@ def of(function: Any, receiver: Any = None) -> Purity:
     )
 
 
+def draws(function: Any, kwargs: Mapping[str, Any]) -> bool:
+    """Whether a library's function takes a seed, and is given no number for one."""
+    if not isinstance(function, type | types.FunctionType) or package(function) == "builtins":
+        return False
+    seeds = _seeds_of(function) if is_library(function) else ()
+    return bool(seeds) and not any(type(kwargs.get(name)) is int for name in seeds)
+
+
+@functools.lru_cache(1024)
+def _seeds_of(function: Any) -> frozenset[str]:
+    try:
+        return _SEEDS.intersection(inspect.signature(function).parameters)
+    except (TypeError, ValueError):
+        return frozenset()
+
+
 def _is_method(function: Any) -> bool:
     """Or a callable object, which has no name."""
     has_owner = "." in getattr(function, "__qualname__", ".")
@@ -187,6 +208,7 @@ def is_harmless(function: Any, receiver: type) -> bool:
     """Whether a Program may drop the effect, which only reads or is over when the call is."""
     name, top = name_of(function), package(function)
     is_read = top in _NATIVE and _READS_FILES.fullmatch(name) and not name.startswith("open")
+    is_read = is_read or top in ("posixpath", "genericpath") or (name, top) == ("read", "scipy")
     is_context = package(receiver) == "thread" or receiver.__name__ == "catch_warnings"
     return bool(is_read) or is_context or (top in _NATIVE and name in _HARMLESS)
 
@@ -221,7 +243,7 @@ def written_by(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
     name, top, found = name_of(function).strip("_"), package(function), list[Any]()
     if isinstance(function, np.ufunc):
         found += args[function.nin :]
-    elif name == "shuffle":
+    elif name in ("shuffle", "pack_into"):
         found += [*args[1:], *kwargs.values()][:1]
     elif _is_method(function) or top in ("builtins", "operator", "heapq", "bisect"):
         found += args[: name in _UPDATES and function is not operator.add]

@@ -24,8 +24,17 @@ def items(values: Iterable[Any]) -> Reached:
 
 def everything(values: Iterable[Any], *, through_code: bool = False) -> Reached:
     """`through_code` takes in what the users' classes and functions among them name."""
+    return _walk([x.example for x in values if type(x) is Proxy], through_code=through_code)
+
+
+def is_any_reached(count: int, *objects: Any) -> bool:
+    """Whether one of the others can be got at from the first `count`."""
+    found = _walk(list(objects[:count]), through_code=False)
+    return any(id(x) in found for x in objects[count:])
+
+
+def _walk(pending: list[Any], *, through_code: bool) -> Reached:
     found: Reached = {}
-    pending = [x.example for x in values if type(x) is Proxy]
     while pending:
         if type(x := pending.pop()) in PLAIN or id(x) in found or has_type(x, (Proxy, *TRACED)):
             continue

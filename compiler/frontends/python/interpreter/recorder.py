@@ -14,7 +14,7 @@ from opc.compiler.frontends.python import context
 from opc.compiler.frontends.python.interpreter import purity
 from opc.runtime import _native, limits
 from opc.runtime.calls import script
-from opc.runtime.calls.script import Action, Check, Record, Shortcut, Step
+from opc.runtime.calls.script import Action, Certainty, Check, Record, Shortcut, Step
 
 
 @dataclass(eq=False, slots=True)
@@ -31,7 +31,7 @@ class Register:
     guards: str = ""
     """What must stay as it is for its check to pass, in words."""
     is_effect: bool = False
-    is_certain: bool = False
+    certainty: Certainty = Certainty.NONE
     is_kept: bool = False
     """It fills in an object that the script has made, so it runs though nothing uses its value."""
     is_frozen: bool = False
@@ -78,10 +78,9 @@ class Recorder:
         finally:
             self.is_late = was_late
 
-    def key_for(self, operands: Sequence[Any]) -> Hashable:
-        """That of the next step with these operands. Strings tell attributes and items apart."""
-        names = (x for x in operands[1:3] if type(x) is str)
-        label = self.moment(), purity.name_of(example_of(operands[0])), *names
+    def new_key(self, function: Any, *names: str) -> Hashable:
+        """For a call at this moment. `names` tell attributes and items apart."""
+        self.keys[label := (self.moment(), purity.name_of(function), *names)] += 1
         return label, self.keys[label]
 
     def call(
@@ -90,6 +89,7 @@ class Recorder:
         keywords: Mapping[str, Any] = MappingProxyType({}),
         is_effect: bool = False,
         is_recorded: bool = True,
+        key: Hashable = None,
     ) -> Register:
         """A step that calls its first operand. It raises what that call raises."""
         names, given = tuple(keywords) or None, (*operands, *keywords.values())
@@ -100,12 +100,12 @@ class Recorder:
         try:
             with context.active(None):
                 if is_recorded:
-                    step.key = key = self.key_for(operands)
-                    self.keys[key[0]] += 1  # type: ignore[index]
-                    step.example = self.record.perform(key, is_effect, examples, names)
+                    strings = (x for x in operands[1:3] if type(x) is str)
+                    step.key = key or self.new_key(examples[0], *strings)
+                    step.example = self.record.perform(step.key, is_effect, examples, names)
                 else:
                     step.example = script.invoke(examples, names)
-        except Exception as error:
+        except BaseException as error:
             step.example, self.raised[id(error)] = error, step
             self.guard(
                 step, Check.RAISES, type(error), f"the {type(error).__name__} that is raised"
@@ -168,7 +168,7 @@ class Recorder:
 
         def numbered(x: Register) -> Step:
             call = x.action, Shortcut.of(x.operands), tuple(map(number, x.operands)), x.names
-            return Step(*call, x.check, number(x.expected), x.key, x.is_effect, x.is_certain)
+            return Step(*call, x.check, number(x.expected), x.key, x.is_effect, x.certainty)
 
         steps = list(map(numbered, (*before, *after)))
         ends = list(map(number, inputs)), number(result)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from opc.compiler.frontends.python.interpreter import array_methods
+from opc.compiler.frontends.python.interpreter.effects import Deferred, waits
 from opc.compiler.frontends.python.interpreter.escapes import operand_of
 from opc.compiler.frontends.python.interpreter.recorder import Register
 from opc.compiler.frontends.python.interpreter.values import Proxy, leaves, session
@@ -21,7 +22,7 @@ from opc.dialects.builder import Value
 from opc.dialects.indexed import GatherOp
 from opc.dialects.views import BroadcastOp, SliceOp, TransposeOp
 from opc.runtime import foreign
-from opc.runtime.calls.script import Action
+from opc.runtime.calls.script import Action, Certainty
 from opc.runtime.foreign.library import ANY, Library
 from opc.runtime.types.arrays import is_on_device
 
@@ -133,18 +134,15 @@ class Results:
         """Adds the steps of all that was deferred."""
         s = session()
         returned_at = s.last_stack
-        for entry in s.heap.deferred:
-            s.last_stack = entry.stack
-            is_certain = entry.is_certain and not entry.must_wait
+        # Now, since a container shows nothing of what it holds once the script has it.
+        for entry, certainty in [(x, _certainty(x)) for x in s.heap.deferred]:
+            s.last_stack, start = entry.stack, len(s.recorder.after)
             operands = [operand_of(x) for x in (entry.function, *entry.args)]
             keywords = {name: operand_of(x) for name, x in entry.kwargs.items()}
             step = s.recorder.call(*operands, keywords=keywords, is_effect=entry.is_effect)
             if entry.result is not None:
-                entry.result.operand = step
-            pending = [step] if is_certain else []
-            while pending:
-                (step := pending.pop()).is_certain = True
-                pending += (x for x in step.operands if type(x) is Register and not x.is_certain)
+                entry.result.operand, step.is_kept = step, True  # It may raise.
+            _make_certain(s.recorder.after[start:], certainty)
         s.last_stack = returned_at
 
     def mark_written(self) -> None:
@@ -153,6 +151,26 @@ class Results:
             if binding.is_updated and (proxy := s.borrowed.get(binding.register)) is not None:
                 mark = foreign.library_of(proxy.example).mark_written
                 s.recorder.call(mark, proxy.operand, is_effect=True)
+
+
+def _certainty(entry: Deferred) -> Certainty:
+    if waits(leaves(entry.args, entry.kwargs)):
+        return Certainty.NONE
+    if entry.is_cleanup:
+        return Certainty.ALL
+    return Certainty.NONE if entry.follows_failure or entry.must_wait else Certainty.OF_PROGRAM
+
+
+def _make_certain(steps: Sequence[Register], certainty: Certainty) -> None:
+    """And those that they need, unless one of these is a result of the program."""
+    pending, found = list(steps), set[Register]()
+    while pending:
+        if type(step := pending.pop()) is Register and step not in found:
+            if step.certainty < certainty:
+                found.add(step)
+                pending += step.operands
+    for step in () if any(x.action is Action.RESULT for x in found) else found:
+        step.certainty = certainty
 
 
 def _to_device(array: Any, device: Any) -> Any:

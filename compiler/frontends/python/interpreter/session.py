@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import re
 import types
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ from opc.runtime.errors import Error, InternalError, TraceError
 from opc.runtime.types.arrays import is_on_device
 
 if TYPE_CHECKING:
+    from opc.compiler.frontends.python.interpreter.effects import Deferred
     from opc.runtime.gpu.devices import Device
 
 
@@ -49,10 +51,15 @@ class Choices:
     """Where an operation needs the contents of such an array in order to trace."""
     escaping: set[Hashable] = field(default_factory=set)
     """Where the script makes an iterator, since that outlives the call."""
+    opened: set[Hashable] = field(default_factory=set)
+    """Where the trace needs the items of a list that has had traced values put in it."""
     settled: set[Hashable] = field(default_factory=set)
     """Where it is too late to choose again, since an effect has overwritten the array."""
     merges_views: bool = False
     """Inputs that are the same view of the same memory are one array."""
+
+    def for_another_call(self) -> Choices:
+        return replace(copy.deepcopy(self), settled=set())
 
 
 @dataclass
@@ -64,6 +71,8 @@ class Attempts:
     choices: Choices = field(default_factory=Choices)
     undo: list[Callable[[], object]] = field(default_factory=list)
     """Takes back the writes that could not be deferred, if the call is refused after all."""
+    held: dict[int, Deferred] = field(default_factory=dict)
+    """The release of each lock that waits for the program, by the lock's id."""
     is_snapshot: bool = False
     """For a Program: all that is read from outside is compiled in, and there are no effects."""
     may_take_references: bool = False
@@ -77,6 +86,10 @@ class Attempts:
     def take_back(self) -> None:
         while self.undo:
             self.undo.pop()()
+
+    def release_locks(self) -> None:
+        while self.held:
+            self.held.popitem()[1].undo()
 
 
 class _Place(NamedTuple):
@@ -104,6 +117,7 @@ class Session:
         self.overlap, self.heap, self.results = Overlap(self.recorder), Heap(), Results()
         self.device, self.errstate = attempts.device, np.geterr()
         self.is_open = True
+        attempts.held.clear()  # This attempt will come to each release again.
         self.is_repeating = False
         """The function is being run a second time, for a pullback, from the first one's record."""
 
@@ -133,10 +147,12 @@ class Session:
         """The views that the script takes of other libraries' arrays."""
         self.yielded: list[Any] = []
         """What effects have given, and later ones may fill again."""
+        self.unopened: set[Hashable] = set()
+        """Where a list is sliced after the program, so that its length need not be guarded."""
         self.state: dict[str, dict[str, None]] = {}
         """For `explain`: the things that are read, written and so on, by verb."""
         self.refuses_tensors = False
-        self.may_have_raised = False
+        self.may_have_raised: bool = False
         """Whether an operation so far can fail at run time."""
 
         self.handling: list[BaseException | None] = [None]
@@ -197,6 +213,7 @@ class Session:
 
     def escalate(self, *, can_pin: bool = False, only_for_all: bool = False) -> None:
         """Starts again, if NumPy could have had any of the values that the trace wanted."""
+        self.choose(self.choices.opened, self.unopened)
         found = [self.parameters.sites_behind(value) for value in self.trace.wanted]
         if all(found) or not only_for_all:
             self.choose(self.choices.hosted, set().union(*found) - self.choices.settled)
@@ -281,9 +298,8 @@ class Session:
         self.guard_all()
         self.parameters.guard_assumptions()
 
-    def is_certain(self) -> bool:
-        in_cleanup = (x.instruction.span in x.decoded.cleanups for x in self.frames)
-        return not self.may_have_raised or any(in_cleanup)
+    def is_cleaning_up(self) -> bool:
+        return any(x.instruction.span in x.decoded.cleanups for x in self.frames)
 
     # Exceptions
 

@@ -5,7 +5,11 @@ import io
 import itertools
 import json
 import logging
+import os
+import queue
 import random
+import statistics
+import struct
 import threading
 import time
 import warnings
@@ -303,3 +307,181 @@ def test_a_jitted_functions_program_can_be_called_and_saved(tmp_path):
     (program,) = Layer.apply.programs
     program.save(tmp_path / "layer.opc")
     assert_same([program(X), opc.load(tmp_path / "layer.opc")(X)], [X * layer.w] * 2)
+
+
+@like_plain
+def test_print_options_hold_for_just_their_block(jit):
+    @jit
+    def f(x):
+        with np.printoptions(precision=2):
+            print(x / 3)
+            text = f"{x / 7}"
+        return text, str(x / 7)
+
+    yield f(X), f(X), np.get_printoptions()["precision"]
+
+
+@like_plain
+def test_a_log_names_the_users_line_and_exception(jit, caplog):
+    @jit
+    def f(x):
+        logging.warning("loss %s", x.sum())
+        try:
+            {}["rate"]
+        except KeyError:
+            logging.exception("no rate")
+        warnings.warn("old", stacklevel=1)
+
+    for _ in range(2):
+        caplog.clear()
+        with pytest.warns(UserWarning) as caught:
+            f(X)
+        yield [(x.funcName, x.lineno, x.getMessage()) for x in caplog.records]
+        yield caplog.records[1].exc_info[1], caught[0].filename, caught[0].lineno
+
+
+@like_plain
+def test_a_queue_holds_the_objects_themselves(jit):
+    waiting = queue.Queue()
+
+    @jit
+    def f(x):
+        y, row = x * 2, {}
+        waiting.put(y), waiting.put(row)
+        y += 1
+        row["sum"] = x.sum()
+        return y
+
+    for _ in range(2):
+        yield f(X) is waiting.get(), waiting.get()
+
+
+@like_plain
+def test_files_and_the_environment_are_read_on_each_call(jit, tmp_path, monkeypatch):
+    path = os.path.join(tmp_path, "size")
+
+    @jit
+    def f(x):
+        x = x * os.path.getsize(path) * float(os.path.expandvars("$OPC_TEST_SCALE"))
+        print(x)
+        return x * int(os.getenv("OPC_TEST_SCALE")) + int(os.environ["OPC_TEST_SCALE"])
+
+    for n in (1, 2, 3):
+        monkeypatch.setenv("OPC_TEST_SCALE", str(n))
+        (tmp_path / "size").write_text("a" * n)
+        yield f(X)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        "np.array(statistics.NormalDist().samples(3))",
+        "stats.qmc.LatinHypercube(3).random(1)",
+        "stats.bootstrap((np.arange(9.0),), np.mean, n_resamples=20).standard_error",
+        "np.random.default_rng(np.random.SeedSequence(pool_size=8)).random()",
+    ],
+)
+def test_what_is_given_no_seed_draws_anew(draw):
+    scope = {"np": np, "statistics": statistics, "stats": pytest.importorskip("scipy.stats")}
+    f = opc.jit(eval(f"lambda x: x * {draw}", scope))
+    assert (f(X) != f(X)).all()
+
+
+@like_plain
+def test_an_effect_may_write_through_another_kind_of_buffer(jit):
+    w = np.ones(3)
+    view, packed = memoryview(w), bytearray(1)
+
+    @jit
+    def f(x):
+        y = x * w
+        view[0] += 1
+        struct.pack_into("B", packed, 0, packed[0] + 1)
+        return y + w if packed[0] > 2 else y
+
+    for _ in range(4):
+        yield f(X), packed[0]
+
+
+@like_plain
+def test_a_failure_after_the_program_still_cleans_up(jit):
+    s, lock = Box(depth=0), threading.Lock()
+
+    @jit
+    def f(x):
+        with lock:
+            s.depth += 1
+            try:
+                int(x.sum())
+            finally:
+                s.depth -= 1
+
+    for x in (X, X * np.nan, X):
+        yield outcome(f, x), s.depth, lock.locked()
+
+
+@like_plain
+def test_an_interrupt_in_an_effect_still_cleans_up(jit):
+    lock = threading.Lock()
+
+    def interrupted():
+        yield 1.0
+        raise KeyboardInterrupt
+
+    def f(x):
+        with lock:
+            return x * next(items)
+
+    f, items = jit(f), interrupted()
+    yield f(X)
+    with pytest.raises(KeyboardInterrupt):
+        f(X)
+    yield lock.locked()
+
+
+@pytest.mark.parametrize("kind", [threading.Lock, threading.RLock, threading.Condition])
+def test_a_lock_covers_the_kernels_of_its_block(kind):
+    one, lock = np.ones(20_000), kind()
+    s = Box(rebound=0 * one, updated=0 * one)
+
+    @opc.jit
+    def write(x):
+        with lock:
+            s.rebound = s.rebound + x
+        with lock:
+            s.updated += x
+
+    @opc.jit
+    def read(x):
+        with lock:
+            return (s.updated * x).std()
+
+    with ThreadPoolExecutor(3) as pool:
+        spreads = list(pool.map(lambda _: write(one) or read(one), range(300)))
+    assert (s.rebound == 300).all() and (s.updated == 300).all() and not any(spreads)
+
+
+def test_a_lock_that_waits_for_the_program_is_released_by_a_refusal():
+    first, second, s = threading.Lock(), threading.Lock(), Box()
+
+    def f(x):
+        with first:
+            s.y = x * 2
+        with second:
+            s.z = x * 3
+
+    with pytest.raises(opc.TraceError, match="could deadlock"):
+        opc.jit(f)(X)
+    assert not (first.locked() or second.locked() or vars(s))
+
+
+def test_a_clause_for_floating_point_errors_is_refused():
+    def f(x):
+        try:
+            with np.errstate(all="raise"):
+                return np.log(x)
+        except FloatingPointError:
+            return x
+
+    with pytest.raises(opc.TraceError, match="no FloatingPointError"):
+        opc.jit(f)(X)

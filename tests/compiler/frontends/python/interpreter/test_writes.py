@@ -4,6 +4,8 @@ import collections
 import copy
 import heapq
 import itertools
+import json
+import threading
 import types
 
 import numpy as np
@@ -266,3 +268,161 @@ def test_a_function_may_keep_state_on_itself(jit):
         return f.total * 1
 
     yield [f(X) for _ in range(3)], f.total
+
+
+@like_plain
+def test_a_class_may_send_attributes_elsewhere(jit):
+    class Fields(dict):
+        __getattr__, __setattr__, __delattr__ = dict.__getitem__, dict.__setitem__, dict.__delitem__
+
+    s, local = Fields(n=0, w=np.ones(3)), threading.local()
+
+    @jit
+    def f(x):
+        s.n += 1
+        s.w, s.spare = s.w - x, 1
+        del s.spare
+        local.n, local.y = s.n, x * 2
+        return s.w
+
+    for _ in range(3):
+        yield f(X), dict(s), vars(s), vars(local)
+
+
+@like_plain
+def test_a_key_that_comes_back_is_last(jit):
+    d = {"a": 1, "c": 0}
+
+    @jit
+    def f(x):
+        del d["a"]
+        d["b"], d["a"] = 2, 3
+        return x, list(d)
+
+    yield f(X), f(X)
+
+
+@like_plain
+def test_a_written_object_may_come_in_reach_later(jit):
+    log, o, s = [], Box(a=1.0), Box(box={"k": []}, fields={"a": 1.0})
+
+    @jit
+    def f(x):
+        log.append(1)
+        o.a += 1
+        return x * s.fields["a"], json.dumps(s.box)
+
+    @jit
+    def g(x):
+        log.append(x.sum())
+        return repr(s.box)
+
+    yield f(X), g(X)
+    s.box, s.fields = {"k": log}, vars(o)
+    yield f(X), g(X), f(X)
+
+
+@like_plain
+def test_a_class_may_gain_an_attribute(jit):
+    class Late:
+        pass
+
+    c = Late()
+
+    @jit
+    def f(x):
+        c.a = 1.0
+        return x * c.a if c else -x
+
+    yield f(X)
+    Late.a = property(lambda _: 5.0, lambda *_: None)
+    yield f(X)
+    Late.__bool__ = lambda _: False
+    yield f(X)
+
+
+def test_a_bad_index_stores_no_result_and_no_part_of_an_object():
+    s = Box(rows=[])
+
+    @opc.jit
+    def f(x, i):
+        s.plain = Box(n=len(s.rows))
+        s.last = row = {"h": x * 2}
+        s.rows.append(row)
+        return x[i]
+
+    f(X, np.array([0]))
+    with pytest.raises(IndexError):
+        f(X, np.array([9]))
+    assert s.plain.n == 1 and len(s.rows) == 1 and s.last is s.rows[0]
+
+
+@like_plain(programs=1)
+def test_the_end_of_a_history_is_shown_with_no_new_program(jit):
+    history, flat = [], []
+
+    @jit
+    def f(x):
+        history.append(x.sum())
+        flat.extend(x.tolist())
+        print(f"{np.mean(history[-5:]):.3f}")
+
+    for k in range(8):
+        yield f(X * k), flat
+
+
+@like_plain
+def test_and_it_may_be_computed_with(jit):
+    history = []
+
+    @jit
+    def f(x):
+        history.append(x * 2)
+        return x + np.stack(history[-2:]).sum(0)
+
+    for k in range(3):
+        yield f(X * k)
+
+
+@like_plain
+def test_a_deep_copy_of_an_object_has_its_own_jitted_method(jit):
+    class Model:
+        def __init__(self):
+            self.w, self.run = np.ones(3), jit(self.forward)
+
+        def forward(self, x):
+            return x * self.w
+
+    model = Model()
+    yield model.run(X)
+    twin = copy.deepcopy(model)
+    twin.w *= 2
+    yield twin.run(X), model.run(X)
+
+
+@like_plain
+def test_a_stored_exception_is_new_on_each_call(jit):
+    errors = []
+
+    @jit
+    def f(x):
+        try:
+            raise ValueError("late")
+        except ValueError as error:
+            errors.append(error)
+
+    f(X), f(X), f(X)
+    yield errors, len(set(map(id, errors)))
+
+
+@like_plain
+def test_a_method_gives_a_view_of_an_array_that_numpy_has_read(jit):
+    w = np.ones((1, 3))
+
+    @jit
+    def f(x):
+        if w.sum() > 0:
+            flat = w.ravel()
+            flat += x
+
+    yield f(X), f(X), w
