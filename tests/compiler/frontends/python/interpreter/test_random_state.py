@@ -3,6 +3,7 @@
 import contextlib
 import io
 import random
+import threading
 
 import numpy as np
 import pytest
@@ -67,6 +68,7 @@ def world(source):
     arguments = {"x": np.arange(3.0), "arg": {"a": np.ones(3), "n": 1, "log": []}}
     scope |= arguments | {"s": s, "other": new(), "ga": np.ones(3), "gn": 0, "items": [np.ones(3)]}
     scope |= {"rng": np.random.default_rng(0), "ticks": iter(range(10**6))}
+    scope |= {"weights": np.arange(3.0), "out": io.StringIO(), "lock": threading.Lock()}
     return scope
 
 
@@ -140,6 +142,12 @@ class Author:
                 "if $C: $A = $E",
                 "for _ in range(2): y = y + $E",
             ),
+            *("if $C and weights.max() > 99: weights[0] = 0", "weights[:] = weights * 2 % 7"),
+            *("y = y + weights", "weights[1] = $M", "out.write(f'{x.shape[0]} ' + str($M))"),
+            *(
+                "with lock: $A = $E",
+                "order = np.arange(x.shape[0]); rng.shuffle(order); y = y[order]",
+            ),
             "if $C and $N % 3 == 0: raise KeyError($M)",
         )
 
@@ -185,8 +193,9 @@ def history(source, changes, jit):
         if isinstance(result, opc.TraceError):
             yield result
             return
-        names = "s", "other", "ga", "gn", "x", "arg", "items"
+        names = "s", "other", "ga", "gn", "x", "arg", "items", "weights"
         state = [result, peek(), scope["Node"].shared, *map(scope.get, names)]
+        state += scope["out"].getvalue(), scope["lock"].locked()
         arrays = [eval(name, scope | {"ca": peek()[0]}) for name in ARRAYS]
         sharing = [np.shares_memory(a, b) for a in arrays for b in arrays]
         yield described(state), sharing, output.getvalue(), scope["rng"].random()
