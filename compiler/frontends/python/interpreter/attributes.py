@@ -150,13 +150,18 @@ def get(value: Any, name: str) -> Any:
         if (hook := special(value, "__getattr__")) is not None:
             return call(hook, name)
         kind = type(example(value))
-        if type(_peek(kind, "__getattr__")) in purity.NATIVE_METHODS and purity.is_python_class(
-            kind
-        ):
+        if _looks_up_items(kind):
             return call(_peek(kind, "__getattr__"), value, name)
         if lifting.converts_to_array(value) and not name.startswith("_"):
             return get(lifting.as_array(value), name)
         raise
+
+
+def _looks_up_items(kind: type) -> bool:
+    """Whether its `__getattr__`, though no user's, must see the overlay of a dict."""
+    hook = _peek(kind, "__getattr__")
+    is_dicts = type(hook) is types.FunctionType and issubclass(kind, dict)
+    return purity.is_python_class(kind) and (is_dicts or type(hook) in purity.NATIVE_METHODS)
 
 
 def _through_super(found: Super, name: str) -> Any:
@@ -281,11 +286,13 @@ def _of_outside(proxy: Proxy, name: str, peeked: Any) -> Any:
     if type(peeked).__name__ == "_tuplegetter":
         return containers.method(tuple.__getitem__, proxy, [kind._fields.index(name)], {})
     is_computed = isinstance(peeked, property | types.GetSetDescriptorType) and name[:2] != "__"
+    hooks = _peek(kind, "__getattr__"), _peek(kind, "__getattribute__")
+    is_hooked = any(map(_is_users, hooks)) or _looks_up_items(kind)
+    if not (is_hooked or is_own) and peeked is MISSING and hooks[0] is not MISSING:
+        is_computed = bool(session().heap.deferred)  # A library's hook may read what they write.
     if is_computed or id(real) in session().heap.unsettled:
         found = natives.pure(getattr, proxy, name, what=source)
         return containers.opened(found) if is_host_array(proxy) else found
-    hooks = _peek(kind, "__getattr__"), _peek(kind, "__getattribute__")
-    is_hooked = any(map(_is_users, hooks)) or type(hooks[0]) in purity.NATIVE_METHODS
     return heap.read(source, object.__getattribute__ if is_hooked else getattr, proxy.operand, name)
 
 

@@ -104,6 +104,9 @@ def _of_proxy(proxy: Proxy, args: Args, kwargs: Keywords) -> Any:
     if (method := attributes.special(proxy, "__call__")) is not None:
         return begin(method, args, kwargs)
     if isinstance(real, type):
+        if purity.is_followed(getattr(real, "__del__", None)) and not proxy.is_local:
+            if not effects.waits(leaves(args, kwargs)):  # Each call must have one to finalise.
+                return natives.run(proxy, args, kwargs, Purity.UNKNOWN)
         if objects.can_construct(real):
             return objects.construct(proxy, args, kwargs)
         return _natively(proxy, args, kwargs, Purity.PURE)
@@ -235,6 +238,8 @@ def _of_library(function: Any, args: Args, kwargs: Keywords) -> Any:
     if is_mixin and (
         is_instance(receiver) or parts(receiver) is not None or has_type(example(receiver), type)
     ):
+        return _enter(heap.constant(real), args, kwargs)
+    if purity.name_of(real) == "__getattr__" and has_type(example(receiver), dict):
         return _enter(heap.constant(real), args, kwargs)
     return _natively(function, args, kwargs, kind)
 

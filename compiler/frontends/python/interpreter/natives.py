@@ -21,6 +21,7 @@ from xdsl.ir import SSAValue
 
 from opc.compiler.frontends.python import context
 from opc.compiler.frontends.python.interpreter import effects, heap, locks, purity, reach
+from opc.compiler.frontends.python.interpreter.callers import placed
 from opc.compiler.frontends.python.interpreter.effects import FORMATTING, WORLD, Deferred
 from opc.compiler.frontends.python.interpreter.escapes import operand_of
 from opc.compiler.frontends.python.interpreter.purity import Purity
@@ -153,7 +154,9 @@ class _Call:
             s.heap.unsettled.update(exposed, (id(example(x)) for x in self.written))
             s.heap.unsettled.update([FORMATTING] * sets_format)
             touches = frozenset([*reached, *world, *[FORMATTING] * (self.name in _FORMATS)])
-            entry = Deferred(*self._placed(), self.kwargs, touches, is_effect=is_effect)
+            entry = Deferred(
+                *placed(self.function, self.args), self.kwargs, touches, is_effect=is_effect
+            )
             return effects.defer(entry, what, needs, stores=self.stores)
         register = self._effect(exposed, runs_code) if is_effect else self._step()
         is_old = id(register.example) in reached
@@ -179,18 +182,6 @@ class _Call:
             self.name in _LOCAL or receiver is os.environ or purity.package(receiver) == "thread"
         )
         return self.kind in (Purity.OUTPUT, Purity.UNKNOWN) and not is_local
-
-    def _placed(self) -> tuple[Any, Sequence[Any]]:
-        """Its function and arguments. A log or a warning must seem to come from the user's line."""
-        s = session()
-        if self.kind is not Purity.OUTPUT or purity.package(self.real) not in _LOOK_AT_CALLER:
-            return self.function, self.args
-        handled = s.handled()
-        here = (
-            _caller(s.frames[-1]),
-            None if handled is None else s.value_of(s.with_users_traceback(handled)),
-        )
-        return _while_handling, [*here, self.function, *self.args]
 
     def _make_way(
         self, world: list[int], *, is_shallow: bool, runs_code: bool
@@ -232,7 +223,7 @@ class _Call:
         s.attempts.sets_errstate |= self.function is np.seterr
         stores = self.kind is Purity.PURE and not any(map(is_host_array, self.written))
         return effects.immediate(
-            *self._placed(),
+            *placed(self.function, self.args),
             self.kwargs,
             key=s.recorder.new_key(self.real),
             written=self.written,
@@ -289,28 +280,6 @@ MANAGING = tuple(
     vars(contextlib._GeneratorContextManager)[name] for name in ("__enter__", "__exit__")
 )
 """The methods of what `contextlib.contextmanager` makes."""
-
-_LOOK_AT_CALLER = "logging", "warnings"
-_CALL = (lambda function, /, *args, **kwargs: function(*args, **kwargs)).__code__
-
-
-def _caller(frame: Any) -> Proxy:
-    """A function that makes a call from the frame's present line."""
-    names = {"co_filename": frame.code.co_filename, "co_name": frame.code.co_name}
-    code = _CALL.replace(co_firstlineno=frame.line, **names)
-    caller = types.FunctionType(code, frame.scope)
-    return Proxy(caller, caller, "a caller", is_fresh=False)
-
-
-def _while_handling(caller: Any, error: BaseException | None, /, *args: Any, **kwargs: Any) -> Any:
-    if error is None:
-        return caller(*args, **kwargs)
-    traceback = error.__traceback__
-    try:
-        raise error
-    except BaseException:
-        error.__traceback__ = traceback
-        return caller(*args, **kwargs)
 
 
 def _can_change_now(value: Any) -> bool:

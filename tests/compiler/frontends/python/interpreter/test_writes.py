@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import gc
 import heapq
 import itertools
 import json
@@ -426,3 +427,30 @@ def test_a_method_gives_a_view_of_an_array_that_numpy_has_read(jit):
             flat += x
 
     yield f(X), f(X), w
+
+
+@like_plain
+def test_a_librarys_dict_shows_its_new_items_as_attributes(jit):
+    s = pytest.importorskip("scipy.optimize").OptimizeResult(n=0, w=np.ones(3))
+
+    @jit
+    def f(x):
+        s.n += 1
+        s.w = s.w + x
+        return s.w * s.n
+
+    yield f(X), f(X), dict(s)
+
+
+@like_plain
+def test_an_object_is_finalised_on_each_call(jit):
+    ended = []
+
+    class Scope:
+        def __del__(self):
+            ended.append(1)
+
+    f = jit(lambda x: Scope() and x * 2)
+    f(X), f(X), f(X)
+    gc.collect()
+    yield ended
