@@ -231,10 +231,11 @@ class Jitted(_native.Dispatcher):
             self._references = References.OBJECTS_AND_CONTAINERS
             self._forget(self._entries)
             args, kwargs = loans.arguments if loans else (args, kwargs)
-        except BaseException as error:
-            if isinstance(error, Error):
-                attempts.take_back()
-            attempts.release_locks()
+        except Error:
+            attempts.take_back()
+            raise
+        except KeyboardInterrupt:
+            attempts.record.abandon()
             raise
         try:
             return (self._call_with(tuple(args), dict(kwargs or {}), attempts.record, None),)

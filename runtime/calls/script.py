@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 from typing import Any, NamedTuple
 
 from opc.runtime import _native
@@ -76,14 +76,12 @@ class Check(IntEnum):
     """It is a Python `int` that 64 bits can hold."""
 
 
-class Certainty(IntEnum):
+class Certainty(IntFlag):
     """Which failures a step after the program outlives."""
 
     NONE = 0
     OF_PROGRAM = 1
-    """The function has it before any operation that may fail."""
-    ALL = 2
-    """It cleans up, in a `finally` or at the end of a `with`."""
+    OF_STEP = 2
 
 
 class Step(NamedTuple):
@@ -134,6 +132,18 @@ def assemble(
 class _Outcome(NamedTuple):
     value: Any
     has_raised: bool = False
+
+
+class Scope(NamedTuple):
+    """The value of a step that enters or leaves a context manager, or takes or releases a lock."""
+
+    value: Any
+    manager: Any
+    method: str
+
+    @classmethod
+    def of(cls, method: str, function: Any, manager: Any, /, *args: Any, **kwargs: Any) -> Scope:
+        return cls(function(manager, *args, **kwargs), manager, method)
 
 
 class Record:
@@ -193,6 +203,21 @@ class Record:
         if is_effect:
             self.effects.add(key)
             self.commit()
+
+    def abandon(self) -> None:
+        """Leaves each scope that the call is still in, since no script will finish it."""
+        entered: list[Scope] = []
+        for key, (scope, _) in self._final.items():
+            if key not in self.effects or type(scope) is not Scope:
+                continue
+            if scope.method in ("__exit__", "release"):
+                same = [k for k, x in enumerate(entered) if x.manager is scope.manager]
+                entered = [x for k, x in enumerate(entered) if k not in same[-1:]]
+            elif scope.method == "__enter__" or scope.value:
+                entered.append(scope)
+        self.effects.clear()
+        for _, manager, method in reversed(entered):
+            manager.release() if method == "acquire" else manager.__exit__(None, None, None)
 
     def before_program(self) -> None:
         """The script has passed, and the program may now update the arrays that it read."""

@@ -7,7 +7,7 @@
 enum { CALL, COPY_OF, RESULT, GIVE, GIVE_SCALAR };  /* `Action` */
 enum { NOTHING, IS, TYPE, EQUAL, ARRAY, RAISES, INT64 }; /* `Check` */
 enum { NONE, ITEM, ATTRIBUTE, CODE, GLOBALS, CELL }; /* `Shortcut` */
-enum { NO_FAILURE, OF_PROGRAM, OF_STEP };           /* The `Certainty` that outlives it */
+enum { NO_FAILURE, OF_PROGRAM, OF_STEP };           /* `Certainty` */
 
 struct Step {
     int shortcut;
@@ -152,13 +152,13 @@ PyObject *run_record(const Run *run) {
                                  as_tuple(values, run->last_effect + 1), run->has_raised);
 }
 
-/* After a `failure`, only the steps that are certain run. None of them reads the `results`. */
+/* After a `failure`, only the steps that outlive it run. No RESULT outlives the program's. */
 static int run_rest(Run *run, const Call *call, PyObject *results, int failure) {
     PyObject **values = objects(&run->registers) + run->script->roots;
     while (run->done < run->script->count) {
         const Step *step = &run->script->steps[run->done];
         PyObject *value;
-        if (step->certainty < failure) {
+        if ((step->certainty & failure) != failure) {
             value = Py_NewRef(Py_None);
         } else if (step->action == CALL) {
             value = call_step(run, step, NULL);
@@ -180,9 +180,9 @@ PyObject *run_finish(Run *run, const Call *call, PyObject *results) {
     }
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
-    for (int failure = results ? OF_STEP : OF_PROGRAM; run_rest(run, call, NULL, failure) < 0;) {
+    for (int failure = results ? OF_STEP : OF_PROGRAM; run_rest(run, call, results, failure) < 0;) {
         PyErr_Clear();
-        failure = OF_STEP;
+        failure |= OF_STEP;
     }
     PyErr_Restore(type, value, traceback);
     return NULL;

@@ -94,7 +94,7 @@ def trace_call(
         s: Session, returned: Any, error: BaseException | None = None
     ) -> tuple[Traced, Scripted]:
         results, takes_outs = s.results, False
-        effects.keep_done()
+        effects.finish()
         results.library = entry.library_of(s, invocation)
         is_flat = error is None and (out is not None or gives_new_arrays)
         nesting, flat = slots.as_new_arrays(s, returned) if is_flat else (slots.NO_SLOTS, [])

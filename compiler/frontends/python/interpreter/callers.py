@@ -30,8 +30,8 @@ def placed(function: Any, args: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
 
 def _caller(frame: Frame) -> Proxy:
     """A function that makes a call from the frame's present line."""
-    names = {"co_filename": frame.code.co_filename, "co_name": frame.code.co_name}
-    code = _CALL.replace(co_firstlineno=frame.line, **names)
+    file, name = frame.code.co_filename, frame.code.co_name
+    code = _CALL.replace(co_filename=file, co_name=name, co_firstlineno=frame.line)
     caller = types.FunctionType(code, frame.scope)
     return Proxy(caller, caller, "a caller", is_fresh=False)
 

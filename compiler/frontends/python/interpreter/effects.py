@@ -13,7 +13,7 @@ import copy
 import functools
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -37,6 +37,7 @@ from opc.compiler.frontends.python.interpreter.values import (
 )
 from opc.compiler.frontends.python.operands import TracedArray
 from opc.compiler.frontends.python.tracer import Tracer
+from opc.runtime.calls.script import Scope
 from opc.runtime.errors import TraceError
 
 WORLD = 0
@@ -60,8 +61,8 @@ class Deferred:
     follows_failure: bool = field(default_factory=lambda: session().may_have_raised)
     """An operation before it may raise when the program runs."""
     is_cleanup: bool = field(default_factory=lambda: session().is_cleaning_up())
-    undo: Callable[[], object] = lambda: None
-    """What must be done in its place, if the call is refused."""
+    is_release: bool = False
+    """Of a lock, which is its first argument."""
     stack: list[Any] = field(default_factory=lambda: session().stack())
 
     @property
@@ -105,7 +106,9 @@ def show(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
     session().heap.deferred.append(Deferred(function, args, kwargs, touches, key=key))
 
 
-def defer(entry: Deferred, what: str, needs: Sequence[SSAValue], *, stores: bool = False) -> Late:
+def defer(
+    entry: Deferred, what: str, needs: Sequence[SSAValue], reached: reach.Reached, *, stores: bool
+) -> Late:
     """For a call that has to wait for the program. It reads its arguments, or `stores` them."""
     s = session()
     if entry.is_effect and s.catches(Exception, exactly=False):
@@ -117,10 +120,50 @@ def defer(entry: Deferred, what: str, needs: Sequence[SSAValue], *, stores: bool
     origin = "an array's values" if is_direct else "an earlier write or output of an array's values"
     entry.function = in_errstate(entry.function)
     if not stores:
+        s.heap.late_reads.append(LateRead.now(entry, what, reached))
         entry.args, entry.kwargs = _as_it_is_now((list(entry.args), dict(entry.kwargs)))
     entry.result = Late(what, needs, origin)
     s.heap.deferred.append(entry)
     return entry.result
+
+
+class LateRead(NamedTuple):
+    """The arrays that a deferred call finds in objects from outside, and so cannot have copied."""
+
+    what: str
+    stack: list[Any]
+    arrays: list[Any]
+    stored: list[tuple[Tracer, SSAValue]]
+    inputs: dict[SSAValue, SSAValue]
+
+    @classmethod
+    def now(cls, entry: Deferred, what: str, reached: reach.Reached) -> LateRead:
+        s = session()
+        writes = (x for x in s.heap.deferred if x.key and not x.touches.isdisjoint(reached))
+        tracers = (x for x in leaves([x.args for x in writes]) if type(x) is Tracer)
+        own = {id(x.example) for x in leaves(entry.args, entry.kwargs) if is_host_array(x)}
+        arrays = [x for x in reached.values() if isinstance(x, np.ndarray) and id(x) not in own]
+        stored = [(x, x.place.owner().latest.ssa) for x in tracers]
+        return cls(what, entry.stack, arrays, stored, updates())
+
+    def check(self) -> None:
+        s = session()
+        later = {x for x, value in updates().items() if self.inputs.get(x) is not value}
+        is_stale = any(x.place.owner().latest.ssa is not value for x, value in self.stored)
+        if later or is_stale:  # A slice of a list may hold any array, on a later call.
+            s.choose(s.choices.opened, s.unopened)
+        if is_stale or any(x.argument in later for x in s.parameters.holding(self.arrays)):
+            s.last_stack = self.stack
+            raise TraceError(
+                f"{self.what} has to wait for the compiled program, which by then has updated an "
+                "array that it reads; give it the arrays themselves, or update a copy"
+            )
+
+
+def updates() -> dict[SSAValue, SSAValue]:
+    """The present value of each input that has been updated, by its argument."""
+    updated = (x for x in session().parameters.bindings if x.is_updated)
+    return {x.argument: x.value.place.latest.ssa for x in updated}
 
 
 def _as_it_is_now(value: Any) -> Any:
@@ -162,17 +205,27 @@ def flush(touched: Iterable[int], *, everything: bool = False) -> list[SSAValue]
     return None
 
 
-def settle() -> list[SSAValue] | None:
+def settle(since: Mark | None = None) -> list[SSAValue] | None:
     """Makes every write so far immediate; or gives the values that one of them waits for."""
-    s = session()
-    if updated := [x.value.value.ssa for x in s.parameters.bindings if x.is_updated]:
+    earlier, inputs = since or ((), {})
+    if updated := [value for x, value in updates().items() if inputs.get(x) is not value]:
         return updated
-    return flush([key for entry in s.heap.deferred if entry.is_effect for key in entry.touches])
+    writes = (x for x in session().heap.deferred if x.is_effect and x not in earlier)
+    return flush([key for entry in writes for key in entry.touches])
 
 
-def keep_done() -> None:
-    """Makes immediate what another attempt at this call has already done."""
+Mark = tuple[Collection[Deferred], Mapping[SSAValue, SSAValue]]
+
+
+def mark() -> Mark:
+    return set(session().heap.deferred), updates()
+
+
+def finish() -> None:
+    """At the end of a trace. What another attempt at this call has done must not be deferred."""
     s = session()
+    for read in s.heap.late_reads:
+        read.check()
     flush([key for x in s.heap.deferred if x.key in s.recorder.record for key in x.touches])
 
 
@@ -231,8 +284,10 @@ def immediate(
         s.attempts.undo += (_undoing(x.example, name) for x in targets if _is_outside(x))
     if targets or not is_draw:
         s.heap.reads.clear()
+    scope = _scope_method(example(function), args)
     try:
-        step = s.recorder.call(*operands, keywords=keywords, is_effect=True, key=key)
+        called = [Scope.of, scope, *operands] if scope else operands
+        step = s.recorder.call(*called, keywords=keywords, is_effect=True, key=key)
     finally:
         for binding, live in copied:
             if binding.register.example.tobytes() != live.example.tobytes():
@@ -240,7 +295,16 @@ def immediate(
     for x in (x for x in targets if is_draw and x.is_fresh and is_host_array(x)):
         # A pullback skips the draw, and its script may have made another array for it to fill.
         s.recorder.derive(_refill, x.operand, s.recorder.call(np.asarray, x.operand)).is_kept = True
-    return step
+    return s.recorder.derive(getattr, step, "value") if scope else step
+
+
+def _scope_method(function: Any, args: Sequence[Any]) -> str | None:
+    """Its name, if it enters or leaves its first argument."""
+    name, kind = purity.name_of(function), type(example(args[0]) if args else None)
+    is_lock = (
+        name in ("acquire", "release") and hasattr(kind, "acquire") and hasattr(kind, "release")
+    )
+    return name if is_lock or (name in ("__enter__", "__exit__") and hasattr(kind, name)) else None
 
 
 def _refill(array: Any, recorded: Any) -> None:

@@ -62,7 +62,9 @@ def operand_of(value: Any, *, escapes: bool = True) -> Any:
         return built
     if has_type(value, BaseException) and escapes and purity.package(value) == "builtins":
         s.kept.append(value)
-        return s.handles.setdefault(id(value), s.recorder.call(_exception, value))
+        return s.handles.setdefault(
+            id(value), s.recorder.call(_exception, s.with_users_traceback(value))
+        )
     if has_type(value, BaseException) or (
         is_opcs(value) and (not callable(value) or hasattr(value, "is_numpys"))
     ):
@@ -103,6 +105,8 @@ def _exception(error: BaseException) -> BaseException:
     twin = copy.copy(error).with_traceback(error.__traceback__)
     twin.__cause__, twin.__context__ = error.__cause__, error.__context__
     twin.__suppress_context__ = error.__suppress_context__
+    if hasattr(error, "__notes__"):
+        twin.__notes__ = list(error.__notes__)
     return twin
 
 

@@ -38,7 +38,7 @@ from opc.runtime import _native
 from opc.runtime.calls.script import Action, Check
 
 if TYPE_CHECKING:
-    from opc.compiler.frontends.python.interpreter.effects import Deferred
+    from opc.compiler.frontends.python.interpreter.effects import Deferred, LateRead, Mark
 
 NUMBERS = int, float, complex, np.number, np.bool_
 
@@ -53,6 +53,9 @@ class Heap:
     overlays: dict[int, Any] = field(default_factory=dict)
     """How each object will differ once the deferred writes are done, by its id."""
     deferred: list[Deferred] = field(default_factory=list)
+    late_reads: list[LateRead] = field(default_factory=list)
+    locked: dict[int, Mark] = field(default_factory=dict)
+    """What had been written when each lock was first taken, by the lock's id."""
     unsettled: set[int] = field(default_factory=set)
     """The objects that a deferred call changes in a way that no overlay shows."""
     written: set[type] = field(default_factory=set)
@@ -142,8 +145,10 @@ def _guard_absences(kind: type) -> None:
     for base in kind.__mro__:
         if base not in s.heap.classes and not purity.is_library(base):
             s.heap.classes.add(base)
-            count = s.recorder.call(len, vars(base))
-            s.recorder.guard_value(count, f"which attributes {base.__name__} has")
+            # A new one comes last, so these two see it for less than all the names would cost.
+            newest = s.recorder.call(next, s.recorder.derive(reversed, vars(base)))
+            for step in (newest, s.recorder.call(len, vars(base))):
+                s.recorder.guard_value(step, f"which attributes {base.__name__} has")
 
 
 def _note(source: str, is_read: bool) -> None:

@@ -6,7 +6,7 @@ only reads, the program gets copies.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from opc.compiler.frontends.python.interpreter import effects, purity
@@ -15,7 +15,8 @@ from opc.compiler.frontends.python.interpreter.values import Late, Proxy, exampl
 from opc.runtime.errors import TraceError
 
 _PACKAGES = purity.words("thread threading multiprocessing queue concurrent")
-_SIGNALS = purity.words("set notify notify_all put put_nowait task_done set_result")
+_IN_WITH = purity.words("__enter__ __exit__")
+_SIGNALS = purity.words("set notify notify_all put put_nowait task_done set_result release")
 
 
 def _is_one_of(names: frozenset[str], function: Any, receiver: Any) -> bool:
@@ -27,13 +28,15 @@ def is_signal(function: Any, receiver: Any) -> bool:
     return _is_one_of(_SIGNALS, function, receiver)
 
 
-def is_operation(function: Any, receiver: Any) -> bool:
-    names = purity.words("__enter__ __exit__ acquire release")
-    is_lock = type(receiver) is Proxy and hasattr(receiver.example, "acquire")
-    return is_lock and not session().is_snapshot and _is_one_of(names, function, receiver)
+def is_operation(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """Whether it takes a lock, however long that takes, or releases one once."""
+    if not args or type(lock := args[0]) is not Proxy or session().is_snapshot:
+        return False
+    names = _IN_WITH if len(args) > 1 or kwargs else _IN_WITH | {"acquire", "release"}
+    return _is_one_of(names, function, lock) and hasattr(lock.example, "acquire")
 
 
-def operate(function: Any, args: Sequence[Any], kwargs: Any, what: str) -> Any:
+def operate(function: Any, args: Sequence[Any], what: str) -> Any:
     s, lock = session(), args[0]
     is_release = purity.name_of(example(function)) in ("__exit__", "release")
     if s.is_repeating:
@@ -41,26 +44,27 @@ def operate(function: Any, args: Sequence[Any], kwargs: Any, what: str) -> Any:
     s.allow_effect("calls", what)
     if is_release:
         return _release(function, args, what)
-    if (pending := s.attempts.held.pop(id(lock.example), None)) is not None:
-        s.heap.deferred.remove(pending)  # It has never been let go.
+    pending = [entry for entry in s.heap.deferred if entry.is_release]
+    if same := [entry for entry in pending if entry.args[0] is lock]:
+        s.heap.deferred.remove(same[-1])  # It has never been let go.
         return True
-    if s.attempts.held:
+    if pending:
         raise TraceError(
             f"{lock.source} is taken while another lock waits for the compiled program, which "
             "could deadlock; take both around the call, or jit each block by itself"
         )
-    taken = effects.immediate(function, args, kwargs, written=(), keeps_arguments=False)
+    s.heap.locked.setdefault(id(lock.example), effects.mark())
+    taken = effects.immediate(function, args, {}, written=(), keeps_arguments=False)
     return s.recorder.guard_value(taken, f"the result of {what}")
 
 
 def _release(function: Any, args: Sequence[Any], what: str) -> None:
-    s, lock = session(), args[0]
-    if s.refusal is None and (needs := effects.settle()) is not None:
-        result = Late(what, needs, "a write of an array's values")
-        entry = Deferred(function, args, {}, frozenset([WORLD, id(lock.example)]), result)
-        entry.is_cleanup, entry.undo = True, lock.example.release
+    s, key = session(), id(args[0].example)
+    if s.refusal is None and (needs := effects.settle(s.heap.locked.get(key))) is not None:
+        result, touches = Late(what, needs, "a write of an array's values"), frozenset([WORLD, key])
+        entry = Deferred(function, args, {}, touches, result, is_cleanup=True, is_release=True)
         s.heap.deferred.append(entry)
-        s.attempts.held[id(lock.example)] = entry
         return
-    shared = [x.register.example for x in s.parameters.bindings if not x.is_argument]
+    read = (x for x in s.parameters.bindings if not (x.is_argument or x.is_updated))
+    shared = [x.register.example for x in read]
     effects.immediate(function, args, {}, written=(), exposed=shared, keeps_arguments=False)

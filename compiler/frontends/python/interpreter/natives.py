@@ -54,8 +54,8 @@ def run(
 ) -> Any:
     """`what` names its result, in messages."""
     native = _Call(function, listed(args) if kind is Purity.PURE else args, kwargs, kind)
-    if locks.is_operation(native.real, native.receiver):
-        return locks.operate(function, args, kwargs, native.describe())
+    if locks.is_operation(native.real, args, kwargs):
+        return locks.operate(function, args, native.describe())
     return native.fold() if native.is_foldable() else native.perform(what or native.describe())
 
 
@@ -77,7 +77,9 @@ _SHALLOW = purity.words(
 
 _SEEDED = purity.words("default_rng RandomState Random Generator SeedSequence PCG64 Philox")
 _FORMATS = purity.words("str repr format mod array2string array_str array_repr")
-_LOCAL = purity.words("getenv cpu_count getpid getLogger printoptions")
+_LOCAL = purity.words(
+    "getenv cpu_count getpid getLogger isEnabledFor printoptions allocate_lock lock RLock"
+)
 """No output can change what these give, and they do nothing."""
 
 
@@ -88,8 +90,9 @@ class _Call:
         self.function, self.args, self.kwargs, self.kind = function, args, kwargs, kind
         self.real, self.receiver = example(function), args[0] if args else None
         self.name = purity.name_of(self.real)
-        self.is_unseeded = kind in (Purity.PURE, Purity.LIBRARY) and purity.draws(self.real, kwargs)
+        self.is_unseeded = kind in (Purity.PURE, Purity.LIBRARY) and _draws(self.real, args, kwargs)
         self.kind = Purity.DRAW if self.is_unseeded and kind is Purity.PURE else kind
+        self.manages = any(self.real is x for x in MANAGING)
         self.stores = self.name.startswith("put") and purity.package(self.real) == "queue"
         self.given = list(leaves(function, args, kwargs))
         written = map(resolved, purity.written_by(self.real, args, kwargs))
@@ -118,7 +121,10 @@ class _Call:
         if self.is_unseeded or not all(map(_can_change_now, self.written)):
             return False
         if self.kind is Purity.DRAW and self.name in _SEEDED:
-            seeds = *self.args[:1], *map(self.kwargs.get, ("seed", "entropy", "key", "x"))
+            seeds = (
+                *self.args[:1],
+                *map(self.kwargs.get, ("seed", "entropy", "key", "x", "bit_generator")),
+            )
             return any(seed is not None for seed in seeds)
         owner = self.function if type(self.function) is Proxy else self.receiver
         is_own = type(owner) is Proxy and not is_host_array(owner)
@@ -143,7 +149,7 @@ class _Call:
         if self._would_be_missed():
             s.allow_effect("calls", what)
         world = [WORLD] if self._is_outward() else []
-        sets_format = self.name == "set_printoptions" or any(self.real is x for x in MANAGING)
+        sets_format = self.name == "set_printoptions" or self.manages
         world += [FORMATTING] * sets_format
         reached, needs = self._make_way(world, is_shallow=is_shallow, runs_code=runs_code)
         if needs is None and locks.is_signal(self.real, self.receiver):
@@ -157,7 +163,7 @@ class _Call:
             entry = Deferred(
                 *placed(self.function, self.args), self.kwargs, touches, is_effect=is_effect
             )
-            return effects.defer(entry, what, needs, stores=self.stores)
+            return effects.defer(entry, what, needs, reached, stores=self.stores)
         register = self._effect(exposed, runs_code) if is_effect else self._step()
         is_old = id(register.example) in reached
         is_new = kind is Purity.DRAW or (kind is Purity.PURE and not self.written) or s.is_snapshot
@@ -168,7 +174,9 @@ class _Call:
         """Whether a Program, which runs none of this again, would differ from the function."""
         if any(type(x) is Proxy and not x.is_fresh for x in self.written):
             return True
-        if self.function is next and type(self.receiver) is Proxy:
+        if self.name == "printoptions":
+            return False
+        if (self.function is next or self.manages) and type(self.receiver) is Proxy:
             return not self.receiver.is_fresh
         is_harmless = purity.is_harmless(self.real, type(example(self.receiver)))
         return self.kind not in (Purity.PURE, Purity.LIBRARY) and not is_harmless
@@ -204,7 +212,7 @@ class _Call:
             if needs is not None or is_shallow:
                 return reached, needs
             if len(deferred) == count:  # Or else what was written may have brought more in reach.
-                _guard_out_of_reach(holders)
+                _guard_out_of_reach(holders if self.name in _FORMATS | {"dumps"} else ())
                 updated = [x for x in s.parameters.holding(reached.values()) if x.is_updated]
                 return reached, [x.value.value.ssa for x in updated] or None
 
@@ -263,6 +271,15 @@ class _Call:
         if is_found and not is_fresh:
             s.yielded += value if type(value) is tuple else [value]
         return found if is_known or is_found else heap.as_view(found, self.given, again)
+
+
+def _draws(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """Whether a library's function takes a seed, and is given no constant for one."""
+    if not (positions := purity.seeds_of(function)) or kwargs.get("scramble") is False:
+        return False
+    seeds = (args[k] if k < len(args) else kwargs.get(name) for name, k in positions.items())
+    aliases = map(kwargs.get, ("rng", "seed", "random_state"))  # SciPy takes each for the others.
+    return not any(x.is_local if type(x) is Proxy else x is not None for x in (*seeds, *aliases))
 
 
 def _guard_out_of_reach(holders: Sequence[Proxy]) -> None:

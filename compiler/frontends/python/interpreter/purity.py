@@ -182,20 +182,20 @@ def of(function: Any, receiver: Any = None) -> Purity:
     )
 
 
-def draws(function: Any, kwargs: Mapping[str, Any]) -> bool:
-    """Whether a library's function takes a seed, and is given no number for one."""
-    if not isinstance(function, type | types.FunctionType) or package(function) == "builtins":
-        return False
-    seeds = _seeds_of(function) if is_library(function) else ()
-    return bool(seeds) and not any(type(kwargs.get(name)) is int for name in seeds)
+def seeds_of(function: Any) -> Mapping[str, int]:
+    """The position of each parameter by which a library's function takes a seed."""
+    is_python = isinstance(function, type | types.FunctionType) and package(function) != "builtins"
+    return _seeds_of(function) if is_python and is_library(function) else {}
 
 
 @functools.lru_cache(1024)
-def _seeds_of(function: Any) -> frozenset[str]:
+def _seeds_of(function: Any) -> Mapping[str, int]:
     try:
-        return _SEEDS.intersection(inspect.signature(function).parameters)
+        parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
-        return frozenset()
+        return {}
+    found = ((k, p) for k, p in enumerate(parameters) if p.name in _SEEDS)
+    return {p.name: sys.maxsize if p.kind is p.KEYWORD_ONLY else k for k, p in found}
 
 
 def _is_method(function: Any) -> bool:

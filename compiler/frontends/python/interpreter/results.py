@@ -13,7 +13,7 @@ from opc.compiler.frontends.python.interpreter import array_methods
 from opc.compiler.frontends.python.interpreter.effects import Deferred, waits
 from opc.compiler.frontends.python.interpreter.escapes import operand_of
 from opc.compiler.frontends.python.interpreter.recorder import Register
-from opc.compiler.frontends.python.interpreter.values import Proxy, leaves, session
+from opc.compiler.frontends.python.interpreter.values import Late, Proxy, leaves, session
 from opc.compiler.frontends.python.memory import Place
 from opc.compiler.frontends.python.operands import TracedArray
 from opc.compiler.frontends.python.tracer import Tracer
@@ -154,23 +154,26 @@ class Results:
 
 
 def _certainty(entry: Deferred) -> Certainty:
-    if waits(leaves(entry.args, entry.kwargs)):
+    given = list(leaves(entry.args, entry.kwargs))
+    if not entry.is_cleanup:
+        return Certainty.NONE if entry.follows_failure or entry.must_wait else Certainty.OF_PROGRAM
+    if any(type(x) is Late for x in given):
         return Certainty.NONE
-    if entry.is_cleanup:
-        return Certainty.ALL
-    return Certainty.NONE if entry.follows_failure or entry.must_wait else Certainty.OF_PROGRAM
+    return Certainty.OF_STEP if waits(given) else Certainty.OF_STEP | Certainty.OF_PROGRAM
 
 
 def _make_certain(steps: Sequence[Register], certainty: Certainty) -> None:
-    """And those that they need, unless one of these is a result of the program."""
+    """And those that they need."""
     pending, found = list(steps), set[Register]()
     while pending:
         if type(step := pending.pop()) is Register and step not in found:
-            if step.certainty < certainty:
+            if certainty not in step.certainty:
                 found.add(step)
                 pending += step.operands
-    for step in () if any(x.action is Action.RESULT for x in found) else found:
-        step.certainty = certainty
+    if any(x.action is Action.RESULT for x in found):
+        certainty &= Certainty.OF_STEP
+    for step in found:
+        step.certainty |= certainty
 
 
 def _to_device(array: Any, device: Any) -> Any:

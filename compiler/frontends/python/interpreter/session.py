@@ -29,7 +29,6 @@ from opc.runtime.errors import Error, InternalError, TraceError
 from opc.runtime.types.arrays import is_on_device
 
 if TYPE_CHECKING:
-    from opc.compiler.frontends.python.interpreter.effects import Deferred
     from opc.runtime.gpu.devices import Device
 
 
@@ -71,8 +70,6 @@ class Attempts:
     choices: Choices = field(default_factory=Choices)
     undo: list[Callable[[], object]] = field(default_factory=list)
     """Takes back the writes that could not be deferred, if the call is refused after all."""
-    held: dict[int, Deferred] = field(default_factory=dict)
-    """The release of each lock that waits for the program, by the lock's id."""
     is_snapshot: bool = False
     """For a Program: all that is read from outside is compiled in, and there are no effects."""
     may_take_references: bool = False
@@ -86,10 +83,7 @@ class Attempts:
     def take_back(self) -> None:
         while self.undo:
             self.undo.pop()()
-
-    def release_locks(self) -> None:
-        while self.held:
-            self.held.popitem()[1].undo()
+        self.record.abandon()
 
 
 class _Place(NamedTuple):
@@ -117,7 +111,6 @@ class Session:
         self.overlap, self.heap, self.results = Overlap(self.recorder), Heap(), Results()
         self.device, self.errstate = attempts.device, np.geterr()
         self.is_open = True
-        attempts.held.clear()  # This attempt will come to each release again.
         self.is_repeating = False
         """The function is being run a second time, for a pullback, from the first one's record."""
 
@@ -327,7 +320,7 @@ class Session:
             )
         self.stacks[id(error)] = error, self.stack()
         if not self.is_refusal(error):
-            error.__context__ = self.handled()
+            error.__context__ = None if self.handled() is error else self.handled()
         elif self.refusal is None:
             self.escalate()
             self.refusal = error
@@ -345,8 +338,11 @@ class Session:
             return error
         traceback = None
         for code, module, line in reversed(stack):
-            getter = _GET_FRAME.replace(co_filename=code.co_filename, co_name=code.co_name)
-            traceback = types.TracebackType(traceback, eval(getter, {"__name__": module}), -1, line)
+            named = _GENERATOR.replace(co_filename=code.co_filename, co_name=code.co_name)
+            frame = types.FunctionType(named, {"__name__": module})().gi_frame
+            traceback = types.TracebackType(traceback, frame, -1, line)
+        if (earlier := error.__context__) is not None and id(earlier) in self.stacks:
+            self.with_users_traceback(earlier)
         return error.with_traceback(traceback)
 
     def close(self) -> None:
@@ -363,7 +359,8 @@ class Session:
 _OWN_CLASSES = re.compile(r"\b(Proxy|Late|Register|Tracer|Selection|Symbolic(Int|Float))\b")
 """An error that names one is about what stands for a value, and so is no error of the user's."""
 
-_GET_FRAME = compile("__import__('sys')._getframe()", "", "eval")
+_GENERATOR = (lambda: (yield)).__code__
+"""Its frame has no caller, and so keeps nothing alive."""
 
 
 def _contents(container: Sequence[Any] | Mapping[Any, Any]) -> list[Any]:

@@ -485,3 +485,90 @@ def test_a_clause_for_floating_point_errors_is_refused():
 
     with pytest.raises(opc.TraceError, match="no FloatingPointError"):
         opc.jit(f)(X)
+
+
+def test_a_call_that_is_rejected_leaves_each_scope():
+    lock, s = threading.RLock(), Box(w=np.ones(3))
+
+    @opc.jit
+    def f(x):
+        with lock, lock, np.printoptions(precision=2):
+            s.w += x
+            print(x)
+        return x if s.branches and x[0] > 0 else -x
+
+    def is_as_before():
+        with ThreadPoolExecutor(1) as pool:
+            is_free = pool.submit(lambda: lock.acquire(False) and not lock.release()).result()
+        return is_free and np.get_printoptions()["precision"] == 8
+
+    s.branches = True
+    assert isinstance(refusal := outcome(f, X), opc.TraceError) and is_as_before(), refusal
+    s.branches = False
+    f(X)
+    s.w.flags.writeable = False
+    assert isinstance(refusal := outcome(f, X), opc.ShapeError) and is_as_before(), refusal
+
+
+@like_plain
+def test_locks_and_semaphores_count_as_they_would(jit):
+    a, b, tokens, s = threading.Lock(), threading.Lock(), threading.Semaphore(0), Box(n=0)
+
+    @jit
+    def f(x):
+        x *= 2
+        with a:
+            s.n += 1
+        with b:
+            s.n += 1
+        tokens.release(n=3)
+
+    for _ in range(2):
+        yield f(X * 1), s.n, [tokens.acquire(False) for _ in range(4)]
+
+
+def test_a_pullback_sees_that_a_lock_was_taken():
+    (lock := threading.Lock()).acquire()
+    y, pullback = opc.vjp(lambda x: x * 2 if lock.acquire(False) else x * 3, X)
+    assert_same((y, pullback(X)[0]), (X * 3, X * 3))
+
+
+@like_plain
+def test_a_finally_block_stores_a_result_after_a_conversion_fails(jit):
+    s = Box()
+
+    @jit
+    def f(x):
+        try:
+            s.n = int(x.sum())
+        finally:
+            s.last = x * 2
+
+    for x in (X, X * np.inf):
+        yield outcome(f, x), s
+
+
+@like_plain
+def test_a_slice_of_a_history_is_read_before_a_later_update(jit):
+    history, s = [], Box()
+
+    @jit
+    def f(x):
+        history.append(y := x + 1)
+        s.mean = np.mean(history[-2:])
+        y *= 10
+
+    for _ in range(3):
+        yield f(X), s, history
+
+
+def test_a_container_that_is_printed_too_late_is_refused():
+    history = []
+
+    def f(x):
+        history.append(y := x + 1)
+        print(history)
+        y += 1
+
+    with pytest.raises(opc.TraceError, match="by then has updated"):
+        opc.jit(f)(X)

@@ -1,6 +1,7 @@
 """A function keeps nothing alive that its user has dropped, and few programs."""
 
 import gc
+import logging
 import weakref
 
 import numpy as np
@@ -83,3 +84,21 @@ def test_the_oldest_program_makes_room(monkeypatch):
     for k in (*range(6), 0):
         assert f(X, k)[0] == k
     assert len(f.programs) == len(f._routes) == 3
+
+
+def test_an_exception_that_is_logged_keeps_nothing_alive(monkeypatch):
+    monkeypatch.setattr(logger := logging.getLogger(__name__), "disabled", True)
+
+    @opc.jit
+    def f(x):
+        try:
+            raise KeyError("rate")
+        except KeyError:
+            logger.exception("no rate")
+        return x * 2
+
+    f(x := np.ones(3))
+    reference = weakref.ref(x)
+    del x
+    gc.collect()
+    assert reference() is None

@@ -338,6 +338,7 @@ def test_a_class_may_gain_an_attribute(jit):
     yield f(X)
     Late.a = property(lambda _: 5.0, lambda *_: None)
     yield f(X)
+    del Late.a
     Late.__bool__ = lambda _: False
     yield f(X)
 
