@@ -32,7 +32,7 @@ def test_each_worker_compiles_once_and_runs_one_thread(client):
         import threadpoolctl
 
         pools = [pool for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "opc"]
-        return len(jitted.programs), pools[0]["num_threads"]
+        return len(jitted._builds._programs), pools[0]["num_threads"]
 
     x, jitted = normal(640, 50), opc.jit(lambda x: np.sqrt(abs(x)) * 3 + x)
     blocks = da.from_array(x, (16, 50)).map_blocks(jitted, meta=x)

@@ -1,9 +1,11 @@
 """Takes every path of the extension, from eight threads. Its argument is the extension to load."""
 
+import contextlib
 import importlib.util
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 os.environ.pop("LD_PRELOAD")  # The compiler has no need of it.
 spec = importlib.util.spec_from_file_location("opc.runtime._native", sys.argv[1])
@@ -44,6 +46,26 @@ with np.errstate(all="ignore"):
 jitted = opc.jit(formula)
 halve = opc.register_kernel("halve", "f32", "cpu", lambda a, out: np.divide(a, 2, out=out))
 many = opc.jit(lambda xs: halve(sum(xs)))
+program = opc.compile(formula, {"w": "f32[7]", "x": "f32[n,m]"}, "i64[3]", "float")
+
+
+@opc.jit
+def step(s, x, rows):
+    """Its script has effects before a guard that fails, and steps that outlive each failure."""
+    s.depth += 1
+    try:
+        s.last = {"y": x * 2 if s.rng.random() > 0.5 else x - 1}
+        s.total = int(x[rows].sum())
+    finally:
+        s.depth -= 1
+
+
+def stateful(seed):
+    s = SimpleNamespace(depth=0, rng=np.random.default_rng(seed))
+    for value, row in [(1.0, 0), (np.nan, 0), (1.0, 9), (2.0, 1)] * 3:
+        with contextlib.suppress(IndexError, ValueError):
+            step(s, np.full(3, value), np.array([row]))
+    return (s.depth, s.total) == (0, 2)
 
 
 def work(seed):
@@ -54,8 +76,10 @@ def work(seed):
         out = tuple(np.empty(y.shape, y.dtype) for y in expected) if iteration % 2 else None
         found = jitted({"w": Lender(w) if iteration % 3 else w, "x": x}, rows, k=2.0, out=out)
         assert all(map(np.array_equal, found, expected)) and w[0] == 2 * iteration + 2
+    program({"w": x[0, :7], "x": x}, rows, 2.0)
+    assert stateful(seed)
     try:
-        jitted({"w": x[0, :7], "x": x}, rows + 1, k=2.0)
+        jitted({"w": w, "x": x}, rows + 1, k=2.0)
     except IndexError:
         return (many([np.ones(3, np.float32)] * 40) == 20).all()
 

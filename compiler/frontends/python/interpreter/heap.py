@@ -123,7 +123,8 @@ def observe(
         return slice(*(observe(end, f"{source}.{name}") for end, name in ends))
     if kind in (types.MethodType, types.BuiltinFunctionType, types.MethodWrapperType):
         return _method(register, source)
-    if (known := s.heap.proxies.get(id(value))) is not None and not known.is_local:
+    known = s.heap.proxies.get(id(value))
+    if known is not None and not known.is_local and not _is_kept_apart(known):
         recorder.guard(register, Check.IS, known.operand, f"whether {source} is {known.source}")
         return resolved(known)
     if has_type(value, types.ModuleType | type):
@@ -137,6 +138,16 @@ def observe(
     recorder.guard(register, Check.TYPE, kind, f"the type of {source}")
     _guard_absences(kind)
     return remember(Proxy(value, register, source, is_fresh=is_fresh))
+
+
+def _is_kept_apart(known: Proxy) -> bool:
+    """An array from outside may be an argument too, and yet be needed as a real one."""
+    s = session()
+    is_argument = arrays.is_any_array(known.example) and type(known.operand) is Register
+    if not (is_argument and s.frames and known.operand in s.recorder.roots):
+        return False
+    s.also_arguments.add(s.site)
+    return s.site in s.choices.apart
 
 
 def _guard_absences(kind: type) -> None:

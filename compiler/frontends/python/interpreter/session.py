@@ -52,6 +52,8 @@ class Choices:
     """Where the script makes an iterator, since that outlives the call."""
     opened: set[Hashable] = field(default_factory=set)
     """Where the trace needs the items of a list that has had traced values put in it."""
+    apart: set[Hashable] = field(default_factory=set)
+    """Where an array is read as one of its own, though it is an argument too."""
     settled: set[Hashable] = field(default_factory=set)
     """Where it is too late to choose again, since an effect has overwritten the array."""
     merges_views: bool = False
@@ -142,6 +144,8 @@ class Session:
         """What effects have given, and later ones may fill again."""
         self.unopened: set[Hashable] = set()
         """Where a list is sliced after the program, so that its length need not be guarded."""
+        self.also_arguments: set[Hashable] = set()
+        """Where what is read from outside has turned out to be an argument."""
         self.state: dict[str, dict[str, None]] = {}
         """For `explain`: the things that are read, written and so on, by verb."""
         self.refuses_tensors = False
@@ -210,6 +214,8 @@ class Session:
         found = [self.parameters.sites_behind(value) for value in self.trace.wanted]
         if all(found) or not only_for_all:
             self.choose(self.choices.hosted, set().union(*found) - self.choices.settled)
+        if not all(found):
+            self.choose(self.choices.apart, self.also_arguments)
         if can_pin:
             self.choose(self.choices.pinned, {self.site})
 

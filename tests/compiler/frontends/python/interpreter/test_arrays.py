@@ -264,3 +264,12 @@ def test_a_constant_is_a_read_only_copy_that_is_packed_once():
         opc.jit(lambda x: s.w.__setitem__(0, x[0]))(x)
     s.w = opc.constant(weights)
     assert not f(x).any() and opc.jit(lambda: s.w)() is s.w
+
+
+@like_plain
+def test_a_captured_array_is_real_though_it_is_an_argument_too(jit):
+    data = np.array([3.0, -1.0, 2.0])
+    f = jit(lambda x: (x[data > 0] * np.sort(data)[0] if data.sum() > 0 else x, x is data))
+    yield f(data), f(X)
+    data[0] = -7
+    yield f(data), f(X)
