@@ -45,8 +45,7 @@ from opc.runtime.types.arrays import checked_array
 
 def lift(value: Any, *, is_operand: bool = False) -> Any:
     """An integer that `is_operand` is data. Any other may be a size, and so follows that rule."""
-    value = resolved(value)
-    if type(value) in PLAIN or has_type(value, TRACED):
+    if type(value := resolved(value)) is Tracer or type(value) in PLAIN or has_type(value, TRACED):
         return value
     if type(value) is Late:
         raise value.refuse()

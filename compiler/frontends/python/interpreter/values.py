@@ -215,7 +215,7 @@ def is_opcs(value: Any) -> bool:
 
 def resolved(value: Any) -> Any:
     """What stands for the value now."""
-    while True:
+    while type(value) is not Tracer:
         if has_type(value, Proxy):
             if value.view and value.memory and value.view.version != value.memory.version:
                 with session().early():
@@ -227,7 +227,8 @@ def resolved(value: Any) -> Any:
         elif type(value) not in PLAIN and (moved := session().moved.get(id(value))):
             value = moved[1]
         else:
-            return value
+            break
+    return value
 
 
 def example(value: Any) -> Any:
@@ -296,7 +297,9 @@ def leaves(*values: Any) -> Iterator[Any]:
     """All that these hold, but for plain constants. Local objects and functions are leaves too."""
     pending, seen = list(values), dict[int, Any]()
     while pending:
-        if type(value := pending.pop()) in PLAIN or id(value := resolved(value)) in seen:
+        if type(value := pending.pop()) in PLAIN or id(value) in seen:
+            continue
+        if id(value := resolved(value)) in seen:
             continue
         seen[id(value)] = value
         if (held := parts(value)) is None or type(value) is Proxy:
