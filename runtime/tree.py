@@ -76,10 +76,15 @@ class Fields(dict[str, Any]):
         return Fields, (self.kind, dict(self))
 
 
+def is_python_class(kind: type) -> bool:
+    heap, immutable = 1 << 9, 1 << 8
+    return kind.__flags__ & (heap | immutable) == heap
+
+
 def is_record(value: object) -> bool:
     """Whether it is a dataclass or a plain object: one that is only its class and its fields."""
-    kind, heap, immutable = type(value), 1 << 9, 1 << 8
-    bases = (base for base in kind.__mro__ if base.__flags__ & (heap | immutable) != heap)
+    kind = type(value)
+    bases = (base for base in kind.__mro__ if not is_python_class(base))
     is_plain = all(x in (object, SimpleNamespace) or x.__name__ == "Generic" for x in bases)
     is_other = hasattr(kind, "_member_map_") or kind.__module__.startswith("opc.")
     return is_plain and kind is not object and not is_other

@@ -36,7 +36,7 @@ from opc.compiler.frontends.python.interpreter.values import (
     session,
     type_of,
 )
-from opc.runtime import _native
+from opc.runtime import _native, tree
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ _MIXINS = "collections.abc", "numpy.lib.mixins"
 def special(value: Any, name: str) -> Any:
     """A special method that a user has written, bound to the value; or else None."""
     kind = type(example(value))
-    if not purity.is_python_class(kind) or has_type(value, (Late, *TRACED)) or is_opcs(value):
+    if not tree.is_python_class(kind) or has_type(value, (Late, *TRACED)) or is_opcs(value):
         return None
     if not _is_users(_peek(kind, name)) or (
         purity.is_library(kind) and not _is_local_record(value)
@@ -161,7 +161,7 @@ def _looks_up_items(kind: type) -> bool:
     """Whether its `__getattr__`, though no user's, must see the overlay of a dict."""
     hook = _peek(kind, "__getattr__")
     is_dicts = type(hook) is types.FunctionType and issubclass(kind, dict)
-    return purity.is_python_class(kind) and (is_dicts or type(hook) in purity.NATIVE_METHODS)
+    return tree.is_python_class(kind) and (is_dicts or type(hook) in purity.NATIVE_METHODS)
 
 
 def _through_super(found: Super, name: str) -> Any:
@@ -320,17 +320,16 @@ def _from_class(proxy: Proxy, name: str, *, was_deleted: bool) -> Any:
 
 def put(value: Any, name: str, *item: Any) -> None:
     """Sets an attribute, or with no item deletes it."""
-    if (hook := special(value, "__setattr__" if item else "__delattr__")) is not None:
+    kind, method = type(example(value)), "__setattr__" if item else "__delattr__"
+    if (hook := special(value, method)) is not None:
         call(hook, name, *item)
         return
-    kind = type(example(value))
-    has_hook = type(_peek(kind, "__setattr__")) is types.FunctionType and type(value) is Proxy
-    if has_hook and is_instance(value):  # A library's, such as that of PyTorch's modules.
-        call(_peek(kind, "__setattr__" if item else "__delattr__"), value, name, *item)
-    elif type(
-        hook := _peek(kind, "__setattr__" if item else "__delattr__")
-    ) in purity.NATIVE_METHODS and not hook.__name__.endswith("attr__"):
-        call(hook, value, name, *item)  # As with `__setattr__ = dict.__setitem__`.
+    hook = _peek(kind, method)
+    # Such as that of PyTorch's modules, and `__setattr__ = dict.__setitem__`.
+    is_librarys = type(_peek(kind, "__setattr__")) is types.FunctionType and is_instance(value)
+    is_borrowed = type(hook) in purity.NATIVE_METHODS and not hook.__name__.endswith("attr__")
+    if is_librarys or is_borrowed:
+        call(hook, value, name, *item)
     else:
         put_plainly(value, name, *item)
 
@@ -367,7 +366,7 @@ def put_plainly(value: Any, name: str, *item: Any) -> None:
         )
     elif type(value) is Late or value.is_local or value.memory or not is_field:
         natives.pure(native, value, name, *item)
-    elif containers.native_base(kind).__setattr__.__objclass__ not in _PLAIN_WRITERS:
+    elif purity.native_base(kind).__setattr__.__objclass__ not in _PLAIN_WRITERS:
         natives.pure(native, value, name, *item)  # Such as `threading.local`, which has no dict.
     else:
         _write(value, name, plain, item)

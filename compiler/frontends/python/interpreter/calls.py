@@ -48,7 +48,7 @@ from opc.compiler.frontends.python.interpreter.values import (
 )
 from opc.compiler.frontends.python.operands import TracedArray
 from opc.compiler.frontends.python.scalars import Symbolic
-from opc.runtime import _native
+from opc.runtime import _native, tree
 from opc.runtime.calls.program import Program
 from opc.runtime.calls.script import Check
 from opc.runtime.errors import TraceError
@@ -277,7 +277,7 @@ def _into_library(function: Any, args: Args, kwargs: Keywords, kind: Purity) -> 
     if kind in (Purity.PURE, Purity.LIBRARY):
         if type(real) is types.FunctionType:
             return _enter(function if function is not real else heap.constant(real), args, kwargs)
-        if isinstance(real, type) and purity.is_python_class(real) and objects.can_construct(real):
+        if isinstance(real, type) and tree.is_python_class(real) and objects.can_construct(real):
             return objects.construct(function, args, kwargs)
         if (
             type(method := _native.find_in_class(type(real), "__call__", None))

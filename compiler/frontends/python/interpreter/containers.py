@@ -14,7 +14,7 @@ from typing import Any
 from opc.compiler.frontends.python.interpreter import effects, heap, natives, purity, reach
 from opc.compiler.frontends.python.interpreter.escapes import operand_of
 from opc.compiler.frontends.python.interpreter.heap import pin
-from opc.compiler.frontends.python.interpreter.purity import Purity
+from opc.compiler.frontends.python.interpreter.purity import Purity, native_base
 from opc.compiler.frontends.python.interpreter.values import (
     ATOMS,
     MISSING,
@@ -200,10 +200,6 @@ _DICT_METHODS = purity.words(
     "get keys values items pop popitem setdefault update copy __getitem__ __setitem__ "
     "__delitem__ __contains__ __iter__ __reversed__"
 )
-
-
-def native_base(kind: type) -> Any:
-    return next(base for base in kind.__mro__ if not purity.is_python_class(base))
 
 
 @dataclass

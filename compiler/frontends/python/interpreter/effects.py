@@ -13,6 +13,7 @@ import copy
 import functools
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -148,7 +149,7 @@ class LateRead(NamedTuple):
 
     def check(self) -> None:
         s = session()
-        later = {x for x, value in updates().items() if self.inputs.get(x) is not value}
+        later = updates(self.inputs)
         is_stale = any(x.place.owner().latest.ssa is not value for x, value in self.stored)
         if later or is_stale:  # A slice of a list may hold any array, on a later call.
             s.choose(s.choices.opened, s.unopened)
@@ -160,10 +161,11 @@ class LateRead(NamedTuple):
             )
 
 
-def updates() -> dict[SSAValue, SSAValue]:
-    """The present value of each input that has been updated, by its argument."""
+def updates(since: Mapping[SSAValue, SSAValue] = MappingProxyType({})) -> dict[SSAValue, SSAValue]:
+    """The present value of each input that has been updated `since`, by its argument."""
     updated = (x for x in session().parameters.bindings if x.is_updated)
-    return {x.argument: x.value.place.latest.ssa for x in updated}
+    latest = ((x.argument, x.value.place.latest.ssa) for x in updated)
+    return {argument: value for argument, value in latest if since.get(argument) is not value}
 
 
 def _as_it_is_now(value: Any) -> Any:
@@ -208,7 +210,7 @@ def flush(touched: Iterable[int], *, everything: bool = False) -> list[SSAValue]
 def settle(since: Mark | None = None) -> list[SSAValue] | None:
     """Makes every write so far immediate; or gives the values that one of them waits for."""
     earlier, inputs = since or ((), {})
-    if updated := [value for x, value in updates().items() if inputs.get(x) is not value]:
+    if updated := list(updates(inputs).values()):
         return updated
     writes = (x for x in session().heap.deferred if x.is_effect and x not in earlier)
     return flush([key for entry in writes for key in entry.touches])

@@ -96,7 +96,7 @@ def _dict(*items: Any) -> dict[Any, Any]:
 
 
 def _subclass(kind: Any, items: Any, /, **fields: Any) -> Any:
-    base = next(x for x in kind.__mro__ if not purity.is_python_class(x))
+    base = purity.native_base(kind)
     (base.extend if base is list else base.update)(made := base.__new__(kind), items)
     return tree.filled(made, **fields)
 

@@ -278,7 +278,7 @@ def _draws(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> boo
     if not (positions := purity.seeds_of(function)) or kwargs.get("scramble") is False:
         return False
     seeds = (args[k] if k < len(args) else kwargs.get(name) for name, k in positions.items())
-    aliases = map(kwargs.get, ("rng", "seed", "random_state"))  # SciPy takes each for the others.
+    aliases = map(kwargs.get, purity.SEEDS)  # SciPy takes each for the others.
     return not any(x.is_local if type(x) is Proxy else x is not None for x in (*seeds, *aliases))
 
 

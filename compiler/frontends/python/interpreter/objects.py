@@ -12,7 +12,14 @@ import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from opc.compiler.frontends.python.interpreter import attributes, containers, heap, lifting, natives
+from opc.compiler.frontends.python.interpreter import (
+    attributes,
+    containers,
+    heap,
+    lifting,
+    natives,
+    purity,
+)
 from opc.compiler.frontends.python.interpreter.attributes import special
 from opc.compiler.frontends.python.interpreter.frames import Frame, execute
 from opc.compiler.frontends.python.interpreter.heap import adopt
@@ -38,7 +45,7 @@ _BASES = object, tuple, list, dict, types.SimpleNamespace
 
 def can_construct(kind: type) -> bool:
     """Whether its instances can hold the interpreter's values."""
-    base = containers.native_base(kind)
+    base = purity.native_base(kind)
     return (base in _BASES or base.__name__ == "Generic") and not hasattr(kind, "_member_map_")
 
 

@@ -19,6 +19,7 @@ from opc.compiler.frontends.python.interpreter import (
     heap,
     lifting,
     natives,
+    purity,
 )
 from opc.compiler.frontends.python.interpreter.attributes import special
 from opc.compiler.frontends.python.interpreter.containers import is_container, key_of
@@ -177,7 +178,7 @@ def length(value: Any) -> Any:
     if (method := special(value, "__len__")) is not None:
         return call(method)
     if is_container(value):
-        return containers.method(containers.native_base(type(value.example)).__len__, value, (), {})
+        return containers.method(purity.native_base(type(value.example)).__len__, value, (), {})
     if type(value) is Tracer:
         return value.shape[0] if value.ndim else lifting.traced(len, [value], {})
     if lifting.converts_to_array(value) and not hasattr(value.example, "__len__"):
@@ -216,7 +217,7 @@ def item(function: Function, value: Any, key: Any, *new: Any) -> Any:
         return resolved(function(value, key, *new))
     if (method := special(value, name)) is not None:
         return call(method, key, *new)
-    if is_container(value) and hasattr(base := containers.native_base(type(value.example)), name):
+    if is_container(value) and hasattr(base := purity.native_base(type(value.example)), name):
         return containers.method(getattr(base, name), value, (key, *new), {})
     if lifting.converts_to_array(value) and not hasattr(value.example, name):
         value = lifting.as_array(value)
@@ -302,7 +303,7 @@ def iterate(value: Any, *sentinel: Any) -> Any:
     if session().makes_escaping() and not is_instance(value):
         return natives.run(iter, [value], {}, Purity.LIBRARY)
     if is_container(value):
-        return containers.method(containers.native_base(type(real)).__iter__, value, (), {})
+        return containers.method(purity.native_base(type(real)).__iter__, value, (), {})
     if arrays.is_any_array(real) or special(value, "__getitem__") is not None:
         return _by_index(value)
     if lifting.converts_to_array(value) and not hasattr(real, "__iter__"):

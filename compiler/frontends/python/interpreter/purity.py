@@ -18,6 +18,8 @@ from typing import Any
 
 import numpy as np
 
+from opc.runtime.tree import is_python_class
+
 
 class Purity(Enum):
     FOLLOWED = auto()
@@ -73,7 +75,7 @@ _SETTINGS = words(
 )
 
 _ON_PATHS = words("join split splitext basename dirname normpath isabs commonprefix commonpath")
-_SEEDS = words("rng seed random_state")
+SEEDS = words("rng seed random_state")
 
 _STRUCTURAL = (
     *(list, tuple, dict, set, frozenset, slice, range, zip, enumerate, map, filter, reversed),
@@ -134,9 +136,8 @@ def _is_installed(name: str) -> bool:
     return "-packages" in file or file.startswith((sys.base_prefix, sys.prefix))
 
 
-def is_python_class(kind: type) -> bool:
-    heap, immutable = 1 << 9, 1 << 8
-    return kind.__flags__ & (heap | immutable) == heap
+def native_base(kind: type) -> Any:
+    return next(base for base in kind.__mro__ if not is_python_class(base))
 
 
 def is_followed(function: Any) -> bool:
@@ -194,7 +195,7 @@ def _seeds_of(function: Any) -> Mapping[str, int]:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
         return {}
-    found = ((k, p) for k, p in enumerate(parameters) if p.name in _SEEDS)
+    found = ((k, p) for k, p in enumerate(parameters) if p.name in SEEDS)
     return {p.name: sys.maxsize if p.kind is p.KEYWORD_ONLY else k for k, p in found}
 
 
