@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Block, Operation, SSAValue
 
-from opc.dialects import custom, elementwise, indexed, matmul, reductions, sources, views
+from opc.dialects import chain, custom, elementwise, indexed, matmul, reductions, sources, views
 from opc.dialects.attributes import Array, Number, array_of, array_type
 from opc.dialects.base import ArrayOp, PureOp
 from opc.dialects.elementwise import broadcast_shape
@@ -177,6 +178,33 @@ class Value:
             return self.builder.make(custom.CustomOp, operands, Array(dtype, shape), named=name)
         return self.builder.make(elementwise.operation(name), operands, Array(dtype, shape))
 
+    def times(self, factor: Value) -> Value:
+        """For a cotangent: the product, which is 0 where this is, even beside infinity or NaN."""
+        if math.isfinite(factor._constant()):
+            return self * factor
+        return self._chained(chain.ChainMultiplyOp, factor)
+
+    def over(self, divisor: Value) -> Value:
+        """For a cotangent: the quotient, which is 0 where this is, even over 0 or NaN."""
+        if abs(divisor._constant()) > 0:
+            return self / divisor
+        return self._chained(chain.ChainDivideOp, divisor)
+
+    def _chained(self, kind: type[chain.ChainOp], other: Value) -> Value:
+        shape = broadcast_shape([self.shape, other.shape])
+        return self.builder.make(kind, [self, other], Array(self.dtype, shape))
+
+    def _constant(self) -> float:
+        """Every element, if the graph says so outright; or else NaN."""
+        op = self.ssa.owner
+        op = op.args[0].owner if isinstance(op, elementwise.DemoteOp) else op
+        return float(op.scalar()) if isinstance(op, sources.FullOp) else math.nan
+
+    def root(self, order: float = 2) -> Value:
+        """Of a norm's sum of powers. At 0, where a norm has no derivative, its gradient is 0."""
+        root = self.apply("sqrt") if order == 2 else self.apply("pow", 1 / order)
+        return root.unless(self.apply("equal", 0), 0) if order > 0 else root
+
     def unless(self, mask: Value, other: Scalar) -> Value:
         """This value, with `other` in its place where the mask holds."""
         return mask.where(self.like(other), self)
@@ -280,6 +308,20 @@ class Value:
         return self.builder.make(
             reductions.ScanOp, [self], array_of(self.ssa), kind=kind, axis=axis
         )
+
+    def scan_back(self, kind: str, axis: int) -> Value:
+        """From the last element to the first."""
+        return self.flip(axis).scan(kind, axis).flip(axis)
+
+    def shifted(self, axis: int, fill: Scalar) -> Value:
+        """Each element moves one place on, and `fill` takes the first."""
+        return self.pad(axis, ONE, ZERO, fill).narrow(axis, ZERO, self.shape[axis])
+
+    def merged(self, axes: Sequence[int]) -> Value:
+        """With these axes as one, which is the last. The first of them varies slowest."""
+        kept = [k for k in range(self.rank) if k not in axes]
+        shape = (*(self.shape[k] for k in kept), product(self.shape[k] for k in axes))
+        return self.transpose([*kept, *axes]).reshape(shape)
 
     def gather(self, indices: Mapping[int, Value]) -> Value:
         """This table's elements at the indices given for some of its axes."""

@@ -41,7 +41,8 @@ class Row(NamedTuple):
     reference: Callable[..., NDArray[Any]] | None = None
     """The meaning, where it is not the ufunc's."""
     grad: Callable[..., Gradients] | None = None
-    """The operands' gradients, from the result's gradient `g`, the result `y` and the operands."""
+    """The operands' gradients, from the result's gradient `g`, the result `y` and the operands.
+    `g.times` and `g.over` take the place of `*` and `/`, except by a number."""
 
 
 def _from_math(function: Callable[[float], float]) -> Callable[..., NDArray[Any]]:
@@ -61,11 +62,19 @@ def _flat(g: Value, y: Value, *operands: Value) -> Gradients:
     return [None] * len(operands)
 
 
+def _multiply_grad(g: Value, y: Value, a: Value, b: Value) -> Gradients:
+    return [g.times(b), g.times(a)]
+
+
+def _divide_grad(g: Value, y: Value, a: Value, b: Value) -> Gradients:
+    return [quotient := g.over(b), -quotient.times(y)]
+
+
 def _pow_grad(g: Value, y: Value, a: Value, b: Value) -> Gradients:
     # 0**b is flat in b and a**0 is flat in a, where the formulas would give 0 * inf.
     is_zero = a.apply("equal", 0)
     base = a.unless(is_zero & b.apply("equal", 0), 1)
-    return [g * (b * base.apply("pow", b - 1)), g * (y * a.unless(is_zero, 1).apply("log"))]
+    return [g.times(b * base.apply("pow", b - 1)), g.times(y * a.unless(is_zero, 1).apply("log"))]
 
 
 def _choice_grad(wins: str) -> Callable[..., Gradients]:
@@ -78,18 +87,19 @@ def _choice_grad(wins: str) -> Callable[..., Gradients]:
 
 def _hypot_grad(g: Value, y: Value, a: Value, b: Value) -> Gradients:
     length = y.unless(y.apply("equal", 0), 1)
-    return [g * (a / length), g * (b / length)]
+    return [g.times(a / length), g.times(b / length)]
 
 
 def _atan2_grad(g: Value, y: Value, a: Value, b: Value) -> Gradients:
     length = a.apply("hypot", b)
-    return [g * (b / length / length), -g * (a / length / length)]
+    length = length.unless(length.apply("equal", 0), math.inf)
+    return [g.times(b / length / length), -g.times(a / length / length)]
 
 
 def _logaddexp_grad(g: Value, y: Value, a: Value, b: Value) -> Gradients:
     # exp(a - y) would do, but y has already lost the digits that matter when a is large.
     lead = (a - b).unless(a.apply("isinf") & a.apply("equal", b), 0)
-    return [g * (-gap.apply("logaddexp", 0)).apply("exp") for gap in (-lead, lead)]
+    return [g.times((-gap.apply("logaddexp", 0)).apply("exp")) for gap in (-lead, lead)]
 
 
 def _one_minus_square(x: Value) -> Value:
@@ -109,8 +119,8 @@ ROWS = {
     for row in (
         Row("add", np.add, NUMBER, 1, "+", grad=lambda g, y, a, b: [g, g]),
         Row("subtract", np.subtract, NUMBER, 1, "-", grad=lambda g, y, a, b: [g, -g]),
-        Row("multiply", np.multiply, NUMBER, 1, "*", grad=lambda g, y, a, b: [g * b, g * a]),
-        Row("divide", np.divide, FLOAT, 10, "/", grad=lambda g, y, a, b: [g / b, -(g / b) * y]),
+        Row("multiply", np.multiply, NUMBER, 1, "*", grad=_multiply_grad),
+        Row("divide", np.divide, FLOAT, 10, "/", grad=_divide_grad),
         Row("negative", np.negative, NUMBER, 1, "-", grad=lambda g, y, x: [-g]),
         Row("floor_divide", np.floor_divide, NUMBER, 60, grad=_flat),
         Row(
@@ -118,17 +128,17 @@ ROWS = {
             np.remainder,
             NUMBER,
             60,
-            grad=lambda g, y, a, b: [g, -g * a.apply("floor_divide", b)],
+            grad=lambda g, y, a, b: [g, -g.times(a.apply("floor_divide", b))],
         ),
         Row(
             "fmod",
             np.fmod,
             NUMBER,
             60,
-            grad=lambda g, y, a, b: [g, -g * ((a - y) / b).apply("round")],
+            grad=lambda g, y, a, b: [g, -g.times(((a - y) / b).apply("round"))],
         ),
         Row("pow", np.power, NUMBER, 80, reference=_pow, grad=_pow_grad),
-        Row("abs", np.absolute, NUMBER, 1, grad=lambda g, y, x: [g * x.apply("sign")]),
+        Row("abs", np.absolute, NUMBER, 1, grad=lambda g, y, x: [g.times(x.apply("sign"))]),
         Row("sign", np.sign, NUMBER, 4, grad=_flat),
         Row("maximum", np.maximum, NUMBER, 2, grad=_choice_grad("greater")),
         Row("minimum", np.minimum, NUMBER, 2, grad=_choice_grad("less")),
@@ -153,37 +163,37 @@ ROWS = {
             np.copysign,
             FLOAT,
             1,
-            grad=lambda g, y, a, b: [g * a.apply("sign") * y.apply("sign"), None],
+            grad=lambda g, y, a, b: [g.times(a.apply("sign") * y.apply("sign")), None],
         ),
         Row("nextafter", np.nextafter, FLOAT, 10, grad=lambda g, y, a, b: [g, None]),
         Row("floor", np.floor, FLOAT, 2, grad=_flat),
         Row("ceil", np.ceil, FLOAT, 2, grad=_flat),
         Row("trunc", np.trunc, FLOAT, 2, grad=_flat),
         Row("round", np.rint, FLOAT, 2, grad=_flat),
-        Row("sqrt", np.sqrt, FLOAT, 15, grad=lambda g, y, x: [g * (0.5 / y)]),
-        Row("cbrt", np.cbrt, FLOAT, 35, grad=lambda g, y, x: [g / (3 * y * y)]),
+        Row("sqrt", np.sqrt, FLOAT, 15, grad=lambda g, y, x: [g.times(0.5 / y)]),
+        Row("cbrt", np.cbrt, FLOAT, 35, grad=lambda g, y, x: [g.over(3 * y * y)]),
         Row("hypot", np.hypot, FLOAT, 35, grad=_hypot_grad),
-        Row("exp", np.exp, FLOAT, 15, grad=lambda g, y, x: [g * y]),
-        Row("exp2", np.exp2, FLOAT, 15, grad=lambda g, y, x: [g * y * math.log(2)]),
-        Row("expm1", np.expm1, FLOAT, 20, grad=lambda g, y, x: [g * x.apply("exp")]),
-        Row("log", np.log, FLOAT, 20, grad=lambda g, y, x: [g / x]),
-        Row("log2", np.log2, FLOAT, 20, grad=lambda g, y, x: [g / x * math.log2(math.e)]),
-        Row("log10", np.log10, FLOAT, 20, grad=lambda g, y, x: [g / x * math.log10(math.e)]),
-        Row("log1p", np.log1p, FLOAT, 25, grad=lambda g, y, x: [g / (1 + x)]),
+        Row("exp", np.exp, FLOAT, 15, grad=lambda g, y, x: [g.times(y)]),
+        Row("exp2", np.exp2, FLOAT, 15, grad=lambda g, y, x: [g.times(y) * math.log(2)]),
+        Row("expm1", np.expm1, FLOAT, 20, grad=lambda g, y, x: [g.times(x.apply("exp"))]),
+        Row("log", np.log, FLOAT, 20, grad=lambda g, y, x: [g.over(x)]),
+        Row("log2", np.log2, FLOAT, 20, grad=lambda g, y, x: [g.over(x) * math.log2(math.e)]),
+        Row("log10", np.log10, FLOAT, 20, grad=lambda g, y, x: [g.over(x) * math.log10(math.e)]),
+        Row("log1p", np.log1p, FLOAT, 25, grad=lambda g, y, x: [g.over(1 + x)]),
         Row("logaddexp", np.logaddexp, FLOAT, 45, grad=_logaddexp_grad),
-        Row("sin", np.sin, FLOAT, 20, grad=lambda g, y, x: [g * x.apply("cos")]),
-        Row("cos", np.cos, FLOAT, 20, grad=lambda g, y, x: [-g * x.apply("sin")]),
-        Row("tan", np.tan, FLOAT, 35, grad=lambda g, y, x: [g * (1 + y * y)]),
-        Row("asin", np.arcsin, FLOAT, 35, grad=lambda g, y, x: [g / _cosine(x)]),
-        Row("acos", np.arccos, FLOAT, 35, grad=lambda g, y, x: [-g / _cosine(x)]),
-        Row("atan", np.arctan, FLOAT, 30, grad=lambda g, y, x: [g / (1 + x * x)]),
+        Row("sin", np.sin, FLOAT, 20, grad=lambda g, y, x: [g.times(x.apply("cos"))]),
+        Row("cos", np.cos, FLOAT, 20, grad=lambda g, y, x: [-g.times(x.apply("sin"))]),
+        Row("tan", np.tan, FLOAT, 35, grad=lambda g, y, x: [g.times(1 + y * y)]),
+        Row("asin", np.arcsin, FLOAT, 35, grad=lambda g, y, x: [g.over(_cosine(x))]),
+        Row("acos", np.arccos, FLOAT, 35, grad=lambda g, y, x: [-g.over(_cosine(x))]),
+        Row("atan", np.arctan, FLOAT, 30, grad=lambda g, y, x: [g.over(1 + x * x)]),
         Row("atan2", np.arctan2, FLOAT, 45, grad=_atan2_grad),
-        Row("sinh", np.sinh, FLOAT, 35, grad=lambda g, y, x: [g * x.apply("cosh")]),
-        Row("cosh", np.cosh, FLOAT, 30, grad=lambda g, y, x: [g * x.apply("sinh")]),
-        Row("tanh", np.tanh, FLOAT, 20, grad=lambda g, y, x: [g * _one_minus_square(y)]),
-        Row("asinh", np.arcsinh, FLOAT, 60, grad=lambda g, y, x: [g / x.apply("hypot", 1)]),
-        Row("acosh", np.arccosh, FLOAT, 50, grad=lambda g, y, x: [g / y.apply("sinh")]),
-        Row("atanh", np.arctanh, FLOAT, 40, grad=lambda g, y, x: [g / _one_minus_square(x)]),
+        Row("sinh", np.sinh, FLOAT, 35, grad=lambda g, y, x: [g.times(x.apply("cosh"))]),
+        Row("cosh", np.cosh, FLOAT, 30, grad=lambda g, y, x: [g.times(x.apply("sinh"))]),
+        Row("tanh", np.tanh, FLOAT, 20, grad=lambda g, y, x: [g.times(_one_minus_square(y))]),
+        Row("asinh", np.arcsinh, FLOAT, 60, grad=lambda g, y, x: [g.over(x.apply("hypot", 1))]),
+        Row("acosh", np.arccosh, FLOAT, 50, grad=lambda g, y, x: [g.over(y.apply("sinh"))]),
+        Row("atanh", np.arctanh, FLOAT, 40, grad=lambda g, y, x: [g.over(_one_minus_square(x))]),
         # NumPy lacks these two. They promote like tanh, whose own row comes first.
         Row(
             "erf",
@@ -191,7 +201,7 @@ ROWS = {
             FLOAT,
             25,
             reference=_from_math(math.erf),
-            grad=lambda g, y, x: [g * _erf_slope(x)],
+            grad=lambda g, y, x: [g.times(_erf_slope(x))],
         ),
         Row(
             "erfc",
@@ -199,7 +209,7 @@ ROWS = {
             FLOAT,
             50,
             reference=_from_math(math.erfc),
-            grad=lambda g, y, x: [-g * _erf_slope(x)],
+            grad=lambda g, y, x: [-g.times(_erf_slope(x))],
         ),
     )
 }
@@ -254,7 +264,7 @@ class PointwiseOp(ArrayOp, ABC):
 
     @property
     def keeps_16_bits(self) -> bool:
-        """Whether a 16-bit result is exact, so that computing it in float32 will not do."""
+        """Whether it is about 16-bit floats as they are stored, so that float32 will not do."""
         return False
 
     def check(self) -> None:
@@ -299,13 +309,13 @@ class ElementwiseOp(PointwiseOp, ABC):
 
     @property
     def keeps_16_bits(self) -> bool:
-        return self.row.ufunc is np.nextafter
+        return self.row.ufunc in (np.nextafter, np.isinf, np.isfinite)
 
     def compute(self, *operands: NDArray[Any]) -> NDArray[Any]:
         function = self.row.reference or self.row.ufunc
         if self.keeps_16_bits:
-            exact = function(*(x.astype(self.array.dtype.numpy) for x in operands))
-            return np.asarray(exact, operands[0].dtype)
+            exact = function(*(x.astype(self.inputs[0].dtype.numpy) for x in operands))
+            return np.asarray(exact, working_dtype(self.array.dtype).numpy)
         return function(*operands)
 
     def gradients(self, at: Backward) -> Gradients:

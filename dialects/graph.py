@@ -5,6 +5,7 @@ from xdsl.ir import Dialect
 from opc.dialects import (
     attributes,
     backward,
+    chain,
     custom,
     elementwise,
     function,
@@ -28,6 +29,7 @@ GRAPH = Dialect(
         *indexed.OPERATIONS,
         *matmul.OPERATIONS,
         *backward.OPERATIONS,
+        *chain.OPERATIONS,
         *custom.OPERATIONS,
     ],
     [*attributes.ATTRIBUTES, signature.Parameters, signature.Hints],

@@ -11,15 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def
 
+from opc.dialects import product_gradients
 from opc.dialects.attributes import ArrayType, Int, Ints, Text
 from opc.dialects.base import ArrayOp, Backward, Gradients, Sizes
 from opc.dialects.elementwise import ROWS
-from opc.dialects.expr import ONE, ZERO, Condition, Shape, at_least, ceil_div, equal, reduced_shape
+from opc.dialects.expr import Condition, Shape, at_least, ceil_div, equal, reduced_shape
 from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import DType
 
 if TYPE_CHECKING:
-    from opc.dialects.builder import Value
+    pass
 
 COMBINERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 """The elementwise operation that each kind of reduction combines elements with."""
@@ -32,6 +33,14 @@ def identity(kind: str, dtype: DType) -> int | float:
     """The result for no elements."""
     low, high = (-math.inf, math.inf) if dtype.kind == "f" else dtype.limits
     return {"sum": 0, "prod": 1, "max": low, "min": high}[SEARCHES.get(kind, kind)]
+
+
+def is_ordered(kind: str, dtype: DType) -> bool:
+    """Whether a reduction must take its elements in turn, as NumPy's does.
+
+    In any other order, a part of a product might overflow or underflow where the whole does not.
+    """
+    return kind == "prod" and dtype.kind in "fV"
 
 
 class _CombiningOp(ArrayOp, ABC):
@@ -78,6 +87,10 @@ class ReduceOp(_CombiningOp):
         )
 
     @property
+    def is_ordered(self) -> bool:
+        return is_ordered(self.kind.data, self.array.dtype)
+
+    @property
     def run(self) -> int | None:
         return self.every.data if self.every else None
 
@@ -112,17 +125,12 @@ class ReduceOp(_CombiningOp):
         if self.kind.data == "sum":
             return [grad.broadcast(x.shape)]
         if self.kind.data == "prod":
-            # The product of the other elements. Dividing the whole by this one fails at zeros.
-            for axis in axes:
-                after = _product_before(x.flip(axis), axis).flip(axis)
-                grad, x = grad * (_product_before(x, axis) * after), x.reduce("prod", [axis])
-            return [grad]
-        ties = x.apply("equal", at.result).cast(x.dtype)
-        return [ties * (grad / ties.reduce("sum", axes))]
-
-
-def _product_before(x: Value, axis: int) -> Value:
-    return x.scan("prod", axis).pad(axis, ONE, ZERO, 1).narrow(axis, ZERO, x.shape[axis])
+            return [product_gradients.of_product(grad, x, axes)]
+        ties = x.apply("equal", at.result).cast(x.dtype).reduce("sum", axes)
+        share = grad.over(ties.unless(at.result.apply("isnan"), math.nan))
+        return [
+            share.unless(x.apply("less" if self.kind.data == "max" else "greater", at.result), 0)
+        ]
 
 
 @irdl_op_definition
@@ -147,29 +155,12 @@ class ScanOp(_CombiningOp):
     def gradients(self, at: Backward) -> Gradients:
         (x,), axis = at.operands, self.axis.data
         if self.kind.data == "sum":
-            return [_sum_from(at.grad, axis)]
+            return [at.grad.scan_back("sum", axis)]
         if self.kind.data == "prod":
-            return [_running_product_gradient(at.grad, x, axis, zeros=2)]
+            return [product_gradients.of_running_product(at.grad, x, axis)]
         leads = x.apply("equal", at.result) | x.apply("isnan")
         leader = leads.where(x.coordinates(axis), 0).scan("max", axis)
         return [x.zeros().scatter("sum", at.grad, {axis: leader})]
-
-
-def _sum_from(x: Value, axis: int) -> Value:
-    return x.flip(axis).scan("sum", axis).flip(axis)
-
-
-def _running_product_gradient(grad: Value, x: Value, axis: int, *, zeros: int) -> Value:
-    """Divides by `x`, after factoring out that many of its zeros: one for each exact derivative."""
-    is_zero = x.apply("equal", 0)
-    if not zeros:
-        return _sum_from(grad * x.scan("prod", axis), axis) / x.unless(is_zero, 1)
-    is_first = is_zero & is_zero.cast(dtypes.I64).scan("sum", axis).apply("equal", 1)
-    rest, factor = x.unless(is_first, 1), is_first.where(x, 1).scan("prod", axis)
-    return is_first.where(
-        _sum_from(grad * rest.scan("prod", axis), axis),
-        _running_product_gradient(grad * factor, rest, axis, zeros=zeros - 1),
-    )
 
 
 OPERATIONS = (ReduceOp, ScanOp)

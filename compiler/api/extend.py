@@ -228,7 +228,7 @@ def _function(name: str) -> Function:
         found = list(found) if isinstance(found, tuple | list) else [found]
         if len(found) != operator.arity:
             raise TraceError(f"the grad of {name} must give {operator.arity} gradient(s)")
-        return [x if x is None else record(_spread_like, x, g) for x in found]
+        return [x if x is None else record(_chained, x, g) for x in found]
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"The operator {name}, on traced values or on plain arrays."
@@ -237,8 +237,13 @@ def _function(name: str) -> Function:
     return public
 
 
-def _spread_like(x: Any, model: Any) -> Any:
-    return manipulation.spread(operands.array(x), operands.array(model).shape, "grad")
+def _chained(found: Any, cotangent: Any) -> Any:
+    """What a rule gave, with the cotangent's shape, and with 0 where 0 has turned into NaN."""
+    grad = operands.array(cotangent)
+    value = manipulation.spread(operands.array(found), grad.shape, "grad")
+    if value.dtype.kind != "f" or grad.dtype.kind != "f":
+        return value
+    return value.unless(grad.apply("equal", 0) & value.apply("isnan"), 0)
 
 
 def _origin() -> str:

@@ -31,7 +31,7 @@ from opc.dialects.kernel.structure import (
     LaunchOp,
     LoopOp,
 )
-from opc.dialects.reductions import COMBINERS, SEARCHES
+from opc.dialects.reductions import COMBINERS, SEARCHES, is_ordered
 from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import DType
 
@@ -79,6 +79,10 @@ class ReduceOp(LoopOp):
     def is_scan(self) -> bool:
         return any(op.is_scan for op in self.accumulators)
 
+    @property
+    def is_ordered(self) -> bool:
+        return any(op.is_ordered for op in self.accumulators)
+
     def verify_(self) -> None:
         if not self.over.data or not 0 < len(self.accumulators) == len(self.results):
             raise VerifyException("kernel.reduce needs an axis, and an accumulator for each result")
@@ -86,8 +90,8 @@ class ReduceOp(LoopOp):
             wanted = Array(dtypes.I64) if op.is_search else array_of(op.value)
             if array_of(result) != wanted:
                 raise VerifyException(f"the {op.kind.data} of kernel.reduce must be {wanted}")
-        if self.is_scan and (self.lanes or self.unroll or self.team):
-            raise VerifyException("a reduction whose running value is used must go in order")
+        if self.is_ordered and (self.lanes or self.unroll or self.team):
+            raise VerifyException("a scan, and a product that rounds, must go in order")
         if len(self.results) > 1 and (self.team or self.matmul or self.is_scan):
             raise VerifyException("a team, a matmul and a scan each take one accumulator")
 
@@ -128,6 +132,10 @@ class AccumulateOp(Op):
     @property
     def is_scan(self) -> bool:
         return bool(self.running.uses)
+
+    @property
+    def is_ordered(self) -> bool:
+        return self.is_scan or is_ordered(self.kind.data, self.dtype)
 
     @property
     def is_search(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from abc import ABC
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,6 +16,9 @@ from opc.dialects.attributes import Flag, Number
 from opc.dialects.base import Backward, Gradients, Sizes
 from opc.dialects.builder import Value
 from opc.dialects.nn.base import Numbers, UnaryOp
+from opc.runtime.types.dtypes import BOOL
+
+Multiply = Callable[[Value, Value], Value]
 
 
 @dataclass(frozen=True)
@@ -22,10 +26,15 @@ class Activation:
     """A function that is an operator by itself, and also the gate of one in `gated.py`."""
 
     build: Callable[[Value], Value]
-    chain: Callable[[Value, Value], Value]
-    """The gradient of `x`, from that of the result and `x`."""
+    slope: Callable[[Value], Value]
+    """The derivative; or, if that is only ever 0 or 1, bools that hold where it is 0."""
     numpy: Callable[[Numbers], Any]
     numpy_slope: Callable[[Numbers], Any]
+
+    def chain(self, grad: Value, x: Value, times: Multiply = operator.mul) -> Value:
+        """The gradient of `x`, from that of the result."""
+        slope = self.slope(x)
+        return grad.unless(slope, 0) if slope.dtype is BOOL else times(grad, slope)
 
 
 def _numpy_sigmoid(x: Numbers) -> Any:
@@ -43,8 +52,7 @@ class SigmoidOp(UnaryOp):
         return 1 / (1 + (-operands[0]).apply("exp"))
 
     def gradients(self, at: Backward) -> Gradients:
-        # The derived gradient is 0 * inf wherever the exponential overflows.
-        return [at.grad * at.result * (1 - at.result)]
+        return [at.grad.times(at.result * (1 - at.result))]
 
 
 def _self_gated(inner: Callable[[Any], Any], x_slope: Callable[[Any], Any]) -> Activation:
@@ -55,7 +63,7 @@ def _self_gated(inner: Callable[[Any], Any], x_slope: Callable[[Any], Any]) -> A
 
     return Activation(
         lambda x: x * SigmoidOp.of(inner(x)),
-        lambda grad, x: grad * slope(x, SigmoidOp.of(inner(x))),
+        lambda x: slope(x, SigmoidOp.of(inner(x))),
         lambda x: x * _numpy_sigmoid(inner(x)),
         lambda x: slope(x, _numpy_sigmoid(inner(x))),
     )
@@ -74,20 +82,20 @@ _SCALE, _CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
 
 SIGMOID = Activation(
     SigmoidOp.of,
-    lambda grad, x: grad * (s := SigmoidOp.of(x)) * (1 - s),
+    lambda x: (s := SigmoidOp.of(x)) * (1 - s),
     _numpy_sigmoid,
     lambda x: _numpy_sigmoid(x) * (1 - _numpy_sigmoid(x)),
 )
 RELU = Activation(
     lambda x: x.unless(x.apply("less_equal", 0), 0),
-    lambda grad, x: grad.unless(x.apply("less_equal", 0), 0),
+    lambda x: x.apply("less_equal", 0),
     lambda x: np.where(x <= 0, 0, x),
     lambda x: ~(x <= 0),
 )
 SILU = _self_gated(lambda x: x, lambda x: x)
 GELU = Activation(
     lambda x: x * _cdf(x),
-    lambda grad, x: grad * (_cdf(x) + x * _PEAK * (-0.5 * x * x).apply("exp")),
+    lambda x: _cdf(x) + x * _PEAK * (-0.5 * x * x).apply("exp"),
     lambda x: x * _numpy_cdf(x),
     lambda x: _numpy_cdf(x) + x * _PEAK * np.exp(-0.5 * x * x),
 )
@@ -113,7 +121,7 @@ class _ActivationOp(UnaryOp, ABC):
         return self.activation().build(*operands)
 
     def gradients(self, at: Backward) -> Gradients:
-        return [self.activation().chain(at.grad, *at.operands)]
+        return [self.activation().chain(at.grad, at.operands[0], Value.times)]
 
 
 @irdl_op_definition
@@ -183,7 +191,7 @@ class SoftplusOp(UnaryOp):
     def gradients(self, at: Backward) -> Gradients:
         scaled = at.operands[0] * self.beta.value
         is_linear = scaled.apply("greater", self.threshold.value)
-        return [is_linear.where(at.grad, at.grad * SigmoidOp.of(scaled))]
+        return [is_linear.where(at.grad, at.grad.times(SigmoidOp.of(scaled)))]
 
 
 OPERATIONS = (SigmoidOp, ReluOp, SiluOp, GeluOp, LeakyReluOp, SoftplusOp)

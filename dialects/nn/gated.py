@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import operator
 from abc import ABC
 from collections.abc import Iterator, Sequence
 from typing import ClassVar, TypeVar
 
+import numpy as np
 from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def
 
 from opc.dialects.attributes import ArrayType, Flag, Int, Text
 from opc.dialects.base import Backward, Gradients, Sizes
 from opc.dialects.builder import Value
 from opc.dialects.expr import Condition
-from opc.dialects.nn.activations import GELU, GELU_TANH, RELU, SIGMOID, SILU, Activation
+from opc.dialects.nn.activations import GELU, GELU_TANH, RELU, SIGMOID, SILU, Activation, Multiply
 from opc.dialects.nn.base import NamedOp, Numbers, same
 from opc.dialects.nn.halves import Halves
 
@@ -59,12 +61,27 @@ class _ForwardOp(_GatedOp, ABC):
     def gradients(self, at: Backward) -> Gradients:
         same_options = {key: getattr(self, key).data for key in self.properties}
         operands = [at.grad, *at.operands]
-        return [at.grad.builder.make(self.BACKWARD, operands, self.inputs[0], **same_options)]
+        return [
+            at.grad.builder.make(
+                self.BACKWARD, operands, self.inputs[0], chain=True, **same_options
+            )
+        ]
 
 
 class _BackwardOp(_GatedOp, ABC):
+    """With `chain`, it is 0 wherever `grad` is, as a gradient must be."""
+
     grad = operand_def(ArrayType)
     x = operand_def(ArrayType)
+    chain = opt_prop_def(Flag)
+
+    @property
+    def since(self) -> int:
+        return 3 if self.chain else 1
+
+    @property
+    def times(self) -> Multiply:
+        return Value.times if self.chain else operator.mul
 
     def requirements(self) -> Iterator[Condition]:
         grad, x = self.inputs
@@ -75,6 +92,8 @@ class _BackwardOp(_GatedOp, ABC):
         (grad, x), activation = operands, self.activation()
         value, gate = self.ordered(self.halves().numpy_split(x))
         both = [grad * activation.numpy(gate), grad * value * activation.numpy_slope(gate)]
+        if self.chain:
+            both = [np.where(grad == 0, 0, y) for y in both]
         return self.halves().numpy_join(*self.ordered(both))
 
     def decompose(self, *operands: Value) -> Value:
@@ -83,7 +102,9 @@ class _BackwardOp(_GatedOp, ABC):
         return self.halves().join(*self.ordered(self.to_value_and_gate(grad, value, gate)))
 
     def to_value_and_gate(self, grad: Value, value: Value, gate: Value) -> list[Value]:
-        return [grad * self.activation().build(gate), self.activation().chain(grad * value, gate)]
+        activation, times = self.activation(), self.times
+        to_value = times(grad, activation.build(gate))
+        return [to_value, activation.chain(times(grad, value), gate, times)]
 
 
 class _Glu(_GatedOp, ABC):
@@ -131,6 +152,8 @@ class GluBackwardOp(_Glu, _BackwardOp):
 
     def to_value_and_gate(self, grad: Value, value: Value, gate: Value) -> list[Value]:
         s = SIGMOID.build(gate)
+        if self.chain:
+            return [grad.times(s), grad.times(s * value * (1 - s))]
         to_value = grad * s
         return [to_value, to_value * value * (1 - s)]
 

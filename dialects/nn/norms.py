@@ -129,8 +129,9 @@ class _NormOp(UnaryOp, ABC):
         return centred * self.scale(centred)
 
     def gradients(self, at: Backward) -> Gradients:
-        along_result = at.result * (at.grad * at.result).mean(self.axes.data)
-        return [self.scale(self.centred(*at.operands)) * (self.centred(at.grad) - along_result)]
+        along_result = at.grad.times(at.result).mean(self.axes.data).times(at.result)
+        scale = self.scale(self.centred(*at.operands))
+        return [(self.centred(at.grad) - along_result).times(scale)]
 
 
 @irdl_op_definition

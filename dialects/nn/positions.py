@@ -101,8 +101,12 @@ class RopeOp(NamedOp):
     def gradients(self, at: Backward) -> Gradients:
         x, cos, sin = at.operands
         (a, b), (to_a, to_b) = (self.halves().split(y, x.shape[-1] // 2) for y in (x, at.grad))
-        rotated_back = x.builder.remake(self, [at.grad, cos, -sin], self.array)
-        return [rotated_back, to_a * a + to_b * b, to_b * a - to_a * b]
+
+        def rotated_back(c: Value, s: Value) -> tuple[Value, Value]:
+            return to_a.times(c) + to_b.times(s), to_b.times(c) - to_a.times(s)
+
+        to_x = self.halves().join(*rotated_back(cos, sin)).reshape(x.shape)
+        return [to_x, *rotated_back(a, b)]
 
 
 OPERATIONS = (EmbeddingOp, RopeOp)

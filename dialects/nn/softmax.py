@@ -59,7 +59,8 @@ class SoftmaxOp(_RowOp):
         return e * (1 / e.reduce("sum", axes))
 
     def gradients(self, at: Backward) -> Gradients:
-        return [at.result * (at.grad - (at.grad * at.result).reduce("sum", [self.axis.data]))]
+        mean = at.grad.times(at.result).reduce("sum", [self.axis.data])
+        return [(at.grad - mean).times(at.result)]
 
 
 @irdl_op_definition
@@ -76,7 +77,7 @@ class LogSoftmaxOp(_RowOp):
 
     def gradients(self, at: Backward) -> Gradients:
         p = SoftmaxOp.of(at.operands[0], axis=self.axis.data)
-        return [at.grad - p * at.grad.reduce("sum", [self.axis.data])]
+        return [at.grad - at.grad.reduce("sum", [self.axis.data]).times(p)]
 
 
 @irdl_op_definition
@@ -154,9 +155,9 @@ class CrossEntropyOp(NamedOp):
         total = e.reduce("sum", [axis])
         # The label's own term comes from the gather, so a bad label is still reported when the
         # loss itself is not wanted.
-        own = at.grad * (labelled.apply("exp") / total - 1)
+        own = at.grad.times(labelled.apply("exp") / total - 1)
         is_label = logits.coordinates(axis).apply("equal", labels)
-        return [is_label.where(own, e * (at.grad / total)).unless(ignored, 0), None]
+        return [is_label.where(own, at.grad.over(total).times(e)).unless(ignored, 0), None]
 
 
 OPERATIONS = (SoftmaxOp, LogSoftmaxOp, LogSumExpOp, CrossEntropyOp)

@@ -54,7 +54,7 @@ class JoinReductions(FunctionPass):
 
 
 def _is_plain(loop: ReduceOp) -> bool:
-    if loop.is_scan or loop.matmul or any(op.regions for op in loop.block.ops):
+    if loop.is_ordered or loop.matmul or any(op.regions for op in loop.block.ops):
         return False
     return all(is_scratch(op.buffer) for op in accesses(loop) if is_write(op))
 

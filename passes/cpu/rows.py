@@ -119,7 +119,7 @@ class RowPlan(NestAnalysis):
 
     def _sweep_lanes(self, loop: LoopOp) -> int:
         body, (axis, extent) = inside(loop), loop.over.data[-1]
-        in_order = isinstance(loop, ReduceOp) and loop.is_scan
+        in_order = isinstance(loop, ReduceOp) and loop.is_ordered
         if in_order or any(isinstance(op, LoopOp) for op in body) or not self.is_free(axis, body):
             return 1
         indices = [op.index_dtype for op in _accumulators(loop) if op.is_search]
@@ -292,7 +292,7 @@ class RowPlan(NestAnalysis):
         return [IfOp.make(body=[nest], that=tuple(conditions)) if conditions else nest]
 
     def _unroll(self, loop: ReduceOp, lanes: int) -> int:
-        if loop.is_scan or any(self._chain_cost(loop, ops) >= _LIGHT for ops in _chains(loop)):
+        if loop.is_ordered or any(self._chain_cost(loop, ops) >= _LIGHT for ops in _chains(loop)):
             return 1
         if any(op.is_search for op in loop.accumulators):
             lanes *= 8  # Its slots are costly to merge.

@@ -11,7 +11,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from opc.dialects.builder import Value, with_size
 from opc.dialects.expr import ONE, ZERO, Expr, ceil_div, product
 from opc.dialects.function import FuncOp
-from opc.dialects.reductions import COMBINERS, ScanOp, identity
+from opc.dialects.reductions import COMBINERS, ScanOp, identity, is_ordered
 from opc.passes.base import FunctionPass, apply_patterns, operands_of, replace_with
 
 _RUN = 32
@@ -38,21 +38,37 @@ class _SplitScan(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ScanOp, rewriter: PatternRewriter) -> None:
-        (x,), kind = operands_of(op, rewriter), op.kind.data
-        # The product of one run might overflow by itself, and an earlier 0 then give NaN.
-        if not (x.dtype.is_custom or (kind == "prod" and x.dtype.kind == "f")):
-            replace_with(op, self._scan(x, kind, op.axis.data), rewriter)
+        (x,), kind, axis = operands_of(op, rewriter), op.kind.data, op.axis.data
+        if x.dtype.is_custom or is_ordered(kind, x.dtype) or not self._pays(x, axis):
+            return
+        if kind == "sum" and x.dtype.kind == "f":
+            scale = _safe_scale(x, axis)
+            replace_with(op, self._scan(x * scale, kind, axis) * (1 / scale), rewriter)
+        else:
+            replace_with(op, self._scan(x, kind, axis), rewriter)
+
+    def _pays(self, x: Value, axis: int) -> bool:
+        length, rows = x.shape[axis], product(with_size(x.shape, axis, ONE))
+        return length.evaluate(self.likely) > _SHORT and rows.evaluate(self.likely) < _ENOUGH_ROWS
 
     def _scan(self, x: Value, kind: str, axis: int) -> Value:
-        length, rows = x.shape[axis], product(with_size(x.shape, axis, ONE))
-        if length.evaluate(self.likely) <= _SHORT or rows.evaluate(self.likely) >= _ENOUGH_ROWS:
+        if not self._pays(x, axis):
             return x.scan(kind, axis)
         # Adding -0.0 changes nothing, not even the sign of a zero.
         nothing = -0.0 if kind == "sum" and x.dtype.kind == "f" else identity(kind, x.dtype)
-        runs = ceil_div(length, _RUN)
+        runs = ceil_div(length := x.shape[axis], _RUN)
         x = x.pad(axis, ZERO, runs * _RUN - length, nothing, runs * _RUN)
         shape = (*x.shape[:axis], runs, Expr.of(_RUN), *x.shape[axis + 1 :])
         within = x.reshape(shape).scan(kind, axis + 1)
         totals = self._scan(within.narrow(axis + 1, Expr.of(_RUN - 1), ONE), kind, axis)
-        before = totals.pad(axis, ONE, ZERO, nothing).narrow(axis, ZERO, runs)
+        before = totals.shifted(axis, nothing)
         return before.apply(COMBINERS[kind], within).reshape(x.shape).narrow(axis, ZERO, length)
+
+
+def _safe_scale(x: Value, axis: int) -> Value:
+    """1, unless a part of the row might overflow by itself where no running total does.
+
+    Such a part is the difference of two running totals, so a quarter of it is in range.
+    """
+    bound = x.apply("abs").reduce("sum", [axis]) * 2
+    return bound.apply("isfinite").where(x.like(1), 0.25)

@@ -99,8 +99,8 @@ class TeamPlan(Plan):
     # Choosing
 
     def _is_free(self, loop: LoopOp) -> bool:
-        is_scan = isinstance(loop, ReduceOp) and loop.is_scan
-        return not is_scan and self.is_free(_axis(loop), inside(loop))
+        in_order = isinstance(loop, ReduceOp) and loop.is_ordered
+        return not in_order and self.is_free(_axis(loop), inside(loop))
 
     def _dealt(self, block: Block) -> Iterator[LoopOp]:
         """On each path through the loops, the one that the team shares, if there is one."""

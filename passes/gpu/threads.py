@@ -31,7 +31,7 @@ class ThreadPlan(Plan):
     def build(self, block: int, *, fast: bool) -> Variant:
         nest, copies = self.copy()
         for loop in filter(is_innermost, self.loops):
-            is_reduction = isinstance(loop, ReduceOp) and not loop.is_scan
+            is_reduction = isinstance(loop, ReduceOp) and not loop.is_ordered
             if is_reduction and arithmetic(inside(loop)) < LONG_BODY:
                 copies[loop].properties["unroll"] = Int(UNROLL)
         others = tuple(axis for axis in self.extents.items() if axis[0] != self.axis)

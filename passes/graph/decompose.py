@@ -4,14 +4,15 @@ from dataclasses import dataclass
 
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
+from opc.dialects.chain import ChainOp
 from opc.dialects.function import FuncOp
 from opc.dialects.nn import CompositeOp
-from opc.passes.base import FunctionPass, apply_patterns, operands_of
+from opc.passes.base import FunctionPass, apply_patterns, operands_of, replace_with
 
 
 @dataclass(frozen=True)
 class Decompose(FunctionPass):
-    """Replaces `nn` operators with `graph` primitives."""
+    """Replaces `nn` operators, and the chain rule's arithmetic, with `graph` primitives."""
 
     name = "decompose"
 
@@ -19,9 +20,17 @@ class Decompose(FunctionPass):
         # A decomposition may use simpler named operators.
         while any(isinstance(op, CompositeOp) for op in func.block.ops):
             apply_patterns(func, ExpandComposite())
+        if any(isinstance(op, ChainOp) for op in func.block.ops):
+            apply_patterns(func, ExpandChain())
 
 
 class ExpandComposite(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: CompositeOp, rewriter: PatternRewriter) -> None:
         rewriter.replace(op, (), [value.ssa for value in op.expand(operands_of(op, rewriter))])
+
+
+class ExpandChain(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ChainOp, rewriter: PatternRewriter) -> None:
+        replace_with(op, op.decompose(*operands_of(op, rewriter)), rewriter)

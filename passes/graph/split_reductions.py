@@ -5,7 +5,7 @@ fixed length. One kernel reduces each run, and a small second one combines the p
 columns, a run's rows are accumulated in memory order, in the same kernel as any work on them.
 
 The cuts depend on the sizes alone, so the result has the same bits on any number of threads. They
-also add a level to the tree, which keeps long sums accurate.
+also add a level to the tree, which keeps long sums accurate. A product of floats is never cut.
 """
 
 from dataclasses import dataclass
@@ -69,9 +69,22 @@ class _SplitReduction(RewritePattern):
             if found := self._search(value, kind, op.axes.data[0]):
                 rewriter.replace(op, (), [found.ssa])
             return
-        for axis in sorted((k for k in op.axes.data if value.shape[k] != 1), reverse=True):
-            value = self._reduce(value, kind, axis)
+        axes = sorted(k for k in op.axes.data if value.shape[k] != 1)
+        if op.is_ordered:
+            value = self._in_order(value, kind, axes)
+        else:
+            for axis in reversed(axes):
+                value = self._reduce(value, kind, axis)
         replace_with(op, value.reshape(op.array.shape), rewriter)
+
+    def _in_order(self, x: Value, kind: str, axes: list[int]) -> Value:
+        """NumPy's order is that of memory."""
+        if len(axes) < 2:
+            return x.reduce(kind, axes)
+        strides = {k: abs(neighbour_along(self.func, x.ssa, k, self.likely).stride) for k in axes}
+        if all(strides.values()):
+            axes = sorted(axes, key=lambda k: -strides[k])
+        return (row := x.merged(axes)).reduce(kind, [row.rank - 1])
 
     def _has_few_rows(self, x: Value, axis: int) -> bool:
         return product(with_size(x.shape, axis, ONE)).evaluate(self.likely) < self.enough_rows

@@ -17,7 +17,7 @@ from opc.runtime.types.dtypes import F32
 
 @dataclass(frozen=True)
 class Widen(FunctionPass):
-    """Computes float16 and bfloat16 in float32, rounding only at casts and at results."""
+    """Computes 16-bit floats in float32, rounding at casts, results and tests for infinity."""
 
     name = "widen"
 
@@ -65,7 +65,10 @@ def _in_float32(op: ArrayOp, builder: Builder, operands: list[Value]) -> Value:
     if isinstance(op, CastOp) and dtype.is_half:
         return operands[0].cast(dtype).cast(F32).broadcast(shape)
     if isinstance(op, ElementwiseOp) and op.keeps_16_bits:
-        return builder.make(type(op), [x.cast(dtype) for x in operands], op.array).cast(F32)
+        rounded = [x.cast(op.inputs[0].dtype) for x in operands]
+        if op.row.predicate:
+            return builder.remake(op, [x.cast(F32) for x in rounded], op.array)
+        return builder.remake(op, rounded, op.array).cast(F32)
     if isinstance(op, CallOp):  # An external kernel sees memory, in the dtype that it asked for.
         narrow = (x.promote(given.dtype) for x, given in zip(operands, op.inputs, strict=True))
         return builder.remake(op, narrow, op.array).promote(working_dtype(dtype))

@@ -135,7 +135,9 @@ class Place:
             )
         self._settle()
         self.read()
-        place = self
+        # A 16-bit value is computed in float32, and memory holds it rounded.
+        is_half, place = value.dtype.is_half, self
+        value = value.cast(value.dtype) if is_half else value
         while place._parent:
             for step in reversed(place._steps):
                 if isinstance(step, BroadcastOp):
@@ -144,6 +146,8 @@ class Place:
                         "update a copy of it"
                     )
                 value = write_back(step, value, kind)
+                if is_half and kind == "sum" and isinstance(step, GatherOp):
+                    value = value.cast(value.dtype)
             place, kind = place._parent, "set"
         place.latest = value
         for twin in place._twins:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +14,7 @@ from opc.dialects.builder import Value, with_size
 from opc.dialects.custom import number_dtype
 from opc.dialects.elementwise import working_dtype
 from opc.dialects.expr import ONE, Expr, at_least, product
-from opc.dialects.reductions import COMBINERS, identity
+from opc.dialects.reductions import COMBINERS, identity, is_ordered
 from opc.runtime.errors import DTypeError, ShapeError
 from opc.runtime.types import dtypes, plugins, registry
 from opc.runtime.types.dtypes import BOOL, F64, I64, U8, U64, DType
@@ -55,9 +57,11 @@ def _mask(where: Any, value: Value, operation: str) -> Value | None:
 def _reduce(kind: str, value: Value, axes: Sequence[int], mask: Value | None = None) -> Value:
     if value.dtype is BOOL:
         return _reduce(_ON_TRUTHS[kind], value.cast(U8), axes, mask).cast(BOOL)
-    if mask is not None:
-        value = mask.where(value, _identity(kind, value.dtype))
-    return value.reduce(kind, axes)
+    return _masked(kind, value, mask).reduce(kind, axes)
+
+
+def _masked(kind: str, value: Value, mask: Value | None) -> Value:
+    return value if mask is None else mask.where(value, _identity(kind, value.dtype))
 
 
 def _identity(kind: str, dtype: DType) -> Value | float:
@@ -97,14 +101,24 @@ def reduce(
         if mask is not None:
             raise ShapeError(f"{operation}: where= may select nothing, so pass initial= as well")
         _require_elements(value, axes, operation, f"give np.{kind} an initial=")
-    result = _reduce(kind, value, axes, mask)
-    if initial is not None:
-        start = as_dtype(operand(initial), value.dtype)
-        if start.rank:
-            shape = trace().show(start.shape)
-            raise ShapeError(f"{operation}: initial= must be one number, not of shape {shape}")
-        result = arithmetic.apply(COMBINERS[kind], start, result)
+    if initial is None:
+        return _without(_reduce(kind, value, axes, mask), axes, keepdims)
+    start = as_dtype(operand(initial), value.dtype)
+    if start.rank:
+        shape = trace().show(start.shape)
+        raise ShapeError(f"{operation}: initial= must be one number, not of shape {shape}")
+    if axes and is_ordered(kind, value.dtype):
+        result = _product_from(start, _masked(kind, value, mask), axes)
+    else:
+        result = arithmetic.apply(COMBINERS[kind], start, _reduce(kind, value, axes, mask))
     return _without(result, axes, keepdims)
+
+
+def _product_from(start: Value, value: Value, axes: Sequence[int]) -> Value:
+    """`start` joins the first factor, since the others might overflow without it."""
+    is_first = functools.reduce(operator.add, map(value.coordinates, axes)).apply("equal", 0)
+    is_empty = value.builder.size(product(value.shape[k] for k in axes)).apply("equal", 0)
+    return is_empty.where(start, is_first.where(start * value, value).reduce("prod", axes))
 
 
 def any_(x: Any, axis: Any = None, keepdims: Any = False, where: Any = True) -> Value:
@@ -207,7 +221,7 @@ def dispersion(
     operands.require_shape(kind, deviation, value.shape, "mean= must broadcast to the array")
     squares = _reduce("sum", (deviation * deviation).promote(result), axes, mask)
     variance = _divided(squares, _less(count, correction, kind))
-    return _without(variance.apply("sqrt") if kind == "std" else variance, axes, keepdims)
+    return _without(variance.root() if kind == "std" else variance, axes, keepdims)
 
 
 def scan(kind: str, x: Any, axis: Any, dtype: Any, operation: str) -> Value:

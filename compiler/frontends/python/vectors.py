@@ -47,7 +47,7 @@ def vector_norm(x: Any, axis: Any = None, keepdims: Any = False, order: Any = 2)
         return reductions.reduce(kind, terms, axis, None, keepdims, initial, operation="norm")
 
     if order is None or order == 2:
-        return reduced("sum", value * value).apply("sqrt")
+        return reduced("sum", value * value).root()
     if order == 0:
         return reduced("sum", value.apply("not_equal", 0).cast(value.dtype))
     sizes = value.apply("abs")
@@ -57,7 +57,10 @@ def vector_norm(x: Any, axis: Any = None, keepdims: Any = False, order: Any = 2)
         return reduced("min", sizes)
     if order == 1:
         return reduced("sum", sizes)
-    return reduced("sum", sizes.apply("pow", order)).apply("pow", 1 / order)
+    powers = sizes.apply("pow", order)
+    if 0 < order < 1:  # Each zero is then a cusp.
+        powers = powers.unless(sizes.apply("equal", 0), 0)
+    return reduced("sum", powers).root(order)
 
 
 def norm(x: Any, order: Any = None, axis: Any = None, keepdims: Any = False) -> Value:

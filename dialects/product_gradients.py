@@ -1,0 +1,90 @@
+"""The gradients of `prod` and `cumprod`.
+
+They need products of parts of a row, which may be far out of range where the gradient is not. So
+they work in float64, and carry powers of two apart. Those scale exactly, and have no gradient.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from opc.runtime.types.dtypes import F64, I64
+
+if TYPE_CHECKING:
+    from opc.dialects.builder import Value
+
+_BAND = 1400
+"""A sum of float64 terms is kept in three parts, whose scales are this many powers of two apart.
+
+That is Blue's method for a norm. The three span every product of two float64 numbers.
+"""
+
+
+def _ldexp(x: Value, exponent: Value) -> Value:
+    """`x * 2**exponent`, by three factors that are each in range."""
+    exponent = exponent.apply("minimum", 3000).apply("maximum", -3000)
+    third = (exponent * (1 / 3)).apply("trunc")
+    factor = third.apply("exp2")
+    return x * factor * factor * (exponent - 2 * third).apply("exp2")
+
+
+def _log2(x: Value) -> Value:
+    """Of its size; or 0 for a number that scaling cannot change."""
+    found = x.apply("abs").apply("log2")
+    return found.apply("isfinite").where(found, 0)
+
+
+def _balanced(x: Value, axis: int) -> tuple[Value, Value, Value]:
+    """Factors whose running products stay near 1; the exponents taken out, and their totals."""
+    totals = _log2(x).scan("sum", axis).apply("round")
+    exponents = totals - totals.shifted(axis, 0)
+    return _ldexp(x, -exponents), exponents, totals
+
+
+def of_product(grad: Value, x: Value, axes: Sequence[int]) -> Value:
+    """The product of the other elements. Dividing the whole by this one would fail at zeros."""
+    row = x.promote(F64).merged(axes)
+    last = row.rank - 1
+    factors, exponents, _ = _balanced(row, last)
+    before, after = (y.scan("prod", last).shifted(last, 1) for y in (factors, factors.flip(last)))
+    others = grad.promote(F64).merged(axes).times(before * after.flip(last))
+    found = _ldexp(others, exponents.reduce("sum", [last]) - exponents).promote(x.dtype)
+    order = [*(k for k in range(x.rank) if k not in axes), *axes]
+    found = found.reshape(tuple(x.shape[k] for k in order))
+    return found.transpose([order.index(k) for k in range(x.rank)])
+
+
+def of_running_product(grad: Value, x: Value, axis: int) -> Value:
+    """Each element gets the sum of the products that it is in, divided by itself.
+
+    Zeros are factored out first. Two are told apart, which makes two derivatives exact.
+    """
+    dtype, grad, x = x.dtype, grad.promote(F64), x.promote(F64)
+    is_zero = x.apply("equal", 0)
+    seen = is_zero.cast(I64).scan("sum", axis)
+    is_first, is_second = (is_zero & seen.apply("equal", n) for n in (1, 2))
+    first, second = (
+        seen.apply("greater_equal", n).where(at.where(x, 0).reduce("sum", [axis]), 1)
+        for n, at in ((1, is_first), (2, is_second))
+    )
+    rest = x.unless(is_zero, 1)
+    factors, exponents, totals = _balanced(rest, axis)
+    grad, products = grad.unless(seen.apply("greater", 2), 0), factors.scan("prod", axis)
+
+    def of_zero(n: int, other: Value) -> Value:
+        terms = other.times(grad).times(products).unless(seen.apply("less", n), 0)
+        return _ldexp(terms, totals).reduce("sum", [axis])
+
+    terms = (first * second).times(grad).times(products)
+    if dtype is F64:
+        bands = ((totals + _log2(terms)) * (1 / _BAND)).apply("round")
+        bands = bands.apply("minimum", 1).apply("maximum", -1)
+        terms, found = _ldexp(terms, totals - bands * _BAND), x.zeros()
+        for band in (-1, 0, 1):
+            sums = bands.apply("equal", band).where(terms, 0).scan_back("sum", axis)
+            found += _ldexp(sums.over(factors), band * _BAND - exponents)
+    else:
+        found = _ldexp(terms, totals).scan_back("sum", axis).over(rest)
+    found = is_first.where(of_zero(1, second), is_second.where(of_zero(2, first), found))
+    return found.promote(dtype)
