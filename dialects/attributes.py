@@ -81,7 +81,14 @@ def _parse_factor(parser: AttrParser) -> Expr:
         if not args:
             parser.raise_error(f"{function} needs arguments")
         return apply("min" if function == "min" else "max", *args)
-    return Expr.of(parse_name(parser))
+    name = parse_name(parser)
+    if name == "mod" and parser.parse_optional_punctuation("("):  # Or else it is a size's name.
+        dividend = parse_expr(parser)
+        parser.parse_punctuation(",")
+        divisor = parse_expr(parser)
+        parser.parse_punctuation(")")
+        return apply("mod", dividend, divisor)
+    return Expr.of(name)
 
 
 def parse_name(parser: AttrParser) -> str:

@@ -1,8 +1,9 @@
 """Integer expressions over names: the language of sizes, strides and indices.
 
 An expression is kept as a polynomial with sorted terms, so equal polynomials are equal objects.
-There is no remainder: `a % b` is `a - b*(a // b)`, which lets the quotient and remainder of a
-reshape cancel by plain arithmetic once they are multiplied by contiguous strides.
+`a % b` is `a - b*(a // b)`, which lets the quotient and remainder of a reshape cancel by plain
+arithmetic once they are multiplied by contiguous strides. `mod(a, b)` is the same number as one
+factor, for a user's arithmetic that would grow without bound if it were multiplied out.
 
 Simplifications that depend on signs or ranges are in `facts.py`.
 """
@@ -17,7 +18,8 @@ from typing import Literal, Self
 
 from opc.runtime import limits
 
-Function = Literal["floordiv", "min", "max"]
+Function = Literal["floordiv", "mod", "min", "max"]
+EXTREMES = "min", "max"
 
 
 class Application(str):
@@ -32,7 +34,8 @@ class Application(str):
         if function == "floordiv":
             text = f"({_operand(args[0])} floordiv {_operand(args[1])})"
         else:
-            args = tuple(sorted(args, key=lambda arg: (arg.is_constant, str(arg))))
+            if function in EXTREMES:
+                args = tuple(sorted(args, key=lambda arg: (arg.is_constant, str(arg))))
             text = f"{function}({', '.join(map(str, args))})"
         call = super().__new__(cls, text)
         call.function, call.args = function, args
@@ -108,6 +111,10 @@ class Expr:
                 for arg in factor.args:
                     yield from arg.calls()
                 yield factor
+
+    @property
+    def has_mod(self) -> bool:
+        return self.has_calls and any(call.function == "mod" for call in self.calls())
 
     def linear_in(self, factor: str) -> tuple[Expr, Expr] | None:
         """`(slope, rest)` with `self == slope*factor + rest`, if neither then uses `factor`."""
@@ -284,6 +291,7 @@ Index = tuple[Expr, ...]
 
 _EVAL: dict[Function, Callable[..., int]] = {
     "floordiv": lambda a, b: a // b if b else 0,
+    "mod": lambda a, b: a % b if b else a,
     "min": min,
     "max": max,
 }
@@ -293,6 +301,9 @@ def apply(function: Function, *args: Expr) -> Expr:
     """`function(*args)`, simplified as far as is possible with nothing known about the names."""
     if function == "floordiv":
         return args[0] // args[1]
+    if function == "mod":
+        a, b = args
+        return a % b if a.is_constant and b.is_constant else Expr.of(Application(function, args))
     best: dict[Expr, int] = {}
     for arg in args:
         varying = arg - arg.offset

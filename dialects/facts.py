@@ -8,7 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from opc.dialects.expr import ZERO, Application, Condition, Expr, Function, apply, at_least
+from opc.dialects.expr import (
+    EXTREMES,
+    ZERO,
+    Application,
+    Condition,
+    Expr,
+    Function,
+    apply,
+    at_least,
+)
 
 _STEPS = 400
 """How many sub-goals one proof may try. Nested `min` and `max` branch exponentially."""
@@ -53,7 +62,7 @@ class Facts:
             return
         yield positive
         factor = positive.factor
-        if isinstance(factor, Application) and factor.function != "floordiv":
+        if isinstance(factor, Application) and factor.function in EXTREMES:
             candidates = [arg for arg in factor.args if not self.nonnegative(-arg)]
             if factor.function == "min" or len(candidates) == 1:
                 for arg in candidates:
@@ -122,6 +131,9 @@ class Facts:
             return self._prove(rest if rising else rest + slope * (self.extents[factor] - 1))
         if factor.function == "floordiv":
             return self._prove_quotient(factor, slope, rest, rising)
+        if factor.function == "mod":
+            most = factor.args[1] - 1
+            return self._prove(most) and self._prove(rest if rising else rest + slope * most)
         combine = any if rising == (factor.function == "max") else all
         return combine(self._prove(rest + slope * arg) for arg in factor.args)
 
@@ -157,7 +169,9 @@ class Facts:
         return self._simplified[expr]
 
     def _apply(self, function: Function, *args: Expr) -> Expr:
-        return self.floordiv(*args) if function == "floordiv" else self._extreme(function, args)
+        if function in EXTREMES:
+            return self._extreme(function, args)
+        return self.floordiv(*args) if function == "floordiv" else apply(function, *args)
 
     def minimum(self, *args: Expr | int) -> Expr:
         return self._extreme("min", map(Expr.of, args))
@@ -221,7 +235,7 @@ def _alternatives(function: Function, expr: Expr) -> list[Expr]:
     """`max(a, b) + c` is the larger of `a + c` and `b + c`, and `c - min(a, b)` is alike."""
     for monomial, coefficient in expr.terms:
         match monomial:
-            case (Application() as call,) if call.function != "floordiv":
+            case (Application() as call,) if call.function in EXTREMES:
                 if (call.function == function) == (coefficient > 0):
                     rest = expr - Expr.of(call) * coefficient
                     return [rest + arg * coefficient for arg in call.args]

@@ -136,7 +136,7 @@ class FuncOp(Op):
                 printer.print_ssa_value(self.block.args[position])
                 printer.print_string(f": {parameter}")
         # The oldest that will do, so that an older opc reads all that it can.
-        needed = (op.since for op in self.block.ops if isinstance(op, Op))
+        needed = (_version_for(op) for op in self.block.ops if isinstance(op, Op))
         printer.print_string(f" version {max(self.version.data, max(needed, default=1))} ")
         if self.hints:
             printer.print_string(f"hints {self.hints.bare()} ")
@@ -163,8 +163,8 @@ class FuncOp(Op):
         func = cls.make(title=title, version=version, parameters=tuple(parameters), hints=hints)
         func.add_region(parser.parse_region(arguments))
         for op in func.body.blocks[0].ops:
-            if isinstance(op, Op) and op.since > version:
-                parser.raise_error(f"this {op.name} needs `version {op.since}` after the arguments")
+            if isinstance(op, Op) and (needed := _version_for(op)) > version:
+                parser.raise_error(f"this {op.name} needs `version {needed}` after the arguments")
         for value, parameter in zip(func.body.blocks[0].args, parameters, strict=True):
             value.name_hint = parameter.name
         return func
@@ -199,6 +199,10 @@ class FuncOp(Op):
                     raise VerifyException(f"the resource {op.key.bare()} must have type {op.array}")
         if self.returns.prefilled and stage != "kernel":
             raise VerifyException(f"prefilled is not part of stage {stage}; leave it out")
+
+
+def _version_for(op: Op) -> int:
+    return 3 if any(expr.has_mod for expr in op.expressions()) else op.since
 
 
 def _version_problem(version: int) -> str | None:

@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from opc.compiler.emit import overflow
 from opc.compiler.emit.kernels import fields
 from opc.compiler.emit.vectors import number
 from opc.compiler.emit.writer import Names, Writer
 from opc.dialects import kernel
 from opc.dialects.attributes import array_of
-from opc.dialects.base import Op, source_line
-from opc.dialects.expr import ZERO, Application, Expr, product
+from opc.dialects.base import source_line
+from opc.dialects.expr import Expr
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp, GuardOp, GuardScalarOp
 from opc.dialects.signature import (
@@ -25,7 +26,6 @@ from opc.dialects.signature import (
     measurements,
     own_strides,
 )
-from opc.dialects.sources import SizeOp
 from opc.runtime.compiled.interface import Check, Panels, Step
 from opc.runtime.types.c_text import comment
 from opc.runtime.types.dtypes import F64
@@ -232,7 +232,7 @@ def _test(out: Writer, test: kernel.TestOp, launch: kernel.LaunchOp) -> str:
             f"({' | '.join([*words, *map(out.operand, test.aligned.data)]) or 0}) % 16 == 0"
         )
     if test.small:
-        parts.append(f"{_magnitude(out, test.small.data)} < 0x1p31")
+        parts.append(f"{overflow.magnitude(out, test.small.data)} < 0x1p31")
     return " && ".join(parts) or "1"
 
 
@@ -273,9 +273,7 @@ def _checks(out: Writer, func: FuncOp, workspace: Expr) -> Iterator[_Test]:
         if parameter.strides != own_strides(parameter.name, parameter.array.rank):
             yield _stride_check(out, position, parameter)
 
-    risky = dict.fromkeys(expr for expr in _computed(func, workspace) if _may_overflow(expr))
-    if risky:
-        test = " && ".join(f"{_magnitude(out, e)} < 0x1p62" for e in risky)
+    if test := overflow.none_in(out, func, workspace):
         yield _Test(test, Check("limit", "sizes whose arithmetic fits in 64 bits"))
 
     strides = {binding.name for binding in bindings(parameters) if binding.source.of == "strides"}
@@ -305,43 +303,3 @@ def _scalar_check(op: GuardScalarOp, func: FuncOp, where: str) -> _Test:
     text = f"opc_identical({scalar}, {value})" if test == "is" else f"{scalar} {test} {value}"
     need = f"`{func.parameters.data[position].name} {test} {op.value.data}` to be {op.outcome.data}"
     return _Test(text if op.outcome.value else f"!({text})", Check("value", need + where))
-
-
-def _computed(func: FuncOp, workspace: Expr) -> Iterator[Expr]:
-    """The expressions whose size no existing array bounds."""
-    existing = {parameter.array.size for parameter in func.parameters.data}
-    for op in func.block.ops:
-        if isinstance(op, kernel.AllocOp) and (array := array_of(op.buffer)).size not in existing:
-            # NumPy refuses a shape whose other axes overflow, even if one is empty.
-            yield product(s if s != 0 else Expr.of(1) for s in array.shape) * array.dtype.size
-            yield from array.shape
-    yield workspace
-    yield from (side for guard in func.guards() for side in (guard.left, guard.right))
-    loops = {
-        name: ZERO
-        for op in func.walk()
-        if isinstance(op, Op)
-        for name in (*op.variables(), *op.defines())
-    }
-    yield from (op.value.data.substitute(loops) for op in func.walk() if isinstance(op, SizeOp))
-
-
-def _may_overflow(expr: Expr) -> bool:
-    return abs(expr.offset) >= 1 << 63 if expr.is_constant else not expr.name
-
-
-def _magnitude(out: Writer, expr: Expr) -> str:
-    """An upper bound, in floating point, on the expression and on every step of computing it."""
-
-    def factor(name: str) -> str:
-        if isinstance(name, Application):
-            return f"({' + '.join(_magnitude(out, arg) for arg in name.args)})"
-        return f"opc_magnitude({out.names[name]})"
-
-    terms = (
-        " * ".join(
-            [f"{abs(scale)}.0"] * (abs(scale) != 1 or not monomial) + [*map(factor, monomial)]
-        )
-        for monomial, scale in expr.terms
-    )
-    return " + ".join(terms) or "0"

@@ -113,7 +113,7 @@ class Writer:
         expr = expr.substitute(self._values)
         if expr == -(1 << 63):
             return "-__INT64_MAX__ - 1"
-        return expr.format(self._factor, " * ")
+        return expr.format(self.factor, " * ")
 
     def operand(self, expr: Expr) -> str:
         """An expression that may stand beside any operator."""
@@ -126,7 +126,7 @@ class Writer:
         text, self.facts = self.expr(expr), outside
         return text
 
-    def _factor(self, factor: str) -> str:
+    def factor(self, factor: str) -> str:
         if not isinstance(factor, Application):
             return self.names[factor]
         helper = f"opc_{factor.function}{'32' * (self.index == 'i32')}"

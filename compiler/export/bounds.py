@@ -80,6 +80,8 @@ def _range_of_call(call: Application) -> Range:
         return _most(ups), _least(downs)
     if call.function == "min":
         return _least(ups), _most(downs)
+    if call.function == "mod":  # It has the divisor's sign, and is the dividend if that is 0.
+        return ups[0] + ups[1], downs[0] + downs[1]
     if (divisor := call.args[1]).is_constant:  # An Expr keeps these positive.
         return ups[0] // divisor, (downs[0] + divisor - 1) // divisor
     return (ups[0], downs[0]) if downs[1] == 0 else (ups[0] + downs[0],) * 2

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
-from opc.dialects.expr import Condition, Expr, at_least
+from opc.dialects.expr import EXTREMES, Condition, Expr, at_least
 from opc.dialects.facts import Facts
 from opc.dialects.function import FusionOp
 from opc.dialects.views import ConcatOp, SliceOp
@@ -72,6 +72,6 @@ def _largest_offset(expr: Expr) -> int:
         abs(arg.offset)
         for call in expr.calls()
         for arg in call.args
-        if call.function != "floordiv" or arg is call.args[0]
+        if call.function in EXTREMES or arg is call.args[0]
     )
     return max((abs(expr.offset), *inner))

@@ -22,7 +22,18 @@ Formula = tuple[int, ...]
 
 A measurement's operand is `FORMULA_AXES` times the input's position, plus the axis.
 """
-FORMULA_CODES = ("number", "shape", "strides", "value", "add", "multiply", "floordiv", "min", "max")
+FORMULA_CODES = (
+    "number",
+    "shape",
+    "strides",
+    "value",
+    "add",
+    "multiply",
+    "floordiv",
+    "min",
+    "max",
+    "mod",
+)
 FORMULA_AXES = 64
 
 

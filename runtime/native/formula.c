@@ -1,7 +1,7 @@
 /* Works out a size from a call's inputs. `Formula` in `compiled/interface.py` has the encoding. */
 #include "extension.h"
 
-enum { NUMBER, SHAPE, STRIDE, VALUE, ADD, MULTIPLY, FLOORDIV, MIN, MAX };
+enum { NUMBER, SHAPE, STRIDE, VALUE, ADD, MULTIPLY, FLOORDIV, MIN, MAX, MOD };
 enum { AXES = 64 };
 
 static int64_t measure(int64_t code, PyObject *input, int axis) {
@@ -17,6 +17,7 @@ static int64_t combine(int64_t code, int64_t a, int64_t b) {
     case MULTIPLY: return (uint64_t)a * (uint64_t)b;
     case MIN: return Py_MIN(a, b);
     case MAX: return Py_MAX(a, b);
+    case MOD: return (uint64_t)a - (uint64_t)b * (uint64_t)combine(FLOORDIV, a, b);
     }
     if (b == 0 || b == -1) return (uint64_t)a * (uint64_t)b; /* Either could trap. */
     return a / b - (a % b && (a < 0) != (b < 0));

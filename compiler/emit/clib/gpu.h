@@ -28,6 +28,8 @@ OPC_INLINE i32 opc_floordiv32(i32 a, i32 b) {
     return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
 
+OPC_INLINE i32 opc_mod32(i32 a, i32 b) { return a - b * opc_floordiv32(a, b); }
+
 OPC_INLINE void opc_report(int *fault) { *(volatile int *)fault = 1; }
 
 OPC_INLINE V opc_splat_V(T x) {

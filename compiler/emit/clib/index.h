@@ -12,6 +12,8 @@ OPC_INLINE i64 opc_floordiv(i64 a, i64 b) {
     return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
 
+OPC_INLINE i64 opc_mod(i64 a, i64 b) { return (i64)((u64)a - (u64)b * (u64)opc_floordiv(a, b)); }
+
 /* A stride matters only if its axis has two elements, and the array has any. */
 OPC_INLINE int opc_has_strides(const __INTPTR_TYPE__ *shape, const __INTPTR_TYPE__ *strides,
                                int rank, const i64 *wanted) {
@@ -29,6 +31,8 @@ OPC_INLINE int opc_identical(f64 a, f64 b) {
 
 /* For bounding an expression without overflowing. */
 OPC_INLINE f64 opc_magnitude(i64 a) { return __builtin_fabs((f64)a); }
+
+OPC_INLINE int opc_fits(__int128_t a) { return a == (i64)a; }
 
 OPC_INLINE void opc_report(int *fault) { __atomic_store_n(fault, 1, __ATOMIC_RELAXED); }
 

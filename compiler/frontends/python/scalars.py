@@ -13,10 +13,12 @@ from typing import Any
 import numpy as np
 from xdsl.ir import BlockArgument
 
+from opc.compiler.frontends.python import integers
 from opc.compiler.frontends.python.context import Trace, owned
 from opc.compiler.frontends.python.locations import user_location
 from opc.dialects.attributes import Number
 from opc.dialects.builder import Value
+from opc.dialects.elementwise import ROWS
 from opc.dialects.expr import Expr, at_least, equal
 from opc.dialects.function import SCALAR_TESTS, GuardScalarOp
 from opc.runtime import tree
@@ -131,25 +133,11 @@ class SymbolicInt(Symbolic):
         return SymbolicFloat(self.trace, value, number, (self,), (float, self))
 
     def _arithmetic(self, name: str, left: Any, right: Any) -> Any:
-        exprs = _exprs(left, right)
-        if exprs is None or name == "divide":
+        if name == "divide" or not all(isinstance(n, int) for n in (left, right)):
             return _float_arithmetic(self.trace, name, left, right)
-        (a, b), trace = exprs, self.trace
-        if name == "pow":
-            small = b.is_constant and 0 <= b.offset <= 4
-            return (
-                size(trace, math.prod([a] * b.offset, start=Expr.of(1)))
-                if small
-                else plain(left) ** plain(right)
-            )
-        if name in ("floor_divide", "remainder"):
-            if not trace.decide(at_least(b, 1), "to divide") and not trace.decide(
-                at_least(-1, b), "to divide"
-            ):
-                raise ZeroDivisionError("integer division or modulo by zero")
-            divide = trace.facts.floordiv if name == "floor_divide" else trace.facts.mod
-            return size(trace, divide(a, b))
-        return size(trace, _PYTHON[name](a, b))
+        if (found := _recorded(self.trace, name, left, right)) is None:
+            return _PYTHON[name](plain(left), plain(right))
+        return size(self.trace, found)
 
     def _compare(self, relation: str, other: Any) -> bool:
         exprs = _exprs(self, other)
@@ -182,10 +170,27 @@ class SymbolicInt(Symbolic):
 def _exprs(*numbers: Any) -> list[Expr] | None:
     """The numbers as expressions, if all are integers that C can hold."""
     if all(
-        type(n) is SymbolicInt or (type(n) in (bool, int) and abs(n) < 1 << 62) for n in numbers
+        type(n) is SymbolicInt or (type(n) in (bool, int) and abs(n) < 1 << 63) for n in numbers
     ):
         return [n.expr if type(n) is SymbolicInt else Expr.of(n) for n in numbers]
     return None
+
+
+def _recorded(trace: Trace, name: str, left: Any, right: Any) -> Expr | None:
+    exprs = _exprs(left, right)
+    return None if exprs is None else integers.arithmetic(trace, name, *exprs)
+
+
+def is_left_to_python(function: Callable[..., Any], left: Any, right: Any) -> bool:
+    """Whether an operator on a run-time integer is one that the program cannot do for this call."""
+    symbolic = [n for n in (left, right) if type(n) is SymbolicInt]
+    if not symbolic or not all(isinstance(n, int) for n in (left, right)):
+        return False
+    trace = symbolic[0].trace
+    if name := _NAMES.get(function.__name__.rstrip("_").removeprefix("i")):
+        return name != "divide" and _recorded(trace, name, left, right) is None
+    exprs = _exprs(left, right)
+    return exprs is None or not all(integers.is_moderate(trace, n.expr) for n in symbolic)
 
 
 class SymbolicFloat(Symbolic):
@@ -268,8 +273,8 @@ class SymbolicFloat(Symbolic):
 
 
 def _float_arithmetic(trace: Trace, name: str, left: Any, right: Any) -> Any:
-    if name != "divide" and all(isinstance(n, int) for n in (left, right)):
-        return _PYTHON[name](plain(left), plain(right))  # One is beyond 64 bits.
+    if name not in ROWS:
+        return _PYTHON[name](plain(left), plain(right))
     trace.builder.location = user_location()
     numbers = [n.as_float() if isinstance(n, Symbolic) else float(n) for n in (left, right)]
     symbolic = [n for n in numbers if isinstance(n, SymbolicFloat)]
@@ -298,7 +303,14 @@ _PYTHON: dict[str, Callable[..., Any]] = {
     "floor_divide": operator.floordiv,
     "remainder": operator.mod,
     "pow": operator.pow,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "lshift": operator.lshift,
+    "rshift": operator.rshift,
 }
+
+_NAMES = {function.__name__.rstrip("_"): name for name, function in _PYTHON.items()}
 
 
 def _install_operators() -> None:
@@ -321,11 +333,9 @@ def _install_operators() -> None:
     def comparison(relation: str) -> Callable[[Symbolic, Any], Any]:
         return lambda self, x: self._compare(relation, x) if is_number(x) else NotImplemented
 
-    for name, function in _PYTHON.items():
-        binary(function.__name__, recorded(name))
+    for dunder, name in _NAMES.items():
+        binary(dunder, recorded(name))
     binary("divmod", lambda _, a, b: (a // b, a % b))
-    for function in (operator.and_, operator.or_, operator.xor, operator.lshift, operator.rshift):
-        binary(function.__name__.rstrip("_"), lambda _, a, b, f=function: f(plain(a), plain(b)))  # type: ignore[misc]
     for relation, test in SCALAR_TESTS.items():
         if relation != "is":
             setattr(Symbolic, f"__{test.__name__}__", comparison(relation))

@@ -47,7 +47,7 @@ from opc.compiler.frontends.python.interpreter.values import (
     type_of,
 )
 from opc.compiler.frontends.python.operands import TracedArray
-from opc.compiler.frontends.python.scalars import Symbolic, SymbolicInt
+from opc.compiler.frontends.python.scalars import Symbolic, SymbolicInt, is_left_to_python
 from opc.compiler.frontends.python.tracer import Tracer
 
 Function = Callable[..., Any]
@@ -132,7 +132,9 @@ def _on_builtin_kinds(function: Function, a: Any, b: Any) -> Any:
     if any(has_type(x, Proxy) for x in pair) or is_text:
         is_size = function in _ON_SIZES and any(type(x) is SymbolicInt for x in pair)
         if is_size and all(type(x) is SymbolicInt or type(example(x)) is int for x in pair):
-            return function(*map(lifting.lift, pair))
+            return _on_builtin_kinds(function, *map(lifting.lift, pair))
+        return on_host(function, a, b)
+    if not s.is_snapshot and is_left_to_python(function, a, b):
         return on_host(function, a, b)
     if any(has_type(x, Symbolic) for x in pair) and name.removeprefix("i") in _MAY_RAISE:
         if s.catches(ZeroDivisionError) or s.catches(OverflowError):

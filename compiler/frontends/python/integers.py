@@ -1,0 +1,72 @@
+"""Python's arithmetic on run-time integers, as expressions that the host plan can work out."""
+
+from __future__ import annotations
+
+import math
+import operator
+
+from opc.compiler.frontends.python.context import Trace
+from opc.dialects.expr import ONE, Application, Expr, apply, at_least
+from opc.runtime.errors import LimitError
+
+_MODERATE = 1 << 56
+"""Below this, any size or index that is made from a number is in range too."""
+
+_LONGEST_TEXT = 400
+
+_SIZE_LIKE = 1 << 16
+
+_RING = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul}
+
+
+def arithmetic(trace: Trace, name: str, a: Expr, b: Expr) -> Expr | None:
+    """None if Python must do it, which has integers of any length."""
+    found = _expression(trace, name, a, b)
+    if found is None or found.is_constant:
+        return found
+    if trace.example(found) is not None:
+        return found if len(str(found)) <= _LONGEST_TEXT and is_moderate(trace, found) else None
+    if any(abs(scale) >= 1 << 63 for _, scale in found.terms):
+        raise LimitError(
+            "arithmetic on a run-time integer has a factor of more than 64 bits; take a remainder "
+            "sooner, or use opc.jit"
+        )
+    return found
+
+
+def is_moderate(trace: Trace, expr: Expr) -> bool:
+    """Whether each step of it is in the call being traced, with 1 for what a spec leaves open."""
+    sizes = (
+        abs(scale) * math.prod(abs(trace.example(Expr.of(factor)) or 1) for factor in monomial)
+        for monomial, scale in expr.terms
+    )
+    return sum(sizes) < _MODERATE
+
+
+def _expression(trace: Trace, name: str, a: Expr, b: Expr) -> Expr | None:
+    if name in _RING:
+        return _RING[name](a, b)  # type: ignore[no-any-return]
+    if name in ("floor_divide", "remainder"):
+        if not any(trace.decide(at_least(side, 1), "to divide") for side in (b, -b)):
+            raise ZeroDivisionError("integer division or modulo by zero")
+        if trace.example(a) is not None and not is_moderate(trace, a):
+            return None
+        return trace.facts.floordiv(a, b) if name == "floor_divide" else _remainder(trace, a, b)
+    if name == "and" and a.is_constant:
+        a, b = b, a
+    if not b.is_constant or (k := b.offset) < 0:
+        return None
+    if name == "pow" and k <= 4:
+        return math.prod([a] * k, start=ONE)
+    if name == "and" and k & (k + 1) == 0 and k < 1 << 62:
+        return _expression(trace, "remainder", a, b + 1)
+    if name in ("lshift", "rshift") and k < 63:
+        return _expression(trace, "multiply" if name == "lshift" else "floor_divide", a, ONE * 2**k)
+    return None
+
+
+def _remainder(trace: Trace, a: Expr, b: Expr) -> Expr:
+    """One of a size is multiplied out, so that it can cancel. That of a hash would only grow."""
+    is_nested = any(isinstance(f, Application) and f.depth > 1 for f in a.factors()) or a.has_mod
+    is_large = any(abs(scale) >= _SIZE_LIKE for _, scale in (*a.terms, *b.terms))
+    return apply("mod", a, b) if is_nested or is_large else trace.facts.mod(a, b)
