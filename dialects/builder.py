@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 Scalar = bool | int | float
 
+REPEATING_MODES = "edge", "reflect", "symmetric", "wrap"
+
 
 @dataclass
 class Builder:
@@ -266,6 +268,23 @@ class Value:
 
         head, tail = ([] if width == 0 else [margin(width)] for width in (before, after))
         return self.builder.concat([*head, self, *tail], axis, length) if head or tail else self
+
+    def continued(self, axis: int, before: Expr, after: Expr, mode: str) -> Value:
+        """Padded with its own elements, by one of `np.pad`'s `REPEATING_MODES`. It needs some."""
+        size, length = self.builder.size, self.shape[axis]
+
+        def margin(start: Expr, width: Expr, edge: Expr) -> Value:
+            if mode == "edge":
+                return self.narrow(axis, edge, ONE).broadcast(with_size(self.shape, axis, width))
+            period = {"wrap": length, "reflect": 2 * length - 2, "symmetric": 2 * length}[mode]
+            at = self.filler(0, axis, width).coordinates(axis) + size(start)
+            at = at.apply("remainder", size(period))
+            if mode != "wrap":
+                at = at.apply("minimum", size(period - (mode == "symmetric")) - at)
+            return self.gather({axis: at})
+
+        pieces = [margin(-before, before, ZERO), self, margin(length, after, length - 1)]
+        return self.builder.concat(pieces, axis)
 
     def coordinates(self, axis: int) -> Value:
         """Each element's index along an axis. The other axes have size 1."""

@@ -167,7 +167,7 @@ class Request:
         if scripted.takes_outs or scripted.raises:
             count = sum(x is not None for _, x in tree.leaves(self.call.out))
             order, outs = [*order, *range(len(order), len(order) + count)], []
-        executable: Any = program._loaded()
+        executable = program._executable_for(given, self.call.out)
         if scripted.streams:
             executable = foreign.OnStreams(executable, len(given))
         script, tensors = scripted.assembled.script, scripted.refuses_tensors

@@ -151,11 +151,9 @@ class GluBackwardOp(_Glu, _BackwardOp):
     name = "nn.glu_backward"
 
     def to_value_and_gate(self, grad: Value, value: Value, gate: Value) -> list[Value]:
-        s = SIGMOID.build(gate)
-        if self.chain:
-            return [grad.times(s), grad.times(s * value * (1 - s))]
-        to_value = grad * s
-        return [to_value, to_value * value * (1 - s)]
+        s, times = SIGMOID.build(gate), self.times
+        to_value = times(grad, s)
+        return [to_value, times(times(to_value, value), 1 - s)]
 
 
 @irdl_op_definition

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path as FilePath
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -30,7 +30,7 @@ from opc.runtime.compiled.panels import constants_of
 from opc.runtime.errors import DeviceError, DTypeError, LimitError, ShapeError
 from opc.runtime.system import threads
 from opc.runtime.tree import Path
-from opc.runtime.types import dtypes
+from opc.runtime.types import byte_order, dtypes
 from opc.runtime.types.arrays import (
     checked_array,
     checked_descriptor,
@@ -206,7 +206,8 @@ class Program(_native.Dispatcher):
         outs = self._outs(call, len(data), self._convention.results, shapes)
         written = (*outs, *(order[k] for k in self._interface.updated))
         rebuild = self._convention.rebuilder()
-        return Decision(Route(self._loaded(), (*order, *outs), len(order), rebuild, written))
+        executable = self._executable_for(data.values(), call.out)
+        return Decision(Route(executable, (*order, *outs), len(order), rebuild, written))
 
     _call_foreign = foreign.call
 
@@ -222,7 +223,7 @@ class Program(_native.Dispatcher):
         device_of(zip(names, inputs, strict=True), self._interface.target)
         self._plan(inputs)
         self._check_updated(values, [port.name for port in ports])
-        results = self._loaded()(inputs, ())
+        results = self._executable_for(inputs)(inputs, ())
         assert results is not None
         return self._convention.rebuild(results)
 
@@ -263,7 +264,7 @@ class Program(_native.Dispatcher):
             hint = f"pass a Python {port.weak}"
         elif is_array(value):
             array = value if is_on_device(value) else checked_array(value, what)
-            if array.dtype != dtypes.spelled(port.dtype).numpy:
+            if array.dtype.newbyteorder("=") != dtypes.spelled(port.dtype).numpy:
                 raise DTypeError(
                     f"{self._describe()} cannot take {array.dtype} for {what}; "
                     "convert it with astype, or compile for that dtype"
@@ -290,6 +291,9 @@ class Program(_native.Dispatcher):
                     f"{self._interface.name} updates {names[k]} in place, but it is read-only; "
                     "pass a writable array, such as a copy of it"
                 )
+
+    def _executable_for(self, inputs: Iterable[Any], out: Any = None) -> Any:
+        return byte_order.adapted(self._loaded(), [*inputs, *(x for _, x in tree.leaves(out))])
 
     def _loaded(self) -> Executable:
         if self._executable is None:
@@ -374,7 +378,7 @@ def store_out(out: Any, result: Any) -> Any:
 def _check_out(out: Any, dtype: dtypes.DType, shape: tuple[int, ...]) -> None:
     if not isinstance(descriptor(out), np.ndarray):
         raise DTypeError(f"out= needs NumPy arrays or device arrays, not a {type(out).__name__}")
-    if checked_descriptor(out, "out=").dtype != dtype.numpy:
+    if checked_descriptor(out, "out=").dtype.newbyteorder("=") != dtype.numpy:
         raise DTypeError(
             f"out= has dtype {out.dtype}, but the result is {dtype}; "
             f"allocate it as {dtype}, or end the function with astype"

@@ -16,6 +16,7 @@ import numpy as np
 from opc.runtime import _native, tree
 from opc.runtime.foreign.library import ANY, Library
 from opc.runtime.tree import Path
+from opc.runtime.types import byte_order
 from opc.runtime.types.arrays import is_array, is_on_device
 
 is_foreign = _native.is_foreign
@@ -95,7 +96,7 @@ class Loans(ExitStack):
         if id(x) in self._by_view:
             return self._by_view[id(x)][1]
         if is_array(x) and not is_callers:
-            x = self.library.give(x)
+            x = x if self.library is ANY else self.library.give(byte_order.native(x))
         return x[()] if is_scalar and type(x) is np.ndarray else x
 
 

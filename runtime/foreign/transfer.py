@@ -7,6 +7,7 @@ from typing import Any
 from opc.runtime import foreign
 from opc.runtime.gpu.arrays import DeviceArray, upload
 from opc.runtime.gpu.devices import Device, find
+from opc.runtime.types import byte_order
 from opc.runtime.types.arrays import checked_array, from_lists
 
 
@@ -26,5 +27,5 @@ def to_device(x: Any, target: str | Device, index: int = 0) -> DeviceArray:
             return x
         x = x.numpy()
     array = checked_array(from_lists(x, what) if isinstance(x, list | tuple) else x, what)
-    array = array if array.flags.forc else array.copy("K")
+    array = byte_order.native(array if array.flags.forc else array.copy("K"))
     return upload(array, device, None if array.flags.c_contiguous else array.strides, "to_device")

@@ -57,9 +57,12 @@ PyObject *borrow_tensor(PyObject *value) {
 PyObject *as_tensor(PyObject *array) {
     if (!has_dlpack_type((PyArrayObject *)array)) return Py_NewRef(array);
     PyArrayObject *given = (PyArrayObject *)array;
-    bool suits = PyArray_ISWRITEABLE(given); /* No tensor is read-only, or runs backwards. */
+    /* No tensor is read-only, runs backwards, or is in the other byte order. */
+    bool suits = PyArray_ISWRITEABLE(given) && PyArray_ISNOTSWAPPED(given);
     for (int k = 0; k < PyArray_NDIM(given); k++) suits &= PyArray_STRIDE(given, k) >= 0;
-    if (!(array = suits ? Py_NewRef(array) : PyArray_NewCopy(given, NPY_CORDER))) return NULL;
+    array = suits ? Py_NewRef(array)
+                  : PyArray_CastToType(given, PyArray_DescrFromType(PyArray_TYPE(given)), 0);
+    if (!array) return NULL;
     DLManaged *managed = managed_from((PyArrayObject *)array, array, (DLDevice){DL_CPU, 0});
     Py_DECREF(array);
     PyObject *tensor = NULL;

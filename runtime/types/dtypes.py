@@ -140,7 +140,7 @@ def built_in(given: np.dtype[Any]) -> DType | None:
 
 
 def from_numpy(like: Any) -> DType:
-    """The dtype for anything that `numpy.dtype` accepts, or for a custom dtype's name."""
+    """The dtype for a custom dtype's name, or all that `numpy.dtype` takes, in any byte order."""
     if isinstance(like, DType):
         return like
     if isinstance(like, str) and (found := BY_NAME.get(like)):
@@ -152,16 +152,12 @@ def from_numpy(like: Any) -> DType:
         if isinstance(like, str) and (found := named(like)) and found.is_custom:
             return found
         raise DTypeError(f"{like!r} is not a dtype; use one such as opc.float32") from None
-    dtype = built_in(given) or plugins.look_up(lambda: _with_layout(given))
+    native = given if given.isnative else given.newbyteorder("=")
+    dtype = built_in(native) or plugins.look_up(lambda: _with_layout(native))
     if dtype is None:
         raise DTypeError(
             f"dtype {given} is not supported; convert with astype to one of "
             f"{', '.join(map(str, ALL))}, or make it known with opc.register_dtype"
-        )
-    if not given.isnative:
-        raise DTypeError(
-            f"dtype {given.str} is not in this machine's byte order; "
-            f"convert it with .astype('{dtype}')"
         )
     return dtype
 

@@ -11,7 +11,13 @@ import numpy as np
 
 from opc.compiler.api.jit import Jitted
 from opc.compiler.frontends.python import context
-from opc.compiler.frontends.python.tracer import assign, record, record_array, record_view
+from opc.compiler.frontends.python.tracer import (
+    apply_function,
+    assign,
+    record,
+    record_array,
+    record_view,
+)
 from opc.runtime import foreign, tree
 from opc.runtime.errors import BoundsError, DeviceError, DTypeError, Error, ShapeError
 from opc.runtime.types.arrays import from_lists, is_array, is_on_device
@@ -59,6 +65,14 @@ def _is_not_numpy(value: object) -> bool:
     return is_on_device(value) or foreign.is_foreign(value)
 
 
+def _takes(function: Callable[..., Any], args: Any, kwargs: Any) -> bool:
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
+
+
 def like_numpy(*, view: bool = False) -> Callable[[Callable[P, Any]], Callable[P, Any]]:
     """Makes a tracing function public. On plain arrays its NumPy namesake runs instead.
 
@@ -79,6 +93,8 @@ def like_numpy(*, view: bool = False) -> Callable[[Callable[P, Any]], Callable[P
                     f"{name}: the only device is 'cpu'; move the result with to_device"
                 )
             if context.current() is not None:
+                if not _takes(function, args, kwargs):  # Outside a trace, NumPy might take them.
+                    return apply_function(getattr(np, name), args, kwargs)
                 return (record_view if view else record_array)(function, *args, **kwargs)
             try:
                 if any(_is_not_numpy(leaf) for _, leaf in tree.leaves([args, kwargs])):

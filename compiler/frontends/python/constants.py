@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opc.runtime import foreign
+from opc.runtime.types import byte_order
 from opc.runtime.types.arrays import checked_array, from_lists, is_array, is_on_device
 
 
@@ -28,12 +29,13 @@ def constant(array: Any, /) -> NDArray[Any]:
 
 
 def on_host(value: Any, what: str) -> NDArray[Any]:
-    """Any library's array, or nested lists, as a NumPy array."""
+    """Any library's array, or nested lists, as a NumPy array in this machine's byte order."""
     if foreign.is_foreign(value):
-        return np.asarray(foreign.copied(value))
+        return byte_order.native(np.asarray(foreign.copied(value)))
     if is_on_device(value):
         return value.numpy()
-    return checked_array(value if is_array(value) else from_lists(value, what), what)
+    array = checked_array(value if is_array(value) else from_lists(value, what), what)
+    return byte_order.native(array)
 
 
 def _base(array: Any) -> object:

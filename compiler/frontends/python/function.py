@@ -97,7 +97,11 @@ def trace_call(
         effects.finish()
         results.library = entry.library_of(s, invocation)
         is_flat = error is None and (out is not None or gives_new_arrays)
-        nesting, flat = slots.as_new_arrays(s, returned) if is_flat else (slots.NO_SLOTS, [])
+        nesting, flat = (
+            slots.as_new_arrays(s, returned, has_out=out is not None)
+            if is_flat
+            else (slots.NO_SLOTS, [])
+        )
         with s.late():
             results.expect(None if is_flat else returned)
             results.run_deferred()

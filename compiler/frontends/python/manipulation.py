@@ -11,11 +11,11 @@ from opc.compiler.frontends.python import indexing, operands
 from opc.compiler.frontends.python.operands import TracedArray, array, trace
 from opc.compiler.frontends.python.scalars import is_number
 from opc.compiler.frontends.python.scalars import size as python_size
-from opc.dialects.builder import Value, with_size
+from opc.dialects.builder import REPEATING_MODES, Value, with_size
 from opc.dialects.elementwise import broadcast_shape
 from opc.dialects.expr import ONE, ZERO, Expr, at_least, equal, product
 from opc.runtime import limits
-from opc.runtime.errors import DTypeError, ShapeError
+from opc.runtime.errors import DTypeError, ShapeError, TraceError
 
 
 def reshape(x: Any, shape: Any) -> Value:
@@ -212,8 +212,16 @@ def roll(x: Any, shift: Any, axis: Any = None) -> Value:
     return value
 
 
-def pad(x: Any, pad_width: Any, constant_values: Any = 0) -> Value:
+def pad(x: Any, pad_width: Any, mode: Any = "constant", constant_values: Any = None) -> Value:
     value, t = array(x), trace()
+    if mode in REPEATING_MODES and constant_values is None:
+        return _continued(value, _pairs(pad_width, value.rank, "pad_width"), mode)
+    if mode != "constant":
+        raise TraceError(
+            f"pad traces with mode='constant', which alone takes constant_values, or with one of "
+            f"{', '.join(map(repr, REPEATING_MODES))}; not with these arguments and mode={mode!r}"
+        )
+    constant_values = 0 if constant_values is None else constant_values
     widths, fills = (
         _pairs(pad_width, value.rank, "pad_width"),
         _pairs(constant_values, value.rank, "constant_values"),
@@ -228,6 +236,16 @@ def pad(x: Any, pad_width: Any, constant_values: Any = 0) -> Value:
             for length, number in zip(operands.shape(lengths, "pad"), numbers, strict=True)
         )
         value = t.builder.concat([before, value, after], k)
+    return value
+
+
+def _continued(value: Value, widths: list[list[Any]], mode: str) -> Value:
+    for k, lengths in enumerate(widths):
+        before, after = operands.shape(lengths, "pad")
+        if trace().decide(at_least(before + after, 1), "for pad"):
+            problem = f"axis {k} is empty, so it can be extended only with mode='constant'"
+            trace().require(at_least(value.shape[k], 1), "pad", problem)
+            value = value.continued(k, before, after, mode)
     return value
 
 

@@ -56,6 +56,8 @@ class Place:
         """It would be a NumPy scalar, which has no views and cannot change."""
         self.in_order = in_order or sum(size != 1 for size in value.shape) < 2
         """Its axes are known to lie in C order, and so will those of what NumPy makes from it."""
+        self.is_swapped = False
+        """NumPy would hold it in the other byte order. Only its dtype shows that."""
         self.family = _Family()
         dense = dense_strides(value.shape, value.dtype.size)
         self._layout = layout or (dense if self.in_order else None)
@@ -77,6 +79,7 @@ class Place:
             reached = reached.owner.operands[0]
         reorders = any(isinstance(step, TransposeOp | BroadcastOp) for step in steps)
         view = Place(value, in_order=self.in_order and not reorders)
+        view.is_swapped = self.is_swapped
         view.family, view._writes_seen = self.family, self.family.writes
         view._parent, view._steps, view._source, view._layout = self, steps, source, None
         if is_ravel or any(map(strides.regroups, steps)):

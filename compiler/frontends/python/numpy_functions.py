@@ -68,11 +68,6 @@ def _column_stack(tup: Any) -> Value:
     )
 
 
-def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Value:
-    _only("pad", "mode", mode, "constant")
-    return manipulation.pad(array, pad_width, constant_values)
-
-
 def _where(condition: Any, *choices: Any) -> Value:
     if len(choices) != 2:
         raise TraceError(
@@ -202,7 +197,9 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
         [array(arr), array(values)], axis
     ),
     np.roll: lambda a, shift, axis=None: manipulation.roll(a, shift, axis),
-    np.pad: _pad,
+    np.pad: lambda array, pad_width, mode="constant", *, constant_values=None: manipulation.pad(
+        array, pad_width, mode, constant_values
+    ),
     np.where: _where,
     np.select: lambda condlist, choicelist, default=0: arithmetic.select(
         condlist, choicelist, default

@@ -31,7 +31,7 @@ from opc.dialects.builder import Value
 from opc.dialects.expr import product
 from opc.runtime import limits, tree
 from opc.runtime.errors import DTypeError, TraceError
-from opc.runtime.types import dtypes
+from opc.runtime.types import byte_order, dtypes
 
 _MAKE_ARRAYS: tuple[Callable[..., Any], ...] = (
     *(np.array, np.copy, np.where, np.select, np.full, np.full_like),
@@ -197,7 +197,9 @@ def apply_function(
     if function in VIEWS:
         return record_view(traced, *bound.args, **bound.kwargs)
     if function is np.astype and first is not None and not kwargs.get("copy", True):
-        if dtypes.from_numpy(bound.args[1]) is first.value.dtype:
+        wanted = bound.args[1]
+        is_swapped = byte_order.is_swapped_dtype(wanted)
+        if (dtypes.from_numpy(wanted), is_swapped) == (first.value.dtype, first.place.is_swapped):
             return first
     if out is not None and function in _WIDEN_TO_OUT and bound.arguments.get("dtype") is None:
         bound.arguments["dtype"] = record(updates.accumulator_dtype, out, bound.args[:1])
@@ -268,7 +270,8 @@ class Tracer(Stored, NDArrayOperatorsMixin):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._place.latest.dtype.numpy
+        dtype = self._place.latest.dtype.numpy
+        return dtype.newbyteorder() if self._place.is_swapped else dtype
 
     @property
     def shape(self) -> tuple[Any, ...]:

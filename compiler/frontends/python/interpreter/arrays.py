@@ -22,6 +22,7 @@ from opc.runtime import foreign
 from opc.runtime.calls.script import Check
 from opc.runtime.errors import Error, ShapeError
 from opc.runtime.types.arrays import checked_descriptor, is_on_device
+from opc.runtime.types.byte_order import is_swapped
 
 
 def is_any_array(value: Any) -> bool:
@@ -60,6 +61,7 @@ def promote(proxy: Proxy) -> Any:
             raise ShapeError(f"{owner.source} is read-only; update a copy of it")
         s.allow_effect("updates", owner.source)
     tracer = _constant(owner) if owner.is_local else _input(owner, is_owner=True)
+    tracer.place.is_swapped = tracer.place.owner().is_swapped = is_swapped(owner.example)
     s.parameters.sites[tracer._place.latest.ssa] = s.site
     owner.replacement = tracer
     memory.version += 1

@@ -41,6 +41,7 @@ from opc.runtime.calls.arguments import is_data
 from opc.runtime.calls.script import Check
 from opc.runtime.errors import DTypeError, Error, ShapeError, TraceError
 from opc.runtime.types.arrays import checked_array
+from opc.runtime.types.byte_order import is_swapped, is_swapped_dtype
 
 
 def lift(value: Any, *, is_operand: bool = False) -> Any:
@@ -154,6 +155,7 @@ def traced(
         can_pin = any(type(x) is Proxy and not x.is_local for x in given)
         raise _judged(error, function, values, keywords, can_pin) from error.__cause__
     _check_run_time_errors(start)
+    _give_byte_order(result, function, values, keywords)
     for x in leaves(result) if not has_type(result, np.ndarray) else ():
         if type(x) is Tracer and isinstance((value := x.place.latest.ssa).owner, Operation):
             s.parameters.made_from.setdefault(value, tracers)
@@ -181,7 +183,7 @@ def _judged(
         error = error.__cause__  # NumPy reports a failed conversion as its own error.
     is_ours = isinstance(error, Error)
     may_be_caught = isinstance(error, ShapeError | DTypeError) and s.has_handlers()
-    if purity.of(function) is purity.Purity.TRACING and not hasattr(function, "is_numpys"):
+    if _is_opcs(function):
         if may_be_caught or not is_ours:
             s.genuine.append(error)
             return error
@@ -201,7 +203,38 @@ def _judged(
 def _numpys_error(
     function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Exception | None:
-    """What the function raises for real arrays of these shapes."""
+    found = _on_zeros(function, args, kwargs)
+    is_genuine = isinstance(found, Exception) and not isinstance(found, MemoryError)
+    return found.with_traceback(None) if is_genuine else None
+
+
+def _is_opcs(function: Any) -> bool:
+    return purity.of(function) is purity.Purity.TRACING and not hasattr(function, "is_numpys")
+
+
+def _give_byte_order(
+    result: Any, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> None:
+    """Some of NumPy's functions keep an operand's byte order, and some do not. So it is asked."""
+    given = list(leaves(args, kwargs))
+    is_asked_for = any(type(x) is not Tracer and is_swapped_dtype(x) for x in given)
+    is_inherited = any(is_swapped(x) or (type(x) is Tracer and x.place.is_swapped) for x in given)
+    if not is_asked_for and (not is_inherited or _is_opcs(function) or session().is_snapshot):
+        return
+    made = {
+        path: x
+        for path, x in tree.leaves(result)
+        if type(x) is Tracer and not x.place.is_scalar and all(x is not y for y in given)
+    }
+    numpys = (
+        {} if is_asked_for or not made else dict(tree.leaves(_on_zeros(function, args, kwargs)))
+    )
+    for path, x in made.items():
+        x.place.is_swapped |= is_asked_for or is_swapped(numpys.get(path))
+
+
+def _on_zeros(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """What the function gives or raises for real arrays of these shapes; None if there are none."""
     trace = session().trace
 
     def real(_: tree.Path, x: Any) -> Any:
@@ -222,10 +255,9 @@ def _numpys_error(
     try:
         with context.active(None), np.errstate(all="ignore"), warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            function(*values, **keywords)
+            return function(*values, **keywords)
     except Exception as error:
-        return None if isinstance(error, MemoryError) else error.with_traceback(None)
-    return None
+        return error
 
 
 def _check_run_time_errors(start: Operation | None) -> None:

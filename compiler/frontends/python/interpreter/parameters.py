@@ -24,6 +24,7 @@ from opc.runtime import _native, foreign
 from opc.runtime.calls.script import Check
 from opc.runtime.errors import Error
 from opc.runtime.types.arrays import descriptor, host_twin, is_on_device
+from opc.runtime.types.byte_order import is_swapped
 
 
 @dataclass(eq=False)
@@ -108,6 +109,7 @@ class Parameters:
         else:
             layout, is_scalar = parameter.layout, given.is_scalar
             place = Place(value, in_order=layout is None, layout=layout, is_scalar=is_scalar)
+            place.is_swapped = not register.is_frozen and is_swapped(register.example)
             found = Tracer(trace, place)
         self.bindings.append(binding := Binding(register, given, value.ssa, found, source))
         return binding

@@ -24,6 +24,7 @@ from opc.dialects.views import BroadcastOp, SliceOp, TransposeOp
 from opc.runtime import foreign
 from opc.runtime.calls.script import Action, Certainty
 from opc.runtime.foreign.library import ANY, Library
+from opc.runtime.types import byte_order
 from opc.runtime.types.arrays import is_on_device
 
 
@@ -43,6 +44,12 @@ class Results:
     def add(self, value: Value) -> Register:
         self.values.append(value)
         return session().recorder.act(Action.RESULT, len(self.values) - 1)
+
+    def add_array(self, place: Place) -> Register:
+        """In the byte order that NumPy would give it."""
+        added = self.add(place.read())
+        is_swapped = place.is_swapped and self.library is ANY
+        return session().recorder.call(byte_order.swapped, added) if is_swapped else added
 
     def give(self, array: Any, *, is_scalar: bool = False) -> Any:
         recorder = session().recorder
@@ -80,7 +87,7 @@ class Results:
         place, origin = tracer.place, s.origins.get(id(tracer))
         array_methods.refuse_pair(tracer)
         if id(tracer) in self.snapshots:
-            return s.recorder.call(_on_host, self.add(tracer.value), place.is_scalar)
+            return s.recorder.call(_on_host, self.add_array(place), place.is_scalar)
         if origin is not None:
             if origin.operand not in s.recorder.roots and not origin.is_fresh:
                 return origin.operand
@@ -91,7 +98,7 @@ class Results:
         if is_shared and not place.is_scalar and (array := self._view(place)) is not None:
             return self.give(array)
         self.positions[id(tracer)] = len(self.values)
-        return self.give(self.add(tracer.value), is_scalar=place.is_scalar)
+        return self.give(self.add_array(place), is_scalar=place.is_scalar)
 
     def of_host_array(self, proxy: Proxy, operand: Any) -> Any:
         """One that the call has made is a result like any other, and so is of the results' kind."""
@@ -108,7 +115,7 @@ class Results:
         if any(isinstance(x, GatherOp) and len(x.axes.data) > 1 for x in steps):
             return None
         if owner not in self._owners:
-            self._owners[owner] = self.add(owner.read())
+            self._owners[owner] = self.add_array(owner)
         elif not steps and place is not owner:  # A view of all of it is still another object.
             return s.recorder.call(_viewed, operator.getitem, self._owners[owner], ...)
         array = self._owners[owner]

@@ -20,12 +20,15 @@ from opc.runtime import _native, foreign, tree
 from opc.runtime.calls.convention import Convention, Slot
 from opc.runtime.calls.program import outs_by_result, store_out
 from opc.runtime.calls.script import Action
-from opc.runtime.errors import TraceError
+from opc.runtime.errors import DTypeError, TraceError
 from opc.runtime.tree import Path
 from opc.runtime.types.arrays import is_array
+from opc.runtime.types.byte_order import is_swapped_dtype, swapped
 
 
-def as_new_arrays(s: Session, returned: Any) -> tuple[Any, list[Register]]:
+def as_new_arrays(
+    s: Session, returned: Any, *, has_out: bool = False
+) -> tuple[Any, list[Register]]:
     """What a Program returns, where each array is a new one; and the steps that give those."""
     steps: list[Register] = []
 
@@ -36,8 +39,17 @@ def as_new_arrays(s: Session, returned: Any) -> tuple[Any, list[Register]]:
             or foreign.is_foreign(leaf)
         ):
             value = operands.array(leaf)
+            is_swapped = not isinstance(leaf, Symbolic) and is_swapped_dtype(
+                getattr(leaf, "dtype", None)
+            )
+            if is_swapped and s.is_snapshot:
+                raise DTypeError(
+                    f"{tree.show(('the result', *path))} has dtype {leaf.dtype.str}, but a Program "
+                    "gives only this machine's byte order; convert it outside, or use opc.jit"
+                )
             with s.late():
-                steps.append(s.results.add(value))
+                step = s.results.add(value)
+                steps.append(s.recorder.call(swapped, step) if is_swapped and not has_out else step)
             return Slot(len(steps) - 1, as_number=isinstance(leaf, Symbolic))
         if (leaf := heap.pin(leaf)) is None or has_type(leaf, str | int | float):
             return leaf
