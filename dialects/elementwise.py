@@ -74,7 +74,8 @@ def _pow_grad(g: Value, y: Value, a: Value, b: Value) -> Gradients:
     # 0**b is flat in b and a**0 is flat in a, where the formulas would give 0 * inf.
     is_zero = a.apply("equal", 0)
     base = a.unless(is_zero & b.apply("equal", 0), 1)
-    return [g.times(b * base.apply("pow", b - 1)), g.times(y * a.unless(is_zero, 1).apply("log"))]
+    log = a.unless(is_zero & b.apply("greater_equal", 0), 1).apply("log")
+    return [g.times(b * base.apply("pow", b - 1)), g.times(y * log)]
 
 
 def _choice_grad(wins: str) -> Callable[..., Gradients]:
@@ -83,6 +84,10 @@ def _choice_grad(wins: str) -> Callable[..., Gradients]:
         return [a.apply(wins, b).where(g, tie), b.apply(wins, a).where(g, tie)]
 
     return grad
+
+
+def _nextafter_grad(g: Value, y: Value, a: Value, b: Value) -> Gradients:
+    return [g.unless(a.apply("equal", b), 0), None]
 
 
 def _hypot_grad(g: Value, y: Value, a: Value, b: Value) -> Gradients:
@@ -165,7 +170,7 @@ ROWS = {
             1,
             grad=lambda g, y, a, b: [g.times(a.apply("sign") * y.apply("sign")), None],
         ),
-        Row("nextafter", np.nextafter, FLOAT, 10, grad=lambda g, y, a, b: [g, None]),
+        Row("nextafter", np.nextafter, FLOAT, 10, grad=_nextafter_grad),
         Row("floor", np.floor, FLOAT, 2, grad=_flat),
         Row("ceil", np.ceil, FLOAT, 2, grad=_flat),
         Row("trunc", np.trunc, FLOAT, 2, grad=_flat),

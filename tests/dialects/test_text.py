@@ -10,6 +10,7 @@ from support import assert_same, normal
 
 VERSION_1 = Path(__file__).with_name("version1.mlir").read_text()
 VERSION_2 = Path(__file__).with_name("version2.mlir").read_text()
+VERSION_3 = Path(__file__).with_name("version3.mlir").read_text()
 
 
 def test_a_version_1_file_runs():
@@ -43,6 +44,15 @@ def test_a_version_2_file_runs(dtype, host_target):
             np.testing.assert_allclose(found, wanted, tolerance, tolerance)
 
 
+@pytest.mark.every_target
+def test_a_version_3_file_runs(host_target):
+    nan = np.nan
+    given = np.float32([0, 4]), np.float32([nan, 2]), np.float32([nan, 3, nan, 0]), 7
+    program = opc.compile(VERSION_3, target=host_target)
+    for results in (program(*given), evaluate(text.parse(VERSION_3), *given)):
+        assert [x.tolist() for x in results] == [[0, 8], [0, 2], [0, 2, 0, 3], 1282168116]
+
+
 def test_a_result_that_is_not_differentiated_puts_no_nan_in_the_gradient():
     program = opc.compile("""graph.func @f(%x: f32[2], %grad: f32[1]) version 2 {
         %mean, %variance = nn.moments %x axes [0] : f32[1], f32[1]
@@ -66,6 +76,7 @@ def test_a_gradient_passes_through_another_value_whose_gradient_is_wanted():
 def test_text_is_printed_in_the_oldest_version_that_can_hold_it():
     assert " version 1 " in opc.compile(opc.nn.layer_norm, "f32[n,8]").ir()
     assert " version 2 " in text.show(text.parse(VERSION_2))
+    assert " version 3 " in opc.compile(lambda x, s: x + s % 2**32, "f32[n]", "int").ir()
 
 
 @pytest.mark.parametrize("declared", [" ", " version 1 "])
@@ -81,7 +92,7 @@ def test_its_guards_are_checked(rate, k, need):
 
 
 @pytest.mark.parametrize("stage", ["graph", "fused", "kernel"])
-@pytest.mark.parametrize("source", [VERSION_1, VERSION_2], ids=["1", "2"])
+@pytest.mark.parametrize("source", [VERSION_1, VERSION_2, VERSION_3], ids=["1", "2", "3"])
 def test_every_stage_prints_parses_verifies_and_says_which_it_is(source, stage):
     printed = opc.compile(source).ir(stage)
     assert printed.startswith(f'builtin.module attributes {{graph.stage = "{stage}"}}')
@@ -158,7 +169,7 @@ def function(body, parameters="%x: f32[4], %n: i32[4]"):
         (function("%y = nn.glu %x axis 0 : f32[3]"), "needs 4 == 6"),
         (function("%y = kernel.alloc : f32[3]"), "not part of stage graph"),
         (function("%y = graph.exp %x : f32[a*b]", "%x: f32[a*b]"), "no argument reveals"),
-        ("graph.func @f() version 3 { whatever }", "up to version 2, not 3"),
+        ("graph.func @f() version 4 { whatever }", "up to version 3, not 4"),
         (function("%y = nn.moments %x axes [0] : f32[1]"), "2 result"),
         (function("%y, %v = nn.moments %x axes [0] : f32[1], f32[2]"), "needs 1 == 2"),
         (function("%y, %z = graph.exp %x : f32[4], f32[4]"), "1 result"),

@@ -57,7 +57,7 @@ x = normal(4, 6)
         (lambda x: np.fft.fft(x), opc.TraceError, "np.fft.fft does not trace"),
         (lambda x: np.spacing(x), opc.TraceError, "np.spacing does not trace"),
         (lambda x: x.argsort(), opc.TraceError, r"\.argsort does not trace"),
-        (lambda x: np.pad(x, 1, "edge"), opc.TraceError, "mode='edge'"),
+        (lambda x: np.pad(x, 1, "median"), opc.TraceError, "mode='median'"),
         (lambda x: np.where(x > 0), opc.TraceError, "depends on values"),
     ],
 )
@@ -87,7 +87,6 @@ def test_the_line_is_the_one_that_made_the_mistake():
         (np.array(["a"]), "not supported"),
         (np.zeros(2, "M8[s]"), "not supported"),
         (np.zeros(2, "f4,f4"), "not supported"),
-        (x.astype(x.dtype.newbyteorder()), "byte order"),
         (x.view(np.matrix), "matrix, whose arithmetic is its own"),
     ],
 )

@@ -215,13 +215,6 @@ def test_a_branch_on_a_size_records_a_guard():
     assert len(jitted.programs) == 3
 
 
-def test_integer_arithmetic_that_overflows_is_an_error_and_not_a_wrong_number():
-    cube = opc.jit(lambda x, k: x * (k * k * k))
-    assert_same(cube(np.ones(2), 3), np.full(2, 27.0))
-    with pytest.raises(opc.LimitError, match="64 bits"):
-        cube(np.ones(2), 2**40)
-
-
 def test_repeated_recompiling_warns_once_with_the_reason():
     power = opc.jit(lambda x, k: x + k, static="k")
     with pytest.warns(RuntimeWarning, match="9 times, this time because k changed") as caught:

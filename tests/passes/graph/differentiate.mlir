@@ -3,7 +3,7 @@
 // A named operator gives its own gradient.
 // CHECK-LABEL: @glu
 // CHECK-NEXT: nn.glu %x
-// CHECK-NEXT: nn.glu_backward %g, %x axis 1 : f32[n, 2*h] loc("model.py":7:0)
+// CHECK-NEXT: nn.glu_backward %g, %x axis 1 chain : f32[n, 2*h] loc("model.py":7:0)
 // CHECK-NOT: graph.vjp
 graph.func @glu(%x: f32[n, 2*h], %g: f32[n, h]) {
   %y = nn.glu %x axis 1 : f32[n, h] loc("model.py":7:0)

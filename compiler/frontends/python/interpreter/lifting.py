@@ -217,20 +217,19 @@ def _give_byte_order(
 ) -> None:
     """Some of NumPy's functions keep an operand's byte order, and some do not. So it is asked."""
     given = list(leaves(args, kwargs))
-    is_asked_for = any(type(x) is not Tracer and is_swapped_dtype(x) for x in given)
+    is_asked_for = any(map(is_swapped_dtype, (*args, *kwargs.values())))
     is_inherited = any(is_swapped(x) or (type(x) is Tracer and x.place.is_swapped) for x in given)
     if not is_asked_for and (not is_inherited or _is_opcs(function) or session().is_snapshot):
         return
     made = {
-        path: x
+        path: x.place
         for path, x in tree.leaves(result)
         if type(x) is Tracer and not x.place.is_scalar and all(x is not y for y in given)
     }
-    numpys = (
-        {} if is_asked_for or not made else dict(tree.leaves(_on_zeros(function, args, kwargs)))
-    )
-    for path, x in made.items():
-        x.place.is_swapped |= is_asked_for or is_swapped(numpys.get(path))
+    if made:
+        numpys = {} if is_asked_for else dict(tree.leaves(_on_zeros(function, args, kwargs)))
+        for path, place in made.items():
+            place.is_swapped |= is_asked_for or is_swapped(numpys.get(path))
 
 
 def _on_zeros(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -136,3 +136,23 @@ def test_an_update_in_place_is_seen_through_every_name():
         return z
 
     assert_like_numpy(function, normal(67))
+
+
+@pytest.mark.parametrize("mode", ["edge", "reflect", "symmetric", "wrap"])
+def test_pad_continues_an_array_with_its_own_elements(mode):
+    def padded(x):
+        return opc.pad(x, 1, mode=mode), np.pad(x, [(0, 7), (9, 2)], mode), np.pad(x[:0], 0, mode)
+
+    jitted = assert_like_numpy(padded, normal(3, 4))
+    for shape in ((1, 2), (2, 5), (9, 3)):
+        assert_same(jitted(x := normal(*shape)), padded(x))
+    counts = np.bincount(np.pad(np.arange(3), 4, mode)).astype(float)
+    assert_same(opc.grad(lambda x: np.pad(x, 4, mode).sum())(np.ones(3)), counts)
+    with pytest.raises(opc.ShapeError, match="axis 0 is empty"):
+        opc.jit(lambda x: np.pad(x, 1, mode))(np.ones(0))
+
+
+def test_what_only_numpys_namesake_takes_works_inside_a_trace_as_outside():
+    assert_like_numpy(lambda x: opc.reshape(x, (3, 2), order="F"), normal(2, 3))
+    with pytest.raises(opc.TraceError, match=r"np\.pad does not trace with these arguments"):
+        opc.jit(lambda x: opc.pad(x, 1, "reflect", reflect_type="odd"))(normal(3))
