@@ -22,17 +22,21 @@ STEPS = 100
 
 
 def derived_gradient() -> None:
-    def by_vjp(grad: Any, x: Any, weight: Any) -> Any:
+    def of_layer_norm(grad: Any, x: Any, weight: Any) -> Any:
         return opc.vjp(opc.nn.layer_norm, x, weight, weight)[1](grad)
 
-    workload = WORKLOADS["layer_norm_backward"]
-    for size in workload.sizes:
-        arrays = workload.inputs(*SIZES[size])
-        runs = [partial(opc.jit(f), *arrays) for f in (by_vjp, partial(workload.formula, opc))]
-        for derived, by_hand in zip(runs[0](), runs[1](), strict=True):
-            np.testing.assert_allclose(derived, by_hand, 1e-3, 1e-3)
-        vjp, hand = side_by_side(*runs)
-        print(f"vjp of layer_norm, {size}: {vjp / hand:.2f}x the time of the hand-derived formula")
+    def of_glu(grad: Any, x: Any) -> Any:
+        return opc.vjp(opc.nn.glu, x)[1](grad)[0]
+
+    for name, by_vjp in (("layer_norm", of_layer_norm), ("glu", of_glu)):
+        workload = WORKLOADS[f"{name}_backward"]
+        for size in workload.sizes:
+            arrays = workload.inputs(*SIZES[size])
+            runs = [partial(opc.jit(f), *arrays) for f in (by_vjp, partial(workload.formula, opc))]
+            for derived, by_hand in zip(runs[0](), runs[1](), strict=True):
+                np.testing.assert_allclose(derived, by_hand, 1e-3, 1e-3)
+            vjp, hand = side_by_side(*runs)
+            print(f"vjp of {name}, {size}: {vjp / hand:.2f}x the time of the hand-derived formula")
 
 
 def heat_step(u: Any) -> Any:

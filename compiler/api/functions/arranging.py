@@ -100,7 +100,7 @@ def roll(x: Any, /, shift: Axes, *, axis: Axes | None = None) -> Any:
 
 
 @like_numpy()
-def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: Any = None) -> Any:
+def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
     """`x` with a border, as from `numpy.pad`: constant, edge, reflect, symmetric or wrap."""
     return manipulation.pad(x, pad_width, mode, constant_values)
 

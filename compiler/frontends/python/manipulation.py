@@ -212,16 +212,15 @@ def roll(x: Any, shift: Any, axis: Any = None) -> Value:
     return value
 
 
-def pad(x: Any, pad_width: Any, mode: Any = "constant", constant_values: Any = None) -> Value:
+def pad(x: Any, pad_width: Any, mode: Any = "constant", constant_values: Any = 0) -> Value:
     value, t = array(x), trace()
-    if mode in REPEATING_MODES and constant_values is None:
+    if mode in REPEATING_MODES and type(constant_values) is int and not constant_values:
         return _continued(value, _pairs(pad_width, value.rank, "pad_width"), mode)
     if mode != "constant":
         raise TraceError(
             f"pad traces with mode='constant', which alone takes constant_values, or with one of "
             f"{', '.join(map(repr, REPEATING_MODES))}; not with these arguments and mode={mode!r}"
         )
-    constant_values = 0 if constant_values is None else constant_values
     widths, fills = (
         _pairs(pad_width, value.rank, "pad_width"),
         _pairs(constant_values, value.rank, "constant_values"),

@@ -197,7 +197,7 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
         [array(arr), array(values)], axis
     ),
     np.roll: lambda a, shift, axis=None: manipulation.roll(a, shift, axis),
-    np.pad: lambda array, pad_width, mode="constant", *, constant_values=None: manipulation.pad(
+    np.pad: lambda array, pad_width, mode="constant", *, constant_values=0: manipulation.pad(
         array, pad_width, mode, constant_values
     ),
     np.where: _where,
