@@ -15,6 +15,7 @@ from xdsl.irdl import irdl_op_definition
 
 from opc.dialects.base import Backward, Gradients
 from opc.dialects.elementwise import PointwiseOp
+from opc.dialects.reductions import ReduceOp
 
 if TYPE_CHECKING:
     from opc.dialects.builder import Value
@@ -37,7 +38,6 @@ class ChainOp(PointwiseOp, ABC):
         self.expect(all(x.dtype is self.array.dtype for x in self.inputs), "the dtypes must agree")
 
     def decompose(self, grad: Value, other: Value) -> Value:
-        """It masks the operand and not the result, so that a sum can still fuse the multiply."""
         raise NotImplementedError
 
 
@@ -52,10 +52,14 @@ class ChainMultiplyOp(ChainOp):
 
     def compute(self, *operands: NDArray[Any]) -> NDArray[Any]:
         grad, factor = operands
-        return np.asarray(grad * np.where(grad == 0, 0, factor))
+        return np.where(grad == 0, 0, grad * factor)
 
     def decompose(self, grad: Value, other: Value) -> Value:
-        return grad * other.unless(grad.apply("equal", 0), 0)
+        counts = grad.apply("not_equal", 0)
+        # The multiply need not wait for a mask on its result, but a sum fuses only a bare one.
+        if all(isinstance(use.operation, ReduceOp) for use in self.result.uses):
+            return grad * counts.where(other, 0)
+        return counts.where(grad * other, 0)
 
     def gradients(self, at: Backward) -> Gradients:
         grad, factor = at.operands
@@ -68,10 +72,10 @@ class ChainDivideOp(ChainOp):
 
     def compute(self, *operands: NDArray[Any]) -> NDArray[Any]:
         grad, divisor = operands
-        return np.asarray(grad / np.where(grad == 0, 1, divisor))
+        return np.where(grad == 0, 0, grad / divisor)
 
     def decompose(self, grad: Value, other: Value) -> Value:
-        return grad / other.unless(grad.apply("equal", 0), 1)
+        return grad.apply("not_equal", 0).where(grad / other, 0)
 
     def gradients(self, at: Backward) -> Gradients:
         quotient = at.grad.over(at.operands[1])

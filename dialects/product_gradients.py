@@ -9,10 +9,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from opc.runtime.types.dtypes import F64, I64
+from opc.runtime.types.dtypes import F64, I64, DType
 
 if TYPE_CHECKING:
     from opc.dialects.builder import Value
+
+_FEW = 5
+"""float64 holds the product of this many float32 numbers and a cotangent."""
 
 _BAND = 1400
 """A sum of float64 terms is kept in three parts, whose scales are this many powers of two apart.
@@ -35,8 +38,13 @@ def _log2(x: Value) -> Value:
     return found.apply("isfinite").where(found, 0)
 
 
-def _balanced(x: Value, axis: int) -> tuple[Value, Value, Value]:
-    """Factors whose running products stay near 1; the exponents taken out, and their totals."""
+def _balanced(x: Value, axis: int, dtype: DType) -> tuple[Value, Value, Value]:
+    """Factors whose running products stay in range; the exponents taken out, and their totals.
+
+    `dtype` is the one that the elements came from.
+    """
+    if dtype is not F64 and x.shape[axis] in range(_FEW + 1):
+        return x, (none := x.like(0).broadcast(x.shape)), none
     totals = _log2(x).scan("sum", axis).apply("round")
     exponents = totals - totals.shifted(axis, 0)
     return _ldexp(x, -exponents), exponents, totals
@@ -46,7 +54,7 @@ def of_product(grad: Value, x: Value, axes: Sequence[int]) -> Value:
     """The product of the other elements. Dividing the whole by this one would fail at zeros."""
     row = x.promote(F64).merged(axes)
     last = row.rank - 1
-    factors, exponents, _ = _balanced(row, last)
+    factors, exponents, _ = _balanced(row, last, x.dtype)
     before, after = (y.scan("prod", last).shifted(last, 1) for y in (factors, factors.flip(last)))
     others = grad.promote(F64).merged(axes).times(before * after.flip(last))
     found = _ldexp(others, exponents.reduce("sum", [last]) - exponents).promote(x.dtype)
@@ -69,7 +77,7 @@ def of_running_product(grad: Value, x: Value, axis: int) -> Value:
         for n, at in ((1, is_first), (2, is_second))
     )
     rest = x.unless(is_zero, 1)
-    factors, exponents, totals = _balanced(rest, axis)
+    factors, exponents, totals = _balanced(rest, axis, dtype)
     grad, products = grad.unless(seen.apply("greater", 2), 0), factors.scan("prod", axis)
 
     def of_zero(n: int, other: Value) -> Value:

@@ -40,6 +40,8 @@ class Accumulator:
         self.partials = self._name(self.kind.removeprefix("arg"))
         self.period = op.flush.data * self.loop.stride if op.flush else 0
         """The iterations after which it moves into its total, if it has one."""
+        self.is_scalar = self.width == 1 and op.is_ordered and self.dtype.kind == "f"
+        """GCC would keep a vector of one float in memory, and each step would wait for it."""
 
     def _start(self) -> Vector:
         dtype = self.dtype
@@ -65,12 +67,17 @@ class Accumulator:
         return a.combined(row.operator, b) if row.operator else a.call(row.name, a, b)
 
     def _all_partials(self) -> Vector:
+        if self.is_scalar:
+            return Vector(self.partials, self.dtype, 0).spread(1)
         vectors = [self._vector(f"{self.partials}[{k}]") for k in range(self.unroll)]
         while len(vectors) > 1:
             vectors = [*vectors[2:], self._combined(*vectors[:2])]
         return vectors[0]
 
     def declare(self) -> None:
+        if self.is_scalar:
+            self.out.line(f"{self.dtype.name} {self.partials} = {self._start()};")
+            return
         start = ", ".join([str(self.identity)] * self.unroll)
         self.out.line(f"{self.identity.type} {self.partials}[] = {{{start}}};")
         self._declare_state()
@@ -123,6 +130,10 @@ class Accumulator:
     def add(self, slot: str, has_idle_lanes: bool) -> Vector:
         """Gives the running value."""
         partial, x = self._vector(f"{self.partials}[{slot}]"), self._operand(has_idle_lanes)
+        if self.is_scalar:
+            combined = self._combined(self._all_partials(), x)
+            self.out.line(f"{self.partials} = {combined.lane(0)};")
+            return self._all_partials()
         if self.op.contract and not has_idle_lanes:
             multiply = self.op.value.owner
             assert isinstance(multiply, ElementwiseOp)

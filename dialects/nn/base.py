@@ -24,9 +24,16 @@ class CompositeOp(PureOp, ABC):
     def decompose_all(self, *operands: Value) -> Sequence[Value]:
         raise NotImplementedError
 
+    def differentiable(self, *operands: Value) -> Sequence[Value]:
+        """A decomposition that has the right derivatives too."""
+        return self.decompose_all(*operands)
+
     def expand(self, operands: Sequence[Value]) -> list[Value]:
-        """Its decomposition, with the sizes spelled as its own results have them."""
-        pairs = zip(self.decompose_all(*operands), self.arrays, strict=True)
+        return self._as_results(self.decompose_all(*operands))
+
+    def _as_results(self, values: Sequence[Value]) -> list[Value]:
+        """With the sizes spelled as its own results have them."""
+        pairs = zip(values, self.arrays, strict=True)
         return [value.reshape(array.shape) for value, array in pairs]
 
     def check(self) -> None:
@@ -47,7 +54,7 @@ class CompositeOp(PureOp, ABC):
         """Those of the decomposition. An operator overrides them with any shorter or stabler."""
         operands = [x.alias() if x.dtype.kind == "f" else x for x in at.operands]
         floats = [x for x in operands if x.dtype.kind == "f"]
-        seeds = zip(self.expand(operands), at.grads, strict=True)
+        seeds = zip(self._as_results(self.differentiable(*operands)), at.grads, strict=True)
         found = iter(pull_back([(y, grad) for y, grad in seeds if grad], floats, at.facts))
         return [next(found) if x.dtype.kind == "f" else None for x in operands]
 

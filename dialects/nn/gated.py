@@ -79,10 +79,6 @@ class _BackwardOp(_GatedOp, ABC):
     def since(self) -> int:
         return 3 if self.chain else 1
 
-    @property
-    def times(self) -> Multiply:
-        return Value.times if self.chain else operator.mul
-
     def requirements(self) -> Iterator[Condition]:
         grad, x = self.inputs
         yield from same(x.shape, self.halves().doubled(grad.shape))
@@ -98,11 +94,25 @@ class _BackwardOp(_GatedOp, ABC):
 
     def decompose(self, *operands: Value) -> Value:
         grad, x = operands
-        value, gate = self.ordered(self.halves().split(x, grad.shape[self.axis.data]))
-        return self.halves().join(*self.ordered(self.to_value_and_gate(grad, value, gate)))
+        value, gate = self._split(grad, x)
+        both = self.to_value_and_gate(grad, value, gate, operator.mul)
+        if self.chain:  # One test serves for all the steps.
+            both = [grad.apply("not_equal", 0).where(y, 0) for y in both]
+        return self.halves().join(*self.ordered(both))
 
-    def to_value_and_gate(self, grad: Value, value: Value, gate: Value) -> list[Value]:
-        activation, times = self.activation(), self.times
+    def differentiable(self, *operands: Value) -> Sequence[Value]:
+        grad, x = operands
+        value, gate = self._split(grad, x)
+        both = self.to_value_and_gate(grad, value, gate, Value.times)
+        return [self.halves().join(*self.ordered(both))]
+
+    def _split(self, grad: Value, x: Value) -> Sequence[Value]:
+        return self.ordered(self.halves().split(x, grad.shape[self.axis.data]))
+
+    def to_value_and_gate(
+        self, grad: Value, value: Value, gate: Value, times: Multiply
+    ) -> list[Value]:
+        activation = self.activation()
         to_value = times(grad, activation.build(gate))
         return [to_value, activation.chain(times(grad, value), gate, times)]
 
@@ -150,8 +160,10 @@ class _Geglu(_ConfigurableGatedOp, ABC):
 class GluBackwardOp(_Glu, _BackwardOp):
     name = "nn.glu_backward"
 
-    def to_value_and_gate(self, grad: Value, value: Value, gate: Value) -> list[Value]:
-        s, times = SIGMOID.build(gate), self.times
+    def to_value_and_gate(
+        self, grad: Value, value: Value, gate: Value, times: Multiply
+    ) -> list[Value]:
+        s = SIGMOID.build(gate)
         to_value = times(grad, s)
         return [to_value, times(times(to_value, value), 1 - s)]
 

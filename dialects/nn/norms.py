@@ -129,9 +129,14 @@ class _NormOp(UnaryOp, ABC):
         return centred * self.scale(centred)
 
     def gradients(self, at: Backward) -> Gradients:
-        along_result = at.grad.times(at.result).mean(self.axes.data).times(at.result)
-        scale = self.scale(self.centred(*at.operands))
-        return [(self.centred(at.grad) - along_result).times(scale)]
+        # The first factor of the mean is not scaled, so that it shares the variance's loop.
+        scale = self.scale(centred := self.centred(*at.operands))
+        along = at.grad.times(centred).mean(self.axes.data).times(scale)
+        found = scale * (self.centred(at.grad) - at.result * along)
+        # A row that is not finite makes `along` NaN, unless its cotangent is 0. So one test of the
+        # row does for those of its elements.
+        is_regular = scale.apply("greater", 0) & scale.apply("isfinite")
+        return [(is_regular | along.apply("not_equal", 0)).where(found, 0)]
 
 
 @irdl_op_definition

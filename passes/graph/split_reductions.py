@@ -27,6 +27,9 @@ from opc.runtime.types.dtypes import I64
 _ROWS = 32
 """Rows that are accumulated into one row of partial results."""
 
+_ALL_ROWS = 1 << 31
+"""The same, for a reduction that must be one run."""
+
 _RUN = 8192
 """Elements in one thread's share of a long reduction."""
 
@@ -80,6 +83,10 @@ class _SplitReduction(RewritePattern):
     def _in_order(self, x: Value, kind: str, axes: list[int]) -> Value:
         """NumPy's order is that of memory."""
         if len(axes) < 2:
+            if axes and self._is_across_memory(x, axes[0]):
+                length = x.shape[axes[0]]
+                run = length.offset if length.is_constant else _ALL_ROWS
+                x = _in_runs(x, kind, axes[0], run, shortest=_ROWS)
             return x.reduce(kind, axes)
         strides = {k: abs(neighbour_along(self.func, x.ssa, k, self.likely).stride) for k in axes}
         if all(strides.values()):
@@ -89,12 +96,15 @@ class _SplitReduction(RewritePattern):
     def _has_few_rows(self, x: Value, axis: int) -> bool:
         return product(with_size(x.shape, axis, ONE)).evaluate(self.likely) < self.enough_rows
 
+    def _is_across_memory(self, x: Value, axis: int) -> bool:
+        """In a transposed array, a column is contiguous and needs no help."""
+        is_wide = _is_wide(array_of(x.ssa), axis)
+        return is_wide and not _is_along_memory(self.func, x.ssa, axis, self.likely)
+
     def _reduce(self, x: Value, kind: str, axis: int) -> Value:
-        if _is_wide(array_of(x.ssa), axis):
-            # In a transposed array, a column is contiguous and needs no help.
-            if not _is_along_memory(self.func, x.ssa, axis, self.likely):
-                x = _in_runs(x, kind, axis, _ROWS, shortest=_ROWS)
-        elif self._has_few_rows(x, axis):
+        if self._is_across_memory(x, axis):
+            x = _in_runs(x, kind, axis, _ROWS, shortest=_ROWS)
+        elif not _is_wide(array_of(x.ssa), axis) and self._has_few_rows(x, axis):
             x = _in_runs(x, kind, axis, _RUN, shortest=costs.ONE_THREAD)
         return x.reduce(kind, [axis])
 
