@@ -93,21 +93,17 @@ class _BackwardOp(_GatedOp, ABC):
         return self.halves().numpy_join(*self.ordered(both))
 
     def decompose(self, *operands: Value) -> Value:
-        grad, x = operands
-        value, gate = self._split(grad, x)
-        both = self.to_value_and_gate(grad, value, gate, operator.mul)
-        if self.chain:  # One test serves for all the steps.
-            both = [grad.apply("not_equal", 0).where(y, 0) for y in both]
-        return self.halves().join(*self.ordered(both))
+        if not self.chain:
+            return self._joined(*operands, times=operator.mul)
+        counts = operands[0].apply("not_equal", 0)  # One test serves for all the steps.
+        return self._joined(*operands, times=lambda a, b: counts.where(a * b, 0))
 
     def differentiable(self, *operands: Value) -> Sequence[Value]:
-        grad, x = operands
-        value, gate = self._split(grad, x)
-        both = self.to_value_and_gate(grad, value, gate, Value.times)
-        return [self.halves().join(*self.ordered(both))]
+        return [self._joined(*operands, times=Value.times)]
 
-    def _split(self, grad: Value, x: Value) -> Sequence[Value]:
-        return self.ordered(self.halves().split(x, grad.shape[self.axis.data]))
+    def _joined(self, grad: Value, x: Value, *, times: Multiply) -> Value:
+        value, gate = self.ordered(self.halves().split(x, grad.shape[self.axis.data]))
+        return self.halves().join(*self.ordered(self.to_value_and_gate(grad, value, gate, times)))
 
     def to_value_and_gate(
         self, grad: Value, value: Value, gate: Value, times: Multiply

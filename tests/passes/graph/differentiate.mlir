@@ -14,7 +14,7 @@ graph.func @glu(%x: f32[n, 2*h], %g: f32[n, h]) {
 // Only the gradient that is asked for is built, and it is summed over the broadcast axis.
 // CHECK-LABEL: @weight
 // CHECK-NEXT: graph.multiply %x, %w
-// CHECK-NEXT: [[product:%[0-9]+]] = graph.multiply %g, %x
+// CHECK-NEXT: [[product:%[0-9]+]] = graph.chain_multiply %g, %x
 // CHECK-NEXT: graph.reduce [[product]] kind "sum" axes [0] : f32[1, m]
 graph.func @weight(%x: f32[n, m], %w: f32[m], %g: f32[n, m]) {
   %y = graph.multiply %x, %w : f32[n, m]
