@@ -5,9 +5,10 @@ from __future__ import annotations
 import hashlib
 import weakref
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from opc.runtime import foreign
@@ -65,13 +66,27 @@ class Constants:
         return self._copies.setdefault(content, np.ndarray(array.shape, array.dtype, memory))
 
 
+class Origin(NamedTuple):
+    """Where the array was that a constant is a copy of: its first element, and its bounds."""
+
+    first: int
+    strides: tuple[int, ...]
+    low: int
+    high: int
+
+
 class TraceConstants:
     def __init__(self, shared: Constants) -> None:
         self.freeze = shared.freeze
         self._keys: dict[int, str] = {}
         self.by_key: dict[str, NDArray[Any]] = {}
+        self.origins: dict[str, Origin] = {}
 
-    def key(self, frozen: NDArray[Any]) -> str:
+    def key(self, frozen: NDArray[Any], original: NDArray[Any] | None = None) -> str:
         key = self._keys.setdefault(id(frozen), f"constant{len(self._keys)}")
         self.by_key[key] = frozen
+        if original is not None and key not in self.origins:
+            self.origins[key] = Origin(
+                original.ctypes.data, original.strides, *byte_bounds(original)
+            )
         return key

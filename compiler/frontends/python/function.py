@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from xdsl.dialects.builtin import ModuleOp
 
 from opc.compiler.frontends.python import context, locations
+from opc.compiler.frontends.python.constant_views import share_memory
 from opc.compiler.frontends.python.context import Trace
 from opc.compiler.frontends.python.interpreter import (
     effects,
@@ -203,7 +204,7 @@ def _traced(s: Session, invocation: Invocation, nesting: Any) -> Traced:
     given = tree.leaves(defaults | invocation.arguments)
     fixed = {path: leaf for path, leaf in given if path not in invocation.inputs}
     convention = Convention(signature, tuple(invocation.inputs), fixed, nesting, s.describe())
-    constants = trace.constants.by_key
+    constants = share_memory(trace.func, trace.constants)
     return Traced(ModuleOp([trace.func]), constants, convention, tuple(trace.inlined_passes))
 
 

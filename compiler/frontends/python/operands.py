@@ -113,7 +113,7 @@ def _constant(x: Any) -> Value:
         return t.builder.full(data.item() if data.size else 0, dtype, shape)
     if not dtype.is_custom and not data.view(f"u{dtype.size}").any():  # As from np.zeros.
         return t.builder.full(0, dtype, shape)
-    key = t.constants.key(t.constants.freeze(data))
+    key = t.constants.key(t.constants.freeze(data), data)
     return t.builder.make(ConstantOp, (), Array(dtype, shape), key=key)
 
 
