@@ -127,10 +127,10 @@ def _make(library: Library, toolchain: Toolchain, scratch: Path) -> Path:
 
 
 def _write_embedded(library: Library, folder: Path) -> None:
-    if library.constants:
+    if stored := library.constants.stored:
         with open(folder / library.folder / "constants.bin", "wb") as file:
-            *offsets, end = library.constant_offsets()
-            for offset, data in zip(offsets, library.constants.values(), strict=True):
+            *offsets, end = library.constants.offsets()
+            for offset, data in zip(offsets, stored.values(), strict=True):
                 file.seek(offset)
                 file.write(data.tobytes())
             file.truncate(end)

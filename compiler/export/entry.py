@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from opc.compiler.export import bounds, spelling
+from opc.compiler.export.constants import packed_bytes
 from opc.compiler.export.header import prototypes
 from opc.compiler.export.library import Library
 from opc.compiler.export.spelling import string, wrapped
@@ -13,6 +14,7 @@ from opc.compiler.export.variants import Emitted, Variant
 from opc.dialects import kernel
 from opc.dialects.base import Op
 from opc.runtime.targets import Feature
+from opc.runtime.types import dtypes
 from opc.runtime.version import VERSION
 
 
@@ -50,7 +52,7 @@ def _tables(library: Library) -> Iterator[str]:
     yield _array("opc_target opc_targets", _targets(library))
     yield _temporaries(library)
 
-    *offsets, size = library.constant_offsets()
+    *offsets, size = library.constants.offsets()
     fields: dict[str, object] = {
         "name": string(library.name),
         "device_type": f"OPC_DEVICE_{library.vendor}",
@@ -68,8 +70,13 @@ def _tables(library: Library) -> Iterator[str]:
         fields |= {
             "constants": library.symbol("constants"),
             "constant_bytes": size,
+            "constant_count": len(offsets),
             "offsets": "opc_offsets",
         }
+    if count := len(library.constants.packed_on_load):
+        yield _array("opc_panels opc_layouts", _panels(library))
+        yield f"static void *opc_packed[{count}];"
+        fields |= {"panel_count": count, "panels": "opc_layouts", "packed": "opc_packed"}
     if library.targets[0].has(Feature.SIMULATED):
         fields["is_simulated"] = 1
     if library.drivers:
@@ -86,8 +93,8 @@ def _local(program: Emitted) -> str:
     return f"opc_{program.label.replace('-', '_')}"
 
 
-def _numbers(numbers: Iterable[int]) -> str:
-    return f"(const int[]){{{', '.join(map(str, numbers))}}}"
+def _numbers(numbers: Iterable[int], kind: str = "int") -> str:
+    return f"(const {kind}[]){{{', '.join(map(str, numbers))}}}"
 
 
 def _strings(texts: Iterable[str]) -> str:
@@ -107,7 +114,7 @@ def _struct(declared: str, fields: dict[str, object]) -> str:
 def _operands(library: Library, variant: Variant) -> tuple[list[int], list[int]]:
     """Of the graph, and of the copy."""
     inputs, ports = len(library.func.parameters.data), len(library.ports)
-    interface, keys = variant.graph.interface, {key: k for k, key in enumerate(library.constants)}
+    interface, keys = variant.graph.interface, library.constants.numbers()
     constants = [2 * ports + keys[key] for key in interface.constants]
     staged = [ports + k for k in variant.staged]
     graph = [*range(inputs), *constants, *range(inputs, ports), *staged, *interface.updated]
@@ -145,6 +152,26 @@ def _targets(library: Library) -> Iterator[str]:
         rows = (f"{{{', '.join(f'&{_local(p)}' for p in v.programs)}}}" for v in variants)
         features = 0 if target.is_gpu else int(target.features)
         yield f"{{{string(target.name)}, {features:#x}, {target.isa:#x}, {{{', '.join(rows)}}}}}"
+
+
+def _panels(library: Library) -> Iterator[str]:
+    constants = library.constants
+    starts = dict(zip(constants.stored, constants.offsets(), strict=False))
+    for key, panels in constants.packed_on_load.items():
+        readers = {
+            library.targets.index(variant.graph.target)
+            for variant in library.variants
+            if key in variant.graph.interface.constants
+        }
+        stored = dtypes.from_numpy(constants.stored[panels.source].dtype)
+        packed = dtypes.spelled(panels.dtype)
+        conversion = "AS_IT_IS" if stored.size == packed.size else f"FROM_{stored.name.upper()}"
+        yield (
+            f"{{{sum(1 << k for k in readers):#x}, {starts[panels.source] + panels.offset}, "
+            f"{packed_bytes(panels)}, OPC_{conversion}, {packed.size}, {panels.width}, "
+            f"{len(panels.shape)},\n"
+            f"     {_numbers(panels.shape, 'int64_t')}, {_numbers(panels.strides, 'int64_t')}}}"
+        )
 
 
 def _temporaries(library: Library) -> str:

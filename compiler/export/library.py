@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-from numpy.typing import NDArray
 
 from opc.compiler.export import spelling
+from opc.compiler.export.constants import Constants
 from opc.compiler.export.external_kernels import check_symbols
 from opc.compiler.export.variants import (
     Emitted,
@@ -23,7 +21,6 @@ from opc.dialects.function import FuncOp, functions
 from opc.dialects.signature import Parameter, own_strides
 from opc.runtime import tree
 from opc.runtime.calls.convention import Slot
-from opc.runtime.compiled.panels import constants_of
 from opc.runtime.gpu import driver
 from opc.runtime.targets import Feature, Target
 
@@ -68,18 +65,14 @@ class Library:
     targets: Sequence[Target]
     variants: Sequence[Variant]
     ports: Sequence[LibraryPort]
-    constants: Mapping[str, NDArray[Any]]
-    """Only those that a kernel reads."""
+    constants: Constants
 
     @classmethod
     def of(cls, name: str, traced: Traced, targets: Sequence[Target]) -> Library:
         (func,), variants = functions(traced.module), variants_of(traced.module, targets)
         check_symbols(name, (k for v in variants for k in v.graph.external_kernels))
-        used: dict[str, NDArray[Any]] = {}
-        for variant in variants:
-            interface = variant.graph.interface
-            used |= zip(interface.constants, constants_of(interface, traced.constants), strict=True)
-        return cls(name, func, targets, variants, _ports(traced, variants), used)
+        constants = Constants.of([v.graph.interface for v in variants], traced.constants)
+        return cls(name, func, targets, variants, _ports(traced, variants), constants)
 
     @property
     def folder(self) -> str:
@@ -115,13 +108,6 @@ class Library:
     def symbol(self, name: str) -> str:
         """For what its files share. The prefix lets two libraries link statically."""
         return f"{self.name}_opc_{name.removeprefix('opc_').replace('-', '_')}"
-
-    def constant_offsets(self) -> list[int]:
-        """Where each constant starts in `constants.bin`, and then where the last one ends."""
-        offsets = [0]
-        for data in self.constants.values():
-            offsets.append(offsets[-1] + -(-data.nbytes // 256) * 256)
-        return offsets
 
 
 def _ports(traced: Traced, variants: Sequence[Variant]) -> list[LibraryPort]:

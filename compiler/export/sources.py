@@ -24,7 +24,10 @@ _COMMON = (
         for file in ("tensor.h", "library.h", "regions.h", "call.c", "errors.c")
     ),
 )
-_CPU = (f"{_LAUNCHER}/cpu.c", *(f"{_NATIVE}/{f}.{x}" for f in ("machine", "threads") for x in "hc"))
+_CPU = (
+    *(f"{_LAUNCHER}/{file}" for file in ("cpu.c", "panels.c")),
+    *(f"{_NATIVE}/{file}.{suffix}" for file in ("machine", "threads") for suffix in "hc"),
+)
 _GPU = tuple(f"{_LAUNCHER}/{file}" for file in ("driver.h", "driver.c", "gpu.c"))
 
 _EXTERNAL = re.compile(r"^(?!typedef|static)\w[\w *]*?\b(opc_\w+)[(;]", re.MULTILINE)

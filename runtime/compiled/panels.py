@@ -31,12 +31,12 @@ def constants_of(interface: Interface, given: Mapping[str, NDArray[Any]]) -> lis
 def _shared(panels: Panels, source: NDArray[Any]) -> NDArray[Any]:
     place = id(source), replace(panels, key="", source="")
     if (found := _packed.get(place)) is None:
-        found = _packed[place] = _pack(panels, source)
+        found = _packed[place] = pack(panels, source)
         weakref.finalize(found, id, source)  # Keeps another array from taking that identity.
     return found
 
 
-def _pack(panels: Panels, source: NDArray[Any]) -> NDArray[Any]:
+def pack(panels: Panels, source: NDArray[Any]) -> NDArray[Any]:
     *batch, depth, columns = panels.shape
     first = source.reshape(-1)[panels.offset // source.itemsize :]
     bits = as_strided(first.view(f"u{source.itemsize}"), panels.shape, panels.strides)

@@ -306,7 +306,9 @@ int opc_run_program(const opc_program *program, const opc_call *call, opc_runtim
     opc_array arrays[program->operand_count + 1];
     for (int k = 0; k < program->operand_count; k++) {
         int operand = program->operands[k], constant = operand - 2 * opc_this.port_count;
+        int panels = constant - opc_this.constant_count;
         if (constant < 0) arrays[k] = call->arrays[operand];
+        else if (panels >= 0) arrays[k] = (opc_array){.data = opc_this.packed[panels]};
         else arrays[k] = (opc_array){.data = (char *)constants + opc_this.offsets[constant]};
     }
     return program->run(runtime, arrays, call->temporaries);

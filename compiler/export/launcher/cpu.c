@@ -67,12 +67,14 @@ static int call_out(opc_runtime *table, const opc_step *step) {
 
 int opc_execute(const opc_call *call) {
     int error = count_threads();
+    if (error || (error = opc_hold_panels(chosen))) return error;
     Runtime runtime = {{.launch = launch, .call_out = call_out}, NULL};
     const opc_program *const *programs = chosen->programs[call->is_strided];
     for (int k = 0; !error && k < 2 && programs[k]; k++) {
         runtime.program = programs[k];
         error = opc_run_program(programs[k], call, &runtime.table, opc_this.constants);
     }
+    opc_release_panels();
     int fault = runtime.table.fault;
     if (fault) has_ever_faulted = true;
     if (has_ever_faulted) has_faulted = fault;
@@ -82,12 +84,14 @@ int opc_execute(const opc_call *call) {
 int opc_load(void) {
     const opc_target *target;
     int count, error = opc_find_targets(&target, &count);
-    if (error || (error = count_threads())) return error;
+    if (error || (error = count_threads()) || (error = opc_hold_panels(target))) return error;
+    opc_release_panels();
     opc_start_threads();
     return OPC_OK;
 }
 
 int opc_unload(void) {
+    opc_free_panels();
     opc_stop_threads();
     has_thread_count = false;
     return OPC_OK;

@@ -42,7 +42,19 @@ typedef struct {
     const char *name;
 } opc_callee;
 
-/* An emitted host plan. Operands are numbered: the ports, their staged copies, the constants. */
+typedef enum { OPC_AS_IT_IS, OPC_FROM_F16, OPC_FROM_BF16 } opc_conversion;
+
+/* A view of a stored constant, whose matrices are packed in strips of columns on loading. */
+typedef struct {
+    unsigned targets;     /* A bit for each that reads it. */
+    size_t offset, bytes; /* Of the view among the constants, and of its panels. */
+    opc_conversion conversion;
+    int size, width, rank; /* The bytes of a packed element, and the columns of a panel. */
+    const int64_t *shape, *strides;
+} opc_panels;
+
+/* An emitted host plan. Operands are numbered: the ports, their staged copies, the stored
+ * constants, and those that are packed on loading. */
 typedef struct {
     opc_plan_fn *plan;
     opc_run_fn *run;
@@ -70,7 +82,10 @@ typedef struct {
     const opc_target *targets; /* The best first. */
     const char *constants;
     size_t constant_bytes;
+    int constant_count, panel_count;
     const size_t *offsets; /* Of each constant. */
+    const opc_panels *panels;
+    void **packed; /* Where each of those is, once it is loaded. */
     /* Enough for every program's temporaries, at these sizes and at any smaller ones. */
     int64_t (*temporaries)(const opc_array *inputs);
     const char *bad_index; /* The message, or null if no kernel takes indices from an array. */
@@ -128,6 +143,14 @@ int opc_run_program(const opc_program *program, const opc_call *call, opc_runtim
                     const char *constants);
 
 int opc_take_step(const opc_program *program, const opc_step *step, int device, void *stream);
+
+/* panels.c */
+
+/* Packs them if need be. Unless it fails, they stay until they are released. */
+int opc_hold_panels(const opc_target *target);
+void opc_release_panels(void);
+/* Waits until no thread holds them. */
+void opc_free_panels(void);
 
 /* cpu.c, or gpu.c and driver.c */
 

@@ -41,22 +41,23 @@ typedef struct opc_tensor {
 /* What the functions return. These numbers never change. */
 enum {
     OPC_OK = 0,
-    OPC_ERROR_NULL = 1,        /* A tensor, its shape or its data is null. */
-    OPC_ERROR_RANK = 2,        /* A tensor has the wrong number of axes. */
-    OPC_ERROR_DTYPE = 3,       /* A tensor has the wrong dtype. */
-    OPC_ERROR_DEVICE = 4,      /* A tensor is on the wrong device. */
-    OPC_ERROR_SIZE = 5,        /* A size is negative, or does not fit the others. */
-    OPC_ERROR_STRIDE = 6,      /* A tensor has strides that it may not have. */
-    OPC_ERROR_WORKSPACE = 7,   /* The workspace is null or too small. */
-    OPC_ERROR_INDEX = 8,       /* An index is out of range. */
-    OPC_ERROR_OVERLAP = 9,     /* Memory that is written is also used for something else. */
-    OPC_ERROR_ALIGNMENT = 10,  /* A tensor's elements are not aligned to their size. */
-    OPC_ERROR_VALUE = 11,      /* A number has a value that the graph was not traced for. */
-    OPC_ERROR_LIMIT = 12,      /* Sizes or strides are too large for 64-bit arithmetic. */
-    OPC_ERROR_NO_CODE = 13,    /* The library holds no code for this processor or GPU. */
-    OPC_ERROR_DRIVER = 14,     /* The GPU's driver is missing, or it reported a failure. */
-    OPC_ERROR_LAUNCH = 15,     /* A kernel could not be launched, or it failed. */
-    OPC_ERROR_ENVIRONMENT = 16 /* OPC_NUM_THREADS is not a positive whole number. */
+    OPC_ERROR_NULL = 1,         /* A tensor, its shape or its data is null. */
+    OPC_ERROR_RANK = 2,         /* A tensor has the wrong number of axes. */
+    OPC_ERROR_DTYPE = 3,        /* A tensor has the wrong dtype. */
+    OPC_ERROR_DEVICE = 4,       /* A tensor is on the wrong device. */
+    OPC_ERROR_SIZE = 5,         /* A size is negative, or does not fit the others. */
+    OPC_ERROR_STRIDE = 6,       /* A tensor has strides that it may not have. */
+    OPC_ERROR_WORKSPACE = 7,    /* The workspace is null or too small. */
+    OPC_ERROR_INDEX = 8,        /* An index is out of range. */
+    OPC_ERROR_OVERLAP = 9,      /* Memory that is written is also used for something else. */
+    OPC_ERROR_ALIGNMENT = 10,   /* A tensor's elements are not aligned to their size. */
+    OPC_ERROR_VALUE = 11,       /* A number has a value that the graph was not traced for. */
+    OPC_ERROR_LIMIT = 12,       /* Sizes or strides are too large for 64-bit arithmetic. */
+    OPC_ERROR_NO_CODE = 13,     /* The library holds no code for this processor or GPU. */
+    OPC_ERROR_DRIVER = 14,      /* The GPU's driver is missing, or it reported a failure. */
+    OPC_ERROR_LAUNCH = 15,      /* A kernel could not be launched, or it failed. */
+    OPC_ERROR_ENVIRONMENT = 16, /* OPC_NUM_THREADS is not a positive whole number. */
+    OPC_ERROR_MEMORY = 17       /* There is no memory to pack the weights into. */
 };
 
 #elif OPC_ABI_VERSION != 1

@@ -34,9 +34,9 @@ extern "C" {
  * the default stream. */
 @run@;
 
-/* Starts the threads, or loads the kernels and constants onto the current GPU. After it, a call
- * neither allocates nor synchronises, so a GPU graph can capture it. Without it, calls load what
- * they need. */
+/* Starts the threads and packs the weights, or loads the kernels and constants onto the current
+ * GPU. After it, a call neither allocates nor synchronises, so a GPU graph can capture it. Without
+ * it, calls load what they need. */
 int @name@_load(void);
 
 /* Waits for running work, and releases everything on every device. A later call loads it again.
