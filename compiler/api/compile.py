@@ -84,20 +84,28 @@ def compile_for(
     args: Sequence[Any] = (),
     static: Mapping[str, Any] = MappingProxyType({}),
     passes: Passes = (),
+    named: Mapping[str, Any] = MappingProxyType({}),
 ) -> Program:
+    """`named` gives a Python function's run-time arguments by name; `args` fill the others."""
     name = title_of(fn) if callable(fn) else "IR"
     with events.compiling(name, lambda: "opc.compile was called"):
-        return driver.build(to_graph(fn, args, static, passes), target)
+        return driver.build(to_graph(fn, args, static, passes, named), target)
 
 
 def to_graph(
-    source: Source, args: Sequence[Any], static: Mapping[str, Any], passes: Passes = ()
+    source: Source,
+    args: Sequence[Any],
+    static: Mapping[str, Any],
+    passes: Passes = (),
+    named: Mapping[str, Any] = MappingProxyType({}),
 ) -> Traced:
     steps = (*(source._passes if isinstance(source, Jitted) else ()), *user_passes.checked(passes))
-    return user_passes.apply(steps, _as_written(source, foreign.examples(args), static))
+    return user_passes.apply(steps, _as_written(source, foreign.examples(args), static, named))
 
 
-def _as_written(source: Source, args: Sequence[Any], static: Mapping[str, Any]) -> Traced:
+def _as_written(
+    source: Source, args: Sequence[Any], static: Mapping[str, Any], named: Mapping[str, Any]
+) -> Traced:
     if not isinstance(static, Mapping):
         raise DTypeError("static must map each name to its value, as in static={'axis': 0}")
     if isinstance(source, Imported):
@@ -110,7 +118,7 @@ def _as_written(source: Source, args: Sequence[Any], static: Mapping[str, Any]) 
     if isinstance(source, Jitted):
         declared, source = source._static, source.__wrapped__
     signature = signature_of(source, static)
-    arguments = _bind(title_of(source), signature, args, static)
+    arguments = bind_arguments(title_of(source), signature, args, {**static, **named})
     compiled_in = declared.union(static)
     for name in arguments.keys() - compiled_in:
         arguments[name] = foreign.examples(tree.opened(arguments[name]))
@@ -170,14 +178,14 @@ def _describe(given: Mapping[tree.Path, Any]) -> dict[tree.Path, Input]:
     return dict(zip(given, described, strict=True))
 
 
-def _bind(
-    name: str, signature: inspect.Signature, args: Sequence[Any], static: Mapping[str, Any]
+def bind_arguments(
+    name: str, signature: inspect.Signature, args: Sequence[Any], named: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """The arguments go, in order, to the parameters that are not static."""
+    """The arguments go, in order, to the parameters that are not named."""
     arguments, rest = {}, list(args)
     for parameter in signature.parameters.values():
-        if parameter.name in static:
-            arguments[parameter.name] = static[parameter.name]
+        if parameter.name in named:
+            arguments[parameter.name] = named[parameter.name]
         elif parameter.kind is parameter.VAR_POSITIONAL:
             if rest:
                 arguments[parameter.name], rest = tuple(rest), []

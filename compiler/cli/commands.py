@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from opc.compiler.cli import mistakes, options
+from opc.compiler.cli import mistakes, options, outputs
 from opc.runtime import targets
 from opc.runtime.errors import Error, TraceError
 from opc.runtime.targets import Target
@@ -42,7 +42,7 @@ def main() -> None:
     "--output",
     required=True,
     type=click.Path(dir_okay=False, path_type=Path),
-    help="A .npy file, or .npz for several results.",
+    help="A .npy file, or .npz or .safetensors for several results.",
 )
 @options.static
 @options.passes
@@ -55,7 +55,9 @@ def run(
     passes: tuple[str, ...],
     target: Target,
 ) -> None:
-    """Compiles SOURCE and runs it on INPUTS: .npy or .npz files, FILE.npz:NAME, or numbers.
+    """Compiles SOURCE and runs it on INPUTS.
+
+    Each is a number, a .npy, .npz or .safetensors file, or FILE:NAME for one array of those two.
 
     \b
     Example:
@@ -66,8 +68,7 @@ def run(
 
     for option in (text for text in inputs if text.startswith("--") and not os.path.exists(text)):
         raise click.NoSuchOption(option)
-    function, steps = sources.load(source, passes)
-    run_on_files(function, inputs, output, sources.parse_static(static), steps, target)
+    run_on_files(source, inputs, output, sources.parse_static(static), passes, target)
 
 
 @main.command()
@@ -124,6 +125,7 @@ def opt(file: str, passes: str, target: Target) -> None:
     names = [name.strip() for name in passes.split(",") if name.strip()]
     for name in (name for name in names if name not in known):
         raise Error(f"there is no pass {name!r}; choose from {', '.join(known)}")
+    outputs.protect_from_printing("/dev/stdin" if file == "-" else file)
     module = sources.read_ir(file)
     for name in names:
         with faults.own_work(f"the pass {name}"):
@@ -196,6 +198,7 @@ def build(
     from opc.compiler.cli import sources
     from opc.compiler.export.build import build
 
+    outputs.check_folder(output)
     (function, steps), values = sources.load(source, passes), sources.parse_static(static)
     build(function, *specs, name=name, out=output, target=target, static=values, passes=steps)
 
@@ -238,7 +241,10 @@ def ops(dtype: str | None, device: str | None) -> None:
 @main.command(context_settings={"ignore_unknown_options": True})  # They are the script's.
 @click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="SCRIPT [ARGUMENTS]...")
 @click.option(
-    "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="The trace to write."
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The .json trace to write.",
 )
 @click.option("--checksums", is_flag=True, help="Record one for each kernel's outputs. Slow.")
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="The most events to keep.")

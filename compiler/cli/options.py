@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from opc.compiler.cli import outputs
 from opc.runtime import targets
 from opc.runtime.targets import Target
 
@@ -58,7 +59,11 @@ def traced(command: Callable[..., None]) -> Callable[..., None]:
         from opc.compiler.api.compile import to_graph
         from opc.compiler.cli import sources
 
-        function, steps = sources.load(source, passes)
+        try:
+            function, steps = sources.load(source, passes)
+        finally:  # If `>` has emptied it, that is why it failed.
+            for named in (source, *passes):
+                outputs.protect_from_printing(sources.file_of(named))
         command(to_graph(function, specs, sources.parse_static(static), steps), target, **own)
 
     return tracing

@@ -9,8 +9,11 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
+from opc.compiler.cli import outputs
 from opc.runtime.errors import Error
+from opc.runtime.observe import trace
 from opc.runtime.observe.profile import Profile
+from opc.runtime.system import files
 
 
 def run_script(
@@ -20,9 +23,10 @@ def run_script(
     if not script.is_file():
         raise Error(f"there is no file {script}; give the path of a Python script")
     if output:
+        outputs.protect([script], output)
+        outputs.format_of(output, (".json", ".trace"), "a trace")
         output = output.absolute()  # The script may change folder.
-        if output.exists() and output.samefile(script):
-            raise Error(f"the trace would replace {script}; choose another name for -o")
+        _check_replaceable(output)
         if not os.access(output if output.exists() else output.parent, os.W_OK):
             raise Error(f"cannot write {output}: its folder is missing, or it is read-only")
     sys.argv = [str(script), *arguments]
@@ -36,10 +40,19 @@ def run_script(
                 threading._shutdown()  # type: ignore[attr-defined]
     finally:
         if os.getpid() == process:  # A child that the script forked returns here too.
-            if output:
-                profile.save(output)
             print(profile, file=sys.stderr)
+            if output:
+                _check_replaceable(output)  # The script may have written it.
+                profile.save(output)
     return status
+
+
+def _check_replaceable(output: Path) -> None:
+    """Any other JSON may be the script's own settings or results."""
+    if output.is_file() and not files.is_descriptor(output) and trace.is_other_file(output):
+        raise Error(
+            f"the trace would replace {output}, which is not one; choose another name for -o"
+        )
 
 
 def _execute(script: Path) -> tuple[object, object]:
@@ -48,8 +61,8 @@ def _execute(script: Path) -> tuple[object, object]:
     except SystemExit as error:
         return error.code, error
     except BaseException as error:
-        trace = error.__traceback__
-        while trace and trace.tb_frame.f_code.co_filename != str(script):
-            trace = trace.tb_next
-        sys.excepthook(type(error), error.with_traceback(trace), trace)
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_code.co_filename != str(script):
+            frames = frames.tb_next
+        sys.excepthook(type(error), error.with_traceback(frames), frames)
         return 130 if isinstance(error, KeyboardInterrupt) else 1, error

@@ -57,16 +57,28 @@ def _find(source: str, files: dict[Path, ModuleType], wanted: str) -> Any:
         raise TraceError(f"{place} has no {name}{known}") from None
 
 
-def parameter_names(source: Source, static: Container[str]) -> list[str]:
-    """Those that take the arguments, in order."""
+def file_of(source: str) -> str:
+    """Of a SOURCE or a pass. That of a module is known once it is imported."""
+    if source.lower().endswith((".mlir", ".onnx")):
+        return source
+    place = source.rpartition(":")[0]
+    return getattr(sys.modules.get(place), "__file__", None) or place
+
+
+def parameters_of(source: Source, static: Container[str]) -> dict[str, bool]:
+    """Those that take the arguments, in order, and whether each must be given."""
     if isinstance(source, ModuleOp):
-        return [p.name for func in functions(source) for p in func.parameters.data]
+        return {p.name: True for func in functions(source) for p in func.parameters.data}
     if isinstance(source, Imported):
-        return [name for name in source.inputs if name not in static]
+        return {name: True for name in source.inputs if name not in static}
     assert not isinstance(source, str)
     parameters = signature_of(source, ()).parameters.values()
     variadic = Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD
-    return [p.name for p in parameters if p.name not in static and p.kind not in variadic]
+    return {
+        p.name: p.default is p.empty
+        for p in parameters
+        if p.name not in static and p.kind not in variadic
+    }
 
 
 def read_ir(path: str) -> ModuleOp:

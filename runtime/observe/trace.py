@@ -91,6 +91,16 @@ def _details(event: Event, live: int) -> Json:
     return details | {name: value for name, value in optional.items() if value not in (None, "")}
 
 
+def is_other_file(path: Path) -> bool:
+    """Whether it holds something that does not start as a trace does."""
+    try:
+        with open(path, "rb") as file:
+            start = file.read(256)
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror or error}") from None
+    return bool(start) and json.dumps(_FORMAT).encode() not in start
+
+
 def read(path: Path) -> tuple[Json, list[Json]]:
     """The header, and the entries."""
     try:

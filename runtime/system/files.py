@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 from opc.runtime.errors import Error
+
+_DESCRIPTORS = "/dev/std", "/dev/fd/", "/proc/"
+
+
+def is_descriptor(path: Path) -> bool:
+    """Whether it names a file that is open already, as `/dev/stdout` does."""
+    return path.is_symlink() and os.path.abspath(path).startswith(_DESCRIPTORS)
 
 
 @contextmanager
@@ -20,10 +28,18 @@ def whole(path: Path) -> Iterator[BinaryIO]:
             with open(path, "wb") as file:
                 yield file
             return
-        target = path.resolve()
+        if is_descriptor(path):  # Whoever opened it would never see a new file of that name.
+            with open(path, "ab") as file:
+                yield file
+            return
+        target = Path(os.path.realpath(path))
+        if is_there := os.path.lexists(target):
+            os.close(os.open(target, os.O_WRONLY))  # Renaming would pass over its protection.
         partial = target.parent / f".{os.urandom(16).hex()}.partial"
         try:
             with open(partial, "wb") as file:
+                if is_there:
+                    shutil.copymode(target, partial)
                 yield file
             partial.replace(target)
         finally:

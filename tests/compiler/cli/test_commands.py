@@ -149,7 +149,7 @@ def test_each_help_shows_an_example(command):
         ("run opc:add x.npy missing.npy", "cannot read missing.npy: No such file"),
         ("run opc:add x.npy cut.npy", "cut.npy is not a whole .npy file"),
         ("run opc:add x.npy empty.npy", "empty.npy is not a whole .npy file"),
-        ("run opc:add x.npy model.py", "model.py is not a whole .npy file"),
+        ("run opc:add x.npy model.py", "model.py is in no format that opc reads"),
         ("run opc:add x.npy pickled.npy", "pickled.npy is not a whole .npy file of numbers"),
         ("run opc:add x.npy", "add needs x2 too"),
         ("run opc:exp x.npy x.npy", "takes 1 argument"),

@@ -1,18 +1,24 @@
 """Files as people save them give the command line what clean ones do."""
 
+import gzip
 import os
 import pickle
 import re
 import sys
+import zipfile
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
+import scipy.io
 from click.testing import CliRunner
+from safetensors.numpy import save, save_file
 
 import opc
 from opc.compiler.cli import main
 from opc.compiler.cli.run import read_arguments
+from opc.runtime.types import dtypes
 from support import assert_same, normal
 
 PYTHON = '"""Größe."""\ndef f(x, y):\n    return x - \\\n        y\n'
@@ -98,7 +104,7 @@ def test_an_array_with_no_axes_stays_an_array_of_its_dtype(dtype):
     np.save("x.npy", x := np.ones((), dtype))
     np.savez_compressed("x.npz", x)
     native = np.ones((), x.dtype.name)
-    assert_same(read_arguments(["x.npy", "x.npz"], []), [native] * 2)
+    assert_same(read_arguments(["x.npy", "x.npz"], [])[0], [native] * 2)
     assert_same(run("opc:asarray", "x.npy").view(native.dtype), native)
 
 
@@ -177,7 +183,94 @@ def test_a_damaged_archive_is_refused_or_gives_the_same_array(save):
         for content in (whole[:at], whole[:at] + bytes([whole[at] ^ 1 << at % 8]) + whole[at:][1:]):
             Path("x.npz").write_bytes(content)
             try:
-                assert_same(read_arguments(["x.npz:x"], ["x"]), [X])
+                assert_same(read_arguments(["x.npz:x"], ["x"])[0], [X])
             except opc.Error:
                 refused += 1
     assert refused > len(whole) / 3
+
+
+@pytest.mark.parametrize(
+    ("parameters", "result", "expected"),
+    [
+        ("x, scale=2.0, y=0.0", "x * scale + y", X * 2 + Y),
+        ("x, scale=2.0, y=0.0, /", "x * scale + y", X * 2 + Y),
+        ("x, axis=None, mode='a', dims=[0], y=0", "x + y if axis is None else -x", X + Y),
+        ("x, scale=np.full(5, 3, 'f4'), y=0", "x * scale + y", X * 3 + Y),
+        ("x, *, scale=2.0, y", "x * scale + y", X * 2 + Y),
+        ("x, *rest, y=0.0", "x * len(rest) + y", X * 0 + Y),
+    ],
+)
+def test_a_parameter_that_an_archive_skips_keeps_its_default(parameters, result, expected):
+    Path("f.py").write_text(f"import numpy as np\ndef f({parameters}):\n    return {result}")
+    np.savez("both.npz", x=X, y=Y)
+    assert_same(run("f.py:f", "both.npz"), expected)
+
+
+def test_other_inputs_fill_what_an_archive_skips():
+    Path("f.py").write_text("def f(x, a=2.0, b=3.0, y=0.0):\n    return x * a - b * y")
+    np.savez("both.npz", x=X, y=Y)
+    assert_same(run("f.py:f", "both.npz", "5"), X * 5 - 3 * Y)
+    assert_same(run("f.py:f", "both.npz", "5", "--static", "a=7"), X * 7 - 5 * Y)
+
+
+@pytest.mark.parametrize("source", ["f.py:f", "f.mlir"])
+def test_safetensors_give_arguments_as_an_archive_does(source):
+    save_file({"y": Y, "x": X}, "named.safetensors", metadata={"format": "pt"})
+    save_file({"arr_1": Y, "arr_0": X}, "numbered")
+    save_file({"layer.0:weight": X}, "lone.safetensors")
+    Path("lone.safetensors").rename(odd := os.fsdecode(b"\xff.SafeTensors"))
+    for inputs in (
+        "named.safetensors",
+        "numbered",
+        f"{odd} y.npy",
+        f"{odd}:layer.0:weight named.safetensors:y",
+    ):
+        assert_same(run(source, *inputs.split()), X - Y, inputs)
+
+
+@pytest.mark.parametrize("shape", [(), (0, 2), (3, 5)])
+def test_safetensors_hold_every_dtype_and_may_come_through_a_pipe(shape):
+    arrays = {d.name: np.full(shape, 1.5).astype(d.numpy) for d in dtypes.ALL}
+    reader, writer = os.pipe()
+    with open(writer, "wb") as file:
+        file.write(save(arrays))
+    found = read_arguments([f"/dev/fd/{reader}"], list(arrays))[1]
+    os.close(reader)
+    assert_same([found[name] for name in arrays], list(arrays.values()))
+
+
+def test_an_array_from_safetensors_may_be_updated_and_its_file_is_unchanged():
+    Path("f.py").write_text("def f(x):\n    x += x")
+    save_file({"x": (x := X.astype(opc.bfloat16))}, "x.safetensors")
+    assert_same(run("f.py:f", "x.safetensors").view(opc.bfloat16), x + x)
+    assert Path("x.safetensors").read_bytes() == save({"x": x})
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (save({"x": X})[:-1], "is not a whole .safetensors file"),
+        (b"", "is not a whole .safetensors file"),
+        (b"version 1, a pointer to a large file", "is not a whole .safetensors file"),
+        (save({}), "holds no arrays"),
+        (save({"x": X.astype(ml_dtypes.float8_e4m3fn)}), "has the dtype F8_E4M3"),
+    ],
+    ids=["cut", "empty", "text", "no arrays", "float8"],
+)
+def test_safetensors_that_cannot_be_used_are_one_message(content, message):
+    Path("x.safetensors").write_bytes(content)
+    done = command("run", "f.py:f", "x.safetensors", "y.npy", "-o", "out.npy")
+    assert done.exit_code == 1 and message in done.stderr
+
+
+@pytest.mark.parametrize("name", ["x.pt", "x.pt:x", "x.csv", "x.mat", "x.npy.gz", "x"])
+def test_any_other_format_is_told_which_ones_are_read(name):
+    with zipfile.ZipFile("x.pt", "w") as archive:  # As `torch.save` lays it out.
+        archive.writestr("x/data.pkl", pickle.dumps(X))
+    np.savetxt("x.csv", X, delimiter=",")
+    scipy.io.savemat("x.mat", {"x": X})
+    Path("x.npy.gz").write_bytes(gzip.compress(Path("x.npy").read_bytes()))
+    Path("x").touch()
+    done = command("run", "f.py:f", name, "y.npy", "-o", "out.npy")
+    assert done.exit_code == 1
+    assert "in no format that opc reads; give a .npy, .npz or .safetensors file" in done.stderr

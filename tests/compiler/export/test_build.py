@@ -130,13 +130,31 @@ def test_cmake_builds_every_library_in_the_folder(glu, compiler, shared, tmp_pat
 def test_a_rebuild_in_the_current_folder_has_the_new_constants(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("CMakeLists.txt").write_text("# The user's own.")
-    Path("graph_src").mkdir()
-    Path("graph_src/constants.bin").write_bytes(bytes(4096))
     first, second, x = normal(300), normal(7, 1), normal(7, 300)
+    build(lambda x: x * second + first, x, name="graph", out=".", target=HERE)
     path = build(lambda x: x * first + second, x, name="graph", out=".", target=HERE)
     assert_same(Library(path.absolute())(x), [x * first + second])
     assert Path("CMakeLists.txt").read_text() == "# The user's own."
     assert Path("graph_src/constants.bin").read_bytes().startswith(first.tobytes())
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        *("mine.c", "mine.h", "libmine.so"),
+        *(
+            pytest.param(name, marks=full)
+            for name in ("mine_example.c", "mine.cmake", "libmine.a", "mine_src/cpu.c")
+        ),
+    ],
+)
+def test_a_users_own_file_is_never_replaced(own, tmp_path):
+    (path := tmp_path / own).parent.mkdir(exist_ok=True)
+    path.write_text("int mine;")
+    with pytest.raises(opc.Error, match=f"would replace .*{own}, which opc did not write"):
+        build(opc.negative, "f32[n]", name="mine", out=tmp_path, target=HERE)
+    assert [p for p in tmp_path.rglob("*") if p.is_file()] == [path]
+    assert path.read_text() == "int mine;"
 
 
 def test_no_user_text_escapes_from_a_comment_or_a_string(tmp_path):

@@ -154,6 +154,8 @@ def test_a_script_runs_unchanged_and_leaves_a_trace_however_it_ends(tmp_path, en
         (["missing.py", "-o", "t.json"], "no file missing.py"),
         (["s.py", "-o", "missing/t.json"], "cannot write"),
         (["s.py", "-o", "s.py"], "would replace"),
+        (["s.py", "-o", "t.csv"], "opc writes a trace as .json or .trace"),
+        (["s.py", "-o", "t.json.gz"], "would not be a .gz file"),
     ],
 )
 def test_a_mistake_is_found_before_the_script_runs(tmp_path, monkeypatch, words, message):
