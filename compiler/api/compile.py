@@ -32,6 +32,7 @@ from opc.runtime.calls.convention import Convention, with_optional
 from opc.runtime.calls.program import Program
 from opc.runtime.errors import DTypeError, ShapeError, TraceError
 from opc.runtime.observe import events
+from opc.runtime.system import signatures
 from opc.runtime.targets import Target
 from opc.runtime.types.dtypes import DType
 
@@ -156,7 +157,9 @@ def _keywords(
         elif name in arguments and parameter.kind < parameter.KEYWORD_ONLY:
             break
     try:
-        inspect.signature(function, follow_wrapped=False).bind(*bound.args, **named, **bound.kwargs)
+        signatures.signature(function, follow_wrapped=False).bind(
+            *bound.args, **named, **bound.kwargs
+        )
     except (TypeError, ValueError):  # It takes them only by position.
         return frozenset()
     return frozenset(named)

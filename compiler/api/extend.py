@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import inspect
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -22,6 +21,7 @@ from opc.dialects import custom
 from opc.dialects.elementwise import ROWS
 from opc.runtime import targets
 from opc.runtime.errors import DeviceError, DTypeError, TraceError
+from opc.runtime.system import signatures
 from opc.runtime.targets import Target
 from opc.runtime.types import c_text, dtypes, plugins, records, registry
 from opc.runtime.types.dtypes import BOOL, F32, F64, DType
@@ -320,7 +320,7 @@ def _count_operands(kernel: Function) -> int | None:
     if isinstance(kernel, np.ufunc):
         return kernel.nin
     try:
-        parameters = inspect.signature(kernel).parameters.values()
+        parameters = signatures.signature(kernel).parameters.values()
     except ValueError:
         return None
     return sum(p.kind < p.VAR_POSITIONAL and p.default is p.empty for p in parameters) - 1
@@ -328,7 +328,7 @@ def _count_operands(kernel: Function) -> int | None:
 
 def _check_signature(kernel: Function, name: str, arity: int) -> None:
     try:
-        inspect.signature(kernel).bind(*range(arity + 1))
+        signatures.signature(kernel).bind(*range(arity + 1))
     except ValueError:
         pass  # It has none to check.
     except TypeError:

@@ -34,7 +34,7 @@ from opc.runtime.calls.program import Decision, Program, dispatch_rules, outs_by
 from opc.runtime.calls.script import Record, References
 from opc.runtime.errors import DTypeError, Error, TraceError
 from opc.runtime.observe import events
-from opc.runtime.system import forks
+from opc.runtime.system import forks, signatures
 from opc.runtime.targets import Target
 from opc.runtime.types import registry
 from opc.runtime.types.arrays import descriptor
@@ -105,7 +105,7 @@ def signature_of(function: Callable[..., Any], static: Collection[str]) -> inspe
         )
     else:
         try:
-            signature = inspect.signature(function)
+            signature = signatures.signature(function)
         except ValueError:
             signature = inspect.signature(lambda *args, **kwargs: None)
     named = [p.name for p in signature.parameters.values() if p.kind is not kind.VAR_KEYWORD]

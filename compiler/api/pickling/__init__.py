@@ -14,7 +14,7 @@ import pickle
 import sys
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any, Protocol
+from typing import Any, ForwardRef, Protocol
 
 import cloudpickle
 
@@ -26,7 +26,7 @@ from opc.runtime.calls import placement
 from opc.runtime.calls.program import Program
 from opc.runtime.errors import DTypeError
 from opc.runtime.observe import events
-from opc.runtime.system import forks
+from opc.runtime.system import forks, signatures
 from opc.runtime.types import registry
 
 Reduced = tuple[Callable[..., Any], tuple[Any, ...]]
@@ -106,7 +106,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, FunctionType) and (find := getattr(value, "_opc_find", None)):
             if value.__name__ in registry.operators and value is find(value.__name__):
                 return find, (value.__name__,)
-        return super().reducer_override(value)
+        if type(value) is ForwardRef:  # From Python 3.14 it holds all of its module's globals.
+            return ForwardRef, (value.__forward_arg__,)
+        try:
+            return super().reducer_override(value)
+        except (NameError, AttributeError):  # cloudpickle evaluates a function's annotations.
+            if not isinstance(value, FunctionType):
+                raise
+            return super().reducer_override(signatures.with_forward_references(value))
 
 
 def dumps(value: Any) -> bytes:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import collections
 import functools
-import inspect
 import operator
 import re
 import sys
@@ -18,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from opc.runtime.system import signatures
 from opc.runtime.tree import is_python_class
 
 
@@ -192,7 +192,7 @@ def seeds_of(function: Any) -> Mapping[str, int]:
 @functools.lru_cache(1024)
 def _seeds_of(function: Any) -> Mapping[str, int]:
     try:
-        parameters = inspect.signature(function).parameters.values()
+        parameters = signatures.signature(function).parameters.values()
     except (TypeError, ValueError):
         return {}
     found = ((k, p) for k, p in enumerate(parameters) if p.name in SEEDS)
@@ -266,6 +266,6 @@ def written_by(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
 def _position_of_out(function: Any) -> int:
     named = getattr(np, name_of(function), None) if type(function) in NATIVE_METHODS else function
     try:
-        return list(inspect.signature(named).parameters).index("out")  # type: ignore[arg-type]
+        return list(signatures.signature(named).parameters).index("out")  # type: ignore[arg-type]
     except (TypeError, ValueError):
         return 2 if name_of(function) in ("dot", "concatenate") else sys.maxsize
