@@ -113,7 +113,7 @@ def opened(tree: Any) -> Any:
     """With `Fields` in place of each record, unless that is an array by one of the protocols."""
 
     def open_(_: Path, leaf: Any) -> Any:
-        if not is_record(leaf) or hasattr(leaf, "__dlpack__"):
+        if not is_record(leaf) or hasattr(type(leaf), "__dlpack__"):
             return leaf
         if hasattr(leaf, "__array__"):
             return leaf.__array__()
