@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(wildcard runtime/native/*.[ch] runtime/simulator/*.[ch])
 
-.PHONY: demo test test-full test-pythons test-install fuzz gpu-check lint bench bench-models clean
+.PHONY: demo test test-full test-pythons test-install test-oldest fuzz gpu-check lint bench bench-models clean
 
 demo: .venv/.opc
 	$(BIN)/python examples/demo.py
@@ -15,12 +15,11 @@ test: .venv/.opc .venv/.extra-test
 test-full: .venv/.opc .venv/.extra-test .toolchains/env test-pythons
 	. .toolchains/env && $(BIN)/pytest -n auto -m full
 
-# Each Python has its own bytecode, so the front end is tested on each, with the newest NumPy.
+# Each Python has its own bytecode, so the front end is tested on each, and all else on the newest.
 test-pythons:
 	bash .ci/test-python 3.12 tests/compiler/frontends/python/interpreter
 	bash .ci/test-python 3.13 tests/compiler/frontends/python/interpreter
-	bash .ci/test-python 3.14 tests/compiler/frontends/python tests/compiler/api/test_jit.py \
-		tests/compiler/api/test_gradients.py
+	bash .ci/test-python 3.14
 
 # Random graphs against NumPy. ARGS=--help lists the options.
 fuzz: .venv/.opc .venv/.extra-test
@@ -28,6 +27,9 @@ fuzz: .venv/.opc .venv/.extra-test
 
 test-install:
 	PYTHON=$(PYTHON) bash .ci/check-install
+
+test-oldest:
+	bash .ci/check-oldest
 
 lint: .venv/.opc .venv/.extra-lint .venv/.extra-test
 	$(BIN)/ruff check .
