@@ -145,7 +145,7 @@ def write(path: Path, suffix: str, arrays: Mapping[str, Any]) -> None:
     elif suffix == ".npz":
         _write_npz(content, arrays)
     elif len(arrays) == 1:
-        np.save(content, *arrays.values(), allow_pickle=False)
+        np.save(content, next(iter(arrays.values())), allow_pickle=False)
     else:
         raise Error(
             f"there are {len(arrays)} results, and a .npy file holds one; use -o {path.stem}.npz"

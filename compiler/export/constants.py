@@ -39,7 +39,8 @@ class Constants:
                 sizes[panels[key].source][key] = packed_bytes(panels[key])
             else:
                 sizes[key][key] = given[key].nbytes
-        stored, on_load = {}, {}
+        stored: dict[str, NDArray[Any]] = {}
+        on_load: dict[str, Panels] = {}
         for source, layouts in sizes.items():
             if sum(layouts.values()) > given[source].nbytes * _PADDING:
                 stored[source] = given[source]

@@ -111,8 +111,10 @@ def read(path: Path) -> tuple[Json, list[Json]]:
         is_later = header["version"] > VERSION
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror or error}") from None
-    except (LookupError, RecursionError, TypeError, ValueError):
-        raise Error(f"{path} is not a whole opc trace; write one with `opc profile -o`") from None
+    except (LookupError, RecursionError, TypeError, ValueError) as error:
+        why = f" ({error})" if isinstance(error, json.JSONDecodeError) else ""
+        message = f"{path} is not a whole opc trace{why}; write one with `opc profile -o`"
+        raise Error(message) from None
     if is_later:
         raise Error(
             f"{path} is a trace of version {header['version']}, and this opc reads up to "

@@ -91,3 +91,26 @@ resource.setrlimit(resource.RLIMIT_AS, before)
 print(refused, library.graph_load(), library.graph_unload())
 """
     assert run(sys.executable, "-c", script, tmp_path / "libgraph.so") == "17 0 0\n"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("processor", ["Nehalem", "Haswell"])
+def test_an_older_processor_packs_its_own_panels(processor, tmp_path):
+    tied(w := whole_numbers(201, 64), tmp_path, target="cpu", compiler="clang")
+    (tmp_path / "main.c").write_text(r"""
+#include <stdio.h>
+#include "graph.h"
+int main(void) {
+    static float out[201];
+    static char workspace[1 << 16];
+    int64_t id = 7, shape[] = {1, 201};
+    opc_tensor ids = {&id, {OPC_DEVICE_CPU, 0}, 1, {OPC_DTYPE_INT, 64, 1}, shape, NULL, 0};
+    opc_tensor logits = {out, ids.device, 2, {OPC_DTYPE_FLOAT, 32, 1}, shape, NULL, 0};
+    int error = graph(&ids, &logits, workspace, sizeof workspace, NULL);
+    for (int k = 0; k < 201; k++) printf("%g\n", out[k]);
+    return error;
+}""")
+    main = tmp_path / "main"
+    run("cc", tmp_path / "main.c", tmp_path / "libgraph.a", "-pthread", "-o", main)
+    printed = run("qemu-x86_64", "-cpu", processor, main)
+    assert_same(np.array(printed.split(), np.float32), w @ w[7])
