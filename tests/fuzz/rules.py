@@ -135,6 +135,7 @@ def join(s):
         lambda: f"np.stack([{x}, {s.y}], {s.one(axis, -1)})",
         lambda: f"np.roll({x}, {s.rng.randint(-4, 4)}, {s.one(axis, axis, None)})",
         lambda: f"np.pad({x}, {widths}, constant_values=1)",
+        lambda: f"np.pad({x}, {widths}, {s.one('edge', 'reflect', 'symmetric', 'wrap')!r})",
     )
 
 
