@@ -57,7 +57,7 @@ class ChainMultiplyOp(ChainOp):
     def decompose(self, grad: Value, other: Value) -> Value:
         counts = grad.apply("not_equal", 0)
         # The multiply need not wait for a mask on its result, but a sum fuses only a bare one.
-        if all(isinstance(use.operation, ReduceOp) for use in self.result.uses):
+        if any(isinstance(use.operation, ReduceOp) for use in self.result.uses):
             return grad * counts.where(other, 0)
         return counts.where(grad * other, 0)
 
