@@ -1,9 +1,15 @@
-"""ONNX models for tests, and ONNX's own evaluator as their oracle."""
+"""ONNX models for tests, and their oracles: ONNX's own evaluator, and ONNX Runtime."""
+
+import re
 
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
+import opc
+from opc.compiler import driver
+from opc.dialects.evaluate import evaluate
+from opc.runtime import targets
 from support import normal
 
 
@@ -14,12 +20,47 @@ def parse(text, opset=20, **weights):
     return model
 
 
+def with_inputs(nodes, opset, values):
+    """A model whose inputs are the values that it names, and whose outputs are its last node's."""
+    words = set(re.findall(r"(?<![\w\"])\w+\b(?!\s*[=:])", nodes))
+    given = {name: x for name, x in values.items() if name in words}
+    proto = parse(f"g () => () {{{nodes}}}", opset)
+    for name, x in given.items():
+        dtype = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
+        proto.graph.input.append(onnx.helper.make_tensor_value_info(name, dtype, x.shape))
+    for name in filter(None, proto.graph.node[-1].output):
+        proto.graph.output.add(name=name)
+    return proto, list(given.values())
+
+
 def assert_like_reference(results, proto, *inputs):
     names = (each.name for each in proto.graph.input)
     expected = ReferenceEvaluator(proto).run(None, dict(zip(names, inputs, strict=False)))
     results = results if isinstance(results, tuple) else [results]
     for port, found, wanted in zip(proto.graph.output, results, expected, strict=True):
         np.testing.assert_allclose(found, wanted, 1e-4, 1e-5, err_msg=port.name, strict=True)
+
+
+def on_runtime(proto, *inputs):
+    """ONNX Runtime's results, with each node run as it is written."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    session = onnxruntime.InferenceSession(
+        proto.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
+    )
+    names = (each.name for each in session.get_inputs())
+    return session.run(None, dict(zip(names, inputs, strict=True)))
+
+
+def evaluated(proto, *inputs):
+    """opc's results, from its verified graph in NumPy. It is much quicker than compiling."""
+    model = opc.onnx.load(proto)
+    traced, data = model._specialised(dict(zip(model.inputs, inputs, strict=True)), {})
+    (module := driver.module_of(driver.graph_of(traced, targets.host()))).verify()
+    return evaluate(module, *data.values())
 
 
 def encoder():

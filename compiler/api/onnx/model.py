@@ -18,7 +18,7 @@ from opc.compiler.api.jit import RECOMPILATIONS
 from opc.compiler.frontends.onnx import known, reading, support
 from opc.compiler.frontends.onnx.graph import Document
 from opc.compiler.frontends.onnx.signature import Signature
-from opc.compiler.frontends.onnx.tracing import trace_document
+from opc.compiler.frontends.onnx.tracing import only_own_errors, trace_document
 from opc.compiler.frontends.python import context, operands
 from opc.compiler.frontends.python.constants import Constants
 from opc.compiler.frontends.python.context import Input
@@ -48,8 +48,9 @@ def load(path: str | os.PathLike[str] | onnx.ModelProto, *, target: str | None =
 
     With no `target`, it runs where its inputs are.
     """
-    chosen, document = targets.parse_optional(target), reading.read(path)
-    support.check(document)
+    chosen = targets.parse_optional(target)
+    with only_own_errors():
+        support.check(document := reading.read(path))
     return Model(document, chosen)
 
 

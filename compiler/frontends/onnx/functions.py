@@ -11,7 +11,10 @@ import onnx
 from onnx.defs import OpSchema
 
 from opc.compiler.frontends.onnx import reading, support
-from opc.compiler.frontends.onnx.graph import Function, Graph, Node, attribute_kind
+from opc.compiler.frontends.onnx.graph import Function, Graph, Node, attribute_kind, schema_of
+from opc.compiler.frontends.onnx.inference import REJECTIONS
+from opc.compiler.frontends.onnx.operators import NEWEST, expanded
+from opc.compiler.frontends.python.operands import trace
 from opc.dialects.builder import Value
 from opc.runtime.errors import TraceError
 
@@ -27,23 +30,21 @@ def defaults(schema: OpSchema) -> Mapping[str, Any]:
 
 def expansion(node: Node, schema: OpSchema, inputs: Sequence[Value | None]) -> Function:
     """Its body may depend on the node's attributes, and on the types of its inputs."""
-    source: Any = schema  # The package's stubs lack these methods.
-    if source.has_function:
-        opset = _nearest(source.function_opset_versions, node.opset)
-        text = source.get_function_with_opset_version(opset)
-    else:
-        opset = _nearest(source.context_dependent_function_opset_versions, node.opset)
-        call = onnx.helper.make_node(node.operator, node.inputs, node.outputs)
-        for name, value in node.attributes.items():
-            kind = getattr(onnx.AttributeProto, attribute_kind(schema, name))
-            call.attribute.append(onnx.helper.make_attribute(name, value, attr_type=kind))
-        types = [_type(value).SerializeToString() for value in inputs]
-        try:
+    expanded.check_shapes(node.operator, inputs)
+    source, call = _defining(schema), _as_proto(node, schema, inputs)
+    try:
+        types = {name: _type(x, is_exact=True) for name, x in zip(call.input, inputs, strict=True)}
+        onnx.shape_inference.infer_node_outputs(schema, call, types)
+        if source.has_function:
+            opset = _nearest(source.function_opset_versions, node.opset)
+            text = source.get_function_with_opset_version(opset)
+        else:
+            opset = _nearest(source.context_dependent_function_opset_versions, node.opset)
             text = source.get_context_dependent_function_with_opset_version(
-                opset, call.SerializeToString(), types
+                opset, call.SerializeToString(), [_type(x).SerializeToString() for x in inputs]
             )
-        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
-            raise TraceError(f"ONNX rejects it: {error}") from None
+    except REJECTIONS as error:
+        raise TraceError(f"ONNX rejects it: {error}") from None
     if not (proto := onnx.FunctionProto.FromString(text)).node:
         raise TraceError("ONNX defines it for no such attributes and inputs")
     function = replace(reading.function(proto, {"": opset}), defaults=defaults(schema))
@@ -53,14 +54,37 @@ def expansion(node: Node, schema: OpSchema, inputs: Sequence[Value | None]) -> F
     return function
 
 
+def _defining(schema: OpSchema) -> Any:
+    """The first version from this one on that has a body. ONNX often added one only later."""
+    for opset in range(schema.since_version, NEWEST + 1):
+        later: Any = schema_of(schema.name, opset)  # The package's stubs lack its methods.
+        if later.has_function or later.has_context_dependent_function:
+            return later
+    raise TraceError("the installed onnx package has no definition of it; install a newer one")
+
+
+def _as_proto(node: Node, schema: OpSchema, inputs: Sequence[Value | None]) -> onnx.NodeProto:
+    # In a function, a node may name an input that the function's caller has left out.
+    names = ["" if value is None else f"input{k}" for k, value in enumerate(inputs)]
+    call = onnx.helper.make_node(node.operator, names, node.outputs)
+    for name, value in node.attributes.items():
+        kind = getattr(onnx.AttributeProto, attribute_kind(schema, name))
+        call.attribute.append(onnx.helper.make_attribute(name, value, attr_type=kind))
+    return call
+
+
 def _nearest(opsets: Sequence[int], wanted: int) -> int:
     """The bodies mean the same, and differ in the opset that they are written in."""
     return max((opset for opset in opsets if opset <= wanted), default=min(opsets))
 
 
-def _type(value: Value | None) -> onnx.TypeProto:
+def _type(value: Value | None, *, is_exact: bool = False) -> onnx.TypeProto:
+    """`is_exact` gives a symbolic size as it is in this call, which suits only a check."""
     if value is None:
         return onnx.TypeProto()
-    shape = [size.offset if size.is_constant else str(size) for size in value.shape]
+    shape: list[int | str] = []
+    for size in value.shape:
+        example = trace().example(size) if is_exact or size.is_constant else None
+        shape.append(str(size) if example is None else example)
     number = onnx.helper.np_dtype_to_tensor_dtype(value.dtype.numpy)
     return onnx.helper.make_tensor_type_proto(number, shape)

@@ -50,6 +50,11 @@ class Node:
     attributes: Mapping[str, Any]
     name: str = ""
 
+    def __post_init__(self) -> None:
+        if any(_is_unset(self.operator, *item) for item in self.attributes.items()):
+            kept = {k: v for k, v in self.attributes.items() if not _is_unset(self.operator, k, v)}
+            object.__setattr__(self, "attributes", kept)
+
     @property
     def schema(self) -> OpSchema | None:
         return schema_of(self.operator, self.opset)
@@ -67,8 +72,17 @@ class Node:
         return replace(self, attributes={k: v for k, v in attributes.items() if v is not None})
 
     def __str__(self) -> str:
-        label = self.name or next(iter(self.outputs), "")
+        label = self.name or next(filter(None, self.outputs), "")
         return f"the {self.operator} node {label!r}"
+
+
+def _is_unset(operator: str, name: str, value: Any) -> bool:
+    """Whether ONNX Runtime runs one of ONNX's own operators as if it lacked this attribute."""
+    if "." in operator:
+        return False
+    may_be_empty = name == "auto_pad" or (name == "reduction" and operator.startswith("Scatter"))
+    # ONNX reserves names with two underscores for a tool's own notes.
+    return name.startswith("__") or (may_be_empty and isinstance(value, str) and not value)
 
 
 @functools.cache

@@ -14,6 +14,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
+from opc.compiler.frontends.onnx import inference
 from opc.compiler.frontends.onnx.graph import (
     Document,
     Function,
@@ -58,7 +59,8 @@ def _document(model: onnx.ModelProto, title: str, folder: Path | None) -> Docume
         _operator(f.domain, f.name, f.overload): function(f, opsets, folder)
         for f in model.functions
     }
-    return Document(title, _Reader(opsets, folder).graph(model.graph), functions)
+    graph = _Reader(opsets, folder).graph(model.graph, inference.typed_nodes(model))
+    return Document(title, graph, functions)
 
 
 def function(
@@ -111,22 +113,28 @@ class _Reader:
     opsets: Mapping[str, int]
     folder: Path | None
 
-    def graph(self, proto: onnx.GraphProto) -> Graph:
+    def graph(self, proto: onnx.GraphProto, nodes: Iterable[onnx.NodeProto]) -> Graph:
         weights = {_text(tensor.name): self.tensor(tensor) for tensor in proto.initializer}
         for sparse in proto.sparse_initializer:
             weights[sparse.values.name] = Lacking("type sparse tensor")
         inputs, outputs = tuple(map(_port, proto.input)), tuple(map(_port, proto.output))
-        return Graph(inputs, outputs, tuple(map(self.node, proto.node)), weights)
+        return Graph(inputs, outputs, tuple(map(self.node, nodes)), weights)
 
     def node(self, proto: onnx.NodeProto) -> Node:
-        return Node(
+        attributes = {_text(each.name): self.attribute(each) for each in proto.attribute}
+        node = Node(
             _operator(proto.domain, proto.op_type, proto.overload),
             self.opsets.get(_domain(proto.domain), 0),
             tuple(map(_text, proto.input)),
             tuple(map(_text, proto.output)),
-            {each.name: self.attribute(each) for each in proto.attribute},
-            proto.name,
+            attributes,
+            _text(proto.name),
         )
+        if len(attributes) < len(proto.attribute):
+            raise TraceError(
+                f"{node} is malformed: it repeats an attribute; export the model again"
+            )
+        return node
 
     def attribute(self, proto: onnx.AttributeProto) -> Any:
         if proto.ref_attr_name:
@@ -147,7 +155,7 @@ class _Reader:
             case proto.TENSOR:
                 return self.tensor(proto.t)
             case proto.GRAPH:
-                return self.graph(proto.g)
+                return self.graph(proto.g, proto.g.node)
         return Lacking(f"type {proto.AttributeType.Name(proto.type).lower().replace('_', ' ')}")
 
     def tensor(self, proto: onnx.TensorProto) -> NDArray[Any] | Lacking:
@@ -162,6 +170,8 @@ class _Reader:
             )
         except ValueError as error:
             raise _damaged("the model", f"its tensor {proto.name!r} is bad ({error})") from None
+        if array.dtype == bool and array.view(np.uint8).max(initial=0) > 1:
+            array = np.array(array.view(np.uint8) != 0)  # Kernels take a bool to be 0 or 1.
         array.flags.writeable = False
         return array
 

@@ -14,17 +14,27 @@ from opc.compiler.frontends.onnx.graph import (
     Graph,
     Lacking,
     Node,
+    ValueInfo,
     attribute_kind,
     dtype_of,
     schema_of,
 )
-from opc.compiler.frontends.onnx.operators import EXPANDED, NEWEST, OLDEST, OPERATORS
+from opc.compiler.frontends.onnx.operators import CHOICES, EXPANDED, NEWEST, OLDEST, OPERATORS
+from opc.runtime import limits
 from opc.runtime.errors import LimitError, TraceError
 
 _DEEPEST = 32
 """How far functions and subgraphs may nest. Tracing recurses that far."""
 
 _NAME_A_DTYPE = ("to", "dtype", "output_dtype", "output_datatype", "precision", "stash_type")
+
+_FLAGS = frozenset(
+    """
+    align_corners allowzero antialias ceil_mode exclude_outside exclusive interleaved is_causal
+    keepdims noop_with_empty_axes periodic reverse training_mode
+    """.split()  # noqa: SIM905
+)
+"""These must be 0 or 1. Runtimes differ on whether any other number is true."""
 
 _KINDS = {"INT": int, "FLOAT": float, "STRING": str, "TENSOR": np.ndarray, "GRAPH": Graph}
 
@@ -52,25 +62,49 @@ def report(title: str, found: Iterable[Lack]) -> None:
 
 
 def lacks(top: Graph, functions: Mapping[str, Function]) -> Iterator[Lack]:
-    pending = [(top, 0)]
+    pending, count = [(top, 0)], 0
     while pending:
         graph, depth = pending.pop()
         if depth > _DEEPEST:
             raise LimitError(
                 f"the model's functions and subgraphs call themselves, or nest over {_DEEPEST} deep"
             )
+        # Functions that each call the next twice make a few nodes stand for billions.
+        if depth and (count := count + len(graph.nodes)) > limits.OPERATIONS:
+            raise LimitError(
+                f"the model's functions and subgraphs come to over {limits.OPERATIONS:,} nodes"
+            )
+        _check_names(graph)
         tensors = {port.name: port.dtype for port in (*graph.inputs, *graph.outputs)}
         for name, kind in (*tensors.items(), *graph.weights.items()):
             if isinstance(kind, Lacking):
                 yield kind.what, f"the tensor {name!r}"
         for node in graph.nodes:
             if function := functions.get(node.operator):
-                pending.append((Graph((), (), tuple(function.body(node)), {}), depth + 1))
+                inputs = tuple(map(ValueInfo, function.inputs))
+                pending.append((Graph(inputs, (), tuple(function.body(node)), {}), depth + 1))
             else:
                 yield from ((what, str(node)) for what in _of_node(node))
                 pending += [
                     (x, depth + 1) for x in node.attributes.values() if isinstance(x, Graph)
                 ]
+
+
+def _check_names(graph: Graph) -> None:
+    taken = {port.name for port in graph.inputs}
+    if len(taken) < len(graph.inputs):
+        names = ", ".join(repr(port.name) for port in graph.inputs)
+        raise TraceError(f"the inputs {names} repeat a name; export the model again")
+    taken.update(graph.weights)
+    for node in graph.nodes:
+        for name in filter(None, node.outputs):
+            if name in taken:
+                raise _malformed(node, f"the tensor {name!r} has a value already")
+            taken.add(name)
+
+
+def _malformed(node: Node, problem: str) -> TraceError:
+    return TraceError(f"{node} is malformed: {problem}; export the model again")
 
 
 def _of_node(node: Node) -> Iterator[str]:
@@ -84,16 +118,19 @@ def _of_node(node: Node) -> Iterator[str]:
     _check_form(node, schema)
     if operator and any(node.outputs[operator.outputs or len(node.outputs) :]):
         yield f"output {schema.outputs[operator.outputs or 0].name} of {name}"
+    choices = operator.attributes if operator else CHOICES.get(name, {})
     for key, value in node.attributes.items():
         if isinstance(value, Lacking):
             yield value.what
         elif key not in schema.attributes or (operator and key not in operator.attributes):
             yield f"attribute {key} of {name}"
         elif not _is_of_kind(value, kind := attribute_kind(schema, key)):
-            raise TraceError(f"{node} is malformed: its attribute {key} must be of type {kind}")
+            raise _malformed(node, f"its attribute {key} must be of type {kind}")
+        elif key in _FLAGS and value not in (0, 1):
+            raise _malformed(node, f"its attribute {key} must be 0 or 1, not {value}")
         elif key in _NAME_A_DTYPE and value and isinstance(dtype := dtype_of(value), Lacking):
             yield dtype.what
-        elif operator and (choices := operator.attributes[key]) and value not in choices:
+        elif choices.get(key) and value not in choices[key]:
             yield f"attribute {key}={value!r} of {name}"
 
 
@@ -117,7 +154,7 @@ def _check_form(node: Node, schema: onnx.defs.OpSchema) -> None:
         if declared.required and key not in node.attributes:
             problem = f"it needs the attribute {key}"
     if problem:
-        raise TraceError(f"{node} is malformed: {problem}; export the model again")
+        raise _malformed(node, problem)
 
 
 def _is_of_kind(value: Any, kind: str) -> bool:

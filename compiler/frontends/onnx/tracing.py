@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,18 +18,29 @@ from xdsl.ir import Operation
 from opc.compiler.frontends.onnx import functions, known
 from opc.compiler.frontends.onnx.graph import DTYPES, Document, Function, Graph, Node
 from opc.compiler.frontends.onnx.operators import OPERATORS
+from opc.compiler.frontends.onnx.operators.control import Body
 from opc.compiler.frontends.python.locations import location
 from opc.compiler.frontends.python.operands import trace
+from opc.dialects import faults
 from opc.dialects.attributes import array_of
 from opc.dialects.builder import Value
 from opc.dialects.elementwise import CastOp
 from opc.dialects.indexed import GatherOp
 from opc.dialects.views import ConcatOp, ViewOp
-from opc.runtime.errors import DTypeError, Error, ShapeError, TraceError
+from opc.runtime.errors import (
+    DTypeError,
+    Error,
+    LimitError,
+    OutOfMemoryError,
+    ShapeError,
+    TraceError,
+)
 from opc.runtime.types.dtypes import DType
 
 Scope = MutableMapping[str, Any]
 """By name: a value, a weight that is not yet in the trace, or None for an input left out."""
+
+_MOST_BYTES = 1 << 62
 
 
 def trace_document(document: Document, inputs: Mapping[str, Any]) -> list[Value]:
@@ -38,6 +51,20 @@ def trace_document(document: Document, inputs: Mapping[str, Any]) -> list[Value]
         builder.location = location(document.title, number)
         walk.node(node, scope)
     builder.location = outer
+    return _outputs(graph, scope)
+
+
+@contextmanager
+def only_own_errors() -> Iterator[None]:
+    """A model is data, and no code of the user's runs. So any other exception is opc's fault."""
+    try:
+        with faults.own_work("the ONNX importer"):
+            yield
+    except MemoryError as error:
+        raise OutOfMemoryError(f"the host has too little memory: {error}") from None
+
+
+def _outputs(graph: Graph, scope: Scope) -> list[Value]:
     results = _results((port.name for port in graph.outputs), scope)
     for port, result in zip(graph.outputs, results, strict=True):
         if port.dtype not in (None, result.dtype):
@@ -68,17 +95,19 @@ class _Walk:
     def node(self, node: Node, scope: Scope) -> None:
         inputs: list[Value | None] = []
         try:
-            inputs = [_read(name, scope) for name in node.inputs]
-            results = self._apply(node, inputs, scope)
-            if any(node.outputs[len(results) :]):
-                raise ShapeError(f"it gives {len(results)} output(s), not {len(node.outputs)}")
+            with only_own_errors():
+                inputs = [_read(name, scope) for name in node.inputs]
+                results = self._apply(node, inputs, scope)
+                if any(node.outputs[len(results) :]):
+                    raise ShapeError(f"it gives {len(results)} output(s), not {len(node.outputs)}")
+                for name, result in zip(node.outputs, results, strict=False):
+                    if name and result is not None:
+                        _check_size(result)
+                        scope[name] = known.folded(_rounded(result, inputs))
         except Error as error:
             given = (f"{x.dtype}{trace().show(x.shape)}" for x in inputs if x is not None)
             error.args = (f"{error}\n  in {node}, given {', '.join(given) or 'nothing'}",)
             raise
-        for name, result in zip(node.outputs, results, strict=False):
-            if name and result is not None:
-                scope[name] = known.folded(_rounded(result, inputs))
 
     def _apply(
         self, node: Node, inputs: Sequence[Value | None], scope: Scope
@@ -92,7 +121,7 @@ class _Walk:
             function = functions.expansion(node, schema, inputs)
             return _Walk({})._call(function, node, inputs)
         attributes = {
-            name: functools.partial(self._subgraph, value, scope)
+            name: Body(value, functools.partial(self._subgraph, value, scope))
             if isinstance(value, Graph)
             else value
             for name, value in {**functions.defaults(schema), **node.attributes}.items()
@@ -114,13 +143,23 @@ class _Walk:
         return [_results([own], scope)[0] if name else None for own, name in wanted]
 
     def _subgraph(self, graph: Graph, outer: Scope, *inputs: Value) -> list[Value]:
-        if len(inputs) != len(graph.inputs):
-            raise ShapeError(f"its body takes {len(graph.inputs)} input(s), not {len(inputs)}")
-        given = {port.name: value for port, value in zip(graph.inputs, inputs, strict=True)}
+        ports = graph.inputs
+        if len(inputs) != len(ports):  # Older exporters list each initializer as an input too.
+            ports = tuple(port for port in ports if port.name not in graph.weights)
+        if len(inputs) != len(ports):
+            raise ShapeError(f"its body takes {len(ports)} input(s), not {len(inputs)}")
+        given = {port.name: value for port, value in zip(ports, inputs, strict=True)}
         scope: Scope = ChainMap({**graph.weights, **given}, outer)
         for node in graph.nodes:
             self.node(node, scope)
-        return _results((port.name for port in graph.outputs), scope)
+        return _outputs(graph, scope)
+
+
+def _check_size(result: Value) -> None:
+    """As in NumPy, an empty axis does not excuse the others."""
+    sizes = (trace().example(size) or 1 for size in result.shape)
+    if math.prod(sizes) * result.dtype.size > _MOST_BYTES:
+        raise LimitError(f"its result of shape {trace().show(result.shape)} has over 2**62 bytes")
 
 
 def _rounded(result: Value, inputs: Sequence[Value | None]) -> Value:

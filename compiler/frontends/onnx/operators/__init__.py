@@ -12,6 +12,7 @@ from opc.compiler.frontends.onnx.operators import (  # noqa: F401  Each fills th
     shapes,
     windows,
 )
-from opc.compiler.frontends.onnx.operators.table import EXPANDED, NEWEST, OLDEST, OPERATORS
+from opc.compiler.frontends.onnx.operators.expanded import CHOICES, EXPANDED
+from opc.compiler.frontends.onnx.operators.table import NEWEST, OLDEST, OPERATORS
 
-__all__ = ["EXPANDED", "NEWEST", "OLDEST", "OPERATORS"]
+__all__ = ["CHOICES", "EXPANDED", "NEWEST", "OLDEST", "OPERATORS"]

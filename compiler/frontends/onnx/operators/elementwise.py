@@ -150,6 +150,21 @@ def _gelu(x: Value, *, approximate: Literal["none", "tanh"]) -> Value:
     return activations.GeluOp.of(x, tanh=approximate == "tanh" or None)
 
 
+@operator("Celu")
+def _celu(x: Value, *, alpha: float) -> Value:
+    """ONNX's own definition gives a scalar an axis, and is wrong for a negative `alpha`."""
+    below = (x.apply("minimum", 0) / alpha).apply("expm1") * alpha
+    return x.apply("greater_equal", 0).where(x, below)
+
+
+@operator("Shrink")
+def _shrink(x: Value, *, bias: float, lambd: float) -> Value:
+    """ONNX's own definition would round the attributes to an integer input's dtype."""
+    real = x if x.dtype.kind == "f" else x.cast(F64)
+    above = real.apply("greater", lambd).where(real - bias, 0)
+    return real.apply("less", -lambd).where(real + bias, above).promote(x.dtype)
+
+
 @operator("Softplus")
 def _softplus(x: Value) -> Value:
     """ONNX's own formula would overflow."""

@@ -100,6 +100,7 @@ def _tensor_scatter(
         k > 0 and update.rank == cache.rank, "it needs equal ranks, and an axis after the batch"
     )
     operands.require_shape("update", update, with_size(cache.shape, k, update.shape[k]))
+    require(at_least(cache.shape[k], update.shape[k]), "the update is longer than the cache")
     at, length = update.coordinates(k), cache.builder.size(cache.shape[k])
     at = at + along(starts, 0, update) if starts else at
     # A negative index would count from the end, so it is moved out of range.
@@ -129,4 +130,7 @@ def _reverse_sequence(
 ) -> Value:
     require(x.rank >= 2 and batch_axis != time_axis, "it needs an axis each for batch and time")
     time, length = x.coordinates(time_axis), along(lengths, batch_axis, x)
-    return x.gather({time_axis: time.apply("less", length).where(length - 1 - time, time)})
+    at = time.apply("less", length).where(length - 1 - time, time)
+    # A negative length gets an index that is out of range, as too long a one does.
+    beyond = x.builder.size(x.shape[time_axis])
+    return x.gather({time_axis: length.apply("less", 0).where(beyond, at)})

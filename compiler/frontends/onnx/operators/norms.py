@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
+from opc.compiler.frontends.onnx import known
 from opc.compiler.frontends.onnx.graph import DTYPES
 from opc.compiler.frontends.onnx.operators.common import (
     along,
@@ -21,6 +22,7 @@ from opc.dialects.builder import Value
 from opc.dialects.elementwise import working_dtype
 from opc.dialects.expr import Expr, equal
 from opc.dialects.nn import norms
+from opc.dialects.nn.windows import Window
 
 _Stash = Literal[1, 10, 11, 16]
 """The floats that statistics may be taken in."""
@@ -127,6 +129,9 @@ def _lp(x: Value, *, axis: int, p: Literal[1, 2]) -> Value:
 def _local_response(x: Value, *, size: int, alpha: float, beta: float, bias: float) -> Value:
     _spatial(x)
     require(size > 0, "its size must be positive")
-    squares = padded(x * x, 1, Expr.of((size - 1) // 2), Expr.of(size // 2), x.like(0))
-    first, *others = (squares.narrow(1, Expr.of(k), x.shape[1]) for k in range(size))
-    return x / (sum(others, first) * (alpha / size) + bias).apply("pow", beta)
+    before, after = (size - 1) // 2, size // 2
+    if size > known.SMALL:  # No window needs to reach further than there are channels.
+        before, after = (min(n, known.fixed(x.shape[1])) for n in (before, after))
+    squares = padded(x * x, 1, Expr.of(before), Expr.of(after), x.like(0))
+    total = Window(1 - x.rank, before + 1 + after, 1, 1, x.shape[1]).reduce("sum", squares)
+    return x / (total * (alpha / size) + bias).apply("pow", beta)

@@ -53,6 +53,8 @@ def _quantize(
         zero.dtype if zero else DTYPES.get(output_dtype, U8),
         DTYPES.get(precision, scale.dtype),
     )
+    if DTYPES.get(output_dtype, dtype) is not dtype:
+        raise DTypeError(f"its output_dtype must be that of its zero point, which is {dtype}")
     if not dtype.is_integer or real.kind != "f":
         raise DTypeError(f"opc divides in floats to give integers, not in {real} to give {dtype}")
     steps = (x.promote(real) / _spread(scale, x, axis, block_size).promote(real)).cast(real)

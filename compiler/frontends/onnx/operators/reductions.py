@@ -11,6 +11,7 @@ from opc.compiler.frontends.onnx import known
 from opc.compiler.frontends.onnx.known import Given
 from opc.compiler.frontends.onnx.operators.common import axes_of, axis_of, require
 from opc.compiler.frontends.onnx.operators.table import operator
+from opc.compiler.frontends.python.operands import trace
 from opc.dialects.attributes import Array
 from opc.dialects.builder import Value
 from opc.dialects.elementwise import CastOp, operation
@@ -133,7 +134,8 @@ def _log_softmax(x: Value, *, axis: int) -> Value:
 
 
 def _hardmax(x: Value, *, axis: int) -> Value:
-    require(at_least(x.shape[axis], 1), f"axis {axis} is empty")
+    if not trace().can_assume(at_least(x.shape[axis], 1), "for Hardmax"):
+        return x
     return x.coordinates(axis).apply("equal", x.reduce("argmax", [axis])).cast(x.dtype)
 
 

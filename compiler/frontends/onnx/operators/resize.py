@@ -16,7 +16,7 @@ from opc.compiler.frontends.onnx.operators.table import operator
 from opc.dialects.builder import Value
 from opc.dialects.elementwise import working_dtype
 from opc.dialects.expr import ZERO
-from opc.runtime.errors import DTypeError
+from opc.runtime.errors import DTypeError, LimitError
 
 Reals = NDArray[np.float64]
 
@@ -28,6 +28,9 @@ _Transformation = Literal[
     "pytorch_half_pixel",
     "tf_half_pixel_for_nn",
 ]
+
+_MOST_INDICES = 1 << 26
+"""For one axis. They are compiled in."""
 
 _ROUNDINGS: dict[str, Any] = {
     "ceil": np.ceil,
@@ -63,21 +66,28 @@ def _resize(
         x, axes_of(x, axes), scales, sizes, keep_aspect_ratio_policy
     ):
         size = known.fixed(x.shape[axis])
-        require(
-            size > 0 and length >= 0 and scale > 0, f"axis {axis} cannot be resized to {length}"
-        )
+        if length == 0:
+            y = y.filler(0, axis, ZERO)
+            continue
+        require(size > 0 and length > 0, f"axis {axis} cannot be resized to {length}")
+        stretch = min(float(scale), 1) if antialias else 1
+        radius = 0 if mode == "nearest" else math.ceil((1 if mode == "linear" else 2) / stretch)
+        if length * max(2 * radius, 1) > _MOST_INDICES:
+            raise LimitError(
+                f"resizing axis {axis} to {length} needs over {_MOST_INDICES:,} indices; "
+                "resize it in pieces"
+            )
         at = _sources(coordinate_transformation_mode, size, length, scale)
         if mode == "nearest":
             y = _taken(y, axis, _ROUNDINGS[nearest_mode](at), size)
             continue
-        stretch = min(float(scale), 1) if antialias else 1
-        radius = math.ceil((1 if mode == "linear" else 2) / stretch)
         taps = np.floor(at) + np.arange(1 - radius, radius + 1)[:, None]
-        weights = _weights(mode, np.abs(taps - at) * stretch, cubic_coeff_a)
-        weights *= ((taps >= 0) & (taps < size)) | (not exclude_outside)
-        weights /= weights.sum(0)
+        with np.errstate(all="ignore"):
+            weights = _weights(mode, np.abs(taps - at) * stretch, cubic_coeff_a)
+            weights *= ((taps >= 0) & (taps < size)) | (not exclude_outside)
+            weights = (weights / weights.sum(0)).astype(y.dtype.numpy)
         terms = [
-            _taken(y, axis, tap, size) * _placed(weight.astype(y.dtype.numpy), axis, y.rank)
+            _taken(y, axis, tap, size) * _placed(weight, axis, y.rank)
             for tap, weight in zip(taps, weights, strict=True)
         ]
         y = sum(terms[1:], terms[0])

@@ -169,8 +169,8 @@ def _split(
     x: Value, split: Given | None = None, *, axis: int, outputs: int, num_outputs: int | None = None
 ) -> list[Value]:
     facts, length = trace().facts, x.shape[k := axis_of(x, axis)]
-    if split is not None:
-        lengths = _shape_from(split)
+    if lengths := () if split is None else _shape_from(split):
+        require(num_outputs is None, "it cannot have both lengths and num_outputs")
     elif num_outputs is None:
         lengths = (facts.floordiv(length, outputs),) * outputs
     else:

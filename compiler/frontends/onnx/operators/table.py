@@ -51,16 +51,6 @@ class Operator:
 
 OPERATORS: dict[str, Operator] = {}
 
-EXPANDED = frozenset(
-    """
-    AffineGrid Attention BlackmanWindow CausalConvWithState Celu CenterCropPad DynamicQuantizeLinear
-    Elu GeGLU GroupedMatMul HammingWindow HannWindow HardSigmoid HardSwish LeakyRelu LinearAttention
-    LogCumSumExp Mish NegativeLogLikelihoodLoss PRelu Pack RotaryEmbedding Selu Shrink
-    SoftmaxCrossEntropyLoss Softsign SwiGLU Swish ThresholdedRelu Unpack
-    """.split()  # noqa: SIM905
-)
-"""Those that are traced through ONNX's own definition, which uses only what is here."""
-
 
 def operator(name: str, *leading: Any, outputs: int | None = None) -> Callable[[_F], _F]:
     def register(function: _F) -> _F:

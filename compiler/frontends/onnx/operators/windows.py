@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 from opc.compiler.frontends.onnx import known
@@ -19,8 +20,8 @@ AutoPad = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]
 Ints = Sequence[int]
 
 _AMBIGUOUS = (
-    "ONNX's tests and its runtime disagree on count_include_pad for a window that ceil_mode lets "
-    "reach beyond the padding; use a Pad node, or count_include_pad=0"
+    "with no pads, ONNX's tests and ONNX Runtime disagree on count_include_pad for a dilated "
+    "window that ceil_mode lets reach beyond the input; count_include_pad=0 gives ONNX Runtime's"
 )
 
 
@@ -63,6 +64,10 @@ def _padded_for(window: Window, x: Value, fill: float) -> Value:
     return padded(x, x.rank + window.axis, window.before, after, x.like(fill))
 
 
+def _check_padding(auto_pad: str, pads: Ints) -> None:
+    require(auto_pad == "NOTSET" or not any(pads), "it cannot have both auto_pad and pads")
+
+
 def _kernel(w: Value, kernel_shape: Ints) -> list[int]:
     kernel = list(map(known.fixed, w.shape[2:]))
     require(list(kernel_shape) in ([], kernel), "kernel_shape is not that of the weights")
@@ -89,6 +94,7 @@ def convolve(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
+    _check_padding(auto_pad, pads)
     windows = _windows(x, _kernel(w, kernel_shape), strides, dilations, pads, auto_pad)
     filters, depth = _divided(w.shape[0], group), w.shape[1]
     require(equal(x.shape[1], depth * group), "the weights are for another number of channels")
@@ -115,6 +121,7 @@ def _convolve_transposed(
     strides: Ints = (),
 ) -> Value:
     """A convolution, by the flipped kernel, of the input spread out among zeros."""
+    _check_padding(auto_pad, pads)
     kernel, rank = _kernel(w, kernel_shape), x.rank - 2
     require(0 < rank == len(kernel), "the kernel needs each axis after the batch and the channels")
     require(len(output_shape) in (0, rank), f"output_shape needs {rank} numbers")
@@ -168,12 +175,16 @@ def _pool(
     count = x.builder.full(1, working_dtype(x.dtype))
     for window in windows:
         size = x.shape[window.axis]
-        if count_include_pad:
-            require(at_least(window.before + size + window.after, window.reach), _AMBIGUOUS)
+        if count_include_pad and not window.overhang:
             count *= window.taps
-        else:
-            ones = x.builder.full(1, count.dtype, (size, *(ONE,) * (-1 - window.axis)))
-            count *= window.reduce("sum", _padded_for(window, ones, 0))
+            continue
+        if count_include_pad:  # The pads count, but not what ceil_mode adds beyond them.
+            if window.dilation > 1 and not any(pads):
+                require(at_least(size, window.reach), _AMBIGUOUS)
+            size += window.before + window.after
+            window = replace(window, before=ZERO, after=ZERO)
+        ones = x.builder.full(1, count.dtype, (size, *(ONE,) * (-1 - window.axis)))
+        count *= window.reduce("sum", _padded_for(window, ones, 0))
     return y / count.demote(x.dtype)
 
 
