@@ -1,4 +1,4 @@
-"""Asks ONNX for the types in a `Loop`'s body. With no steps, they alone give its results' shapes."""
+"""Asks ONNX for the types in a `Loop`'s body. With no steps, they give its results' shapes."""
 
 from __future__ import annotations
 

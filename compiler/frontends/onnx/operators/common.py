@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.operands import trace
 from opc.dialects.builder import Value
-from opc.dialects.expr import ONE, ZERO, Condition, Expr, Shape, at_least, equal
+from opc.dialects.expr import ONE, ZERO, Condition, Expr, Shape, at_least, equal, product
 from opc.runtime.errors import ShapeError
 
 
@@ -31,6 +31,11 @@ def scalar(x: Value) -> Value:
     for size in x.shape:
         require(equal(size, 1), "an input that must be a scalar is not one")
     return x.reshape(())
+
+
+def has_size(x: Value, size: int) -> bool:
+    """Whether it has that many elements in this call."""
+    return trace().decide(equal(product(x.shape), size), "for an input's meaning")
 
 
 def with_rank(x: Value, rank: int) -> Value:

@@ -3,7 +3,14 @@
 from __future__ import annotations
 
 from opc.compiler.frontends.onnx.graph import DTYPES
-from opc.compiler.frontends.onnx.operators.common import along, apply, axis_of, require, scalar
+from opc.compiler.frontends.onnx.operators.common import (
+    along,
+    apply,
+    axis_of,
+    has_size,
+    require,
+    scalar,
+)
 from opc.compiler.frontends.onnx.operators.matmuls import matmul
 from opc.compiler.frontends.onnx.operators.table import operator
 from opc.compiler.frontends.onnx.operators.windows import AutoPad, Ints, convolve
@@ -11,14 +18,14 @@ from opc.compiler.frontends.python import operands, selection
 from opc.compiler.frontends.python.operands import trace
 from opc.dialects.builder import Value, with_size
 from opc.dialects.elementwise import working_dtype
-from opc.dialects.expr import ONE, ZERO, product
+from opc.dialects.expr import ONE, ZERO
 from opc.runtime.errors import DTypeError
 from opc.runtime.types.dtypes import F32, I32, U8, DType
 
 
 def _spread(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
     """A scale or a zero point, which is for all of `x`, for each index or for each block."""
-    if product(parameter.shape) == 1:
+    if has_size(parameter, 1):
         return parameter.reshape(())
     k = axis_of(x, axis)
     if not block_size:
@@ -85,7 +92,7 @@ def _by_row(parameter: Value) -> Value:
 
 
 def _per_tensor(parameter: Value) -> Value:
-    return parameter.reshape(()) if product(parameter.shape) == 1 else parameter
+    return parameter.reshape(()) if has_size(parameter, 1) else parameter
 
 
 @operator("MatMulInteger")

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opc.compiler.frontends.onnx import known
-from opc.compiler.frontends.onnx.operators.common import axes_of, require
+from opc.compiler.frontends.onnx.operators.common import axes_of, has_size, require
 from opc.compiler.frontends.onnx.operators.table import operator
 from opc.dialects.builder import Value
 from opc.dialects.elementwise import working_dtype
@@ -31,6 +31,9 @@ _Transformation = Literal[
 
 _MOST_INDICES = 1 << 26
 """For one axis. They are compiled in."""
+
+_HALVES_IN_FLOAT32 = 1 << 22
+"""On a longer axis, float32 could not tell which element is nearest."""
 
 _ROUNDINGS: dict[str, Any] = {
     "ceil": np.ceil,
@@ -60,10 +63,10 @@ def _resize(
     if mode != "nearest" and x.dtype.kind != "f":
         raise DTypeError(f"ONNX does not say how to round {mode} interpolation; cast to a float")
     # In opset 11, an input that is left out is an empty tensor.
-    scales, sizes = (v if v and v.shape != (ZERO,) else None for v in (scales, sizes))
+    scales, sizes = (v if v and not has_size(v, 0) else None for v in (scales, sizes))
     y = x if mode == "nearest" else x.promote(working_dtype(x.dtype))
     for axis, length, scale in _changes(
-        x, axes_of(x, axes), scales, sizes, keep_aspect_ratio_policy
+        x, axes_of(x, axes or None), scales, sizes, keep_aspect_ratio_policy
     ):
         size = known.fixed(x.shape[axis])
         if length == 0:
@@ -77,7 +80,9 @@ def _resize(
                 f"resizing axis {axis} to {length} needs over {_MOST_INDICES:,} indices; "
                 "resize it in pieces"
             )
-        at = _sources(coordinate_transformation_mode, size, length, scale)
+        # 0.1 is a little more in float32, so exact division would take index 9 in place of 10.
+        is_rounded = mode == "nearest" and scales is not None and size <= _HALVES_IN_FLOAT32
+        at = _sources(coordinate_transformation_mode, size, length, scale, is_rounded)
         if mode == "nearest":
             y = _taken(y, axis, _ROUNDINGS[nearest_mode](at), size)
             continue
@@ -120,17 +125,22 @@ def _changes(
     return [(k, math.floor(old * scale + Fraction(1, 2)), scale) for k, old, _ in lengths]
 
 
-def _sources(transformation: str, size: int, length: int, scale: Fraction) -> Reals:
-    """Where in the input each element of the output lies."""
+def _sources(
+    transformation: str, size: int, length: int, scale: Fraction, is_rounded: bool
+) -> Reals:
+    """Where in the input each element of the output lies. `is_rounded` divides in float32."""
     at = np.arange(length, dtype=np.float64)
     # Dividing last keeps a coordinate that is a whole number, or halfway, exactly that.
     over, under = float(scale.denominator), float(scale.numerator)
-    centres = (at + 0.5) * over / under
+    starts, centres = (
+        (x * over / under).astype(np.float32 if is_rounded else np.float64).astype(np.float64)
+        for x in (at, at + 0.5)
+    )
     match transformation:
         case "align_corners":
             return at * (size - 1) / max(length - 1, 1)
         case "asymmetric":
-            return at * over / under
+            return starts
         case "tf_half_pixel_for_nn":
             return centres
         case "half_pixel_symmetric":

@@ -17,6 +17,7 @@ from opc.compiler.frontends.onnx.operators.common import (
     axis_of,
     common_shape,
     conform,
+    has_size,
     padded,
     require,
     scalar,
@@ -161,7 +162,10 @@ def _tile(x: Value, repeats: Value) -> Value:
 
 @operator("Concat")
 def _concat(*pieces: Value, axis: int) -> Value:
-    return manipulation.concat(pieces, axis)
+    # As in ONNX Runtime, an empty piece's other sizes do not matter. A Loop of no steps gives one.
+    k, rank = axis_of(pieces[0], axis), pieces[0].rank
+    require(all(x.rank == rank for x in pieces), "its inputs must have equally many axes")
+    return manipulation.concat([x for x in pieces if x.shape[k] != 0] or pieces, k)
 
 
 @operator("Split")
@@ -217,7 +221,7 @@ def _pad(
     widths, chosen = known.sizes(pads), axes_of(x, known.numbers(axes) if axes else None)
     require(len(widths) == 2 * len(chosen), "it needs two pads for each axis")
     # Exporters spell "no value" as an empty tensor too.
-    value = x.like(0) if fill is None or fill.shape == (ZERO,) else scalar(fill)
+    value = x.like(0) if fill is None or has_size(fill, 0) else scalar(fill)
     for k, before, after in zip(chosen, widths, widths[len(chosen) :], strict=False):
         if mode == "constant":
             x = padded(x, k, before, after, value)

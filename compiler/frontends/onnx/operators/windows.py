@@ -50,8 +50,11 @@ def _windows(
             count = facts.floordiv(size + stride - 1, stride)
             before, after = _halves(facts.maximum((count - 1) * stride + span - size, 0), auto_pad)
         else:
-            count = facts.floordiv(before + size + after + overhang - span, stride) + 1
-            require(at_least(count, 0), f"the window is longer than axis {k + 2}")
+            spare = before + size + after + overhang - span
+            count = facts.floordiv(spare, stride) + 1
+            # With no room for a window, ONNX's text gives none but its shape inference gives one.
+            least = -stride if overhang or stride == 1 else 0
+            require(at_least(spare, least), f"the window is longer than axis {k + 2}")
         if overhang:  # A window must start before the padding at the end.
             count = facts.minimum(count, facts.floordiv(before + size + overhang, stride))
         window = Window(k - rank, kernel[k], stride, dilations[k], count, before, after, overhang)

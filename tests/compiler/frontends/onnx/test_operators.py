@@ -1,5 +1,7 @@
 """What the node cases leave out: symbolic sizes, older opsets, functions and control flow."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -9,7 +11,7 @@ from opc.compiler.api.compile import to_graph
 from opc.dialects.evaluate import evaluate
 from opc.runtime import targets
 from support import assert_same, normal
-from support.models import assert_like_reference, parse
+from support.models import assert_like_reference, evaluated, on_runtime, parse, with_inputs
 
 
 def test_shape_arithmetic_stays_symbolic():
@@ -207,3 +209,74 @@ def test_same_padding_is_never_negative(side):
     pool = f'MaxPool<kernel_shape = [1], strides = [3], auto_pad = "SAME_{side}">'
     model = opc.onnx.load(parse(f"g (float[1, 1, 6] x) => (y) {{y = {pool}(x)}}"))
     assert_same(model(np.float32([[range(6)]])), np.float32([[[0, 3]]]))
+
+
+@pytest.mark.parametrize("opset", range(11, 17))
+def test_leaky_activations_run_before_onnx_gave_them_definitions(opset):
+    text = "g (float[n] x) => (y, z) {y = LeakyRelu<alpha = 0.5>(x) z = PRelu(x, w)}"
+    results = opc.onnx.load(parse(text, opset, w=np.float32([3])))(np.float32([-2, 4]))
+    assert_same(results, (np.float32([-1, 4]), np.float32([-6, 4])))
+
+
+def average_pool(attributes, opset=22):
+    pool = f"AveragePool<ceil_mode = 1, count_include_pad = 1, {attributes}>"
+    return parse(f"g (float[1, 1, n] x) => (y) {{y = {pool}(x)}}", opset)
+
+
+def test_an_average_counts_the_pads_but_nothing_beyond_them():
+    model = opc.onnx.load(average_pool("kernel_shape = [3], strides = [2], pads = [1, 1]"))
+    assert_same(model(np.float32([[range(1, 7)]])), np.float32([[[1, 3, 5, 3]]]))
+    assert_same(model(np.float32([[range(1, 6)]])), np.float32([[[1, 3, 3]]]))
+    assert len(model.programs) == 1
+
+
+def test_an_overhanging_average_is_onnx_runtimes():
+    for (opset, more), kernel, stride, pads in itertools.product(
+        [(11, ""), (22, ""), (22, ", dilations = [2]")], [3, 18], [2, 5], [[0, 2], [1, 0], [0, 0]]
+    ):
+        attributes = f"kernel_shape = [{kernel}], strides = [{stride}], pads = {pads}{more}"
+        proto, x = average_pool(attributes, opset), normal(1, 1, 42)
+        if more and not any(pads):
+            with pytest.raises(opc.ShapeError, match="ONNX's tests and ONNX Runtime disagree"):
+                evaluated(proto, x)
+        else:
+            found, wanted = evaluated(proto, x), on_runtime(proto, x)
+            np.testing.assert_allclose(found, wanted, 1e-5, 1e-6, err_msg=attributes, strict=True)
+
+
+def test_a_function_passes_on_an_empty_auto_pad_and_an_input_left_out():
+    proto = parse(
+        """
+        g (float[2, 3, 4] x, int64[2, 4] at) => (y, z) {y, z = own.F<how = "">(x, at)}
+        <domain: "own", opset_import: ["": 20]>
+        F <how> (x, at, weights) => (y, z) {
+            y = MaxPool<kernel_shape = [2], auto_pad: string = @how, __note = 1>(x)
+            z = NegativeLogLikelihoodLoss(x, at, weights)
+        }
+        """
+    )
+    inputs = normal(2, 3, 4), np.arange(8).reshape(2, 4) % 3
+    for found, wanted in zip(evaluated(proto, *inputs), on_runtime(proto, *inputs), strict=True):
+        np.testing.assert_allclose(found, wanted, 1e-5, strict=True)
+
+
+def test_an_open_size_may_make_a_scale_one_number_or_leave_an_input_out():
+    proto = parse(
+        """
+        g (float[2, 3] x, float[?] scale, float[?] none) => (y, z) <int64[2] sizes = {2, 6}> {
+            y = QuantizeLinear(x, scale)
+            z = Resize(x, none, none, sizes)
+        }
+        """,
+        opset=11,
+    )
+    inputs = normal(2, 3), np.float32([0.1]), normal(0)
+    assert_same(evaluated(proto, *inputs), on_runtime(proto, *inputs))
+
+
+def test_a_window_of_channels_may_be_of_any_size():
+    size = 2**40
+    lrn = f"y = LRN<size = {size}, alpha = {size}.0, beta = 1.0>(x)"
+    proto, (x,) = with_inputs(lrn, 13, {"x": normal(2, 3, 2)})
+    expected = x / (1 + (x * x).sum(1, keepdims=True))
+    np.testing.assert_allclose(evaluated(proto, x)[0], expected, 1e-5)

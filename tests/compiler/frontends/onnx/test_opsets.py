@@ -78,6 +78,9 @@ VALUES = {
     "last": np.array([-100, 0]),
     "axes": np.array([-1, 1]),
     "steps": np.array([-2, -1]),
+    "long": normal(40),
+    "tenth": np.float32([0.1]),
+    "third": np.float32([1 / 3]),
     "scales": np.float32([1, 1, 1.6, 0.5]),
     "doubled": np.float32([1, 2]),
     "sizes": np.array([2, 4, 3, 11]),
@@ -87,6 +90,7 @@ VALUES = {
     "no": np.array(False),
 }
 
+AS_PYTORCH = 'coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"'
 BRANCHES = "<then_branch = t () => (r) {r = Neg(two)}, else_branch = e () => (r) {r = Abs(three)}>"
 STEP = """<body = b (int64 i, bool c, float[3] v) => (d, w, s) {
     d = Identity(c) w = Add(v, v) s = Neg(v)
@@ -131,9 +135,13 @@ OWN = [
     (
         11,
         12,
-        'y = Resize<coordinate_transformation_mode = "tf_half_pixel_for_nn">(image, nothing, scales)',
+        """y = Resize<coordinate_transformation_mode = "tf_half_pixel_for_nn">(
+            image, nothing, scales
+        )""",
     ),
     (11, 28, "y = Resize(empty, nothing, doubled)"),
+    (18, 28, "y = Resize<axes: ints = []>(image, , scales)"),
+    *((11, 28, f"y = Resize<{AS_PYTORCH}>(long, nothing, {by})") for by in ("tenth", "third")),
     (10, 11, "y = Dropout<ratio = 0.3>(x)"),
     (12, 28, "y, z = Dropout(x, large, no)"),
     (9, 28, "y = BatchNormalization<epsilon = 0.1>(x, three, three, three, three)"),
@@ -169,9 +177,9 @@ OWN = [
     (
         11,
         28,
-        f"""y, z = Scan(four, x) <scan_input_axes = [-2], scan_input_directions = [1],
+        """y, z = Scan(four, x) <scan_input_axes = [-2], scan_input_directions = [1],
             scan_output_axes = [-1], scan_output_directions = [1],
-            num_scan_inputs = 1, body = b (v, e) => (w, s) {{w = Neg(v) s = Add(v, e)}}>""",
+            num_scan_inputs = 1, body = b (v, e) => (w, s) {w = Neg(v) s = Add(v, e)}>""",
     ),
 ]
 
