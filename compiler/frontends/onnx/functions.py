@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import onnx
 from onnx.defs import OpSchema
 
-from opc.compiler.frontends.onnx import reading, support
+from opc.compiler.frontends.onnx import known, reading, support
 from opc.compiler.frontends.onnx.graph import Function, Graph, Node, attribute_kind, schema_of
 from opc.compiler.frontends.onnx.inference import REJECTIONS
 from opc.compiler.frontends.onnx.operators import NEWEST, expanded
 from opc.compiler.frontends.python.operands import trace
 from opc.dialects.builder import Value
-from opc.runtime.errors import TraceError
+from opc.dialects.expr import Expr
+from opc.runtime.errors import Error, TraceError
 
 
 @functools.cache
@@ -33,25 +34,39 @@ def expansion(node: Node, schema: OpSchema, inputs: Sequence[Value | None]) -> F
     expanded.check_shapes(node.operator, inputs)
     source, call = _defining(schema), _as_proto(node, schema, inputs)
     try:
-        types = {name: _type(x, is_exact=True) for name, x in zip(call.input, inputs, strict=True)}
+        types = {
+            name: _type(x, trace().example) for name, x in zip(call.input, inputs, strict=True)
+        }
         onnx.shape_inference.infer_node_outputs(schema, call, types)
         if source.has_function:
             opset = _nearest(source.function_opset_versions, node.opset)
-            text = source.get_function_with_opset_version(opset)
+            proto = onnx.FunctionProto.FromString(source.get_function_with_opset_version(opset))
         else:
             opset = _nearest(source.context_dependent_function_opset_versions, node.opset)
-            text = source.get_context_dependent_function_with_opset_version(
-                opset, call.SerializeToString(), [_type(x).SerializeToString() for x in inputs]
-            )
+            proto = _built(source, opset, call, inputs)
     except REJECTIONS as error:
+        if isinstance(error, Error):
+            raise
         raise TraceError(f"ONNX rejects it: {error}") from None
-    if not (proto := onnx.FunctionProto.FromString(text)).node:
-        raise TraceError("ONNX defines it for no such attributes and inputs")
     function = replace(reading.function(proto, {"": opset}), defaults=defaults(schema))
     support.report(
         "its definition", support.lacks(Graph((), (), tuple(function.body(node)), {}), {})
     )
     return function
+
+
+def _built(
+    source: Any, opset: int, call: onnx.NodeProto, inputs: Sequence[Value | None]
+) -> onnx.FunctionProto:
+    """Some bodies need numbers for sizes. Those of the weights are tried before the data's."""
+    for symbolic in len(inputs), 1, 0:
+        types = (_type(x, _constant if k < symbolic else known.fixed) for k, x in enumerate(inputs))
+        text = source.get_context_dependent_function_with_opset_version(
+            opset, call.SerializeToString(), [each.SerializeToString() for each in types]
+        )
+        if (proto := onnx.FunctionProto.FromString(text)).node:
+            return proto
+    raise TraceError("ONNX defines it for no such attributes and inputs")
 
 
 def _defining(schema: OpSchema) -> Any:
@@ -78,13 +93,14 @@ def _nearest(opsets: Sequence[int], wanted: int) -> int:
     return max((opset for opset in opsets if opset <= wanted), default=min(opsets))
 
 
-def _type(value: Value | None, *, is_exact: bool = False) -> onnx.TypeProto:
-    """`is_exact` gives a symbolic size as it is in this call, which suits only a check."""
+def _constant(size: Expr) -> int | None:
+    return size.offset if size.is_constant else None
+
+
+def _type(value: Value | None, number_for: Callable[[Expr], int | None]) -> onnx.TypeProto:
+    """A size that gets no number is given by name."""
     if value is None:
         return onnx.TypeProto()
-    shape: list[int | str] = []
-    for size in value.shape:
-        example = trace().example(size) if is_exact or size.is_constant else None
-        shape.append(str(size) if example is None else example)
+    shape = [str(size) if (n := number_for(size)) is None else n for size in value.shape]
     number = onnx.helper.np_dtype_to_tensor_dtype(value.dtype.numpy)
     return onnx.helper.make_tensor_type_proto(number, shape)

@@ -3,6 +3,7 @@
 from opc.compiler.frontends.onnx.operators import (  # noqa: F401  Each fills the table.
     control,
     elementwise,
+    grids,
     indexing,
     matmuls,
     norms,

@@ -10,7 +10,7 @@ from opc.dialects.builder import Value
 
 EXPANDED = frozenset(
     """
-    AffineGrid Attention BlackmanWindow CausalConvWithState CenterCropPad DynamicQuantizeLinear
+    Attention BlackmanWindow CausalConvWithState CenterCropPad DynamicQuantizeLinear
     Elu GeGLU GroupedMatMul HammingWindow HannWindow HardSigmoid HardSwish LeakyRelu LinearAttention
     LogCumSumExp Mish NegativeLogLikelihoodLoss PRelu Pack RotaryEmbedding Selu
     SoftmaxCrossEntropyLoss Softsign SwiGLU Swish ThresholdedRelu Unpack

@@ -280,3 +280,18 @@ def test_a_window_of_channels_may_be_of_any_size():
     proto, (x,) = with_inputs(lrn, 13, {"x": normal(2, 3, 2)})
     expected = x / (1 + (x * x).sum(1, keepdims=True))
     np.testing.assert_allclose(evaluated(proto, x)[0], expected, 1e-5)
+
+
+def test_an_aligned_grid_of_one_row_is_in_the_middle():
+    given = {"theta": np.eye(2, 3, dtype=np.float32)[None], "size": np.array([1, 1, 1, 3])}
+    proto, inputs = with_inputs("y = AffineGrid<align_corners = 1>(theta, size)", 20, given)
+    np.testing.assert_array_equal(evaluated(proto, *inputs)[0], [[[[-1, 0], [0, 0], [1, 0]]]])
+
+
+def test_a_definition_that_needs_the_sizes_of_its_weights_gets_them():
+    text = "g (float[n, c, t] x, float[c, 1, k] w) => (y, z) {y, z = CausalConvWithState(x, w)}"
+    model = opc.onnx.load(proto := parse(text, opset=29))
+    for length, taps in (5, 3), (7, 3), (7, 2):
+        inputs = normal(2, 4, length), normal(4, 1, taps)
+        assert_like_reference(model(*inputs), proto, *inputs)
+    assert len(model.programs) == 2
