@@ -219,6 +219,16 @@ class Value:
     def cast(self, dtype: DType) -> Value:
         return self.builder.make(elementwise.CastOp, [self], Array(dtype, self.shape))
 
+    @property
+    def is_rounded(self) -> bool:
+        """A 16-bit value that was computed holds more bits than its type."""
+        sure = Block | elementwise.CastOp | sources.ConstantOp
+        return not self.dtype.is_half or isinstance(self.ssa.owner, sure)
+
+    def rounded(self) -> Value:
+        """As memory would hold it."""
+        return self if self.is_rounded else self.cast(self.dtype)
+
     def promote(self, dtype: DType) -> Value:
         """A cast that is left out if the dtype is already right, and so does not round."""
         if self.dtype.is_custom and dtype is not self.dtype:

@@ -5,22 +5,19 @@ from __future__ import annotations
 import math
 from abc import ABC
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def
 
-from opc.dialects import product_gradients
+from opc.dialects import scaled_products
 from opc.dialects.attributes import ArrayType, Int, Ints, Text
 from opc.dialects.base import ArrayOp, Backward, Gradients, Sizes
 from opc.dialects.elementwise import ROWS
 from opc.dialects.expr import Condition, Shape, at_least, ceil_div, equal, reduced_shape
 from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import DType
-
-if TYPE_CHECKING:
-    pass
 
 COMBINERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 """The elementwise operation that each kind of reduction combines elements with."""
@@ -125,7 +122,7 @@ class ReduceOp(_CombiningOp):
         if self.kind.data == "sum":
             return [grad.broadcast(x.shape)]
         if self.kind.data == "prod":
-            return [product_gradients.of_product(grad, x, axes)]
+            return [scaled_products.gradient(grad, x, axes)]
         ties = x.apply("equal", at.result).cast(x.dtype).reduce("sum", axes)
         share = grad.over(ties.unless(at.result.apply("isnan"), math.nan))
         return [
@@ -157,7 +154,7 @@ class ScanOp(_CombiningOp):
         if self.kind.data == "sum":
             return [at.grad.scan_back("sum", axis)]
         if self.kind.data == "prod":
-            return [product_gradients.of_running_product(at.grad, x, axis)]
+            return [scaled_products.running_gradient(at.grad, x, axis)]
         leads = x.apply("equal", at.result) | x.apply("isnan")
         leader = leads.where(x.coordinates(axis), 0).scan("max", axis)
         return [x.zeros().scatter("sum", at.grad, {axis: leader})]

@@ -122,6 +122,8 @@ def _read_safetensors(file: IO[bytes], path: str, key: str | None) -> Any:
         with safetensors.safe_open(f"/proc/self/fd/{file.fileno()}", "numpy") as archive:
 
             def get(key: str) -> Any:
+                if archive.get_slice(key).get_dtype() == "BF16":
+                    _ = dtypes.BF16.numpy  # The package asks NumPy for it by name.
                 try:
                     return archive.get_tensor(key)
                 except (AttributeError, TypeError):  # NumPy has no dtype of that name.

@@ -21,6 +21,8 @@ _FILE_SUFFIXES = (
 
 def format_of(path: Path, suffixes: Sequence[str], what: str) -> str:
     """The suffix that says how to write it. A name with none, as of a pipe, gets the first."""
+    if path.name.lower() in (*suffixes, *_FILE_SUFFIXES.split()):
+        raise Error(f"{path} is only a suffix; give -o a name too, as in out{path.name}")
     names = [name for name in (path, Path(os.path.realpath(path))) if name.suffix]
     for name in names:
         where = f"{path}, which leads to {name}," if name is not path else path

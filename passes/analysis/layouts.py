@@ -1,4 +1,4 @@
-"""Guesses, before fusion, at how a value will be read from memory."""
+"""Guesses, before fusion, at how a value will be read from memory. They steer only speed."""
 
 from __future__ import annotations
 
@@ -19,12 +19,8 @@ _FURTHEST = 64
 class Neighbour(NamedTuple):
     source: SSAValue
     """The array that the value mostly comes from."""
-    stride: int
-    """How far the step goes in that array, in bytes."""
-
-    @property
-    def is_next(self) -> bool:
-        return self.stride == array_of(self.source).dtype.size
+    is_next: bool
+    """Whether the step goes to that array's next element in memory."""
 
 
 def neighbour_along(func: FuncOp, value: SSAValue, axis: int, likely: dict[str, int]) -> Neighbour:
@@ -44,4 +40,4 @@ def neighbour_along(func: FuncOp, value: SSAValue, axis: int, likely: dict[str, 
     if isinstance(value, BlockArgument):
         strides = func.parameters.data[value.index].strides
     first, second = (dot(index, strides).evaluate(likely) for index in pair)
-    return Neighbour(value, second - first)
+    return Neighbour(value, second - first == array.dtype.size)

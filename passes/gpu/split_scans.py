@@ -70,5 +70,5 @@ def _safe_scale(x: Value, axis: int) -> Value:
 
     Such a part is the difference of two running totals, so a quarter of it is in range.
     """
-    bound = x.apply("abs").reduce("sum", [axis]) * 2
+    bound = x.apply("isfinite").where(x.apply("abs"), 0).reduce("sum", [axis]) * 2
     return bound.apply("isfinite").where(x.like(1), 0.25)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.transforms.common_subexpression_elimination import cse
 
@@ -16,7 +16,7 @@ from opc.dialects.builder import Builder, Value
 from opc.dialects.custom import CustomOp
 from opc.dialects.elementwise import CastOp, ElementwiseOp, PointwiseOp, WhereOp
 from opc.dialects.function import FuncOp
-from opc.dialects.sources import ConstantOp, FullOp, SizeOp
+from opc.dialects.sources import FullOp, SizeOp
 from opc.dialects.views import BroadcastOp, ConcatOp, ReshapeOp, SliceOp, TransposeOp, ViewOp
 from opc.passes.analysis import costs
 from opc.passes.base import FunctionPass, apply_patterns, erase_unused, operands_of, replace_with
@@ -146,9 +146,7 @@ class DropCast(RewritePattern):
         if isinstance(inner, CastOp) and not dtype.is_custom and inner.inputs[0].dtype is dtype:
             if x.dtype.kind == dtype.kind and x.dtype.size > dtype.size:
                 x = Value(x.builder, inner.args[0])
-        # A 16-bit value that was computed holds more bits than its type, so a cast still rounds it.
-        is_rounded = isinstance(x.ssa.owner, Block | CastOp | ConstantOp)
-        if x.dtype is dtype and (is_rounded or not dtype.is_half):
+        if x.dtype is dtype and x.is_rounded:
             replace_with(op, x, rewriter)
 
 

@@ -5,7 +5,7 @@ fixed length. One kernel reduces each run, and a small second one combines the p
 columns, a run's rows are accumulated in memory order, in the same kernel as any work on them.
 
 The cuts depend on the sizes alone, so the result has the same bits on any number of threads. They
-also add a level to the tree, which keeps long sums accurate. A product of floats is never cut.
+also add a level to the tree, which keeps long sums accurate. A product of floats is one run.
 """
 
 from dataclasses import dataclass
@@ -27,8 +27,8 @@ from opc.runtime.types.dtypes import I64
 _ROWS = 32
 """Rows that are accumulated into one row of partial results."""
 
-_ALL_ROWS = 1 << 31
-"""The same, for a reduction that must be one run."""
+_MOST_ROWS = 1 << 31
+"""The same, for a reduction that must go in order. A longer run could overflow an offset."""
 
 _RUN = 8192
 """Elements in one thread's share of a long reduction."""
@@ -81,17 +81,13 @@ class _SplitReduction(RewritePattern):
         replace_with(op, value.reshape(op.array.shape), rewriter)
 
     def _in_order(self, x: Value, kind: str, axes: list[int]) -> Value:
-        """NumPy's order is that of memory."""
-        if len(axes) < 2:
-            if axes and self._is_across_memory(x, axes[0]):
-                length = x.shape[axes[0]]
-                run = length.offset if length.is_constant else _ALL_ROWS
-                x = _in_runs(x, kind, axes[0], run, shortest=_ROWS)
-            return x.reduce(kind, axes)
-        strides = {k: abs(neighbour_along(self.func, x.ssa, k, self.likely).stride) for k in axes}
-        if all(strides.values()):
-            axes = sorted(axes, key=lambda k: -strides[k])
-        return (row := x.merged(axes)).reduce(kind, [row.rank - 1])
+        if len(axes) > 1:
+            return (row := x.merged(axes)).reduce(kind, [row.rank - 1])
+        if axes and self._is_across_memory(x, axes[0]):
+            length = x.shape[axes[0]]
+            run = length.offset if length.is_constant else _MOST_ROWS
+            x = _in_runs(x, kind, axes[0], run, shortest=_ROWS)
+        return x.reduce(kind, axes)
 
     def _has_few_rows(self, x: Value, axis: int) -> bool:
         return product(with_size(x.shape, axis, ONE)).evaluate(self.likely) < self.enough_rows

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from opc.runtime.types.arrays import host_twin
+from opc.runtime.types.arrays import descriptor, host_twin
 
 T = TypeVar("T")
 
@@ -24,12 +24,19 @@ def is_swapped_dtype(value: object) -> bool:
 
 
 def native(array: T) -> T:
-    """A copy with the same strides, if it is swapped; or else itself."""
+    """A copy without gaps, if it is swapped; or else itself."""
     if not isinstance(array, np.ndarray) or array.dtype.isnative:
+        return array
+    return cast(T, array.astype(array.dtype.newbyteorder("=")))
+
+
+def _native_twin(array: Any) -> Any:
+    """The same, with its own strides."""
+    if not is_swapped(array):
         return array
     twin = host_twin(array).view(array.dtype.newbyteorder("="))
     twin[...] = array
-    return cast(T, twin)
+    return twin
 
 
 def swapped(array: Any) -> Any:
@@ -47,11 +54,19 @@ class _OnCopies:
         self._executable, self.about = executable, executable.about
 
     def __call__(self, inputs: tuple[Any, ...], outs: tuple[Any, ...]) -> Any:
-        own_inputs, own_outs = tuple(map(native, inputs)), tuple(map(native, outs))
-        if (results := self._executable(own_inputs, own_outs)) is None:
+        if not self._takes(inputs):
             return None
-        updates = ((inputs[k], own_inputs[k]) for k in self.about.interface.updated)
-        for given, own in (*updates, *zip(outs, own_outs, strict=True)):
-            if own is not given:
-                given[...] = own
-        return (*outs, *results[len(outs) :])
+        copies, own_outs = tuple(map(native, inputs)), tuple(map(_native_twin, outs))
+        if not self._takes(copies):  # The program was compiled for those very strides.
+            copies = tuple(map(_native_twin, inputs))
+        try:
+            results = self._executable(copies, own_outs)
+        finally:
+            updates = ((inputs[k], copies[k]) for k in self.about.interface.updated)
+            for given, own in (*updates, *zip(outs, own_outs, strict=True)):
+                if own is not given:
+                    given[...] = own
+        return results and (*outs, *results[len(outs) :])
+
+    def _takes(self, inputs: tuple[Any, ...]) -> bool:
+        return not self._executable.plan(tuple(map(descriptor, inputs)))[0]

@@ -223,3 +223,13 @@ def test_a_users_elementwise_rule_gets_both_too():
     root = opc.define_op("root", body="out = sqrt(a);", grad=lambda g, y, a: g / (2 * y))
     assert opc.grad(lambda t: np.where(t > 0, root(t), t))(0.0) == 1
     assert derivative(lambda t: (root(t) - 1) ** 2, 2)(1.0) == 0.5
+
+
+def test_a_norm_with_no_eps_keeps_a_tiny_gradient_and_the_nan_of_a_constant():
+    def pulled(x, grad):
+        return opc.vjp(lambda x: nn.layer_norm(x, eps=0.0), x)[1](grad)[0]
+
+    x, grad = np.array([[1, -1, 0.3], [0, 0, 0]]) * 1e-18, np.array([[1, 0.2, 0.3]] * 2) * 1e-28
+    found = opc.jit(pulled)(np.float32(x), np.float32(grad))
+    np.testing.assert_allclose(found[0], opc.jit(pulled)(x, grad)[0], 1e-5)
+    assert np.isnan(found[1]).all()

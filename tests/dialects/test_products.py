@@ -36,7 +36,15 @@ def test_a_product_has_numpys_bits(x):
 
 def test_so_it_has_along_any_axes_and_in_any_layout():
     def products(x):
-        return x.prod(), x.T.prod(), (x.T * 1).prod(), x.prod(0), x.prod((0, 1)), x[::-1].prod(1)
+        return (
+            x.prod(),
+            x.T.prod(),
+            x.T.copy().prod(),
+            x.prod(0),
+            x.prod((0, 1)),
+            x[::-1].prod(1),
+            x.prod(initial=2),
+        )
 
     rows = np.tile(np.float32([1e30, 1e-30]), (3, 20, 10))
     steps = np.float32([[1e-30, 1], [1e30, 1e30], [1e-30, 1]]).repeat(17, 1)[None] ** (1 / 17)
@@ -44,6 +52,17 @@ def test_so_it_has_along_any_axes_and_in_any_layout():
         assert_like_numpy(products, x)
     columns = opc.compile(lambda x: x.prod(0), "f32[n,m]")
     assert_same(columns(SEESAW[:, None].repeat(40, 1)), np.ones(40, np.float32))
+
+
+def test_where_only_numpy_knows_the_order_no_part_overflows():
+    def products(x):
+        return (x.T * 1).prod(), x[:, [0, 1]].prod(), x.T.prod(where=x.T != 0, initial=2)
+
+    x = np.float32([[1, 1], [-1, -1]] * 20) * 100
+    expected = np.float32([1, 1, 2])
+    assert_same(opc.jit(products)(2**x), tuple(expected))
+    wide = np.asfortranarray(2.0 ** (10 * x.astype(float)))
+    assert opc.compile(np.prod, "f64[n,m]:strided")(wide) == 1
 
 
 def test_the_initial_value_comes_first():
@@ -59,7 +78,8 @@ def test_a_scan_overflows_nowhere_that_numpys_does_not(dtype):
     x, large = np.zeros(1000, dtype), 2.0 ** (np.finfo(dtype).maxexp - 1)
     x[[31, 32, 33, 63, 64, 65]] = -large, large, large, -large, -large, large
     assert_like_numpy(np.cumsum, x)
-    assert_like_numpy(np.cumsum, np.full(1000, np.finfo(dtype).smallest_subnormal))
+    tiny = np.full(1000, np.finfo(dtype).smallest_subnormal)
+    assert_like_numpy(np.cumsum, np.append(tiny[1:], dtype("nan")))
     assert_like_numpy(np.cumprod, np.arange(1000, dtype=dtype))
 
 
@@ -102,3 +122,9 @@ def test_the_gradient_of_a_product_over_several_axes():
     x = np.float32([[[1e-30, 1e-30], [1, 2]], [[1e30, 1e30], [3, 4]]])
     found = opc.grad(lambda x: x.prod((0, 2)).sum())(x)
     np.testing.assert_allclose(found, [[[1e30, 1e30], [24, 12]], [[1e-30, 1e-30], [8, 6]]], 1e-6)
+
+
+def test_a_large_cotangent_overflows_nothing():
+    x = np.array([0.7, 1.4, 1e-10, 0.75])
+    found = opc.grad(lambda x: x.prod() * 1.5e308)(x)
+    np.testing.assert_allclose(found, x.prod() / x * 1.5e308, 1e-14)

@@ -41,13 +41,20 @@ def rule(weight):
     return lambda write: RULES.setdefault(write.__name__, Rule(write, weight))
 
 
+def _rounded(s, text):
+    """For where opc rounds a 16-bit float. The judge cannot tell one from a float32."""
+    halves = [name for name in s.graph.recipe.dtypes if "float16" in name]
+    return f"cast({text}, {halves[0]!r})" if halves and s.value(text).dtype == np.float32 else text
+
+
 @rule(3)
 def unary(s):
     names = "negative abs sign square logical_not"
     names += " sqrt floor ceil trunc rint isnan isinf isfinite" * 2 if s.is_float else " invert"
     if s.is_float and s.chance(0.08):
         return f"np.signbit(np.where(np.isnan({s.x}), 0, {s.x}))"
-    return f"np.{s.word(names)}({s.x})"
+    name = s.word(names)
+    return f"np.{name}({_rounded(s, s.x) if name in ('isinf', 'isfinite') else s.x})"
 
 
 @rule(9)
@@ -183,13 +190,14 @@ def gather(s):
 
 @rule(3)
 def assign(s):
-    x, axis = s.x, s.axis
+    x, axis = _rounded(s, s.x), s.axis
     key = _key(s) if s.chance(0.5) else ":, " * axis + s.indices([s.size()], s.shape[axis])
-    return s.one(
+    line = s.one(
         f"put({x}, np.s_[{key}], np.flip({x}[{key}]))",
         f"put({x}, {s.one(f'np.s_[{key}]', f'{x} > 1')}, 1)",
         f"add_at({x}, np.s_[{key}], whole({x}[{key}]))" if s.value(x).dtype != bool else None,
     )
+    return line and _rounded(s, line)
 
 
 def _factors(s, x):

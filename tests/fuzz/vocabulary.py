@@ -34,7 +34,7 @@ def size(x):
 
 
 def widened(x):
-    """opc holds a 16-bit float as a float32, which only a cast or a result rounds."""
+    """opc holds a 16-bit float as a float32, which a cast, a store or a result rounds."""
     return x.astype(np.float32) if "float16" in x.dtype.name else x
 
 

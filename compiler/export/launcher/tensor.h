@@ -56,10 +56,12 @@ enum {
     OPC_ERROR_NO_CODE = 13,     /* The library holds no code for this processor or GPU. */
     OPC_ERROR_DRIVER = 14,      /* The GPU's driver is missing, or it reported a failure. */
     OPC_ERROR_LAUNCH = 15,      /* A kernel could not be launched, or it failed. */
-    OPC_ERROR_ENVIRONMENT = 16, /* OPC_NUM_THREADS is not a positive whole number. */
-    OPC_ERROR_MEMORY = 17       /* There is no memory to pack the weights into. */
+    OPC_ERROR_ENVIRONMENT = 16  /* OPC_NUM_THREADS is not a positive whole number. */
 };
 
 #elif OPC_ABI_VERSION != 1
 #error "another opc library's header has a different ABI version; include them in separate files"
 #endif
+
+/* It stands apart, since the block above may have come from a header that lacks it. */
+#define OPC_ERROR_MEMORY 17 /* There is no memory to pack the weights into. */

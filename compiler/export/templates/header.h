@@ -3,9 +3,10 @@
  *
 @ports@
  *
- * Ask for the workspace with @name@_workspace_size, and then call @name@. The caller owns all
- * memory. Each function returns 0 or one of OPC_ERROR_; none prints, aborts or exits. Any thread
- * may call any of them, but two calls that may run at once each need a workspace of their own.
+ * Ask for the workspace with @name@_workspace_size, and then call @name@. The caller owns the
+ * tensors and the workspace. Each function returns 0 or one of OPC_ERROR_; none prints, aborts or
+ * exits. Any thread may call any of them, but two calls that may run at once each need a workspace
+ * of their own.
  */
 #ifndef OPC_HEADER_@name@
 #define OPC_HEADER_@name@

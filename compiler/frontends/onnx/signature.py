@@ -17,6 +17,7 @@ from opc.dialects.signature import Parameter, fresh_name
 from opc.runtime.errors import DTypeError, ShapeError
 from opc.runtime.types import dtypes
 from opc.runtime.types.arrays import checked_descriptor, from_lists, is_array, is_on_device
+from opc.runtime.types.byte_order import native
 from opc.runtime.types.dtypes import DType
 
 
@@ -82,7 +83,7 @@ class Signature:
     def constant(self, name: str, value: Any) -> NDArray[Any]:
         """A copy of an input that is to be compiled in."""
         array = self.as_array(name, value)
-        array = np.array(array.numpy() if is_on_device(array) else array)
+        array = native(np.array(array.numpy() if is_on_device(array) else array))
         self.check(name, dtypes.from_numpy(array.dtype), array.shape)
         array.flags.writeable = False
         return array

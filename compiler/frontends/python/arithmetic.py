@@ -229,7 +229,7 @@ def nan_to_num(x: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -
     largest = float(
         np.nextafter(np.array(np.inf, value.dtype.numpy), np.zeros((), value.dtype.numpy))
     )
-    value = value.cast(value.dtype) if value.dtype.is_half else value  # Rounding may overflow.
+    value = value.rounded()  # That may overflow.
     fixed = where(apply("isnan", value), nan, value)
     for infinity, given in ((math.inf, posinf), (-math.inf, neginf)):
         replacement = math.copysign(largest, infinity) if given is None else given

@@ -18,11 +18,12 @@ from opc.runtime.types import dtypes
 
 
 def asarray(x: Any, dtype: Any = None) -> Value:
-    return array(x) if dtype is None else operands.converted(x, dtypes.from_numpy(dtype))
+    value = array(x) if dtype is None else operands.converted(x, dtypes.from_numpy(dtype))
+    return value if dtype is None else value.rounded()
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> Value:
-    return spread(asarray(fill_value, dtype), operands.shape(shape, "full"), "full")
+    return spread(asarray(fill_value, dtype).rounded(), operands.shape(shape, "full"), "full")
 
 
 def full_like(x: Any, fill_value: Any, dtype: Any = None, shape: Any = None) -> Value:
@@ -92,7 +93,8 @@ def beside_diagonal(rows: Expr, columns: Expr, relation: str, k: Any) -> Value:
     """A mask of where the column compares so with that of the `k`th diagonal."""
     builder, offset = trace().builder, operands.expr(k, "the diagonal k")
     diagonal = builder.iota(rows).reshape((rows, ONE))
-    diagonal = diagonal if offset == 0 else diagonal + builder.size(offset)
+    if offset != 0:  # One that is beyond every row means the same, and could overflow.
+        diagonal += builder.size(offset).apply("minimum", operands.LONGEST)
     return builder.iota(columns).apply(relation, diagonal)
 
 

@@ -6,8 +6,7 @@ import math
 import operator
 
 from opc.compiler.frontends.python.context import Trace
-from opc.dialects.expr import ONE, Application, Expr, apply, at_least
-from opc.runtime.errors import LimitError
+from opc.dialects.expr import ONE, ZERO, Application, Expr, apply, at_least
 
 _MODERATE = 1 << 56
 """Below this, any size or index that is made from a number is in range too."""
@@ -20,18 +19,37 @@ _RING = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul
 
 
 def arithmetic(trace: Trace, name: str, a: Expr, b: Expr) -> Expr | None:
-    """None if Python must do it, which has integers of any length."""
+    """None if Python must do it, which has integers of any length.
+
+    A jitted call's script can do that on each call. A Program can only pin the operands.
+    """
     found = _expression(trace, name, a, b)
     if found is None or found.is_constant:
         return found
-    if trace.example(found) is not None:
-        return found if len(str(found)) <= _LONGEST_TEXT and is_moderate(trace, found) else None
-    if any(abs(scale) >= 1 << 63 for _, scale in found.terms):
-        raise LimitError(
-            "arithmetic on a run-time integer has a factor of more than 64 bits; take a remainder "
-            "sooner, or use opc.jit"
-        )
-    return found
+    if not _is_snapshot(trace):
+        is_short = len(str(found)) <= _LONGEST_TEXT and _has_literals(found)
+        return found if is_short and is_moderate(trace, found) else None
+    if not _has_literals(found):
+        found = _expression(trace, name, _as_factor(a), _as_factor(b))
+    return found if found is not None and _has_literals(found) and fits(trace, found) else None
+
+
+def _is_snapshot(trace: Trace) -> bool:
+    return trace.session is None or trace.session.is_snapshot
+
+
+def _has_literals(expr: Expr) -> bool:
+    return all(abs(scale) < 1 << 63 for _, scale in expr.terms)
+
+
+def _as_factor(expr: Expr) -> Expr:
+    """The same number, which a product does not multiply out: a remainder by 0 leaves it all."""
+    return expr if expr.is_constant or expr.factor else apply("mod", expr, ZERO)
+
+
+def fits(trace: Trace, *exprs: Expr) -> bool:
+    """Whether each has 64 bits in the call being traced, or is left open by a spec."""
+    return all(-(1 << 63) <= (trace.example(expr) or 0) < 1 << 63 for expr in exprs)
 
 
 def is_moderate(trace: Trace, expr: Expr) -> bool:
@@ -49,7 +67,7 @@ def _expression(trace: Trace, name: str, a: Expr, b: Expr) -> Expr | None:
     if name in ("floor_divide", "remainder"):
         if not any(trace.decide(at_least(side, 1), "to divide") for side in (b, -b)):
             raise ZeroDivisionError("integer division or modulo by zero")
-        if trace.example(a) is not None and not is_moderate(trace, a):
+        if not _is_snapshot(trace) and not is_moderate(trace, a):
             return None
         return trace.facts.floordiv(a, b) if name == "floor_divide" else _remainder(trace, a, b)
     if name == "and" and a.is_constant:

@@ -10,6 +10,9 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 from opc.compiler.frontends.python import strides
 from opc.compiler.frontends.python.operands import TracedArray
@@ -138,9 +141,7 @@ class Place:
             )
         self._settle()
         self.read()
-        # A 16-bit value is computed in float32, and memory holds it rounded.
-        is_half, place = value.dtype.is_half, self
-        value = value.cast(value.dtype) if is_half else value
+        place, value = self, value.rounded()
         while place._parent:
             for step in reversed(place._steps):
                 if isinstance(step, BroadcastOp):
@@ -149,8 +150,7 @@ class Place:
                         "update a copy of it"
                     )
                 value = write_back(step, value, kind)
-                if is_half and kind == "sum" and isinstance(step, GatherOp):
-                    value = value.cast(value.dtype)
+                value = value.rounded() if kind == "sum" and isinstance(step, GatherOp) else value
             place, kind = place._parent, "set"
         place.latest = value
         for twin in place._twins:
@@ -168,10 +168,21 @@ class Place:
         """Of its elements, where each reshape that is not yet settled passes for a view."""
         return self._lineage()[0]
 
+    def strides(self) -> Strides | None:
+        """None where only NumPy knows the layout."""
+        self._settle()
+        return self._strides()
+
+    def round(self) -> None:
+        """From now on, 16-bit elements are read as memory would hold them. It is no write."""
+        if self.latest.dtype.is_half and not self.family.first_write:
+            self._settle()
+            if not (owner := self.owner()).latest.is_rounded:
+                owner.reload(owner.latest.rounded())
+
     def is_contiguous(self) -> bool:
         """In C order. Where only NumPy knows the layout, it is taken not to be."""
-        self._settle()
-        shape, found = self.latest.shape, self._strides()
+        shape, found = self.latest.shape, self.strides()
         dense = dense_strides(shape, self.latest.dtype.size)
         axes = zip(shape, found or (), dense, strict=False)
         return found is not None and all(n == 1 or strides.holds(equal(a, b)) for n, a, b in axes)
@@ -234,3 +245,12 @@ class Stored(TracedArray):
     @property
     def place(self) -> Place:
         raise NotImplementedError
+
+
+def keeps_c_order(leaf: Any) -> bool:
+    """NumPy lays a result out like its operands, or as `order` says."""
+    if isinstance(leaf, Stored):
+        return leaf.place.in_order
+    if type(leaf) is np.ndarray:
+        return leaf.flags.c_contiguous
+    return not (type(leaf) is str and leaf == "F")

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 from collections.abc import Sequence
 from typing import Any
 
 from opc.compiler.frontends.python import arithmetic, manipulation, operands
+from opc.compiler.frontends.python.memory import Stored, keeps_c_order
 from opc.compiler.frontends.python.operands import array, as_dtype, operand, trace
+from opc.dialects import scaled_products
 from opc.dialects.attributes import Array
 from opc.dialects.builder import Value, with_size
 from opc.dialects.custom import number_dtype
 from opc.dialects.elementwise import working_dtype
-from opc.dialects.expr import ONE, Expr, at_least, product
+from opc.dialects.expr import ONE, ZERO, Expr, at_least, product, reduced_shape
 from opc.dialects.reductions import COMBINERS, identity, is_ordered
 from opc.runtime.errors import DTypeError, ShapeError
 from opc.runtime.types import dtypes, plugins, registry
@@ -101,24 +101,37 @@ def reduce(
         if mask is not None:
             raise ShapeError(f"{operation}: where= may select nothing, so pass initial= as well")
         _require_elements(value, axes, operation, f"give np.{kind} an initial=")
-    if initial is None:
-        return _without(_reduce(kind, value, axes, mask), axes, keepdims)
-    start = as_dtype(operand(initial), value.dtype)
-    if start.rank:
+    start = None if initial is None else as_dtype(operand(initial), value.dtype)
+    if start and start.rank:
         shape = trace().show(start.shape)
         raise ShapeError(f"{operation}: initial= must be one number, not of shape {shape}")
     if axes and is_ordered(kind, value.dtype):
-        result = _product_from(start, _masked(kind, value, mask), axes)
+        order = _numpys_order([x] if mask is None else [x, where], value, axes)
+        result = _product(_masked(kind, value, mask), axes, order, start)
     else:
-        result = arithmetic.apply(COMBINERS[kind], start, _reduce(kind, value, axes, mask))
+        result = _reduce(kind, value, axes, mask)
+        result = arithmetic.apply(COMBINERS[kind], start, result) if start else result
     return _without(result, axes, keepdims)
 
 
-def _product_from(start: Value, value: Value, axes: Sequence[int]) -> Value:
-    """`start` joins the first factor, since the others might overflow without it."""
-    is_first = functools.reduce(operator.add, map(value.coordinates, axes)).apply("equal", 0)
-    is_empty = value.builder.size(product(value.shape[k] for k in axes)).apply("equal", 0)
-    return is_empty.where(start, is_first.where(start * value, value).reduce("prod", axes))
+def _numpys_order(given: Sequence[Any], value: Value, axes: Sequence[int]) -> list[int] | None:
+    """The axes from the slowest in memory to the fastest, as NumPy would lay those arrays out."""
+    long = [k for k in axes if value.shape[k] != 1]
+    if len(long) < 2 or all(map(keeps_c_order, given)):
+        return long or [axes[0]]
+    layout = given[0].place.strides() if len(given) == 1 and isinstance(given[0], Stored) else None
+    steps = {k: abs(trace().example(layout[k]) or 0) for k in long} if layout else {}
+    return sorted(long, key=lambda k: -steps[k]) if steps and all(steps.values()) else None
+
+
+def _product(x: Value, axes: Sequence[int], order: list[int] | None, start: Value | None) -> Value:
+    """With no `order`, no part of it may overflow, since NumPy's parts are not known."""
+    row = x if order and len(order) == 1 else x.merged(order or axes)
+    axis = order[0] if order and len(order) == 1 else row.rank - 1
+    row = row.pad(axis, ONE, ZERO, start) if start else row
+    if order or x.dtype.is_custom:
+        return row.reduce("prod", [axis]).reshape(reduced_shape(x.shape, axes))
+    return scaled_products.in_any_order(row, axis).reshape(reduced_shape(x.shape, axes))
 
 
 def any_(x: Any, axis: Any = None, keepdims: Any = False, where: Any = True) -> Value:

@@ -150,17 +150,22 @@ class SymbolicInt(Symbolic):
                 relation, (math.ceil if relation in ("<", ">=") else math.floor)(other)
             )
         a, b = exprs[:: -1 if "<" in relation else 1]
+        # A guard may be any of these, and the host plan has only 64 bits for it.
+        if not integers.fits(self.trace, a + 1, b + 1, *[a - b, b - a] * (relation == "==")):
+            return SCALAR_TESTS[relation](self.specialise(), plain(other))
         return self.trace.decide(
             equal(a, b) if relation == "==" else at_least(a, b + ("=" not in relation))
         )
 
     def __neg__(self) -> Any:
-        return size(self.trace, -self.expr)
+        return self._arithmetic("subtract", 0, self)
 
     def __invert__(self) -> Any:
-        return size(self.trace, -self.expr - 1)
+        return self._arithmetic("subtract", -1, self)
 
     def __abs__(self) -> Any:
+        if not integers.fits(self.trace, -self.expr):
+            return abs(self.specialise())
         return size(self.trace, self.trace.facts.maximum(self.expr, -self.expr))
 
     def __repr__(self) -> str:

@@ -23,7 +23,7 @@ from opc.compiler.frontends.python import (
 from opc.compiler.frontends.python.context import Trace, owned
 from opc.compiler.frontends.python.locations import user_location
 from opc.compiler.frontends.python.masks import Selection
-from opc.compiler.frontends.python.memory import Place, Stored
+from opc.compiler.frontends.python.memory import Place, Stored, keeps_c_order
 from opc.compiler.frontends.python.numpy_functions import FUNCTIONS, VIEWS
 from opc.compiler.frontends.python.scalars import Symbolic, is_known_to_be, size
 from opc.compiler.frontends.python.ufuncs import MATMULS, ufunc_function
@@ -60,18 +60,9 @@ def _call(function: Callable[..., Any], args: Any, kwargs: Mapping[str, Any]) ->
     return trace, function(*args, **kwargs)
 
 
-def _keeps_c_order(leaf: Any) -> bool:
-    """NumPy lays a result out like its operands, or as `order` says."""
-    if isinstance(leaf, Tracer):
-        return leaf._place.in_order
-    if type(leaf) is np.ndarray:
-        return leaf.flags.c_contiguous
-    return not (type(leaf) is str and leaf == "F")
-
-
 def _wrapped(trace: Trace, result: Any, given: Any, *, is_scalar: bool) -> Any:
     """The values in `result`, as new arrays that were made from `given`."""
-    in_order = all(_keeps_c_order(leaf) for _, leaf in tree.leaves(given))
+    in_order = all(keeps_c_order(leaf) for _, leaf in tree.leaves(given))
 
     def wrap(_: tree.Path, x: Any) -> Any:
         if isinstance(x, Value):
@@ -200,6 +191,7 @@ def apply_function(
         wanted = bound.args[1]
         is_swapped = byte_order.is_swapped_dtype(wanted)
         if (dtypes.from_numpy(wanted), is_swapped) == (first.value.dtype, first.place.is_swapped):
+            first.place.round()
             return first
     if out is not None and function in _WIDEN_TO_OUT and bound.arguments.get("dtype") is None:
         bound.arguments["dtype"] = record(updates.accumulator_dtype, out, bound.args[:1])
@@ -391,7 +383,7 @@ class Tracer(Stored, NDArrayOperatorsMixin):
             return Tracer(trace, found)
         copies = [indexing.is_advanced(x) and not _is_scalar_index(x) for x in items]
         if any(copies) or self._place.is_scalar:
-            in_order = all(copies[:1]) and all(map(_keeps_c_order, (self, *items)))
+            in_order = all(copies[:1]) and all(map(keeps_c_order, (self, *items)))
             return Tracer(trace, Place(found, in_order=in_order))
         place = self._place.view(found)
         assert place is not None

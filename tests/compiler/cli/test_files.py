@@ -4,6 +4,7 @@ import gzip
 import os
 import pickle
 import re
+import subprocess
 import sys
 import zipfile
 from pathlib import Path
@@ -237,6 +238,13 @@ def test_safetensors_hold_every_dtype_and_may_come_through_a_pipe(shape):
     found = read_arguments([f"/dev/fd/{reader}"], list(arrays))[1]
     os.close(reader)
     assert_same([found[name] for name in arrays], list(arrays.values()))
+
+
+def test_bfloat16_is_read_by_a_process_that_has_not_met_it():
+    save_file({"x": (x := X.astype(opc.bfloat16))}, "x.safetensors")
+    words = "run", "opc:negative", "x.safetensors", "-o", "out.npy"
+    subprocess.run([sys.executable, "-m", "opc", *words], check=True)
+    assert_same(np.load("out.npy").view(opc.bfloat16), -x)
 
 
 def test_an_array_from_safetensors_may_be_updated_and_its_file_is_unchanged():

@@ -109,6 +109,10 @@ def test_results_never_get_another_formats_suffix(name):
     assert_refused(f"run m.py:f x.npy -o {name}", "writes results as .npy, .npz or .safetensors")
 
 
+def test_a_suffix_alone_is_no_name():
+    assert_refused("run m.py:f x.npy -o .npz", "only a suffix")
+
+
 def test_a_link_between_two_of_opcs_formats_is_refused():
     Path("link.npy").symlink_to("archive.npz")
     assert_refused("run m.py:f x.npy -o link.npy", "two formats' suffixes")

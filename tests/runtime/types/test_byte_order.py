@@ -1,5 +1,7 @@
 """Arrays in the other byte order, as a FITS file gives them."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import torch
@@ -33,7 +35,14 @@ def test_each_result_has_the_order_that_numpy_gives_it(jit):
         asked = (x * 2).astype(x.dtype), np.asarray(x, float), opc.astype(x + 1, ">f4")
         made = np.zeros(3, ">f4")
         made += x[0]
-        return kept, asked, made, np.concatenate([x, x]), x.astype(float, copy=False) is x
+        return (
+            kept,
+            asked,
+            made,
+            np.concatenate([x, x]),
+            np.cumsum(x, dtype=x.dtype),
+            x.astype(float, copy=False) is x,
+        )
 
     yield f(big(2, 3), np.array([1, 0], ">i4"))
 
@@ -82,3 +91,13 @@ def test_every_other_way_in_takes_one():
     assert_same(opc.astype(native, ">f4"), x.astype(">f4"))
     tensors = opc.jit(lambda t: (t + x, t.astype(">f8")))(torch.from_numpy(native))
     assert_same([t.numpy() for t in tensors], [2 * native, native])
+
+
+def test_a_column_costs_only_its_own_elements():
+    column, f = np.zeros((1000, 1000), ">f8")[:, 3], opc.jit(lambda x: x + 1)
+    f(column)
+    tracemalloc.start()
+    try:
+        assert f(column).sum() == 1000 and tracemalloc.get_traced_memory()[1] < 100_000
+    finally:
+        tracemalloc.stop()

@@ -115,13 +115,13 @@ def _batch(
 @operator("MeanVarianceNormalization")
 def _mean_variance(x: Value, *, axes: Sequence[int], epsilon: float = 1e-9) -> Value:
     mean, variance = norms.moments(x, axes_of(x, axes or None))
-    return (x - mean) / (variance.apply("sqrt") + epsilon)
+    return (x - mean) / (variance.root() + epsilon)
 
 
 @operator("LpNormalization")
 def _lp(x: Value, *, axis: int, p: Literal[1, 2]) -> Value:
     total = (x.apply("abs") if p == 1 else x * x).reduce("sum", [axis_of(x, axis)])
-    norm = total if p == 1 else total.apply("sqrt")
+    norm = total if p == 1 else total.root()
     return (x / norm).unless(norm.apply("equal", 0), 0)
 
 

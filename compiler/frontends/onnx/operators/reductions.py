@@ -42,7 +42,7 @@ def _log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
 
 _REDUCTIONS: dict[str, _Reduction] = {
     "ReduceL1": lambda x, axes: x.apply("abs").reduce("sum", axes),
-    "ReduceL2": _in_floats(lambda x, axes: (x * x).reduce("sum", axes).apply("sqrt")),
+    "ReduceL2": _in_floats(lambda x, axes: (x * x).reduce("sum", axes).root()),
     "ReduceLogSum": _in_floats(lambda x, axes: x.reduce("sum", axes).apply("log")),
     "ReduceLogSumExp": _in_floats(_log_sum_exp),
     "ReduceMax": functools.partial(_plain, "max"),

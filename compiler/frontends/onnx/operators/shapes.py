@@ -229,26 +229,9 @@ def _pad(
         kept = [trace().facts.minimum(width, 0) for width in (before, after)]
         x = padded(x, k, kept[0], kept[1], value)
         if kept != [before, after]:
-            x = _continued(x, k, before - kept[0], after - kept[1], mode)
+            require(at_least(x.shape[k], 1), f"axis {k} has no elements to repeat")
+            x = x.continued(k, before - kept[0], after - kept[1], mode)
     return x
-
-
-def _continued(x: Value, axis: int, before: Expr, after: Expr, mode: str) -> Value:
-    size, length = x.builder.size, x.shape[axis]
-    require(at_least(length, 1), f"axis {axis} has no elements to repeat")
-
-    def margin(start: Expr, width: Expr) -> Value:
-        at = x.filler(0, axis, width).coordinates(axis) + size(start)
-        if mode == "edge":
-            at = at.apply("maximum", 0).apply("minimum", size(length - 1))
-        elif mode == "wrap":
-            at = at.apply("remainder", size(length))
-        else:
-            at = at.apply("remainder", size(2 * length - 2))
-            at = at.apply("minimum", size(2 * length - 2) - at)
-        return x.gather({axis: at})
-
-    return x.builder.concat([margin(-before, before), x, margin(length, after)], axis)
 
 
 @operator("DepthToSpace")

@@ -174,7 +174,7 @@ def _pool(
     for window in windows:
         y = window.reduce(reduction, _padded_for(window, y, identity(reduction, x.dtype)))
     if kind != "mean":
-        return _root(y, p) if kind == "norm" else y
+        return y.root(p) if kind == "norm" else y
     count = x.builder.full(1, working_dtype(x.dtype))
     for window in windows:
         size = x.shape[window.axis]
@@ -196,10 +196,6 @@ def _powers(x: Value, p: int) -> Value:
     return x.apply("abs").apply("pow", p)
 
 
-def _root(x: Value, p: int) -> Value:
-    return x.apply("sqrt") if p == 2 else x.apply("pow", 1 / p)
-
-
 @operator("GlobalAveragePool")
 def _global_mean(x: Value) -> Value:
     return x.mean(range(2, x.rank))
@@ -212,4 +208,4 @@ def _global_max(x: Value) -> Value:
 
 @operator("GlobalLpPool")
 def _global_norm(x: Value, *, p: int) -> Value:
-    return _root(_powers(x, p).reduce("sum", range(2, x.rank)), p)
+    return _powers(x, p).reduce("sum", range(2, x.rank)).root(p)

@@ -119,6 +119,8 @@ def as_array(
         fits = (value if order == "C" else value.T).place.is_contiguous()
     if copy is False and not fits:
         raise ValueError("Unable to avoid copy while creating an array as requested.")
+    if fits and dtype is not None and not copy:
+        value.place.round()
     if copy or not fits:
         value = apply_function(np.array, (value, dtype), {})
         value = value.T.copy().T if order == "F" else value.copy() if order == "C" else value

@@ -95,6 +95,8 @@ def write(owner: Proxy, namespace: Any, what: str, function: Any, *args: Any) ->
     s.heap.written.add(type(owner.example))
     if type(namespace) is dict and namespace is not owner.example:
         s.heap.owners[id(namespace)] = owner
+    for tracer in (x for x in leaves(args) if type(x) is Tracer):
+        tracer.place.round()
     key = s.recorder.new_key(function)
     s.heap.deferred.append(Deferred(function, args, {}, frozenset([id(namespace)]), key=key))
 

@@ -227,9 +227,10 @@ def _give_byte_order(
         if type(x) is Tracer and not x.place.is_scalar and all(x is not y for y in given)
     }
     if made:
-        numpys = {} if is_asked_for else dict(tree.leaves(_on_zeros(function, args, kwargs)))
+        is_opcs = _is_opcs(function)
+        numpys = {} if is_opcs else dict(tree.leaves(_on_zeros(function, args, kwargs)))
         for path, place in made.items():
-            place.is_swapped |= is_asked_for or is_swapped(numpys.get(path))
+            place.is_swapped |= is_opcs or is_swapped(numpys.get(path))
 
 
 def _on_zeros(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

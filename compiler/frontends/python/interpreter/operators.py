@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.interpreter import (
     array_methods,
     arrays,
@@ -48,7 +49,7 @@ from opc.compiler.frontends.python.interpreter.values import (
 )
 from opc.compiler.frontends.python.operands import TracedArray
 from opc.compiler.frontends.python.scalars import Symbolic, SymbolicInt, is_left_to_python
-from opc.compiler.frontends.python.tracer import Tracer
+from opc.compiler.frontends.python.tracer import Tracer, record_array
 
 Function = Callable[..., Any]
 
@@ -152,6 +153,9 @@ def unary(function: Function, name: str, value: Any, *rest: Any) -> Any:
         return lifting.traced(function, [value], {})
     if has_type(value, TracedArray) and (function is operator.index or value.ndim):
         return function(value, *rest)  # It refuses.
+    is_large = type(value) is SymbolicInt and is_left_to_python(operator.sub, 0, value)
+    if is_large and function in (operator.neg, operator.invert) and not session().is_snapshot:
+        return on_host(function, value)
     if any(has_type(x, (Proxy, TracedArray)) for x in (value, *rest)):
         what = f"{function.__name__}() of an array" if has_type(value, TracedArray) else ""
         return natives.run(
@@ -206,10 +210,10 @@ def identical(a: Any, b: Any) -> Any:
         return False
     if any(parts(x) is not None for x in (first, second)):
         return False
-    operands = [x.operand if type(x) is Proxy else operand_of(x) for x in (first, second)]
+    both = [x.operand if type(x) is Proxy else operand_of(x) for x in (first, second)]
     test = arrays.are_identical if arrays.is_any_array(example(first)) else operator.is_
     what = f"whether {getattr(first, 'source', first)} is {getattr(second, 'source', second)}"
-    return s.recorder.guard_value(s.recorder.call(test, *operands), what)
+    return s.recorder.guard_value(s.recorder.call(test, *both), what)
 
 
 def item(function: Function, value: Any, key: Any, *new: Any) -> Any:
@@ -241,13 +245,20 @@ def item(function: Function, value: Any, key: Any, *new: Any) -> Any:
         if function is operator.getitem:
             key = _without_mask(value, key)
         args = value, key, *new
-        return lifting.traced(function, args, {}, are_operands=True, gives_views=not new)
+        options = {"are_operands": True, "gives_views": not new}
+        through = _item_of if function is operator.getitem else None
+        return lifting.traced(function, args, {}, through=through, **options)
     if any(has_type(x, TracedArray) for x in leaves(key)):
         if type(method := getattr(type(example(value)), name, None)) is types.FunctionType:
             return call(method, value, key, *new)  # As for `np.s_`.
         return lifting.traced(function, (value, key, *new), {})
     source = f"{value.source}[...]" if has_type(value, Proxy) else ""
     return natives.pure(function, value, key, *new, what=source)
+
+
+def _item_of(array: Any, key: Any) -> Any:
+    """NumPy would ask a traced index for its values, so a constant is traced too."""
+    return (array if has_type(array, TracedArray) else record_array(operands.array, array))[key]
 
 
 def _without_mask(array: Any, key: Any) -> Any:

@@ -94,3 +94,10 @@ def test_a_bad_index_names_its_cause_and_line(function, error, message):
     with pytest.raises(error, match=message) as caught:
         jit_to_kernels(function)(x)
     assert f"at {__file__}:{function.__code__.co_firstlineno}" in str(caught.value)
+
+
+def test_a_constant_takes_traced_indices():
+    table, at = normal(5, 2), np.array([4, 1, 1])
+    fixed = opc.constant(table)
+    assert_same(opc.compile(lambda i: table[i, ::-1], "i64[n]")(at), table[at, ::-1])
+    assert_same(opc.jit(lambda i: fixed[i] + np.ones((5, 2), "f4")[i])(at), table[at] + 1)

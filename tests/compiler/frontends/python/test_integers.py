@@ -83,8 +83,29 @@ def test_a_program_reaches_the_last_integer_and_no_further():
     for program, numbers in ((following, [2**63 - 1]), (opposite, [-(2**63), 1])):
         with pytest.raises(opc.LimitError, match="64 bits"):
             program(np.array(0), *numbers)
-    with pytest.raises(opc.LimitError, match="more than 64 bits"):
-        opc.compile(lambda x, s: x + s * 2**40 * 2**40, "f64[n]", "int")
+
+
+def test_a_program_takes_clock_readings(host_target):
+    start = 1_800_000_000_000_000_000
+
+    def since(x, t):
+        return x + t // 10**9 + (t - start) ** 2 + (t - start) * 10**7
+
+    for example in ("int", start):
+        program = opc.compile(since, "i64[]", example, target=host_target)
+        assert program(np.array(0), start + 5) == since(0, start + 5)
+        with pytest.raises(opc.LimitError, match="64 bits"):
+            program(np.array(0), start + 2**33)
+
+
+@like_plain
+def test_the_least_and_the_greatest_integers_are_like_any_others(jit):
+    f = jit(
+        lambda x, k: (x * -k, x + abs(k), x * ~k, max(k, -k), np.tril(np.outer(x, x), k // 2 * 2))
+    )
+    for k in (1, 2**63 - 1, -(2**63) + 4):
+        yield f(X, k)
+    yield jit(lambda x, k: (x * -k, x + abs(k), min(k, 0)))(X, -(2**63))
 
 
 @like_plain

@@ -5,6 +5,7 @@ import pytest
 
 import opc
 from support import assert_like_numpy, assert_same
+from support.scenarios import Box, like_plain
 
 pytestmark = pytest.mark.every_target
 
@@ -45,3 +46,24 @@ def test_a_result_too_large_for_16_bits_is_infinite_to_whoever_asks():
 
 def test_a_value_that_is_not_stored_keeps_its_range():
     assert_same(opc.jit(lambda a: a * a / a)(np.float16([300])), np.float16([300]))
+
+
+def test_a_conversion_to_its_own_dtype_rounds_and_so_does_a_new_array():
+    def converted(a):
+        made = np.array(a * a, a.dtype), np.asarray(a * a, a.dtype), np.full(2, a[0] * a[0])
+        return [x.astype(np.float32) for x in (*made, (a * a).astype(a.dtype, copy=False))]
+
+    assert_like_numpy(converted, np.float16([1.1, 300]))
+
+
+@like_plain
+def test_an_array_that_is_put_in_state_is_read_back_as_it_is_stored(jit):
+    state = Box(w=np.float16([1.1, 1.3]), items={})
+
+    @jit
+    def step():
+        state.w = state.w * state.w
+        state.items["cube"] = state.w * state.w[0]
+        return state.w.astype(np.float32), state.items["cube"].astype(np.float32)
+
+    yield from (step() for _ in range(2))

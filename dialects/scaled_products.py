@@ -1,7 +1,7 @@
-"""The gradients of `prod` and `cumprod`.
+"""Products whose parts may be far out of range where the result is not.
 
-They need products of parts of a row, which may be far out of range where the gradient is not. So
-they work in float64, and carry powers of two apart. Those scale exactly, and have no gradient.
+The gradients of `prod` and `cumprod` are such, and so is a product in no known order. They work in
+float64, and carry powers of two apart. Those scale exactly, and have no gradient.
 """
 
 from __future__ import annotations
@@ -50,20 +50,29 @@ def _balanced(x: Value, axis: int, dtype: DType) -> tuple[Value, Value, Value]:
     return _ldexp(x, -exponents), exponents, totals
 
 
-def of_product(grad: Value, x: Value, axes: Sequence[int]) -> Value:
+def in_any_order(x: Value, axis: int) -> Value:
+    """The product along an axis, which overflows only if the true one does."""
+    factors, exponents, _ = _balanced(x.promote(F64), axis, x.dtype)
+    return _ldexp(factors.reduce("prod", [axis]), exponents.reduce("sum", [axis])).promote(x.dtype)
+
+
+def gradient(grad: Value, x: Value, axes: Sequence[int]) -> Value:
     """The product of the other elements. Dividing the whole by this one would fail at zeros."""
-    row = x.promote(F64).merged(axes)
-    last = row.rank - 1
-    factors, exponents, _ = _balanced(row, last, x.dtype)
-    before, after = (y.scan("prod", last).shifted(last, 1) for y in (factors, factors.flip(last)))
-    others = grad.promote(F64).merged(axes).times(before * after.flip(last))
-    found = _ldexp(others, exponents.reduce("sum", [last]) - exponents).promote(x.dtype)
-    order = [*(k for k in range(x.rank) if k not in axes), *axes]
-    found = found.reshape(tuple(x.shape[k] for k in order))
-    return found.transpose([order.index(k) for k in range(x.rank)])
+    if len(axes) > 1:
+        order = [*(k for k in range(x.rank) if k not in axes), *axes]
+        found = gradient(grad.merged(axes), x.merged(axes), [x.rank - len(axes)])
+        found = found.reshape(tuple(x.shape[k] for k in order))
+        return found.transpose([order.index(k) for k in range(x.rank)])
+    (axis,), grad = axes, grad.promote(F64)
+    factors, exponents, _ = _balanced(x.promote(F64), axis, x.dtype)
+    before, after = (y.scan("prod", axis).shifted(axis, 1) for y in (factors, factors.flip(axis)))
+    total = exponents.reduce("sum", [axis])
+    if x.dtype is F64:
+        grad, total = _ldexp(grad, -(own := _log2(grad).apply("round"))), total + own
+    return _ldexp(grad.times(before * after.flip(axis)), total - exponents).promote(x.dtype)
 
 
-def of_running_product(grad: Value, x: Value, axis: int) -> Value:
+def running_gradient(grad: Value, x: Value, axis: int) -> Value:
     """Each element gets the sum of the products that it is in, divided by itself.
 
     Zeros are factored out first. Two are told apart, which makes two derivatives exact.
