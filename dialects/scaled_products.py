@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from opc.dialects.expr import ONE, ZERO
 from opc.runtime.types.dtypes import F64, I64, DType
 
 if TYPE_CHECKING:
@@ -50,10 +51,17 @@ def _balanced(x: Value, axis: int, dtype: DType) -> tuple[Value, Value, Value]:
     return _ldexp(x, -exponents), exponents, totals
 
 
-def in_any_order(x: Value, axis: int) -> Value:
-    """The product along an axis, which overflows only if the true one does."""
-    factors, exponents, _ = _balanced(x.promote(F64), axis, x.dtype)
-    return _ldexp(factors.reduce("prod", [axis]), exponents.reduce("sum", [axis])).promote(x.dtype)
+def in_any_order(x: Value, axes: Sequence[int], start: Value | None = None) -> Value:
+    """The product over the axes, and times `start`. It overflows only if the true one does."""
+    found, total, dtype = x.promote(F64), None, x.dtype
+    for axis in axes:
+        if start and axis == axes[-1]:
+            found, dtype = found.pad(axis, ONE, ZERO, start.promote(F64)), F64
+        factors, exponents, _ = _balanced(found, axis, dtype)
+        found, taken, dtype = factors.reduce("prod", [axis]), exponents.reduce("sum", [axis]), F64
+        total = total.reduce("sum", [axis]) + taken if total else taken
+    assert total is not None
+    return _ldexp(found, total).promote(x.dtype)
 
 
 def gradient(grad: Value, x: Value, axes: Sequence[int]) -> Value:

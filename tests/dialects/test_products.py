@@ -65,6 +65,14 @@ def test_where_only_numpy_knows_the_order_no_part_overflows():
     assert opc.compile(np.prod, "f64[n,m]:strided")(wide) == 1
 
 
+def test_a_program_assumes_nothing_of_an_examples_strides_or_of_a_reshape():
+    example, other = np.zeros((4, 4), "f4")[::2, ::2], np.zeros((4, 4), "f4")[::2, ::2].T
+    other[:] = [[2.0**100] * 2, [2.0**-100] * 2]
+    assert opc.compile(np.prod, example)(other) == 1
+    reshaped = opc.compile(lambda x: x.T.reshape(x.shape).prod(), "f32[n,m]")
+    assert reshaped(np.full((2, 3), 2, "f4")) == 64
+
+
 def test_the_initial_value_comes_first():
     def from_small(x):
         return np.prod(x, initial=1e-30), np.prod(x, 1, initial=1e-30, where=x > 0)

@@ -69,6 +69,11 @@ class Trace:
         self.facts: Facts = self.func.signs()
         self._likely = self.func.likely_values() | self.examples
 
+    @property
+    def is_snapshot(self) -> bool:
+        """Whether it is for a Program, which has no script and cannot be traced again."""
+        return self.session is None or self.session.is_snapshot
+
     def add_input(self, given: Input) -> Value:
         """One that the function has come upon, and of which this call has an example."""
         block, parameter = self.func.block, given.parameter

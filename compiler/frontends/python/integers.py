@@ -26,16 +26,12 @@ def arithmetic(trace: Trace, name: str, a: Expr, b: Expr) -> Expr | None:
     found = _expression(trace, name, a, b)
     if found is None or found.is_constant:
         return found
-    if not _is_snapshot(trace):
+    if not trace.is_snapshot:
         is_short = len(str(found)) <= _LONGEST_TEXT and _has_literals(found)
         return found if is_short and is_moderate(trace, found) else None
     if not _has_literals(found):
         found = _expression(trace, name, _as_factor(a), _as_factor(b))
     return found if found is not None and _has_literals(found) and fits(trace, found) else None
-
-
-def _is_snapshot(trace: Trace) -> bool:
-    return trace.session is None or trace.session.is_snapshot
 
 
 def _has_literals(expr: Expr) -> bool:
@@ -67,7 +63,7 @@ def _expression(trace: Trace, name: str, a: Expr, b: Expr) -> Expr | None:
     if name in ("floor_divide", "remainder"):
         if not any(trace.decide(at_least(side, 1), "to divide") for side in (b, -b)):
             raise ZeroDivisionError("integer division or modulo by zero")
-        if not _is_snapshot(trace) and not is_moderate(trace, a):
+        if not trace.is_snapshot and not is_moderate(trace, a):
             return None
         return trace.facts.floordiv(a, b) if name == "floor_divide" else _remainder(trace, a, b)
     if name == "and" and a.is_constant:

@@ -70,7 +70,7 @@ class Place:
         self._writes_seen = 0
         self._twins = [self]
         """The owners that may be one another's views, in a layout that only NumPy knows."""
-        self._is_lost = False
+        self._is_lost = self._is_written = False
 
     def view(self, value: Value, *, is_ravel: bool = False) -> Place | None:
         """The place of a value that was just made from this one's, if by views and gathers only."""
@@ -140,6 +140,7 @@ class Place:
                 "bind a new value to its name"
             )
         self._settle()
+        self.round()
         self.read()
         place, value = self, value.rounded()
         while place._parent:
@@ -152,7 +153,7 @@ class Place:
                 value = write_back(step, value, kind)
                 value = value.rounded() if kind == "sum" and isinstance(step, GatherOp) else value
             place, kind = place._parent, "set"
-        place.latest = value
+        place.latest, place._is_written = value, True
         for twin in place._twins:
             twin._is_lost = twin is not place
         self.family.writes += 1
@@ -168,21 +169,21 @@ class Place:
         """Of its elements, where each reshape that is not yet settled passes for a view."""
         return self._lineage()[0]
 
-    def strides(self) -> Strides | None:
-        """None where only NumPy knows the layout."""
-        self._settle()
-        return self._strides()
+    def known_strides(self) -> Strides | None:
+        """None where only NumPy knows the layout, or where finding it would take guards."""
+        unsettled = {place for place, _ in self.family.unsettled}
+        return self._strides() if unsettled.isdisjoint(self._lineage()) else None
 
     def round(self) -> None:
         """From now on, 16-bit elements are read as memory would hold them. It is no write."""
-        if self.latest.dtype.is_half and not self.family.first_write:
-            self._settle()
-            if not (owner := self.owner()).latest.is_rounded:
-                owner.reload(owner.latest.rounded())
+        if self.latest.dtype.is_half and not (owner := self.owner())._is_written:
+            owner.latest = owner.latest.rounded()
+            self.family.writes += 1
 
     def is_contiguous(self) -> bool:
         """In C order. Where only NumPy knows the layout, it is taken not to be."""
-        shape, found = self.latest.shape, self.strides()
+        self._settle()
+        shape, found = self.latest.shape, self._strides()
         dense = dense_strides(shape, self.latest.dtype.size)
         axes = zip(shape, found or (), dense, strict=False)
         return found is not None and all(n == 1 or strides.holds(equal(a, b)) for n, a, b in axes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 from opc.compiler.frontends.python import arithmetic, manipulation, operands
@@ -119,19 +120,29 @@ def _numpys_order(given: Sequence[Any], value: Value, axes: Sequence[int]) -> li
     long = [k for k in axes if value.shape[k] != 1]
     if len(long) < 2 or all(map(keeps_c_order, given)):
         return long or [axes[0]]
-    layout = given[0].place.strides() if len(given) == 1 and isinstance(given[0], Stored) else None
-    steps = {k: abs(trace().example(layout[k]) or 0) for k in long} if layout else {}
-    return sorted(long, key=lambda k: -steps[k]) if steps and all(steps.values()) else None
+    is_alone = len(given) == 1 and isinstance(given[0], Stored)
+    if not (layout := given[0].place.known_strides() if is_alone else None):
+        return None
+    t = trace()
+    steps = {k: layout[k] if t.likely(layout[k]) > 0 else -layout[k] for k in long}
+    order = sorted(long, key=lambda k: -t.likely(steps[k]))
+    facts = t.facts.given(*(at_least(n, 1) for n in value.shape))
+    for slower, faster in pairwise([*(steps[k] for k in order), ONE]):
+        # A Program cannot compile again for other strides, so it assumes nothing of them.
+        if not facts.decide(condition := at_least(slower, faster)):
+            if t.is_snapshot or not t.decide(condition, "for the order of a product"):
+                return None
+    return order
 
 
 def _product(x: Value, axes: Sequence[int], order: list[int] | None, start: Value | None) -> Value:
     """With no `order`, no part of it may overflow, since NumPy's parts are not known."""
-    row = x if order and len(order) == 1 else x.merged(order or axes)
-    axis = order[0] if order and len(order) == 1 else row.rank - 1
+    if order is None and not x.dtype.is_custom:
+        return scaled_products.in_any_order(x, axes, start)
+    order = order or list(axes)
+    row, axis = (x, order[0]) if len(order) == 1 else (x.merged(order), x.rank - len(order))
     row = row.pad(axis, ONE, ZERO, start) if start else row
-    if order or x.dtype.is_custom:
-        return row.reduce("prod", [axis]).reshape(reduced_shape(x.shape, axes))
-    return scaled_products.in_any_order(row, axis).reshape(reduced_shape(x.shape, axes))
+    return row.reduce("prod", [axis]).reshape(reduced_shape(x.shape, axes))
 
 
 def any_(x: Any, axis: Any = None, keepdims: Any = False, where: Any = True) -> Value:

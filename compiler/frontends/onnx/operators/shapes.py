@@ -162,7 +162,7 @@ def _tile(x: Value, repeats: Value) -> Value:
 
 @operator("Concat")
 def _concat(*pieces: Value, axis: int) -> Value:
-    # As in ONNX Runtime, an empty piece's other sizes do not matter. A Loop of no steps gives one.
+    # A piece that is always empty may have any other sizes, as that of a Loop of no steps has.
     k, rank = axis_of(pieces[0], axis), pieces[0].rank
     require(all(x.rank == rank for x in pieces), "its inputs must have equally many axes")
     return manipulation.concat([x for x in pieces if x.shape[k] != 0] or pieces, k)

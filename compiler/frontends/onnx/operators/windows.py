@@ -53,7 +53,8 @@ def _windows(
             spare = before + size + after + overhang - span
             count = facts.floordiv(spare, stride) + 1
             # With no room for a window, ONNX's text gives none but its shape inference gives one.
-            least = -stride if overhang or stride == 1 else 0
+            # They agree where it is longer by just the stride.
+            least = -stride if overhang or stride == 1 or spare == -stride else 0
             require(at_least(spare, least), f"the window is longer than axis {k + 2}")
         if overhang:  # A window must start before the padding at the end.
             count = facts.minimum(count, facts.floordiv(before + size + overhang, stride))

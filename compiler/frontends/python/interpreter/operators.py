@@ -246,7 +246,8 @@ def item(function: Function, value: Any, key: Any, *new: Any) -> Any:
             key = _without_mask(value, key)
         args = value, key, *new
         options = {"are_operands": True, "gives_views": not new}
-        through = _item_of if function is operator.getitem else None
+        is_gathered = any(type(x) is Tracer and not x.place.is_scalar for x in given)
+        through = _gathered if function is operator.getitem and is_gathered else None
         return lifting.traced(function, args, {}, through=through, **options)
     if any(has_type(x, TracedArray) for x in leaves(key)):
         if type(method := getattr(type(example(value)), name, None)) is types.FunctionType:
@@ -256,8 +257,8 @@ def item(function: Function, value: Any, key: Any, *new: Any) -> Any:
     return natives.pure(function, value, key, *new, what=source)
 
 
-def _item_of(array: Any, key: Any) -> Any:
-    """NumPy would ask a traced index for its values, so a constant is traced too."""
+def _gathered(array: Any, key: Any) -> Any:
+    """NumPy would ask a traced index for its values. A copy may come from a constant."""
     return (array if has_type(array, TracedArray) else record_array(operands.array, array))[key]
 
 

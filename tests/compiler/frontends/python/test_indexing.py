@@ -101,3 +101,10 @@ def test_a_constant_takes_traced_indices():
     fixed = opc.constant(table)
     assert_same(opc.compile(lambda i: table[i, ::-1], "i64[n]")(at), table[at, ::-1])
     assert_same(opc.jit(lambda i: fixed[i] + np.ones((5, 2), "f4")[i])(at), table[at] + 1)
+
+
+def test_a_run_time_integer_still_gives_a_view_or_an_item_of_the_constant_itself():
+    table, names = np.zeros(4), np.array(["a", "bb", "ccc"])
+    assert opc.compile(lambda x, n: x * len(names[n]), np.ones(1), 2)(np.ones(1), 2) == 3
+    with pytest.raises(opc.TraceError, match="updates"):
+        opc.compile(lambda x, n: np.add(x, 1, out=table[:n]), np.ones(3), 3)

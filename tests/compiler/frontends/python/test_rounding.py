@@ -67,3 +67,19 @@ def test_an_array_that_is_put_in_state_is_read_back_as_it_is_stored(jit):
         return state.w.astype(np.float32), state.items["cube"].astype(np.float32)
 
     yield from (step() for _ in range(2))
+
+
+def test_an_update_of_a_part_rounds_the_whole_array():
+    def updated(a):
+        square = a * a
+        square[1] = 0
+        return square.astype(np.float32)
+
+    assert_like_numpy(updated, np.float16([1.1, 2, 300]))
+
+
+def test_rounding_asks_nothing_about_the_sizes():
+    def f(x):
+        return x[:, ::2].reshape(-1) * 2, x.astype(np.float16, copy=False) * 2
+
+    assert_same(opc.compile(f, "f16[n,m]")(x := np.ones((2, 3), np.float16)), f(x))
