@@ -106,6 +106,7 @@ class Arithmetic:
     def __init__(self, target: Target) -> None:
         # Without AVX-512, GCC changes an integer's width by more than double one lane at a time.
         self._in_steps = not target.has(Feature.AVX512)
+        self._has_mask_registers = target.has(Feature.AVX512)
         self._widens_at_once = target.has(Feature.AVX2)
 
     def apply(self, op: PointwiseOp, operands: list[Vector], lanes: int) -> Vector:
@@ -117,6 +118,8 @@ class Arithmetic:
             condition, *choices = operands
             yes, no = self._alike(choices, lanes)
             mask = self.mask(condition, dtypes.integer(yes.element.lane_size), lanes)
+            if self._has_mask_registers and 0 < condition.lanes < lanes:
+                mask = mask.compared("!=", 0)  # GCC then keeps it in one, and selects for nothing.
             return yes.call("select", mask, yes, no)
         assert isinstance(op, ElementwiseOp)
         row, vectors = op.row, self._alike(operands, lanes)

@@ -19,9 +19,6 @@ from opc.dialects.builder import Value
 from opc.dialects.expr import Condition, Expr, equal, reduced_shape
 from opc.dialects.nn.base import CompositeOp, Numbers, UnaryOp, same
 
-_SAFE_EPS = 1e-12
-"""Beside this, a deviation so small that its product with a cotangent underflows does not count."""
-
 
 def moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
     """The mean and the biased variance. Each of the axes stays, with size 1."""
@@ -132,11 +129,8 @@ class _NormOp(UnaryOp, ABC):
         return centred * self.scale(centred)
 
     def gradients(self, at: Backward) -> Gradients:
-        scale = self.scale(centred := self.centred(*at.operands))
-        if self.eps.value >= _SAFE_EPS:  # Scaled afterwards, it shares the variance's loop.
-            along = at.grad.times(centred).mean(self.axes.data).times(scale)
-        else:
-            along = at.grad.times(at.result).mean(self.axes.data)
+        scale = self.scale(self.centred(*at.operands))
+        along = at.grad.times(at.result).mean(self.axes.data)
         found = scale * (self.centred(at.grad) - at.result * along)
         # A row that is not finite makes `along` NaN, unless its cotangent is 0. So one test of the
         # row does for those of its elements.

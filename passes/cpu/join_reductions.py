@@ -35,7 +35,7 @@ _MOST = 4
 
 @dataclass(frozen=True)
 class JoinReductions(FunctionPass):
-    """Moves each reduction into the first earlier one whose loop it can share."""
+    """Moves each reduction into the nearest earlier one whose loop it can share."""
 
     name = "join-sweeps"
     stage = "kernel"
@@ -45,7 +45,8 @@ class JoinReductions(FunctionPass):
             earlier: dict[object, list[ReduceOp]] = defaultdict(list)
             for loop in [op for op in launch.walk() if isinstance(op, ReduceOp) and _is_plain(op)]:
                 alike = earlier[loop.parent, loop.over, _widest(loop)]
-                for k, first in enumerate(alike):
+                # The nearest is the likeliest to compute the same elements.
+                for k, first in reversed(list(enumerate(alike))):
                     if (needed := _to_hoist(first, loop)) is not None:
                         alike[k] = _join(first, loop, needed)
                         break

@@ -225,11 +225,10 @@ def test_a_users_elementwise_rule_gets_both_too():
     assert derivative(lambda t: (root(t) - 1) ** 2, 2)(1.0) == 0.5
 
 
-def test_a_norm_with_no_eps_keeps_a_tiny_gradient_and_the_nan_of_a_constant():
-    def pulled(x, grad):
-        return opc.vjp(lambda x: nn.layer_norm(x, eps=0.0), x)[1](grad)[0]
-
-    x, grad = np.array([[1, -1, 0.3], [0, 0, 0]]) * 1e-18, np.array([[1, 0.2, 0.3]] * 2) * 1e-28
-    found = opc.jit(pulled)(np.float32(x), np.float32(grad))
-    np.testing.assert_allclose(found[0], opc.jit(pulled)(x, grad)[0], 1e-5)
-    assert np.isnan(found[1]).all()
+@pytest.mark.parametrize(("size", "weight", "eps"), [(1e-18, 1e-28, 0.0), (1e18, 1e22, 1e-5)])
+def test_the_gradient_of_a_norm_stays_in_range(size, weight, eps):
+    pulled = opc.jit(lambda x, g: opc.vjp(lambda x: nn.layer_norm(x, eps=eps), x)[1](g)[0])
+    x, grad = np.array([[1, -1, 0.3], [0, 0, 0]]) * size, np.array([[1, 0.2, 0.3]] * 2) * weight
+    found = pulled(np.float32(x), np.float32(grad))
+    np.testing.assert_allclose(found, pulled(x, grad), 1e-5)
+    assert np.isnan(found[1]).all() == (eps == 0)
