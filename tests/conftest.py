@@ -23,7 +23,7 @@ pytest.register_assert_rewrite("support.scenarios")
 
 os.environ["OPC_VERIFY"] = "1"  # Every test, and each process that it starts, verifies every pass.
 
-SLICE = 8
+SLICE = 16
 """`make test` runs about one in this many on a simulator, and `make test-full` the others."""
 
 SAMPLE = 7
