@@ -20,7 +20,7 @@ import safetensors.numpy
 
 from opc.runtime.errors import Error
 from opc.runtime.system import files
-from opc.runtime.types import dtypes
+from opc.runtime.types import byte_order, dtypes
 
 SUFFIXES = ".npy", ".npz", ".safetensors"
 
@@ -95,7 +95,7 @@ def _read_npy(file: IO[bytes], name: str) -> Any:
         ) from None
     if array.dtype == np.dtype("V2"):  # How NumPy saves bfloat16, which it does not know.
         return array.view(dtypes.BF16.numpy)
-    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+    return byte_order.native(array)
 
 
 def _read_npz(file: IO[bytes], path: str, key: str | None) -> Any:

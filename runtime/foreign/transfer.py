@@ -27,5 +27,6 @@ def to_device(x: Any, target: str | Device, index: int = 0) -> DeviceArray:
             return x
         x = x.numpy()
     array = checked_array(from_lists(x, what) if isinstance(x, list | tuple) else x, what)
-    array = byte_order.native(array if array.flags.forc else array.copy("K"))
+    array = byte_order.native(array)
+    array = array if array.flags.forc else array.copy("K")
     return upload(array, device, None if array.flags.c_contiguous else array.strides, "to_device")

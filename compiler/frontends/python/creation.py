@@ -18,8 +18,7 @@ from opc.runtime.types import dtypes
 
 
 def asarray(x: Any, dtype: Any = None) -> Value:
-    value = array(x) if dtype is None else operands.converted(x, dtypes.from_numpy(dtype))
-    return value if dtype is None else value.rounded()
+    return array(x) if dtype is None else operands.converted(x, dtypes.from_numpy(dtype)).rounded()
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> Value:

@@ -15,7 +15,7 @@ from opc.compiler.frontends.python.operands import trace
 from opc.dialects.attributes import Array
 from opc.dialects.builder import Value
 from opc.dialects.elementwise import CastOp, operation
-from opc.dialects.expr import ONE, ZERO, at_least, product, reduced_shape
+from opc.dialects.expr import at_least, product, reduced_shape
 from opc.dialects.nn.softmax import LogSumExpOp, SoftmaxOp
 from opc.dialects.reductions import ReduceOp
 from opc.runtime.types.dtypes import BOOL, F64, U8
@@ -93,7 +93,7 @@ def _cumulative(kind: str, x: Value, axis: Value, *, exclusive: int, reverse: in
     k = axis_of(x, known.number(axis))
     totals = (x.flip(k) if reverse else x).scan(kind, k)
     if exclusive:
-        totals = totals.pad(k, ONE, ZERO, int(kind == "prod")).narrow(k, ZERO, x.shape[k])
+        totals = totals.shifted(k, int(kind == "prod"))
     return totals.flip(k) if reverse else totals
 
 

@@ -203,6 +203,7 @@ def _judged(
 def _numpys_error(
     function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Exception | None:
+    """What the function raises for real arrays of these shapes."""
     found = _on_zeros(function, args, kwargs)
     is_genuine = isinstance(found, Exception) and not isinstance(found, MemoryError)
     return found.with_traceback(None) if is_genuine else None

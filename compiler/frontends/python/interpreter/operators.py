@@ -245,10 +245,11 @@ def item(function: Function, value: Any, key: Any, *new: Any) -> Any:
         if function is operator.getitem:
             key = _without_mask(value, key)
         args = value, key, *new
-        options = {"are_operands": True, "gives_views": not new}
         is_gathered = any(type(x) is Tracer and not x.place.is_scalar for x in given)
         through = _gathered if function is operator.getitem and is_gathered else None
-        return lifting.traced(function, args, {}, through=through, **options)
+        return lifting.traced(
+            function, args, {}, are_operands=True, gives_views=not new, through=through
+        )
     if any(has_type(x, TracedArray) for x in leaves(key)):
         if type(method := getattr(type(example(value)), name, None)) is types.FunctionType:
             return call(method, value, key, *new)  # As for `np.s_`.
