@@ -14,7 +14,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from opc.dialects import custom
 from opc.dialects.attributes import Array, array_of
-from opc.dialects.base import ArrayOp, source_line
+from opc.dialects.base import ArrayOp, source_line, statements
 from opc.dialects.builder import Builder, Value
 from opc.dialects.custom import BodyOp, CallOp, CustomOp, DTypeOp
 from opc.dialects.elementwise import CastOp, ElementwiseOp, PointwiseOp, working_dtype
@@ -35,7 +35,7 @@ def bind(module: ModuleOp, target: Target) -> None:
     """From here on the module's text decides the program, except for its external kernels."""
     (func,) = functions(module)
     device, bodies = target.device, custom.bodies(module)
-    for op in list(func.block.ops):
+    for op in statements(func.block):
         if isinstance(op, ArrayOp) and (key := custom.needs(op) or _replaced(op, device)):
             try:
                 _bind(op, key._replace(device=device), func, bodies)
@@ -138,7 +138,7 @@ def declare_dtypes(module: ModuleOp) -> None:
         elif isinstance(op, ResourceOp):
             used.append(op.type.data.dtype)
         elif isinstance(op, FuncOp):
-            values = *op.block.args, *(x for inner in op.block.ops for x in inner.results)
+            values = *op.block.args, *(x for inner in statements(op.block) for x in inner.results)
             used += (array_of(value).dtype for value in values)
     by_name: dict[str, DType] = {}
     for dtype in (dtype for dtype in used if dtype.is_custom):

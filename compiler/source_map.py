@@ -14,7 +14,7 @@ from pathlib import PurePath
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr
 from xdsl.ir import Operation
 
-from opc.dialects.base import source_line
+from opc.dialects.base import source_line, statements
 from opc.dialects.function import functions
 from opc.runtime.compiled.interface import Interface, Kernel
 from opc.runtime.types.c_text import comment
@@ -34,7 +34,7 @@ def without_locations(graph_text: str) -> str:
 
 def _located(module: ModuleOp) -> Iterator[Operation]:
     (func,) = functions(module)
-    return (op for op in func.block.ops if isinstance(op.location, FileLineColLoc))
+    return (op for op in statements(func.block) if isinstance(op.location, FileLineColLoc))
 
 
 def lines_of(module: ModuleOp) -> list[str]:
@@ -88,6 +88,8 @@ def restore(interface: Interface, lines: Sequence[str]) -> Interface:
         interface,
         kernels=tuple(map(in_kernel, interface.kernels)),
         checks=tuple(replace(check, need=in_text(check.need)) for check in interface.checks),
+        failures=tuple(replace(each, line=in_text(each.line)) for each in interface.failures),
+        unbounded=tuple(map(in_text, interface.unbounded)),
         source=in_source(interface.source),
         host_source=in_source(interface.host_source),
         parts=tuple(map(in_source, interface.parts)),

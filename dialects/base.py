@@ -66,6 +66,15 @@ class Backward(NamedTuple):
         return result
 
 
+class Range(NamedTuple):
+    """What is known of a name that an operation defines, wherever it is used."""
+
+    name: str
+    extent: Expr | None
+    """It is below this."""
+    is_signed: bool = False
+
+
 class Op(IRDLOperation, ABC, metaclass=Nominal):
     """Written `name %a, %b key value ... : type`, then its region if it has one.
 
@@ -73,7 +82,9 @@ class Op(IRDLOperation, ABC, metaclass=Nominal):
     """
 
     STAGES: ClassVar[tuple[Stage, ...]] = ()
-    """Those at which it may stand directly in the function."""
+    """Those at which it may stand directly in the function, or in a loop or a branch there."""
+    HAS_BODIES: ClassVar[bool] = False
+    """Whether its regions hold what the function's own body may."""
 
     # xDSL's own do the same, but in Python.
     __eq__ = object.__eq__
@@ -137,6 +148,17 @@ class Op(IRDLOperation, ABC, metaclass=Nominal):
         """The names that it defines for the operations after it."""
         return ()
 
+    def ranges(self) -> Iterable[Range]:
+        """Those of the names that control flow defines. A kernel's own loops are left out."""
+        return ()
+
+    def facts_after(self, before: Facts) -> Facts:
+        return before
+
+    def requirements(self) -> Iterable[Condition]:
+        """What must hold of the sizes. Those that cannot be proved are checked on each call."""
+        return ()
+
     def expressions(self) -> list[Expr]:
         """The expressions in this operation's own properties and result types."""
         attributes = *self.properties.values(), *[result.type for result in self.results]
@@ -167,7 +189,7 @@ class Op(IRDLOperation, ABC, metaclass=Nominal):
         if definition.operands and (first := parser.parse_optional_unresolved_operand()):
             operands.append(_defined(parser, first))
             while parser.parse_optional_punctuation(","):
-                operands.append(_defined(parser, parser.parse_unresolved_operand()))
+                operands.append(parse_operand(parser))
         properties: dict[str, object] = {}
         for key, kind in _property_kinds(cls).items():
             if parser.parse_optional_keyword(key):
@@ -188,6 +210,19 @@ class Op(IRDLOperation, ABC, metaclass=Nominal):
 
 def _first_ops(op: Operation) -> list[Operation | None]:
     return [block.first_op for region in op.regions for block in region.blocks][::-1]
+
+
+def statements(block: Block) -> Iterator[Op]:
+    """Its operations and those of the loops and branches in it, in order. Each may be erased."""
+    for op in list(block.ops):
+        if isinstance(op, Op):
+            yield op
+            for region in op.regions if op.HAS_BODIES else ():
+                yield from statements(region.block)
+
+
+def parse_operand(parser: Parser) -> SSAValue:
+    return _defined(parser, parser.parse_unresolved_operand())
 
 
 def _defined(parser: Parser, operand: UnresolvedOperand) -> SSAValue:
@@ -230,10 +265,6 @@ class PureOp(Op, ABC):
 
     def check(self) -> None:
         """Calls `expect` for each rule on dtypes, ranks and properties."""
-
-    def requirements(self) -> Iterable[Condition]:
-        """What must hold of the sizes. Those that cannot be proved are checked on each call."""
-        return ()
 
     def evaluate_all(self, sizes: Sizes, *operands: NDArray[Any]) -> Sequence[NDArray[Any]]:
         """The meaning of the operation, in NumPy. 16-bit floats come and go as float32."""

@@ -222,8 +222,9 @@ class Value:
     @property
     def is_rounded(self) -> bool:
         """A 16-bit value that was computed holds more bits than its type."""
-        sure = Block | elementwise.CastOp | sources.ConstantOp
-        return not self.dtype.is_half or isinstance(self.ssa.owner, sure)
+        sure = elementwise.CastOp | sources.ConstantOp | views.UpdateSliceOp
+        owner = self.ssa.owner
+        return not self.dtype.is_half or isinstance(owner, sure) or not isinstance(owner, PureOp)
 
     def rounded(self) -> Value:
         """As memory would hold it."""
@@ -246,6 +247,13 @@ class Value:
 
     def slice(self, start: Sequence[Expr], step: Sequence[int], shape: Shape) -> Value:
         return self._view(views.SliceOp, shape, start=tuple(start), step=tuple(step))
+
+    def updated(self, part: Value, start: Sequence[Expr], step: Sequence[int]) -> Value:
+        """With `part` in place of the slice that has its shape."""
+        properties = {"start": tuple(start), "step": tuple(step)}
+        return self.builder.make(
+            views.UpdateSliceOp, [self, part], array_of(self.ssa), **properties
+        )
 
     def narrow(self, axis: int, start: Expr, length: Expr) -> Value:
         starts = with_size((ZERO,) * self.rank, axis, start)

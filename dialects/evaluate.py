@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from opc.dialects.attributes import array_of
 from opc.dialects.backward import VjpOp, expand_vjps
-from opc.dialects.base import ArrayOp, PureOp, Sizes
+from opc.dialects.base import ArrayOp, Op, PureOp, Sizes
+from opc.dialects.control import BindOp, IfOp, LoopOp, RaiseOp
 from opc.dialects.custom import needs
 from opc.dialects.elementwise import convert, working_dtype
-from opc.dialects.expr import Condition, equal
+from opc.dialects.expr import Condition, at_least, equal
 from opc.dialects.function import FusionOp, GuardOp, GuardScalarOp, functions
 from opc.dialects.signature import MEASURED, Measurement, Parameter, bindings, measurements
 from opc.dialects.sources import ConstantOp, resources
-from opc.runtime.errors import DTypeError, ShapeError
+from opc.runtime.errors import DTypeError, ShapeError, by_name
 
 Visitor = Callable[[ArrayOp, Sizes, Sequence[NDArray[Any]], NDArray[Any]], None]
 Runner = Callable[[ArrayOp, Sizes, Sequence[NDArray[Any]]], NDArray[Any]]
@@ -46,46 +48,97 @@ def evaluate(
         np.asarray(argument, parameter.array.dtype.numpy if parameter.weak else None)
         for argument, parameter in zip(arguments, parameters, strict=True)
     ]
-    sizes = bind(parameters, arrays)
-    stored = resources(module)
-    uses = Counter(operand for op in func.walk() for operand in op.operands)
-    values: dict[SSAValue, NDArray[Any]] = {}
-
-    def define(value: SSAValue, array: NDArray[Any]) -> None:
-        values[value] = np.asarray(array, working_dtype(array_of(value).dtype).numpy)
-
-    def run(block: Block) -> list[NDArray[Any]]:
-        for op in block.ops:
-            operands = [values[operand] for operand in op.operands]
-            uses.subtract(op.operands)
-            for finished in {operand for operand in op.operands if not uses[operand]}:
-                del values[finished]
-            if isinstance(op, GuardOp):
-                _require(op.that.data, sizes)
-            elif isinstance(op, GuardScalarOp) and not op.holds(float(operands[0])):
-                raise ShapeError(f"the guard on {op.scalar.name_hint} does not hold")
-            elif isinstance(op, ConstantOp):
-                define(op.result, stored[op.key.data].numpy())
-            elif run_custom is None and (key := needs(op)):
-                raise DTypeError(f"{key} is a user's own, and has no meaning in NumPy")
-            elif isinstance(op, PureOp):
-                _require(list(op.requirements()), sizes)
-                if run_custom and isinstance(op, ArrayOp) and needs(op):
-                    define(op.result, run_custom(op, sizes, operands))
-                else:
-                    for pair in zip(op.results, op.evaluate_all(sizes, *operands), strict=True):
-                        define(*pair)
-                if visit and isinstance(op, ArrayOp):
-                    visit(op, sizes, operands, values[op.result])
-            elif isinstance(op, FusionOp):
-                values.update(zip(op.results, run(op.block), strict=True))
-        return operands
-
-    for argument, array in zip(func.block.args, arrays, strict=True):
-        define(argument, array)
+    machine = _Evaluator(module, dict(bind(parameters, arrays)), visit, run_custom)
+    machine.define(func.block.args, arrays)
     with np.errstate(all="ignore"):
-        results = run(func.block)
-    return [convert(x, out.array.dtype) for x, out in zip(results, func.outputs(), strict=True)]
+        return machine.run(func.block)
+
+
+class _Evaluator:
+    def __init__(
+        self,
+        module: ModuleOp,
+        sizes: dict[str, int],
+        visit: Visitor | None,
+        run_custom: Runner | None,
+    ) -> None:
+        (func,) = functions(module)
+        self.sizes, self.visit, self.run_custom = sizes, visit, run_custom
+        self.stored = resources(module)
+        self.values: dict[SSAValue, NDArray[Any]] = {}
+        last = {x: op for op in func.block.ops for inner in op.walk() for x in inner.operands}
+        self.finished: dict[Operation, list[SSAValue]] = defaultdict(list)
+        """The values that nothing uses after each of the function's own operations."""
+        for value, op in last.items():
+            self.finished[op].append(value)
+
+    def define(self, values: Sequence[SSAValue], arrays: Sequence[NDArray[Any]]) -> None:
+        for value, array in zip(values, arrays, strict=True):
+            self.values[value] = np.asarray(array, working_dtype(array_of(value).dtype).numpy)
+
+    def run(self, block: Block) -> list[NDArray[Any]]:
+        """What it ends by yielding or returning, as memory would hold that."""
+        *ops, last = block.ops
+        for op in ops:
+            assert isinstance(op, Op)
+            _require(list(op.requirements()), self.sizes)
+            self.define(op.results, self._results(op, [self.values[x] for x in op.operands]))
+            if self.visit and isinstance(op, ArrayOp) and not isinstance(op, ConstantOp):
+                operands = [self.values[x] for x in op.operands]
+                self.visit(op, self.sizes, operands, self.values[op.result])
+            for value in self.finished.get(op, ()):
+                self.values.pop(value, None)
+        return self._rounded(last.operands)
+
+    def _rounded(self, values: Sequence[SSAValue]) -> list[NDArray[Any]]:
+        return [convert(self.values[x], array_of(x).dtype) for x in values]
+
+    def _results(self, op: Op, operands: list[NDArray[Any]]) -> Sequence[NDArray[Any]]:
+        sizes = self.sizes
+        match op:
+            case GuardOp():
+                _require(op.that.data, sizes)
+            case GuardScalarOp() if not op.holds(float(operands[0])):
+                raise ShapeError(f"the guard on {op.scalar.name_hint} does not hold")
+            case ConstantOp():
+                return [self.stored[op.key.data].numpy()]
+            case ArrayOp() if key := needs(op):
+                if self.run_custom is None:
+                    raise DTypeError(f"{key} is a user's own, and has no meaning in NumPy")
+                return [self.run_custom(op, sizes, operands)]
+            case PureOp():
+                return op.evaluate_all(sizes, *operands)
+            case FusionOp():
+                return self.run(op.block)
+            case LoopOp():
+                return self._loop(op)
+            case IfOp():
+                is_taken = all(c.holds(sizes) for c in op.that.data) if op.that else operands[0]
+                return self.run(op.yes.block if is_taken else op.no.block)
+            case BindOp():
+                value = int(operands[0])
+                most = op.clamp.data.evaluate(sizes) if op.clamp else None
+                sizes[op.named.data] = value if most is None else min(max(value, 0), most)
+            case RaiseOp():
+                raise by_name(op.error.data, op.message.data if op.message else "")
+        return []
+
+    def _loop(self, op: LoopOp) -> list[NDArray[Any]]:
+        state, rows = self._rounded(op.initial), list[list[NDArray[Any]]]()
+        limit = math.inf if op.limit is None else op.limit.evaluate(self.sizes)
+        while len(rows) < limit and (not op.is_conditional or state[0]):
+            self.sizes[op.index.data] = len(rows)
+            self.define(op.carried, state)
+            found = self.run(op.block)
+            state = found[: len(state)]
+            rows.append(found[len(state) :])
+        if op.counted:
+            self.sizes[op.counted.data] = len(rows)
+        for k, array in enumerate(map(array_of, op.final[len(state) :])):
+            _require([at_least(size, 0) for size in array.shape], self.sizes)
+            shape = [size.evaluate(self.sizes) for size in array.shape]
+            state.append(np.array([row[k] for row in rows], array.dtype.numpy).reshape(shape))
+        return state
 
 
 def bind(parameters: Sequence[Parameter], arrays: Sequence[NDArray[Any]]) -> Sizes:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, ClassVar, Self
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr
-from xdsl.ir import Region, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
     operand_def,
@@ -33,7 +34,7 @@ from opc.dialects.attributes import (
     Texts,
     array_of,
 )
-from opc.dialects.base import STAGES, Op, Stage
+from opc.dialects.base import STAGES, Op, Range, Stage, statements
 from opc.dialects.expr import Condition, Expr, dense_strides
 from opc.dialects.facts import Facts
 from opc.dialects.signature import (
@@ -50,7 +51,7 @@ from opc.dialects.sources import ConstantOp, resources
 if TYPE_CHECKING:
     from xdsl.parser import Parser
 
-VERSION = 3
+VERSION = 4
 """The newest of the `graph` stage's text, which is a stored format. See `Op.since`."""
 
 _STAGE = "graph.stage"
@@ -105,12 +106,28 @@ class FuncOp(Op):
         strides = (stride for output in results for stride in output.layout or ())
         return names | dict.fromkeys(map(str, strides), True)
 
+    def blocks(self) -> list[Block]:
+        """Its body, and that of each loop and branch, outermost first."""
+        nested = (r.block for op in statements(self.block) if op.HAS_BODIES for r in op.regions)
+        return [self.block, *nested]
+
+    def inner_names(self) -> dict[str, Range]:
+        """Those that its loops and its data define. Of a name that is reused, less is known."""
+        found: dict[str, Range] = {}
+        for own in (own for op in statements(self.block) for own in op.ranges()):
+            if (other := found.setdefault(own.name, own)) != own:
+                found[own.name] = Range(own.name, None, own.is_signed or other.is_signed)
+        return found
+
     def guards(self) -> list[Condition]:
         return [c for op in self.block.ops if isinstance(op, GuardOp) for c in op.that.data]
 
     def signs(self) -> Facts:
         """What is known of the names before any guard is checked."""
-        return Facts(name for name, signed in self.names().items() if signed)
+        inner = self.inner_names().values()
+        signed = [name for name, is_signed in self.names().items() if is_signed]
+        signed += (each.name for each in inner if each.is_signed)
+        return Facts(signed, (), {name: extent for name, extent, _ in inner if extent is not None})
 
     def facts(self) -> Facts:
         return self.signs().given(*self.guards())
@@ -125,6 +142,10 @@ class FuncOp(Op):
             for stride, usual in zip(parameter.layout or dense, dense, strict=True):
                 if stride.name and stride.name not in hinted and stride != usual:
                     values[stride.name] = usual.evaluate(values)
+        for name, extent, _ in self.inner_names().values():
+            if name not in hinted and extent is not None:
+                values[name] = max(extent.evaluate(defaultdict(int, values)) // 2, 0)
+            values.setdefault(name, DEFAULT_HINT)
         return values
 
     def print(self, printer: Printer) -> None:
@@ -136,7 +157,7 @@ class FuncOp(Op):
                 printer.print_ssa_value(self.block.args[position])
                 printer.print_string(f": {parameter}")
         # The oldest that will do, so that an older opc reads all that it can.
-        needed = (_version_for(op) for op in self.block.ops if isinstance(op, Op))
+        needed = map(_version_for, statements(self.block))
         printer.print_string(f" version {max(self.version.data, max(needed, default=1))} ")
         if self.hints:
             printer.print_string(f"hints {self.hints.bare()} ")
@@ -187,8 +208,8 @@ class FuncOp(Op):
         module = self.parent_op()
         assert isinstance(module, ModuleOp)
         stage, stored = stage_of(module), resources(module)
-        for op in self.block.ops:
-            if isinstance(op, Op) and stage not in op.STAGES:
+        for op in statements(self.block):
+            if stage not in op.STAGES:
                 raise VerifyException(
                     f"{op.name} is not part of stage {stage}, which the module is at; another "
                     'stage starts with `builtin.module attributes {graph.stage = "..."}`'
@@ -202,7 +223,7 @@ class FuncOp(Op):
 
 
 def _version_for(op: Op) -> int:
-    return 3 if any(expr.has_mod for expr in op.expressions()) else op.since
+    return max(op.since, 3 if any(expr.has_mod for expr in op.expressions()) else 1)
 
 
 def _version_problem(version: int) -> str | None:
@@ -216,12 +237,16 @@ def _verify_scope(region: Region, names: set[str], values: set[SSAValue]) -> Non
     defined: list[SSAValue] = list(region.block.args)
     values.update(defined)
     for op in region.ops:
+        is_graph = op.name.startswith("graph.")
         if not isinstance(op, Op):
             raise VerifyException(f"{op.name} is not one of opc's operations")
         if not values.issuperset(op.operands):
             raise VerifyException(f"{op.name} uses a value before it is defined")
+        if reused := names.intersection(each.name for each in op.ranges() if is_graph):
+            raise VerifyException(f"{op.name} defines {min(reused)}, which has a meaning already")
         inner = names.union(variables) if (variables := op.variables()) else names
-        if unknown := {name for expr in op.expressions() for name in expr.names} - inner:
+        used = {name for expr in op.expressions() for name in expr.names}
+        if unknown := used.difference(inner, op.defines()):
             raise VerifyException(f"{op.name} uses {min(unknown)}, which no argument defines")
         for nested in op.regions:
             _verify_scope(nested, inner, values)
@@ -258,19 +283,23 @@ class ReturnOp(Op):
         return dict(zip(positions, self.values[len(self.returned) :], strict=True))
 
     def verify_(self) -> None:
-        func, positions = self.parent_op(), self.updates.data if self.updates else ()
-        assert isinstance(func, FuncOp)
-        arrays = {k: p.array for k, p in enumerate(func.parameters.data) if not p.weak}
-        if len(arrays.keys() & positions) != len(positions) or len(positions) > len(self.values):
-            raise VerifyException("updates must list distinct array arguments, each with a value")
-        for position, value in self.updated.items():
-            if array_of(value) != arrays[position]:
-                raise VerifyException(
-                    f"argument {position} is {arrays[position]}, and cannot be updated with "
-                    f"{array_of(value)}"
-                )
+        positions = self.updates.data if self.updates else ()
+        verify_updates(function_of(self), positions, self.values)
         if self.prefilled and not set(self.prefilled.data) <= set(positions):
             raise VerifyException("only an argument that is updated can be prefilled")
+
+
+def verify_updates(func: FuncOp, positions: Sequence[int], values: Sequence[SSAValue]) -> None:
+    """The last of the values are the new elements of those arguments."""
+    arrays = {k: p.array for k, p in enumerate(func.parameters.data) if not p.weak}
+    if len(arrays.keys() & positions) != len(positions) or len(positions) > len(values):
+        raise VerifyException("updates must list distinct array arguments, each with a value")
+    for position, value in zip(reversed(positions), reversed(values), strict=False):
+        if array_of(value) != arrays[position]:
+            raise VerifyException(
+                f"argument {position} is {arrays[position]}, and cannot be updated with "
+                f"{array_of(value)}"
+            )
 
 
 @irdl_op_definition
@@ -282,6 +311,14 @@ class GuardOp(Op):
     that = prop_def(Conditions)
     why = opt_prop_def(Text)
     traits = traits_def(HasParent(FuncOp))
+
+    def facts_after(self, before: Facts) -> Facts:
+        return before.given(*self.that.data)
+
+    def verify_(self) -> None:
+        used = {name for expr in self.expressions() for name in expr.names}
+        if late := used - function_of(self).names().keys():
+            raise VerifyException(f"a guard is checked first, and cannot wait for {min(late)}")
 
 
 def _identical(a: float, b: float) -> bool:
@@ -345,7 +382,7 @@ class FusionOp(Op):
     notes = opt_prop_def(Texts)
     """Why this kernel is not part of another."""
     body = region_def("single_block")
-    traits = traits_def(Pure(), HasParent(FuncOp))
+    traits = traits_def(Pure())
 
     @property
     def walked(self) -> tuple[Expr, ...]:
@@ -368,8 +405,17 @@ class FusionOp(Op):
 @irdl_op_definition
 class YieldOp(Op):
     name = "graph.yield"
+    STAGES: ClassVar[tuple[Stage, ...]] = ("graph", "fused")
     values = var_operand_def(ArrayType)
-    traits = traits_def(IsTerminator(), Pure(), HasParent(FusionOp))
+    traits = traits_def(IsTerminator(), Pure())
+
+
+def function_of(op: Operation) -> FuncOp:
+    while not isinstance(op, FuncOp):
+        if (parent := op.parent_op()) is None:
+            raise VerifyException(f"{op.name} must be inside a graph.func")
+        op = parent
+    return op
 
 
 def stage_of(module: ModuleOp) -> Stage:

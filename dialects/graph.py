@@ -6,6 +6,7 @@ from opc.dialects import (
     attributes,
     backward,
     chain,
+    control,
     custom,
     elementwise,
     function,
@@ -21,6 +22,7 @@ GRAPH = Dialect(
     "graph",
     [
         *function.OPERATIONS,
+        *control.OPERATIONS,
         *sources.OPERATIONS,
         *map(elementwise.operation, elementwise.ROWS),
         *elementwise.OPERATIONS,

@@ -6,7 +6,7 @@ A view is defined by one function, from an index of its result to an index of it
 from __future__ import annotations
 
 from abc import ABC
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ from xdsl.irdl import irdl_op_definition, operand_def, prop_def, var_operand_def
 
 from opc.dialects.attributes import ArrayType, Exprs, Int, Ints
 from opc.dialects.base import ArrayOp, Backward, Gradients, Sizes
-from opc.dialects.elementwise import broadcast_index, broadcast_requirements
+from opc.dialects.elementwise import broadcast_index, broadcast_requirements, convert
 from opc.dialects.expr import (
     ONE,
     ZERO,
@@ -67,22 +67,13 @@ class SliceOp(ViewOp):
         self.expect(0 not in self.step.data, "a step cannot be 0")
 
     def requirements(self) -> Iterator[Condition]:
-        for (start, step, length), size in zip(self._axes(), self.inputs[0].shape, strict=True):
-            if (start, step, length) != (ZERO, 1, size):
-                low, high = (start, start + (length - 1) * step)[:: 1 if step > 0 else -1]
-                # An empty slice may start anywhere.
-                yield at_least(apply("max", -length, apply("min", low, size - 1 - high)), 0)
+        return _within(self._axes(), self.inputs[0].shape)
 
     def source_index(self, index: Index, facts: Facts) -> Index:
-        axes = zip(self._axes(), index, strict=True)
-        return tuple(facts.simplify(start) + i * step for (start, step, _), i in axes)
+        return _along(self._axes(), index, facts)
 
     def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
-        runs: list[Any] = [
-            slice(start.evaluate(sizes), None, step) for start, step, _ in self._axes()
-        ]
-        lengths: list[Any] = [slice(length) for length in self.concrete_shape(sizes)]
-        return operands[0][(*runs, ...)][(*lengths, ...)]
+        return _sliced(operands[0], self._axes(), sizes)
 
     def gradients(self, at: Backward) -> Gradients:
         grad = at.grad
@@ -93,6 +84,30 @@ class SliceOp(ViewOp):
             if length != size:
                 grad = _among_zeros(grad, axis, start, abs(step), size, at.facts)
         return [grad]
+
+
+_Axes = Iterable[tuple[Expr, int, Expr]]
+"""A slice's start, step and length on each axis."""
+
+
+def _within(axes: _Axes, shape: Shape) -> Iterator[Condition]:
+    for (start, step, length), size in zip(axes, shape, strict=True):
+        if (start, step, length) != (ZERO, 1, size):
+            low, high = (start, start + (length - 1) * step)[:: 1 if step > 0 else -1]
+            # An empty slice may start anywhere.
+            yield at_least(apply("max", -length, apply("min", low, size - 1 - high)), 0)
+
+
+def _along(axes: _Axes, index: Index, facts: Facts) -> Index:
+    pairs = zip(axes, index, strict=True)
+    return tuple(facts.simplify(start) + i * step for (start, step, _), i in pairs)
+
+
+def _sliced(x: NDArray[Any], axes: _Axes, sizes: Sizes) -> NDArray[Any]:
+    axes = list(axes)
+    runs: list[Any] = [slice(start.evaluate(sizes), None, step) for start, step, _ in axes]
+    lengths: list[Any] = [slice(length.evaluate(sizes)) for *_, length in axes]
+    return x[(*runs, ...)][(*lengths, ...)]
 
 
 def _among_zeros(x: Value, axis: int, start: Expr, step: int, size: Expr, facts: Facts) -> Value:
@@ -118,6 +133,50 @@ def _padded(x: Value, axis: int, before: Expr, size: Expr, facts: Facts) -> Valu
     widths = (before, size - before - x.shape[axis])
     before, after = (ZERO if facts.nonnegative(-width) else width for width in widths)
     return x.pad(axis, before, after, 0, size)
+
+
+@irdl_op_definition
+class UpdateSliceOp(ArrayOp):
+    """The whole, with element `i` of the part in place of its own at `start + step*i`."""
+
+    name = "graph.update_slice"
+
+    whole = operand_def(ArrayType)
+    part = operand_def(ArrayType)
+    start = prop_def(Exprs)
+    step = prop_def(Ints)
+
+    @property
+    def since(self) -> int:
+        return 4
+
+    def _axes(self) -> Iterator[tuple[Expr, int, Expr]]:
+        return zip(self.start.data, self.step.data, self.inputs[1].shape, strict=True)
+
+    def target_index(self, index: Index, facts: Facts) -> Index:
+        """Where the part's element at `index` goes."""
+        return _along(self._axes(), index, facts)
+
+    def check(self) -> None:
+        whole, part = self.inputs
+        self.expect(whole == self.array, "the result has the type of the whole")
+        self.expect(part.dtype is whole.dtype, "the dtypes must agree")
+        ranks = {whole.rank, part.rank, len(self.start.data), len(self.step.data)}
+        self.expect(len(ranks) == 1, "it needs a start, a step and a length for each axis")
+        self.expect(0 not in self.step.data, "a step cannot be 0")
+
+    def requirements(self) -> Iterator[Condition]:
+        return _within(self._axes(), self.array.shape)
+
+    def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
+        whole, part = (convert(x, self.array.dtype) for x in operands)
+        whole = np.array(whole)
+        _sliced(whole, self._axes(), sizes)[...] = part
+        return whole
+
+    def gradients(self, at: Backward) -> Gradients:
+        start, step, part = self.start.data, self.step.data, at.operands[1]
+        return [at.grad.updated(part.zeros(), start, step), at.grad.slice(start, step, part.shape)]
 
 
 @irdl_op_definition
@@ -244,4 +303,4 @@ class ConcatOp(ArrayOp):
 StridedView = SliceOp | TransposeOp | BroadcastOp
 """Those that an offset and strides can stand for, whatever the source's strides."""
 
-OPERATIONS = (SliceOp, TransposeOp, BroadcastOp, ReshapeOp, ConcatOp)
+OPERATIONS = (SliceOp, UpdateSliceOp, TransposeOp, BroadcastOp, ReshapeOp, ConcatOp)

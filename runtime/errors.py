@@ -1,5 +1,7 @@
 """The errors that opc raises."""
 
+import builtins
+
 
 class Error(Exception):
     """Base of every error that opc raises."""
@@ -58,3 +60,9 @@ class MissingExtraError(Error, ImportError):
 
 class OutOfMemoryError(LimitError, MemoryError):
     """The host has too little memory for a result or a workspace."""
+
+
+def by_name(name: str, message: str) -> Exception:
+    """What `graph.raise` raises: one of the above, or else one of Python's own."""
+    kind: type[Exception] = globals().get(name) or getattr(builtins, name)
+    return kind(message) if message else kind()

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from opc.runtime import targets
 from opc.runtime.targets import Target
 
-ABI = "11d7d3af2701cb08"
+ABI = "5f0c2e8a94b7d316"
 """Names what compiled code and the runtime expect of each other: `native/abi.h`, and the fields
 below. A saved program's code is used only if it has the same. Change it when their meaning does."""
 
@@ -60,6 +60,8 @@ class Port:
     """For an update: the input that it replaces, and whose strides it has."""
     prefilled: bool = False
     """For an update: its memory must start with that input's elements, as not all are stored."""
+    is_late: bool = False
+    """For a result: data gives its shape. The plan gives zeros, and the run asks for memory."""
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,16 @@ class Check:
 
 
 @dataclass(frozen=True)
+class Failure:
+    """An error that the program may raise as it runs."""
+
+    error: str
+    """For `errors.by_name`."""
+    message: str
+    line: str
+
+
+@dataclass(frozen=True)
 class Panels:
     """A constant that is made from a view of another: its matrices, in strips of columns."""
 
@@ -144,6 +156,12 @@ class Interface:
     """Likewise in that order."""
     panels: tuple[Panels, ...] = ()
     """How to make those of `constants` that the graph does not hold."""
+    failures: tuple[Failure, ...] = ()
+    """One for each fault from `OPC_RAISED` up. Updates keep what was stored before it."""
+    unbounded: tuple[str, ...] = ()
+    """For each slot that the host plan reserves, the user's line that needs it."""
+    has_loops: bool = False
+    """Whether a kernel may run any number of times, or for any length of time."""
     parts: tuple[str, ...] = field(default=(), repr=False, compare=False)
     """A long `source` again, as files that compile side by side. They are not stored."""
 
@@ -175,6 +193,7 @@ class Interface:
                 "is_read": Operand,
                 "operator": Step,
                 "need": Check,
+                "error": Failure,
             }
             kind = next(marks[key] for key in marks if key in record)
             if kind is cls:

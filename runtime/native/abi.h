@@ -24,6 +24,9 @@ typedef struct {
     const __INT64_TYPE__ *const *strides, *shape, count;
 } opc_step;
 
+/* A fault is one of these, or OPC_RAISED plus the number of the program's own error. */
+enum { OPC_STOPPED = -1, OPC_BAD_INDEX = 1, OPC_RAISED = 2 };
+
 typedef struct opc_runtime opc_runtime;
 struct opc_runtime {
     void (*launch)(opc_runtime *self, opc_kernel *kernel, const void *args, __INT64_TYPE__ chunks);
@@ -38,6 +41,21 @@ struct opc_runtime {
 
     /* On any device. A failure gives a status that is not 0, and the run returns it. */
     int (*call_out)(opc_runtime *self, const opc_step *step);
+
+    /* The rest serve loops and branches. A function here that fails sets `fault` to OPC_STOPPED,
+     * and keeps the reason. Once it sees any fault, the run returns 0 without finishing. */
+    int step; /* The number of the next launch. Each adds 1, and a loop or a branch may set it. */
+    /* For a CPU's kernels and any plan, on any thread, about once a millisecond. It gives `fault`,
+     * after looking for an interrupt. */
+    int (*poll)(opc_runtime *self);
+    /* For a GPU. It waits for the launches, moves their fault into `fault`, and gives that. If
+     * there is none, it has copied that many bytes, which may be 0, from the device. */
+    int (*fetch)(opc_runtime *self, void *to, const char *from, __SIZE_TYPE__ bytes);
+    /* Memory on the device for a temporary that has no bound, aligned to 64 bytes; or NULL. It lasts
+     * until the run ends or the slot is asked for again, and starts with the slot's `kept` bytes. */
+    char *(*reserve)(opc_runtime *self, int slot, __INT64_TYPE__ bytes, __INT64_TYPE__ kept);
+    /* The same for a result whose shape the plan could not give, in C order. It is asked once. */
+    char *(*place)(opc_runtime *self, int result, const __INT64_TYPE__ *shape);
 };
 
 /* Checks the arguments and gives the number of the check that failed, or else 0. Then `shapes`

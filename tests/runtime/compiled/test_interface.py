@@ -13,4 +13,4 @@ def test_the_abi_is_named_anew_when_it_changes():
     fields = [f.name for name in records for f in dataclasses.fields(getattr(interface, name))]
     words = [*re.sub(r"/\*.*?\*/", "", header, flags=re.S).split(), *fields]
     digest = hashlib.sha256(" ".join(words).encode()).hexdigest()[:16]
-    assert (interface.ABI, digest) == ("11d7d3af2701cb08", "e63854e146393f83")
+    assert (interface.ABI, digest) == ("5f0c2e8a94b7d316", "bc7ecf5d4199e6ef")
