@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(wildcard runtime/native/*.[ch] runtime/simulator/*.[ch])
 
-.PHONY: demo test test-full test-pythons test-install test-oldest fuzz gpu-check lint bench bench-models clean
+.PHONY: demo test test-full test-pythons test-install test-oldest fuzz gpu-check lint bench bench-programs bench-models clean
 
 demo: .venv/.opc
 	$(BIN)/python examples/demo.py
@@ -39,6 +39,10 @@ lint: .venv/.opc .venv/.extra-lint .venv/.extra-test
 
 bench: .venv/.opc .venv/.extra-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# The last part of `make bench`, alone. ARGS='heat --engine opc' runs one program on one engine.
+bench-programs: .venv/.opc .venv/.extra-bench
+	$(BIN)/python -m benchmarks.programs $(ARGS)
 
 bench-models: .venv/.opc .venv/.extra-bench
 	$(BIN)/python -m benchmarks.models $(ARGS)

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import ctypes.util
 import itertools
 import json
 import math
-import os
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
@@ -18,7 +16,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from benchmarks import goals, headroom, start_up, workloads
-from benchmarks.engine import ENGINES, TARGET
+from benchmarks.engine import ENGINES, TARGET, environment
 from benchmarks.report import Results, machine
 from benchmarks.workloads import SIZES, WORKLOADS
 
@@ -32,24 +30,8 @@ _AVX2_ONLY = {
     "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
 }
 
-_OTHERS = "against_itself", "dual_numbers", "minilm", "on_dask"
+_OTHERS = "against_itself", "dual_numbers", "minilm", "on_dask", "programs"
 """The benchmarks that follow a whole run."""
-
-
-def environment(engine: str) -> dict[str, str]:
-    """Peers get tcmalloc: with glibc's allocator, page faults make them several times slower."""
-    unset = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "LD_PRELOAD")
-    inherited = {name: value for name, value in os.environ.items() if name not in unset}
-    if engine == "opc":
-        return inherited
-    library = ctypes.util.find_library("tcmalloc_minimal")
-    if library is None:
-        raise click.ClickException("the peers need tcmalloc: apt install libtcmalloc-minimal4")
-    return inherited | {
-        "LD_PRELOAD": library,
-        "TCMALLOC_RELEASE_RATE": "0",
-        "THP_MEM_ALLOC_ENABLE": "1",
-    }
 
 
 def _measure(

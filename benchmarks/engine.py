@@ -6,6 +6,7 @@ later round: at size L, checking takes longer than timing.
 
 from __future__ import annotations
 
+import ctypes.util
 import json
 import os
 import statistics
@@ -17,6 +18,7 @@ from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
+import click
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +38,22 @@ _ROUND_SECONDS = 0.003
 
 TARGET = "BENCHMARK_TARGET"
 """The environment variable that names opc's target, if that is not `cpu`."""
+
+
+def environment(engine: str) -> dict[str, str]:
+    """Peers get tcmalloc: with glibc's allocator, page faults make them several times slower."""
+    unset = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "LD_PRELOAD")
+    inherited = {name: value for name, value in os.environ.items() if name not in unset}
+    if engine == "opc":
+        return inherited
+    library = ctypes.util.find_library("tcmalloc_minimal")
+    if library is None:
+        raise click.ClickException("the peers need tcmalloc: apt install libtcmalloc-minimal4")
+    return inherited | {
+        "LD_PRELOAD": library,
+        "TCMALLOC_RELEASE_RATE": "0",
+        "THP_MEM_ALLOC_ENABLE": "1",
+    }
 
 
 def _opc(workload: Workload, arrays: Arrays) -> Iterator[Run]:

@@ -26,8 +26,7 @@ from rich.console import Console
 from rich.table import Table
 
 from benchmarks import exported
-from benchmarks.__main__ import environment
-from benchmarks.engine import median_seconds
+from benchmarks.engine import environment, median_seconds
 from benchmarks.report import machine
 
 MODEL = "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"

@@ -22,8 +22,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks.__main__ import environment
-from benchmarks.engine import times
+from benchmarks.engine import environment, times
 from benchmarks.networks import ResNet18, Transformer
 from benchmarks.report import machine
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import platform
 import re
 import statistics
+from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.metadata import version
@@ -82,9 +83,9 @@ class Results:
         figure.savefig(path, dpi=110)
 
 
-def machine() -> str:
+def machine(libraries: Iterable[str] = ("numpy", "torch", "jax")) -> str:
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    packages = ", ".join(f"{name} {version(name)}" for name in ("numpy", "torch", "jax"))
+    packages = ", ".join(f"{name} {version(name)}" for name in libraries)
     processor = model[1] if model else platform.machine()
     return f"{processor} ({targets.host().name}), {threads.available_cores()} cores; {packages}"
