@@ -1,29 +1,34 @@
 """The state of one trace: where operations go, and what has been assumed about the sizes.
 
 Each decision that depends on a run-time size or number leaves a guard, which later calls must pass.
+Names that loops and data define are **inner**: no guard can use them, so they are checked in place.
 """
 
 from __future__ import annotations
 
+import contextlib
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Block, SSAValue
 
 from opc.compiler.frontends.python.constants import Constants, TraceConstants
 from opc.compiler.frontends.python.locations import user_location
-from opc.dialects.attributes import ArrayType
+from opc.compiler.frontends.python.scopes import Scope, Test, lowest
+from opc.dialects import control
+from opc.dialects.attributes import Array, ArrayType
 from opc.dialects.builder import Builder, Value
-from opc.dialects.expr import Condition, Expr
+from opc.dialects.expr import ZERO, Condition, Expr, apply, at_least
 from opc.dialects.facts import Facts
-from opc.dialects.function import FuncOp, GuardOp, GuardScalarOp, ReturnOp
-from opc.dialects.signature import Hints, Parameter, Parameters
+from opc.dialects.function import DEFAULT_HINT, FuncOp, GuardOp, GuardScalarOp, ReturnOp
+from opc.dialects.signature import Hints, Parameter, Parameters, fresh_name
 from opc.runtime.errors import Error, ShapeError, TraceError
 
 if TYPE_CHECKING:
     from opc.compiler.frontends.python.interpreter.session import Session
+    from opc.compiler.frontends.python.memory import Contents, Place
 
 _state = threading.local()
 
@@ -66,8 +71,31 @@ class Trace:
         self.examples = {name: n for given in inputs for name, n in given.examples.items()}
         """The value that each name has in the call being traced. A spec's names have none."""
         self.declare()
-        self.facts: Facts = self.func.signs()
         self._likely = self.func.likely_values() | self.examples
+        self._learnt: list[Condition | frozenset[str]] = []
+        """Each guard, and the signed names of each later input. They hold in every scope."""
+        self.top = self.scope = Scope(self.func.block, self.func.signs())
+        self._scopes: dict[Block, Scope] = {}
+        self.inner: dict[str, Sequence[SSAValue | str]] = {}
+        """Each inner name, with the values and names that it depends on."""
+        self.binds_data = False
+        """Whether an array's element may be a size outside a body too."""
+        self.overwritten: dict[Place, Contents] = {}
+        """What each array that a body has written held before."""
+
+    @property
+    def facts(self) -> Facts:
+        return self.facts_in(self.scope)
+
+    def facts_in(self, scope: Scope) -> Facts:
+        for item in self._learnt[scope.learnt :]:
+            facts = scope.facts
+            if isinstance(item, Condition):
+                scope.facts = facts.given(item)
+            else:
+                scope.facts = Facts(facts.signed | item, facts.known, facts.extents)
+        scope.learnt = len(self._learnt)
+        return scope.facts
 
     @property
     def is_snapshot(self) -> bool:
@@ -83,7 +111,7 @@ class Trace:
         self.examples |= given.examples
         self._likely |= given.examples
         if signed := given.examples.keys() - {size.name for size in parameter.array.shape}:
-            self.facts = Facts(self.facts.signed | signed, self.facts.known)
+            self._learnt.append(frozenset(signed))
         return Value(self.builder, argument)
 
     def declare(self) -> None:
@@ -92,8 +120,114 @@ class Trace:
         if hints := tuple(hint for given in self.inputs for hint in given.hints.items()):
             self.func.hints = Hints(hints)
 
+    # Bodies
+
+    @property
+    def is_in_body(self) -> bool:
+        return self.scope is not self.top
+
+    def enter(self, scope: Scope) -> None:
+        """Operations go there from now on."""
+        self.scope, self.builder.block = scope, scope.block
+        self.builder.before = self.func.returns if scope is self.top else None
+
+    @contextlib.contextmanager
+    def inside(self, scope: Scope) -> Iterator[Scope]:
+        outer = self.scope, self.builder.block, self.builder.before
+        self.enter(scope)
+        try:
+            yield scope
+        finally:
+            self.scope, self.builder.block, self.builder.before = outer
+
+    def _new_scope(self, block: Block, facts: Facts) -> Scope:
+        self._scopes[block] = scope = Scope(block, facts, self.scope, len(self._learnt))
+        return scope
+
+    def loop_body(self, index: str, limit: Expr | None, carried: Iterable[Array] = ()) -> Scope:
+        """For `control.make_loop`. `index` is a new name."""
+        facts = self.facts if limit is None else self.facts.inside({index: limit})
+        scope = self._new_scope(control.new_body(carried), facts)
+        scope.index, scope.names = index, {index}
+        return scope
+
+    def branch_bodies(self, test: Test) -> tuple[Scope, Scope]:
+        """For `control.make_if`."""
+        holds = () if isinstance(test, SSAValue) else test
+        fails = [holds[0].negated()] if len(holds) == 1 else []
+        yes, no = (self._new_scope(Block(), self.facts.given(*x)) for x in (holds, fails))
+        yes.test = no.test = test
+        return yes, no
+
+    def new_name(
+        self, hint: str, extent: Expr | None = None, sources: Iterable[SSAValue] = ()
+    ) -> str:
+        """An inner name, for a number that is below `extent`."""
+        number, base = len(self.inner), fresh_name(hint, ())
+        while (name := f"{base}_{number}") in self._likely:
+            number += 1
+        self.inner[name] = [*sources, *(extent or ZERO).names]
+        self._likely[name] = DEFAULT_HINT if extent is None else max(self.likely(extent) // 2, 0)
+        return name
+
+    def define_count(self, name: str, limit: Expr | None) -> Expr:
+        """For the `counted` of the loop that has just been inserted."""
+        facts = self.facts
+        extents = {} if limit is None else {name: apply("max", limit, ZERO) + 1}
+        self.scope.facts = Facts(facts.signed, facts.known, facts.extents | extents)
+        self.scope.names.add(name)
+        return Expr.of(name)
+
+    def bind(self, value: Value, clamp: Expr | None = None) -> Expr:
+        """An `i64[]` as a size: as it is, or the nearest number from 0 to `clamp`."""
+        if (known := self.scope.recall((value.ssa, clamp))) is not None:
+            return known
+        name = self.new_name("k", clamp and clamp + 1, [value.ssa])
+        op = control.BindOp.make([value.ssa], at=user_location(), named=name, clamp=clamp)
+        self.builder.insert(op)
+        self.scope.facts = op.facts_after(self.facts)
+        self.scope.names.add(name)
+        return self.scope.bound.setdefault((value.ssa, clamp), Expr.of(name))
+
+    def varies(self, *exprs: Expr) -> bool:
+        """Whether any of them has an inner name."""
+        return any(not self.inner.keys().isdisjoint(expr.names) for expr in exprs)
+
+    def sees(self, *things: SSAValue | Expr, scope: Scope | None = None) -> bool:
+        """Whether a scope, by default the present one, may use these."""
+        if scope is None and (not self._scopes or self.builder.block is not self.scope.block):
+            return True
+        chain = list((scope or self.scope).chain())
+        for thing in things:
+            if isinstance(thing, Expr):
+                inner = (name for name in thing.names if name in self.inner)
+                if not all(any(name in x.names for x in chain) for name in inner):
+                    return False
+            else:
+                block = thing.owner if isinstance(thing.owner, Block) else thing.owner.parent
+                if block in self._scopes and self._scopes[block] not in chain:
+                    return False
+        return True
+
+    def values_in(self, test: Test) -> list[SSAValue]:
+        """What a test depends on, for `wanted`."""
+        if isinstance(test, SSAValue):
+            return [test]
+        return [self.builder.size(condition.slack).ssa for condition in test]
+
+    def check(self, test: Test, error: type[Exception], message: str) -> None:
+        """The program raises here unless the test holds."""
+        updated = self.session.may_fail(error, test) if self.session else {}
+        if (at := user_location()) and issubclass(error, Error):
+            message += f"\n  at {at.filename.data}:{at.line.data}"
+        self.builder.insert(op := control.make_check(test, error.__name__, message, updated, at=at))
+        self.scope.facts = op.facts_after(self.facts)
+
+    # Decisions
+
     def assume(self, guard: GuardOp | GuardScalarOp) -> None:
-        self.builder.insert(guard)
+        with self.inside(self.top):
+            self.builder.insert(guard)
         self.assumptions.append(guard)
 
     def example(self, expr: Expr) -> int | None:
@@ -110,23 +244,55 @@ class Trace:
 
     def _guard(self, condition: Condition, why: str) -> None:
         self.assume(GuardOp.make(at=user_location(), that=(condition,), why=why))
-        self.facts = self.facts.given(condition)
+        self._learnt.append(condition)
+
+    def promise(self, condition: Condition, why: str) -> bool:
+        """Whether it is sure to hold, by the facts or by a guard that covers every iteration."""
+        if (known := self.facts.decide(condition)) is not None or self.is_snapshot:
+            return bool(known)
+        sides = [condition.slack, *[-condition.slack] * (condition.relation == "==")]
+        bounds = [lowest(side, self.facts, self.inner) for side in sides]
+        wanted = [at_least(x, 0) for x in bounds if x is not None and self.example(x) is not None]
+        if len(wanted) < len(bounds) or not all(x.holds(self.examples) for x in wanted):
+            return False
+        for each in wanted if self.varies(condition.slack) else [condition]:
+            if not self.facts_in(self.top).decide(each):
+                self._guard(each, why)
+        self.scope.facts = self.facts.given(condition)
+        return True
+
+    def settle(self, condition: Condition, why: str) -> bool | None:
+        """As `decide`, or None if it may differ from one iteration or one datum to the next."""
+        if not self.varies(condition.slack):
+            return self.decide(condition, why)
+        if self.promise(condition, why):
+            return True
+        return False if self.promise(condition.negated(), why) else None
 
     def decide(self, condition: Condition, why: str = "for a branch") -> bool:
         """Whether the condition holds for this call. The program is then only for calls like it."""
         if (known := self.facts.decide(condition)) is not None:
             return known
+        if self.varies(condition.slack):
+            known = self.settle(condition, why)
+            return self._needs(condition.slack) if known is None else known
         outcome = condition.holds(self._likely)
         self._guard(condition if outcome else condition.negated(), why)
         return outcome
 
-    def can_assume(self, condition: Condition, why: str) -> bool:
-        """As `decide`, except that what a spec leaves open is taken to hold.
+    def can_assume(
+        self, condition: Condition, why: str, error: type[Error] = ShapeError, problem: str = ""
+    ) -> bool:
+        """As `decide`, except that what is left open is taken to hold, and else is the `error`.
 
         A failure is guarded too, since the trace may go on: a caller may catch the error.
         """
         if (known := self.facts.decide(condition)) is not None:
             return known
+        if self.varies(condition.slack) or (self.is_in_body and self.is_snapshot):
+            if not self.promise(condition, why):
+                self.check([condition], error, problem or f"the sizes do not fit {why}")
+            return True
         outcome = self.example(condition.slack) is None or condition.holds(self.examples)
         self._guard(condition if outcome else condition.negated(), why)
         return outcome
@@ -134,13 +300,23 @@ class Trace:
     def require(
         self, condition: Condition, operation: str, problem: str, error: type[Error] = ShapeError
     ) -> None:
-        if not self.can_assume(condition, f"for {operation}"):
+        if not self.can_assume(condition, f"for {operation}", error, f"{operation}: {problem}"):
             raise error(f"{operation}: {problem}")
+
+    def _needs(self, expr: Expr) -> NoReturn:
+        self.wanted = [self.builder.size(expr).ssa]
+        raise TraceError(
+            "Python needs the value of a number that depends on a loop or on an array's values, "
+            "and so is known only when the program runs; use it in arithmetic, as an index or as a "
+            "bound, or look things up in an array"
+        )
 
     def specialise(self, expr: Expr) -> int:
         """The expression's value. The program is then only for calls in which it has that value."""
         if expr.is_constant:
             return expr.offset
+        if self.varies(expr):
+            self._needs(expr)
         value = self.example(expr)
         if value is None:
             raise TraceError(

@@ -7,15 +7,15 @@ A view repeats them when it is next read.
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from opc.compiler.frontends.python import strides
-from opc.compiler.frontends.python.operands import TracedArray
+from opc.compiler.frontends.python.operands import TracedArray, trace
+from opc.compiler.frontends.python.scopes import tick
 from opc.compiler.frontends.python.strides import Strides
 from opc.compiler.frontends.python.write_back import write_back
 from opc.dialects.base import ArrayOp
@@ -25,8 +25,12 @@ from opc.dialects.indexed import GatherOp
 from opc.dialects.views import BroadcastOp, TransposeOp, ViewOp
 from opc.runtime.errors import DTypeError, ShapeError, TraceError
 
-tick = itertools.count(1).__next__
-"""A clock, by which reads and writes of arrays that may overlap are put in order."""
+
+class Contents(NamedTuple):
+    """Of an owner, on one path through the function."""
+
+    value: Value
+    is_stale: bool = False
 
 
 @dataclass(eq=False)
@@ -61,6 +65,7 @@ class Place:
         """Its axes are known to lie in C order, and so will those of what NumPy makes from it."""
         self.is_swapped = False
         """NumPy would hold it in the other byte order. Only its dtype shows that."""
+        self.born = tick()
         self.family = _Family()
         dense = dense_strides(value.shape, value.dtype.size)
         self._layout = layout or (dense if self.in_order else None)
@@ -70,7 +75,7 @@ class Place:
         self._writes_seen = 0
         self._twins = [self]
         """The owners that may be one another's views, in a layout that only NumPy knows."""
-        self._is_lost = self._is_written = False
+        self._is_lost = self._is_written = self._is_stale = False
 
     def view(self, value: Value, *, is_ravel: bool = False) -> Place | None:
         """The place of a value that was just made from this one's, if by views and gathers only."""
@@ -132,6 +137,18 @@ class Place:
             steps.append(value.ssa.owner)
         self.latest, self._steps = value, steps
 
+    @property
+    def contents(self) -> Contents:
+        return Contents(self.latest, self._is_stale)
+
+    @contents.setter
+    def contents(self, new: Contents) -> None:
+        t = trace()
+        if t.is_in_body:
+            t.overwritten.setdefault(self, self.contents)
+        self.latest, self._is_stale = new
+        self.family.writes += 1
+
     def write(self, value: Value, operation: str, kind: str = "set") -> None:
         """Replaces every element. `kind` is that of the scatter, if this place is a gather."""
         if self.is_scalar:
@@ -153,10 +170,9 @@ class Place:
                 value = write_back(step, value, kind)
                 value = value.rounded() if kind == "sum" and isinstance(step, GatherOp) else value
             place, kind = place._parent, "set"
-        place.latest, place._is_written = value, True
+        place.contents, place._is_written = Contents(value), True
         for twin in place._twins:
             twin._is_lost = twin is not place
-        self.family.writes += 1
         self.family.first_write = self.family.first_write or tick()
 
     def reload(self, value: Value) -> None:
@@ -177,8 +193,7 @@ class Place:
     def round(self) -> None:
         """From now on, 16-bit elements are read as memory would hold them. It is no write."""
         if self.latest.dtype.is_half and not (owner := self.owner())._is_written:
-            owner.latest = owner.latest.rounded()
-            self.family.writes += 1
+            owner.contents = owner.contents._replace(value=owner.latest.rounded())
 
     def is_contiguous(self) -> bool:
         """In C order. Where only NumPy knows the layout, it is taken not to be."""

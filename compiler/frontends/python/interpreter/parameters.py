@@ -13,8 +13,9 @@ from xdsl.ir import BlockArgument, Operation, SSAValue
 from opc.compiler.frontends.python import inputs
 from opc.compiler.frontends.python.context import Input, Trace
 from opc.compiler.frontends.python.interpreter.recorder import Recorder, Register
-from opc.compiler.frontends.python.memory import Place, tick
+from opc.compiler.frontends.python.memory import Place
 from opc.compiler.frontends.python.scalars import Symbolic, SymbolicFloat, SymbolicInt
+from opc.compiler.frontends.python.scopes import tick
 from opc.compiler.frontends.python.tracer import Tracer
 from opc.dialects.builder import Value
 from opc.dialects.expr import Condition, Expr
@@ -183,6 +184,10 @@ class Parameters:
     def _guard_condition(self, condition: Condition) -> None:
         outcome = self._with_names(condition.holds, condition.slack)
         self._recorder.guard_value(outcome, f"whether {condition}")
+
+    def updated(self) -> dict[int, SSAValue]:
+        """The present value of each input that has been updated, by its position."""
+        return {k: x.value.place.latest.ssa for k, x in enumerate(self.bindings) if x.is_updated}
 
     def holding(self, arrays: Iterable[Any]) -> list[Binding]:
         """The inputs that may share memory with one of these."""

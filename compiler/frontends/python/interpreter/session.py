@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from xdsl.ir import SSAValue
 
 from opc.compiler.frontends.python.context import Trace
 from opc.compiler.frontends.python.inputs import History
@@ -22,6 +23,7 @@ from opc.compiler.frontends.python.interpreter.parameters import Parameters
 from opc.compiler.frontends.python.interpreter.recorder import Recorder, Register
 from opc.compiler.frontends.python.interpreter.results import Results
 from opc.compiler.frontends.python.interpreter.values import Proxy, Restart
+from opc.compiler.frontends.python.scopes import Test
 from opc.compiler.frontends.python.tracer import Tracer
 from opc.runtime import foreign
 from opc.runtime.calls.script import Record
@@ -309,6 +311,17 @@ class Session:
         """Whether one of the user's `except` clauses would catch it; or else, any kind of it."""
         found = (x for frame in tuple(self.frames) if frame.is_users for x in frame.caught())
         return any(issubclass(kind, x) or (not exactly and issubclass(x, kind)) for x in found)
+
+    def may_fail(self, kind: type[Exception], test: Test) -> dict[int, SSAValue]:
+        """For a check in the program. Gives the inputs that have been updated by now."""
+        self.may_have_raised = True
+        if self.catches(kind):
+            self.trace.wanted = self.trace.values_in(test)
+            raise TraceError(
+                f"a {kind.__name__} may come here, which is found only when the program runs, too "
+                "late for the `except` around it; test for it with `if`, or move the `try` outside"
+            )
+        return self.parameters.updated()
 
     def handled(self) -> BaseException | None:
         return next((x for x in reversed(self.handling) if x is not None), None)
