@@ -17,11 +17,11 @@ import pytest
 
 from opc.runtime import targets
 from opc.runtime.types import dtypes, registry
-from support import RUNNABLE, computing_on
+from support import RUNNABLE, computing_on, savings
 
 pytest.register_assert_rewrite("support.scenarios")
 
-os.environ["OPC_VERIFY"] = "1"  # Every test, and each process that it starts, verifies every pass.
+os.environ["OPC_VERIFY"] = "1"  # Every test, and each process that it starts, verifies the passes.
 
 SLICE = 16
 """`make test` runs about one in this many on a simulator, and `make test-full` the others."""
@@ -29,9 +29,23 @@ SLICE = 16
 SAMPLE = 7
 """Of the cases of a test that is `sampled`, each simulator runs about one in this many."""
 
+_freezer = savings.Freezer()
+
 
 def pytest_addoption(parser):
     parser.addoption("--target", action="append", help="Run the correctness suite on this target.")
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):
+        savings.compile_bytecode()
+    savings.verify_only_changes()
+    if folder := os.environ.get(savings.SHARED_BUILDS):
+        savings.share_builds(folder)
+
+
+def pytest_runtest_logstart():
+    _freezer.after_imports()
 
 
 def pytest_generate_tests(metafunc):

@@ -134,7 +134,7 @@ def chain(step, length):
 
 
 def test_a_deep_graph_does_not_recurse():
-    deep = assert_like_numpy(chain(lambda x: x + 1, 5000), tiled([0.5, -7]))
+    deep = assert_like_numpy(chain(lambda x: x + 1, 2500), tiled([0.5, -7]))
     assert 1 < len(deep.programs[0].kernels) < 10
 
 

@@ -133,14 +133,17 @@ def calls_to_compile(function, specs):
     with cProfile.Profile() as profile:
         traced = to_graph(function, specs, {})
         driver.graph_of(traced, targets.host())
+        traced.module.verify()
         driver.generate(traced.module, targets.host())
+        traced.module.verify()
     return sum(entry.callcount for entry in profile.getstats())
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("name", [name for name in GRAPHS if name != "concat"])
-def test_ten_times_the_operations_take_at_most_twelve_times_the_work(name):
+def test_ten_times_the_operations_take_at_most_twelve_times_the_work(name, monkeypatch):
     """A concat is left out: until it fills a kernel, finding its pieces takes n log n."""
+    monkeypatch.delenv("OPC_VERIFY")
     calls_to_compile(*GRAPHS[name](16))  # For the imports.
     few, many = (calls_to_compile(*GRAPHS[name](count)) for count in (192, 1920))
     assert many <= 12 * few

@@ -63,23 +63,29 @@ def test_slices_of_symbolic_sizes_down_to_empty_ones():
 
 
 def test_reductions():
-    zeros = np.array([[0.5, 0.0, 2.0], [0.0, 0.0, 3.0], [1.5, -2.0, 0.7]])
     assert_gradients(
         {
             "sum": (lambda x: x.sum((0, 2)) ** 2, (2, 3, 4)),
             "max": (lambda x: x.max(1) * x.min(), (3, 4)),
-            "prod": (lambda x: x.prod(1), zeros),
-            "prod of all": (np.prod, np.array([[0.5, 0.0], [2.0, -3.0]])),
         }
     )
 
 
-def test_scans():
+@pytest.mark.parametrize("second", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_products_with_zeros(second):
     zeros = np.array([[0.5, 0.0, 2.0, 1.5], [1.2, 0.0, 3.0, 0.0], [1.5, -2.0, 0.7, 0.4]])
+    cases = {
+        "prod": (lambda x: x.prod(1), zeros),
+        "prod of all": (np.prod, np.array([[0.5, 0.0], [2.0, -3.0]])),
+        "cumprod": (lambda x: np.cumprod(x, 1), zeros),
+    }
+    assert_gradients(cases, second=second)
+
+
+def test_scans():
     assert_gradients(
         {
             "cumsum": (lambda x: np.cumsum(x, 0) ** 2, (4, 3)),
-            "cumprod": (lambda x: np.cumprod(x, 1), zeros),
             "running maximum": (lambda x: np.maximum.accumulate(x, 1) ** 2, (2, 6)),
         }
     )
