@@ -175,8 +175,9 @@ class UpdateSliceOp(ArrayOp):
         return whole
 
     def gradients(self, at: Backward) -> Gradients:
-        start, step, part = self.start.data, self.step.data, at.operands[1]
-        return [at.grad.updated(part.zeros(), start, step), at.grad.slice(start, step, part.shape)]
+        start, step = self.start.data, self.step.data
+        part = at.grad.slice(start, step, at.operands[1].shape)  # First, so the update is in place.
+        return [at.grad.updated(part.zeros(), start, step), part]
 
 
 @irdl_op_definition

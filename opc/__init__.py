@@ -187,7 +187,14 @@ if _typing.TYPE_CHECKING:
         zeros,
         zeros_like,
     )
-    from opc.compiler.api.gradients import custom_vjp, grad, stop_gradient, value_and_grad, vjp
+    from opc.compiler.api.gradients import (
+        checkpoint,
+        custom_vjp,
+        grad,
+        stop_gradient,
+        value_and_grad,
+        vjp,
+    )
     from opc.compiler.api.jit import jit
     from opc.compiler.export.build import build
     from opc.compiler.frontends.python.constants import constant
@@ -247,6 +254,7 @@ __all__ = [
     "build",
     "ceil",
     "check_numerics",
+    "checkpoint",
     "clip",
     "compile",
     "concat",
@@ -401,7 +409,14 @@ _NAMES_BY_MODULE = {
     "opc.compiler.api.compile": ("compile",),
     "opc.compiler.export.build": ("build",),
     "opc.compiler.api.extend": ("define_op", "get_kernel", "register_kernel", "register_op"),
-    "opc.compiler.api.gradients": ("custom_vjp", "grad", "stop_gradient", "value_and_grad", "vjp"),
+    "opc.compiler.api.gradients": (
+        "checkpoint",
+        "custom_vjp",
+        "grad",
+        "stop_gradient",
+        "value_and_grad",
+        "vjp",
+    ),
     "opc.compiler.api.jit": ("jit",),
     "opc.runtime.types.dtypes": ("dtype_info", "register_dtype"),
     "opc.runtime.foreign.transfer": ("to_device",),

@@ -284,6 +284,18 @@ def stop_gradient(x: Any) -> Any:
     return follow.closed(tree.map_leaves(stop, follow.opened(x)))
 
 
+def checkpoint(fn: Function) -> Function:
+    """`fn`, whose intermediate values a gradient computes again instead of keeping them."""
+    signature_of(fn, ())
+
+    @functools.wraps(follow.real(fn), updated=())
+    def checkpointed(*args: Any, **kwargs: Any) -> Any:
+        with tape.checkpoint() if context.current() else contextlib.nullcontext():
+            return follow.call(fn, *args, **kwargs)
+
+    return checkpointed
+
+
 class custom_vjp:
     """A function with a gradient that is given by `defvjp`, not derived from its body.
 

@@ -312,7 +312,7 @@ def _smooth(s, dtype):
         s.one(f"t[{_key(s)}]", "t.T", "t.reshape(2, -1)", f"np.roll(t, 3, {axis})"),
         s.one(f"np.concatenate([t, np.sin(t)], {axis})", "np.pad(t, 1)", "np.stack([t, -t], -1)"),
         s.one(f"np.tanh(t.cumsum({axis}) / 8)", f"(1 + np.sin(t) / {length}).cumprod({axis})"),
-        f"(1 + np.sin(t) / {length}).prod({axis})",
+        s.one(f"(1 + np.sin(t) / {length}).prod({axis})", "checkpoint(np.sin)(t * t)"),
         s.one(f"nn.softmax(np.sin(t), {axis}) + t", "nn.layer_norm(t, eps=0.5)"),
         s.one("nn.silu(np.sin(t))", f"nn.glu(np.sin(t), {axis})", "nn.rms_norm(t, eps=0.5)"),
         lambda: f"np.take(t, {s.indices([s.size()], length)}, {axis})",

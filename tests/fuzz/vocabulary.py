@@ -86,6 +86,7 @@ _SHARED = {"np": np, "put": put, "add_at": add_at, "whole": whole, "tame": tame,
 
 TRACED = _SHARED | {
     "cast": opc.astype,
+    "checkpoint": opc.checkpoint,
     "erf": opc.erf,
     # SciPy takes a 16-bit float to float64, and the judge has only its float32.
     "erfc": lambda x: scipy.special.erfc(x.astype(np.float32) if x.itemsize == 2 else x),
@@ -94,6 +95,7 @@ TRACED = _SHARED | {
 }
 NUMPY = _SHARED | {
     "cast": _cast,
+    "checkpoint": lambda function: function,
     "erf": _erf,
     "erfc": _in_float64(scipy.special.erfc),
     # NumPy can check a gradient but not find one, so this has only the right shape and dtype.

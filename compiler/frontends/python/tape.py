@@ -1,7 +1,7 @@
 """Differentiation inside a trace, where the tape is simply the operations recorded so far.
 
 The backward pass is recorded here, and not left to a compiler pass, because a custom rule is Python
-and must be traced. Nothing is saved for it: fusion decides what to recompute.
+and must be traced.
 """
 
 from __future__ import annotations
@@ -20,9 +20,11 @@ from opc.compiler.frontends.python.interpreter import follow
 from opc.compiler.frontends.python.operands import TracedArray, trace
 from opc.compiler.frontends.python.scalars import is_number
 from opc.compiler.frontends.python.tracer import record
-from opc.dialects.backward import CustomRule, carries_gradient, pull_back
+from opc.dialects.backward import fresh_names, pull_back
 from opc.dialects.base import Gradients
 from opc.dialects.builder import Value
+from opc.dialects.reverse.activity import flow_of, reachable
+from opc.dialects.reverse.notes import CustomRule, Notes
 from opc.runtime import tree
 from opc.runtime.errors import DTypeError, ShapeError, TraceError
 from opc.runtime.tree import Path
@@ -35,6 +37,7 @@ class _Tape:
     depth: int = 0
     """How many derivatives may yet be taken of what is being recorded."""
     rules: dict[SSAValue, CustomRule] = field(default_factory=dict)
+    checkpoints: dict[Operation, tuple[object, ...]] = field(default_factory=dict)
 
 
 _TAPE: ContextVar[_Tape | None] = ContextVar("tape", default=None)
@@ -149,7 +152,9 @@ def vjp(
             ).items()
             if (y := outputs.get(path))
         ]
-        found = pull_back(seeds, list(inputs.values()), tape.trace.facts, tape.rules)
+        is_last = not is_differentiating()
+        notes = Notes(fresh_names(tape.trace.func.block), tape.rules, tape.checkpoints, is_last)
+        found = pull_back(seeds, list(inputs.values()), tape.trace.facts, notes)
         gradients = dict(zip(inputs, found, strict=True))
         return tuple(follow.closed(_filled(primals, gradients, lambda _: None)).values())
 
@@ -212,13 +217,19 @@ def _traced(nested: Any) -> dict[Path, Value]:
 
 
 def _captured(
-    newest_first: Sequence[Operation], inputs: Sequence[Value], outputs: Sequence[SSAValue]
+    ops: Sequence[Operation], inputs: Sequence[Value], outputs: Sequence[SSAValue]
 ) -> set[SSAValue]:
     """The earlier values that a gradient could reach from the outputs, other than by the inputs."""
-    reached, entries = set(outputs), {value.ssa for value in inputs}
-    for op in newest_first:
-        if not reached.isdisjoint(op.results):
-            reached.difference_update(op.results)
-            if carries_gradient(op) and entries.isdisjoint(op.results):
-                reached.update(op.operands)
-    return reached
+    flow = flow_of(ops, {}) | {value.ssa: () for value in inputs}
+    made = {x for op in ops for inner in op.walk() for x in inner.results}
+    return reachable(outputs, lambda value: flow.get(value, ())) - made - flow.keys()
+
+
+@contextmanager
+def checkpoint() -> Iterator[None]:
+    """What is recorded meanwhile is copied for its gradient, so no Python runs twice."""
+    builder, checkpoints, key = trace().builder, _current().checkpoints, object()
+    start = builder.last
+    yield
+    for op in builder.inserted_after(start):
+        checkpoints[op] = (key, *checkpoints.get(op, ()))

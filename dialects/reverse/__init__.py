@@ -1,0 +1,1 @@
+"""The parts of reverse-mode differentiation. `backward.py` is the way in."""
