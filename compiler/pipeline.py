@@ -34,6 +34,12 @@ from opc.passes.loops.coalesce import Coalesce
 from opc.passes.loops.fold_views import FoldViews
 from opc.passes.loops.plan_sums import PlanSums
 from opc.passes.memory.plan_memory import PlanMemory
+from opc.passes.graph.simplify_control import SimplifyControl
+from opc.passes.graph.speculate import ConvertBranches, HoistInvariants
+from opc.passes.graph.rebuild_updates import RebuildUpdates
+from opc.passes.memory.share_buffers import ShareBuffers
+from opc.passes.loops.place_loops import PlaceLoops
+from opc.passes.loops.promote import Promote
 from opc.runtime import targets
 from opc.runtime.errors import TraceError
 from opc.runtime.targets import Target
@@ -66,12 +72,16 @@ def passes(target: Target, stage: str = "kernel") -> Iterator[FunctionPass]:
         yield from _MORE_THREADS
     # Fusion prices repeated work, so it must not see work that is written twice.
     yield Simplify()
+    # After simplifying, which finds the conditions that are constant and the values that are equal.
+    yield from (SimplifyControl(), ConvertBranches(), HoistInvariants(), RebuildUpdates())
     # After simplifying, so that a reduction that is written twice is split once.
     yield SplitReductions(enough_rows)
     yield Fuse(enough_rows)
     if stage == "fused":
         return
     yield FoldViews(scratch=not is_gpu)
+    # While accesses have their indices, and before a kernel can hold more than one launch's work.
+    yield from (ShareBuffers(), PlaceLoops(target), Promote(target))
     yield Coalesce()
     yield from _for_gpu(target) if is_gpu else _for_cpu(target)
     # After scheduling, on which it depends whether a result may overwrite an argument.

@@ -75,6 +75,15 @@ class Range(NamedTuple):
     is_signed: bool = False
 
 
+def merged(ranges: Iterable[Range]) -> dict[str, Range]:
+    """By name. Of one that is reused, less is known."""
+    found: dict[str, Range] = {}
+    for own in ranges:
+        if (other := found.setdefault(own.name, own)) != own:
+            found[own.name] = Range(own.name, None, own.is_signed or other.is_signed)
+    return found
+
+
 class Op(IRDLOperation, ABC, metaclass=Nominal):
     """Written `name %a, %b key value ... : type`, then its region if it has one.
 
@@ -203,7 +212,7 @@ class Op(IRDLOperation, ABC, metaclass=Nominal):
                 parser.Delimiter.NONE, lambda: ArrayType.parse_bare(parser)
             )
         op = cls.make(operands, results, at=None, body=None, **properties)
-        if definition.regions:
+        for _ in definition.regions:
             op.add_region(parser.parse_region(()))
         return op
 

@@ -27,6 +27,7 @@ from opc.dialects.attributes import (
     ArrayType,
     Conditions,
     Exprs,
+    Flag,
     Int,
     Ints,
     Number,
@@ -34,7 +35,7 @@ from opc.dialects.attributes import (
     Texts,
     array_of,
 )
-from opc.dialects.base import STAGES, Op, Range, Stage, statements
+from opc.dialects.base import STAGES, Op, Range, Stage, merged, statements
 from opc.dialects.expr import Condition, Expr, dense_strides
 from opc.dialects.facts import Facts
 from opc.dialects.signature import (
@@ -112,12 +113,8 @@ class FuncOp(Op):
         return [self.block, *nested]
 
     def inner_names(self) -> dict[str, Range]:
-        """Those that its loops and its data define. Of a name that is reused, less is known."""
-        found: dict[str, Range] = {}
-        for own in (own for op in statements(self.block) for own in op.ranges()):
-            if (other := found.setdefault(own.name, own)) != own:
-                found[own.name] = Range(own.name, None, own.is_signed or other.is_signed)
-        return found
+        """Those that its loops and its data define."""
+        return merged(own for op in statements(self.block) for own in op.ranges())
 
     def guards(self) -> list[Condition]:
         return [c for op in self.block.ops if isinstance(op, GuardOp) for c in op.that.data]
@@ -218,8 +215,9 @@ class FuncOp(Op):
             if isinstance(op, ConstantOp) and (resource := stored.get(op.key.data)):
                 if resource.type.data != op.array:
                     raise VerifyException(f"the resource {op.key.bare()} must have type {op.array}")
-        if self.returns.prefilled and stage != "kernel":
-            raise VerifyException(f"prefilled is not part of stage {stage}; leave it out")
+        for key in self.returns.properties.keys() & {"prefilled", "in_place"}:
+            if stage != "kernel":
+                raise VerifyException(f"{key} is not part of stage {stage}; leave it out")
 
 
 def _version_for(op: Op) -> int:
@@ -262,6 +260,7 @@ class ReturnOp(Op):
 
     The last values are not results but the new elements of the arguments listed in `updates`. At
     stage `kernel`, those of them in `prefilled` are stored only in part, over their old elements.
+    A function that is `in_place` has chosen its buffers already, and may write each many times.
     """
 
     name = "graph.return"
@@ -270,6 +269,7 @@ class ReturnOp(Op):
     strided = opt_prop_def(Ints)
     updates = opt_prop_def(Ints)
     prefilled = opt_prop_def(Ints)
+    in_place = opt_prop_def(Flag)
     traits = traits_def(IsTerminator(), HasParent(FuncOp))
 
     @property

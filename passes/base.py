@@ -22,7 +22,7 @@ from xdsl.utils.arg_spec import ArgSpec
 from xdsl.utils.exceptions import PassFailedException
 
 from opc.dialects.attributes import ArrayType, Change
-from opc.dialects.base import ArrayOp, Op, PureOp, Stage
+from opc.dialects.base import ArrayOp, Op, PureOp, Stage, statements
 from opc.dialects.builder import Builder, Value
 from opc.dialects.expr import Expr
 from opc.dialects.function import FuncOp, functions, set_stage, stage_of
@@ -96,9 +96,9 @@ def replace_with(op: ArrayOp, value: Value, rewriter: PatternRewriter) -> None:
 
 
 def erase_unused(func: FuncOp) -> None:
-    for op in reversed(list(func.block.ops)):
+    for op in reversed(list(statements(func.block))):
         if isinstance(op, PureOp) and op.is_unused:
-            func.block.erase_op(op)
+            Rewriter.erase_op(op)
 
 
 def substitute(ops: Iterable[Op], values: Mapping[str, Expr]) -> None:
@@ -116,3 +116,10 @@ def map_expressions(root: Operation, change: Change) -> None:
             assert isinstance(value.type, ArrayType)
             if value.type.data.shape and (changed := value.type.map(change)) != value.type:
                 Rewriter.replace_value_with_new_type(value, changed)
+
+
+def outermost(op: Operation) -> Operation:
+    """The statement of the function that is or holds an operation."""
+    while (parent := op.parent_op()) is not None and not isinstance(parent, FuncOp):
+        op = parent
+    return op

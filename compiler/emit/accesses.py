@@ -118,10 +118,11 @@ def store(body: Body, op: StoreOp) -> None:
     step, stride = body.step, op.stride(body.step.variable)
     vector = body.arithmetic.to_memory(body.values[op.value], step.lanes)
     is_narrow = op.element.dtype is I64 and vector.element is not I64  # A search's indices.
-    if stride is None or is_narrow:
+    if stride is None or is_narrow or body.mask is not None:
         one, to = in_memory(op, 1), address(body, op, body.in_lane(op.offset.data))
         with body.each_lane():
-            body.out.line(f"{one.call('store', to, one.call('splat', vector.lane(body.lane)))};")
+            test = "" if body.mask is None else f"if ({body.mask.lane(body.lane)}) "
+            body.out.line(f"{test}{one.call('store', to, one.call('splat', vector.lane(body.lane)))};")
         return
     helper, arguments = (
         ("stream", [step.count]) if op.stream else _pattern(body, step, op, stride, "store")

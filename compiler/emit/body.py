@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from opc.runtime.compiled.interface import Failure
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -34,7 +35,7 @@ class VectorStep:
 
 class Body:
     def __init__(
-        self, out: Writer, target: Target, bodies: Bodies, emit: Callable[[Body, Block], None]
+        self, out: Writer, target: Target, bodies: Bodies, failures: Mapping[Failure, int], emit: Callable[[Body, Block], None]
     ) -> None:
         self.bodies = bodies
         self.out = out
@@ -46,6 +47,9 @@ class Body:
         """The indices that are data, and differ from lane to lane."""
         self.accumulate: Callable[[AccumulateOp], Vector] | None = None
         """Prints a step of the innermost reduction, and gives its running value."""
+        self.mask: Vector | None = None
+        """The lanes that have come this way, where they may have parted."""
+        self.failures = failures
         self._emit = emit
         self.lane = out.names.define(_LANE, "k")
 

@@ -7,14 +7,15 @@ vendor's math library is called, which is why the simulator can vouch for a GPU'
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from opc.runtime.compiled.interface import Failure
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from opc.compiler import source_map
-from opc.compiler.emit import accesses, custom, grid, loops, matmuls
+from opc.compiler.emit import accesses, custom, grid, loops, matmuls, statements
 from opc.compiler.emit.bodies import Bodies
 from opc.compiler.emit.body import Body
 from opc.compiler.emit.vectors import literal
@@ -76,13 +77,15 @@ def fields(launch: LaunchOp, func: FuncOp, names: Names) -> list[Field]:
     for buffer in kernel.buffers(launch):
         name = names[buffer]
         # A Python number is in the host's memory, which a GPU cannot read.
-        if launch.threads and _is_number(buffer, func):
+        if launch.threads and is_number(buffer, func):
             kind = array_of(buffer).dtype.name
             found.append(Field(name, f"{kind} ", f"*(const {kind} *){name}"))
         else:
             found.append(Field(name, "char *" if buffer in written else "const char *", name))
     found += [Field(names[size], "i64 ", names[size]) for size in kernel.free_names(launch)]
-    if any(isinstance(op, kernel.IndexOp) for op in launch.walk()):
+    if _polls(launch):
+        found.append(Field("runtime", "opc_runtime *", "runtime"))
+    if may_fault(launch):
         word = "runtime->device_fault" if launch.threads else "&runtime->fault"
         found.append(Field("fault", "int *", word))
     if launch.threads:
@@ -90,7 +93,15 @@ def fields(launch: LaunchOp, func: FuncOp, names: Names) -> list[Field]:
     return found
 
 
-def _is_number(buffer: SSAValue, func: FuncOp) -> bool:
+def may_fault(launch: LaunchOp) -> bool:
+    return any(isinstance(op, kernel.IndexOp | kernel.RaiseOp) for op in launch.walk())
+
+
+def _polls(launch: LaunchOp) -> bool:
+    return any(isinstance(op, kernel.RepeatOp) and op.work for op in launch.walk())
+
+
+def is_number(buffer: SSAValue, func: FuncOp) -> bool:
     return isinstance(buffer, BlockArgument) and bool(func.parameters.data[buffer.index].weak)
 
 
@@ -101,7 +112,7 @@ def declare_struct(out: Writer, name: str, members: Iterable[Field]) -> None:
 
 
 def emit_kernel(
-    launch: LaunchOp, func: FuncOp, names: Names, facts: Facts, target: Target, bodies: Bodies
+    launch: LaunchOp, func: FuncOp, names: Names, facts: Facts, target: Target, bodies: Bodies, failures: Mapping[Failure, int]
 ) -> str:
     """`names` has the kernel's own name under `launch`, and its arguments' under `(launch,)`."""
     out, members = Writer(Names(names), facts), fields(launch, func, names)
@@ -109,7 +120,7 @@ def emit_kernel(
     out.lines(source_map.comment_lines(operations(launch)))
     out.line(" */")
     with (_gpu_function if target.is_gpu else _cpu_function)(out, launch, members, target):
-        Body(out, target, bodies, _emit_block).block(launch.block)
+        Body(out, target, bodies, failures, _emit_block).block(launch.block)
     return out.text()
 
 
@@ -123,6 +134,8 @@ def _cpu_function(out: Writer, launch: LaunchOp, members: list[Field], _: Target
         for field in members:
             constant = "const " * (field.type == "i64 ")
             out.line(f"{constant}{field.type}{field.name} = args->{field.name};")
+        if _polls(launch):
+            out.line(f"i64 fuel = {statements.FUEL};")
         start = len(out.text())
         yield
         # A loop with no iterations is not printed, and may have been all that used a member.
@@ -195,6 +208,14 @@ def _emit_block(body: Body, block: Block) -> None:
                 accesses.size(body, op)
             case kernel.IndexOp():
                 accesses.index(body, op)
+            case kernel.LoadOp() if kernel.is_variable(op.buffer):
+                statements.read(body, op)
+            case kernel.StoreOp() if kernel.is_variable(op.buffer):
+                statements.write(body, op)
+            case kernel.ScratchOp() if kernel.is_variable(op.buffer):
+                statements.declare(body, op)
+            case kernel.Statement():
+                statements.emit(body, op)
             case kernel.LoadOp():
                 accesses.load(body, op)
             case kernel.StoreOp():

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from opc.compiler.emit.writer import Writer
 from opc.dialects import kernel
 from opc.dialects.attributes import array_of
-from opc.dialects.base import Op
+from opc.dialects.base import Op, statements
 from opc.dialects.expr import ONE, ZERO, Expr, product
 from opc.dialects.function import FuncOp
 from opc.dialects.sources import SizeOp
@@ -27,6 +27,8 @@ def none_in(out: Writer, func: FuncOp, workspace: Expr) -> str:
     }
     for value in (op.value.data for op in func.walk() if isinstance(op, SizeOp)):
         (numbers if value.names.isdisjoint(loops) else sizes).append(value.substitute(loops))
+    counts = (op.count.data for op in func.walk() if isinstance(op, kernel.RepeatOp) and op.count)
+    numbers += (count for count in counts if count.names.isdisjoint(loops))
     numbers += (side for guard in func.guards() for side in (guard.left, guard.right))
     tests = {expr: _fits(out, expr) for expr in _with_parts(numbers)}
     tests |= {expr: f"{magnitude(out, expr)} < 0x1p62" for expr in _with_parts(sizes)}
@@ -36,8 +38,10 @@ def none_in(out: Writer, func: FuncOp, workspace: Expr) -> str:
 def _sizes(func: FuncOp, workspace: Expr) -> Iterator[Expr]:
     """Those that no existing array bounds."""
     existing = {parameter.array.size for parameter in func.parameters.data}
-    for op in func.block.ops:
-        if isinstance(op, kernel.AllocOp) and (array := array_of(op.buffer)).size not in existing:
+    given = func.names().keys()
+    for op in (op for op in statements(func.block) if isinstance(op, kernel.AllocOp)):
+        array = array_of(op.buffer)
+        if array.size not in existing and all(size.names <= given for size in array.shape):
             # NumPy refuses a shape whose other axes overflow, even if one is empty.
             yield product(s if s != 0 else ONE for s in array.shape) * array.dtype.size
             yield from array.shape

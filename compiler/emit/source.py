@@ -12,13 +12,15 @@ from dataclasses import replace
 from functools import cache
 from importlib import resources
 
-from opc.compiler.emit import host, library
+from opc.compiler.emit import control, host, library, run
 from opc.compiler.emit.bodies import Bodies
 from opc.compiler.emit.kernels import declare_struct, emit_kernel, fields, operations
 from opc.compiler.emit.writer import Names, Writer
 from opc.compiler.source_map import by_line
 from opc.compiler.toolchain import SEMANTIC_FLAGS
 from opc.dialects import kernel
+from opc.dialects.attributes import array_of
+from opc.dialects.base import statements
 from opc.dialects.function import FuncOp
 from opc.dialects.signature import Parameter
 from opc.passes.analysis.deduplication import structural_key
@@ -41,11 +43,12 @@ def emit(func: FuncOp, target: Target) -> Interface:
     names, facts = _global_names(func), func.facts()
     distinct = _distinct(func, names)
     bodies = Bodies(func, target)
-    kernels = {names[x]: emit_kernel(x, func, names, facts, target, bodies) for x in distinct}
+    failures = control.failures(func)
+    kernels = {names[x]: emit_kernel(x, func, names, facts, target, bodies, failures) for x in distinct}
     definitions = bodies.definitions()
     code = [*bodies.declarations, *kernels.values()]
     plan, checks = host.emit_plan(func, names)
-    run, header, host_source = host.emit_run(func, names), _header(func, target), ""
+    running, header, host_source = run.emit_run(func, names, target), _header(func, target), ""
     parts: list[str] = []
 
     def structs() -> str:
@@ -56,15 +59,15 @@ def emit(func: FuncOp, target: Target) -> Interface:
 
     if target.is_gpu:
         source = _file(header, _vendor(target), [], [*code, *definitions], target)
-        host_source = _file(header, "", [_abi()], [structs(), plan, run], targets.GENERIC)
+        host_source = _file(header, "", [_abi()], [structs(), plan, running], targets.GENERIC)
     else:
-        source = _file(header, "", [_abi()], [*code, plan, run, *definitions], target)
+        source = _file(header, "", [_abi()], [*code, plan, running, *definitions], target)
         if len(groups := _groups(kernels)) > 1:
             linked = "\n".join(f"{_HIDDEN} opc_kernel {name};" for name in kernels)
-            parts.append(_file(header, "", [_abi()], [structs(), linked, plan, run], target))
+            parts.append(_file(header, "", [_abi()], [structs(), linked, plan, running], target))
             for group in groups:
                 code = [_linked(name, kernels[name]) for name in group]
-                parts.append(_file("", "", [], [*bodies.declarations, *code, *definitions], target))
+                parts.append(_file("", "", [_abi()], [*bodies.declarations, *code, *definitions], target))
     outputs = list(map(_port, func.outputs(), (value.owner for value in func.returns.operands)))
     returned = len(func.returns.returned)
     prefilled = func.returns.prefilled.data if func.returns.prefilled else ()
@@ -72,7 +75,7 @@ def emit(func: FuncOp, target: Target) -> Interface:
         name=func.title.data,
         target=target,
         inputs=tuple(map(_port, func.parameters.data)),
-        results=tuple(outputs[:returned]),
+        results=tuple(replace(port, is_late=host.is_late(array_of(value).shape, func)) for port, value in zip(outputs, func.returns.returned, strict=False)),
         updates=tuple(
             replace(port, argument=position, prefilled=position in prefilled)
             for port, position in zip(outputs[returned:], func.returns.updated, strict=True)
@@ -87,7 +90,10 @@ def emit(func: FuncOp, target: Target) -> Interface:
         source=source,
         host_source=host_source,
         entries=tuple(names[launch] for launch in distinct if target.is_gpu),
-        steps=tuple(host.steps(func)),
+        steps=tuple(run.steps(func)),
+        failures=tuple(failures),
+        unbounded=tuple(run.unbounded(func)),
+        has_loops=len(func.blocks()) > 1 or any(x.inlined for x in kernel.launches(func)),
         parts=tuple(parts),
     )
 
@@ -141,7 +147,7 @@ def _global_names(func: FuncOp) -> Names:
     for launch in kernel.launches(func):
         entry = names.define(launch, f"{launch.title.data}_kernel")
         names.define((launch,), f"{entry if launch.threads else launch.title.data}_args")
-    for name in func.names():
+    for name in (*func.names(), *func.inner_names()):
         names.define(name, name)
     described = (*func.parameters.data, *func.outputs())
     for value, parameter in zip((*func.block.args, *func.returns.operands), described, strict=True):
@@ -153,6 +159,8 @@ def _global_names(func: FuncOp) -> Names:
             names.define(test.named.data, test.named.data)
         for buffer in kernel.buffers(launch):
             names.define(buffer, "temporary", numbered=True)
+    for op in (op for op in statements(func.block) if isinstance(op, kernel.AllocOp)):
+        names.define(op.buffer, "temporary", numbered=True)
     return names
 
 

@@ -11,7 +11,7 @@ from xdsl.ir import Operation, OpResult, SSAValue
 from opc.compiler.reports.traffic import Traffic, buffer_uses, traffic_by_title
 from opc.dialects import kernel
 from opc.dialects.attributes import array_of
-from opc.dialects.base import source_line
+from opc.dialects.base import source_line, statements
 from opc.dialects.expr import ZERO, Application, Expr, apply
 from opc.dialects.function import FuncOp, FusionOp, functions
 from opc.dialects.kernel import LaunchOp
@@ -47,14 +47,14 @@ class KernelInfo:
         elif isinstance(coming, TileMatmuls | ScheduleGpu):
             # Tiles and variants would only obscure the count.
             self._by_title = traffic_by_title(func, self._names)
-            if func.returns.updated:
+            if func.returns.updated and not func.returns.in_place:
                 self._unscheduled = func.clone(self._copies)
 
     @forks.cached_property
     def traffic(self) -> dict[LaunchOp, Traffic]:
         found, copies = self._by_title, self._copies
         # Where an update is stored only in part, the rest is neither read nor written.
-        if self.func.returns.prefilled:
+        if self.func.returns.prefilled and not self.func.returns.in_place:
             find_overwrites(self._unscheduled)
             if self._unscheduled.returns.prefilled == self.func.returns.prefilled:
                 names = {copies[x]: name for x, name in self._names.items() if x in copies}
@@ -69,8 +69,16 @@ class KernelInfo:
         positions = {buffer: k for k, buffer in enumerate(passed)}
         bound = {binding.name: binding for binding in bindings(func.parameters.data)}
 
+        likely = func.likely_values()
+        typical = {name: likely[name] for name in func.inner_names()}
+
+        def is_described(buffer: SSAValue) -> bool:
+            """Where buffers are shared, a temporary has no one value, and may have no one place."""
+            is_fixed = buffer in positions and not any(typical.keys() & n.names for n in array_of(buffer).shape)
+            return is_fixed or not func.returns.in_place
+
         def formula(expr: Expr) -> Formula:
-            return tuple(word for step in _postfix(expr, bound) for word in step)
+            return tuple(word for step in _postfix(expr.substitute(typical), bound) for word in step)
 
         def operand(buffer: SSAValue, stores: set[bool]) -> Operand:
             name, array, alloc = names[buffer], array_of(buffer), buffer.owner
@@ -85,7 +93,7 @@ class KernelInfo:
             replace(
                 emitted,
                 moved=formula(apply("max", traffic.bytes, ZERO)),
-                operands=tuple(operand(*use) for use in buffer_uses(launch).items()),
+                operands=tuple(operand(*use) for use in buffer_uses(launch).items() if is_described(use[0])),
             )
             for emitted, (launch, traffic) in zip(kernels, self.traffic.items(), strict=True)
         )
@@ -100,7 +108,7 @@ def buffer_names(func: FuncOp) -> dict[SSAValue, str]:
     )
     names = {value: parameter.name for value, parameter in described}
     names |= kernel.constants(func)
-    others = [value for op in func.block.ops for value in op.results if value not in names]
+    others = [value for op in statements(func.block) for value in op.results if value not in names]
     return names | {value: f"temporary_{k}" for k, value in enumerate(others)}
 
 

@@ -27,8 +27,14 @@ class Traffic(NamedTuple):
 
 
 def traffic_by_title(func: FuncOp, names: dict[SSAValue, str]) -> dict[str, Traffic]:
-    facts = func.facts()
-    return {launch.title.data: _traffic(launch, names, facts) for launch in kernel.launches(func)}
+    """A size that changes as the program runs is taken at a typical value."""
+    facts, likely = func.facts(), func.likely_values()
+    typical = {name: Expr.of(likely[name]) for name in func.inner_names()}
+    found = {launch.title.data: _traffic(launch, names, facts) for launch in kernel.launches(func)}
+    return {
+        title: Traffic(*({k: n.substitute(typical) for k, n in side.items()} for side in traffic))
+        for title, traffic in found.items()
+    }
 
 
 def buffer_uses(launch: LaunchOp) -> dict[SSAValue, set[bool]]:
@@ -78,9 +84,12 @@ def _footprint(access: kernel.AccessOp, data_indices: set[str]) -> tuple[Expr, E
     if isinstance(access, kernel.ViewOp):
         return access.offset.data, array_of(access.result).size
     extents: dict[str, Expr] = {}
-    op = access.parent_op()
+    op, is_in_kernel = access.parent_op(), True
     while op is not None:
         extents |= op.extents if isinstance(op, kernel.LoopOp) else {}
+        if isinstance(op, kernel.RepeatOp) and op.count and is_in_kernel:
+            extents[op.index.data] = op.count.data
+        is_in_kernel &= not isinstance(op, LaunchOp)
         op = op.parent_op()
     used = access.offset.data.names
     counted = {name: size for name, size in extents.items() if name in used or used & data_indices}

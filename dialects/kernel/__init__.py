@@ -9,6 +9,8 @@ take a second table for every operation.
 from xdsl.ir import Dialect
 
 from opc.dialects.kernel.calls import CallOp, MultiplyOp, call_in, title
+from opc.dialects.kernel import control
+from opc.dialects.kernel.control import BindOp, BranchOp, BreakUnlessOp, CopyOp, GrowOp, RaiseOp, RepeatOp, Statement, StopAtFaultOp, SwapOp, enclosing
 from opc.dialects.kernel.memory import (
     AccessOp,
     AllocOp,
@@ -26,6 +28,7 @@ from opc.dialects.kernel.memory import (
     constants,
     is_private,
     is_scratch,
+    is_variable,
     is_write,
 )
 from opc.dialects.kernel.reductions import AccumulateOp, MultiplyAddOp, ReduceOp
@@ -53,7 +56,7 @@ __all__ = [
     "AllocOp",
     "Axes",
     "BarrierOp",
-    "CallOp",
+    "CallOp", "BindOp", "BranchOp", "BreakUnlessOp", "CopyOp", "GrowOp", "RaiseOp", "RepeatOp", "Statement", "StopAtFaultOp", "SwapOp", "enclosing", "is_variable",
     "ForOp",
     "IfOp",
     "IndexOp",
@@ -91,6 +94,7 @@ __all__ = [
 KERNEL = Dialect(
     "kernel",
     [
+        *control.OPERATIONS,
         *(AllocOp, PanelsOp, WorkspaceOp, LaunchOp, TestOp),
         *(IfOp, ParallelOp, ForOp, ReduceOp, AccumulateOp, MultiplyAddOp, IndexOp, BarrierOp),
         *(ScratchOp, LoadOp, StoreOp, PrefetchOp, TransposeOp, ViewOp, MultiplyOp, CallOp),

@@ -43,16 +43,19 @@ from opc.dialects.sources import ConstantOp
 
 @irdl_op_definition
 class AllocOp(Op):
-    """A result, or else a temporary, which `plan-memory` gives an offset in the workspace."""
+    """A result, or else a temporary, which `plan-memory` gives an offset in the workspace.
+
+    One whose size has no bound gets a `slot` instead, and its memory as the program runs.
+    """
 
     name = "kernel.alloc"
     buffer = result_def(ArrayType)
     offset = opt_prop_def(Size)
+    slot = opt_prop_def(Int)
     may_overwrite = opt_prop_def(Ints)
     """For a result: the arguments whose very memory it may be given."""
     private = opt_prop_def(Flag)
     """It is scratch for the slots of one nest, and holds nothing before or after."""
-    traits = traits_def(HasParent(FuncOp))
     STAGES: ClassVar[tuple[Stage, ...]] = ("kernel",)
 
 
@@ -90,7 +93,10 @@ class WorkspaceOp(Op):
 
 @irdl_op_definition
 class ScratchOp(Op):
-    """A small buffer that belongs to one thread, or to one block if it is `shared`."""
+    """A small buffer that belongs to one thread, or to one block if it is `shared`.
+
+    One of rank 0 is a variable. In a vector loop, it has a value for each lane.
+    """
 
     name = "kernel.scratch"
     buffer = result_def(ArrayType)
@@ -126,9 +132,11 @@ class AccessOp(Op, ABC):
 
     A GPU moves a vector at once only if it is `aligned`: to its own size, or to 16 bytes. In
     scratch, an aligned access may touch the whole vector even where the loop has fewer lanes left.
+    Until a program's loops are placed, `index` gives the element on each axis too.
     """
 
     offset = prop_def(Size)
+    index = opt_prop_def(Exprs)
     aligned = opt_prop_def(Flag)
     traits = traits_def(HasAncestor(LaunchOp))
 
@@ -255,6 +263,10 @@ def accesses(root: Operation) -> Iterator[AccessOp]:
 
 def is_scratch(buffer: SSAValue) -> bool:
     return isinstance(buffer.owner, ScratchOp)
+
+
+def is_variable(buffer: SSAValue) -> bool:
+    return is_scratch(buffer) and not array_of(buffer).rank
 
 
 def is_private(buffer: SSAValue) -> bool:

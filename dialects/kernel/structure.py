@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import ClassVar, Self
 
 from xdsl.ir import Operation
@@ -34,7 +34,7 @@ from opc.dialects.attributes import (
     parse_list,
     parse_name,
 )
-from opc.dialects.base import Op, Stage
+from opc.dialects.base import Op, Range, Stage, statements
 from opc.dialects.expr import Condition, Expr, at_least
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
@@ -71,16 +71,25 @@ class RegionOp(Op, ABC):
 class LaunchOp(RegionOp):
     """One kernel. Its body runs once for each of `chunks`, on any threads and in any order.
 
-    On a GPU a chunk is a block of `threads`, each of which runs the body.
+    On a GPU a chunk is a block of `threads`, each of which runs the body. One that is `inlined`
+    holds what were a loop's statements and launches, and lists the loops that became parallel axes.
     """
 
     name = "kernel.launch"
     title = prop_def(Text)
     chunks = opt_prop_def(Size)
     threads = opt_prop_def(Int)
+    inlined = opt_prop_def(Texts)
     notes = opt_prop_def(Texts)
-    traits = traits_def(NoTerminator(), HasParent(FuncOp))
+    traits = traits_def(NoTerminator())
     STAGES: ClassVar[tuple[Stage, ...]] = ("kernel",)
+
+    def ranges(self) -> Iterator[Range]:
+        for op in self.block.walk() if self.inlined else ():
+            assert isinstance(op, Op) and self.inlined
+            yield from op.ranges()
+            axes = op.over.data if isinstance(op, LoopOp) else ()
+            yield from (Range(*axis) for axis in axes if axis[0] in self.inlined.data)
 
 
 @irdl_op_definition
@@ -186,7 +195,7 @@ def nonempty(extents: Iterable[Expr], facts: Facts) -> tuple[Condition, ...]:
 
 
 def launches(func: FuncOp) -> list[LaunchOp]:
-    return [op for op in func.block.ops if isinstance(op, LaunchOp)]
+    return [op for op in statements(func.block) if isinstance(op, LaunchOp)]
 
 
 def names_in(ops: Iterable[Operation]) -> set[str]:

@@ -4,6 +4,8 @@ The unit is one vector instruction's work on one element. The figures need only 
 proportion: they choose between programs that give the same result.
 """
 
+from opc.dialects.expr import Expr
+
 ACCESS = 1
 """Loading or storing an element beside its neighbours."""
 
@@ -45,3 +47,14 @@ ENOUGH_GPU_ROWS = 256
 
 ONE_THREAD = 1 << 15
 """Elements that are not worth sharing among threads."""
+
+TINY = 16
+"""The most elements in an array that a loop keeps in scalar registers."""
+
+
+def is_tiny(size: Expr) -> bool:
+    return size.is_constant and size.offset <= TINY
+
+
+MOST_SPARE = 1 << 28
+"""Bytes that may be set aside for a size that may never come. More are taken when they are needed."""

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from xdsl.ir import BlockArgument, SSAValue
 
 from opc.dialects.function import FuncOp
-from opc.dialects.kernel import LaunchOp
+from opc.dialects.kernel import LaunchOp, RaiseOp
 
 
 def structural_key(launch: LaunchOp) -> Hashable:
@@ -25,6 +25,7 @@ def structural_key(launch: LaunchOp) -> Hashable:
         # With the ends of the blocks, the order of a walk gives the nesting.
         shape = op.next_op is None, *(not region.block.ops for region in op.regions)
         operands = tuple(numbers[value] for value in op.operands)
+        parts += [op.location] * isinstance(op, RaiseOp)  # Its message names its line.
         parts.append((type(op), shape, operands, *op.properties.items()))
     return tuple(parts)
 

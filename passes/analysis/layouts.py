@@ -37,7 +37,7 @@ def neighbour_along(func: FuncOp, value: SSAValue, axis: int, likely: dict[str, 
             break
     array = array_of(value)
     strides = dense_strides(array.shape, array.dtype.size)
-    if isinstance(value, BlockArgument):
+    if isinstance(value, BlockArgument) and value.block is func.block:
         strides = func.parameters.data[value.index].strides
     first, second = (dot(index, strides).evaluate(likely) for index in pair)
     return Neighbour(value, second - first == array.dtype.size)

@@ -104,7 +104,7 @@ class NestAnalysis:
             if isinstance(op, IndexOp):
                 self.data_indices[op.named.data] = self.uses[op]
         self.around = loops_around(nest).keys()
-        self.likely = likely | dict.fromkeys((*self.around, *variables, *self.data_indices), 0)
+        self.likely = dict.fromkeys((*self.around, *variables, *self.data_indices), 0) | likely
 
     def length(self, extent: Expr) -> int:
         """A length that changes from call to call is not taken to be short, whatever its hint."""

@@ -21,6 +21,7 @@ from opc.dialects.kernel import (
     IndexOp,
     ReduceOp,
     ScratchOp,
+    Statement,
     accesses,
     is_scratch,
     is_write,
@@ -71,6 +72,8 @@ def _to_hoist(first: ReduceOp, loop: ReduceOp) -> list[Operation] | None:
     assert loop.parent is not None
     ops = list(loop.parent.ops)
     between = ops[ops.index(first) + 1 : ops.index(loop)]
+    if any(isinstance(op, Statement) for op in between):
+        return None
     needed = _needed(loop, [first, *between])
     if len(first.results) + len(loop.results) > _MOST:
         return None

@@ -23,6 +23,7 @@ from opc.dialects.kernel import (
     PrefetchOp,
     ReduceOp,
     ScratchOp,
+    Statement,
     StoreOp,
 )
 from opc.passes.base import FunctionPass, substitute
@@ -55,7 +56,7 @@ def _is_simple(nest: ParallelOp) -> bool:
     """Whether it is a run of vector sweeps, with little else."""
     ops = list(nest.block.walk())
     for op in ops:
-        if isinstance(op, IndexOp) or (isinstance(op, StoreOp) and op.stream):
+        if isinstance(op, IndexOp | Statement) or (isinstance(op, StoreOp) and op.stream):
             return False
         if isinstance(op, ScratchOp) and array_of(op.buffer).bytes.offset > _MOST_SCRATCH:
             return False

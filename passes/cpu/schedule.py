@@ -28,6 +28,12 @@ from opc.dialects.kernel import (
 )
 from opc.passes.analysis.loop_costs import CHUNK, chunks
 from opc.passes.base import TargetPass
+from opc.passes.analysis.iterations import is_plain, work
+from opc.passes.cpu.lanes import put_in_lanes
+from opc.passes.cpu.polling import count_work
+from opc.passes.loops.nests import in_order, is_formula, outermost_nests
+from opc.dialects.kernel import RepeatOp
+from opc.dialects.expr import product
 from opc.passes.cpu.rows import RowPlan
 from opc.passes.cpu.tiles import TilePlan
 from opc.runtime.targets import Target
@@ -42,7 +48,9 @@ class Schedule(TargetPass):
     def run(self, func: FuncOp) -> None:
         target, facts, likely = self.target, func.facts(), func.likely_values()
         for launch in launches(func):
-            if launch.chunks is None:
+            if launch.inlined and not is_formula(launch):
+                _schedule_loops(launch, target, facts, likely)
+            elif launch.chunks is None:
                 _schedule(launch, target, facts, likely)
             else:
                 _schedule_inner_nests(launch, target, facts, likely)
@@ -53,11 +61,11 @@ def _schedule(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, 
     # What is written would leave the cache before anything could read it.
     is_large = at_least(footprint, target.l3_bytes * 3 // 4)
     fits_in_l1 = bool(facts.decide(at_least(target.l1_bytes, footprint)))
-    work: dict[object, Expr] = defaultdict(lambda: ZERO)
+    works: dict[object, Expr] = defaultdict(lambda: ZERO)
     is_parallel = False
     for nest in [op for op in launch.walk() if isinstance(op, ParallelOp)]:
         plan = _plan(nest, target, facts, likely)
-        work[nest.parent] += plan.work()
+        works[nest.parent] += plan.work()
         is_parallel |= bool(nest.extents)
         if not fits_in_l1:
             plan.add_prefetches()
@@ -69,7 +77,7 @@ def _schedule(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, 
             nest.parent.insert_ops_before(plan.build(large, conditions), nest)
         nest.parent.erase_op(nest)
     # Nests under different conditions are variants, of which the first is the usual one.
-    usual = next(iter(work.values()), ZERO)
+    usual = next(iter(works.values()), ZERO)
     launch.chunks = Size(chunks(usual // (64 * CHUNK) if is_parallel else ZERO, facts))
 
 
@@ -87,12 +95,36 @@ def _schedule_inner_nests(
         for op in ops:
             for top in (op, *(op.block.ops if isinstance(op, IfOp) else ())):
                 if isinstance(top, ParallelOp):
-                    _in_order(top)
+                    in_order(top)
 
 
-def _in_order(nest: ParallelOp) -> None:
-    body = [nest.block.detach_op(op) for op in list(nest.block.ops)]
-    Rewriter.replace_op(nest, ForOp.make(body=body, over=nest.over.data) if nest.extents else body)
+def _schedule_loops(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, int]) -> None:
+    """A kernel that holds a program's own loops. Only its outermost nest is shared among threads."""
+    top = next(op for op in launch.walk() if isinstance(op, ParallelOp))
+    each = work(top.block.ops, likely) // (1 if _has_own_loops(top) else 4) + 1
+    whole = product(top.extents.values()) * each // CHUNK if top.extents else ZERO
+    launch.chunks = Size(chunks(whole, facts))
+    count_work(launch, likely)
+    pending = [top]
+    while pending:
+        nest = pending.pop()
+        known = facts.inside(loops_around(nest))
+        if is_plain(nest) and not nest.slots:
+            built = _plan(nest, target, known, likely).build(False, [])
+            is_top = nest is top
+            Rewriter.replace_op(nest, built)
+            for op in (op for made in built for op in list(made.walk())):
+                if isinstance(op, ParallelOp) and not is_top:
+                    in_order(op)
+            continue
+        if not put_in_lanes(nest, target, known, likely):
+            pending += outermost_nests(nest)
+        if nest is not top:
+            in_order(nest)
+
+
+def _has_own_loops(nest: ParallelOp) -> bool:
+    return any(isinstance(op, RepeatOp) for op in nest.walk())
 
 
 def _plan(

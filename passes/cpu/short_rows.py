@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from opc.dialects.base import Op
 from opc.dialects.expr import Condition, Expr, at_least
+from opc.dialects.kernel import Statement
 from opc.dialects.kernel import (
     AccessOp,
     IfOp,
@@ -111,7 +112,7 @@ def _places(
     """The numbers are what the inner loops add to the base."""
     loops, parent = dict(spanned), op.parent_op()
     while parent is not root:
-        if parent is None or isinstance(parent, IfOp):
+        if parent is None or isinstance(parent, IfOp | Statement):
             return None
         loops |= parent.extents if isinstance(parent, LoopOp) else {}
         parent = parent.parent_op()

@@ -117,6 +117,9 @@ class TilePlan(NestAnalysis):
         if not self.axis or self.step_cost >= COMPUTE_BOUND:
             return False
         stores = [op for op in self.ops if isinstance(op, StoreOp)]
+        read = {op.buffer for op in self.ops if isinstance(op, LoadOp)}
+        if any(op.buffer in read for op in stores):  # Its lines are in the cache already.
+            return False
         return self.can_stream(stores, self.axis, self.extents[self.axis], self.width)
 
     def _tile(self, is_streamed: bool) -> _Tile:

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.exceptions import PassFailedException
 
 from opc.dialects.attributes import array_of
 from opc.dialects.backward import VjpOp
-from opc.dialects.base import ArrayOp
+from opc.dialects.base import ArrayOp, statements
+from opc.dialects.sources import ConstantOp
+from opc.passes.fusion.segments import Segments
+from opc.passes.fusion.sink import sink_cheap_values
+from opc.passes.analysis.overwrites import has_statements
 from opc.dialects.builder import Builder, Value
 from opc.dialects.custom import CallOp
 from opc.dialects.elementwise import PointwiseOp
@@ -18,7 +22,7 @@ from opc.dialects.nn import CompositeOp
 from opc.dialects.reductions import ReduceOp
 from opc.dialects.views import BroadcastOp, StridedView
 from opc.passes.analysis import costs
-from opc.passes.base import FunctionPass, erase_unused
+from opc.passes.base import FunctionPass, erase_unused, outermost
 from opc.passes.fusion.planner import FusionGroup, Planner, producer
 
 
@@ -32,18 +36,33 @@ class Fuse(FunctionPass):
     enough_rows: int = costs.ENOUGH_ROWS
 
     def run(self, func: FuncOp) -> None:
-        for op in func.block.ops:
+        for op in statements(func.block):
             if earlier := _pass_needed_by(op):
                 raise PassFailedException(f"fuse cannot take {op.name} yet; run {earlier} first")
         erase_unused(func)
-        _give_results_their_own_values(func)
+        facts, likely, in_place = func.facts(), func.likely_values(), has_statements(func)
+        if in_place:
+            sink_cheap_values(func, likely)
+            erase_unused(func)
+        _gather_constants(func)
+        _give_results_their_own_values(func, in_place)
         _copy_numbers_for_calls(func)
-        position = {op: k for k, op in enumerate(func.block.ops)}
-        stored: dict[SSAValue, SSAValue] = {}
-        for kernel in Planner(func, self.enough_rows).plan():
-            func.block.insert_op_before(_outline(kernel, position, stored), func.returns)
-        func.returns.operands = [stored[value] for value in func.returns.operands]
-        erase_unused(func)
+        for block in func.blocks():
+            _fuse(Segments(block, facts, likely, in_place=in_place), self.enough_rows)
+
+
+def _fuse(segments: Segments, enough_rows: int) -> None:
+    block, ops = segments.block, list(segments.block.ops)
+    position = {op: k for k, op in enumerate(ops)}
+    stored: dict[SSAValue, SSAValue] = {}
+    for kernel in Planner(segments, enough_rows).plan():
+        fusion = _outline(kernel, block, position, stored)
+        block.insert_op_before(fusion, segments.ends[kernel.segment])
+    for value, result in stored.items():
+        value.replace_all_uses_with(result)
+    for op in reversed(ops):
+        if isinstance(op, ArrayOp) and op.is_unused:
+            block.erase_op(op)
 
 
 def _pass_needed_by(op: Operation) -> str | None:
@@ -56,22 +75,31 @@ def _pass_needed_by(op: Operation) -> str | None:
     return "split-reductions" if isinstance(op, ReduceOp) and len(op.axes.data) > 1 else None
 
 
-def _give_results_their_own_values(func: FuncOp) -> None:
+def _gather_constants(func: FuncOp) -> None:
+    """A call passes each to the function as a whole."""
+    for op in statements(func.block):
+        if isinstance(op, ConstantOp) and op.parent and op.parent is not func.block:
+            before = outermost(op)
+            func.block.insert_op_before(op.parent.detach_op(op), before)
+
+
+def _give_results_their_own_values(func: FuncOp, in_place: bool) -> None:
     """A result never shares memory with an argument, a constant or another result."""
     builder = Builder.replacing(func.returns)
     results: dict[SSAValue, None] = {}
-    for value in func.returns.operands:
-        if value in results or producer(value) is None:
+    values = func.returns.returned if in_place else func.returns.operands
+    for value in values:
+        if value in results or isinstance(value.owner, Block | ConstantOp):
             value = builder.make(BroadcastOp, [Value(builder, value)], array_of(value)).ssa
         results[value] = None
-    func.returns.operands = list(results)
+    func.returns.operands = [*results, *func.returns.operands[len(values) :]]
 
 
 def _copy_numbers_for_calls(func: FuncOp) -> None:
     """A Python number is on the host's stack, where an external kernel may be unable to read it."""
     parameters = zip(func.block.args, func.parameters.data, strict=True)
     numbers: set[SSAValue] = {argument for argument, parameter in parameters if parameter.weak}
-    for op in list(func.block.ops):
+    for op in statements(func.block):
         if isinstance(op, StridedView) and op.source in numbers:
             numbers.add(op.result)
         elif isinstance(op, CallOp):
@@ -80,7 +108,7 @@ def _copy_numbers_for_calls(func: FuncOp) -> None:
 
 
 def _outline(
-    kernel: FusionGroup, position: dict[Operation, int], stored: dict[SSAValue, SSAValue]
+    kernel: FusionGroup, block: Block, position: dict[Operation, int], stored: dict[SSAValue, SSAValue]
 ) -> FusionOp:
     """`stored` maps what earlier kernels store to their results, and gains this one's."""
     stores = sorted(kernel.stores, key=lambda value: position[value.owner])  # type: ignore[index]
@@ -95,7 +123,7 @@ def _outline(
     values: dict[SSAValue, SSAValue] = {}
     for op in sorted(kernel.ops, key=position.__getitem__):
         assert isinstance(op, ArrayOp)
-        for x in (x for x in op.operands if x not in values and producer(x)):
+        for x in (x for x in op.operands if x not in values and producer(x, block)):
             # What is neither computed here nor stored is a piece of a concat that is never read.
             values[x] = stored.get(x) or Builder(fusion.block).blank(array_of(x)).ssa
         fusion.block.add_op(op.clone(values))

@@ -10,6 +10,9 @@ pass knows softmax or layer norm. A reduction stays inside its reader when it is
 each of that kernel's rows. A matmul stays inside a reader that needs each of its elements once, and
 computes its own operands if they are cheap. Neither is ever repeated, since two copies might round
 differently. A scan and a scatter each have a kernel to themselves.
+
+Each body of a loop or a branch is planned by itself. `segments.py` says which of a body's kernels
+must stay on their own side of a statement.
 """
 
 from __future__ import annotations
@@ -19,19 +22,20 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import networkx as nx
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from opc.dialects.attributes import array_of
 from opc.dialects.base import ArrayOp, source_line
 from opc.dialects.custom import CallOp
 from opc.dialects.elementwise import PointwiseOp
 from opc.dialects.expr import ZERO, Expr, Shape
-from opc.dialects.function import DEFAULT_HINT, FuncOp
+from opc.dialects.function import DEFAULT_HINT
 from opc.dialects.indexed import ScatterOp
 from opc.dialects.matmul import MatmulOp
 from opc.dialects.reductions import ReduceOp, ScanOp
 from opc.dialects.sources import ConstantOp
-from opc.dialects.views import BroadcastOp, ConcatOp, ReshapeOp, StridedView, TransposeOp, ViewOp
+from opc.dialects.views import BroadcastOp, ConcatOp, ReshapeOp, StridedView, TransposeOp, UpdateSliceOp, ViewOp
+from opc.passes.fusion.segments import Segments
 from opc.passes.analysis import costs
 from opc.passes.analysis.domain import Point, matmul_order, spread
 from opc.passes.fusion.points import ALONG, DATA, ROW, is_operand, operand_points, pieces_read
@@ -46,16 +50,20 @@ _INDEX_LENGTH = 400
 _Ordered = ScanOp | ScatterOp | CallOp
 
 
-def producer(value: SSAValue) -> ArrayOp | None:
-    """The operation that computes a value, unless the value is in memory from the start."""
+def producer(value: SSAValue, block: Block) -> ArrayOp | None:
+    """The operation that computes a value, unless the block finds the value in memory."""
     op = value.owner
-    return op if isinstance(op, ArrayOp) and not isinstance(op, ConstantOp) else None
+    is_computed = isinstance(op, ArrayOp) and op.parent is block and not isinstance(op, ConstantOp)
+    return op if is_computed else None  # type: ignore[return-value]
 
 
 @dataclass(eq=False, repr=False)  # networkx spells out both ends whenever it finds no path.
 class FusionGroup:
     shape: Shape
     whole: Point
+    segment: int
+    update: Operation | None
+    """What ends the segment, if this kernel does that."""
     stores: list[SSAValue] = field(default_factory=list)
     ops: set[Operation] = field(default_factory=set)
     size: int = 0
@@ -98,17 +106,16 @@ _Needs = dict[FusionGroup, dict[Point, None]]
 
 
 class Planner:
-    def __init__(self, func: FuncOp, enough_rows: int) -> None:
-        self.func = func
+    def __init__(self, segments: Segments, enough_rows: int) -> None:
+        self.segments, self.block = segments, segments.block
         self.enough_rows = enough_rows
-        self.facts = func.facts()
-        self.likely = func.likely_values()
+        self.facts, self.likely = segments.facts, segments.likely
         self.at_most = {
             name: 2 * costs.ONE_THREAD if value == DEFAULT_HINT else value
             for name, value in self.likely.items()
         }
         """The same, but fearing the worst of a size that has no hint."""
-        self.results = set(func.returns.operands)
+        self.results = segments.in_memory
         self.needs: dict[SSAValue, list[tuple[FusionGroup, Point]]] = defaultdict(list)
         self.order: nx.DiGraph[FusionGroup] = nx.DiGraph()
         """An edge runs from a kernel to one that reads what it stores."""
@@ -117,7 +124,7 @@ class Planner:
         """The reductions, and all that depends on one."""
         self.epilogues: set[SSAValue] = set()
         """What the kernel of a reduction or a matmul can compute on its way out."""
-        for op in func.block.ops:
+        for op in self.block.ops:
             if isinstance(op, ReduceOp) or not self.after_reduction.isdisjoint(op.operands):
                 self.after_reduction.update(op.results)
             follows = isinstance(op, PointwiseOp | ReshapeOp | BroadcastOp)
@@ -128,7 +135,7 @@ class Planner:
         """The kernels, in an order in which they can run."""
         for value in self._users_first():
             needs = self._merge_sharers(value)
-            op = producer(value)
+            op = producer(value, self.block)
             if op is None:
                 continue
             reason = self._reason_to_store(op, needs) if needs else None
@@ -137,10 +144,10 @@ class Planner:
             for kernel, points in needs.items():
                 self._compute(op, kernel, points)
         self._merge_small_kernels()
-        position = {op: k for k, op in enumerate(self.func.block.ops)}
+        position = {op: k for k, op in enumerate(self.block.ops)}
         return list(
             nx.lexicographical_topological_sort(
-                self.order, key=lambda kernel: max(position[op] for op in kernel.ops)
+                self.order, key=lambda kernel: (kernel.segment, max(position[op] for op in kernel.ops))
             )
         )
 
@@ -150,7 +157,7 @@ class Planner:
     def _work_per_element(self) -> dict[SSAValue, float]:
         """The cost of computing an element of each value from what is in memory anyway."""
         work: dict[SSAValue, float] = defaultdict(lambda: costs.ACCESS)
-        for op in self.func.block.ops:
+        for op in self.block.ops:
             # These are never computed twice, so their readers count only a load.
             if isinstance(op, ReduceOp | MatmulOp | _Ordered | ConstantOp):
                 continue
@@ -164,15 +171,15 @@ class Planner:
 
     def _users_first(self) -> Iterator[SSAValue]:
         """Each value after its users, and short branches first, so that few values are pending."""
-        ops = [op for op in self.func.block.ops if isinstance(op, ArrayOp)]
+        ops = [op for op in self.block.ops if isinstance(op, ArrayOp)]
         waiting = Counter(x for op in ops for x in op.operands)
         depth: dict[SSAValue, int] = defaultdict(int)
         for op in ops:
             depth[op.result] = 1 + max((depth[x] for x in op.operands), default=0)
-        ready = [value for value in self.func.returns.operands if not waiting[value]]
+        ready = [value for value in self.results if not waiting[value]]
         while ready:
             yield (value := ready.pop())
-            if source := producer(value):
+            if source := producer(value, self.block):
                 for operand in sorted(source.operands, key=depth.__getitem__, reverse=True):
                     waiting[operand] -= 1
                     if not waiting[operand]:
@@ -183,14 +190,14 @@ class Planner:
     def _merge_sharers(self, value: SSAValue) -> _Needs:
         """Merges the kernels that read the same elements of a value in the same iteration."""
         pending = self.needs.pop(value, [])
-        op = producer(value)
+        op = producer(value, self.block)
         if op is None or (op.operands and not isinstance(op, ViewOp)) or value in self.results:
-            first: dict[tuple[Shape, Point], FusionGroup] = {}
+            first: dict[tuple[Shape, Point, int], FusionGroup] = {}
             for kernel, point in (need for need in pending if not is_operand(need[1])):
                 used = {name for i in point.index for name in i.names} & point.domain.extents.keys()
                 # Sharing a broadcast saves next to nothing.
                 if len(used) >= len(kernel.whole.domain.axes) or isinstance(op, ReduceOp):
-                    key = kernel.shape, point
+                    key = kernel.shape, point, kernel.segment
                     a, b = first.get(key, kernel).current(), kernel.current()
                     if a is not b and (obstacle := self._obstacle(a, b)):
                         b.notes.append(f"it shares data with another kernel, but {obstacle}")
@@ -203,12 +210,12 @@ class Planner:
 
     def _merge_small_kernels(self) -> None:
         """They need share no data, since the launch is most of their cost."""
-        last: dict[Shape, FusionGroup] = {}
+        last: dict[tuple[Shape, int], FusionGroup] = {}
         for kernel in list(self.order):
             if self._count(kernel.whole.domain.size) <= costs.ONE_THREAD and not kernel.matmuls:
-                other = last.get(kernel.shape, kernel)
+                other = last.get(key := (kernel.shape, kernel.segment), kernel)
                 alike = other is not kernel and other.rows == kernel.rows
-                last[kernel.shape] = (
+                last[key] = (
                     self._merge(other, kernel)
                     if alike and not self._obstacle(other, kernel)
                     else kernel
@@ -223,6 +230,8 @@ class Planner:
             or len(a.matmuls + b.matmuls) > costs.KERNEL_MATMULS
         ):
             return "one of both would be too large"
+        if a.update or b.update:
+            return "one updates an array in place"
         runs = {kernel.accumulated for kernel in (a, b) if kernel.accumulated}
         rows = [kernel.rows for kernel in (a, b) if kernel.rows is not None]
         if (
@@ -263,6 +272,9 @@ class Planner:
             return "an external kernel reads it"
         if not op.operands or isinstance(op, BroadcastOp):
             return None
+        for kernel in needs:
+            if self.segments.is_overwritten(op, kernel.segment, kernel.update):
+                return "an update would first overwrite what it is computed from"
         if isinstance(op, ScanOp | ScatterOp):
             return "its elements are not independent of each other"
         if accumulates(op):
@@ -363,6 +375,14 @@ class Planner:
 
     def _can_store(self, home: FusionGroup, op: ArrayOp, needs: _Needs) -> bool:
         """Whether the kernel, which needs the value anyway, computes all of it exactly once."""
+        if home.segment != self.segments.number[op]:
+            return False
+        if home.update and (
+            self.segments.is_overwritten(op, home.segment + (op.result in self.results), home.update)
+            or any(k.segment == home.segment for k in needs if k is not home)
+            or op.result is home.update.operands[0]
+        ):
+            return False
         depth = sum(size != 1 for size in op.array.shape)
         loops = home.whole.domain.outer(depth)
         if [size for size in op.array.shape if size != 1] != list(loops.extents.values()):
@@ -382,7 +402,7 @@ class Planner:
 
     def _store(self, op: ArrayOp, needs: _Needs, reason: str | None) -> _Needs:
         """Picks the kernel that stores a value. The others that need it then read it."""
-        shares = not (isinstance(op, _Ordered) or accumulates(op))
+        shares = not (isinstance(op, _Ordered | UpdateSliceOp) or accumulates(op))
         if home := next((k for k in needs if shares and self._can_store(k, op, needs)), None):
             (point,) = needs[home]
             if point.domain != home.whole.domain:
@@ -393,7 +413,7 @@ class Planner:
         home.stores.append(op.result)
         readers = [kernel for kernel in needs if kernel is not home]
         self.order.add_edges_from((home, reader) for reader in readers)
-        if readers:
+        if readers and not isinstance(op, UpdateSliceOp):
             where = f" at {line}" if (line := source_line(op)) else ""
             why = reason or "it is a result, and another kernel reads it at other indices"
             home.notes.append(f"{op.name}{where} is stored: {why}")
@@ -401,8 +421,11 @@ class Planner:
 
     def _new_kernel(self, op: ArrayOp) -> FusionGroup:
         shape = op.inputs[0].shape if accumulates(op) else op.array.shape
+        shape = op.inputs[1].shape if isinstance(op, UpdateSliceOp) else shape
         whole = Point.covering(shape, self.facts, self.likely)
-        kernel = FusionGroup(shape, whole, is_ordered=isinstance(op, _Ordered))
+        update = op if op in self.segments.updates else None
+        kernel = FusionGroup(shape, whole, self.segments.number[op], update)
+        kernel.is_ordered = isinstance(op, _Ordered)
         kernel.is_opaque = isinstance(op, CallOp)
         if isinstance(op, ReduceOp) and op.run and accumulates(op):
             depth = sum(size != 1 for size in shape[: op.axes.data[0] + 1])
@@ -419,7 +442,8 @@ class Planner:
             kernel.pieces += len(op.pieces)
         for point in points:
             for operand, at in operand_points(op, point, kernel.whole.domain, self.likely):
-                self.needs[operand].append((kernel, at.hoisted()))
+                if op is not kernel.update or operand is not op.operands[0]:
+                    self.needs[operand].append((kernel, at.hoisted()))
             kernel.size += not isinstance(op, ViewOp)
             if isinstance(op, ReduceOp) and not accumulates(op):
                 kernel.reductions += 1

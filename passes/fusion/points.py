@@ -19,7 +19,7 @@ from opc.dialects.facts import Facts
 from opc.dialects.indexed import GatherOp, ScatterOp
 from opc.dialects.matmul import MatmulOp
 from opc.dialects.reductions import ReduceOp
-from opc.dialects.views import ConcatOp, ViewOp
+from opc.dialects.views import ConcatOp, UpdateSliceOp, ViewOp
 from opc.passes.analysis import costs
 from opc.passes.analysis.domain import Domain, Point, cut, factor, locate, reduced_range
 from opc.passes.graph.split_reductions import accumulates
@@ -42,6 +42,9 @@ def operand_points(
             for k in found:
                 start = part.domain.facts.simplify(part.index[axis] - bounds[k])
                 yield op.operands[k], Point(part.domain, with_size(part.index, axis, start))
+        return
+    if isinstance(op, UpdateSliceOp):  # Its kernel walks the part.
+        yield op.part, point
         return
     if isinstance(op, ViewOp):
         point = Point(point.domain, op.source_index(point.index, point.domain.facts))

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from xdsl.ir import Operation
 
 from opc.dialects.attributes import Flag, Int, Size, array_of
-from opc.dialects.expr import ZERO, Expr, apply, equal, product
+from opc.dialects.expr import ZERO, Expr, apply, ceil_div, equal, product
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import IfOp, LaunchOp, ParallelOp, StoreOp, TestOp, accesses, launches
@@ -25,10 +25,13 @@ from opc.passes.gpu.reach import NARROW, reach
 from opc.passes.gpu.teams import TeamPlan
 from opc.passes.gpu.threads import ThreadPlan
 from opc.passes.gpu.tiles import SharedTilePlan
+from opc.passes.loops.nests import in_order, is_formula
 from opc.runtime import targets
 from opc.runtime.errors import DeviceError
 from opc.runtime.targets import Target
 
+_LOOP_BLOCK = 64
+"""Threads that each run a loop are few, so smaller blocks spread them over more of the device."""
 _MOST_BLOCKS = 1 << 18
 """Far more than run at once, and within every grid limit. Past it, a thread loops over the rest."""
 
@@ -46,8 +49,20 @@ class ScheduleGpu(TargetPass):
         if not target.is_gpu:
             raise DeviceError(f"{self.name} needs a GPU target, such as hip or cuda")
         for launch in launches(func):
-            if launch.chunks is None:
+            if launch.inlined and not is_formula(launch):
+                _schedule_loops(launch, facts)
+            elif launch.chunks is None:
                 _schedule(launch, target, facts, likely)
+
+
+def _schedule_loops(launch: LaunchOp, facts: Facts) -> None:
+    """A kernel that holds a program's own loops has a thread for each iteration of its nest."""
+    top, *inner = (op for op in launch.walk() if isinstance(op, ParallelOp))
+    for nest in reversed(inner):
+        in_order(nest)
+    iterations = product(facts.maximum(extent, 0) for extent in top.extents.values())
+    launch.threads = Int(_LOOP_BLOCK)
+    launch.chunks = Size(facts.minimum(ceil_div(iterations, _LOOP_BLOCK), _MOST_BLOCKS))
 
 
 def _plans(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, int]) -> list[Plan]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
+from opc.dialects.base import statements
 from opc.dialects.chain import ChainOp
 from opc.dialects.function import FuncOp
 from opc.dialects.nn import CompositeOp
@@ -18,9 +19,9 @@ class Decompose(FunctionPass):
 
     def run(self, func: FuncOp) -> None:
         # A decomposition may use simpler named operators.
-        while any(isinstance(op, CompositeOp) for op in func.block.ops):
+        while any(isinstance(op, CompositeOp) for op in statements(func.block)):
             apply_patterns(func, ExpandComposite())
-        if any(isinstance(op, ChainOp) for op in func.block.ops):
+        if any(isinstance(op, ChainOp) for op in statements(func.block)):
             apply_patterns(func, ExpandChain())
 
 

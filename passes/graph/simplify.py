@@ -17,7 +17,7 @@ from opc.dialects.custom import CustomOp
 from opc.dialects.elementwise import CastOp, ElementwiseOp, PointwiseOp, WhereOp
 from opc.dialects.function import FuncOp
 from opc.dialects.sources import FullOp, SizeOp
-from opc.dialects.views import BroadcastOp, ConcatOp, ReshapeOp, SliceOp, TransposeOp, ViewOp
+from opc.dialects.views import BroadcastOp, ConcatOp, ReshapeOp, SliceOp, TransposeOp, UpdateSliceOp, ViewOp
 from opc.passes.analysis import costs
 from opc.passes.base import FunctionPass, apply_patterns, erase_unused, operands_of, replace_with
 from opc.runtime.types.dtypes import F32, F64, I32, I64
@@ -34,6 +34,7 @@ class Simplify(FunctionPass):
             func,
             FoldConstants(),
             DropIdentityView(),
+            DropIdleUpdate(),
             MergeSlices(),
             GroupLongConcat(),
             DropEmptyPieces(),
@@ -93,6 +94,17 @@ class DropIdentityView(RewritePattern):
             case TransposeOp():
                 return op.axes.data == tuple(range(op.array.rank))
         return isinstance(op, ReshapeOp | BroadcastOp)
+
+
+class DropIdleUpdate(RewritePattern):
+    """One of no elements, or of all of them in order."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: UpdateSliceOp, rewriter: PatternRewriter) -> None:
+        if op.inputs[1].size == 0:
+            rewriter.replace(op, (), [op.whole])
+        elif op.inputs[1] == op.array and set(op.step.data) <= {1}:
+            rewriter.replace(op, (), [op.part])
 
 
 class MergeSlices(RewritePattern):

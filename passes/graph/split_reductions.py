@@ -89,7 +89,11 @@ class _SplitReduction(RewritePattern):
             x = _in_runs(x, kind, axes[0], run, shortest=_ROWS)
         return x.reduce(kind, axes)
 
-    def _has_few_rows(self, x: Value, axis: int) -> bool:
+    def _is_worth_sharing(self, x: Value, axis: int) -> bool:
+        """In a loop, a second kernel is paid for many times, so the length must be likely to need it."""
+        is_repeated = x.builder.block is not self.func.block
+        if is_repeated and x.shape[axis].evaluate(self.likely) <= costs.ONE_THREAD:
+            return False
         return product(with_size(x.shape, axis, ONE)).evaluate(self.likely) < self.enough_rows
 
     def _is_across_memory(self, x: Value, axis: int) -> bool:
@@ -100,14 +104,14 @@ class _SplitReduction(RewritePattern):
     def _reduce(self, x: Value, kind: str, axis: int) -> Value:
         if self._is_across_memory(x, axis):
             x = _in_runs(x, kind, axis, _ROWS, shortest=_ROWS)
-        elif not _is_wide(array_of(x.ssa), axis) and self._has_few_rows(x, axis):
+        elif not _is_wide(array_of(x.ssa), axis) and self._is_worth_sharing(x, axis):
             x = _in_runs(x, kind, axis, _RUN, shortest=costs.ONE_THREAD)
         return x.reduce(kind, [axis])
 
     def _search(self, x: Value, kind: str, axis: int) -> Value | None:
         length = x.shape[axis]
         is_short = length.is_constant and length.offset <= costs.ONE_THREAD
-        if is_short or not self._has_few_rows(x, axis):
+        if is_short or not self._is_worth_sharing(x, axis):
             return None
         # The best of each run is found in parallel. Only the winning run is then searched.
         start = _in_runs(x, SEARCHES[kind], axis, _RUN, shortest=0).reduce(kind, [axis]) * _RUN

@@ -1,8 +1,9 @@
 """Decides where 16-bit floats round before fusion does, so that fusion cannot change a result."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Block, SSAValue
 
 from opc.dialects.attributes import Array, array_of
 from opc.dialects.base import ArrayOp, PureOp
@@ -11,42 +12,49 @@ from opc.dialects.custom import CallOp
 from opc.dialects.elementwise import CastOp, DemoteOp, ElementwiseOp, working_dtype
 from opc.dialects.function import FuncOp
 from opc.dialects.sources import ConstantOp, FullOp
+from opc.dialects.views import UpdateSliceOp
 from opc.passes.base import FunctionPass, erase_unused
 from opc.runtime.types.dtypes import F32
 
 
 @dataclass(frozen=True)
 class Widen(FunctionPass):
-    """Computes 16-bit floats in float32, rounding at casts, results and tests for infinity."""
+    """Computes 16-bit floats in float32, rounding at casts, stores and tests for infinity."""
 
     name = "widen"
 
     def run(self, func: FuncOp) -> None:
-        wide: dict[SSAValue, SSAValue] = {}
-
-        def widened(builder: Builder, value: SSAValue) -> Value:
-            if array_of(value).dtype.is_half and value not in wide:
-                wide[value] = Value(builder, value).cast(F32).ssa
-            return Value(builder, wide.get(value, value))
-
-        for op in list(func.block.ops):
-            if not isinstance(op, PureOp) or isinstance(op, ConstantOp):
-                continue
-            if any(array.dtype.is_half for array in (*op.arrays, *op.inputs)):
-                builder = Builder.replacing(op)
-                found = _all_in_float32(op, builder, [widened(builder, x) for x in op.operands])
-                for old, new in zip(op.results, found, strict=True):
-                    if array_of(old).dtype.is_half:
-                        wide[old] = new.ssa
-                    else:
-                        old.replace_all_uses_with(new.ssa)
-
-        builder = Builder.replacing(func.returns)
-        func.returns.operands = [
-            Value(builder, wide[x]).cast(array_of(x).dtype).ssa if x in wide else x
-            for x in func.returns.operands
-        ]
+        _widen(func.block, {})
         erase_unused(func)
+
+
+def _widen(block: Block, outer: Mapping[SSAValue, SSAValue]) -> None:
+    wide = dict(outer)
+    computed = set(outer)
+    """Those whose 16-bit value is not to be used, since the wide one takes its place."""
+
+    def widened(builder: Builder, value: SSAValue) -> Value:
+        if array_of(value).dtype.is_half and value not in wide:
+            wide[value] = Value(builder, value).cast(F32).ssa
+        return Value(builder, wide.get(value, value))
+
+    for op in list(block.ops):
+        builder = Builder.replacing(op)
+        if not isinstance(op, PureOp) or isinstance(op, ConstantOp | UpdateSliceOp):
+            op.operands = [
+                Value(builder, wide[x]).cast(array_of(x).dtype).ssa if x in computed else x
+                for x in op.operands
+            ]
+            for region in op.regions:
+                _widen(region.block, {x: wide[x] for x in computed})
+        elif any(array.dtype.is_half for array in (*op.arrays, *op.inputs)):
+            found = _all_in_float32(op, builder, [widened(builder, x) for x in op.operands])
+            for old, new in zip(op.results, found, strict=True):
+                if array_of(old).dtype.is_half:
+                    wide[old] = new.ssa
+                    computed.add(old)
+                else:
+                    old.replace_all_uses_with(new.ssa)
 
 
 def _all_in_float32(op: PureOp, builder: Builder, operands: list[Value]) -> list[Value]:

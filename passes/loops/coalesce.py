@@ -7,6 +7,7 @@ from opc.dialects.expr import ZERO, Expr
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import AccessOp, Axes, ParallelOp, StoreOp, accesses, launches
+from opc.passes.analysis.iterations import is_plain
 from opc.passes.base import FunctionPass, map_expressions
 
 
@@ -22,6 +23,8 @@ class Coalesce(FunctionPass):
         for launch in launches(func):
             for nest in list(launch.walk()):
                 if isinstance(nest, ParallelOp) and not any(op.regions for op in nest.block.ops):
+                    if launch.inlined and not is_plain(nest):
+                        continue
                     _order(nest, likely)
                     _merge(nest, facts.inside(nest.extents))
 
@@ -32,7 +35,7 @@ def _order(nest: ParallelOp, likely: dict[str, int]) -> None:
 
     def distance(store: AccessOp, name: str) -> int:
         stride = store.stride(name) or ZERO
-        return abs(stride.evaluate(dict.fromkeys(nest.extents, 0) | likely))
+        return abs(stride.evaluate(dict.fromkeys(stride.names, 0) | likely))
 
     axes = sorted(nest.over.data, key=lambda axis: -sum(distance(s, axis[0]) for s in stores))
     nest.over = Axes(tuple(axes))

@@ -27,13 +27,18 @@ from opc.dialects.kernel import AllocOp, IfOp, LaunchOp, ParallelOp
 from opc.dialects.matmul import MatmulOp
 from opc.dialects.reductions import COMBINERS, ReduceOp, ScanOp, identity
 from opc.dialects.signature import fresh_name
-from opc.dialects.views import ViewOp
+from opc.dialects.views import UpdateSliceOp, ViewOp
+from xdsl.rewriter import InsertPoint, Rewriter
+from opc.dialects.base import statements
+from opc.passes.analysis.overwrites import Update, has_statements
+from opc.passes.loops.statements import lower_statements
+from opc.passes.loops.buffers import Strides, allocate, layouts, name_launches
 from opc.passes.analysis.domain import Domain, Point, in_matmul_order, matmul_order, spread
 from opc.passes.base import FunctionPass
 from opc.passes.graph.split_reductions import accumulates
 from opc.passes.loops import refinement
 from opc.passes.loops.elements import Element, Elements, bounds_given
-from opc.passes.loops.loop_builder import LONGEST_KEPT, LoopBuilder, Scope, Strides
+from opc.passes.loops.loop_builder import LONGEST_KEPT, LoopBuilder, Scope
 
 _FEW_PARTS = 12
 """Up to this many, it is worth looking for cuts that hold at every size."""
@@ -51,33 +56,29 @@ class FoldViews(FunctionPass):
     """Whether a row's costly values are kept for later sweeps. A GPU's schedule keeps its own."""
 
     def run(self, func: FuncOp) -> None:
-        fusions = [op for op in func.block.ops if isinstance(op, FusionOp)]
+        in_place, names = has_statements(func), {*func.names(), *func.inner_names()}
+        outside = Domain((), func.facts())
+        fusions = [op for op in statements(func.block) if isinstance(op, FusionOp)]
         allocations: dict[SSAValue, SSAValue] = {}
         for fusion in fusions:
             for result in fusion.results:
-                alloc = AllocOp.make(results=[array_of(result)])
-                func.block.insert_op_before(alloc, fusion)
-                result.replace_all_uses_with(alloc.buffer)
-                allocations[result] = alloc.buffer
-
-        described = (*func.parameters.data, *func.outputs())
-        values = (*func.block.args, *func.returns.operands)
-        strides = {value: d.strides for value, d in zip(values, described, strict=True)}
+                allocations[result] = allocate(array_of(result), fusion)
+                result.replace_all_uses_with(allocations[result])
+        if in_place:
+            lower_statements(func, names)
+        strides = layouts(func)
         for value, output in zip(func.returns.operands, func.outputs(), strict=True):
             value.name_hint = output.name
 
-        outside, names = Domain((), func.facts()), set(func.names())
-        launches = []
         for fusion in fusions:
             targets = [allocations[result] for result in fusion.results]
-            lowering = _Lowering(fusion, targets, strides, outside, names, self.scratch)
-            launches += [(fusion, body) for body in lowering.kernels() if body]
-        for number, (fusion, body) in enumerate(launches):
-            title = kernel.title(func, number, len(launches), body[-1])
+            lowering = _Lowering(fusion, targets, strides, outside, names, self.scratch, in_place)
             notes = fusion.notes.data if fusion.notes else None
-            func.block.insert_op_before(LaunchOp.make(body=body, title=title, notes=notes), fusion)
+            made = [LaunchOp.make(body=x, title="", notes=notes) for x in lowering.kernels() if x]
+            Rewriter.insert_op([*lowering.copies, *made], InsertPoint.before(fusion))
         for fusion in fusions:
-            func.block.erase_op(fusion)
+            Rewriter.erase_op(fusion)
+        name_launches(func)
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,7 @@ class _Store:
     """What is written, or else accumulated, at each step."""
     target: SSAValue
     reduction: ReduceOp | None = None
+    update: UpdateSliceOp | None = None
 
     def element(self, point: Point, walked: Shape) -> Element:
         varying = (i for i, size in zip(point.index, walked, strict=True) if size != 1)
@@ -94,6 +96,14 @@ class _Store:
     @property
     def rank(self) -> int:
         return sum(size != 1 for size in array_of(self.value).shape)
+
+
+def _store(value: SSAValue, target: SSAValue) -> _Store:
+    if isinstance(op := value.owner, UpdateSliceOp):
+        return _Store(op.part, target, update=op)
+    if isinstance(op, ReduceOp) and accumulates(op):
+        return _Store(op.source, target, op)
+    return _Store(value, target)
 
 
 class _Lowering:
@@ -105,16 +115,19 @@ class _Lowering:
         outside: Domain,
         names: set[str],
         has_scratch: bool,
+        in_place: bool,
     ) -> None:
         self.fusion, self.strides, self.outside, self.names = fusion, strides, outside, names
         self.walked, self.has_scratch = fusion.walked, has_scratch
         self.whole, self.bounds = self._covering(self.walked), cache(bounds_given)
-        self.stores = [
-            _Store(op.source, target, op)
-            if isinstance(op := value.owner, ReduceOp) and accumulates(op)
-            else _Store(value, target)
+        self.in_place = in_place
+        self.stores = list(map(_store, fusion.yielded, targets))
+        self.copies = [
+            kernel.CopyOp.make([op.operands[0], target], at=op.location)
             for value, target in zip(fusion.yielded, targets, strict=True)
+            if in_place and isinstance(op := value.owner, Update)
         ]
+        """What an update starts from."""
 
     def _covering(self, shape: Shape) -> Point:
         return Point.covering(shape, self.outside.outside, self.names)
@@ -125,7 +138,7 @@ class _Lowering:
             yield self._call(op, target)
         elif isinstance(op, ScatterOp):  # Even into an empty array, its indices are checked.
             self.stores = [_Store(op.operands[0], target)]
-            yield [] if self.whole.domain.is_empty else self._flat_nests()
+            yield [] if self.whole.domain.is_empty or self.in_place else self._flat_nests()
             yield [self._scatter(op, target)]
         elif self.whole.domain.is_empty and self.fusion.rows is None:
             return
@@ -146,6 +159,7 @@ class _Lowering:
             Elements(self.fusion, base, self.names, self.bounds(base.outside)),
             self.strides,
             may_keep,
+            keeps_indices=self.in_place,
         )
         return nest, builder, builder.top(nest.block)
 
@@ -175,6 +189,9 @@ class _Lowering:
                 value = builder.load(scope, store.target, index).apply(
                     COMBINERS[store.reduction.kind.data], value
                 )
+            if store.update:
+                index = store.update.target_index(index, scope.domain.facts)
+                scope.builder.location = store.update.location
             builder.store(scope, store.target, index, value)
 
     def _flat_nests(self) -> list[Operation]:

@@ -24,9 +24,9 @@ from opc.dialects.sources import IotaOp
 from opc.dialects.views import ConcatOp, ViewOp
 from opc.passes.analysis import costs
 from opc.passes.analysis.domain import Domain
+from opc.passes.loops.buffers import Strides, offset_in
 from opc.passes.loops.elements import Element, Elements
 
-Strides = Mapping[SSAValue, tuple[Expr, ...]]
 
 LONGEST_KEPT = 16384
 """The longest row that scratch can hold. It is on the stack."""
@@ -53,11 +53,12 @@ class Scope:
 
 class LoopBuilder:
     def __init__(
-        self, elements: Elements, strides: Strides, may_keep: Callable[[Expr], bool]
+        self, elements: Elements, strides: Strides, may_keep: Callable[[Expr], bool], *, keeps_indices: bool
     ) -> None:
         self.elements = elements
         self.strides = strides
         self.may_keep = may_keep
+        self.keeps_indices = keeps_indices
         self.kept: Counter[Expr] = Counter()
         """How many rows of each length are in scratch."""
 
@@ -131,23 +132,23 @@ class LoopBuilder:
         self.store(source, scratch.buffer, _last_variable(source.domain), value)
         return True
 
-    def _offset(self, scope: Scope, buffer: SSAValue, index: Index) -> Expr:
-        array = array_of(buffer)
-        strides = self.strides.get(buffer) or dense_strides(array.shape, array.dtype.size)
-        return scope.domain.facts.simplify(dot(index, strides))
+    def _place(self, scope: Scope, buffer: SSAValue, index: Index) -> tuple[Expr, Index | None]:
+        simplify = scope.domain.facts.simplify
+        offset = simplify(offset_in(buffer, index, self.strides))
+        return offset, tuple(map(simplify, index)) if self.keeps_indices else None
 
     def load(
         self, scope: Scope, buffer: SSAValue, index: Index, mask: Sequence[object] = ()
     ) -> Value:
-        element, offset = Array(array_of(buffer).dtype), self._offset(scope, buffer, index)
-        load = kernel.LoadOp.make([buffer], [element], offset=offset, mask=tuple(mask) or None)
+        element, (offset, kept) = Array(array_of(buffer).dtype), self._place(scope, buffer, index)
+        load = kernel.LoadOp.make([buffer], [element], offset=offset, index=kept, mask=tuple(mask) or None)
         scope.builder.insert(load)
         return Value(scope.builder, load.result)
 
     def store(self, scope: Scope, buffer: SSAValue, index: Index, value: Value) -> None:
-        offset = self._offset(scope, buffer, index)
+        (offset, kept), at = self._place(scope, buffer, index), scope.builder.location
         scope.builder.insert(
-            kernel.StoreOp.make([buffer, value.ssa], at=scope.builder.location, offset=offset)
+            kernel.StoreOp.make([buffer, value.ssa], at=at, offset=offset, index=kept)
         )
 
     def reduce(

@@ -34,9 +34,12 @@ from opc.dialects.kernel import (
     accesses,
     buffers,
     is_write,
+    IndexOp, enclosing,
     launches,
     loops_around,
 )
+from opc.dialects.facts import Facts
+from opc.passes.analysis.dependences import meet_only_in_step, never_meet
 from opc.runtime.system import forks
 from opc.runtime.types.dtypes import F32
 
@@ -80,6 +83,42 @@ def find_overwrites(func: FuncOp) -> None:
     if dropped:
         func.returns.prefilled = Ints(tuple(sorted(prefilled)))
         _erase(func, dropped)
+
+
+def can_overwrite(launch: LaunchOp, source: SSAValue, target: SSAValue, facts: Facts) -> bool:
+    """Whether a launch would do the same if it wrote `target` over `source`, which it only reads."""
+    order = {access: k for k, access in enumerate(accesses(launch))}
+    reads, stores = ([x for x in order if x.buffer is buffer] for buffer in (source, target))
+    if any(map(is_write, reads)) or not all(isinstance(x, StoreOp) for x in stores):
+        return False
+    if not all(x.index for x in (*reads, *stores)) or len(reads) * len(stores) > 16 * _MOST_PAIRS:
+        return False
+    data = dict.fromkeys(name for op in launch.walk() if isinstance(op, IndexOp) for name in op.defines())
+
+    def is_safe(read: AccessOp) -> bool:
+        assert read.index is not None
+        index, loops = read.index.data, loops_around(read) | data
+        own = [x for x in stores if order[read] < order[x] and _in_one_thread(read, x)]
+        if any(x.index == read.index for x in own):
+            return True
+        for store in stores:
+            assert store.index is not None
+            around = loops_around(store) | data
+            if not (store in own and meet_only_in_step(store.index.data, index, around.keys())):
+                if not never_meet(store.index.data, around, index, loops, facts):
+                    return False
+        return True
+
+    return all(map(is_safe, reads))
+
+
+def _in_one_thread(read: AccessOp, store: AccessOp) -> bool:
+    """Whether one thread makes the read, and then the store at the same indices or in no loop."""
+    shared = set(enclosing(read))
+    if not all(isinstance(op, ForOp) or op in shared for op in enclosing(store)):
+        return False
+    loops = loops_around(store)
+    return not loops or (loops == loops_around(read) and _moves_with_each_loop(store))
 
 
 @dataclass(frozen=True)
@@ -152,8 +191,8 @@ class _Uses:
         if not isinstance(read, LoadOp) or self.position[read] > self.position[store]:
             return False
         if (blocks := (read.parent, store.parent)) not in self._in_step:
-            shared = set(_ancestors(read))
-            apart = (op for op in _ancestors(store) if op not in shared)
+            shared = set(enclosing(read))
+            apart = (op for op in enclosing(store) if op not in shared)
             is_same_thread = all(isinstance(op, ForOp) for op in apart)
             self._in_step[blocks] = is_same_thread and loops_around(read) == loops_around(store)
         return self._in_step[blocks]
@@ -185,12 +224,7 @@ class _Uses:
         return facts.nonnegative(gap - size) or facts.nonnegative(-gap - size)
 
 
-def _ancestors(op: Operation) -> Iterator[Operation]:
-    while parent := op.parent_op():
-        yield (op := parent)
-
-
-def _moves_with_each_loop(store: StoreOp) -> bool:
+def _moves_with_each_loop(store: AccessOp) -> bool:
     return all(n in store.offset.data.names or size == 1 for n, size in loops_around(store).items())
 
 

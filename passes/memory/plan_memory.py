@@ -3,10 +3,14 @@
 from dataclasses import dataclass
 from itertools import accumulate, zip_longest
 
-from opc.dialects.attributes import Size, array_of
+from opc.dialects.attributes import Int, Size, array_of
 from opc.dialects.expr import ZERO, Expr
 from opc.dialects.function import FuncOp
-from opc.dialects.kernel import AllocOp, WorkspaceOp, buffers, launches
+from opc.dialects.kernel import AllocOp, GrowOp, LaunchOp, RepeatOp, SwapOp, WorkspaceOp, buffers, enclosing
+import networkx as nx
+from xdsl.rewriter import Rewriter
+from opc.dialects.base import statements
+from opc.passes.analysis.bounds import Bounds
 from opc.passes.base import FunctionPass
 from opc.passes.memory.in_place import find_overwrites
 
@@ -24,28 +28,52 @@ class PlanMemory(FunctionPass):
     stage = "kernel"
 
     def run(self, func: FuncOp) -> None:
-        find_overwrites(func)
-        for op in list(func.block.ops):
+        if not func.returns.in_place:
+            find_overwrites(func)
+        for op in statements(func.block):
             if isinstance(op, WorkspaceOp) or (isinstance(op, AllocOp) and not op.buffer.uses):
-                func.block.erase_op(op)
+                Rewriter.erase_op(op)
         _pack_temporaries(func)
+
+
+def _lifetimes(func: FuncOp) -> list[list[AllocOp]]:
+    """For each step, the temporaries that begin or end there."""
+    order = {op: k for k, op in enumerate(statements(func.block))}
+    steps: list[dict[AllocOp, None]] = [{} for _ in order]
+    swaps = nx.Graph([tuple(op.operands) for op in order if isinstance(op, SwapOp)])
+    results = set(func.returns.operands)
+    for op in order:
+        used = buffers(op) if isinstance(op, LaunchOp) else list(op.operands)
+        used += [x for b in used if b in swaps for x in swaps if nx.has_path(swaps, b, x)]
+        for alloc in (x.owner for x in used if isinstance(x.owner, AllocOp) and x not in results):
+            steps[order[op]][alloc] = None
+            for loop in enclosing(op):
+                if isinstance(loop, RepeatOp) and not loop.is_ancestor(alloc):
+                    steps[order[loop]][alloc] = None
+                    steps[order[loop] + len([*statements(loop.block)])][alloc] = None
+    return list(map(list, steps))
 
 
 def _pack_temporaries(func: FuncOp) -> None:
     """Temporaries reuse slots. A slot is as large as the largest that it ever holds."""
     facts, likely = func.facts(), func.likely_values()
-    results = set(func.returns.operands)
-    steps = [
-        [b.owner for b in buffers(launch) if isinstance(b.owner, AllocOp) and b not in results]
-        for launch in launches(func)
-    ]
+    bounds, steps = Bounds(func.inner_names(), facts), _lifetimes(func)
     last_step = {alloc: step for step, allocs in enumerate(steps) for alloc in allocs}
+    most: dict[AllocOp, Expr] = {}
+    for alloc in last_step:
+        grows = any(isinstance(use.operation, GrowOp) for use in alloc.buffer.uses)
+        if not grows and (size := bounds.bytes(array_of(alloc.buffer), likely)) is not None:
+            most[alloc] = size
+    for number, alloc in enumerate(alloc for alloc in last_step if alloc not in most):
+        alloc.slot = Int(number)
+    steps = [[alloc for alloc in allocs if alloc in most] for allocs in steps]
+
     sizes: list[Expr] = []
     slots: dict[AllocOp, int] = {}
     free: list[int] = []
     for step, allocs in enumerate(steps):
         for alloc in (alloc for alloc in allocs if alloc not in slots):
-            size = array_of(alloc.buffer).bytes
+            size = most[alloc]
             if not free:
                 free.append(len(sizes))
                 sizes.append(size)

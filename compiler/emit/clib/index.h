@@ -34,12 +34,18 @@ OPC_INLINE f64 opc_magnitude(i64 a) { return __builtin_fabs((f64)a); }
 
 OPC_INLINE int opc_fits(__int128_t a) { return a == (i64)a; }
 
-OPC_INLINE void opc_report(int *fault) { __atomic_store_n(fault, 1, __ATOMIC_RELAXED); }
+OPC_INLINE void opc_raise(int *fault, int code) { __atomic_store_n(fault, code, __ATOMIC_RELAXED); }
+OPC_INLINE int opc_has_fault(const int *fault) { return *(const volatile int *)fault; }
 
 /* The index, counted from the end of its axis if negative; or `bound`, if it is out of range. */
 OPC_INLINE i64 opc_checked_index(i64 given, i64 bound, int is_wanted, int *fault) {
     const i64 index = given < 0 ? given + bound : given;
     if (__builtin_expect((u64)index < (u64)bound, 1)) return index;
-    if (is_wanted) opc_report(fault);
+    if (is_wanted) opc_raise(fault, 1);
     return bound;
+}
+
+OPC_INLINE void opc_swap(char **a, char **b) {
+    char *const first = *a;
+    *a = *b, *b = first;
 }

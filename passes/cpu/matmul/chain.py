@@ -15,7 +15,7 @@ from xdsl.ir import SSAValue
 
 from opc.dialects import kernel
 from opc.dialects.attributes import Array, Size, Text, Texts, array_of
-from opc.dialects.base import Op
+from opc.dialects.base import Op, statements
 from opc.dialects.builder import Builder
 from opc.dialects.expr import ZERO, Expr, ceil_div, dense_strides, dot, product, unravel
 from opc.dialects.function import FuncOp
@@ -24,6 +24,7 @@ from opc.dialects.signature import fresh_name
 from opc.passes.analysis import loop_costs
 from opc.passes.analysis.matmul_nests import MatmulNest, chunks_for, has_matmuls
 from opc.passes.base import TargetPass, substitute
+from opc.passes.loops.buffers import name_launches
 from opc.passes.cpu.matmul.sizes import BLOCK_ROWS, HEIGHT, balanced
 from opc.runtime.targets import Target
 
@@ -48,7 +49,7 @@ class ChainMatmuls(TargetPass):
         for chain in chains:
             _join(chain, finder, target)
         if chains:
-            _renumber(func)
+            name_launches(func)
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,8 @@ class _Stage:
         nests = tuple(op for op in launch.walk() if isinstance(op, ParallelOp))
         has_rows = all(any(op.regions for op in nest.block.ops) for nest in nests)
         is_alike = len({nest.over for nest in nests}) == 1
-        return _Stage(launch, nests) if has_rows and is_alike and launch.chunks is None else None
+        is_plain = launch.chunks is None and not launch.inlined
+        return _Stage(launch, nests) if has_rows and is_alike and is_plain else None
 
 
 @dataclass(frozen=True)
@@ -103,9 +105,14 @@ class _Finder:
         self.results = set(func.returns.operands)
         self.launches = {launch: k for k, launch in enumerate(kernel.launches(func))}
         self.users: dict[SSAValue, set[LaunchOp]] = defaultdict(set)
+        self.writers: dict[SSAValue, set[LaunchOp]] = defaultdict(set)
         for launch in self.launches:
             for buffer in kernel.buffers(launch):
                 self.users[buffer].add(launch)
+            for access in filter(kernel.is_write, kernel.accesses(launch)):
+                self.writers[access.buffer].add(launch)
+        own = (op for op in statements(func.block) if isinstance(op, kernel.Statement))
+        self.results.update(x for op in own for x in op.operands)
 
     def count(self, size: Expr) -> int:
         return max(size.evaluate(self.likely), 1)
@@ -134,6 +141,7 @@ class _Finder:
             if (
                 self.launches[launch] < self.launches[stages[-1].launch]
                 or not stage.keeps_step_with(first)
+                or not self._may_wait([*stages, stage])
                 or not all(size and self._by_rows(stage, b, size) for b, size in shared.items())
             ):
                 return
@@ -147,6 +155,22 @@ class _Finder:
                 }
                 yield _Chain(tuple(stages), private)
             written.update(self._written(stage))
+
+    def _may_wait(self, stages: Sequence[_Stage]) -> bool:
+        """Whether all may run in the last one's place, though buffers may be written many times."""
+        launches, op = [stage.launch for stage in stages], stages[0].launch.next_op
+        while op is not launches[-1]:
+            if op is None or isinstance(op, kernel.Statement):
+                return False
+            op = op.next_op
+        span = range(self.launches[launches[0]], self.launches[launches[-1]] + 1)
+        for launch in launches:
+            for buffer in kernel.buffers(launch):
+                writers = self.writers[buffer]
+                is_late = any(self.launches[x] in span and launch.is_before_in_block(x) for x in writers)
+                if is_late or (launch in writers and len(writers) > 1):
+                    return False
+        return True
 
     def _written(self, stage: _Stage) -> Iterator[tuple[SSAValue, Expr | None]]:
         """Each buffer that it writes, with the bytes of a row if it does so row by row."""
@@ -266,9 +290,3 @@ def _keep_one_block(
             access.offset = Size(access.offset.data - stage.row * size + start)
     buffer.replace_all_uses_with(blocks.buffer)
     alloc.parent.erase_op(alloc)
-
-
-def _renumber(func: FuncOp) -> None:
-    launches = kernel.launches(func)
-    for number, launch in enumerate(launches):
-        launch.title = Text(kernel.title(func, number, len(launches), launch.block.last_op))

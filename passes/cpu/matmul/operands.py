@@ -14,6 +14,7 @@ from opc.dialects.expr import ONE, ZERO, Expr, at_least, ceil_div, dense_strides
 from opc.dialects.kernel import IfOp, LoadOp, PanelsOp, ParallelOp, StoreOp
 from opc.dialects.sources import ConstantOp
 from opc.passes.analysis.matmul_nests import Factor, Matmul, copies
+from opc.passes.base import outermost
 from opc.passes.cpu.matmul.blocks import (
     LaunchScope,
     Span,
@@ -123,7 +124,7 @@ class Operands:
             shape=tuple(extent.offset for extent in extents.values()),
             strides=tuple((load.stride(name) or ZERO).offset for name in extents),
         )
-        Builder.replacing(self.scope.launch).insert(op)
+        Builder.replacing(outermost(self.scope.launch)).insert(op)
         strides = dense_strides(shape, matmul.dtype.size)
         index = *map(Expr.of, batch), self.columns.start // width, self.terms.start, ZERO
         return View(

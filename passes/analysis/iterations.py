@@ -1,0 +1,127 @@
+"""What the iterations of a `kernel.repeat` do to each other, and how much work they hold."""
+
+from __future__ import annotations
+
+import math
+from itertools import takewhile
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from xdsl.ir import Operation, SSAValue
+
+from opc.dialects import kernel
+from opc.dialects.base import ArrayOp, Op, source_line
+from opc.dialects.expr import Expr
+from opc.dialects.facts import Facts
+from opc.dialects.kernel import AccessOp, LoopOp, ParallelOp, RepeatOp
+from opc.passes.analysis.dependences import Loops, apart_across
+
+_MOST_PAIRS = 2000
+_UNTIL_DONE = 32
+"""The iterations that a loop which may break is taken to make at most."""
+
+
+def at(op: Operation) -> str:
+    return f" at {line}" if (line := source_line(op)) else ""
+
+
+def is_local(buffer: SSAValue, root: Operation) -> bool:
+    return isinstance(buffer.owner, Operation) and root.is_ancestor(buffer.owner)
+
+
+def written_in(root: Operation) -> dict[SSAValue, Operation]:
+    """Each buffer, with the first operation that writes it."""
+    found: dict[SSAValue, Operation] = {}
+    for op in root.walk():
+        if isinstance(op, kernel.SwapOp | kernel.GrowOp):
+            found = dict.fromkeys(op.operands, op) | found
+        elif isinstance(op, AccessOp) and kernel.is_write(op):
+            found.setdefault(op.buffer, op)
+    return found
+
+
+def obstacle_to_any_order(loop: RepeatOp, updates: Iterable[SSAValue], facts: Facts) -> str | None:
+    """Why its iterations must run in order, if they must. `updates` are the caller's arrays."""
+    if loop.count is None or _may_break(loop):
+        return "it may stop early"
+    written = {x: op for x, op in written_in(loop).items() if not is_local(x, loop)}
+    if reason := obstacle_in_errors(loop, not written.keys().isdisjoint(updates)):
+        return reason
+    touching: dict[SSAValue, dict[object, tuple[AccessOp, Loops]]] = defaultdict(dict)
+    bound = {n: None for op in loop.walk() if isinstance(op, Op) for n in op.defines()}
+    for access in (x for x in kernel.accesses(loop) if x.buffer in written):
+        loops = _loops_within(access, loop) | bound
+        key = kernel.is_write(access), access.index, *loops.items()
+        touching[access.buffer].setdefault(key, (access, loops))
+    for buffer, writer in written.items():
+        accesses = touching[buffer].values()
+        if not isinstance(writer, AccessOp) or len(accesses) ** 2 > _MOST_PAIRS:
+            return f"each iteration needs the array that the last one made{at(writer)}"
+        for store, around in (each for each in accesses if kernel.is_write(each[0])):
+            for other, loops in accesses:
+                if not (store.index and other.index) or not apart_across(
+                    loop.index.data, loop.count.data, store.index.data, around, other.index.data, loops, facts
+                ):
+                    return f"another iteration may use what it stores{at(store)}"
+    return None
+
+
+def obstacle_in_errors(loop: RepeatOp, updates_arguments: bool) -> str | None:
+    """In another order, a loop might raise another error, or have stored more before it."""
+    errors = [op for op in loop.walk() if isinstance(op, kernel.RaiseOp)]
+    kinds = {op.error.data if op.error.data == "BoundsError" else op for op in errors}
+    if any(isinstance(op, kernel.IndexOp) for op in loop.walk()):
+        kinds.add("BoundsError")
+    if errors and (updates_arguments or len(kinds) > 1):
+        return f"it must stop at the first error{at(errors[0])}"
+    return None
+
+
+def _may_break(loop: RepeatOp) -> bool:
+    return any(isinstance(op, kernel.BreakUnlessOp) for op in loop.block.ops)
+
+
+def _loops_within(op: Operation, loop: RepeatOp) -> dict[str, Expr | None]:
+    axes: list[tuple[str, Expr | None]] = []
+    for parent in takewhile(lambda parent: parent is not loop, kernel.enclosing(op)):
+        if isinstance(parent, LoopOp):
+            axes[:0] = parent.over.data
+        elif isinstance(parent, RepeatOp):
+            axes.insert(0, (parent.index.data, parent.count.data if parent.count else None))
+    return dict(axes)
+
+
+def likely_count(op: LoopOp | RepeatOp, likely: Mapping[str, int]) -> int:
+    """A length that data gives is not taken to be 0."""
+    values = defaultdict(int, likely)
+    if isinstance(op, LoopOp):
+        return math.prod(max(n.evaluate(values), 1 if n.is_constant else 8) for n in op.extents.values())
+    count = max(op.count.data.evaluate(values), 1) if op.count else _UNTIL_DONE
+    return min(count, _UNTIL_DONE) if _may_break(op) else count
+
+
+def work(ops: Iterable[Operation], likely: Mapping[str, int]) -> int:
+    """In scalar operations."""
+    total = 0
+    for op in ops:
+        inner = sum(work(region.ops, likely) for region in op.regions)
+        if isinstance(op, LoopOp | RepeatOp):
+            total += likely_count(op, likely) * (inner + 1)
+        else:
+            total += inner + (op.cost if isinstance(op, ArrayOp) else isinstance(op, AccessOp))
+    return total
+
+
+def is_plain(nest: ParallelOp) -> bool:
+    """Whether it could have come from a formula, whose schedules may reorder its accesses."""
+    stored: set[SSAValue] = set()
+    for op in nest.block.walk():
+        if isinstance(op, kernel.Statement | ParallelOp):
+            return False
+        if isinstance(op, kernel.ScratchOp) and kernel.is_variable(op.buffer):
+            return False
+        if isinstance(op, AccessOp) and op.parent is nest.block:
+            if op.buffer in stored and not kernel.is_write(op):
+                return False
+            stored.update([op.buffer] * kernel.is_write(op))
+    return True

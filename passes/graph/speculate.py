@@ -1,0 +1,158 @@
+"""Two ways to run an operation before it is known to be needed.
+
+Either is right only for one that cannot fail, whatever the path that would have led to it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.ir import Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from opc.dialects.base import ArrayOp, Op
+from opc.dialects.attributes import array_of
+from opc.runtime.types.dtypes import BOOL
+from functools import reduce
+from opc.dialects.builder import Builder, Value
+from opc.dialects.control import IfOp, LoopOp, with_facts, yielded
+from opc.dialects.custom import needs
+from opc.dialects.facts import Facts
+from opc.dialects.function import FuncOp, YieldOp
+from opc.dialects.indexed import IndexedOp
+from opc.dialects.views import UpdateSliceOp, ViewOp
+from opc.passes.analysis import costs
+from opc.passes.base import FunctionPass
+from opc.passes.graph.guard_sizes import requirements
+from opc.passes.graph.simplify import Simplify
+from opc.passes.graph.simplify_control import inline
+
+_WORTH_A_BRANCH = 24
+"""What a wrong guess costs a processor, in operations."""
+
+
+def _cannot_fail(op: Operation, facts: Facts) -> bool:
+    if not isinstance(op, ArrayOp) or isinstance(op, IndexedOp) or needs(op):
+        return False
+    return all(facts.decide(condition) for condition in requirements(op))
+
+
+def _innermost_first(func: FuncOp) -> list[tuple[Operation, Facts]]:
+    has_bodies = len(func.blocks()) > 1
+    return [*with_facts(func.block, func.facts())][::-1] if has_bodies else []
+
+
+@dataclass(frozen=True)
+class HoistInvariants(FunctionPass):
+    """Moves out of each loop the work that no iteration changes."""
+
+    name = "hoist-invariants"
+
+    def run(self, func: FuncOp) -> None:
+        for loop, facts in _innermost_first(func):
+            if isinstance(loop, LoopOp):
+                _hoist(loop, facts)
+
+
+def _hoist(loop: LoopOp, facts: Facts) -> None:
+    changing: set[SSAValue] = set(loop.carried)
+    names = {own.name for op in loop.walk() if isinstance(op, Op) for own in op.ranges()}
+    for op in [op for op in loop.block.ops if isinstance(op, Op)]:
+        is_fixed = all(expr.names.isdisjoint(names) for expr in op.expressions())
+        if is_fixed and changing.isdisjoint(op.operands) and _cannot_fail(op, facts):
+            Rewriter.insert_op(loop.block.detach_op(op), InsertPoint.before(loop))
+        else:
+            changing.update(op.results)
+
+
+@dataclass(frozen=True)
+class ConvertBranches(FunctionPass):
+    """Computes both sides of a small branch, and selects."""
+
+    name = "convert-branches"
+
+    def run(self, func: FuncOp) -> None:
+        has_changed = False
+        for op, facts in _innermost_first(func):
+            if isinstance(op, IfOp) and _is_small(op, facts):
+                _convert(op)
+                has_changed = True
+        if has_changed:  # The two sides often have much in common.
+            Simplify().run(func)
+
+
+def _last_update(value: SSAValue, branch: IfOp) -> UpdateSliceOp | None:
+    op = value.owner
+    return op if isinstance(op, UpdateSliceOp) and op.parent_op() is branch else None
+
+
+def _sides(branch: IfOp) -> list[tuple[SSAValue, SSAValue]]:
+    return list(zip(yielded(branch.yes.block), yielded(branch.no.block), strict=True))
+
+
+def _shared_update(yes: SSAValue, no: SSAValue, branch: IfOp) -> UpdateSliceOp | None:
+    """One of the updates, if the two values are one array with at most the same part replaced."""
+    first, second = (_last_update(x, branch) for x in (yes, no))
+    if first and second:
+        is_alike = first.properties == second.properties and first.inputs == second.inputs
+        return first if is_alike and first.whole is second.whole else None
+    update = first or second
+    return update if update and update.whole in (yes, no) else None
+
+
+def _is_small(branch: IfOp, facts: Facts) -> bool:
+    selected, updated = [], set()
+    for yes, no in _sides(branch):
+        update = _shared_update(yes, no, branch)
+        selected.append(update.inputs[1] if update else array_of(yes))
+        updated |= {x for x in (yes, no) if update and x.has_one_use()}
+    if not all(costs.is_tiny(array.size) for array in selected):
+        return False
+    work = sum(array.size.offset for array in selected)
+    for op in (op for body in branch.bodies for op in body.ops if not isinstance(op, YieldOp)):
+        if not (isinstance(op, ArrayOp) and _cannot_fail(op, facts)):
+            return False
+        if op.result not in updated:
+            sizes = [x.size for x in (op.array, *op.inputs * (not isinstance(op, ViewOp)))]
+            if not all(map(costs.is_tiny, sizes)):
+                return False
+            work += op.cost * max(size.offset for size in sizes)
+    return work <= _WORTH_A_BRANCH
+
+
+def _convert(branch: IfOp) -> None:
+    builder = Builder.replacing(branch)
+    sides = [(yes, no, _shared_update(yes, no, branch)) for yes, no in _sides(branch)]
+    parts = {x: own.part for pair in _sides(branch) for x in pair if (own := _last_update(x, branch))}
+    for body in branch.bodies:
+        inline(body, branch)
+    flag = _flag(branch, builder)
+
+    def part_of(value: SSAValue, update: UpdateSliceOp) -> Value:
+        if value in parts:
+            return Value(builder, parts[value])
+        shape = update.inputs[1].shape
+        return Value(builder, value).slice(update.start.data, update.step.data, shape)
+
+    chosen = []
+    for yes, no, update in sides:
+        if update is None:
+            chosen.append(flag.where(*builder.wrap([yes, no])).ssa)
+        else:
+            part = flag.where(part_of(yes, update), part_of(no, update))
+            whole = Value(builder, update.whole)
+            chosen.append(whole.updated(part, update.start.data, update.step.data).ssa)
+    Rewriter.replace_op(branch, (), chosen)
+    for value in parts:
+        if not value.first_use and isinstance(value.owner, Operation):
+            Rewriter.erase_op(value.owner)
+
+
+def _flag(branch: IfOp, builder: Builder) -> Value:
+    if not branch.that:
+        return Value(builder, branch.flag[0])
+    tests = (
+        builder.size(c.left).apply("equal" if c.relation == "==" else "greater_equal", builder.size(c.right))
+        for c in branch.that.data
+    )
+    return reduce(Value.__and__, tests, builder.full(True, BOOL))

@@ -1,0 +1,94 @@
+"""Finds the axis along which a recurrence is independent, as in `x[:, k] -= c[:, k] * x[:, k + 1]`.
+
+Every kernel in its body has that axis, and keeps to its own column of whatever the loop writes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from xdsl.ir import SSAValue
+from xdsl.rewriter import Rewriter
+
+from opc.dialects import kernel
+from opc.dialects.attributes import Array, ArrayType, Exprs, Size, array_of
+from opc.dialects.builder import with_size
+from opc.dialects.expr import ONE, ZERO, Expr
+from opc.dialects.kernel import AllocOp, Axes, LaunchOp, ParallelOp, RepeatOp
+from opc.passes.analysis.bounds import ranges_in
+from opc.passes.analysis.iterations import is_local, written_in
+from opc.passes.analysis.loop_costs import inside
+from opc.passes.base import substitute
+from opc.passes.loops.buffers import Strides, offset_in
+
+
+@dataclass
+class Columns:
+    loop: RepeatOp
+    extent: Expr
+    variables: dict[ParallelOp, str] = field(default_factory=dict)
+    """What each nest calls the column. One that is not here does the same for every column."""
+    axes: dict[SSAValue, int | None] = field(default_factory=dict)
+    """Where each buffer that the loop writes has its columns."""
+
+    @classmethod
+    def of(cls, loop: RepeatOp) -> Iterator[Columns]:
+        if not all(isinstance(op, AllocOp | LaunchOp) for op in loop.block.ops):
+            return
+        nests = [op for op in loop.walk() if isinstance(op, ParallelOp) and _is_outermost(op)]
+        first = next((nest for nest in nests if nest.extents), None)
+        for name, extent in first.over.data if first else ():
+            found = cls(loop, extent)
+            if extent.names.isdisjoint(ranges_in(loop)):
+                if all(found._join(x, [name] if x is first else None) for x in nests):
+                    yield found
+
+    def _join(self, nest: ParallelOp, names: list[str] | None) -> bool:
+        written = written_in(self.loop)
+        accesses = [x for x in kernel.accesses(nest) if x.buffer in written and not is_local(x.buffer, nest)]
+        for name in names or [name for name, extent in nest.over.data if extent == self.extent]:
+            axes = dict(self.axes)
+            for access in accesses:
+                index = access.index.data if access.index else ()
+                axis = next((k for k, i in enumerate(index) if i.name == name), None)
+                if axes.setdefault(access.buffer, axis) not in (axis, None):
+                    break
+                if axes[access.buffer] is None and not self._is_common(access, is_read=True):
+                    break
+            else:
+                self.axes, self.variables[nest] = axes, name
+                return True
+        return all(self.axes.setdefault(x.buffer, None) is None and self._is_common(x, is_read=False) for x in accesses)
+
+    def _is_common(self, access: kernel.AccessOp, *, is_read: bool) -> bool:
+        """Whether each column can compute that buffer for itself."""
+        return is_local(access.buffer, self.loop) and not (is_read and kernel.is_write(access))
+
+    def are_apart(self, likely: Mapping[str, int]) -> bool:
+        """Whether most accesses to the arrays outside the loop stride across the columns."""
+        apart = 0
+        for nest, name in self.variables.items():
+            for access in (x for x in kernel.accesses(nest) if not is_local(x.buffer, self.loop)):
+                stride = access.stride(name)
+                if stride is not None and stride != 0 and stride.names <= likely.keys():
+                    apart += 1 if abs(stride.evaluate(likely)) > access.element.dtype.size else -1
+        return apart > 0
+
+    def take_one(self, column: str, strides: Strides) -> None:
+        """Leaves the loop with the work and the temporaries of the column of that name."""
+        for nest, name in self.variables.items():
+            nest.over = Axes(tuple(axis for axis in nest.over.data if axis[0] != name))
+            substitute(inside(nest), {name: Expr.of(column)})
+        for buffer, axis in self.axes.items():
+            if axis is not None and is_local(buffer, self.loop):
+                array = array_of(buffer)
+                one = Rewriter.replace_value_with_new_type(buffer, ArrayType(Array(array.dtype, with_size(array.shape, axis, ONE))))
+                for access in (use.operation for use in one.uses):
+                    assert isinstance(access, kernel.AccessOp) and access.index
+                    access.index = Exprs(with_size(access.index.data, axis, ZERO))
+                    access.offset = Size(offset_in(one, access.index.data, strides))
+
+
+def _is_outermost(nest: ParallelOp) -> bool:
+    return not any(isinstance(op, ParallelOp) for op in kernel.enclosing(nest))

@@ -1,0 +1,180 @@
+"""Chooses where each of a program's loops runs, from the innermost out.
+
+- Independent iterations become a parallel axis of one kernel.
+- A recurrence over independent columns changes places with the loop over those columns.
+- A body that is too small to share among threads becomes a plain loop in one kernel.
+- Any other stays in the host plan, as a sequence of launches.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.ir import Operation
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from opc.dialects import kernel
+from opc.dialects.attributes import Texts, array_of
+from opc.dialects.base import Op, statements
+from opc.runtime.targets import Target
+from opc.passes.analysis.matmul_nests import has_matmuls
+from opc.passes.loops.unroll import rename_indices
+from opc.dialects.expr import ZERO, Expr
+from opc.dialects.function import FuncOp
+from opc.dialects.kernel import AllocOp, IfOp, LaunchOp, ParallelOp, RepeatOp
+from opc.dialects.signature import fresh_name
+from opc.passes.analysis import costs
+from opc.passes.analysis.bounds import Bounds, ranges_in
+from opc.passes.analysis.iterations import at, likely_count, obstacle_in_errors, obstacle_to_any_order, work, written_in
+from opc.passes.base import TargetPass
+from opc.passes.loops.buffers import copy_launch, layouts, name_launches
+from opc.passes.loops.columns import Columns
+
+_WORTH_THREADS = 40_000
+_WORTH_A_GPU = 400
+_WORTH_TILES = 8_000
+"""Each is in scalar operations: the least work of a launch that gains by that."""
+
+
+@dataclass(frozen=True)
+class PlaceLoops(TargetPass):
+    """Makes each loop a parallel axis, or a loop inside a kernel, or leaves it to the host."""
+
+    name = "place-loops"
+
+    def run(self, func: FuncOp) -> None:
+        if loops := [op for op in statements(func.block) if isinstance(op, RepeatOp)]:
+            placer = _Placer(func, self.target)
+            for loop in reversed(loops):
+                placer.place(loop)
+            name_launches(func)
+        for access in kernel.accesses(func) if func.returns.in_place else ():
+            access.index = None
+
+
+class _Placer:
+    def __init__(self, func: FuncOp, target: Target) -> None:
+        self.target, self.facts, self.likely = target, func.facts(), func.likely_values()
+        self.strides, self.updates = layouts(func), set(func.returns.updated.values())
+        self.taken = {*self.likely, *(n for op in func.walk() if isinstance(op, Op) for n in op.variables())}
+
+    def place(self, loop: RepeatOp) -> None:
+        in_order, on_host = obstacle_to_any_order(loop, self.updates, self.facts), self._obstacle_to_kernel(loop)
+        loop.notes = Texts((in_order or on_host or "its own launches take the threads",))
+        if on_host:
+            return
+        if in_order is None and self._pays_in_parallel(loop, likely_count(loop, self.likely)):
+            self._make_parallel(loop)
+        elif in_order and (columns := self._columns(loop)):
+            name = self._fresh("column")
+            columns.take_one(name, self.strides)
+            self._launch(loop, ((name, columns.extent),), [name])
+        elif self._is_small(loop):
+            self._launch(loop, (), [])
+
+    def _fresh(self, wanted: str) -> str:
+        self.taken.add(name := fresh_name(wanted, self.taken))
+        return name
+
+    def _obstacle_to_kernel(self, loop: RepeatOp) -> str | None:
+        bounds = Bounds(ranges_in(loop), self.facts)
+        for op in loop.walk():
+            if isinstance(op, kernel.CallOp):
+                return f"it calls an external kernel{at(op)}"
+            if isinstance(op, kernel.GrowOp) or (
+                isinstance(op, AllocOp) and bounds.bytes(array_of(op.buffer), self.likely) is None
+            ):
+                return f"it takes memory as it runs{at(op)}"
+            if isinstance(op, ParallelOp) and has_matmuls(op) and work([op], self.likely) > _WORTH_TILES:
+                return "its matmuls take the threads"
+        return None
+
+    def _launches(self, loop: RepeatOp) -> list[LaunchOp]:
+        return [op for op in statements(loop.block) if isinstance(op, LaunchOp)]
+
+    def _shared_work(self, launch: LaunchOp) -> int:
+        """That which could go to several threads."""
+        nests = [op for op in launch.walk() if isinstance(op, ParallelOp)]
+        has_teams = self.target.is_gpu and not launch.inlined
+        return work([launch], self.likely) if any(x.extents for x in nests[:1]) or has_teams else 0
+
+    def _is_small(self, loop: RepeatOp) -> bool:
+        """A swap would become a copy. On a GPU, nothing could interrupt a loop that never ends."""
+        if self.target.is_gpu and any(isinstance(op, RepeatOp) and not op.count for op in loop.walk()):
+            return False
+        swaps = any(isinstance(op, kernel.SwapOp) for op in statements(loop.block))
+        most = _WORTH_A_GPU if self.target.is_gpu or swaps else _WORTH_THREADS
+        return all(self._shared_work(launch) <= most for launch in self._launches(loop))
+
+    def _pays_in_parallel(self, loop: RepeatOp, count: int) -> bool:
+        """It must leave no fewer threads busy than its launches would, and fit in memory."""
+        bounds = Bounds(ranges_in(loop), self.facts)
+        allocs = (array_of(op.buffer) for op in loop.walk() if isinstance(op, AllocOp))
+        private = sum((bounds.bytes(x, self.likely) or ZERO).evaluate(self.likely) for x in allocs)
+        if self.target.is_gpu:
+            widest = max(map(self._shared_work, self._launches(loop)), default=0)
+            return private * count <= costs.MOST_SPARE and widest <= _WORTH_A_GPU * count
+        has_enough = count >= 4 * self.target.cores or self._is_small(loop)
+        return has_enough and private * self.target.cores <= costs.MOST_SPARE
+
+    def _columns(self, loop: RepeatOp) -> Columns | None:
+        """On a CPU, contiguous columns are better taken together, as they are already."""
+        updates = not self.updates.isdisjoint(written_in(loop))
+        if obstacle_in_errors(loop, updates):
+            return None
+        for columns in Columns.of(loop):
+            count = columns.extent.evaluate(self.likely)
+            if count > costs.TINY and (self.target.is_gpu or columns.are_apart(self.likely)):
+                return columns if self._pays_in_parallel(loop, count) else None
+        return None
+
+    def _make_parallel(self, loop: RepeatOp) -> None:
+        """A body that is a single nest lends its axes too."""
+        assert loop.count is not None
+        name = loop.index.data
+        launch, nest = self._launch(loop, ((name, loop.count.data),), [name])
+        Rewriter.inline_block(loop.block, InsertPoint.before(loop))
+        Rewriter.erase_op(loop)
+        inner, *others = [*nest.block.ops] or [None]
+        guard = inner if isinstance(inner, IfOp) and len(inner.block.ops) == 1 else None
+        inner = guard.block.first_op if guard else inner
+        if others or not isinstance(inner, ParallelOp):
+            return
+        if guard and guard.that.data != kernel.nonempty(inner.extents.values(), self.facts):
+            return
+        if all(name not in extent.names for extent in inner.extents.values()):
+            body = [inner.block.detach_op(op) for op in list(inner.block.ops)]
+            Rewriter.replace_op(next(iter(launch.block.ops)), self._nest((*nest.over.data, *inner.over.data), body)[0])
+
+    def _nest(self, axes: tuple[tuple[str, Expr], ...], body: list[Operation]) -> tuple[Operation, ParallelOp]:
+        nest = ParallelOp.make(body=body, over=axes)
+        conditions = kernel.nonempty(nest.extents.values(), self.facts)
+        return IfOp.make(body=[nest], that=conditions) if conditions else nest, nest
+
+    def _launch(
+        self, loop: RepeatOp, axes: tuple[tuple[str, Expr], ...], names: list[str]
+    ) -> tuple[LaunchOp, ParallelOp]:
+        """Puts the loop, with all that it would launch, in a nest of a kernel of its own."""
+        for op in statements(loop.block):
+            if isinstance(op, kernel.SwapOp):
+                Rewriter.replace_op(op, copy_launch(op.source, op.target, self.strides, self.taken, op.location))
+        for inner in self._launches(loop):
+            names += inner.inlined.data if inner.inlined else ()
+            self._inline(inner)
+        top, nest = self._nest(axes, [])
+        launch = LaunchOp.make(body=[top], at=loop.location, title="", inlined=tuple(names))
+        Rewriter.insert_op(launch, InsertPoint.before(loop))
+        loop.detach()
+        nest.block.add_op(loop)
+        return launch, nest
+
+    def _inline(self, launch: LaunchOp) -> None:
+        ops = [op for op in launch.block.walk() if isinstance(op, Op)]
+        if not launch.inlined and (indices := [op for op in ops if isinstance(op, kernel.IndexOp)]):
+            rename_indices(ops, {op.named.data: self._fresh("at") for op in indices})
+            launch.block.add_op(kernel.StopAtFaultOp.make())
+        for op in ops:
+            if isinstance(op, kernel.ReduceOp):
+                op.matmul = None
+        Rewriter.inline_block(launch.block, InsertPoint.before(launch))
+        Rewriter.erase_op(launch)
