@@ -26,20 +26,20 @@ from opc.passes.graph.arrange_matmuls import ArrangeMatmuls
 from opc.passes.graph.decompose import Decompose
 from opc.passes.graph.differentiate import Differentiate
 from opc.passes.graph.guard_sizes import GuardSizes
+from opc.passes.graph.rebuild_updates import RebuildUpdates
 from opc.passes.graph.simplify import Simplify
+from opc.passes.graph.simplify_control import SimplifyControl
+from opc.passes.graph.speculate import ConvertBranches, HoistInvariants
 from opc.passes.graph.split_reductions import SplitReductions
 from opc.passes.graph.unify_sizes import UnifySizes
 from opc.passes.graph.widen import Widen
 from opc.passes.loops.coalesce import Coalesce
 from opc.passes.loops.fold_views import FoldViews
-from opc.passes.loops.plan_sums import PlanSums
-from opc.passes.memory.plan_memory import PlanMemory
-from opc.passes.graph.simplify_control import SimplifyControl
-from opc.passes.graph.speculate import ConvertBranches, HoistInvariants
-from opc.passes.graph.rebuild_updates import RebuildUpdates
-from opc.passes.memory.share_buffers import ShareBuffers
 from opc.passes.loops.place_loops import PlaceLoops
+from opc.passes.loops.plan_sums import PlanSums
 from opc.passes.loops.promote import Promote
+from opc.passes.memory.plan_memory import PlanMemory
+from opc.passes.memory.share_buffers import ShareBuffers
 from opc.runtime import targets
 from opc.runtime.errors import TraceError
 from opc.runtime.targets import Target

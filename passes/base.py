@@ -17,7 +17,7 @@ from xdsl.pattern_rewriter import (
     PatternRewriteWalker,
     RewritePattern,
 )
-from xdsl.rewriter import Rewriter
+from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.utils.arg_spec import ArgSpec
 from xdsl.utils.exceptions import PassFailedException
 
@@ -123,3 +123,8 @@ def outermost(op: Operation) -> Operation:
     while (parent := op.parent_op()) is not None and not isinstance(parent, FuncOp):
         op = parent
     return op
+
+
+def move(op: Operation, place: InsertPoint) -> None:
+    assert op.parent is not None
+    Rewriter.insert_op(op.parent.detach_op(op), place)

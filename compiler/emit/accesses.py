@@ -122,7 +122,9 @@ def store(body: Body, op: StoreOp) -> None:
         one, to = in_memory(op, 1), address(body, op, body.in_lane(op.offset.data))
         with body.each_lane():
             test = "" if body.mask is None else f"if ({body.mask.lane(body.lane)}) "
-            body.out.line(f"{test}{one.call('store', to, one.call('splat', vector.lane(body.lane)))};")
+            body.out.line(
+                f"{test}{one.call('store', to, one.call('splat', vector.lane(body.lane)))};"
+            )
         return
     helper, arguments = (
         ("stream", [step.count]) if op.stream else _pattern(body, step, op, stride, "store")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from opc.runtime.compiled.interface import Failure
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -14,6 +13,7 @@ from opc.compiler.emit.vectors import Arithmetic, Vector
 from opc.compiler.emit.writer import Writer
 from opc.dialects.expr import Expr
 from opc.dialects.kernel import AccumulateOp
+from opc.runtime.compiled.interface import Failure
 from opc.runtime.targets import Target
 
 _LANE = "<lane>"
@@ -35,7 +35,12 @@ class VectorStep:
 
 class Body:
     def __init__(
-        self, out: Writer, target: Target, bodies: Bodies, failures: Mapping[Failure, int], emit: Callable[[Body, Block], None]
+        self,
+        out: Writer,
+        target: Target,
+        bodies: Bodies,
+        failures: Mapping[Failure, int],
+        emit: Callable[[Body, Block], None],
     ) -> None:
         self.bodies = bodies
         self.out = out

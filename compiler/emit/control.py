@@ -1,4 +1,4 @@
-"""A program's own loops and branches in C, as far as the host plan and a kernel print them alike."""
+"""Loops and branches in C, as far as the host plan and a kernel print them alike."""
 
 from __future__ import annotations
 
@@ -34,8 +34,13 @@ def repeat(out: Writer, op: kernel.RepeatOp) -> Iterator[None]:
     name = out.names.define(op.index.data, op.index.data)
     test, facts = "", out.facts
     if op.count:
-        test, facts = f" {name} < {out.expr(op.count.data)}", facts.inside({op.index.data: op.count.data})
-    with out.block(f"for ({'' if op.count else 'OPC_UNUSED '}i64 {name} = 0;{test}; {name}++)", facts):
+        test, facts = (
+            f" {name} < {out.expr(op.count.data)}",
+            facts.inside({op.index.data: op.count.data}),
+        )
+    with out.block(
+        f"for ({'' if op.count else 'OPC_UNUSED '}i64 {name} = 0;{test}; {name}++)", facts
+    ):
         yield
 
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from opc.compiler.emit import overflow
-from opc.compiler.emit.kernels import fields
 from opc.compiler.emit.vectors import number
 from opc.compiler.emit.writer import Names, Writer
 from opc.dialects import kernel
@@ -26,7 +25,7 @@ from opc.dialects.signature import (
     measurements,
     own_strides,
 )
-from opc.runtime.compiled.interface import Check, Panels, Step
+from opc.runtime.compiled.interface import Check, Panels
 from opc.runtime.types.c_text import comment
 from opc.runtime.types.dtypes import F64
 

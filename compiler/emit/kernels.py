@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from opc.runtime.compiled.interface import Failure
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -29,6 +28,7 @@ from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import LaunchOp, StoreOp
 from opc.dialects.sources import BitsOp, FullOp, SizeOp
+from opc.runtime.compiled.interface import Failure
 from opc.runtime.targets import Target
 from opc.runtime.types.c_text import comment
 
@@ -112,7 +112,13 @@ def declare_struct(out: Writer, name: str, members: Iterable[Field]) -> None:
 
 
 def emit_kernel(
-    launch: LaunchOp, func: FuncOp, names: Names, facts: Facts, target: Target, bodies: Bodies, failures: Mapping[Failure, int]
+    launch: LaunchOp,
+    func: FuncOp,
+    names: Names,
+    facts: Facts,
+    target: Target,
+    bodies: Bodies,
+    failures: Mapping[Failure, int],
 ) -> str:
     """`names` has the kernel's own name under `launch`, and its arguments' under `(launch,)`."""
     out, members = Writer(Names(names), facts), fields(launch, func, names)

@@ -2,44 +2,29 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from collections.abc import Iterable, Iterator, Sequence
 
-from opc.compiler.emit import overflow
-from opc.compiler.emit.kernels import fields
-from opc.compiler.emit.vectors import number
+from xdsl.ir import Operation, SSAValue
+
+from opc.compiler.emit import control, host, overflow
+from opc.compiler.emit.kernels import fields, is_number, may_fault
+from opc.compiler.emit.vectors import carrier
 from opc.compiler.emit.writer import Names, Writer
 from opc.dialects import kernel
 from opc.dialects.attributes import array_of
-from opc.dialects.base import source_line
+from opc.dialects.base import Op, source_line, statements
 from opc.dialects.expr import Expr, product
-from opc.compiler.emit.vectors import carrier
-from opc.dialects.facts import Facts
-from opc.dialects.function import FuncOp, GuardOp, GuardScalarOp
+from opc.dialects.function import FuncOp
 from opc.dialects.signature import (
-    MEASURED,
-    Binding,
-    Measurement,
-    Parameter,
     bindings,
-    measurements,
-    own_strides,
 )
-from opc.runtime.compiled.interface import Check, Panels, Step
-from opc.runtime.types.c_text import comment
-from opc.runtime.types.dtypes import F64
-
+from opc.runtime.compiled.interface import Step
 from opc.runtime.targets import Target
-from xdsl.ir import Block, Operation, SSAValue
-from opc.compiler.emit import control, host
-from opc.compiler.emit.kernels import is_number, may_fault
-from opc.dialects.base import Op, statements
+from opc.runtime.types.c_text import comment
 
 _RUN = "opc_runtime *runtime, const opc_array *arrays, char *workspace"
-_BETWEEN_POLLS = 16
-"""Iterations of the host's loops."""
+_IS_DUE = "++passes % 16 == 0"
+"""When an iteration of the host's loops looks for an interrupt."""
 
 
 def steps(func: FuncOp) -> list[Step]:
@@ -61,10 +46,16 @@ def unbounded(func: FuncOp) -> list[str]:
 
 def emit_run(func: FuncOp, names: Names, target: Target) -> str:
     """A long plan is cut into several functions, unless its statements tie it together."""
-    ops = [op for op in func.block.ops if isinstance(op, kernel.LaunchOp | kernel.AllocOp | kernel.Statement)]
+    ops = [
+        op
+        for op in func.block.ops
+        if isinstance(op, kernel.LaunchOp | kernel.AllocOp | kernel.Statement)
+    ]
     groups = [ops]
     if not any(isinstance(op, kernel.Statement) for op in ops):
-        groups = host.grouped(ops, lambda op: 1 + len(kernel.buffers(op)) if isinstance(op, kernel.LaunchOp) else 0)
+        groups = host.grouped(
+            ops, lambda op: 1 + len(kernel.buffers(op)) if isinstance(op, kernel.LaunchOp) else 0
+        )
     return host.in_stages("opc_run", _RUN, groups, _Run(func, names, target.is_gpu).function)
 
 
@@ -76,7 +67,9 @@ class _Run:
         inputs = [*func.block.args, *kernel.constants(func)]
         self.positions = {value: k for k, value in enumerate([*inputs, *func.returns.operands])}
         self.late = {
-            value: k for k, value in enumerate(func.returns.returned) if host.is_late(array_of(value).shape, func)
+            value: k
+            for k, value in enumerate(func.returns.returned)
+            if host.is_late(array_of(value).shape, func)
         }
         self.numbers = {launch: k for k, launch in enumerate(kernel.launches(func))}
         self.is_gpu = is_gpu
@@ -93,17 +86,27 @@ class _Run:
 
     def function(self, head: str, ops: Sequence[Op]) -> str:
         out, names = Writer(Names(self.names), self.facts), self.names
-        every = [x for op in ops for x in (op, *(y for r in op.regions if op.HAS_BODIES for y in statements(r.block)))]
+        every = [
+            x
+            for op in ops
+            for x in (op, *(y for r in op.regions if op.HAS_BODIES for y in statements(r.block)))
+        ]
         used = dict.fromkeys(buffer for op in every for buffer in _buffers(op))
         moving = {x for op in every if isinstance(op, kernel.SwapOp) for x in op.operands}
         needed = {name for op in every for name in self._names_for(op)}
-        offsets = {b: b.owner.offset.data for b in used if isinstance(b.owner, kernel.AllocOp) and b.owner.offset}
+        offsets = {
+            b: b.owner.offset.data
+            for b in used
+            if isinstance(b.owner, kernel.AllocOp) and b.owner.offset
+        }
         needed.update(name for offset in offsets.values() for name in offset.names)
 
         with out.block(head):
             out.line("(void)runtime, (void)arrays, (void)workspace;")
             host.bind(out, self.bindings, needed)
-            out.lines(f"const i64 {names[n]} = {at};" for n, at in self.result_strides if n in needed)
+            out.lines(
+                f"const i64 {names[n]} = {at};" for n, at in self.result_strides if n in needed
+            )
             for buffer in used:
                 if buffer in offsets:
                     address = f"workspace + {out.operand(offsets[buffer])}"
@@ -111,7 +114,9 @@ class _Run:
                     address = f"arrays[{self.positions[buffer]}].data"
                 else:
                     continue
-                out.line(f"char *{'' if buffer in moving else 'const '}{names[buffer]} = {address};")
+                out.line(
+                    f"char *{'' if buffer in moving else 'const '}{names[buffer]} = {address};"
+                )
             if any(isinstance(op, kernel.RepeatOp) for op in every):
                 out.line("unsigned passes = 0;")
             self._emit(out, ops)
@@ -121,7 +126,11 @@ class _Run:
     def _names_for(self, op: Op) -> Iterator[str]:
         if isinstance(op, kernel.AllocOp) and not (op.slot or op.buffer in self.late):
             return
-        own = [op, *(x for x in op.block.ops if isinstance(x, kernel.TestOp))] if isinstance(op, kernel.LaunchOp) else [op]
+        own = (
+            [op, *(x for x in op.block.ops if isinstance(x, kernel.TestOp))]
+            if isinstance(op, kernel.LaunchOp)
+            else [op]
+        )
         yield from (name for x in own for expr in x.expressions() for name in expr.names)
         yield from kernel.free_names(op) if isinstance(op, kernel.LaunchOp) else ()
 
@@ -139,7 +148,7 @@ class _Run:
                     out.line(f"opc_swap(&{source}, &{target});")
                 case kernel.RepeatOp():
                     with control.repeat(out, op):
-                        out.line(f"if (++passes % {_BETWEEN_POLLS} == 0 && runtime->poll(runtime)) return 0;")
+                        out.line(f"if ({_IS_DUE} && runtime->poll(runtime)) return 0;")
                         self._emit(out, op.block.ops)
                 case kernel.BreakUnlessOp():
                     out.line(f"if (!{self._read(out, op, op.cell)}) break;")
@@ -160,7 +169,9 @@ class _Run:
             return f"opc_load_{kind}x1({self.names[cell]})[0]"
         name = out.names.define(op, "fetched", numbered=True)
         out.line(f"{kind} {name};")
-        out.line(f"if (runtime->fetch(runtime, &{name}, {self.names[cell]}, sizeof {name})) return 0;")
+        out.line(
+            f"if (runtime->fetch(runtime, &{name}, {self.names[cell]}, sizeof {name})) return 0;"
+        )
         return name
 
     def _take_memory(self, out: Writer, op: kernel.AllocOp) -> None:
@@ -259,5 +270,3 @@ def _test(out: Writer, test: kernel.TestOp, launch: kernel.LaunchOp) -> str:
     if test.small:
         parts.append(f"{overflow.magnitude(out, test.small.data)} < 0x1p31")
     return " && ".join(parts) or "1"
-
-

@@ -44,7 +44,9 @@ def emit(func: FuncOp, target: Target) -> Interface:
     distinct = _distinct(func, names)
     bodies = Bodies(func, target)
     failures = control.failures(func)
-    kernels = {names[x]: emit_kernel(x, func, names, facts, target, bodies, failures) for x in distinct}
+    kernels = {
+        names[x]: emit_kernel(x, func, names, facts, target, bodies, failures) for x in distinct
+    }
     definitions = bodies.definitions()
     code = [*bodies.declarations, *kernels.values()]
     plan, checks = host.emit_plan(func, names)
@@ -67,7 +69,9 @@ def emit(func: FuncOp, target: Target) -> Interface:
             parts.append(_file(header, "", [_abi()], [structs(), linked, plan, running], target))
             for group in groups:
                 code = [_linked(name, kernels[name]) for name in group]
-                parts.append(_file("", "", [_abi()], [*bodies.declarations, *code, *definitions], target))
+                parts.append(
+                    _file("", "", [_abi()], [*bodies.declarations, *code, *definitions], target)
+                )
     outputs = list(map(_port, func.outputs(), (value.owner for value in func.returns.operands)))
     returned = len(func.returns.returned)
     prefilled = func.returns.prefilled.data if func.returns.prefilled else ()
@@ -75,7 +79,10 @@ def emit(func: FuncOp, target: Target) -> Interface:
         name=func.title.data,
         target=target,
         inputs=tuple(map(_port, func.parameters.data)),
-        results=tuple(replace(port, is_late=host.is_late(array_of(value).shape, func)) for port, value in zip(outputs, func.returns.returned, strict=False)),
+        results=tuple(
+            replace(port, is_late=host.is_late(array_of(value).shape, func))
+            for port, value in zip(outputs, func.returns.returned, strict=False)
+        ),
         updates=tuple(
             replace(port, argument=position, prefilled=position in prefilled)
             for port, position in zip(outputs[returned:], func.returns.updated, strict=True)

@@ -10,8 +10,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from xdsl.ir import SSAValue
-
 from opc.compiler.emit import control
 from opc.compiler.emit.body import Body
 from opc.compiler.emit.vectors import Vector, carrier
@@ -55,7 +53,9 @@ def write(body: Body, op: kernel.StoreOp) -> None:
         return
     value = value.spread(variable.lanes)
     if body.mask is not None:
-        mask = body.arithmetic.mask(body.mask, dtypes.integer(variable.element.size), variable.lanes)
+        mask = body.arithmetic.mask(
+            body.mask, dtypes.integer(variable.element.size), variable.lanes
+        )
         value = value.call("select", mask, value, variable)
     body.out.line(f"{variable} = {value.bare()};")
 
@@ -72,14 +72,17 @@ def _masked(body: Body, key: object, flags: Vector) -> Iterator[Vector]:
     """Narrows the lanes to those that have their flag set."""
     outer, in_use = body.mask, _lanes_in_use(body)
     name = body.out.names.define((key, "mask"), "active", numbered=True)
-    body.out.line(f"{flags.type} {name} = {(flags if in_use is None else flags.combined('&', in_use)).bare()};")
+    both = flags if in_use is None else flags.combined("&", in_use)
+    body.out.line(f"{flags.type} {name} = {both.bare()};")
     body.mask = replace(flags, text=name)
     yield body.mask
     body.mask = outer
 
 
 def _repeat(body: Body, op: kernel.RepeatOp) -> None:
-    parts_ways = any(isinstance(x, kernel.BreakUnlessOp) and body.values[x.cell].lanes for x in op.block.ops)
+    parts_ways = any(
+        isinstance(x, kernel.BreakUnlessOp) and body.values[x.cell].lanes for x in op.block.ops
+    )
     with ExitStack() as scope:
         if parts_ways:
             everyone = Vector("-1", _mask_type(body), 0, is_mask=True).spread(body.step.lanes)
@@ -107,9 +110,11 @@ def _branch(body: Body, op: kernel.BranchOp) -> None:
     body.out.line(f"const {flag.type} {name} = {flag};")
     for block, text in ((op.yes.block, name), (op.no.block, f"(~{name})")):
         if block.ops:
-            with _masked(body, block, replace(flag, text=text)) as mask:
-                with body.out.block(f"if ({mask.call('any', mask)})"):
-                    body.block(block)
+            with (
+                _masked(body, block, replace(flag, text=text)) as mask,
+                body.out.block(f"if ({mask.call('any', mask)})"),
+            ):
+                body.block(block)
 
 
 def emit(body: Body, op: kernel.Statement) -> None:

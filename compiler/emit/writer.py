@@ -16,8 +16,8 @@ from opc.runtime.types.c_text import KEYWORDS
 
 _OWN = """
     main memcpy memmove memset
-    apart args arrays chunks count end exchange fault first fuel item lane last packed runtime shapes
-    passes status step threads tile warp workspace
+    apart args arrays chunks count end exchange fault first fuel item lane last packed passes
+    runtime shapes status step threads tile warp workspace
 """
 """The names that compilers call, and the emitter's locals."""
 

@@ -74,11 +74,15 @@ class KernelInfo:
 
         def is_described(buffer: SSAValue) -> bool:
             """Where buffers are shared, a temporary has no one value, and may have no one place."""
-            is_fixed = buffer in positions and not any(typical.keys() & n.names for n in array_of(buffer).shape)
+            is_fixed = buffer in positions and not any(
+                typical.keys() & n.names for n in array_of(buffer).shape
+            )
             return is_fixed or not func.returns.in_place
 
         def formula(expr: Expr) -> Formula:
-            return tuple(word for step in _postfix(expr.substitute(typical), bound) for word in step)
+            return tuple(
+                word for step in _postfix(expr.substitute(typical), bound) for word in step
+            )
 
         def operand(buffer: SSAValue, stores: set[bool]) -> Operand:
             name, array, alloc = names[buffer], array_of(buffer), buffer.owner
@@ -93,7 +97,9 @@ class KernelInfo:
             replace(
                 emitted,
                 moved=formula(apply("max", traffic.bytes, ZERO)),
-                operands=tuple(operand(*use) for use in buffer_uses(launch).items() if is_described(use[0])),
+                operands=tuple(
+                    operand(*use) for use in buffer_uses(launch).items() if is_described(use[0])
+                ),
             )
             for emitted, (launch, traffic) in zip(kernels, self.traffic.items(), strict=True)
         )

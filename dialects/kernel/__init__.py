@@ -8,9 +8,21 @@ take a second table for every operation.
 
 from xdsl.ir import Dialect
 
-from opc.dialects.kernel.calls import CallOp, MultiplyOp, call_in, title
 from opc.dialects.kernel import control
-from opc.dialects.kernel.control import BindOp, BranchOp, BreakUnlessOp, CopyOp, GrowOp, RaiseOp, RepeatOp, Statement, StopAtFaultOp, SwapOp, enclosing
+from opc.dialects.kernel.calls import CallOp, MultiplyOp, call_in, title
+from opc.dialects.kernel.control import (
+    BindOp,
+    BranchOp,
+    BreakUnlessOp,
+    CopyOp,
+    GrowOp,
+    RaiseOp,
+    RepeatOp,
+    Statement,
+    StopAtFaultOp,
+    SwapOp,
+    enclosing,
+)
 from opc.dialects.kernel.memory import (
     AccessOp,
     AllocOp,
@@ -56,8 +68,13 @@ __all__ = [
     "AllocOp",
     "Axes",
     "BarrierOp",
-    "CallOp", "BindOp", "BranchOp", "BreakUnlessOp", "CopyOp", "GrowOp", "RaiseOp", "RepeatOp", "Statement", "StopAtFaultOp", "SwapOp", "enclosing", "is_variable",
+    "BindOp",
+    "BranchOp",
+    "BreakUnlessOp",
+    "CallOp",
+    "CopyOp",
     "ForOp",
+    "GrowOp",
     "IfOp",
     "IndexOp",
     "LaunchOp",
@@ -68,10 +85,15 @@ __all__ = [
     "PanelsOp",
     "ParallelOp",
     "PrefetchOp",
+    "RaiseOp",
     "ReduceOp",
     "RegionOp",
+    "RepeatOp",
     "ScratchOp",
+    "Statement",
+    "StopAtFaultOp",
     "StoreOp",
+    "SwapOp",
     "TestOp",
     "TransposeOp",
     "ViewOp",
@@ -80,9 +102,11 @@ __all__ = [
     "buffers",
     "call_in",
     "constants",
+    "enclosing",
     "free_names",
     "is_private",
     "is_scratch",
+    "is_variable",
     "is_write",
     "launches",
     "loops_around",

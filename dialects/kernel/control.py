@@ -132,4 +132,14 @@ def enclosing(op: Operation) -> Iterator[Operation]:
         yield (op := parent)
 
 
-OPERATIONS = (RepeatOp, BreakUnlessOp, BranchOp, BindOp, RaiseOp, StopAtFaultOp, CopyOp, SwapOp, GrowOp)
+OPERATIONS = (
+    RepeatOp,
+    BreakUnlessOp,
+    BranchOp,
+    BindOp,
+    RaiseOp,
+    StopAtFaultOp,
+    CopyOp,
+    SwapOp,
+    GrowOp,
+)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from xdsl.ir import Operation
+
 from opc.dialects.attributes import Array
 from opc.dialects.base import Op, Range, merged
-from xdsl.ir import Operation
 from opc.dialects.expr import EXTREMES, ZERO, Application, Expr, product
 from opc.dialects.facts import Facts
 from opc.passes.analysis.costs import MOST_SPARE
@@ -41,7 +42,11 @@ class Bounds:
     def bytes(self, array: Array, likely: Mapping[str, int]) -> Expr | None:
         """As `most_bytes`, but None too if the bound is more than is worth setting aside."""
         most = self.most_bytes(array)
-        return most if most in (None, array.bytes) or (most and most.evaluate(likely) <= MOST_SPARE) else None
+        return (
+            most
+            if most in (None, array.bytes) or (most and most.evaluate(likely) <= MOST_SPARE)
+            else None
+        )
 
     def _lower(self, expr: Expr) -> Expr | None:
         return None if (most := self._upper(-expr)) is None else -most

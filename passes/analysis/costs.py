@@ -57,4 +57,4 @@ def is_tiny(size: Expr) -> bool:
 
 
 MOST_SPARE = 1 << 28
-"""Bytes that may be set aside for a size that may never come. More are taken when they are needed."""
+"""Bytes that may be set aside for a size that may never come. More are taken when needed."""

@@ -12,7 +12,9 @@ Loops = Mapping[str, Expr | None]
 """The variables that an index may use, each below its extent. One with none may be any number."""
 
 
-def _within(facts: Facts, loops: Loops, mark: str, values: Mapping[str, Expr]) -> tuple[Facts, dict[str, Expr]]:
+def _within(
+    facts: Facts, loops: Loops, mark: str, values: Mapping[str, Expr]
+) -> tuple[Facts, dict[str, Expr]]:
     """The facts in a copy of the loops, and each name there. `values` replaces others."""
     names = {name: Expr.of(name + mark) for name in loops} | dict(values)
     extents = {name + mark: e.substitute(names) for name, e in loops.items() if e is not None}
@@ -44,7 +46,9 @@ def never_meet(a: Index, a_loops: Loops, b: Index, b_loops: Loops, facts: Facts)
 def meet_only_in_step(a: Index, b: Index, variables: Collection[str]) -> bool:
     """For a store at `a` that moves with each of its loops: whether `b` finds only that of its own
     iteration. Two rows that may or may not be the same one are like that."""
-    return all(i == j or (i.names | j.names).isdisjoint(variables) for i, j in zip(a, b, strict=True))
+    return all(
+        i == j or (i.names | j.names).isdisjoint(variables) for i, j in zip(a, b, strict=True)
+    )
 
 
 def apart_across(

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from itertools import takewhile
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from itertools import takewhile
 
 from xdsl.ir import Operation, SSAValue
 
@@ -50,7 +50,7 @@ def obstacle_to_any_order(loop: RepeatOp, updates: Iterable[SSAValue], facts: Fa
     touching: dict[SSAValue, dict[object, tuple[AccessOp, Loops]]] = defaultdict(dict)
     bound = {n: None for op in loop.walk() if isinstance(op, Op) for n in op.defines()}
     for access in (x for x in kernel.accesses(loop) if x.buffer in written):
-        loops = _loops_within(access, loop) | bound
+        loops: Loops = _loops_within(access, loop) | bound
         key = kernel.is_write(access), access.index, *loops.items()
         touching[access.buffer].setdefault(key, (access, loops))
     for buffer, writer in written.items():
@@ -60,7 +60,13 @@ def obstacle_to_any_order(loop: RepeatOp, updates: Iterable[SSAValue], facts: Fa
         for store, around in (each for each in accesses if kernel.is_write(each[0])):
             for other, loops in accesses:
                 if not (store.index and other.index) or not apart_across(
-                    loop.index.data, loop.count.data, store.index.data, around, other.index.data, loops, facts
+                    loop.index.data,
+                    loop.count.data,
+                    store.index.data,
+                    around,
+                    other.index.data,
+                    loops,
+                    facts,
                 ):
                     return f"another iteration may use what it stores{at(store)}"
     return None
@@ -95,7 +101,9 @@ def likely_count(op: LoopOp | RepeatOp, likely: Mapping[str, int]) -> int:
     """A length that data gives is not taken to be 0."""
     values = defaultdict(int, likely)
     if isinstance(op, LoopOp):
-        return math.prod(max(n.evaluate(values), 1 if n.is_constant else 8) for n in op.extents.values())
+        return math.prod(
+            max(n.evaluate(values), 1 if n.is_constant else 8) for n in op.extents.values()
+        )
     count = max(op.count.data.evaluate(values), 1) if op.count else _UNTIL_DONE
     return min(count, _UNTIL_DONE) if _may_break(op) else count
 

@@ -6,17 +6,17 @@ The IR is pure, so nothing here changes a result: where advice is not taken, an 
 from __future__ import annotations
 
 from collections.abc import Container, Iterator, Mapping
+from itertools import chain
 
 from xdsl.ir import Block, Operation, SSAValue
 
 from opc.dialects.attributes import array_of
 from opc.dialects.base import ArrayOp
 from opc.dialects.control import BindOp, ControlOp, LoopOp, RaiseOp
-from opc.dialects.function import FuncOp, FusionOp
-from itertools import chain
 from opc.dialects.elementwise import PointwiseOp, broadcast_index
 from opc.dialects.expr import Index
 from opc.dialects.facts import Facts
+from opc.dialects.function import FuncOp, FusionOp
 from opc.dialects.indexed import ScatterOp
 from opc.dialects.matmul import MatmulOp
 from opc.dialects.reductions import ReduceOp
@@ -52,7 +52,11 @@ def _readers(update: Update, in_memory: Container[SSAValue]) -> set[SSAValue]:
             ops.append(op)
         elif value not in seen and value is not whole and value not in in_memory:
             seen.add(value)
-            if isinstance(op, ArrayOp) and op.parent is update.parent and not isinstance(op, Update):
+            if (
+                isinstance(op, ArrayOp)
+                and op.parent is update.parent
+                and not isinstance(op, Update)
+            ):
                 stack += [(value, True), *((x, False) for x in op.operands)]
     for op in ops:
         if not reached.isdisjoint(op.operands):

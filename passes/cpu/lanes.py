@@ -49,8 +49,12 @@ def put_in_lanes(nest: ParallelOp, target: Target, facts: Facts, likely: dict[st
     substitute(inside(nest), {axis: start + Expr.of(axis)})
     body = [nest.block.detach_op(op) for op in list(nest.block.ops)]
     predicated = None if count == lanes else True
-    nest.block.add_op(ForOp.make(body=body, over=((axis, count),), lanes=lanes, predicated=predicated))
-    nest.over = Axes(tuple((tile, tiles) if name == axis else (name, n) for name, n in nest.over.data))
+    nest.block.add_op(
+        ForOp.make(body=body, over=((axis, count),), lanes=lanes, predicated=predicated)
+    )
+    nest.over = Axes(
+        tuple((tile, tiles) if name == axis else (name, n) for name, n in nest.over.data)
+    )
     return True
 
 
@@ -85,7 +89,12 @@ def _cost(ops: Iterable[Operation], axis: str, lanes: int, likely: dict[str, int
         inner = sum(_cost(region.ops, axis, lanes, likely) for region in op.regions)
         if isinstance(op, LoopOp | RepeatOp):
             count = likely_count(op, likely)
-            is_vector = not axis and isinstance(op, LoopOp) and op.extents and not any(x.regions for x in op.block.ops)
+            is_vector = (
+                not axis
+                and isinstance(op, LoopOp)
+                and op.extents
+                and not any(x.regions for x in op.block.ops)
+            )
             total += (-(-count // lanes) + 4 if is_vector else count) * (inner + 1)
         elif isinstance(op, AccessOp) and not kernel.is_variable(op.buffer):
             stride = op.stride(axis)

@@ -13,29 +13,27 @@ from xdsl.ir import Operation
 from xdsl.rewriter import Rewriter
 
 from opc.dialects.attributes import Size, array_of
-from opc.dialects.expr import ZERO, Expr, at_least
+from opc.dialects.expr import ZERO, Expr, at_least, product
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import (
-    ForOp,
     IfOp,
     LaunchOp,
     MultiplyOp,
     ParallelOp,
+    RepeatOp,
     buffers,
     launches,
     loops_around,
 )
+from opc.passes.analysis.iterations import is_plain, work
 from opc.passes.analysis.loop_costs import CHUNK, chunks
 from opc.passes.base import TargetPass
-from opc.passes.analysis.iterations import is_plain, work
 from opc.passes.cpu.lanes import put_in_lanes
 from opc.passes.cpu.polling import count_work
-from opc.passes.loops.nests import in_order, is_formula, outermost_nests
-from opc.dialects.kernel import RepeatOp
-from opc.dialects.expr import product
 from opc.passes.cpu.rows import RowPlan
 from opc.passes.cpu.tiles import TilePlan
+from opc.passes.loops.nests import in_order, is_formula, outermost_nests
 from opc.runtime.targets import Target
 
 
@@ -99,7 +97,7 @@ def _schedule_inner_nests(
 
 
 def _schedule_loops(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, int]) -> None:
-    """A kernel that holds a program's own loops. Only its outermost nest is shared among threads."""
+    """For a kernel that holds a program's own loops. Threads share only its outermost nest."""
     top = next(op for op in launch.walk() if isinstance(op, ParallelOp))
     each = work(top.block.ops, likely) // (1 if _has_own_loops(top) else 4) + 1
     whole = product(top.extents.values()) * each // CHUNK if top.extents else ZERO

@@ -14,12 +14,12 @@ from typing import NamedTuple
 
 from opc.dialects.base import Op
 from opc.dialects.expr import Condition, Expr, at_least
-from opc.dialects.kernel import Statement
 from opc.dialects.kernel import (
     AccessOp,
     IfOp,
     LoadOp,
     LoopOp,
+    Statement,
     StoreOp,
     accesses,
     is_scratch,

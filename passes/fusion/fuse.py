@@ -5,25 +5,26 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from xdsl.ir import Block, Operation, SSAValue
+from xdsl.rewriter import InsertPoint
 from xdsl.utils.exceptions import PassFailedException
 
 from opc.dialects.attributes import array_of
 from opc.dialects.backward import VjpOp
 from opc.dialects.base import ArrayOp, statements
-from opc.dialects.sources import ConstantOp
-from opc.passes.fusion.segments import Segments
-from opc.passes.fusion.sink import sink_cheap_values
-from opc.passes.analysis.overwrites import has_statements
 from opc.dialects.builder import Builder, Value
 from opc.dialects.custom import CallOp
 from opc.dialects.elementwise import PointwiseOp
 from opc.dialects.function import FuncOp, FusionOp, YieldOp
 from opc.dialects.nn import CompositeOp
 from opc.dialects.reductions import ReduceOp
+from opc.dialects.sources import ConstantOp
 from opc.dialects.views import BroadcastOp, StridedView
 from opc.passes.analysis import costs
-from opc.passes.base import FunctionPass, erase_unused, outermost
+from opc.passes.analysis.overwrites import has_statements
+from opc.passes.base import FunctionPass, erase_unused, move, outermost
 from opc.passes.fusion.planner import FusionGroup, Planner, producer
+from opc.passes.fusion.segments import Segments
+from opc.passes.fusion.sink import sink_cheap_values
 
 
 @dataclass(frozen=True)
@@ -78,9 +79,8 @@ def _pass_needed_by(op: Operation) -> str | None:
 def _gather_constants(func: FuncOp) -> None:
     """A call passes each to the function as a whole."""
     for op in statements(func.block):
-        if isinstance(op, ConstantOp) and op.parent and op.parent is not func.block:
-            before = outermost(op)
-            func.block.insert_op_before(op.parent.detach_op(op), before)
+        if isinstance(op, ConstantOp) and op.parent is not func.block:
+            move(op, InsertPoint.before(outermost(op)))
 
 
 def _give_results_their_own_values(func: FuncOp, in_place: bool) -> None:
@@ -108,7 +108,10 @@ def _copy_numbers_for_calls(func: FuncOp) -> None:
 
 
 def _outline(
-    kernel: FusionGroup, block: Block, position: dict[Operation, int], stored: dict[SSAValue, SSAValue]
+    kernel: FusionGroup,
+    block: Block,
+    position: dict[Operation, int],
+    stored: dict[SSAValue, SSAValue],
 ) -> FusionOp:
     """`stored` maps what earlier kernels store to their results, and gains this one's."""
     stores = sorted(kernel.stores, key=lambda value: position[value.owner])  # type: ignore[index]

@@ -34,11 +34,19 @@ from opc.dialects.indexed import ScatterOp
 from opc.dialects.matmul import MatmulOp
 from opc.dialects.reductions import ReduceOp, ScanOp
 from opc.dialects.sources import ConstantOp
-from opc.dialects.views import BroadcastOp, ConcatOp, ReshapeOp, StridedView, TransposeOp, UpdateSliceOp, ViewOp
-from opc.passes.fusion.segments import Segments
+from opc.dialects.views import (
+    BroadcastOp,
+    ConcatOp,
+    ReshapeOp,
+    StridedView,
+    TransposeOp,
+    UpdateSliceOp,
+    ViewOp,
+)
 from opc.passes.analysis import costs
 from opc.passes.analysis.domain import Point, matmul_order, spread
 from opc.passes.fusion.points import ALONG, DATA, ROW, is_operand, operand_points, pieces_read
+from opc.passes.fusion.segments import Segments
 from opc.passes.graph.split_reductions import accumulates
 
 _POINTS = 32
@@ -147,7 +155,8 @@ class Planner:
         position = {op: k for k, op in enumerate(self.block.ops)}
         return list(
             nx.lexicographical_topological_sort(
-                self.order, key=lambda kernel: (kernel.segment, max(position[op] for op in kernel.ops))
+                self.order,
+                key=lambda kernel: (kernel.segment, max(position[op] for op in kernel.ops)),
             )
         )
 
@@ -378,7 +387,9 @@ class Planner:
         if home.segment != self.segments.number[op]:
             return False
         if home.update and (
-            self.segments.is_overwritten(op, home.segment + (op.result in self.results), home.update)
+            self.segments.is_overwritten(
+                op, home.segment + (op.result in self.results), home.update
+            )
             or any(k.segment == home.segment for k in needs if k is not home)
             or op.result is home.update.operands[0]
         ):

@@ -17,7 +17,9 @@ from opc.passes.analysis.overwrites import Update, hazards, overwritten_by
 
 
 class Segments:
-    def __init__(self, block: Block, facts: Facts, likely: dict[str, int], *, in_place: bool) -> None:
+    def __init__(
+        self, block: Block, facts: Facts, likely: dict[str, int], *, in_place: bool
+    ) -> None:
         """Unless updates are `in_place`, a scatter is an operation like any other."""
         self.block, self.facts, self.likely = block, facts, likely
         self.number: dict[Operation, int] = {}

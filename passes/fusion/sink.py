@@ -45,6 +45,7 @@ def _own_sources(op: Operation) -> None:
     for position, value in enumerate(op.operands):
         source = value.owner
         if value in taken and _is_source(source) and not value.has_one_use():
+            assert isinstance(source, Operation)
             Rewriter.insert_op(copy := source.clone(), InsertPoint.before(op))
             op.operands[position] = copy.results[0]
 
@@ -64,7 +65,7 @@ def _recipe(
     value: SSAValue, statement: Operation, gone: set[SSAValue], likely: Mapping[str, int]
 ) -> list[ArrayOp]:
     """The operations to copy, in order. One that reads an array which is `gone` must stay."""
-    found, pending = [], [value]
+    found, pending = list[ArrayOp](), [value]
     while pending:
         op = pending.pop().owner
         if isinstance(op, ArrayOp) and op.parent is statement.parent and _is_cheap(op, likely):

@@ -50,7 +50,9 @@ def _gains(op: UpdateSliceOp, facts: Facts, likely: dict[str, int]) -> bool:
     return is_computed or is_read_after(op) or op.part in hazards(op, (), facts, likely)
 
 
-def _embed(whole: Value, part: Value, starts: tuple[Expr, ...], facts: Facts, axis: int = 0) -> Value:
+def _embed(
+    whole: Value, part: Value, starts: tuple[Expr, ...], facts: Facts, axis: int = 0
+) -> Value:
     """`whole` with `part` in it. The two are alike on the axes before this one."""
     if axis == whole.rank:
         return part

@@ -17,7 +17,15 @@ from opc.dialects.custom import CustomOp
 from opc.dialects.elementwise import CastOp, ElementwiseOp, PointwiseOp, WhereOp
 from opc.dialects.function import FuncOp
 from opc.dialects.sources import FullOp, SizeOp
-from opc.dialects.views import BroadcastOp, ConcatOp, ReshapeOp, SliceOp, TransposeOp, UpdateSliceOp, ViewOp
+from opc.dialects.views import (
+    BroadcastOp,
+    ConcatOp,
+    ReshapeOp,
+    SliceOp,
+    TransposeOp,
+    UpdateSliceOp,
+    ViewOp,
+)
 from opc.passes.analysis import costs
 from opc.passes.base import FunctionPass, apply_patterns, erase_unused, operands_of, replace_with
 from opc.runtime.types.dtypes import F32, F64, I32, I64

@@ -6,14 +6,13 @@ Either is right only for one that cannot fail, whatever the path that would have
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import reduce
 
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from opc.dialects.base import ArrayOp, Op
 from opc.dialects.attributes import array_of
-from opc.runtime.types.dtypes import BOOL
-from functools import reduce
+from opc.dialects.base import ArrayOp, Op
 from opc.dialects.builder import Builder, Value
 from opc.dialects.control import IfOp, LoopOp, with_facts, yielded
 from opc.dialects.custom import needs
@@ -22,10 +21,11 @@ from opc.dialects.function import FuncOp, YieldOp
 from opc.dialects.indexed import IndexedOp
 from opc.dialects.views import UpdateSliceOp, ViewOp
 from opc.passes.analysis import costs
-from opc.passes.base import FunctionPass
+from opc.passes.base import FunctionPass, move
 from opc.passes.graph.guard_sizes import requirements
 from opc.passes.graph.simplify import Simplify
 from opc.passes.graph.simplify_control import inline
+from opc.runtime.types.dtypes import BOOL
 
 _WORTH_A_BRANCH = 24
 """What a wrong guess costs a processor, in operations."""
@@ -37,7 +37,7 @@ def _cannot_fail(op: Operation, facts: Facts) -> bool:
     return all(facts.decide(condition) for condition in requirements(op))
 
 
-def _innermost_first(func: FuncOp) -> list[tuple[Operation, Facts]]:
+def _innermost_first(func: FuncOp) -> list[tuple[Op, Facts]]:
     has_bodies = len(func.blocks()) > 1
     return [*with_facts(func.block, func.facts())][::-1] if has_bodies else []
 
@@ -60,7 +60,7 @@ def _hoist(loop: LoopOp, facts: Facts) -> None:
     for op in [op for op in loop.block.ops if isinstance(op, Op)]:
         is_fixed = all(expr.names.isdisjoint(names) for expr in op.expressions())
         if is_fixed and changing.isdisjoint(op.operands) and _cannot_fail(op, facts):
-            Rewriter.insert_op(loop.block.detach_op(op), InsertPoint.before(loop))
+            move(op, InsertPoint.before(loop))
         else:
             changing.update(op.results)
 
@@ -123,7 +123,9 @@ def _is_small(branch: IfOp, facts: Facts) -> bool:
 def _convert(branch: IfOp) -> None:
     builder = Builder.replacing(branch)
     sides = [(yes, no, _shared_update(yes, no, branch)) for yes, no in _sides(branch)]
-    parts = {x: own.part for pair in _sides(branch) for x in pair if (own := _last_update(x, branch))}
+    parts = {
+        x: own.part for pair in _sides(branch) for x in pair if (own := _last_update(x, branch))
+    }
     for body in branch.bodies:
         inline(body, branch)
     flag = _flag(branch, builder)
@@ -152,7 +154,9 @@ def _flag(branch: IfOp, builder: Builder) -> Value:
     if not branch.that:
         return Value(builder, branch.flag[0])
     tests = (
-        builder.size(c.left).apply("equal" if c.relation == "==" else "greater_equal", builder.size(c.right))
+        builder.size(c.left).apply(
+            "equal" if c.relation == "==" else "greater_equal", builder.size(c.right)
+        )
         for c in branch.that.data
     )
     return reduce(Value.__and__, tests, builder.full(True, BOOL))

@@ -90,7 +90,7 @@ class _SplitReduction(RewritePattern):
         return x.reduce(kind, axes)
 
     def _is_worth_sharing(self, x: Value, axis: int) -> bool:
-        """In a loop, a second kernel is paid for many times, so the length must be likely to need it."""
+        """A loop pays for a second kernel many times, so there the length must be likely."""
         is_repeated = x.builder.block is not self.func.block
         if is_repeated and x.shape[axis].evaluate(self.likely) <= costs.ONE_THREAD:
             return False

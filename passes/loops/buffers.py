@@ -49,9 +49,15 @@ def copy_launch(
     array = array_of(target)
     whole = Point.covering(array.shape[len(row) :], Facts(), taken)
     index, place = whole.index, (*row, *whole.index)
-    load = LoadOp.make([source], [Array(array.dtype)], offset=offset_in(source, index, strides), index=index)
-    store = StoreOp.make([target, load.result], at=at, offset=offset_in(target, place, strides), index=place)
-    return LaunchOp.make(body=[ParallelOp.make(body=[load, store], over=whole.domain.axes)], title="")
+    load = LoadOp.make(
+        [source], [Array(array.dtype)], offset=offset_in(source, index, strides), index=index
+    )
+    store = StoreOp.make(
+        [target, load.result], at=at, offset=offset_in(target, place, strides), index=place
+    )
+    return LaunchOp.make(
+        body=[ParallelOp.make(body=[load, store], over=whole.domain.axes)], title=""
+    )
 
 
 def size_launch(cell: SSAValue, value: Expr) -> LaunchOp:

@@ -46,7 +46,9 @@ class Columns:
 
     def _join(self, nest: ParallelOp, names: list[str] | None) -> bool:
         written = written_in(self.loop)
-        accesses = [x for x in kernel.accesses(nest) if x.buffer in written and not is_local(x.buffer, nest)]
+        accesses = [
+            x for x in kernel.accesses(nest) if x.buffer in written and not is_local(x.buffer, nest)
+        ]
         for name in names or [name for name, extent in nest.over.data if extent == self.extent]:
             axes = dict(self.axes)
             for access in accesses:
@@ -59,7 +61,10 @@ class Columns:
             else:
                 self.axes, self.variables[nest] = axes, name
                 return True
-        return all(self.axes.setdefault(x.buffer, None) is None and self._is_common(x, is_read=False) for x in accesses)
+        return all(
+            self.axes.setdefault(x.buffer, None) is None and self._is_common(x, is_read=False)
+            for x in accesses
+        )
 
     def _is_common(self, access: kernel.AccessOp, *, is_read: bool) -> bool:
         """Whether each column can compute that buffer for itself."""
@@ -83,7 +88,9 @@ class Columns:
         for buffer, axis in self.axes.items():
             if axis is not None and is_local(buffer, self.loop):
                 array = array_of(buffer)
-                one = Rewriter.replace_value_with_new_type(buffer, ArrayType(Array(array.dtype, with_size(array.shape, axis, ONE))))
+                one = Rewriter.replace_value_with_new_type(
+                    buffer, ArrayType(Array(array.dtype, with_size(array.shape, axis, ONE)))
+                )
                 for access in (use.operation for use in one.uses):
                     assert isinstance(access, kernel.AccessOp) and access.index
                     access.index = Exprs(with_size(access.index.data, axis, ZERO))

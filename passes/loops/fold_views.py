@@ -13,32 +13,32 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from xdsl.ir import Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.utils.exceptions import PassFailedException
 
 from opc.dialects import kernel
 from opc.dialects.attributes import Array, array_of
+from opc.dialects.base import statements
 from opc.dialects.builder import Value, with_size
 from opc.dialects.custom import CallOp, identity_of
 from opc.dialects.elementwise import broadcast_index
 from opc.dialects.expr import Expr, Index, Shape, apply, at_least, dense_strides, dot
 from opc.dialects.function import FuncOp, FusionOp
 from opc.dialects.indexed import ScatterOp
-from opc.dialects.kernel import AllocOp, IfOp, LaunchOp, ParallelOp
+from opc.dialects.kernel import IfOp, LaunchOp, ParallelOp
 from opc.dialects.matmul import MatmulOp
 from opc.dialects.reductions import COMBINERS, ReduceOp, ScanOp, identity
 from opc.dialects.signature import fresh_name
 from opc.dialects.views import UpdateSliceOp, ViewOp
-from xdsl.rewriter import InsertPoint, Rewriter
-from opc.dialects.base import statements
-from opc.passes.analysis.overwrites import Update, has_statements
-from opc.passes.loops.statements import lower_statements
-from opc.passes.loops.buffers import Strides, allocate, layouts, name_launches
 from opc.passes.analysis.domain import Domain, Point, in_matmul_order, matmul_order, spread
+from opc.passes.analysis.overwrites import Update, has_statements
 from opc.passes.base import FunctionPass
 from opc.passes.graph.split_reductions import accumulates
 from opc.passes.loops import refinement
+from opc.passes.loops.buffers import Strides, allocate, layouts, name_launches
 from opc.passes.loops.elements import Element, Elements, bounds_given
 from opc.passes.loops.loop_builder import LONGEST_KEPT, LoopBuilder, Scope
+from opc.passes.loops.statements import lower_statements
 
 _FEW_PARTS = 12
 """Up to this many, it is worth looking for cuts that hold at every size."""

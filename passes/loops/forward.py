@@ -36,13 +36,17 @@ def _forward(block: Block, outer: _Known) -> None:
             offset, size = op.offset.data, array_of(op.buffer).dtype.size
             kept = known.get(op.buffer, {}).items()
             known[op.buffer] = {
-                other: value for other, value in kept if (gap := other - offset).is_constant and abs(gap.offset) >= size
+                other: value
+                for other, value in kept
+                if (gap := other - offset).is_constant and abs(gap.offset) >= size
             } | {offset: op.value}
         elif op.regions:
             written = written_in(op)
             after = {buffer: values for buffer, values in known.items() if buffer not in written}
             for region in op.regions:
-                _forward(region.block, known if isinstance(op, kernel.BranchOp | kernel.IfOp) else after)
+                _forward(
+                    region.block, known if isinstance(op, kernel.BranchOp | kernel.IfOp) else after
+                )
             known = after
 
 
@@ -53,7 +57,10 @@ def _erase_unused(root: Operation) -> bool:
             is_own = isinstance(op.buffer.owner, Operation) and root.is_ancestor(op.buffer.owner)
             is_dead = is_own and all(isinstance(use.operation, StoreOp) for use in op.buffer.uses)
         else:
-            is_dead = isinstance(op, ArrayOp | LoadOp | AllocOp | ScratchOp) and not op.results[0].first_use
+            is_dead = (
+                isinstance(op, ArrayOp | LoadOp | AllocOp | ScratchOp)
+                and not op.results[0].first_use
+            )
         if is_dead:
             Rewriter.erase_op(op)
             has_erased = True

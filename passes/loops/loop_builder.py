@@ -7,7 +7,7 @@ that an earlier one computed, it is computed again if that is cheap, and otherwi
 from __future__ import annotations
 
 from collections import ChainMap, Counter
-from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, MutableMapping, Sequence
 from dataclasses import dataclass, field
 
 from xdsl.ir import Block, SSAValue
@@ -16,7 +16,7 @@ from opc.dialects import kernel
 from opc.dialects.attributes import Array, array_of
 from opc.dialects.builder import Builder, Value
 from opc.dialects.custom import CustomOp, needs
-from opc.dialects.expr import Expr, Index, dense_strides, dot
+from opc.dialects.expr import Expr, Index
 from opc.dialects.indexed import GatherOp
 from opc.dialects.matmul import MatmulOp
 from opc.dialects.reductions import ReduceOp
@@ -26,7 +26,6 @@ from opc.passes.analysis import costs
 from opc.passes.analysis.domain import Domain
 from opc.passes.loops.buffers import Strides, offset_in
 from opc.passes.loops.elements import Element, Elements
-
 
 LONGEST_KEPT = 16384
 """The longest row that scratch can hold. It is on the stack."""
@@ -53,7 +52,12 @@ class Scope:
 
 class LoopBuilder:
     def __init__(
-        self, elements: Elements, strides: Strides, may_keep: Callable[[Expr], bool], *, keeps_indices: bool
+        self,
+        elements: Elements,
+        strides: Strides,
+        may_keep: Callable[[Expr], bool],
+        *,
+        keeps_indices: bool,
     ) -> None:
         self.elements = elements
         self.strides = strides
@@ -141,7 +145,9 @@ class LoopBuilder:
         self, scope: Scope, buffer: SSAValue, index: Index, mask: Sequence[object] = ()
     ) -> Value:
         element, (offset, kept) = Array(array_of(buffer).dtype), self._place(scope, buffer, index)
-        load = kernel.LoadOp.make([buffer], [element], offset=offset, index=kept, mask=tuple(mask) or None)
+        load = kernel.LoadOp.make(
+            [buffer], [element], offset=offset, index=kept, mask=tuple(mask) or None
+        )
         scope.builder.insert(load)
         return Value(scope.builder, load.result)
 

@@ -11,11 +11,12 @@ from opc.passes.analysis.iterations import is_plain
 
 def outermost_nests(root: Operation) -> list[ParallelOp]:
     """Those inside an operation."""
-    found, pending = [], [root]
+    found, pending = list[ParallelOp](), [root]
     while pending:
-        for op in (op for region in pending.pop().regions for op in region.ops):
-            (found if isinstance(op, ParallelOp) else pending).append(op)
-    return [op for op in found if isinstance(op, ParallelOp)]
+        ops = [op for region in pending.pop().regions for op in region.ops]
+        found += (op for op in ops if isinstance(op, ParallelOp))
+        pending += (op for op in ops if not isinstance(op, ParallelOp))
+    return found
 
 
 def is_formula(launch: LaunchOp) -> bool:

@@ -16,19 +16,26 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from opc.dialects import kernel
 from opc.dialects.attributes import Texts, array_of
 from opc.dialects.base import Op, statements
-from opc.runtime.targets import Target
-from opc.passes.analysis.matmul_nests import has_matmuls
-from opc.passes.loops.unroll import rename_indices
 from opc.dialects.expr import ZERO, Expr
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import AllocOp, IfOp, LaunchOp, ParallelOp, RepeatOp
 from opc.dialects.signature import fresh_name
 from opc.passes.analysis import costs
 from opc.passes.analysis.bounds import Bounds, ranges_in
-from opc.passes.analysis.iterations import at, likely_count, obstacle_in_errors, obstacle_to_any_order, work, written_in
-from opc.passes.base import TargetPass
+from opc.passes.analysis.iterations import (
+    at,
+    likely_count,
+    obstacle_in_errors,
+    obstacle_to_any_order,
+    work,
+    written_in,
+)
+from opc.passes.analysis.matmul_nests import has_matmuls
+from opc.passes.base import TargetPass, move
 from opc.passes.loops.buffers import copy_launch, layouts, name_launches
 from opc.passes.loops.columns import Columns
+from opc.passes.loops.unroll import rename_indices
+from opc.runtime.targets import Target
 
 _WORTH_THREADS = 40_000
 _WORTH_A_GPU = 400
@@ -56,10 +63,16 @@ class _Placer:
     def __init__(self, func: FuncOp, target: Target) -> None:
         self.target, self.facts, self.likely = target, func.facts(), func.likely_values()
         self.strides, self.updates = layouts(func), set(func.returns.updated.values())
-        self.taken = {*self.likely, *(n for op in func.walk() if isinstance(op, Op) for n in op.variables())}
+        self.taken = {
+            *self.likely,
+            *(n for op in func.walk() if isinstance(op, Op) for n in op.variables()),
+        }
 
     def place(self, loop: RepeatOp) -> None:
-        in_order, on_host = obstacle_to_any_order(loop, self.updates, self.facts), self._obstacle_to_kernel(loop)
+        in_order, on_host = (
+            obstacle_to_any_order(loop, self.updates, self.facts),
+            self._obstacle_to_kernel(loop),
+        )
         loop.notes = Texts((in_order or on_host or "its own launches take the threads",))
         if on_host:
             return
@@ -85,7 +98,11 @@ class _Placer:
                 isinstance(op, AllocOp) and bounds.bytes(array_of(op.buffer), self.likely) is None
             ):
                 return f"it takes memory as it runs{at(op)}"
-            if isinstance(op, ParallelOp) and has_matmuls(op) and work([op], self.likely) > _WORTH_TILES:
+            if (
+                isinstance(op, ParallelOp)
+                and has_matmuls(op)
+                and work([op], self.likely) > _WORTH_TILES
+            ):
                 return "its matmuls take the threads"
         return None
 
@@ -100,7 +117,9 @@ class _Placer:
 
     def _is_small(self, loop: RepeatOp) -> bool:
         """A swap would become a copy. On a GPU, nothing could interrupt a loop that never ends."""
-        if self.target.is_gpu and any(isinstance(op, RepeatOp) and not op.count for op in loop.walk()):
+        if self.target.is_gpu and any(
+            isinstance(op, RepeatOp) and not op.count for op in loop.walk()
+        ):
             return False
         swaps = any(isinstance(op, kernel.SwapOp) for op in statements(loop.block))
         most = _WORTH_A_GPU if self.target.is_gpu or swaps else _WORTH_THREADS
@@ -144,9 +163,14 @@ class _Placer:
             return
         if all(name not in extent.names for extent in inner.extents.values()):
             body = [inner.block.detach_op(op) for op in list(inner.block.ops)]
-            Rewriter.replace_op(next(iter(launch.block.ops)), self._nest((*nest.over.data, *inner.over.data), body)[0])
+            Rewriter.replace_op(
+                next(iter(launch.block.ops)),
+                self._nest((*nest.over.data, *inner.over.data), body)[0],
+            )
 
-    def _nest(self, axes: tuple[tuple[str, Expr], ...], body: list[Operation]) -> tuple[Operation, ParallelOp]:
+    def _nest(
+        self, axes: tuple[tuple[str, Expr], ...], body: list[Operation]
+    ) -> tuple[Operation, ParallelOp]:
         nest = ParallelOp.make(body=body, over=axes)
         conditions = kernel.nonempty(nest.extents.values(), self.facts)
         return IfOp.make(body=[nest], that=conditions) if conditions else nest, nest
@@ -157,15 +181,16 @@ class _Placer:
         """Puts the loop, with all that it would launch, in a nest of a kernel of its own."""
         for op in statements(loop.block):
             if isinstance(op, kernel.SwapOp):
-                Rewriter.replace_op(op, copy_launch(op.source, op.target, self.strides, self.taken, op.location))
+                Rewriter.replace_op(
+                    op, copy_launch(op.source, op.target, self.strides, self.taken, op.location)
+                )
         for inner in self._launches(loop):
             names += inner.inlined.data if inner.inlined else ()
             self._inline(inner)
         top, nest = self._nest(axes, [])
         launch = LaunchOp.make(body=[top], at=loop.location, title="", inlined=tuple(names))
         Rewriter.insert_op(launch, InsertPoint.before(loop))
-        loop.detach()
-        nest.block.add_op(loop)
+        move(loop, InsertPoint.at_end(nest.block))
         return launch, nest
 
     def _inline(self, launch: LaunchOp) -> None:

@@ -1,4 +1,4 @@
-"""Keeps the scalars and tiny arrays of a kernel's loops in variables, and finds room for the rest."""
+"""Keeps a kernel's scalars and tiny arrays in variables, and finds room for the rest."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from opc.dialects import kernel
@@ -14,7 +14,16 @@ from opc.dialects.attributes import Array, Size, array_of
 from opc.dialects.base import Op
 from opc.dialects.expr import ZERO, Expr, ceil_div, dense_strides, dot, product
 from opc.dialects.function import FuncOp
-from opc.dialects.kernel import AccessOp, AllocOp, Axes, LaunchOp, LoadOp, ParallelOp, ScratchOp, StoreOp
+from opc.dialects.kernel import (
+    AccessOp,
+    AllocOp,
+    Axes,
+    LaunchOp,
+    LoadOp,
+    ParallelOp,
+    ScratchOp,
+    StoreOp,
+)
 from opc.dialects.signature import fresh_name
 from opc.passes.analysis import costs
 from opc.passes.analysis.bounds import Bounds, ranges_in
@@ -38,7 +47,10 @@ class Promote(TargetPass):
     def run(self, func: FuncOp) -> None:
         for launch in (launch for launch in kernel.launches(func) if launch.inlined):
             ops = [op for op in launch.walk() if isinstance(op, Op)]
-            taken = {*func.likely_values(), *(n for op in ops for n in (*op.variables(), *op.defines()))}
+            taken = {
+                *func.likely_values(),
+                *(n for op in ops for n in (*op.variables(), *op.defines())),
+            }
             nest = next(op for op in ops if isinstance(op, ParallelOp))
             unroll_tiny_loops(nest, taken)
             forward_stores(nest)
@@ -55,7 +67,9 @@ def _make_variables(nest: ParallelOp, updates: Container[SSAValue]) -> None:
             users[op.operands[0]].append(op)
     for buffer, ops in users.items():
         is_written = any(isinstance(op, StoreOp) for op in ops)
-        is_shared = is_written and not is_local(buffer, nest) and (nest.extents or buffer in updates)
+        is_shared = (
+            is_written and not is_local(buffer, nest) and (nest.extents or buffer in updates)
+        )
         if not is_shared and _is_in_pieces(buffer, ops):
             _split(buffer, ops, nest)
             continue
@@ -69,7 +83,9 @@ def _is_in_pieces(buffer: SSAValue, ops: Sequence[Op]) -> bool:
     array, accesses = array_of(buffer), [op for op in ops if isinstance(op, AccessOp)]
     if array.dtype.is_custom or not costs.is_tiny(array.size) or array.size == 0:
         return False
-    return all(x.offset.data.is_constant and not (isinstance(x, LoadOp) and x.mask) for x in accesses)
+    return all(
+        x.offset.data.is_constant and not (isinstance(x, LoadOp) and x.mask) for x in accesses
+    )
 
 
 def _declare(buffer: SSAValue, place: InsertPoint) -> SSAValue:
@@ -90,7 +106,11 @@ def _split(buffer: SSAValue, ops: Sequence[Op], nest: ParallelOp) -> None:
         elements[op.offset.data if isinstance(op, AccessOp) else ZERO].append(op)
     home = buffer.owner if is_local(buffer, nest) else None
     for offset, users in elements.items():
-        place = InsertPoint.before(home) if isinstance(home, Operation) else InsertPoint.at_start(nest.block)
+        place = (
+            InsertPoint.before(home)
+            if isinstance(home, Operation)
+            else InsertPoint.at_start(nest.block)
+        )
         variable = _declare(buffer, place)
         if home is None:
             Rewriter.insert_op(_move(buffer, offset, variable, ZERO), place)
@@ -104,11 +124,16 @@ def _split(buffer: SSAValue, ops: Sequence[Op], nest: ParallelOp) -> None:
         Rewriter.erase_op(home)
 
 
-def _place_temporaries(launch: LaunchOp, nest: ParallelOp, func: FuncOp, target: Target, slot: str) -> None:
+def _place_temporaries(
+    launch: LaunchOp, nest: ParallelOp, func: FuncOp, target: Target, slot: str
+) -> None:
     """What is too large for scratch has a share of the workspace for each thread."""
-    facts, likely = func.facts(), func.likely_values()
+    facts = func.facts()
     bounds, iterations = Bounds(ranges_in(launch), facts), product(nest.extents.values())
-    shares, share = iterations, dot(map(Expr.of, nest.extents), dense_strides(tuple(nest.extents.values()), 1))
+    shares, share = (
+        iterations,
+        dot(map(Expr.of, nest.extents), dense_strides(tuple(nest.extents.values()), 1)),
+    )
     if nest.extents and not target.is_gpu:
         shares, share = facts.minimum(iterations, 4 * target.cores), Expr.of(slot)
     for alloc in [op for op in launch.walk() if isinstance(op, AllocOp)]:
@@ -120,7 +145,10 @@ def _place_temporaries(launch: LaunchOp, nest: ParallelOp, func: FuncOp, target:
             continue
         pitch = ceil_div(size, _LINE * dtype.size) * _LINE
         room = Array(dtype, (facts.maximum(shares, 0), pitch))
-        Rewriter.insert_op(new := AllocOp.make(results=[room], at=alloc.location, private=True), InsertPoint.before(launch))
+        Rewriter.insert_op(
+            new := AllocOp.make(results=[room], at=alloc.location, private=True),
+            InsertPoint.before(launch),
+        )
         for access in (use.operation for use in alloc.buffer.uses):
             assert isinstance(access, AccessOp)
             access.offset = Size(access.offset.data + share * pitch * dtype.size)

@@ -6,7 +6,7 @@ Every value gets a buffer of its own, and each passing is a copy. That is plainl
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import Rewriter
@@ -14,7 +14,7 @@ from xdsl.rewriter import Rewriter
 from opc.dialects import control, kernel
 from opc.dialects.attributes import Array, Flag, Ints, array_of
 from opc.dialects.base import statements
-from opc.dialects.builder import Builder, with_size
+from opc.dialects.builder import Builder
 from opc.dialects.expr import ZERO, Expr
 from opc.dialects.function import FuncOp
 from opc.passes.analysis import costs
@@ -96,7 +96,7 @@ class _Lowering:
         assert end is not None
         carried = [allocate(array_of(value), op) for value in op.initial]
         _assign(op.initial, carried, op)
-        for argument, buffer in zip(tuple(op.carried), carried, strict=True):
+        for argument, buffer in zip(body.args, carried, strict=True):
             argument.replace_all_uses_with(buffer)
             body.erase_arg(argument)
         stacks = [self._stack(op, value, end) for value in op.collected]
@@ -122,7 +122,9 @@ class _Lowering:
         """A loop that may stop early has room for all of its rows only if that is not too much."""
         array, index, builder = array_of(row), Expr.of(op.index.data), Builder.replacing(end)
         rows = self.facts.maximum(op.limit, 0) if op.counted and op.limit else op.limit
-        if rows is None or (op.is_conditional and (rows * array.bytes).evaluate(self.likely) > costs.MOST_SPARE):
+        if rows is None or (
+            op.is_conditional and (rows * array.bytes).evaluate(self.likely) > costs.MOST_SPARE
+        ):
             stack = allocate(Array(array.dtype, (ZERO, *array.shape)), op)
             builder.insert(kernel.GrowOp.make([stack], at=op.location, rows=index))
         else:
@@ -130,11 +132,15 @@ class _Lowering:
         self._copy(row, stack, builder, op, index)
         return stack
 
-    def _copy(self, source: SSAValue, target: SSAValue, builder: Builder, op: Operation, *row: Expr) -> None:
+    def _copy(
+        self, source: SSAValue, target: SSAValue, builder: Builder, op: Operation, *row: Expr
+    ) -> None:
         builder.insert(copy := kernel.CopyOp.make([source, target], at=op.location))
         self._copies.append((copy, row))
 
     def finish(self, strides: Strides) -> None:
         for copy, row in self._copies:
-            launch = copy_launch(copy.source, copy.target, strides, self.taken, copy.location, row=row)
+            launch = copy_launch(
+                copy.source, copy.target, strides, self.taken, copy.location, row=row
+            )
             Rewriter.replace_op(copy, launch)

@@ -19,11 +19,13 @@ from opc.dialects.attributes import Array, Ints, Size, array_of
 from opc.dialects.base import ArrayOp
 from opc.dialects.elementwise import CastOp
 from opc.dialects.expr import Expr
+from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import (
     AccessOp,
     AllocOp,
     ForOp,
+    IndexOp,
     LaunchOp,
     LoadOp,
     PrefetchOp,
@@ -33,12 +35,11 @@ from opc.dialects.kernel import (
     ViewOp,
     accesses,
     buffers,
+    enclosing,
     is_write,
-    IndexOp, enclosing,
     launches,
     loops_around,
 )
-from opc.dialects.facts import Facts
 from opc.passes.analysis.dependences import meet_only_in_step, never_meet
 from opc.runtime.system import forks
 from opc.runtime.types.dtypes import F32
@@ -86,14 +87,16 @@ def find_overwrites(func: FuncOp) -> None:
 
 
 def can_overwrite(launch: LaunchOp, source: SSAValue, target: SSAValue, facts: Facts) -> bool:
-    """Whether a launch would do the same if it wrote `target` over `source`, which it only reads."""
+    """Whether a launch would do the same if it wrote `target` over the `source` that it reads."""
     order = {access: k for k, access in enumerate(accesses(launch))}
     reads, stores = ([x for x in order if x.buffer is buffer] for buffer in (source, target))
     if any(map(is_write, reads)) or not all(isinstance(x, StoreOp) for x in stores):
         return False
     if not all(x.index for x in (*reads, *stores)) or len(reads) * len(stores) > 16 * _MOST_PAIRS:
         return False
-    data = dict.fromkeys(name for op in launch.walk() if isinstance(op, IndexOp) for name in op.defines())
+    data = dict.fromkeys(
+        name for op in launch.walk() if isinstance(op, IndexOp) for name in op.defines()
+    )
 
     def is_safe(read: AccessOp) -> bool:
         assert read.index is not None

@@ -3,13 +3,23 @@
 from dataclasses import dataclass
 from itertools import accumulate, zip_longest
 
-from opc.dialects.attributes import Int, Size, array_of
-from opc.dialects.expr import ZERO, Expr
-from opc.dialects.function import FuncOp
-from opc.dialects.kernel import AllocOp, GrowOp, LaunchOp, RepeatOp, SwapOp, WorkspaceOp, buffers, enclosing
 import networkx as nx
 from xdsl.rewriter import Rewriter
+
+from opc.dialects.attributes import Int, Size, array_of
 from opc.dialects.base import statements
+from opc.dialects.expr import ZERO, Expr
+from opc.dialects.function import FuncOp
+from opc.dialects.kernel import (
+    AllocOp,
+    GrowOp,
+    LaunchOp,
+    RepeatOp,
+    SwapOp,
+    WorkspaceOp,
+    buffers,
+    enclosing,
+)
 from opc.passes.analysis.bounds import Bounds
 from opc.passes.base import FunctionPass
 from opc.passes.memory.in_place import find_overwrites
@@ -40,7 +50,7 @@ def _lifetimes(func: FuncOp) -> list[list[AllocOp]]:
     """For each step, the temporaries that begin or end there."""
     order = {op: k for k, op in enumerate(statements(func.block))}
     steps: list[dict[AllocOp, None]] = [{} for _ in order]
-    swaps = nx.Graph([tuple(op.operands) for op in order if isinstance(op, SwapOp)])
+    swaps = nx.Graph([(op.source, op.target) for op in order if isinstance(op, SwapOp)])
     results = set(func.returns.operands)
     for op in order:
         used = buffers(op) if isinstance(op, LaunchOp) else list(op.operands)

@@ -7,7 +7,6 @@ one, and that is all there is to updating in place. The copies of inner loops ge
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import networkx as nx
@@ -17,10 +16,9 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from opc.dialects import kernel
 from opc.dialects.attributes import Ints, Size, array_of
 from opc.dialects.base import statements
-from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import AllocOp, CopyOp, LaunchOp, RepeatOp
-from opc.passes.base import FunctionPass
+from opc.passes.base import FunctionPass, move
 from opc.passes.loops.buffers import copy_launch, layouts, name_launches, offset_in
 from opc.passes.memory.in_place import can_overwrite
 
@@ -77,7 +75,9 @@ class _Liveness:
                 case kernel.BreakUnlessOp():
                     live = live.union(op.operands, self._at_exit[op.parent_op()])
                 case kernel.BranchOp():
-                    live = frozenset(op.operands).union(*(self._before(r.block, live) for r in op.regions))
+                    live = frozenset(op.operands).union(
+                        *(self._before(r.block, live) for r in op.regions)
+                    )
                 case RepeatOp():
                     live = self._around(op, live)
                 case _:
@@ -133,7 +133,9 @@ class _Sharing:
             elif copy in swaps:
                 Rewriter.replace_op(copy, kernel.SwapOp.make(copy.operands, at=copy.location))
             else:
-                launch = copy_launch(copy.source, copy.target, self.strides, self.likely, copy.location)
+                launch = copy_launch(
+                    copy.source, copy.target, self.strides, self.likely, copy.location
+                )
                 Rewriter.replace_op(copy, launch)
 
     def _is_temporary(self, buffer: SSAValue) -> bool:
@@ -188,8 +190,7 @@ class _Sharing:
         """Each then lasts as long as any of them."""
         first, *others = map(_alloc, sorted(buffers, key=self._position))
         for alloc in others:
-            alloc.detach()
-            Rewriter.insert_op(alloc, InsertPoint.after(first))
+            move(alloc, InsertPoint.after(first))
             self.order[alloc] = self.order[first]
 
 

@@ -30,7 +30,7 @@ OPC_INLINE i32 opc_floordiv32(i32 a, i32 b) {
 
 OPC_INLINE i32 opc_mod32(i32 a, i32 b) { return a - b * opc_floordiv32(a, b); }
 
-OPC_INLINE void opc_report(int *fault) { *(volatile int *)fault = 1; }
+OPC_INLINE void opc_raise(int *fault, int code) { *(volatile int *)fault = code; }
 
 OPC_INLINE V opc_splat_V(T x) {
     V v;

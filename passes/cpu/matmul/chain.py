@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from xdsl.ir import SSAValue
 
 from opc.dialects import kernel
-from opc.dialects.attributes import Array, Size, Text, Texts, array_of
+from opc.dialects.attributes import Array, Size, Texts, array_of
 from opc.dialects.base import Op, statements
 from opc.dialects.builder import Builder
 from opc.dialects.expr import ZERO, Expr, ceil_div, dense_strides, dot, product, unravel
@@ -24,8 +24,8 @@ from opc.dialects.signature import fresh_name
 from opc.passes.analysis import loop_costs
 from opc.passes.analysis.matmul_nests import MatmulNest, chunks_for, has_matmuls
 from opc.passes.base import TargetPass, substitute
-from opc.passes.loops.buffers import name_launches
 from opc.passes.cpu.matmul.sizes import BLOCK_ROWS, HEIGHT, balanced
+from opc.passes.loops.buffers import name_launches
 from opc.runtime.targets import Target
 
 _LONGEST = 6
@@ -167,7 +167,9 @@ class _Finder:
         for launch in launches:
             for buffer in kernel.buffers(launch):
                 writers = self.writers[buffer]
-                is_late = any(self.launches[x] in span and launch.is_before_in_block(x) for x in writers)
+                is_late = any(
+                    self.launches[x] in span and launch.is_before_in_block(x) for x in writers
+                )
                 if is_late or (launch in writers and len(writers) > 1):
                     return False
         return True
