@@ -127,4 +127,5 @@ def outermost(op: Operation) -> Operation:
 
 def move(op: Operation, place: InsertPoint) -> None:
     assert op.parent is not None
-    Rewriter.insert_op(op.parent.detach_op(op), place)
+    if place.insert_before is not op:
+        Rewriter.insert_op(op.parent.detach_op(op), place)

@@ -30,7 +30,7 @@ def lower_statements(func: FuncOp, taken: set[str]) -> None:
     for position, home in homes.items():
         func.block.args[position].replace_all_uses_with(home)
     lowering = _Lowering(func, taken)
-    for op in statements(func.block):
+    for op in reversed(list(statements(func.block))):
         match op:
             case control.LoopOp():
                 lowering.loop(op)
