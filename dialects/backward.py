@@ -42,7 +42,7 @@ def pull_back(
     if not inputs:
         return []
     builder, wanted = inputs[0].builder, {x.ssa for x in inputs}
-    notes, ops = notes or Notes(fresh_names(builder.block)), _since(builder, wanted)
+    notes, ops = notes or Notes(_fresh_names(builder.block)), _since(builder, wanted)
     for op in ops:
         facts = op.facts_after(facts) if isinstance(op, BindOp) else facts
     active = active_values(flow_of(ops, notes.rules), wanted, (y.ssa for y, _ in seeds))
@@ -81,7 +81,7 @@ def _innermost(values: Collection[SSAValue]) -> Block:
     return block
 
 
-def fresh_names(block: Block) -> Callable[[str], str]:
+def _fresh_names(block: Block) -> Callable[[str], str]:
     taken: set[str] = set()
 
     def fresh(wanted: str) -> str:

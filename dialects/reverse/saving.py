@@ -29,7 +29,7 @@ def row(stack: Value, index: Expr) -> Value:
 
 @dataclass(frozen=True)
 class Saver:
-    """Makes a forward loop save values, and loads them where the builder is in the backward one."""
+    """Makes a forward loop save values, and builds what loads them in the backward one."""
 
     loop: LoopOp
     index: Expr

@@ -237,9 +237,7 @@ class Sweep:
             seeds += ((value, row(grad, forward_index)) for value, grad in stacks if grad)
             copier = Copier(builder, notes, dict(carried), {op.index.data: forward_index})
             body = self._body(op.block, copier, self.facts.inside({index: count}), seeds, wanted)
-        saver = Saver(
-            op, forward_index, Builder(block, block.first_op, op.location), self.facts, notes
-        )
+        saver = Saver(op, forward_index, Builder(Block(), location=op.location), self.facts, notes)
         arrays = self._load_carried(op, body, saver)
 
         operands = [*(x.ssa for x in initial), *arrays]
@@ -274,6 +272,8 @@ class Sweep:
                 is_constant = update and not any(update.bodies)
                 value = Value(builder, initial).rounded() if is_constant else saver.saved(argument)
                 loaded[argument] = value
+        for load in reversed(list(builder.block.ops)):
+            Builder(block, block.first_op).insert(builder.block.detach_op(load))
         for argument, value in loaded.items():
             body.copier[argument].replace_all_uses_with(value.ssa)
         body.prune(notes)

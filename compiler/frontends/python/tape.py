@@ -20,7 +20,7 @@ from opc.compiler.frontends.python.interpreter import follow
 from opc.compiler.frontends.python.operands import TracedArray, trace
 from opc.compiler.frontends.python.scalars import is_number
 from opc.compiler.frontends.python.tracer import record
-from opc.dialects.backward import fresh_names, pull_back
+from opc.dialects.backward import pull_back
 from opc.dialects.base import Gradients
 from opc.dialects.builder import Value
 from opc.dialects.reverse.activity import flow_of, reachable
@@ -153,7 +153,7 @@ def vjp(
             if (y := outputs.get(path))
         ]
         is_last = not is_differentiating()
-        notes = Notes(fresh_names(tape.trace.func.block), tape.rules, tape.checkpoints, is_last)
+        notes = Notes(tape.trace.new_name, tape.rules, tape.checkpoints, is_last)
         found = pull_back(seeds, list(inputs.values()), tape.trace.facts, notes)
         gradients = dict(zip(inputs, found, strict=True))
         return tuple(follow.closed(_filled(primals, gradients, lambda _: None)).values())
