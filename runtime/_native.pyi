@@ -1,6 +1,6 @@
 from collections.abc import Callable, Hashable, Sequence
 from os import PathLike
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,10 +9,11 @@ from opc.runtime.calls.script import Record, Step
 from opc.runtime.compiled.interface import About, Kernel
 from opc.runtime.gpu.devices import Device
 from opc.runtime.gpu.memory import Buffer
+from opc.runtime.gpu.storage import Storage
 from opc.runtime.observe.calls import ObservedCall
 from opc.runtime.observe.events import Event
 
-_Record = tuple[int, int, Any, int, int, int, int, str]
+_Record = tuple[int, int, Any, int, int, int, int, str, int]
 """The fields of `Record` in extension.h."""
 
 def array_at(
@@ -87,8 +88,6 @@ def set_reporter(function: Callable[..., Any] | None, /) -> None: ...
 def user_line() -> str:
     """`file:line` of the innermost caller outside opc."""
 
-def raise_bad_index() -> NoReturn: ...
-
 # These three are described in threads.h.
 def set_threads(count: int, /) -> None: ...
 def set_openmp(parallel: int, thread_number: int, /) -> None: ...
@@ -131,7 +130,7 @@ class Executable:
         path: PathLike[str],
         inputs: bytes,
         constants: tuple[NDArray[Any], ...],
-        outputs: tuple[tuple[np.dtype[Any], int, bool, bytes, int, bool, str], ...],
+        outputs: tuple[tuple[np.dtype[Any], int, bool, bytes, int, bool, bool, str], ...],
         kernels: tuple[tuple[Kernel, bytes], ...],
         workspace_name: str,
         about: About,
@@ -161,12 +160,16 @@ class Executable:
         constants_and_outputs: tuple[NDArray[Any], ...],
         workspace: int,
         fault: int,
-        queue: tuple[int, int, bytes, int, Callable[[bytes], int]],
+        queue: tuple[int, int, int, int, bytes, int, Storage],
         observer: ObservedCall | None,
         external_kernels: tuple[tuple[Any, ...], ...] = (),
+        must_check: bool = False,
         /,
     ) -> int:
-        """Queues a GPU's kernels, and gives the vendor's status. See `Queue` in extension.h."""
+        """Queues a GPU's kernels, and gives the vendor's status. See `Queue` in extension.h.
+
+        If it `must_check`, it also waits for them, and raises for their fault.
+        """
 
 class Dispatcher:
     _references: int

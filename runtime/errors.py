@@ -59,7 +59,7 @@ class MissingExtraError(Error, ImportError):
 
 
 class OutOfMemoryError(LimitError, MemoryError):
-    """The host has too little memory for a result or a workspace."""
+    """There is too little memory for a result or a workspace."""
 
 
 def by_name(name: str, message: str) -> Exception:

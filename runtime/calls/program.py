@@ -80,6 +80,7 @@ def load(library: FilePath, interface: Interface, graph: Graph, code: bytes = b"
             _flags(port.may_overwrite, len(kinds)),
             -1 if port.argument is None else port.argument,
             port.prefilled,
+            port.is_late,
             f"{interface.name}.{port.name}",
         )
         for port in (*interface.results, *interface.updates)
@@ -133,7 +134,7 @@ class Program(_native.Dispatcher):
 
     @property
     def kernels(self) -> list[Kernel]:
-        """One call's launches, in order."""
+        """One call's launches, in order. One in a loop or a branch may run any number of times."""
         return list(self._interface.kernels)
 
     @property
@@ -316,7 +317,7 @@ class Program(_native.Dispatcher):
         return self._interface.checks[status - 1] if status else None
 
     def _plan(self, inputs: Sequence[Any]) -> tuple[list[tuple[int, ...]], int]:
-        """The shape of each result, and the bytes of workspace."""
+        """The shape of each result, which is zeros for a late one, and the bytes of workspace."""
         if check := self._failed_check(inputs):
             given = ", ".join(
                 f"{port.name} = {value}" if port.weak else f"{port.name} of shape {value.shape}"
@@ -335,7 +336,7 @@ class Program(_native.Dispatcher):
             return []
         outs = outs_by_result(call.out, results)
         for (_, out), port, shape in zip(outs, self._interface.results, shapes, strict=False):
-            _check_out(out, dtypes.spelled(port.dtype), shape)
+            _check_out(out, dtypes.spelled(port.dtype), None if port.is_late else shape)
         return [first + k for k, _ in outs]
 
 
@@ -375,7 +376,8 @@ def store_out(out: Any, result: Any) -> Any:
     return out
 
 
-def _check_out(out: Any, dtype: dtypes.DType, shape: tuple[int, ...]) -> None:
+def _check_out(out: Any, dtype: dtypes.DType, shape: tuple[int, ...] | None) -> None:
+    """With no shape, the run checks that."""
     if not isinstance(descriptor(out), np.ndarray):
         raise DTypeError(f"out= needs NumPy arrays or device arrays, not a {type(out).__name__}")
     if checked_descriptor(out, "out=").dtype.newbyteorder("=") != dtype.numpy:
@@ -383,7 +385,7 @@ def _check_out(out: Any, dtype: dtypes.DType, shape: tuple[int, ...]) -> None:
             f"out= has dtype {out.dtype}, but the result is {dtype}; "
             f"allocate it as {dtype}, or end the function with astype"
         )
-    if out.shape != shape:
+    if shape is not None and out.shape != shape:
         raise ShapeError(f"out= has shape {out.shape}, but the result has {shape}; they must match")
     if not descriptor(out).flags.writeable:
         raise ShapeError("out= is read-only; pass a writable array, such as a copy of it")

@@ -173,7 +173,12 @@ class Interface:
     @property
     def defers_bad_index(self) -> bool:
         """Whether a call may return before a GPU has found an index that is out of range."""
-        return "runtime->device_fault" in self.host_source
+        return "runtime->device_fault" in self.host_source and not self.synchronizes
+
+    @property
+    def synchronizes(self) -> bool:
+        """Whether its host plan waits for a GPU, to read a value or a fault."""
+        return "runtime->fetch" in self.host_source
 
     def to_json(self) -> str:
         stored = {key: value for key, value in vars(self).items() if key != "parts"}

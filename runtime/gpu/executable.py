@@ -5,6 +5,7 @@ from __future__ import annotations
 import array as packing
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
@@ -14,14 +15,16 @@ from numpy.typing import NDArray
 
 from opc.runtime import _native
 from opc.runtime.compiled.external_kernels import external_kernels
+from opc.runtime.compiled.failures import raise_wrong_out
 from opc.runtime.compiled.interface import Interface, Port
-from opc.runtime.errors import ShapeError
+from opc.runtime.errors import DeviceError, ShapeError
 from opc.runtime.gpu import arrays, faults, layouts
 from opc.runtime.gpu.arrays import DeviceArray
 from opc.runtime.gpu.devices import Device, for_host_arrays
 from opc.runtime.gpu.external_kernels import callee
 from opc.runtime.gpu.memory import Buffer
 from opc.runtime.gpu.queues import Resource
+from opc.runtime.gpu.storage import Storage
 from opc.runtime.observe import calls, memory
 from opc.runtime.observe.calls import ObservedCall
 from opc.runtime.observe.events import Event
@@ -47,7 +50,13 @@ class _Module:
         handle = driver.get("load", code)
         device._context.own(self, "unload", handle, self.uses.is_idle)
         self.functions = _pointers([driver.get("function", handle, e.encode()) for e in entries])
-        self.calls = driver.address("launch"), driver.address("record")
+        address = driver.address
+        self.calls = (
+            address("launch"),
+            address("record"),
+            address("download"),
+            address("finish_stream"),
+        )
 
 
 def _pointers(handles: Sequence[int]) -> bytes:
@@ -77,7 +86,10 @@ class GpuExecutable:
         self._updated = interface.updated
         self._workspace_name = f"{interface.name}.workspace"
         self._external_kernels = external_kernels(interface)
-        self._is_plain = not (self._updated or self._external_kernels)
+        self._synchronizes = interface.synchronizes
+        self._may_wait = interface.has_loops or self._synchronizes
+        is_late = any(port.is_late for port in interface.results)
+        self._is_plain = not (self._updated or self._external_kernels or self._may_wait or is_late)
         self._modules: dict[Device, _Module] = {}
 
     def plan(self, inputs: Values) -> tuple[int, tuple[int, ...], int]:
@@ -103,8 +115,9 @@ class GpuExecutable:
             return self._plainly(device, inputs, given, sizes, workspace)
 
         shapes = [sizes[part] for part in self._shapes]
-        if outs and any(out.shape != shape for out, shape in zip(outs, shapes, strict=False)):
-            return None
+        for out, shape, port in zip(outs, shapes, self._outputs, strict=False):
+            if out.shape != shape and not port.is_late:
+                return None
         if not all(descriptor(inputs[k]).flags.writeable for k in self._updated):
             return None
 
@@ -129,19 +142,20 @@ class GpuExecutable:
                 results.append(x := arrays.allocate(device, queue, dtype, sizes[part], None, name))
                 others.append(x._descriptor)
                 writes.append(x._buffer.block)
-            address, spilled = 0, list[Buffer]()
+            address, storage = 0, Storage(device, self._workspace_name)
             if size:
                 workspace = device._allocator.take(size, queue, self._workspace_name)
                 address = workspace.block.address
                 writes.append(workspace.block)
             word = faults.word_of(queue, device._allocator).block.address
-            on = *module.calls, module.functions, queue.handle, partial(_spill, device, spilled)
+            on = *module.calls, module.functions, queue.handle, storage
             queue.before(reads, writes)
             try:
                 if status := self._host.launch(descriptors, tuple(others), address, word, on, None):
                     raise driver.error("launch", status)
             finally:
-                queue.after((*reads, module.uses, *(spilled and _blocks(spilled))), writes)
+                reads += (spilled.block for spilled in storage.writes)
+                queue.after((*reads, module.uses), writes)
         return tuple(results)
 
     def _module(self, device: Device) -> _Module:
@@ -159,7 +173,11 @@ class GpuExecutable:
     ) -> tuple[Any, ...]:
         """Returns at once, unless it must update an array on the host."""
         moved = self._upload(device, inputs)
-        results = self._run(device, moved, outs, shapes, None, observer)
+        try:
+            results = self._run(device, moved, outs, shapes, None, observer)
+        except BaseException:
+            self._keep_updates(inputs, moved)
+            raise
         for k in self._updated:
             if moved[k] is not inputs[k]:
                 inputs[k][...] = moved[k].numpy()
@@ -177,8 +195,12 @@ class GpuExecutable:
         with device._context:  # A word of its own, so that no other thread gets its error.
             fault = faults.new_word(device._allocator, queue)
             queue.after((), [fault.block])
-        results = self._run(device, moved, staged, shapes, fault, observer)
-        faults.check(queue, [fault])
+        try:
+            results = self._run(device, moved, staged, shapes, fault, observer)
+            faults.check(queue, [fault])
+        except BaseException:
+            self._keep_updates(inputs, moved)
+            raise
         for k in self._updated:
             np.copyto(inputs[k], arrays.download(moved[k]))
         if not outs:
@@ -186,6 +208,13 @@ class GpuExecutable:
         for out, result in zip(outs, results, strict=True):
             np.copyto(out, arrays.download(result))
         return tuple(outs)
+
+    def _keep_updates(self, inputs: Values, moved: Values) -> None:
+        """After a failure, gives the host's arrays what had been stored in their copies."""
+        for k, port in zip(self._updated, self._interface.updates, strict=True):
+            if port.prefilled and moved[k] is not inputs[k]:
+                with suppress(DeviceError):  # The first error says more.
+                    np.copyto(inputs[k], arrays.download(moved[k]))
 
     def _upload(self, device: Device, inputs: Values) -> list[Any]:
         for choose in (layouts.smallest, layouts.closest):
@@ -232,10 +261,19 @@ class GpuExecutable:
             if port.prefilled:
                 arrays.assign(written[-1], out)
 
-        self._launch(device, inputs, written, fault, observer)
+        try:
+            self._launch(device, inputs, written, fault, observer)
+        except BaseException:
+            for k in range(count, len(written)):
+                if self._outputs[k].prefilled and not direct[k]:
+                    with suppress(DeviceError):
+                        arrays.assign(wanted[k], written[k])
+            raise
         # Updates go first, as they would if the results were assigned to `out=` after the call.
         for k in (*range(count, len(written)), *range(count)):
             if wanted[k] is not None and not direct[k]:
+                if wanted[k].shape != written[k].shape:
+                    raise_wrong_out(wanted[k], written[k])
                 arrays.assign(wanted[k], written[k])
         return tuple(outs or written[:count])
 
@@ -243,65 +281,85 @@ class GpuExecutable:
         self,
         device: Device,
         inputs: Values,
-        written: Sequence[DeviceArray],
+        written: list[DeviceArray],
         fault: Buffer | None,
         observer: ObservedCall | None,
     ) -> None:
+        """A late result takes its place in `written`."""
+
+        def new_result(k: int, shape: Sequence[int]) -> DeviceArray:
+            written[k] = self._empty(device, self._outputs[k], shape, None)
+            if observer:
+                observer.place(k, written[k])
+            return written[k]
+
         queue, descriptors = device._queue(), tuple(map(descriptor, inputs))
+        storage, workspace = Storage(device, self._workspace_name, new_result), None
         with device._context as driver:
             module = self._module(device)
             constants = [_constant(device, array) for array in self._constants]
             reads = [x._buffer for x in (*inputs, *constants) if isinstance(x, DeviceArray)]
-            writes, workspace = [x._buffer for x in written], None
+            writes = storage.writes
+            writes += [x._buffer for x in written]
             if size := self._host.plan(descriptors)[2]:
                 workspace = device._allocator.take(size, queue, self._workspace_name)
                 writes.append(workspace)
+            if self._synchronizes:  # What it finds in its word must be its own.
+                fault = fault or faults.new_word(device._allocator, queue)
             if fault:
                 reads.append(fault)
-            word = fault or faults.word_of(queue, device._allocator)
-
-            def in_order(work: Callable[[], int]) -> None:
-                queue.before(_blocks(reads), _blocks(writes))
-                try:
-                    if status := work():
-                        raise driver.error("launch", status)
-                finally:
-                    queue.after([*_blocks(reads), module.uses], _blocks(writes))
-
             launch = partial(
                 self._host.launch,
                 descriptors,
                 tuple(x._descriptor for x in (*constants, *written)),
                 workspace.block.address if workspace else 0,
-                word.block.address,
-                (*module.calls, module.functions, queue.handle, partial(_spill, device, reads)),
+                (fault or faults.word_of(queue, device._allocator)).block.address,
+                (*module.calls, module.functions, queue.handle, storage),
                 observer,
                 tuple(callee(k, device, reads, writes) for k in self._external_kernels),
+                self._synchronizes,
             )
-            if observer is None:
+
+            def before() -> None:
+                queue.before(_blocks(reads), _blocks(writes))
+
+            def after() -> None:
+                if not fault:  # A hook or another thread may have looked at it meanwhile.
+                    faults.word_of(queue, device._allocator)
+                queue.after([*_blocks(reads), module.uses], _blocks(writes))
+
+            def in_order(work: Callable[[], int]) -> None:
+                before()
+                try:
+                    if status := work():
+                        raise driver.error("launch", status)
+                finally:
+                    after()
+
+            if not (observer or self._may_wait):
                 in_order(launch)
                 return
+            before()
 
         # Hooks run with the device unlocked, and between kernels that other work can wait for.
-        def perform(pending: _native.Pending, event: Event) -> None:
-            with device._context, device._clock.span(event) as marks:
-                if not fault:
-                    faults.word_of(queue, device._allocator)  # A hook may have looked at it.
+        def perform(pending: _native.Pending, event: Event, total: Event) -> None:
+            with device._context, device._clock.span(event, total) as marks:
                 in_order(lambda: pending(*marks)[0])
 
-        side = calls.OnDevice(str(device), queue.handle, inputs, constants, perform)
-        observer.start(written, workspace and arrays.as_bytes(workspace, device), side)
-        launch()
+        if observer:
+            side = calls.OnDevice(str(device), queue.handle, inputs, constants, perform)
+            observer.start(list(written), workspace and arrays.as_bytes(workspace, device), side)
+        try:
+            with device._context.unlocked():  # A loop must not keep other threads from the device.
+                if status := launch():
+                    raise driver.error("launch", status)
+        finally:
+            with device._context:
+                after()
 
 
 def _blocks(buffers: Sequence[Buffer]) -> list[Resource]:
     return [buffer.block for buffer in buffers]
-
-
-def _spill(device: Device, kept: list[Buffer], parameters: bytes) -> int:
-    """Puts in device memory the parameters that are too many for a launch."""
-    kept.append(arrays.upload(np.frombuffer(parameters, np.uint8), device)._buffer)
-    return kept[-1].block.address
 
 
 def _constant(device: Device, array: NDArray[Any]) -> DeviceArray:

@@ -22,7 +22,8 @@ def callee(
     def call(places: Places, shape: tuple[int, ...], _: object) -> None:
         # The kernel may use these arrays through opc, on any stream, so the books must be right.
         queue, blocks = device._queue(), ([b.block for b in reads], [b.block for b in writes])
-        queue.after(*blocks)
+        with device._context:
+            queue.after(*blocks)
         if not kernel.implementation.address:
             pairs = zip(kernel.arrays(_Descriptor, places, shape, None), places, strict=True)
             kernel.call_python([DeviceArray(x, device, buffer_at(at)) for x, (at, _) in pairs])
@@ -30,6 +31,7 @@ def callee(
             if device._context.driver.is_simulated:  # So that a CPU's kernel serves there too.
                 queue.synchronize()
             kernel.call_c(places, shape, device.index, queue.handle)
-        queue.before(*blocks)
+        with device._context:
+            queue.before(*blocks)
 
     return Callee(struct.pack("P", 0), call, kernel.fail)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Iterable
 
-from opc.runtime import _native
+from opc.runtime.compiled.failures import raise_bad_index
 from opc.runtime.gpu.memory import Allocator, Buffer
 from opc.runtime.gpu.queues import Queue
 
@@ -44,7 +44,7 @@ def check(queue: Queue, words: Iterable[Buffer]) -> None:
             for word in raised:
                 driver.call("fill", word.block.address, 0, _BYTES, queue.handle)
         queue.synchronize()
-        _native.raise_bad_index()
+        raise_bad_index()
 
 
 def synchronize(queue: Queue) -> None:

@@ -7,11 +7,15 @@ from collections import defaultdict
 from functools import lru_cache
 
 from opc.runtime import _native
-from opc.runtime.errors import DeviceError
+from opc.runtime.errors import DeviceError, OutOfMemoryError
 from opc.runtime.gpu import entry_points
 from opc.runtime.gpu.context import Context
 from opc.runtime.gpu.queues import Queue, Resource
 from opc.runtime.observe import memory
+
+
+class OutOfDeviceMemoryError(DeviceError, OutOfMemoryError):
+    """Code may catch it as either."""
 
 
 class Block(Resource):
@@ -123,7 +127,7 @@ class Allocator:
                 self._driver.call("allocate", address, size)
             except DeviceError as error:
                 used = sum(block.size for block in self._blocks)
-                raise DeviceError(
+                raise OutOfDeviceMemoryError(
                     f"{error}; opc asked for {size:,} bytes, and has {used:,} in use there. "
                     "Delete device arrays that are no longer needed, or work on smaller pieces"
                     + memory.describe_largest(self._device)

@@ -26,7 +26,7 @@ class Clock:
     def __init__(self, context: Context, device: str) -> None:
         self._context, self._device = context, device
         self._lock = threading.Lock()
-        self._pending: deque[tuple[Event, int, int]] = deque()
+        self._pending: deque[tuple[Event, Event, int, int]] = deque()
         self._spare: deque[int] = deque()
         self._idle_queue: Queue | None = None
         self._last: dict[int | None, tuple[float, float]] = {}
@@ -34,12 +34,13 @@ class Clock:
         _clocks.append(self)
 
     @contextmanager
-    def span(self, event: Event) -> Iterator[tuple[int, ...]]:
+    def span(self, event: Event, total: Event | None = None) -> Iterator[tuple[int, ...]]:
         """The two events to record around the work, or none if no profile takes it.
 
-        It is called with the device current.
+        It is called with the device current. A repeat of earlier work is added to that `total`.
         """
-        if not (calls.is_recording() and _native.record(event)):
+        total = total or event
+        if not (calls.is_recording() and (event is not total or _native.record(event))):
             yield ()
             return
         first, last = self._take(), self._take()
@@ -48,7 +49,7 @@ class Clock:
         except BaseException:
             self._spare += first, last
             raise
-        self._pending.append((event, first, last))
+        self._pending.append((event, total, first, last))
         if len(self._pending) >= _MOST_PENDING:
             self.settle(_MOST_PENDING // 2)  # The rest keep the device busy meanwhile.
 
@@ -76,13 +77,13 @@ class Clock:
                 self._idle_queue = self._idle_queue or Queue(self._context, None)
         with self._lock, self._context.unlocked() as driver:
             spans = [self._pending.popleft() for _ in range(len(self._pending) - keep)]
-            for _, _, last in spans:
+            for *_, last in spans:
                 driver.call("finish_event", last)
             # The two clocks meet at an event that nothing holds up.
             driver.call("record", anchor := self._take(), self._idle_queue.handle)
             driver.call("finish_event", anchor)
             now = time.monotonic()
-            for event, first, last in spans:
+            for event, total, first, last in spans:
                 # Rounding must not put work before its launch, or over the work before it. What an
                 # external kernel queues comes before it here, but lies inside it.
                 issued, (last_issued, last_end) = event.start, self._last.get(event.stream, (0, 0))
@@ -90,6 +91,8 @@ class Clock:
                 event.start = max(now - seconds(driver, first, anchor), earliest)
                 event.end = event.start + seconds(driver, first, last)
                 self._last[event.stream] = issued, event.end
+                if event is not total:
+                    total.absorb(event)
                 self._spare += first, last
             self._spare.append(anchor)
             if not keep:

@@ -8,12 +8,13 @@ enum { MOST_PARAMETER_BYTES = 4096 };
 /* Gives 0 or the vendor's status; or -1, with an exception set. */
 int queue_launch(Queue *queue, const Launch *what) {
     if (!what->parts) return 0;
+    queue->has_launched = true;
     if (what->step) return take_step(queue->external_kernels, what->step, Py_None);
     void *parameter = (void *)what->args, *copy = NULL;
     if (what->bytes > MOST_PARAMETER_BYTES) {
         PyGILState_STATE state = PyGILState_Ensure();
         PyObject *address =
-            PyObject_CallFunction(queue->spill, "y#", what->args, (Py_ssize_t)what->bytes);
+            PyObject_CallMethod(queue->storage, "spill", "y#", what->args, (Py_ssize_t)what->bytes);
         if (address) copy = PyLong_AsVoidPtr(address);
         Py_XDECREF(address);
         PyGILState_Release(state);
@@ -26,15 +27,33 @@ int queue_launch(Queue *queue, const Launch *what) {
                          queue->stream, &parameter, NULL);
 }
 
+int fetch_from_device(opc_runtime *table, void *to, const char *from, size_t bytes) {
+    Runtime *runtime = (Runtime *)table;
+    Queue *queue = runtime->queue;
+    int fault = poll_run(table), status = 0;
+    if (fault) return fault;
+    if (queue->has_launched) {
+        status = queue->download(&fault, table->device_fault, sizeof fault, queue->stream);
+    }
+    if (!status && bytes) status = queue->download(to, from, bytes, queue->stream);
+    int waited = queue->finish(queue->stream); /* Even after a failure: a copy may be under way. */
+    queue->has_launched = false;
+    if (status || waited) stop_run(runtime, status ? status : waited);
+    else table->fault = fault;
+    return table->fault;
+}
+
 int queue_from_tuple(PyObject *fields, Queue *queue) {
-    unsigned long long launch, record, stream;
+    unsigned long long launch, record, download, finish, stream;
     Py_ssize_t functions;
-    if (!PyArg_ParseTuple(fields, "KKy#KO", &launch, &record, &queue->functions, &functions,
-                          &stream, &queue->spill)) {
+    if (!PyArg_ParseTuple(fields, "KKKKy#KO", &launch, &record, &download, &finish,
+                          &queue->functions, &functions, &stream, &queue->storage)) {
         return 0;
     }
     queue->launch = (void *)(uintptr_t)launch;
     queue->record = (void *)(uintptr_t)record;
+    queue->download = (void *)(uintptr_t)download;
+    queue->finish = (void *)(uintptr_t)finish;
     queue->stream = (void *)(uintptr_t)stream;
     return 1;
 }

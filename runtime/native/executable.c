@@ -43,39 +43,55 @@ static int plan(Executable *self, PyObject *const *inputs, Frame *frame) {
     return self->plan(frame->arrays, frame->shapes, &frame->workspace);
 }
 
-PyObject *raise_bad_index(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
-    PyObject *errors = PyImport_ImportModule("opc.runtime.errors");
-    PyObject *kind = errors ? PyObject_GetAttrString(errors, "BoundsError") : NULL;
-    if (kind) {
-        PyErr_SetString(kind, "an array of indices holds one that is out of range; along an axis "
-                              "of length n, each must be from -n to n - 1. Check the indices or "
-                              "labels passed, or limit them with np.clip");
-    }
-    Py_XDECREF(kind);
-    Py_XDECREF(errors);
-    return NULL;
-}
-
-static inline int execute(Executable *self, Frame *frame, Runtime *runtime, char *workspace) {
-    runtime->table.launch = launch_chunks;
-    PyThreadState *state =
-        frame->bytes + frame->workspace < TINY_BYTES ? NULL : PyEval_SaveThread();
-    int status = self->run(&runtime->table, frame->arrays, workspace);
-    if (state) PyEval_RestoreThread(state);
-    if ((status || runtime->status) && PyErr_Occurred()) return -1;
-    if (status) PyErr_Format(PyExc_SystemError, "a program failed with status %d", status);
-    else if (runtime->table.fault) raise_bad_index(NULL, NULL);
-    else return 0;
+int raise_from_python(const char *function, PyObject *first, PyObject *second) {
+    PyObject *module = PyImport_ImportModule("opc.runtime.compiled.failures");
+    PyObject *callable = module ? PyObject_GetAttrString(module, function) : NULL;
+    if (callable) Py_XDECREF(PyObject_CallFunctionObjArgs(callable, first, second, NULL));
+    Py_XDECREF(callable);
+    Py_XDECREF(module);
     return -1;
 }
 
-static int run(Executable *self, Frame *frame) {
+static inline Runtime new_runtime(Executable *self, Frame *frame, PyObject *outputs) {
+    return (Runtime){{.launch = launch_chunks, .launch_grid = launch_grid, .call_out = call_out,
+                      .poll = poll_run, .fetch = fetch_from_device, .reserve = reserve_slot,
+                      .place = place_result},
+                     self, frame, outputs, .caller = pthread_self()};
+}
+
+/* Takes the GIL back after a run. Gives 0, a vendor's status, or -1 with an exception set. */
+static inline int conclude(Runtime *runtime, int status) {
+    if (runtime->released) PyEval_RestoreThread(runtime->released);
+    if (runtime->slots) free_slots(runtime);
+    if (runtime->status) return runtime->status;
+    if (status || !runtime->table.fault) return status;
+    PyObject *fault = PyLong_FromLong(runtime->table.fault);
+    if (fault) raise_from_python("raise_fault", runtime->executable->about, fault);
+    Py_XDECREF(fault);
+    return -1;
+}
+
+static inline int execute(Runtime *runtime, char *workspace) {
+    Frame *frame = runtime->frame;
+    if (frame->bytes + frame->workspace >= TINY_BYTES || runtime->observer) {
+        runtime->released = PyEval_SaveThread();
+    }
+    int status = runtime->executable->run(&runtime->table, frame->arrays, workspace);
+    if (!(status = conclude(runtime, status))) return 0;
+    if (!PyErr_Occurred()) {
+        PyErr_Format(PyExc_SystemError, "a program failed with status %d", status);
+    }
+    return -1;
+}
+
+static int run(Executable *self, Frame *frame, PyObject *outputs) {
     opc_buffer *workspace = NULL;
     if (frame->workspace) {
         if (!(workspace = take_buffer(frame->workspace, 0))) return -1;
         count_bytes(HOST, frame->workspace);
     }
-    int status = execute(self, frame, &(Runtime){0}, workspace ? workspace->data : NULL);
+    Runtime runtime = new_runtime(self, frame, outputs);
+    int status = execute(&runtime, workspace ? workspace->data : NULL);
     if (workspace) {
         count_bytes(HOST, -frame->workspace);
         opc_buffer_give_back(workspace);
@@ -83,34 +99,45 @@ static int run(Executable *self, Frame *frame) {
     return status;
 }
 
-static int run_recorded(Executable *self, Frame *frame, Runtime *runtime, PyObject *const *inputs,
-                        char *workspace) {
+static int by_start(const void *a, const void *b) {
+    const Timing *x = a, *y = b;
+    return x->start == y->start ? x->step - y->step : x->start < y->start ? -1 : 1;
+}
+
+static int run_recorded(Runtime *runtime, PyObject *const *inputs, char *workspace) {
     Bytes memory;
     bytes_init(&memory);
-    Py_ssize_t count = PyTuple_GET_SIZE(self->kernels);
-    runtime->times = bytes_extend(&memory, count * sizeof *runtime->times);
-    int status = runtime->times ? execute(self, frame, runtime, workspace) : -1;
-    for (Py_ssize_t k = 0; k < runtime->steps; k++) {
-        PyObject *kernel = PyTuple_GET_ITEM(self->kernels, k);
-        record(&(Record){KERNEL, HOST, PyTuple_GET_ITEM(kernel, 0), runtime->times[k][0],
-                         {runtime->times[k][1]}, evaluate(PyTuple_GET_ITEM(kernel, 1), inputs),
-                         PyThread_get_thread_ident()});
+    PyObject *kernels = runtime->executable->kernels;
+    Py_ssize_t count = PyTuple_GET_SIZE(kernels);
+    Timing *timings = runtime->timings = bytes_extend(&memory, count * sizeof *timings);
+    if (!timings) return -1;
+    for (int k = 0; k < count; k++) timings[k] = (Timing){.step = k};
+    int status = execute(runtime, workspace);
+    qsort(timings, count, sizeof *timings, by_start);
+    for (const Timing *each = timings; each < timings + count; each++) {
+        if (!each->count) continue;
+        PyObject *kernel = PyTuple_GET_ITEM(kernels, each->step);
+        uint64_t moved = evaluate(PyTuple_GET_ITEM(kernel, 1), inputs);
+        record(&(Record){KERNEL, HOST, PyTuple_GET_ITEM(kernel, 0), each->start,
+                         {each->start + each->nanoseconds}, moved * each->count,
+                         PyThread_get_thread_ident(), .count = each->count});
     }
     bytes_free(&memory);
     return status;
 }
 
-static int run_reported(Executable *self, Frame *frame, Runtime *runtime, PyObject *outputs,
-                        Allocation *workspace) {
+static int run_reported(Runtime *runtime, Allocation *workspace) {
     char *data = workspace ? workspace->buffer->data : NULL;
     PyArray_Descr *byte = PyArray_DescrFromType(NPY_UINT8);
     Py_XINCREF(workspace);
-    PyObject *memory = array_in(workspace, data, byte, 1, &(npy_intp){frame->workspace}, NULL);
+    npy_intp bytes = runtime->frame->workspace;
+    PyObject *memory = array_in(workspace, data, byte, 1, &bytes, NULL);
     Py_DECREF(byte);
-    PyObject *answer = PyObject_CallMethod(runtime->observer, "start", "ON", outputs, memory);
+    PyObject *answer = PyObject_CallMethod(runtime->observer, "start", "NN",
+                                           PySequence_List(runtime->outputs), memory);
     if (!answer) return -1;
     Py_DECREF(answer);
-    return execute(self, frame, runtime, data);
+    return execute(runtime, data);
 }
 
 /* For a call whose memory Python may keep: a hook, or the traceback of an external kernel. */
@@ -122,17 +149,18 @@ static __attribute__((noinline)) int run_shared(Executable *self, Frame *frame,
         return -1;
     }
     char *data = workspace ? workspace->buffer->data : NULL;
-    Runtime runtime = {.table.call_out = call_out, .is_observed = observer};
+    Runtime runtime = new_runtime(self, frame, outputs);
+    runtime.is_observed = observer;
     runtime.observer = observer == Py_None ? NULL : observer;
-    if ((runtime.external_kernels = self->external_kernels)) {
+    if (self->external_kernels) {
         runtime.owner = Py_BuildValue(
-            "ONNO", self, as_tuple(inputs, PyBytes_GET_SIZE(self->inputs)),
+            "[ONNO]", self, as_tuple(inputs, PyBytes_GET_SIZE(self->inputs)),
             PySequence_List(outputs), workspace ? (PyObject *)workspace : Py_None);
     }
     int status = self->external_kernels && !runtime.owner ? -1
-                 : runtime.observer ? run_reported(self, frame, &runtime, outputs, workspace)
-                 : observer         ? run_recorded(self, frame, &runtime, inputs, data)
-                                    : execute(self, frame, &runtime, data);
+                 : runtime.observer ? run_reported(&runtime, workspace)
+                 : observer         ? run_recorded(&runtime, inputs, data)
+                                    : execute(&runtime, data);
     Py_XDECREF(runtime.owner);
     Py_XDECREF(workspace);
     return status;
@@ -146,9 +174,12 @@ static PyObject *call(Executable *self, PyObject *const *inputs, PyObject *const
     if (plan(self, inputs, &frame) == 0) arrays = place_outputs(self, inputs, outs, &frame);
     if (arrays) {
         bool is_shared = observer || self->external_kernels;
-        int status =
-            is_shared ? run_shared(self, &frame, inputs, arrays, observer) : run(self, &frame);
-        if (status < 0) Py_CLEAR(arrays);
+        int status = is_shared ? run_shared(self, &frame, inputs, arrays, observer)
+                               : run(self, &frame, arrays);
+        if (status < 0) {
+            keep_updates(self, arrays, inputs);
+            Py_CLEAR(arrays);
+        }
     }
     bool has_updates = self->results < PyTuple_GET_SIZE(self->outputs);
     if (arrays && (outs || has_updates) && copy_back(self, arrays, inputs, outs) < 0) {
@@ -238,9 +269,10 @@ static PyObject *launch_method(PyObject *object, PyObject *args) {
     PyObject *inputs, *others, *observer;
     unsigned long long workspace, fault;
     Queue queue = {0};
-    if (!PyArg_ParseTuple(args, "O!O!KKO&O|O", &PyTuple_Type, &inputs, &PyTuple_Type, &others,
+    int must_check = false;
+    if (!PyArg_ParseTuple(args, "O!O!KKO&O|Op", &PyTuple_Type, &inputs, &PyTuple_Type, &others,
                           &workspace, &fault, queue_from_tuple, &queue, &observer,
-                          &queue.external_kernels)) {
+                          &queue.external_kernels, &must_check)) {
         return NULL;
     }
     Frame frame;
@@ -250,12 +282,14 @@ static PyObject *launch_method(PyObject *object, PyObject *args) {
         for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(others); k++) {
             frame.arrays[PyTuple_GET_SIZE(inputs) + k] = view(PyTuple_GET_ITEM(others, k));
         }
-        Runtime runtime = {{.launch_grid = launch_grid, .call_out = call_out}, &queue,
-                           observer != Py_None, observer};
+        Runtime runtime = new_runtime(self, &frame, NULL);
+        runtime.queue = &queue;
+        runtime.is_observed = (runtime.observer = observer == Py_None ? NULL : observer);
         runtime.table.device_fault = (int *)(uintptr_t)fault;
-        PyThreadState *state = PyEval_SaveThread();
+        runtime.released = PyEval_SaveThread();
         status = self->run(&runtime.table, frame.arrays, (char *)(uintptr_t)workspace);
-        PyEval_RestoreThread(state);
+        if (must_check && queue.has_launched) fetch_from_device(&runtime.table, NULL, NULL, 0);
+        status = conclude(&runtime, status);
     }
     bytes_free(&frame.memory);
     return PyErr_Occurred() ? NULL : PyLong_FromLong(status);

@@ -1,4 +1,4 @@
-/* A loaded program and one call of it, as executable.c and outputs.c share them. */
+/* A loaded program and one call of it, as the files that run it share them. */
 #ifndef OPC_EXECUTABLE_H
 #define OPC_EXECUTABLE_H
 
@@ -6,7 +6,7 @@
 
 enum { POOLED_BYTES = 16 << 10 }; /* Below this, NumPy's own allocator is faster. */
 
-typedef struct {
+typedef struct Executable {
     PyObject_HEAD
     void *library;
     opc_plan_fn *plan;
@@ -23,7 +23,7 @@ typedef struct {
 } Executable;
 
 /* The fields of an output, as in `Port`. A result's ARGUMENT is -1. */
-enum { DTYPE, RANK, STRIDED, MAY_OVERWRITE, ARGUMENT, PREFILLED, NAME };
+enum { DTYPE, RANK, STRIDED, MAY_OVERWRITE, ARGUMENT, PREFILLED, IS_LATE, NAME };
 
 static inline PyObject *field(Executable *self, Py_ssize_t output, int which) {
     return PyTuple_GET_ITEM(PyTuple_GET_ITEM(self->outputs, output), which);
@@ -39,7 +39,7 @@ typedef union {
 } Number;
 
 /* One call's working memory. */
-typedef struct {
+typedef struct Frame {
     Bytes memory;
     opc_array *arrays;
     Number *numbers;
@@ -74,6 +74,11 @@ PyObject *place_outputs(Executable *self, PyObject *const *inputs, PyObject *con
 
 /* Copies those that are not the caller's own to where they belong. */
 int copy_back(Executable *self, PyObject *arrays, PyObject *const *inputs, PyObject *const *outs);
+
+/* After a failure, copies the updates that hold what had been stored. The exception stays. */
+void keep_updates(Executable *self, PyObject *arrays, PyObject *const *inputs);
+
+PyObject *new_output(Executable *self, Py_ssize_t output, npy_intp *shape, Frame *frame);
 
 bool is_written_in_place(Executable *self, Py_ssize_t output, PyObject *const *inputs,
                          PyObject *const *outs);

@@ -12,6 +12,7 @@
 #define NO_IMPORT_ARRAY
 #endif
 #include <numpy/arrayobject.h>
+#include <pthread.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -110,7 +111,8 @@ PyObject *ask_is_foreign(PyObject *module, PyObject *value);
  * NULL, or holds one array for each result. */
 extern PyTypeObject ExecutableType;
 PyObject *executable_call(PyObject *executable, PyObject *const *inputs, PyObject *const *outs);
-PyObject *raise_bad_index(PyObject *module, PyObject *unused);
+/* Calls that function of `compiled/failures.py` with one or two arguments, and gives -1. */
+int raise_from_python(const char *function, PyObject *first, PyObject *second);
 
 /* One launch: a function and its chunks on the CPU, an entry and its blocks on a GPU, or on
  * either a step that a user's external kernel takes. */
@@ -133,26 +135,48 @@ typedef struct {
                   unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                   void *stream, void **parameters, void **extra);
     int (*record)(void *event, void *stream);
+    int (*download)(void *to, const void *from, size_t bytes, void *stream);
+    int (*finish)(void *stream);
     void **functions, *stream;
-    PyObject *spill; /* Copies bytes to the device, and gives their address there. */
+    PyObject *storage; /* The call's `Storage`, from `gpu/storage.py`. */
     PyObject *external_kernels;
+    bool has_launched; /* Since the last fetch. */
 } Queue;
 
 int queue_from_tuple(PyObject *fields, Queue *queue);
 int queue_launch(Queue *queue, const Launch *what);
+int fetch_from_device(opc_runtime *table, void *to, const char *from, size_t bytes);
+
+/* All the launches of one step in one call. */
+typedef struct {
+    int64_t start, nanoseconds, count;
+    int step;
+} Timing;
+
+typedef struct Reserved Reserved;
 
 /* launch.c: one call's runtime table. */
 typedef struct {
     opc_runtime table;
-    Queue *queue; /* On a GPU. */
-    bool is_observed;
-    /* The next four are for a call that is observed. */
-    PyObject *observer;  /* If set, it is handed each launch. See `observe/calls.py`. */
-    int64_t (*times)[2]; /* Or else each one's start and end go here. */
-    Py_ssize_t steps;    /* The launches so far. */
-    int status;          /* Of the last. It is -1 if an exception is set. */
+    struct Executable *executable;
+    struct Frame *frame;
+    PyObject *outputs; /* On the CPU, the tuple of arrays. A late result replaces its item. */
+    Queue *queue;      /* On a GPU. */
+    /* Why the run was stopped: a vendor's status, or -1 if an exception is set. */
+    _Atomic int status;
 
-    PyObject *external_kernels, *owner; /* On the CPU, for `take_step`. */
+    pthread_t caller;
+    PyThreadState *released; /* The caller's, once it has let go of the GIL. */
+    int64_t attended;        /* When it first polled, or last looked for a signal. */
+
+    Reserved *slots;
+    int slot_count;
+
+    bool is_observed;
+    PyObject *observer; /* If set, it is handed each launch. See `observe/calls.py`. */
+    Timing *timings;    /* Or else they are timed here, by step. */
+
+    PyObject *owner; /* On the CPU, a list of all the memory that an external kernel may see. */
 } Runtime;
 
 extern PyTypeObject PendingType;
@@ -160,6 +184,17 @@ void launch_chunks(opc_runtime *table, opc_kernel *kernel, const void *args, int
 int launch_grid(opc_runtime *table, int entry, const void *args, size_t bytes, int64_t blocks,
                 int threads);
 int call_out(opc_runtime *table, const opc_step *step);
+
+/* interrupts.c */
+int find_main_thread(void);
+int poll_run(opc_runtime *table);
+/* No later launch or chunk runs. It gives `status` back, which must not be 0. */
+int stop_run(Runtime *runtime, int status);
+
+/* storage.c */
+char *reserve_slot(opc_runtime *table, int slot, int64_t bytes, int64_t kept);
+char *place_result(opc_runtime *table, int result, const int64_t *shape);
+void free_slots(Runtime *runtime);
 
 /* formula.c */
 int64_t evaluate(PyObject *formula, PyObject *const *inputs);
@@ -186,6 +221,7 @@ typedef struct {
     int64_t bytes;
     unsigned long thread;
     Site site;
+    int64_t count; /* Of a kernel's launches in one call. Their times and bytes are summed. */
 } Record;
 
 typedef struct Log Log;

@@ -1,12 +1,14 @@
 /* The runtime table that a compiled program is given, and the one function that launches. */
-#include "extension.h"
+#include "executable.h"
 
 #include "threads.h"
 
 static inline int perform(Runtime *runtime, const Launch *what) {
     if (runtime->queue) return queue_launch(runtime->queue, what);
-    if (what->step) return take_step(runtime->external_kernels, what->step, runtime->owner);
-    opc_run_chunks(what->kernel, what->args, what->parts);
+    if (what->step) {
+        return take_step(runtime->executable->external_kernels, what->step, runtime->owner);
+    }
+    opc_run_chunks(what->kernel, what->args, what->parts, &runtime->table);
     return 0;
 }
 
@@ -32,7 +34,7 @@ static PyObject *call_pending(PyObject *object, PyObject *args, PyObject *Py_UNU
     if (!status && last) status = queue->record((void *)(uintptr_t)last, queue->stream);
     long long end = opc_nanoseconds();
     PyEval_RestoreThread(state);
-    runtime->status = status;
+    if (status) stop_run(runtime, status);
     return PyErr_Occurred() ? NULL : Py_BuildValue("iLL", status, start, end);
 }
 
@@ -44,17 +46,17 @@ PyTypeObject PendingType = {
     .tp_call = call_pending,
 };
 
-static int report(Runtime *runtime, const Launch *what, Py_ssize_t step) {
+static int report(Runtime *runtime, const Launch *what, int step) {
     PyGILState_STATE state = PyGILState_Ensure();
     Pending *pending = PyObject_New(Pending, &PendingType);
     PyObject *answer = NULL;
     if (pending) {
         pending->runtime = runtime, pending->what = what;
-        answer = PyObject_CallMethod(runtime->observer, "launch", "nLiO", step,
+        answer = PyObject_CallMethod(runtime->observer, "launch", "iLiO", step,
                                      (long long)what->parts, what->threads, pending);
         pending->runtime = NULL;
     }
-    if (!answer) runtime->status = -1;
+    if (!answer) stop_run(runtime, -1);
     Py_XDECREF(answer);
     Py_XDECREF(pending);
     PyGILState_Release(state);
@@ -62,20 +64,24 @@ static int report(Runtime *runtime, const Launch *what, Py_ssize_t step) {
 }
 
 static __attribute__((noinline)) int perform_observed(Runtime *runtime, const Launch *what) {
-    /* A CPU's plan takes no status from a launch, so after an error the rest are skipped here. */
-    if (runtime->status) return runtime->status;
-    Py_ssize_t step = runtime->steps++;
+    int step = runtime->table.step++;
     if (runtime->observer) return report(runtime, what, step);
-    runtime->times[step][0] = opc_nanoseconds();
+    Timing *timing = &runtime->timings[step];
+    int64_t start = opc_nanoseconds();
     int status = perform(runtime, what);
-    runtime->times[step][1] = opc_nanoseconds();
+    if (!timing->count++) timing->start = start;
+    timing->nanoseconds += opc_nanoseconds() - start;
     return status;
 }
 
 /* Every launch comes through here, so that tools see them all. With none, it costs one branch. */
 static inline int launch(opc_runtime *table, const Launch *what) {
     Runtime *runtime = (Runtime *)table;
-    return runtime->is_observed ? perform_observed(runtime, what) : perform(runtime, what);
+    if (runtime->released) poll_run(table);
+    /* A CPU's plan takes no status from a launch, so after an error the rest are skipped here. */
+    if (runtime->status) return runtime->status;
+    int status = runtime->is_observed ? perform_observed(runtime, what) : perform(runtime, what);
+    return status ? stop_run(runtime, status) : 0;
 }
 
 void launch_chunks(opc_runtime *table, opc_kernel *kernel, const void *args, int64_t count) {

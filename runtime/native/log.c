@@ -45,9 +45,9 @@ void record_clear(Record *event) {
 }
 
 PyObject *record_as_tuple(const Record *event) {
-    return Py_BuildValue("iiOLLLkN", event->kind, event->place, event->subject,
+    return Py_BuildValue("iiOLLLkNL", event->kind, event->place, event->subject,
                          (long long)event->start, (long long)event->end, (long long)event->bytes,
-                         event->thread, describe_site(event->site));
+                         event->thread, describe_site(event->site), (long long)event->count);
 }
 
 PyObject *record_object(PyObject *Py_UNUSED(module), PyObject *event) {

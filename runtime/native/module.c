@@ -75,7 +75,6 @@ static PyMethodDef functions[] = {
     {"learn_tensors", learn_tensors, METH_VARARGS, NULL},
     {"live_allocations", live_allocations, METH_NOARGS, NULL},
     {"pack", (PyCFunction)(void *)pack, METH_FASTCALL, NULL},
-    {"raise_bad_index", raise_bad_index, METH_NOARGS, NULL},
     {"record", record_object, METH_O, NULL},
     {"set_openmp", set_openmp, METH_VARARGS, NULL},
     {"set_reporter", set_reporter, METH_O, NULL},
@@ -92,6 +91,7 @@ static PyModuleDef definition = {
 
 PyMODINIT_FUNC PyInit__native(void) {
     import_array();
+    if (find_main_thread() < 0) return NULL;
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddType(module, &ExecutableType) < 0 ||
                    PyModule_AddType(module, &AllocationType) < 0 ||

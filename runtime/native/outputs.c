@@ -4,9 +4,11 @@
 #include "buffers.h"
 #include "threads.h"
 
-static PyObject *new_array(PyArray_Descr *dtype, int rank, npy_intp *shape, PyObject *name,
-                           Frame *frame) {
-    size_t bytes = PyDataType_ELSIZE(dtype); /* The plan has checked that this cannot overflow. */
+PyObject *new_output(Executable *self, Py_ssize_t output, npy_intp *shape, Frame *frame) {
+    PyArray_Descr *dtype = (PyArray_Descr *)field(self, output, DTYPE);
+    PyObject *name = field(self, output, NAME);
+    int rank = int_field(self, output, RANK);
+    size_t bytes = PyDataType_ELSIZE(dtype); /* The shape has been checked for overflow. */
     for (int k = 0; k < rank; k++) bytes *= shape[k];
     frame->bytes += bytes;
     char *data = NULL;
@@ -83,6 +85,7 @@ static PyArrayObject *destination(Executable *self, Py_ssize_t output, PyObject 
 static bool can_write_directly(Executable *self, Py_ssize_t output, PyObject *const *inputs,
                                PyObject *const *outs) {
     PyArrayObject *out = destination(self, output, inputs, outs);
+    if (field(self, output, IS_LATE) == Py_True) return false;
     if (field(self, output, STRIDED) != Py_True && !PyArray_IS_C_CONTIGUOUS(out)) return false;
     for (Py_ssize_t k = outs ? 0 : self->results; k < PyTuple_GET_SIZE(self->outputs); k++) {
         if (k != output && overlap(out, destination(self, k, inputs, outs))) return false;
@@ -103,17 +106,15 @@ static bool can_write_directly(Executable *self, Py_ssize_t output, PyObject *co
 static PyObject *place(Executable *self, Py_ssize_t output, int rank, npy_intp *shape,
                        PyObject *const *inputs, PyObject *const *outs, Frame *frame) {
     PyArrayObject *out = destination(self, output, inputs, outs);
-    if (out && !PyArray_CompareLists(PyArray_DIMS(out), shape, rank)) return NULL;
+    bool is_late = field(self, output, IS_LATE) == Py_True;
+    if (out && !is_late && !PyArray_CompareLists(PyArray_DIMS(out), shape, rank)) return NULL;
     if (out && !PyArray_ISWRITEABLE(out)) return NULL;
     if (out && can_write_directly(self, output, inputs, outs)) {
         frame->bytes += PyArray_NBYTES(out);
         return Py_NewRef(out);
     }
-    PyObject *name = field(self, output, NAME);
-    if (output >= self->results) {
-        return new_twin(out, field(self, output, PREFILLED) == Py_True, name);
-    }
-    return new_array((PyArray_Descr *)field(self, output, DTYPE), rank, shape, name, frame);
+    if (output < self->results) return new_output(self, output, shape, frame);
+    return new_twin(out, field(self, output, PREFILLED) == Py_True, field(self, output, NAME));
 }
 
 PyObject *place_outputs(Executable *self, PyObject *const *inputs, PyObject *const *outs,
@@ -144,9 +145,25 @@ int copy_back(Executable *self, PyObject *arrays, PyObject *const *inputs, PyObj
         Py_ssize_t k = (self->results + step) % count;
         PyArrayObject *array = (PyArrayObject *)PyTuple_GET_ITEM(arrays, k);
         PyArrayObject *out = destination(self, k, inputs, outs);
-        if (out && out != array && copy(out, array, field(self, k, NAME)) < 0) return -1;
+        if (!out || out == array) continue;
+        if (!PyArray_SAMESHAPE(out, array)) {
+            return raise_from_python("raise_wrong_out", (PyObject *)out, (PyObject *)array);
+        }
+        if (copy(out, array, field(self, k, NAME)) < 0) return -1;
     }
     return 0;
+}
+
+void keep_updates(Executable *self, PyObject *arrays, PyObject *const *inputs) {
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    for (Py_ssize_t k = self->results; k < PyTuple_GET_SIZE(arrays); k++) {
+        PyArrayObject *array = (PyArrayObject *)PyTuple_GET_ITEM(arrays, k);
+        PyArrayObject *out = destination(self, k, inputs, NULL);
+        if (out == array || field(self, k, PREFILLED) != Py_True) continue;
+        if (copy(out, array, field(self, k, NAME)) < 0) PyErr_Clear();
+    }
+    PyErr_Restore(type, value, traceback);
 }
 
 bool is_written_in_place(Executable *self, Py_ssize_t output, PyObject *const *inputs,

@@ -13,8 +13,12 @@
 
 enum {
     MAX_THREADS = 256,
+    MOST_CHUNKS = 1 << 30,
     CHUNKS_PER_THREAD = 2, /* With fewer, the hand-over costs more than it saves. */
     CHUNKS_WORTH_A_WAKE = 128,
+    CHUNKS_WORTH_A_POLL = 256, /* With fewer, a launch is known to be short. */
+    FIRST_PIECE = 4,           /* In chunks. */
+    PIECE_NANOSECONDS = 10 * 1000 * 1000,
     SPIN_NANOSECONDS = 100 * 1000,
     SELFISH_NANOSECONDS = 4 * 1000, /* Longer than the gap between the calls of a tight loop. */
     STACK_BYTES = 4 << 20,
@@ -23,6 +27,7 @@ enum {
 /* One cache line carries all that a worker needs to start. */
 typedef struct {
     alignas(128) _Atomic uint64_t run; /* The next chunk, and above bit 32 the end. */
+    _Atomic(opc_runtime *) polled;     /* If the launch may be long. */
     /* These may be read only after claiming a chunk, which keeps the launch from ending. */
     opc_kernel *kernel;
     const void *args;
@@ -64,16 +69,31 @@ static bool has_work(Slot *slot) {
     return (uint32_t)run < run >> 32;
 }
 
-/* Runs a slot's chunks, half of what is left at a time, and counts them. */
+/* A chunk may take a microsecond or a second. This runs some, and gives how many to take next so
+ * that polls stay a few milliseconds apart. Growth is slow, since these may have been empty. */
+static uint32_t run_piece(Slot *slot, uint32_t first, uint32_t count) {
+    opc_runtime *runtime = slot->polled;
+    if (runtime->poll(runtime) == OPC_STOPPED) return UINT32_MAX;
+    int64_t start = opc_nanoseconds();
+    slot->kernel(slot->args, first, first + count, slot->chunks);
+    int64_t next = count * (int64_t)PIECE_NANOSECONDS / (opc_nanoseconds() - start + 1);
+    return next < 1 ? 1 : next / 4 < count ? (uint32_t)next : 4 * count;
+}
+
+/* Runs a slot's chunks, at most half of what is left at a time, and counts them. */
 static int64_t drain(Slot *slot, bool from_front, int *team) {
     int64_t done = 0;
+    uint32_t piece = FIRST_PIECE;
     uint64_t run = atomic_load(&slot->run);
     for (uint32_t next, end; (next = (uint32_t)run) < (end = (uint32_t)(run >> 32));) {
-        uint32_t count = (end - next + 1) / 2, first = from_front ? next : end - count;
+        uint32_t count = (end - next + 1) / 2;
+        if (count > piece && slot->polled) count = piece;
+        uint32_t first = from_front ? next : end - count;
         uint64_t rest = from_front ? pack(next + count, end) : pack(next, first);
         if (atomic_compare_exchange_weak(&slot->run, &run, rest)) {
             *team = slot->team;
-            slot->kernel(slot->args, first, first + count, slot->chunks);
+            if (slot->polled) piece = run_piece(slot, first, count);
+            else slot->kernel(slot->args, first, first + count, slot->chunks);
             done += count;
             run = rest;
         }
@@ -120,6 +140,7 @@ static void *worker(void *slot) {
 /* Only the forking thread exists in a child, so the pool starts over. */
 static void reset_in_child(void) {
     for (int k = 0; k < MAX_THREADS; k++) slots[k].run = 0;
+    unfinished = 0; /* A signal handler may have forked in the middle of a launch. */
     started = 1;
     sleepers = 0;
     stopping = false;
@@ -193,17 +214,45 @@ int opc_borrow_threads(int count) {
     return before;
 }
 
-static void work_as_guest(void *team) {
-    int self = openmp.thread_number();
-    if (self < *(int *)team) work(self, *(int *)team);
+/* The caller's part. While it waits it polls, since a worker's chunk may be an endless loop. */
+static void lead(int team, opc_runtime *runtime) {
+    work(0, team);
+    for (int spins = 0; atomic_load(&unfinished) > 0;) {
+        if (spins < 1024) {
+            spins++;
+            relax();
+        } else {
+            sched_yield();
+            if (runtime) runtime->poll(runtime);
+        }
+    }
 }
 
-void opc_run_chunks(opc_kernel *kernel, const void *args, int64_t chunks) {
+typedef struct {
+    int team;
+    opc_runtime *runtime;
+} Visit;
+
+static void work_as_guest(void *data) {
+    const Visit *visit = data;
+    int self = openmp.thread_number();
+    if (self == 0) lead(visit->team, visit->runtime);
+    else if (self < visit->team) work(self, visit->team);
+}
+
+static void work_alone(opc_kernel *kernel, const void *args, int64_t chunks, opc_runtime *polled) {
+    Slot own = {pack(0, chunks), polled, kernel, args, chunks, 1};
+    drain(&own, true, &own.team);
+}
+
+void opc_run_chunks(opc_kernel *kernel, const void *args, int64_t chunks, opc_runtime *runtime) {
     /* In a library that was loaded late, the first use of a thread-local variable allocates. */
     int guests = openmp.parallel ? borrowed : 0, most = guests && guests < wanted ? guests : wanted;
     int team = chunks / CHUNKS_PER_THREAD < most ? (int)(chunks / CHUNKS_PER_THREAD) : most;
-    if (team < 2 || chunks > UINT32_MAX || atomic_flag_test_and_set(&busy)) {
-        kernel(args, 0, chunks, chunks);
+    opc_runtime *polled = chunks >= CHUNKS_WORTH_A_POLL && chunks <= MOST_CHUNKS ? runtime : NULL;
+    if (team < 2 || chunks > MOST_CHUNKS || atomic_flag_test_and_set(&busy)) {
+        if (polled) work_alone(kernel, args, chunks, polled);
+        else kernel(args, 0, chunks, chunks);
         return;
     }
     if (!guests && started < team) start_workers(team);
@@ -216,20 +265,17 @@ void opc_run_chunks(opc_kernel *kernel, const void *args, int64_t chunks) {
         slot->args = args;
         slot->chunks = chunks;
         slot->team = team;
+        atomic_store_explicit(&slot->polled, polled, memory_order_relaxed);
         uint64_t run = pack(chunks * k / team, chunks * (k + 1) / team);
         atomic_store_explicit(&slot->run, run, memory_order_release);
     }
     if (guests) {
         /* Always its whole team, since GNU's runtime ends the threads that a smaller one omits. */
-        openmp.parallel(work_as_guest, &team, 0, 0);
+        openmp.parallel(work_as_guest, &(Visit){team, runtime}, 0, 0);
     } else {
         /* A worker that is just falling asleep may be missed. The others then do its share. */
         if (atomic_load_explicit(&sleepers, memory_order_relaxed)) wake_workers(chunks);
-        work(0, team);
-    }
-    for (int spins = 0; atomic_load(&unfinished); spins++) {
-        if (spins < 1024) relax();
-        else sched_yield();
+        lead(team, runtime);
     }
     atomic_flag_clear(&busy);
 }

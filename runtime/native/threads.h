@@ -28,8 +28,9 @@ void opc_set_openmp(opc_openmp runtime);
 int opc_borrow_threads(int count);
 
 /* Runs a kernel to its end. Any thread may call this: while the pool is busy, a second caller does
- * its own work. */
-void opc_run_chunks(opc_kernel *kernel, const void *args, int64_t chunks);
+ * its own work. If there is a `runtime`, a long launch polls it every few milliseconds, and leaves
+ * the rest undone once that gives OPC_STOPPED. */
+void opc_run_chunks(opc_kernel *kernel, const void *args, int64_t chunks, opc_runtime *runtime);
 
 /* A monotonic clock. */
 int64_t opc_nanoseconds(void);

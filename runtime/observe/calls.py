@@ -121,8 +121,8 @@ class OnDevice:
     stream: int
     inputs: Sequence[Any]
     constants: Sequence[Any]
-    perform: Callable[[_native.Pending, Event], None]
-    """Queues a launch, and records the event for it."""
+    perform: Callable[[_native.Pending, Event, Event], None]
+    """Queues a launch and times its event. The third is that of the kernel's first launch."""
 
 
 class ObservedCall:
@@ -139,10 +139,12 @@ class ObservedCall:
         ]
         """The caller's array for each output, if any. Kernels may write a temporary instead."""
         self.first_output = len(inputs) + len(interface.constants)
-        self.steps = 0
-        """The launches so far."""
+        self.launches: dict[int, int] = {}
+        """How often each step has run so far. The latest comes last."""
+        self._firsts: dict[int, Event] = {}
+        self._moved: dict[int, int] = {}
 
-    def start(self, outputs: Sequence[Any], workspace: Any, device: OnDevice | None = None) -> None:
+    def start(self, outputs: list[Any], workspace: Any, device: OnDevice | None = None) -> None:
         self.outputs, self._workspace, self._device = outputs, workspace, device
         constants: Sequence[Any]
         if device:
@@ -151,20 +153,30 @@ class ObservedCall:
             constants = constants_of(self.about.interface, self.about.graph.constants)
         self._arrays = [*self.inputs, *constants, *outputs]
 
+    def place(self, result: int, array: Any) -> None:
+        """A late result has got its memory."""
+        self.outputs[result] = self._arrays[self.first_output + result] = array
+
     def launch(self, step: int, parts: int, threads: int, pending: _native.Pending) -> None:
         kernel, device = self.about.interface.kernels[step], self._device
-        event = Event("kernel", kernel.name, bytes=self._size(kernel.moved), lines=kernel.lines)
+        if step not in self._moved:
+            self._moved[step] = self._size(kernel.moved)
+        event = Event("kernel", kernel.name, bytes=self._moved[step], lines=kernel.lines)
         if device:
             event.device, event.stream = device.name, device.stream
-        launch = Launch(self, step, event, (parts, threads or 1))
+        first = self._firsts.setdefault(step, event)
+        launch = Launch(self, step, first, (parts, threads or 1))
         with _wrapped(lambda tool: tool._around_launch(launch), self.tools):
             if device:
-                device.perform(pending, event)
+                device.perform(pending, event, first)
             else:
                 _, start, end = pending()
                 event.start, event.end = start / 1e9, end / 1e9
-                _native.record(event)
-            self.steps += 1
+                if event is first:
+                    _native.record(event)
+                else:
+                    first.absorb(event)
+            self.launches[step] = self.launches.pop(step, 0) + 1
 
     def view(self, operand: Operand) -> Any:
         """It is read-only, and keeps its memory from being freed or lent to another call."""

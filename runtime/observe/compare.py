@@ -47,7 +47,7 @@ class _Run:
 
     def _add(self, name: str, seconds: float, details: trace.Json) -> None:
         totals = self.kernels[name]
-        totals.calls += 1
+        totals.calls += int(details.get("count", 1))
         totals.seconds += seconds
         totals.moved += int(details["bytes"])
         totals.live = max(totals.live, int(details["live"]))

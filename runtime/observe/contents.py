@@ -24,10 +24,11 @@ def snapshot(array: Any) -> Any:
     return twin
 
 
-def checksum(array: NDArray[Any]) -> str:
-    """Of the bytes of its elements, in C order."""
-    elements = np.ascontiguousarray(array).reshape(-1)
-    return hashlib.sha256(elements.view(np.uint8).data).hexdigest()[:16]
+def checksum(array: NDArray[Any], earlier: str = "") -> str:
+    """Of any earlier checksum, and then the bytes of its elements in C order."""
+    digest = hashlib.sha256(earlier.encode())
+    digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()[:16]
 
 
 def may_overlap(a: Any, b: Any) -> bool:

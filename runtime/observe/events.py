@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from opc.runtime import _native
@@ -42,6 +42,8 @@ class Event:
     """Why it was compiled."""
     checksums: dict[str, str] | None = None
     """Of each array that a kernel wrote, if the profile takes them."""
+    count: int = 1
+    """The launches of a kernel in a loop are one event for each call, with their total time."""
 
     def __post_init__(self) -> None:
         self.end = self.end or self.start
@@ -55,19 +57,39 @@ class Event:
         """The first of `lines`, if there is one."""
         return self.lines[0] if self.lines else ""
 
+    def absorb(self, repeat: Event) -> None:
+        """Adds a later launch of the same kernel."""
+        self.end += repeat.duration
+        self.bytes += repeat.bytes
+        self.count += repeat.count
 
-def from_record(fields: tuple[int, int, Any, int, int, int, int, str]) -> Event:
-    kind, place, subject, start, end, size, thread, line = fields
+
+def from_record(fields: tuple[int, int, Any, int, int, int, int, str, int]) -> Event:
+    kind, place, subject, start, end, size, thread, line, count = fields
     if kind == _OBJECT:
         assert isinstance(subject, Event)
         return subject
     when = start / 1e9, (start if kind >= _ALLOC else end) / 1e9, thread, places[place]
     if kind == _KERNEL:
-        return Event("kernel", subject.name, *when, None, size, subject.lines)
+        return Event("kernel", subject.name, *when, None, size, subject.lines, count=count)
     if kind == _COPY:
         return Event("copy", subject, *when, None, size)
     lines = (line,) if line else ()
     return Event("alloc" if kind == _ALLOC else "free", subject, *when, None, size, lines, end)
+
+
+def in_turn(found: Iterable[Event]) -> Iterator[Event]:
+    """With the kernels of each loop end to end, since their summed times would overlap."""
+    busy: dict[tuple[str, int], float] = {}
+    for event in found:
+        if event.kind in ("kernel", "copy"):
+            track = event.device, event.thread if event.stream is None else event.stream
+            delay = max(busy.get(track, 0) - event.start, 0)
+            if delay or event.count > 1:
+                busy[track] = event.end + delay
+                yield replace(event, start=event.start + delay, end=event.end + delay)
+                continue
+        yield event
 
 
 def user_lines() -> tuple[str, ...]:

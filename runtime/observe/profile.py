@@ -31,7 +31,10 @@ class _Checksums(Tool):
     def _around_launch(self, launch: Launch) -> Iterator[None]:
         yield
         written = {name: contents.on_host(launch.arguments[name]) for name in launch.writes}
-        launch._event.checksums = {name: contents.checksum(x) for name, x in written.items()}
+        earlier = launch._event.checksums or {}  # So that a difference in any iteration shows.
+        launch._event.checksums = {
+            name: contents.checksum(x, earlier.get(name, "")) for name, x in written.items()
+        }
 
 
 class Profile:
@@ -124,9 +127,10 @@ class Profile:
             return self._recorded
         if (log := self._log) is None:
             raise Error("this profile has not begun; write `with opc.profile() as p:`")
-        is_open, found = self in _open, [events.from_record(log[k]) for k in range(len(log))]
+        is_open, records = self in _open, [log[k] for k in range(len(log))]
         if is_open:
             _wait_for_devices()
+        found = list(events.in_turn(map(events.from_record, records)))
         survivors = self._new_buffers() if self._survivors is None else self._survivors
         recording = Recording(
             self._start,

@@ -30,7 +30,7 @@ def _work(recording: Recording) -> list[str]:
         seconds, moved = sum(x.duration for x in group), sum(x.bytes for x in group)
         title = (name if kind == "kernel" else f"({name})") + f" on {device}" * (device != HOST)
         rate = f"{moved / seconds / 1e9:.1f}" if seconds else ""
-        figures = f"{len(group):,}", show_time(seconds), show_bytes(moved), rate
+        figures = f"{sum(x.count for x in group):,}", show_time(seconds), show_bytes(moved), rate
         rows.append((seconds, [title, *figures, _span(lines)]))
     if not rows:
         return ["No kernel ran."]

@@ -87,6 +87,8 @@ def _details(event: Event, live: int) -> Json:
     details: Json = {"thread": event.thread, "lines": event.lines}
     if event.kind not in ("compile", "tag"):
         details |= {"device": event.device, "bytes": event.bytes, "live": live}
+    if event.count > 1:
+        details["count"] = event.count
     optional = {name: getattr(event, name) for name in ("stream", "buffer", "reason", "checksums")}
     return details | {name: value for name, value in optional.items() if value not in (None, "")}
 

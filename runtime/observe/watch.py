@@ -103,7 +103,7 @@ class Watch(Tool):
             finally:
                 self._call = None
             # An output may have been computed elsewhere, and only now copied into place.
-            for kernel in reversed(call.about.interface.kernels[: call.steps]):
+            for kernel in (call.about.interface.kernels[k] for k in reversed(call.launches)):
                 if (line := self._line_that_writes(call, kernel)) is not None:
                     self._check(kernel, line)
                     break

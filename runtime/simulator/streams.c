@@ -7,6 +7,7 @@
 #include "driver.h"
 
 enum { STREAM_NON_BLOCKING = 1, EVENT_DISABLE_TIMING = 2 };
+enum { MOST_PENDING = 4096 }; /* As on a GPU, the host can get only so far ahead of a stream. */
 
 static void perform(Stream *stream, const Work *work) {
     Device *device = stream->device;
@@ -61,7 +62,7 @@ int enqueue(Device *device, Stream *stream, Work work, const void *data, size_t 
     if (data) kept->from = memcpy(kept->data, data, bytes);
     *(stream->first ? &stream->last->next : &stream->first) = kept;
     stream->last = kept;
-    stream->issued++;
+    if (++stream->issued > MOST_PENDING) drain(stream, stream->issued - MOST_PENDING);
     return 0;
 }
 

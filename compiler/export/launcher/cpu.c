@@ -53,7 +53,7 @@ static int count_threads(void) {
 
 static void launch(opc_runtime *runtime, opc_kernel *kernel, const void *args, int64_t chunks) {
     (void)runtime;
-    opc_run_chunks(kernel, args, chunks);
+    opc_run_chunks(kernel, args, chunks, NULL);
 }
 
 typedef struct {
