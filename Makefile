@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(wildcard runtime/native/*.[ch] runtime/simulator/*.[ch])
 
-.PHONY: demo test test-full test-pythons test-install test-oldest fuzz gpu-check lint bench bench-programs bench-models clean
+.PHONY: demo test test-full test-pythons test-install test-oldest fuzz fuzz-loops gpu-check lint bench bench-programs bench-models clean
 
 demo: .venv/.opc
 	$(BIN)/python examples/demo.py
@@ -24,6 +24,10 @@ test-pythons:
 # Random graphs against NumPy. ARGS=--help lists the options.
 fuzz: .venv/.opc .venv/.extra-test
 	PYTHONPATH=tests $(BIN)/python -m fuzz $(ARGS)
+
+# Random functions with loops and branches, against themselves without `jit`.
+fuzz-loops: .venv/.opc .venv/.extra-test
+	PYTHONPATH=tests $(BIN)/python -m fuzz.loops $(ARGS)
 
 test-install:
 	PYTHON=$(PYTHON) bash .ci/check-install

@@ -84,7 +84,8 @@ def setup_for(seed, names, comparisons):
     return Setup(target, comparison, is_cpu and rng.random() < 1 / 4, is_quick)
 
 
-def check(graphs, setup):
+@contextlib.contextmanager
+def configured(setup):
     changed = {}
     if target := targets.NAMED.get(setup.target):
         caches = _SMALL_CACHES if setup.small_caches else {}
@@ -96,7 +97,12 @@ def check(graphs, setup):
         mock.patch.dict(os.environ, OPC_CACHE_DIR=folder, OPC_CACHE_MB="0", OPC_VERIFY="1"),
         mock.patch.dict(targets.NAMED, changed),
     ):
-        if graphs:
+        yield
+
+
+def check(graphs, setup):
+    if graphs:
+        with configured(setup):
             _Batch(graphs, setup.target).check(setup.comparison)
 
 
@@ -114,7 +120,7 @@ class _Batch:
         if comparison == "passes":
             self.check_passes()
         found = self.tried(self.compile())
-        with _noting(f"in the comparison {comparison}"):
+        with noting(f"in the comparison {comparison}"):
             if comparison == "clang":
                 assert_same(self.run(self.compile(with_clang=True), self.arguments), found)
             elif comparison == "unfused":
@@ -134,10 +140,10 @@ class _Batch:
         """Its results, after judging them, between guard pages and at other sizes too."""
         found = self.judged(program, self.arguments)
         for at_end in (False, True):
-            with _noting(f"with guard pages {'after' if at_end else 'before'} each array"):
+            with noting(f"with guard pages {'after' if at_end else 'before'} each array"):
                 assert_same(self.run_fenced(program, found, at_end=at_end), found)
         if resized := self.resized(program):
-            with _noting(f"at the sizes {[[np.shape(x) for x in each] for each in resized]}"):
+            with noting(f"at the sizes {[[np.shape(x) for x in each] for each in resized]}"):
                 self.judged(program, resized)
         return found
 
@@ -250,7 +256,7 @@ class _Batch:
         (func,) = functions(module)
         has_loops = False
         for step in (None, *pipeline.passes(targets.parse(self.target))):
-            with _noting(f"after {step.name if step else 'tracing'}"):
+            with noting(f"after {step.name if step else 'tracing'}"):
                 if step:
                     has_loops |= step.stage != "graph"
                     step.apply(text.context(), module)
@@ -276,7 +282,7 @@ def _is_like(x, out):
 
 
 @contextlib.contextmanager
-def _noting(note):
+def noting(note):
     try:
         yield
     except Exception as error:

@@ -19,6 +19,8 @@ MEMORY = 6 << 30
 CPU_SECONDS, WALL_SECONDS = 120, 900
 """For one batch."""
 
+CRASH = "The process crashed or ran out of time. Its stack is printed above."
+
 
 class Outcome(NamedTuple):
     failure: str | None
@@ -32,17 +34,27 @@ class Worker:
     def __init__(self):
         self._pool = None
 
-    def submit(self, recipes, setup):
+    def _start(self, seconds, function, *arguments):
         context = multiprocessing.get_context("spawn")
         self._pool = self._pool or ProcessPoolExecutor(1, context, _set_caps)
-        return self._pool.submit(_check, recipes, setup)
+        return self._pool.submit(_timed, seconds, function, *arguments)
+
+    def call(self, seconds, function, *arguments):
+        """Its result, or None if it crashes or takes more CPU time than that."""
+        return self._result(self._start(seconds, function, *arguments))
+
+    def submit(self, recipes, setup):
+        return self._start(CPU_SECONDS, _check, recipes, setup)
 
     def outcome(self, future):
+        return self._result(future) or Outcome(CRASH)
+
+    def _result(self, future):
         try:
             return future.result()
         except BrokenProcessPool:
             self.close()
-            return Outcome("The process crashed or ran out of time. Its stack is printed above.")
+            return None
 
     def failure(self, recipes, setup):
         return self.outcome(self.submit(recipes, setup)).failure
@@ -61,20 +73,25 @@ def _set_caps():
     faulthandler.register(signal.SIGPROF, chain=True)
 
 
+def _timed(seconds, function, *arguments):
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    faulthandler.dump_traceback_later(WALL_SECONDS, exit=True)
+    result = function(*arguments)
+    faulthandler.cancel_dump_traceback_later()
+    return result
+
+
 _accounted = 0
 
 
 def _check(recipes, setup):
     global _accounted
-    signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
-    faulthandler.dump_traceback_later(WALL_SECONDS, exit=True)
     graphs, failure = [], None
     try:
         graphs = [graph for graph in map(Graph, recipes) if graph.lines]
         checks.check(graphs, setup)
     except Exception as error:
         failure = "".join(traceback.format_exception(error, limit=-4))
-    faulthandler.cancel_dump_traceback_later()
     before, _accounted = _accounted, sum(os.times()[:4])
     hashes = tuple(graph.fingerprint() for graph in graphs)
     return Outcome(failure, hashes, sum(map(len, graphs)), _accounted - before)

@@ -1,0 +1,234 @@
+"""Runs a drawn function jitted and plain, and compares all that a caller can see."""
+
+import contextlib
+import linecache
+import math
+import random
+import re
+import signal
+import traceback
+from typing import NamedTuple
+
+import numpy as np
+
+import opc
+from fuzz import checks
+from support import oracle
+from support.arrays import Fenced, relaid
+
+PARAMETERS = "a", "b", "x", "y", "w", "at", "k", "h"
+
+EXPECTED = AssertionError, IndexError, UnboundLocalError, ValueError
+"""What a drawn function may raise."""
+
+PLAIN_SECONDS = 1.5
+"""Of CPU time. A call that takes the plain function longer is left out."""
+
+_STEP = 1e-7
+
+
+def first_above(values, level):
+    for value in values:
+        if value > level:
+            return value
+    return level
+
+
+def relax(values, rate):
+    for i in range(1, len(values)):
+        values[i] += rate * np.clip(values[i - 1] - values[i], -1, 1)
+
+
+class Case(NamedTuple):
+    source: str
+    kind: str
+    """`float32` or `float64`, which must match to the bit; or `smooth`, which has a gradient."""
+    sizes: tuple[tuple[int, int], ...]
+    seed: int
+
+    def function(self):
+        name = f"<drawn {self.seed}>"
+        linecache.cache[name] = 0, None, self.source.splitlines(keepends=True), name
+        names = {"np": np, "math": math, "first_above": first_above, "relax": relax}
+        exec(compile(self.source, name, "exec"), names)
+        return names["function"]
+
+    def arguments(self, n, m, call):
+        """Equal new ones each time. The calls at one size differ only in their values."""
+        numbers, rng = np.random.default_rng([self.seed, n, m, call]), random.Random(self.seed)
+        dtype = np.float32 if self.kind == "float32" else np.float64
+        arrays = [numbers.standard_normal(s).astype(dtype) for s in [(n, m), (n, m), n, n, m]]
+        arrays.append(numbers.integers(0, n, n))
+        layouts = ["c"] * 8 + ["fortran", "strided"]
+        arrays = [relaid(rng, x, rng.choice(layouts)) for x in arrays]
+        return [*arrays, int(numbers.choice([0, 1, 2, 3, 5, 6])), float(numbers.uniform(-1, 1))]
+
+
+class Verdict(NamedTuple):
+    calls: int = 0
+    """How many were compared."""
+    has_loop: bool = False
+    """Whether a program has one, so that not all was unrolled."""
+    has_gradient: bool = False
+
+
+class Finding(NamedTuple):
+    kind: str
+    """It is the same for most functions that meet one fault, and stays so while one shrinks."""
+    text: str
+    is_refusal: bool = False
+
+
+class Mismatch(Exception):
+    pass
+
+
+class _TooSlow(BaseException):
+    pass
+
+
+@contextlib.contextmanager
+def _briefly():
+    def stop(*_):
+        raise _TooSlow
+
+    before = signal.signal(signal.SIGVTALRM, stop)
+    signal.setitimer(signal.ITIMER_VIRTUAL, PLAIN_SECONDS)
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
+
+
+def _plainly(function, arguments):
+    """Its results or its exception. None if it is too slow, or is no function that was drawn."""
+    try:
+        with _briefly():
+            return function(*arguments)
+    except EXPECTED as error:
+        is_drawn = isinstance(error, AssertionError | UnboundLocalError) or str(error) == "stop"
+        return error if is_drawn or "out of bounds" in str(error) else None
+    except (Exception, _TooSlow):
+        return None
+
+
+def examine(case, setup):
+    """A `Verdict`, or else a `Finding`."""
+    try:
+        with checks.configured(setup):
+            return check(case, setup.target)
+    except Exception as error:
+        words = re.sub(r"\d+", "", str(error).partition("\n")[0]).split()
+        kind = f"{type(error).__name__}: {' '.join(words[:20])}"
+        text = "".join(traceback.format_exception(error, limit=-3))
+        return Finding(kind, text, isinstance(error, opc.TraceError | opc.LimitError))
+
+
+def check(case, target):
+    """Raises `Mismatch`, or whatever opc raised and the plain function did not."""
+    function, verdict = case.function(), Verdict()
+    jitted = opc.jit(function, target=target)
+    for n, m in case.sizes:
+        for call in range(1 if n * m > 2000 else 3):
+            expected = _plainly(function, after := case.arguments(n, m, call))
+            if expected is None:
+                break
+            arguments = case.arguments(n, m, call)
+            with checks.noting(f"in call {call} with n = {n}, m = {m}, k = {arguments[-2]}"):
+                try:
+                    _compare_call(case, jitted, arguments, expected, after)
+                except Mismatch as error:
+                    error.add_note(_evaluators_view(case, arguments, expected, after))
+                    raise
+            verdict = verdict._replace(calls=verdict.calls + 1)
+    texts = [program.ir() for program in jitted.programs]
+    verdict = verdict._replace(has_loop=any("graph.for" in x or "graph.while" in x for x in texts))
+    if case.kind == "smooth" and verdict.calls:
+        with checks.noting("in the gradient"):
+            verdict = verdict._replace(has_gradient=_check_gradient(case, target))
+    return verdict
+
+
+def _compare_call(case, jitted, arguments, expected, after):
+    fences = [Fenced(x, at_end=bool(case.seed % 2)) for x in arguments[:-2]]
+    given = [*(fence.array for fence in fences), *arguments[-2:]]
+    if isinstance(expected, Exception):
+        try:
+            jitted(*given)
+        except type(expected) as error:
+            if isinstance(error, opc.Error) and not isinstance(error, IndexError):
+                raise
+        else:
+            raise Mismatch(f"it does not raise {type(expected).__name__}")
+    else:
+        _compare(case, "result", jitted(*given), expected)
+    if not all(fence.is_alone() for fence in fences):
+        raise Mismatch("it writes outside an array")
+    if not isinstance(expected, IndexError):  # The arguments are then unspecified.
+        _compare(case, "argument", given, after)
+
+
+def _compare(case, what, found, wanted):
+    """Zeros of either sign are equal, since a maximum or a sum may give either."""
+    for position, pair in enumerate(zip(found, wanted, strict=True)):
+        actual, expected = map(np.asarray, pair)
+        if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
+            kinds = [f"{x.dtype}{list(x.shape)}" for x in (actual, expected)]
+            raise Mismatch(f"a {what} has another type\n{position} is {kinds[0]}, not {kinds[1]}")
+        tolerance = 1e-7 * (case.kind == "smooth")
+        with np.errstate(all="ignore"):
+            is_wrong = ~np.isclose(actual, expected, tolerance, tolerance, equal_nan=True)
+        if is_wrong.any():
+            at = tuple(map(int, np.argwhere(is_wrong)[0]))
+            raise Mismatch(
+                f"a {what} is wrong\n{position} differs in {is_wrong.sum()} of {actual.size}, "
+                f"first at {at}: {actual[at]}, not {expected[at]}"
+            )
+
+
+def _evaluators_view(case, arguments, expected, after):
+    """Says whether the front end is to blame, or what follows it."""
+    try:
+        program = opc.compile(case.function(), *arguments)
+        found = oracle(program, *arguments)
+        if isinstance(expected, Exception):
+            return "The evaluator does not raise either."
+        positions = [update.argument for update in program._interface.updates]
+        _compare(case, "value", found, [*expected, *(after[k] for k in positions)])
+    except Mismatch:
+        return "The evaluator is wrong too."
+    except Exception as error:
+        return f"The evaluator raises {error!r}."
+    return "The evaluator is right."
+
+
+def _check_gradient(case, target):
+    """Against differences along one direction. False if the function has no slope there."""
+    function, arguments = case.function(), case.arguments(*case.sizes[0], 0)
+    point, others = arguments[:5], arguments[5:]
+    numbers = np.random.default_rng(case.seed)
+    direction = [numbers.standard_normal(x.shape) for x in point]
+
+    def loss(arrays, others):
+        arrays = [x * 1 for x in arrays]
+        total = 0.0
+        for k, y in enumerate([*function(*arrays, *others), *arrays]):
+            total = total + np.sum(np.sin(y + k))
+        return total
+
+    def moved(by):
+        return [x + by * d for x, d in zip(point, direction, strict=True)]
+
+    values = [_plainly(loss, [moved(by), others]) for by in (-_STEP, 0, _STEP)]
+    if not all(isinstance(value, float) and math.isfinite(value) for value in values):
+        return False
+    left, right = np.diff(values) / _STEP
+    if abs(left) > 1e5 or not math.isclose(left, right, rel_tol=1e-4, abs_tol=1e-4):
+        return False
+    gradients = opc.jit(opc.grad(loss), target=target)(point, others)
+    slope = sum(np.sum(g * d) for g, d in zip(gradients, direction, strict=True))
+    if not math.isclose(slope, (left + right) / 2, rel_tol=1e-4, abs_tol=1e-4):
+        raise Mismatch(f"the gradient is wrong\nIts slope is {slope}, not {(left + right) / 2}")
+    return True
