@@ -137,7 +137,7 @@ def _fallbacks(plan: Partition) -> tuple[Fallback, ...]:
     """Arithmetic on sizes is not worth a mention."""
     return tuple(
         Fallback(
-            str(step.target), plan.reasons[step], ":".join(map(str, regions.source_of(step) or ()))
+            str(step.target), plan.reasons[step], ":".join(map(str, tensors.source_of(step) or ()))
         )
         for step in plan.steps
         if isinstance(step, Node) and step in plan.reasons and not is_item(step)

@@ -46,6 +46,8 @@ def partition(graph: Graph, refused: dict[Node, str]) -> Partition:
 def _is_free(node: Node) -> bool:
     if is_item(node):
         return _is_free(node.all_input_nodes[0])
+    if any(map(tensors.is_body, node.all_input_nodes)):
+        return False
     is_view = node.target.is_view or node.target is torch.ops.aten._unsafe_view.default  # type: ignore[union-attr]
     return is_view or not any(map(tensors.tensors_of, node.all_input_nodes))
 

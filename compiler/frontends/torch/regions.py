@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Container, Mapping
 
 import torch
 from torch.fx import Node
-from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr
+from xdsl.dialects.builtin import ModuleOp
 
 from opc.compiler.frontends.python.function import Traced
 from opc.compiler.frontends.python.inputs import rough
@@ -23,15 +22,6 @@ from opc.dialects.function import FuncOp, GuardOp, ReturnOp
 from opc.dialects.signature import Hints, Parameter, Parameters, bindings, unbound_names
 from opc.runtime.calls.convention import Convention
 from opc.runtime.types import dtypes
-
-_FRAME = re.compile(r'File "(.*)", line (\d+)')
-
-
-def source_of(node: Node) -> tuple[str, int] | None:
-    """The innermost file and line outside PyTorch that made a node, or its forward node."""
-    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    outside = [frame for frame in frames if not frame[0].startswith(torch.__path__[0] + "/")]
-    return next(((file, int(line)) for file, line in reversed(outside or frames)), None)
 
 
 def lacks_tensors(region: Region) -> bool:
@@ -67,13 +57,7 @@ def _fill(func: FuncOp, region: Region, symbols: Mapping[str, Symbol]) -> None:
     values: dict[Node, lowerings.Lowered] = dict(
         zip(region.inputs, builder.wrap(func.block.args), strict=False)
     )
-    for node in region.nodes:
-        source = source_of(node)
-        builder.location = source and FileLineColLoc(
-            StringAttr(source[0]), IntAttr(source[1]), IntAttr(0)
-        )
-        values[node] = lowerings.lower(node, builder, values.__getitem__, symbols)
-    builder.location = None
+    lowerings.lower_all(region.nodes, builder, values, symbols)
 
     def tensor(node: Node) -> Value:
         value = values[node]

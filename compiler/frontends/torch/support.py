@@ -54,10 +54,20 @@ def _is_plain_update(node: Node) -> bool:
     return destination.op == "placeholder" and not node.users
 
 
+def _check_body(graph: Graph, symbols: Mapping[str, Symbol]) -> None:
+    """A loop or a branch is compiled whole, or not at all."""
+    found = dict.fromkeys(filter(writes, graph.nodes), "it writes memory")
+    for node, reason in (found | refusals(graph, symbols)).items():
+        if not (lowerings.is_size(node) and tensors.is_hinted(fake(node))):
+            raise Unsupported(f"its body has {node.target}, and {reason}")
+
+
 def _try(node: Node, symbols: Mapping[str, Symbol]) -> None:
     """Lowers the node by itself, and throws the result away."""
     if str(node.target) not in lowerings.LOWERINGS:
         raise Unsupported("it draws random numbers" if is_random(node.target) else "opc lacks it")
+    for body in filter(tensors.is_body, node.all_input_nodes):
+        _check_body(tensors.attribute(body).graph, symbols)
     operands = lowerings.operands_of(node)
     touched = [x for source in (node, *operands) for x in tensors.tensors_of(source)]
     if len({x.device for x in touched}) > 1:
@@ -75,7 +85,7 @@ def _try(node: Node, symbols: Mapping[str, Symbol]) -> None:
     lowerings.lower(node, builder, placeholder, symbols)
     sizes = [size for x in touched for size in tensors.layout_of(x) or ()]
     sizes += [size for argument in block.args for size in array_of(argument).shape]
-    for op in block.ops:
+    for op in block.walk():
         assert isinstance(op, Op)
         sizes += op.expressions()
         try:

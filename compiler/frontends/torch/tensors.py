@@ -3,20 +3,35 @@
 from __future__ import annotations
 
 import functools
+import operator
+import re
 from typing import Any
 
 import sympy
 import torch
 from torch._prims_common import is_non_overlapping_and_dense_or_false
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 from torch.utils._sympy import functions as symbolic
 
 from opc.dialects.attributes import Array
-from opc.dialects.expr import ONE, ZERO, Expr, Shape, apply, dense_strides, product
+from opc.dialects.expr import (
+    ONE,
+    ZERO,
+    Condition,
+    Expr,
+    Shape,
+    apply,
+    at_least,
+    dense_strides,
+    equal,
+    product,
+)
 from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import DType
 
 DTYPES: dict[torch.dtype, DType] = {getattr(torch, d.long_name): d for d in dtypes.ALL}
+
+_FRAME = re.compile(r'File "(.*)", line (\d+)')
 
 
 class Unsupported(Exception):
@@ -26,6 +41,24 @@ class Unsupported(Exception):
 def fake(node: Node) -> Any:
     """A tensor with no data, a size, a tuple of such, or None."""
     return node.meta.get("val")
+
+
+def source_of(node: Node) -> tuple[str, int] | None:
+    """The innermost file and line outside PyTorch that made a node, or its forward node."""
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    outside = [frame for frame in frames if not frame[0].startswith(torch.__path__[0] + "/")]
+    return next(((file, int(line)) for file, line in reversed(outside or frames)), None)
+
+
+def attribute(node: Node) -> Any:
+    """What a `get_attr` node reads: a constant tensor, or the body of a loop or a branch."""
+    if node.op != "get_attr":
+        return None
+    return operator.attrgetter(str(node.target))(node.graph.owning_module)
+
+
+def is_body(node: Node) -> bool:
+    return isinstance(attribute(node), GraphModule)
 
 
 def tensors_of(node: Node) -> list[torch.Tensor]:
@@ -39,7 +72,9 @@ def dtype_of(dtype: torch.dtype) -> DType:
     return DTYPES[dtype]
 
 
-def array_of(tensor: torch.Tensor) -> Array:
+def array_of(tensor: object) -> Array:
+    if not isinstance(tensor, torch.Tensor):
+        raise Unsupported("it gives a number, and not a tensor")
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_neg():
         raise Unsupported("it has a tensor that is not plain strided memory")
     if tensor.device.type not in ("cpu", "cuda"):
@@ -48,6 +83,11 @@ def array_of(tensor: torch.Tensor) -> Array:
     if any(hint(size) == 1 and expression(size) != 1 for size in tensor.shape):
         raise Unsupported("a size that varies is 1 in this call")
     return Array(dtype_of(tensor.dtype), tuple(map(expression, tensor.shape)))
+
+
+def is_hinted(size: int | torch.SymInt | torch.SymBool) -> bool:
+    """Whether it follows from the inputs' sizes, and not from data."""
+    return isinstance(size, int) or size.node.has_hint()
 
 
 def hint(size: int | torch.SymInt) -> int:
@@ -85,6 +125,22 @@ def _from_sympy(size: sympy.Expr) -> Expr:
         case symbolic.Min() | sympy.Min(), args:
             return apply("min", *args)
     raise Unsupported(f"opc has no size like {size}")
+
+
+def condition(test: torch.SymBool) -> Condition:
+    if not is_hinted(test):
+        raise Unsupported("a size depends on data")
+    if not isinstance(relation := test.node.expr, sympy.Rel):
+        raise Unsupported(f"opc has no condition like {relation}")
+    left, right = map(_from_sympy, relation.args)
+    return {
+        "==": equal(left, right),
+        "!=": equal(left, right).negated(),
+        ">=": at_least(left, right),
+        ">": at_least(left, right + 1),
+        "<=": at_least(right, left),
+        "<": at_least(right, left + 1),
+    }[relation.rel_op]
 
 
 def is_dense(tensor: torch.Tensor) -> bool:

@@ -279,7 +279,7 @@ def test_checkpoints_autocast_and_branches_work():
     assert_like(
         *(with_gradients(run)(*arguments) for run in (compiled, function)), rtol=0.02, atol=0.02
     )
-    assert compiled.left == {"cond"}
+    assert compiled.left == set()
 
 
 @pytest.mark.full
