@@ -55,12 +55,22 @@ def on_runtime(proto, *inputs):
     return session.run(None, dict(zip(names, inputs, strict=True)))
 
 
-def evaluated(proto, *inputs):
-    """opc's results, from its verified graph in NumPy. It is much quicker than compiling."""
+def _specialised(proto, inputs):
     model = opc.onnx.load(proto)
     traced, data = model._specialised(dict(zip(model.inputs, inputs, strict=True)), {})
     (module := driver.module_of(driver.graph_of(traced, targets.host()))).verify()
-    return evaluate(module, *data.values())
+    return module, data.values()
+
+
+def graph_for(proto, *inputs):
+    """The verified graph that a call with these inputs would compile."""
+    return _specialised(proto, inputs)[0]
+
+
+def evaluated(proto, *inputs):
+    """opc's results, from that graph in NumPy. It is much quicker than compiling."""
+    module, data = _specialised(proto, inputs)
+    return evaluate(module, *data)
 
 
 def encoder():

@@ -237,9 +237,9 @@ def _content(array: Any) -> bytes:
 
 def _pruned(traced: Traced) -> Traced:
     """Without the arithmetic that was folded into shapes, and the constants that it read."""
-    block = functions(traced.module)[0].block
-    for op in reversed(list(block.ops)):
-        if isinstance(op, PureOp) and op.is_unused:
-            block.erase_op(op)
-    keys = [op.key.data for op in block.ops if isinstance(op, ConstantOp)]
+    (func,) = functions(traced.module)
+    for op in reversed(list(func.walk())):
+        if isinstance(op, PureOp) and op.is_unused and op.parent:
+            op.parent.erase_op(op)
+    keys = [op.key.data for op in func.walk() if isinstance(op, ConstantOp)]
     return replace(traced, constants={key: traced.constants[key] for key in keys})

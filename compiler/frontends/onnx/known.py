@@ -8,18 +8,19 @@ from __future__ import annotations
 
 import operator
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
-from xdsl.ir import BlockArgument, SSAValue
+from xdsl.ir import Block, BlockArgument, SSAValue
 
-from opc.compiler.frontends.python.context import Trace
 from opc.compiler.frontends.python.operands import trace
+from opc.compiler.frontends.python.scopes import Scope
 from opc.dialects.attributes import Array, array_of
-from opc.dialects.base import ArrayOp, PureOp
+from opc.dialects.base import ArrayOp, Op, PureOp
 from opc.dialects.builder import Value
+from opc.dialects.control import ControlOp
 from opc.dialects.custom import needs
 from opc.dialects.elementwise import CastOp, ElementwiseOp, WhereOp, working_dtype
 from opc.dialects.expr import Condition, Expr, at_least, equal
@@ -37,7 +38,11 @@ Known = NDArray[Any]
 Given = Value | Sequence[int] | int
 """What one opset has as an input, an earlier one often has as an attribute."""
 
-_found: weakref.WeakKeyDictionary[Trace, dict[SSAValue, Known | None]] = weakref.WeakKeyDictionary()
+Hidden = Block | str
+"""The body of a loop or a branch, or a name that a loop or a run-time integer defines."""
+
+_found: weakref.WeakKeyDictionary[Scope, dict[SSAValue, Known | None]] = weakref.WeakKeyDictionary()
+"""By scope, since a body may know more of the sizes than what is around it."""
 
 
 class NeedsInputs(TraceError):
@@ -99,6 +104,8 @@ def number(given: Given) -> Any:
 
 def fixed(size: Expr) -> int:
     """The size's value. The program is then only for calls in which it has that value."""
+    if trace().varies(size):
+        _refuse_hidden(trace().builder.size(size))
     if trace().example(size) is None:
         raise TraceError(
             f"it needs the value of {size}; give the inputs specs with that as a number"
@@ -106,11 +113,27 @@ def fixed(size: Expr) -> int:
     return trace().specialise(size)
 
 
+def is_settled(value: Value) -> bool:
+    """Whether it follows from constants, and from sizes that this call gives."""
+    examples = trace().examples
+    return all(isinstance(x, str) and x in examples for x in _sources([value.ssa]))
+
+
+def hidden_behind(values: Iterable[SSAValue]) -> set[Hidden]:
+    """What these depend on that has a value only inside the running program."""
+    t = trace()
+    found = (x.block if isinstance(x, BlockArgument) else x for x in _sources(values))
+    return {x for x in found if (x in t.inner if isinstance(x, str) else x is not t.func.block)}
+
+
 def _required(given: Given) -> Known:
     if not isinstance(given, Value):
         return np.array(given, np.int64)
     if (found := peek(given)) is None:
-        if positions := _inputs_behind(given.ssa):
+        sources = set(_sources([given.ssa]))
+        if any(isinstance(x, Block) for x in hidden_behind([given.ssa])):
+            _refuse_hidden(given)
+        if positions := sorted(x.index for x in sources if isinstance(x, BlockArgument)):
             raise NeedsInputs(positions)
         found = _Evaluator(may_guard=True).find(given.ssa)
     if found is None:
@@ -118,13 +141,26 @@ def _required(given: Given) -> Known:
     return found
 
 
-def _inputs_behind(value: SSAValue) -> list[int]:
-    pending, seen = [value], {value}
+def _refuse_hidden(value: Value) -> NoReturn:
+    trace().wanted = [value.ssa]
+    raise TraceError("a shape depends on what a loop or a branch computes at run time")
+
+
+def _sources(values: Iterable[SSAValue]) -> Iterator[BlockArgument | Hidden]:
+    """The arguments, the bodies and the names from which they are computed."""
+    pending = list(values)
+    seen = set(pending)
     while pending:
-        new = set(getattr(pending.pop().owner, "operands", ())) - seen
-        pending += new
-        seen |= new
-    return sorted(each.index for each in seen if isinstance(each, BlockArgument))
+        value = pending.pop()
+        if isinstance(value, BlockArgument):
+            yield value
+        elif isinstance(op := value.owner, ControlOp):
+            yield op.bodies[0]
+        elif isinstance(op, Op):
+            yield from (name for size in op.expressions() for name in size.names)
+            new = set(op.operands) - seen
+            pending += new
+            seen |= new
 
 
 class _Evaluator(Mapping[str, int]):
@@ -132,7 +168,7 @@ class _Evaluator(Mapping[str, int]):
 
     def __init__(self, *, may_guard: bool) -> None:
         self._trace, self._may_guard = trace(), may_guard
-        self._found = {} if may_guard else _found.setdefault(self._trace, {})
+        self._found = {} if may_guard else _found.setdefault(self._trace.scope, {})
 
     def __getitem__(self, name: str) -> int:
         return self._value(Expr.of(name))

@@ -5,24 +5,25 @@ from __future__ import annotations
 import functools
 import math
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 from onnx.defs import OpSchema
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
 from opc.compiler.frontends.onnx import functions, known
 from opc.compiler.frontends.onnx.graph import DTYPES, Document, Function, Graph, Node
 from opc.compiler.frontends.onnx.operators import OPERATORS
-from opc.compiler.frontends.onnx.operators.control import Body
+from opc.compiler.frontends.onnx.operators.control import Body, as_output
+from opc.compiler.frontends.onnx.unrolling import Site, Unrolling
 from opc.compiler.frontends.python.locations import location
 from opc.compiler.frontends.python.operands import trace
 from opc.dialects import faults
-from opc.dialects.attributes import array_of
+from opc.dialects.attributes import Array, array_of
 from opc.dialects.builder import Value
 from opc.dialects.elementwise import CastOp
 from opc.dialects.indexed import GatherOp
@@ -46,12 +47,17 @@ _MOST_BYTES = 1 << 62
 def trace_document(document: Document, inputs: Mapping[str, Any]) -> list[Value]:
     """Each input is a value, or an array to compile in."""
     graph, builder = document.graph, trace().builder
-    scope, walk, outer = {**graph.weights, **inputs}, _Walk(document.functions), builder.location
-    for number, node in enumerate(graph.nodes, 1):
-        builder.location = location(document.title, number)
-        walk.node(node, scope)
-    builder.location = outer
-    return _outputs(graph, scope)
+    unrolling, outer = Unrolling(), builder.location
+
+    def emit() -> list[Value]:
+        scope, walk = {**graph.weights, **inputs}, _Walk(document.functions, Site(unrolling), {})
+        for number, node in enumerate(graph.nodes, 1):
+            builder.location = location(document.title, number)
+            walk.node(node, scope)
+        builder.location = outer
+        return [as_output(x, walk.when_empty) for x in _outputs(graph, scope)]
+
+    return unrolling.run(emit)
 
 
 @contextmanager
@@ -91,13 +97,18 @@ def _results(names: Iterable[str], scope: Scope) -> list[Value]:
 @dataclass(frozen=True)
 class _Walk:
     functions: Mapping[str, Function]
+    site: Site
+    when_empty: dict[SSAValue, Array]
+
+    def _at(self, step: Hashable) -> _Walk:
+        return _Walk(self.functions, self.site.at(step), self.when_empty)
 
     def node(self, node: Node, scope: Scope) -> None:
         inputs: list[Value | None] = []
         try:
             with only_own_errors():
                 inputs = [_read(name, scope) for name in node.inputs]
-                results = self._apply(node, inputs, scope)
+                results = self._at(node.outputs)._apply(node, inputs, scope)
                 if any(node.outputs[len(results) :]):
                     raise ShapeError(f"it gives {len(results)} output(s), not {len(node.outputs)}")
                 for name, result in zip(node.outputs, results, strict=False):
@@ -119,11 +130,9 @@ class _Walk:
         _check_dtypes(schema, inputs)
         if (operator := OPERATORS.get(node.operator)) is None:
             function = functions.expansion(node, schema, inputs)
-            return _Walk({})._call(function, node, inputs)
+            return replace(self, functions={})._call(function, node, inputs)
         attributes = {
-            name: Body(value, functools.partial(self._subgraph, value, scope))
-            if isinstance(value, Graph)
-            else value
+            name: self._body(name, value, scope) if isinstance(value, Graph) else value
             for name, value in {**functions.defaults(schema), **node.attributes}.items()
         }
         return operator.apply(
@@ -141,6 +150,10 @@ class _Walk:
             self.node(node, scope)
         wanted = zip(function.outputs, call.outputs, strict=False)
         return [_results([own], scope)[0] if name else None for own, name in wanted]
+
+    def _body(self, name: str, graph: Graph, scope: Scope) -> Body:
+        run = functools.partial(self._at(name)._subgraph, graph, scope)
+        return Body(graph, run, self.site, self.when_empty)
 
     def _subgraph(self, graph: Graph, outer: Scope, *inputs: Value) -> list[Value]:
         ports = graph.inputs

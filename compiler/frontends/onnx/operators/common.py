@@ -12,10 +12,9 @@ from opc.runtime.errors import ShapeError
 
 
 def require(condition: Condition | bool, problem: str) -> None:
-    holds = (
-        condition if isinstance(condition, bool) else trace().can_assume(condition, "for a node")
-    )
-    if not holds:
+    if not isinstance(condition, bool):
+        condition = trace().can_assume(condition, "for a node", problem=problem)
+    if not condition:
         raise ShapeError(problem)
 
 
@@ -79,8 +78,10 @@ def conform(x: Value, shape: Shape) -> Value:
     def spelled(size: Expr, wanted: Expr) -> Expr:
         if size in (wanted, 1):
             return size
-        for candidate in (wanted, ONE):
-            if t.can_assume(equal(size, candidate), "to broadcast"):
+        for candidate in [ONE] if t.example(size) == 1 != t.example(wanted) else [wanted, ONE]:
+            # In a body too it must be a guard, so that a call in which it differs compiles again.
+            assume = t.can_assume if t.example(size - candidate) is None else t.decide
+            if assume(equal(size, candidate), "to broadcast"):
                 return candidate
         raise ShapeError(f"shape {t.show(x.shape)} does not broadcast to {t.show(shape)}")
 

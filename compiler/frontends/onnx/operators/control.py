@@ -1,25 +1,33 @@
-"""Branches and loops. A graph has neither, so they are decided and unrolled while tracing."""
+"""Branches and loops. Each becomes one operation with regions, unless `unrolling.py` says not."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from xdsl.ir import SSAValue
+
 from opc.compiler.frontends.onnx import known
-from opc.compiler.frontends.onnx.graph import Graph
+from opc.compiler.frontends.onnx.graph import Graph, ValueInfo
 from opc.compiler.frontends.onnx.operators.common import axis_of, require, scalar
 from opc.compiler.frontends.onnx.operators.table import operator
-from opc.compiler.frontends.python import indexing, manipulation
-from opc.compiler.frontends.python.operands import trace
+from opc.compiler.frontends.onnx.unrolling import Site
+from opc.compiler.frontends.python import manipulation
+from opc.compiler.frontends.python.operands import LONGEST, trace
+from opc.compiler.frontends.python.scopes import Scope
+from opc.dialects import control
+from opc.dialects.attributes import Array, array_of
 from opc.dialects.builder import Value
-from opc.dialects.expr import ONE, ZERO, Expr
-from opc.runtime.errors import LimitError
-from opc.runtime.types.dtypes import BOOL, I64, DType
+from opc.dialects.expr import ONE, ZERO, Expr, at_least, equal
+from opc.dialects.function import YieldOp
+from opc.runtime.errors import LimitError, ShapeError, TraceError
+from opc.runtime.types.dtypes import BOOL, DType
 
 _T = TypeVar("_T")
 
-_MOST_STEPS = 256
+_Step = Callable[[Expr, Sequence[Value]], list[Value]]
+"""From an iteration's number and the carried values, to the next ones and then the scan outputs."""
 
 
 @dataclass(frozen=True)
@@ -27,16 +35,103 @@ class Body:
     graph: Graph
     run: Callable[..., list[Value]]
     """Traces it once more, from its inputs to its outputs."""
+    site: Site
+    """That of its node."""
+    when_empty: dict[SSAValue, Array]
+    """For `as_output`: the type of a row of each scan output, after a `Loop` of no steps."""
+
+    def number(self, x: Value) -> int:
+        """A condition or a count that must be known now, since the node has no regions."""
+        try:
+            return int(known.number(x))
+        except TraceError as error:
+            if self.site.reason:
+                error.args = (f"{error}\n  it cannot wait for run time: {self.site.reason}",)
+            raise
 
 
-def check_steps(count: int) -> None:
-    if count > _MOST_STEPS:
-        raise LimitError(f"opc unrolls loops, and only up to {_MOST_STEPS} steps; run it in pieces")
+def _array(x: Value, outside: Scope) -> Array:
+    """The type of a body's output, as it is seen from outside."""
+    t = trace()
+    shape = tuple(map(t.facts.simplify, x.shape))
+    require(t.sees(*shape, scope=outside), "the shape of its body's output varies")
+    return Array(x.dtype, shape)
+
+
+def _yield(values: Sequence[Value], arrays: Sequence[Array]) -> None:
+    t, given = trace(), []
+    for x, array in zip(values, arrays, strict=True):
+        sizes = map(equal, x.shape, array.shape)
+        if (x.dtype, x.rank) != (array.dtype, array.rank) or not all(
+            t.settle(each, "for a body's output") for each in sizes
+        ):
+            found, wanted = (f"{y.dtype}{t.show(y.shape)}" for y in (x, array))
+            raise ShapeError(f"one of its values is {wanted} in one place and {found} in another")
+        is_spelled = x.shape == array.shape
+        given.append(x if is_spelled else x.slice((ZERO,) * x.rank, (1,) * x.rank, array.shape))
+    t.builder.insert(YieldOp.make([x.ssa for x in given]))
 
 
 @operator("If")
-def _if(condition: Value, *, then_branch: Body, else_branch: Body) -> list[Value]:
-    return (then_branch if known.number(condition) else else_branch).run()
+def _if(condition: Value, *, then_branch: Body, else_branch: Body, outputs: int) -> list[Value]:
+    t, site = trace(), then_branch.site
+    if site.reason or known.is_settled(condition):
+        return (then_branch if then_branch.number(condition) else else_branch).run()
+    flag, outside = scalar(condition).ssa, t.scope
+    yes, no = t.branch_bodies(flag)
+    with site.tracing(yes.block, no.block):
+        with t.inside(yes):
+            results = then_branch.run()[:outputs]
+            _yield(results, arrays := [_array(x, outside) for x in results])
+        with t.inside(no):
+            results = else_branch.run()[:outputs]
+            require(len(results) == len(arrays), "its branches give unequally many outputs")
+            _yield(results, arrays)
+    t.builder.insert(op := control.make_if(flag, yes.block, no.block, at=t.builder.location))
+    return t.builder.wrap(op.results)
+
+
+def _compiled(
+    site: Site, step: _Step, limit: Expr | None, state: Sequence[Value], *, is_conditional: bool
+) -> list[Value]:
+    """The last state, and the stacked scan outputs. A condition is the first of the state."""
+    t = trace()
+    index, outside, carried = t.new_name("i", limit), t.scope, [array_of(x.ssa) for x in state]
+    body = t.loop_body(index, limit, carried)
+    site.own(index)
+    with site.tracing(body.block), t.inside(body):
+        results = step(Expr.of(index), t.builder.wrap(body.block.args))
+        _yield(results, [*carried, *(_array(x, outside) for x in results[len(state) :])])
+        is_conditional = is_conditional and not (_is_true(state[0]) and _is_true(results[0]))
+    if limit is None and not is_conditional:
+        raise LimitError("it has no count, and no condition that can end it")
+    counted = t.new_name("count") if is_conditional and len(results) > len(state) else None
+    initial, at = [x.ssa for x in state], t.builder.location
+    op = control.make_loop(
+        index, limit, initial, body.block, is_conditional=is_conditional, counted=counted, at=at
+    )
+    t.builder.insert(op)
+    if counted:
+        site.own(counted)
+        t.define_count(counted, limit)
+    return t.builder.wrap(op.results)
+
+
+def _is_true(flag: Value) -> bool:
+    found = known.peek(flag)
+    return found is not None and found.dtype == bool and bool(found)
+
+
+def _unrolled(
+    step: _Step, goes_on: Callable[[int, Sequence[Value]], bool], state: Sequence[Value]
+) -> list[Value]:
+    """As `_compiled`, but with no steps it has no scan outputs."""
+    rows: list[list[Value]] = []
+    while goes_on(len(rows), state):
+        results = step(Expr.of(len(rows)), state)
+        state = results[: len(state)]
+        rows.append(results[len(state) :])
+    return [*state, *(manipulation.stack(column) for column in zip(*rows, strict=True))]
 
 
 @operator("Loop")
@@ -47,38 +142,76 @@ def _loop(
     body: Body,
     outputs: int,
 ) -> list[Value]:
-    given, steps = len(body.graph.outputs) - 1, list[list[Value]]()
-    require(given >= max(len(state), outputs), "its body gives too few outputs")
-    count, going = known.number(most) if most else _MOST_STEPS + 1, condition
-    while len(steps) < count and (condition is None or (going and known.number(going))):
-        check_steps(len(steps) + 1)
-        results = _step(body, len(steps), going, state)
-        going, state = results[0], tuple(results[1 : 1 + len(state)])
-        steps.append(results[1 + len(state) :])
-    if not steps:
-        return [*state, *(_with_no_steps(body, k, state) for k in range(len(state), outputs))]
-    return [*state, *(manipulation.stack(column) for column in zip(*steps, strict=True))]
+    t, site, ports = trace(), body.site, body.graph.outputs[1 + len(state) : 1 + outputs]
+    require(len(body.graph.outputs) > max(len(state), outputs), "its body gives too few outputs")
 
+    def step(number: Expr, carried: Sequence[Value]) -> list[Value]:
+        going = t.builder.full(True, BOOL) if condition else carried[0]
+        leading = [t.builder.size(number), going]
+        for k, port in enumerate(body.graph.inputs[:2]):
+            if port.shape:  # Some exporters declare these two as vectors, and use them so.
+                leading[k] = leading[k].reshape((ONE,))
+        going, *results = body.run(*leading, *carried[1:])
+        require(going.dtype is BOOL, "its body's first output must be a bool")
+        return [scalar(going), *results[: len(state) + len(ports)]]
 
-def _step(body: Body, number: int, going: Value | None, state: Sequence[Value]) -> list[Value]:
-    builder = trace().builder
-    leading = [builder.full(number, I64), scalar(going) if going else builder.full(True, BOOL)]
-    for k, port in enumerate(body.graph.inputs[:2]):
-        if port.shape:  # Some exporters declare these two as vectors, and use them so.
-            leading[k] = leading[k].reshape((ONE,))
-    results = body.run(*leading, *state)
-    require(results[0].dtype is BOOL, "its body's first output must be a bool")
+    def goes_on(number: int, carried: Sequence[Value]) -> bool:
+        is_counted = most is None or number < body.number(most)
+        return is_counted and (condition is None or bool(body.number(carried[0])))
+
+    initial = [scalar(condition) if condition else t.builder.full(True, BOOL), *state]
+    limit = _limit(most, site) if most and not site.reason else None
+    if condition and limit and limit.is_constant and limit.offset >= LONGEST:
+        limit = None  # It is how exporters write a `while`.
+    if site.reason:
+        _, *results = _unrolled(step, goes_on, initial)
+    elif _takes_no_steps(limit, initial[0]):
+        results = list(state)
+    else:
+        _, *results = _compiled(site, step, limit, initial, is_conditional=bool(condition))
+        for x, port in zip(results[len(state) :], ports, strict=True):
+            if declared := _declared(port):
+                body.when_empty[x.ssa] = declared
+    for k in range(len(results), outputs):
+        array = _declared(ports[k - len(state)]) or array_of(step(ZERO, initial)[1 + k].ssa)
+        results.append(t.builder.full(0, array.dtype, (ZERO, *array.shape)))
     return results
 
 
-def _with_no_steps(body: Body, output: int, state: Sequence[Value]) -> Value:
-    """As in ONNX Runtime, it has the type that the body declares, with 0 for each open size."""
-    port, builder = body.graph.outputs[1 + output], trace().builder
-    if isinstance(port.dtype, DType):
-        sizes = (Expr.of(n) if isinstance(n, int) else ZERO for n in port.shape or ())
-        return builder.full(0, port.dtype, (ZERO, *sizes))
-    item = _step(body, 0, None, state)[1 + output]
-    return builder.full(0, item.dtype, (ZERO, *item.shape))
+def _limit(most: Value, site: Site) -> Expr:
+    t, most = trace(), scalar(most)
+    if known.peek(most) is not None or known.is_settled(most):
+        return t.facts.maximum(*known.sizes(most), 0)
+    bound = t.bind(most)
+    site.own(*bound.names)
+    return t.facts.maximum(bound, 0)
+
+
+def _takes_no_steps(limit: Expr | None, going: Value) -> bool:
+    """Whether that is known now. Its body then need not make sense for these sizes."""
+    t = trace()
+    if limit is not None and t.example(limit) is not None:
+        if not t.decide(at_least(limit, 1), "for a Loop"):
+            return True
+    return known.is_settled(going) and not known.number(going)
+
+
+def _declared(port: ValueInfo) -> Array | None:
+    """As in ONNX Runtime, a scan output of no steps has this type, with 0 for each open size."""
+    if not isinstance(port.dtype, DType):
+        return None
+    sizes = (Expr.of(n) if isinstance(n, int) else ZERO for n in port.shape or ())
+    return Array(port.dtype, tuple(sizes))
+
+
+def as_output(x: Value, when_empty: Mapping[SSAValue, Array]) -> Value:
+    """A scan output gets those sizes only as it leaves the model. Nodes need its real ones."""
+    if (row := when_empty.get(x.ssa)) is None or row.rank != x.rank - 1:
+        return x
+    (count, *sizes), facts = x.shape, trace().facts
+    pairs = zip(sizes, row.shape, strict=True)
+    shape = (count, *(n * facts.minimum(count, 1) if empty == 0 else n for n, empty in pairs))
+    return x if shape == x.shape else x.slice((ZERO,) * x.rank, (1,) * x.rank, shape)
 
 
 @operator("Scan")
@@ -92,33 +225,31 @@ def _scan(
     scan_output_directions: Sequence[int] = (),
 ) -> list[Value]:
     require(0 < num_scan_inputs <= len(inputs), "num_scan_inputs is out of range")
-    state, steps = list(inputs[:-num_scan_inputs]), []
-    scanned = [
-        (x.flip(axis_of(x, axis)) if backwards else x, axis_of(x, axis))
-        for x, axis, backwards in _with_settings(
-            inputs[len(state) :], scan_input_axes, scan_input_directions
-        )
-    ]
-    count, *others = {known.fixed(x.shape[axis]) for x, axis in scanned}
-    require(not others, "its inputs differ in length")
+    state, scanned = inputs[:-num_scan_inputs], []
     require(len(body.graph.outputs) >= len(state), "its body gives too few outputs")
-    check_steps(count)
-    for step in range(count):
-        items = (indexing.getitem(x, (*[slice(None)] * axis, step)) for x, axis in scanned)
-        results = body.run(*state, *items)
-        state = results[: len(state)]
-        steps.append(results[len(state) :])
-    if not count:  # One step on zeros gives the shapes of the outputs.
-        zeros = (
-            x.builder.full(0, x.dtype, x.shape[:axis] + x.shape[axis + 1 :]) for x, axis in scanned
-        )
-        steps.append(body.run(*state, *zeros)[len(state) :])
-    for column, axis, backwards in _with_settings(
-        list(zip(*steps, strict=True)), scan_output_axes, scan_output_directions
+    for x, axis, backwards in _with_settings(
+        inputs[len(state) :], scan_input_axes, scan_input_directions
     ):
-        y = manipulation.stack(column[::-1] if backwards else column, axis)
-        state.append(y if count else y.filler(0, axis_of(y, axis), ZERO))
-    return state
+        x = manipulation.moveaxis(x, axis_of(x, axis), 0)
+        scanned.append(x.flip(0) if backwards else x)
+        require(equal(x.shape[0], length := scanned[0].shape[0]), "its inputs differ in length")
+
+    def step(number: Expr, carried: Sequence[Value]) -> list[Value]:
+        return body.run(*carried, *(x.narrow(0, number, ONE).reshape(x.shape[1:]) for x in scanned))
+
+    if not (body.site.reason or length in (ZERO, ONE)):
+        results = _compiled(body.site, step, length, state, is_conditional=False)
+    elif count := known.fixed(length):
+        results = _unrolled(step, lambda number, _: number < count, state)
+    else:  # One step on zeros gives the shapes of the outputs.
+        rows = body.run(*state, *(x.builder.full(0, x.dtype, x.shape[1:]) for x in scanned))
+        empty = (y.builder.full(0, y.dtype, (ZERO, *y.shape)) for y in rows[len(state) :])
+        results = [*state, *empty]
+    stacks = _with_settings(results[len(state) :], scan_output_axes, scan_output_directions)
+    return results[: len(state)] + [
+        manipulation.moveaxis(y.flip(0) if backwards else y, 0, axis_of(y, axis))
+        for y, axis, backwards in stacks
+    ]
 
 
 def _with_settings(

@@ -19,8 +19,14 @@ _Reduction = Literal["none", "add"]
 @operator("Gather")
 def _gather(x: Value, indices: Value, *, axis: int) -> Value:
     k, index = axis_of(x, axis), known.peek(indices)
-    if index is not None and index.shape == () and index.dtype != object:
+    if index is None or index.shape != ():
+        return selection.take(x, indices, k)
+    if index.dtype != object:
         return indexing.getitem(x, (*[slice(None)] * k, index.item()))
+    # A loop's own number is a slice, which needs no check and can be vectorised.
+    at, facts = index.item(), trace().facts
+    if facts.nonnegative(at) and facts.nonnegative(x.shape[k] - 1 - at):
+        return x.narrow(k, at, ONE).reshape(x.shape[:k] + x.shape[k + 1 :])
     return selection.take(x, indices, k)
 
 
