@@ -33,6 +33,7 @@ from opc.dialects.function import DEFAULT_HINT
 from opc.dialects.indexed import ScatterOp
 from opc.dialects.matmul import MatmulOp
 from opc.dialects.reductions import ReduceOp, ScanOp
+from opc.dialects.reverse.barrier import BarrierOp
 from opc.dialects.sources import ConstantOp
 from opc.dialects.views import (
     BroadcastOp,
@@ -124,6 +125,7 @@ class Planner:
         }
         """The same, but fearing the worst of a size that has no hint."""
         self.results = segments.in_memory
+        self.checkpointed = {op.stored for op in self.block.ops if isinstance(op, BarrierOp)}
         self.needs: dict[SSAValue, list[tuple[FusionGroup, Point]]] = defaultdict(list)
         self.order: nx.DiGraph[FusionGroup] = nx.DiGraph()
         """An edge runs from a kernel to one that reads what it stores."""
@@ -239,6 +241,8 @@ class Planner:
             or len(a.matmuls + b.matmuls) > costs.KERNEL_MATMULS
         ):
             return "one of both would be too large"
+        if not self.checkpointed.isdisjoint(a.stores + b.stores):
+            return "a checkpoint lies between them"
         if a.update or b.update:
             return "one updates an array in place"
         runs = {kernel.accumulated for kernel in (a, b) if kernel.accumulated}
@@ -284,6 +288,8 @@ class Planner:
         for kernel in needs:
             if self.segments.is_overwritten(op, kernel.segment, kernel.update):
                 return "an update would first overwrite what it is computed from"
+        if op.result in self.checkpointed:
+            return "it enters or leaves a checkpoint"
         if isinstance(op, ScanOp | ScatterOp):
             return "its elements are not independent of each other"
         if accumulates(op):
@@ -414,6 +420,7 @@ class Planner:
     def _store(self, op: ArrayOp, needs: _Needs, reason: str | None) -> _Needs:
         """Picks the kernel that stores a value. The others that need it then read it."""
         shares = not (isinstance(op, _Ordered | UpdateSliceOp) or accumulates(op))
+        shares &= op.result not in self.checkpointed
         if home := next((k for k in needs if shares and self._can_store(k, op, needs)), None):
             (point,) = needs[home]
             if point.domain != home.whole.domain:

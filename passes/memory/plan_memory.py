@@ -84,7 +84,9 @@ def _pack_temporaries(func: FuncOp) -> None:
     for step, allocs in enumerate(steps):
         for alloc in (alloc for alloc in allocs if alloc not in slots):
             size = most[alloc]
-            if not free:
+            # A small temporary that lives long would keep a large slot from the next large one.
+            too_large = max(4 * size.evaluate(likely), 16 * _STAGGER)
+            if all(sizes[slot].evaluate(likely) > too_large for slot in free):
                 free.append(len(sizes))
                 sizes.append(size)
             misfit = {slot: abs((sizes[slot] - size).evaluate(likely)) for slot in free}

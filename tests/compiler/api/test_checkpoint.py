@@ -22,11 +22,12 @@ def stack_of(layer):
     return loss
 
 
-def test_a_checkpoint_keeps_the_gradient():
+def test_a_checkpoint_lowers_the_workspace_and_keeps_the_gradient():
     x, w = normal(512, 16, dtype=np.float64), normal(16, 256, dtype=np.float64, seed=1) / 16
     plain, lean = (
         opc.compile(opc.grad(stack_of(layer), 1), x, w) for layer in (block, opc.checkpoint(block))
     )
+    assert lean.workspace_size(x, w) < plain.workspace_size(x, w) / 2
     np.testing.assert_allclose(lean(x, w), plain(x, w), 1e-9)
 
 
