@@ -15,6 +15,7 @@ from opc.compiler import driver
 from opc.compiler.api.compile import compile_for
 from opc.compiler.frontends.python.function import Traced
 from opc.compiler.reports.explain import report
+from opc.dialects.control import LoopOp
 from opc.dialects.custom import needs
 from opc.dialects.evaluate import evaluate
 from opc.dialects.function import functions
@@ -45,8 +46,8 @@ def measure(traced: Traced, target: Target) -> Table:
     except IndexError:  # Some integers are indices into a short table.
         inputs = [_example(parameter, sizes, rng, 1) for parameter in func.parameters.data]
         kernel_times = _kernel_seconds(program, inputs)
-    # NumPy cannot run a user's own operators.
-    is_plain = not any(map(needs, module.walk()))
+    # NumPy cannot run a user's own operators, and the evaluator would be unfair to it in a loop.
+    is_plain = not any(needs(op) or isinstance(op, LoopOp) for op in module.walk())
     numpy_time = _median(lambda: evaluate(module, *inputs)) if is_plain else 0
 
     named = ", ".join(
@@ -55,16 +56,20 @@ def measure(traced: Traced, target: Target) -> Table:
     table = Table("kernel", title=func.title.data + (f" at {named}" if named else ""))
     for heading in ("time", "bytes moved", "GB/s", "floor"):
         table.add_column(heading, justify="right")
-    for step, seconds in zip(steps, kernel_times, strict=True):
-        moved = step.traffic.bytes.evaluate(sizes)
+    for step, (seconds, count) in zip(steps, kernel_times, strict=True):
+        if not count:
+            table.add_row(step.name, "not run")
+            continue
+        moved = max(step.traffic.bytes.evaluate(sizes), 0)
+        floor = _copy_seconds(moved, target if target.is_gpu else targets.host())
         table.add_row(
-            step.name,
+            step.name + f" x {count:,}" * (count > 1),
             show_time(seconds),
-            f"{moved:,}",
-            f"{moved / seconds / 1e9:.1f}",
-            show_time(_copy_seconds(moved, target if target.is_gpu else targets.host())),
+            f"{moved * count:,}",
+            f"{moved * count / seconds / 1e9:.1f}",
+            show_time(floor * count),
         )
-    total = sum(kernel_times)
+    total = sum(seconds for seconds, _ in kernel_times)
     table.add_section()
     table.add_row("all kernels", show_time(total))
     if is_plain:
@@ -95,7 +100,8 @@ def _example(
     return np.asarray(values).astype(dtype.numpy)
 
 
-def _kernel_seconds(program: Program, inputs: list[Any]) -> list[float]:
+def _kernel_seconds(program: Program, inputs: list[Any]) -> list[tuple[float, int]]:
+    """For each kernel, its time and its number of launches in the median call."""
     if (target := program._interface.target).is_gpu:
         from opc.runtime.foreign.transfer import to_device
         from opc.runtime.gpu import devices
@@ -109,13 +115,15 @@ def _kernel_seconds(program: Program, inputs: list[Any]) -> list[float]:
             program._call_flat(inputs)
             rounds += 1
     times = grouped((x for x in recorded.events if x.kind == "kernel"), lambda x: x.name)
-    medians = (statistics.median(x.duration for x in times[k.name]) for k in program.kernels)
-    return [max(seconds, 1e-9) for seconds in medians]
+    return [
+        statistics.median_low([(max(x.duration, 1e-9), x.count) for x in times[k.name]] or [(0, 0)])
+        for k in program.kernels
+    ]
 
 
 def _copy_seconds(moved: int, target: Target) -> float:
     data = np.ones(max(moved // 8, 1), np.uint32)
-    return _kernel_seconds(compile_for(target, lambda x: x, [data]), [data])[0]
+    return _kernel_seconds(compile_for(target, lambda x: x, [data]), [data])[0][0]
 
 
 def _median(call: Callable[[], object]) -> float:

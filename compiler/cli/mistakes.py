@@ -30,10 +30,14 @@ class Group(click.Group):
 
 
 def _in_users_code(error: Exception) -> str | None:
+    from opc.runtime.compiled.failures import raise_fault
+
     if isinstance(error, SyntaxError):  # Python names no file if it holds a NUL.
         where = f"\n  at {error.filename}:{error.lineno}" if error.filename else ""
         return f"{type(error).__name__}: {error.msg}{where}"
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if frame.f_code is raise_fault.__code__:  # The program raised it, and a note has the line.
+            return "".join(traceback.format_exception_only(error)).rstrip()
         package = frame.f_globals.get("__name__", "").partition(".")[0]
         if package not in ("opc", "numpy", "click", "xdsl", "networkx", *sys.stdlib_module_names):
             return f"{type(error).__name__}: {error}\n  at {frame.f_code.co_filename}:{line}"

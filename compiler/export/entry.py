@@ -79,6 +79,8 @@ def _tables(library: Library) -> Iterator[str]:
         fields |= {"panel_count": count, "panels": "opc_layouts", "packed": "opc_packed"}
     if library.targets[0].has(Feature.SIMULATED):
         fields["is_simulated"] = 1
+    if library.synchronizes:
+        fields["synchronizes"] = 1
     if library.drivers:
         fields["drivers"] = _strings(library.drivers)
     if sources := _index_sources(library):
@@ -131,6 +133,10 @@ def _program(library: Library, program: Emitted, operands: list[int], needs: Emi
         "operands": _numbers(operands or [-1]),
         "operand_count": len(operands),
     }
+    if failures := program.interface.failures:
+        rows = (f"{{{spelling.error_code(x)}, {string(spelling.error_text(x))}}}" for x in failures)
+        lines.append(_array(f"opc_need {_local(program)}_failures", rows))
+        fields["failures"] = f"{_local(program)}_failures"
     if kernels := program.external_kernels:
         # Under names of ours, since a symbol may be the same as anything else in this file.
         names = [f"{_local(program)}_external{k}" for k in range(len(kernels))]

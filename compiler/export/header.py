@@ -64,6 +64,11 @@ def _description(library: Library) -> Iterator[str]:
             test = f"{ports[func.block.args.index(op.scalar)].name} {op.test.data} {op.value.data}"
             yield f"It needs `{test}` to be {op.outcome.data}."
     yield from (f"It needs {guard}." for guard in dict.fromkeys(func.guards()))
+    for failure in dict.fromkeys(x for p in library.programs for x in p.interface.failures):
+        yield f"It may return {spelling.error_code(failure)}, for {spelling.error_text(failure)}."
+    if library.synchronizes:
+        yield "It synchronises: its loops or branches wait for the stream, so no GPU graph can"
+        yield "capture it. The call itself returns any error from its work."
     for port in (port for port in ports if port.aliases):
         others = " or ".join(ports[k].name for k in port.aliases)
         yield f"{port.name} may alias {others} exactly, in a call whose tensors are all contiguous."

@@ -89,6 +89,11 @@ class Library:
         return list(dict.fromkeys(k.file for p in self.programs for k in p.external_kernels))
 
     @property
+    def synchronizes(self) -> bool:
+        """Whether a call may wait for the GPU."""
+        return any(program.interface.synchronizes for program in self.programs)
+
+    @property
     def vendor(self) -> str:
         """`CPU`, `HIP` or `CUDA`."""
         return self.targets[0].vendor.upper()

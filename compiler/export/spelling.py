@@ -8,6 +8,8 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from importlib import resources
 
+from opc.runtime import errors
+from opc.runtime.compiled.interface import Failure
 from opc.runtime.errors import Error
 from opc.runtime.types.c_text import KEYWORDS
 
@@ -80,3 +82,13 @@ def template(file: str) -> str:
 def filled(file: str, /, **values: object) -> str:
     """A template with each `@key@` replaced. What is put in is not searched again."""
     return re.sub(r"@(\w+)@", lambda key: str(values[key[1]]), template(file))
+
+
+def error_code(failure: Failure) -> str:
+    is_index = isinstance(errors.by_name(failure.error, ""), IndexError)
+    return "OPC_ERROR_INDEX" if is_index else "OPC_ERROR_RAISED"
+
+
+def error_text(failure: Failure) -> str:
+    message = f": {failure.message}" * bool(failure.message)
+    return failure.error + message + f", at {failure.line}" * bool(failure.line)

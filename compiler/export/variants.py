@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NoReturn
 
 from xdsl.dialects.builtin import ModuleOp
 
 from opc.compiler import driver
 from opc.compiler.export.external_kernels import Linked, linked
 from opc.dialects import kernel
-from opc.dialects.attributes import Array, Ints
+from opc.dialects.attributes import Array, Ints, array_of
+from opc.dialects.base import source_line, statements
 from opc.dialects.expr import Expr, dense_strides
 from opc.dialects.function import FuncOp, ReturnOp, functions
 from opc.dialects.signature import Hints, Parameter, Parameters, own_strides
 from opc.passes.base import map_expressions
 from opc.runtime.compiled.interface import Interface
-from opc.runtime.errors import LimitError
+from opc.runtime.errors import LimitError, TraceError
 from opc.runtime.targets import Feature, Target
 
 _MOST_ARGUMENTS = 500
@@ -72,6 +74,7 @@ def _variant(module: ModuleOp, target: Target, is_strided: bool) -> Variant:
         (_free_results if is_strided else _make_contiguous)(func)
         _stage(func, staged)
         graph = _emit(clone, target, label)
+        _refuse_allocation(graph.interface, *functions(module))
         updates = zip(graph.interface.updated, graph.interface.updates, strict=True)
         if not (more := [k for k, port in updates if k not in port.may_overwrite]):
             break
@@ -91,6 +94,28 @@ def _emit(module: ModuleOp, target: Target, label: str) -> Emitted:
                 f"GPU library can pass {_MOST_ARGUMENTS}; stack the arguments, or fix their sizes"
             )
     return Emitted(label, target, interface, func, linked(interface))
+
+
+def _refuse_allocation(interface: Interface, func: FuncOp) -> None:
+    """The function is at stage `graph`."""
+
+    def refuse(what: str, line: str, remedy: str) -> NoReturn:
+        raise TraceError(
+            f"{interface.name} cannot be a C library, which never allocates: {what}"
+            + f"\n  at {line}" * bool(line)
+            + f"\n{remedy}, or use opc.compile and Program.save"
+        )
+
+    for port, value in zip(interface.results, func.returns.returned, strict=False):
+        if port.is_late:
+            names = {name for size in array_of(value).shape for name in size.names}
+            lines = (source_line(op) for op in statements(func.block) if names & {*op.defines()})
+            line = next(filter(None, lines), "")
+            what = f"only its data gives the shape of its result {port.name}, {port.spec}"
+            refuse(what, line, "Return an array of a fixed length and the count in it")
+    for line in interface.unbounded:
+        what = "it needs a temporary whose size has no bound, as a `while` loop's gradient does"
+        refuse(what, line, "Give the loop or the size a limit, as in `for _ in range(n)`")
 
 
 def _free_results(func: FuncOp) -> None:

@@ -87,7 +87,8 @@ class Library:
         self.device_type = {"CPU": 1, "CUDA": 2, "HIP": 10}[found[1]]
         self._handle = ctypes.CDLL(path)
         self._codes = {
-            int(n): c for c, n in re.findall(r"OPC_(?:ERROR_|(?=OK))(\w+) = (\d+)", self.header)
+            int(n): c
+            for c, n in re.findall(r"OPC_(?:ERROR_|(?=OK))(\w+)(?: =)? (\d+)", self.header)
         }
 
     @classmethod
@@ -121,9 +122,14 @@ class Library:
             assert self.invoke("", *args, None, 0, None) == code
             return code
         memory = np.full(size.value + 2, 0xA5, np.uint8)
-        code = self.invoke("", *args, memory.ctypes.data + 1 if size.value else None, size, None)
+        start = memory.ctypes.data
+        if is_fetched := "It synchronises" in self.header:  # The driver copies only its own memory.
+            memory = opc.to_device(memory, f"gpu-sim:{32 if self.device_type == 2 else 64}")
+            start = memory._descriptor.ctypes.data
+        code = self.invoke("", *args, start + 1 if size.value else None, size, None)
         if code == "OK" and self.device_type != 1:
             code = self.invoke("_check", None)
+        memory = memory.numpy() if is_fetched else memory
         assert memory[0] == memory[-1] == 0xA5
         return code
 

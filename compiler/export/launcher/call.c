@@ -226,10 +226,11 @@ static bool has_any_data(const Frame *frame) {
     return false;
 }
 
-/* Places the staged copies and then the temporaries, and gives the bytes that all of it takes. */
+/* Places any fault word, the staged copies and the temporaries, and gives the bytes of it all. */
 static int64_t lay_out(Frame *frame, void *workspace) {
     uintptr_t start = ((uintptr_t)workspace + ALIGNMENT - 1) & -ALIGNMENT;
-    int64_t used = 0;
+    int64_t used = opc_this.synchronizes ? ALIGNMENT : 0;
+    frame->call.fault = (int *)start;
     for (int k = 0; k < opc_this.inputs; k++) {
         const Region *region = &frame->regions[k];
         if (opc_this.ports[k].use != OPC_STAGED) continue;
@@ -300,6 +301,14 @@ int opc_take_step(const opc_program *program, const opc_step *step, int device, 
     if (!status) return OPC_OK;
     return opc_fail(OPC_ERROR_LAUNCH, "the kernel %s failed with status %d", callee->name, status);
 }
+
+int opc_report_fault(const opc_program *program, int fault) {
+    if (fault == OPC_BAD_INDEX) return opc_fail(OPC_ERROR_INDEX, "%s", opc_this.bad_index);
+    const opc_need *failure = &program->failures[fault - OPC_RAISED];
+    return opc_fail(failure->error, "%s", failure->what);
+}
+
+int opc_poll(opc_runtime *runtime) { return __atomic_load_n(&runtime->fault, __ATOMIC_RELAXED); }
 
 int opc_run_program(const opc_program *program, const opc_call *call, opc_runtime *runtime,
                     const char *constants) {

@@ -12,7 +12,10 @@ static atomic_bool has_thread_count;
 
 /* The first use of a thread-local variable may allocate, so it waits for the first fault. */
 static atomic_bool has_ever_faulted;
-static _Thread_local bool has_faulted;
+static _Thread_local struct Fault {
+    const opc_program *program;
+    int code;
+} last_fault;
 
 static unsigned missing_features(const opc_target *target) {
     return target->cpu_features & ~opc_cpu_features();
@@ -68,17 +71,17 @@ static int call_out(opc_runtime *table, const opc_step *step) {
 int opc_execute(const opc_call *call) {
     int error = count_threads();
     if (error || (error = opc_hold_panels(chosen))) return error;
-    Runtime runtime = {{.launch = launch, .call_out = call_out}, NULL};
+    Runtime runtime = {{.launch = launch, .call_out = call_out, .poll = opc_poll}, NULL};
     const opc_program *const *programs = chosen->programs[call->is_strided];
-    for (int k = 0; !error && k < 2 && programs[k]; k++) {
+    for (int k = 0; !error && runtime.table.fault < OPC_RAISED && k < 2 && programs[k]; k++) {
         runtime.program = programs[k];
         error = opc_run_program(programs[k], call, &runtime.table, opc_this.constants);
     }
     opc_release_panels();
     int fault = runtime.table.fault;
     if (fault) has_ever_faulted = true;
-    if (has_ever_faulted) has_faulted = fault;
-    return fault ? opc_fail(OPC_ERROR_INDEX, "%s", opc_this.bad_index) : error;
+    if (has_ever_faulted) last_fault = (struct Fault){programs[0], fault};
+    return fault ? opc_report_fault(programs[0], fault) : error;
 }
 
 int opc_load(void) {
@@ -99,7 +102,8 @@ int opc_unload(void) {
 
 int opc_check(void *stream) {
     (void)stream;
-    if (!has_ever_faulted || !has_faulted) return OPC_OK;
-    has_faulted = false;
-    return opc_fail(OPC_ERROR_INDEX, "%s", opc_this.bad_index);
+    if (!has_ever_faulted || !last_fault.code) return OPC_OK;
+    struct Fault fault = last_fault;
+    last_fault.code = 0;
+    return opc_report_fault(fault.program, fault.code);
 }

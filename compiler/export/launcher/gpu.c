@@ -132,14 +132,17 @@ typedef struct {
     const Function *functions;
     Stream stream;
     const opc_program *program;
+    bool has_launched; /* Since the last fetch. */
+    int error;         /* Of a fetch that failed. */
 } Runtime;
 
 static int launch_grid(opc_runtime *table, int entry, const void *args, size_t bytes,
                        int64_t blocks, int threads) {
-    const Runtime *runtime = (Runtime *)table;
+    Runtime *runtime = (Runtime *)table;
     void *parameter = (void *)args;
     (void)bytes; /* The build refuses a kernel whose arguments do not fit in a launch. */
     if (!blocks) return OPC_OK;
+    runtime->has_launched = true;
     /* A count that does not fit must fail in the driver, and not wrap round to one that does. */
     Status status = opc_driver.launch(runtime->functions[entry], opc_least(blocks, UINT_MAX), 1, 1,
                                       threads, 1, 1, 0, runtime->stream, &parameter, NULL);
@@ -155,23 +158,58 @@ static int call_out(opc_runtime *table, const opc_step *step) {
     return error ? error : opc_take_step(runtime->program, step, device, runtime->stream);
 }
 
-static int enqueue(Loaded *on, const opc_call *call) {
-    Runtime runtime = {{.launch_grid = launch_grid, .call_out = call_out}, .stream = call->stream};
-    int error = OPC_OK;
-    if (opc_this.bad_index) {
-        unsigned is_captured = 0;
-        Status status = call->stream ? opc_driver.is_capturing(call->stream, &is_captured) : 0;
-        error = opc_report(status, OPC_ERROR_LAUNCH, "using the stream");
-        int word = error || is_captured ? 0 : word_of(on, call->stream, true);
-        runtime.table.device_fault = (int *)(uintptr_t)fault_word(on, word);
+static int fetch(opc_runtime *table, void *to, const char *from, size_t bytes) {
+    Runtime *runtime = (Runtime *)table;
+    if (table->fault) return table->fault;
+    Status status = 0;
+    if (runtime->has_launched) {
+        Address word = (Address)(uintptr_t)table->device_fault;
+        status = opc_driver.download(&table->fault, word, sizeof(int), runtime->stream);
     }
+    if (!status && bytes) {
+        status = opc_driver.download(to, (Address)(uintptr_t)from, bytes, runtime->stream);
+    }
+    status = first_of(status, opc_driver.finish_stream(runtime->stream));
+    runtime->has_launched = false;
+    runtime->error = opc_report(status, OPC_ERROR_LAUNCH, "the stream's work");
+    if (status) table->fault = OPC_STOPPED;
+    return table->fault;
+}
+
+/* Gives the kernels a word to report their faults in, if they need one. */
+static int find_fault_word(Loaded *on, const opc_call *call, int **word) {
+    if (!opc_this.bad_index && !opc_this.synchronizes) return OPC_OK;
+    unsigned is_captured = 0;
+    Status status = call->stream ? opc_driver.is_capturing(call->stream, &is_captured) : 0;
+    if (status) return opc_report(status, OPC_ERROR_LAUNCH, "using the stream");
+    if (!opc_this.synchronizes) {
+        *word = (int *)(uintptr_t)fault_word(on, is_captured ? 0 : word_of(on, call->stream, true));
+        return OPC_OK;
+    }
+    if (is_captured) {
+        return opc_fail(OPC_ERROR_LAUNCH, "the stream is being captured, but this graph's loops or "
+                        "branches must wait for the GPU; call it outside the capture");
+    }
+    *word = call->fault;
+    status = opc_driver.fill((Address)(uintptr_t)*word, 0, sizeof(int), call->stream);
+    return opc_report(status, OPC_ERROR_LAUNCH, "using the stream");
+}
+
+static int enqueue(Loaded *on, const opc_call *call) {
+    Runtime runtime = {
+        {.launch_grid = launch_grid, .call_out = call_out, .poll = opc_poll, .fetch = fetch},
+        .stream = call->stream};
+    opc_runtime *table = &runtime.table;
+    int error = find_fault_word(on, call, &table->device_fault);
     const opc_program *const *programs = on->target->programs[call->is_strided];
-    for (int k = 0; !error && k < 2 && programs[k]; k++) {
+    for (int k = 0; !error && !table->fault && k < 2 && programs[k]; k++) {
         runtime.program = programs[k];
         runtime.functions = on->code[call->is_strided][k].functions;
-        error = opc_run_program(programs[k], call, &runtime.table, (char *)(uintptr_t)on->memory);
+        error = opc_run_program(programs[k], call, table, (char *)(uintptr_t)on->memory);
     }
-    return error;
+    if (!error && opc_this.synchronizes && runtime.has_launched) fetch(table, NULL, NULL, 0);
+    if (error || !table->fault) return error;
+    return runtime.error ? runtime.error : opc_report_fault(programs[0], table->fault);
 }
 
 static int finish(Loaded *on, Stream stream) {
@@ -188,7 +226,7 @@ static int finish(Loaded *on, Stream stream) {
         status = first_of(status, opc_driver.finish_stream(stream));
     }
     if (status) return opc_report(status, OPC_ERROR_LAUNCH, "the stream's work");
-    return faults[0] || faults[1] ? opc_fail(OPC_ERROR_INDEX, "%s", opc_this.bad_index) : OPC_OK;
+    return faults[0] || faults[1] ? opc_report_fault(NULL, OPC_BAD_INDEX) : OPC_OK;
 }
 
 int opc_find_targets(const opc_target **first, int *count) {

@@ -58,7 +58,8 @@ typedef struct {
 typedef struct {
     opc_plan_fn *plan;
     opc_run_fn *run;
-    const opc_need *needs; /* For each status of the plan, from 1 up. */
+    const opc_need *needs;    /* For each status of the plan, from 1 up. */
+    const opc_need *failures; /* For each fault, from OPC_RAISED up. */
     const int *operands;
     int operand_count;
     const opc_callee *callees;
@@ -91,6 +92,7 @@ typedef struct {
     const char *bad_index; /* The message, or null if no kernel takes indices from an array. */
     const char *const *drivers; /* For a GPU, the files to try, followed by null. */
     int is_simulated;
+    int synchronizes; /* Whether a GPU's host plan may wait for the device. */
 } opc_library;
 
 extern const opc_library opc_this;
@@ -136,6 +138,7 @@ typedef struct {
     opc_array *arrays; /* The ports, and then their staged copies. */
     int is_strided;
     char *temporaries;
+    int *fault; /* If the library synchronises, this call's own word in the workspace. */
     void *stream;
 } opc_call;
 
@@ -143,6 +146,12 @@ int opc_run_program(const opc_program *program, const opc_call *call, opc_runtim
                     const char *constants);
 
 int opc_take_step(const opc_program *program, const opc_step *step, int device, void *stream);
+
+/* Gives the error that a fault stands for. The program is needed from OPC_RAISED up. */
+int opc_report_fault(const opc_program *program, int fault);
+
+/* For a plan or a kernel that loops. Nothing interrupts a library. */
+int opc_poll(opc_runtime *runtime);
 
 /* panels.c */
 

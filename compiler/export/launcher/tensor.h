@@ -63,5 +63,6 @@ enum {
 #error "another opc library's header has a different ABI version; include them in separate files"
 #endif
 
-/* It stands apart, since the block above may have come from a header that lacks it. */
+/* These stand apart, since the block above may have come from a header that lacks them. */
 #define OPC_ERROR_MEMORY 17 /* There is no memory to pack the weights into. */
+#define OPC_ERROR_RAISED 18 /* The graph raised an exception, other than an IndexError. */

@@ -32,12 +32,15 @@ extern "C" {
  * the top. The workspace is on the tensors' device, at any alignment; it may be null if 0 bytes are
  * needed. On the CPU `stream` is ignored, and the work is done on return. On a GPU the tensors are
  * on the current device, and the work is queued on `stream`, a hipStream_t or cudaStream_t; null is
- * the default stream. */
+ * the default stream.
+ *
+ * After an error that is listed at the top, what is updated in place holds what had been stored,
+ * and the results are unspecified. */
 @run@;
 
 /* Starts the threads and packs the weights, or loads the kernels and constants onto the current
- * GPU. After it, a call neither allocates nor synchronises, so a GPU graph can capture it. Without
- * it, calls load what they need. */
+ * GPU. After it, a call never allocates. Unless it says so at the top, it does not synchronise
+ * either, so a GPU graph can capture it. Without this, calls load what they need. */
 int @name@_load(void);
 
 /* Waits for running work, and releases everything on every device. A later call loads it again.

@@ -16,6 +16,7 @@ from opc.runtime import targets
 from opc.runtime.gpu import driver
 from support import assert_same, normal
 from support.exported import STRICT, Library, build, run, tensor
+from support.looping import NEWTON
 
 TABLE = normal(5, 8)
 SPECS = "f32[n,8]", "i64[n]"
@@ -43,12 +44,12 @@ class Machine:
         self.spy, self.driver = ctypes.CDLL(spy), driver.load(targets.parse(SIMULATORS[vendor]))
         self.library = self.build("graph", ARCHITECTURES[vendor])
 
-    def build(self, name, architectures, spy="spy.so"):
+    def build(self, name, architectures, spy="spy.so", source=(embed, *SPECS)):
         with pytest.MonkeyPatch.context() as patch:
             patch.setitem(driver.FILES, self.vendor, [str(self.folder / spy)])
             patch.setattr(device_toolchains, "find", lambda _: Marked(Toolchain.find()))
             targets = [f"{self.vendor}:{each}" for each in architectures]
-            return Library.of(embed, *SPECS, name=name, out=self.folder, target=targets)
+            return Library.of(*source, name=name, out=self.folder, target=targets)
 
     def notes(self):
         """Since the last time."""
@@ -159,6 +160,24 @@ def test_a_bad_index_goes_once_to_its_own_stream_unless_it_was_captured(machine)
         is_capturing.value = 0
         machine.driver.call("finish_stream", bad)
         assert [machine.check(good) for _ in "12"] == ["INDEX", "OK"]
+
+
+def test_a_library_that_synchronises_never_allocates_and_refuses_capture(machine):
+    library = machine.build("newton", ARCHITECTURES[machine.vendor][:1], source=[NEWTON])
+    x, out, workspace = np.array([4.0, 9.0]), np.zeros(2), machine.driver.get("allocate", 4096)
+    call = x, 50, out, workspace, 4096, machine.stream()
+    assert library.invoke("_load") == "OK" and machine.notes()
+    (is_capturing := ctypes.c_int.in_dll(machine.spy, "is_capturing")).value = 1
+    code = library.invoke("", *call)
+    is_capturing.value = 0
+    assert (code, machine.notes()) == ("LAUNCH", []) and "being captured" in library.message
+    assert library.invoke("", *call) == "OK" and out.tolist() == [2, 3]
+    assert set(machine.notes()) == {"launch", "wait"}
+    machine.fail("wait")
+    assert library.invoke("", *call) == "LAUNCH" and "work failed" in library.message
+    machine.fail("")
+    assert library.invoke("_unload") == "OK"
+    machine.driver.call("free", workspace)
 
 
 def test_threads_that_start_together_load_once(machine):

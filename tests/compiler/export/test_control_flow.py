@@ -1,0 +1,52 @@
+"""Libraries with loops and branches."""
+
+import numpy as np
+import pytest
+
+import opc
+from support import assert_same
+from support.exported import HERE, Library
+from support.looping import HALVINGS, NEWTON, PREFIX
+
+TARGETS = [HERE, "gpu-sim:32", pytest.param("gpu-sim:64", marks=pytest.mark.full)]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_loop_ends_or_returns_its_error(target, tmp_path):
+    library = Library.of(NEWTON, out=tmp_path, target=target)
+    x = np.arange(1.0, 40) ** 2
+    assert library.status(x, 2, np.empty_like(x)) == "RAISED"
+    assert library.message == 'graph: ValueError: no */ "root" in 100%s, at newton.py:3'
+    checks = [library.invoke("_check", None) for _ in range(2)]
+    assert checks == ["RAISED" if target == HERE else "OK", "OK"]
+    assert_same(library(x, 50), [np.sqrt(x)])
+    assert "It may return OPC_ERROR_RAISED, for ValueError" in library.header
+    assert ("It synchronises" in library.header) == (target != HERE)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_an_update_keeps_what_was_stored_before_an_error(target, tmp_path):
+    library, table = Library.of(PREFIX, out=tmp_path, target=target), np.array([1.0, 2, -1])
+    for step in (1, 2):
+        for row, code, expected in [(1, "OK", [1, 3, 4]), (2, "RAISED", [1]), (3, "INDEX", [1])]:
+            x = np.zeros(3 * step)[::step]
+            assert library.status(x, table, np.array([0, row, 0]), np.zeros(())) == code
+            assert x.tolist() == [*expected, 0, 0][:3]
+    assert "an index from rows is out of range" in library.message
+
+
+@pytest.mark.parametrize(
+    ("returned", "reason"),
+    [
+        ("graph.return %all", r"shape of its result out, f64\[m\]"),
+        (
+            '%sum = graph.reduce %all kind "sum" axes [0] : f64[1]\ngraph.return %sum',
+            "a temporary whose size has no bound",
+        ),
+    ],
+)
+def test_a_graph_that_must_allocate_is_refused_by_line(returned, reason, tmp_path):
+    source = HALVINGS.replace("graph.return %all", returned)
+    with pytest.raises(opc.TraceError, match=rf"halvings cannot .*{reason}.*\n  at halvings.py:2"):
+        opc.build(source, name="graph", out=tmp_path / "out", target=HERE)
+    assert not (tmp_path / "out").exists()
