@@ -10,6 +10,8 @@ from xdsl.dialects.builtin import ModuleOp
 from opc.compiler import pipeline
 from opc.compiler.emit.kernels import operations
 from opc.compiler.reports.kernel_info import KernelInfo
+from opc.compiler.reports.loops import LoopInfo
+from opc.passes.base import FunctionPass
 from opc.compiler.reports.traffic import Traffic
 from opc.compiler.source_map import by_line
 from opc.dialects import kernel
@@ -35,6 +37,7 @@ class Report:
     guards: list[str]
     kernels: list[KernelReport]
     workspace: Expr
+    loops: list[str]
     state: Sequence[str] = ()
 
     def __str__(self) -> str:
@@ -45,7 +48,7 @@ class Report:
             f"{count}, {_bytes(moved)} moved, {_bytes(self.workspace)} of workspace",
         ]
         lines += [f"valid where {guard}" for guard in self.guards]
-        lines += self.state
+        lines += [*self.state, *self.loops]
         for each in self.kernels:
             rows = [
                 ("fuses", ", ".join(names) + (f"  ({line})" if line else ""))
@@ -68,7 +71,13 @@ def _bytes(count: Expr) -> str:
 def report(module: ModuleOp, target: Target) -> Report:
     """Lowers the module, which must be at stage `graph`."""
     info = KernelInfo(module)
-    pipeline.lower(module, target, before=info.observe)
+    loops = LoopInfo(info.func)
+
+    def observe(coming: FunctionPass) -> None:
+        info.observe(coming)
+        loops.observe(coming)
+
+    pipeline.lower(module, target, before=observe)
     func, traffic = info.func, info.traffic
     kernels = [
         KernelReport(
@@ -76,14 +85,14 @@ def report(module: ModuleOp, target: Target) -> Report:
             by_line(operations(launch)),
             traffic[launch],
             _schedule(launch),
-            list(launch.notes.data) if launch.notes else _plain_reason(launch, traffic),
+            list(launch.notes.data) if launch.notes else [] if func.returns.in_place else _plain_reason(launch, traffic),
         )
         for launch in traffic
     ]
     inputs = ", ".join(f"{parameter.name}: {parameter}" for parameter in func.parameters.data)
     heading = f"{func.title.data}({inputs}) -> {', '.join(map(str, func.outputs())) or 'nothing'}"
     workspace = next(op.bytes.data for op in func.block.ops if isinstance(op, kernel.WorkspaceOp))
-    return Report(heading, list(map(str, func.guards())), kernels, workspace)
+    return Report(heading, list(map(str, func.guards())), kernels, workspace, list(loops.lines()))
 
 
 def _plain_reason(launch: LaunchOp, traffic: dict[LaunchOp, Traffic]) -> list[str]:

@@ -46,7 +46,7 @@ class RepeatOp(Statement):
     count = opt_prop_def(Size)
     work = opt_prop_def(Int)
     notes = opt_prop_def(Texts)
-    """Why it is not parallel."""
+    """Why it is not parallel, and then what is instead."""
     body = region_def("single_block")
 
     traits = traits_def(NoTerminator())
