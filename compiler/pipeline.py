@@ -25,6 +25,7 @@ from opc.passes.gpu.split_scans import SplitScans
 from opc.passes.graph.arrange_matmuls import ArrangeMatmuls
 from opc.passes.graph.decompose import Decompose
 from opc.passes.graph.differentiate import Differentiate
+from opc.passes.graph.flatten_updates import FlattenUpdates
 from opc.passes.graph.guard_sizes import GuardSizes
 from opc.passes.graph.rebuild_updates import RebuildUpdates
 from opc.passes.graph.simplify import Simplify
@@ -63,6 +64,8 @@ def passes(target: Target, stage: str = "kernel") -> Iterator[FunctionPass]:
     # Before anything compares sizes by their spelling.
     yield UnifySizes()
     yield Decompose()
+    # Before anything puts a cast between an update and the views around it.
+    yield FlattenUpdates()
     # After decomposing, so that it sees only primitives; before simplifying, which may then fold
     # float32 constants without rounding them.
     yield Widen()

@@ -215,9 +215,8 @@ class FuncOp(Op):
             if isinstance(op, ConstantOp) and (resource := stored.get(op.key.data)):
                 if resource.type.data != op.array:
                     raise VerifyException(f"the resource {op.key.bare()} must have type {op.array}")
-        for key in self.returns.properties.keys() & {"prefilled", "in_place"}:
-            if stage != "kernel":
-                raise VerifyException(f"{key} is not part of stage {stage}; leave it out")
+        if self.returns.in_place and stage != "kernel":
+            raise VerifyException(f"in_place is not part of stage {stage}; leave it out")
 
 
 def _version_for(op: Op) -> int:
@@ -258,9 +257,8 @@ def _verify_scope(region: Region, names: set[str], values: set[SSAValue]) -> Non
 class ReturnOp(Op):
     """Results are contiguous in C order, except that those listed in `strided` take any strides.
 
-    The last values are not results but the new elements of the arguments listed in `updates`. At
-    stage `kernel`, those of them in `prefilled` are stored only in part, over their old elements.
-    A function that is `in_place` has chosen its buffers already, and may write each many times.
+    The last values are not results but the new elements of the arguments listed in `updates`. A
+    function that is `in_place`, at stage `kernel`, finds their old elements in the same buffers.
     """
 
     name = "graph.return"
@@ -268,7 +266,6 @@ class ReturnOp(Op):
     values = var_operand_def(ArrayType)
     strided = opt_prop_def(Ints)
     updates = opt_prop_def(Ints)
-    prefilled = opt_prop_def(Ints)
     in_place = opt_prop_def(Flag)
     traits = traits_def(IsTerminator(), HasParent(FuncOp))
 
@@ -285,8 +282,6 @@ class ReturnOp(Op):
     def verify_(self) -> None:
         positions = self.updates.data if self.updates else ()
         verify_updates(function_of(self), positions, self.values)
-        if self.prefilled and not set(self.prefilled.data) <= set(positions):
-            raise VerifyException("only an argument that is updated can be prefilled")
 
 
 def verify_updates(func: FuncOp, positions: Sequence[int], values: Sequence[SSAValue]) -> None:

@@ -11,12 +11,12 @@ from opc.compiler import pipeline
 from opc.compiler.emit.kernels import operations
 from opc.compiler.reports.kernel_info import KernelInfo
 from opc.compiler.reports.loops import LoopInfo
-from opc.passes.base import FunctionPass
 from opc.compiler.reports.traffic import Traffic
 from opc.compiler.source_map import by_line
 from opc.dialects import kernel
 from opc.dialects.expr import Expr, total
 from opc.dialects.kernel import LaunchOp
+from opc.passes.base import FunctionPass
 from opc.runtime.formatting import counted, show_bytes
 from opc.runtime.targets import Target
 
@@ -85,7 +85,11 @@ def report(module: ModuleOp, target: Target) -> Report:
             by_line(operations(launch)),
             traffic[launch],
             _schedule(launch),
-            list(launch.notes.data) if launch.notes else [] if func.returns.in_place else _plain_reason(launch, traffic),
+            list(launch.notes.data)
+            if launch.notes
+            else []
+            if func.returns.in_place
+            else _plain_reason(launch, traffic),
         )
         for launch in traffic
     ]

@@ -21,7 +21,6 @@ from opc.passes.cpu.matmul.tile import TileMatmuls
 from opc.passes.gpu.schedule import ScheduleGpu
 from opc.passes.loops.coalesce import Coalesce
 from opc.passes.loops.fold_views import FoldViews
-from opc.passes.memory.in_place import find_overwrites
 from opc.runtime.compiled.interface import FORMULA_AXES, FORMULA_CODES, Formula, Kernel, Operand
 from opc.runtime.system import forks
 
@@ -35,8 +34,6 @@ class KernelInfo:
         self._lines: dict[str, str] = {}
         """The user's line that gives each computed buffer its value."""
         self._by_title: dict[str, Traffic] = {}
-        self._unscheduled = self.func
-        self._copies: dict[SSAValue, SSAValue] = {}
 
     def observe(self, coming: FunctionPass) -> None:
         func = self.func
@@ -47,19 +44,10 @@ class KernelInfo:
         elif isinstance(coming, TileMatmuls | ScheduleGpu):
             # Tiles and variants would only obscure the count.
             self._by_title = traffic_by_title(func, self._names)
-            if func.returns.updated and not func.returns.in_place:
-                self._unscheduled = func.clone(self._copies)
 
     @forks.cached_property
     def traffic(self) -> dict[LaunchOp, Traffic]:
-        found, copies = self._by_title, self._copies
-        # Where an update is stored only in part, the rest is neither read nor written.
-        if self.func.returns.prefilled and not self.func.returns.in_place:
-            find_overwrites(self._unscheduled)
-            if self._unscheduled.returns.prefilled == self.func.returns.prefilled:
-                names = {copies[x]: name for x, name in self._names.items() if x in copies}
-                found = found | traffic_by_title(self._unscheduled, names)
-        return {launch: found[launch.title.data] for launch in kernel.launches(self.func)}
+        return {launch: self._by_title[launch.title.data] for launch in kernel.launches(self.func)}
 
     def describe(self, kernels: tuple[Kernel, ...]) -> tuple[Kernel, ...]:
         """The emitter's kernels, with what hooks and profiles need to know of each."""

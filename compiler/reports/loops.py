@@ -46,7 +46,10 @@ class LoopInfo:
                     is_flat = is_plain(nest) and not any(op.regions for op in nest.block.ops)
                     for name in nest.extents:
                         self._axes[name] = _Axis(
-                            launch, nest in outermost_nests(launch), is_flat, obstacle_to_lanes(nest, name)
+                            launch,
+                            nest in outermost_nests(launch),
+                            is_flat,
+                            obstacle_to_lanes(nest, name),
                         )
 
     def lines(self) -> Iterator[str]:

@@ -102,6 +102,17 @@ def hazards(
                 pending.append(step)
 
 
+def has_statements(func: FuncOp) -> bool:
+    """Whether it is more than a formula, and so must run in order and update in place."""
+    kinds = ControlOp | BindOp | RaiseOp | UpdateSliceOp
+    updated = {func.block.args[position] for position in func.returns.updated}
+    ops = (op.block.ops if isinstance(op, FusionOp) else [op] for op in func.block.ops)
+    return any(
+        isinstance(op, kinds) or (isinstance(op, ScatterOp) and op.operands[0] in updated)
+        for op in chain.from_iterable(ops)
+    )
+
+
 def is_read_after(update: Update) -> bool:
     """Whether the old elements are still needed, in a later statement or a later iteration."""
     block, pending = update.parent, [update.operands[0]]
@@ -118,10 +129,3 @@ def is_read_after(update: Update) -> bool:
             if isinstance(user, ViewOp) and user.array.size == update.array.size:
                 pending.append(user.result)
     return False
-
-
-def has_statements(func: FuncOp) -> bool:
-    """Whether it is more than a formula, and so must run in order and update in place."""
-    kinds = ControlOp | BindOp | RaiseOp | UpdateSliceOp
-    ops = (op.block.ops if isinstance(op, FusionOp) else [op] for op in func.block.ops)
-    return any(isinstance(op, kinds) for op in chain.from_iterable(ops))

@@ -80,7 +80,9 @@ class _Placer:
             self._make_parallel(loop)
         elif in_order and (columns := self._columns(loop)):
             name = self._fresh("column")
-            loop.notes = Texts((in_order, "the columns of its arrays are parallel, and each runs it"))
+            loop.notes = Texts(
+                (in_order, "the columns of its arrays are parallel, and each runs it")
+            )
             columns.take_one(name, self.strides)
             self._launch(loop, ((name, columns.extent),), [name])
         elif self._is_small(loop):

@@ -12,7 +12,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import Rewriter
 
 from opc.dialects import control, kernel
-from opc.dialects.attributes import Array, Flag, Ints, array_of
+from opc.dialects.attributes import Array, Flag, array_of
 from opc.dialects.base import statements
 from opc.dialects.builder import Builder
 from opc.dialects.expr import ZERO, Expr
@@ -44,7 +44,6 @@ def lower_statements(func: FuncOp, taken: set[str]) -> None:
                 _replace(op, kernel.RaiseOp.make(error=op.error.data, message=message))
     _assign(list(func.returns.updated.values()), list(homes.values()), func.returns)
     func.returns.operands = [*func.returns.returned, *homes.values()]
-    func.returns.prefilled = Ints(tuple(sorted(homes))) if homes else None
     func.returns.in_place = Flag(True)
     lowering.finish(layouts(func))
 

@@ -1,24 +1,18 @@
-"""When an output may be given an argument's own memory, and what an update then need not store.
+"""When a kernel may write over an array that it, or an earlier one, reads.
 
-Updates are pure in the IR: an assignment is a concat, a `where` or a scatter that gives a whole new
-array. This finds which can be written over their argument, and drops the stores that would then
-change nothing.
+A formula's outputs may be given an argument's own memory by the caller. In a function that has
+statements, `share_buffers.py` asks the same of each launch by itself.
 """
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 
-from xdsl.ir import Block, BlockArgument, Operation, SSAValue
+from xdsl.ir import Block, BlockArgument, SSAValue
 
 from opc.dialects.attributes import Array, Ints, Size, array_of
-from opc.dialects.base import ArrayOp
-from opc.dialects.elementwise import CastOp
-from opc.dialects.expr import Expr
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import (
@@ -28,13 +22,9 @@ from opc.dialects.kernel import (
     IndexOp,
     LaunchOp,
     LoadOp,
-    PrefetchOp,
-    RegionOp,
     StoreOp,
-    TestOp,
     ViewOp,
     accesses,
-    buffers,
     enclosing,
     is_write,
     launches,
@@ -42,26 +32,22 @@ from opc.dialects.kernel import (
 )
 from opc.passes.analysis.dependences import meet_only_in_step, never_meet
 from opc.runtime.system import forks
-from opc.runtime.types.dtypes import F32
 
-_MOST_PAIRS = 256
-"""Of a read and a store, that it is worth trying to prove apart for one update."""
+_MOST_PAIRS = 4096
+"""Of a read and a store, that it is worth trying to prove apart for one launch."""
 
 _MOST_ALIKE = 64
 """With more arguments of its type, an output may overwrite only those that its own kernels read."""
 
 
 def find_overwrites(func: FuncOp) -> None:
-    """Sets `may_overwrite` on each output, and `prefilled` on the function's return."""
+    """Sets `may_overwrite` on each output of a formula."""
     uses = _Uses(func)
-    prefilled = set(func.returns.prefilled.data if func.returns.prefilled else ())
     alike: dict[Array, set[int]] = defaultdict(set)
     for position, parameter in enumerate(func.parameters.data):
         if not parameter.weak:
             alike[parameter.array].add(position)
     updated = {value: position for position, value in func.returns.updated.items()}
-    dropped: list[StoreOp] = []
-
     for output in func.returns.operands:
         if not isinstance(output.owner, AllocOp):
             continue
@@ -69,21 +55,12 @@ def find_overwrites(func: FuncOp) -> None:
             continue  # Nothing is known of the order in which an external kernel reads and writes.
         writes, own = uses.writes(output), updated.get(output)
         if len(candidates := alike[array_of(output)]) > _MOST_ALIKE:
-            candidates = candidates & uses.read_beside(output)
-        others = (k for k in candidates if k != own and writes.stores)
-        safe = [k for k in others if not any(uses.endangered(uses.reads(k), writes))]
-        if own is not None:
-            idle = {store for store in writes.single if _puts_back(store, func.block.args[own])}
-            if uses.can_update(own, writes.without(idle), idle):
-                safe.append(own)
-                dropped += idle
-                prefilled |= {own} if idle else set()
-                _keep_in_cache(writes.single, uses.reads(own))
+            candidates = candidates & (uses.read_beside(output) | {own})
+        wanted = (k for k in candidates if writes.stores or k == own)
+        safe = [k for k in wanted if not any(uses.endangered(uses.reads(k), writes))]
+        if own is not None and own in safe:
+            _keep_in_cache(writes.single, uses.reads(own))
         output.owner.may_overwrite = Ints(tuple(sorted(safe))) if safe else None
-
-    if dropped:
-        func.returns.prefilled = Ints(tuple(sorted(prefilled)))
-        _erase(func, dropped)
 
 
 def can_overwrite(launch: LaunchOp, source: SSAValue, target: SSAValue, facts: Facts) -> bool:
@@ -92,7 +69,7 @@ def can_overwrite(launch: LaunchOp, source: SSAValue, target: SSAValue, facts: F
     reads, stores = ([x for x in order if x.buffer is buffer] for buffer in (source, target))
     if any(map(is_write, reads)) or not all(isinstance(x, StoreOp) for x in stores):
         return False
-    if not all(x.index for x in (*reads, *stores)) or len(reads) * len(stores) > 16 * _MOST_PAIRS:
+    if not all(x.index for x in (*reads, *stores)) or len(reads) * len(stores) > _MOST_PAIRS:
         return False
     data = dict.fromkeys(
         name for op in launch.walk() if isinstance(op, IndexOp) for name in op.defines()
@@ -137,15 +114,12 @@ class _Writes:
             found[store.offset].append(store)
         return found
 
-    def without(self, idle: Set[StoreOp]) -> _Writes:
-        return _Writes(*([s for s in each if s not in idle] for each in (self.stores, self.single)))
-
 
 class _Uses:
     """Every access of a function, in the order in which they are written."""
 
     def __init__(self, func: FuncOp) -> None:
-        self.func, self.facts, self.names = func, func.facts(), func.names().keys()
+        self.func, self.names = func, func.names().keys()
         self.step = {op: k for k, launch in enumerate(launches(func)) for op in accesses(launch)}
         self.position = {access: k for k, access in enumerate(self.step)}
         self.touching: dict[SSAValue, list[AccessOp]] = defaultdict(list)
@@ -200,50 +174,9 @@ class _Uses:
             self._in_step[blocks] = is_same_thread and loops_around(read) == loops_around(store)
         return self._in_step[blocks]
 
-    def can_update(self, argument: int, writes: _Writes, idle: Set[StoreOp]) -> bool:
-        """Whether these stores may go into the argument, once the idle ones are gone."""
-        reads = [read for read in self.reads(argument) if not _only_feeds(read, idle)]
-        every = (
-            (read, store)
-            for read in self.endangered(reads, writes)
-            for store in writes.stores
-            if self.step[store] <= self.step[read]
-        )
-        pairs = list(islice(every, _MOST_PAIRS + 1))
-        return len(pairs) <= _MOST_PAIRS and all(self._never_meet(*pair) for pair in pairs)
-
-    def _never_meet(self, read: AccessOp, store: StoreOp) -> bool:
-        """Whether one is always below the other, or they interleave as two columns do."""
-        if not (self._is_regular(read) and self._is_regular(store)):
-            return False
-        loops, others = loops_around(read), loops_around(store)
-        renamed = {name: Expr.of(f"{name}'") for name in others}
-        loops |= {f"{name}'": extent.substitute(renamed) for name, extent in others.items()}
-        gap = read.offset.data - store.offset.data.substitute(renamed)
-        size, facts = read.element.dtype.size, self.facts.inside(loops)
-        period = math.gcd(*(scale for monomial, scale in gap.terms if monomial))
-        if period and size <= gap.offset % period <= period - size:
-            return True
-        return facts.nonnegative(gap - size) or facts.nonnegative(-gap - size)
-
 
 def _moves_with_each_loop(store: AccessOp) -> bool:
     return all(n in store.offset.data.names or size == 1 for n, size in loops_around(store).items())
-
-
-def _puts_back(store: StoreOp, argument: SSAValue) -> bool:
-    """Whether the store's value is the argument's own element at that offset."""
-    source = store.value.owner
-    # A 16-bit float passes through float32 unchanged.
-    while isinstance(source, CastOp) and store.element.dtype.is_half:
-        if source.array.dtype not in (F32, store.element.dtype):
-            return False
-        source = source.args[0].owner
-    return (
-        isinstance(source, LoadOp)
-        and (source.buffer, source.offset, source.mask) == (argument, store.offset, None)
-        and source.parent is store.parent
-    )
 
 
 def _keep_in_cache(stores: Sequence[StoreOp], reads: Sequence[AccessOp]) -> None:
@@ -251,43 +184,3 @@ def _keep_in_cache(stores: Sequence[StoreOp], reads: Sequence[AccessOp]) -> None
     offsets = {read.offset for read in reads}
     for store in stores:
         store.stream = None if store.offset in offsets else store.stream
-
-
-def _only_feeds(read: AccessOp, stores: Set[StoreOp]) -> bool:
-    def users(op: Operation) -> Iterator[Operation]:
-        return (use.operation for result in op.results for use in result.uses)
-
-    pending = list(users(read))
-    while pending and (pending[-1] in stores or isinstance(pending[-1], CastOp)):
-        pending += users(pending.pop())
-    return isinstance(read, LoadOp) and not pending
-
-
-def _erase(func: FuncOp, stores: Sequence[StoreOp]) -> None:
-    """The stores, what only they needed, and the loops and launches that this leaves empty."""
-    for store in stores:
-        assert store.parent is not None
-        store.parent.erase_op(store)
-    for launch in launches(func):
-        _erase_each(launch, lambda op: isinstance(op, ArrayOp | LoadOp) and not op.result.uses)
-        _erase_stray_prefetches(launch)
-        _erase_each(launch, _does_nothing)
-
-
-def _erase_each(launch: LaunchOp, is_dead: Callable[[Operation], bool]) -> None:
-    """Backwards, so that users go before their operands, and a loop's body before the loop."""
-    for op in reversed(list(launch.walk())):
-        if op.parent and is_dead(op):
-            op.parent.erase_op(op)
-
-
-def _erase_stray_prefetches(launch: LaunchOp) -> None:
-    """A kernel is given only the buffers that it reads or writes."""
-    touched = set(buffers(launch))
-    _erase_each(launch, lambda op: isinstance(op, PrefetchOp) and op.buffer not in touched)
-
-
-def _does_nothing(op: Operation) -> bool:
-    if isinstance(op, RegionOp):
-        return all(isinstance(inner, PrefetchOp) for inner in op.block.ops)
-    return isinstance(op, TestOp) and op.next_op is None

@@ -349,14 +349,13 @@ def test_a_bad_index_in_an_update_touches_nothing_outside_the_array():
 
 @pytest.mark.parametrize("rows", ["40", "n"])
 @pytest.mark.parametrize("reads", ["x", "y"])
-def test_a_store_that_is_dropped_leaves_no_prefetch(rows, reads):
+def test_an_argument_may_be_given_its_own_elements_beside_a_row_kernel(rows, reads):
     def function(x, y):
         same, z = x.astype(x.dtype), np.sqrt(abs(x if reads == "x" else y))
         x[...] = same
         return z, z - z.max(1, keepdims=True)
 
     program = opc.compile(function, f"f32[{rows},520]", f"f32[{rows},520]")
-    assert "prefetch %new_x" not in program.ir("kernel")
     check(function, normal(40, 520), normal(40, 520, seed=1), jitted=program)
 
 
@@ -380,7 +379,7 @@ def test_updates_are_part_of_the_graph_text():
         ("%x updates [3]", "distinct array arguments"),
         ("%x, %x updates [0, 0]", "distinct array arguments"),
         ("updates [0]", "each with a value"),
-        ("%x updates [0] prefilled [0]", "not part of stage graph"),
+        ("%x updates [0] in_place", "not part of stage graph"),
     ],
 )
 def test_malformed_updates_in_text_are_refused(ending, message):
