@@ -11,6 +11,23 @@ from support import assert_same, normal
 VERSION_1 = Path(__file__).with_name("version1.mlir").read_text()
 VERSION_2 = Path(__file__).with_name("version2.mlir").read_text()
 VERSION_3 = Path(__file__).with_name("version3.mlir").read_text()
+VERSION_4 = Path(__file__).with_name("version4.mlir").read_text()
+
+
+@pytest.mark.every_target
+def test_a_version_4_file_runs():
+    x, table = np.arange(9.0), normal(9, 3, dtype="f8")
+    sums, row = np.cumsum(x[:5]), table[2:3]
+    expected = [sums, (row**2) ** 2, np.stack([row, row**2]), np.array(10 / 32)]
+    updated, program = np.concatenate([sums, x[5:]]), opc.compile(VERSION_4)
+    assert_same(evaluate(text.parse(VERSION_4), x, table, 2), [*expected, updated])
+    assert_same([*program(x, table, 2), x], [*expected, updated])
+    assert text.show(text.parse(shown := program.ir())) == shown
+
+    ones = np.ones(9)
+    with pytest.raises(ValueError, match="too long"):
+        program(ones, table, 2)
+    assert_same(ones, np.array([1.0, 2, 3, 4, 5, 6, 7, 8, 1]))
 
 
 def test_a_version_1_file_runs():
