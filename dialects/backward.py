@@ -15,7 +15,7 @@ from xdsl.irdl import irdl_op_definition, operand_def, var_operand_def, var_resu
 from opc.dialects.attributes import ArrayType, array_of
 from opc.dialects.base import PureOp, statements
 from opc.dialects.builder import Builder, Value
-from opc.dialects.control import BindOp, with_facts
+from opc.dialects.control import BindOp, ControlOp, with_facts
 from opc.dialects.expr import Condition, equal
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp, function_of
@@ -25,6 +25,7 @@ from opc.dialects.reverse.cotangents import Cotangents, narrowed
 from opc.dialects.reverse.notes import Notes
 from opc.dialects.reverse.saving import Rewinder
 from opc.dialects.reverse.sweep import Sweep
+from opc.dialects.reverse.windows import narrow_updates
 from opc.dialects.signature import fresh_name
 
 
@@ -44,7 +45,10 @@ def pull_back(
     builder, wanted = inputs[0].builder, {x.ssa for x in inputs}
     notes, ops = notes or Notes(_fresh_names(builder.block)), _since(builder, wanted)
     for op in ops:
-        facts = op.facts_after(facts) if isinstance(op, BindOp) else facts
+        if isinstance(op, BindOp):
+            facts = op.facts_after(facts)
+        elif isinstance(op, ControlOp):
+            narrow_updates(op, facts, notes.rules)
     active = active_values(flow_of(ops, notes.rules), wanted, (y.ssa for y, _ in seeds))
     sums, location = Cotangents(builder, active, notes.rules), builder.location
     for output, seed in seeds:

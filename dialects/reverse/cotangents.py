@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from xdsl.ir import Block, SSAValue
 
@@ -18,10 +17,11 @@ from opc.dialects.base import Gradients
 from opc.dialects.builder import Builder, Value
 from opc.dialects.control import ControlOp
 from opc.dialects.elementwise import working_dtype
-from opc.dialects.expr import ONE, ZERO, Expr, Index, Shape, product
+from opc.dialects.expr import product
 from opc.dialects.facts import Facts
 from opc.dialects.indexed import GatherOp, ScatterOp
 from opc.dialects.reverse.updates import Rearrangement, Write, through
+from opc.dialects.reverse.windows import every_index, window
 from opc.dialects.views import SliceOp, TransposeOp, ViewOp
 from opc.runtime.types.dtypes import F32
 
@@ -102,23 +102,19 @@ class Cotangents:
         """Whether the gradient could be added in place, to the sum of what the slice is part of."""
         if self.body is None:
             return False
-        names = {f"#{axis}": size for axis, size in enumerate(grad.shape) if size != 1}
-        index = tuple(ZERO if n == 1 else Expr.of(f"#{k}") for k, n in enumerate(grad.shape))
         view: ViewOp | None = op
-        found = None
+        index, found = every_index(grad.shape), None
         while view:
             index = view.source_index(index, facts)
-            if self._is_accumulated(view.source) and (window := _window(index, names)):
-                found = view.source, window
+            if self._is_accumulated(view.source) and (shown := window(index, grad.shape)):
+                found = view.source, shown
             view = self._view(view.source)
         if found is None:
             return False
-        array, (start, step, shape, order) = found
-        if order != sorted(order):
-            grad = grad.reshape(tuple(names.values())).transpose(order)
+        array, shown = found
         total = self.take_wide(array)
-        part = total.slice(start, step, shape) + widened(grad).reshape(shape)
-        self.add(array, total.updated(part, start, step))
+        part = total.slice(shown.start, shown.step, shown.shape) + shown.arranged(widened(grad))
+        self.add(array, total.updated(part, shown.start, shown.step))
         return True
 
     def add_to_gathered(self, op: GatherOp, grad: Value) -> bool:
@@ -134,34 +130,6 @@ def _inverse(view: ViewOp, grad: Value) -> Value:
     if isinstance(view, TransposeOp):
         return grad.transpose([view.axes.data.index(k) for k in range(grad.rank)])
     return grad.reshape(view.inputs[0].shape)
-
-
-class _Window(NamedTuple):
-    start: list[Expr]
-    step: list[int]
-    shape: Shape
-    order: list[int]
-    """Which of the variables each axis that is longer than 1 follows."""
-
-
-def _window(index: Index, extents: dict[str, Expr]) -> _Window | None:
-    """The slice that an index walks, if each of these variables moves along one axis."""
-    start, step, shape, order = [], [], [], []
-    for position in index:
-        slope, rest, size = ONE, position, ONE
-        if moving := position.names & extents.keys():
-            name = min(moving)
-            if len(moving) > 1 or not (parts := position.linear_in(name)):
-                return None
-            (slope, rest), size = parts, extents[name]
-            order.append(list(extents).index(name))
-        if not slope.is_constant:
-            return None
-        start.append(rest)
-        step.append(slope.offset)
-        shape.append(size)
-    is_whole = sorted(order) == list(range(len(extents)))
-    return _Window(start, step, tuple(shape), order) if is_whole else None
 
 
 def overwritten(op: ScatterOp, grad: Value) -> Gradients:

@@ -14,7 +14,7 @@ from xdsl.ir import SSAValue
 from opc.dialects.attributes import array_of
 from opc.dialects.builder import Builder, Value
 from opc.dialects.control import IfOp, LoopOp
-from opc.dialects.expr import ZERO, Expr, product, total
+from opc.dialects.expr import ONE, ZERO, Expr, product, total
 from opc.dialects.facts import Facts
 from opc.dialects.reverse.copies import Copier
 from opc.dialects.reverse.editing import bound, carry, choose, liveness, prune
@@ -42,9 +42,16 @@ class Journal:
         top = bound(end, notes.fresh_name("top"), indices.shape[0])
         count = bound(end - start, notes.fresh_name("entries"), top)
         # Newest first, so that an element that was overwritten twice ends with its oldest value.
-        indices, elements = (x.slice([top - 1], [-1], (count,)) for x in (indices, elements))
-        flat = array.reshape((product(array.shape),))
-        return flat.scatter("set", elements, {0: indices}).reshape(array.shape)
+        shape = (count, *[ONE] * (array.rank - 1))
+        flat, elements = (
+            x.slice([top - 1], [-1], (count,)).reshape(shape) for x in (indices, elements)
+        )
+        places = {}
+        for axis in reversed(range(1, array.rank)):
+            size = array.builder.size(array.shape[axis])
+            outer = flat.apply("floor_divide", size)
+            flat, places[axis] = outer, flat - outer * size
+        return array.scatter("set", elements, dict(sorted({0: flat, **places}.items())))
 
 
 def record(update: Update, facts: Facts, notes: Notes) -> Journal:
@@ -104,6 +111,8 @@ def _thread(update: Update, views: Sequence[ViewOp], state: _State, visit: _Visi
 def is_dense(chain: Chain, within: Update, facts: Facts) -> bool:
     """Whether a journal of these updates could be larger than a copy of the array."""
     op, signs = within.op, Facts(facts.signed)
+    if array_of(within.result).size == 1:
+        return True
     is_body = isinstance(op, LoopOp) and chain is within.bodies[0]
     loops = {op.index.data: op.limit} if isinstance(op, LoopOp) and is_body else {}
     if (most := _most_written(chain, within, loops, signs)) is None:

@@ -109,7 +109,8 @@ class Chains:
                 case [start] if not op.is_ancestor(start.owner):
                     return start, [chain for _, chain in ends]
             return None
-        return (op.operands[0], ()) if array_of(op.operands[0]) == op.array else None
+        is_partial = op.array.rank and array_of(op.operands[0]) == op.array
+        return (op.operands[0], ()) if is_partial else None
 
 
 def _raises(body: Block) -> bool:

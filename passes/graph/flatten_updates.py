@@ -13,9 +13,11 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from opc.dialects.attributes import array_of
 from opc.dialects.base import statements
 from opc.dialects.builder import Builder, Value
-from opc.dialects.expr import ONE, ZERO, Index
+from opc.dialects.control import ControlOp
+from opc.dialects.expr import ONE, ZERO, Index, product
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
+from opc.dialects.indexed import ScatterOp
 from opc.dialects.views import ReshapeOp, SliceOp, TransposeOp, UpdateSliceOp
 from opc.passes.analysis.domain import Point
 from opc.passes.base import FunctionPass, apply_patterns, erase_unused
@@ -30,11 +32,12 @@ class FlattenUpdates(FunctionPass):
     name = "flatten-updates"
 
     def run(self, func: FuncOp) -> None:
-        if any(isinstance(op, UpdateSliceOp) for op in statements(func.block)):
+        if any(isinstance(op, UpdateSliceOp | ScatterOp) for op in statements(func.block)):
             apply_patterns(
                 func,
                 _ThroughRearrangement(func.facts(), set(func.likely_values())),
                 _ThroughSlice(),
+                _ScatterWithoutSpareAxes(),
             )
             erase_unused(func)
 
@@ -123,3 +126,29 @@ class _ThroughSlice(RewritePattern):
             ]
             steps = [a * b for a, b in zip(op.step.data, inner.step.data, strict=True)]
             rewriter.replace(op, (), [whole.updated(part, starts, steps).ssa])
+
+
+class _ScatterWithoutSpareAxes(RewritePattern):
+    """For `a[ids] = v`, a table gets an axis of size 1 for each that `ids` has beyond the first."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ReshapeOp, rewriter: PatternRewriter) -> None:
+        scatter = op.source.owner
+        if not isinstance(scatter, ScatterOp) or not isinstance(op.parent_op(), ControlOp):
+            return
+        view, end = scatter.operands[0].owner, min(scatter.axes.data)
+        spare, shape = scatter.array.rank - op.array.rank, op.array.shape
+        if not isinstance(view, ReshapeOp) or view.inputs[0] != op.array or not 0 < spare <= end:
+            return
+        at, walked = end - spare, scatter.walked
+        if scatter.array.shape != (*shape[:at], *[ONE] * spare, *shape[at:]):
+            return
+
+        def merged(x: Value) -> Value:
+            before, run, after = x.shape[:at], walked[at : end + 1], x.shape[end + 1 :]
+            return x.broadcast((*before, *run, *after)).reshape((*before, product(run), *after))
+
+        table, *others = Builder.replacing(op, rewriter).wrap([view.source, *scatter.operands[1:]])
+        values, *indices = map(merged, others)
+        by_axis = {k - spare: x for k, x in zip(scatter.axes.data, indices, strict=True)}
+        rewriter.replace(op, (), [table.scatter(scatter.kind.data, values, by_axis).ssa])

@@ -98,7 +98,7 @@ class Generator:
     def assign(self, state: State, depth: int) -> State:
         x, i, j = self.scalar(state), self.index(state), self.index(state)
         s, v, a = state.values
-        match self.random.randrange(9):
+        match self.random.randrange(10):
             case 0:
                 s = s * 0.5 + x
             case 1:
@@ -119,6 +119,9 @@ class Generator:
             case 7:
                 flat = a.reshape((N * N,))
                 a = flat.updated(x.reshape((ONE,)), [i * N + j], [1]).reshape(a.shape)
+            case 8:
+                row = a.narrow(0, i, ONE).reshape((N,)).updated(x.reshape((ONE,)), [j], [1])
+                a = a.updated(row.reshape((ONE, N)), [i, ZERO], [1, 1])
             case _:
                 self.builder.insert(make_check([at_least(i, 0)], "IndexError", "below 0"))
                 a = a.updated(x.reshape((ONE, ONE)), [i, j], [1, 1])
