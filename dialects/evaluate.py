@@ -15,7 +15,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from opc.dialects.attributes import array_of
 from opc.dialects.backward import VjpOp, expand_vjps
 from opc.dialects.base import ArrayOp, Op, PureOp, Sizes
-from opc.dialects.control import BindOp, IfOp, LoopOp, RaiseOp
+from opc.dialects.control import BindOp, IfOp, LoopOp, RaiseOp, yielded
 from opc.dialects.custom import needs
 from opc.dialects.elementwise import convert, working_dtype
 from opc.dialects.expr import Condition, at_least, equal
@@ -26,6 +26,7 @@ from opc.runtime.errors import DTypeError, ShapeError, by_name
 
 Visitor = Callable[[ArrayOp, Sizes, Sequence[NDArray[Any]], NDArray[Any]], None]
 Runner = Callable[[ArrayOp, Sizes, Sequence[NDArray[Any]]], NDArray[Any]]
+Follower = Callable[[Sequence[SSAValue], Sequence[SSAValue]], None]
 
 
 def evaluate(
@@ -33,11 +34,13 @@ def evaluate(
     *arguments: Any,
     visit: Visitor | None = None,
     run_custom: Runner | None = None,
+    follow: Follower = lambda *_: None,
 ) -> list[NDArray[Any]]:
     """The results, and then the new values of updated arguments, which it leaves as they are.
 
     `visit` is shown each operation that computes one array, with its operands and its result.
-    `run_custom` computes those that are a user's own.
+    `run_custom` computes those that are a user's own. `follow` is told whenever a loop or a branch
+    gives some values the contents of others, or adds those to them as rows.
     """
     if any(isinstance(op, VjpOp) for op in module.walk()):
         module = module.clone()
@@ -48,7 +51,7 @@ def evaluate(
         np.asarray(argument, parameter.array.dtype.numpy if parameter.weak else None)
         for argument, parameter in zip(arguments, parameters, strict=True)
     ]
-    machine = _Evaluator(module, dict(bind(parameters, arrays)), visit, run_custom)
+    machine = _Evaluator(module, dict(bind(parameters, arrays)), visit, run_custom, follow)
     machine.define(func.block.args, arrays)
     with np.errstate(all="ignore"):
         return machine.run(func.block)
@@ -61,9 +64,10 @@ class _Evaluator:
         sizes: dict[str, int],
         visit: Visitor | None,
         run_custom: Runner | None,
+        follow: Follower,
     ) -> None:
         (func,) = functions(module)
-        self.sizes, self.visit, self.run_custom = sizes, visit, run_custom
+        self.sizes, self.visit, self.run_custom, self.follow = sizes, visit, run_custom, follow
         self.stored = resources(module)
         self.values: dict[SSAValue, NDArray[Any]] = {}
         last = {x: op for op in func.block.ops for inner in op.walk() for x in inner.operands}
@@ -114,7 +118,9 @@ class _Evaluator:
                 return self._loop(op)
             case IfOp():
                 is_taken = all(c.holds(sizes) for c in op.that.data) if op.that else operands[0]
-                return self.run(op.yes.block if is_taken else op.no.block)
+                chosen = self.run(body := op.yes.block if is_taken else op.no.block)
+                self.follow(op.chosen, yielded(body))
+                return chosen
             case BindOp():
                 value = int(operands[0])
                 most = op.clamp.data.evaluate(sizes) if op.clamp else None
@@ -126,12 +132,15 @@ class _Evaluator:
     def _loop(self, op: LoopOp) -> list[NDArray[Any]]:
         state, rows = self._rounded(op.initial), list[list[NDArray[Any]]]()
         limit = math.inf if op.limit is None else op.limit.evaluate(self.sizes)
+        self.follow(op.carried, op.initial)
         while len(rows) < limit and (not op.is_conditional or state[0]):
             self.sizes[op.index.data] = len(rows)
             self.define(op.carried, state)
             found = self.run(op.block)
             state = found[: len(state)]
             rows.append(found[len(state) :])
+            self.follow([*op.carried, *op.final[len(state) :]], yielded(op.block))
+        self.follow(op.final[: len(state)], op.carried)
         if op.counted:
             self.sizes[op.counted.data] = len(rows)
         for k, array in enumerate(map(array_of, op.final[len(state) :])):

@@ -23,8 +23,10 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from opc.compiler.reports.kernel_info import buffer_names, inside, line_of
-from opc.dialects.base import ArrayOp, Sizes
+from opc.dialects.attributes import array_of
+from opc.dialects.base import ArrayOp, Sizes, statements
 from opc.dialects.builder import Builder
+from opc.dialects.control import LoopOp
 from opc.dialects.custom import CallOp, CustomOp, bodies
 from opc.dialects.elementwise import PointwiseOp, WhereOp
 from opc.dialects.evaluate import evaluate
@@ -35,7 +37,7 @@ from opc.dialects.matmul import MatmulOp
 from opc.dialects.reductions import ReduceOp, ScanOp
 from opc.dialects.signature import Parameter
 from opc.dialects.sources import FullOp
-from opc.dialects.views import ConcatOp, ViewOp
+from opc.dialects.views import ConcatOp, UpdateSliceOp, ViewOp
 from opc.passes.base import map_expressions
 from opc.runtime.observe.contents import not_finite
 from opc.runtime.observe.numerics import Cause
@@ -45,22 +47,40 @@ Codes = NDArray[np.int64]
 _NAN, _CAUSE, _OPERATION = 1 << 62, 1 << 60, 1 << 36
 _MASK, _GIVEN, _MADE = 1 * _CAUSE, 2 * _CAUSE, 3 * _CAUSE
 
+_LOOP_BUDGET, _ELEMENTS = 50_000, 500
+"""The operations to evaluate in loops: about two seconds. That many elements count as one more."""
+
 Compile = Callable[[ModuleOp], Callable[..., Any]]
+
+
+class _TooLongError(Exception):
+    pass
 
 
 class Blame:
     def __init__(self, module: ModuleOp, inputs: Sequence[Any], compile_: Compile) -> None:
         """The module is at stage `fused`."""
-        names = buffer_names(functions(module)[0])
-        self._values = {name: inside(value) for value, name in names.items()}
+        (func,) = functions(module)
+        self._values = {name: inside(value) for value, name in buffer_names(func).items()}
+        for output, value in zip(func.outputs(), func.returns.operands, strict=True):
+            self._values[output.name] = inside(value)
+        loops = (op for op in statements(func.block) if isinstance(op, LoopOp))
+        self._in_loops, self._spent = {x for loop in loops for x in loop.walk()}, 0
         self._blame: dict[SSAValue, Codes] = {}
         self._culprits: dict[int, tuple[ArrayOp, list[NDArray[Any]]]] = {}
         """With the result and any operands of each element that it is blamed for."""
         run_custom = functools.partial(_run_alone, compile_)
-        evaluate(module, *inputs, visit=self._visit, run_custom=run_custom)
+        self.is_whole = True
+        try:
+            evaluate(module, *inputs, visit=self._visit, run_custom=run_custom, follow=self._follow)
+        except _TooLongError:
+            self.is_whole = False
 
     def find(self, buffer: str, suspects: NDArray[np.bool_], *, masks: bool) -> Cause | None:
-        blame = np.where(suspects, self._blame.get(self._values[buffer], 0), 0) % _NAN
+        known = self._blame.get(self._values[buffer], 0)
+        if not self.is_whole:
+            known = max(self._culprits, default=0) * _OPERATION
+        blame = np.where(suspects, known, 0) % _NAN
         blame = np.where((blame >= _MADE) | (masks & (blame < _GIVEN)), blame, 0)
         if not blame.any():
             return None
@@ -85,7 +105,12 @@ class Blame:
     def _visit(
         self, op: ArrayOp, sizes: Sizes, operands: Sequence[NDArray[Any]], result: NDArray[Any]
     ) -> None:
+        if op in self._in_loops:
+            self._spent += 1 + max(x.size for x in (result, *operands)) // _ELEMENTS
+            if self._spent > _LOOP_BUDGET:
+                raise _TooLongError
         if not (is_bad := not_finite(result)).any():
+            self._blame.pop(op.result, None)  # That of an earlier iteration.
             return
         given = [self._of(value, x) for value, x in zip(op.operands, operands, strict=True)]
         carried = _carried(op, sizes, operands, given)
@@ -105,10 +130,23 @@ class Blame:
             blame[is_new] = key * _OPERATION + np.arange(len(examples[0]))
         self._blame[op.result] = np.asarray(blame + is_nan * _NAN)
 
+    def _follow(self, targets: Sequence[SSAValue], sources: Sequence[SSAValue]) -> None:
+        """A loop's stack has one row of codes, with the greatest of all its rows'."""
+        found = [self._blame.get(inside(source)) for source in sources]
+        for target, source, blame in zip(targets, sources, found, strict=True):
+            if array_of(target).rank == array_of(source).rank:
+                self._blame.pop(target, None)
+            elif (
+                blame is not None and (rows := self._blame.get(target, blame)).shape == blame.shape
+            ):
+                blame = np.maximum(rows, blame)
+            if blame is not None:
+                self._blame[target] = blame
+
     def _of(self, value: SSAValue, array: NDArray[Any]) -> Codes:
         """What no operation is blamed for came in an argument or a constant."""
         if (known := self._blame.get(inside(value))) is not None:
-            return known
+            return known if known.shape == array.shape else np.where(not_finite(array), known, 0)
         return np.asarray(not_finite(array) * _GIVEN + not_finite(array, only_nan=True) * _NAN)
 
 
@@ -134,7 +172,7 @@ def _carried(
             return np.where(operands[0], blames[1], blames[2])
         case PointwiseOp():
             return functools.reduce(np.maximum, blames)
-        case ViewOp() | ConcatOp():
+        case ViewOp() | ConcatOp() | UpdateSliceOp():
             return op.evaluate(sizes, *blames)
         case GatherOp():
             return op.evaluate(sizes, blames[0], *operands[1:])

@@ -110,7 +110,11 @@ static PyObject *execute(PyObject *route, const Call *call, PyObject **inputs, P
             Py_SETREF(PyTuple_GET_ITEM(arrays, k), Py_NewRef(outs[k]));
         }
     }
-    if (arrays && call->lenders.size && mark_tensors(route, call) < 0) Py_CLEAR(arrays);
+    if (!call->lenders.size || !(arrays || PyErr_Occurred())) return arrays;
+    PyObject *type, *value, *traceback; /* A run that fails may have written them too. */
+    PyErr_Fetch(&type, &value, &traceback);
+    if (mark_tensors(route, call) < 0) Py_CLEAR(arrays);
+    if (type) PyErr_Restore(type, value, traceback);
     return arrays;
 }
 

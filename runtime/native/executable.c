@@ -126,7 +126,7 @@ static int run_recorded(Runtime *runtime, PyObject *const *inputs, char *workspa
     return status;
 }
 
-static int run_reported(Runtime *runtime, Allocation *workspace) {
+static int run_reported(Runtime *runtime, PyObject *const *inputs, Allocation *workspace) {
     char *data = workspace ? workspace->buffer->data : NULL;
     PyArray_Descr *byte = PyArray_DescrFromType(NPY_UINT8);
     Py_XINCREF(workspace);
@@ -136,8 +136,9 @@ static int run_reported(Runtime *runtime, Allocation *workspace) {
     PyObject *answer = PyObject_CallMethod(runtime->observer, "start", "NN",
                                            PySequence_List(runtime->outputs), memory);
     if (!answer) return -1;
+    bool needs_launches = answer == Py_True;
     Py_DECREF(answer);
-    return execute(runtime, data);
+    return needs_launches ? execute(runtime, data) : run_recorded(runtime, inputs, data);
 }
 
 /* For a call whose memory Python may keep: a hook, or the traceback of an external kernel. */
@@ -158,7 +159,7 @@ static __attribute__((noinline)) int run_shared(Executable *self, Frame *frame,
             PySequence_List(outputs), workspace ? (PyObject *)workspace : Py_None);
     }
     int status = self->external_kernels && !runtime.owner ? -1
-                 : runtime.observer ? run_reported(&runtime, workspace)
+                 : runtime.observer ? run_reported(&runtime, inputs, workspace)
                  : observer         ? run_recorded(&runtime, inputs, data)
                                     : execute(&runtime, data);
     Py_XDECREF(runtime.owner);

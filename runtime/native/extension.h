@@ -173,8 +173,8 @@ typedef struct {
     int slot_count;
 
     bool is_observed;
-    PyObject *observer; /* If set, it is handed each launch. See `observe/calls.py`. */
-    Timing *timings;    /* Or else they are timed here, by step. */
+    Timing *timings;    /* If set, launches are timed here, by step. */
+    PyObject *observer; /* Or else it is handed each one. See `observe/calls.py`. */
 
     PyObject *owner; /* On the CPU, a list of all the memory that an external kernel may see. */
 } Runtime;

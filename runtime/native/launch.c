@@ -65,7 +65,7 @@ static int report(Runtime *runtime, const Launch *what, int step) {
 
 static __attribute__((noinline)) int perform_observed(Runtime *runtime, const Launch *what) {
     int step = runtime->table.step++;
-    if (runtime->observer) return report(runtime, what, step);
+    if (!runtime->timings) return report(runtime, what, step);
     Timing *timing = &runtime->timings[step];
     int64_t start = opc_nanoseconds();
     int status = perform(runtime, what);

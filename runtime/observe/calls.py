@@ -48,6 +48,10 @@ class Tool:
     def _around_call(self, call: ObservedCall) -> AbstractContextManager[None]:
         return nullcontext()
 
+    def _at_start(self, call: ObservedCall) -> bool:
+        """Once the call has its memory. It gives whether it needs to see each launch."""
+        return True
+
     def _around_launch(self, launch: Launch) -> AbstractContextManager[None]:
         return nullcontext()
 
@@ -144,7 +148,8 @@ class ObservedCall:
         self._firsts: dict[int, Event] = {}
         self._moved: dict[int, int] = {}
 
-    def start(self, outputs: list[Any], workspace: Any, device: OnDevice | None = None) -> None:
+    def start(self, outputs: list[Any], workspace: Any, device: OnDevice | None = None) -> bool:
+        """Gives whether any tool needs `launch`. If none does, the CPU leaves it out."""
         self.outputs, self._workspace, self._device = outputs, workspace, device
         constants: Sequence[Any]
         if device:
@@ -152,6 +157,9 @@ class ObservedCall:
         else:
             constants = constants_of(self.about.interface, self.about.graph.constants)
         self._arrays = [*self.inputs, *constants, *outputs]
+        with in_tool():
+            self.tools = [tool for tool in self.tools if tool._at_start(self)]
+        return bool(self.tools)
 
     def place(self, result: int, array: Any) -> None:
         """A late result has got its memory."""

@@ -15,6 +15,8 @@ from opc.runtime.observe import trace
 @dataclass
 class _Totals:
     calls: int = 0
+    events: int = 0
+    """Fewer than its calls, if it is in a loop."""
     seconds: float = 0
     moved: int = 0
     live: int = 0
@@ -48,11 +50,12 @@ class _Run:
     def _add(self, name: str, seconds: float, details: trace.Json) -> None:
         totals = self.kernels[name]
         totals.calls += int(details.get("count", 1))
+        totals.events += 1
         totals.seconds += seconds
         totals.moved += int(details["bytes"])
         totals.live = max(totals.live, int(details["live"]))
         for array, checksum in details.get("checksums", {}).items():
-            self.outputs[name, totals.calls, array] = checksum, ", ".join(details["lines"])
+            self.outputs[name, totals.events, array] = checksum, ", ".join(details["lines"])
 
 
 def compare(first: Path, second: Path) -> str:

@@ -49,12 +49,15 @@ class Change:
     """Of the new contents."""
     path: Path | None
     """Where they were dumped."""
+    count: int = 1
+    """The changes that a kernel in a loop makes in one call are one. This is the last of them."""
 
     def __str__(self) -> str:
         if self.kernel is None:
             return f"{self.checksum}  outside any kernel, before {self.caller}"
         called = f", called at {self.caller}" * (self.caller != self.line)
-        return f"{self.checksum}  by {self.kernel} at {self.line}{called}"
+        repeats = f", {self.count:,} times" * (self.count > 1)
+        return f"{self.checksum}  by {self.kernel} at {self.line}{called}{repeats}"
 
 
 class Watch(Tool):
@@ -66,6 +69,8 @@ class Watch(Tool):
         self.name, self._array, self._folder = name, array, folder
         self._changes: list[Change] = []
         self._call: ObservedCall | None = None
+        self._places: dict[str | None, int] = {}
+        """Where each kernel's change in the present call is listed."""
         self._process = os.getpid()
         with _lock, in_tool():
             self._checksum = contents.checksum(contents.on_host(array))
@@ -101,7 +106,7 @@ class Watch(Tool):
             try:
                 yield
             finally:
-                self._call = None
+                self._call, self._places = None, {}
             # An output may have been computed elsewhere, and only now copied into place.
             for kernel in (call.about.interface.kernels[k] for k in reversed(call.launches)):
                 if (line := self._line_that_writes(call, kernel)) is not None:
@@ -135,13 +140,17 @@ class Watch(Tool):
         caller, name = _native.user_line(), kernel.name if kernel else None
         if kernel:  # One of opc's own functions has no line but its caller's.
             line = line or (kernel.lines or [caller])[-1]
-        path = self._dump(elements, name or "outside")
-        self._changes.append(Change(name, line, caller, self._checksum, path))
+        place = self._places.get(name, len(self._changes))
+        if self._call:
+            self._places[name] = place
+        count = 1 + sum(earlier.count for earlier in self._changes[place : place + 1])
+        path = self._dump(elements, place, name or "outside")
+        self._changes[place : place + 1] = [Change(name, line, caller, self._checksum, path, count)]
 
-    def _dump(self, elements: Any, cause: str) -> Path | None:
+    def _dump(self, elements: Any, place: int, cause: str) -> Path | None:
         if self._folder is None:
             return None
-        path = self._folder / f"{_tamed(self.name)}-{len(self._changes):04}-{_tamed(cause)}.npy"
+        path = self._folder / f"{_tamed(self.name)}-{place:04}-{_tamed(cause)}.npy"
         try:
             np.save(path, np.asarray(elements), allow_pickle=False)
         except OSError as error:

@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 import os
+import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -14,6 +15,7 @@ sys.modules[spec.name] = importlib.util.module_from_spec(spec)
 import numpy as np  # noqa: E402
 
 import opc  # noqa: E402
+from support.plans import Mode, run_plan  # noqa: E402
 
 
 class Lender:
@@ -68,6 +70,23 @@ def stateful(seed):
     return (s.depth, s.total) == (0, 2)
 
 
+def looping():
+    x = np.zeros(1, int)
+    for mode, count in [(Mode.RAISE, 0), (Mode.RESERVE, -1), (Mode.PLACE, -1), (Mode.REPEAT, 9)]:
+        with contextlib.suppress(KeyError, opc.LimitError):
+            run_plan(x, mode, count)
+    run_plan(x, Mode.SPIN_IN_A_WORKER, 3), run_plan(x, Mode.SLEEP, 1)
+    return run_plan(x, Mode.COLLECT, 600)[-1] == 599**2
+
+
+assert looping()
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+for endless in [(Mode.SPIN_IN_A_WORKER, 1 << 60), (Mode.SLEEP, 20_000), (Mode.REPEAT, 1 << 60)]:
+    with contextlib.suppress(KeyboardInterrupt):
+        signal.setitimer(signal.ITIMER_REAL, 0.1)
+        run_plan(np.zeros(1, int), *endless)
+
+
 def work(seed):
     x = np.random.default_rng(seed).integers(0, 9, (301, 259)).astype(np.float32)
     w, rows = np.zeros(7, np.float32), np.array([0, -1, 300])
@@ -77,7 +96,7 @@ def work(seed):
         found = jitted({"w": Lender(w) if iteration % 3 else w, "x": x}, rows, k=2.0, out=out)
         assert all(map(np.array_equal, found, expected)) and w[0] == 2 * iteration + 2
     program({"w": x[0, :7], "x": x}, rows, 2.0)
-    assert stateful(seed)
+    assert stateful(seed) and looping()
     try:
         jitted({"w": w, "x": x}, rows + 1, k=2.0)
     except IndexError:

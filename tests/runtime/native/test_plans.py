@@ -88,6 +88,15 @@ def test_a_late_result_is_of_the_arguments_library():
     assert isinstance(found, torch.Tensor) and found.tolist() == [0, 1, 4]
 
 
+def test_autograd_learns_of_an_update_that_a_failure_cut_short():
+    x = (torch := pytest.importorskip("torch")).zeros(1, dtype=torch.int64)
+    run_plan(x, Mode.COLLECT)
+    before = x._version
+    with pytest.raises(KeyError):
+        run_plan(x, Mode.RAISE)
+    assert x._version > before
+
+
 @pytest.mark.parametrize("has_hook", [False, True])
 def test_a_profile_sums_the_repeats_of_a_launch(target, has_hook):
     seen, count = [], 1_000_000 if target == "cpu" and not has_hook else 1500

@@ -25,6 +25,7 @@ def test_the_extension_and_its_kernels_are_clean(checks, runtime, tmp_path):
         "ASAN_OPTIONS": "detect_leaks=0",
         "PYTHONMALLOC": "malloc" if runtime == "asan" else "pymalloc",
         "OPC_NUM_THREADS": "3",
+        "PYTHONPATH": os.pathsep.join(sys.path),
         "OPENBLAS_NUM_THREADS": "1",
     }
     done = subprocess.run(

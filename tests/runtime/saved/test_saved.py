@@ -12,6 +12,7 @@ import opc
 from opc.runtime import targets
 from opc.runtime.saved import container
 from support import assert_same, normal, python
+from support.looping import HALVINGS, NEWTON
 
 VERSION_1 = Path(__file__).parents[1] / "version1.opc"
 """Of `scaled`, for cpu:x86-64. It must never be saved again."""
@@ -164,3 +165,22 @@ def test_a_newer_format_a_bad_manifest_and_a_missing_file_are_errors(path, monke
         opc.load(path)
     with pytest.raises(opc.Error, match="cannot read"):
         opc.load(path.with_name("absent"))
+
+
+@pytest.mark.parametrize("target", ["cpu", pytest.param("gpu-sim:32", marks=pytest.mark.full)])
+def test_loops_and_their_errors_are_kept_with_and_without_the_compiler(target, tmp_path):
+    for name, source in {"newton": NEWTON, "halvings": HALVINGS}.items():
+        opc.compile(source, target=target).save(tmp_path / name)
+    code = f"""if True:
+        import sys, numpy as np, opc
+        newton, halvings = (opc.load({str(tmp_path)!r} + x) for x in ("/newton", "/halvings"))
+        try:
+            print(newton(np.array([4.0]), 50), halvings(np.array(2.0)), "xdsl" in sys.modules)
+            newton(np.array([4.0]), 1)
+        except ValueError as error:
+            print(*error.__notes__)"""
+    assert python(code, CC="no-such-compiler").stdout == "[2.] [1.  0.5] False\n  at newton.py:3\n"
+    edit(tmp_path / "newton", lambda manifest, _: manifest.update(abi="another"))
+    with pytest.raises(ValueError, match="root") as caught:
+        opc.load(tmp_path / "newton")(np.array([4.0]), 1)
+    assert caught.value.__notes__ == ["  at newton.py:3"]
