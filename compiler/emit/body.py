@@ -63,7 +63,8 @@ class Body:
 
     def define(self, value: SSAValue, vector: Vector, like: str = "v") -> None:
         name = self.out.names.define(value, like, numbered=True)
-        self.out.line(f"const {vector.type} {name} = {vector.bare()};")
+        unused = "OPC_UNUSED " * bool(vector.ordering)
+        self.out.line(f"{unused}const {vector.type} {name} = {vector.bare()};")
         self.values[value] = replace(vector, text=name)
 
     def varies(self, *exprs: Expr) -> bool:

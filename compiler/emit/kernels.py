@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
@@ -209,7 +209,8 @@ def _emit_block(body: Body, block: Block) -> None:
             case PointwiseOp():
                 operands = [body.values[operand] for operand in op.operands]
                 lanes = max(1, *(operand.lanes for operand in operands))
-                body.define(op.result, body.arithmetic.apply(op, operands, lanes))
+                result = body.arithmetic.apply(op, operands, lanes)
+                body.define(op.result, replace(result, ordering=body.arithmetic.ordering(op, operands)))
             case SizeOp():
                 accesses.size(body, op)
             case kernel.IndexOp():

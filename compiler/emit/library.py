@@ -12,7 +12,7 @@ instantiates `opc_exp_V`. Inside a template,
     ALIGNMENT     BYTES, but at most 16
 
 and the vector types also expand at the end of a name, as in `opc_select_V`. In assembly text,
-`$BITS` expands too, `$P` is x86's suffix (`ps`, `pd`) and `$A` is NEON's arrangement (`4s`).
+`$BITS` expands too, `$P` and `$S` are x86's suffixes (`ps`, `ss`), and `$A` is NEON's arrangement (`4s`).
 `$LANES` lists the lane numbers and `$ELEMENTS` the lanes of `x`. `$F` is the suffix of `sqrtf`,
 and WARP is a GPU's warp width. A RECORD is `$WORDS` integers of type `$WORD`.
 
@@ -183,6 +183,7 @@ def _type_words(dtype: DType, lanes: int) -> dict[str, str]:
         "$LANES": ", ".join(map(str, range(lanes))),
         "$ELEMENTS": ", ".join(f"x[{lane}]" for lane in range(lanes)),
         "$P": "pd" if bits == 64 else "ps",
+        "$S": "sd" if bits == 64 else "ss",
         "$A": f"{lanes}{'bhsd'[dtype.lane_size.bit_length() - 1]}",
     }
 

@@ -8,7 +8,7 @@ was compared to make it.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Any
 
@@ -19,7 +19,7 @@ from opc.compiler.emit import library
 from opc.dialects.elementwise import CastOp, ElementwiseOp, PointwiseOp, WhereOp
 from opc.runtime.targets import Feature, Target
 from opc.runtime.types import dtypes
-from opc.runtime.types.dtypes import BF16, BOOL, F32, I32, U8, DType
+from opc.runtime.types.dtypes import BF16, BOOL, F32, F64, I32, U8, DType
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class Vector:
     """For a mask, the signed integer of its width."""
     lanes: int
     is_mask: bool = False
+    ordering: tuple[str, Vector, Vector] | None = field(default=None, compare=False)
+    """For a mask that says whether one float is `less` than another, or `at_most` that: the two."""
 
     @property
     def type(self) -> str:
@@ -107,7 +109,7 @@ class Arithmetic:
         # Without AVX-512, GCC changes an integer's width by more than double one lane at a time.
         self._in_steps = not target.has(Feature.AVX512)
         self._has_mask_registers = target.has(Feature.AVX512)
-        self._widens_at_once = target.has(Feature.AVX2)
+        self._widens_at_once = self._blends_scalars = target.has(Feature.AVX2)
 
     def apply(self, op: PointwiseOp, operands: list[Vector], lanes: int) -> Vector:
         if isinstance(op, CastOp) and op.array.dtype.is_custom:  # From itself.
@@ -117,6 +119,9 @@ class Arithmetic:
         if isinstance(op, WhereOp):
             condition, *choices = operands
             yes, no = self._alike(choices, lanes)
+            if lanes == 1 and condition.ordering and condition.ordering[1].element is yes.element:
+                relation, *sides = condition.ordering
+                return yes.call(f"select_{relation}", *sides, yes, no)
             mask = self.mask(condition, dtypes.integer(yes.element.lane_size), lanes)
             if self._has_mask_registers and 0 < condition.lanes < lanes:
                 mask = mask.compared("!=", 0)  # GCC then keeps it in one, and selects for nothing.
@@ -138,6 +143,16 @@ class Arithmetic:
             vectors = [v if o.lanes else replace(v, text=o.text) for o, v in pairs]
         join = Vector.compared if row.predicate else Vector.combined
         return join(vectors[0], row.operator, vectors[1])
+
+    def ordering(self, op: PointwiseOp, operands: list[Vector]) -> tuple[str, Vector, Vector] | None:
+        """What a lone comparison says, where a selection can make it again for less."""
+        operator = op.row.operator if isinstance(op, ElementwiseOp) else None
+        if operator not in ("<", "<=", ">", ">=") or not self._blends_scalars:
+            return None
+        if op.inputs[0].dtype not in (F32, F64) or any(x.lanes > 1 for x in operands):
+            return None
+        low, high = (x.spread(1) for x in operands[:: 1 if "<" in operator else -1])
+        return "at_most" if "=" in operator else "less", low, high
 
     def _alike(self, operands: list[Vector], lanes: int) -> list[Vector]:
         if not operands[0].is_mask:

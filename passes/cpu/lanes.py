@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from opc.dialects import kernel
 from opc.dialects.attributes import array_of
@@ -43,6 +44,7 @@ def put_in_lanes(nest: ParallelOp, target: Target, facts: Facts, likely: dict[st
         return False
     for inner in reversed([op for op in ops if isinstance(op, ParallelOp)]):
         in_order(inner)
+    _prefetch_rows(nest, axis, lanes)
     extent, tile = nest.extents[axis], fresh_name(f"{axis}_tile", likely)
     tiles, start = ceil_div(extent, lanes), Expr.of(tile) * lanes
     count = facts.inside({tile: tiles}).minimum(extent - start, lanes)
@@ -56,6 +58,25 @@ def put_in_lanes(nest: ParallelOp, target: Target, facts: Facts, likely: dict[st
         tuple((tile, tiles) if name == axis else (name, n) for name, n in nest.over.data)
     )
     return True
+
+
+def _prefetch_rows(nest: ParallelOp, axis: str, lanes: int) -> None:
+    """Lanes that walk rows side by side make more streams than the hardware can follow.
+
+    But the next vector's rows are one block, of which each step can ask for its share.
+    """
+    for loop in [op for op in nest.block.ops if isinstance(op, RepeatOp) and op.count]:
+        seen: set[SSAValue] = set()
+        for op in [op for op in loop.block.ops if isinstance(op, AccessOp)]:
+            pitch, step = op.stride(axis), op.stride(name := loop.index.data)
+            size = op.element.dtype.size
+            if pitch in (None, 0, size) or step not in (size, -size) or op.buffer in seen:
+                continue
+            assert pitch is not None and step is not None
+            seen.add(op.buffer)
+            start = op.offset.data.substitute({name: 0}) + pitch * (lanes if step == size else 2 * lanes - 1)
+            ahead = kernel.PrefetchOp.make([op.buffer], offset=start + step * lanes * Expr.of(name))
+            Rewriter.insert_op(ahead, InsertPoint.before(op))
 
 
 def _length(extent: Expr, likely: Mapping[str, int]) -> int:

@@ -23,6 +23,7 @@ from opc.dialects.kernel import (
     ParallelOp,
     RepeatOp,
     buffers,
+    enclosing,
     launches,
     loops_around,
 )
@@ -35,6 +36,9 @@ from opc.passes.cpu.rows import RowPlan
 from opc.passes.cpu.tiles import TilePlan
 from opc.passes.loops.nests import in_order, is_formula, outermost_nests
 from opc.runtime.targets import Target
+
+_CHUNKS_IN_A_LOOP = 12
+"""With fewer, a launch takes one thread: in a loop, the next would have to fetch back its data."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,10 @@ class Schedule(TargetPass):
                 _schedule(launch, target, facts, likely)
             else:
                 _schedule_inner_nests(launch, target, facts, likely)
+            if launch.chunks and any(isinstance(op, RepeatOp) for op in enclosing(launch)):
+                count = launch.chunks.data
+                is_enough = facts.maximum((count - _CHUNKS_IN_A_LOOP + 1) * _CHUNKS_IN_A_LOOP, 1)
+                launch.chunks = Size(facts.minimum(count, is_enough))
 
 
 def _schedule(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, int]) -> None:

@@ -46,7 +46,8 @@ class Fuse(FunctionPass):
             sink_cheap_values(func, likely)
             erase_unused(func)
         _gather_constants(func)
-        _give_results_their_own_values(func, in_place)
+        if not in_place:
+            _give_results_their_own_values(func)
         _copy_numbers_for_calls(func)
         for block in func.blocks():
             _fuse(Segments(block, facts, likely, in_place=in_place), self.enough_rows)
@@ -83,16 +84,15 @@ def _gather_constants(func: FuncOp) -> None:
             move(op, InsertPoint.before(outermost(op)))
 
 
-def _give_results_their_own_values(func: FuncOp, in_place: bool) -> None:
+def _give_results_their_own_values(func: FuncOp) -> None:
     """A result never shares memory with an argument, a constant or another result."""
     builder = Builder.replacing(func.returns)
     results: dict[SSAValue, None] = {}
-    values = func.returns.returned if in_place else func.returns.operands
-    for value in values:
-        if value in results or isinstance(value.owner, Block | ConstantOp):
+    for value in func.returns.operands:
+        if value in results or producer(value, func.block) is None:
             value = builder.make(BroadcastOp, [Value(builder, value)], array_of(value)).ssa
         results[value] = None
-    func.returns.operands = [*results, *func.returns.operands[len(values) :]]
+    func.returns.operands = list(results)
 
 
 def _copy_numbers_for_calls(func: FuncOp) -> None:

@@ -28,7 +28,7 @@ from opc.dialects.views import (
 )
 from opc.passes.analysis import costs
 from opc.passes.base import FunctionPass, apply_patterns, erase_unused, operands_of, replace_with
-from opc.runtime.types.dtypes import F32, F64, I32, I64
+from opc.runtime.types.dtypes import BOOL, F32, F64, I32, I64
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,7 @@ class Simplify(FunctionPass):
             DropEmptyPieces(),
             DropCast(),
             FoldConstantCondition(),
+            FoldSelection(),
             ReduceStrength(),
         )
         erase_unused(func)
@@ -175,6 +176,25 @@ class FoldConstantCondition(RewritePattern):
     def match_and_rewrite(self, op: WhereOp, rewriter: PatternRewriter) -> None:
         if (condition := _constant(op.args[0])) is not None:
             replace_with(op, operands_of(op, rewriter)[1 if condition else 2], rewriter)
+
+
+class FoldSelection(RewritePattern):
+    """A choice of the lesser or the greater of two integers, or of one truth value or the other."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: WhereOp, rewriter: PatternRewriter) -> None:
+        (mask, yes, no), test = operands_of(op, rewriter), op.args[0].owner
+        if op.array.dtype is BOOL and {_truth(yes), _truth(no)} == {False, True}:
+            replace_with(op, mask if _truth(yes) else mask.apply("bitwise_invert"), rewriter)
+        elif isinstance(test, ElementwiseOp) and op.array.dtype.is_integer:
+            relation = test.row.name.removesuffix("_equal")
+            if relation in ("less", "greater") and {*test.operands} == {yes.ssa, no.ssa}:
+                is_least = (relation == "less") == (test.operands[0] is yes.ssa)
+                replace_with(op, yes.apply("minimum" if is_least else "maximum", no), rewriter)
+
+
+def _truth(x: Value) -> bool | None:
+    return None if (scalar := _constant(x.ssa)) is None else bool(scalar)
 
 
 class ReduceStrength(RewritePattern):

@@ -34,10 +34,12 @@ from opc.passes.analysis.matmul_nests import has_matmuls
 from opc.passes.base import TargetPass, move
 from opc.passes.loops.buffers import copy_launch, layouts, name_launches
 from opc.passes.loops.columns import Columns
+from opc.passes.loops.nests import outermost_nests
 from opc.passes.loops.unroll import rename_indices
 from opc.runtime.targets import Target
 
 _WORTH_THREADS = 40_000
+_WORTH_A_LAUNCH = 2_000
 _WORTH_A_GPU = 400
 _WORTH_TILES = 8_000
 """Each is in scalar operations: the least work of a launch that gains by that."""
@@ -62,6 +64,7 @@ class PlaceLoops(TargetPass):
 class _Placer:
     def __init__(self, func: FuncOp, target: Target) -> None:
         self.target, self.facts, self.likely = target, func.facts(), func.likely_values()
+        self.given = func.names().keys()
         self.strides, self.updates = layouts(func), set(func.returns.updated.values())
         self.taken = {
             *self.likely,
@@ -114,18 +117,24 @@ class _Placer:
 
     def _shared_work(self, launch: LaunchOp) -> int:
         """That which could go to several threads."""
-        nests = [op for op in launch.walk() if isinstance(op, ParallelOp)]
         has_teams = self.target.is_gpu and not launch.inlined
-        return work([launch], self.likely) if any(x.extents for x in nests[:1]) or has_teams else 0
+        has_axes = any(nest.extents for nest in outermost_nests(launch))
+        return work([launch], self.likely) if has_axes or has_teams else 0
 
     def _is_small(self, loop: RepeatOp) -> bool:
-        """A swap would become a copy. On a GPU, nothing could interrupt a loop that never ends."""
+        """In a kernel a swap is a copy, and sizes that outgrow their hints get no more threads.
+
+        On a GPU, nothing could interrupt a loop that never ends.
+        """
         if self.target.is_gpu and any(
             isinstance(op, RepeatOp) and not op.count for op in loop.walk()
         ):
             return False
         swaps = any(isinstance(op, kernel.SwapOp) for op in statements(loop.block))
-        most = _WORTH_A_GPU if self.target.is_gpu or swaps else _WORTH_THREADS
+        extents = (n for op in loop.walk() if isinstance(op, ParallelOp) for n in op.extents.values())
+        may_grow = any(extent.names & self.given for extent in extents)
+        most = _WORTH_A_LAUNCH if swaps or may_grow else _WORTH_THREADS
+        most = _WORTH_A_GPU if self.target.is_gpu else most
         return all(self._shared_work(launch) <= most for launch in self._launches(loop))
 
     def _pays_in_parallel(self, loop: RepeatOp, count: int) -> bool:

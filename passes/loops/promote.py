@@ -30,6 +30,7 @@ from opc.passes.analysis.bounds import Bounds, ranges_in
 from opc.passes.analysis.iterations import is_local
 from opc.passes.base import TargetPass
 from opc.passes.loops.forward import forward_stores
+from opc.passes.loops.recurrences import carry_in_variables
 from opc.passes.loops.unroll import unroll_tiny_loops
 from opc.runtime.targets import Target
 
@@ -56,6 +57,7 @@ class Promote(TargetPass):
             forward_stores(nest)
             _make_variables(nest, func.returns.updated.values())
             forward_stores(nest)
+            carry_in_variables(nest, func.facts())
             _place_temporaries(launch, nest, func, self.target, fresh_name("slot", taken))
 
 

@@ -14,12 +14,13 @@ from opc.dialects.attributes import Text
 from opc.dialects.base import Op
 from opc.dialects.builder import Builder, Value
 from opc.dialects.expr import Expr
-from opc.dialects.kernel import AccumulateOp, IndexOp, LoopOp, ParallelOp, ReduceOp
+from opc.dialects.kernel import AccumulateOp, ForOp, IndexOp, LoopOp, ParallelOp, ReduceOp
 from opc.dialects.reductions import COMBINERS, identity
 from opc.dialects.signature import fresh_name
 from opc.passes.analysis import costs
 from opc.passes.analysis.iterations import work
 from opc.passes.base import substitute
+from opc.passes.loops.nests import in_order
 
 _FEW = 4
 _MOST_WORK = 400
@@ -37,13 +38,14 @@ def rename_indices(ops: Iterable[Op], names: Mapping[str, str]) -> None:
 def unroll_tiny_loops(root: ParallelOp, taken: set[str]) -> None:
     """A nest with no axes goes too, unless it has sweeps for the schedule to plan."""
     for loop in [op for op in root.block.walk(region_first=True) if isinstance(op, LoopOp)]:
-        if _is_tiny(loop):
+        if isinstance(loop, ParallelOp) and not loop.extents:
+            if not any(isinstance(op, ForOp | ReduceOp) for op in loop.block.ops):
+                in_order(loop)
+        elif _is_tiny(loop):
             _unroll(loop, taken)
 
 
 def _is_tiny(loop: LoopOp) -> bool:
-    if not loop.extents:
-        return not any(isinstance(op, LoopOp) for op in loop.block.ops)
     if not costs.is_tiny(size := math.prod(loop.extents.values(), start=Expr.of(1))):
         return False
     if any(op.regions or isinstance(op, kernel.Statement) for op in loop.block.ops):

@@ -1,9 +1,22 @@
 /* Integer operations with NumPy's results. None traps: a division by zero gives 0. */
 
 #if SIGNED || UNSIGNED
-OPC_INLINE V opc_maximum_V(V a, V b) { return opc_select_V((M)(a > b), a, b); }
+OPC_INLINE V opc_maximum_V(V a, V b) {
+#if N == 1
+    return (V){a[0] > b[0] ? a[0] : b[0]};
+#else
+    return opc_select_V((M)(a > b), a, b);
+#endif
+}
 
-OPC_INLINE V opc_minimum_V(V a, V b) { return opc_select_V((M)(a < b), a, b); }
+
+OPC_INLINE V opc_minimum_V(V a, V b) {
+#if N == 1
+    return (V){a[0] < b[0] ? a[0] : b[0]};
+#else
+    return opc_select_V((M)(a < b), a, b);
+#endif
+}
 
 OPC_INLINE V opc_bitwise_left_shift_V(V a, V bits) {
     return (V)((U)a << ((U)bits & (BITS - 1))) & (V)((U)bits < BITS);

@@ -78,3 +78,23 @@ OPC_INLINE V opc_fma_V(V a, V b, V c) {
     return opc_low_V(opc_fma_V128(opc_fill_V(a), opc_fill_V(b), opc_fill_V(c)));
 }
 #endif
+
+#if FLOAT && N == 1 && AVX2
+/* a < b ? yes : no. GCC would branch, or go through the integer registers and back. */
+OPC_INLINE V opc_select_less_V(V a, V b, V yes, V no) {
+    T chosen;
+    __asm__("vcmplt$S %2, %1, %0; vblendv$P %0, %3, %4, %0"
+            : "=&x"(chosen)
+            : "x"(a[0]), "x"(b[0]), "x"(yes[0]), "x"(no[0]));
+    return (V){chosen};
+}
+
+/* The same for a <= b. */
+OPC_INLINE V opc_select_at_most_V(V a, V b, V yes, V no) {
+    T chosen;
+    __asm__("vcmple$S %2, %1, %0; vblendv$P %0, %3, %4, %0"
+            : "=&x"(chosen)
+            : "x"(a[0]), "x"(b[0]), "x"(yes[0]), "x"(no[0]));
+    return (V){chosen};
+}
+#endif
