@@ -210,7 +210,9 @@ def _emit_block(body: Body, block: Block) -> None:
                 operands = [body.values[operand] for operand in op.operands]
                 lanes = max(1, *(operand.lanes for operand in operands))
                 result = body.arithmetic.apply(op, operands, lanes)
-                body.define(op.result, replace(result, ordering=body.arithmetic.ordering(op, operands)))
+                body.define(
+                    op.result, replace(result, ordering=body.arithmetic.ordering(op, operands))
+                )
             case SizeOp():
                 accesses.size(body, op)
             case kernel.IndexOp():

@@ -144,7 +144,9 @@ class Arithmetic:
         join = Vector.compared if row.predicate else Vector.combined
         return join(vectors[0], row.operator, vectors[1])
 
-    def ordering(self, op: PointwiseOp, operands: list[Vector]) -> tuple[str, Vector, Vector] | None:
+    def ordering(
+        self, op: PointwiseOp, operands: list[Vector]
+    ) -> tuple[str, Vector, Vector] | None:
         """What a lone comparison says, where a selection can make it again for less."""
         operator = op.row.operator if isinstance(op, ElementwiseOp) else None
         if operator not in ("<", "<=", ">", ">=") or not self._blends_scalars:

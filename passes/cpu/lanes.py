@@ -74,7 +74,9 @@ def _prefetch_rows(nest: ParallelOp, axis: str, lanes: int) -> None:
                 continue
             assert pitch is not None and step is not None
             seen.add(op.buffer)
-            start = op.offset.data.substitute({name: 0}) + pitch * (lanes if step == size else 2 * lanes - 1)
+            start = op.offset.data.substitute({name: 0}) + pitch * (
+                lanes if step == size else 2 * lanes - 1
+            )
             ahead = kernel.PrefetchOp.make([op.buffer], offset=start + step * lanes * Expr.of(name))
             Rewriter.insert_op(ahead, InsertPoint.before(op))
 

@@ -37,7 +37,7 @@ from opc.passes.cpu.tiles import TilePlan
 from opc.passes.loops.nests import in_order, is_formula, outermost_nests
 from opc.runtime.targets import Target
 
-_CHUNKS_IN_A_LOOP = 12
+_CHUNKS_IN_A_LOOP = 20
 """With fewer, a launch takes one thread: in a loop, the next would have to fetch back its data."""
 
 

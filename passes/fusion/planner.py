@@ -414,7 +414,9 @@ class Planner:
             return False
         if loops is not home.whole.domain or isinstance(op, ReduceOp):
             work = op.inputs[0].size if isinstance(op, ReduceOp) and depth else ZERO
-            if op.result not in self.after_reduction or self._reason_against_rows(home, depth, work):
+            if op.result not in self.after_reduction or self._reason_against_rows(
+                home, depth, work
+            ):
                 return False
         return not any(nx.has_path(self.order, k, home) for k in needs if k is not home)
 

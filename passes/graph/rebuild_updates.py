@@ -65,7 +65,8 @@ def _gains(op: UpdateSliceOp, facts: Facts, likely: dict[str, int]) -> bool:
         # Cuts whose order is not known would each be tested for every element.
         is_in_order = all(start.names.isdisjoint(facts.signed) for start in op.start.data)
         has_room = not isinstance(source, ConcatOp) or len(source.pieces) <= _MOST_PIECES
-        return is_large or (is_in_order and has_room)
+        is_once = isinstance(op.parent_op(), FuncOp)  # A loop must store the array anyway.
+        return is_large or (is_in_order and has_room and is_once)
     return is_large and (is_read_after(op) or op.part in hazards(op, (), facts, likely))
 
 

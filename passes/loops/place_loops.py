@@ -131,7 +131,9 @@ class _Placer:
         ):
             return False
         swaps = any(isinstance(op, kernel.SwapOp) for op in statements(loop.block))
-        extents = (n for op in loop.walk() if isinstance(op, ParallelOp) for n in op.extents.values())
+        extents = (
+            n for op in loop.walk() if isinstance(op, ParallelOp) for n in op.extents.values()
+        )
         may_grow = any(extent.names & self.given for extent in extents)
         most = _WORTH_A_LAUNCH if swaps or may_grow else _WORTH_THREADS
         most = _WORTH_A_GPU if self.target.is_gpu else most

@@ -22,15 +22,25 @@ def carry_in_variables(root: Operation, facts: Facts) -> None:
         inner = ranges_in(loop).keys() - {loop.index.data}
         inner |= {op.named.data for op in loop.walk() if isinstance(op, kernel.IndexOp)}
         # These are sure to be reached, and so may be loaded before the loop.
-        for load in list(takewhile(lambda op: not isinstance(op, kernel.Statement), loop.block.ops)):
-            if isinstance(load, LoadOp) and not load.mask and load.offset.data.names.isdisjoint(inner):
+        for load in list(
+            takewhile(lambda op: not isinstance(op, kernel.Statement), loop.block.ops)
+        ):
+            if (
+                isinstance(load, LoadOp)
+                and not load.mask
+                and load.offset.data.names.isdisjoint(inner)
+            ):
                 if store := _last_stored(load, loop, facts):
                     _carry(load, store, loop, facts)
 
 
 def _last_stored(load: LoadOp, loop: RepeatOp, facts: Facts) -> StoreOp | None:
     """The store that the iteration before made to that place, if no other can have followed it."""
-    if kernel.is_variable(load.buffer) or load.element.dtype.is_custom or loop.is_ancestor(load.buffer.owner):
+    if (
+        kernel.is_variable(load.buffer)
+        or load.element.dtype.is_custom
+        or loop.is_ancestor(load.buffer.owner)
+    ):
         return None
     name, size = loop.index.data, load.element.dtype.size
     ahead = load.offset.data.substitute({name: Expr.of(name) + 1})
@@ -48,7 +58,9 @@ def _last_stored(load: LoadOp, loop: RepeatOp, facts: Facts) -> StoreOp | None:
 
 
 def _is_apart(gap: Expr, size: int, facts: Facts) -> bool:
-    return gap.names <= facts.extents.keys() and (facts.nonnegative(gap - size) or facts.nonnegative(-gap - size))
+    return gap.names <= facts.extents.keys() and (
+        facts.nonnegative(gap - size) or facts.nonnegative(-gap - size)
+    )
 
 
 def _carry(load: LoadOp, store: StoreOp, loop: RepeatOp, facts: Facts) -> None:
@@ -61,4 +73,6 @@ def _carry(load: LoadOp, store: StoreOp, loop: RepeatOp, facts: Facts) -> None:
         start = [IfOp.make(body=start, that=conditions)]
     Rewriter.insert_op([variable, *start], InsertPoint.before(loop))
     Rewriter.replace_op(load, LoadOp.make([variable.buffer], [load.element], offset=ZERO))
-    Rewriter.insert_op(StoreOp.make([variable.buffer, store.value], offset=ZERO), InsertPoint.after(store))
+    Rewriter.insert_op(
+        StoreOp.make([variable.buffer, store.value], offset=ZERO), InsertPoint.after(store)
+    )

@@ -42,7 +42,10 @@ def lower_statements(func: FuncOp, taken: set[str]) -> None:
                 _assign(op.values, [homes[k] for k in op.updated], op)
                 message = op.message.data if op.message else None
                 _replace(op, kernel.RaiseOp.make(error=op.error.data, message=message))
-    outputs = [*(allocate(array_of(x), func.returns) for x in func.returns.returned), *homes.values()]
+    outputs = [
+        *(allocate(array_of(x), func.returns) for x in func.returns.returned),
+        *homes.values(),
+    ]
     _assign(func.returns.operands, outputs, func.returns)
     func.returns.operands = outputs
     func.returns.in_place = Flag(True)
