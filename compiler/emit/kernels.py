@@ -83,7 +83,9 @@ def fields(launch: LaunchOp, func: FuncOp, names: Names) -> list[Field]:
         else:
             found.append(Field(name, "char *" if buffer in written else "const char *", name))
     found += [Field(names[size], "i64 ", names[size]) for size in kernel.free_names(launch)]
-    if _polls(launch):
+    if _counts_work(launch) or any(
+        isinstance(op, kernel.ParallelOp) and op.slots for op in launch.walk()
+    ):
         found.append(Field("runtime", "opc_runtime *", "runtime"))
     if may_fault(launch):
         word = "runtime->device_fault" if launch.threads else "&runtime->fault"
@@ -97,7 +99,7 @@ def may_fault(launch: LaunchOp) -> bool:
     return any(isinstance(op, kernel.IndexOp | kernel.RaiseOp) for op in launch.walk())
 
 
-def _polls(launch: LaunchOp) -> bool:
+def _counts_work(launch: LaunchOp) -> bool:
     return any(isinstance(op, kernel.RepeatOp) and op.work for op in launch.walk())
 
 
@@ -140,7 +142,7 @@ def _cpu_function(out: Writer, launch: LaunchOp, members: list[Field], _: Target
         for field in members:
             constant = "const " * (field.type == "i64 ")
             out.line(f"{constant}{field.type}{field.name} = args->{field.name};")
-        if _polls(launch):
+        if _counts_work(launch):
             out.line(f"i64 fuel = {statements.FUEL};")
         start = len(out.text())
         yield

@@ -12,9 +12,9 @@ instantiates `opc_exp_V`. Inside a template,
     ALIGNMENT     BYTES, but at most 16
 
 and the vector types also expand at the end of a name, as in `opc_select_V`. In assembly text,
-`$BITS` expands too, `$P` and `$S` are x86's suffixes (`ps`, `ss`), and `$A` is NEON's arrangement (`4s`).
-`$LANES` lists the lane numbers and `$ELEMENTS` the lanes of `x`. `$F` is the suffix of `sqrtf`,
-and WARP is a GPU's warp width. A RECORD is `$WORDS` integers of type `$WORD`.
+`$BITS` expands too, `$P` and `$S` are x86's suffixes (`ps`, `ss`), and `$A` is NEON's arrangement
+(`4s`). `$LANES` lists the lane numbers and `$ELEMENTS` the lanes of `x`. `$F` is the suffix of
+`sqrtf`, and WARP is a GPU's warp width. A RECORD is `$WORDS` integers of type `$WORD`.
 
 An `#if` over N, BITS, BYTES, the element type (F32, I8, ...; FLOAT, SIGNED, UNSIGNED, HALF), NARROW
 (less than a CPU's register) and the target's features is resolved here, so the output shows only

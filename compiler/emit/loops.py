@@ -52,6 +52,8 @@ def _share(body: Body, loop: ParallelOp, begin: str, stop: str, shares: str) -> 
     declared = f",\n{' ' * 9}".join(filter(None, map(", ".join, (start[:2], start[2:]))))
     opening = f"for (i64 {declared}; {counter} < end; {counter}++)"
     with out.block(opening, out.facts.inside(loop.extents)):
+        if loop.slots:  # A thread takes a slot whole, so the runtime cannot look between its parts.
+            out.line("if (runtime->poll(runtime)) return;")
         body.block(loop.block)
         if carry:
             out.line(carry)

@@ -118,7 +118,7 @@ def _schedule_loops(launch: LaunchOp, target: Target, facts: Facts, likely: dict
         if is_plain(nest) and not nest.slots:
             built = _plan(nest, target, known, likely).build(False, [])
             is_top = nest is top
-            Rewriter.replace_op(nest, built)
+            Rewriter.replace_op(nest, built, ())
             for op in (op for made in built for op in list(made.walk())):
                 if isinstance(op, ParallelOp) and not is_top:
                     in_order(op)

@@ -28,4 +28,6 @@ def is_formula(launch: LaunchOp) -> bool:
 def in_order(nest: ParallelOp) -> None:
     """Has one thread take all of its iterations."""
     body = [nest.block.detach_op(op) for op in list(nest.block.ops)]
-    Rewriter.replace_op(nest, ForOp.make(body=body, over=nest.over.data) if nest.extents else body)
+    Rewriter.replace_op(
+        nest, ForOp.make(body=body, over=nest.over.data) if nest.extents else body, ()
+    )

@@ -122,18 +122,20 @@ class _Lowering:
         _replace(op, new, [*carried, *stacks])
 
     def _stack(self, op: control.LoopOp, row: SSAValue, end: Operation) -> SSAValue:
-        """A loop that may stop early has room for all of its rows only if that is not too much."""
         array, index, builder = array_of(row), Expr.of(op.index.data), Builder.replacing(end)
         rows = self.facts.maximum(op.limit, 0) if op.counted and op.limit else op.limit
-        if rows is None or (
-            op.is_conditional and (rows * array.bytes).evaluate(self.likely) > costs.MOST_SPARE
-        ):
+        if rows is None or (op.is_conditional and not self._is_modest(rows, array)):
             stack = allocate(Array(array.dtype, (ZERO, *array.shape)), op)
             builder.insert(kernel.GrowOp.make([stack], at=op.location, rows=index))
         else:
             stack = allocate(Array(array.dtype, (rows, *array.shape)), op)
         self._copy(row, stack, builder, op, index)
         return stack
+
+    def _is_modest(self, rows: Expr, row: Array) -> bool:
+        """The limit of a loop that stops early is often a huge number, which stands for none."""
+        fits = (rows * row.bytes).evaluate(self.likely) <= costs.MOST_SPARE
+        return fits and rows.names.isdisjoint(self.facts.signed)
 
     def _copy(
         self, source: SSAValue, target: SSAValue, builder: Builder, op: Operation, *row: Expr
