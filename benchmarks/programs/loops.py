@@ -60,7 +60,7 @@ def poisson_until_settled(source: Any, tolerance: float) -> Any:
     return p, sweeps
 
 
-@program("loops", lambda r: _diagonals(r, 4000, 120), small=lambda r: _diagonals(r, 19, 7))
+@program("loops", lambda r: _diagonals(r, 4000, 120), small=lambda r: _diagonals(r, 19, 11))
 def tridiagonal_columns(lower: Any, middle: Any, upper: Any, rhs: Any) -> Any:
     n = rhs.shape[1]
     c, x = np.empty_like(rhs), np.empty_like(rhs)
@@ -208,7 +208,7 @@ def runge_kutta(state: Any, dt: float, steps: int) -> Any:
     return path
 
 
-@program("loops", lambda r: _recurrent_layer(r, 300, 16), small=lambda r: _recurrent_layer(r, 5, 3))
+@program("loops", lambda r: _recurrent_layer(r, 300, 16), small=lambda r: _recurrent_layer(r, 9, 3))
 def gated_recurrence(inputs: Any, w: Any, u: Any) -> Any:
     h = np.zeros((inputs.shape[1], 128), np.float32)
     states = np.empty(inputs.shape, np.float32)

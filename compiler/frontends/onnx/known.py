@@ -119,7 +119,7 @@ def is_settled(value: Value) -> bool:
     return all(isinstance(x, str) and x in examples for x in _sources([value.ssa]))
 
 
-def hidden_behind(values: Iterable[SSAValue]) -> set[Hidden]:
+def hidden_behind(values: Iterable[SSAValue | str]) -> set[Hidden]:
     """What these depend on that has a value only inside the running program."""
     t = trace()
     found = (x.block if isinstance(x, BlockArgument) else x for x in _sources(values))
@@ -146,13 +146,13 @@ def _refuse_hidden(value: Value) -> NoReturn:
     raise TraceError("a shape depends on what a loop or a branch computes at run time")
 
 
-def _sources(values: Iterable[SSAValue]) -> Iterator[BlockArgument | Hidden]:
+def _sources(values: Iterable[SSAValue | str]) -> Iterator[BlockArgument | Hidden]:
     """The arguments, the bodies and the names from which they are computed."""
     pending = list(values)
     seen = set(pending)
     while pending:
         value = pending.pop()
-        if isinstance(value, BlockArgument):
+        if isinstance(value, BlockArgument | str):
             yield value
         elif isinstance(op := value.owner, ControlOp):
             yield op.bodies[0]

@@ -86,12 +86,12 @@ def _checkpoint() -> Callable[[], None]:
     t = trace()
     builder, scope, t.wanted = t.builder, t.scope, ()
     last, inserted = builder.last, builder.inserted
-    before = scope.facts, scope.learnt, dict(scope.bound)
+    before = scope.facts, scope.learnt, dict(scope.made)
 
     def undo() -> None:
         for op in builder.inserted_after(last):
             if not isinstance(op, GuardOp):
                 builder.block.erase_op(op)
-        builder.inserted, (scope.facts, scope.learnt, scope.bound) = inserted, before
+        builder.inserted, (scope.facts, scope.learnt, scope.made) = inserted, before
 
     return undo

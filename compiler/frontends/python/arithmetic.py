@@ -12,6 +12,7 @@ import numpy as np
 
 from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.operands import (
+    Computed,
     Operand,
     array,
     as_dtype,
@@ -51,6 +52,9 @@ def _loop(ufunc: np.ufunc, args: Sequence[Operand], name: str) -> list[DType]:
 def apply(name: str, *inputs: Any) -> Value:
     """The elementwise operation of that name in the dialect."""
     row, args = ROWS[name], [operand(x) for x in inputs]
+    if row.predicate and any(isinstance(x, Value) and x.dtype.is_integer for x in args):
+        # Integers compare by value, so one that the program has need not fit the other's dtype.
+        args = [x.value if isinstance(x, Computed) and isinstance(x, int) else x for x in args]
     *wanted, result = _loop(row.ufunc, args, name)
     dtype = wanted[0]
     if row.predicate and len(args) == 2 and all(d.is_integer for d in wanted):
@@ -89,6 +93,8 @@ def _may_be_a_root(base: Operand, exponent: Operand) -> bool:
         return False
     if isinstance(exponent, Value):
         return exponent.dtype.kind == "f" and product(exponent.shape) == 1
+    if isinstance(exponent, Computed):
+        return isinstance(exponent, float)
     return isinstance(exponent, SymbolicFloat) and not exponent.can_be_guarded
 
 

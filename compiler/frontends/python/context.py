@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -16,7 +16,7 @@ from xdsl.ir import Block, SSAValue
 
 from opc.compiler.frontends.python.constants import Constants, TraceConstants
 from opc.compiler.frontends.python.locations import user_location
-from opc.compiler.frontends.python.scopes import Scope, Test, lowest
+from opc.compiler.frontends.python.scopes import Scope, Source, Test, lowest
 from opc.dialects import control
 from opc.dialects.attributes import Array, ArrayType
 from opc.dialects.builder import Builder, Value
@@ -65,8 +65,8 @@ class Trace:
         self.session: Session | None = None
         self.inlined_passes: list[tuple[str, object]] = []
         """Each pass of a jitted function that was inlined, after that function's name."""
-        self.wanted: Sequence[SSAValue] = ()
-        """The values for lack of whose contents the last operation was refused."""
+        self.wanted: Sequence[Source] = ()
+        """The values and names for lack of whose contents the last operation was refused."""
         self.assumptions: list[GuardOp | GuardScalarOp] = []
         self.examples = {name: n for given in inputs for name, n in given.examples.items()}
         """The value that each name has in the call being traced. A spec's names have none."""
@@ -76,10 +76,14 @@ class Trace:
         """Each guard, and the signed names of each later input. They hold in every scope."""
         self.top = self.scope = Scope(self.func.block, self.func.signs())
         self._scopes: dict[Block, Scope] = {}
-        self.inner: dict[str, Sequence[SSAValue | str]] = {}
+        self.inner: dict[str, Sequence[Source]] = {}
         """Each inner name, with the values and names that it depends on."""
         self.binds_data = False
         """Whether an array's element may be a size outside a body too."""
+        self.may_overflow: list[SSAValue] = []
+        """The Python integers in loops that could well need more than 64 bits."""
+        self.blamed: Hashable = None
+        """The loop or branch that left the alias for which the last operation was refused."""
         self.overwritten: dict[Place, Contents] = {}
         """What each array that a body has written held before."""
 
@@ -180,14 +184,15 @@ class Trace:
 
     def bind(self, value: Value, clamp: Expr | None = None) -> Expr:
         """An `i64[]` as a size: as it is, or the nearest number from 0 to `clamp`."""
-        if (known := self.scope.recall((value.ssa, clamp))) is not None:
-            return known
+        return self.scope.remember((value.ssa, clamp), lambda: self._bind(value, clamp))
+
+    def _bind(self, value: Value, clamp: Expr | None) -> Expr:
         name = self.new_name("k", clamp and clamp + 1, [value.ssa])
         op = control.BindOp.make([value.ssa], at=user_location(), named=name, clamp=clamp)
         self.builder.insert(op)
         self.scope.facts = op.facts_after(self.facts)
         self.scope.names.add(name)
-        return self.scope.bound.setdefault((value.ssa, clamp), Expr.of(name))
+        return Expr.of(name)
 
     def varies(self, *exprs: Expr) -> bool:
         """Whether any of them has an inner name."""
@@ -209,11 +214,19 @@ class Trace:
                     return False
         return True
 
-    def values_in(self, test: Test) -> list[SSAValue]:
-        """What a test depends on, for `wanted`."""
-        if isinstance(test, SSAValue):
-            return [test]
-        return [self.builder.size(condition.slack).ssa for condition in test]
+    def absorb(self, arm: Scope) -> None:
+        """For the arm of the branch that has just been inserted, if its other arm raises."""
+        outer, before = self.scope, self.builder.before
+        ops = list(arm.block.ops)
+        for op in ops:
+            arm.block.detach_op(op)
+        outer.block.insert_ops_before(ops, before) if before else outer.block.add_ops(ops)
+        outer.facts, outer.learnt = arm.facts, arm.learnt
+        outer.names |= arm.names
+        outer.made |= arm.made
+        del self._scopes[arm.block]
+        for scope in self._scopes.values():
+            scope.parent = outer if scope.parent is arm else scope.parent
 
     def check(self, test: Test, error: type[Exception], message: str) -> None:
         """The program raises here unless the test holds."""
@@ -275,7 +288,7 @@ class Trace:
             return known
         if self.varies(condition.slack):
             known = self.settle(condition, why)
-            return self._needs(condition.slack) if known is None else known
+            return self.needs(*condition.slack.names) if known is None else known
         outcome = condition.holds(self._likely)
         self._guard(condition if outcome else condition.negated(), why)
         return outcome
@@ -303,8 +316,8 @@ class Trace:
         if not self.can_assume(condition, f"for {operation}", error, f"{operation}: {problem}"):
             raise error(f"{operation}: {problem}")
 
-    def _needs(self, expr: Expr) -> NoReturn:
-        self.wanted = [self.builder.size(expr).ssa]
+    def needs(self, *sources: Source) -> NoReturn:
+        self.wanted = [x for x in sources if not isinstance(x, str) or x in self.inner]
         raise TraceError(
             "Python needs the value of a number that depends on a loop or on an array's values, "
             "and so is known only when the program runs; use it in arithmetic, as an index or as a "
@@ -316,7 +329,7 @@ class Trace:
         if expr.is_constant:
             return expr.offset
         if self.varies(expr):
-            self._needs(expr)
+            self.needs(*expr.names)
         value = self.example(expr)
         if value is None:
             raise TraceError(

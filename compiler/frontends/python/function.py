@@ -22,11 +22,13 @@ from opc.compiler.frontends.python.interpreter import (
 from opc.compiler.frontends.python.interpreter.entry import Invocation
 from opc.compiler.frontends.python.interpreter.escapes import operand_of
 from opc.compiler.frontends.python.interpreter.recorder import Assembled
-from opc.compiler.frontends.python.interpreter.session import Attempts, Retry, Session
+from opc.compiler.frontends.python.interpreter.session import Attempts, Session
+from opc.compiler.frontends.python.interpreter.values import Retry
 from opc.compiler.frontends.python.locations import located
 from opc.compiler.frontends.python.tracer import apply_ufunc
 from opc.dialects import faults
 from opc.dialects.attributes import Ints
+from opc.dialects.control import RaiseOp
 from opc.dialects.function import FuncOp
 from opc.dialects.signature import Hints, fresh_name, own_strides
 from opc.runtime import tree
@@ -108,7 +110,7 @@ def trace_call(
             results.run_deferred()
             results.mark_written()
             if error is not None:
-                value = s.recorder.call(_raise, operand_of(s.value_of(error)))
+                value = s.recorder.call(effects.throw, operand_of(s.value_of(error)))
             elif is_flat:
                 takes_outs = out is not None and len(results.values) > len(flat)
                 value = slots.rebuilt(s, nesting, flat, out, takes_outs=takes_outs)
@@ -124,10 +126,6 @@ def trace_call(
         return traced, replace(scripted, raises=error is not None)
 
     return _attempt(invocation, attempts, finish, finish)
-
-
-def _raise(error: BaseException) -> None:
-    raise error
 
 
 def _attempt(
@@ -170,14 +168,17 @@ def _run(
                 raise
             s.check_argument_containers()
             has_writes = s.heap.deferred or any(x.is_updated for x in s.parameters.bindings)
-            if isinstance(error, Error) or s.refusal or not (fail and has_writes):
+            must_run = has_writes or s.control.may_raise
+            if isinstance(error, Error) or s.refusal or not (fail and must_run):
                 raise
+            s.parameters.finish()
             return fail(s, None, s.with_users_traceback(error))
         s.trace.builder.location = None
+        s.parameters.finish()
         return finish(s, returned)
     except (Exception, SystemExit) as error:
         if s.refusal is None and s.is_refusal(error):
-            s.escalate()
+            s.avoid(error)
         found = s.refusal or error
     if isinstance(found, AssertionError) and id(found) not in s.thrown:
         if locations.is_raised_by_opc(found):
@@ -194,6 +195,11 @@ def _traced(s: Session, invocation: Invocation, nesting: Any) -> Traced:
             f"the function updates {binding.source}, of which the program has only a copy; move it "
             "to where the arguments are, or update a copy of it"
         )
+    for op in (
+        (x for x in trace.func.walk() if isinstance(x, RaiseOp)) if s.control.may_raise else ()
+    ):
+        kept = {k: x for k, x in op.updated.items() if k in updated}
+        op.operands, op.updates = list(kept.values()), Ints(tuple(kept)) if kept else None
     trace.declare()
     latest = (x.value.place.latest.ssa for x in updated.values())
     trace.func.returns.operands = [*(value.ssa for value in s.results.values), *latest]

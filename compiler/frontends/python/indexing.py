@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opc.compiler.frontends.python import operands
-from opc.compiler.frontends.python.operands import TracedArray, trace
+from opc.compiler.frontends.python.operands import Computed, TracedArray, trace
 from opc.compiler.frontends.python.scalars import Symbolic
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, ZERO, Expr, Shape, at_least, equal
@@ -79,6 +79,8 @@ def items_of(key: Any) -> list[Any]:
 
 def is_advanced(item: Any) -> bool:
     """Whether this item of an index is an array to NumPy, which then copies."""
+    if isinstance(item, Computed):
+        return isinstance(item, bool)
     kinds = TracedArray, Value, list, tuple, range, np.ndarray, bool, np.bool_
     return isinstance(item, kinds) or foreign.is_foreign(item)
 
@@ -105,7 +107,7 @@ class _Array:
 
 
 def _parsed(item: Any) -> Any:
-    if not is_advanced(item):
+    if not is_advanced(item) or (trace().is_in_body and operands.data_integer(item)):
         return item
     data: Value | NDArray[Any]
     if any(isinstance(x, TracedArray | Value | Symbolic) for _, x in tree.leaves(item)):
@@ -216,16 +218,59 @@ def _out_of_range(index: object, length: object) -> NoReturn:
     raise BoundsError(f"index {index} is out of range for an axis of length {length}")
 
 
-def _counts_from_start(index: Expr) -> bool:
-    return trace().decide(at_least(index, 0), "for an index")
+def _signed(item: Any, what: str) -> tuple[Expr, bool] | Value:
+    """An integer, and whether it counts from the start; or its value, if only that can tell."""
+    if (value := operands.data_integer(item)) is not None:
+        return value
+    t, given = trace(), operands.expr(item, what)
+    if (from_start := t.settle(at_least(given, 0), "for an index")) is None:
+        return t.scope.remember(given, lambda: t.builder.size(given))
+    return given, from_start
+
+
+def _from_start(index: Value, size: Expr, shift: int = 0) -> Value:
+    def make() -> Value:
+        found = index.apply("less", 0).where(index + index.builder.size(size), index)
+        return found.apply("minimum", operands.LONGEST) + shift if shift else found
+
+    return trace().scope.remember((index.ssa, size, shift), make)
 
 
 def _scalar_index(item: Any, size: Expr) -> Expr:
-    given = operands.expr(item, "an index")
-    from_start = _counts_from_start(given)
-    if not trace().can_assume(at_least(size, given + 1 if from_start else -given), "for an index"):
-        _out_of_range(*(trace().show([e])[1:-2] for e in (given, size)))
+    t, found = trace(), _signed(item, "an index")
+    problem = "an index is out of range for an axis"
+    problem += f" of length {size}" if size.is_constant else ""
+    if isinstance(found, Value):
+        index = t.bind(_from_start(found, size))
+        if not all(map(t.facts.decide, bounds := [at_least(index, 0), at_least(size, index + 1)])):
+            t.check(bounds, BoundsError, problem)
+        return index
+    given, from_start = found
+    is_inside = at_least(size, given + 1 if from_start else -given)
+    if not t.can_assume(is_inside, "for an index", BoundsError, problem):
+        _out_of_range(*(t.show([e])[1:-2] for e in (given, size)))
     return given if from_start else size + given
+
+
+def _is_ordered(low: Expr, high: Expr) -> bool:
+    """In a loop, a guard that a slice is never clamped keeps its indices affine."""
+    t = trace()
+    return t.varies(low, high) and t.promise(at_least(high, low), "for a slice's bounds")
+
+
+def _nonnegative(size: Expr) -> Expr:
+    return size if _is_ordered(ZERO, size) else trace().facts.maximum(size, 0)
+
+
+def _bound(item: Any, size: Expr, shift: int, *, is_end: bool) -> Expr:
+    found = _signed(item, "a slice's bound")
+    if isinstance(found, Value):
+        return trace().bind(_from_start(found, size, shift), size)
+    given, from_start = found
+    given += shift
+    if not from_start:
+        return size + given if is_end else _nonnegative(size + given)
+    return trace().facts.minimum(given, size) if is_end and not _is_ordered(given, size) else given
 
 
 def span(item: slice, size: Expr) -> tuple[Expr, int, Expr]:
@@ -237,21 +282,7 @@ def span(item: slice, size: Expr) -> tuple[Expr, int, Expr]:
     low, high = (item.start, item.stop)[:: 1 if step > 0 else -1]
     # The ends, as the half-open range that the slice lies in. Going down, it is shifted by one.
     shift = int(step < 0)
-    begin, end = ZERO, size
-    if low is not None:
-        begin = operands.expr(low, "a slice's bound")
-        begin = (
-            begin + shift
-            if _counts_from_start(begin)
-            else trace().facts.maximum(size + begin + shift, 0)
-        )
-    if high is not None:
-        end = operands.expr(high, "a slice's bound")
-        end = (
-            trace().facts.minimum(end + shift, size)
-            if _counts_from_start(end)
-            else size + end + shift
-        )
-    facts = trace().facts
-    length = facts.maximum(facts.floordiv(end - begin + abs(step) - 1, abs(step)), 0)
+    begin = ZERO if low is None else _bound(low, size, shift, is_end=False)
+    end = size if high is None else _bound(high, size, shift, is_end=True)
+    length = _nonnegative(trace().facts.floordiv(end - begin + abs(step) - 1, abs(step)))
     return begin if step > 0 else end - 1, step, length

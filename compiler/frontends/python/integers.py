@@ -8,8 +8,22 @@ import operator
 from opc.compiler.frontends.python.context import Trace
 from opc.dialects.expr import ONE, ZERO, Application, Expr, apply, at_least
 
-_MODERATE = 1 << 56
+MODERATE = 1 << 56
 """Below this, any size or index that is made from a number is in range too."""
+
+ANY = 1 << 63
+"""The bound on the magnitude of an integer of which nothing is known. Arithmetic is checked only
+where the bounds allow an overflow."""
+
+GROWING = ANY + 1
+"""The same, for one that could pass 64 bits within a few iterations, as a factorial does."""
+
+COUNTER = 1 << 62
+"""The bound of one that starts below half of this, and changes by small steps. No program runs for
+long enough to take it further."""
+
+SMALL_STEP = 1 << 12
+_LONGEST_LOOP = 1 << 48
 
 _LONGEST_TEXT = 400
 
@@ -34,6 +48,53 @@ def arithmetic(trace: Trace, name: str, a: Expr, b: Expr) -> Expr | None:
     return found if found is not None and _has_literals(found) and fits(trace, found) else None
 
 
+def in_loop(trace: Trace, name: str, a: Expr, b: Expr) -> Expr | None:
+    """As `arithmetic`, with inner names. None unless the result is sure to have 64 bits."""
+    if name in ("floor_divide", "remainder") and trace.varies(b):
+        if not any(trace.promise(at_least(side, 1), "to divide") for side in (b, -b)):
+            return None
+    if (found := arithmetic(trace, name, a, b)) is None:
+        return None
+    if magnitude(trace, found, signed=_LONGEST_LOOP) <= COUNTER:
+        return found
+    if trace.is_snapshot:  # Such as i*n + j, which it takes to be an index.
+        return found if all(abs(scale) <= SMALL_STEP for _, scale in found.terms) else None
+    fit = (trace.promise(at_least(COUNTER, side), "to fit 64 bits") for side in (found, -found))
+    return found if all(fit) else None
+
+
+def magnitude(trace: Trace, expr: Expr, signed: int = ANY) -> int:
+    """A bound on an expression that has 64 bits, given that on a signed name."""
+
+    def of_factor(factor: str) -> int:
+        if isinstance(factor, Application):
+            args = factor.args[:1] if factor.function == "floordiv" else factor.args
+            return max(magnitude(trace, arg, signed) for arg in args)
+        if (extent := trace.facts.extents.get(factor)) is not None and extent.is_constant:
+            return max(extent.offset - 1, 0)
+        return signed if factor in trace.facts.signed else _LONGEST_LOOP
+
+    terms = (abs(scale) * math.prod(map(of_factor, monomial)) for monomial, scale in expr.terms)
+    return min(sum(terms), ANY)
+
+
+def bound_after(name: str, a: int, b: int, *, is_mask: bool) -> int:
+    """From those of the operands. It is above `ANY` where the result may overflow."""
+    if name in ("add", "subtract"):
+        found = COUNTER if max(a, b) == COUNTER and min(a, b) <= SMALL_STEP else a + b
+    elif name in ("and", "or", "xor"):
+        return b if name == "and" and is_mask else min(2 * max(a, b), ANY)
+    elif name in ("remainder", "rshift"):
+        return min(b, ANY) if name == "remainder" else a
+    elif name in ("pow", "lshift"):
+        found = a ** min(b, 64) if name == "pow" else a << min(b, 64)
+    else:
+        found = a * b if name == "multiply" else a
+    if found <= COUNTER // 2 or found == COUNTER:
+        return max(found, name == "pow")
+    return ANY if found < ANY else GROWING
+
+
 def _has_literals(expr: Expr) -> bool:
     return all(abs(scale) < 1 << 63 for _, scale in expr.terms)
 
@@ -54,7 +115,7 @@ def is_moderate(trace: Trace, expr: Expr) -> bool:
         abs(scale) * math.prod(abs(trace.example(Expr.of(factor)) or 1) for factor in monomial)
         for monomial, scale in expr.terms
     )
-    return sum(sizes) < _MODERATE
+    return sum(sizes) < MODERATE
 
 
 def _expression(trace: Trace, name: str, a: Expr, b: Expr) -> Expr | None:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from opc.compiler.frontends.python import indexing, operands
+from opc.compiler.frontends.python.computed import size as python_size
 from opc.compiler.frontends.python.operands import TracedArray, array, trace
 from opc.compiler.frontends.python.scalars import is_number
-from opc.compiler.frontends.python.scalars import size as python_size
 from opc.dialects.builder import REPEATING_MODES, Value, with_size
 from opc.dialects.elementwise import broadcast_shape
 from opc.dialects.expr import ONE, ZERO, Expr, at_least, equal, product

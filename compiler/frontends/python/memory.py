@@ -7,20 +7,23 @@ A view repeats them when it is next read.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from xdsl.ir import Block, SSAValue
 
 from opc.compiler.frontends.python import strides
-from opc.compiler.frontends.python.operands import TracedArray, trace
+from opc.compiler.frontends.python.operands import TracedArray, escaped, trace
 from opc.compiler.frontends.python.scopes import tick
 from opc.compiler.frontends.python.strides import Strides
 from opc.compiler.frontends.python.write_back import write_back
 from opc.dialects.base import ArrayOp
 from opc.dialects.builder import Value
-from opc.dialects.expr import at_least, dense_strides, equal
+from opc.dialects.control import make_if
+from opc.dialects.expr import Expr, at_least, dense_strides, equal
+from opc.dialects.function import YieldOp
 from opc.dialects.indexed import GatherOp
 from opc.dialects.views import BroadcastOp, TransposeOp, ViewOp
 from opc.runtime.errors import DTypeError, ShapeError, TraceError
@@ -30,7 +33,17 @@ class Contents(NamedTuple):
     """Of an owner, on one path through the function."""
 
     value: Value
-    is_stale: bool = False
+    stale: Hashable = None
+    """The `cause` of an alias through which it may have been written."""
+
+
+class Alias(NamedTuple):
+    """After a branch or a loop, two owners may be one array, depending on the path."""
+
+    flag: Value | None
+    """Whether they are. Without it, a write to either leaves the other unusable."""
+    cause: Hashable
+    """That branch or loop."""
 
 
 @dataclass(eq=False)
@@ -75,7 +88,9 @@ class Place:
         self._writes_seen = 0
         self._twins = [self]
         """The owners that may be one another's views, in a layout that only NumPy knows."""
-        self._is_lost = self._is_written = self._is_stale = False
+        self._is_lost = self._is_written = False
+        self._stale: Hashable = None
+        self.aliases: dict[Place, Alias] = {}
 
     def view(self, value: Value, *, is_ravel: bool = False) -> Place | None:
         """The place of a value that was just made from this one's, if by views and gathers only."""
@@ -111,10 +126,15 @@ class Place:
         return self._parent is other._parent is not None and outline(self) == outline(other)
 
     def read(self) -> Value:
-        place, stale, self.family.last_read = self, [], tick()
-        while place._parent and place._writes_seen != self.family.writes:
+        place, stale, self.family.last_read, t = self, [], tick(), trace()
+        while place._parent and (
+            place._writes_seen != self.family.writes or not t.sees(place.latest.ssa)
+        ):
             stale.append(place)
             place = place._parent
+        place.require_fresh()
+        if not t.sees(place.latest.ssa, *(x for view in stale for x in view.dependencies())):
+            raise escaped()
         if place._is_lost:
             raise TraceError(
                 "an array was reshaped, one of the two was updated, and the other is still used. "
@@ -126,9 +146,23 @@ class Place:
             place = view
         return self.latest
 
+    def require_fresh(self) -> None:
+        if self._stale is not None:
+            trace().blamed = self._stale
+            raise TraceError(
+                "an array is used after an update of another, with which it shares memory on only "
+                "some paths through a loop or a branch; update it through one name, or use .copy()"
+            )
+
+    def dependencies(self) -> list[SSAValue | Expr]:
+        """What a view needs, besides its owner, in order to be made again."""
+        steps = [step for view in self._lineage() for step in view._steps]
+        indices = [x for step in steps for x in step.operands[1:]]
+        return [*indices, *(x for step in steps for x in step.expressions())]
+
     def _follow(self, value: Value) -> None:
         self._writes_seen = self.family.writes
-        if value.ssa is self._source:
+        if value.ssa is self._source and trace().sees(self.latest.ssa):
             return
         self._source, builder, steps = value.ssa, value.builder, []
         for step in self._steps:
@@ -139,14 +173,14 @@ class Place:
 
     @property
     def contents(self) -> Contents:
-        return Contents(self.latest, self._is_stale)
+        return Contents(self.latest, self._stale)
 
     @contents.setter
     def contents(self, new: Contents) -> None:
         t = trace()
         if t.is_in_body:
             t.overwritten.setdefault(self, self.contents)
-        self.latest, self._is_stale = new
+        self.latest, self._stale = new
         self.family.writes += 1
 
     def write(self, value: Value, operation: str, kind: str = "set") -> None:
@@ -174,6 +208,20 @@ class Place:
         for twin in place._twins:
             twin._is_lost = twin is not place
         self.family.first_write = self.family.first_write or tick()
+        place._update_aliases()
+
+    def _update_aliases(self) -> None:
+        t = trace()
+        for other, (flag, cause) in self.aliases.items():
+            if not t.sees(other.latest.ssa):
+                continue
+            if flag is None or other._stale is not None:
+                other.contents = Contents(other.latest, cause)
+                continue
+            arms = (Block([YieldOp.make([x.latest.ssa])]) for x in (self, other))
+            t.builder.insert(op := make_if(flag.ssa, *arms, at=t.builder.location))
+            other.contents = Contents(*t.builder.wrap(op.results))
+            other.family.first_write = other.family.first_write or tick()
 
     def reload(self, value: Value) -> None:
         """For an input whose memory Python may have changed. That is no write of the program's."""
@@ -234,6 +282,8 @@ class Place:
         """Makes an owner of each reshape that NumPy would have copied."""
         unsettled, self.family.unsettled = self.family.unsettled, []
         for place, is_ravel in unsettled:
+            if not trace().sees(*place.dependencies()):  # It was made in a body that has ended.
+                continue
             value, owner, found = place.latest, place._lineage()[0], place._strides()
             if found is not None and (not is_ravel or _is_unbroken(value, found)):
                 continue

@@ -19,9 +19,10 @@ from opc.compiler.frontends.python import (
     updates,
     vectors,
 )
+from opc.compiler.frontends.python.computed import size
 from opc.compiler.frontends.python.numpy_reductions import REDUCTIONS, refuse_out
 from opc.compiler.frontends.python.operands import array
-from opc.compiler.frontends.python.scalars import SymbolicFloat, SymbolicInt, size
+from opc.compiler.frontends.python.scalars import Symbolic
 from opc.dialects.builder import Value
 from opc.dialects.expr import product
 from opc.runtime.errors import TraceError
@@ -114,8 +115,7 @@ def _size(a: Any, axis: Any = None) -> Any:
 
 def _result_type(*items: Any) -> Any:
     items = tuple(
-        (0.0 if isinstance(x, float) else 0) if type(x) in (SymbolicInt, SymbolicFloat) else x
-        for x in items
+        (0.0 if isinstance(x, float) else 0) if isinstance(x, Symbolic) else x for x in items
     )
     return np.result_type(*(x.dtype if isinstance(x, operands.TracedArray) else x for x in items))
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
+from xdsl.ir import SSAValue
 
 from opc.compiler.frontends.python import context
 from opc.compiler.frontends.python.constants import on_host
@@ -19,7 +20,7 @@ from opc.dialects.custom import number_dtype
 from opc.dialects.expr import ONE, Expr, Shape, at_least, equal
 from opc.dialects.sources import ConstantOp
 from opc.runtime import foreign, limits, tree
-from opc.runtime.errors import BoundsError, DTypeError, RangeError, ShapeError
+from opc.runtime.errors import BoundsError, DTypeError, RangeError, ShapeError, TraceError
 from opc.runtime.types import dtypes
 from opc.runtime.types.arrays import checked_array, from_lists, is_array
 from opc.runtime.types.dtypes import BF16, BOOL, F16, F32, F64, I64, U64, DType
@@ -37,6 +38,59 @@ class TracedArray:
         raise NotImplementedError
 
 
+class Computed(Symbolic, TracedArray):
+    """A Python number that only the program has. `computed.py` has its kinds."""
+
+    ndim = 0
+
+    def __init__(self, value: Value | None) -> None:
+        super().__init__(trace())
+        self.known = value
+        """Unless it is made of names, and so is computed where it is used."""
+
+    def _compute(self) -> Value:
+        raise NotImplementedError
+
+    def _require_visible(self, thing: SSAValue | Expr) -> None:
+        if not self.trace.sees(thing):
+            raise escaped()
+
+    @property
+    def value(self) -> Value:
+        if self.known is None:
+            return self._compute()
+        self._require_visible(self.known.ssa)
+        return self.known
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(self.__class__)
+
+    @property
+    def expr(self) -> Expr:
+        raise DTypeError("a size or an index must be an integer, not a float")
+
+    def fits(self, dtype: DType) -> bool:
+        """The program raises where it does not."""
+        return True
+
+    def specialise(self) -> NoReturn:
+        self.trace.needs(self.value.ssa)
+
+    __bool__ = specialise
+    __hash__ = Symbolic.__hash__
+
+    def __repr__(self) -> str:
+        return f"<run-time {self.__class__.__name__}>"
+
+
+def escaped() -> TraceError:
+    return TraceError(
+        "a value from inside a compiled loop or a traced branch is used after it, by way of a "
+        "generator or of native code; keep it in a variable, a list or an attribute"
+    )
+
+
 LONGEST = 1 << 56
 """No axis is this long, so a larger bound means the same and could only overflow."""
 
@@ -51,6 +105,8 @@ def trace() -> Trace:
 
 
 def operand(x: Any) -> Operand:
+    if isinstance(x, Computed) and not isinstance(x, bool):
+        return x
     if isinstance(x, TracedArray):
         return x.value
     if isinstance(x, Value):
@@ -150,13 +206,15 @@ def result_type(operands: Iterable[Operand | DType]) -> DType:
 
 def fits(number: Any, dtype: DType) -> bool:
     """Whether a weak integer is in range. For one known only at run time this records a guard."""
+    if isinstance(number, Computed):
+        return number.fits(dtype)
     low, high = dtype.limits
     if type(number) is not SymbolicInt:
         return bool(low <= number <= high)
     bounds = [at_least(number.expr, low)] * (dtype is not I64) + [at_least(high, number.expr)] * (
         dtype.size < 8
     )
-    return all(trace().can_assume(bound, f"to fit {dtype}") for bound in bounds)
+    return all(trace().can_assume(bound, f"to fit {dtype}", RangeError) for bound in bounds)
 
 
 def is_negative(number: Any) -> bool:
@@ -169,7 +227,7 @@ def as_dtype(x: Operand, dtype: DType) -> Value:
     if isinstance(x, Value):
         return x.promote(dtype)
     if isinstance(x, Symbolic) and dtype.is_custom:
-        source = number_dtype(dtype, is_whole=isinstance(x, SymbolicInt))
+        source = number_dtype(dtype, is_whole=isinstance(x, int))
         return as_dtype(x, source or F64).cast(dtype)
     if isinstance(x, SymbolicFloat):
         return x.value.promote(dtype)
@@ -177,9 +235,9 @@ def as_dtype(x: Operand, dtype: DType) -> Value:
         raise RangeError(
             f"the Python integer {x} is out of range for {dtype}; convert the array with astype"
         )
-    if isinstance(x, SymbolicInt):
-        whole = x.trace.builder.size(x.expr)
-        return (whole.cast(F64) if dtype.kind == "f" else whole).promote(dtype)
+    if isinstance(x, SymbolicInt | Computed):
+        whole = x.value if isinstance(x, Computed) else builder.size(x.expr)
+        return (whole.promote(F64) if dtype.kind == "f" else whole).promote(dtype)
     assert not isinstance(x, Symbolic)
     if isinstance(x, float) and dtype.is_integer:
         return builder.full(x, F64).cast(dtype)
@@ -225,9 +283,27 @@ def same_kind(operation: str, x: Operand, dtype: DType) -> Value:
 
 def expr(number: Any, what: str) -> Expr:
     """An integer that may stay unknown until run time."""
-    if type(number) is SymbolicInt:
+    if isinstance(number, SymbolicInt | Computed):
         return number.expr
+    if (value := data_integer(number)) is not None:
+        return trace().bind(value)
     return Expr.of(max(min(integer(number, what), LONGEST), -LONGEST))
+
+
+def data_integer(number: Any) -> Value | None:
+    """As an `i64[]`, if only the program has it, and no expression gives it.
+
+    Outside a body, NumPy is first given the chance to have an array's element: see `Choices`.
+    """
+    if isinstance(number, Computed):
+        return number.known if number.dtype.kind == "i" else None
+    t = trace()
+    if not (isinstance(number, TracedArray) and (t.is_in_body or t.binds_data)):
+        return None
+    value = number.value
+    if value.rank or not value.dtype.is_integer:
+        return None
+    return t.scope.remember(("index", value.ssa), lambda: as_indices(value))
 
 
 def integer(number: Any, what: str) -> int:

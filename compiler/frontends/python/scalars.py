@@ -101,7 +101,7 @@ def is_known_to_be(number: Any, value: float) -> bool:
         return number.can_be_guarded and number._compare("==", value)
     if isinstance(number, SymbolicInt) and number.trace.example(number.expr) is None:
         return False
-    return bool(number == value)
+    return (is_number(number) or not isinstance(number, Symbolic)) and bool(number == value)
 
 
 def size(trace: Trace, expr: Expr) -> Any:
@@ -136,7 +136,7 @@ class SymbolicInt(Symbolic):
         if name == "divide" or not all(isinstance(n, int) for n in (left, right)):
             return _float_arithmetic(self.trace, name, left, right)
         if (found := _recorded(self.trace, name, left, right)) is None:
-            return _PYTHON[name](plain(left), plain(right))
+            return OPERATORS[name](plain(left), plain(right))
         return size(self.trace, found)
 
     def _compare(self, relation: str, other: Any) -> bool:
@@ -263,9 +263,9 @@ class SymbolicFloat(Symbolic):
 
     def _unary(self, name: str, python: Callable[[float], float]) -> SymbolicFloat:
         example = None if self.example is None else python(self.example)
-        return SymbolicFloat(
-            self.trace, self.value.apply(name), example, self.sources, (python, self)
-        )
+        with self.trace.inside(self.trace.top):
+            value = self.value.apply(name)
+        return SymbolicFloat(self.trace, value, example, self.sources, (python, self))
 
     def __neg__(self) -> SymbolicFloat:
         return self._unary("negative", operator.neg)
@@ -279,28 +279,33 @@ class SymbolicFloat(Symbolic):
 
 def _float_arithmetic(trace: Trace, name: str, left: Any, right: Any) -> Any:
     if name not in ROWS:
-        return _PYTHON[name](plain(left), plain(right))
+        return OPERATORS[name](plain(left), plain(right))
     trace.builder.location = user_location()
+    with trace.inside(trace.top):  # So that it outlives the body that it may be computed in.
+        return _on_floats(trace, name, left, right)
+
+
+def _on_floats(trace: Trace, name: str, left: Any, right: Any) -> Any:
     numbers = [n.as_float() if isinstance(n, Symbolic) else float(n) for n in (left, right)]
     symbolic = [n for n in numbers if isinstance(n, SymbolicFloat)]
     examples = [n.example if isinstance(n, SymbolicFloat) else n for n in numbers]
     try:
-        example = None if None in examples else _PYTHON[name](*examples)
+        example = None if None in examples else OPERATORS[name](*examples)
     except ArithmeticError:
         for number in symbolic:  # Whoever catches it has branched on their values.
             number.specialise()
         raise
     if isinstance(example, complex):
-        return _PYTHON[name](plain(left), plain(right))
+        return OPERATORS[name](plain(left), plain(right))
     a, b = (
         n.value if isinstance(n, SymbolicFloat) else trace.builder.full(n, F64) for n in numbers
     )
     sources = {id(source): source for n in symbolic for source in n.sources}
-    formula = _PYTHON[name], left, right
+    formula = OPERATORS[name], left, right
     return SymbolicFloat(trace, a.apply(name, b), example, tuple(sources.values()), formula)
 
 
-_PYTHON: dict[str, Callable[..., Any]] = {
+OPERATORS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
@@ -315,7 +320,7 @@ _PYTHON: dict[str, Callable[..., Any]] = {
     "rshift": operator.rshift,
 }
 
-_NAMES = {function.__name__.rstrip("_"): name for name, function in _PYTHON.items()}
+_NAMES = {function.__name__.rstrip("_"): name for name, function in OPERATORS.items()}
 
 
 def _install_operators() -> None:

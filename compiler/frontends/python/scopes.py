@@ -3,19 +3,29 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Container, Hashable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from xdsl.ir import Block, SSAValue
 
 from opc.dialects.expr import EXTREMES, ZERO, Application, Condition, Expr, apply
 from opc.dialects.facts import Facts
 
+T = TypeVar("T")
+
 tick = itertools.count(1).__next__
 """A clock, by which arrays, their reads and writes, and the starts of bodies are put in order."""
 
 Test = SSAValue | Sequence[Condition]
 """What a `graph.if` tests."""
+
+Source = SSAValue | str
+"""A value or a name that something depends on."""
+
+
+def sources_of(test: Test) -> list[Source]:
+    return [test] if isinstance(test, SSAValue) else [x for each in test for x in each.slack.names]
 
 
 @dataclass(eq=False)
@@ -32,7 +42,7 @@ class Scope:
     test: Test | None = None
     """That of its branch, if it is an arm of one."""
     names: set[str] = field(default_factory=set)
-    bound: dict[Hashable, Expr] = field(default_factory=dict)
+    made: dict[Hashable, Any] = field(default_factory=dict)
     """What has been made of each run-time integer, so that equal lengths have one name."""
     since: int = field(default_factory=tick)
 
@@ -43,8 +53,13 @@ class Scope:
             yield scope
             scope = scope.parent
 
-    def recall(self, key: Hashable) -> Expr | None:
-        return next((scope.bound[key] for scope in self.chain() if key in scope.bound), None)
+    def remember(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` has given for this key, here or around here."""
+        for scope in self.chain():
+            if key in scope.made:
+                return scope.made[key]  # type: ignore[no-any-return]
+        self.made[key] = found = make()
+        return found
 
 
 def lowest(expr: Expr, facts: Facts, inner: Container[str]) -> Expr | None:

@@ -20,12 +20,13 @@ from opc.compiler.frontends.python import (
     operands,
     updates,
 )
+from opc.compiler.frontends.python.computed import size
 from opc.compiler.frontends.python.context import Trace, owned
 from opc.compiler.frontends.python.locations import user_location
 from opc.compiler.frontends.python.masks import Selection
 from opc.compiler.frontends.python.memory import Place, Stored, keeps_c_order
 from opc.compiler.frontends.python.numpy_functions import FUNCTIONS, VIEWS
-from opc.compiler.frontends.python.scalars import Symbolic, is_known_to_be, size
+from opc.compiler.frontends.python.scalars import Symbolic, is_known_to_be
 from opc.compiler.frontends.python.ufuncs import MATMULS, ufunc_function
 from opc.dialects.builder import Value
 from opc.dialects.expr import product
@@ -407,8 +408,9 @@ class Tracer(Stored, NDArrayOperatorsMixin):
 
     def __bool__(self) -> NoReturn:
         self._refuse(
-            "Python cannot branch on an array's values while it is traced; use "
-            "opc.where(mask, a, b) for if, opc.maximum for max, and & | ~ for and, or, not"
+            "Python cannot branch on an array's values here: a condition has one element, and is "
+            "tested by the function's own code. Use .any() or .all(), opc.where(mask, a, b) for "
+            "if, opc.maximum for max, and & | ~ for and, or, not"
         )
 
     def _no_number(self, *args: Any) -> NoReturn:

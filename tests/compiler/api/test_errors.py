@@ -51,7 +51,7 @@ x = normal(4, 6)
         (lambda x: x.astype(complex), opc.DTypeError, "complex128 is not supported"),
         (lambda x: x * 1j, opc.DTypeError, "real number, not a complex"),
         (lambda x: x + np.ma.array([1.0], mask=[1]).copy()[:], opc.DTypeError, "masked array"),
-        (lambda x: x if x[0, 0] > 0 else -x, opc.TraceError, "cannot branch.*where"),
+        (lambda x: x if x > 0 else -x, opc.TraceError, "cannot branch.*where"),
         (lambda x: math.exp(x[0, 0]), opc.TraceError, "no values"),
         (lambda x: np.sort(x), opc.TraceError, "np.sort does not trace"),
         (lambda x: np.fft.fft(x), opc.TraceError, "np.fft.fft does not trace"),

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python.interpreter import heap, lifting, natives
+from opc.compiler.frontends.python.interpreter import conversions, heap, lifting, natives
 from opc.compiler.frontends.python.interpreter.purity import Purity
 from opc.compiler.frontends.python.interpreter.values import has_type, session, type_of
 from opc.compiler.frontends.python.scalars import Symbolic
@@ -50,6 +50,8 @@ def attribute(value: Any, name: str) -> Any:
 
 def call_method(method: Method, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     name, array = method.__name__, args[0]
+    if name == "item" and len(args) == 1 and conversions.is_scalar(array):
+        return lifting.traced(method, args, kwargs, through=conversions.item)
     if name in _CONVERSIONS:
         return natives.run(method, args, kwargs, Purity.PURE, f"an array's .{name}()")
     are_operands = name in ("clip", "fill", "dot")

@@ -24,6 +24,9 @@ from opc.runtime.errors import Error, ShapeError
 from opc.runtime.types.arrays import checked_descriptor, is_on_device
 from opc.runtime.types.byte_order import is_swapped
 
+_SMALL, _FEW_WRITES = 1024, 16
+"""An array of more bytes, that has had no more writes, is cheaper to make than to compile in."""
+
 
 def is_any_array(value: Any) -> bool:
     """NumPy's, a device's or another library's. Bytes and the like count only as arguments."""
@@ -38,12 +41,12 @@ def meet(proxy: Proxy, *, may_trace: bool) -> Any:
         s.overlap.buffers.append(buffer := Buffer(proxy.operand, proxy.source))
         proxy.memory.buffer = buffer
     if may_trace and not proxy.operand.is_frozen and s.site not in s.choices.hosted:
-        if _can_be_traced(value):
+        if can_be_traced(value):
             promote(proxy)
     return resolved(proxy)
 
 
-def _can_be_traced(value: Any) -> bool:
+def can_be_traced(value: Any) -> bool:
     try:
         checked_descriptor(foreign.examples(value), "an array")
     except Error:
@@ -60,7 +63,12 @@ def promote(proxy: Proxy) -> Any:
         if not owner.example.flags.writeable:
             raise ShapeError(f"{owner.source} is read-only; update a copy of it")
         s.allow_effect("updates", owner.source)
-    tracer = _constant(owner) if owner.is_local else _input(owner, is_owner=True)
+    if memory.created_at and s.trace.is_in_body and memory.writes <= _FEW_WRITES:
+        if owner.is_local and owner.example.nbytes > _SMALL and owner.example.any():
+            s.choose(s.choices.created, {memory.created_at})
+    with s.trace.inside(s.trace.top):  # It has been there, with these contents, since it was made.
+        tracer = _constant(owner) if owner.is_local else _input(owner, is_owner=True)
+    tracer.place.owner().born = owner.born if owner.is_fresh else 0
     tracer.place.is_swapped = tracer.place.owner().is_swapped = is_swapped(owner.example)
     s.parameters.sites[tracer._place.latest.ssa] = s.site
     owner.replacement = tracer
@@ -109,6 +117,7 @@ def _input(proxy: Proxy, *, is_owner: bool) -> Tracer:
         buffer.place = place
         return Tracer(s.trace, place)
     binding = s.parameters.add(register, source, key, is_copy=is_copy)
+    binding.value.place.born = 0
     if buffer:
         buffer.place = binding.value._place
     return binding.value  # type: ignore[no-any-return]

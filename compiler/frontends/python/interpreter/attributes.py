@@ -389,6 +389,15 @@ def _write(proxy: Proxy, name: str, plain: Any, item: tuple[Any, ...]) -> None:
     if not item:
         get_plainly(proxy, name)  # It raises if there is nothing to delete.
     overlay = entries(namespace := _namespace(real, name))
+    source = f"{proxy.source}.{name}"
+    store = overlay.store(name, source, lambda: _old(proxy, name), is_deleted=not item)
     overlay.put(name, item[0] if item else MISSING)
     overlay.moved.update([] if item else [name])
-    effects.write(proxy, namespace, f"{proxy.source}.{name}", plain, proxy, name, *item)
+    effects.write(proxy, namespace, source, plain, proxy, name, *item, store=store)
+
+
+def _old(proxy: Proxy, name: str) -> Any:
+    try:
+        return get_plainly(proxy, name)
+    except AttributeError:
+        return MISSING

@@ -8,7 +8,6 @@ as `operator.add` or `getattr`.
 from __future__ import annotations
 
 import dis
-import functools
 import operator
 import sys
 from collections.abc import Iterator, Sequence
@@ -279,11 +278,6 @@ def _function_parts(listing: Sequence[dis.Instruction], at: int) -> Iterator[str
 
 
 def decode(code: CodeType) -> Code:
-    return _decode(code, id(code))  # Code objects are equal though their lines or files differ.
-
-
-@functools.lru_cache(1024)
-def _decode(code: CodeType, _: int) -> Code:
     if _VERSION not in VERSIONS:
         known = " to ".join("{}.{}".format(*version) for version in (VERSIONS[0], VERSIONS[-1]))
         raise TraceError(
@@ -319,10 +313,16 @@ def successors(instructions: Sequence[Instruction], at: int) -> list[int]:
     return jumps + [at + 1] * (op not in ("jump", "delegate", "return_", "raise_", "reraise"))
 
 
-def _cleanups(instructions: Sequence[Instruction]) -> frozenset[object]:
-    ordinary, pending = set[int](), [0]
+def ordinary(instructions: Sequence[Instruction]) -> set[int]:
+    """The positions that are reached if nothing is raised."""
+    found, pending = set[int](), [0]
     while pending:
-        if (at := pending.pop()) not in ordinary and at < len(instructions):
-            ordinary.add(at)
+        if (at := pending.pop()) not in found and at < len(instructions):
+            found.add(at)
             pending += successors(instructions, at)
-    return frozenset(x.span for at, x in enumerate(instructions) if at not in ordinary)
+    return found
+
+
+def _cleanups(instructions: Sequence[Instruction]) -> frozenset[object]:
+    usual = ordinary(instructions)
+    return frozenset(x.span for at, x in enumerate(instructions) if at not in usual)

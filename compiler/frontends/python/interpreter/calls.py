@@ -14,8 +14,9 @@ from opc.compiler.frontends.python.interpreter import (
     array_methods,
     attributes,
     containers,
+    conversions,
+    cursors,
     effects,
-    frames,
     heap,
     intrinsics,
     lifting,
@@ -25,6 +26,8 @@ from opc.compiler.frontends.python.interpreter import (
     purity,
 )
 from opc.compiler.frontends.python.interpreter.array_methods import Method
+from opc.compiler.frontends.python.interpreter.control import lists, machine
+from opc.compiler.frontends.python.interpreter.cursors import Range
 from opc.compiler.frontends.python.interpreter.frames import Frame
 from opc.compiler.frontends.python.interpreter.intrinsics import INTRINSICS
 from opc.compiler.frontends.python.interpreter.purity import Purity
@@ -33,6 +36,7 @@ from opc.compiler.frontends.python.interpreter.values import (
     ATOMS,
     PLAIN,
     TRACED,
+    Collected,
     Late,
     Proxy,
     call,
@@ -46,8 +50,8 @@ from opc.compiler.frontends.python.interpreter.values import (
     session,
     type_of,
 )
-from opc.compiler.frontends.python.operands import TracedArray
-from opc.compiler.frontends.python.scalars import Symbolic
+from opc.compiler.frontends.python.operands import Computed, TracedArray
+from opc.compiler.frontends.python.scalars import SymbolicFloat, SymbolicInt
 from opc.runtime import _native, tree
 from opc.runtime.calls.program import Program
 from opc.runtime.calls.script import Check
@@ -59,12 +63,25 @@ Keywords = Mapping[str, Any]
 
 def begin(function: Any, args: Args, kwargs: Keywords) -> Any:
     """The call's value; or for a Python function, its frame."""
-    function, args = resolved(function), [resolved(x) for x in args]
+    function, control = resolved(function), session().control
+    if (make := cursors.MAKERS.get(id(function))) and not session().makes_escaping():
+        args = [x if type(x) is Range else resolved(x) for x in args]
+        if (made := make(*args, **kwargs)) is not None:
+            for x in args:
+                control.use(x)
+            return _made(made)
+    args = [resolved(x) for x in args]
     while type(function) is types.MethodType:
         function, args = resolved(function.__func__), [resolved(function.__self__), *args]
     if kwargs:
         kwargs = {name: resolved(x) for name, x in kwargs.items()}
     kind = type(function)
+    if control.is_watching and not purity.is_followed(example(function)):
+        for x in args:
+            control.use(x)
+    if session().moved and kind is not functools.partial and Collected in map(type, args):
+        if (result := lists.apply(function, args, kwargs)) is not NotImplemented:
+            return result
     if kind is Proxy:
         return _of_proxy(function, args, kwargs)
     if kind is functools.partial:
@@ -85,7 +102,7 @@ def begin(function: Any, args: Args, kwargs: Keywords) -> Any:
 
 def complete(function: Any, args: Args, kwargs: Keywords) -> Any:
     result = begin(function, args, kwargs)
-    return resolved(frames.execute(result).value if type(result) is Frame else result)
+    return resolved(machine.execute(result).value if type(result) is Frame else result)
 
 
 def _made(value: Any) -> Any:
@@ -168,7 +185,12 @@ def _enter(proxy: Proxy, args: Args, kwargs: Keywords) -> Any:
     bind = _binder(code, len(function.__defaults__ or ()), tuple(function.__kwdefaults__ or ()))
     values = [_default(proxy, x) if type(x) is _Default else x for x in bind(*args, **kwargs)]
     frame = Frame(code, function.__globals__, values, cells)
-    return _made(frames.generator(frame)) if is_generator else frame
+    if not is_generator:
+        return frame
+    generator = _made(machine.generator(frame))
+    if code.co_name == "<genexpr>":
+        session().control.expressions[generator] = frame
+    return generator
 
 
 _IN_ERRSTATE = np.errstate()(print).__code__
@@ -224,6 +246,8 @@ def _of_library(function: Any, args: Args, kwargs: Keywords) -> Any:
             return call(attributes.get(receiver, real.__name__), *args[1:], **kwargs)
         if containers.is_container(receiver, (*purity.CONTAINERS, tuple)):
             return containers.method(real, args[0], args[1:], kwargs)
+    if real is list and len(args) == 1 and (found := intrinsics.collected(args[0])) is not None:
+        return found
     if kind is Purity.STRUCTURAL or _works_on_own(real, receiver):
         result = _structural(function, args, kwargs)
         return _made(result) if isinstance(function, type) else result
@@ -252,7 +276,9 @@ def _natively(function: Any, args: Args, kwargs: Keywords, kind: Purity) -> Any:
     s, real, given = session(), example(function), list(leaves(function, args, kwargs))
     top, is_error = purity.package(real), isinstance(real, type) and issubclass(real, BaseException)
     can_wait = top in _CONVERTING or getattr(real, "__objclass__", None) is str or is_error
-    tracers = [x for x in given if has_type(x, TracedArray)]
+    if top == "math" and (through := conversions.of_math(real, args)):
+        return lifting.traced(real, args, kwargs, are_operands=True, through=through)
+    tracers = [x for x in given if has_type(x, TracedArray) and not has_type(x, Computed)]
     if tracers and not can_wait and kind is not Purity.OUTPUT:
         s.trace.wanted = [x.value.ssa for x in tracers]
         s.escalate(only_for_all=True)
@@ -260,7 +286,7 @@ def _natively(function: Any, args: Args, kwargs: Keywords, kind: Purity) -> Any:
     if (
         top in ("math", "cmath")
         and given
-        and all(has_type(x, Symbolic) for x in given if x is not real)
+        and all(type(x) in (SymbolicInt, SymbolicFloat) for x in given if x is not real)
     ):
         return real(*args, **kwargs)  # It takes their values, and so guards them.
     result = natives.run(function, args, kwargs, kind)

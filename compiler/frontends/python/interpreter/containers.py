@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import collections
 import operator
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from opc.compiler.frontends.python.interpreter import effects, heap, natives, purity, reach
+from opc.compiler.frontends.python.interpreter.effects import Store
 from opc.compiler.frontends.python.interpreter.escapes import operand_of
 from opc.compiler.frontends.python.interpreter.heap import pin
 from opc.compiler.frontends.python.interpreter.purity import Purity, native_base
@@ -19,6 +20,8 @@ from opc.compiler.frontends.python.interpreter.values import (
     ATOMS,
     MISSING,
     PLAIN,
+    Choice,
+    Collected,
     Late,
     Proxy,
     call,
@@ -28,8 +31,10 @@ from opc.compiler.frontends.python.interpreter.values import (
     resolved,
     session,
 )
+from opc.compiler.frontends.python.operands import Computed
 from opc.compiler.frontends.python.scalars import Symbolic
 from opc.runtime import tree
+from opc.runtime.errors import TraceError
 
 SEQUENCES = list, tuple, collections.deque
 
@@ -73,6 +78,23 @@ class Entries:
         if self.settled().get(key) is MISSING:
             del self.known[key]  # It comes back at the end.
         self.known[key] = value
+
+    def store(
+        self, key: Any, name: str, read: Callable[[], Any], *, is_deleted: bool = False
+    ) -> Store | None:
+        """Before a write in a body, after which the other paths must still see the old value."""
+        s = session()
+        if not s.trace.is_in_body:
+            return None
+        if is_deleted:
+            raise TraceError(
+                f"{name} cannot be deleted in a compiled loop or a traced branch; set it to None"
+            )
+        known, stores = self.settled(), (x for x in s.control.settings if type(x) is Store)
+        found = next((x for x in stores if x.known is known and x.key == key), None)
+        found = found or Store(name, known[key] if key in known else read(), known, key)
+        found.is_written.set(True)
+        return found
 
 
 def _key(namespace: Any) -> int:
@@ -130,26 +152,32 @@ class Dict(MutableMapping[Any, Any]):
         return self.get(key, MISSING) is not MISSING
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        overlay = entries(self.proxy.example)
+        overlay, store = entries(self.proxy.example), None
+        if session().trace.is_in_body:
+            key = key_of(key)
+            store = overlay.store(key, self._source(key), lambda: self.get(key, MISSING))
         if _varies(key):
             overlay.varying.append((key, value))
         else:
             overlay.put(key, value)
-        self._write("__setitem__", key, value)
+        self._write("__setitem__", key, value, store=store)
 
     def __delitem__(self, key: Any) -> None:
         if (key := key_of(key)) not in self:
             raise KeyError(key)
         overlay = entries(self.proxy.example)
+        overlay.store(key, self._source(key), lambda: MISSING, is_deleted=True)
         overlay.settled().pop(key, None)
         overlay.known[key] = MISSING
         overlay.moved.add(key)
         self._write("__delitem__", key)
 
-    def _write(self, name: str, key: Any, *value: Any) -> None:
+    def _write(self, name: str, key: Any, *value: Any, store: Store | None = None) -> None:
         proxy = self.proxy
         method = getattr(native_base(type(proxy.example)), name)
-        effects.write(proxy, proxy.example, self._source(key), method, proxy, key, *value)
+        effects.write(
+            proxy, proxy.example, self._source(key), method, proxy, key, *value, store=store
+        )
 
     def _keys(self) -> list[Any]:
         proxy, recorder = self.proxy, session().recorder
@@ -162,6 +190,9 @@ class Dict(MutableMapping[Any, Any]):
         else:
             keys = list(recorder.guard_value(found, what))
         written, moved = written_entries(proxy.example), entries(proxy.example).moved
+        for value in written.values():
+            if type(value) is Choice and any(x is MISSING for x in value.options):
+                value.refuse()
         kept = dict.fromkeys(key for key in keys if key not in moved)
         return [key for key in kept | dict(written) if written.get(key) is not MISSING]
 
@@ -251,15 +282,20 @@ def _shadow(proxy: Proxy) -> Any:
 
 
 def _is_index(value: Any) -> bool:
-    return isinstance(getattr(value, "example", value), int) and not has_type(value, bool)
+    is_integer = isinstance(getattr(value, "example", value), int)
+    return is_integer and not has_type(value, (bool, Computed))
 
 
 def _sequence_method(proxy: Proxy, function: Any, args: Sequence[Any], kwargs: Any) -> Any:
     name, overlay = function.__name__, _overlay(proxy) or Items()
-    if id(proxy.example) in session().heap.unsettled:
-        return natives.run(function, (proxy, *args), kwargs, Purity.PURE)
+    if name == "__getitem__" and isinstance(args[0], Computed):
+        args[0].specialise()
+    is_conditional = session().trace.is_in_body and purity.written_by(function, [proxy], {})
+    if is_conditional or id(proxy.example) in session().heap.unsettled:
+        found = natives.run(function, (proxy, *args), kwargs, Purity.PURE)
+        return proxy if name == "__iadd__" else found
     if name in ("extend", "__iadd__") and len(args) == 1:
-        if type(args[0]) is Late:
+        if type(args[0]) in (Late, Collected):
             found = natives.run(function, (proxy, *args), kwargs, Purity.PURE)
             return proxy if name == "__iadd__" else found
         for item in list(call(iter, args[0])):

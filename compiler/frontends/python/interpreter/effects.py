@@ -25,6 +25,8 @@ from opc.compiler.frontends.python.interpreter.recorder import Register, example
 from opc.compiler.frontends.python.interpreter.values import (
     PLAIN,
     TRACED,
+    Choice,
+    Collected,
     Late,
     Proxy,
     call,
@@ -37,6 +39,7 @@ from opc.compiler.frontends.python.interpreter.values import (
     session,
 )
 from opc.compiler.frontends.python.operands import TracedArray
+from opc.compiler.frontends.python.scopes import Source
 from opc.compiler.frontends.python.tracer import Tracer
 from opc.runtime.calls.script import Scope
 from opc.runtime.errors import TraceError
@@ -46,6 +49,37 @@ WORLD = 0
 
 FORMATTING = 1
 """Likewise: the settings by which arrays become text."""
+
+
+class Setting:
+    """Something outside a frame that each path has its own value of."""
+
+    def __init__(self, name: str, initial: Any) -> None:
+        self.name, self.initial, self._value = name, initial, initial
+        session().control.settings.append(self)
+
+    def get(self) -> Any:
+        return self._value
+
+    def set(self, value: Any) -> None:
+        self._value = value
+
+
+class Store(Setting):
+    """An entry of an overlay that a body writes. However often it does, one write is deferred."""
+
+    def __init__(self, name: str, initial: Any, known: dict[Any, Any], key: Any) -> None:
+        self.is_written = Setting(name, False)
+        super().__init__(name, initial)
+        self.known, self.key, self._was_known = known, key, key in known
+
+    def get(self) -> Any:
+        return self.known.get(self.key, self.initial)
+
+    def set(self, value: Any) -> None:
+        self.known[self.key] = value
+        if value is self.initial and not self._was_known and self.is_written.get() is False:
+            del self.known[self.key]
 
 
 @dataclass(eq=False)
@@ -65,10 +99,13 @@ class Deferred:
     is_release: bool = False
     """Of a lock, which is its first argument."""
     stack: list[Any] = field(default_factory=lambda: session().stack())
+    when: Any = True
+    """Whether the program has taken the path that has it."""
+    store: Store | None = None
 
     @property
     def must_wait(self) -> bool:
-        return self.result is not None or waits(leaves(self.args, self.kwargs))
+        return self.result is not None or waits(leaves(self.args, self.kwargs, self.when))
 
 
 def waits(values: Iterable[Any]) -> bool:
@@ -76,16 +113,19 @@ def waits(values: Iterable[Any]) -> bool:
     return any(has_type(x, (TracedArray, Late)) for x in values)
 
 
-def needs_of(values: Iterable[Any]) -> list[SSAValue]:
-    needs: list[SSAValue] = []
+def needs_of(values: Iterable[Any]) -> list[Source]:
+    needs: list[Source] = []
     for x in values:
-        if has_type(x, TracedArray):
+        if has_type(x, (Late, Choice, Collected)):
+            needs += x.needs
+        elif has_type(x, TracedArray):
             needs.append(x.value.ssa)
-        needs += x.needs if type(x) is Late else ()
     return needs
 
 
-def write(owner: Proxy, namespace: Any, what: str, function: Any, *args: Any) -> None:
+def write(
+    owner: Proxy, namespace: Any, what: str, function: Any, *args: Any, store: Store | None = None
+) -> None:
     """Defers a write whose outcome the caller has put in the overlay of `namespace`."""
     s = session()
     if not owner.is_fresh:
@@ -98,7 +138,18 @@ def write(owner: Proxy, namespace: Any, what: str, function: Any, *args: Any) ->
     for tracer in (x for x in leaves(args) if type(x) is Tracer):
         tracer.place.round()
     key = s.recorder.new_key(function)
-    s.heap.deferred.append(Deferred(function, args, {}, frozenset([id(namespace)]), key=key))
+    s.heap.deferred.append(
+        Deferred(function, args, {}, frozenset([id(namespace)]), key=key, store=store)
+    )
+
+
+def raise_later(error: Any) -> None:
+    """For a path that ends in an exception which only the script can make."""
+    session().heap.deferred.append(Deferred(throw, [error], {}, frozenset([WORLD])))
+
+
+def throw(error: BaseException) -> None:
+    raise error
 
 
 def show(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
@@ -110,7 +161,7 @@ def show(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
 
 
 def defer(
-    entry: Deferred, what: str, needs: Sequence[SSAValue], reached: reach.Reached, *, stores: bool
+    entry: Deferred, what: str, needs: Sequence[Source], reached: reach.Reached, *, stores: bool
 ) -> Late:
     """For a call that has to wait for the program. It reads its arguments, or `stores` them."""
     s = session()
@@ -121,6 +172,8 @@ def defer(
         )
     is_direct = waits(leaves(entry.args, entry.kwargs))
     origin = "an array's values" if is_direct else "an earlier write or output of an array's values"
+    if s.trace.is_in_body and not is_direct:
+        origin = "the program to take this path, in a loop or a branch that it has compiled"
     entry.function = in_errstate(entry.function)
     if not stores:
         s.heap.late_reads.append(LateRead.now(entry, what, reached))
@@ -178,6 +231,8 @@ def _as_it_is_now(value: Any) -> Any:
         copied.place.is_scalar = value.place.is_scalar
     elif is_host_array(value):
         copied = call(np.ndarray.copy, value, "K")
+    elif type(value) is Collected:
+        return Collected([_as_it_is_now(piece) for piece in value.pieces])
     elif type(value) in PLAIN or has_type(value, (Proxy, *TRACED)):
         return value
     else:
@@ -186,16 +241,17 @@ def _as_it_is_now(value: Any) -> Any:
     return copied
 
 
-def flush(touched: Iterable[int], *, everything: bool = False) -> list[SSAValue] | None:
+def flush(touched: Iterable[int], *, everything: bool = False) -> list[Source] | None:
     """Makes immediate what is deferred and touches these; or `everything` that can be.
 
     If any of the former must wait, it does nothing, and gives the values that are waited for.
     """
     heap = session().heap
     due = _related(heap.deferred, set(touched))
-    if any(entry.must_wait for entry in due):
-        return needs_of(leaves([(entry.args, entry.kwargs) for entry in due]))
-    if everything:
+    is_in_body = session().trace.is_in_body
+    if any(entry.must_wait or is_in_body for entry in due):
+        return needs_of(leaves([(entry.args, entry.kwargs, entry.when) for entry in due]))
+    if everything and not is_in_body:
         waiting = {entry for entry in heap.deferred if entry.must_wait}
         waiting.update(_related(heap.deferred, {key for x in waiting for key in x.touches}))
         due = [entry for entry in heap.deferred if entry not in waiting]
@@ -209,7 +265,7 @@ def flush(touched: Iterable[int], *, everything: bool = False) -> list[SSAValue]
     return None
 
 
-def settle(since: Mark | None = None) -> list[SSAValue] | None:
+def settle(since: Mark | None = None) -> Sequence[Source] | None:
     """Makes every write so far immediate; or gives the values that one of them waits for."""
     earlier, inputs = since or ((), {})
     if updated := list(updates(inputs).values()):
@@ -263,6 +319,11 @@ def immediate(
 ) -> Register:
     """An effect that happens now. It changes `written`, and may change the `exposed` objects."""
     s = session()
+    if s.trace.is_in_body:
+        raise TraceError(
+            f"{purity.name_of(example(function))} must be called before the program runs, so it "
+            "cannot depend on which path that takes; move it out of the loop or the branch"
+        )
     for x in written:
         operand_of(x)
     operands = [operand_of(x, escapes=keeps_arguments) for x in (function, *args)]

@@ -11,13 +11,16 @@ from typing import Any
 
 import numpy as np
 
+from opc.compiler.frontends.python.computed import ComputedInt
 from opc.compiler.frontends.python.interpreter import arrays, heap, purity
+from opc.compiler.frontends.python.interpreter.bytecode import NULL
 from opc.compiler.frontends.python.interpreter.recorder import Register
 from opc.compiler.frontends.python.interpreter.values import (
     ATOMS,
     MISSING,
     PLAIN,
     TRACED,
+    Choice,
     Late,
     Proxy,
     cell_value,
@@ -45,11 +48,14 @@ def operand_of(value: Any, *, escapes: bool = True) -> Any:
         return value.operand
     if kind is Proxy:
         return _of_proxy(value, escapes)
+    if kind is Choice:
+        options = (None if x is NULL else operand_of(x) for x in value.options)
+        return s.recorder.call(_chosen, operand_of(ComputedInt(value.selector)), *options)
+    if has_type(value, TracedArray):
+        return s.results.of_tracer(value)
     if has_type(value, Symbolic):
         with s.early():
             return s.parameters.number(value)
-    if has_type(value, TracedArray):
-        return s.results.of_tracer(value)
     if has_type(value, ATOMS) or is_routine(value) or kind is types.BuiltinFunctionType:
         return value
     if id(value) in s.handles:
@@ -75,6 +81,10 @@ def operand_of(value: Any, *, escapes: bool = True) -> Any:
         f"a {kind.__name__} that the function makes cannot leave it, since it may hold traced "
         "values; make it outside, or turn it into a list"
     )
+
+
+def _chosen(number: int, *options: Any) -> Any:
+    return options[number]
 
 
 def _move(value: Any, register: Register) -> Proxy:
@@ -189,6 +199,12 @@ def _of_proxy(proxy: Proxy, escapes: bool) -> Any:
 
 
 def _become(proxy: Proxy, register: Register) -> None:
+    trace = session().trace
+    if trace.is_in_body and proxy.born < trace.scope.since and not proxy.memory:
+        raise TraceError(
+            f"{proxy.source} is handed to native code on only some paths; do that before the loop "
+            "or the branch"
+        )
     proxy.operand = register
     if not session().recorder.is_late:
         session().kept.append(proxy.example)  # Its id is still a key.

@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import operator
-import sys
 import types
-from collections.abc import Generator, Iterator, MutableMapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, MutableMapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from opc.compiler.frontends.python import context
+from opc.compiler.frontends.python.computed import ComputedBool
 from opc.compiler.frontends.python.interpreter import (
     attributes,
     containers,
+    flow,
     heap,
     operators,
 )
 from opc.compiler.frontends.python.interpreter.bytecode import NULL, Handler, Instruction
 from opc.compiler.frontends.python.interpreter.containers import key_of
+from opc.compiler.frontends.python.interpreter.flow import Sink
 from opc.compiler.frontends.python.interpreter.values import (
     MISSING,
+    Choice,
     Late,
-    Restart,
     call,
     example,
     resolved,
@@ -31,22 +33,36 @@ from opc.compiler.frontends.python.interpreter.variables import Variables
 from opc.compiler.frontends.python.locations import is_users_module
 from opc.runtime.errors import TraceError
 
+if TYPE_CHECKING:
+    from opc.compiler.frontends.python.interpreter.control.unrolling import Visit
 
-class _Return(NamedTuple):
+
+class Return(NamedTuple):
     value: Any
 
 
-class _Yield(NamedTuple):
+class Yield(NamedTuple):
     value: Any
 
 
-class _Delegate(NamedTuple):
+class Delegate(NamedTuple):
     """`yield from`."""
 
     iterator: Any
 
 
+class Branch(NamedTuple):
+    """On a flag that only the program has."""
+
+    flag: ComputedBool
+    target: int
+    when: bool
+
+
 _DONE = object()
+
+_ARRIVED = object()
+"""At a loop's header, at the frame's end, or where paths may meet."""
 
 
 class Frame(Variables):
@@ -62,19 +78,19 @@ class Frame(Variables):
     ) -> None:
         super().__init__(code, scope, arguments, cells, namespace)
         self.is_users = is_users_module(str(scope.get("__name__")))
-        self.at = self.next = self.visit = 0
-        self.visits = self.session.visits_of(code, len(self.decoded.instructions))
-
-    @property
-    def instruction(self) -> Instruction:
-        return self.decoded.instructions[self.at]
-
-    @property
-    def line(self) -> int:
-        return self.instruction.line
+        self.can_compile_loops = not code.co_flags & inspect.CO_GENERATOR
+        self.visit = 0
+        self.visits = self.session.visits_of(self.flow)
+        self.visits_to_loops: dict[int, Visit] = {}
+        self.split = 0
+        """Sets it apart from the other paths that a `Choice` has just split off, until it moves."""
 
     def run_until_stopped(self) -> Any:
-        instructions, visits = self.decoded.instructions, self.visits
+        instructions, loops, visits = self.flow.instructions, self.flow.loops, self.visits
+        trace = self.session.trace
+        if self.split:
+            self.split = 0
+            self._take_option()
         while True:
             self.at = at = self.next
             self.next, self.visit = at + 1, visits[at]
@@ -82,6 +98,29 @@ class Frame(Variables):
             instruction = instructions[at]
             if (signal := getattr(self, instruction.op)(*instruction.args)) is not None:
                 return signal
+            if self.next in loops or (trace.is_in_body and self.next in self.flow.joins):
+                return _ARRIVED
+
+    def undecided(self) -> Choice | None:
+        """The top of the stack, if the next instruction must know which option that is."""
+        if not self.stack or type(top := self.stack[-1]) is not Choice or top.resolve() is not top:
+            return None
+        is_moved = self.flow.instructions[self.next].op in ("store", "return_", "pop")
+        is_bound = all(x is not NULL and x is not MISSING for x in top.options)
+        return None if is_moved and is_bound else top
+
+    def _take_option(self) -> None:
+        op, args = self.instruction[:2]
+        if op in ("load", "load_cell"):
+            self._push(args[0], self.stack.pop())
+        elif resolved(self.stack[-1]) is MISSING:
+            raise TraceError("this is set on only some paths; set it before the loop or the branch")
+
+    def collect(self, sink: Sink, start: Any) -> None:
+        """Before it starts, a generator expression becomes a loop that consumes its own items."""
+        self.flow, self.can_compile_loops = flow.of(self.code, sink), True
+        self.visits = self.session.visits_of(self.flow)
+        self.slots.append(start)
 
     def refuse(self, opcode: str) -> None:
         raise TraceError(
@@ -104,8 +143,9 @@ class Frame(Variables):
 
     # Operations
 
-    def apply(self, function: Any, count: int) -> None:
-        self.stack.append(self.session.call(function, self._popped(count), {}))
+    def apply(self, function: Any, count: int) -> Choice | None:
+        self.stack.append(value := self.session.call(function, self._popped(count), {}))
+        return value if type(value) is Choice else None
 
     def sink(self, function: Any) -> None:
         value, owner, key = self._popped(3)
@@ -161,29 +201,30 @@ class Frame(Variables):
         self.stack += reversed(items)
 
     def _iterator(self, value: Any) -> Iterator[Any]:
-        return operators.iterate(resolved(value))  # type: ignore[no-any-return]
+        self.session.control.use(value := resolved(value))
+        return operators.iterate(value)  # type: ignore[no-any-return]
 
     # Calls
 
-    def call(self, count: int, names: Sequence[str] | None) -> Frame | None:
+    def call(self, count: int, names: Sequence[str] | None) -> Any:
         names = self.stack.pop() if names is None else names
         function, *values = (x for x in self._popped(count + 2) if x is not NULL)
         end = len(values) - len(names)
         return self._enter(function, values[:end], dict(zip(names, values[end:], strict=True)))
 
-    def call_unpacked(self, has_keywords: bool) -> Frame | None:
+    def call_unpacked(self, has_keywords: bool) -> Any:
         keywords: Any = self.stack.pop() if has_keywords else NULL
         function, args = (x for x in self._popped(3) if x is not NULL)
         return self._enter(
             function, list(self._iterator(args)), {} if keywords is NULL else keywords
         )
 
-    def _enter(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Frame | None:
+    def _enter(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         result = self.session.begin_call(function, args, kwargs)
         if type(result) is Frame:
             return result
         self.stack.append(result)
-        return None
+        return result if type(result) is Choice else None
 
     def make_function(self, given: Sequence[str]) -> None:
         code = self.stack.pop()
@@ -193,34 +234,41 @@ class Frame(Variables):
         function.__kwdefaults__, function.__qualname__ = found.get("keywords"), code.co_qualname
         self.stack.append(heap.adopt(function))
 
-    def return_(self) -> _Return:
+    def return_(self) -> object:
         if len(self.session.frames) == 1:
             self.session.last_stack = self.session.stack()
-        value = self.stack.pop()
+        self.stack, self.next = self.stack[-1:], self.flow.end
         self.slots = []  # A generator that it leaves unfinished is closed now.
-        return _Return(value)
+        return _ARRIVED
 
-    def yield_(self) -> _Yield:
-        return _Yield(self.stack.pop())
+    def yield_(self) -> Yield:
+        return Yield(self.stack.pop())
 
-    def delegate(self, target: int, keeps_iterator: bool) -> _Delegate:
+    def delegate(self, target: int, keeps_iterator: bool) -> Delegate:
         self.stack.pop()
         self.next = target
-        return _Delegate(self.stack[-1] if keeps_iterator else self.stack.pop())
+        return Delegate(self.stack[-1] if keeps_iterator else self.stack.pop())
 
     # Control flow
 
     def jump(self, target: int) -> None:
         self.next = target
 
-    def branch(self, target: int, when: bool) -> None:
-        if operators.truth(resolved(self.stack.pop())) is when:
+    def branch(self, target: int, when: bool) -> Branch | None:
+        if type(flag := operators.condition(resolved(self.stack.pop()))) is ComputedBool:
+            return Branch(flag, target, when)
+        if flag is when:
             self.next = target
+        return None
 
     def next_(self, end: int, keeps_iterator: bool) -> None:
-        if (value := operators.advance(resolved(self.stack[-1]), _DONE)) is not _DONE:
+        self.session.control.use(iterator := resolved(self.stack[-1]))
+        if (value := operators.advance(iterator, _DONE)) is _DONE:
+            self.leave_loop(end, keeps_iterator)
+        else:
             self.stack.append(value)
-            return
+
+    def leave_loop(self, end: int, keeps_iterator: bool) -> None:
         self.next = end
         self.stack[-1:] = [self.stack[-1], None] if keeps_iterator else []
 
@@ -295,7 +343,7 @@ class Frame(Variables):
 
     def handlers(self) -> Iterator[Handler]:
         """Those around the present instruction, from the inside out, with no clean-up code's."""
-        instructions, handler = self.decoded.instructions, self.instruction.handler
+        instructions, handler = self.flow.instructions, self.instruction.handler
         while handler:
             if instructions[handler.target].op == "enter_handler":
                 yield handler
@@ -303,7 +351,7 @@ class Frame(Variables):
 
     def _clauses(self, handler: Handler) -> Iterator[Sequence[Instruction]]:
         """For each `except` clause there, the instructions that give its classes."""
-        instructions, at = self.decoded.instructions, handler.target + 1
+        instructions, at = self.flow.instructions, handler.target + 1
         while instructions[at].op != "pop":
             start = at
             while instructions[at].op in _EXPRESSIONS:
@@ -324,7 +372,7 @@ class Frame(Variables):
     def unwind(self, error: BaseException) -> bool:
         """Goes to the handler, if there is one. After a refusal, no `except` clause is one."""
         s, handler = self.session, self.instruction.handler
-        instructions = self.decoded.instructions
+        instructions = self.flow.instructions
         while handler and s.refusal and instructions[handler.target].op == "enter_handler":
             if next(self._clauses(handler), None) is None:
                 break
@@ -348,58 +396,3 @@ def _classes(kinds: Any) -> tuple[type, ...]:
         if type(kinds) is tuple
         else (example(kinds),)
     )
-
-
-def execute(frame: Frame, thrown: BaseException | None = None) -> Any:
-    """Runs a frame until it stops. The functions that it calls take no room on Python's stack."""
-    s = frame.session
-    frames, base = s.frames, len(s.frames)
-    frames.append(frame)
-    try:
-        while True:
-            try:
-                if thrown is not None:
-                    error, thrown = thrown, None
-                    raise error
-                signal = frames[-1].run_until_stopped()
-                if type(signal) is Frame and len(frames) >= sys.getrecursionlimit():
-                    raise RecursionError("maximum recursion depth exceeded")
-            except Restart:
-                raise
-            except BaseException as error:
-                s.note_raised(error)
-                while not frames[-1].unwind(error):
-                    if len(frames) == base + 1:
-                        raise
-                    frames.pop()
-                continue
-            if type(signal) is Frame:
-                frames.append(signal)
-            elif len(frames) == base + 1:
-                return signal
-            else:
-                frames.pop()
-                frames[-1].stack.append(signal.value)
-    finally:
-        del frames[base:]
-
-
-def generator(frame: Frame) -> Generator[Any, Any, Any]:
-    """A real generator, so that `send`, `throw` and `close` need no imitation."""
-    s, thrown, handling = frame.session, None, None
-    while s.is_open and context.current() is s.trace:  # The garbage collector may close it later.
-        s.handling.append(handling)
-        try:
-            signal, thrown = execute(frame, thrown), None
-        finally:
-            handling = s.handling.pop()
-        if type(signal) is _Return:
-            return signal.value
-        try:
-            if type(signal) is _Yield:
-                frame.stack.append((yield signal.value))
-            else:
-                frame.stack.append((yield from signal.iterator))
-        except (Exception, GeneratorExit) as error:
-            thrown = error
-    return None

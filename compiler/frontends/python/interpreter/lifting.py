@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
-from opc.compiler.frontends.python import context
+from opc.compiler.frontends.python import computed, context
 from opc.compiler.frontends.python.constants import on_host
 from opc.compiler.frontends.python.interpreter import arrays, containers, heap, purity
 from opc.compiler.frontends.python.interpreter.values import (
@@ -26,13 +26,14 @@ from opc.compiler.frontends.python.interpreter.values import (
     resolved,
     session,
 )
-from opc.compiler.frontends.python.locations import is_raised_by_opc
+from opc.compiler.frontends.python.locations import is_raised_by_opc, user_location
 from opc.compiler.frontends.python.masks import Selection
-from opc.compiler.frontends.python.operands import TracedArray
+from opc.compiler.frontends.python.operands import Computed, TracedArray
 from opc.compiler.frontends.python.scalars import SymbolicFloat, SymbolicInt
 from opc.compiler.frontends.python.tracer import Tracer
 from opc.dialects import faults
 from opc.dialects.attributes import array_of
+from opc.dialects.control import ControlOp
 from opc.dialects.custom import CallOp
 from opc.dialects.indexed import IndexedOp
 from opc.dialects.reductions import SEARCHES, ReduceOp
@@ -140,7 +141,7 @@ def traced(
         if type(x) is Proxy and x.memory:
             arrays.promote(x)
     first = resolved(args[0]) if args else None
-    if gives_views and is_host_array(first) and first.memory and _may_be_written(first):
+    if gives_views and is_host_array(first) and first.memory and may_be_written(first):
         arrays.promote(first)
     given = list(leaves(args, kwargs))
     values = [lift(x, is_operand=are_operands) for x in args]
@@ -148,6 +149,7 @@ def traced(
     tracers = [x.place.latest.ssa for x in leaves(values, keywords) if type(x) is Tracer]
     masks = [x.masked.mask.ssa for x in given if type(x) is Selection]
     start, s.trace.wanted = s.trace.builder.last, ()
+    s.trace.builder.location = user_location()
     try:
         result = (through or function)(*values, **keywords)
     except Exception as error:
@@ -164,7 +166,7 @@ def traced(
     return heap.adopt_result(result, given, lambda: call(function, *args, **kwargs))
 
 
-def _may_be_written(proxy: Proxy) -> bool:
+def may_be_written(proxy: Proxy) -> bool:
     assert proxy.memory is not None
     s, owner = session(), proxy.memory.owner
     is_snapshot = owner.is_local and not owner.is_fresh
@@ -182,7 +184,8 @@ def _judged(
     if not isinstance(error, Error) and isinstance(error.__cause__, Error):
         error = error.__cause__  # NumPy reports a failed conversion as its own error.
     is_ours = isinstance(error, Error)
-    may_be_caught = isinstance(error, ShapeError | DTypeError) and s.has_handlers()
+    is_optional = s.has_handlers() or s.trace.is_in_body
+    may_be_caught = isinstance(error, ShapeError | DTypeError) and is_optional
     if _is_opcs(function):
         if may_be_caught or not is_ours:
             s.genuine.append(error)
@@ -244,6 +247,8 @@ def _on_zeros(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
             return zeros[()] if x.place.is_scalar else zeros
         if type(x) is SymbolicInt:
             return trace.likely(x.expr)
+        if isinstance(x, Computed):
+            return trace.likely(found) if (found := computed.expr_of(x)) else x.dtype.type(1).item()
         if type(x) is SymbolicFloat:
             return 1.0 if x.example is None else x.example
         if type(x) is slice:
@@ -303,7 +308,8 @@ def _is_data(index: SSAValue) -> bool:
     """Whether it depends on the contents of an input. A search gives only what is in range."""
     pending, seen = [index], set[SSAValue]()
     while pending:
-        if isinstance(value := pending.pop(), BlockArgument):
+        value = pending.pop()
+        if isinstance(value, BlockArgument) or isinstance(value.owner, ControlOp):
             return True
         if value not in seen and isinstance(op := value.owner, Operation):
             seen.add(value)

@@ -17,10 +17,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from xdsl.ir import SSAValue
 
 from opc.compiler.frontends.python import context
-from opc.compiler.frontends.python.interpreter import effects, heap, locks, purity, reach
+from opc.compiler.frontends.python.interpreter import arrays, effects, heap, locks, purity, reach
 from opc.compiler.frontends.python.interpreter.callers import placed
 from opc.compiler.frontends.python.interpreter.effects import FORMATTING, WORLD, Deferred
 from opc.compiler.frontends.python.interpreter.escapes import operand_of
@@ -42,7 +41,9 @@ from opc.compiler.frontends.python.interpreter.values import (
     resolved,
     session,
 )
+from opc.compiler.frontends.python.scopes import Source
 from opc.runtime import limits
+from opc.runtime.errors import TraceError
 
 
 def pure(function: Any, *args: Any, what: str = "") -> Any:
@@ -56,6 +57,8 @@ def run(
     native = _Call(function, listed(args) if kind is Purity.PURE else args, kwargs, kind)
     if locks.is_operation(native.real, args, kwargs):
         return locks.operate(function, args, native.describe())
+    if session().trace.is_in_body and native.promote_written():
+        return native.again()()
     return native.fold() if native.is_foldable() else native.perform(what or native.describe())
 
 
@@ -110,6 +113,25 @@ class _Call:
         is_method = "." in getattr(self.function, "__qualname__", "")
         return f"{source}.{self.name}()" if is_method else f"{self.name}({source})"
 
+    def promote_written(self) -> bool:
+        """In a body, only the program can update an array that other paths see too."""
+        since = session().trace.scope.since
+        given = (x for x in self.written if is_host_array(x))
+        found = [x for x in given if x.memory and (not x.is_local or x.memory.owner.born < since)]
+        for array in found:
+            arrays.promote(array)
+        return bool(found)
+
+    def _require_unshared(self) -> None:
+        """Nothing can take back what native code does to one of the trace's objects."""
+        changed = self.written if self.kind is Purity.PURE else [self.function, *self.given]
+        for x in (x for x in changed if type(x) is Proxy and not x.memory):
+            if x.born < session().trace.scope.since:
+                raise TraceError(
+                    f"{self.describe()} may change {x.source}, which the trace cannot do on only "
+                    "some paths; move it out of the loop or the branch"
+                )
+
     def is_foldable(self) -> bool:
         for x in self.given:
             if (
@@ -131,9 +153,12 @@ class _Call:
         return self.kind is Purity.PURE or (is_own and self.kind in (Purity.LIBRARY, Purity.DRAW))
 
     def fold(self) -> Any:
+        if session().trace.is_in_body:
+            self._require_unshared()
         for x in self.written:
             if type(x) is Proxy and x.memory:
                 x.memory.copies.clear()
+                x.memory.writes += 1
         function, args, kwargs = real((self.function, list(self.args), dict(self.kwargs)))
         with context.active(None):
             value = function(*args, **kwargs)
@@ -154,6 +179,8 @@ class _Call:
         reached, needs = self._make_way(world, is_shallow=is_shallow, runs_code=runs_code)
         if needs is None and locks.is_signal(self.real, self.receiver):
             needs = effects.settle()
+        if is_effect and s.trace.is_in_body:  # Only `next` cannot wait, since it may end a loop.
+            needs = None if self.function is next else needs or []
         exposed = reached if runs_code and kind is not Purity.OUTPUT else {}
 
         if needs is not None:
@@ -193,7 +220,7 @@ class _Call:
 
     def _make_way(
         self, world: list[int], *, is_shallow: bool, runs_code: bool
-    ) -> tuple[reach.Reached, list[SSAValue] | None]:
+    ) -> tuple[reach.Reached, Sequence[Source] | None]:
         """Does what must come before it. Gives what it reaches, and anything that it waits for."""
         s, deferred = session(), session().heap.deferred
         while True:

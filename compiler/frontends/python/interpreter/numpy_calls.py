@@ -34,7 +34,8 @@ from opc.compiler.frontends.python.operands import TracedArray
 from opc.compiler.frontends.python.scalars import Symbolic
 from opc.compiler.frontends.python.tracer import apply_function, apply_ufunc
 
-_CREATING = {np.zeros, np.ones, np.full, np.eye, np.identity, np.arange, np.linspace}
+_FILLING = {np.zeros, np.ones, np.full, np.eye, np.identity, np.arange}
+_CREATING = {*_FILLING, np.linspace}
 _ELEMENTWISE = {np.where, np.clip, np.select, np.copyto, np.full_like, np.isclose, np.nan_to_num}
 _TEXT = {np.array2string, np.array_str, np.array_repr, np.format_float_positional}
 
@@ -59,12 +60,18 @@ def call_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
     if function in _CREATING:
         args = [x if k and function is np.full else _sizes(x) for k, x in enumerate(args)]
         kwargs = {k: _sizes(x) if k in ("shape", "N", "M", "num") else x for k, x in kwargs.items()}
-    given = list(leaves(args, kwargs))
+    s, given = session(), list(leaves(args, kwargs))
     takes_sizes = function in _CREATING or isinstance(function, np.ufunc)
-    is_symbolic = any(has_type(x, Symbolic) for x in given) and not session().is_hosted()
+    is_symbolic = any(has_type(x, Symbolic) for x in given) and not s.is_hosted()
     is_traced = any(has_type(x, TracedArray) for x in given) or (takes_sizes and is_symbolic)
+    is_traced = is_traced or (
+        function in _FILLING and s.site in s.choices.created and not s.is_hosted()
+    )
     if not is_traced or function in _TEXT:
-        return natives.run(function, args, kwargs, Purity.PURE)
+        found = natives.run(function, args, kwargs, Purity.PURE)
+        if function in _FILLING and is_host_array(found) and found.memory and found.is_local:
+            found.memory.created_at = s.site
+        return found
     return _trace(function, args, {name: x for name, x in kwargs.items() if name != "like"})
 
 

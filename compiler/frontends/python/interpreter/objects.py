@@ -21,7 +21,8 @@ from opc.compiler.frontends.python.interpreter import (
     purity,
 )
 from opc.compiler.frontends.python.interpreter.attributes import special
-from opc.compiler.frontends.python.interpreter.frames import Frame, execute
+from opc.compiler.frontends.python.interpreter.control.machine import execute
+from opc.compiler.frontends.python.interpreter.frames import Frame
 from opc.compiler.frontends.python.interpreter.heap import adopt
 from opc.compiler.frontends.python.interpreter.intrinsics import INTRINSICS, intrinsic
 from opc.compiler.frontends.python.interpreter.values import (

@@ -11,11 +11,19 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from opc.compiler.frontends.python import operands
+from opc.compiler.frontends.python import computed, operands
+from opc.compiler.frontends.python.computed import (
+    ComputedBool,
+    ComputedFloat,
+    ComputedInt,
+    Flag,
+    negated,
+)
 from opc.compiler.frontends.python.interpreter import (
     array_methods,
     arrays,
     containers,
+    conversions,
     effects,
     heap,
     lifting,
@@ -33,6 +41,7 @@ from opc.compiler.frontends.python.interpreter.values import (
     MISSING,
     PLAIN,
     TRACED,
+    Collected,
     Late,
     Proxy,
     call,
@@ -47,9 +56,17 @@ from opc.compiler.frontends.python.interpreter.values import (
     session,
     type_of,
 )
-from opc.compiler.frontends.python.operands import TracedArray
-from opc.compiler.frontends.python.scalars import Symbolic, SymbolicInt, is_left_to_python
+from opc.compiler.frontends.python.operands import Computed, TracedArray
+from opc.compiler.frontends.python.scalars import (
+    Symbolic,
+    SymbolicFloat,
+    SymbolicInt,
+    is_left_to_python,
+)
 from opc.compiler.frontends.python.tracer import Tracer, record_array
+from opc.dialects.expr import ONE
+from opc.runtime.errors import TraceError
+from opc.runtime.types.dtypes import BOOL
 
 Function = Callable[..., Any]
 
@@ -66,6 +83,18 @@ def _spelled(function: Function, args: tuple[Any, ...]) -> str:
 
 def _is_array(value: Any) -> bool:
     return has_type(value, TracedArray) or has_type(example(value), np.ndarray | np.generic)
+
+
+def _unguarded(number: Any) -> Any:
+    """For a comparison that the program had better make, since a guard would pin the number."""
+    is_snapshot = session().is_snapshot
+    if type(number) is SymbolicFloat and (is_snapshot or not number.can_be_guarded):
+        return ComputedFloat(number.value)
+    return ComputedInt(number.expr) if type(number) is SymbolicInt and is_snapshot else number
+
+
+def _is_sequence(value: Any) -> bool:
+    return has_type(example(value), list | tuple)
 
 
 def binary(function: Function, names: tuple[str, ...], reflected: str, a: Any, b: Any) -> Any:
@@ -117,6 +146,10 @@ def _on_builtin_kinds(function: Function, a: Any, b: Any) -> Any:
         if name in ("iadd", "imul", "ior", "iand", "isub", "ixor"):
             return call(getattr(type(example(a)), f"__{name}__"), a, b)
     is_text = has_type(example(a), str | bytes)
+    if name in COMPARISONS and any(has_type(x, Symbolic) for x in pair) and s.control.is_testing():
+        pair = a, b = tuple(map(_unguarded, pair))
+    if any(map(_is_sequence, pair)):  # As in `[0] * i`.
+        pair = a, b = tuple(pin(x) if isinstance(x, Computed) else x for x in pair)
     if any(has_type(x, TracedArray) for x in pair) and not is_text:
         return lifting.traced(function, pair, {}, are_operands=True)
     if any(map(_is_array, pair)) and not is_text:
@@ -151,6 +184,8 @@ def unary(function: Function, name: str, value: Any, *rest: Any) -> Any:
         value = lifting.as_array(value)
     if has_type(value, TracedArray) and name in ("__neg__", "__pos__", "__abs__", "__invert__"):
         return lifting.traced(function, [value], {})
+    if (convert := conversions.find(function, value, rest)) is not None:
+        return lifting.traced(function, [value, *rest], {}, through=convert)
     if has_type(value, TracedArray) and (function is operator.index or value.ndim):
         return function(value, *rest)  # It refuses.
     is_large = type(value) is SymbolicInt and is_left_to_python(operator.sub, 0, value)
@@ -164,13 +199,22 @@ def unary(function: Function, name: str, value: Any, *rest: Any) -> Any:
     return function(value, *rest)
 
 
-def truth(value: Any = False) -> bool:
-    if type(value) is bool:
+def truth(value: Any) -> bool:
+    """Where Python needs it now."""
+    return bool(condition(value))
+
+
+def condition(value: Any = False) -> Flag:
+    if type(value) is bool or type(value) is ComputedBool:
         return value
     if (method := special(value, "__bool__")) is not None:
-        return truth(call(method))
-    if special(value, "__len__") is not None or is_container(value):
-        return truth(length(value))
+        return condition(call(method))
+    if special(value, "__len__") is not None or is_container(value) or type(value) is Collected:
+        return condition(call(len, value))
+    if isinstance(value, Computed):
+        return computed.compare("!=", value, 0)
+    if type(value) is Tracer and value.place.latest.shape.count(ONE) == value.ndim:
+        return ComputedBool(value.value.rounded().reshape(()).promote(BOOL))
     if type(value) is Late:
         raise value.refuse()
     if type(value) is not Proxy:
@@ -201,6 +245,13 @@ def identical(a: Any, b: Any) -> Any:
         return natives.pure(operator.is_, a, b)
     if type_of(a) is not type_of(b):
         return False
+    if ComputedBool in (type(a), type(b)):
+        return a == b
+    if type(a) is type(b) is Tracer and (alias := a.place.aliases.get(b.place)):
+        if alias.flag is not None:
+            return ComputedBool(alias.flag)
+        s.trace.blamed = alias.cause
+        raise TraceError("whether these are one array depends on the path; compare their values")
     first, second = (s.origins.get(id(x), x) for x in (a, b))
     if any(id(x) in s.argument_containers for x in (a, b)):
         s.need_references()
@@ -245,12 +296,13 @@ def item(function: Function, value: Any, key: Any, *new: Any) -> Any:
         if function is operator.getitem:
             key = _without_mask(value, key)
         args = value, key, *new
-        is_gathered = any(type(x) is Tracer and not x.place.is_scalar for x in given)
+        is_gathered = any(has_type(x, TracedArray) for x in given)
         through = _gathered if function is operator.getitem and is_gathered else None
         return lifting.traced(
             function, args, {}, are_operands=True, gives_views=not new, through=through
         )
     if any(has_type(x, TracedArray) for x in leaves(key)):
+        key = pin(key)
         if type(method := getattr(type(example(value)), name, None)) is types.FunctionType:
             return call(method, value, key, *new)  # As for `np.s_`.
         return lifting.traced(function, (value, key, *new), {})
@@ -288,8 +340,11 @@ def contains(container: Any, value: Any) -> Any:
         return truth(call(method, value))
     if is_container(container, dict):
         return value in containers.Dict(container)
-    if has_type(container, dict | set | frozenset):
+    if has_type(container, dict | set | frozenset) and not conversions.is_scalar(value):
         return key_of(value) in container
+    if conversions.is_scalar(value) and has_type(container, tuple | list | dict | set | frozenset):
+        found = (condition(call(operator.eq, value, x)) for x in container)
+        return functools.reduce(operator.or_, found, False)
     is_walked = special(container, "__iter__") is not None
     if is_walked or (is_container(container) and not containers.is_plain(container)):
         return any(
@@ -307,6 +362,8 @@ def iterate(value: Any, *sentinel: Any) -> Any:
         return call(method)
     if type(value) is Late:
         raise value.refuse()
+    if type(value) is Collected:
+        return session().lists.cursor(value)
     if has_type(value, TracedArray):
         array_methods.refuse_pair(value)
         return lifting.traced(iter, [value], {})
@@ -365,11 +422,11 @@ def reverse(value: Any) -> Any:
 
 def _table() -> dict[Any, Function]:
     table: dict[Any, Function] = {
-        bool: truth,
-        operator.truth: truth,
-        operator.not_: lambda x: not truth(x),
+        bool: condition,
+        operator.truth: condition,
+        operator.not_: lambda x: negated(condition(x)),
         operator.is_: identical,
-        operator.is_not: lambda a, b: not truth(identical(a, b)),
+        operator.is_not: lambda a, b: negated(condition(identical(a, b))),
         operator.contains: contains,
         len: length,
         iter: iterate,

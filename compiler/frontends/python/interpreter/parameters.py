@@ -8,16 +8,18 @@ from operator import getitem
 from typing import Any
 
 import numpy as np
-from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.ir import BlockArgument, SSAValue
 
 from opc.compiler.frontends.python import inputs
 from opc.compiler.frontends.python.context import Input, Trace
 from opc.compiler.frontends.python.interpreter.recorder import Recorder, Register
 from opc.compiler.frontends.python.memory import Place
 from opc.compiler.frontends.python.scalars import Symbolic, SymbolicFloat, SymbolicInt
-from opc.compiler.frontends.python.scopes import tick
+from opc.compiler.frontends.python.scopes import Source, tick
 from opc.compiler.frontends.python.tracer import Tracer
+from opc.dialects.base import Op
 from opc.dialects.builder import Value
+from opc.dialects.control import RaiseOp
 from opc.dialects.expr import Condition, Expr
 from opc.dialects.function import SCALAR_TESTS, GuardOp
 from opc.dialects.signature import fresh_name
@@ -56,9 +58,9 @@ class Parameters:
         self._numbers: dict[Hashable, Any] = {}
         """The operand of each symbolic number that the script has computed."""
         self._checked = self._assumed = 0
-        self.sites: dict[SSAValue, Hashable] = {}
+        self.sites: dict[Source, Hashable] = {}
         """Where a value entered the program that NumPy could have had instead."""
-        self.made_from: dict[SSAValue, Sequence[SSAValue]] = {}
+        self.made_from: dict[Source, Sequence[Source]] = {}
         """The arrays that a call was given, which its operations may not show: `zeros_like`."""
 
     def bind_argument(self, register: Register, source: str) -> Any:
@@ -189,6 +191,16 @@ class Parameters:
         """The present value of each input that has been updated, by its position."""
         return {k: x.value.place.latest.ssa for k, x in enumerate(self.bindings) if x.is_updated}
 
+    def finish(self) -> None:
+        """An input that is updated only on a path that raises is an updated one all the same."""
+        raises = (op for op in self._trace.func.walk() if isinstance(op, RaiseOp))
+        positions = {position for op in raises for position in op.updated}
+        for position, binding in enumerate(self.bindings):
+            if type(binding.value) is Tracer:
+                (place := binding.value.place).require_fresh()
+                if position in positions and not binding.is_updated:
+                    place.latest = place.latest.alias()
+
     def holding(self, arrays: Iterable[Any]) -> list[Binding]:
         """The inputs that may share memory with one of these."""
         given = [
@@ -219,9 +231,12 @@ class Parameters:
         binding.register, binding.value = self._recorder.call(_copy, live), None
         return True
 
-    def sites_behind(self, value: SSAValue) -> set[Hashable]:
-        """Where NumPy must take over for the value to be real. It cannot, after an argument."""
-        sites, pending, seen = set[Hashable](), [value], set[SSAValue]()
+    def sites_behind(self, *values: Source) -> set[Hashable]:
+        """Where NumPy must take over, or a loop be unrolled, for these to be real.
+
+        That cannot be, after an argument.
+        """
+        sites, pending, seen = set[Hashable](), list(values), set[Source]()
         while pending:
             if (value := pending.pop()) in seen:
                 continue
@@ -229,9 +244,14 @@ class Parameters:
             if value in self.sites:
                 sites.add(self.sites[value])
             pending += self.made_from.get(value, ())
-            if isinstance(value.owner, Operation):
-                pending += value.owner.operands
-            elif isinstance(value, BlockArgument):
+            if isinstance(value, str):
+                pending += self._trace.inner.get(value, ())
+            elif isinstance(op := value.owner, Op) and not op.HAS_BODIES:
+                pending += op.operands
+                pending += (
+                    (x for e in op.expressions() for x in e.names) if self._trace.inner else ()
+                )
+            elif isinstance(value, BlockArgument) and value.owner is self._trace.func.block:
                 binding = self.bindings[value.index]
                 if binding.is_argument and not binding.given.parameter.weak:
                     return set()

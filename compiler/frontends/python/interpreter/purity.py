@@ -79,7 +79,7 @@ SEEDS = words("rng seed random_state")
 
 _STRUCTURAL = (
     *(list, tuple, dict, set, frozenset, slice, range, zip, enumerate, map, filter, reversed),
-    *(any, all, property, classmethod, staticmethod, types.MethodType),
+    *(property, classmethod, staticmethod, types.MethodType),
     *(collections.OrderedDict, collections.defaultdict, collections.deque, functools.reduce),
     *(functools.partial, operator.itemgetter, object),
 )

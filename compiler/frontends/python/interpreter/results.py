@@ -9,16 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from opc.compiler.frontends.python.computed import ComputedInt
 from opc.compiler.frontends.python.interpreter import array_methods
 from opc.compiler.frontends.python.interpreter.effects import Deferred, waits
 from opc.compiler.frontends.python.interpreter.escapes import operand_of
 from opc.compiler.frontends.python.interpreter.recorder import Register
-from opc.compiler.frontends.python.interpreter.values import Late, Proxy, leaves, session
+from opc.compiler.frontends.python.interpreter.values import Collected, Late, Proxy, leaves, session
 from opc.compiler.frontends.python.memory import Place
-from opc.compiler.frontends.python.operands import TracedArray
+from opc.compiler.frontends.python.operands import Computed, TracedArray
 from opc.compiler.frontends.python.tracer import Tracer
 from opc.dialects.base import ArrayOp
 from opc.dialects.builder import Value
+from opc.dialects.expr import Expr
 from opc.dialects.indexed import GatherOp
 from opc.dialects.views import BroadcastOp, SliceOp, TransposeOp
 from opc.runtime import foreign
@@ -51,6 +53,16 @@ class Results:
         is_swapped = place.is_swapped and self.library is ANY
         return session().recorder.call(byte_order.swapped, added) if is_swapped else added
 
+    def on_host(self, result: Register) -> Register:
+        return session().recorder.call(_on_host, result, False)
+
+    def _size(self, size: Expr) -> Any:
+        s = session()
+        if s.trace.varies(size):
+            return self.of_tracer(ComputedInt(size))
+        with s.early():
+            return s.parameters.size(size)
+
     def give(self, array: Any, *, is_scalar: bool = False) -> Any:
         recorder = session().recorder
         if self.library is not ANY:
@@ -77,11 +89,18 @@ class Results:
 
     def of_tracer(self, tracer: TracedArray) -> Any:
         if id(tracer) not in self._operands:
+            session().kept.append(tracer)
             self._operands[id(tracer)] = self._of_tracer(tracer)
         return self._operands[id(tracer)]
 
     def _of_tracer(self, tracer: TracedArray) -> Any:
         s = session()
+        if isinstance(tracer, Computed):
+            if not s.recorder.is_late:
+                tracer.specialise()
+            return s.recorder.call(tracer.__class__, self.on_host(self.add(tracer.value)))
+        if isinstance(tracer, Collected):
+            return s.lists.operand(tracer)
         if not isinstance(tracer, Tracer):
             return tracer.value  # A selection, which refuses.
         place, origin = tracer.place, s.origins.get(id(tracer))
@@ -125,16 +144,14 @@ class Results:
         return array
 
     def _step(self, step: ArrayOp, of: Value) -> Sequence[Any]:
-        s = session()
         if isinstance(step, TransposeOp):
             return np.ndarray.transpose, step.axes.data
         if isinstance(step, GatherOp):
             index = self.add(*of.builder.wrap(step.operands[1:]))
-            return _at, step.axes.data[0], s.recorder.call(_on_host, index, False)
-        with s.early():
-            shape = [s.parameters.size(size) for size in step.array.shape]
-            if isinstance(step, SliceOp):
-                return _sliced, step.step.data, *map(s.parameters.size, step.start.data), *shape
+            return _at, step.axes.data[0], self.on_host(index)
+        shape = list(map(self._size, step.array.shape))
+        if isinstance(step, SliceOp):
+            return _sliced, step.step.data, *map(self._size, step.start.data), *shape
         return _broadcast if isinstance(step, BroadcastOp) else _reshaped, *shape
 
     def run_deferred(self) -> None:
@@ -145,6 +162,8 @@ class Results:
         for entry, certainty in [(x, _certainty(x)) for x in s.heap.deferred]:
             s.last_stack, start = entry.stack, len(s.recorder.after)
             operands = [operand_of(x) for x in (entry.function, *entry.args)]
+            if entry.when is not True:
+                operands[:0] = _when, operand_of(entry.when)
             keywords = {name: operand_of(x) for name, x in entry.kwargs.items()}
             step = s.recorder.call(*operands, keywords=keywords, is_effect=entry.is_effect)
             if entry.result is not None:
@@ -160,8 +179,12 @@ class Results:
                 s.recorder.call(mark, proxy.operand, is_effect=True)
 
 
+def _when(is_taken: bool, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs) if is_taken else None
+
+
 def _certainty(entry: Deferred) -> Certainty:
-    given = list(leaves(entry.args, entry.kwargs))
+    given = list(leaves(entry.args, entry.kwargs, entry.when))
     if not entry.is_cleanup:
         return Certainty.NONE if entry.follows_failure or entry.must_wait else Certainty.OF_PROGRAM
     if any(type(x) is Late for x in given):

@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -16,14 +16,17 @@ from xdsl.ir import SSAValue
 from opc.compiler.frontends.python.context import Trace
 from opc.compiler.frontends.python.inputs import History
 from opc.compiler.frontends.python.interpreter import calls, heap, intrinsics
+from opc.compiler.frontends.python.interpreter.control import lists
+from opc.compiler.frontends.python.interpreter.control.decisions import Control, LoopChoices, Site
+from opc.compiler.frontends.python.interpreter.flow import Flow
 from opc.compiler.frontends.python.interpreter.frames import Frame
 from opc.compiler.frontends.python.interpreter.heap import Heap
 from opc.compiler.frontends.python.interpreter.overlap import Overlap
 from opc.compiler.frontends.python.interpreter.parameters import Parameters
 from opc.compiler.frontends.python.interpreter.recorder import Recorder, Register
 from opc.compiler.frontends.python.interpreter.results import Results
-from opc.compiler.frontends.python.interpreter.values import Proxy, Restart
-from opc.compiler.frontends.python.scopes import Test
+from opc.compiler.frontends.python.interpreter.values import Collected, Proxy, Restart, Retry
+from opc.compiler.frontends.python.scopes import Test, sources_of
 from opc.compiler.frontends.python.tracer import Tracer
 from opc.runtime import foreign
 from opc.runtime.calls.script import Record
@@ -33,9 +36,7 @@ from opc.runtime.types.arrays import is_on_device
 if TYPE_CHECKING:
     from opc.runtime.gpu.devices import Device
 
-
-class Retry(Restart):
-    """The attempt's `Choices` have turned out wrong."""
+E = TypeVar("E", bound=BaseException)
 
 
 class NeedsReferences(Restart):
@@ -60,6 +61,15 @@ class Choices:
     """Where it is too late to choose again, since an effect has overwritten the array."""
     merges_views: bool = False
     """Inputs that are the same view of the same memory are one array."""
+    loops: LoopChoices = field(default_factory=LoopChoices)
+    read_lists: set[Hashable] = field(default_factory=set)
+    """The loops that ask for the length or the last item of a list that they append to."""
+    created: set[Hashable] = field(default_factory=set)
+    """Where the program makes a large array such as `np.zeros`, since a body goes on to use it."""
+    binds_data: bool = False
+    """The program makes Python numbers of arrays' elements from the start, since they are used."""
+    tracks_aliases: bool = False
+    """The program notes which arrays are one after a branch or a loop, since one is updated."""
 
     def for_another_call(self) -> Choices:
         return replace(copy.deepcopy(self), settled=set())
@@ -106,6 +116,7 @@ class Session:
     pin = staticmethod(heap.pin)
     call = staticmethod(calls.complete)
     begin_call = staticmethod(calls.begin)
+    lists = lists
 
     def __init__(self, trace: Trace, attempts: Attempts) -> None:
         self.trace, self.attempts, self.choices = trace, attempts, attempts.choices
@@ -113,18 +124,19 @@ class Session:
         self.recorder = Recorder(attempts.record, self.moment, is_frozen=self.is_snapshot)
         self.parameters = Parameters(trace, self.recorder, attempts.history)
         self.overlap, self.heap, self.results = Overlap(self.recorder), Heap(), Results()
+        self.control, trace.binds_data = Control(), self.choices.binds_data
         self.device, self.errstate = attempts.device, np.geterr()
         self.is_open = True
         self.is_repeating = False
         """The function is being run a second time, for a pullback, from the first one's record."""
 
         self.frames: list[Frame] = []
-        self.visits: dict[int, tuple[types.CodeType, list[int]]] = {}
-        """How often each instruction has run, by the id of its code."""
+        self.visits: dict[Flow, list[int]] = {}
+        """How often each instruction has run."""
 
         # Each of these is by the id of a value, and holds the value too unless something else does.
-        self.moved: dict[int, tuple[Any, Proxy]] = {}
-        """The containers that the function made, and that the script now has in their place."""
+        self.moved: dict[int, tuple[Any, Proxy | Collected]] = {}
+        """The containers that the function made, and what now stands for each."""
         self.origins: dict[int, Proxy] = {}
         """The array from outside that a tracer is."""
         self.lifts: dict[int, tuple[Proxy, Any]] = {}
@@ -181,10 +193,10 @@ class Session:
     def stack(self) -> list[_Place]:
         return [_Place(x.code, x.scope.get("__name__"), x.line) for x in self.frames]
 
-    def visits_of(self, code: types.CodeType, count: int) -> list[int]:
-        if id(code) not in self.visits:
-            self.visits[id(code)] = code, [0] * count
-        return self.visits[id(code)][1]
+    def visits_of(self, flow: Flow) -> list[int]:
+        if flow not in self.visits:
+            self.visits[flow] = [0] * flow.end
+        return self.visits[flow]
 
     def early(self) -> AbstractContextManager[None]:
         """Meanwhile, new steps come before the program."""
@@ -210,16 +222,36 @@ class Session:
             choice |= sites
             raise Retry
 
-    def escalate(self, *, can_pin: bool = False, only_for_all: bool = False) -> None:
+    def escalate(
+        self, *, can_pin: bool = False, only_for_all: bool = False, reason: str = ""
+    ) -> None:
         """Starts again, if NumPy could have had any of the values that the trace wanted."""
         self.choose(self.choices.opened, self.unopened)
+        if self.trace.blamed is not None:
+            self.control.untangle(self.trace.blamed)
         found = [self.parameters.sites_behind(value) for value in self.trace.wanted]
         if all(found) or not only_for_all:
-            self.choose(self.choices.hosted, set().union(*found) - self.choices.settled)
+            sites = set().union(*found)
+            self.control.unroll(sites, reason)
+            arrays = {site for site in sites if not isinstance(site, Site)}
+            if arrays == sites:
+                self.choose(self.choices.hosted, arrays - self.choices.settled)
         if not all(found):
             self.choose(self.choices.apart, self.also_arguments)
         if can_pin:
             self.choose(self.choices.pinned, {self.site})
+
+    def avoid(self, refusal: BaseException) -> None:
+        """Starts again, if there is any way left to try."""
+        if isinstance(refusal, InternalError):
+            return
+        self.escalate(reason=str(refusal))
+        if self.trace.wanted and not self.trace.binds_data:
+            self.choices.binds_data = True
+            raise Retry
+        self.control.unroll(self.control.active[-1:], str(refusal))
+        self.trace.wanted = self.control.conditions()
+        self.escalate(reason=str(refusal))
 
     def need_references(self) -> None:
         if self.argument_containers and self.attempts.may_take_references and not self.refusal:
@@ -272,7 +304,7 @@ class Session:
         ]
         if guards := dict.fromkeys(step.guards for step in self.recorder.before if step.guards):
             lines += ["compiles again at a change in", *(f"  {what}" for what in guards)]
-        return tuple(lines)
+        return (*lines, *self.control.describe())
 
     def allow_effect(self, verb: str, what: str) -> None:
         if self.is_snapshot and not self.is_repeating:
@@ -300,7 +332,7 @@ class Session:
         self.parameters.guard_assumptions()
 
     def is_cleaning_up(self) -> bool:
-        return any(x.instruction.span in x.decoded.cleanups for x in self.frames)
+        return any(x.instruction.span in x.flow.cleanups for x in self.frames)
 
     # Exceptions
 
@@ -314,9 +346,9 @@ class Session:
 
     def may_fail(self, kind: type[Exception], test: Test) -> dict[int, SSAValue]:
         """For a check in the program. Gives the inputs that have been updated by now."""
-        self.may_have_raised = True
+        self.may_have_raised = self.control.may_raise = True
         if self.catches(kind):
-            self.trace.wanted = self.trace.values_in(test)
+            self.trace.wanted = sources_of(test)
             raise TraceError(
                 f"a {kind.__name__} may come here, which is found only when the program runs, too "
                 "late for the `except` around it; test for it with `if`, or move the `try` outside"
@@ -341,7 +373,7 @@ class Session:
         if not self.is_refusal(error):
             error.__context__ = None if self.handled() is error else self.handled()
         elif self.refusal is None:
-            self.escalate()
+            self.avoid(error)
             self.refusal = error
 
     def value_of(self, error: BaseException) -> Any:
@@ -350,7 +382,7 @@ class Session:
             self.thrown[id(error)] = error, Proxy(error, step) if step else error
         return self.thrown[id(error)][1]
 
-    def with_users_traceback(self, error: BaseException) -> BaseException:
+    def with_users_traceback(self, error: E) -> E:
         """The frames that were interpreted take the place of the interpreter's own."""
         stack = self.stacks[id(error)][1] if id(error) in self.stacks else self.last_stack
         if not stack or isinstance(error, InternalError):
@@ -375,7 +407,10 @@ class Session:
         state["recorder"].record = Record()
 
 
-_OWN_CLASSES = re.compile(r"\b(Proxy|Late|Register|Tracer|Selection|Symbolic(Int|Float))\b")
+_OWN_CLASSES = re.compile(
+    r"\b(Proxy|Late|Register|Tracer|Selection|Symbolic(Int|Float)|"
+    r"Computed(Int|Float|Bool)|Collected|Choice|Clash|Range|Rows|Earlier|Indexed|_Zipped)\b"
+)
 """An error that names one is about what stands for a value, and so is no error of the user's."""
 
 _GENERATOR = (lambda: (yield)).__code__

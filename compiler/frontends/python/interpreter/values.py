@@ -8,6 +8,8 @@
 | Anything that the script reads or computes on each call | A `Proxy` with an operand |
 | An object, a function or a constant array that the function made | A local `Proxy`, with none |
 | What Python makes from the program's results, as `float(loss)` | `Late` |
+| What differs in kind from one path to another, as None and a number do | A `Choice` |
+| A list that a compiled loop or a traced branch appends to | `Collected` |
 """
 
 from __future__ import annotations
@@ -18,17 +20,18 @@ import functools
 import math
 import operator
 import types
-from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeGuard
 
 import numpy as np
-from xdsl.ir import SSAValue
 
 from opc.compiler.frontends.python import context
 from opc.compiler.frontends.python.interpreter import purity
 from opc.compiler.frontends.python.operands import TracedArray
 from opc.compiler.frontends.python.scalars import Symbolic
+from opc.compiler.frontends.python.scopes import Source, tick
 from opc.compiler.frontends.python.tracer import Tracer
+from opc.dialects.builder import Value
 from opc.runtime import tree
 from opc.runtime.errors import TraceError
 
@@ -48,6 +51,10 @@ class Restart(BaseException):
     """Ends an attempt to trace, so that another may start. No `finally` block runs for it."""
 
 
+class Retry(Restart):
+    """The attempt's `Choices` have turned out wrong."""
+
+
 def session() -> Session:
     trace = context.current()
     if trace is None or trace.session is None:
@@ -64,7 +71,16 @@ class Proxy:
     """Stands for a Python object. Its special methods go back to the interpreter, so that `zip`,
     `sorted` and the like work on it."""
 
-    __slots__ = ("example", "is_fresh", "memory", "operand", "replacement", "source", "view")
+    __slots__ = (
+        "born",
+        "example",
+        "is_fresh",
+        "memory",
+        "operand",
+        "replacement",
+        "source",
+        "view",
+    )
     __array_ufunc__ = None
 
     def __init__(
@@ -77,6 +93,7 @@ class Proxy:
         self.source = source or f"a {type(example).__name__}"
         self.is_fresh = is_fresh
         """The call has made it, so changing it is no effect."""
+        self.born = tick()
         self.replacement: Any = None
         """What stands for it from now on, such as the tracer of an array."""
         self.memory: Memory | None = None
@@ -107,7 +124,7 @@ class Late(Proxy):
 
     __slots__ = ("kind", "needs", "origin")
 
-    def __init__(self, source: str, needs: Iterable[SSAValue], origin: str) -> None:
+    def __init__(self, source: str, needs: Iterable[Source], origin: str) -> None:
         super().__init__(None, None, source)
         self.needs = tuple(needs)
         """The values of the program that it waits for."""
@@ -128,6 +145,73 @@ class Late(Proxy):
         )
 
 
+class Lazy:
+    """It becomes another value when it is used."""
+
+    def resolve(self) -> Any:
+        raise NotImplementedError
+
+
+class Clash(Lazy):
+    """What a variable holds where no one program can describe it. Only using it is refused."""
+
+    def __init__(self, problem: str, site: Hashable) -> None:
+        self.problem, self.site = problem, site
+
+    def resolve(self) -> NoReturn:
+        session().control.reshape(self.site, self.problem)
+        raise TraceError(
+            f"{self.problem}; one program cannot hold both, so give it the same rank and shape on "
+            "every path and in every iteration"
+        )
+
+
+class Choice(Lazy, TracedArray):
+    """One of several options, by its number. A path that loads it is split, one for each."""
+
+    def __init__(self, selector: Value, options: Sequence[Any]) -> None:
+        self.selector, self.options = selector, options
+        self.needs = [selector.ssa]
+
+    def possible(self) -> Sequence[int]:
+        """On the present path."""
+        scopes = (x for x in session().trace.scope.chain() if self in x.made)
+        return next((x.made[self] for x in scopes), range(len(self.options)))
+
+    def narrow(self, numbers: Sequence[int]) -> None:
+        session().trace.scope.made[self] = numbers
+
+    def resolve(self) -> Any:
+        return self.options[found[0]] if len(found := self.possible()) == 1 else self
+
+    def refuse(self) -> NoReturn:
+        session().trace.wanted = self.needs
+        raise TraceError(
+            "what kind of value this is depends on an array's values; bind it to a variable first"
+        )
+
+    value = property(refuse)
+    __bool__ = __iter__ = __len__ = refuse
+
+
+class Collected(TracedArray):
+    """Its pieces are items, and `Rows` of them. `control/lists.py` has what it can do."""
+
+    needs = ()
+
+    def __init__(self, pieces: list[Any]) -> None:
+        self.pieces = pieces
+
+    @classmethod
+    def of(cls, pieces: list[Any]) -> Any:
+        """From now on, it stands for that list."""
+        return session().moved.setdefault(id(pieces), (pieces, cls(pieces)))[1]
+
+    @property
+    def value(self) -> Value:
+        return session().lists.stacked(self.pieces)  # type: ignore[no-any-return]
+
+
 class Memory:
     """That of an array on the host, which its views share."""
 
@@ -138,6 +222,9 @@ class Memory:
         self.copies: dict[int, tuple[Any, Proxy]] = {}
         """What the script has of its constant contents, by the id of each proxy that it read."""
         self.has_script_views = False
+        self.created_at: Hashable = None
+        """The site of the `np.zeros` or the like that made it, while the program could as well."""
+        self.writes = 0
         self.buffer: Buffer | None = None
         """If it comes from outside."""
 
@@ -226,6 +313,8 @@ def resolved(value: Any) -> Any:
             value = value.replacement
         elif type(value) not in PLAIN and (moved := session().moved.get(id(value))):
             value = moved[1]
+        elif has_type(value, Lazy) and (found := value.resolve()) is not value:
+            value = found
         else:
             break
     return value
@@ -242,6 +331,10 @@ def type_of(value: Any) -> type:
             return value.dtype.type
         origin = session().origins.get(id(value))
         return type(origin.example) if is_host_array(origin) else np.ndarray
+    if type(value) is Choice:
+        value.refuse()
+    if type(value) is Collected:
+        return list
     if has_type(value, TRACED):
         return value.__class__ if has_type(value, Symbolic) else np.ndarray
     if type(value) is Late:

@@ -8,11 +8,13 @@ from collections.abc import MutableMapping, Sequence
 from typing import Any
 
 from opc.compiler.frontends.python import context
-from opc.compiler.frontends.python.interpreter import attributes, containers, effects, heap
-from opc.compiler.frontends.python.interpreter.bytecode import NULL, decode
+from opc.compiler.frontends.python.interpreter import attributes, containers, effects, flow, heap
+from opc.compiler.frontends.python.interpreter.bytecode import NULL, Instruction
 from opc.compiler.frontends.python.interpreter.containers import Dict
 from opc.compiler.frontends.python.interpreter.values import (
     MISSING,
+    Choice,
+    Clash,
     cell_value,
     example,
     resolved,
@@ -31,14 +33,25 @@ class Variables:
         cells: Sequence[Any],
         namespace: MutableMapping[str, Any] | None,
     ) -> None:
-        self.session, self.code, self.decoded = session(), code, decode(code)
+        self.session, self.code, self.flow = session(), code, flow.of(code)
         self.scope = scope
         """The real dict of its globals."""
         self.namespace = namespace
         """The variables of a class's body, or those that `eval` was given."""
-        unbound = len(self.decoded.variables) - len(arguments) - len(cells)
+        unbound = len(self.flow.variables) - len(arguments) - len(cells)
         self.slots = [*arguments, *[NULL] * unbound, *cells]
         self.stack: list[Any] = []
+        self.at, self.next = -1, 0
+        self.lines: dict[int, int] = {}
+        """Where each slot was last bound."""
+
+    @property
+    def instruction(self) -> Instruction:
+        return self.flow.instructions[self.at]
+
+    @property
+    def line(self) -> int:
+        return self.instruction.line
 
     def _popped(self, count: int) -> list[Any]:
         values = self.stack[len(self.stack) - count :]
@@ -46,27 +59,33 @@ class Variables:
         return values
 
     def _unbound(self, slot: int) -> NameError:
-        name, free = self.decoded.variables[slot], len(self.slots) - len(self.code.co_freevars)
+        name, free = self.flow.variables[slot], len(self.slots) - len(self.code.co_freevars)
         kind, word = (NameError, "free") if slot >= free else (UnboundLocalError, "local")
         return kind(
             f"cannot access {word} variable {name!r} where it is not associated with a value"
         )
 
-    def load(self, slot: int) -> None:
-        if (value := self.slots[slot]) is NULL:
+    def _push(self, slot: int, value: Any) -> Choice | None:
+        if type(value) is Choice or type(value) is Clash:
+            value = value.resolve()
+        if value is NULL or value is MISSING:
             raise self._unbound(slot)
         self.stack.append(value)
+        return value if type(value) is Choice else None
+
+    def load(self, slot: int) -> Choice | None:
+        return self._push(slot, self.slots[slot])
 
     def take(self, slot: int) -> None:
         self.stack.append(self.slots[slot])
         self.slots[slot] = NULL
 
     def store(self, slot: int) -> None:
-        self.slots[slot] = self.stack.pop()
+        self.slots[slot], self.lines[slot] = self.stack.pop(), self.line
 
     def delete(self, slot: int) -> None:
-        self.load(slot)
-        self.stack.pop()
+        if self.slots[slot] is NULL:
+            raise self._unbound(slot)
         self.slots[slot] = NULL
 
     def make_cell(self, slot: int) -> None:
@@ -79,14 +98,12 @@ class Variables:
         if _CONTENTS in (written := containers.written_entries(cell.example)):
             return written[_CONTENTS]
         try:
-            return heap.read(self.decoded.variables[slot], getattr, cell.operand, _CONTENTS)
+            return heap.read(self.flow.variables[slot], getattr, cell.operand, _CONTENTS)
         except ValueError:
             return MISSING
 
-    def load_cell(self, slot: int) -> None:
-        if (value := self.contents(slot)) is MISSING:
-            raise self._unbound(slot)
-        self.stack.append(value)
+    def load_cell(self, slot: int) -> Choice | None:
+        return self._push(slot, self.contents(slot))
 
     def store_cell(self, slot: int) -> None:
         self._set_cell(slot, self.stack.pop())
@@ -101,16 +118,17 @@ class Variables:
         if type(cell := resolved(self.slots[slot])) is types.CellType:
             function(cell, name, *value)
             return
-        containers.entries(cell.example).known[name] = value[0] if value else MISSING
-        what = self.decoded.variables[slot]
-        effects.write(cell, cell.example, what, function, cell, name, *value)
+        overlay, what = containers.entries(cell.example), self.flow.variables[slot]
+        store = overlay.store(name, what, lambda: self.contents(slot), is_deleted=not value)
+        overlay.known[name] = value[0] if value else MISSING
+        effects.write(cell, cell.example, what, function, cell, name, *value, store=store)
 
     def variables(self) -> MutableMapping[str, Any]:
         """As `locals()`."""
         if self.namespace is not None:
             return self.namespace
         found = {}
-        for slot, name in enumerate(self.decoded.variables):
+        for slot, name in enumerate(self.flow.variables):
             is_cell = type(example(resolved(self.slots[slot]))) is types.CellType
             found[name] = self.contents(slot) if is_cell else self.slots[slot]
         return {name: x for name, x in found.items() if x is not NULL and x is not MISSING}

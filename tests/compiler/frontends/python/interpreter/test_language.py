@@ -354,7 +354,7 @@ def suppressing(x, k):
         catching(lambda x, k: x * 1j, BaseException),
         catching(lambda x, k: x.astype(object), TypeError),
         catching(lambda x, k: x.flags, AttributeError),
-        catching(lambda x, k: 1 if x[0] else 2, Exception),
+        catching(lambda x, k: [1, 2][int(x[0])], Exception),
         catching(lambda x, k: x[x.astype(int)], IndexError),
         catching(lambda x, k: np.take(x, x.astype(int)), Exception),
         lambda x, k: getattr(x, "strides", None),

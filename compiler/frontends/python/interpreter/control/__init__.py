@@ -1,0 +1,1 @@
+"""Turns Python's loops and branches into `graph.for`, `graph.while` and `graph.if`."""

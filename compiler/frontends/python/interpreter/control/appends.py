@@ -1,0 +1,168 @@
+"""What the paths through a loop or a branch append to a list becomes rows of arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from opc.compiler.frontends.python.interpreter.control import forms
+from opc.compiler.frontends.python.interpreter.control.forms import (
+    MASK,
+    Building,
+    Conflict,
+    Describer,
+    Flat,
+    Key,
+    Rows,
+    Stack,
+    column,
+)
+from opc.compiler.frontends.python.interpreter.control.paths import Path
+from opc.compiler.frontends.python.interpreter.values import Clash, Collected, session
+from opc.compiler.frontends.python.memory import Place
+from opc.compiler.frontends.python.scopes import Scope, lowest
+from opc.dialects.builder import Value
+from opc.dialects.expr import ONE, ZERO, Expr, total
+from opc.runtime.types.dtypes import BOOL
+
+
+@dataclass(eq=False)
+class Earlier:
+    """Stands in a list, inside a loop, for what the earlier iterations have appended."""
+
+    place: Place
+    site: Hashable
+    summary: dict[str, Any] = field(default_factory=dict)
+    """The list's `length` and `last` item up to here, if the loop asks for them."""
+
+
+class _Slot(NamedTuple):
+    """The paths' pieces that have one place after the list's old ones, and as many rows."""
+
+    position: int
+    length: Expr
+
+
+class Growth:
+    def __init__(self, grown: list[Any], paths: Sequence[Path], site: Hashable) -> None:
+        self.list, self.site, self.key = grown, site, (id(grown), "rows")
+        contents = {
+            path: list(holder.items.values())
+            for path in paths
+            if (holder := path.state.holders.get(id(grown)))
+        }
+        self.before: list[Any] = []
+        for items in zip(*contents.values(), strict=False):
+            if any(x is not items[0] for x in items):
+                break
+            self.before.append(items[0])
+        self._tails = {path: items[len(self.before) :] for path, items in contents.items()}
+        self.sources: dict[Path, list[Place]] = {path: [] for path in paths}
+        self.columns: dict[Key, Value] = {}
+        self._slots: list[_Slot] = []
+        Collected.of(grown)
+
+    def flatten(
+        self, describer: Callable[[Path], Describer], flats: Mapping[Path, Flat], scope: Scope
+    ) -> None:
+        """A path that has no piece in a slot masks its rows."""
+        pieces: dict[_Slot, dict[Path, Any]] = {}
+        described: dict[int, list[forms.Form]] = {}
+        for path, tail in self._tails.items():
+            describe = describer(path).describe
+            for earlier in (x for x in tail if type(x) is Earlier):
+                earlier.place.read()
+                self.sources[path].append(earlier.place)
+            for position, piece in enumerate(x for x in tail if type(x) is not Earlier):
+                count = self._bound(piece, scope) if type(piece) is Rows else ONE
+                pieces.setdefault(_Slot(position, count), {})[path] = piece
+                form = piece.form.item if type(piece) is Rows else describe(piece)
+                described.setdefault(position, []).append(form)
+        with session().trace.inside(scope):
+            item = self._item([forms.join_all(found) for found in described.values()])
+        self._slots = sorted(pieces, key=lambda slot: slot.position)
+        is_masked = any(
+            len(found) < len(flats) or any(_is_partial(x, slot.length) for x in found.values())
+            for slot, found in pieces.items()
+        )
+        self.form = Stack(item, total(slot.length for slot in pieces), is_masked)
+        for path, flat in flats.items():
+            path.resume()
+            for slot, found in pieces.items():
+                for inner, rows in self._rows(path, slot.length, found).items():
+                    flat.columns[column((*self.key, slot), inner, slot.length)] = rows
+
+    def _refuse(self, problem: str) -> Any:
+        return Clash(problem, self.site).resolve()
+
+    def _item(self, found: Sequence[forms.Form]) -> forms.Form:
+        item = forms.join_all(found) if found else self._refuse("a list loses items")
+        if type(item) is Conflict:
+            second = f" and {item.second}" if item.second else ", whose sizes vary"
+            self._refuse(f"a list gets {item.first}{second}")
+        if any(forms.is_promotion(x, item) for x in found):
+            self._refuse("a list gets items of several types")
+        return item
+
+    def _bound(self, rows: Rows, scope: Scope) -> Expr:
+        s, t, count = session(), session().trace, rows.form.count
+        hidden = {name for name in t.inner if not t.sees(Expr.of(name), scope=scope)}
+        if (least := lowest(-count, t.facts, hidden)) is None:
+            if s.control.counts.get(rows.site, 0) is None:
+                s.choose(s.choices.loops.hoisted, {rows.site})
+            self._refuse("a list grows by a number of items that has no bound")
+        assert least is not None
+        return count if least == -count else t.facts_in(scope).maximum(-least, 0)
+
+    def _rows(self, path: Path, count: Expr, pieces: Mapping[Path, Any]) -> dict[Key, Value]:
+        builder, is_masked = session().trace.builder, self.form.is_masked
+        if path not in pieces:
+            return {MASK: builder.full(False, BOOL, (count,))}
+        if type(piece := pieces[path]) is Rows:
+            if piece.columns.keys() != dict(forms.holes(self.form.item)).keys():
+                self._refuse("a list gets items of several types")
+            piece.place.read()
+            self.sources[path].append(piece.place)
+            found, length, mask = dict(piece.columns), piece.form.count, piece.mask
+        else:
+            (flat := Flat()).add(self.form.item, piece, ())
+            self.sources[path] += (x for places in flat.sources.values() for x in places)
+            for key, _ in forms.holes(self.form.item):
+                flat.columns.setdefault(key, builder.blank(forms.array_at(key)))
+            found = {key: x.reshape((ONE, *x.shape)) for key, x in flat.columns.items()}
+            length, mask = ONE, None
+        if is_masked:
+            found[MASK] = mask or builder.full(True, BOOL, (length,))
+        return {key: _padded(rows, count) for key, rows in found.items()}
+
+    def gather(self, columns: Mapping[Key, Value]) -> None:
+        """Once the branches are finished, the slots become one."""
+        builder = session().trace.builder
+        inners = [key for key, _ in forms.holes(self.form.item)] + [MASK] * self.form.is_masked
+        for inner in inners:
+            parts = [columns[column((*self.key, x), inner, x.length)] for x in self._slots]
+            self.columns[inner] = builder.concat(parts, 0) if parts[1:] else parts[0]
+
+    def repeat(self, stacks: Sequence[Value], iterations: Expr) -> None:
+        """For a loop, which has collected each of the columns."""
+        count = self.form.count * iterations
+        self.form = Stack(self.form.item, count, self.form.is_masked)
+        for inner, stack in zip(self.columns, stacks, strict=True):
+            self.columns[inner] = stack.reshape((count, *stack.shape[2:]))
+
+    def after(self, building: Building) -> list[Any]:
+        columns = dict(self.columns)
+        mask = columns.pop(MASK, None)
+        return [*self.before, Rows(self.form, columns, mask, building.witness(self.key), self.site)]
+
+
+def _is_partial(piece: Any, count: Expr) -> bool:
+    return type(piece) is Rows and (piece.form.is_masked or piece.form.count != count)
+
+
+def _padded(rows: Value, count: Expr) -> Value:
+    if rows.shape[0] == count:
+        return rows
+    whole = rows.builder.full(0, rows.dtype, (count, *rows.shape[1:]))
+    return whole.updated(rows, (ZERO,) * rows.rank, (1,) * rows.rank)

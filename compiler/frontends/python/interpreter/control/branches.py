@@ -1,0 +1,82 @@
+"""Finishes the branches above paths that have met."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from opc.compiler.frontends.python.interpreter.control import paths
+from opc.compiler.frontends.python.interpreter.control.forms import Key
+from opc.compiler.frontends.python.interpreter.control.merging import Layout, Merge, merged_uses
+from opc.compiler.frontends.python.interpreter.control.paths import Fork, Outcome, Path
+from opc.compiler.frontends.python.interpreter.control.states import State
+from opc.compiler.frontends.python.interpreter.values import session
+from opc.dialects.attributes import Array
+from opc.dialects.builder import Value
+from opc.runtime.types.dtypes import BOOL
+
+
+def destination(state: State) -> Hashable:
+    """Paths that have the same one can go on as one."""
+    if not state.positions:
+        return ()
+    *callers, (frame, at, following, _, split) = state.positions
+    loop = frame.flow.loops.get(following)
+    return *((x.frame, x.at) for x in callers), frame, following, split, loop and at in loop.members
+
+
+def grouped(found: Iterable[Path]) -> list[list[Path]]:
+    groups: dict[Hashable, list[Path]] = {}
+    for path in found:
+        groups.setdefault(destination(path.state), []).append(path)
+    return list(groups.values())
+
+
+def common_fork(group: Sequence[Path]) -> Fork:
+    others = [set(path.ancestors()) for path in group[1:]]
+    return next(fork for fork in group[0].ancestors() if all(fork in x for x in others))
+
+
+def flag_key(group: int) -> Key:
+    return "group", group, Array(BOOL)
+
+
+def mark(merge: Merge, groups: Sequence[Sequence[Path]]) -> None:
+    """A column for each group but the last tells whether the path taken was one of its own."""
+    for number, group in enumerate(groups[:-1]):
+        for path in merge.flats:
+            merge.set_flag(path, flag_key(number), path in group)
+
+
+def finish(fork: Fork, groups: Sequence[Sequence[Path]]) -> Outcome:
+    """With a state for each group."""
+    merge = Merge(fork.base, fork.scope, fork.since, fork.site, list(fork.paths()))
+    merge.find_growth(groups)
+    layouts = [merge.layout(group) for group in groups]
+    if merge.promotes:
+        session().control.prefer_numpy(fork.site)
+    merge.flatten_shared(merge.paths)
+    for group, layout in zip(groups, layouts, strict=True):
+        merge.flatten(group, layout)
+    mark(merge, groups)
+    columns = paths.close(fork, merge.flats, {})
+    for growth in merge.growths.values():
+        growth.gather(columns)
+    templates = [replace(group[0].state, uses=merged_uses(group)) for group in groups]
+    return reopen(merge, templates, layouts, columns)
+
+
+def reopen(
+    merge: Merge,
+    templates: Sequence[State],
+    layouts: Sequence[Layout],
+    columns: Mapping[Key, Value],
+) -> Outcome:
+    session().trace.enter(merge.scope)
+    effects = merge.conditional_effects(columns)
+    states = [
+        merge.state(x, layout, columns, effects)
+        for x, layout in zip(templates, layouts, strict=True)
+    ]
+    flags = [columns[flag_key(number)] for number in range(len(states) - 1)]
+    return Outcome(states, flags, merge.base.deferred)

@@ -1,0 +1,206 @@
+"""Which loops are compiled, and what the trace tries next when that fails.
+
+A loop is compiled unless it is short. If its body, or what follows it, turns out to need a Python
+value, the trace starts again and unrolls it.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import weakref
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from xdsl.dialects.builtin import FileLineColLoc
+
+from opc.compiler.frontends.python.interpreter.values import Proxy, Retry, has_type, session
+from opc.compiler.frontends.python.locations import user_location
+from opc.compiler.frontends.python.scopes import Source, Test, sources_of
+from opc.runtime.errors import TraceError
+
+if TYPE_CHECKING:
+    from opc.compiler.frontends.python.interpreter.effects import Setting
+    from opc.compiler.frontends.python.interpreter.frames import Frame
+    from opc.compiler.frontends.python.memory import Place
+
+_MOST_PEELED = 2
+
+LONGEST_EXACT = 1024
+"""Up to this many iterations are unrolled so that a Python integer may pass 64 bits."""
+
+
+class Site(NamedTuple):
+    """A loop or a branch, as it is reached by one chain of calls."""
+
+    positions: tuple[tuple[int, int], ...]
+    where: str
+    is_loop: bool
+
+
+def site_at(position: int, at: FileLineColLoc | None, *, is_loop: bool) -> Site:
+    *callers, frame = session().frames
+    positions = (*((id(x.code), x.at) for x in callers), (id(frame.code), position))
+    return Site(positions, _spelled(at), is_loop)
+
+
+def _spelled(at: FileLineColLoc | None) -> str:
+    return f"{os.path.basename(at.filename.data)}:{at.line.data}" if at else "the call"
+
+
+@dataclass
+class LoopChoices:
+    rolled: set[Hashable] = field(default_factory=set)
+    """Those to compile, though they seemed short."""
+    unrolled: dict[Hashable, str] = field(default_factory=dict)
+    """Each with the reason."""
+    endless: set[Hashable] = field(default_factory=set)
+    """Those that were unrolled, and did not come to an end."""
+    peeled: Counter[Hashable] = field(default_factory=Counter)
+    """How many first iterations run by themselves, since a variable's type is not yet steady."""
+    hoisted: set[Hashable] = field(default_factory=set)
+    """Each `while` that stands outside the branches that lead to it, and so may not run."""
+    careful: set[Hashable] = field(default_factory=set)
+    """Those that keep what leads to a `break` inside them, and are guarded to run at least once."""
+
+
+class Control:
+    """One attempt's loops and branches."""
+
+    def __init__(self) -> None:
+        self.active: list[Site] = []
+        """The compiled loops that the trace is in."""
+        self.counts: dict[Hashable, int | None] = {}
+        """Each compiled loop that could be unrolled, with its iterations in this call if known."""
+        self.tests: dict[Hashable, Test] = {}
+        self.unrolled: dict[str, str] = {}
+        """For `explain`: why each loop was, by its line."""
+        self.settings: list[Setting] = []
+        self.uses: dict[int, int] = {}
+        """How often the present path has used each iterator, inside bodies."""
+        self._all_uses: dict[int, tuple[Any, int]] = {}
+        self.expressions = weakref.WeakKeyDictionary[Any, "Frame"]()
+        """The frame of each generator expression."""
+        self.written: dict[Hashable, Sequence[Place]] = {}
+        """The arrays that each loop wrote when it was last traced."""
+        self.errstates: dict[int, Any] = {}
+        """What was in force before each `np.errstate`, by its id."""
+        self.may_raise = False
+        """Whether the program has a `graph.raise`."""
+
+    @property
+    def is_watching(self) -> bool:
+        return bool(self._all_uses) or session().trace.is_in_body
+
+    def settle(self) -> None:
+        """Once there is one path again, outside all bodies."""
+        self.settings, self.uses, self._all_uses = [], {}, {}
+        session().trace.overwritten.clear()
+
+    def use(self, iterator: Any) -> None:
+        """Nothing can put an iterator back, so no path may see what another has done to it."""
+        if not self.is_watching or has_type(iterator, Proxy) or not has_type(iterator, Iterator):
+            return
+        count = self._all_uses.get(id(iterator), (None, 0))[1]
+        if self.uses.get(id(iterator), 0) != count:
+            raise TraceError(
+                "an iterator is used on a path that depends on an array's values, and then again; "
+                "make a list or an array of its items first"
+            )
+        if session().trace.is_in_body:
+            self.uses[id(iterator)] = count + 1
+            self._all_uses[id(iterator)] = iterator, count + 1
+
+    def is_testing(self) -> bool:
+        """Whether it is in a body, or at the test of a `while` that may be compiled."""
+        s = session()
+        if s.trace.is_in_body or not s.frames:
+            return s.trace.is_in_body
+        frame, where = s.frames[-1], _spelled(user_location())
+        is_unrolled = any(
+            isinstance(x, Site) and x.where == where for x in s.choices.loops.unrolled
+        )
+        return frame.line in frame.flow.while_lines and not is_unrolled
+
+    def sites(self) -> list[Hashable]:
+        return list(self.counts)
+
+    def unroll(
+        self, sites: Iterable[Hashable], reason: str = "", at: FileLineColLoc | None = None
+    ) -> None:
+        """Starts again, if any of these is a loop that can be unrolled."""
+        s, loops = session(), session().choices.loops
+        found = [x for x in sites if x in self.counts and x not in loops.endless]
+        if found and s.refusal is None:
+            cause = reason.partition(";")[0].partition("\n")[0] or "it needs a Python value"
+            loops.unrolled |= dict.fromkeys(
+                found, f"because of {_spelled(at or user_location())}, where {cause}"
+            )
+            raise Retry
+
+    def give_up_unrolling(self, sites: Iterable[Hashable]) -> None:
+        """The refusal that led to it then comes again, and stands."""
+        loops = session().choices.loops
+        if found := [x for x in sites if loops.unrolled.pop(x, None)]:
+            loops.endless.update(found)
+            raise Retry
+
+    def peel(self, site: Hashable, most: int = _MOST_PEELED) -> None:
+        """Starts again with one more of its iterations run first, unless there are enough."""
+        s = session()
+        if s.choices.loops.peeled[site] < most and s.refusal is None:
+            s.choices.loops.peeled[site] += 1
+            raise Retry
+
+    def prefer_numpy(self, site: Hashable) -> None:
+        """For a branch that promotes a variable, which it need not if NumPy can decide it."""
+        s = session()
+        sites = s.parameters.sites_behind(*self.tested(site))
+        if not self.active and not any(isinstance(x, Site) for x in sites):
+            s.choose(s.choices.hosted, sites - s.choices.settled)
+
+    def conditions(self) -> list[Source]:
+        """What decides whether the present path is taken."""
+        tests = (x.test for x in session().trace.scope.chain() if x.test is not None)
+        return [source for test in tests for source in sources_of(test)]
+
+    def reshape(self, site: Hashable, reason: str) -> None:
+        """For a variable that has no one form. Starts again, if there is another way to try."""
+        s = session()
+        if isinstance(site, Site) and site.is_loop and s.refusal is None:
+            s.choose(s.choices.loops.careful, {site})
+            self.peel(site)
+            self.unroll([site], reason)
+        s.trace.wanted = self.tested(site)
+
+    def untangle(self, site: Hashable) -> None:
+        """For an array that may have been updated through another."""
+        s = session()
+        s.trace.blamed = None
+        if isinstance(site, Site) and site.is_loop:
+            s.choose(s.choices.loops.careful, {site})
+        if not s.choices.tracks_aliases and s.refusal is None:
+            s.choices.tracks_aliases = True
+            raise Retry
+        self.unroll([site], "an array is updated under one of two names")
+        s.trace.wanted = self.tested(site)
+
+    def tested(self, site: Hashable) -> list[Source]:
+        return sources_of(self.tests[site]) if site in self.tests else []
+
+    def keep_integers_exact(self) -> None:
+        """Python's own arithmetic is left to loops that are not long, and need no array for it."""
+        s = session()
+        pending, s.trace.may_overflow = s.trace.may_overflow, []
+        for value in pending:
+            sites = [x for x in s.parameters.sites_behind(value) if isinstance(x, Site)]
+            if math.prod(self.counts.get(x) or 1 for x in sites) <= LONGEST_EXACT:
+                self.unroll(sites, OVERFLOW)
+
+    def describe(self) -> list[str]:
+        return [f"unrolls the loop at {where} {why}" for where, why in self.unrolled.items()]
+
+
+OVERFLOW = "a Python integer may pass 64 bits"

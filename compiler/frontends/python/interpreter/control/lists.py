@@ -1,0 +1,394 @@
+"""What can be done with a list that a compiled loop or a traced branch has appended to.
+
+Anything else needs a real list, and so has the loop unrolled.
+"""
+
+from __future__ import annotations
+
+import operator
+import types
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from opc.compiler.frontends.python import computed, manipulation, operands
+from opc.compiler.frontends.python.interpreter import cursors, lifting, purity
+from opc.compiler.frontends.python.interpreter.bytecode import NULL
+from opc.compiler.frontends.python.interpreter.control import forms
+from opc.compiler.frontends.python.interpreter.control.appends import Earlier
+from opc.compiler.frontends.python.interpreter.control.forms import (
+    MASK,
+    Building,
+    Describer,
+    Flat,
+    Form,
+    Hole,
+    Key,
+    Nested,
+    Rows,
+    Same,
+    Stack,
+)
+from opc.compiler.frontends.python.interpreter.escapes import operand_of
+from opc.compiler.frontends.python.interpreter.values import (
+    PLAIN,
+    Choice,
+    Collected,
+    call,
+    example,
+    resolved,
+    session,
+)
+from opc.compiler.frontends.python.memory import Alias
+from opc.compiler.frontends.python.tracer import record_array
+from opc.dialects.builder import Value
+from opc.dialects.expr import ONE, ZERO, Expr, at_least, total
+from opc.runtime.errors import TraceError
+from opc.runtime.types.dtypes import I64
+
+_PASSED_ON = frozenset(
+    [setattr, object.__setattr__, isinstance, type, print, str, repr, format, operator.is_]
+)
+
+
+def refuse(pieces: Sequence[Any], use: str) -> NoReturn:
+    s, sites = session(), [x.site for x in pieces if type(x) in (Rows, Earlier)]
+    reason = f"{use} needs a real list, and this one has been appended to by a loop or a branch"
+    s.control.unroll(sites or s.control.sites(), reason)
+    s.trace.wanted = [x.mask.ssa for x in pieces if type(x) is Rows and x.mask]
+    raise TraceError(f"{reason} of the program; make it an array with np.array or np.stack")
+
+
+def apply(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """A call with such a list among its arguments. `NotImplemented` leaves it as it is."""
+    first, real = args[0], example(function)
+    is_stored = type(first) is not Collected and purity.name_of(real) in ("setitem", "append")
+    if is_stored or purity.is_followed(real) or any(real is x for x in _PASSED_ON):
+        return NotImplemented
+    if type(first) is Collected and (method := _METHODS.get(real)):
+        return method(first.pieces, *args[1:], **kwargs)
+    if real in (operator.add, operator.iadd, list.extend) and type(first) is list:
+        whole = _extended(list(first) if real is operator.add else first, args[1])
+        return None if real is list.extend else resolved(whole)
+    if real in (iter, enumerate, zip, reversed, sum, min, max, any, all):
+        return NotImplemented
+    if purity.of(real) is purity.Purity.STRUCTURAL and purity.package(real) == "opc":
+        return NotImplemented
+    if purity.package(real) not in ("numpy", "opc") or type(real) in purity.NATIVE_METHODS:
+        pieces = next(x.pieces for x in args if type(x) is Collected)
+        refuse(pieces, purity.name_of(real))
+    given = [record_array(stacked, x.pieces) if type(x) is Collected else x for x in args]
+    if type(first) is Collected and (join := _JOINS.get(purity.name_of(real))):
+        return lifting.traced(record_array, (_joined, join, *given), kwargs)
+    return call(function, *given, **kwargs)
+
+
+def _attribute(pieces: list[Any], name: str) -> Any:
+    if not hasattr(list, name):
+        raise AttributeError(f"'list' object has no attribute {name!r}")
+    return types.MethodType(getattr(list, name), pieces)
+
+
+def _extend(pieces: list[Any], items: Any) -> None:
+    pieces += items.pieces if type(items) is Collected else list(call(iter, items))
+    Collected.of(pieces)
+
+
+def _extended(pieces: list[Any], items: Any) -> list[Any]:
+    _extend(pieces, items)
+    return pieces
+
+
+def _concatenated(pieces: list[Any], items: Any) -> Any:
+    if type(items) is not Collected and not isinstance(example(items), list):
+        refuse(pieces, "+")
+    return resolved(_extended(list(pieces), items))
+
+
+def _summary(pieces: Sequence[Any], name: str) -> Any:
+    """That of the pieces, which end with what earlier iterations have appended."""
+    s, earlier = session(), pieces[-1]
+    s.choose(s.choices.read_lists, {earlier.site})
+    return earlier.summary[name]
+
+
+def length(pieces: Sequence[Any]) -> Any:
+    t, start = session().trace, _after_earlier(pieces)
+    found = total(_dense(x).form.count if type(x) is Rows else ONE for x in pieces[start:])
+    count = computed.size(t, found)
+    return call(operator.add, _summary(pieces[:start], "length"), count) if start else count
+
+
+def _after_earlier(pieces: Sequence[Any]) -> int:
+    return max((k + 1 for k, x in enumerate(pieces) if type(x) is Earlier), default=0)
+
+
+def last(pieces: Sequence[Any]) -> Any:
+    """`NULL` for an empty list."""
+    if not pieces or type(piece := pieces[-1]) not in (Rows, Earlier):
+        return pieces[-1] if pieces else NULL
+    if type(piece) is Earlier:
+        return _summary(pieces, "last")
+    rows = _dense(piece)
+    has_some = computed.holds(at_least(rows.form.count, 1))
+    if has_some is False:
+        return last(pieces[:-1])
+    if has_some is True:
+        return _item(rows, rows.form.count - 1)
+    padded = {key: x.pad(0, ONE, ZERO, 0) for key, x in rows.columns.items()}
+    found = _item(Rows(rows.form, padded, None, rows.place, rows.site), rows.form.count)
+    if forms.has_arrays(rows.form.item):
+        refuse(pieces, "the last item of a list that may not have grown")
+    return forms.select(computed.flag_value(has_some), found, last(pieces[:-1]))
+
+
+def _getitem(pieces: list[Any], index: Any) -> Any:
+    t, index = session().trace, lifting.lift(index)
+    if type(index) is int and index == -1:
+        return _bound_item(last(pieces))
+    if type(index) is slice or _after_earlier(pieces):
+        refuse(pieces, "indexing")
+    rows = _as_one(pieces)
+    position = operands.expr(index, "an index")
+    position += rows.form.count * (not t.decide(at_least(position, 0), "for an index"))
+    for bound in (at_least(position, 0), at_least(rows.form.count, position + 1)):
+        computed.require(computed.holds(bound), IndexError, "list index out of range")
+    return _item(rows, position)
+
+
+def _bound_item(item: Any) -> Any:
+    message = "list index out of range"
+    if item is NULL:
+        raise IndexError(message)
+    if type(item) is Choice and len(item.options) == 2 and any(x is NULL for x in item.options):
+        present = int(item.options[0] is NULL)
+        computed.require(item.selector.apply("equal", present), IndexError, message)
+        item = item.options[present]
+    return resolved(item)
+
+
+def _item(rows: Rows, position: Expr) -> Any:
+    rows.place.read()
+    found = {
+        key: x.narrow(0, position, ONE).reshape(x.shape[1:]) for key, x in rows.columns.items()
+    }
+    item = (building := Building(found, rows.site)).build(rows.form.item, ())
+    for place in building.places.values():
+        for other in (rows.place, *rows.place.aliases):
+            place.aliases[other] = other.aliases[place] = Alias(None, rows.site)
+    return item
+
+
+def cursor(collected: Collected) -> cursors.Indexed:
+    if _after_earlier(collected.pieces):
+        refuse(collected.pieces, "a loop")
+    rows = _as_one(collected.pieces)
+    return cursors.Indexed(rows.form.count, lambda k: _item(rows, operands.expr(k, "an index")))
+
+
+def _dense(rows: Rows) -> Rows:
+    """Without the rows that are masked. They are sent to one more row, which is then cut off."""
+    t, mask, most = session().trace, rows.mask, rows.form.count
+    if mask is None:
+        return rows
+
+    def compact() -> Rows:
+        kept = mask.cast(I64)
+        targets = mask.where(kept.scan("sum", 0) - 1, t.builder.size(most))
+        count, columns = t.bind(kept.reduce("sum", [0]).reshape(()), most), {}
+        for key, x in rows.columns.items():
+            indices = {0: targets.reshape((most, *(ONE,) * (x.rank - 1)))}
+            whole = x.filler(0, 0, most + 1).scatter("set", x, indices)
+            columns[key] = whole.narrow(0, ZERO, count)
+        return Rows(Stack(rows.form.item, count, False), columns, None, rows.place, rows.site)
+
+    return t.scope.remember(rows, compact)
+
+
+def _as_one(pieces: Sequence[Any]) -> Rows:
+    """All of its items, where they are of one type."""
+    t, found = session().trace, [_dense(x) for x in pieces if type(x) is Rows]
+    if len(found) == len(pieces) == 1:
+        return found[0]
+    described = [Describer(t.scope, 0).describe(x) for x in pieces if type(x) is not Rows]
+    if not found or any(x.form.item != found[0].form.item for x in found):
+        refuse(pieces, "indexing")
+    item, columns = found[0].form.item, dict[Key, list[Value]]()
+    joined = [forms.join(item, x) for x in described]
+    if any(dict(forms.holes(x)).keys() != found[0].columns.keys() for x in joined) or any(
+        forms.is_promotion(x, item) or forms.has_arrays(item) for x in described
+    ):
+        refuse(pieces, "indexing")
+    for piece in pieces:
+        if type(piece) is Rows:
+            rows = _dense(piece).columns
+        else:
+            (flat := Flat()).add(item, piece, ())
+            rows = {key: x.reshape((ONE, *x.shape)) for key, x in flat.columns.items()}
+        for key, x in rows.items():
+            columns.setdefault(key, []).append(x)
+    count = total(_dense(x).form.count if type(x) is Rows else ONE for x in pieces)
+    whole = {key: t.builder.concat(parts, 0, count) for key, parts in columns.items()}
+    return Rows(
+        Stack(forms.join_all([item, *joined]), count, False),
+        whole,
+        None,
+        found[0].place,
+        found[0].site,
+    )
+
+
+# As an array
+
+
+def stacked(pieces: Sequence[Any]) -> Value:
+    """As `np.array`."""
+    t, parts = session().trace, []
+    for piece in pieces:
+        if type(piece) is Earlier:
+            refuse(pieces, "an array of it inside its own loop")
+        if type(piece) is Rows:
+            piece.place.read()
+            rows = _dense(piece)
+            if t.settle(at_least(rows.form.count, 1), "for whether a list is empty") is not False:
+                parts.append(_array(rows.form.item, rows.columns, (), (rows.form.count,), pieces))
+        else:
+            value = operands.array(lifting.lift(piece, is_operand=True))
+            parts.append(value.reshape((ONE, *value.shape)))
+    if any(x.shape[1:] != parts[0].shape[1:] for x in parts):
+        refuse(pieces, "joining items of several shapes")
+    return manipulation.concat(parts, 0) if parts else operands.array([])
+
+
+def _array(
+    form: Form,
+    columns: Mapping[Key, Value],
+    key: Key,
+    outer: tuple[Expr, ...],
+    pieces: Sequence[Any],
+) -> Value:
+    """Each item as an array, after the `outer` axes that the columns have in front."""
+    match form:
+        case Hole():
+            return columns[*key, form.kind, form.array]
+        case Same():
+            value = operands.array(lifting.lift(form.value, is_operand=True))
+            return value.broadcast((*outer, *value.shape))
+        case Nested(parts=[Stack(is_masked=False) as rows]):
+            inner = {
+                x: columns[forms.column((*key, 0), x, rows.count)]
+                for x, _ in forms.holes(rows.item)
+            }
+            return _array(rows.item, inner, (), (*outer, rows.count), pieces)
+        case Nested(parts=[_, *_]) if issubclass(form.kind, tuple | list):
+            parts = [_array(x, columns, (*key, k), outer, pieces) for k, x in enumerate(form.parts)]
+            return manipulation.stack(parts, len(outer))
+    return refuse(pieces, "an array of such items")
+
+
+def _joined(join: Callable[..., Value], items: Any, /, *args: Any, **kwargs: Any) -> Value:
+    value = operands.array(items)
+    problem = "it needs at least one array"
+    session().trace.require(at_least(value.shape[0], 1), "joining a list's arrays", problem)
+    return join(value, *args, **kwargs)
+
+
+def _stack(value: Value, axis: Any = 0) -> Value:
+    others = list(range(1, value.rank))
+    others.insert(operands.axis(axis, value.rank, "stack"), 0)
+    return value.transpose(others)
+
+
+def _concat(value: Value, axis: Any = 0) -> Value:
+    k = operands.axis(axis, value.rank - 1, "concat")
+    shape = (value := _stack(value, k)).shape
+    return value.reshape((*shape[:k], shape[k] * shape[k + 1], *shape[k + 2 :]))
+
+
+def _at_least(value: Value, rank: int) -> Value:
+    return value.reshape((value.shape[0], *(ONE,) * (rank + 1 - value.rank), *value.shape[1:]))
+
+
+_JOINS: dict[str, Callable[..., Value]] = {
+    "stack": _stack,
+    "concatenate": _concat,
+    "concat": _concat,
+    "vstack": lambda x: _concat(_at_least(x, 2)),
+    "hstack": lambda x: _concat(_at_least(x, 1), int(x.rank > 2)),
+    "column_stack": lambda x: _concat(x, 1) if x.rank > 2 else _stack(_at_least(x, 1), 1),
+}
+
+_METHODS: dict[Any, Callable[..., Any]] = {
+    getattr: _attribute,
+    len: length,
+    list.append: list.append,
+    list.extend: _extend,
+    operator.iadd: _extended,
+    operator.add: _concatenated,
+    operator.getitem: _getitem,
+    operator.not_: lambda pieces: length(pieces) == 0,
+    **dict.fromkeys((bool, operator.truth), lambda pieces: length(pieces) != 0),
+    **dict.fromkeys((list, list.copy), lambda pieces: Collected.of(list(pieces))),
+}
+
+
+# For the script
+
+
+def operand(collected: Collected) -> Any:
+    """The steps that make the real list, once the program has run."""
+    s, parts = session(), []
+    for piece in collected.pieces:
+        if type(piece) is not Rows:
+            parts.append(operand_of((piece,)))
+            continue
+        piece.place.read()
+        columns = {**piece.columns, **({MASK: piece.mask} if piece.mask else {})}
+        count = operand_of(computed.size(s.trace, piece.form.count))
+        results = [s.results.add(x) for x in columns.values()]
+        given = (
+            s.results.give(x) if np.ndarray in key[-2:-1] else s.results.on_host(x)
+            for key, x in zip(columns, results, strict=True)
+        )
+        parts.append(
+            s.recorder.call(_unpacker(piece.form, collected.pieces), list(columns), count, *given)
+        )
+    return s.recorder.call(_chained, *parts)
+
+
+def _chained(*parts: Sequence[Any]) -> list[Any]:
+    return [item for part in parts for item in part]
+
+
+def _unpacker(form: Stack, pieces: Sequence[Any]) -> Callable[..., list[Any]]:
+    make = _maker(form.item, (), pieces)
+
+    def unpack(keys: Sequence[Key], count: int, *arrays: Any) -> list[Any]:
+        columns = dict(zip(keys, arrays, strict=True))
+        mask = columns.pop(MASK, None)
+        rows = range(count) if mask is None else np.flatnonzero(mask).tolist()
+        return [make({key: x[k] for key, x in columns.items()}) for k in rows]
+
+    return unpack
+
+
+def _maker(form: Form, key: Key, pieces: Sequence[Any]) -> Callable[[Mapping[Key, Any]], Any]:
+    """What makes an item from one row of each column."""
+    match form:
+        case Hole(kind=kind, array=array):
+            if kind is np.ndarray:
+                return lambda row: row[*key, kind, array][...]
+            return lambda row: (
+                row[*key, kind, array] if kind is np.generic else kind(row[*key, kind, array])
+            )
+        case Same(value=value) if type(value) in PLAIN or isinstance(value, np.generic):
+            return lambda _: value
+        case Nested(kind=kind, keys=keys) if kind in (tuple, list, dict):
+            parts = [
+                _maker(x, (*key, name), pieces) for name, x in zip(keys, form.parts, strict=True)
+            ]
+            if kind is dict:
+                return lambda row: {name: x(row) for name, x in zip(keys, parts, strict=True)}
+            return lambda row: kind(x(row) for x in parts)
+    return refuse(pieces, "handing it to Python")

@@ -1,0 +1,373 @@
+"""Compiles one loop.
+
+Its body is traced again and again, each time from a state that covers what the last pass left for
+the next iteration, until that state is steady. So a loop carries only what really changes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+from xdsl.dialects.builtin import FileLineColLoc
+from xdsl.ir import SSAValue
+
+from opc.compiler.frontends.python import computed, integers
+from opc.compiler.frontends.python.interpreter.control import branches, forms, lists, paths
+from opc.compiler.frontends.python.interpreter.control.appends import Earlier, Growth
+from opc.compiler.frontends.python.interpreter.control.forms import Building, Conflict, Hole, Key
+from opc.compiler.frontends.python.interpreter.control.merging import Layout, Merge, merged_uses
+from opc.compiler.frontends.python.interpreter.control.paths import Outcome, Path, Tree
+from opc.compiler.frontends.python.interpreter.control.states import State, capture
+from opc.compiler.frontends.python.interpreter.control.unrolling import Visit
+from opc.compiler.frontends.python.interpreter.cursors import Cursor
+from opc.compiler.frontends.python.interpreter.flow import Loop
+from opc.compiler.frontends.python.interpreter.frames import Frame
+from opc.compiler.frontends.python.interpreter.values import (
+    resolved,
+    session,
+)
+from opc.compiler.frontends.python.locations import is_users_module, location
+from opc.compiler.frontends.python.scopes import Scope, Source, tick
+from opc.dialects import control
+from opc.dialects.attributes import Array, ArrayType, array_of
+from opc.dialects.builder import Value
+from opc.dialects.elementwise import CastOp
+from opc.dialects.expr import Expr, at_least
+from opc.dialects.function import YieldOp
+from opc.runtime.errors import TraceError
+from opc.runtime.types.dtypes import BOOL
+
+_MOST_PASSES = 8
+
+_GOES_ON: Key = ("goes on", Array(BOOL))
+
+
+@dataclass(frozen=True)
+class Body:
+    """Tells which paths are in a loop."""
+
+    frame: Frame
+    depth: int
+    loop: Loop
+    keeps_exits: bool
+
+    def is_repeating(self, state: State) -> bool:
+        if not state.positions or state.positions[-1].frame is not self.frame:
+            return False
+        _, at, following, *_ = state.positions[-1]
+        return following == self.loop.header and at in self.loop.members
+
+    def holds(self, positions: Sequence[tuple[Frame, int, int]]) -> bool:
+        """What can only raise stays inside, so that the loop needs no exit for it."""
+        if not (near := positions[: self.depth]):
+            return False
+        (frame, at, following), loop = near[-1], self.loop
+        at = following if len(near) == len(positions) else at
+        if at in frame.flow.doomed:
+            return True
+        if frame is not self.frame or at == loop.header:
+            return False
+        return at in loop.members or (self.keeps_exits and loop.header < at <= loop.last)
+
+
+@dataclass
+class _Pass:
+    scope: Scope
+    header: State
+    arguments: dict[Key, Value]
+    tree: Tree
+    again: list[Path]
+    """Those that go round again."""
+    exits: list[list[Path]]
+
+
+class LoopCompiler:
+    def __init__(
+        self,
+        state: State,
+        loop: Loop,
+        visit: Visit,
+        cursor: Cursor | None,
+        run: Callable[[Body, State], Tree],
+    ) -> None:
+        """`run` takes the present path through the body, with all that fork from it."""
+        s = session()
+        self.loop, self.site, self.cursor, self.run = loop, visit.site, cursor, run
+        self.frame, self.outer, self.location = s.frames[-1], s.trace.scope, visit.location
+        self.body = Body(
+            self.frame, len(state.positions), loop, self.site in s.choices.loops.careful
+        )
+        self.limit = cursor.remaining() if cursor else None
+        self.summaries: dict[int, dict[str, Any]] = {}
+        self.entry = Path(self.outer, state)
+        self.since = tick()
+        self.first = loop.header + (cursor is not None)
+        """The position at which an iteration's variables are wanted."""
+
+    def compile(self, is_entered: Value | bool = True) -> Outcome:
+        s, t = session(), session().trace
+        self._note_count()
+        t.binds_data = True
+        s.control.active.append(self.site)
+        merge, layout = self._guess()
+        for number in range(_MOST_PASSES):
+            done = self._pass(merge, layout)
+            found, wanted = self._next_header(done, layout, is_first=not number)
+            if found.outline() == merge.outline() and wanted == layout:
+                break
+            merge, layout = found, wanted
+        else:
+            self._refuse("its variables never settle into one type")
+        outcome = self._finish(done, found, wanted, is_entered)
+        s.control.active.pop()
+        if not s.control.active:
+            s.control.keep_integers_exact()
+        return outcome
+
+    def _note_count(self) -> None:
+        s, t, limit = session(), session().trace, self.limit
+        if limit is None or t.example(limit) is not None:
+            s.control.counts[self.site] = None if limit is None else t.example(limit)
+        elif t.varies(limit) and s.parameters.sites_behind(*limit.names):
+            s.control.counts[self.site] = t.likely(limit)
+        if limit is not None and self.body.keeps_exits:
+            t.promise(at_least(limit, 1), "for a loop to run")
+
+    def _refuse(self, reason: str, at: FileLineColLoc | None = None) -> NoReturn:
+        session().control.unroll([self.site], reason, at)
+        reason += f" at line {at.line.data}" if at else ""
+        raise TraceError(
+            f"the loop at {self.site.where} cannot be compiled, since {reason}; nor can it be "
+            "unrolled, since its length is known only when the program runs"
+        )
+
+    # The state at the start of an iteration
+
+    def _merge(self, found: Sequence[Path], header: State | None = None) -> Merge:
+        return Merge(self.entry.state, self.outer, self.since, self.site, found, header)
+
+    def _guess(self) -> tuple[Merge, Layout]:
+        """The numbers that it binds are carried. So are the arrays that it wrote last time."""
+        s, merge, layout = session(), self._merge([self.entry]), Layout()
+        for slot in sorted(self.loop.stored):
+            value = self.frame.slots[slot]
+            if self.frame.flow.is_live(slot, self.first) and type(value) in (int, float):
+                if hole := forms.hole_of(value):
+                    layout.forms[id(self.frame), slot] = hole
+        written = s.control.written.get(self.site, ())
+        merge.places = [x for x in written if s.trace.sees(x.latest.ssa)]
+        return merge, layout
+
+    def _pass(self, merge: Merge, layout: Layout) -> _Pass:
+        s, t = session(), session().trace
+        self.entry.resume()
+        keys = [*layout.keys(), *merge.keys()]
+        index = t.new_name(self._variable(), self.limit)
+        s.parameters.sites[index] = self.site
+        t.enter(scope := t.loop_body(index, self.limit, map(forms.array_at, keys)))
+        arguments = dict(zip(keys, t.builder.wrap(scope.block.args), strict=True))
+        for key, argument in arguments.items():
+            given = merge.flats[self.entry].columns.get(key)
+            s.parameters.made_from[argument.ssa] = [index, *([given.ssa] if given else [])]
+        header = merge.state(self.entry.state, layout, arguments, lists=self._during)
+        if self.cursor:
+            self.frame.stack.append(resolved(self.cursor.item(computed.size(t, Expr.of(index)))))
+        self.frame.at, self.frame.next = self.loop.header, self.first
+        tree = self.run(self.body, header)
+        again = [x for x in tree.root.paths() if self.body.is_repeating(x.state)]
+        self.entry.resume()
+        exits = branches.grouped(x for x in tree.root.paths() if x not in again)
+        return _Pass(scope, header, arguments, tree, again, exits)
+
+    def _variable(self) -> str:
+        op, args = self.frame.flow.instructions[self.first][:2]
+        name = self.frame.flow.variables[args[0]] if self.cursor and op == "store" else ""
+        return name if name.strip("_") else "i"
+
+    def _during(self, growth: Growth, building: Building) -> list[Any]:
+        summary = self.summaries.get(id(growth.list), {})
+        return [*growth.before, Earlier(building.witness(growth.key), self.site, summary)]
+
+    def _next_header(self, done: _Pass, earlier: Layout, *, is_first: bool) -> tuple[Merge, Layout]:
+        s = session()
+        if not done.again:
+            s.control.peel(self.site)
+            self._refuse("it never goes round")
+        self._check_repeatable(done)
+        if self.site in s.choices.read_lists:
+            self._summarise(done)
+        group = [self.entry, *done.again]
+        merge = self._merge([self.entry, *done.tree.root.paths()], done.header)
+        merge.find_growth([group, *done.exits])
+        layout = merge.layout(group, self.first, earlier)
+        for at, form in layout.forms.items():
+            old = dict(forms.holes(earlier.forms.get(at, Conflict("", "")), at))
+            layout.forms[at] = forms.map_holes(form, at, partial(_widened, old, is_first))
+            if type(form) is Conflict and form.known and at[0] == id(self.frame):
+                form.known.resolve()
+            if is_first and type(form) is Hole and at in earlier.forms:
+                self._check_first_iteration(done.arguments[next(iter(old))].ssa, form)
+        merge.flatten_shared(merge.paths[1:])
+        merge.flatten(group, layout)
+        s.control.written[self.site] = merge.places
+        return merge, layout
+
+    def _check_repeatable(self, done: _Pass) -> None:
+        before = self.entry.state
+        for path in done.again:
+            for entry in path.state.deferred[len(before.deferred) :]:
+                if not entry.store:
+                    code, _, line = next(
+                        x for x in entry.stack[::-1] if is_users_module(str(x.module))
+                    )
+                    self._refuse(
+                        "Python must do something in each iteration",
+                        location(code.co_filename, line),
+                    )
+            if any(path.state.uses.get(x, 0) != before.uses.get(x, 0) for x in before.iterators):
+                self._refuse("it takes items from an iterator")
+
+    def _summarise(self, done: _Pass) -> None:
+        """The length and the last item of each list that grows are carried like variables."""
+        base = self.entry.state.base
+        for key, (value, items) in list(self.entry.state.holders.items()):
+            if type(value) is list and any(
+                len(x.state.holders[key].items) != len(items) for x in done.again
+            ):
+                summary = self.summaries.setdefault(key, {})
+                for path in (self.entry, *done.again):
+                    path.resume()
+                    summary.update(length=lists.length(value), last=lists.last(value))
+                    path.state = capture(base, path.state, [summary])
+
+    def _check_first_iteration(self, weak: SSAValue, form: Hole) -> None:
+        """A Python number may start out in the dtype that it will get, if no bit depends on it."""
+        if form.kind not in (np.generic, np.ndarray):
+            return
+        own, wanted = array_of(weak).dtype, form.array.dtype
+        pending, seen = [weak], {weak}
+        while pending:
+            for op in (use.operation for use in pending.pop().uses):
+                if type(op) is YieldOp or isinstance(op, control.ControlOp) or not op.results:
+                    continue
+                dtype = array_of(op.results[0]).dtype
+                if (type(op) is CastOp and dtype is wanted) or dtype is BOOL:
+                    continue
+                is_narrowed = type(op) is CastOp and dtype.size < 8
+                if is_narrowed or (own is not wanted and type(op) is not CastOp):
+                    session().control.peel(self.site, most=1)
+                    return
+                if not array_of(op.results[0]).rank and op.results[0] not in seen:
+                    seen.add(op.results[0])
+                    pending.append(op.results[0])
+
+    # The operation
+
+    def _finish(
+        self, done: _Pass, merge: Merge, header: Layout, is_entered: Value | bool
+    ) -> Outcome:
+        t, base = session().trace, self.entry.state
+        groups, templates = (
+            list(done.exits),
+            [replace(x[0].state, uses=merged_uses(x)) for x in done.exits],
+        )
+        layouts = [merge.layout(group) for group in groups]
+        if self.limit is not None:
+            runs = t.facts_in(self.outer).decide(at_least(self.limit, 1))
+            groups.append(done.again if runs else [self.entry, *done.again])
+            layouts.append(
+                merge.layout(groups[-1], self.frame.flow.instructions[self.loop.header].args[0])
+            )
+            templates.append(groups[-1][0].state)
+        if not groups:  # Only an error or an interrupt ends it.
+            groups, layouts, templates = [done.again], [Layout()], [replace(base, positions=())]
+        for group, layout in zip(groups, layouts, strict=True):
+            merge.flatten(group, layout)
+        branches.mark(merge, groups)
+        is_conditional = bool(done.exits) or self.limit is None
+        for path in merge.flats if is_conditional else ():
+            merge.set_flag(path, _GOES_ON, is_entered if path is self.entry else path in done.again)
+        columns = paths.close(done.tree.root, merge.flats, done.arguments)
+        t.enter(done.scope)
+        for growth in merge.growths.values():
+            growth.gather(columns)
+        kept = [key for key in columns if key[:2] not in [x.key for x in merge.growths.values()]]
+        keys = list(dict.fromkeys([*[_GOES_ON] * is_conditional, *done.arguments, *kept]))
+        results = self._insert(done, merge, keys, columns)
+        for key, hole in (x for at, form in header.forms.items() for x in forms.holes(form, at)):
+            if hole.bound == integers.GROWING:
+                t.may_overflow.append(results[key].ssa)
+        if self.cursor:
+            self.cursor.spend(self.site)
+        outcome = branches.reopen(merge, templates, layouts, results)
+        if self.limit is None:
+            return outcome
+        *broken, ended = outcome.states
+        ended.restore()
+        self.frame.at = self.loop.header
+        self.frame.leave_loop(*self.frame.instruction.args)
+        return outcome._replace(states=[*broken, capture(base.base, ended)])
+
+    def _insert(
+        self, done: _Pass, merge: Merge, keys: Sequence[Key], columns: Mapping[Key, Value]
+    ) -> dict[Key, Value]:
+        s, t, block, index = session(), session().trace, done.scope.block, done.scope.index
+        assert index is not None
+        for position, key in enumerate(keys):
+            if key not in done.arguments:
+                block.insert_arg(ArrayType(forms.array_at(key)), position)
+        following = [
+            columns[key].ssa if key in columns else x
+            for key, x in zip(keys, block.args, strict=True)
+        ]
+        collected = [x.ssa for growth in merge.growths.values() for x in growth.columns.values()]
+        t.builder.insert(YieldOp.make([*following, *collected]))
+        t.enter(self.outer)
+        given = merge.flats[self.entry].columns
+        initial = [(given.get(key) or paths.blank(key)).ssa for key in keys]
+        is_conditional, limit = _GOES_ON in keys, self.limit
+        if merge.growths and limit is not None:
+            limit = t.facts.maximum(limit, 0)
+        ends: list[Source] = [index, *following[:is_conditional]]
+        counted = None
+        if merge.growths and is_conditional:
+            counted = t.new_name("count", limit and limit + 1, following[:1])
+            s.parameters.sites[counted] = self.site
+        op = control.make_loop(
+            index,
+            limit,
+            initial,
+            block,
+            is_conditional=is_conditional,
+            counted=counted,
+            at=self.location,
+        )
+        t.builder.insert(op)
+        for argument, first, value in zip(block.args, initial, following, strict=True):
+            s.parameters.made_from[argument] = [*ends, first, value]
+        for result, source in zip(op.results, [*block.args, *collected], strict=True):
+            s.parameters.made_from[result] = [*ends, source]
+        results = t.builder.wrap(op.results)
+        stacks, iterations = (
+            results[len(keys) :],
+            t.define_count(counted, limit) if counted else limit,
+        )
+        for growth in merge.growths.values():
+            assert iterations is not None
+            own, stacks = stacks[: len(growth.columns)], stacks[len(growth.columns) :]
+            growth.repeat(own, iterations)
+        return dict(zip(keys, results, strict=False))
+
+
+def _widened(earlier: Mapping[Key, Hole], is_first: bool, key: Key, hole: Hole) -> Hole:
+    """An integer whose bound has grown will go on growing, unless that bound is a modulus."""
+    if hole.kind is not int or (key in earlier and hole.bound <= earlier[key].bound):
+        return hole
+    if hole.bound > integers.COUNTER:
+        return replace(hole, bound=max(hole.bound, integers.ANY), is_signed=True)
+    is_kept = is_first and hole.bound > integers.SMALL_STEP
+    return replace(hole, bound=hole.bound if is_kept else integers.COUNTER, is_signed=True)

@@ -1,0 +1,413 @@
+"""Makes one state of those of several paths, with columns for all in which they differ."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from opc.compiler.frontends.python.computed import ComputedBool
+from opc.compiler.frontends.python.interpreter.bytecode import NULL
+from opc.compiler.frontends.python.interpreter.control import forms
+from opc.compiler.frontends.python.interpreter.control.appends import Growth
+from opc.compiler.frontends.python.interpreter.control.forms import (
+    Building,
+    Conflict,
+    Describer,
+    Flat,
+    Form,
+    Key,
+)
+from opc.compiler.frontends.python.interpreter.control.paths import Path
+from opc.compiler.frontends.python.interpreter.control.states import (
+    SETTINGS,
+    Holder,
+    Location,
+    State,
+    capture,
+    items_of,
+)
+from opc.compiler.frontends.python.interpreter.effects import Deferred, Setting
+from opc.compiler.frontends.python.interpreter.frames import Frame
+from opc.compiler.frontends.python.interpreter.values import (
+    MISSING,
+    Choice,
+    Clash,
+    leaves,
+    session,
+)
+from opc.compiler.frontends.python.memory import Alias, Contents, Place
+from opc.compiler.frontends.python.scopes import Scope
+from opc.compiler.frontends.python.tracer import Tracer
+from opc.dialects.attributes import Array, array_of
+from opc.dialects.builder import Value
+from opc.runtime.types.dtypes import BOOL
+
+Link = tuple[Key, Key | Place]
+"""A column's array, and another column's or an older one, which may share memory."""
+
+
+@dataclass
+class Layout:
+    """How the states of the paths that are to go on together differ."""
+
+    forms: dict[Location, Form] = field(default_factory=dict)
+    twins: dict[Location, Location] = field(default_factory=dict)
+    """Those that hold what another does, on every path."""
+    dead: set[Location] = field(default_factory=set, compare=False)
+    links: dict[Link, bool] = field(default_factory=dict)
+    """Each has a column that tells whether the two are one array, or else they may overlap."""
+
+    def keys(self) -> list[Key]:
+        found = [key for at, form in self.forms.items() for key, _ in forms.holes(form, at)]
+        return found + [link_key(link) for link, is_exact in self.links.items() if is_exact]
+
+
+def place_key(place: Place) -> Key:
+    return place, array_of(place.latest.ssa)
+
+
+def link_key(link: Link) -> Key:
+    return link, Array(BOOL)
+
+
+class Merge:
+    """Of paths that set out from `base`, in `scope`, at the time `since`."""
+
+    def __init__(
+        self,
+        base: State,
+        scope: Scope,
+        since: int,
+        site: Hashable,
+        paths: Sequence[Path],
+        start: State | None = None,
+    ) -> None:
+        """`start` is the state that an iteration began with."""
+        self.base, self.scope, self.since, self.site, self.paths = base, scope, since, site, paths
+        self.flats = {path: Flat() for path in paths}
+        self.promotes = False
+        written: dict[Place, None] = {}
+        self.stale: dict[Place, Hashable] = {}
+        for state in (path.state for path in paths if path.state is not base):
+            for place, (value, cause) in state.places.items():
+                if (
+                    place.born < since
+                    and value.ssa is not (start or base).contents(place).value.ssa
+                ):
+                    written[place] = None
+                if place.born < since and cause is not None:
+                    self.stale[place] = cause
+        self.places = [
+            x for x in written if session().trace.sees(base.contents(x).value.ssa, scope=scope)
+        ]
+        self.growths: dict[int, Growth] = {}
+        later = (x for path in paths for x in path.state.deferred[len(base.deferred) :])
+        entries = list(dict.fromkeys(later))
+        self.stores = {x.store: x for x in entries if x.store}
+        self.effects = [x for x in entries if not x.store]
+        self._effect_forms: dict[Deferred, Form] = {}
+
+    def refuse(self, problem: str) -> NoReturn:
+        Clash(problem, self.site).resolve()
+
+    def describer(self, path: Path, common: Iterable[int] = ()) -> Describer:
+        path.resume()
+        return Describer(self.scope, self.since, set(common), path.state.shared)
+
+    # What differs
+
+    def keys(self) -> list[Key]:
+        return list(map(place_key, self.places))
+
+    def outline(self) -> tuple[Any, ...]:
+        """Equal for those of two passes through a loop, once its state is steady."""
+        return set(self.places), self.stale.keys(), self.growths.keys(), self.stores.keys()
+
+    def find_growth(self, groups: Iterable[Sequence[Path]]) -> None:
+        """Notes the lists whose lengths differ within a group."""
+        for group in groups:
+            for key in (x for x in _common(group) if x not in self.growths):
+                holders = [path.state.holders[key] for path in _having(group, key)]
+                if type(holders[0].value) is list and len({len(x.items) for x in holders}) > 1:
+                    self.growths[key] = growth = Growth(holders[0].value, self.paths, self.site)
+                    old = self.base.holders.get(key)
+                    if old and len(growth.before) < len(old.items):
+                        self.refuse("a list loses items, or has one replaced as it grows")
+
+    def layout(
+        self,
+        group: Sequence[Path],
+        at: int | None = None,
+        earlier: Layout | None = None,
+    ) -> Layout:
+        """`at` is the position for which the top frame's variables are wanted, if not its own."""
+        common, found = _common(group), Layout()
+        locations = dict.fromkeys(
+            [*(earlier.forms if earlier else ()), *self._differing(group, common)]
+        )
+        first = group[0].state
+        found.dead = {x for x in locations if not _is_live(first, x, at)}
+        signatures: dict[tuple[int, ...], Location] = {}
+        for location in (x for x in locations if x not in found.dead):
+            values = [path.state.at(location) for path in _having(group, location[0])]
+            is_object = any(_has_identity(x) for x in values)
+            twin = (
+                signatures.setdefault(tuple(map(id, values)), location) if is_object else location
+            )
+            if twin != location:
+                found.twins[location] = twin
+        wanted = [x for x in locations if x not in found.dead and x not in found.twins]
+        described = {}
+        for path in group:
+            describer = self.describer(path, common)
+            own = (x for x in wanted if x[0] in path.state.holders)
+            described[path] = {x: describer.describe(path.state.at(x)) for x in own}
+        for location in wanted:
+            given = {path: x[location] for path, x in described.items() if location in x}
+            before = [earlier.forms[location]] if earlier and location in earlier.forms else []
+            with session().trace.inside(self.scope):
+                form = forms.join_all([*before, *given.values()])
+                found.forms[location] = self._explained(form, location, given)
+            self.promotes |= any(forms.is_promotion(x, form) for x in given.values())
+        return found
+
+    def _differing(self, group: Sequence[Path], common: Iterable[int]) -> Iterable[Location]:
+        for key in (x for x in common if x not in self.growths):
+            holders = [path.state.holders[key] for path in _having(group, key)]
+            names = list(holders[0].items)
+            if key == SETTINGS:
+                names = list(session().control.settings)
+            elif any(x.items.keys() != holders[0].items.keys() for x in holders):
+                kind = type(getattr(holders[0].value, "example", holders[0].value)).__name__
+                self.refuse(f"a {kind} has other items on one path than on another")
+            old = self.base.holders[key].items if key in self.base.holders else {}
+            for name in names:
+                before = self.base.at((key, name)) if key == SETTINGS else old.get(name, _NEW)
+                if any(path.state.at((key, name)) is not before for path in _having(group, key)):
+                    yield key, name
+
+    def _explained(self, form: Form, location: Location, given: Mapping[Path, Form]) -> Form:
+        """A conflict gets the variable's name, and the lines that bound it."""
+        if type(form) is not Conflict or form.known:
+            return form
+        (path, first), *others = sorted(given.items(), key=lambda x: type(x[1]) is not Conflict)
+        is_apart = (x for x in others if type(forms.join(first, x[1])) is Conflict)
+        other, second = next(is_apart, (path, first))
+        problem = f"{_name(path.state, location)} is " + ", and ".join(
+            f"{forms.spelled(x)} after line {_line(own.state, location)}"
+            for own, x in {path: first, other: second}.items()
+        )
+        if not form.second:
+            problem += "; its sizes depend on the iteration or on values"
+        return replace(form, known=Clash(problem, self.site))
+
+    # Columns
+
+    def flatten(self, group: Sequence[Path], layout: Layout) -> None:
+        """Gives each path its columns, and finds the layout's links."""
+        sources = {}
+        for path in group:
+            path.resume()
+            flat = Flat(self.flats[path].columns)
+            for location, form in layout.forms.items():
+                if location[0] in path.state.holders:
+                    flat.add(form, path.state.at(location), location)
+            for growth in self.growths.values():
+                flat.sources[growth.key] = growth.sources[path]
+            sources[path] = flat.sources
+            for link, relation in self._relations(flat.sources).items():
+                layout.links[link] = layout.links.get(link, True) and relation is not None
+        for path in group:
+            relations = self._relations(sources[path])
+            for link in (x for x, is_exact in layout.links.items() if is_exact):
+                self.set_flag(path, link_key(link), relations.get(link) or False)
+
+    def set_flag(self, path: Path, key: Key, flag: Value | bool) -> None:
+        with session().trace.inside(path.scope):
+            builder = session().trace.builder
+            self.flats[path].columns[key] = builder.full(flag, BOOL) if type(flag) is bool else flag
+
+    def _relations(self, sources: Mapping[Key, Sequence[Place]]) -> dict[Link, Value | bool | None]:
+        """True or a flag where two are one array. None where they may only overlap."""
+        found: dict[Link, Value | bool | None] = {}
+        t, is_tracked = session().trace, session().choices.tracks_aliases
+        for key, places in sources.items():
+            owners = (x for place in places for x in (place.owner(), *place.owner().aliases))
+            older = [
+                x
+                for x in owners
+                if x.born < self.since and t.sees(self.base.contents(x).value.ssa, scope=self.scope)
+            ]
+            others: list[tuple[Key | Place, Sequence[Place]]] = [(x, [x]) for x in older]
+            others += itertools.takewhile(lambda item: item[0] != key, sources.items())  # noqa: B023
+            for other, theirs in others:
+                array = array_of(other.latest.ssa) if isinstance(other, Place) else other[-1]
+                for a, b in itertools.product(places, theirs):
+                    alias = a.owner().aliases.get(b.owner())
+                    if a.owner() is b.owner() or alias:
+                        are_whole = a.owner() is a and b.owner() is b and array == key[-1]
+                        flag = alias.flag if alias else True
+                        found[key, other] = (
+                            flag
+                            if is_tracked and are_whole and isinstance(key[-1], Array)
+                            else None
+                        )
+        return found
+
+    def flatten_shared(self, inside: Sequence[Path]) -> None:
+        """What all the groups have in common: older arrays, effects, and what `inside` appends."""
+        for growth in self.growths.values():
+            flats = {path: self.flats[path] for path in inside}
+            growth.flatten(lambda path: self.describer(path, self.base.holders), flats, self.scope)
+        for path in self.paths:
+            for place in self.places:
+                self.flats[path].columns[place_key(place)] = path.state.contents(place).value
+        touched = {key for entry in self.stores.values() for key in entry.touches}
+        for entry in self.effects:
+            if not touched.isdisjoint(entry.touches):
+                self.refuse("a call that waits for the program reads what is written beside it")
+            having = [path for path in self.paths if entry in path.state.deferred]
+            given = (entry.when, entry.function, tuple(entry.args), dict(entry.kwargs))
+            form = self.describer(having[0], self.base.holders).describe(given)
+            self._effect_forms[entry] = form
+            for path in self.paths:
+                if path in having:
+                    path.resume()
+                    Flat(self.flats[path].columns).add(form, given, (entry,))
+                self.set_flag(path, (entry, Array(BOOL)), path in having)
+
+    # The state afterwards
+
+    def conditional_effects(self, columns: Mapping[Key, Value]) -> list[Deferred]:
+        s, found = session(), []
+        for entry, form in self._effect_forms.items():
+            when, function, args, kwargs = Building(columns, self.site).build(form, (entry,))
+            flag = columns[entry, Array(BOOL)]
+            given = (
+                x for x in leaves(args, kwargs) if type(x) is Tracer and x.place.born > self.since
+            )
+            s.results.snapshots.update((id(x), x) for x in given)
+            when = ComputedBool(flag if when is True else flag & when.value)
+            found.append(replace(entry, function=function, args=args, kwargs=kwargs, when=when))
+        return found
+
+    def state(
+        self,
+        template: State,
+        layout: Layout,
+        columns: Mapping[Key, Value],
+        effects: Sequence[Deferred] = (),
+        lists: Callable[[Growth, Building], list[Any]] = Growth.after,
+    ) -> State:
+        """In the present scope, where `columns` are."""
+        building = Building(columns, self.site)
+        values = {at: building.build(form, at) for at, form in layout.forms.items()}
+        values |= {at: values[twin] for at, twin in layout.twins.items()}
+        state = template.changed(values | dict.fromkeys(layout.dead, NULL))
+        holders = dict(state.holders)
+        for key, growth in self.growths.items():
+            holders[key] = Holder(growth.list, dict(enumerate(lists(growth, building))))
+        places = dict(self.base.places)
+        for place in [*self.places, *self.stale]:
+            value = columns.get(place_key(place)) or self.base.contents(place).value
+            places[place] = Contents(value, self.stale.get(place))
+        for link, is_exact in layout.links.items():
+            a, b = (x if isinstance(x, Place) else building.places.get(x) for x in link)
+            if a and b:
+                a.aliases[b] = b.aliases[a] = Alias(
+                    columns[link_key(link)] if is_exact else None, self.site
+                )
+        stores = (_stored(entry, store, state) for store, entry in self.stores.items())
+        deferred = (*self.base.deferred, *(x for x in stores if x.when is not False), *effects)
+        replace(state, holders=holders, places=places, deferred=deferred).restore()
+        return capture(state.base, state)
+
+
+_NEW = object()
+
+
+def merged_uses(group: Sequence[Path]) -> dict[int, int]:
+    """An iterator that the paths have used differently cannot be used again."""
+    keys = {key for path in group for key in path.state.uses}
+    counts = {key: {path.state.uses.get(key, 0) for path in group} for key in keys}
+    return {key: found.pop() if len(found) == 1 else -1 for key, found in counts.items()}
+
+
+def _stored(entry: Deferred, store: Any, state: State) -> Deferred:
+    """The one write that stands for all those to an attribute or an item."""
+    value = state.at((SETTINGS, store))
+    if (
+        type(value) is Choice
+        and len(options := [x for x in value.options if x is not MISSING]) == 1
+    ):
+        (value,) = options
+    when = state.at((SETTINGS, store.is_written))
+    return replace(entry, args=(*entry.args[:-1], value), when=when)
+
+
+def _having(group: Sequence[Path], holder: int) -> list[Path]:
+    """A path that has raised has no frames."""
+    return [path for path in group if holder in path.state.holders]
+
+
+def _common(group: Sequence[Path]) -> list[int]:
+    going_on = [path for path in group if path.state.positions] or group
+    return [key for key in group[0].state.holders if all(key in x.state.holders for x in going_on)]
+
+
+def _has_identity(value: Any) -> bool:
+    if type(value) is Tracer:
+        return not value.place.is_scalar
+    return (
+        isinstance(getattr(value, "example", value), list | dict | np.ndarray)
+        or items_of(value) is not None
+    )
+
+
+def _is_live(state: State, location: Location, at: int | None) -> bool:
+    key, slot = location
+    for position in state.positions:
+        if id(position.frame) == key and isinstance(slot, int) and slot >= 0:
+            flow = position.frame.flow
+            if position is state.positions[-1]:
+                return flow.is_live(slot, position.next if at is None else at)
+            return flow.is_live(slot, position.at)
+    return True
+
+
+def _name(state: State, location: Location) -> str:
+    holder, key = state.holders[location[0]].value, location[1]
+    if type(holder) is Frame and isinstance(key, int):
+        is_result = state.positions[-1].next == holder.flow.end
+        return (
+            holder.flow.variables[key]
+            if key >= 0
+            else f"the result of {holder.code.co_name}"
+            if is_result
+            else "an expression"
+        )
+    if isinstance(key, Setting):
+        return key.name
+    for position in state.positions:
+        for slot, value in state.holders[id(position.frame)].items.items():
+            if value is holder and slot >= 0:
+                name = position.frame.flow.variables[slot]
+                return (
+                    name
+                    if key is None
+                    else f"{name}.{key}"
+                    if hasattr(holder, "example")
+                    else f"{name}[{key!r}]"
+                )
+    return "an item"
+
+
+def _line(state: State, location: Location) -> int:
+    for frame, _, _, lines, _ in state.positions:
+        if id(frame) == location[0] and isinstance(slot := location[1], int) and slot >= 0:
+            return lines.get(slot, frame.code.co_firstlineno)
+    return next((x.frame.flow.instructions[x.at].line for x in state.positions[-1:]), 0)

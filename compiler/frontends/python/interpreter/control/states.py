@@ -1,0 +1,195 @@
+"""All that a path through a function may change, so that the trace can go back for another."""
+
+from __future__ import annotations
+
+import collections
+import types
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opc.compiler.frontends.python.interpreter.effects import Deferred, Setting
+from opc.compiler.frontends.python.interpreter.frames import Frame
+from opc.compiler.frontends.python.interpreter.values import (
+    MISSING,
+    PLAIN,
+    TRACED,
+    Choice,
+    Collected,
+    Proxy,
+    cell_value,
+    has_type,
+    is_instance,
+    parts,
+    session,
+)
+from opc.compiler.frontends.python.memory import Contents, Place
+from opc.runtime import tree
+
+Items = dict[Any, Any]
+
+Location = tuple[int, Hashable]
+"""The id of a holder, and a key among its items. A frame's are its slots, and from -1 its stack."""
+
+SETTINGS = 0
+"""In place of a holder's id, for what has been written outside."""
+
+
+class Holder(NamedTuple):
+    value: Any
+    items: Items
+
+
+class Position(NamedTuple):
+    frame: Frame
+    at: int
+    next: int
+    lines: dict[int, int]
+    split: int
+
+
+def items_of(value: Any) -> Items | None:
+    """What it holds, if it is something of the trace's that can change."""
+    if type(value) is Frame:
+        return dict(enumerate(value.slots)) | {~k: x for k, x in enumerate(value.stack)}
+    if has_type(value, list | collections.deque):
+        return dict(enumerate(value))
+    if has_type(value, dict):
+        return dict(dict.items(value))
+    if has_type(value, set):
+        return dict.fromkeys(value)
+    if type(value) is types.CellType:
+        return {None: cell_value(value)}
+    if is_instance(value) and value.is_local:
+        return tree.fields_of(value.example)
+    return None
+
+
+def fill(value: Any, items: Items) -> None:
+    """Undoes `items_of`."""
+    if type(value) is Frame:
+        value.slots = [x for k, x in items.items() if k >= 0]
+        value.stack = [x for k, x in items.items() if k < 0]
+    elif type(value) is types.CellType:
+        value.cell_contents = items[None]
+        if items[None] is MISSING:
+            del value.cell_contents
+    elif type(value) is Proxy:
+        for name in tree.fields_of(value.example).keys() - items.keys():
+            object.__delattr__(value.example, name)
+        tree.filled(value.example, **items)
+    else:
+        base = next(x for x in _CONTAINERS if isinstance(value, x))
+        base.clear(value)
+        base.update(value, items) if isinstance(value, dict | set) else base.extend(
+            value, items.values()
+        )
+
+
+_CONTAINERS: tuple[Any, ...] = collections.OrderedDict, dict, set, list, collections.deque
+
+
+def are_same(a: Items, b: Items) -> bool:
+    pairs = zip(a.items(), b.items(), strict=False)
+    return len(a) == len(b) and all(x is y and (j is k or j == k) for (j, x), (k, y) in pairs)
+
+
+@dataclass(frozen=True)
+class State:
+    base: int
+    """How many frames are below those that it has."""
+    positions: tuple[Position, ...]
+    holders: Mapping[int, Holder]
+    shared: frozenset[int]
+    """The holders that more than one thing refers to."""
+    iterators: frozenset[int]
+    uses: Mapping[int, int]
+    """How often each iterator has been used on the way here."""
+    places: Mapping[Place, Contents]
+    deferred: tuple[Deferred, ...]
+    handling: tuple[BaseException | None, ...]
+    errstate: Mapping[str, Any]
+
+    def at(self, location: Location) -> Any:
+        holder, key = location
+        items = self.holders[holder].items
+        return items.get(key, key.initial) if isinstance(key, Setting) else items[key]
+
+    def contents(self, place: Place) -> Contents:
+        return self.places.get(place) or session().trace.overwritten.get(place) or place.contents
+
+    def changed(self, values: Mapping[Location, Any]) -> State:
+        holders = dict(self.holders)
+        for key in {key for key, _ in values}:
+            holders[key] = Holder(holders[key].value, dict(holders[key].items))
+        for (key, item), value in values.items():
+            holders[key].items[item] = value
+        return replace(self, holders=holders)
+
+    def restore(self) -> None:
+        s = session()
+        s.frames[self.base :] = (x.frame for x in self.positions)
+        for frame, at, following, lines, split in self.positions:
+            frame.at, frame.next, frame.lines, frame.split = at, following, dict(lines), split
+        for key, (value, items) in self.holders.items():
+            now = None if key == SETTINGS else items_of(value)
+            if now is not None and not are_same(now, items):
+                fill(value, items)
+        for setting in s.control.settings:
+            setting.set(self.at((SETTINGS, setting)))
+        for place in [*s.trace.overwritten, *self.places]:
+            if (contents := self.contents(place)) != place.contents:
+                s.trace.overwritten.setdefault(place, place.contents)
+                place.contents = contents
+        s.control.uses, s.heap.deferred[:] = dict(self.uses), self.deferred
+        s.handling[:] = self.handling
+        np.seterr(**self.errstate)
+
+
+def capture(base: int, earlier: State | None = None, also: Iterable[Any] = ()) -> State:
+    """The holders of an `earlier` state are kept, though nothing may refer to them any more."""
+    s = session()
+    settings = {x: x.get() for x in s.control.settings}
+    holders = {SETTINGS: Holder(None, settings)}
+    pending = [*s.frames, *settings.values(), *(x.args for x in s.heap.deferred if x.key), *also]
+    seen, shared, iterators = dict[int, Any](), set[int](), set[int]()
+    while pending:
+        value = pending.pop()
+        if type(value) is Collected:
+            value = value.pieces
+        elif type(value) is Choice:
+            pending += value.options
+        if type(value) in PLAIN or has_type(value, TRACED):
+            continue
+        if id(value) in seen:
+            shared.add(id(value))
+            continue
+        seen[id(value)] = value
+        if (items := items_of(value)) is not None:
+            holders[id(value)] = Holder(value, items)
+            pending += items.values()
+        elif has_type(value, Iterator) and not has_type(value, Proxy):
+            iterators.add(id(value))
+        else:
+            pending += parts(value) or ()
+    for key, (value, _) in earlier.holders.items() if earlier else ():
+        if (
+            key not in holders
+            and type(value) is not Frame
+            and (items := items_of(value)) is not None
+        ):
+            holders[key] = Holder(value, items)
+    return State(
+        base,
+        tuple(Position(x, x.at, x.next, dict(x.lines), x.split) for x in s.frames[base:]),
+        holders,
+        frozenset([*shared, *s.argument_containers]),
+        frozenset(iterators),
+        dict(s.control.uses),
+        {place: place.contents for place in s.trace.overwritten},
+        tuple(s.heap.deferred),
+        tuple(s.handling),
+        np.geterr(),
+    )

@@ -1,0 +1,53 @@
+"""Python numbers from traced scalars: `int`, `float`, `round`, `.item()` and the `math` module.
+
+Where the trace has had no loop or branch, these first wait for the program, and are Python's own.
+Only if the function computes with the result does the program make it: see `Choices`.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from opc.compiler.frontends.python import math_module
+from opc.compiler.frontends.python.computed import ComputedBool, ComputedFloat
+from opc.compiler.frontends.python.interpreter.values import has_type, session
+from opc.compiler.frontends.python.operands import Computed, TracedArray
+from opc.compiler.frontends.python.tracer import Tracer
+
+
+def is_scalar(value: Any) -> bool:
+    """Whether it is a traced one, that the program may treat as a Python number."""
+    if type(value) is Tracer and session().trace.binds_data:
+        return not value.ndim and not value.place.latest.dtype.is_custom
+    return has_type(value, Computed)
+
+
+def _float(x: Any) -> ComputedFloat:
+    return ComputedFloat(math_module.real(x))
+
+
+def item(x: Tracer) -> Any:
+    if x.dtype == bool:
+        return ComputedBool(x.value)
+    return math_module.whole("trunc", x) if x.value.dtype.is_integer else _float(x)
+
+
+def find(function: Any, value: Any, rest: Sequence[Any]) -> Callable[..., Any] | None:
+    """What traces one of the built-in functions on it, if anything does."""
+    if not is_scalar(value):
+        return None
+    if function is round and rest and rest[0] is not None:
+        return np.round if type(value) is Tracer else None
+    if function is int or (function is operator.index and value.dtype.kind in "iu"):
+        return functools.partial(math_module.whole, "trunc")
+    return {float: _float, round: lambda x, *_: math_module.whole("round", x)}.get(function)
+
+
+def of_math(function: Any, args: Sequence[Any]) -> Callable[..., Any] | None:
+    traced = [x for x in args if has_type(x, TracedArray)]
+    return math_module.FUNCTIONS.get(function) if traced and all(map(is_scalar, traced)) else None
