@@ -25,8 +25,10 @@ from opc.passes.gpu.split_scans import SplitScans
 from opc.passes.graph.arrange_matmuls import ArrangeMatmuls
 from opc.passes.graph.decompose import Decompose
 from opc.passes.graph.differentiate import Differentiate
+from opc.passes.graph.distribute import Distribute
 from opc.passes.graph.flatten_updates import FlattenUpdates
 from opc.passes.graph.guard_sizes import GuardSizes
+from opc.passes.graph.hoist_checks import HoistChecks
 from opc.passes.graph.rebuild_updates import RebuildUpdates
 from opc.passes.graph.simplify import Simplify
 from opc.passes.graph.simplify_control import SimplifyControl
@@ -76,7 +78,11 @@ def passes(target: Target, stage: str = "kernel") -> Iterator[FunctionPass]:
     # Fusion prices repeated work, so it must not see work that is written twice.
     yield Simplify()
     # After simplifying, which finds the conditions that are constant and the values that are equal.
-    yield from (SimplifyControl(), ConvertBranches(), HoistInvariants(), RebuildUpdates())
+    yield SimplifyControl()
+    # A branch that has become a selection, like a check that has gone, holds up neither of the next.
+    yield from (HoistChecks(), ConvertBranches())
+    yield from (HoistInvariants(), Distribute())
+    yield RebuildUpdates()
     # After simplifying, so that a reduction that is written twice is split once.
     yield SplitReductions(enough_rows)
     yield Fuse(enough_rows)

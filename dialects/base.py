@@ -230,6 +230,12 @@ def statements(block: Block) -> Iterator[Op]:
                 yield from statements(region.block)
 
 
+def enclosing(op: Operation) -> Iterator[Operation]:
+    """The operations around one, innermost first."""
+    while parent := op.parent_op():
+        yield (op := parent)
+
+
 def parse_operand(parser: Parser) -> SSAValue:
     return _defined(parser, parser.parse_unresolved_operand())
 

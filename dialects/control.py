@@ -457,6 +457,11 @@ def make_check(
     return make_if(test, Block([YieldOp.make()]), Block([failure, YieldOp.make()]), at=at)
 
 
+def is_check(op: IfOp) -> bool:
+    """Whether it does nothing if its test holds, and otherwise raises."""
+    return not op.chosen and len(op.yes.block.ops) == 1 and _always_raises(op.no.block)
+
+
 def with_facts(block: Block, facts: Facts) -> Iterator[tuple[Op, Facts]]:
     """Each operation of a block and of the bodies in it, with all that is known just before it."""
     for op in list(block.ops):

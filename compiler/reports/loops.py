@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from xdsl.ir import Operation
 
 from opc.dialects import kernel
-from opc.dialects.base import source_line, statements
+from opc.dialects.base import enclosing, source_line, statements
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import LaunchOp, ParallelOp, RepeatOp
 from opc.passes.analysis.iterations import is_plain
@@ -74,7 +74,7 @@ def _lanes(op: Operation) -> bool:
 
 
 def _in_order(loop: RepeatOp) -> Iterator[str]:
-    around = list(kernel.enclosing(loop))
+    around = list(enclosing(loop))
     launch = next((op for op in around if isinstance(op, LaunchOp)), None)
     yield f"compiled in kernel {launch.title.data}" if launch else "compiled as a loop of launches"
     if loop.notes:

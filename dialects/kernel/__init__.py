@@ -21,7 +21,6 @@ from opc.dialects.kernel.control import (
     Statement,
     StopAtFaultOp,
     SwapOp,
-    enclosing,
 )
 from opc.dialects.kernel.memory import (
     AccessOp,
@@ -102,7 +101,6 @@ __all__ = [
     "buffers",
     "call_in",
     "constants",
-    "enclosing",
     "free_names",
     "is_private",
     "is_scratch",

@@ -9,7 +9,6 @@ from abc import ABC
 from collections.abc import Iterable, Iterator
 from typing import ClassVar
 
-from xdsl.ir import Operation
 from xdsl.irdl import (
     irdl_op_definition,
     operand_def,
@@ -124,12 +123,6 @@ class GrowOp(Statement):
     name = "kernel.grow"
     buffer = operand_def(ArrayType)
     rows = prop_def(Size)
-
-
-def enclosing(op: Operation) -> Iterator[Operation]:
-    """The operations around one, innermost first."""
-    while parent := op.parent_op():
-        yield (op := parent)
 
 
 OPERATIONS = (

@@ -10,7 +10,7 @@ from itertools import takewhile
 from xdsl.ir import Operation, SSAValue
 
 from opc.dialects import kernel
-from opc.dialects.base import ArrayOp, Op, source_line
+from opc.dialects.base import ArrayOp, Op, enclosing, source_line
 from opc.dialects.expr import Expr
 from opc.dialects.facts import Facts
 from opc.dialects.kernel import AccessOp, LoopOp, ParallelOp, RepeatOp
@@ -89,7 +89,7 @@ def _may_break(loop: RepeatOp) -> bool:
 
 def _loops_within(op: Operation, loop: RepeatOp) -> dict[str, Expr | None]:
     axes: list[tuple[str, Expr | None]] = []
-    for parent in takewhile(lambda parent: parent is not loop, kernel.enclosing(op)):
+    for parent in takewhile(lambda parent: parent is not loop, enclosing(op)):
         if isinstance(parent, LoopOp):
             axes[:0] = parent.over.data
         elif isinstance(parent, RepeatOp):

@@ -13,6 +13,7 @@ from xdsl.ir import Operation
 from xdsl.rewriter import Rewriter
 
 from opc.dialects.attributes import Size, array_of
+from opc.dialects.base import enclosing
 from opc.dialects.expr import ZERO, Expr, at_least, product
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
@@ -23,7 +24,6 @@ from opc.dialects.kernel import (
     ParallelOp,
     RepeatOp,
     buffers,
-    enclosing,
     launches,
     loops_around,
 )

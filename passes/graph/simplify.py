@@ -49,6 +49,7 @@ class Simplify(FunctionPass):
             DropCast(),
             FoldConstantCondition(),
             FoldSelection(),
+            FoldCount(),
             ReduceStrength(),
         )
         erase_unused(func)
@@ -191,6 +192,25 @@ class FoldSelection(RewritePattern):
             if relation in ("less", "greater") and {*test.operands} == {yes.ssa, no.ssa}:
                 is_least = (relation == "less") == (test.operands[0] is yes.ssa)
                 replace_with(op, yes.apply("minimum" if is_least else "maximum", no), rewriter)
+
+
+class FoldCount(RewritePattern):
+    """`n + k if c else n` adds a term that does not depend on `n`, so a loop can take any order."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: WhereOp, rewriter: PatternRewriter) -> None:
+        mask, *sides = operands_of(op, rewriter)
+        for (more, same), order in ((sides, 1), (sides[::-1], -1)):
+            step = more.ssa.owner
+            if isinstance(step, ElementwiseOp) and step.row.name == "add" and not op.array.rank:
+                if (
+                    op.array.dtype.is_integer
+                    and same.ssa in step.operands
+                    and more.ssa.has_one_use()
+                ):
+                    term = Value(same.builder, step.operands[step.operands[0] is same.ssa])
+                    replace_with(op, same + mask.where(*(term, term.zeros())[::order]), rewriter)
+                    return
 
 
 def _truth(x: Value) -> bool | None:

@@ -31,7 +31,7 @@ _WORTH_A_BRANCH = 24
 """What a wrong guess costs a processor, in operations."""
 
 
-def _cannot_fail(op: Operation, facts: Facts) -> bool:
+def cannot_fail(op: Operation, facts: Facts) -> bool:
     if not isinstance(op, ArrayOp) or isinstance(op, IndexedOp) or needs(op):
         return False
     return all(facts.decide(condition) for condition in requirements(op))
@@ -59,7 +59,7 @@ def _hoist(loop: LoopOp, facts: Facts) -> None:
     names = {own.name for op in loop.walk() if isinstance(op, Op) for own in op.ranges()}
     for op in [op for op in loop.block.ops if isinstance(op, Op)]:
         is_fixed = all(expr.names.isdisjoint(names) for expr in op.expressions())
-        if is_fixed and changing.isdisjoint(op.operands) and _cannot_fail(op, facts):
+        if is_fixed and changing.isdisjoint(op.operands) and cannot_fail(op, facts):
             move(op, InsertPoint.before(loop))
         else:
             changing.update(op.results)
@@ -110,7 +110,7 @@ def _is_small(branch: IfOp, facts: Facts) -> bool:
         return False
     work = sum(array.size.offset for array in selected)
     for op in (op for body in branch.bodies for op in body.ops if not isinstance(op, YieldOp)):
-        if not (isinstance(op, ArrayOp) and _cannot_fail(op, facts)):
+        if not (isinstance(op, ArrayOp) and cannot_fail(op, facts)):
             return False
         if op.result not in updated:
             sizes = [x.size for x in (op.array, *op.inputs * (not isinstance(op, ViewOp)))]

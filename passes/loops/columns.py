@@ -13,6 +13,7 @@ from xdsl.rewriter import Rewriter
 
 from opc.dialects import kernel
 from opc.dialects.attributes import Array, ArrayType, Exprs, Size, array_of
+from opc.dialects.base import enclosing
 from opc.dialects.builder import with_size
 from opc.dialects.expr import ONE, ZERO, Expr
 from opc.dialects.kernel import AllocOp, Axes, LaunchOp, ParallelOp, RepeatOp
@@ -98,4 +99,4 @@ class Columns:
 
 
 def _is_outermost(nest: ParallelOp) -> bool:
-    return not any(isinstance(op, ParallelOp) for op in kernel.enclosing(nest))
+    return not any(isinstance(op, ParallelOp) for op in enclosing(nest))

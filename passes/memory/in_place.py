@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from xdsl.ir import Block, BlockArgument, SSAValue
 
 from opc.dialects.attributes import Array, Ints, Size, array_of
+from opc.dialects.base import enclosing
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import (
@@ -25,7 +26,6 @@ from opc.dialects.kernel import (
     StoreOp,
     ViewOp,
     accesses,
-    enclosing,
     is_write,
     launches,
     loops_around,

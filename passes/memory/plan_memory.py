@@ -7,7 +7,7 @@ import networkx as nx
 from xdsl.rewriter import Rewriter
 
 from opc.dialects.attributes import Int, Size, array_of
-from opc.dialects.base import statements
+from opc.dialects.base import enclosing, statements
 from opc.dialects.expr import ZERO, Expr
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import (
@@ -18,7 +18,6 @@ from opc.dialects.kernel import (
     SwapOp,
     WorkspaceOp,
     buffers,
-    enclosing,
 )
 from opc.passes.analysis.bounds import Bounds
 from opc.passes.base import FunctionPass

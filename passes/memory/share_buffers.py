@@ -15,7 +15,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from opc.dialects import kernel
 from opc.dialects.attributes import Ints, Size, array_of
-from opc.dialects.base import statements
+from opc.dialects.base import enclosing, statements
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import AllocOp, CopyOp, LaunchOp, RepeatOp
 from opc.passes.base import FunctionPass, move
@@ -47,7 +47,7 @@ def _urgency(copy: CopyOp) -> int:
     assert copy.parent is not None
     if any(isinstance(op, kernel.RaiseOp) for op in copy.parent.ops):
         return -1
-    return sum(isinstance(op, RepeatOp) for op in kernel.enclosing(copy))
+    return sum(isinstance(op, RepeatOp) for op in enclosing(copy))
 
 
 class _Liveness:
