@@ -79,7 +79,7 @@ def passes(target: Target, stage: str = "kernel") -> Iterator[FunctionPass]:
     yield Simplify()
     # After simplifying, which finds the conditions that are constant and the values that are equal.
     yield SimplifyControl()
-    # A branch that has become a selection, like a check that has gone, holds up neither of the next.
+    # First, since no work can be moved past a check or out of a branch.
     yield from (HoistChecks(), ConvertBranches())
     yield from (HoistInvariants(), Distribute())
     yield RebuildUpdates()

@@ -52,8 +52,8 @@ class Distribute(FunctionPass):
                 _start_afresh(op)
         likely = func.likely_values()
         taken = set(likely)
-        for op, facts in list(with_facts(func.block, func.facts())):
-            if isinstance(op, ForOp) and func.is_ancestor(op) and _is_candidate(op, likely):
+        for op, facts in reversed(list(with_facts(func.block, func.facts()))):
+            if isinstance(op, ForOp) and _is_candidate(op, likely):
                 _Split(op, facts, defaultdict(int, likely)).apply(taken)
         SimplifyControl().run(func)
 
