@@ -23,8 +23,8 @@ def check_rank(rank: int, what: str) -> None:
 def check_operations(count: int) -> None:
     if count > OPERATIONS:
         raise LimitError(
-            f"a graph may have {OPERATIONS:,} operations, and this one has more. A Python loop is "
-            "unrolled, so compile its body and loop outside, or work on whole axes"
+            f"a graph may have {OPERATIONS:,} operations, and this one has more. A loop that needs "
+            "Python's own values is unrolled, so loop outside, or work on whole axes"
         )
 
 

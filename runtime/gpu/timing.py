@@ -92,7 +92,7 @@ class Clock:
                 event.end = event.start + seconds(driver, first, last)
                 self._last[event.stream] = issued, event.end
                 if event is not total:
-                    total.absorb(event)
+                    total._absorb(event)
                 self._spare += first, last
             self._spare.append(anchor)
             if not keep:

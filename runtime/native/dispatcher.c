@@ -99,6 +99,17 @@ static int mark_tensors(PyObject *route, const Call *call) {
     return 0;
 }
 
+/* Tells the arrays' library of them, also after a run that failed. This takes `outcome`. */
+static PyObject *after_writes(int (*tell_library)(PyObject *, const Call *), PyObject *route,
+                              const Call *call, PyObject *outcome) {
+    if (!outcome && !PyErr_Occurred()) return NULL;
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    if (tell_library(route, call) < 0) Py_CLEAR(outcome);
+    if (type) PyErr_Restore(type, value, traceback);
+    return outcome;
+}
+
 /* As `executable_call`, for any executable, and with the caller's own arrays for `out=`. */
 static PyObject *execute(PyObject *route, const Call *call, PyObject **inputs, Py_ssize_t count,
                          PyObject **outs, Py_ssize_t out_count) {
@@ -110,12 +121,7 @@ static PyObject *execute(PyObject *route, const Call *call, PyObject **inputs, P
             Py_SETREF(PyTuple_GET_ITEM(arrays, k), Py_NewRef(outs[k]));
         }
     }
-    if (!call->lenders.size || !(arrays || PyErr_Occurred())) return arrays;
-    PyObject *type, *value, *traceback; /* A run that fails may have written them too. */
-    PyErr_Fetch(&type, &value, &traceback);
-    if (mark_tensors(route, call) < 0) Py_CLEAR(arrays);
-    if (type) PyErr_Restore(type, value, traceback);
-    return arrays;
+    return call->lenders.size ? after_writes(mark_tensors, route, call, arrays) : arrays;
 }
 
 /* A Program's results, nested as the function returned them. This takes `arrays`. */
@@ -193,9 +199,11 @@ static PyObject *try_routes(Dispatcher *self, const Call *call, PyObject **recor
         if (matches(route, call) && suits_tensors(route, call)) {
             result = follow(route, call, record);
         }
-        if (result) *taken = route;
-        else Py_DECREF(route);
-        if (result || PyErr_Occurred()) return result;
+        if (result || PyErr_Occurred()) {
+            *taken = route;
+            return result;
+        }
+        Py_DECREF(route);
     }
     return NULL;
 }
@@ -273,7 +281,7 @@ static inline PyObject *run(Dispatcher *self, PyObject *args, PyObject *kwargs, 
                      ? call_foreign(self, args, kwargs, &call, record)
                      : miss(self, args, kwargs, &call, record, &route);
     }
-    if (result && route && loans && report(route, &call) < 0) Py_CLEAR(result);
+    if (route && loans) result = after_writes(report, route, &call, result);
     Py_XDECREF(route);
     Py_XDECREF(record);
     call_free(&call);

@@ -183,7 +183,7 @@ class ObservedCall:
                 if event is first:
                     _native.record(event)
                 else:
-                    first.absorb(event)
+                    first._absorb(event)
             self.launches[step] = self.launches.pop(step, 0) + 1
 
     def view(self, operand: Operand) -> Any:

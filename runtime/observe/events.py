@@ -57,7 +57,7 @@ class Event:
         """The first of `lines`, if there is one."""
         return self.lines[0] if self.lines else ""
 
-    def absorb(self, repeat: Event) -> None:
+    def _absorb(self, repeat: Event) -> None:
         """Adds a later launch of the same kernel."""
         self.end += repeat.duration
         self.bytes += repeat.bytes

@@ -1,6 +1,7 @@
 """Each row of docs/limits.md, and that the compiler's work below them is linear."""
 
 import cProfile
+import itertools
 import re
 from pathlib import Path
 
@@ -70,9 +71,9 @@ def test_past_each_limit_there_is_a_limit_error_within_2_gib():
         assert re.match(r"(Limit|OutOfMemory)Error", said) and words in said, attempt
 
 
-def test_a_loop_that_never_ends_stops_at_the_limit_on_operations(monkeypatch):
+def test_an_unrolled_loop_that_never_ends_stops_at_the_limit_on_operations(monkeypatch):
     def forever(x):
-        while True:
+        for _ in itertools.count():
             x = x + x
 
     monkeypatch.setattr(limits, "OPERATIONS", 100)
@@ -91,6 +92,23 @@ def test_what_is_just_within_the_limits_compiles():
     spec = f"f32[{'(' * 63}n{')' * 63}{',1' * 63}]".ljust(limits.SPEC_LENGTH)
     x = normal(5).reshape(5, *[1] * 63)
     assert_same(opc.compile(abs, spec)(x), abs(x))
+
+
+@pytest.mark.full
+def test_loops_and_branches_may_nest_as_deeply_as_brackets():
+    def nested(depth):
+        heads = ("graph.for i{} < 1 {{", "graph.if that [n >= {}] {{")
+        opening = " ".join(heads[k % 2].format(k) for k in range(depth))
+        inside = 'graph.raise error "KeyError"' + " graph.yield }" * depth
+        return f"graph.func @f(%x: f32[n]) version 4 {{ {opening} {inside} graph.return %x }}"
+
+    program = opc.compile(nested(limits.NESTING - 2))
+    assert_same(program(normal(3)), normal(3))
+    assert program.explain() and program.ir("kernel")
+    with pytest.raises(KeyError):
+        program(normal(99))
+    with pytest.raises(opc.LimitError, match="nested too deeply"):
+        opc.compile(nested(5000))
 
 
 def test_brackets_in_strings_and_comments_are_not_nesting():

@@ -24,6 +24,8 @@ static void launch(opc_runtime *self, opc_kernel *kernel, const void *args, long
     for (long chunk = chunks; chunk-- > 0;) kernel(args, chunk, chunk + 1, chunks);
 }
 
+static int poll(opc_runtime *self) { return self->fault; }
+
 /* Between two pages that fault. */
 static char *fenced(int file, long start, long bytes) {
     char *at = mmap(0, bytes + 2 * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -45,7 +47,7 @@ int main(int argc, char **argv) {
     long workspace = 0;
     header->status = ((opc_plan_fn *)dlsym(library, "opc_plan"))(arrays, header->sizes, &workspace);
     if (header->status || !header->runs) return 0;
-    opc_runtime runtime = {.launch = launch};
+    opc_runtime runtime = {.launch = launch, .poll = poll};
     opc_run_fn *run = (opc_run_fn *)dlsym(library, "opc_run");
     return run(&runtime, arrays, aligned_alloc(64, workspace / 64 * 64 + 64)) || runtime.fault;
 }

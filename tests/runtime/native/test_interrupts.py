@@ -74,16 +74,23 @@ def test_ctrl_c_ends_a_loop_of_launches(target, tool):
             ["f32[n,k]:strided", "f32[k,m]:strided"],
             [(4096, 1 << 16), (1 << 16, 4096)],
         ),
+        pytest.param(
+            lambda a, b: opc.nn.softmax(a @ b) @ b.T,
+            ["f32[n,8]", "f32[8,m]"],
+            [(1 << 21, 8), (8, 1 << 14)],
+            marks=pytest.mark.full,
+        ),
     ],
-    ids=["elementwise", "matmul"],
+    ids=["elementwise", "matmul", "attention"],
 )
 def test_ctrl_c_ends_a_long_kernel_of_a_formula(function, specs, shapes):
-    """Each would take over ten seconds. Windows on one vector make large matrices cheaply."""
+    """Each would take many seconds. Windows on one vector make large matrices cheaply."""
     program = opc.compile(function, *specs)
     a, b = (sliding_window_view(np.ones(sum(x) - 1, np.float32), x[1]) for x in shapes)
+    a, b = (x if "strided" in specs[0] else x.copy() for x in (a, b))
     with signalled(), pytest.raises(KeyboardInterrupt):
         program(a, b)
-    assert program(a[:2], b[:, :2]).all()
+    assert program(a[:2], b[:, :2].copy()).all()
 
 
 def test_a_handler_that_returns_lets_the_call_go_on_and_may_call_opc(thread_count):
@@ -122,6 +129,7 @@ def interrupted(mode=Mode.SPIN_IN_A_WORKER, count=1 << 60, handler=signal.defaul
 """
 
 
+@pytest.mark.full
 def test_interrupts_survive_forks_and_threads_that_outlive_python():
     code = """
 def fork_from_a_thread():

@@ -88,12 +88,12 @@ def test_a_late_result_is_of_the_arguments_library():
     assert isinstance(found, torch.Tensor) and found.tolist() == [0, 1, 4]
 
 
-def test_autograd_learns_of_an_update_that_a_failure_cut_short():
+def test_autograd_learns_of_an_update_that_a_failure_cut_short(target):
     x = (torch := pytest.importorskip("torch")).zeros(1, dtype=torch.int64)
-    run_plan(x, Mode.COLLECT)
+    run_plan(x, Mode.COLLECT, target=target)
     before = x._version
     with pytest.raises(KeyError):
-        run_plan(x, Mode.RAISE)
+        run_plan(x, Mode.RAISE, target=target)
     assert x._version > before
 
 
