@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opc.compiler.frontends.python.interpreter import (
+    aggregates,
     array_methods,
     attributes,
     containers,
@@ -246,7 +247,7 @@ def _of_library(function: Any, args: Args, kwargs: Keywords) -> Any:
             return call(attributes.get(receiver, real.__name__), *args[1:], **kwargs)
         if containers.is_container(receiver, (*purity.CONTAINERS, tuple)):
             return containers.method(real, args[0], args[1:], kwargs)
-    if real is list and len(args) == 1 and (found := intrinsics.collected(args[0])) is not None:
+    if real is list and len(args) == 1 and (found := aggregates.collected(args[0])) is not None:
         return found
     if kind is Purity.STRUCTURAL or _works_on_own(real, receiver):
         result = _structural(function, args, kwargs)

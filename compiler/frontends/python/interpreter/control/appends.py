@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from opc.compiler.frontends.python.interpreter.control import forms
-from opc.compiler.frontends.python.interpreter.control.forms import (
-    MASK,
+from opc.compiler.frontends.python.interpreter.control.columns import (
     Building,
-    Conflict,
     Describer,
     Flat,
-    Key,
     Rows,
+    Witness,
+)
+from opc.compiler.frontends.python.interpreter.control.forms import (
+    MASK,
+    Conflict,
+    Key,
     Stack,
     column,
 )
@@ -31,8 +34,7 @@ from opc.runtime.types.dtypes import BOOL
 class Earlier:
     """Stands in a list, inside a loop, for what the earlier iterations have appended."""
 
-    place: Place
-    site: Hashable
+    witness: Witness
     summary: dict[str, Any] = field(default_factory=dict)
     """The list's `length` and `last` item up to here, if the loop asks for them."""
 
@@ -60,24 +62,23 @@ class Growth:
         self._tails = {path: items[len(self.before) :] for path, items in contents.items()}
         self.sources: dict[Path, list[Place]] = {path: [] for path in paths}
         self.columns: dict[Key, Value] = {}
+        self.containers: list[Any] = []
+        """Those among the items."""
         self._slots: list[_Slot] = []
         Collected.of(grown)
 
-    def flatten(
-        self, describer: Callable[[Path], Describer], flats: Mapping[Path, Flat], scope: Scope
-    ) -> None:
+    def flatten(self, flats: Mapping[Path, Flat], scope: Scope) -> None:
         """A path that has no piece in a slot masks its rows."""
         pieces: dict[_Slot, dict[Path, Any]] = {}
         described: dict[int, list[forms.Form]] = {}
         for path, tail in self._tails.items():
-            describe = describer(path).describe
+            path.resume()
             for earlier in (x for x in tail if type(x) is Earlier):
-                earlier.place.read()
-                self.sources[path].append(earlier.place)
+                self._follow(path, earlier.witness)
             for position, piece in enumerate(x for x in tail if type(x) is not Earlier):
                 count = self._bound(piece, scope) if type(piece) is Rows else ONE
                 pieces.setdefault(_Slot(position, count), {})[path] = piece
-                form = piece.form.item if type(piece) is Rows else describe(piece)
+                form = piece.form.item if type(piece) is Rows else Describer(scope).describe(piece)
                 described.setdefault(position, []).append(form)
         with session().trace.inside(scope):
             item = self._item([forms.join_all(found) for found in described.values()])
@@ -92,6 +93,11 @@ class Growth:
             for slot, found in pieces.items():
                 for inner, rows in self._rows(path, slot.length, found).items():
                     flat.columns[column((*self.key, slot), inner, slot.length)] = rows
+
+    def _follow(self, path: Path, witness: Witness) -> None:
+        witness.check()
+        self.sources[path].append(witness.place)
+        self.containers += (holder.value for holder in witness.frozen)
 
     def _refuse(self, problem: str) -> Any:
         return Clash(problem, self.site).resolve()
@@ -109,8 +115,8 @@ class Growth:
         s, t, count = session(), session().trace, rows.form.count
         hidden = {name for name in t.inner if not t.sees(Expr.of(name), scope=scope)}
         if (least := lowest(-count, t.facts, hidden)) is None:
-            if s.control.counts.get(rows.site, 0) is None:
-                s.choose(s.choices.loops.hoisted, {rows.site})
+            if s.control.counts.get(rows.witness.site, 0) is None:
+                s.choose(s.choices.loops.hoisted, {rows.witness.site})
             self._refuse("a list grows by a number of items that has no bound")
         assert least is not None
         return count if least == -count else t.facts_in(scope).maximum(-least, 0)
@@ -122,16 +128,13 @@ class Growth:
         if type(piece := pieces[path]) is Rows:
             if piece.columns.keys() != dict(forms.holes(self.form.item)).keys():
                 self._refuse("a list gets items of several types")
-            piece.place.read()
-            self.sources[path].append(piece.place)
+            self._follow(path, piece.witness)
             found, length, mask = dict(piece.columns), piece.form.count, piece.mask
         else:
             (flat := Flat()).add(self.form.item, piece, ())
             self.sources[path] += (x for places in flat.sources.values() for x in places)
-            for key, _ in forms.holes(self.form.item):
-                flat.columns.setdefault(key, builder.blank(forms.array_at(key)))
-            found = {key: x.reshape((ONE, *x.shape)) for key, x in flat.columns.items()}
-            length, mask = ONE, None
+            self.containers += flat.containers
+            found, length, mask = flat.as_row(self.form.item), ONE, None
         if is_masked:
             found[MASK] = mask or builder.full(True, BOOL, (length,))
         return {key: _padded(rows, count) for key, rows in found.items()}
@@ -154,7 +157,10 @@ class Growth:
     def after(self, building: Building) -> list[Any]:
         columns = dict(self.columns)
         mask = columns.pop(MASK, None)
-        return [*self.before, Rows(self.form, columns, mask, building.witness(self.key), self.site)]
+        return [
+            *self.before,
+            Rows(self.form, columns, mask, building.witness(self.key, self.containers)),
+        ]
 
 
 def _is_partial(piece: Any, count: Expr) -> bool:

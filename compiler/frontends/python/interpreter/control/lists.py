@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import operator
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -17,19 +17,23 @@ from opc.compiler.frontends.python.interpreter import cursors, lifting, purity
 from opc.compiler.frontends.python.interpreter.bytecode import NULL
 from opc.compiler.frontends.python.interpreter.control import forms
 from opc.compiler.frontends.python.interpreter.control.appends import Earlier
-from opc.compiler.frontends.python.interpreter.control.forms import (
-    MASK,
+from opc.compiler.frontends.python.interpreter.control.columns import (
     Building,
     Describer,
     Flat,
+    Rows,
+    select,
+)
+from opc.compiler.frontends.python.interpreter.control.forms import (
+    MASK,
     Form,
     Hole,
     Key,
     Nested,
-    Rows,
     Same,
     Stack,
 )
+from opc.compiler.frontends.python.interpreter.control.states import Holder, items_of
 from opc.compiler.frontends.python.interpreter.escapes import operand_of
 from opc.compiler.frontends.python.interpreter.values import (
     PLAIN,
@@ -40,7 +44,7 @@ from opc.compiler.frontends.python.interpreter.values import (
     resolved,
     session,
 )
-from opc.compiler.frontends.python.memory import Alias
+from opc.compiler.frontends.python.memory import Alias, Place
 from opc.compiler.frontends.python.tracer import record_array
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, ZERO, Expr, at_least, total
@@ -53,7 +57,7 @@ _PASSED_ON = frozenset(
 
 
 def refuse(pieces: Sequence[Any], use: str) -> NoReturn:
-    s, sites = session(), [x.site for x in pieces if type(x) in (Rows, Earlier)]
+    s, sites = session(), [x.witness.site for x in pieces if not _is_item(x)]
     reason = f"{use} needs a real list, and this one has been appended to by a loop or a branch"
     s.control.unroll(sites or s.control.sites(), reason)
     s.trace.wanted = [x.mask.ssa for x in pieces if type(x) is Rows and x.mask]
@@ -109,7 +113,7 @@ def _concatenated(pieces: list[Any], items: Any) -> Any:
 def _summary(pieces: Sequence[Any], name: str) -> Any:
     """That of the pieces, which end with what earlier iterations have appended."""
     s, earlier = session(), pieces[-1]
-    s.choose(s.choices.read_lists, {earlier.site})
+    s.choose(s.choices.read_lists, {earlier.witness.site})
     return earlier.summary[name]
 
 
@@ -126,7 +130,7 @@ def _after_earlier(pieces: Sequence[Any]) -> int:
 
 def last(pieces: Sequence[Any]) -> Any:
     """`NULL` for an empty list."""
-    if not pieces or type(piece := pieces[-1]) not in (Rows, Earlier):
+    if not pieces or _is_item(piece := pieces[-1]):
         return pieces[-1] if pieces else NULL
     if type(piece) is Earlier:
         return _summary(pieces, "last")
@@ -137,16 +141,18 @@ def last(pieces: Sequence[Any]) -> Any:
     if has_some is True:
         return _item(rows, rows.form.count - 1)
     padded = {key: x.pad(0, ONE, ZERO, 0) for key, x in rows.columns.items()}
-    found = _item(Rows(rows.form, padded, None, rows.place, rows.site), rows.form.count)
+    found = _item(Rows(rows.form, padded, None, rows.witness), rows.form.count)
     if forms.has_arrays(rows.form.item):
         refuse(pieces, "the last item of a list that may not have grown")
-    return forms.select(computed.flag_value(has_some), found, last(pieces[:-1]))
+    return select(computed.flag_value(has_some), found, last(pieces[:-1]))
 
 
 def _getitem(pieces: list[Any], index: Any) -> Any:
     t, index = session().trace, lifting.lift(index)
     if type(index) is int and index == -1:
         return _bound_item(last(pieces))
+    if type(index) is int and index >= 0 and all(map(_is_item, pieces[: index + 1])):
+        return resolved(pieces[index])
     if type(index) is slice or _after_earlier(pieces):
         refuse(pieces, "indexing")
     rows = _as_one(pieces)
@@ -155,6 +161,10 @@ def _getitem(pieces: list[Any], index: Any) -> Any:
     for bound in (at_least(position, 0), at_least(rows.form.count, position + 1)):
         computed.require(computed.holds(bound), IndexError, "list index out of range")
     return _item(rows, position)
+
+
+def _is_item(piece: Any) -> bool:
+    return type(piece) not in (Rows, Earlier)
 
 
 def _bound_item(item: Any) -> Any:
@@ -169,14 +179,14 @@ def _bound_item(item: Any) -> Any:
 
 
 def _item(rows: Rows, position: Expr) -> Any:
-    rows.place.read()
+    (witness := rows.witness).check()
     found = {
         key: x.narrow(0, position, ONE).reshape(x.shape[1:]) for key, x in rows.columns.items()
     }
-    item = (building := Building(found, rows.site)).build(rows.form.item, ())
+    item = (building := Building(found, witness.site)).build(rows.form.item, ())
     for place in building.places.values():
-        for other in (rows.place, *rows.place.aliases):
-            place.aliases[other] = other.aliases[place] = Alias(None, rows.site)
+        _link(place, [witness.place, *witness.place.aliases], witness.site)
+    witness.frozen = [*witness.frozen, *(Holder(x, items_of(x) or {}) for x in building.containers)]
     return item
 
 
@@ -201,7 +211,7 @@ def _dense(rows: Rows) -> Rows:
             indices = {0: targets.reshape((most, *(ONE,) * (x.rank - 1)))}
             whole = x.filler(0, 0, most + 1).scatter("set", x, indices)
             columns[key] = whole.narrow(0, ZERO, count)
-        return Rows(Stack(rows.form.item, count, False), columns, None, rows.place, rows.site)
+        return Rows(Stack(rows.form.item, count, False), columns, None, rows.witness)
 
     return t.scope.remember(rows, compact)
 
@@ -211,32 +221,32 @@ def _as_one(pieces: Sequence[Any]) -> Rows:
     t, found = session().trace, [_dense(x) for x in pieces if type(x) is Rows]
     if len(found) == len(pieces) == 1:
         return found[0]
-    described = [Describer(t.scope, 0).describe(x) for x in pieces if type(x) is not Rows]
-    if not found or any(x.form.item != found[0].form.item for x in found):
+    given = [x.form.item if type(x) is Rows else Describer(t.scope).describe(x) for x in pieces]
+    item = forms.join_all(given)
+    keys = dict(forms.holes(item)).keys()
+    if not keys or any(x.columns.keys() != keys for x in found):
         refuse(pieces, "indexing")
-    item, columns = found[0].form.item, dict[Key, list[Value]]()
-    joined = [forms.join(item, x) for x in described]
-    if any(dict(forms.holes(x)).keys() != found[0].columns.keys() for x in joined) or any(
-        forms.is_promotion(x, item) or forms.has_arrays(item) for x in described
-    ):
-        refuse(pieces, "indexing")
+    parts: list[Mapping[Key, Value]] = []
+    sources = [other for x in found for other in (x.witness.place, *x.witness.place.aliases)]
     for piece in pieces:
         if type(piece) is Rows:
-            rows = _dense(piece).columns
+            piece.witness.check()
+            parts.append(_dense(piece).columns)
         else:
             (flat := Flat()).add(item, piece, ())
-            rows = {key: x.reshape((ONE, *x.shape)) for key, x in flat.columns.items()}
-        for key, x in rows.items():
-            columns.setdefault(key, []).append(x)
+            parts.append(flat.as_row(item))
+            sources += (x.owner() for places in flat.sources.values() for x in places)
     count = total(_dense(x).form.count if type(x) is Rows else ONE for x in pieces)
-    whole = {key: t.builder.concat(parts, 0, count) for key, parts in columns.items()}
-    return Rows(
-        Stack(forms.join_all([item, *joined]), count, False),
-        whole,
-        None,
-        found[0].place,
-        found[0].site,
-    )
+    columns = {key: t.builder.concat([x[key] for x in parts], 0, count) for key in keys}
+    site = found[0].witness.site if found else None
+    witness = Building({}, site).witness(())
+    _link(witness.place, sources, site)
+    return Rows(Stack(item, count, False), columns, None, witness)
+
+
+def _link(place: Place, others: Iterable[Place], site: Hashable) -> None:
+    for other in others:
+        place.aliases[other] = other.aliases[place] = Alias(None, site)
 
 
 # As an array
@@ -249,7 +259,7 @@ def stacked(pieces: Sequence[Any]) -> Value:
         if type(piece) is Earlier:
             refuse(pieces, "an array of it inside its own loop")
         if type(piece) is Rows:
-            piece.place.read()
+            piece.witness.check()
             rows = _dense(piece)
             if t.settle(at_least(rows.form.count, 1), "for whether a list is empty") is not False:
                 parts.append(_array(rows.form.item, rows.columns, (), (rows.form.count,), pieces))
@@ -343,7 +353,7 @@ def operand(collected: Collected) -> Any:
         if type(piece) is not Rows:
             parts.append(operand_of((piece,)))
             continue
-        piece.place.read()
+        piece.witness.check()
         columns = {**piece.columns, **({MASK: piece.mask} if piece.mask else {})}
         count = operand_of(computed.size(s.trace, piece.form.count))
         results = [s.results.add(x) for x in columns.values()]

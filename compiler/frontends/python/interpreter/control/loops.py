@@ -18,7 +18,8 @@ from xdsl.ir import SSAValue
 from opc.compiler.frontends.python import computed, integers
 from opc.compiler.frontends.python.interpreter.control import branches, forms, lists, paths
 from opc.compiler.frontends.python.interpreter.control.appends import Earlier, Growth
-from opc.compiler.frontends.python.interpreter.control.forms import Building, Conflict, Hole, Key
+from opc.compiler.frontends.python.interpreter.control.columns import Building, hole_of
+from opc.compiler.frontends.python.interpreter.control.forms import Conflict, Hole, Key
 from opc.compiler.frontends.python.interpreter.control.merging import Layout, Merge, merged_uses
 from opc.compiler.frontends.python.interpreter.control.paths import Outcome, Path, Tree
 from opc.compiler.frontends.python.interpreter.control.states import State, capture
@@ -156,7 +157,7 @@ class LoopCompiler:
         for slot in sorted(self.loop.stored):
             value = self.frame.slots[slot]
             if self.frame.flow.is_live(slot, self.first) and type(value) in (int, float):
-                if hole := forms.hole_of(value):
+                if hole := hole_of(value):
                     layout.forms[id(self.frame), slot] = hole
         written = s.control.written.get(self.site, ())
         merge.places = [x for x in written if s.trace.sees(x.latest.ssa)]
@@ -190,7 +191,7 @@ class LoopCompiler:
 
     def _during(self, growth: Growth, building: Building) -> list[Any]:
         summary = self.summaries.get(id(growth.list), {})
-        return [*growth.before, Earlier(building.witness(growth.key), self.site, summary)]
+        return [*growth.before, Earlier(building.witness(growth.key, growth.containers), summary)]
 
     def _next_header(self, done: _Pass, earlier: Layout, *, is_first: bool) -> tuple[Merge, Layout]:
         s = session()

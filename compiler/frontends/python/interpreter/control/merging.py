@@ -13,14 +13,8 @@ from opc.compiler.frontends.python.computed import ComputedBool
 from opc.compiler.frontends.python.interpreter.bytecode import NULL
 from opc.compiler.frontends.python.interpreter.control import forms
 from opc.compiler.frontends.python.interpreter.control.appends import Growth
-from opc.compiler.frontends.python.interpreter.control.forms import (
-    Building,
-    Conflict,
-    Describer,
-    Flat,
-    Form,
-    Key,
-)
+from opc.compiler.frontends.python.interpreter.control.columns import Building, Describer, Flat
+from opc.compiler.frontends.python.interpreter.control.forms import Conflict, Form, Key
 from opc.compiler.frontends.python.interpreter.control.paths import Path
 from opc.compiler.frontends.python.interpreter.control.states import (
     SETTINGS,
@@ -262,7 +256,7 @@ class Merge:
         """What all the groups have in common: older arrays, effects, and what `inside` appends."""
         for growth in self.growths.values():
             flats = {path: self.flats[path] for path in inside}
-            growth.flatten(lambda path: self.describer(path, self.base.holders), flats, self.scope)
+            growth.flatten(flats, self.scope)
         for path in self.paths:
             for place in self.places:
                 self.flats[path].columns[place_key(place)] = path.state.contents(place).value
@@ -324,6 +318,7 @@ class Merge:
         stores = (_stored(entry, store, state) for store, entry in self.stores.items())
         deferred = (*self.base.deferred, *(x for x in stores if x.when is not False), *effects)
         replace(state, holders=holders, places=places, deferred=deferred).restore()
+        building.freeze()
         return capture(state.base, state)
 
 

@@ -13,7 +13,8 @@ from typing import NamedTuple
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Block, SSAValue
 
-from opc.compiler.frontends.python.interpreter.control.forms import Flat, Key, array_at
+from opc.compiler.frontends.python.interpreter.control.columns import Flat
+from opc.compiler.frontends.python.interpreter.control.forms import Key, array_at
 from opc.compiler.frontends.python.interpreter.control.states import State
 from opc.compiler.frontends.python.interpreter.effects import Deferred
 from opc.compiler.frontends.python.interpreter.values import session

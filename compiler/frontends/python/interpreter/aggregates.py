@@ -1,0 +1,154 @@
+"""`sum`, `min`, `max`, `any` and their kin, which become loops where their items allow."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+import types
+from typing import Any
+
+from opc.compiler.frontends.python import computed
+from opc.compiler.frontends.python.interpreter import (
+    containers,
+    conversions,
+    heap,
+    lifting,
+    natives,
+    operators,
+    plain_builtins,
+)
+from opc.compiler.frontends.python.interpreter.control.columns import select
+from opc.compiler.frontends.python.interpreter.control.machine import execute
+from opc.compiler.frontends.python.interpreter.control.unrolling import SHORT
+from opc.compiler.frontends.python.interpreter.cursors import Cursor
+from opc.compiler.frontends.python.interpreter.flow import Sink
+from opc.compiler.frontends.python.interpreter.intrinsics import INTRINSICS, callbacks
+from opc.compiler.frontends.python.interpreter.purity import Purity
+from opc.compiler.frontends.python.interpreter.values import (
+    ATOMS,
+    MISSING,
+    Collected,
+    Late,
+    Proxy,
+    call,
+    example,
+    has_type,
+    leaves,
+    resolved,
+    session,
+)
+from opc.compiler.frontends.python.operands import TracedArray
+from opc.compiler.frontends.python.tracer import Tracer
+
+
+def _over_items(function: Any, *args: Any, **kwargs: Any) -> Any:
+    """On numbers alone, `sum` and the like are one step, and so guard no comparison."""
+    is_collection = function not in (min, max) or len(args) == 1
+    if args and is_collection and (found := _by_loop(function, *args, **kwargs)) is not MISSING:
+        return found
+    if args and is_collection and not containers.is_container(args[0]):
+        args = list(operators.iterate(args[0])), *args[1:]
+    given = list(leaves(args, kwargs))
+    if function in (min, max) and any(map(conversions.is_scalar, given)):
+        items = list(operators.iterate(args[0])) if is_collection else args
+        if kwargs or not all(conversions.is_scalar(x) or _is_plain(x) for x in items):
+            return _followed(_PLAIN[function], items, **kwargs)
+        return functools.reduce(functools.partial(_extreme, function), items)
+    if any(type(x) is Late for x in given) and not any(has_type(x, TracedArray) for x in given):
+        return natives.run(function, args, kwargs, Purity.PURE)
+    if any(type(x) is Proxy for x in given) and all(map(_is_plain, given)):
+        return natives.run(function, args, kwargs, Purity.PURE)
+    return resolved(function(*args, **callbacks(kwargs)))
+
+
+_PLAIN: dict[Any, Any] = {
+    sum: plain_builtins.total,
+    min: plain_builtins.least,
+    max: plain_builtins.greatest,
+    any: plain_builtins.some,
+    all: plain_builtins.every,
+}
+
+
+def _followed(function: Any, *args: Any, **kwargs: Any) -> Any:
+    return call(heap.constant(function), *args, **kwargs)
+
+
+def _consumed(generator: Any, sink: Sink, start: Any) -> Any:
+    """What a sink makes of a generator expression whose loop can be compiled; or `MISSING`."""
+    if type(generator) is not types.GeneratorType or generator.gi_suspended:
+        return MISSING
+    frame = session().control.expressions.pop(generator, None)
+    if frame is None or frame.at >= 0 or not isinstance(cursor := frame.slots[0], Cursor):
+        return MISSING
+    if (count := cursor.remaining()).is_constant and count.offset <= SHORT and sink[0] == "fold":
+        return MISSING
+    generator.close()
+    frame.collect(sink, start)
+    return resolved(execute(frame).value)
+
+
+def _appended(items: Any, item: Any) -> Any:
+    call(list.append, items, item)
+    return items
+
+
+def collected(generator: Any) -> Any:
+    """As `list`, for a generator expression whose loop can be compiled; or None."""
+    found = _consumed(generator, ("fold", _appended), [])
+    return None if found is MISSING else found
+
+
+def _added(state: Any, item: Any) -> Any:
+    return _followed(plain_builtins.added, state, item)
+
+
+INTRINSICS.update({_appended: _appended, _added: _added})
+
+
+def _by_loop(function: Any, items: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """For items that a compiled loop can go through; or `MISSING`."""
+    if function is sum:
+        start = (*args, kwargs.get("start", 0))[0]
+        if (state := _consumed(items, ("fold", _added), (start, 0.0))) is not MISSING:
+            return _followed(plain_builtins.corrected, state)
+    elif function in (min, max) and (found := collected(items)) is not None:
+        return call(function, found, **kwargs)
+    is_traced = type(items) is Collected or (type(items) is Tracer and items.ndim > 0)
+    if function not in _PLAIN or not is_traced:
+        return MISSING
+    return _followed(_PLAIN[function], items, *args, **kwargs)
+
+
+def _search(function: Any, items: Any, /) -> Any:
+    found = _consumed(items, (function.__name__, None), function is all)
+    return _followed(_PLAIN[function], items) if found is MISSING else found
+
+
+INTRINSICS.update({f: functools.partial(_search, f) for f in (any, all)})
+
+
+def _extreme(function: Any, best: Any, item: Any) -> Any:
+    """As Python's: the first of equals, and the first beside a NaN."""
+    best, item = (lifting.lift(x, is_operand=True) for x in (best, item))
+    t, exprs = session().trace, [computed.expr_of(x) for x in (best, item) if x.__class__ is int]
+    if len(exprs) == 2 and exprs[0] is not None and exprs[1] is not None:
+        return computed.size(
+            t, (t.facts.minimum if function is min else t.facts.maximum)(exprs[0], exprs[1])
+        )
+    flag = operators.condition(call(operator.lt if function is min else operator.gt, item, best))
+    if type(flag) is bool:
+        return item if flag else best
+    return resolved(select(computed.flag_value(flag), item, best))
+
+
+def _is_plain(value: Any) -> bool:
+    if containers.is_container(value):
+        return containers.is_plain(value)
+    return has_type(example(value), ATOMS) or isinstance(value, int | float)
+
+
+INTRINSICS.update(
+    {f: functools.partial(_over_items, f) for f in (sum, min, max, sorted, math.prod)}
+)

@@ -1,0 +1,367 @@
+"""Takes values apart for a branch to yield or a loop to carry, and puts them together again.
+
+A `Describer` gives the form of one path's value. With the form that covers all the paths, each
+flattens its value into columns, and a `Building` makes a value of those.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from opc.compiler.frontends.python import computed, integers, operands
+from opc.compiler.frontends.python.computed import ComputedBool, ComputedFloat, ComputedInt
+from opc.compiler.frontends.python.interpreter import arrays, heap, lifting
+from opc.compiler.frontends.python.interpreter.control.forms import (
+    MASK,
+    Conflict,
+    Either,
+    Form,
+    Hole,
+    Key,
+    Nested,
+    Same,
+    Stack,
+    array_at,
+    category,
+    column,
+    holes,
+    join,
+    selector,
+    spelled,
+)
+from opc.compiler.frontends.python.interpreter.control.states import (
+    Holder,
+    Items,
+    are_same,
+    fill,
+    items_of,
+)
+from opc.compiler.frontends.python.interpreter.values import (
+    TRACED,
+    Choice,
+    Clash,
+    Collected,
+    Lazy,
+    Proxy,
+    has_type,
+    resolved,
+    session,
+)
+from opc.compiler.frontends.python.memory import Place
+from opc.compiler.frontends.python.operands import Computed
+from opc.compiler.frontends.python.scopes import Scope
+from opc.compiler.frontends.python.tracer import Tracer
+from opc.dialects.attributes import Array
+from opc.dialects.builder import Value
+from opc.dialects.expr import ONE, Expr, equal
+from opc.runtime import tree
+from opc.runtime.errors import TraceError
+from opc.runtime.types import dtypes
+from opc.runtime.types.dtypes import BOOL, F64, I64
+
+
+@dataclass(eq=False)
+class Witness:
+    """Rows are copies of what was appended, and so hold only while that is left as it was."""
+
+    place: Place
+    """It holds nothing, and goes stale if an array that was appended is updated."""
+    site: Hashable
+    frozen: Sequence[Holder] = ()
+    """The containers that may have been appended, as they were."""
+
+    def check(self) -> None:
+        self.place.read()
+        if not all(are_same(items_of(value) or {}, items) for value, items in self.frozen):
+            reason = "a container is changed after it may have been appended to a list"
+            session().control.unroll([self.site], reason)
+            raise TraceError(f"{reason}, by a loop or a branch of the program; append a copy")
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Stands in a list for the items that a loop or a branch has appended."""
+
+    form: Stack
+    columns: Mapping[Key, Value]
+    """Each has a row for each item."""
+    mask: Value | None
+    """Which rows are items, unless all are."""
+    witness: Witness
+
+
+class Describer:
+    """For values that must outlive the bodies which began at `since`, inside `scope`.
+
+    With no `since`, nothing of the program's counts as outliving them.
+    """
+
+    def __init__(
+        self, scope: Scope, since: int = 0, common: Container[int] = (), shared: Container[int] = ()
+    ) -> None:
+        self.scope, self.since, self.shared = scope, since, shared
+        self.common = common
+        """The holders that all the paths have."""
+        self._seen = set[int]()
+
+    def describe(self, value: Any) -> Form:
+        if type(value) is Clash:
+            return Conflict("", "", value)
+        if type(value := traceable(value)) is Choice:
+            either = Either(tuple(map(self.describe, value.options)))
+            return Same(value, either) if self.since and self._sees(value.selector.ssa) else either
+        if type(value) is Rows:
+            is_older = value.witness.place.born < self.since
+            return Same(value, value.form) if is_older else self._stack(value)
+        if (hole := hole_of(value)) is not None:
+            if self._lasts(value):
+                return Same(value, hole)
+            shape = tuple(map(self._outer_size, hole.array.shape))
+            hole = replace(hole, array=Array(hole.array.dtype, shape))
+            return hole if self._sees(*shape) else Conflict(spelled(hole), "")
+        if (items := _parts(value)) is None:
+            return Same(value)
+        is_mutable = not has_type(value, tuple | slice)
+        if is_mutable and id(value) in self.common and id(value) in self.shared:
+            return Same(value)
+        if is_mutable and id(value) in self._seen:
+            return Conflict(f"a {_kind(value).__name__} that is shared", "")
+        self._seen.add(id(value))
+        nested = Nested(_kind(value), tuple(items), tuple(map(self.describe, items.values())))
+        pairs = zip(nested.parts, items.values(), strict=True)
+        lasts = id(value) in self.common if is_mutable else all(x == Same(y) for x, y in pairs)
+        return Same(value, nested) if lasts else nested
+
+    def _stack(self, rows: Rows) -> Form:
+        shapes = (size for column in rows.columns.values() for size in column.shape)
+        is_fixed = self._sees(rows.form.count, *shapes)
+        return rows.form if is_fixed else Conflict("a list whose length varies", "")
+
+    def _sees(self, *things: Any) -> bool:
+        return session().trace.sees(*things, scope=self.scope)
+
+    def _lasts(self, value: Any) -> bool:
+        if not self.since:
+            return not has_type(value, (Proxy, *TRACED))
+        if isinstance(value, Computed):
+            return (value.known is not None and self._sees(value.known.ssa)) or (
+                type(value) is ComputedInt
+                and value.formula is not None
+                and self._sees(value.formula)
+            )
+        if type(value) is not Tracer:
+            return True
+        if (place := value.place).is_scalar:
+            return self._sees(place.latest.ssa)
+        return place.owner().born < self.since and self._sees(*place.dependencies())
+
+    def _outer_size(self, size: Expr) -> Expr:
+        """A check may have shown it to equal one that is known outside."""
+        if self._sees(size):
+            return size
+        facts = session().trace.facts
+        others = (size - fact for fact in facts.known if size.names <= fact.names)
+        return next((x for x in others if self._sees(x) and facts.decide(equal(x, size))), size)
+
+
+def traceable(value: Any) -> Any:
+    """A number or an array that the script or the trace has becomes the program's."""
+    value = value if has_type(value, Lazy) else resolved(value)
+    if type(value) is not Proxy:
+        return value.pieces if type(value) is Collected else value
+    if has_type(value.example, heap.NUMBERS):
+        return lifting.lift(value, is_operand=True)
+    if not (arrays.is_any_array(value.example) and arrays.can_be_traced(value.example)):
+        return value
+    return arrays.promote(value) if lifting.may_be_written(value) else value
+
+
+def hole_of(value: Any) -> Hole | None:
+    if type(value) is Tracer:
+        place = value.place
+        kind: type = np.generic if place.is_scalar else np.ndarray
+        array = Array(place.latest.dtype, place.latest.shape)
+        return Hole(kind, array, in_order=place.in_order, is_swapped=place.is_swapped)
+    if type(value) is Proxy and isinstance(value.example, np.ndarray):
+        found = lifting.lift(value) if arrays.can_be_traced(value.example) else None
+        if type(found) is np.ndarray:
+            array = Array(dtypes.from_numpy(found.dtype), tuple(map(Expr.of, found.shape)))
+            return Hole(np.ndarray, array, in_order=found.flags.c_contiguous)
+        return hole_of(found)
+    if has_type(value, np.generic):
+        return (
+            Hole(np.generic, Array(dtypes.from_numpy(value.dtype)))
+            if arrays.can_be_traced(value)
+            else None
+        )
+    kind = value.__class__ if has_type(value, TRACED) else type(value)
+    if kind is int and (type(value) is not int or abs(value) < integers.ANY):
+        return Hole(int, Array(I64), computed.bound_of(value), type(value) is not int or value < 0)
+    return Hole(kind, Array(BOOL if kind is bool else F64), 1) if kind in (bool, float) else None
+
+
+def _kind(value: Any) -> type:
+    return type(value.example if type(value) is Proxy else value)
+
+
+def _parts(value: Any) -> Items | None:
+    if has_type(value, tuple):
+        return dict(enumerate(value))
+    if type(value) is slice:
+        return dict(enumerate((value.start, value.stop, value.step)))
+    return items_of(value) if type(value) in (list, dict, Proxy) else None
+
+
+@dataclass
+class Flat:
+    """One path's share of the columns. Where it has none, any value will do."""
+
+    columns: dict[Key, Value] = field(default_factory=dict)
+    sources: dict[Key, list[Place]] = field(default_factory=dict)
+    """The arrays that each is a copy of."""
+    containers: list[Any] = field(default_factory=list)
+
+    def add(self, form: Form, value: Any, key: Key) -> None:
+        if type(form) is Same or type(form) is Conflict:
+            return
+        value = traceable(value)
+        match form:
+            case Hole():
+                key = *key, form.kind, form.array
+                if key not in self.columns:
+                    self.columns[key] = _converted(value, form.array)
+                if type(value) is Tracer and not value.place.is_scalar:
+                    self.sources[key] = [value.place]
+            case Nested():
+                self.containers += [value] * (not has_type(value, tuple | slice))
+                for name, part, item in zip(
+                    form.keys, form.parts, (_parts(value) or {}).values(), strict=True
+                ):
+                    self.add(part, item, (*key, name))
+            case Either():
+                self._add_either(form, value, key)
+            case Stack():
+                value.witness.check()
+                self.sources[key] = [value.witness.place]
+                masks = {} if value.mask is None else {MASK: value.mask}
+                for inner, rows in (dict(value.columns) | masks).items():
+                    self.columns[column(key, inner, form.count)] = rows
+
+    def as_row(self, form: Form) -> dict[Key, Value]:
+        """Each of the form's columns, with one more axis in front."""
+        builder = session().trace.builder
+        found = {
+            key: self.columns.get(key) or builder.blank(array_at(key)) for key, _ in holes(form)
+        }
+        return {key: x.reshape((ONE, *x.shape)) for key, x in found.items()}
+
+    def _add_either(self, form: Either, value: Any, key: Key) -> None:
+        builder, numbers = session().trace.builder, []
+        for option in map(traceable, value.options if type(value) is Choice else [value]):
+            numbers.append(number := _option_for(form, option))
+            self.add(form.options[number], option, (*key, category(form.options[number])))
+        if type(value) is Choice and numbers == list(range(len(numbers))):
+            which = value.selector
+        else:
+            which = builder.full(numbers[0], I64)
+            for old, new in enumerate(numbers[1:], 1):
+                which = which.unless(value.selector.apply("equal", old), new)
+        self.columns[selector(form, key)] = which
+
+
+def _option_for(form: Either, value: Any) -> int:
+    if (same := Same(value)) in form.options:
+        return form.options.index(same)
+    items = _parts(value)
+    wanted = (
+        Stack if type(value) is Rows else Hole if items is None else (_kind(value), tuple(items))
+    )
+    return list(map(category, form.options)).index(wanted)
+
+
+def _converted(value: Any, array: Array) -> Value:
+    found = operands.operand(lifting.lift(value))
+    return operands.as_dtype(found, array.dtype).reshape(array.shape)
+
+
+@dataclass
+class Building:
+    columns: Mapping[Key, Value]
+    site: Hashable
+    places: dict[Key, Place] = field(default_factory=dict)
+    """The arrays that it has made."""
+    containers: list[Any] = field(default_factory=list)
+    witnesses: list[tuple[Witness, Sequence[Any]]] = field(default_factory=list)
+
+    def build(self, form: Form, key: Key) -> Any:
+        match form:
+            case Same():
+                return form.value
+            case Hole():
+                return self._filled(form, (*key, form.kind, form.array))
+            case Nested():
+                pairs = zip(form.keys, form.parts, strict=True)
+                made = _made(form.kind, {name: self.build(x, (*key, name)) for name, x in pairs})
+                self.containers += [made] * (not has_type(made, tuple | slice))
+                return made
+            case Either():
+                options = [self.build(x, (*key, category(x))) for x in form.options]
+                return Choice(self.columns[selector(form, key)], options)
+            case Stack():
+                found = {x: self.columns[column(key, x, form.count)] for x, _ in holes(form.item)}
+                mask = self.columns[column(key, MASK, form.count)] if form.is_masked else None
+                return Rows(form, found, mask, self.witness(key))
+        return form.known or Clash(
+            f"one path gives {form.first}, and another {form.second or 'not'}", self.site
+        )
+
+    def witness(self, key: Key, appended: Sequence[Any] = ()) -> Witness:
+        """Any container that it has built may be one of those `appended`."""
+        self.places[key] = place = Place(session().trace.builder.full(False, BOOL, (Expr.of(0),)))
+        self.witnesses.append((found := Witness(place, self.site), appended))
+        return found
+
+    def freeze(self) -> None:
+        """Once the state that it has built is the present one."""
+        for witness, appended in self.witnesses:
+            watched = [*appended, *self.containers] if appended else []
+            witness.frozen = [Holder(x, items_of(x) or {}) for x in watched]
+
+    def _filled(self, hole: Hole, key: Key) -> Any:
+        value = self.columns[key]
+        if hole.kind is int:
+            return ComputedInt(value, hole.bound)
+        if hole.kind in (bool, float):
+            return (ComputedBool if hole.kind is bool else ComputedFloat)(value)
+        place = Place(value, in_order=hole.in_order, is_scalar=hole.kind is np.generic)
+        place.is_swapped = hole.is_swapped
+        if not place.is_scalar:
+            self.places[key] = place
+        return Tracer(session().trace, place)
+
+
+def _made(kind: type, items: Items) -> Any:
+    if issubclass(kind, tuple):
+        return tuple.__new__(kind, items.values())
+    if kind is slice:
+        return slice(*items.values())
+    made: Any = kind() if kind in (list, dict) else heap.adopt(tree.new_record(kind))
+    fill(made, items)
+    if kind is list and any(type(x) is Rows for x in made):
+        Collected.of(made)
+    return made
+
+
+def select(flag: Value, yes: Any, no: Any) -> Any:
+    """`yes if flag else no`, for scalars and for what holds only those; or else a `Clash`."""
+    t, flats = session().trace, (Flat(), Flat())
+    form = join(*(Describer(t.scope).describe(x) for x in (yes, no)))
+    for flat, value in zip(flats, (yes, no), strict=True):
+        flat.add(form, value, ())
+    first, second = (flat.columns for flat in flats)
+    chosen = {key: flag.where(first[key], second[key]) for key in first if key in second}
+    return Building(first | second | chosen, None).build(form, ())

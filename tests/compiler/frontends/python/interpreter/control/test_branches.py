@@ -1,0 +1,200 @@
+"""Branches on an array's values: only the path that is taken has effects, and only it raises."""
+
+import numpy as np
+import pytest
+
+import opc
+from support.control import CASES, WAVE, assert_like_plain, cases
+from support.scenarios import Box
+
+case = cases(TABLE := [])
+SIGNS = [
+    np.array(x) for x in ([1.0, 2.0, 3.0], [1.0, -2.0, 0.0], [-1.0, 2.0, 0.5], [-1.0, -2.0, np.nan])
+]
+
+
+@case(*SIGNS)
+def operators(x):
+    a, b, c = x
+    first = (a > 0 and b > 0) or not c
+    second = c if -2 < a < b <= 2 else a * b
+    if a > 0 and c > 0:
+        x[0] = 10
+    elif b > 0 or c == 0:
+        x[1] = 20
+    else:
+        x[2] = 30
+    return bool(first), second, c or b, a in (1, 5), not x.any()
+
+
+def _clipped(x):
+    if x.max() > 2.5:
+        return x / x.max()
+    if x[0] < 0:
+        x[0] = 0
+    return x + 1
+
+
+@case(*SIGNS)
+def early_returns_in_a_helper(x):
+    return _clipped(x) * _clipped(x * 3)
+
+
+@case(*SIGNS)
+def bound_on_one_path(x):
+    if x[0] > 0:
+        y = x * 2
+    x[1] = 5
+    return y
+
+
+@case(*SIGNS)
+def strings_and_functions(x):
+    status, f = ("up", np.exp) if x[0] > 0 else ("down", np.sin)
+    return status, len(status), f(x[:2]), None if x[1] > 0 else x[1]
+
+
+@case(*SIGNS)
+def a_path_that_is_not_taken_raises_nothing(x):
+    if x[0] < 0:
+        x[1] = 7
+        return x[5]
+    return x[0] if x[1] > 0 else x[0] * (1 / (len(x) - 3))
+
+
+@case(*SIGNS)
+def checks(x):
+    x[2] = 1
+    if x[0] < 0:
+        raise RuntimeError("negative")
+    x[2] = 2
+    if x[1] < 0:
+        x[2] = 3
+        raise KeyError("second")
+    print("checked")
+    return x.sum()
+
+
+def test_assert_raises_when_the_program_runs():
+    scope = {}
+    exec("def f(x):\n    assert x.min() > 0, 'too small'\n    return np.log(x)", {"np": np}, scope)
+    assert_like_plain(scope["f"], [(x,) for x in SIGNS])
+
+
+@case(*SIGNS)
+def every_path_raises(x):
+    if x[0] > 0:
+        raise RuntimeError("one")
+    raise TypeError("other")
+
+
+class Diverged(Exception):
+    pass
+
+
+@case((WAVE, 0.5), (WAVE, 5.0), loops=1)
+def the_users_own_exception(x, limit):
+    for i in range(len(x)):
+        x[i] *= 2
+        if x[i] < -limit:
+            raise Diverged(f"{x[i]:.2f} at step {i}")
+    return x.sum()
+
+
+@case(*SIGNS)
+def a_raise_that_is_handled(x):
+    try:
+        if x[0] < 0:
+            raise ValueError("negative")
+        y = x * 2
+    except ValueError:
+        y = x * 3
+    finally:
+        x[0] += 1
+    return y
+
+
+@case(*SIGNS)
+def leaving_a_with_block_twice(x):
+    with np.errstate(divide="ignore"):
+        if x[0] > 0:
+            return 1 / x
+        x = x + 1
+    return x * 2
+
+
+@case(*[(x, Box(count=0, log=[], table={"a": 1.0})) for x in SIGNS])
+def effects(x, box):
+    if x[0] > 0:
+        box.count += 1
+        box.log.append(float(x[1]))
+        print("positive", x[1])
+        if x[1] > 0:
+            box.table["b"], box.last = 2, x * 2
+    else:
+        box.table["a"] = 5.0
+    return box.count + box.table["a"]
+
+
+@case(*[(x, np.zeros(3)) for x in SIGNS])
+def one_of_two_arrays_is_updated(x, y):
+    target = x if x[0] > 0 else y
+    target[1:] += 1
+    return x + y, target is x
+
+
+@case(*SIGNS)
+def an_array_made_before_the_branch(x):
+    counts = np.zeros(3)
+    view = counts[1:]
+    if x[0] > 0:
+        view[0] = 1
+    else:
+        counts += 2
+    return counts, view.sum()
+
+
+@pytest.mark.parametrize(CASES, TABLE)
+def test_a_branch_is_like_the_plain_one(function, calls, loops):
+    assert len(assert_like_plain(function, calls, loops).programs) <= 1
+
+
+def test_the_dtype_is_the_promotion_of_both_paths():
+    f = opc.jit(lambda x: (0 if x[0] > 0 else x[0], 1 if x[0] > 0 else 2.5))
+    assert list(map(type, f(np.ones(2, np.float32)))) == [np.float32, float]
+
+
+def test_two_shapes_name_the_variable_and_both_lines():
+    def f(x):
+        y = x[:2]
+        if x[0] > 0:
+            y = x.sum()
+        return y * 2
+
+    first = f.__code__.co_firstlineno
+    with pytest.raises(opc.TraceError, match=rf"y is .* line {first + 3}, and .* line {first + 1}"):
+        opc.jit(f)(SIGNS[0])
+
+
+def _handled(x):
+    try:
+        return 1 / float(x[0]) if x[1] > 0 else 0.0
+    except ZeroDivisionError:
+        return -1.0
+
+
+def _recursive(x):
+    return x if x[0] < 1 else _recursive(x / 2)
+
+
+def _drawing(x):
+    return x + np.random.rand() if x[0] > 0 else x
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [(_handled, "`except`"), (_recursive, "nested too deeply"), (_drawing, "rand")],
+)
+def test_what_no_program_can_do_is_refused_by_line(function, message):
+    with pytest.raises(opc.TraceError, match=rf"(?s){message}.*test_branches\.py:\d+"):
+        opc.jit(function)(SIGNS[0])

@@ -1,0 +1,475 @@
+"""Loops give the plain function's results, and are compiled where they can be."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+import opc
+from support import assert_same, normal
+from support.control import CASES, WAVE, assert_like_plain, cases, count_loops
+from support.scenarios import Box
+
+case = cases(TABLE := [])
+GRID = normal(12, 10, dtype=np.float64)
+
+
+@case(
+    (WAVE, 2, 17, 3), (WAVE, 17, 2, -4), (WAVE, 5, 5, 1), (WAVE, -6, 3, 2), (WAVE, 0, 9, 0), loops=1
+)
+def range_with_a_step(x, start, stop, step):
+    total = x[0]
+    for i in range(start, stop, step):
+        total = total * 0.5 + x[i] * i
+    return total
+
+
+@case((WAVE, GRID), loops=2)
+def enumerate_zip_and_reversed(x, grid):
+    out = np.zeros(10)
+    for k, (a, row) in enumerate(zip(reversed(x), grid, strict=False), 3):
+        out = out * 0.5 + k * a * row
+    for i in reversed(range(1, len(out))):
+        out[i] -= out[i - 1]
+    return out, k, a, i
+
+
+@case(GRID, loops=2)
+def products_of_ranges(grid):
+    total = 0.0
+    for i, j in itertools.product(range(12), range(1, 10)):
+        total += grid[i, j] * j
+    for index in np.ndindex(grid.shape):
+        grid[index] += index[0]
+    return total
+
+
+@case((WAVE, 0.9), (WAVE, 2.0), loops=1)
+def break_continue_and_else(x, limit):
+    total = 0.0
+    for i in range(len(x)):
+        if x[i] < 0:
+            continue
+        if x[i] > limit:
+            break
+        total += x[i]
+    else:
+        total = -total - x[0]
+    return total + x[1], i
+
+
+@case((GRID, 1.5), (GRID, 9.0), loops=2)
+def return_from_nested_loops(grid, limit):
+    for i in range(len(grid)):
+        for j in range(grid.shape[1]):
+            if grid[i, j] > limit:
+                return i, j
+    return None
+
+
+@case(np.array([27, 1, 6] * 4), loops=2)
+def collatz(starts):
+    lengths = np.zeros(len(starts), int)
+    for i, start in enumerate(starts):
+        n = int(start)
+        while n != 1:
+            n = 3 * n + 1 if n % 2 else n // 2
+            lengths[i] += 1
+    return lengths
+
+
+@case((WAVE, 30), (WAVE, 4), (WAVE, 0), loops=1)
+def while_with_two_tests_and_continue(x, most):
+    i, total = 0, x[0]
+    while i < most and total < 5:
+        i += 1
+        if x[i % 20] < 0:
+            continue
+        total += x[i % 20]
+    return i, total
+
+
+@case(np.float64(2.0), np.float64(1e6), loops=1)
+def while_true(a):
+    x = a
+    while True:
+        following = 0.5 * (x + a / x)
+        if abs(following - x) < 1e-12 * x:
+            return following
+        x = following
+
+
+def _first_above(x, limit):
+    for i, value in enumerate(x):
+        if value > limit:
+            return i
+    return -1
+
+
+@case(GRID, loops=2)
+def across_a_helper(grid):
+    found = np.empty(len(grid), int)
+    for k in range(len(grid)):
+        found[k] = _first_above(grid[k], 1.2)
+    return found
+
+
+@case(WAVE.astype(np.float32), loops=1)
+def numbers_take_numpys_dtype(x):
+    total, count, best, steps = 0.0, 0, -np.inf, 0.0
+    for value in x:
+        total += value
+        count += value > 0
+        best = max(best, value)
+        steps += 0.1
+    return total, count, best, steps
+
+
+@case(WAVE.astype(np.float32), loops=1)
+def the_first_iteration_is_in_python_floats(x):
+    level = 0.1
+    for value in x[:12]:
+        level = level * level / 3 + value
+    return level
+
+
+@case(GRID, loops=1)
+def a_number_becomes_an_array(grid):
+    total = 0
+    for row in grid:
+        total = total + row
+    return total
+
+
+@case(WAVE, loops=1)
+def none_at_first(x):
+    best = previous = None
+    for i in range(len(x)):
+        if previous is not None and (best is None or x[i] - previous > best[0]):
+            best = x[i] - previous, i
+        previous = x[i]
+    return best
+
+
+@case((WAVE, 3), (WAVE, 0), loops=1)
+def bound_only_in_the_loop(x, n):
+    for i in range(n):
+        y = x * i
+    return y
+
+
+@case((WAVE, 20), (WAVE, 21), (WAVE, 25), loops=1)
+def a_bad_index_ends_the_loop(x, n):
+    for i in range(n):
+        x[i] = i
+
+
+@case((WAVE, np.array([3, -1, 7] * 4)), (WAVE, np.array([3, -1, 7, 20, 4, 4] * 2)), loops=1)
+def indices_from_data(x, indices):
+    for k in indices:
+        x[k] += x[k - 1]
+
+
+@case(WAVE, loops=1)
+def an_index_that_wraps(x):
+    out = np.empty_like(x)
+    for i in range(len(x)):
+        out[i] = (
+            x[i - 1] + x[(i + 1) % len(x)] + x[max(i - 2, 0) : i + 3].sum() + x[i - 3 : i].sum()
+        )
+    return out
+
+
+@case((WAVE, np.array([0, 4, 4, -3, 30, 2, -30, 9, 1, 20])), loops=2)
+def bounds_from_data(x, ends):
+    out = np.zeros((9, 3))
+    for r in range(9):
+        out[r, 0], out[r, 1] = x[ends[r] : ends[r + 1]].sum(), x[ends[r] : ends[r + 1] : -2].sum()
+        for j in range(ends[r], min(ends[r + 1], 20)):
+            out[r, 2] += x[j % 20]
+    return out
+
+
+@case((WAVE, 6), (WAVE, 7), loops=1)
+def chunks(x, size):
+    for start in range(0, len(x), size):
+        x[start : start + size] -= x[start : start + size].max()
+
+
+@case(60, loops=2)
+def sieve(n):
+    is_prime = np.ones(n, bool)
+    for i in range(2, n):
+        if is_prime[i]:
+            for j in range(i * i, n, i):
+                is_prime[j] = False
+    return is_prime
+
+
+@case((WAVE, 9), (WAVE, 10), loops=1)
+def swapped_buffers(x, steps):
+    u, v = x.copy(), np.zeros_like(x)
+    for _ in range(steps):
+        v[1:-1] = u[2:] + u[:-2]
+        u, v = v, u
+    u[0] = 5
+    return u, v
+
+
+@case((WAVE, 9), (WAVE, 10), loops=1)
+def an_argument_as_one_of_two_buffers(u, steps):
+    v = np.zeros_like(u)
+    for _ in range(steps):
+        v[1:-1] = u[2:] + u[:-2]
+        u, v = v, u
+    u[0] = 5
+    return u + 1
+
+
+@case((WAVE, 3), (WAVE, 0), loops=1)
+def updated_and_then_rebound(x, steps):
+    for _ in range(steps):
+        x[0] += 1
+        x = x * 2
+    x[1] = 7
+    return x + 0
+
+
+@case((GRID, 11), loops=1)
+def views_from_before(grid, steps):
+    first, inner, own = grid[0], grid[1:-1, 1:-1], np.zeros((3, 10))
+    middle = own[1]
+    for _ in range(steps):
+        inner += first[1:-1]
+        grid[0] *= 0.5
+        middle += grid[1]
+        own[0] = middle * 2
+    return own, inner.sum()
+
+
+@case(GRID, loops=1)
+def a_view_is_written_before_a_break(grid):
+    for row in grid:
+        if row[0] > 0.5:
+            row[:] = 0
+            break
+
+
+@case(WAVE, loops=1)
+def two_names_for_the_last_step(x):
+    old = x = x * 1
+    for _ in range(12):
+        x += 0.5 * old
+        old = x
+        x = np.sin(x)
+    return x + old
+
+
+@dataclass
+class Particle:
+    position: np.ndarray
+    time: float = 0.0
+
+
+@case(WAVE, loops=1)
+def containers_and_objects(x):
+    state, pair, p, q = {"sum": 0.0}, [x[0], 0], Particle(x * 2), Particle(x)
+    count = 0
+
+    def note():
+        nonlocal count
+        count += 1
+
+    for value in x:
+        state["sum"] += value
+        pair[0], pair[1] = pair[0] * value, pair[1] + 2
+        p.position, p.time = p.position + value, p.time + 0.1
+        q = Particle(q.position * 0.9, q.time + 1)
+        if value > 0:
+            note()
+    return state, pair, p, q, count
+
+
+class Solver:
+    def __init__(self):
+        self.u, self.t, self.steps, self.peak = WAVE.copy(), 0.0, 0, 0.0
+
+    def run(self, n):
+        for _ in range(n):
+            self.u[1:] += 0.1 * self.u[:-1]
+            self.t += 0.25
+            self.steps += 1
+            if self.u[3] < -1:
+                self.when = self.t
+        return self.t
+
+
+def test_attributes_are_written_once_for_the_whole_loop():
+    plain, solver, run = Solver(), Solver(), opc.jit(Solver.run)
+    for n in 40, 0, 3, 25:
+        assert run(solver, n) == plain.run(n)
+        assert vars(solver).keys() == vars(plain).keys()
+        for name, value in vars(plain).items():
+            assert type(found := getattr(solver, name)) is type(value) and np.all(found == value)
+    assert count_loops(run.programs[0]) == 1
+
+
+@case((WAVE, [WAVE * k for k in range(12)]), loops=0)
+def a_list_of_layers(x, layers):
+    for i in range(len(layers)):
+        x = x * 0.5 + layers[i]
+    return x
+
+
+@case(np.arange(1024.0), loops=0)
+def a_shape_that_changes(x):
+    while len(x) > 1:
+        x = x[::2] + x[1::2]
+    return x
+
+
+@case(WAVE, loops=0)
+def a_python_value_is_needed_afterwards(x):
+    n = 0
+    for i in range(12):
+        n += i % 2
+    return np.stack([x] * n)
+
+
+@case(WAVE, loops=0)
+def integers_beyond_64_bits(x):
+    factorial, total = 1, 0
+    for k in range(1, 25):
+        factorial *= k
+        total = total + x**k / float(factorial)
+    return total, factorial
+
+
+@case(WAVE, loops=0)
+def printing(x):
+    for i in range(10):
+        x = x * 2
+        if x[i] > 3:
+            print(i, x[i])
+    return x
+
+
+@case((WAVE, 0.7), (WAVE, 3.0), loops=1)
+def printing_on_the_way_out(x, limit):
+    for i in range(len(x)):
+        if x[i] < -limit:
+            print(f"found {x[i]:.3f} at {i}")
+            break
+    else:
+        print("none")
+
+
+@case((WAVE, 0.95), (WAVE, 2.0), loops=0)
+def a_break_from_an_unrolled_loop(x, limit):
+    for scale, name in zip(np.linspace(0, 1, 14).tolist(), "abcdefghijklmn", strict=True):
+        x = x + 0.01 * scale
+        if x[len(name) + 1] + scale > limit:
+            break
+    return x, scale
+
+
+@case(WAVE, loops=0)
+def a_few_newton_steps(x):
+    y = abs(x)
+    for _ in range(5):
+        y = 0.5 * (y + abs(x) / y)
+    return y
+
+
+@pytest.mark.parametrize(CASES, TABLE)
+def test_a_loop_is_like_the_plain_one(function, calls, loops):
+    assert_like_plain(function, calls, loops)
+
+
+def test_one_program_takes_any_number_of_steps():
+    def decay(x, steps):
+        for _ in range(steps):
+            x = x * np.float32(0.999)
+        return x
+
+    f, x = opc.jit(decay), normal(5)
+    for steps in 100_000, 1, 0, -3:
+        assert_same(f(x, steps), decay(x, steps))
+    assert len(f.programs) == 1
+
+
+def test_a_program_takes_what_its_specs_leave_open():
+    def settle(x, y, tolerance):
+        change = 1.0
+        while change > tolerance:
+            for i in range(len(x)):
+                x[i] = 0.5 * (x[i] + y[i])
+            change = np.abs(x - y[: len(x)]).max()
+        return x.sum()
+
+    program = opc.compile(settle, "f64[n]", "f64[m]", "float")
+    for n, tolerance in (5, 1e-3), (20, 1e-9), (3, 2.0):
+        x, expected = np.ones(n), np.ones(n)
+        assert np.isclose(program(x, WAVE, tolerance), settle(expected, WAVE, tolerance))
+        assert_same(x, expected)
+    with pytest.raises(IndexError, match=r"test_loops\.py:\d+"):
+        program(np.ones(21), WAVE, 0.1)
+
+
+def test_an_index_that_a_guard_covers_is_not_checked_in_the_loop():
+    def shifted(x, n):
+        for i in range(n):
+            x[i] = x[i + 1] + x[i : i + 2].sum()
+
+    (f := opc.jit(shifted))(WAVE.copy(), 19)
+    text = f.programs[0].ir("graph")
+    assert "graph.guard" in text and "graph.raise" not in text and "min(" not in text
+
+
+def test_draws_in_a_loop_are_numpys_own():
+    def walk(rng, x):
+        for _ in range(12):
+            x = x + rng.normal(size=3)
+        return x
+
+    found, expected = (f(np.random.default_rng(0), np.ones(3)) for f in (opc.jit(walk), walk))
+    assert_same(found, expected)
+
+
+def test_explain_says_which_line_unrolled_a_loop():
+    box = Box(layers=[WAVE] * 12)
+
+    def f(x):
+        for i in range(12):
+            x = x + box.layers[i]
+        for _ in range(2):
+            x = x * x
+        return x
+
+    (jitted := opc.jit(f))(WAVE)
+    text, line = jitted.programs[0].explain(), f.__code__.co_firstlineno
+    assert f"at test_loops.py:{line + 1} because of test_loops.py:{line + 2}" in text
+    assert f"at test_loops.py:{line + 3} because it is short" in text
+
+
+def test_a_shape_that_changes_with_no_end_names_the_variable_and_both_lines():
+    def f(x):
+        y = x * 2
+        while y.sum() > 0:
+            y = np.concatenate([y, -y])
+        return y
+
+    first = f.__code__.co_firstlineno
+    with pytest.raises(opc.TraceError, match=rf"y is an array .* line {first + 3}"):
+        opc.jit(f)(np.ones(3))
+
+
+def test_an_effect_in_a_loop_that_cannot_be_unrolled_is_refused_by_line():
+    def f(x):
+        while x.sum() > 1:
+            x = x / 2
+            print(x)
+
+    with pytest.raises(opc.TraceError, match=f"line {f.__code__.co_firstlineno + 3}"):
+        opc.jit(f)(np.ones(3))
