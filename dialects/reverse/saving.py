@@ -15,12 +15,13 @@ from xdsl.ir import Operation, OpResult, SSAValue
 from opc.dialects.attributes import array_of
 from opc.dialects.builder import Builder, Value
 from opc.dialects.control import LoopOp
-from opc.dialects.expr import ONE, ZERO, Expr
+from opc.dialects.expr import ONE, ZERO, Expr, apply
 from opc.dialects.facts import Facts
 from opc.dialects.reverse import journal
 from opc.dialects.reverse.editing import Live, bound, collect, liveness
 from opc.dialects.reverse.notes import Notes
 from opc.dialects.reverse.updates import Chain, Chains, Update, Write, covered, restored, through
+from opc.dialects.views import ReshapeOp
 
 
 def row(stack: Value, index: Expr) -> Value:
@@ -43,6 +44,17 @@ class Saver:
         if not self.loop.is_ancestor(value.owner):
             return Value(self.builder, value)
         return row(Value(self.builder, collect(self.loop, value, self.facts)), self.index)
+
+    def carried(self, argument: SSAValue, initial: Value, following: SSAValue) -> Value:
+        """As `saved`. If the loop collects each next value anyway, it need not collect this too."""
+        for value in self.loop.collected:
+            is_reshaped = isinstance(op := value.owner, ReshapeOp) and op.source is following
+            if value is following or (is_reshaped and value not in self.notes.rules):
+                stack = Value(self.builder, collect(self.loop, value, self.facts))
+                previous = row(stack, apply("max", self.index - 1, ZERO)).reshape(initial.shape)
+                is_first = self.builder.size(self.index).apply("equal", 0)
+                return is_first.where(initial.rounded(), previous)
+        return self.saved(argument)
 
     def can_rewind(self, update: Update) -> bool:
         (chain,) = update.bodies

@@ -266,12 +266,14 @@ class Sweep:
                 last = Value(builder, block.insert_arg(first.type, len(block.args)))
                 loaded[argument], arrays[final] = saver.rewound(update, last), update.before
         live = liveness(block.ops, yielded(block), notes)
-        for argument, initial, _, _ in carried:
+        for argument, initial, following, _ in carried:
             first, update = body.copier[argument], updates[argument]
             if first in live and argument not in loaded:
-                is_constant = update and not any(update.bodies)
-                value = Value(builder, initial).rounded() if is_constant else saver.saved(argument)
-                loaded[argument] = value
+                start = Value(builder, initial)
+                if update and not any(update.bodies):
+                    loaded[argument] = start.rounded()
+                else:
+                    loaded[argument] = saver.carried(argument, start, following)
         for load in reversed(list(builder.block.ops)):
             Builder(block, block.first_op).insert(builder.block.detach_op(load))
         for argument, value in loaded.items():

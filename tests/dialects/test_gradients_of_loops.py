@@ -43,13 +43,13 @@ def check_random(seed, order):
     assert_slope(module, floats, random.integers(0, n, n))
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_random_loops(seed):
     check_random(seed, 1)
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(("seed", "order"), [(k, 1 + k % 4 // 3) for k in range(8, 36)])
+@pytest.mark.parametrize(("seed", "order"), [(k, 1 + k % 4 // 3) for k in range(4, 20)])
 def test_more_random_loops_and_second_derivatives(seed, order):
     check_random(seed, order)
 

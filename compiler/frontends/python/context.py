@@ -163,6 +163,17 @@ class Trace:
         yes.test = no.test = test
         return yes, no
 
+    def continuation(self, finished: Scope) -> Scope:
+        """The builder's block, as one that sees all that a finished scope did."""
+        scope = Scope(self.builder.block, self.facts_in(finished), finished, len(self._learnt))
+        self._scopes[scope.block] = scope
+        return scope
+
+    def drop_unused_bodies(self) -> None:
+        """One that was traced again would still count among the users of the values around it."""
+        for block in [block for block in self._scopes if block.parent is None]:
+            block.drop_all_references()
+
     def new_name(
         self, hint: str, extent: Expr | None = None, sources: Iterable[SSAValue] = ()
     ) -> str:

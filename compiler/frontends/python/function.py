@@ -201,6 +201,7 @@ def _traced(s: Session, invocation: Invocation, nesting: Any) -> Traced:
         kept = {k: x for k, x in op.updated.items() if k in updated}
         op.operands, op.updates = list(kept.values()), Ints(tuple(kept)) if kept else None
     trace.declare()
+    trace.drop_unused_bodies()
     latest = (x.value.place.latest.ssa for x in updated.values())
     trace.func.returns.operands = [*(value.ssa for value in s.results.values), *latest]
     trace.func.returns.updates = Ints(tuple(updated)) if updated else None

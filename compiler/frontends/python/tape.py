@@ -17,6 +17,7 @@ from xdsl.ir import Operation, SSAValue
 from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.context import Trace, owned
 from opc.compiler.frontends.python.interpreter import follow
+from opc.compiler.frontends.python.interpreter.control.call_sites import CallSite
 from opc.compiler.frontends.python.operands import TracedArray, trace
 from opc.compiler.frontends.python.scalars import is_number
 from opc.compiler.frontends.python.tracer import record
@@ -170,7 +171,7 @@ def custom_call(
     """Records `forward(*args)`, and notes that `backward(residuals, cotangent)` is its gradient."""
     args = follow.opened(args, every_record=False)
     builder, outer = trace().builder, _floats(args)
-    start = builder.last
+    start, site = builder.last, CallSite.here()
     inner = {path: value.alias() for path, value in outer.items()}
     # A Python number stays one, so that it stays weak. If it is traced, it has no gradient anyway.
     arrays = {p: inner[p] for p, leaf in tree.leaves(args) if p in inner and not is_number(leaf)}
@@ -187,6 +188,10 @@ def custom_call(
     arguments, nesting = (tree.map_leaves(lambda *_: None, x) for x in (args, result))
 
     def gradients(given: Sequence[Value]) -> Gradients:
+        with site.resumed(f"the backward rule of {name}"):
+            return apply_rule(given)
+
+    def apply_rule(given: Sequence[Value]) -> Gradients:
         cotangent = _filled(nesting, dict(zip(outputs, given, strict=True)), lambda _: None)
         saved = _filled(residuals, _traced(residuals), lambda leaf: leaf)
         found = follow.opened(backward(saved, follow.closed(cotangent)))
