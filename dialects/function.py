@@ -87,10 +87,13 @@ class FuncOp(Op):
         """The results and then the updated arguments, described like parameters."""
         strided = set(self.returns.strided.data if self.returns.strided else ())
         taken = {parameter.name for parameter in self.parameters.data}
+        given = {binding.name for binding in bindings(self.parameters.data if strided else ())}
         outputs = []
         for position, value in enumerate(results := self.returns.returned):
             name = fresh_name("out" if len(results) == 1 else f"out{position}", taken)
-            layout = own_strides(name, array_of(value).rank) if position in strided else ()
+            # A result whose shape depends on data is made as the program runs, in C order.
+            is_free = position in strided and all(n.names <= given for n in array_of(value).shape)
+            layout = own_strides(name, array_of(value).rank) if is_free else ()
             outputs.append(Parameter(name, array_of(value), layout=layout or None))
             taken.add(name)
         for position, value in self.returns.updated.items():

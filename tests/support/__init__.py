@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
+import time
 from unittest import mock
 
 import numpy as np
@@ -51,6 +53,20 @@ def may_refuse():
         raise
     except opc.Error:
         pass
+
+
+@contextlib.contextmanager
+def signalled(handler=signal.default_int_handler):
+    """What is inside gets the signal once, and must end within a second of it."""
+    before = signal.signal(signal.SIGALRM, handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.05)
+    start = time.monotonic()
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+    assert time.monotonic() - start < 1.05
 
 
 def seeds(quick, full):

@@ -86,3 +86,16 @@ def test_a_bad_out_is_refused_before_anything_is_written(bad, error, message):
     with pytest.raises(error, match=message):
         pair(normal(5), out=(good, bad))
     assert not good.any() and not np.any(bad)
+
+
+def test_a_result_whose_shape_depends_on_data_goes_to_an_out_in_any_layout():
+    def halvings(x):
+        rows = []
+        while x.sum() > 1:
+            x = x * 0.5
+            rows.append(x)
+        return np.stack(rows)
+
+    x, out = np.array([1.0, 0.5, 2.0]), np.zeros((3, 2)).T
+    assert opc.jit(halvings)(x, out=out) is out
+    assert_same(out, halvings(x))

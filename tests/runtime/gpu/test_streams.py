@@ -12,7 +12,8 @@ import pytest
 
 import opc
 from opc.runtime.gpu.memory import size_class
-from support import assert_same, normal
+from support import assert_same, normal, signalled
+from support.plans import Mode, run_plan
 
 X = normal(300)
 BAD = np.array([300])
@@ -227,3 +228,24 @@ def test_a_stream_that_is_being_captured_is_refused_before_any_work(sim, simulat
             with pytest.raises(opc.DeviceError, match="captured into a graph"):
                 work()
     assert simulator.opc_sim_launches() == launches and (y.numpy() == -1).all()
+
+
+def test_a_loop_of_launches_leaves_the_device_to_other_threads(sim):
+    run_plan(x := opc.to_device(np.zeros(1, int), sim), Mode.REPEAT, target=sim)
+    is_looping, is_done = threading.Event(), threading.Event()
+
+    def stop_once_done(*_):
+        is_looping.set()
+        if is_done.wait(5):
+            raise KeyboardInterrupt
+        raise TimeoutError
+
+    def other():
+        is_looping.wait()
+        assert opc.to_device(np.arange(3), sim).numpy().tolist() == [0, 1, 2]
+        is_done.set()
+
+    (thread := threading.Thread(target=other)).start()
+    with signalled(stop_once_done), pytest.raises(KeyboardInterrupt):
+        run_plan(x, Mode.REPEAT, 1 << 60, target=sim)
+    thread.join()

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import signal
 import threading
 import time
 
@@ -13,24 +12,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 import opc
 from opc.runtime import targets
 from opc.runtime.system import threads
-from support import python
+from support import python, signalled
 from support.plans import Mode, run_plan
 
 ENDLESS = 1 << 60
-
-
-@contextlib.contextmanager
-def signalled(handler=signal.default_int_handler):
-    """What is inside gets the signal once, and must end within a second of it."""
-    before = signal.signal(signal.SIGALRM, handler)
-    signal.setitimer(signal.ITIMER_REAL, 0.05)
-    start = time.monotonic()
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, before)
-    assert time.monotonic() - start < 1.05
 
 
 @pytest.fixture(params=[1, 2])
@@ -160,3 +145,16 @@ threads.borrow()
 print(interrupted(), interrupted(Mode.SLEEP, 20_000), len(run_plan(x, Mode.COLLECT, 3)))"""
     done = python(PRELUDE + code, OPC_NUM_THREADS="2")
     assert done.stdout == "KeyboardInterrupt KeyboardInterrupt 3\n"
+
+
+def test_ctrl_c_ends_a_compiled_loop_and_keeps_its_updates():
+    @opc.jit
+    def count(x):
+        while x[0] > 0:
+            x[1] += 1
+
+    count(x := np.zeros(2))
+    x[0] = 1
+    with signalled(), pytest.raises(KeyboardInterrupt):
+        count(x)
+    assert x[1] > 0 and count(np.zeros(2)) is None
