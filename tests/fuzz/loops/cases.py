@@ -163,11 +163,11 @@ def _compare_call(case, jitted, arguments, expected, after):
         else:
             raise Mismatch(f"it does not raise {type(expected).__name__}")
     else:
-        _compare(case, "result", jitted(*given), expected)
+        _compare(case, "a result", jitted(*given), expected)
     if not all(fence.is_alone() for fence in fences):
         raise Mismatch("it writes outside an array")
     if not isinstance(expected, IndexError):  # The arguments are then unspecified.
-        _compare(case, "argument", given, after)
+        _compare(case, "an argument", given, after)
 
 
 def _compare(case, what, found, wanted):
@@ -176,14 +176,14 @@ def _compare(case, what, found, wanted):
         actual, expected = map(np.asarray, pair)
         if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
             kinds = [f"{x.dtype}{list(x.shape)}" for x in (actual, expected)]
-            raise Mismatch(f"a {what} has another type\n{position} is {kinds[0]}, not {kinds[1]}")
+            raise Mismatch(f"{what} has another type\n{position} is {kinds[0]}, not {kinds[1]}")
         tolerance = 1e-7 * (case.kind == "smooth")
         with np.errstate(all="ignore"):
             is_wrong = ~np.isclose(actual, expected, tolerance, tolerance, equal_nan=True)
         if is_wrong.any():
             at = tuple(map(int, np.argwhere(is_wrong)[0]))
             raise Mismatch(
-                f"a {what} is wrong\n{position} differs in {is_wrong.sum()} of {actual.size}, "
+                f"{what} is wrong\n{position} differs in {is_wrong.sum()} of {actual.size}, "
                 f"first at {at}: {actual[at]}, not {expected[at]}"
             )
 
@@ -196,7 +196,7 @@ def _evaluators_view(case, arguments, expected, after):
         if isinstance(expected, Exception):
             return "The evaluator does not raise either."
         positions = [update.argument for update in program._interface.updates]
-        _compare(case, "value", found, [*expected, *(after[k] for k in positions)])
+        _compare(case, "a value", found, [*expected, *(after[k] for k in positions)])
     except Mismatch:
         return "The evaluator is wrong too."
     except Exception as error:

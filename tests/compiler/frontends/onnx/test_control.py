@@ -56,7 +56,7 @@ COMPILED = {
         f"""({ROWS}, int64 steps) => (y, z) {{{IS_POSITIVE.replace("c =", "p =")} go = Not(p)
             y, z = Loop(steps, go, x) <{STEP}, int64 s) {{
                 u = Mul(v, half) {IS_LARGE} s = Mul(i, i)}}>}}""",
-        [*COUNTED, (-abs(normal(2, 3)), np.array(99))],
+        [*COUNTED, (-abs(normal(2, 3)), np.array(2**63 - 1))],
     ),
     "slices by the step": (
         f"""({ROWS}) => (y) {{{LENGTH}
