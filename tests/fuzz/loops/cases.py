@@ -122,7 +122,9 @@ def examine(case, setup):
     except Exception as error:
         words = re.sub(r"\d+", "", str(error).partition("\n")[0]).split()
         kind = f"{type(error).__name__}: {' '.join(words[:20])}"
-        text = "".join(traceback.format_exception(error, limit=-3))
+        # An InternalError's cause says where, and may print all of the IR after that.
+        causes = traceback.format_tb(error.__cause__.__traceback__, -3) if error.__cause__ else []
+        text = "".join([*causes, *traceback.format_exception(error, limit=-3, chain=False)])
         return Finding(kind, text, isinstance(error, opc.TraceError | opc.LimitError))
 
 

@@ -6,7 +6,9 @@ from random import Random
 from fuzz.loops.cases import PARAMETERS, Case
 from fuzz.loops.expressions import MATRICES, VECTORS, Expressions, Span
 
-SMALL = 1, 2, 3, 4, 5, 7, 8, 9, 17, 33
+SMALL = 1, 2, 3, 5, 9, 9, 10, 11, 12, 13, 16, 17, 19, 33
+"""Most are too long for a loop over them to be unrolled."""
+
 LARGE = (70, 67), (300, 170), (700, 64), (2100, 19), (45_000, 2), (3, 20_000), (150, 1000)
 """Rows and columns, on both sides of the sizes at which loops and kernels take threads."""
 
@@ -45,6 +47,8 @@ class _Writer:
         self.top = top
         self.collects = top.one(None, None, None, None, "scalars", "n", "m")
         self.assigned = []
+        self.budget = top.one(2, 3, 4, 4, 5, 6, 8, 14)
+        """How many more statements may be loops or branches, or follow another in a block."""
 
     def function(self):
         e = self.top
@@ -73,12 +77,15 @@ class _Writer:
     def block(self, e, depth, length, *, in_loop):
         lines = []
         for _ in range(length):
+            if lines and self.budget <= 0:
+                break
+            self.budget -= 1
             if depth and e.chance(0.2):
                 line, e = self.definition(e)
                 lines.append(line)
-            if depth < _DEEPEST and e.chance(0.25 if in_loop else 0):
+            if self.budget > 0 and depth < _DEEPEST and in_loop and e.chance(0.3):
                 lines += self.loop(e, depth + 1)
-            elif depth <= _DEEPEST and e.chance(0.3):
+            elif self.budget > 0 and depth <= _DEEPEST and e.chance(0.3):
                 lines += self.branch(e, depth + 1, in_loop=in_loop)
             else:
                 lines.append(self.simple(e))

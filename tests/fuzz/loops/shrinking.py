@@ -33,8 +33,8 @@ def _is_valid(source):
 def _sizes(case):
     if len(case.sizes) > 1:
         yield from (case._replace(sizes=(size,)) for size in case.sizes)
-    elif case.sizes[0] > (4, 3):
-        yield case._replace(sizes=((4, 3),))
+    elif max(case.sizes[0]) > 10:
+        yield case._replace(sizes=((10, 9),))
 
 
 def _edited(case, tree, node, field, value):
