@@ -120,7 +120,9 @@ def examine(case, setup):
         with checks.configured(setup):
             return check(case, setup.target)
     except Exception as error:
-        words = re.sub(r"\d+", "", str(error).partition("\n")[0]).split()
+        words = re.sub(
+            r"\d+|opc has a fault of its own,", "", str(error).partition("\n")[0]
+        ).split()
         kind = f"{type(error).__name__}: {' '.join(words[:20])}"
         # An InternalError's cause says where, and may print all of the IR after that.
         causes = traceback.format_tb(error.__cause__.__traceback__, -3) if error.__cause__ else []
