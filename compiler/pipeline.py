@@ -79,9 +79,10 @@ def passes(target: Target, stage: str = "kernel") -> Iterator[FunctionPass]:
     yield Simplify()
     # After simplifying, which finds the conditions that are constant and the values that are equal.
     yield SimplifyControl()
-    # First, since no work can be moved past a check or out of a branch.
-    yield from (HoistChecks(), ConvertBranches())
-    yield from (HoistInvariants(), Distribute())
+    # A check can leave a loop once what it tests has left.
+    yield from (HoistInvariants(), HoistChecks())
+    # No work can leave a branch, or pass a check, so these come after those have gone.
+    yield from (ConvertBranches(), HoistInvariants(), Distribute())
     yield RebuildUpdates()
     # After simplifying, so that a reduction that is written twice is split once.
     yield SplitReductions(enough_rows)

@@ -121,6 +121,8 @@ class Arithmetic:
             yes, no = self._alike(choices, lanes)
             if lanes == 1 and condition.ordering and condition.ordering[1].element is yes.element:
                 relation, *sides = condition.ordering
+                if relation == "less" and [yes, no] in (sides, sides[::-1]):
+                    return yes.call("smaller" if yes == sides[0] else "larger", yes, no)
                 return yes.call(f"select_{relation}", *sides, yes, no)
             mask = self.mask(condition, dtypes.integer(yes.element.lane_size), lanes)
             if self._has_mask_registers and 0 < condition.lanes < lanes:
@@ -226,10 +228,14 @@ class Arithmetic:
         bounds = [number(float(bound), x.element) for bound in (low, top)]
         clamped = x.call("clamp", x, *bounds)
         result = self._resize(_convert(clamped, I32 if dtype.size < 4 else dtype), dtype)
-        if int(top) == high:
+        if int(top) != high:
+            above = self._resize(x.compared(">", bounds[1]), dtype)
+            result = result.combined("|", above.combined("&", number(high, dtype)))
+        if x.lanes > 1 or dtype.size < 4:
             return result
-        above = self._resize(x.compared(">", bounds[1]), dtype)
-        return result.combined("|", above.combined("&", number(high, dtype)))
+        # A lone number is often an index, which should not wait for all that.
+        fits = f"__builtin_expect({x.lane(0)} > {bounds[0]} && {x.lane(0)} < {bounds[1]}, 1)"
+        return replace(result, text=f"({fits} ? {_convert(x, dtype)} : {result})")
 
 
 def _convert(x: Vector, element: DType) -> Vector:

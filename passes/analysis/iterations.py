@@ -75,7 +75,9 @@ def obstacle_to_any_order(loop: RepeatOp, updates: Iterable[SSAValue], facts: Fa
 def obstacle_in_errors(loop: RepeatOp, updates_arguments: bool) -> str | None:
     """In another order, a loop might raise another error, or have stored more before it."""
     errors = [op for op in loop.walk() if isinstance(op, kernel.RaiseOp)]
-    kinds = {op.error.data if op.error.data == "BoundsError" else op for op in errors}
+    kinds = {
+        op.error.data if op.error.data == "BoundsError" else str(op.properties) for op in errors
+    }
     if any(isinstance(op, kernel.IndexOp) for op in loop.walk()):
         kinds.add("BoundsError")
     if errors and (updates_arguments or len(kinds) > 1):

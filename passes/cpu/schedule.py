@@ -9,12 +9,12 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass
 
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from opc.dialects.attributes import Size, array_of
 from opc.dialects.base import enclosing
-from opc.dialects.expr import ZERO, Expr, at_least, product
+from opc.dialects.expr import ZERO, Expr, at_least, product, total
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import (
@@ -23,6 +23,7 @@ from opc.dialects.kernel import (
     MultiplyOp,
     ParallelOp,
     RepeatOp,
+    accesses,
     buffers,
     launches,
     loops_around,
@@ -62,8 +63,18 @@ class Schedule(TargetPass):
                 launch.chunks = Size(facts.minimum(count, is_enough))
 
 
+def _touched(buffer: SSAValue, launch: LaunchOp, facts: Facts) -> Expr:
+    """In bytes. An iteration of a loop often takes only a row of an array."""
+    array = array_of(buffer)
+    if not any(isinstance(op, RepeatOp) for op in enclosing(launch)):
+        return array.bytes
+    extents = [loops_around(x) for x in accesses(launch) if x.buffer is buffer]
+    counts = (product(each.values()).substitute(dict.fromkeys(each, 0)) for each in extents)
+    return facts.minimum(array.size, total(counts)) * array.dtype.size
+
+
 def _schedule(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, int]) -> None:
-    footprint = sum((array_of(buffer).bytes for buffer in buffers(launch)), ZERO)
+    footprint = total(_touched(buffer, launch, facts) for buffer in buffers(launch))
     # What is written would leave the cache before anything could read it.
     is_large = at_least(footprint, target.l3_bytes * 3 // 4)
     fits_in_l1 = bool(facts.decide(at_least(target.l1_bytes, footprint)))

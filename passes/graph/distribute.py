@@ -8,7 +8,7 @@ reduction takes that one's place.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from xdsl.ir import Block, Operation, SSAValue
@@ -30,7 +30,7 @@ from opc.passes.base import FunctionPass, map_expressions, move
 from opc.passes.graph.simplify_control import SimplifyControl
 from opc.passes.graph.speculate import cannot_fail
 
-_BLOCK = 1 << 15
+_BLOCK = 1 << 16
 """Iterations whose terms are held at once."""
 _FEWEST = 32
 _WORTH_A_TERM = 6
@@ -95,26 +95,34 @@ def _is_candidate(loop: ForOp, likely: dict[str, int]) -> bool:
     return is_long and (outer is None or _carries_numbers(outer))
 
 
+def _independent(loop: ForOp, may_move: Callable[[Operation], bool]) -> dict[Operation, None]:
+    bound = {name for op in loop.block.ops if isinstance(op, Op) for name in op.defines()}
+    later: set[SSAValue] = set(loop.carried)
+
+    def waits(op: Operation) -> bool:
+        names = (
+            {name for x in op.expressions() for name in x.names} if isinstance(op, Op) else set()
+        )
+        return not (later.isdisjoint(op.operands) and bound.isdisjoint(names))
+
+    found: dict[Operation, None] = {}
+    for op in loop.block.ops:
+        if isinstance(op, ArrayOp | ControlOp) and may_move(op) and not any(map(waits, op.walk())):
+            found[op] = None
+        else:
+            later.update(op.results)
+    return found
+
+
 class _Split:
     def __init__(self, loop: ForOp, outside: Facts, likely: dict[str, int]) -> None:
         self.loop, self.outside, self.likely = loop, outside, likely
         facts = loop.facts_in(loop.block, outside)
-        may_raise = any(isinstance(op, RaiseOp) for op in loop.walk())
-        bound = {name for op in loop.block.ops if isinstance(op, Op) for name in op.defines()}
-        later: set[SSAValue] = set(loop.carried)
-        self.early: dict[Operation, None] = {}
+        self.early = _independent(loop, lambda _: True)
         """What no iteration needs the one before for."""
-        for op in loop.block.ops:
-            inner = [x for x in op.walk() if isinstance(x, Op)]
-            is_free = isinstance(op, ArrayOp | ControlOp) and not any(
-                later.intersection(x.operands) or any(bound & e.names for e in x.expressions())
-                for x in inner
-            )
-            # An error must still come before all that follows it.
-            if is_free and (not may_raise or cannot_fail(op, facts)):
-                self.early[op] = None
-            else:
-                later.update(op.results)
+        rest = (inner for op in loop.block.ops if op not in self.early for inner in op.walk())
+        if any(isinstance(op, RaiseOp) for op in rest):  # It must come before what follows it.
+            self.early = _independent(loop, lambda op: cannot_fail(op, facts))
         self.terms = self._terms()
 
     def _terms(self) -> list[SSAValue]:

@@ -1,36 +1,50 @@
 """Makes a check once before a loop, if its first and last iterations decide it for all the others.
 
-A loop that would fail must still run up to the failure, so a second copy keeps its checks.
+That goes for an index from data too, where the loop only adds to it: `values[start + j]`. A loop
+that would fail must still run up to the failure, so a second copy of it keeps the checks.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
-from xdsl.ir import Block
+from xdsl.ir import Block, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from opc.dialects.control import ControlOp, IfOp, LoopOp, is_check, make_if
+from opc.dialects.base import Op
+from opc.dialects.builder import Builder
+from opc.dialects.control import BindOp, ControlOp, IfOp, LoopOp, is_check, make_if
+from opc.dialects.elementwise import ElementwiseOp, WhereOp
 from opc.dialects.expr import Condition, Expr, at_least
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp, YieldOp
+from opc.dialects.signature import fresh_name
+from opc.dialects.sources import FullOp, SizeOp
 from opc.passes.analysis.bounds import Bounds, ranges_in
-from opc.passes.base import FunctionPass, move
+from opc.passes.base import FunctionPass, map_expressions, move
+from opc.runtime.types.dtypes import I64
+
+_SUMS = {"add": Expr.__add__, "subtract": Expr.__sub__, "multiply": Expr.__mul__}
+_DEEPEST = 8
+_MODERATE = 1 << 40
+_MOST_SCALE = 1 << 16
+"""Names and their factors below these cannot make a sum wrap round."""
 
 
 @dataclass(frozen=True)
 class HoistChecks(FunctionPass):
-    """Gives a loop a version without its checks on sizes, for when none of them can fail."""
+    """Gives a loop a version without its checks on indices, for when none of them can fail."""
 
     name = "hoist-checks"
 
     def run(self, func: FuncOp) -> None:
-        pending, facts = [func.block], func.facts()
+        pending, taken = [func.block], set(func.likely_values())
         while pending:
             for op in [op for op in pending.pop().ops if isinstance(op, ControlOp)]:
-                if isinstance(op, LoopOp):
-                    _version(op, facts)
+                if isinstance(op, LoopOp) and not op.counted and any(_checks(op)):
+                    _Versions(op, func.facts(), taken).make()
                 pending += op.bodies
 
 
@@ -43,41 +57,120 @@ def _checks(loop: LoopOp) -> Iterator[tuple[IfOp, list[str]]]:
             yield op, [loop.index.data]
 
 
-def _for_all(check: IfOp, indices: list[str], loop: LoopOp, facts: Facts) -> list[Condition] | None:
-    """What makes it pass in every iteration, in the names from around the loop."""
-    inner, found = ranges_in(loop), []
-    bounds = Bounds({name: inner[name] for name in indices}, facts)
-    for condition in check.that.data if check.that else ():
-        for slack in [condition.slack, *[-condition.slack] * (condition.relation == "==")]:
-            worst = bounds.upper(-slack)
-            if worst is None or not worst.names.isdisjoint(inner) or _may_wrap(worst, facts):
-                return None
-            found.append(at_least(-worst, 0))
-    return None if any(facts.decide(condition) is False for condition in found) else found
+class _Versions:
+    def __init__(self, loop: LoopOp, facts: Facts, taken: set[str]) -> None:
+        self.loop, self.facts, self.taken, self.inner = loop, facts, taken, ranges_in(loop)
+        self.names: dict[SSAValue, str] = {}
+        """For the integers from around the loop that its indices are made of."""
 
+    def make(self) -> None:
+        """A check goes together with the binding in front of it, if that is needed to see it."""
+        dropped: list[Op] = []
+        values: dict[str, Expr] = {}
+        needed: dict[Condition, None] = {}
+        for check, indices in _checks(self.loop):
+            assert check.that is not None
+            bind, conditions, own = check.prev_op, list(check.that.data), dict[str, Expr]()
+            if (
+                isinstance(bind, BindOp)
+                and not bind.clamp
+                and (expr := self._expression(bind.value, conditions))
+            ):
+                own[bind.named.data] = expr
+            known = values | own
+            found = self._for_all(
+                [c.map(partial(Expr.substitute, values=known)) for c in conditions], indices
+            )
+            if found is not None:
+                values |= {name: expr.substitute(values) for name, expr in own.items()}
+                dropped += [check, bind] if own and isinstance(bind, Op) else [check]
+                needed |= dict.fromkeys(found)
+        if needed:
+            self._choose(
+                needed,
+                {name for x in (*values.values(), *(c.slack for c in needed)) for name in x.names},
+            )
+        for op in dropped:
+            Rewriter.erase_op(op)
+        for inner in self.loop.block.ops if values else ():
+            map_expressions(inner, lambda expr: expr.substitute(values))
 
-def _may_wrap(expr: Expr, facts: Facts) -> bool:
-    """A number from data may have any 64 bits, and only one by itself is compared exactly."""
-    wild = expr.names & facts.signed
-    return len(wild) > 1 or any(
-        (expr.linear_in(name) or (None,))[0] not in (1, -1) for name in wild
-    )
+    def _expression(self, value: SSAValue, assumed: list[Condition], depth: int = 0) -> Expr | None:
+        """What an integer is, if nothing that it compares with 0 is negative. `assumed` says so."""
+        op = value.owner
+        if isinstance(op, SizeOp):
+            return op.value.data
+        if isinstance(op, FullOp):
+            return Expr.of(int(op.value.value))
+        if not self.loop.is_ancestor(op):
+            if value not in self.names:
+                self.taken.add(self.names.setdefault(value, fresh_name("k", self.taken)))
+                self.facts = Facts(
+                    self.facts.signed | {self.names[value]}, self.facts.known, self.facts.extents
+                )
+            return Expr.of(self.names[value])
+        if depth < _DEEPEST and isinstance(op, ElementwiseOp) and op.row.name in _SUMS:
+            a, b = (self._expression(x, assumed, depth + 1) for x in op.operands)
+            return None if a is None or b is None else _SUMS[op.row.name](a, b)
+        if (
+            depth < _DEEPEST
+            and isinstance(op, WhereOp)
+            and (tested := _compared_with_zero(op.args[0]))
+        ):
+            if (expr := self._expression(tested, assumed, depth + 1)) is not None:
+                assumed.append(at_least(expr, 0))
+                return self._expression(op.args[2], assumed, depth + 1)
+        return None
 
-
-def _version(loop: LoopOp, facts: Facts) -> None:
-    found = {check: _for_all(check, names, loop, facts) for check, names in _checks(loop)}
-    conditions = {c: None for each in found.values() for c in each or () if not facts.decide(c)}
-    if conditions and not loop.counted:
-        slow, place = loop.clone(), InsertPoint.before(loop)
-        bodies = (
-            Block([end := YieldOp.make(slow.results)]),
-            Block([slow, YieldOp.make(slow.results)]),
+    def _for_all(
+        self, conditions: Iterable[Condition], indices: list[str]
+    ) -> list[Condition] | None:
+        """What makes these hold in every iteration, in the names from around the loop."""
+        bounds, found = Bounds({name: self.inner[name] for name in indices}, self.facts), []
+        for condition in conditions:
+            for slack in [condition.slack, *[-condition.slack] * (condition.relation == "==")]:
+                worst = bounds.upper(-slack)
+                if worst is None or not worst.names.isdisjoint(self.inner) or self._may_wrap(worst):
+                    return None
+                found.append(at_least(-worst, 0))
+        outcomes = [self.facts.decide(condition) for condition in found]
+        return (
+            None
+            if False in outcomes
+            else [c for c, known in zip(found, outcomes, strict=True) if not known]
         )
-        Rewriter.insert_op(choice := make_if(list(conditions), *bodies, at=loop.location), place)
+
+    def _may_wrap(self, expr: Expr) -> bool:
+        wild = [
+            (m, scale)
+            for m, scale in expr.terms
+            if any(Expr.of(f).names & self.facts.signed for f in m)
+        ]
+        return any(len(monomial) > 1 or abs(scale) > _MOST_SCALE for monomial, scale in wild)
+
+    def _choose(self, needed: Iterable[Condition], names: set[str]) -> None:
+        """Puts the loop, and a copy of it, on the two sides of a branch."""
+        loop, builder = self.loop, Builder.replacing(self.loop)
+        for value, name in self.names.items():
+            if name in names:
+                builder.insert(BindOp.make([value], at=loop.location, named=name))
+        wild = map(Expr.of, sorted(names & self.facts.signed))
+        moderate = [at_least(*sides) for x in wild for sides in ((x, -_MODERATE), (_MODERATE, x))]
+        checked = loop.clone()
+        bodies = (
+            Block([end := YieldOp.make(loop.results)]),
+            Block([checked, YieldOp.make(checked.results)]),
+        )
+        builder.insert(choice := make_if([*moderate, *needed], *bodies, at=loop.location))
         for old, new in zip(loop.results, choice.results, strict=True):
-            old.replace_all_uses_with(new)
+            old.replace_uses_with_if(new, lambda use: use.operation is not end)
         move(loop, InsertPoint.before(end))
-        end.operands = loop.results
-    for check, needed in found.items():
-        if needed is not None and not (loop.counted and any(c in conditions for c in needed)):
-            Rewriter.erase_op(check)
+
+
+def _compared_with_zero(flag: SSAValue) -> SSAValue | None:
+    """`x`, if the flag is `x < 0`."""
+    test = flag.owner
+    if isinstance(test, ElementwiseOp) and test.row.name == "less" and test.inputs[0].dtype is I64:
+        zero = test.operands[1].owner
+        return test.operands[0] if isinstance(zero, FullOp) and zero.value.value == 0 else None
+    return None

@@ -237,6 +237,11 @@ def _cheaper_arithmetic(name: str, x: Value, y: Value) -> Iterator[Value]:
     if (scalar := _constant(y.ssa)) is None:
         return
     c, is_float = scalar.item(), x.dtype.kind == "f"
+    if x.dtype.is_integer and c > 0 and c & (c - 1) == 0:
+        if name == "floor_divide":
+            yield x.apply("bitwise_right_shift", c.bit_length() - 1)
+        if name == "remainder":
+            yield x.apply("bitwise_and", c - 1)
     if c == 1 and name in ("multiply", "divide", "pow"):
         yield x
     # Adding 0.0 turns -0.0 into 0.0, but adding -0.0 changes nothing.

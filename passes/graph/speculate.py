@@ -12,9 +12,9 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from opc.dialects.attributes import array_of
-from opc.dialects.base import ArrayOp, Op
+from opc.dialects.base import ArrayOp, Op, enclosing
 from opc.dialects.builder import Builder, Value
-from opc.dialects.control import IfOp, LoopOp, with_facts, yielded
+from opc.dialects.control import IfOp, LoopOp, RaiseOp, with_facts, yielded
 from opc.dialects.custom import needs
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp, YieldOp
@@ -77,8 +77,18 @@ class ConvertBranches(FunctionPass):
             if isinstance(op, IfOp) and _is_small(op, facts):
                 _convert(op)
                 has_changed = True
+            elif isinstance(op, IfOp) and op.that and _ignores_its_test(op, facts):
+                op.operands, op.that = [_flag(op, Builder.replacing(op)).ssa], None
         if has_changed:  # The two sides often have much in common.
             Simplify().run(func)
+
+
+def _ignores_its_test(branch: IfOp, facts: Facts) -> bool:
+    """Then a flag will do, by which the lanes of a vector can go different ways."""
+    ops = [pair for body in branch.bodies for pair in with_facts(body, facts)]
+    is_safe = all(known.decide(c) for op, known in ops for c in requirements(op))
+    is_in_loop = any(isinstance(op, LoopOp) for op in enclosing(branch))
+    return is_in_loop and is_safe and not any(isinstance(op, RaiseOp) for op, _ in ops)
 
 
 def _last_update(value: SSAValue, branch: IfOp) -> UpdateSliceOp | None:

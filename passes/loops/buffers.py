@@ -60,6 +60,12 @@ def copy_launch(
     )
 
 
+def transfer(source: SSAValue, start: Expr, target: SSAValue, offset: Expr) -> list[Operation]:
+    """Copies one element."""
+    load = LoadOp.make([source], [Array(array_of(source).dtype)], offset=start)
+    return [load, StoreOp.make([target, load.result], offset=offset)]
+
+
 def size_launch(cell: SSAValue, value: Expr) -> LaunchOp:
     """Stores a size in a cell."""
     nest = ParallelOp.make(body=(), over=())

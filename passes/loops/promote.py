@@ -29,6 +29,7 @@ from opc.passes.analysis import costs
 from opc.passes.analysis.bounds import Bounds, ranges_in
 from opc.passes.analysis.iterations import is_local
 from opc.passes.base import TargetPass
+from opc.passes.loops.buffers import transfer
 from opc.passes.loops.forward import forward_stores
 from opc.passes.loops.recurrences import carry_in_variables
 from opc.passes.loops.unroll import unroll_tiny_loops
@@ -77,7 +78,7 @@ def _make_variables(nest: ParallelOp, updates: Container[SSAValue]) -> None:
             continue
         for op in (op for op in ops if isinstance(op, kernel.Statement)):
             op.operands = [variable := _declare(buffer, InsertPoint.before(op))]
-            Rewriter.insert_op(_move(buffer, ZERO, variable, ZERO), InsertPoint.before(op))
+            Rewriter.insert_op(transfer(buffer, ZERO, variable, ZERO), InsertPoint.before(op))
 
 
 def _is_in_pieces(buffer: SSAValue, ops: Sequence[Op]) -> bool:
@@ -96,11 +97,6 @@ def _declare(buffer: SSAValue, place: InsertPoint) -> SSAValue:
     return variable.buffer
 
 
-def _move(source: SSAValue, start: Expr, target: SSAValue, offset: Expr) -> list[Operation]:
-    load = LoadOp.make([source], [Array(array_of(source).dtype)], offset=start)
-    return [load, StoreOp.make([target, load.result], offset=offset)]
-
-
 def _split(buffer: SSAValue, ops: Sequence[Op], nest: ParallelOp) -> None:
     """One from outside the nest is read at its start, and written back at its end."""
     elements: dict[Expr, list[Op]] = defaultdict(list)
@@ -115,9 +111,9 @@ def _split(buffer: SSAValue, ops: Sequence[Op], nest: ParallelOp) -> None:
         )
         variable = _declare(buffer, place)
         if home is None:
-            Rewriter.insert_op(_move(buffer, offset, variable, ZERO), place)
+            Rewriter.insert_op(transfer(buffer, offset, variable, ZERO), place)
             if any(isinstance(op, StoreOp) for op in users):
-                nest.block.add_ops(_move(variable, ZERO, buffer, offset))
+                nest.block.add_ops(transfer(variable, ZERO, buffer, offset))
         for op in users:
             op.operands[0] = variable
             if isinstance(op, AccessOp):

@@ -60,6 +60,10 @@ OPC_INLINE V opc_larger_V(V a, V b) {
     return larger;
 #elif SSE2 && BYTES == 16
     return __builtin_ia32_max$P(a, b);
+#elif N == 1 && AVX2
+    T larger;
+    __asm__("vmax$S %2, %1, %0" : "=x"(larger) : "x"(a[0]), "x"(b[0]));
+    return (V){larger};
 #else
     return opc_select_V(a > b, a, b);
 #endif
@@ -73,6 +77,10 @@ OPC_INLINE V opc_smaller_V(V a, V b) {
     return smaller;
 #elif SSE2 && BYTES == 16
     return __builtin_ia32_min$P(a, b);
+#elif N == 1 && AVX2
+    T smaller;
+    __asm__("vmin$S %2, %1, %0" : "=x"(smaller) : "x"(a[0]), "x"(b[0]));
+    return (V){smaller};
 #else
     return opc_select_V(a < b, a, b);
 #endif
