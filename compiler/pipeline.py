@@ -16,6 +16,7 @@ from opc.passes.cpu.matmul.chain import ChainMatmuls
 from opc.passes.cpu.matmul.tile import TileMatmuls
 from opc.passes.cpu.narrow_indices import NarrowIndices
 from opc.passes.cpu.pair_rows import PairRows
+from opc.passes.cpu.plan_polls import PlanPolls
 from opc.passes.cpu.schedule import Schedule
 from opc.passes.cpu.transpose_rows import TransposeRows
 from opc.passes.fusion.fuse import Fuse
@@ -100,6 +101,7 @@ def passes(target: Target, stage: str = "kernel") -> Iterator[FunctionPass]:
         # These move no read after a write of the same element, so those answers stand.
         yield TransposeRows(target)
         yield PairRows()
+        yield PlanPolls()
     # Last, since it counts the steps of loops as they are scheduled.
     yield PlanSums()
 

@@ -84,7 +84,7 @@ def fields(launch: LaunchOp, func: FuncOp, names: Names) -> list[Field]:
             found.append(Field(name, "char *" if buffer in written else "const char *", name))
     found += [Field(names[size], "i64 ", names[size]) for size in kernel.free_names(launch)]
     if _counts_work(launch) or any(
-        isinstance(op, kernel.ParallelOp) and op.slots for op in launch.walk()
+        isinstance(op, kernel.LoopOp) and op.polls for op in launch.walk()
     ):
         found.append(Field("runtime", "opc_runtime *", "runtime"))
     if may_fault(launch):

@@ -25,6 +25,13 @@ def named(body: Body, loop: LoopOp, variable: str, noun: str) -> str:
     return name
 
 
+def _poll(body: Body, loop: LoopOp, index: str, step: int = 1) -> None:
+    if loop.polls:
+        period = loop.polls.data
+        is_due = f"({index} & {period - 1}) < {step} && " if period > step else ""
+        body.out.line(f"if ({is_due}runtime->poll(runtime)) return;")
+
+
 def parallel(body: Body, loop: ParallelOp) -> None:
     """The tiles are numbered, and this call takes its share of the numbers."""
     if not loop.slots:
@@ -52,8 +59,7 @@ def _share(body: Body, loop: ParallelOp, begin: str, stop: str, shares: str) -> 
     declared = f",\n{' ' * 9}".join(filter(None, map(", ".join, (start[:2], start[2:]))))
     opening = f"for (i64 {declared}; {counter} < end; {counter}++)"
     with out.block(opening, out.facts.inside(loop.extents)):
-        if loop.slots:  # A thread takes a slot whole, so the runtime cannot look between its parts.
-            out.line("if (runtime->poll(runtime)) return;")
+        _poll(body, loop, counter)
         body.block(loop.block)
         if carry:
             out.line(carry)
@@ -70,6 +76,7 @@ def serial(body: Body, loop: ForOp) -> None:
             if loop.unroll:
                 body.out.line(f"#pragma GCC unroll {loop.unroll.data}")
             nested.enter_context(body.out.block(opening, facts))
+            _poll(body, loop, name)
         if loop.lanes:
             _vector_loop(body, loop, loop.lanes.data)
         else:
@@ -98,6 +105,7 @@ def reduce(body: Body, loop: ReduceOp) -> None:
     if whole:
         start = j if unroll == 1 else out.names.define((loop, "start"), f"{j}_start")
         with out.block(f"for (i64 {start} = 0; {start} < {whole}; {start} += {stride})", facts):
+            _poll(body, loop, start, stride)
             if unroll == 1:
                 step("0", is_partial=False)
             else:
@@ -127,6 +135,8 @@ def _vector_loop(body: Body, loop: ForOp, lanes: int) -> None:
         with out.block(opening, facts), body.stepping(step):
             for declaration in declarations:
                 out.line(declaration)
+            if step.prefetches:
+                _poll(body, loop, i, lanes)
             body.block(loop.block)
 
     head = _head(body, loop, lanes)

@@ -119,7 +119,10 @@ class IfOp(RegionOp):
 
 
 class LoopOp(RegionOp, ABC):
+    """One that `polls` looks for an interrupt once in that many iterations, a power of two."""
+
     over = prop_def(Axes)
+    polls = opt_prop_def(Int)
     traits = traits_def(NoTerminator(), HasAncestor(LaunchOp))
 
     @property

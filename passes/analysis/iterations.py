@@ -17,6 +17,7 @@ from opc.dialects.kernel import AccessOp, LoopOp, ParallelOp, RepeatOp
 from opc.passes.analysis.dependences import Loops, apart_across
 
 _MOST_PAIRS = 2000
+_MATMUL_SPEEDUP = 16
 _UNTIL_DONE = 32
 """The iterations that a loop which may break is taken to make at most."""
 
@@ -117,6 +118,11 @@ def work(ops: Iterable[Operation], likely: Mapping[str, int]) -> int:
         inner = sum(work(region.ops, likely) for region in op.regions)
         if isinstance(op, LoopOp | RepeatOp):
             total += likely_count(op, likely) * (inner + 1)
+        elif isinstance(op, kernel.MultiplyOp):
+            left, _, sums = (
+                [n.evaluate(defaultdict(int, likely)) for n in x.shape] for x in op.matrices
+            )
+            total += math.prod(sums) * left[1] // _MATMUL_SPEEDUP
         else:
             total += inner + (op.cost if isinstance(op, ArrayOp) else isinstance(op, AccessOp))
     return total

@@ -32,7 +32,6 @@ from opc.passes.analysis.iterations import is_plain, work
 from opc.passes.analysis.loop_costs import CHUNK, chunks
 from opc.passes.base import TargetPass
 from opc.passes.cpu.lanes import put_in_lanes
-from opc.passes.cpu.polling import count_work
 from opc.passes.cpu.rows import RowPlan
 from opc.passes.cpu.tiles import TilePlan
 from opc.passes.loops.nests import in_order, is_formula, outermost_nests
@@ -121,7 +120,6 @@ def _schedule_loops(launch: LaunchOp, target: Target, facts: Facts, likely: dict
     each = work(top.block.ops, likely) // (1 if _has_own_loops(top) else 4) + 1
     whole = product(top.extents.values()) * each // CHUNK if top.extents else ZERO
     launch.chunks = Size(chunks(whole, facts))
-    count_work(launch, likely)
     pending = [top]
     while pending:
         nest = pending.pop()
