@@ -17,6 +17,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
+from xdsl.dialects.builtin import FileLineColLoc
 from xdsl.ir import SSAValue
 
 from opc.compiler.frontends.python.interpreter import purity, reach
@@ -38,8 +39,9 @@ from opc.compiler.frontends.python.interpreter.values import (
     resolved,
     session,
 )
+from opc.compiler.frontends.python.locations import is_users_module, location
 from opc.compiler.frontends.python.operands import TracedArray
-from opc.compiler.frontends.python.scopes import Source
+from opc.compiler.frontends.python.scopes import Source, tick
 from opc.compiler.frontends.python.tracer import Tracer
 from opc.runtime.calls.script import Scope
 from opc.runtime.errors import TraceError
@@ -102,6 +104,14 @@ class Deferred:
     when: Any = True
     """Whether the program has taken the path that has it."""
     store: Store | None = None
+    time: float = field(default_factory=tick)
+    can_repeat: bool = True
+    """The script may make it for each iteration of a loop, after all of them."""
+
+    @property
+    def location(self) -> FileLineColLoc | None:
+        places = (x for x in reversed(self.stack) if is_users_module(str(x.module)))
+        return next((location(x.code.co_filename, x.line) for x in places), None)
 
     @property
     def must_wait(self) -> bool:
@@ -145,7 +155,9 @@ def write(
 
 def raise_later(error: Any) -> None:
     """For a path that ends in an exception which only the script can make."""
-    session().heap.deferred.append(Deferred(throw, [error], {}, frozenset([WORLD])))
+    session().heap.deferred.append(
+        Deferred(throw, [error], {}, frozenset([WORLD]), can_repeat=False)
+    )
 
 
 def throw(error: BaseException) -> None:
@@ -165,7 +177,11 @@ def defer(
 ) -> Late:
     """For a call that has to wait for the program. It reads its arguments, or `stores` them."""
     s = session()
-    if entry.is_effect and s.catches(Exception, exactly=False):
+    if (
+        entry.is_effect
+        and entry.function is not list.append
+        and s.catches(Exception, exactly=False)
+    ):
         raise TraceError(
             f"{what} has to wait for the compiled program, so the `except` around it could not "
             "handle its errors; move it out of the `try`"

@@ -190,6 +190,7 @@ class _Call:
             entry = Deferred(
                 *placed(self.function, self.args), self.kwargs, touches, is_effect=is_effect
             )
+            entry.can_repeat = kind is Purity.OUTPUT or (kind is Purity.PURE and not runs_code)
             return effects.defer(entry, what, needs, reached, stores=self.stores)
         register = self._effect(exposed, runs_code) if is_effect else self._step()
         is_old = id(register.example) in reached

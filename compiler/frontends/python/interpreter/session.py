@@ -17,7 +17,12 @@ from opc.compiler.frontends.python.context import Trace
 from opc.compiler.frontends.python.inputs import History
 from opc.compiler.frontends.python.interpreter import calls, heap, intrinsics
 from opc.compiler.frontends.python.interpreter.control import lists
-from opc.compiler.frontends.python.interpreter.control.decisions import Control, LoopChoices, Site
+from opc.compiler.frontends.python.interpreter.control.decisions import (
+    Aliasing,
+    Control,
+    LoopChoices,
+    Site,
+)
 from opc.compiler.frontends.python.interpreter.flow import Flow
 from opc.compiler.frontends.python.interpreter.frames import Frame
 from opc.compiler.frontends.python.interpreter.heap import Heap
@@ -68,8 +73,7 @@ class Choices:
     """Where the program makes a large array such as `np.zeros`, since a body goes on to use it."""
     binds_data: bool = False
     """The program makes Python numbers of arrays' elements from the start, since they are used."""
-    tracks_aliases: bool = False
-    """The program notes which arrays are one after a branch or a loop, since one is updated."""
+    aliasing: Aliasing = Aliasing.WATCHED
 
     def for_another_call(self) -> Choices:
         return replace(copy.deepcopy(self), settled=set())
@@ -250,6 +254,7 @@ class Session:
             self.choices.binds_data = True
             raise Retry
         self.control.unroll(self.control.active[-1:], str(refusal))
+        self.control.unroll(self.control.repeating, str(refusal))
         self.trace.wanted = self.control.conditions()
         self.escalate(reason=str(refusal))
 

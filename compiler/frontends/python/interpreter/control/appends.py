@@ -17,6 +17,7 @@ from opc.compiler.frontends.python.interpreter.control.columns import (
 from opc.compiler.frontends.python.interpreter.control.forms import (
     MASK,
     Conflict,
+    Hole,
     Key,
     Stack,
     column,
@@ -72,6 +73,8 @@ class Growth:
         pieces: dict[_Slot, dict[Path, Any]] = {}
         described: dict[int, list[forms.Form]] = {}
         for path, tail in self._tails.items():
+            if tail and path not in flats:
+                self._refuse("a list loses items, or has one replaced as it grows")
             path.resume()
             for earlier in (x for x in tail if type(x) is Earlier):
                 self._follow(path, earlier.witness)
@@ -126,10 +129,13 @@ class Growth:
         if path not in pieces:
             return {MASK: builder.full(False, BOOL, (count,))}
         if type(piece := pieces[path]) is Rows:
-            if piece.columns.keys() != dict(forms.holes(self.form.item)).keys():
+            found, wanted = dict(piece.columns), dict(forms.holes(self.form.item))
+            if type(item := self.form.item) is Hole and type(piece.form.item) is Hole:
+                found = {key: x.promote(item.array.dtype) for key in wanted for x in found.values()}
+            if found.keys() != wanted.keys():
                 self._refuse("a list gets items of several types")
             self._follow(path, piece.witness)
-            found, length, mask = dict(piece.columns), piece.form.count, piece.mask
+            length, mask = piece.form.count, piece.mask
         else:
             (flat := Flat()).add(self.form.item, piece, ())
             self.sources[path] += (x for places in flat.sources.values() for x in places)

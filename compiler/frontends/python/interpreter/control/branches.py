@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from opc.compiler.frontends.python.interpreter.control import paths
 from opc.compiler.frontends.python.interpreter.control.forms import Key
-from opc.compiler.frontends.python.interpreter.control.merging import Layout, Merge, merged_uses
+from opc.compiler.frontends.python.interpreter.control.merging import Layout, Merge
 from opc.compiler.frontends.python.interpreter.control.paths import Fork, Outcome, Path
 from opc.compiler.frontends.python.interpreter.control.states import State
 from opc.compiler.frontends.python.interpreter.values import session
@@ -62,21 +62,27 @@ def finish(fork: Fork, groups: Sequence[Sequence[Path]]) -> Outcome:
     columns = paths.close(fork, merge.flats, {})
     for growth in merge.growths.values():
         growth.gather(columns)
-    templates = [replace(group[0].state, uses=merged_uses(group)) for group in groups]
-    return reopen(merge, templates, layouts, columns)
+    return reopen(merge, groups, layouts, columns)
 
 
 def reopen(
     merge: Merge,
-    templates: Sequence[State],
+    groups: Sequence[Sequence[Path]],
     layouts: Sequence[Layout],
     columns: Mapping[Key, Value],
 ) -> Outcome:
     session().trace.enter(merge.scope)
-    effects = merge.conditional_effects(columns)
-    states = [
-        merge.state(x, layout, columns, effects)
-        for x, layout in zip(templates, layouts, strict=True)
-    ]
+    effects, states = merge.conditional_effects(columns), []
+    for group, layout in zip(groups, layouts, strict=True):
+        own = [x for entry, x in effects.items() if any(entry in y.state.deferred for y in group)]
+        template = replace(group[0].state, uses=_merged_uses(group))
+        states.append(merge.state(template, layout, columns, own))
     flags = [columns[flag_key(number)] for number in range(len(states) - 1)]
     return Outcome(states, flags, merge.base.deferred)
+
+
+def _merged_uses(group: Sequence[Path]) -> dict[int, int]:
+    """An iterator that the paths have used differently cannot be used again."""
+    keys = {key for path in group for key in path.state.uses}
+    counts = {key: {path.state.uses.get(key, 0) for path in group} for key in keys}
+    return {key: found.pop() if len(found) == 1 else -1 for key, found in counts.items()}

@@ -15,6 +15,7 @@ import numpy as np
 from opc.compiler.frontends.python import computed, integers, operands
 from opc.compiler.frontends.python.computed import ComputedBool, ComputedFloat, ComputedInt
 from opc.compiler.frontends.python.interpreter import arrays, heap, lifting
+from opc.compiler.frontends.python.interpreter.control.decisions import Aliasing
 from opc.compiler.frontends.python.interpreter.control.forms import (
     MASK,
     Conflict,
@@ -97,7 +98,7 @@ class Rows:
 class Describer:
     """For values that must outlive the bodies which began at `since`, inside `scope`.
 
-    With no `since`, nothing of the program's counts as outliving them.
+    With no `since`, no number, array or container counts as outliving them.
     """
 
     def __init__(
@@ -119,12 +120,15 @@ class Describer:
             return Same(value, value.form) if is_older else self._stack(value)
         if (hole := hole_of(value)) is not None:
             if self._lasts(value):
-                return Same(value, hole)
+                is_view = type(value) is Tracer and value.place.owner() is not value.place
+                is_option = is_view and session().choices.aliasing is Aliasing.SPLIT
+                return Same(value, None if is_option else hole)
             shape = tuple(map(self._outer_size, hole.array.shape))
             hole = replace(hole, array=Array(hole.array.dtype, shape))
             return hole if self._sees(*shape) else Conflict(spelled(hole), "")
         if (items := _parts(value)) is None:
-            return Same(value)
+            is_lost = items_of(value) is not None and id(value) not in self.common
+            return Conflict(f"a {_kind(value).__name__} of its own", "") if is_lost else Same(value)
         is_mutable = not has_type(value, tuple | slice)
         if is_mutable and id(value) in self.common and id(value) in self.shared:
             return Same(value)
@@ -146,7 +150,7 @@ class Describer:
 
     def _lasts(self, value: Any) -> bool:
         if not self.since:
-            return not has_type(value, (Proxy, *TRACED))
+            return False
         if isinstance(value, Computed):
             return (value.known is not None and self._sees(value.known.ssa)) or (
                 type(value) is ComputedInt

@@ -12,6 +12,7 @@ import weakref
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xdsl.dialects.builtin import FileLineColLoc
@@ -50,6 +51,17 @@ def _spelled(at: FileLineColLoc | None) -> str:
     return f"{os.path.basename(at.filename.data)}:{at.line.data}" if at else "the call"
 
 
+class Aliasing(IntEnum):
+    """What is done about arrays that share memory on only some paths. Each costs more."""
+
+    WATCHED = 0
+    """An update of one leaves the other unusable."""
+    TRACKED = 1
+    """The program notes which arrays are one, and copies an update to the other."""
+    SPLIT = 2
+    """As well, what uses a variable that may be a view is traced once for each view."""
+
+
 @dataclass
 class LoopChoices:
     rolled: set[Hashable] = field(default_factory=set)
@@ -74,6 +86,8 @@ class Control:
         """The compiled loops that the trace is in."""
         self.counts: dict[Hashable, int | None] = {}
         """Each compiled loop that could be unrolled, with its iterations in this call if known."""
+        self.repeating: list[Hashable] = []
+        """Those whose effects wait for the program."""
         self.tests: dict[Hashable, Test] = {}
         self.unrolled: dict[str, str] = {}
         """For `explain`: why each loop was, by its line."""
@@ -181,8 +195,8 @@ class Control:
         s.trace.blamed = None
         if isinstance(site, Site) and site.is_loop:
             s.choose(s.choices.loops.careful, {site})
-        if not s.choices.tracks_aliases and s.refusal is None:
-            s.choices.tracks_aliases = True
+        if s.choices.aliasing < Aliasing.SPLIT and s.refusal is None:
+            s.choices.aliasing = Aliasing(s.choices.aliasing + 1)
             raise Retry
         self.unroll([site], "an array is updated under one of two names")
         s.trace.wanted = self.tested(site)

@@ -15,7 +15,7 @@ import numpy as np
 from opc.compiler.frontends.python import computed, manipulation, operands
 from opc.compiler.frontends.python.interpreter import cursors, lifting, purity
 from opc.compiler.frontends.python.interpreter.bytecode import NULL
-from opc.compiler.frontends.python.interpreter.control import forms
+from opc.compiler.frontends.python.interpreter.control import forms, replay
 from opc.compiler.frontends.python.interpreter.control.appends import Earlier
 from opc.compiler.frontends.python.interpreter.control.columns import (
     Building,
@@ -36,7 +36,6 @@ from opc.compiler.frontends.python.interpreter.control.forms import (
 from opc.compiler.frontends.python.interpreter.control.states import Holder, items_of
 from opc.compiler.frontends.python.interpreter.escapes import operand_of
 from opc.compiler.frontends.python.interpreter.values import (
-    PLAIN,
     Choice,
     Collected,
     call,
@@ -48,6 +47,7 @@ from opc.compiler.frontends.python.memory import Alias, Place
 from opc.compiler.frontends.python.tracer import record_array
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, ZERO, Expr, at_least, total
+from opc.runtime import _native
 from opc.runtime.errors import TraceError
 from opc.runtime.types.dtypes import I64
 
@@ -354,15 +354,13 @@ def operand(collected: Collected) -> Any:
             parts.append(operand_of((piece,)))
             continue
         piece.witness.check()
-        columns = {**piece.columns, **({MASK: piece.mask} if piece.mask else {})}
-        count = operand_of(computed.size(s.trace, piece.form.count))
-        results = [s.results.add(x) for x in columns.values()]
-        given = (
-            s.results.give(x) if np.ndarray in key[-2:-1] else s.results.on_host(x)
-            for key, x in zip(columns, results, strict=True)
-        )
+        makers, columns = replay.Makers(), {**piece.columns, MASK: piece.mask}
+        make = replay.list_maker(makers.of_rows(piece.form, lambda key: key))
+        given = [_result(columns[key], is_array=np.ndarray in key[-2:-1]) for key in makers.columns]
         parts.append(
-            s.recorder.call(_unpacker(piece.form, collected.pieces), list(columns), count, *given)
+            s.recorder.call(
+                make, s.recorder.call(_native.pack, *given), operand_of(tuple(makers.others))
+            )
         )
     return s.recorder.call(_chained, *parts)
 
@@ -371,34 +369,6 @@ def _chained(*parts: Sequence[Any]) -> list[Any]:
     return [item for part in parts for item in part]
 
 
-def _unpacker(form: Stack, pieces: Sequence[Any]) -> Callable[..., list[Any]]:
-    make = _maker(form.item, (), pieces)
-
-    def unpack(keys: Sequence[Key], count: int, *arrays: Any) -> list[Any]:
-        columns = dict(zip(keys, arrays, strict=True))
-        mask = columns.pop(MASK, None)
-        rows = range(count) if mask is None else np.flatnonzero(mask).tolist()
-        return [make({key: x[k] for key, x in columns.items()}) for k in rows]
-
-    return unpack
-
-
-def _maker(form: Form, key: Key, pieces: Sequence[Any]) -> Callable[[Mapping[Key, Any]], Any]:
-    """What makes an item from one row of each column."""
-    match form:
-        case Hole(kind=kind, array=array):
-            if kind is np.ndarray:
-                return lambda row: row[*key, kind, array][...]
-            return lambda row: (
-                row[*key, kind, array] if kind is np.generic else kind(row[*key, kind, array])
-            )
-        case Same(value=value) if type(value) in PLAIN or isinstance(value, np.generic):
-            return lambda _: value
-        case Nested(kind=kind, keys=keys) if kind in (tuple, list, dict):
-            parts = [
-                _maker(x, (*key, name), pieces) for name, x in zip(keys, form.parts, strict=True)
-            ]
-            if kind is dict:
-                return lambda row: {name: x(row) for name, x in zip(keys, parts, strict=True)}
-            return lambda row: kind(x(row) for x in parts)
-    return refuse(pieces, "handing it to Python")
+def _result(column: Any, *, is_array: bool) -> Any:
+    results = session().results
+    return (results.give if is_array else results.on_host)(results.add(column))

@@ -6,7 +6,7 @@ the next iteration, until that state is steady. So a loop carries only what real
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NoReturn
@@ -16,33 +16,36 @@ from xdsl.dialects.builtin import FileLineColLoc
 from xdsl.ir import SSAValue
 
 from opc.compiler.frontends.python import computed, integers
-from opc.compiler.frontends.python.interpreter.control import branches, forms, lists, paths
+from opc.compiler.frontends.python.interpreter.control import branches, forms, lists, paths, replay
 from opc.compiler.frontends.python.interpreter.control.appends import Earlier, Growth
 from opc.compiler.frontends.python.interpreter.control.columns import Building, hole_of
 from opc.compiler.frontends.python.interpreter.control.forms import Conflict, Hole, Key
-from opc.compiler.frontends.python.interpreter.control.merging import Layout, Merge, merged_uses
+from opc.compiler.frontends.python.interpreter.control.merging import Layout, Merge
 from opc.compiler.frontends.python.interpreter.control.paths import Outcome, Path, Tree
 from opc.compiler.frontends.python.interpreter.control.states import State, capture
 from opc.compiler.frontends.python.interpreter.control.unrolling import Visit
 from opc.compiler.frontends.python.interpreter.cursors import Cursor
+from opc.compiler.frontends.python.interpreter.effects import Deferred
 from opc.compiler.frontends.python.interpreter.flow import Loop
 from opc.compiler.frontends.python.interpreter.frames import Frame
 from opc.compiler.frontends.python.interpreter.values import (
     resolved,
     session,
 )
-from opc.compiler.frontends.python.locations import is_users_module, location
 from opc.compiler.frontends.python.scopes import Scope, Source, tick
 from opc.dialects import control
 from opc.dialects.attributes import Array, ArrayType, array_of
 from opc.dialects.builder import Value
 from opc.dialects.elementwise import CastOp
-from opc.dialects.expr import Expr, at_least
+from opc.dialects.expr import ZERO, Expr, at_least, total
 from opc.dialects.function import YieldOp
 from opc.runtime.errors import TraceError
 from opc.runtime.types.dtypes import BOOL
 
 _MOST_PASSES = 8
+
+_MOST_BYTES = 256 << 20
+"""That a loop collects for its effects, if it could be unrolled instead."""
 
 _GOES_ON: Key = ("goes on", Array(BOOL))
 
@@ -221,14 +224,8 @@ class LoopCompiler:
         before = self.entry.state
         for path in done.again:
             for entry in path.state.deferred[len(before.deferred) :]:
-                if not entry.store:
-                    code, _, line = next(
-                        x for x in entry.stack[::-1] if is_users_module(str(x.module))
-                    )
-                    self._refuse(
-                        "Python must do something in each iteration",
-                        location(code.co_filename, line),
-                    )
+                if not entry.can_repeat:
+                    self._refuse("native code must be called in each iteration", entry.location)
             if any(path.state.uses.get(x, 0) != before.uses.get(x, 0) for x in before.iterators):
                 self._refuse("it takes items from an iterator")
 
@@ -272,10 +269,7 @@ class LoopCompiler:
         self, done: _Pass, merge: Merge, header: Layout, is_entered: Value | bool
     ) -> Outcome:
         t, base = session().trace, self.entry.state
-        groups, templates = (
-            list(done.exits),
-            [replace(x[0].state, uses=merged_uses(x)) for x in done.exits],
-        )
+        groups = list(done.exits)
         layouts = [merge.layout(group) for group in groups]
         if self.limit is not None:
             runs = t.facts_in(self.outer).decide(at_least(self.limit, 1))
@@ -283,11 +277,10 @@ class LoopCompiler:
             layouts.append(
                 merge.layout(groups[-1], self.frame.flow.instructions[self.loop.header].args[0])
             )
-            templates.append(groups[-1][0].state)
         if not groups:  # Only an error or an interrupt ends it.
-            groups, layouts, templates = [done.again], [Layout()], [replace(base, positions=())]
+            groups, layouts = [[Path(self.outer, replace(base, positions=()))]], [Layout()]
         for group, layout in zip(groups, layouts, strict=True):
-            merge.flatten(group, layout)
+            merge.flatten([path for path in group if path in merge.flats], layout)
         branches.mark(merge, groups)
         is_conditional = bool(done.exits) or self.limit is None
         for path in merge.flats if is_conditional else ():
@@ -296,15 +289,35 @@ class LoopCompiler:
         t.enter(done.scope)
         for growth in merge.growths.values():
             growth.gather(columns)
-        kept = [key for key in columns if key[:2] not in [x.key for x in merge.growths.values()]]
+        repeated = {
+            x: merge.effect_forms.pop(x)
+            for x in merge.effects
+            if any(x in path.state.deferred for path in done.again)
+        }
+        stacked = {key: columns.pop(key) for key in list(columns) if key[0] in repeated}
+        self._check_size(stacked, repeated)
+        rows = [x.key for x in merge.growths.values()]
+        kept = [key for key in columns if key[:2] not in rows]
         keys = list(dict.fromkeys([*[_GOES_ON] * is_conditional, *done.arguments, *kept]))
-        results = self._insert(done, merge, keys, columns)
+        collected = [
+            *stacked.values(),
+            *(x for growth in merge.growths.values() for x in growth.columns.values()),
+        ]
+        initial = merge.flats[self.entry].columns
+        results, stacks, iterations = self._insert(done, keys, initial, columns, collected)
+        if repeated:
+            session().control.repeating.append(self.site)
+            merge.repeated = replay.repeated(
+                repeated, {key: next(stacks) for key in stacked}, iterations
+            )
+        for growth in merge.growths.values():
+            growth.repeat([next(stacks) for _ in growth.columns], iterations)
         for key, hole in (x for at, form in header.forms.items() for x in forms.holes(form, at)):
             if hole.bound == integers.GROWING:
                 t.may_overflow.append(results[key].ssa)
         if self.cursor:
             self.cursor.spend(self.site)
-        outcome = branches.reopen(merge, templates, layouts, results)
+        outcome = branches.reopen(merge, groups, layouts, results)
         if self.limit is None:
             return outcome
         *broken, ended = outcome.states
@@ -313,9 +326,22 @@ class LoopCompiler:
         self.frame.leave_loop(*self.frame.instruction.args)
         return outcome._replace(states=[*broken, capture(base.base, ended)])
 
+    def _check_size(self, stacked: Mapping[Key, Value], effects: Iterable[Deferred]) -> None:
+        """Each iteration has a row for the arguments of each call, whether or not it makes it."""
+        s, row = session(), total(array_of(x.ssa).bytes for x in stacked.values())
+        if s.trace.likely(row) * (s.control.counts.get(self.site) or 1) > _MOST_BYTES:
+            where = next(iter(effects)).location
+            s.control.unroll([self.site], "Python is handed large arrays", where)
+
     def _insert(
-        self, done: _Pass, merge: Merge, keys: Sequence[Key], columns: Mapping[Key, Value]
-    ) -> dict[Key, Value]:
+        self,
+        done: _Pass,
+        keys: Sequence[Key],
+        given: Mapping[Key, Value],
+        columns: Mapping[Key, Value],
+        rows: Sequence[Value],
+    ) -> tuple[dict[Key, Value], Iterator[Value], Expr]:
+        """Gives the last carried values, the stacks of `rows`, and the length of those."""
         s, t, block, index = session(), session().trace, done.scope.block, done.scope.index
         assert index is not None
         for position, key in enumerate(keys):
@@ -325,17 +351,16 @@ class LoopCompiler:
             columns[key].ssa if key in columns else x
             for key, x in zip(keys, block.args, strict=True)
         ]
-        collected = [x.ssa for growth in merge.growths.values() for x in growth.columns.values()]
+        collected = [x.ssa for x in rows]
         t.builder.insert(YieldOp.make([*following, *collected]))
         t.enter(self.outer)
-        given = merge.flats[self.entry].columns
         initial = [(given.get(key) or paths.blank(key)).ssa for key in keys]
         is_conditional, limit = _GOES_ON in keys, self.limit
-        if merge.growths and limit is not None:
+        if rows and limit is not None:
             limit = t.facts.maximum(limit, 0)
         ends: list[Source] = [index, *following[:is_conditional]]
         counted = None
-        if merge.growths and is_conditional:
+        if rows and is_conditional:
             counted = t.new_name("count", limit and limit + 1, following[:1])
             s.parameters.sites[counted] = self.site
         op = control.make_loop(
@@ -353,15 +378,8 @@ class LoopCompiler:
         for result, source in zip(op.results, [*block.args, *collected], strict=True):
             s.parameters.made_from[result] = [*ends, source]
         results = t.builder.wrap(op.results)
-        stacks, iterations = (
-            results[len(keys) :],
-            t.define_count(counted, limit) if counted else limit,
-        )
-        for growth in merge.growths.values():
-            assert iterations is not None
-            own, stacks = stacks[: len(growth.columns)], stacks[len(growth.columns) :]
-            growth.repeat(own, iterations)
-        return dict(zip(keys, results, strict=False))
+        iterations = t.define_count(counted, limit) if counted else limit or ZERO
+        return dict(zip(keys, results, strict=False)), iter(results[len(keys) :]), iterations
 
 
 def _widened(earlier: Mapping[Key, Hole], is_first: bool, key: Key, hole: Hole) -> Hole:

@@ -351,9 +351,9 @@ class Machine:
         is_plain = (
             is_constant and [type(x) for x in error.args] in ([], [str]) and not error.__cause__
         )
-        has_effects = any(x.is_effect and x.must_wait for x in s.heap.deferred) or (
-            path.parent is not None and len(s.heap.deferred) > len(path.parent.base.deferred)
-        )
+        has_effects = any(
+            x.is_effect and (x.must_wait or x.follows_failure) for x in s.heap.deferred
+        ) or (path.parent is not None and len(s.heap.deferred) > len(path.parent.base.deferred))
         if path.parent and is_known and (not has_script or (is_plain and not has_effects)):
             message = (
                 error.args[0]

@@ -14,6 +14,7 @@ from opc.compiler.frontends.python.interpreter.bytecode import NULL
 from opc.compiler.frontends.python.interpreter.control import forms
 from opc.compiler.frontends.python.interpreter.control.appends import Growth
 from opc.compiler.frontends.python.interpreter.control.columns import Building, Describer, Flat
+from opc.compiler.frontends.python.interpreter.control.decisions import Aliasing
 from opc.compiler.frontends.python.interpreter.control.forms import Conflict, Form, Key
 from opc.compiler.frontends.python.interpreter.control.paths import Path
 from opc.compiler.frontends.python.interpreter.control.states import (
@@ -52,6 +53,8 @@ class Layout:
     twins: dict[Location, Location] = field(default_factory=dict)
     """Those that hold what another does, on every path."""
     dead: set[Location] = field(default_factory=set, compare=False)
+    common: set[int] = field(default_factory=set, compare=False)
+    """The holders that all the paths have."""
     links: dict[Link, bool] = field(default_factory=dict)
     """Each has a column that tells whether the two are one array, or else they may overlap."""
 
@@ -84,6 +87,8 @@ class Merge:
         self.base, self.scope, self.since, self.site, self.paths = base, scope, since, site, paths
         self.flats = {path: Flat() for path in paths}
         self.promotes = False
+        self.repeated: Sequence[Deferred] = ()
+        """What stands for the effects of a loop's iterations, once it is finished."""
         written: dict[Place, None] = {}
         self.stale: dict[Place, Hashable] = {}
         for state in (path.state for path in paths if path.state is not base):
@@ -100,10 +105,10 @@ class Merge:
         ]
         self.growths: dict[int, Growth] = {}
         later = (x for path in paths for x in path.state.deferred[len(base.deferred) :])
-        entries = list(dict.fromkeys(later))
+        entries = sorted(set(later), key=lambda entry: entry.time)
         self.stores = {x.store: x for x in entries if x.store}
         self.effects = [x for x in entries if not x.store]
-        self._effect_forms: dict[Deferred, Form] = {}
+        self.effect_forms: dict[Deferred, Form] = {}
 
     def refuse(self, problem: str) -> NoReturn:
         Clash(problem, self.site).resolve()
@@ -119,7 +124,13 @@ class Merge:
 
     def outline(self) -> tuple[Any, ...]:
         """Equal for those of two passes through a loop, once its state is steady."""
-        return set(self.places), self.stale.keys(), self.growths.keys(), self.stores.keys()
+        return (
+            set(self.places),
+            self.stale.keys(),
+            self.growths.keys(),
+            self.stores.keys(),
+            bool(self.effects),
+        )
 
     def find_growth(self, groups: Iterable[Sequence[Path]]) -> None:
         """Notes the lists whose lengths differ within a group."""
@@ -127,10 +138,7 @@ class Merge:
             for key in (x for x in _common(group) if x not in self.growths):
                 holders = [path.state.holders[key] for path in _having(group, key)]
                 if type(holders[0].value) is list and len({len(x.items) for x in holders}) > 1:
-                    self.growths[key] = growth = Growth(holders[0].value, self.paths, self.site)
-                    old = self.base.holders.get(key)
-                    if old and len(growth.before) < len(old.items):
-                        self.refuse("a list loses items, or has one replaced as it grows")
+                    self.growths[key] = Growth(holders[0].value, self.paths, self.site)
 
     def layout(
         self,
@@ -139,7 +147,7 @@ class Merge:
         earlier: Layout | None = None,
     ) -> Layout:
         """`at` is the position for which the top frame's variables are wanted, if not its own."""
-        common, found = _common(group), Layout()
+        found = Layout(common=set(common := _common(group)))
         locations = dict.fromkeys(
             [*(earlier.forms if earlier else ()), *self._differing(group, common)]
         )
@@ -228,7 +236,7 @@ class Merge:
     def _relations(self, sources: Mapping[Key, Sequence[Place]]) -> dict[Link, Value | bool | None]:
         """True or a flag where two are one array. None where they may only overlap."""
         found: dict[Link, Value | bool | None] = {}
-        t, is_tracked = session().trace, session().choices.tracks_aliases
+        t, is_tracked = session().trace, session().choices.aliasing >= Aliasing.TRACKED
         for key, places in sources.items():
             owners = (x for place in places for x in (place.owner(), *place.owner().aliases))
             older = [
@@ -267,7 +275,7 @@ class Merge:
             having = [path for path in self.paths if entry in path.state.deferred]
             given = (entry.when, entry.function, tuple(entry.args), dict(entry.kwargs))
             form = self.describer(having[0], self.base.holders).describe(given)
-            self._effect_forms[entry] = form
+            self.effect_forms[entry] = form
             for path in self.paths:
                 if path in having:
                     path.resume()
@@ -276,9 +284,10 @@ class Merge:
 
     # The state afterwards
 
-    def conditional_effects(self, columns: Mapping[Key, Value]) -> list[Deferred]:
-        s, found = session(), []
-        for entry, form in self._effect_forms.items():
+    def conditional_effects(self, columns: Mapping[Key, Value]) -> dict[Deferred, Deferred]:
+        """What stands for each, outside the bodies."""
+        s, found = session(), {}
+        for entry, form in self.effect_forms.items():
             when, function, args, kwargs = Building(columns, self.site).build(form, (entry,))
             flag = columns[entry, Array(BOOL)]
             given = (
@@ -286,7 +295,7 @@ class Merge:
             )
             s.results.snapshots.update((id(x), x) for x in given)
             when = ComputedBool(flag if when is True else flag & when.value)
-            found.append(replace(entry, function=function, args=args, kwargs=kwargs, when=when))
+            found[entry] = replace(entry, function=function, args=args, kwargs=kwargs, when=when)
         return found
 
     def state(
@@ -302,7 +311,7 @@ class Merge:
         values = {at: building.build(form, at) for at, form in layout.forms.items()}
         values |= {at: values[twin] for at, twin in layout.twins.items()}
         state = template.changed(values | dict.fromkeys(layout.dead, NULL))
-        holders = dict(state.holders)
+        holders = {key: x for key, x in state.holders.items() if key in (layout.common or [key])}
         for key, growth in self.growths.items():
             holders[key] = Holder(growth.list, dict(enumerate(lists(growth, building))))
         places = dict(self.base.places)
@@ -316,20 +325,18 @@ class Merge:
                     columns[link_key(link)] if is_exact else None, self.site
                 )
         stores = (_stored(entry, store, state) for store, entry in self.stores.items())
-        deferred = (*self.base.deferred, *(x for x in stores if x.when is not False), *effects)
-        replace(state, holders=holders, places=places, deferred=deferred).restore()
+        deferred = (
+            *self.base.deferred,
+            *self.repeated,
+            *(x for x in stores if x.when is not False),
+            *effects,
+        )
+        (state := replace(state, holders=holders, places=places, deferred=deferred)).restore()
         building.freeze()
         return capture(state.base, state)
 
 
 _NEW = object()
-
-
-def merged_uses(group: Sequence[Path]) -> dict[int, int]:
-    """An iterator that the paths have used differently cannot be used again."""
-    keys = {key for path in group for key in path.state.uses}
-    counts = {key: {path.state.uses.get(key, 0) for path in group} for key in keys}
-    return {key: found.pop() if len(found) == 1 else -1 for key, found in counts.items()}
 
 
 def _stored(entry: Deferred, store: Any, state: State) -> Deferred:

@@ -94,6 +94,8 @@ class Tree:
         (other,) = (arm for arm in fork.arms if arm is not path)
         fork._insert([path.scope.block if arm is path else Block() for arm in fork.arms], [[], []])
         t.absorb(other.scope)
+        for entry in (x for each in other.paths() for x in each.state.deferred):
+            entry.follows_failure |= entry not in fork.base.deferred
         other.scope = fork.scope
         self.replace(fork, other)
 
