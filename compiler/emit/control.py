@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from xdsl.ir import Block
@@ -48,7 +48,12 @@ def branch(out: Writer, op: kernel.BranchOp, cell: str, emit: Callable[[Block], 
     """`cell` is the C for the cell's value, if it tests one."""
     yes, no = op.yes.block, op.no.block
     conditions = op.that.data if op.that else ()
-    test = cell or out.all_of(_without_overflow(out, c) for c in conditions) or "1"
+    test = (
+        cell
+        or _in_range(out, conditions)
+        or out.all_of(_without_overflow(out, c) for c in conditions)
+        or "1"
+    )
     if not yes.ops:
         with out.block(f"if (!({test}))"):
             emit(no)
@@ -58,6 +63,16 @@ def branch(out: Writer, op: kernel.BranchOp, cell: str, emit: Callable[[Block], 
     if no.ops:
         with out.block("else"):
             emit(no)
+
+
+def _in_range(out: Writer, conditions: Sequence[Condition]) -> str:
+    """One comparison for `0 <= k < n`, which is the one that `opc_wrapped` has made already."""
+    if len(conditions) != 2 or any(condition.relation != ">=" for condition in conditions):
+        return ""
+    index, length = conditions[0].slack, conditions[0].slack + conditions[1].slack + 1
+    if index.name and index.name not in length.names and out.facts.nonnegative(length):
+        return f"(u64){out.operand(index)} < (u64){out.operand(length)}"
+    return ""
 
 
 def _without_overflow(out: Writer, condition: Condition) -> Condition:
@@ -75,6 +90,8 @@ def _without_overflow(out: Writer, condition: Condition) -> Condition:
 
 
 def bind(out: Writer, op: kernel.BindOp, value: str) -> None:
+    if op.wrap:
+        value = f"opc_wrapped({value}, {out.expr(op.wrap.data)})"
     if op.clamp:
         value = f"opc_min(opc_max({value}, 0), {out.expr(op.clamp.data)})"
     out.line(f"OPC_UNUSED const i64 {out.names.define(op.named.data, op.named.data)} = {value};")

@@ -81,7 +81,10 @@ class BranchOp(Statement):
 
 @irdl_op_definition
 class BindOp(Binding, Statement):
+    """With `wrap`, that size is added to a negative number, of which few are expected."""
+
     name = "kernel.bind"
+    wrap = opt_prop_def(Size)
 
 
 @irdl_op_definition

@@ -98,10 +98,8 @@ class _Versions:
     def _expression(self, value: SSAValue, assumed: list[Condition], depth: int = 0) -> Expr | None:
         """What an integer is, if nothing that it compares with 0 is negative. `assumed` says so."""
         op = value.owner
-        if isinstance(op, SizeOp):
-            return op.value.data
-        if isinstance(op, FullOp):
-            return Expr.of(int(op.value.value))
+        if (size := as_size(value)) is not None:
+            return size
         if not self.loop.is_ancestor(op):
             if value not in self.names:
                 self.taken.add(self.names.setdefault(value, fresh_name("k", self.taken)))
@@ -115,7 +113,7 @@ class _Versions:
         if (
             depth < _DEEPEST
             and isinstance(op, WhereOp)
-            and (tested := _compared_with_zero(op.args[0]))
+            and (tested := compared_with_zero(op.args[0]))
         ):
             if (expr := self._expression(tested, assumed, depth + 1)) is not None:
                 assumed.append(at_least(expr, 0))
@@ -167,10 +165,16 @@ class _Versions:
         move(loop, InsertPoint.before(end))
 
 
-def _compared_with_zero(flag: SSAValue) -> SSAValue | None:
+def as_size(value: SSAValue) -> Expr | None:
+    """An `i64[]` that is a size or a number outright."""
+    if isinstance(op := value.owner, FullOp):
+        return Expr.of(int(op.value.value))
+    return op.value.data if isinstance(op, SizeOp) else None
+
+
+def compared_with_zero(flag: SSAValue) -> SSAValue | None:
     """`x`, if the flag is `x < 0`."""
     test = flag.owner
     if isinstance(test, ElementwiseOp) and test.row.name == "less" and test.inputs[0].dtype is I64:
-        zero = test.operands[1].owner
-        return test.operands[0] if isinstance(zero, FullOp) and zero.value.value == 0 else None
+        return test.operands[0] if as_size(test.operands[1]) == 0 else None
     return None

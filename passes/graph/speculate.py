@@ -14,7 +14,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from opc.dialects.attributes import array_of
 from opc.dialects.base import ArrayOp, Op, enclosing
 from opc.dialects.builder import Builder, Value
-from opc.dialects.control import IfOp, LoopOp, RaiseOp, with_facts, yielded
+from opc.dialects.control import IfOp, LoopOp, RaiseOp, is_check, with_facts, yielded
 from opc.dialects.custom import needs
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp, YieldOp
@@ -120,6 +120,9 @@ def _is_small(branch: IfOp, facts: Facts) -> bool:
         return False
     work = sum(array.size.offset for array in selected)
     for op in (op for body in branch.bodies for op in body.ops if not isinstance(op, YieldOp)):
+        if isinstance(op, IfOp) and op.flag and is_check(op) and not op.captured():
+            work += 1
+            continue
         if not (isinstance(op, ArrayOp) and cannot_fail(op, facts)):
             return False
         if op.result not in updated:
@@ -127,7 +130,7 @@ def _is_small(branch: IfOp, facts: Facts) -> bool:
             if not all(map(costs.is_tiny, sizes)):
                 return False
             work += op.cost * max(size.offset for size in sizes)
-    return work <= _WORTH_A_BRANCH
+    return bool(branch.chosen) and work <= _WORTH_A_BRANCH
 
 
 def _convert(branch: IfOp) -> None:
@@ -136,9 +139,11 @@ def _convert(branch: IfOp) -> None:
     parts = {
         x: own.part for pair in _sides(branch) for x in pair if (own := _last_update(x, branch))
     }
-    for body in branch.bodies:
-        inline(body, branch)
     flag = _flag(branch, builder)
+    for body, is_skipped in zip(branch.bodies, (flag.apply("bitwise_invert"), flag), strict=True):
+        for check in [op for op in body.ops if isinstance(op, IfOp)]:
+            check.operands = [(Value(Builder.replacing(check), check.flag[0]) | is_skipped).ssa]
+        inline(body, branch)
 
     def part_of(value: SSAValue, update: UpdateSliceOp) -> Value:
         if value in parts:

@@ -33,6 +33,7 @@ from opc.passes.loops.buffers import transfer
 from opc.passes.loops.forward import forward_stores
 from opc.passes.loops.recurrences import carry_in_variables
 from opc.passes.loops.unroll import unroll_tiny_loops
+from opc.passes.loops.wrapping import wrap_in_bindings
 from opc.runtime.targets import Target
 
 _ON_STACK, _IN_A_THREAD = 8192, 256
@@ -57,6 +58,7 @@ class Promote(TargetPass):
             unroll_tiny_loops(nest, taken)
             forward_stores(nest)
             _make_variables(nest, func.returns.updated.values())
+            wrap_in_bindings(nest)
             forward_stores(nest)
             carry_in_variables(nest, func.facts())
             _place_temporaries(launch, nest, func, self.target, fresh_name("slot", taken))

@@ -49,3 +49,12 @@ OPC_INLINE void opc_swap(char **a, char **b) {
     char *const first = *a;
     *a = *b, *b = first;
 }
+
+/* The empty statement keeps this a branch, so that no address waits for it. */
+OPC_INLINE i64 opc_wrapped(i64 index, i64 length) {
+    if (__builtin_expect((u64)index < (u64)length, 1)) return index;
+#if !GPU
+    __asm__ volatile("");
+#endif
+    return index < 0 ? index + length : index;
+}
