@@ -29,7 +29,7 @@ OPC_INLINE V opc_splat_V(T x) { return x - (V){0}; }
 OPC_INLINE V opc_lanes_V(void) { return (V){$LANES}; }
 
 OPC_INLINE V opc_select_V(M mask, V yes, V no) {
-#if N == 1 && (SIGNED || UNSIGNED)
+#if N == 1 && (SIGNED || UNSIGNED) && !GPU
     return (V){mask[0] ? yes[0] : no[0]};
 #else
     return (V)((mask & (M)yes) | (~mask & (M)no));

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import opc
+from benchmarks.programs import PROGRAMS
 from benchmarks.workloads import SIZES, SUITE, WORKLOADS
 from fuzz import checks, recipes
 from fuzz.graphs import Graph
@@ -175,6 +176,19 @@ def test_every_operation_compiles(dtype, target, tmp_path):
 
 
 @pytest.mark.full
+@pytest.mark.parametrize(
+    ("name", "target"),
+    in_turn(
+        ["escape_times", "sparse_times_vector", "pair_forces", "edit_distance"], [REAL[1], REAL[3]]
+    ),
+)
+def test_a_program_with_loops_compiles(name, target, tmp_path):
+    program = PROGRAMS[name]
+    source = source_of(program.function, program.arguments(), target)
+    assert "for (i64" in source and Binary.of(source, target, tmp_path).assembly
+
+
+@pytest.mark.full
 @pytest.mark.parametrize("seed", range(6))
 def test_random_programs_compile(seed, tmp_path):
     graph = Graph.of(seed)
@@ -205,6 +219,7 @@ def test_cudas_vector_type_means_what_gccs_does(dtype, as_cpp, monkeypatch):
 
 CHECKED = """
 import numpy as np, opc
+from benchmarks.programs import PROGRAMS
 from benchmarks.workloads import WORKLOADS
 for name in %r:
     workload = WORKLOADS[name]

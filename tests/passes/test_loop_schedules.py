@@ -1,0 +1,153 @@
+"""Each way to run a loop gives the plain function's bits, and `explain` says which it was."""
+
+import os
+
+import numpy as np
+import pytest
+
+import opc
+from support import assert_same, normal
+from support.control import assert_like_plain
+
+anywhere = pytest.mark.every_target
+at_any_width = pytest.mark.every_target(instruction_sets=True, clang=True)
+
+
+@pytest.fixture(autouse=True)
+def no_warnings(monkeypatch, host_target):
+    if host_target.startswith("cpu"):
+        monkeypatch.setenv("CC", f"{os.environ.get('CC', 'cc')} -Wall -Wextra -Werror")
+
+
+@pytest.fixture
+def check(host_target):
+    """Gives what `explain` says of each loop, if the target is a CPU."""
+
+    def check(function, *arguments):
+        lines = assert_like_plain(function, [arguments]).programs[0].explain().splitlines()
+        return [line for line in lines if line.startswith("loop") and host_target == "cpu"]
+
+    return check
+
+
+def says(lines, *phrases):
+    return not lines or all(phrase in line for line, phrase in zip(lines, phrases, strict=True))
+
+
+@at_any_width
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_lanes_part_ways_and_meet_again(check, dtype):
+    def orbit(start, marks):
+        steps = np.zeros(len(start), np.int16)
+        for i in range(len(start)):
+            x, is_odd = start[i], False
+            for _ in range(40):
+                x, is_odd = x * x - start[i], not is_odd
+                if abs(x) > 3:
+                    marks[i] = x / (x * x + 1) / (x + 9) / (x - 9)
+                    break
+                steps[i] += 2 if is_odd else 1
+        return steps
+
+    lines = check(orbit, normal(1003, dtype=dtype), np.zeros(1003, dtype))
+    assert says(lines, "; vectorised", "vectorised across the loop around it")
+
+
+@anywhere
+def test_a_recurrence_takes_lanes_across_its_columns(check):
+    def smooth(x):
+        for k in range(1, x.shape[1]):
+            step = x[:, k] - x[:, k - 1]
+            x[:, k] = x[:, k - 1] + step / (1 + step * step)
+
+    assert says(check(smooth, normal(203, 70)), "the columns of its arrays are parallel")
+
+
+@anywhere
+def test_a_float_sum_keeps_its_order_while_its_terms_take_lanes(check):
+    def total(x):
+        found, count = np.float32(0), 0
+        for i in range(len(x)):
+            found += np.sqrt(abs(x[i])) / (x[i] + 3)
+            count += x[i] > 0
+        return found, count
+
+    lines = check(total, normal(70_001))
+    assert says(lines, "not parallel", "parallel; vectorised", "not parallel")
+
+
+@at_any_width
+def test_an_inner_sum_lets_the_loop_around_it_take_lanes(check):
+    def product(a, b):
+        c = np.zeros((len(a), b.shape[1]), a.dtype)
+        for i in range(len(a)):
+            for j in range(b.shape[1]):
+                for k in range(len(b)):
+                    if k != j:
+                        c[i, j] += a[i, k] * b[k, j]
+        return c
+
+    lines = check(product, normal(21, 35), normal(35, 27, seed=1))
+    assert says(lines, "parallel", "; vectorised", "another iteration may use what it stores at")
+
+
+@anywhere
+def test_each_thread_has_room_for_its_iterations_temporaries(check):
+    def ranks(x):
+        out = np.zeros_like(x)
+        for i in range(len(x)):
+            running = np.cumsum(x[i, : 2000 + i])
+            out[i, : 2000 + i] = running[::-1] - running
+        return out
+
+    assert says(check(ranks, np.arange(40 * 2100).reshape(40, 2100) % 17), "; parallel")
+
+
+@anywhere
+def test_a_stencil_swaps_its_buffers_any_number_of_times(check):
+    def diffuse(u, steps):
+        for _ in range(steps):
+            u[1:-1] = u[:-2] + u[2:] - u[1:-1]
+        return u.max()
+
+    for steps in (50, 51):
+        assert says(check(diffuse, np.arange(9000) % 7, steps), "compiled as a loop of launches")
+
+
+@anywhere
+def test_a_loop_whose_check_was_hoisted_still_runs_up_to_its_bad_index():
+    def window(x, bounds):
+        for k in range(bounds[0], bounds[1]):
+            x[k] += k
+
+    jitted = opc.jit(window)
+    for bounds in ([3, 90], [-5, 20], [95, 105], [-120, 3], [2**62, 2**62 + 9], [7, 2]):
+        x, expected = np.zeros(100), np.zeros(100)
+        try:
+            window(expected, np.array(bounds))
+        except IndexError:
+            with pytest.raises(IndexError):
+                jitted(x, np.array(bounds))
+        else:
+            jitted(x, np.array(bounds))
+        assert_same(x, expected)
+    assert len(jitted.programs) == 1
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        lambda a, i: a.__setitem__((i, 3), a[i, 3] + 1),
+        lambda a, i: a.T.__setitem__((3, i), 1),
+        lambda a, i: a[i].__setitem__(slice(1, 3), a[i][:2]),
+        lambda a, i: a.reshape(-1).__setitem__(i, 1),
+        lambda a, i: np.add.at(a, (np.array([1, 1]), np.array([0, 2])), i),
+    ],
+)
+def test_an_update_costs_what_it_touches(update):
+    a, expected = np.ones((300, 300)), np.ones((300, 300))
+    jitted = opc.jit(update)
+    jitted(a, 7)
+    update(expected, 7)
+    assert_same(a, expected)
+    assert "kB" not in jitted.programs[0].explain().splitlines()[1]
