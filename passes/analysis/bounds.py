@@ -32,21 +32,19 @@ class Bounds:
         return self._upper(expr)
 
     def most_bytes(self, array: Array) -> Expr | None:
+        """Never negative, as a size may be when the body that it is in does not run."""
         sizes = []
         for size in array.shape:
             if (most := self.upper(size)) is None:
                 return None
-            sizes.append(size if most == size else self._facts.maximum(most, 0))
+            sizes.append(most if self._facts.nonnegative(most) else self._facts.maximum(most, 0))
         return product(sizes) * array.dtype.size
 
     def bytes(self, array: Array, likely: Mapping[str, int]) -> Expr | None:
         """As `most_bytes`, but None too if the bound is more than is worth setting aside."""
         most = self.most_bytes(array)
-        return (
-            most
-            if most in (None, array.bytes) or (most and most.evaluate(likely) <= MOST_SPARE)
-            else None
-        )
+        is_exact = all(size.names.isdisjoint(self._ranges) for size in array.shape)
+        return most if is_exact or (most and most.evaluate(likely) <= MOST_SPARE) else None
 
     def _lower(self, expr: Expr) -> Expr | None:
         return None if (most := self._upper(-expr)) is None else -most
