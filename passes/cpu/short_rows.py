@@ -16,6 +16,7 @@ from opc.dialects.base import Op
 from opc.dialects.expr import Condition, Expr, at_least
 from opc.dialects.kernel import (
     AccessOp,
+    BranchOp,
     IfOp,
     LoadOp,
     LoopOp,
@@ -72,6 +73,8 @@ class _Reach(NamedTuple):
 def short_rows(root: LoopOp, axis: str, spanned: Mapping[str, Expr]) -> Iterator[ShortRows]:
     """A row may span the loops inside `root`, and those of its own axes that are given."""
     ops = [op for op in root.walk() if isinstance(op, Op)]
+    if any(isinstance(op, BranchOp) and op.that for op in ops):
+        return  # Rows would be read before the check that they are inside their array.
     data = {name for op in ops for name in op.defines()}
     groups: dict[tuple[object, int, _Reach], dict[AccessOp, set[int]]] = defaultdict(dict)
     for op in accesses(root):
