@@ -25,7 +25,7 @@ from opc.passes.base import FunctionPass, move
 from opc.passes.graph.guard_sizes import requirements
 from opc.passes.graph.simplify import Simplify
 from opc.passes.graph.simplify_control import inline
-from opc.runtime.types.dtypes import BOOL
+from opc.runtime.types.dtypes import BOOL, F32
 
 _WORTH_A_BRANCH = 24
 """What a wrong guess costs a processor, in operations."""
@@ -154,15 +154,22 @@ def _convert(branch: IfOp) -> None:
     chosen = []
     for yes, no, update in sides:
         if update is None:
-            chosen.append(flag.where(*builder.wrap([yes, no])).ssa)
+            chosen.append(_select(flag, *builder.wrap([yes, no])).ssa)
         else:
-            part = flag.where(part_of(yes, update), part_of(no, update))
+            part = _select(flag, part_of(yes, update), part_of(no, update))
             whole = Value(builder, update.whole)
             chosen.append(whole.updated(part, update.start.data, update.step.data).ssa)
     Rewriter.replace_op(branch, (), chosen)
     for value in parts:
         if not value.first_use and isinstance(value.owner, Operation):
             Rewriter.erase_op(value.owner)
+
+
+def _select(flag: Value, yes: Value, no: Value) -> Value:
+    """`widen` has run already, and kernels compute no 16-bit floats."""
+    if yes.dtype.is_half:
+        return flag.where(yes.cast(F32), no.cast(F32)).cast(yes.dtype)
+    return flag.where(yes, no)
 
 
 def _flag(branch: IfOp, builder: Builder) -> Value:

@@ -1,0 +1,51 @@
+"""Loops and branches that a pass could get wrong, each against the plain function."""
+
+import numpy as np
+import pytest
+
+import opc
+from support import normal
+from support.arrays import Fenced
+from support.control import WAVE, assert_like_plain
+
+
+def test_a_size_that_is_negative_in_a_loop_that_never_runs_takes_no_memory_from_others():
+    def program(x, count):
+        sums = np.cumsum(x)
+        last = sums[::-1].cumsum().max()
+        for i in range(count):
+            last = np.cumsum(np.arange(count) * sums[i] + last)[::-1].cumsum().max()
+        return last
+
+    x = np.arange(30_000) % 7
+    assert_like_plain(program, [(x, 20), (x, 30), (x, -14_000), (x, -(10**9))], loops=1)
+
+
+def test_a_small_branch_selects_between_16_bit_floats():
+    def records(x):
+        marked, most = np.zeros_like(x), x[0]
+        for i in range(len(x)):
+            if x[i] > most:
+                marked[i] = most = x[i]
+        return marked, most
+
+    assert_like_plain(records, [(WAVE.astype(np.float16),)], loops=1)
+
+
+@pytest.mark.cpu_only
+def test_lanes_read_no_rows_before_their_index_is_checked():
+    def program(blocks, count):
+        totals = np.zeros(64, np.float32)
+        for block in range(count[0]):
+            for i in range(64):
+                s = np.sin(blocks[block, i]).sum()
+                for _ in range(40):
+                    s = np.exp(-s * s) * 0.25
+                totals[i] += s
+        return totals
+
+    jitted, blocks = opc.jit(program), Fenced(normal(3, 64, 24), at_end=True)
+    with pytest.raises(IndexError):
+        jitted(blocks.array, np.array([4]))
+    count = np.array([3])
+    np.testing.assert_allclose(jitted(blocks.array, count), program(blocks.array, count), rtol=1e-5)
