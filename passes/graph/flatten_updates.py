@@ -27,7 +27,7 @@ _Rearranging = ReshapeOp | TransposeOp
 
 @dataclass(frozen=True)
 class FlattenUpdates(FunctionPass):
-    """Folds reshapes, transposes and slices around an `update_slice` into it."""
+    """Folds reshapes, transposes and slices around an update into it."""
 
     name = "flatten-updates"
 
@@ -38,6 +38,7 @@ class FlattenUpdates(FunctionPass):
                 _ThroughRearrangement(func.facts(), set(func.likely_values())),
                 _ThroughSlice(),
                 _ScatterWithoutSpareAxes(),
+                _ReshapeBack(),
             )
             erase_unused(func)
 
@@ -132,23 +133,31 @@ class _ScatterWithoutSpareAxes(RewritePattern):
     """For `a[ids] = v`, a table gets an axis of size 1 for each that `ids` has beyond the first."""
 
     @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: ReshapeOp, rewriter: PatternRewriter) -> None:
-        scatter = op.source.owner
-        if not isinstance(scatter, ScatterOp) or not isinstance(op.parent_op(), ControlOp):
+    def match_and_rewrite(self, op: ScatterOp, rewriter: PatternRewriter) -> None:
+        view, end, walked = op.operands[0].owner, min(op.axes.data), op.walked
+        if not isinstance(view, ReshapeOp) or not isinstance(op.parent_op(), ControlOp):
             return
-        view, end = scatter.operands[0].owner, min(scatter.axes.data)
-        spare, shape = scatter.array.rank - op.array.rank, op.array.shape
-        if not isinstance(view, ReshapeOp) or view.inputs[0] != op.array or not 0 < spare <= end:
-            return
-        at, walked = end - spare, scatter.walked
-        if scatter.array.shape != (*shape[:at], *[ONE] * spare, *shape[at:]):
+        shape = view.inputs[0].shape
+        spare = op.array.rank - len(shape)
+        at = end - spare
+        if not 0 < spare <= end or op.array.shape != (*shape[:at], *[ONE] * spare, *shape[at:]):
             return
 
         def merged(x: Value) -> Value:
             before, run, after = x.shape[:at], walked[at : end + 1], x.shape[end + 1 :]
             return x.broadcast((*before, *run, *after)).reshape((*before, product(run), *after))
 
-        table, *others = Builder.replacing(op, rewriter).wrap([view.source, *scatter.operands[1:]])
+        table, *others = Builder.replacing(op, rewriter).wrap([view.source, *op.operands[1:]])
         values, *indices = map(merged, others)
-        by_axis = {k - spare: x for k, x in zip(scatter.axes.data, indices, strict=True)}
-        rewriter.replace(op, (), [table.scatter(scatter.kind.data, values, by_axis).ssa])
+        by_axis = {k - spare: x for k, x in zip(op.axes.data, indices, strict=True)}
+        scattered = table.scatter(op.kind.data, values, by_axis)
+        rewriter.replace(op, (), [scattered.reshape(op.array.shape).ssa])
+
+
+class _ReshapeBack(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ReshapeOp, rewriter: PatternRewriter) -> None:
+        view = op.source.owner
+        if isinstance(view, ReshapeOp) and view.inputs[0] == op.array:
+            if isinstance(view.source.owner, ScatterOp):
+                rewriter.replace(op, (), [view.source])

@@ -164,6 +164,22 @@ def test_a_pullback_outside_jit_goes_through_a_while_loop():
         np.testing.assert_allclose(pullback(np.full(3, scale))[0], scale * x / root)
 
 
+@pytest.mark.full
+def test_an_iteration_moves_only_the_rows_that_it_touches():
+    def f(x):
+        y, ids = x.copy(), np.array([[0, 1], [1, 2]])
+        for i in range(len(x) - 3):
+            y[i][1] = np.sin(y[ids + i + 1] * x[ids + i]).sum()
+            y[ids + i] = np.cos(y[i + 1])
+        return y.sum()
+
+    assert_gradients({"f": (f, (13, 2))}, second=False)
+    gradient, x = opc.grad(f), normal(2000, 64)
+    with opc.profile() as profile:
+        gradient(x)
+    assert 0 < sum(e.bytes for e in profile.events if e.kind == "kernel") < 200 * x.nbytes
+
+
 def test_a_gradient_can_be_stopped_and_a_branch_not_taken_gives_no_nan():
     def f(x):
         total = 0.0

@@ -33,3 +33,17 @@ graph.func @a_transpose_of_a_square_is_not_undone_by_nothing(%a: f32[5, 5], %v: 
   %t = graph.transpose %u axes [1, 0] : f32[5, 5]
   graph.return %t
 }
+
+// a[ids] = v, where ids has two axes
+// CHECK-LABEL: @a_scatter_in_a_loop_is_of_the_carried_array
+// CHECK: %[[NEW:.*]] = graph.scatter %b, %{{.*}}, %{{.*}} axes [0] kind "set" : f32[5, 7]
+// CHECK-NEXT: graph.yield %[[NEW]]
+graph.func @a_scatter_in_a_loop_is_of_the_carried_array(%a: f32[5, 7], %v: f32[2, 3, 7], %ids: i64[2, 3, 1]) version 4 {
+  %last = graph.for i < 9 carries %b = %a : f32[5, 7] {
+    %table = graph.reshape %b : f32[1, 5, 7]
+    %u = graph.scatter %table, %v, %ids axes [1] kind "set" : f32[1, 5, 7]
+    %back = graph.reshape %u : f32[5, 7]
+    graph.yield %back
+  }
+  graph.return %last
+}

@@ -21,6 +21,19 @@ def test_first_and_second_gradients_match_differences():
     assert torch.autograd.gradgradcheck(cubed, inputs, check_undefined_grad=False)
 
 
+@pytest.mark.full
+def test_gradients_pass_through_loops_and_branches():
+    @opc.torch.function
+    def level(x):
+        y = 0.0
+        for v in x:
+            y += np.sin(v - y) if v > y else (v - y) / 4
+        return y
+
+    assert torch.autograd.gradcheck(level, leaf(10))
+    assert torch.autograd.gradgradcheck(level, leaf(10), check_undefined_grad=False)
+
+
 def test_nested_static_and_unused_values():
     @opc.torch.function(static="axis")
     def layer(x, weights, k, *, axis):
