@@ -101,7 +101,9 @@ def _independent(loop: ForOp, may_move: Callable[[Operation], bool]) -> dict[Ope
 
     def waits(op: Operation) -> bool:
         names = (
-            {name for x in op.expressions() for name in x.names} if isinstance(op, Op) else set()
+            {*op.defines(), *(name for x in op.expressions() for name in x.names)}
+            if isinstance(op, Op)
+            else set()
         )
         return not (later.isdisjoint(op.operands) and bound.isdisjoint(names))
 

@@ -169,7 +169,7 @@ def test_an_iteration_moves_only_the_rows_that_it_touches():
     def f(x):
         y, ids = x.copy(), np.array([[0, 1], [1, 2]])
         for i in range(len(x) - 3):
-            y[i][1] = np.sin(y[ids + i + 1] * x[ids + i]).sum()
+            y[i][:2] = np.sin(y[ids + i + 1] * x[ids + i]).sum()
             y[ids + i] = np.cos(y[i + 1])
         return y.sum()
 
