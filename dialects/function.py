@@ -58,6 +58,8 @@ VERSION = 4
 _STAGE = "graph.stage"
 
 DEFAULT_HINT = 1024
+_IMPLAUSIBLE = 1 << 36
+"""A limit this large only stands for none."""
 
 
 @irdl_op_definition
@@ -144,7 +146,8 @@ class FuncOp(Op):
                     values[stride.name] = usual.evaluate(values)
         for name, extent, _ in self.inner_names().values():
             if name not in hinted and extent is not None:
-                values[name] = max(extent.evaluate(defaultdict(int, values)) // 2, 0)
+                half = max(extent.evaluate(defaultdict(int, values)) // 2, 0)
+                values[name] = half if half < _IMPLAUSIBLE else DEFAULT_HINT
             values.setdefault(name, DEFAULT_HINT)
         return values
 

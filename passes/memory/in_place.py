@@ -84,7 +84,8 @@ def can_overwrite(launch: LaunchOp, source: SSAValue, target: SSAValue, facts: F
         for store in stores:
             assert store.index is not None
             around = loops_around(store) | data
-            if not (store in own and meet_only_in_step(store.index.data, index, around.keys())):
+            moving = around.keys() if loops_around(store) else ()
+            if not (store in own and meet_only_in_step(store.index.data, index, moving)):
                 if not never_meet(store.index.data, around, index, loops, facts):
                     return False
         return True

@@ -138,6 +138,7 @@ def test_a_loop_whose_check_was_hoisted_still_runs_up_to_its_bad_index():
     "update",
     [
         lambda a, i: a.__setitem__((i, 3), a[i, 3] + 1),
+        lambda a, i: a.__setitem__((i, 3), a[np.array([i, 2]), 3].sum()),
         lambda a, i: a.T.__setitem__((3, i), 1),
         lambda a, i: a[i].__setitem__(slice(1, 3), a[i][:2]),
         lambda a, i: a.reshape(-1).__setitem__(i, 1),
