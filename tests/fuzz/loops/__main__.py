@@ -18,17 +18,26 @@ from support import RUNNABLE
 
 TARGETS = [name for name in checks.TARGETS if name in RUNNABLE or name.startswith("gpu-sim")]
 
-CPU_SECONDS = 40
+CPU_SECONDS = 30
 """For one function."""
+
+SHRINKING_SECONDS = 60
+"""For one failure. Each attempt at one that hangs takes all of its time."""
 
 
 def report(run, case, setup, finding, attempts):
-    def fails(smaller):
-        return isinstance(found := run(smaller, setup), Finding) and found.kind == finding.kind
+    deadline = time.monotonic() + SHRINKING_SECONDS
 
-    if attempts:
-        case = shrinking.shrink(case, fails, attempts)
-        finding = found if isinstance(found := run(case, setup), Finding) else finding
+    def fails(smaller):
+        nonlocal finding
+        if time.monotonic() > deadline:
+            return False
+        found = run(smaller, setup)
+        if is_alike := isinstance(found, Finding) and found.kind == finding.kind:
+            finding = found
+        return is_alike
+
+    case = shrinking.shrink(case, fails, attempts)
     click.echo(f"\nFunction {case.seed} ({case.kind}, {case.sizes}) failed with {setup}.")
     click.echo(f"\n{case.source}\n{finding.text}")
     words = shlex.quote(repr((case, setup)))
