@@ -17,7 +17,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from opc.dialects.attributes import Int, Size
-from opc.dialects.base import Op
+from opc.dialects.base import Op, enclosing
 from opc.dialects.expr import ONE, ZERO, Condition, Expr, at_least, ceil_div, equal
 from opc.dialects.facts import Facts
 from opc.dialects.kernel import (
@@ -82,7 +82,7 @@ class TeamPlan(Plan):
         self.vectorised = [] if self.column else innermost
         self.runs = {a: _axis(s) for s in self.vectorised for a in self.along(_axis(s), inside(s))}
         self.vector = self.vector_lanes(self.runs, (op for s in innermost for op in inside(s)))
-        self.contested = self._contested()
+        self.contested, self.overwriting = self._contested(), self._overwriting()
         self.registers = Registers(self, [s for s in self.dealt if s in innermost], self.contested)
 
         self.rows = math.prod(map(self.length, self.extents.values()))
@@ -130,10 +130,18 @@ class TeamPlan(Plan):
         )
         return {buffer for buffer in loaded & stored if len(owners[buffer]) > 1}
 
+    def _overwriting(self) -> list[StoreOp]:
+        """The first member's stores over what all of them load, which must wait for the others."""
+        loaded = {op.buffer for op in self.ops if isinstance(op, LoadOp)}
+        shared = {op for loop in self.dealt for op in enclosing(loop)}
+        stores = (op for op in self.ops if isinstance(op, StoreOp) and op.parent_op() in shared)
+        return [op for op in stores if op.buffer in loaded and not is_scratch(op.buffer)]
+
     def _needs_no_meeting(self) -> bool:
         extents = set(map(_extent, self.dealt))
         return (
             len(extents) == 1
+            and not self.overwriting
             and not (self.column or self.contested or extents.pop().names & self.variables)
             and not any(isinstance(loop, ReduceOp) for loop in self.loops)
             and all(map(is_innermost, self.dealt))
@@ -180,6 +188,8 @@ class TeamPlan(Plan):
             added = self.registers.keep(nest, copies, {s: steps[s] * lanes for s in steps})
             sweeps |= added
             dealt += added
+        for store in self.overwriting if team != 1 else ():
+            Rewriter.insert_op(BarrierOp.make(width=width), InsertPoint.before(copies[store]))
         self._guard_stores(nest, dealt, exists, [equal(member, 0)] * (team != 1))
         for loop, model in sweeps.items():
             assert isinstance(loop, LoopOp)
