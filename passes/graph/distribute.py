@@ -26,6 +26,7 @@ from opc.dialects.reductions import COMBINERS, identity
 from opc.dialects.signature import fresh_name
 from opc.dialects.views import ViewOp
 from opc.passes.analysis import costs
+from opc.passes.analysis.bounds import UNBOUNDED
 from opc.passes.base import FunctionPass, map_expressions, move
 from opc.passes.graph.simplify_control import SimplifyControl
 from opc.passes.graph.speculate import cannot_fail
@@ -168,7 +169,10 @@ class _Split:
         loop, start, index = self.loop, Expr.of(name) * _BLOCK, self.loop.index.data
         body = new_body(map(array_of, loop.initial))
         body.add_op(end := YieldOp.make(body.args))
-        blocks = make_loop(name, ceil_div(loop.limit, _BLOCK), loop.initial, body, at=loop.location)
+        # Data may give any count, and rounding it up must not overflow.
+        is_wild = not loop.limit.names.isdisjoint(self.outside.signed)
+        limit = self.outside.minimum(loop.limit, UNBOUNDED) if is_wild else loop.limit
+        blocks = make_loop(name, ceil_div(limit, _BLOCK), loop.initial, body, at=loop.location)
         Rewriter.insert_op(blocks, InsertPoint.before(loop))
         for old, new in zip(loop.results, blocks.results, strict=True):
             old.replace_all_uses_with(new)

@@ -49,3 +49,27 @@ def test_lanes_read_no_rows_before_their_index_is_checked():
         jitted(blocks.array, np.array([4]))
     count = np.array([3])
     np.testing.assert_allclose(jitted(blocks.array, count), program(blocks.array, count), rtol=1e-5)
+
+
+def test_a_team_reads_the_old_value_of_its_row_before_one_member_replaces_it():
+    def relax(grid, levels):
+        for _ in range(10):
+            levels[:] = grid.mean(1) + levels * 0.5
+            grid[:] = grid * 0.5 + levels[:, None]
+
+    found, wanted = ([np.arange(1200.0).reshape(2, 600), np.ones(2)] for _ in range(2))
+    opc.jit(relax, target="gpu-sim:32")(*found)
+    relax(*wanted)
+    np.testing.assert_allclose(found[0], wanted[0], rtol=1e-12)
+
+
+def test_a_loop_that_is_cut_into_blocks_may_have_the_largest_count():
+    def until_error(x, count):
+        total = 0.0
+        for i in range(count[0]):
+            if np.sin(i * x[0]) > 0.99:
+                raise ValueError("found")
+            total += np.exp(np.sin(i * x[1]))
+        return total
+
+    assert_like_plain(until_error, [(WAVE, np.array([2**63 - 1]))], loops=1)
