@@ -157,6 +157,11 @@ class _Run:
                     control.branch(out, op, cell, lambda block: self._emit(out, block.ops))
                 case kernel.BindOp():
                     control.bind(out, op, self._read(out, op, op.value))
+                case kernel.RetryOp():
+                    with out.block("if (runtime->fault)"):
+                        out.line("if (runtime->fault == OPC_STOPPED) return 0;")
+                        out.line("runtime->fault = 0;")
+                        self._emit(out, op.block.ops)
                 case kernel.RaiseOp():
                     fault = self.failures[control.failure(op)]
                     out.line(f"runtime->fault = {fault}; /* {comment(op.error.data)} */")
@@ -192,14 +197,17 @@ class _Run:
         name, members = self.names[launch], fields(launch, self.func, self.names)
         packed = f"{{{', '.join(field.value for field in members)}}}"
         chunks = launch.chunks.data if launch.chunks else Expr.of(1)
+        is_retried = isinstance(launch.next_op, kernel.RetryOp)
         if launch.threads:
             _launch_grid(out, launch, self.entries[name], packed, chunks)
-            if may_fault(launch) and (launch.inlined or not self.is_straight):
+            if is_retried:
+                out.line("runtime->fetch(runtime, 0, 0, 0);")
+            elif may_fault(launch) and (launch.inlined or not self.is_straight):
                 out.line("if (runtime->fetch(runtime, 0, 0, 0)) return 0;")
         else:
             packed = f"&({self.names[launch,]}){packed}"
             out.line(f"runtime->launch(runtime, {name}, {packed}, {out.expr(chunks)});")
-            if self.func.returns.in_place:
+            if self.func.returns.in_place and not is_retried:
                 out.line("if (runtime->fault) return 0;")
 
 

@@ -102,6 +102,20 @@ class StopAtFaultOp(Statement):
 
 
 @irdl_op_definition
+class RetryOp(Statement):
+    """If the launch before it raised, forgets that and runs its body, which will raise too.
+
+    So iterations may run in any order, and still give the error that comes first in theirs.
+    """
+
+    name = "kernel.retry"
+    HAS_BODIES: ClassVar[bool] = True
+
+    body = region_def("single_block")
+    traits = traits_def(NoTerminator())
+
+
+@irdl_op_definition
 class CopyOp(Statement):
     """A whole buffer. `share-buffers` removes it, or makes it a swap or a launch."""
 
@@ -135,6 +149,7 @@ OPERATIONS = (
     BindOp,
     RaiseOp,
     StopAtFaultOp,
+    RetryOp,
     CopyOp,
     SwapOp,
     GrowOp,

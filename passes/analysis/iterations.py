@@ -46,7 +46,7 @@ def obstacle_to_any_order(loop: RepeatOp, updates: Iterable[SSAValue], facts: Fa
     if loop.count is None or _may_break(loop):
         return "it may stop early"
     written = {x: op for x, op in written_in(loop).items() if not is_local(x, loop)}
-    if reason := obstacle_in_errors(loop, not written.keys().isdisjoint(updates)):
+    if reason := obstacle_in_errors(loop, updates):
         return reason
     touching: dict[SSAValue, dict[object, tuple[AccessOp, Loops]]] = defaultdict(dict)
     bound = {n: None for op in loop.walk() if isinstance(op, Op) for n in op.defines()}
@@ -73,17 +73,28 @@ def obstacle_to_any_order(loop: RepeatOp, updates: Iterable[SSAValue], facts: Fa
     return None
 
 
-def obstacle_in_errors(loop: RepeatOp, updates_arguments: bool) -> str | None:
-    """In another order, a loop might raise another error, or have stored more before it."""
-    errors = [op for op in loop.walk() if isinstance(op, kernel.RaiseOp)]
-    kinds = {
-        op.error.data if op.error.data == "BoundsError" else str(op.properties) for op in errors
-    }
-    if any(isinstance(op, kernel.IndexOp) for op in loop.walk()):
-        kinds.add("BoundsError")
-    if errors and (updates_arguments or len(kinds) > 1):
-        return f"it must stop at the first error{at(errors[0])}"
+def obstacle_in_errors(loop: RepeatOp, updates: Iterable[SSAValue]) -> str | None:
+    """In another order, a loop might have stored more before an error, or raise another one.
+
+    That would not matter if it could be run again, in order, to find the first.
+    """
+    first = next((op for op in loop.walk() if isinstance(op, kernel.RaiseOp)), None)
+    written = {buffer for buffer in written_in(loop) if not is_local(buffer, loop)}
+    reads_back = any(x.buffer in written and not kernel.is_write(x) for x in kernel.accesses(loop))
+    if first and (not written.isdisjoint(updates) or (reads_back and has_several_errors(loop))):
+        return f"it must stop at the first error{at(first)}"
     return None
+
+
+def has_several_errors(loop: RepeatOp) -> bool:
+    """Any one bad index is as good as another."""
+    kinds: set[object] = set()
+    for op in loop.walk():
+        if isinstance(op, kernel.RaiseOp) and op.error.data != "BoundsError":
+            kinds.add((op.error, op.message))
+        elif isinstance(op, kernel.RaiseOp | kernel.IndexOp):
+            kinds.add(IndexError)
+    return len(kinds) > 1
 
 
 def _may_break(loop: RepeatOp) -> bool:

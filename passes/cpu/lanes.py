@@ -89,7 +89,10 @@ def obstacle_to_lanes(nest: ParallelOp, axis: str) -> str | None:
     """Why iterations along the axis cannot go in step."""
     if nest.slots:
         return "each iteration has arrays of its own"
+    may_raise = any(isinstance(op, kernel.RaiseOp) for op in inside(nest))
     for op in inside(nest):
+        if may_raise and isinstance(op, RepeatOp) and not op.count:
+            return f"an error could wait for ever for the loop{at(op)}"
         if isinstance(op, kernel.ScratchOp) and not kernel.is_variable(op.buffer):
             return "each iteration has arrays of its own"
         if isinstance(op, kernel.BindOp | kernel.IndexOp):

@@ -24,11 +24,11 @@ from opc.passes.analysis import costs
 from opc.passes.analysis.bounds import Bounds, ranges_in
 from opc.passes.analysis.iterations import (
     at,
+    has_several_errors,
     likely_count,
     obstacle_in_errors,
     obstacle_to_any_order,
     work,
-    written_in,
 )
 from opc.passes.analysis.matmul_nests import has_matmuls
 from opc.passes.base import TargetPass, move
@@ -80,6 +80,11 @@ class _Placer:
         if on_host:
             return
         if in_order is None and self._pays_in_parallel(loop, likely_count(loop, self.likely)):
+            if has_several_errors(loop):
+                Rewriter.insert_op(
+                    kernel.RetryOp.make(body=[again := loop.clone()]), InsertPoint.after(loop)
+                )
+                self._launch(again, (), [])
             self._make_parallel(loop)
         elif in_order and (columns := self._columns(loop)):
             name = self._fresh("column")
@@ -152,8 +157,7 @@ class _Placer:
 
     def _columns(self, loop: RepeatOp) -> Columns | None:
         """On a CPU, contiguous columns are better taken together, as they are already."""
-        updates = not self.updates.isdisjoint(written_in(loop))
-        if obstacle_in_errors(loop, updates):
+        if has_several_errors(loop) or obstacle_in_errors(loop, self.updates):
             return None
         for columns in Columns.of(loop):
             count = columns.extent.evaluate(self.likely)
@@ -193,6 +197,11 @@ class _Placer:
         self, loop: RepeatOp, axes: tuple[tuple[str, Expr], ...], names: list[str]
     ) -> tuple[LaunchOp, ParallelOp]:
         """Puts the loop, with all that it would launch, in a nest of a kernel of its own."""
+        for retry in [op for op in statements(loop.block) if isinstance(op, kernel.RetryOp)]:
+            assert retry.prev_op is not None  # A kernel cannot retry, so it keeps to the order.
+            Rewriter.erase_op(retry.prev_op)
+            Rewriter.inline_block(retry.block, InsertPoint.before(retry))
+            Rewriter.erase_op(retry)
         for op in statements(loop.block):
             if isinstance(op, kernel.SwapOp):
                 Rewriter.replace_op(

@@ -152,3 +152,21 @@ def test_an_update_costs_what_it_touches(update):
     update(expected, 7)
     assert_same(a, expected)
     assert "kB" not in jitted.programs[0].explain().splitlines()[1]
+
+
+@anywhere
+def test_a_parallel_loop_raises_the_error_of_its_first_iteration_to_have_one():
+    def roots(x):
+        found = np.empty(len(x))
+        for i in range(len(x)):
+            if x[i] < 0:
+                raise KeyError("negative")
+            if x[i] > 9:
+                raise RuntimeError("large")
+            found[i] = np.sqrt(x[i])
+        return found
+
+    calls = [np.ones(200_000) for _ in range(3)]
+    calls[1][99_998:100_001], calls[2][99_998:100_001] = [10, -1, -1], [-1, 10, 10]
+    (program,) = assert_like_plain(roots, [(x,) for x in calls]).programs
+    assert "; parallel" in program.explain()
