@@ -29,7 +29,7 @@ from opc.dialects.base import ArrayOp, source_line
 from opc.dialects.custom import CallOp
 from opc.dialects.elementwise import PointwiseOp
 from opc.dialects.expr import ZERO, Expr, Shape
-from opc.dialects.function import DEFAULT_HINT
+from opc.dialects.function import DEFAULT_HINT, FuncOp
 from opc.dialects.indexed import ScatterOp
 from opc.dialects.matmul import MatmulOp
 from opc.dialects.reductions import ReduceOp, ScanOp
@@ -55,6 +55,9 @@ _POINTS = 32
 
 _INDEX_LENGTH = 400
 """The longest text of an index. It doubles with each reshape that no loop can absorb."""
+
+_WORTH_A_VARIABLE = 6
+"""In a loop, a tiny array is stored for next to nothing."""
 
 _Ordered = ScanOp | ScatterOp | CallOp
 
@@ -315,6 +318,13 @@ class Planner:
                 return f"it is needed in {len(points)} places, and a reduction is never repeated"
             return self._reason_to_store_reduction(op, next(iter(needs)), points[0])
 
+        is_repeated = not isinstance(self.block.parent_op(), FuncOp) and len(needs) > 1
+        if (
+            is_repeated
+            and costs.is_tiny(op.array.size)
+            and self.work[op.result] > _WORTH_A_VARIABLE
+        ):
+            return "several statements need it"
         size = self._count(op.array.size)
         evaluations = sum(self._count(point.domain.size) for point in points)
         storing = costs.LAUNCH + size * op.array.dtype.size * costs.BYTE

@@ -10,14 +10,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from opc.dialects.base import Op
 from opc.dialects.builder import Builder
 from opc.dialects.control import BindOp, ControlOp, IfOp, LoopOp, is_check, make_if
 from opc.dialects.elementwise import ElementwiseOp, WhereOp
-from opc.dialects.expr import Condition, Expr, at_least
+from opc.dialects.expr import ONE, ZERO, Condition, Expr, apply, at_least
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp, YieldOp
 from opc.dialects.signature import fresh_name
@@ -65,26 +64,19 @@ class _Versions:
 
     def make(self) -> None:
         """A check goes together with the binding in front of it, if that is needed to see it."""
-        dropped: list[Op] = []
+        dropped: list[Operation] = []
         values: dict[str, Expr] = {}
         needed: dict[Condition, None] = {}
         for check, indices in _checks(self.loop):
-            assert check.that is not None
-            bind, conditions, own = check.prev_op, list(check.that.data), dict[str, Expr]()
-            if (
-                isinstance(bind, BindOp)
-                and not bind.clamp
-                and (expr := self._expression(bind.value, conditions))
-            ):
-                own[bind.named.data] = expr
-            known = values | own
-            found = self._for_all(
-                [c.map(partial(Expr.substitute, values=known)) for c in conditions], indices
-            )
-            if found is not None:
-                values |= {name: expr.substitute(values) for name, expr in own.items()}
-                dropped += [check, bind] if own and isinstance(bind, Op) else [check]
-                needed |= dict.fromkeys(found)
+            for own, conditions in self._readings(check):
+                substitute = partial(Expr.substitute, values=values | own)
+                if (
+                    found := self._for_all([c.map(substitute) for c in conditions], indices)
+                ) is not None:
+                    values |= {name: expr.substitute(values) for name, expr in own.items()}
+                    dropped += [check, check.prev_op] if own and check.prev_op else [check]
+                    needed |= dict.fromkeys(found)
+                    break
         if needed:
             self._choose(
                 needed,
@@ -95,10 +87,34 @@ class _Versions:
         for inner in self.loop.block.ops if values else ():
             map_expressions(inner, lambda expr: expr.substitute(values))
 
+    def _readings(self, check: IfOp) -> Iterator[tuple[dict[str, Expr], list[Condition]]]:
+        """Ways to spell the index that it checks, best first, and what each needs to be right."""
+        bind, conditions = check.prev_op, list(check.that.data if check.that else ())
+        if not isinstance(bind, BindOp) or bind.clamp:
+            yield {}, conditions
+            return
+        name, assumed = bind.named.data, list[Condition]()
+        if (expr := self._expression(bind.value, assumed)) is not None:
+            yield {name: expr}, [*conditions, *assumed]
+        # As in `u[i - 1]` for `i` from 0, where counting from the end is meant.
+        if (wrapped := as_wrapped(bind.value)) and (
+            expr := self._expression(wrapped[0], assumed := [])
+        ) is not None:
+            length = wrapped[1]
+            if [(c.slack, c.relation) for c in conditions] == [
+                (Expr.of(name), ">="),
+                (length - 1 - Expr.of(name), ">="),
+            ]:
+                is_negative = apply("min", apply("max", -expr, ZERO), ONE)
+                yield (
+                    {name: expr + length * is_negative},
+                    [at_least(expr + length, 0), at_least(length - 1, expr), *assumed],
+                )
+
     def _expression(self, value: SSAValue, assumed: list[Condition], depth: int = 0) -> Expr | None:
         """What an integer is, if nothing that it compares with 0 is negative. `assumed` says so."""
         op = value.owner
-        if (size := as_size(value)) is not None:
+        if (size := _as_size(value)) is not None:
             return size
         if not self.loop.is_ancestor(op):
             if value not in self.names:
@@ -113,7 +129,7 @@ class _Versions:
         if (
             depth < _DEEPEST
             and isinstance(op, WhereOp)
-            and (tested := compared_with_zero(op.args[0]))
+            and (tested := _compared_with_zero(op.args[0]))
         ):
             if (expr := self._expression(tested, assumed, depth + 1)) is not None:
                 assumed.append(at_least(expr, 0))
@@ -165,16 +181,28 @@ class _Versions:
         move(loop, InsertPoint.before(end))
 
 
-def as_size(value: SSAValue) -> Expr | None:
+def _as_size(value: SSAValue) -> Expr | None:
     """An `i64[]` that is a size or a number outright."""
     if isinstance(op := value.owner, FullOp):
         return Expr.of(int(op.value.value))
     return op.value.data if isinstance(op, SizeOp) else None
 
 
-def compared_with_zero(flag: SSAValue) -> SSAValue | None:
+def _compared_with_zero(flag: SSAValue) -> SSAValue | None:
     """`x`, if the flag is `x < 0`."""
     test = flag.owner
     if isinstance(test, ElementwiseOp) and test.row.name == "less" and test.inputs[0].dtype is I64:
-        return test.operands[0] if as_size(test.operands[1]) == 0 else None
+        return test.operands[0] if _as_size(test.operands[1]) == 0 else None
+    return None
+
+
+def as_wrapped(value: SSAValue) -> tuple[SSAValue, Expr] | None:
+    """`x` and `n`, for `x + where(x < 0, n, 0)`."""
+    add = value.owner
+    if not (isinstance(add, ElementwiseOp) and add.row.name == "add"):
+        return None
+    given, where = add.operands[0], add.operands[1].owner
+    if isinstance(where, WhereOp) and _compared_with_zero(where.args[0]) is given:
+        length, zero = map(_as_size, where.args[1:])
+        return (given, length) if length is not None and zero == 0 else None
     return None

@@ -170,3 +170,16 @@ def test_a_parallel_loop_raises_the_error_of_its_first_iteration_to_have_one():
     calls[1][99_998:100_001], calls[2][99_998:100_001] = [10, -1, -1], [-1, 10, 10]
     (program,) = assert_like_plain(roots, [(x,) for x in calls]).programs
     assert "; parallel" in program.explain()
+
+
+@anywhere
+def test_an_index_that_counts_from_the_end_at_first_needs_no_check():
+    def ring(u, back):
+        v = np.empty_like(u)
+        for i in range(len(u)):
+            v[i] = u[i - 1] - u[i - back[0]]
+        return v
+
+    calls = [(normal(99), np.array([back])) for back in (0, 3, 99, 100, -1)]
+    (program,) = assert_like_plain(ring, calls).programs
+    assert "; parallel" in program.explain()
