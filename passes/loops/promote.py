@@ -13,6 +13,7 @@ from opc.dialects import kernel
 from opc.dialects.attributes import Array, Size, array_of
 from opc.dialects.base import Op
 from opc.dialects.expr import ZERO, Expr, ceil_div, dense_strides, dot, product
+from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import (
     AccessOp,
@@ -48,20 +49,20 @@ class Promote(TargetPass):
     name = "promote"
 
     def run(self, func: FuncOp) -> None:
-        for launch in (launch for launch in kernel.launches(func) if launch.inlined):
+        if not (launches := [launch for launch in kernel.launches(func) if launch.inlined]):
+            return
+        facts, likely = func.facts(), func.likely_values()
+        for launch in launches:
             ops = [op for op in launch.walk() if isinstance(op, Op)]
-            taken = {
-                *func.likely_values(),
-                *(n for op in ops for n in (*op.variables(), *op.defines())),
-            }
+            taken = {*likely, *(n for op in ops for n in (*op.variables(), *op.defines()))}
             nest = next(op for op in ops if isinstance(op, ParallelOp))
             unroll_tiny_loops(nest, taken)
             forward_stores(nest)
             _make_variables(nest, func.returns.updated.values())
             wrap_in_bindings(nest)
             forward_stores(nest)
-            carry_in_variables(nest, func.facts())
-            _place_temporaries(launch, nest, func, self.target, fresh_name("slot", taken))
+            carry_in_variables(nest, facts)
+            _place_temporaries(launch, nest, facts, self.target, fresh_name("slot", taken))
 
 
 def _make_variables(nest: ParallelOp, updates: Container[SSAValue]) -> None:
@@ -125,10 +126,9 @@ def _split(buffer: SSAValue, ops: Sequence[Op], nest: ParallelOp) -> None:
 
 
 def _place_temporaries(
-    launch: LaunchOp, nest: ParallelOp, func: FuncOp, target: Target, slot: str
+    launch: LaunchOp, nest: ParallelOp, facts: Facts, target: Target, slot: str
 ) -> None:
     """What is too large for scratch has a share of the workspace for each thread."""
-    facts = func.facts()
     bounds, iterations = Bounds(ranges_in(launch), facts), product(nest.extents.values())
     shares, share = (
         iterations,
