@@ -93,7 +93,7 @@ def obstacle_to_lanes(nest: ParallelOp, axis: str) -> str | None:
     for op in inside(nest):
         if may_raise and isinstance(op, RepeatOp) and not op.count:
             return f"an error could wait for ever for the loop{at(op)}"
-        if isinstance(op, kernel.ScratchOp) and not kernel.is_variable(op.buffer):
+        if _is_own_array(op, axis):
             return "each iteration has arrays of its own"
         if isinstance(op, kernel.BindOp | kernel.IndexOp):
             return f"data gives it an index{at(op)}"
@@ -106,6 +106,13 @@ def obstacle_to_lanes(nest: ParallelOp, axis: str) -> str | None:
         if isinstance(op, kernel.ReduceOp) and any(x.is_search for x in op.accumulators):
             return f"it searches{at(op)}"
     return None
+
+
+def _is_own_array(op: Operation, axis: str) -> bool:
+    """A large one is in the workspace, where a thread has only one for all of its iterations."""
+    if isinstance(op, StoreOp) and kernel.is_private(op.buffer):
+        return axis not in op.offset.data.names
+    return isinstance(op, kernel.ScratchOp) and not kernel.is_variable(op.buffer)
 
 
 def _cost(ops: Iterable[Operation], axis: str, lanes: int, likely: dict[str, int]) -> float:

@@ -73,3 +73,19 @@ def test_a_loop_that_is_cut_into_blocks_may_have_the_largest_count():
         return total
 
     assert_like_plain(until_error, [(WAVE, np.array([2**63 - 1]))], loops=1)
+
+
+def test_iterations_of_an_inner_loop_do_not_share_a_large_temporary_among_lanes():
+    def program(x):
+        ends, firsts = np.zeros(x.shape[:2]), np.zeros(len(x))
+        for b in range(len(x)):
+            firsts[b] = x[b, 0, 0]
+            for i in range(x.shape[1]):
+                sums, s = np.cumsum(x[b, i]), 0.0
+                for k in range(len(sums)):
+                    s = np.sin(s) * 0.25 + np.exp(-s * s) * 0.25 + sums[k]
+                ends[b, i] = s
+        return ends, firsts
+
+    x = normal(9, 16, 1100, dtype=np.float64)
+    np.testing.assert_allclose(opc.jit(program)(x)[0], program(x)[0], rtol=1e-9)
