@@ -182,9 +182,10 @@ class Sweep:
             with building(builder, new_body()):
                 copier, facts = Copier(builder, notes), op.facts_in(forward, self.facts)
                 bodies.append(self._body(forward, copier, facts, seeds, captured))
-        arrays = self._rewind_branches(op, bodies) if self.sums.body else []
-        for body in bodies:
-            body.prune(notes)
+        with faults.own_work(f"the gradient of {op.name}"):
+            arrays = self._rewind_branches(op, bodies) if self.sums.body else []
+            for body in bodies:
+                body.prune(notes)
         test = op.that.data if op.that else op.flag[0]
         builder.insert(made := make_if(test, bodies[0].block, bodies[1].block, at=op.location))
         for value, grad in zip(captured, builder.wrap(made.results), strict=False):
@@ -238,7 +239,8 @@ class Sweep:
             copier = Copier(builder, notes, dict(carried), {op.index.data: forward_index})
             body = self._body(op.block, copier, self.facts.inside({index: count}), seeds, wanted)
         saver = Saver(op, forward_index, Builder(Block(), location=op.location), self.facts, notes)
-        arrays = self._load_carried(op, body, saver)
+        with faults.own_work(f"the gradient of {op.name}"):
+            arrays = self._load_carried(op, body, saver)
 
         operands = [*(x.ssa for x in initial), *arrays]
         builder.insert(made := make_loop(index, count, operands, block, at=op.location))
