@@ -1,4 +1,5 @@
 import gc
+import math
 import weakref
 from typing import NamedTuple
 
@@ -22,6 +23,13 @@ def test_python_floats_and_higher_derivatives():
     third = opc.grad(opc.grad(opc.grad(cubic)))
     assert opc.grad(cubic)(2.0) == pytest.approx(12 + np.cos(2))
     assert third(2.0) == pytest.approx(6 - np.cos(2))
+
+
+def test_a_gradient_passes_through_pythons_numbers():
+    def f(x):
+        return math.sin(float(x)) + max(x, 1.0) * int(x) + abs(-x)
+
+    assert opc.grad(f)(2.5) == pytest.approx(math.cos(2.5) + 3)
 
 
 def test_argnums_aux_and_nested_arguments():
@@ -227,7 +235,6 @@ def closing_over(x):
         (lambda: opc.grad(lambda x: x, 1)(1.0), opc.DTypeError, "argnums 1 is out of range"),
         (lambda: opc.grad(lambda x: x, "x"), opc.DTypeError, "argnums must be an integer"),
         (lambda: opc.grad(X), opc.DTypeError, "a function, not a ndarray"),
-        (lambda: opc.grad(lambda x: float(x))(1.0), opc.TraceError, "cannot become a number"),
         (lambda: opc.vjp(np.sin, X)[1](X[:2]), opc.ShapeError, r"\(2,\), but must be \(3,\)"),
         (lambda: opc.vjp(np.sin, X)[1]((X, X)), opc.ShapeError, "must be nested like"),
         (lambda: opc.jit(lambda x: opc.vjp(np.sin, x)[1](1.0))(X), opc.ShapeError, "cotangent"),
