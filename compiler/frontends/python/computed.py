@@ -6,6 +6,7 @@ need more. One that is an expression over names stays one, so that indices stay 
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -24,7 +25,9 @@ from opc.compiler.frontends.python.scalars import (
 )
 from opc.compiler.frontends.python.scopes import Test
 from opc.dialects.builder import Value
+from opc.dialects.control import make_if
 from opc.dialects.expr import ZERO, Condition, Expr, at_least, equal
+from opc.dialects.function import YieldOp
 from opc.runtime.errors import RangeError, TraceError
 from opc.runtime.types.dtypes import BOOL, F64, I64, DType
 
@@ -280,7 +283,7 @@ def _on_integers(name: str, a: Any, b: Any) -> Any:
             t.may_overflow.append(result.ssa)
         if name == "floor_divide" and type(b) is int and b != -1:
             return ComputedInt(result, bound_of(a))
-        if (fits := _fits(name, x, y, result)) is not None:
+        if (fits := _fits_beside(name, a, b, x, y) or _fits(name, x, y, result)) is not None:
             require(fits, RangeError, TOO_LONG)
         is_linear = name in ("add", "subtract") and min(map(bound_of, (a, b))) <= integers.MODERATE
         bound = max(ANY, bound_of(a), bound_of(b)) if is_linear or fits is None else GROWING
@@ -292,6 +295,25 @@ _ROWS = {
     "lshift": "bitwise_left_shift",
     "rshift": "bitwise_right_shift",
 }
+
+
+def _fits_beside(name: str, a: Any, b: Any, x: Value, y: Value) -> Value | None:
+    """Beside a constant, the other operand need only lie in a range."""
+    constant, value = (a, y) if type(a) is int else (b, x)
+    if type(constant) is not int or name not in ("add", "subtract", "multiply"):
+        return None
+    least, most = I64.limits
+    if name == "multiply":
+        low, high = (least, most)[:: 1 if constant > 0 else -1]
+        low, high = -(-low // constant), high // constant
+    elif name == "subtract" and value is y:
+        low, high = constant - most, constant - least
+    else:
+        shift = constant if name == "add" else -constant
+        low, high = least - shift, most - shift
+    tests = [value.apply("greater_equal", low)] if low > least else []
+    tests += [value.apply("less_equal", high)] if high < most else []
+    return functools.reduce(operator.and_, tests) if tests else None
 
 
 def _fits(name: str, x: Value, y: Value, result: Value) -> Value | None:
@@ -318,8 +340,14 @@ def as_integer(x: Value) -> ComputedInt:
     """Of a scalar. A float is a whole number already, or is truncated."""
     if x.dtype.kind == "f":
         x = x.rounded().promote(F64)
-        refuse(x.apply("isnan"), ValueError, "cannot convert float NaN to integer")
-        require(x.apply("less", float(ANY)) & x.apply("greater_equal", -ANY), RangeError, TOO_LONG)
+        t, fits = trace(), x.apply("abs").apply("less", float(ANY))
+        yes, no = t.branch_bodies(fits.ssa)
+        with t.inside(no):
+            refuse(x.apply("isnan"), ValueError, "cannot convert float NaN to integer")
+            t.fail(fits.ssa, RangeError, TOO_LONG, user_location())
+        for arm in (yes, no):
+            arm.block.add_op(YieldOp.make())
+        t.builder.insert(make_if(fits.ssa, yes.block, no.block, at=user_location()))
         return ComputedInt(x.cast(I64))
     low, high = (0, 1) if x.dtype is BOOL else x.dtype.limits
     if high >= ANY:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from xdsl.dialects.builtin import FileLineColLoc
 from xdsl.ir import Block, SSAValue
 
 from opc.compiler.frontends.python.constants import Constants, TraceConstants
@@ -22,7 +23,7 @@ from opc.dialects.attributes import Array, ArrayType
 from opc.dialects.builder import Builder, Value
 from opc.dialects.expr import ZERO, Condition, Expr, apply, at_least
 from opc.dialects.facts import Facts
-from opc.dialects.function import DEFAULT_HINT, FuncOp, GuardOp, GuardScalarOp, ReturnOp
+from opc.dialects.function import DEFAULT_HINT, FuncOp, GuardOp, GuardScalarOp, ReturnOp, YieldOp
 from opc.dialects.signature import Hints, Parameter, Parameters, fresh_name
 from opc.runtime.errors import Error, ShapeError, TraceError
 
@@ -78,6 +79,8 @@ class Trace:
         self._scopes: dict[Block, Scope] = {}
         self.inner: dict[str, Sequence[Source]] = {}
         """Each inner name, with the values and names that it depends on."""
+        self.sources: dict[Source, Sequence[Source]] = {}
+        """What a value depends on, where its operands do not show it: `zeros_like`, or a loop."""
         self.binds_data = False
         """Whether an array's element may be a size outside a body too."""
         self.may_overflow: list[SSAValue] = []
@@ -239,12 +242,28 @@ class Trace:
         for scope in self._scopes.values():
             scope.parent = outer if scope.parent is arm else scope.parent
 
+    def fail(
+        self, test: Test, error: type[Exception], message: str | None, at: FileLineColLoc | None
+    ) -> None:
+        """The program raises here, where the test has led it."""
+        if at and message and issubclass(error, Error) and "\n  at " not in message:
+            message += f"\n  at {at.filename.data}:{at.line.data}"
+        updated = self.session.may_fail(error, test) if self.session else {}
+        values, positions = list(updated.values()), tuple(updated) or None
+        self.builder.insert(
+            control.RaiseOp.make(
+                values, at=at, updates=positions, error=error.__name__, message=message
+            )
+        )
+
     def check(self, test: Test, error: type[Exception], message: str) -> None:
         """The program raises here unless the test holds."""
-        updated = self.session.may_fail(error, test) if self.session else {}
-        if (at := user_location()) and issubclass(error, Error):
-            message += f"\n  at {at.filename.data}:{at.line.data}"
-        self.builder.insert(op := control.make_check(test, error.__name__, message, updated, at=at))
+        at = user_location()
+        with self.inside(self._new_scope(Block(), self.facts)) as failing:
+            self.fail(test, error, message, at)
+            self.builder.insert(YieldOp.make())
+        op = control.make_if(test, Block([YieldOp.make()]), failing.block, at=at)
+        self.builder.insert(op)
         self.scope.facts = op.facts_after(self.facts)
 
     # Decisions
@@ -267,6 +286,8 @@ class Trace:
         return f"({', '.join(sizes)}{',' * (len(sizes) == 1)})"
 
     def _guard(self, condition: Condition, why: str) -> None:
+        if self.varies(condition.left, condition.right):  # They cancel.
+            condition = Condition(condition.slack, condition.relation, ZERO)
         self.assume(GuardOp.make(at=user_location(), that=(condition,), why=why))
         self._learnt.append(condition)
 

@@ -35,6 +35,8 @@ class Contents(NamedTuple):
     value: Value
     stale: Hashable = None
     """The `cause` of an alias through which it may have been written."""
+    behind: frozenset[Place] = frozenset()
+    """The aliases that have been written since. Where one is this array, it has the elements."""
 
 
 class Alias(NamedTuple):
@@ -90,6 +92,7 @@ class Place:
         """The owners that may be one another's views, in a layout that only NumPy knows."""
         self._is_lost = self._is_written = False
         self._stale: Hashable = None
+        self._behind = frozenset[Place]()
         self.aliases: dict[Place, Alias] = {}
 
     def view(self, value: Value, *, is_ravel: bool = False) -> Place | None:
@@ -119,11 +122,13 @@ class Place:
     def is_gathered(self) -> bool:
         return any(isinstance(step, GatherOp) for step in self._steps)
 
-    def is_same_view(self, other: Place) -> bool:
-        def outline(place: Place) -> list[object]:
-            return [(s.name, s.properties, s.array, s.operands[1:]) for s in place._steps]
+    def outline(self) -> Hashable:
+        """Equal for views that were taken alike, of the same array."""
+        steps = ((s.name, *s.properties.items(), s.array, *s.operands[1:]) for s in self._steps)
+        return (self._parent, *steps) if self._parent else self
 
-        return self._parent is other._parent is not None and outline(self) == outline(other)
+    def is_same_view(self, other: Place) -> bool:
+        return self._parent is not None and self.outline() == other.outline()
 
     def read(self) -> Value:
         place, stale, self.family.last_read, t = self, [], tick(), trace()
@@ -132,7 +137,7 @@ class Place:
         ):
             stale.append(place)
             place = place._parent
-        place.require_fresh()
+        place.catch_up()
         if not t.sees(place.latest.ssa, *(x for view in stale for x in view.dependencies())):
             raise escaped()
         if place._is_lost:
@@ -146,13 +151,24 @@ class Place:
             place = view
         return self.latest
 
-    def require_fresh(self) -> None:
+    def catch_up(self) -> None:
+        """With what has been written through its aliases."""
         if self._stale is not None:
             trace().blamed = self._stale
             raise TraceError(
                 "an array is used after an update of another, with which it shares memory on only "
                 "some paths through a loop or a branch; update it through one name, or use .copy()"
             )
+        if self._behind:
+            self.contents = Contents(self.current())
+
+    def current(self) -> Value:
+        """An owner's elements. Copying them from an alias is put off until they are needed."""
+        value = self.latest
+        for other, (flag, _) in self.aliases.items():
+            if flag is not None and other in self._behind:
+                value = either(flag, other.current(), value)
+        return value
 
     def dependencies(self) -> list[SSAValue | Expr]:
         """What a view needs, besides its owner, in order to be made again."""
@@ -173,14 +189,14 @@ class Place:
 
     @property
     def contents(self) -> Contents:
-        return Contents(self.latest, self._stale)
+        return Contents(self.latest, self._stale, self._behind)
 
     @contents.setter
     def contents(self, new: Contents) -> None:
         t = trace()
         if t.is_in_body:
             t.overwritten.setdefault(self, self.contents)
-        self.latest, self._stale = new
+        self.latest, self._stale, self._behind = new
         self.family.writes += 1
 
     def write(self, value: Value, operation: str, kind: str = "set") -> None:
@@ -215,12 +231,10 @@ class Place:
         for other, (flag, cause) in self.aliases.items():
             if not t.sees(other.latest.ssa):
                 continue
-            if flag is None or other._stale is not None:
-                other.contents = Contents(other.latest, cause)
+            if flag is None:
+                other.contents = other.contents._replace(stale=cause)
                 continue
-            arms = (Block([YieldOp.make([x.latest.ssa])]) for x in (self, other))
-            t.builder.insert(op := make_if(flag.ssa, *arms, at=t.builder.location))
-            other.contents = Contents(*t.builder.wrap(op.results))
+            other.contents = other.contents._replace(behind=other._behind | {self})
             other.family.first_write = other.family.first_write or tick()
 
     def reload(self, value: Value) -> None:
@@ -297,6 +311,14 @@ class Place:
                 shape = value.shape[:: -1 if is_fortran else 1]
                 place._layout = dense_strides(shape, value.dtype.size)[:: -1 if is_fortran else 1]
             place._parent, place._steps = None, ()
+
+
+def either(flag: Value, yes: Value, no: Value) -> Value:
+    """Unlike `where`, it touches only the array that it gives."""
+    arms = (Block([YieldOp.make([x.ssa])]) for x in (yes, no))
+    flag.builder.insert(op := make_if(flag.ssa, *arms, at=flag.builder.location))
+    trace().sources[op.results[0]] = [flag.ssa, yes.ssa, no.ssa]
+    return Value(flag.builder, op.results[0])
 
 
 def _is_unbroken(flat: Value, layout: Strides) -> bool:

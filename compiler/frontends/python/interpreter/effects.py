@@ -103,8 +103,9 @@ class Deferred:
     stack: list[Any] = field(default_factory=lambda: session().stack())
     when: Any = True
     """Whether the program has taken the path that has it."""
+    is_conditional: bool = field(default_factory=lambda: session().trace.is_in_body)
     store: Store | None = None
-    time: float = field(default_factory=tick)
+    time: int = field(default_factory=tick)
     can_repeat: bool = True
     """The script may make it for each iteration of a loop, after all of them."""
 

@@ -160,7 +160,7 @@ def traced(
     _give_byte_order(result, function, values, keywords)
     for x in leaves(result) if not has_type(result, np.ndarray) else ():
         if type(x) is Tracer and isinstance((value := x.place.latest.ssa).owner, Operation):
-            s.parameters.made_from.setdefault(value, tracers)
+            s.trace.sources.setdefault(value, tracers)
             if is_first_traced:
                 s.parameters.sites.setdefault(value, s.site)
     return heap.adopt_result(result, given, lambda: call(function, *args, **kwargs))

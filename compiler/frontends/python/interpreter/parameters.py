@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from operator import getitem
 from typing import Any
@@ -47,7 +47,10 @@ class Binding:
 
     @property
     def is_updated(self) -> bool:
-        return type(self.value) is Tracer and self.value._place.latest.ssa is not self.argument
+        if type(self.value) is not Tracer:
+            return False
+        value, _, behind = self.value._place.contents
+        return value.ssa is not self.argument or bool(behind)
 
 
 class Parameters:
@@ -60,8 +63,6 @@ class Parameters:
         self._checked = self._assumed = 0
         self.sites: dict[Source, Hashable] = {}
         """Where a value entered the program that NumPy could have had instead."""
-        self.made_from: dict[Source, Sequence[Source]] = {}
-        """The arrays that a call was given, which its operations may not show: `zeros_like`."""
 
     def bind_argument(self, register: Register, source: str) -> Any:
         position = len(self.bindings)
@@ -189,7 +190,7 @@ class Parameters:
 
     def updated(self) -> dict[int, SSAValue]:
         """The present value of each input that has been updated, by its position."""
-        return {k: x.value.place.latest.ssa for k, x in enumerate(self.bindings) if x.is_updated}
+        return {k: x.value.place.current().ssa for k, x in enumerate(self.bindings) if x.is_updated}
 
     def finish(self) -> None:
         """An input that is updated only on a path that raises is an updated one all the same."""
@@ -197,7 +198,7 @@ class Parameters:
         positions = {position for op in raises for position in op.updated}
         for position, binding in enumerate(self.bindings):
             if type(binding.value) is Tracer:
-                (place := binding.value.place).require_fresh()
+                (place := binding.value.place).catch_up()
                 if position in positions and not binding.is_updated:
                     place.latest = place.latest.alias()
 
@@ -243,7 +244,7 @@ class Parameters:
             seen.add(value)
             if value in self.sites:
                 sites.add(self.sites[value])
-            pending += self.made_from.get(value, ())
+            pending += self._trace.sources.get(value, ())
             if isinstance(value, str):
                 pending += self._trace.inner.get(value, ())
             elif isinstance(op := value.owner, Op) and not op.HAS_BODIES:

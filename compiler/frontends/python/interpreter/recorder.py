@@ -65,6 +65,8 @@ class Recorder:
     keys: Counter[Hashable] = field(default_factory=Counter)
     raised: dict[int, Register] = field(default_factory=dict)
     """The step of each exception that one has raised, by the exception's id."""
+    effects: int = 0
+    """How many steps before the program are effects."""
 
     def root(self, example: Any) -> Register:
         self.roots.append(root := Register(example, is_frozen=self.is_frozen))
@@ -96,6 +98,7 @@ class Recorder:
         step = self._add(Register(operands=given, names=names, is_effect=is_effect))
         if self.is_late:
             return step
+        self.effects += is_effect
         examples = [x.example if type(x) is Register else x for x in given]
         try:
             with context.active(None):

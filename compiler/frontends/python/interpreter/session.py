@@ -16,7 +16,7 @@ from xdsl.ir import SSAValue
 from opc.compiler.frontends.python.context import Trace
 from opc.compiler.frontends.python.inputs import History
 from opc.compiler.frontends.python.interpreter import calls, heap, intrinsics
-from opc.compiler.frontends.python.interpreter.control import lists
+from opc.compiler.frontends.python.interpreter.control import lists, unrolling
 from opc.compiler.frontends.python.interpreter.control.decisions import (
     Aliasing,
     Control,
@@ -123,9 +123,10 @@ class Session:
     lists = lists
 
     def __init__(self, trace: Trace, attempts: Attempts) -> None:
-        self.trace, self.attempts, self.choices = trace, attempts, attempts.choices
+        self.trace: Trace = trace
+        self.attempts, self.choices = attempts, attempts.choices
         self.is_snapshot = attempts.is_snapshot
-        self.recorder = Recorder(attempts.record, self.moment, is_frozen=self.is_snapshot)
+        self.recorder: Recorder = Recorder(attempts.record, self.moment, is_frozen=self.is_snapshot)
         self.parameters = Parameters(trace, self.recorder, attempts.history)
         self.overlap, self.heap, self.results = Overlap(self.recorder), Heap(), Results()
         self.control, trace.binds_data = Control(), self.choices.binds_data
@@ -231,6 +232,8 @@ class Session:
     ) -> None:
         """Starts again, if NumPy could have had any of the values that the trace wanted."""
         self.choose(self.choices.opened, self.unopened)
+        if self.trace.wanted:
+            unrolling.roll_whiles()
         if self.trace.blamed is not None:
             self.control.untangle(self.trace.blamed)
         found = [self.parameters.sites_behind(value) for value in self.trace.wanted]

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from opc.compiler.frontends.python.interpreter.control import paths
+from opc.compiler.frontends.python.interpreter.control.aliases import link_key
 from opc.compiler.frontends.python.interpreter.control.forms import Key
 from opc.compiler.frontends.python.interpreter.control.merging import Layout, Merge
 from opc.compiler.frontends.python.interpreter.control.paths import Fork, Outcome, Path
@@ -41,6 +43,12 @@ def flag_key(group: int) -> Key:
     return "group", group, Array(BOOL)
 
 
+def is_taken(flags: Sequence[Value], group: int) -> Value:
+    if group < len(flags):
+        return flags[group]
+    return functools.reduce(Value.__or__, flags).apply("bitwise_invert")
+
+
 def mark(merge: Merge, groups: Sequence[Sequence[Path]]) -> None:
     """A column for each group but the last tells whether the path taken was one of its own."""
     for number, group in enumerate(groups[:-1]):
@@ -51,6 +59,7 @@ def mark(merge: Merge, groups: Sequence[Sequence[Path]]) -> None:
 def finish(fork: Fork, groups: Sequence[Sequence[Path]]) -> Outcome:
     """With a state for each group."""
     merge = Merge(fork.base, fork.scope, fork.since, fork.site, list(fork.paths()))
+    merge.arrays.survey(merge.paths, fork.base, {})
     merge.find_growth(groups)
     layouts = [merge.layout(group) for group in groups]
     if merge.promotes:
@@ -73,11 +82,14 @@ def reopen(
 ) -> Outcome:
     session().trace.enter(merge.scope)
     effects, states = merge.conditional_effects(columns), []
-    for group, layout in zip(groups, layouts, strict=True):
+    flags = [columns[flag_key(number)] for number in range(len(groups) - 1)]
+    for number, (group, layout) in enumerate(zip(groups, layouts, strict=True)):
         own = [x for entry, x in effects.items() if any(entry in y.state.deferred for y in group)]
         template = replace(group[0].state, uses=_merged_uses(group))
-        states.append(merge.state(template, layout, columns, own))
-    flags = [columns[flag_key(number)] for number in range(len(states) - 1)]
+        # The group's arrays are aliases of the older ones only if it is the one that goes on.
+        links = (link_key(x) for x, is_exact in layout.links.items() if is_exact and flags)
+        gated = {key: columns[key] & is_taken(flags, number) for key in links}
+        states.append(merge.state(template, layout, {**columns, **gated}, own))
     return Outcome(states, flags, merge.base.deferred)
 
 

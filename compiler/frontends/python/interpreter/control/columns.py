@@ -217,7 +217,9 @@ def _parts(value: Any) -> Items | None:
         return dict(enumerate(value))
     if type(value) is slice:
         return dict(enumerate((value.start, value.stop, value.step)))
-    return items_of(value) if type(value) in (list, dict, Proxy) else None
+    if type(value) is list:
+        return {~k if type(x) is Rows else k: x for k, x in enumerate(value)}
+    return items_of(value) if type(value) in (dict, Proxy) else None
 
 
 @dataclass

@@ -57,7 +57,7 @@ class Aliasing(IntEnum):
     WATCHED = 0
     """An update of one leaves the other unusable."""
     TRACKED = 1
-    """The program notes which arrays are one, and copies an update to the other."""
+    """The program notes which arrays are one, and an update reaches the other."""
     SPLIT = 2
     """As well, what uses a variable that may be a view is traced once for each view."""
 
@@ -188,6 +188,12 @@ class Control:
             self.peel(site)
             self.unroll([site], reason)
         s.trace.wanted = self.tested(site)
+
+    def track_aliases(self) -> None:
+        s = session()
+        if s.choices.aliasing < Aliasing.TRACKED and s.refusal is None:
+            s.choices.aliasing = Aliasing.TRACKED
+            raise Retry
 
     def untangle(self, site: Hashable) -> None:
         """For an array that may have been updated through another."""

@@ -19,6 +19,7 @@ from opc.compiler.frontends.python.interpreter.values import (
     example,
     session,
 )
+from opc.compiler.frontends.python.tracer import Tracer
 from opc.dialects.attributes import Array
 from opc.dialects.expr import Expr, equal
 from opc.runtime.errors import DTypeError
@@ -96,7 +97,7 @@ Form = Hole | Same | Nested | Either | Stack | Conflict
 def _identity(value: Any) -> Any:
     if type(value) in PLAIN or type(value) is range:
         return type(value), repr(value) if type(value) in (float, complex) else value
-    return id(value)
+    return value.place.outline() if type(value) is Tracer else id(value)
 
 
 def spelled(form: Form) -> str:

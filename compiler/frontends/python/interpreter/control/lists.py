@@ -287,7 +287,7 @@ def _array(
             return value.broadcast((*outer, *value.shape))
         case Nested(parts=[Stack(is_masked=False) as rows]):
             inner = {
-                x: columns[forms.column((*key, 0), x, rows.count)]
+                x: columns[forms.column((*key, -1), x, rows.count)]
                 for x, _ in forms.holes(rows.item)
             }
             return _array(rows.item, inner, (), (*outer, rows.count), pieces)

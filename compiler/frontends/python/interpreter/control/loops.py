@@ -17,6 +17,7 @@ from xdsl.ir import SSAValue
 
 from opc.compiler.frontends.python import computed, integers
 from opc.compiler.frontends.python.interpreter.control import branches, forms, lists, paths, replay
+from opc.compiler.frontends.python.interpreter.control.aliases import Link, link_key, place_key
 from opc.compiler.frontends.python.interpreter.control.appends import Earlier, Growth
 from opc.compiler.frontends.python.interpreter.control.columns import Building, hole_of
 from opc.compiler.frontends.python.interpreter.control.forms import Conflict, Hole, Key
@@ -32,7 +33,9 @@ from opc.compiler.frontends.python.interpreter.values import (
     resolved,
     session,
 )
+from opc.compiler.frontends.python.memory import Place, either
 from opc.compiler.frontends.python.scopes import Scope, Source, tick
+from opc.compiler.frontends.python.tracer import Tracer
 from opc.dialects import control
 from opc.dialects.attributes import Array, ArrayType, array_of
 from opc.dialects.builder import Value
@@ -151,8 +154,8 @@ class LoopCompiler:
 
     # The state at the start of an iteration
 
-    def _merge(self, found: Sequence[Path], header: State | None = None) -> Merge:
-        return Merge(self.entry.state, self.outer, self.since, self.site, found, header)
+    def _merge(self, found: Sequence[Path]) -> Merge:
+        return Merge(self.entry.state, self.outer, self.since, self.site, found)
 
     def _guess(self) -> tuple[Merge, Layout]:
         """The numbers that it binds are carried. So are the arrays that it wrote last time."""
@@ -163,7 +166,7 @@ class LoopCompiler:
                 if hole := hole_of(value):
                     layout.forms[id(self.frame), slot] = hole
         written = s.control.written.get(self.site, ())
-        merge.places = [x for x in written if s.trace.sees(x.latest.ssa)]
+        merge.arrays.written = [x for x in written if s.trace.sees(x.latest.ssa)]
         return merge, layout
 
     def _pass(self, merge: Merge, layout: Layout) -> _Pass:
@@ -176,7 +179,7 @@ class LoopCompiler:
         arguments = dict(zip(keys, t.builder.wrap(scope.block.args), strict=True))
         for key, argument in arguments.items():
             given = merge.flats[self.entry].columns.get(key)
-            s.parameters.made_from[argument.ssa] = [index, *([given.ssa] if given else [])]
+            s.trace.sources[argument.ssa] = [index, *([given.ssa] if given else [])]
         header = merge.state(self.entry.state, layout, arguments, lists=self._during)
         if self.cursor:
             self.frame.stack.append(resolved(self.cursor.item(computed.size(t, Expr.of(index)))))
@@ -205,7 +208,15 @@ class LoopCompiler:
         if self.site in s.choices.read_lists:
             self._summarise(done)
         group = [self.entry, *done.again]
-        merge = self._merge([self.entry, *done.tree.root.paths()], done.header)
+        merge = self._merge([self.entry, *done.tree.root.paths()])
+        kept = {path: list(_buffers(path, earlier).values()) for path in merge.paths}
+        merge.arrays.survey(merge.paths[1:], done.header, kept)
+        if any(
+            x.value.place in merge.arrays.stale
+            for x in s.parameters.bindings
+            if type(x.value) is Tracer
+        ):
+            s.control.track_aliases()
         merge.find_growth([group, *done.exits])
         layout = merge.layout(group, self.first, earlier)
         for at, form in layout.forms.items():
@@ -217,7 +228,7 @@ class LoopCompiler:
                 self._check_first_iteration(done.arguments[next(iter(old))].ssa, form)
         merge.flatten_shared(merge.paths[1:])
         merge.flatten(group, layout)
-        s.control.written[self.site] = merge.places
+        s.control.written[self.site] = merge.arrays.written
         return merge, layout
 
     def _check_repeatable(self, done: _Pass) -> None:
@@ -281,6 +292,11 @@ class LoopCompiler:
             groups, layouts = [[Path(self.outer, replace(base, positions=()))]], [Layout()]
         for group, layout in zip(groups, layouts, strict=True):
             merge.flatten([path for path in group if path in merge.flats], layout)
+        swapped = [
+            x for x, is_exact in header.links.items() if is_exact and x[1] in merge.arrays.following
+        ]
+        for path in (x for group in done.exits for x in group):
+            _leave_buffers(merge, path, header, swapped)
         branches.mark(merge, groups)
         is_conditional = bool(done.exits) or self.limit is None
         for path in merge.flats if is_conditional else ():
@@ -305,6 +321,7 @@ class LoopCompiler:
         ]
         initial = merge.flats[self.entry].columns
         results, stacks, iterations = self._insert(done, keys, initial, columns, collected)
+        _catch_up(merge, swapped, results)
         if repeated:
             session().control.repeating.append(self.site)
             merge.repeated = replay.repeated(
@@ -374,12 +391,48 @@ class LoopCompiler:
         )
         t.builder.insert(op)
         for argument, first, value in zip(block.args, initial, following, strict=True):
-            s.parameters.made_from[argument] = [*ends, first, value]
+            s.trace.sources[argument] = [*ends, first, value]
         for result, source in zip(op.results, [*block.args, *collected], strict=True):
-            s.parameters.made_from[result] = [*ends, source]
+            s.trace.sources[result] = [*ends, source]
         results = t.builder.wrap(op.results)
         iterations = t.define_count(counted, limit) if counted else limit or ZERO
         return dict(zip(keys, results, strict=False)), iter(results[len(keys) :]), iterations
+
+
+def _buffers(path: Path, header: Layout) -> dict[Key, Place]:
+    """The whole arrays that a path holds in the variables whose arrays the loop carries."""
+    found: dict[Key, Place] = {}
+    for at, form in header.forms.items():
+        if type(form) is Hole and at[0] in path.state.holders:
+            value = path.state.holders[at[0]].items.get(at[1])
+            if (
+                type(value) is Tracer
+                and hole_of(value) == form
+                and value.place.owner() is value.place
+            ):
+                found[*at, form.kind, form.array] = value.place
+    return found
+
+
+def _leave_buffers(merge: Merge, path: Path, header: Layout, swapped: Sequence[Link]) -> None:
+    """A path out of the loop hands on its buffers too, for the arrays that are behind them."""
+    path.resume()
+    buffers, columns = _buffers(path, header), merge.flats[path].columns
+    relations = merge.arrays.relations({key: [place] for key, place in buffers.items()})
+    for link in swapped:
+        if link[0] in buffers:
+            columns.setdefault(link[0], buffers[link[0]].read())
+        if link_key(link) not in columns:
+            merge.set_flag(path, link_key(link), relations.get(link) or False)
+
+
+def _catch_up(merge: Merge, swapped: Sequence[Link], results: dict[Key, Value]) -> None:
+    for key, place in swapped:
+        assert isinstance(place, Place)
+        old = results.get(place_key(place)) or merge.base.contents(place).value
+        results[place_key(place)] = either(results[link_key((key, place))], results[key], old)
+    merge.arrays.written += merge.arrays.following.difference(merge.arrays.written)
+    merge.arrays.following = set()
 
 
 def _widened(earlier: Mapping[Key, Hole], is_first: bool, key: Key, hole: Hole) -> Hole:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import functools
 import math
-import operator
 import sys
 from collections.abc import Callable, Generator, Sequence
 from typing import Any
@@ -38,7 +37,6 @@ from opc.compiler.frontends.python.interpreter.values import (
 from opc.compiler.frontends.python.locations import located, user_location
 from opc.compiler.frontends.python.scopes import Test, tick
 from opc.dialects import faults
-from opc.dialects.control import RaiseOp
 from opc.runtime import errors, limits
 from opc.runtime.errors import Error, TraceError
 
@@ -279,7 +277,7 @@ class Machine:
             before = branches.finish(old, [*others, [path]])
             *states, entry = before.states
             entry.restore()
-            is_entered = functools.reduce(operator.or_, before.flags).apply("bitwise_invert")
+            is_entered = branches.is_taken(before.flags, len(states))
             after = LoopCompiler(entry, loop, visit, cursor, run).compile(is_entered)
             outcome = Outcome(
                 [*states, *after.states], [*before.flags, *after.flags], before.deferred
@@ -352,7 +350,8 @@ class Machine:
             is_constant and [type(x) for x in error.args] in ([], [str]) and not error.__cause__
         )
         has_effects = any(
-            x.is_effect and (x.must_wait or x.follows_failure) for x in s.heap.deferred
+            x.is_effect and (x.must_wait or x.follows_failure or x.is_conditional)
+            for x in s.heap.deferred
         ) or (path.parent is not None and len(s.heap.deferred) > len(path.parent.base.deferred))
         if path.parent and is_known and (not has_script or (is_plain and not has_effects)):
             message = (
@@ -362,11 +361,7 @@ class Machine:
                 if is_plain
                 else f"raised at line {at.line.data if at else '?'}"
             )
-            updated = s.may_fail(kind, path.parent.test)
-            values, positions = list(updated.values()), tuple(updated) or None
-            s.trace.builder.insert(
-                RaiseOp.make(values, at=at, updates=positions, error=kind.__name__, message=message)
-            )
+            s.trace.fail(path.parent.test, kind, message, at)
             sibling = next(x for x in path.parent.paths() if x is not path)
             self.tree.cut(path)
             self._resume(sibling)

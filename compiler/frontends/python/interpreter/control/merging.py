@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
@@ -12,14 +11,25 @@ import numpy as np
 from opc.compiler.frontends.python.computed import ComputedBool
 from opc.compiler.frontends.python.interpreter.bytecode import NULL
 from opc.compiler.frontends.python.interpreter.control import forms
+from opc.compiler.frontends.python.interpreter.control.aliases import (
+    Link,
+    OlderArrays,
+    link_key,
+    place_key,
+)
 from opc.compiler.frontends.python.interpreter.control.appends import Growth
-from opc.compiler.frontends.python.interpreter.control.columns import Building, Describer, Flat
-from opc.compiler.frontends.python.interpreter.control.decisions import Aliasing
+from opc.compiler.frontends.python.interpreter.control.columns import (
+    Building,
+    Describer,
+    Flat,
+    Rows,
+)
 from opc.compiler.frontends.python.interpreter.control.forms import Conflict, Form, Key
 from opc.compiler.frontends.python.interpreter.control.paths import Path
 from opc.compiler.frontends.python.interpreter.control.states import (
     SETTINGS,
     Holder,
+    Items,
     Location,
     State,
     capture,
@@ -34,15 +44,11 @@ from opc.compiler.frontends.python.interpreter.values import (
     leaves,
     session,
 )
-from opc.compiler.frontends.python.memory import Alias, Contents, Place
-from opc.compiler.frontends.python.scopes import Scope
+from opc.compiler.frontends.python.scopes import Scope, tick
 from opc.compiler.frontends.python.tracer import Tracer
-from opc.dialects.attributes import Array, array_of
+from opc.dialects.attributes import Array
 from opc.dialects.builder import Value
 from opc.runtime.types.dtypes import BOOL
-
-Link = tuple[Key, Key | Place]
-"""A column's array, and another column's or an older one, which may share memory."""
 
 
 @dataclass
@@ -63,46 +69,18 @@ class Layout:
         return found + [link_key(link) for link, is_exact in self.links.items() if is_exact]
 
 
-def place_key(place: Place) -> Key:
-    return place, array_of(place.latest.ssa)
-
-
-def link_key(link: Link) -> Key:
-    return link, Array(BOOL)
-
-
 class Merge:
     """Of paths that set out from `base`, in `scope`, at the time `since`."""
 
     def __init__(
-        self,
-        base: State,
-        scope: Scope,
-        since: int,
-        site: Hashable,
-        paths: Sequence[Path],
-        start: State | None = None,
+        self, base: State, scope: Scope, since: int, site: Hashable, paths: Sequence[Path]
     ) -> None:
-        """`start` is the state that an iteration began with."""
         self.base, self.scope, self.since, self.site, self.paths = base, scope, since, site, paths
         self.flats = {path: Flat() for path in paths}
         self.promotes = False
         self.repeated: Sequence[Deferred] = ()
         """What stands for the effects of a loop's iterations, once it is finished."""
-        written: dict[Place, None] = {}
-        self.stale: dict[Place, Hashable] = {}
-        for state in (path.state for path in paths if path.state is not base):
-            for place, (value, cause) in state.places.items():
-                if (
-                    place.born < since
-                    and value.ssa is not (start or base).contents(place).value.ssa
-                ):
-                    written[place] = None
-                if place.born < since and cause is not None:
-                    self.stale[place] = cause
-        self.places = [
-            x for x in written if session().trace.sees(base.contents(x).value.ssa, scope=scope)
-        ]
+        self.arrays = OlderArrays(base, scope, since)
         self.growths: dict[int, Growth] = {}
         later = (x for path in paths for x in path.state.deferred[len(base.deferred) :])
         entries = sorted(set(later), key=lambda entry: entry.time)
@@ -120,24 +98,23 @@ class Merge:
     # What differs
 
     def keys(self) -> list[Key]:
-        return list(map(place_key, self.places))
+        return list(map(place_key, self.arrays.written))
 
     def outline(self) -> tuple[Any, ...]:
         """Equal for those of two passes through a loop, once its state is steady."""
         return (
-            set(self.places),
-            self.stale.keys(),
+            self.arrays.outline(),
             self.growths.keys(),
             self.stores.keys(),
             bool(self.effects),
         )
 
     def find_growth(self, groups: Iterable[Sequence[Path]]) -> None:
-        """Notes the lists whose lengths differ within a group."""
+        """Notes the lists whose lengths may differ within a group."""
         for group in groups:
             for key in (x for x in _common(group) if x not in self.growths):
                 holders = [path.state.holders[key] for path in _having(group, key)]
-                if type(holders[0].value) is list and len({len(x.items) for x in holders}) > 1:
+                if type(holders[0].value) is list and len({_outline(x.items) for x in holders}) > 1:
                     self.growths[key] = Growth(holders[0].value, self.paths, self.site)
 
     def layout(
@@ -221,10 +198,10 @@ class Merge:
             for growth in self.growths.values():
                 flat.sources[growth.key] = growth.sources[path]
             sources[path] = flat.sources
-            for link, relation in self._relations(flat.sources).items():
+            for link, relation in self.arrays.relations(flat.sources).items():
                 layout.links[link] = layout.links.get(link, True) and relation is not None
         for path in group:
-            relations = self._relations(sources[path])
+            relations = self.arrays.relations(sources[path])
             for link in (x for x, is_exact in layout.links.items() if is_exact):
                 self.set_flag(path, link_key(link), relations.get(link) or False)
 
@@ -233,40 +210,13 @@ class Merge:
             builder = session().trace.builder
             self.flats[path].columns[key] = builder.full(flag, BOOL) if type(flag) is bool else flag
 
-    def _relations(self, sources: Mapping[Key, Sequence[Place]]) -> dict[Link, Value | bool | None]:
-        """True or a flag where two are one array. None where they may only overlap."""
-        found: dict[Link, Value | bool | None] = {}
-        t, is_tracked = session().trace, session().choices.aliasing >= Aliasing.TRACKED
-        for key, places in sources.items():
-            owners = (x for place in places for x in (place.owner(), *place.owner().aliases))
-            older = [
-                x
-                for x in owners
-                if x.born < self.since and t.sees(self.base.contents(x).value.ssa, scope=self.scope)
-            ]
-            others: list[tuple[Key | Place, Sequence[Place]]] = [(x, [x]) for x in older]
-            others += itertools.takewhile(lambda item: item[0] != key, sources.items())  # noqa: B023
-            for other, theirs in others:
-                array = array_of(other.latest.ssa) if isinstance(other, Place) else other[-1]
-                for a, b in itertools.product(places, theirs):
-                    alias = a.owner().aliases.get(b.owner())
-                    if a.owner() is b.owner() or alias:
-                        are_whole = a.owner() is a and b.owner() is b and array == key[-1]
-                        flag = alias.flag if alias else True
-                        found[key, other] = (
-                            flag
-                            if is_tracked and are_whole and isinstance(key[-1], Array)
-                            else None
-                        )
-        return found
-
     def flatten_shared(self, inside: Sequence[Path]) -> None:
         """What all the groups have in common: older arrays, effects, and what `inside` appends."""
         for growth in self.growths.values():
             flats = {path: self.flats[path] for path in inside}
             growth.flatten(flats, self.scope)
         for path in self.paths:
-            for place in self.places:
+            for place in self.arrays.written:
                 self.flats[path].columns[place_key(place)] = path.state.contents(place).value
         touched = {key for entry in self.stores.values() for key in entry.touches}
         for entry in self.effects:
@@ -295,7 +245,9 @@ class Merge:
             )
             s.results.snapshots.update((id(x), x) for x in given)
             when = ComputedBool(flag if when is True else flag & when.value)
-            found[entry] = replace(entry, function=function, args=args, kwargs=kwargs, when=when)
+            found[entry] = replace(
+                entry, function=function, args=args, kwargs=kwargs, when=when, time=tick()
+            )
         return found
 
     def state(
@@ -314,16 +266,7 @@ class Merge:
         holders = {key: x for key, x in state.holders.items() if key in (layout.common or [key])}
         for key, growth in self.growths.items():
             holders[key] = Holder(growth.list, dict(enumerate(lists(growth, building))))
-        places = dict(self.base.places)
-        for place in [*self.places, *self.stale]:
-            value = columns.get(place_key(place)) or self.base.contents(place).value
-            places[place] = Contents(value, self.stale.get(place))
-        for link, is_exact in layout.links.items():
-            a, b = (x if isinstance(x, Place) else building.places.get(x) for x in link)
-            if a and b:
-                a.aliases[b] = b.aliases[a] = Alias(
-                    columns[link_key(link)] if is_exact else None, self.site
-                )
+        places = self.arrays.contents(columns, layout.links, building.places, self.site)
         stores = (_stored(entry, store, state) for store, entry in self.stores.items())
         deferred = (
             *self.base.deferred,
@@ -337,6 +280,10 @@ class Merge:
 
 
 _NEW = object()
+
+
+def _outline(items: Items) -> tuple[Rows | None, ...]:
+    return tuple(x if type(x) is Rows else None for x in items.values())
 
 
 def _stored(entry: Deferred, store: Any, state: State) -> Deferred:

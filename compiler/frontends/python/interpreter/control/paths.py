@@ -69,7 +69,7 @@ class Fork:
         s.trace.enter(self.scope)
         s.trace.builder.insert(op := make_if(self.test, *blocks, at=self.location))
         for result, *given in zip(op.results, *values, strict=True):
-            s.parameters.made_from[result] = [*sources_of(self.test), *given]
+            s.trace.sources[result] = [*sources_of(self.test), *given]
         return s.trace.builder.wrap(op.results)
 
 

@@ -31,6 +31,7 @@ from opc.compiler.frontends.python.interpreter.control.forms import (
 from opc.compiler.frontends.python.interpreter.effects import Deferred
 from opc.compiler.frontends.python.interpreter.values import PLAIN, Late, session
 from opc.compiler.frontends.python.memory import Place
+from opc.compiler.frontends.python.scopes import tick
 from opc.compiler.frontends.python.tracer import Tracer
 from opc.dialects.attributes import Array
 from opc.dialects.builder import Value
@@ -67,8 +68,8 @@ class Makers:
                 return functools.partial(_filled, kind, at)
             case Same(value=value) if type(value) in PLAIN:
                 return lambda _: value
-            case Same(value=tuple(), widened=Nested() as parts):  # It may hold a call's result.
-                return self.of(parts, key)
+            case Same(value=tuple(), widened=Nested() as whole):  # It may hold a call's result.
+                return self.of(whole, key)
             case Same():
                 return operator.itemgetter(self.other(form.value))
             case Nested(kind=kind, keys=names):
@@ -182,7 +183,7 @@ def repeated(
         key=None,
         when=True,
         follows_failure=True,
-        time=first.time - 0.5,
+        time=tick(),
     )
     results = [
         replace(
@@ -191,7 +192,7 @@ def repeated(
             args=(whole.result, k),
             result=entry.result,
             is_effect=False,
-            time=entry.time,
+            time=tick(),
         )
         for k, entry in enumerate(effects)
         if entry.result is not None

@@ -19,6 +19,7 @@ from opc.compiler.frontends.python.interpreter.values import session
 from opc.compiler.frontends.python.locations import location, user_location
 from opc.compiler.frontends.python.scopes import tick
 from opc.dialects.expr import at_least
+from opc.runtime.errors import TraceError
 
 SHORT = 8
 """A loop of up to this many iterations is unrolled, so that they fuse."""
@@ -47,9 +48,16 @@ class Visit:
     iterations: int = 0
     guards: int = 0
     """How many the trace had when the last iteration began."""
+    effects: int = field(default_factory=lambda: session().recorder.effects)
     copies: int = 0
     """How many iterations it is expected to have, if it is unrolled only because it is short."""
     is_unrolled: bool = False
+    is_while: bool = False
+
+    @property
+    def can_roll(self) -> bool:
+        """Once it has had an effect, another attempt must have that effect too."""
+        return self.effects == session().recorder.effects
 
 
 def arrive(frame: Frame, loop: Loop) -> Visit:
@@ -71,6 +79,12 @@ def _short_loops() -> Iterator[Visit]:
                 yield visit
 
 
+def roll_whiles() -> None:
+    """For a refusal in one that is not yet known to be long. Compiled, its body may do more."""
+    found = {x.site for x in _short_loops() if x.is_while and x.can_roll}
+    session().choose(session().choices.loops.rolled, found)
+
+
 def choose(frame: Frame, loop: Loop, visit: Visit, cursor: Cursor | None) -> Way:
     s, loops, site = session(), session().choices.loops, visit.site
     is_for = frame.flow.instructions[loop.header].op == "next_"
@@ -85,7 +99,7 @@ def choose(frame: Frame, loop: Loop, visit: Visit, cursor: Cursor | None) -> Way
         return Way.UNROLL
     if visit.iterations < loops.peeled[site]:
         return Way.PEEL if is_for else Way.UNROLL
-    s.choose(loops.rolled, {x.site for x in _short_loops() if x.copies > 2})
+    s.choose(loops.rolled, {x.site for x in _short_loops() if x.copies > 2 and x.can_roll})
     return Way.COMPILE
 
 
@@ -98,7 +112,7 @@ def _why_unrolled(frame: Frame, visit: Visit, cursor: Cursor | None, *, is_for: 
     if not frame.can_compile_loops:
         return "because it is in a generator"
     if cursor is None:
-        visit.copies = 0 if visit.site in loops.rolled else 1
+        visit.copies, visit.is_while = int(visit.site not in loops.rolled), True
         return "because it is short" * visit.copies
     if not (count := cursor.remaining()).is_constant:
         return ""
@@ -116,8 +130,14 @@ def _watch_while(visit: Visit) -> None:
     if visit.copies:
         is_guarded = visit.iterations > 1 and guards > visit.guards
         visit.guards, visit.copies = guards, visit.iterations + 1
-        if is_traced or is_guarded or visit.iterations >= SHORT:
+        if visit.can_roll and (is_traced or is_guarded or visit.iterations >= SHORT):
             s.choose(loops.rolled, {visit.site})
+        if is_traced and visit.iterations > _MOST_TESTS:
+            s.trace.wanted = s.control.conditions()
+            raise TraceError(
+                "values decide when this loop ends, so it cannot be unrolled, and it has had an "
+                "effect in Python, so it cannot be compiled; move that out of the loop"
+            )
         return
     is_for_integers = loops.unrolled.get(visit.site, "").endswith(decisions.OVERFLOW)
     if (is_traced and visit.iterations > _MOST_TESTS) or (
