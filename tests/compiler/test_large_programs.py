@@ -117,6 +117,7 @@ def test_progress_shows_only_on_a_terminal_and_after_a_while(stream, quiet, gain
     def slow(x):
         return x * gain
 
+    monkeypatch.setenv("CC", "cc -w")  # So that it runs, even where builds are shared.
     monkeypatch.setattr(sys, "stderr", stream())
     monkeypatch.setattr(progress, "QUIET_SECONDS", quiet)
     opc.compile(slow, "f32[3]")
