@@ -48,7 +48,7 @@ class _Slot(NamedTuple):
 
 
 class Growth:
-    def __init__(self, grown: list[Any], paths: Sequence[Path], site: Hashable) -> None:
+    def __init__(self, grown: list[Any], paths: Sequence[Path], since: int, site: Hashable) -> None:
         self.list, self.site, self.key = grown, site, (id(grown), "rows")
         contents = {
             path: list(holder.items.values())
@@ -57,7 +57,8 @@ class Growth:
         }
         self.before: list[Any] = []
         for items in zip(*contents.values(), strict=False):
-            if any(x is not items[0] for x in items):
+            is_new = type(items[0]) is Rows and items[0].witness.place.born > since
+            if is_new or any(x is not items[0] for x in items):
                 break
             self.before.append(items[0])
         self._tails = {path: items[len(self.before) :] for path, items in contents.items()}
@@ -115,11 +116,9 @@ class Growth:
         return item
 
     def _bound(self, rows: Rows, scope: Scope) -> Expr:
-        s, t, count = session(), session().trace, rows.form.count
+        t, count = session().trace, rows.form.count
         hidden = {name for name in t.inner if not t.sees(Expr.of(name), scope=scope)}
         if (least := lowest(-count, t.facts, hidden)) is None:
-            if s.control.counts.get(rows.witness.site, 0) is None:
-                s.choose(s.choices.loops.hoisted, {rows.witness.site})
             self._refuse("a list grows by a number of items that has no bound")
         assert least is not None
         return count if least == -count else t.facts_in(scope).maximum(-least, 0)
@@ -143,7 +142,7 @@ class Growth:
             found, length, mask = flat.as_row(self.form.item), ONE, None
         if is_masked:
             found[MASK] = mask or builder.full(True, BOOL, (length,))
-        return {key: _padded(rows, count) for key, rows in found.items()}
+        return {key: padded(rows, count) for key, rows in found.items()}
 
     def gather(self, columns: Mapping[Key, Value]) -> None:
         """Once the branches are finished, the slots become one."""
@@ -173,7 +172,7 @@ def _is_partial(piece: Any, count: Expr) -> bool:
     return type(piece) is Rows and (piece.form.is_masked or piece.form.count != count)
 
 
-def _padded(rows: Value, count: Expr) -> Value:
+def padded(rows: Value, count: Expr) -> Value:
     if rows.shape[0] == count:
         return rows
     whole = rows.builder.full(0, rows.dtype, (count, *rows.shape[1:]))

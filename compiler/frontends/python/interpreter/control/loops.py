@@ -18,7 +18,7 @@ from xdsl.ir import SSAValue
 from opc.compiler.frontends.python import computed, integers
 from opc.compiler.frontends.python.interpreter.control import branches, forms, lists, paths, replay
 from opc.compiler.frontends.python.interpreter.control.aliases import Link, link_key, place_key
-from opc.compiler.frontends.python.interpreter.control.appends import Earlier, Growth
+from opc.compiler.frontends.python.interpreter.control.appends import Earlier, Growth, padded
 from opc.compiler.frontends.python.interpreter.control.columns import Building, hole_of
 from opc.compiler.frontends.python.interpreter.control.forms import Conflict, Hole, Key
 from opc.compiler.frontends.python.interpreter.control.merging import Layout, Merge
@@ -312,6 +312,8 @@ class LoopCompiler:
         }
         stacked = {key: columns.pop(key) for key in list(columns) if key[0] in repeated}
         self._check_size(stacked, repeated)
+        if (stacked or merge.growths) and self.limit is None and self.outer.test is not None:
+            session().choose(session().choices.loops.hoisted, {self.site})
         rows = [x.key for x in merge.growths.values()]
         kept = [key for key in columns if key[:2] not in rows]
         keys = list(dict.fromkeys([*[_GOES_ON] * is_conditional, *done.arguments, *kept]))
@@ -324,9 +326,10 @@ class LoopCompiler:
         _catch_up(merge, swapped, results)
         if repeated:
             session().control.repeating.append(self.site)
-            merge.repeated = replay.repeated(
-                repeated, {key: next(stacks) for key in stacked}, iterations
-            )
+            # A branch around it can yield them only at a length that is known outside.
+            most = t.facts.maximum(self.limit, 0) if self.limit and t.is_in_body else iterations
+            found = {key: padded(next(stacks), most) for key in stacked}
+            merge.repeated = replay.repeated(repeated, found, iterations)
         for growth in merge.growths.values():
             growth.repeat([next(stacks) for _ in growth.columns], iterations)
         for key, hole in (x for at, form in header.forms.items() for x in forms.holes(form, at)):

@@ -114,8 +114,12 @@ class Merge:
         for group in groups:
             for key in (x for x in _common(group) if x not in self.growths):
                 holders = [path.state.holders[key] for path in _having(group, key)]
-                if type(holders[0].value) is list and len({_outline(x.items) for x in holders}) > 1:
-                    self.growths[key] = Growth(holders[0].value, self.paths, self.site)
+                if type(holders[0].value) is not list:
+                    continue
+                outlines = {_outline(x.items) for x in holders}
+                is_new = any(x and x.witness.place.born > self.since for x in next(iter(outlines)))
+                if len(outlines) > 1 or (is_new and key in self.base.holders):
+                    self.growths[key] = Growth(holders[0].value, self.paths, self.since, self.site)
 
     def layout(
         self,
