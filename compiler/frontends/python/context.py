@@ -246,8 +246,6 @@ class Trace:
         self, test: Test, error: type[Exception], message: str | None, at: FileLineColLoc | None
     ) -> None:
         """The program raises here, where the test has led it."""
-        if at and message and issubclass(error, Error) and "\n  at " not in message:
-            message += f"\n  at {at.filename.data}:{at.line.data}"
         updated = self.session.may_fail(error, test) if self.session else {}
         values, positions = list(updated.values()), tuple(updated) or None
         self.builder.insert(
@@ -282,7 +280,9 @@ class Trace:
 
     def show(self, shape: Sequence[Expr]) -> str:
         """A shape as the user knows it."""
-        sizes = [str(size if (known := self.example(size)) is None else known) for size in shape]
+        known = (size if (n := self.example(size)) is None else Expr.of(n) for size in shape)
+        own = {name: Expr.of(name.rpartition("_")[0]) for name in self.inner}
+        sizes = [str(size.substitute(own)) for size in known]
         return f"({', '.join(sizes)}{',' * (len(sizes) == 1)})"
 
     def _guard(self, condition: Condition, why: str) -> None:
@@ -352,8 +352,8 @@ class Trace:
         self.wanted = [x for x in sources if not isinstance(x, str) or x in self.inner]
         raise TraceError(
             "Python needs the value of a number that depends on a loop or on an array's values, "
-            "and so is known only when the program runs; use it in arithmetic, as an index or as a "
-            "bound, or look things up in an array"
+            "and so is known only when the program runs; use it in arithmetic, as a bound, or as "
+            "an index of an array"
         )
 
     def specialise(self, expr: Expr) -> int:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from opc.compiler.frontends.python import operands
+from opc.compiler.frontends.python.computed import ComputedInt
 from opc.compiler.frontends.python.manipulation import spread
 from opc.compiler.frontends.python.operands import array, as_dtype, operand, trace
 from opc.compiler.frontends.python.scalars import plain
@@ -35,6 +36,7 @@ def full_like(x: Any, fill_value: Any, dtype: Any = None, shape: Any = None) -> 
 
 def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Value:
     start, stop = (0, start) if stop is None else (start, stop)
+    start, stop = (ComputedInt(x) if (x := operands.data_integer(n)) else n for n in (start, stop))
     step = 1 if step is None else plain(step)
     if not all(
         isinstance(n, int | float) or hasattr(n, "__array_priority__") for n in (start, stop, step)

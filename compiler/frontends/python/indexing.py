@@ -132,7 +132,7 @@ def _basic(value: Value, items: list[Any]) -> tuple[Value, list[tuple[int, _Arra
     Gives the view, each array with its first axis there, and the place of the first item that is
     an array or an integer.
     """
-    starts, steps, lengths, shape = [], [], [], list[Expr]()
+    starts, steps, lengths, shape = list[Expr](), [], [], list[Expr]()
     arrays, places = [], []
     sizes = iter(value.shape)
     for item in _spelled_out(items, value.rank):
@@ -144,6 +144,9 @@ def _basic(value: Value, items: list[Any]) -> tuple[Value, list[tuple[int, _Arra
             arrays.append((len(shape), item))
         for part in [slice(None)] * item.covers if isinstance(item, _Array) else [item]:
             size = next(sizes)
+            if isinstance(part, slice) and (stride := _varying_step(part)) is not None:
+                value, part = _every(value, len(starts), part, stride), slice(None)
+                size = value.shape[len(starts)]
             start, step, length = (
                 span(part, size) if isinstance(part, slice) else (_scalar_index(part, size), 1, ONE)
             )
@@ -154,6 +157,22 @@ def _basic(value: Value, items: list[Any]) -> tuple[Value, list[tuple[int, _Arra
     if any(start != 0 for start in starts) or set(steps) - {1} or tuple(lengths) != value.shape:
         value = value.slice(starts, steps, tuple(lengths))
     return value.reshape(tuple(shape)), arrays, min(places, default=0)
+
+
+def _varying_step(item: slice) -> Expr | None:
+    """One that depends on a loop, and is sure to be positive."""
+    t = trace()
+    if not (t.is_in_body and isinstance(item.step, Computed)):
+        return None
+    return step if t.promise(at_least(step := item.step.expr, 1), "for a slice's step") else None
+
+
+def _every(value: Value, axis: int, item: slice, step: Expr) -> Value:
+    """A `graph.slice` has a constant step, so this one is a gather."""
+    start, _, length = span(slice(item.start, item.stop), value.shape[axis])
+    builder, count = value.builder, trace().facts.floordiv(length + step - 1, step)
+    indices = builder.iota(count) * builder.size(step) + builder.size(start)
+    return value.gather({axis: _placed(indices, axis + 1, value.rank)})
 
 
 def _spelled_out(items: list[Any], rank: int) -> list[Any]:

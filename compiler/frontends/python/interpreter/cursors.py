@@ -196,8 +196,9 @@ def backwards(sequence: Any) -> Cursor | None:
 
 def grid(*axes: Any, repeat: Any = 1) -> Cursor | None:
     """As `itertools.product`, over ranges."""
+    axes *= pin(repeat)
     found = [x for axis in axes if has_type(axis, range | Range) and (x := over(axis))]
-    if repeat != 1 or not found or len(found) < len(axes):
+    if not found or len(found) < len(axes):
         return None
     t = session().trace
     lengths = tuple(t.facts.maximum(x.length, 0) for x in found)
@@ -221,6 +222,13 @@ def _indices(*shape: Any) -> Cursor | None:
     return grid(*map(make_range, sizes)) if are_known else None
 
 
+def _elements(arr: Any) -> Cursor | None:
+    """As `np.ndenumerate`."""
+    if type(arr) is not Tracer or (indices := _indices(arr.shape)) is None:
+        return None
+    return _Zipped([indices], lambda _, at: (at[0], call(operator.getitem, arr, at[0])))
+
+
 def _length(value: Any) -> Any:
     if type(value) is not Range or (found := over(value)) is None:
         return None
@@ -236,5 +244,6 @@ MAKERS: dict[int, Callable[..., Any]] = {
     id(len): _length,
     id(itertools.product): grid,
     id(np.ndindex): _indices,
+    id(np.ndenumerate): _elements,
 }
 """By the id of the function that each stands for. It takes a `Range` as it is, or gives None."""

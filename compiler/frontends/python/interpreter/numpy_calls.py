@@ -72,6 +72,8 @@ def call_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
         if function in _FILLING and is_host_array(found) and found.memory and found.is_local:
             found.memory.created_at = s.site
         return found
+    if function is np.allclose:
+        return call(bool, call(np.all, call(np.isclose, *args, **kwargs)))
     return _trace(function, args, {name: x for name, x in kwargs.items() if name != "like"})
 
 

@@ -56,6 +56,7 @@ from opc.compiler.frontends.python.interpreter.values import (
     session,
     type_of,
 )
+from opc.compiler.frontends.python.masks import Selection
 from opc.compiler.frontends.python.operands import Computed, TracedArray
 from opc.compiler.frontends.python.scalars import (
     Symbolic,
@@ -274,6 +275,12 @@ def item(function: Function, value: Any, key: Any, *new: Any) -> Any:
         return resolved(function(value, key, *new))
     if (method := special(value, name)) is not None:
         return call(method, key, *new)
+    if _is_sequence(value) and has_type(key, TracedArray) and type(key) is not Selection:
+        session().trace.wanted = effects.needs_of([key])
+        raise TraceError(
+            f"a {type_of(value).__name__} is indexed with a number that is known only when the "
+            "program runs; make it an array with np.array"
+        )
     if is_container(value) and hasattr(base := purity.native_base(type(value.example)), name):
         return containers.method(getattr(base, name), value, (key, *new), {})
     if lifting.converts_to_array(value) and not hasattr(value.example, name):

@@ -35,7 +35,7 @@ from opc.compiler.frontends.python.scopes import Test, sources_of
 from opc.compiler.frontends.python.tracer import Tracer
 from opc.runtime import foreign
 from opc.runtime.calls.script import Record
-from opc.runtime.errors import Error, InternalError, TraceError
+from opc.runtime.errors import BoundsError, Error, InternalError, TraceError
 from opc.runtime.types.arrays import is_on_device
 
 if TYPE_CHECKING:
@@ -67,8 +67,8 @@ class Choices:
     merges_views: bool = False
     """Inputs that are the same view of the same memory are one array."""
     loops: LoopChoices = field(default_factory=LoopChoices)
-    read_lists: set[Hashable] = field(default_factory=set)
-    """The loops that ask for the length or the last item of a list that they append to."""
+    read_lists: set[Any] = field(default_factory=set)
+    """Each loop that reads a list as it appends to it, with what it asks of that list."""
     created: set[Hashable] = field(default_factory=set)
     """Where the program makes a large array such as `np.zeros`, since a body goes on to use it."""
     binds_data: bool = False
@@ -233,7 +233,7 @@ class Session:
         """Starts again, if NumPy could have had any of the values that the trace wanted."""
         self.choose(self.choices.opened, self.unopened)
         if self.trace.wanted:
-            unrolling.roll_whiles()
+            unrolling.roll(whiles_only=True)
         if self.trace.blamed is not None:
             self.control.untangle(self.trace.blamed)
         found = [self.parameters.sites_behind(value) for value in self.trace.wanted]
@@ -252,6 +252,8 @@ class Session:
         """Starts again, if there is any way left to try."""
         if isinstance(refusal, InternalError):
             return
+        if isinstance(refusal, BoundsError):
+            unrolling.roll(whiles_only=False)  # The program then keeps the writes before it.
         self.escalate(reason=str(refusal))
         if self.trace.wanted and not self.trace.binds_data:
             self.choices.binds_data = True

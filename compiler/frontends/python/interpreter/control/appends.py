@@ -36,8 +36,8 @@ class Earlier:
     """Stands in a list, inside a loop, for what the earlier iterations have appended."""
 
     witness: Witness
-    summary: dict[str, Any] = field(default_factory=dict)
-    """The list's `length` and `last` item up to here, if the loop asks for them."""
+    summary: dict[Hashable, Any] = field(default_factory=dict)
+    """The list's length and last items up to here, if the loop asks for them."""
 
 
 class _Slot(NamedTuple):
@@ -117,7 +117,8 @@ class Growth:
 
     def _bound(self, rows: Rows, scope: Scope) -> Expr:
         t, count = session().trace, rows.form.count
-        hidden = {name for name in t.inner if not t.sees(Expr.of(name), scope=scope)}
+        hidden = {name for each in t.scope.chain() for name in each.names}
+        hidden -= {name for each in scope.chain() for name in each.names}
         if (least := lowest(-count, t.facts, hidden)) is None:
             self._refuse("a list grows by a number of items that has no bound")
         assert least is not None

@@ -51,6 +51,9 @@ from opc.runtime import _native
 from opc.runtime.errors import TraceError
 from opc.runtime.types.dtypes import I64
 
+_MOST_RECENT = 4
+"""A loop carries up to this many of the last items of a list that it reads as it grows."""
+
 _PASSED_ON = frozenset(
     [setattr, object.__setattr__, isinstance, type, print, str, repr, format, operator.is_]
 )
@@ -110,11 +113,16 @@ def _concatenated(pieces: list[Any], items: Any) -> Any:
     return resolved(_extended(list(pieces), items))
 
 
-def _summary(pieces: Sequence[Any], name: str) -> Any:
+def _summary(pieces: Sequence[Any], name: Hashable) -> Any:
     """That of the pieces, which end with what earlier iterations have appended."""
     s, earlier = session(), pieces[-1]
-    s.choose(s.choices.read_lists, {earlier.witness.site})
+    s.choose(s.choices.read_lists, {(earlier.witness.site, name)})
     return earlier.summary[name]
+
+
+def summary(pieces: Sequence[Any], names: Iterable[Hashable]) -> dict[Hashable, Any]:
+    """Each name is "length", or how far from the end an item is."""
+    return {x: last(pieces, x) if isinstance(x, int) else length(pieces) for x in names}
 
 
 def length(pieces: Sequence[Any]) -> Any:
@@ -128,12 +136,14 @@ def _after_earlier(pieces: Sequence[Any]) -> int:
     return max((k + 1 for k, x in enumerate(pieces) if type(x) is Earlier), default=0)
 
 
-def last(pieces: Sequence[Any]) -> Any:
-    """`NULL` for an empty list."""
+def last(pieces: Sequence[Any], back: int = 1) -> Any:
+    """The item that far from the end, or `NULL`."""
     if not pieces or _is_item(piece := pieces[-1]):
-        return pieces[-1] if pieces else NULL
+        return NULL if not pieces else pieces[-1] if back == 1 else last(pieces[:-1], back - 1)
     if type(piece) is Earlier:
-        return _summary(pieces, "last")
+        return _summary(pieces, back)
+    if back > 1:
+        return _getitem(list(pieces), -back, by_recency=False)
     rows = _dense(piece)
     has_some = computed.holds(at_least(rows.form.count, 1))
     if has_some is False:
@@ -147,10 +157,10 @@ def last(pieces: Sequence[Any]) -> Any:
     return select(computed.flag_value(has_some), found, last(pieces[:-1]))
 
 
-def _getitem(pieces: list[Any], index: Any) -> Any:
+def _getitem(pieces: list[Any], index: Any, *, by_recency: bool = True) -> Any:
     t, index = session().trace, lifting.lift(index)
-    if type(index) is int and index == -1:
-        return _bound_item(last(pieces))
+    if by_recency and type(index) is int and -_MOST_RECENT <= index < 0:
+        return _bound_item(last(pieces, -index))
     if type(index) is int and index >= 0 and all(map(_is_item, pieces[: index + 1])):
         return resolved(pieces[index])
     if type(index) is slice or _after_earlier(pieces):

@@ -6,7 +6,7 @@ the next iteration, until that state is steady. So a loop carries only what real
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NoReturn
@@ -30,10 +30,12 @@ from opc.compiler.frontends.python.interpreter.effects import Deferred
 from opc.compiler.frontends.python.interpreter.flow import Loop
 from opc.compiler.frontends.python.interpreter.frames import Frame
 from opc.compiler.frontends.python.interpreter.values import (
+    has_type,
     resolved,
     session,
 )
 from opc.compiler.frontends.python.memory import Place, either
+from opc.compiler.frontends.python.scalars import Symbolic
 from opc.compiler.frontends.python.scopes import Scope, Source, tick
 from opc.compiler.frontends.python.tracer import Tracer
 from opc.dialects import control
@@ -109,7 +111,7 @@ class LoopCompiler:
             self.frame, len(state.positions), loop, self.site in s.choices.loops.careful
         )
         self.limit = cursor.remaining() if cursor else None
-        self.summaries: dict[int, dict[str, Any]] = {}
+        self.summaries: dict[int, dict[Hashable, Any]] = {}
         self.entry = Path(self.outer, state)
         self.since = tick()
         self.first = loop.header + (cursor is not None)
@@ -205,8 +207,8 @@ class LoopCompiler:
             s.control.peel(self.site)
             self._refuse("it never goes round")
         self._check_repeatable(done)
-        if self.site in s.choices.read_lists:
-            self._summarise(done)
+        if names := [name for site, name in s.choices.read_lists if site == self.site]:
+            self._summarise(done, sorted(names, key=str))
         group = [self.entry, *done.again]
         merge = self._merge([self.entry, *done.tree.root.paths()])
         kept = {path: list(_buffers(path, earlier).values()) for path in merge.paths}
@@ -240,8 +242,8 @@ class LoopCompiler:
             if any(path.state.uses.get(x, 0) != before.uses.get(x, 0) for x in before.iterators):
                 self._refuse("it takes items from an iterator")
 
-    def _summarise(self, done: _Pass) -> None:
-        """The length and the last item of each list that grows are carried like variables."""
+    def _summarise(self, done: _Pass, names: Sequence[Hashable]) -> None:
+        """The length and the last items of each list that grows are carried like variables."""
         base = self.entry.state.base
         for key, (value, items) in list(self.entry.state.holders.items()):
             if type(value) is list and any(
@@ -250,7 +252,7 @@ class LoopCompiler:
                 summary = self.summaries.setdefault(key, {})
                 for path in (self.entry, *done.again):
                     path.resume()
-                    summary.update(length=lists.length(value), last=lists.last(value))
+                    summary.update(lists.summary(value, names))
                     path.state = capture(base, path.state, [summary])
 
     def _check_first_iteration(self, weak: SSAValue, form: Hole) -> None:
@@ -332,9 +334,11 @@ class LoopCompiler:
             merge.repeated = replay.repeated(repeated, found, iterations)
         for growth in merge.growths.values():
             growth.repeat([next(stacks) for _ in growth.columns], iterations)
-        for key, hole in (x for at, form in header.forms.items() for x in forms.holes(form, at)):
-            if hole.bound == integers.GROWING:
-                t.may_overflow.append(results[key].ssa)
+        for at, form in header.forms.items():
+            # Unrolled, an integer that starts as a run-time one would only be a longer formula.
+            if not has_type(base.at(at), Symbolic):
+                growing = (key for key, x in forms.holes(form, at) if x.bound == integers.GROWING)
+                t.may_overflow += (results[key].ssa for key in growing)
         if self.cursor:
             self.cursor.spend(self.site)
         outcome = branches.reopen(merge, groups, layouts, results)

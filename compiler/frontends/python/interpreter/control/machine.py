@@ -361,6 +361,7 @@ class Machine:
                 if is_plain
                 else f"raised at line {at.line.data if at else '?'}"
             )
+            message = message and message.partition("\n  at ")[0]
             s.trace.fail(path.parent.test, kind, message, at)
             sibling = next(x for x in path.parent.paths() if x is not path)
             self.tree.cut(path)

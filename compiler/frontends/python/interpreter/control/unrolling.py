@@ -79,10 +79,10 @@ def _short_loops() -> Iterator[Visit]:
                 yield visit
 
 
-def roll_whiles() -> None:
-    """For a refusal in one that is not yet known to be long. Compiled, its body may do more."""
-    found = {x.site for x in _short_loops() if x.is_while and x.can_roll}
-    session().choose(session().choices.loops.rolled, found)
+def roll(*, whiles_only: bool) -> None:
+    """For a refusal in loops that are unrolled as short. Compiled, their bodies may do more."""
+    found = (x.site for x in _short_loops() if x.can_roll and (x.is_while or not whiles_only))
+    session().choose(session().choices.loops.rolled, set(found))
 
 
 def choose(frame: Frame, loop: Loop, visit: Visit, cursor: Cursor | None) -> Way:

@@ -52,6 +52,26 @@ def from_the_last_item(x):
     return np.array(path)
 
 
+@case(WAVE, loops=1)
+def from_the_last_two_items(x):
+    history = [np.float64(1e9)]
+    for _ in range(200):
+        x = x * 0.5
+        history.append((x**2).sum())
+        if abs(history[-1] - history[-2]) < 1e-6:
+            break
+    return history, history[-2]
+
+
+@case(27, 1, loops=1)
+def hailstones(n):
+    found = [n]
+    while n != 1:
+        n = 3 * n + 1 if n % 2 else n // 2
+        found.append(n)
+    return found
+
+
 @case(GRID, loops=4)
 def nested(grid):
     table = [[grid[i, j] * j for j in range(10)] for i in range(12)]

@@ -346,13 +346,40 @@ def integers_beyond_64_bits(x):
     return total, factorial
 
 
-@case(WAVE, loops=0)
+@case(WAVE, loops=1)
 def printing(x):
     for i in range(10):
         x = x * 2
         if x[i] > 3:
             print(i, x[i])
     return x
+
+
+@case((WAVE, []), (WAVE * 0, [1.0]), loops=1)
+def effects_in_a_while(x, history):
+    previous = x * 0
+    while not np.allclose(x, previous):
+        previous, x = x, np.cos(x)
+        history.append(float(x[0]))
+        if len(x) and x[0] > 0.74:
+            print(f"{x[1]:.4f}")
+    return x
+
+
+@case(WAVE[:6])
+def a_bad_index_in_a_short_loop(x):
+    for i in range(len(x)):
+        x[i] = x[i + 1] - x[i]
+
+
+@case((GRID, np.arange(11)), loops=3)
+def steps_and_lengths_that_vary(grid, lengths):
+    for i in range(1, 12):
+        grid[i, i::i] = 0
+    for (i, j), value in np.ndenumerate(grid):
+        grid[i, j] = value + j
+    for k in lengths:
+        grid[0, 0] += np.arange(k).sum()
 
 
 @case((WAVE, 0.7), (WAVE, 3.0), loops=1)
@@ -469,7 +496,7 @@ def test_an_effect_in_a_loop_that_cannot_be_unrolled_is_refused_by_line():
     def f(x):
         while x.sum() > 1:
             x = x / 2
-            print(x)
+            x = x * np.random.rand()
 
-    with pytest.raises(opc.TraceError, match=f"line {f.__code__.co_firstlineno + 3}"):
+    with pytest.raises(opc.TraceError, match=f"test_loops.py:{f.__code__.co_firstlineno + 3}"):
         opc.jit(f)(np.ones(3))
