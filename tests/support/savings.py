@@ -3,7 +3,6 @@
 import compileall
 import gc
 import hashlib
-import os
 import sys
 import tempfile
 from pathlib import Path
@@ -82,7 +81,7 @@ def share_builds(folder):
             library = build(self, source, target, *more, **options)
             with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
                 file.write(library)
-            os.replace(file.name, path)
+            Path(file.name).rename(path)
         return path.read_bytes()
 
     Toolchain.build = build_once
