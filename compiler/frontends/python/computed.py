@@ -279,7 +279,11 @@ def _on_integers(name: str, a: Any, b: Any) -> Any:
     is_mask = type(b) is int and b >= 0
     bound = integers.bound_after(name, bound_of(a), bound_of(b), is_mask=is_mask)
     if bound > ANY:
-        if name in ("pow", "lshift"):
+        is_data = any(
+            type(n) is ComputedInt and n.formula is None and n.bound != integers.COUNTER
+            for n in (a, b)
+        )
+        if name in ("pow", "lshift") or (name == "multiply" and is_data):
             t.may_overflow.append(result.ssa)
         if name == "floor_divide" and type(b) is int and b != -1:
             return ComputedInt(result, bound_of(a))

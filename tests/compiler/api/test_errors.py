@@ -52,7 +52,7 @@ x = normal(4, 6)
         (lambda x: x * 1j, opc.DTypeError, "real number, not a complex"),
         (lambda x: x + np.ma.array([1.0], mask=[1]).copy()[:], opc.DTypeError, "masked array"),
         (lambda x: x if x > 0 else -x, opc.TraceError, "cannot branch.*where"),
-        (lambda x: math.exp(x[0, 0]), opc.TraceError, "no values"),
+        (lambda x: math.gamma(x[0, 0]), opc.TraceError, "no values"),
         (lambda x: np.sort(x), opc.TraceError, "np.sort does not trace"),
         (lambda x: np.fft.fft(x), opc.TraceError, "np.fft.fft does not trace"),
         (lambda x: np.spacing(x), opc.TraceError, "np.spacing does not trace"),
@@ -161,7 +161,7 @@ def test_a_program_checks_every_call(args, error, message):
 
 def test_a_value_that_a_spec_leaves_open_cannot_drive_python():
     with pytest.raises(opc.TraceError, match="needs the value of n"):
-        opc.compile(lambda x: [x[k] for k in range(x.shape[0])], "f32[n]")
+        opc.compile(lambda x: list(range(x.shape[0])), "f32[n]")
 
 
 def test_a_result_too_large_for_memory_is_an_error():

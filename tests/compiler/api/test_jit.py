@@ -136,7 +136,7 @@ def test_none_strings_bools_and_dtypes_are_compile_time_values():
         (lambda x, k: x * 2 if k > 0 else x, (1, 5, 0, -3, 7), 2),
         (lambda x, k: x * 2 if k > 0.5 else x, (0.7, 9.0, 0.1, math.nan, 0.6), 2),
         (lambda x, k: x * 2 if k else x, (0.0, 1.0, 2.0), 2),
-        (lambda x, k: sum(x for _ in range(k)), (2, 3, 2), 2),
+        (lambda x, k: sum([x] * k), (2, 3, 2), 2),
         (lambda x, k: np.flip(x, k), (0, 1, 0), 2),
         (lambda x, k: x * math.copysign(2, k), (0.0, -0.0, 0.0), 2),
         (lambda x, k: x * math.sqrt(k + 1), (3.0, 8.0, 3.0), 2),

@@ -19,6 +19,7 @@ from opc.compiler.frontends.python.interpreter import (
     values,
 )
 from opc.compiler.frontends.python.interpreter.values import (
+    Collected,
     Late,
     Proxy,
     example,
@@ -72,7 +73,8 @@ def opened(value: Any, *, every_record: bool = True) -> Any:
 
     Without `every_record`, an object from outside stays a leaf, and so stays itself.
     """
-    value = unpacked(value)
+    if type(value := unpacked(value)) is Collected:
+        session().lists.refuse(value.pieces, "a Program's result, or what is differentiated,")
     if lifting.converts_to_array(value):
         value = lifting.as_array(value)
     if values.is_instance(value) and (every_record or value.is_local):

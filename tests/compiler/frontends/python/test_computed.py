@@ -74,6 +74,8 @@ def test_each_function_gives_pythons_answer_or_error(functions, values, count):
         found, expected = outcome(jitted, *arguments), outcome(plain, *arguments)
         if type(expected) is tuple and not _has_64_bits(expected[0]):
             assert isinstance(found, opc.DTypeError), (functions[k], numbers)
+        elif type(expected) is OverflowError:
+            assert isinstance(found, OverflowError), (functions[k], numbers)
         else:
             assert described(found) == described(expected), (functions[k], numbers)
     assert len(jitted.programs) == 1

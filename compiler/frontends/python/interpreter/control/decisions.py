@@ -20,6 +20,7 @@ from xdsl.dialects.builtin import FileLineColLoc
 from opc.compiler.frontends.python.interpreter.values import Proxy, Retry, has_type, session
 from opc.compiler.frontends.python.locations import user_location
 from opc.compiler.frontends.python.scopes import Source, Test, sources_of
+from opc.dialects.control import WhileOp
 from opc.runtime.errors import TraceError
 
 if TYPE_CHECKING:
@@ -216,6 +217,8 @@ class Control:
         pending, s.trace.may_overflow = s.trace.may_overflow, []
         for value in pending:
             sites = [x for x in s.parameters.sites_behind(value) if isinstance(x, Site)]
+            if not isinstance(value.owner, WhileOp) and None in (self.counts.get(x) for x in sites):
+                continue  # A `while` is unrolled only for what it carries.
             if math.prod(self.counts.get(x) or 1 for x in sites) <= LONGEST_EXACT:
                 self.unroll(sites, OVERFLOW)
 
