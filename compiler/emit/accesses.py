@@ -11,6 +11,7 @@ from opc.dialects.attributes import array_of
 from opc.dialects.expr import ZERO, Expr
 from opc.dialects.kernel import AccessOp, IndexOp, LoadOp, StoreOp, TransposeOp, is_scratch
 from opc.dialects.sources import NEAR, SizeOp
+from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import I64
 
 _FEW = (2, 3, 4)
@@ -118,7 +119,14 @@ def store(body: Body, op: StoreOp) -> None:
     step, stride = body.step, op.stride(body.step.variable)
     vector = body.arithmetic.to_memory(body.values[op.value], step.lanes)
     is_narrow = op.element.dtype is I64 and vector.element is not I64  # A search's indices.
-    if stride is None or is_narrow or body.mask is not None:
+    is_dense = stride == op.element.dtype.size and not is_narrow
+    if body.mask is not None and is_dense:  # An idle lane's element is its own too.
+        assert stride is not None
+        helper, arguments = _pattern(body, step, op, stride, "load")
+        old = vector.call(helper, address(body, op, op.offset.data), *arguments)
+        mask = body.arithmetic.mask(body.mask, dtypes.integer(vector.element.size), step.lanes)
+        vector = vector.call("select", mask, vector, old)
+    elif stride is None or is_narrow or body.mask is not None:
         one, to = in_memory(op, 1), address(body, op, body.in_lane(op.offset.data))
         with body.each_lane():
             test = "" if body.mask is None else f"if ({body.mask.lane(body.lane)}) "

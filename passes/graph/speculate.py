@@ -29,6 +29,7 @@ from opc.runtime.types.dtypes import BOOL, F32
 
 _WORTH_A_BRANCH = 24
 """What a wrong guess costs a processor, in operations."""
+_SLOW = 10
 
 
 def cannot_fail(op: Operation, facts: Facts) -> bool:
@@ -110,10 +111,26 @@ def _shared_update(yes: SSAValue, no: SSAValue, branch: IfOp) -> UpdateSliceOp |
     return update if update and update.whole in (yes, no) else None
 
 
+def _is_slow_to_decide(branch: IfOp) -> bool:
+    """A processor guesses past such a test. But a selected store holds up all that reads it."""
+    pending, seen = list(branch.flag), set[SSAValue]()
+    while pending:
+        op = pending.pop().owner
+        if isinstance(op, Op) and op.parent is branch.parent:
+            if not isinstance(op, ArrayOp) or op.cost >= _SLOW:
+                return True
+            operands = () if isinstance(op, UpdateSliceOp) else op.operands
+            pending += (x for x in operands if x not in seen)
+            seen.update(operands)
+    return False
+
+
 def _is_small(branch: IfOp, facts: Facts) -> bool:
     selected, updated = [], set()
     for yes, no in _sides(branch):
         update = _shared_update(yes, no, branch)
+        if update and update.whole in (yes, no) and _is_slow_to_decide(branch):
+            return False
         selected.append(update.inputs[1] if update else array_of(yes))
         updated |= {x for x in (yes, no) if update and x.has_one_use()}
     if not all(costs.is_tiny(array.size) for array in selected):
