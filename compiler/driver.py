@@ -91,15 +91,15 @@ def compile_source(interface: Interface) -> Compiled:
     )
 
 
-def generate(module: ModuleOp, target: Target) -> Interface:
+def generate(module: ModuleOp, target: Target, may_allocate: bool = True) -> Interface:
     """Lowers the module in place, and emits it."""
     binding.bind(module, target)
     lines = source_map.lines_of(module)
-    return source_map.restore(_generate(module, target), lines)
+    return source_map.restore(_generate(module, target, may_allocate), lines)
 
 
 @collector.less_often()
-def _generate(module: ModuleOp, target: Target) -> Interface:
+def _generate(module: ModuleOp, target: Target, may_allocate: bool = True) -> Interface:
     """What it gives has numbers in place of source lines, and so can be cached."""
     from opc.compiler import pipeline
     from opc.compiler.emit.source import emit
@@ -107,7 +107,7 @@ def _generate(module: ModuleOp, target: Target) -> Interface:
 
     source_map.number_locations(module)
     info = KernelInfo(module)
-    pipeline.lower(module, target, before=info.observe)
+    pipeline.lower(module, target, may_allocate=may_allocate, before=info.observe)
     progress.report("writing source")
     with faults.own_work("the emitter"):
         interface = emit(info.func, target)

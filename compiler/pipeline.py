@@ -52,7 +52,9 @@ _MORE_THREADS = SplitMatmuls(), SplitScans()
 """A GPU needs far more independent work than a CPU."""
 
 
-def passes(target: Target, stage: str = "kernel") -> Iterator[FunctionPass]:
+def passes(
+    target: Target, stage: str = "kernel", *, may_allocate: bool = True
+) -> Iterator[FunctionPass]:
     """Those that take stage `graph` to `stage`."""
     if stage not in STAGES:
         raise TraceError(f"there is no stage {stage!r}; choose one of {', '.join(STAGES)}")
@@ -96,7 +98,7 @@ def passes(target: Target, stage: str = "kernel") -> Iterator[FunctionPass]:
     yield Coalesce()
     yield from _for_gpu(target) if is_gpu else _for_cpu(target)
     # After scheduling, on which it depends whether a result may overwrite an argument.
-    yield PlanMemory()
+    yield PlanMemory(may_allocate)
     if not is_gpu:
         # These move no read after a write of the same element, so those answers stand.
         yield TransposeRows(target)
@@ -128,12 +130,13 @@ def lower(
     target: Target,
     stage: str = "kernel",
     *,
+    may_allocate: bool = True,
     before: Callable[[FunctionPass], None] = lambda _: None,
 ) -> None:
     """Takes a module from stage `graph` to `stage`, in place. `before` is told of each pass."""
     context = text.context()
     faults.verify_if_asked(module, "the front end")
-    for step in passes(target, stage):
+    for step in passes(target, stage, may_allocate=may_allocate):
         progress.report(step.name)
         with faults.own_work(f"the pass {step.name}"):
             before(step)

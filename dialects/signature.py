@@ -40,6 +40,12 @@ def fresh_name(wanted: str, taken: Container[str]) -> str:
     return next(name for number in count(1) if (name := f"{base}{number}") not in taken)
 
 
+def claim_name(wanted: str, taken: set[str]) -> str:
+    """A fresh name, which is taken from then on."""
+    taken.add(name := fresh_name(wanted, taken))
+    return name
+
+
 @lru_cache(4096)
 def _fit(wanted: str) -> str:
     base = re.sub(r"[^A-Za-z0-9]+", "_", wanted).strip("_")

@@ -80,7 +80,8 @@ def measure(engine: str, name: str) -> Timing:
     arguments, function = program.arguments(), ENGINES[engine](program.function)
     try:
         first_call = _seconds(function, arguments)
-        program.check(function, arguments)
+        # Numba returns a scalar as a Python number, which must not cost it its place.
+        program.check(function, arguments, dtypes=engine == "opc")
     except AssertionError as error:
         return Timing(failure=f"does not match NumPy: {' '.join(str(error).split()[:40])}")
     except Exception as error:  # Numba's refusals have no class in common.

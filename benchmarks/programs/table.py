@@ -26,10 +26,12 @@ class Program:
         """The benchmark's, or small ones for tests. Each call gives equal new ones."""
         return (self.make_small if small else self.make)(np.random.default_rng(7))
 
-    def check(self, compiled: Callable[..., Any], arguments: Arguments) -> None:
+    def check(
+        self, compiled: Callable[..., Any], arguments: Arguments, *, dtypes: bool = True
+    ) -> None:
         """Raises `AssertionError` unless the results and the updated arguments are NumPy's."""
         given, expected = copy.deepcopy(arguments), copy.deepcopy(arguments)
-        _compare((compiled(*given), given), (self.function(*expected), expected))
+        _compare((compiled(*given), given), (self.function(*expected), expected), dtypes)
 
 
 PROGRAMS: dict[str, Program] = {}
@@ -52,13 +54,14 @@ def program(group: str, make: Make, small: Make) -> Callable[[Function], Functio
     return register
 
 
-def _compare(found: Any, wanted: Any) -> None:
+def _compare(found: Any, wanted: Any, dtypes: bool) -> None:
     if isinstance(wanted, tuple | list):
         assert len(found) == len(wanted), f"{len(found)} values, not {len(wanted)}"
-        for pair in zip(found, wanted, strict=True):
-            _compare(*pair)
+        for one, other in zip(found, wanted, strict=True):
+            _compare(one, other, dtypes)
         return
-    found, wanted = np.asarray(found), np.asarray(wanted)
+    wanted = np.asarray(wanted)
+    found = np.asarray(found, None if dtypes else wanted.dtype)
     if wanted.dtype.kind not in "fc":
         np.testing.assert_array_equal(found, wanted, strict=True)
         return

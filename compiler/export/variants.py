@@ -84,7 +84,7 @@ def _variant(module: ModuleOp, target: Target, is_strided: bool) -> Variant:
 
 
 def _emit(module: ModuleOp, target: Target, label: str) -> Emitted:
-    interface = driver.generate(module, target)
+    interface = driver.generate(module, target, may_allocate=False)
     (func,) = functions(module)
     for launch in kernel.launches(func) if target.is_gpu else ():
         count = len(kernel.buffers(launch)) + len(kernel.free_names(launch))

@@ -11,7 +11,7 @@ from opc.dialects import kernel
 from opc.dialects.base import enclosing, source_line, statements
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import LaunchOp, ParallelOp, RepeatOp
-from opc.passes.analysis.iterations import is_plain
+from opc.passes.analysis.iterations import is_reorderable
 from opc.passes.base import FunctionPass
 from opc.passes.cpu.lanes import obstacle_to_lanes
 from opc.passes.loops.coalesce import Coalesce
@@ -32,18 +32,19 @@ class _Axis:
 class LoopInfo:
     def __init__(self, func: FuncOp) -> None:
         self.func = func
-        self._loops: list[tuple[RepeatOp, str, str]] = []
-        """Each with its index and its line."""
+        self._loops: dict[tuple[str, str], RepeatOp] = {}
+        """By index and line. Of a loop with and without its checks, the first is the usual one."""
         self._axes: dict[str, _Axis] = {}
 
     def observe(self, coming: FunctionPass) -> None:
         if isinstance(coming, PlaceLoops):
-            loops = (op for op in statements(self.func.block) if isinstance(op, RepeatOp))
-            self._loops = [(op, op.index.data, source_line(op)) for op in loops]
+            for op in statements(self.func.block):
+                if isinstance(op, RepeatOp):
+                    self._loops.setdefault((op.index.data, source_line(op)), op)
         elif isinstance(coming, Coalesce):
             for launch in (launch for launch in kernel.launches(self.func) if launch.inlined):
                 for nest in (op for op in launch.walk() if isinstance(op, ParallelOp)):
-                    is_flat = is_plain(nest) and not any(op.regions for op in nest.block.ops)
+                    is_flat = is_reorderable(nest) and not any(op.regions for op in nest.block.ops)
                     for name in nest.extents:
                         self._axes[name] = _Axis(
                             launch,
@@ -53,7 +54,7 @@ class LoopInfo:
                         )
 
     def lines(self) -> Iterator[str]:
-        for loop, name, line in self._loops:
+        for (name, line), loop in self._loops.items():
             yield f"loop {f'at {line}' if line else name}: {'; '.join(self._describe(loop, name))}"
 
     def _describe(self, loop: RepeatOp, name: str) -> Iterator[str]:

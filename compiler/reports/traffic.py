@@ -84,12 +84,13 @@ def _footprint(access: kernel.AccessOp, data_indices: set[str]) -> tuple[Expr, E
     if isinstance(access, kernel.ViewOp):
         return access.offset.data, array_of(access.result).size
     extents: dict[str, Expr] = {}
-    op, is_in_kernel = access.parent_op(), True
+    op, is_in_kernel, own = access.parent_op(), True, list[str]()
     while op is not None:
         extents |= op.extents if isinstance(op, kernel.LoopOp) else {}
         if isinstance(op, kernel.RepeatOp) and op.count and is_in_kernel:
             extents[op.index.data] = op.count.data
-        is_in_kernel &= not isinstance(op, LaunchOp)
+        if isinstance(op, LaunchOp):
+            is_in_kernel, own = False, [*op.inlined.data] if op.inlined else []
         op = op.parent_op()
     used = access.offset.data.names
     counted = {name: size for name, size in extents.items() if name in used or used & data_indices}
@@ -102,7 +103,9 @@ def _footprint(access: kernel.AccessOp, data_indices: set[str]) -> tuple[Expr, E
             counted[name] = next(arg for arg in call.args if arg.names & outer)
             del counted[min(outer)]
     count = product(counted.values())
-    # A loop whose length depends on an outer one is at its longest the first time.
+    for name in (name for name in extents if name in own):  # As in a triangle, half way is typical.
+        count = count.substitute({name: extents[name] // 2})
+    # A schedule's loop whose length depends on an outer one is at its longest the first time.
     count = count.substitute(dict.fromkeys(extents, ZERO))
     by_depth = {name: Expr.of(f"<{k}>") for k, name in enumerate(x for x in extents if x in used)}
     return access.offset.data.substitute(by_depth), count

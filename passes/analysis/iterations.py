@@ -22,7 +22,7 @@ _UNTIL_DONE = 32
 """The iterations that a loop which may break is taken to make at most."""
 
 
-def at(op: Operation) -> str:
+def at_line(op: Operation) -> str:
     return f" at {line}" if (line := source_line(op)) else ""
 
 
@@ -57,7 +57,7 @@ def obstacle_to_any_order(loop: RepeatOp, updates: Iterable[SSAValue], facts: Fa
     for buffer, writer in written.items():
         accesses = touching[buffer].values()
         if not isinstance(writer, AccessOp) or len(accesses) ** 2 > _MOST_PAIRS:
-            return f"each iteration needs the array that the last one made{at(writer)}"
+            return f"each iteration needs the array that the last one made{at_line(writer)}"
         for store, around in (each for each in accesses if kernel.is_write(each[0])):
             for other, loops in accesses:
                 if not (store.index and other.index) or not apart_across(
@@ -69,7 +69,7 @@ def obstacle_to_any_order(loop: RepeatOp, updates: Iterable[SSAValue], facts: Fa
                     loops,
                     facts,
                 ):
-                    return f"another iteration may use what it stores{at(store)}"
+                    return f"another iteration may use what it stores{at_line(store)}"
     return None
 
 
@@ -82,7 +82,7 @@ def obstacle_in_errors(loop: RepeatOp, updates: Iterable[SSAValue]) -> str | Non
     written = {buffer for buffer in written_in(loop) if not is_local(buffer, loop)}
     reads_back = any(x.buffer in written and not kernel.is_write(x) for x in kernel.accesses(loop))
     if first and (not written.isdisjoint(updates) or (reads_back and has_several_errors(loop))):
-        return f"it must stop at the first error{at(first)}"
+        return f"it must stop at the first error{at_line(first)}"
     return None
 
 
@@ -139,7 +139,7 @@ def work(ops: Iterable[Operation], likely: Mapping[str, int]) -> int:
     return total
 
 
-def is_plain(nest: ParallelOp) -> bool:
+def is_reorderable(nest: ParallelOp) -> bool:
     """Whether it could have come from a formula, whose schedules may reorder its accesses."""
     stored: set[SSAValue] = set()
     for op in nest.block.walk():
@@ -148,7 +148,8 @@ def is_plain(nest: ParallelOp) -> bool:
         if isinstance(op, kernel.ScratchOp) and kernel.is_variable(op.buffer):
             return False
         if isinstance(op, AccessOp) and op.parent is nest.block:
-            if op.buffer in stored and not kernel.is_write(op):
+            if kernel.is_write(op):
+                stored.add(op.buffer)
+            elif op.buffer in stored:
                 return False
-            stored.update([op.buffer] * kernel.is_write(op))
     return True

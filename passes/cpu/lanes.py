@@ -19,10 +19,10 @@ from opc.dialects.expr import Expr, ceil_div
 from opc.dialects.facts import Facts
 from opc.dialects.kernel import AccessOp, Axes, ForOp, LoopOp, ParallelOp, RepeatOp, StoreOp
 from opc.dialects.signature import fresh_name
-from opc.passes.analysis.iterations import at, likely_count
+from opc.passes.analysis.iterations import at_line, likely_count
 from opc.passes.analysis.loop_costs import inside
 from opc.passes.base import substitute
-from opc.passes.loops.nests import in_order
+from opc.passes.loops.nests import serialize
 from opc.runtime.targets import Target
 
 _DIVERGENCE = 1.5
@@ -43,7 +43,7 @@ def put_in_lanes(nest: ParallelOp, target: Target, facts: Facts, likely: dict[st
     if axis is None or costs[axis] * _DIVERGENCE > _cost(nest.block.ops, "", lanes, likely):
         return False
     for inner in reversed([op for op in ops if isinstance(op, ParallelOp)]):
-        in_order(inner)
+        serialize(inner)
     _prefetch_rows(nest, axis, lanes)
     extent, tile = nest.extents[axis], fresh_name(f"{axis}_tile", likely)
     tiles, start = ceil_div(extent, lanes), Expr.of(tile) * lanes
@@ -92,19 +92,19 @@ def obstacle_to_lanes(nest: ParallelOp, axis: str) -> str | None:
     may_raise = any(isinstance(op, kernel.RaiseOp) for op in inside(nest))
     for op in inside(nest):
         if may_raise and isinstance(op, RepeatOp) and not op.count:
-            return f"an error could wait for ever for the loop{at(op)}"
+            return f"an error could wait for ever for the loop{at_line(op)}"
         if _is_own_array(op, axis):
             return "each iteration has arrays of its own"
         if isinstance(op, kernel.BindOp | kernel.IndexOp):
-            return f"data gives it an index{at(op)}"
+            return f"data gives it an index{at_line(op)}"
         if isinstance(op, ArrayOp) and (needs(op) or op.array.dtype.is_custom):
-            return f"it calls a user's own body{at(op)}"
+            return f"it calls a user's own body{at_line(op)}"
         if isinstance(op, AccessOp) and op.element.dtype.is_custom:
             return "it has a custom dtype"
         if op.regions and any(axis in expr.names for expr in op.expressions()):
-            return f"a loop or a test{at(op)} depends on the iteration"
+            return f"a loop or a test{at_line(op)} depends on the iteration"
         if isinstance(op, kernel.ReduceOp) and any(x.is_search for x in op.accumulators):
-            return f"it searches{at(op)}"
+            return f"it searches{at_line(op)}"
     return None
 
 

@@ -28,13 +28,13 @@ from opc.dialects.kernel import (
     launches,
     loops_around,
 )
-from opc.passes.analysis.iterations import is_plain, work
+from opc.passes.analysis.iterations import is_reorderable, work
 from opc.passes.analysis.loop_costs import CHUNK, chunks
 from opc.passes.base import TargetPass
 from opc.passes.cpu.lanes import put_in_lanes
 from opc.passes.cpu.rows import RowPlan
 from opc.passes.cpu.tiles import TilePlan
-from opc.passes.loops.nests import in_order, is_formula, outermost_nests
+from opc.passes.loops.nests import is_formula, outermost_nests, serialize
 from opc.runtime.targets import Target
 
 _CHUNKS_IN_A_LOOP = 20
@@ -111,7 +111,7 @@ def _schedule_inner_nests(
         for op in ops:
             for top in (op, *(op.block.ops if isinstance(op, IfOp) else ())):
                 if isinstance(top, ParallelOp):
-                    in_order(top)
+                    serialize(top)
 
 
 def _schedule_loops(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, int]) -> None:
@@ -124,18 +124,18 @@ def _schedule_loops(launch: LaunchOp, target: Target, facts: Facts, likely: dict
     while pending:
         nest = pending.pop()
         known = facts.inside(loops_around(nest))
-        if is_plain(nest) and not nest.slots:
+        if is_reorderable(nest) and not nest.slots:
             built = _plan(nest, target, known, likely).build(False, [])
             is_top = nest is top
             Rewriter.replace_op(nest, built, ())
             for op in (op for made in built for op in list(made.walk())):
                 if isinstance(op, ParallelOp) and not is_top:
-                    in_order(op)
+                    serialize(op)
             continue
         if not put_in_lanes(nest, target, known, likely):
             pending += outermost_nests(nest)
         if nest is not top:
-            in_order(nest)
+            serialize(nest)
 
 
 def _has_own_loops(nest: ParallelOp) -> bool:

@@ -25,7 +25,7 @@ from opc.passes.gpu.reach import NARROW, reach
 from opc.passes.gpu.teams import TeamPlan
 from opc.passes.gpu.threads import ThreadPlan
 from opc.passes.gpu.tiles import SharedTilePlan
-from opc.passes.loops.nests import in_order, is_formula
+from opc.passes.loops.nests import is_formula, serialize
 from opc.runtime import targets
 from opc.runtime.errors import DeviceError
 from opc.runtime.targets import Target
@@ -59,7 +59,7 @@ def _schedule_loops(launch: LaunchOp, facts: Facts) -> None:
     """A kernel that holds a program's own loops has a thread for each iteration of its nest."""
     top, *inner = (op for op in launch.walk() if isinstance(op, ParallelOp))
     for nest in reversed(inner):
-        in_order(nest)
+        serialize(nest)
     iterations = product(facts.maximum(extent, 0) for extent in top.extents.values())
     launch.threads = Int(_LOOP_BLOCK)
     launch.chunks = Size(facts.minimum(ceil_div(iterations, _LOOP_BLOCK), _MOST_BLOCKS))

@@ -23,7 +23,7 @@ from opc.dialects.expr import ONE, Expr, apply, ceil_div
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp, YieldOp
 from opc.dialects.reductions import COMBINERS, identity
-from opc.dialects.signature import fresh_name
+from opc.dialects.signature import claim_name
 from opc.dialects.views import ViewOp
 from opc.passes.analysis import costs
 from opc.passes.analysis.bounds import UNBOUNDED
@@ -160,10 +160,10 @@ class _Split:
         if not is_reduction and work < _WORTH_A_TERM * (1 + sum(size.offset for size in sizes)):
             return
         if not self.outside.nonnegative(_BLOCK - loop.limit):
-            self._in_blocks(_fresh(f"{loop.index.data}_block", taken))
+            self._in_blocks(claim_name(f"{loop.index.data}_block", taken))
         elif not self.outside.nonnegative(loop.limit):
             loop.count = Size(self.outside.maximum(loop.limit, 0))
-        self._read_terms(self._compute_terms(_fresh(loop.index.data, taken)), free)
+        self._read_terms(self._compute_terms(claim_name(loop.index.data, taken)), free)
 
     def _in_blocks(self, name: str) -> None:
         loop, start, index = self.loop, Expr.of(name) * _BLOCK, self.loop.index.data
@@ -213,8 +213,3 @@ class _Split:
         for op in reversed(self.early):
             if op not in self.repeated:
                 Rewriter.erase_op(op, safe_erase=False)
-
-
-def _fresh(wanted: str, taken: set[str]) -> str:
-    taken.add(name := fresh_name(wanted, taken))
-    return name

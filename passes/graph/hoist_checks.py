@@ -19,11 +19,10 @@ from opc.dialects.elementwise import ElementwiseOp, WhereOp
 from opc.dialects.expr import ONE, ZERO, Condition, Expr, apply, at_least
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp, YieldOp
-from opc.dialects.signature import fresh_name
-from opc.dialects.sources import FullOp, SizeOp
+from opc.dialects.signature import claim_name
 from opc.passes.analysis.bounds import Bounds, ranges_in
+from opc.passes.analysis.integers import as_size, as_wrapped, compared_with_zero
 from opc.passes.base import FunctionPass, map_expressions, move
-from opc.runtime.types.dtypes import I64
 
 _SUMS = {"add": Expr.__add__, "subtract": Expr.__sub__, "multiply": Expr.__mul__}
 _DEEPEST = 8
@@ -39,11 +38,14 @@ class HoistChecks(FunctionPass):
     name = "hoist-checks"
 
     def run(self, func: FuncOp) -> None:
-        pending, taken = [func.block], set(func.likely_values())
+        if len(func.blocks()) == 1:
+            return
+        pending, taken, facts = [func.block], set(func.likely_values()), func.facts()
         while pending:
             for op in [op for op in pending.pop().ops if isinstance(op, ControlOp)]:
                 if isinstance(op, LoopOp) and not op.counted and any(_checks(op)):
-                    _Versions(op, func.facts(), taken).make()
+                    (versions := _Versions(op, facts, taken)).make()
+                    facts = versions.facts
                 pending += op.bodies
 
 
@@ -77,11 +79,14 @@ class _Versions:
                     dropped += [check, check.prev_op] if own and check.prev_op else [check]
                     needed |= dict.fromkeys(found)
                     break
+        used = {name for x in (*values.values(), *(c.slack for c in needed)) for name in x.names}
+        for value, name in self.names.items():
+            if name in used:
+                Builder.replacing(self.loop).insert(
+                    BindOp.make([value], at=self.loop.location, named=name)
+                )
         if needed:
-            self._choose(
-                needed,
-                {name for x in (*values.values(), *(c.slack for c in needed)) for name in x.names},
-            )
+            self._choose(needed, used)
         for op in dropped:
             Rewriter.erase_op(op)
         for inner in self.loop.block.ops if values else ():
@@ -114,11 +119,11 @@ class _Versions:
     def _expression(self, value: SSAValue, assumed: list[Condition], depth: int = 0) -> Expr | None:
         """What an integer is, if nothing that it compares with 0 is negative. `assumed` says so."""
         op = value.owner
-        if (size := _as_size(value)) is not None:
+        if (size := as_size(value)) is not None:
             return size
         if not self.loop.is_ancestor(op):
             if value not in self.names:
-                self.taken.add(self.names.setdefault(value, fresh_name("k", self.taken)))
+                self.names[value] = claim_name("k", self.taken)
                 self.facts = Facts(
                     self.facts.signed | {self.names[value]}, self.facts.known, self.facts.extents
                 )
@@ -129,7 +134,7 @@ class _Versions:
         if (
             depth < _DEEPEST
             and isinstance(op, WhereOp)
-            and (tested := _compared_with_zero(op.args[0]))
+            and (tested := compared_with_zero(op.args[0]))
         ):
             if (expr := self._expression(tested, assumed, depth + 1)) is not None:
                 assumed.append(at_least(expr, 0))
@@ -142,8 +147,8 @@ class _Versions:
         """What makes these hold in every iteration, in the names from around the loop."""
         bounds, found = Bounds({name: self.inner[name] for name in indices}, self.facts), []
         for condition in conditions:
-            for slack in [condition.slack, *[-condition.slack] * (condition.relation == "==")]:
-                worst = bounds.upper(-slack)
+            for sign in (1, -1) if condition.relation == "==" else (1,):
+                worst = bounds.upper(-sign * condition.slack)
                 if worst is None or not worst.names.isdisjoint(self.inner) or self._may_wrap(worst):
                     return None
                 found.append(at_least(-worst, 0))
@@ -165,9 +170,6 @@ class _Versions:
     def _choose(self, needed: Iterable[Condition], names: set[str]) -> None:
         """Puts the loop, and a copy of it, on the two sides of a branch."""
         loop, builder = self.loop, Builder.replacing(self.loop)
-        for value, name in self.names.items():
-            if name in names:
-                builder.insert(BindOp.make([value], at=loop.location, named=name))
         wild = map(Expr.of, sorted(names & self.facts.signed))
         moderate = [at_least(*sides) for x in wild for sides in ((x, -_MODERATE), (_MODERATE, x))]
         checked = loop.clone()
@@ -179,30 +181,3 @@ class _Versions:
         for old, new in zip(loop.results, choice.results, strict=True):
             old.replace_uses_with_if(new, lambda use: use.operation is not end)
         move(loop, InsertPoint.before(end))
-
-
-def _as_size(value: SSAValue) -> Expr | None:
-    """An `i64[]` that is a size or a number outright."""
-    if isinstance(op := value.owner, FullOp):
-        return Expr.of(int(op.value.value))
-    return op.value.data if isinstance(op, SizeOp) else None
-
-
-def _compared_with_zero(flag: SSAValue) -> SSAValue | None:
-    """`x`, if the flag is `x < 0`."""
-    test = flag.owner
-    if isinstance(test, ElementwiseOp) and test.row.name == "less" and test.inputs[0].dtype is I64:
-        return test.operands[0] if _as_size(test.operands[1]) == 0 else None
-    return None
-
-
-def as_wrapped(value: SSAValue) -> tuple[SSAValue, Expr] | None:
-    """`x` and `n`, for `x + where(x < 0, n, 0)`."""
-    add = value.owner
-    if not (isinstance(add, ElementwiseOp) and add.row.name == "add"):
-        return None
-    given, where = add.operands[0], add.operands[1].owner
-    if isinstance(where, WhereOp) and _compared_with_zero(where.args[0]) is given:
-        length, zero = map(_as_size, where.args[1:])
-        return (given, length) if length is not None and zero == 0 else None
-    return None

@@ -51,7 +51,7 @@ def _truth(value: SSAValue) -> bool | None:
 def _fold_branch(op: IfOp, facts: Facts) -> None:
     outcomes = {facts.decide(c) for c in op.that.data} if op.that else {_truth(op.flag[0])}
     if False in outcomes or None not in outcomes:
-        taken = op.bodies[False in outcomes]
+        taken = op.no.block if False in outcomes else op.yes.block
         # A name that the body binds might be in use around it.
         if not any(True for inner in statements(taken) for _ in inner.defines()):
             Rewriter.replace_op(op, (), inline(taken, op))

@@ -7,7 +7,7 @@ from opc.dialects.expr import ZERO, Expr
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import AccessOp, Axes, ParallelOp, StoreOp, accesses, launches
-from opc.passes.analysis.iterations import is_plain
+from opc.passes.analysis.iterations import is_reorderable
 from opc.passes.base import FunctionPass, map_expressions
 
 
@@ -23,7 +23,7 @@ class Coalesce(FunctionPass):
         for launch in launches(func):
             for nest in list(launch.walk()):
                 if isinstance(nest, ParallelOp) and not any(op.regions for op in nest.block.ops):
-                    if launch.inlined and not is_plain(nest):
+                    if launch.inlined and not is_reorderable(nest):
                         continue
                     _order(nest, likely)
                     _merge(nest, facts.inside(nest.extents))

@@ -46,30 +46,33 @@ class Columns:
                     yield found
 
     def _join(self, nest: ParallelOp, names: list[str] | None) -> bool:
+        """Finds the nest's own name for the column, or that it does the same for each."""
         written = written_in(self.loop)
         accesses = [
             x for x in kernel.accesses(nest) if x.buffer in written and not is_local(x.buffer, nest)
         ]
         for name in names or [name for name, extent in nest.over.data if extent == self.extent]:
-            axes = dict(self.axes)
-            for access in accesses:
-                index = access.index.data if access.index else ()
-                axis = next((k for k, i in enumerate(index) if i.name == name), None)
-                if axes.setdefault(access.buffer, axis) not in (axis, None):
-                    break
-                if axes[access.buffer] is None and not self._is_common(access, is_read=True):
-                    break
-            else:
+            if (axes := self._axes_along(name, accesses)) is not None:
                 self.axes, self.variables[nest] = axes, name
                 return True
-        return all(
-            self.axes.setdefault(x.buffer, None) is None and self._is_common(x, is_read=False)
-            for x in accesses
-        )
+        common = dict.fromkeys(x.buffer for x in accesses)
+        self.axes = common | self.axes
+        return all(self.axes[x] is None and is_local(x, self.loop) for x in common)
 
-    def _is_common(self, access: kernel.AccessOp, *, is_read: bool) -> bool:
-        """Whether each column can compute that buffer for itself."""
-        return is_local(access.buffer, self.loop) and not (is_read and kernel.is_write(access))
+    def _axes_along(
+        self, name: str, accesses: list[kernel.AccessOp]
+    ) -> dict[SSAValue, int | None] | None:
+        """A temporary with no columns may be read, since each column can compute it for itself."""
+        axes = dict(self.axes)
+        for access in accesses:
+            index = access.index.data if access.index else ()
+            axis = next((k for k, i in enumerate(index) if i.name == name), None)
+            if (known := axes.setdefault(access.buffer, axis)) is None:
+                if kernel.is_write(access) or not is_local(access.buffer, self.loop):
+                    return None
+            elif known != axis:
+                return None
+        return axes
 
     def are_apart(self, likely: Mapping[str, int]) -> bool:
         """Whether most accesses to the arrays outside the loop stride across the columns."""

@@ -6,7 +6,7 @@ from xdsl.ir import Operation
 from xdsl.rewriter import Rewriter
 
 from opc.dialects.kernel import ForOp, LaunchOp, ParallelOp
-from opc.passes.analysis.iterations import is_plain
+from opc.passes.analysis.iterations import is_reorderable
 
 
 def outermost_nests(root: Operation) -> list[ParallelOp]:
@@ -22,10 +22,10 @@ def outermost_nests(root: Operation) -> list[ParallelOp]:
 def is_formula(launch: LaunchOp) -> bool:
     """Whether a program's loops have left only what an elementwise formula might have."""
     (nest,) = outermost_nests(launch)
-    return is_plain(nest) and not nest.slots and not any(op.regions for op in nest.block.ops)
+    return is_reorderable(nest) and not nest.slots and not any(op.regions for op in nest.block.ops)
 
 
-def in_order(nest: ParallelOp) -> None:
+def serialize(nest: ParallelOp) -> None:
     """Has one thread take all of its iterations."""
     body = [nest.block.detach_op(op) for op in list(nest.block.ops)]
     Rewriter.replace_op(

@@ -19,11 +19,11 @@ from opc.dialects.base import Op, statements
 from opc.dialects.expr import ZERO, Expr
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import AllocOp, IfOp, LaunchOp, ParallelOp, RepeatOp
-from opc.dialects.signature import fresh_name
+from opc.dialects.signature import claim_name
 from opc.passes.analysis import costs
 from opc.passes.analysis.bounds import Bounds, ranges_in
 from opc.passes.analysis.iterations import (
-    at,
+    at_line,
     has_several_errors,
     likely_count,
     obstacle_in_errors,
@@ -72,43 +72,37 @@ class _Placer:
         }
 
     def place(self, loop: RepeatOp) -> None:
-        in_order, on_host = (
-            obstacle_to_any_order(loop, self.updates, self.facts),
-            self._obstacle_to_kernel(loop),
-        )
-        loop.notes = Texts((in_order or on_host or "its own launches take the threads",))
+        ordered_by = obstacle_to_any_order(loop, self.updates, self.facts)
+        on_host = self._obstacle_to_kernel(loop)
+        loop.notes = Texts((ordered_by or on_host or "its own launches take the threads",))
         if on_host:
             return
-        if in_order is None and self._pays_in_parallel(loop, likely_count(loop, self.likely)):
+        if ordered_by is None and self._pays_in_parallel(loop, likely_count(loop, self.likely)):
             if has_several_errors(loop):
                 Rewriter.insert_op(
                     kernel.RetryOp.make(body=[again := loop.clone()]), InsertPoint.after(loop)
                 )
                 self._launch(again, (), [])
             self._make_parallel(loop)
-        elif in_order and (columns := self._columns(loop)):
-            name = self._fresh("column")
+        elif ordered_by and (columns := self._columns(loop)):
+            name = claim_name("column", self.taken)
             loop.notes = Texts(
-                (in_order, "the columns of its arrays are parallel, and each runs it")
+                (ordered_by, "the columns of its arrays are parallel, and each runs it")
             )
             columns.take_one(name, self.strides)
             self._launch(loop, ((name, columns.extent),), [name])
         elif self._is_small(loop):
             self._launch(loop, (), [])
 
-    def _fresh(self, wanted: str) -> str:
-        self.taken.add(name := fresh_name(wanted, self.taken))
-        return name
-
     def _obstacle_to_kernel(self, loop: RepeatOp) -> str | None:
         bounds = Bounds(ranges_in(loop), self.facts)
         for op in loop.walk():
             if isinstance(op, kernel.CallOp):
-                return f"it calls an external kernel{at(op)}"
+                return f"it calls an external kernel{at_line(op)}"
             if isinstance(op, kernel.GrowOp) or (
                 isinstance(op, AllocOp) and bounds.bytes(array_of(op.buffer), self.likely) is None
             ):
-                return f"it takes memory as it runs{at(op)}"
+                return f"it takes memory as it runs{at_line(op)}"
             if (
                 isinstance(op, ParallelOp)
                 and has_matmuls(op)
@@ -172,10 +166,12 @@ class _Placer:
         launch, nest = self._launch(loop, ((name, loop.count.data),), [name])
         Rewriter.inline_block(loop.block, InsertPoint.before(loop))
         Rewriter.erase_op(loop)
-        inner, *others = [*nest.block.ops] or [None]
+        if len(nest.block.ops) != 1:
+            return
+        inner = nest.block.first_op
         guard = inner if isinstance(inner, IfOp) and len(inner.block.ops) == 1 else None
         inner = guard.block.first_op if guard else inner
-        if others or not isinstance(inner, ParallelOp):
+        if not isinstance(inner, ParallelOp):
             return
         if guard and guard.that.data != kernel.nonempty(inner.extents.values(), self.facts):
             return
@@ -219,7 +215,7 @@ class _Placer:
     def _inline(self, launch: LaunchOp) -> None:
         ops = [op for op in launch.block.walk() if isinstance(op, Op)]
         if not launch.inlined and (indices := [op for op in ops if isinstance(op, kernel.IndexOp)]):
-            rename_indices(ops, {op.named.data: self._fresh("at") for op in indices})
+            rename_indices(ops, {op.named.data: claim_name("at", self.taken) for op in indices})
             launch.block.add_op(kernel.StopAtFaultOp.make())
         for op in ops:
             if isinstance(op, kernel.ReduceOp):

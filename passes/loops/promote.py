@@ -31,6 +31,7 @@ from opc.passes.analysis.bounds import Bounds, ranges_in
 from opc.passes.analysis.iterations import is_local
 from opc.passes.base import TargetPass
 from opc.passes.loops.buffers import transfer
+from opc.passes.loops.chains import shorten_chains
 from opc.passes.loops.forward import forward_stores
 from opc.passes.loops.recurrences import carry_in_variables
 from opc.passes.loops.unroll import unroll_tiny_loops
@@ -62,6 +63,7 @@ class Promote(TargetPass):
             wrap_in_bindings(nest)
             forward_stores(nest)
             carry_in_variables(nest, facts)
+            shorten_chains(nest)
             _place_temporaries(launch, nest, facts, self.target, fresh_name("slot", taken))
 
 

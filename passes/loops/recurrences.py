@@ -59,7 +59,7 @@ def _keep_fixed_elements(loop: RepeatOp, facts: Facts) -> None:
     for access in (x for x in kernel.accesses(loop) if _is_outside(x.buffer, loop)):
         places[access.buffer][access.offset.data].append(access)
 
-    def is_plain(access: AccessOp) -> bool:
+    def is_always_inside(access: AccessOp) -> bool:
         around = takewhile(lambda op: op is not loop, enclosing(access))
         is_masked = isinstance(access, LoadOp) and access.mask
         return not is_masked and all(isinstance(op, kernel.BranchOp) and op.cell for op in around)
@@ -71,7 +71,7 @@ def _keep_fixed_elements(loop: RepeatOp, facts: Facts) -> None:
         )
         for offset, ops in by_offset.items():
             others = (k for k in (by_offset if offset in stored else stored) if k != offset)
-            if offset.names.isdisjoint(changing) and all(map(is_plain, ops)):
+            if offset.names.isdisjoint(changing) and all(map(is_always_inside, ops)):
                 if all(_is_apart(offset - other, size, inside) for other in others):
                     variable = _loaded_before(loop, buffer, offset, facts)
                     for op in ops:

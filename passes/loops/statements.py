@@ -65,7 +65,8 @@ def _assign(sources: Sequence[SSAValue], targets: Sequence[SSAValue], before: Op
             saved = allocate(array_of(source), before)
             builder.insert(kernel.CopyOp.make([source, saved], at=before.location))
             source = saved
-        pairs += [[source, target]] * (source is not target)
+        if source is not target:
+            pairs.append([source, target])
     for pair in pairs:
         builder.insert(kernel.CopyOp.make(pair, at=before.location))
 

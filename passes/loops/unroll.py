@@ -16,11 +16,11 @@ from opc.dialects.builder import Builder, Value
 from opc.dialects.expr import Expr
 from opc.dialects.kernel import AccumulateOp, ForOp, IndexOp, LoopOp, ParallelOp, ReduceOp
 from opc.dialects.reductions import COMBINERS, identity
-from opc.dialects.signature import fresh_name
+from opc.dialects.signature import claim_name
 from opc.passes.analysis import costs
 from opc.passes.analysis.iterations import work
 from opc.passes.base import substitute
-from opc.passes.loops.nests import in_order
+from opc.passes.loops.nests import serialize
 
 _FEW = 4
 _MOST_WORK = 400
@@ -40,7 +40,7 @@ def unroll_tiny_loops(root: ParallelOp, taken: set[str]) -> None:
     for loop in [op for op in root.block.walk(region_first=True) if isinstance(op, LoopOp)]:
         if isinstance(loop, ParallelOp) and not loop.extents:
             if not any(isinstance(op, ForOp | ReduceOp) for op in loop.block.ops):
-                in_order(loop)
+                serialize(loop)
         elif _is_tiny(loop):
             _unroll(loop, taken)
 
@@ -72,6 +72,5 @@ def _unroll(loop: LoopOp, taken: set[str]) -> None:
                 copies += (inner for inner in copy.walk() if isinstance(inner, Op))
         substitute(copies, dict(zip(loop.extents, map(Expr.of, numbers), strict=True)))
         for name in {op.named.data for op in copies if isinstance(op, IndexOp)}:
-            taken.add(new := fresh_name("at", taken))
-            rename_indices(copies, {name: new})
+            rename_indices(copies, {name: claim_name("at", taken)})
     Rewriter.replace_op(loop, (), [total.ssa for total in totals.values()])

@@ -9,13 +9,11 @@ from xdsl.ir import Operation
 
 from opc.dialects.attributes import Size
 from opc.dialects.kernel import BindOp, StoreOp, is_variable
-from opc.passes.graph.hoist_checks import as_wrapped
+from opc.passes.analysis.integers import as_wrapped
 
 
 def wrap_in_bindings(root: Operation) -> None:
     for bind in [op for op in root.walk() if isinstance(op, BindOp) and is_variable(op.value)]:
-        store, *others = [
-            use.operation for use in bind.value.uses if use.operation is not bind
-        ] or [None]
-        if isinstance(store, StoreOp) and not others and (found := as_wrapped(store.value)):
-            store.operands[1], bind.wrap = found[0], Size(found[1])
+        match [use.operation for use in bind.value.uses if use.operation is not bind]:
+            case [StoreOp() as store] if found := as_wrapped(store.value):
+                store.operands[1], bind.wrap = found[0], Size(found[1])

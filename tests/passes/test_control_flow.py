@@ -89,3 +89,30 @@ def test_iterations_of_an_inner_loop_do_not_share_a_large_temporary_among_lanes(
 
     x = normal(9, 16, 1100, dtype=np.float64)
     np.testing.assert_allclose(opc.jit(program)(x)[0], program(x)[0], rtol=1e-9)
+
+
+def test_a_branch_that_is_not_taken_needs_no_memory():
+    def program(x, side):
+        total = x[0]
+        if x[0] > 100:
+            table = np.cumsum(np.ones((side, side)) * x[1], 1)
+            for _ in range(10):
+                table = table[::-1].cumsum(0) % 7
+            total = table.max()
+        return total
+
+    low, high = np.ones(2), np.array([101.0, 3])
+    assert_like_plain(program, [(high, 30), (high, 40), (low, 10**6), (high, 50)], loops=1)
+
+
+def test_a_recurrence_combines_integers_in_any_order_but_not_floats():
+    def program(counts, x):
+        least, total = np.zeros_like(counts), np.zeros_like(x)
+        for i in range(2, len(x)):
+            least[i] = min(least[i - 1], counts[i], counts[i - 2]) + counts[i - 1] + 1
+            total[i] = total[i - 1] + x[i] + x[i - 1]
+        return least, total
+
+    arguments = np.arange(len(WAVE)) * 37 % 11 - 5, WAVE
+    for found, wanted in zip(opc.jit(program)(*arguments), program(*arguments), strict=True):
+        np.testing.assert_array_equal(found, wanted, strict=True)

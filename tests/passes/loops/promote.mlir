@@ -29,3 +29,20 @@ graph.func @a_recurrence_does_not_wait_for_memory(%x: f32[1000]) version 4 {
   }
   graph.return %r updates [0]
 }
+
+// CHECK-LABEL: @a_carried_integer_is_combined_last
+// CHECK: kernel.repeat
+// CHECK: %[[OTHERS:.*]] = graph.minimum
+// CHECK-NEXT: graph.minimum %[[OTHERS]],
+graph.func @a_carried_integer_is_combined_last(%x: i32[1000], %y: i32[1000]) version 4 {
+  %r = graph.for i < 999 carries %a = %x : i32[1000] {
+    %last = graph.slice %a start [i] step [1] : i32[1]
+    %p = graph.slice %y start [i] step [1] : i32[1]
+    %q = graph.slice %y start [i + 1] step [1] : i32[1]
+    %first = graph.minimum %p, %last : i32[1]
+    %new = graph.minimum %q, %first : i32[1]
+    %b = graph.update_slice %a, %new start [i + 1] step [1] : i32[1000]
+    graph.yield %b
+  }
+  graph.return %r updates [0]
+}
