@@ -94,12 +94,12 @@ class _ListsPasses(click.Command):
         from opc.compiler import pipeline
 
         cpu = targets.host()
-        rest = {name: step.__doc__ or "" for name, step in pipeline.every_pass(cpu).items()}
-        in_order = [(step.name, rest.pop(step.name)) for step in pipeline.passes(cpu)]
+        helps = {name: step.__doc__ or "" for name, step in pipeline.every_pass(cpu).items()}
+        in_order = [step.name for step in pipeline.passes(cpu)]
         with formatter.section("Passes, in the order of a CPU's pipeline"):
-            formatter.write_dl(in_order)
+            formatter.write_dl([(name, helps[name]) for name in in_order])
         with formatter.section("Passes for GPUs"):
-            formatter.write_dl(list(rest.items()))
+            formatter.write_dl([pair for pair in helps.items() if pair[0] not in in_order])
 
 
 @main.command(cls=_ListsPasses)

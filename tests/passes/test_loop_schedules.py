@@ -76,6 +76,19 @@ def test_a_float_sum_keeps_its_order_while_its_terms_take_lanes(check):
     assert says(lines, "not parallel", "parallel; vectorised", "not parallel")
 
 
+def test_a_loop_with_and_without_its_checks_is_explained_once():
+    def rows(starts, values):
+        sums = np.zeros(len(starts) - 1)
+        for row in range(len(sums)):
+            for k in range(starts[row], starts[row + 1]):
+                sums[row] += values[k]
+        return sums
+
+    program = opc.compile(rows, "i64[50]", "f64[n]")
+    assert program.ir("kernel").count("kernel.repeat") == 2
+    assert program.explain().count("loop at") == 2
+
+
 @at_any_width
 def test_an_inner_sum_lets_the_loop_around_it_take_lanes(check):
     def product(a, b):

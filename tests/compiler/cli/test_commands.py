@@ -19,7 +19,7 @@ def scaled(x, k, *, mode="plain"):
 def two(x):
     return x + 1, {"file": x * 2}
 def branch(x):
-    return x if x[0, 0, 0] else -x
+    return x if x[0, 0] else -x
 def clash(x):
     return {"a_b": x, "a": {"b": x}}
 def typo(x):
