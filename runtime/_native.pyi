@@ -196,6 +196,7 @@ class Script:
         before: int,
         inputs: tuple[int, ...],
         result: int,
+        backup: int,
         keys: tuple[Hashable, ...],
         to_record: Callable[[tuple[Any, ...], bool], Record],
         /,

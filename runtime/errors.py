@@ -50,6 +50,10 @@ class BoundsError(ShapeError, IndexError):
     """An index or an axis is out of range."""
 
 
+class IndexTypeError(DTypeError, IndexError):
+    """An index is no integer."""
+
+
 class RangeError(DTypeError, OverflowError):
     """A Python integer does not fit the dtype beside it."""
 

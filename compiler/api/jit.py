@@ -51,6 +51,7 @@ SPECIALIZATIONS = 64
 _ROUTES = 4 * SPECIALIZATIONS
 
 _REPLACED = "a dtype, an operator or a kernel was replaced"
+_FAILED = "its program raised before the call's writes and output could be made"
 
 
 @overload
@@ -248,8 +249,9 @@ class Jitted(_native.Dispatcher):
             self._first_reason = _REPLACED if self._entries else self._first_reason
             self._generation = registry.generation
             self._forget(self._entries)
-        if (entry := request.find(known := self._entries)) is None:
-            why = request.reason() or self._first_reason
+        known, has_failed = self._entries, request.attempts.record.has_failed
+        if has_failed or (entry := request.find(known)) is None:
+            why = _FAILED if has_failed else request.reason() or self._first_reason
             with events.compiling(title_of(self.__wrapped__), lambda: why):
                 entry = self._compile(request, known, why)
         del self._routes[:-_ROUTES]
@@ -271,6 +273,7 @@ class Jitted(_native.Dispatcher):
             attempts.choices, seen = origin.choices.for_another_call(), seen | origin.history.seen
         attempts.history = inputs.History(dict(seen))
         attempts.may_take_references = not self._options.owns_arguments
+        attempts.is_rerun = attempts.record.has_failed
         invocation = request.invocation(self.__wrapped__, self._signature, builds.constants)
         traced, scripted = trace_call(
             invocation, attempts, out=out, gives_new_arrays=self._options.gives_new_arrays
@@ -292,7 +295,7 @@ class Jitted(_native.Dispatcher):
             program = specializations.program_of(built, traced, snapshot)
             learnt = attempts.choices, attempts.history
             entry = Specialization(program, built, scripted, request.kinds, *learnt)
-            if not scripted.raises:
+            if not (scripted.raises or attempts.record.has_failed):
                 self._keep(entry, why)
                 self._history.seen.update(attempts.history.seen.items() - seen.items())
                 if origin is not None and not progress.suits(keys):

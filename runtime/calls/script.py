@@ -16,6 +16,8 @@ from collections.abc import Callable, Hashable, Sequence
 from enum import IntEnum, IntFlag
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from opc.runtime import _native
 
 
@@ -122,11 +124,27 @@ def assemble(
     before: int,
     inputs: Sequence[int],
     result: int,
+    backup: int,
 ) -> _native.Script:
     keys = tuple(step.key for step in steps if step.key is not None)
     to_record = functools.partial(_record_of, steps := tuple(steps), keys)
-    ends = tuple(inputs), result
+    ends = tuple(inputs), result, backup
     return _native.Script(roots, tuple(constants), steps, before, *ends, keys, to_record)
+
+
+Backup = Sequence[tuple[Any, Any]]
+"""The arrays that a program updates, each with a copy from before it."""
+
+MOST_BACKED_UP = 64 << 10
+"""Copying more bytes than this would slow down the calls that do not fail."""
+
+
+def back_up(*arrays: Any) -> Backup | None:
+    size = 0
+    for array in arrays:
+        if not isinstance(array, np.ndarray) or (size := size + array.nbytes) > MOST_BACKED_UP:
+            return None
+    return [(array, array.copy()) for array in arrays]
 
 
 class _Outcome(NamedTuple):
@@ -161,6 +179,9 @@ class Record:
         self.progress = Progress()
         """Up to the last step that is final."""
         self.effects: set[Hashable] = set()
+        self.has_failed = False
+        """Its program has raised, and the call is back at its start."""
+        self._needs_trace = False
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._final
@@ -169,7 +190,7 @@ class Record:
         """Before a trace, or a script with these keys. Gives whether that may go on from here."""
         self._tentative.clear()
         self._keys, self._position = keys, 0
-        return self.progress.suits(keys)
+        return not self._needs_trace and self.progress.suits(keys)
 
     def commit(self) -> None:
         self._final.update(self._tentative)
@@ -178,7 +199,7 @@ class Record:
 
     def hand_to(self, keys: Keys) -> None:
         """The trace has ended, in the script that has these."""
-        self._keys, self._position = keys, len(keys)
+        self._keys, self._position, self._needs_trace = keys, len(keys), False
         self.commit()
 
     def perform(
@@ -218,6 +239,12 @@ class Record:
         self.effects.clear()
         for _, manager, method in reversed(entered):
             manager.release() if method == "acquire" else manager.__exit__(None, None, None)
+
+    def start_again(self, backup: Backup) -> None:
+        """Once the program has raised. Only a new trace can say what the call had done by then."""
+        self.has_failed = self._needs_trace = True
+        for array, elements in backup:
+            array[...] = elements
 
     def before_program(self) -> None:
         """The script has passed, and the program may now update the arrays that it read."""

@@ -165,7 +165,9 @@ static PyObject *follow(PyObject *route, const Call *call, PyObject **record) {
             run_inputs(&run, leaves + count);
             PyObject *arrays = execute(route, call, leaves + count, script->input_count,
                                        leaves + roots, count - roots);
-            if (arrays || PyErr_Occurred()) result = run_finish(&run, call, arrays);
+            if (arrays || (PyErr_Occurred() && !run_again(&run, record))) {
+                result = run_finish(&run, call, arrays);
+            }
             Py_XDECREF(arrays);
         }
         if (!result && run.last_effect >= 0 && !*record && !PyErr_Occurred()) {
@@ -220,10 +222,18 @@ static PyObject *make_route(PyObject *found, const Call *call) {
     return route;
 }
 
+/* Whether the call's program has raised, so that it is to be traced again. */
+static bool has_failed(PyObject *record) {
+    PyObject *flag = record && record != Py_None ? PyObject_GetAttrString(record, "has_failed") : NULL;
+    Py_XDECREF(flag);
+    return flag == Py_True;
+}
+
 /* Asks `_route`, which gives a `Decision` of `calls/program.py`, or else the result in a tuple. */
 static PyObject *miss(Dispatcher *self, PyObject *args, PyObject *kwargs, const Call *call,
                       PyObject *record, PyObject **taken) {
     uint64_t begun = epoch;
+    bool had_failed = has_failed(record);
     PyObject *found = PyObject_CallMethod((PyObject *)self, "_route", "OOOOi", args, or_none(kwargs),
                                           or_none(record), or_none(call->loans), call->references);
     if (!found) return NULL;
@@ -236,7 +246,10 @@ static PyObject *miss(Dispatcher *self, PyObject *args, PyObject *kwargs, const 
         if (!is_kept || PyList_Append(self->routes, *taken) == 0) {
             result = follow(*taken, call, &record);
         }
-        if (!result && !PyErr_Occurred()) {
+        if (!result && !PyErr_Occurred() && has_failed(record) && !had_failed) {
+            Py_CLEAR(*taken);
+            result = miss(self, args, kwargs, call, record, taken);
+        } else if (!result && !PyErr_Occurred()) {
             PyErr_SetString(PyExc_SystemError, "a program refused the call it was chosen for");
         }
     }

@@ -113,6 +113,7 @@ int run_begin(Run *run, Script *script, PyObject *const *roots, PyObject *record
     run->script = script;
     run->done = 0;
     run->last_effect = -1;
+    run->has_raised = false;
     bytes_init(&run->registers);
     size_t count = script->roots + script->count;
     PyObject **registers = bytes_extend(&run->registers, count * sizeof *registers);
@@ -150,6 +151,20 @@ PyObject *run_record(const Run *run) {
     PyObject **values = objects(&run->registers) + run->script->roots;
     return PyObject_CallFunction(run->script->to_record, "Ni",
                                  as_tuple(values, run->last_effect + 1), run->has_raised);
+}
+
+bool run_again(const Run *run, PyObject **record) {
+    PyObject *backup = value_of(run, run->script->backup), *answer = NULL;
+    if (backup == Py_None || !PyErr_ExceptionMatches(PyExc_Exception) ||
+        PyErr_ExceptionMatches(PyExc_MemoryError)) {
+        return false;
+    }
+    PyErr_Clear();
+    if (*record || (*record = run_record(run))) {
+        answer = PyObject_CallMethod(*record, "start_again", "(O)", backup);
+    }
+    Py_XDECREF(answer);
+    return answer != NULL;
 }
 
 /* After a `failure`, only the steps that outlive it run. No RESULT outlives the program's. */
@@ -239,9 +254,9 @@ static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(
     if (!self) return NULL;
     self->description = Py_NewRef(args);
     PyObject *steps, *inputs;
-    if (PyArg_ParseTuple(args, "iO!O!iO!iOO", &self->roots, &PyTuple_Type, &self->constants,
+    if (PyArg_ParseTuple(args, "iO!O!iO!iiOO", &self->roots, &PyTuple_Type, &self->constants,
                          &PyTuple_Type, &steps, &self->before, &PyTuple_Type, &inputs,
-                         &self->result, &self->keys, &self->to_record)) {
+                         &self->result, &self->backup, &self->keys, &self->to_record)) {
         self->input_count = (int)PyTuple_GET_SIZE(inputs);
         self->inputs = integers(inputs);
         self->steps = PyMem_Calloc(PyTuple_GET_SIZE(steps) + 1, sizeof(Step));

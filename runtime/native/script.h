@@ -14,7 +14,7 @@ typedef struct {
     PyObject *constants, *keys, *to_record;
     Step *steps;
     int *inputs;
-    int roots, count, before, input_count, result;
+    int roots, count, before, input_count, result, backup;
 } Script;
 
 typedef struct {
@@ -39,6 +39,9 @@ int run_begin(Run *run, Script *script, PyObject *const *roots, PyObject *record
 void run_inputs(const Run *run, PyObject **inputs);
 /* What has happened so far, for a run with effects that cannot go on. */
 PyObject *run_record(const Run *run);
+/* For a program that has raised: whether the call is to start again, with this record and no
+ * exception set. */
+bool run_again(const Run *run, PyObject **record);
 /* Runs the other steps, and gives the call's value. `results` is NULL if the program raised. */
 PyObject *run_finish(Run *run, const Call *call, PyObject *results);
 void run_free(Run *run);

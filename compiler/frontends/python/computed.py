@@ -340,14 +340,20 @@ def _fits(name: str, x: Value, y: Value, result: Value) -> Value | None:
     return error.apply("abs").apply("less", float(ANY))
 
 
+_NOT_A_NUMBER = "cannot convert float NaN to integer"
+
+
 def as_integer(x: Value) -> ComputedInt:
     """Of a scalar. A float is a whole number already, or is truncated."""
     if x.dtype.kind == "f":
         x = x.rounded().promote(F64)
         t, fits = trace(), x.apply("abs").apply("less", float(ANY))
+        if t.session and t.session.failures.is_rerun:  # It can fork only at a plain check.
+            refuse(x.apply("isnan"), ValueError, _NOT_A_NUMBER)
+            require(fits, RangeError, TOO_LONG)
         yes, no = t.branch_bodies(fits.ssa)
         with t.inside(no):
-            refuse(x.apply("isnan"), ValueError, "cannot convert float NaN to integer")
+            refuse(x.apply("isnan"), ValueError, _NOT_A_NUMBER)
             t.fail(fits.ssa, RangeError, TOO_LONG, user_location())
         for arm in (yes, no):
             arm.block.add_op(YieldOp.make())

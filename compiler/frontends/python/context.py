@@ -256,6 +256,8 @@ class Trace:
 
     def check(self, test: Test, error: type[Exception], message: str) -> None:
         """The program raises here unless the test holds."""
+        if self.session:
+            self.session.failures.interrupt(test, error, message)
         at = user_location()
         with self.inside(self._new_scope(Block(), self.facts)) as failing:
             self.fail(test, error, message, at)

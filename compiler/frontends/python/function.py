@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -107,6 +108,7 @@ def trace_call(
         )
         with s.late():
             results.expect(None if is_flat else returned)
+            s.failures.find_losses()
             results.run_deferred()
             results.mark_written()
             if error is not None:
@@ -136,6 +138,7 @@ def _attempt(
 ) -> T:
     """`fail` serves a function that raises, after writes that the plain one would have left."""
     outer_frames, errstate = locations.interpreted.frames, np.geterr()
+    choices = copy.deepcopy(attempts.choices) if attempts.is_rerun else attempts.choices
     while True:
         given = list(invocation.inputs.values())
         trace = Trace(title_of(invocation.function), given, invocation.constants, apply_ufunc)
@@ -147,6 +150,10 @@ def _attempt(
                 return _run(s, invocation, finish, fail)
         except Retry:
             continue
+        except Error:
+            if not attempts.is_rerun:
+                raise
+            attempts.is_rerun, attempts.choices = False, choices  # The call raises as it first did.
         finally:
             s.close()
             locations.interpreted.frames = outer_frames
@@ -167,12 +174,11 @@ def _run(
             if isinstance(error, KeyboardInterrupt) and id(error) not in s.recorder.raised:
                 raise
             s.check_argument_containers()
-            has_writes = s.heap.deferred or any(x.is_updated for x in s.parameters.bindings)
-            must_run = has_writes or s.control.may_raise
-            if isinstance(error, Error) or s.refusal or not (fail and must_run):
+            if s.is_refusal(error) or s.refusal or not (fail and s.must_run()):
                 raise
             s.parameters.finish()
-            return fail(s, None, s.with_users_traceback(error))
+            s.with_users_traceback(error)
+            return fail(s, None, located(error) if isinstance(error, Error) else error)
         s.trace.builder.location = None
         s.parameters.finish()
         return finish(s, returned)
@@ -221,7 +227,8 @@ def _scripted(
     bindings, roots = s.parameters.bindings, s.recorder.roots
     on_device = [x.operand for view, x in s.borrowed.items() if is_on_device(view.example)]
     on_device = on_device if s.device else []
-    assembled = s.recorder.assemble([*(x.register for x in bindings), *on_device], value)
+    inputs = [*(x.register for x in bindings), *on_device]
+    assembled = s.recorder.assemble(inputs, value, s.failures.backup())
     has_references = any(type(x) is Reference for _, x in tree.leaves(invocation.arguments))
     has_effects = any(x.is_effect for x in (*s.recorder.before, *s.recorder.after))
     is_whole = len(bindings) == len(invocation.inputs) and nesting is not slots.NO_SLOTS

@@ -14,7 +14,7 @@ from opc.compiler.frontends.python.scalars import Symbolic
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, ZERO, Expr, Shape, at_least, equal
 from opc.runtime import foreign, tree
-from opc.runtime.errors import BoundsError, DTypeError, ShapeError, TraceError
+from opc.runtime.errors import BoundsError, IndexTypeError, ShapeError, TraceError
 from opc.runtime.types.dtypes import BOOL
 
 
@@ -117,7 +117,7 @@ def _parsed(item: Any) -> Any:
         if not data.size and not isinstance(item, np.ndarray):
             data = data.astype(np.int64)
     if data.dtype.kind not in "biu":
-        raise DTypeError(
+        raise IndexTypeError(
             f"an array of indices must hold integers or bools, not {data.dtype}; "
             "convert it with astype"
         )
@@ -256,6 +256,8 @@ def _from_start(index: Value, size: Expr, shift: int = 0) -> Value:
 
 
 def _scalar_index(item: Any, size: Expr) -> Expr:
+    if isinstance(item, float | np.floating):
+        raise IndexTypeError("an index must be an integer, not a float; divide with //, or use int")
     t, found = trace(), _signed(item, "an index")
     problem = "an index is out of range for an axis"
     problem += f" of length {size}" if size.is_constant else ""

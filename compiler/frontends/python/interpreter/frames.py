@@ -87,7 +87,7 @@ class Frame(Variables):
 
     def run_until_stopped(self) -> Any:
         instructions, loops, visits = self.flow.instructions, self.flow.loops, self.visits
-        trace = self.session.trace
+        trace, failures = self.session.trace, self.session.failures
         if self.split:
             self.split = 0
             self._take_option()
@@ -96,6 +96,8 @@ class Frame(Variables):
             self.next, self.visit = at + 1, visits[at]
             visits[at] += 1
             instruction = instructions[at]
+            if failures.is_rerun:
+                failures.begin(self)
             if (signal := getattr(self, instruction.op)(*instruction.args)) is not None:
                 return signal
             if self.next in loops or (trace.is_in_body and self.next in self.flow.joins):

@@ -186,7 +186,14 @@ def _judged(
     is_ours = isinstance(error, Error)
     is_optional = s.has_handlers() or s.trace.is_in_body
     may_be_caught = isinstance(error, ShapeError | DTypeError) and is_optional
-    if _is_opcs(function):
+    if not may_be_caught and isinstance(error, ShapeError | DTypeError) and s.must_run():
+        if isinstance(error, DTypeError):  # It may be for lack of values, which NumPy could have.
+            s.escalate(can_pin=can_pin)
+        numpys = error if _is_opcs(function) else _numpys_error(function, args, kwargs)
+        if numpys is not None and isinstance(error, type(numpys)):
+            s.genuine.append(error)
+            return error
+    elif _is_opcs(function):
         if may_be_caught or not is_ours:
             s.genuine.append(error)
             return error

@@ -155,10 +155,11 @@ class Recorder:
             limits.check_operations(len(self.before) + len(self.after))
         return step
 
-    def assemble(self, inputs: Sequence[Any], result: Any) -> Assembled:
+    def assemble(self, inputs: Sequence[Any], result: Any, backup: Any) -> Assembled:
         # A record needs each step up to the last effect, for a branch that this trace did not take.
         last = max((k for k, step in enumerate(self.before) if step.is_effect), default=-1)
-        live = _needed([*self.before, *self.after], [*self.before[: last + 1], *inputs, result])
+        wanted = [*self.before[: last + 1], *inputs, result, backup]
+        live = _needed([*self.before, *self.after], wanted)
         before, after = ([x for x in steps if x in live] for steps in (self.before, self.after))
         numbers = {register: k for k, register in enumerate((*self.roots, *before, *after))}
         constants: list[Any] = []
@@ -174,7 +175,7 @@ class Recorder:
             return Step(*call, x.check, number(x.expected), x.key, x.is_effect, x.certainty)
 
         steps = list(map(numbered, (*before, *after)))
-        ends = list(map(number, inputs)), number(result)
+        ends = list(map(number, inputs)), number(result), number(backup)
         assembled = script.assemble(len(self.roots), constants, steps, len(before), *ends)
         return Assembled(assembled, [step.guards for step in before], self.referents)
 

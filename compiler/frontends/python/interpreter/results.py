@@ -159,7 +159,7 @@ class Results:
         s = session()
         returned_at = s.last_stack
         # Now, since a container shows nothing of what it holds once the script has it.
-        for entry, certainty in [(x, _certainty(x)) for x in s.heap.deferred]:
+        for entry, certainty in [(x, certainty_of(x)) for x in s.heap.deferred]:
             s.last_stack, start = entry.stack, len(s.recorder.after)
             operands = [operand_of(x) for x in (entry.function, *entry.args)]
             if entry.when is not True:
@@ -183,7 +183,7 @@ def _when(is_taken: bool, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return function(*args, **kwargs) if is_taken else None
 
 
-def _certainty(entry: Deferred) -> Certainty:
+def certainty_of(entry: Deferred) -> Certainty:
     given = list(leaves(entry.args, entry.kwargs, entry.when))
     if not entry.is_cleanup:
         return Certainty.NONE if entry.follows_failure or entry.must_wait else Certainty.OF_PROGRAM

@@ -23,6 +23,7 @@ from opc.compiler.frontends.python.interpreter.control.decisions import (
     LoopChoices,
     Site,
 )
+from opc.compiler.frontends.python.interpreter.control.failures import Failures
 from opc.compiler.frontends.python.interpreter.flow import Flow
 from opc.compiler.frontends.python.interpreter.frames import Frame
 from opc.compiler.frontends.python.interpreter.heap import Heap
@@ -35,7 +36,7 @@ from opc.compiler.frontends.python.scopes import Test, sources_of
 from opc.compiler.frontends.python.tracer import Tracer
 from opc.runtime import foreign
 from opc.runtime.calls.script import Record
-from opc.runtime.errors import BoundsError, Error, InternalError, TraceError
+from opc.runtime.errors import Error, InternalError, TraceError
 from opc.runtime.types.arrays import is_on_device
 
 if TYPE_CHECKING:
@@ -91,6 +92,8 @@ class Attempts:
     is_snapshot: bool = False
     """For a Program: all that is read from outside is compiled in, and there are no effects."""
     may_take_references: bool = False
+    is_rerun: bool = False
+    """The program has raised, and this trace is for what the call has done by then."""
     has_tensors: bool = False
     sets_errstate: bool = False
     device: Device | None = None
@@ -130,6 +133,7 @@ class Session:
         self.parameters = Parameters(trace, self.recorder, attempts.history)
         self.overlap, self.heap, self.results = Overlap(self.recorder), Heap(), Results()
         self.control, trace.binds_data = Control(), self.choices.binds_data
+        self.failures = Failures(is_rerun=attempts.is_rerun)
         self.device, self.errstate = attempts.device, np.geterr()
         self.is_open = True
         self.is_repeating = False
@@ -233,7 +237,7 @@ class Session:
         """Starts again, if NumPy could have had any of the values that the trace wanted."""
         self.choose(self.choices.opened, self.unopened)
         if self.trace.wanted:
-            unrolling.roll(whiles_only=True)
+            unrolling.roll_whiles()
         if self.trace.blamed is not None:
             self.control.untangle(self.trace.blamed)
         found = [self.parameters.sites_behind(value) for value in self.trace.wanted]
@@ -252,8 +256,6 @@ class Session:
         """Starts again, if there is any way left to try."""
         if isinstance(refusal, InternalError):
             return
-        if isinstance(refusal, BoundsError):
-            unrolling.roll(whiles_only=False)  # The program then keeps the writes before it.
         self.escalate(reason=str(refusal))
         if self.trace.wanted and not self.trace.binds_data:
             self.choices.binds_data = True
@@ -346,6 +348,13 @@ class Session:
 
     # Exceptions
 
+    def must_run(self) -> bool:
+        """Whether a call that raises here has left anything behind, or may have raised earlier."""
+        has_writes = self.heap.deferred or self.attempts.undo or self.control.may_raise
+        return not self.is_snapshot and bool(
+            has_writes or any(x.is_updated for x in self.parameters.bindings)
+        )
+
     def has_handlers(self) -> bool:
         return any(True for frame in self.frames for _ in frame.handlers())
 
@@ -363,6 +372,7 @@ class Session:
                 f"a {kind.__name__} may come here, which is found only when the program runs, too "
                 "late for the `except` around it; test for it with `if`, or move the `try` outside"
             )
+        self.failures.note()
         return self.parameters.updated()
 
     def handled(self) -> BaseException | None:

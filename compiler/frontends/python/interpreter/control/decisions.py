@@ -113,6 +113,7 @@ class Control:
         """Once there is one path again, outside all bodies."""
         self.settings, self.uses, self._all_uses = [], {}, {}
         session().trace.overwritten.clear()
+        session().failures.settle()
 
     def use(self, iterator: Any) -> None:
         """Nothing can put an iterator back, so no path may see what another has done to it."""

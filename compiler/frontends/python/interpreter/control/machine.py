@@ -14,6 +14,7 @@ from opc.compiler.frontends.python.computed import ComputedBool
 from opc.compiler.frontends.python.interpreter import effects
 from opc.compiler.frontends.python.interpreter.control import branches, paths, unrolling
 from opc.compiler.frontends.python.interpreter.control.decisions import site_at
+from opc.compiler.frontends.python.interpreter.control.failures import Interruption
 from opc.compiler.frontends.python.interpreter.control.loops import Body, LoopCompiler
 from opc.compiler.frontends.python.interpreter.control.paths import Fork, Node, Outcome, Path, Tree
 from opc.compiler.frontends.python.interpreter.control.states import State, capture
@@ -68,18 +69,28 @@ class Machine:
                 if not is_under_way and (outcome := self._steer(self._schedule)) is not _GO_ON:
                     return outcome
                 is_under_way = False
-                signal = self.session.frames[-1].run_until_stopped()
+                signal = self._run_frame()
                 if type(signal) is Frame:
                     self._enter(signal)
                 elif type(signal) is Yield or type(signal) is Delegate:
                     return self._suspend(signal)
                 elif type(signal) is Branch:
                     self._steer(self._branch, signal)
+            except Interruption as check:
+                thrown = self._fail_at(check)
             except Restart:
                 raise
             except BaseException as error:
                 is_under_way = False
                 thrown = self._raised(error)
+
+    def _run_frame(self) -> Any:
+        failures = self.session.failures
+        failures.can_fork = not self.base
+        try:
+            return self.session.frames[-1].run_until_stopped()
+        finally:
+            failures.end()
 
     def _steer(self, action: Callable[..., Any], *args: Any) -> Any:
         """None of the user's code runs here, so any error but a refusal is a fault of opc's."""
@@ -231,6 +242,15 @@ class Machine:
         targets = (signal.target, frame.next)[:: 1 if signal.when else -1]
         self._fork(signal.flag.test, *(functools.partial(frame.jump, x) for x in targets))
 
+    def _fail_at(self, check: Interruption) -> Exception:
+        """The path that fails the check goes on first. Gives what it raises."""
+        try:
+            self._steer(self._fork, check.test, check.repeat, lambda: None)
+        except Error as refusal:
+            return refusal
+        self.session.genuine.append(check.error)
+        return check.error
+
     def _split(self, choice: Choice) -> None:
         def take(numbers: Sequence[int]) -> None:
             choice.narrow(numbers)
@@ -349,10 +369,14 @@ class Machine:
         is_plain = (
             is_constant and [type(x) for x in error.args] in ([], [str]) and not error.__cause__
         )
-        has_effects = any(
-            x.is_effect and (x.must_wait or x.follows_failure or x.is_conditional)
-            for x in s.heap.deferred
-        ) or (path.parent is not None and len(s.heap.deferred) > len(path.parent.base.deferred))
+        has_effects = (
+            s.failures.is_rerun
+            or any(
+                x.is_effect and (x.must_wait or x.follows_failure or x.is_conditional)
+                for x in s.heap.deferred
+            )
+            or (path.parent is not None and len(s.heap.deferred) > len(path.parent.base.deferred))
+        )
         if path.parent and is_known and (not has_script or (is_plain and not has_effects)):
             message = (
                 error.args[0]
@@ -374,10 +398,12 @@ class Machine:
 def execute(frame: Frame, thrown: BaseException | None = None) -> Any:
     """Runs a frame until it stops. The functions that it calls take no room on Python's stack."""
     frames, base = frame.session.frames, len(frame.session.frames)
+    failures, could_fork = frame.session.failures, frame.session.failures.can_fork
     frames.append(frame)
     try:
         return Machine(base).run(thrown)
     finally:
+        failures.can_fork = could_fork
         del frames[base:]
 
 

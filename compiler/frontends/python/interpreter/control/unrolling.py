@@ -79,9 +79,9 @@ def _short_loops() -> Iterator[Visit]:
                 yield visit
 
 
-def roll(*, whiles_only: bool) -> None:
+def roll_whiles() -> None:
     """For a refusal in loops that are unrolled as short. Compiled, their bodies may do more."""
-    found = (x.site for x in _short_loops() if x.can_roll and (x.is_while or not whiles_only))
+    found = (x.site for x in _short_loops() if x.can_roll and x.is_while)
     session().choose(session().choices.loops.rolled, set(found))
 
 
