@@ -36,6 +36,7 @@ from opc.passes.graph.simplify_control import SimplifyControl
 from opc.passes.graph.speculate import ConvertBranches, HoistInvariants
 from opc.passes.graph.split_reductions import SplitReductions
 from opc.passes.graph.unify_sizes import UnifySizes
+from opc.passes.graph.unroll_loops import UnrollLoops
 from opc.passes.graph.widen import Widen
 from opc.passes.loops.coalesce import Coalesce
 from opc.passes.loops.fold_views import FoldViews
@@ -85,7 +86,7 @@ def passes(
     # A check can leave a loop once what it tests has left.
     yield from (HoistInvariants(), HoistChecks())
     # No work can leave a branch, or pass a check, so these come after those have gone.
-    yield from (ConvertBranches(), HoistInvariants(), Distribute())
+    yield from (ConvertBranches(), HoistInvariants(), UnrollLoops(), Distribute())
     yield RebuildUpdates()
     # After simplifying, so that a reduction that is written twice is split once.
     yield SplitReductions(enough_rows)

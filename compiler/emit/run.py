@@ -38,10 +38,12 @@ def _step(call: kernel.CallOp) -> Step:
 
 
 def unbounded(func: FuncOp) -> list[str]:
-    """The user's line for each slot."""
-    allocs = (op for op in statements(func.block) if isinstance(op, kernel.AllocOp))
-    slots = {op.slot.data: source_line(op) for op in allocs if op.slot}
-    return [slots[number] for number in sorted(slots)]
+    """The user's line for each slot, where one of the temporaries in it has a line."""
+    lines: dict[int, str] = {}
+    for op in statements(func.block):
+        if isinstance(op, kernel.AllocOp) and op.slot:
+            lines[op.slot.data] = lines.get(op.slot.data) or source_line(op)
+    return [lines[number] for number in sorted(lines)]
 
 
 def emit_run(func: FuncOp, names: Names, target: Target) -> str:

@@ -14,6 +14,7 @@ from opc.dialects.kernel import LaunchOp, ParallelOp, RepeatOp
 from opc.passes.analysis.iterations import is_reorderable
 from opc.passes.base import FunctionPass
 from opc.passes.cpu.lanes import obstacle_to_lanes
+from opc.passes.graph.unroll_loops import UnrollLoops, worth_unrolling
 from opc.passes.loops.coalesce import Coalesce
 from opc.passes.loops.nests import outermost_nests
 from opc.passes.loops.place_loops import PlaceLoops
@@ -34,10 +35,13 @@ class LoopInfo:
         self.func = func
         self._loops: dict[tuple[str, str], RepeatOp] = {}
         """By index and line. Of a loop with and without its checks, the first is the usual one."""
+        self._unrolled: list[tuple[str, str]] = []
         self._axes: dict[str, _Axis] = {}
 
     def observe(self, coming: FunctionPass) -> None:
-        if isinstance(coming, PlaceLoops):
+        if isinstance(coming, UnrollLoops):
+            self._unrolled = [(op.index.data, source_line(op)) for op in worth_unrolling(self.func)]
+        elif isinstance(coming, PlaceLoops):
             for op in statements(self.func.block):
                 if isinstance(op, RepeatOp):
                     self._loops.setdefault((op.index.data, source_line(op)), op)
@@ -54,8 +58,11 @@ class LoopInfo:
                         )
 
     def lines(self) -> Iterator[str]:
+        said = dict.fromkeys(self._unrolled, "unrolled, so that its iterations fuse")
         for (name, line), loop in self._loops.items():
-            yield f"loop {f'at {line}' if line else name}: {'; '.join(self._describe(loop, name))}"
+            said[name, line] = "; ".join(self._describe(loop, name))
+        for (name, line), text in said.items():
+            yield f"loop {f'at {line}' if line else name}: {text}"
 
     def _describe(self, loop: RepeatOp, name: str) -> Iterator[str]:
         if self.func.is_ancestor(loop):

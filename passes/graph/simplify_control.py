@@ -9,11 +9,15 @@ from dataclasses import dataclass
 from xdsl.ir import Block, BlockArgument, OpResult, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from opc.dialects.attributes import array_of
 from opc.dialects.base import Op, PureOp, statements
+from opc.dialects.builder import Builder, Value
 from opc.dialects.control import BindOp, ControlOp, IfOp, LoopOp, make_if, make_loop, yielded
+from opc.dialects.expr import product
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp, YieldOp
 from opc.dialects.sources import FullOp
+from opc.dialects.views import ReshapeOp
 from opc.passes.base import FunctionPass
 
 
@@ -32,6 +36,7 @@ class SimplifyControl(FunctionPass):
                 _fold_branch(op, facts)
             elif isinstance(op, LoopOp):
                 _bypass_unchanged(op)
+                _collect_reshaped(op)
         _erase_dead(func)
 
 
@@ -66,6 +71,20 @@ def _bypass_unchanged(op: LoopOp) -> None:
         if op.following[position] in (op.carried[position], first):
             op.carried[position].replace_all_uses_with(first)
             op.final[position].replace_all_uses_with(first)
+
+
+def _collect_reshaped(op: LoopOp) -> None:
+    """A stack whose rows have their last shape can be a result, with no copy."""
+    end = op.block.last_op
+    assert end is not None
+    for stack in op.final[len(op.initial) :]:
+        if isinstance(reshape := stack.get_user_of_unique_use(), ReshapeOp):
+            old, new = array_of(stack).shape, reshape.array.shape
+            if old[:1] == new[:1] and product(old[1:]) == product(new[1:]):
+                row = Value(Builder.replacing(end), end.operands[stack.index]).reshape(new[1:])
+                end.operands[stack.index] = row.ssa
+                rows = Rewriter.replace_value_with_new_type(stack, reshape.result.type)
+                Rewriter.replace_op(reshape, (), [rows])
 
 
 def _is_conditional(op: LoopOp) -> bool:

@@ -5,6 +5,7 @@ Every kernel in its body has that axis, and keeps to its own column of whatever 
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -15,13 +16,15 @@ from opc.dialects import kernel
 from opc.dialects.attributes import Array, ArrayType, Exprs, Size, array_of
 from opc.dialects.base import enclosing
 from opc.dialects.builder import with_size
-from opc.dialects.expr import ONE, ZERO, Expr
-from opc.dialects.kernel import AllocOp, Axes, LaunchOp, ParallelOp, RepeatOp
+from opc.dialects.expr import Expr, ceil_div, product
+from opc.dialects.facts import Facts
+from opc.dialects.kernel import AllocOp, Axes, LaunchOp, LoopOp, ParallelOp, RepeatOp
 from opc.passes.analysis.bounds import ranges_in
-from opc.passes.analysis.iterations import is_local, written_in
+from opc.passes.analysis.iterations import is_local, work, written_in
 from opc.passes.analysis.loop_costs import inside
 from opc.passes.base import substitute
 from opc.passes.loops.buffers import Strides, offset_in
+from opc.passes.loops.nests import outermost_nests
 
 
 @dataclass
@@ -37,7 +40,7 @@ class Columns:
     def of(cls, loop: RepeatOp) -> Iterator[Columns]:
         if not all(isinstance(op, AllocOp | LaunchOp) for op in loop.block.ops):
             return
-        nests = [op for op in loop.walk() if isinstance(op, ParallelOp) and _is_outermost(op)]
+        nests = [nest for op in loop.block.ops for nest in outermost_nests(op)]
         first = next((nest for nest in nests if nest.extents), None)
         for name, extent in first.over.data if first else ():
             found = cls(loop, extent)
@@ -84,22 +87,52 @@ class Columns:
                     apart += 1 if abs(stride.evaluate(likely)) > access.element.dtype.size else -1
         return apart > 0
 
+    def bytes_each(self, likely: Mapping[str, int]) -> int:
+        """What one column touches in one iteration."""
+        touched: dict[SSAValue, int] = defaultdict(int)
+        for nest, name in self.variables.items():
+            for access in kernel.accesses(nest):
+                if name in (used := access.offset.data.names):
+                    loops = (op for op in enclosing(access) if isinstance(op, LoopOp))
+                    others = (n for op in loops for k, n in op.over.data if k in used - {name})
+                    size = product(others).evaluate(defaultdict(int, likely))
+                    size *= access.element.dtype.size
+                    touched[access.buffer] = max(touched[access.buffer], size)
+        return max(sum(touched.values()), 1)
+
+    def common_work(self, likely: Mapping[str, int]) -> int:
+        """What every column, or every block of them, would repeat in one iteration."""
+        return work((x for x in outermost_nests(self.loop) if x not in self.variables), likely)
+
     def take_one(self, column: str, strides: Strides) -> None:
         """Leaves the loop with the work and the temporaries of the column of that name."""
         for nest, name in self.variables.items():
             nest.over = Axes(tuple(axis for axis in nest.over.data if axis[0] != name))
             substitute(inside(nest), {name: Expr.of(column)})
+        self._shrink_temporaries(Expr.of(column), 1, strides)
+
+    def take_block(self, block: str, width: int, strides: Strides, facts: Facts) -> Expr:
+        """Likewise for a block of columns. Gives the number of blocks."""
+        blocks, start = ceil_div(self.extent, width), Expr.of(block) * width
+        count = facts.inside({block: blocks}).minimum(self.extent - start, width)
+        for nest, name in self.variables.items():
+            nest.over = Axes(tuple((k, count if k == name else n) for k, n in nest.over.data))
+            substitute(inside(nest), {name: start + Expr.of(name)})
+        self._shrink_temporaries(start, width, strides)
+        return blocks
+
+    def _shrink_temporaries(self, start: Expr, width: int, strides: Strides) -> None:
         for buffer, axis in self.axes.items():
             if axis is not None and is_local(buffer, self.loop):
                 array = array_of(buffer)
-                one = Rewriter.replace_value_with_new_type(
-                    buffer, ArrayType(Array(array.dtype, with_size(array.shape, axis, ONE)))
+                shape = with_size(array.shape, axis, Expr.of(width))
+                part = Rewriter.replace_value_with_new_type(
+                    buffer, ArrayType(Array(array.dtype, shape))
                 )
-                for access in (use.operation for use in one.uses):
+                for access in (use.operation for use in part.uses):
                     assert isinstance(access, kernel.AccessOp) and access.index
-                    access.index = Exprs(with_size(access.index.data, axis, ZERO))
-                    access.offset = Size(offset_in(one, access.index.data, strides))
-
-
-def _is_outermost(nest: ParallelOp) -> bool:
-    return not any(isinstance(op, ParallelOp) for op in enclosing(nest))
+                    index = with_size(access.index.data, axis, access.index.data[axis] - start)
+                    access.index, access.offset = (
+                        Exprs(index),
+                        Size(offset_in(part, index, strides)),
+                    )

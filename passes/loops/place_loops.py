@@ -1,13 +1,14 @@
 """Chooses where each of a program's loops runs, from the innermost out.
 
 - Independent iterations become a parallel axis of one kernel.
-- A recurrence over independent columns changes places with the loop over those columns.
+- A recurrence over independent columns changes places with the loop over them, or over blocks.
 - A body that is too small to share among threads becomes a plain loop in one kernel.
 - Any other stays in the host plan, as a sequence of launches.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from xdsl.ir import Operation
@@ -43,6 +44,9 @@ _WORTH_A_LAUNCH = 2_000
 _WORTH_A_GPU = 400
 _WORTH_TILES = 8_000
 """Each is in scalar operations: the least work of a launch that gains by that."""
+_BLOCK_BYTES = 16 << 10
+_WIDEST = 64
+"""Elements in the most vectors that a loop takes at a time."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,11 @@ class _Placer:
             )
             columns.take_one(name, self.strides)
             self._launch(loop, ((name, columns.extent),), [name])
+        elif ordered_by and (found := self._blocks_of_columns(loop)):
+            (columns, width), name = found, claim_name("block", self.taken)
+            loop.notes = Texts((ordered_by, "blocks of its arrays are parallel, and each runs it"))
+            blocks = columns.take_block(name, width, self.strides, self.facts)
+            self._launch(loop, ((name, blocks),), [name])
         elif self._is_small(loop):
             self._launch(loop, (), [])
 
@@ -149,14 +158,24 @@ class _Placer:
         has_enough = count >= 4 * self.target.cores or self._is_small(loop)
         return has_enough and private * self.target.cores <= costs.MOST_SPARE
 
+    def _independent_columns(self, loop: RepeatOp) -> Iterator[Columns]:
+        if not (has_several_errors(loop) or obstacle_in_errors(loop, self.updates)):
+            yield from Columns.of(loop)
+
     def _columns(self, loop: RepeatOp) -> Columns | None:
-        """On a CPU, contiguous columns are better taken together, as they are already."""
-        if has_several_errors(loop) or obstacle_in_errors(loop, self.updates):
-            return None
-        for columns in Columns.of(loop):
+        """On a CPU, contiguous columns are better taken together."""
+        for columns in self._independent_columns(loop):
             count = columns.extent.evaluate(self.likely)
             if count > costs.TINY and (self.target.is_gpu or columns.are_apart(self.likely)):
                 return columns if self._pays_in_parallel(loop, count) else None
+        return None
+
+    def _blocks_of_columns(self, loop: RepeatOp) -> tuple[Columns, int] | None:
+        """With the width of a block, which stays in the first cache through all the iterations."""
+        for columns in () if self.target.is_gpu else self._independent_columns(loop):
+            width = _BLOCK_BYTES // columns.bytes_each(self.likely) // _WIDEST * _WIDEST
+            if width and columns.extent.evaluate(self.likely) >= 2 * width:
+                return (columns, width) if columns.common_work(self.likely) <= width else None
         return None
 
     def _make_parallel(self, loop: RepeatOp) -> None:

@@ -126,8 +126,8 @@ def test_a_computed_size_that_turns_one_broadcasts():
 
 def chain(step, length):
     def function(x):
-        for _ in range(length):
-            x = step(x)
+        for each in [step] * length:  # A list keeps it from being compiled as a loop.
+            x = each(x)
         return x
 
     return function

@@ -63,6 +63,30 @@ def test_a_recurrence_takes_lanes_across_its_columns(check):
     assert says(check(smooth, normal(203, 70)), "the columns of its arrays are parallel")
 
 
+@at_any_width
+def test_a_long_recurrence_over_large_arrays_takes_them_in_blocks(check):
+    def settle(x, rates, history):
+        for step, rate in enumerate(rates):
+            old = x * rate
+            history[step] = (old * old).max(0)
+            x = old * (1 - old) + history[step]
+        return x
+
+    arrays = normal(3, 4003) / 9, normal(30) / 9, np.zeros((30, 4003), np.float32)
+    assert says(check(settle, *arrays), "blocks of its arrays are parallel")
+
+
+@anywhere
+def test_a_few_elementwise_steps_are_unrolled_and_fused(check):
+    def horner(x, coefficients):
+        y = np.zeros_like(x)
+        for c in coefficients:
+            y = y * x + c
+        return y
+
+    assert says(check(horner, normal(101), normal(12)), "unrolled, so that its iterations fuse")
+
+
 @anywhere
 def test_a_float_sum_keeps_its_order_while_its_terms_take_lanes(check):
     def total(x):

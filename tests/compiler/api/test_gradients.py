@@ -191,8 +191,8 @@ def test_cheap_forward_values_are_recomputed():
 
 def test_a_deep_graph_needs_no_recursion():
     def deep(x):
-        for _ in range(3000):
-            x = x + 1
+        for term in [1] * 3000:  # A list keeps it from being compiled as a loop.
+            x = x + term
         return np.sum(x)
 
     assert_same(opc.grad(deep)(X), np.ones_like(X))

@@ -188,8 +188,8 @@ def test_a_workspace_serves_smaller_sizes_that_need_larger_temporaries(tmp_path)
 @pytest.mark.parametrize("target", [HERE, pytest.param("gpu-sim:64", marks=pytest.mark.full)])
 def test_arguments_are_updated_whether_or_not_a_kernel_can_do_it_in_place(target, tmp_path):
     def step(state, counts, other):
-        counts[:3] += 1
-        state[1:] = state[:-1] + other[1:]
+        counts += 1
+        state[...] = state[::-1] + other
         return state[0] * 2
 
     specs = "f32[n,m]:strided", "i16[9]", "f32[n,m]"
@@ -203,6 +203,19 @@ def test_arguments_are_updated_whether_or_not_a_kernel_can_do_it_in_place(target
     assert library.status(state, counts, other, state[3]) == "OVERLAP"
     repeated = np.broadcast_to(state[0], state.shape)
     assert library.status(repeated, counts, other, np.empty(50, "f")) == "OVERLAP"
+
+
+def test_parts_of_arguments_are_updated_in_place(tmp_path):
+    def step(state, counts):
+        counts[:3] += 1
+        state[1:] = state[:-1] * 2
+
+    library = Library.of(step, "f32[n,m]:strided", "i16[9]", out=tmp_path)
+    for layout in LAYOUTS.values():
+        mine, theirs = ([layout(normal(30, 50)), np.zeros(9, "h")] for _ in "12")
+        library(*mine)
+        step(*theirs)
+        assert_same(mine, theirs)
 
 
 TARGETS = [*RUNNABLE, *targets.SIMULATED]
