@@ -304,7 +304,7 @@ class custom_vjp:
 
     def __init__(self, fn: Function, nondiff_argnums: Sequence[int] = ()) -> None:
         self._signature = signature_of(fn, ())
-        functools.update_wrapper(self, fn, updated=())
+        functools.update_wrapper(self, follow.real(fn), updated=())
         self._fn = fn
         self._rules: tuple[Function, Function] | None = None
         numbers = follow.constant(nondiff_argnums)

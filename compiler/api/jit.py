@@ -143,6 +143,8 @@ class Jitted(_native.Dispatcher):
     ) -> None:
         self._signature = signature_of(function, static)
         functools.update_wrapper(self, function, updated=())
+        if context.current():  # `inspect` cannot read what stands for the function in a trace.
+            self.__signature__ = self._signature
         self._target, self._static, self._options = target, static, Options(**options)
         self._passes, self._generation = self._options.passes, registry.generation
         self._routes: list[Any] = []

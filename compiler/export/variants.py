@@ -112,7 +112,8 @@ def _refuse_allocation(interface: Interface, func: FuncOp) -> None:
             lines = (source_line(op) for op in statements(func.block) if names & {*op.defines()})
             line = next(filter(None, lines), "")
             what = f"only its data gives the shape of its result {port.name}, {port.spec}"
-            refuse(what, line, "Return an array of a fixed length and the count in it")
+            remedy = "Make its length static, return an array of a fixed length and the count in it"
+            refuse(what, line, remedy)
     for line in interface.unbounded:
         what = "it needs a temporary whose size has no bound, as a `while` loop's gradient does"
         refuse(what, line, "Give the loop or the size a limit, as in `for _ in range(n)`")

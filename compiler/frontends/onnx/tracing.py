@@ -135,9 +135,8 @@ class _Walk:
             name: self._body(name, value, scope) if isinstance(value, Graph) else value
             for name, value in {**functions.defaults(schema), **node.attributes}.items()
         }
-        return operator.apply(
-            inputs, {**attributes, "version": schema.since_version, "outputs": len(node.outputs)}
-        )
+        about = {"version": schema.since_version, "outputs": len(node.outputs), "site": self.site}
+        return operator.apply(inputs, attributes | about)
 
     def _call(
         self, function: Function, call: Node, inputs: Sequence[Value | None]

@@ -15,8 +15,11 @@ from xdsl.ir import Block
 
 from opc.compiler.frontends.onnx import known
 from opc.compiler.frontends.python.operands import trace
+from opc.dialects.builder import Value
+from opc.dialects.expr import ONE, Expr, product
 from opc.dialects.function import GuardOp
 from opc.runtime.errors import Error, InternalError, LimitError
+from opc.runtime.types.dtypes import I64
 
 _T = TypeVar("_T")
 
@@ -28,6 +31,8 @@ class Unrolling:
         self.owners: dict[known.Hidden, Site] = {}
         self.open: list[Site] = []
         """The nodes whose regions are being traced, or were when tracing failed."""
+        self.may_bind, self.has_bound = True, False
+        """Whether a bound that a body computes may be a run-time size, and whether one is."""
 
     def run(self, emit: Callable[[], _T]) -> _T:
         while True:
@@ -37,9 +42,12 @@ class Unrolling:
             except (InternalError, LimitError, known.NeedsInputs):
                 raise
             except Error as error:
-                if not (blamed := self._blamed(error)):
+                if self.has_bound:  # Without it, the failure shows which node hides that bound.
+                    self.may_bind = self.has_bound = False
+                elif blamed := self._blamed(error):
+                    self.reasons |= blamed
+                else:
                     raise
-            self.reasons |= blamed
             self.owners, self.open = {}, []
             undo()
 
@@ -67,6 +75,16 @@ class Site:
 
     def own(self, *hidden: known.Hidden) -> None:
         self.unrolling.owners.update(dict.fromkeys(hidden, self))
+
+    def bounds(self, given: Value) -> list[Expr]:
+        """As `known.sizes`, but in a body they may be what only the running program has."""
+        t = trace()
+        is_hidden = t.is_in_body and known.peek(given) is None and known.hidden_behind([given.ssa])
+        if not (is_hidden and self.unrolling.may_bind):
+            return known.sizes(given)
+        self.unrolling.has_bound, count = True, known.fixed(product(given.shape))
+        flat = given.promote(I64).reshape((Expr.of(count),))
+        return [t.bind(flat.narrow(0, Expr.of(k), ONE).reshape(())) for k in range(count)]
 
     @contextmanager
     def tracing(self, *bodies: Block) -> Iterator[None]:

@@ -89,3 +89,13 @@ def test_without_a_gradient_it_is_the_function():
         np.testing.assert_allclose(function(x, x), block(x, x))
     with pytest.raises(opc.DTypeError, match="a function"):
         opc.checkpoint(3)
+
+
+def test_it_takes_a_jitted_function_or_a_custom_rule_that_is_made_in_the_trace():
+    def loss(x):
+        double = opc.custom_vjp(lambda y: 2 * y)
+        double.defvjp(lambda y: (2 * y, None), lambda _, grad: (3 * grad,))
+        square = opc.jit(lambda y: y * y)
+        return np.sum(opc.checkpoint(double)(x) + opc.checkpoint(square)(x))
+
+    assert opc.grad(loss)(np.arange(3.0)).tolist() == [3, 5, 7]

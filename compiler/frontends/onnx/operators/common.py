@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from opc.compiler.frontends.python import operands
+from opc.compiler.frontends.python import operands, selection
 from opc.compiler.frontends.python.operands import trace
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, ZERO, Condition, Expr, Shape, at_least, equal, product
@@ -61,10 +61,11 @@ def common_shape(shapes: Sequence[Shape]) -> Shape:
     """What they broadcast to, with the simplest spelling of each size."""
     t, rank = trace(), max(map(len, shapes))
     columns = zip(*((ONE,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
-    return tuple(
-        min(sizes, key=lambda n: (n == 1, t.example(n) == 1, not n.is_constant, len(str(n))))
-        for sizes in columns
-    )
+
+    def cost(n: Expr) -> tuple[int, ...]:
+        return n == 1, t.example(n) == 1, t.varies(n), not n.is_constant, len(str(n))
+
+    return tuple(min(sizes, key=cost) for sizes in columns)
 
 
 def conform(x: Value, shape: Shape) -> Value:
@@ -86,8 +87,23 @@ def conform(x: Value, shape: Shape) -> Value:
         raise ShapeError(f"shape {t.show(x.shape)} does not broadcast to {t.show(shape)}")
 
     require(x.rank <= len(shape), "an input has more axes than what it must broadcast to")
-    sizes = tuple(map(spelled, x.shape, shape[len(shape) - x.rank :]))
+    shape = shape[len(shape) - x.rank :]
+    for axis, (size, wanted) in enumerate(zip(x.shape, shape, strict=True)):
+        if t.varies(size) and not t.varies(wanted):
+            x = _stretched(x, axis, wanted)
+    sizes = tuple(map(spelled, x.shape, shape))
     return x if sizes == x.shape else x.slice((ZERO,) * x.rank, (1,) * x.rank, sizes)
+
+
+def _stretched(x: Value, axis: int, wanted: Expr) -> Value:
+    """For an axis of which only the running program may know whether its length is 1."""
+    t, size = trace(), x.shape[axis]
+    if t.promise(equal(size, wanted), "to broadcast"):
+        return x
+    length = t.builder.size(size)
+    fits = length.apply("equal", 1) | length.apply("equal", t.builder.size(wanted))
+    t.check(fits.ssa, ShapeError, "the sizes do not fit to broadcast")
+    return selection.take(x, t.builder.iota(wanted).apply("minimum", length - 1), axis)
 
 
 def broadcast(*values: Value) -> list[Value]:

@@ -58,13 +58,18 @@ def _array(x: Value, outside: Scope) -> Array:
     return Array(x.dtype, shape)
 
 
+def _are_equal(a: Expr, b: Expr) -> bool:
+    """A difference leaves no guard, since the node is then unrolled or decided, for any sizes."""
+    t, condition = trace(), equal(a, b)
+    may_hold = t.facts.decide(condition) or t.varies(a, b) or t.likely(a) == t.likely(b)
+    return bool(may_hold and t.settle(condition, "for a body's output"))
+
+
 def _yield(values: Sequence[Value], arrays: Sequence[Array]) -> None:
     t, given = trace(), []
     for x, array in zip(values, arrays, strict=True):
-        sizes = map(equal, x.shape, array.shape)
-        if (x.dtype, x.rank) != (array.dtype, array.rank) or not all(
-            t.settle(each, "for a body's output") for each in sizes
-        ):
+        is_alike = (x.dtype, x.rank) == (array.dtype, array.rank)
+        if not (is_alike and all(map(_are_equal, x.shape, array.shape))):
             found, wanted = (f"{y.dtype}{t.show(y.shape)}" for y in (x, array))
             raise ShapeError(f"one of its values is {wanted} in one place and {found} in another")
         is_spelled = x.shape == array.shape

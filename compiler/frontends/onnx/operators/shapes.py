@@ -23,6 +23,7 @@ from opc.compiler.frontends.onnx.operators.common import (
     scalar,
 )
 from opc.compiler.frontends.onnx.operators.table import operator
+from opc.compiler.frontends.onnx.unrolling import Site
 from opc.compiler.frontends.python import creation, indexing, manipulation, selection
 from opc.compiler.frontends.python.operands import LONGEST, trace
 from opc.compiler.frontends.python.scalars import size as python_size
@@ -190,16 +191,24 @@ def _split(
 
 @operator("Slice")
 def _slice(
-    x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None
+    x: Value,
+    starts: Value,
+    ends: Value,
+    axes: Value | None = None,
+    steps: Value | None = None,
+    *,
+    site: Site,
 ) -> Value:
-    t, firsts, lasts = trace(), known.sizes(starts), known.sizes(ends)
+    t, firsts, lasts = trace(), site.bounds(starts), site.bounds(ends)
     chosen = axes_of(x, known.numbers(axes) if axes else range(len(firsts)))
     strides = known.numbers(steps) if steps else [1] * len(firsts)
     require(len({*map(len, (firsts, lasts, chosen, strides))}) == 1, "its lists differ in length")
     items = [slice(None)] * x.rank
     for k, first, last, step in zip(chosen, firsts, lasts, strides, strict=True):
         # Unlike in NumPy, going down from before the first element starts at it.
-        if step < 0 and not t.decide(at_least(first + x.shape[k], 0), "for Slice"):
+        if step < 0 and t.varies(first):
+            first = t.facts.maximum(first, -x.shape[k])
+        elif step < 0 and not t.decide(at_least(first + x.shape[k], 0), "for Slice"):
             first = ZERO
         # A bound that stands for "as far as it goes" is left out, which keeps the length simple.
         way = 1 if step > 0 else -1

@@ -4,7 +4,7 @@ An operator is a function from values to values. Its parameters take the node's 
 and its attributes by name, with ONNX's defaults filled in. The signature is also the claim of what
 is supported: a node is refused if it has an attribute that is no parameter, or a value that a
 `Literal` does not list. A parameter `version` gets the opset in which the operator last changed,
-and `outputs` the number of the node's outputs.
+`outputs` the number of the node's outputs, and `site` its `Site`.
 """
 
 from __future__ import annotations

@@ -12,6 +12,8 @@ from support.models import evaluated, graph_for, on_runtime, parse
 WEIGHTS = {
     **{name: np.array(k) for k, name in enumerate(["zero", "one", "two"])},
     "front": np.array([0]),
+    "back": np.array([-2]),
+    "ten": np.float32(10),
     "most": np.array(2**63 - 1),
     "on": np.array(True),
     "half": np.float32(0.5),
@@ -66,6 +68,23 @@ COMPILED = {
                 row = Gather(x, i) s = Sub(most_so_far, row)}}>}}""",
         X,
     ),
+    "a slice up to a carried counter, as PyTorch exports a loop with a break": (
+        f"""({ROWS}) => (y) {{{LENGTH} start = Gather(x, zero)
+            y, k = Loop(most, on, start, zero) <body = b (int64 i, bool c, float[3] v, int64 j)
+                                                         => (d, u, next) {{
+                next = Add(j, one) end = Unsqueeze(next, front) head = Slice(x, front, end)
+                mean = ReduceMean<keepdims = 0>(head, front) u = Add(v, mean)
+                top = ReduceMax<keepdims = 0>(u) low = Less(top, ten) more = Less(next, n)
+                d = And(low, more)}}>}}""",
+        X,
+    ),
+    "a scan output of one row broadcasts": (
+        f"""({ROWS}, int64 steps) => (y) {{
+            rows = Loop(steps, on) <body = b (int64 i, bool c) => (d, float[3] s) {{
+                d = Identity(c) s = Gather(x, i)}}>
+            y = Mul(rows, x)}}""",
+        [(normal(4, 3), np.array(steps)) for steps in (4, 1)],
+    ),
     "a recurrent layer": (
         f"""({ROWS}) => (y, z) {{start = Gather(x, zero)
             y, z = Scan(start, x) <num_scan_inputs = 1, scan_input_directions = [1],
@@ -103,6 +122,13 @@ UNROLLED = {
                 d = Identity(c) u = Add(v, two)}}>
             sizes = Unsqueeze(k, front) y = ConstantOfShape(sizes)}}""",
         COUNTED[1:],
+    ),
+    "a scan output is a slice up to a carried bound": (
+        f"""({ROWS}) => (y) {{
+            k, y = Loop(two, on, zero) <body = b (int64 i, bool c, int64 j) => (d, next, s) {{
+                d = Identity(c) next = Mul(j, two) end = Unsqueeze(j, front)
+                s = Slice(x, end, back)}}>}}""",
+        X,
     ),
     "the step is an axis": (
         f"""({ROWS}) => (y) {{
@@ -186,6 +212,39 @@ def test_a_branch_on_a_size_that_a_spec_leaves_open_waits_for_run_time():
     program = opc.compile(opc.onnx.load(proto))
     for inputs in X:
         check_against_runtime([program(*inputs)], proto, inputs)
+
+
+def test_a_loop_that_is_unrolled_since_a_size_changes_takes_sizes_for_which_it_does_not():
+    proto = parse(
+        f"""g ({ROWS}) => (y) {{
+            y = Loop(two, on, x) <{STEP}) {{d = Identity(c) u = Slice(v, front, back)}}>}}""",
+        **WEIGHTS,
+    )
+    program = opc.compile(opc.onnx.load(proto))
+    for x in normal(7, 3), normal(0, 3):
+        assert_same(program(x), x[:-4])
+
+
+def test_a_body_slices_both_ways_between_bounds_from_a_table():
+    proto = parse(
+        f"""g ({ROWS}, int64[m, 2, 1] spans) => (y) {{
+            y = Scan(spans) <num_scan_inputs = 1, body = b (span) => (s) {{
+                a = Gather(span, zero) z = Gather(span, one)
+                up = Slice(x, a, z) down = Slice(x, a, z, front, back)
+                both = Concat<axis = 0>(up, down) s = ReduceSum<keepdims = 0>(both, front)}}>}}""",
+        **WEIGHTS,
+    )
+    model, bounds = opc.onnx.load(proto), [-(2**63), -400, -3, -1, 0, 1, 5, 400]
+    spans = np.array([[[a], [z]] for a in [*bounds, 2**63 - 1] for z in bounds])
+    for (x,) in X:
+        check_against_runtime([model(x, spans)], proto, (x, spans))
+    assert len(model.programs) == 1
+
+
+def test_a_scan_output_of_another_length_does_not_broadcast():
+    proto = parse(f"g {COMPILED['a scan output of one row broadcasts'][0]}", **WEIGHTS)
+    with pytest.raises(opc.ShapeError, match="do not fit to broadcast"):
+        evaluated(proto, normal(4, 3), np.array(2))
 
 
 def test_a_model_with_a_loop_is_inlined_and_differentiated():
