@@ -52,18 +52,18 @@ def _stepped(step: Any, u: Any) -> Any:
     return u
 
 
-def unrolled_steps() -> None:
+def steps_in_a_loop() -> None:
     for size in "SM":
         u = np.random.default_rng(7).random(SIZES[size], np.float32)
-        unrolled, start = opc.jit(partial(_stepped, heat_step)), time.perf_counter()
-        result = unrolled(u)
+        looped, start = opc.jit(partial(_stepped, heat_step)), time.perf_counter()
+        result = looped(u)
         compiling = time.perf_counter() - start
         np.testing.assert_array_equal(result, _stepped(heat_step, u))
         whole, one_by_one = side_by_side(
-            partial(unrolled, u), partial(_stepped, opc.jit(heat_step), u)
+            partial(looped, u), partial(_stepped, opc.jit(heat_step), u)
         )
         print(
-            f"{STEPS} unrolled heat steps, {size}: compiled in {compiling:.1f} s, "
+            f"{STEPS} heat steps in a loop, {size}: compiled in {compiling:.1f} s, "
             f"{whole / one_by_one:.2f}x the time of {STEPS} calls of one step"
         )
 
@@ -119,6 +119,6 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as empty_cache:
         os.environ["OPC_CACHE_DIR"] = empty_cache
         derived_gradient()
-        unrolled_steps()
+        steps_in_a_loop()
         exported_library()
         observed_calls()

@@ -25,11 +25,15 @@ Case = tuple[Callable[..., Any], list[Any]]
 
 def _repeated(step: Callable[[Any], Any], times: int) -> Callable[[Any], Any]:
     def repeated(x: Any) -> Any:
-        for _ in range(times):
-            x = step(x)
+        for each in [step] * times:  # A list keeps it from being compiled as a loop.
+            x = each(x)
         return x
 
     return repeated
+
+
+def _scaled(x: Any, times: int) -> list[Any]:
+    return [x * factor for factor in list(range(2, times + 2))]
 
 
 def chain(count: int) -> Case:
@@ -37,7 +41,7 @@ def chain(count: int) -> Case:
 
 
 def wide(count: int) -> Case:
-    return lambda x: [x * (k + 2) for k in range(count // 2)], ["f32[n]"]
+    return lambda x: _scaled(x, count // 2), ["f32[n]"]
 
 
 def kernels(count: int) -> Case:
@@ -66,7 +70,7 @@ def updates(count: int) -> Case:
 
 
 def concat(count: int) -> Case:
-    return lambda x: np.concatenate([x * (k + 2) for k in range(count // 2)]), ["f32[16]"]
+    return lambda x: np.concatenate(_scaled(x, count // 2)), ["f32[16]"]
 
 
 def nested_slices(count: int) -> Case:
