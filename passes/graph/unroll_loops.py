@@ -13,22 +13,25 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from opc.dialects.attributes import array_of
 from opc.dialects.base import ArrayOp, statements
-from opc.dialects.control import ForOp
+from opc.dialects.builder import Builder, Value
+from opc.dialects.control import ForOp, yielded
 from opc.dialects.elementwise import PointwiseOp
-from opc.dialects.expr import Expr
+from opc.dialects.expr import ONE, Expr
 from opc.dialects.function import FuncOp, YieldOp
-from opc.dialects.views import UpdateSliceOp, ViewOp
+from opc.dialects.views import ConcatOp, ViewOp
 from opc.passes.analysis import costs
 from opc.passes.base import FunctionPass, map_expressions
 from opc.passes.graph.simplify import Simplify
 
 _MOST_OPERATIONS = 96
 """Elementwise ones, in all the copies. A longer chain waits on itself, and compiles slowly."""
+_A_ROW = 3
+"""What it counts as to collect an array."""
 
 
 @dataclass(frozen=True)
 class UnrollLoops(FunctionPass):
-    """Unrolls the short loops that only update whole arrays, element by element."""
+    """Unrolls the short loops that only compute whole arrays, element by element."""
 
     name = "unroll-loops"
 
@@ -44,7 +47,7 @@ def worth_unrolling(func: FuncOp) -> list[ForOp]:
 
 
 def _gains(loop: ForOp) -> bool:
-    if loop.is_conditional or loop.counted or loop.collected or not loop.limit.is_constant:
+    if loop.is_conditional or loop.counted or not loop.limit.is_constant:
         return False
     changing: set[SSAValue] = set(loop.carried)
     operations = 0
@@ -54,23 +57,26 @@ def _gains(loop: ForOp) -> bool:
             changing.update(op.results if changing.intersection(op.operands) else ())
         elif not (_is_view_or_source(op) and changing.isdisjoint(op.operands)):
             return False
-    has_arrays = any(not costs.is_tiny(array_of(x).size) for x in loop.carried)
-    return has_arrays and 0 < operations * loop.limit.offset <= _MOST_OPERATIONS
+    has_arrays = any(not costs.is_tiny(array_of(x).size) for x in yielded(loop.block))
+    each = operations + _A_ROW * len(loop.collected)
+    return has_arrays and 0 < each * loop.limit.offset <= _MOST_OPERATIONS
 
 
 def _is_view_or_source(op: Operation) -> bool:
-    is_view = isinstance(op, ViewOp) and not isinstance(op, UpdateSliceOp)
-    return is_view or (isinstance(op, ArrayOp) and not op.operands)
+    return isinstance(op, ViewOp | ConcatOp) or (isinstance(op, ArrayOp) and not op.operands)
 
 
 def _unroll(loop: ForOp) -> None:
-    values = list(loop.initial)
+    builder, values, count = Builder.replacing(loop), list(loop.initial), len(loop.initial)
+    stacks: list[list[Value]] = [[] for _ in loop.collected]
     for number in range(loop.limit.offset):
         known = dict(zip(loop.carried, values, strict=True))
-        *copies, end = (op.clone(known) for op in loop.block.ops)
+        *copies, end = [op.clone(known) for op in loop.block.ops]
         Rewriter.insert_op([*copies, end], InsertPoint.before(loop))
         for op in copies:
             map_expressions(op, partial(Expr.substitute, values={loop.index.data: number}))
-        values = list(end.operands)
+        values = list(end.operands[:count])
+        for rows, row in zip(stacks, builder.wrap(end.operands[count:]), strict=True):
+            rows.append(row.reshape((ONE, *row.shape)))
         Rewriter.erase_op(end)
-    Rewriter.replace_op(loop, (), values)
+    Rewriter.replace_op(loop, (), [*values, *(builder.concat(rows, 0).ssa for rows in stacks)])

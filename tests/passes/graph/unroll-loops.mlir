@@ -14,6 +14,17 @@ graph.func @elementwise_steps_are_written_out(%x: f32[n], %c: f32[3]) version 4 
   graph.return %r
 }
 
+// CHECK-LABEL: @collected_rows_are_joined
+// CHECK-NOT: graph.for
+// CHECK: graph.concat %{{.*}}, %{{.*}} axis 0 : f32[2, n]
+graph.func @collected_rows_are_joined(%x: f32[n]) version 4 {
+  %last, %rows = graph.for i < 2 carries %y = %x : f32[n], f32[2, n] {
+    %next = graph.multiply %y, %x : f32[n]
+    graph.yield %next, %next
+  }
+  graph.return %rows
+}
+
 // CHECK-LABEL: @many_steps_stay_a_loop
 // CHECK: graph.for
 graph.func @many_steps_stay_a_loop(%x: f32[n]) version 4 {
