@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from opc.compiler.export import spelling
 from opc.compiler.export.library import Library, LibraryPort
 from opc.compiler.export.spelling import wrapped
+from opc.dialects.control import IfOp, is_check
 from opc.dialects.expr import Condition, at_least
 from opc.dialects.function import GuardScalarOp
 from opc.runtime.gpu.entry_points import CALLS
@@ -86,7 +87,7 @@ def _tensor(port: LibraryPort, vendor: str, sizes: dict[str, int]) -> str:
 
 
 def _sizes(library: Library) -> dict[str, int]:
-    """Small values that meet the guards, or the nearest that a short search finds."""
+    """Small values that meet the guards, and if they can, the checks that bodies make of sizes."""
     func = library.func
     needs: list[Condition] = [
         *func.guards(),
@@ -96,6 +97,17 @@ def _sizes(library: Library) -> dict[str, int]:
     free = [name for name, signed in func.names().items() if not (signed and name in strides)]
     hints = dict(func.hints.data if func.hints else ())
     values = func.likely_values() | {name: 4 for name in free if name not in hints}
+    checks = (op.that for op in func.walk() if isinstance(op, IfOp) and op.that and is_check(op))
+    values = _nearest(needs, free, values)
+    for check in (c for that in checks for c in that.data if c.slack.names <= {*free}):
+        found = _nearest(wanted := [*needs, check], free, values)
+        if all(c.holds(found) for c in wanted):
+            needs, values = wanted, found
+    return values
+
+
+def _nearest(needs: list[Condition], free: list[str], values: dict[str, int]) -> dict[str, int]:
+    """Values that meet the conditions, or the nearest that a short search from these finds."""
 
     def distance(values: dict[str, int]) -> float:
         return sum(math.log1p(abs(c.slack.evaluate(values))) for c in needs if not c.holds(values))

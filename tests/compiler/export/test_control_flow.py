@@ -5,7 +5,7 @@ import pytest
 
 import opc
 from support import assert_same
-from support.exported import HERE, Library
+from support.exported import HERE, Library, run
 from support.looping import HALVINGS, NEWTON, PREFIX
 
 TARGETS = [HERE, "gpu-sim:32", pytest.param("gpu-sim:64", marks=pytest.mark.full)]
@@ -50,3 +50,16 @@ def test_a_graph_that_must_allocate_is_refused_by_line(returned, reason, tmp_pat
     with pytest.raises(opc.TraceError, match=rf"halvings cannot .*{reason}.*\n  at halvings.py:2"):
         opc.build(source, name="graph", out=tmp_path / "out", target=HERE)
     assert not (tmp_path / "out").exists()
+
+
+def test_the_example_has_sizes_that_a_loops_body_takes(tmp_path):
+    def added(rows):
+        total = np.zeros(7)
+        for row in rows:
+            total += row
+        return total
+
+    Library.of(added, "f64[n,m]", out=tmp_path)
+    program = tmp_path / "example"
+    run("cc", tmp_path / "graph_example.c", tmp_path / "libgraph.a", "-pthread", "-o", program)
+    assert run(program).startswith("graph ran")
