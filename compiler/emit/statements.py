@@ -88,10 +88,15 @@ def _repeat(body: Body, op: kernel.RepeatOp) -> None:
             everyone = Vector("-1", _mask_type(body), 0, is_mask=True).spread(body.step.lanes)
             scope.enter_context(_masked(body, op, everyone))
         scope.enter_context(control.repeat(body.out, op))
-        if op.work:
-            with body.out.block(f"if (__builtin_expect((fuel -= {op.work.data}) < 0, 0))"):
-                body.out.lines(["if (runtime->poll(runtime)) return;", f"fuel = {FUEL};"])
+        if not any(isinstance(x, kernel.BreakUnlessOp) for x in op.block.ops):
+            _poll(body, op)
         body.block(op.block)
+
+
+def _poll(body: Body, op: kernel.RepeatOp) -> None:
+    if op.work:
+        with body.out.block(f"if (__builtin_expect((fuel -= {op.work.data}) < 0, 0))"):
+            body.out.lines(["if (runtime->poll(runtime)) return;", f"fuel = {FUEL};"])
 
 
 def _break_unless(body: Body, op: kernel.BreakUnlessOp) -> None:
@@ -99,6 +104,10 @@ def _break_unless(body: Body, op: kernel.BreakUnlessOp) -> None:
         body.out.line(f"{body.mask} &= {flag};")
         flag = flag.call("any", body.mask)
     body.out.line(f"if (!{flag}) break;")
+    # Not before, or the C compiler could not jump straight from the loop's test to its exit.
+    loop = op.parent_op()
+    assert isinstance(loop, kernel.RepeatOp)
+    _poll(body, loop)
 
 
 def _branch(body: Body, op: kernel.BranchOp) -> None:

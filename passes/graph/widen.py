@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from opc.dialects.attributes import Array, array_of
 from opc.dialects.base import ArrayOp, PureOp
@@ -41,10 +41,7 @@ def _widen(block: Block, outer: Mapping[SSAValue, SSAValue]) -> None:
     for op in list(block.ops):
         builder = Builder.replacing(op)
         if not isinstance(op, PureOp) or isinstance(op, ConstantOp | UpdateSliceOp):
-            op.operands = [
-                Value(builder, wide[x]).cast(array_of(x).dtype).ssa if x in computed else x
-                for x in op.operands
-            ]
+            op.operands = [_narrowed(wide[x], x, op) if x in computed else x for x in op.operands]
             for region in op.regions:
                 _widen(region.block, {x: wide[x] for x in computed})
         elif any(array.dtype.is_half for array in (*op.arrays, *op.inputs)):
@@ -55,6 +52,13 @@ def _widen(block: Block, outer: Mapping[SSAValue, SSAValue]) -> None:
                     computed.add(old)
                 else:
                     old.replace_all_uses_with(new.ssa)
+
+
+def _narrowed(wide: SSAValue, like: SSAValue, user: Operation) -> SSAValue:
+    """At the line that computed it, since a yield has none."""
+    assert user.parent is not None and isinstance(like.owner, Operation)
+    builder = Builder(user.parent, user, like.owner.location)
+    return Value(builder, wide).cast(array_of(like).dtype).ssa
 
 
 def _all_in_float32(op: PureOp, builder: Builder, operands: list[Value]) -> list[Value]:

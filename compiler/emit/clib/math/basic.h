@@ -24,6 +24,15 @@ OPC_INLINE u64 opc_bits_of(f64 x) { return ((u64x1)opc_splat_f64x1(x))[0]; }
 #define OPC_INTEGRAL_V 0x1p52
 #endif
 
+#if F64 && N == 1 && !GPU
+/* A mask would take a lone number through an integer register. */
+OPC_INLINE V opc_abs_V(V x) { return (V){__builtin_fabs(x[0])}; }
+#endif
+
+#if F32 && N == 1 && !GPU
+OPC_INLINE V opc_abs_V(V x) { return (V){__builtin_fabsf(x[0])}; }
+#endif
+
 #if FLOAT
 OPC_INLINE U opc_sign_bit_V(V x) { return (U)x & (U)opc_splat_V(-0.0); }
 
