@@ -4,6 +4,7 @@ from opc.runtime.errors import LimitError
 
 RANK = 64
 OPERATIONS = 200_000
+UNROLLED_BRANCHES = 256
 ITEMS = 10_000_000
 TEXT_BYTES = 512 << 20
 NESTING = 64

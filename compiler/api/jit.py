@@ -26,7 +26,8 @@ from opc.compiler.frontends.python.function import (
     trace_call,
 )
 from opc.compiler.frontends.python.interpreter import follow
-from opc.compiler.frontends.python.interpreter.session import Attempts, NeedsReferences
+from opc.compiler.frontends.python.interpreter.attempts import Attempts
+from opc.compiler.frontends.python.interpreter.session import NeedsReferences
 from opc.dialects.function import functions
 from opc.runtime import _native, foreign, targets
 from opc.runtime.calls.convention import Call, with_optional

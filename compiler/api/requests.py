@@ -11,8 +11,8 @@ import numpy as np
 from opc.compiler.api.specializations import Specialization
 from opc.compiler.frontends.python import context, inputs
 from opc.compiler.frontends.python.constants import Constants
+from opc.compiler.frontends.python.interpreter.attempts import Attempts
 from opc.compiler.frontends.python.interpreter.entry import Invocation
-from opc.compiler.frontends.python.interpreter.session import Attempts
 from opc.compiler.frontends.python.scalars import Symbolic
 from opc.compiler.frontends.python.tracer import Tracer
 from opc.runtime import _native, foreign, tree

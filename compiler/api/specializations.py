@@ -17,8 +17,8 @@ from opc.compiler.frontends.python import inputs
 from opc.compiler.frontends.python.constants import Constants
 from opc.compiler.frontends.python.context import Input
 from opc.compiler.frontends.python.function import Scripted, Traced, trace_function
+from opc.compiler.frontends.python.interpreter.attempts import Choices
 from opc.compiler.frontends.python.interpreter.entry import Invocation
-from opc.compiler.frontends.python.interpreter.session import Choices
 from opc.runtime import tree
 from opc.runtime.calls.arguments import is_data
 from opc.runtime.calls.convention import Reference, with_optional

@@ -6,12 +6,11 @@ need more. One that is an expression over names stays one, so that indices stay 
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable
 from typing import Any
 
-from opc.compiler.frontends.python import integers, scalars
+from opc.compiler.frontends.python import integers, overflow, scalars
 from opc.compiler.frontends.python.context import Trace
 from opc.compiler.frontends.python.integers import ANY, GROWING
 from opc.compiler.frontends.python.locations import user_location
@@ -23,7 +22,7 @@ from opc.compiler.frontends.python.scalars import (
     SymbolicInt,
     is_number,
 )
-from opc.compiler.frontends.python.scopes import Test
+from opc.compiler.frontends.python.scopes import Test, lowest
 from opc.dialects.builder import Value
 from opc.dialects.control import make_if
 from opc.dialects.expr import ZERO, Condition, Expr, at_least, equal
@@ -121,6 +120,9 @@ class ComputedBool(Computed):
 
     def __neg__(self) -> Any:
         return -self.as_int()
+
+    def __invert__(self) -> Any:
+        return ~self.as_int()
 
 
 Flag = bool | ComputedBool
@@ -224,12 +226,26 @@ def arithmetic(name: str, a: Any, b: Any) -> Any:
         # Comparing a float that is computed from arguments would pin them.
         divisor = ComputedFloat(b.value) if type(b) is SymbolicFloat and not b.can_be_guarded else b
         require(compare("!=", divisor, 0), ZeroDivisionError, _error_of(name, a, b))
-    if is_whole and name != "divide" and not (name == "pow" and type(b) is int and b < 0):
+    if is_whole and name != "divide" and not (name == "pow" and _is_negative_power(b)):
         return _on_integers(name, a, b)
     if name in ("and", "or", "xor", "lshift", "rshift"):
         return NotImplemented
     x, y = _as_value(a, F64), _as_value(b, F64)
     return ComputedFloat(_power(x, y, b) if name == "pow" else x.apply(name, y))
+
+
+def _is_negative_power(exponent: Any) -> bool:
+    """Whether it is below 0 in some iteration. An integer's power is then a float in all."""
+    t, given = trace(), expr_of(exponent)
+    if given is None or t.promise(at_least(given, 0), _POWER):
+        return False
+    if t.facts.decide(at_least(-given, 0)):
+        return True
+    least = lowest(given, t.facts, t.inner)
+    return least is not None and t.promise(at_least(-least, 1), _POWER)
+
+
+_POWER = "for the type of a power"
 
 
 def _error_of(name: str, a: Any, b: Any) -> str:
@@ -278,6 +294,8 @@ def _on_integers(name: str, a: Any, b: Any) -> Any:
     result = x.apply(_ROWS.get(name, name), y)
     is_mask = type(b) is int and b >= 0
     bound = integers.bound_after(name, bound_of(a), bound_of(b), is_mask=is_mask)
+    if bound > ANY and name in ("pow", "lshift") and right is not None:
+        bound = integers.guarded_bound(t, name, bound_of(a), right) or bound
     if bound > ANY:
         is_data = any(
             type(n) is ComputedInt and n.formula is None and n.bound != integers.COUNTER
@@ -287,7 +305,9 @@ def _on_integers(name: str, a: Any, b: Any) -> Any:
             t.may_overflow.append(result.ssa)
         if name == "floor_divide" and type(b) is int and b != -1:
             return ComputedInt(result, bound_of(a))
-        if (fits := _fits_beside(name, a, b, x, y) or _fits(name, x, y, result)) is not None:
+        if (
+            fits := overflow.fits_beside(name, a, b, x, y) or overflow.fits(name, x, y, result)
+        ) is not None:
             require(fits, RangeError, TOO_LONG)
         is_linear = name in ("add", "subtract") and min(map(bound_of, (a, b))) <= integers.MODERATE
         bound = max(ANY, bound_of(a), bound_of(b)) if is_linear or fits is None else GROWING
@@ -299,45 +319,6 @@ _ROWS = {
     "lshift": "bitwise_left_shift",
     "rshift": "bitwise_right_shift",
 }
-
-
-def _fits_beside(name: str, a: Any, b: Any, x: Value, y: Value) -> Value | None:
-    """Beside a constant, the other operand need only lie in a range."""
-    constant, value = (a, y) if type(a) is int else (b, x)
-    if type(constant) is not int or name not in ("add", "subtract", "multiply"):
-        return None
-    least, most = I64.limits
-    if name == "multiply":
-        low, high = (least, most)[:: 1 if constant > 0 else -1]
-        low, high = -(-low // constant), high // constant
-    elif name == "subtract" and value is y:
-        low, high = constant - most, constant - least
-    else:
-        shift = constant if name == "add" else -constant
-        low, high = least - shift, most - shift
-    tests = [value.apply("greater_equal", low)] if low > least else []
-    tests += [value.apply("less_equal", high)] if high < most else []
-    return functools.reduce(operator.and_, tests) if tests else None
-
-
-def _fits(name: str, x: Value, y: Value, result: Value) -> Value | None:
-    """Whether the result, which wraps around, is the true one. None if it always is."""
-
-    def differ(a: Value, b: Value) -> Value:
-        return a.apply("bitwise_xor", b)
-
-    if name in ("add", "subtract"):
-        signs = differ(x, result) & (differ(y, result) if name == "add" else differ(x, y))
-        return signs.apply("greater_equal", 0)
-    if name == "floor_divide":
-        return x.apply("not_equal", -ANY) | y.apply("not_equal", -1)
-    if name == "lshift":
-        return result.apply("bitwise_right_shift", y).apply("equal", x)
-    if name not in ("multiply", "pow"):
-        return None
-    # A result that has wrapped is off by 2**64 at least, and the estimate by far less.
-    error = x.cast(F64).apply(name, y.cast(F64)) - result.cast(F64)
-    return error.apply("abs").apply("less", float(ANY))
 
 
 _NOT_A_NUMBER = "cannot convert float NaN to integer"

@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from xdsl.dialects.builtin import FileLineColLoc
+from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Block, SSAValue
 
 from opc.compiler.frontends.python.constants import Constants, TraceConstants
@@ -202,11 +202,15 @@ class Trace:
 
     def _bind(self, value: Value, clamp: Expr | None) -> Expr:
         name = self.new_name("k", clamp and clamp + 1, [value.ssa])
-        op = control.BindOp.make([value.ssa], at=user_location(), named=name, clamp=clamp)
+        op = control.BindOp.make([value.ssa], at=self._location(), named=name, clamp=clamp)
         self.builder.insert(op)
         self.scope.facts = op.facts_after(self.facts)
         self.scope.names.add(name)
         return Expr.of(name)
+
+    def _location(self) -> LocationAttr | None:
+        """An imported model has no line, but has its node."""
+        return user_location() or self.builder.location
 
     def varies(self, *exprs: Expr) -> bool:
         """Whether any of them has an inner name."""
@@ -243,7 +247,7 @@ class Trace:
             scope.parent = outer if scope.parent is arm else scope.parent
 
     def fail(
-        self, test: Test, error: type[Exception], message: str | None, at: FileLineColLoc | None
+        self, test: Test, error: type[Exception], message: str | None, at: LocationAttr | None
     ) -> None:
         """The program raises here, where the test has led it."""
         updated = self.session.may_fail(error, test) if self.session else {}
@@ -258,7 +262,7 @@ class Trace:
         """The program raises here unless the test holds."""
         if self.session:
             self.session.failures.interrupt(test, error, message)
-        at = user_location()
+        at = self._location()
         with self.inside(self._new_scope(Block(), self.facts)) as failing:
             self.fail(test, error, message, at)
             self.builder.insert(YieldOp.make())
@@ -281,10 +285,9 @@ class Trace:
         return expr.evaluate(self._likely)
 
     def show(self, shape: Sequence[Expr]) -> str:
-        """A shape as the user knows it."""
+        """A shape as the user knows it, with `?` for a size that only the program has."""
         known = (size if (n := self.example(size)) is None else Expr.of(n) for size in shape)
-        own = {name: Expr.of(name.rpartition("_")[0]) for name in self.inner}
-        sizes = [str(size.substitute(own)) for size in known]
+        sizes = ["?" if self.varies(size) else str(size) for size in known]
         return f"({', '.join(sizes)}{',' * (len(sizes) == 1)})"
 
     def _guard(self, condition: Condition, why: str) -> None:

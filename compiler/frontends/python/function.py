@@ -20,10 +20,11 @@ from opc.compiler.frontends.python.interpreter import (
     follow,
     slots,
 )
+from opc.compiler.frontends.python.interpreter.attempts import Attempts
 from opc.compiler.frontends.python.interpreter.entry import Invocation
 from opc.compiler.frontends.python.interpreter.escapes import operand_of
 from opc.compiler.frontends.python.interpreter.recorder import Assembled
-from opc.compiler.frontends.python.interpreter.session import Attempts, Session
+from opc.compiler.frontends.python.interpreter.session import Session
 from opc.compiler.frontends.python.interpreter.values import Retry
 from opc.compiler.frontends.python.locations import located
 from opc.compiler.frontends.python.tracer import apply_ufunc

@@ -8,14 +8,14 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from opc.compiler.frontends.python import operands
+from opc.compiler.frontends.python import computed, operands
 from opc.compiler.frontends.python.operands import Computed, TracedArray, trace
 from opc.compiler.frontends.python.scalars import Symbolic
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, ZERO, Expr, Shape, at_least, equal
 from opc.runtime import foreign, tree
 from opc.runtime.errors import BoundsError, IndexTypeError, ShapeError, TraceError
-from opc.runtime.types.dtypes import BOOL
+from opc.runtime.types.dtypes import BOOL, I64
 
 
 @dataclass(frozen=True)
@@ -144,8 +144,8 @@ def _basic(value: Value, items: list[Any]) -> tuple[Value, list[tuple[int, _Arra
             arrays.append((len(shape), item))
         for part in [slice(None)] * item.covers if isinstance(item, _Array) else [item]:
             size = next(sizes)
-            if isinstance(part, slice) and (stride := _varying_step(part)) is not None:
-                value, part = _every(value, len(starts), part, stride), slice(None)
+            if isinstance(part, slice) and _has_varying_step(part):
+                value, part = _every(value, len(starts), part), slice(None)
                 size = value.shape[len(starts)]
             start, step, length = (
                 span(part, size) if isinstance(part, slice) else (_scalar_index(part, size), 1, ONE)
@@ -159,20 +159,51 @@ def _basic(value: Value, items: list[Any]) -> tuple[Value, list[tuple[int, _Arra
     return value.reshape(tuple(shape)), arrays, min(places, default=0)
 
 
-def _varying_step(item: slice) -> Expr | None:
-    """One that depends on a loop, and is sure to be positive."""
-    t = trace()
-    if not (t.is_in_body and isinstance(item.step, Computed)):
-        return None
-    return step if t.promise(at_least(step := item.step.expr, 1), "for a slice's step") else None
+def _has_varying_step(item: slice) -> bool:
+    is_traced = isinstance(item.step, Computed) or operands.data_integer(item.step) is not None
+    return is_traced and trace().is_in_body
 
 
-def _every(value: Value, axis: int, item: slice, step: Expr) -> Value:
+def _every(value: Value, axis: int, item: slice) -> Value:
     """A `graph.slice` has a constant step, so this one is a gather."""
-    start, _, length = span(slice(item.start, item.stop), value.shape[axis])
-    builder, count = value.builder, trace().facts.floordiv(length + step - 1, step)
-    indices = builder.iota(count) * builder.size(step) + builder.size(start)
+    t, builder, size = trace(), value.builder, value.shape[axis]
+    step = computed.expr_of(item.step)
+    if step is not None and t.promise(at_least(step, 1), "for a slice's step"):
+        start, _, length = span(slice(item.start, item.stop), size)
+        first, count = builder.size(start), t.facts.floordiv(length + step - 1, step)
+        by = builder.size(step)
+    else:
+        by = _integer(item.step)
+        computed.require(by.apply("not_equal", 0), ValueError, "slice step cannot be zero")
+        first, count = t.scope.remember(
+            (by.ssa, size, *(x if x is None else _integer(x).ssa for x in (item.start, item.stop))),
+            lambda: _strided(item, by, size),
+        )
+    indices = builder.iota(count) * by + first
     return value.gather({axis: _placed(indices, axis + 1, value.rank)})
+
+
+def _integer(item: Any) -> Value:
+    if (value := operands.data_integer(item)) is not None:
+        return value
+    t, given = trace(), operands.expr(item, "a slice's bound")
+    return t.scope.remember(given, lambda: t.builder.size(given))
+
+
+def _strided(item: slice, step: Value, size: Expr) -> tuple[Value, Expr]:
+    """The first index and the length, as from `slice.indices`, for a step of either sign."""
+    is_falling, length = step.apply("less", 0), step.builder.size(size)
+    low = -is_falling.cast(I64)
+    high = length + low
+
+    def end(given: Any, default: Value) -> Value:
+        if given is None:
+            return default
+        return _from_start(_integer(given), size).apply("maximum", low).apply("minimum", high)
+
+    first = end(item.start, is_falling.where(high, low))
+    stop = end(item.stop, is_falling.where(low, high))
+    return first, trace().bind(-(first - stop).apply("floor_divide", step), size)
 
 
 def _spelled_out(items: list[Any], rank: int) -> list[Any]:
@@ -269,6 +300,8 @@ def _scalar_index(item: Any, size: Expr) -> Expr:
     given, from_start = found
     is_inside = at_least(size, given + 1 if from_start else -given)
     if not t.can_assume(is_inside, "for an index", BoundsError, problem):
+        if t.varies(given, size):
+            raise BoundsError(problem)
         _out_of_range(*(t.show([e])[1:-2] for e in (given, size)))
     return given if from_start else size + given
 

@@ -95,6 +95,16 @@ def bound_after(name: str, a: int, b: int, *, is_mask: bool) -> int:
     return ANY if found < ANY else GROWING
 
 
+def guarded_bound(trace: Trace, name: str, base: int, exponent: Expr) -> int | None:
+    """That of a power or a shift, where a guard can keep the exponent small in every iteration."""
+    for most in (MODERATE >> 4, COUNTER // 2):  # The first leaves room to add many up.
+        bounds = (bound_after(name, base, k, is_mask=False) for k in range(64))
+        fitting = [x for x in bounds if x <= most]
+        if fitting and trace.promise(at_least(len(fitting) - 1, exponent), "to fit 64 bits"):
+            return fitting[-1]
+    return None
+
+
 def _has_literals(expr: Expr) -> bool:
     return all(abs(scale) < 1 << 63 for _, scale in expr.terms)
 

@@ -80,6 +80,8 @@ class Place:
         """Its axes are known to lie in C order, and so will those of what NumPy makes from it."""
         self.is_swapped = False
         """NumPy would hold it in the other byte order. Only its dtype shows that."""
+        self.scalar_at: Hashable = None
+        """The loop or branch after which it is a scalar on some paths, and an array on others."""
         self.born = tick()
         self.family = _Family()
         dense = dense_strides(value.shape, value.dtype.size)
@@ -162,13 +164,13 @@ class Place:
         if self._behind:
             self.contents = Contents(self.current())
 
-    def current(self) -> Value:
+    def current(self, known: dict[Place, Value] | None = None) -> Value:
         """An owner's elements. Copying them from an alias is put off until they are needed."""
-        value = self.latest
+        value, known = self.latest, {} if known is None else known
         for other, (flag, _) in self.aliases.items():
             if flag is not None and other in self._behind:
-                value = either(flag, other.current(), value)
-        return value
+                value = either(flag, known.get(other) or other.current(known), value)
+        return known.setdefault(self, value)
 
     def dependencies(self) -> list[SSAValue | Expr]:
         """What a view needs, besides its owner, in order to be made again."""
@@ -205,6 +207,12 @@ class Place:
             raise DTypeError(
                 f"{operation} cannot update a NumPy scalar, such as one element or a sum; "
                 "bind a new value to its name"
+            )
+        if (site := self.owner().scalar_at) is not None:
+            trace().blamed = site
+            raise TraceError(
+                f"{operation} updates what is a scalar on one path, and an array with no axes on "
+                "another; bind a new value to its name"
             )
         self._settle()
         self.round()

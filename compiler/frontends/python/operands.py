@@ -378,7 +378,8 @@ def conform(value: Value, target: Shape, operation: str) -> Value | None:
             continue
         # A name never broadcasts, but a size such as n - 1 may happen to be 1 in this call.
         wanted = ONE if trace().example(sizes[k]) == 1 else target[k]
-        if not trace().can_assume(equal(sizes[k], wanted), f"for {operation}"):
+        problem = f"{operation}: the shapes differ along axis {k}, where only a fixed 1 broadcasts"
+        if not trace().can_assume(equal(sizes[k], wanted), f"for {operation}", problem=problem):
             return None
         sizes[k] = ONE if wanted == 1 else sizes[k]
     return value.reshape(tuple(sizes))

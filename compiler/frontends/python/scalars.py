@@ -294,6 +294,7 @@ def _on_floats(trace: Trace, name: str, left: Any, right: Any) -> Any:
     except ArithmeticError:
         for number in symbolic:  # Whoever catches it has branched on their values.
             number.specialise()
+        OPERATORS[name](plain(left), plain(right))  # Integers have a message of their own.
         raise
     if isinstance(example, complex):
         return OPERATORS[name](plain(left), plain(right))

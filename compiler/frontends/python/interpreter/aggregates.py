@@ -17,9 +17,11 @@ from opc.compiler.frontends.python.interpreter import (
     natives,
     operators,
     plain_builtins,
+    subscripts,
 )
 from opc.compiler.frontends.python.interpreter.control.columns import select
 from opc.compiler.frontends.python.interpreter.control.machine import execute
+from opc.compiler.frontends.python.interpreter.control.states import capture
 from opc.compiler.frontends.python.interpreter.control.unrolling import SHORT
 from opc.compiler.frontends.python.interpreter.cursors import Cursor
 from opc.compiler.frontends.python.interpreter.flow import Sink
@@ -48,10 +50,10 @@ def _over_items(function: Any, *args: Any, **kwargs: Any) -> Any:
     if args and is_collection and (found := _by_loop(function, *args, **kwargs)) is not MISSING:
         return found
     if args and is_collection and not containers.is_container(args[0]):
-        args = list(operators.iterate(args[0])), *args[1:]
+        args = list(subscripts.iterate(args[0])), *args[1:]
     given = list(leaves(args, kwargs))
     if function in (min, max) and any(map(conversions.is_scalar, given)):
-        items = list(operators.iterate(args[0])) if is_collection else args
+        items = list(subscripts.iterate(args[0])) if is_collection else args
         if kwargs or not all(conversions.is_scalar(x) or _is_plain(x) for x in items):
             return _followed(_PLAIN[function], items, **kwargs)
         return functools.reduce(functools.partial(_extreme, function), items)
@@ -79,10 +81,14 @@ def _consumed(generator: Any, sink: Sink, start: Any) -> Any:
     """What a sink makes of a generator expression whose loop can be compiled; or `MISSING`."""
     if type(generator) is not types.GeneratorType or generator.gi_suspended:
         return MISSING
-    frame = session().control.expressions.pop(generator, None)
-    if frame is None or frame.at >= 0 or not isinstance(cursor := frame.slots[0], Cursor):
+    frame = session().control.iterators.frames.get(generator)
+    if frame is None or frame.code.co_name != "<genexpr>":
+        return MISSING
+    if frame.at >= 0 or not isinstance(cursor := frame.slots[0], Cursor):
         return MISSING
     if (count := cursor.remaining()).is_constant and count.offset <= SHORT and sink[0] == "fold":
+        return MISSING
+    if sink[0] != "fold" and id(generator) in capture(0).iterators:  # It may be taken up again.
         return MISSING
     generator.close()
     frame.collect(sink, start)
@@ -116,7 +122,8 @@ def _by_loop(function: Any, items: Any, /, *args: Any, **kwargs: Any) -> Any:
     elif function in (min, max) and (found := collected(items)) is not None:
         return call(function, found, **kwargs)
     is_traced = type(items) is Collected or (type(items) is Tracer and items.ndim > 0)
-    if function not in _PLAIN or not is_traced:
+    is_searched = "key" in kwargs and (type(items) is range or isinstance(items, Cursor))
+    if function not in _PLAIN or not (is_traced or is_searched):
         return MISSING
     return _followed(_PLAIN[function], items, *args, **kwargs)
 

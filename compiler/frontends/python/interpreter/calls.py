@@ -19,6 +19,7 @@ from opc.compiler.frontends.python.interpreter import (
     cursors,
     effects,
     heap,
+    index_tuples,
     intrinsics,
     lifting,
     natives,
@@ -61,25 +62,27 @@ from opc.runtime.errors import TraceError
 Args = Sequence[Any]
 Keywords = Mapping[str, Any]
 
+_MAKERS = cursors.MAKERS | index_tuples.MAKERS
+
 
 def begin(function: Any, args: Args, kwargs: Keywords) -> Any:
     """The call's value; or for a Python function, its frame."""
     function, control = resolved(function), session().control
-    if (make := cursors.MAKERS.get(id(function))) and not session().makes_escaping():
+    if (make := _MAKERS.get(id(function))) and not session().makes_escaping():
         args = [x if type(x) is Range else resolved(x) for x in args]
         if (made := make(*args, **kwargs)) is not None:
             for x in args:
-                control.use(x)
-            return _made(made)
+                control.iterators.use(x)
+            return _made(made, args)
     args = [resolved(x) for x in args]
     while type(function) is types.MethodType:
         function, args = resolved(function.__func__), [resolved(function.__self__), *args]
     if kwargs:
         kwargs = {name: resolved(x) for name, x in kwargs.items()}
     kind = type(function)
-    if control.is_watching and not purity.is_followed(example(function)):
+    if control.iterators.is_watching and not purity.is_followed(example(function)):
         for x in args:
-            control.use(x)
+            control.iterators.use(x)
     if session().moved and kind is not functools.partial and Collected in map(type, args):
         if (result := lists.apply(function, args, kwargs)) is not NotImplemented:
             return result
@@ -106,10 +109,11 @@ def complete(function: Any, args: Args, kwargs: Keywords) -> Any:
     return resolved(machine.execute(result).value if type(result) is Frame else result)
 
 
-def _made(value: Any) -> Any:
+def _made(value: Any, args: Args = ()) -> Any:
     """Notes where a new iterator comes from, in case it must leave the function."""
     if not has_type(value, Proxy) and has_type(value, Iterator):
         session().iterators[id(value)] = session().site
+        session().control.iterators.note_made(value, args)
     return value
 
 
@@ -189,8 +193,7 @@ def _enter(proxy: Proxy, args: Args, kwargs: Keywords) -> Any:
     if not is_generator:
         return frame
     generator = _made(machine.generator(frame))
-    if code.co_name == "<genexpr>":
-        session().control.expressions[generator] = frame
+    session().control.iterators.frames[generator] = frame
     return generator
 
 
@@ -251,7 +254,7 @@ def _of_library(function: Any, args: Args, kwargs: Keywords) -> Any:
         return found
     if kind is Purity.STRUCTURAL or _works_on_own(real, receiver):
         result = _structural(function, args, kwargs)
-        return _made(result) if isinstance(function, type) else result
+        return _made(result, args) if isinstance(function, type) else result
     if kind is Purity.TRACING:
         is_elementwise = real.__module__.endswith(".elementwise")
         return lifting.traced(real, args, kwargs, are_operands=is_elementwise, gives_views=True)

@@ -26,6 +26,7 @@ from opc.compiler.frontends.python.interpreter.values import (
     Proxy,
     call,
     has_type,
+    is_present,
     leaves,
     rebuilt,
     resolved,
@@ -149,7 +150,7 @@ class Dict(MutableMapping[Any, Any]):
         raise KeyError(key_of(key))
 
     def __contains__(self, key: Any) -> bool:
-        return self.get(key, MISSING) is not MISSING
+        return bool(is_present(self.get(key, MISSING)))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         overlay, store = entries(self.proxy.example), None
@@ -291,6 +292,10 @@ def _sequence_method(proxy: Proxy, function: Any, args: Sequence[Any], kwargs: A
     if name == "__getitem__" and isinstance(args[0], Computed):
         args[0].specialise()
     is_conditional = session().trace.is_in_body and purity.written_by(function, [proxy], {})
+    if is_conditional and name not in ("extend", "__iadd__"):
+        session().lists.keep(proxy, args)
+    elif is_conditional and type(args[0]) in (list, tuple):
+        session().lists.keep(proxy, args[0])
     if is_conditional or id(proxy.example) in session().heap.unsettled:
         found = natives.run(function, (proxy, *args), kwargs, Purity.PURE)
         return proxy if name == "__iadd__" else found

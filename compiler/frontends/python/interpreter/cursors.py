@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
+import functools
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from opc.compiler.frontends.python import computed, operands
-from opc.compiler.frontends.python.interpreter import array_methods, arrays, lifting
+from opc.compiler.frontends.python.interpreter import array_methods, arrays, lifting, tables
 from opc.compiler.frontends.python.interpreter.heap import pin
 from opc.compiler.frontends.python.interpreter.values import (
     TRACED,
@@ -24,7 +22,7 @@ from opc.compiler.frontends.python.interpreter.values import (
     session,
 )
 from opc.compiler.frontends.python.tracer import Tracer
-from opc.dialects.expr import Expr, at_least, product
+from opc.dialects.expr import Expr, at_least
 from opc.runtime import limits
 from opc.runtime.errors import TraceError
 
@@ -98,18 +96,28 @@ class Cursor(Iterator[Any]):
 
 
 class Indexed(Cursor):
-    def __init__(self, length: Expr, at: Callable[[Any], Any], *, is_array: bool = True) -> None:
+    def __init__(
+        self,
+        length: Expr,
+        at: Callable[[Any], Any],
+        *,
+        is_array: bool = True,
+        check: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`check` refuses to go on over a list whose length has changed."""
         super().__init__()
-        self.length, self.at, self.is_array = length, at, is_array
+        self.length, self.at, self.is_array, self.check = length, at, is_array, check
 
     def remaining(self) -> Expr:
         if self.spent_at is not None:
             reason = "an iterator is used after a compiled loop has taken some of its items"
             session().control.unroll([self.spent_at], reason)
             raise TraceError(f"{reason}; loop over it once, or use an index")
+        self.check()
         return self.length - self.position
 
     def item(self, ahead: Any) -> Any:
+        self.check()
         return self.at(ahead + self.position if self.position else ahead)
 
     def reversed(self) -> Indexed:
@@ -117,12 +125,37 @@ class Indexed(Cursor):
         return Indexed(self.length, lambda k: self.at(last - k), is_array=self.is_array)
 
 
-class _Zipped(Cursor):
+class _Listed(Indexed):
+    """Unrolled, it sees what is appended meanwhile, as a list's own iterator does."""
+
+    def __init__(self, items: Any) -> None:
+        at = functools.partial(call, operator.getitem, items)
+        super().__init__(_length_of(items), at, is_array=False)
+        self.items = items
+
+    def remaining(self) -> Expr:
+        if type(now := resolved(self.items)) is Collected:
+            session().lists.refuse(now.pieces, session().lists.WORK_LIST)
+        self.length = _length_of(now)
+        return super().remaining()
+
+    def item(self, ahead: Any) -> Any:
+        self.remaining()
+        return super().item(ahead)
+
+
+def _length_of(sequence: Any) -> Expr:
+    return operands.expr(lifting.lift(call(len, sequence)), "a length")
+
+
+class Zipped(Cursor):
     def __init__(
-        self, parts: Sequence[Cursor], make: Callable[[Any, tuple[Any, ...]], Any]
+        self, parts: Sequence[Cursor], make: Callable[[Any, tuple[Any, ...]], Any], shared: int = 0
     ) -> None:
         super().__init__()
         self.parts, self.make = parts, make
+        self.shared = shared
+        """The function itself may hold any of the first so many parts."""
 
     def remaining(self) -> Expr:
         return session().trace.facts.minimum(*(part.remaining() for part in self.parts))
@@ -135,13 +168,22 @@ class _Zipped(Cursor):
         for part in self.parts:
             part.skip()
 
+    def __next__(self) -> Any:
+        t = session().trace
+        if t.specialise(self.remaining()) <= 0:
+            for part in self.parts[: self.shared]:  # `zip` drops the items that it has by then.
+                if not t.decide(at_least(part.remaining(), 1), "for what is left of an iterator"):
+                    break
+                part.skip()
+        return super().__next__()
+
     def spend(self, site: Hashable) -> None:
         for part in self.parts:
             part.spend(site)
 
 
 def over(value: Any) -> Indexed | None:
-    """For a range or an array."""
+    """For a range, an array, or a long list of numbers."""
     t = session().trace
     if type(value) is range or type(value) is Range:
         bounds = value.start, value.stop, value.step
@@ -155,11 +197,13 @@ def over(value: Any) -> Indexed | None:
         return Indexed(computed.range_length(start, stop, step), at, is_array=False)
     if type(value) is Collected:
         return session().lists.cursor(value)  # type: ignore[no-any-return]
+    if tables.is_long(value):
+        return _Listed(value)
     if type(value) is Tracer and value.ndim:
         array_methods.refuse_pair(value)
         return _by_index(value, value.place.latest.shape[0])
     if type(value) is Proxy and arrays.is_any_array(held := example(value)) and len(held.shape):
-        return _by_index(value, operands.expr(lifting.lift(call(len, value)), "a length"))
+        return _by_index(value, _length_of(value))
     return None
 
 
@@ -180,53 +224,19 @@ def zipped(*iterables: Any, strict: Any = False) -> Cursor | None:
         first, *others = (computed.size(session().trace, x.remaining()) for x in parts)
         if strict is not True or not all((x == first) is True for x in others):
             return None
-    return _Zipped(parts, lambda _, items: items)
+    shared = max((k for k, x in enumerate(iterables, 1) if has_type(x, Cursor)), default=0)
+    return Zipped(parts, lambda _, items: items, shared)
 
 
 def enumerated(iterable: Any, start: Any = 0) -> Cursor | None:
     if (parts := _cursors([iterable])) is None:
         return None
     first = _integer(resolved(start))
-    return _Zipped(parts, lambda k, items: (call(operator.add, k, first), *items))
+    return Zipped(parts, lambda k, items: (call(operator.add, k, first), *items))
 
 
 def backwards(sequence: Any) -> Cursor | None:
     return None if (found := over(sequence)) is None else found.reversed()
-
-
-def grid(*axes: Any, repeat: Any = 1) -> Cursor | None:
-    """As `itertools.product`, over ranges."""
-    axes *= pin(repeat)
-    found = [x for axis in axes if has_type(axis, range | Range) and (x := over(axis))]
-    if not found or len(found) < len(axes):
-        return None
-    t = session().trace
-    lengths = tuple(t.facts.maximum(x.length, 0) for x in found)
-
-    def at(k: Any) -> tuple[Any, ...]:
-        flat, items = operands.expr(k, "an index"), []
-        for axis, length in zip(found[:0:-1], lengths[:0:-1], strict=True):
-            items.append(axis.at(computed.size(t, t.facts.mod(flat, length))))
-            flat = t.facts.floordiv(flat, length)
-        return found[0].at(computed.size(t, flat)), *items[::-1]
-
-    return Indexed(product(lengths), at, is_array=False)
-
-
-def _indices(*shape: Any) -> Cursor | None:
-    sizes = shape[0] if len(shape) == 1 and type(shape[0]) is tuple else shape
-    are_known = all(
-        isinstance(x, int) and computed.holds(at_least(operands.expr(x, "a size"), 0)) is True
-        for x in sizes
-    )
-    return grid(*map(make_range, sizes)) if are_known else None
-
-
-def _elements(arr: Any) -> Cursor | None:
-    """As `np.ndenumerate`."""
-    if type(arr) is not Tracer or (indices := _indices(arr.shape)) is None:
-        return None
-    return _Zipped([indices], lambda _, at: (at[0], call(operator.getitem, arr, at[0])))
 
 
 def _length(value: Any) -> Any:
@@ -242,8 +252,5 @@ MAKERS: dict[int, Callable[..., Any]] = {
     id(zip): zipped,
     id(reversed): backwards,
     id(len): _length,
-    id(itertools.product): grid,
-    id(np.ndindex): _indices,
-    id(np.ndenumerate): _elements,
 }
 """By the id of the function that each stands for. It takes a `Range` as it is, or gives None."""

@@ -301,6 +301,7 @@ def mark() -> Mark:
 def finish() -> None:
     """At the end of a trace. What another attempt at this call has done must not be deferred."""
     s = session()
+    s.lists.check_kept()
     for read in s.heap.late_reads:
         read.check()
     flush([key for x in s.heap.deferred if x.key in s.recorder.record for key in x.touches])

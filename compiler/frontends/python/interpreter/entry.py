@@ -52,6 +52,7 @@ def enter(s: Session, invocation: Invocation) -> Any:
     returned = invoke(function, invocation.signature, arguments, invocation.keywords)
     if s.refusal:
         raise s.refusal
+    s.control.iterators.finish()
     s.check_argument_containers()
     if not s.attempts.may_take_references:
         _refuse_lost_items(before, arguments, returned)

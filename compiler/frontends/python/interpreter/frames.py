@@ -16,6 +16,7 @@ from opc.compiler.frontends.python.interpreter import (
     flow,
     heap,
     operators,
+    subscripts,
 )
 from opc.compiler.frontends.python.interpreter.bytecode import NULL, Handler, Instruction
 from opc.compiler.frontends.python.interpreter.containers import key_of
@@ -203,8 +204,8 @@ class Frame(Variables):
         self.stack += reversed(items)
 
     def _iterator(self, value: Any) -> Iterator[Any]:
-        self.session.control.use(value := resolved(value))
-        return operators.iterate(value)  # type: ignore[no-any-return]
+        self.session.control.iterators.use(value := resolved(value))
+        return subscripts.iterate(value)  # type: ignore[no-any-return]
 
     # Calls
 
@@ -264,8 +265,8 @@ class Frame(Variables):
         return None
 
     def next_(self, end: int, keeps_iterator: bool) -> None:
-        self.session.control.use(iterator := resolved(self.stack[-1]))
-        if (value := operators.advance(iterator, _DONE)) is _DONE:
+        self.session.control.iterators.use(iterator := resolved(self.stack[-1]))
+        if (value := subscripts.advance(iterator, _DONE)) is _DONE:
             self.leave_loop(end, keeps_iterator)
         else:
             self.stack.append(value)

@@ -20,6 +20,7 @@ from opc.compiler.frontends.python.interpreter import (
     heap,
     natives,
     operators,
+    subscripts,
 )
 from opc.compiler.frontends.python.interpreter.attributes import special
 from opc.compiler.frontends.python.interpreter.control.machine import execute
@@ -30,12 +31,14 @@ from opc.compiler.frontends.python.interpreter.values import (
     ATOMS,
     MISSING,
     TRACED,
+    Choice,
     Late,
     Proxy,
     call,
     example,
     has_type,
     is_instance,
+    is_present,
     is_routine,
     leaves,
     rebuilt,
@@ -46,7 +49,7 @@ from opc.compiler.frontends.python.interpreter.values import (
 from opc.compiler.frontends.python.operands import TracedArray
 from opc.runtime.errors import TraceError
 
-INTRINSICS: dict[Any, Callable[..., Any]] = dict(operators.OPERATORS)
+INTRINSICS: dict[Any, Callable[..., Any]] = operators.OPERATORS | subscripts.OPERATORS
 
 
 def intrinsic(*functions: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -75,10 +78,13 @@ def _getattr(value: Any, name: Any, *default: Any) -> Any:
 
 
 @intrinsic(hasattr)
-def _hasattr(value: Any, name: Any) -> bool:
+def _hasattr(value: Any, name: Any) -> Any:
     if has_type(value, TRACED):
         return hasattr(type_of(value), pin(name))
-    return _getattr(value, name, MISSING) is not MISSING
+    found, kind = _getattr(value, name, MISSING), type(example(value))
+    if type(found) is Choice and hasattr(kind, "__getattr__") and is_present(found) is not True:
+        found.refuse()
+    return is_present(found)
 
 
 @intrinsic(setattr, delattr)

@@ -14,8 +14,10 @@ from opc.compiler.frontends.python.interpreter import (
     array_methods,
     arrays,
     containers,
+    heap,
     lifting,
     natives,
+    plain_builtins,
     purity,
 )
 from opc.compiler.frontends.python.interpreter.array_methods import Method, as_array
@@ -31,13 +33,15 @@ from opc.compiler.frontends.python.interpreter.values import (
 )
 from opc.compiler.frontends.python.numpy_functions import FUNCTIONS, VIEWS
 from opc.compiler.frontends.python.operands import TracedArray
-from opc.compiler.frontends.python.scalars import Symbolic
+from opc.compiler.frontends.python.scalars import Symbolic, SymbolicFloat, SymbolicInt
 from opc.compiler.frontends.python.tracer import apply_function, apply_ufunc
 
 _FILLING = {np.zeros, np.ones, np.full, np.eye, np.identity, np.arange}
 _CREATING = {*_FILLING, np.linspace}
 _ELEMENTWISE = {np.where, np.clip, np.select, np.copyto, np.full_like, np.isclose, np.nan_to_num}
 _TEXT = {np.array2string, np.array_str, np.array_repr, np.format_float_positional}
+_TESTS = {np.allclose: plain_builtins.allclose, np.array_equal: plain_builtins.array_equal}
+"""Each gives a Python bool."""
 
 _CONVERSIONS: dict[Any, Any] = {
     np.asarray: as_array,
@@ -62,6 +66,7 @@ def call_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
         kwargs = {k: _sizes(x) if k in ("shape", "N", "M", "num") else x for k, x in kwargs.items()}
     s, given = session(), list(leaves(args, kwargs))
     takes_sizes = function in _CREATING or isinstance(function, np.ufunc)
+    takes_sizes |= function in _CONVERSIONS and any(map(_is_open, given))
     is_symbolic = any(has_type(x, Symbolic) for x in given) and not s.is_hosted()
     is_traced = any(has_type(x, TracedArray) for x in given) or (takes_sizes and is_symbolic)
     is_traced = is_traced or (
@@ -72,8 +77,8 @@ def call_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
         if function in _FILLING and is_host_array(found) and found.memory and found.is_local:
             found.memory.created_at = s.site
         return found
-    if function is np.allclose:
-        return call(bool, call(np.all, call(np.isclose, *args, **kwargs)))
+    if function in _TESTS:
+        return call(heap.constant(_TESTS[function]), *args, **kwargs)
     return _trace(function, args, {name: x for name, x in kwargs.items() if name != "like"})
 
 
@@ -95,6 +100,13 @@ def _trace(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any
         options = {"are_operands": function in _ELEMENTWISE, "gives_views": function in VIEWS}
         return lifting.traced(function, args, kwargs, through=known, **options)
     return lifting.traced(function, args, kwargs, are_operands=bool(through), through=through)
+
+
+def _is_open(number: Any) -> bool:
+    """Whether a Program's spec gives it no value."""
+    if type(number) is SymbolicInt:
+        return session().trace.example(number.expr) is None
+    return type(number) is SymbolicFloat and number.example is None
 
 
 def _function(function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Python's `min`, `max`, `sum`, `any` and `all`, where items or their number are run-time values.
+"""Python's `min`, `max`, `sum`, `any` and their kin, where the items are run-time values.
 
 The interpreter follows the plain functions here as it does a user's, and so compiles their loops.
 """
@@ -6,9 +6,12 @@ The interpreter follows the plain functions here as it does a user's, and so com
 from __future__ import annotations
 
 import math
+import operator
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
+
+import numpy as np
 
 _COMPENSATES = sys.version_info >= (3, 12)
 
@@ -76,3 +79,23 @@ def every(items: Iterable[Any], /) -> bool:
         if not item:
             return False
     return True
+
+
+def compare(relation: Callable[[Any, Any], Any], pairs: Iterable[Any], *lengths: int) -> Any:
+    """Two tuples, from those of their items that are not one object."""
+    for x, y in pairs:
+        if x != y:
+            is_equality = relation is operator.eq or relation is operator.ne
+            return relation is operator.ne if is_equality else relation(x, y)
+    return relation(*lengths)
+
+
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
+    a, b = np.asarray(a1), np.asarray(a2)
+    if a.shape != b.shape:
+        return False
+    return bool(np.all((a == b) | ((a != a) & (b != b)) if equal_nan else a == b))
+
+
+def allclose(*args: Any, **kwargs: Any) -> bool:
+    return bool(np.all(np.isclose(*args, **kwargs)))

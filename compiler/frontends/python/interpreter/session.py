@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import copy
 import re
 import types
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 from xdsl.ir import SSAValue
 
 from opc.compiler.frontends.python.context import Trace
-from opc.compiler.frontends.python.inputs import History
 from opc.compiler.frontends.python.interpreter import calls, heap, intrinsics
+from opc.compiler.frontends.python.interpreter.attempts import Attempts
 from opc.compiler.frontends.python.interpreter.control import lists, unrolling
 from opc.compiler.frontends.python.interpreter.control.decisions import (
-    Aliasing,
     Control,
-    LoopChoices,
     Site,
 )
 from opc.compiler.frontends.python.interpreter.control.failures import Failures
@@ -36,7 +32,7 @@ from opc.compiler.frontends.python.scopes import Test, sources_of
 from opc.compiler.frontends.python.tracer import Tracer
 from opc.runtime import foreign
 from opc.runtime.calls.script import Record
-from opc.runtime.errors import Error, InternalError, TraceError
+from opc.runtime.errors import Error, InternalError, LimitError, TraceError
 from opc.runtime.types.arrays import is_on_device
 
 if TYPE_CHECKING:
@@ -47,64 +43,6 @@ E = TypeVar("E", bound=BaseException)
 
 class NeedsReferences(Restart):
     """The function must get the caller's own lists and dicts, and not copies."""
-
-
-@dataclass
-class Choices:
-    """What earlier attempts have found out. A site is an instruction, and each set only grows."""
-
-    hosted: set[Hashable] = field(default_factory=set)
-    """Where arrays stay NumPy's, since Python needs their values, or something made from them."""
-    pinned: set[Hashable] = field(default_factory=set)
-    """Where an operation needs the contents of such an array in order to trace."""
-    escaping: set[Hashable] = field(default_factory=set)
-    """Where the script makes an iterator, since that outlives the call."""
-    opened: set[Hashable] = field(default_factory=set)
-    """Where the trace needs the items of a list that has had traced values put in it."""
-    apart: set[Hashable] = field(default_factory=set)
-    """Where an array is read as one of its own, though it is an argument too."""
-    settled: set[Hashable] = field(default_factory=set)
-    """Where it is too late to choose again, since an effect has overwritten the array."""
-    merges_views: bool = False
-    """Inputs that are the same view of the same memory are one array."""
-    loops: LoopChoices = field(default_factory=LoopChoices)
-    read_lists: set[Any] = field(default_factory=set)
-    """Each loop that reads a list as it appends to it, with what it asks of that list."""
-    created: set[Hashable] = field(default_factory=set)
-    """Where the program makes a large array such as `np.zeros`, since a body goes on to use it."""
-    binds_data: bool = False
-    """The program makes Python numbers of arrays' elements from the start, since they are used."""
-    aliasing: Aliasing = Aliasing.WATCHED
-
-    def for_another_call(self) -> Choices:
-        return replace(copy.deepcopy(self), settled=set())
-
-
-@dataclass
-class Attempts:
-    """What all the attempts at one call have in common."""
-
-    record: Record = field(default_factory=Record)
-    history: History = field(default_factory=History)
-    choices: Choices = field(default_factory=Choices)
-    undo: list[Callable[[], object]] = field(default_factory=list)
-    """Takes back the writes that could not be deferred, if the call is refused after all."""
-    is_snapshot: bool = False
-    """For a Program: all that is read from outside is compiled in, and there are no effects."""
-    may_take_references: bool = False
-    is_rerun: bool = False
-    """The program has raised, and this trace is for what the call has done by then."""
-    has_tensors: bool = False
-    sets_errstate: bool = False
-    device: Device | None = None
-    """That of the arguments."""
-    takes_device: Callable[[Device], bool] = lambda _: False
-    """Whether the call may move there, since an array that it reads is there."""
-
-    def take_back(self) -> None:
-        while self.undo:
-            self.undo.pop()()
-        self.record.abandon()
 
 
 class _Place(NamedTuple):
@@ -132,7 +70,8 @@ class Session:
         self.recorder: Recorder = Recorder(attempts.record, self.moment, is_frozen=self.is_snapshot)
         self.parameters = Parameters(trace, self.recorder, attempts.history)
         self.overlap, self.heap, self.results = Overlap(self.recorder), Heap(), Results()
-        self.control, trace.binds_data = Control(), self.choices.binds_data
+        self.control: Control = Control(self.choices.loops)
+        trace.binds_data = self.choices.binds_data
         self.failures = Failures(is_rerun=attempts.is_rerun)
         self.device, self.errstate = attempts.device, np.geterr()
         self.is_open = True
@@ -237,7 +176,7 @@ class Session:
         """Starts again, if NumPy could have had any of the values that the trace wanted."""
         self.choose(self.choices.opened, self.unopened)
         if self.trace.wanted:
-            unrolling.roll_whiles()
+            unrolling.roll(whiles_only=True)
         if self.trace.blamed is not None:
             self.control.untangle(self.trace.blamed)
         found = [self.parameters.sites_behind(value) for value in self.trace.wanted]
@@ -254,8 +193,9 @@ class Session:
 
     def avoid(self, refusal: BaseException) -> None:
         """Starts again, if there is any way left to try."""
-        if isinstance(refusal, InternalError):
+        if isinstance(refusal, InternalError | LimitError):
             return
+        self.control.drop_guesses()
         self.escalate(reason=str(refusal))
         if self.trace.wanted and not self.trace.binds_data:
             self.choices.binds_data = True
@@ -355,6 +295,11 @@ class Session:
             has_writes or any(x.is_updated for x in self.parameters.bindings)
         )
 
+    def stop_at_bad_index(self) -> None:
+        """A gather goes on past one, where a compiled loop stops with the writes made so far."""
+        if not self.trace.is_in_body:
+            unrolling.roll(whiles_only=False)
+
     def has_handlers(self) -> bool:
         return any(True for frame in self.frames for _ in frame.handlers())
 
@@ -429,7 +374,7 @@ class Session:
 
 _OWN_CLASSES = re.compile(
     r"\b(Proxy|Late|Register|Tracer|Selection|Symbolic(Int|Float)|"
-    r"Computed(Int|Float|Bool)|Collected|Choice|Clash|Range|Rows|Earlier|Indexed|_Zipped)\b"
+    r"Computed(Int|Float|Bool)|Collected|Choice|Clash|Range|Rows|Earlier|Indexed|Zipped|_Listed)\b"
 )
 """An error that names one is about what stands for a value, and so is no error of the user's."""
 

@@ -26,6 +26,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeGuard
 import numpy as np
 
 from opc.compiler.frontends.python import context
+from opc.compiler.frontends.python.computed import ComputedBool, Flag
 from opc.compiler.frontends.python.interpreter import purity
 from opc.compiler.frontends.python.operands import TracedArray
 from opc.compiler.frontends.python.scalars import Symbolic
@@ -184,6 +185,10 @@ class Choice(Lazy, TracedArray):
     def resolve(self) -> Any:
         return self.options[found[0]] if len(found := self.possible()) == 1 else self
 
+    def is_other_than(self, absent: Any) -> Flag:
+        numbers = [k for k in self.possible() if self.options[k] is absent]
+        return ComputedBool(self.selector.apply("not_equal", numbers[0])) if numbers else True
+
     def refuse(self) -> NoReturn:
         session().trace.wanted = self.needs
         raise TraceError(
@@ -318,6 +323,12 @@ def resolved(value: Any) -> Any:
         else:
             break
     return value
+
+
+def is_present(value: Any, absent: Any = MISSING) -> Flag:
+    """For a variable, an attribute or an item that only some paths may have set."""
+    value = resolved(value) if type(value) is Choice else value
+    return value.is_other_than(absent) if type(value) is Choice else value is not absent
 
 
 def example(value: Any) -> Any:

@@ -7,7 +7,7 @@ import types
 from collections.abc import MutableMapping, Sequence
 from typing import Any
 
-from opc.compiler.frontends.python import context
+from opc.compiler.frontends.python import computed, context
 from opc.compiler.frontends.python.interpreter import attributes, containers, effects, flow, heap
 from opc.compiler.frontends.python.interpreter.bytecode import NULL, Instruction
 from opc.compiler.frontends.python.interpreter.containers import Dict
@@ -17,6 +17,7 @@ from opc.compiler.frontends.python.interpreter.values import (
     Clash,
     cell_value,
     example,
+    is_present,
     resolved,
     session,
 )
@@ -84,8 +85,8 @@ class Variables:
         self.slots[slot], self.lines[slot] = self.stack.pop(), self.line
 
     def delete(self, slot: int) -> None:
-        if self.slots[slot] is NULL:
-            raise self._unbound(slot)
+        error = self._unbound(slot)
+        computed.require(is_present(self.slots[slot], NULL), type(error), str(error))
         self.slots[slot] = NULL
 
     def make_cell(self, slot: int) -> None:
@@ -131,7 +132,7 @@ class Variables:
         for slot, name in enumerate(self.flow.variables):
             is_cell = type(example(resolved(self.slots[slot]))) is types.CellType
             found[name] = self.contents(slot) if is_cell else self.slots[slot]
-        return {name: x for name, x in found.items() if x is not NULL and x is not MISSING}
+        return {name: x for name, x in found.items() if is_present(x, NULL) and is_present(x)}
 
     def globals(self) -> Any:
         """As `globals()`."""

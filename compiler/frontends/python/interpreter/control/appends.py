@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from opc.compiler.frontends.python.interpreter.control import forms
 from opc.compiler.frontends.python.interpreter.control.columns import (
@@ -28,7 +28,7 @@ from opc.compiler.frontends.python.memory import Place
 from opc.compiler.frontends.python.scopes import Scope, lowest
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, ZERO, Expr, total
-from opc.runtime.types.dtypes import BOOL
+from opc.runtime.types.dtypes import BOOL, I64
 
 
 @dataclass(eq=False)
@@ -36,6 +36,8 @@ class Earlier:
     """Stands in a list, inside a loop, for what the earlier iterations have appended."""
 
     witness: Witness
+    count: Expr | None
+    """How many items that is, if each iteration appends as many."""
     summary: dict[Hashable, Any] = field(default_factory=dict)
     """The list's length and last items up to here, if the loop asks for them."""
 
@@ -69,8 +71,17 @@ class Growth:
         self._slots: list[_Slot] = []
         Collected.of(grown)
 
-    def flatten(self, flats: Mapping[Path, Flat], scope: Scope) -> None:
-        """A path that has no piece in a slot masks its rows."""
+    def step(self, paths: Sequence[Path], scope: Scope) -> Expr | None:
+        """How many items each of these paths has appended, if that is the same in any iteration."""
+        tails = [[x for x in self._tails.get(path, ()) if type(x) is not Earlier] for path in paths]
+        if any(type(x) is Rows and x.mask for tail in tails for x in tail):
+            return None
+        first, *others = {total(x.form.count if type(x) is Rows else ONE for x in t) for t in tails}
+        return first if not others and session().trace.sees(first, scope=scope) else None
+
+    def flatten(self, flats: Mapping[Path, Flat], scopes: Sequence[Scope]) -> None:
+        """A path that has no piece in a slot masks its rows. The first scope is the merge's."""
+        scope = scopes[0]
         pieces: dict[_Slot, dict[Path, Any]] = {}
         described: dict[int, list[forms.Form]] = {}
         for path, tail in self._tails.items():
@@ -80,7 +91,7 @@ class Growth:
             for earlier in (x for x in tail if type(x) is Earlier):
                 self._follow(path, earlier.witness)
             for position, piece in enumerate(x for x in tail if type(x) is not Earlier):
-                count = self._bound(piece, scope) if type(piece) is Rows else ONE
+                count = self._bound(piece, scopes) if type(piece) is Rows else ONE
                 pieces.setdefault(_Slot(position, count), {})[path] = piece
                 form = piece.form.item if type(piece) is Rows else Describer(scope).describe(piece)
                 described.setdefault(position, []).append(form)
@@ -103,8 +114,8 @@ class Growth:
         self.sources[path].append(witness.place)
         self.containers += (holder.value for holder in witness.frozen)
 
-    def _refuse(self, problem: str) -> Any:
-        return Clash(problem, self.site).resolve()
+    def _refuse(self, problem: str) -> NoReturn:
+        Clash(problem, self.site).resolve()
 
     def _item(self, found: Sequence[forms.Form]) -> forms.Form:
         item = forms.join_all(found) if found else self._refuse("a list loses items")
@@ -115,14 +126,15 @@ class Growth:
             self._refuse("a list gets items of several types")
         return item
 
-    def _bound(self, rows: Rows, scope: Scope) -> Expr:
+    def _bound(self, rows: Rows, scopes: Sequence[Scope]) -> Expr:
+        """In the names of the first scope that has one."""
         t, count = session().trace, rows.form.count
-        hidden = {name for each in t.scope.chain() for name in each.names}
-        hidden -= {name for each in scope.chain() for name in each.names}
-        if (least := lowest(-count, t.facts, hidden)) is None:
-            self._refuse("a list grows by a number of items that has no bound")
-        assert least is not None
-        return count if least == -count else t.facts_in(scope).maximum(-least, 0)
+        for scope in scopes:
+            hidden = {name for each in t.scope.chain() for name in each.names}
+            hidden -= {name for each in scope.chain() for name in each.names}
+            if (least := lowest(-count, t.facts, hidden)) is not None:
+                return count if least == -count else t.facts_in(scope).maximum(-least, 0)
+        return Clash("a list grows by a number of items that has no bound", self.site).resolve()
 
     def _rows(self, path: Path, count: Expr, pieces: Mapping[Path, Any]) -> dict[Key, Value]:
         builder, is_masked = session().trace.builder, self.form.is_masked
@@ -178,3 +190,17 @@ def padded(rows: Value, count: Expr) -> Value:
         return rows
     whole = rows.builder.full(0, rows.dtype, (count, *rows.shape[1:]))
     return whole.updated(rows, (ZERO,) * rows.rank, (1,) * rows.rank)
+
+
+def compacted(
+    columns: Mapping[Key, Value], mask: Value, most: Expr
+) -> tuple[dict[Key, Value], Expr]:
+    """The rows that are not masked, and their number. The rest go to one more, which is cut off."""
+    t, kept = session().trace, mask.cast(I64)
+    targets = mask.where(kept.scan("sum", 0) - 1, t.builder.size(most))
+    count, found = t.bind(kept.reduce("sum", [0]).reshape(()), most), {}
+    for key, x in columns.items():
+        indices = {0: targets.reshape((most, *(ONE,) * (x.rank - 1)))}
+        whole = x.filler(0, 0, most + 1).scatter("set", x, indices)
+        found[key] = whole.narrow(0, ZERO, count)
+    return found, count

@@ -189,7 +189,8 @@ def hole_of(value: Any) -> Hole | None:
         place = value.place
         kind: type = np.generic if place.is_scalar else np.ndarray
         array = Array(place.latest.dtype, place.latest.shape)
-        return Hole(kind, array, in_order=place.in_order, is_swapped=place.is_swapped)
+        flags = place.in_order, place.is_swapped, place.scalar_at is not None
+        return Hole(kind, array, 0, False, *flags)
     if type(value) is Proxy and isinstance(value.example, np.ndarray):
         found = lifting.lift(value) if arrays.can_be_traced(value.example) else None
         if type(found) is np.ndarray:
@@ -283,9 +284,8 @@ def _option_for(form: Either, value: Any) -> int:
     if (same := Same(value)) in form.options:
         return form.options.index(same)
     items = _parts(value)
-    wanted = (
-        Stack if type(value) is Rows else Hole if items is None else (_kind(value), tuple(items))
-    )
+    hole = hole_of(value)
+    wanted = category(hole) if hole else Stack if items is None else (_kind(value), tuple(items))
     return list(map(category, form.options)).index(wanted)
 
 
@@ -344,7 +344,10 @@ class Building:
         if hole.kind in (bool, float):
             return (ComputedBool if hole.kind is bool else ComputedFloat)(value)
         place = Place(value, in_order=hole.in_order, is_scalar=hole.kind is np.generic)
-        place.is_swapped = hole.is_swapped
+        place.is_swapped, place.scalar_at = (
+            hole.is_swapped,
+            self.site if hole.may_be_scalar else None,
+        )
         if not place.is_scalar:
             self.places[key] = place
         return Tracer(session().trace, place)

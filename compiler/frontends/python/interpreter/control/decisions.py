@@ -8,24 +8,23 @@ from __future__ import annotations
 
 import math
 import os
-import weakref
+import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xdsl.dialects.builtin import FileLineColLoc
 
-from opc.compiler.frontends.python.interpreter.values import Proxy, Retry, has_type, session
+from opc.compiler.frontends.python.interpreter.control.iterators import Iterators
+from opc.compiler.frontends.python.interpreter.values import Retry, session
 from opc.compiler.frontends.python.locations import user_location
-from opc.compiler.frontends.python.scopes import Source, Test, sources_of
+from opc.compiler.frontends.python.scopes import Source, Test, sources_of, tick
 from opc.dialects.control import WhileOp
-from opc.runtime.errors import TraceError
 
 if TYPE_CHECKING:
     from opc.compiler.frontends.python.interpreter.effects import Setting
-    from opc.compiler.frontends.python.interpreter.frames import Frame
     from opc.compiler.frontends.python.memory import Place
 
 _MOST_PEELED = 2
@@ -74,15 +73,26 @@ class LoopChoices:
     peeled: Counter[Hashable] = field(default_factory=Counter)
     """How many first iterations run by themselves, since a variable's type is not yet steady."""
     hoisted: set[Hashable] = field(default_factory=set)
-    """Each `while` that stands outside the branches that lead to it, and so may not run."""
+    """Each loop that stands outside the branches that lead to it, and so may not run."""
+    problems: dict[Hashable, str] = field(default_factory=dict)
+    steady: set[Hashable] = field(default_factory=set)
+    """Where a list that is indexed by a loop was taken to grow with it, and does not."""
+    keeping: set[Hashable] = field(default_factory=set)
+    """The keys of `Control.kept`, whose lists must be there before any body is."""
     careful: set[Hashable] = field(default_factory=set)
     """Those that keep what leads to a `break` inside them, and are guarded to run at least once."""
+
+
+class _Guess(NamedTuple):
+    items: list[Any]
+    site: Hashable
+    time: int
 
 
 class Control:
     """One attempt's loops and branches."""
 
-    def __init__(self) -> None:
+    def __init__(self, choices: LoopChoices) -> None:
         self.active: list[Site] = []
         """The compiled loops that the trace is in."""
         self.counts: dict[Hashable, int | None] = {}
@@ -93,41 +103,25 @@ class Control:
         self.unrolled: dict[str, str] = {}
         """For `explain`: why each loop was, by its line."""
         self.settings: list[Setting] = []
-        self.uses: dict[int, int] = {}
-        """How often the present path has used each iterator, inside bodies."""
-        self._all_uses: dict[int, tuple[Any, int]] = {}
-        self.expressions = weakref.WeakKeyDictionary[Any, "Frame"]()
-        """The frame of each generator expression."""
+        self.iterators = Iterators()
+        self.kept: dict[Hashable, list[Any]] = {key: [] for key in choices.keeping}
+        """What each call in a body has put in a container from outside. See `lists.keep`."""
+        self._guesses: list[_Guess] = []
         self.written: dict[Hashable, Sequence[Place]] = {}
         """The arrays that each loop wrote when it was last traced."""
         self.errstates: dict[int, Any] = {}
         """What was in force before each `np.errstate`, by its id."""
+        self.statements = 0
+        """How many branches and compiled loops the graph has."""
         self.may_raise = False
         """Whether the program has a `graph.raise`."""
 
-    @property
-    def is_watching(self) -> bool:
-        return bool(self._all_uses) or session().trace.is_in_body
-
     def settle(self) -> None:
         """Once there is one path again, outside all bodies."""
-        self.settings, self.uses, self._all_uses = [], {}, {}
+        self.settings = []
+        self.iterators.settle()
         session().trace.overwritten.clear()
         session().failures.settle()
-
-    def use(self, iterator: Any) -> None:
-        """Nothing can put an iterator back, so no path may see what another has done to it."""
-        if not self.is_watching or has_type(iterator, Proxy) or not has_type(iterator, Iterator):
-            return
-        count = self._all_uses.get(id(iterator), (None, 0))[1]
-        if self.uses.get(id(iterator), 0) != count:
-            raise TraceError(
-                "an iterator is used on a path that depends on an array's values, and then again; "
-                "make a list or an array of its items first"
-            )
-        if session().trace.is_in_body:
-            self.uses[id(iterator)] = count + 1
-            self._all_uses[id(iterator)] = iterator, count + 1
 
     def is_testing(self) -> bool:
         """Whether it is in a body, or at the test of a `while` that may be compiled."""
@@ -140,6 +134,24 @@ class Control:
         )
         return frame.line in frame.flow.while_lines and not is_unrolled
 
+    def guess_growth(self, items: list[Any]) -> bool:
+        """Whether a list may be taken to grow, in the first pass through a loop that shows it."""
+        s = session()
+        may_grow = self.active and "append" in s.frames[-1].code.co_names
+        if not may_grow or s.site in s.choices.loops.steady:
+            return False
+        self._guesses.append(_Guess(items, s.site, tick()))
+        return True
+
+    def confirm_guesses(self, growing: Container[int], since: int) -> None:
+        """For the lists that grow in a loop which began at that time."""
+        self._guesses = [x for x in self._guesses if x.time < since or id(x.items) not in growing]
+        if len(self.active) == 1:
+            self.drop_guesses()
+
+    def drop_guesses(self) -> None:
+        session().choose(session().choices.loops.steady, {x.site for x in self._guesses})
+
     def sites(self) -> list[Hashable]:
         return list(self.counts)
 
@@ -150,7 +162,7 @@ class Control:
         s, loops = session(), session().choices.loops
         found = [x for x in sites if x in self.counts and x not in loops.endless]
         if found and s.refusal is None:
-            cause = reason.partition(";")[0].partition("\n")[0] or "it needs a Python value"
+            cause = re.split(r";|\n|\. ", reason)[0] or "it needs a Python value"
             loops.unrolled |= dict.fromkeys(
                 found, f"because of {_spelled(at or user_location())}, where {cause}"
             )
@@ -181,6 +193,10 @@ class Control:
         """What decides whether the present path is taken."""
         tests = (x.test for x in session().trace.scope.chain() if x.test is not None)
         return [source for test in tests for source in sources_of(test)]
+
+    def first_problem(self, site: Hashable, name: str, problem: str) -> str:
+        """That of a loop's variable before any iteration was peeled, as the user can follow it."""
+        return session().choices.loops.problems.setdefault((site, name), problem)
 
     def reshape(self, site: Hashable, reason: str) -> None:
         """For a variable that has no one form. Starts again, if there is another way to try."""

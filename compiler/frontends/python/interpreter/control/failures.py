@@ -2,7 +2,7 @@
 
 `graph.raise` is cheap, but ends the program with no results, and so loses the writes and the output
 that wait for them. Such a call is put back to its start, and **rerun** from a trace in which each
-check is a branch. Its failing path leaves the function as a `raise` does. No other call pays for it.
+check is a branch. Its failing path leaves the function as a `raise` does. No other call is slower.
 """
 
 from __future__ import annotations
@@ -99,7 +99,7 @@ class Failures:
         start.flags += isinstance(test, SSAValue)
         key = start.flags if isinstance(test, SSAValue) else tuple(test)
         frame, operands = start.frame, start.stack[len(start.frame.stack) :]
-        is_repeatable = frame.instruction.op in ("apply", "sink", "call") and not any(
+        is_repeatable = frame.instruction.op in ("apply", "sink", "call", "delete") and not any(
             has_type(x, Iterator) for x in operands
         )
         if is_repeatable and key not in start.passed:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from opc.compiler.frontends.python import operands
+from opc.compiler.frontends.python.interpreter.control.decisions import Aliasing
 from opc.compiler.frontends.python.interpreter.values import (
     PLAIN,
     Clash,
@@ -21,7 +22,7 @@ from opc.compiler.frontends.python.interpreter.values import (
 )
 from opc.compiler.frontends.python.tracer import Tracer
 from opc.dialects.attributes import Array
-from opc.dialects.expr import Expr, equal
+from opc.dialects.expr import Expr, Shape, equal
 from opc.runtime.errors import DTypeError
 from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import BOOL, I64
@@ -40,6 +41,8 @@ class Hole:
     is_signed: bool = False
     in_order: bool = True
     is_swapped: bool = False
+    may_be_scalar: bool = False
+    """It is an array with no axes on only some paths, so only there is `+=` an update."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,6 +138,8 @@ def category(form: Form) -> Any:
     form = _widened(form)
     if type(form) is Nested:
         return form.kind, form.keys
+    if type(form) is Hole and form.kind is np.ndarray and not form.array.rank:
+        return np.ndarray if session().choices.aliasing is Aliasing.SPLIT else Hole
     return form if type(form) is Same else type(form)
 
 
@@ -172,7 +177,7 @@ _KINDS = bool, int, float, np.generic, np.ndarray
 def _join_holes(a: Hole, b: Hole) -> Form:
     """The dtype is NumPy's promotion of both, where a Python number is weak."""
     shapes = a.array.shape, b.array.shape
-    if len(shapes[0]) != len(shapes[1]) or not all(map(_are_equal, *shapes)):
+    if not have_one_shape(*shapes):
         return Conflict(spelled(a), spelled(b))
     low, high = sorted((a, b), key=lambda hole: _KINDS.index(hole.kind))
     dtype = high.array.dtype
@@ -192,7 +197,13 @@ def _join_holes(a: Hole, b: Hole) -> Form:
         is_int and (a.is_signed or b.is_signed),
         a.in_order and b.in_order,
         a.is_swapped and b.is_swapped,
+        high.kind is np.ndarray
+        and (low.kind is not np.ndarray or a.may_be_scalar or b.may_be_scalar),
     )
+
+
+def have_one_shape(a: Shape, b: Shape) -> bool:
+    return len(a) == len(b) and all(map(_are_equal, a, b))
 
 
 def _are_equal(a: Expr, b: Expr) -> bool:

@@ -6,7 +6,7 @@ the next iteration, until that state is steady. So a loop carries only what real
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NoReturn
@@ -16,11 +16,18 @@ from xdsl.dialects.builtin import FileLineColLoc
 from xdsl.ir import SSAValue
 
 from opc.compiler.frontends.python import computed, integers
-from opc.compiler.frontends.python.interpreter.control import branches, forms, lists, paths, replay
-from opc.compiler.frontends.python.interpreter.control.aliases import Link, link_key, place_key
+from opc.compiler.frontends.python.interpreter.control import (
+    branches,
+    buffers,
+    forms,
+    lists,
+    paths,
+    replay,
+)
 from opc.compiler.frontends.python.interpreter.control.appends import Earlier, Growth, padded
 from opc.compiler.frontends.python.interpreter.control.columns import Building, hole_of
 from opc.compiler.frontends.python.interpreter.control.forms import Conflict, Hole, Key
+from opc.compiler.frontends.python.interpreter.control.loop_ops import GOES_ON, LoopBuilder
 from opc.compiler.frontends.python.interpreter.control.merging import Layout, Merge
 from opc.compiler.frontends.python.interpreter.control.paths import Outcome, Path, Tree
 from opc.compiler.frontends.python.interpreter.control.states import State, capture
@@ -34,15 +41,14 @@ from opc.compiler.frontends.python.interpreter.values import (
     resolved,
     session,
 )
-from opc.compiler.frontends.python.memory import Place, either
 from opc.compiler.frontends.python.scalars import Symbolic
-from opc.compiler.frontends.python.scopes import Scope, Source, tick
+from opc.compiler.frontends.python.scopes import Scope, tick
 from opc.compiler.frontends.python.tracer import Tracer
 from opc.dialects import control
-from opc.dialects.attributes import Array, ArrayType, array_of
+from opc.dialects.attributes import array_of
 from opc.dialects.builder import Value
 from opc.dialects.elementwise import CastOp
-from opc.dialects.expr import ZERO, Expr, at_least, total
+from opc.dialects.expr import Expr, at_least, total
 from opc.dialects.function import YieldOp
 from opc.runtime.errors import TraceError
 from opc.runtime.types.dtypes import BOOL
@@ -51,8 +57,6 @@ _MOST_PASSES = 8
 
 _MOST_BYTES = 256 << 20
 """That a loop collects for its effects, if it could be unrolled instead."""
-
-_GOES_ON: Key = ("goes on", Array(BOOL))
 
 
 @dataclass(frozen=True)
@@ -112,6 +116,8 @@ class LoopCompiler:
         )
         self.limit = cursor.remaining() if cursor else None
         self.summaries: dict[int, dict[Hashable, Any]] = {}
+        self.steps: dict[int, Expr | None] = {}
+        """How many items each list gains in an iteration, if that is always the same."""
         self.entry = Path(self.outer, state)
         self.since = tick()
         self.first = loop.header + (cursor is not None)
@@ -123,12 +129,17 @@ class LoopCompiler:
         t.binds_data = True
         s.control.active.append(self.site)
         merge, layout = self._guess()
-        for number in range(_MOST_PASSES):
+        # An item takes a pass to move on to each of the last places of a list that are read.
+        read = sum(site == self.site for site, _ in s.choices.read_lists)
+        statements = s.control.statements + 1
+        for number in range(_MOST_PASSES + read):
+            s.control.statements = statements
             done = self._pass(merge, layout)
             found, wanted = self._next_header(done, layout, is_first=not number)
-            if found.outline() == merge.outline() and wanted == layout:
+            steps = {key: x.step(done.again, self.outer) for key, x in found.growths.items()}
+            if found.outline() == merge.outline() and wanted == layout and steps == self.steps:
                 break
-            merge, layout = found, wanted
+            merge, layout, self.steps = found, wanted, steps
         else:
             self._refuse("its variables never settle into one type")
         outcome = self._finish(done, found, wanted, is_entered)
@@ -182,7 +193,9 @@ class LoopCompiler:
         for key, argument in arguments.items():
             given = merge.flats[self.entry].columns.get(key)
             s.trace.sources[argument.ssa] = [index, *([given.ssa] if given else [])]
-        header = merge.state(self.entry.state, layout, arguments, lists=self._during)
+        header = merge.state(
+            self.entry.state, layout, arguments, lists=partial(self._during, index)
+        )
         if self.cursor:
             self.frame.stack.append(resolved(self.cursor.item(computed.size(t, Expr.of(index)))))
         self.frame.at, self.frame.next = self.loop.header, self.first
@@ -197,13 +210,16 @@ class LoopCompiler:
         name = self.frame.flow.variables[args[0]] if self.cursor and op == "store" else ""
         return name if name.strip("_") else "i"
 
-    def _during(self, growth: Growth, building: Building) -> list[Any]:
-        summary = self.summaries.get(id(growth.list), {})
-        return [*growth.before, Earlier(building.witness(growth.key, growth.containers), summary)]
+    def _during(self, index: str, growth: Growth, building: Building) -> list[Any]:
+        summary, step = self.summaries.get(id(growth.list), {}), self.steps[id(growth.list)]
+        witness = building.witness(growth.key, growth.containers)
+        count = None if step is None else step * Expr.of(index)
+        return [*growth.before, Earlier(witness, count, summary)]
 
     def _next_header(self, done: _Pass, earlier: Layout, *, is_first: bool) -> tuple[Merge, Layout]:
         s = session()
         if not done.again:
+            s.control.drop_guesses()
             s.control.peel(self.site)
             self._refuse("it never goes round")
         self._check_repeatable(done)
@@ -211,7 +227,7 @@ class LoopCompiler:
             self._summarise(done, sorted(names, key=str))
         group = [self.entry, *done.again]
         merge = self._merge([self.entry, *done.tree.root.paths()])
-        kept = {path: list(_buffers(path, earlier).values()) for path in merge.paths}
+        kept = {path: list(buffers.held(path, earlier).values()) for path in merge.paths}
         merge.arrays.survey(merge.paths[1:], done.header, kept)
         if any(
             x.value.place in merge.arrays.stale
@@ -220,6 +236,7 @@ class LoopCompiler:
         ):
             s.control.track_aliases()
         merge.find_growth([group, *done.exits])
+        s.control.confirm_guesses(merge.growths.keys() & merge.base.holders, self.since)
         layout = merge.layout(group, self.first, earlier)
         for at, form in layout.forms.items():
             old = dict(forms.holes(earlier.forms.get(at, Conflict("", "")), at))
@@ -228,7 +245,7 @@ class LoopCompiler:
                 form.known.resolve()
             if is_first and type(form) is Hole and at in earlier.forms:
                 self._check_first_iteration(done.arguments[next(iter(old))].ssa, form)
-        merge.flatten_shared(merge.paths[1:])
+        merge.flatten_shared(merge.paths[1:], done.scope)
         merge.flatten(group, layout)
         s.control.written[self.site] = merge.arrays.written
         return merge, layout
@@ -257,9 +274,9 @@ class LoopCompiler:
 
     def _check_first_iteration(self, weak: SSAValue, form: Hole) -> None:
         """A Python number may start out in the dtype that it will get, if no bit depends on it."""
-        if form.kind not in (np.generic, np.ndarray):
-            return
         own, wanted = array_of(weak).dtype, form.array.dtype
+        if form.kind not in (np.generic, np.ndarray) and own is wanted:
+            return
         pending, seen = [weak], {weak}
         while pending:
             for op in (use.operation for use in pending.pop().uses):
@@ -298,11 +315,11 @@ class LoopCompiler:
             x for x, is_exact in header.links.items() if is_exact and x[1] in merge.arrays.following
         ]
         for path in (x for group in done.exits for x in group):
-            _leave_buffers(merge, path, header, swapped)
+            buffers.hand_on(merge, path, header, swapped)
         branches.mark(merge, groups)
-        is_conditional = bool(done.exits) or self.limit is None
+        is_conditional = bool(done.exits) or self.limit is None or is_entered is not True
         for path in merge.flats if is_conditional else ():
-            merge.set_flag(path, _GOES_ON, is_entered if path is self.entry else path in done.again)
+            merge.set_flag(path, GOES_ON, is_entered if path is self.entry else path in done.again)
         columns = paths.close(done.tree.root, merge.flats, done.arguments)
         t.enter(done.scope)
         for growth in merge.growths.values():
@@ -314,25 +331,32 @@ class LoopCompiler:
         }
         stacked = {key: columns.pop(key) for key in list(columns) if key[0] in repeated}
         self._check_size(stacked, repeated)
-        if (stacked or merge.growths) and self.limit is None and self.outer.test is not None:
+        ragged = [x for x in merge.growths.values() if not t.sees(x.form.count, scope=self.outer)]
+        regular = [x for x in merge.growths.values() if x not in ragged]
+        is_unbounded = ragged or ((stacked or regular) and self.limit is None)
+        if is_unbounded and self.outer.test is not None:
             session().choose(session().choices.loops.hoisted, {self.site})
         rows = [x.key for x in merge.growths.values()]
         kept = [key for key in columns if key[:2] not in rows]
-        keys = list(dict.fromkeys([*[_GOES_ON] * is_conditional, *done.arguments, *kept]))
-        collected = [
-            *stacked.values(),
-            *(x for growth in merge.growths.values() for x in growth.columns.values()),
-        ]
-        initial = merge.flats[self.entry].columns
-        results, stacks, iterations = self._insert(done, keys, initial, columns, collected)
-        _catch_up(merge, swapped, results)
+        keys = list(dict.fromkeys([*[GOES_ON] * is_conditional, *done.arguments, *kept]))
+        builder = LoopBuilder(done.scope, self.limit, self.site, self.location)
+        for key in keys:
+            first = merge.flats[self.entry].columns.get(key)
+            carried = builder.carry(key, first, done.arguments.get(key))
+            carried.following = columns[key].ssa if key in columns else carried.argument
+        filled = {growth: builder.fill(growth) for growth in ragged}
+        collected = [*stacked.values(), *(x for each in regular for x in each.columns.values())]
+        results, stacks, iterations = builder.insert(collected)
+        buffers.catch_up(merge, swapped, results)
+        for growth, carrying in filled.items():
+            growth.columns = {inner: results[key] for inner, key in carrying.items()}
         if repeated:
             session().control.repeating.append(self.site)
             # A branch around it can yield them only at a length that is known outside.
             most = t.facts.maximum(self.limit, 0) if self.limit and t.is_in_body else iterations
             found = {key: padded(next(stacks), most) for key in stacked}
             merge.repeated = replay.repeated(repeated, found, iterations)
-        for growth in merge.growths.values():
+        for growth in regular:
             growth.repeat([next(stacks) for _ in growth.columns], iterations)
         for at, form in header.forms.items():
             # Unrolled, an integer that starts as a run-time one would only be a longer formula.
@@ -356,90 +380,6 @@ class LoopCompiler:
         if s.trace.likely(row) * (s.control.counts.get(self.site) or 1) > _MOST_BYTES:
             where = next(iter(effects)).location
             s.control.unroll([self.site], "Python is handed large arrays", where)
-
-    def _insert(
-        self,
-        done: _Pass,
-        keys: Sequence[Key],
-        given: Mapping[Key, Value],
-        columns: Mapping[Key, Value],
-        rows: Sequence[Value],
-    ) -> tuple[dict[Key, Value], Iterator[Value], Expr]:
-        """Gives the last carried values, the stacks of `rows`, and the length of those."""
-        s, t, block, index = session(), session().trace, done.scope.block, done.scope.index
-        assert index is not None
-        for position, key in enumerate(keys):
-            if key not in done.arguments:
-                block.insert_arg(ArrayType(forms.array_at(key)), position)
-        following = [
-            columns[key].ssa if key in columns else x
-            for key, x in zip(keys, block.args, strict=True)
-        ]
-        collected = [x.ssa for x in rows]
-        t.builder.insert(YieldOp.make([*following, *collected]))
-        t.enter(self.outer)
-        initial = [(given.get(key) or paths.blank(key)).ssa for key in keys]
-        is_conditional, limit = _GOES_ON in keys, self.limit
-        if rows and limit is not None:
-            limit = t.facts.maximum(limit, 0)
-        ends: list[Source] = [index, *following[:is_conditional]]
-        counted = None
-        if rows and is_conditional:
-            counted = t.new_name("count", limit and limit + 1, following[:1])
-            s.parameters.sites[counted] = self.site
-        op = control.make_loop(
-            index,
-            limit,
-            initial,
-            block,
-            is_conditional=is_conditional,
-            counted=counted,
-            at=self.location,
-        )
-        t.builder.insert(op)
-        for argument, first, value in zip(block.args, initial, following, strict=True):
-            s.trace.sources[argument] = [*ends, first, value]
-        for result, source in zip(op.results, [*block.args, *collected], strict=True):
-            s.trace.sources[result] = [*ends, source]
-        results = t.builder.wrap(op.results)
-        iterations = t.define_count(counted, limit) if counted else limit or ZERO
-        return dict(zip(keys, results, strict=False)), iter(results[len(keys) :]), iterations
-
-
-def _buffers(path: Path, header: Layout) -> dict[Key, Place]:
-    """The whole arrays that a path holds in the variables whose arrays the loop carries."""
-    found: dict[Key, Place] = {}
-    for at, form in header.forms.items():
-        if type(form) is Hole and at[0] in path.state.holders:
-            value = path.state.holders[at[0]].items.get(at[1])
-            if (
-                type(value) is Tracer
-                and hole_of(value) == form
-                and value.place.owner() is value.place
-            ):
-                found[*at, form.kind, form.array] = value.place
-    return found
-
-
-def _leave_buffers(merge: Merge, path: Path, header: Layout, swapped: Sequence[Link]) -> None:
-    """A path out of the loop hands on its buffers too, for the arrays that are behind them."""
-    path.resume()
-    buffers, columns = _buffers(path, header), merge.flats[path].columns
-    relations = merge.arrays.relations({key: [place] for key, place in buffers.items()})
-    for link in swapped:
-        if link[0] in buffers:
-            columns.setdefault(link[0], buffers[link[0]].read())
-        if link_key(link) not in columns:
-            merge.set_flag(path, link_key(link), relations.get(link) or False)
-
-
-def _catch_up(merge: Merge, swapped: Sequence[Link], results: dict[Key, Value]) -> None:
-    for key, place in swapped:
-        assert isinstance(place, Place)
-        old = results.get(place_key(place)) or merge.base.contents(place).value
-        results[place_key(place)] = either(results[link_key((key, place))], results[key], old)
-    merge.arrays.written += merge.arrays.following.difference(merge.arrays.written)
-    merge.arrays.following = set()
 
 
 def _widened(earlier: Mapping[Key, Hole], is_first: bool, key: Key, hole: Hole) -> Hole:

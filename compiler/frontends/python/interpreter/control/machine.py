@@ -13,7 +13,7 @@ from opc.compiler.frontends.python import context
 from opc.compiler.frontends.python.computed import ComputedBool
 from opc.compiler.frontends.python.interpreter import effects
 from opc.compiler.frontends.python.interpreter.control import branches, paths, unrolling
-from opc.compiler.frontends.python.interpreter.control.decisions import site_at
+from opc.compiler.frontends.python.interpreter.control.decisions import Site, site_at
 from opc.compiler.frontends.python.interpreter.control.failures import Interruption
 from opc.compiler.frontends.python.interpreter.control.loops import Body, LoopCompiler
 from opc.compiler.frontends.python.interpreter.control.paths import Fork, Node, Outcome, Path, Tree
@@ -215,6 +215,7 @@ class Machine:
     def _present(self) -> Path:
         """With its state up to date."""
         state = capture(self.base, self.path.state if self.path else None)
+        self.session.control.iterators.hold(state.iterators)
         if self.path is None:
             self.path = Path(self.session.trace.scope, state)
             self.tree = Tree(self.path)
@@ -230,6 +231,7 @@ class Machine:
             )
         site = site_at(s.frames[-1].at, user_location(), is_loop=False)
         s.control.tests[site], s.trace.binds_data = test, True
+        s.control.statements += 1
         self._replace(path, fork := paths.split(test, path.state, site))
         for arm, action in zip(list(fork.paths()), actions, strict=True):
             self.path = arm
@@ -264,7 +266,7 @@ class Machine:
 
     def _at_header(self, frame: Frame) -> bool:
         """Gives whether the iteration is simply to be run."""
-        _s, loop = self.session, frame.flow.loops[frame.next]
+        loop = frame.flow.loops[frame.next]
         top = frame.stack[-1] if frame.flow.instructions[loop.header].op == "next_" else None
         cursor = top if isinstance(top, Cursor) else None
         visit = unrolling.arrive(frame, loop)
@@ -279,7 +281,7 @@ class Machine:
             self._compile(loop, visit, cursor)
             return False
         assert cursor is not None
-        return self._peel(frame, cursor)
+        return self._peel(frame, cursor, visit.site)
 
     def _compile(self, loop: Loop, visit: unrolling.Visit, cursor: Cursor | None) -> None:
         def run(body: Body, start: State) -> Tree:
@@ -290,9 +292,11 @@ class Machine:
 
         s, path = self.session, self._present()
         old: Node = path
-        if path.parent and visit.site in s.choices.loops.hoisted:
-            # What a `while` collects has no bound, so no branch could yield it.
-            *_, old = path.ancestors()
+        counts = [cursor.remaining()] if cursor else []
+        forks = list(path.ancestors()) if visit.site in s.choices.loops.hoisted else []
+        if forks and s.trace.sees(*counts, scope=forks[-1].scope):
+            # What it collects has no bound, so no branch could yield it.
+            old = forks[-1]
             others = branches.grouped(x for x in old.paths() if x is not path)
             before = branches.finish(old, [*others, [path]])
             *states, entry = before.states
@@ -307,12 +311,14 @@ class Machine:
         self._replace(old, node := outcome.spread(visit.site))
         self._resume(next(node.paths()))
 
-    def _peel(self, frame: Frame, cursor: Cursor) -> bool:
+    def _peel(self, frame: Frame, cursor: Cursor, site: Site) -> bool:
         def enter() -> None:
             frame.stack.append(cursor.take())
             frame.next = frame.at + 1
 
         def leave() -> None:
+            if has_item is False:
+                cursor.spend(site)
             frame.leave_loop(*frame.instruction.args)
 
         if type(has_item := unrolling.has_item(cursor)) is ComputedBool:

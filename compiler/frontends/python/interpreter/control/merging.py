@@ -76,6 +76,8 @@ class Merge:
         self, base: State, scope: Scope, since: int, site: Hashable, paths: Sequence[Path]
     ) -> None:
         self.base, self.scope, self.since, self.site, self.paths = base, scope, since, site, paths
+        self.entry = paths[0] if paths[0].scope is scope else None
+        """For a loop, the path that comes to it."""
         self.flats = {path: Flat() for path in paths}
         self.promotes = False
         self.repeated: Sequence[Deferred] = ()
@@ -167,6 +169,10 @@ class Merge:
             elif any(x.items.keys() != holders[0].items.keys() for x in holders):
                 kind = type(getattr(holders[0].value, "example", holders[0].value)).__name__
                 self.refuse(f"a {kind} has other items on one path than on another")
+            elif isinstance(holders[0].value, dict) and any(
+                list(x.items) != names for x in holders
+            ):
+                self.refuse("a dict has its keys in another order on one path than on another")
             old = self.base.holders[key].items if key in self.base.holders else {}
             for name in names:
                 before = self.base.at((key, name)) if key == SETTINGS else old.get(name, _NEW)
@@ -180,12 +186,17 @@ class Merge:
         (path, first), *others = sorted(given.items(), key=lambda x: type(x[1]) is not Conflict)
         is_apart = (x for x in others if type(forms.join(first, x[1])) is Conflict)
         other, second = next(is_apart, (path, first))
-        problem = f"{_name(path.state, location)} is " + ", and ".join(
-            f"{forms.spelled(x)} after line {_line(own.state, location)}"
-            for own, x in {path: first, other: second}.items()
+        name, sides = _name(path.state, location), {path: first, other: second}
+        is_header = self.entry in sides
+        times = ("before the loop, from", "after one pass, from") if is_header else ("after",) * 2
+        problem = f"{name} is " + ", and ".join(
+            f"{forms.spelled(x)} {times[own is not self.entry]} line {_line(own.state, location)}"
+            for own, x in sides.items()
         )
         if not form.second:
             problem += "; its sizes depend on the iteration or on values"
+        if is_header:
+            problem = session().control.first_problem(self.site, name, problem)
         return replace(form, known=Clash(problem, self.site))
 
     # Columns
@@ -214,11 +225,14 @@ class Merge:
             builder = session().trace.builder
             self.flats[path].columns[key] = builder.full(flag, BOOL) if type(flag) is bool else flag
 
-    def flatten_shared(self, inside: Sequence[Path]) -> None:
-        """What all the groups have in common: older arrays, effects, and what `inside` appends."""
+    def flatten_shared(self, inside: Sequence[Path], body: Scope | None = None) -> None:
+        """What all the groups have in common: older arrays, effects, and what `inside` appends.
+
+        The number of items may depend on the names of a loop's `body`, if it has no other bound.
+        """
         for growth in self.growths.values():
             flats = {path: self.flats[path] for path in inside}
-            growth.flatten(flats, self.scope)
+            growth.flatten(flats, [self.scope, body] if body else [self.scope])
         for path in self.paths:
             for place in self.arrays.written:
                 self.flats[path].columns[place_key(place)] = path.state.contents(place).value

@@ -56,6 +56,8 @@ def items_of(value: Any) -> Items | None:
         return dict(enumerate(value.slots)) | {~k: x for k, x in enumerate(value.stack)}
     if has_type(value, list | collections.deque):
         return dict(enumerate(value))
+    if has_type(value, collections.OrderedDict):
+        return dict(collections.OrderedDict.items(value))
     if has_type(value, dict):
         return dict(dict.items(value))
     if has_type(value, set):
@@ -143,7 +145,7 @@ class State:
             if (contents := self.contents(place)) != place.contents:
                 s.trace.overwritten.setdefault(place, place.contents)
                 place.contents = contents
-        s.control.uses, s.heap.deferred[:] = dict(self.uses), self.deferred
+        s.control.iterators.uses, s.heap.deferred[:] = dict(self.uses), self.deferred
         s.handling[:] = self.handling
         np.seterr(**self.errstate)
 
@@ -154,6 +156,7 @@ def capture(base: int, earlier: State | None = None, also: Iterable[Any] = ()) -
     settings = {x: x.get() for x in s.control.settings}
     holders = {SETTINGS: Holder(None, settings)}
     pending = [*s.frames, *settings.values(), *(x.args for x in s.heap.deferred if x.key), *also]
+    pending += s.control.kept.values()
     seen, shared, iterators = dict[int, Any](), set[int](), set[int]()
     while pending:
         value = pending.pop()
@@ -187,7 +190,7 @@ def capture(base: int, earlier: State | None = None, also: Iterable[Any] = ()) -
         holders,
         frozenset([*shared, *s.argument_containers]),
         frozenset(iterators),
-        dict(s.control.uses),
+        dict(s.control.iterators.uses),
         {place: place.contents for place in s.trace.overwritten},
         tuple(s.heap.deferred),
         tuple(s.handling),

@@ -19,7 +19,8 @@ from opc.compiler.frontends.python.interpreter.values import session
 from opc.compiler.frontends.python.locations import location, user_location
 from opc.compiler.frontends.python.scopes import tick
 from opc.dialects.expr import at_least
-from opc.runtime.errors import TraceError
+from opc.runtime import limits
+from opc.runtime.errors import LimitError, TraceError
 
 SHORT = 8
 """A loop of up to this many iterations is unrolled, so that they fuse."""
@@ -49,6 +50,7 @@ class Visit:
     guards: int = 0
     """How many the trace had when the last iteration began."""
     effects: int = field(default_factory=lambda: session().recorder.effects)
+    statements: int = field(default_factory=lambda: session().control.statements)
     copies: int = 0
     """How many iterations it is expected to have, if it is unrolled only because it is short."""
     is_unrolled: bool = False
@@ -79,9 +81,9 @@ def _short_loops() -> Iterator[Visit]:
                 yield visit
 
 
-def roll_whiles() -> None:
-    """For a refusal in loops that are unrolled as short. Compiled, their bodies may do more."""
-    found = (x.site for x in _short_loops() if x.can_roll and x.is_while)
+def roll(*, whiles_only: bool) -> None:
+    """Starts again with the short loops around here compiled. Their bodies may then do more."""
+    found = (x.site for x in _short_loops() if x.can_roll and (x.is_while or not whiles_only))
     session().choose(session().choices.loops.rolled, set(found))
 
 
@@ -91,6 +93,7 @@ def choose(frame: Frame, loop: Loop, visit: Visit, cursor: Cursor | None) -> Way
     if visit.is_unrolled:
         if not is_for:
             _watch_while(visit)
+        _check_size(visit)
         return Way.UNROLL
     if why := _why_unrolled(frame, visit, cursor, is_for=is_for):
         visit.is_unrolled = True
@@ -146,6 +149,18 @@ def _watch_while(visit: Visit) -> None:
         s.trace.wanted = s.control.conditions()
         s.escalate()
         s.control.give_up_unrolling([visit.site])
+
+
+def _check_size(visit: Visit) -> None:
+    """Each copy of a branch or of a compiled loop has kernels of its own, and is slow to build."""
+    control = session().control
+    if not visit.copies and control.statements - visit.statements > limits.UNROLLED_BRANCHES:
+        why = control.unrolled.get(visit.site.where, "")
+        raise LimitError(
+            f"the loop at {visit.site.where} is unrolled{why and ' '}{why}. Its iterations may "
+            f"hold {limits.UNROLLED_BRANCHES} compiled loops and branches on an array's values, "
+            "and they have more; remove that cause, or jit only the loop's body"
+        )
 
 
 def has_item(cursor: Cursor) -> computed.Flag:

@@ -1,5 +1,7 @@
 """Branches on an array's values: only the path that is taken has effects, and only it raises."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -198,3 +200,56 @@ def _drawing(x):
 def test_what_no_program_can_do_is_refused_by_line(function, message):
     with pytest.raises(opc.TraceError, match=rf"(?s){message}.*test_branches\.py:\d+"):
         opc.jit(function)(SIGNS[0])
+
+
+def test_what_only_some_paths_set_can_be_asked_for():
+    def f(x, box):
+        for value in x:
+            if value < 0 and not hasattr(box, "first"):
+                box.first = box.found["first"] = y = value
+        box.has_key = "first" in box.found
+        del y
+
+    assert_like_plain(f, [(WAVE, Box(found={})), (abs(WAVE), Box(found={}))])
+
+
+def _wrapped_iterator(x):
+    numbers = itertools.count()
+    sizes = map(abs, numbers)
+    if x[0] > 0:
+        next(sizes)
+    return next(numbers)
+
+
+def _unfinished_generator(x):
+    def numbers():
+        try:
+            yield from (0.1, 0.2, 0.95)
+        finally:
+            print("closed")
+
+    for _, limit in enumerate(numbers()):
+        if x[0] > limit:
+            break
+
+
+def _order_of_keys(x):
+    found = {}
+    if x[0] > 0:
+        found["a"], found["b"] = 1, 2
+    else:
+        found["b"], found["a"] = 3, 4
+    return list(found.values())
+
+
+@pytest.mark.parametrize(
+    ("function", "problem"),
+    [
+        (_wrapped_iterator, "an iterator"),
+        (_unfinished_generator, "a generator is left"),
+        (_order_of_keys, "another order"),
+    ],
+)
+def test_what_no_merge_can_hold_is_refused(function, problem):
+    with pytest.raises(opc.TraceError, match=problem):
+        opc.jit(function)(WAVE)

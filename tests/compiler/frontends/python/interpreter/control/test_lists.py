@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
+import opc
 from support import normal
-from support.control import CASES, WAVE, assert_like_plain, cases
+from support.control import CASES, WAVE, assert_like_plain, cases, count_loops
+from support.scenarios import Box
 
 case = cases(TABLE := [])
 GRID = normal(12, 10, dtype=np.float64)
@@ -70,6 +72,75 @@ def hailstones(n):
         n = 3 * n + 1 if n % 2 else n // 2
         found.append(n)
     return found
+
+
+@case((WAVE, 300), (WAVE, 0), loops=1)
+def by_distance_from_the_end(x, steps):
+    path, sums = [x[:2] * 1], []
+    for i in range(steps):
+        path.append(path[i] * 0.5)
+        sums.append(path[i + 1].sum())
+        if len(sums) > 12 and sums[-1] + np.mean(sums[-3:]) - sums[-10] > -1e-6:
+            break
+    return np.array(path), sums[1::4], path[-2:]
+
+
+@case(WAVE[:2])
+def a_list_of_arrays_that_grows_only_after_it_is_read(x):
+    for _ in range(9):
+        parts = [x * k for k in (1, 2, 3)]
+        for i in range(9):
+            x = x + parts[i % 3] / 64
+        for i in range(9):
+            parts.append(x * i)
+        x = x + parts[-1] / 64
+    return x
+
+
+@case(np.arange(2, 40), loops=4)
+def from_a_while_in_another_loop(numbers):
+    """Each loop is there twice: once to count the items."""
+    factors = []
+    for n in numbers:
+        divisor = 2
+        while n > 1:
+            if n % divisor:
+                divisor += 1
+            else:
+                factors.append(divisor)
+                n //= divisor
+    return factors
+
+
+@case(np.arange(2, 14), full=True)
+def from_a_while_three_deep_under_branches(numbers):
+    found = []
+    for r in range(10):
+        if numbers[r] % 2:
+            for n in numbers:
+                if n == 7:
+                    continue
+                while n > 1:
+                    n //= 2
+                    found.append((n, r))
+    return found
+
+
+@case(Box(w=np.ones(3), log=[]), loops=0)
+def an_array_in_a_list_from_outside_is_updated_later(box):
+    for k in range(9):
+        box.w += k
+        box.log.append(box.w)
+
+
+@case(WAVE[:2], loops=0)
+def a_list_of_numbers_that_grows_under_its_loop(x):
+    queue = [1.0, 2.0] * 17
+    for value in queue:
+        x = x + value
+        if len(queue) < 40:
+            queue.append(value * 2)
+    return x
 
 
 @case(GRID, loops=4)
@@ -139,3 +210,38 @@ def looped_over_again(grid):
 @pytest.mark.parametrize(CASES, TABLE)
 def test_a_list_is_like_the_plain_one(function, calls, loops):
     assert_like_plain(function, calls, loops)
+
+
+def test_items_whose_sizes_have_different_names_are_joined_without_unrolling():
+    def f(x, y):
+        items = [x]
+        for i in range(12):
+            items.append(y * i)
+        return np.array(items)
+
+    jitted = assert_like_plain(f, [(WAVE[:n], WAVE[:n]) for n in (3, 4)])
+    assert count_loops(jitted.programs[-1]) == 1
+
+
+def _work_list(x, box):
+    queue = [value * 2 for value in x]
+    for value in queue:
+        if value > 0.5:
+            queue.append(value - 1)
+
+
+def _updated_after_a_branch(x, box):
+    y = x * 3
+    if x.sum() > 0:
+        y = x * 2
+        box.log.append(y)
+    y += 1
+
+
+@pytest.mark.parametrize(
+    ("function", "problem"),
+    [(_work_list, "grows meanwhile"), (_updated_after_a_branch, "shares memory")],
+)
+def test_what_rows_cannot_stand_for_is_refused(function, problem):
+    with pytest.raises(opc.TraceError, match=problem):
+        opc.jit(function)(WAVE, Box(log=[]))

@@ -382,6 +382,77 @@ def steps_and_lengths_that_vary(grid, lengths):
         grid[0, 0] += np.arange(k).sum()
 
 
+@case((WAVE, np.arange(-12, 0)), (WAVE, np.arange(11, -1, -1)), loops=1)
+def a_step_of_either_sign_or_zero(x, steps):
+    for k in steps:
+        x[3::k] += 1
+        x[-2:k:k] *= 0.5
+
+
+MASSES, MOVES, WEIGHTS = [1.0, 12, 14, 16], ((0, 1), (1, 0), (0, -1), (-1, 0)), [0.5, 2.0] * 20
+
+
+@case(np.arange(40) % 4, loops=2)
+def lists_of_numbers_as_tables(kinds):
+    own, mass, x = [3, -1, 4, 1], 0.0, 0
+    for k in kinds:
+        mass += MASSES[k] * own[-k]
+        x += MOVES[k][0]
+    for k, weight in enumerate(WEIGHTS):
+        mass += weight * kinds[k]
+    return mass, x
+
+
+@case(WAVE[:9], loops=3)
+def combinations_and_permutations(x):
+    return (
+        [(*items, 0) for items in itertools.combinations(range(len(x)), 4)],
+        [(*items, 0) for items in itertools.combinations_with_replacement(x, 2)],
+        [(*items, 0) for items in itertools.permutations(range(len(x)), 2)],
+        list(itertools.combinations_with_replacement(range(3), 3)),
+    )
+
+
+@case(20, 70, loops=1)
+def powers_and_shifts_by_the_index(n):
+    whole, fraction = 0, 0.0
+    for k in range(n):
+        whole += (-1) ** k * 2**k + (1 << (n - 1 - k))
+        fraction += 2**-k + 2 ** (k - 3)
+    return whole, fraction
+
+
+@case(WAVE, loops=3)
+def comparisons_of_tuples_and_whole_arrays(x):
+    while not np.array_equal(x, following := np.round(x * 0.6, 1)):
+        x = following
+    return min((v, i) for i, v in enumerate(x)), x
+
+
+@case(WAVE)
+def the_first_iteration_keeps_its_own_types(x):
+    large, odd, total = 2**53 + 1, 0, np.array(0.0)
+    for value in x:
+        odd, large, before = odd + large % 2, large / 2, total
+        total += value
+        total = total * 1
+    return odd, float(before)
+
+
+@case(WAVE)
+def what_is_left_of_iterators(x):
+    numbers, tests = iter(range(20)), (i > 2 for i in range(len(x)))
+    for _ in zip(numbers, range(3), strict=False):
+        pass
+    return next(numbers), any(tests), len(list(tests))
+
+
+@case((WAVE, np.array([0, 1, 70, 2])), loops=1)
+def a_short_loop_stops_at_a_bad_index_from_data(x, indices):
+    for k in indices:
+        x[k] += 1
+
+
 @case((WAVE, 0.7), (WAVE, 3.0), loops=1)
 def printing_on_the_way_out(x, limit):
     for i in range(len(x)):
@@ -488,7 +559,8 @@ def test_a_shape_that_changes_with_no_end_names_the_variable_and_both_lines():
         return y
 
     first = f.__code__.co_firstlineno
-    with pytest.raises(opc.TraceError, match=rf"y is an array .* line {first + 3}"):
+    problem = rf"y is .* \(3,\) before the loop, from line {first + 1}.* \(6,\) .* line {first + 3}"
+    with pytest.raises(opc.TraceError, match=problem):
         opc.jit(f)(np.ones(3))
 
 
@@ -500,3 +572,28 @@ def test_an_effect_in_a_loop_that_cannot_be_unrolled_is_refused_by_line():
 
     with pytest.raises(opc.TraceError, match=f"test_loops.py:{f.__code__.co_firstlineno + 3}"):
         opc.jit(f)(np.ones(3))
+
+
+def test_a_long_unrolled_loop_with_branches_names_its_cause():
+    def f(x):
+        for k in map(float, range(10**6)):
+            if x[0] > k:
+                x = x * 0.5
+
+    where = f"test_loops.py:{f.__code__.co_firstlineno + 1}"
+    with pytest.raises(opc.LimitError, match=f"{where} is unrolled because it is not over a range"):
+        opc.jit(f)(WAVE)
+
+
+def test_errors_have_pythons_classes_and_words():
+    with pytest.raises(IndexError, match="must be an integer"):
+        opc.jit(lambda x: [x[i / 2] for i in range(20)])(WAVE)
+    with pytest.raises(ZeroDivisionError, match=r"^division by zero"):
+        opc.jit(lambda k: [1 / (i - k) for i in range(3)])(2)
+
+
+def test_a_program_makes_an_array_of_a_number_that_its_spec_leaves_open():
+    def f(x, dt):
+        return np.array([[1.0, dt], [0.0, 1.0]]) @ x
+
+    assert_same(opc.compile(f, "f64[2]", "float")(WAVE[:2], 0.5), f(WAVE[:2], 0.5))
