@@ -38,16 +38,8 @@ class ShareBuffers(FunctionPass):
             if func.returns.in_place and isinstance(home.owner, AllocOp):
                 home.owner.may_overwrite = Ints((position,))
         if copies := [op for op in statements(func.block) if isinstance(op, CopyOp)]:
-            _Sharing(func).run(sorted(copies, key=_urgency, reverse=True))
+            _Sharing(func).run(copies)
             name_launches(func)
-
-
-def _urgency(copy: CopyOp) -> int:
-    """One on the way to an error runs once at most."""
-    assert copy.parent is not None
-    if any(isinstance(op, kernel.RaiseOp) for op in copy.parent.ops):
-        return -1
-    return sum(isinstance(op, RepeatOp) for op in enclosing(copy))
 
 
 class _Liveness:
@@ -94,37 +86,77 @@ class _Liveness:
         return live | self._exposed[loop]
 
 
+@dataclass(eq=False)
+class _Class:
+    """Buffers that are to be one."""
+
+    members: set[SSAValue]
+    is_given: bool
+    is_output: bool
+    is_called: bool
+    """Whether an external kernel takes it."""
+    is_swapped: bool = False
+
+
 class _Sharing:
     def __init__(self, func: FuncOp) -> None:
-        self.func, self.facts, self.likely = func, func.facts(), func.likely_values()
+        self.facts, self.likely = func.facts(), func.likely_values()
         self.strides, self.live = layouts(func), _Liveness(func).after
-        self.members: dict[SSAValue, set[SSAValue]] = {}
-        self.written: dict[SSAValue, list[Operation]] = defaultdict(list)
-        self.swapped: set[SSAValue] = set()
+        self.classes: dict[SSAValue, _Class] = {}
+        self.rivals: dict[SSAValue, set[SSAValue]] = defaultdict(set)
+        """Of two rivals, one is written while the other is live."""
+        self.beside: dict[SSAValue, list[tuple[LaunchOp, SSAValue, SSAValue]]] = defaultdict(list)
+        """Where a buffer meets another: a launch, one that it uses and one that it writes."""
         self.order = {op: k for k, op in enumerate(statements(func.block))}
+        self.raising = {op.parent for op in self.order if isinstance(op, kernel.RaiseOp)}
         for op in self.order:
             if isinstance(op, CopyOp):
-                self.written[op.target].append(op)
+                self._add_rivals(op.target, self.live[op] - {op.source})
             elif isinstance(op, LaunchOp):
-                for buffer in {x.buffer for x in kernel.accesses(op) if kernel.is_write(x)}:
-                    self.written[buffer].append(op)
+                used = kernel.buffers(op)
+                for written in {x.buffer for x in kernel.accesses(op) if kernel.is_write(x)}:
+                    self._add_rivals(written, self.live[op])
+                    for other in used:
+                        self.beside[other].append((op, other, written))
+                        self.beside[written].append((op, other, written))
 
-    def _class(self, buffer: SSAValue) -> set[SSAValue]:
-        return self.members.setdefault(buffer, {buffer})
+    def _urgency(self, copy: CopyOp) -> int:
+        """One on the way to an error runs once at most."""
+        if copy.parent in self.raising:
+            return -1
+        return sum(isinstance(op, RepeatOp) for op in enclosing(copy))
+
+    def _add_rivals(self, written: SSAValue, live: frozenset[SSAValue]) -> None:
+        self.rivals[written] |= live
+        for other in live:
+            self.rivals[other].add(written)
+
+    def _class(self, buffer: SSAValue) -> _Class:
+        if buffer not in self.classes:
+            is_called = any(isinstance(use.operation, kernel.ViewOp) for use in buffer.uses)
+            is_given = not isinstance(buffer.owner, AllocOp)
+            self.classes[buffer] = _Class({buffer}, is_given, buffer in self.strides, is_called)
+        return self.classes[buffer]
+
+    def _ends_its_source(self, copy: CopyOp) -> bool:
+        return self._class(copy.source).members.isdisjoint(self.live[copy])
 
     def run(self, copies: list[CopyOp]) -> None:
         swaps = []
-        for copy in copies:
-            sources, targets = self._class(copy.source), self._class(copy.target)
-            if sources is not targets and self._may_join(sources, targets):
-                targets |= sources
-                self.members.update(dict.fromkeys(sources, targets))
-            elif sources is not targets and self._gains_by_swap(copy):
-                self.swapped.update(copy.operands)
+        for copy in sorted(copies, key=self._urgency, reverse=True):
+            small, large = sorted(map(self._class, copy.operands), key=lambda x: len(x.members))
+            if small is not large and self._may_join(small, large):
+                large.members |= small.members
+                large.is_output |= small.is_output
+                large.is_called |= small.is_called
+                large.is_swapped |= small.is_swapped
+                self.classes.update(dict.fromkeys(small.members, large))
+            elif small is not large and self._gains_by_swap(copy):
+                small.is_swapped = large.is_swapped = True
                 swaps.append(copy)
-        swaps = [x for x in swaps if self._class(x.source).isdisjoint(self.live[x])]
-        for members in {id(members): members for members in self.members.values()}.values():
-            self._join(members)
+        swaps = list(filter(self._ends_its_source, swaps))
+        for each in dict.fromkeys(self.classes.values()):
+            self._join(each.members)
         for partners in nx.connected_components(nx.Graph([(x.source, x.target) for x in swaps])):
             self._declare_first(*partners)
         for copy in copies:
@@ -138,37 +170,27 @@ class _Sharing:
                 )
                 Rewriter.replace_op(copy, launch)
 
-    def _is_temporary(self, buffer: SSAValue) -> bool:
-        return isinstance(buffer.owner, AllocOp) and buffer not in self.strides
-
-    def _may_join(self, a: set[SSAValue], b: set[SSAValue]) -> bool:
-        both = a | b
-        if not all(isinstance(x.owner, AllocOp) for x in both):
+    def _may_join(self, small: _Class, large: _Class) -> bool:
+        """Only the smaller is searched, so that a long chain of updates takes linear time."""
+        both = small, large
+        if any(x.is_given for x in both) or all(x.is_output for x in both):
             return False
-        if outputs := [x for x in both if x in self.strides]:
-            is_called = any(isinstance(u.operation, kernel.ViewOp) for x in both for u in x.uses)
-            if len(outputs) > 1 or is_called or not self.swapped.isdisjoint(both):
-                return False
-        return not (self._disturbs(a, b) or self._disturbs(b, a))
-
-    def _disturbs(self, a: set[SSAValue], b: set[SSAValue]) -> bool:
-        """Whether writing one of the first would lose elements of one of the second."""
-        for buffer in a:
-            for op in self.written[buffer]:
-                spared = {op.source} if isinstance(op, CopyOp) else set()
-                if not (b - spared).isdisjoint(self.live[op]):
-                    return True
-                if isinstance(op, LaunchOp):
-                    for other in b.intersection(kernel.buffers(op)):
-                        if not can_overwrite(op, other, buffer, self.facts):
-                            return True
-        return False
+        if any(x.is_output for x in both) and any(x.is_called or x.is_swapped for x in both):
+            return False
+        if not all(large.members.isdisjoint(self.rivals[x]) for x in small.members):
+            return False
+        return all(
+            can_overwrite(launch, other, written, self.facts)
+            for buffer in small.members
+            for launch, other, written in self.beside[buffer]
+            if other in large.members or written in large.members
+        )
 
     def _gains_by_swap(self, copy: CopyOp) -> bool:
-        both = self._class(copy.source) | self._class(copy.target)
         is_large = array_of(copy.source).bytes.evaluate(self.likely) >= _WORTH_A_SWAP
-        is_dead = self._class(copy.source).isdisjoint(self.live[copy])
-        return _urgency(copy) > 0 and is_large and is_dead and all(map(self._is_temporary, both))
+        are_temporary = not any(x.is_given or x.is_output for x in map(self._class, copy.operands))
+        is_repeated = self._urgency(copy) > 0
+        return is_repeated and is_large and are_temporary and self._ends_its_source(copy)
 
     def _join(self, members: set[SSAValue]) -> None:
         if len(members) > 1:
