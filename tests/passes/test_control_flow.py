@@ -116,3 +116,12 @@ def test_a_recurrence_combines_integers_in_any_order_but_not_floats():
     arguments = np.arange(len(WAVE)) * 37 % 11 - 5, WAVE
     for found, wanted in zip(opc.jit(program)(*arguments), program(*arguments), strict=True):
         np.testing.assert_array_equal(found, wanted, strict=True)
+
+
+def test_a_strided_load_is_made_again_after_each_store():
+    def sink(grid):
+        for column in range(grid.shape[1]):
+            for _ in range(9):
+                grid[1:-1, column] = grid[2:, column]
+
+    assert_like_plain(sink, [(np.arange(24 * 17.0).reshape(24, 17),)], loops=2)

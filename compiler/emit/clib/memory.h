@@ -123,6 +123,7 @@ OPC_INLINE void opc_store_each_V(char *to, V v, i64 stride, i64 count) {
     opc_store_lanes_V(to, v, stride, count);
 }
 
+/* No operand can say what a gather reads. Unless it is volatile, GCC takes it out of a loop. */
 OPC_INLINE V opc_gather_V(const char *from, i64 stride, i64 count) {
     if (stride == sizeof(T)) return opc_load_first_V(from, count);
 #if AVX512 && BYTES >= 16 && BITS >= 32
@@ -130,9 +131,9 @@ OPC_INLINE V opc_gather_V(const char *from, i64 stride, i64 count) {
         V v = {0};
         u64 mask = opc_low_bits(count);
 #if BITS == 32
-        __asm__("vpgatherdd (%2,%3), %0%{%1%}"
+        __asm__ volatile("vpgatherdd (%2,%3), %0%{%1%}"
 #else
-        __asm__("vpgatherqq (%2,%3), %0%{%1%}"
+        __asm__ volatile("vpgatherqq (%2,%3), %0%{%1%}"
 #endif
                 : "+&v"(v), "+Yk"(mask)
                 : "r"(from), "v"(opc_lanes_M() * opc_splat_M(stride))
