@@ -26,7 +26,7 @@ def _is_array_function(name: str) -> bool:
 
 
 def page() -> str:
-    traced = {*UFUNCS, *FUNCTIONS, *VIEWS, *MATMULS, np.einsum}
+    traced = {*UFUNCS, *FUNCTIONS, *VIEWS, *MATMULS, np.einsum, np.allclose, np.array_equal}
     in_numpy = [
         prefix + name
         for prefix, module in (("", np), ("linalg.", np.linalg))

@@ -212,6 +212,7 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.imag: lambda val: arithmetic.imag(val),
     np.astype: lambda x, dtype, order="K", *, copy=True: arithmetic.astype(x, dtype),
     np.copyto: updates.copyto,
+    np.fill_diagonal: updates.fill_diagonal,
     np.copy: lambda a, order="K": array(a),
     np.array: lambda object, dtype=None: creation.asarray(object, dtype),
     np.arange: creation.arange,

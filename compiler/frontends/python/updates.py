@@ -108,6 +108,17 @@ def fill(x: Stored, value: Any) -> None:
     x.place.write(_fitted(new, x.place.read(), "fill"), "fill")
 
 
+def fill_diagonal(a: Any, val: Any, wrap: Any = False) -> None:
+    name = "np.fill_diagonal"
+    shape, new = place_of(a, name).read().shape, operand(val)
+    if len(shape) != 2 or wrap or (isinstance(new, Value) and new.rank > 1):
+        raise TraceError(f"{name} traces for a matrix and a number or a vector, with no wrap")
+    indices = trace().builder.iota(trace().facts.minimum(*shape))
+    if isinstance(new, Value) and new.rank:  # NumPy repeats it as often as is needed.
+        new = indexing.getitem(new, indices.apply("remainder", new.builder.size(new.shape[0])))
+    setitem(a, (indices, indices), new)
+
+
 def _target(place: Place, key: Any) -> tuple[Place, Masked | None]:
     """The view that `x[key]` writes through, and the mask to write it under."""
     found = indexing.select(place.read(), key)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -92,6 +93,10 @@ def is_traced_number(value: Any) -> bool:
     return isinstance(value, Computed) or (type(value) is Tracer and value.place.is_scalar)
 
 
+def _is_own_function(value: Any) -> bool:
+    return type(value) is Proxy and value.is_local and type(value.example) is types.FunctionType
+
+
 def is_sequence(value: Any) -> bool:
     return has_type(example(value), list | tuple)
 
@@ -160,6 +165,8 @@ def _on_builtin_kinds(function: Function, a: Any, b: Any) -> Any:
         if is_symbolic or any(has_type(x, TracedArray) for x in given):
             return lifting.traced(function, pair, {}, are_operands=True)
         return on_host(function, a, b)
+    if function in (operator.eq, operator.ne) and any(map(_is_own_function, pair)):
+        return identical(a, b) == (function is operator.eq)
     if any(parts(x) is not None or is_container(x) for x in pair) and not is_text:
         if any(map(is_container, pair)) and not effects.waits(leaves(pair)):
             if all(containers.is_plain(x) for x in pair if is_container(x)):

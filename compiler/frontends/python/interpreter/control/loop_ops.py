@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import LocationAttr
-from xdsl.ir import SSAValue
+from xdsl.ir import Block, SSAValue
 
 from opc.compiler.frontends.python.interpreter.control import paths
 from opc.compiler.frontends.python.interpreter.control.appends import Growth, compacted
@@ -14,13 +14,25 @@ from opc.compiler.frontends.python.interpreter.control.forms import MASK, Key, S
 from opc.compiler.frontends.python.interpreter.values import session
 from opc.compiler.frontends.python.scopes import Scope, Source
 from opc.dialects import control
-from opc.dialects.attributes import Array, ArrayType
+from opc.dialects.attributes import Array, ArrayType, array_of
 from opc.dialects.builder import Value
 from opc.dialects.expr import ZERO, Expr, apply
 from opc.dialects.function import YieldOp
+from opc.dialects.views import SliceOp
 from opc.runtime.types.dtypes import BOOL, I64
 
 GOES_ON: Key = ("goes on", Array(BOOL))
+
+
+_SMALL = 16
+
+
+def works_on_scalars(body: Block) -> bool:
+    """Or on arrays of a few elements."""
+    values: list[SSAValue] = list(body.args)
+    for op in body.walk():
+        values += op.results if isinstance(op, SliceOp) else (*op.results, *op.operands)
+    return all((size := array_of(x).size).is_constant and size.offset <= _SMALL for x in values)
 
 
 @dataclass(eq=False)
@@ -50,10 +62,10 @@ class LoopBuilder:
         return found
 
     def fill(self, growth: Growth) -> dict[Key, Key]:
-        """For a list that gains a number of items with no bound in each iteration.
+        """For a list whose length has no bound.
 
-        A copy of the loop counts them, and the loop itself then writes them into arrays of that
-        length. Gives the key by which each column is carried.
+        A copy of the loop counts the items, and the loop itself then writes them into arrays of
+        that length. Gives the key by which each column is carried.
         """
         t, key = session().trace, growth.key
         columns, count = dict(growth.columns), growth.form.count

@@ -27,7 +27,11 @@ from opc.compiler.frontends.python.interpreter.control import (
 from opc.compiler.frontends.python.interpreter.control.appends import Earlier, Growth, padded
 from opc.compiler.frontends.python.interpreter.control.columns import Building, hole_of
 from opc.compiler.frontends.python.interpreter.control.forms import Conflict, Hole, Key
-from opc.compiler.frontends.python.interpreter.control.loop_ops import GOES_ON, LoopBuilder
+from opc.compiler.frontends.python.interpreter.control.loop_ops import (
+    GOES_ON,
+    LoopBuilder,
+    works_on_scalars,
+)
 from opc.compiler.frontends.python.interpreter.control.merging import Layout, Merge
 from opc.compiler.frontends.python.interpreter.control.paths import Outcome, Path, Tree
 from opc.compiler.frontends.python.interpreter.control.states import State, capture
@@ -331,7 +335,13 @@ class LoopCompiler:
         }
         stacked = {key: columns.pop(key) for key in list(columns) if key[0] in repeated}
         self._check_size(stacked, repeated)
-        ragged = [x for x in merge.growths.values() if not t.sees(x.form.count, scope=self.outer)]
+        # Rows that grow keep a `while` from being one kernel, which a body of scalars needs most.
+        is_counted = self.limit is None and not stacked and works_on_scalars(done.scope.block)
+        ragged = [
+            x
+            for x in merge.growths.values()
+            if is_counted or not t.sees(x.form.count, scope=self.outer)
+        ]
         regular = [x for x in merge.growths.values() if x not in ragged]
         is_unbounded = ragged or ((stacked or regular) and self.limit is None)
         if is_unbounded and self.outer.test is not None:

@@ -46,7 +46,7 @@ def until_settled(x):
     return x, errors, np.array(errors)
 
 
-@case(WAVE, loops=1)
+@case(WAVE, loops=2)
 def from_the_last_item(x):
     path = [x[:2] * 1]
     while len(path) < 30 and path[-1][0] > 1e-3:
@@ -65,8 +65,9 @@ def from_the_last_two_items(x):
     return history, history[-2]
 
 
-@case(27, 1, loops=1)
+@case(27, 1, loops=2)
 def hailstones(n):
+    """A `while` of scalars is there twice: once to count the items."""
     found = [n]
     while n != 1:
         n = 3 * n + 1 if n % 2 else n // 2
@@ -85,7 +86,7 @@ def by_distance_from_the_end(x, steps):
     return np.array(path), sums[1::4], path[-2:]
 
 
-@case(WAVE[:2])
+@case(WAVE[:2], full=True)
 def a_list_of_arrays_that_grows_only_after_it_is_read(x):
     for _ in range(9):
         parts = [x * k for k in (1, 2, 3)]
@@ -97,9 +98,8 @@ def a_list_of_arrays_that_grows_only_after_it_is_read(x):
     return x
 
 
-@case(np.arange(2, 40), loops=4)
+@case(np.arange(2, 40), loops=6)
 def from_a_while_in_another_loop(numbers):
-    """Each loop is there twice: once to count the items."""
     factors = []
     for n in numbers:
         divisor = 2

@@ -376,6 +376,7 @@ def a_bad_index_in_a_short_loop(x):
 def steps_and_lengths_that_vary(grid, lengths):
     for i in range(1, 12):
         grid[i, i::i] = 0
+    np.fill_diagonal(grid, grid[0, :3])
     for (i, j), value in np.ndenumerate(grid):
         grid[i, j] = value + j
     for k in lengths:
