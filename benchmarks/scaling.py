@@ -33,7 +33,8 @@ def _repeated(step: Callable[[Any], Any], times: int) -> Callable[[Any], Any]:
 
 
 def _scaled(x: Any, times: int) -> list[Any]:
-    return [x * factor for factor in list(range(2, times + 2))]
+    """Text keeps it from being compiled as a loop."""
+    return [x * int(str(k + 2)) for k in range(times)]
 
 
 def chain(count: int) -> Case:

@@ -191,8 +191,8 @@ def test_cheap_forward_values_are_recomputed():
 
 def test_a_deep_graph_needs_no_recursion():
     def deep(x):
-        for term in [1] * 3000:  # A list keeps it from being compiled as a loop.
-            x = x + term
+        for step in [np.add] * 3000:  # A list keeps it from being compiled as a loop.
+            x = step(x, 1)
         return np.sum(x)
 
     assert_same(opc.grad(deep)(X), np.ones_like(X))

@@ -171,7 +171,9 @@ def _on_builtin_kinds(function: Function, a: Any, b: Any) -> Any:
         if any(map(is_container, pair)) and not effects.waits(leaves(pair)):
             if all(containers.is_plain(x) for x in pair if is_container(x)):
                 return on_host(function, a, b)
-        return function(*(containers.opened(pin(x)) for x in pair))
+        opened = [containers.opened(pin(x)) for x in pair]
+        if not any(has_type(x, Proxy) for x in opened):  # Its special method would lead back here.
+            return function(*opened)
     if any(has_type(x, Proxy) for x in pair) or is_text:
         is_size = function in _ON_SIZES and any(type(x) is SymbolicInt for x in pair)
         if is_size and all(type(x) is SymbolicInt or type(example(x)) is int for x in pair):

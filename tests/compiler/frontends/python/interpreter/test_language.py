@@ -4,6 +4,7 @@ import abc
 import collections
 import contextlib
 import dataclasses
+import fractions
 import functools
 import importlib
 import itertools
@@ -277,6 +278,13 @@ def functional(x):
     )
 
 
+def exact_numbers(x):
+    total = fractions.Fraction(0)
+    for k in range(1, 12):
+        total += fractions.Fraction(1, k)
+    return x * float(total), total > 3, [total] == total
+
+
 def text(x):
     from math import tau
 
@@ -293,7 +301,7 @@ def text(x):
     "function",
     [
         *(comprehensions, unpacking, calling, closures, recursion, loops, generators, matching),
-        *(exceptions, unbound, objects, classes, functional, text),
+        *(exceptions, unbound, objects, classes, functional, exact_numbers, text),
     ],
 )
 @like_plain
