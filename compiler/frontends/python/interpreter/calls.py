@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import inspect
 import types
@@ -260,7 +261,7 @@ def _of_library(function: Any, args: Args, kwargs: Keywords) -> Any:
         return lifting.traced(real, args, kwargs, are_operands=is_elementwise, gives_views=True)
     if kind is Purity.PURE:
         args = natives.listed(args)
-        if top in ("numpy", "ml_dtypes") and type(function) is not Proxy:
+        if top in ("numpy", "ml_dtypes") and type(function) is not Proxy and not _is_error(real):
             return numpy_calls.call_numpy(function, args, kwargs)
     is_mixin = top == "collections" and type(real) is types.FunctionType
     if is_mixin and (
@@ -276,9 +277,13 @@ _CONVERTING = purity.words("json re string textwrap struct")
 """These packages turn values into text or bytes, which can wait until the program has run."""
 
 
+def _is_error(real: Any) -> bool:
+    return isinstance(real, type) and issubclass(real, BaseException)
+
+
 def _natively(function: Any, args: Args, kwargs: Keywords, kind: Purity) -> Any:
     s, real, given = session(), example(function), list(leaves(function, args, kwargs))
-    top, is_error = purity.package(real), isinstance(real, type) and issubclass(real, BaseException)
+    top, is_error = purity.package(real), _is_error(real)
     can_wait = top in _CONVERTING or getattr(real, "__objclass__", None) is str or is_error
     if top == "math" and (through := conversions.of_math(real, args)):
         return lifting.traced(real, args, kwargs, are_operands=True, through=through)
@@ -358,4 +363,9 @@ def _structural(function: Any, args: Args, kwargs: Keywords) -> Any:
         args, kwargs = intrinsics.callbacks(list(args)), intrinsics.callbacks(dict(kwargs))
     if name in _TAKE_KEYS and len(args) > 1 and has_type(args[0], dict | set):
         args = [args[0], containers.key_of(args[1]), *args[2:]]
+    if function is collections.deque:  # Its `maxlen` must be an int itself.
+        args, kwargs = (
+            [*args[:1], *map(heap.pin, args[1:])],
+            {k: heap.pin(x) for k, x in kwargs.items()},
+        )
     return resolved(heap.adopt(function(*args, **kwargs)))

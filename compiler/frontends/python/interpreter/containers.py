@@ -295,7 +295,9 @@ def _sequence_method(proxy: Proxy, function: Any, args: Sequence[Any], kwargs: A
     if is_conditional and name not in ("extend", "__iadd__"):
         session().lists.keep(proxy, args)
     elif is_conditional and type(args[0]) in (list, tuple):
-        session().lists.keep(proxy, args[0])
+        for item in list(args[0]):
+            call(type(proxy.example).append, proxy, item)
+        return proxy if name == "__iadd__" else None
     if is_conditional or id(proxy.example) in session().heap.unsettled:
         found = natives.run(function, (proxy, *args), kwargs, Purity.PURE)
         return proxy if name == "__iadd__" else found

@@ -80,6 +80,9 @@ _SHALLOW = purity.words(
 
 _SEEDED = purity.words("default_rng RandomState Random Generator SeedSequence PCG64 Philox")
 _FORMATS = purity.words("str repr format mod array2string array_str array_repr")
+_STORING = purity.words("append appendleft insert __setitem__")
+"""A container keeps the very objects that these are given, with any later change."""
+
 _LOCAL = purity.words(
     "getenv cpu_count getpid getLogger isEnabledFor printoptions allocate_lock lock RLock"
 )
@@ -191,7 +194,8 @@ class _Call:
                 *placed(self.function, self.args), self.kwargs, touches, is_effect=is_effect
             )
             entry.can_repeat = kind is Purity.OUTPUT or (kind is Purity.PURE and not runs_code)
-            return effects.defer(entry, what, needs, reached, stores=self.stores)
+            stores = self.stores or (is_shallow and self.name in _STORING)
+            return effects.defer(entry, what, needs, reached, stores=stores)
         register = self._effect(exposed, runs_code) if is_effect else self._step()
         is_old = id(register.example) in reached
         is_new = kind is Purity.DRAW or (kind is Purity.PURE and not self.written) or s.is_snapshot

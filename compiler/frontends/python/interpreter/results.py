@@ -42,6 +42,7 @@ class Results:
         self._operands: dict[int, Any] = {}
         self._owners: dict[Place, Register] = {}
         self._leaving: Counter[Place] = Counter()
+        self._stored: set[Place] = set()
 
     def add(self, value: Value) -> Register:
         self.values.append(value)
@@ -73,6 +74,7 @@ class Results:
         """These will leave, as will deferred calls' arguments. Views among them stay views."""
         s = session()
         deferred = [(x.args, x.kwargs) for x in s.heap.deferred]
+        self._stored = {x.place.owner() for x in leaves(deferred) if type(x) is Tracer}
         for x in leaves(values, deferred):
             if type(x) is Tracer and id(x) not in self.snapshots:
                 self._leaving[x.place.owner()] += 1
@@ -113,11 +115,34 @@ class Results:
             if origin.operand in s.recorder.roots:
                 action = Action.GIVE_SCALAR if place.is_scalar else Action.GIVE
                 return s.recorder.act(action, origin.operand)
+        if not (s.is_snapshot or place.owner() in self._owners):
+            self._keep_identity(place.owner())
         is_shared = place.owner() in self._owners or self._leaving[place.owner()] > 1
         if is_shared and not place.is_scalar and (array := self._view(place)) is not None:
             return self.give(array)
         self.positions[id(tracer)] = len(self.values)
         return self.give(self.add_array(place), is_scalar=place.is_scalar)
+
+    def _keep_identity(self, owner: Place) -> None:
+        """Where a loop or a branch has left an input in its place, it is that very array.
+
+        That takes a step of the script, which a mere result of inputs that are only read is spared.
+        """
+        s = session()
+        inputs = [
+            x.value.place
+            for x in s.parameters.bindings
+            if type(x.value) is Tracer and (x.is_updated or owner in self._stored)
+        ]
+        aliases = {x: owner.aliases[x] for x in inputs if x in owner.aliases and x in self._owners}
+        if aliases:
+            s.control.track_aliases()
+            array = self.add_array(owner)
+            for other, (flag, _) in aliases.items():
+                if flag is not None:
+                    is_input = self.on_host(self.add(flag))
+                    array = s.recorder.call(_either, is_input, self._owners[other], array)
+            self._owners[owner] = array
 
     def of_host_array(self, proxy: Proxy, operand: Any) -> Any:
         """One that the call has made is a result like any other, and so is of the results' kind."""
@@ -177,6 +202,10 @@ class Results:
             if binding.is_updated and (proxy := s.borrowed.get(binding.register)) is not None:
                 mark = foreign.library_of(proxy.example).mark_written
                 s.recorder.call(mark, proxy.operand, is_effect=True)
+
+
+def _either(flag: Any, yes: Any, no: Any) -> Any:
+    return yes if flag else no
 
 
 def _when(is_taken: bool, function: Any, /, *args: Any, **kwargs: Any) -> Any:

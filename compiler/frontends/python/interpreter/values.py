@@ -162,8 +162,8 @@ class Clash(Lazy):
     def resolve(self) -> NoReturn:
         session().control.reshape(self.site, self.problem)
         raise TraceError(
-            f"{self.problem}; one program cannot hold both, so give it the same rank and shape on "
-            "every path and in every iteration"
+            f"{self.problem}; one program cannot hold both, so give it the same rank and shape, or "
+            "the same items, on every path and in every iteration"
         )
 
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
 from opc.compiler.frontends.python.interpreter.control import forms
 from opc.compiler.frontends.python.interpreter.control.columns import (
     Building,
     Describer,
+    Earlier,
     Flat,
     Rows,
     Witness,
@@ -29,17 +29,6 @@ from opc.compiler.frontends.python.scopes import Scope, lowest
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, ZERO, Expr, total
 from opc.runtime.types.dtypes import BOOL, I64
-
-
-@dataclass(eq=False)
-class Earlier:
-    """Stands in a list, inside a loop, for what the earlier iterations have appended."""
-
-    witness: Witness
-    count: Expr | None
-    """How many items that is, if each iteration appends as many."""
-    summary: dict[Hashable, Any] = field(default_factory=dict)
-    """The list's length and last items up to here, if the loop asks for them."""
 
 
 class _Slot(NamedTuple):

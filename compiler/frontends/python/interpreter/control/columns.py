@@ -74,9 +74,18 @@ class Witness:
     site: Hashable
     frozen: Sequence[Holder] = ()
     """The containers that may have been appended, as they were."""
+    origins: Sequence[Witness] = ()
+    """Those of the rows that its own were joined from."""
+
+    def freeze(self, containers: Sequence[Any]) -> None:
+        for each in (self, *self.origins):
+            each.frozen = [*each.frozen, *(Holder(x, items_of(x) or {}) for x in containers)]
 
     def check(self) -> None:
         self.place.read()
+        self.check_containers()
+
+    def check_containers(self) -> None:
         if not all(are_same(items_of(value) or {}, items) for value, items in self.frozen):
             reason = "a container is changed after it may have been appended to a list"
             session().control.unroll([self.site], reason)
@@ -95,6 +104,17 @@ class Rows:
     witness: Witness
 
 
+@dataclass(eq=False)
+class Earlier:
+    """Stands in a list, inside a loop, for what the earlier iterations have appended."""
+
+    witness: Witness
+    count: Expr | None
+    """How many items that is, if each iteration appends as many."""
+    summary: dict[Hashable, Any] = field(default_factory=dict)
+    """The list's length and last items up to here, if the loop asks for them."""
+
+
 class Describer:
     """For values that must outlive the bodies which began at `since`, inside `scope`.
 
@@ -102,9 +122,14 @@ class Describer:
     """
 
     def __init__(
-        self, scope: Scope, since: int = 0, common: Container[int] = (), shared: Container[int] = ()
+        self,
+        scope: Scope,
+        since: int = 0,
+        common: Container[int] = (),
+        shared: Container[int] = (),
+        growing: Container[int] = (),
     ) -> None:
-        self.scope, self.since, self.shared = scope, since, shared
+        self.scope, self.since, self.shared, self.growing = scope, since, shared, growing
         self.common = common
         """The holders that all the paths have."""
         self._seen = set[int]()
@@ -115,6 +140,8 @@ class Describer:
         if type(value := traceable(value)) is Choice:
             either = Either(tuple(map(self.describe, value.options)))
             return Same(value, either) if self.since and self._sees(value.selector.ssa) else either
+        if type(value) is Earlier:
+            return Conflict("a list that is still growing", "")
         if type(value) is Rows:
             is_older = value.witness.place.born < self.since
             return Same(value, value.form) if is_older else self._stack(value)
@@ -132,6 +159,8 @@ class Describer:
         is_mutable = not has_type(value, tuple | slice)
         if is_mutable and id(value) in self.common and id(value) in self.shared:
             return Same(value)
+        if id(value) in self.growing:
+            return Same(value, Conflict("a list that grows", ""))
         if is_mutable and id(value) in self._seen:
             return Conflict(f"a {_kind(value).__name__} that is shared", "")
         self._seen.add(id(value))
@@ -235,7 +264,9 @@ class Flat:
     def add(self, form: Form, value: Any, key: Key) -> None:
         if type(form) is Same or type(form) is Conflict:
             return
-        value = traceable(value)
+        if type(value := traceable(value)) is Choice and type(form) is not Either:
+            self._add_options(value, [(form, key)] * len(value.options))
+            return
         match form:
             case Hole():
                 key = *key, form.kind, form.array
@@ -266,11 +297,31 @@ class Flat:
         }
         return {key: x.reshape((ONE, *x.shape)) for key, x in found.items()}
 
+    def _add_options(self, choice: Choice, places: Sequence[tuple[Form, Key]]) -> None:
+        """Where several have one place, the selector picks among them."""
+        found: dict[Key, Value] = {}
+        for number, (option, (form, key)) in enumerate(zip(choice.options, places, strict=True)):
+            (own := Flat()).add(form, option, key)
+            for at, x in own.columns.items():
+                if at in found:
+                    found[at] = choice.selector.apply("equal", number).where(x, found[at])
+                found.setdefault(at, x)
+            for at, sources in own.sources.items():
+                self.sources.setdefault(at, []).extend(sources)
+            self.containers += own.containers
+        self.columns.update({at: x for at, x in found.items() if at not in self.columns})
+
     def _add_either(self, form: Either, value: Any, key: Key) -> None:
-        builder, numbers = session().trace.builder, []
-        for option in map(traceable, value.options if type(value) is Choice else [value]):
-            numbers.append(number := _option_for(form, option))
-            self.add(form.options[number], option, (*key, category(form.options[number])))
+        builder, options = (
+            session().trace.builder,
+            value.options if type(value) is Choice else [value],
+        )
+        numbers = [_option_for(form, traceable(option)) for option in options]
+        places = [(form.options[k], (*key, category(form.options[k]))) for k in numbers]
+        if type(value) is Choice:
+            self._add_options(value, places)
+        else:
+            self.add(places[0][0], value, places[0][1])
         if type(value) is Choice and numbers == list(range(len(numbers))):
             which = value.selector
         else:
@@ -334,8 +385,7 @@ class Building:
     def freeze(self) -> None:
         """Once the state that it has built is the present one."""
         for witness, appended in self.witnesses:
-            watched = [*appended, *self.containers] if appended else []
-            witness.frozen = [Holder(x, items_of(x) or {}) for x in watched]
+            witness.freeze([*appended, *self.containers] if appended else [])
 
     def _filled(self, hole: Hole, key: Key) -> Any:
         value = self.columns[key]
@@ -365,10 +415,15 @@ def _made(kind: type, items: Items) -> Any:
     return made
 
 
+class _Every:
+    def __contains__(self, _: object) -> bool:
+        return True
+
+
 def select(flag: Value, yes: Any, no: Any) -> Any:
-    """`yes if flag else no`, for scalars and for what holds only those; or else a `Clash`."""
+    """`yes if flag else no`, for scalars and tuples of them. Containers are chosen, not copied."""
     t, flats = session().trace, (Flat(), Flat())
-    form = join(*(Describer(t.scope).describe(x) for x in (yes, no)))
+    form = join(*(Describer(t.scope, 0, _Every(), _Every()).describe(x) for x in (yes, no)))
     for flat, value in zip(flats, (yes, no), strict=True):
         flat.add(form, value, ())
     first, second = (flat.columns for flat in flats)

@@ -24,6 +24,7 @@ from opc.compiler.frontends.python.scopes import Source, Test, sources_of, tick
 from opc.dialects.control import WhileOp
 
 if TYPE_CHECKING:
+    from opc.compiler.frontends.python.interpreter.control.columns import Witness
     from opc.compiler.frontends.python.interpreter.effects import Setting
     from opc.compiler.frontends.python.memory import Place
 
@@ -106,6 +107,8 @@ class Control:
         self.iterators = Iterators()
         self.kept: dict[Hashable, list[Any]] = {key: [] for key in choices.keeping}
         """What each call in a body has put in a container from outside. See `lists.keep`."""
+        self.copies: list[Witness] = []
+        """For the containers that were read back from rows, and so must not be changed."""
         self._guesses: list[_Guess] = []
         self.written: dict[Hashable, Sequence[Place]] = {}
         """The arrays that each loop wrote when it was last traced."""
@@ -122,6 +125,10 @@ class Control:
         self.iterators.settle()
         session().trace.overwritten.clear()
         session().failures.settle()
+
+    def check_copies(self) -> None:
+        for witness in self.copies:
+            witness.check_containers()
 
     def is_testing(self) -> bool:
         """Whether it is in a body, or at the test of a `while` that may be compiled."""

@@ -148,6 +148,8 @@ def join(a: Form, b: Form) -> Form:
         return a if type(a) is Conflict else b
     if a == b:
         return a
+    if any(type(_widened(x)) is Conflict for x in (a, b)):
+        return Conflict(spelled(a), spelled(b))
     found: dict[Hashable, Form] = {}
     for option in (*_options(a), *_options(b)):
         known = found.setdefault(category(option), option)

@@ -16,8 +16,8 @@ from opc.compiler.frontends.python import computed, indexing, operands
 from opc.compiler.frontends.python.interpreter import cursors, lifting, purity
 from opc.compiler.frontends.python.interpreter.bytecode import NULL
 from opc.compiler.frontends.python.interpreter.control import forms, replay
-from opc.compiler.frontends.python.interpreter.control.appends import Earlier
 from opc.compiler.frontends.python.interpreter.control.columns import (
+    Earlier,
     Rows,
     select,
 )
@@ -280,6 +280,7 @@ def _can_change(value: Any) -> bool:
 
 
 def check_kept() -> None:
+    session().control.check_copies()
     for pieces in session().control.kept.values():
         for rows in (x for x in pieces if type(x) is Rows):
             rows.witness.check()

@@ -24,8 +24,8 @@ from opc.compiler.frontends.python.interpreter.control import (
     paths,
     replay,
 )
-from opc.compiler.frontends.python.interpreter.control.appends import Earlier, Growth, padded
-from opc.compiler.frontends.python.interpreter.control.columns import Building, hole_of
+from opc.compiler.frontends.python.interpreter.control.appends import Growth, padded
+from opc.compiler.frontends.python.interpreter.control.columns import Building, Earlier, hole_of
 from opc.compiler.frontends.python.interpreter.control.forms import Conflict, Hole, Key
 from opc.compiler.frontends.python.interpreter.control.loop_ops import (
     GOES_ON,
@@ -268,7 +268,8 @@ class LoopCompiler:
         base = self.entry.state.base
         for key, (value, items) in list(self.entry.state.holders.items()):
             if type(value) is list and any(
-                len(x.state.holders[key].items) != len(items) for x in done.again
+                key in x.state.holders and len(x.state.holders[key].items) != len(items)
+                for x in done.again
             ):
                 summary = self.summaries.setdefault(key, {})
                 for path in (self.entry, *done.again):

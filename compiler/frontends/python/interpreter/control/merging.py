@@ -95,7 +95,7 @@ class Merge:
 
     def describer(self, path: Path, common: Iterable[int] = ()) -> Describer:
         path.resume()
-        return Describer(self.scope, self.since, set(common), path.state.shared)
+        return Describer(self.scope, self.since, set(common), path.state.shared, self.growths)
 
     # What differs
 
@@ -242,7 +242,9 @@ class Merge:
                 self.refuse("a call that waits for the program reads what is written beside it")
             having = [path for path in self.paths if entry in path.state.deferred]
             given = (entry.when, entry.function, tuple(entry.args), dict(entry.kwargs))
-            form = self.describer(having[0], self.base.holders).describe(given)
+            form = forms.join_all(
+                [self.describer(path, self.base.holders).describe(given) for path in having]
+            )
             self.effect_forms[entry] = form
             for path in self.paths:
                 if path in having:

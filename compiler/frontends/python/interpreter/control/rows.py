@@ -6,18 +6,19 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from opc.compiler.frontends.python.interpreter.control import forms
-from opc.compiler.frontends.python.interpreter.control.appends import Earlier, compacted
+from opc.compiler.frontends.python.interpreter.control.appends import compacted
 from opc.compiler.frontends.python.interpreter.control.columns import (
     Building,
     Describer,
+    Earlier,
     Flat,
     Rows,
+    Witness,
 )
 from opc.compiler.frontends.python.interpreter.control.forms import (
     Key,
     Stack,
 )
-from opc.compiler.frontends.python.interpreter.control.states import Holder, items_of
 from opc.compiler.frontends.python.interpreter.values import (
     session,
 )
@@ -54,7 +55,9 @@ def item_at(rows: Rows, position: Expr) -> Any:
     item = (building := Building(found, witness.site)).build(rows.form.item, ())
     for place in building.places.values():
         _link(place, [witness.place, *witness.place.aliases], witness.site)
-    witness.frozen = [*witness.frozen, *(Holder(x, items_of(x) or {}) for x in building.containers)]
+    if building.containers:
+        (copies := Witness(witness.place, witness.site)).freeze(building.containers)
+        session().control.copies.append(copies)
     return item
 
 
@@ -81,6 +84,7 @@ def as_one(pieces: Sequence[Any]) -> Rows:
     if not keys or any(x.columns.keys() != keys for x in found):
         refuse(pieces, "indexing")
     parts: list[Mapping[Key, Value]] = []
+    containers: list[Any] = []
     sources = [other for x in found for other in (x.witness.place, *x.witness.place.aliases)]
     for piece in pieces:
         if type(piece) is Rows:
@@ -89,11 +93,14 @@ def as_one(pieces: Sequence[Any]) -> Rows:
         else:
             (flat := Flat()).add(item, piece, ())
             parts.append(flat.as_row(item))
+            containers += flat.containers
             sources += (x.owner() for places in flat.sources.values() for x in places)
     count = total(map(count_of, pieces))
     columns = {key: t.builder.concat([x[key] for x in parts], 0, count) for key in keys}
     site = found[0].witness.site if found else None
     witness = Building({}, site).witness(())
+    witness.origins = [x.witness for x in found]
+    witness.freeze(containers)
     _link(witness.place, sources, site)
     return Rows(Stack(item, count, False), columns, None, witness)
 

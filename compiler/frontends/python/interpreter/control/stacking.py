@@ -8,8 +8,8 @@ from typing import Any
 from opc.compiler.frontends.python import manipulation, operands
 from opc.compiler.frontends.python.interpreter import lifting
 from opc.compiler.frontends.python.interpreter.control import forms
-from opc.compiler.frontends.python.interpreter.control.appends import Earlier
 from opc.compiler.frontends.python.interpreter.control.columns import (
+    Earlier,
     Rows,
 )
 from opc.compiler.frontends.python.interpreter.control.forms import (

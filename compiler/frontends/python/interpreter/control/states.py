@@ -153,6 +153,7 @@ class State:
 def capture(base: int, earlier: State | None = None, also: Iterable[Any] = ()) -> State:
     """The holders of an `earlier` state are kept, though nothing may refer to them any more."""
     s = session()
+    s.control.check_copies()  # Going back for another path would hide a change.
     settings = {x: x.get() for x in s.control.settings}
     holders = {SETTINGS: Holder(None, settings)}
     pending = [*s.frames, *settings.values(), *(x.args for x in s.heap.deferred if x.key), *also]

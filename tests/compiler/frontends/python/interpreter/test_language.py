@@ -425,3 +425,8 @@ def test_an_unknown_python_is_refused_by_name(monkeypatch):
     monkeypatch.setattr(bytecode, "_VERSION", (3, 99))
     with pytest.raises(opc.TraceError, match=r"3\.11 to 3\.14, and this is Python 3\.99"):
         opc.jit(lambda x: x - 99)(X)
+
+
+def test_a_deque_takes_its_length_from_an_argument():
+    jitted = opc.jit(lambda x, length: sum(collections.deque([x, 2 * x, 4 * x], maxlen=length)))
+    assert_same([jitted(X, 1), jitted(X, 2)], [4 * X, 6 * X])

@@ -94,3 +94,12 @@ def test_a_large_array_is_not_copied_and_keeps_its_updates():
     with pytest.raises(IndexError):
         opc.jit(_count)(s, np.random.default_rng(0), BAD * 1000)
     assert s.u.sum() == 12 and s.t > 0 and s.steps == 0
+
+
+def test_a_librarys_exception_takes_a_message_from_the_iteration():
+    def pivots(x):
+        for k in range(len(x)):
+            if x[k] < 0:
+                raise np.linalg.LinAlgError(f"singular at {k}")
+
+    assert_like_plain(pivots, [(WAVE,), (abs(WAVE),)], loops=1)

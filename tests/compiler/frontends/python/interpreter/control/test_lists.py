@@ -207,6 +207,51 @@ def looped_over_again(grid):
     return total, rows
 
 
+@case((WAVE[:10], Box(log=[])), loops=1)
+def changed_after_it_is_handed_out(x, box):
+    for value in x:
+        x, row, record = x + 1, [value], {"value": value}
+        box.log.append(x)
+        box.log.extend([row, record])
+        x[0] = 0
+        row.append(2 * value)
+        record["square"] = value * value
+
+
+@case(WAVE[:10])
+def printed_as_it_grows(x):
+    seen = []
+    for i in range(len(x)):
+        seen.append(i)
+        print(seen)
+
+
+@case(WAVE[:10])
+def records_changed_afterwards(x):
+    records = [{"value": x[0]}]
+    for value in x:
+        records.append({"value": value})
+    for record in records:
+        record["value"] += 1
+    return records
+
+
+@case(WAVE[:10])
+def best_record_changed(x):
+    records = [{"value": value} for value in x]
+    max(records, key=lambda record: record["value"])["value"] = x[0]
+    return records
+
+
+@case(WAVE[:10], full=True)
+def last_record_read_under_a_branch(x):
+    records = [{"total": x[0]}]
+    for value in x:
+        if value > 0:
+            records.append({"total": value + records[-1]["total"]})
+    return records
+
+
 @pytest.mark.parametrize(CASES, TABLE)
 def test_a_list_is_like_the_plain_one(function, calls, loops):
     assert_like_plain(function, calls, loops)
@@ -238,9 +283,34 @@ def _updated_after_a_branch(x, box):
     y += 1
 
 
+def _started_again(x, box):
+    run = []
+    for value in x:
+        if value > 0:
+            run.append(value)
+        else:
+            run = []
+    return run
+
+
+def _last_group_grows(x, box):
+    groups = [[]]
+    for value in x:
+        if value > 0:
+            groups[-1].append(value)
+        else:
+            groups.append([])
+    return groups
+
+
 @pytest.mark.parametrize(
     ("function", "problem"),
-    [(_work_list, "grows meanwhile"), (_updated_after_a_branch, "shares memory")],
+    [
+        (_work_list, "grows meanwhile"),
+        (_updated_after_a_branch, "shares memory"),
+        (_started_again, "run is a list that grows"),
+        (_last_group_grows, "a container is changed"),
+    ],
 )
 def test_what_rows_cannot_stand_for_is_refused(function, problem):
     with pytest.raises(opc.TraceError, match=problem):

@@ -598,3 +598,21 @@ def test_a_program_makes_an_array_of_a_number_that_its_spec_leaves_open():
         return np.array([[1.0, dt], [0.0, 1.0]]) @ x
 
     assert_same(opc.compile(f, "f64[2]", "float")(WAVE[:2], 0.5), f(WAVE[:2], 0.5))
+
+
+def test_an_attribute_is_the_very_array_that_the_loop_leaves_in_it():
+    def steps(box, count):
+        for _ in range(count):
+            box.new[1:] = box.old[:-1] + 1
+            box.old, box.new = box.new, box.old
+            if box.old[-1] > 100:
+                box.old = box.old / 2
+        return box.old
+
+    jitted, first, second = opc.jit(steps), np.zeros(20), np.zeros(20)
+    box = Box(old=first, new=second)
+    for count, (old, new) in ((11, (second, first)), (12, (second, first)), (9, (first, second))):
+        assert jitted(box, count) is box.old is old and box.new is new
+    assert count_loops(jitted.programs[-1]) == 1
+    first += 200
+    assert jitted(box, 11) is not first and box.old is not second
