@@ -64,7 +64,7 @@ def _lifetimes(func: FuncOp, *, from_allocation: bool = False) -> list[list[Allo
         op: k + len([*statements(op.block)]) for op, k in order.items() if isinstance(op, RepeatOp)
     }
     steps: list[dict[AllocOp, None]] = [{} for _ in order]
-    swaps = nx.Graph([(op.source, op.target) for op in order if isinstance(op, SwapOp)])
+    swaps = nx.from_edgelist((op.source, op.target) for op in order if isinstance(op, SwapOp))
     results = set(func.returns.operands)
     for op in order:
         used = buffers(op) if isinstance(op, LaunchOp) else list(op.operands)

@@ -157,7 +157,9 @@ class _Sharing:
         swaps = list(filter(self._ends_its_source, swaps))
         for each in dict.fromkeys(self.classes.values()):
             self._join(each.members)
-        for partners in nx.connected_components(nx.Graph([(x.source, x.target) for x in swaps])):
+        for partners in nx.connected_components(
+            nx.from_edgelist((x.source, x.target) for x in swaps)
+        ):
             self._declare_first(*partners)
         for copy in copies:
             if copy.source is copy.target:
