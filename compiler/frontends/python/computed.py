@@ -182,6 +182,9 @@ def _as_value(number: Any, dtype: DType) -> Value:
     return as_dtype(int(number) if type(number) is bool else number, dtype)
 
 
+_EXACT = 1 << 53
+"""Every integer up to this is a float too."""
+
 _COMPARISONS = {
     "<": "less",
     "<=": "less_equal",
@@ -204,7 +207,12 @@ def compare(relation: str, a: Any, b: Any) -> Flag:
     if not isinstance(a, Computed) and not isinstance(b, Computed):
         return bool(_PYTHON[relation](a, b))
     if not (isinstance(a, int) and isinstance(b, int)):
-        return ComputedBool(_as_value(a, F64).apply(_COMPARISONS[relation], _as_value(b, F64)))
+        x, y = _as_value(a, F64), _as_value(b, F64)
+        if _may_round(a, b):
+            x, y = _excess(_as_value(a, I64), y), x.zeros()
+        elif _may_round(b, a):
+            x, y = x.zeros(), _excess(_as_value(b, I64), x)
+        return ComputedBool(x.apply(_COMPARISONS[relation], y))
     if type(b) is int and not -bound_of(a) <= b <= min(bound_of(a), I64.limits[1]):
         return bool(_PYTHON[relation](0, b))
     left, right = expr_of(a), expr_of(b)
@@ -214,6 +222,22 @@ def compare(relation: str, a: Any, b: Any) -> Flag:
         return holds(equal(left, right)) if relation == "==" else negated(holds(equal(left, right)))
     left, right = (left, right)[:: -1 if "<" in relation else 1]
     return holds(at_least(left, right + ("=" not in relation)))
+
+
+def _may_round(whole: Any, real: Any) -> bool:
+    """Whether making the integer a float could change how the two compare."""
+    if not isinstance(whole, int) or (type(real) is float and not abs(real) >= _EXACT):
+        return False
+    if type(whole) is int:
+        return _EXACT < abs(whole) < ANY
+    return bound_of(whole) > (_EXACT if expr_of(whole) is None else integers.MODERATE)
+
+
+def _excess(whole: Value, real: Value) -> Value:
+    """A float with the sign of `whole - real`, since Python compares the two exactly."""
+    rough = whole.cast(F64) - real
+    fine = (whole - real.cast(I64)).cast(F64).unless(real.apply("greater_equal", float(ANY)), -1)
+    return rough.apply("equal", 0).where(fine, rough)
 
 
 def arithmetic(name: str, a: Any, b: Any) -> Any:

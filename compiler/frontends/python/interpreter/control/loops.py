@@ -34,7 +34,7 @@ from opc.compiler.frontends.python.interpreter.control.loop_ops import (
 )
 from opc.compiler.frontends.python.interpreter.control.merging import Layout, Merge
 from opc.compiler.frontends.python.interpreter.control.paths import Outcome, Path, Tree
-from opc.compiler.frontends.python.interpreter.control.states import State, capture
+from opc.compiler.frontends.python.interpreter.control.states import Location, State, capture
 from opc.compiler.frontends.python.interpreter.control.unrolling import Visit
 from opc.compiler.frontends.python.interpreter.cursors import Cursor
 from opc.compiler.frontends.python.interpreter.effects import Deferred
@@ -247,6 +247,8 @@ class LoopCompiler:
             layout.forms[at] = forms.map_holes(form, at, partial(_widened, old, is_first))
             if type(form) is Conflict and form.known and at[0] == id(self.frame):
                 form.known.resolve()
+            if type(form) is Hole and self._starts_in_another_dtype(at, form):
+                s.control.peel(self.site)
             if is_first and type(form) is Hole and at in earlier.forms:
                 self._check_first_iteration(done.arguments[next(iter(old))].ssa, form)
         merge.flatten_shared(merge.paths[1:], done.scope)
@@ -276,6 +278,14 @@ class LoopCompiler:
                     path.resume()
                     summary.update(lists.summary(value, names))
                     path.state = capture(base, path.state, [summary])
+
+    def _starts_in_another_dtype(self, at: Location, form: Hole) -> bool:
+        """NumPy would compute the first iteration in that one."""
+        self.entry.resume()
+        first = hole_of(self.entry.state.at(at)) if at[0] in self.entry.state.holders else None
+        if first is None or first.kind not in (np.generic, np.ndarray):
+            return False
+        return first.array.dtype is not form.array.dtype
 
     def _check_first_iteration(self, weak: SSAValue, form: Hole) -> None:
         """A Python number may start out in the dtype that it will get, if no bit depends on it."""

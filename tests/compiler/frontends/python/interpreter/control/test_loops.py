@@ -481,6 +481,20 @@ def a_few_newton_steps(x):
     return y
 
 
+@case(np.arange(1, 20, dtype=np.int8) * 6, loops=1)
+def first_iteration_in_the_arrays_own_dtype(x):
+    for i in range(len(x)):
+        x[i] = x[i] / 4
+        x = (x + x) * 0.5
+    return x
+
+
+@case(np.array([2**53 + 1, -(2**53) - 1, 2**63 - 1, -(2**63), 2**60, 3, 0, -1, 2**62 + 1, 5]))
+def integers_and_floats_compare_exactly(x):
+    wholes = [int(value) for value in x]
+    return [(k == float(k), k < float(k), float(k) <= k, k > 2.0**53) for k in wholes]
+
+
 @pytest.mark.parametrize(CASES, TABLE)
 def test_a_loop_is_like_the_plain_one(function, calls, loops):
     assert_like_plain(function, calls, loops)
