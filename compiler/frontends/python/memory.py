@@ -82,6 +82,8 @@ class Place:
         """NumPy would hold it in the other byte order. Only its dtype shows that."""
         self.scalar_at: Hashable = None
         """The loop or branch after which it is a scalar on some paths, and an array on others."""
+        self.read_only: Value | bool = False
+        """For an owner that stands for a broadcast view. It may depend on the path taken."""
         self.born = tick()
         self.family = _Family()
         dense = dense_strides(value.shape, value.dtype.size)
@@ -215,16 +217,17 @@ class Place:
                 "another; bind a new value to its name"
             )
         self._settle()
+        problem = f"{operation} cannot update a broadcast view, which is read-only; "
+        problem += "update a copy of it"
+        if isinstance(read_only := self.is_read_only(), Value):
+            trace().check(read_only.apply("bitwise_invert").ssa, ShapeError, problem)
+        elif read_only:
+            raise ShapeError(problem)
         self.round()
         self.read()
         place, value = self, value.rounded()
         while place._parent:
             for step in reversed(place._steps):
-                if isinstance(step, BroadcastOp):
-                    raise ShapeError(
-                        f"{operation} cannot update a broadcast view, which is read-only; "
-                        "update a copy of it"
-                    )
                 value = write_back(step, value, kind)
                 value = value.rounded() if kind == "sum" and isinstance(step, GatherOp) else value
             place, kind = place._parent, "set"
@@ -233,6 +236,14 @@ class Place:
             twin._is_lost = twin is not place
         self.family.first_write = self.family.first_write or tick()
         place._update_aliases()
+
+    def is_read_only(self) -> Value | bool:
+        if self._is_broadcast() or self.owner().read_only is not False:
+            self._settle()  # A reshape of such an array may be a copy.
+        return self._is_broadcast() or self.owner().read_only
+
+    def _is_broadcast(self) -> bool:
+        return any(isinstance(x, BroadcastOp) for view in self._lineage() for x in view._steps)
 
     def _update_aliases(self) -> None:
         t = trace()

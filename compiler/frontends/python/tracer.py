@@ -88,6 +88,7 @@ def record_view(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
     trace, result = _call(function, args, kwargs)
     given = [*args, *kwargs.values()]
     is_ravel, is_paired = function is VIEWS[np.ravel], function.__name__ == "broadcast_arrays"
+    is_broadcast = function is VIEWS[np.broadcast_to]
 
     def wrap(path: tree.Path, x: Any) -> Any:
         source = given[int(str(path[0])) if is_paired else 0]
@@ -100,7 +101,10 @@ def record_view(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
                 if kwargs.get("copy") is False:
                     place.refuse_copy()
                 return Tracer(trace, place)
-        return _wrapped(trace, x, given, is_scalar=False)
+        made = _wrapped(trace, x, given, is_scalar=False)
+        if isinstance(made, Tracer):
+            made._place.read_only = is_broadcast
+        return made
 
     return tree.map_leaves(wrap, result)
 

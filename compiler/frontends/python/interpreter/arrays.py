@@ -69,6 +69,7 @@ def promote(proxy: Proxy) -> Any:
     with s.trace.inside(s.trace.top):  # It has been there, with these contents, since it was made.
         tracer = _constant(owner) if owner.is_local else _input(owner, is_owner=True)
     tracer.place.owner().born = owner.born if owner.is_fresh else 0
+    tracer.place.owner().read_only = owner.is_local and not owner.example.flags.writeable
     tracer.place.is_swapped = tracer.place.owner().is_swapped = is_swapped(owner.example)
     s.parameters.sites[tracer._place.latest.ssa] = s.site
     owner.replacement = tracer

@@ -81,7 +81,13 @@ class Entries:
         self.known[key] = value
 
     def store(
-        self, key: Any, name: str, read: Callable[[], Any], *, is_deleted: bool = False
+        self,
+        key: Any,
+        name: str,
+        read: Callable[[], Any],
+        *,
+        is_deleted: bool = False,
+        is_ordered: bool = False,
     ) -> Store | None:
         """Before a write in a body, after which the other paths must still see the old value."""
         s = session()
@@ -91,9 +97,13 @@ class Entries:
             raise TraceError(
                 f"{name} cannot be deleted in a compiled loop or a traced branch; set it to None"
             )
-        known, stores = self.settled(), (x for x in s.control.settings if type(x) is Store)
-        found = next((x for x in stores if x.known is known and x.key == key), None)
-        found = found or Store(name, known[key] if key in known else read(), known, key)
+        known = self.settled()
+        stores = [x for x in s.control.settings if type(x) is Store and x.known is known]
+        found = next((x for x in stores if x.key == key), None)
+        if found is None:
+            stores.append(found := Store(name, known[key] if key in known else read(), known, key))
+        if is_ordered:
+            found.check_order(stores)
         found.is_written.set(True)
         return found
 
@@ -156,7 +166,8 @@ class Dict(MutableMapping[Any, Any]):
         overlay, store = entries(self.proxy.example), None
         if session().trace.is_in_body:
             key = key_of(key)
-            store = overlay.store(key, self._source(key), lambda: self.get(key, MISSING))
+            name, are_items = self._source(key), self._prefix is None
+            store = overlay.store(key, name, lambda: self.get(key, MISSING), is_ordered=are_items)
         if _varies(key):
             overlay.varying.append((key, value))
         else:

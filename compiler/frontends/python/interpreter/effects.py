@@ -24,6 +24,7 @@ from opc.compiler.frontends.python.interpreter import purity, reach
 from opc.compiler.frontends.python.interpreter.escapes import operand_of
 from opc.compiler.frontends.python.interpreter.recorder import Register, example_of
 from opc.compiler.frontends.python.interpreter.values import (
+    MISSING,
     PLAIN,
     TRACED,
     Choice,
@@ -74,6 +75,21 @@ class Store(Setting):
         self.is_written = Setting(name, False)
         super().__init__(name, initial)
         self.known, self.key, self._was_known = known, key, key in known
+        self.may_lead = set[Store]()
+        """The keys of its dict that some path has yet to write when it first writes this one."""
+
+    def check_order(self, siblings: Sequence[Store]) -> None:
+        """Before a write. Whichever path is taken, new keys are inserted in the siblings' order."""
+        before = self.initial.options if type(self.initial) is Choice else [self.initial]
+        if self.is_written.get() is True or all(x is not MISSING for x in before):
+            return
+        for later in siblings[siblings.index(self) + 1 :]:
+            if later.is_written.get() is not False and self in later.may_lead:
+                raise TraceError(
+                    f"{self.name} and {later.name} are new, and the path taken decides which comes "
+                    "first; set the keys before the loop or the branch"
+                )
+        self.may_lead.update(x for x in siblings if x.is_written.get() is not True)
 
     def get(self) -> Any:
         return self.known.get(self.key, self.initial)

@@ -251,6 +251,7 @@ def _on_zeros(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
     def real(_: tree.Path, x: Any) -> Any:
         if type(x) is Tracer:
             zeros = np.zeros([trace.likely(n) for n in x.place.latest.shape], x.dtype)
+            zeros.flags.writeable = x.place.is_read_only() is not True
             return zeros[()] if x.place.is_scalar else zeros
         if type(x) is SymbolicInt:
             return trace.likely(x.expr)

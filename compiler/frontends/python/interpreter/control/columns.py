@@ -18,6 +18,7 @@ from opc.compiler.frontends.python.interpreter import arrays, heap, lifting
 from opc.compiler.frontends.python.interpreter.control.decisions import Aliasing
 from opc.compiler.frontends.python.interpreter.control.forms import (
     MASK,
+    READ_ONLY,
     Conflict,
     Either,
     Form,
@@ -219,7 +220,7 @@ def hole_of(value: Any) -> Hole | None:
         kind: type = np.generic if place.is_scalar else np.ndarray
         array = Array(place.latest.dtype, place.latest.shape)
         flags = place.in_order, place.is_swapped, place.scalar_at is not None
-        return Hole(kind, array, 0, False, *flags)
+        return Hole(kind, array, 0, False, *flags, _is_read_only(value) is not False)
     if type(value) is Proxy and isinstance(value.example, np.ndarray):
         found = lifting.lift(value) if arrays.can_be_traced(value.example) else None
         if type(found) is np.ndarray:
@@ -236,6 +237,10 @@ def hole_of(value: Any) -> Hole | None:
     if kind is int and (type(value) is not int or abs(value) < integers.ANY):
         return Hole(int, Array(I64), computed.bound_of(value), type(value) is not int or value < 0)
     return Hole(kind, Array(BOOL if kind is bool else F64), 1) if kind in (bool, float) else None
+
+
+def _is_read_only(value: Any) -> Value | bool:
+    return type(value) is Tracer and not value.place.is_scalar and value.place.is_read_only()
 
 
 def _kind(value: Any) -> type:
@@ -269,6 +274,8 @@ class Flat:
             return
         match form:
             case Hole():
+                if form.may_be_read_only:
+                    self.columns[*key, *READ_ONLY] = operands.as_dtype(_is_read_only(value), BOOL)
                 key = *key, form.kind, form.array
                 if key not in self.columns:
                     self.columns[key] = _converted(value, form.array)
@@ -359,7 +366,7 @@ class Building:
             case Same():
                 return form.value
             case Hole():
-                return self._filled(form, (*key, form.kind, form.array))
+                return self._filled(form, key)
             case Nested():
                 pairs = zip(form.keys, form.parts, strict=True)
                 made = _made(form.kind, {name: self.build(x, (*key, name)) for name, x in pairs})
@@ -388,18 +395,17 @@ class Building:
             witness.freeze([*appended, *self.containers] if appended else [])
 
     def _filled(self, hole: Hole, key: Key) -> Any:
-        value = self.columns[key]
+        value = self.columns[own := (*key, hole.kind, hole.array)]
         if hole.kind is int:
             return ComputedInt(value, hole.bound)
         if hole.kind in (bool, float):
             return (ComputedBool if hole.kind is bool else ComputedFloat)(value)
         place = Place(value, in_order=hole.in_order, is_scalar=hole.kind is np.generic)
-        place.is_swapped, place.scalar_at = (
-            hole.is_swapped,
-            self.site if hole.may_be_scalar else None,
-        )
+        place.is_swapped = hole.is_swapped
+        place.scalar_at = self.site if hole.may_be_scalar else None
+        place.read_only = hole.may_be_read_only and self.columns[*key, *READ_ONLY]
         if not place.is_scalar:
-            self.places[key] = place
+            self.places[own] = place
         return Tracer(session().trace, place)
 
 

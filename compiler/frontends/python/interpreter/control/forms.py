@@ -43,6 +43,8 @@ class Hole:
     is_swapped: bool = False
     may_be_scalar: bool = False
     """It is an array with no axes on only some paths, so only there is `+=` an update."""
+    may_be_read_only: bool = False
+    """Then a column tells whether it is."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -201,6 +203,7 @@ def _join_holes(a: Hole, b: Hole) -> Form:
         a.is_swapped and b.is_swapped,
         high.kind is np.ndarray
         and (low.kind is not np.ndarray or a.may_be_scalar or b.may_be_scalar),
+        a.may_be_read_only or b.may_be_read_only,
     )
 
 
@@ -229,6 +232,8 @@ def holes(form: Form, key: Key = ()) -> Iterator[tuple[Key, Hole]]:
     match form:
         case Hole():
             yield (*key, form.kind, form.array), form
+            if form.may_be_read_only:
+                yield (*key, *READ_ONLY), Hole(bool, Array(BOOL))
         case Nested():
             for name, part in zip(form.keys, form.parts, strict=True):
                 yield from holes(part, (*key, name))
@@ -275,6 +280,7 @@ def has_arrays(form: Form) -> bool:
 
 
 MASK: Key = ("mask", Array(BOOL))
+READ_ONLY: Key = ("read-only", Array(BOOL))
 
 
 def array_at(key: Key) -> Array:

@@ -86,7 +86,8 @@ class Merge:
         self.growths: dict[int, Growth] = {}
         later = (x for path in paths for x in path.state.deferred[len(base.deferred) :])
         entries = sorted(set(later), key=lambda entry: entry.time)
-        self.stores = {x.store: x for x in entries if x.store}
+        last = {x.store: x for x in entries if x.store}
+        self.stores = {x: last[x] for x in sorted(last, key=session().control.settings.index)}
         self.effects = [x for x in entries if not x.store]
         self.effect_forms: dict[Deferred, Form] = {}
 

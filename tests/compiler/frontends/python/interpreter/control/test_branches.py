@@ -6,13 +6,48 @@ import numpy as np
 import pytest
 
 import opc
-from support.control import CASES, WAVE, assert_like_plain, cases
+from support.control import CASES, WAVE, assert_like_plain, cases, count_loops
 from support.scenarios import Box
 
 case = cases(TABLE := [])
 SIGNS = [
     np.array(x) for x in ([1.0, 2.0, 3.0], [1.0, -2.0, 0.0], [-1.0, 2.0, 0.5], [-1.0, -2.0, np.nan])
 ]
+
+
+@case(*SIGNS)
+def a_broadcast_view_is_read_only_on_its_own_path(x):
+    y = x * 2 if x[0] > 0 else np.broadcast_to(x[:1] * 2, 3)
+    y[0] = 7
+    return y
+
+
+@case(*SIGNS)
+def a_broadcast_scalar_is_read_only(x):
+    known, traced = np.broadcast_to(1.0, 3), np.broadcast_to(x[0], 3)
+    if x[1] > 0:
+        traced = traced + x
+    if x[0] > 0:
+        known = known + x
+    known[0] = traced[0] = 7
+    return known, traced
+
+
+@case(WAVE, -WAVE)
+def a_loop_may_replace_a_broadcast_view(x):
+    y = np.broadcast_to(x[:1], x.shape)
+    for _ in range(int(x[1] * 20)):
+        y = y + x
+    y[0] = 7
+    return y
+
+
+@case(*SIGNS)
+def a_write_to_a_broadcast_view_raises_only_if_taken(x):
+    y = np.broadcast_to(x[:1], 3)
+    if x[0] < 0:
+        y[0] = 7
+    return y + 1
 
 
 @case(*SIGNS)
@@ -213,6 +248,36 @@ def test_what_only_some_paths_set_can_be_asked_for():
     assert_like_plain(f, [(WAVE, Box(found={})), (abs(WAVE), Box(found={}))])
 
 
+_FOUND = {}
+
+
+def _either_key_first(x):
+    for i in range(len(x)):
+        if x[i] > 0:
+            _FOUND["above"] = i
+        else:
+            _FOUND["below"] = i
+
+
+def _keys_together(x):
+    for i in range(len(x)):
+        if x[i] > 0:
+            _FOUND["at"], _FOUND["value"] = i, x[i]
+
+
+@pytest.mark.parametrize(("function", "loops"), [(_either_key_first, 0), (_keys_together, 1)])
+def test_new_keys_of_a_dict_from_outside_keep_their_order(function, loops):
+    def items_after(f, x):
+        _FOUND.clear()
+        f(x)
+        return list(_FOUND.items())
+
+    jitted = opc.jit(function)
+    for x in (WAVE[1:13], -WAVE[1:13]):
+        assert items_after(jitted, x) == items_after(function, x)
+    assert count_loops(jitted.programs[0]) == loops
+
+
 def _wrapped_iterator(x):
     numbers = itertools.count()
     sizes = map(abs, numbers)
@@ -242,12 +307,32 @@ def _order_of_keys(x):
     return list(found.values())
 
 
+def _order_of_keys_that_may_be_there(x):
+    if x[0] > 5:
+        _FOUND["c"] = 1
+    if x[1] > 5:
+        _FOUND["d"] = 1
+    if x[0] > 0:
+        _FOUND["d"] = 2
+    else:
+        _FOUND["c"], _FOUND["d"] = 3, 4
+
+
+def _order_of_keys_outside(x):
+    if x[0] > 0:
+        _FOUND["a"], _FOUND["b"] = 1, 2
+    else:
+        _FOUND["b"], _FOUND["a"] = 3, 4
+
+
 @pytest.mark.parametrize(
     ("function", "problem"),
     [
         (_wrapped_iterator, "an iterator"),
         (_unfinished_generator, "a generator is left"),
         (_order_of_keys, "another order"),
+        (_order_of_keys_outside, "decides which comes first"),
+        (_order_of_keys_that_may_be_there, "decides which comes first"),
     ],
 )
 def test_what_no_merge_can_hold_is_refused(function, problem):
