@@ -124,8 +124,17 @@ def is_read_after(update: Update) -> bool:
     while pending:
         for user in (use.operation for use in pending.pop().uses):
             statement = block.find_ancestor_op_in_block(user)
-            if statement is not None and update.is_before_in_block(statement):
+            if statement is not None and _precedes(update, statement):
                 return True
             if isinstance(user, ViewOp) and user.array.size == update.array.size:
                 pending.append(user.result)
     return False
+
+
+def _precedes(first: Operation, second: Operation) -> bool:
+    """In one block. It looks both ways, so it costs their distance and not the block's length."""
+    ahead: Operation | None = first.next_op
+    behind: Operation | None = first
+    while ahead is not second and behind is not second:
+        ahead, behind = ahead and ahead.next_op, behind and behind.prev_op
+    return ahead is second

@@ -163,13 +163,11 @@ class _Finder:
             if op is None or isinstance(op, kernel.Statement):
                 return False
             op = op.next_op
-        span = range(self.launches[launches[0]], self.launches[launches[-1]] + 1)
         for launch in launches:
+            later = range(self.launches[launch] + 1, self.launches[launches[-1]] + 1)
             for buffer in kernel.buffers(launch):
                 writers = self.writers[buffer]
-                is_late = any(
-                    self.launches[x] in span and launch.is_before_in_block(x) for x in writers
-                )
+                is_late = any(self.launches[x] in later for x in writers)
                 if is_late or (launch in writers and len(writers) > 1):
                     return False
         return True
