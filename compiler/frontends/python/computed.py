@@ -12,7 +12,7 @@ from typing import Any
 
 from opc.compiler.frontends.python import integers, overflow, scalars
 from opc.compiler.frontends.python.context import Trace
-from opc.compiler.frontends.python.integers import ANY, GROWING
+from opc.compiler.frontends.python.integers import ANY, EXACT, GROWING
 from opc.compiler.frontends.python.locations import user_location
 from opc.compiler.frontends.python.operands import Computed, as_dtype, trace
 from opc.compiler.frontends.python.scalars import (
@@ -182,9 +182,6 @@ def _as_value(number: Any, dtype: DType) -> Value:
     return as_dtype(int(number) if type(number) is bool else number, dtype)
 
 
-_EXACT = 1 << 53
-"""Every integer up to this is a float too."""
-
 _COMPARISONS = {
     "<": "less",
     "<=": "less_equal",
@@ -226,11 +223,11 @@ def compare(relation: str, a: Any, b: Any) -> Flag:
 
 def _may_round(whole: Any, real: Any) -> bool:
     """Whether making the integer a float could change how the two compare."""
-    if not isinstance(whole, int) or (type(real) is float and not abs(real) >= _EXACT):
+    if not isinstance(whole, int) or (type(real) is float and not abs(real) >= EXACT):
         return False
     if type(whole) is int:
-        return _EXACT < abs(whole) < ANY
-    return bound_of(whole) > (_EXACT if expr_of(whole) is None else integers.MODERATE)
+        return EXACT < abs(whole) < ANY
+    return bound_of(whole) > (EXACT if expr_of(whole) is None else integers.MODERATE)
 
 
 def _excess(whole: Value, real: Value) -> Value:

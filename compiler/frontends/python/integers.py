@@ -8,6 +8,9 @@ import operator
 from opc.compiler.frontends.python.context import Trace
 from opc.dialects.expr import ONE, ZERO, Application, Expr, apply, at_least
 
+EXACT = 1 << 53
+"""Every integer up to this is a float too."""
+
 MODERATE = 1 << 56
 """Below this, any size or index that is made from a number is in range too."""
 

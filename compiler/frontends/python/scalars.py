@@ -254,7 +254,7 @@ class SymbolicFloat(Symbolic):
     def _compare(self, relation: str, other: Any) -> bool:
         other = plain(other)
         if not isinstance(self.value.ssa, BlockArgument) or (
-            type(other) is int and abs(other) > 1 << 53
+            type(other) is int and abs(other) > integers.EXACT
         ):
             return SCALAR_TESTS[relation](self.specialise(), other)
         outcome = SCALAR_TESTS[relation](1.0 if self.example is None else self.example, other)

@@ -88,7 +88,6 @@ def record_view(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
     trace, result = _call(function, args, kwargs)
     given = [*args, *kwargs.values()]
     is_ravel, is_paired = function is VIEWS[np.ravel], function.__name__ == "broadcast_arrays"
-    is_broadcast = function is VIEWS[np.broadcast_to]
 
     def wrap(path: tree.Path, x: Any) -> Any:
         source = given[int(str(path[0])) if is_paired else 0]
@@ -102,8 +101,8 @@ def record_view(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
                     place.refuse_copy()
                 return Tracer(trace, place)
         made = _wrapped(trace, x, given, is_scalar=False)
-        if isinstance(made, Tracer):
-            made._place.read_only = is_broadcast
+        if function is VIEWS[np.broadcast_to]:  # Of a scalar, which has no views.
+            made._place.read_only = True
         return made
 
     return tree.map_leaves(wrap, result)

@@ -8,10 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from opc.compiler.frontends.python.inputs import History
-from opc.compiler.frontends.python.interpreter.control.decisions import (
-    Aliasing,
-    LoopChoices,
-)
+from opc.compiler.frontends.python.interpreter.control.decisions import Aliasing, LoopChoices
 from opc.runtime.calls.script import Record
 
 if TYPE_CHECKING:

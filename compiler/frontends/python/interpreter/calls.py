@@ -47,6 +47,7 @@ from opc.compiler.frontends.python.interpreter.values import (
     has_type,
     is_instance,
     is_opcs,
+    is_own_iterator,
     leaves,
     parts,
     resolved,
@@ -112,7 +113,7 @@ def complete(function: Any, args: Args, kwargs: Keywords) -> Any:
 
 def _made(value: Any, args: Args = ()) -> Any:
     """Notes where a new iterator comes from, in case it must leave the function."""
-    if not has_type(value, Proxy) and has_type(value, Iterator):
+    if is_own_iterator(value):
         session().iterators[id(value)] = session().site
         session().control.iterators.note_made(value, args)
     return value

@@ -13,7 +13,7 @@ import functools
 import itertools
 import os
 import types
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,7 @@ from opc.compiler.frontends.python.interpreter.values import (
     example,
     has_type,
     is_host_array,
+    is_own_iterator,
     is_users_instance,
     leaves,
     rebuilt,
@@ -66,7 +67,7 @@ def listed(args: Sequence[Any]) -> list[Any]:
     """With each iterator of the trace's run to its end, since the script cannot have it."""
     found = list(args)
     for k, x in enumerate(args):
-        if type(x) not in PLAIN and has_type(x, Iterator) and not has_type(x, Proxy):
+        if type(x) not in PLAIN and is_own_iterator(x):
             found[k] = list(itertools.islice(x, limits.ITEMS + 1))
             limits.check_items(len(found[k]))
     return found

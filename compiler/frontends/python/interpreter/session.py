@@ -15,10 +15,7 @@ from opc.compiler.frontends.python.context import Trace
 from opc.compiler.frontends.python.interpreter import calls, heap, intrinsics
 from opc.compiler.frontends.python.interpreter.attempts import Attempts
 from opc.compiler.frontends.python.interpreter.control import lists, unrolling
-from opc.compiler.frontends.python.interpreter.control.decisions import (
-    Control,
-    Site,
-)
+from opc.compiler.frontends.python.interpreter.control.decisions import Control, Site
 from opc.compiler.frontends.python.interpreter.control.failures import Failures
 from opc.compiler.frontends.python.interpreter.flow import Flow
 from opc.compiler.frontends.python.interpreter.frames import Frame

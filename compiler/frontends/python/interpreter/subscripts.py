@@ -56,9 +56,7 @@ from opc.compiler.frontends.python.interpreter.values import (
 )
 from opc.compiler.frontends.python.masks import Selection
 from opc.compiler.frontends.python.operands import TracedArray
-from opc.compiler.frontends.python.scalars import (
-    Symbolic,
-)
+from opc.compiler.frontends.python.scalars import Symbolic
 from opc.compiler.frontends.python.tracer import record_array
 from opc.runtime.errors import TraceError
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opc.compiler.frontends.python.computed import ComputedInt
-from opc.compiler.frontends.python.integers import ANY
+from opc.compiler.frontends.python.integers import ANY, EXACT
 from opc.compiler.frontends.python.interpreter import (
     arrays,
     containers,
@@ -110,7 +110,7 @@ def _kind(items: Sequence[Any], may_promote: bool) -> type | None:
     """That of the items, if an array can hold them exactly."""
     kinds: set[type] = set(map(type, items))
     if kinds == {int, float} and may_promote:
-        return float if all(type(x) is float or abs(x) <= 1 << 53 for x in items) else None
+        return float if all(type(x) is float or abs(x) <= EXACT for x in items) else None
     if len(kinds) != 1:
         return None
     (kind,) = kinds

@@ -353,6 +353,11 @@ def type_of(value: Any) -> type:
     return type(example(value))
 
 
+def is_own_iterator(value: Any) -> bool:
+    """Whether it is one that the trace advances, and not the script."""
+    return has_type(value, Iterator) and not has_type(value, Proxy)
+
+
 def is_host_array(value: Any) -> TypeGuard[Proxy]:
     return type(value) is Proxy and has_type(value.example, np.ndarray)
 

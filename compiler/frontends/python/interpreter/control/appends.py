@@ -123,7 +123,7 @@ class Growth:
             hidden -= {name for each in scope.chain() for name in each.names}
             if (least := lowest(-count, t.facts, hidden)) is not None:
                 return count if least == -count else t.facts_in(scope).maximum(-least, 0)
-        return Clash("a list grows by a number of items that has no bound", self.site).resolve()
+        return self._refuse("a list grows by a number of items that has no bound")
 
     def _rows(self, path: Path, count: Expr, pieces: Mapping[Path, Any]) -> dict[Key, Value]:
         builder, is_masked = session().trace.builder, self.form.is_masked

@@ -219,8 +219,14 @@ def hole_of(value: Any) -> Hole | None:
         place = value.place
         kind: type = np.generic if place.is_scalar else np.ndarray
         array = Array(place.latest.dtype, place.latest.shape)
-        flags = place.in_order, place.is_swapped, place.scalar_at is not None
-        return Hole(kind, array, 0, False, *flags, _is_read_only(value) is not False)
+        return Hole(
+            kind,
+            array,
+            in_order=place.in_order,
+            is_swapped=place.is_swapped,
+            may_be_scalar=place.scalar_at is not None,
+            may_be_read_only=_is_read_only(value) is not False,
+        )
     if type(value) is Proxy and isinstance(value.example, np.ndarray):
         found = lifting.lift(value) if arrays.can_be_traced(value.example) else None
         if type(found) is np.ndarray:
@@ -319,10 +325,8 @@ class Flat:
         self.columns.update({at: x for at, x in found.items() if at not in self.columns})
 
     def _add_either(self, form: Either, value: Any, key: Key) -> None:
-        builder, options = (
-            session().trace.builder,
-            value.options if type(value) is Choice else [value],
-        )
+        builder = session().trace.builder
+        options = value.options if type(value) is Choice else [value]
         numbers = [_option_for(form, traceable(option)) for option in options]
         places = [(form.options[k], (*key, category(form.options[k]))) for k in numbers]
         if type(value) is Choice:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from opc.compiler.frontends.python.interpreter.values import Proxy, has_type, session
+from opc.compiler.frontends.python.interpreter.values import is_own_iterator, session
 from opc.runtime.errors import TraceError
 
 if TYPE_CHECKING:
@@ -36,14 +36,14 @@ class Iterators:
         self.uses = {}
 
     def note_made(self, iterator: Any, args: Iterable[Any]) -> None:
-        given = (x for x in args if _is_own(x) and x is not iterator)
+        given = (x for x in args if is_own_iterator(x) and x is not iterator)
         self._sources[id(iterator)] = self._with_sources(map(id, given))
 
     def _with_sources(self, keys: Iterable[int]) -> list[int]:
         return [x for key in keys for x in (key, *self._sources.get(key, ()))]
 
     def use(self, iterator: Any) -> None:
-        if not self.is_watching or not _is_own(iterator):
+        if not self.is_watching or not is_own_iterator(iterator):
             return
         for key in self._with_sources([id(iterator)]):
             count = self._all_uses.get(key, (None, 0))[1]
@@ -67,10 +67,6 @@ class Iterators:
                 "a generator is left inside a `try` or a `with`, after a loop or a branch of the "
                 "program, so opc cannot tell when it is closed; run it to its end"
             )
-
-
-def _is_own(value: Any) -> bool:
-    return has_type(value, Iterator) and not has_type(value, Proxy)
 
 
 def _cleans_up(generator: Any, frame: Frame) -> bool:

@@ -16,16 +16,9 @@ from opc.compiler.frontends.python import computed, indexing, operands
 from opc.compiler.frontends.python.interpreter import cursors, lifting, purity
 from opc.compiler.frontends.python.interpreter.bytecode import NULL
 from opc.compiler.frontends.python.interpreter.control import forms, replay
-from opc.compiler.frontends.python.interpreter.control.columns import (
-    Earlier,
-    Rows,
-    select,
-)
+from opc.compiler.frontends.python.interpreter.control.columns import Earlier, Rows, select
 from opc.compiler.frontends.python.interpreter.control.decisions import site_at
-from opc.compiler.frontends.python.interpreter.control.forms import (
-    MASK,
-    Stack,
-)
+from opc.compiler.frontends.python.interpreter.control.forms import MASK, Stack
 from opc.compiler.frontends.python.interpreter.control.rows import (
     as_one,
     count_of,

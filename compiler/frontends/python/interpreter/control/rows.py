@@ -15,13 +15,8 @@ from opc.compiler.frontends.python.interpreter.control.columns import (
     Rows,
     Witness,
 )
-from opc.compiler.frontends.python.interpreter.control.forms import (
-    Key,
-    Stack,
-)
-from opc.compiler.frontends.python.interpreter.values import (
-    session,
-)
+from opc.compiler.frontends.python.interpreter.control.forms import Key, Stack
+from opc.compiler.frontends.python.interpreter.values import session
 from opc.compiler.frontends.python.memory import Alias, Place
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, Expr, total

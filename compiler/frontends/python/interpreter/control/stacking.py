@@ -8,10 +8,7 @@ from typing import Any
 from opc.compiler.frontends.python import manipulation, operands
 from opc.compiler.frontends.python.interpreter import lifting
 from opc.compiler.frontends.python.interpreter.control import forms
-from opc.compiler.frontends.python.interpreter.control.columns import (
-    Earlier,
-    Rows,
-)
+from opc.compiler.frontends.python.interpreter.control.columns import Earlier, Rows
 from opc.compiler.frontends.python.interpreter.control.forms import (
     Form,
     Hole,
@@ -20,13 +17,8 @@ from opc.compiler.frontends.python.interpreter.control.forms import (
     Same,
     Stack,
 )
-from opc.compiler.frontends.python.interpreter.control.rows import (
-    dense,
-    refuse,
-)
-from opc.compiler.frontends.python.interpreter.values import (
-    session,
-)
+from opc.compiler.frontends.python.interpreter.control.rows import dense, refuse
+from opc.compiler.frontends.python.interpreter.values import session
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, Expr, at_least
 

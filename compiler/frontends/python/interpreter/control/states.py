@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import types
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ from opc.compiler.frontends.python.interpreter.values import (
     cell_value,
     has_type,
     is_instance,
+    is_own_iterator,
     parts,
     session,
 )
@@ -174,7 +175,7 @@ def capture(base: int, earlier: State | None = None, also: Iterable[Any] = ()) -
         if (items := items_of(value)) is not None:
             holders[id(value)] = Holder(value, items)
             pending += items.values()
-        elif has_type(value, Iterator) and not has_type(value, Proxy):
+        elif is_own_iterator(value):
             iterators.add(id(value))
         else:
             pending += parts(value) or ()
