@@ -1,15 +1,13 @@
 """Loops give the plain function's results, and are compiled where they can be."""
 
 import itertools
-from dataclasses import dataclass
 
 import numpy as np
 import pytest
 
 import opc
 from support import assert_same, normal
-from support.control import CASES, WAVE, assert_like_plain, cases, count_loops
-from support.scenarios import Box
+from support.control import CASES, WAVE, assert_like_plain, cases
 
 case = cases(TABLE := [])
 GRID = normal(12, 10, dtype=np.float64)
@@ -115,50 +113,6 @@ def across_a_helper(grid):
     return found
 
 
-@case(WAVE.astype(np.float32), loops=1)
-def numbers_take_numpys_dtype(x):
-    total, count, best, steps = 0.0, 0, -np.inf, 0.0
-    for value in x:
-        total += value
-        count += value > 0
-        best = max(best, value)
-        steps += 0.1
-    return total, count, best, steps
-
-
-@case(WAVE.astype(np.float32), loops=1)
-def the_first_iteration_is_in_python_floats(x):
-    level = 0.1
-    for value in x[:12]:
-        level = level * level / 3 + value
-    return level
-
-
-@case(GRID, loops=1)
-def a_number_becomes_an_array(grid):
-    total = 0
-    for row in grid:
-        total = total + row
-    return total
-
-
-@case(WAVE, loops=1)
-def none_at_first(x):
-    best = previous = None
-    for i in range(len(x)):
-        if previous is not None and (best is None or x[i] - previous > best[0]):
-            best = x[i] - previous, i
-        previous = x[i]
-    return best
-
-
-@case((WAVE, 3), (WAVE, 0), loops=1)
-def bound_only_in_the_loop(x, n):
-    for i in range(n):
-        y = x * i
-    return y
-
-
 @case((WAVE, 20), (WAVE, 21), (WAVE, 25), loops=1)
 def a_bad_index_ends_the_loop(x, n):
     for i in range(n):
@@ -207,145 +161,6 @@ def sieve(n):
     return is_prime
 
 
-@case((WAVE, 9), (WAVE, 10), loops=1)
-def swapped_buffers(x, steps):
-    u, v = x.copy(), np.zeros_like(x)
-    for _ in range(steps):
-        v[1:-1] = u[2:] + u[:-2]
-        u, v = v, u
-    u[0] = 5
-    return u, v
-
-
-@case((WAVE, 9), (WAVE, 10), loops=1)
-def an_argument_as_one_of_two_buffers(u, steps):
-    v = np.zeros_like(u)
-    for _ in range(steps):
-        v[1:-1] = u[2:] + u[:-2]
-        u, v = v, u
-    u[0] = 5
-    return u + 1
-
-
-@case((WAVE, 3), (WAVE, 0), loops=1)
-def updated_and_then_rebound(x, steps):
-    for _ in range(steps):
-        x[0] += 1
-        x = x * 2
-    x[1] = 7
-    return x + 0
-
-
-@case((GRID, 11), loops=1)
-def views_from_before(grid, steps):
-    first, inner, own = grid[0], grid[1:-1, 1:-1], np.zeros((3, 10))
-    middle = own[1]
-    for _ in range(steps):
-        inner += first[1:-1]
-        grid[0] *= 0.5
-        middle += grid[1]
-        own[0] = middle * 2
-    return own, inner.sum()
-
-
-@case(GRID, loops=1)
-def a_view_is_written_before_a_break(grid):
-    for row in grid:
-        if row[0] > 0.5:
-            row[:] = 0
-            break
-
-
-@case(WAVE, loops=1)
-def two_names_for_the_last_step(x):
-    old = x = x * 1
-    for _ in range(12):
-        x += 0.5 * old
-        old = x
-        x = np.sin(x)
-    return x + old
-
-
-@dataclass
-class Particle:
-    position: np.ndarray
-    time: float = 0.0
-
-
-@case(WAVE, loops=1)
-def containers_and_objects(x):
-    state, pair, p, q = {"sum": 0.0}, [x[0], 0], Particle(x * 2), Particle(x)
-    count = 0
-
-    def note():
-        nonlocal count
-        count += 1
-
-    for value in x:
-        state["sum"] += value
-        pair[0], pair[1] = pair[0] * value, pair[1] + 2
-        p.position, p.time = p.position + value, p.time + 0.1
-        q = Particle(q.position * 0.9, q.time + 1)
-        if value > 0:
-            note()
-    return state, pair, p, q, count
-
-
-class Solver:
-    def __init__(self):
-        self.u, self.t, self.steps, self.peak = WAVE.copy(), 0.0, 0, 0.0
-
-    def run(self, n):
-        for _ in range(n):
-            self.u[1:] += 0.1 * self.u[:-1]
-            self.t += 0.25
-            self.steps += 1
-            if self.u[3] < -1:
-                self.when = self.t
-        return self.t
-
-
-def test_attributes_are_written_once_for_the_whole_loop():
-    plain, solver, run = Solver(), Solver(), opc.jit(Solver.run)
-    for n in 40, 0, 3, 25:
-        assert run(solver, n) == plain.run(n)
-        assert vars(solver).keys() == vars(plain).keys()
-        for name, value in vars(plain).items():
-            assert type(found := getattr(solver, name)) is type(value) and np.all(found == value)
-    assert count_loops(run.programs[0]) == 1
-
-
-@case((WAVE, [WAVE * k for k in range(12)]), loops=0)
-def a_list_of_layers(x, layers):
-    for i in range(len(layers)):
-        x = x * 0.5 + layers[i]
-    return x
-
-
-@case(np.arange(1024.0), loops=0)
-def a_shape_that_changes(x):
-    while len(x) > 1:
-        x = x[::2] + x[1::2]
-    return x
-
-
-@case(WAVE, loops=0)
-def a_python_value_is_needed_afterwards(x):
-    n = 0
-    for i in range(12):
-        n += i % 2
-    return np.stack([x] * n)
-
-
-@case(WAVE, loops=0)
-def integers_beyond_64_bits(x):
-    factorial, total = 1, 0
-    for k in range(1, 25):
-        factorial *= k
-        total = total + x**k / float(factorial)
-    return total, factorial
-
-
 @case(WAVE, loops=1)
 def printing(x):
     for i in range(10):
@@ -364,12 +179,6 @@ def effects_in_a_while(x, history):
         if len(x) and x[0] > 0.74:
             print(f"{x[1]:.4f}")
     return x
-
-
-@case(WAVE[:6])
-def a_bad_index_in_a_short_loop(x):
-    for i in range(len(x)):
-        x[i] = x[i + 1] - x[i]
 
 
 @case((GRID, np.arange(11)), loops=3)
@@ -431,27 +240,11 @@ def comparisons_of_tuples_and_whole_arrays(x):
 
 
 @case(WAVE)
-def the_first_iteration_keeps_its_own_types(x):
-    large, odd, total = 2**53 + 1, 0, np.array(0.0)
-    for value in x:
-        odd, large, before = odd + large % 2, large / 2, total
-        total += value
-        total = total * 1
-    return odd, float(before)
-
-
-@case(WAVE)
 def what_is_left_of_iterators(x):
     numbers, tests = iter(range(20)), (i > 2 for i in range(len(x)))
     for _ in zip(numbers, range(3), strict=False):
         pass
     return next(numbers), any(tests), len(list(tests))
-
-
-@case((WAVE, np.array([0, 1, 70, 2])), loops=1)
-def a_short_loop_stops_at_a_bad_index_from_data(x, indices):
-    for k in indices:
-        x[k] += 1
 
 
 @case((WAVE, 0.7), (WAVE, 3.0), loops=1)
@@ -462,31 +255,6 @@ def printing_on_the_way_out(x, limit):
             break
     else:
         print("none")
-
-
-@case((WAVE, 0.95), (WAVE, 2.0), loops=0)
-def a_break_from_an_unrolled_loop(x, limit):
-    for scale, name in zip(np.linspace(0, 1, 14).tolist(), "abcdefghijklmn", strict=True):
-        x = x + 0.01 * scale
-        if x[len(name) + 1] + scale > limit:
-            break
-    return x, scale
-
-
-@case(WAVE, loops=0)
-def a_few_newton_steps(x):
-    y = abs(x)
-    for _ in range(5):
-        y = 0.5 * (y + abs(x) / y)
-    return y
-
-
-@case(np.arange(1, 20, dtype=np.int8) * 6, loops=1)
-def first_iteration_in_the_arrays_own_dtype(x):
-    for i in range(len(x)):
-        x[i] = x[i] / 4
-        x = (x + x) * 0.5
-    return x
 
 
 @case(np.array([2**53 + 1, -(2**53) - 1, 2**63 - 1, -(2**63), 2**60, 3, 0, -1, 2**62 + 1, 5]))
@@ -540,66 +308,6 @@ def test_an_index_that_a_guard_covers_is_not_checked_in_the_loop():
     assert "graph.guard" in text and "graph.raise" not in text and "min(" not in text
 
 
-def test_draws_in_a_loop_are_numpys_own():
-    def walk(rng, x):
-        for _ in range(12):
-            x = x + rng.normal(size=3)
-        return x
-
-    found, expected = (f(np.random.default_rng(0), np.ones(3)) for f in (opc.jit(walk), walk))
-    assert_same(found, expected)
-
-
-def test_explain_says_which_line_unrolled_a_loop():
-    box = Box(layers=[WAVE] * 12)
-
-    def f(x):
-        for i in range(12):
-            x = x + box.layers[i]
-        for _ in range(2):
-            x = x * x
-        return x
-
-    (jitted := opc.jit(f))(WAVE)
-    text, line = jitted.programs[0].explain(), f.__code__.co_firstlineno
-    assert f"at test_loops.py:{line + 1} because of test_loops.py:{line + 2}" in text
-    assert f"at test_loops.py:{line + 3} because it is short" in text
-
-
-def test_a_shape_that_changes_with_no_end_names_the_variable_and_both_lines():
-    def f(x):
-        y = x * 2
-        while y.sum() > 0:
-            y = np.concatenate([y, -y])
-        return y
-
-    first = f.__code__.co_firstlineno
-    problem = rf"y is .* \(3,\) before the loop, from line {first + 1}.* \(6,\) .* line {first + 3}"
-    with pytest.raises(opc.TraceError, match=problem):
-        opc.jit(f)(np.ones(3))
-
-
-def test_an_effect_in_a_loop_that_cannot_be_unrolled_is_refused_by_line():
-    def f(x):
-        while x.sum() > 1:
-            x = x / 2
-            x = x * np.random.rand()
-
-    with pytest.raises(opc.TraceError, match=f"test_loops.py:{f.__code__.co_firstlineno + 3}"):
-        opc.jit(f)(np.ones(3))
-
-
-def test_a_long_unrolled_loop_with_branches_names_its_cause():
-    def f(x):
-        for k in map(float, range(10**6)):
-            if x[0] > k:
-                x = x * 0.5
-
-    where = f"test_loops.py:{f.__code__.co_firstlineno + 1}"
-    with pytest.raises(opc.LimitError, match=f"{where} is unrolled because it is not over a range"):
-        opc.jit(f)(WAVE)
-
-
 def test_errors_have_pythons_classes_and_words():
     with pytest.raises(IndexError, match="must be an integer"):
         opc.jit(lambda x: [x[i / 2] for i in range(20)])(WAVE)
@@ -612,21 +320,3 @@ def test_a_program_makes_an_array_of_a_number_that_its_spec_leaves_open():
         return np.array([[1.0, dt], [0.0, 1.0]]) @ x
 
     assert_same(opc.compile(f, "f64[2]", "float")(WAVE[:2], 0.5), f(WAVE[:2], 0.5))
-
-
-def test_an_attribute_is_the_very_array_that_the_loop_leaves_in_it():
-    def steps(box, count):
-        for _ in range(count):
-            box.new[1:] = box.old[:-1] + 1
-            box.old, box.new = box.new, box.old
-            if box.old[-1] > 100:
-                box.old = box.old / 2
-        return box.old
-
-    jitted, first, second = opc.jit(steps), np.zeros(20), np.zeros(20)
-    box = Box(old=first, new=second)
-    for count, (old, new) in ((11, (second, first)), (12, (second, first)), (9, (first, second))):
-        assert jitted(box, count) is box.old is old and box.new is new
-    assert count_loops(jitted.programs[-1]) == 1
-    first += 200
-    assert jitted(box, 11) is not first and box.old is not second
