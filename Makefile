@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(wildcard runtime/native/*.[ch] runtime/simulator/*.[ch])
 
-.PHONY: demo test test-full test-pythons test-install test-oldest fuzz fuzz-loops gpu-check lint bench bench-programs bench-models clean
+.PHONY: demo test test-full test-pythons test-install test-oldest fuzz fuzz-loops gpu-check lint bench bench-programs bench-functions bench-models clean
 
 demo: .venv/.opc
 	$(BIN)/python examples/demo.py
@@ -44,9 +44,12 @@ lint: .venv/.opc .venv/.extra-lint .venv/.extra-test
 bench: .venv/.opc .venv/.extra-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
-# The last part of `make bench`, alone. ARGS='heat --engine opc' runs one program on one engine.
+# Two parts of `make bench`, alone. ARGS='heat --engine opc' runs one program on one engine.
 bench-programs: .venv/.opc .venv/.extra-bench
 	$(BIN)/python -m benchmarks.programs $(ARGS)
+
+bench-functions: .venv/.opc .venv/.extra-bench
+	$(BIN)/python -m benchmarks.functions $(ARGS)
 
 bench-models: .venv/.opc .venv/.extra-bench
 	$(BIN)/python -m benchmarks.models $(ARGS)

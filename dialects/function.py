@@ -52,7 +52,7 @@ from opc.dialects.sources import ConstantOp, resources
 if TYPE_CHECKING:
     from xdsl.parser import Parser
 
-VERSION = 4
+VERSION = 5
 """The newest of the `graph` stage's text, which is a stored format. See `Op.since`."""
 
 _STAGE = "graph.stage"

@@ -13,9 +13,6 @@ from rich.table import Table
 from benchmarks.programs import GOALS, PROGRAMS
 from benchmarks.programs.engine import Timing
 
-LEAST_RATIO = 0.8
-FIRST_CALL_SECONDS = 3
-
 
 @dataclass(frozen=True)
 class Results:
@@ -53,12 +50,13 @@ class Results:
         return table
 
     def _goals(self, group: str, names: list[str]) -> Iterator[tuple[str, str, str]]:
+        goal = GOALS[group]
         if ratios := {name: ratio for name in names if (ratio := self.ratio(name))}:
             worst = min(ratios, key=ratios.__getitem__)
             mean = statistics.geometric_mean(ratios.values())
             yield (
                 f"{group}, over the fastest peer",
-                f"{GOALS[group]}x, least {LEAST_RATIO}x",
+                f"{goal.mean}x, least {goal.least}x",
                 f"{mean:.2f}x on {len(ratios)} of {len(names)}, "
                 f"least {ratios[worst]:.2f}x ({worst})",
             )
@@ -66,7 +64,7 @@ class Results:
         if firsts := {name: seconds for name, seconds in own.items() if seconds < math.inf}:
             worst = max(firsts, key=firsts.__getitem__)
             found = f"at most {firsts[worst]:.2f} s ({worst})"
-            yield f"{group}, first call, cold cache", f"under {FIRST_CALL_SECONDS} s", found
+            yield f"{group}, first call, cold cache", f"under {goal.first_call} s", found
 
 
 def _cell(value: float | None) -> str:

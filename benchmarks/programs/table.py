@@ -31,7 +31,7 @@ class Program:
     ) -> None:
         """Raises `AssertionError` unless the results and the updated arguments are NumPy's."""
         given, expected = copy.deepcopy(arguments), copy.deepcopy(arguments)
-        _compare((compiled(*given), given), (self.function(*expected), expected), dtypes)
+        compare((compiled(*given), given), (self.function(*expected), expected), dtypes)
 
 
 PROGRAMS: dict[str, Program] = {}
@@ -54,11 +54,15 @@ def program(group: str, make: Make, small: Make) -> Callable[[Function], Functio
     return register
 
 
-def _compare(found: Any, wanted: Any, dtypes: bool) -> None:
+def compare(found: Any, wanted: Any, dtypes: bool) -> None:
+    """Raises `AssertionError` unless they are equal, to the rounding of a long sum."""
     if isinstance(wanted, tuple | list):
         assert len(found) == len(wanted), f"{len(found)} values, not {len(wanted)}"
         for one, other in zip(found, wanted, strict=True):
-            _compare(one, other, dtypes)
+            compare(one, other, dtypes)
+        return
+    if isinstance(wanted, np.random.Generator):
+        assert found.bit_generator.state == wanted.bit_generator.state, "other draws were made"
         return
     wanted = np.asarray(wanted)
     found = np.asarray(found, None if dtypes else wanted.dtype)

@@ -11,6 +11,7 @@ from opc.compiler.frontends.python import (
     arithmetic,
     creation,
     indexing,
+    library,
     manipulation,
     matmuls,
     operands,
@@ -147,6 +148,7 @@ def _meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: str = "
 
 
 VIEWS: dict[Callable[..., Any], Callable[..., Any]] = {
+    **library.VIEWS,
     np.reshape: _reshape,
     np.ravel: lambda a, order="C": _reshape(a, -1, order),
     np.transpose: lambda a, axes=None: manipulation.permute_dims(a, axes),
@@ -229,6 +231,7 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
         a, fill_value, dtype, shape
     ),
     **REDUCTIONS,
+    **library.FUNCTIONS,
     np.take: _take,
     np.repeat: lambda a, repeats, axis=None: selection.repeat(a, repeats, axis),
     np.tile: lambda A, reps: selection.tile(A, reps),

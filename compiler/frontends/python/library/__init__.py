@@ -1,0 +1,12 @@
+"""NumPy's wider library, written once on top of a few primitives. A module holds one family."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
+"""What traces each of NumPy's functions, under NumPy's own signature."""
+
+VIEWS: dict[Callable[..., Any], Callable[..., Any]] = {}
+"""The same, for those whose result can share memory with their argument."""
