@@ -248,6 +248,13 @@ class Value:
     def slice(self, start: Sequence[Expr], step: Sequence[int], shape: Shape) -> Value:
         return self._view(views.SliceOp, shape, start=tuple(start), step=tuple(step))
 
+    def windows(
+        self, axis: int, count: Expr, taps: Expr, stride: int = 1, dilation: int = 1
+    ) -> Value:
+        """`count` windows along the axis, each with its taps along a new last axis."""
+        shape = (*with_size(self.shape, axis, count), taps)
+        return self._view(views.WindowOp, shape, axis=axis, stride=stride, dilation=dilation)
+
     def updated(self, part: Value, start: Sequence[Expr], step: Sequence[int]) -> Value:
         """With `part` in place of the slice that has its shape."""
         properties = {"start": tuple(start), "step": tuple(step)}

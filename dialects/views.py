@@ -38,6 +38,9 @@ if TYPE_CHECKING:
 _WIDEST_GAP = 16
 """Beyond this step, a slice's gradient is scattered: interleaving it would make mostly zeros."""
 
+_MOST_SHIFTS = 8
+"""A longer window's gradient is scattered, since each shifted tap would cut the loop twice more."""
+
 
 class ViewOp(ArrayOp, ABC):
     source = operand_def(ArrayType)
@@ -133,6 +136,71 @@ def _padded(x: Value, axis: int, before: Expr, size: Expr, facts: Facts) -> Valu
     widths = (before, size - before - x.shape[axis])
     before, after = (ZERO if facts.nonnegative(-width) else width for width in widths)
     return x.pad(axis, before, after, 0, size)
+
+
+@irdl_op_definition
+class WindowOp(ViewOp):
+    """A window that slides along `axis`, with its taps along a new last axis.
+
+    Tap `k` of window `i` is the source's `i*stride + k*dilation`. The type gives both counts.
+    """
+
+    name = "graph.window"
+    axis = prop_def(Int)
+    stride = prop_def(Int)
+    dilation = prop_def(Int)
+
+    @property
+    def since(self) -> int:
+        return 5
+
+    def _position(self, window: Expr, tap: Expr) -> Expr:
+        return window * self.stride.data + tap * self.dilation.data
+
+    def check(self) -> None:
+        super().check()
+        self.expect(self.array.rank == self.inputs[0].rank + 1, "it adds one axis")
+        self.expect(0 <= self.axis.data < self.inputs[0].rank, "the axis is out of range")
+        self.expect(min(self.stride.data, self.dilation.data) > 0, "its steps must be positive")
+
+    def requirements(self) -> Iterator[Condition]:
+        *shape, taps = self.array.shape
+        for axis, (length, size) in enumerate(zip(shape, self.inputs[0].shape, strict=True)):
+            if axis == self.axis.data:
+                spare = size - 1 - self._position(length - 1, taps - 1)
+                yield at_least(apply("max", -length, -taps, spare), 0)
+            else:
+                yield equal(length, size)
+
+    def source_index(self, index: Index, facts: Facts) -> Index:
+        k = self.axis.data
+        return (*index[:k], self._position(index[k], index[-1]), *index[k + 1 : -1])
+
+    def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
+        steps = self.axis.data, self.stride.data, self.dilation.data
+        return windows_of(operands[0], *steps, *self.concrete_shape(sizes))
+
+    def gradients(self, at: Backward) -> Gradients:
+        """An overlap-add."""
+        grad, axis, source = at.grad, self.axis.data, self.inputs[0].shape
+        stride, dilation, last = self.stride.data, self.dilation.data, len(source)
+        if (taps := grad.shape[last]).is_constant and 0 < taps.offset <= _MOST_SHIFTS:
+            shifted = []
+            for k in range(taps.offset):
+                tap = grad.narrow(last, Expr.of(k), ONE).reshape(grad.shape[:last])
+                start = Expr.of(k * dilation)
+                shifted.append(_among_zeros(tap, axis, start, stride, source[axis], at.facts))
+            return [sum(shifted[1:], shifted[0])]
+        indices = grad.coordinates(axis) * stride + grad.coordinates(last) * dilation
+        zeros = grad.builder.full(0, grad.dtype, (*source, ONE))
+        return [zeros.scatter("sum", grad, {axis: indices}).reshape(source)]
+
+
+def windows_of(x: NDArray[Any], axis: int, stride: int, dilation: int, *shape: int) -> NDArray[Any]:
+    """NumPy's read-only view for a `WindowOp` of that shape."""
+    strides = [*x.strides, x.strides[axis] * dilation]
+    strides[axis] *= stride
+    return np.lib.stride_tricks.as_strided(x, shape, strides, subok=True, writeable=False)
 
 
 @irdl_op_definition
@@ -301,7 +369,7 @@ class ConcatOp(ArrayOp):
         return [at.grad.narrow(self.axis.data, a, b - a) for a, b in pairwise(self.bounds())]
 
 
-StridedView = SliceOp | TransposeOp | BroadcastOp
+StridedView = SliceOp | WindowOp | TransposeOp | BroadcastOp
 """Those that an offset and strides can stand for, whatever the source's strides."""
 
-OPERATIONS = (SliceOp, UpdateSliceOp, TransposeOp, BroadcastOp, ReshapeOp, ConcatOp)
+OPERATIONS = (SliceOp, WindowOp, UpdateSliceOp, TransposeOp, BroadcastOp, ReshapeOp, ConcatOp)

@@ -102,7 +102,9 @@ def main(names: tuple[str, ...], engine: str | None, rounds: int, out: Path) -> 
             seconds[name][engine] = min(seconds[name][engine], taken)
     where = machine(("numpy", "scipy"))
     out.mkdir(parents=True, exist_ok=True)
-    (out / "functions.json").write_text(json.dumps({"machine": where, "seconds": seconds}, indent=1))
+    (out / "functions.json").write_text(
+        json.dumps({"machine": where, "seconds": seconds}, indent=1)
+    )
     _report(seconds, where)
 
 

@@ -14,6 +14,10 @@ class Goal(NamedTuple):
     """In seconds, with a cold cache."""
 
 
-GOALS = {"loops": Goal(2.5, 0.8, 3), "unseen_loops": Goal(2.0, 0.8, 3), "library": Goal(2.5, 0.9, 5)}
+GOALS = {
+    "loops": Goal(2.5, 0.8, 3),
+    "unseen_loops": Goal(2.0, 0.8, 3),
+    "library": Goal(2.5, 0.9, 5),
+}
 
 __all__ = ["GOALS", "PROGRAMS", "Program", "library", "loops", "select", "unseen"]

@@ -124,6 +124,17 @@ def rearrange(s):
     )
 
 
+def _windows(s, x):
+    axis = s.axis
+    taps = s.one(1, 2, 3, 5, 9, s.rng.randint(0, s.shape[axis]))
+    return f"np.lib.stride_tricks.sliding_window_view({x}, {taps}, {axis})"
+
+
+@rule(2)
+def window(s):
+    return _windows(s, s.x) + s.one("", "", "[..., ::2]", "[::2]") if s.rank else None
+
+
 @rule(3)
 def reshape(s):
     n = s.one(1, 2, 3, 4)
@@ -315,6 +326,7 @@ def _smooth(s, dtype):
         s.one(f"(1 + np.sin(t) / {length}).prod({axis})", "checkpoint(np.sin)(t * t)"),
         s.one(f"nn.softmax(np.sin(t), {axis}) + t", "nn.layer_norm(t, eps=0.5)"),
         s.one("nn.silu(np.sin(t))", f"nn.glu(np.sin(t), {axis})", "nn.rms_norm(t, eps=0.5)"),
+        lambda: _windows(s, "t"),
         lambda: f"np.take(t, {s.indices([s.size()], length)}, {axis})",
         lambda: f"put(t, np.s_[{(key := _key(s))}], np.flip(t[{key}]) * 2)",
         lambda: f"t @ {s.smooth([s.shape[-1], s.size(MATRIX_SIZES)], dtype)} / {root}",

@@ -25,8 +25,11 @@ from opc.dialects.control import make_if
 from opc.dialects.expr import Expr, at_least, dense_strides, equal
 from opc.dialects.function import YieldOp
 from opc.dialects.indexed import GatherOp
-from opc.dialects.views import BroadcastOp, TransposeOp, ViewOp
+from opc.dialects.views import BroadcastOp, TransposeOp, ViewOp, WindowOp
 from opc.runtime.errors import DTypeError, ShapeError, TraceError
+
+_Repeating = BroadcastOp | WindowOp
+"""The views that show an element more than once, and so are read-only."""
 
 
 class Contents(NamedTuple):
@@ -107,7 +110,7 @@ class Place:
                 return None
             steps.insert(0, reached.owner)
             reached = reached.owner.operands[0]
-        reorders = any(isinstance(step, TransposeOp | BroadcastOp) for step in steps)
+        reorders = any(isinstance(step, TransposeOp | _Repeating) for step in steps)
         view = Place(value, in_order=self.in_order and not reorders)
         view.is_swapped = self.is_swapped
         view.family, view._writes_seen = self.family, self.family.writes
@@ -217,7 +220,7 @@ class Place:
                 "another; bind a new value to its name"
             )
         self._settle()
-        problem = f"{operation} cannot update a broadcast view, which is read-only; "
+        problem = f"{operation} cannot update a broadcast or sliding view, which is read-only; "
         problem += "update a copy of it"
         if isinstance(read_only := self.is_read_only(), Value):
             trace().check(read_only.apply("bitwise_invert").ssa, ShapeError, problem)
@@ -238,12 +241,12 @@ class Place:
         place._update_aliases()
 
     def is_read_only(self) -> Value | bool:
-        if self._is_broadcast() or self.owner().read_only is not False:
+        if self._repeats() or self.owner().read_only is not False:
             self._settle()  # A reshape of such an array may be a copy.
-        return self._is_broadcast() or self.owner().read_only
+        return self._repeats() or self.owner().read_only
 
-    def _is_broadcast(self) -> bool:
-        return any(isinstance(x, BroadcastOp) for view in self._lineage() for x in view._steps)
+    def _repeats(self) -> bool:
+        return any(isinstance(x, _Repeating) for view in self._lineage() for x in view._steps)
 
     def _update_aliases(self) -> None:
         t = trace()

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from opc.compiler.frontends.python.operands import trace
 from opc.dialects.base import ArrayOp
+from opc.dialects.builder import with_size
 from opc.dialects.expr import ONE, ZERO, Condition, Expr, Shape, at_least, dense_strides, equal
 from opc.dialects.indexed import GatherOp
 from opc.dialects.sources import IotaOp
-from opc.dialects.views import BroadcastOp, ReshapeOp, SliceOp, TransposeOp
+from opc.dialects.views import BroadcastOp, ReshapeOp, SliceOp, TransposeOp, WindowOp
 
 Strides = tuple[Expr, ...]
 
@@ -31,6 +32,9 @@ def after(step: ArrayOp, strides: Strides) -> Strides | None:
     match step:
         case SliceOp():
             return tuple(stride * k for stride, k in zip(strides, step.step.data, strict=True))
+        case WindowOp():
+            axis, along = step.axis.data, strides[step.axis.data]
+            return (*with_size(strides, axis, along * step.stride.data), along * step.dilation.data)
         case TransposeOp():
             return tuple(strides[axis] for axis in step.axes.data)
         case BroadcastOp():

@@ -22,7 +22,7 @@ from opc.dialects.base import ArrayOp
 from opc.dialects.builder import Value
 from opc.dialects.expr import Expr
 from opc.dialects.indexed import GatherOp
-from opc.dialects.views import BroadcastOp, SliceOp, TransposeOp
+from opc.dialects.views import BroadcastOp, SliceOp, TransposeOp, WindowOp, windows_of
 from opc.runtime import foreign
 from opc.runtime.calls.script import Action, Certainty
 from opc.runtime.foreign.library import ANY, Library
@@ -177,6 +177,8 @@ class Results:
         shape = list(map(self._size, step.array.shape))
         if isinstance(step, SliceOp):
             return _sliced, step.step.data, *map(self._size, step.start.data), *shape
+        if isinstance(step, WindowOp):
+            return windows_of, step.axis.data, step.stride.data, step.dilation.data, *shape
         return _broadcast if isinstance(step, BroadcastOp) else _reshaped, *shape
 
     def run_deferred(self) -> None:

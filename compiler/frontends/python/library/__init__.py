@@ -5,8 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from opc.compiler.frontends.python.library import signals
+
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 """What traces each of NumPy's functions, under NumPy's own signature."""
 
-VIEWS: dict[Callable[..., Any], Callable[..., Any]] = {}
+VIEWS: dict[Callable[..., Any], Callable[..., Any]] = {
+    **signals.VIEWS,
+}
 """The same, for those whose result can share memory with their argument."""
