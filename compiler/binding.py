@@ -19,10 +19,11 @@ from opc.dialects.builder import Builder, Value
 from opc.dialects.custom import BodyOp, CallOp, CustomOp, DTypeOp
 from opc.dialects.elementwise import CastOp, ElementwiseOp, PointwiseOp, working_dtype
 from opc.dialects.function import FuncOp, functions
+from opc.dialects.gufunc import Delegating, GufuncOp
 from opc.dialects.indexed import ScatterOp
 from opc.dialects.reductions import ReduceOp, ScanOp
 from opc.dialects.sources import ResourceOp
-from opc.runtime.errors import DTypeError, ToolchainError
+from opc.runtime.errors import DTypeError, ToolchainError, TraceError
 from opc.runtime.targets import Target
 from opc.runtime.types import plugins, registry
 from opc.runtime.types.dtypes import DType
@@ -34,6 +35,8 @@ _Reducing = ReduceOp | ScanOp | ScatterOp
 def bind(module: ModuleOp, target: Target) -> None:
     """From here on the module's text decides the program, except for its external kernels."""
     (func,) = functions(module)
+    if target.is_gpu:
+        refuse_python(module, f"the target {target.name}")
     device, bodies = target.device, custom.bodies(module)
     for op in statements(func.block):
         if isinstance(op, ArrayOp) and (key := custom.needs(op) or _replaced(op, device)):
@@ -43,6 +46,21 @@ def bind(module: ModuleOp, target: Target) -> None:
                 where = f"\n  at {line}" if (line := source_line(op)) else ""
                 raise DTypeError(f"{error}{where}") from None
     declare_dtypes(module)
+
+
+def refuse_python(module: ModuleOp, where: str) -> None:
+    """For what cannot call back into Python."""
+    for op in statements(functions(module)[0].block):
+        name = (
+            op.NEEDS_NUMPY if isinstance(op, Delegating) else isinstance(op, GufuncOp) and op.title
+        )
+        if name:
+            raise TraceError(
+                f"{name} is computed in Python, which {where} cannot call; use opc.jit on the CPU, "
+                "or compute it outside and pass in its result"
+                + f"\n  at {source_line(op)}"
+                * bool(source_line(op))
+            )
 
 
 def _replaced(op: ArrayOp, device: str) -> Key | None:

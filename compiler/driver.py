@@ -16,7 +16,9 @@ from opc.compiler import binding, cache, modules, progress, source_map
 from opc.compiler.frontends.python.function import Traced
 from opc.compiler.toolchain import Toolchain
 from opc.dialects import faults, text
+from opc.dialects.base import statements
 from opc.dialects.function import functions, set_stage
+from opc.dialects.gufunc import Delegating
 from opc.runtime import targets
 from opc.runtime.calls import placement, program
 from opc.runtime.calls.convention import Convention
@@ -27,10 +29,12 @@ from opc.runtime.system import collector
 from opc.runtime.targets import Target
 
 
-def graph_of(traced: Traced, target: Target) -> Graph:
+def graph_of(traced: Traced, target: Target, *, may_call_numpy: bool = False) -> Graph:
     binding.bind(traced.module, target)
     set_stage(traced.module, "graph")
-    return Graph(text.show(traced.module), traced.constants, target)
+    ops = statements(functions(traced.module)[0].block) if may_call_numpy else ()
+    calls_numpy = not target.is_gpu and any(isinstance(op, Delegating) for op in ops)
+    return Graph(text.show(traced.module), traced.constants, target, calls_numpy, traced.functions)
 
 
 def build(traced: Traced, target: Target, graph: Graph | None = None) -> Program:
@@ -49,12 +53,14 @@ def build(traced: Traced, target: Target, graph: Graph | None = None) -> Program
 
         compilers.append(device_toolchains.find(target).identity())
 
+    if graph.calls_numpy:
+        compilers.append("NumPy")
     lines = source_map.lines_of(traced.module)
 
     def compile_() -> Compiled:
         (func,) = functions(traced.module)
         with progress.showing(func.title.data), binding.blaming_bodies(traced.module):
-            return compile_source(_generate(traced.module, target))
+            return compile_source(_generate(traced.module, target, calls_numpy=graph.calls_numpy))
 
     def open_(library: Path, compiled: Compiled) -> Program:
         compiled = compiled._replace(interface=source_map.restore(compiled.interface, lines))
@@ -75,7 +81,9 @@ def rebuild(graph: Graph, convention: Convention) -> Program:
     """For a saved program whose code does not suit this machine."""
     modules.check_stage(module_of(graph), "the saved graph")
     module = text.parse(graph.text, check=False)
-    return build(Traced(module, graph.constants, convention), graph.target)
+    traced = Traced(module, graph.constants, convention, functions=graph.functions)
+    bound = graph_of(traced, graph.target, may_call_numpy=graph.calls_numpy)
+    return build(traced, graph.target, bound)
 
 
 def compile_source(interface: Interface) -> Compiled:
@@ -99,7 +107,9 @@ def generate(module: ModuleOp, target: Target, may_allocate: bool = True) -> Int
 
 
 @collector.less_often()
-def _generate(module: ModuleOp, target: Target, may_allocate: bool = True) -> Interface:
+def _generate(
+    module: ModuleOp, target: Target, may_allocate: bool = True, *, calls_numpy: bool = False
+) -> Interface:
     """What it gives has numbers in place of source lines, and so can be cached."""
     from opc.compiler import pipeline
     from opc.compiler.emit.source import emit
@@ -107,7 +117,9 @@ def _generate(module: ModuleOp, target: Target, may_allocate: bool = True) -> In
 
     source_map.number_locations(module)
     info = KernelInfo(module)
-    pipeline.lower(module, target, may_allocate=may_allocate, before=info.observe)
+    pipeline.lower(
+        module, target, may_allocate=may_allocate, calls_numpy=calls_numpy, before=info.observe
+    )
     progress.report("writing source")
     with faults.own_work("the emitter"):
         interface = emit(info.func, target)
@@ -124,7 +136,7 @@ def module_of(graph: Graph) -> ModuleOp:
 def lowered(graph: Graph, stage: str) -> ModuleOp:
     from opc.compiler import pipeline
 
-    pipeline.lower(module := module_of(graph), graph.target, stage)
+    pipeline.lower(module := module_of(graph), graph.target, stage, calls_numpy=graph.calls_numpy)
     return module
 
 
@@ -135,4 +147,5 @@ def ir(graph: Graph, stage: str) -> str:
 def explain(graph: Graph, state: Sequence[str] = ()) -> str:
     from opc.compiler.reports.explain import report
 
-    return str(dataclasses.replace(report(module_of(graph), graph.target), state=state))
+    found = report(module_of(graph), graph.target, calls_numpy=graph.calls_numpy)
+    return str(dataclasses.replace(found, state=state))

@@ -25,6 +25,7 @@ from opc.passes.gpu.split_matmuls import SplitMatmuls
 from opc.passes.gpu.split_scans import SplitScans
 from opc.passes.graph.arrange_matmuls import ArrangeMatmuls
 from opc.passes.graph.decompose import Decompose
+from opc.passes.graph.delegate import Delegate
 from opc.passes.graph.differentiate import Differentiate
 from opc.passes.graph.distribute import Distribute
 from opc.passes.graph.flatten_updates import FlattenUpdates
@@ -54,7 +55,7 @@ _MORE_THREADS = SplitMatmuls(), SplitScans()
 
 
 def passes(
-    target: Target, stage: str = "kernel", *, may_allocate: bool = True
+    target: Target, stage: str = "kernel", *, may_allocate: bool = True, calls_numpy: bool = False
 ) -> Iterator[FunctionPass]:
     """Those that take stage `graph` to `stage`."""
     if stage not in STAGES:
@@ -69,6 +70,8 @@ def passes(
     yield GuardSizes()
     # Before anything compares sizes by their spelling.
     yield UnifySizes()
+    # While operations are still whole.
+    yield Delegate(calls_numpy)
     yield Decompose()
     # Before anything puts a cast between an update and the views around it.
     yield FlattenUpdates()
@@ -132,12 +135,13 @@ def lower(
     stage: str = "kernel",
     *,
     may_allocate: bool = True,
+    calls_numpy: bool = False,
     before: Callable[[FunctionPass], None] = lambda _: None,
 ) -> None:
     """Takes a module from stage `graph` to `stage`, in place. `before` is told of each pass."""
     context = text.context()
     faults.verify_if_asked(module, "the front end")
-    for step in passes(target, stage, may_allocate=may_allocate):
+    for step in passes(target, stage, may_allocate=may_allocate, calls_numpy=calls_numpy):
         progress.report(step.name)
         with faults.own_work(f"the pass {step.name}"):
             before(step)

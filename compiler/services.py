@@ -38,7 +38,8 @@ def blame(about: About, inputs: Sequence[Any]) -> Blame:
 
     if about not in _fused:
         _fused[about] = driver.lowered(about.graph, "fused")
-    return Blame(_fused[about], inputs, functools.partial(compile_for, about.graph.target))
+    compile_ = functools.partial(compile_for, about.graph.target)
+    return Blame(_fused[about], inputs, compile_, about.graph.functions)
 
 
 def assign(destination: DeviceArray, source: DeviceArray) -> None:

@@ -20,9 +20,11 @@ from opc.dialects.custom import needs
 from opc.dialects.elementwise import convert, working_dtype
 from opc.dialects.expr import Condition, at_least, equal
 from opc.dialects.function import FusionOp, GuardOp, GuardScalarOp, functions
+from opc.dialects.gufunc import GufuncOp
 from opc.dialects.signature import MEASURED, Measurement, Parameter, bindings, measurements
 from opc.dialects.sources import ConstantOp, resources
 from opc.runtime.errors import DTypeError, ShapeError, by_name
+from opc.runtime.routines import Functions
 
 Visitor = Callable[[ArrayOp, Sizes, Sequence[NDArray[Any]], NDArray[Any]], None]
 Runner = Callable[[ArrayOp, Sizes, Sequence[NDArray[Any]]], NDArray[Any]]
@@ -35,6 +37,7 @@ def evaluate(
     visit: Visitor | None = None,
     run_custom: Runner | None = None,
     follow: Follower = lambda *_: None,
+    externals: Functions = (),
 ) -> list[NDArray[Any]]:
     """The results, and then the new values of updated arguments, which it leaves as they are.
 
@@ -52,6 +55,7 @@ def evaluate(
         for argument, parameter in zip(arguments, parameters, strict=True)
     ]
     machine = _Evaluator(module, dict(bind(parameters, arrays)), visit, run_custom, follow)
+    machine.externals = externals
     machine.define(func.block.args, arrays)
     with np.errstate(all="ignore"):
         return machine.run(func.block)
@@ -69,6 +73,7 @@ class _Evaluator:
         (func,) = functions(module)
         self.sizes, self.visit, self.run_custom, self.follow = sizes, visit, run_custom, follow
         self.stored = resources(module)
+        self.externals: Functions = ()
         self.values: dict[SSAValue, NDArray[Any]] = {}
         last = {x: op for op in func.block.ops for inner in op.walk() for x in inner.operands}
         self.finished: dict[Operation, list[SSAValue]] = defaultdict(list)
@@ -110,6 +115,8 @@ class _Evaluator:
                 if self.run_custom is None:
                     raise DTypeError(f"{key} is a user's own, and has no meaning in NumPy")
                 return [self.run_custom(op, sizes, operands)]
+            case GufuncOp():
+                return op.evaluate_all(sizes, *operands, functions=self.externals)
             case PureOp():
                 return op.evaluate_all(sizes, *operands)
             case FusionOp():

@@ -10,6 +10,7 @@ from opc.dialects import (
     custom,
     elementwise,
     function,
+    gufunc,
     indexed,
     matmul,
     reductions,
@@ -33,6 +34,7 @@ GRAPH = Dialect(
         *backward.OPERATIONS,
         *chain.OPERATIONS,
         *custom.OPERATIONS,
+        *gufunc.OPERATIONS,
     ],
     [*attributes.ATTRIBUTES, signature.Parameters, signature.Hints],
 )

@@ -57,6 +57,7 @@ if _typing.TYPE_CHECKING:
     from opc import torch as torch
     from opc.compiler.api.compile import compile
     from opc.compiler.api.extend import define_op, get_kernel, register_kernel, register_op
+    from opc.compiler.api.external import external
     from opc.compiler.api.functions import (
         abs,
         acos,
@@ -282,6 +283,7 @@ __all__ = [
     "exp",
     "expand_dims",
     "expm1",
+    "external",
     "eye",
     "finfo",
     "flip",
@@ -409,6 +411,7 @@ _NAMES_BY_MODULE = {
     "opc.compiler.api.compile": ("compile",),
     "opc.compiler.export.build": ("build",),
     "opc.compiler.api.extend": ("define_op", "get_kernel", "register_kernel", "register_op"),
+    "opc.compiler.api.external": ("external",),
     "opc.compiler.api.gradients": (
         "checkpoint",
         "custom_vjp",

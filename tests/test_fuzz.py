@@ -73,8 +73,8 @@ def test_the_rules_reach_every_primitive():
             ]
             found |= {op.name for op in to_graph(graph, specs, {}).module.walk()}
     primitives = {op.name for op in GRAPH.operations if issubclass(op, PureOp)}
-    # The first three are a user's own, and tracing expands the last.
-    assert primitives - found == {"graph.bits", "graph.custom", "graph.call", "graph.vjp"}
+    users_own = {"graph.bits", "graph.custom", "graph.call", "graph.gufunc"}
+    assert primitives - found == users_own | {"graph.vjp"}  # Tracing expands that.
 
 
 @pytest.mark.parametrize("rule", ["binary", "elementary", "total", "gradient"])

@@ -65,8 +65,14 @@ class Builds:
         self._kept = deque[Program](maxlen=keeps)
 
     def build(self, traced: Traced, target: Target) -> Program:
-        graph = driver.graph_of(traced, target)
-        key = graph.text, target, registry.generation, *map(id, graph.constants.values())
+        graph = driver.graph_of(traced, target, may_call_numpy=True)
+        key = (
+            graph.text,
+            target,
+            registry.generation,
+            graph.functions,
+            *map(id, graph.constants.values()),
+        )
         if (program := self._programs.get(key)) is None:
             bare = replace(traced, convention=replace(traced.convention, fixed={}, results=None))
             program = self._programs[key] = driver.build(bare, target, graph)

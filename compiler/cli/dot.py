@@ -13,6 +13,7 @@ from opc.dialects.attributes import Bare, array_of
 from opc.dialects.base import ArrayOp, Op, source_line
 from opc.dialects.control import BindOp, IfOp, LoopOp, RaiseOp, yielded
 from opc.dialects.function import FuncOp, FusionOp
+from opc.dialects.gufunc import GufuncOp
 
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
 
@@ -61,6 +62,10 @@ class _Drawing:
                     yield from self._branch(op)
                 case ArrayOp():
                     yield self._operation(op)
+                case GufuncOp():
+                    for x in op.results:
+                        lines = op.title, str(array_of(x)), _line(op)
+                        yield self._join(op.operands, x, *lines, shape="box3d")
                 case BindOp() | RaiseOp():
                     yield self._join(op.operands, None, _title(op), _line(op), shape="octagon")
 

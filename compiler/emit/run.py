@@ -18,7 +18,7 @@ from opc.dialects.function import FuncOp
 from opc.dialects.signature import (
     bindings,
 )
-from opc.runtime.compiled.interface import Step
+from opc.runtime.compiled.interface import GufuncStep, Step
 from opc.runtime.targets import Target
 from opc.runtime.types.c_text import comment
 
@@ -27,14 +27,22 @@ _IS_DUE = "++passes % 16 == 0"
 """When an iteration of the host's loops looks for an interrupt."""
 
 
-def steps(func: FuncOp) -> list[Step]:
+def steps(func: FuncOp) -> list[Step | GufuncStep]:
     calls = filter(None, map(kernel.call_in, kernel.launches(func)))
     return list(dict.fromkeys(map(_step, calls)))
 
 
-def _step(call: kernel.CallOp) -> Step:
+def _step(call: kernel.CallOp) -> Step | GufuncStep:
+    if call.gufunc:
+        arrays = tuple((x.dtype.spelling, x.rank) for x in map(array_of, call.views))
+        count = sum(not kernel.is_write(view) for view in _views(call))
+        return GufuncStep(call.named.data, arrays, count, call.options.data if call.options else ())
     first, *_, result = (array_of(view).dtype.spelling for view in call.views)
     return Step(call.named.data, len(call.views) - 1, first, result)
+
+
+def _views(call: kernel.CallOp) -> list[kernel.ViewOp]:
+    return [view.owner for view in call.views if isinstance(view.owner, kernel.ViewOp)]
 
 
 def unbounded(func: FuncOp) -> list[str]:
@@ -238,17 +246,18 @@ def _call_out(out: Writer, call: kernel.CallOp, entry: int) -> None:
     def numbers(values: Iterable[Expr]) -> str:
         return f"(const i64[]){{{', '.join(map(out.expr, values)) or 0}}}"
 
-    views = [view.owner for view in call.views if isinstance(view.owner, kernel.ViewOp)]
+    views = _views(call)
     data = (f"{out.names[view.buffer]} + {out.operand(view.offset.data)}" for view in views)
-    array = array_of(views[-1].result)
+    shape = [n for view in views for n in view.shape] if call.gufunc else views[-1].shape
+    count = Expr.of(1) if call.gufunc else product(shape)
     with out.block(f"/* {comment(call.named.data)} */"):
         with out.block("const opc_step step =", closing="};"):
-            out.line(f"{entry}, {len(views)}, {array.rank},")
+            out.line(f"{entry}, {len(views)}, {len(shape)},")
             out.line(f"(void *const[]){{{', '.join(data)}}},")
             out.line(
                 f"(const i64 *const[]){{{', '.join(numbers(v.strides.data) for v in views)}}},"
             )
-            out.line(f"{numbers(array.shape)}, {out.expr(array.size)},")
+            out.line(f"{numbers(shape)}, {out.expr(count)},")
         out.line("const int status = runtime->call_out(runtime, &step);")
         out.line("if (status) return status;")
 

@@ -51,6 +51,7 @@ def build(
     toolchain = Toolchain.find()
     chosen = _choose(names, _run([*toolchain.command, "-dumpmachine"]).partition("-")[0])
     traced = to_graph(fn, args, static, passes)
+    binding.refuse_python(traced.module, "a C library")
     binding.bind(traced.module, chosen[0])
     try:
         with (

@@ -41,6 +41,7 @@ from opc.dialects.views import ConcatOp, UpdateSliceOp, ViewOp
 from opc.passes.base import map_expressions
 from opc.runtime.observe.contents import not_finite
 from opc.runtime.observe.numerics import Cause
+from opc.runtime.routines import Functions
 
 Codes = NDArray[np.int64]
 
@@ -58,7 +59,9 @@ class _TooLongError(Exception):
 
 
 class Blame:
-    def __init__(self, module: ModuleOp, inputs: Sequence[Any], compile_: Compile) -> None:
+    def __init__(
+        self, module: ModuleOp, inputs: Sequence[Any], compile_: Compile, externals: Functions = ()
+    ) -> None:
         """The module is at stage `fused`."""
         (func,) = functions(module)
         self._values = {name: inside(value) for value, name in buffer_names(func).items()}
@@ -72,7 +75,14 @@ class Blame:
         run_custom = functools.partial(_run_alone, compile_)
         self.is_whole = True
         try:
-            evaluate(module, *inputs, visit=self._visit, run_custom=run_custom, follow=self._follow)
+            evaluate(
+                module,
+                *inputs,
+                visit=self._visit,
+                run_custom=run_custom,
+                follow=self._follow,
+                externals=externals,
+            )
         except _TooLongError:
             self.is_whole = False
 

@@ -17,6 +17,7 @@ from opc.dialects import kernel
 from opc.dialects.expr import Expr, total
 from opc.dialects.kernel import LaunchOp
 from opc.passes.base import FunctionPass
+from opc.runtime import routines
 from opc.runtime.formatting import counted, show_bytes
 from opc.runtime.targets import Target
 
@@ -68,7 +69,7 @@ def _bytes(count: Expr) -> str:
     return show_bytes(count.offset) if count.is_constant else f"{count} bytes"
 
 
-def report(module: ModuleOp, target: Target) -> Report:
+def report(module: ModuleOp, target: Target, *, calls_numpy: bool = False) -> Report:
     """Lowers the module, which must be at stage `graph`."""
     info = KernelInfo(module)
     loops = LoopInfo(info.func)
@@ -77,7 +78,7 @@ def report(module: ModuleOp, target: Target) -> Report:
         info.observe(coming)
         loops.observe(coming)
 
-    pipeline.lower(module, target, before=observe)
+    pipeline.lower(module, target, calls_numpy=calls_numpy, before=observe)
     func, traffic = info.func, info.traffic
     kernels = [
         KernelReport(
@@ -113,8 +114,10 @@ def _plain_reason(launch: LaunchOp, traffic: dict[LaunchOp, Traffic]) -> list[st
 
 
 def _schedule(launch: LaunchOp) -> list[str]:
-    if kernel.call_in(launch):
-        return ["as a user's external kernel"]
+    if call := kernel.call_in(launch):
+        if not call.gufunc:
+            return ["as a user's external kernel"]
+        return [f"in Python, as {routines.title(call.named.data)}"]
     return list(dict.fromkeys(_gpu_schedule(launch) if launch.threads else _cpu_schedule(launch)))
 
 

@@ -16,7 +16,9 @@ from xdsl.utils.exceptions import VerifyException
 from opc.dialects.attributes import (
     ArrayType,
     Conditions,
+    Flag,
     Int,
+    Ints,
     Text,
 )
 from opc.dialects.base import Op
@@ -59,11 +61,16 @@ class MultiplyOp(Op):
 
 @irdl_op_definition
 class CallOp(Op):
-    """Has the host call an external kernel, which writes the last view. A launch holds one."""
+    """Has the host call an external kernel, which writes the last view. A launch holds one.
+
+    The views of a `gufunc` each have their own shape, and it writes those that say so.
+    """
 
     name = "kernel.call"
     views = var_operand_def(ArrayType)
     named = prop_def(Text)
+    gufunc = opt_prop_def(Flag)
+    options = opt_prop_def(Ints)
     traits = traits_def(HasParent(LaunchOp))
 
     def verify_(self) -> None:
@@ -78,4 +85,4 @@ def call_in(launch: LaunchOp) -> CallOp | None:
 def title(func: FuncOp, number: int, count: int, last: Operation | None) -> str:
     """Of the launch of that number, whose body ends in `last`."""
     name = func.title.data + f"_{number}" * (count > 1)
-    return f"{name}_{last.named.data}" if isinstance(last, CallOp) else name
+    return f"{name}_{last.named.data.replace('.', '_')}" if isinstance(last, CallOp) else name

@@ -239,12 +239,16 @@ class TransposeOp(AccessOp):
 
 @irdl_op_definition
 class ViewOp(AccessOp):
-    """The array that starts at `offset` and has these strides, for a call or a matmul."""
+    """The array that starts at `offset` and has these strides, for a call or a matmul.
+
+    Its user writes it if it is the last operand, or is marked `written`.
+    """
 
     name = "kernel.view"
     source = operand_def(ArrayType)
     result = result_def(ArrayType)
     strides = prop_def(Exprs)
+    written = opt_prop_def(Flag)
 
     @property
     def shape(self) -> tuple[Expr, ...]:
@@ -253,7 +257,8 @@ class ViewOp(AccessOp):
 
 def is_write(access: AccessOp) -> bool:
     if isinstance(access, ViewOp):
-        return any(use.operation.operands[-1] is access.result for use in access.result.uses)
+        is_last = (use.operation.operands[-1] is access.result for use in access.result.uses)
+        return bool(access.written) or any(is_last)
     return bool(access.back) if isinstance(access, TransposeOp) else isinstance(access, StoreOp)
 
 

@@ -17,6 +17,7 @@ from opc.dialects.elementwise import PointwiseOp, broadcast_index
 from opc.dialects.expr import Index
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp, FusionOp
+from opc.dialects.gufunc import GufuncOp
 from opc.dialects.indexed import ScatterOp
 from opc.dialects.matmul import MatmulOp
 from opc.dialects.reductions import ReduceOp
@@ -104,7 +105,7 @@ def hazards(
 
 def has_statements(func: FuncOp) -> bool:
     """Whether it is more than a formula, and so must run in order and update in place."""
-    kinds = ControlOp | BindOp | RaiseOp | UpdateSliceOp
+    kinds = ControlOp | BindOp | RaiseOp | UpdateSliceOp | GufuncOp
     updated = {func.block.args[position] for position in func.returns.updated}
     ops = (op.block.ops if isinstance(op, FusionOp) else [op] for op in func.block.ops)
     return any(

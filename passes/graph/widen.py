@@ -11,6 +11,7 @@ from opc.dialects.builder import Builder, Value
 from opc.dialects.custom import CallOp
 from opc.dialects.elementwise import CastOp, DemoteOp, ElementwiseOp, working_dtype
 from opc.dialects.function import FuncOp
+from opc.dialects.gufunc import GufuncOp
 from opc.dialects.sources import ConstantOp, FullOp
 from opc.dialects.views import UpdateSliceOp
 from opc.passes.base import FunctionPass, erase_unused
@@ -40,7 +41,7 @@ def _widen(block: Block, outer: Mapping[SSAValue, SSAValue]) -> None:
 
     for op in list(block.ops):
         builder = Builder.replacing(op)
-        if not isinstance(op, PureOp) or isinstance(op, ConstantOp | UpdateSliceOp):
+        if not isinstance(op, PureOp) or isinstance(op, ConstantOp | UpdateSliceOp | GufuncOp):
             op.operands = [_narrowed(wide[x], x, op) if x in computed else x for x in op.operands]
             for region in op.regions:
                 _widen(region.block, {x: wide[x] for x in computed})

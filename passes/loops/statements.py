@@ -15,8 +15,9 @@ from opc.dialects import control, kernel
 from opc.dialects.attributes import Array, Flag, array_of
 from opc.dialects.base import statements
 from opc.dialects.builder import Builder
-from opc.dialects.expr import ZERO, Expr
+from opc.dialects.expr import ZERO, Expr, dense_strides
 from opc.dialects.function import FuncOp
+from opc.dialects.gufunc import GufuncOp
 from opc.passes.analysis import costs
 from opc.passes.analysis.bounds import UNBOUNDED
 from opc.passes.loops.buffers import Strides, allocate, copy_launch, layouts, size_launch
@@ -36,6 +37,8 @@ def lower_statements(func: FuncOp, taken: set[str]) -> None:
                 lowering.loop(op)
             case control.IfOp():
                 lowering.branch(op)
+            case GufuncOp():
+                lowering.call(op)
             case control.BindOp():
                 _replace(op, kernel.BindOp.create(operands=op.operands, properties=op.properties))
             case control.RaiseOp():
@@ -86,6 +89,15 @@ class _Lowering:
         self.facts, self.likely, self.taken = func.facts(), func.likely_values(), taken
         self._copies: list[tuple[kernel.CopyOp, tuple[Expr, ...]]] = []
         """Those of a row, or of the start of a buffer. They wait until every layout is known."""
+        self._calls: list[tuple[kernel.CallOp, int]] = []
+        """So do these, which take bare buffers until then. Each has its number of operands."""
+
+    def call(self, op: GufuncOp) -> None:
+        buffers = [allocate(array_of(result), op) for result in op.results]
+        call = kernel.CallOp.create(operands=[*op.operands, *buffers])
+        call.named, call.options, call.gufunc = op.named, op.options, Flag(True)
+        self._calls.append((call, len(op.operands)))
+        _replace(op, call, buffers)
 
     def branch(self, op: control.IfOp) -> None:
         chosen = [allocate(array_of(result), op) for result in op.results]
@@ -150,3 +162,21 @@ class _Lowering:
                 copy.source, copy.target, strides, self.taken, copy.location, row=row
             )
             Rewriter.replace_op(copy, launch)
+        for call, count in self._calls:
+            views = [_whole(x, strides, k >= count) for k, x in enumerate(call.operands)]
+            Rewriter.replace_op(call, launch := kernel.LaunchOp.make(body=views, title=""))
+            launch.block.add_op(
+                kernel.CallOp.create(
+                    operands=[view.result for view in views],
+                    properties=call.properties,
+                    location=call.location,
+                )
+            )
+
+
+def _whole(buffer: SSAValue, strides: Strides, is_written: bool) -> kernel.ViewOp:
+    array = array_of(buffer)
+    own = strides.get(buffer) or dense_strides(array.shape, array.dtype.size)
+    return kernel.ViewOp.make(
+        [buffer], [array], offset=ZERO, strides=own, written=is_written or None
+    )

@@ -102,6 +102,10 @@ class _Sharing:
     def __init__(self, func: FuncOp) -> None:
         self.facts, self.likely = func.facts(), func.likely_values()
         self.strides, self.live = layouts(func), _Liveness(func).after
+        outputs = zip(func.returns.operands, func.outputs(), strict=True)
+        self.unfit_for_calls = {x for x, output in outputs if output.layout}
+        """A view's strides are settled, and a kernel that fails must leave arguments alone."""
+        self.unfit_for_calls.update(func.returns.updated.values())
         self.classes: dict[SSAValue, _Class] = {}
         self.rivals: dict[SSAValue, set[SSAValue]] = defaultdict(set)
         """Of two rivals, one is written while the other is live."""
@@ -177,7 +181,9 @@ class _Sharing:
         both = small, large
         if any(x.is_given for x in both) or all(x.is_output for x in both):
             return False
-        if any(x.is_output for x in both) and any(x.is_called or x.is_swapped for x in both):
+        if any(x.is_output for x in both) and any(x.is_swapped for x in both):
+            return False
+        if any(x.is_called for x in both) and any(self.unfit_for_calls & x.members for x in both):
             return False
         if not all(large.members.isdisjoint(self.rivals[x]) for x in small.members):
             return False

@@ -15,7 +15,7 @@ from opc.runtime.calls.convention import Call, Convention, Slot
 from opc.runtime.calls.placement import device_of
 from opc.runtime.calls.script import Record
 from opc.runtime.compiled import compiler
-from opc.runtime.compiled.external_kernels import external_kernels
+from opc.runtime.compiled.external_kernels import callees_on_cpu
 from opc.runtime.compiled.interface import (
     About,
     Check,
@@ -27,7 +27,7 @@ from opc.runtime.compiled.interface import (
     packed,
 )
 from opc.runtime.compiled.panels import constants_of
-from opc.runtime.errors import DeviceError, DTypeError, LimitError, ShapeError
+from opc.runtime.errors import DeviceError, DTypeError, LimitError, ShapeError, TraceError
 from opc.runtime.system import threads
 from opc.runtime.tree import Path
 from opc.runtime.types import byte_order, dtypes
@@ -88,7 +88,7 @@ def load(library: FilePath, interface: Interface, graph: Graph, code: bytes = b"
     constants = tuple(constants_of(interface, graph.constants))
     kernels = tuple((kernel, packed(kernel.moved)) for kernel in interface.kernels)
     workspace, about = f"{interface.name}.workspace", About(interface, graph)
-    callees = tuple(kernel.on_cpu() for kernel in external_kernels(interface) if not code)
+    callees = () if code else callees_on_cpu(interface, graph.functions)
     host = _native.Executable(
         library, kinds, constants, results, kernels, workspace, about, callees
     )
@@ -159,6 +159,11 @@ class Program(_native.Dispatcher):
         from opc.runtime import saved
         from opc.runtime.calls import convention_json
 
+        for name, _ in self._graph.functions:
+            raise TraceError(
+                f"{self._interface.name} calls opc.external({name}), and a saved program cannot "
+                "hold Python code; pickle the program, or pass in that function's result"
+            )
         convention = convention_json.to_json(self._convention)
         compiled = self._compiled or compiler.load().compile_source(self._interface)
         saved.write(FilePath(path), saved.Contents(self._graph, convention, compiled))

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from opc.runtime import _native
-from opc.runtime.compiled.interface import Interface, Step
+from opc.runtime import _native, routines
+from opc.runtime.compiled.interface import GufuncStep, Interface, Step
 from opc.runtime.errors import DeviceError, DTypeError
 from opc.runtime.types import dtypes, plugins, registry
 from opc.runtime.types.registry import Implementation, Key
@@ -29,6 +29,21 @@ class Callee(NamedTuple):
     address: bytes
     call: Callable[[Places, tuple[int, ...], object], None]
     fail: Callable[[int], NoReturn]
+
+
+class Gufunc(NamedTuple):
+    """The same for a routine, whose arrays that file makes."""
+
+    address: None
+    routine: routines.Routine
+    arrays: tuple[tuple[np.dtype[Any], int], ...]
+    arity: int
+    options: tuple[int, ...]
+
+    @classmethod
+    def of(cls, step: GufuncStep, functions: routines.Functions) -> Gufunc:
+        arrays = tuple((dtypes.spelled(dtype).numpy, rank) for dtype, rank in step.arrays)
+        return cls(None, routines.find(step.routine, functions), arrays, step.arity, step.options)
 
 
 @dataclass(frozen=True)
@@ -99,4 +114,17 @@ class ExternalKernel:
 
 
 def external_kernels(interface: Interface) -> list[ExternalKernel]:
-    return [ExternalKernel.of(step, interface.target.device) for step in interface.steps]
+    """For a GPU or a C library, which refuse routines."""
+    device = interface.target.device
+    return [ExternalKernel.of(step, device) for step in interface.steps if isinstance(step, Step)]
+
+
+def callees_on_cpu(
+    interface: Interface, functions: routines.Functions
+) -> tuple[Callee | Gufunc, ...]:
+    return tuple(
+        ExternalKernel.of(step, interface.target.device).on_cpu()
+        if isinstance(step, Step)
+        else Gufunc.of(step, functions)
+        for step in interface.steps
+    )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import struct
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -103,6 +103,17 @@ class Step:
 
 
 @dataclass(frozen=True)
+class GufuncStep:
+    """A routine that the host plan calls in Python."""
+
+    routine: str
+    arrays: tuple[tuple[str, int], ...]
+    """The `spelling` of the dtype, and the rank, of each operand and then of each result."""
+    arity: int
+    options: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Check:
     """Something that the host plan requires of a call."""
 
@@ -152,7 +163,7 @@ class Interface:
     """For a GPU, the host plan in C."""
     entries: tuple[str, ...] = ()
     """For a GPU, the symbol of each kernel, in the order in which the host plan numbers them."""
-    steps: tuple[Step, ...] = ()
+    steps: tuple[Step | GufuncStep, ...] = ()
     """Likewise in that order."""
     panels: tuple[Panels, ...] = ()
     """How to make those of `constants` that the graph does not hold."""
@@ -197,6 +208,7 @@ class Interface:
                 "lines": Kernel,
                 "is_read": Operand,
                 "operator": Step,
+                "routine": GufuncStep,
                 "need": Check,
                 "error": Failure,
             }
@@ -228,6 +240,10 @@ class Graph:
     """Without the constants' data."""
     constants: Mapping[str, NDArray[Any]]
     target: Target
+    calls_numpy: bool = False
+    """Whether operations may leave their work to NumPy for speed, as they do under `jit`."""
+    functions: tuple[tuple[str, Callable[..., object]], ...] = ()
+    """Those from `opc.external`, by their names in the text."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,8 @@ typedef int opc_external_kernel(void *const *data, const __INT64_TYPE__ *const *
                                 const __INT64_TYPE__ *shape, int rank, __INT64_TYPE__ count,
                                 int device, void *stream);
 
-/* A call of the program's external kernel number `entry`. The last of its arrays is the result. */
+/* A call of the program's external kernel number `entry`. The last of its arrays is the result.
+ * For a gufunc, `shape` has that of each array in turn, `rank` is its length, and `count` is 1. */
 typedef struct {
     int entry, arrays, rank;
     void *const *data;

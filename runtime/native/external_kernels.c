@@ -1,8 +1,37 @@
-/* Calls a user's external kernel. Each call is a launch of its own, made through `call_out`. */
+/* Calls an external kernel or a routine. Each call is a launch of its own, made through `call_out`. */
 #include "extension.h"
 
-/* The fields of a `Callee`. */
+/* The fields of a `Callee`, and of a `Gufunc`, whose address is None. */
 enum { ADDRESS, CALL, FAIL };
+enum { ROUTINE = 1, ARRAYS, ARITY, OPTIONS };
+
+static PyObject *call_routine(PyObject *callee, const opc_step *step, PyObject *owner) {
+    PyObject *options = PyTuple_GET_ITEM(callee, OPTIONS);
+    PyObject *args = PyTuple_New(step->arrays + PyTuple_GET_SIZE(options));
+    if (!args) return NULL;
+    const long arity = PyLong_AsLong(PyTuple_GET_ITEM(callee, ARITY));
+    const npy_intp *shape = (const npy_intp *)step->shape;
+    for (int k = 0; k < step->arrays; k++) {
+        PyObject *kind = PyTuple_GET_ITEM(PyTuple_GET_ITEM(callee, ARRAYS), k);
+        const int rank = (int)PyLong_AsLong(PyTuple_GET_ITEM(kind, 1));
+        PyObject *array = PyArray_NewFromDescr(
+            &PyArray_Type, (PyArray_Descr *)Py_NewRef(PyTuple_GET_ITEM(kind, 0)), rank, shape,
+            (const npy_intp *)step->strides[k], step->data[k], k < arity ? 0 : NPY_ARRAY_WRITEABLE,
+            NULL);
+        PyTuple_SET_ITEM(args, k, array);
+        if (!array || PyArray_SetBaseObject((PyArrayObject *)array, Py_NewRef(owner)) < 0) {
+            Py_DECREF(args);
+            return NULL;
+        }
+        shape += rank;
+    }
+    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(options); k++) {
+        PyTuple_SET_ITEM(args, step->arrays + k, Py_NewRef(PyTuple_GET_ITEM(options, k)));
+    }
+    PyObject *result = PyObject_Call(PyTuple_GET_ITEM(callee, ROUTINE), args, NULL);
+    Py_DECREF(args);
+    return result;
+}
 
 static PyObject *call_python(PyObject *call, const opc_step *step, PyObject *owner) {
     PyObject *places = PyTuple_New(step->arrays);
@@ -21,8 +50,9 @@ int take_step(PyObject *kernels, const opc_step *step, PyObject *owner) {
     if (!step->count) return 0;
     /* None of this can change, so it may be read without the GIL. */
     PyObject *callee = PyTuple_GET_ITEM(kernels, step->entry);
-    opc_external_kernel *kernel;
-    memcpy(&kernel, PyBytes_AS_STRING(PyTuple_GET_ITEM(callee, ADDRESS)), sizeof kernel);
+    PyObject *address = PyTuple_GET_ITEM(callee, ADDRESS);
+    opc_external_kernel *kernel = NULL;
+    if (address != Py_None) memcpy(&kernel, PyBytes_AS_STRING(address), sizeof kernel);
     int status = 0;
     if (kernel) {
         status = kernel(step->data, step->strides, step->shape, step->rank, step->count, -1, NULL);
@@ -30,7 +60,9 @@ int take_step(PyObject *kernels, const opc_step *step, PyObject *owner) {
     }
     PyGILState_STATE state = PyGILState_Ensure();
     PyObject *result = kernel ? PyObject_CallFunction(PyTuple_GET_ITEM(callee, FAIL), "i", status)
-                              : call_python(PyTuple_GET_ITEM(callee, CALL), step, owner);
+                       : address == Py_None
+                           ? call_routine(callee, step, owner)
+                           : call_python(PyTuple_GET_ITEM(callee, CALL), step, owner);
     Py_XDECREF(result);
     PyGILState_Release(state);
     return result ? 0 : -1;

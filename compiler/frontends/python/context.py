@@ -63,6 +63,8 @@ class Trace:
         """Traces a ufunc. Numbers and selections need it too, and `tracer.py` is built on them."""
         self.builder = Builder(self.func.block, before=self.func.returns)
         self.constants = TraceConstants(constants)
+        self.functions: dict[str, Callable[..., object]] = {}
+        """Those from `opc.external`, by their names in the graph."""
         self.session: Session | None = None
         self.inlined_passes: list[tuple[str, object]] = []
         """Each pass of a jitted function that was inlined, after that function's name."""

@@ -51,6 +51,7 @@ class Traced:
     constants: Mapping[str, NDArray[Any]]
     convention: Convention
     inlined_passes: tuple[tuple[str, object], ...] = ()
+    functions: tuple[tuple[str, Callable[..., object]], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -219,7 +220,8 @@ def _traced(s: Session, invocation: Invocation, nesting: Any) -> Traced:
     fixed = {path: leaf for path, leaf in given if path not in invocation.inputs}
     convention = Convention(signature, tuple(invocation.inputs), fixed, nesting, s.describe())
     constants = share_memory(trace.func, trace.constants)
-    return Traced(ModuleOp([trace.func]), constants, convention, tuple(trace.inlined_passes))
+    extras = tuple(trace.inlined_passes), tuple(trace.functions.items())
+    return Traced(ModuleOp([trace.func]), constants, convention, *extras)
 
 
 def _scripted(

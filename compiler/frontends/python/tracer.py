@@ -226,7 +226,7 @@ def _given(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 def _unsupported(name: str) -> NoReturn:
     raise TraceError(
-        f"{name} does not trace; call it outside the jitted function, "
+        f"{name} does not trace; call it outside the jitted function or through opc.external, "
         "or write it with the functions that docs/functions.md lists"
     )
 
@@ -428,7 +428,8 @@ class Tracer(Stored, NDArrayOperatorsMixin):
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         self._refuse(
             "native code needs the values of an array, which has none while it is traced; call "
-            "it outside the jitted function, or use the functions that docs/functions.md lists"
+            "it outside the jitted function or through opc.external, or use the functions that "
+            "docs/functions.md lists"
         )
 
     def __getattr__(self, name: str) -> NoReturn:

@@ -323,7 +323,7 @@ def _into_library(function: Any, args: Args, kwargs: Keywords, kind: Purity) -> 
     raise TraceError(
         f"{purity.name_of(real)} is native code, and an array has no values to give it while it is "
         "traced; use the NumPy or opc functions that docs/functions.md lists, or call it outside "
-        "the jitted function"
+        "the jitted function or through opc.external"
     )
 
 

@@ -29,6 +29,7 @@ from opc.compiler.frontends.python.interpreter.values import (
 )
 from opc.runtime import tree
 from opc.runtime.calls.script import Record
+from opc.runtime.errors import TraceError
 from opc.runtime.types.arrays import is_array
 
 
@@ -56,6 +57,33 @@ def constant(value: Any) -> Any:
 def _pinned(value: Any) -> Any:
     value = heap.pin(containers.opened(resolved(value)))
     return values.rebuilt(value, _pinned)
+
+
+def untraced(function: Any, operation: str) -> Any:
+    """The real function, for a program to call as it runs. Later calls must have the same one."""
+    if context.current() is None:
+        return function
+    function = heap.pin(containers.opened(resolved(function)))
+    if type(function) is types.MethodType:
+        parts = function.__func__, function.__self__
+        return types.MethodType(*(untraced(x, operation) for x in parts))
+    if type(function) is functools.partial:
+        inner, args, keywords = untraced(
+            (function.func, function.args, function.keywords), operation
+        )
+        return functools.partial(inner, *args, **keywords)
+    is_local = type(function) is Proxy and function.is_local
+    for x in values.leaves(values.parts(function)) if is_local else [function]:
+        if type(x) is Proxy and type(x.example) is types.CellType and not x.is_local:
+            heap.pin_object(x)
+        elif has_type(x, (Late, *values.TRACED)) or (is_local and type(x) is Proxy):
+            raise TraceError(
+                f"{operation}: a function that is made inside a jitted one cannot use its "
+                "variables; make it outside, or pass those as operands"
+            )
+    if type(function) is Proxy:
+        return heap.pin_object(function)
+    return values.rebuilt(function, lambda x: untraced(x, operation))
 
 
 def held(value: Any) -> Any:

@@ -35,6 +35,7 @@ from opc.dialects import faults
 from opc.dialects.attributes import array_of
 from opc.dialects.control import ControlOp
 from opc.dialects.custom import CallOp
+from opc.dialects.gufunc import GufuncOp
 from opc.dialects.indexed import IndexedOp
 from opc.dialects.reductions import SEARCHES, ReduceOp
 from opc.runtime import tree
@@ -206,7 +207,8 @@ def _judged(
         return error
     return TraceError(
         f"{purity.name_of(function)} does not trace with these arguments ({error}); call it "
-        "outside the jitted function, or write it with the functions that docs/functions.md lists"
+        "outside the jitted function or through opc.external, or write it with the functions that "
+        "docs/functions.md lists"
     )
 
 
@@ -285,7 +287,7 @@ def _check_run_time_errors(start: Operation | None) -> None:
                 "a kernel raises no FloatingPointError, so the `except` around this would never "
                 "run; test the result with np.isfinite, and choose with np.where"
             )
-        if isinstance(op, CallOp):
+        if isinstance(op, CallOp) or (isinstance(op, GufuncOp) and op.core):
             kind: type[Exception] = Exception
         elif any(map(_is_data, _indices(op))):
             kind = IndexError

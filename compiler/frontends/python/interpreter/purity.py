@@ -84,7 +84,9 @@ _STRUCTURAL = (
     *(functools.partial, operator.itemgetter, object),
 )
 
-_FOLLOWING = re.compile(r".*\.(gradients|api\.jit|torch\.function|tape|interpreter\.(?!array_m).*)")
+_FOLLOWING = re.compile(
+    r".*\.(gradients|external|api\.jit|torch\.function|tape|interpreter\.(?!array_m).*)"
+)
 """opc's functions there take the interpreter's own values, as they are."""
 
 NATIVE_METHODS = types.MethodDescriptorType, types.WrapperDescriptorType
