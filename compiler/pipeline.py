@@ -28,6 +28,7 @@ from opc.passes.graph.decompose import Decompose
 from opc.passes.graph.delegate import Delegate
 from opc.passes.graph.differentiate import Differentiate
 from opc.passes.graph.distribute import Distribute
+from opc.passes.graph.expand_nonzero import ExpandNonzero
 from opc.passes.graph.flatten_updates import FlattenUpdates
 from opc.passes.graph.guard_sizes import GuardSizes
 from opc.passes.graph.hoist_checks import HoistChecks
@@ -73,6 +74,8 @@ def passes(
     # While operations are still whole.
     yield Delegate(calls_numpy)
     yield Decompose()
+    # Before a GPU's scans are split.
+    yield ExpandNonzero(scans=is_gpu)
     # Before anything puts a cast between an update and the views around it.
     yield FlattenUpdates()
     # After decomposing, so that it sees only primitives; before simplifying, which may then fold

@@ -47,6 +47,9 @@ from opc.runtime.types.dtypes import BOOL, I64
 if TYPE_CHECKING:
     from xdsl.parser import Parser
 
+UNBOUNDED = 1 << 60
+"""An extent that says nothing."""
+
 
 class _Statement(Op, ABC):
     """Unlike a pure operation, it has a fixed place among the others of its kind."""

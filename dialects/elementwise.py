@@ -43,6 +43,8 @@ class Row(NamedTuple):
     grad: Callable[..., Gradients] | None = None
     """The operands' gradients, from the result's gradient `g`, the result `y` and the operands.
     `g.times` and `g.over` take the place of `*` and `/`, except by a number."""
+    since: int = 1
+    """The first version of `graph` text that can hold it."""
 
 
 def _from_math(function: Callable[[float], float]) -> Callable[..., NDArray[Any]]:
@@ -56,6 +58,10 @@ def _pow(x: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
         return np.power(x, y)[..., 0]  # type: ignore[no-any-return]
     # NumPy refuses a negative exponent. A kernel cannot, so it truncates the true value.
     return np.where(y < 0, np.where((x == 1) | (x == -1), x ** (y & 1), 0), x ** np.maximum(y, 0))
+
+
+def _bitwise_count(x: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(np.bitwise_count(x), x.dtype)
 
 
 def _flat(g: Value, y: Value, *operands: Value) -> Gradients:
@@ -153,6 +159,7 @@ ROWS = {
         Row("bitwise_invert", np.invert, BITS, 1, "~"),
         Row("bitwise_left_shift", np.left_shift, INTEGER, 3),
         Row("bitwise_right_shift", np.right_shift, INTEGER, 3),
+        Row("bitwise_count", np.bitwise_count, "u", 4, reference=_bitwise_count, since=5),
         Row("equal", np.equal, NUMBER, 1, "==", predicate=True),
         Row("not_equal", np.not_equal, NUMBER, 1, "!=", predicate=True),
         Row("less", np.less, NUMBER, 1, "<", predicate=True),
@@ -301,6 +308,10 @@ class ElementwiseOp(PointwiseOp, ABC):
     @property
     def cost(self) -> int:
         return self.row.cost
+
+    @property
+    def since(self) -> int:
+        return self.row.since
 
     def check(self) -> None:
         super().check()

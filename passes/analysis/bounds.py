@@ -8,12 +8,11 @@ from xdsl.ir import Operation
 
 from opc.dialects.attributes import Array
 from opc.dialects.base import Op, Range, merged
+from opc.dialects.control import UNBOUNDED
 from opc.dialects.expr import EXTREMES, ZERO, Application, Expr, product
 from opc.dialects.facts import Facts
 from opc.passes.analysis.costs import MOST_SPARE
 
-UNBOUNDED = 1 << 60
-"""An extent that says nothing."""
 _MOST_STEPS = 200
 
 

@@ -15,6 +15,7 @@ from opc.dialects.builder import Builder, Value
 from opc.dialects.custom import CallOp
 from opc.dialects.elementwise import PointwiseOp
 from opc.dialects.function import FuncOp, FusionOp, YieldOp
+from opc.dialects.masks import NonzeroOp
 from opc.dialects.nn import CompositeOp
 from opc.dialects.reductions import ReduceOp
 from opc.dialects.sources import ConstantOp
@@ -72,6 +73,8 @@ def _pass_needed_by(op: Operation) -> str | None:
         return "differentiate"
     if isinstance(op, CompositeOp):
         return "decompose"
+    if isinstance(op, NonzeroOp):
+        return "expand-nonzero"
     if isinstance(op, PointwiseOp) and op.array.dtype.is_half and not op.keeps_16_bits:
         return "widen"
     return "split-reductions" if isinstance(op, ReduceOp) and len(op.axes.data) > 1 else None

@@ -17,7 +17,16 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from opc.dialects.attributes import Size, array_of
 from opc.dialects.base import ArrayOp, Op, enclosing, statements
 from opc.dialects.builder import Builder, Value
-from opc.dialects.control import ControlOp, ForOp, LoopOp, RaiseOp, make_loop, new_body, with_facts
+from opc.dialects.control import (
+    UNBOUNDED,
+    ControlOp,
+    ForOp,
+    LoopOp,
+    RaiseOp,
+    make_loop,
+    new_body,
+    with_facts,
+)
 from opc.dialects.elementwise import ElementwiseOp
 from opc.dialects.expr import ONE, Expr, apply, ceil_div
 from opc.dialects.facts import Facts
@@ -26,7 +35,6 @@ from opc.dialects.reductions import COMBINERS, identity
 from opc.dialects.signature import claim_name
 from opc.dialects.views import ViewOp
 from opc.passes.analysis import costs
-from opc.passes.analysis.bounds import UNBOUNDED
 from opc.passes.base import FunctionPass, map_expressions, move
 from opc.passes.graph.simplify_control import SimplifyControl
 from opc.passes.graph.speculate import cannot_fail

@@ -15,11 +15,11 @@ from opc.dialects import control, kernel
 from opc.dialects.attributes import Array, Flag, array_of
 from opc.dialects.base import statements
 from opc.dialects.builder import Builder
+from opc.dialects.control import UNBOUNDED
 from opc.dialects.expr import ZERO, Expr, dense_strides
 from opc.dialects.function import FuncOp
 from opc.dialects.gufunc import GufuncOp
 from opc.passes.analysis import costs
-from opc.passes.analysis.bounds import UNBOUNDED
 from opc.passes.loops.buffers import Strides, allocate, copy_launch, layouts, size_launch
 from opc.runtime.types.dtypes import I64
 

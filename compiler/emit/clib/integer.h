@@ -70,6 +70,19 @@ OPC_INLINE V opc_abs_V(V a) { return a; }
 
 OPC_INLINE V opc_sign_V(V a) { return (V)(a != 0) & 1; }
 
+OPC_INLINE V opc_bitwise_count_V(V a) {
+#if N == 1 && AVX2
+    return (V){__builtin_popcountll(a[0])};
+#else
+    /* The counts of pairs, of nibbles and of bytes, which a product adds up in the top byte. */
+    const T all = -1;
+    a -= a >> 1 & (T)(all / 3);
+    a = (a & (T)(all / 5)) + (a >> 2 & (T)(all / 5));
+    a = (a + (a >> 4)) & (T)(all / 17);
+    return a * (T)(all / 255) >> (BITS - 8);
+#endif
+}
+
 OPC_INLINE V opc_bitwise_right_shift_V(V a, V bits) {
     return (a >> (bits & (BITS - 1))) & (V)(bits < BITS);
 }

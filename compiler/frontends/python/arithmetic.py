@@ -262,6 +262,11 @@ def _reciprocal(x: Value) -> Value:
     return 1 / x if x.dtype.kind in "fV" else x.apply("abs").apply("equal", 1).where(x, 0)
 
 
+def _bitwise_count(x: Value) -> Value:
+    unsigned = dtypes.from_numpy(f"u{operands.built_in(x, 'bitwise_count').dtype.size}")
+    return x.apply("abs").promote(unsigned).apply("bitwise_count").promote(U8)
+
+
 def _skipping_nan(name: str) -> Callable[[Value, Value], Value]:
     return lambda a, b: where(apply("isnan", a), b, where(apply("isnan", b), a, apply(name, a, b)))
 
@@ -298,6 +303,7 @@ UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
     **{row.ufunc: _named(row.name) for row in reversed(ROWS.values())},
     **{ufunc: promoted(ufunc, formula) for ufunc, formula in _FORMULAS.items()},
     np.nextafter: _nextafter,
+    np.bitwise_count: promoted(np.bitwise_count, _bitwise_count),
     np.logical_and: _logical("bitwise_and"),
     np.logical_or: _logical("bitwise_or"),
     np.logical_xor: _logical("bitwise_xor"),

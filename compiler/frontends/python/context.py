@@ -29,6 +29,7 @@ from opc.runtime.errors import Error, ShapeError, TraceError
 
 if TYPE_CHECKING:
     from opc.compiler.frontends.python.interpreter.session import Session
+    from opc.compiler.frontends.python.masks import Masked
     from opc.compiler.frontends.python.memory import Contents, Place
 
 _state = threading.local()
@@ -60,7 +61,7 @@ class Trace:
         self.func.block.add_op(ReturnOp.make())
         self.inputs = list(inputs)
         self.apply_ufunc = apply_ufunc
-        """Traces a ufunc. Numbers and selections need it too, and `tracer.py` is built on them."""
+        """Traces a ufunc. Numbers need it too, and `tracer.py` is built on them."""
         self.builder = Builder(self.func.block, before=self.func.returns)
         self.constants = TraceConstants(constants)
         self.functions: dict[str, Callable[..., object]] = {}
@@ -83,6 +84,10 @@ class Trace:
         """Each inner name, with the values and names that it depends on."""
         self.sources: dict[Source, Sequence[Source]] = {}
         """What a value depends on, where its operands do not show it: `zeros_like`, or a loop."""
+        self.lengths: dict[str, SSAValue] = {}
+        """The inner names that are lengths of results, such as of `x[mask]`, with their values."""
+        self.selections: dict[SSAValue, Masked] = {}
+        """What each `x[mask]` was read from."""
         self.binds_data = False
         """Whether an array's element may be a size outside a body too."""
         self.may_overflow: list[SSAValue] = []
@@ -187,7 +192,8 @@ class Trace:
         while (name := f"{base}_{number}") in self._likely:
             number += 1
         self.inner[name] = [*sources, *(extent or ZERO).names]
-        self._likely[name] = DEFAULT_HINT if extent is None else max(self.likely(extent) // 2, 0)
+        is_open = extent is None or extent.offset >= control.UNBOUNDED
+        self._likely[name] = DEFAULT_HINT if is_open else max(self.likely(extent or ZERO) // 2, 0)
         return name
 
     def define_count(self, name: str, limit: Expr | None) -> Expr:
@@ -209,6 +215,14 @@ class Trace:
         self.scope.facts = op.facts_after(self.facts)
         self.scope.names.add(name)
         return Expr.of(name)
+
+    def length_from(self, count: Value, most: Expr | None) -> Expr:
+        """An `i64[]` as the length of a result. One below 0 counts as 0."""
+        if self.session:
+            self.session.keep_shapes_static(count.ssa)
+        length = self.bind(count, Expr.of(control.UNBOUNDED) if most is None else most)
+        self.lengths[str(length)] = count.ssa
+        return length
 
     def _location(self) -> LocationAttr | None:
         """An imported model has no line, but has its node."""
@@ -244,6 +258,7 @@ class Trace:
         outer.facts, outer.learnt = arm.facts, arm.learnt
         outer.names |= arm.names
         outer.made |= arm.made
+        outer.masks += arm.masks
         del self._scopes[arm.block]
         for scope in self._scopes.values():
             scope.parent = outer if scope.parent is arm else scope.parent

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opc.compiler.frontends.python import computed, operands
+from opc.compiler.frontends.python.masks import Masked, true_coordinates
 from opc.compiler.frontends.python.operands import Computed, TracedArray, trace
 from opc.compiler.frontends.python.scalars import Symbolic
 from opc.dialects.builder import Value
@@ -18,27 +19,9 @@ from opc.runtime.errors import BoundsError, IndexTypeError, ShapeError, TraceErr
 from opc.runtime.types.dtypes import BOOL, I64
 
 
-@dataclass(frozen=True)
-class Masked:
-    """The elements of `whole` that a traced mask selects. Only the data can tell how many."""
-
-    whole: Value
-    mask: Value
-    """Has the rank of `whole`, and size 1 outside of `axes`."""
-    axes: range
-    """Those that NumPy would replace with one, as long as the mask has true elements."""
-
-
-def refuse_mask(where: str = "") -> NoReturn:
-    raise TraceError(
-        "reading through a boolean mask gives a shape that depends on values; use "
-        "opc.where(mask, x, 0), or a reduction's where=mask, and keep the whole shape" + where
-    )
-
-
 def getitem(x: Any, key: Any) -> Value:
     found = select(operands.array(x), key)
-    return refuse_mask() if isinstance(found, Masked) else found
+    return found.selected() if isinstance(found, Masked) else found
 
 
 def select(value: Value, key: Any) -> Value | Masked:
@@ -63,13 +46,13 @@ def select(value: Value, key: Any) -> Value | Masked:
         if item.is_mask:
             _check_mask(item.shape, sizes)
         if item.is_mask and isinstance(item.data, Value):
-            if len(arrays) > 1:
-                raise TraceError(
-                    "a boolean mask cannot share an index with another array, since its shape "
-                    "depends on values; combine masks with &, or use opc.where"
-                )
-            return Masked(view, _placed(item.data, axes.stop, view.rank), axes)
-        indices += _index_arrays(item.data, sizes)
+            if len(arrays) == 1:
+                return Masked(view, item.data, view.rank - axes.stop)
+            if not item.covers:
+                raise TraceError("a single bool cannot share an index with an array; use opc.where")
+            indices += true_coordinates(item.data)
+        else:
+            indices += _index_arrays(item.data, sizes)
     return _gather(view, axes, indices)
 
 

@@ -1,108 +1,164 @@
-"""`x[mask]`, for a traced mask. Its shape depends on values, so it cannot be read as an array.
+"""`x[mask]`, for a traced mask: a gather, whose length is a name that the program binds.
 
-It can be assigned under the same mask, though, and so can elementwise functions of it. Those are
-computed for every element, and the assignment is a `where`.
+An elementwise function of it that is reduced, or assigned under the same mask, needs neither the
+gather nor the length. That is computed for every element instead, and a `where` chooses.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any, NoReturn
+import itertools
+from dataclasses import dataclass
 
-import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 from xdsl.ir import SSAValue
 
-from opc.compiler.frontends.python import operands
-from opc.compiler.frontends.python.context import owned
-from opc.compiler.frontends.python.indexing import Masked, refuse_mask
-from opc.compiler.frontends.python.locations import user_location
-from opc.compiler.frontends.python.operands import Operand, TracedArray
+from opc.compiler.frontends.python.operands import trace
+from opc.dialects.attributes import Array, array_of
 from opc.dialects.base import ArrayOp
-from opc.dialects.builder import Value
-from opc.dialects.expr import ONE
-from opc.runtime.errors import ShapeError, TraceError
+from opc.dialects.builder import Value, with_size
+from opc.dialects.custom import CustomOp
+from opc.dialects.elementwise import PointwiseOp, broadcast_shape
+from opc.dialects.expr import ONE, Expr, Shape, product
+from opc.dialects.masks import NonzeroOp
+from opc.runtime.types.dtypes import I64
+
+_RECENT = 8
+"""A new mask is compared with this many, so that a long trace takes linear time."""
 
 
-class Selection(TracedArray, NDArrayOperatorsMixin):
-    def __init__(self, masked: Masked) -> None:
-        self._masked = masked
-        self._trace = operands.trace()
-        self._location = user_location()
+def true_indices(mask: Value) -> Value:
+    """Into the flattened mask. Masks that are computed alike share them, and so their length."""
+    t = trace()
+    earlier = (pair for scope in t.scope.chain() for pair in reversed(scope.masks))
+    for other, indices in itertools.islice(earlier, _RECENT):
+        if _are_equal(mask.ssa, other):
+            return Value(t.builder, indices)
+    flat = mask.reshape((product(mask.shape),))
+    count = t.length_from(flat.cast(I64).reduce("sum", [0]).reshape(()), flat.shape[0])
+    found = t.builder.make(NonzeroOp, [flat], Array(I64, (count,)))
+    t.scope.masks.append((mask.ssa, found.ssa))
+    return found
 
-    @classmethod
-    def reading(cls, masked: Masked) -> Selection:
-        # An element that is not selected must not put a NaN in a gradient, as in x[x > 0] ** 0.5.
-        return cls(replace(masked, whole=masked.mask.where(masked.whole, 1)))
+
+def true_coordinates(mask: Value) -> list[Value]:
+    """For each axis, as from `np.nonzero`."""
+    rest, found = true_indices(mask), list[Value]()
+    for size in reversed(mask.shape[1:]):
+        length = mask.builder.size(size)
+        outer = rest.apply("floor_divide", length)
+        found.append(rest - outer * length)
+        rest = outer
+    return [rest, *reversed(found)]
+
+
+@dataclass(frozen=True)
+class Masked:
+    """The elements of `whole` that a mask selects."""
+
+    whole: Value
+    mask: Value
+    after: int
+    """How many axes follow those that the mask covers."""
 
     @property
-    def masked(self) -> Masked:
-        owned(self._trace)
-        return self._masked
-
-    def overwrite(self, whole: Value) -> None:
-        self._masked = replace(self.masked, whole=whole)
+    def axes(self) -> range:
+        """Those that it covers. NumPy replaces them with one."""
+        end = self.whole.rank - self.after
+        return range(end - self.mask.rank, end)
 
     @property
-    def value(self) -> Value:
-        self._refuse()
+    def placed(self) -> Value:
+        """The mask, ready to broadcast to the whole."""
+        return self.mask.reshape(self.mask.shape + (ONE,) * self.after)
 
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self._masked.whole.dtype.numpy
+    def _lookup(self) -> tuple[Value, dict[int, Value]]:
+        """The whole with one axis for the mask, and the indices along that."""
+        shape, axis, indices = self.whole.shape, self.axes.start, true_indices(self.mask)
+        merged = (*shape[:axis], product(shape[k] for k in self.axes), *shape[self.axes.stop :])
+        placed = indices.reshape(with_size((ONE,) * len(merged), axis, indices.shape[0]))
+        return self.whole.reshape(merged), {axis: placed}
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        return self._trace.apply_ufunc(ufunc, method, inputs, kwargs)
+    def selected(self) -> Value:
+        table, indices = self._lookup()
+        found = table.gather(indices)
+        trace().selections[found.ssa] = self
+        return found
 
-    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        at, self._trace.wanted = self._location, [self._masked.mask.ssa]
-        refuse_mask(f"\n  at {at.filename.data}:{at.line.data}" if at else "")
+    def replaced(self, values: Value) -> Value:
+        """The whole, with these in place of the selected elements."""
+        table, indices = self._lookup()
+        return table.scatter("set", values, indices).reshape(self.whole.shape)
 
-    __array__ = __array_function__ = __getitem__ = __setitem__ = __iter__ = __len__ = _refuse
-    __bool__ = __int__ = __float__ = __index__ = _refuse
+    def lined_up(self, value: Value) -> Value | None:
+        """What meets the selected elements, made to meet the whole instead, if it can be."""
+        if _is_broadcast(value.shape, self.after):
+            return _with_room(value, self)
+        found = unselected(value, value.rank - self.after - 1)
+        return found.whole if found and _are_equal(found.mask.ssa, self.mask.ssa) else None
 
-    def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("_") or not hasattr(np.ndarray, name):
-            raise AttributeError(f"an array has no attribute {name!r}")
-        self._refuse()
+
+def unselected(value: Value, axis: int) -> Masked | None:
+    """If along that axis it is an elementwise function of what one mask selects."""
+    t, count, after = trace(), value.shape[axis], value.rank - axis - 1
+    if count.name not in t.lengths or (found := _formula(value.ssa, count, after)) is None:
+        return None
+    ops, selections = found
+    first, builder = next(iter(selections.values())), value.builder
+    # An element that is not selected must not put a NaN in a gradient, as in x[x > 0] ** 0.5.
+    wholes = {
+        x: masked.placed.where(masked.whole, 1) if ops else masked.whole
+        for x, masked in selections.items()
+    }
+    for op in ops:
+        given = [wholes.get(x) or _with_room(Value(builder, x), first) for x in op.operands]
+        array = Array(op.array.dtype, broadcast_shape([x.shape for x in given]))
+        wholes[op.result] = builder.remake(op, given, array)
+    return Masked(wholes[value.ssa], first.mask, after)
 
 
-def beside(masked: Masked, x: Any, operation: str) -> Operand:
-    """An operand that meets the selected elements, lined up with the whole array instead."""
-    after = masked.whole.rank - masked.axes.stop
-    if isinstance(x, Selection):
-        other = x.masked
-        if other.axes != masked.axes or not _are_equal(other.mask.ssa, masked.mask.ssa):
-            raise TraceError(
-                f"{operation}: two different masks may select different numbers of elements; "
-                "use one mask for both, or opc.where"
-            )
-        return other.whole
-    value = operands.operand(x)
-    if not isinstance(value, Value) or value.rank <= after:
+def _formula(
+    root: SSAValue, count: Expr, after: int
+) -> tuple[list[PointwiseOp], dict[SSAValue, Masked]] | None:
+    """The operations that lead to a value, in order, and the selections that they start from."""
+    known, ops, selections = trace().selections, list[PointwiseOp](), dict[SSAValue, Masked]()
+    pending, seen = [(root, False)], set[SSAValue]()
+    while pending:
+        value, is_ready = pending.pop()
+        op, shape = value.owner, array_of(value).shape
+        if is_ready:
+            assert isinstance(op, PointwiseOp)
+            ops.append(op)
+        elif value in seen or _is_broadcast(shape, after):
+            continue
+        elif shape[-after - 1] != count:
+            return None
+        elif value in known and known[value].after == after:
+            selections[value] = known[value]
+        elif _is_elementwise(op, after):
+            assert isinstance(op, PointwiseOp)
+            pending += [(value, True), *((x, False) for x in op.operands)]
+        else:
+            return None
+        seen.add(value)
+    return ops, selections
+
+
+def _is_elementwise(op: object, after: int) -> bool:
+    """A user's operator may turn out to be an external kernel, which need not be."""
+    if not isinstance(op, PointwiseOp) or isinstance(op, CustomOp):
+        return False
+    return not all(_is_broadcast(x.shape, after) for x in op.inputs)
+
+
+def _is_broadcast(shape: Shape, after: int) -> bool:
+    """Along the axis that has that many after it."""
+    return len(shape) <= after or shape[-after - 1] == 1
+
+
+def _with_room(value: Value, masked: Masked) -> Value:
+    """Of a value that is broadcast along the selected elements: with a 1 for each masked axis."""
+    if (axis := value.rank - masked.after - 1) < 0:
         return value
-    axis = value.rank - after - 1
-    if value.shape[axis] != 1:
-        raise TraceError(
-            f"{operation}: how many elements a boolean mask selects depends on values, so it "
-            f"cannot be matched with shape {operands.trace().show(value.shape)}; give a scalar, "
-            "or whole arrays to opc.where(mask, a, b)"
-        )
-    return value.reshape(value.shape[:axis] + (ONE,) * len(masked.axes) + value.shape[axis + 1 :])
-
-
-def apply(function: Callable[..., Any], inputs: Sequence[Any], operation: str) -> Any:
-    """An elementwise function of at least one selection."""
-    masked = next(x.masked for x in inputs if isinstance(x, Selection))
-    result = function(*(beside(masked, x, operation) for x in inputs))
-
-    def selected(whole: Value) -> Selection:
-        if whole.rank != masked.whole.rank:
-            raise ShapeError(f"{operation} cannot add axes to what a mask selects; use opc.where")
-        return Selection(replace(masked, whole=whole))
-
-    return tuple(map(selected, result)) if isinstance(result, tuple) else selected(result)
+    return value.reshape(value.shape[:axis] + (ONE,) * masked.mask.rank + value.shape[axis + 1 :])
 
 
 def _are_equal(first: SSAValue, second: SSAValue) -> bool:

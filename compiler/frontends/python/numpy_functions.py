@@ -21,12 +21,13 @@ from opc.compiler.frontends.python import (
     vectors,
 )
 from opc.compiler.frontends.python.computed import size
+from opc.compiler.frontends.python.library import filtering
 from opc.compiler.frontends.python.numpy_reductions import REDUCTIONS, refuse_out
 from opc.compiler.frontends.python.operands import array
 from opc.compiler.frontends.python.scalars import Symbolic
 from opc.dialects.builder import Value
 from opc.dialects.expr import product
-from opc.runtime.errors import TraceError
+from opc.runtime.errors import ShapeError, TraceError
 from opc.runtime.types import dtypes
 
 
@@ -70,12 +71,11 @@ def _column_stack(tup: Any) -> Value:
     )
 
 
-def _where(condition: Any, *choices: Any) -> Value:
+def _where(condition: Any, *choices: Any) -> Any:
+    if not choices:
+        return filtering.nonzero(condition)
     if len(choices) != 2:
-        raise TraceError(
-            "np.where with no choices gives a shape that depends on values; "
-            "pass all three arguments, np.where(mask, a, b)"
-        )
+        raise ShapeError("where: give both choices, or neither")
     return arithmetic.where(condition, *choices)
 
 

@@ -15,7 +15,7 @@ from opc.compiler.frontends.python.constants import on_host
 from opc.compiler.frontends.python.context import Trace
 from opc.compiler.frontends.python.scalars import Symbolic, SymbolicFloat, SymbolicInt, is_number
 from opc.dialects.attributes import Array
-from opc.dialects.builder import Value
+from opc.dialects.builder import Value, with_size
 from opc.dialects.custom import number_dtype
 from opc.dialects.expr import ONE, Expr, Shape, at_least, equal
 from opc.dialects.sources import ConstantOp
@@ -376,6 +376,9 @@ def conform(value: Value, target: Shape, operation: str) -> Value | None:
     for k in range(-value.rank, 0):
         if sizes[k] in (1, target[k]):
             continue
+        if sizes[k].name in trace().lengths and not trace().varies(target[k]):
+            value, sizes[k] = _stretched(value, value.rank + k, target[k], operation), target[k]
+            continue
         # A name never broadcasts, but a size such as n - 1 may happen to be 1 in this call.
         wanted = ONE if trace().example(sizes[k]) == 1 else target[k]
         problem = f"{operation}: the shapes differ along axis {k}, where only a fixed 1 broadcasts"
@@ -385,12 +388,26 @@ def conform(value: Value, target: Shape, operation: str) -> Value | None:
     return value.reshape(tuple(sizes))
 
 
+def _stretched(value: Value, axis: int, length: Expr, operation: str) -> Value:
+    """Along an axis whose length depends on values, and which broadcasts if that is 1."""
+    own, builder = value.builder.size(value.shape[axis]), value.builder
+    fits = own.apply("equal", builder.size(length)) | own.apply("equal", 1)
+    problem = f"{operation}: a length that depends on values is neither 1 nor the other shape's"
+    trace().check(fits.ssa, ShapeError, problem)
+    indices = builder.iota(length).apply("minimum", own - 1)
+    return value.gather({axis: indices.reshape(with_size((ONE,) * value.rank, axis, length))})
+
+
 def common_shape(shapes: Sequence[Shape]) -> Shape:
     """What these broadcast to, if they do."""
-    target = []
+    t, target = trace(), []
+
+    def preference(size: Expr) -> tuple[bool, bool]:
+        return t.example(size) != 1, size.name not in t.lengths
+
     for k in range(-max(map(len, shapes)), 0):
         sizes = [sizes[k] for sizes in shapes if len(sizes) >= -k and sizes[k] != 1]
-        target.append(max(sizes, key=lambda size: trace().example(size) != 1, default=ONE))
+        target.append(max(sizes, key=preference, default=ONE))
     return tuple(target)
 
 

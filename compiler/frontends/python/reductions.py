@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from opc.compiler.frontends.python import arithmetic, manipulation, operands
+from opc.compiler.frontends.python import arithmetic, manipulation, masks, operands
 from opc.compiler.frontends.python.memory import Stored, keeps_c_order
 from opc.compiler.frontends.python.operands import array, as_dtype, operand, trace
 from opc.dialects import scaled_products
@@ -23,6 +23,8 @@ from opc.runtime.types.registry import Key
 
 _ON_TRUTHS = {"sum": "max", "prod": "min", "max": "max", "min": "min"}
 """The dialect reduces only numbers, so bools are reduced as the bytes 0 and 1."""
+
+_WIDE_ROW = 4
 
 
 def _axes(axis: Any, value: Value, operation: str) -> list[int]:
@@ -58,7 +60,21 @@ def _mask(where: Any, value: Value, operation: str) -> Value | None:
 def _reduce(kind: str, value: Value, axes: Sequence[int], mask: Value | None = None) -> Value:
     if value.dtype is BOOL:
         return _reduce(_ON_TRUTHS[kind], value.cast(U8), axes, mask).cast(BOOL)
+    if mask is None and (result := _under_its_mask(kind, value, axes)):
+        return result
     return _masked(kind, value, mask).reduce(kind, axes)
+
+
+def _under_its_mask(kind: str, value: Value, axes: Sequence[int]) -> Value | None:
+    """That of `x[mask]` with no gather. Wide rows are gathered, so that the others go unread."""
+    for axis in axes:
+        is_wide = trace().likely(product(value.shape[axis + 1 :])) >= _WIDE_ROW
+        if not is_wide and (found := masks.unselected(value, axis)):
+            others = (k + (found.mask.rank - 1) * (k > axis) for k in axes if k != axis)
+            whole = _masked(kind, found.whole, found.placed)
+            result = whole.reduce(kind, sorted([*others, *found.axes]))
+            return result.reshape(reduced_shape(value.shape, axes))
+    return None
 
 
 def _masked(kind: str, value: Value, mask: Value | None) -> Value:

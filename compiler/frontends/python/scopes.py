@@ -44,6 +44,8 @@ class Scope:
     names: set[str] = field(default_factory=set)
     made: dict[Hashable, Any] = field(default_factory=dict)
     """What has been made of each run-time integer, so that equal lengths have one name."""
+    masks: list[tuple[SSAValue, SSAValue]] = field(default_factory=list)
+    """Each whose true indices have been found, with those."""
     since: int = field(default_factory=tick)
 
     def chain(self) -> Iterator[Scope]:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from opc.compiler.frontends.python import creation, manipulation, operands
-from opc.compiler.frontends.python.operands import TracedArray, array, trace
+from opc.compiler.frontends.python.operands import Computed, TracedArray, array, trace
 from opc.dialects.builder import Value, with_size
-from opc.dialects.expr import ONE, ZERO, at_least, equal
+from opc.dialects.expr import ONE, ZERO, Expr, at_least, equal
 from opc.runtime import limits
 from opc.runtime.errors import DTypeError, ShapeError, TraceError
 from opc.runtime.types.dtypes import BOOL, F64, I64
@@ -63,11 +63,8 @@ def take(x: Any, indices: Any, axis: Any = None, mode: str = "raise") -> Value:
 def repeat(x: Any, repeats: Any, axis: Any = None) -> Value:
     value, k = manipulation.with_axis(x, axis, "repeat")
     counts, t = operands.listed(repeats), trace()
-    if any(isinstance(count, TracedArray) for count in counts):
-        raise TraceError(
-            "repeat with traced counts gives a shape that depends on values; "
-            "pass an integer, or counts that are fixed when the function is traced"
-        )
+    if any(isinstance(x, TracedArray | Value) and not isinstance(x, Computed) for x in counts):
+        return _repeat_by(value, array(repeats), k)
     before, length, after = value.shape[:k], value.shape[k], value.shape[k + 1 :]
     if len(counts) == 1:
         count = operands.expr(counts[0], "the count of repeat")
@@ -81,6 +78,36 @@ def repeat(x: Any, repeats: Any, axis: Any = None) -> Value:
     if any(number < 0 for number in numbers):
         raise ShapeError("repeat: a count cannot be negative")
     return take(value, np.repeat(np.arange(len(numbers)), np.array(numbers, np.intp)), k)
+
+
+def _repeat_by(value: Value, given: Value, axis: int) -> Value:
+    """With counts that are data. Each element of the result counts the runs that have ended."""
+    t, length = trace(), value.shape[axis]
+    if given.rank > 1:
+        raise ShapeError(f"repeat: the counts must be a vector, not of shape {t.show(given.shape)}")
+    counts = manipulation.spread(_counts(given, "repeat", "a count"), (length,), "repeat")
+    ends, most = counts.scan("sum", 0), _largest(given)
+    total = t.length_from(counts.reduce("sum", [0]).reshape(()), most and length * most)
+    ended = t.builder.full(0, I64, (total + 1,))
+    ended = ended.scatter("sum", t.builder.full(1, I64, (length,)), {0: ends})
+    return take(value, ended.narrow(0, ZERO, total).scan("sum", 0), axis)
+
+
+def _counts(given: Value, operation: str, what: str) -> Value:
+    """In int64, and checked not to be negative."""
+    found = operands.as_indices(given if given.dtype is BOOL else _integers(given, operation))
+    if given.dtype.kind == "i":
+        least = found.reduce("min", range(found.rank)).reshape(())
+        problem = f"{operation}: {what} cannot be negative"
+        trace().check(least.apply("greater_equal", 0).ssa, ShapeError, problem)
+    return found
+
+
+def _largest(counts: Value) -> Expr | None:
+    """The largest that their dtype allows, if that is a bound worth having."""
+    if counts.dtype.size > 2:
+        return None
+    return Expr.of(1 if counts.dtype is BOOL else counts.dtype.limits[1])
 
 
 def tile(x: Any, repetitions: Any) -> Value:
@@ -146,15 +173,15 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Value:
     if at.rank != 1:
         raise ShapeError(f"bincount: it counts a vector, not shape {t.show(at.shape)}; use ravel")
     length = operands.expr(minlength, "minlength")
-    if length == 0:
-        raise TraceError(
-            "np.bincount without minlength gives a shape that depends on values; "
-            "pass the number of bins as minlength="
-        )
-    t.require(at_least(length, 1), "bincount", "minlength must be positive")
+    if is_open := length == 0:
+        last = _counts(value, "bincount", "a value").reduce("max", [0]).reshape(())
+        most = _largest(value)
+        length = t.length_from(last.apply("minimum", operands.LONGEST) + 1, most and most + 1)
+    else:
+        t.require(at_least(length, 1), "bincount", "minlength must be positive")
     amounts = t.builder.full(1, I64, at.shape) if weights is None else array(weights).promote(F64)
     operands.require_shape("bincount", amounts, at.shape)
-    if value.dtype.kind == "i":
+    if value.dtype.kind == "i" and not is_open:
         # A negative index would count from the end, so it is moved out of range.
         at = at.apply("less", 0).where(t.builder.size(length), at)
     return t.builder.full(0, amounts.dtype, (length,)).scatter("sum", amounts, {0: at})

@@ -16,14 +16,13 @@ from opc.compiler.frontends.python import (
     context,
     einsum,
     indexing,
-    masks,
     operands,
     updates,
 )
 from opc.compiler.frontends.python.computed import size
 from opc.compiler.frontends.python.context import Trace, owned
 from opc.compiler.frontends.python.locations import user_location
-from opc.compiler.frontends.python.masks import Selection
+from opc.compiler.frontends.python.masks import Masked
 from opc.compiler.frontends.python.memory import Place, Stored, keeps_c_order
 from opc.compiler.frontends.python.numpy_functions import FUNCTIONS, VIEWS
 from opc.compiler.frontends.python.scalars import Symbolic, is_known_to_be
@@ -54,9 +53,7 @@ def _call(function: Callable[..., Any], args: Any, kwargs: Mapping[str, Any]) ->
     trace = context.current()
     if trace is None:
         leaves = (leaf for _, leaf in tree.leaves((args, kwargs)))
-        trace = owned(
-            next(x._trace for x in leaves if isinstance(x, Tracer | Selection | Symbolic))
-        )
+        trace = owned(next(x._trace for x in leaves if isinstance(x, Tracer | Symbolic)))
     trace.builder.location = user_location()
     return trace, function(*args, **kwargs)
 
@@ -156,10 +153,7 @@ def apply_ufunc(
         raise TraceError(f"{name} does not trace with {min(unknown)}=; use np.where and astype")
     if kwargs.get("dtype") is not None:
         inputs = record(_in_dtype, name, inputs, dtypes.from_numpy(kwargs["dtype"]), ufunc)
-    if method == "__call__" and any(isinstance(x, Selection) for x in inputs):
-        result = record(masks.apply, function, inputs, name)
-    else:
-        result = record(function, *inputs)
+    result = record(function, *inputs)
     found = result if ufunc.nout > 1 else [result]
     if kwargs.get("dtype") is not None:
         if found[0].dtype != (wanted := dtypes.from_numpy(kwargs["dtype"])).numpy:
@@ -314,6 +308,7 @@ class Tracer(Stored, NDArrayOperatorsMixin):
     cumsum = _method(np.cumsum)
     cumprod = _method(np.cumprod)
     take = _method(np.take)
+    nonzero = _method(np.nonzero)
     repeat = _method(np.repeat)
     dot = _method(np.dot)
     diagonal = _method(np.diagonal)
@@ -340,6 +335,9 @@ class Tracer(Stored, NDArrayOperatorsMixin):
 
     def __copy__(self) -> Any:
         return self.copy("K")
+
+    def compress(self, condition: Any, *args: Any, **kwargs: Any) -> Any:
+        return apply_function(np.compress, (condition, self, *args), kwargs)
 
     def fill(self, value: Any) -> None:
         record(updates.fill, self, value)
@@ -380,8 +378,7 @@ class Tracer(Stored, NDArrayOperatorsMixin):
 
     def __getitem__(self, key: Any) -> Any:
         trace, found = _call(indexing.select, (self.value, key), {})
-        if isinstance(found, indexing.Masked):
-            return Selection.reading(found)
+        found = found.selected() if isinstance(found, Masked) else found
         items = indexing.items_of(key)
         if not found.rank and not any(item is Ellipsis for item in items):
             return Tracer(trace, found)

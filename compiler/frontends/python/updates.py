@@ -11,10 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import indexing, masks, operands
-from opc.compiler.frontends.python.indexing import Masked
+from opc.compiler.frontends.python import indexing, operands
 from opc.compiler.frontends.python.manipulation import spread
-from opc.compiler.frontends.python.masks import Selection
+from opc.compiler.frontends.python.masks import Masked
 from opc.compiler.frontends.python.memory import Place, Stored
 from opc.compiler.frontends.python.operands import Operand, array, as_dtype, operand, trace
 from opc.dialects.builder import Value
@@ -57,10 +56,6 @@ def _result_for(old: Value, new: Value, operation: str) -> Value:
 
 def store(out: Any, result: Any, operation: str, where: Any = True) -> None:
     """What `out=` does with a result."""
-    if isinstance(out, Selection) and where is True:
-        new = array(masks.beside(out.masked, result, operation))
-        out.overwrite(_result_for(out.masked.whole, new, operation))
-        return
     place = place_of(out, operation)
     new = _result_for(old := place.read(), array(result), operation)
     if where is not True:
@@ -128,12 +123,18 @@ def _target(place: Place, key: Any) -> tuple[Place, Masked | None]:
     return view, found if isinstance(found, Masked) else None
 
 
+def _under_mask(masked: Masked, new: Value) -> Value:
+    """The whole array, after the selected elements are assigned."""
+    if whole := masked.lined_up(new):
+        return masked.placed.where(_fitted(whole, masked.whole, _ASSIGNMENT), masked.whole)
+    return masked.replaced(_fitted(new, masked.selected(), _ASSIGNMENT))
+
+
 def setitem(x: Stored, key: Any, value: Any) -> None:
     view, masked = _target(x.place, key)
     old = view.read()
     if masked:
-        new = _fitted(masks.beside(masked, value, _ASSIGNMENT), old, _ASSIGNMENT)
-        view.write(masked.mask.where(new, old), _ASSIGNMENT)
+        view.write(_under_mask(masked, operands.converted(value, old.dtype)), _ASSIGNMENT)
     # `x[1:] += y` ends by assigning the view to itself.
     elif not (isinstance(value, Stored) and value.place.is_same_view(view)):
         view.write(_fitted(operands.converted(value, old.dtype), old, _ASSIGNMENT), _ASSIGNMENT)
@@ -146,8 +147,8 @@ def at(ufunc: np.ufunc, function: Callable[..., Any], x: Any, key: Any, *others:
     view, masked = _target(place_of(x, name), key)
     old = view.read()
     if masked:
-        new = function(old, *(masks.beside(masked, y, name) for y in others))
-        view.write(masked.mask.where(_result_for(old, new, name), old), name)
+        part = masked.selected()
+        view.write(_under_mask(masked, _result_for(part, function(part, *others), name)), name)
     elif not view.is_gathered:
         view.write(_result_for(old, function(old, *others), name), name)
     elif ufunc in (np.add, np.subtract):

@@ -58,7 +58,6 @@ x = normal(4, 6)
         (lambda x: np.spacing(x), opc.TraceError, "np.spacing does not trace"),
         (lambda x: x.argsort(), opc.TraceError, r"\.argsort does not trace"),
         (lambda x: np.pad(x, 1, "median"), opc.TraceError, "mode='median'"),
-        (lambda x: np.where(x > 0), opc.TraceError, "depends on values"),
     ],
 )
 def test_a_mistake_inside_a_function_names_its_cause_and_line(function, error, message):

@@ -27,7 +27,6 @@ from opc.compiler.frontends.python.interpreter.values import (
     session,
 )
 from opc.compiler.frontends.python.locations import is_raised_by_opc, user_location
-from opc.compiler.frontends.python.masks import Selection
 from opc.compiler.frontends.python.operands import Computed, TracedArray
 from opc.compiler.frontends.python.scalars import SymbolicFloat, SymbolicInt
 from opc.compiler.frontends.python.tracer import Tracer
@@ -37,6 +36,7 @@ from opc.dialects.control import ControlOp
 from opc.dialects.custom import CallOp
 from opc.dialects.gufunc import GufuncOp
 from opc.dialects.indexed import IndexedOp
+from opc.dialects.masks import NonzeroOp
 from opc.dialects.reductions import SEARCHES, ReduceOp
 from opc.runtime import tree
 from opc.runtime.calls.arguments import is_data
@@ -148,13 +148,12 @@ def traced(
     values = [lift(x, is_operand=are_operands) for x in args]
     keywords = {name: lift(x, is_operand=are_operands) for name, x in kwargs.items()}
     tracers = [x.place.latest.ssa for x in leaves(values, keywords) if type(x) is Tracer]
-    masks = [x.masked.mask.ssa for x in given if type(x) is Selection]
     start, s.trace.wanted = s.trace.builder.last, ()
     s.trace.builder.location = user_location()
     try:
         result = (through or function)(*values, **keywords)
     except Exception as error:
-        s.trace.wanted = [*s.trace.wanted, *(masks or tracers)]
+        s.trace.wanted = [*s.trace.wanted, *tracers]
         can_pin = any(type(x) is Proxy and not x.is_local for x in given)
         raise _judged(error, function, values, keywords, can_pin) from error.__cause__
     _check_run_time_errors(start)
@@ -315,7 +314,7 @@ def _indices(op: Operation) -> list[SSAValue]:
 
 
 def _is_data(index: SSAValue) -> bool:
-    """Whether it depends on the contents of an input. A search gives only what is in range."""
+    """Whether it depends on the contents of an input. A search or a mask gives what is in range."""
     pending, seen = [index], set[SSAValue]()
     while pending:
         value = pending.pop()
@@ -323,5 +322,6 @@ def _is_data(index: SSAValue) -> bool:
             return True
         if value not in seen and isinstance(op := value.owner, Operation):
             seen.add(value)
-            pending += () if isinstance(op, ReduceOp) and op.kind.data in SEARCHES else op.operands
+            is_search = isinstance(op, ReduceOp) and op.kind.data in SEARCHES
+            pending += () if is_search or isinstance(op, NonzeroOp) else op.operands
     return False

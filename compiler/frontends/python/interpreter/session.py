@@ -201,6 +201,18 @@ class Session:
         self.control.unroll(self.control.repeating, str(refusal))
         self.trace.wanted = self.control.conditions()
         self.escalate(reason=str(refusal))
+        for length in self.trace.lengths.values():
+            self._leave_to_numpy(length)
+
+    def keep_shapes_static(self, length: SSAValue) -> None:
+        """A Program's results have a known shape wherever its constants alone decide that."""
+        if self.is_snapshot and not self.trace.is_in_body:
+            self._leave_to_numpy(length)
+
+    def _leave_to_numpy(self, value: SSAValue) -> None:
+        sites = self.parameters.sites_behind(value)
+        if not any(isinstance(site, Site) for site in sites):
+            self.choose(self.choices.hosted, sites - self.choices.settled)
 
     def need_references(self) -> None:
         if self.argument_containers and self.attempts.may_take_references and not self.refusal:
@@ -370,7 +382,7 @@ class Session:
 
 
 _OWN_CLASSES = re.compile(
-    r"\b(Proxy|Late|Register|Tracer|Selection|Symbolic(Int|Float)|"
+    r"\b(Proxy|Late|Register|Tracer|Symbolic(Int|Float)|"
     r"Computed(Int|Float|Bool)|Collected|Choice|Clash|Range|Rows|Earlier|Indexed|Zipped|_Listed)\b"
 )
 """An error that names one is about what stands for a value, and so is no error of the user's."""

@@ -54,7 +54,6 @@ from opc.compiler.frontends.python.interpreter.values import (
     resolved,
     session,
 )
-from opc.compiler.frontends.python.masks import Selection
 from opc.compiler.frontends.python.operands import TracedArray
 from opc.compiler.frontends.python.scalars import Symbolic
 from opc.compiler.frontends.python.tracer import record_array
@@ -68,7 +67,7 @@ def item(function: Function, value: Any, key: Any, *new: Any) -> Any:
         return resolved(function(value, key, *new))
     if (method := special(value, name)) is not None:
         return call(method, key, *new)
-    if is_sequence(value) and has_type(key, TracedArray) and type(key) is not Selection:
+    if is_sequence(value) and has_type(key, TracedArray):
         if function is operator.getitem:
             return tables.lookup(value, key)
         session().trace.wanted = effects.needs_of([key])

@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from opc.compiler.frontends.python.library import signals
+from opc.compiler.frontends.python.library import filtering, signals
 
-FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
+FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
+    **filtering.FUNCTIONS,
+}
 """What traces each of NumPy's functions, under NumPy's own signature."""
 
 VIEWS: dict[Callable[..., Any], Callable[..., Any]] = {
+    **filtering.VIEWS,
     **signals.VIEWS,
 }
 """The same, for those whose result can share memory with their argument."""

@@ -75,13 +75,6 @@ def test_an_empty_axis_has_no_valid_index():
 @pytest.mark.parametrize(
     ("function", "error", "message"),
     [
-        (lambda x: x[x > 0], opc.TraceError, r"depends on values; use opc.where"),
-        (lambda x: x[x > 0].sum(), opc.TraceError, "depends on values"),
-        (lambda x: np.mean(x[x > 0] * 2), opc.TraceError, "depends on values"),
-        (lambda x: opc.exp(x[:, x[0] > 0]), opc.TraceError, "depends on values"),
-        (lambda x: len(x[x > 0]), opc.TraceError, "depends on values"),
-        (lambda x: x[x > 0] + x, opc.TraceError, "cannot be matched with shape"),
-        (lambda x: x[x[:, 0, 0] > 0, [1]], opc.TraceError, "cannot share an index"),
         (lambda x: x[x[0] > 0], IndexError, r"mask has shape \(5, 6\).*\(4, 5\)"),
         (lambda x: x[[True, False]], IndexError, r"mask has shape \(2,\)"),
         (lambda x: x[[0, 4]], IndexError, "index 4 is out of range for an axis of length 4"),

@@ -1,0 +1,124 @@
+"""Lists the indices at which a mask is true, in the way that suits the device.
+
+A CPU packs the mask into words on all its threads, and then takes the set bits one by one. That
+costs a few cycles for each true element and one wrong branch for each word, at any density. A GPU
+gives each element its place by a scan.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.ir import Operation, SSAValue
+from xdsl.rewriter import Rewriter
+
+from opc.dialects.attributes import array_of
+from opc.dialects.base import statements
+from opc.dialects.builder import Builder, Value
+from opc.dialects.control import BindOp, make_loop, new_body
+from opc.dialects.elementwise import CastOp
+from opc.dialects.expr import ONE, ZERO, Expr, ceil_div
+from opc.dialects.function import FuncOp, YieldOp
+from opc.dialects.masks import NonzeroOp
+from opc.dialects.reductions import ReduceOp
+from opc.dialects.signature import claim_name
+from opc.passes.base import FunctionPass, erase_unused
+from opc.runtime.types.dtypes import I64, U64
+
+_BITS = 64
+
+
+@dataclass(frozen=True)
+class ExpandNonzero(FunctionPass):
+    """Replaces `graph.nonzero` with a loop over bits, or with a scan."""
+
+    name = "expand-nonzero"
+
+    scans: bool = False
+
+    def run(self, func: FuncOp) -> None:
+        if not any(isinstance(op, NonzeroOp) for op in statements(func.block)):
+            return
+        erase_unused(func)
+        taken = {*func.names(), *func.inner_names()}
+        for op in statements(func.block):
+            if isinstance(op, NonzeroOp):
+                found = _by_scan(op) if self.scans else _by_bits(op, taken)
+                Rewriter.replace_op(op, (), [found.ssa])
+
+
+def _by_scan(op: NonzeroOp) -> Value:
+    """A false element adds 0, since only a sum of integers scatters in parallel."""
+    mask, (room,) = Value(Builder.replacing(op), op.mask), op.array.shape
+    ones, builder = mask.cast(I64), mask.builder
+    places = (ones.scan("sum", 0) - ones).apply("minimum", builder.size(room))
+    indices = builder.full(0, I64, (room + 1,))
+    return indices.scatter("sum", ones * mask.coordinates(0), {0: places}).narrow(0, ZERO, room)
+
+
+def _by_bits(op: NonzeroOp, taken: set[str]) -> Value:
+    count = _count_of(op)
+    words = _packed(Value(Builder.replacing(count or op), op.mask))
+    if count:  # So the mask is computed only once.
+        total = words.apply("bitwise_count").cast(I64).reduce("sum", [0])
+        Rewriter.replace_op(count, (), [total.ssa])
+    builder, (room,) = Builder.replacing(op), op.array.shape
+    first = [builder.blank(op.array).ssa, builder.full(0, I64).ssa]
+    row, inside = claim_name("word", taken), _body(first, op)
+    indices, found = inside.wrap(inside.block.args)
+    word = Value(inside, words.ssa).narrow(0, Expr.of(row), ONE)
+    start = _bound(found, claim_name("found", taken), room)
+    ones = _bound(word.apply("bitwise_count"), claim_name("ones", taken), room - start)
+    indices = _unpacked(indices, start, word, Expr.of(row), claim_name("bit", taken), ones)
+    following = [indices, inside.size(start + ones)]
+    return _finish(builder, row, words.shape[0], first, following)
+
+
+def _count_of(op: NonzeroOp) -> Operation | None:
+    """The sum of its mask, if that is taken before it in the same body."""
+    casts = (use.operation for use in op.mask.uses if isinstance(use.operation, CastOp))
+    for user in (use.operation for cast in casts for use in cast.result.uses):
+        if isinstance(user, ReduceOp) and user.parent is op.parent and user.is_before_in_block(op):
+            if (user.kind.data, user.run, user.array.dtype) == ("sum", None, I64):
+                return user
+    return None
+
+
+def _packed(mask: Value) -> Value:
+    """Bit `k` of word `w` is the element `64*w + k`."""
+    (length,), builder, bits = mask.shape, mask.builder, Expr.of(_BITS)
+    words = ceil_div(length, _BITS)
+    rows = mask.pad(0, ZERO, words * bits - length, False, words * bits).reshape((words, bits))
+    weights = builder.full(1, U64).apply("bitwise_left_shift", builder.iota(bits).cast(U64))
+    return rows.where(weights, 0).reduce("sum", [1]).reshape((words,))
+
+
+def _unpacked(indices: Value, start: Expr, word: Value, row: Expr, bit: str, ones: Expr) -> Value:
+    """With the index of each of the word's lowest `ones` set bits, from `start` on."""
+    builder, first = indices.builder, [indices.ssa, word.reshape(()).ssa]
+    inside = _body(first, builder)
+    indices, rest = inside.wrap(inside.block.args)
+    below = ((rest - 1) & rest.apply("bitwise_invert")).apply("bitwise_count")
+    index = below.cast(I64) + inside.size(row * _BITS)
+    indices = indices.updated(index.reshape((ONE,)), [start + Expr.of(bit)], [1])
+    return _finish(builder, bit, ones, first, [indices, rest & (rest - 1)])
+
+
+def _body(carried: list[SSAValue], at: Operation | Builder) -> Builder:
+    return Builder(new_body(map(array_of, carried)), location=at.location)
+
+
+def _bound(value: Value, name: str, most: Expr) -> Expr:
+    builder, number = value.builder, value.reshape(()).promote(I64)
+    builder.insert(BindOp.make([number.ssa], at=builder.location, named=name, clamp=most))
+    return Expr.of(name)
+
+
+def _finish(
+    builder: Builder, index: str, count: Expr, first: list[SSAValue], following: list[Value]
+) -> Value:
+    """Inserts the loop, and gives the first thing that it carries."""
+    body = following[0].builder.block
+    body.add_op(YieldOp.make([x.ssa for x in following]))
+    builder.insert(loop := make_loop(index, count, first, body, at=builder.location))
+    return Value(builder, loop.results[0])
