@@ -48,6 +48,7 @@ def select(names: Collection[str]) -> list[str]:
 
 def program(group: str, make: Make, small: Make) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
+        assert function.__name__ not in PROGRAMS, "two programs have one name"
         PROGRAMS[function.__name__] = Program(group, function, make, small)
         return function
 

@@ -95,7 +95,7 @@ def viterbi(start: Any, move: Any, emit: Any, observed: Any) -> Any:
 
 
 @program("unseen_loops", lambda r: _clusters(r, 4000, 8), small=lambda r: _clusters(r, 50, 3))
-def k_means(points: Any, centres: Any, most_rounds: int) -> Any:
+def tiny_k_means(points: Any, centres: Any, most_rounds: int) -> Any:
     """Lloyd's algorithm, until no point changes its cluster."""
     n, k = points.shape[0], centres.shape[0]
     labels = np.full(n, -1)
@@ -194,7 +194,7 @@ def percolation(edges: Any, nodes: int) -> Any:
 
 
 @program("unseen_loops", lambda r: _track(r, 10_000), small=lambda r: _track(r, 40))
-def kalman(seen: Any, dt: float, process_noise: float, sensor_noise: float) -> Any:
+def tracker(seen: Any, dt: float, process_noise: float, sensor_noise: float) -> Any:
     """Position, velocity and acceleration from noisy positions, and the data's log-likelihood."""
     f = np.array([[1.0, dt, dt**2 / 2], [0.0, 1.0, dt], [0.0, 0.0, 1.0]])
     h = np.array([1.0, 0.0, 0.0])
