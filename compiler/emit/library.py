@@ -45,7 +45,7 @@ _PLACEHOLDER = re.compile(
     rf"\$[A-Z]+|\b(?:T|N|BITS|BYTES|ALIGNMENT|WARP)\b|(?:\b|(?<=_))(?:V128|V1|[VMU]|(?:{_ELEMENT})x[NH])\b"
 )
 _DEFINED = re.compile(
-    r"#define (\w+)|typedef \w+(?: \w+)*? (\w+)(?:;| __attribute__)|(opc_\w+)[(\[ ]"
+    r"#define (\w+)|typedef \w+(?: \w+)*? (\w+)(?:;| __attribute__)|(opc_\w+)[(\[ ](?!opc_\w+\()"
     r"|OPC_VECTOR\(T, N, (V)\)|typedef struct \{.*\} (\w+);"
 )
 _WORD = re.compile(r"\b[oOifub]\w+")
