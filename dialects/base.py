@@ -327,6 +327,13 @@ class ArrayOp(PureOp, ABC):
         return tuple(size.evaluate(sizes) for size in self.array.shape)
 
 
+class OpaqueOp(ArrayOp, ABC):
+    """One that has a kernel to itself, and reads its operands from memory, through any strides."""
+
+    TITLE: ClassVar[str]
+    """What `explain` calls it."""
+
+
 def source_line(op: Operation) -> str:
     """`file:line` of the user's code that made an operation, or nothing if that is unknown."""
     if isinstance(op.location, FileLineColLoc):

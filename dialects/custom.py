@@ -7,7 +7,7 @@ means. So the text alone decides the program, and whatever is keyed on it cannot
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
@@ -16,7 +16,7 @@ from xdsl.traits import HasParent
 from xdsl.utils.exceptions import VerifyException
 
 from opc.dialects.attributes import ArrayType, Blob, Conditions, Int, Text, declared_dtypes
-from opc.dialects.base import ArrayOp, Backward, Gradients, Op
+from opc.dialects.base import Backward, Gradients, Op, OpaqueOp
 from opc.dialects.elementwise import (
     CastOp,
     ElementwiseOp,
@@ -119,10 +119,11 @@ class CustomOp(PointwiseOp):
 
 
 @irdl_op_definition
-class CallOp(ArrayOp):
+class CallOp(OpaqueOp):
     """An external kernel. Its operands broadcast, but an element may depend on any of theirs."""
 
     name = "graph.call"
+    TITLE: ClassVar[str] = "an external kernel"
     args = var_operand_def(ArrayType)
     named = prop_def(Text)
 

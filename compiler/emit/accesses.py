@@ -86,6 +86,8 @@ def _pattern(
         return f"{verb}_every", [str(elements), step.count]
     elif elements == -1 and uneven == 0 and verb == "load":
         return "load_reversed", [step.count]
+    elif -elements in _FEW and uneven == 0 and verb == "load":
+        return "load_every_reversed", [str(-elements), step.count]
     return "gather" if verb == "load" else "scatter", [body.out.expr(stride), step.count]
 
 

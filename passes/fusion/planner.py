@@ -25,8 +25,7 @@ import networkx as nx
 from xdsl.ir import Block, Operation, SSAValue
 
 from opc.dialects.attributes import array_of
-from opc.dialects.base import ArrayOp, source_line
-from opc.dialects.custom import CallOp
+from opc.dialects.base import ArrayOp, OpaqueOp, source_line
 from opc.dialects.elementwise import PointwiseOp
 from opc.dialects.expr import ZERO, Expr, Shape
 from opc.dialects.function import DEFAULT_HINT, FuncOp
@@ -59,7 +58,7 @@ _INDEX_LENGTH = 400
 _WORTH_A_VARIABLE = 6
 """In a loop, a tiny array is stored for next to nothing."""
 
-_Ordered = ScanOp | ScatterOp | CallOp
+_Ordered = ScanOp | ScatterOp | OpaqueOp
 
 
 def producer(value: SSAValue, block: Block) -> ArrayOp | None:
@@ -91,8 +90,8 @@ class FusionGroup:
     """The `matmul_order` and the dtype of each matmul in it. They are all the same."""
     is_ordered: bool = False
     """A scan, a scatter or an external kernel, whose loops are its own."""
-    is_opaque: bool = False
-    """An external kernel, which computes nothing but itself."""
+    opaque: OpaqueOp | None = None
+    """Such as an external kernel, which computes nothing but itself."""
     notes: list[str] = field(default_factory=list)
     merged_into: FusionGroup | None = None
 
@@ -282,10 +281,11 @@ class Planner:
     # Storing
 
     def _reason_to_store(self, op: ArrayOp, needs: _Needs) -> str | None:
-        if isinstance(op, CallOp):
-            return "an external kernel writes it"
-        if not isinstance(op, StridedView) and any(kernel.is_opaque for kernel in needs):
-            return "an external kernel reads it"
+        if isinstance(op, OpaqueOp):
+            return f"{op.TITLE} writes it"
+        readers = (kernel.opaque for kernel in needs if kernel.opaque)
+        if not isinstance(op, StridedView) and (reader := next(readers, None)):
+            return f"{reader.TITLE} reads it"
         if not op.operands or isinstance(op, BroadcastOp):
             return None
         for kernel in needs:
@@ -457,7 +457,7 @@ class Planner:
         update = op if op in self.segments.updates else None
         kernel = FusionGroup(shape, whole, self.segments.number[op], update)
         kernel.is_ordered = isinstance(op, _Ordered)
-        kernel.is_opaque = isinstance(op, CallOp)
+        kernel.opaque = op if isinstance(op, OpaqueOp) else None
         if isinstance(op, ReduceOp) and op.run and accumulates(op):
             depth = sum(size != 1 for size in shape[: op.axes.data[0] + 1])
             kernel.accumulated, kernel.rows = (depth, op.run), depth

@@ -18,7 +18,7 @@ from xdsl.utils.exceptions import PassFailedException
 
 from opc.dialects import kernel
 from opc.dialects.attributes import Array, array_of
-from opc.dialects.base import statements
+from opc.dialects.base import OpaqueOp, statements
 from opc.dialects.builder import Value, with_size
 from opc.dialects.custom import CallOp, identity_of
 from opc.dialects.elementwise import broadcast_index
@@ -359,7 +359,7 @@ class _Lowering:
             start,
         )
 
-    def _call(self, op: CallOp, target: SSAValue) -> list[Operation]:
+    def _views(self, op: OpaqueOp, target: SSAValue) -> list[kernel.ViewOp]:
         """The fusion holds nothing else but views, which become offsets and strides."""
         shape, facts = op.array.shape, self.outside.outside
         axes = [f"<axis {k}>" for k in range(len(shape))]
@@ -378,6 +378,10 @@ class _Lowering:
                     [value], [Array(array.dtype, shape)], offset=start, strides=strides
                 )
             )
+        return views
+
+    def _call(self, op: CallOp, target: SSAValue) -> list[Operation]:
+        views = self._views(op, target)
         operands = [view.result for view in views]
         return [*views, kernel.CallOp.make(operands, at=op.location, named=op.named.data)]
 

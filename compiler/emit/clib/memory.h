@@ -89,9 +89,12 @@ OPC_INLINE void opc_stream_V(char *to, V v, i64 count) {
 /* Streamed stores are not ordered with the one that tells another thread that the work is done. */
 OPC_INLINE void opc_finish_streaming(void) { __asm__ volatile("sfence" ::: "memory"); }
 
-OPC_INLINE V opc_load_reversed_V(const char *from, i64 count) {
-    const V v = opc_load_first_V(from - (count - 1) * (i64)sizeof(T), count);
+OPC_INLINE V opc_reverse_V(V v, i64 count) {
     return opc_shuffle_V(v, v, (opc_splat_M(count - 1) - opc_lanes_M()) & (N - 1));
+}
+
+OPC_INLINE V opc_load_reversed_V(const char *from, i64 count) {
+    return opc_reverse_V(opc_load_first_V(from - (count - 1) * (i64)sizeof(T), count), count);
 }
 
 /* Lane by lane. A whole vector is put together in registers: loading it from memory would stall. */
@@ -181,6 +184,11 @@ OPC_INLINE V opc_load_every_V(const char *from, int step, i64 count) {
 #else
     return opc_load_each_V(from, step * sizeof(T), count);
 #endif
+}
+
+OPC_INLINE V opc_load_every_reversed_V(const char *from, int step, i64 count) {
+    const char *lowest = from - (count - 1) * step * (i64)sizeof(T);
+    return opc_reverse_V(opc_load_every_V(lowest, step, count), count);
 }
 
 OPC_INLINE void opc_store_every_V(char *to, V v, int step, i64 count) {
