@@ -11,6 +11,7 @@ from opc.dialects import faults, text
 from opc.dialects.base import STAGES
 from opc.passes.analysis import costs
 from opc.passes.base import FunctionPass
+from opc.passes.cpu.interleave_stores import InterleaveStores
 from opc.passes.cpu.join_reductions import JoinReductions
 from opc.passes.cpu.matmul.chain import ChainMatmuls
 from opc.passes.cpu.matmul.tile import TileMatmuls
@@ -36,6 +37,7 @@ from opc.passes.graph.rebuild_updates import RebuildUpdates
 from opc.passes.graph.simplify import Simplify
 from opc.passes.graph.simplify_control import SimplifyControl
 from opc.passes.graph.speculate import ConvertBranches, HoistInvariants
+from opc.passes.graph.split_complex import SplitComplex
 from opc.passes.graph.split_reductions import SplitReductions
 from opc.passes.graph.unify_sizes import UnifySizes
 from opc.passes.graph.unroll_loops import UnrollLoops
@@ -83,6 +85,8 @@ def passes(
     yield Widen()
     # Before simplifying, which tidies the views that it adds.
     yield ArrangeMatmuls(packs_constants=not is_gpu)
+    # Once a thin matmul is a sum of products, which then reads each operand only once.
+    yield SplitComplex()
     if is_gpu:
         yield from _MORE_THREADS
     # Fusion prices repeated work, so it must not see work that is written twice.
@@ -94,6 +98,8 @@ def passes(
     # No work can leave a branch, or pass a check, so these come after those have gone.
     yield from (ConvertBranches(), HoistInvariants(), UnrollLoops(), Distribute())
     yield RebuildUpdates()
+    # Again, for the values that loops, branches and updates no longer hold in memory.
+    yield SplitComplex()
     # After simplifying, so that a reduction that is written twice is split once.
     yield SplitReductions(enough_rows)
     yield Fuse(enough_rows)
@@ -111,6 +117,8 @@ def passes(
         yield TransposeRows(target)
         yield PairRows()
         yield PlanPolls()
+        # After all that reads stores, since the others know of only one value in each.
+        yield InterleaveStores()
     # Last, since it counts the steps of loops as they are scheduled.
     yield PlanSums()
 

@@ -119,7 +119,7 @@ class VjpOp(PureOp):
     def check(self) -> None:
         y, grad, *primals = self.inputs
         self.expect(0 < len(primals) == len(self.results), "it gives one result for each x")
-        self.expect(all(x.dtype.kind == "f" for x in (y, *primals)), "only floats have gradients")
+        self.expect(all(x.dtype.is_inexact for x in (y, *primals)), "integers have no gradients")
         self.expect((y.dtype, y.rank) == (grad.dtype, grad.rank), "grad must have the type of y")
         for x, result in zip(primals, self.arrays, strict=True):
             alike = (x.dtype, x.rank) == (result.dtype, result.rank)

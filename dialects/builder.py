@@ -10,7 +10,17 @@ from typing import TYPE_CHECKING
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Block, Operation, SSAValue
 
-from opc.dialects import chain, custom, elementwise, indexed, matmul, reductions, sources, views
+from opc.dialects import (
+    chain,
+    complex_parts,
+    custom,
+    elementwise,
+    indexed,
+    matmul,
+    reductions,
+    sources,
+    views,
+)
 from opc.dialects.attributes import Array, Number, array_of, array_type
 from opc.dialects.base import ArrayOp, PureOp
 from opc.dialects.elementwise import broadcast_shape
@@ -23,7 +33,7 @@ from opc.runtime.types.dtypes import DType
 if TYPE_CHECKING:
     from xdsl.pattern_rewriter import PatternRewriter
 
-Scalar = bool | int | float
+Scalar = bool | int | float | complex
 
 REPEATING_MODES = "edge", "reflect", "symmetric", "wrap"
 
@@ -108,12 +118,20 @@ class Builder:
 
     def full(self, value: Scalar, dtype: DType, shape: Shape = ()) -> Value:
         if dtype.is_custom:
-            source = custom.number_dtype(dtype, is_whole=not isinstance(value, float))
+            source = custom.number_dtype(dtype, is_whole=isinstance(value, int))
             if source is None and value == 0:
                 return self.blank(Array(dtype, shape))
-            return self.full(value, source or dtypes.F64).cast(dtype).broadcast(shape)
+            source = dtypes.C128 if isinstance(value, complex) else source or dtypes.F64
+            return self.full(value, source).cast(dtype).broadcast(shape)
+        if isinstance(value, complex):
+            if not dtype.is_complex:
+                return self.full(value, dtypes.C128, shape).cast(dtype)
+            if value.imag or math.copysign(1, value.imag) < 0:
+                real, imag = (self.full(x, dtype.real, shape) for x in (value.real, value.imag))
+                return real.complex(imag)
+            value = value.real
         exact = (
-            float(value) if dtype.kind == "f" else int(value) if dtype.is_integer else bool(value)
+            float(value) if dtype.is_inexact else int(value) if dtype.is_integer else bool(value)
         )
         return self.make(sources.FullOp, (), Array(dtype, shape), value=Number.spell(exact))
 
@@ -173,7 +191,7 @@ class Value:
         """The elementwise operation `name`, with this value as its first operand."""
         operands = [self, *map(self.like, others)]
         row, shape = elementwise.ROWS.get(name), broadcast_shape([x.shape for x in operands])
-        dtype = usual = dtypes.BOOL if row and row.predicate else self.dtype
+        dtype = usual = row.result(self.dtype) if row else self.dtype
         if row is None or self.dtype.is_custom:
             dtype = custom.result_dtype(name, self.dtype) or usual
         if row is None or dtype is not usual:
@@ -200,7 +218,26 @@ class Value:
         """Every element, if the graph says so outright; or else NaN."""
         op = self.ssa.owner
         op = op.args[0].owner if isinstance(op, elementwise.DemoteOp) else op
-        return float(op.scalar()) if isinstance(op, sources.FullOp) else math.nan
+        return float(op.scalar().real) if isinstance(op, sources.FullOp) else math.nan
+
+    @property
+    def real(self) -> Value:
+        return self._part(complex_parts.RealOp) if self.dtype.is_complex else self
+
+    @property
+    def imag(self) -> Value:
+        return self._part(complex_parts.ImagOp) if self.dtype.is_complex else self.zeros()
+
+    def _part(self, kind: type[complex_parts.PartOp]) -> Value:
+        return self.builder.make(kind, [self], Array(self.dtype.real, self.shape))
+
+    def complex(self, imag: Value) -> Value:
+        """With this as the real part. Both are float32, or both float64."""
+        array = Array(dtypes.complex_of(self.dtype), broadcast_shape([self.shape, imag.shape]))
+        return self.builder.make(complex_parts.ComplexOp, [self, imag], array)
+
+    def conj(self) -> Value:
+        return self.real.complex(-self.imag) if self.dtype.is_complex else self
 
     def root(self, order: float = 2) -> Value:
         """Of a norm's sum of powers. At 0, where a norm has no derivative, its gradient is 0."""

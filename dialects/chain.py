@@ -34,7 +34,7 @@ class ChainOp(PointwiseOp, ABC):
 
     def check(self) -> None:
         super().check()
-        self.expect(self.array.dtype.kind == "f", "it is defined for floats")
+        self.expect(self.array.dtype.is_inexact, "it is defined for floats and complex numbers")
         self.expect(all(x.dtype is self.array.dtype for x in self.inputs), "the dtypes must agree")
 
     def decompose(self, grad: Value, other: Value) -> Value:
@@ -62,7 +62,7 @@ class ChainMultiplyOp(ChainOp):
         return counts.where(grad * other, 0)
 
     def gradients(self, at: Backward) -> Gradients:
-        grad, factor = at.operands
+        grad, factor = (x.conj() for x in at.operands)
         return [at.grad.times(factor), _either_may_be_zero(at.grad, grad)]
 
 
@@ -78,8 +78,8 @@ class ChainDivideOp(ChainOp):
         return grad.apply("not_equal", 0).where(grad / other, 0)
 
     def gradients(self, at: Backward) -> Gradients:
-        quotient = at.grad.over(at.operands[1])
-        return [quotient, -_either_may_be_zero(quotient, at.result)]
+        quotient = at.grad.over(at.operands[1].conj())
+        return [quotient, -_either_may_be_zero(quotient, at.result.conj())]
 
 
 OPERATIONS = (ChainMultiplyOp, ChainDivideOp)

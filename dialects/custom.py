@@ -86,6 +86,8 @@ class BodyOp(Op):
             raise VerifyException(
                 f"a body has 1 to {len(c_text.OPERANDS)} operands, and no 16-bit floats"
             )
+        if takes.is_complex or gives.is_complex:
+            raise VerifyException("a body takes and gives no built-in complex dtype")
         if self.identity and len(self.identity.data) != gives.size:
             raise VerifyException(f"the identity of {self.key} needs {gives.size} bytes")
 

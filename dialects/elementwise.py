@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from opc.dialects.builder import Value
 
 ANY, NUMBER, INTEGER, BITS, FLOAT = "biuf", "iuf", "iu", "biu", "f"
+NUMERIC, INEXACT = "iufc", "fc"
+"""These take complex numbers too."""
 
 
 class Row(NamedTuple):
@@ -45,6 +47,9 @@ class Row(NamedTuple):
     `g.times` and `g.over` take the place of `*` and `/`, except by a number."""
     since: int = 1
     """The first version of `graph` text that can hold it."""
+
+    def result(self, dtype: DType) -> DType:
+        return dtypes.BOOL if self.predicate else dtype.real if self.name == "abs" else dtype
 
 
 def _from_math(function: Callable[[float], float]) -> Callable[..., NDArray[Any]]:
@@ -113,6 +118,23 @@ def _logaddexp_grad(g: Value, y: Value, a: Value, b: Value) -> Gradients:
     return [g.times((-gap.apply("logaddexp", 0)).apply("exp")) for gap in (-lead, lead)]
 
 
+def _abs_grad(g: Value, y: Value, x: Value) -> Gradients:
+    return [g.promote(x.dtype).times(x.apply("sign"))]
+
+
+def _sign_grad(g: Value, y: Value, x: Value) -> Gradients:
+    """A complex number's sign turns with it, and does not change with its length."""
+    if not x.dtype.is_complex:
+        return [None]
+    length = x.apply("abs")
+    turn = (g * y.conj()).imag.over(length.unless(length.apply("equal", 0), math.inf))
+    return [(-turn.times(y.imag)).complex(turn.times(y.real))]
+
+
+def _asinh_grad(g: Value, y: Value, x: Value) -> Gradients:
+    return [g.over(y.apply("cosh") if x.dtype.is_complex else x.apply("hypot", 1))]
+
+
 def _one_minus_square(x: Value) -> Value:
     return (1 - x) * (1 + x)
 
@@ -128,11 +150,11 @@ def _erf_slope(x: Value) -> Value:
 ROWS = {
     row.name: row
     for row in (
-        Row("add", np.add, NUMBER, 1, "+", grad=lambda g, y, a, b: [g, g]),
-        Row("subtract", np.subtract, NUMBER, 1, "-", grad=lambda g, y, a, b: [g, -g]),
-        Row("multiply", np.multiply, NUMBER, 1, "*", grad=_multiply_grad),
-        Row("divide", np.divide, FLOAT, 10, "/", grad=_divide_grad),
-        Row("negative", np.negative, NUMBER, 1, "-", grad=lambda g, y, x: [-g]),
+        Row("add", np.add, NUMERIC, 1, "+", grad=lambda g, y, a, b: [g, g]),
+        Row("subtract", np.subtract, NUMERIC, 1, "-", grad=lambda g, y, a, b: [g, -g]),
+        Row("multiply", np.multiply, NUMERIC, 1, "*", grad=_multiply_grad),
+        Row("divide", np.divide, INEXACT, 10, "/", grad=_divide_grad),
+        Row("negative", np.negative, NUMERIC, 1, "-", grad=lambda g, y, x: [-g]),
         Row("floor_divide", np.floor_divide, NUMBER, 60, grad=_flat),
         Row(
             "remainder",
@@ -148,11 +170,11 @@ ROWS = {
             60,
             grad=lambda g, y, a, b: [g, -g.times(((a - y) / b).apply("round"))],
         ),
-        Row("pow", np.power, NUMBER, 80, reference=_pow, grad=_pow_grad),
-        Row("abs", np.absolute, NUMBER, 1, grad=lambda g, y, x: [g.times(x.apply("sign"))]),
-        Row("sign", np.sign, NUMBER, 4, grad=_flat),
-        Row("maximum", np.maximum, NUMBER, 2, grad=_choice_grad("greater")),
-        Row("minimum", np.minimum, NUMBER, 2, grad=_choice_grad("less")),
+        Row("pow", np.power, NUMERIC, 80, reference=_pow, grad=_pow_grad),
+        Row("abs", np.absolute, NUMERIC, 1, grad=_abs_grad),
+        Row("sign", np.sign, NUMERIC, 4, grad=_sign_grad),
+        Row("maximum", np.maximum, NUMERIC, 2, grad=_choice_grad("greater")),
+        Row("minimum", np.minimum, NUMERIC, 2, grad=_choice_grad("less")),
         Row("bitwise_and", np.bitwise_and, BITS, 1, "&"),
         Row("bitwise_or", np.bitwise_or, BITS, 1, "|"),
         Row("bitwise_xor", np.bitwise_xor, BITS, 1, "^"),
@@ -160,15 +182,15 @@ ROWS = {
         Row("bitwise_left_shift", np.left_shift, INTEGER, 3),
         Row("bitwise_right_shift", np.right_shift, INTEGER, 3),
         Row("bitwise_count", np.bitwise_count, "u", 4, reference=_bitwise_count, since=5),
-        Row("equal", np.equal, NUMBER, 1, "==", predicate=True),
-        Row("not_equal", np.not_equal, NUMBER, 1, "!=", predicate=True),
-        Row("less", np.less, NUMBER, 1, "<", predicate=True),
-        Row("less_equal", np.less_equal, NUMBER, 1, "<=", predicate=True),
-        Row("greater", np.greater, NUMBER, 1, ">", predicate=True),
-        Row("greater_equal", np.greater_equal, NUMBER, 1, ">=", predicate=True),
-        Row("isnan", np.isnan, FLOAT, 1, predicate=True),
-        Row("isinf", np.isinf, FLOAT, 2, predicate=True),
-        Row("isfinite", np.isfinite, FLOAT, 2, predicate=True),
+        Row("equal", np.equal, NUMERIC, 1, "==", predicate=True),
+        Row("not_equal", np.not_equal, NUMERIC, 1, "!=", predicate=True),
+        Row("less", np.less, NUMERIC, 1, "<", predicate=True),
+        Row("less_equal", np.less_equal, NUMERIC, 1, "<=", predicate=True),
+        Row("greater", np.greater, NUMERIC, 1, ">", predicate=True),
+        Row("greater_equal", np.greater_equal, NUMERIC, 1, ">=", predicate=True),
+        Row("isnan", np.isnan, INEXACT, 1, predicate=True),
+        Row("isinf", np.isinf, INEXACT, 2, predicate=True),
+        Row("isfinite", np.isfinite, INEXACT, 2, predicate=True),
         Row("signbit", np.signbit, FLOAT, 1, predicate=True),
         Row(
             "copysign",
@@ -181,31 +203,31 @@ ROWS = {
         Row("floor", np.floor, FLOAT, 2, grad=_flat),
         Row("ceil", np.ceil, FLOAT, 2, grad=_flat),
         Row("trunc", np.trunc, FLOAT, 2, grad=_flat),
-        Row("round", np.rint, FLOAT, 2, grad=_flat),
-        Row("sqrt", np.sqrt, FLOAT, 15, grad=lambda g, y, x: [g.times(0.5 / y)]),
+        Row("round", np.rint, INEXACT, 2, grad=_flat),
+        Row("sqrt", np.sqrt, INEXACT, 15, grad=lambda g, y, x: [g.times(0.5 / y)]),
         Row("cbrt", np.cbrt, FLOAT, 35, grad=lambda g, y, x: [g.over(3 * y * y)]),
         Row("hypot", np.hypot, FLOAT, 35, grad=_hypot_grad),
-        Row("exp", np.exp, FLOAT, 15, grad=lambda g, y, x: [g.times(y)]),
-        Row("exp2", np.exp2, FLOAT, 15, grad=lambda g, y, x: [g.times(y) * math.log(2)]),
-        Row("expm1", np.expm1, FLOAT, 20, grad=lambda g, y, x: [g.times(x.apply("exp"))]),
-        Row("log", np.log, FLOAT, 20, grad=lambda g, y, x: [g.over(x)]),
-        Row("log2", np.log2, FLOAT, 20, grad=lambda g, y, x: [g.over(x) * math.log2(math.e)]),
-        Row("log10", np.log10, FLOAT, 20, grad=lambda g, y, x: [g.over(x) * math.log10(math.e)]),
-        Row("log1p", np.log1p, FLOAT, 25, grad=lambda g, y, x: [g.over(1 + x)]),
+        Row("exp", np.exp, INEXACT, 15, grad=lambda g, y, x: [g.times(y)]),
+        Row("exp2", np.exp2, INEXACT, 15, grad=lambda g, y, x: [g.times(y) * math.log(2)]),
+        Row("expm1", np.expm1, INEXACT, 20, grad=lambda g, y, x: [g.times(x.apply("exp"))]),
+        Row("log", np.log, INEXACT, 20, grad=lambda g, y, x: [g.over(x)]),
+        Row("log2", np.log2, INEXACT, 20, grad=lambda g, y, x: [g.over(x) * math.log2(math.e)]),
+        Row("log10", np.log10, INEXACT, 20, grad=lambda g, y, x: [g.over(x) * math.log10(math.e)]),
+        Row("log1p", np.log1p, INEXACT, 25, grad=lambda g, y, x: [g.over(1 + x)]),
         Row("logaddexp", np.logaddexp, FLOAT, 45, grad=_logaddexp_grad),
-        Row("sin", np.sin, FLOAT, 20, grad=lambda g, y, x: [g.times(x.apply("cos"))]),
-        Row("cos", np.cos, FLOAT, 20, grad=lambda g, y, x: [-g.times(x.apply("sin"))]),
-        Row("tan", np.tan, FLOAT, 35, grad=lambda g, y, x: [g.times(1 + y * y)]),
-        Row("asin", np.arcsin, FLOAT, 35, grad=lambda g, y, x: [g.over(_cosine(x))]),
-        Row("acos", np.arccos, FLOAT, 35, grad=lambda g, y, x: [-g.over(_cosine(x))]),
-        Row("atan", np.arctan, FLOAT, 30, grad=lambda g, y, x: [g.over(1 + x * x)]),
+        Row("sin", np.sin, INEXACT, 20, grad=lambda g, y, x: [g.times(x.apply("cos"))]),
+        Row("cos", np.cos, INEXACT, 20, grad=lambda g, y, x: [-g.times(x.apply("sin"))]),
+        Row("tan", np.tan, INEXACT, 35, grad=lambda g, y, x: [g.times(1 + y * y)]),
+        Row("asin", np.arcsin, INEXACT, 35, grad=lambda g, y, x: [g.over(_cosine(x))]),
+        Row("acos", np.arccos, INEXACT, 35, grad=lambda g, y, x: [-g.over(_cosine(x))]),
+        Row("atan", np.arctan, INEXACT, 30, grad=lambda g, y, x: [g.over(1 + x * x)]),
         Row("atan2", np.arctan2, FLOAT, 45, grad=_atan2_grad),
-        Row("sinh", np.sinh, FLOAT, 35, grad=lambda g, y, x: [g.times(x.apply("cosh"))]),
-        Row("cosh", np.cosh, FLOAT, 30, grad=lambda g, y, x: [g.times(x.apply("sinh"))]),
-        Row("tanh", np.tanh, FLOAT, 20, grad=lambda g, y, x: [g.times(_one_minus_square(y))]),
-        Row("asinh", np.arcsinh, FLOAT, 60, grad=lambda g, y, x: [g.over(x.apply("hypot", 1))]),
-        Row("acosh", np.arccosh, FLOAT, 50, grad=lambda g, y, x: [g.over(y.apply("sinh"))]),
-        Row("atanh", np.arctanh, FLOAT, 40, grad=lambda g, y, x: [g.over(_one_minus_square(x))]),
+        Row("sinh", np.sinh, INEXACT, 35, grad=lambda g, y, x: [g.times(x.apply("cosh"))]),
+        Row("cosh", np.cosh, INEXACT, 30, grad=lambda g, y, x: [g.times(x.apply("sinh"))]),
+        Row("tanh", np.tanh, INEXACT, 20, grad=lambda g, y, x: [g.times(_one_minus_square(y))]),
+        Row("asinh", np.arcsinh, INEXACT, 60, grad=_asinh_grad),
+        Row("acosh", np.arccosh, INEXACT, 50, grad=lambda g, y, x: [g.over(y.apply("sinh"))]),
+        Row("atanh", np.arctanh, INEXACT, 40, grad=lambda g, y, x: [g.over(_one_minus_square(x))]),
         # NumPy lacks these two. They promote like tanh, whose own row comes first.
         Row(
             "erf",
@@ -227,13 +249,16 @@ ROWS = {
 }
 
 
+NOT_HOLOMORPHIC = frozenset({"abs", "sign", "maximum", "minimum"})
+"""The rows whose `grad` is right as it stands for complex values. The others give `g * f'(x)`."""
+
+
 def _register_built_ins() -> None:
     giving = {dtype: registry.Implementation(dtype) for dtype in dtypes.ALL}
     for row in ROWS.values():
         registry.operators[row.name] = registry.Operator(row.name, row.ufunc.nin, is_built_in=True)
         for dtype in (dtype for dtype in dtypes.ALL if dtype.kind in row.kinds):
-            result = dtypes.BOOL if row.predicate else dtype
-            registry.implementations[registry.Key(row.name, dtype)] = giving[result]
+            registry.implementations[registry.Key(row.name, dtype)] = giving[row.result(dtype)]
     # A built-in dtype needs no operation for the last three.
     for name in ("cast", "conj", "real", "imag"):
         registry.operators[name] = registry.Operator(name, 1, is_built_in=True)
@@ -320,7 +345,7 @@ class ElementwiseOp(PointwiseOp, ABC):
         self.expect(
             dtype.kind in self.row.kinds or dtype.is_custom, f"it is not defined for {dtype}"
         )
-        wanted = dtypes.BOOL if self.row.predicate else dtype
+        wanted = self.row.result(dtype)
         self.expect(self.array.dtype is wanted, f"the result must be {wanted.name}")
 
     @property
@@ -335,8 +360,10 @@ class ElementwiseOp(PointwiseOp, ABC):
         return function(*operands)
 
     def gradients(self, at: Backward) -> Gradients:
-        rule = self.row.grad
-        return rule(at.grad, at.result, *at.operands) if rule else super().gradients(at)
+        rule, values = self.row.grad, (at.result, *at.operands)
+        if self.row.name not in NOT_HOLOMORPHIC:  # The conjugate slope is the slope there.
+            values = tuple(x.conj() for x in values)
+        return rule(at.grad, *values) if rule else super().gradients(at)
 
 
 _defined: dict[str, type[ElementwiseOp]] = {}
@@ -381,6 +408,8 @@ def working_dtype(dtype: DType) -> DType:
 
 def convert(x: NDArray[Any], dtype: DType) -> NDArray[Any]:
     """NumPy's `astype`, except that floats saturate an integer type and NaN becomes 0."""
+    if x.dtype.kind == "c" and dtype.kind in "iuf":
+        x = x.real
     with np.errstate(all="ignore"):
         if x.dtype.kind != "f" or not dtype.is_integer:
             return x.astype(dtype.numpy, copy=False)

@@ -55,6 +55,8 @@ if TYPE_CHECKING:
 VERSION = 5
 """The newest of the `graph` stage's text, which is a stored format. See `Op.since`."""
 
+_COMPLEX_SINCE = 5
+
 _STAGE = "graph.stage"
 
 DEFAULT_HINT = 1024
@@ -160,7 +162,8 @@ class FuncOp(Op):
                 printer.print_ssa_value(self.block.args[position])
                 printer.print_string(f": {parameter}")
         # The oldest that will do, so that an older opc reads all that it can.
-        needed = map(_version_for, statements(self.block))
+        needed = [*map(_version_for, statements(self.block))]
+        needed += (_COMPLEX_SINCE for p in self.parameters.data if p.array.dtype.is_complex)
         printer.print_string(f" version {max(self.version.data, max(needed, default=1))} ")
         if self.hints:
             printer.print_string(f"hints {self.hints.bare()} ")
@@ -225,7 +228,13 @@ class FuncOp(Op):
             raise VerifyException(f"in_place is not part of stage {stage}; leave it out")
 
 
+def has_complex_values(op: Operation) -> bool:
+    return any(array_of(x).dtype.is_complex for x in (*op.operands, *op.results))
+
+
 def _version_for(op: Op) -> int:
+    if has_complex_values(op):
+        return max(op.since, _COMPLEX_SINCE)
     return max(op.since, 3 if any(expr.has_mod for expr in op.expressions()) else 1)
 
 

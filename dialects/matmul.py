@@ -47,12 +47,12 @@ class MatmulOp(ArrayOp):
 
     def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
         dtype = operands[0].dtype
-        exact = np.float64 if dtype.kind == "f" else dtype
+        exact = np.promote_types(dtype, np.float64) if dtype.kind in "fc" else dtype
         found = np.matmul(*operands, dtype=exact).astype(dtype)
         return np.broadcast_to(found, self.concrete_shape(sizes))
 
     def gradients(self, at: Backward) -> Gradients:
-        grad, (left, right) = at.grad, at.operands
+        grad, (left, right) = at.grad, (x.conj() for x in at.operands)
         if is_one_matrix(right) and not is_one_matrix(grad):
             # One deep matmul sums over the batch, and no matrix is made for each member of it.
             rows = left.broadcast((*grad.shape[:-1], left.shape[-1]))

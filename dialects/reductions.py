@@ -26,9 +26,10 @@ SEARCHES = {"argmax": "max", "argmin": "min"}
 """The kinds that give the first index of an extreme. A NaN is the most extreme of all."""
 
 
-def identity(kind: str, dtype: DType) -> int | float:
-    """The result for no elements."""
-    low, high = (-math.inf, math.inf) if dtype.kind == "f" else dtype.limits
+def identity(kind: str, dtype: DType) -> Any:
+    """The result for no elements, as a Python number."""
+    far = complex(math.inf, math.inf) if dtype.is_complex else math.inf
+    low, high = (-far, far) if dtype.is_inexact else dtype.limits
     return {"sum": 0, "prod": 1, "max": low, "min": high}[SEARCHES.get(kind, kind)]
 
 
@@ -37,7 +38,7 @@ def is_ordered(kind: str, dtype: DType) -> bool:
 
     In any other order, a part of a product might overflow or underflow where the whole does not.
     """
-    return kind == "prod" and dtype.kind in "fV"
+    return kind == "prod" and dtype.kind in "fcV"
 
 
 class _CombiningOp(ArrayOp, ABC):
@@ -107,7 +108,8 @@ class ReduceOp(_CombiningOp):
         if kind in SEARCHES:
             return getattr(np, kind)(x, axes[0], keepdims=True)  # type: ignore[no-any-return]
         # Wider partial sums, since NumPy adds one by one along every axis but the last.
-        exact = np.float64 if kind == "sum" and x.dtype.kind == "f" else x.dtype
+        is_rounded = kind == "sum" and x.dtype.kind in "fc"
+        exact = np.promote_types(x.dtype, np.float64) if is_rounded else x.dtype
         ufunc, start = ROWS[COMBINERS[kind]].ufunc, identity(kind, self.array.dtype)
         if self.run and x.size:
             starts = range(0, x.shape[axes[0]], self.run)
@@ -122,7 +124,7 @@ class ReduceOp(_CombiningOp):
         if self.kind.data == "sum":
             return [grad.broadcast(x.shape)]
         if self.kind.data == "prod":
-            return [scaled_products.gradient(grad, x, axes)]
+            return [scaled_products.gradient(grad, x.conj(), axes)]
         ties = x.apply("equal", at.result).cast(x.dtype).reduce("sum", axes)
         share = grad.over(ties.unless(at.result.apply("isnan"), math.nan))
         return [
@@ -154,7 +156,7 @@ class ScanOp(_CombiningOp):
         if self.kind.data == "sum":
             return [at.grad.scan_back("sum", axis)]
         if self.kind.data == "prod":
-            return [scaled_products.running_gradient(at.grad, x, axis)]
+            return [scaled_products.running_gradient(at.grad, x.conj(), axis)]
         leads = x.apply("equal", at.result) | x.apply("isnan")
         leader = leads.where(x.coordinates(axis), 0).scan("max", axis)
         return [x.zeros().scatter("sum", at.grad, {axis: leader})]

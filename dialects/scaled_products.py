@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from opc.dialects.expr import ONE, ZERO
-from opc.runtime.types.dtypes import F64, I64, DType
+from opc.runtime.types.dtypes import C128, F64, I64, DType
 
 if TYPE_CHECKING:
     from opc.dialects.builder import Value
@@ -25,8 +25,14 @@ That is Blue's method for a norm. The three span every product of two float64 nu
 """
 
 
+def _wide(x: Value) -> Value:
+    return x.promote(C128 if x.dtype.is_complex else F64)
+
+
 def _ldexp(x: Value, exponent: Value) -> Value:
     """`x * 2**exponent`, by three factors that are each in range."""
+    if x.dtype.is_complex:
+        return _ldexp(x.real, exponent).complex(_ldexp(x.imag, exponent))
     exponent = exponent.apply("minimum", 3000).apply("maximum", -3000)
     third = (exponent * (1 / 3)).apply("trunc")
     factor = third.apply("exp2")
@@ -44,8 +50,8 @@ def _balanced(x: Value, axis: int, dtype: DType) -> tuple[Value, Value, Value]:
 
     `dtype` is the one that the elements came from.
     """
-    if dtype is not F64 and x.shape[axis] in range(_FEW + 1):
-        return x, (none := x.like(0).broadcast(x.shape)), none
+    if dtype.real is not F64 and x.shape[axis] in range(_FEW + 1):
+        return x, (none := x.builder.full(0, F64).broadcast(x.shape)), none
     totals = _log2(x).scan("sum", axis).apply("round")
     exponents = totals - totals.shifted(axis, 0)
     return _ldexp(x, -exponents), exponents, totals
@@ -53,10 +59,10 @@ def _balanced(x: Value, axis: int, dtype: DType) -> tuple[Value, Value, Value]:
 
 def in_any_order(x: Value, axes: Sequence[int], start: Value | None = None) -> Value:
     """The product over the axes, and times `start`. It overflows only if the true one does."""
-    found, total, dtype = x.promote(F64), None, x.dtype
+    found, total, dtype = _wide(x), None, x.dtype
     for axis in axes:
         if start and axis == axes[-1]:
-            found, dtype = found.pad(axis, ONE, ZERO, start.promote(F64)), F64
+            found, dtype = found.pad(axis, ONE, ZERO, _wide(start)), F64
         factors, exponents, _ = _balanced(found, axis, dtype)
         found, taken, dtype = factors.reduce("prod", [axis]), exponents.reduce("sum", [axis]), F64
         total = total.reduce("sum", [axis]) + taken if total else taken
@@ -71,11 +77,11 @@ def gradient(grad: Value, x: Value, axes: Sequence[int]) -> Value:
         found = gradient(grad.merged(axes), x.merged(axes), [x.rank - len(axes)])
         found = found.reshape(tuple(x.shape[k] for k in order))
         return found.transpose([order.index(k) for k in range(x.rank)])
-    (axis,), grad = axes, grad.promote(F64)
-    factors, exponents, _ = _balanced(x.promote(F64), axis, x.dtype)
+    (axis,), grad = axes, _wide(grad)
+    factors, exponents, _ = _balanced(_wide(x), axis, x.dtype)
     before, after = (y.scan("prod", axis).shifted(axis, 1) for y in (factors, factors.flip(axis)))
     total = exponents.reduce("sum", [axis])
-    if x.dtype is F64:
+    if x.dtype.real is F64:
         grad, total = _ldexp(grad, -(own := _log2(grad).apply("round"))), total + own
     return _ldexp(grad.times(before * after.flip(axis)), total - exponents).promote(x.dtype)
 
@@ -85,7 +91,7 @@ def running_gradient(grad: Value, x: Value, axis: int) -> Value:
 
     Zeros are factored out first. Two are told apart, which makes two derivatives exact.
     """
-    dtype, grad, x = x.dtype, grad.promote(F64), x.promote(F64)
+    dtype, grad, x = x.dtype, _wide(grad), _wide(x)
     is_zero = x.apply("equal", 0)
     seen = is_zero.cast(I64).scan("sum", axis)
     is_first, is_second = (is_zero & seen.apply("equal", n) for n in (1, 2))
@@ -102,7 +108,7 @@ def running_gradient(grad: Value, x: Value, axis: int) -> Value:
         return _ldexp(terms, totals).reduce("sum", [axis])
 
     terms = (first * second).times(grad).times(products)
-    if dtype is F64:
+    if dtype.real is F64:
         bands = ((totals + _log2(terms)) * (1 / _BAND)).apply("round")
         bands = bands.apply("minimum", 1).apply("maximum", -1)
         terms, found = _ldexp(terms, totals - bands * _BAND), x.zeros()

@@ -22,7 +22,7 @@ NEAR = 1 << 29
 
 @irdl_op_definition
 class FullOp(ArrayOp):
-    """One value everywhere, rounded to the dtype."""
+    """One real value everywhere, rounded to the dtype."""
 
     name = "graph.full"
     value = prop_def(Number)
@@ -30,7 +30,7 @@ class FullOp(ArrayOp):
     def check(self) -> None:
         value, dtype = self.value.value, self.array.dtype
         self.expect(not dtype.is_custom, "a custom dtype takes graph.bits, or a cast")
-        if dtype.kind == "f":
+        if dtype.is_inexact:
             fits = isinstance(value, float) or abs(value) < 1 << 1023
         else:
             low, high = (0, 1) if dtype is dtypes.BOOL else dtype.limits
@@ -40,7 +40,7 @@ class FullOp(ArrayOp):
     def scalar(self) -> NDArray[Any]:
         """The value in its working dtype."""
         value, dtype = self.value.value, self.array.dtype
-        exact = np.array(value, np.float64 if dtype.kind == "f" else dtype.numpy)
+        exact = np.array(value, np.float64 if dtype.is_inexact else dtype.numpy)
         return convert(exact, dtype).astype(working_dtype(dtype).numpy)
 
     def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:

@@ -5,6 +5,8 @@ from importlib import import_module as _import
 
 from numpy import (
     bool,
+    complex64,
+    complex128,
     e,
     float16,
     float32,
@@ -258,6 +260,8 @@ __all__ = [
     "checkpoint",
     "clip",
     "compile",
+    "complex64",
+    "complex128",
     "concat",
     "conj",
     "constant",

@@ -24,7 +24,7 @@ from opc.runtime.errors import DeviceError, DTypeError, TraceError
 from opc.runtime.system import signatures
 from opc.runtime.targets import Target
 from opc.runtime.types import c_text, dtypes, plugins, records, registry
-from opc.runtime.types.dtypes import BOOL, F32, F64, DType
+from opc.runtime.types.dtypes import F32, F64, DType
 from opc.runtime.types.registry import Implementation, Key, Operator
 
 Function = Callable[..., Any]
@@ -52,7 +52,7 @@ def register_op(
             f"there is no operator {name!r}; `opc ops` lists them, and opc.define_op makes one"
         )
     gives = _result(name, operand, result)
-    _refuse_half(operand, gives)
+    _refuse_indirect(operand, gives)
     if identity is not None and (operator.arity != 2 or gives is not operand):
         raise DTypeError(f"{name} cannot have an identity, since it does not reduce {operand}")
     start = None if identity is None else _element(identity, operand)
@@ -83,7 +83,7 @@ def define_op(
         raise DTypeError("grad must be a function of traced arrays, as in lambda g, y, a: g * y")
     given = map(dtypes.dtype_info, dtype if isinstance(dtype, tuple | list) else [dtype])
     results = {operand: _result(name, operand, result) for operand in given}
-    _refuse_half(*results, *results.values())
+    _refuse_indirect(*results, *results.values())
     origin = _origin()
     new = Operator(name, _checked_arity(arity), False, (body, results), grad, origin)
     with registry.lock:
@@ -263,10 +263,16 @@ def _result(name: str, operand: DType, result: Any) -> DType:
         raise DTypeError(
             f"{name} never runs on {operand}, which NumPy converts or refuses; use another name"
         )
-    return gives or (BOOL if name in ROWS and ROWS[name].predicate else operand)
+    return gives or (ROWS[name].result(operand) if name in ROWS else operand)
 
 
-def _refuse_half(*given: DType) -> None:
+def _refuse_indirect(*given: DType) -> None:
+    """Kernels compute these in another dtype, so no body ever sees one."""
+    for dtype in (dtype for dtype in given if dtype.is_complex):
+        raise DTypeError(
+            f"a body cannot take or give {dtype}; pass it .real and .imag, or give that layout a "
+            "dtype of your own with opc.register_dtype"
+        )
     for dtype in (dtype for dtype in given if dtype.is_half):
         raise DTypeError(f"{dtype} is computed in {F32}, whose body serves it too; register that")
 

@@ -156,7 +156,10 @@ def _require_one_float(operation: str, name: str, result: Any) -> None:
             "sum it, or use opc.vjp"
         )
     if value.dtype.kind != "f":
-        raise DTypeError(f"{needs}, not {value.dtype}; only floats have gradients")
+        way_out = (
+            "take its .real or abs" if value.dtype.is_complex else "only floats have gradients"
+        )
+        raise DTypeError(f"{needs}, not {value.dtype}; {way_out}")
 
 
 def vjp(fn: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
@@ -277,7 +280,7 @@ def stop_gradient(x: Any) -> Any:
         if not isinstance(leaf, TracedArray):
             return leaf.copy() if is_array(leaf) else leaf
         value = leaf.value
-        return record(lambda: StopGradientOp.of(value) if value.dtype.kind in "fV" else value)
+        return record(lambda: StopGradientOp.of(value) if value.dtype.kind in "fcV" else value)
 
     if context.current() is None:
         return tree.closed(tree.map_leaves(stop, tree.opened(x)))

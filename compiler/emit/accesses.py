@@ -82,6 +82,8 @@ def _pattern(
         return (f"{verb}_first", [step.count]) if step.is_partial and not op.aligned else (verb, [])
     elif not op.element.dtype.fits_lane:
         pass
+    elif uneven == 0 and elements == 2 and op.is_of_complex and verb == "load":
+        return "load_part", [str(op.part), step.count]
     elif uneven == 0 and elements in _FEW:
         return f"{verb}_every", [str(elements), step.count]
     elif elements == -1 and uneven == 0 and verb == "load":
@@ -120,6 +122,13 @@ def load(body: Body, op: LoadOp) -> None:
 def store(body: Body, op: StoreOp) -> None:
     step, stride = body.step, op.stride(body.step.variable)
     vector = body.arithmetic.to_memory(body.values[op.value], step.lanes)
+    if op.next:
+        second = body.arithmetic.to_memory(body.values[op.next], step.lanes)
+        to = address(body, op, op.offset.data)
+        body.out.line(
+            f"{vector.call('store_pairs', to, vector.bare(), second.bare(), step.count)};"
+        )
+        return
     is_narrow = op.element.dtype is I64 and vector.element is not I64  # A search's indices.
     is_dense = stride == op.element.dtype.size and not is_narrow
     if body.mask is not None and is_dense:  # An idle lane's element is its own too.

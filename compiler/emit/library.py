@@ -38,7 +38,7 @@ from opc.runtime.types.dtypes import DType
 
 FOLDER = Path(__file__).parent / "clib"
 
-_ELEMENT = "|".join(dtype.name for dtype in dtypes.ALL if dtype is not dtypes.BOOL) + r"|bytes\d+"
+_ELEMENT = "|".join(dtype.name for dtype in dtypes.REAL if dtype is not dtypes.BOOL) + r"|bytes\d+"
 _REFERENCE = re.compile(rf"\b(?:opc_\w+|OPC_\w+|(?:{_ELEMENT})(?:x\d+)?)\b")
 _INSTANCE = re.compile(rf"(\w+_)?({_ELEMENT})x(\d+)")
 _PLACEHOLDER = re.compile(
@@ -146,7 +146,7 @@ def _choose(name: str, facts: Mapping[str, int]) -> _Definition | None:
 
 
 def _type_facts(dtype: DType, lanes: int) -> dict[str, int]:
-    return {other.name.upper(): other is dtype for other in dtypes.ALL} | {
+    return {other.name.upper(): other is dtype for other in dtypes.REAL} | {
         "FLOAT": dtype.kind == "f" and not dtype.is_half,
         "HALF": dtype.is_half,
         "SIGNED": dtype.kind == "i",
@@ -163,8 +163,8 @@ def _type_words(dtype: DType, lanes: int) -> dict[str, str]:
     # An array's elements are aligned to the greatest power of two that divides their size.
     aligned = dtype.size & -dtype.size if dtype.is_custom else lanes * dtype.size
     word = min(dtype.size & -dtype.size, 4)
-    words = {f"{other.name}xN": f"{other.name}x{lanes}" for other in dtypes.ALL}
-    words |= {f"{other.name}xH": f"{other.name}x{lanes // 2}" for other in dtypes.ALL}
+    words = {f"{other.name}xN": f"{other.name}x{lanes}" for other in dtypes.REAL}
+    words |= {f"{other.name}xH": f"{other.name}x{lanes // 2}" for other in dtypes.REAL}
     return words | {
         "T": dtype.name,
         "N": str(lanes),

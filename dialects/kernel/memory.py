@@ -11,6 +11,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
     operand_def,
+    opt_operand_def,
     opt_prop_def,
     prop_def,
     result_def,
@@ -133,11 +134,13 @@ class AccessOp(Op, ABC):
     A GPU moves a vector at once only if it is `aligned`: to its own size, or to 16 bytes. In
     scratch, an aligned access may touch the whole vector even where the loop has fewer lanes left.
     Until a program's loops are placed, `index` gives the element on each axis too.
+    With `imag`, the offset is that of a complex number's second part.
     """
 
     offset = prop_def(Size)
     index = opt_prop_def(Exprs)
     aligned = opt_prop_def(Flag)
+    imag = opt_prop_def(Flag)
     traits = traits_def(HasAncestor(LaunchOp))
 
     @property
@@ -146,7 +149,16 @@ class AccessOp(Op, ABC):
 
     @property
     def element(self) -> Array:
-        return Array(array_of(self.buffer).dtype)
+        """Each part of a complex number has an access of its own."""
+        return Array(array_of(self.buffer).dtype.real)
+
+    @property
+    def is_of_complex(self) -> bool:
+        return array_of(self.buffer).dtype.is_complex
+
+    @property
+    def part(self) -> int:
+        return int(self.imag is not None)
 
     def stride(self, variable: str) -> Expr | None:
         """The bytes between consecutive iterations of a loop; None if that is not regular."""
@@ -176,17 +188,19 @@ class LoadOp(AccessOp):
 class StoreOp(AccessOp):
     """With `stream`, whole aligned vectors bypass the cache.
 
-    One that `adds` does so atomically, to one integer on a GPU.
+    One that `adds` does so atomically, to one integer on a GPU. A second value goes to the `next`
+    element, in a vector loop that takes two elements at each step.
     """
 
     name = "kernel.store"
     target = operand_def(ArrayType)
     value = operand_def(ArrayType)
+    next = opt_operand_def(ArrayType)
     stream = opt_prop_def(Flag)
     adds = opt_prop_def(Flag)
 
     def verify_(self) -> None:
-        if array_of(self.value) != self.element:
+        if any(array_of(value) != self.element for value in self.operands[1:]):
             raise VerifyException(f"kernel.store must be given {self.element}")
 
 

@@ -43,7 +43,7 @@ def forwarded(op: Operation) -> Iterator[tuple[SSAValue, Sequence[SSAValue]]]:
 
 def _has_gradient(value: SSAValue) -> bool:
     """A custom dtype does, so that a gradient which reaches one is an error and not zero."""
-    return array_of(value).dtype.kind in "fV"
+    return array_of(value).dtype.kind in "fcV"
 
 
 def flow_of(ops: Iterable[Operation], rules: Mapping[SSAValue, CustomRule]) -> Flow:

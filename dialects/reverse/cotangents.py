@@ -142,7 +142,7 @@ def overwritten(op: ScatterOp, grad: Value) -> Gradients:
     shape, indices, grad = operands[1].shape, op.by_axis(operands), widened(grad)
     taken, count = grad.gather(indices).broadcast(shape), product(shape)
     digits = [] if count == 1 else [grad.builder.iota(count).reshape(shape)]
-    if grad.dtype is F32 and not (count.is_constant and count.offset <= _EXACT_IN_F32):
+    if grad.dtype.real is F32 and not (count.is_constant and count.offset <= _EXACT_IN_F32):
         digits = [digits[0].apply(name, _EXACT_IN_F32) for name in ("floor_divide", "remainder")]
     for digit in (digit.cast(grad.dtype) for digit in digits):
         grad = grad.scatter("set", digit, indices)

@@ -144,8 +144,8 @@ class NestAnalysis:
         )
 
     def is_contiguous(self, access: AccessOp, axis: str) -> bool:
-        stride = self.stride(access, axis)
-        return stride is not None and abs(stride.evaluate(self.likely)) == access.element.dtype.size
+        stride, size = self.stride(access, axis), array_of(access.buffer).dtype.size
+        return stride is not None and abs(stride.evaluate(self.likely)) == size
 
     def is_free(self, axis: str, ops: list[Op]) -> bool:
         """Whether steps along the axis take the same path, and never write the same place."""

@@ -131,7 +131,9 @@ def _cost(ops: Iterable[Operation], axis: str, lanes: int, likely: dict[str, int
             total += (-(-count // lanes) + 4 if is_vector else count) * (inner + 1)
         elif isinstance(op, AccessOp) and not kernel.is_variable(op.buffer):
             stride = op.stride(axis)
-            is_next = stride is not None and _length(stride, likely) <= op.element.dtype.size
+            is_next = (
+                stride is not None and _length(stride, likely) <= array_of(op.buffer).dtype.size
+            )
             total += 2 if is_next else lanes * (1.5 if isinstance(op, StoreOp) else 1)
         else:
             total += inner + (op.cost if isinstance(op, ArrayOp) else 0)

@@ -222,7 +222,7 @@ class ReduceStrength(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ElementwiseOp, rewriter: PatternRewriter) -> None:
-        if len(op.operands) == 2 and not op.inputs[0].dtype.is_custom:
+        if len(op.operands) == 2 and op.inputs[0].dtype.kind not in "cV":
             if cheaper := next(_cheaper_arithmetic(op.row.name, *operands_of(op, rewriter)), None):
                 replace_with(op, cheaper, rewriter)
 

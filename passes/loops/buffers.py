@@ -26,9 +26,15 @@ def layouts(func: FuncOp) -> Strides:
     return {value: each.strides for value, each in zip(values, described, strict=True)}
 
 
-def offset_in(buffer: SSAValue, index: Index, strides: Strides) -> Expr:
+def parts_of(value: SSAValue) -> range:
+    """A complex number has two, which kernels load, compute and store as real ones."""
+    return range(1 + array_of(value).dtype.is_complex)
+
+
+def offset_in(buffer: SSAValue, index: Index, strides: Strides, part: int = 0) -> Expr:
     array = array_of(buffer)
-    return dot(index, strides.get(buffer) or dense_strides(array.shape, array.dtype.size))
+    whole = dot(index, strides.get(buffer) or dense_strides(array.shape, array.dtype.size))
+    return whole + array.dtype.real.size if part else whole
 
 
 def allocate(array: Array, before: Operation) -> SSAValue:
@@ -49,20 +55,24 @@ def copy_launch(
     array = array_of(target)
     whole = Point.covering(array.shape[len(row) :], Facts(), taken)
     index, place = whole.index, (*row, *whole.index)
-    load = LoadOp.make(
-        [source], [Array(array.dtype)], offset=offset_in(source, index, strides), index=index
-    )
-    store = StoreOp.make(
-        [target, load.result], at=at, offset=offset_in(target, place, strides), index=place
-    )
-    return LaunchOp.make(
-        body=[ParallelOp.make(body=[load, store], over=whole.domain.axes)], title=""
-    )
+    loads, stores, element = list[LoadOp](), list[StoreOp](), Array(array.dtype.real)
+    for part in parts_of(target):
+        start, end = (
+            offset_in(source, index, strides, part),
+            offset_in(target, place, strides, part),
+        )
+        imag = bool(part) or None
+        loads.append(load := LoadOp.make([source], [element], offset=start, index=index, imag=imag))
+        stores.append(
+            StoreOp.make([target, load.result], at=at, offset=end, index=place, imag=imag)
+        )
+    nest = ParallelOp.make(body=[*loads, *stores], over=whole.domain.axes)
+    return LaunchOp.make(body=[nest], title="")
 
 
 def transfer(source: SSAValue, start: Expr, target: SSAValue, offset: Expr) -> list[Operation]:
     """Copies one element."""
-    load = LoadOp.make([source], [Array(array_of(source).dtype)], offset=start)
+    load = LoadOp.make([source], [Array(array_of(source).dtype.real)], offset=start)
     return [load, StoreOp.make([target, load.result], offset=offset)]
 
 

@@ -84,7 +84,11 @@ class Columns:
             for access in (x for x in kernel.accesses(nest) if not is_local(x.buffer, self.loop)):
                 stride = access.stride(name)
                 if stride is not None and stride != 0 and stride.names <= likely.keys():
-                    apart += 1 if abs(stride.evaluate(likely)) > access.element.dtype.size else -1
+                    apart += (
+                        1
+                        if abs(stride.evaluate(likely)) > array_of(access.buffer).dtype.size
+                        else -1
+                    )
         return apart > 0
 
     def bytes_each(self, likely: Mapping[str, int]) -> int:
@@ -96,7 +100,7 @@ class Columns:
                     loops = (op for op in enclosing(access) if isinstance(op, LoopOp))
                     others = (n for op in loops for k, n in op.over.data if k in used - {name})
                     size = product(others).evaluate(defaultdict(int, likely))
-                    size *= access.element.dtype.size
+                    size *= array_of(access.buffer).dtype.size
                     touched[access.buffer] = max(touched[access.buffer], size)
         return max(sum(touched.values()), 1)
 
@@ -134,5 +138,5 @@ class Columns:
                     index = with_size(access.index.data, axis, access.index.data[axis] - start)
                     access.index, access.offset = (
                         Exprs(index),
-                        Size(offset_in(part, index, strides)),
+                        Size(offset_in(part, index, strides, access.part)),
                     )

@@ -20,6 +20,7 @@ from xdsl.ir import SSAValue
 from opc.dialects.attributes import array_of
 from opc.dialects.base import ArrayOp
 from opc.dialects.builder import with_size
+from opc.dialects.complex_parts import ComplexOp, PartOp
 from opc.dialects.elementwise import broadcast_index
 from opc.dialects.expr import Condition, Expr, Index, Shape, at_least
 from opc.dialects.facts import Facts
@@ -40,6 +41,8 @@ class Element:
     """Whether the index may be out of range, in which case the element will not be selected."""
     bound: Expr | None = None
     """If set, this stands for the element's use as an index on an axis of that length."""
+    part: int = 0
+    """Of a complex value: 0 for the real part, and 1 for the imaginary."""
 
 
 class Refine(Exception):
@@ -134,8 +137,16 @@ class Elements:
 
     def operands(self, element: Element) -> list[Element]:
         if element not in self._operands:
-            self._operands[element] = self._find_operands(element)
+            self._operands[element] = self._with_parts(element, self._find_operands(element))
         return self._operands[element]
+
+    def _with_parts(self, element: Element, operands: list[Element]) -> list[Element]:
+        op = self.producer(element) if element.bound is None else None
+        if isinstance(op, ComplexOp):
+            return [operands[element.part]]
+        if not (op.PART if isinstance(op, PartOp) else element.part):
+            return operands
+        return [replace(x, part=1) if array_of(x.value).dtype.is_complex else x for x in operands]
 
     def _find_operands(self, element: Element) -> list[Element]:
         if element.bound is not None:

@@ -8,7 +8,7 @@ its last loop, so that a row's work is done once.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -35,7 +35,7 @@ from opc.passes.analysis.overwrites import Update, has_statements
 from opc.passes.base import FunctionPass
 from opc.passes.graph.split_reductions import accumulates
 from opc.passes.loops import refinement
-from opc.passes.loops.buffers import Strides, allocate, layouts, name_launches
+from opc.passes.loops.buffers import Strides, allocate, layouts, name_launches, parts_of
 from opc.passes.loops.elements import Element, Elements, bounds_given
 from opc.passes.loops.loop_builder import LONGEST_KEPT, LoopBuilder, Scope
 from opc.passes.loops.statements import lower_statements
@@ -88,10 +88,11 @@ class _Store:
     target: SSAValue
     reduction: ReduceOp | None = None
     update: UpdateSliceOp | None = None
+    part: int = 0
 
     def element(self, point: Point, walked: Shape) -> Element:
         varying = (i for i, size in zip(point.index, walked, strict=True) if size != 1)
-        return Element(self.value, spread(varying, array_of(self.value).shape))
+        return Element(self.value, spread(varying, array_of(self.value).shape), part=self.part)
 
     @property
     def rank(self) -> int:
@@ -104,6 +105,10 @@ def _store(value: SSAValue, target: SSAValue) -> _Store:
     if isinstance(op, ReduceOp) and accumulates(op):
         return _Store(op.source, target, op)
     return _Store(value, target)
+
+
+def _in_parts(stores: Iterable[_Store]) -> list[_Store]:
+    return [replace(store, part=part) for store in stores for part in parts_of(store.target)]
 
 
 class _Lowering:
@@ -121,7 +126,7 @@ class _Lowering:
         self.walked, self.has_scratch = fusion.walked, has_scratch
         self.whole, self.bounds = self._covering(self.walked), cache(bounds_given)
         self.in_place = in_place
-        self.stores = list(map(_store, fusion.yielded, targets))
+        self.stores = _in_parts(map(_store, fusion.yielded, targets))
         self.copies = [
             kernel.CopyOp.make([op.operands[0], target], at=op.location)
             for value, target in zip(fusion.yielded, targets, strict=True)
@@ -137,7 +142,7 @@ class _Lowering:
         if isinstance(op, CallOp):
             yield self._call(op, target)
         elif isinstance(op, ScatterOp):  # Even into an empty array, its indices are checked.
-            self.stores = [_Store(op.operands[0], target)]
+            self.stores = _in_parts([_Store(op.operands[0], target)])
             yield [] if self.whole.domain.is_empty or self.in_place else self._flat_nests()
             yield [self._scatter(op, target)]
         elif self.whole.domain.is_empty and self.fusion.rows is None:
@@ -192,7 +197,7 @@ class _Lowering:
             if store.update:
                 index = store.update.target_index(index, scope.domain.facts)
                 scope.builder.location = store.update.location
-            builder.store(scope, store.target, index, value)
+            builder.store(scope, store.target, index, value, store.part)
 
     def _flat_nests(self) -> list[Operation]:
         """Cuts near both ends of an axis, as in a stencil, are in a known order only if it is long.
@@ -405,7 +410,8 @@ class _Lowering:
         nest, builder, scope = self._start(self.outside)
         builder.elements.add_loops(whole.domain)
         indices, index = builder.elements.looked_up(op, whole.index)
-        roots = [*indices, source := Element(op.operands[1], whole.index)]
+        sources = [Element(op.operands[1], whole.index, part=part) for part in parts_of(target)]
+        roots = [*indices, *sources]
         builder.compute(scope, roots)
         for depth in range(1, len(whole.domain.axes) + 1):
             scope = builder.loop(scope, whole.domain.outer(depth))
@@ -414,10 +420,11 @@ class _Lowering:
         scope.builder.insert(check := IfOp.make(body=(), that=in_range))
         scope = builder.inside(scope, scope.domain, check.block)
         scope.builder.location = op.location
-        value = Value(scope.builder, scope.values[source].ssa)
-        if op.kind.data == "sum":
-            value = builder.load(scope, target, index) + value
-        builder.store(scope, target, index, value)
+        for source in sources:
+            value = Value(scope.builder, scope.values[source].ssa)
+            if op.kind.data == "sum":
+                value = builder.load(scope, target, index, part=source.part) + value
+            builder.store(scope, target, index, value, source.part)
         return nest
 
 

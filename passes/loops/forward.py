@@ -9,7 +9,6 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from opc.dialects import kernel
-from opc.dialects.attributes import array_of
 from opc.dialects.base import ArrayOp
 from opc.dialects.expr import Expr
 from opc.dialects.kernel import AllocOp, LoadOp, ScratchOp, StoreOp
@@ -33,7 +32,7 @@ def _forward(block: Block, outer: _Known) -> None:
             if value is not op.result:
                 Rewriter.replace_op(op, (), [value])
         elif isinstance(op, StoreOp):
-            offset, size = op.offset.data, array_of(op.buffer).dtype.size
+            offset, size = op.offset.data, op.element.dtype.size
             kept = known.get(op.buffer, {}).items()
             known[op.buffer] = {
                 other: value

@@ -15,12 +15,13 @@ from xdsl.ir import Block, SSAValue
 from opc.dialects import kernel
 from opc.dialects.attributes import Array, array_of
 from opc.dialects.builder import Builder, Value
+from opc.dialects.complex_parts import ComplexOp, PartOp
 from opc.dialects.custom import CustomOp, needs
 from opc.dialects.expr import Expr, Index
 from opc.dialects.indexed import GatherOp
 from opc.dialects.matmul import MatmulOp
 from opc.dialects.reductions import ReduceOp
-from opc.dialects.sources import IotaOp
+from opc.dialects.sources import FullOp, IotaOp
 from opc.dialects.views import ConcatOp, ViewOp
 from opc.passes.analysis import costs
 from opc.passes.analysis.domain import Domain
@@ -136,25 +137,42 @@ class LoopBuilder:
         self.store(source, scratch.buffer, _last_variable(source.domain), value)
         return True
 
-    def _place(self, scope: Scope, buffer: SSAValue, index: Index) -> tuple[Expr, Index | None]:
+    def _place(
+        self, scope: Scope, buffer: SSAValue, index: Index, part: int
+    ) -> tuple[Expr, Index | None]:
         simplify = scope.domain.facts.simplify
-        offset = simplify(offset_in(buffer, index, self.strides))
+        offset = simplify(offset_in(buffer, index, self.strides, part))
         return offset, tuple(map(simplify, index)) if self.keeps_indices else None
 
     def load(
-        self, scope: Scope, buffer: SSAValue, index: Index, mask: Sequence[object] = ()
+        self,
+        scope: Scope,
+        buffer: SSAValue,
+        index: Index,
+        mask: Sequence[object] = (),
+        part: int = 0,
     ) -> Value:
-        element, (offset, kept) = Array(array_of(buffer).dtype), self._place(scope, buffer, index)
+        element = Array(array_of(buffer).dtype.real)
+        offset, kept = self._place(scope, buffer, index, part)
         load = kernel.LoadOp.make(
-            [buffer], [element], offset=offset, index=kept, mask=tuple(mask) or None
+            [buffer],
+            [element],
+            offset=offset,
+            index=kept,
+            imag=bool(part) or None,
+            mask=tuple(mask) or None,
         )
         scope.builder.insert(load)
         return Value(scope.builder, load.result)
 
-    def store(self, scope: Scope, buffer: SSAValue, index: Index, value: Value) -> None:
-        (offset, kept), at = self._place(scope, buffer, index), scope.builder.location
+    def store(
+        self, scope: Scope, buffer: SSAValue, index: Index, value: Value, part: int = 0
+    ) -> None:
+        (offset, kept), at = self._place(scope, buffer, index, part), scope.builder.location
         scope.builder.insert(
-            kernel.StoreOp.make([buffer, value.ssa], at=at, offset=offset, index=kept)
+            kernel.StoreOp.make(
+                [buffer, value.ssa], at=at, offset=offset, index=kept, imag=bool(part) or None
+            )
         )
 
     def reduce(
@@ -203,9 +221,8 @@ class LoopBuilder:
             )
             return index
         if op is None:
-            return self.load(
-                scope, element.value, element.index, self.elements.in_range(element, shape)
-            )
+            inside = self.elements.in_range(element, shape)
+            return self.load(scope, element.value, element.index, inside, element.part)
         builder.location = op.location
         if isinstance(op, MatmulOp):
             return self._matmul(scope, element)
@@ -215,15 +232,17 @@ class LoopBuilder:
         values = [Value(builder, scope.values[source].ssa) for source in sources]
         if isinstance(op, IotaOp):
             return builder.size(element.index[op.axis.data])
-        if isinstance(op, ViewOp | GatherOp):
+        if isinstance(op, ViewOp | GatherOp | ComplexOp | PartOp):
             return values[-1]
+        if isinstance(op, FullOp) and element.part:
+            return builder.full(0, op.array.dtype.real)
         # A user's body may divide, so it must not run on the zeros of a masked load.
         if (key := needs(op)) and (mask := self.elements.in_range(element, shape)):
             return builder.make(
                 CustomOp, values, Array(op.array.dtype), named=key.operator, mask=mask
             )
         if not isinstance(op, ConcatOp):
-            return builder.remake(op, values, Array(op.array.dtype))
+            return builder.remake(op, values, Array(op.array.dtype.real))
         chosen = values[0]
         for source, value in zip(sources[1:], values[1:], strict=True):
             has_begun = builder.size(source.index[op.axis.data]).apply("greater_equal", 0)

@@ -97,7 +97,9 @@ def _is_in_pieces(buffer: SSAValue, ops: Sequence[Op]) -> bool:
 
 
 def _declare(buffer: SSAValue, place: InsertPoint) -> SSAValue:
-    Rewriter.insert_op(variable := ScratchOp.make(results=[Array(array_of(buffer).dtype)]), place)
+    Rewriter.insert_op(
+        variable := ScratchOp.make(results=[Array(array_of(buffer).dtype.real)]), place
+    )
     variable.buffer.name_hint = buffer.name_hint
     return variable.buffer
 
@@ -142,8 +144,8 @@ def _place_temporaries(
         dtype, size = array_of(alloc.buffer).dtype, bounds.most_bytes(array_of(alloc.buffer))
         assert size is not None
         if size.is_constant and size.offset <= (_IN_A_THREAD if target.is_gpu else _ON_STACK):
-            length = Expr.of(max(size.offset // dtype.size, 1))
-            Rewriter.replace_op(alloc, ScratchOp.make(results=[Array(dtype, (length,))]))
+            length = Expr.of(max(size.offset // dtype.real.size, 1))
+            Rewriter.replace_op(alloc, ScratchOp.make(results=[Array(dtype.real, (length,))]))
             continue
         pitch = ceil_div(size, _LINE * dtype.size) * _LINE
         room = Array(dtype, (facts.maximum(shares, 0), pitch))

@@ -66,7 +66,7 @@ def _keep_fixed_elements(loop: RepeatOp, facts: Facts) -> None:
 
     for buffer, by_offset in places.items():
         size, stored = (
-            array_of(buffer).dtype.size,
+            array_of(buffer).dtype.real.size,
             [k for k, ops in by_offset.items() if any(map(kernel.is_write, ops))],
         )
         for offset, ops in by_offset.items():
@@ -89,7 +89,7 @@ def _if_it_runs(loop: RepeatOp, ops: list[Operation], facts: Facts) -> list[Oper
 
 
 def _loaded_before(loop: RepeatOp, buffer: SSAValue, offset: Expr, facts: Facts) -> SSAValue:
-    variable = ScratchOp.make(results=[Array(array_of(buffer).dtype)])
+    variable = ScratchOp.make(results=[Array(array_of(buffer).dtype.real)])
     first = _if_it_runs(loop, transfer(buffer, offset, variable.buffer, ZERO), facts)
     Rewriter.insert_op([variable, *first], InsertPoint.before(loop))
     return variable.buffer

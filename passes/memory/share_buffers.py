@@ -208,7 +208,7 @@ class _Sharing:
             for buffer in members - {kept}:
                 for use in buffer.uses if kept in self.strides else ():
                     if isinstance(access := use.operation, kernel.AccessOp) and access.index:
-                        offset = offset_in(kept, access.index.data, self.strides)
+                        offset = offset_in(kept, access.index.data, self.strides, access.part)
                         access.offset = Size(self.facts.simplify(offset))
                 buffer.replace_all_uses_with(kept)
                 Rewriter.erase_op(_alloc(buffer))

@@ -1,7 +1,7 @@
 /* Arrays to and from DLPack. NumPy's own functions for that know neither bfloat16 nor devices. */
 #include "dlpack.h"
 
-enum { INT, UINT, FLOAT, BFLOAT = 4, BOOL = 6 };
+enum { INT, UINT, FLOAT, BFLOAT = 4, COMPLEX, BOOL };
 
 /* The last is bfloat16, whose number is known only once ml_dtypes has been imported. */
 static struct {
@@ -12,7 +12,9 @@ static struct {
     {INT, 64, NPY_INT64},     {INT, 32, NPY_INT32},     {INT, 16, NPY_INT16},
     {INT, 8, NPY_INT8},       {UINT, 64, NPY_UINT64},   {UINT, 32, NPY_UINT32},
     {UINT, 16, NPY_UINT16},   {UINT, 8, NPY_UINT8},     {BOOL, 8, NPY_BOOL},
-    {INT, 64, NPY_LONGLONG},  {UINT, 64, NPY_ULONGLONG}, {BFLOAT, 16, NPY_NOTYPE},
+    {INT, 64, NPY_LONGLONG},  {UINT, 64, NPY_ULONGLONG},
+    {COMPLEX, 64, NPY_COMPLEX64}, {COMPLEX, 128, NPY_COMPLEX128},
+    {BFLOAT, 16, NPY_NOTYPE},
 };
 
 enum { TYPES = sizeof types / sizeof *types };

@@ -13,7 +13,7 @@ from opc.runtime.errors import DTypeError
 from opc.runtime.system import forks
 from opc.runtime.types import c_text, plugins, records, registry
 
-Kind = Literal["b", "i", "u", "f", "V"]
+Kind = Literal["b", "i", "u", "f", "c", "V"]
 
 MOST_BYTES = 256
 """Of a custom dtype. Its values live in registers and on the stack."""
@@ -71,6 +71,19 @@ class DType:
         return self.kind == "f" and self.size == 2
 
     @property
+    def is_complex(self) -> bool:
+        return self.kind == "c"
+
+    @property
+    def is_inexact(self) -> bool:
+        return self.kind in "fc"
+
+    @property
+    def real(self) -> DType:
+        """That of each part of a complex number. Any other dtype is its own."""
+        return F32 if self is C64 else F64 if self is C128 else self
+
+    @property
     def is_integer(self) -> bool:
         return self.kind in "iu"
 
@@ -103,12 +116,18 @@ F16 = DType("f16", "float16", "f", 2, id=9)
 BF16 = DType("bf16", "bfloat16", "f", 2, id=10)
 F32 = DType("f32", "float32", "f", 4, id=11)
 F64 = DType("f64", "float64", "f", 8, id=12)
+C64 = DType("c64", "complex64", "c", 8, id=13)
+C128 = DType("c128", "complex128", "c", 16, id=14)
 
-ALL = (BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64)
+REAL = (BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64)
+"""The built-in ones that kernels compute in."""
+ALL = (*REAL, C64, C128)
 """The built-in ones."""
 
+_BUILT_IN = {name: dtype for dtype in ALL for name in (dtype.name, dtype.long_name)}
+
 BY_NAME = registry.dtypes_by_name
-BY_NAME.update({name: dtype for dtype in ALL for name in (dtype.name, dtype.long_name)})
+BY_NAME.update(_BUILT_IN)
 registry.dtypes_by_id.update({dtype.id: dtype for dtype in ALL})
 
 _custom_ids = itertools.count(1000)
@@ -117,6 +136,11 @@ _custom_ids = itertools.count(1000)
 def integer(size: int, *, signed: bool = True) -> DType:
     """The integer type that is `size` bytes wide."""
     return BY_NAME[f"{'i' if signed else 'u'}{8 * size}"]
+
+
+def complex_of(dtype: DType) -> DType:
+    """The narrowest that has the precision of a float, or else `C128`."""
+    return C64 if dtype.is_inexact and dtype.real.size <= 4 else C128
 
 
 def named(name: str) -> DType | None:
@@ -135,8 +159,15 @@ def _name_of(given: np.dtype[Any]) -> str:
 
 
 def built_in(given: np.dtype[Any]) -> DType | None:
-    found = BY_NAME.get(_name_of(given))
-    return None if found is None or found.is_custom else found
+    """Among `REAL`. A custom dtype may take a complex layout, and then has those arrays."""
+    found = _BUILT_IN.get(_name_of(given))
+    return None if found is None or found.is_complex else found
+
+
+def _complex(given: np.dtype[Any]) -> DType | None:
+    """IR could not name it if a custom dtype has taken its name."""
+    found = _BUILT_IN.get(_name_of(given))
+    return found if found and BY_NAME[found.name] is found else None
 
 
 def from_numpy(like: Any) -> DType:
@@ -153,7 +184,7 @@ def from_numpy(like: Any) -> DType:
             return found
         raise DTypeError(f"{like!r} is not a dtype; use one such as opc.float32") from None
     native = given if given.isnative else given.newbyteorder("=")
-    dtype = built_in(native) or plugins.look_up(lambda: _with_layout(native))
+    dtype = built_in(native) or plugins.look_up(lambda: _with_layout(native)) or _complex(native)
     if dtype is None:
         raise DTypeError(
             f"dtype {given} is not supported; convert with astype to one of "
@@ -201,24 +232,27 @@ def _instance(name: str, layout: str) -> DType:
 def _defined(name: str, layout: np.dtype[Any]) -> DType:
     """The one instance of a definition. The registry must be locked."""
     c_text.check_name(name, "a dtype")
-    old = BY_NAME.get(name.lower())
-    if name.lower() in ("float", "int") or (old and not old.is_custom):
+    if name.lower() in ("float", "int") or _BUILT_IN.get(name.lower()) in REAL:
         raise DTypeError(f"{name} is built in, and cannot be replaced; choose another name")
     return _instance(name, records.spell(layout))
 
 
 def declared(name: str, layout: str) -> DType:
-    """One that IR or a saved program defines. That makes its arrays known, but not its name."""
+    """One that IR or a saved program defines. That makes its arrays known, but not its name.
+
+    Complex arrays are known already, and keep their meaning elsewhere.
+    """
     with registry.lock:
         dtype = _defined(name, records.read(layout))
-        registry.dtypes_by_layout.setdefault(records.spell(dtype.numpy), dtype)
+        if _name_of(dtype.numpy) not in _BUILT_IN:
+            registry.dtypes_by_layout.setdefault(records.spell(dtype.numpy), dtype)
     return dtype
 
 
 @cache
 def spelled(spelling: str) -> DType:
     name, _, layout = spelling.partition(" = ")
-    return declared(name, layout) if layout else BY_NAME[name]
+    return declared(name, layout) if layout else _BUILT_IN[name]
 
 
 def register_dtype(name: str, numpy_dtype: Any, *, replace: bool = False) -> DType:
@@ -239,7 +273,7 @@ def register_dtype(name: str, numpy_dtype: Any, *, replace: bool = False) -> DTy
         new = _defined(name, layout)
         arrays = records.spell(new.numpy)
         holders = BY_NAME.get(name.lower()), registry.dtypes_by_layout.get(arrays)
-        olds = [old for old in holders if old and old is not new]
+        olds = [old for old in holders if old and old.is_custom and old is not new]
         for old in (old for old in olds if not replace and old in BY_NAME.values()):
             if old is holders[0]:
                 raise registry.refuse(f"the dtype {name}")
@@ -249,9 +283,12 @@ def register_dtype(name: str, numpy_dtype: Any, *, replace: bool = False) -> DTy
             )
         for old in olds:
             _remove(old)
+        hides_complex = new not in holders and not _BUILT_IN.keys().isdisjoint(
+            (name.lower(), _name_of(new.numpy))
+        )
         BY_NAME[name.lower()] = registry.dtypes_by_layout[arrays] = new
         registry.dtypes_by_id[new.id] = new
-        if olds:
+        if olds or hides_complex:
             registry.supersede()
     return new
 
@@ -261,6 +298,7 @@ def _remove(old: DType) -> None:
     for table in tables:
         for key in [key for key, dtype in table.items() if dtype is old]:
             del table[key]
+    BY_NAME.update(_BUILT_IN | BY_NAME)
     registry.discard(lambda key, found: old in (key.dtype, found.result))
     spelled.cache_clear()
 

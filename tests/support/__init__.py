@@ -21,7 +21,7 @@ from opc.runtime.types import dtypes
 _target_for = placement.target_for
 
 RUNNABLE = [name for name, target in targets.NAMED.items() if target.runs_here]
-EXACT_DTYPES = [dtype.numpy for dtype in dtypes.ALL if not dtype.is_half]
+EXACT_DTYPES = [dtype.numpy for dtype in dtypes.REAL if not dtype.is_half]
 
 
 @contextlib.contextmanager
@@ -73,8 +73,13 @@ def seeds(quick, full):
     return [pytest.param(s, marks=[pytest.mark.full] * (s >= quick)) for s in range(full)]
 
 
+def _normal(shape, seed, kind):
+    draw = np.random.default_rng([seed, *shape]).standard_normal
+    return np.asarray(draw(shape) + 1j * draw(shape)) if kind == "c" else draw(shape)
+
+
 def normal(*shape, dtype=np.float32, seed=0):
-    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
+    return _normal(shape, seed, np.dtype(dtype).kind).astype(dtype)
 
 
 def tiled(values, dtype=np.float32):
@@ -87,6 +92,9 @@ def interesting(dtype):
     dtype = np.dtype(dtype)
     if dtype.kind == "b":
         return np.array([False, True])
+    if dtype.kind == "c":
+        parts = [0.0, -0.0, 0.5, 1.0, -1.0, -2.5, 1e-40, 1e19, np.inf, -np.inf, np.nan]
+        return np.array([complex(real, imag) for real in parts for imag in parts], dtype)
     if dtype.kind in "iu":
         info = np.iinfo(dtype)
         values = [0, 1, 2, 3, 7, 8, 31, 64, 100, -1, -2, -7, info.min, info.min + 1, info.max - 1]
@@ -106,6 +114,9 @@ def assert_same(actual, expected, message=""):
     expected = np.asarray(expected)
     assert isinstance(actual, np.ndarray | np.generic), message
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), message
+    if expected.dtype.kind == "c":
+        assert_same([actual.real, actual.imag], [expected.real, expected.imag], message)
+        return
     if expected.dtype.kind not in "biu":
         with np.errstate(invalid="ignore"):
             actual, expected = actual.astype(np.float64), expected.astype(np.float64)

@@ -19,6 +19,7 @@ def array(rng, shape, dtype):
     """A tenth, a hundredth or none of its elements are special values."""
     numbers, kind = np.random.default_rng(rng.getrandbits(32)), np.dtype(dtype).kind
     x = np.asarray(numbers.standard_normal(shape) * 9)
+    x = x + 9j * numbers.standard_normal(shape) if kind == "c" else x
     x = x > 0 if kind == "b" else (abs(x) if kind == "u" else x).astype(dtype)
     is_special = numbers.random(shape) < rng.choice([0.1, 0.1, 0.01, 0])
     return np.where(is_special, numbers.choice(interesting(dtype), shape), x)

@@ -102,13 +102,13 @@ def round(x: Any, /) -> Any:
 
 @computed()
 def real(x: Any, /) -> Any:
-    """The real part, which is all of `x`."""
+    """The real part, which is all of a real `x`."""
     return arithmetic.real(x)
 
 
 @computed()
 def imag(x: Any, /) -> Any:
-    """The imaginary part, which is 0."""
+    """The imaginary part, which is 0 for a real `x`."""
     return arithmetic.imag(x)
 
 

@@ -19,8 +19,8 @@ _KINDS = {
     "unsigned integer": "u",
     "integral": "iu",
     "real floating": "f",
-    "complex floating": "",
-    "numeric": "iuf",
+    "complex floating": "c",
+    "numeric": "iufc",
 }
 
 
@@ -32,7 +32,11 @@ def _dtype_of(x: Any) -> dtypes.DType:
 def result_type(*arrays_and_dtypes: Any) -> np.dtype[Any]:
     """The dtype that these promote to. Python numbers are weak."""
     kinds = (
-        dtypes.BOOL if type(x) is bool else x if is_number(x) else _dtype_of(x)
+        dtypes.BOOL
+        if type(x) is bool
+        else x
+        if is_number(x) or type(x) is complex
+        else _dtype_of(x)
         for x in arrays_and_dtypes
     )
     return operands.result_type(kinds).numpy
@@ -40,7 +44,7 @@ def result_type(*arrays_and_dtypes: Any) -> np.dtype[Any]:
 
 def finfo(type: Any, /) -> Any:
     """The `eps`, `max`, `min`, `smallest_normal` and `bits` of a float dtype, or of an array's."""
-    if (dtype := _dtype_of(type)).kind != "f":
+    if not (dtype := _dtype_of(type)).is_inexact:
         raise DTypeError(f"finfo describes floats, not {dtype}; iinfo describes integers")
     if dtype is not dtypes.BF16:
         return np.finfo(dtype.numpy)

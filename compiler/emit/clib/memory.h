@@ -206,3 +206,20 @@ OPC_INLINE void opc_store_every_V(char *to, V v, int step, i64 count) {
     opc_store_each_V(to, v, step * sizeof(T), count);
 #endif
 }
+
+/* One part of consecutive complex numbers, of which `from` has the first. The other part's load
+ * reads the same two vectors, and so shares them. */
+OPC_INLINE V opc_load_part_V(const char *from, int part, i64 count) {
+    from -= part * sizeof(T);
+    const V low = opc_load_first_V(from, 2 * count < N ? 2 * count : N);
+    const V high = 2 * count > N ? opc_load_first_V(from + BYTES, 2 * count - N) : (V){0};
+    return opc_shuffle_V(low, high, opc_lanes_M() * 2 + opc_splat_M(part));
+}
+
+/* A lane of each in turn. */
+OPC_INLINE void opc_store_pairs_V(char *to, V even, V odd, i64 count) {
+    const M order = (opc_lanes_M() >> 1) + (opc_lanes_M() & 1) * N;
+    opc_store_first_V(to, opc_shuffle_V(even, odd, order), 2 * count < N ? 2 * count : N);
+    if (2 * count <= N) return;
+    opc_store_first_V(to + BYTES, opc_shuffle_V(even, odd, order + N / 2), 2 * count - N);
+}

@@ -15,7 +15,7 @@ from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import DType
 
 DTYPES: Mapping[int, DType] = {
-    onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in dtypes.ALL
+    onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in dtypes.REAL
 }
 """By ONNX's number for each."""
 

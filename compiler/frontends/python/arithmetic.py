@@ -62,7 +62,7 @@ def apply(name: str, *inputs: Any) -> Value:
             return exact
     if name == "pow" and not isinstance(args[1], Value):
         # NumPy's short cuts. They are exact, and the first differs from pow at -0.0 and -inf.
-        if dtype.kind == "f" and isinstance(args[0], Value):
+        if dtype.is_inexact and isinstance(args[0], Value):
             short_cut = next((c for c in (0.5, 2, -1) if is_known_to_be(args[1], c)), None)
             if short_cut == 0.5:
                 return as_dtype(args[0], dtype).apply("sqrt")
@@ -209,27 +209,36 @@ def round_(x: Any, decimals: Any = 0) -> Value:
         return value
     if places == 0:
         return apply("round", value)
+    if value.dtype.is_complex:
+        return round_(value.real, places).complex(round_(value.imag, places))
     scale = 10.0 ** abs(places) if abs(places) <= sys.float_info.max_10_exp else math.inf
     there, back = ("multiply", "divide")[:: 1 if places > 0 else -1]
     return apply(back, apply("round", apply(there, value, scale)), scale).promote(value.dtype)
 
 
 def conj(x: Value) -> Value:
-    return x.apply("conj") if x.dtype.is_custom else x
+    return x.apply("conj") if x.dtype.is_custom else x.conj()
+
+
+def squared_length(x: Value) -> Value:
+    real, imag = x.real, x.imag if x.dtype.is_complex else None
+    return real * real + imag * imag if imag else real * real
 
 
 def real(x: Any) -> Value:
-    return value.apply("real") if (value := array(x)).dtype.is_custom else value
+    return value.apply("real") if (value := array(x)).dtype.is_custom else value.real
 
 
 def imag(x: Any) -> Value:
-    if (value := array(x)).dtype.is_custom:
-        return value.apply("imag")
-    return trace().builder.full(0, value.dtype, value.shape)
+    return value.apply("imag") if (value := array(x)).dtype.is_custom else value.imag
 
 
 def nan_to_num(x: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Value:
     value = operands.built_in(x, "nan_to_num")
+    if value.dtype.is_complex:
+        return Value.complex(
+            *(nan_to_num(x, nan, posinf, neginf) for x in (value.real, value.imag))
+        )
     if value.dtype.kind != "f":
         return value
     largest = float(
@@ -259,6 +268,8 @@ def _logical(name: str) -> Callable[..., Value]:
 
 
 def _reciprocal(x: Value) -> Value:
+    if x.dtype.is_complex:  # Unlike 1 / 0, which has an infinite part.
+        return (1 / x).unless(x.apply("equal", 0), complex(math.nan, math.nan))
     return 1 / x if x.dtype.kind in "fV" else x.apply("abs").apply("equal", 1).where(x, 0)
 
 
@@ -267,8 +278,13 @@ def _bitwise_count(x: Value) -> Value:
     return x.apply("abs").promote(unsigned).apply("bitwise_count").promote(U8)
 
 
+def _float_power(a: Value, b: Value) -> Value:
+    dtype = dtypes.C128 if a.dtype.is_complex else F64
+    return a.promote(dtype).apply("pow", b.promote(dtype))
+
+
 def _skipping_nan(name: str) -> Callable[[Value, Value], Value]:
-    return lambda a, b: where(apply("isnan", a), b, where(apply("isnan", b), a, apply(name, a, b)))
+    return lambda a, b: where(apply("isnan", b), a, where(apply("isnan", a), b, apply(name, a, b)))
 
 
 def _named(name: str) -> Callable[..., Value]:
@@ -293,7 +309,7 @@ _FORMULAS: dict[np.ufunc, Callable[..., Any]] = {
     np.fabs: lambda x: x.apply("abs"),
     np.fmax: _skipping_nan("maximum"),
     np.fmin: _skipping_nan("minimum"),
-    np.float_power: lambda a, b: a.promote(F64).apply("pow", b.promote(F64)),
+    np.float_power: _float_power,
     np.divmod: lambda a, b: (a.apply("floor_divide", b), a.apply("remainder", b)),
     **dict.fromkeys((np.deg2rad, np.radians), lambda x: x * (math.pi / 180)),
     **dict.fromkeys((np.rad2deg, np.degrees), lambda x: x * (180 / math.pi)),

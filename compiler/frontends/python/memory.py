@@ -18,9 +18,10 @@ from opc.compiler.frontends.python import strides
 from opc.compiler.frontends.python.operands import TracedArray, escaped, trace
 from opc.compiler.frontends.python.scopes import tick
 from opc.compiler.frontends.python.strides import Strides
-from opc.compiler.frontends.python.write_back import write_back
+from opc.compiler.frontends.python.write_back import with_other_part, write_back
 from opc.dialects.base import ArrayOp
 from opc.dialects.builder import Value
+from opc.dialects.complex_parts import PartOp
 from opc.dialects.control import make_if
 from opc.dialects.expr import Expr, at_least, dense_strides, equal
 from opc.dialects.function import YieldOp
@@ -106,7 +107,7 @@ class Place:
         """The place of a value that was just made from this one's, if by views and gathers only."""
         source, steps, reached = self.read().ssa, list[ArrayOp](), value.ssa
         while reached is not source:
-            if not isinstance(reached.owner, ViewOp | GatherOp):
+            if not isinstance(reached.owner, ViewOp | GatherOp | PartOp):
                 return None
             steps.insert(0, reached.owner)
             reached = reached.owner.operands[0]
@@ -228,12 +229,12 @@ class Place:
             raise ShapeError(problem)
         self.round()
         self.read()
-        place, value = self, value.rounded()
-        while place._parent:
-            for step in reversed(place._steps):
-                value = write_back(step, value, kind)
-                value = value.rounded() if kind == "sum" and isinstance(step, GatherOp) else value
-            place, kind = place._parent, "set"
+        place, *views = self._lineage()
+        steps = [(step, kind if view is self else "set") for view in views for step in view._steps]
+        steps, value = with_other_part(steps, value.rounded())
+        for step, how in reversed(steps):
+            value = write_back(step, value, how)
+            value = value.rounded() if how == "sum" and isinstance(step, GatherOp) else value
         place.contents, place._is_written = Contents(value), True
         for twin in place._twins:
             twin._is_lost = twin is not place

@@ -115,9 +115,7 @@ def _size(a: Any, axis: Any = None) -> Any:
 
 
 def _result_type(*items: Any) -> Any:
-    items = tuple(
-        (0.0 if isinstance(x, float) else 0) if isinstance(x, Symbolic) else x for x in items
-    )
+    items = tuple(x.__class__() if isinstance(x, Symbolic) else x for x in items)
     return np.result_type(*(x.dtype if isinstance(x, operands.TracedArray) else x for x in items))
 
 
@@ -177,7 +175,7 @@ VIEWS: dict[Callable[..., Any], Callable[..., Any]] = {
         ary, indices_or_sections, min(array(ary).rank - 1, 1)
     ),
     np.unstack: lambda x, axis=0: manipulation.unstack(x, axis),
-    np.real: lambda val: indexing.getitem(val, ...),
+    np.real: lambda val: indexing.getitem(val, ...).real,
     np.asarray: lambda a, dtype=None: creation.asarray(a, dtype),
     np.diff: lambda a, n=1, axis=-1, prepend=None, append=None: selection.diff(
         a, n, axis, prepend, append

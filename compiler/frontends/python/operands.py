@@ -94,7 +94,7 @@ def escaped() -> TraceError:
 LONGEST = 1 << 56
 """No axis is this long, so a larger bound means the same and could only overflow."""
 
-Operand = Value | int | float | Symbolic
+Operand = Value | int | float | complex | Symbolic
 """An array, or a weak number: one that takes its dtype from the arrays beside it."""
 
 
@@ -113,14 +113,16 @@ def operand(x: Any) -> Operand:
         return x
     if type(x) is bool:
         return trace().builder.full(x, BOOL)
-    if is_number(x):
+    if is_number(x) or type(x) is complex:
         return x  # type: ignore[no-any-return]
     if isinstance(x, list | tuple) and _has_traced_items(x):
         return _from_nested(x)
     if not (
-        is_array(x) or foreign.is_foreign(x) or isinstance(x, list | tuple | range | int | float)
+        is_array(x)
+        or foreign.is_foreign(x)
+        or isinstance(x, list | tuple | range | int | float | complex)
     ):
-        raise DTypeError(f"expected an array or a real number, not a {type(x).__name__}")
+        raise DTypeError(f"expected an array or a number, not a {type(x).__name__}")
     return _constant(x)
 
 
@@ -133,12 +135,19 @@ def array(x: Any) -> Value:
 
 
 def built_in(x: Any, operation: str) -> Value:
-    """An array, for a formula that is right only for real numbers."""
+    """An array, for a formula that is right only for real or complex numbers."""
     if (value := array(x)).dtype.is_custom:
         raise DTypeError(
             f"{operation} is not defined for {value.dtype}, on any device; write it out, or "
             "convert with astype"
         )
+    return value
+
+
+def real(x: Any, operation: str) -> Value:
+    """An array, for a formula that is right only for real numbers."""
+    if (value := built_in(x, operation)).dtype.is_complex:
+        raise DTypeError(f"{operation} is not defined for {value.dtype}; use .real, .imag or abs")
     return value
 
 
@@ -167,7 +176,8 @@ def _constant(x: Any) -> Value:
         return t.builder.bits(data.tobytes() or bytes(dtype.size), Array(dtype, shape))
     if data.size <= 1:
         return t.builder.full(data.item() if data.size else 0, dtype, shape)
-    if not dtype.is_custom and not data.view(f"u{dtype.size}").any():  # As from np.zeros.
+    parts = (data.real, data.imag) if dtype.is_complex else (data,)
+    if not (dtype.is_custom or any(x.view(f"u{x.itemsize}").any() for x in parts)):  # np.zeros
         return t.builder.full(0, dtype, shape)
     key = t.constants.key(t.constants.freeze(data), data)
     return t.builder.make(ConstantOp, (), Array(dtype, shape), key=key)
@@ -226,6 +236,8 @@ def as_dtype(x: Operand, dtype: DType) -> Value:
     builder = trace().builder
     if isinstance(x, Value):
         return x.promote(dtype)
+    if isinstance(x, complex) and dtype.kind in "iuf":
+        raise DTypeError(f"a Python complex cannot become {dtype}; use its .real, or abs")
     if isinstance(x, Symbolic) and dtype.is_custom:
         source = number_dtype(dtype, is_whole=isinstance(x, int))
         return as_dtype(x, source or F64).cast(dtype)
@@ -237,7 +249,7 @@ def as_dtype(x: Operand, dtype: DType) -> Value:
         )
     if isinstance(x, SymbolicInt | Computed):
         whole = x.value if isinstance(x, Computed) else builder.size(x.expr)
-        return (whole.promote(F64) if dtype.kind == "f" else whole).promote(dtype)
+        return (whole.promote(F64) if dtype.is_inexact else whole).promote(dtype)
     assert not isinstance(x, Symbolic)
     if isinstance(x, float) and dtype.is_integer:
         return builder.full(x, F64).cast(dtype)
@@ -269,8 +281,8 @@ def as_indices(x: Value) -> Value:
 
 
 def keeps_kind(source: DType, target: DType) -> bool:
-    """NumPy's rule `same_kind`: a conversion may not drop a fraction or a sign."""
-    return "buifV".index(source.kind) <= "buifV".index(target.kind)
+    """NumPy's rule `same_kind`: a conversion may not drop a sign, a fraction or a part."""
+    return "buifcV".index(source.kind) <= "buifcV".index(target.kind)
 
 
 def same_kind(operation: str, x: Operand, dtype: DType) -> Value:

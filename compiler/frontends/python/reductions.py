@@ -43,7 +43,7 @@ def _without(value: Value, axes: Sequence[int], keepdims: Any) -> Value:
 def _accumulator_dtype(kind: str, given: DType, dtype: Any) -> DType:
     if dtype is not None:
         return dtypes.from_numpy(dtype)
-    if kind in ("max", "min") or given.kind in "fV":
+    if kind in ("max", "min") or given.kind in "fcV":
         return given
     return U64 if given.kind == "u" else I64
 
@@ -81,7 +81,7 @@ def _masked(kind: str, value: Value, mask: Value | None) -> Value:
     return value if mask is None else mask.where(value, _identity(kind, value.dtype))
 
 
-def _identity(kind: str, dtype: DType) -> Value | float:
+def _identity(kind: str, dtype: DType) -> Any:
     if not dtype.is_custom:
         return identity(kind, dtype)
     found = plugins.look_up(lambda: registry.implementations.get(Key(COMBINERS[kind], dtype)))
@@ -209,6 +209,8 @@ def _divided(total: Value, count: Expr | Value) -> Value:
     if dtype.is_custom:
         source = number_dtype(dtype, is_whole=True) or F64
         return total / _as_value(count, source).cast(dtype)
+    if dtype.is_complex:
+        return total / _as_value(count, dtype)
     if dtype.kind != "f":
         return (total.cast(F64) / _as_value(count, F64)).cast(dtype)
     return total / _as_value(count, working_dtype(dtype)).demote(dtype)
@@ -227,7 +229,7 @@ def _less(count: Expr | Value, correction: Any, operation: str) -> Expr | Value:
 
 
 def _averaged_dtype(given: DType, dtype: Any) -> DType:
-    return dtypes.from_numpy(dtype) if dtype is not None else given if given.kind in "fV" else F64
+    return dtypes.from_numpy(dtype) if dtype is not None else given if given.kind in "fcV" else F64
 
 
 def mean(
@@ -253,13 +255,14 @@ def dispersion(
     value = operands.built_in(x, kind)
     axes, mask = sorted(operands.axes(axis, value.rank, kind)), _mask(where, value, kind)
     result, count = _averaged_dtype(value.dtype, dtype), _count(value, axes, mask)
-    if kind == "std" and result.kind != "f":
+    if kind == "std" and not result.is_inexact:
         raise DTypeError(f"std: a square root cannot be {result}; ask for a float dtype")
     if centre is None:
         centre = _divided(_reduce("sum", value.promote(result), axes, mask), count)
     deviation = arithmetic.apply("subtract", value, centre)
     operands.require_shape(kind, deviation, value.shape, "mean= must broadcast to the array")
-    squares = _reduce("sum", (deviation * deviation).promote(result), axes, mask)
+    result = result.real if dtype is None else result
+    squares = _reduce("sum", arithmetic.squared_length(deviation).promote(result), axes, mask)
     variance = _divided(squares, _less(count, correction, kind))
     return _without(variance.root() if kind == "std" else variance, axes, keepdims)
 

@@ -75,7 +75,7 @@ def is_numeric(leaf: Any) -> bool:
 def _floats(nested: Any) -> dict[Path, Value]:
     """The leaves that have gradients."""
     values = {path: operands.array(x) for path, x in tree.leaves(nested) if is_numeric(x)}
-    return {path: value for path, value in values.items() if value.dtype.kind == "f"}
+    return {path: value for path, value in values.items() if value.dtype.is_inexact}
 
 
 def _filled(nested: Any, values: dict[Path, Value], other: Callable[[Any], Any]) -> Any:
@@ -89,7 +89,7 @@ def _filled(nested: Any, values: dict[Path, Value], other: Callable[[Any], Any])
 
 def _input(operation: str, path: Path, leaf: Any) -> Value:
     value = operands.array(leaf) if is_numeric(leaf) else None
-    if value is None or value.dtype.kind != "f":
+    if value is None or not value.dtype.is_inexact:
         kind = value.dtype if value else f"a {type(leaf).__name__}"
         raise DTypeError(
             f"{operation}: only floats have gradients, but {tree.show(path)} is {kind}; "

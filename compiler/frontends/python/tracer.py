@@ -183,6 +183,8 @@ def apply_function(
     first = bound.args[0] if bound.args and isinstance(bound.args[0], Tracer) else None
     if function is np.real and first is not None and first.value.dtype.is_custom:
         return record(arithmetic.real, first)
+    if function in (np.real, np.imag) and first is not None and first.value.dtype.is_complex:
+        return record_view(arithmetic.real if function is np.real else arithmetic.imag, first)
     if function in VIEWS:
         return record_view(traced, *bound.args, **bound.kwargs)
     if function is np.astype and first is not None and not kwargs.get("copy", True):
@@ -343,7 +345,7 @@ class Tracer(Stored, NDArrayOperatorsMixin):
         record(updates.fill, self, value)
 
     def conj(self) -> Any:
-        return np.conjugate(self) if self.value.dtype.is_custom else self
+        return np.conjugate(self) if self.value.dtype.kind in "cV" else self
 
     conjugate = conj
 
@@ -439,6 +441,11 @@ class Tracer(Stored, NDArrayOperatorsMixin):
         raise AttributeError(f"an array has no attribute {name!r}")
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("real", "imag") and not self._place.is_scalar:
+            if name == "imag" and not self.value.dtype.is_complex:
+                raise DTypeError("an array that is not complex has no imaginary part to set")
+            getattr(self, name)[...] = value
+            return
         if not name.startswith("_"):
             raise _MissingAttribute(
                 f"assigning to an array's .{name} does not trace; "

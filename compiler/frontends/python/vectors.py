@@ -41,15 +41,15 @@ def vector_norm(x: Any, axis: Any = None, keepdims: Any = False, order: Any = 2)
     value, order = operands.built_in(x, "norm"), plain(order)
     if isinstance(order, str):
         raise ShapeError(f"norm: the order of a vector norm is a number, not {order!r}")
-    value = value if value.dtype.kind == "f" else value.cast(F64)
+    value = value if value.dtype.is_inexact else value.cast(F64)
 
     def reduced(kind: str, terms: Value, initial: int | None = None) -> Value:
         return reductions.reduce(kind, terms, axis, None, keepdims, initial, operation="norm")
 
     if order is None or order == 2:
-        return reduced("sum", value * value).root()
+        return reduced("sum", arithmetic.squared_length(value)).root()
     if order == 0:
-        return reduced("sum", value.apply("not_equal", 0).cast(value.dtype))
+        return reduced("sum", value.apply("not_equal", 0).cast(value.dtype.real))
     sizes = value.apply("abs")
     if order == math.inf:
         return reduced("max", sizes, initial=0)

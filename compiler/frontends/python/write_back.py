@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from opc.compiler.frontends.python.operands import trace
+from opc.dialects.attributes import Array
 from opc.dialects.base import ArrayOp
 from opc.dialects.builder import Value
+from opc.dialects.complex_parts import PartOp
 from opc.dialects.expr import at_least
 from opc.dialects.indexed import GatherOp
 from opc.dialects.views import ReshapeOp, SliceOp, TransposeOp
@@ -26,6 +28,29 @@ def write_back(step: ArrayOp, new: Value, kind: str = "set") -> Value:
     if not trace().is_in_body and not trace().varies(*step.expressions()):
         _keep_bounds_plain(step)
     return source.updated(new, step.start.data, step.step.data)
+
+
+def with_other_part(
+    steps: list[tuple[ArrayOp, str]], new: Value
+) -> tuple[list[tuple[ArrayOp, str]], Value]:
+    """Makes a write through `.real` or `.imag` one of whole complex numbers, at the same places.
+
+    Each step has its kind of scatter. Those after the part are taken again on the complex array.
+    """
+    found = [(k, step) for k, (step, _) in enumerate(steps) if isinstance(step, PartOp)]
+    if not found:
+        return steps, new
+    ((position, part),), builder = found, new.builder
+    old, path = Value(builder, part.args[0]), steps[:position]
+    for step, kind in steps[position + 1 :]:
+        operands = [old, *builder.wrap(step.operands[1:])]
+        old = builder.remake(step, operands, Array(old.dtype, step.array.shape))
+        assert isinstance(old.ssa.owner, ArrayOp)
+        path.append((old.ssa.owner, kind))
+    # Adding -0.0 changes nothing.
+    parts = [new.like(-0.0)] * 2 if steps[-1][1] == "sum" else [old.real, old.imag]
+    parts[part.PART] = new
+    return path, Value.complex(*parts)
 
 
 def _keep_bounds_plain(part: SliceOp) -> None:

@@ -29,7 +29,7 @@ from opc.dialects.expr import (
 from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import DType
 
-DTYPES: dict[torch.dtype, DType] = {getattr(torch, d.long_name): d for d in dtypes.ALL}
+DTYPES: dict[torch.dtype, DType] = {getattr(torch, d.long_name): d for d in dtypes.REAL}
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 

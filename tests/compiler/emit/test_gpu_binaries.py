@@ -50,7 +50,7 @@ def every_operation(x, y):
     """A 16-bit float has only its conversions, since it is computed as float32."""
     dtype = dtypes.from_numpy(x.dtype)
     rows = (row for row in ROWS.values() if dtype.kind in row.kinds and not dtype.is_half)
-    casts = (x.astype(to.numpy) for to in dtypes.ALL)
+    casts = (x.astype(to.numpy) for to in dtypes.REAL)
     return *casts, opc.erf(x), np.nextafter(x, y), *(r.ufunc(*(x, y)[: r.ufunc.nin]) for r in rows)
 
 

@@ -32,7 +32,7 @@ def test_a_condition_is_never_run():
 @pytest.mark.parametrize("target", [*targets.NAMED, *targets.SIMULATED])
 def test_the_order_of_the_files_decides_nothing(target, monkeypatch):
     def chosen():
-        elements = [*(dtype.name for dtype in dtypes.ALL[1:]), "bytes12"]
+        elements = [*(dtype.name for dtype in dtypes.REAL[1:]), "bytes12"]
         found = {}
         for name in library._definitions():
             vectors = [f"{element}x{lanes}" for element in elements for lanes in (1, 8)]

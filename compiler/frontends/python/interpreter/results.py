@@ -20,6 +20,7 @@ from opc.compiler.frontends.python.operands import Computed, TracedArray
 from opc.compiler.frontends.python.tracer import Tracer
 from opc.dialects.base import ArrayOp
 from opc.dialects.builder import Value
+from opc.dialects.complex_parts import PartOp
 from opc.dialects.expr import Expr
 from opc.dialects.indexed import GatherOp
 from opc.dialects.views import BroadcastOp, SliceOp, TransposeOp, WindowOp, windows_of
@@ -171,6 +172,8 @@ class Results:
     def _step(self, step: ArrayOp, of: Value) -> Sequence[Any]:
         if isinstance(step, TransposeOp):
             return np.ndarray.transpose, step.axes.data
+        if isinstance(step, PartOp):
+            return getattr, ("real", "imag")[step.PART]
         if isinstance(step, GatherOp):
             index = self.add(*of.builder.wrap(step.operands[1:]))
             return _at, step.axes.data[0], self.on_host(index)

@@ -195,7 +195,7 @@ def test_a_bad_kernel_is_refused(arguments, message):
         opc.register_kernel(*arguments)
 
 
-NUMERIC = [d for d in dtypes.ALL if d is not dtypes.BOOL]
+NUMERIC = [d for d in dtypes.REAL if d is not dtypes.BOOL]
 FOUR = "add", "subtract", "multiply", "divide"
 
 

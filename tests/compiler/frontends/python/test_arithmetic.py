@@ -14,7 +14,7 @@ from support import assert_like_numpy, assert_same, interesting, normal, oracle,
 
 pytestmark = pytest.mark.every_target
 
-ALL = [dtype.numpy for dtype in dtypes.ALL]
+ALL = [dtype.numpy for dtype in dtypes.REAL]
 BF16 = dtypes.BF16.numpy
 STANDARD = """abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise_invert
     bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor ceil clip conj copysign cos cosh
@@ -136,7 +136,7 @@ def test_every_cast(source):
         )
         x = [interesting(source), random.view(source), near_ties.ravel(), large.astype(source)]
         x = np.concatenate(x)
-        expected = [convert(x.astype("f4") if source == BF16 else x, to) for to in dtypes.ALL]
+        expected = [convert(x.astype("f4") if source == BF16 else x, to) for to in dtypes.REAL]
     assert_same(opc.jit(lambda x: [x.astype(to) for to in ALL])(x), expected)
 
 
