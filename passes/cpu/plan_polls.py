@@ -14,6 +14,7 @@ from opc.dialects import kernel
 from opc.dialects.attributes import Int
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import ForOp, ParallelOp, ReduceOp, RepeatOp
+from opc.passes.analysis.bounds import Bounds
 from opc.passes.analysis.iterations import likely_count, work
 from opc.passes.base import FunctionPass
 
@@ -32,9 +33,10 @@ class PlanPolls(FunctionPass):
 
     def run(self, func: FuncOp) -> None:
         likely = defaultdict(int, func.likely_values())
+        bounds = Bounds(func.inner_names(), func.facts())
         for op in (op for launch in kernel.launches(func) for op in launch.walk()):
             if isinstance(op, RepeatOp):
-                _count_work(op, likely)
+                _count_work(op, likely, bounds)
             elif isinstance(op, ParallelOp) and op.slots:  # A thread takes a slot whole.
                 op.polls = Int(1)
             elif (
@@ -46,7 +48,7 @@ class PlanPolls(FunctionPass):
                     op.polls = Int(1 << (16 * _BRIEF // each).bit_length())
 
 
-def _count_work(loop: RepeatOp, likely: Mapping[str, int]) -> None:
-    each, count = work(loop.block.ops, likely) + 1, loop.count.data if loop.count else None
+def _count_work(loop: RepeatOp, likely: Mapping[str, int], bounds: Bounds) -> None:
+    each, count = work(loop.block.ops, likely) + 1, loop.count and bounds.upper(loop.count.data)
     if count is None or not count.is_constant or count.offset * each > _BRIEF:
         loop.work = Int(min(each, _BRIEF))

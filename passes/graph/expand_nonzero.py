@@ -17,7 +17,7 @@ from opc.dialects.base import statements
 from opc.dialects.builder import Builder, Value
 from opc.dialects.control import BindOp, make_loop, new_body
 from opc.dialects.elementwise import CastOp
-from opc.dialects.expr import ONE, ZERO, Expr, ceil_div
+from opc.dialects.expr import ONE, ZERO, Expr, apply, ceil_div
 from opc.dialects.function import FuncOp, YieldOp
 from opc.dialects.masks import NonzeroOp
 from opc.dialects.reductions import ReduceOp
@@ -68,7 +68,8 @@ def _by_bits(op: NonzeroOp, taken: set[str]) -> Value:
     indices, found = inside.wrap(inside.block.args)
     word = Value(inside, words.ssa).narrow(0, Expr.of(row), ONE)
     start = _bound(found, claim_name("found", taken), room)
-    ones = _bound(word.apply("bitwise_count"), claim_name("ones", taken), room - start)
+    most = apply("min", room - start, Expr.of(_BITS))
+    ones = _bound(word.apply("bitwise_count"), claim_name("ones", taken), most)
     indices = _unpacked(indices, start, word, Expr.of(row), claim_name("bit", taken), ones)
     following = [indices, inside.size(start + ones)]
     return _finish(builder, row, words.shape[0], first, following)
@@ -98,10 +99,11 @@ def _unpacked(indices: Value, start: Expr, word: Value, row: Expr, bit: str, one
     builder, first = indices.builder, [indices.ssa, word.reshape(()).ssa]
     inside = _body(first, builder)
     indices, rest = inside.wrap(inside.block.args)
-    below = ((rest - 1) & rest.apply("bitwise_invert")).apply("bitwise_count")
-    index = below.cast(I64) + inside.size(row * _BITS)
+    cleared = rest - 1
+    up_to_lowest = rest.apply("bitwise_xor", cleared).apply("bitwise_count")
+    index = up_to_lowest.cast(I64) + inside.size(row * _BITS - 1)
     indices = indices.updated(index.reshape((ONE,)), [start + Expr.of(bit)], [1])
-    return _finish(builder, bit, ones, first, [indices, rest & (rest - 1)])
+    return _finish(builder, bit, ones, first, [indices, rest & cleared])
 
 
 def _body(carried: list[SSAValue], at: Operation | Builder) -> Builder:
