@@ -83,6 +83,8 @@ def _facts(port: LibraryPort) -> Iterator[str]:
         yield f"{parameter}, counted in bytes"
     else:
         yield f"{parameter.array}, {_LAYOUTS[port.kind]}"
+    if port.shape:
+        yield f"a bound: {port.shape} gives its shape, and beyond that it is 0"
     if port.use in ("UPDATED", "STAGED"):
         yield "updated in place"
     if port.origin not in (port.name, "result"):

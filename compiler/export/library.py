@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opc.compiler.export import spelling
 from opc.compiler.export.constants import Constants
 from opc.compiler.export.external_kernels import check_symbols
+from opc.compiler.export.lengths import pad_results
 from opc.compiler.export.variants import (
     Emitted,
     Variant,
@@ -38,6 +39,8 @@ class LibraryPort:
     aliases: tuple[int, ...]
     origin: str
     """Where it is among the Python function's arguments or results."""
+    shape: str = ""
+    """The port that gives its true shape, if its own is only a bound."""
 
     @property
     def kind(self) -> str:
@@ -69,10 +72,12 @@ class Library:
 
     @classmethod
     def of(cls, name: str, traced: Traced, targets: Sequence[Target]) -> Library:
-        (func,), variants = functions(traced.module), variants_of(traced.module, targets)
+        traced = replace(traced, module=traced.module.clone())
+        (func,) = functions(traced.module)
+        padded, variants = pad_results(func), variants_of(traced.module, targets)
         check_symbols(name, (k for v in variants for k in v.graph.external_kernels))
         constants = Constants.of([v.graph.interface for v in variants], traced.constants)
-        return cls(name, func, targets, variants, _ports(traced, variants), constants)
+        return cls(name, func, targets, variants, _ports(traced, variants, padded), constants)
 
     @property
     def folder(self) -> str:
@@ -115,7 +120,7 @@ class Library:
         return f"{self.name}_opc_{name.removeprefix('opc_').replace('-', '_')}"
 
 
-def _ports(traced: Traced, variants: Sequence[Variant]) -> list[LibraryPort]:
+def _ports(traced: Traced, variants: Sequence[Variant], padded: Sequence[int]) -> list[LibraryPort]:
     (func,) = functions(traced.module)
     inputs, updated = func.parameters.data, func.returns.updated
     results = [
@@ -129,6 +134,8 @@ def _ports(traced: Traced, variants: Sequence[Variant]) -> list[LibraryPort]:
         for path, leaf in tree.leaves(traced.convention.results)
         if isinstance(leaf, Slot)
     }
+    shapes = dict(enumerate(padded, len(results) - len(padded)))
+    places |= {k: (*places[of], "shape") for k, of in shapes.items()}
     paths = [*traced.convention.inputs, *(places[k] for k in range(len(results)))]
 
     # The header's promise must hold whichever target is chosen.
@@ -142,10 +149,15 @@ def _ports(traced: Traced, variants: Sequence[Variant]) -> list[LibraryPort]:
 
     uses = dict.fromkeys(range(len(inputs)), "READ") | dict.fromkeys(updated, "UPDATED")
     uses |= {k: "STAGED" for variant in variants for k in variant.staged}
+    for k, of in shapes.items():
+        results[k] = replace(results[k], name=f"{results[of].name}_shape")
     names = spelling.parameter_names(p.name for p in (*inputs, *results))
-    return [
+    ports = [
         LibraryPort(
             name, p, uses.get(k, "RESULT"), tuple(sorted(aliases.get(k, ()))), tree.show(path)
         )
         for k, (name, p, path) in enumerate(zip(names, (*inputs, *results), paths, strict=True))
     ]
+    for k, of in shapes.items():
+        ports[len(inputs) + of] = replace(ports[len(inputs) + of], shape=names[len(inputs) + k])
+    return ports

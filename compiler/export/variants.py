@@ -111,8 +111,10 @@ def _refuse_allocation(interface: Interface, func: FuncOp) -> None:
             names = {name for size in array_of(value).shape for name in size.names}
             lines = (source_line(op) for op in statements(func.block) if names & {*op.defines()})
             line = next(filter(None, lines), "")
-            what = f"only its data gives the shape of its result {port.name}, {port.spec}"
-            remedy = "Make its length static, return an array of a fixed length and the count in it"
+            what = f"nothing bounds the shape of its result {port.name}, {port.spec}"
+            remedy = (
+                "Give it a limit, as with `minlength=n`, narrower counts or `for _ in range(n)`"
+            )
             refuse(what, line, remedy)
     for line in interface.unbounded:
         what = "it needs a temporary whose size has no bound, as a `while` loop's gradient does"

@@ -9,7 +9,7 @@ from xdsl.ir import Operation
 from opc.dialects.attributes import Array
 from opc.dialects.base import Op, Range, merged
 from opc.dialects.control import UNBOUNDED
-from opc.dialects.expr import EXTREMES, ZERO, Application, Expr, product
+from opc.dialects.expr import EXTREMES, ZERO, Application, Expr, Shape
 from opc.dialects.facts import Facts
 from opc.passes.analysis.costs import MOST_SPARE
 
@@ -30,20 +30,26 @@ class Bounds:
         self._steps = _MOST_STEPS
         return self._upper(expr)
 
-    def most_bytes(self, array: Array) -> Expr | None:
+    def shape(self, shape: Shape) -> Shape | None:
         """Never negative, as a size may be when the body that it is in does not run."""
         sizes = []
-        for size in array.shape:
+        for size in shape:
             if (most := self.upper(size)) is None:
                 return None
             sizes.append(most if self._facts.nonnegative(most) else self._facts.maximum(most, 0))
-        return product(sizes) * array.dtype.size
+        return tuple(sizes)
 
-    def bytes(self, array: Array, likely: Mapping[str, int]) -> Expr | None:
+    def most_bytes(self, array: Array) -> Expr | None:
+        most = self.shape(array.shape)
+        return None if most is None else Array(array.dtype, most).bytes
+
+    def bytes(
+        self, array: Array, likely: Mapping[str, int], spare: int = MOST_SPARE
+    ) -> Expr | None:
         """As `most_bytes`, but None too if the bound is more than is worth setting aside."""
         most = self.most_bytes(array)
         is_exact = all(size.names.isdisjoint(self._ranges) for size in array.shape)
-        return most if is_exact or (most and most.evaluate(likely) <= MOST_SPARE) else None
+        return most if is_exact or (most and most.evaluate(likely) <= spare) else None
 
     def _lower(self, expr: Expr) -> Expr | None:
         return None if (most := self._upper(-expr)) is None else -most

@@ -86,8 +86,9 @@ def _sizes_to_set_aside(
     facts, likely = func.facts(), func.likely_values()
     bounds, most = Bounds(func.inner_names(), facts), {}
     modest = MOST_SPARE + _MODEST * total(p.array.size for p in func.parameters.data)
+    spare = MOST_SPARE if may_allocate else modest.evaluate(likely)
     for alloc in dict.fromkeys(alloc for allocs in steps for alloc in allocs):
-        size = bounds.bytes(array_of(alloc.buffer), likely)
+        size = bounds.bytes(array_of(alloc.buffer), likely, spare)
         if size is None or any(isinstance(use.operation, GrowOp) for use in alloc.buffer.uses):
             continue
         can_wait = may_allocate and any(isinstance(op, BranchOp) for op in enclosing(alloc))

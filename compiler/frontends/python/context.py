@@ -232,6 +232,9 @@ class Trace:
         """Whether any of them has an inner name."""
         return any(not self.inner.keys().isdisjoint(expr.names) for expr in exprs)
 
+    def depends_on_values(self, size: Expr) -> bool:
+        return not self.lengths.keys().isdisjoint(size.names)
+
     def sees(self, *things: SSAValue | Expr, scope: Scope | None = None) -> bool:
         """Whether a scope, by default the present one, may use these."""
         if scope is None and (not self._scopes or self.builder.block is not self.scope.block):

@@ -63,3 +63,26 @@ def test_the_example_has_sizes_that_a_loops_body_takes(tmp_path):
     program = tmp_path / "example"
     run("cc", tmp_path / "graph_example.c", tmp_path / "libgraph.a", "-pthread", "-o", program)
     assert run(program).startswith("graph ran")
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_shape_that_depends_on_values_is_a_bound_and_then_a_length(target, tmp_path):
+    def positives(x, total):
+        total += x.sum()
+        return x[x[:, 0] > 0], x.max(initial=0), np.flatnonzero(x)
+
+    library = Library.of(positives, "f64[n,2]:strided", "f64[]", out=tmp_path, target=target)
+    x, total = np.array([[1.0, -1, 0, 3], [0, 2, 0, 4]]).T, np.zeros(())
+    rows, most, indices, rows_shape, indices_shape = library(x, total)
+    assert (rows_shape.tolist(), indices_shape.tolist(), most, total) == ([2, 2], [5], 4, 9)
+    assert rows.tolist() == [[1, 0], [3, 4], [0, 0], [0, 0]]
+    assert indices.tolist() == [0, 2, 3, 6, 7, 0, 0, 0]
+    assert "a bound: out0_shape gives its shape" in library.header
+
+
+def test_counts_bound_a_result_only_by_their_dtype(tmp_path):
+    with pytest.raises(opc.TraceError, match="nothing bounds the shape of its result"):
+        opc.build(lambda x: np.bincount(x), "i64[n]", name="graph", out=tmp_path, target=HERE)
+    library = Library.of(lambda x: np.bincount(x), "u8[n]", out=tmp_path)
+    counts, (length,) = library(np.array([2, 0, 2], np.uint8))
+    assert (len(counts), counts[:length].tolist()) == (256, [1, 0, 2])

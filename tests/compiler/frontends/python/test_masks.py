@@ -144,6 +144,63 @@ def test_masks_select_inside_loops():
     assert_like_numpy(groups, np.round(normal(90, 5)), np.arange(90) * 7 % 11, 13)
 
 
+def clipped(x, width):
+    while True:
+        kept = x[np.abs(x - np.round(x.mean())) < width + np.floor(x.std())]
+        if len(kept) == len(x):
+            return kept
+        x = kept
+
+
+def escapes(c, steps):
+    z, at, found = np.zeros_like(c), np.arange(len(c)), np.zeros(len(c), int)
+    for step in range(steps):
+        z = z * z + c
+        inside = np.abs(z) <= 2
+        found[at[~inside]] = step
+        z, c, at = z[inside], c[inside], at[inside]
+    return found, z
+
+
+def chosen(x, y):
+    if x[0, 0] > 0:
+        x = x[:, x[0] > 0]
+    return x, (y[y > 0] if y[0] > 0 else y[y < 0])
+
+
+@pytest.mark.every_target
+def test_a_variable_shrinks_in_a_compiled_loop():
+    assert_like_numpy(clipped, np.round(normal(200, dtype=np.float64) ** 5), 6)
+    assert_like_numpy(escapes, c := np.linspace(-2.5, 0.5, 77), 40)
+    assert len(list(graph_of(lambda c: escapes(c, 40), c).walk())) < 200
+
+
+def test_the_arms_of_a_branch_select_different_numbers_of_elements():
+    jitted = opc.jit(chosen)
+    for sign in (1, -1):
+        x, y = sign * normal(3, 8), sign * normal(9)
+        assert_same(jitted(x, y), chosen(x, y))
+
+
+def test_selections_that_a_loop_appends_keep_their_lengths():
+    def grouped(x, labels):
+        parts = []
+        for k in range(9):
+            parts.append(x[labels == k])
+        return np.concatenate(parts)
+
+    assert_like_numpy(grouped, normal(30), np.arange(30) * 5 % 7)
+
+
+def test_gradients_pass_through_a_variable_that_shrinks():
+    def loss(x):
+        for _ in range(12):
+            x = 2 * x[x < 1000]
+        return x.sum()
+
+    assert_same(opc.grad(loss)(np.array([1.0, 0.25, 900, 0.125])), np.array([0, 4096.0, 0, 4096]))
+
+
 def test_gradients_pass_through_a_selection():
     def loss(x):
         kept = x[x > 0]

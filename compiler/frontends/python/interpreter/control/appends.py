@@ -111,6 +111,8 @@ class Growth:
         if type(item) is Conflict:
             second = f" and {item.second}" if item.second else ", whose sizes vary"
             self._refuse(f"a list gets {item.first}{second}")
+        if any(hole.ragged for _, hole in forms.holes(item)):
+            self._refuse("a list gets arrays whose sizes vary")
         if any(forms.is_promotion(x, item) for x in found):
             self._refuse("a list gets items of several types")
         return item

@@ -32,6 +32,8 @@ from opc.compiler.frontends.python.interpreter.control.forms import (
     column,
     holes,
     join,
+    length_key,
+    place_key_of,
     selector,
     spelled,
 )
@@ -55,11 +57,11 @@ from opc.compiler.frontends.python.interpreter.values import (
 )
 from opc.compiler.frontends.python.memory import Place
 from opc.compiler.frontends.python.operands import Computed
-from opc.compiler.frontends.python.scopes import Scope
+from opc.compiler.frontends.python.scopes import Scope, lowest
 from opc.compiler.frontends.python.tracer import Tracer
 from opc.dialects.attributes import Array
 from opc.dialects.builder import Value
-from opc.dialects.expr import ONE, Expr, equal
+from opc.dialects.expr import ONE, ZERO, Expr, equal
 from opc.runtime import tree
 from opc.runtime.errors import TraceError
 from opc.runtime.types import dtypes
@@ -129,7 +131,10 @@ class Describer:
         common: Container[int] = (),
         shared: Container[int] = (),
         growing: Container[int] = (),
+        *,
+        may_be_ragged: bool = False,
     ) -> None:
+        self.may_be_ragged = may_be_ragged
         self.scope, self.since, self.shared, self.growing = scope, since, shared, growing
         self.common = common
         """The holders that all the paths have."""
@@ -153,7 +158,7 @@ class Describer:
                 return Same(value, None if is_option else hole)
             shape = tuple(map(self._outer_size, hole.array.shape))
             hole = replace(hole, array=Array(hole.array.dtype, shape))
-            return hole if self._sees(*shape) else Conflict(spelled(hole), "")
+            return hole if self._sees(*shape) else self._bounded(hole)
         if (items := _parts(value)) is None:
             is_lost = items_of(value) is not None and id(value) not in self.common
             return Conflict(f"a {_kind(value).__name__} of its own", "") if is_lost else Same(value)
@@ -169,6 +174,19 @@ class Describer:
         pairs = zip(nested.parts, items.values(), strict=True)
         lasts = id(value) in self.common if is_mutable else all(x == Same(y) for x, y in pairs)
         return Same(value, nested) if lasts else nested
+
+    def _bounded(self, hole: Hole) -> Form:
+        """With a bound in place of each length that depends on values inside."""
+        t, shape = session().trace, list(hole.array.shape)
+        hidden = {name for name in t.inner if not self._sees(Expr.of(name))}
+        ragged = frozenset(k for k, size in enumerate(shape) if not self._sees(size))
+        for axis in ragged:
+            is_allowed = self.may_be_ragged and t.depends_on_values(shape[axis])
+            least = lowest(-shape[axis], t.facts, hidden) if is_allowed else None
+            if least is None or t.likely(-least) >= operands.LONGEST:
+                return Conflict(spelled(hole), "")
+            shape[axis] = t.facts_in(self.scope).maximum(-least, 0)
+        return replace(hole, array=Array(hole.array.dtype, tuple(shape)), ragged=ragged)
 
     def _stack(self, rows: Rows) -> Form:
         shapes = (size for column in rows.columns.values() for size in column.shape)
@@ -271,6 +289,8 @@ class Flat:
     sources: dict[Key, list[Place]] = field(default_factory=dict)
     """The arrays that each is a copy of."""
     containers: list[Any] = field(default_factory=list)
+    buffers: Mapping[Key, Value] = field(default_factory=dict)
+    """What a loop carries. A ragged array is written over that, which spares filling the rest."""
 
     def add(self, form: Form, value: Any, key: Key) -> None:
         if type(form) is Same or type(form) is Conflict:
@@ -282,11 +302,10 @@ class Flat:
             case Hole():
                 if form.may_be_read_only:
                     self.columns[*key, *READ_ONLY] = operands.as_dtype(_is_read_only(value), BOOL)
-                key = *key, form.kind, form.array
-                if key not in self.columns:
-                    self.columns[key] = _converted(value, form.array)
+                if (own := (*key, form.kind, form.array)) not in self.columns:
+                    self.columns[own] = self._column(form, value, key)
                 if type(value) is Tracer and not value.place.is_scalar:
-                    self.sources[key] = [value.place]
+                    self.sources[place_key_of(form, key)] = [value.place]
             case Nested():
                 self.containers += [value] * (not has_type(value, tuple | slice))
                 for name, part, item in zip(
@@ -301,6 +320,15 @@ class Flat:
                 masks = {} if value.mask is None else {MASK: value.mask}
                 for inner, rows in (dict(value.columns) | masks).items():
                     self.columns[column(key, inner, form.count)] = rows
+
+    def _column(self, hole: Hole, value: Any, key: Key) -> Value:
+        found = operands.as_dtype(operands.operand(lifting.lift(value)), hole.array.dtype)
+        if not hole.ragged:
+            return found.reshape(hole.array.shape)
+        for axis in hole.ragged:
+            self.columns[length_key(key, axis)] = found.builder.size(found.shape[axis])
+        whole = self.buffers.get((*key, hole.kind, hole.array)) or found.builder.blank(hole.array)
+        return whole.updated(found, (ZERO,) * found.rank, (1,) * found.rank)
 
     def as_row(self, form: Form) -> dict[Key, Value]:
         """Each of the form's columns, with one more axis in front."""
@@ -351,11 +379,6 @@ def _option_for(form: Either, value: Any) -> int:
     return list(map(category, form.options)).index(wanted)
 
 
-def _converted(value: Any, array: Array) -> Value:
-    found = operands.operand(lifting.lift(value))
-    return operands.as_dtype(found, array.dtype).reshape(array.shape)
-
-
 @dataclass
 class Building:
     columns: Mapping[Key, Value]
@@ -399,17 +422,20 @@ class Building:
             witness.freeze([*appended, *self.containers] if appended else [])
 
     def _filled(self, hole: Hole, key: Key) -> Any:
-        value = self.columns[own := (*key, hole.kind, hole.array)]
+        value = self.columns[*key, hole.kind, hole.array]
         if hole.kind is int:
             return ComputedInt(value, hole.bound)
         if hole.kind in (bool, float):
             return (ComputedBool if hole.kind is bool else ComputedFloat)(value)
+        for axis in sorted(hole.ragged):
+            length = self.columns[length_key(key, axis)]
+            value = value.narrow(axis, ZERO, session().trace.length_from(length, value.shape[axis]))
         place = Place(value, in_order=hole.in_order, is_scalar=hole.kind is np.generic)
         place.is_swapped = hole.is_swapped
         place.scalar_at = self.site if hole.may_be_scalar else None
         place.read_only = hole.may_be_read_only and self.columns[*key, *READ_ONLY]
         if not place.is_scalar:
-            self.places[own] = place
+            self.places[place_key_of(hole, key)] = place
         return Tracer(session().trace, place)
 
 

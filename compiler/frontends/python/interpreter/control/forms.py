@@ -45,6 +45,8 @@ class Hole:
     """It is an array with no axes on only some paths, so only there is `+=` an update."""
     may_be_read_only: bool = False
     """Then a column tells whether it is."""
+    ragged: frozenset[int] = frozenset()
+    """The axes whose lengths depend on values. `array` has the bounds, and columns the lengths."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +111,8 @@ def spelled(form: Form) -> str:
     match form:
         case Hole(kind=kind, array=array):
             if kind is np.ndarray:
-                return f"an array of shape {session().trace.show(array.shape)}"
+                most = "at most " * bool(form.ragged)
+                return f"an array of {most}shape {session().trace.show(array.shape)}"
             return "a scalar" if kind is np.generic else f"a Python {kind.__name__}"
         case Same(widened=None):
             return f"a {type(example(form.value)).__name__}"
@@ -180,9 +183,9 @@ _KINDS = bool, int, float, np.generic, np.ndarray
 
 def _join_holes(a: Hole, b: Hole) -> Form:
     """The dtype is NumPy's promotion of both, where a Python number is weak."""
-    shapes = a.array.shape, b.array.shape
-    if not have_one_shape(*shapes):
+    if (joined := _join_shapes(a, b)) is None:
         return Conflict(spelled(a), spelled(b))
+    shape, ragged = joined
     low, high = sorted((a, b), key=lambda hole: _KINDS.index(hole.kind))
     dtype = high.array.dtype
     if high.kind in (np.generic, np.ndarray):
@@ -196,7 +199,7 @@ def _join_holes(a: Hole, b: Hole) -> Form:
     is_int = high.kind is int
     return Hole(
         high.kind,
-        Array(dtype, shapes[0]),
+        Array(dtype, shape),
         max(a.bound, b.bound) if is_int else int(high.kind in (bool, float)),
         is_int and (a.is_signed or b.is_signed),
         a.in_order and b.in_order,
@@ -204,7 +207,23 @@ def _join_holes(a: Hole, b: Hole) -> Form:
         high.kind is np.ndarray
         and (low.kind is not np.ndarray or a.may_be_scalar or b.may_be_scalar),
         a.may_be_read_only or b.may_be_read_only,
+        ragged,
     )
+
+
+def _join_shapes(a: Hole, b: Hole) -> tuple[Shape, frozenset[int]] | None:
+    """Sizes may differ only along an axis whose length depends on values, which is then ragged."""
+    t, shape, ragged = session().trace, list(a.array.shape), set(a.ragged | b.ragged)
+    if a.array.rank != b.array.rank:
+        return None
+    for axis, sizes in enumerate(zip(a.array.shape, b.array.shape, strict=True)):
+        if axis not in ragged and _are_equal(*sizes):
+            continue
+        if axis not in ragged and not any(map(t.depends_on_values, sizes)):
+            return None
+        ragged.add(axis)
+        shape[axis] = t.facts.maximum(*sizes)
+    return tuple(shape), frozenset(ragged)
 
 
 def have_one_shape(a: Shape, b: Shape) -> bool:
@@ -234,6 +253,8 @@ def holes(form: Form, key: Key = ()) -> Iterator[tuple[Key, Hole]]:
             yield (*key, form.kind, form.array), form
             if form.may_be_read_only:
                 yield (*key, *READ_ONLY), Hole(bool, Array(BOOL))
+            for axis in sorted(form.ragged):
+                yield length_key(key, axis), Hole(int, Array(I64))
         case Nested():
             for name, part in zip(form.keys, form.parts, strict=True):
                 yield from holes(part, (*key, name))
@@ -296,3 +317,12 @@ def column(key: Key, inner: Key, count: Expr) -> Key:
 
 def selector(form: Either, key: Key) -> Key:
     return *key, tuple(map(category, form.options)), Array(I64)
+
+
+def length_key(key: Key, axis: int) -> Key:
+    return *key, "length", axis, Array(I64)
+
+
+def place_key_of(hole: Hole, key: Key) -> Key:
+    """That of its column; but a ragged array is only a part of that, and so is never its alias."""
+    return (*key, "ragged") if hole.ragged else (*key, hole.kind, hole.array)

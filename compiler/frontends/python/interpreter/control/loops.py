@@ -145,7 +145,7 @@ class LoopCompiler:
                 break
             merge, layout, self.steps = found, wanted, steps
         else:
-            self._refuse("its variables never settle into one type")
+            self._refuse("its variables never settle into one type and one bound on their sizes")
         outcome = self._finish(done, found, wanted, is_entered)
         s.control.active.pop()
         if not s.control.active:
@@ -252,6 +252,8 @@ class LoopCompiler:
             if is_first and type(form) is Hole and at in earlier.forms:
                 self._check_first_iteration(done.arguments[next(iter(old))].ssa, form)
         merge.flatten_shared(merge.paths[1:], done.scope)
+        for path in merge.paths[1:]:
+            merge.flats[path].buffers = done.arguments
         merge.flatten(group, layout)
         s.control.written[self.site] = merge.arrays.written
         return merge, layout

@@ -94,9 +94,18 @@ class Merge:
     def refuse(self, problem: str) -> NoReturn:
         Clash(problem, self.site).resolve()
 
-    def describer(self, path: Path, common: Iterable[int] = ()) -> Describer:
+    def describer(
+        self, path: Path, common: Iterable[int], *, may_be_ragged: bool = False
+    ) -> Describer:
         path.resume()
-        return Describer(self.scope, self.since, set(common), path.state.shared, self.growths)
+        return Describer(
+            self.scope,
+            self.since,
+            set(common),
+            path.state.shared,
+            self.growths,
+            may_be_ragged=may_be_ragged,
+        )
 
     # What differs
 
@@ -149,7 +158,7 @@ class Merge:
         wanted = [x for x in locations if x not in found.dead and x not in found.twins]
         described = {}
         for path in group:
-            describer = self.describer(path, common)
+            describer = self.describer(path, common, may_be_ragged=True)
             own = (x for x in wanted if x[0] in path.state.holders)
             described[path] = {x: describer.describe(path.state.at(x)) for x in own}
         for location in wanted:
@@ -207,7 +216,7 @@ class Merge:
         sources = {}
         for path in group:
             path.resume()
-            flat = Flat(self.flats[path].columns)
+            flat = Flat(self.flats[path].columns, buffers=self.flats[path].buffers)
             for location, form in layout.forms.items():
                 if location[0] in path.state.holders:
                     flat.add(form, path.state.at(location), location)
