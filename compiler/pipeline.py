@@ -19,6 +19,7 @@ from opc.passes.cpu.narrow_indices import NarrowIndices
 from opc.passes.cpu.pair_rows import PairRows
 from opc.passes.cpu.plan_polls import PlanPolls
 from opc.passes.cpu.schedule import Schedule
+from opc.passes.cpu.schedule_sorts import ScheduleSorts
 from opc.passes.cpu.transpose_rows import TransposeRows
 from opc.passes.fusion.fuse import Fuse
 from opc.passes.gpu.schedule import ScheduleGpu
@@ -33,6 +34,7 @@ from opc.passes.graph.expand_nonzero import ExpandNonzero
 from opc.passes.graph.flatten_updates import FlattenUpdates
 from opc.passes.graph.guard_sizes import GuardSizes
 from opc.passes.graph.hoist_checks import HoistChecks
+from opc.passes.graph.order import LowerSorts
 from opc.passes.graph.rebuild_updates import RebuildUpdates
 from opc.passes.graph.simplify import Simplify
 from opc.passes.graph.simplify_control import SimplifyControl
@@ -91,6 +93,8 @@ def passes(
         yield from _MORE_THREADS
     # Fusion prices repeated work, so it must not see work that is written twice.
     yield Simplify()
+    # Once the ranks that are read from each sort are plain to see.
+    yield LowerSorts(is_gpu)
     # After simplifying, which finds the conditions that are constant and the values that are equal.
     yield SimplifyControl()
     # A check can leave a loop once what it tests has left.
@@ -126,7 +130,7 @@ def passes(
 def _for_cpu(target: Target) -> tuple[FunctionPass, ...]:
     # A matmul's tiles are cut within its block of rows, and leave plain nests to the schedule.
     matmuls = ChainMatmuls(target), TileMatmuls(target)
-    return NarrowIndices(), *matmuls, JoinReductions(), Schedule(target)
+    return NarrowIndices(), *matmuls, ScheduleSorts(target), JoinReductions(), Schedule(target)
 
 
 def _for_gpu(target: Target) -> tuple[FunctionPass, ...]:

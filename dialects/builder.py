@@ -17,6 +17,7 @@ from opc.dialects import (
     elementwise,
     indexed,
     matmul,
+    order,
     reductions,
     sources,
     views,
@@ -393,6 +394,27 @@ class Value:
     def scan_back(self, kind: str, axis: int) -> Value:
         """From the last element to the first."""
         return self.flip(axis).scan(kind, axis).flip(axis)
+
+    def sort(self, axis: int) -> Value:
+        return self.builder.make(order.SortOp, [self], array_of(self.ssa), axis=axis)
+
+    def argsort(self, axis: int) -> Value:
+        return self.builder.make(order.ArgsortOp, [self], Array(dtypes.I64, self.shape), axis=axis)
+
+    def partition(self, ranks: Value, axis: int) -> Value:
+        return self.builder.make(order.PartitionOp, [self, ranks], array_of(self.ssa), axis=axis)
+
+    def argpartition(self, ranks: Value, axis: int) -> Value:
+        array = Array(dtypes.I64, self.shape)
+        return self.builder.make(order.ArgpartitionOp, [self, ranks], array, axis=axis)
+
+    def searchsorted(self, values: Value, side: str = "left") -> Value:
+        """In these rows, or in this one vector for values of any shape."""
+        rows = values.reshape(values.shape or (ONE,))
+        table = self.reshape((ONE,) * (rows.rank - self.rank) + self.shape)
+        array = Array(dtypes.I64, rows.shape)
+        found = self.builder.make(order.SearchsortedOp, [table, rows], array, side=side)
+        return found.reshape(values.shape)
 
     def shifted(self, axis: int, fill: Scalar) -> Value:
         """Each element moves one place on, and `fill` takes the first."""

@@ -46,7 +46,7 @@ _PLACEHOLDER = re.compile(
 )
 _DEFINED = re.compile(
     r"#define (\w+)|typedef \w+(?: \w+)*? (\w+)(?:;| __attribute__)|(opc_\w+)[(\[ ](?!opc_\w+\()"
-    r"|OPC_VECTOR\(T, N, (V)\)|typedef struct \{.*\} (\w+);"
+    r"|OPC_VECTOR\(T, N, (V)\)|typedef struct \{[^}]*\} (\w+);"
 )
 _WORD = re.compile(r"\b[oOifub]\w+")
 """Finds every reference, and much else, several times faster."""
@@ -217,7 +217,7 @@ def _split(header: Path) -> Iterator[_Definition]:
             starts = not in_code and not line.startswith(("/*", " *", "//"))
             in_code |= starts
             is_one_liner = starts and (line.endswith((";", "}")) or line.startswith("#define"))
-            if is_one_liner or line in ("}", "};"):
+            if is_one_liner or re.fullmatch(r"\}( \w+;|;?)", line):
                 yield _Definition(header.name, "\n".join(lines), tuple(conditions))
                 lines.clear()
                 in_code = False

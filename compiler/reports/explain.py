@@ -131,7 +131,10 @@ def _cpu_schedule(launch: LaunchOp) -> Iterator[str]:
     for op in launch.walk():
         if isinstance(op, kernel.ForOp | kernel.ReduceOp) and op.lanes:
             yield f"in vectors of {op.lanes.data}"
-        elif isinstance(op, kernel.ParallelOp) and op.slots:
+        elif isinstance(op, kernel.SortOp):
+            is_whole = op.source.shape == op.target.shape and not op.ranks
+            yield "sorting each row" if is_whole else "selecting the ranks that are used"
+        elif isinstance(op, kernel.ParallelOp) and op.slots and not _sorts(op):
             yield "by blocks of rows that stay in the cache"
         elif isinstance(op, kernel.MultiplyOp):
             is_packed = isinstance(op.matrices[1].buffer.owner, kernel.PanelsOp)
@@ -140,6 +143,10 @@ def _cpu_schedule(launch: LaunchOp) -> Iterator[str]:
             yield "in transposed tiles"
         elif isinstance(op, kernel.StoreOp) and op.stream:
             yield "streaming large results past the cache"
+
+
+def _sorts(nest: kernel.ParallelOp) -> bool:
+    return isinstance(nest.block.last_op, kernel.SortOp)
 
 
 def _gpu_schedule(launch: LaunchOp) -> Iterator[str]:

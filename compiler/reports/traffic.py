@@ -82,7 +82,11 @@ def _footprint(access: kernel.AccessOp, data_indices: set[str]) -> tuple[Expr, E
     At an index that is data, it may touch a new one each time.
     """
     if isinstance(access, kernel.ViewOp):
-        return access.offset.data, array_of(access.result).size
+        nest = access.parent_op()
+        rows = nest.extents if isinstance(nest, kernel.ParallelOp) else {}
+        is_sorted = any(isinstance(use.operation, kernel.SortOp) for use in access.result.uses)
+        count = product(n for k, n in rows.items() if is_sorted and k in access.offset.data.names)
+        return access.offset.data, array_of(access.result).size * count
     extents: dict[str, Expr] = {}
     op, is_in_kernel, own = access.parent_op(), True, list[str]()
     while op is not None:

@@ -9,7 +9,7 @@ take a second table for every operation.
 from xdsl.ir import Dialect
 
 from opc.dialects.kernel import control
-from opc.dialects.kernel.calls import CallOp, MultiplyOp, call_in, title
+from opc.dialects.kernel.calls import CallOp, MultiplyOp, SortOp, call_in, title
 from opc.dialects.kernel.control import (
     BindOp,
     BranchOp,
@@ -91,6 +91,7 @@ __all__ = [
     "RepeatOp",
     "RetryOp",
     "ScratchOp",
+    "SortOp",
     "Statement",
     "StopAtFaultOp",
     "StoreOp",
@@ -122,6 +123,7 @@ KERNEL = Dialect(
         *(AllocOp, PanelsOp, WorkspaceOp, LaunchOp, TestOp),
         *(IfOp, ParallelOp, ForOp, ReduceOp, AccumulateOp, MultiplyAddOp, IndexOp, BarrierOp),
         *(ScratchOp, LoadOp, StoreOp, PrefetchOp, TransposeOp, ViewOp, MultiplyOp, CallOp),
+        SortOp,
     ],
     [Axes],
 )

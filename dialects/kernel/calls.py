@@ -1,4 +1,4 @@
-"""Work on whole views: a tile of a matmul, and an external kernel."""
+"""Work on whole views: a tile of a matmul, a sort, and an external kernel."""
 
 from __future__ import annotations
 
@@ -16,9 +16,11 @@ from xdsl.utils.exceptions import VerifyException
 from opc.dialects.attributes import (
     ArrayType,
     Conditions,
+    Exprs,
     Flag,
     Int,
     Ints,
+    Size,
     Text,
 )
 from opc.dialects.base import Op
@@ -42,21 +44,61 @@ class MultiplyOp(Op):
     adds = opt_prop_def(Conditions)
     traits = traits_def(HasAncestor(LaunchOp))
 
-    def _views(self) -> list[ViewOp]:
-        return [view.owner for view in self.views if isinstance(view.owner, ViewOp)]
-
     @property
     def matrices(self) -> list[ViewOp]:
-        return self._views()[-3:]
+        return _views(self)[-3:]
 
     @property
     def prefetched(self) -> ViewOp | None:
-        return self._views()[0] if len(self.views) == 4 else None
+        return _views(self)[0] if len(self.views) == 4 else None
 
     def verify_(self) -> None:
-        ranks = [len(view.shape) for view in self._views()]
+        ranks = [len(view.shape) for view in _views(self)]
         if len(ranks) != len(self.views) or ranks not in ([2, 3, 2], [2, 2, 3, 2]):
             raise VerifyException("kernel.multiply takes kernel.views of ranks 2, 3 and 2")
+
+
+@irdl_op_definition
+class SortOp(Op):
+    """Fills the last view with the sorted first one from rank `start` on, or with its `indices`.
+
+    With a second view, only the ranks that this lists need be in place. A schedule adds `lanes`,
+    and scratch for the keys in front of the last view. It may have each of several threads store
+    one `part`: its number, and how many there are.
+    """
+
+    name = "kernel.sort"
+    views = var_operand_def(ArrayType)
+    start = prop_def(Size)
+    indices = opt_prop_def(Flag)
+    lanes = opt_prop_def(Int)
+    part = opt_prop_def(Exprs)
+    traits = traits_def(HasAncestor(LaunchOp))
+
+    @property
+    def source(self) -> ViewOp:
+        return _views(self)[0]
+
+    @property
+    def ranks(self) -> ViewOp | None:
+        return _views(self)[1] if len(self.views) == 3 + bool(self.lanes) else None
+
+    @property
+    def keys(self) -> ViewOp | None:
+        return _views(self)[-2] if self.lanes else None
+
+    @property
+    def target(self) -> ViewOp:
+        return _views(self)[-1]
+
+    def verify_(self) -> None:
+        ranks = [len(view.shape) for view in _views(self)]
+        if ranks != [1] * len(self.views) or len(ranks) - bool(self.lanes) not in (2, 3):
+            raise VerifyException("kernel.sort takes a kernel.view of a vector for each array")
+
+
+def _views(op: Operation) -> list[ViewOp]:
+    return [view.owner for view in op.operands if isinstance(view.owner, ViewOp)]
 
 
 @irdl_op_definition

@@ -17,6 +17,7 @@ from opc.dialects.elementwise import PointwiseOp
 from opc.dialects.function import FuncOp, FusionOp, YieldOp
 from opc.dialects.masks import NonzeroOp
 from opc.dialects.nn import CompositeOp
+from opc.dialects.order import OrderOp, SearchsortedOp
 from opc.dialects.reductions import ReduceOp
 from opc.dialects.sources import ConstantOp
 from opc.dialects.views import BroadcastOp, StridedView
@@ -75,6 +76,8 @@ def _pass_needed_by(op: Operation) -> str | None:
         return "decompose"
     if isinstance(op, NonzeroOp):
         return "expand-nonzero"
+    if isinstance(op, SearchsortedOp) or (isinstance(op, OrderOp) and op.inputs[0].dtype.size < 4):
+        return "lower-sorts"
     if isinstance(op, PointwiseOp) and op.array.dtype.is_half and not op.keeps_16_bits:
         return "widen"
     return "split-reductions" if isinstance(op, ReduceOp) and len(op.axes.data) > 1 else None

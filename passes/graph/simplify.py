@@ -15,7 +15,9 @@ from opc.dialects.base import ArrayOp
 from opc.dialects.builder import Builder, Value
 from opc.dialects.custom import CustomOp
 from opc.dialects.elementwise import CastOp, ElementwiseOp, PointwiseOp, WhereOp
+from opc.dialects.expr import ZERO, Expr, reduced_shape
 from opc.dialects.function import FuncOp
+from opc.dialects.indexed import GatherOp
 from opc.dialects.sources import FullOp, SizeOp
 from opc.dialects.views import (
     BroadcastOp,
@@ -44,6 +46,7 @@ class Simplify(FunctionPass):
             DropIdentityView(),
             DropIdleUpdate(),
             MergeSlices(),
+            FoldConstantIndex(),
             GroupLongConcat(),
             DropEmptyPieces(),
             DropCast(),
@@ -129,6 +132,24 @@ class MergeSlices(RewritePattern):
         if all(start.is_constant for start in starts):
             source = Value(Builder.replacing(op, rewriter), inner.source)
             replace_with(op, source.slice(starts, op.step.data, op.array.shape), rewriter)
+
+
+class FoldConstantIndex(RewritePattern):
+    """A gather at one index, which is known to be in range, is a slice."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: GatherOp, rewriter: PatternRewriter) -> None:
+        (table, *_), places = operands_of(op, rewriter), {}
+        for axis, index in zip(op.axes.data, map(_constant, op.indices), strict=True):
+            length = table.shape[axis]
+            if index is None or not (
+                length.is_constant and -length.offset <= index < length.offset
+            ):
+                return
+            places[axis] = Expr.of(int(index) % length.offset)
+        starts = [places.get(axis, ZERO) for axis in range(table.rank)]
+        found = table.slice(starts, (1,) * table.rank, reduced_shape(table.shape, places))
+        replace_with(op, found, rewriter)
 
 
 def _nonempty_pieces(op: ConcatOp, rewriter: PatternRewriter) -> list[Value]:

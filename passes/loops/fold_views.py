@@ -27,6 +27,7 @@ from opc.dialects.function import FuncOp, FusionOp
 from opc.dialects.indexed import ScatterOp
 from opc.dialects.kernel import IfOp, LaunchOp, ParallelOp
 from opc.dialects.matmul import MatmulOp
+from opc.dialects.order import OrderOp
 from opc.dialects.reductions import COMBINERS, ReduceOp, ScanOp, identity
 from opc.dialects.signature import fresh_name
 from opc.dialects.views import UpdateSliceOp, ViewOp
@@ -38,6 +39,7 @@ from opc.passes.loops import refinement
 from opc.passes.loops.buffers import Strides, allocate, layouts, name_launches, parts_of
 from opc.passes.loops.elements import Element, Elements, bounds_given
 from opc.passes.loops.loop_builder import LONGEST_KEPT, LoopBuilder, Scope
+from opc.passes.loops.sorts import sort_nest
 from opc.passes.loops.statements import lower_statements
 
 _FEW_PARTS = 12
@@ -147,6 +149,8 @@ class _Lowering:
             yield [self._scatter(op, target)]
         elif self.whole.domain.is_empty and self.fusion.rows is None:
             return
+        elif isinstance(op, OrderOp):
+            yield [sort_nest(op, self._views(op, target), self.outside.outside, self.names)]
         elif isinstance(op, ScanOp):
             yield [self._scan(op, target)]
         elif any(isinstance(op, MatmulOp) for op in self.fusion.block.ops):
@@ -366,10 +370,10 @@ class _Lowering:
 
     def _views(self, op: OpaqueOp, target: SSAValue) -> list[kernel.ViewOp]:
         """The fusion holds nothing else but views, which become offsets and strides."""
-        shape, facts = op.array.shape, self.outside.outside
-        axes = [f"<axis {k}>" for k in range(len(shape))]
-        views = []
+        views, facts = [], self.outside.outside
         for value in (*op.operands, target):
+            shape = op.array.shape if isinstance(op, CallOp) else array_of(value).shape
+            axes = [f"<axis {k}>" for k in range(len(shape))]
             index = broadcast_index(tuple(map(Expr.of, axes)), array_of(value).shape)
             while isinstance(view := value.owner, ViewOp):
                 value, index = view.source, view.source_index(index, facts)

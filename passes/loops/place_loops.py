@@ -108,6 +108,8 @@ class _Placer:
         for op in loop.walk():
             if isinstance(op, kernel.CallOp):
                 return f"it calls an external kernel{at_line(op)}"
+            if isinstance(op, kernel.SortOp):
+                return f"it sorts{at_line(op)}"
             if isinstance(op, kernel.GrowOp) or (
                 isinstance(op, AllocOp) and bounds.bytes(array_of(op.buffer), self.likely) is None
             ):

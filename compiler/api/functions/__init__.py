@@ -9,5 +9,6 @@ from opc.compiler.api.functions.creating import *  # noqa: F403
 from opc.compiler.api.functions.elementwise import *  # noqa: F403
 from opc.compiler.api.functions.inspecting import *  # noqa: F403
 from opc.compiler.api.functions.multiplying import *  # noqa: F403
+from opc.compiler.api.functions.ordering import *  # noqa: F403
 from opc.compiler.api.functions.reducing import *  # noqa: F403
 from opc.compiler.api.functions.wrappers import computed as computed

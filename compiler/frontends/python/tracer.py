@@ -315,6 +315,9 @@ class Tracer(Stored, NDArrayOperatorsMixin):
     dot = _method(np.dot)
     diagonal = _method(np.diagonal)
     trace = _method(np.trace)
+    argsort = _method(np.argsort)
+    argpartition = _method(np.argpartition)
+    searchsorted = _method(np.searchsorted)
 
     __iadd__ = _in_place("add")
     __isub__ = _in_place("sub")
@@ -343,6 +346,13 @@ class Tracer(Stored, NDArrayOperatorsMixin):
 
     def fill(self, value: Any) -> None:
         record(updates.fill, self, value)
+
+    def sort(self, axis: Any = -1, *args: Any, **kwargs: Any) -> None:
+        self[...] = np.sort(self, operands.integer(axis, "the axis of sort"), *args, **kwargs)
+
+    def partition(self, kth: Any, axis: Any = -1, *args: Any, **kwargs: Any) -> None:
+        axis = operands.integer(axis, "the axis of partition")
+        self[...] = np.partition(self, kth, axis, *args, **kwargs)
 
     def conj(self) -> Any:
         return np.conjugate(self) if self.value.dtype.kind in "cV" else self

@@ -75,6 +75,8 @@ def _differs_in_torch(
     """How to say what PyTorch means, and what NumPy does, where each takes the call."""
     if name in ("std", "var") and len(args) < 2 and kwargs.keys() <= {"axis", "keepdims"}:
         return f"x.{name}(ddof=1)", f"np.{name}(x)"
+    if name == "sort" and len(args) < 2 and kwargs.keys() <= {"axis", "stable"}:
+        return "(np.sort(x), np.argsort(x))", "x[...] = np.sort(x)"
     if name == "transpose" and len(args) == 2 and heap.pin(args[0]) % 2 == 0:
         return "x.swapaxes(0, 1)", "np.transpose(x, (0, 1))"
     if name == "repeat" and not kwargs and len(args) in (1, 2) and array.ndim <= len(args):

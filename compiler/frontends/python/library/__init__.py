@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from opc.compiler.frontends.python.library import filtering, signals
+from opc.compiler.frontends.python.library import filtering, order, quantiles, signals
 
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     **filtering.FUNCTIONS,
+    **order.FUNCTIONS,
+    **quantiles.FUNCTIONS,
 }
 """What traces each of NumPy's functions, under NumPy's own signature."""
 

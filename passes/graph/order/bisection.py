@@ -1,0 +1,120 @@
+"""Binary search, and the merge sort that is built on it. Each element does its own, branch-free."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from opc.dialects import control
+from opc.dialects.attributes import array_of
+from opc.dialects.builder import Builder, Value
+from opc.dialects.expr import ONE, Expr
+from opc.dialects.function import YieldOp
+from opc.dialects.order import precedes
+from opc.dialects.signature import claim_name
+from opc.runtime.types.dtypes import I64
+
+_COUNTED = 16
+"""In a table this short, comparing with every element is faster than gathering a few."""
+
+_BITS = 63
+
+
+def search(table: Value, values: Value, side: str, taken: set[str]) -> Value:
+    """`graph.searchsorted`. Only a table of unknown length needs a loop, and so does not fuse."""
+    axis, builder, length = table.rank - 1, table.builder, table.shape[-1]
+    found = builder.full(0, I64, values.shape)
+
+    def advanced(at: Value, probe: Value, step: Value | int) -> Value:
+        wanted = Value(at.builder, values.ssa)
+        if side == "left":
+            return precedes(probe, wanted).where(at + step, at)
+        return precedes(wanted, probe).where(at, at + step)
+
+    def halve(step: Expr, at: Value) -> list[Value]:
+        inner = at.builder
+        remaining = inner.size(length).apply("bitwise_right_shift", inner.size(step))
+        half = (remaining + 1).apply("bitwise_right_shift", 1)
+        return [advanced(at, Value(inner, table.ssa).gather({axis: at + (half - 1)}), half)]
+
+    if not length.is_constant:
+        return _repeat(_bit_length(builder, length, taken), [found], halve, taken)[0]
+    if length.offset <= _COUNTED:
+        for k in range(length.offset):
+            found = advanced(found, table.narrow(axis, Expr.of(k), ONE), 1)
+        return found
+    for step in range(length.offset.bit_length()):
+        half = ((length.offset >> step) + 1) // 2
+        rest = table.narrow(axis, Expr.of(half - 1), length - half + 1 if step else ONE)
+        found = advanced(found, rest.gather({axis: found}) if step else rest, half)
+    return found
+
+
+def merge_sort(x: Value, axis: int, gives_indices: bool, taken: set[str]) -> Value:
+    """Stable. Each round merges pairs of sorted runs, which start with one element each."""
+
+    def merge(level: Expr, keys: Value, *order: Value) -> list[Value]:
+        source = _merge_path(keys, axis, level, taken)
+        return [each.gather({axis: source}) for each in (keys, *order)]
+
+    order = [x.coordinates(axis).broadcast(x.shape)] if gives_indices else []
+    return _repeat(_bit_length(x.builder, x.shape[axis] - 1, taken), [x, *order], merge, taken)[-1]
+
+
+def _merge_path(keys: Value, axis: int, level: Expr, taken: set[str]) -> Value:
+    """Where each element comes from, when runs of `2**level` are merged in pairs.
+
+    It searches for the first element of the left run that does not end up before it.
+    """
+    builder, own = keys.builder, keys.coordinates(axis)
+    length, width = builder.size(keys.shape[axis]), _power_of_two(builder, level)
+    left = own & -(width + width)
+    right, end = ((left + n).apply("minimum", length) for n in (width, width + width))
+    shared = [x.ssa for x in (keys, own, right, end)]
+
+    def right_goes_first(at: Value, passed: int) -> Value:
+        """Whether the left run's `at` is too late to be put `passed` places before each one."""
+        row, own, right, end = at.builder.wrap(shared)
+        other, last = right + own - at - passed, at.builder.size(row.shape[axis] - 1)
+        a, b = (
+            row.gather({axis: k.apply("minimum", last).apply("maximum", 0)}) for k in (at, other)
+        )
+        is_spent = at.apply("greater_equal", right) | other.apply("less", right)
+        return is_spent | other.apply("less", end) & precedes(b, a)
+
+    def advance(step: Expr, at: Value) -> list[Value]:
+        further = at + _power_of_two(at.builder, level - step)
+        return [right_goes_first(further - 1, 1).where(at, further)]
+
+    (at,) = _repeat(level + 1, [left.broadcast(keys.shape)], advance, taken)
+    return right_goes_first(at, 0).where(right + own - at, at)
+
+
+def _power_of_two(builder: Builder, exponent: Expr) -> Value:
+    return builder.full(1, I64).apply("bitwise_left_shift", builder.size(exponent))
+
+
+def _bit_length(builder: Builder, size: Expr, taken: set[str]) -> Expr:
+    if size.is_constant:
+        return Expr.of(max(size.offset, 0).bit_length())
+    shifted = builder.size(size).apply("bitwise_right_shift", builder.iota(Expr.of(_BITS)))
+    count = shifted.apply("greater", 0).cast(I64).reduce("sum", [0]).reshape(())
+    name = claim_name("bits", taken)
+    builder.insert(
+        control.BindOp.make([count.ssa], at=builder.location, named=name, clamp=Expr.of(_BITS))
+    )
+    return Expr.of(name)
+
+
+def _repeat(
+    count: Expr, initial: Sequence[Value], step: Callable[..., list[Value]], taken: set[str]
+) -> list[Value]:
+    """`step` is given the loop's index and the carried values, and gives the next ones."""
+    builder, index = initial[0].builder, claim_name("step", taken)
+    inner = Builder(control.new_body(array_of(x.ssa) for x in initial), location=builder.location)
+    following = step(Expr.of(index), *inner.wrap(inner.block.args))
+    inner.insert(YieldOp.make([x.ssa for x in following]))
+    loop = control.make_loop(
+        index, count, [x.ssa for x in initial], inner.block, at=builder.location
+    )
+    builder.insert(loop)
+    return builder.wrap(loop.results)
