@@ -107,7 +107,7 @@ class _Evaluator:
         match op:
             case GuardOp():
                 _require(op.that.data, sizes)
-            case GuardScalarOp() if not op.holds(float(operands[0])):
+            case GuardScalarOp() if not op.holds(operands[0].item()):
                 raise ShapeError(f"the guard on {op.scalar.name_hint} does not hold")
             case ConstantOp():
                 return [self.stored[op.key.data].numpy()]

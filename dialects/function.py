@@ -349,7 +349,8 @@ SCALAR_TESTS: dict[str, Callable[[float, float], bool]] = {
 class GuardScalarOp(Op):
     """The program is valid only where comparing a `float` parameter with `value` gives `outcome`.
 
-    The test `is` tells 0.0 from -0.0, and takes NaN for itself.
+    The test `is` tells 0.0 from -0.0, and takes NaN for itself. Of a `complex` parameter it tests
+    the real part, or with `imag` the other.
     """
 
     name = "graph.guard_scalar"
@@ -358,17 +359,25 @@ class GuardScalarOp(Op):
     test = prop_def(Text)
     value = prop_def(Number)
     outcome = prop_def(Number)
+    imag = opt_prop_def(Flag)
     traits = traits_def(HasParent(FuncOp))
 
-    def holds(self, scalar: float) -> bool:
-        return SCALAR_TESTS[self.test.data](scalar, float(self.value.value)) == self.outcome.value
+    @property
+    def attribute(self) -> str:
+        """What follows the parameter's name, in Python."""
+        return (".imag" if self.imag else ".real") * array_of(self.scalar).dtype.is_complex
+
+    def holds(self, scalar: complex) -> bool:
+        part = scalar.imag if self.imag else scalar.real
+        return SCALAR_TESTS[self.test.data](part, float(self.value.value)) == self.outcome.value
 
     def verify_(self) -> None:
         func = self.parent_op()
         assert isinstance(func, FuncOp)
         parameters = zip(func.block.args, func.parameters.data, strict=False)
-        if self.scalar not in [arg for arg, parameter in parameters if parameter.weak == "float"]:
-            raise VerifyException("graph.guard_scalar tests a float parameter")
+        kinds = ("complex",) if self.imag else ("float", "complex")
+        if self.scalar not in [arg for arg, parameter in parameters if parameter.weak in kinds]:
+            raise VerifyException("graph.guard_scalar tests a float parameter, or a complex's part")
         if self.test.data not in SCALAR_TESTS:
             raise VerifyException(f"the test must be one of {', '.join(SCALAR_TESTS)}")
         if not isinstance(self.value.value, float) or not isinstance(self.outcome.value, bool):

@@ -28,6 +28,10 @@ from opc.runtime.types import dtypes
 if TYPE_CHECKING:
     from xdsl.parser import AttrParser
 
+Weak = Literal["float", "int", "complex"]
+
+_WEAK_DTYPES = {"float": dtypes.F64, "int": dtypes.I64, "complex": dtypes.C128}
+
 MEASURED = "<measured>"
 """In a `Binding`, stands for the size or stride that was read from the argument."""
 
@@ -62,16 +66,16 @@ def own_strides(name: str, rank: int) -> tuple[Expr, ...]:
 class Parameter:
     name: str
     array: Array
-    weak: Literal["float", "int"] | None = None
-    """Set for a Python number, which the function sees as an `f64[]` or an `i64[]`."""
+    weak: Weak | None = None
+    """Set for a Python number, which the function sees as an `f64[]`, `i64[]` or `c128[]`."""
     layout: tuple[Expr, ...] | None = None
     """Strides in bytes, unless the array is contiguous in C order."""
     symbol: str | None = None
     """The name by which sizes may use an `int`."""
 
     @classmethod
-    def scalar(cls, name: str, weak: Literal["float", "int"], symbol: str | None = None) -> Self:
-        return cls(name, Array(dtypes.F64 if weak == "float" else dtypes.I64), weak, None, symbol)
+    def scalar(cls, name: str, weak: Weak, symbol: str | None = None) -> Self:
+        return cls(name, Array(_WEAK_DTYPES[weak]), weak, None, symbol)
 
     @property
     def strides(self) -> tuple[Expr, ...]:
@@ -89,6 +93,11 @@ class Parameter:
         if parser.parse_optional_keyword("int"):
             symbol = parse_name(parser) if parser.parse_optional_keyword("as") else None
             return cls.scalar(name, "int", symbol)
+        start = parser.pos
+        if parser.parse_optional_keyword("complex"):
+            if not parser.parse_optional_punctuation("["):
+                return cls.scalar(name, "complex")
+            parser._resume_from(start)  # It is the name of a custom dtype.
         array = ArrayType.parse_bare(parser)
         if parser.parse_optional_keyword("strided"):
             return cls(name, array, layout=own_strides(name, array.rank) or None)

@@ -153,7 +153,7 @@ def _outline(path: Path, value: Any, *, is_static: bool) -> Any:
     if is_data(value) and not is_static:
         with contextlib.suppress(DTypeError):
             return inputs.from_example(path, inputs.names_for([path])[path], value)
-    if type(value) in (type(None), bool, int, float, str):
+    if type(value) in (type(None), bool, int, float, complex, str):
         return value
     try:
         return _Weak(weakref.ref(value))

@@ -172,6 +172,6 @@ def _as_safetensors(arrays: Mapping[str, Any]) -> bytes:
     for name, array in dense.items():
         if re.search(r"^__metadata__\Z|[\ud800-\udfff]", name):
             raise Error(f"a .safetensors file cannot hold a result named {name!r}; rename its key")
-        if (dtype := dtypes.from_numpy(array.dtype)).is_custom:
+        if (dtype := dtypes.from_numpy(array.dtype)).is_custom or dtype is dtypes.C128:
             raise Error(f"a .safetensors file cannot hold {name}, a {dtype}; use a .npz file")
     return safetensors.numpy.save(dense)

@@ -87,16 +87,17 @@ def _example(
     parameter: Parameter, sizes: Mapping[str, int], rng: np.random.Generator, bound: int
 ) -> Any:
     if parameter.weak:  # A spec's float is traced as 1, so that value passes its guards.
-        return 1.0 if parameter.weak == "float" else sizes.get(parameter.symbol or "", 1)
+        return sizes.get(parameter.symbol or "", 1) if parameter.weak == "int" else 1.0
     shape = [max(size.evaluate(sizes), 0) for size in parameter.array.shape]
     dtype = parameter.array.dtype
     if dtype.is_custom:
         return np.ones(shape, dtype.numpy)
     values = (
         rng.uniform(0.1, 1, shape)
-        if dtype.kind == "f"
+        if dtype.is_inexact
         else rng.integers(0, 2 if dtype.kind == "b" else bound, shape)
     )
+    values = values + 1j * rng.uniform(0.1, 1, shape) if dtype.is_complex else values
     return np.asarray(values).astype(dtype.numpy)
 
 

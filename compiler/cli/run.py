@@ -90,7 +90,9 @@ def read_arguments(
 
 def _read(word: str) -> Any:
     """A number that is written out, an array, or an archive's arrays by name."""
-    if not os.path.exists(word) and isinstance(number := sources.parse_literal(word), int | float):
+    if not os.path.exists(word) and isinstance(
+        number := sources.parse_literal(word), int | float | complex
+    ):
         return number
     return array_files.read(*_place(word))
 

@@ -178,7 +178,9 @@ def _stride_check(out: Writer, position: int, parameter: Parameter) -> _Test:
 
 def _scalar_check(op: GuardScalarOp, func: FuncOp, where: str) -> _Test:
     position, test = func.block.args.index(op.scalar), op.test.data
-    scalar, value = f"*(const f64 *)arrays[{position}].data", number(op.value.value, F64)
+    data, value = f"(const f64 *)arrays[{position}].data", number(op.value.value, F64)
+    scalar = f"({data})[1]" if op.imag else f"*{data}"
     text = f"opc_identical({scalar}, {value})" if test == "is" else f"{scalar} {test} {value}"
-    need = f"`{func.parameters.data[position].name} {test} {op.value.data}` to be {op.outcome.data}"
+    name = func.parameters.data[position].name + op.attribute
+    need = f"`{name} {test} {op.value.data}` to be {op.outcome.data}"
     return _Test(text if op.outcome.value else f"!({text})", Check("value", need + where))

@@ -71,6 +71,7 @@ class Field:
     type: str
     value: str
     """What the host plan passes."""
+    size: int = 8
 
 
 def fields(launch: LaunchOp, func: FuncOp, names: Names) -> list[Field]:
@@ -80,8 +81,9 @@ def fields(launch: LaunchOp, func: FuncOp, names: Names) -> list[Field]:
         name = names[buffer]
         # A Python number is in the host's memory, which a GPU cannot read.
         if launch.threads and is_number(buffer, func):
-            kind = array_of(buffer).dtype.name
-            found.append(Field(name, f"{kind} ", f"*(const {kind} *){name}"))
+            dtype = array_of(buffer).dtype
+            kind = "opc_two_f64" if dtype.is_complex else dtype.name
+            found.append(Field(name, f"{kind} ", f"*(const {kind} *){name}", dtype.size))
         else:
             found.append(Field(name, "char *" if buffer in written else "const char *", name))
     found += [Field(names[size], "i64 ", names[size]) for size in kernel.free_names(launch)]
@@ -159,7 +161,7 @@ def _gpu_function(
 ) -> Iterator[None]:
     assert launch.threads is not None
     name, struct, threads = out.names[launch], out.names[launch,], launch.threads.data
-    is_indirect = 8 * len(members) > _MOST_PARAMETER_BYTES
+    is_indirect = sum(field.size for field in members) > _MOST_PARAMETER_BYTES
     if is_indirect:
         declare_struct(out, f"{name}_all", members)
     declare_struct(

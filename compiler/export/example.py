@@ -132,11 +132,19 @@ def _number(library: Library, position: int, sizes: dict[str, int]) -> str:
         for op in func.block.ops
         if isinstance(op, GuardScalarOp) and op.scalar is func.block.args[position]
     ]
+    real, imag = (_double([op for op in guards if bool(op.imag) == part]) for part in (False, True))
+    return f"(opc_complex){{{real}, {imag}}}" if parameter.weak == "complex" else real
+
+
+def _double(guards: list[GuardScalarOp]) -> str:
+    """One that meets them all, as whichever part they test."""
 
     def candidates() -> Iterator[float]:
         yield 1.0
         for value in (float(guard.value.value) for guard in guards):
             yield from (value, math.nextafter(value, math.inf), math.nextafter(value, -math.inf))
 
-    value = next((x for x in candidates() if all(guard.holds(x) for guard in guards)), 1.0)
+    value = next(
+        (x for x in candidates() if all(guard.holds(complex(x, x)) for guard in guards)), 1.0
+    )
     return repr(value) if math.isfinite(value) else f'strtod("{value}", NULL)'

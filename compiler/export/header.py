@@ -13,7 +13,7 @@ from opc.runtime.version import VERSION
 
 _ROLES = {"READ": "in", "RESULT": "out", "UPDATED": "in, out", "STAGED": "in, out"}
 _LAYOUTS = {"CONTIGUOUS": "contiguous", "STRIDED": "any strides"}
-_NUMBERS = {"FLOAT": "double", "INT": "int64_t"}
+_NUMBERS = {"FLOAT": "double", "INT": "int64_t", "COMPLEX": "opc_complex"}
 
 
 def header(library: Library) -> str:
@@ -61,7 +61,8 @@ def _description(library: Library) -> Iterator[str]:
         yield f"It calls {k.symbol} from {k.file.name}, which a static link needs too."
     for op in func.block.ops:
         if isinstance(op, GuardScalarOp):
-            test = f"{ports[func.block.args.index(op.scalar)].name} {op.test.data} {op.value.data}"
+            name = ports[func.block.args.index(op.scalar)].name + op.attribute
+            test = f"{name} {op.test.data} {op.value.data}"
             yield f"It needs `{test}` to be {op.outcome.data}."
     yield from (f"It needs {guard}." for guard in dict.fromkeys(func.guards()))
     for failure in dict.fromkeys(x for p in library.programs for x in p.interface.failures):

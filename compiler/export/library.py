@@ -25,7 +25,7 @@ from opc.runtime.calls.convention import Slot
 from opc.runtime.gpu import driver
 from opc.runtime.targets import Feature, Target
 
-_DTYPE_CODES = {"i": "INT", "u": "UINT", "f": "FLOAT", "b": "BOOL"}
+_DTYPE_CODES = {"i": "INT", "u": "UINT", "f": "FLOAT", "c": "COMPLEX", "b": "BOOL"}
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ def is_data(value: object) -> bool:
     """Whether it is passed at run time, unless declared static. `native/call.c` must agree."""
     if type(value) is int:
         return -(1 << 63) <= value < 1 << 63
-    return type(value) is float or is_array(value)
+    return type(value) in (float, complex) or is_array(value)
 
 
 def identity(value: object) -> Hashable:

@@ -16,7 +16,7 @@ from opc.runtime.types import dtypes
 
 _SEQUENCES = {"tuple": tuple, "list": list}
 _MAPPINGS = {"dict": dict, "OrderedDict": OrderedDict}
-_TYPES = {"bool": bool, "int": int, "float": float}
+_TYPES = {"bool": bool, "int": int, "float": float, "complex": complex}
 
 
 @dataclass(frozen=True, repr=False)
@@ -83,6 +83,8 @@ def _encode(value: Any, what: str) -> Any:
         return value
     if kind in (float, bytes):
         return {name: value.hex()}
+    if kind is complex:
+        return {name: [value.real.hex(), value.imag.hex()]}
     if kind is Slot:
         return {"number" if value.as_number else "array": value.position}
     if kind is _Omitted:
@@ -115,6 +117,8 @@ def _decode(value: Any) -> Any:
     match tuple(*value.items()):
         case "float", text:
             return float.fromhex(text)
+        case "complex", [real, imag]:
+            return complex(float.fromhex(real), float.fromhex(imag))
         case "bytes", text:
             return bytes.fromhex(text)
         case ("array" | "number") as tag, position if type(position) is int:

@@ -68,6 +68,9 @@ class Decision(NamedTuple):
     is_kept: bool = True
 
 
+_TAKEN_AS = {"int": (int,), "float": (int, float), "complex": (int, float, complex)}
+
+
 def load(library: FilePath, interface: Interface, graph: Graph, code: bytes = b"") -> Executable:
     """For a GPU, the library is the host plan, and `code` is what its driver loads."""
     threads.configure()
@@ -265,7 +268,7 @@ class Program(_native.Dispatcher):
 
     def _checked(self, value: Any, port: Port, what: str) -> Any:
         if port.weak:
-            if type(value) in (int, float if port.weak == "float" else int) and is_data(value):
+            if type(value) in _TAKEN_AS[port.weak] and is_data(value):
                 return value
             hint = f"pass a Python {port.weak}"
         elif is_array(value):

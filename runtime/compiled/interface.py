@@ -52,7 +52,7 @@ class Port:
     dtype: str
     """Its `spelling`."""
     rank: int
-    weak: Literal["float", "int"] | None = None
+    weak: Literal["float", "int", "complex"] | None = None
     strided: bool = False
     may_overwrite: tuple[int, ...] = ()
     """For a result or an update: the inputs whose very memory it may be given."""

@@ -97,6 +97,8 @@ def _check(tensor: torch.Tensor, name: Name) -> None:
         )
     if tensor.is_neg():
         raise DTypeError(f"{name()} is a lazily negated view; pass its .resolve_neg()")
+    if tensor.is_conj():
+        raise DTypeError(f"{name()} is a lazily conjugated view; pass its .resolve_conj()")
 
 
 @functools.cache

@@ -249,6 +249,9 @@ int call_add(Call *call, PyObject *value, bool is_static) {
         if (is_static) return mark(call, 'F', &number, sizeof number);
         return mark(call, 'f', "", 0) < 0 ? -1 : keep(&call->leaves, value);
     }
+    if (PyComplex_CheckExact(value) && !is_static) {
+        return mark(call, 'z', "", 0) < 0 ? -1 : keep(&call->leaves, value);
+    }
     if (PyLong_CheckExact(value)) {
         int too_large;
         long long number = PyLong_AsLongLongAndOverflow(value, &too_large);

@@ -33,6 +33,7 @@ static int plan(Executable *self, PyObject *const *inputs, Frame *frame) {
             continue;
         }
         if (kind == 'f') frame->numbers[k].real = PyFloat_AsDouble(inputs[k]);
+        else if (kind == 'c') frame->numbers[k].pair = PyComplex_AsCComplex(inputs[k]);
         else frame->numbers[k].integer = PyLong_AsLongLong(inputs[k]);
         if (PyErr_Occurred()) return -1;
         frame->arrays[k] = (opc_array){(char *)&frame->numbers[k], NULL, NULL};

@@ -36,6 +36,7 @@ static inline int int_field(Executable *self, Py_ssize_t output, int which) {
 typedef union {
     double real;
     int64_t integer;
+    Py_complex pair;
 } Number;
 
 /* One call's working memory. */

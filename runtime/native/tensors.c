@@ -5,7 +5,7 @@
 /* The fields of what `foreign/torch.py` hands over, when it meets its first tensor. */
 enum { TENSOR, PARAMETER, EXCHANGE, IS_GRAD_ENABLED, FORWARD_AD, MARK_WRITTEN, FIELDS };
 
-static PyObject *torch[FIELDS], *requires_grad, *is_neg, *current_level;
+static PyObject *torch[FIELDS], *requires_grad, *is_neg, *is_conj, *current_level;
 static const DLExchange *exchange;
 
 PyObject *learn_tensors(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -20,6 +20,7 @@ PyObject *learn_tensors(PyObject *Py_UNUSED(module), PyObject *args) {
     if (found->major != DL_MAJOR || !found->describe) Py_RETURN_NONE;
     if (!(requires_grad = PyUnicode_InternFromString("requires_grad")) ||
         !(is_neg = PyUnicode_InternFromString("is_neg")) ||
+        !(is_conj = PyUnicode_InternFromString("is_conj")) ||
         !(current_level = PyUnicode_InternFromString("_current_level"))) {
         return NULL;
     }
@@ -34,10 +35,11 @@ static bool is_false(PyObject *answer) {
 }
 
 /* Whether its memory says all that there is to it: no gradient, no tangent, no pending minus. */
-static bool is_ordinary(PyObject *tensor) {
+static bool is_ordinary(PyObject *tensor, bool is_complex) {
     PyObject *level = PyDict_GetItemWithError(torch[FORWARD_AD], current_level);
     if (!level || PyLong_AsLong(level) >= 0) return false;
     if (!is_false(PyObject_CallMethodNoArgs(tensor, is_neg))) return false;
+    if (is_complex && !is_false(PyObject_CallMethodNoArgs(tensor, is_conj))) return false;
     if (is_false(PyObject_GetAttr(tensor, requires_grad))) return true;
     return !PyErr_Occurred() && is_false(PyObject_CallNoArgs(torch[IS_GRAD_ENABLED]));
 }
@@ -49,7 +51,7 @@ PyObject *borrow_tensor(PyObject *value) {
     if (exchange->describe(value, &tensor) == 0 && tensor.device.type == DL_CPU) {
         array = array_over(&tensor, &PyArray_Type, value, true);
     }
-    if (array && !is_ordinary(value)) Py_CLEAR(array);
+    if (array && !is_ordinary(value, PyArray_ISCOMPLEX((PyArrayObject *)array))) Py_CLEAR(array);
     if (!array && PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_Exception)) PyErr_Clear();
     return array;
 }

@@ -32,11 +32,7 @@ def _dtype_of(x: Any) -> dtypes.DType:
 def result_type(*arrays_and_dtypes: Any) -> np.dtype[Any]:
     """The dtype that these promote to. Python numbers are weak."""
     kinds = (
-        dtypes.BOOL
-        if type(x) is bool
-        else x
-        if is_number(x) or type(x) is complex
-        else _dtype_of(x)
+        dtypes.BOOL if type(x) is bool else x if is_number(x) else _dtype_of(x)
         for x in arrays_and_dtypes
     )
     return operands.result_type(kinds).numpy

@@ -21,6 +21,7 @@ typedef __UINT16_TYPE__ f16;
 typedef __UINT16_TYPE__ bf16;
 typedef float f32;
 typedef double f64;
+typedef struct { f64 real, imag; } opc_two_f64;
 typedef T V __attribute__((vector_size(BYTES)));
 
 OPC_INLINE V opc_splat_V(T x) { return x - (V){0}; }

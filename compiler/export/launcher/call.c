@@ -29,6 +29,8 @@ static void add_sizes(const intptr_t *sizes, int count) {
     opc_add_text("]");
 }
 
+static void add_complex(const opc_complex *z) { opc_add_text("%g%+gj", z->real, z->imag); }
+
 static void set_dense_strides(intptr_t *strides, const intptr_t *shape, int rank, int64_t element) {
     for (int axis = rank - 1; axis >= 0; axis--) {
         strides[axis] = element;
@@ -106,6 +108,7 @@ static int refuse(const Frame *frame, const opc_need *need) {
         opc_add_text("%s %s %s", k ? "," : "", port->name, is_tensor(k) ? "of shape " : "= ");
         if (port->kind == OPC_FLOAT) opc_add_text("%g", *(const double *)given);
         else if (port->kind == OPC_INT) opc_add_text("%" PRId64, *(const int64_t *)given);
+        else if (port->kind == OPC_COMPLEX) add_complex(given);
         else add_sizes(frame->call.arrays[k].shape, port->rank);
     }
     return need->error;
@@ -186,6 +189,7 @@ static int check_memory(const Frame *frame) {
             return opc_fail(OPC_ERROR_NULL, "the data of %s is null", name_of(k));
         }
         int alignment = opc_least(regions[k].element & -regions[k].element, 16);
+        if (opc_this.ports[k].dtype.code == OPC_DTYPE_COMPLEX) alignment /= 2; /* As in C. */
         if (regions[k].low & (alignment - 1)) {
             return opc_fail(OPC_ERROR_ALIGNMENT, "%s must start at a multiple of %d bytes",
                             name_of(k), alignment);

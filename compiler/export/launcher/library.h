@@ -10,6 +10,7 @@
 typedef enum {
     OPC_FLOAT,      /* A double, passed by value. */
     OPC_INT,        /* An int64_t, likewise. */
+    OPC_COMPLEX,    /* An opc_complex, likewise. */
     OPC_CONTIGUOUS, /* A tensor in C order. */
     OPC_STRIDED,    /* A tensor with any strides. */
     OPC_LAID_OUT    /* A tensor with particular strides, which the plan checks. */

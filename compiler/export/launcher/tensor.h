@@ -66,3 +66,9 @@ enum {
 /* These stand apart, since the block above may have come from a header that lacks them. */
 #define OPC_ERROR_MEMORY 17 /* There is no memory to pack the weights into. */
 #define OPC_ERROR_RAISED 18 /* The graph raised an exception, other than an IndexError. */
+#ifndef OPC_DTYPE_COMPLEX
+#define OPC_DTYPE_COMPLEX 5 /* Its bits count both parts, and it is aligned as one of them is. */
+typedef struct opc_complex {
+    double real, imag;
+} opc_complex;
+#endif

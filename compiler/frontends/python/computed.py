@@ -28,7 +28,7 @@ from opc.dialects.control import make_if
 from opc.dialects.expr import ZERO, Condition, Expr, at_least, equal
 from opc.dialects.function import YieldOp
 from opc.runtime.errors import RangeError, TraceError
-from opc.runtime.types.dtypes import BOOL, F64, I64, DType
+from opc.runtime.types.dtypes import BOOL, C128, F64, I64, DType
 
 
 class ComputedFloat(Computed):
@@ -39,6 +39,30 @@ class ComputedFloat(Computed):
 
     def __abs__(self) -> Any:
         return ComputedFloat(self.value.apply("abs"))
+
+
+class ComputedComplex(Computed):
+    __class__ = complex  # type: ignore[assignment]
+
+    @property
+    def real(self) -> ComputedFloat:
+        return ComputedFloat(self.value.real)
+
+    @property
+    def imag(self) -> ComputedFloat:
+        return ComputedFloat(self.value.imag)
+
+    def conjugate(self) -> ComputedComplex:
+        return ComputedComplex(self.value.conj())
+
+    def __neg__(self) -> Any:
+        return ComputedComplex(-self.value)
+
+    def __abs__(self) -> Any:
+        length = self.value.apply("abs")
+        overflows = length.apply("isinf") & self.value.apply("isfinite")
+        refuse(overflows, OverflowError, "absolute value too large")
+        return ComputedFloat(length)
 
 
 class ComputedInt(Computed):
@@ -128,6 +152,11 @@ class ComputedBool(Computed):
 Flag = bool | ComputedBool
 
 
+def inexact(value: Value) -> Computed:
+    """The Python number that has this `f64[]` or `c128[]`."""
+    return (ComputedComplex if value.dtype.is_complex else ComputedFloat)(value)
+
+
 def size(t: Trace, expr: Expr) -> Any:
     """An expression as Python code sees it."""
     return ComputedInt(expr) if t.varies(expr) else scalars.size(t, expr)
@@ -203,6 +232,9 @@ _PYTHON = {
 def compare(relation: str, a: Any, b: Any) -> Flag:
     if not isinstance(a, Computed) and not isinstance(b, Computed):
         return bool(_PYTHON[relation](a, b))
+    if isinstance(a, complex) or isinstance(b, complex):
+        _PYTHON[relation](a.__class__(), b.__class__())  # Python has no order for them.
+        return ComputedBool(_as_value(a, C128).apply(_COMPARISONS[relation], _as_value(b, C128)))
     if not (isinstance(a, int) and isinstance(b, int)):
         x, y = _as_value(a, F64), _as_value(b, F64)
         if _may_round(a, b):
@@ -243,10 +275,17 @@ def arithmetic(name: str, a: Any, b: Any) -> Any:
     if isinstance(a, bool) and isinstance(b, bool) and name in ("and", "or", "xor"):
         return ComputedBool(flag_value(a).apply(f"bitwise_{name}", flag_value(b)))
     is_whole = isinstance(a, int) and isinstance(b, int)
+    is_complex = isinstance(a, complex) or isinstance(b, complex)
+    if is_complex:
+        OPERATORS[name](a.__class__(1), b.__class__(1))  # Python refuses most operators.
     if name in ("divide", "floor_divide", "remainder"):
         # Comparing a float that is computed from arguments would pin them.
-        divisor = ComputedFloat(b.value) if type(b) is SymbolicFloat and not b.can_be_guarded else b
-        require(compare("!=", divisor, 0), ZeroDivisionError, _error_of(name, a, b))
+        divisor = inexact(b.value) if isinstance(b, SymbolicFloat) and not b.can_be_guarded else b
+        problem = _error_of(name, a.__class__(1), b.__class__(0))
+        require(compare("!=", divisor, 0), ZeroDivisionError, problem)
+    if is_complex:
+        x, y = _as_value(a, C128), _as_value(b, C128)
+        return ComputedComplex(_complex_power(x, y, b) if name == "pow" else x.apply(name, y))
     if is_whole and name != "divide" and not (name == "pow" and _is_negative_power(b)):
         return _on_integers(name, a, b)
     if name in ("and", "or", "xor", "lshift", "rshift"):
@@ -269,10 +308,10 @@ def _is_negative_power(exponent: Any) -> bool:
 _POWER = "for the type of a power"
 
 
-def _error_of(name: str, a: Any, b: Any) -> str:
+def _error_of(name: str, a: complex, b: complex) -> str:
     """In this Python's own words."""
     try:
-        return str(OPERATORS[name](a.__class__(1), b.__class__(0)))
+        return str(OPERATORS[name](a, b))
     except ZeroDivisionError as error:
         return str(error)
 
@@ -289,6 +328,15 @@ def _power(x: Value, y: Value, exponent: Any) -> Value:
         refuse(result.apply("isnan") & are_finite, RangeError, problem)
     if not (is_constant and 0 <= exponent <= 1):
         refuse(result.apply("isinf") & are_finite, OverflowError, "Numerical result out of range")
+    return result
+
+
+def _complex_power(z: Value, w: Value, exponent: Any) -> Value:
+    if not (type(exponent) in (int, float) and exponent >= 0):
+        is_pole = z.apply("equal", 0) & (w.real.apply("less", 0) | w.imag.apply("not_equal", 0))
+        refuse(is_pole, ZeroDivisionError, _error_of("pow", 0j, -1))
+    result = z * z if type(exponent) is int and exponent == 2 else z.apply("pow", w)
+    refuse(result.apply("isinf"), OverflowError, "complex exponentiation")
     return result
 
 

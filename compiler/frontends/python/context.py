@@ -43,8 +43,8 @@ class Input:
     examples: Mapping[str, int] = field(default_factory=dict)
     """The values of its names in the call being traced."""
     hints: Mapping[str, int] = field(default_factory=dict)
-    number: float | None = None
-    """The value of a weak float in that call."""
+    number: Any = None
+    """The value of a weak float or complex in that call."""
     is_scalar: bool = False
     """It is a NumPy scalar there, which `+=` replaces and does not update."""
 

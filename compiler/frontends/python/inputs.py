@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from opc.compiler.frontends.python.context import Input
 from opc.dialects.attributes import Array
 from opc.dialects.expr import ZERO, Expr, Shape
 from opc.dialects.function import DEFAULT_HINT
-from opc.dialects.signature import Parameter, fresh_name, own_strides
+from opc.dialects.signature import Parameter, Weak, fresh_name, own_strides
 from opc.runtime import _native, limits, tree
 from opc.runtime.errors import DTypeError, LimitError, ShapeError
 from opc.runtime.tree import Path
@@ -49,8 +49,9 @@ def from_spec(name: str, spec: str) -> Input:
     if parts is None or (parts[3] is not None and parts[3].lower() != "strided"):
         raise ShapeError(f"{spec!r} is not a spec; {_SPEC_HELP}")
     word, sizes, strided = parts[1].lower(), parts[2], parts[3]
-    if word in ("float", "int") and not sizes and not strided:
-        return Input(Parameter.scalar(name, "float" if word == "float" else "int"))
+    for weak in get_args(Weak):
+        if word == weak and not sizes and not strided:
+            return Input(Parameter.scalar(name, weak))
     if not dtypes.named(word):
         known = dtypes.names()
         raise DTypeError(f"the spec {spec!r} has no dtype that opc knows ({known}); {_SPEC_HELP}")
@@ -71,6 +72,8 @@ def from_example(path: Path, name: str, value: Any, symbolic: Container[int] = (
     """The axes in `symbolic` get a name in place of their size."""
     if type(value) is float:
         return Input(Parameter.scalar(name, "float"), number=value)
+    if type(value) is complex:
+        return Input(Parameter.scalar(name, "complex"), number=value)
     if type(value) is int:
         return Input(Parameter.scalar(name, "int", name), {name: value})
     array = checked_descriptor(value, f"the argument {tree.show(path)}")

@@ -33,11 +33,12 @@ def whole(rounding: str, x: Any) -> Any:
     if type(x) is ComputedInt:
         return x
     value = operands.built_in(x, "a conversion to a Python number")
+    value = real(x) if value.dtype.is_complex else value
     is_exact = value.dtype.kind != "f" or rounding == "trunc"
     return as_integer(value if is_exact else real(x).apply(rounding))
 
 
-def _require_domain(is_outside: Value) -> None:
+def require_domain(is_outside: Value) -> None:
     refuse(is_outside, ValueError, "math domain error")
 
 
@@ -64,7 +65,7 @@ _TOTAL = "atan", "atan2", "tanh", "asinh", "cbrt", "erf", "erfc", "copysign", "n
 def _row(name: str, *args: Any) -> ComputedFloat:
     x, *others = map(real, args)
     if name in _OUTSIDE:
-        _require_domain(_OUTSIDE[name](x))
+        require_domain(_OUTSIDE[name](x))
     result = x.apply(name, *others)
     if name in _OVERFLOWING:
         _require_range(result, x)
@@ -84,7 +85,7 @@ def _log(x: Any, base: Any = None) -> Any:
 def _pow(base: Any, exponent: Any) -> ComputedFloat:
     x, y = real(base), real(exponent)
     result, are_finite = x.apply("pow", y), x.apply("isfinite") & y.apply("isfinite")
-    _require_domain(
+    require_domain(
         (result.apply("isnan") | (x.apply("equal", 0) & y.apply("less", 0))) & are_finite
     )
     _require_range(result, x, y)
@@ -94,7 +95,7 @@ def _pow(base: Any, exponent: Any) -> ComputedFloat:
 def _fmod(dividend: Any, divisor: Any) -> ComputedFloat:
     x, y = real(dividend), real(divisor)
     result = x.apply("fmod", y)
-    _require_domain(result.apply("isnan") & x.apply("equal", x) & y.apply("equal", y))
+    require_domain(result.apply("isnan") & x.apply("equal", x) & y.apply("equal", y))
     return ComputedFloat(result)
 
 

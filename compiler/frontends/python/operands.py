@@ -23,7 +23,7 @@ from opc.runtime import foreign, limits, tree
 from opc.runtime.errors import BoundsError, DTypeError, RangeError, ShapeError, TraceError
 from opc.runtime.types import dtypes
 from opc.runtime.types.arrays import checked_array, from_lists, is_array
-from opc.runtime.types.dtypes import BF16, BOOL, F16, F32, F64, I64, U64, DType
+from opc.runtime.types.dtypes import BF16, BOOL, C128, F16, F32, F64, I64, U64, DType
 
 
 class TracedArray:
@@ -68,7 +68,7 @@ class Computed(Symbolic, TracedArray):
 
     @property
     def expr(self) -> Expr:
-        raise DTypeError("a size or an index must be an integer, not a float")
+        raise DTypeError(f"a size or an index must be an integer, not a {self.__class__.__name__}")
 
     def fits(self, dtype: DType) -> bool:
         """The program raises where it does not."""
@@ -113,7 +113,7 @@ def operand(x: Any) -> Operand:
         return x
     if type(x) is bool:
         return trace().builder.full(x, BOOL)
-    if is_number(x) or type(x) is complex:
+    if is_number(x):
         return x  # type: ignore[no-any-return]
     if isinstance(x, list | tuple) and _has_traced_items(x):
         return _from_nested(x)
@@ -240,7 +240,7 @@ def as_dtype(x: Operand, dtype: DType) -> Value:
         raise DTypeError(f"a Python complex cannot become {dtype}; use its .real, or abs")
     if isinstance(x, Symbolic) and dtype.is_custom:
         source = number_dtype(dtype, is_whole=isinstance(x, int))
-        return as_dtype(x, source or F64).cast(dtype)
+        return as_dtype(x, C128 if isinstance(x, complex) else source or F64).cast(dtype)
     if isinstance(x, SymbolicFloat):
         return x.value.promote(dtype)
     if isinstance(x, int) and dtype.is_integer and not fits(x, dtype):
@@ -249,7 +249,8 @@ def as_dtype(x: Operand, dtype: DType) -> Value:
         )
     if isinstance(x, SymbolicInt | Computed):
         whole = x.value if isinstance(x, Computed) else builder.size(x.expr)
-        return (whole.promote(F64) if dtype.is_inexact else whole).promote(dtype)
+        is_real = dtype.is_inexact and not whole.dtype.is_complex
+        return (whole.promote(F64) if is_real else whole).promote(dtype)
     assert not isinstance(x, Symbolic)
     if isinstance(x, float) and dtype.is_integer:
         return builder.full(x, F64).cast(dtype)
@@ -287,7 +288,7 @@ def keeps_kind(source: DType, target: DType) -> bool:
 
 def same_kind(operation: str, x: Operand, dtype: DType) -> Value:
     """A conversion that `dtype=` asks for."""
-    source = x.dtype if isinstance(x, Value) else F64 if isinstance(x, float) else dtype
+    source = x.dtype if isinstance(x, Value) else dtype if isinstance(x, int) else array(x).dtype
     if not keeps_kind(source, dtype):
         raise DTypeError(f"{operation} cannot take {source} as {dtype}; convert it with astype")
     return as_dtype(x, dtype)

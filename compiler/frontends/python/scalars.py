@@ -23,11 +23,11 @@ from opc.dialects.expr import Expr, at_least, equal
 from opc.dialects.function import SCALAR_TESTS, GuardScalarOp
 from opc.runtime import tree
 from opc.runtime.errors import TraceError
-from opc.runtime.types.dtypes import F64
+from opc.runtime.types.dtypes import C128, F64
 
 
 class Symbolic:
-    """What the two kinds share. They pass `isinstance` for `int` or `float`."""
+    """What the kinds share. They pass `isinstance` for `int`, `float` or `complex`."""
 
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
@@ -88,7 +88,7 @@ class Symbolic:
 
 
 def is_number(value: object) -> bool:
-    return type(value) in (bool, int, float, SymbolicInt, SymbolicFloat)
+    return type(value) in (bool, int, float, complex, SymbolicInt, SymbolicFloat, SymbolicComplex)
 
 
 def plain(value: Any) -> Any:
@@ -205,7 +205,7 @@ class SymbolicFloat(Symbolic):
         self,
         trace: Trace,
         value: Value,
-        example: float | None,
+        example: Any,
         sources: tuple[Symbolic, ...] = (),
         formula: tuple[Any, ...] = (),
     ) -> None:
@@ -230,22 +230,28 @@ class SymbolicFloat(Symbolic):
     def as_float(self) -> SymbolicFloat:
         return self
 
-    def specialise(self) -> float:
+    def specialise(self) -> Any:
         if self.example is None:
             raise TraceError(
-                "Python code needs the value of a float that the spec leaves open until run time; "
-                "use opc or NumPy functions on it, pass it as static, or use opc.jit"
+                f"Python code needs the value of a {self.__class__.__name__} that the spec leaves "
+                "open until run time; use opc or NumPy functions on it, pass it as static, or use "
+                "opc.jit"
             )
         for source in self.sources:
             if source is self:
-                self._guard("is", self.example, outcome=True)
+                self._pin()
             else:
                 source.specialise()
         return self.example
 
-    def _guard(self, test: str, value: float, *, outcome: bool) -> None:
+    def _pin(self) -> None:
+        self._guard("is", self.example, outcome=True)
+
+    def _guard(self, test: str, value: float, *, outcome: bool, **part: bool) -> None:
         number, truth, at = Number.spell(value), Number.spell(outcome), user_location()
-        guard = GuardScalarOp.make([self.value.ssa], at=at, test=test, value=number, outcome=truth)
+        guard = GuardScalarOp.make(
+            [self.value.ssa], at=at, test=test, value=number, outcome=truth, **part
+        )
         self.trace.assume(guard)
 
     def _arithmetic(self, name: str, left: Any, right: Any) -> Any:
@@ -253,57 +259,107 @@ class SymbolicFloat(Symbolic):
 
     def _compare(self, relation: str, other: Any) -> bool:
         other = plain(other)
-        if not isinstance(self.value.ssa, BlockArgument) or (
-            type(other) is int and abs(other) > integers.EXACT
-        ):
+        is_inexact = type(other) is int and abs(other) > integers.EXACT
+        is_complex = isinstance(self, complex) or isinstance(other, complex)
+        if is_inexact or is_complex or not isinstance(self.value.ssa, BlockArgument):
             return SCALAR_TESTS[relation](self.specialise(), other)
         outcome = SCALAR_TESTS[relation](1.0 if self.example is None else self.example, other)
         self._guard(relation, float(other), outcome=outcome)
         return outcome
 
-    def _unary(self, name: str, python: Callable[[float], float]) -> SymbolicFloat:
+    def _unary(self, traced: Callable[[Value], Value], python: Callable[[Any], Any]) -> Any:
         example = None if self.example is None else python(self.example)
         with self.trace.inside(self.trace.top):
-            value = self.value.apply(name)
-        return SymbolicFloat(self.trace, value, example, self.sources, (python, self))
+            value = traced(self.value)
+        return _kind_of(value)(self.trace, value, example, self.sources, (python, self))
 
-    def __neg__(self) -> SymbolicFloat:
-        return self._unary("negative", operator.neg)
+    def __neg__(self) -> Any:
+        return self._unary(operator.neg, operator.neg)
 
-    def __abs__(self) -> SymbolicFloat:
-        return self._unary("abs", abs)
+    def __abs__(self) -> Any:
+        return self._unary(lambda x: x.apply("abs"), abs)
 
     def __repr__(self) -> str:
-        return "<run-time float>"
+        return f"<run-time {self.__class__.__name__}>"
+
+
+class SymbolicComplex(SymbolicFloat):
+    """It is recorded as a float is, but any comparison takes its value."""
+
+    __class__ = complex  # type: ignore[assignment]
+
+    @property
+    def can_be_guarded(self) -> bool:
+        return False
+
+    def _pin(self) -> None:
+        self._guard("is", self.example.real, outcome=True)
+        self._guard("is", self.example.imag, outcome=True, imag=True)
+
+    @property
+    def real(self) -> Any:
+        return self._unary(part := operator.attrgetter("real"), part)
+
+    @property
+    def imag(self) -> Any:
+        return self._unary(part := operator.attrgetter("imag"), part)
+
+    def conjugate(self) -> Any:
+        return self._unary(Value.conj, complex.conjugate)
+
+
+def _kind_of(value: Value) -> type[SymbolicFloat]:
+    return SymbolicComplex if value.dtype.is_complex else SymbolicFloat
+
+
+def symbolic_complex(real: Any, imag: Any) -> Any:
+    """As `complex(real, imag)`, for real numbers of which one at least is symbolic."""
+    trace = (real if isinstance(real, Symbolic) else imag).trace
+    with trace.inside(trace.top):
+        return _on_floats(trace, complex, Value.complex, real, imag)
 
 
 def _float_arithmetic(trace: Trace, name: str, left: Any, right: Any) -> Any:
+    is_complex = isinstance(left, complex) or isinstance(right, complex)
+    if is_complex and (name not in ROWS or "c" not in ROWS[name].kinds):
+        return OPERATORS[name](left.__class__(1), right.__class__(1))  # Python refuses it.
     if name not in ROWS:
         return OPERATORS[name](plain(left), plain(right))
     trace.builder.location = user_location()
     with trace.inside(trace.top):  # So that it outlives the body that it may be computed in.
-        return _on_floats(trace, name, left, right)
+        return _on_floats(trace, OPERATORS[name], lambda a, b: a.apply(name, b), left, right)
 
 
-def _on_floats(trace: Trace, name: str, left: Any, right: Any) -> Any:
-    numbers = [n.as_float() if isinstance(n, Symbolic) else float(n) for n in (left, right)]
+def _on_floats(
+    trace: Trace,
+    python: Callable[..., Any],
+    traced: Callable[[Value, Value], Value],
+    left: Any,
+    right: Any,
+) -> Any:
+    dtype = C128 if isinstance(left, complex) or isinstance(right, complex) else F64
+    numbers = [
+        n.as_float() if isinstance(n, Symbolic) else n if isinstance(n, complex) else float(n)
+        for n in (left, right)
+    ]
     symbolic = [n for n in numbers if isinstance(n, SymbolicFloat)]
     examples = [n.example if isinstance(n, SymbolicFloat) else n for n in numbers]
     try:
-        example = None if None in examples else OPERATORS[name](*examples)
+        example = None if None in examples else python(*examples)
     except ArithmeticError:
         for number in symbolic:  # Whoever catches it has branched on their values.
             number.specialise()
-        OPERATORS[name](plain(left), plain(right))  # Integers have a message of their own.
+        python(plain(left), plain(right))  # Integers have a message of their own.
         raise
-    if isinstance(example, complex):
-        return OPERATORS[name](plain(left), plain(right))
+    if isinstance(example, complex) and python is operator.pow and dtype is F64:
+        return python(plain(left), plain(right))
     a, b = (
-        n.value if isinstance(n, SymbolicFloat) else trace.builder.full(n, F64) for n in numbers
+        n.value.promote(dtype) if isinstance(n, SymbolicFloat) else trace.builder.full(n, dtype)
+        for n in numbers
     )
     sources = {id(source): source for n in symbolic for source in n.sources}
-    formula = OPERATORS[name], left, right
-    return SymbolicFloat(trace, a.apply(name, b), example, tuple(sources.values()), formula)
+    value = traced(a, b)
+    return _kind_of(value)(trace, value, example, tuple(sources.values()), (python, left, right))
 
 
 OPERATORS: dict[str, Callable[..., Any]] = {

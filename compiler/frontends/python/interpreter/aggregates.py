@@ -153,7 +153,7 @@ def _extreme(function: Any, best: Any, item: Any) -> Any:
 def _is_plain(value: Any) -> bool:
     if containers.is_container(value):
         return containers.is_plain(value)
-    return has_type(example(value), ATOMS) or isinstance(value, int | float)
+    return has_type(example(value), ATOMS) or isinstance(value, int | float | complex)
 
 
 INTRINSICS.update(

@@ -40,7 +40,7 @@ def attribute(value: Any, name: str) -> Any:
             session().trace.wanted = [value.value.ssa]
             session().escalate()
         raise AttributeError(f"{kind.__name__!r} object has no attribute {name!r}")
-    if has_type(value, Symbolic):
+    if has_type(value, Symbolic) and (name != "conjugate" or kind is not complex):
         found = getattr(kind, name)
         return types.MethodType(found, value) if callable(found) else getattr(value, name)
     if name in _CONVERSIONS or (callable(getattr(kind, name)) and hasattr(type(value), name)):

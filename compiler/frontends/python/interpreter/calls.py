@@ -212,7 +212,7 @@ def _default(proxy: Proxy, default: _Default) -> Any:
     found = recorder.call(_default_of, proxy.operand, *default)
     # It is compiled in until it changes, as `axis=-1` and `power=2.0` had better be.
     value, history = found.example, session().parameters.history
-    is_data = type(value) in (int, float) and history.varying(found.key, [hash(value)])
+    is_data = type(value) in (int, float, complex) and history.varying(found.key, [hash(value)])
     if type(value) in PLAIN and not is_data:
         return recorder.guard_value(found, source)
     return heap.observe(found, source)
@@ -286,7 +286,7 @@ def _natively(function: Any, args: Args, kwargs: Keywords, kind: Purity) -> Any:
     s, real, given = session(), example(function), list(leaves(function, args, kwargs))
     top, is_error = purity.package(real), _is_error(real)
     can_wait = top in _CONVERTING or getattr(real, "__objclass__", None) is str or is_error
-    if top == "math" and (through := conversions.of_math(real, args)):
+    if top in ("math", "cmath") and (through := conversions.of_math(real, args)):
         return lifting.traced(real, args, kwargs, are_operands=True, through=through)
     tracers = [x for x in given if has_type(x, TracedArray) and not has_type(x, Computed)]
     if tracers and not can_wait and kind is not Purity.OUTPUT:

@@ -1,4 +1,4 @@
-"""Python numbers from traced scalars: `int`, `float`, `round`, `.item()` and the `math` module.
+"""Python numbers from traced scalars: `int`, `float`, `complex`, `round`, `.item()` and `math`.
 
 Where the trace has had no loop or branch, these first wait for the program, and are Python's own.
 Only if the function computes with the result does the program make it: see `Choices`.
@@ -13,10 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import math_module
+from opc.compiler.frontends.python import cmath_module, math_module
 from opc.compiler.frontends.python.computed import ComputedBool, ComputedFloat
 from opc.compiler.frontends.python.interpreter.values import has_type, session
 from opc.compiler.frontends.python.operands import Computed, TracedArray
+from opc.compiler.frontends.python.scalars import Symbolic, is_number, symbolic_complex
 from opc.compiler.frontends.python.tracer import Tracer
 
 
@@ -34,6 +35,8 @@ def _float(x: Any) -> ComputedFloat:
 def item(x: Tracer) -> Any:
     if x.dtype == bool:
         return ComputedBool(x.value)
+    if x.value.dtype.is_complex:
+        return cmath_module.convert(x)
     return math_module.whole("trunc", x) if x.value.dtype.is_integer else _float(x)
 
 
@@ -45,9 +48,24 @@ def find(function: Any, value: Any, rest: Sequence[Any]) -> Callable[..., Any] |
         return np.round if type(value) is Tracer else None
     if function is int or (function is operator.index and value.dtype.kind in "iu"):
         return functools.partial(math_module.whole, "trunc")
-    return {float: _float, round: lambda x, *_: math_module.whole("round", x)}.get(function)
+    if function is round:
+        return lambda x, *_: math_module.whole("round", x)
+    return {float: _float, complex: cmath_module.convert}.get(function)
+
+
+def of_complex(args: Sequence[Any]) -> Callable[..., Any] | None:
+    """What traces `complex(real, imag)`, if anything does."""
+    if _are_scalars(args):
+        return cmath_module.convert
+    is_real = all(is_number(x) and not isinstance(x, complex) for x in args)
+    return symbolic_complex if is_real and any(has_type(x, Symbolic) for x in args) else None
+
+
+def _are_scalars(args: Sequence[Any]) -> bool:
+    traced = [x for x in args if has_type(x, TracedArray)]
+    return bool(traced) and all(map(is_scalar, traced))
 
 
 def of_math(function: Any, args: Sequence[Any]) -> Callable[..., Any] | None:
-    traced = [x for x in args if has_type(x, TracedArray)]
-    return math_module.FUNCTIONS.get(function) if traced and all(map(is_scalar, traced)) else None
+    found = math_module.FUNCTIONS.get(function) or cmath_module.FUNCTIONS.get(function)
+    return found if _are_scalars(args) else None

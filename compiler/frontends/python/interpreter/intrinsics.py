@@ -16,8 +16,10 @@ import numpy as np
 from opc.compiler.frontends.python.interpreter import (
     attributes,
     containers,
+    conversions,
     effects,
     heap,
+    lifting,
     natives,
     operators,
     subscripts,
@@ -196,6 +198,8 @@ def hash_of(proxy: Proxy) -> int:
 def _number(function: Any, *args: Any, **kwargs: Any) -> Any:
     if args and (function is round or len(args) + len(kwargs) == 1):
         return operators.unary(function, f"__{function.__name__}__", *args, *kwargs.values())
+    if function is complex and not kwargs and (through := conversions.of_complex(args)):
+        return lifting.traced(function, args, kwargs, are_operands=True, through=through)
     return _on_host(function, *args, **kwargs)
 
 

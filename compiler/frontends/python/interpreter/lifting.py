@@ -258,8 +258,8 @@ def _on_zeros(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
             return trace.likely(x.expr)
         if isinstance(x, Computed):
             return trace.likely(found) if (found := computed.expr_of(x)) else x.dtype.type(1).item()
-        if type(x) is SymbolicFloat:
-            return 1.0 if x.example is None else x.example
+        if isinstance(x, SymbolicFloat):
+            return x.__class__(1) if x.example is None else x.example
         if type(x) is slice:
             return rebuilt(x, lambda part: real((), part))
         return x.copy() if isinstance(x, np.ndarray) else x

@@ -106,7 +106,7 @@ def _is_open(number: Any) -> bool:
     """Whether a Program's spec gives it no value."""
     if type(number) is SymbolicInt:
         return session().trace.example(number.expr) is None
-    return type(number) is SymbolicFloat and number.example is None
+    return isinstance(number, SymbolicFloat) and number.example is None
 
 
 def _function(function: Any, /, *args: Any, **kwargs: Any) -> Any:

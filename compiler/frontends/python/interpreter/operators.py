@@ -14,7 +14,6 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from opc.compiler.frontends.python import computed
 from opc.compiler.frontends.python.computed import (
     ComputedBool,
-    ComputedFloat,
     ComputedInt,
     Flag,
     negated,
@@ -83,8 +82,8 @@ def _is_array(value: Any) -> bool:
 def _unguarded(number: Any) -> Any:
     """For a comparison that the program had better make, since a guard would pin the number."""
     is_snapshot = session().is_snapshot
-    if type(number) is SymbolicFloat and (is_snapshot or not number.can_be_guarded):
-        return ComputedFloat(number.value)
+    if isinstance(number, SymbolicFloat) and (is_snapshot or not number.can_be_guarded):
+        return computed.inexact(number.value)
     return ComputedInt(number.expr) if type(number) is SymbolicInt and is_snapshot else number
 
 

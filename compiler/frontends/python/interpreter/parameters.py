@@ -14,7 +14,12 @@ from opc.compiler.frontends.python import inputs
 from opc.compiler.frontends.python.context import Input, Trace
 from opc.compiler.frontends.python.interpreter.recorder import Recorder, Register
 from opc.compiler.frontends.python.memory import Place
-from opc.compiler.frontends.python.scalars import Symbolic, SymbolicFloat, SymbolicInt
+from opc.compiler.frontends.python.scalars import (
+    Symbolic,
+    SymbolicComplex,
+    SymbolicFloat,
+    SymbolicInt,
+)
 from opc.compiler.frontends.python.scopes import Source, tick
 from opc.compiler.frontends.python.tracer import Tracer
 from opc.dialects.base import Op
@@ -74,7 +79,7 @@ class Parameters:
     def add(self, register: Register, source: str, key: Hashable, **flags: bool) -> Binding:
         """A new input, for a number or an array that the script has."""
         value, name = register.example, self._name(source)
-        if type(value) in (int, float):
+        if type(value) in (int, float, complex):
             given = inputs.from_example((source,), name, value)
         else:
             self._guard_kind(register, source)
@@ -108,6 +113,8 @@ class Parameters:
         found: Any
         if parameter.weak == "float":
             found = SymbolicFloat(trace, value, given.number)
+        elif parameter.weak == "complex":
+            found = SymbolicComplex(trace, value, given.number)
         elif parameter.symbol:
             found = SymbolicInt(trace, Expr.of(parameter.symbol))
         else:
@@ -180,7 +187,10 @@ class Parameters:
                     self._guard_condition(condition)
             else:
                 test, value = SCALAR_TESTS[guard.test.data], float(guard.value.value)
-                outcome = recorder.derive(test, self._register_of(guard.scalar), value)
+                number = self._register_of(guard.scalar)
+                if guard.attribute:
+                    number = recorder.derive(getattr, number, guard.attribute[1:])
+                outcome = recorder.derive(test, number, value)
                 recorder.guard_value(outcome, "a number that Python needs")
         self._checked, self._assumed = len(self.bindings), len(self._trace.assumptions)
 

@@ -382,8 +382,9 @@ class Session:
 
 
 _OWN_CLASSES = re.compile(
-    r"\b(Proxy|Late|Register|Tracer|Symbolic(Int|Float)|"
-    r"Computed(Int|Float|Bool)|Collected|Choice|Clash|Range|Rows|Earlier|Indexed|Zipped|_Listed)\b"
+    r"\b(Proxy|Late|Register|Tracer|Symbolic(Int|Float|Complex)|"
+    r"Computed(Int|Float|Complex|Bool)|"
+    r"Collected|Choice|Clash|Range|Rows|Earlier|Indexed|Zipped|_Listed)\b"
 )
 """An error that names one is about what stands for a value, and so is no error of the user's."""
 

@@ -51,7 +51,7 @@ def as_new_arrays(
                 step = s.results.add(value)
                 steps.append(s.recorder.call(swapped, step) if is_swapped and not has_out else step)
             return Slot(len(steps) - 1, as_number=isinstance(leaf, Symbolic))
-        if (leaf := heap.pin(leaf)) is None or has_type(leaf, str | int | float):
+        if (leaf := heap.pin(leaf)) is None or has_type(leaf, str | int | float | complex):
             return leaf
         raise TraceError(
             f"{tree.show(('the result', *path))} is a {values.type_of(leaf).__name__}; return "

@@ -117,4 +117,4 @@ def _kind(items: Sequence[Any], may_promote: bool) -> type | None:
     if kind is int:
         return int if min(items) >= -ANY and max(items) < ANY else None
     is_numpys = issubclass(kind, np.generic) and arrays.can_be_traced(items[0])
-    return kind if kind in (bool, float) or is_numpys else None
+    return kind if kind in (bool, float, complex) or is_numpys else None

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from opc.compiler.frontends.python import computed, integers, operands
-from opc.compiler.frontends.python.computed import ComputedBool, ComputedFloat, ComputedInt
+from opc.compiler.frontends.python.computed import ComputedBool, ComputedInt
 from opc.compiler.frontends.python.interpreter import arrays, heap, lifting
 from opc.compiler.frontends.python.interpreter.control.decisions import Aliasing
 from opc.compiler.frontends.python.interpreter.control.forms import (
@@ -65,7 +65,7 @@ from opc.dialects.expr import ONE, ZERO, Expr, equal
 from opc.runtime import tree
 from opc.runtime.errors import TraceError
 from opc.runtime.types import dtypes
-from opc.runtime.types.dtypes import BOOL, F64, I64
+from opc.runtime.types.dtypes import BOOL, C128, F64, I64
 
 
 @dataclass(eq=False)
@@ -260,7 +260,8 @@ def hole_of(value: Any) -> Hole | None:
     kind = value.__class__ if has_type(value, TRACED) else type(value)
     if kind is int and (type(value) is not int or abs(value) < integers.ANY):
         return Hole(int, Array(I64), computed.bound_of(value), type(value) is not int or value < 0)
-    return Hole(kind, Array(BOOL if kind is bool else F64), 1) if kind in (bool, float) else None
+    dtype = {bool: BOOL, float: F64, complex: C128}.get(kind)
+    return dtype and Hole(kind, Array(dtype), 1)
 
 
 def _is_read_only(value: Any) -> Value | bool:
@@ -425,8 +426,8 @@ class Building:
         value = self.columns[*key, hole.kind, hole.array]
         if hole.kind is int:
             return ComputedInt(value, hole.bound)
-        if hole.kind in (bool, float):
-            return (ComputedBool if hole.kind is bool else ComputedFloat)(value)
+        if hole.kind in (bool, float, complex):
+            return (ComputedBool if hole.kind is bool else computed.inexact)(value)
         for axis in sorted(hole.ragged):
             length = self.columns[length_key(key, axis)]
             value = value.narrow(axis, ZERO, session().trace.length_from(length, value.shape[axis]))

@@ -34,7 +34,7 @@ Key = tuple[Hashable, ...]
 @dataclass(frozen=True)
 class Hole:
     kind: type
-    """`bool`, `int`, `float`, `np.generic` or `np.ndarray`."""
+    """`bool`, `int`, `float`, `complex`, `np.generic` or `np.ndarray`."""
     array: Array
     bound: int = 0
     """On an `int`'s magnitude."""
@@ -178,7 +178,7 @@ def _join_alike(first: Form, second: Form) -> Form:
             return one if one == other else Conflict(spelled(one), spelled(other))
 
 
-_KINDS = bool, int, float, np.generic, np.ndarray
+_KINDS = bool, int, float, complex, np.generic, np.ndarray
 
 
 def _join_holes(a: Hole, b: Hole) -> Form:
@@ -189,7 +189,7 @@ def _join_holes(a: Hole, b: Hole) -> Form:
     low, high = sorted((a, b), key=lambda hole: _KINDS.index(hole.kind))
     dtype = high.array.dtype
     if high.kind in (np.generic, np.ndarray):
-        weak: Any = {int: 0, float: 0.0}.get(low.kind, low.array.dtype)
+        weak: Any = {int: 0, float: 0.0, complex: 0j}.get(low.kind, low.array.dtype)
         if low.kind is int and dtype.is_integer and not _fits(low, dtype):
             weak = I64
         try:
@@ -200,7 +200,7 @@ def _join_holes(a: Hole, b: Hole) -> Form:
     return Hole(
         high.kind,
         Array(dtype, shape),
-        max(a.bound, b.bound) if is_int else int(high.kind in (bool, float)),
+        max(a.bound, b.bound) if is_int else int(high.kind in (bool, float, complex)),
         is_int and (a.is_signed or b.is_signed),
         a.in_order and b.in_order,
         a.is_swapped and b.is_swapped,

@@ -179,7 +179,7 @@ class LoopCompiler:
         s, merge, layout = session(), self._merge([self.entry]), Layout()
         for slot in sorted(self.loop.stored):
             value = self.frame.slots[slot]
-            if self.frame.flow.is_live(slot, self.first) and type(value) in (int, float):
+            if self.frame.flow.is_live(slot, self.first) and type(value) in (int, float, complex):
                 if hole := hole_of(value):
                     layout.forms[id(self.frame), slot] = hole
         written = s.control.written.get(self.site, ())
@@ -302,7 +302,7 @@ class LoopCompiler:
                 dtype = array_of(op.results[0]).dtype
                 if (type(op) is CastOp and dtype is wanted) or dtype is BOOL:
                     continue
-                is_narrowed = type(op) is CastOp and dtype.size < 8
+                is_narrowed = type(op) is CastOp and dtype.real.size < 8
                 if is_narrowed or (own is not wanted and type(op) is not CastOp):
                     session().control.peel(self.site, most=1)
                     return
