@@ -192,6 +192,8 @@ class Value:
         """The elementwise operation `name`, with this value as its first operand."""
         operands = [self, *map(self.like, others)]
         row, shape = elementwise.ROWS.get(name), broadcast_shape([x.shape for x in operands])
+        if row and self.dtype.is_complex and "c" not in row.kinds:
+            raise DTypeError(f"{name} is not defined for {self.dtype}; use .real, .imag or abs")
         dtype = usual = row.result(self.dtype) if row else self.dtype
         if row is None or self.dtype.is_custom:
             dtype = custom.result_dtype(name, self.dtype) or usual

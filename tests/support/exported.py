@@ -31,6 +31,10 @@ class Tensor(ctypes.Structure):
     )
 
 
+class Complex(ctypes.Structure):
+    _fields_ = (("real", ctypes.c_double), ("imag", ctypes.c_double))
+
+
 def numbers(*values):
     return (ctypes.c_int64 * len(values))(*values)
 
@@ -41,7 +45,7 @@ def tensor(array, **changes):
         "data": array.ctypes.data,
         "device_type": 1,
         "ndim": array.ndim,
-        "code": {"i": 0, "u": 1, "f": 2, "V": 4, "b": 6}[array.dtype.kind],
+        "code": {"i": 0, "u": 1, "f": 2, "V": 4, "c": 5, "b": 6}[array.dtype.kind],
         "bits": 8 * array.itemsize,
         "lanes": 1,
         "shape": numbers(*array.shape),
@@ -98,6 +102,8 @@ class Library:
     def invoke(self, suffix, *args):
         def passed(x):
             x = tensor(x, device_type=self.device_type) if isinstance(x, np.ndarray) else x
+            if isinstance(x, complex):
+                return Complex(x.real, x.imag)
             if isinstance(x, int | float):
                 return (ctypes.c_double if isinstance(x, float) else ctypes.c_int64)(x)
             return ctypes.byref(x) if isinstance(x, Tensor) else x
@@ -138,7 +144,7 @@ class Library:
         count = len(re.findall(r"^ \*   out ", self.header, re.MULTILINE))
         described = [Tensor(shape=numbers(*[0] * 8)) for _ in range(count)]
         assert self.invoke("_output_shapes", *inputs, *described) == "OK", self.message
-        kinds = {0: "int{}", 1: "uint{}", 2: "float{}", 4: "bfloat16", 6: "bool"}
+        kinds = {0: "int{}", 1: "uint{}", 2: "float{}", 4: "bfloat16", 5: "complex{}", 6: "bool"}
         results = [
             np.empty(t.shape[: t.ndim], getattr(opc, kinds[t.code].format(t.bits)))
             for t in described

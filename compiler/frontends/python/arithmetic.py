@@ -79,7 +79,7 @@ def apply(name: str, *inputs: Any) -> Value:
     first, *rest = broadcast(name, [converted(x) for x in args])
     if name == "pow" and dtype in (F32, F64) and _may_be_a_root(*args):
         return _power_or_root(first, *rest)
-    if dtype.kind in row.kinds or dtype.is_custom:
+    if dtype.kind in row.kinds or dtype.kind in "cV":
         return first.apply(name, *rest)
     if dtype is BOOL and "u" in row.kinds:
         return first.cast(U8).apply(name, *(x.cast(U8) for x in rest)).promote(result)

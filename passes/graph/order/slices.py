@@ -33,7 +33,9 @@ def narrowed(op: OrderOp, facts: Facts, likely: dict[str, int]) -> OrderOp:
     builder.location = op.location
     kind = ArgsortOp if op.GIVES_INDICES else SortOp
     array = Array(op.array.dtype, with_size(op.array.shape, axis, count))
-    part = builder.make(kind, [Value(builder, op.operands[0])], array, axis=axis, start=op.first + first)
+    part = builder.make(
+        kind, [Value(builder, op.operands[0])], array, axis=axis, start=op.first + first
+    )
     for each in slices:
         each.operands = [part.ssa]
         each.start = Exprs(with_size(each.start.data, axis, each.start.data[axis] - first))

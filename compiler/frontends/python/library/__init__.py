@@ -5,7 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from opc.compiler.frontends.python.library import complex_numbers, filtering, order, quantiles, signals
+from opc.compiler.frontends.python.library import (
+    complex_numbers,
+    filtering,
+    order,
+    quantiles,
+    signals,
+)
 
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     **complex_numbers.FUNCTIONS,
