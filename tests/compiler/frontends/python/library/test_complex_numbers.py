@@ -23,31 +23,6 @@ every_complex = pytest.mark.parametrize("dtype", COMPLEX)
 _NAMES = """sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh arcsin arccos arctan
     arcsinh arccosh arctanh sign reciprocal abs angle"""
 ELEMENTARY = _NAMES.split()
-    "sqrt",
-    "exp",
-    "exp2",
-    "expm1",
-    "log",
-    "log2",
-    "log10",
-    "log1p",
-    "sin",
-    "cos",
-    "tan",
-    "sinh",
-    "cosh",
-    "tanh",
-    "arcsin",
-    "arccos",
-    "arctan",
-    "arcsinh",
-    "arccosh",
-    "arctanh",
-    "sign",
-    "reciprocal",
-    "abs",
-    "angle",
-]
 
 
 def plain(function, *args):
