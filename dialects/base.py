@@ -26,6 +26,7 @@ from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
 from opc.dialects.attributes import Array, ArrayType, Bare, Change, Nominal, array_of, array_type
+from opc.dialects.batch import Batch, Batched
 from opc.dialects.expr import Condition, Expr
 from opc.dialects.facts import Facts
 from opc.runtime.errors import Error, TraceError
@@ -288,6 +289,15 @@ class PureOp(Op, ABC):
     def gradients(self, at: Backward) -> Gradients:
         """Each may keep the axes that its operand is broadcast along: the caller sums over them."""
         raise TraceError(f"{self.name} has no gradient; use opc.stop_gradient or opc.custom_vjp")
+
+    @property
+    def is_linear(self) -> bool:
+        """In all of its float operands together. Its tangent is then itself, of theirs."""
+        return False
+
+    def batched(self, at: Batch) -> Batched:
+        """The same work for each member of a batch, for `vmap`."""
+        return None
 
     def expect(self, holds: bool, rule: str) -> None:
         if not holds:

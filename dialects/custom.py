@@ -17,6 +17,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from opc.dialects.attributes import ArrayType, Blob, Conditions, Int, Text, declared_dtypes
 from opc.dialects.base import Backward, Gradients, Op, OpaqueOp
+from opc.dialects.batch import Batch, Batched
 from opc.dialects.elementwise import (
     CastOp,
     ElementwiseOp,
@@ -118,6 +119,11 @@ class CustomOp(PointwiseOp):
             f"{self.named.data} has no gradient; give opc.define_op a grad=, or use "
             "opc.custom_vjp or opc.stop_gradient"
         )
+
+    def batched(self, at: Batch) -> Batched:
+        """An external kernel sees whole arrays, and so must get one member at a time."""
+        keys = (Key(self.named.data, self.inputs[0].dtype, None, x) for x in registry.DEVICES)
+        return None if any(key in registry.implementations for key in keys) else super().batched(at)
 
 
 @irdl_op_definition

@@ -18,6 +18,7 @@ from xdsl.irdl import irdl_op_definition, var_operand_def
 
 from opc.dialects.attributes import ArrayType
 from opc.dialects.base import ArrayOp, Backward, Gradients, Sizes
+from opc.dialects.batch import Batch, Batched
 from opc.dialects.expr import ONE, ZERO, Condition, Index, Shape, equal
 from opc.runtime.types import dtypes, registry
 from opc.runtime.types.dtypes import DType
@@ -320,6 +321,9 @@ class PointwiseOp(ArrayOp, ABC):
     def compute(self, *operands: NDArray[Any]) -> NDArray[Any]:
         raise NotImplementedError
 
+    def batched(self, at: Batch) -> Batched:
+        return at.remake(self, at.aligned(self.array.rank))
+
 
 class ElementwiseOp(PointwiseOp, ABC):
     @property
@@ -400,6 +404,10 @@ class WhereOp(PointwiseOp):
     def gradients(self, at: Backward) -> Gradients:
         return [None, at.operands[0].where(at.grad, 0), at.grad.unless(at.operands[0], 0)]
 
+    @property
+    def is_linear(self) -> bool:
+        return True
+
 
 def working_dtype(dtype: DType) -> DType:
     """What values of a dtype are computed in."""
@@ -436,6 +444,10 @@ class CastOp(PointwiseOp):
         (x,) = at.operands
         return [at.grad.sum_to(x.shape).promote(x.dtype)]
 
+    @property
+    def is_linear(self) -> bool:
+        return True
+
 
 @irdl_op_definition
 class DemoteOp(PointwiseOp):
@@ -453,6 +465,10 @@ class DemoteOp(PointwiseOp):
 
     def gradients(self, at: Backward) -> Gradients:
         return [at.grad.cast(dtypes.F32)]
+
+    @property
+    def is_linear(self) -> bool:
+        return True
 
 
 OPERATIONS = (WhereOp, CastOp, DemoteOp)

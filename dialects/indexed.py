@@ -18,6 +18,7 @@ from xdsl.irdl import irdl_op_definition, prop_def, var_operand_def
 
 from opc.dialects.attributes import ArrayType, Ints, Text, array_of
 from opc.dialects.base import ArrayOp, Backward, Gradients, Sizes
+from opc.dialects.batch import Batch, Batched
 from opc.dialects.elementwise import broadcast_requirements
 from opc.dialects.expr import Condition, Shape, equal, product
 from opc.runtime.errors import BoundsError
@@ -73,6 +74,10 @@ class IndexedOp(ArrayOp, ABC):
                 raise BoundsError(f"an index is out of range for an axis of length {size}")
         return tuple(index)
 
+    @property
+    def is_linear(self) -> bool:
+        return True
+
 
 @irdl_op_definition
 class GatherOp(IndexedOp):
@@ -93,6 +98,9 @@ class GatherOp(IndexedOp):
     def gradients(self, at: Backward) -> Gradients:
         indices = self.by_axis(at.operands)
         return [at.operands[0].zeros().scatter("sum", at.grad, indices), *[None] * len(indices)]
+
+    def batched(self, at: Batch) -> Batched:
+        return at.remake(self, at.lifted)
 
 
 @irdl_op_definition
@@ -137,6 +145,9 @@ class ScatterOp(IndexedOp):
             last = last.scatter("set", order, indices).gather(indices)
             to_values = last.apply("equal", order).where(to_values, 0)
         return [to_table, to_values, *[None] * len(indices)]
+
+    def batched(self, at: Batch) -> Batched:
+        return at.remake(self, [*at.spread[:2], *at.lifted[2:]])
 
 
 OPERATIONS = (GatherOp, ScatterOp)

@@ -11,6 +11,7 @@ from xdsl.irdl import irdl_op_definition, operand_def
 
 from opc.dialects.attributes import ArrayType
 from opc.dialects.base import ArrayOp, Backward, Gradients, Sizes
+from opc.dialects.batch import Batch, Batched
 from opc.dialects.elementwise import broadcast_requirements
 from opc.dialects.expr import ONE, Condition, Expr, equal, product
 from opc.runtime.types import dtypes
@@ -58,6 +59,20 @@ class MatmulOp(ArrayOp):
             rows = left.broadcast((*grad.shape[:-1], left.shape[-1]))
             return [grad @ right.mT, as_one_matrix(rows).mT @ as_one_matrix(grad)]
         return [grad @ right.mT, left.mT @ grad]
+
+    def batched(self, at: Batch) -> Batched:
+        (left, right), (is_left_mapped, is_right_mapped) = at.lifted, at.is_mapped
+        if not is_right_mapped and left.shape[-2] == 1:
+            return [_as_rows(left, right)]
+        if not is_left_mapped and right.shape[-1] == 1:
+            return [_as_rows(right.mT, left.mT).mT]
+        return [left @ right]
+
+
+def _as_rows(vectors: Value, shared: Value) -> Value:
+    """A batch of matmuls with one row each, as one matmul with a row for each member."""
+    swapped = [vectors.rank - 2, *range(1, vectors.rank - 2), 0, vectors.rank - 1]
+    return (vectors.transpose(swapped) @ shared).transpose(swapped)
 
 
 def is_one_matrix(x: Value) -> bool:

@@ -14,6 +14,7 @@ from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def
 from opc.dialects import scaled_products
 from opc.dialects.attributes import ArrayType, Int, Ints, Text
 from opc.dialects.base import ArrayOp, Backward, Gradients, Sizes
+from opc.dialects.batch import Batch, Batched
 from opc.dialects.elementwise import ROWS
 from opc.dialects.expr import Condition, Shape, at_least, ceil_div, equal, reduced_shape
 from opc.runtime.types import dtypes
@@ -56,6 +57,13 @@ class _CombiningOp(ArrayOp, ABC):
         self.expect(self.array.rank == self.inputs[0].rank, "it keeps the rank")
         wanted = dtypes.I64 if self.kind.data in SEARCHES else dtype
         self.expect(self.array.dtype is wanted, f"the result must be {wanted.name}")
+
+    @property
+    def is_linear(self) -> bool:
+        return self.kind.data == "sum"
+
+    def batched(self, at: Batch) -> Batched:
+        return at.along(self)
 
 
 @irdl_op_definition

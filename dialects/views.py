@@ -16,6 +16,7 @@ from xdsl.irdl import irdl_op_definition, operand_def, prop_def, var_operand_def
 
 from opc.dialects.attributes import ArrayType, Exprs, Int, Ints
 from opc.dialects.base import ArrayOp, Backward, Gradients, Sizes
+from opc.dialects.batch import Batch, Batched
 from opc.dialects.elementwise import broadcast_index, broadcast_requirements, convert
 from opc.dialects.expr import (
     ONE,
@@ -50,6 +51,10 @@ class ViewOp(ArrayOp, ABC):
 
     def check(self) -> None:
         self.expect(self.inputs[0].dtype is self.array.dtype, "a view keeps the dtype")
+
+    @property
+    def is_linear(self) -> bool:
+        return True
 
 
 @irdl_op_definition
@@ -87,6 +92,9 @@ class SliceOp(ViewOp):
             if length != size:
                 grad = _among_zeros(grad, axis, start, abs(step), size, at.facts)
         return [grad]
+
+    def batched(self, at: Batch) -> Batched:
+        return at.remake(self, at.spread, start=(ZERO, *self.start.data), step=(1, *self.step.data))
 
 
 _Axes = Iterable[tuple[Expr, int, Expr]]
@@ -195,6 +203,9 @@ class WindowOp(ViewOp):
         zeros = grad.builder.full(0, grad.dtype, (*source, ONE))
         return [zeros.scatter("sum", grad, {axis: indices}).reshape(source)]
 
+    def batched(self, at: Batch) -> Batched:
+        return at.along(self)
+
 
 def windows_of(x: NDArray[Any], axis: int, stride: int, dilation: int, *shape: int) -> NDArray[Any]:
     """NumPy's read-only view for a `WindowOp` of that shape."""
@@ -247,6 +258,13 @@ class UpdateSliceOp(ArrayOp):
         part = at.grad.slice(start, step, at.operands[1].shape)  # First, so the update is in place.
         return [at.grad.updated(part.zeros(), start, step), part]
 
+    @property
+    def is_linear(self) -> bool:
+        return True
+
+    def batched(self, at: Batch) -> Batched:
+        return at.remake(self, at.spread, start=(ZERO, *self.start.data), step=(1, *self.step.data))
+
 
 @irdl_op_definition
 class TransposeOp(ViewOp):
@@ -274,6 +292,9 @@ class TransposeOp(ViewOp):
     def gradients(self, at: Backward) -> Gradients:
         return [at.grad.transpose([self.axes.data.index(k) for k in range(self.array.rank)])]
 
+    def batched(self, at: Batch) -> Batched:
+        return at.remake(self, at.spread, axes=(0, *(axis + 1 for axis in self.axes.data)))
+
 
 @irdl_op_definition
 class BroadcastOp(ViewOp):
@@ -296,6 +317,9 @@ class BroadcastOp(ViewOp):
 
     def gradients(self, at: Backward) -> Gradients:
         return [at.grad]
+
+    def batched(self, at: Batch) -> Batched:
+        return at.remake(self, at.aligned(self.array.rank))
 
 
 @irdl_op_definition
@@ -323,6 +347,9 @@ class ReshapeOp(ViewOp):
 
     def gradients(self, at: Backward) -> Gradients:
         return [at.grad.reshape(self.inputs[0].shape)]
+
+    def batched(self, at: Batch) -> Batched:
+        return at.along(self)
 
 
 def _matching_runs(old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int]]]:
@@ -367,6 +394,13 @@ class ConcatOp(ArrayOp):
 
     def gradients(self, at: Backward) -> Gradients:
         return [at.grad.narrow(self.axis.data, a, b - a) for a, b in pairwise(self.bounds())]
+
+    @property
+    def is_linear(self) -> bool:
+        return True
+
+    def batched(self, at: Batch) -> Batched:
+        return at.along(self)
 
 
 StridedView = SliceOp | WindowOp | TransposeOp | BroadcastOp

@@ -204,6 +204,7 @@ if _typing.TYPE_CHECKING:
         vjp,
     )
     from opc.compiler.api.jit import jit
+    from opc.compiler.api.transforms import hessian, jacfwd, jacobian, jacrev, jvp, vmap
     from opc.compiler.export.build import build
     from opc.compiler.frontends.python.constants import constant
     from opc.runtime.calls.loading import load
@@ -308,6 +309,7 @@ __all__ = [
     "grad",
     "greater",
     "greater_equal",
+    "hessian",
     "hypot",
     "iinfo",
     "imag",
@@ -321,7 +323,11 @@ __all__ = [
     "isin",
     "isinf",
     "isnan",
+    "jacfwd",
+    "jacobian",
+    "jacrev",
     "jit",
+    "jvp",
     "less",
     "less_equal",
     "linspace",
@@ -410,6 +416,7 @@ __all__ = [
     "var",
     "vecdot",
     "vjp",
+    "vmap",
     "watch",
     "where",
     "zeros",
@@ -435,6 +442,7 @@ _NAMES_BY_MODULE = {
         "vjp",
     ),
     "opc.compiler.api.jit": ("jit",),
+    "opc.compiler.api.transforms": ("hessian", "jacfwd", "jacobian", "jacrev", "jvp", "vmap"),
     "opc.runtime.types.dtypes": ("dtype_info", "register_dtype"),
     "opc.runtime.foreign.transfer": ("to_device",),
     "opc.runtime.gpu.arrays": ("DeviceArray",),

@@ -7,7 +7,7 @@ import functools
 import inspect
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from types import FunctionType
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -54,7 +54,7 @@ class _Derivatives(dict[Hashable, Any]):
         return _Derivatives, ()
 
 
-def _remembered(fn: Function, key: Hashable, make: Callable[[], T]) -> T:
+def remembered(fn: Function, key: Hashable, make: Callable[[], T]) -> T:
     """Keeps what is made from a function for as long as that function lives.
 
     A method or another callable object has no place to keep it.
@@ -69,7 +69,7 @@ def _remembered(fn: Function, key: Hashable, make: Callable[[], T]) -> T:
     return made[key]
 
 
-def _jitted_like(
+def jitted_like(
     fn: Function, derived: Function, *, has_same_parameters: bool = False, **options: bool
 ) -> Jitted:
     """`derived`, compiled with the options of `fn`."""
@@ -79,7 +79,7 @@ def _jitted_like(
     return Jitted(derived, fn._target, static, passes=fn._passes, **options)
 
 
-def _names(signature: inspect.Signature, count: int) -> list[str]:
+def names_of(signature: inspect.Signature, count: int) -> list[str]:
     """What to call that many positional arguments."""
     named = [p.name for p in signature.parameters.values() if p.kind < p.VAR_POSITIONAL]
     return [named[k] if k < len(named) else f"argument {k}" for k in range(count)]
@@ -109,14 +109,30 @@ def _bound(
     return bound
 
 
-def _derivative(operation: str, fn: Function, argnums: Argnums, has_aux: bool) -> Jitted:
+class Partial(NamedTuple):
+    """One call, as a function of only the arguments that are differentiated."""
+
+    function: Function
+    primals: dict[str, Any]
+    select: Callable[[tuple[Any, ...]], Any]
+    """From a value for each of the primals, to what `argnums` asks for."""
+
+
+def derived(
+    operation: str,
+    fn: Function,
+    argnums: Argnums,
+    has_aux: bool,
+    differentiate: Callable[[Partial, bool], Any],
+) -> Jitted:
+    """A function with the parameters of `fn`, which gives what `differentiate` makes of a call."""
     signature, (argnums, has_aux) = signature_of(fn, ()), follow.constant((argnums, has_aux))
     numbers = tuple(operands.integer(k, "each of argnums") for k in operands.listed(argnums))
     gives_several = isinstance(argnums, Sequence)
 
     def derivative(*args: Any, **kwargs: Any) -> Any:
         bound = _bound(title_of(fn), signature, args, kwargs)
-        given, names = dict(enumerate(bound.args)), _names(signature, len(bound.args))
+        given, names = dict(enumerate(bound.args)), names_of(signature, len(bound.args))
         positions = _positions(operation, numbers, len(given))
         distinct = list(dict.fromkeys(positions))
 
@@ -125,21 +141,30 @@ def _derivative(operation: str, fn: Function, argnums: Argnums, has_aux: bool) -
                 fn, *(given | dict(zip(distinct, primals, strict=True))).values(), **bound.kwargs
             )
 
+        def select(found: tuple[Any, ...]) -> Any:
+            chosen = tuple(found[distinct.index(k)] for k in positions)
+            return chosen if gives_several else chosen[0]
+
         primals = {names[k]: given[k] for k in distinct}
-        value, pullback, aux = tape.vjp(operation, partial, primals, has_aux=has_aux)
-        _require_one_float(operation, title_of(fn), value)
-        found = pullback(1.0)
-        gradients = tuple(found[distinct.index(k)] for k in positions)
-        gradient = gradients if gives_several else gradients[0]
-        if operation == "grad":
-            return (gradient, aux) if has_aux else gradient
-        return (value, aux) if has_aux else value, gradient
+        return differentiate(Partial(partial, primals, select), has_aux)
 
     derivative.__name__ = derivative.__qualname__ = f"{operation}_{title_of(fn)}"
     derivative.__doc__ = f"`opc.{operation}` of `{title_of(fn)}`."
     derivative.__signature__ = signature  # type: ignore[attr-defined]
     key = operation, numbers, gives_several, bool(has_aux)
-    return _remembered(fn, key, lambda: _jitted_like(fn, derivative, has_same_parameters=True))
+    return remembered(fn, key, lambda: jitted_like(fn, derivative, has_same_parameters=True))
+
+
+def _derivative(operation: str, fn: Function, argnums: Argnums, has_aux: bool) -> Jitted:
+    def differentiate(call: Partial, has_aux: bool) -> Any:
+        value, pullback, aux = tape.vjp(operation, call.function, call.primals, has_aux=has_aux)
+        _require_one_float(operation, title_of(fn), value)
+        gradient = call.select(pullback(1.0))
+        if operation == "grad":
+            return (gradient, aux) if has_aux else gradient
+        return (value, aux) if has_aux else value, gradient
+
+    return derived(operation, fn, argnums, has_aux, differentiate)
 
 
 def _require_one_float(operation: str, name: str, result: Any) -> None:
@@ -171,7 +196,7 @@ def vjp(fn: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     if context.current():
         found = _traced_vjp(fn, primals, has_aux)
     else:
-        compiled = _remembered(fn, ("vjp", bool(has_aux)), lambda: _CompiledVjp(fn, has_aux))
+        compiled = remembered(fn, ("vjp", bool(has_aux)), lambda: _CompiledVjp(fn, has_aux))
         found = compiled(tree.opened(primals))
     return found if has_aux else found[:2]
 
@@ -183,7 +208,7 @@ def _traced_vjp(
         with follow.repeating() if is_repeated else contextlib.nullcontext():
             return follow.call(fn, *args)
 
-    names = _names(signature_of(fn, ()), len(primals))
+    names = names_of(signature_of(fn, ()), len(primals))
     return tape.vjp("vjp", call, dict(zip(names, primals, strict=True)), has_aux=has_aux)
 
 
@@ -198,8 +223,8 @@ class _CompiledVjp:
             return _traced_vjp(fn, primals, has_aux, is_repeated=True)[1](cotangent)
 
         forward.__name__, backward.__name__ = title_of(fn), f"pullback_{title_of(fn)}"
-        self._forward = _jitted_like(fn, forward, owns_arguments=True)
-        self._backward = _jitted_like(fn, backward, warns=False, owns_arguments=True)
+        self._forward = jitted_like(fn, forward, owns_arguments=True)
+        self._backward = jitted_like(fn, backward, warns=False, owns_arguments=True)
 
     def __call__(self, primals: Sequence[Any]) -> tuple[Any, Function, Any]:
         """`primals` are `tree.opened`."""
@@ -345,4 +370,5 @@ class custom_vjp:
             ),
             lambda residuals, grad: follow.call(bwd, *(given[k] for k in fixed), residuals, grad),
             tuple(given[k] for k in others),
+            [given[k] for k in fixed],
         )

@@ -12,6 +12,7 @@ from xdsl.irdl import irdl_op_definition, operand_def
 from opc.dialects.attributes import Array, ArrayType, Number
 from opc.dialects.backward import pull_back
 from opc.dialects.base import ArrayOp, Backward, Gradients, PureOp, Sizes
+from opc.dialects.batch import Batch, Batched
 from opc.dialects.builder import Value
 from opc.dialects.expr import Condition, Shape, equal
 
@@ -84,6 +85,9 @@ class UnaryOp(NamedOp, ABC):
 
     def requirements(self) -> Iterator[Condition]:
         return same(self.inputs[0].shape, self.array.shape)
+
+    def batched(self, at: Batch) -> Batched:
+        return at.along(self)
 
 
 @irdl_op_definition

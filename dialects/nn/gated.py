@@ -12,6 +12,7 @@ from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def
 
 from opc.dialects.attributes import ArrayType, Flag, Int, Text
 from opc.dialects.base import Backward, Gradients, Sizes
+from opc.dialects.batch import Batch, Batched
 from opc.dialects.builder import Value
 from opc.dialects.expr import Condition
 from opc.dialects.nn.activations import GELU, GELU_TANH, RELU, SIGMOID, SILU, Activation, Multiply
@@ -40,6 +41,9 @@ class _GatedOp(NamedOp, ABC):
     def check(self) -> None:
         super().check()
         self.check_axes([self.axis.data])
+
+    def batched(self, at: Batch) -> Batched:
+        return at.along(self)
 
 
 class _ForwardOp(_GatedOp, ABC):

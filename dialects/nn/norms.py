@@ -15,6 +15,7 @@ from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def
 
 from opc.dialects.attributes import Array, ArrayType, Int, Ints, Number
 from opc.dialects.base import Backward, Gradients, Sizes
+from opc.dialects.batch import Batch, Batched
 from opc.dialects.builder import Value
 from opc.dialects.expr import Condition, Expr, equal, reduced_shape
 from opc.dialects.nn.base import CompositeOp, Numbers, UnaryOp, same
@@ -108,6 +109,9 @@ class MomentsOp(CompositeOp):
         mean, squares = squared_deviations(operands[0], self.axes.data)
         return mean, squares.mean(self.axes.data)
 
+    def batched(self, at: Batch) -> Batched:
+        return at.along(self)
+
 
 class _NormOp(UnaryOp, ABC):
     axes = prop_def(Ints)
@@ -184,6 +188,11 @@ class GroupNormOp(UnaryOp):
         (x,), groups = operands, self.groups.data
         grouped = in_groups(x, groups, x.shape[1] // groups)
         return LayerNormOp.of(grouped, axes=tuple(range(2, grouped.rank)), eps=self.eps.data)
+
+    def batched(self, at: Batch) -> Batched:
+        (x,) = at.operands
+        merged = x.reshape((x.shape[0] * x.shape[1], *x.shape[2:]))
+        return [self.of(merged, groups=self.groups.data, eps=self.eps.data).reshape(x.shape)]
 
 
 OPERATIONS = (MomentsOp, LayerNormOp, RmsNormOp, GroupNormOp)

@@ -8,6 +8,7 @@ from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def
 
 from opc.dialects.attributes import ArrayType, Flag, Int
 from opc.dialects.base import Backward, Gradients, Sizes
+from opc.dialects.batch import Batch, Batched
 from opc.dialects.builder import Value
 from opc.dialects.elementwise import broadcast_requirements
 from opc.dialects.expr import ONE, Condition, Expr, equal
@@ -63,6 +64,9 @@ class EmbeddingOp(NamedOp):
             return rows
         return at.apply("equal", self.padding.data).where(StopGradientOp.of(rows), rows)
 
+    def batched(self, at: Batch) -> Batched:
+        return None if at.is_mapped[1] else at.remake(self, at.operands)
+
 
 @irdl_op_definition
 class RopeOp(NamedOp):
@@ -107,6 +111,9 @@ class RopeOp(NamedOp):
 
         to_x = self.halves().join(*rotated_back(cos, sin)).reshape(x.shape)
         return [to_x, *rotated_back(a, b)]
+
+    def batched(self, at: Batch) -> Batched:
+        return at.remake(self, [at.spread[0], *at.lifted[1:]])
 
 
 OPERATIONS = (EmbeddingOp, RopeOp)

@@ -9,9 +9,10 @@ from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, opt_prop
 
 from opc.dialects.attributes import ArrayType, Flag, Number
 from opc.dialects.base import Sizes
+from opc.dialects.batch import Batch, Batched
 from opc.dialects.builder import Value
 from opc.dialects.elementwise import broadcast_requirements, working_dtype
-from opc.dialects.expr import ONE, Condition, equal
+from opc.dialects.expr import ONE, Condition, equal, product
 from opc.dialects.nn.base import NamedOp, Numbers, same
 from opc.dialects.nn.softmax import SoftmaxOp, numpy_log_softmax
 from opc.runtime.types import dtypes
@@ -45,6 +46,13 @@ class LinearOp(NamedOp):
         x, weight = operands
         rows = x.reshape((ONE,) * (2 - x.rank) + x.shape)
         return rows @ weight.mT.reshape((ONE,) * (x.rank - 2) + weight.mT.shape)
+
+    def batched(self, at: Batch) -> Batched:
+        if not at.is_mapped[1]:
+            return at.remake(self, at.operands)
+        x, weight = at.lifted
+        rows = x.reshape((x.shape[0], product(x.shape[1:-1]), x.shape[-1]))
+        return [(rows @ weight.mT).reshape((at.size, *self.array.shape))]
 
 
 def causally_masked(scores: Value) -> Value:
@@ -108,6 +116,9 @@ class AttentionOp(NamedOp):
             scores = mask.where(scores, -np.inf) if mask.dtype is dtypes.BOOL else scores + mask
         scores = scores if self.causal is None else causally_masked(scores)
         return (SoftmaxOp.of(scores, axis=last) @ v).broadcast(self.array.shape)
+
+    def batched(self, at: Batch) -> Batched:
+        return at.remake(self, at.lifted)
 
 
 OPERATIONS = (LinearOp, AttentionOp)

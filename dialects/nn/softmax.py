@@ -11,6 +11,7 @@ from xdsl.irdl import irdl_op_definition, operand_def, prop_def
 
 from opc.dialects.attributes import ArrayType, Int, Ints
 from opc.dialects.base import Backward, Gradients, Sizes
+from opc.dialects.batch import Batch, Batched
 from opc.dialects.builder import Value, with_size
 from opc.dialects.expr import ONE, Condition, reduced_shape
 from opc.dialects.nn.base import NamedOp, Numbers, StopGradientOp, UnaryOp, same
@@ -105,6 +106,9 @@ class LogSumExpOp(NamedOp):
         peak = peak.apply("isfinite").where(peak, 0)
         return (x - peak).apply("exp").reduce("sum", axes).apply("log") + peak
 
+    def batched(self, at: Batch) -> Batched:
+        return at.along(self)
+
 
 @irdl_op_definition
 class CrossEntropyOp(NamedOp):
@@ -158,6 +162,9 @@ class CrossEntropyOp(NamedOp):
         own = at.grad.times(labelled.apply("exp") / total - 1)
         is_label = logits.coordinates(axis).apply("equal", labels)
         return [is_label.where(own, at.grad.over(total).times(e)).unless(ignored, 0), None]
+
+    def batched(self, at: Batch) -> Batched:
+        return at.along(self)
 
 
 OPERATIONS = (SoftmaxOp, LogSoftmaxOp, LogSumExpOp, CrossEntropyOp)

@@ -11,6 +11,7 @@ from xdsl.irdl import irdl_op_definition
 
 from opc.dialects.attributes import array_of
 from opc.dialects.base import Backward, Gradients, Sizes
+from opc.dialects.batch import Batch, Batched
 from opc.dialects.builder import Value
 from opc.dialects.expr import Condition, Index, equal
 from opc.dialects.facts import Facts
@@ -57,3 +58,6 @@ class BarrierOp(ViewOp):
 
     def gradients(self, at: Backward) -> Gradients:
         return [at.grad]
+
+    def batched(self, at: Batch) -> Batched:
+        return at.along(self)

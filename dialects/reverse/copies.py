@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from xdsl.ir import Block, Operation, Region, SSAValue
 
@@ -90,12 +90,13 @@ class Copier:
             with building(builder, draft):
                 found = rule.gradients(builder.wrap(draft.args))
             values = self.values | {x: y.ssa for x, y in zip(draft.args, given, strict=True)}
-            copier = Copier(builder, self.notes, values, names, raises=True)
+            copier = replace(self, builder=builder, values=values, names=names, raises=True)
             copier.copy(draft.ops)
             draft.drop_all_references()
             return [grad and Value(builder, copier[grad.ssa]) for grad in found]
 
-        inputs, outputs, captured = (
-            [self[x] for x in values] for values in (rule.inputs, rule.outputs, rule.captured)
+        inputs, outputs, captured, saved = (
+            [self[x] for x in values]
+            for values in (rule.inputs, rule.outputs, rule.captured, rule.saved)
         )
-        return CustomRule(rule.name, inputs, outputs, captured, gradients)
+        return CustomRule(rule.name, inputs, outputs, captured, gradients, saved)

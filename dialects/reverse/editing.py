@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import compress
 
 from xdsl.ir import Block, Operation, OpResult, SSAValue, SSAValues
 
@@ -132,12 +133,17 @@ def prune(ops: Sequence[Operation], live: Live) -> None:
         if op not in live:
             op.parent.erase_op(op)
         elif isinstance(op, ControlOp):
-            kept = [result in live for result in op.results]
+            keep_results(op, [result in live for result in op.results])
             for body in op.bodies:
-                _set_yielded(body, (x for x, k in zip(yielded(body), kept, strict=True) if k))
                 prune(list(body.ops)[:-1], live)
-            if isinstance(op, LoopOp):
-                op.operands = [x for x, k in zip(op.initial, kept, strict=False) if k]
-                for argument in [x for x in op.block.args if x not in live]:
-                    op.block.erase_arg(argument)
-            _set_results(op, (result for result in op.results if result in live))
+
+
+def keep_results(op: ControlOp, kept: Sequence[bool]) -> None:
+    """Drops the others, with what is yielded and carried for them. Their users must go too."""
+    for body in op.bodies:
+        _set_yielded(body, compress(yielded(body), kept))
+    if isinstance(op, LoopOp):
+        op.operands = list(compress(op.initial, kept))
+        for argument in [x for x in op.block.args if not kept[x.index]]:
+            op.block.erase_arg(argument, safe_erase=False)
+    _set_results(op, compress(op.results, kept))

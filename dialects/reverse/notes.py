@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 from xdsl.ir import Operation, SSAValue
@@ -22,6 +23,8 @@ class CustomRule:
     captured: Collection[SSAValue]
     """What else the outputs depend on. The rule says nothing about these."""
     gradients: Callable[[Sequence[Value]], Gradients]
+    saved: Collection[SSAValue] = ()
+    """What it is known to read besides its cotangents."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,8 @@ class Notes:
     """The checkpoints in its own block that an operation is part of, outermost first."""
     is_last: bool = True
     """Whether no derivative will be taken of this backward pass."""
+    sealed: Callable[[str], AbstractContextManager[object]] = nullcontext
+    """Refuses the effects of a rule that is not traced once for each time that it runs."""
 
     @property
     def keeps_unused(self) -> bool:

@@ -99,22 +99,14 @@ class Sweep:
             self._pure(op, grads)
 
     def _rule(self, rule: CustomRule) -> None:
-        if not self.sums.active.isdisjoint(rule.captured):
-            raise TraceError(
-                f"custom_vjp: {rule.name} closes over a value that is being differentiated, "
-                "for which its rule gives no gradient; pass that value as an argument"
-            )
+        require_closed(rule, self.sums.active)
         outputs = self.builder.wrap(rule.outputs)
         given = [narrowed(self.sums.take(y.ssa) or y.zeros(), y.ssa) for y in outputs]
         for value, grad in zip(rule.inputs, rule.gradients(given), strict=True):
             self.sums.add(value, grad)
 
     def _pure(self, op: PureOp, grads: Sequence[Value | None]) -> None:
-        if custom := [x.dtype for x in op.inputs if x.dtype.is_custom]:
-            raise TraceError(
-                f"a gradient cannot pass through the custom dtype {custom[0]}; put the part of the "
-                "function that uses it under opc.custom_vjp or opc.stop_gradient"
-            )
+        require_built_in(op)
         builder, sums, grad = self.builder, self.sums, grads[0]
         last = builder.last
         with faults.own_work(f"the gradient of {op.name}"):
@@ -315,6 +307,22 @@ class Sweep:
         }
         made = list(builder.inserted_after(last))[::-1]
         prune(made, liveness(made, (total.ssa for total in totals.values()), notes))
+
+
+def require_closed(rule: CustomRule, active: Collection[SSAValue]) -> None:
+    if any(x in active for x in rule.captured):
+        raise TraceError(
+            f"custom_vjp: {rule.name} closes over a value that is being differentiated, "
+            "for which its rule gives no gradient; pass that value as an argument"
+        )
+
+
+def require_built_in(op: PureOp) -> None:
+    if custom := [x.dtype for x in op.inputs if x.dtype.is_custom]:
+        raise TraceError(
+            f"a gradient cannot pass through the custom dtype {custom[0]}; put the part of the "
+            "function that uses it under opc.custom_vjp or opc.stop_gradient"
+        )
 
 
 def _used(op: Operation) -> Sequence[SSAValue]:

@@ -17,7 +17,7 @@ from xdsl.ir import Block, SSAValue
 
 from opc.compiler.frontends.python.constants import Constants, TraceConstants
 from opc.compiler.frontends.python.locations import user_location
-from opc.compiler.frontends.python.scopes import Scope, Source, Test, lowest
+from opc.compiler.frontends.python.scopes import Scope, Seal, Source, Test, lowest
 from opc.dialects import control
 from opc.dialects.attributes import Array, ArrayType
 from opc.dialects.builder import Builder, Value
@@ -96,6 +96,7 @@ class Trace:
         """The loop or branch that left the alias for which the last operation was refused."""
         self.overwritten: dict[Place, Contents] = {}
         """What each array that a body has written held before."""
+        self.seal: Seal | None = None
 
     @property
     def facts(self) -> Facts:

@@ -101,7 +101,7 @@ def contract(a: Value, b: Value, batch: int, summed: int) -> Value:
         left = a.reshape(a.shape + (ONE,) * len(columns))
         right = b.reshape(b.shape[:batch] + (ONE,) * len(rows) + columns)
         return arithmetic.apply("multiply", left, right)
-    if not rows and not columns:
+    if not rows and not columns and a.rank > 1:  # That of two vectors is a matmul, for `vmap`.
         return total(arithmetic.apply("multiply", a, b), range(batch, a.rank))
     left = a.reshape((*shared, product(rows), depth))
     right = b.reshape((*shared, depth, product(columns)))

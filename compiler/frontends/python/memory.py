@@ -221,6 +221,8 @@ class Place:
                 "another; bind a new value to its name"
             )
         self._settle()
+        if (seal := trace().seal) and self.owner().born < seal.since:
+            raise seal.refusal("updates an array that is not its own")
         problem = f"{operation} cannot update a broadcast or sliding view, which is read-only; "
         problem += "update a copy of it"
         if isinstance(read_only := self.is_read_only(), Value):

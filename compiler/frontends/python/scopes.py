@@ -11,6 +11,7 @@ from xdsl.ir import Block, SSAValue
 
 from opc.dialects.expr import EXTREMES, ZERO, Application, Condition, Expr, apply
 from opc.dialects.facts import Facts
+from opc.runtime.errors import TraceError
 
 T = TypeVar("T")
 
@@ -26,6 +27,22 @@ Source = SSAValue | str
 
 def sources_of(test: Test) -> list[Source]:
     return [test] if isinstance(test, SSAValue) else [x for each in test for x in each.slack.names]
+
+
+@dataclass(frozen=True)
+class Seal:
+    """Around code that is traced once but stands for many runs, and so can have no effect."""
+
+    what: str
+    iterators: Container[int]
+    """The ids of those from before it."""
+    since: int = field(default_factory=tick)
+
+    def refusal(self, effect: str) -> TraceError:
+        return TraceError(
+            f"{self.what} {effect}; there it can only compute its result. Do that outside, and "
+            "pass values in as arguments and out as results"
+        )
 
 
 @dataclass(eq=False)

@@ -18,12 +18,14 @@ from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.context import Trace, owned
 from opc.compiler.frontends.python.interpreter import follow
 from opc.compiler.frontends.python.interpreter.control.call_sites import CallSite
+from opc.compiler.frontends.python.interpreter.control.seals import sealed
 from opc.compiler.frontends.python.operands import TracedArray, trace
 from opc.compiler.frontends.python.scalars import is_number
 from opc.compiler.frontends.python.tracer import record
 from opc.dialects.backward import pull_back
 from opc.dialects.base import Gradients
 from opc.dialects.builder import Value
+from opc.dialects.forward import push_forward
 from opc.dialects.reverse.activity import flow_of, reachable
 from opc.dialects.reverse.notes import CustomRule, Notes
 from opc.runtime import tree
@@ -50,13 +52,17 @@ def _current() -> _Tape:
 
 
 @contextmanager
-def _deeper(by: int) -> Iterator[_Tape]:
-    tape = _current()
-    token = _TAPE.set(replace(tape, depth=tape.depth + by))
+def _using(tape: _Tape) -> Iterator[_Tape]:
+    token = _TAPE.set(tape)
     try:
         yield tape
     finally:
         _TAPE.reset(token)
+
+
+def _deeper(by: int) -> AbstractContextManager[_Tape]:
+    tape = _current()
+    return _using(replace(tape, depth=tape.depth + by))
 
 
 def differentiating() -> AbstractContextManager[object]:
@@ -117,49 +123,121 @@ def _as_gradient(operation: str, what: str, given: Any, of: Value) -> Value:
     return value.reshape(of.shape)
 
 
+def notes(tape: _Tape | None = None) -> Notes:
+    tape = tape or _current()
+    return Notes(
+        tape.trace.new_name, tape.rules, tape.checkpoints, not is_differentiating(), sealed
+    )
+
+
+@dataclass(frozen=True)
+class Primals:
+    """The arguments that are differentiated."""
+
+    operation: str
+    nesting: dict[str, Any]
+    values: dict[Path, Value]
+
+    @classmethod
+    def of(cls, operation: str, named: dict[str, Any]) -> Primals:
+        leaves = tree.leaves(named := follow.opened(named))
+        values = {path: _input(operation, path, x) for path, x in leaves if x is not None}
+        return cls(operation, tree.map_leaves(lambda *_: None, named), values)
+
+    def like(self, values: dict[Path, Value]) -> tuple[Any, ...]:
+        return tuple(follow.closed(_filled(self.nesting, values, lambda _: None)).values())
+
+    def record(self, function: Callable[..., Any], *, has_aux: bool) -> Recording:
+        operation, start = self.operation, trace().builder.last
+        with _deeper(1) as tape:
+            result, aux = function(*self.like(self.values)), None
+        if has_aux:
+            result = follow.unpacked(result)
+            if not isinstance(result, tuple | list) or len(result) != 2:
+                raise TraceError(
+                    f"{operation}: with has_aux, the function must return (result, aux)"
+                )
+            result, aux = result
+        result = follow.opened(result, every_record=False)
+        for _, leaf in tree.leaves(result):
+            if isinstance(leaf, TracedArray):
+                operands.built_in(leaf, operation)
+        return Recording(self, tape, start, result, _floats(result), aux)
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A call that has been traced, and of which derivatives can be taken."""
+
+    primals: Primals
+    tape: _Tape
+    start: Operation | None
+    """The last operation before it."""
+    result: Any
+    outputs: dict[Path, Value]
+    aux: Any
+
+    def value(self) -> Any:
+        return follow.closed(_filled(self.result, self.outputs, lambda leaf: leaf))
+
+    def pull_back(self, cotangents: dict[Path, Value]) -> dict[Path, Value]:
+        inputs, seeds = self.primals.values, [(self.outputs[k], x) for k, x in cotangents.items()]
+        found = pull_back(seeds, list(inputs.values()), self.tape.trace.facts, notes(self.tape))
+        return dict(zip(inputs, found, strict=True))
+
+    def push_forward(self, tangents: dict[Path, Value]) -> dict[Path, Value]:
+        """The tangents must be from before the call."""
+        t, own = self.tape.trace, notes(self.tape)
+        ops = list(t.builder.inserted_after(self.start))[::-1]
+        given = {self.primals.values[path].ssa: x for path, x in tangents.items()}
+        with _using(self.tape):  # A rule is differentiated in its turn.
+            found = push_forward(ops, given, list(self.outputs.values()), t.facts, own)
+        return dict(zip(self.outputs, found, strict=True))
+
+
 def vjp(
     operation: str, function: Callable[..., Any], primals: dict[str, Any], *, has_aux: bool
 ) -> tuple[Any, Callable[[Any], tuple[Any, ...]], Any]:
     """The result, the pullback and the auxiliary data. `primals` names each argument."""
-    primals = follow.opened(primals)
-    inputs = {
-        path: _input(operation, path, leaf)
-        for path, leaf in tree.leaves(primals)
-        if leaf is not None
-    }
-    primals = tree.map_leaves(lambda *_: None, primals)
-    with _deeper(1) as tape:
-        result, aux = (
-            function(*follow.closed(_filled(primals, inputs, lambda _: None)).values()),
-            None,
-        )
-    if has_aux:
-        result = follow.unpacked(result)
-        if not isinstance(result, tuple | list) or len(result) != 2:
-            raise TraceError(f"{operation}: with has_aux, the function must return (result, aux)")
-        result, aux = result
-    result = follow.opened(result, every_record=False)
-    for _, leaf in tree.leaves(result):
-        if isinstance(leaf, TracedArray):
-            operands.built_in(leaf, operation)
-    outputs, nesting = _floats(result), tree.map_leaves(lambda *_: None, result)
+    call = Primals.of(operation, primals).record(function, has_aux=has_aux)
+    nesting = tree.map_leaves(lambda *_: None, call.result)
 
     def pullback(cotangent: Any) -> tuple[Any, ...]:
-        owned(tape.trace)
-        seeds = [
-            (y, _as_gradient(operation, tree.show(("the cotangent", *path)), leaf, y))
-            for path, leaf in matched(
-                operation, "the cotangent", follow.opened(cotangent), nesting
-            ).items()
-            if (y := outputs.get(path))
-        ]
-        is_last = not is_differentiating()
-        notes = Notes(tape.trace.new_name, tape.rules, tape.checkpoints, is_last)
-        found = pull_back(seeds, list(inputs.values()), tape.trace.facts, notes)
-        gradients = dict(zip(inputs, found, strict=True))
-        return tuple(follow.closed(_filled(primals, gradients, lambda _: None)).values())
+        owned(call.tape.trace)
+        given = matched(operation, "the cotangent", follow.opened(cotangent), nesting)
+        seeds = {
+            path: _as_gradient(operation, tree.show(("the cotangent", *path)), leaf, y)
+            for path, leaf in given.items()
+            if (y := call.outputs.get(path))
+        }
+        return call.primals.like(call.pull_back(seeds))
 
-    return follow.closed(_filled(result, outputs, lambda leaf: leaf)), pullback, aux
+    return call.value(), pullback, call.aux
+
+
+def jvp(
+    function: Callable[..., Any],
+    primals: dict[str, Any],
+    tangents: dict[str, Any],
+    *,
+    has_aux: bool,
+) -> tuple[Any, Any, Any]:
+    """The result, its tangent and the auxiliary data. The tangent of an integer is 0."""
+    inputs = Primals.of("jvp", primals)
+    given = {
+        path: _as_gradient("jvp", f"the tangent of {tree.show(path)}", leaf, x)
+        for path, leaf in matched(
+            "jvp", "tangents", follow.opened(tangents), inputs.nesting
+        ).items()
+        if (x := inputs.values.get(path))
+    }
+    call = inputs.record(function, has_aux=has_aux)
+
+    def constant(leaf: Any) -> Any:
+        return record(operands.array(leaf).zeros) if is_numeric(leaf) else None
+
+    found = _filled(call.result, call.push_forward(given), constant)
+    return call.value(), follow.closed(found), call.aux
 
 
 def custom_call(
@@ -167,8 +245,12 @@ def custom_call(
     forward: Callable[..., Any],
     backward: Callable[[Any, Any], Any],
     args: tuple[Any, ...],
+    fixed: Sequence[Any] = (),
 ) -> Any:
-    """Records `forward(*args)`, and notes that `backward(residuals, cotangent)` is its gradient."""
+    """Records `forward(*args)`, and notes that `backward(residuals, cotangent)` is its gradient.
+
+    `fixed` is what else `backward` reads.
+    """
     args = follow.opened(args, every_record=False)
     builder, outer = trace().builder, _floats(args)
     start, site = builder.last, CallSite.here()
@@ -184,6 +266,7 @@ def custom_call(
         raise TraceError(f"custom_vjp: the forward rule of {name} must return (result, residuals)")
     result = follow.opened(returned[0], every_record=False)
     residuals = _filled(returned[1], _traced(returned[1]), lambda leaf: leaf)
+    read = [value.ssa for value in _traced((residuals, follow.own(fixed))).values()]
     outputs = {path: value.alias() for path, value in _floats(result).items()}
     arguments, nesting = (tree.map_leaves(lambda *_: None, x) for x in (args, result))
 
@@ -211,7 +294,7 @@ def custom_call(
 
     ends = [value.ssa for value in outputs.values()]
     captured = _captured(list(builder.inserted_after(start)), list(inner.values()), ends)
-    rule = CustomRule(name, [value.ssa for value in outer.values()], ends, captured, gradients)
+    rule = CustomRule(name, [x.ssa for x in inner.values()], ends, captured, gradients, read)
     tape.rules.update(dict.fromkeys(ends, rule))
     return follow.closed(_filled(result, outputs, lambda leaf: leaf))
 

@@ -96,10 +96,11 @@ def unpacked(value: Any) -> Any:
     return containers.opened(resolved(value))
 
 
-def opened(value: Any, *, every_record: bool = True) -> Any:
+def opened(value: Any, *, every_record: bool = True, lifts: bool = True) -> Any:
     """As a tree for `runtime/tree.py`, whose arrays and numbers the tracer takes.
 
-    Without `every_record`, an object from outside stays a leaf, and so stays itself.
+    Without `every_record`, an object from outside stays a leaf, and so stays itself. Without
+    `lifts`, so do arrays and numbers.
     """
     if type(value := unpacked(value)) is Collected:
         session().lists.refuse(value.pieces, "a Program's result, or what is differentiated,")
@@ -107,13 +108,15 @@ def opened(value: Any, *, every_record: bool = True) -> Any:
         value = lifting.as_array(value)
     if values.is_instance(value) and (every_record or value.is_local):
         fields = objects.fields_of(value)
-        return tree.Fields(type(value.example), opened(fields, every_record=every_record))
+        return tree.Fields(
+            type(value.example), opened(fields, every_record=every_record, lifts=lifts)
+        )
     if type(value) is Late or (
         type(value) is Proxy
         and (has_type(value.example, heap.NUMBERS) or arrays.is_any_array(value.example))
     ):
-        return lifting.lift(value, is_operand=True)
-    return values.rebuilt(value, lambda x: opened(x, every_record=every_record))
+        return lifting.lift(value, is_operand=True) if lifts else value
+    return values.rebuilt(value, lambda x: opened(x, every_record=every_record, lifts=lifts))
 
 
 def own(value: Any) -> Any:

@@ -42,7 +42,7 @@ from opc.compiler.frontends.python.interpreter.values import (
     resolved,
     session,
 )
-from opc.compiler.frontends.python.scopes import Source
+from opc.compiler.frontends.python.scopes import Seal, Source
 from opc.runtime import limits
 from opc.runtime.errors import TraceError
 
@@ -58,6 +58,8 @@ def run(
     native = _Call(function, listed(args) if kind is Purity.PURE else args, kwargs, kind)
     if locks.is_operation(native.real, args, kwargs):
         return locks.operate(function, args, native.describe())
+    if seal := session().trace.seal:
+        native.require_own(seal)
     if session().trace.is_in_body and native.promote_written():
         return native.again()()
     return native.fold() if native.is_foldable() else native.perform(what or native.describe())
@@ -125,6 +127,14 @@ class _Call:
         for array in found:
             arrays.promote(array)
         return bool(found)
+
+    def require_own(self, seal: Seal) -> None:
+        """All that it changes must have been made under the seal."""
+        changed = self.given if self.kind is Purity.DRAW else self.written
+        for x in (x for x in changed if type(x) is Proxy and x.is_local):
+            is_written = not x.memory or any(x is other for other in self.written)
+            if is_written and (x.memory.owner if x.memory else x).born < seal.since:
+                raise seal.refusal(f"calls {self.describe()}, which changes what is not its own")
 
     def _require_unshared(self) -> None:
         """Nothing can take back what native code does to one of the trace's objects."""

@@ -85,7 +85,7 @@ _STRUCTURAL = (
 )
 
 _FOLLOWING = re.compile(
-    r".*\.(gradients|external|api\.jit|torch\.function|tape|interpreter\.(?!array_m).*)"
+    r".*\.(gradients|external|transforms|api\.jit|torch\.function|tape|interpreter\.(?!array_m).*)"
 )
 """opc's functions there take the interpreter's own values, as they are."""
 

@@ -268,6 +268,8 @@ class Session:
         return (*lines, *self.control.describe())
 
     def allow_effect(self, verb: str, what: str) -> None:
+        if self.trace.seal:
+            raise self.trace.seal.refusal(f"{verb} {what}")
         if self.is_snapshot and not self.is_repeating:
             raise TraceError(
                 f"the function {verb} {what}, which a Program would never do again, since it is a "

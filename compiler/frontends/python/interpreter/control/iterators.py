@@ -28,7 +28,7 @@ class Iterators:
 
     @property
     def is_watching(self) -> bool:
-        return bool(self._all_uses) or session().trace.is_in_body
+        return bool(self._all_uses) or session().trace.is_in_body or bool(session().trace.seal)
 
     def settle(self) -> None:
         """Once there is one path again. What only some paths have used stays unusable."""
@@ -46,6 +46,8 @@ class Iterators:
         if not self.is_watching or not is_own_iterator(iterator):
             return
         for key in self._with_sources([id(iterator)]):
+            if (seal := session().trace.seal) and key in seal.iterators:
+                raise seal.refusal("takes an item from an iterator that is not its own")
             count = self._all_uses.get(key, (None, 0))[1]
             if self.uses.get(key, 0) != count:
                 raise TraceError(

@@ -1,0 +1,1 @@
+"""Batching: from the operations for one member of a batch, to those for all of it."""
