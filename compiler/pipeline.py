@@ -11,6 +11,7 @@ from opc.dialects import faults, text
 from opc.dialects.base import STAGES
 from opc.passes.analysis import costs
 from opc.passes.base import FunctionPass
+from opc.passes.cpu.fourier import ScheduleFourier
 from opc.passes.cpu.interleave_stores import InterleaveStores
 from opc.passes.cpu.join_reductions import JoinReductions
 from opc.passes.cpu.matmul.chain import ChainMatmuls
@@ -22,6 +23,7 @@ from opc.passes.cpu.schedule import Schedule
 from opc.passes.cpu.schedule_sorts import ScheduleSorts
 from opc.passes.cpu.transpose_rows import TransposeRows
 from opc.passes.fusion.fuse import Fuse
+from opc.passes.gpu.fourier import ExpandFourier
 from opc.passes.gpu.schedule import ScheduleGpu
 from opc.passes.gpu.split_matmuls import SplitMatmuls
 from opc.passes.gpu.split_scans import SplitScans
@@ -78,6 +80,8 @@ def passes(
     # While operations are still whole.
     yield Delegate(calls_numpy)
     yield Decompose()
+    if is_gpu:  # A CPU has a template.
+        yield ExpandFourier()
     # Before a GPU's scans are split.
     yield ExpandNonzero(scans=is_gpu)
     # Before anything puts a cast between an update and the views around it.
@@ -112,6 +116,8 @@ def passes(
     yield FoldViews(scratch=not is_gpu)
     # While accesses have their indices, and before a kernel can hold more than one launch's work.
     yield from (ShareBuffers(), PlaceLoops(target), Promote(target))
+    if not is_gpu:  # Once loops are placed, since it fills its tables ahead of them.
+        yield ScheduleFourier(target)
     yield Coalesce()
     yield from _for_gpu(target) if is_gpu else _for_cpu(target)
     # After scheduling, on which it depends whether a result may overwrite an argument.

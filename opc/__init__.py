@@ -54,7 +54,7 @@ from opc.runtime.system import threads as _threads
 if _typing.TYPE_CHECKING:
     from ml_dtypes import bfloat16
 
-    from opc import nn
+    from opc import fft, nn
     from opc import onnx as onnx
     from opc import torch as torch
     from opc.compiler.api.compile import compile
@@ -296,6 +296,7 @@ __all__ = [
     "expm1",
     "external",
     "eye",
+    "fft",
     "finfo",
     "flip",
     "float16",
@@ -465,7 +466,7 @@ def _load(name: str) -> _typing.Any:
     if name not in (*__all__, "onnx", "torch"):
         raise AttributeError(f"module 'opc' has no attribute {name!r}")
     with _collector.less_often():
-        if name in ("nn", "onnx", "torch"):
+        if name in ("fft", "nn", "onnx", "torch"):
             return _forks.import_module(f"opc.{name}")
         home = _forks.import_module(_HOMES.get(name, "opc.compiler.api.functions"))
     globals()[name] = getattr(home, name)

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from opc.compiler import source_map
-from opc.compiler.emit import accesses, custom, grid, loops, matmuls, sorts, statements
+from opc.compiler.emit import accesses, custom, fourier, grid, loops, matmuls, sorts, statements
 from opc.compiler.emit.bodies import Bodies
 from opc.compiler.emit.body import Body
 from opc.compiler.emit.vectors import literal
@@ -59,6 +59,8 @@ def _named(op: Operation) -> Iterator[tuple[Operation, str]]:
             yield op, "matmul"
         case kernel.SortOp():
             yield op, "arg" * bool(op.indices) + ("partition" if op.ranks else "sort")
+        case kernel.FftOp() | kernel.FftPlanOp():
+            yield op, op.name.removeprefix("kernel.")
         case kernel.IndexOp():
             yield op, "indexing"
 
@@ -247,6 +249,10 @@ def _emit_block(body: Body, block: Block) -> None:
                 matmuls.multiply(body, op)
             case kernel.SortOp():
                 sorts.sort(body, op)
+            case kernel.FftOp():
+                fourier.transform(body, op)
+            case kernel.FftPlanOp():
+                fourier.plan(body, op)
             case kernel.ViewOp():
                 pass  # Its user prints it.
             case kernel.TestOp():

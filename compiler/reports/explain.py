@@ -134,7 +134,9 @@ def _cpu_schedule(launch: LaunchOp) -> Iterator[str]:
         elif isinstance(op, kernel.SortOp):
             is_whole = op.source.shape == op.target.shape and not op.ranks
             yield "sorting each row" if is_whole else "selecting the ranks that are used"
-        elif isinstance(op, kernel.ParallelOp) and op.slots and not _sorts(op):
+        elif isinstance(op, kernel.FftOp) and op.lanes:
+            yield f"with butterflies in vectors of {op.lanes.data}"
+        elif isinstance(op, kernel.ParallelOp) and op.slots and not _takes_whole_rows(op):
             yield "by blocks of rows that stay in the cache"
         elif isinstance(op, kernel.MultiplyOp):
             is_packed = isinstance(op.matrices[1].buffer.owner, kernel.PanelsOp)
@@ -145,8 +147,8 @@ def _cpu_schedule(launch: LaunchOp) -> Iterator[str]:
             yield "streaming large results past the cache"
 
 
-def _sorts(nest: kernel.ParallelOp) -> bool:
-    return isinstance(nest.block.last_op, kernel.SortOp)
+def _takes_whole_rows(nest: kernel.ParallelOp) -> bool:
+    return isinstance(nest.block.last_op, kernel.SortOp | kernel.FftOp)
 
 
 def _gpu_schedule(launch: LaunchOp) -> Iterator[str]:

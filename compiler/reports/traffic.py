@@ -84,9 +84,12 @@ def _footprint(access: kernel.AccessOp, data_indices: set[str]) -> tuple[Expr, E
     if isinstance(access, kernel.ViewOp):
         nest = access.parent_op()
         rows = nest.extents if isinstance(nest, kernel.ParallelOp) else {}
-        is_sorted = any(isinstance(use.operation, kernel.SortOp) for use in access.result.uses)
-        count = product(n for k, n in rows.items() if is_sorted and k in access.offset.data.names)
-        return access.offset.data, array_of(access.result).size * count
+        users = (use.operation for use in access.result.uses)
+        if not any(isinstance(op, kernel.SortOp | kernel.FftOp) for op in users):
+            rows = {}
+        count = product(n for k, n in rows.items() if k in access.offset.data.names)
+        each = array_of(access.result).size.substitute(dict.fromkeys(rows, ZERO))
+        return access.offset.data, each * count
     extents: dict[str, Expr] = {}
     op, is_in_kernel, own = access.parent_op(), True, list[str]()
     while op is not None:

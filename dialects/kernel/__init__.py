@@ -8,7 +8,7 @@ take a second table for every operation.
 
 from xdsl.ir import Dialect
 
-from opc.dialects.kernel import control
+from opc.dialects.kernel import control, fourier
 from opc.dialects.kernel.calls import CallOp, MultiplyOp, SortOp, call_in, title
 from opc.dialects.kernel.control import (
     BindOp,
@@ -23,6 +23,7 @@ from opc.dialects.kernel.control import (
     StopAtFaultOp,
     SwapOp,
 )
+from opc.dialects.kernel.fourier import FftOp, FftPlanOp
 from opc.dialects.kernel.memory import (
     AccessOp,
     AllocOp,
@@ -73,6 +74,8 @@ __all__ = [
     "BreakUnlessOp",
     "CallOp",
     "CopyOp",
+    "FftOp",
+    "FftPlanOp",
     "ForOp",
     "GrowOp",
     "IfOp",
@@ -120,6 +123,7 @@ KERNEL = Dialect(
     "kernel",
     [
         *control.OPERATIONS,
+        *fourier.OPERATIONS,
         *(AllocOp, PanelsOp, WorkspaceOp, LaunchOp, TestOp),
         *(IfOp, ParallelOp, ForOp, ReduceOp, AccumulateOp, MultiplyAddOp, IndexOp, BarrierOp),
         *(ScratchOp, LoadOp, StoreOp, PrefetchOp, TransposeOp, ViewOp, MultiplyOp, CallOp),

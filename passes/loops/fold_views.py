@@ -23,6 +23,7 @@ from opc.dialects.builder import Value, with_size
 from opc.dialects.custom import CallOp, identity_of
 from opc.dialects.elementwise import broadcast_index
 from opc.dialects.expr import Expr, Index, Shape, apply, at_least, dense_strides, dot
+from opc.dialects.fourier import FftOp
 from opc.dialects.function import FuncOp, FusionOp
 from opc.dialects.indexed import ScatterOp
 from opc.dialects.kernel import IfOp, LaunchOp, ParallelOp
@@ -143,6 +144,8 @@ class _Lowering:
         op, target = self.fusion.yielded[0].owner, self.stores[0].target
         if isinstance(op, CallOp):
             yield self._call(op, target)
+        elif isinstance(op, FftOp):
+            yield self._fft(op, target)
         elif isinstance(op, ScatterOp):  # Even into an empty array, its indices are checked.
             self.stores = _in_parts([_Store(op.operands[0], target)])
             yield [] if self.whole.domain.is_empty or self.in_place else self._flat_nests()
@@ -393,6 +396,12 @@ class _Lowering:
         views = self._views(op, target)
         operands = [view.result for view in views]
         return [*views, kernel.CallOp.make(operands, at=op.location, named=op.named.data)]
+
+    def _fft(self, op: FftOp, target: SSAValue) -> list[Operation]:
+        views = self._views(op, target)
+        call = kernel.FftOp.make([view.result for view in views], at=op.location)
+        call.properties.update(op.properties)
+        return [*views, call]
 
     # Loops whose order matters
 

@@ -110,6 +110,8 @@ class _Placer:
                 return f"it calls an external kernel{at_line(op)}"
             if isinstance(op, kernel.SortOp):
                 return f"it sorts{at_line(op)}"
+            if isinstance(op, kernel.FftOp):
+                return f"it has a Fourier transform{at_line(op)}"
             if isinstance(op, kernel.GrowOp) or (
                 isinstance(op, AllocOp) and bounds.bytes(array_of(op.buffer), self.likely) is None
             ):

@@ -293,6 +293,21 @@ def total(s):
     return Near(f"{terms}.sum({over})", f"size({terms}).sum({over})")
 
 
+@rule(1)
+def fourier(s):
+    if not s.rank:
+        return None
+    x, n = f"tame({s.floats()})", s.one(None, None, s.size(), s.size(MATRIX_SIZES))
+    options = f"{n}, {(axis := s.axis)}, {s.one(None, 'ortho', 'forward')!r}"
+    return Near(
+        s.one(
+            f"np.fft.{s.word('fft ifft rfft ihfft')}({x}, {options}).{s.word('real imag')}",
+            f"np.fft.{s.word('irfft hfft')}(np.fft.rfft({x}, None, {axis}, 'ortho'), {options})",
+        ),
+        f"4 * ({x}.shape[{axis}] + {n or 0})",
+    )
+
+
 @rule(2)
 def row_operator(s):
     if not s.rank:
@@ -327,6 +342,7 @@ def _smooth(s, dtype):
         s.one(f"nn.softmax(np.sin(t), {axis}) + t", "nn.layer_norm(t, eps=0.5)"),
         s.one("nn.silu(np.sin(t))", f"nn.glu(np.sin(t), {axis})", "nn.rms_norm(t, eps=0.5)"),
         lambda: _windows(s, "t"),
+        f"np.fft.{s.word('fft rfft')}(t, None, {axis}, 'ortho').{s.word('real imag')}",
         lambda: f"np.take(t, {s.indices([s.size()], length)}, {axis})",
         lambda: f"put(t, np.s_[{(key := _key(s))}], np.flip(t[{key}]) * 2)",
         lambda: f"t @ {s.smooth([s.shape[-1], s.size(MATRIX_SIZES)], dtype)} / {root}",

@@ -54,7 +54,7 @@ x = normal(4, 6)
         (lambda x: x if x > 0 else -x, opc.TraceError, "cannot branch.*where"),
         (lambda x: math.gamma(x[0, 0]), opc.TraceError, "no values"),
         (lambda x: np.sort(x), opc.TraceError, "np.sort does not trace"),
-        (lambda x: np.fft.fft(x), opc.TraceError, "np.fft.fft does not trace"),
+        (lambda x: np.emath.sqrt(x), opc.TraceError, "sqrt does not trace"),
         (lambda x: np.spacing(x), opc.TraceError, "np.spacing does not trace"),
         (lambda x: x.argsort(), opc.TraceError, r"\.argsort does not trace"),
         (lambda x: np.pad(x, 1, "median"), opc.TraceError, "mode='median'"),

@@ -90,7 +90,7 @@ OPC_INLINE void opc_fft_powers_V(char *to, i64 count, i64 step, i64 n) {
     for (i64 k = 0; k < count; k += N, to += 2 * BYTES) opc_fft_roots_V(to, k * step, step, 0, n);
 }
 
-/* The largest prime that has a butterfly. `passes/cpu/fourier.py` has this number too. */
+/* The largest prime that has a butterfly. `dialects/fourier.py` has this number too. */
 #define OPC_FFT_PRIME 61
 
 /* The plan for one length. Its tables are that many bytes after it, and its radices end with 0. */

@@ -151,6 +151,8 @@ static __attribute__((noinline)) void opc_fft_long_V(opc_fft_rows to, opc_fft_ro
     }
 }
 
+OPC_INLINE f64 opc_fft_root(i64 n) { return opc_sqrt_f64x2(opc_splat_f64x2(n))[0]; }
+
 /* Of `count` rows, whose length has no large prime factor. */
 static __attribute__((noinline)) void opc_fft_V(opc_fft_rows to, opc_fft_rows from, i64 count,
                                                 const char *tables, i64 sign, T scale, char *work) {

@@ -37,7 +37,7 @@ from opc.compiler.frontends.python.scalars import Symbolic, SymbolicFloat, Symbo
 from opc.compiler.frontends.python.tracer import apply_function, apply_ufunc
 
 _FILLING = {np.zeros, np.ones, np.full, np.eye, np.identity, np.arange}
-_CREATING = {*_FILLING, np.linspace}
+_CREATING = {*_FILLING, np.linspace, np.fft.fftfreq, np.fft.rfftfreq}
 _ELEMENTWISE = {np.where, np.clip, np.select, np.copyto, np.full_like, np.isclose, np.nan_to_num}
 _TEXT = {np.array2string, np.array_str, np.array_repr, np.format_float_positional}
 _TESTS = {np.allclose: plain_builtins.allclose, np.array_equal: plain_builtins.array_equal}

@@ -8,6 +8,7 @@ from typing import Any
 from opc.compiler.frontends.python.library import (
     complex_numbers,
     filtering,
+    fourier,
     order,
     quantiles,
     signals,
@@ -16,6 +17,7 @@ from opc.compiler.frontends.python.library import (
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     **complex_numbers.FUNCTIONS,
     **filtering.FUNCTIONS,
+    **fourier.FUNCTIONS,
     **order.FUNCTIONS,
     **quantiles.FUNCTIONS,
 }

@@ -1,0 +1,241 @@
+"""Deals the rows of each Fourier transform to threads, and gives it tables and scratch.
+
+`clib/fft/rows.h` plans as the program runs, so it takes any length. The tables are filled by a
+launch of their own, outside of loops, and transforms of one length share them.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from xdsl.dialects.builtin import LocationAttr
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from opc.dialects import kernel
+from opc.dialects.attributes import Array, Size, array_of
+from opc.dialects.base import Op
+from opc.dialects.expr import ONE, ZERO, Expr, apply, ceil_div, dot, product
+from opc.dialects.fourier import is_smooth
+from opc.dialects.function import FuncOp
+from opc.dialects.kernel import AllocOp, FftOp, IfOp, LaunchOp, ParallelOp, RepeatOp, ViewOp
+from opc.dialects.signature import fresh_name
+from opc.passes.analysis.loop_costs import CHUNK, chunks
+from opc.passes.base import TargetPass
+from opc.passes.loops.buffers import name_launches
+from opc.runtime.targets import Target
+from opc.runtime.types.dtypes import U8, DType
+
+_GROUP = 4
+"""The most vectors of rows that the template takes at once."""
+
+_IN_CACHE = 64 << 10
+"""Bytes in a vector of rows. Past this, a row is faster by itself than in a lane."""
+
+_LONGEST_COLUMN = 1 << 16
+"""Rows that lie side by side take lanes up to this length, since one alone wastes its lines."""
+
+_WORK = 80
+"""Roughly, the vector instructions that transform a vector of elements."""
+
+_LEAST_TASK = 4096
+"""Elements that are worth a call of the template."""
+
+
+class Recipe(NamedTuple):
+    """What the template's plan depends on. Its memory is counted in complex numbers."""
+
+    dtype: DType
+    lanes: int
+    length: Expr
+    short: int
+
+    @property
+    def any_length(self) -> bool:
+        return not (self.length.is_constant and is_smooth(self.length.offset))
+
+    @property
+    def properties(self) -> dict[str, Any]:
+        part = Array(self.dtype.real)
+        return {"part": part, "lanes": self.lanes, "any_length": self.any_length or None}
+
+    @property
+    def _padded(self) -> Expr:
+        """Bounds the length of a convolution."""
+        return 3 * self.length if self.any_length else self.length
+
+    @property
+    def _side(self) -> Expr:
+        """Bounds what a lane holds, with its padding: a short row, or 8 sqrt(n) of a long one."""
+        margin = self.lanes + 8
+        if not self.length.is_constant:
+            return (
+                self._padded // 128 + 2048 + apply("min", self.length, Expr.of(self.short)) + margin
+            )
+        n = self._padded.offset
+        is_short = n <= self.short and not self.any_length
+        return Expr.of((n if is_short else min(n, 8 * math.isqrt(n) + 8)) + margin)
+
+    @property
+    def tables(self) -> Expr:
+        """The header, each side's roots and places, the twiddles, and the filter and the chirp."""
+        twiddles = self._side * self.lanes + self._padded // self.lanes + self.lanes
+        convolution = self._padded + self.length + self.lanes if self.any_length else ZERO
+        return 32 + 4 * self._side + twiddles + convolution
+
+    @property
+    def scratch(self) -> Expr:
+        """A long row as a matrix, a group of its columns, and the row of a convolution."""
+        rows = self._padded * (2 if self.any_length else 1)
+        return ceil_div(rows + (2 + _GROUP) * self.lanes * self._side, 8) * 8
+
+
+class _Axis(NamedTuple):
+    extent: Expr
+    strides: tuple[Expr, ...]
+    """In the source, and in the target."""
+
+
+@dataclass(frozen=True)
+class ScheduleFourier(TargetPass):
+    """Gives each Fourier transform its tables, its scratch and its threads."""
+
+    name = "schedule-fourier"
+
+    def run(self, func: FuncOp) -> None:
+        lasts = (launch.block.last_op for launch in kernel.launches(func))
+        if found := [op for op in lasts if isinstance(op, FftOp) and not op.lanes]:
+            scheduler = _Scheduler(func, self.target)
+            for op in found:
+                scheduler.schedule(op)
+            name_launches(func)
+
+
+class _Scheduler:
+    def __init__(self, func: FuncOp, target: Target) -> None:
+        self.target, self.facts, self.likely = target, func.facts(), func.likely_values()
+        self.planned: dict[tuple[Block | None, Recipe], SSAValue] = {}
+
+    def _count(self, size: Expr) -> int:
+        return size.evaluate(self.likely)
+
+    def schedule(self, op: FftOp) -> None:
+        launch, views, dtype = op.parent_op(), op.views, array_of(op.args[0]).dtype
+        assert isinstance(launch, LaunchOp)
+        sizes = zip(views[0].shape, *(view.strides.data for view in views), strict=True)
+        axes = [_Axis(extent, tuple(strides)) for extent, *strides in sizes]
+        along, lanes = axes.pop(op.axis.data), self.target.vector_bytes // dtype.real.size
+        *others, rows = self._batch(axes, lanes)
+        recipe = Recipe(dtype, lanes, along.extent, self._short(rows, dtype, lanes))
+        tables = self._tables(recipe, launch, op.location)
+
+        height = ONE if rows.extent == 1 else self._height(recipe)
+        extents = *(axis.extent for axis in others), ceil_div(rows.extent, height)
+        loops = {fresh_name(f"i{k}", self.likely): extent for k, extent in enumerate(extents)}
+        *index, task = map(Expr.of, loops)
+        first = task * height
+        shape = self.facts.inside(loops).minimum(rows.extent - first, height), along.extent
+        tasks, slot = product(loops.values()), fresh_name("slot", self.likely)
+        slots = self.facts.minimum(self.facts.maximum(tasks, 0), 4 * self.target.cores)
+        scratch = self._allocate(recipe, slots * recipe.scratch, launch, private=True)
+
+        operands = [_flat(tables), _flat(scratch, Expr.of(slot) * recipe.scratch * dtype.size)]
+        for k, view in enumerate(views):
+            start = view.offset.data + dot((*index, first), (x.strides[k] for x in (*others, rows)))
+            strides = rows.strides[k], along.strides[k]
+            operands.append(
+                ViewOp.make([view.buffer], [Array(dtype, shape)], offset=start, strides=strides)
+            )
+        call = FftOp.make(
+            [view.result for view in operands],
+            at=op.location,
+            axis=1,
+            inverse=bool(op.inverse) or None,
+            power=op.power.data,
+            **recipe.properties,
+        )
+        nest = ParallelOp.make(
+            body=[*operands, call], over=tuple(loops.items()), slots=((slot, slots),)
+        )
+        for old in (op, *views):
+            Rewriter.erase_op(old)
+        launch.block.add_op(self._guarded(nest, *(x.extent for x in (*others, rows, along))))
+        work = product(x.extent for x in (*others, rows, along)) * _WORK // (lanes * CHUNK)
+        launch.chunks = Size(chunks(self.facts.minimum(work, 32 * (tasks - 1)), self.facts))
+
+    def _batch(self, axes: list[_Axis], lanes: int) -> list[_Axis]:
+        """Merged where memory allows. The last has the rows that may share a vector."""
+        merged: list[_Axis] = []
+        for axis in (axis for axis in axes if axis.extent != 1):
+            if merged and merged[-1].strides == tuple(x * axis.extent for x in axis.strides):
+                axis = _Axis(merged.pop().extent * axis.extent, axis.strides)
+            merged.append(axis)
+        merged.sort(key=lambda axis: min(self._count(axis.extent), lanes))
+        return merged or [_Axis(ONE, (ZERO, ZERO))]
+
+    def _short(self, rows: _Axis, dtype: DType, lanes: int) -> int:
+        """The longest row that takes a lane."""
+        if 2 * self._count(rows.extent) <= lanes:
+            return 4 * lanes
+        if dtype.size in map(self._count, rows.strides):
+            return _LONGEST_COLUMN
+        return _IN_CACHE // (lanes * dtype.size)
+
+    def _height(self, recipe: Recipe) -> Expr:
+        """The rows in a task."""
+        n, vectors = recipe.length, _GROUP
+        if n.is_constant and recipe.any_length:
+            return ONE
+        if n.is_constant and recipe.short != _LONGEST_COLUMN:
+            vectors = max(_LEAST_TASK // (n.offset * recipe.lanes), 1)
+        is_short = self.facts.minimum(self.facts.maximum(recipe.short + 1 - n, 0), 1)
+        return 1 + (vectors * recipe.lanes - 1) * is_short
+
+    def _tables(self, recipe: Recipe, launch: LaunchOp, at: LocationAttr) -> SSAValue:
+        place: Operation = launch
+        while isinstance(loop := place.parent_op(), RepeatOp) and not _defines(loop, recipe.length):
+            place = loop
+        if (place.parent, recipe) not in self.planned:
+            tables = self._allocate(recipe, recipe.tables, place)
+            views = [_flat(tables)]
+            if recipe.any_length:
+                views.insert(0, _flat(self._allocate(recipe, recipe.scratch, place, private=True)))
+            fill = kernel.FftPlanOp.make(
+                [view.result for view in views],
+                at=at,
+                length=recipe.length,
+                short=recipe.short,
+                **recipe.properties,
+            )
+            nest = self._guarded(ParallelOp.make(body=[*views, fill], over=()), recipe.length)
+            notes = ("it fills the tables of a Fourier transform",)
+            planning = LaunchOp.make(body=[nest], title="", chunks=ONE, notes=notes)
+            Rewriter.insert_op(planning, InsertPoint.before(place))
+            self.planned[place.parent, recipe] = tables
+        return self.planned[place.parent, recipe]
+
+    def _allocate(
+        self, recipe: Recipe, count: Expr, before: Operation, private: bool | None = None
+    ) -> SSAValue:
+        array = Array(U8, (self.facts.maximum(count, 0) * recipe.dtype.size,))
+        alloc = AllocOp.make(results=[array], at=before.location, private=private)
+        Rewriter.insert_op(alloc, InsertPoint.before(before))
+        return alloc.buffer
+
+    def _guarded(self, nest: ParallelOp, *extents: Expr) -> Operation:
+        conditions = kernel.nonempty(extents, self.facts)
+        return IfOp.make(body=[nest], that=conditions) if conditions else nest
+
+
+def _defines(loop: RepeatOp, size: Expr) -> bool:
+    return any(
+        x.name in size.names for op in loop.walk() if isinstance(op, Op) for x in op.ranges()
+    )
+
+
+def _flat(buffer: SSAValue, start: Expr = ZERO) -> ViewOp:
+    """Memory whose layout is the template's own."""
+    written = kernel.is_private(buffer) or None
+    return ViewOp.make([buffer], [Array(U8)], offset=start, strides=(), written=written)

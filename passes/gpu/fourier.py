@@ -1,0 +1,155 @@
+"""Writes each Fourier transform as Stockham's passes, in which a thread computes one element.
+
+A static length has a pass for each of its factors. Any other is a loop of passes of radix 2. A
+length that has no such factors becomes a convolution of one that does (Bluestein's algorithm).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from xdsl.ir import Block
+from xdsl.rewriter import Rewriter
+
+from opc.dialects import control
+from opc.dialects.attributes import array_of
+from opc.dialects.base import statements
+from opc.dialects.builder import Builder, Value
+from opc.dialects.expr import ONE, ZERO, Expr, apply, equal, product
+from opc.dialects.fourier import LARGEST_RADIX, FftOp, is_smooth, normaliser, roots, scaled
+from opc.dialects.function import FuncOp, YieldOp
+from opc.dialects.signature import claim_name
+from opc.passes.base import FunctionPass
+
+_USUAL_RADIX = 8
+"""A pass costs its radix in products for each element, which memory hides up to about here."""
+
+_BITS = 56
+"""No axis has more in its length."""
+
+_Transform = Callable[[Value], Value]
+"""Along the middle axis of three."""
+
+
+@dataclass(frozen=True)
+class ExpandFourier(FunctionPass):
+    """Replaces Fourier transforms with gathers, products and sums."""
+
+    name = "expand-fourier"
+
+    def run(self, func: FuncOp) -> None:
+        if found := [op for op in statements(func.block) if isinstance(op, FftOp)]:
+            taken = {*func.names(), *func.inner_names()}
+            for op in found:
+                Rewriter.replace_op(op, (), [_expand(op, taken).ssa])
+
+
+def _expand(op: FftOp, taken: set[str]) -> Value:
+    shape, axis, n = op.array.shape, op.axis.data, op.length
+    z = Value(Builder.replacing(op), op.source)
+    z = z.reshape((product(shape[:axis]), n, product(shape[axis + 1 :])))
+    z = z.conj() if op.inverse else z
+    if not n.is_constant:
+        z = _of_any_length(z, taken)
+    elif is_smooth(n.offset):
+        z = _mixed_radix(z)
+    else:
+        z = _convolved(z, Expr.of(1 << (2 * n.offset - 2).bit_length()), _mixed_radix)
+    z = z.conj() if op.inverse else z
+    return scaled(z, normaliser(z.builder.size(n), float(op.power.value))).reshape(shape)
+
+
+def _radices(n: int) -> Iterator[int]:
+    for radix in (*range(_USUAL_RADIX, 1, -1), *range(_USUAL_RADIX + 1, LARGEST_RADIX + 1)):
+        while n % radix == 0:
+            n //= radix
+            yield radix
+
+
+def _mixed_radix(z: Value) -> Value:
+    """Before a pass, `z` holds the transforms of length `done` of every `n / done`th element."""
+    builder, (outer, n, inner), done = z.builder, z.shape, 1
+    table = roots(builder.iota(n), builder.size(n), z.dtype).reshape((ONE, ONE, ONE, n, ONE))
+    for radix in _radices(n.offset):
+        terms = z.reshape((outer, ONE, Expr.of(done), Expr.of(radix), n // (done * radix) * inner))
+        frequency = builder.iota(Expr.of(radix * done))
+        frequency = frequency.reshape((ONE, Expr.of(radix), Expr.of(done), ONE, ONE))
+        done *= radix
+        exponents = (frequency * terms.coordinates(3)).apply("remainder", done) * (n.offset // done)
+        z = (terms * table.gather({3: exponents})).reduce("sum", [3])
+    return z.reshape((outer, n, inner))
+
+
+def _convolved(z: Value, padded: Expr, transform: _Transform) -> Value:
+    """`padded` is at least twice the length, less one."""
+    builder, n = z.builder, z.shape[1]
+    size, whole = builder.size(n), builder.size(padded)
+
+    def chirp(j: Value) -> Value:
+        return roots((j * j).apply("remainder", 2 * size), 2 * size, z.dtype)
+
+    weights, places = chirp(z.coordinates(1)), builder.iota(padded).reshape((ONE, padded, ONE))
+    # What lies between the filter's two ends reaches only the sums that are dropped.
+    filtered = transform(chirp(places.apply("minimum", whole - places)).conj())
+    spectrum = transform((z * weights).pad(1, ZERO, padded - n, 0, padded)) * filtered
+    sums = transform(spectrum.conj()).narrow(1, ZERO, n).conj()
+    return sums * scaled(weights, normaliser(whole, 1))
+
+
+def _of_any_length(z: Value, taken: set[str]) -> Value:
+    n = z.shape[1]
+
+    def directly(z: Value) -> Value:
+        return _radix_2(z, _logarithm(z.builder, n, taken), taken)
+
+    def by_convolution(z: Value) -> Value:
+        bits = _logarithm(z.builder, 2 * n - 1, taken)
+        length = z.builder.size(ONE).apply("bitwise_left_shift", z.builder.size(bits))
+        padded = n + _bound(length - z.builder.size(n), "padding", 3 * n, taken)
+        return _convolved(z, padded, lambda x: _radix_2(x, bits, taken))
+
+    yes, no = (_body(Block(), z, way) for way in (directly, by_convolution))
+    is_power_of_two = equal(apply("mod", Expr.of(1 << _BITS), n), 0)
+    z.builder.insert(branch := control.make_if([is_power_of_two], yes, no, at=z.builder.location))
+    return Value(z.builder, branch.chosen[0])
+
+
+def _body(block: Block, z: Value, compute: _Transform) -> Block:
+    """It computes from its own argument if it has one, and else from `z`."""
+    builder = replace(z.builder, block=block, before=None)
+    result = compute(Value(builder, block.args[0] if block.args else z.ssa))
+    builder.insert(YieldOp.make([result.ssa]))
+    return block
+
+
+def _bound(value: Value, hint: str, most: Expr, taken: set[str]) -> Expr:
+    name, at = claim_name(hint, taken), value.builder.location
+    value.builder.insert(control.BindOp.make([value.ssa], at=at, named=name, clamp=most))
+    return Expr.of(name)
+
+
+def _logarithm(builder: Builder, n: Expr, taken: set[str]) -> Expr:
+    """To base 2, rounded up."""
+    most = Expr.of(_BITS + 1)
+    powers = builder.size(ONE).apply("bitwise_left_shift", builder.iota(most))
+    below = powers.apply("less", builder.size(n)).cast(powers.dtype)
+    return _bound(below.reduce("sum", [0]).reshape(()), "bits", most, taken)
+
+
+def _radix_2(z: Value, bits: Expr, taken: set[str]) -> Value:
+    """Its length is `2 ** bits`."""
+    n, index = z.shape[1], claim_name("stage", taken)
+    table = roots(z.coordinates(1), z.builder.size(n), z.dtype)
+
+    def one_pass(z: Value) -> Value:
+        size, at = z.builder.size, z.coordinates(1)
+        span = size(n).apply("bitwise_right_shift", size(Expr.of(index) + 1))
+        within = at & (span - 1)
+        first = ((2 * (at - within)) & size(n - 1)) + within
+        twiddles = Value(z.builder, table.ssa).gather({1: at - within})
+        return z.gather({1: first}) + twiddles * z.gather({1: first + span})
+
+    body = _body(control.new_body([array_of(z.ssa)]), z, one_pass)
+    z.builder.insert(loop := control.make_loop(index, bits, [z.ssa], body, at=z.builder.location))
+    return Value(z.builder, loop.final[0])
