@@ -53,13 +53,20 @@ def size(body: Body, op: SizeOp) -> None:
 def index(body: Body, op: IndexOp) -> None:
     out, value, named = body.out, body.values[op.value], op.named.data
     name, mask = out.names.define((op, "index"), named), op.mask.data if op.mask else ()
-    by_lane = value.lanes > 1 or (op.mask is not None and body.varies(*op.mask.expressions()))
+    is_masked_by_lane = op.mask is not None and body.varies(*op.mask.expressions())
+    by_lane = value.lanes > 1 or is_masked_by_lane
     checked = out.all_of(c.map(body.in_lane) if by_lane else c for c in mask) or "1"
     given = f"{value}[{body.lane if value.lanes > 1 else 0}]" if value.lanes else str(value)
     resolved = f"opc_checked_index({given}, {out.expr(op.bound.data)}, {checked}, fault)"
     (body.by_lane.add if by_lane else body.by_lane.discard)(named)
     out.names.alias(named, f"{name}[{body.lane}]" if by_lane else name)
-    if by_lane:
+    body.index_vectors.pop(named, None)
+    if value.lanes > 1 and value.element is I64 and not (is_masked_by_lane or body.target.is_gpu):
+        bound = out.expr(op.bound.data)
+        indices = value.call("checked_indices", value, bound, checked, body.step.count, "fault")
+        out.line(f"OPC_UNUSED const {value.type} {name} = {indices};")
+        body.index_vectors[named] = name, op.bound.data
+    elif by_lane:
         out.line(f"OPC_UNUSED {out.index} {name}[{body.step.lanes}] = {{0}};")
         with body.each_lane():
             out.line(f"{name}[{body.lane}] = {resolved};")
@@ -93,12 +100,33 @@ def _pattern(
     return "gather" if verb == "load" else "scatter", [body.out.expr(stride), step.count]
 
 
+def _taken(body: Body, op: LoadOp) -> Vector | None:
+    """The load, if its lanes differ only by one vector of indices, which its mask bounds above."""
+    offset, mask = op.offset.data, op.mask.data if op.mask else ()
+    named = next((name for name in sorted(offset.names) if name in body.index_vectors), None)
+    if named is None or named not in body.by_lane or not op.element.dtype.fits_lane:
+        return None
+    (indices, length), parts = body.index_vectors[named], offset.linear_in(named)
+    if parts is None or body.varies(*parts):
+        return None
+    for condition in mask:
+        slope, most = condition.slack.linear_in(named) or (ZERO, ZERO)
+        if condition.relation != ">=" or slope != -1 or body.varies(most):
+            return None
+        length = body.out.facts.minimum(length, most + 1)
+    (stride, start), vector = parts, in_memory(op, body.step.lanes)
+    sizes = map(body.out.expr, (stride, length))
+    return vector.call("take", address(body, op, start), *sizes, indices)
+
+
 def load(body: Body, op: LoadOp) -> None:
     out, offset, mask = body.out, op.offset.data, op.mask.data if op.mask else ()
     tests = op.mask.expressions() if op.mask else []
     step = body.step if body.varies(offset, *tests) else VectorStep()
     vector, stride = in_memory(op, step.lanes), op.stride(step.variable)
-    if stride is None or body.varies(*tests) or offset.names & body.by_lane:
+    if taken := _taken(body, op):
+        vector = taken
+    elif stride is None or body.varies(*tests) or offset.names & body.by_lane:
         with body.lane_by_lane(op.result, vector) as vector:
             element = in_memory(op, 1).call("load", address(body, op, body.in_lane(offset)))
             check = f"if ({out.all_of(c.map(body.in_lane) for c in mask)}) " if mask else ""
