@@ -43,6 +43,7 @@ from opc.passes.graph.simplify_control import SimplifyControl
 from opc.passes.graph.speculate import ConvertBranches, HoistInvariants
 from opc.passes.graph.split_complex import SplitComplex
 from opc.passes.graph.split_reductions import SplitReductions
+from opc.passes.graph.split_scatters import SplitScatters
 from opc.passes.graph.unify_sizes import UnifySizes
 from opc.passes.graph.unroll_loops import UnrollLoops
 from opc.passes.graph.widen import Widen
@@ -108,6 +109,9 @@ def passes(
     yield RebuildUpdates()
     # Again, for the values that loops, branches and updates no longer hold in memory.
     yield SplitComplex()
+    if not is_gpu:
+        # Once loops have found their in-place updates, and before the sum that it adds is split.
+        yield SplitScatters()
     # After simplifying, so that a reduction that is written twice is split once.
     yield SplitReductions(enough_rows)
     yield Fuse(enough_rows)

@@ -117,6 +117,16 @@ class ScatterOp(IndexedOp):
     def walked(self) -> Shape:
         return self.inputs[1].shape
 
+    @property
+    def independent(self) -> int:
+        """How many leading axes have a part of the table to themselves at each index."""
+        pairs = enumerate(zip(self.array.shape, self.walked, strict=True))
+        return next(
+            k
+            for k, (size, walked) in pairs
+            if k == max(self.axes.data) or (walked != 1 and (size == 1 or k in self.axes.data))
+        )
+
     def check(self) -> None:
         self.check_operands(2)
         kinds = ("set",) if self.array.dtype is dtypes.BOOL else ("set", "sum")

@@ -12,6 +12,9 @@ ACCESS = 1
 SCATTERED = 24
 """The same, one lane at a time."""
 
+SCALAR = 4
+"""What a unit of work costs in a loop that takes one element at a time."""
+
 BYTE = 6
 """Writing a byte of a temporary, and reading it back."""
 

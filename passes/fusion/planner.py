@@ -9,7 +9,8 @@ One form of kernel covers reductions: parallel rows, and inside each a sequence 
 pass knows softmax or layer norm. A reduction stays inside its reader when it is needed once for
 each of that kernel's rows. A matmul stays inside a reader that needs each of its elements once, and
 computes its own operands if they are cheap. Neither is ever repeated, since two copies might round
-differently. A scan and a scatter each have a kernel to themselves.
+differently. A scan and a scatter each have a kernel to themselves, and where its loop takes no
+lanes, costly operands are stored first.
 
 Each body of a loop or a branch is planned by itself. `segments.py` says which of a body's kernels
 must stay on their own side of a statement.
@@ -26,7 +27,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from opc.dialects.attributes import array_of
 from opc.dialects.base import ArrayOp, OpaqueOp, source_line
-from opc.dialects.elementwise import PointwiseOp
+from opc.dialects.elementwise import CastOp, PointwiseOp
 from opc.dialects.expr import ZERO, Expr, Shape
 from opc.dialects.function import DEFAULT_HINT, FuncOp
 from opc.dialects.indexed import ScatterOp
@@ -68,6 +69,22 @@ def producer(value: SSAValue, block: Block) -> ArrayOp | None:
     return op if is_computed else None  # type: ignore[return-value]
 
 
+def _scalar_steps(op: ArrayOp) -> Expr | None:
+    """Those of a scan of one row, or of a scatter whose innermost loop moves through an index."""
+    if isinstance(op, ScanOp) and op.array.size == op.array.shape[op.axis.data]:
+        return op.array.size
+    if isinstance(op, ScatterOp):
+        last = max((k for k, size in enumerate(op.walked) if size != 1), default=0)
+        if any(array_of(index).shape[last] != 1 for index in op.indices):
+            return op.inputs[1].size
+    return None
+
+
+def _widens(op: ArrayOp) -> bool:
+    """Then its operand is the cheaper to store."""
+    return isinstance(op, CastOp) and op.inputs[0].dtype.size < op.array.dtype.size
+
+
 @dataclass(eq=False, repr=False)  # networkx spells out both ends whenever it finds no path.
 class FusionGroup:
     shape: Shape
@@ -92,6 +109,8 @@ class FusionGroup:
     """A scan, a scatter or an external kernel, whose loops are its own."""
     opaque: OpaqueOp | None = None
     """Such as an external kernel, which computes nothing but itself."""
+    scalar_steps: Expr | None = None
+    """How many steps it takes, if its loop cannot take lanes."""
     notes: list[str] = field(default_factory=list)
     merged_into: FusionGroup | None = None
 
@@ -331,6 +350,10 @@ class Planner:
         if (evaluations - size) * (self.work[op.result] - costs.ACCESS) > storing:
             times = round(evaluations / max(size, 1), 1)
             return f"fusing would compute each element {times:g} times"
+        is_scalar = any(p.domain.size == k.scalar_steps for k in needs for p in needs[k])
+        if is_scalar and not _widens(op):
+            if size * (self.work[op.result] - costs.ACCESS) * costs.SCALAR > storing:
+                return "its reader would compute it one element at a time"
         if isinstance(op, ConcatOp) and evaluations * len(op.pieces) * costs.SCATTERED > storing:
             has_loops = any(k.reductions or k.matmuls or k.is_ordered for k in needs)
             if any(len(found) > 1 for _, found in pieces_read(op, points, may_cut=not has_loops)):
@@ -458,6 +481,7 @@ class Planner:
         kernel = FusionGroup(shape, whole, self.segments.number[op], update)
         kernel.is_ordered = isinstance(op, _Ordered)
         kernel.opaque = op if isinstance(op, OpaqueOp) else None
+        kernel.scalar_steps = _scalar_steps(op)
         if isinstance(op, ReduceOp) and op.run and accumulates(op):
             depth = sum(size != 1 for size in shape[: op.axes.data[0] + 1])
             kernel.accumulated, kernel.rows = (depth, op.run), depth

@@ -15,9 +15,9 @@ from opc.passes.gpu.plan import Plan, Variant
 
 class CountPlan(Plan):
     def addition(self) -> tuple[LoadOp, ElementwiseOp, StoreOp] | None:
-        """The nest's one effect, if that is to add integers into a table from a single thread."""
+        """The nest's one effect, if that is to add integers into a table, one after another."""
         stores = [op for op in self.ops if isinstance(op, StoreOp)]
-        if self.extents or len(stores) != 1 or not self.data_indices:
+        if len(stores) != 1 or stores[0].offset.data.names.isdisjoint(self.data_indices):
             return None
         (store,), add = stores, stores[0].value.owner
         loads = [op for op in self.ops if isinstance(op, LoadOp) and op.buffer is store.buffer]
@@ -38,5 +38,6 @@ class CountPlan(Plan):
         for loop in (copies[loop] for loop in self.loops):
             Rewriter.inline_block(loop.regions[0].block, InsertPoint.before(loop))
             Rewriter.erase_op(loop)
-        nest.over = Axes(tuple(axis for loop in self.loops[::-1] for axis in loop.over.data))
+        loops = self.nest, *self.loops[::-1]
+        nest.over = Axes(tuple(axis for loop in loops for axis in loop.over.data))
         return Variant(nest)

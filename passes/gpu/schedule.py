@@ -72,7 +72,7 @@ def _plans(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, int
         given = nest, target, facts, likely
         if has_matmuls(nest):
             plans.append(MatmulPlan(*given))
-        elif not nest.extents and (counts := CountPlan(*given)).addition():
+        elif (counts := CountPlan(*given)).addition():
             plans.append(counts)
         elif any(op.regions for op in nest.block.ops):
             teams = TeamPlan(*given)

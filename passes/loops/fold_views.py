@@ -418,15 +418,15 @@ class _Lowering:
         return nest
 
     def _scatter(self, op: ScatterOp, target: SSAValue) -> ParallelOp:
-        """On one thread, since two values may go to the same place."""
-        whole = self._covering(op.walked)
-        nest, builder, scope = self._start(self.outside)
+        """In order, wherever two values may go to the same place."""
+        whole, rows = self._covering(op.walked), sum(n != 1 for n in op.walked[: op.independent])
+        nest, builder, scope = self._start(whole.domain.outer(rows))
         builder.elements.add_loops(whole.domain)
         indices, index = builder.elements.looked_up(op, whole.index)
         sources = [Element(op.operands[1], whole.index, part=part) for part in parts_of(target)]
         roots = [*indices, *sources]
         builder.compute(scope, roots)
-        for depth in range(1, len(whole.domain.axes) + 1):
+        for depth in range(rows + 1, len(whole.domain.axes) + 1):
             scope = builder.loop(scope, whole.domain.outer(depth))
             builder.compute(scope, roots)
         in_range = tuple(at_least(op.array.shape[axis] - 1, index[axis]) for axis in op.axes.data)
