@@ -58,6 +58,10 @@ class RangeError(DTypeError, OverflowError):
     """A Python integer does not fit the dtype beside it."""
 
 
+class DivisionError(Error, ZeroDivisionError):
+    """The weights of an average sum to zero."""
+
+
 class MissingExtraError(Error, ImportError):
     """An optional package is not installed."""
 

@@ -22,6 +22,9 @@ _TINY = 8
 _NARROW = 16
 """With fewer columns, a row of the right operand is too short for vectors."""
 
+_DEEP = 4096
+"""So long a sum is worth sharing among threads, which the tiles of a tiny result cannot do."""
+
 
 @dataclass(frozen=True)
 class ArrangeMatmuls(FunctionPass):
@@ -57,6 +60,9 @@ class _Arrange(RewritePattern):
             return _by_dots(left, right)
         if _at_most(depth, _TINY if _at_most(columns, _TINY) else _TINY // 2):
             return _term_by_term(left, right)
+        is_deep = depth.evaluate(self.likely) >= _DEEP
+        if is_deep and _at_most(left.shape[-2] * columns, _TINY + 1):
+            return _by_dots(left, right)
         if left.shape[-2] != 1:
             return left @ right
         down = neighbour_along(self.func, right.ssa, right.rank - 2, self.likely)

@@ -42,6 +42,7 @@ _MAKE_ARRAYS: tuple[Callable[..., Any], ...] = (
 _WIDEN_TO_OUT: tuple[Callable[..., Any], ...] = (
     *(np.sum, np.prod, np.mean, np.trace),
     *(np.cumsum, np.cumprod, np.cumulative_sum, np.cumulative_prod),
+    *(np.nansum, np.nanprod, np.nanmean, np.nancumsum, np.nancumprod),
 )
 """Those that compute in a dtype as wide as that of `out=`."""
 

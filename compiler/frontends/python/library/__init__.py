@@ -6,20 +6,29 @@ from collections.abc import Callable
 from typing import Any
 
 from opc.compiler.frontends.python.library import (
+    calculus,
     complex_numbers,
     filtering,
     fourier,
+    histograms,
+    moments,
+    nans,
     order,
     quantiles,
     signals,
 )
 
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
+    **calculus.FUNCTIONS,
     **complex_numbers.FUNCTIONS,
     **filtering.FUNCTIONS,
     **fourier.FUNCTIONS,
+    **histograms.FUNCTIONS,
+    **moments.FUNCTIONS,
+    **nans.FUNCTIONS,
     **order.FUNCTIONS,
     **quantiles.FUNCTIONS,
+    **signals.FUNCTIONS,
 }
 """What traces each of NumPy's functions, under NumPy's own signature."""
 

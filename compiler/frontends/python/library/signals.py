@@ -1,17 +1,21 @@
-"""Sliding windows."""
+"""Sliding windows, convolution, and the other functions of sampled signals."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import operands
+from opc.compiler.frontends.python import arithmetic, manipulation, operands, reductions, selection
+from opc.compiler.frontends.python.arithmetic import apply
 from opc.compiler.frontends.python.operands import array, trace
 from opc.dialects.builder import Value
-from opc.dialects.expr import at_least
+from opc.dialects.expr import ONE, ZERO, Expr, at_least
 from opc.runtime.errors import ShapeError, TraceError
+
+_MODES = "valid", "same", "full"
 
 
 def sliding_window_view(
@@ -31,6 +35,110 @@ def sliding_window_view(
         value = value.windows(k, value.shape[k] - width + 1, width)
     return value
 
+
+def _sliding_sums(a: Value, v: Value, before: Expr = ZERO, after: Expr = ZERO) -> Value:
+    """Of `v` times each window of `a`, where the windows overhang its ends by that much."""
+    (length,), (taps,) = a.shape, v.shape
+    windows = a.pad(0, before, after, 0).windows(0, before + length + after - taps + 1, taps)
+    terms = apply("multiply", windows, v)
+    if terms.dtype.is_inexact:  # An infinite tap must not make NaN of the padding.
+        places, size = terms.coordinates(0) + terms.coordinates(1), a.builder.size
+        if before != 0:
+            terms = places.apply("greater_equal", size(before)).where(terms, 0)
+        if after != 0:
+            terms = places.apply("less", size(before + length)).where(terms, 0)
+    return reductions.reduce("sum", terms, 1, terms.dtype.numpy)
+
+
+def _correlated(a: Value, v: Value, mode: str, *, leans_back: bool) -> Value:
+    """`leans_back` says which way the mode "same" rounds, if `v` is the longer."""
+    t, (n,), (m,) = trace(), a.shape, v.shape
+    is_longer = t.settle(at_least(n, m), "for which operand of a convolution is the longer")
+    shorter = {True: m, False: n, None: t.facts.minimum(n, m)}[is_longer]
+    lean = t.facts.minimum(m - shorter, 1) * leans_back if is_longer is None else ZERO
+    lean = Expr.of(int(leans_back)) if is_longer is False else lean
+    # How many of the full result are left out at each end.
+    first = {"full": ZERO, "valid": shorter - 1}.get(mode, t.facts.floordiv(shorter - 1 + lean, 2))
+    last = shorter - 1 - first if mode == "same" else first
+    if is_longer is None:
+        return _sliding_sums(a, v, m - 1 - first, m - 1 - last)
+    if not is_longer:
+        return _in_pieces(v.flip(0), a.flip(0), n - 1 - first, n - 1 - last)
+    return _in_pieces(a, v, m - 1 - first, m - 1 - last)
+
+
+def _in_pieces(a: Value, v: Value, before: Expr, after: Expr) -> Value:
+    """As `_sliding_sums`, for a `v` that is no longer than `a`. Only the ends are padded."""
+    reach, pieces = v.shape[0] - 1, [_sliding_sums(a, v)]
+    if before != 0:
+        pieces.insert(0, _sliding_sums(a.narrow(0, ZERO, reach), v, before=before))
+    if after != 0:
+        pieces.append(_sliding_sums(a.narrow(0, a.shape[0] - reach, reach), v, after=after))
+    return a.builder.concat(pieces, 0)
+
+
+def _signals(name: str, mode: Any, *given: Value) -> tuple[str, list[Value]]:
+    if not isinstance(mode, str) and operands.integer(mode, "the mode") in range(len(_MODES)):
+        mode = _MODES[mode]
+    if mode not in _MODES:
+        raise ShapeError(f"{name}: the mode is 'valid', 'same' or 'full', not {mode!r}")
+    for x in given:
+        if x.rank != 1:
+            raise ShapeError(f"{name} takes vectors, not shape {trace().show(x.shape)}")
+        trace().require(at_least(x.shape[0], 1), name, "a vector cannot be empty")
+    return mode, [x.promote(operands.result_type(given)) for x in given]
+
+
+def convolve(a: Any, v: Any, mode: Any = "full") -> Value:
+    mode, (x, y) = _signals("convolve", mode, *(manipulation.at_least_rank(x, 1) for x in (a, v)))
+    return _correlated(x, y.flip(0), mode, leans_back=False)
+
+
+def correlate(a: Any, v: Any, mode: Any = "valid") -> Value:
+    mode, (x, y) = _signals("correlate", mode, array(a), array(v))
+    return _correlated(x, arithmetic.conj(y), mode, leans_back=True)
+
+
+def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * math.pi) -> Value:
+    phases = operands.real(p, "unwrap")
+    k = operands.axis(axis, phases.rank, "unwrap")
+    steps = selection.diff(phases, axis=k)
+    dtype = operands.result_type([steps, operands.operand(period)])
+    half = period // 2 if dtype.is_integer else period / 2
+    least = apply("add", apply("remainder", apply("subtract", steps, -half), period), -half)
+    # A step of just half a period keeps its direction.
+    is_tie = apply("equal", least, -half) & apply("greater", steps, 0)
+    if dtype.is_integer:
+        is_tie &= apply("equal", apply("remainder", period, 2), 0)
+    jumps = apply("subtract", arithmetic.where(is_tie, half, least), steps)
+    is_smooth = apply("less", apply("abs", steps), period / 2 if discont is None else discont)
+    shifts = reductions.scan("sum", arithmetic.where(is_smooth, 0, jumps), k, None, "unwrap")
+    rest = apply("add", phases.narrow(k, ONE, steps.shape[k]), shifts)
+    first = phases.narrow(k, ZERO, phases.shape[k] - steps.shape[k])
+    return rest.builder.concat([x.promote(dtype) for x in (first, rest)], k, phases.shape[k])
+
+
+def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Value:
+    flat = manipulation.reshape(ary, -1)
+    length = trace().facts.maximum(flat.shape[0] - 1, 0)
+    steps = apply("subtract", flat.narrow(0, ONE, length), flat.narrow(0, ZERO, length))
+    pieces = (manipulation.reshape(x, -1) for x in (to_begin, steps, to_end) if x is not None)
+    return manipulation.concat([operands.same_kind("ediff1d", x, flat.dtype) for x in pieces])
+
+
+def sinc(x: Any) -> Value:
+    angle = apply("multiply", math.pi, operands.built_in(x, "sinc"))
+    # At 0 the series gives the value, and the derivatives too.
+    return angle.apply("equal", 0).where(1 - angle * angle * (1 / 6), angle.apply("sin") / angle)
+
+
+FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
+    np.convolve: convolve,
+    np.correlate: correlate,
+    np.unwrap: unwrap,
+    np.ediff1d: ediff1d,
+    np.sinc: sinc,
+}
 
 VIEWS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.lib.stride_tricks.sliding_window_view: sliding_window_view
