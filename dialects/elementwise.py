@@ -325,6 +325,23 @@ class PointwiseOp(ArrayOp, ABC):
         return at.remake(self, at.aligned(self.array.rank))
 
 
+class TemplateOp(PointwiseOp, ABC):
+    """One that kernels compute by a template of their library, on operands of its own dtype."""
+
+    @property
+    def template(self) -> str:
+        """The `name` in `opc_<name>_V`."""
+        raise NotImplementedError
+
+    @property
+    def since(self) -> int:
+        return 5
+
+    def check(self) -> None:
+        super().check()
+        self.expect(all(x.dtype is self.array.dtype for x in self.inputs), "the dtypes must agree")
+
+
 class ElementwiseOp(PointwiseOp, ABC):
     @property
     def row(self) -> Row:

@@ -17,9 +17,11 @@ from opc.dialects import (
     masks,
     matmul,
     order,
+    philox,
     reductions,
     signature,
     sources,
+    special,
     views,
 )
 
@@ -41,6 +43,8 @@ GRAPH = Dialect(
         *fourier.OPERATIONS,
         *backward.OPERATIONS,
         *chain.OPERATIONS,
+        *special.OPERATIONS,
+        *philox.OPERATIONS,
         *custom.OPERATIONS,
         *gufunc.OPERATIONS,
     ],

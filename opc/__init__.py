@@ -56,6 +56,7 @@ if _typing.TYPE_CHECKING:
 
     from opc import fft, nn
     from opc import onnx as onnx
+    from opc import random as random
     from opc import torch as torch
     from opc.compiler.api.compile import compile
     from opc.compiler.api.extend import define_op, get_kernel, register_kernel, register_op
@@ -462,11 +463,11 @@ _HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in
 
 def _load(name: str) -> _typing.Any:
     """The compiler is imported on first use, so running a Program does not need it."""
-    # The last two are not in __all__, so that `import *` works without their extras.
-    if name not in (*__all__, "onnx", "torch"):
+    # These are not in __all__, so that `import *` needs no extras, and hides no `random`.
+    if name not in (*__all__, "onnx", "torch", "random"):
         raise AttributeError(f"module 'opc' has no attribute {name!r}")
     with _collector.less_often():
-        if name in ("fft", "nn", "onnx", "torch"):
+        if name in ("fft", "nn", "onnx", "random", "torch"):
             return _forks.import_module(f"opc.{name}")
         home = _forks.import_module(_HOMES.get(name, "opc.compiler.api.functions"))
     globals()[name] = getattr(home, name)

@@ -4,6 +4,7 @@ from opc.runtime.system import forks as _forks
 
 with _forks.importing(__name__):
     from opc.compiler.api.nn.activations import gelu, leaky_relu, relu, sigmoid, silu, softplus
+    from opc.compiler.api.nn.dropout import dropout
     from opc.compiler.api.nn.gated import (
         geglu,
         geglu_backward,
@@ -23,6 +24,7 @@ __all__ = [
     "add_rms_norm",
     "attention",
     "cross_entropy",
+    "dropout",
     "embedding",
     "geglu",
     "geglu_backward",

@@ -20,11 +20,11 @@ def test_names_signatures_commands_and_variables_are_as_pinned():
     assert list_interface.text().splitlines() == PINNED.splitlines()
 
 
-@pytest.mark.parametrize("name", ["opc", "opc.nn", "opc.onnx", "opc.torch"])
+@pytest.mark.parametrize("name", ["opc", "opc.nn", "opc.random", "opc.onnx", "opc.torch"])
 def test_a_module_shows_no_name_that_it_does_not_export(name):
     module = importlib.import_module(name)
     shown = {key for key in vars(module) if not key.startswith("_")}
-    folders = {"compiler", "dialects", "passes", "runtime", "onnx", "torch"}
+    folders = {"compiler", "dialects", "passes", "runtime", "random", "onnx", "torch"}
     assert shown - folders <= set(module.__all__)
 
 

@@ -32,6 +32,8 @@ class Fit:
     factor: Function = lambda x: 1
     unit: Function | None = None
     """What errors are relative to, if not to `exact`."""
+    is_portable: bool = False
+    """It is evaluated without FMA, and so has the same bits on every target."""
 
 
 def over_root(odd: Function) -> Function:
@@ -187,11 +189,12 @@ def wrap(words: Sequence[str], indent: int) -> str:
 
 def polynomial(fit: Fit, dtype: str) -> str:
     coefficients, error = solve(fit, dtype)
+    horner = f"opc_{'portable_' * fit.is_portable}polynomial_V"
     return (
         f"/* {fit.formula}. Error: {float(error):.2g}. */\n"
         f"OPC_INLINE V opc_{fit.name}_polynomial_V(V x) {{\n"
         f"    static const T terms[] = {{\n{wrap([literal(c, dtype) for c in coefficients], 8)}\n"
-        f"    }};\n    return opc_polynomial_V(x, terms, {len(coefficients)});\n}}"
+        f"    }};\n    return {horner}(x, terms, {len(coefficients)});\n}}"
     )
 
 

@@ -11,9 +11,10 @@ import numpy as np
 import opc
 from opc.compiler.api import functions
 from opc.compiler.frontends.python.arithmetic import UFUNCS
+from opc.compiler.frontends.python.library import special
 from opc.compiler.frontends.python.numpy_functions import FUNCTIONS, VIEWS
 from opc.compiler.frontends.python.tracer import Tracer
-from opc.compiler.frontends.python.ufuncs import MATMULS, REDUCTIONS, SCIPY
+from opc.compiler.frontends.python.ufuncs import MATMULS, REDUCTIONS
 
 
 def _section(title: str, names: Iterable[str]) -> str:
@@ -40,12 +41,13 @@ def page() -> str:
         "function raises `opc.TraceError` if it is given [a traced array](state.md).\n",
         _section("`opc`", (name for name in opc.__all__ if _is_array_function(name))),
         _section("`opc.nn`", opc.nn.__all__),
+        _section("`opc.random`", opc.random.__all__),
         _section("NumPy", in_numpy),
         _section(
             "Methods of ufuncs, besides `outer` of each that takes two arrays",
             (f"{u.__name__}.{method}" for u in REDUCTIONS for method in ("reduce", "accumulate")),
         ),
-        _section("`scipy.special`", SCIPY),
+        _section("`scipy.special`", {*special.UFUNCS, *special.FUNCTIONS}),
         _section(
             "Methods and attributes",
             {n for n in dir(Tracer) if hasattr(np.ndarray, n) and n[0] != "_"} - refused,

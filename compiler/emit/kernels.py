@@ -23,7 +23,7 @@ from opc.dialects import kernel
 from opc.dialects.attributes import array_of
 from opc.dialects.base import source_line
 from opc.dialects.custom import CustomOp, needs
-from opc.dialects.elementwise import PointwiseOp
+from opc.dialects.elementwise import PointwiseOp, TemplateOp
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import LaunchOp, StoreOp
@@ -47,6 +47,8 @@ def _named(op: Operation) -> Iterator[tuple[Operation, str]]:
     match op:
         case CustomOp() | kernel.CallOp():
             yield op, op.named.data
+        case TemplateOp():
+            yield op, op.template
         case PointwiseOp():
             yield op, op.name.removeprefix("graph.")
         case kernel.ReduceOp():

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opc.compiler.emit import library
-from opc.dialects.elementwise import CastOp, ElementwiseOp, PointwiseOp, WhereOp
+from opc.dialects.elementwise import CastOp, ElementwiseOp, PointwiseOp, TemplateOp, WhereOp
 from opc.runtime.targets import Feature, Target
 from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import BF16, BOOL, F32, F64, I32, U8, DType
@@ -128,6 +128,9 @@ class Arithmetic:
             if self._has_mask_registers and 0 < condition.lanes < lanes:
                 mask = mask.compared("!=", 0)  # GCC then keeps it in one, and selects for nothing.
             return yes.call("select", mask, yes, no)
+        if isinstance(op, TemplateOp):
+            vectors = self._alike(operands, lanes)
+            return vectors[0].call(op.template, *vectors)
         assert isinstance(op, ElementwiseOp)
         row, vectors = op.row, self._alike(operands, lanes)
         x = vectors[0]

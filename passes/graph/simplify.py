@@ -19,6 +19,7 @@ from opc.dialects.expr import ZERO, Expr, reduced_shape
 from opc.dialects.function import FuncOp
 from opc.dialects.indexed import GatherOp
 from opc.dialects.sources import FullOp, SizeOp
+from opc.dialects.special import SpecialOp
 from opc.dialects.views import (
     BroadcastOp,
     ConcatOp,
@@ -76,7 +77,8 @@ class FoldConstants(RewritePattern):
             replace_with(op, full, rewriter)
 
     def _value(self, op: ArrayOp) -> Any:
-        if isinstance(op, FullOp):
+        # A normal draw has the kernel's bits, whether or not its key is a constant.
+        if isinstance(op, FullOp | SpecialOp):
             return None
         if op.array.size == 0:
             return 0

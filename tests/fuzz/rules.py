@@ -284,6 +284,20 @@ def elementary(s):
     return Near(f"np.{name}({x}, {y})", "size(exact)" + " + 1" * (name == "logaddexp"))
 
 
+@rule(1)
+def special(s):
+    name = s.word("gamma gammaln digamma erfinv ndtri")
+    # The judge is SciPy, whose gamma is off by several ULP, and whose digamma by far more below 0.
+    x = f"abs({s.floats()})" if name == "digamma" else s.floats()
+    scale = {"gamma": "4 * size(exact)", "gammaln": "size(exact) + 8", "digamma": "size(exact) + 1"}
+    return Near(f"special({name!r}, {x})", scale.get(name, "size(exact)"))
+
+
+@rule(1)
+def draw(s):
+    return f"uniform({s.one(0, 7, 2**64 - 1)}, {s.x}.shape) < {s.x}"
+
+
 @rule(2)
 def total(s):
     x, over = s.floats(), _over(s)

@@ -1,11 +1,13 @@
 """The names that a graph's lines may use besides `np`, as opc and as plain NumPy mean them."""
 
+import math
 from types import SimpleNamespace
 
 import numpy as np
 import scipy.special
 
 import opc
+from opc.dialects.philox import PhiloxOp
 
 
 def put(x, key, values):
@@ -68,6 +70,18 @@ def _glu(x, axis):
     return value / (1 + np.exp(-gate))
 
 
+def _special(name, x):
+    """SciPy takes a 16-bit float to float64, and the judge has only its float32."""
+    return getattr(scipy.special, name)(x.astype(np.float32) if x.itemsize == 2 else x)
+
+
+def _uniform(seed, shape):
+    counters = np.arange(math.prod(shape), dtype=np.uint64).reshape(shape)
+    with np.errstate(over="ignore"):
+        bits = PhiloxOp.compute(None, np.uint64(seed), counters, np.uint64(0))
+    return (bits >> 40).astype(np.float32) / 2**24
+
+
 _erf = _in_float64(scipy.special.erf)
 _NN = SimpleNamespace(
     sigmoid=lambda x: 1 / (1 + np.exp(-x)),
@@ -88,8 +102,9 @@ TRACED = _SHARED | {
     "cast": opc.astype,
     "checkpoint": opc.checkpoint,
     "erf": opc.erf,
-    # SciPy takes a 16-bit float to float64, and the judge has only its float32.
-    "erfc": lambda x: scipy.special.erfc(x.astype(np.float32) if x.itemsize == 2 else x),
+    "erfc": lambda x: _special("erfc", x),
+    "special": _special,
+    "uniform": lambda seed, shape: opc.random.uniform(opc.random.key(seed), shape),
     "grad": lambda function, x: opc.grad(lambda t: np.square(function(t)).sum() / 2)(x),
     "nn": opc.nn,
 }
@@ -98,6 +113,8 @@ NUMPY = _SHARED | {
     "checkpoint": lambda function: function,
     "erf": _erf,
     "erfc": _in_float64(scipy.special.erfc),
+    "special": lambda name, x: _in_float64(getattr(scipy.special, name))(x),
+    "uniform": _uniform,
     # NumPy can check a gradient but not find one, so this has only the right shape and dtype.
     "grad": lambda function, x: (function(x), x)[1],
     "nn": _NN,

@@ -42,14 +42,19 @@ def computed(*static: str) -> Callable[[Callable[P, Any]], Callable[P, Any]]:
         def compiled() -> Jitted:
             return Jitted(public, None, frozenset(static), warns=False, gives_new_arrays=True)
 
+        @functools.cache
+        def places() -> list[int]:
+            """Those at which a tuple is a shape or some axes, and no array."""
+            return [k for k, x in enumerate(inspect.signature(function).parameters) if x in static]
+
         @functools.wraps(function)
         def public(*args: Any, **kwargs: Any) -> Any:
             if context.current() is None:
                 arrays = (
                     from_lists(x, function.__name__)
-                    if isinstance(x, list | tuple) and not foreign.found_in(x)
+                    if isinstance(x, list | tuple) and k not in places() and not foreign.found_in(x)
                     else x
-                    for x in args
+                    for k, x in enumerate(args)
                 )
                 return compiled()(*arrays, **kwargs)
             out = kwargs.pop("out", None)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-import math
-import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from opc.compiler.frontends.python import arithmetic, matmuls, reductions, vectors
+from opc.compiler.frontends.python.library import special
 from opc.compiler.frontends.python.operands import array, operand
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE
@@ -19,21 +18,6 @@ from opc.runtime.errors import ShapeError, TraceError
 _OUTER_KEEPS_NUMBERS_WEAK = np.add.outer(np.ones(1, np.float32), 1.0).dtype == np.float32
 """As from NumPy 2.6."""
 
-
-def _expit(x: Value) -> Value:
-    # The exponent is never positive, so neither this nor its derivative overflows.
-    is_negative = x.apply("less", 0)
-    small = is_negative.where(x, -x).apply("exp")
-    return is_negative.where(small, 1) / (1 + small)
-
-
-SCIPY: dict[str, Callable[[Value], Value]] = {
-    "erf": lambda x: x.apply("erf"),
-    "erfc": lambda x: x.apply("erfc"),
-    "ndtr": lambda x: 0.5 * (x * -math.sqrt(0.5)).apply("erfc"),
-    "expit": _expit,
-}
-"""The ufuncs of `scipy.special` that trace."""
 
 REDUCTIONS: dict[np.ufunc, tuple[str, type | None]] = {
     np.add: ("sum", None),
@@ -47,11 +31,7 @@ REDUCTIONS: dict[np.ufunc, tuple[str, type | None]] = {
 
 
 def _elementwise(ufunc: np.ufunc) -> Callable[..., Any] | None:
-    name = ufunc.__name__
-    # Whoever holds one of SciPy's functions has imported it already.
-    if name in SCIPY and getattr(sys.modules.get("scipy.special"), name, None) is ufunc:
-        return arithmetic.promoted(ufunc, SCIPY[name])
-    return arithmetic.UFUNCS.get(ufunc)
+    return special.for_ufunc(ufunc) or arithmetic.UFUNCS.get(ufunc)
 
 
 def _outer(function: Callable[..., Any], x1: Any, x2: Any) -> Any:

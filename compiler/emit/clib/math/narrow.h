@@ -45,6 +45,12 @@ OPC_INLINE V opc_acosh_V(V x) { return opc_low_V(opc_acosh_V128(opc_fill_V(x)));
 OPC_INLINE V opc_atanh_V(V x) { return opc_low_V(opc_atanh_V128(opc_fill_V(x))); }
 OPC_INLINE V opc_erf_V(V x) { return opc_low_V(opc_erf_V128(opc_fill_V(x))); }
 OPC_INLINE V opc_erfc_V(V x) { return opc_low_V(opc_erfc_V128(opc_fill_V(x))); }
+OPC_INLINE V opc_erfinv_V(V x) { return opc_low_V(opc_erfinv_V128(opc_fill_V(x))); }
+OPC_INLINE V opc_ndtri_V(V x) { return opc_low_V(opc_ndtri_V128(opc_fill_V(x))); }
+OPC_INLINE V opc_gamma_V(V x) { return opc_low_V(opc_gamma_V128(opc_fill_V(x))); }
+OPC_INLINE V opc_gammaln_V(V x) { return opc_low_V(opc_gammaln_V128(opc_fill_V(x))); }
+OPC_INLINE V opc_digamma_V(V x) { return opc_low_V(opc_digamma_V128(opc_fill_V(x))); }
+OPC_INLINE V opc_portable_log_V(V x) { return opc_low_V(opc_portable_log_V128(opc_fill_V(x))); }
 
 OPC_INLINE V opc_fmod_V(V a, V b) {
     return opc_low_V(opc_fmod_V128(opc_fill_V(a), opc_fill_V(b)));

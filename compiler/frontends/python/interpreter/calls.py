@@ -54,8 +54,10 @@ from opc.compiler.frontends.python.interpreter.values import (
     session,
     type_of,
 )
+from opc.compiler.frontends.python.library import special
 from opc.compiler.frontends.python.operands import Computed, TracedArray
 from opc.compiler.frontends.python.scalars import SymbolicFloat, SymbolicInt
+from opc.compiler.frontends.python.tracer import record
 from opc.runtime import _native, tree
 from opc.runtime.calls.program import Program
 from opc.runtime.calls.script import Check
@@ -289,6 +291,8 @@ def _natively(function: Any, args: Args, kwargs: Keywords, kind: Purity) -> Any:
     if top in ("math", "cmath") and (through := conversions.of_math(real, args)):
         return lifting.traced(real, args, kwargs, are_operands=True, through=through)
     tracers = [x for x in given if has_type(x, TracedArray) and not has_type(x, Computed)]
+    if tracers and (known := special.for_function(real)):
+        return lifting.traced(real, args, kwargs, through=functools.partial(record, known))
     if tracers and not can_wait and kind is not Purity.OUTPUT:
         s.trace.wanted = [x.value.ssa for x in tracers]
         s.escalate(only_for_all=True)
