@@ -134,7 +134,13 @@ def load(body: Body, op: LoadOp) -> None:
     else:
         helper, arguments = _pattern(body, step, op, stride, "load")
         if op.prefetch and step.prefetches:
-            out.line(f"__builtin_prefetch({address(body, op, offset + op.prefetch.data)});")
+            # Complex numbers fill two vectors, which may be a cache line each.
+            for line in range(0, step.lanes * array_of(op.buffer).dtype.size, 64)[
+                : 1 + op.is_of_complex
+            ]:
+                out.line(
+                    f"__builtin_prefetch({address(body, op, offset + op.prefetch.data + line)});"
+                )
         vector = vector.call(helper, address(body, op, offset), *arguments)
         if mask:
             dtype, zero = op.element.dtype, "0"

@@ -68,7 +68,7 @@ def _dtypes(op: Operation) -> Iterator[DType]:
     elif isinstance(op, ReduceOp):
         yield from (_narrow_index(x) or working_dtype(array_of(x).dtype) for x in op.results)
     else:
-        yield from (working_dtype(array_of(x).dtype) for x in (*op.operands, *op.results))
+        yield from (working_dtype(array_of(x).dtype.real) for x in (*op.operands, *op.results))
 
 
 def _narrow_index(value: SSAValue) -> DType | None:

@@ -208,7 +208,8 @@ class RowPlan(NestAnalysis):
                 v for op in (self.nest, *self.loops) if op.is_ancestor(loop) for v in op.variables()
             }
             for op in (op for op in loop.block.ops if isinstance(op, AccessOp)):
-                place, used = (op.buffer, op.offset.data), op.offset.data.names & self.variables
+                place = op.buffer, op.offset.data - op.part * op.element.dtype.size
+                used = op.offset.data.names & self.variables
                 if (
                     place not in seen
                     and not is_scratch(op.buffer)

@@ -211,8 +211,11 @@ OPC_INLINE void opc_store_every_V(char *to, V v, int step, i64 count) {
  * reads the same two vectors, and so shares them. */
 OPC_INLINE V opc_load_part_V(const char *from, int part, i64 count) {
     from -= part * sizeof(T);
-    const V low = opc_load_first_V(from, 2 * count < N ? 2 * count : N);
-    const V high = 2 * count > N ? opc_load_first_V(from + BYTES, 2 * count - N) : (V){0};
+    V low = opc_load_first_V(from, 2 * count < N ? 2 * count : N);
+    V high = 2 * count > N ? opc_load_first_V(from + BYTES, 2 * count - N) : (V){0};
+#if AVX2 && BYTES >= 16
+    __asm__("" : "+v"(low), "+v"(high)); /* Or GCC loads each again for the second shuffle. */
+#endif
     return opc_shuffle_V(low, high, opc_lanes_M() * 2 + opc_splat_M(part));
 }
 
