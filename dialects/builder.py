@@ -259,10 +259,16 @@ class Value:
     def cast(self, dtype: DType) -> Value:
         return self.builder.make(elementwise.CastOp, [self], Array(dtype, self.shape))
 
+    def bitcast(self, dtype: DType) -> Value:
+        """The same bits as another dtype of that size. One of the two is an integer."""
+        if dtype is self.dtype:
+            return self
+        return self.builder.make(elementwise.BitcastOp, [self], Array(dtype, self.shape))
+
     @property
     def is_rounded(self) -> bool:
         """A 16-bit value that was computed holds more bits than its type."""
-        sure = elementwise.CastOp | sources.ConstantOp | views.UpdateSliceOp
+        sure = elementwise.CastOp | elementwise.BitcastOp | sources.ConstantOp | views.UpdateSliceOp
         owner = self.ssa.owner
         return not self.dtype.is_half or isinstance(owner, sure) or not isinstance(owner, PureOp)
 

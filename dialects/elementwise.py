@@ -176,6 +176,7 @@ ROWS = {
         Row("sign", np.sign, NUMERIC, 4, grad=_sign_grad),
         Row("maximum", np.maximum, NUMERIC, 2, grad=_choice_grad("greater")),
         Row("minimum", np.minimum, NUMERIC, 2, grad=_choice_grad("less")),
+        Row("gcd", np.gcd, INTEGER, 200, since=5),
         Row("bitwise_and", np.bitwise_and, BITS, 1, "&"),
         Row("bitwise_or", np.bitwise_or, BITS, 1, "|"),
         Row("bitwise_xor", np.bitwise_xor, BITS, 1, "^"),
@@ -488,5 +489,31 @@ class DemoteOp(PointwiseOp):
         return True
 
 
-OPERATIONS = (WhereOp, CastOp, DemoteOp)
+@irdl_op_definition
+class BitcastOp(PointwiseOp):
+    """Each element's bits, as another dtype of that size. A 16-bit float is rounded first."""
+
+    name = "graph.bitcast"
+
+    @property
+    def since(self) -> int:
+        return 5
+
+    @property
+    def keeps_16_bits(self) -> bool:
+        return True
+
+    def check(self) -> None:
+        super().check()
+        old, new = self.inputs[0].dtype, self.array.dtype
+        self.expect(old.kind in NUMBER and new.kind in NUMBER, "it takes integers and floats")
+        self.expect(old.size == new.size, "the dtypes must have one size")
+        self.expect(old.is_integer or new.is_integer, "one dtype must be an integer")
+
+    def compute(self, *operands: NDArray[Any]) -> NDArray[Any]:
+        bits = convert(operands[0], self.inputs[0].dtype).view(self.array.dtype.numpy)
+        return bits.astype(working_dtype(self.array.dtype).numpy, copy=False)
+
+
+OPERATIONS = (WhereOp, CastOp, DemoteOp, BitcastOp)
 """Besides those of the rows."""

@@ -20,7 +20,11 @@ from opc.dialects.expr import Condition, Shape, at_least, ceil_div, equal, reduc
 from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import DType
 
+BITWISE = "bitwise_and", "bitwise_or", "bitwise_xor"
+"""The kinds that only integers have."""
+
 COMBINERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
+COMBINERS |= {kind: kind for kind in BITWISE}
 """The elementwise operation that each kind of reduction combines elements with."""
 
 SEARCHES = {"argmax": "max", "argmin": "min"}
@@ -31,6 +35,8 @@ def identity(kind: str, dtype: DType) -> Any:
     """The result for no elements, as a Python number."""
     far = complex(math.inf, math.inf) if dtype.is_complex else math.inf
     low, high = (-far, far) if dtype.is_inexact else dtype.limits
+    if kind in BITWISE:
+        return (-1 if low else high) if kind == "bitwise_and" else 0
     return {"sum": 0, "prod": 1, "max": low, "min": high}[SEARCHES.get(kind, kind)]
 
 
@@ -50,8 +56,13 @@ class _CombiningOp(ArrayOp, ABC):
     def cost(self) -> int:
         return 1
 
+    @property
+    def since(self) -> int:
+        return 5 if self.kind.data in BITWISE else 1
+
     def check(self) -> None:
         dtype = self.inputs[0].dtype
+        self.expect(dtype.is_integer or self.kind.data not in BITWISE, "it is defined for integers")
         self.expect(dtype is not dtypes.BOOL, "it is defined for numbers")
         self.expect(not (dtype.is_custom and self.kind.data in SEARCHES), "it needs an order")
         self.expect(self.array.rank == self.inputs[0].rank, "it keeps the rank")

@@ -62,6 +62,7 @@ if _typing.TYPE_CHECKING:
     from opc.compiler.api.extend import define_op, get_kernel, register_kernel, register_op
     from opc.compiler.api.external import external
     from opc.compiler.api.functions import (
+        __array_namespace_info__,
         abs,
         acos,
         acosh,
@@ -86,7 +87,9 @@ if _typing.TYPE_CHECKING:
         bitwise_right_shift,
         bitwise_xor,
         broadcast_arrays,
+        broadcast_shapes,
         broadcast_to,
+        can_cast,
         ceil,
         clip,
         concat,
@@ -112,6 +115,7 @@ if _typing.TYPE_CHECKING:
         flip,
         floor,
         floor_divide,
+        from_dlpack,
         full,
         full_like,
         greater,
@@ -221,6 +225,7 @@ if _typing.TYPE_CHECKING:
     from opc.runtime.types.dtypes import dtype_info, register_dtype
 
 __version__ = _version.VERSION
+__array_api_version__ = "2024.12"
 
 __all__ = [
     "DTypeError",
@@ -235,6 +240,7 @@ __all__ = [
     "Stream",
     "ToolchainError",
     "TraceError",
+    "__array_namespace_info__",
     "abs",
     "acos",
     "acosh",
@@ -261,8 +267,10 @@ __all__ = [
     "bitwise_xor",
     "bool",
     "broadcast_arrays",
+    "broadcast_shapes",
     "broadcast_to",
     "build",
+    "can_cast",
     "ceil",
     "check_numerics",
     "checkpoint",
@@ -305,6 +313,7 @@ __all__ = [
     "float64",
     "floor",
     "floor_divide",
+    "from_dlpack",
     "full",
     "full_like",
     "get_kernel",
@@ -479,4 +488,4 @@ if not _typing.TYPE_CHECKING:  # A type checker would take any misspelt name for
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*__all__, "__array_api_version__", "__version__"]

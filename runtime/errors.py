@@ -62,6 +62,10 @@ class DivisionError(Error, ZeroDivisionError):
     """The weights of an average sum to zero."""
 
 
+class FixedShapeError(ShapeError, AttributeError):
+    """An array cannot take the shape that is assigned to its `.shape`."""
+
+
 class MissingExtraError(Error, ImportError):
     """An optional package is not installed."""
 

@@ -14,7 +14,7 @@ from opc.compiler.frontends.python.arithmetic import UFUNCS
 from opc.compiler.frontends.python.library import special
 from opc.compiler.frontends.python.numpy_functions import FUNCTIONS, VIEWS
 from opc.compiler.frontends.python.tracer import Tracer
-from opc.compiler.frontends.python.ufuncs import MATMULS, REDUCTIONS
+from opc.compiler.frontends.python.ufuncs import MATMULS
 
 
 def _section(title: str, names: Iterable[str]) -> str:
@@ -43,10 +43,7 @@ def page() -> str:
         _section("`opc.nn`", opc.nn.__all__),
         _section("`opc.random`", opc.random.__all__),
         _section("NumPy", in_numpy),
-        _section(
-            "Methods of ufuncs, besides `outer` of each that takes two arrays",
-            (f"{u.__name__}.{method}" for u in REDUCTIONS for method in ("reduce", "accumulate")),
-        ),
+        "A ufunc of two arrays has `outer`, `reduce`, `accumulate` and `at` too.\n",
         _section("`scipy.special`", {*special.UFUNCS, *special.FUNCTIONS}),
         _section(
             "Methods and attributes",

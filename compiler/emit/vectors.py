@@ -16,7 +16,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opc.compiler.emit import library
-from opc.dialects.elementwise import CastOp, ElementwiseOp, PointwiseOp, TemplateOp, WhereOp
+from opc.dialects.elementwise import (
+    BitcastOp,
+    CastOp,
+    ElementwiseOp,
+    PointwiseOp,
+    TemplateOp,
+    WhereOp,
+)
 from opc.runtime.targets import Feature, Target
 from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import BF16, BOOL, F32, F64, I32, U8, DType
@@ -116,6 +123,8 @@ class Arithmetic:
             return operands[0].spread(lanes)
         if isinstance(op, CastOp):
             return self.cast(operands[0].spread(lanes), op.array.dtype)
+        if isinstance(op, BitcastOp):
+            return operands[0].spread(lanes).viewed_as(op.array.dtype)
         if isinstance(op, WhereOp):
             condition, *choices = operands
             yes, no = self._alike(choices, lanes)

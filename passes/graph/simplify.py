@@ -14,7 +14,7 @@ from xdsl.transforms.common_subexpression_elimination import cse
 from opc.dialects.base import ArrayOp
 from opc.dialects.builder import Builder, Value
 from opc.dialects.custom import CustomOp
-from opc.dialects.elementwise import CastOp, ElementwiseOp, PointwiseOp, WhereOp
+from opc.dialects.elementwise import BitcastOp, CastOp, ElementwiseOp, PointwiseOp, WhereOp
 from opc.dialects.expr import ZERO, Expr, reduced_shape
 from opc.dialects.function import FuncOp
 from opc.dialects.indexed import GatherOp
@@ -51,6 +51,7 @@ class Simplify(FunctionPass):
             GroupLongConcat(),
             DropEmptyPieces(),
             DropCast(),
+            DropBitcasts(),
             FoldConstantCondition(),
             FoldSelection(),
             FoldCount(),
@@ -90,6 +91,8 @@ class FoldConstants(RewritePattern):
             return op.value.data.offset
         if isinstance(op, ViewOp):
             return scalars[0].item()
+        if isinstance(op, BitcastOp) and np.isnan(op.compute(*scalars)):
+            return None  # A constant would not keep its payload.
         if isinstance(op, PointwiseOp) and (isinstance(op, CastOp) or not op.array.dtype.is_half):
             with np.errstate(all="ignore"):
                 return op.compute(*scalars).item()
@@ -193,6 +196,15 @@ class DropCast(RewritePattern):
                 x = Value(x.builder, inner.args[0])
         if x.dtype is dtype and x.is_rounded:
             replace_with(op, x, rewriter)
+
+
+class DropBitcasts(RewritePattern):
+    """There and back."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: BitcastOp, rewriter: PatternRewriter) -> None:
+        if isinstance(inner := op.args[0].owner, BitcastOp) and inner.inputs[0] == op.array:
+            rewriter.replace(op, (), [inner.args[0]])
 
 
 class FoldConstantCondition(RewritePattern):

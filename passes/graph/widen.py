@@ -9,7 +9,7 @@ from opc.dialects.attributes import Array, array_of
 from opc.dialects.base import ArrayOp, PureOp
 from opc.dialects.builder import Builder, Value
 from opc.dialects.custom import CallOp
-from opc.dialects.elementwise import CastOp, DemoteOp, ElementwiseOp, working_dtype
+from opc.dialects.elementwise import BitcastOp, CastOp, DemoteOp, ElementwiseOp, working_dtype
 from opc.dialects.function import FuncOp
 from opc.dialects.gufunc import GufuncOp
 from opc.dialects.sources import ConstantOp, FullOp
@@ -82,7 +82,7 @@ def _in_float32(op: ArrayOp, builder: Builder, operands: list[Value]) -> Value:
         if op.row.predicate:
             return builder.remake(op, [x.cast(F32) for x in rounded], op.array)
         return builder.remake(op, rounded, op.array).cast(F32)
-    if isinstance(op, CallOp):  # An external kernel sees memory, in the dtype that it asked for.
+    if isinstance(op, CallOp | BitcastOp):  # These see memory, in the dtype that they asked for.
         narrow = (x.promote(given.dtype) for x, given in zip(operands, op.inputs, strict=True))
         return builder.remake(op, narrow, op.array).promote(working_dtype(dtype))
     return builder.remake(op, operands, Array(working_dtype(dtype), shape))

@@ -64,7 +64,7 @@ def binary(s):
     if s.is_float:
         names += "copysign" + " nextafter" * (not s.has_halves)
     else:
-        names += "bitwise_and bitwise_or bitwise_xor left_shift right_shift power"
+        names += "bitwise_and bitwise_or bitwise_xor left_shift right_shift power gcd"
     name, a, b = s.word(names), s.x, s.number() if s.chance(0.25) else s.y
     a, b = (b, a) if s.chance(0.4) else (a, b)
     b = {"power": f"{b} & 3", "copysign": f"np.where(np.isnan({b}), 0, {b})"}.get(name, b)
@@ -88,6 +88,22 @@ def choice(s):
 @rule(3)
 def cast(s):
     return f"cast({s.x}, {s.dtype()!r})"
+
+
+@rule(1)
+def reinterpret(s):
+    """A NaN's bits are unspecified, and the judge holds a 16-bit float in 32."""
+    if s.has_halves:
+        return None
+    x = f"np.where({s.x} == {s.x}, {s.x}, 1)" if s.is_float else s.x
+    x = f"np.ascontiguousarray({x})"
+    return f"{x}.view({s.word('int8 uint16 int32 uint64 float32 float64')!r})"
+
+
+@rule(1)
+def fold(s):
+    name = s.word("subtract divide" if s.is_float else "bitwise_and bitwise_or bitwise_xor")
+    return f"np.{name}.{s.word('reduce accumulate')}({s.x}, {s.axis})" if not s.has_halves else None
 
 
 @rule(1)

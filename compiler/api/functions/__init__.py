@@ -8,6 +8,9 @@ from opc.compiler.api.functions.arranging import *  # noqa: F403
 from opc.compiler.api.functions.creating import *  # noqa: F403
 from opc.compiler.api.functions.elementwise import *  # noqa: F403
 from opc.compiler.api.functions.inspecting import *  # noqa: F403
+from opc.compiler.api.functions.inspecting import (
+    __array_namespace_info__ as __array_namespace_info__,
+)
 from opc.compiler.api.functions.multiplying import *  # noqa: F403
 from opc.compiler.api.functions.ordering import *  # noqa: F403
 from opc.compiler.api.functions.reducing import *  # noqa: F403

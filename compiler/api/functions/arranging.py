@@ -7,6 +7,7 @@ from typing import Any
 
 from opc.compiler.api.functions.wrappers import Axes, Shape, computed, like_numpy
 from opc.compiler.frontends.python import manipulation, selection
+from opc.compiler.frontends.python.library.building import padding
 
 
 @like_numpy(view=True)
@@ -101,8 +102,10 @@ def roll(x: Any, /, shift: Axes, *, axis: Axes | None = None) -> Any:
 
 @like_numpy()
 def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
-    """`x` with a border, as from `numpy.pad`: constant, edge, reflect, symmetric or wrap."""
-    return manipulation.pad(x, pad_width, mode, constant_values)
+    """`x` with a border, as from `numpy.pad`: constant, edge, reflect, mean and so on."""
+    is_default = type(constant_values) is int and not constant_values
+    options = {} if is_default else {"constant_values": constant_values}
+    return padding.pad(x, pad_width, mode, **options)
 
 
 @like_numpy()

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from opc.compiler.api.functions.wrappers import Shape, like_numpy
-from opc.compiler.frontends.python import creation
+from opc.compiler.frontends.python import context, creation
+from opc.runtime.errors import DeviceError
 
 
 @like_numpy(view=True)
@@ -14,6 +17,15 @@ def asarray(
 ) -> Any:
     """An array from an array, a number or nested lists."""
     return creation.asarray(obj, dtype)
+
+
+def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Any:
+    """A NumPy array that shares the memory of another library's. A traced array stays as it is."""
+    if context.current() is not None:
+        return asarray(x, device=device, copy=copy)
+    if device not in (None, "cpu"):
+        raise DeviceError("from_dlpack: the only device is 'cpu'; move the result with to_device")
+    return np.from_dlpack(x, device="cpu" if device else None, copy=copy)
 
 
 @like_numpy()

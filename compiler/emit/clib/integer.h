@@ -38,6 +38,32 @@ OPC_INLINE V opc_pow_V(V base, V exponent) {
 }
 #endif
 
+#if SIGNED || UNSIGNED
+OPC_INLINE V opc_gcd_V(V x, V y) {
+    U a = (U)opc_abs_V(x), b = (U)opc_abs_V(y);
+#if N == 1
+    while (b[0]) {
+        const U rest = a % b;
+        a = b, b = rest;
+    }
+    return (V)a;
+#else
+    /* Stein's method, since no vector unit divides. `twos` is the power of 2 that both have, and
+     * `a` is always an odd multiple of it. A lane is done when its `b` is 0. */
+    const U first = a, second = b, twos = (a | b) & -(a | b);
+    const M is_odd = (M)((a & twos) != 0);
+    a = opc_select_U(is_odd, first, second), b = opc_select_U(is_odd, second, first);
+    while (opc_any_M((M)(b != 0))) {
+        const M subtracts = (M)((b & twos) != 0);
+        const U low = opc_minimum_U(a, b), high = opc_maximum_U(a, b);
+        a = opc_select_U(subtracts, low, a);
+        b = opc_select_U(subtracts, high - low, b) >> 1;
+    }
+    return (V)a;
+#endif
+}
+#endif
+
 #if SIGNED
 OPC_INLINE V opc_abs_V(V a) { return opc_select_V((M)(a < 0), -a, a); }
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import operands
+from opc.compiler.frontends.python import formulas, operands
 from opc.compiler.frontends.python.operands import (
     Computed,
     Operand,
@@ -302,6 +302,7 @@ def _nextafter(*inputs: Any) -> Value:
 
 
 _FORMULAS: dict[np.ufunc, Callable[..., Any]] = {
+    **formulas.FORMULAS,
     np.positive: lambda x: x,
     np.conjugate: conj,
     np.square: lambda x: x * x,

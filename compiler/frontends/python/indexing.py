@@ -131,7 +131,7 @@ def _basic(value: Value, items: list[Any]) -> tuple[Value, list[tuple[int, _Arra
                 value, part = _every(value, len(starts), part), slice(None)
                 size = value.shape[len(starts)]
             start, step, length = (
-                span(part, size) if isinstance(part, slice) else (_scalar_index(part, size), 1, ONE)
+                span(part, size) if isinstance(part, slice) else (scalar_index(part, size), 1, ONE)
             )
             starts.append(start)
             steps.append(step)
@@ -269,7 +269,8 @@ def _from_start(index: Value, size: Expr, shift: int = 0) -> Value:
     return trace().scope.remember((index.ssa, size, shift), make)
 
 
-def _scalar_index(item: Any, size: Expr) -> Expr:
+def scalar_index(item: Any, size: Expr, spare: int = 0) -> Expr:
+    """Counted from the start, and checked. It may be one of the `spare` places after the end."""
     if isinstance(item, float | np.floating):
         raise IndexTypeError("an index must be an integer, not a float; divide with //, or use int")
     t, found = trace(), _signed(item, "an index")
@@ -277,11 +278,13 @@ def _scalar_index(item: Any, size: Expr) -> Expr:
     problem += f" of length {size}" if size.is_constant else ""
     if isinstance(found, Value):
         index = t.bind(_from_start(found, size))
-        if not all(map(t.facts.decide, bounds := [at_least(index, 0), at_least(size, index + 1)])):
+        if not all(
+            map(t.facts.decide, bounds := [at_least(index, 0), at_least(size + spare, index + 1)])
+        ):
             t.check(bounds, BoundsError, problem)
         return index
     given, from_start = found
-    is_inside = at_least(size, given + 1 if from_start else -given)
+    is_inside = at_least(size, given + 1 - spare if from_start else -given)
     if not t.can_assume(is_inside, "for an index", BoundsError, problem):
         if t.varies(given, size):
             raise BoundsError(problem)

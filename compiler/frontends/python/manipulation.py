@@ -15,7 +15,8 @@ from opc.dialects.builder import REPEATING_MODES, Value, with_size
 from opc.dialects.elementwise import broadcast_shape
 from opc.dialects.expr import ONE, ZERO, Expr, at_least, equal, product
 from opc.runtime import limits
-from opc.runtime.errors import DTypeError, ShapeError, TraceError
+from opc.runtime.errors import DTypeError, ShapeError
+from opc.runtime.types.dtypes import BOOL
 
 
 def reshape(x: Any, shape: Any) -> Value:
@@ -118,6 +119,13 @@ def broadcast_arrays(*arrays: Any) -> tuple[Value, ...]:
     return tuple(value.broadcast(broadcast_shape([v.shape for v in values])) for value in values)
 
 
+def broadcast_shapes(*shapes: Any) -> tuple[Any, ...]:
+    blanks = [
+        trace().builder.full(False, BOOL, operands.shape(x, "broadcast_shapes")) for x in shapes
+    ]
+    return shape_of(broadcast_arrays(*blanks)[0]) if blanks else ()
+
+
 def _along(value: Value, axis: int, item: Any) -> Value:
     return indexing.getitem(value, (*[slice(None)] * axis, item))
 
@@ -213,17 +221,13 @@ def roll(x: Any, shift: Any, axis: Any = None) -> Value:
 
 
 def pad(x: Any, pad_width: Any, mode: Any = "constant", constant_values: Any = 0) -> Value:
+    """With a constant, or by one of the `REPEATING_MODES`."""
     value, t = array(x), trace()
-    if mode in REPEATING_MODES and type(constant_values) is int and not constant_values:
-        return _continued(value, _pairs(pad_width, value.rank, "pad_width"), mode)
-    if mode != "constant":
-        raise TraceError(
-            f"pad traces with mode='constant', which alone takes constant_values, or with one of "
-            f"{', '.join(map(repr, REPEATING_MODES))}; not with these arguments and mode={mode!r}"
-        )
+    if mode in REPEATING_MODES:
+        return _continued(value, pairs(pad_width, value.rank, "pad_width"), mode)
     widths, fills = (
-        _pairs(pad_width, value.rank, "pad_width"),
-        _pairs(constant_values, value.rank, "constant_values"),
+        pairs(pad_width, value.rank, "pad_width"),
+        pairs(constant_values, value.rank, "constant_values"),
     )
     for k, (lengths, numbers) in enumerate(zip(widths, fills, strict=True)):
         before, after = (
@@ -248,7 +252,7 @@ def _continued(value: Value, widths: list[list[Any]], mode: str) -> Value:
     return value
 
 
-def _pairs(given: Any, rank: int, what: str) -> list[list[Any]]:
+def pairs(given: Any, rank: int, what: str) -> list[list[Any]]:
     """A (before, after) for each axis, from any of the shorter forms that `np.pad` takes."""
 
     def has_axes(x: Any) -> bool:

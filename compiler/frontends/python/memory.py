@@ -18,7 +18,7 @@ from opc.compiler.frontends.python import strides
 from opc.compiler.frontends.python.operands import TracedArray, escaped, trace
 from opc.compiler.frontends.python.scopes import tick
 from opc.compiler.frontends.python.strides import Strides
-from opc.compiler.frontends.python.write_back import with_other_part, write_back
+from opc.compiler.frontends.python.write_back import write_through
 from opc.dialects.base import ArrayOp
 from opc.dialects.builder import Value
 from opc.dialects.complex_parts import PartOp
@@ -26,6 +26,7 @@ from opc.dialects.control import make_if
 from opc.dialects.expr import Expr, at_least, dense_strides, equal
 from opc.dialects.function import YieldOp
 from opc.dialects.indexed import GatherOp
+from opc.dialects.reinterpret import ReinterpretOp
 from opc.dialects.views import BroadcastOp, TransposeOp, ViewOp, WindowOp
 from opc.runtime.errors import DTypeError, ShapeError, TraceError
 
@@ -107,7 +108,7 @@ class Place:
         """The place of a value that was just made from this one's, if by views and gathers only."""
         source, steps, reached = self.read().ssa, list[ArrayOp](), value.ssa
         while reached is not source:
-            if not isinstance(reached.owner, ViewOp | GatherOp | PartOp):
+            if not isinstance(reached.owner, ViewOp | GatherOp | PartOp | ReinterpretOp):
                 return None
             steps.insert(0, reached.owner)
             reached = reached.owner.operands[0]
@@ -233,10 +234,7 @@ class Place:
         self.read()
         place, *views = self._lineage()
         steps = [(step, kind if view is self else "set") for view in views for step in view._steps]
-        steps, value = with_other_part(steps, value.rounded())
-        for step, how in reversed(steps):
-            value = write_back(step, value, how)
-            value = value.rounded() if how == "sum" and isinstance(step, GatherOp) else value
+        value = write_through(steps, value.rounded())
         place.contents, place._is_written = Contents(value), True
         for twin in place._twins:
             twin._is_lost = twin is not place

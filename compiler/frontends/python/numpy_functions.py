@@ -197,9 +197,6 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
         [array(arr), array(values)], axis
     ),
     np.roll: lambda a, shift, axis=None: manipulation.roll(a, shift, axis),
-    np.pad: lambda array, pad_width, mode="constant", *, constant_values=0: manipulation.pad(
-        array, pad_width, mode, constant_values
-    ),
     np.where: _where,
     np.select: lambda condlist, choicelist, default=0: arithmetic.select(
         condlist, choicelist, default
@@ -209,10 +206,12 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.round: lambda a, decimals=0: arithmetic.round_(a, decimals),
     np.around: lambda a, decimals=0: arithmetic.round_(a, decimals),
     np.nan_to_num: _nan_to_num,
+    np.isposinf: lambda x: arithmetic.apply("equal", x, np.inf),
+    np.isneginf: lambda x: arithmetic.apply("equal", x, -np.inf),
+    np.fix: lambda x: arithmetic.apply("trunc", x),
     np.imag: lambda val: arithmetic.imag(val),
     np.astype: lambda x, dtype, order="K", *, copy=True: arithmetic.astype(x, dtype),
     np.copyto: updates.copyto,
-    np.fill_diagonal: updates.fill_diagonal,
     np.copy: lambda a, order="K": array(a),
     np.array: lambda object, dtype=None: creation.asarray(object, dtype),
     np.arange: creation.arange,

@@ -15,19 +15,20 @@ from opc.dialects.builder import Value, with_size
 from opc.dialects.custom import number_dtype
 from opc.dialects.elementwise import working_dtype
 from opc.dialects.expr import ONE, ZERO, Expr, at_least, product, reduced_shape
-from opc.dialects.reductions import COMBINERS, identity, is_ordered
+from opc.dialects.reductions import BITWISE, COMBINERS, identity, is_ordered
 from opc.runtime.errors import DTypeError, ShapeError
 from opc.runtime.types import dtypes, plugins, registry
 from opc.runtime.types.dtypes import BOOL, F64, I64, U8, U64, DType
 from opc.runtime.types.registry import Key
 
 _ON_TRUTHS = {"sum": "max", "prod": "min", "max": "max", "min": "min"}
+_ON_TRUTHS |= {kind: kind for kind in BITWISE}
 """The dialect reduces only numbers, so bools are reduced as the bytes 0 and 1."""
 
 _WIDE_ROW = 4
 
 
-def _axes(axis: Any, value: Value, operation: str) -> list[int]:
+def axes_of(axis: Any, value: Value, operation: str) -> list[int]:
     # NumPy lets an array with no axes be reduced along axis 0 or -1.
     if not value.rank and isinstance(axis, int) and axis in (0, -1):
         return []
@@ -41,6 +42,10 @@ def _without(value: Value, axes: Sequence[int], keepdims: Any) -> Value:
 
 
 def _accumulator_dtype(kind: str, given: DType, dtype: Any) -> DType:
+    if kind in BITWISE:
+        if (found := given if dtype is None else dtypes.from_numpy(dtype)).kind not in "biu":
+            raise DTypeError(f"{kind} is not defined for {found}; convert with astype first")
+        return found
     if dtype is not None:
         return dtypes.from_numpy(dtype)
     if kind in ("max", "min") or given.kind in "fcV":
@@ -48,7 +53,7 @@ def _accumulator_dtype(kind: str, given: DType, dtype: Any) -> DType:
     return U64 if given.kind == "u" else I64
 
 
-def _mask(where: Any, value: Value, operation: str) -> Value | None:
+def mask_of(where: Any, value: Value, operation: str) -> Value | None:
     if where is True:
         return None
     mask = array(where)
@@ -110,9 +115,9 @@ def reduce(
     *,
     operation: str | None = None,
 ) -> Value:
-    """The sum, prod, max or min."""
+    """The sum, prod, max or min, or one of `BITWISE`."""
     value, operation = array(x), operation or kind
-    axes, mask = _axes(axis, value, operation), _mask(where, value, operation)
+    axes, mask = axes_of(axis, value, operation), mask_of(where, value, operation)
     value = value.promote(_accumulator_dtype(kind, value.dtype, dtype))
     if kind in ("max", "min") and initial is None:
         if mask is not None:
@@ -176,7 +181,7 @@ def count_nonzero(x: Any, axis: Any = None, keepdims: Any = False) -> Value:
 def search(kind: str, x: Any, axis: Any = None, keepdims: Any = False) -> Value:
     """The argmax or argmin."""
     value = operands.built_in(x, kind)
-    axes = _axes(axis if axis is None else operands.integer(axis, f"{kind}'s axis"), value, kind)
+    axes = axes_of(axis if axis is None else operands.integer(axis, f"{kind}'s axis"), value, kind)
     _require_elements(value, axes, kind, "it has no index to give, so check the length first")
     numbers = value.cast(U8) if value.dtype is BOOL else value
     if len(axes) == 1:
@@ -236,7 +241,7 @@ def mean(
     x: Any, axis: Any = None, dtype: Any = None, keepdims: Any = False, where: Any = True
 ) -> Value:
     value = array(x)
-    axes, mask = sorted(operands.axes(axis, value.rank, "mean")), _mask(where, value, "mean")
+    axes, mask = sorted(operands.axes(axis, value.rank, "mean")), mask_of(where, value, "mean")
     total = _reduce("sum", value.promote(_averaged_dtype(value.dtype, dtype)), axes, mask)
     return _without(_divided(total, _count(value, axes, mask)), axes, keepdims)
 
@@ -253,7 +258,7 @@ def dispersion(
 ) -> Value:
     """The var or std. The mean is subtracted before squaring, so that nothing cancels."""
     value = operands.built_in(x, kind)
-    axes, mask = sorted(operands.axes(axis, value.rank, kind)), _mask(where, value, kind)
+    axes, mask = sorted(operands.axes(axis, value.rank, kind)), mask_of(where, value, kind)
     result, count = _averaged_dtype(value.dtype, dtype), _count(value, axes, mask)
     if kind == "std" and not result.is_inexact:
         raise DTypeError(f"std: a square root cannot be {result}; ask for a float dtype")

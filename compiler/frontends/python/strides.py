@@ -7,6 +7,7 @@ from opc.dialects.base import ArrayOp
 from opc.dialects.builder import with_size
 from opc.dialects.expr import ONE, ZERO, Condition, Expr, Shape, at_least, dense_strides, equal
 from opc.dialects.indexed import GatherOp
+from opc.dialects.reinterpret import ReinterpretOp
 from opc.dialects.sources import IotaOp
 from opc.dialects.views import BroadcastOp, ReshapeOp, SliceOp, TransposeOp, WindowOp
 
@@ -49,6 +50,8 @@ def after(step: ArrayOp, strides: Strides) -> Strides | None:
             if is_dense or not holds(at_least(step.array.size, 2)):
                 return dense_strides(new, step.array.dtype.size)
             return _reshaped(old, strides, new)
+        case ReinterpretOp() if step.resizes:
+            return (*strides[:-1], Expr.of(step.array.dtype.size))
         case GatherOp() if _is_diagonal(step):
             across = sum((strides[k] for k in step.axes.data), ZERO)
             return tuple(across if k in step.axes.data else s for k, s in enumerate(strides))

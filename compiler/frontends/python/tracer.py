@@ -17,6 +17,7 @@ from opc.compiler.frontends.python import (
     einsum,
     indexing,
     operands,
+    reinterpreting,
     updates,
 )
 from opc.compiler.frontends.python.computed import size
@@ -30,7 +31,7 @@ from opc.compiler.frontends.python.ufuncs import MATMULS, ufunc_function
 from opc.dialects.builder import Value
 from opc.dialects.expr import product
 from opc.runtime import limits, tree
-from opc.runtime.errors import DTypeError, TraceError
+from opc.runtime.errors import DeviceError, DTypeError, TraceError
 from opc.runtime.types import byte_order, dtypes
 
 _MAKE_ARRAYS: tuple[Callable[..., Any], ...] = (
@@ -319,6 +320,7 @@ class Tracer(Stored, NDArrayOperatorsMixin):
     argsort = _method(np.argsort)
     argpartition = _method(np.argpartition)
     searchsorted = _method(np.searchsorted)
+    put = _method(np.put)
 
     __iadd__ = _in_place("add")
     __isub__ = _in_place("sub")
@@ -359,6 +361,17 @@ class Tracer(Stored, NDArrayOperatorsMixin):
         return np.conjugate(self) if self.value.dtype.kind in "cV" else self
 
     conjugate = conj
+
+    def view(self, *args: Any, **kwargs: Any) -> Any:
+        return record_view(reinterpreting.view, self, *args, **kwargs)
+
+    def choose(self, *choices: Any, **kwargs: Any) -> Any:
+        return _method(np.choose)(self, choices[0] if len(choices) == 1 else choices, **kwargs)
+
+    def to_device(self, device: Any, /, *, stream: None = None) -> Any:
+        if device != self.device:
+            raise DeviceError(f"a traced array stays on {self.device!r}; move the result instead")
+        return self
 
     def flatten(self, order: str = "C") -> Any:
         return record(VIEWS[np.ravel], self, order)

@@ -8,26 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import arithmetic, matmuls, reductions, vectors
+from opc.compiler.frontends.python import arithmetic, folds, matmuls, vectors
 from opc.compiler.frontends.python.library import special
 from opc.compiler.frontends.python.operands import array, operand
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE
-from opc.runtime.errors import ShapeError, TraceError
+from opc.runtime.errors import TraceError
 
 _OUTER_KEEPS_NUMBERS_WEAK = np.add.outer(np.ones(1, np.float32), 1.0).dtype == np.float32
 """As from NumPy 2.6."""
-
-
-REDUCTIONS: dict[np.ufunc, tuple[str, type | None]] = {
-    np.add: ("sum", None),
-    np.multiply: ("prod", None),
-    np.maximum: ("max", None),
-    np.minimum: ("min", None),
-    np.logical_or: ("sum", bool),
-    np.logical_and: ("prod", bool),
-}
-"""Those whose `reduce` and `accumulate` trace: the kind of reduction, and any dtype it imposes."""
 
 
 def _elementwise(ufunc: np.ufunc) -> Callable[..., Any] | None:
@@ -39,18 +28,6 @@ def _outer(function: Callable[..., Any], x1: Any, x2: Any) -> Any:
         return function(x1, x2)
     first, second = array(x1), array(x2)
     return function(first.reshape(first.shape + (ONE,) * second.rank), second)
-
-
-def _reduce(ufunc: np.ufunc, x: Any, axis: Any = 0, dtype: Any = None, **options: Any) -> Value:
-    (kind, imposed), name = REDUCTIONS[ufunc], f"{ufunc.__name__}.reduce"
-    return reductions.reduce(kind, x, axis, imposed or dtype, operation=name, **options)
-
-
-def _accumulate(ufunc: np.ufunc, x: Any, axis: Any = 0, dtype: Any = None) -> Value:
-    (kind, imposed), name, value = REDUCTIONS[ufunc], f"{ufunc.__name__}.accumulate", array(x)
-    if not value.rank or (axis is None and value.rank > 1):
-        raise ShapeError(f"{name} runs along one axis; name one of the array's {value.rank}")
-    return reductions.scan(kind, value, axis, imposed or dtype, name)
 
 
 def _matmul_like(function: Callable[..., Value], *known: str) -> Callable[..., Value]:
@@ -87,5 +64,5 @@ def ufunc_function(ufunc: np.ufunc, method: str) -> Callable[..., Any] | None:
         return function
     if method == "outer":
         return functools.partial(_outer, function)
-    traced = {"reduce": _reduce, "accumulate": _accumulate}.get(method)
-    return functools.partial(traced, ufunc) if traced and ufunc in REDUCTIONS else None
+    traced = {"reduce": folds.reduce, "accumulate": folds.accumulate}.get(method)
+    return functools.partial(traced, ufunc) if traced and ufunc in arithmetic.UFUNCS else None

@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import indexing, operands
+from opc.compiler.frontends.python import folds, indexing, operands
 from opc.compiler.frontends.python.manipulation import spread
 from opc.compiler.frontends.python.masks import Masked
 from opc.compiler.frontends.python.memory import Place, Stored
 from opc.compiler.frontends.python.operands import Operand, array, as_dtype, operand, trace
 from opc.dialects.builder import Value
-from opc.dialects.expr import equal
-from opc.runtime.errors import DTypeError, TraceError
+from opc.dialects.expr import at_least, equal, product
+from opc.runtime.errors import BoundsError, DTypeError, TraceError
 from opc.runtime.types.dtypes import BOOL, DType
 
 _ASSIGNMENT = "assignment"
@@ -40,7 +40,7 @@ def _check_kind(source: DType, target: DType, operation: str) -> None:
         )
 
 
-def _fitted(new: Operand, old: Value, operation: str) -> Value:
+def fitted(new: Operand, old: Value, operation: str) -> Value:
     """With the dtype and the shape of `old`. Leading axes of size 1 may be dropped."""
     value = as_dtype(new, old.dtype)
     extra = max(value.rank - old.rank, 0)
@@ -93,25 +93,14 @@ def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) ->
     if casting == "same_kind":
         given = new.dtype if isinstance(new, Value) else operands.result_type([old, new])
         _check_kind(given, old.dtype, name)
-    store(dst, _fitted(new, old, name), name, where)
+    store(dst, fitted(new, old, name), name, where)
 
 
 def fill(x: Stored, value: Any) -> None:
     new = operand(value)
     if isinstance(new, Value):
         operands.require_shape("fill", new, (), "it takes one number; assign with x[...] = y")
-    x.place.write(_fitted(new, x.place.read(), "fill"), "fill")
-
-
-def fill_diagonal(a: Any, val: Any, wrap: Any = False) -> None:
-    name = "np.fill_diagonal"
-    shape, new = place_of(a, name).read().shape, operand(val)
-    if len(shape) != 2 or wrap or (isinstance(new, Value) and new.rank > 1):
-        raise TraceError(f"{name} traces for a matrix and a number or a vector, with no wrap")
-    indices = trace().builder.iota(trace().facts.minimum(*shape))
-    if isinstance(new, Value) and new.rank:  # NumPy repeats it as often as is needed.
-        new = indexing.getitem(new, indices.apply("remainder", new.builder.size(new.shape[0])))
-    setitem(a, (indices, indices), new)
+    x.place.write(fitted(new, x.place.read(), "fill"), "fill")
 
 
 def _target(place: Place, key: Any) -> tuple[Place, Masked | None]:
@@ -126,8 +115,8 @@ def _target(place: Place, key: Any) -> tuple[Place, Masked | None]:
 def _under_mask(masked: Masked, new: Value) -> Value:
     """The whole array, after the selected elements are assigned."""
     if whole := masked.lined_up(new):
-        return masked.placed.where(_fitted(whole, masked.whole, _ASSIGNMENT), masked.whole)
-    return masked.replaced(_fitted(new, masked.selected(), _ASSIGNMENT))
+        return masked.placed.where(fitted(whole, masked.whole, _ASSIGNMENT), masked.whole)
+    return masked.replaced(fitted(new, masked.selected(), _ASSIGNMENT))
 
 
 def setitem(x: Stored, key: Any, value: Any) -> None:
@@ -137,34 +126,49 @@ def setitem(x: Stored, key: Any, value: Any) -> None:
         view.write(_under_mask(masked, operands.converted(value, old.dtype)), _ASSIGNMENT)
     # `x[1:] += y` ends by assigning the view to itself.
     elif not (isinstance(value, Stored) and value.place.is_same_view(view)):
-        view.write(_fitted(operands.converted(value, old.dtype), old, _ASSIGNMENT), _ASSIGNMENT)
+        view.write(fitted(operands.converted(value, old.dtype), old, _ASSIGNMENT), _ASSIGNMENT)
     view.discard()
 
 
 def at(ufunc: np.ufunc, function: Callable[..., Any], x: Any, key: Any, *others: Any) -> None:
     """`ufunc.at`: as `x[key] = ufunc(x[key], ...)`, but an index counts each time it occurs."""
     name = f"np.{ufunc.__name__}.at"
-    view, masked = _target(place_of(x, name), key)
-    old = view.read()
+    view, masked = _target(place := place_of(x, name), key)
+    old, terms = view.read(), [array(y) for y in others]
+
+    def apply(part: Value, *terms: Value) -> Value:
+        new = function(part, *terms)
+        return spread(new.promote(part.dtype), part.shape, name)
+
     if masked:
-        part = masked.selected()
-        view.write(_under_mask(masked, _result_for(part, function(part, *others), name)), name)
+        view.write(_under_mask(masked, apply(masked.selected(), *terms)), name)
     elif not view.is_gathered:
-        view.write(_result_for(old, function(old, *others), name), name)
-    elif ufunc in (np.add, np.subtract):
-        term = _term(old, operand(others[0]), name)
+        view.write(apply(old, *terms), name)
+    elif ufunc in (np.add, np.subtract) and (term := _term(old, operand(others[0]))):
+        term = spread(term, old.shape, name)
         view.write(-term if ufunc is np.subtract else term, name, "sum")
     else:
-        raise TraceError(
-            f"{name} does not trace with an array of indices; only np.add.at and np.subtract.at do"
-        )
+        terms = [spread(y, old.shape, name) for y in terms]
+        place.write(_one_by_one(place.read(), key, terms, apply, name), name)
     view.discard()
 
 
-def _term(old: Value, given: Operand, operation: str) -> Value:
-    if old.dtype is BOOL:
-        raise DTypeError(f"{operation} does not trace for bool; count in integers instead")
-    term = as_dtype(given, operands.result_type([old, given]))
+def _term(old: Value, given: Operand) -> Value | None:
+    """What a scatter is to add, unless each sum must be converted."""
     if old.dtype.is_integer and isinstance(given, Value) and given.dtype.is_integer:
-        term = given.promote(old.dtype)  # Integers of any width and sign wrap around alike.
-    return _result_for(old, term, operation)
+        return given.promote(old.dtype)  # Integers of any width and sign wrap around alike.
+    common = operands.result_type([old, given])
+    if old.dtype is BOOL or not operands.keeps_kind(common, old.dtype):
+        return None
+    return as_dtype(given, common).promote(old.dtype)
+
+
+def _one_by_one(
+    table: Value, key: Any, terms: Sequence[Value], apply: Callable[..., Value], operation: str
+) -> Value:
+    t, size = trace(), product(table.shape)
+    places = indexing.getitem(t.builder.iota(size).reshape(table.shape), key)
+    if t.settle(at_least(size, 1), f"for {operation}") is False:
+        t.require(equal(product(places.shape), 0), operation, "the array is empty", BoundsError)
+        return table
+    return folds.at_each(table, places, terms, apply)

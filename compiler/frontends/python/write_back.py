@@ -2,14 +2,30 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 from opc.compiler.frontends.python.operands import trace
 from opc.dialects.attributes import Array
 from opc.dialects.base import ArrayOp
 from opc.dialects.builder import Value
 from opc.dialects.complex_parts import PartOp
 from opc.dialects.expr import at_least
-from opc.dialects.indexed import GatherOp
-from opc.dialects.views import ReshapeOp, SliceOp, TransposeOp
+from opc.dialects.indexed import GatherOp, ScatterOp
+from opc.dialects.reinterpret import ReinterpretOp
+from opc.dialects.views import ReshapeOp, SliceOp, TransposeOp, UpdateSliceOp
+from opc.runtime.errors import TraceError
+from opc.runtime.types.dtypes import BOOL, DType, integer
+
+
+def write_through(steps: list[tuple[ArrayOp, str]], new: Value) -> Value:
+    """Undoes each step, from the last. Each has its kind of scatter."""
+    starts = [k for k, (step, _) in enumerate(steps) if not k or isinstance(step, ReinterpretOp)]
+    for start, end in reversed(list(pairwise([*starts, len(steps)]))):
+        run, new = _with_other_part(steps[start:end], new)
+        for step, kind in reversed(run):
+            new = write_back(step, new, kind)
+            new = new.rounded() if kind == "sum" and isinstance(step, GatherOp) else new
+    return new
 
 
 def write_back(step: ArrayOp, new: Value, kind: str = "set") -> Value:
@@ -20,6 +36,8 @@ def write_back(step: ArrayOp, new: Value, kind: str = "set") -> Value:
             return new.reshape(source.shape)
         case TransposeOp():
             return new.transpose([step.axes.data.index(axis) for axis in range(new.rank)])
+        case ReinterpretOp():
+            return _as_source(step, source, new)
         case GatherOp():
             return source.scatter(kind, new, dict(zip(step.axes.data, indices, strict=True)))
     assert isinstance(step, SliceOp)
@@ -30,7 +48,7 @@ def write_back(step: ArrayOp, new: Value, kind: str = "set") -> Value:
     return source.updated(new, step.start.data, step.step.data)
 
 
-def with_other_part(
+def _with_other_part(
     steps: list[tuple[ArrayOp, str]], new: Value
 ) -> tuple[list[tuple[ArrayOp, str]], Value]:
     """Makes a write through `.real` or `.imag` one of whole complex numbers, at the same places.
@@ -51,6 +69,35 @@ def with_other_part(
     parts = [new.like(-0.0)] * 2 if steps[-1][1] == "sum" else [old.real, old.imag]
     parts[part.PART] = new
     return path, Value.complex(*parts)
+
+
+def _as_source(step: ReinterpretOp, source: Value, new: Value) -> Value:
+    """Where it can be, only what was written is converted, so an update costs what it touches."""
+    if step.hides_bits or source.dtype is BOOL:
+        raise TraceError(
+            f"an update of {source.dtype} through a view as {new.dtype} does not trace, since opc "
+            "does not keep every bit of a bool or of a 16-bit NaN; update the array itself"
+        )
+    update = new.ssa.owner
+    is_partial = isinstance(update, UpdateSliceOp) or (
+        isinstance(update, ScatterOp) and update.kind.data == "set"
+    )
+    if not is_partial or step.resizes or update.operands[0] is not step.result:
+        return _keeping_gradients(source, ReinterpretOp.of(new, step.inputs[0]), new.dtype)
+    part, *indices = new.builder.wrap(update.operands[1:])
+    part = ReinterpretOp.of(part, Array(source.dtype, part.shape))
+    return new.builder.remake(update, [source, part, *indices], step.inputs[0])
+
+
+def _keeping_gradients(old: Value, new: Value, viewed: DType) -> Value:
+    """No gradient passes through bits, so each float that has not changed is taken from `old`."""
+    if not old.dtype.is_inexact or old.dtype.is_half or old.dtype.real is viewed.real:
+        return new
+    if old.dtype.is_complex:
+        real = _keeping_gradients(old.real, new.real, viewed)
+        return real.complex(_keeping_gradients(old.imag, new.imag, viewed))
+    bits = integer(old.dtype.size)
+    return old.bitcast(bits).apply("equal", new.bitcast(bits)).where(old, new)
 
 
 def _keep_bounds_plain(part: SliceOp) -> None:

@@ -57,7 +57,7 @@ x = normal(4, 6)
         (lambda x: np.emath.sqrt(x), opc.TraceError, "sqrt does not trace"),
         (lambda x: np.spacing(x), opc.TraceError, "np.spacing does not trace"),
         (lambda x: x.argsort(), opc.TraceError, r"\.argsort does not trace"),
-        (lambda x: np.pad(x, 1, "median"), opc.TraceError, "mode='median'"),
+        (lambda x: np.pad(x, 1, np.add), opc.TraceError, "a function for its mode"),
     ],
 )
 def test_a_mistake_inside_a_function_names_its_cause_and_line(function, error, message):

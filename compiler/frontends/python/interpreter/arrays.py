@@ -74,6 +74,7 @@ def promote(proxy: Proxy) -> Any:
     s.parameters.sites[tracer._place.latest.ssa] = s.site
     owner.replacement = tracer
     memory.version += 1
+    s.host_views[id(tracer)] = memory.views
     if not owner.is_local:
         s.origins.setdefault(id(tracer), owner)
     return resolved(proxy)

@@ -36,6 +36,7 @@ from opc.compiler.frontends.python.interpreter.values import (
     session,
     type_of,
 )
+from opc.compiler.frontends.python.tracer import Tracer
 from opc.runtime import _native, tree
 
 
@@ -341,7 +342,9 @@ def put_plainly(value: Any, name: str, *item: Any) -> None:
     peeked, base = _peek(kind, name), type if isinstance(real, type) else object
     plain = base.__setattr__ if item else base.__delattr__
     is_field = not _is_data_descriptor(peeked) or type(peeked) is types.MemberDescriptorType
-    if has_type(value, TRACED):
+    if type(value) is Tracer and name == "shape" and item:
+        array_methods.assign_shape(value, *item)
+    elif has_type(value, TRACED):
         lifting.traced(native, (value, name, *item), {})
     elif kind is types.ModuleType:
         scope = Dict(heap.constant(vars(real)), f"{value.source}.")

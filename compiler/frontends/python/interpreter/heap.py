@@ -290,6 +290,7 @@ def as_view(value: Any, given: Iterable[Any], again: Callable[[], Any]) -> Any:
         if type(x) is Proxy and x.memory and x is not value and _shares(value.example, x):
             value.memory, value.is_fresh = x.memory, x.is_fresh
             value.view = View(again, x.memory.version)
+            x.memory.views.append(value)
             x.memory.has_script_views |= not value.is_local
             break
     return value

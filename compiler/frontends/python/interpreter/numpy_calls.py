@@ -18,6 +18,7 @@ from opc.compiler.frontends.python.interpreter import (
     lifting,
     natives,
     plain_builtins,
+    plain_numpy,
     purity,
 )
 from opc.compiler.frontends.python.interpreter.array_methods import Method, as_array
@@ -25,23 +26,37 @@ from opc.compiler.frontends.python.interpreter.purity import Purity
 from opc.compiler.frontends.python.interpreter.values import (
     Proxy,
     call,
+    example,
     has_type,
     is_host_array,
     leaves,
     rebuilt,
     session,
 )
+from opc.compiler.frontends.python.library.building import grids, joining
 from opc.compiler.frontends.python.numpy_functions import FUNCTIONS, VIEWS
 from opc.compiler.frontends.python.operands import TracedArray
 from opc.compiler.frontends.python.scalars import Symbolic, SymbolicFloat, SymbolicInt
-from opc.compiler.frontends.python.tracer import apply_function, apply_ufunc
+from opc.compiler.frontends.python.tracer import apply_function, apply_ufunc, record_array
 
-_FILLING = {np.zeros, np.ones, np.full, np.eye, np.identity, np.arange}
-_CREATING = {*_FILLING, np.linspace, np.fft.fftfreq, np.fft.rfftfreq}
+_FILLING = {np.zeros, np.ones, np.full, np.eye, np.identity, np.arange, np.tri, np.indices}
+_CREATING = {*_FILLING, np.linspace, np.logspace, np.geomspace, np.fft.fftfreq, np.fft.rfftfreq}
 _ELEMENTWISE = {np.where, np.clip, np.select, np.copyto, np.full_like, np.isclose, np.nan_to_num}
 _TEXT = {np.array2string, np.array_str, np.array_repr, np.format_float_positional}
-_TESTS = {np.allclose: plain_builtins.allclose, np.array_equal: plain_builtins.array_equal}
-"""Each gives a Python bool."""
+FOLLOWED: dict[Any, Any] = {
+    np.allclose: plain_builtins.allclose,
+    np.array_equal: plain_builtins.array_equal,
+    **plain_numpy.FUNCTIONS,
+}
+"""These give a Python value, or call a user's function, so plain Python stands for each."""
+
+SUBSCRIPTED: dict[int, Any] = {
+    id(np.r_): joining.along_axis,
+    id(np.c_): functools.partial(joining.along_axis, axis=-1, rank=2, place=0),
+    id(np.mgrid): functools.partial(grids.grid, sparse=False),
+    id(np.ogrid): functools.partial(grids.grid, sparse=True),
+}
+"""What traces a subscript of each object, by its id."""
 
 _CONVERSIONS: dict[Any, Any] = {
     np.asarray: as_array,
@@ -77,9 +92,26 @@ def call_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
         if function in _FILLING and is_host_array(found) and found.memory and found.is_local:
             found.memory.created_at = s.site
         return found
-    if function in _TESTS:
-        return call(heap.constant(_TESTS[function]), *args, **kwargs)
+    if function in FOLLOWED:
+        return call(heap.constant(FOLLOWED[function]), *args, **kwargs)
     return _trace(function, args, {name: x for name, x in kwargs.items() if name != "like"})
+
+
+def subscript(maker: Any, key: Any) -> Any:
+    """`np.r_[key]` and its kin. A dense grid is cheaper to compute in place than to read."""
+    real, key = example(maker), rebuilt([key], _prepared)[0]
+    given = list(leaves(key))
+    is_traced = any(has_type(x, TracedArray) for x in given) or (
+        not session().is_hosted()
+        and (real is np.mgrid or any(has_type(x, Symbolic) for x in given))
+    )
+    if not is_traced:
+        return natives.pure(operator.getitem, maker, key)
+
+    def through(_: Any, key: Any) -> Any:
+        return record_array(SUBSCRIPTED[id(real)], key)
+
+    return lifting.traced(operator.getitem, (maker, key), {}, through=through)
 
 
 def _trace(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

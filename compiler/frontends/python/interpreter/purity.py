@@ -63,6 +63,9 @@ _NATIVE |= _UNKNOWN_PACKAGES | _STRUCTURAL_PACKAGES
 TREE_MODULES = "jax._src.tree", "torch.utils._pytree", "optree"
 """Their functions walk nested containers."""
 
+_ARRAY_API = re.compile(r"^(scipy|sklearn)\..*(array_api|alternative_backends)")
+"""The modules that find an array's namespace. What they cache depends only on its arguments."""
+
 _DRAWS = re.compile(
     r"rand.*|rvs|resample|sample|shuffle|normal_?|uniform_?|bernoulli_?|multinomial|poisson"
     r"|dropout.*|manual_seed|now|utcnow|today"
@@ -176,7 +179,9 @@ def of(function: Any, receiver: Any = None) -> Purity:
         return Purity.DRAW
     if top in _OUTPUT_PACKAGES:
         return Purity.UNKNOWN if name.startswith(("read", "get", "__")) else Purity.OUTPUT
-    if top in _LIBRARY_PACKAGES or isinstance(function, functools._lru_cache_wrapper):
+    if isinstance(function, functools._lru_cache_wrapper):
+        return Purity.PURE if _ARRAY_API.search(home(function.__wrapped__)) else Purity.LIBRARY
+    if top in _LIBRARY_PACKAGES:
         return Purity.LIBRARY
     if top not in _PURE_PACKAGES:
         return Purity.UNKNOWN
@@ -246,7 +251,7 @@ def written_by(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
     name, top, found = name_of(function).strip("_"), package(function), list[Any]()
     if isinstance(function, np.ufunc):
         found += args[function.nin :]
-    elif name in ("shuffle", "pack_into"):
+    elif name in ("shuffle", "pack_into") or function is np.ufunc.at:
         found += [*args[1:], *kwargs.values()][:1]
     elif _is_method(function) or top in ("builtins", "operator", "heapq", "bisect"):
         found += args[: name in _UPDATES and function is not operator.add]

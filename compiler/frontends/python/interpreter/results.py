@@ -23,6 +23,7 @@ from opc.dialects.builder import Value
 from opc.dialects.complex_parts import PartOp
 from opc.dialects.expr import Expr
 from opc.dialects.indexed import GatherOp
+from opc.dialects.reinterpret import ReinterpretOp
 from opc.dialects.views import BroadcastOp, SliceOp, TransposeOp, WindowOp, windows_of
 from opc.runtime import foreign
 from opc.runtime.calls.script import Action, Certainty
@@ -174,6 +175,8 @@ class Results:
             return np.ndarray.transpose, step.axes.data
         if isinstance(step, PartOp):
             return getattr, ("real", "imag")[step.PART]
+        if isinstance(step, ReinterpretOp):
+            return np.ndarray.view, step.array.dtype.numpy
         if isinstance(step, GatherOp):
             index = self.add(*of.builder.wrap(step.operands[1:]))
             return _at, step.axes.data[0], self.on_host(index)

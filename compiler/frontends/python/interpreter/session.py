@@ -84,6 +84,8 @@ class Session:
         """The containers that the function made, and what now stands for each."""
         self.origins: dict[int, Proxy] = {}
         """The array from outside that a tracer is."""
+        self.host_views: dict[int, list[Proxy]] = {}
+        """Those that were taken of a constant array, before a tracer took its place."""
         self.lifts: dict[int, tuple[Proxy, Any]] = {}
         """The input through which the program reads a proxy."""
         self.handles: dict[int, Register] = {}

@@ -19,6 +19,7 @@ from opc.compiler.frontends.python.interpreter import (
     effects,
     lifting,
     natives,
+    numpy_calls,
     purity,
     tables,
 )
@@ -74,6 +75,8 @@ def item(function: Function, value: Any, key: Any, *new: Any) -> Any:
         raise TraceError(tables.refusal(value))
     if is_container(value) and hasattr(base := purity.native_base(type(value.example)), name):
         return containers.method(getattr(base, name), value, (key, *new), {})
+    if id(example(value)) in numpy_calls.SUBSCRIPTED and function is operator.getitem:
+        return numpy_calls.subscript(value, key)
     if lifting.converts_to_array(value) and not hasattr(value.example, name):
         value = lifting.as_array(value)
     if has_type(value, dict):

@@ -226,6 +226,7 @@ class Memory:
         """It grows when the owner moves, to the script or to the program. Views then follow."""
         self.copies: dict[int, tuple[Any, Proxy]] = {}
         """What the script has of its constant contents, by the id of each proxy that it read."""
+        self.views: list[Proxy] = []
         self.has_script_views = False
         self.created_at: Hashable = None
         """The site of the `np.zeros` or the like that made it, while the program could as well."""

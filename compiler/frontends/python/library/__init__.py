@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from opc.compiler.frontends.python.library import (
+    building,
     calculus,
     complex_numbers,
     filtering,
@@ -19,6 +20,7 @@ from opc.compiler.frontends.python.library import (
 )
 
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
+    **building.FUNCTIONS,
     **calculus.FUNCTIONS,
     **complex_numbers.FUNCTIONS,
     **filtering.FUNCTIONS,
@@ -33,6 +35,7 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
 """What traces each of NumPy's functions, under NumPy's own signature."""
 
 VIEWS: dict[Callable[..., Any], Callable[..., Any]] = {
+    **building.VIEWS,
     **filtering.VIEWS,
     **signals.VIEWS,
 }

@@ -154,5 +154,4 @@ def test_pad_continues_an_array_with_its_own_elements(mode):
 
 def test_what_only_numpys_namesake_takes_works_inside_a_trace_as_outside():
     assert_like_numpy(lambda x: opc.reshape(x, (3, 2), order="F"), normal(2, 3))
-    with pytest.raises(opc.TraceError, match=r"np\.pad does not trace with these arguments"):
-        opc.jit(lambda x: opc.pad(x, 1, "reflect", reflect_type="odd"))(normal(3))
+    assert_like_numpy(lambda x: opc.pad(x, 1, "reflect", reflect_type="odd"), normal(3))

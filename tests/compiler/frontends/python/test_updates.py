@@ -415,8 +415,6 @@ def test_a_reshape_of_unknown_layout_may_be_updated_if_nothing_else_is_used():
         ("x.astype('u1')[0] = 256", OverflowError, "out of range for uint8"),
         ("np.broadcast_to(x, (2, 4, 6))[0] = 1", opc.ShapeError, "read-only"),
         ("x[0, 0][...] = 1", opc.DTypeError, "NumPy scalar"),
-        ("np.maximum.at(x, [0, 0], 1)", opc.TraceError, "only np.add.at"),
-        ("np.add.at(x.astype(int), [0], 0.5)", opc.DTypeError, "cannot be stored"),
         ("np.copyto(x.astype(int), 0.5)", opc.DTypeError, "cannot be stored"),
         ("x.fill(x[0])", opc.ShapeError, "one number"),
         ("y = x.T * 2; y.reshape(-1)[0] = 1; -y", opc.TraceError, r"call \.copy\(\)"),
