@@ -19,6 +19,9 @@ from opc.runtime.types import dtypes
 if TYPE_CHECKING:
     from opc.dialects.builder import Value
 
+SHORT_ROW = 32
+"""The longest that a network sorts. Fusion computes a value at no more indices than this."""
+
 
 def precedes(a: Value, b: Value) -> Value:
     """Whether a sort must put `a` before `b`."""

@@ -24,6 +24,7 @@ from opc.dialects.attributes import (
     Text,
 )
 from opc.dialects.base import Op
+from opc.dialects.expr import Expr
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel.memory import ViewOp
 from opc.dialects.kernel.structure import LaunchOp
@@ -90,6 +91,11 @@ class SortOp(Op):
     @property
     def target(self) -> ViewOp:
         return _views(self)[-1]
+
+    @property
+    def work(self) -> Expr:
+        """Roughly, in vector instructions."""
+        return 4 * self.source.shape[0] + 100
 
     def verify_(self) -> None:
         ranks = [len(view.shape) for view in _views(self)]

@@ -129,6 +129,8 @@ def work(ops: Iterable[Operation], likely: Mapping[str, int]) -> int:
         inner = sum(work(region.ops, likely) for region in op.regions)
         if isinstance(op, LoopOp | RepeatOp):
             total += likely_count(op, likely) * (inner + 1)
+        elif isinstance(op, kernel.SortOp):
+            total += op.work.evaluate(defaultdict(int, likely))
         elif isinstance(op, kernel.MultiplyOp):
             left, _, sums = (
                 [n.evaluate(defaultdict(int, likely)) for n in x.shape] for x in op.matrices

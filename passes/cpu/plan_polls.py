@@ -38,7 +38,8 @@ class PlanPolls(FunctionPass):
             if isinstance(op, RepeatOp):
                 _count_work(op, likely, bounds)
             elif isinstance(op, ParallelOp) and op.slots:  # A thread takes a slot whole.
-                op.polls = Int(1)
+                period = min(_BRIEF // _WIDEST_STEP // (work(op.block.ops, likely) + 1), 32)
+                op.polls = Int(1 << max(period.bit_length() - 1, 0))
             elif (
                 isinstance(op, ForOp | ReduceOp)
                 and (count := likely_count(op, likely)) > _WIDEST_STEP

@@ -30,9 +30,6 @@ _SHORTEST_PART = 8192
 _MOST_PARTS = 8
 """With more, reading the row would take each of them longer than sorting its share."""
 
-_COST, _ROW_COST = 4, 100
-"""Vector instructions for each element, and for each row."""
-
 
 @dataclass(frozen=True)
 class ScheduleSorts(TargetPass):
@@ -64,8 +61,7 @@ def _schedule(
         slot = fresh_name("slot", {*likely, *nest.extents})
         shares, share = facts.minimum(rows, 4 * target.cores), Expr.of(slot)
         nest.slots = Axes(((slot, shares),))
-    work = rows * (length * _COST + _ROW_COST) // CHUNK
-    launch.chunks = Size(facts.minimum(chunks(work, facts), facts.maximum(shares * parts, 1)))
+    launch.chunks = Size(chunks(rows * op.work // CHUNK, facts) if nest.extents else ONE)
 
     pitch = (ceil_div(length, _LEAF * lanes) + parts) * (_LEAF * lanes)
     room = AllocOp.make(results=[Array(key, (shares, pitch))], at=op.location, private=True)

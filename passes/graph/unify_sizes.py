@@ -17,9 +17,25 @@ class UnifySizes(FunctionPass):
     name = "unify-sizes"
 
     def run(self, func: FuncOp) -> None:
+        _fold_pinned_integers(func)
         while solution := next(_solutions(func), None):
             _substitute(func, *solution)
         _drop_redundant_guards(func)
+
+
+def _fold_pinned_integers(func: FuncOp) -> None:
+    """An `int` parameter that a guard gives one value is that constant, except in the guard."""
+    shaping = {name for p in func.parameters.data for size in p.array.shape for name in size.names}
+    numbers = {p.symbol for p in func.parameters.data if p.weak} - shaping
+    for guard in [op for op in func.block.ops if isinstance(op, GuardOp)]:
+        pinned = {
+            name: condition.right
+            for condition in guard.that.data
+            if condition.relation == "==" and condition.right.is_constant
+            if (name := condition.left.name) and name in numbers
+        }
+        for op in [op for op in func.block.ops if op is not guard] if pinned else ():
+            map_expressions(op, lambda expr, known=pinned: expr.substitute(known))  # type: ignore[misc]
 
 
 def _solutions(func: FuncOp) -> Iterator[tuple[str, Expr]]:

@@ -382,6 +382,15 @@ class Trace:
             "an index of an array"
         )
 
+    def prefer_constant(self, expr: Expr) -> None:
+        """Guards the integer arguments in a size, as sizes are: until they have changed."""
+        numbers = {name for name, is_signed in self.func.names().items() if is_signed}
+        if self.session is None or self.is_snapshot or not expr.names <= numbers:
+            return
+        for name in sorted(expr.names & self.examples.keys()):
+            if not self.session.parameters.history.varying(("int", name), [self.examples[name]]):
+                self.specialise(Expr.of(name))
+
     def specialise(self, expr: Expr) -> int:
         """The expression's value. The program is then only for calls in which it has that value."""
         if expr.is_constant:

@@ -6,10 +6,7 @@ from collections.abc import Iterator
 
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, Expr
-from opc.dialects.order import OrderOp
-
-_LONGEST = 32
-"""Fusion computes a value at no more indices than this."""
+from opc.dialects.order import SHORT_ROW, OrderOp
 
 _FEW, _MOST = 32, 150
 """Comparators that are always worth their time to compile, and those that many rows repay."""
@@ -20,7 +17,7 @@ _MANY_ROWS = 256
 def sort(op: OrderOp, x: Value, likely: dict[str, int]) -> Value | None:
     """The operation's result, if a network is the best way to it."""
     axis, length = op.axis.data, op.length
-    if op.GIVES_INDICES or not (length.is_constant and 0 < length.offset <= _LONGEST):
+    if op.GIVES_INDICES or not (length.is_constant and 0 < length.offset <= SHORT_ROW):
         return None
     count = op.array.shape[axis]
     is_known = op.first.is_constant and count.is_constant

@@ -8,11 +8,8 @@ from opc.dialects.attributes import Array, Exprs
 from opc.dialects.builder import Builder, Value, with_size
 from opc.dialects.expr import Expr
 from opc.dialects.facts import Facts
-from opc.dialects.order import ArgsortOp, OrderOp, PartitioningOp, SortOp
+from opc.dialects.order import SHORT_ROW, ArgsortOp, OrderOp, PartitioningOp, SortOp
 from opc.dialects.views import SliceOp
-
-_SHORT = 32
-"""A row this short is one network, which any slice prunes."""
 
 _SORT_SHARE, _PARTITION_SHARE = 4, 32
 """A slice is selected if it is at most one in this many of the row's elements."""
@@ -26,7 +23,7 @@ def narrowed(op: OrderOp, facts: Facts, likely: dict[str, int]) -> OrderOp:
         return op
     (first, count), axis, length = span, op.axis.data, op.length.evaluate(likely)
     share = _PARTITION_SHARE if isinstance(op, PartitioningOp) else _SORT_SHARE
-    if length > _SHORT and count.evaluate(likely) > max(length // share, 2):
+    if length > SHORT_ROW and count.evaluate(likely) > max(length // share, 2):
         return op
     # A lone slice may rest on names and checks that come after the sort.
     builder = Builder.replacing(op if len(slices) > 1 else slices[0])

@@ -22,3 +22,13 @@ graph.func @what_cannot_be_solved_stays(%x: f32[n, m]) {
   graph.guard that [n*m == 6]
   graph.return %x
 }
+
+// CHECK-LABEL: @a_pinned_integer_is_a_constant
+// CHECK-NEXT: graph.guard that [k == 3]
+// CHECK-NEXT: graph.slice %x start [3] step [1] : f32[5]
+graph.func @a_pinned_integer_is_a_constant(%x: f32[8], %k: int as k) {
+  graph.guard that [k >= 0]
+  graph.guard that [k == 3]
+  %0 = graph.slice %x start [k] step [1] : f32[8 - k]
+  graph.return %0
+}

@@ -28,7 +28,7 @@ OPC_INLINE V opc_order_lanes_V(V own, V partners, T flipped, T bit) {
     const V other = opc_shuffle_V(partners, partners, opc_lanes_V() ^ flipped);
     V key = opc_lesser_V(own, other);
 #if AVX512 && N > 1
-    const u16 upper = opc_less_bits_V((V){0}, opc_lanes_V() & bit);
+    const u32 upper = opc_less_bits_V((V){0}, opc_lanes_V() & bit);
 #if BITS == 32
     __asm__("vpternlogd $0x96, %2, %1, %0%{%3%}" : "+v"(key) : "v"(own), "v"(other), "Yk"(upper));
 #else

@@ -20,7 +20,7 @@ OPC_INLINE u32 opc_less_bits_V(V a, V b) {
 #if N == 1
     return a[0] < b[0];
 #elif AVX512
-    u16 bits;
+    u32 bits;
 #if BITS == 32
     __asm__("vpcmpgtd %1, %2, %0" : "=k"(bits) : "v"(a), "v"(b));
 #else
@@ -53,16 +53,16 @@ OPC_INLINE V opc_split_V(V v, u32 chosen, int keeps_others) {
     V split = {0};
     if (keeps_others) {
 #if BITS == 32
-        __asm__("vpcompressd %1, %0%{%2%}%{z%}" : "=v"(split) : "v"(v), "Yk"((u16)~chosen), "0"(v));
+        __asm__("vpcompressd %1, %0%{%2%}%{z%}" : "=v"(split) : "v"(v), "Yk"(~chosen), "0"(v));
 #else
-        __asm__("vpcompressq %1, %0%{%2%}%{z%}" : "=v"(split) : "v"(v), "Yk"((u16)~chosen), "0"(v));
+        __asm__("vpcompressq %1, %0%{%2%}%{z%}" : "=v"(split) : "v"(v), "Yk"(~chosen), "0"(v));
 #endif
         split = opc_shuffle_V(split, split, N - 1 - opc_lanes_V());
     }
 #if BITS == 32
-    __asm__("vpcompressd %1, %0%{%2%}" : "+v"(split) : "v"(v), "Yk"((u16)chosen));
+    __asm__("vpcompressd %1, %0%{%2%}" : "+v"(split) : "v"(v), "Yk"(chosen));
 #else
-    __asm__("vpcompressq %1, %0%{%2%}" : "+v"(split) : "v"(v), "Yk"((u16)chosen));
+    __asm__("vpcompressq %1, %0%{%2%}" : "+v"(split) : "v"(v), "Yk"(chosen));
 #endif
     return split;
 #else
@@ -93,7 +93,7 @@ OPC_INLINE void opc_deal_V(V v, i64 count, V pivot, T **low, T **high) {
 /* Of more than `OPC_LEAF_V` keys, moves those below the pivot to the front, and counts them.
  * Some at each end wait in `held`, which leaves gaps. It always reads beside the smaller gap. */
 static __attribute__((noinline)) i64 opc_partition_V(T *keys, i64 count, T pivot) {
-    enum { VECTORS = 4, STEP = VECTORS * N };
+    enum { VECTORS = 8, STEP = VECTORS * N };
     const V pivots = opc_splat_V(pivot);
     const i64 spare = count % STEP;
     T *low = keys, *high = keys + count, *front = low + STEP + spare, *back = high - STEP;
@@ -147,12 +147,13 @@ static void opc_quicksort_V(T *keys, i64 start, i64 end, T least, T most, T ties
     }
 }
 
-/* Any `count` keys. It overwrites the `OPC_LEAF_V` that follow them. */
+/* Any `count` keys. It overwrites up to `OPC_LEAF_V` that follow them, which a leaf may sort. */
 static void opc_sort_keys_V(T *keys, i64 count, T ties, const opc_ranks *ranks) {
-#pragma GCC unroll 16
-    for (int k = 0; k < OPC_LEAF_V; k += N) {
-        opc_store_V((char *)(keys + count + k), opc_splat_V(OPC_MOST_KEY_V));
-    }
+    const V most = opc_splat_V(OPC_MOST_KEY_V);
+    T *const last = keys + count / N * N;
+    const V is_key = (V)(opc_lanes_V() < (T)(count % N));
+    opc_store_V((char *)last, opc_select_V(is_key, opc_load_V((char *)last), most));
+    for (i64 k = N; k <= opc_min(count + N, OPC_LEAF_V / 2); k += N) opc_store_V((char *)(last + k), most);
     const int patience = 2 * (64 - __builtin_clzll(count | 1));
     opc_quicksort_V(keys, 0, count, OPC_LEAST_KEY_V, OPC_MOST_KEY_V, ties, patience, ranks);
 }

@@ -37,16 +37,19 @@ static opc_keys opc_sift_V(const opc_row *row, opc_reader reader, T least, T mos
     for (i64 start = 0; start < row->length; start += OPC_SAMPLE) {
         const i64 length = opc_min(row->length - start, OPC_SAMPLE);
         reader.read(row, start, length, (char *)block);
-        for (i64 k = 0; k < length; k += N) {
-            const V v = opc_load_V((char *)(block + k));
-            u32 present = opc_first_bits_V(N);
-            if (__builtin_expect(length - k < N, 0)) present = opc_first_bits_V(length - k);
-            const u32 less = opc_less_bits_V(v, low) & present;
+        const T *key = block;
+        for (; key + N <= block + length; key += N) {
+            const V v = opc_load_V((const char *)key);
+            const u32 less = opc_less_bits_V(v, low);
             below += opc_count_bits_V(less);
             if (!kept) continue;
-            const u32 within = present & ~(less | opc_less_bits_V(high, v));
-            opc_store_V((char *)(kept + count), opc_split_V(v, within, 0));
-            count += opc_count_bits_V(within);
+            const u32 outside = less | opc_less_bits_V(high, v);
+            opc_store_V((char *)(kept + count), opc_split_V(v, ~outside, 0));
+            count += N - opc_count_bits_V(outside);
+        }
+        for (; key < block + length; key++) {
+            below += *key < least;
+            if (kept && least <= *key && *key <= most) kept[count++] = *key;
         }
     }
     return (opc_keys){(char *)kept, below, count};

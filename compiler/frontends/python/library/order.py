@@ -11,21 +11,35 @@ import numpy as np
 from opc.compiler.frontends.python import manipulation, operands, reductions
 from opc.compiler.frontends.python.operands import TracedArray, array, trace
 from opc.dialects.builder import Value
+from opc.dialects.control import make_if
 from opc.dialects.expr import ONE, ZERO, Expr, at_least, product
+from opc.dialects.function import YieldOp
+from opc.dialects.order import SHORT_ROW
 from opc.dialects.reductions import identity
 from opc.runtime.errors import DTypeError, ShapeError
 from opc.runtime.types import dtypes
-from opc.runtime.types.dtypes import BOOL, I64, U8
+from opc.runtime.types.dtypes import BOOL, I64, U8, U64
 
 _FEW_TESTS = 48
 """Up to this many, `isin` compares each element with all of them."""
+
+_TABLE_SHARE = 6
+"""It looks integers up in a table, if that has at most this many bytes for each element."""
 
 
 def _rows(a: Any, axis: Any, operation: str) -> tuple[Value, int]:
     value = operands.built_in(a, operation)
     if axis is None:
-        return value.reshape((product(value.shape),)), 0
-    return value, operands.axis(axis, value.rank, operation)
+        value, axis = value.reshape((product(value.shape),)), 0
+    k = operands.axis(axis, value.rank, operation)
+    prefer_short(value.shape[k])
+    return value, k
+
+
+def prefer_short(length: Expr) -> None:
+    """A short row is sorted far faster if its length is compiled in, as a window's width can be."""
+    if not length.is_constant and trace().likely(length) <= SHORT_ROW:
+        trace().prefer_constant(length)
 
 
 def _is_stable(operation: str, kind: Any, order: Any, stable: Any) -> bool:
@@ -165,10 +179,10 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Valu
     if table.rank != 1:
         raise ShapeError(f"searchsorted: it searches a vector, not {trace().show(table.shape)}")
     if sorter is not None:
-        if not (order := array(sorter)).dtype.is_integer:
-            raise DTypeError(f"searchsorted: the sorter must hold integers, not {order.dtype}")
-        operands.require_shape("searchsorted", order, table.shape)
-        table = table.gather({0: operands.as_indices(order)})
+        if not (given := array(sorter)).dtype.is_integer:
+            raise DTypeError(f"searchsorted: the sorter must hold integers, not {given.dtype}")
+        operands.require_shape("searchsorted", given, table.shape)
+        table = table.gather({0: operands.as_indices(given)})
     dtype = operands.result_type([table, values])
     table, values = table.promote(dtype), values.promote(dtype)
     if dtype.is_complex:
@@ -179,13 +193,13 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Valu
 def _as_ranks(table: Value, values: Value) -> tuple[Value, Value]:
     """Integers in the order of these complex numbers, and equal where they are."""
     both = table.builder.concat([table, values.reshape((product(values.shape),))], 0)
-    order = _by_keys(_keys(both), 0)
+    places = argsort(both)
     repeats = []
-    for part in (both.real.gather({0: order}), both.imag.gather({0: order})):
+    for part in (both.real.gather({0: places}), both.imag.gather({0: places})):
         last = part.shifted(0, 0)
         repeats.append(part.apply("equal", last) | part.apply("isnan") & last.apply("isnan"))
     ranks = (repeats[0] & repeats[1]).apply("bitwise_invert").cast(I64).scan("sum", 0)
-    ranks = ranks.zeros().scatter("set", ranks, {0: order})
+    ranks = ranks.zeros().scatter("set", ranks, {0: places})
     (length,) = table.shape
     rest = ranks.narrow(0, length, product(values.shape))
     return ranks.narrow(0, ZERO, length), rest.reshape(values.shape)
@@ -221,12 +235,42 @@ def _is_among(x: Value, tests: Value) -> Value:
     if count.is_constant and count.offset <= _FEW_TESTS:
         each = (x.apply("equal", test) for test in manipulation.unstack(tests))
         return reduce(Value.__or__, each, x.builder.full(False, BOOL, x.shape))
-    # One more at the end gives every search an element to compare with.
+    if not x.dtype.is_integer:
+        return _search_for(flat, tests).reshape(x.shape)
+    if x.dtype.size <= 2:
+        return _look_up(flat, tests, x.dtype.limits[0], Expr.of(1 << 8 * x.dtype.size)).reshape(
+            x.shape
+        )
+    t, room = trace(), _TABLE_SHARE * (count + flat.shape[0]) + 1
+    low, high = (tests.reduce(kind, [0]).cast(I64).reshape(()) for kind in ("min", "max"))
+    is_dense = (high - low).cast(U64).apply("less", t.builder.size(room).cast(U64)).ssa
+    dense, sparse = t.branch_bodies(is_dense)
+    with t.inside(dense):
+        t.builder.insert(YieldOp.make([_look_up(flat, tests, low, room).ssa]))
+    with t.inside(sparse):
+        t.builder.insert(YieldOp.make([_search_for(flat, tests).ssa]))
+    t.builder.insert(op := make_if(is_dense, dense.block, sparse.block, at=t.builder.location))
+    return Value(t.builder, op.chosen[0]).reshape(x.shape)
+
+
+def _look_up(x: Value, tests: Value, low: Value | int, room: Expr) -> Value:
+    """In a table of `room` integers from `low` on, and one more place for all the others."""
+
+    def place(numbers: Value) -> Value:
+        above = (numbers.promote(I64) - low).cast(U64)
+        return above.apply("minimum", x.builder.size(room).cast(U64)).cast(I64)
+
+    table, marks = x.builder.full(False, BOOL, (room + 1,)), x.builder.full(True, BOOL, tests.shape)
+    return table.scatter("set", marks, {0: place(tests)}).gather({0: place(x)})
+
+
+def _search_for(x: Value, tests: Value) -> Value:
+    """One more test at the end gives every search an element to compare with."""
+    (count,) = tests.shape
     greatest = identity("min", x.dtype) if x.dtype.is_integer else np.nan
     padded = sort(tests.pad(0, ZERO, ONE, greatest))
-    at = searchsorted(padded.narrow(0, ZERO, count), flat)
-    found = padded.gather({0: at}).apply("equal", flat) & at.apply("less", x.builder.size(count))
-    return found.reshape(x.shape)
+    at = searchsorted(padded.narrow(0, ZERO, count), x)
+    return padded.gather({0: at}).apply("equal", x) & at.apply("less", x.builder.size(count))
 
 
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {

@@ -38,6 +38,7 @@ class _Rows:
         kept = tuple(size for k, size in enumerate(value.shape) if k not in axes)
         shape = reduced_shape(value.shape, axes) if keepdims else kept
         omits_nan = operation.startswith("nan") and value.dtype.is_inexact
+        order.prefer_short(product(value.shape[k] for k in axes))
         return _Rows(value.merged(axes), axes, shape, omits_nan)
 
     @property
