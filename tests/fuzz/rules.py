@@ -227,6 +227,20 @@ def assign(s):
     return line and _rounded(s, line)
 
 
+@rule(1)
+def select(s):
+    x, at = _rounded(s, s.x), f"np.flatnonzero({s.x} > 1)"
+    rows = f"({x} > 1).any({tuple(range(1, s.rank))})"
+    return s.one(
+        f"padded({x}[{x} > 1], {x}.ravel())",
+        f"padded({x}[{rows}], {x})",
+        f"padded(np.bitwise_count({at}), {x}.ravel())",
+        f"padded(np.nonzero({x})[-1], {x}.ravel())",
+        f"put({x}, {x} > 1, {x}[{x} > 1][::-1])",
+        f"whole({x}[{x} != 0]).sum()" if s.value(x).size < 200 else None,
+    )
+
+
 def _factors(s, x):
     """`x` and a matrix or a vector that fits it on either side, or `x` and itself."""
     batch = [s.one(n, 1) for n in s.shape[:-2]][s.one(0, 9) :] or [s.one(2, 3)] * s.chance(0.15)

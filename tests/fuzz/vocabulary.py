@@ -21,6 +21,13 @@ def add_at(x, key, values):
     return x
 
 
+def padded(part, like):
+    """One whose length depends on values, at the start of zeros."""
+    zeros = np.zeros_like(like, part.dtype)
+    zeros[: len(part)] = part
+    return zeros
+
+
 def whole(x):
     """Ones and zeros, whose sums and products are exact in any order."""
     return (x > 1).astype(x.dtype)
@@ -96,7 +103,15 @@ _NN = SimpleNamespace(
     layer_norm=lambda x, eps: _rms_norm(x - x.mean(-1, keepdims=True), eps),
     attention=_attention,
 )
-_SHARED = {"np": np, "put": put, "add_at": add_at, "whole": whole, "tame": tame, "size": size}
+_SHARED = {
+    "np": np,
+    "put": put,
+    "padded": padded,
+    "add_at": add_at,
+    "whole": whole,
+    "tame": tame,
+    "size": size,
+}
 
 TRACED = _SHARED | {
     "cast": opc.astype,

@@ -7,6 +7,7 @@ as a compiled kernel, and those that only make or rearrange an array call their 
 from opc.compiler.api.functions.arranging import *  # noqa: F403
 from opc.compiler.api.functions.creating import *  # noqa: F403
 from opc.compiler.api.functions.elementwise import *  # noqa: F403
+from opc.compiler.api.functions.filtering import *  # noqa: F403
 from opc.compiler.api.functions.inspecting import *  # noqa: F403
 from opc.compiler.api.functions.inspecting import (
     __array_namespace_info__ as __array_namespace_info__,

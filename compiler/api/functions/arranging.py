@@ -110,7 +110,7 @@ def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: A
 
 @like_numpy()
 def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> Any:
-    """Each element along an axis, that many times. The counts cannot be traced arrays."""
+    """Each element along an axis, that many times: one count for all, or one for each."""
     return selection.repeat(x, repeats, axis)
 
 

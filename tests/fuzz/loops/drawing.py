@@ -18,6 +18,7 @@ _LOCALS = {
     "v": ("np.zeros(m, a.dtype)", "w * 2", "b[0].copy()"),
     "r": ("np.array([x[0], y[0], w[0]])",),
     "u": ("np.ones(3, a.dtype)",),
+    "g": ("x * 2", "y[y > 0]", "w.copy()"),
     "s": ("x[0]", "0.0", "0.0"),
     "t": ("y[-1]", "1.0", "h"),
     "p": ("0", "1", "k"),
@@ -186,6 +187,7 @@ class _Writer:
             lambda: self.rebinding(e, n),
             lambda: self.swap(e, n),
             lambda: self.call(e, n),
+            lambda: self.selection(e, n),
             *[append] * 5 * bool(self.collects),
         )
 
@@ -207,6 +209,17 @@ class _Writer:
             (e.element(), e.element()),
         )
         return f"{first}, {second} = {second}, {first}"
+
+    def selection(self, e, n):
+        """`g` is a vector whose length depends on values."""
+        name, mask = e.name(n), f"{e.view(Span(n))} > {e.scalar(0)}"
+        return e.one(
+            f"g = {e.vector(Span(n), 1)}[{mask}]",
+            f"g = g[g {e.one('<', '>')} {e.scalar(0)}] * {e.number()}",
+            f"{e.one('s', 't')} = g[-1] if len(g) else {e.element()}",
+            f"{name}[{mask}] = {e.view(Span(n))}[{mask}][::-1]",
+            f"p = int(np.flatnonzero({mask}).sum()) % 101 + len(g)",
+        )
 
     def call(self, e, n):
         name = e.name(n)

@@ -16,6 +16,7 @@ from opc.compiler.frontends.python.library import (
     nans,
     order,
     quantiles,
+    sets,
     signals,
 )
 
@@ -30,6 +31,7 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     **nans.FUNCTIONS,
     **order.FUNCTIONS,
     **quantiles.FUNCTIONS,
+    **sets.FUNCTIONS,
     **signals.FUNCTIONS,
 }
 """What traces each of NumPy's functions, under NumPy's own signature."""

@@ -20,7 +20,7 @@ def _truth(x: Any) -> Value:
     return operands.built_in(x, "a test for zero").promote(BOOL)
 
 
-def _flat(value: Value) -> Value:
+def flat(value: Value) -> Value:
     return value.reshape((product(value.shape),))
 
 
@@ -57,16 +57,16 @@ def _compress(condition: Any, a: Any, axis: Any = None) -> Value:
 
 
 def _place(arr: Any, mask: Any, vals: Any) -> None:
-    place, chosen = updates.place_of(arr, "np.place"), _flat(_truth(mask))
+    place, chosen = updates.place_of(arr, "np.place"), flat(_truth(mask))
     old, builder = place.read(), chosen.builder
     problem = "the mask must have as many elements as the array"
     operands.require_shape("place", chosen, (product(old.shape),), problem)
-    values = _flat(operands.converted(vals, old.dtype))
+    values = flat(operands.converted(vals, old.dtype))
     (count,), given = masks.true_indices(chosen).shape, builder.size(values.shape[0])
     is_enough = given.apply("greater", 0) | builder.size(count).apply("equal", 0)
     computed.require(is_enough, ShapeError, "place: there are no values to put in")
     repeated = values.gather({0: builder.iota(count).apply("remainder", given)})
-    place.write(Masked(_flat(old), chosen, 0).replaced(repeated).reshape(old.shape), "np.place")
+    place.write(Masked(flat(old), chosen, 0).replaced(repeated).reshape(old.shape), "np.place")
 
 
 def _trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Value:
@@ -91,6 +91,6 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.flatnonzero: lambda a: masks.true_indices(_truth(a)),
     np.argwhere: _argwhere,
     np.compress: _compress,
-    np.extract: lambda condition, arr: _compress(_flat(array(condition)), arr),
+    np.extract: lambda condition, arr: _compress(flat(array(condition)), arr),
     np.place: _place,
 }
