@@ -77,7 +77,7 @@ def test_the_rules_reach_every_primitive():
     assert primitives - found == users_own | {"graph.vjp"}  # Tracing expands that.
 
 
-@pytest.mark.parametrize("rule", ["binary", "elementary", "total", "gradient"])
+@pytest.mark.parametrize("rule", ["binary", "elementary", "total", "gradient", "tangent"])
 def test_the_judge_notices_one_wrong_element(rule):
     graph = next(
         graph

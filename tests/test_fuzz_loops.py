@@ -61,6 +61,14 @@ def test_a_wrong_gradient_is_noticed(monkeypatch):
     assert cases.examine(case, setup).kind == "Mismatch: the gradient is wrong"
 
 
+def test_a_wrong_batch_is_noticed(monkeypatch):
+    case, vmap = written("x += y", "return [x * y]")._replace(seed=1), opc.vmap
+    setup = Setup(HOST, is_quick=True)
+    assert cases.examine(case, setup).has_batch
+    monkeypatch.setattr(opc, "vmap", lambda f, axes: vmap(lambda *x: [f(*x)[0][::-1]], axes))
+    assert cases.examine(case, setup).kind == "Mismatch: a mapped result is wrong"
+
+
 def test_a_failure_shrinks_to_the_expression_that_causes_it():
     case = next(c for c in map(drawing.draw, range(99)) if c.source.count("np.floor(") > 1)
     smallest = shrinking.shrink(case, lambda c: "np.floor(" in c.source, 1000)

@@ -3,6 +3,7 @@
 A line that NumPy refuses is dropped. One that may round differently from NumPy is `Near`.
 """
 
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -32,13 +33,15 @@ class Gradient(NamedTuple):
 class Rule(NamedTuple):
     write: Callable
     weight: int
+    is_mappable: bool
+    """Whether it suits `vmap`: no shape depends on values."""
 
 
 RULES = {}
 
 
-def rule(weight):
-    return lambda write: RULES.setdefault(write.__name__, Rule(write, weight))
+def rule(weight, *, is_mappable=True):
+    return lambda write: RULES.setdefault(write.__name__, Rule(write, weight, is_mappable))
 
 
 def _rounded(s, text):
@@ -395,8 +398,8 @@ def _smooth(s, dtype):
     )
 
 
-@rule(3)
-def gradient(s):
+def _differentiable(s):
+    """A function of `t`, and where to differentiate it."""
     dtype = s.one("float32", "float64") if np.prod(s.shape) < 2000 else "float64"
     s.x = at = s.smooth(s.shape, dtype)
     function = "t"
@@ -408,4 +411,38 @@ def gradient(s):
             return None
         if not s.rank or not 0 < np.prod(s.shape) <= 100_000:
             break
-    return Gradient(function, at)
+    return function, at
+
+
+@rule(3)
+def gradient(s):
+    return (found := _differentiable(s)) and Gradient(*found)
+
+
+@rule(2)
+def tangent(s):
+    if not (found := _differentiable(s)):
+        return None
+    (function, at), point = found, s.value(found[1])
+    text = f"jvp(lambda t: {function}, {at}, {s.smooth(point.shape, point.dtype.name)})"
+    return Near(text, "256 * (1 + size(exact).max(initial=0))")
+
+
+@rule(4, is_mappable=False)
+def mapped(s):
+    """Another rule's line, for a batch of some of its operands."""
+    others = [x for x in RULES.values() if x.is_mappable]
+    line = s.rng.choices(others, [x.weight for x in others])[0].write(s)
+    if not isinstance(line, str | Near):
+        return None
+    text = getattr(line, "text", line)
+    names = sorted(set(re.findall(r"\b[xv]\d+", text)))
+    names, count = s.rng.sample(names, s.rng.randint(1, len(names))), s.one(1, 2, 3, 3, 17)
+    axes = [s.rng.randint(0, s.value(name).ndim) for name in names]
+    out = s.rng.randint(0, s.value(text).ndim)
+    given = ", ".join(f"batch({x}, {count}, {axis})" for x, axis in zip(names, axes, strict=True))
+    text = f"vmap(lambda {', '.join(names)}: {text}, {axes}, {out})({given})"
+    if isinstance(line, str):
+        return text
+    scale = f"lambda exact, {', '.join(names)}: {line.scale} + np.zeros(exact.shape)"
+    return Near(text, f"vmap({scale}, {[out, *axes]}, {out})(exact, {given})")

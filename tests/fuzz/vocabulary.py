@@ -42,6 +42,28 @@ def size(x):
     return np.where(np.isfinite(x), abs(x + 0.0), 0)  # The least integer has no positive.
 
 
+def batch(x, count, axis):
+    """Members that differ, and have only the elements of `x`."""
+    kinds = [x, np.flip(x), np.roll(x, 1)] if x.ndim else [x] * 3
+    return np.take(np.stack(kinds, axis), np.arange(count) % 3, axis)
+
+
+def _looped(function, in_axes, out_axis):
+    def mapped(*args):
+        members = zip(
+            *(np.moveaxis(x, k, 0) for x, k in zip(args, in_axes, strict=True)), strict=True
+        )
+        return np.stack([function(*member) for member in members], out_axis)
+
+    return mapped
+
+
+def _tangent(function, x, direction):
+    """By a step along the imaginary axis, in which nothing cancels."""
+    moved = x.astype(np.float64) + 1e-30j * direction.astype(np.float64)
+    return (np.imag(function(moved)) / 1e-30).astype(x.dtype)
+
+
 def widened(x):
     """opc holds a 16-bit float as a float32, which a cast, a store or a result rounds."""
     return x.astype(np.float32) if "float16" in x.dtype.name else x
@@ -111,9 +133,12 @@ _SHARED = {
     "whole": whole,
     "tame": tame,
     "size": size,
+    "batch": batch,
 }
 
 TRACED = _SHARED | {
+    "vmap": opc.vmap,
+    "jvp": lambda function, x, direction: opc.jvp(function, (x,), (direction,))[1],
     "cast": opc.astype,
     "checkpoint": opc.checkpoint,
     "erf": opc.erf,
@@ -124,6 +149,8 @@ TRACED = _SHARED | {
     "nn": opc.nn,
 }
 NUMPY = _SHARED | {
+    "vmap": _looped,
+    "jvp": _tangent,
     "cast": _cast,
     "checkpoint": lambda function: function,
     "erf": _erf,

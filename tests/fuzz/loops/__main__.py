@@ -74,9 +74,10 @@ def main(seed, count, minutes, names, shrink, failures, refusals, replay):
             break
         case, setup = drawing.draw(number), checks.setup_for(number, names or TARGETS, ["numpy"])
         match run(case, setup):
-            case Verdict(calls, has_loop, has_gradient) if calls:
+            case Verdict(calls, has_loop, has_gradient, has_batch) if calls:
                 passed.update(["functions passed", f"on {setup.target}"])
                 passed.update({"with a compiled loop": has_loop, "with a gradient": has_gradient})
+                passed.update({"under vmap": has_batch})
             case Finding(kind, is_refusal=True) if not refusals:
                 refused[kind] += 1
             case Finding(kind) as finding:

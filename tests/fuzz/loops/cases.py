@@ -70,6 +70,7 @@ class Verdict(NamedTuple):
     has_loop: bool = False
     """Whether a program has one, so that not all was unrolled."""
     has_gradient: bool = False
+    has_batch: bool = False
 
 
 class Finding(NamedTuple):
@@ -152,6 +153,9 @@ def check(case, target):
     if case.kind == "smooth" and verdict.calls:
         with checks.noting("in the gradient"):
             verdict = verdict._replace(has_gradient=_check_gradient(case, target))
+    if case.seed % 4 == 1 and verdict.calls:
+        with checks.noting("under vmap"):
+            verdict = verdict._replace(has_batch=_check_batch(case, target))
     return verdict
 
 
@@ -231,8 +235,45 @@ def _check_gradient(case, target):
     left, right = np.diff(values) / _STEP
     if abs(left) > 1e5 or not math.isclose(left, right, rel_tol=1e-4, abs_tol=1e-4):
         return False
-    gradients = opc.jit(opc.grad(loss), target=target)(point, others)
+
+    def both_modes(point, others, direction):
+        _, tangent = opc.jvp(lambda point: loss(point, others), (point,), (direction,))
+        return opc.grad(loss)(point, others), tangent
+
+    gradients, tangent = opc.jit(both_modes, target=target)(point, others, direction)
     slope = sum(np.sum(g * d) for g, d in zip(gradients, direction, strict=True))
     if not math.isclose(slope, (left + right) / 2, rel_tol=1e-4, abs_tol=1e-4):
         raise Mismatch(f"the gradient is wrong\nIts slope is {slope}, not {(left + right) / 2}")
+    if not math.isclose(tangent, slope, rel_tol=1e-7, abs_tol=1e-7):
+        raise Mismatch(f"the tangent is wrong\nIt is {tangent}, and the gradient gives {slope}")
+    return True
+
+
+def _check_batch(case, target):
+    """Against a call for each member. False if one raises, or if their shapes may differ."""
+    function, rng = case.function(), random.Random(case.seed)
+    calls = [case.arguments(*case.sizes[0], call) for call in range(3)]
+    axes = [rng.choice([0, 0, -1, None]) if k else 0 for k in range(6)] + [None, None]
+
+    def member(*given):
+        own = [x.copy() if axis is None else x for x, axis in zip(given[:6], axes, strict=False)]
+        return function(*own, *given[6:])
+
+    def stacked():
+        columns = zip(zip(*calls, strict=True), axes, strict=True)
+        return [xs[0] if axis is None else np.stack(xs, axis) for xs, axis in columns]
+
+    given, shared = stacked(), calls[0]
+    own = [[y if k is None else x for x, y, k in zip(c, shared, axes, strict=True)] for c in calls]
+    expected = [_plainly(member, arguments) for arguments in own]
+    if any(x is None or isinstance(x, Exception) for x in expected):
+        return False
+    try:
+        found = opc.jit(opc.vmap(member, axes), target=target)(*given)
+    except opc.ShapeError as error:
+        if "the shape of a result depends on values" in str(error):
+            return False
+        raise
+    _compare(case, "a mapped result", found, list(map(np.stack, zip(*expected, strict=True))))
+    _compare(case, "a mapped argument", given, stacked())
     return True
