@@ -21,7 +21,7 @@ from opc.dialects.companions import Companions
 from opc.dialects.control import ControlOp
 from opc.dialects.elementwise import ElementwiseOp
 from opc.dialects.facts import Facts
-from opc.dialects.reverse.activity import active_values, flow_of
+from opc.dialects.reverse.activity import active_values, flow_of, reachable
 from opc.dialects.reverse.editing import building, liveness, prune
 from opc.dialects.reverse.notes import CustomRule, Notes
 from opc.dialects.reverse.sweep import require_built_in, require_closed
@@ -29,6 +29,8 @@ from opc.runtime.errors import TraceError
 
 _GUARDS = "equal", "not_equal", "isnan"
 """A linear rule may apply these to its cotangent, so that 0 gives 0."""
+
+_STEPS = "sign", "floor", "ceil", "trunc", "round", "floor_divide"
 
 
 def push_forward(
@@ -102,13 +104,22 @@ class _Tangents(Companions):
             draft, cotangents, tangents = self._transposed(
                 rule.gradients, rule.inputs, rule.outputs, facts
             )
-        ops = [x for x in draft.ops if not (isinstance(x, ElementwiseOp) and x.row.name in _GUARDS)]
-        if not liveness(ops, tangents, replace(self.notes, is_last=True)).isdisjoint(cotangents):
+        if not self._is_linear(draft, cotangents, tangents):
             raise TraceError(
                 f"jvp: the backward rule of {rule.name} is not linear in its cotangent, so it "
                 "defines no tangent; use opc.vjp, opc.grad or opc.jacobian"
             )
         self._insert(draft)
+
+    def _is_linear(
+        self, draft: Block, cotangents: Sequence[SSAValue], tangents: Sequence[SSAValue]
+    ) -> bool:
+        """If a rule is not, its transpose reads the cotangents, or it has a step in them."""
+        ops = [op for op in draft.ops if _name_of(op) not in _GUARDS]
+        if not liveness(ops, tangents, replace(self.notes, is_last=True)).isdisjoint(cotangents):
+            return False
+        made = reachable(cotangents, lambda x: (y for use in x.uses for y in use.operation.results))
+        return not any(_name_of(x.owner) in _STEPS for x in made)
 
     def _transposed(
         self,
@@ -133,3 +144,7 @@ class _Tangents(Companions):
     def _insert(self, draft: Block) -> None:
         for op in list(draft.ops):
             self.builder.insert(draft.detach_op(op))
+
+
+def _name_of(op: object) -> str | None:
+    return op.row.name if isinstance(op, ElementwiseOp) else None

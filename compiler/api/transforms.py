@@ -59,7 +59,7 @@ def vmap(
 
     mapped.__name__ = mapped.__qualname__ = f"vmap_{name}"
     mapped.__doc__ = f"`opc.vmap` of `{name}`."
-    key = "vmap", repr((in_axes, out_axes, axis_size))
+    key = "vmap", repr((in_axes, out_axes)), axis_size
     return remembered(fn, key, lambda: jitted_like(fn, mapped))
 
 

@@ -389,7 +389,8 @@ def _smooth(s, dtype):
         s.one(f"nn.softmax(np.sin(t), {axis}) + t", "nn.layer_norm(t, eps=0.5)"),
         s.one("nn.silu(np.sin(t))", f"nn.glu(np.sin(t), {axis})", "nn.rms_norm(t, eps=0.5)"),
         lambda: _windows(s, "t"),
-        f"np.fft.{s.word('fft rfft')}(t, None, {axis}, 'ortho').{s.word('real imag')}",
+        f"linear(lambda t: np.fft.{s.word('fft rfft')}(t, None, {axis}, 'ortho')"
+        f".{s.word('real imag')}, t)",
         lambda: f"np.take(t, {s.indices([s.size()], length)}, {axis})",
         lambda: f"put(t, np.s_[{(key := _key(s))}], np.flip(t[{key}]) * 2)",
         lambda: f"t @ {s.smooth([s.shape[-1], s.size(MATRIX_SIZES)], dtype)} / {root}",

@@ -58,6 +58,11 @@ def _looped(function, in_axes, out_axis):
     return mapped
 
 
+def _linear(function, x):
+    """For a function that takes only real numbers, so that an imaginary step passes through it."""
+    return function(x.real) + 1j * function(x.imag) if np.iscomplexobj(x) else function(x)
+
+
 def _tangent(function, x, direction):
     """By a step along the imaginary axis, in which nothing cancels."""
     moved = x.astype(np.float64) + 1e-30j * direction.astype(np.float64)
@@ -137,6 +142,7 @@ _SHARED = {
 }
 
 TRACED = _SHARED | {
+    "linear": lambda function, x: function(x),
     "vmap": opc.vmap,
     "jvp": lambda function, x, direction: opc.jvp(function, (x,), (direction,))[1],
     "cast": opc.astype,
@@ -149,6 +155,7 @@ TRACED = _SHARED | {
     "nn": opc.nn,
 }
 NUMPY = _SHARED | {
+    "linear": _linear,
     "vmap": _looped,
     "jvp": _tangent,
     "cast": _cast,

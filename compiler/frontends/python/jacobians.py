@@ -8,12 +8,11 @@ from typing import Any
 from opc.compiler.frontends.python import tape
 from opc.compiler.frontends.python.interpreter import follow
 from opc.compiler.frontends.python.interpreter.control.seals import sealed
-from opc.compiler.frontends.python.mapping import moved, new_batcher
+from opc.compiler.frontends.python.mapping import moved
 from opc.compiler.frontends.python.tape import Recording
 from opc.compiler.frontends.python.tracer import record
-from opc.dialects.batching.batcher import Batcher
+from opc.dialects.batching.basis import Basis
 from opc.dialects.builder import Value
-from opc.dialects.expr import ONE, product
 from opc.runtime import tree
 from opc.runtime.errors import DTypeError
 from opc.runtime.tree import Path
@@ -36,7 +35,7 @@ def jacobian(
     The auxiliary data comes second.
     """
     given = tape.Primals.of(operation, primals)
-    bases = _bases(operation, given.values) if is_forward else {}
+    bases = {k: _basis(operation, tree.show(k), x) for k, x in given.values.items() if is_forward}
     recording = given.record(function, has_aux=has_aux)
     for path, leaf in tree.leaves(recording.result):
         if leaf is not None and path not in recording.outputs:
@@ -59,42 +58,30 @@ def jacobian(
     return follow.closed(tree.map_leaves(of_output, recording.result)), recording.aux
 
 
-def _basis(operation: str, like: Value) -> tuple[Batcher, Value]:
-    """A batch of the arrays that are 1 at one element and 0 elsewhere, and its member."""
-    if like.dtype.kind != "f":
+def _basis(operation: str, what: str, like: Value) -> Basis:
+    if like.dtype.is_complex:
         raise DTypeError(
-            f"{operation} is not defined for {like.dtype} on this side; take the real and the "
+            f"{operation} needs {what} to be real, not {like.dtype}; use its real and its "
             "imaginary part as two arrays"
         )
-    size = product(like.shape)
-    index = like.builder.iota(size)
-    identity = index.reshape((size, ONE)).apply("equal", index).cast(like.dtype)
-    batcher = new_batcher(size)
-    return batcher, batcher.member(identity.reshape((size, *like.shape)))
-
-
-def _bases(operation: str, values: Mapping[Path, Value]) -> dict[Path, tuple[Batcher, Value]]:
-    return {path: _basis(operation, x) for path, x in values.items()}
+    return Basis(like, tape.notes())
 
 
 def _rows(recording: Recording) -> Blocks:
-    blocks: Blocks = {}
+    operation, blocks = recording.primals.operation, Blocks()
     for output, y in recording.outputs.items():
-        batcher, cotangent = _basis(recording.primals.operation, y)
-        with sealed(f"a backward rule, under {recording.primals.operation},"):
-            found = recording.pull_back({output: cotangent})
-        batcher.finish()
-        blocks |= {(output, path): batcher.of(row.ssa) for path, row in found.items()}
+        basis = _basis(operation, "the result", y)
+        with sealed(f"a backward rule, under {operation},"):
+            found = recording.pull_back({output: basis.member})
+        for path, rows in zip(found, basis.finish([*found.values()]), strict=True):
+            blocks[output, path] = rows
     return blocks
 
 
-def _columns(recording: Recording, bases: Mapping[Path, tuple[Batcher, Value]]) -> Blocks:
-    blocks: Blocks = {}
-    # Each batcher starts after the member of the one before, which must outlast it.
-    for path, (batcher, tangent) in reversed(bases.items()):
-        found = recording.push_forward({path: tangent})
-        batcher.notes = tape.notes(recording.tape)
-        batcher.finish()
-        for output, column in found.items():
-            blocks[output, path] = moved(batcher.of(column.ssa), 0, column.rank)
+def _columns(recording: Recording, bases: Mapping[Path, Basis]) -> Blocks:
+    blocks = Blocks()
+    for path, basis in bases.items():
+        found = recording.push_forward({path: basis.member})
+        for output, columns in zip(found, basis.finish([*found.values()]), strict=True):
+            blocks[output, path] = moved(columns, 0, columns.rank - 1)
     return blocks

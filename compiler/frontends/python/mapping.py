@@ -22,10 +22,6 @@ from opc.runtime.errors import DTypeError, ShapeError, TraceError
 from opc.runtime.tree import Path
 
 
-def new_batcher(size: Expr) -> Batcher:
-    return Batcher(trace().builder, tape.notes(), size=size)
-
-
 def moved(x: Value, source: int, destination: int) -> Value:
     axes = [k for k in range(x.rank) if k != source]
     axes.insert(destination, source)
@@ -135,7 +131,8 @@ def vmap(
         for path, axis in _axes_by_path("in_axes", arguments[key][1], nested, (key,))
         if axis is not None
     ]
-    batcher, since = new_batcher(_size(mapped, axis_size)), tick()
+    size = _size(mapped, axis_size)
+    batcher, since = Batcher(trace().builder, tape.notes(), size=size), tick()
     given = [value for value, _ in arguments.values()]
     with sealed(f"{name}, under vmap,", function, *given):
         members = {x.path: x.member(batcher) for x in mapped}

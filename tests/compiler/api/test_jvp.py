@@ -98,6 +98,12 @@ def test_a_loop_keeps_nothing_and_an_update_costs_only_its_part():
     assert not loop.collected and whole == {"graph.update_slice"}
 
 
+@pytest.mark.parametrize("jacobian", [opc.jacrev, opc.jacfwd])
+def test_nothing_is_multiplied_by_the_identity(jacobian):
+    w = np.array([[np.inf, 1, 2], [3, 4, 5]])  # It would turn the zeros into NaN.
+    assert_close(evaluated(jacobian(lambda x: w @ x), floats(3)), [w])
+
+
 def test_a_tangent_of_zero_gives_zero():
     found = evaluated(opc.jacfwd(np.sqrt), np.array([0.0, 4.0]))
     assert_close(found, [np.diag([np.inf, 0.25])])
@@ -131,9 +137,10 @@ def test_a_custom_rule_is_transposed():
     assert_close(evaluated(opc.hessian(repeated), x), by_rows)
 
 
-def test_a_rule_that_is_not_linear_has_no_tangent():
+@pytest.mark.parametrize("limit", [lambda g: np.clip(g, -1, 1), np.sign])
+def test_a_rule_that_is_not_linear_has_no_tangent(limit):
     clip = opc.custom_vjp(lambda x: x)
-    clip.defvjp(lambda x: (x, None), lambda _, g: (np.clip(g, -1, 1),))
+    clip.defvjp(lambda x: (x, None), lambda _, g: (limit(g),))
     with pytest.raises(opc.TraceError, match="not linear in its cotangent"):
         opc.jvp(clip, (1.0,), (1.0,))
     assert_close(evaluated(opc.jacobian(lambda x: clip(x) * 3), floats(2)), [np.eye(2)])

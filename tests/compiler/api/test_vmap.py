@@ -2,7 +2,9 @@
 
 import dataclasses
 import functools
+import pickle
 
+import cloudpickle
 import numpy as np
 import pytest
 
@@ -10,6 +12,7 @@ import opc
 from opc.dialects.evaluate import evaluate
 from opc.runtime import tree
 from support import assert_same, transforms
+from support.exported import Library
 from support.transforms import (
     FUNCTIONS,
     arguments,
@@ -89,6 +92,16 @@ def test_compiled_programs_take_any_batch(names):
         found = [x for _, x in tree.leaves(program(*args))]
         assert_close(found, looped(function, (0, 0, 0), *args))
     assert all(len(x) == 0 for _, x in tree.leaves(program(*batch((0, 0, 0), 0))))
+
+
+@pytest.mark.full
+def test_it_is_saved_exported_and_pickled(tmp_path):
+    mapped, args = opc.vmap(transforms.branches), batch((0, 0, 0))
+    (wanted,) = looped(transforms.branches, (0, 0, 0), *args)
+    opc.compile(mapped, *specs((0, 0, 0))).save(tmp_path / "mapped.opc")
+    assert_close(opc.load(tmp_path / "mapped.opc")(*args), wanted)
+    assert_close(Library.of(mapped, *specs((0, 0, 0)), out=tmp_path)(*args), wanted)
+    assert_close(pickle.loads(cloudpickle.dumps(mapped))(*args), wanted)
 
 
 @dataclasses.dataclass
