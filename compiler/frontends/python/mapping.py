@@ -10,6 +10,7 @@ from typing import Any
 from opc.compiler.frontends.python import operands, tape
 from opc.compiler.frontends.python.interpreter import follow
 from opc.compiler.frontends.python.interpreter.control.seals import sealed
+from opc.compiler.frontends.python.interpreter.values import session
 from opc.compiler.frontends.python.memory import Place, keeps_c_order
 from opc.compiler.frontends.python.operands import trace
 from opc.compiler.frontends.python.scopes import tick
@@ -119,6 +120,7 @@ def vmap(
     axis_size: Any,
 ) -> Any:
     """`arguments` has each value and its axes by name. `call` takes those for one member."""
+    began = tick()
     opened = {
         key: follow.opened(value, lifts=False)
         for key, (value, axes) in arguments.items()
@@ -151,6 +153,8 @@ def vmap(
     for x, new in zip(updated, updates, strict=True):
         whole = record_array(moved, batcher.of(new.ssa), 0, x.axis)
         follow.call(operator.setitem, x.leaf, ..., whole)
+    if updated:
+        session().overlap.use_again(began)
     return follow.closed(result)
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import operator
 import pickle
 
 import cloudpickle
@@ -184,6 +185,12 @@ def test_an_update_of_a_member_reaches_the_argument():
     found = opc.jit(lambda a: function(a, opc.vmap(centre, (1, 0))))(a)
     wanted = function(b, lambda a, out: list(map(centre, a.T, out)))
     assert_close([found, a], [wanted, b])
+
+
+@pytest.mark.parametrize("view", [lambda a: a, lambda a: a[::-1]])
+def test_no_member_misses_an_update_through_an_argument_that_overlaps(view):
+    with pytest.raises(opc.TraceError, match="another name|overlap in memory"):
+        opc.vmap(operator.iadd, (0, 1))(a := floats(3, 3), view(a))
 
 
 def test_a_member_that_fails_raises():

@@ -9,6 +9,7 @@ import numpy as np
 
 from opc.compiler.frontends.python.interpreter.recorder import Recorder, Register
 from opc.compiler.frontends.python.memory import Place
+from opc.compiler.frontends.python.scopes import tick
 from opc.runtime import _native
 from opc.runtime.errors import TraceError
 from opc.runtime.types.arrays import descriptor
@@ -62,6 +63,11 @@ class Overlap:
         self._recorder = recorder
         self.buffers: list[Buffer] = []
         self._guarded = 0, 0
+
+    def use_again(self, since: int) -> None:
+        """What has been used since then stands for many uses, of which some follow each write."""
+        for buffer in (x for x in self.buffers if x.last_use > since):
+            buffer.host_read = tick()
 
     def guard(self) -> bool:
         """Guards which of them share memory. Gives False if two that are one view must be one."""
