@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from abc import ABC
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +13,13 @@ from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def, var_operand_de
 
 from opc.dialects.attributes import Array, ArrayType, Ints, Text
 from opc.dialects.base import Backward, Gradients, PureOp, Sizes, Stage
-from opc.dialects.builder import Value
 from opc.dialects.elementwise import convert
 from opc.dialects.expr import Expr
 from opc.runtime import routines
 from opc.runtime.errors import TraceError
+
+if TYPE_CHECKING:
+    from opc.dialects.builder import Value
 
 
 @irdl_op_definition

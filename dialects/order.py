@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
@@ -12,8 +12,12 @@ from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def
 
 from opc.dialects.attributes import ArrayType, Int, Size, Text
 from opc.dialects.base import ArrayOp, Backward, Gradients, OpaqueOp, Sizes
+from opc.dialects.batch import Batch, Batched
 from opc.dialects.elementwise import broadcast_requirements
-from opc.dialects.expr import ZERO, Condition, Expr, apply, at_least, equal
+from opc.dialects.expr import ZERO, Condition, Expr, apply, at_least, equal, product
+from opc.dialects.gufunc import Delegating, call_routine
+from opc.dialects.views import SliceOp
+from opc.runtime.routines import order as routines
 from opc.runtime.types import dtypes
 
 if TYPE_CHECKING:
@@ -21,6 +25,8 @@ if TYPE_CHECKING:
 
 SHORT_ROW = 32
 """The longest that a network sorts. Fusion computes a value at no more indices than this."""
+
+_LONG_ROW = 1024
 
 
 def precedes(a: Value, b: Value) -> Value:
@@ -88,12 +94,25 @@ class SortingOp(OrderOp, ABC):
             else:
                 yield whole
 
+    def batched(self, at: Batch) -> Batched:
+        return at.along(self)
+
 
 @irdl_op_definition
-class SortOp(SortingOp):
+class SortOp(SortingOp, Delegating):
     """The two zeros may come in either order."""
 
     name = "graph.sort"
+
+    def delegated(
+        self, operands: Sequence[Value], likely: Callable[[Expr], int]
+    ) -> Sequence[Value] | None:
+        is_sliced = all(isinstance(use.operation, SliceOp) for use in self.result.uses)
+        if self.array.dtype not in (dtypes.I16, dtypes.U16) or self.start or is_sliced:
+            return None
+        if likely(self.length) < _LONG_ROW or not routines.has_narrow_vectors():
+            return None
+        return call_routine(routines.sort, operands, self.arrays, [self.axis.data])
 
     def gradients(self, at: Backward) -> Gradients:
         (x,), axis = at.operands, self.axis.data
@@ -120,6 +139,11 @@ class PartitioningOp(OrderOp, ABC):
         super().check()
         ranks = self.inputs[1]
         self.expect((ranks.dtype, ranks.rank) == (dtypes.I64, 1), "the ranks are a vector of i64")
+
+    def batched(self, at: Batch) -> Batched:
+        """A row that is partitioned at every member's ranks is so at its own."""
+        ranks = at.operands[1]
+        return at.remake(self, [at.spread[0], ranks.reshape((product(ranks.shape),))])
 
 
 @irdl_op_definition
@@ -176,6 +200,9 @@ class SearchsortedOp(ArrayOp):
         for row in np.ndindex(values.shape[:-1]):
             found[row] = np.searchsorted(rows[row], values[row], side)
         return found
+
+    def batched(self, at: Batch) -> Batched:
+        return at.remake(self, [at.lifted[0], at.spread[1]])
 
 
 OPERATIONS = (SortOp, ArgsortOp, PartitionOp, ArgpartitionOp, SearchsortedOp)

@@ -206,6 +206,25 @@ def scan(s):
     )
 
 
+@rule(3)
+def order(s):
+    if not s.rank:
+        return None
+    # Without a negative zero, which may stand on either side of a positive one.
+    x, axis = f"({s.x} + 0)" if s.is_float else s.x, s.axis
+    k, key = s.rng.randint(-s.shape[axis], s.shape[axis]), s.one("...", _key(s))
+    return s.one(
+        f"np.sort({x}, {s.one(axis, axis, None)})",
+        f"np.sort({x}, {axis})[{key}]",
+        f"np.argsort({s.x}, {axis}, stable=True)[{key}]",
+        f"np.partition({x}, {k}, {axis}).take({k}, {axis})",
+        f"np.take_along_axis({x}, np.argpartition({x}, {k}, {axis}).take([{k}], {axis}), {axis})",
+        f"np.median({x}, {_over(s)}) + 0",
+        lambda: f"np.sort({s.input([s.size()])}).searchsorted({x}, {s.word('left right')!r})",
+        lambda: f"np.isin({x}, {s.input([s.size()])})",
+    )
+
+
 @rule(2)
 def gather(s):
     x, axis = s.x, s.axis

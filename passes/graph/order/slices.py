@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from xdsl.ir import SSAValue
 from xdsl.rewriter import Rewriter
 
 from opc.dialects.attributes import Array, Exprs
@@ -9,21 +10,24 @@ from opc.dialects.builder import Builder, Value, with_size
 from opc.dialects.expr import Expr
 from opc.dialects.facts import Facts
 from opc.dialects.order import SHORT_ROW, ArgsortOp, OrderOp, PartitioningOp, SortOp
-from opc.dialects.views import SliceOp
+from opc.dialects.sources import FullOp
+from opc.dialects.views import ConcatOp, SliceOp
 
-_SORT_SHARE, _PARTITION_SHARE = 4, 32
+_SHARE = 4
 """A slice is selected if it is at most one in this many of the row's elements."""
 
 
 def narrowed(op: OrderOp, facts: Facts, likely: dict[str, int]) -> OrderOp:
-    """The operation that is in its place afterwards. A sort is one of the valid partitions."""
+    """The operation that is in its place afterwards."""
     users = [use.operation for use in op.result.uses]
     slices = [_merged(user) for user in users if isinstance(user, SliceOp)]
     if len(slices) < len(users) or not (span := _span(op, slices, facts)):
         return op
     (first, count), axis, length = span, op.axis.data, op.length.evaluate(likely)
-    share = _PARTITION_SHARE if isinstance(op, PartitioningOp) else _SORT_SHARE
-    if length > SHORT_ROW and count.evaluate(likely) > max(length // share, 2):
+    # A gradient may compute a partition again, whole, and must then find the same order.
+    if isinstance(op, PartitioningOp) and not _are_listed(first, count, op.ranks):
+        return op
+    if length > SHORT_ROW and count.evaluate(likely) > max(length // _SHARE, 2):
         return op
     # A lone slice may rest on names and checks that come after the sort.
     builder = Builder.replacing(op if len(slices) > 1 else slices[0])
@@ -39,6 +43,14 @@ def narrowed(op: OrderOp, facts: Facts, likely: dict[str, int]) -> OrderOp:
     Rewriter.erase_op(op)
     assert isinstance(part.ssa.owner, OrderOp)
     return part.ssa.owner
+
+
+def _are_listed(first: Expr, count: Expr, ranks: SSAValue) -> bool:
+    pieces = ranks.owner.operands if isinstance(ranks.owner, ConcatOp) else [ranks]
+    fills = (x.owner for x in pieces if isinstance(x.owner, FullOp) and x.owner.array.size != 0)
+    listed = {fill.value.value for fill in fills if fill.array.size.is_constant}
+    is_known = first.is_constant and count.is_constant and count.offset <= len(listed)
+    return is_known and listed.issuperset(range(first.offset, (first + count).offset))
 
 
 def _merged(inner: SliceOp) -> SliceOp:

@@ -53,10 +53,10 @@ x = normal(4, 6)
         (lambda x: x + np.ma.array([1.0], mask=[1]).copy()[:], opc.DTypeError, "masked array"),
         (lambda x: x if x > 0 else -x, opc.TraceError, "cannot branch.*where"),
         (lambda x: math.gamma(x[0, 0]), opc.TraceError, "no values"),
-        (lambda x: np.sort(x), opc.TraceError, "np.sort does not trace"),
+        (lambda x: np.roots(x), opc.TraceError, "np.roots does not trace"),
         (lambda x: np.emath.sqrt(x), opc.TraceError, "sqrt does not trace"),
         (lambda x: np.spacing(x), opc.TraceError, "np.spacing does not trace"),
-        (lambda x: x.argsort(), opc.TraceError, r"\.argsort does not trace"),
+        (lambda x: x.dumps(), opc.TraceError, r"\.dumps does not trace"),
         (lambda x: np.pad(x, 1, np.add), opc.TraceError, "a function for its mode"),
     ],
 )

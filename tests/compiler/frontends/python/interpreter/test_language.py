@@ -358,7 +358,7 @@ def suppressing(x, k):
 @pytest.mark.parametrize(
     "function",
     [
-        catching(lambda x, k: np.sort(x), Exception),
+        catching(lambda x, k: np.roots(x), Exception),
         catching(lambda x, k: x * 1j, BaseException),
         catching(lambda x, k: x.astype(object), TypeError),
         catching(lambda x, k: x.flags, AttributeError),

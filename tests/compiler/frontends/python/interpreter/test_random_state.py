@@ -211,7 +211,4 @@ def test_results_and_state_are_those_of_the_plain_function(seed):
         history(source, changes, opc.jit), history(source, changes, lambda f: f), strict=True
     )
     for call, (found, expected) in enumerate(pairs):
-        # An array that an argument has gone into cannot be sorted.
-        if isinstance(found, opc.TraceError) and "np.sort" in str(found):
-            return
         assert found == expected, f"call {call} of{source[source.index('y = x') :]}after {changes}"

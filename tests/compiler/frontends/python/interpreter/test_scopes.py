@@ -148,7 +148,7 @@ def test_a_call_that_is_rejected_leaves_each_scope():
         with lock, lock, np.printoptions(precision=2):
             s.w += x
             print(x)
-        return np.sort(x) if s.branches else -x
+        return np.roots(x) if s.branches else -x
 
     def is_as_before():
         with ThreadPoolExecutor(1) as pool:
