@@ -21,6 +21,7 @@ from opc.passes.cpu.pair_rows import PairRows
 from opc.passes.cpu.plan_polls import PlanPolls
 from opc.passes.cpu.schedule import Schedule
 from opc.passes.cpu.schedule_sorts import ScheduleSorts
+from opc.passes.cpu.stage_gathers import StageGathers
 from opc.passes.cpu.transpose_rows import TransposeRows
 from opc.passes.fusion.fuse import Fuse
 from opc.passes.gpu.fourier import ExpandFourier
@@ -130,6 +131,7 @@ def passes(
         # These move no read after a write of the same element, so those answers stand.
         yield TransposeRows(target)
         yield PairRows()
+        yield StageGathers(target)
         yield PlanPolls()
         # After all that reads stores, since the others know of only one value in each.
         yield InterleaveStores()

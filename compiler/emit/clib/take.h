@@ -31,6 +31,10 @@ OPC_INLINE V opc_take_V(const char *table, i64 stride, i64 length, i64xN at) {
         return (V)((M)v & __builtin_convertvector(is_inside, M));
     }
 #endif
+    /* Lanes often agree, as when sorted values are searched for, and one load is much sooner. */
+    if (!opc_any_i64xN((i64xN)(at != opc_splat_i64xN(at[0]))) && at[0] < length) {
+        return opc_splat_V(opc_load_V1(table + at[0] * stride)[0]);
+    }
     const i64xN safe = at & is_inside;
     T x[N];
 #pragma GCC unroll 8

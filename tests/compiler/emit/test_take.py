@@ -34,3 +34,16 @@ def test_each_row_of_a_scatter_keeps_its_own_order(dtype):
     assert_same(jitted(*given), function(*given))
     with pytest.raises(IndexError):
         jitted(*given[:2], given[2] + 2)
+
+
+@pytest.mark.every_target(instruction_sets=True)
+def test_a_chain_of_gathers_in_stages_may_update_its_own_indices():
+    def function(following, at):
+        was_odd, found = at % 2 == 1, at
+        for _ in range(7):
+            found = following[found]
+        at[...] = np.where(was_odd, found, -at)
+        return at
+
+    following, at = np.arange(100) * 37 % 100, np.arange(1003) // 11
+    assert_same(opc.jit(function)(following, at.copy()), function(following, at))
