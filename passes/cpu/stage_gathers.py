@@ -67,9 +67,9 @@ def _stages(ops: list[Operation]) -> list[list[Operation]]:
 
 def _split(loop: ForOp, stages: list[list[Operation]], facts: Facts, budget: int) -> None:
     ((variable, extent),) = loop.over.data
-    home = {op: k for k, stage in enumerate(stages) for op in stage}
+    home: dict[object, int] = {op: k for k, stage in enumerate(stages) for op in stage}
     inputs = [
-        list(dict.fromkeys(x for op in stage for x in op.operands if home.get(x.owner, k) < k))  # type: ignore[call-overload]
+        list(dict.fromkeys(x for op in stage for x in op.operands if home.get(x.owner, k) < k))
         for k, stage in enumerate(stages)
     ]
     passed = {x: array_of(x).dtype for values in inputs for x in values}
@@ -77,17 +77,20 @@ def _split(loop: ForOp, stages: list[list[Operation]], facts: Facts, budget: int
     if length is None or length * sum(dtype.size for dtype in passed.values()) > budget:
         return
     scratch = {x: ScratchOp.make(results=[Array(passed[x], (Expr.of(length),))]) for x in passed}
+    places = {x: Expr.of(variable) * dtype.size for x, dtype in passed.items()}
     loops = []
     for stage, values in zip(stages, inputs, strict=True):
-        offsets = {x: Expr.of(variable) * dtype.size for x, dtype in passed.items()}
         loads = {
-            x: LoadOp.make([scratch[x].buffer], [array_of(x)], offset=offsets[x]) for x in values
+            x: LoadOp.make([scratch[x].buffer], [array_of(x)], offset=places[x], aligned=True)
+            for x in values
         }
         for op in stage:
             loop.block.detach_op(op)
             op.operands = [loads[x].result if x in loads else x for x in op.operands]
         kept = (x for op in stage for x in op.results if x in scratch)
-        stores = [StoreOp.make([scratch[x].buffer, x], offset=offsets[x]) for x in kept]
+        stores = [
+            StoreOp.make([scratch[x].buffer, x], offset=places[x], aligned=True) for x in kept
+        ]
         loops.append(copy := loop.clone_without_regions())
         copy.regions[0].add_block(Block([*loads.values(), *stage, *stores]))
     Rewriter.replace_op(loop, [*scratch.values(), *loops], ())
