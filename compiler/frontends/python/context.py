@@ -340,6 +340,10 @@ class Trace:
             return True
         return False if self.promise(condition.negated(), why) else None
 
+    def foresee(self, condition: Condition, why: str) -> bool | None:
+        """As `settle`, for code that can do without: a Program is then left to take both cases."""
+        return self.facts.decide(condition) if self.is_snapshot else self.settle(condition, why)
+
     def decide(self, condition: Condition, why: str = "for a branch") -> bool:
         """Whether the condition holds for this call. The program is then only for calls like it."""
         if (known := self.facts.decide(condition)) is not None:

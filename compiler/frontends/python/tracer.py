@@ -37,6 +37,7 @@ from opc.runtime.types import byte_order, dtypes
 _MAKE_ARRAYS: tuple[Callable[..., Any], ...] = (
     *(np.array, np.copy, np.where, np.select, np.full, np.full_like),
     *(np.zeros, np.zeros_like, np.ones, np.ones_like, np.empty, np.empty_like),
+    np.cov,
 )
 """The NumPy functions that give a 0-d array where the others give a scalar."""
 

@@ -204,7 +204,7 @@ def polyval(p: Any, x: Any) -> Value:
 
     if count.is_constant and count.offset <= _MOST_UNROLLED:
         return functools.reduce(step, map(Expr.of, range(count.offset)), at.zeros())
-    if t.settle(at_least(count, 1), "for polyval") is False:
+    if t.foresee(at_least(count, 1), "for polyval") is False:
         return at.zeros()
     zeros = apply("add", at.zeros(), t.builder.full(0, coefficients.dtype, coefficients.shape[1:]))
     body = t.loop_body(k := t.new_name("k", count), count, [array_of(zeros.ssa)])

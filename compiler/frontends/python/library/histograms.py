@@ -106,7 +106,7 @@ def _ends(x: Value, given: Any, operation: str) -> list[Operand]:
         if len(ends) != 2 or any(isinstance(end, Value) and end.rank for end in ends):
             raise ShapeError(f"{operation}: a range is two numbers, the lower and the upper end")
         return ends
-    has_values = trace().settle(at_least(x.shape[0], 1), f"for {operation}")
+    has_values = trace().foresee(at_least(x.shape[0], 1), f"for {operation}")
     if has_values is False:
         return [0, 1]
     ends = [x.reduce(kind, [0]).reshape(()) for kind in ("min", "max")]

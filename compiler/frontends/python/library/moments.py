@@ -133,6 +133,8 @@ def cov(
     dtype: Any = None,
 ) -> Value:
     parts = _variables(m, y, rowvar, dtype)
+    if parts[0].shape[0] == 0:  # NumPy then gives float64, whatever the dtype.
+        return trace().builder.full(0, F64, (ZERO, ZERO))
     if isinstance(ddof, float) and ddof != int(ddof):
         raise ShapeError(f"cov: ddof must be a whole number, not {ddof}")
     lost = operands.as_dtype(operands.operand((0 if bias else 1) if ddof is None else ddof), F64)

@@ -12,7 +12,9 @@ from opc.compiler.frontends.python import arithmetic, manipulation, operands, re
 from opc.compiler.frontends.python.arithmetic import apply
 from opc.compiler.frontends.python.operands import array, trace
 from opc.dialects.builder import Value
+from opc.dialects.control import make_if
 from opc.dialects.expr import ONE, ZERO, Expr, at_least
+from opc.dialects.function import YieldOp
 from opc.runtime.errors import ShapeError, TraceError
 
 _MODES = "valid", "same", "full"
@@ -50,31 +52,41 @@ def _sliding_sums(a: Value, v: Value, before: Expr = ZERO, after: Expr = ZERO) -
     return reductions.reduce("sum", terms, 1, terms.dtype.numpy)
 
 
-def _correlated(a: Value, v: Value, mode: str, *, leans_back: bool) -> Value:
-    """`leans_back` says which way the mode "same" rounds, if `v` is the longer."""
-    t, (n,), (m,) = trace(), a.shape, v.shape
-    is_longer = t.settle(at_least(n, m), "for which operand of a convolution is the longer")
-    shorter = {True: m, False: n, None: t.facts.minimum(n, m)}[is_longer]
-    lean = t.facts.minimum(m - shorter, 1) * leans_back if is_longer is None else ZERO
-    lean = Expr.of(int(leans_back)) if is_longer is False else lean
-    # How many of the full result are left out at each end.
-    first = {"full": ZERO, "valid": shorter - 1}.get(mode, t.facts.floordiv(shorter - 1 + lean, 2))
-    last = shorter - 1 - first if mode == "same" else first
-    if is_longer is None:
-        return _sliding_sums(a, v, m - 1 - first, m - 1 - last)
-    if not is_longer:
-        return _in_pieces(v.flip(0), a.flip(0), n - 1 - first, n - 1 - last)
-    return _in_pieces(a, v, m - 1 - first, m - 1 - last)
-
-
-def _in_pieces(a: Value, v: Value, before: Expr, after: Expr) -> Value:
-    """As `_sliding_sums`, for a `v` that is no longer than `a`. Only the ends are padded."""
+def _in_pieces(a: Value, v: Value, mode: str, *, leans_back: bool = False) -> Value:
+    """For a `v` that is no longer than `a`. Only the ends are padded."""
     reach, pieces = v.shape[0] - 1, [_sliding_sums(a, v)]
+    before = after = reach if mode == "full" else ZERO
+    if mode == "same":
+        after = trace().facts.floordiv(reach + leans_back, 2)
+        before = reach - after
     if before != 0:
         pieces.insert(0, _sliding_sums(a.narrow(0, ZERO, reach), v, before=before))
     if after != 0:
         pieces.append(_sliding_sums(a.narrow(0, a.shape[0] - reach, reach), v, after=after))
     return a.builder.concat(pieces, 0)
+
+
+def _correlated(a: Value, v: Value, mode: str, *, leans_back: bool) -> Value:
+    """`leans_back` says which way the mode "same" rounds, if `v` is the longer."""
+    t, (n,), (m,) = trace(), a.shape, v.shape
+
+    def given(is_longer: bool) -> Value:
+        if is_longer:
+            return _in_pieces(a, v, mode)
+        return _in_pieces(v.flip(0), a.flip(0), mode, leans_back=leans_back)
+
+    test = at_least(n, m)
+    if (known := t.foresee(test, "for which operand of a convolution is the longer")) is not None:
+        return given(known)
+    longer = t.facts.maximum(n, m)
+    length = {"full": n + m - 1, "same": longer, "valid": longer * 2 - n - m + 1}[mode]
+    arms = t.branch_bodies([test])
+    for arm, is_longer in zip(arms, (True, False), strict=True):
+        with t.inside(arm):
+            t.builder.insert(YieldOp.make([given(is_longer).narrow(0, ZERO, length).ssa]))
+    t.builder.insert(branch := make_if([test], *(x.block for x in arms), at=t.builder.location))
+    t.sources[branch.results[0]] = [a.ssa, v.ssa]
+    return Value(t.builder, branch.results[0])
 
 
 def _signals(name: str, mode: Any, *given: Value) -> tuple[str, list[Value]]:

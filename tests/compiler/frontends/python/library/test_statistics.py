@@ -95,7 +95,7 @@ def assert_close(found, wanted, line, coarsest):
 
 def _dtypes():
     quick = np.float32, np.int8
-    every = (*EXACT_DTYPES, np.dtype(np.float16))
+    every = (*EXACT_DTYPES, *map(np.dtype, ("f2", "c8", "c16")))
     return [pytest.param(x, id=x.name, marks=[pytest.mark.full] * (x not in quick)) for x in every]
 
 
@@ -184,6 +184,19 @@ def test_either_operand_may_be_the_longer_if_data_gives_its_length(n):
     )
     line, arrays = ", ".join(calls), {"x": np.arange(9.0), "v": np.array([1.0, 10, 100, 1000])}
     assert_same(evaluated(line, arrays), numpys(line, arrays))
+
+
+@pytest.mark.full
+def test_a_saved_program_takes_any_lengths(tmp_path):
+    def function(x, v):
+        return np.convolve(x, v, "same"), np.histogram(x[1:], 3)[0], np.cov(v)
+
+    opc.compile(function, "f64[n]", "f64[m]").save(tmp_path / "signals.opc")
+    program = opc.load(tmp_path / "signals.opc")
+    for n, m in (37, 4), (1, 6):
+        x, v = (whole_numbers(k, dtype=np.float64) for k in (n, m))
+        assert_close(program(x, v), function(x, v), f"{n}, {m}", np.float64)
+    assert type(opc.jit(lambda v: np.cov(v))(v)) is np.ndarray
 
 
 @pytest.mark.every_target
