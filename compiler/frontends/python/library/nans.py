@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +16,7 @@ from opc.compiler.frontends.python.operands import array
 from opc.dialects.builder import Value
 from opc.dialects.reductions import identity
 from opc.runtime.errors import DTypeError, ShapeError
-from opc.runtime.types import dtypes
+from opc.runtime.types.dtypes import BOOL, from_numpy
 
 _Traced = Callable[..., Value]
 
@@ -29,7 +30,7 @@ def _counted(x: Value, where: Any, operation: str) -> Value:
     present = x.apply("isnan").apply("bitwise_invert")
     if where is True:
         return present
-    if (mask := array(where)).dtype is not dtypes.BOOL:
+    if (mask := array(where)).dtype is not BOOL:
         raise DTypeError(f"{operation}: where= must be bool, not {mask.dtype}; compare it with 0")
     return present & manipulation.spread(mask, x.shape, operation)
 
@@ -86,51 +87,22 @@ def _search(kind: str) -> _Traced:
     return function
 
 
-def _require_inexact(dtype: Any, operation: str) -> None:
-    if dtype is not None and not dtypes.from_numpy(dtype).is_inexact:
-        raise DTypeError(f"{operation} of floats cannot give {np.dtype(dtype)}; use astype")
-
-
-def _nanmean(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    *,
-    where: Any = True,
-) -> Value:
-    refuse_out("nanmean", out)
-    if (x := operands.built_in(a, "nanmean")).dtype.is_inexact:
-        _require_inexact(dtype, "nanmean")
-        where = _counted(x, where, "nanmean")
-    return reductions.mean(x, axis, dtype, keepdims, where)
-
-
-def _dispersion(plain: Callable[..., Any]) -> _Traced:
+def _moment(plain: Callable[..., Any]) -> _Traced:
     name, traced = f"nan{plain.__name__}", REDUCTIONS[plain]
 
     @functools.wraps(traced)
-    def function(
-        a: Any,
-        axis: Any = None,
-        dtype: Any = None,
-        out: Any = None,
-        ddof: Any = 0,
-        keepdims: Any = False,
-        *,
-        where: Any = True,
-        **options: Any,
-    ) -> Value:
-        if skips := (x := operands.built_in(a, name)).dtype.is_inexact:
-            _require_inexact(dtype, name)
-            where = _counted(x, where, name)
-        found: Value = traced(x, axis, dtype, out, ddof, keepdims, where=where, **options)
-        lost = options.get("correction", ddof)
-        if not skips or (type(lost) is int and not lost):
+    def function(*args: Any, **kwargs: Any) -> Value:
+        given = inspect.signature(traced).bind(*args, **kwargs).arguments
+        if skips := (x := operands.built_in(given["a"], name)).dtype.is_inexact:
+            if (dtype := given.get("dtype")) is not None and not from_numpy(dtype).is_inexact:
+                raise DTypeError(f"{name} of floats cannot give {np.dtype(dtype)}; use astype")
+            given["where"] = _counted(x, given.get("where", True), name)
+        found: Value = traced(**given)
+        lost = given.get("correction", given.get("ddof"))
+        if not skips or lost is None:
             return found
         # With no degree of freedom left, the plain one would give infinity.
-        count = reductions.count_nonzero(where, axis, keepdims)
+        count = reductions.count_nonzero(given["where"], given.get("axis"), given.get("keepdims"))
         return found.unless(arithmetic.apply("less_equal", count, lost), math.nan)
 
     return function
@@ -145,7 +117,7 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.nanmin: _extreme("min"),
     np.nanargmax: _search("argmax"),
     np.nanargmin: _search("argmin"),
-    np.nanmean: _nanmean,
-    np.nanvar: _dispersion(np.var),
-    np.nanstd: _dispersion(np.std),
+    np.nanmean: _moment(np.mean),
+    np.nanvar: _moment(np.var),
+    np.nanstd: _moment(np.std),
 }
