@@ -63,8 +63,9 @@ def interp(
 ) -> Value:
     if array(fp).dtype.is_complex:
         given = [None if y is None else array(y) for y in (fp, left, right)]
-        real = interp(x, xp, *(y and y.real for y in given), period)
-        return real.complex(interp(x, xp, *(y and y.imag for y in given), period))
+        parts = [y and y.real for y in given], [y and y.imag for y in given]
+        real, imag = (interp(x, xp, own, low, high, period) for own, low, high in parts)
+        return real.complex(imag)
     points, values = _float64(xp), _float64(fp)
     problem = "xp and fp must be vectors of one length"
     operands.require_shape("interp", values, points.shape[:1] or (ONE,), problem)
