@@ -189,7 +189,7 @@ def test_an_update_of_a_member_reaches_the_argument():
 
 @pytest.mark.parametrize("view", [lambda a: a, lambda a: a[::-1]])
 def test_no_member_misses_an_update_through_an_argument_that_overlaps(view):
-    with pytest.raises(opc.TraceError, match="another name|overlap in memory"):
+    with pytest.raises(opc.TraceError, match=r"another name|overlap in memory"):
         opc.vmap(operator.iadd, (0, 1))(a := floats(3, 3), view(a))
 
 
