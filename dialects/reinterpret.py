@@ -12,6 +12,7 @@ from xdsl.irdl import irdl_op_definition, operand_def
 
 from opc.dialects.attributes import Array, ArrayType
 from opc.dialects.base import Backward, Gradients, Sizes
+from opc.dialects.batch import Batch, Batched
 from opc.dialects.builder import Value
 from opc.dialects.elementwise import convert
 from opc.dialects.expr import ONE, ZERO, Condition, Expr, equal
@@ -77,6 +78,9 @@ class ReinterpretOp(NamedOp):
         """Only a complex number and its parts are functions of one another."""
         is_smooth = self.inputs[0].dtype.real is self.array.dtype.real
         return [self.of(at.grad, self.inputs[0]) if is_smooth else None]
+
+    def batched(self, at: Batch) -> Batched:
+        return at.along(self)
 
 
 def _as_real(x: Value, dtype: DType, length: Expr) -> Value:

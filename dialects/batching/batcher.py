@@ -17,7 +17,7 @@ from opc.dialects import faults
 from opc.dialects.attributes import Array, ArrayType
 from opc.dialects.base import ArrayOp, Gradients, Op, PureOp
 from opc.dialects.batch import Batch
-from opc.dialects.batching.variation import Variation, names_in
+from opc.dialects.batching.variation import Variation, checks_flag, names_in
 from opc.dialects.builder import Value
 from opc.dialects.companions import Companions
 from opc.dialects.control import ControlOp, make_loop, new_body
@@ -29,6 +29,7 @@ from opc.dialects.reverse.editing import building, keep_results
 from opc.dialects.reverse.notes import CustomRule
 from opc.dialects.reverse.saving import row
 from opc.runtime.errors import ShapeError
+from opc.runtime.types.dtypes import U8
 
 
 @irdl_op_definition
@@ -112,6 +113,11 @@ class Batcher(Companions):
         return ends
 
     def _batch(self, op: Op, facts: Facts) -> None:
+        if checks_flag(op):
+            with self.beside(op, after=False):
+                least = self.of(op.operands[0]).cast(U8).reduce("min", [0])
+                op.operands = [least.reshape(()).apply("not_equal", 0).ssa]
+            return
         if isinstance(op, ControlOp):
             self.pass_on(op, self._varying, facts)
             keep_results(op, [x not in self._varying for x in op.results])

@@ -12,7 +12,7 @@ from xdsl.ir import Operation, Region, SSAValue
 
 from opc.dialects.attributes import array_of
 from opc.dialects.base import Op, PureOp
-from opc.dialects.control import ControlOp, LoopOp
+from opc.dialects.control import ControlOp, IfOp, LoopOp, is_check
 from opc.dialects.function import YieldOp
 from opc.dialects.matmul import MatmulOp
 from opc.dialects.nn.products import AttentionOp, LinearOp
@@ -27,6 +27,11 @@ Node = SSAValue | str | Operation | Region
 def names_in(op: Op) -> set[str]:
     sizes = (size for x in op.operands for size in array_of(x).shape)
     return {name for size in (*op.expressions(), *sizes) for name in size.names}
+
+
+def checks_flag(op: Operation) -> bool:
+    """Whether all that it does is raise unless a flag holds. That can be tested for all at once."""
+    return isinstance(op, IfOp) and bool(op.flag) and is_check(op) and len(op.no.block.ops) == 2
 
 
 class Variation:
@@ -55,7 +60,7 @@ class Variation:
                 implies[x] += op.results
         elif isinstance(op, LoopOp):
             deciding += op.carried[: op.is_conditional]
-        elif not isinstance(op, YieldOp):
+        elif not (isinstance(op, YieldOp) or checks_flag(op)):
             deciding += op.operands
         for node in deciding:
             implies[node].append(op)
@@ -84,7 +89,7 @@ class Variation:
 
     def touches(self, op: Operation) -> bool:
         """Whether anything in it varies."""
-        return any(x in self for inner in op.walk() for x in (inner, *inner.results))
+        return any(x in self for y in op.walk() for x in (y, *y.operands, *y.results))
 
     def is_ragged(self, value: SSAValue) -> bool:
         return any(name in self for size in array_of(value).shape for name in size.names)

@@ -207,6 +207,15 @@ def test_a_member_that_fails_raises():
         mapped(a + np.array([[0], [200], [0]]), np.array([0, 1, 1]))
 
 
+def test_a_check_of_values_is_made_for_the_whole_batch():
+    graph = graph_of(opc.vmap(lambda w: np.average(w, weights=w)), "f64[n,2]")
+    assert "graph.for" not in [op.name for op in graph.walk()]
+    assert_close(evaluate(graph, np.ones((3, 2))), [np.ones(3)])
+    assert_close(evaluate(graph, np.ones((0, 2))), [np.ones(0)])
+    with pytest.raises(ZeroDivisionError):
+        evaluate(graph, np.array([[1.0, 1], [1, -1]]))
+
+
 @opc.custom_vjp
 def clipped(x, w):
     return x * w
