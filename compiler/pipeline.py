@@ -35,6 +35,7 @@ from opc.passes.graph.differentiate import Differentiate
 from opc.passes.graph.distribute import Distribute
 from opc.passes.graph.expand_nonzero import ExpandNonzero
 from opc.passes.graph.flatten_updates import FlattenUpdates
+from opc.passes.graph.group_matrices import GroupMatrices
 from opc.passes.graph.guard_sizes import GuardSizes
 from opc.passes.graph.hoist_checks import HoistChecks
 from opc.passes.graph.order import LowerSorts
@@ -81,6 +82,8 @@ def passes(
     yield UnifySizes()
     # While operations are still whole.
     yield Delegate(calls_numpy)
+    if not is_gpu:
+        yield GroupMatrices()
     yield Decompose()
     if is_gpu:  # A CPU has a template.
         yield ExpandFourier()

@@ -43,7 +43,7 @@ def pull_back(
     if not inputs:
         return []
     builder, wanted = inputs[0].builder, {x.ssa for x in inputs}
-    notes, ops = notes or Notes(_fresh_names(builder.block)), _since(builder, wanted)
+    notes, ops = notes or Notes(fresh_names(builder.block)), _since(builder, wanted)
     for op in ops:
         if isinstance(op, BindOp):
             facts = op.facts_after(facts)
@@ -85,7 +85,7 @@ def _innermost(values: Collection[SSAValue]) -> Block:
     return block
 
 
-def _fresh_names(block: Block) -> Callable[[str], str]:
+def fresh_names(block: Block) -> Callable[[str], str]:
     taken: set[str] = set()
 
     def fresh(wanted: str) -> str:

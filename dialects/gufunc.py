@@ -13,8 +13,9 @@ from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def, var_operand_de
 
 from opc.dialects.attributes import Array, ArrayType, Ints, Text
 from opc.dialects.base import Backward, Gradients, PureOp, Sizes, Stage
+from opc.dialects.batch import Batch, Batched
 from opc.dialects.elementwise import convert
-from opc.dialects.expr import Expr
+from opc.dialects.expr import ONE, Expr
 from opc.runtime import routines
 from opc.runtime.errors import TraceError
 
@@ -59,16 +60,39 @@ class GufuncOp(PureOp):
         self, sizes: Sizes, *operands: NDArray[Any], functions: routines.Functions = ()
     ) -> Sequence[NDArray[Any]]:
         given = [convert(x, array.dtype) for x, array in zip(operands, self.inputs, strict=True)]
-        results = [
-            np.empty([size.evaluate(sizes) for size in array.shape], array.dtype.numpy)
-            for array in self.arrays
+        routine = routines.find(self.named.data, functions)
+        return run_routine(
+            routine, sizes, given, self.arrays, self.options.data if self.options else ()
+        )
+
+    def batched(self, at: Batch) -> Batched:
+        if not self.core:
+            return None
+        ranks = self.core.data
+        leading = self.arrays[-1].rank - ranks[-1]
+        operands = [
+            x.reshape((at.size, *(ONE,) * (leading + rank + 1 - x.rank), *x.shape[1:]))
+            if is_mapped
+            else x
+            for x, is_mapped, rank in zip(at.operands, at.is_mapped, ranks, strict=False)
         ]
-        options = self.options.data if self.options else ()
-        routines.find(self.named.data, functions)(*given, *results, *options)
-        return results
+        return at.remake(self, operands)
 
     def gradients(self, at: Backward) -> Gradients:
         raise TraceError(f"{self.title} has no gradient; use opc.custom_vjp or opc.stop_gradient")
+
+
+def run_routine(
+    routine: routines.Routine,
+    sizes: Sizes,
+    operands: Sequence[NDArray[Any]],
+    results: Iterable[Array],
+    options: Iterable[int] = (),
+) -> list[NDArray[Any]]:
+    """At once, for the evaluator."""
+    found = [np.empty([n.evaluate(sizes) for n in x.shape], x.dtype.numpy) for x in results]
+    routine(*operands, *found, *options)
+    return found
 
 
 def call_routine(

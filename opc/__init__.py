@@ -42,6 +42,7 @@ from opc.runtime.errors import (
     Error,
     InternalError,
     LimitError,
+    LinAlgError,
     NumericsError,
     ShapeError,
     ToolchainError,
@@ -54,7 +55,7 @@ from opc.runtime.system import threads as _threads
 if _typing.TYPE_CHECKING:
     from ml_dtypes import bfloat16
 
-    from opc import fft, nn
+    from opc import fft, linalg, nn
     from opc import onnx as onnx
     from opc import random as random
     from opc import torch as torch
@@ -239,6 +240,7 @@ __all__ = [
     "Error",
     "InternalError",
     "LimitError",
+    "LinAlgError",
     "NumericsError",
     "Program",
     "ShapeError",
@@ -346,6 +348,7 @@ __all__ = [
     "jvp",
     "less",
     "less_equal",
+    "linalg",
     "linspace",
     "load",
     "log",
@@ -486,7 +489,7 @@ def _load(name: str) -> _typing.Any:
     if name not in (*__all__, "onnx", "torch", "random"):
         raise AttributeError(f"module 'opc' has no attribute {name!r}")
     with _collector.less_often():
-        if name in ("fft", "nn", "onnx", "random", "torch"):
+        if name in ("fft", "linalg", "nn", "onnx", "random", "torch"):
             return _forks.import_module(f"opc.{name}")
         home = _forks.import_module(_HOMES.get(name, "opc.compiler.api.functions"))
     globals()[name] = getattr(home, name)

@@ -2,6 +2,8 @@
 
 import builtins
 
+import numpy as np
+
 
 class Error(Exception):
     """Base of every error that opc raises."""
@@ -64,6 +66,14 @@ class DivisionError(Error, ZeroDivisionError):
 
 class FixedShapeError(ShapeError, AttributeError):
     """An array cannot take the shape that is assigned to its `.shape`."""
+
+
+class LinAlgError(Error, np.linalg.LinAlgError):
+    """A matrix is singular or is not positive definite, or an iteration did not converge."""
+
+
+class MatrixShapeError(ShapeError, LinAlgError):
+    """A shape does not suit a function of linear algebra."""
 
 
 class MissingExtraError(Error, ImportError):

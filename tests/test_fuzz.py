@@ -73,6 +73,7 @@ def test_the_rules_reach_every_primitive():
             ]
             found |= {op.name for op in to_graph(graph, specs, {}).module.walk()}
     primitives = {op.name for op in GRAPH.operations if issubclass(op, PureOp)}
+    primitives -= {op.name for op in GRAPH.operations if getattr(op, "NEEDS_NUMPY", "")}
     users_own = {"graph.bits", "graph.custom", "graph.call", "graph.gufunc"}
     assert primitives - found == users_own | {"graph.vjp"}  # Tracing expands that.
 

@@ -42,6 +42,7 @@ def page() -> str:
         _section("`opc`", (name for name in opc.__all__ if _is_array_function(name))),
         _section("`opc.nn`", opc.nn.__all__),
         _section("`opc.random`", opc.random.__all__),
+        _section("`opc.linalg`", set(opc.linalg.__all__) - {"LinAlgError"}),
         _section("NumPy", in_numpy),
         "A ufunc of two arrays has `outer`, `reduce`, `accumulate` and `at` too.\n",
         _section("`scipy.special`", {*special.UFUNCS, *special.FUNCTIONS}),

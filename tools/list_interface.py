@@ -117,7 +117,9 @@ def variables() -> list[str]:
 def text() -> str:
     sections = {
         "Names": [
-            line for m in (opc, opc.nn, opc.random, opc.onnx, opc.torch) for line in _names(m)
+            line
+            for m in (opc, opc.linalg, opc.nn, opc.random, opc.onnx, opc.torch)
+            for line in _names(m)
         ],
         "What they return": [line for cls in _RETURNED for line in (cls.__name__, *_members(cls))],
         "Commands": list(commands()),

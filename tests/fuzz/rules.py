@@ -296,6 +296,22 @@ def matmul(s):
     return s.one(text, f"{text} * 2 - {s.input(s.value(text).shape[-1:])}")
 
 
+@rule(1)
+def factorization(s):
+    _matrix(s)
+    if not (n := min(*s.shape[-2:], s.one(2, 3, 4, 7, 18))):
+        return None
+    a = f"regular({s.x}, {n})"
+    text = s.one(
+        f"solve({a}[..., ::-1, :], {a}[..., :2])",
+        f"inv({a}[..., ::-1])",
+        f"det({a}[..., ::-1, :])",
+        f"cholesky({a}, upper={s.chance(0.5)})",
+        f"qr({a}[..., : {s.one(n, 2)}], {s.word('reduced complete')!r})[{s.one(0, 1)}]",
+    )
+    return Near(f"np.linalg.{text}", str(4 * n))
+
+
 @rule(2)
 def attention(s):
     _matrix(s)

@@ -37,6 +37,11 @@ def tame(x):
     return np.where(abs(x) < 16, x, 1) / 4
 
 
+def regular(x, n):
+    """A corner of each matrix, made so near to the identity that no error grows."""
+    return tame(x[..., :n, :n].astype(np.float64)) / (16 * n) + np.eye(n)
+
+
 def size(x):
     """For a bound on an error. Infinities and NaNs have none."""
     return np.where(np.isfinite(x), abs(x + 0.0), 0)  # The least integer has no positive.
@@ -139,6 +144,7 @@ _SHARED = {
     "tame": tame,
     "size": size,
     "batch": batch,
+    "regular": regular,
 }
 
 TRACED = _SHARED | {

@@ -105,7 +105,7 @@ class External:
         self, shapes: Sequence[Shape], show: Callable[[Shape], str]
     ) -> tuple[list[Shape], Mapping[str, Expr], list[tuple[Expr, Expr, str]]]:
         """Each operand's leading axes, the size for each name, and the sizes that must be equal."""
-        leading, sizes, pairs = list[Shape](), dict[str, Expr](), []
+        leading, sizes, pairs = list[Shape](), dict[str, Expr](), list[tuple[Expr, Expr]]()
         problem = f"the shapes {', '.join(map(show, shapes))} do not fit the signature"
         for shape, core in zip(shapes, self._takes, strict=True):
             if (count := len(shape) - len(core)) < 0:

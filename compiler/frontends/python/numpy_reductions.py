@@ -128,9 +128,6 @@ REDUCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.cumulative_sum: _cumulative("sum"),
     np.cumulative_prod: _cumulative("prod"),
     np.linalg.vecdot: lambda x1, x2, /, *, axis=-1: vectors.vecdot(x1, x2, axis),
-    np.linalg.norm: lambda x, ord=None, axis=None, keepdims=False: vectors.norm(
-        x, ord, axis, keepdims
-    ),
     np.linalg.vector_norm: lambda x, /, *, axis=None, keepdims=False, ord=2: vectors.vector_norm(
         x, axis, keepdims, ord
     ),

@@ -10,7 +10,7 @@ from opc.compiler.frontends.python.operands import array, trace
 from opc.compiler.frontends.python.scalars import plain
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, equal, product
-from opc.runtime.errors import ShapeError, TraceError
+from opc.runtime.errors import ShapeError
 from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import F64
 
@@ -61,19 +61,3 @@ def vector_norm(x: Any, axis: Any = None, keepdims: Any = False, order: Any = 2)
     if 0 < order < 1:  # Each zero is then a cusp.
         powers = powers.unless(sizes.apply("equal", 0), 0)
     return reduced("sum", powers).root(order)
-
-
-def norm(x: Any, order: Any = None, axis: Any = None, keepdims: Any = False) -> Value:
-    """As `np.linalg.norm`, for which two axes hold a matrix."""
-    value = array(x)
-    count = len(operands.axes(axis, value.rank, "norm"))
-    if count == 1 or (order is None and axis is None):
-        return vector_norm(value, axis, keepdims, order)
-    if count != 2:
-        raise ShapeError(f"norm: it takes one axis or two, not {count}; use np.linalg.vector_norm")
-    if order not in (None, "fro", "f"):
-        raise TraceError(
-            f"np.linalg.norm of a matrix does not trace with ord={order!r}; "
-            "use 'fro', name one axis, or use np.linalg.vector_norm"
-        )
-    return vector_norm(value, axis, keepdims)

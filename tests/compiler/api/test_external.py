@@ -104,6 +104,17 @@ def test_custom_vjp_gives_it_a_gradient():
     np.testing.assert_array_equal(opc.grad(lambda x: f(x).sum())(x), -scipy.special.j1(x))
 
 
+def test_vmap_gives_it_one_more_leading_axis():
+    calls = []
+    dot = opc.external(lambda a, b: calls.append(a.shape) or a @ b, "(n),(n)->()")
+    whole = opc.external(
+        lambda a, b: calls.append(a.shape) or np.vecdot(a, b), "(n),(n)->()", batched=True
+    )
+    f = opc.vmap(lambda v: dot(v, MATRICES[0]) + whole(v, MATRICES[0]))
+    np.testing.assert_allclose(f(MATRICES[:, 0]), 2 * MATRICES[:, 0] @ MATRICES[0].T)
+    assert calls == [(4,)] * 12 + [(3, 1, 4)]
+
+
 def test_a_program_runs_it_and_pickles_but_other_targets_refuse_it_by_name(tmp_path):
     program = opc.compile(expm, "f64[n,n]")
     for each in (program, pickle.loads(pickle.dumps(program))):

@@ -204,14 +204,14 @@ class Session:
         self.trace.wanted = self.control.conditions()
         self.escalate(reason=str(refusal))
         for length in self.trace.lengths.values():
-            self._leave_to_numpy(length)
+            self.leave_to_numpy(length)
 
     def keep_shapes_static(self, length: SSAValue) -> None:
         """A Program's results have a known shape wherever its constants alone decide that."""
         if self.is_snapshot and not self.trace.is_in_body:
-            self._leave_to_numpy(length)
+            self.leave_to_numpy(length)
 
-    def _leave_to_numpy(self, value: SSAValue) -> None:
+    def leave_to_numpy(self, value: SSAValue) -> None:
         sites = self.parameters.sites_behind(value)
         if not any(isinstance(site, Site) for site in sites):
             self.choose(self.choices.hosted, sites - self.choices.settled)

@@ -12,6 +12,7 @@ from opc.compiler.frontends.python.library import (
     filtering,
     fourier,
     histograms,
+    linalg,
     moments,
     nans,
     order,
@@ -25,6 +26,7 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     **calculus.FUNCTIONS,
     **complex_numbers.FUNCTIONS,
     **filtering.FUNCTIONS,
+    **linalg.FUNCTIONS,
     **fourier.FUNCTIONS,
     **histograms.FUNCTIONS,
     **moments.FUNCTIONS,
@@ -39,6 +41,7 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
 VIEWS: dict[Callable[..., Any], Callable[..., Any]] = {
     **building.VIEWS,
     **filtering.VIEWS,
+    **linalg.VIEWS,
     **signals.VIEWS,
 }
 """The same, for those whose result can share memory with their argument."""

@@ -199,7 +199,7 @@ def test_16_bit_floats_round_neither_the_sum_nor_the_count(dtype):
         ("opc.cumulative_sum(x)", opc.ShapeError, "needs axis="),
         ("np.subtract.reduce(x)", opc.TraceError, "np.subtract.reduce does not trace"),
         ("np.vecdot(x, x[:, :1])", opc.ShapeError, "same length on axis -1"),
-        ("np.linalg.norm(x, 2)", opc.TraceError, "of a matrix does not trace with ord=2"),
+        ("np.linalg.norm(x, 3)", opc.ShapeError, "a matrix has the orders"),
     ],
 )
 def test_a_mistake_is_named(line, error, message):

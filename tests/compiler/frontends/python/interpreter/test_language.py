@@ -343,7 +343,7 @@ def test_an_error_that_numpy_would_raise_too_is_caught(jit, attempt, kind):
 
 def bare(x, k):
     try:
-        return np.linalg.eig(x)
+        return np.poly(x)
     except KeyError:
         return None
     except:  # noqa: E722
@@ -352,7 +352,7 @@ def bare(x, k):
 
 def suppressing(x, k):
     with contextlib.suppress(Exception):
-        return np.linalg.eig(x)
+        return np.poly(x)
 
 
 @pytest.mark.parametrize(

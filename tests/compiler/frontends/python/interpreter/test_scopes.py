@@ -40,7 +40,7 @@ def test_a_refusal_leaves_no_lock_held():
 
     def f(x):
         with lock:
-            return np.linalg.eig(x)
+            return np.poly(x)
 
     with pytest.raises(opc.TraceError):
         opc.jit(f)(X)

@@ -253,10 +253,10 @@ def test_a_call_that_is_refused_has_had_no_effect(capsys):
         rng.shuffle(s.order)
         print("step", s.t)
         x += 1
-        return np.linalg.eig(x)
+        return np.poly(x)
 
     x = X.copy()
-    with pytest.raises(opc.TraceError, match=r"test_writes\.py:\d+: return np\.linalg\.eig"):
+    with pytest.raises(opc.TraceError, match=r"test_writes\.py:\d+: return np\.poly"):
         f(x)
     assert (described(s), described(x), capsys.readouterr().out) == (before, described(X), "")
 
