@@ -169,7 +169,7 @@ def _panels(library: Library) -> Iterator[str]:
             for variant in library.variants
             if key in variant.graph.interface.constants
         }
-        stored = dtypes.from_numpy(constants.stored[panels.source].dtype)
+        stored = dtypes.from_numpy(constants.stored[panels.source].dtype).real
         packed = dtypes.spelled(panels.dtype)
         conversion = "AS_IT_IS" if stored.size == packed.size else f"FROM_{stored.name.upper()}"
         yield (

@@ -98,7 +98,7 @@ class StopGradientOp(UnaryOp):
     STOPS_GRADIENT: ClassVar[bool] = True
 
     def check(self) -> None:
-        if not self.array.dtype.is_custom or self.inputs[0] != self.array:
+        if self.array.dtype.kind not in "cV" or self.inputs[0] != self.array:
             super().check()
 
     def evaluate(self, sizes: Sizes, *operands: Numbers) -> Numbers:

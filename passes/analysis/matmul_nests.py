@@ -75,7 +75,6 @@ class MatmulNest:
         self.nest = nest
         *self.batch, self.rows, self.columns = nest.extents
         self._ops = [op for op in nest.block.walk(region_first=True) if isinstance(op, Op)]
-        self._definers = {name: op for op in self._ops for name in op.defines()}
         self.matmuls = [self._matmul(op) for op in self._ops if isinstance(op, ReduceOp)]
         self.epilogue = self._needed_by(op for op in self._ops if isinstance(op, StoreOp))
         """It ends in the stores, and takes each matmul's result as given."""
@@ -92,11 +91,15 @@ class MatmulNest:
         )
 
     def _needed_by(self, roots: Iterable[object]) -> tuple[Op, ...]:
-        needed = set(roots)
+        """Matmuls that share a gather each define its index, so a name means the nearest above."""
+        needed, names = set(roots), set[str]()
         for op in reversed(self._ops):
+            if not names.isdisjoint(op.defines()):
+                needed.add(op)
+                names.difference_update(op.defines())
             if op in needed and not isinstance(op, ReduceOp):
                 needed.update(x.owner for x in op.operands)
-                needed.update(self._definers.get(n) for e in op.expressions() for n in e.names)
+                names.update(name for expr in op.expressions() for name in expr.names)
         return tuple(op for op in self._ops if op in needed and not isinstance(op, ReduceOp))
 
 

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from opc.dialects.attributes import array_of
 from opc.dialects.base import Op
 from opc.dialects.expr import Condition, Expr, at_least
 from opc.dialects.kernel import (
@@ -81,7 +82,7 @@ def short_rows(root: LoopOp, axis: str, spanned: Mapping[str, Expr]) -> Iterator
         stride = op.stride(axis)
         if stride is None or not _is_plain(op) or op.offset.data.names & data:
             continue
-        if stride.is_constant and abs(stride.offset) <= op.element.dtype.size:
+        if stride.is_constant and abs(stride.offset) <= array_of(op.buffer).dtype.size:
             continue
         if found := _places(op, root, axis, spanned, data):
             reach, own = found

@@ -8,6 +8,7 @@ from xdsl.ir import Operation
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from opc.dialects.attributes import Array, Flag, Size
+from opc.dialects.base import Op
 from opc.dialects.expr import Expr
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import ForOp, IfOp, ScratchOp, StoreOp, TransposeOp, is_write
@@ -27,10 +28,12 @@ class TransposeRows(TargetPass):
     name = "turn-rows"
 
     def run(self, func: FuncOp) -> None:
-        target = self.target
-        for loop in [op for op in func.walk() if isinstance(op, ForOp)]:
+        ops = [op for op in func.walk() if isinstance(op, Op)]
+        names = (name for op in ops for name in (*op.variables(), *op.defines()))
+        column = fresh_name("column", {*func.names(), *names})
+        for loop in [op for op in ops if isinstance(op, ForOp)]:
             if loop.lanes and loop.lanes.data > 1 and len(loop.extents) == 1:
-                _Loop(loop, target, fresh_name("column", func.names())).transpose_rows()
+                _Loop(loop, self.target, column).transpose_rows()
 
 
 class _Loop:

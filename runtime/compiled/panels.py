@@ -38,7 +38,8 @@ def _shared(panels: Panels, source: NDArray[Any]) -> NDArray[Any]:
 
 def pack(panels: Panels, source: NDArray[Any]) -> NDArray[Any]:
     *batch, depth, columns = panels.shape
-    first = source.reshape(-1)[panels.offset // source.itemsize :]
+    source = source.reshape(-1).view(source.real.dtype)  # Each part has panels of its own.
+    first = source[panels.offset // source.itemsize :]
     bits = as_strided(first.view(f"u{source.itemsize}"), panels.shape, panels.strides)
     matrix, (whole, rest) = bits.view(source.dtype), divmod(columns, panels.width)
     shape = (*batch, whole + bool(rest), depth, panels.width)

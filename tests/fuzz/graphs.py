@@ -14,6 +14,7 @@ import numpy as np
 from fuzz import recipes
 from fuzz.rules import RULES, Gradient, Near
 from fuzz.vocabulary import NUMPY, TRACED, widened
+from opc.runtime.types import dtypes
 from support import assert_same
 from support.arrays import LAYOUTS, SIZES, array, relaid
 
@@ -71,8 +72,8 @@ class Input(NamedTuple):
 class Site:
     """Where a rule writes its line. It may ask for more inputs, and for lines before its own."""
 
-    def __init__(self, graph, x, rng):
-        self.graph, self.x, self.rng = graph, x, rng
+    def __init__(self, graph, x, rng, takes_complex=True):
+        self.graph, self.x, self.rng, self.takes_complex = graph, x, rng, takes_complex
         self.inputs, self.constants, self.numbers, self.lines = {}, {}, {}, {}
         self.values = dict(graph.values)
         self.has_halves = any("float16" in name for name in graph.recipe.dtypes)
@@ -97,12 +98,14 @@ class Site:
         return self.rng.choice(sizes)
 
     def dtype(self):
-        return self.rng.choice(self.graph.recipe.dtypes)
+        name = self.rng.choice(self.graph.recipe.dtypes)
+        return name if self.takes_complex else str(dtypes.from_numpy(name).real)
 
     @property
     def y(self):
         """An operand that broadcasts with `x`."""
         fitting = [name for name in self.graph.arrays if self._broadcasts(self.values[name].shape)]
+        fitting = [x for x in fitting if self.takes_complex or np.isrealobj(self.values[x])]
         if fitting and self.chance(0.6):
             return self.rng.choice(fitting)
         shape = [self.one(n, n, n, n, 1) for n in self.shape]
@@ -214,9 +217,12 @@ class Graph:
         operands = [name for name in self.arrays if name in self.lines or name == self.arrays[0]]
         x = operands[max(len(operands) - 1 - step.back, 0)]
         for attempt in range(6):
-            site = Site(self, x if attempt < 3 else rng.choice(operands), rng)
+            operand, rule = x if attempt < 3 else rng.choice(operands), RULES[step.rule]
+            if np.iscomplexobj(self.values[operand]) and not rule.takes_complex:
+                rule = RULES["complex_arithmetic"]
+            site = Site(self, operand, rng, rule.takes_complex)
             with contextlib.suppress(*_REFUSALS):
-                if line := RULES[step.rule].write(site):
+                if line := rule.write(site):
                     site.commit(line)
                     return
 
@@ -314,13 +320,20 @@ class Graph:
 
 
 def _check_near(name, line: Near, actual, scope):
+    def widest(x):
+        is_inexact = isinstance(x, np.ndarray | np.generic) and x.real.dtype in _WIDER
+        wider = _WIDER[actual.real.dtype]
+        return x.astype(np.result_type(wider, 1j if np.iscomplexobj(x) else 0)) if is_inexact else x
+
     wide = {
-        key: x.astype(_WIDER[actual.dtype]) if getattr(x, "dtype", None) in _WIDER else x
+        key: widest(x)
         for key in re.findall(r"\b[xcv]\d+", line.text)
         if (x := scope.get(key)) is not None
     }
     exact = np.asarray(eval(_code(line.text), scope := scope | wide))
     scale, info = eval(_code(line.scale), scope | {"exact": exact}), np.finfo(actual.dtype)
+    if actual.dtype.kind == "c":
+        actual, exact = (np.stack([z.real, z.imag]) for z in (actual, exact))
     error = abs(np.clip(actual, info.min, info.max) - np.clip(exact, info.min, info.max))
     is_right = error <= EPSILONS * info.eps * scale + info.smallest_normal
     is_right = np.where(np.isfinite(exact), is_right, (actual == exact) | np.isnan(actual + exact))

@@ -56,7 +56,7 @@ def _recipes(sizes, names, least=1, most=(3, 4, 4, 4, 5, 5, 12)):
     )
 
 
-_EVERY_DTYPE = ("float32",) * 4 + ("float64", *(str(dtype) for dtype in dtypes.REAL))
+_EVERY_DTYPE = ("float32",) * 4 + ("float64", *(str(dtype) for dtype in dtypes.ALL))
 _WITHOUT_HALVES = tuple(name for name in _EVERY_DTYPE if "float16" not in name)
 _SHORT = (*SIZES[1:] * 2, 0)
 

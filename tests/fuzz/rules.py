@@ -35,13 +35,18 @@ class Rule(NamedTuple):
     weight: int
     is_mappable: bool
     """Whether it suits `vmap`: no shape depends on values."""
+    takes_complex: bool
+    """If not, it sees only real arrays, and `complex_arithmetic` takes its turn at any other."""
 
 
 RULES = {}
 
 
-def rule(weight, *, is_mappable=True):
-    return lambda write: RULES.setdefault(write.__name__, Rule(write, weight, is_mappable))
+def rule(weight, *, is_mappable=True, takes_complex=False):
+    def add(write):
+        return RULES.setdefault(write.__name__, Rule(write, weight, is_mappable, takes_complex))
+
+    return add
 
 
 def _rounded(s, text):
@@ -77,7 +82,7 @@ def binary(s):
     return f"np.{name}({a}, {b})" + " + 0" * name.endswith("imum")
 
 
-@rule(2)
+@rule(2, takes_complex=True)
 def choice(s):
     x = s.x
     return s.one(
@@ -88,7 +93,7 @@ def choice(s):
     )
 
 
-@rule(3)
+@rule(3, takes_complex=True)
 def cast(s):
     return f"cast({s.x}, {s.dtype()!r})"
 
@@ -126,12 +131,12 @@ def _key(s):
     return ", ".join(items) or "..."
 
 
-@rule(4)
+@rule(4, takes_complex=True)
 def index(s):
     return f"{s.x}[{_key(s)}]"
 
 
-@rule(4)
+@rule(4, takes_complex=True)
 def rearrange(s):
     x = s.x
     return s.one(
@@ -149,18 +154,18 @@ def _windows(s, x):
     return f"np.lib.stride_tricks.sliding_window_view({x}, {taps}, {axis})"
 
 
-@rule(2)
+@rule(2, takes_complex=True)
 def window(s):
     return _windows(s, s.x) + s.one("", "", "[..., ::2]", "[::2]") if s.rank else None
 
 
-@rule(3)
+@rule(3, takes_complex=True)
 def reshape(s):
     n = s.one(1, 2, 3, 4)
     return f"{s.x}.reshape({s.one(-1, (n, -1), (-1, n), (2, -1, n), f'{s.x}.shape[::-1]')})"
 
 
-@rule(5)
+@rule(5, takes_complex=True)
 def join(s):
     x, axis = s.x, s.axis
     widths = [(s.rng.randint(0, 2), s.rng.randint(0, 2)) for _ in s.shape]
@@ -225,7 +230,7 @@ def order(s):
     )
 
 
-@rule(2)
+@rule(2, takes_complex=True)
 def gather(s):
     x, axis = s.x, s.axis
     length, resized = s.shape[axis], [s.size() if k == axis else n for k, n in enumerate(s.shape)]
@@ -237,7 +242,7 @@ def gather(s):
     )
 
 
-@rule(3)
+@rule(3, takes_complex=True)
 def assign(s):
     x, axis = _rounded(s, s.x), s.axis
     key = _key(s) if s.chance(0.5) else ":, " * axis + s.indices([s.size()], s.shape[axis])
@@ -404,6 +409,32 @@ def row_operator(s):
             f"np.exp({x}) / np.exp({x}).sum({axis}, keepdims=True) + {x}.mean({s.axis}).max()",
         ),
         "size(exact) + 4",
+    )
+
+
+@rule(2, takes_complex=True)
+def complex_arithmetic(s):
+    if s.value(s.x).dtype.kind != "c":
+        x = f"cast({s.x}, {(dtype := s.word('float32 float64'))!r})"
+        return s.one(f"pair({x}, cast({s.y}, {dtype!r}))", f"{x} + 2j")
+    x, y, axis = s.x, s.y, s.axis
+    other = s.one(y, y, s.number(), "(1 - 2j)")
+    exact = "add subtract less less_equal greater greater_equal equal not_equal maximum minimum"
+    # Gaussian integers, whose sums and products are exact in any order.
+    units = "pair(whole({0}.real), whole({0}.imag))".format
+    smooth = """sqrt exp expm1 log log2 sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh
+        arccosh arctanh abs angle square"""
+    return s.one(
+        f"{x}.{s.word('real imag')}",
+        f"np.{s.word('negative conj rint isnan isinf isfinite')}({x})",
+        f"np.{s.word(exact)}({x}, {other})",
+        f"{x}.{s.word('max min argmax argmin')}({s.one(axis, None)})",
+        f"np.{s.word('maximum minimum')}.accumulate({x}, {axis})",
+        f"{units(x)}.{s.one(f'sum({_over(s)})', f'cumsum({axis})')}",
+        f"np.where({x} > 1, 1j, 1).{s.one(f'prod({_over(s)})', f'cumprod({axis})')} + 0",
+        lambda: "{} @ {} + 0".format(*map(units, _factors(s, x))),
+        Near(f"np.{s.word(smooth)}(tame({x}))", "size(exact) + 1"),
+        Near(f"tame({x}) {s.word('* /')} (tame({x}.conj()) + 5)", "size(exact) + 1"),
     )
 
 

@@ -79,7 +79,16 @@ def widened(x):
     return x.astype(np.float32) if "float16" in x.dtype.name else x
 
 
+def pair(real, imag):
+    """The complex numbers with exactly these parts."""
+    z = np.array(real * 1j + imag, like=real)
+    z.real, z.imag = real, imag
+    return z
+
+
 def _cast(x, name):
+    if x.dtype.kind == "c" and np.dtype(name).kind not in "bc":  # NumPy would warn.
+        x = x.real
     if x.dtype.kind == "f" and np.dtype(name).kind in "iu":  # NumPy leaves the range undefined.
         low, high = (np.array(limit, name) for limit in (np.iinfo(name).min, np.iinfo(name).max))
         x = np.nan_to_num(x.astype(np.float64))
@@ -139,6 +148,7 @@ _SHARED = {
     "np": np,
     "put": put,
     "padded": padded,
+    "pair": pair,
     "add_at": add_at,
     "whole": whole,
     "tame": tame,

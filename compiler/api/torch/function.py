@@ -211,7 +211,7 @@ class _Node(torch.autograd.Function):
         record = gradients.saving_record(call.record)
         with torch.enable_grad():
             # So that a captured parameter, whose gradient would be lost, is an error.
-            data, fixed = call.split(x.detach() for x in tensors)
+            data, fixed = call.split(x.detach().resolve_conj() for x in tensors)
             result = call.operator.forward._call_with(
                 (data, fixed, call.keywords), {}, record, None
             )
@@ -234,7 +234,7 @@ class _Node(torch.autograd.Function):
             *call.split(ctx.saved_tensors),
             call.keywords,
             wanted,
-            [*given.values()],
+            [g.resolve_conj() for g in given.values()],
             tuple(given),
         )
         found = call.operator.backward(args, {}, ctx.record.copy())

@@ -261,3 +261,11 @@ def test_every_dtype_has_dlpacks_code(tmp_path):
 @pytest.mark.parametrize("results", [None, [np.arange(3.0)]])
 def test_a_graph_may_have_no_tensors_to_read(results, tmp_path):
     assert_same(Library.of(lambda: results, out=tmp_path)(), results or [])
+
+
+def test_complex_tensors_and_numbers_need_only_the_alignment_of_a_part(tmp_path):
+    memory = np.zeros(12)
+    z = memory[1 + memory.ctypes.data % 16 // 8 :][:10].view(complex)
+    z[:] = np.arange(5) * (1 - 2j)
+    library = Library.of(lambda z, k: z + k, "c128[n]", "complex", out=tmp_path)
+    assert_same(library(z, 3j), [z + 3j])

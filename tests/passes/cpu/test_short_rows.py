@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import opc
-from support import assert_same
+from support import assert_same, normal
 from support.arrays import Fenced
 from support.expressions import whole_numbers
 
@@ -86,3 +86,15 @@ def test_transposing_a_few_columns_back_reads_no_scratch_that_was_not_written(dt
     monkeypatch.setenv("CC", "cc -Wall -Wextra -Werror")
     x = np.broadcast_to(whole_numbers(17, 12, 3, dtype=dtype)[:, :1], (17, 12, 3))
     assert_same(opc.jit(twice)(x), twice(x))
+
+
+def test_the_columns_of_a_tile_are_not_those_of_a_recurrence_around_it():
+    def function(x):
+        for i in range(1, x.shape[1]):
+            x[:, i, :, 0] = x[:, i - 1, :, 1]
+            x[:, i] = x[:, i] * 2 + y[:, i]
+
+    x, y = normal(17, 20, 40, 2), normal(17, 20, 40, 2, seed=1)
+    function(wanted := x.copy())
+    opc.jit(function)(x)
+    assert_same(x, wanted)

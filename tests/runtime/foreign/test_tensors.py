@@ -215,7 +215,8 @@ class Logged(torch.Tensor):
     [
         (lambda x: x.to_sparse(), opc.DTypeError, r"x is a sparse_coo tensor.*to_dense"),
         (lambda x: x.to("meta"), opc.DeviceError, r"x is on the device meta.*\.to\('cpu'\)"),
-        (lambda x: x.to(torch.complex64), opc.DTypeError, "does not have its dtype"),
+        (lambda x: x.to(torch.float8_e4m3fn), opc.DTypeError, "does not have its dtype"),
+        (lambda x: x.to(torch.complex64).conj(), opc.DTypeError, "resolve_conj"),
         (lambda x: x.to(torch.float8_e5m2), opc.DTypeError, "does not have its dtype"),
         (torch._neg_view, opc.DTypeError, "resolve_neg"),
         (lambda x: torch.Tensor._make_subclass(Logged, x), opc.DTypeError, "is a Logged"),

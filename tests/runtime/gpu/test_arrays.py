@@ -102,7 +102,7 @@ def test_a_bad_index_is_refused(gpu, index, error):
     assert isinstance(caught.value, opc.Error)
 
 
-@pytest.mark.parametrize("x", [np.ma.array([1.0]), np.ones(2, complex), "text", None])
+@pytest.mark.parametrize("x", [np.ma.array([1.0]), np.ones(2, "S4"), "text", None])
 def test_what_opc_cannot_compute_with_is_not_sent(gpu, x):
     with pytest.raises(opc.DTypeError):
         opc.to_device(x, gpu)

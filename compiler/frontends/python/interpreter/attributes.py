@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from opc.compiler.frontends.python import context
 from opc.compiler.frontends.python.interpreter import (
     array_methods,
@@ -344,6 +346,8 @@ def put_plainly(value: Any, name: str, *item: Any) -> None:
     is_field = not _is_data_descriptor(peeked) or type(peeked) is types.MemberDescriptorType
     if type(value) is Tracer and name == "shape" and item:
         array_methods.assign_shape(value, *item)
+    elif item and _is_part(real, name):
+        call(operator.setitem, get(value, name), ..., *item)
     elif has_type(value, TRACED):
         lifting.traced(native, (value, name, *item), {})
     elif kind is types.ModuleType:
@@ -376,6 +380,12 @@ def put_plainly(value: Any, name: str, *item: Any) -> None:
 
 
 _PLAIN_WRITERS = object, type, types.SimpleNamespace, types.ModuleType, BaseException, partial
+
+
+def _is_part(array: Any, name: str) -> bool:
+    """Whether assigning to the attribute writes the elements of a NumPy array."""
+    is_plain = type(array) is np.ndarray
+    return is_plain and (name == "real" or (name == "imag" and array.dtype.kind == "c"))
 
 
 def as_class_attribute(value: Any) -> Any:

@@ -203,7 +203,7 @@ def test_the_four_operations_are_there_for_every_number_and_device():
     found = (opc.get_kernel(n, d, on) for n in FOUR for d in NUMERIC for on in registry.DEVICES)
     assert all(map(callable, found))
     assert opc.get_kernel("exp", opc.int32, "cpu") is opc.get_kernel("nothing", "f32") is None
-    assert opc.get_kernel("add", np.complex64, "cpu") is None
+    assert opc.get_kernel("add", np.clongdouble, "cpu") is None
 
 
 @every_target

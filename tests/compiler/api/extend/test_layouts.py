@@ -153,3 +153,22 @@ def test_it_compiles_without_a_warning(name, compiler, monkeypatch):
     monkeypatch.setitem(os.environ, "CC", f"{compiler} -Wall -Wextra -Werror")
     x = filled(register(name), 33, 33)
     assert_fieldwise(lambda x: np.concatenate([(x + x.T)[2], summed(x, x[0])]), x)
+
+
+@pytest.mark.parametrize("name", ["z", "c64", "complex64", "complex"])
+def test_a_complex_layout_takes_over_its_arrays_only_while_it_is_registered(name, tmp_path):
+    x, double = np.complex64([1 + 2j, 3]), opc.jit(lambda x: x + x)
+    assert (double(x) == 2 * x).all()
+    own = opc.register_dtype(name, np.complex64)
+    opc.register_op("add", own, body="out.real = a.real + b.real; out.imag = 7;")
+    assert double(x).tolist() == [2 + 7j, 6 + 7j]
+    opc.compile(lambda x: x + x, f"{name}[n]").save(tmp_path / "own.opc")
+    opc.register_dtype(name, [("other", "u1")], replace=True)
+    program = opc.load(tmp_path / "own.opc")
+    assert program(x).tolist() == [2 + 7j, 6 + 7j] and "graph.body" in program.ir("kernel")
+    assert name == "c64" or (double(x) == 2 * x).all()
+
+
+def test_a_body_takes_no_built_in_complex_number():
+    with pytest.raises(opc.DTypeError, match="a body cannot take or give complex64"):
+        opc.define_op("twice", np.complex64, body="out = a;")

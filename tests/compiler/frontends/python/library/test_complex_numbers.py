@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import opc
-from opc.compiler import driver, modules
+from opc.compiler import modules
 from opc.compiler.api.compile import to_graph
 from opc.dialects import text
 from opc.dialects.evaluate import evaluate
@@ -106,10 +106,10 @@ def test_elementary_functions_have_the_cuts_and_special_values_of_c99(dtype):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(("dtype", "target"), [(np.complex64, "cpu"), (np.complex128, "cpu")])
-def test_kernels_have_them_too(dtype, target):
+@every_complex
+def test_kernels_have_them_too(dtype):
     z = np.concatenate([edges(dtype), normal(2000, dtype=dtype) * 2])
-    found = opc.jit(lambda z: [getattr(np, name)(z) for name in ELEMENTARY], target=target)(z)
+    found = opc.jit(lambda z: [getattr(np, name)(z) for name in ELEMENTARY])(z)
     for name, each in zip(ELEMENTARY, found, strict=True):
         assert_like_c99(name, z, each)
 
@@ -233,6 +233,13 @@ def test_any_layout_is_read(layout):
     assert_like_numpy(lambda z: (z.T + 1j, z[::-1, [3, 0]], np.roll(z, 2, 1).conj(), z.imag), z)
 
 
+@pytest.mark.every_target
+def test_a_matmul_takes_a_complex_constant_and_a_gathered_operand():
+    z, w = (normal(*shape, dtype=np.complex64).round() for shape in ((12, 17), (17, 40)))
+    weights = opc.constant(w)
+    assert_like_numpy(lambda z, at: z[:, at] @ weights + 0, z, np.arange(17)[::-1] // 2)
+
+
 def write_parts(z, w):
     part = z.real
     part[1] = 3
@@ -256,16 +263,28 @@ def test_real_and_imag_are_views_that_can_be_written():
     assert np.shares_memory(part, given[0])
 
 
+def test_the_parts_of_a_new_or_a_captured_array_can_be_set():
+    captured = np.zeros(5, complex)
+
+    def function(x):
+        made = np.empty(len(x), np.complex64)
+        made.real, made.imag = x, -x
+        captured.imag = x
+        return made, captured + made
+
+    x = np.arange(1.0, 6)
+    assert_same(opc.jit(function)(x), [np.complex64(x - 1j * x), x + 0j])
+    assert_same(captured, x * 1j)
+
+
 def test_a_write_to_one_part_in_a_loop_copies_no_array():
     def function(z):
         for i in range(1, len(z)):
             z.imag[i] = z.real[i - 1] + z.imag[i - 1]
 
-    assert "kernel.workspace bytes 0" in driver.ir(_graph(function, "c128[n]"), "kernel")
-
-
-def _graph(function, *specs):
-    return driver.graph_of(to_graph(function, specs, {}), opc.runtime.targets.host())
+    jitted = opc.jit(function)
+    jitted(z := np.ones(1000, complex))
+    assert z[-1] == 1 + 999j and "workspace bytes 0" in jitted.programs[0].ir("kernel")
 
 
 def test_a_result_with_no_axes_is_a_numpy_scalar():
@@ -290,6 +309,7 @@ def test_what_numpy_has_only_for_reals_is_a_type_error(function):
 HOLOMORPHIC = [getattr(np, name) for name in ELEMENTARY] + [
     *(np.conj, np.real, np.imag, np.square, np.var, np.cumprod, np.cumsum, np.linalg.norm, np.max),
     lambda z: z.prod(0),
+    lambda z: opc.checkpoint(np.sin)(z * z) + opc.stop_gradient(z * 0),
     lambda z: z ** z[::-1] / z.T,
     lambda z: z @ z.conj().T * 1j,
     lambda z: z.real * z[[1, 1, 0]] + np.maximum(z, z.T),
@@ -320,3 +340,13 @@ def test_gradients_pass_through_a_loop_and_back_to_a_real_argument():
     assert by_x.dtype == np.float64 and by_c == pytest.approx(complex(*slopes), rel=1e-6)
     with pytest.raises(opc.DTypeError, match=r"take its \.real or abs"):
         opc.grad(lambda z: z.sum())(np.ones(2, complex))
+
+
+def test_jvp_gives_the_change_along_a_complex_tangent():
+    def function(z):
+        return [np.exp(z) * z, abs(z), z.conj() @ z]
+
+    z, tangent = normal(2, 4, dtype=complex)
+    found = split(lambda z, t: opc.jvp(function, (z,), (t,))[1], z, tangent)
+    ends = function(z + 1e-6 * tangent), function(z - 1e-6 * tangent)
+    assert_near(found, [(a - b) / 2e-6 for a, b in zip(*ends, strict=True)], 2**26)
