@@ -165,9 +165,10 @@ def built_in(given: np.dtype[Any]) -> DType | None:
 
 
 def _complex(given: np.dtype[Any]) -> DType | None:
-    """IR could not name it if a custom dtype has taken its name."""
     found = _BUILT_IN.get(_name_of(given))
-    return found if found and BY_NAME[found.name] is found else None
+    if found and BY_NAME[found.name] is not found:  # IR could not tell the two apart.
+        raise DTypeError(f"{found} is hidden by the custom dtype {found.name}; rename that one")
+    return found
 
 
 def from_numpy(like: Any) -> DType:

@@ -68,7 +68,7 @@ def tensors_of(node: Node) -> list[torch.Tensor]:
 
 def dtype_of(dtype: torch.dtype) -> DType:
     if dtype not in DTYPES:
-        raise Unsupported(f"opc has no {dtype}")
+        raise Unsupported(f"the backend takes no {dtype}")
     return DTYPES[dtype]
 
 

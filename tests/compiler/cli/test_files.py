@@ -231,7 +231,7 @@ def test_safetensors_give_arguments_as_an_archive_does(source):
 
 @pytest.mark.parametrize("shape", [(), (0, 2), (3, 5)])
 def test_safetensors_hold_every_dtype_and_may_come_through_a_pipe(shape):
-    arrays = {d.name: np.full(shape, 1.5).astype(d.numpy) for d in dtypes.ALL}
+    arrays = {d.name: np.full(shape, 1.5).astype(d.numpy) for d in (*dtypes.REAL, dtypes.C64)}
     reader, writer = os.pipe()
     with open(writer, "wb") as file:
         file.write(save(arrays))

@@ -68,7 +68,7 @@ class LoweringContext:
         if isinstance(x, Expr):
             x = self.builder.size(x)
         elif isinstance(x, complex):
-            raise Unsupported("opc has no complex numbers")
+            raise Unsupported("the backend takes no complex numbers")
         elif not isinstance(x, Value):
             if not dtype.is_integer:
                 return self.builder.full(x, dtype)

@@ -164,9 +164,13 @@ def test_a_complex_layout_takes_over_its_arrays_only_while_it_is_registered(name
     assert double(x).tolist() == [2 + 7j, 6 + 7j]
     opc.compile(lambda x: x + x, f"{name}[n]").save(tmp_path / "own.opc")
     opc.register_dtype(name, [("other", "u1")], replace=True)
+    if name == "c64":
+        with pytest.raises(opc.DTypeError, match="complex64 is hidden by the custom dtype c64"):
+            double(x)
+        return
     program = opc.load(tmp_path / "own.opc")
     assert program(x).tolist() == [2 + 7j, 6 + 7j] and "graph.body" in program.ir("kernel")
-    assert name == "c64" or (double(x) == 2 * x).all()
+    assert (double(x) == 2 * x).all()
 
 
 def test_a_body_takes_no_built_in_complex_number():

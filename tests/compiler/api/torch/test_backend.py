@@ -121,7 +121,7 @@ def test_what_opc_cannot_compute_exactly_is_left_with_its_reason():
     compiled = assert_like_eager(
         function, randn(5), torch.arange(5), left={"mul", "abs", "div", "sort", "view"}
     )
-    assert "opc has no torch.complex64" in str(compiled.reports[0])
+    assert "the backend takes no torch.complex64" in str(compiled.reports[0])
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):
         compiled(randn(5), torch.arange(5) - 1)
 

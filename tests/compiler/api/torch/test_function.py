@@ -22,6 +22,13 @@ def test_first_and_second_gradients_match_differences():
 
 
 @pytest.mark.full
+def test_complex_gradients_are_pytorchs_even_through_lazy_conjugates():
+    turned = opc.torch.function(lambda z, x: np.exp(z * x) * z.conj())
+    z = torch.complex(leaf(3), leaf(3, seed=1)).detach().requires_grad_()
+    assert torch.autograd.gradcheck(lambda z, x: turned(z, x).conj(), (z, leaf(3, seed=2)))
+
+
+@pytest.mark.full
 def test_gradients_pass_through_loops_and_branches():
     @opc.torch.function
     def level(x):
