@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,13 +16,17 @@ from opc.dialects.batch import Batch, Batched
 from opc.dialects.builder import Value
 from opc.dialects.elementwise import convert
 from opc.dialects.expr import ONE, ZERO, Condition, Expr, equal
+from opc.dialects.gufunc import Delegating, call_routine
 from opc.dialects.nn.base import NamedOp, same
+from opc.runtime.routines import memory
 from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import BOOL, U8, DType
 
+_MANY_BYTES = 1 << 15
+
 
 @irdl_op_definition
-class ReinterpretOp(NamedOp):
+class ReinterpretOp(NamedOp, Delegating):
     """The last axis keeps its bytes, and so changes its length if the dtypes differ in size."""
 
     name = "graph.reinterpret"
@@ -73,6 +77,16 @@ class ReinterpretOp(NamedOp):
             return _as_real(x, dtype, shape[-1])
         pairs = _as_real(x, dtype.real, 2 * shape[-1]).reshape((*shape, Expr.of(2)))
         return pairs.narrow(x.rank, ZERO, ONE).complex(pairs.narrow(x.rank, ONE, ONE))
+
+    def delegated(
+        self, operands: Sequence[Value], likely: Callable[[Expr], int]
+    ) -> Sequence[Value] | None:
+        """Many elements are copied faster than they are cut into bytes."""
+        old, new = self.inputs[0].dtype, self.array.dtype
+        is_cut = new.size == 1 < old.size and not self.hides_bits
+        if not is_cut or likely(self.array.size) < _MANY_BYTES:
+            return None
+        return call_routine(memory.reinterpret, operands, self.arrays)
 
     def gradients(self, at: Backward) -> Gradients:
         """Only a complex number and its parts are functions of one another."""

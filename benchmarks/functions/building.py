@@ -95,6 +95,7 @@ CASES = {
     "apply_along_axis": Case(lambda x: np.apply_along_axis(np.max, 1, x), _IMAGE),
     "view": Case(lambda v: v.view(np.int64) >> 52, _VECTOR),
     "view_narrower": Case(lambda v: v.view(np.uint8) ^ 1, _VECTOR),
+    "view_bytes": Case(lambda i: i.view(np.uint8) ^ 1, _integers(1 << 30, 2 * N, dtype=np.int32)),
     "view_wider": Case(lambda b: b.view(np.uint32) >> 8, _integers(256, 8 * N, dtype=np.uint8)),
     "view_complex": Case(lambda v: v.view(complex) * 1j, _VECTOR),
     "assign_shape": Case(_reshaped, _IMAGE),
@@ -116,6 +117,9 @@ CASES = {
     "fmax_accumulate": Case(lambda v: np.fmax.accumulate(v), _VECTOR),
     "bitwise_or_reduce": Case(lambda i: np.bitwise_or.reduce(i), _integers(256, 5 * N)),
     "bitwise_xor_accumulate": Case(lambda i: np.bitwise_xor.accumulate(i), _integers(256, N)),
+    "add_reduceat": Case(
+        lambda v, i: np.add.reduceat(v, i), lambda rng: (*_VECTOR(rng), np.arange(0, N, 20))
+    ),
     "maximum_at": Case(_updating(np.maximum.at), _indexed(1000, N)),
     "multiply_at": Case(_updating(lambda x, i, _: np.multiply.at(x, i, -1.0)), _indexed(1000, N)),
 }

@@ -42,18 +42,18 @@ OPC_INLINE V opc_pow_V(V base, V exponent) {
 OPC_INLINE V opc_gcd_V(V x, V y) {
     U a = (U)opc_abs_V(x), b = (U)opc_abs_V(y);
 #if N == 1
-    while (b[0]) {
-        const U rest = a % b;
-        a = b, b = rest;
+    while (a[0] > 1) {
+        const U rest = b % a;
+        b = a, a = rest;
     }
-    return (V)a;
+    return (V)(a[0] ? a : b);
 #else
     /* Stein's method, since no vector unit divides. `twos` is the power of 2 that both have, and
-     * `a` is always an odd multiple of it. A lane is done when its `b` is 0. */
+     * `a` is always an odd multiple of it. A lane is done when `b` is 0, or `a` is that. */
     const U first = a, second = b, twos = (a | b) & -(a | b);
     const M is_odd = (M)((a & twos) != 0);
     a = opc_select_U(is_odd, first, second), b = opc_select_U(is_odd, second, first);
-    while (opc_any_M((M)(b != 0))) {
+    while (opc_any_M((M)(b != 0) & (M)(a != twos))) {
         const M subtracts = (M)((b & twos) != 0);
         const U low = opc_minimum_U(a, b), high = opc_maximum_U(a, b);
         a = opc_select_U(subtracts, low, a);

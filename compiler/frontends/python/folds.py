@@ -42,7 +42,8 @@ _KINDS: dict[np.ufunc, tuple[str, type | None]] = {
 _SKIPPING_NAN = {np.fmax: np.maximum, np.fmin: np.minimum}
 
 _LANES = 64
-"""A long reduction that may take any order runs as this many, side by side."""
+_IN_LANES = np.hypot, np.logaddexp, np.logaddexp2
+"""These are slow and associative, so a long run of one becomes `_LANES` runs, side by side."""
 
 
 def loop(
@@ -95,11 +96,11 @@ def reduce(
         )
     result = _dtype(ufunc, value := array(x), dtype, name)
     value = value if ufunc is np.ldexp else value.promote(result)  # Exponents stay integers.
-    if ufunc in _SKIPPING_NAN:
+    if ufunc in _SKIPPING_NAN and not value.dtype.is_complex:
         return _extreme(ufunc, value, axis, keepdims, initial, where)
     axes = reductions.axes_of(axis, value, name)
     mask = reductions.mask_of(where, value, name)
-    if len(axes) > 1 and ufunc.identity is None:
+    if len(axes) > 1 and ufunc.identity is None and ufunc not in _SKIPPING_NAN:
         raise ShapeError(f"{name} depends on the order of the elements, so it takes only one axis")
     start = _identity(ufunc, result)
     if initial is not None:
@@ -119,14 +120,38 @@ def reduce(
     return found.reshape(reduced_shape(value.shape, axes)) if keepdims else found
 
 
+def _filler_of_lanes(ufunc: np.ufunc, rows: Value) -> Value | None:
+    """The identity, if the rows are so many and so short that lanes pay."""
+    count, width = map(trace().likely, (rows.shape[0], product(rows.shape[1:])))
+    pays = ufunc in _IN_LANES and count > 4 * _LANES and width < _LANES // 4
+    return _identity(ufunc, rows.dtype) if pays else None
+
+
+def _padded(rows: Value, filler: Value) -> tuple[Value, Expr]:
+    """With as many rows for each lane, and how many that is."""
+    steps = trace().facts.floordiv(rows.shape[0], _LANES) + 1
+    return rows.pad(0, ZERO, steps * _LANES - rows.shape[0], filler, steps * _LANES), steps
+
+
+def _running(ufunc: np.ufunc, rows: Value, start: Value) -> Value:
+    """The result after each row."""
+    combine, (count, *shape) = arithmetic.UFUNCS[ufunc], rows.shape
+    if not (nothing := _filler_of_lanes(ufunc, rows)):
+        return loop(count, start, lambda i, total: combine(total, _row(rows, i)), collects=True)
+    padded, steps = _padded(rows, nothing)
+    lanes = manipulation.swapaxes(padded.reshape((Expr.of(_LANES), steps, *shape)), 0, 1)
+    within = _running(ufunc, lanes, nothing.broadcast(lanes.shape[1:]))
+    totals = _running(ufunc, _row(within, steps - 1).narrow(0, ZERO, Expr.of(_LANES - 1)), start)
+    before = start.builder.concat([start.reshape((ONE, *shape)), totals], 0)
+    found = manipulation.swapaxes(combine(before, within), 0, 1)
+    return found.reshape(padded.shape).narrow(0, ZERO, count)
+
+
 def _folded(ufunc: np.ufunc, rows: Value, start: Value, mask: Value | None) -> Value:
-    t, combine, count = trace(), arithmetic.UFUNCS[ufunc], rows.shape[0]
-    nothing = _identity(ufunc, rows.dtype)
-    if nothing and t.likely(count) > 4 * _LANES > 16 * t.likely(product(rows.shape[1:])):
-        steps = t.facts.floordiv(count + _LANES - 1, _LANES)
-        rows = mask.where(rows, nothing) if mask else rows
-        rows = rows.pad(0, ZERO, steps * _LANES - count, nothing, steps * _LANES)
-        lanes = rows.reshape((steps, Expr.of(_LANES), *rows.shape[1:]))
+    combine = arithmetic.UFUNCS[ufunc]
+    if nothing := _filler_of_lanes(ufunc, rows):
+        padded, steps = _padded(mask.where(rows, nothing) if mask else rows, nothing)
+        lanes = padded.reshape((steps, Expr.of(_LANES), *rows.shape[1:]))
         rows, mask = _folded(ufunc, lanes, nothing, None), None
 
     def step(i: Expr, total: Value) -> Value:
@@ -136,19 +161,13 @@ def _folded(ufunc: np.ufunc, rows: Value, start: Value, mask: Value | None) -> V
     return loop(rows.shape[0], start.broadcast(rows.shape[1:]), step)
 
 
-def _beyond_all(ufunc: np.ufunc, x: Value) -> tuple[Value, Value]:
-    """With what loses to every number in place of each NaN, and where the numbers are."""
-    is_number = x.apply("equal", x)
-    return is_number.where(x, -math.inf if ufunc is np.fmax else math.inf), is_number
-
-
 def _extreme(
     ufunc: np.ufunc, x: Value, axis: Any, keepdims: Any, initial: Any, where: Any
 ) -> Value:
     if x.dtype.kind != "f":
         return reduce(_SKIPPING_NAN[ufunc], x, axis, None, keepdims, initial, where)
-    numbers, is_number = _beyond_all(ufunc, x)
-    worst = None if initial is None else -math.inf if ufunc is np.fmax else math.inf
+    is_number, loser = x.apply("equal", x), -math.inf if ufunc is np.fmax else math.inf
+    numbers, worst = is_number.where(x, loser), None if initial is None else loser
     best = reduce(_SKIPPING_NAN[ufunc], numbers, axis, None, keepdims, worst, where)
     has_number = reductions.reduce("max", is_number.cast(x.dtype), axis, None, keepdims, 0, where)
     best = best.unless(has_number.apply("equal", 0), math.nan)
@@ -165,19 +184,14 @@ def accumulate(ufunc: np.ufunc, x: Any, axis: Any = 0, dtype: Any = None) -> Val
         kind, imposed = _KINDS[ufunc]
         return reductions.scan(kind, value, axis, imposed or dtype, name)
     value, k = manipulation.with_axis(value.promote(_dtype(ufunc, value, dtype, name)), axis, name)
-    if ufunc in _SKIPPING_NAN:
-        if value.dtype.kind != "f":
-            return accumulate(_SKIPPING_NAN[ufunc], value, k)
-        numbers, is_number = _beyond_all(ufunc, value)
-        best = accumulate(_SKIPPING_NAN[ufunc], numbers, k)
-        return accumulate(np.logical_or, is_number, k).where(best, math.nan)
+    if ufunc in _SKIPPING_NAN and not value.dtype.is_inexact:
+        return accumulate(_SKIPPING_NAN[ufunc], value, k)
     if t.settle(at_least(value.shape[k], 1), f"for {name}") is False:
         return value
-    combine, rows = arithmetic.UFUNCS[ufunc], manipulation.moveaxis(value, k, 0)
+    rows = manipulation.moveaxis(value, k, 0)
     head = rows.narrow(0, ZERO, t.facts.minimum(rows.shape[0], 1))
     first = _row(rows if head.shape[0] == 1 else rows.pad(0, ZERO, ONE, 0), ZERO)
-    count = rows.shape[0] - head.shape[0]
-    rest = loop(count, first, lambda i, x: combine(x, _row(rows, i + 1)), collects=True)
+    rest = _running(ufunc, rows.narrow(0, ONE, rows.shape[0] - head.shape[0]), first)
     return manipulation.moveaxis(t.builder.concat([head, rest], 0), 0, k)
 
 

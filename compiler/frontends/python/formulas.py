@@ -48,31 +48,29 @@ def _power_of_two(exponent: Value, dtype: DType) -> Value:
     return (exponent.promote(whole) + bias).apply("bitwise_left_shift", fraction).bitcast(dtype)
 
 
-def _scaled(x: Value, exponent: Value) -> Value:
-    """By a power of two that may be beyond the range. Only the last factor can round."""
-    whole, fraction, bias = _layout(x.dtype)
-    rest = exponent.promote(whole)
+def _ldexp(x: Value, exponent: Value) -> Value:
+    """The power may be beyond the range, so it is three factors. Only the last can round."""
+    found = x.promote(wide := working_dtype(x.dtype))
+    whole, fraction, bias = _layout(wide)
+    rest = exponent.apply("minimum", 3 * bias).apply("maximum", -3 * bias).promote(whole)
     for _ in range(2):
         up = rest.apply("greater", bias).where(rest.like(bias), 0)
         part = rest.apply("less", 1 - bias).where(rest.like(2 + fraction - bias), up)
-        x, rest = x * _power_of_two(part, x.dtype), rest - part
-    return x * _power_of_two(rest.apply("minimum", bias).apply("maximum", 1 - bias), x.dtype)
-
-
-def _ldexp(x: Value, exponent: Value) -> Value:
-    moderate = exponent.apply("minimum", 1 << 16).apply("maximum", -(1 << 16))
-    return _scaled(x.promote(working_dtype(x.dtype)), moderate).demote(x.dtype)
+        found, rest = found * _power_of_two(part, wide), rest - part
+    return (found * _power_of_two(rest.apply("maximum", 1 - bias), wide)).demote(x.dtype)
 
 
 def _frexp(x: Value) -> tuple[Value, Value]:
     wide = x.promote(working_dtype(x.dtype))
     whole, fraction, bias = _layout(wide.dtype)
     is_tiny = wide.apply("abs").apply("less", 1)
-    normal = is_tiny.where(wide * 2.0**fraction, wide).apply("abs")
-    exponent = normal.bitcast(whole).apply("bitwise_right_shift", fraction) - (bias - 1)
-    exponent = is_tiny.where(exponent - fraction, exponent)
-    exponent = (wide.apply("isfinite") & wide.apply("not_equal", 0)).where(exponent, 0)
-    return _scaled(wide, -exponent).demote(x.dtype), exponent.promote(I32)
+    # Both this and the power of two that it needs are then normal numbers.
+    moderate = wide * is_tiny.where(wide.like(2.0**fraction), 0.25)
+    rest = moderate.apply("abs").bitcast(whole).apply("bitwise_right_shift", fraction) - (bias - 1)
+    is_ordinary = wide.apply("isfinite") & wide.apply("not_equal", 0)
+    rest = is_ordinary.where(rest, 0)
+    exponent = is_ordinary.where(rest + is_tiny.where(rest.like(-fraction), 2), 0)
+    return (moderate * _power_of_two(-rest, wide.dtype)).demote(x.dtype), exponent.promote(I32)
 
 
 FORMULAS: dict[np.ufunc, Callable[..., Any]] = {

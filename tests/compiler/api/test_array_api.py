@@ -83,6 +83,11 @@ def test_whether_an_array_is_writable_is_asked_on_each_call():
     assert function(x) == (False, True)
 
 
+def test_a_captured_array_still_has_all_of_its_flags():
+    w = normal(3, 2).T
+    assert_same(opc.jit(lambda x: x * w.flags.f_contiguous * w.flags["W"])(x := normal(2)), x)
+
+
 SCIPY = """
 import numpy as np, opc, pytest
 from scipy import cluster, integrate, special, stats

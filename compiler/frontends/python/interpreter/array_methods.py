@@ -9,13 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import reinterpreting
-from opc.compiler.frontends.python.interpreter import conversions, heap, lifting, natives
+from opc.compiler.frontends.python.interpreter import (
+    array_objects,
+    conversions,
+    heap,
+    lifting,
+    natives,
+)
 from opc.compiler.frontends.python.interpreter.purity import Purity
-from opc.compiler.frontends.python.interpreter.values import has_type, resolved, session, type_of
+from opc.compiler.frontends.python.interpreter.values import has_type, session, type_of
 from opc.compiler.frontends.python.scalars import Symbolic
 from opc.compiler.frontends.python.tracer import Tracer, apply_function
-from opc.dialects.builder import Value
 from opc.runtime.errors import TraceError
 
 _CONVERSIONS = "item", "tolist", "tobytes", "is_integer", "__float__", "__int__"
@@ -33,37 +37,6 @@ class Method:
         return getattr(array, self.__name__)(*args, **kwargs)
 
 
-@dataclass(frozen=True)
-class _Flags:
-    """Of an array's `.flags`, the one that libraries ask before they update it."""
-
-    array: Tracer
-
-    @property
-    def writeable(self) -> bool:
-        s, place = session(), self.array.place
-        if isinstance(is_read_only := place.is_read_only(), Value):
-            s.trace.needs(is_read_only.ssa)
-        if is_read_only or place.is_scalar:
-            return False
-        for given in s.parameters.bindings:
-            if type(given.value) is Tracer and given.value.place is place.path()[0]:
-                if not s.is_snapshot and isinstance(given.register.example, np.ndarray):
-                    found = s.recorder.derive(_is_writeable, given.register)
-                    return bool(s.recorder.guard_value(found, "whether an array is writable"))
-        return True
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        session().trace.wanted = [self.array.value.ssa]
-        raise TraceError(f"of an array's .flags, only writeable traces, and not {name}")
-
-
-def _is_writeable(array: Any) -> bool:
-    return bool(array.flags.writeable)
-
-
 def attribute(value: Any, name: str) -> Any:
     kind = type_of(value)
     if name == "__class__":
@@ -77,7 +50,7 @@ def attribute(value: Any, name: str) -> Any:
         found = getattr(kind, name)
         return types.MethodType(found, value) if callable(found) else getattr(value, name)
     if name == "flags" and type(value) is Tracer:
-        return _Flags(value)
+        return array_objects.flags(value)
     if name in _CONVERSIONS or (callable(getattr(kind, name)) and hasattr(type(value), name)):
         return types.MethodType(Method(name), value)
     return getattr(value, name)
@@ -102,25 +75,6 @@ def call_method(method: Method, args: Sequence[Any], kwargs: Mapping[str, Any]) 
         if len(args) < 3 and type((args[1:2] or [kwargs["axis"]])[0]) is not tuple:
             session().pairs[id(result)] = result, array, name
     return result
-
-
-def assign_shape(array: Tracer, shape: Any) -> None:
-    """It changes the object, which the trace can do only for one that it alone has."""
-    s, place = session(), array.place
-    is_outside = id(array) in s.origins or any(x.value is array for x in s.parameters.bindings)
-    if is_outside or place.aliases or (s.trace.is_in_body and place.born < s.trace.scope.since):
-        s.trace.wanted = [array.value.ssa]
-        raise TraceError(
-            "assigning to .shape traces only for an array that the function has made, in the same "
-            "loop or branch; bind the name to x.reshape(...)"
-        )
-    for view in s.host_views.get(id(array), ()):  # Each is still to be taken of the old shape.
-        resolved(view)
-    lifting.traced(setattr, (array, "shape", shape), {}, through=_take_shape)
-
-
-def _take_shape(array: Tracer, _: str, shape: Any) -> None:
-    array._place = reinterpreting.with_shape(array.place, shape)
 
 
 def _differs_in_torch(

@@ -13,6 +13,7 @@ import numpy as np
 from opc.compiler.frontends.python import context
 from opc.compiler.frontends.python.interpreter import (
     array_methods,
+    array_objects,
     containers,
     effects,
     heap,
@@ -345,7 +346,7 @@ def put_plainly(value: Any, name: str, *item: Any) -> None:
     plain = base.__setattr__ if item else base.__delattr__
     is_field = not _is_data_descriptor(peeked) or type(peeked) is types.MemberDescriptorType
     if type(value) is Tracer and name == "shape" and item:
-        array_methods.assign_shape(value, *item)
+        array_objects.assign_shape(value, *item)
     elif item and _is_part(real, name):
         call(operator.setitem, get(value, name), ..., *item)
     elif has_type(value, TRACED):

@@ -30,6 +30,21 @@ def apply_along_axis(
     return found.transpose([*range(start), *range(others, found.ndim), *range(start, others)])
 
 
+def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0, dtype: Any = None) -> Any:
+    rows, starts = np.moveaxis(array, axis, 0), np.asarray(indices)
+    if starts.ndim != 1 or (starts.dtype.kind not in "iu" and starts.shape[0]):
+        raise ValueError("reduceat takes a vector of integers as its indices")
+    starts = starts.astype(np.int64)
+    if np.any((starts < 0) | (starts >= rows.shape[0])):
+        raise IndexError("reduceat: an index is out of range")
+    stops = np.maximum(np.append(starts[1:], rows.shape[0]), starts + 1)
+    kind = ufunc.reduce(np.zeros(1, rows.dtype), dtype=dtype).dtype
+    found = np.zeros_like(rows, kind, shape=(starts.shape[0], *rows.shape[1:]))
+    for k in range(starts.shape[0]):
+        found[k] = ufunc.reduce(rows[starts[k] : stops[k]], dtype=dtype)
+    return np.moveaxis(found, 0, axis)
+
+
 def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
     x = np.asarray(x)
     given = np.asarray(condlist, bool)
@@ -42,6 +57,13 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
     for mask, piece in zip(masks, funclist, strict=True):
         found[mask] = piece(x[mask], *args, **kw) if callable(piece) else piece
     return found
+
+
+def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
+    a = np.asarray(a, dtype, order)
+    if a.dtype.kind in "fc" and not np.isfinite(a).all():
+        raise ValueError("array must not contain infs or NaNs")
+    return a
 
 
 def tril_indices_from(arr: Any, k: int = 0) -> Any:
@@ -62,6 +84,8 @@ def diag_indices_from(arr: Any) -> Any:
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.apply_along_axis: apply_along_axis,
+    np.asarray_chkfinite: asarray_chkfinite,
+    np.ufunc.reduceat: reduceat,
     np.piecewise: piecewise,
     np.tril_indices_from: tril_indices_from,
     np.triu_indices_from: triu_indices_from,

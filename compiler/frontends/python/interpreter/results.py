@@ -41,6 +41,8 @@ class Results:
         """The copies that deferred calls read, as NumPy arrays."""
         self.library: Library = ANY
         """That of the arrays in an argument's fields, which the dispatcher never sees."""
+        self.as_given: dict[Place, Register] = {}
+        """A view of each input whose `.shape` the function assigns, from before that."""
         self._operands: dict[int, Any] = {}
         self._owners: dict[Place, Register] = {}
         self._leaving: Counter[Place] = Counter()
@@ -89,7 +91,8 @@ class Results:
             if origin is not None and origin.is_fresh and s.device and not is_there:
                 continue
             if type(binding.value) is Tracer and not binding.is_copy:
-                self._owners[binding.value.place] = binding.register
+                place = binding.value.place
+                self._owners[place] = self.as_given.get(place, binding.register)
 
     def of_tracer(self, tracer: TracedArray) -> Any:
         if id(tracer) not in self._operands:

@@ -7,6 +7,7 @@ import opc
 from opc.compiler.frontends.python.arithmetic import UFUNCS
 from support import EXACT_DTYPES, assert_same, interesting, normal
 from support.differences import assert_gradients
+from support.exported import Library
 from support.expressions import whole_numbers
 from support.lines import assert_compiled, assert_evaluated
 
@@ -43,12 +44,15 @@ def test_options_empty_axes_and_nan():
         np.hypot.reduce(x[::2, 8:], None), np.hypot.reduce(x[:1, 2]), np.hypot.reduce(x[:0])
         np.logaddexp.reduce(x[2], where=x[2] > 0, initial=3), np.logaddexp.reduce(x[:0], (0, 1))
         np.logaddexp2.reduce(x, 1), np.logaddexp.reduce(x[2] - np.inf), np.logaddexp.reduce(x[2, 0])
+        np.logaddexp.accumulate(x[2, 8:]), np.hypot.accumulate(-abs(x[::2, 8:]), 1)
         np.subtract.reduce(x, None)
         np.subtract.reduce(x[:0])
         np.subtract.reduce(x, where=x > 0)
         np.subtract.reduce(i, dtype="f4"), np.divide.accumulate(i), np.subtract.reduce(i, ())
         np.gcd.reduce(i * 6), np.gcd.reduce(-i[0, :1]), np.lcm.reduce(i, 1), np.lcm.accumulate(-i)
         np.bitwise_and.reduce(i[:0]), np.bitwise_or.reduce(i, None), np.bitwise_xor.accumulate(i)
+        np.add.reduceat(i, [0, 2, 1], 1), np.maximum.reduceat(x.T, i[1]), np.add.reduceat(i > 1, [])
+        np.subtract.reduceat(x[2], np.arange(0, 300, 7)), np.add.reduceat(i, i[0, :1], dtype="f4")
         y = np.zeros(2); np.subtract.reduce(i, 1, out=y); y
         y = i.copy(); np.add.at(y, [0, 0], 0.75); np.negative.at(y, ([1, 1, 0], [2, 2, 0])); y
         y = np.zeros(3); np.add.at(y, i[0] - 1, 2); np.minimum.at(z := np.ones(2), i % 2, -i); y, z
@@ -116,6 +120,18 @@ def test_at_works_in_a_loop_and_checks_its_indices():
 
 
 @pytest.mark.full
+def test_a_saved_program_and_a_library_have_them(tmp_path):
+    def function(x, i):
+        np.maximum.at(y := x.copy(), i, 0.5)
+        return y, np.subtract.accumulate(x), x.view(np.uint8), np.gcd(i, np.bitwise_or.reduce(i))
+
+    x, i, specs = normal(20), np.array([6, 4, 4]), ("f32[n]", "i64[m]")
+    opc.compile(function, *specs).save(tmp_path / "saved.opc")
+    assert_same(opc.load(tmp_path / "saved.opc")(x, i), function(x, i))
+    assert_same(Library.of(function, *specs, out=tmp_path)(x, i), function(x, i))
+
+
+@pytest.mark.full
 def test_gradients():
     def at(x, v):
         np.multiply.at(y := x + 0, [0, 2, 0], v)
@@ -125,7 +141,7 @@ def test_gradients():
     assert_gradients(
         {
             "at": (at, (4,), (3,)),
-            "reduce": (lambda x: (np.logaddexp.reduce(x), np.fmax.reduce(x)), (300,)),
+            "reduce": (lambda x: (np.logaddexp.reduce(x), np.hypot.accumulate(x)), (300,)),
             "accumulate": (lambda x: np.hypot.accumulate(x, 1), (2, 4)),
             "formulas": (lambda x: (np.ldexp(x, 3), np.frexp(x)[0], np.logaddexp2(x, 1)), (4,)),
         }

@@ -1,5 +1,7 @@
 """`x.view(dtype)`, and assigning to `.shape`."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -32,6 +34,14 @@ def test_reads_and_writes_compile_at_any_size():
         {"x": normal(3, 38)},
         {"x": normal(2, 70)},
     )
+
+
+def test_a_large_array_gives_its_bytes_under_vmap_too():
+    def function(x):
+        return x.view(np.uint8) ^ 1
+
+    x = normal(3, 5000)
+    assert_same(opc.jit(lambda x: opc.vmap(function)(x + 1))(x), function(x + 1))
 
 
 def test_a_view_shares_memory_with_its_argument_in_a_loop_too():
@@ -75,7 +85,8 @@ def test_an_assigned_shape_is_seen_through_each_name_and_by_no_view():
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("x.shape = -1; x", "that the function has made"),
+        ("y = x + 1; z = y if x[0, 0] > 0 else -x; z.shape = -1; y", "only some paths"),
+        ("x.flags['C']", "only reading"),
         ("x.view('f2')[0] = 1; x", "every bit"),
         ("x.view(bool).view('u1')", "every bit"),
         ("(x > 0).view('u1')[0] = 2; x", "every bit"),
@@ -96,5 +107,30 @@ def test_a_shape_is_not_assigned_on_only_some_paths():
             y.shape = -1
         return y.sum(0)
 
-    with pytest.raises(opc.TraceError, match="same loop or branch"):
+    with pytest.raises(opc.TraceError, match="only some paths"):
         opc.jit(function)(normal(4, 3))
+
+
+def test_the_shape_of_an_array_from_outside_is_assigned_on_each_call():
+    def function(x, state):
+        row = x[1]
+        x.shape = 2, -1
+        state.w.shape = -1
+        x[0] += state.w
+        return x, row, x[1], state.w * 2
+
+    jitted = opc.jit(function)
+    for _ in range(2):
+        given = [(normal(4, 3), SimpleNamespace(w=normal(3, 2))) for _ in range(2)]
+        found = jitted(*given[0])
+        assert_same(found, function(*given[1]))
+        assert found[0] is given[0][0] and given[0][1].w.shape == (6,)
+
+
+def test_a_shape_is_not_assigned_under_one_of_two_names():
+    jitted = opc.jit(function_of("x.shape = -1; y + 1", "xy"))
+    assert jitted(normal(4, 3), normal(4, 3)).shape == (4, 3)
+    with pytest.raises(opc.TraceError, match="passed twice"):
+        jitted(x := normal(4, 3), x)
+    with pytest.raises(opc.TraceError, match="a Program"):
+        opc.compile(jitted, x, x)

@@ -20,14 +20,17 @@ from opc.compiler.frontends.python.library import filtering
 from opc.compiler.frontends.python.library.building.grids import confined, require_all
 from opc.compiler.frontends.python.library.building.rearranging import cycled
 from opc.compiler.frontends.python.operands import TracedArray, array, as_dtype, operand, trace
-from opc.dialects.builder import Value
+from opc.dialects.builder import Value, with_size
 from opc.dialects.expr import ONE, ZERO, Expr, at_least, equal, product
 from opc.runtime import limits, tree
 from opc.runtime.errors import BoundsError, DTypeError, IndexTypeError, ShapeError, TraceError
-from opc.runtime.types.dtypes import BOOL, I64
+from opc.runtime.types.dtypes import BOOL, I32, I64, U8
 
 _FEW = 8
 """Up to this many places that are known, the array is cut into slices, which fuse."""
+
+_SPARSE = 32
+"""With so many elements to each place, sorting the places is cheaper than searching a mask."""
 
 
 def _repeated(values: Any, like: Value, length: Expr) -> Value | None:
@@ -148,7 +151,11 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Value:
         start, _, count = indexing.span(obj, length)
         return _without(value, k, [(t.facts.minimum(start, length), count)])
     if _is_traced(obj) and not isinstance(obj, slice):
-        return filtering.along(value, k, _kept(array(obj), length))
+        given = array(obj)
+        if given.dtype is not BOOL and _SPARSE * t.likely(product(given.shape)) < t.likely(length):
+            at = _places(manipulation.reshape(given, -1), length, "delete", spare=0)
+            return selection.take(value, _skipping(at, length), k)
+        return filtering.along(value, k, _kept(given, length))
     size = t.specialise(length)
     dropped = np.unique(_known(obj, size, "delete", may_append=False))
     if len(dropped) <= _FEW:
@@ -164,6 +171,17 @@ def _kept(places: Value, length: Expr) -> Value:
     at, builder = _indices(manipulation.reshape(places, -1), "delete"), places.builder
     everything = builder.full(True, BOOL, (length,))
     return everything.scatter("set", builder.full(False, BOOL, at.shape), {0: at})
+
+
+def _skipping(places: Value, length: Expr) -> Value:
+    """The indices that are left when these are deleted."""
+    builder, at = places.builder, places.sort(0)
+    is_first = at.apply("not_equal", at.shifted(0, -1)).cast(I64)
+    left = builder.size(length) - is_first.reduce("sum", [0]).reshape(())
+    count = trace().length_from(left, length)
+    gaps = builder.full(0, I32, (length + 1,))
+    gaps = gaps.scatter("sum", is_first.cast(I32), {0: at - is_first.scan("sum", 0) + 1})
+    return builder.iota(count) + gaps.narrow(0, ZERO, count).cast(I64).scan("sum", 0)
 
 
 def _indices(places: Value, operation: str) -> Value:
@@ -196,7 +214,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Value:
             new = manipulation.moveaxis(new, 0, k)
         return _with(value, k, [(at, fitted(new, new.shape[k]))])
     if _is_traced(obj) and not isinstance(obj, slice):
-        at = _places(array(obj), length)
+        at = _places(array(obj), length, "insert", spare=1)
         return _interleaved(value, k, at, fitted(new, at.shape[0]))
     size = trace().specialise(length)
     if (places := _known(obj, size, "insert", may_append=True)).ndim != 1:
@@ -209,28 +227,31 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Value:
     return selection.take(value.builder.concat([value, new], k), sources, k)
 
 
-def _places(given: Value, length: Expr) -> Value:
-    """Those to insert at, counted from the start."""
+def _places(given: Value, length: Expr, operation: str, *, spare: int) -> Value:
+    """Counted from the start, and checked. One may be among the `spare` ones after the end."""
     if given.rank != 1:
         raise ShapeError("insert: the indices must be one integer, or a vector")
-    at = masks.true_indices(given) if given.dtype is BOOL else _indices(given, "insert")
+    at = masks.true_indices(given) if given.dtype is BOOL else _indices(given, operation)
     size = at.builder.size(length)
     at = at.apply("less", 0).where(at + size, at)
-    is_inside = at.apply("greater_equal", 0) & at.apply("less_equal", size)
-    require_all(is_inside, "insert: an index is out of range", BoundsError)
+    is_inside = at.apply("greater_equal", 0) & at.apply("less", size + spare)
+    require_all(is_inside, f"{operation}: an index is out of range", BoundsError)
     return at
 
 
 def _interleaved(value: Value, axis: int, at: Value, new: Value) -> Value:
     """Each new item moves on by those that go in before it, and the old ones fill the rest."""
     builder, length, (count,) = at.builder, value.shape[axis], at.shape
-    order = at.argsort(0)
+    order, shape = at.argsort(0), with_size(value.shape, axis, length + count)
     targets = at.gather({0: order}) + builder.iota(count)
-    sources = builder.full(-1, I64, (length + count,))
-    sources = sources.scatter("set", order + builder.size(length), {0: targets})
-    is_old = sources.apply("less", 0)
-    sources = is_old.where(is_old.cast(I64).scan("sum", 0) - 1, sources)
-    return selection.take(builder.concat([value, new], axis), sources, axis)
+    is_new = builder.full(0, U8, (length + count,))
+    is_new = is_new.scatter("set", builder.full(1, U8, (count,)), {0: targets})
+    sources = (builder.iota(length + count) - is_new.cast(I64).scan("sum", 0)).apply("maximum", 0)
+    if not trace().promise(at_least(length, 1), "for insert"):
+        value = value.pad(axis, ZERO, ONE, 0)
+    placed = targets.reshape(with_size((ONE,) * len(shape), axis, count))
+    spread = selection.take(value, sources, axis)
+    return spread.scatter("set", selection.take(new, order, axis), {axis: placed})
 
 
 def _with(value: Value, axis: int, items: Sequence[tuple[Expr, Value]]) -> Value:

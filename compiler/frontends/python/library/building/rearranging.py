@@ -12,6 +12,7 @@ from opc.compiler.frontends.python import manipulation, operands, selection
 from opc.compiler.frontends.python.operands import array, trace
 from opc.dialects.builder import Value, with_size
 from opc.dialects.expr import ONE, ZERO, Expr, at_least, product
+from opc.dialects.reverse.barrier import BarrierOp
 from opc.runtime.errors import BoundsError, DTypeError, ShapeError
 from opc.runtime.types.dtypes import BOOL, U8
 
@@ -50,7 +51,11 @@ def cycled(x: Any, length: Expr) -> Value:
     if t.varies(size, length):
         return selection.take(line, t.builder.iota(length), mode="wrap")
     count = t.facts.floordiv(length + size - 1, size)
-    return line.broadcast((count, size)).reshape((count * size,)).narrow(0, ZERO, length)
+    repeated = line.broadcast((count, size)).reshape((count * size,))
+    # Read in place, each element would take a division. Only what is no view can be stored.
+    return BarrierOp.of(repeated.pad(0, ZERO, ONE, line.narrow(0, ZERO, ONE))).narrow(
+        0, ZERO, length
+    )
 
 
 def resize(a: Any, new_shape: Any) -> Value:

@@ -66,9 +66,10 @@ EDITS = """
     np.delete(x, 1, 0), np.delete(x, -1), np.delete(x, [3, 0, 3], 1), np.delete(x, np.s_[1:3], 1)
     np.delete(x, np.s_[::2]), np.delete(x, np.arange(12)), np.delete(x, []), np.delete(x, i[0], 1)
     np.delete(x, i, 1), np.delete(x, w[0] > 0, 1), np.delete(x, [True, False, True], 0)
+    y = np.tile(x, 9); np.delete(y, i - 1), np.delete(y, i * 60), np.delete(y, i[:0])
     np.insert(x, 1, 1), np.insert(x, -1, w[:, 0], 1), np.insert(x, [3], w, 0)
     np.insert(x, [4, 0, 4], w[:, :3], 1), np.insert(x, np.s_[::-1], 1), np.insert(x, i[0], w[0], 0)
-    np.insert(x, i, w[0, :4], 1), np.insert(x, i - 2, 1)
+    np.insert(x, i, w[0, :4], 1), np.insert(x, i - 2, 1), np.insert(x[:0], i * 0, i)
 """
 
 
@@ -147,6 +148,7 @@ def test_bad_arguments_raise_errors_of_numpys_classes():
         np.r_["up", x]
         np.ix_(x)
         np.geomspace(i, 2)
+        np.asarray_chkfinite(x + np.nan)
         np.ravel_multi_index((i, i), (2, 3))
         np.unravel_index(i - 1, (2, 3))
         np.choose(i, [x[0, 0], 1])
