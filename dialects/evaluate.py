@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from opc.dialects.attributes import array_of
 from opc.dialects.backward import VjpOp, expand_vjps
@@ -26,7 +26,7 @@ from opc.dialects.sources import ConstantOp, resources
 from opc.runtime.errors import DTypeError, ShapeError, by_name
 from opc.runtime.routines import Functions
 
-Visitor = Callable[[ArrayOp, Sizes, Sequence[NDArray[Any]], NDArray[Any]], None]
+Visitor = Callable[[OpResult, Sizes, Sequence[NDArray[Any]], NDArray[Any]], None]
 Runner = Callable[[ArrayOp, Sizes, Sequence[NDArray[Any]]], NDArray[Any]]
 Follower = Callable[[Sequence[SSAValue], Sequence[SSAValue]], None]
 
@@ -41,7 +41,7 @@ def evaluate(
 ) -> list[NDArray[Any]]:
     """The results, and then the new values of updated arguments, which it leaves as they are.
 
-    `visit` is shown each operation that computes one array, with its operands and its result.
+    `visit` is shown each value that is computed, with the operands' elements and its own.
     `run_custom` computes those that are a user's own. `follow` is told whenever a loop or a branch
     gives some values the contents of others, or adds those to them as rows.
     """
@@ -92,9 +92,10 @@ class _Evaluator:
             assert isinstance(op, Op)
             _require(list(op.requirements()), self.sizes)
             self.define(op.results, self._results(op, [self.values[x] for x in op.operands]))
-            if self.visit and isinstance(op, ArrayOp) and not isinstance(op, ConstantOp):
+            if self.visit and isinstance(op, ArrayOp | GufuncOp) and not isinstance(op, ConstantOp):
                 operands = [self.values[x] for x in op.operands]
-                self.visit(op, self.sizes, operands, self.values[op.result])
+                for result in op.results:
+                    self.visit(result, self.sizes, operands, self.values[result])
             for value in self.finished.get(op, ()):
                 self.values.pop(value, None)
         return self._rounded(last.operands)

@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, OpResult, SSAValue
 
 from opc.compiler.reports.kernel_info import buffer_names, inside, line_of
 from opc.dialects.attributes import array_of
@@ -32,6 +32,7 @@ from opc.dialects.elementwise import PointwiseOp, WhereOp
 from opc.dialects.evaluate import evaluate
 from opc.dialects.expr import Expr
 from opc.dialects.function import FuncOp, ReturnOp, functions
+from opc.dialects.gufunc import GufuncOp
 from opc.dialects.indexed import GatherOp, ScatterOp
 from opc.dialects.matmul import MatmulOp
 from opc.dialects.reductions import ReduceOp, ScanOp
@@ -70,7 +71,7 @@ class Blame:
         loops = (op for op in statements(func.block) if isinstance(op, LoopOp))
         self._in_loops, self._spent = {x for loop in loops for x in loop.walk()}, 0
         self._blame: dict[SSAValue, Codes] = {}
-        self._culprits: dict[int, tuple[ArrayOp, list[NDArray[Any]]]] = {}
+        self._culprits: dict[int, tuple[OpResult, list[NDArray[Any]]]] = {}
         """With the result and any operands of each element that it is blamed for."""
         run_custom = functools.partial(_run_alone, compile_)
         self.is_whole = True
@@ -96,33 +97,38 @@ class Blame:
             return None
         index = tuple(map(int, np.unravel_index((blame // _OPERATION).argmax(), blame.shape)))
         key, element = divmod(int(blame[index]), _OPERATION)
-        op, examples = self._culprits[key]
+        value, examples = self._culprits[key]
+        op = value.op
         result, *operands = (str(example[element]) for example in examples)
         name = op.kind.data if isinstance(op, ReduceOp | ScanOp | ScatterOp) else op.name
-        name = op.named.data if isinstance(op, CustomOp | CallOp) else name.removeprefix("graph.")
+        name = (
+            op.named.data
+            if isinstance(op, CustomOp | CallOp | GufuncOp)
+            else name.removeprefix("graph.")
+        )
         if isinstance(op, FullOp | WhereOp):
             detail = f"the program's own {result} reaches a result through {name}"
         elif operands:
-            to = f" to {op.array.dtype}" * (name == "cast")
+            to = f" to {array_of(value).dtype}" * (name == "cast")
             detail = f"{name}({', '.join(operands)}){to} gave {result}"
         else:
             detail = f"{name} gave {result}"
-        return Cause(index, name, line_of(op.result), detail)
+        return Cause(index, name, line_of(value), detail)
 
     def explained(self, buffer: str) -> NDArray[np.bool_]:
         return np.asarray(self._blame.get(self._values[buffer], 0), bool)
 
     def _visit(
-        self, op: ArrayOp, sizes: Sizes, operands: Sequence[NDArray[Any]], result: NDArray[Any]
+        self, value: OpResult, sizes: Sizes, operands: Sequence[NDArray[Any]], result: NDArray[Any]
     ) -> None:
-        if op in self._in_loops:
+        if (op := value.op) in self._in_loops:
             self._spent += 1 + max(x.size for x in (result, *operands)) // _ELEMENTS
             if self._spent > _LOOP_BUDGET:
                 raise _TooLongError
         if not (is_bad := not_finite(result)).any():
-            self._blame.pop(op.result, None)  # That of an earlier iteration.
+            self._blame.pop(value, None)  # That of an earlier iteration.
             return
-        given = [self._of(value, x) for value, x in zip(op.operands, operands, strict=True)]
+        given = [self._of(*pair) for pair in zip(op.operands, operands, strict=True)]
         carried = _carried(op, sizes, operands, given)
         blame = np.where(is_bad, carried, 0) % _NAN
         is_nan, is_mask = not_finite(result, only_nan=True), (blame > 0) & (blame < _GIVEN)
@@ -135,10 +141,10 @@ class Blame:
             key = (cause + _CAUSE) // _OPERATION - 1 - len(self._culprits)
             shown = operands if isinstance(op, PointwiseOp) else ()
             examples = [np.broadcast_to(x, result.shape)[is_new] for x in (result, *shown)]
-            self._culprits[key] = op, examples
+            self._culprits[key] = value, examples
             blame = np.array(blame)
             blame[is_new] = key * _OPERATION + np.arange(len(examples[0]))
-        self._blame[op.result] = np.asarray(blame + is_nan * _NAN)
+        self._blame[value] = np.asarray(blame + is_nan * _NAN)
 
     def _follow(self, targets: Sequence[SSAValue], sources: Sequence[SSAValue]) -> None:
         """A loop's stack has one row of codes, with the greatest of all its rows'."""
@@ -174,7 +180,7 @@ def _run_alone(
 
 
 def _carried(
-    op: ArrayOp, sizes: Sizes, operands: Sequence[NDArray[Any]], blames: Sequence[Codes]
+    op: Operation, sizes: Sizes, operands: Sequence[NDArray[Any]], blames: Sequence[Codes]
 ) -> Any:
     """For each element of the result, the greatest blame among those that it is computed from."""
     match op:

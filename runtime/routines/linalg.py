@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.linalg import _umath_linalg
 from numpy.typing import NDArray
 
 from opc.runtime.routines import Routine
@@ -15,8 +16,13 @@ from opc.runtime.routines import Routine
 Numbers = NDArray[Any]
 
 
-def _routine(arity: int = 1) -> Callable[[Callable[..., Sequence[Any]]], Routine]:
-    """For a function that takes that many operands and then options, and returns its results."""
+def _routine(
+    arity: int = 1, gufunc: Any = None
+) -> Callable[[Callable[..., Sequence[Any]]], Routine]:
+    """For a function that takes that many operands and then options, and returns its results.
+
+    The `gufunc` behind it is tried first, since that writes its result with no copy.
+    """
 
     def decorate(function: Callable[..., Sequence[Any]]) -> Routine:
         @functools.wraps(function)
@@ -30,6 +36,14 @@ def _routine(arity: int = 1) -> Callable[[Callable[..., Sequence[Any]]], Routine
                         result[index] = found
                     ok[index] = True
 
+            if gufunc:
+                with (
+                    contextlib.suppress(FloatingPointError),
+                    np.errstate(all="ignore", invalid="raise"),
+                ):
+                    gufunc(*operands, *results)
+                    ok.fill(True)
+                    return
             ok.fill(False)
             fill(operands, ())
             if ok.size and not ok.flat[0]:
@@ -44,7 +58,7 @@ def _routine(arity: int = 1) -> Callable[[Callable[..., Sequence[Any]]], Routine
     return decorate
 
 
-@_routine(2)
+@_routine(2, _umath_linalg.solve)
 def solve(a: Numbers, b: Numbers) -> Sequence[Any]:
     return [np.linalg.solve(a, b)]
 
@@ -55,7 +69,7 @@ def slogdet(a: Numbers) -> Sequence[Any]:
     return sign, log, sign * np.exp(log)
 
 
-@_routine()
+@_routine(1, _umath_linalg.cholesky_lo)
 def cholesky(a: Numbers) -> Sequence[Any]:
     return [np.linalg.cholesky(a)]
 

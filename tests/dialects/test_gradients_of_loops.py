@@ -152,7 +152,8 @@ def test_an_iteration_keeps_and_costs_only_what_it_touches(name):
         assert all(array_of(x).size.is_constant for x in op.collected)
         assert_updates_in_place(op.block)
 
-    def visit(op, sizes, operands, result):
+    def visit(value, sizes, operands, result):
+        op = value.op
         if any(each.is_ancestor(op) for each in loops) and op.name != "graph.iota":
             assert isinstance(op, UpdateSliceOp | ScatterOp | ViewOp) or result.size <= 4
 

@@ -104,6 +104,12 @@ def test_custom_vjp_gives_it_a_gradient():
     np.testing.assert_array_equal(opc.grad(lambda x: f(x).sum())(x), -scipy.special.j1(x))
 
 
+def test_check_numerics_blames_it_for_what_it_makes():
+    blow_up = opc.external(lambda x: x * np.inf, "(n)->(n)")
+    with opc.check_numerics(), pytest.raises(opc.NumericsError, match="lambda gave inf"):
+        opc.jit(lambda x: blow_up(x + 1) * 2)(np.ones(3))
+
+
 def test_vmap_gives_it_one_more_leading_axis():
     calls = []
     dot = opc.external(lambda a, b: calls.append(a.shape) or a @ b, "(n),(n)->()")
