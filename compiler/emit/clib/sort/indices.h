@@ -104,7 +104,8 @@ static void opc_break_ties_V(const opc_row *row, i64 *keys, i64 start, i64 end, 
 static __attribute__((noinline)) void opc_argsort_V(opc_row *row, char *keys) {
     row->bits = 64 - __builtin_clzll(row->length);
     row->shift = (int)opc_max(opc_key_width_V(row) + row->bits - 64, 0);
-    const opc_keys found = opc_rank_keys_i64xN(row, (opc_reader){opc_read_indexed_keys_V}, (i64 *)keys);
+    const opc_reader reader = {opc_read_indexed_keys_V};
+    const opc_keys found = opc_rank_keys_i64xN(row, reader, (i64 *)keys);
     if (row->shift) opc_break_ties_V(row, (i64 *)found.keys, 0, found.count, row->shift);
     const i64 first = row->ranks.first, last = row->ranks.last, step = row->step;
     const i64 index = (i64)((1ull << row->bits) - 1);

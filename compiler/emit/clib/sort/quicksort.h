@@ -32,7 +32,9 @@ OPC_INLINE u32 opc_less_bits_V(V a, V b) {
 #endif
 }
 
-OPC_INLINE u32 opc_first_bits_V(i64 count) { return opc_less_bits_V(opc_lanes_V(), opc_splat_V(count)); }
+OPC_INLINE u32 opc_first_bits_V(i64 count) {
+    return opc_less_bits_V(opc_lanes_V(), opc_splat_V(count));
+}
 
 OPC_INLINE i64 opc_count_bits_V(u32 bits) {
 #if N == 1
@@ -139,7 +141,8 @@ static void opc_quicksort_V(T *keys, i64 start, i64 end, T least, T most, T ties
             opc_sort_leaf_V(keys + start, end - start);
             return;
         }
-        T pivot = patience-- > 0 ? opc_pivot_V(keys + start, end - start) : (least >> 1) + (most >> 1) + 1;
+        T pivot = (least >> 1) + (most >> 1) + 1;
+        if (patience-- > 0) pivot = opc_pivot_V(keys + start, end - start);
         pivot = (pivot & ~ties) > least ? pivot & ~ties : (least | ties) + 1;
         const i64 middle = start + opc_partition_V(keys + start, end - start, pivot);
         opc_quicksort_V(keys, start, middle, least, pivot - 1, ties, patience, ranks);
@@ -153,7 +156,9 @@ static void opc_sort_keys_V(T *keys, i64 count, T ties, const opc_ranks *ranks) 
     T *const last = keys + count / N * N;
     const V is_key = (V)(opc_lanes_V() < (T)(count % N));
     opc_store_V((char *)last, opc_select_V(is_key, opc_load_V((char *)last), most));
-    for (i64 k = N; k <= opc_min(count + N, OPC_LEAF_V / 2); k += N) opc_store_V((char *)(last + k), most);
+    for (i64 k = N; k <= opc_min(count + N, OPC_LEAF_V / 2); k += N) {
+        opc_store_V((char *)(last + k), most);
+    }
     const int patience = 2 * (64 - __builtin_clzll(count | 1));
     opc_quicksort_V(keys, 0, count, OPC_LEAST_KEY_V, OPC_MOST_KEY_V, ties, patience, ranks);
 }

@@ -69,7 +69,8 @@ static opc_keys opc_bracket_V(const opc_row *row, opc_reader reader, T *keys) {
     opc_row sparse = *row;
     sparse.stride *= gap;
     reader.read(&sparse, 0, size, (char *)sample);
-    i64 low = row->part ? size * row->part / row->parts : -1, high = size * (row->part + 1) / row->parts;
+    i64 low = row->part ? size * row->part / row->parts : -1;
+    i64 high = size * (row->part + 1) / row->parts;
     if (row->parts == 1) {
         low = opc_min(row->ranks.first / gap, size), high = opc_min(row->ranks.last / gap, size);
         low -= opc_margin(low, size), high += opc_margin(high, size);
@@ -96,7 +97,8 @@ static opc_keys opc_rank_keys_V(opc_row *row, opc_reader reader, T *keys) {
     if (row->parts > 1 || (row->length >= 8 * OPC_LEAF_V && wanted <= row->length / 4)) {
         found = opc_bracket_V(row, reader, keys);
     }
-    if (row->parts == 1 && (found.first > ranks->first || found.first + found.count < ranks->last)) {
+    const int has_all = found.first <= ranks->first && found.first + found.count >= ranks->last;
+    if (row->parts == 1 && !has_all) {
         reader.read(row, 0, row->length, (char *)keys);
         found = (opc_keys){(char *)keys, 0, row->length};
     }
@@ -113,7 +115,8 @@ static opc_keys opc_rank_keys_V(opc_row *row, opc_reader reader, T *keys) {
  * around, to join the positive ones at the end. */
 OPC_INLINE M opc_key_V(V x) {
 #if FLOAT
-    return ((M)x ^ (M)((U)((M)x >> (BITS - 1)) >> 1)) - ((opc_splat_M(1) << OPC_FRACTION_BITS_V) - 1);
+    const M negative_nans = (opc_splat_M(1) << OPC_FRACTION_BITS_V) - 1;
+    return ((M)x ^ (M)((U)((M)x >> (BITS - 1)) >> 1)) - negative_nans;
 #elif UNSIGNED
     return (M)x ^ OPC_LEAST_KEY_M;
 #else

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -158,7 +158,7 @@ def _fractions(q: Any, whole: int, operation: str) -> Value:
     if given.rank > 2:
         raise ShapeError(f"{operation}: q must be a number or a vector")
     if isinstance(q, SymbolicFloat) and q.can_be_guarded:
-        is_valid = q >= 0 and q <= whole
+        is_valid = 0 <= cast("float", q) <= whole
     elif any(isinstance(x, TracedArray | Symbolic) for _, x in tree.leaves(q)):
         fits = arithmetic.apply("greater_equal", given, 0) & arithmetic.apply(
             "less_equal", given, whole
