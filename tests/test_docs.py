@@ -78,7 +78,13 @@ def test_the_pages_on_ir_name_every_operation():
 
 
 def test_the_list_of_functions_is_current():
-    assert (ROOT / "docs/functions.md").read_text() == list_functions.page()
+    written, title = (
+        (ROOT / "docs/functions.md").read_text(),
+        list_functions.missing().split("\n")[0],
+    )
+    if title not in written:
+        pytest.skip("the page lists the functions of another version of NumPy")
+    assert written == list_functions.page()
 
 
 def test_the_list_of_onnx_operators_is_current():

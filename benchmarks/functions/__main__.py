@@ -1,11 +1,11 @@
 """Times single functions with and without `opc.jit`: `python -m benchmarks.functions`.
 
-Each engine has a process of its own, and each case keeps its best median of the rounds.
+Each engine has a process of its own, and each case keeps its best median of the rounds. Both
+have the peers' allocator, since opc leaves some of the work to NumPy.
 """
 
 from __future__ import annotations
 
-import copy
 import json
 import math
 import statistics
@@ -45,21 +45,32 @@ def _median(function: Callable[..., Any], arguments: Arguments, seconds: float) 
     return statistics.median(found)
 
 
-def _seconds(engine: str, case: Case) -> float:
-    arguments, function = case.make(np.random.default_rng(7)), case.peer or case.function
-    if engine == "opc":
-        function = import_module("opc").jit(case.function)
-        found = function(*copy.deepcopy(arguments))
-        if case.peer is None:
-            wanted = case.function(*copy.deepcopy(arguments))
-            compare(case.canonical(found), case.canonical(wanted), dtypes=True)
+def _arguments(case: Case) -> Arguments:
+    return case.make(np.random.default_rng(7))
+
+
+def _seconds(function: Callable[..., Any], case: Case) -> float:
+    function(*(arguments := _arguments(case)))
     _median(function, arguments, _WARM_UP_SECONDS)
     return _median(function, arguments, _SECONDS)
 
 
+def _times(engine: str, chosen: dict[str, Case]) -> dict[str, float]:
+    """Results are compared last, since NumPy's BLAS keeps its threads spinning after a call."""
+    if engine == "NumPy":
+        return {name: _seconds(case.peer or case.function, case) for name, case in chosen.items()}
+    jitted = {name: import_module("opc").jit(case.function) for name, case in chosen.items()}
+    seconds = {name: _seconds(jitted[name], case) for name, case in chosen.items()}
+    for name, case in chosen.items():
+        if case.peer is None:
+            found, wanted = (f(*_arguments(case)) for f in (jitted[name], case.function))
+            compare(case.canonical(found), case.canonical(wanted), dtypes=True)
+    return seconds
+
+
 def _measure(engine: str, names: Sequence[str]) -> dict[str, float]:
     command = [sys.executable, "-m", "benchmarks.functions", "--engine", engine, *names]
-    done = subprocess.run(command, env=environment(engine), stdout=subprocess.PIPE)
+    done = subprocess.run(command, env=environment("NumPy"), stdout=subprocess.PIPE)
     if done.returncode:
         raise click.ClickException(f"{engine} failed with status {done.returncode}")
     return dict(json.loads(done.stdout))
@@ -94,7 +105,7 @@ def main(names: tuple[str, ...], engine: str | None, rounds: int, out: Path) -> 
     if not chosen:
         raise click.UsageError(f"nothing matches; the cases are {', '.join(cases())}")
     if engine:
-        print(json.dumps({name: _seconds(engine, case) for name, case in chosen.items()}))
+        print(json.dumps(_times(engine, chosen)))
         return
     seconds = {name: dict.fromkeys(_ENGINES, math.inf) for name in chosen}
     for engine in _ENGINES * rounds:

@@ -19,6 +19,7 @@ from opc.compiler.frontends.python.interpreter import (
     natives,
     plain_builtins,
     plain_numpy,
+    plain_polynomials,
     purity,
 )
 from opc.compiler.frontends.python.interpreter.array_methods import Method, as_array
@@ -47,8 +48,10 @@ FOLLOWED: dict[Any, Any] = {
     np.allclose: plain_builtins.allclose,
     np.array_equal: plain_builtins.array_equal,
     **plain_numpy.FUNCTIONS,
+    **plain_polynomials.FUNCTIONS,
 }
-"""These give a Python value, or call a user's function, so plain Python stands for each."""
+"""Plain Python stands for each, since it gives a Python value, calls a user's function, or is only
+other functions of NumPy's in turn."""
 
 SUBSCRIPTED: dict[int, Any] = {
     id(np.r_): joining.along_axis,
@@ -58,7 +61,7 @@ SUBSCRIPTED: dict[int, Any] = {
 }
 """What traces a subscript of each object, by its id."""
 
-_CONVERSIONS: dict[Any, Any] = {
+CONVERSIONS: dict[Any, Any] = {
     np.asarray: as_array,
     np.asanyarray: as_array,
     np.array: functools.partial(as_array, copy=True),
@@ -81,7 +84,7 @@ def call_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
         kwargs = {k: _sizes(x) if k in ("shape", "N", "M", "num") else x for k, x in kwargs.items()}
     s, given = session(), list(leaves(args, kwargs))
     takes_sizes = function in _CREATING or isinstance(function, np.ufunc)
-    takes_sizes |= function in _CONVERSIONS and any(map(_is_open, given))
+    takes_sizes |= function in CONVERSIONS and any(map(_is_open, given))
     is_symbolic = any(has_type(x, Symbolic) for x in given) and not s.is_hosted()
     is_traced = any(has_type(x, TracedArray) for x in given) or (takes_sizes and is_symbolic)
     is_traced = is_traced or (
@@ -125,8 +128,8 @@ def _trace(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any
         through = functools.partial(_ufunc, function.__name__)
     elif isinstance(function, type) and issubclass(function, np.generic):
         through = functools.partial(_scalar, function)
-    elif function in _CONVERSIONS:
-        through = _CONVERSIONS[function]
+    elif function in CONVERSIONS:
+        through = CONVERSIONS[function]
     elif function in FUNCTIONS or function in VIEWS or function is np.einsum:
         known = functools.partial(_function, function)
         options = {"are_operands": function in _ELEMENTWISE, "gives_views": function in VIEWS}
@@ -164,7 +167,7 @@ def _sizes(value: Any) -> Any:
 def _as_tracer(method: Any, args: Sequence[Any]) -> Any:
     if any(x is args[0] for x in purity.written_by(method, args, {})):
         return arrays.promote(args[0])
-    return lifting.traced(np.array, args[:1], {}, through=_CONVERSIONS[np.asarray])
+    return lifting.traced(np.array, args[:1], {}, through=CONVERSIONS[np.asarray])
 
 
 def _ufunc(method: str, ufunc: np.ufunc, /, *args: Any, **kwargs: Any) -> Any:
