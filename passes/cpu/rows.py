@@ -300,7 +300,9 @@ class RowPlan(NestAnalysis):
         elif steps := self._few_steps(loop):
             return steps
         is_long = self.length(loop.over.data[-1][1]) >= _SIDE_BY_SIDE * lanes
-        return _SIDE_BY_SIDE if is_long else 1
+        # Each step over complex numbers loads two vectors already.
+        has_pairs = any(isinstance(op, LoadOp) and op.is_of_complex for op in loop.block.ops)
+        return _SIDE_BY_SIDE // (1 + has_pairs) if is_long else 1
 
     def _few_steps(self, loop: LoopOp) -> int:
         """How many, if it is worth writing each out, so that the rows stay in registers."""

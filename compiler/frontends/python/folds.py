@@ -19,6 +19,7 @@ from opc.dialects.attributes import array_of
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, ZERO, Expr, at_least, product, reduced_shape
 from opc.dialects.function import YieldOp
+from opc.dialects.reductions import identity
 from opc.runtime.errors import DTypeError, ShapeError
 from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import BOOL, DType
@@ -164,12 +165,14 @@ def _folded(ufunc: np.ufunc, rows: Value, start: Value, mask: Value | None) -> V
 def _extreme(
     ufunc: np.ufunc, x: Value, axis: Any, keepdims: Any, initial: Any, where: Any
 ) -> Value:
-    if x.dtype.kind != "f":
+    if not x.dtype.is_inexact:
         return reduce(_SKIPPING_NAN[ufunc], x, axis, None, keepdims, initial, where)
-    is_number, loser = x.apply("equal", x), -math.inf if ufunc is np.fmax else math.inf
+    is_number, loser = x.apply("equal", x), identity("max" if ufunc is np.fmax else "min", x.dtype)
     numbers, worst = is_number.where(x, loser), None if initial is None else loser
     best = reduce(_SKIPPING_NAN[ufunc], numbers, axis, None, keepdims, worst, where)
-    has_number = reductions.reduce("max", is_number.cast(x.dtype), axis, None, keepdims, 0, where)
+    has_number = reductions.reduce(
+        "max", is_number.cast(x.dtype.real), axis, None, keepdims, 0, where
+    )
     best = best.unless(has_number.apply("equal", 0), math.nan)
     if initial is None:
         return best

@@ -115,7 +115,8 @@ def _size(a: Any, axis: Any = None) -> Any:
 
 
 def _result_type(*items: Any) -> Any:
-    items = tuple(x.__class__() if isinstance(x, Symbolic) else x for x in items)
+    zeros: dict[type, Any] = {float: 0.0, complex: 0j}
+    items = tuple(zeros.get(x.__class__, 0) if isinstance(x, Symbolic) else x for x in items)
     return np.result_type(*(x.dtype if isinstance(x, operands.TracedArray) else x for x in items))
 
 

@@ -247,10 +247,10 @@ class SymbolicFloat(Symbolic):
     def _pin(self) -> None:
         self._guard("is", self.example, outcome=True)
 
-    def _guard(self, test: str, value: float, *, outcome: bool, **part: bool) -> None:
+    def _guard(self, test: str, value: float, *, outcome: bool, imag: bool = False) -> None:
         number, truth, at = Number.spell(value), Number.spell(outcome), user_location()
         guard = GuardScalarOp.make(
-            [self.value.ssa], at=at, test=test, value=number, outcome=truth, **part
+            [self.value.ssa], at=at, test=test, value=number, outcome=truth, imag=imag or None
         )
         self.trace.assume(guard)
 

@@ -50,7 +50,7 @@ def find(function: Any, value: Any, rest: Sequence[Any]) -> Callable[..., Any] |
         return functools.partial(math_module.whole, "trunc")
     if function is round:
         return lambda x, *_: math_module.whole("round", x)
-    return {float: _float, complex: cmath_module.convert}.get(function)
+    return _float if function is float else cmath_module.convert if function is complex else None
 
 
 def of_complex(args: Sequence[Any]) -> Callable[..., Any] | None:

@@ -17,14 +17,14 @@ from torch.fx import Node
 from opc.compiler.frontends.torch.symbols import Symbol
 from opc.compiler.frontends.torch.tensors import Unsupported
 from opc.dialects.attributes import Array
-from opc.dialects.builder import Builder, Scalar, Value
+from opc.dialects.builder import Builder, Value
 from opc.dialects.elementwise import working_dtype
 from opc.dialects.expr import ONE, Expr, Shape
 from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import DType
 
 Size = int | Expr
-Number = Scalar | Expr
+Number = bool | int | float | Expr
 Operand = Value | Number
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])
 

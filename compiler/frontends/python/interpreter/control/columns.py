@@ -261,7 +261,7 @@ def hole_of(value: Any) -> Hole | None:
     if kind is int and (type(value) is not int or abs(value) < integers.ANY):
         return Hole(int, Array(I64), computed.bound_of(value), type(value) is not int or value < 0)
     dtype = {bool: BOOL, float: F64, complex: C128}.get(kind)
-    return dtype and Hole(kind, Array(dtype), 1)
+    return Hole(kind, Array(dtype), 1) if dtype else None
 
 
 def _is_read_only(value: Any) -> Value | bool:

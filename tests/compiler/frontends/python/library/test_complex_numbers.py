@@ -174,6 +174,8 @@ def extremes(z):
         np.maximum.accumulate(z, 1),
         np.minimum.accumulate(z),
         np.max(z[:0], 0, initial=1j),
+        np.fmax.reduce(z, 0),
+        np.fmin.accumulate(z, 1),
         z.any(1),
         np.count_nonzero(z, 0),
     ]
@@ -246,6 +248,7 @@ def write_parts(z, w):
     part = z.real
     part[1] = 3
     z.imag *= 2
+    z.imag.view(np.int64)[0] ^= 1
     w.imag = part
     z.T.imag[::2][z.real.T[::2] > 0] = 7
     np.add.at(w.real, ([0, 0], [1, 1]), 2)
