@@ -40,7 +40,7 @@ _KINDS: dict[np.ufunc, tuple[str, type | None]] = {
 }
 """The dialect's kind of reduction for a ufunc, and any dtype that the ufunc imposes."""
 
-_SKIPPING_NAN = {np.fmax: np.maximum, np.fmin: np.minimum}
+_SKIPPING_NAN: dict[np.ufunc, np.ufunc] = {np.fmax: np.maximum, np.fmin: np.minimum}
 
 _LANES = 64
 _IN_LANES = np.hypot, np.logaddexp, np.logaddexp2

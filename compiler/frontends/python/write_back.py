@@ -79,10 +79,12 @@ def _as_source(step: ReinterpretOp, source: Value, new: Value) -> Value:
             "does not keep every bit of a bool or of a 16-bit NaN; update the array itself"
         )
     update = new.ssa.owner
-    is_partial = isinstance(update, UpdateSliceOp) or (
-        isinstance(update, ScatterOp) and update.kind.data == "set"
-    )
-    if not is_partial or step.resizes or update.operands[0] is not step.result:
+    if (
+        not isinstance(update, UpdateSliceOp | ScatterOp)
+        or (isinstance(update, ScatterOp) and update.kind.data != "set")
+        or update.operands[0] is not step.result
+        or step.resizes
+    ):
         return _keeping_gradients(source, ReinterpretOp.of(new, step.inputs[0]), new.dtype)
     part, *indices = new.builder.wrap(update.operands[1:])
     part = ReinterpretOp.of(part, Array(source.dtype, part.shape))

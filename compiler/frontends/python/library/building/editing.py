@@ -214,8 +214,8 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Value:
             new = manipulation.moveaxis(new, 0, k)
         return _with(value, k, [(at, fitted(new, new.shape[k]))])
     if _is_traced(obj) and not isinstance(obj, slice):
-        at = _places(array(obj), length, "insert", spare=1)
-        return _interleaved(value, k, at, fitted(new, at.shape[0]))
+        given = _places(array(obj), length, "insert", spare=1)
+        return _interleaved(value, k, given, fitted(new, given.shape[0]))
     size = trace().specialise(length)
     if (places := _known(obj, size, "insert", may_append=True)).ndim != 1:
         raise ShapeError("insert: the indices must be one integer, or a vector")

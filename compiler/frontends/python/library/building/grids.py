@@ -113,7 +113,8 @@ def geomspace(
         "geomspace: a geometric sequence cannot include zero",
     )
     sign = first.apply("sign")
-    points = sign * logspace(*((x / sign).apply("log10") for x in (first, last)), num, endpoint)
+    low, high = ((x / sign).apply("log10") for x in (first, last))
+    points = sign * logspace(low, high, num, endpoint)
     at = points.coordinates(0)  # The ends are exact.
     if endpoint:
         points = at.apply("equal", at.builder.size(points.shape[0] - 1)).where(last, points)

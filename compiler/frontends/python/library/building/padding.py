@@ -95,7 +95,7 @@ def _with_statistics(
 def _end_values(given: Any, rank: int) -> list[list[Any]]:
     """NumPy keeps Python numbers weak only where each axis has its own."""
     ends = array(given)
-    is_shared = product(ends.shape) in (1, 2) and ends.shape != (2, 1)
+    is_shared = product(ends.shape) in (1, 2) and ends.shape != (Expr.of(2), ONE)
     found = manipulation.pairs(given, rank, "end_values")
     if is_shared:
         return [[as_dtype(operand(x), ends.dtype) for x in pair] for pair in found]

@@ -148,7 +148,6 @@ def test_bad_arguments_raise_errors_of_numpys_classes():
         np.r_["up", x]
         np.ix_(x)
         np.geomspace(i, 2)
-        np.asarray_chkfinite(x + np.nan)
         np.ravel_multi_index((i, i), (2, 3))
         np.unravel_index(i - 1, (2, 3))
         np.choose(i, [x[0, 0], 1])
@@ -170,6 +169,13 @@ def test_bad_arguments_raise_errors_of_numpys_classes():
         with pytest.raises((ValueError, IndexError, TypeError)):
             function_of(line, given)(*given.values())
     assert_evaluated(lines, **given)
+
+
+def test_an_array_is_checked_to_be_finite_on_each_call():
+    function, x = opc.jit(lambda x: np.asarray_chkfinite(x) + 1), normal(3)
+    assert_same(function(x), x + 1)
+    with pytest.raises(ValueError, match="infs or NaNs"):
+        function(x + np.nan)
 
 
 @pytest.mark.every_target
