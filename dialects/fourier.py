@@ -12,6 +12,7 @@ from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def
 
 from opc.dialects.attributes import Array, ArrayType, Flag, Int, Number
 from opc.dialects.base import Backward, Gradients, OpaqueOp, Sizes
+from opc.dialects.batch import Batch, Batched
 from opc.dialects.builder import Value, with_size
 from opc.dialects.expr import ONE, ZERO, Condition, Expr, at_least, equal
 from opc.runtime.types.dtypes import F64, DType
@@ -67,6 +68,9 @@ class FftOp(OpaqueOp):
         )
         return np.asarray(sums / x.shape[axis] ** self.power.value, operands[0].dtype)
 
+    def batched(self, at: Batch) -> Batched:
+        return at.along(self)
+
     def gradients(self, at: Backward) -> Gradients:
         return [fft(at.grad, self.axis.data, float(self.power.value), inverse=not self.inverse)]
 
@@ -91,7 +95,7 @@ def roots(exponents: Value, n: Value, dtype: DType) -> Value:
     nearest = exponents.apply("minimum", n - exponents)
 
     def sine(quarters: Value) -> Value:
-        return (quarters.cast(F64) / n.cast(F64) * (math.pi / 2)).apply("sin").promote(dtype.real)
+        return (quarters.cast(F64) * (math.pi / 2 / n.cast(F64))).apply("sin").promote(dtype.real)
 
     size = sine(2 * (2 * nearest).apply("minimum", n - 2 * nearest))
     return sine(n - 4 * nearest).complex(nearest.apply("equal", exponents).where(-size, size))

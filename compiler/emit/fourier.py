@@ -35,4 +35,7 @@ def transform(body: Body, op: FftOp) -> None:
                 f"const opc_fft_rows {name} = {{(char *){_start(body, view)}, {step}, {apart}}};"
             )
         how = _start(body, tables), "-1" if op.inverse else "1", scale, _start(body, scratch)
-        _call(body, op, "fft", *rows, count, *how)
+        if op.half:
+            _call(body, op, "fft_half", *rows, *how, *map(out.expr, op.half.data))
+        else:
+            _call(body, op, "fft", *rows, count, *how)

@@ -8,7 +8,7 @@ from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def, traits_def, va
 from xdsl.traits import HasAncestor
 from xdsl.utils.exceptions import VerifyException
 
-from opc.dialects.attributes import ArrayType, Flag, Int, Number, Size
+from opc.dialects.attributes import ArrayType, Exprs, Flag, Int, Number, Size
 from opc.dialects.base import Op
 from opc.dialects.kernel.memory import ViewOp
 from opc.dialects.kernel.structure import LaunchOp
@@ -55,12 +55,14 @@ class FftOp(_OnViews):
     """As `graph.fft`, from one view to another.
 
     Once it has `lanes`, those are matrices, and two more come first: its tables, and scratch.
+    With `half [h, k, n]`, it does share `k` of `n` of one row's half `h`. Scratch joins the two.
     """
 
     name = "kernel.fft"
     axis = prop_def(Int)
     inverse = opt_prop_def(Flag)
     power = prop_def(Number)
+    half = opt_prop_def(Exprs)
 
     def verify_(self) -> None:
         self._expect_views(4 if self.lanes else 2)

@@ -7,6 +7,7 @@ launch of their own, outside of loops, and transforms of one length share them.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,9 +16,9 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from opc.dialects import kernel
-from opc.dialects.attributes import Array, Size, array_of
+from opc.dialects.attributes import Array, array_of
 from opc.dialects.base import Op
-from opc.dialects.expr import ONE, ZERO, Expr, apply, ceil_div, dot, product
+from opc.dialects.expr import ONE, ZERO, Expr, Index, apply, ceil_div, dense_strides, dot, product
 from opc.dialects.fourier import is_smooth
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import AllocOp, FftOp, IfOp, LaunchOp, ParallelOp, RepeatOp, ViewOp
@@ -40,12 +41,17 @@ _LONGEST_COLUMN = 1 << 16
 _WORK = 80
 """Roughly, the vector instructions that transform a vector of elements."""
 
+_WORTH_HALVES = 1 << 16
+"""The shortest row that threads share, since each must then fetch what the others have stored."""
+
+_MOST_SHARES = 32
+
 _LEAST_TASK = 4096
 """Elements that are worth a call of the template."""
 
 
 class Recipe(NamedTuple):
-    """What the template's plan depends on. Its memory is counted in complex numbers."""
+    """What the template's plan depends on."""
 
     dtype: DType
     lanes: int
@@ -80,22 +86,57 @@ class Recipe(NamedTuple):
 
     @property
     def tables(self) -> Expr:
-        """The header, each side's roots and places, the twiddles, and the filter and the chirp."""
+        """In bytes: a header, each side's roots and places, twiddles, a filter and a chirp."""
         twiddles = self._side * self.lanes + self._padded // self.lanes + self.lanes
         convolution = self._padded + self.length + self.lanes if self.any_length else ZERO
-        return 32 + 4 * self._side + twiddles + convolution
+        return (32 + 4 * self._side + twiddles + convolution) * self.dtype.size
 
-    @property
-    def scratch(self) -> Expr:
-        """A long row as a matrix, a group of its columns, and the row of a convolution."""
+    def scratch(self, shares: int = 1) -> Expr:
+        """In bytes: a long row as a matrix, each share's columns, and the row of a convolution."""
         rows = self._padded * (2 if self.any_length else 1)
-        return ceil_div(rows + (2 + _GROUP) * self.lanes * self._side, 8) * 8
+        return ceil_div(rows + (2 + _GROUP * shares) * self.lanes * self._side, 8) * (
+            8 * self.dtype.size
+        )
 
 
 class _Axis(NamedTuple):
     extent: Expr
     strides: tuple[Expr, ...]
     """In the source, and in the target."""
+
+
+@dataclass(frozen=True)
+class _Job:
+    op: FftOp
+    batch: list[_Axis]
+    along: _Axis
+    recipe: Recipe
+    tables: SSAValue
+
+    @property
+    def rows(self) -> Expr:
+        return product(axis.extent for axis in self.batch)
+
+    def call(
+        self, first: Sequence[Expr], count: Expr, scratch: ViewOp, half: Index | None = None
+    ) -> list[Operation]:
+        """For that many rows, from the one that has this index."""
+        views = [_flat(self.tables, written=False), scratch]
+        array = Array(self.recipe.dtype, (count, self.along.extent))
+        for k, view in enumerate(self.op.views):
+            start = view.offset.data + dot(first, (axis.strides[k] for axis in self.batch))
+            strides = self.batch[-1].strides[k], self.along.strides[k]
+            views.append(ViewOp.make([view.buffer], [array], offset=start, strides=strides))
+        call = FftOp.make(
+            [view.result for view in views],
+            at=self.op.location,
+            axis=1,
+            inverse=bool(self.op.inverse) or None,
+            power=self.op.power.data,
+            half=half,
+            **self.recipe.properties,
+        )
+        return [*views, call]
 
 
 @dataclass(frozen=True)
@@ -122,48 +163,66 @@ class _Scheduler:
         return size.evaluate(self.likely)
 
     def schedule(self, op: FftOp) -> None:
-        launch, views, dtype = op.parent_op(), op.views, array_of(op.args[0]).dtype
+        launch, dtype = op.parent_op(), array_of(op.args[0]).dtype
         assert isinstance(launch, LaunchOp)
-        sizes = zip(views[0].shape, *(view.strides.data for view in views), strict=True)
+        sizes = zip(op.views[0].shape, *(view.strides.data for view in op.views), strict=True)
         axes = [_Axis(extent, tuple(strides)) for extent, *strides in sizes]
         along, lanes = axes.pop(op.axis.data), self.target.vector_bytes // dtype.real.size
-        *others, rows = self._batch(axes, lanes)
-        recipe = Recipe(dtype, lanes, along.extent, self._short(rows, dtype, lanes))
-        tables = self._tables(recipe, launch, op.location)
-
-        height = ONE if rows.extent == 1 else self._height(recipe)
-        extents = *(axis.extent for axis in others), ceil_div(rows.extent, height)
-        loops = {fresh_name(f"i{k}", self.likely): extent for k, extent in enumerate(extents)}
-        *index, task = map(Expr.of, loops)
-        first = task * height
-        shape = self.facts.inside(loops).minimum(rows.extent - first, height), along.extent
-        tasks, slot = product(loops.values()), fresh_name("slot", self.likely)
-        slots = self.facts.minimum(self.facts.maximum(tasks, 0), 4 * self.target.cores)
-        scratch = self._allocate(recipe, slots * recipe.scratch, launch, private=True)
-
-        operands = [_flat(tables), _flat(scratch, Expr.of(slot) * recipe.scratch * dtype.size)]
-        for k, view in enumerate(views):
-            start = view.offset.data + dot((*index, first), (x.strides[k] for x in (*others, rows)))
-            strides = rows.strides[k], along.strides[k]
-            operands.append(
-                ViewOp.make([view.buffer], [Array(dtype, shape)], offset=start, strides=strides)
+        batch = self._batch(axes, lanes)
+        recipe = Recipe(dtype, lanes, along.extent, self._short(batch[-1], dtype, lanes))
+        job = _Job(op, batch, along, recipe, self._tables(recipe, launch, op.location))
+        nests = (
+            self._by_halves(job, launch) if self._is_shared(job) else [self._by_rows(job, launch)]
+        )
+        work = job.rows * along.extent * _WORK // (lanes * CHUNK * len(nests))
+        made = [
+            LaunchOp.make(
+                body=[self._guarded(nest, *(axis.extent for axis in (*batch, along)))],
+                title="",
+                chunks=chunks(self.facts.minimum(work, _most_chunks(nest)), self.facts),
+                notes=launch.notes.data if launch.notes else None,
             )
-        call = FftOp.make(
-            [view.result for view in operands],
-            at=op.location,
-            axis=1,
-            inverse=bool(op.inverse) or None,
-            power=op.power.data,
-            **recipe.properties,
+            for nest in nests
+        ]
+        Rewriter.replace_op(launch, made)
+
+    def _is_shared(self, job: _Job) -> bool:
+        """Whether threads divide each row. Each then has scratch, so there must be few for sure."""
+        length, recipe = job.along.extent, job.recipe
+        if recipe.short == _LONGEST_COLUMN or (recipe.any_length and length.is_constant):
+            return False
+        are_few = self.facts.nonnegative(self.target.cores - 1 - job.rows)
+        return are_few and self._count(length) >= _WORTH_HALVES
+
+    def _loops(self, extents: Iterable[Expr]) -> dict[str, Expr]:
+        return {fresh_name(f"i{k}", self.likely): extent for k, extent in enumerate(extents)}
+
+    def _by_rows(self, job: _Job, launch: LaunchOp) -> ParallelOp:
+        """Each thread takes whole rows, and has scratch of its own."""
+        *others, rows = (axis.extent for axis in job.batch)
+        height = ONE if rows == 1 else self._height(job.recipe)
+        loops = self._loops([*others, ceil_div(rows, height)])
+        *index, task = map(Expr.of, loops)
+        count = self.facts.inside(loops).minimum(rows - task * height, height)
+        tasks, slot = (
+            self.facts.maximum(product(loops.values()), 0),
+            fresh_name("slot", self.likely),
         )
-        nest = ParallelOp.make(
-            body=[*operands, call], over=tuple(loops.items()), slots=((slot, slots),)
-        )
-        for old in (op, *views):
-            Rewriter.erase_op(old)
-        launch.block.add_op(self._guarded(nest, *(x.extent for x in (*others, rows, along))))
-        work = product(x.extent for x in (*others, rows, along)) * _WORK // (lanes * CHUNK)
-        launch.chunks = Size(chunks(self.facts.minimum(work, 32 * (tasks - 1)), self.facts))
+        slots, each = self.facts.minimum(tasks, 4 * self.target.cores), job.recipe.scratch()
+        scratch = self._allocate(slots * each, launch, private=True)
+        body = job.call((*index, task * height), count, _flat(scratch, Expr.of(slot) * each))
+        return ParallelOp.make(body=body, over=tuple(loops.items()), slots=((slot, slots),))
+
+    def _by_halves(self, job: _Job, launch: LaunchOp) -> list[ParallelOp]:
+        """Threads share each row's columns, and then the rows of the matrix that those give."""
+        shares, extents = min(2 * self.target.cores, _MOST_SHARES), [x.extent for x in job.batch]
+        loops, each = self._loops([*extents, Expr.of(shares)]), job.recipe.scratch(shares)
+        *index, share = map(Expr.of, loops)
+        scratch = self._allocate(job.rows * each, launch)
+        start = dot(index, dense_strides(tuple(extents), 1)) * each
+        halves = ((Expr.of(half), share, Expr.of(shares)) for half in range(2))
+        bodies = (job.call(index, ONE, _flat(scratch, start), half) for half in halves)
+        return [ParallelOp.make(body=body, over=tuple(loops.items())) for body in bodies]
 
     def _batch(self, axes: list[_Axis], lanes: int) -> list[_Axis]:
         """Merged where memory allows. The last has the rows that may share a vector."""
@@ -198,10 +257,10 @@ class _Scheduler:
         while isinstance(loop := place.parent_op(), RepeatOp) and not _defines(loop, recipe.length):
             place = loop
         if (place.parent, recipe) not in self.planned:
-            tables = self._allocate(recipe, recipe.tables, place)
+            tables = self._allocate(recipe.tables, place)
             views = [_flat(tables)]
             if recipe.any_length:
-                views.insert(0, _flat(self._allocate(recipe, recipe.scratch, place, private=True)))
+                views.insert(0, _flat(self._allocate(recipe.scratch(), place, private=True)))
             fill = kernel.FftPlanOp.make(
                 [view.result for view in views],
                 at=at,
@@ -216,10 +275,8 @@ class _Scheduler:
             self.planned[place.parent, recipe] = tables
         return self.planned[place.parent, recipe]
 
-    def _allocate(
-        self, recipe: Recipe, count: Expr, before: Operation, private: bool | None = None
-    ) -> SSAValue:
-        array = Array(U8, (self.facts.maximum(count, 0) * recipe.dtype.size,))
+    def _allocate(self, size: Expr, before: Operation, private: bool | None = None) -> SSAValue:
+        array = Array(U8, (self.facts.maximum(size, 0),))
         alloc = AllocOp.make(results=[array], at=before.location, private=private)
         Rewriter.insert_op(alloc, InsertPoint.before(before))
         return alloc.buffer
@@ -229,13 +286,17 @@ class _Scheduler:
         return IfOp.make(body=[nest], that=conditions) if conditions else nest
 
 
+def _most_chunks(nest: ParallelOp) -> Expr:
+    """One task wakes no other thread. A few long ones have chunks enough to count as long."""
+    return 256 * (product(nest.extents.values()) - 1)
+
+
 def _defines(loop: RepeatOp, size: Expr) -> bool:
     return any(
         x.name in size.names for op in loop.walk() if isinstance(op, Op) for x in op.ranges()
     )
 
 
-def _flat(buffer: SSAValue, start: Expr = ZERO) -> ViewOp:
+def _flat(buffer: SSAValue, start: Expr = ZERO, *, written: bool = True) -> ViewOp:
     """Memory whose layout is the template's own."""
-    written = kernel.is_private(buffer) or None
-    return ViewOp.make([buffer], [Array(U8)], offset=start, strides=(), written=written)
+    return ViewOp.make([buffer], [Array(U8)], offset=start, strides=(), written=written or None)

@@ -26,8 +26,8 @@ LENGTHS = (*range(1, 200), 385, 769, 2 * 61 * 61, 61**3, 4096, 6151, 3 << 15, 10
 """With those whose sides are the least even, and those that a convolution pads the most."""
 
 
-def fenced(count, dtype):
-    return Fenced(np.zeros(-(-count // 8) * 8, dtype.numpy), at_end=True).array
+def fenced(size):
+    return Fenced(np.zeros(-(-size // 64) * 64, np.uint8), at_end=True).array
 
 
 @pytest.mark.full
@@ -46,7 +46,7 @@ def test_no_length_outgrows_its_tables_or_its_scratch(name, dtype, tmp_path):
         x = np.asfortranarray(normal(count, n, dtype=dtype.numpy))
         for length, short in [(Expr.of(n), 32), (Expr.of(n), 1 << 16), (Expr.of("n"), 4096)]:
             recipe, y = Recipe(dtype, lanes, length, short), np.empty_like(x)
-            room = [fenced(k.evaluate({"n": n}), dtype) for k in (recipe.tables, recipe.scratch)]
+            room = [fenced(k.evaluate({"n": n})) for k in (recipe.tables, recipe.scratch())]
             sizes = count * dtype.size, dtype.size, count, n, short
             run(y.ctypes.data, x.ctypes.data, *sizes, *(k.ctypes.data for k in room))
             expected = np.fft.fft(x[-1])

@@ -124,31 +124,63 @@ OPC_INLINE void opc_fft_twiddle_V(opc_pair_V *rows, const opc_pair_V *columns, i
     }
 }
 
-/* One long row. It reads all of `from` before it writes, so the two may be the same. */
-static __attribute__((noinline)) void opc_fft_long_V(opc_fft_rows to, opc_fft_rows from,
-                                                     const opc_fft_plan *plan, i64 sign, T scale,
-                                                     char *work) {
-    const i64 down = plan->down.n, along = plan->along.n;
-    const i64 height = opc_fft_pitch_V(down), width = opc_fft_pitch_V(along);
-    opc_pair_V *rows = (opc_pair_V *)work, *columns = rows + height / N * width;
-    from = (opc_fft_rows){from.start, along * from.step, from.step};
-    i64 group = opc_fft_group_V(from, down);
-    for (i64 first = 0; first < along; first += group, from.start += group * from.apart) {
-        const i64 count = opc_min(along - first, group);
-        opc_fft_read_V(columns, from, down, count);
+/* Where a share of `n` rows starts. Each has whole groups. */
+OPC_INLINE i64 opc_fft_share(i64 n, i64 group, i64 share, i64 shares) {
+    return opc_min((n + group - 1) / group * share / shares * group, n);
+}
+
+/* The first half of a long row's transform, into a matrix at `work`. After that comes room for each
+ * share's columns. */
+static __attribute__((noinline)) void opc_fft_columns_V(opc_fft_rows from, const opc_fft_plan *plan,
+                                                        i64 sign, char *work, i64 share,
+                                                        i64 shares) {
+    const i64 down = plan->down.n, along = plan->along.n, height = opc_fft_pitch_V(down);
+    opc_pair_V *rows = (opc_pair_V *)work, *columns = rows + height / N * opc_fft_pitch_V(along);
+    columns += share * OPC_FFT_GROUP * height;
+    opc_fft_rows taken = {from.start, along * from.step, from.step};
+    const i64 group = opc_fft_group_V(taken, down);
+    const i64 end = opc_fft_share(along, group, share + 1, shares);
+    for (i64 first = opc_fft_share(along, group, share, shares); first < end; first += group) {
+        const i64 count = opc_min(end - first, group);
+        taken.start = from.start + first * from.step;
+        opc_fft_read_V(columns, taken, down, count);
         for (i64 k = 0; k * N < count; k++) {
             opc_fft_lanes_V(columns + k * height, &plan->down);
             opc_fft_twiddle_V(rows, columns + k * height, first / N + k, plan, sign);
         }
     }
-    to = (opc_fft_rows){to.start, down * to.step, to.step};
-    group = opc_fft_group_V(to, along);
-    for (i64 first = 0; first < down; first += group, to.start += group * to.apart) {
-        const i64 count = opc_min(down - first, group);
-        opc_pair_V *blocks = rows + first / N * width;
+}
+
+/* The second half, out of that matrix. */
+static __attribute__((noinline)) void opc_fft_finish_V(opc_fft_rows to, const opc_fft_plan *plan,
+                                                       i64 sign, T scale, char *work, i64 share,
+                                                       i64 shares) {
+    const i64 down = plan->down.n, along = plan->along.n, width = opc_fft_pitch_V(along);
+    opc_fft_rows taken = {to.start, down * to.step, to.step};
+    const i64 group = opc_fft_group_V(taken, along);
+    const i64 end = opc_fft_share(down, group, share + 1, shares);
+    for (i64 first = opc_fft_share(down, group, share, shares); first < end; first += group) {
+        const i64 count = opc_min(end - first, group);
+        opc_pair_V *blocks = (opc_pair_V *)work + first / N * width;
         for (i64 k = 0; k * N < count; k++) opc_fft_lanes_V(blocks + k * width, &plan->along);
-        opc_fft_write_V(to, blocks, &plan->along, count, sign, scale);
+        taken.start = to.start + first * to.step;
+        opc_fft_write_V(taken, blocks, &plan->along, count, sign, scale);
     }
+}
+
+/* One long row. It reads all of `from` before it writes, so the two may be the same. */
+OPC_INLINE void opc_fft_long_V(opc_fft_rows to, opc_fft_rows from, const opc_fft_plan *plan,
+                               i64 sign, T scale, char *work) {
+    opc_fft_columns_V(from, plan, sign, work, 0, 1);
+    opc_fft_finish_V(to, plan, sign, scale, work, 0, 1);
+}
+
+/* A share of either half, for a row that threads divide among them. */
+OPC_INLINE void opc_fft_half_V(opc_fft_rows to, opc_fft_rows from, const char *tables, i64 sign,
+                               T scale, char *work, int half, i64 share, i64 shares) {
+    const opc_fft_plan *plan = (const opc_fft_plan *)tables;
+    if (half) opc_fft_finish_V(to, plan, sign, scale, work, share, shares);
+    else opc_fft_columns_V(from, plan, sign, work, share, shares);
 }
 
 OPC_INLINE f64 opc_fft_root(i64 n) { return opc_sqrt_f64x2(opc_splat_f64x2(n))[0]; }
@@ -218,7 +250,6 @@ static __attribute__((noinline)) void opc_fft_weigh_V(opc_fft_rows to, opc_fft_r
     }
 }
 
-/* Clears the elements from `first` up to the end of the vector that holds the last of `n`. */
 OPC_INLINE void opc_fft_clear_V(char *row, i64 first, i64 n) {
     for (i64 j = first; j < n; j += N) {
         opc_pair_store_V(row + j * 2 * sizeof(T), (opc_pair_V){{0}, {0}}, n - j);
@@ -269,5 +300,16 @@ static __attribute__((noinline)) void opc_fft_any_V(opc_fft_rows to, opc_fft_row
         opc_fft_weigh_V(row, row, tables + plan->filter, padded, -sign, 1);
         opc_fft_long_V(row, row, plan, -1, 1, work);
         opc_fft_weigh_V(to, row, tables + plan->chirp, n, sign, scale);
+    }
+}
+
+/* A row that turns out to be short, or to need a convolution, is left to one thread. */
+OPC_INLINE void opc_fft_half_any_V(opc_fft_rows to, opc_fft_rows from, const char *tables, i64 sign,
+                                   T scale, char *work, int half, i64 share, i64 shares) {
+    const opc_fft_plan *plan = (const opc_fft_plan *)tables;
+    if (!plan->chirp && plan->along.n > 1) {
+        opc_fft_half_V(to, from, tables, sign, scale, work, half, share, shares);
+    } else if (half && !share) {
+        opc_fft_any_V(to, from, 1, tables, sign, scale, work);
     }
 }

@@ -131,6 +131,25 @@ def test_one_program_takes_every_length_and_layout(host_target, tmp_path):
 
 
 @pytest.mark.full
+@pytest.mark.skipif(targets.host().cores < 2, reason="there is one core")
+def test_threads_share_a_long_row_and_the_same_program_takes_any_other():
+    jitted = opc.jit(lambda z: [F.ifft(z[::-1])])
+    for n in (1 << 16, 3 << 16, 100_000, 65_537, 1000, 7, 2):
+        z = normal(n, dtype=np.complex64)
+        assert_close(jitted(z), jitted.__wrapped__(z))
+    assert [" half [1" in program.ir("kernel") for program in jitted.programs] == [True, True]
+
+
+def test_a_mapped_transform_is_one_of_the_whole_batch():
+    def function(x):
+        return opc.vmap(lambda row: F.irfft(F.rfft(row) ** 2), 1)(x)
+
+    x = normal(6, 3, dtype=float)
+    assert_close(evaluated(function, x), [F.irfft(F.rfft(x.T) ** 2)])
+    assert "graph.for" not in str(to_graph(function, [x], {}).module)
+
+
+@pytest.mark.full
 @pytest.mark.every_target
 def test_a_nan_stays_in_its_own_row_and_a_batch_may_be_empty():
     jitted = opc.jit(lambda x: (F.fft(x), F.rfft(x)))
