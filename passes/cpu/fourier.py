@@ -20,7 +20,7 @@ from opc.dialects.attributes import Array, array_of
 from opc.dialects.base import Op
 from opc.dialects.expr import ONE, ZERO, Expr, Index, apply, ceil_div, dense_strides, dot, product
 from opc.dialects.fourier import is_smooth
-from opc.dialects.function import FuncOp
+from opc.dialects.function import DEFAULT_HINT, FuncOp
 from opc.dialects.kernel import AllocOp, FftOp, IfOp, LaunchOp, ParallelOp, RepeatOp, ViewOp
 from opc.dialects.signature import fresh_name
 from opc.passes.analysis.loop_costs import CHUNK, chunks
@@ -76,10 +76,9 @@ class Recipe(NamedTuple):
     def _side(self) -> Expr:
         """Bounds what a lane holds, with its padding: a short row, or 8 sqrt(n) of a long one."""
         margin = self.lanes + 8
-        if not self.length.is_constant:
-            return (
-                self._padded // 128 + 2048 + apply("min", self.length, Expr.of(self.short)) + margin
-            )
+        if not self.length.is_constant:  # A root lies below each of its tangents.
+            root = apply("min", *(self._padded // k + 16 * k + 1 for k in (8, 128, 2048)))
+            return root + apply("min", self.length, Expr.of(self.short)) + margin
         n = self._padded.offset
         is_short = n <= self.short and not self.any_length
         return Expr.of((n if is_short else min(n, 8 * math.isqrt(n) + 8)) + margin)
@@ -175,6 +174,8 @@ class _Scheduler:
             self._by_halves(job, launch) if self._is_shared(job) else [self._by_rows(job, launch)]
         )
         work = job.rows * along.extent * _WORK // (lanes * CHUNK * len(nests))
+        if len(nests) > 1 and job.rows == 1:  # A symbolic length may turn out too short to share.
+            work *= self.facts.minimum(along.extent // _WORTH_HALVES, 1)
         made = [
             LaunchOp.make(
                 body=[self._guarded(nest, *(axis.extent for axis in (*batch, along)))],
@@ -191,8 +192,10 @@ class _Scheduler:
         length, recipe = job.along.extent, job.recipe
         if recipe.short == _LONGEST_COLUMN or (recipe.any_length and length.is_constant):
             return False
-        are_few = self.facts.nonnegative(self.target.cores - 1 - job.rows)
-        return are_few and self._count(length) >= _WORTH_HALVES
+        may_be_long = self._count(length) >= _WORTH_HALVES or any(
+            self.likely[name] == DEFAULT_HINT for name in length.names
+        )
+        return may_be_long and self.facts.nonnegative(self.target.cores - 1 - job.rows)
 
     def _loops(self, extents: Iterable[Expr]) -> dict[str, Expr]:
         return {fresh_name(f"i{k}", self.likely): extent for k, extent in enumerate(extents)}

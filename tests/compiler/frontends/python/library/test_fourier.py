@@ -112,7 +112,7 @@ def test_a_static_length_takes_radices_or_a_convolution():
     assert_close(opc.jit(function)(z, x), function(z, x))
 
 
-@pytest.mark.every_target(sampled=False)
+@pytest.mark.every_target
 def test_one_program_takes_every_length_and_layout(host_target, tmp_path):
     def function(z):
         return F.fft(z), F.ifft(z, axis=0, norm="ortho"), F.irfft(z, z.shape[1]), F.rfft(z.real)
