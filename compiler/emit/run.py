@@ -13,7 +13,7 @@ from opc.compiler.emit.writer import Names, Writer
 from opc.dialects import kernel
 from opc.dialects.attributes import array_of
 from opc.dialects.base import Op, source_line, statements
-from opc.dialects.expr import Expr, product
+from opc.dialects.expr import ZERO, Expr, product
 from opc.dialects.function import FuncOp
 from opc.dialects.signature import (
     bindings,
@@ -69,6 +69,21 @@ def emit_run(func: FuncOp, names: Names, target: Target) -> str:
     return host.in_stages("opc_run", _RUN, groups, _Run(func, names, target.is_gpu).function)
 
 
+def _places(out: Writer, offsets: Iterable[Expr]) -> dict[Expr, str]:
+    """The address of each offset in the workspace.
+
+    An offset sums the sizes of all before it, so a symbolic one is spelled from the last.
+    """
+    places, start, last = dict[Expr, str](), "workspace", ZERO
+    for offset in sorted(dict.fromkeys(offsets), key=lambda x: (not x.is_constant, len(str(x)))):
+        places[offset] = f"{start} + {out.operand(offset - last)}"
+        if not offset.is_constant:
+            start, last = out.names.define((offset, "place"), "place", numbered=True), offset
+            out.line(f"char *const {start} = {places[offset]};")
+            places[offset] = start
+    return places
+
+
 class _Run:
     def __init__(self, func: FuncOp, names: Names, is_gpu: bool) -> None:
         self.func, self.names, self.facts = func, names, func.facts()
@@ -117,9 +132,10 @@ class _Run:
             out.lines(
                 f"const i64 {names[n]} = {at};" for n, at in self.result_strides if n in needed
             )
+            places = _places(out, offsets.values())
             for buffer in used:
                 if buffer in offsets:
-                    address = f"workspace + {out.operand(offsets[buffer])}"
+                    address = places[offsets[buffer]]
                 elif buffer in self.positions and buffer not in self.late:
                     address = f"arrays[{self.positions[buffer]}].data"
                 else:

@@ -127,3 +127,13 @@ def test_progress_shows_only_on_a_terminal_and_after_a_while(stream, quiet, gain
         assert "\n" not in shown and shown.split("\r")[-2].isspace()
     else:
         assert not shown
+
+
+def test_the_place_of_a_temporary_does_not_repeat_the_sizes_of_those_before_it():
+    def function(x):
+        return sum(np.cumsum(x[: len(x) // k]).max(initial=0) * x for k in range(2, 8))
+
+    program = opc.compile(function, "f32[n]")
+    places = re.findall(r"char \*const place\w+ = (.*);", program.source)
+    assert len(places) >= 4 and all(place.count("+ 63) / 64") <= 1 for place in places)
+    assert_same(program(x := whole(normal(50))), function(x))
