@@ -120,7 +120,7 @@ class _Job:
         self, first: Sequence[Expr], count: Expr, scratch: ViewOp, half: Index | None = None
     ) -> list[Operation]:
         """For that many rows, from the one that has this index."""
-        views = [_flat(self.tables, written=False), scratch]
+        views = [_flat(self.tables, self.recipe.tables, written=False), scratch]
         array = Array(self.recipe.dtype, (count, self.along.extent))
         for k, view in enumerate(self.op.views):
             start = view.offset.data + dot(first, (axis.strides[k] for axis in self.batch))
@@ -213,7 +213,7 @@ class _Scheduler:
         )
         slots, each = self.facts.minimum(tasks, 4 * self.target.cores), job.recipe.scratch()
         scratch = self._allocate(slots * each, launch, private=True)
-        body = job.call((*index, task * height), count, _flat(scratch, Expr.of(slot) * each))
+        body = job.call((*index, task * height), count, _flat(scratch, each, Expr.of(slot)))
         return ParallelOp.make(body=body, over=tuple(loops.items()), slots=((slot, slots),))
 
     def _by_halves(self, job: _Job, launch: LaunchOp) -> list[ParallelOp]:
@@ -222,9 +222,9 @@ class _Scheduler:
         loops, each = self._loops([*extents, Expr.of(shares)]), job.recipe.scratch(shares)
         *index, share = map(Expr.of, loops)
         scratch = self._allocate(job.rows * each, launch)
-        start = dot(index, dense_strides(tuple(extents), 1)) * each
+        row = dot(index, dense_strides(tuple(extents), 1))
         halves = ((Expr.of(half), share, Expr.of(shares)) for half in range(2))
-        bodies = (job.call(index, ONE, _flat(scratch, start), half) for half in halves)
+        bodies = (job.call(index, ONE, _flat(scratch, each, row), half) for half in halves)
         return [ParallelOp.make(body=body, over=tuple(loops.items())) for body in bodies]
 
     def _batch(self, axes: list[_Axis], lanes: int) -> list[_Axis]:
@@ -261,9 +261,10 @@ class _Scheduler:
             place = loop
         if (place.parent, recipe) not in self.planned:
             tables = self._allocate(recipe.tables, place)
-            views = [_flat(tables)]
+            views = [_flat(tables, recipe.tables)]
             if recipe.any_length:
-                views.insert(0, _flat(self._allocate(recipe.scratch(), place, private=True)))
+                scratch = self._allocate(recipe.scratch(), place, private=True)
+                views.insert(0, _flat(scratch, recipe.scratch()))
             fill = kernel.FftPlanOp.make(
                 [view.result for view in views],
                 at=at,
@@ -300,6 +301,7 @@ def _defines(loop: RepeatOp, size: Expr) -> bool:
     )
 
 
-def _flat(buffer: SSAValue, start: Expr = ZERO, *, written: bool = True) -> ViewOp:
-    """Memory whose layout is the template's own."""
-    return ViewOp.make([buffer], [Array(U8)], offset=start, strides=(), written=written or None)
+def _flat(buffer: SSAValue, size: Expr, number: Expr = ZERO, *, written: bool = True) -> ViewOp:
+    """One of the buffer's pieces of that size, whose layout is the template's own."""
+    array, start = Array(U8, (size,)), number * size
+    return ViewOp.make([buffer], [array], offset=start, strides=(ONE,), written=written or None)
