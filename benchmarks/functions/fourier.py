@@ -9,7 +9,7 @@ from benchmarks.programs.table import Make
 
 
 def _real(*shape: int, dtype: str = "f8") -> Make:
-    return lambda r: (r.standard_normal(shape, dtype),)
+    return lambda r: (r.standard_normal(shape).astype(dtype),)
 
 
 def _complex(*shape: int) -> Make:

@@ -1,7 +1,8 @@
 """Deals the rows of each Fourier transform to threads, and gives it tables and scratch.
 
 `clib/fft/rows.h` plans as the program runs, so it takes any length. The tables are filled by a
-launch of their own, outside of loops, and transforms of one length share them.
+launch of their own, outside of loops, and transforms of one length share them. A few long rows take
+two launches, one for each half of the four-step algorithm.
 """
 
 from __future__ import annotations
@@ -170,11 +171,10 @@ class _Scheduler:
         batch = self._batch(axes, lanes)
         recipe = Recipe(dtype, lanes, along.extent, self._short(batch[-1], dtype, lanes))
         job = _Job(op, batch, along, recipe, self._tables(recipe, launch, op.location))
-        nests = (
-            self._by_halves(job, launch) if self._is_shared(job) else [self._by_rows(job, launch)]
-        )
+        is_shared = self._is_shared(job)
+        nests = self._by_halves(job, launch) if is_shared else [self._by_rows(job, launch)]
         work = job.rows * along.extent * _WORK // (lanes * CHUNK * len(nests))
-        if len(nests) > 1 and job.rows == 1:  # A symbolic length may turn out too short to share.
+        if is_shared and job.rows == 1:  # A symbolic length may turn out too short to share.
             work *= self.facts.minimum(along.extent // _WORTH_HALVES, 1)
         made = [
             LaunchOp.make(
@@ -207,10 +207,8 @@ class _Scheduler:
         loops = self._loops([*others, ceil_div(rows, height)])
         *index, task = map(Expr.of, loops)
         count = self.facts.inside(loops).minimum(rows - task * height, height)
-        tasks, slot = (
-            self.facts.maximum(product(loops.values()), 0),
-            fresh_name("slot", self.likely),
-        )
+        tasks = self.facts.maximum(product(loops.values()), 0)
+        slot = fresh_name("slot", self.likely)
         slots, each = self.facts.minimum(tasks, 4 * self.target.cores), job.recipe.scratch()
         scratch = self._allocate(slots * each, launch, private=True)
         body = job.call((*index, task * height), count, _flat(scratch, each, Expr.of(slot)))
