@@ -40,12 +40,12 @@ OPC_INLINE V opc_order_lanes_V(V own, V partners, T flipped, T bit) {
     return key;
 }
 
-/* Of `1 << depth` vectors, compares those whose numbers differ in each of the low `levels` bits. */
-OPC_INLINE void opc_order_vectors_V(V *v, int depth, int levels) {
+/* Compares the vectors whose numbers differ in each of the low `levels` bits. */
+OPC_INLINE void opc_order_vectors_V(V *v, int count, int levels) {
 #pragma GCC unroll 4
     for (int level = levels - 1; level >= 0; level--) {
 #pragma GCC unroll 16
-        for (int k = 0; k < 1 << depth; k++) {
+        for (int k = 0; k < count; k++) {
             if (!(k >> level & 1)) opc_order_pair_V(&v[k], &v[k + (1 << level)]);
         }
     }
@@ -59,7 +59,7 @@ OPC_INLINE void opc_network_V(V *v, int depth) {
         for (int k = 0; k < count; k++) {
             if (!(k >> level & 1)) opc_order_pair_V(&v[k], &v[k ^ ((2 << level) - 1)]);
         }
-        opc_order_vectors_V(v, depth, level);
+        opc_order_vectors_V(v, count, level);
     }
 #if N > 1
 #pragma GCC unroll 1
@@ -75,7 +75,7 @@ OPC_INLINE void opc_network_V(V *v, int depth) {
 #pragma GCC unroll 16
             for (int k = 0; k < count; k++) v[k] = opc_order_lanes_V(v[k], v[k], bit, bit);
         }
-        opc_order_vectors_V(v, depth, depth);
+        opc_order_vectors_V(v, count, depth);
     }
     const V zip = (opc_lanes_V() >> 1) + (opc_lanes_V() & 1) * N;
 #pragma GCC unroll 1
@@ -92,12 +92,13 @@ OPC_INLINE void opc_network_V(V *v, int depth) {
 }
 
 OPC_INLINE void opc_sort_vectors_V(T *keys, int depth) {
+    const int count = 1 << depth;
     V v[16];
 #pragma GCC unroll 16
-    for (int k = 0; k < 1 << depth; k++) v[k] = opc_load_V((char *)(keys + k * N));
+    for (int k = 0; k < count; k++) v[k] = opc_load_V((char *)(keys + k * N));
     opc_network_V(v, depth);
 #pragma GCC unroll 16
-    for (int k = 0; k < 1 << depth; k++) opc_store_V((char *)(keys + k * N), v[k]);
+    for (int k = 0; k < count; k++) opc_store_V((char *)(keys + k * N), v[k]);
 }
 
 #define OPC_LEAF_V (16 * N)

@@ -129,9 +129,10 @@ def sort_complex(a: Any) -> Value:
     return x.promote(dtypes.C64 if is_narrow else dtypes.C128)
 
 
-def _ranks(kth: Any, length: Expr, operation: str) -> Value:
-    """As a vector, and counted from the front. NumPy checks none for an empty row."""
-    t, problem = trace(), f"kth is out of bounds for an axis of length {trace().show([length])}"
+def _ranks(kth: Any, x: Value, axis: int, operation: str) -> Value:
+    """As a vector, and counted from the front. NumPy checks none for an empty array."""
+    t, length, elements = trace(), x.shape[axis], product(x.shape)
+    problem = f"kth is out of bounds for axis {axis} of shape {t.show(x.shape)}"
     items = operands.listed(kth)
     if any(isinstance(k, TracedArray) and not isinstance(k, operands.Computed) for k in items):
         given, size = array(kth), t.builder.size(length)
@@ -140,7 +141,7 @@ def _ranks(kth: Any, length: Expr, operation: str) -> Value:
         ranks = operands.as_indices(given).reshape((product(given.shape),))
         ranks = ranks.apply("less", 0).where(ranks + size, ranks)
         fits = ranks.apply("greater_equal", 0) & ranks.apply("less", size)
-        is_valid = reductions.all_(fits) | size.apply("equal", 0)
+        is_valid = reductions.all_(fits) | t.builder.size(elements).apply("equal", 0)
         t.check(is_valid.ssa, ShapeError, f"{operation}: {problem}")
         return ranks
     pieces = [t.builder.full(0, I64, (ZERO,))]
@@ -149,7 +150,7 @@ def _ranks(kth: Any, length: Expr, operation: str) -> Value:
             raise ShapeError(f"{operation}: kth must be an integer, not a bool")
         k = operands.expr(item, "kth")
         spare = t.facts.minimum(length + k, length - 1 - k)
-        t.require(at_least(t.facts.maximum(spare, -length), 0), operation, problem)
+        t.require(at_least(t.facts.maximum(spare, -elements), 0), operation, problem)
         pieces.append(t.builder.size(t.facts.mod(k, length)).reshape((ONE,)))
     return t.builder.concat(pieces, 0)
 
@@ -164,7 +165,7 @@ def _partitioning(operation: str) -> Callable[..., Value]:
         if kind != "introselect":
             raise ShapeError(f"{operation}: the only kind is 'introselect', not {kind!r}")
         x, k = _rows(manipulation.at_least_rank(a, int(gives_indices)), axis, operation)
-        ranks = _ranks(kth, x.shape[k], operation)
+        ranks = _ranks(kth, x, k, operation)
         if x.dtype.is_complex:
             return (argsort if gives_indices else sort)(x, k)
         return x.argpartition(ranks, k) if gives_indices else x.partition(ranks, k)

@@ -36,7 +36,7 @@ def sampled(cases, *quick):
 SORTS = """
 np.sort(x), np.sort(x, 0, "stable"), np.sort(x, None), np.sort(x[:, :0]), np.sort_complex(x)
 x.argsort(stable=True), np.argsort(x, None, "mergesort"), np.argsort(x[0, 0]), np.lexsort(x)
-np.partition(x, [1, -2])[:, [1, -2]], np.partition(x, 3, None)[3], np.partition(x[:, :0], 5)
+np.partition(x, [1, -2])[:, [1, -2]], np.partition(x, 3, None)[3], np.partition(x[:0], 50)
 np.take_along_axis(x, x.argpartition(2, 0), 0)[2], np.lexsort((x, x[::-1]), 0)
 y = x.copy(); y.sort(0); y[1:].T.sort(axis=0); y[0].partition(-1); y[1:], y[0, -1]
 t = np.sort(x[0]); t.searchsorted(x), np.searchsorted(t, x[1, 1], "right"), t[:0].searchsorted(x)
