@@ -105,6 +105,19 @@ def named(a, v, at):
     )
 
 
+def ordered(a, v, at):
+    spectrum = np.fft.irfft(np.fft.rfft(a) * np.fft.rfft(v))
+    return np.sort(a * v, 0), np.median(a), np.interp(v, np.sort(a[0]), a[1]), spectrum
+
+
+def factorised(a, v, at):
+    m, linalg = a @ a.T + np.eye(4), np.linalg
+    return (
+        *(linalg.solve(m, v[:4]), linalg.inv(m) @ v[2:], linalg.slogdet(m)[1], linalg.cholesky(m)),
+        *(linalg.det(a[:, 2:]), *linalg.qr(a.T)),
+    )
+
+
 def recurrence(a, v, at):
     h, states, total = np.zeros(4), [], 0.0
     for i in range(12):
@@ -154,7 +167,7 @@ def checkpointed(a, v, at):
 
 
 FUNCTIONS = [
-    *(elementwise, views, reductions, matmuls, gathers, updates, parts, named),
+    *(elementwise, views, reductions, matmuls, gathers, updates, parts, named, ordered, factorised),
     *(recurrence, lookups, in_place, counts, branches, masks, checkpointed),
 ]
 

@@ -17,6 +17,7 @@ from opc.compiler.frontends.python.scopes import tick
 from opc.compiler.frontends.python.tracer import Tracer, record_array
 from opc.dialects.batching.batcher import Batcher
 from opc.dialects.builder import Value
+from opc.dialects.elementwise import CastOp
 from opc.dialects.expr import Expr, equal
 from opc.runtime import tree
 from opc.runtime.errors import DTypeError, ShapeError, TraceError
@@ -138,10 +139,11 @@ def vmap(
     given = [value for value, _ in arguments.values()]
     with sealed(f"{name}, under vmap,", function, *given):
         members = {x.path: x.member(batcher) for x in mapped}
+        before = {path: member.value for path, member in members.items()}
         own = follow.closed(tree.map_leaves(lambda path, x: members.get(path, x), opened))
         returned = call([own.get(key, value) for key, (value, _) in arguments.items()])
         result = follow.opened(returned, every_record=False)
-    updated = [x for x in mapped if members[x.path].place.family.first_write]
+    updated = [x for x in mapped if _is_updated(members[x.path], before[x.path])]
     for x in updated:
         if x.is_used_otherwise(mapped, since):
             raise TraceError(
@@ -156,6 +158,13 @@ def vmap(
     if updated:
         session().overlap.use_again(began)
     return follow.closed(result)
+
+
+def _is_updated(member: Tracer, before: Value) -> bool:
+    """Also by way of an array that it is on only some paths. Rounding it is no update."""
+    op = (now := member.value.ssa).owner
+    is_rounded = isinstance(op, CastOp) and op.args[0] is before.ssa
+    return bool(member.place.family.first_write) or not (now is before.ssa or is_rounded)
 
 
 def _gathered(batcher: Batcher, result: Any, out_axes: Any) -> Any:

@@ -222,8 +222,7 @@ class Place:
                 "another; bind a new value to its name"
             )
         self._settle()
-        if (seal := trace().seal) and self.owner().born < seal.since:
-            raise seal.refusal("updates an array that is not its own")
+        self.owner()._require_unsealed()
         problem = f"{operation} cannot update a broadcast or sliding view, which is read-only; "
         problem += "update a copy of it"
         if isinstance(read_only := self.is_read_only(), Value):
@@ -240,6 +239,13 @@ class Place:
             twin._is_lost = twin is not place
         self.family.first_write = self.family.first_write or tick()
         place._update_aliases()
+
+    def _require_unsealed(self) -> None:
+        if seal := trace().seal:
+            causes = {self: None} | {other: cause for other, (_, cause) in self.aliases.items()}
+            for place in (x for x in causes if x.born < seal.since):
+                trace().blamed = causes[place]
+                raise seal.refusal("updates an array that is not its own")
 
     def is_read_only(self) -> Value | bool:
         if self._repeats() or self.owner().read_only is not False:

@@ -187,6 +187,19 @@ def test_an_update_of_a_member_reaches_the_argument():
     assert_close([found, a], [wanted, b])
 
 
+def swaps(a, b, k):
+    for _ in range(k):
+        a, b = b, a
+    a[0] += b[1]
+
+
+def test_an_update_reaches_a_member_that_a_loop_has_swapped():
+    (a, b), (c, d), k = floats(2, 3, 2), floats(2, 3, 2), np.array([0, 1, 2])
+    opc.vmap(swaps)(a, b, k)
+    list(map(swaps, c, d, k))
+    assert_same([a, b], [c, d])
+
+
 @pytest.mark.parametrize("view", [lambda a: a, lambda a: a[::-1]])
 def test_no_member_misses_an_update_through_an_argument_that_overlaps(view):
     with pytest.raises(opc.TraceError, match=r"another name|overlap in memory"):
@@ -322,6 +335,7 @@ def overlaps(x):
         (counts, "changes a variable, a container or an object"),
         (lambda x: adds(x, x[0] * 2), "not its own"),
         (lambda x: adds(x, np.zeros(2)), "not its own"),
+        (lambda x: opc.vmap(swaps, (0, None, 0))(x * 2, x[0] * 2, x.argmax(1)), "not its own"),
         (steps, "takes an item from an iterator"),
         (draws, "under vmap, calls .*normal"),
         (overlaps, "updates row, which it also reads by another name"),

@@ -270,8 +270,8 @@ def _check_batch(case, target):
         return False
     try:
         found = opc.jit(opc.vmap(member, axes), target=target)(*given)
-    except opc.ShapeError as error:
-        if "the shape of a result depends on values" in str(error):
+    except (opc.ShapeError, opc.TraceError) as error:
+        if re.search("shape of a result depends on values|one path gives", str(error)):
             return False
         raise
     _compare(case, "a mapped result", found, list(map(np.stack, zip(*expected, strict=True))))
