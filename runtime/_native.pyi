@@ -48,6 +48,12 @@ def learn_tensors(
     mark_written: Callable[[Any], None],
     /,
 ) -> None: ...
+def bit_generator(kind: int, words: NDArray[Any], /) -> object:
+    """The capsule that a NumPy `Generator` takes. It does not keep the words alive."""
+
+def distribution(kind: int, form: int, address: int, /) -> bytes:
+    """A native routine that draws by one of NumPy's C functions."""
+
 def describe_cpu() -> tuple[int, int, int, int]:
     """The bits of its `Feature`s, and the bytes of L1, L2 and L3 cache: 0 if unknown."""
 

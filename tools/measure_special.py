@@ -5,7 +5,7 @@ Each is over a sample from the intervals below, against mpmath, and beside SciPy
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import click
@@ -29,7 +29,7 @@ def _ndtri(p: Any) -> Any:
 class Measured(NamedTuple):
     name: str
     truth: Callable[[Any], Any]
-    intervals: list[tuple[float, float]]
+    intervals: Sequence[tuple[float, float]]
     """One that spans more than three decades is sampled in its logarithm."""
     floor: float = 0
     """Errors are in units of the last place of this, where the result is smaller."""
@@ -60,7 +60,7 @@ def _sample(case: Measured, dtype: type, count: int) -> Floats:
         for low, high in case.intervals
     ]
     x: Floats = np.concatenate(parts).astype(dtype)
-    return x[np.isfinite(getattr(scipy.special, case.name)(x)) & np.isfinite(x)]
+    return np.asarray(x[np.isfinite(getattr(scipy.special, case.name)(x)) & np.isfinite(x)])
 
 
 def worst(case: Measured, dtype: type, count: int, target: str | None = None) -> list[float]:

@@ -1,4 +1,4 @@
-"""`opc.random` beside a NumPy generator's nearest draws."""
+"""`opc.random` beside a NumPy generator's nearest draws, and that generator under `jit`."""
 
 from __future__ import annotations
 
@@ -26,7 +26,28 @@ def _by_running_sums(_: Any, logits: Any) -> Any:
     return (sums > _RNG.random((len(sums), 1), np.float32) * sums[:, -1:]).argmax(1)
 
 
+def _walk(rng: np.random.Generator, steps: int) -> float:
+    x = 0.0
+    for _ in range(steps):
+        x += rng.normal()
+    return x
+
+
+def _generator_and(make: Any) -> Any:
+    return lambda r: (np.random.default_rng(0), make(r))
+
+
 CASES = {
+    "scalar_draws": Case(_walk, _generator_and(lambda _: 5000)),
+    "traced_normal": Case(
+        lambda rng, x: rng.normal(x, 2.0), _generator_and(lambda r: r.random(_N))
+    ),
+    "traced_poisson": Case(lambda rng, x: rng.poisson(x), _generator_and(lambda r: r.random(_N))),
+    "traced_integers": Case(
+        lambda rng, x: rng.integers(x), _generator_and(lambda r: r.integers(1, 1000, _N))
+    ),
+    "permutation": Case(lambda rng, x: rng.permutation(x), _generator_and(lambda r: r.random(_N))),
+    "choice": Case(lambda rng, x: rng.choice(x, _N), _generator_and(lambda r: r.random(1000))),
     "split": Case(
         lambda k: opc.random.split(k, _N), _key, lambda _: _RNG.bit_generator.random_raw(_N)
     ),

@@ -106,7 +106,7 @@ def integers(key: Any, shape: Shape, minval: Any, maxval: Any, dtype: Any = np.i
     """Draws that are at least `minval`, and below `maxval`."""
     name = "integers"
     sizes, result = operands.shape(shape, name), _dtype(dtype, "iu", name)
-    low, high = map(operand, (minval, maxval))
+    low, high = list[Any](map(operand, (minval, maxval)))
     if not all(operands.result_type([x]).is_integer for x in (low, high)):
         raise DTypeError(f"{name}: minval and maxval must be integers; convert them with astype")
     _check_bounds(low, high, result)

@@ -65,6 +65,7 @@ class Request:
         self._objections: dict[Specialization, str] = {}
         placed = list(call.placed(static))
         self.target = placement.of_device(placement.target_for(target, placed))
+        attempts.is_for_gpu = self.target.is_gpu
         attempts.device = placement.device_of(placed, None)
         if not any(isinstance(x, np.ndarray) and x.ndim for _, x in placed):
             attempts.takes_device = lambda device: target is None or device._runs(target)

@@ -14,7 +14,17 @@ from dataclasses import dataclass, replace
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from opc.compiler import source_map
-from opc.compiler.emit import accesses, custom, fourier, grid, loops, matmuls, sorts, statements
+from opc.compiler.emit import (
+    accesses,
+    calls,
+    custom,
+    fourier,
+    grid,
+    loops,
+    matmuls,
+    sorts,
+    statements,
+)
 from opc.compiler.emit.bodies import Bodies
 from opc.compiler.emit.body import Body
 from opc.compiler.emit.vectors import literal
@@ -92,7 +102,8 @@ def fields(launch: LaunchOp, func: FuncOp, names: Names) -> list[Field]:
             found.append(Field(name, "char *" if buffer in written else "const char *", name))
     found += [Field(names[size], "i64 ", names[size]) for size in kernel.free_names(launch)]
     if _counts_work(launch) or any(
-        isinstance(op, kernel.LoopOp) and op.polls for op in launch.walk()
+        isinstance(op, kernel.CallOp) or (isinstance(op, kernel.LoopOp) and op.polls)
+        for op in launch.walk()
     ):
         found.append(Field("runtime", "opc_runtime *", "runtime"))
     if may_fault(launch):
@@ -255,6 +266,8 @@ def _emit_block(body: Body, block: Block) -> None:
                 fourier.transform(body, op)
             case kernel.FftPlanOp():
                 fourier.plan(body, op)
+            case kernel.CallOp():
+                calls.emit(out, op)
             case kernel.ViewOp():
                 pass  # Its user prints it.
             case kernel.TestOp():

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from xdsl.ir import Operation, SSAValue
 
-from opc.compiler.emit import control, host, overflow
+from opc.compiler.emit import calls, control, host, overflow
 from opc.compiler.emit.kernels import fields, is_number, may_fault
 from opc.compiler.emit.vectors import carrier
 from opc.compiler.emit.writer import Names, Writer
@@ -18,31 +18,12 @@ from opc.dialects.function import FuncOp
 from opc.dialects.signature import (
     bindings,
 )
-from opc.runtime.compiled.interface import GufuncStep, Step
 from opc.runtime.targets import Target
 from opc.runtime.types.c_text import comment
 
 _RUN = "opc_runtime *runtime, const opc_array *arrays, char *workspace"
 _IS_DUE = "++passes % 16 == 0"
 """When an iteration of the host's loops looks for an interrupt."""
-
-
-def steps(func: FuncOp) -> list[Step | GufuncStep]:
-    calls = filter(None, map(kernel.call_in, kernel.launches(func)))
-    return list(dict.fromkeys(map(_step, calls)))
-
-
-def _step(call: kernel.CallOp) -> Step | GufuncStep:
-    if call.gufunc:
-        arrays = tuple((x.dtype.spelling, x.rank) for x in map(array_of, call.views))
-        count = sum(not kernel.is_write(view) for view in _views(call))
-        return GufuncStep(call.named.data, arrays, count, call.options.data if call.options else ())
-    first, *_, result = (array_of(view).dtype.spelling for view in call.views)
-    return Step(call.named.data, len(call.views) - 1, first, result)
-
-
-def _views(call: kernel.CallOp) -> list[kernel.ViewOp]:
-    return [view.owner for view in call.views if isinstance(view.owner, kernel.ViewOp)]
 
 
 def unbounded(func: FuncOp) -> list[str]:
@@ -87,7 +68,7 @@ def _places(out: Writer, offsets: Iterable[Expr]) -> dict[Expr, str]:
 class _Run:
     def __init__(self, func: FuncOp, names: Names, is_gpu: bool) -> None:
         self.func, self.names, self.facts = func, names, func.facts()
-        self.bindings, self.steps = bindings(func.parameters.data), steps(func)
+        self.bindings, self.steps = bindings(func.parameters.data), calls.steps(func)
         self.failures = control.failures(func)
         inputs = [*func.block.args, *kernel.constants(func)]
         self.positions = {value: k for k, value in enumerate([*inputs, *func.returns.operands])}
@@ -218,7 +199,7 @@ class _Run:
         if not self.is_straight:
             out.line(f"runtime->step = {self.numbers[launch]};")
         if call := kernel.call_in(launch):
-            _call_out(out, call, self.steps.index(_step(call)))
+            calls.emit(out, call, self.steps)
             return
         name, members = self.names[launch], fields(launch, self.func, self.names)
         packed = f"{{{', '.join(field.value for field in members)}}}"
@@ -254,28 +235,6 @@ def _grow(out: Writer, op: kernel.GrowOp) -> None:
     row = product(array.shape[1:]) * array.dtype.size
     sizes = f"{_bytes(out, row * (op.rows.data + 1))}, {out.expr(row * op.rows.data)}"
     out.line(f"if (!({name} = runtime->reserve(runtime, {alloc.slot.data}, {sizes}))) return 0;")
-
-
-def _call_out(out: Writer, call: kernel.CallOp, entry: int) -> None:
-    """An external kernel is a launch of its own, which the runtime makes."""
-
-    def numbers(values: Iterable[Expr]) -> str:
-        return f"(const i64[]){{{', '.join(map(out.expr, values)) or 0}}}"
-
-    views = _views(call)
-    data = (f"{out.names[view.buffer]} + {out.operand(view.offset.data)}" for view in views)
-    shape = [n for view in views for n in view.shape] if call.gufunc else views[-1].shape
-    count = Expr.of(1) if call.gufunc else product(shape)
-    with out.block(f"/* {comment(call.named.data)} */"):
-        with out.block("const opc_step step =", closing="};"):
-            out.line(f"{entry}, {len(views)}, {len(shape)},")
-            out.line(f"(void *const[]){{{', '.join(data)}}},")
-            out.line(
-                f"(const i64 *const[]){{{', '.join(numbers(v.strides.data) for v in views)}}},"
-            )
-            out.line(f"{numbers(shape)}, {out.expr(count)},")
-        out.line("const int status = runtime->call_out(runtime, &step);")
-        out.line("if (status) return status;")
 
 
 def _launch_grid(

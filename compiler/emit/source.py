@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import cache
 from importlib import resources
 
-from opc.compiler.emit import control, host, library, run
+from opc.compiler.emit import calls, control, host, library, run
 from opc.compiler.emit.bodies import Bodies
 from opc.compiler.emit.kernels import declare_struct, emit_kernel, fields, operations
 from opc.compiler.emit.writer import Names, Writer
@@ -96,7 +96,7 @@ def emit(func: FuncOp, target: Target) -> Interface:
         source=source,
         host_source=host_source,
         entries=tuple(names[launch] for launch in distinct if target.is_gpu),
-        steps=tuple(run.steps(func)),
+        steps=tuple(calls.steps(func)),
         failures=tuple(failures),
         unbounded=tuple(run.unbounded(func)),
         has_loops=len(func.blocks()) > 1 or any(x.inlined for x in kernel.launches(func)),

@@ -117,7 +117,7 @@ def _schedule(launch: LaunchOp) -> list[str]:
     if call := kernel.call_in(launch):
         if not call.gufunc:
             return ["as a user's external kernel"]
-        return [f"in Python, as {routines.title(call.named.data)}"]
+        return [f"in {'C' if call.is_native else 'Python'}, as {routines.title(call.named.data)}"]
     return list(dict.fromkeys(_gpu_schedule(launch) if launch.threads else _cpu_schedule(launch)))
 
 

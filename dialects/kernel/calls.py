@@ -10,7 +10,7 @@ from xdsl.irdl import (
     traits_def,
     var_operand_def,
 )
-from xdsl.traits import HasAncestor, HasParent
+from xdsl.traits import HasAncestor
 from xdsl.utils.exceptions import VerifyException
 
 from opc.dialects.attributes import (
@@ -28,6 +28,7 @@ from opc.dialects.expr import Expr
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel.memory import ViewOp
 from opc.dialects.kernel.structure import LaunchOp
+from opc.runtime import routines
 
 
 @irdl_op_definition
@@ -111,7 +112,8 @@ def _views(op: Operation) -> list[ViewOp]:
 class CallOp(Op):
     """Has the host call an external kernel, which writes the last view. A launch holds one.
 
-    The views of a `gufunc` each have their own shape, and it writes those that say so.
+    The views of a `gufunc` each have their own shape, and it writes those that say so. A native
+    routine may also be called from inside a kernel.
     """
 
     name = "kernel.call"
@@ -119,11 +121,17 @@ class CallOp(Op):
     named = prop_def(Text)
     gufunc = opt_prop_def(Flag)
     options = opt_prop_def(Ints)
-    traits = traits_def(HasParent(LaunchOp))
+    traits = traits_def(HasAncestor(LaunchOp))
+
+    @property
+    def is_native(self) -> bool:
+        return bool(self.gufunc) and self.named.data in routines.NATIVE
 
     def verify_(self) -> None:
         if len(self.views) < 2 or not all(isinstance(x.owner, ViewOp) for x in self.views):
             raise VerifyException("kernel.call takes a kernel.view for each operand and its result")
+        if not (self.is_native or isinstance(self.parent_op(), LaunchOp)):
+            raise VerifyException("kernel.call needs a launch to itself, unless it is native")
 
 
 def call_in(launch: LaunchOp) -> CallOp | None:

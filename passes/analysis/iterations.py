@@ -10,6 +10,7 @@ from itertools import takewhile
 from xdsl.ir import Operation, SSAValue
 
 from opc.dialects import kernel
+from opc.dialects.attributes import array_of
 from opc.dialects.base import ArrayOp, Op, enclosing, source_line
 from opc.dialects.expr import Expr
 from opc.dialects.facts import Facts
@@ -18,6 +19,8 @@ from opc.passes.analysis.dependences import Loops, apart_across
 
 _MOST_PAIRS = 2000
 _MATMUL_SPEEDUP = 16
+_A_CALL = 20
+"""For each element of a native routine's last result."""
 _UNTIL_DONE = 32
 """The iterations that a loop which may break is taken to make at most."""
 
@@ -131,6 +134,8 @@ def work(ops: Iterable[Operation], likely: Mapping[str, int]) -> int:
             total += likely_count(op, likely) * (inner + 1)
         elif isinstance(op, kernel.SortOp):
             total += op.work.evaluate(defaultdict(int, likely))
+        elif isinstance(op, kernel.CallOp) and op.is_native:
+            total += _A_CALL * array_of(op.views[-1]).size.evaluate(defaultdict(int, likely))
         elif isinstance(op, kernel.MultiplyOp):
             left, _, sums = (
                 [n.evaluate(defaultdict(int, likely)) for n in x.shape] for x in op.matrices
@@ -145,7 +150,7 @@ def is_reorderable(nest: ParallelOp) -> bool:
     """Whether it could have come from a formula, whose schedules may reorder its accesses."""
     stored: set[SSAValue] = set()
     for op in nest.block.walk():
-        if isinstance(op, kernel.Statement | ParallelOp):
+        if isinstance(op, kernel.Statement | kernel.CallOp | ParallelOp):
             return False
         if isinstance(op, kernel.ScratchOp) and kernel.is_variable(op.buffer):
             return False

@@ -95,6 +95,8 @@ def obstacle_to_lanes(nest: ParallelOp, axis: str) -> str | None:
             return f"an error could wait for ever for the loop{at_line(op)}"
         if _is_own_array(op, axis):
             return "each iteration has arrays of its own"
+        if isinstance(op, kernel.CallOp):
+            return f"it calls a routine{at_line(op)}"
         if isinstance(op, kernel.BindOp | kernel.IndexOp):
             return f"data gives it an index{at_line(op)}"
         if isinstance(op, ArrayOp) and (needs(op) or op.array.dtype.is_custom):

@@ -40,6 +40,8 @@ class Columns:
     def of(cls, loop: RepeatOp) -> Iterator[Columns]:
         if not all(isinstance(op, AllocOp | LaunchOp) for op in loop.block.ops):
             return
+        if any(isinstance(op, kernel.CallOp) for op in loop.walk()):  # It takes whole arrays.
+            return
         nests = [nest for op in loop.block.ops for nest in outermost_nests(op)]
         first = next((nest for nest in nests if nest.extents), None)
         for name, extent in first.over.data if first else ():

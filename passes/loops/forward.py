@@ -39,6 +39,8 @@ def _forward(block: Block, outer: _Known) -> None:
                 for other, value in kept
                 if (gap := other - offset).is_constant and abs(gap.offset) >= size
             } | {offset: op.value}
+        elif isinstance(op, kernel.ViewOp) and kernel.is_write(op):
+            known.pop(op.buffer, None)
         elif op.regions:
             written = written_in(op)
             after = {buffer: values for buffer, values in known.items() if buffer not in written}

@@ -106,7 +106,7 @@ class _Placer:
     def _obstacle_to_kernel(self, loop: RepeatOp) -> str | None:
         bounds = Bounds(ranges_in(loop), self.facts)
         for op in loop.walk():
-            if isinstance(op, kernel.CallOp):
+            if isinstance(op, kernel.CallOp) and not op.is_native:
                 return f"it calls an external kernel{at_line(op)}"
             if isinstance(op, kernel.SortOp):
                 return f"it sorts{at_line(op)}"

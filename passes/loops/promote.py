@@ -91,6 +91,8 @@ def _is_in_pieces(buffer: SSAValue, ops: Sequence[Op]) -> bool:
     array, accesses = array_of(buffer), [op for op in ops if isinstance(op, AccessOp)]
     if array.dtype.is_custom or not costs.is_tiny(array.size) or array.size == 0:
         return False
+    if any(isinstance(x, kernel.ViewOp) for x in accesses):
+        return False
     return all(
         x.offset.data.is_constant and not (isinstance(x, LoadOp) and x.mask) for x in accesses
     )

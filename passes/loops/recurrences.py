@@ -43,6 +43,8 @@ def carry_in_variables(root: Operation, facts: Facts) -> None:
 
 
 def _is_outside(buffer: SSAValue, loop: RepeatOp) -> bool:
+    if any(isinstance(use.operation, kernel.ViewOp) for use in buffer.uses):
+        return False  # A call touches more than the element at its offset.
     return not (
         kernel.is_variable(buffer) or is_local(buffer, loop) or array_of(buffer).dtype.is_custom
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
@@ -39,11 +40,15 @@ class Gufunc(NamedTuple):
     arrays: tuple[tuple[np.dtype[Any], int], ...]
     arity: int
     options: tuple[int, ...]
+    native: bytes | None
 
     @classmethod
     def of(cls, step: GufuncStep, functions: routines.Functions) -> Gufunc:
         arrays = tuple((dtypes.spelled(dtype).numpy, rank) for dtype, rank in step.arrays)
-        return cls(None, routines.find(step.routine, functions), arrays, step.arity, step.options)
+        routine, native = routines.find(step.routine, functions), None
+        if step.routine in routines.NATIVE:
+            native = sys.modules[routine.__module__].compiled(arrays, step.arity, step.options)
+        return cls(None, routine, arrays, step.arity, step.options, native)
 
 
 @dataclass(frozen=True)

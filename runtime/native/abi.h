@@ -57,6 +57,8 @@ struct opc_runtime {
     char *(*reserve)(opc_runtime *self, int slot, __INT64_TYPE__ bytes, __INT64_TYPE__ kept);
     /* The same for a result whose shape the plan could not give, in C order. It is asked once. */
     char *(*place)(opc_runtime *self, int result, const __INT64_TYPE__ *shape);
+    /* For a CPU's kernel, on any thread: a routine that needs no Python. It gives any `fault`. */
+    int (*call_native)(opc_runtime *self, const opc_step *step);
 };
 
 /* Checks the arguments and gives the number of the check that failed, or else 0. Then `shapes`

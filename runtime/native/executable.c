@@ -56,7 +56,7 @@ int raise_from_python(const char *function, PyObject *first, PyObject *second) {
 static inline Runtime new_runtime(Executable *self, Frame *frame, PyObject *outputs) {
     return (Runtime){{.launch = launch_chunks, .launch_grid = launch_grid, .call_out = call_out,
                       .poll = poll_run, .fetch = fetch_from_device, .reserve = reserve_slot,
-                      .place = place_result},
+                      .place = place_result, .call_native = call_native},
                      self, frame, outputs, .caller = pthread_self()};
 }
 

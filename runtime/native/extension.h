@@ -184,6 +184,16 @@ void launch_chunks(opc_runtime *table, opc_kernel *kernel, const void *args, int
 int launch_grid(opc_runtime *table, int entry, const void *args, size_t bytes, int64_t blocks,
                 int threads);
 int call_out(opc_runtime *table, const opc_step *step);
+int call_native(opc_runtime *table, const opc_step *step);
+
+/* A routine in C, with its own data behind it. It gives false for arrays of the wrong shapes. */
+typedef struct NativeRoutine {
+    bool (*run)(const struct NativeRoutine *self, const opc_step *step);
+} NativeRoutine;
+
+/* draws.c */
+PyObject *distribution(PyObject *module, PyObject *args);
+PyObject *bit_generator(PyObject *module, PyObject *args);
 
 /* interrupts.c */
 int find_main_thread(void);

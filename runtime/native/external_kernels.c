@@ -1,9 +1,24 @@
 /* Calls an external kernel or a routine. Each call is a launch of its own, made through `call_out`. */
-#include "extension.h"
+#include "executable.h"
 
 /* The fields of a `Callee`, and of a `Gufunc`, whose address is None. */
 enum { ADDRESS, CALL, FAIL };
-enum { ROUTINE = 1, ARRAYS, ARITY, OPTIONS };
+enum { ROUTINE = 1, ARRAYS, ARITY, OPTIONS, NATIVE };
+
+/* Whether there is a native routine, and it has taken the arrays. It needs no GIL. */
+static inline bool run_native(PyObject *callee, const opc_step *step) {
+    PyObject *bytes = PyTuple_GET_ITEM(callee, NATIVE);
+    if (bytes == Py_None) return false;
+    const NativeRoutine *routine = (const NativeRoutine *)PyBytes_AS_STRING(bytes);
+    return routine->run(routine, step);
+}
+
+int call_native(opc_runtime *table, const opc_step *step) {
+    PyObject *kernels = ((Runtime *)table)->executable->external_kernels;
+    if (run_native(PyTuple_GET_ITEM(kernels, step->entry), step)) return 0;
+    __atomic_store_n(&table->fault, OPC_BAD_INDEX, __ATOMIC_RELAXED);
+    return OPC_BAD_INDEX;
+}
 
 static PyObject *call_routine(PyObject *callee, const opc_step *step, PyObject *owner) {
     PyObject *options = PyTuple_GET_ITEM(callee, OPTIONS);
@@ -51,6 +66,7 @@ int take_step(PyObject *kernels, const opc_step *step, PyObject *owner) {
     /* None of this can change, so it may be read without the GIL. */
     PyObject *callee = PyTuple_GET_ITEM(kernels, step->entry);
     PyObject *address = PyTuple_GET_ITEM(callee, ADDRESS);
+    if (address == Py_None && run_native(callee, step)) return 0;
     opc_external_kernel *kernel = NULL;
     if (address != Py_None) memcpy(&kernel, PyBytes_AS_STRING(address), sizeof kernel);
     int status = 0;

@@ -17,6 +17,10 @@ Routine = Callable[..., object]
 Functions = Iterable[tuple[str, Routine]]
 """A program's own routines, by names that have no dot: the user's, from `opc.external`."""
 
+NATIVE = frozenset({"generators.in_c"})
+"""Those that run without Python, so that a loop which calls one may be a single kernel. The
+function `compiled` in its module gives each as a `NativeRoutine` of `native/extension.h`."""
+
 
 def name_of(routine: Routine) -> str:
     return f"{routine.__module__.removeprefix(f'{__name__}.')}.{routine.__name__}"

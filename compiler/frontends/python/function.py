@@ -121,6 +121,7 @@ def trace_call(
             else:
                 value, nesting = operand_of(returned), slots.as_they_are(s, returned)
         s.guard_all()
+        s.generators.lend()
         traced, scripted = _scripted(s, invocation, value, nesting, takes_outs=takes_outs)
         if not attempts.record.effects.issubset(scripted.assembled.script.keys):
             raise TraceError(

@@ -17,6 +17,7 @@ from opc.compiler.frontends.python.computed import (
     refuse,
 )
 from opc.dialects.builder import Value
+from opc.dialects.special import special
 from opc.runtime.types.dtypes import F64
 
 
@@ -70,6 +71,14 @@ def _row(name: str, *args: Any) -> ComputedFloat:
     if name in _OVERFLOWING:
         _require_range(result, x)
     return ComputedFloat(result)
+
+
+def _gamma(kind: str, number: Any) -> ComputedFloat:
+    x = real(number)
+    is_pole = x.apply("less_equal", 0) & x.apply("floor").apply("equal", x)
+    require_domain(is_pole if kind == "gamma" else is_pole & x.apply("isfinite"))
+    _require_range(result := special(kind, x), x)
+    return ComputedFloat(result.unless(x.apply("isinf"), math.inf))
 
 
 def _predicate(name: str, x: Any) -> ComputedBool:
@@ -128,6 +137,8 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     math.fabs: functools.partial(_row, "abs"),
     math.degrees: lambda x: ComputedFloat(real(x) * (180 / math.pi)),
     math.radians: lambda x: ComputedFloat(real(x) * (math.pi / 180)),
+    math.gamma: functools.partial(_gamma, "gamma"),
+    math.lgamma: functools.partial(_gamma, "gammaln"),
     math.log: _log,
     math.pow: _pow,
     math.fmod: _fmod,

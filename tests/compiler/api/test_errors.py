@@ -52,7 +52,7 @@ x = normal(4, 6)
         (lambda x: x * None, opc.DTypeError, "a number, not a NoneType"),
         (lambda x: x + np.ma.array([1.0], mask=[1]).copy()[:], opc.DTypeError, "masked array"),
         (lambda x: x if x > 0 else -x, opc.TraceError, "cannot branch.*where"),
-        (lambda x: math.gamma(x[0, 0]), opc.TraceError, "no values"),
+        (lambda x: math.ulp(x[0, 0]), opc.TraceError, "no values"),
         (lambda x: np.roots(x), opc.TraceError, "np.roots does not trace"),
         (lambda x: np.emath.sqrt(x), opc.TraceError, "sqrt does not trace"),
         (lambda x: np.spacing(x), opc.TraceError, "np.spacing does not trace"),

@@ -61,6 +61,7 @@ class Attempts:
     is_rerun: bool = False
     """The program has raised, and this trace is for what the call has done by then."""
     has_tensors: bool = False
+    is_for_gpu: bool = False
     sets_errstate: bool = False
     device: Device | None = None
     """That of the arguments."""

@@ -262,6 +262,9 @@ def _of_library(function: Any, args: Args, kwargs: Keywords) -> Any:
     if kind is Purity.TRACING:
         is_elementwise = real.__module__.endswith(".elementwise")
         return lifting.traced(real, args, kwargs, are_operands=is_elementwise, gives_views=True)
+    if kind is Purity.DRAW:
+        if (drawn := session().generators.call(real, args, kwargs)) is not NotImplemented:
+            return drawn
     if kind is Purity.PURE:
         args = natives.listed(args)
         if top in ("numpy", "ml_dtypes") and type(function) is not Proxy and not _is_error(real):

@@ -155,6 +155,7 @@ def write(
 ) -> None:
     """Defers a write whose outcome the caller has put in the overlay of `namespace`."""
     s = session()
+    s.generators.release([owner.example])
     if not owner.is_fresh:
         s.allow_effect("writes", what)
     if has_type(owner.example, list | dict) and type(owner.operand) is Register:

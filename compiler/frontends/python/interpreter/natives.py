@@ -247,6 +247,8 @@ class _Call:
                 reached = reach.everything(self.given, through_code=runs_code)
             seen = [id(example(self.receiver))] if is_shallow else [*reached, *world]
             formats = self.name in _FORMATS and any(map(is_host_array, self.given))
+            if drawn := s.generators.wait_for(seen):
+                return reached, [*drawn, *effects.needs_of(self.given)]
             if effects.waits(self.given) or s.heap.unsettled & {*seen, *[FORMATTING] * formats}:
                 return reached, effects.needs_of(self.given)
             # On a later call, an object from outside may hold any other.

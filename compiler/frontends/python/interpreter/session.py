@@ -19,6 +19,7 @@ from opc.compiler.frontends.python.interpreter.control.decisions import Control,
 from opc.compiler.frontends.python.interpreter.control.failures import Failures
 from opc.compiler.frontends.python.interpreter.flow import Flow
 from opc.compiler.frontends.python.interpreter.frames import Frame
+from opc.compiler.frontends.python.interpreter.generators import Generators
 from opc.compiler.frontends.python.interpreter.heap import Heap
 from opc.compiler.frontends.python.interpreter.overlap import Overlap
 from opc.compiler.frontends.python.interpreter.parameters import Parameters
@@ -67,6 +68,7 @@ class Session:
         self.recorder: Recorder = Recorder(attempts.record, self.moment, is_frozen=self.is_snapshot)
         self.parameters = Parameters(trace, self.recorder, attempts.history)
         self.overlap, self.heap, self.results = Overlap(self.recorder), Heap(), Results()
+        self.generators = Generators()
         self.control: Control = Control(self.choices.loops)
         trace.binds_data = self.choices.binds_data
         self.failures = Failures(is_rerun=attempts.is_rerun)
@@ -194,6 +196,7 @@ class Session:
         """Starts again, if there is any way left to try."""
         if isinstance(refusal, InternalError | LimitError):
             return
+        self.generators.release_optional()
         self.control.drop_guesses()
         self.escalate(reason=str(refusal))
         if self.trace.wanted and not self.trace.binds_data:
@@ -291,6 +294,7 @@ class Session:
             self.choices.merges_views = True
             raise Retry
         heap.guard_distinct()
+        self.generators.guard()
 
     def before_effect(self) -> None:
         self.guard_all()

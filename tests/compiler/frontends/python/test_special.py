@@ -84,6 +84,7 @@ def test_errors_are_a_few_ulp(name, dtype):
     assert measure_special.worst(measure_special.FUNCTIONS[name], dtype, 100)[0] <= 5
 
 
+@pytest.mark.full
 def test_factorials_are_exact_and_betaln_keeps_its_digits():
     n, a = np.arange(23), np.array([12.5, 1e4, 1e9, 1e300])
     gamma, beta = opc.jit(lambda n, a: (special.gamma(n + 1), special.betaln(a, 0.75)))(n, a)
@@ -129,6 +130,7 @@ def test_softmax_and_logsumexp_compile_at_symbolic_sizes():
     assert_scipys(program(x), each(x))
 
 
+@pytest.mark.full
 def test_a_scalar_is_numpys_and_a_loop_takes_them():
     def likelihood(counts, rate):
         total = 0.0
@@ -142,8 +144,20 @@ def test_a_scalar_is_numpys_and_a_loop_takes_them():
     assert_scipys(found, expected)
 
 
-@pytest.mark.parametrize("second", [False, pytest.param(True, marks=pytest.mark.full)])
-def test_gradients(second):
+@pytest.mark.full
+def test_pythons_own_gamma_functions_take_traced_scalars():
+    def total(x):
+        return sum(math.gamma(v) + math.lgamma(v) for v in x)
+
+    jitted, x = opc.jit(total), np.linspace(-2.3, 9, 20)
+    assert np.isclose(jitted(x), total(x), 1e-14)
+    for bad, error in ((-2, ValueError), (200, OverflowError)):
+        with pytest.raises(error):
+            jitted(np.append(x[1:], bad))
+
+
+@pytest.mark.parametrize("is_all", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_gradients(is_all):
     inside, wide = np.array([0.1, 0.3, 0.5, 0.9]), np.array([-2.4, -0.3, 0.7, 3.5])
     cases = {f.__name__: (f, inside) for f in (special.erfinv, special.ndtri, special.logit)}
     cases |= {f.__name__: (f, wide) for f in (special.gamma, special.digamma, special.log_expit)}
@@ -151,7 +165,8 @@ def test_gradients(second):
     cases["betaln"] = special.betaln, np.array([0.5, 3, 20, 2]), np.array([2, 3, 1.5, 40])
     cases["logsumexp"] = lambda x, b: special.logsumexp(x, b=b), np.array([1.0, 1, 0, -3]), inside
     cases["softmax"] = lambda x: special.softmax(x) + special.log_softmax(x), wide
-    assert_gradients(cases, second=second)
+    some = {name: cases[name] for name in ("erfinv", "ndtri", "gamma", "logsumexp")}
+    assert_gradients(cases if is_all else some, second=is_all)
 
 
 @pytest.mark.parametrize(

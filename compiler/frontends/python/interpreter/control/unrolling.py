@@ -73,12 +73,21 @@ def arrive(frame: Frame, loop: Loop) -> Visit:
     return visit
 
 
-def _short_loops() -> Iterator[Visit]:
+def _loops() -> Iterator[Visit]:
     """Those that the trace is in."""
     for frame in session().frames:
         for header, visit in frame.visits_to_loops.items():
-            if visit.copies and frame.at in frame.flow.loops[header].members:
+            if frame.at in frame.flow.loops[header].members:
                 yield visit
+
+
+def _short_loops() -> Iterator[Visit]:
+    return (visit for visit in _loops() if visit.copies)
+
+
+def is_in_compiled_loop() -> bool:
+    """Or in one of its first iterations, which have been peeled."""
+    return any(not visit.is_unrolled for visit in _loops())
 
 
 def roll(*, whiles_only: bool) -> None:

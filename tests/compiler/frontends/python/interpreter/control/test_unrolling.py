@@ -76,13 +76,13 @@ def test_a_loop_is_like_the_plain_one(function, calls, loops):
     assert_like_plain(function, calls, loops)
 
 
-def test_draws_in_a_loop_are_numpys_own():
+def test_legacy_draws_in_a_loop_are_numpys_own():
     def walk(rng, x):
         for _ in range(12):
-            x = x + rng.normal(size=3)
+            x = x + rng.randn(3)
         return x
 
-    found, expected = (f(np.random.default_rng(0), np.ones(3)) for f in (opc.jit(walk), walk))
+    found, expected = (f(np.random.RandomState(0), np.ones(3)) for f in (opc.jit(walk), walk))
     assert_same(found, expected)
 
 
