@@ -58,10 +58,8 @@ def _along(operation: str, a: Any, n: Any, axis: Any, norm: Any, *, inverse: boo
 
 def _of_real(operation: str, a: Any, n: Any, axis: Any, norm: Any, *, inverse: bool) -> Value:
     x = operands.real(a, operation)
-    x, k = (
-        x.rounded().promote(dtypes.complex_of(x.dtype).real),
-        operands.axis(axis, x.rank, operation),
-    )
+    x = x.rounded().promote(dtypes.complex_of(x.dtype).real)
+    k = operands.axis(axis, x.rank, operation)
     length, power = _length(operation, n, x.shape[k]), _power(operation, norm, inverse=inverse)
     z = fourier.rfft(_fitted(x, k, length), k, power, is_even=_is_even(length))
     return z.conj() if inverse else z
@@ -70,10 +68,8 @@ def _of_real(operation: str, a: Any, n: Any, axis: Any, norm: Any, *, inverse: b
 def _to_real(operation: str, a: Any, n: Any, axis: Any, norm: Any, *, inverse: bool) -> Value:
     given = operands.built_in(a, operation)
     z, k = _complex(operation, given), operands.axis(axis, given.rank, operation)
-    length, power = (
-        _length(operation, n, 2 * z.shape[k] - 2),
-        _power(operation, norm, inverse=inverse),
-    )
+    length = _length(operation, n, 2 * z.shape[k] - 2)
+    power = _power(operation, norm, inverse=inverse)
     z = _fitted(z if inverse else z.conj(), k, length // 2 + 1)
     return fourier.irfft(z, k, length, power, is_even=_is_even(length)).demote(given.dtype)
 
