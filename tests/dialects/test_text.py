@@ -12,6 +12,26 @@ VERSION_1 = Path(__file__).with_name("version1.mlir").read_text()
 VERSION_2 = Path(__file__).with_name("version2.mlir").read_text()
 VERSION_3 = Path(__file__).with_name("version3.mlir").read_text()
 VERSION_4 = Path(__file__).with_name("version4.mlir").read_text()
+VERSION_5 = Path(__file__).with_name("version5.mlir").read_text()
+
+
+def test_a_version_5_file_runs():
+    x, a, bits = np.array([4.0, -1, 0.5, 5]), np.array([[2.0, 1], [0, 3]]), np.uint64([12, 7 << 32])
+    spectrum, gram, linalg = np.fft.ifft(x * 2j), a.T @ a, np.linalg
+    expected = [
+        *([0, 2, 3], [4, 5], [1, 2, 0, 3], [0.5], [2], [1, 0, 0, 2], [[4, 0.5], [-1, 5]]),
+        *(spectrum.real, spectrum.imag, linalg.solve(a, gram), 6, linalg.cholesky(gram)),
+        *(linalg.qr(a).R, linalg.eigvalsh(gram), [2, 3], linalg.svdvals(a), linalg.inv(a)),
+        *([2, 1], [12 + (7 << 32)], x.view(np.int64), [12, 0, 0, 7], 0xE169C58D_6627E8D5, [6, 24]),
+    ]
+    program = opc.compile(VERSION_5)
+    for results in (program(x, a, bits, 2j), evaluate(text.parse(VERSION_5), x, a, bits, 2j)):
+        for found, wanted in zip(results, expected, strict=True):
+            if found.dtype.kind in "iu":
+                assert found.tolist() == np.asarray(wanted).tolist()
+            else:
+                np.testing.assert_allclose(found, wanted, 1e-14, 1e-14)
+    assert text.show(text.parse(shown := program.ir())) == shown
 
 
 @pytest.mark.every_target
