@@ -11,6 +11,7 @@ from xdsl.irdl import irdl_op_definition, opt_prop_def
 
 from opc.dialects.attributes import Array, Flag
 from opc.dialects.base import Backward, Gradients
+from opc.dialects.batch import Batch, Batched
 from opc.dialects.builder import Value
 from opc.dialects.expr import ZERO, Condition, Expr, Shape, apply, at_least, equal
 from opc.dialects.linalg.algorithms import Algorithms, is_few
@@ -99,6 +100,16 @@ class SolveOp(Factorization):
         assert at.grads[0] is not None
         back = solved(adjoint(at.operands[0]), at.grads[0])
         return [-(back @ adjoint(at.results[0])), back]
+
+    def batched(self, at: Batch) -> Batched:
+        """A shared matrix is factorised once, and the members are more columns beside it."""
+        if at.is_mapped[0]:
+            return super().batched(at)
+        (a, b), last = at.operands, self.inputs[1].rank
+        b = b.transpose([*range(1, last), 0, last])
+        x, succeeded = self.of(a, b.reshape((*b.shape[:-2], at.size * b.shape[-1])))
+        x = x.reshape((*x.shape[:-1], *b.shape[-2:]))
+        return [x.transpose([last - 1, *range(last - 1), last]), succeeded]
 
 
 @irdl_op_definition

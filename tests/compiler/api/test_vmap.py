@@ -146,6 +146,12 @@ def test_a_matmul_stays_one_matmul_and_shared_work_is_done_once():
     assert ": f64[5, 8]" in text.partition("exp")[2][:30]
 
 
+def test_a_shared_matrix_is_factorised_once():
+    mapped, a, b = opc.vmap(np.linalg.solve, (None, 0)), floats(2, 3, 3), floats(5, 3, 4)
+    assert ": f64[2, 3, 20]" in ir_of(mapped, a, b).partition("graph.solve")[2][:40]
+    assert_close(evaluated(mapped, a, b), looped(np.linalg.solve, (None, 0), a, b))
+
+
 def test_a_loop_holds_the_batch_unless_its_members_take_different_paths():
     def loops(function):
         text = ir_of(opc.vmap(function, (None, 0, 0)), *specs((None, 0, 0)))
