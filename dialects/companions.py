@@ -72,7 +72,7 @@ class Companions(ABC):
             return [self.of(x).ssa for x in values]
 
     def _loop(self, op: LoopOp, wanted: Container[SSAValue], facts: Facts) -> None:
-        builder, positions = self.builder, [x.index for x in op.carried if x in wanted]
+        builder, positions = self.builder, [k for k, x in enumerate(op.carried) if x in wanted]
         arguments, following, results = (
             [values[k] for k in positions] for values in (op.carried, op.following, op.results)
         )

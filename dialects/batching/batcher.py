@@ -188,5 +188,5 @@ class Batcher(Companions):
 
 def _remove(op: Operation) -> None:
     """Its results stay usable as keys, and by a custom rule that is yet to be traced."""
-    op.detach()
-    op.drop_all_references()
+    assert op.parent is not None
+    op.parent.detach_op(op).drop_all_references()

@@ -38,7 +38,7 @@ class Variation:
     def __init__(
         self,
         ops: Sequence[Operation],
-        mapped: Iterable[SSAValue],
+        mapped: Iterable[Node],
         rules: Mapping[SSAValue, CustomRule],
     ) -> None:
         self._implies: dict[Node, list[Node]] = defaultdict(list)
@@ -50,7 +50,7 @@ class Variation:
                 if rule := rules.get(result):
                     for x in (*rule.inputs, *rule.saved, *rule.outputs):
                         self._implies[x].append(result)
-        self._varying = reachable(mapped, self._implies.__getitem__)
+        self._varying: set[Node] = reachable(mapped, self._implies.__getitem__)
 
     def _add(self, op: Op) -> None:
         implies, deciding = self._implies, list[Node](names_in(op))

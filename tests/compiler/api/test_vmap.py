@@ -324,6 +324,12 @@ def draws(x):
     return opc.vmap(lambda row: row + rng.normal())(x)
 
 
+def draws_after_a_loop(x):
+    for _ in range(50):
+        x = x + RNG.normal()
+    return opc.vmap(lambda row: row + RNG.normal())(x)
+
+
 def overlaps(x):
     def member(row):
         row += x[0]
@@ -344,6 +350,7 @@ def overlaps(x):
         (lambda x: opc.vmap(swaps, (0, None, 0))(x * 2, x[0] * 2, x.argmax(1)), "not its own"),
         (steps, "takes an item from an iterator"),
         (draws, "under vmap, calls .*normal"),
+        (draws_after_a_loop, "under vmap, "),
         (overlaps, "updates row, which it also reads by another name"),
     ],
 )
