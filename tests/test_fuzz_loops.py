@@ -32,6 +32,14 @@ def test_random_loops_agree_with_the_plain_function(seed, host_target):
     assert len(passed) >= BATCH - 1 and any(each.has_loop for each in passed)
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("number", range(3))
+def test_random_loops_draw_as_the_plain_function_does(number):
+    case = drawing.with_generator(drawing.draw(number))
+    found = cases.examine(case, Setup(HOST, is_quick=True))
+    assert isinstance(found, Verdict) or found.is_refusal, f"{case.source}\n{found.text}"
+
+
 def written(*lines, kind="float64"):
     body = "".join(f"    {line}\n" for line in lines)
     return Case(f"def function({', '.join(cases.PARAMETERS)}):\n{body}", kind, ((5, 4),), 0)

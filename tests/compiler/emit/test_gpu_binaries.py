@@ -8,6 +8,7 @@ from itertools import cycle
 
 import numpy as np
 import pytest
+from scipy import special
 
 import opc
 from benchmarks.programs import PROGRAMS
@@ -206,6 +207,19 @@ def as_cpp(monkeypatch):
 @pytest.mark.parametrize("seed", range(2))
 def test_cudas_vector_type_gives_numpys_bits(seed, as_cpp):
     checks.check(list(map(Graph, recipes.draw(400 + seed))), checks.Setup("gpu-sim:32"))
+
+
+@pytest.mark.full
+def test_cudas_vector_type_serves_draws_and_special_functions(as_cpp):
+    def each(x, key):
+        draws = opc.random.normal(key, x.shape), opc.random.categorical(key, x.reshape(-1, 4))
+        return *draws, special.gamma(x), special.gammaln(x), special.digamma(x), special.erfinv(x)
+
+    x, key = np.linspace(-30.1, 30, 64), opc.random.key(1)
+    found = opc.jit(each, target="gpu-sim:32")(x, key)
+    for actual, expected in zip(found[2:], each(x, key)[2:], strict=True):
+        np.testing.assert_allclose(actual, expected, 1e-13)
+    assert_same(found[:2], each(x, key)[:2])
 
 
 @pytest.mark.full

@@ -73,6 +73,8 @@ def main(seed, count, minutes, names, shrink, failures, refusals, replay):
         if len(failed) >= failures or time.monotonic() > deadline:
             break
         case, setup = drawing.draw(number), checks.setup_for(number, names or TARGETS, ["numpy"])
+        if number % 8 == 2 and setup.target.startswith("cpu"):  # A GPU would unroll its loops.
+            case = drawing.with_generator(case)
         match run(case, setup):
             case Verdict(calls, has_loop, has_gradient, has_batch) if calls:
                 passed.update(["functions passed", f"on {setup.target}"])

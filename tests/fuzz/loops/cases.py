@@ -153,7 +153,7 @@ def check(case, target):
     if case.kind == "smooth" and verdict.calls:
         with checks.noting("in the gradient"):
             verdict = verdict._replace(has_gradient=_check_gradient(case, target))
-    if case.seed % 4 == 1 and verdict.calls:
+    if case.seed % 4 == 1 and verdict.calls and "rng" not in case.source:
         with checks.noting("under vmap"):
             verdict = verdict._replace(has_batch=_check_batch(case, target))
     return verdict

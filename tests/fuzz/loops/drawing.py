@@ -39,6 +39,17 @@ def draw(seed):
     return Case(writer.function(), kind, tuple(sizes[:2]), seed)
 
 
+def with_generator(case):
+    """Some of its constants become draws, and the next draw is a result."""
+    rng = Random(case.seed)
+    draws = "rng.random()", "rng.normal(h, 0.1)", "rng.uniform(0, 1, 3)[1]", "rng.random(m)[-1]"
+    head, body = case.source.split("\n", 1)
+    body = re.sub(r"\b0\.\d+", lambda x: rng.choice([x[0], f"float({rng.choice(draws)})"]), body)
+    body = re.sub(r"\b[pk] %", lambda x: rng.choice([x[0], "int(rng.integers(99)) %"]), body)
+    body = body.replace("return [", "return [np.float64(rng.random()), ")
+    return case._replace(source=f"{head}\n    rng = np.random.default_rng(0)\n{body}")
+
+
 def _indented(lines):
     return [f"    {line}" for line in lines]
 
