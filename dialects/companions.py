@@ -16,7 +16,8 @@ from xdsl.ir import Block, Operation, SSAValue
 from opc.dialects.builder import Builder, Value
 from opc.dialects.control import ControlOp, IfOp, LoopOp, yielded
 from opc.dialects.facts import Facts
-from opc.dialects.reverse.editing import building, carry, choose, collect
+from opc.dialects.loops import building
+from opc.dialects.reverse.editing import carry, choose, collect
 from opc.dialects.reverse.notes import Notes
 
 

@@ -21,8 +21,9 @@ from opc.dialects.companions import Companions
 from opc.dialects.control import ControlOp
 from opc.dialects.elementwise import ElementwiseOp
 from opc.dialects.facts import Facts
+from opc.dialects.loops import building
 from opc.dialects.reverse.activity import active_values, flow_of, reachable
-from opc.dialects.reverse.editing import building, liveness, prune
+from opc.dialects.reverse.editing import liveness, prune
 from opc.dialects.reverse.notes import CustomRule, Notes
 from opc.dialects.reverse.sweep import require_built_in, require_closed
 from opc.runtime.errors import TraceError

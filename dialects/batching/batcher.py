@@ -24,8 +24,9 @@ from opc.dialects.control import ControlOp, make_loop, new_body
 from opc.dialects.expr import ZERO, Expr
 from opc.dialects.facts import Facts
 from opc.dialects.function import YieldOp
+from opc.dialects.loops import building
 from opc.dialects.reverse.copies import Copier
-from opc.dialects.reverse.editing import building, keep_results
+from opc.dialects.reverse.editing import keep_results
 from opc.dialects.reverse.notes import CustomRule
 from opc.dialects.reverse.saving import row
 from opc.runtime.errors import ShapeError

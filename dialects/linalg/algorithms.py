@@ -9,13 +9,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from opc.dialects.attributes import array_of
 from opc.dialects.backward import fresh_names
 from opc.dialects.builder import Builder, Scalar, Value
-from opc.dialects.control import make_loop, new_body
 from opc.dialects.expr import ONE, ZERO, Expr, Shape, ceil_div, product
-from opc.dialects.function import YieldOp
-from opc.dialects.reverse.editing import bound, building
+from opc.dialects.loops import bound, repeat
 from opc.runtime.types.dtypes import BOOL, I64, DType
 
 _WRITTEN_OUT = 4
@@ -77,16 +74,7 @@ class Algorithms:
         self.builder, self._fresh = builder, fresh_names(builder.block)
 
     def _loop(self, hint: str, count: Expr, step: Step, state: Sequence[Value]) -> list[Value]:
-        builder, name = self.builder, self._fresh(hint)
-        body = new_body(array_of(x.ssa) for x in state)
-        with building(builder, body):
-            builder.insert(
-                YieldOp.make([x.ssa for x in step(Expr.of(name), *builder.wrap(body.args))])
-            )
-        builder.insert(
-            loop := make_loop(name, count, [x.ssa for x in state], body, at=builder.location)
-        )
-        return builder.wrap(loop.results)
+        return repeat(self._fresh(hint), count, step, *state)
 
     def _steps(self, count: Expr, step: Step, *state: Value) -> Sequence[Value]:
         if not is_few(count):

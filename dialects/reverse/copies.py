@@ -13,7 +13,7 @@ from opc.dialects.builder import Builder, Value
 from opc.dialects.control import RaiseOp, new_body
 from opc.dialects.expr import Expr
 from opc.dialects.function import GuardOp, GuardScalarOp
-from opc.dialects.reverse.editing import building
+from opc.dialects.loops import building
 from opc.dialects.reverse.notes import CustomRule, Notes
 
 _NAMING = "index", "counted", "named"

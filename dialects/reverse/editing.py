@@ -5,40 +5,20 @@ The operation is changed in place, since a trace still holds its other results.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
 
 from xdsl.ir import Block, Operation, OpResult, SSAValue, SSAValues
 
 from opc.dialects.attributes import Array, Size, Text, array_of, array_type
 from opc.dialects.base import Op
-from opc.dialects.builder import Builder, Value
-from opc.dialects.control import BindOp, ControlOp, ForOp, IfOp, LoopOp, RaiseOp, yielded
+from opc.dialects.control import ControlOp, ForOp, IfOp, LoopOp, RaiseOp, yielded
 from opc.dialects.expr import Expr
 from opc.dialects.facts import Facts
 from opc.dialects.reverse.activity import forwarded, reachable
 from opc.dialects.reverse.notes import Notes
 
 Live = set[SSAValue | Operation]
-
-
-@contextmanager
-def building(builder: Builder, block: Block, before: Operation | None = None) -> Iterator[None]:
-    """It moves the builder itself, since a custom rule's tracers can use no other."""
-    place = builder.block, builder.before
-    builder.block, builder.before = block, before
-    try:
-        yield
-    finally:
-        builder.block, builder.before = place
-
-
-def bound(value: Value, name: str, clamp: Expr | None = None) -> Expr:
-    """An `i64[]` as a size."""
-    builder = value.builder
-    builder.insert(BindOp.make([value.ssa], at=builder.location, named=name, clamp=clamp))
-    return Expr.of(name)
 
 
 def _set_results(op: Operation, results: Iterable[OpResult]) -> None:

@@ -16,8 +16,9 @@ from opc.dialects.builder import Builder, Value
 from opc.dialects.control import IfOp, LoopOp
 from opc.dialects.expr import ONE, ZERO, Expr, product, total
 from opc.dialects.facts import Facts
+from opc.dialects.loops import bound
 from opc.dialects.reverse.copies import Copier
-from opc.dialects.reverse.editing import bound, carry, choose, liveness, prune
+from opc.dialects.reverse.editing import carry, choose, liveness, prune
 from opc.dialects.reverse.notes import Notes
 from opc.dialects.reverse.updates import Chain, Chains, Update, Write, covered, through
 from opc.dialects.views import ViewOp

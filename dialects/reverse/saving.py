@@ -17,8 +17,9 @@ from opc.dialects.builder import Builder, Value
 from opc.dialects.control import LoopOp
 from opc.dialects.expr import ONE, ZERO, Expr, apply
 from opc.dialects.facts import Facts
+from opc.dialects.loops import bound
 from opc.dialects.reverse import journal
-from opc.dialects.reverse.editing import Live, bound, collect, liveness
+from opc.dialects.reverse.editing import Live, collect, liveness
 from opc.dialects.reverse.notes import Notes
 from opc.dialects.reverse.updates import Chain, Chains, Update, Write, covered, restored, through
 from opc.dialects.views import ReshapeOp

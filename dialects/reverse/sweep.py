@@ -21,11 +21,12 @@ from opc.dialects.expr import ZERO, Expr
 from opc.dialects.facts import Facts
 from opc.dialects.function import YieldOp
 from opc.dialects.indexed import GatherOp, ScatterOp
+from opc.dialects.loops import building
 from opc.dialects.reverse.activity import flow_of
 from opc.dialects.reverse.barrier import BarrierOp
 from opc.dialects.reverse.copies import Copier
 from opc.dialects.reverse.cotangents import Cotangents, narrowed, overwritten
-from opc.dialects.reverse.editing import building, iterations, liveness, prune
+from opc.dialects.reverse.editing import iterations, liveness, prune
 from opc.dialects.reverse.notes import CustomRule, Notes
 from opc.dialects.reverse.saving import Rewinder, Saver, needed, row
 from opc.dialects.reverse.updates import Chain, Chains, Write

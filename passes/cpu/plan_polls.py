@@ -50,6 +50,9 @@ class PlanPolls(FunctionPass):
 
 
 def _count_work(loop: RepeatOp, likely: Mapping[str, int], bounds: Bounds) -> None:
-    each, count = work(loop.block.ops, likely) + 1, loop.count and bounds.upper(loop.count.data)
+    each, count = (
+        work(loop.block.ops, likely) + 1,
+        bounds.upper(loop.count.data) if loop.count else None,
+    )
     if count is None or not count.is_constant or count.offset * each > _BRIEF:
         loop.work = Int(min(each, _BRIEF))

@@ -7,18 +7,18 @@ length that has no such factors becomes a convolution of one that does (Bluestei
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from xdsl.ir import Block
 from xdsl.rewriter import Rewriter
 
 from opc.dialects import control
-from opc.dialects.attributes import array_of
 from opc.dialects.base import statements
 from opc.dialects.builder import Builder, Value
 from opc.dialects.expr import ONE, ZERO, Expr, apply, equal, product
 from opc.dialects.fourier import LARGEST_RADIX, FftOp, is_smooth, normaliser, roots, scaled
 from opc.dialects.function import FuncOp, YieldOp
+from opc.dialects.loops import bound, building, repeat
 from opc.dialects.signature import claim_name
 from opc.passes.base import FunctionPass
 
@@ -106,27 +106,19 @@ def _of_any_length(z: Value, taken: set[str]) -> Value:
     def by_convolution(z: Value) -> Value:
         bits = _logarithm(z.builder, 2 * n - 1, taken)
         length = z.builder.size(ONE).apply("bitwise_left_shift", z.builder.size(bits))
-        padded = n + _bound(length - z.builder.size(n), "padding", 3 * n, taken)
+        padded = n + bound(length - z.builder.size(n), claim_name("padding", taken), 3 * n)
         return _convolved(z, padded, lambda x: _radix_2(x, bits, taken))
 
-    yes, no = (_body(Block(), z, way) for way in (directly, by_convolution))
+    yes, no = (_arm(z, way) for way in (directly, by_convolution))
     is_power_of_two = equal(apply("mod", Expr.of(1 << _BITS), n), 0)
     z.builder.insert(branch := control.make_if([is_power_of_two], yes, no, at=z.builder.location))
     return Value(z.builder, branch.chosen[0])
 
 
-def _body(block: Block, z: Value, compute: _Transform) -> Block:
-    """It computes from its own argument if it has one, and else from `z`."""
-    builder = replace(z.builder, block=block, before=None)
-    result = compute(Value(builder, block.args[0] if block.args else z.ssa))
-    builder.insert(YieldOp.make([result.ssa]))
+def _arm(z: Value, compute: _Transform) -> Block:
+    with building(z.builder, block := Block()):
+        z.builder.insert(YieldOp.make([compute(z).ssa]))
     return block
-
-
-def _bound(value: Value, hint: str, most: Expr, taken: set[str]) -> Expr:
-    name, at = claim_name(hint, taken), value.builder.location
-    value.builder.insert(control.BindOp.make([value.ssa], at=at, named=name, clamp=most))
-    return Expr.of(name)
 
 
 def _logarithm(builder: Builder, n: Expr, taken: set[str]) -> Expr:
@@ -134,22 +126,19 @@ def _logarithm(builder: Builder, n: Expr, taken: set[str]) -> Expr:
     most = Expr.of(_BITS + 1)
     powers = builder.size(ONE).apply("bitwise_left_shift", builder.iota(most))
     below = powers.apply("less", builder.size(n)).cast(powers.dtype)
-    return _bound(below.reduce("sum", [0]).reshape(()), "bits", most, taken)
+    return bound(below.reduce("sum", [0]).reshape(()), claim_name("bits", taken), most)
 
 
 def _radix_2(z: Value, bits: Expr, taken: set[str]) -> Value:
     """Its length is `2 ** bits`."""
-    n, index = z.shape[1], claim_name("stage", taken)
+    n = z.shape[1]
     table = roots(z.coordinates(1), z.builder.size(n), z.dtype)
 
-    def one_pass(z: Value) -> Value:
+    def one_pass(stage: Expr, z: Value) -> list[Value]:
         size, at = z.builder.size, z.coordinates(1)
-        span = size(n).apply("bitwise_right_shift", size(Expr.of(index) + 1))
+        span = size(n).apply("bitwise_right_shift", size(stage + 1))
         within = at & (span - 1)
         first = ((2 * (at - within)) & size(n - 1)) + within
-        twiddles = Value(z.builder, table.ssa).gather({1: at - within})
-        return z.gather({1: first}) + twiddles * z.gather({1: first + span})
+        return [z.gather({1: first}) + table.gather({1: at - within}) * z.gather({1: first + span})]
 
-    body = _body(control.new_body([array_of(z.ssa)]), z, one_pass)
-    z.builder.insert(loop := control.make_loop(index, bits, [z.ssa], body, at=z.builder.location))
-    return Value(z.builder, loop.final[0])
+    return repeat(claim_name("stage", taken), bits, one_pass, z)[0]

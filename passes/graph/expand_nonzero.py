@@ -9,16 +9,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation
 from xdsl.rewriter import Rewriter
 
-from opc.dialects.attributes import array_of
 from opc.dialects.base import statements
 from opc.dialects.builder import Builder, Value
-from opc.dialects.control import BindOp, make_loop, new_body
 from opc.dialects.elementwise import CastOp
 from opc.dialects.expr import ONE, ZERO, Expr, apply, ceil_div
-from opc.dialects.function import FuncOp, YieldOp
+from opc.dialects.function import FuncOp
+from opc.dialects.loops import bound, repeat
 from opc.dialects.masks import NonzeroOp
 from opc.dialects.reductions import ReduceOp
 from opc.dialects.signature import claim_name
@@ -63,16 +62,25 @@ def _by_bits(op: NonzeroOp, taken: set[str]) -> Value:
         total = words.apply("bitwise_count").cast(I64).reduce("sum", [0])
         Rewriter.replace_op(count, (), [total.ssa])
     builder, (room,) = Builder.replacing(op), op.array.shape
-    first = [builder.blank(op.array).ssa, builder.full(0, I64).ssa]
-    row, inside = claim_name("word", taken), _body(first, op)
-    indices, found = inside.wrap(inside.block.args)
-    word = Value(inside, words.ssa).narrow(0, Expr.of(row), ONE)
-    start = _bound(found, claim_name("found", taken), room)
-    most = apply("min", room - start, Expr.of(_BITS))
-    ones = _bound(word.apply("bitwise_count"), claim_name("ones", taken), most)
-    indices = _unpacked(indices, start, word, Expr.of(row), claim_name("bit", taken), ones)
-    following = [indices, inside.size(start + ones)]
-    return _finish(builder, row, words.shape[0], first, following)
+    words = Value(builder, words.ssa)
+
+    def take_word(row: Expr, indices: Value, found: Value) -> list[Value]:
+        word = words.narrow(0, row, ONE).reshape(())
+        start = bound(found, claim_name("found", taken), room)
+        most = apply("min", room - start, Expr.of(_BITS))
+        ones = bound(word.apply("bitwise_count").cast(I64), claim_name("ones", taken), most)
+
+        def take_bit(bit: Expr, indices: Value, rest: Value) -> list[Value]:
+            less = rest - 1
+            up_to_lowest = rest.apply("bitwise_xor", less).apply("bitwise_count").cast(I64)
+            index = (up_to_lowest + builder.size(row * _BITS - 1)).reshape((ONE,))
+            return [indices.updated(index, [start + bit], [1]), rest & less]
+
+        indices, _ = repeat(claim_name("bit", taken), ones, take_bit, indices, word)
+        return [indices, builder.size(start + ones)]
+
+    first = builder.blank(op.array), builder.full(0, I64)
+    return repeat(claim_name("word", taken), words.shape[0], take_word, *first)[0]
 
 
 def _count_of(op: NonzeroOp) -> Operation | None:
@@ -92,35 +100,3 @@ def _packed(mask: Value) -> Value:
     rows = mask.pad(0, ZERO, words * bits - length, False, words * bits).reshape((words, bits))
     weights = builder.full(1, U64).apply("bitwise_left_shift", builder.iota(bits).cast(U64))
     return rows.where(weights, 0).reduce("sum", [1]).reshape((words,))
-
-
-def _unpacked(indices: Value, start: Expr, word: Value, row: Expr, bit: str, ones: Expr) -> Value:
-    """With the index of each of the word's lowest `ones` set bits, from `start` on."""
-    builder, first = indices.builder, [indices.ssa, word.reshape(()).ssa]
-    inside = _body(first, builder)
-    indices, rest = inside.wrap(inside.block.args)
-    cleared = rest - 1
-    up_to_lowest = rest.apply("bitwise_xor", cleared).apply("bitwise_count")
-    index = up_to_lowest.cast(I64) + inside.size(row * _BITS - 1)
-    indices = indices.updated(index.reshape((ONE,)), [start + Expr.of(bit)], [1])
-    return _finish(builder, bit, ones, first, [indices, rest & cleared])
-
-
-def _body(carried: list[SSAValue], at: Operation | Builder) -> Builder:
-    return Builder(new_body(map(array_of, carried)), location=at.location)
-
-
-def _bound(value: Value, name: str, most: Expr) -> Expr:
-    builder, number = value.builder, value.reshape(()).promote(I64)
-    builder.insert(BindOp.make([number.ssa], at=builder.location, named=name, clamp=most))
-    return Expr.of(name)
-
-
-def _finish(
-    builder: Builder, index: str, count: Expr, first: list[SSAValue], following: list[Value]
-) -> Value:
-    """Inserts the loop, and gives the first thing that it carries."""
-    body = following[0].builder.block
-    body.add_op(YieldOp.make([x.ssa for x in following]))
-    builder.insert(loop := make_loop(index, count, first, body, at=builder.location))
-    return Value(builder, loop.results[0])

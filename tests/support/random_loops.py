@@ -14,7 +14,7 @@ from opc.dialects.builder import Builder, Value
 from opc.dialects.control import make_check, make_if, make_loop, new_body
 from opc.dialects.expr import ONE, ZERO, Expr, apply, at_least
 from opc.dialects.function import FuncOp, ReturnOp, YieldOp
-from opc.dialects.reverse.editing import bound, building
+from opc.dialects.loops import bound, building
 from opc.dialects.signature import Parameter
 from opc.runtime.types.dtypes import F64, I64
 

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-
-from opc.dialects import control
-from opc.dialects.attributes import array_of
 from opc.dialects.builder import Builder, Value
 from opc.dialects.expr import ONE, Expr
-from opc.dialects.function import YieldOp
+from opc.dialects.loops import bound, repeat
 from opc.dialects.order import precedes
 from opc.dialects.signature import claim_name
 from opc.runtime.types.dtypes import I64
@@ -25,19 +21,18 @@ def search(table: Value, values: Value, side: str, taken: set[str]) -> Value:
     found = builder.full(0, I64, values.shape)
 
     def advanced(at: Value, probe: Value, step: Value | int) -> Value:
-        wanted = Value(at.builder, values.ssa)
         if side == "left":
-            return precedes(probe, wanted).where(at + step, at)
-        return precedes(wanted, probe).where(at, at + step)
+            return precedes(probe, values).where(at + step, at)
+        return precedes(values, probe).where(at, at + step)
 
     def halve(step: Expr, at: Value) -> list[Value]:
-        inner = at.builder
-        remaining = inner.size(length).apply("bitwise_right_shift", inner.size(step))
+        remaining = builder.size(length).apply("bitwise_right_shift", builder.size(step))
         half = (remaining + 1).apply("bitwise_right_shift", 1)
-        return [advanced(at, Value(inner, table.ssa).gather({axis: at + (half - 1)}), half)]
+        return [advanced(at, table.gather({axis: at + (half - 1)}), half)]
 
     if not length.is_constant:
-        return _repeat(_bit_length(builder, length, taken), [found], halve, taken)[0]
+        steps = _bit_length(builder, length, taken)
+        return repeat(claim_name("step", taken), steps, halve, found)[0]
     if length.offset <= _COUNTED:
         for k in range(length.offset):
             found = advanced(found, table.narrow(axis, Expr.of(k), ONE), 1)
@@ -57,7 +52,8 @@ def merge_sort(x: Value, axis: int, gives_indices: bool, taken: set[str]) -> Val
         return [each.gather({axis: source}) for each in (keys, *order)]
 
     order = [x.coordinates(axis).broadcast(x.shape)] if gives_indices else []
-    return _repeat(_bit_length(x.builder, x.shape[axis] - 1, taken), [x, *order], merge, taken)[-1]
+    levels = _bit_length(x.builder, x.shape[axis] - 1, taken)
+    return repeat(claim_name("level", taken), levels, merge, x, *order)[-1]
 
 
 def _merge_path(keys: Value, axis: int, level: Expr, taken: set[str]) -> Value:
@@ -85,7 +81,7 @@ def _merge_path(keys: Value, axis: int, level: Expr, taken: set[str]) -> Value:
         further = at + _power_of_two(at.builder, level - step)
         return [right_goes_first(further - 1, 1).where(at, further)]
 
-    (at,) = _repeat(level + 1, [left.broadcast(keys.shape)], advance, taken)
+    (at,) = repeat(claim_name("step", taken), level + 1, advance, left.broadcast(keys.shape))
     return right_goes_first(at, 0).where(right + own - at, at)
 
 
@@ -98,23 +94,4 @@ def _bit_length(builder: Builder, size: Expr, taken: set[str]) -> Expr:
         return Expr.of(max(size.offset, 0).bit_length())
     shifted = builder.size(size).apply("bitwise_right_shift", builder.iota(Expr.of(_BITS)))
     count = shifted.apply("greater", 0).cast(I64).reduce("sum", [0]).reshape(())
-    name = claim_name("bits", taken)
-    builder.insert(
-        control.BindOp.make([count.ssa], at=builder.location, named=name, clamp=Expr.of(_BITS))
-    )
-    return Expr.of(name)
-
-
-def _repeat(
-    count: Expr, initial: Sequence[Value], step: Callable[..., list[Value]], taken: set[str]
-) -> list[Value]:
-    """`step` is given the loop's index and the carried values, and gives the next ones."""
-    builder, index = initial[0].builder, claim_name("step", taken)
-    inner = Builder(control.new_body(array_of(x.ssa) for x in initial), location=builder.location)
-    following = step(Expr.of(index), *inner.wrap(inner.block.args))
-    inner.insert(YieldOp.make([x.ssa for x in following]))
-    loop = control.make_loop(
-        index, count, [x.ssa for x in initial], inner.block, at=builder.location
-    )
-    builder.insert(loop)
-    return builder.wrap(loop.results)
+    return bound(count, claim_name("bits", taken), Expr.of(_BITS))

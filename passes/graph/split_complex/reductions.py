@@ -7,11 +7,9 @@ from dataclasses import dataclass
 
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
-from opc.dialects.attributes import Array
-from opc.dialects.builder import Builder, Value, with_size
-from opc.dialects.control import make_loop, new_body
+from opc.dialects.builder import Value, with_size
 from opc.dialects.expr import ONE, ZERO, Expr
-from opc.dialects.function import YieldOp
+from opc.dialects.loops import repeat
 from opc.dialects.reductions import COMBINERS, SEARCHES, ReduceOp, ScanOp, identity
 from opc.dialects.signature import claim_name
 from opc.passes.base import operands_of, replace_with
@@ -42,19 +40,17 @@ class ExpandReduction(RewritePattern):
 
     def _in_order(self, kind: str, z: Value, axis: int, *, collects: bool) -> Value:
         """A loop along the axis. It gives the last value, or with `collects` all of them."""
-        builder, index = z.builder, claim_name("step", self.taken)
-        shape = (*z.shape[:axis], *z.shape[axis + 1 :])
-        body = Builder(new_body([Array(z.dtype, shape)]), location=builder.location)
-        (running,), step = body.wrap(body.block.args), Expr.of(index)
-        term = Value(body, z.ssa).narrow(axis, step, ONE).reshape(shape)
-        running = running.apply(COMBINERS[kind], term)
-        if collects:  # The first is itself, where 1 times an infinity would have a NaN.
-            running = body.size(step).apply("equal", 0).where(term, running)
-        body.insert(YieldOp.make([running.ssa] * (1 + collects)))
+        builder, shape = z.builder, (*z.shape[:axis], *z.shape[axis + 1 :])
+
+        def combine(step: Expr, running: Value) -> list[Value]:
+            term = z.narrow(axis, step, ONE).reshape(shape)
+            running = running.apply(COMBINERS[kind], term)
+            if collects:  # The first is itself, where 1 times an infinity would have a NaN.
+                running = builder.size(step).apply("equal", 0).where(term, running)
+            return [running] * (1 + collects)
+
         start = builder.full(identity(kind, z.dtype), z.dtype, shape)
-        loop = make_loop(index, z.shape[axis], [start.ssa], body.block, at=builder.location)
-        builder.insert(loop)
-        found = Value(builder, loop.results[-1])
+        found = repeat(claim_name("step", self.taken), z.shape[axis], combine, start)[-1]
         if not collects:
             return found.reshape(with_size(z.shape, axis, ONE))
         return found.transpose([*range(1, axis + 1), 0, *range(axis + 1, z.rank)])

@@ -8,15 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import computed, manipulation, operands, reductions, selection
+from opc.compiler.frontends.python import (
+    computed,
+    folds,
+    manipulation,
+    operands,
+    reductions,
+    selection,
+)
 from opc.compiler.frontends.python.arithmetic import apply
 from opc.compiler.frontends.python.library import byte_tables, order
 from opc.compiler.frontends.python.operands import TracedArray, array, trace
-from opc.dialects.attributes import array_of
 from opc.dialects.builder import Value, with_size
-from opc.dialects.control import make_loop
 from opc.dialects.expr import ONE, ZERO, Expr, at_least
-from opc.dialects.function import YieldOp
 from opc.dialects.nn.base import StopGradientOp
 from opc.runtime.errors import DTypeError, ShapeError
 from opc.runtime.types.dtypes import BOOL, F64
@@ -208,13 +212,7 @@ def polyval(p: Any, x: Any) -> Value:
     if t.foresee(at_least(count, 1), "for polyval") is False:
         return at.zeros()
     zeros = apply("add", at.zeros(), t.builder.full(0, coefficients.dtype, coefficients.shape[1:]))
-    body = t.loop_body(k := t.new_name("k", count), count, [array_of(zeros.ssa)])
-    with t.inside(body):
-        y = step(Value(t.builder, body.block.args[0]), Expr.of(k))
-        t.builder.insert(YieldOp.make([y.ssa]))
-    t.builder.insert(loop := make_loop(k, count, [zeros.ssa], body.block, at=t.builder.location))
-    t.sources[loop.results[0]] = [coefficients.ssa, at.ssa]
-    return Value(t.builder, loop.results[0])
+    return folds.loop(count, zeros, lambda k, y: step(y, k))
 
 
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
