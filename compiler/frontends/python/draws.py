@@ -86,6 +86,16 @@ def _refuse(is_broken: Any, problem: str, error: type[Exception] = ShapeError) -
         raise error(problem)
 
 
+def _refuse_unless_empty(is_broken: Any, problem: str, shape: Shape) -> None:
+    """NumPy has no need of a range from which it draws nothing."""
+    t, count = trace(), product(shape)
+    if not t.facts.decide(at_least(count, 1)):
+        if count == 0 or not (isinstance(is_broken, Value) or is_broken):
+            return
+        is_broken = _test("logical_and", is_broken, t.builder.size(count))
+    _refuse(is_broken, problem)
+
+
 def _check(rule: str, name: str, x: Any) -> None:
     if found := _RULES[rule]:
         _refuse(found.is_broken(x), found.problem.format(name))
@@ -266,19 +276,14 @@ def _bounded(
     stream: Stream, low: Any, high: Any, size: Any, dtype: DType, is_closed: bool
 ) -> Value:
     (least, most), ends = dtype.limits, [_whole(low), _whole(high)]
-    is_empty = size is not None and product(operands.shape(size, "integers")) == 0
+    shape = () if size is None else operands.shape(size, "integers")
+    relation, sign = ("greater", ">") if is_closed else ("greater_equal", ">=")
     for is_broken, problem in (
-        ()
-        if is_empty
-        else (
-            (_test("less", low, least), f"low is out of bounds for {dtype}"),
-            (_test("greater", high, most + (not is_closed)), f"high is out of bounds for {dtype}"),
-            (_test("greater", low, high), "low > high")
-            if is_closed
-            else (_test("greater_equal", low, high), "low >= high"),
-        )
+        (_test("less", low, least), f"low is out of bounds for {dtype}"),
+        (_test("greater", high, most + (not is_closed)), f"high is out of bounds for {dtype}"),
+        (_test(relation, low, high), f"low {sign} high"),
     ):
-        _refuse(is_broken, problem)
+        _refuse_unless_empty(is_broken, problem, shape)
     # Integers of 32 bits have the stream of those of 64. Narrower ones share a draw.
     wide = dtype if dtype.size < 4 or dtype is U64 else I64
     if type(high) is int:
@@ -314,6 +319,7 @@ def _population(a: Any, axis: Any, operation: str) -> tuple[Any, Expr]:
 def _weighted(stream: Stream, p: Any, count: Expr, size: Any) -> Value:
     given = array(p)
     operands.require_shape("choice", given, (count,), "a and p must have the same size")
+    trace().require(at_least(count, 1), "choice", "Probabilities do not sum to 1")
     eps = np.finfo(given.dtype.numpy if given.dtype.kind == "f" else float).eps
     sums = reductions.scan("sum", weights := _real(given), 0, None, "choice")
     total = sums.narrow(0, count - 1, Expr.of(1))
@@ -335,9 +341,11 @@ def choice(
 ) -> Any:
     (items, count), t = _population(a, axis, "choice"), trace()
     shape = () if size is None else operands.shape(size, "choice")
-    if product(shape) == 0 or not shuffle:
-        raise TraceError("choice does not trace with an empty size, or with shuffle=False")
-    t.require(at_least(count, 1), "choice", "there is nothing to choose from")
+    if not (shuffle or replace) and p is None:
+        raise TraceError("choice without replacement does not trace with shuffle=False")
+    if not t.facts.decide(at_least(count, 1)):
+        is_empty = t.builder.size(count).apply("less", 1)
+        _refuse_unless_empty(is_empty, "choice: there is nothing to choose from", shape)
     if not replace:
         parameters = [t.builder.size(count), *([] if p is None else [array(p)])]
         at = stream.draw("choice", parameters, Array(I64, shape))
@@ -360,7 +368,12 @@ def permutation(stream: Stream, x: Any, axis: Any = 0) -> Any:
 def shuffle(stream: Stream, x: Any, axis: Any = 0) -> None:
     if type(x) is not Tracer or not x.ndim:
         raise TraceError("shuffle traces only on an array with an axis")
-    assign(x, permutation(stream, x, axis), "shuffle")
+    t, (_, count) = trace(), _population(x, axis, "shuffle")
+    drawn = t.facts.minimum(count, product(x.value.shape))  # An empty array takes no draws.
+    at = stream.draw("permutation", [], Array(I64, (drawn,)))
+    if drawn != count:
+        at = t.builder.concat([at, t.builder.full(0, I64, (count - drawn,))], 0, count)
+    assign(x, record_array(selection.take, x, at, axis), "shuffle")
 
 
 def _vectors(

@@ -170,6 +170,20 @@ def test_draws_may_size_other_draws():
     assert_plain(f)
 
 
+@pytest.mark.parametrize("extra", [0, pytest.param(1, marks=pytest.mark.full)])
+def test_an_empty_draw_needs_no_range_and_an_empty_shuffle_draws_nothing(extra):
+    def f(rng, x, extra):
+        total = 0.0
+        for i in range(40):
+            group = x[0, : i % 3]
+            total += rng.integers(len(group), size=len(group)).sum()
+            total += rng.choice(group, len(group) + extra * (i > 20)).sum()
+            rng.shuffle(x[:, : i % 2])
+        return total
+
+    assert_plain(f, np.arange(15.0).reshape(5, 3), extra)
+
+
 def test_a_branch_that_is_not_taken_draws_nothing():
     def f(rng, x):
         first = rng.random()
