@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from opc.compiler.frontends.python import arithmetic, manipulation, matmuls, operands, reductions
+from opc.compiler.frontends.python.computed import ComputedInt
 from opc.compiler.frontends.python.library.linalg.matrices import (
     RESULTS,
     apply,
@@ -60,11 +61,11 @@ def _usual_tolerance(a: Value, dtype: DType) -> Value:
     return longer * float(np.finfo(dtype.numpy).eps)
 
 
-def matrix_rank(A: Any, tol: Any = None, hermitian: Any = False, *, rtol: Any = None) -> Value:
+def matrix_rank(A: Any, tol: Any = None, hermitian: Any = False, *, rtol: Any = None) -> Any:
     if tol is not None and rtol is not None:
         raise ShapeError("matrix_rank: pass only one of tol and rtol")
     if (a := array(A)).rank < 2:
-        return reductions.any_(a.promote(BOOL)).cast(I64)
+        return ComputedInt(reductions.any_(a.promote(BOOL)).cast(I64))
     values = svdvals(a, hermitian)
     if tol is None:
         share = _usual_tolerance(a, values.dtype) if rtol is None else array(rtol)

@@ -141,6 +141,11 @@ def test_large_matrices_and_spectra_go_to_numpy_under_jit():
     assert jitted(*args)[-1][1].shape == (0,)
 
 
+def test_the_rank_of_a_vector_has_numpys_type():
+    found, wanted = opc.jit(lambda x: la.matrix_rank(x))(np.ones(3)), la.matrix_rank(np.ones(3))
+    assert (type(found), found) == (type(wanted), wanted)
+
+
 def test_eigenvalues_of_a_general_matrix_are_always_complex():
     a = np.float32([[[2, 1], [0, 3]], [[0, -1], [1, 0]]])
     values, vectors, real = evaluated(lambda a: (*la.eig(a), la.eigvals(a[0])), a)
