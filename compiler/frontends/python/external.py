@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from opc.compiler.frontends.python import context, inputs, operands
 from opc.compiler.frontends.python.constants import on_host
 from opc.compiler.frontends.python.function import title_of
-from opc.compiler.frontends.python.scalars import is_number
 from opc.compiler.frontends.python.tracer import record
 from opc.dialects.attributes import Array
 from opc.dialects.builder import Value
@@ -27,6 +26,7 @@ from opc.runtime.types.dtypes import DType
 
 _CORE = r"\(((?:[^()]|\([^()]*\))*)\)"
 _SIDE = re.compile(rf"\s*{_CORE}\s*(?:,\s*{_CORE}\s*)*")
+_NUMBERS = int, float, complex
 
 
 class External:
@@ -71,34 +71,35 @@ class External:
         named = names.get(self._fill) or fresh_name(self.__name__, trace.functions)
         trace.functions[named] = self._fill
         core = tuple(map(len, (*self._takes, *self._gives)))
-        arrays = map(Array, self._result_dtypes(operands.result_type(given), values), shapes)
-        return tuple(trace.builder.make_all(GufuncOp, values, arrays, named=named, core=core))
+        kinds = [x.dtype if isinstance(x, Value) else x for x in given]
+        arrays, weak = map(Array, self._result_dtypes(kinds), shapes), _weak(kinds) or None
+        return tuple(
+            trace.builder.make_all(GufuncOp, values, arrays, named=named, core=core, options=weak)
+        )
 
     def _compute(self, *args: Any) -> tuple[Any, ...]:
         if any(map(is_on_device, args)):
             raise DeviceError(f"{self!r} runs on the CPU; copy its operands there with .numpy()")
         arrays = [on_host(x, f"an operand of {self!r}") for x in args]
-        values = [dtypes.from_numpy(x.dtype) for x in arrays]
+        kinds = [
+            x if type(x) in _NUMBERS else dtypes.from_numpy(array.dtype)
+            for x, array in zip(args, arrays, strict=True)
+        ]
         leading, sizes, rules = self._match(
             [tuple(map(Expr.of, x.shape)) for x in arrays],
             lambda shape: str(tuple(size.offset for size in shape)),
         )
         for problem in (problem for size, wanted, problem in rules if size != wanted):
             raise ShapeError(f"{self!r}: {problem}")
-        common = operands.result_type(
-            x if is_number(x) else y for x, y in zip(args, values, strict=True)
-        )
         try:
             batch = np.broadcast_shapes(*([size.offset for size in shape] for shape in leading))
             results = [
                 np.empty((*batch, *(size.substitute(sizes).offset for size in core)), dtype.numpy)
-                for core, dtype in zip(
-                    self._gives, self._result_dtypes(common, values), strict=True
-                )
+                for core, dtype in zip(self._gives, self._result_dtypes(kinds), strict=True)
             ]
         except ValueError as error:
             raise ShapeError(f"{self!r}: {error}") from None
-        self._fill(*arrays, *results)
+        self._fill(*arrays, *results, *_weak(kinds))
         return tuple(x[()] for x in results)
 
     def _match(
@@ -117,38 +118,45 @@ class External:
                 sizes.setdefault(wanted.name, size)
         return leading, sizes, [(size, wanted.substitute(sizes), problem) for size, wanted in pairs]
 
-    def _result_dtypes(self, common: DType, given: Sequence[Value | DType]) -> list[DType]:
-        usual = [common] * len(self._gives)
-        if isinstance(fn := self._fn, np.ufunc) and (fn.nin, fn.nout) == (len(given), len(usual)):
-            own = [(x.dtype if isinstance(x, Value) else x).numpy for x in given]
+    def _result_dtypes(self, kinds: Sequence[Any]) -> list[DType]:
+        """Each operand is given as its dtype, or as itself if it is a Python number."""
+        usual = [operands.result_type(kinds)] * len(self._gives)
+        if isinstance(fn := self._fn, np.ufunc) and (fn.nin, fn.nout) == (len(kinds), len(usual)):
+            own = [x.numpy if isinstance(x, DType) else x.__class__ for x in kinds]
             found = fn.resolve_dtypes((*own, *[None] * fn.nout))
             usual = list(map(dtypes.from_numpy, found[fn.nin :]))
         return [asked or dtype for asked, dtype in zip(self._dtypes, usual, strict=True)]
 
-    def _fill(self, *arrays: NDArray[Any]) -> None:
-        """The routine that a program calls."""
-        given, results = arrays[: len(self._takes)], arrays[len(self._takes) :]
+    def _fill(self, *args: Any) -> None:
+        """The routine that a program calls. Its options say which operands are Python numbers."""
+        arity, count = len(self._takes), len(self._takes) + len(self._gives)
+        given, results, weak = args[:arity], args[arity:count], args[count:]
         batch = results[0].shape[: results[0].ndim - len(self._gives[0])]
         if self._is_batched or not batch:
-            self._call(given, results)
+            self._call(given, results, weak)
             return
         given = tuple(
             np.broadcast_to(x, (*batch, *x.shape[x.ndim - len(core) :]))
             for x, core in zip(given, self._takes, strict=True)
         )
         for index in np.ndindex(batch):
-            self._call([x[index] for x in given], [x[(*index, ...)] for x in results])
+            self._call([x[index] for x in given], [x[(*index, ...)] for x in results], weak)
 
-    def _call(self, given: Sequence[NDArray[Any]], results: Sequence[NDArray[Any]]) -> None:
+    def _call(
+        self, given: Sequence[NDArray[Any]], results: Sequence[NDArray[Any]], weak: Sequence[int]
+    ) -> None:
         # The function may keep or overwrite its operands, and a program's memory allows neither.
-        returned = self._fn(*(x.copy("K") if x.ndim else x[()] for x in given))
+        copies = (
+            x.copy("K") if x.ndim else x.item() if k in weak else x[()] for k, x in enumerate(given)
+        )
+        returned = self._fn(*copies)
         if len(results) == 1:
             returned = [returned]
         elif not isinstance(returned, tuple | list) or len(returned) != len(results):
             raise DTypeError(f"{self!r} must return a tuple of {len(results)} results")
         for result, x in zip(results, returned, strict=True):
             array = np.asarray(x)
-            dtype = np.result_type(x, result) if type(x) in (int, float, complex) else array.dtype
+            dtype = np.result_type(x, result) if type(x) in _NUMBERS else array.dtype
             if dtype.newbyteorder("=") != result.dtype:
                 what = f"a {type(x).__name__}" if dtype.kind in "OSU" else dtype
                 raise DTypeError(
@@ -161,6 +169,10 @@ class External:
                     f"{result.shape}"
                 )
             result[...] = x if array.ndim == 0 else array
+
+
+def _weak(kinds: Sequence[Any]) -> tuple[int, ...]:
+    return tuple(k for k, kind in enumerate(kinds) if not isinstance(kind, DType))
 
 
 def _parse(signature: Any) -> tuple[list[Shape], list[Shape]]:

@@ -138,7 +138,8 @@ def record_einsum(*args: Any, out: Any = None, dtype: Any = None, **options: Any
 def apply_ufunc(
     ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
-    name = f"np.{ufunc.__name__}" + ("" if method == "__call__" else f".{method}")
+    prefix = "np." if getattr(np, ufunc.__name__, None) is ufunc else ""
+    name = prefix + ufunc.__name__ + ("" if method == "__call__" else f".{method}")
     function = ufunc_function(ufunc, "__call__" if method == "at" else method) or _unsupported(name)
     if method == "at":
         return record(updates.at, ufunc, function, *inputs)

@@ -9,6 +9,7 @@ import scipy.linalg
 import scipy.special
 
 import opc
+from support import assert_same
 
 expm = opc.external(scipy.linalg.expm, "(n,n)->(n,n)")
 MATRICES = np.random.default_rng(0).standard_normal((3, 4, 4))
@@ -49,6 +50,41 @@ def test_it_runs_only_on_the_paths_that_a_loop_takes():
 
     assert f(np.float16([8, 16]), 100).tolist() == [1, 2]
     assert [x.tolist() for x in seen] == [[4, 8], [2, 4], [1, 2]] and seen[0].dtype == np.float16
+
+
+def test_a_python_number_stays_weak():
+    scale = opc.external(lambda x, by: x * by, "(n),()->(n)")
+    bessel = opc.external(scipy.special.jv, "(),()->()")
+
+    def f(x, by):
+        return scale(x, by), bessel(by, x), scale(x, np.float64(by))
+
+    x = np.float32([1, 2])
+    for found in (f(x, 0.5), opc.jit(f)(x, 0.5)):
+        assert_same(found, [x * 0.5, scipy.special.jv(0.5, x), x * np.float64(0.5)])
+
+
+def test_an_operand_may_be_captured_or_made_by_numpy():
+    rates = MATRICES[0].copy()
+
+    def f(x):
+        return expm(rates) + expm(np.eye(4)) + x
+
+    jitted = opc.jit(f)
+    for _ in range(2):
+        assert_same(jitted(MATRICES[1]), f(MATRICES[1]))
+        rates *= 0.5
+
+
+def test_an_except_around_it_is_refused():
+    def f(a):
+        try:
+            return expm(a)
+        except KeyError:
+            return a
+
+    with pytest.raises(opc.TraceError, match="move the `try` outside"):
+        opc.jit(f)(MATRICES)
 
 
 def test_a_function_may_be_made_inside_unless_it_uses_the_variables_there():
@@ -135,7 +171,7 @@ def test_a_program_runs_it_and_pickles_but_other_targets_refuse_it_by_name(tmp_p
             refused()
 
 
-@pytest.mark.parametrize("unknown", [scipy.special.j0, np.poly])
-def test_the_error_for_an_unknown_function_points_to_it(unknown):
-    with pytest.raises(opc.TraceError, match=r"opc\.external"):
+@pytest.mark.parametrize(("unknown", "name"), [(scipy.special.j0, "j0"), (np.poly, "np.poly")])
+def test_the_error_for_an_unknown_function_points_to_it(unknown, name):
+    with pytest.raises(opc.TraceError, match=rf"^{name} .*opc\.external"):
         opc.jit(lambda x: unknown(x))(np.ones(2))

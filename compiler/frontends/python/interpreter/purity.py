@@ -88,7 +88,8 @@ _STRUCTURAL = (
 )
 
 _FOLLOWING = re.compile(
-    r".*\.(gradients|external|transforms|api\.jit|torch\.function|tape|interpreter\.(?!array_m).*)"
+    r".*\.(gradients|transforms|api\.(jit|external)|torch\.function|tape"
+    r"|interpreter\.(?!array_m).*)"
 )
 """opc's functions there take the interpreter's own values, as they are."""
 
