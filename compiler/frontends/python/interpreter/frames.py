@@ -6,8 +6,8 @@ import inspect
 import itertools
 import operator
 import types
-from collections.abc import Iterator, MutableMapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterable, Iterator, MutableMapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 from opc.compiler.frontends.python.computed import ComputedBool
 from opc.compiler.frontends.python.interpreter import (
@@ -16,6 +16,7 @@ from opc.compiler.frontends.python.interpreter import (
     flow,
     heap,
     operators,
+    purity,
     subscripts,
 )
 from opc.compiler.frontends.python.interpreter.bytecode import NULL, Handler, Instruction
@@ -27,11 +28,15 @@ from opc.compiler.frontends.python.interpreter.values import (
     Late,
     call,
     example,
+    has_type,
+    is_host_array,
+    parts,
     resolved,
     type_of,
 )
 from opc.compiler.frontends.python.interpreter.variables import Variables
 from opc.compiler.frontends.python.locations import is_users_module
+from opc.compiler.frontends.python.operands import TracedArray
 from opc.runtime.errors import TraceError
 
 if TYPE_CHECKING:
@@ -63,7 +68,22 @@ class Branch(NamedTuple):
 _DONE = object()
 
 _ARRIVED = object()
-"""At a loop's header, at the frame's end, or where paths may meet."""
+"""At a loop's header, at the frame's end, or where paths may meet or must part."""
+
+
+def _is_undecided(value: Any) -> TypeGuard[Choice]:
+    return type(value) is Choice and value.resolve() is value
+
+
+def _undecided(values: Iterable[Any]) -> Choice | None:
+    return next(filter(_is_undecided, values), None)
+
+
+def _items(value: Any) -> list[Any]:
+    """Of an index or a sequence of arrays, at any depth."""
+    if type(value) not in (tuple, list, slice):
+        return []
+    return [x for item in parts(value) or () for x in (item, *_items(item))]
 
 
 class Frame(Variables):
@@ -103,14 +123,41 @@ class Frame(Variables):
                 return signal
             if self.next in loops or (trace.is_in_body and self.next in self.flow.joins):
                 return _ARRIVED
+            if self._undecided_operand() is not None:
+                return _ARRIVED
 
     def undecided(self) -> Choice | None:
-        """The top of the stack, if the next instruction must know which option that is."""
-        if not self.stack or type(top := self.stack[-1]) is not Choice or top.resolve() is not top:
-            return None
+        """A value on the stack, if the next instruction must know which option that is."""
+        if not self.stack or not _is_undecided(top := self.stack[-1]):
+            return self._undecided_operand()
         is_moved = self.flow.instructions[self.next].op in ("store", "return_", "pop")
         is_bound = all(x is not NULL and x is not MISSING for x in top.options)
         return None if is_moved and is_bound else top
+
+    def _undecided_operand(self) -> Choice | None:
+        """The paths that one split may have met again, while a later operand was computed.
+
+        What is only handed on, to a container or a Python function, stays as it is. Each split
+        doubles the paths.
+        """
+        op, args = self.flow.instructions[self.next][:2]
+        if op == "apply":
+            given = self.stack[-args[1] :]
+            return _undecided(given + _items(given[1:] if args[0] is operator.getitem else []))
+        if op == "sink":
+            value, owner, key = self.stack[-3:]
+            if _is_undecided(value) and (
+                has_type(owner := resolved(owner), TracedArray) or is_host_array(owner)
+            ):
+                return value
+            return _undecided([owner, *_items([key])])
+        if op == "call":
+            given = self.stack[-args[0] - 2 - (args[1] is None) :]
+            function, *values = (x for x in given if x is not NULL)
+            if type(function) is not Choice and purity.package(example(function)) == "numpy":
+                return _undecided(_items(values))
+            return _undecided([function])
+        return None
 
     def _take_option(self) -> None:
         op, args = self.instruction[:2]

@@ -189,14 +189,14 @@ class Choice(Lazy, TracedArray):
         numbers = [k for k in self.possible() if self.options[k] is absent]
         return ComputedBool(self.selector.apply("not_equal", numbers[0])) if numbers else True
 
-    def refuse(self) -> NoReturn:
+    def refuse(self, *_: Any) -> NoReturn:
         session().trace.wanted = self.needs
         raise TraceError(
             "what kind of value this is depends on an array's values; bind it to a variable first"
         )
 
     value = property(refuse)
-    __bool__ = __iter__ = __len__ = refuse
+    __bool__ = __iter__ = __len__ = __getitem__ = __setitem__ = refuse
 
 
 class Collected(TracedArray):

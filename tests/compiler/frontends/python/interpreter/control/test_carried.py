@@ -78,6 +78,15 @@ def an_argument_as_one_of_two_buffers(u, steps):
     return u + 1
 
 
+@case((WAVE, 9), (WAVE, 10), loops=1)
+def a_view_as_one_of_two_buffers(x, steps):
+    u, v = x[:4], np.zeros(4)
+    for _ in range(steps):
+        u, v = v, u
+    u[0] += v[1] + 1
+    return u - v
+
+
 @case((WAVE, 3), (WAVE, 0), loops=1)
 def updated_and_then_rebound(x, steps):
     for _ in range(steps):
