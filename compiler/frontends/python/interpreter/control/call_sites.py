@@ -51,7 +51,7 @@ def _has_changed(before: State, scope: Scope) -> bool:
     kept = before.holders.keys() & after.holders.keys()
     return (
         list(map(id, before.deferred)) != list(map(id, after.deferred))
-        or before.uses != after.uses
+        or any(before.uses.get(k) != after.uses.get(k) for k in before.iterators)
         or not all(are_same(before.holders[k].items, after.holders[k].items) for k in kept)
         or any(
             place.born < scope.since and contents != before.contents(place)
