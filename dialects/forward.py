@@ -19,19 +19,14 @@ from opc.dialects.base import Backward, Gradients, Op, PureOp
 from opc.dialects.builder import Value
 from opc.dialects.companions import Companions
 from opc.dialects.control import ControlOp
-from opc.dialects.elementwise import ElementwiseOp
 from opc.dialects.facts import Facts
+from opc.dialects.linearity import is_linear
 from opc.dialects.loops import building
-from opc.dialects.reverse.activity import active_values, flow_of, reachable
+from opc.dialects.reverse.activity import active_values, flow_of
 from opc.dialects.reverse.editing import liveness, prune
 from opc.dialects.reverse.notes import CustomRule, Notes
 from opc.dialects.reverse.sweep import require_built_in, require_closed
 from opc.runtime.errors import TraceError
-
-_GUARDS = "equal", "not_equal", "isnan"
-"""A linear rule may apply these to its cotangent, so that 0 gives 0."""
-
-_STEPS = "sign", "floor", "ceil", "trunc", "round", "floor_divide"
 
 
 def push_forward(
@@ -94,33 +89,30 @@ class _Tangents(Companions):
                 Backward(list(map(grads.get, op.results)), results, operands, facts)
             )
 
-        draft, _, tangents = self._transposed(gradients, op.operands, outputs, facts)
+        draft, tangents = self._transposed(gradients, op.operands, outputs, facts)
         ops = list(draft.ops)
         prune(ops, liveness(ops, tangents, replace(self.notes, is_last=True)))
         self._insert(draft)
 
     def _rule(self, rule: CustomRule, facts: Facts) -> None:
         require_closed(rule, self.active)
-        with self.notes.sealed(f"the backward rule of {rule.name}, which jvp transposes,"):
-            draft, cotangents, tangents = self._transposed(
-                rule.gradients, rule.inputs, rule.outputs, facts
-            )
-        if not self._is_linear(draft, cotangents, tangents):
-            raise TraceError(
-                f"jvp: the backward rule of {rule.name} is not linear in its cotangent, so it "
-                "defines no tangent; use opc.vjp, opc.grad or opc.jacobian"
-            )
-        self._insert(draft)
 
-    def _is_linear(
-        self, draft: Block, cotangents: Sequence[SSAValue], tangents: Sequence[SSAValue]
-    ) -> bool:
-        """If a rule is not, its transpose reads the cotangents, or it has a step in them."""
-        ops = [op for op in draft.ops if _name_of(op) not in _GUARDS]
-        if not liveness(ops, tangents, replace(self.notes, is_last=True)).isdisjoint(cotangents):
-            return False
-        made = reachable(cotangents, lambda x: (y for use in x.uses for y in use.operation.results))
-        return not any(_name_of(x.owner) in _STEPS for x in made)
+        def gradients(given: Sequence[Value]) -> Gradients:
+            found = rule.gradients(given)
+            wanted = [
+                g.ssa for x, g in zip(rule.inputs, found, strict=True) if g and x in self.found
+            ]
+            if not is_linear(list(self.builder.block.ops), {x.ssa for x in given}, wanted):
+                raise TraceError(
+                    f"jvp: the backward rule of {rule.name} is not linear in its cotangent, or opc "
+                    "cannot see that it is, so it defines no tangent; use opc.vjp, opc.grad or "
+                    "opc.jacobian"
+                )
+            return found
+
+        with self.notes.sealed(f"the backward rule of {rule.name}, which jvp transposes,"):
+            draft, _ = self._transposed(gradients, rule.inputs, rule.outputs, facts)
+        self._insert(draft)
 
     def _transposed(
         self,
@@ -128,8 +120,8 @@ class _Tangents(Companions):
         inputs: Sequence[SSAValue],
         outputs: Sequence[SSAValue],
         facts: Facts,
-    ) -> tuple[Block, list[SSAValue], list[SSAValue]]:
-        """A block that computes the outputs' tangents, its placeholder cotangents, and those."""
+    ) -> tuple[Block, list[SSAValue]]:
+        """A block that computes the outputs' tangents, and those."""
         builder = self.builder
         with building(builder, draft := Block()):
             given = [builder.full(1, y.dtype, y.shape).alias() for y in builder.wrap(outputs)]
@@ -140,12 +132,8 @@ class _Tangents(Companions):
             ]
             tangents = pull_back(seeds, given, facts, self.notes) if seeds else []
         self.found.update(zip(outputs, tangents, strict=False))
-        return draft, [x.ssa for x in given], [x.ssa for x in tangents]
+        return draft, [x.ssa for x in tangents]
 
     def _insert(self, draft: Block) -> None:
         for op in list(draft.ops):
             self.builder.insert(draft.detach_op(op))
-
-
-def _name_of(op: object) -> str | None:
-    return op.row.name if isinstance(op, ElementwiseOp) else None

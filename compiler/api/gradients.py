@@ -124,8 +124,12 @@ def derived(
     argnums: Argnums,
     has_aux: bool,
     differentiate: Callable[[Partial, bool], Any],
+    options: Hashable = None,
 ) -> Jitted:
-    """A function with the parameters of `fn`, which gives what `differentiate` makes of a call."""
+    """A function with the parameters of `fn`, which gives what `differentiate` makes of a call.
+
+    `options` is whatever else `differentiate` depends on.
+    """
     signature, (argnums, has_aux) = signature_of(fn, ()), follow.constant((argnums, has_aux))
     numbers = tuple(operands.integer(k, "each of argnums") for k in operands.listed(argnums))
     gives_several = isinstance(argnums, Sequence)
@@ -151,7 +155,7 @@ def derived(
     derivative.__name__ = derivative.__qualname__ = f"{operation}_{title_of(fn)}"
     derivative.__doc__ = f"`opc.{operation}` of `{title_of(fn)}`."
     derivative.__signature__ = signature  # type: ignore[attr-defined]
-    key = operation, numbers, gives_several, bool(has_aux)
+    key = operation, numbers, gives_several, bool(has_aux), options
     return remembered(fn, key, lambda: jitted_like(fn, derivative, has_same_parameters=True))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from opc.compiler.api.gradients import (
@@ -23,7 +23,11 @@ from opc.runtime.errors import DTypeError, ShapeError
 
 
 def vmap(
-    fn: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None
+    fn: Function,
+    in_axes: Any = 0,
+    out_axes: Any = 0,
+    axis_name: Hashable = None,
+    axis_size: int | None = None,
 ) -> Jitted:
     """`fn` for each member of a batch, with the results stacked.
 
@@ -31,9 +35,12 @@ def vmap(
     one for each argument. None passes an argument whole, and a nested argument may have axes that
     are nested alike. Keyword arguments are mapped along axis 0. `out_axes` says likewise where the
     results get their new axis. `axis_size` is the number of members, if no argument gives it.
+    `axis_name` is JAX's label for collective operations. opc has none, so nothing refers to it.
     """
     signature, name = signature_of(fn, ()), title_of(fn)
     in_axes, out_axes = _axes("in_axes", in_axes), _axes("out_axes", out_axes)
+    if axis_size is not None and not context.current():
+        axis_size = operands.integer(axis_size, "vmap's axis_size")
     if isinstance(in_axes, dict):
         raise DTypeError(
             "vmap: in_axes must be an axis, None, or a tuple with one for each argument"
@@ -101,33 +108,44 @@ def jvp(
     return compiled(primals, tangents)  # type: ignore[no-any-return]
 
 
-def jacobian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Jitted:
+def jacobian(
+    fn: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
+) -> Jitted:
     """A function that gives the derivative of each element of `fn` in each of an argument's.
 
     Its axes are the result's and then the argument's. It is found by rows, in reverse mode, which
     suits a result that is smaller than the argument. `argnums` and `has_aux` are as for `grad`.
+    `holomorphic` promises that a complex function has a complex derivative, and asks for that.
     """
-    return _jacobian("jacobian", fn, argnums, has_aux)
+    return _jacobian("jacobian", fn, argnums, has_aux, holomorphic)
 
 
-def jacfwd(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Jitted:
+def jacfwd(
+    fn: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
+) -> Jitted:
     """Like `jacobian`, but by columns, in forward mode. That suits a small argument."""
-    return _jacobian("jacfwd", fn, argnums, has_aux)
+    return _jacobian("jacfwd", fn, argnums, has_aux, holomorphic)
 
 
 jacrev = jacobian
 
 
-def hessian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Jitted:
+def hessian(
+    fn: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
+) -> Jitted:
     """A function that gives the second derivatives of `fn`: `jacfwd` of its `jacobian`."""
-    return jacfwd(jacobian(fn, argnums, has_aux), argnums, has_aux)
+    return jacfwd(jacobian(fn, argnums, has_aux, holomorphic), argnums, has_aux, holomorphic)
 
 
-def _jacobian(operation: str, fn: Function, argnums: Argnums, has_aux: bool) -> Jitted:
+def _jacobian(
+    operation: str, fn: Function, argnums: Argnums, has_aux: bool, holomorphic: bool
+) -> Jitted:
+    is_forward, holomorphic = operation == "jacfwd", bool(follow.constant(holomorphic))
+
     def differentiate(partial: Partial, has_aux: bool) -> Any:
         found, aux = jacobians.jacobian(
-            operation, *partial, has_aux=has_aux, is_forward=operation == "jacfwd"
+            operation, *partial, has_aux=has_aux, is_forward=is_forward, is_holomorphic=holomorphic
         )
         return (found, aux) if has_aux else found
 
-    return derived(operation, fn, argnums, has_aux, differentiate)
+    return derived(operation, fn, argnums, has_aux, differentiate, holomorphic)

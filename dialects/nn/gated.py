@@ -48,7 +48,7 @@ class _GatedOp(NamedOp, ABC):
 
 class _ForwardOp(_GatedOp, ABC):
     x = operand_def(ArrayType)
-    BACKWARD: ClassVar[type[_BackwardOp]]
+    BACKWARD: ClassVar[type[BackwardOp]]
 
     def requirements(self) -> Iterator[Condition]:
         return same(self.inputs[0].shape, self.halves().doubled(self.array.shape))
@@ -72,7 +72,7 @@ class _ForwardOp(_GatedOp, ABC):
         ]
 
 
-class _BackwardOp(_GatedOp, ABC):
+class BackwardOp(_GatedOp, ABC):
     """With `chain`, it is 0 wherever `grad` is, as a gradient must be."""
 
     grad = operand_def(ArrayType)
@@ -157,7 +157,7 @@ class _Geglu(_ConfigurableGatedOp, ABC):
 
 
 @irdl_op_definition
-class GluBackwardOp(_Glu, _BackwardOp):
+class GluBackwardOp(_Glu, BackwardOp):
     name = "nn.glu_backward"
 
     def to_value_and_gate(
@@ -171,40 +171,40 @@ class GluBackwardOp(_Glu, _BackwardOp):
 @irdl_op_definition
 class GluOp(_Glu, _ForwardOp):
     name = "nn.glu"
-    BACKWARD: ClassVar[type[_BackwardOp]] = GluBackwardOp
+    BACKWARD: ClassVar[type[BackwardOp]] = GluBackwardOp
 
 
 @irdl_op_definition
-class SwigluBackwardOp(_Swiglu, _BackwardOp):
+class SwigluBackwardOp(_Swiglu, BackwardOp):
     name = "nn.swiglu_backward"
 
 
 @irdl_op_definition
 class SwigluOp(_Swiglu, _ForwardOp):
     name = "nn.swiglu"
-    BACKWARD: ClassVar[type[_BackwardOp]] = SwigluBackwardOp
+    BACKWARD: ClassVar[type[BackwardOp]] = SwigluBackwardOp
 
 
 @irdl_op_definition
-class RegluBackwardOp(_Reglu, _BackwardOp):
+class RegluBackwardOp(_Reglu, BackwardOp):
     name = "nn.reglu_backward"
 
 
 @irdl_op_definition
 class RegluOp(_Reglu, _ForwardOp):
     name = "nn.reglu"
-    BACKWARD: ClassVar[type[_BackwardOp]] = RegluBackwardOp
+    BACKWARD: ClassVar[type[BackwardOp]] = RegluBackwardOp
 
 
 @irdl_op_definition
-class GegluBackwardOp(_Geglu, _BackwardOp):
+class GegluBackwardOp(_Geglu, BackwardOp):
     name = "nn.geglu_backward"
 
 
 @irdl_op_definition
 class GegluOp(_Geglu, _ForwardOp):
     name = "nn.geglu"
-    BACKWARD: ClassVar[type[_BackwardOp]] = GegluBackwardOp
+    BACKWARD: ClassVar[type[BackwardOp]] = GegluBackwardOp
 
 
 OPERATIONS = tuple(

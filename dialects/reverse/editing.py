@@ -19,6 +19,7 @@ from opc.dialects.reverse.activity import forwarded, reachable
 from opc.dialects.reverse.notes import Notes
 
 Live = set[SSAValue | Operation]
+Needs = dict[SSAValue | Operation, list[SSAValue | Operation]]
 
 
 def _set_results(op: Operation, results: Iterable[OpResult]) -> None:
@@ -81,11 +82,11 @@ def choose(branch: IfOp, choices: Sequence[Sequence[SSAValue]]) -> list[SSAValue
     return [_add_result(branch, len(branch.results), array_of(x)) for x in choices[0]]
 
 
-def liveness(ops: Iterable[Operation], roots: Iterable[SSAValue], notes: Notes) -> Live:
-    """The values and operations, in bodies too, that the roots or an error depend on."""
+def dependencies(ops: Iterable[Operation]) -> Needs:
+    """What each value and operation, in bodies too, depends on directly."""
     every = [inner for op in ops for inner in op.walk() if isinstance(inner, Op)]
     definers = {name: op for op in every for name in op.defines()}
-    needs: dict[SSAValue | Operation, list[SSAValue | Operation]] = {}
+    needs: Needs = {}
 
     def defining(sizes: Iterable[Expr]) -> list[Op]:
         return [definers[name] for size in sizes for name in size.names if name in definers]
@@ -102,7 +103,13 @@ def liveness(ops: Iterable[Operation], roots: Iterable[SSAValue], notes: Notes) 
                 needs[argument].append(result)
         else:
             needs[op] += op.operands
-    kept = list(needs) if notes.keeps_unused else [op for op in every if isinstance(op, RaiseOp)]
+    return needs
+
+
+def liveness(ops: Iterable[Operation], roots: Iterable[SSAValue], notes: Notes) -> Live:
+    """The values and operations, in bodies too, that the roots or an error depend on."""
+    needs = dependencies(ops)
+    kept = [node for node in needs if notes.keeps_unused or isinstance(node, RaiseOp)]
     return reachable([*roots, *kept], lambda node: needs.get(node, ()))
 
 

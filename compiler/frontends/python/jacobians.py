@@ -29,13 +29,16 @@ def jacobian(
     *,
     has_aux: bool,
     is_forward: bool,
+    is_holomorphic: bool,
 ) -> tuple[Any, Any]:
     """It is nested like the result, and each leaf like what `select` makes of the primals.
 
     The auxiliary data comes second.
     """
     given = tape.Primals.of(operation, primals)
-    bases = {k: _basis(operation, tree.show(k), x) for k, x in given.values.items() if is_forward}
+    for path, x in given.values.items() if is_forward or is_holomorphic else ():
+        _require_kind(operation, tree.show(path), x, is_complex=is_holomorphic)
+    bases = {path: Basis(x, tape.notes()) for path, x in given.values.items() if is_forward}
     recording = given.record(function, has_aux=has_aux)
     for path, leaf in tree.leaves(recording.result):
         if leaf is not None and path not in recording.outputs:
@@ -43,7 +46,11 @@ def jacobian(
                 f"{operation}: only floats have derivatives, but "
                 f"{tree.show(('the result', *path))} is not one; use has_aux=True for (result, aux)"
             )
+    for path, y in recording.outputs.items() if is_holomorphic or not is_forward else ():
+        _require_kind(operation, tree.show(("the result", *path)), y, is_complex=is_holomorphic)
     blocks = _columns(recording, bases) if is_forward else _rows(recording)
+    if is_holomorphic and not is_forward:  # A gradient is the conjugate of the derivative.
+        blocks = {key: block.conj() for key, block in blocks.items()}
 
     def of_output(output: Path, leaf: Any) -> Any:
         def of_input(path: Path, _: None) -> Any:
@@ -58,19 +65,22 @@ def jacobian(
     return follow.closed(tree.map_leaves(of_output, recording.result)), recording.aux
 
 
-def _basis(operation: str, what: str, like: Value) -> Basis:
-    if like.dtype.is_complex:
+def _require_kind(operation: str, what: str, x: Value, *, is_complex: bool) -> None:
+    if x.dtype.is_complex and not is_complex:
         raise DTypeError(
-            f"{operation} needs {what} to be real, not {like.dtype}; use its real and its "
-            "imaginary part as two arrays"
+            f"{operation} needs {what} to be real, not {x.dtype}; use its real and its imaginary "
+            "part as two arrays, or holomorphic=True"
         )
-    return Basis(like, tape.notes())
+    if is_complex and not x.dtype.is_complex:
+        raise DTypeError(
+            f"{operation}: with holomorphic=True, {what} must be complex, not {x.dtype}"
+        )
 
 
 def _rows(recording: Recording) -> Blocks:
     operation, blocks = recording.primals.operation, Blocks()
     for output, y in recording.outputs.items():
-        basis = _basis(operation, "the result", y)
+        basis = Basis(y, tape.notes())
         with sealed(f"a backward rule, under {operation},"):
             found = recording.pull_back({output: basis.member})
         for path, rows in zip(found, basis.finish([*found.values()]), strict=True):

@@ -137,13 +137,64 @@ def test_a_custom_rule_is_transposed():
     assert_close(evaluated(opc.hessian(repeated), x), by_rows)
 
 
-@pytest.mark.parametrize("limit", [lambda g: np.clip(g, -1, 1), np.sign])
-def test_a_rule_that_is_not_linear_has_no_tangent(limit):
-    clip = opc.custom_vjp(lambda x: x)
-    clip.defvjp(lambda x: (x, None), lambda _, g: (limit(g),))
+def with_rule(rule):
+    function = opc.custom_vjp(lambda x: x)
+    function.defvjp(lambda x: (x, x), lambda x, g: (rule(x, g),))
+    return function
+
+
+def iterated(x, g, start):
+    for _ in range(20):
+        start = g + np.sin(x) * start[::-1] / 2
+    return start if x[0] > 0 else np.zeros(3)
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda x, g: np.clip(g, -1, 1),
+        lambda x, g: np.sign(g),
+        lambda x, g: g + 1,
+        lambda x, g: x,
+        lambda x, g: g * g,
+        lambda x, g: g % 2,
+        lambda x, g: g.astype(int) * 1.0,
+        lambda x, g: opc.stop_gradient(g),
+        lambda x, g: np.where(x > 0, g, x),
+        lambda x, g: np.where(g - g[0] == 0, 0, g),
+        lambda x, g: g if g[0] > 0 else -g,
+        lambda x, g: iterated(x, g, x),
+    ],
+)
+def test_a_rule_that_is_not_linear_has_no_tangent(rule):
+    x, function = abs(floats(3)), with_rule(rule)
     with pytest.raises(opc.TraceError, match="not linear in its cotangent"):
-        opc.jvp(clip, (1.0,), (1.0,))
-    assert_close(evaluated(opc.jacobian(lambda x: clip(x) * 3), floats(2)), [np.eye(2)])
+        graph_of(opc.jacfwd(function), x)
+    assert_close(evaluated(opc.jacrev(function), x), [np.stack([rule(x, g) for g in np.eye(3)])])
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda x, g: np.linalg.solve(np.outer(x, x) + np.tri(3), g),
+        lambda x, g: np.fft.irfft(np.fft.rfft(g) / np.fft.rfft(x), 3) - 0 * x,
+        lambda x, g: np.where(g == 0, 0, g * x) + np.pad(g[1:], (0, 1)) - g.mean(),
+        lambda x, g: iterated(x, g, np.zeros(3)),
+        lambda x, g: sum(c * np.roll(g, k) for k, c in enumerate([x, 2.0])),
+        lambda x, g: opc.vjp(lambda x: np.sort(opc.nn.softmax(x) * x.max()), x)[1](g)[0],
+    ],
+)
+def test_a_linear_rule_gives_the_same_jacobian_in_both_modes(rule):
+    x, function = abs(floats(3)), with_rule(rule)
+    assert_close(evaluated(opc.jacfwd(function), x), evaluated(opc.jacrev(function), x))
+
+
+def test_a_holomorphic_function_has_its_complex_derivative():
+    z = np.array([1 + 2j, -0.5j])
+    for jacobian in opc.jacfwd, opc.jacrev:
+        assert_close(evaluated(jacobian(np.sin, holomorphic=True), z), [np.diag(np.cos(z))])
+    found = evaluated(opc.hessian(lambda z: (z**3).sum(), holomorphic=True), z)
+    assert_close(found, [np.diag(6 * z)])
 
 
 def test_an_operators_gradient_is_transposed_and_mapped():
@@ -182,6 +233,7 @@ def test_a_pullback_can_be_mapped():
         (lambda x: opc.jvp(np.sin, (1,), (1,)), TypeError, "only floats have gradients"),
         (opc.jacobian(np.argmax), TypeError, "the result is not one"),
         (opc.jacobian(lambda x: x * 1j), TypeError, "complex128"),
+        (opc.jacfwd(np.sin, holomorphic=True), TypeError, "must be complex"),
     ],
 )
 def test_a_mistake_is_named(call, error, message):

@@ -135,6 +135,11 @@ def test_axis_size_gives_a_batch_that_no_argument_has():
     assert_close(evaluated(function, x := floats(3), specs=["f64[n]"]), [np.tile(x * 2, (3, 1))])
 
 
+def test_options_are_in_jaxs_order():
+    x = floats(3)
+    assert_close(evaluated(opc.vmap(np.sin, None, 1, "batch", np.array(2)), x), [np.sin([x, x]).T])
+
+
 def test_a_matmul_stays_one_matmul_and_shared_work_is_done_once():
     def layer(w, x):
         return np.exp(w) @ x
@@ -204,6 +209,19 @@ def test_an_update_reaches_a_member_that_a_loop_has_swapped():
     opc.vmap(swaps)(a, b, k)
     list(map(swaps, c, d, k))
     assert_same([a, b], [c, d])
+
+
+def test_a_result_may_be_a_view_for_only_some_members():
+    def latest(a, k):
+        a = a.copy()
+        p, q = a[0], np.zeros(2)
+        for _ in range(k):
+            p, q = q, p
+        p[0] += q[1] + 1
+        return a, np.stack([p, q]), p
+
+    a, k = floats(3, 2, 2), np.arange(3)
+    assert_close(evaluated(opc.vmap(latest), a, k), looped(latest, (0, 0), a, k))
 
 
 @pytest.mark.parametrize("view", [lambda a: a, lambda a: a[::-1]])
