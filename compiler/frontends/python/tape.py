@@ -123,6 +123,12 @@ def _as_gradient(operation: str, what: str, given: Any, of: Value) -> Value:
     return value.reshape(of.shape)
 
 
+def _as_tangent(what: str, given: Any, of: Value) -> Value:
+    if not of.dtype.is_complex and (dtype := operands.array(given).dtype).is_complex:
+        raise DTypeError(f"jvp: {what} is {dtype}, but must be real, as that argument is")
+    return _as_gradient("jvp", what, given, of)
+
+
 def notes(tape: _Tape | None = None) -> Notes:
     tape = tape or _current()
     return Notes(
@@ -225,7 +231,7 @@ def jvp(
     """The result, its tangent and the auxiliary data. The tangent of an integer is 0."""
     inputs = Primals.of("jvp", primals)
     given = {
-        path: _as_gradient("jvp", f"the tangent of {tree.show(path)}", leaf, x)
+        path: _as_tangent(f"the tangent of {tree.show(path)}", leaf, x)
         for path, leaf in matched(
             "jvp", "tangents", follow.opened(tangents), inputs.nesting
         ).items()

@@ -231,6 +231,7 @@ def test_a_pullback_can_be_mapped():
         (lambda x: opc.jvp(np.sin, (x,), (x[1:],)), ValueError, r"tangent of x1 has shape \(2,\)"),
         (lambda x: opc.jvp(np.sin, (x,), ([x],)), ValueError, "tangents must be nested like"),
         (lambda x: opc.jvp(np.sin, (1,), (1,)), TypeError, "only floats have gradients"),
+        (lambda x: opc.jvp(np.sin, (x,), (x * 1j,)), TypeError, "must be real"),
         (opc.jacobian(np.argmax), TypeError, "the result is not one"),
         (opc.jacobian(lambda x: x * 1j), TypeError, "complex128"),
         (opc.jacfwd(np.sin, holomorphic=True), TypeError, "must be complex"),
