@@ -135,7 +135,7 @@ def _ports(traced: Traced, variants: Sequence[Variant], padded: Sequence[int]) -
         if isinstance(leaf, Slot)
     }
     shapes = dict(enumerate(padded, len(results) - len(padded)))
-    places |= {k: (*places[of], "shape") for k, of in shapes.items()}
+    places |= dict.fromkeys(shapes, ("result",))  # Python has no such result to point to.
     paths = [*traced.convention.inputs, *(places[k] for k in range(len(results)))]
 
     # The header's promise must hold whichever target is chosen.

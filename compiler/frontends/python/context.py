@@ -174,6 +174,16 @@ class Trace:
         yes.test = no.test = test
         return yes, no
 
+    def either(self, test: Test, yes: Callable[[], Value], no: Callable[[], Value]) -> Value:
+        """A branch, each of whose arms makes one value."""
+        arms = self.branch_bodies(test)
+        for arm, make in zip(arms, (yes, no), strict=True):
+            with self.inside(arm):
+                self.builder.insert(YieldOp.make([make().ssa]))
+        op = control.make_if(test, arms[0].block, arms[1].block, at=self._location())
+        self.builder.insert(op)
+        return Value(self.builder, op.chosen[0])
+
     def continuation(self, finished: Scope) -> Scope:
         """The builder's block, as one that sees all that a finished scope did."""
         scope = Scope(self.builder.block, self.facts_in(finished), finished, len(self._learnt))

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from opc.dialects.builder import REPEATING_MODES, Value, with_size
 from opc.dialects.elementwise import broadcast_shape
 from opc.dialects.expr import ONE, ZERO, Expr, at_least, equal, product
 from opc.runtime import limits
-from opc.runtime.errors import DTypeError, ShapeError
+from opc.runtime.errors import DTypeError, ShapeError, TraceError
 from opc.runtime.types.dtypes import BOOL
 
 
@@ -93,6 +93,13 @@ def squeeze(x: Any, axis: Any = None) -> Value:
     value, t = array(x), trace()
     axes = operands.axes(axis, value.rank, "squeeze")
     if axis is None:
+        lengths = [size for size in value.shape if t.depends_on_values(size)]
+        if any(t.settle(equal(size, 1), "for squeeze") is None for size in lengths):
+            t.wanted = [name for size in lengths for name in size.names if name in t.inner]
+            raise TraceError(
+                f"squeeze: the rank that is left of shape {t.show(value.shape)} depends on values; "
+                "name the axis, or use ravel"
+            )
         axes = [k for k in axes if t.decide(equal(value.shape[k], 1), "for squeeze")]
     for k in axes:
         problem = f"axis {k} of shape {t.show(value.shape)} does not have length 1"
@@ -133,6 +140,8 @@ def _along(value: Value, axis: int, item: Any) -> Value:
 def split(x: Any, sections: Any, axis: Any = 0, *, evenly: bool = True) -> list[Value]:
     value, t = array(x), trace()
     k = operands.axis(axis, value.rank, "split")
+    if isinstance(sections, TracedArray) and array(sections).rank == 1:
+        sections = list(cast("Iterable[Any]", sections))
     if operands.is_sequence(sections):
         ends = [None, *sections, None]
         return [_along(value, k, slice(*ends[n : n + 2])) for n in range(len(ends) - 1)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
@@ -17,7 +18,7 @@ from opc.compiler.frontends.python.scalars import Symbolic, SymbolicFloat, Symbo
 from opc.dialects.attributes import Array
 from opc.dialects.builder import Value, with_size
 from opc.dialects.custom import number_dtype
-from opc.dialects.expr import ONE, Expr, Shape, at_least, equal
+from opc.dialects.expr import ONE, ZERO, Expr, Shape, at_least, equal
 from opc.dialects.sources import ConstantOp
 from opc.runtime import foreign, limits, tree
 from opc.runtime.errors import BoundsError, DTypeError, RangeError, ShapeError, TraceError
@@ -389,7 +390,7 @@ def conform(value: Value, target: Shape, operation: str) -> Value | None:
     for k in range(-value.rank, 0):
         if sizes[k] in (1, target[k]):
             continue
-        if sizes[k].name in trace().lengths and not trace().varies(target[k]):
+        if _may_stretch(sizes[k], target[k]):
             value, sizes[k] = _stretched(value, value.rank + k, target[k], operation), target[k]
             continue
         # A name never broadcasts, but a size such as n - 1 may happen to be 1 in this call.
@@ -401,14 +402,25 @@ def conform(value: Value, target: Shape, operation: str) -> Value | None:
     return value.reshape(tuple(sizes))
 
 
+def _may_stretch(size: Expr, length: Expr) -> bool:
+    return trace().depends_on_values(size) and not trace().facts.decide(equal(size, length))
+
+
 def _stretched(value: Value, axis: int, length: Expr, operation: str) -> Value:
-    """Along an axis whose length depends on values, and which broadcasts if that is 1."""
-    own, builder = value.builder.size(value.shape[axis]), value.builder
-    fits = own.apply("equal", builder.size(length)) | own.apply("equal", 1)
+    """Along an axis whose length depends on values, and which broadcasts if that is 1.
+
+    A branch leaves the usual case a copy, which costs far less than a gather.
+    """
+    t, own = trace(), value.builder.size(value.shape[axis])
+    fits = own.apply("equal", t.builder.size(length)) | own.apply("equal", 1)
     problem = f"{operation}: a length that depends on values is neither 1 nor the other shape's"
-    trace().check(fits.ssa, ShapeError, problem)
-    indices = builder.iota(length).apply("minimum", own - 1)
-    return value.gather({axis: indices.reshape(with_size((ONE,) * value.rank, axis, length))})
+    t.check(fits.ssa, ShapeError, problem)
+    along = with_size((ONE,) * value.rank, axis, length)
+    return t.either(
+        [equal(value.shape[axis], length)],
+        lambda: value.narrow(axis, ZERO, length),
+        lambda: value.gather({axis: t.builder.full(0, I64, along)}),
+    )
 
 
 def common_shape(shapes: Sequence[Shape]) -> Shape:
@@ -416,12 +428,27 @@ def common_shape(shapes: Sequence[Shape]) -> Shape:
     t, target = trace(), []
 
     def preference(size: Expr) -> tuple[bool, bool]:
-        return t.example(size) != 1, size.name not in t.lengths
+        return t.example(size) != 1, not t.depends_on_values(size)
 
     for k in range(-max(map(len, shapes)), 0):
         sizes = [sizes[k] for sizes in shapes if len(sizes) >= -k and sizes[k] != 1]
-        target.append(max(sizes, key=preference, default=ONE))
+        best = max(sizes, key=preference, default=ONE)
+        if t.depends_on_values(best):
+            best = functools.reduce(_common_length, filter(t.depends_on_values, sizes))
+        target.append(best)
     return tuple(target)
+
+
+def _common_length(first: Expr, second: Expr) -> Expr:
+    """Of two that depend on values, either of which may turn out to be 1."""
+    t = trace()
+
+    def make() -> Expr:
+        a, b = t.builder.size(first), t.builder.size(second)
+        return t.length_from(a.apply("equal", 1).where(b, a), t.facts.maximum(first, second))
+
+    is_same = t.facts.decide(equal(first, second))
+    return first if is_same else t.scope.remember(frozenset((first, second)), make)
 
 
 def broadcast(operation: str, values: Sequence[Value]) -> list[Value]:

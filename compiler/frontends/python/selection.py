@@ -173,13 +173,14 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Value:
     if at.rank != 1:
         raise ShapeError(f"bincount: it counts a vector, not shape {t.show(at.shape)}; use ravel")
     length = operands.expr(minlength, "minlength")
-    if is_open := length == 0:
+    t.require(at_least(length, 0), "bincount", "minlength cannot be negative")
+    if is_open := t.foresee(at_least(0, length), "for bincount"):
         last = _counts(value, "bincount", "a value").reduce("max", [0]).reshape(())
         most = _largest(value)
         length = t.length_from(last.apply("minimum", operands.LONGEST) + 1, most and most + 1)
-    else:
-        t.require(at_least(length, 1), "bincount", "minlength must be positive")
-    amounts = t.builder.full(1, I64, at.shape) if weights is None else array(weights).promote(F64)
+    amounts = t.builder.full(1, I64, at.shape)
+    if weights is not None:
+        amounts = operands.same_kind("bincount", array(weights), F64)
     operands.require_shape("bincount", amounts, at.shape)
     if value.dtype.kind == "i" and not is_open:
         # A negative index would count from the end, so it is moved out of range.

@@ -78,6 +78,7 @@ def test_a_shape_that_depends_on_values_is_a_bound_and_then_a_length(target, tmp
     assert rows.tolist() == [[1, 0], [3, 4], [0, 0], [0, 0]]
     assert indices.tolist() == [0, 2, 3, 6, 7, 0, 0, 0]
     assert "a bound: out0_shape gives its shape" in library.header
+    assert "result[0] in Python" in library.header and "['shape']" not in library.header
 
 
 def test_counts_bound_a_result_only_by_their_dtype(tmp_path):

@@ -58,7 +58,7 @@ def attribute(value: Any, name: str) -> Any:
 
 def call_method(method: Method, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     name, array = method.__name__, args[0]
-    if name == "item" and len(args) == 1 and conversions.is_scalar(array):
+    if name == "item" and len(args) == 1 and conversions.has_item(array):
         return lifting.traced(method, args, kwargs, through=conversions.item)
     if name in _CONVERSIONS:
         return natives.run(method, args, kwargs, Purity.PURE, f"an array's .{name}()")

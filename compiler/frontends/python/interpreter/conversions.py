@@ -23,8 +23,13 @@ from opc.compiler.frontends.python.tracer import Tracer
 
 def is_scalar(value: Any) -> bool:
     """Whether it is a traced one, that the program may treat as a Python number."""
+    return has_item(value) and (type(value) is not Tracer or not value.ndim)
+
+
+def has_item(value: Any) -> bool:
+    """As `is_scalar`, but it may have axes."""
     if type(value) is Tracer and session().trace.binds_data:
-        return not value.ndim and not value.place.latest.dtype.is_custom
+        return not value.place.latest.dtype.is_custom
     return has_type(value, Computed)
 
 
@@ -33,6 +38,8 @@ def _float(x: Any) -> ComputedFloat:
 
 
 def item(x: Tracer) -> Any:
+    if type(x) is Tracer and x.ndim:
+        x = x.reshape(())
     if x.dtype == bool:
         return ComputedBool(x.value)
     if x.value.dtype.is_complex:

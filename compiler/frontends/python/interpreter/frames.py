@@ -240,7 +240,8 @@ class Frame(Variables):
             keywords[name] = given[name]
 
     def unpack(self, before: int, after: int | None = None) -> None:
-        iterator = self._iterator(self.stack.pop())
+        value = self.stack.pop()
+        iterator = self._iterator(subscripts.of_length(value, before) if after is None else value)
         items = list(iterator if after is not None else itertools.islice(iterator, before + 1))
         if len(items) < (needed := before + (after or 0)):
             raise ValueError(f"not enough values to unpack (expected {needed}, got {len(items)})")

@@ -57,7 +57,8 @@ from opc.compiler.frontends.python.interpreter.values import (
 )
 from opc.compiler.frontends.python.operands import TracedArray
 from opc.compiler.frontends.python.scalars import Symbolic
-from opc.compiler.frontends.python.tracer import record_array
+from opc.compiler.frontends.python.tracer import Tracer, record_array
+from opc.dialects.expr import equal
 from opc.runtime.errors import TraceError
 
 
@@ -158,6 +159,20 @@ def contains(container: Any, value: Any) -> Any:
     if has_type(container, (Proxy, str, bytes, range)):
         return on_host(operator.contains, container, value)
     return value in container
+
+
+def of_length(value: Any, count: int) -> Any:
+    """What is unpacked into that many names. The program checks a length that only it knows."""
+    t = session().trace
+    if type(value) is not Tracer or not t.varies(*(shape := value.place.latest.shape)[:1]):
+        return value
+
+    def rows(x: Tracer) -> tuple[Any, ...]:
+        t.require(equal(shape[0], count), "unpacking", f"the array must have length {count}")
+        return tuple(x[k] for k in range(count))
+
+    array_methods.refuse_pair(value)
+    return lifting.traced(rows, [value], {}, gives_views=True)
 
 
 def iterate(value: Any, *sentinel: Any) -> Any:

@@ -11,9 +11,7 @@ import numpy as np
 from opc.compiler.frontends.python import manipulation, operands, reductions
 from opc.compiler.frontends.python.operands import TracedArray, array, trace
 from opc.dialects.builder import Value
-from opc.dialects.control import make_if
 from opc.dialects.expr import ONE, ZERO, Expr, at_least, product
-from opc.dialects.function import YieldOp
 from opc.dialects.order import SHORT_ROW
 from opc.dialects.reductions import identity
 from opc.runtime.errors import DTypeError, ShapeError
@@ -183,7 +181,10 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Valu
         if not (given := array(sorter)).dtype.is_integer:
             raise DTypeError(f"searchsorted: the sorter must hold integers, not {given.dtype}")
         operands.require_shape("searchsorted", given, table.shape)
-        table = table.gather({0: operands.as_indices(given)})
+        places = operands.as_indices(given)
+        # A negative index would count from the end, so it is moved out of range.
+        places = places.apply("less", 0).where(places.builder.size(table.shape[0]), places)
+        table = table.gather({0: places})
     dtype = operands.result_type([table, values])
     table, values = table.promote(dtype), values.promote(dtype)
     if dtype.is_complex:
@@ -245,13 +246,10 @@ def _is_among(x: Value, tests: Value) -> Value:
     t, room = trace(), _TABLE_SHARE * (count + flat.shape[0]) + 1
     low, high = (tests.reduce(kind, [0]).cast(I64).reshape(()) for kind in ("min", "max"))
     is_dense = (high - low).cast(U64).apply("less", t.builder.size(room).cast(U64)).ssa
-    dense, sparse = t.branch_bodies(is_dense)
-    with t.inside(dense):
-        t.builder.insert(YieldOp.make([_look_up(flat, tests, low, room).ssa]))
-    with t.inside(sparse):
-        t.builder.insert(YieldOp.make([_search_for(flat, tests).ssa]))
-    t.builder.insert(op := make_if(is_dense, dense.block, sparse.block, at=t.builder.location))
-    return Value(t.builder, op.chosen[0]).reshape(x.shape)
+    found = t.either(
+        is_dense, lambda: _look_up(flat, tests, low, room), lambda: _search_for(flat, tests)
+    )
+    return found.reshape(x.shape)
 
 
 def _look_up(x: Value, tests: Value, low: Value | int, room: Expr) -> Value:

@@ -9,6 +9,7 @@ from opc.dialects import text
 from opc.dialects.evaluate import evaluate
 from opc.runtime.types import dtypes
 from support import assert_like_numpy, assert_same, interesting, normal, oracle
+from support.lines import assert_evaluated
 
 
 def specs(*arrays):
@@ -129,6 +130,42 @@ def test_a_selection_of_one_element_broadcasts():
         jitted(x, x[:3], 2.5)
 
 
+def test_either_of_two_selections_broadcasts_if_it_has_one_element():
+    lines = """
+        x[x > 0] + x[x < 0]
+        np.diff(x[x >= 0]) * x[x < 0]
+        y = x.copy(); y[x > 0] = x[x < 0]; y
+        np.outer(x, x)[x > 0, x < 0]
+    """
+    for signs in ([1, 1, -1, -1], [1, 1, 1, -1], [1, -1, -1, 0], [1, 0, 0, 0]):
+        assert_evaluated(lines, x=np.arange(1.0, 5) * signs)
+
+
+def test_gradients_pass_through_a_selection_that_broadcasts():
+    def loss(x):
+        return (x[x > 0] * x[x < 0]).sum()
+
+    module = graph_of(opc.grad(loss), np.zeros(4))
+    assert_same(evaluate(module, np.array([1.0, 2, 4, -3]))[0], np.array([-3.0, -3, -3, 7]))
+    assert_same(evaluate(module, np.array([1.0, 2, -4, -3]))[0], np.array([-4.0, -3, 1, 2]))
+
+
+def test_a_length_is_checked_where_python_needs_it():
+    def greatest(x):
+        (at,) = np.flatnonzero(x == x.max())
+        return at, x[np.flatnonzero(x == x.min()).item() - 1]
+
+    jitted = assert_like_numpy(greatest, np.array([1.0, 3, 2]))
+    for tied in ([1.0, 3, 3], [1.0, 1, 3]):
+        with pytest.raises(ValueError, match=r"unpacking|reshape"):
+            jitted(np.array(tied))
+
+
+def test_a_rank_that_depends_on_values_is_refused():
+    with pytest.raises(opc.TraceError, match="name the axis"):
+        opc.jit(lambda x: np.argwhere(x).squeeze())(np.ones(3))
+
+
 @pytest.mark.every_target
 def test_masks_select_inside_loops():
     def groups(x, labels, count):
@@ -225,12 +262,7 @@ def counts(x, at):
 def test_counts_that_are_data_give_numpys_shapes(dtype):
     x, at = normal(6, 2), np.array([3, 0, 0, 5, 1, 0], dtype)
 
-    def function(x, at):
-        return counts(x, at.astype(int) if at.dtype.kind == "u" else at)[-1], *counts(x, at > 0)[
-            3:6
-        ]
-
-    assert_same(evaluate(graph_of(function, x, at), x, at), function(x, at))
+    assert_evaluated("np.bincount(at), np.bincount(at, x[:, 0]), x.repeat(at, 0)", x=x, at=at)
 
 
 @pytest.mark.every_target
@@ -241,6 +273,19 @@ def test_repeat_and_bincount_take_their_lengths_from_data():
         assert_same(program(x, at), counts(x, at))
     with pytest.raises(ValueError, match="bincount: a value cannot be negative"):
         program(x, -at)
+
+
+def test_counts_and_places_may_be_data():
+    lines = """
+        np.bincount(at, at * 1j)
+        np.bincount(at[at > 9], minlength=len(at[at > 9]))
+        np.concatenate(np.split(at, at[:2].cumsum())[::-1])
+    """
+    assert_evaluated(lines, at=np.array([1, 2, 0, 5, 1]))
+
+
+def test_a_minlength_of_zero_may_be_an_argument():
+    assert_like_numpy(lambda at, n: np.bincount(at, minlength=n), np.array([1, 3]), 0)
 
 
 def test_no_elements_give_no_elements():
@@ -255,7 +300,7 @@ def test_no_elements_give_no_elements():
     [
         (lambda x: np.repeat(x, -(x > 0).astype(int)), ValueError, "cannot be negative"),
         (lambda x: np.compress(x > 0, x[:2]), IndexError, "beyond the end"),
-        (lambda x: x[x > 1] + x[x > 2], ValueError, "shapes differ"),
+        (lambda x: x[x > 1] + x[x > 2], ValueError, "neither 1 nor"),
         (lambda x: x[x > 9][0], IndexError, "out of range"),
         (lambda x: np.nonzero(x[0]), ValueError, "no axes"),
         (lambda x: x.__setitem__(x > 1, x[:2]), ValueError, "shapes differ"),

@@ -122,6 +122,7 @@ def test_a_mistake_raises_numpys_kind_of_error():
     np.searchsorted(x, 1)
     np.searchsorted(x[0], 1, "middle")
     np.searchsorted(x[0], 1, sorter=k)
+    np.searchsorted(x[0], 1, sorter=x[0].argsort() - 4)
     np.isin(x, x, kind="table")
     np.quantile(x, 1.5)
     np.percentile(x, k * 60)
