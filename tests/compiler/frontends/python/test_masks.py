@@ -219,6 +219,7 @@ def test_the_arms_of_a_branch_select_different_numbers_of_elements():
         assert_same(jitted(x, y), chosen(x, y))
 
 
+@pytest.mark.full
 def test_selections_that_a_loop_appends_keep_their_lengths():
     def grouped(x, labels):
         parts = []
