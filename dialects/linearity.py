@@ -41,8 +41,8 @@ def is_linear(
         if value in inputs or _is_zero(value):
             return ()
         if value in copies:
-            op, sources = copies[value]
-            coefficients.append(op)
+            control, sources = copies[value]
+            coefficients.append(control)
             return sources
         if isinstance(op := value.owner, PureOp) and (positions := _linear_operands(op, active)):
             coefficients.extend(x for k, x in enumerate(op.operands) if k not in positions)
@@ -51,7 +51,8 @@ def is_linear(
         return ()
 
     reachable(outputs, terms)
-    needs = dependencies(ops) | {op: [] for op in every if _is_guard(op, inputs)}
+    needs = dependencies(ops)
+    needs.update((op, []) for op in every if _is_guard(op, inputs))
     return not others and reachable(coefficients, lambda x: needs.get(x, ())).isdisjoint(inputs)
 
 
