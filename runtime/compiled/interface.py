@@ -13,9 +13,12 @@ from numpy.typing import NDArray
 from opc.runtime import targets
 from opc.runtime.targets import Target
 
-ABI = "5f0c2e8a94b7d316"
+ABI = "9b41e7c05d2a68f3"
 """Names what compiled code and the runtime expect of each other: `native/abi.h`, and the fields
-below. A saved program's code is used only if it has the same. Change it when their meaning does."""
+below. Change it when their meaning does."""
+
+RUNNABLE_ABIS = ABI, "11d7d3af2701cb08"
+"""Those whose saved code is used. The second is release 0.1.0's, which has only been added to."""
 
 Formula = tuple[int, ...]
 """A size in terms of a call's inputs, in postfix: a code and an operand for each step.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opc.runtime import targets
-from opc.runtime.compiled.interface import ABI, Compiled, Graph, Interface
+from opc.runtime.compiled.interface import ABI, RUNNABLE_ABIS, Compiled, Graph, Interface
 from opc.runtime.saved import container
 from opc.runtime.types import dtypes
 
@@ -54,7 +54,7 @@ def read(path: Path) -> Contents:
         sections["graph"].tobytes().decode(), constants, targets.parse(manifest["target"])
     )
     compiled = None
-    if manifest["abi"] == ABI:
+    if manifest["abi"] in RUNNABLE_ABIS:
         library, code, interface = (
             sections[name].tobytes() for name in ("library", "device_code", "interface")
         )

@@ -7,10 +7,13 @@ from opc.runtime.compiled import interface
 
 
 def test_the_abi_is_named_anew_when_it_changes():
-    """If this fails, give `ABI` a new value too, unless the change only renamed something in C."""
+    """If this fails, give `ABI` a new value too, unless the change only renamed something in C.
+
+    Only add, and at the end, since the code of `RUNNABLE_ABIS` must still run.
+    """
     header = (resources.files("opc.runtime") / "native/abi.h").read_text()
-    records = "Interface", "Port", "Kernel", "Operand", "Step", "Check", "Panels"
+    records = "Interface", "Port", "Kernel", "Operand", "Step", "GufuncStep", "Check", "Panels"
     fields = [f.name for name in records for f in dataclasses.fields(getattr(interface, name))]
     words = [*re.sub(r"/\*.*?\*/", "", header, flags=re.S).split(), *fields]
     digest = hashlib.sha256(" ".join(words).encode()).hexdigest()[:16]
-    assert (interface.ABI, digest) == ("5f0c2e8a94b7d316", "bc7ecf5d4199e6ef")
+    assert (interface.ABI, digest) == ("9b41e7c05d2a68f3", "8de9103ef6c6119b")

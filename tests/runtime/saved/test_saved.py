@@ -11,11 +11,14 @@ import pytest
 import opc
 from opc.runtime import targets
 from opc.runtime.saved import container
-from support import assert_same, normal, python
+from support import RUNNABLE, assert_same, normal, python
 from support.looping import HALVINGS, NEWTON
 
 VERSION_1 = Path(__file__).parents[1] / "version1.opc"
 """Of `scaled`, for cpu:x86-64. It must never be saved again."""
+
+RELEASED = VERSION_1.with_name("release-0.1.0.opc")
+"""Likewise, of `total += (y := x[at] @ w * scale).sum(0); return y`."""
 
 Pair = namedtuple("Pair", "low high")
 WEIGHTS = np.arange(6, dtype=np.float32)
@@ -69,6 +72,17 @@ def test_loading_running_and_saving_need_no_compiler_and_no_xdsl(target, tmp_pat
 
 def test_a_file_of_version_1_still_runs():
     assert_is_scaled(opc.load(VERSION_1))
+
+
+@pytest.mark.skipif("cpu:x86-64" not in RUNNABLE, reason="the file's code is for x86-64")
+def test_a_file_of_release_0_1_0_needs_no_compiler(monkeypatch):
+    monkeypatch.setenv("CC", "no-such-compiler")
+    program, total, at = opc.load(RELEASED), np.ones(3, np.float32), np.arange(5) % 2
+    x, w = (np.arange(4 * n, dtype=np.float32).reshape(4, n) for n in (2, 3))
+    assert_same(program(total, x.T, at, 0.5), y := x.T[at] @ w * 0.5)
+    assert_same(total, 1 + y.sum(0))
+    with pytest.raises(IndexError):
+        program(total, x.T, at + 1, 0.5)
 
 
 def test_arguments_and_results_keep_their_structure(tmp_path):
