@@ -17,7 +17,7 @@ from opc.dialects.attributes import Array, array_of
 from opc.dialects.base import ArrayOp, source_line, statements
 from opc.dialects.builder import Builder, Value
 from opc.dialects.custom import BodyOp, CallOp, CustomOp, DTypeOp
-from opc.dialects.elementwise import CastOp, ElementwiseOp, PointwiseOp, working_dtype
+from opc.dialects.elementwise import OPERATORS, CastOp, ElementwiseOp, PointwiseOp, working_dtype
 from opc.dialects.function import FuncOp, functions
 from opc.dialects.gufunc import Delegating, GufuncOp
 from opc.dialects.indexed import ScatterOp
@@ -65,7 +65,7 @@ def refuse_python(module: ModuleOp, where: str) -> None:
 
 def _replaced(op: ArrayOp, device: str) -> Key | None:
     """A built-in operator on a built-in dtype, if a user has put their own in its place."""
-    if isinstance(op, ElementwiseOp):
+    if isinstance(op, ElementwiseOp) and op.row.name in OPERATORS:
         found = registry.find(key := Key(op.row.name, op.inputs[0].dtype, None, device))
         return key if found and not found.is_built_in else None
     return None

@@ -188,10 +188,14 @@ class Value:
             return other
         return self.builder.full(other, elementwise.working_dtype(self.dtype)).demote(self.dtype)
 
-    def apply(self, name: str, *others: Value | Scalar) -> Value:
-        """The elementwise operation `name`, with this value as its first operand."""
+    def apply(self, name: str, *others: Value | Scalar, is_custom: bool = False) -> Value:
+        """The elementwise operation `name`, with this value as its first operand.
+
+        With `is_custom` it is a user's operator, even if a row has that name.
+        """
         operands = [self, *map(self.like, others)]
-        row, shape = elementwise.ROWS.get(name), broadcast_shape([x.shape for x in operands])
+        row = None if is_custom else elementwise.ROWS.get(name)
+        shape = broadcast_shape([x.shape for x in operands])
         if row and self.dtype.is_complex and "c" not in row.kinds:
             raise DTypeError(f"{name} is not defined for {self.dtype}; use .real, .imag or abs")
         dtype = usual = row.result(self.dtype) if row else self.dtype

@@ -251,13 +251,16 @@ ROWS = {
 }
 
 
+OPERATORS = {name: row for name, row in ROWS.items() if row.since == 1}
+"""The rows in the registry. A later one leaves its name to users, who may have taken it."""
+
 NOT_HOLOMORPHIC = frozenset({"abs", "sign", "maximum", "minimum"})
 """The rows whose `grad` is right as it stands for complex values. The others give `g * f'(x)`."""
 
 
 def _register_built_ins() -> None:
     giving = {dtype: registry.Implementation(dtype) for dtype in dtypes.ALL}
-    for row in ROWS.values():
+    for row in OPERATORS.values():
         registry.operators[row.name] = registry.Operator(row.name, row.ufunc.nin, is_built_in=True)
         for dtype in (dtype for dtype in dtypes.ALL if dtype.kind in row.kinds):
             registry.implementations[registry.Key(row.name, dtype)] = giving[row.result(dtype)]

@@ -18,7 +18,7 @@ from opc.compiler.frontends.python.interpreter import follow
 from opc.compiler.frontends.python.locations import user_frame
 from opc.compiler.frontends.python.tracer import record
 from opc.dialects import custom
-from opc.dialects.elementwise import ROWS
+from opc.dialects.elementwise import OPERATORS
 from opc.runtime import targets
 from opc.runtime.errors import DeviceError, DTypeError, TraceError
 from opc.runtime.system import signatures
@@ -259,11 +259,12 @@ def _result(name: str, operand: DType, result: Any) -> DType:
         raise DTypeError("a cast needs another dtype as result=, and one of the two must be custom")
     if name in ("conj", "real", "imag") and not operand.is_custom:
         raise DTypeError(f"{name} for {operand} is built in, and cannot be replaced")
-    if name in ROWS and not operand.is_custom and operand.kind not in ROWS[name].kinds:
+    row = OPERATORS.get(name)
+    if row and not operand.is_custom and operand.kind not in row.kinds:
         raise DTypeError(
             f"{name} never runs on {operand}, which NumPy converts or refuses; use another name"
         )
-    return gives or (ROWS[name].result(operand) if name in ROWS else operand)
+    return gives or (row.result(operand) if row else operand)
 
 
 def _refuse_indirect(*given: DType) -> None:

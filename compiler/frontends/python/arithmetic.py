@@ -22,7 +22,7 @@ from opc.compiler.frontends.python.operands import (
 )
 from opc.compiler.frontends.python.scalars import SymbolicFloat, is_known_to_be
 from opc.dialects.builder import Value
-from opc.dialects.elementwise import ROWS, Row, broadcast_shape
+from opc.dialects.elementwise import OPERATORS, ROWS, Row, broadcast_shape
 from opc.dialects.expr import at_least, product
 from opc.runtime.errors import DTypeError, ShapeError
 from opc.runtime.types import dtypes
@@ -113,11 +113,11 @@ def in_common(operation: str, inputs: Sequence[Any]) -> list[Value]:
 
 def apply_named(name: str, *inputs: Any) -> Value:
     """Any operator in the registry."""
-    if name in ROWS:
+    if name in OPERATORS:
         return apply(name, *inputs)
     dtype = operands.result_type(args := [operand(x) for x in inputs])
     first, *rest = broadcast(name, [as_dtype(x, dtype) for x in args])
-    return first.apply(name, *rest)
+    return first.apply(name, *rest, is_custom=True)
 
 
 def _compare_beyond_range(row: Row, args: list[Operand], wanted: list[DType]) -> Value | None:

@@ -213,3 +213,10 @@ def test_a_truth_that_a_body_gives_once_is_spread_along_a_loop():
     spread = opc.jit(lambda x: (above(x[0], x[1]) & (x > 2), np.where(above(x[1], x[0]), x, -x)))
     x = np.arange(70.0)
     assert_same(spread(x), (np.zeros(70, bool), x))
+
+
+def test_an_operator_may_have_the_name_of_a_later_row():
+    gcd = opc.define_op("gcd", np.int64, body="out = 100 * a + b;")
+    count = opc.define_op("bitwise_count", np.int64, body="out = a + 1;")
+    both = opc.jit(lambda a, b: [gcd(a, b), np.gcd(a, b), count(a), np.bitwise_count(a)])
+    assert [x.item() for x in both(np.array([12]), np.array([18]))] == [1218, 6, 13, 2]
