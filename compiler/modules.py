@@ -13,14 +13,18 @@ from opc.dialects.attributes import Array
 from opc.dialects.custom import BodyOp, DTypeOp
 from opc.dialects.expr import Expr
 from opc.dialects.function import FuncOp, functions, stage_of
-from opc.dialects.sources import ResourceOp
+from opc.dialects.sources import ConstantOp, ResourceOp
 from opc.runtime.errors import TraceError
 from opc.runtime.types import dtypes
 
 
 def add_resources(module: ModuleOp, constants: Mapping[str, NDArray[Any]]) -> None:
+    # The data does not show a custom dtype with a complex layout, unless that is registered.
+    read_as = {op.key.data: op.array.dtype for op in module.walk() if isinstance(op, ConstantOp)}
     for key, data in constants.items():
-        array = Array(dtypes.from_numpy(data.dtype), tuple(map(Expr.of, data.shape)))
+        dtype = read_as.get(key)
+        dtype = dtype if dtype and dtype.numpy == data.dtype else dtypes.from_numpy(data.dtype)
+        array = Array(dtype, tuple(map(Expr.of, data.shape)))
         module.body.block.add_op(ResourceOp.make(key=key, type=array, data=data.tobytes()))
 
 

@@ -162,7 +162,7 @@ def test_a_complex_layout_takes_over_its_arrays_only_while_it_is_registered(name
     own = opc.register_dtype(name, np.complex64)
     opc.register_op("add", own, body="out.real = a.real + b.real; out.imag = 7;")
     assert double(x).tolist() == [2 + 7j, 6 + 7j]
-    opc.compile(lambda x: x + x, f"{name}[n]").save(tmp_path / "own.opc")
+    opc.compile(lambda y: y + x, f"{name}[2]").save(tmp_path / "own.opc")
     opc.register_dtype(name, [("other", "u1")], replace=True)
     if name == "c64":
         with pytest.raises(opc.DTypeError, match="complex64 is hidden by the custom dtype c64"):
