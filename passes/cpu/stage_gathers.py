@@ -78,10 +78,13 @@ def _split(loop: ForOp, stages: list[list[Operation]], facts: Facts, budget: int
         return
     scratch = {x: ScratchOp.make(results=[Array(passed[x], (Expr.of(length),))]) for x in passed}
     places = {x: Expr.of(variable) * dtype.size for x, dtype in passed.items()}
+    # A loop that streams starts with a short step, so its vectors are not the scratch's own.
+    streams = any(isinstance(op, StoreOp) and op.stream for op in stages[-1])
     loops = []
     for stage, values in zip(stages, inputs, strict=True):
+        aligned = None if streams and stage is stages[-1] else True
         loads = {
-            x: LoadOp.make([scratch[x].buffer], [array_of(x)], offset=places[x], aligned=True)
+            x: LoadOp.make([scratch[x].buffer], [array_of(x)], offset=places[x], aligned=aligned)
             for x in values
         }
         for op in stage:

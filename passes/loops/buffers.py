@@ -70,10 +70,13 @@ def copy_launch(
     return LaunchOp.make(body=[nest], title="")
 
 
-def transfer(source: SSAValue, start: Expr, target: SSAValue, offset: Expr) -> list[Operation]:
-    """Copies one element."""
-    load = LoadOp.make([source], [Array(array_of(source).dtype.real)], offset=start)
-    return [load, StoreOp.make([target, load.result], offset=offset)]
+def transfer(
+    source: SSAValue, start: Expr, target: SSAValue, offset: Expr, part: int = 0
+) -> list[Operation]:
+    """Copies one element, or that part of a complex one."""
+    element, imag = Array(array_of(source).dtype.real), bool(part) or None
+    load = LoadOp.make([source], [element], offset=start, imag=imag)
+    return [load, StoreOp.make([target, load.result], offset=offset, imag=imag)]
 
 
 def size_launch(cell: SSAValue, value: Expr) -> LaunchOp:

@@ -13,7 +13,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from opc.dialects import kernel
-from opc.dialects.attributes import Array, Size, array_of
+from opc.dialects.attributes import Size, array_of
 from opc.dialects.base import Op, enclosing
 from opc.dialects.expr import ZERO, Expr
 from opc.dialects.facts import Facts
@@ -75,14 +75,12 @@ def _keep_fixed_elements(loop: RepeatOp, facts: Facts) -> None:
             others = (k for k in (by_offset if offset in stored else stored) if k != offset)
             if offset.names.isdisjoint(changing) and all(map(is_always_inside, ops)):
                 if all(_is_apart(offset - other, size, inside) for other in others):
-                    variable = _loaded_before(loop, buffer, offset, facts)
+                    variable = _loaded_before(loop, ops[0], offset, facts)
                     for op in ops:
                         op.operands[0], op.offset = variable, Size(ZERO)
                     if offset in stored:
-                        Rewriter.insert_op(
-                            _if_it_runs(loop, transfer(variable, ZERO, buffer, offset), facts),
-                            InsertPoint.after(loop),
-                        )
+                        last = transfer(variable, ZERO, buffer, offset, ops[0].part)
+                        Rewriter.insert_op(_if_it_runs(loop, last, facts), InsertPoint.after(loop))
 
 
 def _if_it_runs(loop: RepeatOp, ops: list[Operation], facts: Facts) -> list[Operation]:
@@ -90,10 +88,10 @@ def _if_it_runs(loop: RepeatOp, ops: list[Operation], facts: Facts) -> list[Oper
     return [IfOp.make(body=ops, that=conditions)] if conditions else ops
 
 
-def _loaded_before(loop: RepeatOp, buffer: SSAValue, offset: Expr, facts: Facts) -> SSAValue:
-    variable = ScratchOp.make(results=[Array(array_of(buffer).dtype.real)])
-    first = _if_it_runs(loop, transfer(buffer, offset, variable.buffer, ZERO), facts)
-    Rewriter.insert_op([variable, *first], InsertPoint.before(loop))
+def _loaded_before(loop: RepeatOp, like: AccessOp, offset: Expr, facts: Facts) -> SSAValue:
+    variable = ScratchOp.make(results=[like.element])
+    first = transfer(like.buffer, offset, variable.buffer, ZERO, like.part)
+    Rewriter.insert_op([variable, *_if_it_runs(loop, first, facts)], InsertPoint.before(loop))
     return variable.buffer
 
 
@@ -124,6 +122,6 @@ def _is_apart(gap: Expr, size: int, facts: Facts) -> bool:
 
 def _carry(load: LoadOp, store: StoreOp, loop: RepeatOp, facts: Facts) -> None:
     first = load.offset.data.substitute({loop.index.data: 0})
-    variable = _loaded_before(loop, load.buffer, first, facts)
+    variable = _loaded_before(loop, load, first, facts)
     load.operands[0], load.offset = variable, Size(ZERO)
     Rewriter.insert_op(StoreOp.make([variable, store.value], offset=ZERO), InsertPoint.after(store))

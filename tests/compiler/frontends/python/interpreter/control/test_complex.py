@@ -7,6 +7,7 @@ import pytest
 
 import opc
 from support import assert_same
+from support.arrays import Fenced
 from support.control import CASES, assert_like_plain, cases
 
 TABLE = []
@@ -102,3 +103,15 @@ def test_a_program_refuses_another_value_than_python_needed():
     program = opc.compile(lambda z, k: z + {1j: 1}[k], "c64[2]", 1j)
     with pytest.raises(opc.ShapeError, match=r"k\.imag is 1\.0"):
         program(np.zeros(2, np.complex64), 2j)
+
+
+def test_an_element_that_a_loop_keeps_is_loaded_from_inside_its_array():
+    def function(totals, z):
+        for i in range(z.shape[0]):
+            for j in range(z.shape[1]):
+                totals[i] = totals[i] * z[i, j] + 1
+
+    found, wanted = (Fenced(np.arange(32) * 1j, at_end=True).array for _ in range(2))
+    opc.compile(function, "c128[n]", "c128[n,m]")(found, z := np.full((32, 5), 1 + 1j))
+    function(wanted, z)
+    assert_same(found, wanted)
