@@ -38,12 +38,15 @@ class _SplitScatter(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ScatterOp, rewriter: PatternRewriter) -> None:
         axis = next((k for k, size in enumerate(op.walked) if size != 1), None)
-        if op.kind.data != "sum" or not op.array.dtype.is_integer or axis not in op.axes.data:
+        if op.kind.data != "sum" or not op.array.dtype.is_integer or axis is None:
+            return
+        if axis not in op.axes.data and op.array.shape[axis] != 1:  # Threads share it already.
             return
         facts, length = self.func.facts(), op.walked[axis]
         shortest = facts.maximum(op.array.size * _PER_CELL, costs.ONE_THREAD)
-        runs = facts.minimum(facts.floordiv(product(op.walked), shortest), _MOST_RUNS)
-        if facts.minimum(runs, length).evaluate(self.func.likely_values()) < 2:
+        most = facts.minimum(length, _MOST_RUNS)
+        runs = facts.minimum(facts.floordiv(product(op.walked), shortest), most)
+        if runs.evaluate(self.func.likely_values()) < 2:
             return
         table, values, *indices = operands_of(op, rewriter)
         each = facts.floordiv(length, runs)

@@ -10,3 +10,11 @@ graph.func @long(%counts: i64[10], %sums: f64[10], %ones: i64[100000], %weights:
 // CHECK: graph.slice %ones start [99999] step [1] : i64[1]
 // CHECK: graph.scatter {{.*}} axes [0] kind "sum" : i64[10]
 // CHECK: graph.scatter %sums, %weights, %at
+
+// An image's rows all go to one table, and no run is empty.
+graph.func @image(%counts: i64[1, 10], %ones: i64[3, 100000], %at: i64[3, 100000]) version 1 {
+  %a = graph.scatter %counts, %ones, %at axes [1] kind "sum" : i64[1, 10]
+  graph.return %a
+}
+// CHECK: graph.scatter {{.*}} axes [2] kind "sum" : i64[3, 1, 10]
+// CHECK-NOT: graph.scatter
