@@ -33,13 +33,18 @@ def bound(value: Value, name: str, clamp: Expr | None = None) -> Expr:
 
 
 def repeat(
-    index: str, count: Expr, step: Callable[..., Sequence[Value]], *first: Value
+    index: str,
+    count: Expr,
+    step: Callable[..., Sequence[Value]],
+    *first: Value,
+    builder: Builder | None = None,
 ) -> list[Value]:
     """A `graph.for`, and its results.
 
     `step` takes the index and the carried values. It gives the next ones, then any to collect.
+    A loop that carries nothing needs the `builder`.
     """
-    builder, initial = first[0].builder, [x.ssa for x in first]
+    builder, initial = builder or first[0].builder, [x.ssa for x in first]
     with building(builder, body := new_body(map(array_of, initial))):
         following = step(Expr.of(index), *builder.wrap(body.args))
         builder.insert(YieldOp.make([x.ssa for x in following]))

@@ -74,7 +74,7 @@ class Algorithms:
         self.builder, self._fresh = builder, fresh_names(builder.block)
 
     def _loop(self, hint: str, count: Expr, step: Step, state: Sequence[Value]) -> list[Value]:
-        return repeat(self._fresh(hint), count, step, *state)
+        return repeat(self._fresh(hint), count, step, *state, builder=self.builder)
 
     def _steps(self, count: Expr, step: Step, *state: Value) -> Sequence[Value]:
         if not is_few(count):
