@@ -27,11 +27,13 @@ la.lstsq(b[0], a[0]); la.lstsq(b[0].T, b[1, 0]); la.lstsq(b[0, :, :1] * b[0, 0],
 [la.matrix_power(a, n) for n in (0, 1, 2, 5, -3)]; la.multi_dot([a[0], a[1]])
 la.multi_dot([a[0, 0], a[1], b[0], b[1].T]); la.multi_dot([b[0].T, a[1], a[0, 0]])
 [la.norm(b, n, (2, 0), True) for n in ORDERS]; [la.matrix_norm(b, ord=n) for n in ORDERS]
-[la.cond(a, n) for n in ORDERS]; la.cond(b); la.norm(b[0], 2); la.cond(a * 0, 1); la.cond(a * 0)
+[la.cond(a, n).real for n in ORDERS]; la.cond(b); la.norm(b[0], 2); la.cond(a * 0)
+la.cond(a * 0, 1).real
 la.tensorsolve(a[0].reshape(4, 2, 2), b[0, :, 0]); la.tensorinv(a[0].reshape(2, 2, 4))
 la.tensorsolve(a[0].reshape(2, 4, 2), b[0, :, 0], axes=(0, 2)); la.diagonal(b, offset=1)
 la.trace(b, offset=-1); la.outer(a[0, 0], b[0, 0]); la.cross(b, b[0, ::-1])
 """
+# Of complex matrices, NumPy 2.1 gives some condition numbers as complex.
 ORDERS = None, "fro", "nuc", 1, -1, 2, -2, np.inf, -np.inf
 
 
@@ -210,7 +212,7 @@ def test_what_only_numpy_computes_is_refused_elsewhere_unless_no_argument_decide
         opc.build(la.cond, "f64[n,n]", name="cond", out=tmp_path)
     captured = np.diag([1.0, 2.0])
     f = opc.jit(lambda x: la.eigvals(captured) * x, target="gpu-sim:32")
-    assert_close(f(np.ones(2)), np.array([1.0, 2.0]))
+    assert_close(f(np.ones(2)), la.eigvals(captured))
 
 
 def test_a_saved_program_keeps_its_routines_and_the_names_of_its_results(tmp_path):
