@@ -156,8 +156,8 @@ def declare_dtypes(module: ModuleOp) -> None:
         elif isinstance(op, ResourceOp):
             used.append(op.type.data.dtype)
         elif isinstance(op, FuncOp):
-            values = *op.block.args, *(x for inner in statements(op.block) for x in inner.results)
-            used += (array_of(value).dtype for value in values)
+            used += (p.array.dtype for p in op.parameters.data if not p.weak)
+            used += (array_of(x).dtype for inner in statements(op.block) for x in inner.results)
     by_name: dict[str, DType] = {}
     for dtype in (dtype for dtype in used if dtype.is_custom):
         if by_name.setdefault(dtype.name.lower(), dtype) is not dtype:
@@ -165,6 +165,10 @@ def declare_dtypes(module: ModuleOp) -> None:
                 f"two definitions of the dtype {dtype} meet in one function; use only the one that "
                 "was registered last"
             )
+    for dtype in (dtype for dtype in used if dtype.is_complex and dtype.name in by_name):
+        raise DTypeError(  # The text would have one name for both.
+            f"{dtype} and the custom dtype {dtype.name} meet in one function; rename the custom one"
+        )
     declarations = [DTypeOp.make(named=d.name, layout=d.layout) for d in by_name.values()]
     assert module.body.block.first_op is not None
     module.body.block.insert_ops_before(declarations, module.body.block.first_op)

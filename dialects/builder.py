@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -119,6 +120,8 @@ class Builder:
 
     def full(self, value: Scalar, dtype: DType, shape: Shape = ()) -> Value:
         if dtype.is_custom:
+            if isinstance(value, complex) and dtype.numpy.kind == "c":
+                return self.bits(np.array(value, dtype).tobytes(), Array(dtype)).broadcast(shape)
             source = custom.number_dtype(dtype, is_whole=isinstance(value, int))
             if source is None and value == 0:
                 return self.blank(Array(dtype, shape))

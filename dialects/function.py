@@ -55,7 +55,7 @@ if TYPE_CHECKING:
 VERSION = 5
 """The newest of the `graph` stage's text, which is a stored format. See `Op.since`."""
 
-_COMPLEX_SINCE = 5
+COMPLEX_SINCE = 5
 
 _STAGE = "graph.stage"
 
@@ -163,7 +163,7 @@ class FuncOp(Op):
                 printer.print_string(f": {parameter}")
         # The oldest that will do, so that an older opc reads all that it can.
         needed = [*map(_version_for, statements(self.block))]
-        needed += (_COMPLEX_SINCE for p in self.parameters.data if p.array.dtype.is_complex)
+        needed += (COMPLEX_SINCE for p in self.parameters.data if p.array.dtype.is_complex)
         printer.print_string(f" version {max(self.version.data, max(needed, default=1))} ")
         if self.hints:
             printer.print_string(f"hints {self.hints.bare()} ")
@@ -234,7 +234,7 @@ def has_complex_values(op: Operation) -> bool:
 
 def _version_for(op: Op) -> int:
     if has_complex_values(op):
-        return max(op.since, _COMPLEX_SINCE)
+        return max(op.since, COMPLEX_SINCE)
     return max(op.since, 3 if any(expr.has_mod for expr in op.expressions()) else 1)
 
 

@@ -13,13 +13,19 @@ from xdsl.utils.exceptions import DiagnosticException, ParseError
 from xdsl.utils.lexer import Input
 from xdsl.utils.mlir_lexer import MLIRLexer
 
+from opc.dialects.attributes import declared_dtypes
+from opc.dialects.function import COMPLEX_SINCE
 from opc.runtime import limits
 from opc.runtime.errors import TraceError
+from opc.runtime.types import dtypes
 
 _COUNTED = re.compile(
     r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"?|//.*|%[\w$.-]++\s*+=|graph\.guard|\(|\[|\{|\)|\]|\}'
 )
 """A string or a comment, to pass over; the start of an operation; or a bracket."""
+
+_VERSION = re.compile(r"\)\s*+version\s++(\d{1,9})")
+"""It follows the arguments, whose types depend on it."""
 
 
 class _Lexer(MLIRLexer):
@@ -45,8 +51,12 @@ def read(context: Context, text: str, name: str, advice: str) -> ModuleOp:
     text = text.removeprefix("\ufeff")
     if not text or text.isspace():
         raise TraceError(f"{name} is empty, and should hold a graph.func\n{advice}")
+    parser = TextParser(context, text, name)
+    if (version := _VERSION.search(text)) and int(version[1]) >= COMPLEX_SINCE:
+        # A registered dtype may have taken these names, but not from text that knows them.
+        declared_dtypes(parser).update({dtype.name: dtype for dtype in dtypes.COMPLEX})
     try:
-        return TextParser(context, text, name).parse_module()
+        return parser.parse_module()
     except ParseError as error:
         advice = _about_invisible(text[error.span.start : error.span.start + 1]) or advice
         raise TraceError(f"malformed IR at {str(error).rstrip()}\n{advice}") from None

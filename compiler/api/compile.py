@@ -217,10 +217,9 @@ def _from_ir(module: ModuleOp, args: Sequence[Any]) -> Traced:
         }
     )
     for wanted, found in zip(parameters, (each.parameter for each in given.values()), strict=False):
-        if (wanted.array.dtype, wanted.array.rank) != (
-            found.array.dtype,
-            found.array.rank,
-        ) and not (wanted.weak and found.weak):
+        # A custom dtype that the text defines may have the arrays of a complex one.
+        mine, theirs = ((p.array.dtype.numpy, p.array.rank) for p in (wanted, found))
+        if mine != theirs and not (wanted.weak and found.weak):
             raise DTypeError(f"@{func.title.data} takes {wanted} for {wanted.name}, not {found}")
     constants = {}
     for op in [op for op in module.ops if isinstance(op, ResourceOp)]:

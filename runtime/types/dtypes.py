@@ -121,7 +121,8 @@ C128 = DType("c128", "complex128", "c", 16, id=14)
 
 REAL = (BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64)
 """The built-in ones that kernels compute in."""
-ALL = (*REAL, C64, C128)
+COMPLEX = (C64, C128)
+ALL = (*REAL, *COMPLEX)
 """The built-in ones."""
 
 _BUILT_IN = {name: dtype for dtype in ALL for name in (dtype.name, dtype.long_name)}
@@ -164,11 +165,9 @@ def built_in(given: np.dtype[Any]) -> DType | None:
     return None if found is None or found.is_complex else found
 
 
-def _complex(given: np.dtype[Any]) -> DType | None:
-    found = _BUILT_IN.get(_name_of(given))
-    if found and BY_NAME[found.name] is not found:  # IR could not tell the two apart.
-        raise DTypeError(f"{found} is hidden by the custom dtype {found.name}; rename that one")
-    return found
+def is_complex_taken() -> bool:
+    """Whether a custom dtype has a complex dtype's arrays, or its name."""
+    return any(from_numpy(x.numpy) is not x or BY_NAME[x.name] is not x for x in COMPLEX)
 
 
 def from_numpy(like: Any) -> DType:
@@ -185,7 +184,8 @@ def from_numpy(like: Any) -> DType:
             return found
         raise DTypeError(f"{like!r} is not a dtype; use one such as opc.float32") from None
     native = given if given.isnative else given.newbyteorder("=")
-    dtype = built_in(native) or plugins.look_up(lambda: _with_layout(native)) or _complex(native)
+    dtype = built_in(native) or plugins.look_up(lambda: _with_layout(native))
+    dtype = dtype or _BUILT_IN.get(_name_of(native))
     if dtype is None:
         raise DTypeError(
             f"dtype {given} is not supported; convert with astype to one of "

@@ -23,7 +23,7 @@ from opc.dialects.expr import Expr, at_least, equal
 from opc.dialects.function import SCALAR_TESTS, GuardScalarOp
 from opc.runtime import tree
 from opc.runtime.errors import TraceError
-from opc.runtime.types.dtypes import C128, F64
+from opc.runtime.types.dtypes import C128, F64, is_complex_taken
 
 
 class Symbolic:
@@ -351,7 +351,8 @@ def _on_floats(
             number.specialise()
         python(plain(left), plain(right))  # Integers have a message of their own.
         raise
-    if isinstance(example, complex) and python is operator.pow and dtype is F64:
+    is_root = python is operator.pow and dtype is F64  # Of a negative number.
+    if isinstance(example, complex) and (is_root or is_complex_taken()):
         return python(plain(left), plain(right))
     a, b = (
         n.value.promote(dtype) if isinstance(n, SymbolicFloat) else trace.builder.full(n, dtype)

@@ -31,6 +31,7 @@ from opc.dialects.signature import fresh_name
 from opc.runtime import _native, foreign
 from opc.runtime.calls.script import Check
 from opc.runtime.errors import Error
+from opc.runtime.types import dtypes
 from opc.runtime.types.arrays import descriptor, host_twin, is_on_device
 from opc.runtime.types.byte_order import is_swapped
 
@@ -115,6 +116,8 @@ class Parameters:
             found = SymbolicFloat(trace, value, given.number)
         elif parameter.weak == "complex":
             found = SymbolicComplex(trace, value, given.number)
+            if given.number is not None and dtypes.is_complex_taken():
+                found = found.specialise()  # No program converts it to a custom dtype.
         elif parameter.symbol:
             found = SymbolicInt(trace, Expr.of(parameter.symbol))
         else:

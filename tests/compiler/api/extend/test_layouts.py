@@ -164,13 +164,23 @@ def test_a_complex_layout_takes_over_its_arrays_only_while_it_is_registered(name
     assert double(x).tolist() == [2 + 7j, 6 + 7j]
     opc.compile(lambda y: y + x, f"{name}[2]").save(tmp_path / "own.opc")
     opc.register_dtype(name, [("other", "u1")], replace=True)
-    if name == "c64":
-        with pytest.raises(opc.DTypeError, match="complex64 is hidden by the custom dtype c64"):
-            double(x)
-        return
     program = opc.load(tmp_path / "own.opc")
     assert program(x).tolist() == [2 + 7j, 6 + 7j] and "graph.body" in program.ir("kernel")
+    assert opc.compile(program.ir(), x)(x).tolist() == [2 + 7j, 6 + 7j]
     assert (double(x) == 2 * x).all()
+
+
+def test_a_dtype_named_c128_changes_no_stored_text_and_takes_python_s_numbers():
+    x = np.complex128([1j, 2])
+    text = opc.compile(lambda x: x * x, x).ir()
+    own = opc.register_dtype("c128", np.complex128)
+    opc.register_op("multiply", own, body="out.real = a.real * b.imag; out.imag = 7;")
+    assert opc.compile(text)(x).tolist() == [-1, 4]
+    turn = opc.jit(lambda x, c, t: x * np.full(len(x), c * np.exp(1j * t), own) * c)
+    assert [turn(x, c, 0.0)[1] for c in (3j, 5j)] == [18 + 7j, 50 + 7j]
+    opc.register_dtype("c128", [("re", "f8"), ("im", "f8")], replace=True)
+    with pytest.raises(opc.DTypeError, match="complex128 and the custom dtype c128 meet"):
+        opc.compile(lambda x, y: (x[::-1], y * y), "c128[n]", "complex128[n]")
 
 
 def test_a_body_takes_no_built_in_complex_number():
