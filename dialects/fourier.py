@@ -15,7 +15,7 @@ from opc.dialects.base import Backward, Gradients, OpaqueOp, Sizes
 from opc.dialects.batch import Batch, Batched
 from opc.dialects.builder import Value, with_size
 from opc.dialects.expr import ONE, ZERO, Condition, Expr, at_least, equal
-from opc.runtime.types.dtypes import F64, DType
+from opc.runtime.types.dtypes import F64, DType, complex_of
 
 POWERS = 0.0, 0.5, 1.0
 """A transform may divide its result by one of these powers of its length."""
@@ -28,7 +28,7 @@ LARGEST_RADIX = 61
 class FftOp(OpaqueOp):
     """Element `k` is the sum of `x[j] * exp(-2 pi i j k / n)`, divided by `n ** power`.
 
-    With `inverse`, the exponent has no minus.
+    With `inverse`, the exponent has no minus. The source may be real, which saves making a copy.
     """
 
     name = "graph.fft"
@@ -52,8 +52,9 @@ class FftOp(OpaqueOp):
 
     def check(self) -> None:
         (given,), array = self.inputs, self.array
-        self.expect(array.dtype.is_complex, "it is defined for complex numbers")
-        self.expect((given.dtype, given.rank) == (array.dtype, array.rank), "it keeps the type")
+        self.expect(array.dtype.is_complex, "it gives complex numbers")
+        is_alike = (given.dtype.real, given.rank) == (array.dtype.real, array.rank)
+        self.expect(is_alike, "it keeps the precision and the rank")
         self.expect(0 <= self.axis.data < array.rank, "the axis is out of range")
         self.expect(self.power.value in POWERS, "the power is 0.0, 0.5 or 1.0")
 
@@ -66,19 +67,20 @@ class FftOp(OpaqueOp):
         sums = (
             np.fft.ifft(x, axis=axis, norm="forward") if self.inverse else np.fft.fft(x, axis=axis)
         )
-        return np.asarray(sums / x.shape[axis] ** self.power.value, operands[0].dtype)
+        return np.asarray(sums / x.shape[axis] ** self.power.value, self.array.dtype.numpy)
 
     def batched(self, at: Batch) -> Batched:
         return at.along(self)
 
     def gradients(self, at: Backward) -> Gradients:
-        return [fft(at.grad, self.axis.data, float(self.power.value), inverse=not self.inverse)]
+        back = fft(at.grad, self.axis.data, float(self.power.value), inverse=not self.inverse)
+        return [back if self.inputs[0].dtype.is_complex else back.real]
 
 
 def fft(z: Value, axis: int, power: float = 0.0, *, inverse: bool = False) -> Value:
+    array, number = Array(complex_of(z.dtype), z.shape), Number.spell(float(power))
     if z.shape[axis] == 1:
-        return z
-    array, number = Array(z.dtype, z.shape), Number.spell(float(power))
+        return z.promote(array.dtype)
     return z.builder.make(FftOp, [z], array, axis=axis, inverse=inverse or None, power=number)
 
 
@@ -130,7 +132,7 @@ def rfft(x: Value, axis: int, power: float, *, is_even: bool) -> Value:
     """The first `n // 2 + 1` terms for a real `x`. A length that `is_even` takes half the work."""
     builder, n, half = x.builder, x.shape[axis], x.shape[axis] // 2
     if not is_even:
-        z = fft(x.complex(x.zeros()), axis, power).narrow(axis, ZERO, half + 1)
+        z = fft(x, axis, power).narrow(axis, ZERO, half + 1)
         return z.real.complex(z.imag.unless(_is_real_term(z, axis, n), 0))
     z = fft(Value.complex(*(_every_other(x, axis, first, half) for first in (0, 1))), axis)
     first, rest = z.narrow(axis, ZERO, ONE), z.narrow(axis, ONE, half - 1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from opc.compiler.emit.accesses import address
 from opc.compiler.emit.body import Body
 from opc.compiler.emit.vectors import Vector
+from opc.dialects.attributes import array_of
 from opc.dialects.kernel import FftOp, FftPlanOp, ViewOp
 
 
@@ -31,9 +32,9 @@ def transform(body: Body, op: FftOp) -> None:
     with out.block(""):
         for name, view in zip(rows, (target, source), strict=True):
             apart, step = map(out.expr, view.strides.data)
-            out.line(
-                f"const opc_fft_rows {name} = {{(char *){_start(body, view)}, {step}, {apart}}};"
-            )
+            is_real = not array_of(view.result).dtype.is_complex
+            fields = f"(char *){_start(body, view)}, {step}, {apart}, {is_real:d}"
+            out.line(f"const opc_fft_rows {name} = {{{fields}}};")
         how = _start(body, tables), "-1" if op.inverse else "1", scale, _start(body, scratch)
         if op.half:
             _call(body, op, "fft_half", *rows, *how, *map(out.expr, op.half.data))

@@ -122,8 +122,8 @@ class _Job:
     ) -> list[Operation]:
         """For that many rows, from the one that has this index."""
         views = [_flat(self.tables, self.recipe.tables, written=False), scratch]
-        array = Array(self.recipe.dtype, (count, self.along.extent))
         for k, view in enumerate(self.op.views):
+            array = Array(array_of(view.result).dtype, (count, self.along.extent))
             start = view.offset.data + dot(first, (axis.strides[k] for axis in self.batch))
             strides = self.batch[-1].strides[k], self.along.strides[k]
             views.append(ViewOp.make([view.buffer], [array], offset=start, strides=strides))
@@ -163,13 +163,13 @@ class _Scheduler:
         return size.evaluate(self.likely)
 
     def schedule(self, op: FftOp) -> None:
-        launch, dtype = op.parent_op(), array_of(op.args[0]).dtype
+        launch, dtype = op.parent_op(), array_of(op.args[-1]).dtype
         assert isinstance(launch, LaunchOp)
         sizes = zip(op.views[0].shape, *(view.strides.data for view in op.views), strict=True)
         axes = [_Axis(extent, tuple(strides)) for extent, *strides in sizes]
         along, lanes = axes.pop(op.axis.data), self.target.vector_bytes // dtype.real.size
         batch = self._batch(axes, lanes)
-        recipe = Recipe(dtype, lanes, along.extent, self._short(batch[-1], dtype, lanes))
+        recipe = Recipe(dtype, lanes, along.extent, self._short(op, batch[-1], lanes))
         job = _Job(op, batch, along, recipe, self._tables(recipe, launch, op.location))
         is_shared = self._is_shared(job)
         nests = self._by_halves(job, launch) if is_shared else [self._by_rows(job, launch)]
@@ -235,13 +235,14 @@ class _Scheduler:
         merged.sort(key=lambda axis: min(self._count(axis.extent), lanes))
         return merged or [_Axis(ONE, (ZERO, ZERO))]
 
-    def _short(self, rows: _Axis, dtype: DType, lanes: int) -> int:
+    def _short(self, op: FftOp, rows: _Axis, lanes: int) -> int:
         """The longest row that takes a lane."""
+        sizes = [array_of(view).dtype.size for view in op.args]
         if 2 * self._count(rows.extent) <= lanes:
             return 4 * lanes
-        if dtype.size in map(self._count, rows.strides):
+        if any(self._count(x) == size for x, size in zip(rows.strides, sizes, strict=True)):
             return _LONGEST_COLUMN
-        return _IN_CACHE // (lanes * dtype.size)
+        return _IN_CACHE // (lanes * sizes[-1])
 
     def _height(self, recipe: Recipe) -> Expr:
         """The rows in a task."""

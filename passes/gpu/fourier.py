@@ -47,7 +47,7 @@ class ExpandFourier(FunctionPass):
 
 def _expand(op: FftOp, taken: set[str]) -> Value:
     shape, axis, n = op.array.shape, op.axis.data, op.length
-    z = Value(Builder.replacing(op), op.source)
+    z = Value(Builder.replacing(op), op.source).promote(op.array.dtype)
     z = z.reshape((product(shape[:axis]), n, product(shape[axis + 1 :])))
     z = z.conj() if op.inverse else z
     if not n.is_constant:

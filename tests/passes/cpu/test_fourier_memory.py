@@ -18,7 +18,7 @@ SOURCE = """
 void run(char *to, char *from, i64 step, i64 apart, i64 count, i64 n, i64 short_enough,
          char *tables, char *work) {
     opc_fft_plan_any_VECTOR(tables, n, short_enough, work);
-    const opc_fft_rows source = {from, step, apart}, target = {to, step, apart};
+    const opc_fft_rows source = {from, step, apart, 0}, target = {to, step, apart, 0};
     opc_fft_any_VECTOR(target, source, count, tables, 1, 1, work);
 }
 """

@@ -6,8 +6,9 @@
  *
  * A sign is 1, or -1 for the inverse. */
 
-/* Rows of complex numbers: the bytes from one element to the next, and from one row to the next. */
-typedef struct { char *start; i64 step, apart; } opc_fft_rows;
+/* Rows of numbers: the bytes from one element to the next, and from one row to the next. Only those
+ * that are read may be real. */
+typedef struct { char *start; i64 step, apart, is_real; } opc_fft_rows;
 
 /* Its tables are that many bytes after it. A row of `n` is a matrix of `down` by `along`. */
 typedef struct { opc_fft_stages down, along; i64 n, fine, coarse, chirp, filter; } opc_fft_plan;
@@ -17,18 +18,16 @@ typedef struct { opc_fft_stages down, along; i64 n, fine, coarse, chirp, filter;
 #define OPC_FFT_GROUP 4
 
 OPC_INLINE i64 opc_fft_group_V(opc_fft_rows rows, i64 n) {
-    const int is_wide = rows.apart == 2 * sizeof(T) && n * rows.step > 1 << 18;
+    const i64 size = (2 - rows.is_real) * sizeof(T);
+    const int is_wide = rows.apart == size && n * rows.step > 1 << 18;
     return is_wide ? OPC_FFT_GROUP * N : N;
 }
 
 /* Pairs between one block of N rows and the next: whole squares, and one to stagger them. */
 OPC_INLINE i64 opc_fft_pitch_V(i64 n) { return (n + N - 1) / N * N + 1; }
 
-static __attribute__((noinline)) opc_pair_V opc_pair_gather_V(const char *from, i64 stride,
-                                                              i64 count) {
-    count = opc_min(count, N);
-    return (opc_pair_V){opc_load_each_V(from, stride, count),
-                        opc_load_each_V(from + sizeof(T), stride, count)};
+static __attribute__((noinline)) V opc_fft_gather_V(const char *from, i64 stride, i64 count) {
+    return opc_load_each_V(from, stride, opc_min(count, N));
 }
 
 static __attribute__((noinline)) void opc_pair_scatter_V(char *to, opc_pair_V x, i64 stride,
@@ -39,10 +38,16 @@ static __attribute__((noinline)) void opc_pair_scatter_V(char *to, opc_pair_V x,
     }
 }
 
-/* Up to N complex numbers, `stride` bytes apart. */
-OPC_INLINE opc_pair_V opc_pair_read_V(const char *from, i64 stride, i64 count) {
+/* Up to N numbers, `stride` bytes apart. */
+OPC_INLINE opc_pair_V opc_pair_read_V(const char *from, i64 stride, i64 count, i64 is_real) {
+    if (is_real) {
+        const int is_whole = stride == sizeof(T) && count >= N;
+        const V real = is_whole ? opc_load_V(from) : opc_fft_gather_V(from, stride, count);
+        return (opc_pair_V){real, {0}};
+    }
     if (__builtin_expect(stride == 2 * sizeof(T), 1)) return opc_pair_load_V(from, count);
-    return opc_pair_gather_V(from, stride, count);
+    return (opc_pair_V){opc_fft_gather_V(from, stride, count),
+                        opc_fft_gather_V(from + sizeof(T), stride, count)};
 }
 
 OPC_INLINE void opc_pair_write_V(char *to, opc_pair_V x, i64 stride, i64 count) {
@@ -53,9 +58,11 @@ OPC_INLINE void opc_pair_write_V(char *to, opc_pair_V x, i64 stride, i64 count) 
 /* Gives each of `count` rows a lane in a block. The other lanes hold harmless numbers. */
 static __attribute__((noinline)) void opc_fft_read_V(opc_pair_V *blocks, opc_fft_rows from, i64 n,
                                                      i64 count) {
-    const i64 pitch = opc_fft_pitch_V(n);
-    if (from.step == 2 * sizeof(T) && from.apart != from.step && count <= N) {
-        opc_transpose_V((char *)blocks, BYTES, from.start, from.apart, 2 * n, count);
+    const i64 pitch = opc_fft_pitch_V(n), parts = 2 - from.is_real;
+    if (from.step == parts * (i64)sizeof(T) && from.apart != from.step && count <= N) {
+        opc_transpose_V((char *)blocks, BYTES << from.is_real, from.start, from.apart, parts * n,
+                        count);
+        for (i64 j = 0; from.is_real && j < n; j++) blocks[j].imag = (V){0};
         return;
     }
     for (i64 j = 0; j < n; j++, from.start += from.step) {
@@ -66,7 +73,7 @@ static __attribute__((noinline)) void opc_fft_read_V(opc_pair_V *blocks, opc_fft
                 __builtin_prefetch(at + 8 * from.step);
                 __builtin_prefetch(at + 8 * from.step + BYTES);
             }
-            *to = opc_pair_read_V(at, from.apart, count - row);
+            *to = opc_pair_read_V(at, from.apart, count - row, from.is_real);
         }
     }
 }
@@ -137,7 +144,7 @@ static __attribute__((noinline)) void opc_fft_columns_V(opc_fft_rows from, const
     const i64 down = plan->down.n, along = plan->along.n, height = opc_fft_pitch_V(down);
     opc_pair_V *rows = (opc_pair_V *)work, *columns = rows + height / N * opc_fft_pitch_V(along);
     columns += share * OPC_FFT_GROUP * height;
-    opc_fft_rows taken = {from.start, along * from.step, from.step};
+    opc_fft_rows taken = {from.start, along * from.step, from.step, from.is_real};
     const i64 group = opc_fft_group_V(taken, down);
     const i64 end = opc_fft_share(along, group, share + 1, shares);
     for (i64 first = opc_fft_share(along, group, share, shares); first < end; first += group) {
@@ -156,7 +163,7 @@ static __attribute__((noinline)) void opc_fft_finish_V(opc_fft_rows to, const op
                                                        i64 sign, T scale, char *work, i64 share,
                                                        i64 shares) {
     const i64 down = plan->down.n, along = plan->along.n, width = opc_fft_pitch_V(along);
-    opc_fft_rows taken = {to.start, down * to.step, to.step};
+    opc_fft_rows taken = {to.start, down * to.step, to.step, 0};
     const i64 group = opc_fft_group_V(taken, along);
     const i64 end = opc_fft_share(down, group, share + 1, shares);
     for (i64 first = opc_fft_share(down, group, share, shares); first < end; first += group) {
@@ -245,7 +252,8 @@ static __attribute__((noinline)) void opc_fft_weigh_V(opc_fft_rows to, opc_fft_r
                                                       const char *table, i64 n, i64 sign, T scale) {
     for (i64 j = 0; j < n; j += N, table += 2 * BYTES) {
         const opc_pair_V weight = opc_pair_scale_V(opc_pair_load_V(table, N), scale, sign * scale);
-        const opc_pair_V x = opc_pair_read_V(from.start + j * from.step, from.step, n - j);
+        const opc_pair_V x =
+            opc_pair_read_V(from.start + j * from.step, from.step, n - j, from.is_real);
         opc_pair_write_V(to.start + j * to.step, opc_pair_multiply_V(x, weight), to.step, n - j);
     }
 }
@@ -278,7 +286,7 @@ OPC_INLINE void opc_fft_plan_any_V(char *tables, i64 n, i64 short_enough, char *
         __builtin_memcpy(filter + j * size, chirp + j * size, size);
         __builtin_memcpy(filter + (j ? padded - j : 0) * size, chirp + j * size, size);
     }
-    const opc_fft_rows row = {filter, size, 0};
+    const opc_fft_rows row = {filter, size, 0, 0};
     opc_fft_long_V(row, row, plan, 1, 1.0 / padded, work);
 }
 
@@ -291,7 +299,7 @@ static __attribute__((noinline)) void opc_fft_any_V(opc_fft_rows to, opc_fft_row
         return;
     }
     const i64 n = plan->n, padded = plan->down.n * plan->along.n;
-    const opc_fft_rows row = {work, 2 * sizeof(T), 0};
+    const opc_fft_rows row = {work, 2 * sizeof(T), 0, 0};
     work += padded * row.step;
     for (; count > 0; count--, from.start += from.apart, to.start += to.apart) {
         opc_fft_weigh_V(row, from, tables + plan->chirp, n, sign, 1);

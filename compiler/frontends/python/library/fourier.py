@@ -44,21 +44,20 @@ def _is_even(n: Expr) -> bool:
     return trace().promise(equal(n % 2, 0), "for a real transform of even length")
 
 
-def _complex(operation: str, a: Any) -> Value:
-    value = operands.built_in(a, operation)
-    return value.rounded().promote(dtypes.complex_of(value.dtype))
+def _in_precision(x: Value) -> Value:
+    """That of its transform."""
+    return x if x.dtype.is_complex else x.rounded().promote(dtypes.complex_of(x.dtype).real)
 
 
 def _along(operation: str, a: Any, n: Any, axis: Any, norm: Any, *, inverse: bool) -> Value:
-    z = _complex(operation, a)
+    z = _in_precision(operands.built_in(a, operation))
     k = operands.axis(axis, z.rank, operation)
     z = _fitted(z, k, _length(operation, n, z.shape[k]))
     return fourier.fft(z, k, _power(operation, norm, inverse=inverse), inverse=inverse)
 
 
 def _of_real(operation: str, a: Any, n: Any, axis: Any, norm: Any, *, inverse: bool) -> Value:
-    x = operands.real(a, operation)
-    x = x.rounded().promote(dtypes.complex_of(x.dtype).real)
+    x = _in_precision(operands.real(a, operation))
     k = operands.axis(axis, x.rank, operation)
     length, power = _length(operation, n, x.shape[k]), _power(operation, norm, inverse=inverse)
     z = fourier.rfft(_fitted(x, k, length), k, power, is_even=_is_even(length))
@@ -67,7 +66,8 @@ def _of_real(operation: str, a: Any, n: Any, axis: Any, norm: Any, *, inverse: b
 
 def _to_real(operation: str, a: Any, n: Any, axis: Any, norm: Any, *, inverse: bool) -> Value:
     given = operands.built_in(a, operation)
-    z, k = _complex(operation, given), operands.axis(axis, given.rank, operation)
+    z = given.rounded().promote(dtypes.complex_of(given.dtype))
+    k = operands.axis(axis, z.rank, operation)
     length = _length(operation, n, 2 * z.shape[k] - 2)
     power = _power(operation, norm, inverse=inverse)
     z = _fitted(z if inverse else z.conj(), k, length // 2 + 1)

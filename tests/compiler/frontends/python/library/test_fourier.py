@@ -114,20 +114,22 @@ def test_a_static_length_takes_radices_or_a_convolution():
 
 @pytest.mark.every_target
 def test_one_program_takes_every_length_and_layout(host_target, tmp_path):
-    def function(z):
-        return F.fft(z), F.ifft(z, axis=0, norm="ortho"), F.irfft(z, z.shape[1]), F.rfft(z.real)
+    def function(z, x):
+        return F.fft(z), F.ifft(z, axis=0, norm="ortho"), F.irfft(z, z.shape[1]), F.rfft(x)
 
-    opc.compile(function, "c128[m,n]:strided", target=host_target).save(tmp_path / "f.opc")
+    specs = "c128[m,n]:strided", "f64[m,n]:strided"
+    opc.compile(function, *specs, target=host_target).save(tmp_path / "f.opc")
     program, rng = opc.load(tmp_path / "f.opc"), random.Random(0)
     shapes = [(1, 1), (3, 2), (9, 16), (2, 67), (17, 30)]
     if host_target == "cpu":
         shapes += [(m, n) for m in (2, 35) for n in (*range(3, 70), 134, 512, 1001, 4099)]
         shapes += [(1, 1 << 16), (1, 59 * 61 * 9), (300, 257), (1030, 40)]
     for shape in shapes:
-        z = relaid(rng, normal(*shape, dtype=complex))
-        assert_close(program(Fenced(z, at_end=rng.random() < 0.5).array), function(z))
+        given = [relaid(rng, normal(*shape, dtype=dtype)) for dtype in (complex, float)]
+        fenced = [Fenced(x, at_end=rng.random() < 0.5).array for x in given]
+        assert_close(program(*fenced), function(*given))
     with pytest.raises(ValueError, match="n >= 1"):
-        program(np.zeros((3, 0), complex))
+        program(np.zeros((3, 0), complex), np.zeros((3, 0)))
 
 
 @pytest.mark.full
