@@ -51,7 +51,8 @@ class PartOp(PointwiseOp, ABC):
 
     @property
     def cost(self) -> int:
-        return 0
+        """The shuffle that picks it out of memory."""
+        return 1
 
     def check(self) -> None:
         super().check()

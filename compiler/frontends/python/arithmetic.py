@@ -66,6 +66,8 @@ def apply(name: str, *inputs: Any) -> Value:
             short_cut = next((c for c in (0.5, 2, -1) if is_known_to_be(args[1], c)), None)
             if short_cut == 0.5:
                 return as_dtype(args[0], dtype).apply("sqrt")
+            if short_cut == -1 and dtype.is_complex:
+                return _reciprocal(as_dtype(args[0], dtype))
             args[1] = short_cut or args[1]
         if dtype.is_integer:
             nonnegative = at_least(operands.expr(args[1], "the exponent"), 0)
@@ -268,8 +270,12 @@ def _logical(name: str) -> Callable[..., Value]:
 
 
 def _reciprocal(x: Value) -> Value:
-    if x.dtype.is_complex:  # Unlike 1 / 0, which has an infinite part.
-        return (1 / x).unless(x.apply("equal", 0), complex(math.nan, math.nan))
+    if x.dtype.is_complex:  # NumPy's formula, which differs from `1 / x` at 0 and in overflow.
+        is_wide = x.imag.apply("abs").apply("less_equal", x.real.apply("abs"))
+        large, small = is_wide.where(x.real, x.imag), is_wide.where(x.imag, x.real)
+        ratio = small / large
+        below = large + small * ratio
+        return (ratio.unless(is_wide, 1) / below).complex(-is_wide.where(ratio, 1) / below)
     return 1 / x if x.dtype.kind in "fV" else x.apply("abs").apply("equal", 1).where(x, 0)
 
 

@@ -141,6 +141,12 @@ def _numpy_defers_to(value: Any) -> bool:
 
 _MAY_RAISE = {"truediv", "floordiv", "mod", "pow", "divmod"}
 _ON_SIZES = {operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod}
+_ON_COMPLEX = {"add", "sub", "mul", "truediv", "pow", "eq", "ne"}
+
+
+def _takes_as_float(a: Any, b: Any) -> bool:
+    """A NumPy float64 is a `float`, so `1j * x[0]` is Python's own product, and is weak."""
+    return isinstance(example(a), complex) and (type_of(a), type_of(b)) == (complex, np.float64)
 
 
 def _on_builtin_kinds(function: Function, a: Any, b: Any) -> Any:
@@ -156,6 +162,8 @@ def _on_builtin_kinds(function: Function, a: Any, b: Any) -> Any:
         return call(heap.constant(plain_builtins.compare), function, pairs, len(a), len(b))
     if any(map(is_sequence, pair)):  # As in `[0] * i`.
         pair = a, b = tuple(pin(x) if isinstance(x, Computed) else x for x in pair)
+    if name.removeprefix("i") in _ON_COMPLEX and _takes_as_float(a, b):
+        pair = a, b = a, computed.ComputedFloat(b.value) if type(b) is Tracer else call(float, b)
     if any(has_type(x, TracedArray) for x in pair) and not is_text:
         return lifting.traced(function, pair, {}, are_operands=True)
     if any(map(_is_array, pair)) and not is_text:

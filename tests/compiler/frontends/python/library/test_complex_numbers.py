@@ -168,6 +168,27 @@ def test_promotion_is_numpys_and_a_python_complex_is_weak(other):
     assert_near(split(function, *args), function(*args))
 
 
+@every_complex
+def test_a_reciprocal_overflows_and_vanishes_as_numpys_does(dtype):
+    def function(z):
+        return np.reciprocal(z), z**-1
+
+    assert_near(split(function, z := edges(dtype)), plain(function, z), 2)
+
+
+def test_a_python_complex_takes_a_float64_scalar_for_a_float():
+    def function(z, x):
+        return z * (1j * x[0]), z * (x[0] * 1j), z * (1j * x[0, ...])
+
+    args = normal(3, dtype=np.complex64), normal(2, dtype=float)
+    assert_near(split(function, *args), function(*args))
+
+
+def test_a_vector_that_every_row_meets_is_taken_apart_once():
+    program = opc.compile(lambda z, w: z @ w, "c64[500,500]", "c64[500]")
+    assert program.ir("kernel").count("kernel.load %w") == 2 and len(program.kernels) == 2
+
+
 def extremes(z):
     return [
         *(f(z, axis) for f in (np.max, np.min, np.argmax, np.argmin) for axis in (1, None)),
@@ -303,6 +324,7 @@ def test_a_result_with_no_axes_is_a_numpy_scalar():
         *(np.floor, np.cbrt, np.signbit, lambda z: z % 2, lambda z: z & z, opc.nn.softmax),
         *(opc.nn.relu, opc.erf, lambda z: np.add(z, 1, out=z.real), lambda z: z.real.fill(1j)),
         lambda z: setattr(z.real, "imag", 1),
+        *(np.isposinf, np.isneginf, lambda z: np.bincount([0, 1, 1], z)),
     ],
 )
 def test_what_numpy_has_only_for_reals_is_a_type_error(function):
