@@ -21,8 +21,8 @@ def _with_gaps(r: np.random.Generator) -> tuple[Any, ...]:
     return (np.where(r.random((1000, 300)) < 0.1, np.nan, 1 + r.standard_normal((1000, 300)) / 99),)
 
 
-def _with_edges(count: int) -> Make:
-    return lambda r: (r.standard_normal(_N), np.sort(r.standard_normal(count)))
+def _with_edges(count: int, dtype: Any = "f8") -> Make:
+    return lambda r: (r.standard_normal(_N, dtype), np.sort(r.standard_normal(count, dtype)))
 
 
 def _curve(r: np.random.Generator) -> tuple[Any, ...]:
@@ -49,6 +49,10 @@ CASES = {
     "corrcoef_pair": Case(lambda x, y: np.corrcoef(x, y), _normal(_N, _N)),
     "histogram": Case(lambda x: np.histogram(x, 50), _normal(_N)),
     "histogram_edges": Case(lambda x, edges: np.histogram(x, edges), _with_edges(51)),
+    **{
+        f"histogram_float32_{count}": Case(lambda *xs: np.histogram(*xs), _with_edges(count, "f4"))
+        for count in (100, 1000)
+    },
     "histogram_weights": Case(lambda x, w: np.histogram(x, 50, weights=w), _normal(_N, _N)),
     "histogram_bin_edges": Case(lambda x: np.histogram_bin_edges(x, 50), _normal(5 * _N)),
     "histogram2d": Case(lambda x, y: np.histogram2d(x, y, 40), _normal(_N // 2, _N // 2)),
@@ -60,6 +64,9 @@ CASES = {
     "gradient_uneven": Case(lambda y, x: np.gradient(y, x), _with_edges(_N)),
     "trapezoid": Case(lambda y, x: np.trapezoid(y, x), _with_edges(_N)),
     "polyval": Case(lambda p, x: np.polyval(p, x), _normal(6, _N)),
+    "polyfit": Case(lambda x, y: np.polyfit(x, y, 3), _normal(20_000, 20_000)),
+    "polyder": Case(lambda p: np.polyder(p), _normal(_N)),
+    "polyadd": Case(lambda p, q: np.polyadd(p, q), _normal(2 * _N, _N)),
     "convolve_5": Case(lambda x, v: np.convolve(x, v, "same"), _normal(_N, 5)),
     "convolve_101": Case(lambda x, v: np.convolve(x, v), _normal(_N, 101)),
     "correlate": Case(lambda x, v: np.correlate(x, v), _normal(20_000, 1000)),

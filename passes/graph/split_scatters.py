@@ -44,8 +44,9 @@ class _SplitScatter(RewritePattern):
             return
         facts, length = self.func.facts(), op.walked[axis]
         shortest = facts.maximum(op.array.size * _PER_CELL, costs.ONE_THREAD)
-        most = facts.minimum(length, _MOST_RUNS)
-        runs = facts.minimum(facts.floordiv(product(op.walked), shortest), most)
+        # An even number, since two threads would take as long over three runs as over four.
+        runs = facts.floordiv(product(op.walked), shortest * 2) * 2
+        runs = facts.minimum(runs, length, _MOST_RUNS)
         if runs.evaluate(self.func.likely_values()) < 2:
             return
         table, values, *indices = operands_of(op, rewriter)

@@ -18,11 +18,15 @@ from xdsl.rewriter import Rewriter
 from opc.dialects.attributes import Array
 from opc.dialects.base import ArrayOp, statements
 from opc.dialects.builder import Builder, Value
+from opc.dialects.expr import product
 from opc.dialects.function import FuncOp
 from opc.dialects.order import OrderOp, SearchsortedOp
 from opc.passes.base import FunctionPass, erase_unused
 from opc.passes.graph.order import bisection, networks, slices
 from opc.runtime.types.dtypes import BOOL, I32, U8
+
+_WORTH_SAMPLES = 2048
+"""The values that are searched for in one row of a table."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,11 @@ class LowerSorts(FunctionPass):
         for op in ops:
             if isinstance(op, SearchsortedOp):
                 table, values = map(_as_numbers, Builder.replacing(op).wrap(op.operands))
-                _replace(op, bisection.search(table, values, op.side.data, taken))
+                each = op.array.size.evaluate(likely) // max(
+                    product(table.shape[:-1]).evaluate(likely), 1
+                )
+                samples = each >= _WORTH_SAMPLES and not self.is_gpu
+                _replace(op, bisection.search(table, values, op.side.data, taken, samples=samples))
             else:
                 op = slices.narrowed(op, facts, likely)
                 _replace(op, self._sort(op, likely, taken))

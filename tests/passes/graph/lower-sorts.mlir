@@ -38,3 +38,13 @@ graph.func @a_search_of_a_fixed_table_has_no_loop(%table: i64[100], %x: i64[n]) 
   %0 = graph.searchsorted %table, %x side "left" : i64[n]
   graph.return %0
 }
+
+// CHECK-LABEL: @many_values_start_in_a_tree_of_samples
+// CHECK: graph.barrier {{.*}} : f32[128]
+// CHECK-COUNT-9: graph.gather
+// CHECK-NOT: graph.gather
+// CHECK: graph.return
+graph.func @many_values_start_in_a_tree_of_samples(%table: f32[1000], %x: f32[4096]) version 5 {
+  %0 = graph.searchsorted %table, %x side "right" : i64[4096]
+  graph.return %0
+}

@@ -1,13 +1,13 @@
 // RUN: opc opt %s -p split-scatters
 
-graph.func @long(%counts: i64[10], %sums: f64[10], %ones: i64[100000], %weights: f64[100000], %at: i64[100000]) version 1 {
+graph.func @long(%counts: i64[10], %sums: f64[10], %ones: i64[100001], %weights: f64[100001], %at: i64[100001]) version 1 {
   %a = graph.scatter %counts, %ones, %at axes [0] kind "sum" : i64[10]
   %b = graph.scatter %sums, %weights, %at axes [0] kind "sum" : f64[10]
   graph.return %a, %b
 }
-// CHECK: graph.scatter {{.*}} axes [1] kind "sum" : i64[3, 10]
+// CHECK: graph.scatter {{.*}} axes [1] kind "sum" : i64[2, 10]
 // CHECK: graph.reduce {{.*}} kind "sum" axes [0] : i64[1, 10]
-// CHECK: graph.slice %ones start [99999] step [1] : i64[1]
+// CHECK: graph.slice %ones start [100000] step [1] : i64[1]
 // CHECK: graph.scatter {{.*}} axes [0] kind "sum" : i64[10]
 // CHECK: graph.scatter %sums, %weights, %at
 
