@@ -17,6 +17,7 @@ from opc.passes.cpu.join_reductions import JoinReductions
 from opc.passes.cpu.matmul.chain import ChainMatmuls
 from opc.passes.cpu.matmul.tile import TileMatmuls
 from opc.passes.cpu.narrow_indices import NarrowIndices
+from opc.passes.cpu.narrow_loads import NarrowLoads
 from opc.passes.cpu.pair_rows import PairRows
 from opc.passes.cpu.plan_polls import PlanPolls
 from opc.passes.cpu.schedule import Schedule
@@ -126,6 +127,8 @@ def passes(
     yield from (ShareBuffers(), PlaceLoops(target), Promote(target))
     if not is_gpu:  # Once loops are placed, since it fills its tables ahead of them.
         yield ScheduleFourier(target)
+        # Before coalescing, which joins the loop over an element's pieces to the one around it.
+        yield NarrowLoads()
     yield Coalesce()
     yield from _for_gpu(target) if is_gpu else _for_cpu(target)
     # After scheduling, on which it depends whether a result may overwrite an argument.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,17 +16,13 @@ from opc.dialects.batch import Batch, Batched
 from opc.dialects.builder import Value
 from opc.dialects.elementwise import convert
 from opc.dialects.expr import ONE, ZERO, Condition, Expr, equal
-from opc.dialects.gufunc import Delegating, call_routine
 from opc.dialects.nn.base import NamedOp, same
-from opc.runtime.routines import memory
 from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import BOOL, U8, DType
 
-_MANY_BYTES = 1 << 15
-
 
 @irdl_op_definition
-class ReinterpretOp(NamedOp, Delegating):
+class ReinterpretOp(NamedOp):
     """The last axis keeps its bytes, and so changes its length if the dtypes differ in size."""
 
     name = "graph.reinterpret"
@@ -78,16 +74,6 @@ class ReinterpretOp(NamedOp, Delegating):
         pairs = _as_real(x, dtype.real, 2 * shape[-1]).reshape((*shape, Expr.of(2)))
         return pairs.narrow(x.rank, ZERO, ONE).complex(pairs.narrow(x.rank, ONE, ONE))
 
-    def delegated(
-        self, operands: Sequence[Value], likely: Callable[[Expr], int]
-    ) -> Sequence[Value] | None:
-        """Many elements are copied faster than they are cut into bytes."""
-        old, new = self.inputs[0].dtype, self.array.dtype
-        is_cut = new.size == 1 < old.size and not self.hides_bits
-        if not is_cut or likely(self.array.size) < _MANY_BYTES:
-            return None
-        return call_routine(memory.reinterpret, operands, self.arrays)
-
     def gradients(self, at: Backward) -> Gradients:
         """Only a complex number and its parts are functions of one another."""
         is_smooth = self.inputs[0].dtype.real is self.array.dtype.real
@@ -115,7 +101,10 @@ def _unsigned(dtype: DType) -> DType:
 
 def _split(x: Value, narrow: DType) -> Value:
     """Each element's pieces, along a new last axis."""
-    shifts = x.builder.iota(Expr.of(x.dtype.size // narrow.size)) * (8 * narrow.size)
+    bits, count = x.builder.iota(Expr.of(8 * x.dtype.size)), x.dtype.size // narrow.size
+    shifts = bits.slice([ZERO], [8 * narrow.size], (Expr.of(count),))
+    # Cast at full size, they stay an expression of the index, which `narrow-loads` can read.
+    shifts = shifts.broadcast((*x.shape, *shifts.shape))
     return (
         x.reshape((*x.shape, ONE)).apply("bitwise_right_shift", shifts.cast(x.dtype)).cast(narrow)
     )

@@ -170,7 +170,8 @@ class AccessOp(Op, ABC):
 class LoadOp(AccessOp):
     """Where `mask` does not hold, it gives 0 and touches nothing.
 
-    `prefetch` asks for the cache line that many bytes further on.
+    `prefetch` asks for the cache line that many bytes further on. A `narrow` one reads only some
+    bytes of an element, as the dtype of its result.
     """
 
     name = "kernel.load"
@@ -178,6 +179,11 @@ class LoadOp(AccessOp):
     result = result_def(ArrayType)
     mask = opt_prop_def(Conditions)
     prefetch = opt_prop_def(Size)
+    narrow = opt_prop_def(Flag)
+
+    @property
+    def element(self) -> Array:
+        return array_of(self.result) if self.narrow else super().element
 
     def verify_(self) -> None:
         if array_of(self.result) != self.element:

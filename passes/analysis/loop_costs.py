@@ -164,7 +164,8 @@ class NestAnalysis:
         found = [
             (rows, load)
             for load in self.varying(axis)
-            if isinstance(load, LoadOp) and not load.mask and not self.is_contiguous(load, axis)
+            if isinstance(load, LoadOp) and not (load.mask or load.narrow)
+            if not self.is_contiguous(load, axis)
             for rows in self.extents
             if self.stride(load, rows) == load.element.dtype.size <= _WIDEST
             and self.stride(load, axis) is not None

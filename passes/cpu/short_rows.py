@@ -106,7 +106,7 @@ def short_rows(root: LoopOp, axis: str, spanned: Mapping[str, Expr]) -> Iterator
 
 
 def _is_plain(op: AccessOp) -> bool:
-    is_sure = isinstance(op, StoreOp) or (isinstance(op, LoadOp) and not op.mask)
+    is_sure = isinstance(op, StoreOp) or (isinstance(op, LoadOp) and not (op.mask or op.narrow))
     return is_sure and op.element.dtype.fits_lane and not is_scratch(op.buffer)
 
 

@@ -36,6 +36,14 @@ def test_reads_and_writes_compile_at_any_size():
     )
 
 
+def test_pieces_are_read_in_any_order():
+    lines = """
+        x.view("u1") ^ 1, x.view("i2").T + 1, x.view("u1")[:, ::-3] + 1, x.view("u1")[:, 5] + 1
+        x.view("u1").reshape(-1, 6).sum(1), np.pad(x.view("i1"), 1), x.view("u2")[:, i]
+    """
+    assert_compiled(lines, {"x": normal(24, 33), "i": np.array([65, 0, -3])})
+
+
 def test_a_large_array_gives_its_bytes_under_vmap_too():
     def function(x):
         return x.view(np.uint8) ^ 1
