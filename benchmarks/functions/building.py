@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from operator import setitem
 from typing import Any
 
 import numpy as np
@@ -62,7 +63,9 @@ CASES = {
     "dstack": Case(lambda a, b: np.dstack([a, b, a]), _floats((256, 256), (256, 256))),
     "r_": Case(lambda a, b: np.r_[a, 0, b], _PAIR),
     "c_": Case(lambda a, b: np.c_[a, b], _PAIR),
-    "ediff1d": Case(lambda v: np.ediff1d(v, to_begin=0.0), _VECTOR),
+    "flat": Case(lambda x: x.flat[::3], _IMAGE),
+    "assign_flat": Case(_updating(lambda x: setitem(x.flat, np.s_[::3], 0)), _IMAGE),
+    "array_equiv": Case(lambda x: np.array_equiv(x, x[0]), _IMAGE),
     "mgrid": Case(lambda x: np.mgrid[: x.shape[0], : x.shape[1]], _IMAGE),
     "ogrid": Case(lambda x: np.hypot(*np.ogrid[x[0] : 1 : 512j, -1:1:512j]), _floats(1)),
     "indices": Case(lambda x: np.indices(x.shape), _IMAGE),

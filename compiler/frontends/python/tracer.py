@@ -37,7 +37,7 @@ from opc.runtime.types import byte_order, dtypes
 _MAKE_ARRAYS: tuple[Callable[..., Any], ...] = (
     *(np.array, np.copy, np.where, np.select, np.full, np.full_like),
     *(np.zeros, np.zeros_like, np.ones, np.ones_like, np.empty, np.empty_like),
-    np.cov,
+    *(np.cov, np.cross, np.block, np.pad, np.resize),
 )
 """The NumPy functions that give a 0-d array where the others give a scalar."""
 
@@ -87,7 +87,8 @@ def record_view(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
     """Like `record`, where NumPy's result would share memory with the argument."""
     trace, result = _call(function, args, kwargs)
     given = [*args, *kwargs.values()]
-    is_ravel, is_paired = function is VIEWS[np.ravel], function.__name__ == "broadcast_arrays"
+    is_ravel = function is VIEWS[np.ravel]
+    is_paired = function.__name__ in ("broadcast_arrays", "ix_")
 
     def wrap(path: tree.Path, x: Any) -> Any:
         source = given[int(str(path[0])) if is_paired else 0]

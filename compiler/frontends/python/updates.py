@@ -155,8 +155,8 @@ def at(ufunc: np.ufunc, function: Callable[..., Any], x: Any, key: Any, *others:
 
 def _term(old: Value, given: Operand) -> Value | None:
     """What a scatter is to add, unless each sum must be converted."""
-    if old.dtype.is_integer and isinstance(given, Value) and given.dtype.is_integer:
-        return given.promote(old.dtype)  # Integers of any width and sign wrap around alike.
+    if old.dtype.is_integer and (whole := array(given)).dtype.is_integer:
+        return whole.promote(old.dtype)  # Integers of any width and sign wrap around alike.
     common = operands.result_type([old, given])
     if old.dtype is BOOL or not operands.keeps_kind(common, old.dtype):
         return None

@@ -16,6 +16,7 @@ from opc.compiler.frontends.python.interpreter import (
     lifting,
     natives,
 )
+from opc.compiler.frontends.python.interpreter.flat import FlatIterator
 from opc.compiler.frontends.python.interpreter.purity import Purity
 from opc.compiler.frontends.python.interpreter.values import has_type, session, type_of
 from opc.compiler.frontends.python.scalars import Symbolic
@@ -51,6 +52,8 @@ def attribute(value: Any, name: str) -> Any:
         return types.MethodType(found, value) if callable(found) else getattr(value, name)
     if name == "flags" and type(value) is Tracer:
         return array_objects.flags(value)
+    if name == "flat" and type(value) is Tracer:
+        return FlatIterator(value)
     if name in _CONVERSIONS or (callable(getattr(kind, name)) and hasattr(type(value), name)):
         return types.MethodType(Method(name), value)
     return getattr(value, name)

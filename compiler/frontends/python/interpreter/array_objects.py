@@ -8,7 +8,7 @@ import numpy as np
 
 from opc.compiler.frontends.python import reinterpreting
 from opc.compiler.frontends.python.interpreter import effects, lifting
-from opc.compiler.frontends.python.interpreter.values import Proxy, resolved, session
+from opc.compiler.frontends.python.interpreter.values import Facet, Proxy, resolved, session
 from opc.compiler.frontends.python.memory import Place
 from opc.compiler.frontends.python.tracer import Tracer
 from opc.dialects.builder import Value
@@ -22,11 +22,10 @@ def flags(array: Tracer) -> _Flags:
     return _Flags(array)
 
 
-class _Flags:
+class _Flags(Facet):
     """It has only the one that libraries ask about before they update an array."""
 
-    def __init__(self, array: Tracer) -> None:
-        vars(self)["_array"] = array
+    _NAME = "flags"
 
     @property
     def writeable(self) -> bool:
@@ -46,7 +45,7 @@ class _Flags:
     def _refuse(self, *_: Any) -> NoReturn:
         raise TraceError("of an array's .flags, only reading .writeable traces")
 
-    __getitem__ = __setitem__ = __setattr__ = __repr__ = _refuse
+    __getitem__ = __setitem__ = __setattr__ = __repr__ = __eq__ = _refuse
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

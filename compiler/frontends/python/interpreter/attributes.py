@@ -22,6 +22,7 @@ from opc.compiler.frontends.python.interpreter import (
     purity,
 )
 from opc.compiler.frontends.python.interpreter.containers import Dict, entries, written_entries
+from opc.compiler.frontends.python.interpreter.flat import FlatIterator
 from opc.compiler.frontends.python.interpreter.heap import adopt
 from opc.compiler.frontends.python.interpreter.values import (
     MISSING,
@@ -35,6 +36,7 @@ from opc.compiler.frontends.python.interpreter.values import (
     is_instance,
     is_opcs,
     is_routine,
+    leaves,
     resolved,
     session,
     type_of,
@@ -347,6 +349,8 @@ def put_plainly(value: Any, name: str, *item: Any) -> None:
     is_field = not _is_data_descriptor(peeked) or type(peeked) is types.MemberDescriptorType
     if type(value) is Tracer and name == "shape" and item:
         array_objects.assign_shape(value, *item)
+    elif item and name == "flat" and type_of(value) is np.ndarray and _is_traced(value, *item):
+        FlatIterator(value)[...] = item[0]
     elif item and _is_part(real, name):
         call(operator.setitem, get(value, name), ..., *item)
     elif has_type(value, TRACED):
@@ -381,6 +385,10 @@ def put_plainly(value: Any, name: str, *item: Any) -> None:
 
 
 _PLAIN_WRITERS = object, type, types.SimpleNamespace, types.ModuleType, BaseException, partial
+
+
+def _is_traced(*values: Any) -> bool:
+    return any(has_type(x, TRACED) for x in leaves(values))
 
 
 def _is_part(array: Any, name: str) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 
 from opc.compiler.frontends.python import computed, operands
 from opc.compiler.frontends.python.interpreter import array_methods, arrays, lifting, tables
+from opc.compiler.frontends.python.interpreter.flat import FlatIterator
 from opc.compiler.frontends.python.interpreter.heap import pin
 from opc.compiler.frontends.python.interpreter.values import (
     TRACED,
@@ -202,6 +203,9 @@ def over(value: Any) -> Indexed | None:
     if type(value) is Tracer and value.ndim:
         array_methods.refuse_pair(value)
         return _by_index(value, value.place.latest.shape[0])
+    if type(value) is FlatIterator:
+        value._start_loop()
+        return _by_index(value, _length_of(value))
     if type(value) is Proxy and arrays.is_any_array(held := example(value)) and len(held.shape):
         return _by_index(value, _length_of(value))
     return None

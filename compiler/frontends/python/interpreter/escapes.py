@@ -21,6 +21,7 @@ from opc.compiler.frontends.python.interpreter.values import (
     PLAIN,
     TRACED,
     Choice,
+    Facet,
     Late,
     Proxy,
     cell_value,
@@ -53,6 +54,8 @@ def operand_of(value: Any, *, escapes: bool = True) -> Any:
         return s.recorder.call(_chosen, operand_of(ComputedInt(value.selector)), *options)
     if has_type(value, TracedArray):
         return s.results.of_tracer(value)
+    if has_type(value, Facet):
+        return s.recorder.call(getattr, operand_of(value._array, escapes=escapes), value._NAME)
     if has_type(value, Symbolic):
         with s.early():
             return s.parameters.number(value)

@@ -34,6 +34,7 @@ from opc.compiler.frontends.python.interpreter.values import (
     MISSING,
     TRACED,
     Choice,
+    Facet,
     Late,
     Proxy,
     call,
@@ -133,6 +134,8 @@ def _isinstance(value: Any, kinds: Any) -> Any:
     if type(value) is Late:
         return _on_host(isinstance, value, kinds)
     kinds = _real_classes(kinds)
+    if has_type(value, Facet):
+        return issubclass(type_of(value), kinds)
     if not has_type(value, TRACED):
         return isinstance(example(value), kinds)
     kind = type_of(value)

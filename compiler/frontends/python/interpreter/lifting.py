@@ -16,6 +16,7 @@ from opc.compiler.frontends.python.interpreter.values import (
     ATOMS,
     PLAIN,
     TRACED,
+    Facet,
     Late,
     Proxy,
     call,
@@ -52,6 +53,8 @@ def lift(value: Any, *, is_operand: bool = False) -> Any:
         return value
     if type(value) is Late:
         raise value.refuse()
+    if has_type(value, Facet):
+        return lift(value._as_operand())
     if type(value) is not Proxy:
         is_operand = is_operand and type(value) is not slice
         return rebuilt(value, lambda x: lift(x, is_operand=is_operand))

@@ -32,6 +32,7 @@ from opc.compiler.frontends.python.interpreter import (
 from opc.compiler.frontends.python.interpreter.attributes import special
 from opc.compiler.frontends.python.interpreter.containers import is_container
 from opc.compiler.frontends.python.interpreter.escapes import operand_of
+from opc.compiler.frontends.python.interpreter.flat import FlatIterator
 from opc.compiler.frontends.python.interpreter.heap import pin
 from opc.compiler.frontends.python.interpreter.purity import CONTAINERS, Purity
 from opc.compiler.frontends.python.interpreter.values import (
@@ -247,6 +248,8 @@ def length(value: Any) -> Any:
         return call(method)
     if is_container(value):
         return containers.method(purity.native_base(type(value.example)).__len__, value, (), {})
+    if type(value) is FlatIterator:
+        return call(getattr, value.base, "size")
     if type(value) is Tracer:
         return value.shape[0] if value.ndim else lifting.traced(len, [value], {})
     if lifting.converts_to_array(value) and not hasattr(value.example, "__len__"):

@@ -30,7 +30,10 @@ def apply_along_axis(
     return found.transpose([*range(start), *range(others, found.ndim), *range(start, others)])
 
 
-def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0, dtype: Any = None) -> Any:
+def reduceat(
+    ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0, dtype: Any = None, out: Any = None
+) -> Any:
+    out = out[0] if isinstance(out, tuple) else out
     rows, starts = np.moveaxis(array, axis, 0), np.asarray(indices)
     if starts.ndim != 1 or (starts.dtype.kind not in "iu" and starts.shape[0]):
         raise ValueError("reduceat takes a vector of integers as its indices")
@@ -38,11 +41,19 @@ def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0, dtype: An
     if np.any((starts < 0) | (starts >= rows.shape[0])):
         raise IndexError("reduceat: an index is out of range")
     stops = np.maximum(np.append(starts[1:], rows.shape[0]), starts + 1)
+    if out is not None and dtype is None:
+        dtype = np.result_type(rows, out)
     kind = ufunc.reduce(np.zeros(1, rows.dtype), dtype=dtype).dtype
     found = np.zeros_like(rows, kind, shape=(starts.shape[0], *rows.shape[1:]))
     for k in range(starts.shape[0]):
         found[k] = ufunc.reduce(rows[starts[k] : stops[k]], dtype=dtype)
-    return np.moveaxis(found, 0, axis)
+    found = np.moveaxis(found, 0, axis)
+    if out is None:
+        return found
+    if out.shape != found.shape:
+        raise ValueError("reduceat: out must have the shape of the result")
+    out[...] = found
+    return out
 
 
 def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
@@ -55,7 +66,10 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
         raise ValueError("piecewise needs a function for each condition, and at most one more")
     found = np.zeros_like(x)
     for mask, piece in zip(masks, funclist, strict=True):
-        found[mask] = piece(x[mask], *args, **kw) if callable(piece) else piece
+        if not callable(piece):
+            found[mask] = piece
+        elif np.any(mask):
+            found[mask] = piece(x[mask], *args, **kw)
     return found
 
 
@@ -64,6 +78,14 @@ def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
     if a.dtype.kind in "fc" and not np.isfinite(a).all():
         raise ValueError("array must not contain infs or NaNs")
     return a
+
+
+def array_equiv(a1: Any, a2: Any) -> bool:
+    a, b = np.asarray(a1), np.asarray(a2)
+    for m, n in zip(a.shape[::-1], b.shape[::-1], strict=False):
+        if m != n and m != 1 and n != 1:
+            return False
+    return bool(np.all(a == b))
 
 
 def tril_indices_from(arr: Any, k: int = 0) -> Any:
@@ -84,6 +106,7 @@ def diag_indices_from(arr: Any) -> Any:
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.apply_along_axis: apply_along_axis,
+    np.array_equiv: array_equiv,
     np.asarray_chkfinite: asarray_chkfinite,
     np.ufunc.reduceat: reduceat,
     np.piecewise: piecewise,

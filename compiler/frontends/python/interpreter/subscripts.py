@@ -25,6 +25,7 @@ from opc.compiler.frontends.python.interpreter import (
 )
 from opc.compiler.frontends.python.interpreter.attributes import special
 from opc.compiler.frontends.python.interpreter.containers import is_container, key_of
+from opc.compiler.frontends.python.interpreter.flat import FlatIterator
 from opc.compiler.frontends.python.interpreter.heap import pin
 from opc.compiler.frontends.python.interpreter.operators import (
     Function,
@@ -78,6 +79,8 @@ def item(function: Function, value: Any, key: Any, *new: Any) -> Any:
         return containers.method(getattr(base, name), value, (key, *new), {})
     if id(example(value)) in numpy_calls.SUBSCRIPTED and function is operator.getitem:
         return numpy_calls.subscript(value, key)
+    if type(example(value)) is np.flatiter and any(has_type(x, TRACED) for x in leaves(key, new)):
+        value = FlatIterator(call(getattr, value, "base"))
     if lifting.converts_to_array(value) and not hasattr(value.example, name):
         value = lifting.as_array(value)
     if has_type(value, dict):
@@ -187,6 +190,8 @@ def iterate(value: Any, *sentinel: Any) -> Any:
     if has_type(value, TracedArray):
         array_methods.refuse_pair(value)
         return lifting.traced(iter, [value], {})
+    if type(value) is FlatIterator and session().makes_escaping():
+        return natives.run(iter, [value], {}, Purity.LIBRARY)
     if type(value) is not Proxy:
         return iter(value)
     real = value.example
@@ -222,6 +227,8 @@ def _by_index(value: Proxy) -> Iterator[Any]:
 
 
 def advance(iterator: Any, default: Any = MISSING) -> Any:
+    if type(iterator) is FlatIterator:
+        iterator._refuse()
     try:
         if (method := special(iterator, "__next__")) is not None:
             return call(method)

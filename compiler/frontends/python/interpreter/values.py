@@ -21,7 +21,7 @@ import math
 import operator
 import types
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeGuard
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, TypeGuard
 
 import numpy as np
 
@@ -34,7 +34,7 @@ from opc.compiler.frontends.python.scopes import Source, tick
 from opc.compiler.frontends.python.tracer import Tracer
 from opc.dialects.builder import Value
 from opc.runtime import tree
-from opc.runtime.errors import TraceError
+from opc.runtime.errors import DTypeError, TraceError
 
 if TYPE_CHECKING:
     from opc.compiler.frontends.python.interpreter.overlap import Buffer
@@ -235,6 +235,20 @@ class Memory:
         """If it comes from outside."""
 
 
+class Facet:
+    """An attribute of an array that is an object in its own right, and refers to the array."""
+
+    _NAME: ClassVar[str]
+    _array: Any
+
+    def __init__(self, array: Any) -> None:
+        vars(self)["_array"] = array
+
+    def _as_operand(self) -> Any:
+        """What NumPy's functions make of it."""
+        raise DTypeError(f"expected an array or a number, not an array's .{self._NAME}")
+
+
 class View(NamedTuple):
     again: Callable[[], Any]
     """Repeats the call that made it."""
@@ -347,6 +361,8 @@ def type_of(value: Any) -> type:
         value.refuse()
     if type(value) is Collected:
         return list
+    if has_type(value, Facet):
+        return type(getattr(np.empty(0), value._NAME))
     if has_type(value, TRACED):
         return value.__class__ if has_type(value, Symbolic) else np.ndarray
     if type(value) is Late:
@@ -394,6 +410,8 @@ def parts(value: Any) -> Iterable[Any] | None:
         return [*value, *value.values()]
     if issubclass(kind, tuple | list | set | frozenset | collections.deque):
         return value  # type: ignore[no-any-return]
+    if issubclass(kind, Facet):
+        return [value._array]
     if kind is slice:
         return value.start, value.stop, value.step
     if kind is types.MethodType:

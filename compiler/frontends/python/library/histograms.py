@@ -25,10 +25,20 @@ def _real(x: Any, operation: str) -> Value:
     return value.cast(U8) if value.dtype is BOOL else value.rounded()
 
 
-def _any_step(edges: Value, relation: str) -> Value:
-    """Whether any edge compares so with the next."""
+def _steps(edges: Value, relation: str) -> Value:
+    """Whether each edge compares so with the next."""
     length = trace().facts.maximum(edges.shape[0] - 1, 0)
-    return reductions.any_(apply(relation, *(edges.narrow(0, k, length) for k in (ZERO, ONE))))
+    return apply(relation, *(edges.narrow(0, k, length) for k in (ZERO, ONE)))
+
+
+def _any_step(edges: Value, relation: str) -> Value:
+    return reductions.any_(_steps(edges, relation))
+
+
+def _first_step(edges: Value, relation: str) -> Value:
+    """The index of the first that is so, or else a larger one."""
+    found, none = _steps(edges, relation), I64.limits[1]
+    return reductions.reduce("min", found.where(found.coordinates(0), none), initial=none)
 
 
 def _narrowed(indices: Value, count: Expr) -> Value:
@@ -63,13 +73,19 @@ class _Spacing:
     first: Value
     last: Value
     count: Expr
+    precision: DType
     dtype: DType
 
     def edge(self, number: Value) -> Value:
         number, count = number.promote(self.first.dtype), self.first.builder.size(self.count)
-        count = count.cast(number.dtype)
-        inner = number * ((self.last - self.first) / count) + self.first
+        count, rounded = count.cast(number.dtype), self._rounded
+        step = rounded(rounded(self.last - self.first) / rounded(count))
+        inner = rounded(rounded(rounded(number) * step) + self.first)
         return number.apply("equal", count).where(self.last, inner).promote(self.dtype)
+
+    def _rounded(self, x: Value) -> Value:
+        """Between 16-bit ends, NumPy rounds each step, which moves values to other bins."""
+        return x.promote(self.precision).promote(x.dtype)
 
     def edges(self) -> Value:
         return self.edge(self.first.builder.iota(self.count + 1))
@@ -135,7 +151,7 @@ def _spacing(
         raise ShapeError(problem)
     is_point = first.apply("equal", last)
     first, last = is_point.where(first - 0.5, first), is_point.where(last + 0.5, last)
-    return _Spacing(first, last, count, dtype or own)
+    return _Spacing(first, last, count, own, dtype or own)
 
 
 def _equal_bins(x: Value, bins: Any, given: Any) -> _Bins:
@@ -279,9 +295,10 @@ def histogram2d(
 def digitize(x: Any, bins: Any, right: Any = False) -> Value:
     if (edges := _real(bins, "digitize")).rank != 1:
         raise ShapeError(f"digitize: bins must be a vector, not {trace().show(edges.shape)}")
-    falls = _any_step(edges, "greater")
-    problem = "digitize: bins must increase or decrease monotonically"
-    computed.refuse(falls & _any_step(edges, "less"), ShapeError, problem)
+    # As in NumPy, the first step decides, and one to or from a NaN falls.
+    falls = _first_step(edges, "not_equal").apply("less", _first_step(edges, "less"))
+    turns = falls.where(_any_step(edges, "less"), _any_step(edges, "greater"))
+    computed.refuse(turns, ShapeError, "digitize: bins must increase or decrease monotonically")
     rising, count = falls.where(edges.flip(0), edges), edges.builder.size(edges.shape[0])
 
     def bin_of(values: Value) -> Value:

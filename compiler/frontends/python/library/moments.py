@@ -19,7 +19,7 @@ from opc.compiler.frontends.python import (
 )
 from opc.compiler.frontends.python.arithmetic import apply
 from opc.compiler.frontends.python.numpy_reductions import refuse_out
-from opc.compiler.frontends.python.operands import array, trace
+from opc.compiler.frontends.python.operands import TracedArray, array, trace
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, ZERO, Shape, equal, product
 from opc.runtime.errors import DivisionError, DTypeError, ShapeError
@@ -121,6 +121,15 @@ def _observation_weights(given: Any, name: str, x: Value) -> Value | None:
     return weights
 
 
+def _lost_degrees(ddof: Any) -> Value:
+    lost, problem = array(ddof).promote(F64), "cov: ddof must be a whole number"
+    if not isinstance(ddof, TracedArray):
+        computed.require(isinstance(ddof, int) or bool(ddof == int(ddof)), ShapeError, problem)
+    elif ddof.dtype.kind == "f":
+        computed.require(lost.apply("equal", lost.apply("round")), ShapeError, problem)
+    return lost
+
+
 def cov(
     m: Any,
     y: Any = None,
@@ -135,9 +144,7 @@ def cov(
     parts = _variables(m, y, rowvar, dtype)
     if parts[0].shape[0] == 0:  # NumPy then gives float64, whatever the dtype.
         return trace().builder.full(0, F64, (ZERO, ZERO))
-    if isinstance(ddof, float) and ddof != int(ddof):
-        raise ShapeError(f"cov: ddof must be a whole number, not {ddof}")
-    lost = operands.as_dtype(operands.operand((0 if bias else 1) if ddof is None else ddof), F64)
+    lost = _lost_degrees((0 if bias else 1) if ddof is None else ddof)
     counts = _observation_weights(fweights, "fweights", parts[0])
     trust = _observation_weights(aweights, "aweights", parts[0])
     weights = counts * trust if counts and trust else counts or trust

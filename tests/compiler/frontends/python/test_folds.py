@@ -53,6 +53,8 @@ def test_options_empty_axes_and_nan():
         np.bitwise_and.reduce(i[:0]), np.bitwise_or.reduce(i, None), np.bitwise_xor.accumulate(i)
         np.add.reduceat(i, [0, 2, 1], 1), np.maximum.reduceat(x.T, i[1]), np.add.reduceat(i > 1, [])
         np.subtract.reduceat(x[2], np.arange(0, 300, 7)), np.add.reduceat(i, i[0, :1], dtype="f4")
+        y = np.zeros((2, 2)); np.add.reduceat(i[:2], [0, 2], 1, out=y); y
+        y = i.astype("u1"); np.add.at(y, [0, 0], -7); y
         y = np.zeros(2); np.subtract.reduce(i, 1, out=y); y
         y = i.copy(); np.add.at(y, [0, 0], 0.75); np.negative.at(y, ([1, 1, 0], [2, 2, 0])); y
         y = np.zeros(3); np.add.at(y, i[0] - 1, 2); np.minimum.at(z := np.ones(2), i % 2, -i); y, z

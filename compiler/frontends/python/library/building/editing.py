@@ -51,6 +51,14 @@ def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
     a.place.write(old.reshape((size,)).scatter("set", new, {0: at}).reshape(old.shape), name)
 
 
+def assign_flat(a: Any, key: Any, values: Any) -> None:
+    """`a.flat[key] = values`, which repeats the values and does not broadcast them."""
+    at = indexing.getitem(trace().builder.iota(product(array(a).shape)), key)
+    if not at.rank and product(array(values).shape) != 1:
+        raise ShapeError("one element of .flat takes one number")
+    put(a, at, values)
+
+
 def putmask(a: Any, /, mask: Any, values: Any) -> None:
     name = "np.putmask"
     old, chosen = updates.place_of(a, name).read(), array(mask).promote(BOOL)
@@ -181,7 +189,7 @@ def _skipping(places: Value, length: Expr) -> Value:
     count = trace().length_from(left, length)
     gaps = builder.full(0, I32, (length + 1,))
     gaps = gaps.scatter("sum", is_first.cast(I32), {0: at - is_first.scan("sum", 0) + 1})
-    return builder.iota(count) + gaps.narrow(0, ZERO, count).cast(I64).scan("sum", 0)
+    return builder.iota(count) + gaps.narrow(0, ZERO, count).scan("sum", 0).cast(I64)
 
 
 def _indices(places: Value, operation: str) -> Value:

@@ -8,12 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import arithmetic, creation, manipulation, masks, operands
+from opc.compiler.frontends.python import (
+    arithmetic,
+    computed,
+    creation,
+    manipulation,
+    masks,
+    operands,
+)
 from opc.compiler.frontends.python.operands import array, as_dtype, operand, trace
 from opc.compiler.frontends.python.scalars import plain
 from opc.dialects.builder import Value, with_size
-from opc.dialects.expr import ONE, Expr, Shape, product
-from opc.runtime.errors import DTypeError, ShapeError
+from opc.dialects.expr import ONE, Expr, Shape, at_least, product
+from opc.runtime.errors import DivisionError, DTypeError, ShapeError
 from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import BOOL, F64, I64, DType
 
@@ -37,17 +44,28 @@ def spaced(item: slice) -> Value:
     return creation.linspace(start, stop, count)[0]
 
 
-def _line(item: slice, dtype: DType) -> Value:
+def _steps(start: Any, stop: Any, step: Any, dtype: DType) -> Expr:
+    """It is below 0 if the stop lies behind the start."""
+    if (step := plain(step)) == 0:
+        raise DivisionError("a grid's step cannot be 0")
+    if dtype.is_integer:
+        bounds = (operands.expr(x, "a bound of a grid") for x in (start, stop, step))
+        return computed.range_length(*bounds)
+    return Expr.of(math.ceil((plain(stop) - plain(start)) / step))
+
+
+def _line(item: slice, dtype: DType, *, may_reverse: bool = True) -> Value:
     """Those along one axis of a grid, which round otherwise than `arange`'s and `linspace`'s."""
     start, stop, step = _parts(item)
     if (count := _points(step)) is not None:
         length = Expr.of(count)
         span = arithmetic.apply("subtract", stop, start)
         step = 1 if count == 1 else arithmetic.apply("divide", span, float(count - 1))
-    elif dtype.is_integer:
-        return creation.arange(start, stop, step).promote(dtype)
     else:
-        length = Expr.of(max(math.ceil((plain(stop) - plain(start)) / plain(step)), 0))
+        length = _steps(start, stop, step, dtype)
+        if not may_reverse:
+            trace().require(at_least(length, 0), "mgrid", "a stop lies behind its start")
+        length = trace().facts.maximum(length, 0)
     first, by = (as_dtype(operand(x), dtype) for x in (start, step))
     return trace().builder.iota(length).cast(dtype) * by + first
 
@@ -61,7 +79,7 @@ def grid(key: Any, *, sparse: bool) -> Value | tuple[Value, ...]:
         return _line(key, operands.result_type([operand(start), operand(stop), 0.0]))
     numbers = [x for item in key for x in _parts(item)]
     dtype = operands.result_type(0.0 if _points(x) is not None else operand(x) for x in numbers)
-    lines = creation.meshgrid([_line(item, dtype) for item in key], "ij", sparse)
+    lines = creation.meshgrid([_line(x, dtype, may_reverse=sparse) for x in key], "ij", sparse)
     return lines if sparse else manipulation.stack(lines)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import indexing, manipulation, operands, selection
+from opc.compiler.frontends.python import indexing, manipulation, operands
 from opc.compiler.frontends.python.library.building.grids import spaced
 from opc.compiler.frontends.python.library.building.rearranging import atleast_3d
 from opc.compiler.frontends.python.operands import array, as_dtype, operand
@@ -73,22 +73,8 @@ def _directive(text: str, defaults: tuple[int, ...]) -> tuple[int, ...]:
     return given + defaults[len(given) :]
 
 
-def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Value:
-    line = manipulation.reshape(ary, -1)
-    if line.dtype.kind == "b":
-        raise DTypeError("ediff1d is not defined for bool; use np.diff")
-    head, tail = (
-        []
-        if x is None
-        else [operands.same_kind("ediff1d", manipulation.reshape(x, -1), line.dtype)]
-        for x in (to_begin, to_end)
-    )
-    return manipulation.concat([*head, selection.diff(line), *tail])
-
-
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.block: block,
-    np.ediff1d: ediff1d,
     np.dstack: lambda tup: manipulation.concat(
         list(map(atleast_3d, manipulation.pieces(tup, "dstack"))), 2
     ),

@@ -91,6 +91,11 @@ def test_grids_have_numpys_bits():
         np.mgrid[0:3, -2:5:2] + x, np.mgrid[0:1:0.3, 1:2:4j] + x, np.mgrid[:4] + x
         np.mgrid[-1:1:7j] + x, np.mgrid[x:1:3j, :2], np.mgrid[3:3, :1:1j] + x
         np.ogrid[x:1:3j, 5:0:-2]
+        np.mgrid[3:1, :2] + x
+        np.mgrid[3:1:0.5, :2] + x
+        np.ogrid[3:1, x:1:2j][0], np.mgrid[3:2:5, 9:-2:-3] + x
+        np.piecewise(i, [i > 9], [lambda t: t - t.max(), 1])
+        tuple(np.asarray(np.array_equiv(i, y)) for y in (i[None], i[:2], i[:1], i[:, None] * 0 + i))
         np.ravel_multi_index((i, i[:, None]), (3, 4))
         np.ravel_multi_index((i, 1), (3, 4), order="F")
         np.ravel_multi_index(np.stack([i - 1, i + 3]), (3, 4), ("wrap", "clip"))

@@ -15,6 +15,7 @@ from support import EXACT_DTYPES, assert_same, normal
 from support.arrays import relaid
 from support.differences import assert_gradients
 from support.expressions import Expressions, whole_numbers
+from support.lines import assert_evaluated
 
 NANS = """
     np.nansum(x, 0), np.nansum(x, where=x > 0, initial=3), np.nanprod(x[:2], 0, keepdims=True)
@@ -55,6 +56,7 @@ BINS = """
     np.histogram2d(v, w, 3), np.histogram2d(x[1], v, (2, [0, 1, 3]), [(0, 2), None], True, w)
     np.histogram2d(v, w, np.arange(4)), np.histogramdd(x.T, 2, [(0, 2)] * 4), np.histogramdd(v)
     np.digitize(x, [0, 1, 1, 2]), np.digitize(x, [2, 0.5, 0], True), np.digitize(v[0], v[:0])
+    np.digitize(x, [np.nan, np.nan]), np.digitize(x, [0, np.nan]), np.digitize(x, [0, 1, np.nan])
     np.digitize(np.tile(v, (200, 1)), w.cumsum() - 3)
     np.interp(x, w.cumsum() - 3, v), np.interp(x, [1], [5], -1, 7), np.interp(v[0], [0, 3], v[:2])
     np.interp(np.tile(x, 30), [-0.5, 0, 1.5], x[1, :3]), np.interp(x, [5, 1, -3], v[:3], period=-3)
@@ -260,6 +262,8 @@ def test_gradients_agree_with_differences():
         ("np.cov(x[None])", ValueError, "a vector or a matrix"),
         ("np.cov(x, fweights=w / 2)", TypeError, "whole numbers"),
         ("np.cov(x, aweights=-w)", ValueError, "cannot be negative"),
+        ("np.cov(x, ddof=w[0] * 0 + 0.5)", ValueError, "whole number"),
+        ("np.digitize(v, [np.nan, 1, 2])", ValueError, "monotonically"),
         ("np.histogram(x)", ValueError, "must be finite"),
         ("np.histogram(v, 3, (2, 1))", ValueError, "lower end first"),
         ("np.histogram(v, 0)", ValueError, "at least one bin"),
@@ -284,3 +288,22 @@ def test_a_mistake_raises_numpys_kind_of_error(line, error, message):
     with pytest.raises(error, match=message) as caught:
         evaluated(line, arguments(np.float64))
     assert isinstance(caught.value, opc.Error)
+
+
+def test_the_edges_between_16_bit_ends_round_as_numpys_do():
+    assert_evaluated("c, edges = np.histogram(x, 37); c, edges", x=normal(3000).astype("f2"))
+
+
+@pytest.mark.parametrize("is_fixed", [True, pytest.param(False, marks=pytest.mark.full)])
+def test_many_values_find_their_places_among_edges_of_any_length(is_fixed):
+    def places(x, tables):
+        return [np.searchsorted(t, x, ("left", "right")[k % 2]) for k, t in enumerate(tables)]
+
+    x = np.r_[np.round(normal(4096) * 99).astype(float), np.nan, np.inf, -np.inf]
+    tables = [np.sort(x[-n:]) if n else x[:0] for n in (17, 128, 127, 1000, 0, 1, 255, 256)]
+    if is_fixed:
+        assert_same(opc.jit(places)(x, tables[:4]), places(x, tables[:4]))
+        return
+    program = opc.compile(lambda x, a, b: places(x, [a, b]), x, "f64[n]", "f64[m]")
+    for table in tables:
+        assert_same(list(program(x, table, table)), places(x, [table, table]))
