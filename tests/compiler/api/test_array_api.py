@@ -1,6 +1,7 @@
 """`opc` is a namespace of the array API standard, and libraries that are written to it compile."""
 
 import inspect
+import warnings
 
 import array_api_strict as strict
 import numpy as np
@@ -130,3 +131,16 @@ def test_scipys_python_compiles_without_that_setting_too():
 
     x = normal(6, 9, dtype=np.float64)
     np.testing.assert_allclose(opc.jit(function)(x), function(x), 1e-12)
+
+
+def test_scipys_ways_still_trace_after_a_warning_that_depends_on_values():
+    def function(x):
+        with warnings.catch_warnings():
+            if x.min() < 0:
+                warnings.warn("negative", stacklevel=1)
+        if not inspect.getfullargspec(np.isscalar).varargs and x.max() > 1:
+            warnings.warn("large", stacklevel=1)
+        return x + 1
+
+    with pytest.warns(UserWarning, match="large"):
+        assert_same(opc.jit(function)(np.arange(3.0)), np.arange(1.0, 4))

@@ -225,7 +225,11 @@ def _of_module(module: Proxy, name: str) -> Any:
     if is_library and name not in vars(real):
         with context.active(None):
             hasattr(real, name)  # It may load the name on first use.
-    found = Dict(heap.constant(vars(real)), f"{module.source}.").get(name, MISSING)
+    # A library keeps its functions, whatever a waiting call may do to its other variables.
+    scope, found = vars(real), MISSING
+    is_kept = is_library and is_routine(scope.get(name)) and name not in written_entries(scope)
+    if not (is_kept and id(scope) in session().heap.unsettled):
+        found = Dict(heap.constant(scope), f"{module.source}.").get(name, MISSING)
     if found is MISSING:
         found = heap.read(source, getattr, module.operand, name)
     return heap.pin(found) if is_library else found  # `np.pi` is no data.

@@ -174,6 +174,8 @@ def of(function: Any, receiver: Any = None) -> Purity:
         return Purity.UNKNOWN
     if top in ("posixpath", "genericpath") and name in _ON_PATHS:
         return Purity.PURE
+    if top == "inspect" and name in ("signature", "getfullargspec"):
+        return Purity.PURE
     if top in _DRAW_PACKAGES or module.startswith("numpy.random") or name == "urandom":
         return Purity.DRAW
     if top in _PURE_PACKAGES | _LIBRARY_PACKAGES and _DRAWS.fullmatch(name):

@@ -44,6 +44,7 @@ def test_pieces_are_read_in_any_order():
     assert_compiled(lines, {"x": normal(24, 33), "i": np.array([65, 0, -3])})
 
 
+@pytest.mark.full
 def test_a_large_array_gives_its_bytes_under_vmap_too():
     def function(x):
         return x.view(np.uint8) ^ 1
