@@ -230,10 +230,7 @@ def _placed(value: Value, end: int, rank: int) -> Value:
 
 def _gather(table: Value, axes: range, indices: list[Value]) -> Value:
     """The indices' common shape takes the place of `axes`."""
-    try:
-        indices = operands.broadcast("indexing with arrays", indices)
-    except ShapeError as error:
-        raise BoundsError(*error.args) from None
+    indices = operands.broadcast("indexing with arrays", indices, BoundsError)
     # A gather keeps the rank, so either the table or the result has axes of size 1 to spare.
     spare = max(index.rank for index in indices) - len(axes)
     at, added = axes.start, max(spare, 0)

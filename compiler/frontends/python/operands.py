@@ -382,7 +382,9 @@ def require_shape(operation: str, value: Value, wanted: Shape, problem: str = ""
         trace().require(equal(size, other), operation, problem)
 
 
-def conform(value: Value, target: Shape, operation: str) -> Value | None:
+def conform(
+    value: Value, target: Shape, operation: str, error: type[ShapeError] = ShapeError
+) -> Value | None:
     """The value, made ready to broadcast to `target`; None if it cannot."""
     if value.rank > len(target):
         return None
@@ -391,12 +393,13 @@ def conform(value: Value, target: Shape, operation: str) -> Value | None:
         if sizes[k] in (1, target[k]):
             continue
         if _may_stretch(sizes[k], target[k]):
-            value, sizes[k] = _stretched(value, value.rank + k, target[k], operation), target[k]
+            value = _stretched(value, value.rank + k, target[k], operation, error)
+            sizes[k] = target[k]
             continue
         # A name never broadcasts, but a size such as n - 1 may happen to be 1 in this call.
         wanted = ONE if trace().example(sizes[k]) == 1 else target[k]
         problem = f"{operation}: the shapes differ along axis {k}, where only a fixed 1 broadcasts"
-        if not trace().can_assume(equal(sizes[k], wanted), f"for {operation}", problem=problem):
+        if not trace().can_assume(equal(sizes[k], wanted), f"for {operation}", error, problem):
             return None
         sizes[k] = ONE if wanted == 1 else sizes[k]
     return value.reshape(tuple(sizes))
@@ -406,7 +409,9 @@ def _may_stretch(size: Expr, length: Expr) -> bool:
     return trace().depends_on_values(size) and not trace().facts.decide(equal(size, length))
 
 
-def _stretched(value: Value, axis: int, length: Expr, operation: str) -> Value:
+def _stretched(
+    value: Value, axis: int, length: Expr, operation: str, error: type[ShapeError]
+) -> Value:
     """Along an axis whose length depends on values, and which broadcasts if that is 1.
 
     A branch leaves the usual case a copy, which costs far less than a gather.
@@ -414,7 +419,7 @@ def _stretched(value: Value, axis: int, length: Expr, operation: str) -> Value:
     t, own = trace(), value.builder.size(value.shape[axis])
     fits = own.apply("equal", t.builder.size(length)) | own.apply("equal", 1)
     problem = f"{operation}: a length that depends on values is neither 1 nor the other shape's"
-    t.check(fits.ssa, ShapeError, problem)
+    t.check(fits.ssa, error, problem)
     along = with_size((ONE,) * value.rank, axis, length)
     return t.either(
         [equal(value.shape[axis], length)],
@@ -451,15 +456,17 @@ def _common_length(first: Expr, second: Expr) -> Expr:
     return first if is_same else t.scope.remember(frozenset((first, second)), make)
 
 
-def broadcast(operation: str, values: Sequence[Value]) -> list[Value]:
+def broadcast(
+    operation: str, values: Sequence[Value], error: type[ShapeError] = ShapeError
+) -> list[Value]:
     """The values, made ready to broadcast together."""
     if len({value.shape for value in values if value.shape}) < 2:
         return list(values)
     target = common_shape([value.shape for value in values])
-    ready = [found for value in values if (found := conform(value, target, operation))]
+    ready = [found for value in values if (found := conform(value, target, operation, error))]
     if len(ready) < len(values):
         shapes = " and ".join(trace().show(value.shape) for value in values)
-        raise ShapeError(
+        raise error(
             f"{operation}: the shapes {shapes} do not broadcast; counting from the last axis, "
             "sizes must be equal or 1. Reshape one, or add axes with [:, None]"
         )

@@ -137,8 +137,8 @@ def test_either_of_two_selections_broadcasts_if_it_has_one_element():
         y = x.copy(); y[x > 0] = x[x < 0]; y
         np.outer(x, x)[x > 0, x < 0]
     """
-    for signs in ([1, 1, -1, -1], [1, 1, 1, -1], [1, -1, -1, 0], [1, 0, 0, 0]):
-        assert_evaluated(lines, x=np.arange(1.0, 5) * signs)
+    for signs in ([1, 1, -1, -1], [1, 1, 1, -1], [1, -1, -1, 0], [1, 0, 0, 0], [1, 1, -1, -1, -1]):
+        assert_evaluated(lines, x=(np.arange(len(signs)) + 1.0) * signs)
 
 
 def test_gradients_pass_through_a_selection_that_broadcasts():
