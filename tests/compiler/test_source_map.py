@@ -26,7 +26,11 @@ def f(x):
 def builds(monkeypatch, tmp_path):
     monkeypatch.setenv("OPC_CACHE_DIR", str(tmp_path / "cache"))
     seen, generate = [], driver._generate
-    monkeypatch.setattr(driver, "_generate", lambda *args: seen.append(args) or generate(*args))
+    monkeypatch.setattr(
+        driver,
+        "_generate",
+        lambda *args, **options: seen.append(args) or generate(*args, **options),
+    )
     return seen
 
 

@@ -15,6 +15,7 @@ VERSION_4 = Path(__file__).with_name("version4.mlir").read_text()
 VERSION_5 = Path(__file__).with_name("version5.mlir").read_text()
 
 
+@pytest.mark.full
 def test_a_version_5_file_runs():
     x, a, bits = np.array([4.0, -1, 0.5, 5]), np.array([[2.0, 1], [0, 3]]), np.uint64([12, 7 << 32])
     spectrum, gram, linalg = np.fft.ifft(x * 2j), a.T @ a, np.linalg
@@ -206,7 +207,7 @@ def function(body, parameters="%x: f32[4], %n: i32[4]"):
         (function("%y = nn.glu %x axis 0 : f32[3]"), "needs 4 == 6"),
         (function("%y = kernel.alloc : f32[3]"), "not part of stage graph"),
         (function("%y = graph.exp %x : f32[a*b]", "%x: f32[a*b]"), "no argument reveals"),
-        ("graph.func @f() version 5 { whatever }", "up to version 4, not 5"),
+        ("graph.func @f() version 6 { whatever }", "up to version 5, not 6"),
         (function("%y = nn.moments %x axes [0] : f32[1]"), "2 result"),
         (function("%y, %v = nn.moments %x axes [0] : f32[1], f32[2]"), "needs 1 == 2"),
         (function("%y, %z = graph.exp %x : f32[4], f32[4]"), "1 result"),

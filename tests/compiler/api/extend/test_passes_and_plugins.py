@@ -142,7 +142,7 @@ def test_plug_ins_load_when_something_is_missing(tmp_path):
     shown = python(script, **install(tmp_path, "kernels", code, ":register")).stdout
     rows = [line.split() for line in shown.splitlines()]
     assert "cosf(a.v)" in shown and ["same", "hip", "Python", "kernel", "i8"] in rows
-    assert ["exp", "all", "opc", "f16", "bf16", "f32", "f64"] in rows
+    assert ["exp", "all", "opc", "f16", "bf16", "f32", "f64", "c64", "c128"] in rows
 
 
 def test_a_broken_plug_in_is_named_and_spoils_no_other(tmp_path):

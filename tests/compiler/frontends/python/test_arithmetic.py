@@ -23,7 +23,8 @@ STANDARD = """abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise
     maximum minimum multiply negative nextafter not_equal positive pow real reciprocal remainder
     round sign signbit sin sinh sqrt square subtract tan tanh trunc"""
 ROUNDED = """acos acosh asin asinh atan atan2 atanh cbrt cos cosh deg2rad degrees exp exp2 expm1
-    float_power hypot log log10 log1p log2 logaddexp pow rad2deg radians sin sinh tan tanh"""
+    float_power hypot log log10 log1p log2 logaddexp logaddexp2 pow rad2deg radians sin sinh tan
+    tanh"""
 INEXACT = {getattr(np, name) for name in ROUNDED.split()}
 
 
@@ -44,11 +45,8 @@ def in_numpy(ufunc, *args):
             except TypeError:
                 return None
         wide = in_numpy(ufunc, *(x.astype(np.float32) for x in args))
-        narrow = (
-            [x if x.dtype == bool else x.astype(args[0].dtype) for x in np.atleast_2d(wide)]
-            if wide is not None
-            else None
-        )
+        parts = [] if wide is None else wide if ufunc.nout > 1 else [wide]
+        narrow = [x.astype(args[0].dtype) if x.dtype.kind == "f" else x for x in parts] or None
         return narrow and (tuple(narrow) if ufunc.nout > 1 else narrow[0])
 
 
@@ -64,7 +62,7 @@ def test_every_ufunc_matches_numpy(dtype):
             step = float(np.spacing(wanted.dtype.type(1)))
             tiny = float(np.nextafter(*np.array([0, 1], wanted.dtype)))
             loose = step if wanted.dtype.itemsize == 2 else 8 * step  # Each may be 4 ULP out.
-            floor = loose if ufunc is np.logaddexp else 4 * tiny
+            floor = loose if ufunc in (np.logaddexp, np.logaddexp2) else 4 * tiny
             np.testing.assert_allclose(
                 actual.astype("f8"), wanted.astype("f8"), loose, floor, err_msg=str(ufunc)
             )

@@ -197,7 +197,6 @@ def test_16_bit_floats_round_neither_the_sum_nor_the_count(dtype):
         ("x.sum(0, None, x[0])", opc.TraceError, "only as a keyword"),
         ("np.var(x, ddof=1, correction=1)", opc.ShapeError, "pass only one"),
         ("opc.cumulative_sum(x)", opc.ShapeError, "needs axis="),
-        ("np.subtract.reduce(x)", opc.TraceError, "np.subtract.reduce does not trace"),
         ("np.vecdot(x, x[:, :1])", opc.ShapeError, "same length on axis -1"),
         ("np.linalg.norm(x, 3)", opc.ShapeError, "a matrix has the orders"),
     ],

@@ -359,9 +359,9 @@ def suppressing(x, k):
     "function",
     [
         catching(lambda x, k: np.roots(x), Exception),
-        catching(lambda x, k: x * 1j, BaseException),
+        catching(lambda x, k: x.astype(np.longdouble), BaseException),
         catching(lambda x, k: x.astype(object), TypeError),
-        catching(lambda x, k: x.flags, AttributeError),
+        catching(lambda x, k: x.ctypes, AttributeError),
         catching(lambda x, k: [1, 2][int(x[0])], Exception),
         catching(lambda x, k: x[x.astype(int)], IndexError),
         catching(lambda x, k: np.take(x, x.astype(int)), Exception),
