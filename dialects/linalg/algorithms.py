@@ -68,6 +68,13 @@ def _over_real(x: Value, divisor: Value) -> Value:
     return (x.real / divisor).complex(x.imag / divisor) if x.dtype.is_complex else x / divisor
 
 
+def _by_reciprocal(x: Value, divisor: Value) -> Value:
+    """Both are scaled up first where the reciprocal would overflow."""
+    size = _magnitude(divisor)
+    scale = size.apply("less", 2.0**-100).where(size.like(2.0**100), 1).promote(x.dtype)
+    return x * scale * (1 / (divisor * scale))
+
+
 class Algorithms:
     def __init__(self, builder: Builder, lanes: int) -> None:
         self._lanes = Expr.of(lanes)
@@ -139,19 +146,29 @@ class Algorithms:
             matrices[position] = _put(x, self.builder.concat([chosen, *later], 0), k)
         return distance.apply("not_equal", 0), matrices
 
-    def _eliminated(self, k: Expr, a: Value, *others: Value) -> tuple[Value, Value, list[Value]]:
-        """One step of LU: whether it exchanged rows, its pivot, and the matrices afterwards."""
-        is_exchanged, (a, *rest) = self._pivoted(k, a, *others)
+    def _eliminated(
+        self, k: Expr, a: Value, sums: Value, *others: Value
+    ) -> tuple[Value, Value, list[Value]]:
+        """One step of LU: whether it exchanged rows, its pivot, and the matrices afterwards.
+
+        It rounds as NumPy's OpenBLAS does for a small matrix, so that the same ones meet a pivot of
+        0: an element's products are added up in `sums`, and then subtracted at once.
+        """
+        a = _subtract(a, _block(sums, k, k, None, ONE), k, k)
+        is_exchanged, (a, sums, *rest) = self._pivoted(k, a, sums, *others)
+        a = _subtract(a, _block(sums, k, k + 1, ONE, None), k, k + 1)
         pivot = _block(a, k, k, ONE, ONE)
-        factors = _block(a, k + 1, k, None, ONE) / pivot
-        a = _subtract(a, factors * _block(a, k, k + 1, ONE, None), k + 1, k + 1)
-        return is_exchanged, pivot, [a, *(_subtract(x, factors * _row(x, k), k + 1) for x in rest)]
+        factors = _by_reciprocal(_block(a, k + 1, k, None, ONE), pivot)
+        products = factors * _block(a, k, k + 1, ONE, None)
+        sums = _put(sums, _block(sums, k + 1, k + 1, None, None) + products, k + 1, k + 1)
+        rest = [_subtract(x, factors * _row(x, k), k + 1) for x in rest]
+        return is_exchanged, pivot, [a, sums, *rest]
 
     def solve(self, a: Value, b: Value) -> Sequence[Value]:
         n = a.shape[0]
 
-        def forward(k: Expr, a: Value, b: Value, ok: Value) -> Sequence[Value]:
-            _, pivot, matrices = self._eliminated(k, a, b)
+        def forward(k: Expr, a: Value, sums: Value, b: Value, ok: Value) -> Sequence[Value]:
+            _, pivot, matrices = self._eliminated(k, a, sums, b)
             return *matrices, ok & pivot.apply("not_equal", 0)
 
         def backward(step: Expr, x: Value) -> Sequence[Value]:
@@ -160,24 +177,27 @@ class Algorithms:
             return [_subtract(_put(x, row, k), _block(upper, ZERO, k, k, ONE) * row, ZERO)]
 
         square, b = _block(a, ZERO, ZERO, n, n), b.narrow(0, ZERO, n)
-        upper, b, ok = self._steps(n, forward, square, b, self._full(True, BOOL))
+        upper, _, b, ok = self._steps(n, forward, square, square.zeros(), b, self._full(True, BOOL))
         return *self._steps(n, backward, b), ok
 
     def slogdet(self, a: Value) -> Sequence[Value]:
         n = a.shape[0]
 
-        def step(k: Expr, a: Value, sign: Value, log: Value, ok: Value) -> Sequence[Value]:
-            is_exchanged, pivot, (a,) = self._eliminated(k, a)
+        def step(
+            k: Expr, a: Value, sums: Value, sign: Value, log: Value, ok: Value
+        ) -> Sequence[Value]:
+            is_exchanged, pivot, matrices = self._eliminated(k, a, sums)
             size = pivot.apply("abs")
             if pivot.dtype.is_complex:
                 sign *= _over_real(pivot, size)
             else:
                 is_exchanged = is_exchanged.apply("bitwise_xor", pivot.apply("less", 0))
             sign, log = is_exchanged.where(-sign, sign), log + size.apply("log")
-            return a, sign, log, ok & pivot.apply("not_equal", 0)
+            return *matrices, sign, log, ok & pivot.apply("not_equal", 0)
 
         start = self._full(1, a.dtype), self._full(0, a.dtype.real), self._full(True, BOOL)
-        _, sign, log, ok = self._steps(n, step, _block(a, ZERO, ZERO, n, n), *start)
+        square = _block(a, ZERO, ZERO, n, n)
+        *_, sign, log, ok = self._steps(n, step, square, square.zeros(), *start)
         return ok.where(sign, 0), ok.where(log, float("-inf"))
 
     def cholesky(self, a: Value) -> Sequence[Value]:

@@ -165,6 +165,13 @@ def test_a_singular_matrix_raises_and_a_nan_does_not(n):
     assert_close(f(good * np.nan, good * np.nan), f.__wrapped__(good * np.nan, good * np.nan))
 
 
+def test_a_singular_matrix_of_whole_numbers_meets_a_pivot_of_zero():
+    a = np.arange(1.0, 10).reshape(3, 3)
+    assert opc.jit(la.det)(a) == 0
+    with pytest.raises(la.LinAlgError):
+        opc.jit(la.inv)(a)
+
+
 def test_a_loop_of_tiny_matrices_is_one_kernel_that_stops_at_a_singular_one():
     @opc.jit
     def f(steps, x):
