@@ -65,7 +65,9 @@ def one_step(rule, seed, dtype="float32"):
 def test_the_rules_reach_every_primitive():
     found = set()
     for rule in RULES:
-        for seed in range(20 * RULES[rule].weight + 150 * (rule in ("unary", "elementary"))):
+        for seed in range(
+            20 * RULES[rule].weight + 150 * (rule in ("unary", "binary", "elementary"))
+        ):
             graph = one_step(rule, seed, ("float32", "int16", "float16")[seed % 3])
             specs = [
                 f"{x.dtype}[n,6]" if np.shape(x) == (4, 6) and rule == "from_sizes" else x
@@ -73,8 +75,7 @@ def test_the_rules_reach_every_primitive():
             ]
             found |= {op.name for op in to_graph(graph, specs, {}).module.walk()}
     primitives = {op.name for op in GRAPH.operations if issubclass(op, PureOp)}
-    primitives -= {op.name for op in GRAPH.operations if getattr(op, "NEEDS_NUMPY", "")}
-    users_own = {"graph.bits", "graph.custom", "graph.call", "graph.gufunc"}
+    users_own = {"graph.bits", "graph.custom", "graph.call"}
     assert primitives - found == users_own | {"graph.vjp"}  # Tracing expands that.
 
 

@@ -101,9 +101,12 @@ def configured(setup):
 
 
 def check(graphs, setup):
+    """Gives those that the target can run, and so has checked."""
+    graphs = [x for x in graphs if setup.target in RUNNABLE or not x.recipe.needs_numpy]
     if graphs:
         with configured(setup):
             _Batch(graphs, setup.target).check(setup.comparison)
+    return graphs
 
 
 class _Batch:
@@ -262,7 +265,7 @@ class _Batch:
                     step.apply(text.context(), module)
                 text.verify(module)
                 if not has_loops:
-                    values = iter(evaluate(module, *flat))
+                    values = iter(evaluate(module, *flat, externals=traced.functions))
                     found = [[next(values) for _ in graph.results] for graph in self.graphs]
                     updated = dict(zip(func.returns.updated, values, strict=True))
                     after = (updated.get(k, x) for k, x in enumerate(flat))

@@ -34,13 +34,18 @@ class Recipe(NamedTuple):
     updates: bool
     seed: int
 
+    @property
+    def needs_numpy(self):
+        return any(RULES[step.rule].needs_numpy for step in self.steps)
 
-def _recipes(sizes, names, least=1, most=(3, 4, 4, 4, 5, 5, 12)):
+
+def _recipes(sizes, names, least=1, most=(3, 4, 4, 4, 5, 5, 12), *, may_need_numpy=True):
     def tuples(items, least, most):
         return st.lists(items, min_size=least, max_size=most).map(tuple)
 
     seeds = st.integers(0, 9999)
-    rules = st.sampled_from([name for name, rule in RULES.items() for _ in range(rule.weight)])
+    allowed = {name: rule for name, rule in RULES.items() if may_need_numpy or not rule.needs_numpy}
+    rules = st.sampled_from([name for name, rule in allowed.items() for _ in range(rule.weight)])
     steps = st.builds(Step, rules, st.sampled_from([0, 0, 0, 0, 0, 0, 1, 1, 3]), seeds)
     return st.builds(
         Recipe,
@@ -62,8 +67,8 @@ _SHORT = (*SIZES[1:] * 2, 0)
 
 ANY = _recipes((*_SHORT * 2, *LONG), _EVERY_DTYPE)
 MANY_STEPS = _recipes((*_SHORT * 2, *LONG), _EVERY_DTYPE, 12, [30])
-SHORT_AND_WIDE = _recipes(_SHORT, _WITHOUT_HALVES)
-"""With no long axes, and no 16-bit floats."""
+SHORT_AND_WIDE = _recipes(_SHORT, _WITHOUT_HALVES, may_need_numpy=False)
+"""With no long axes, no 16-bit floats, and nothing that needs NumPy."""
 
 
 def _explore(seed, strategy, test):

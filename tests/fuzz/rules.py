@@ -37,14 +37,17 @@ class Rule(NamedTuple):
     """Whether it suits `vmap`: no shape depends on values."""
     takes_complex: bool
     """If not, it sees only real arrays, and `complex_arithmetic` takes its turn at any other."""
+    needs_numpy: bool
+    """Then it runs only on this machine's CPU, and from no C library."""
 
 
 RULES = {}
 
 
-def rule(weight, *, is_mappable=True, takes_complex=False):
+def rule(weight, *, is_mappable=True, takes_complex=False, needs_numpy=False):
     def add(write):
-        return RULES.setdefault(write.__name__, Rule(write, weight, is_mappable, takes_complex))
+        made = Rule(write, weight, is_mappable, takes_complex, needs_numpy)
+        return RULES.setdefault(write.__name__, made)
 
     return add
 
@@ -61,6 +64,8 @@ def unary(s):
     names += " sqrt floor ceil trunc rint isnan isinf isfinite" * 2 if s.is_float else " invert"
     if s.is_float and s.chance(0.08):
         return f"np.signbit(np.where(np.isnan({s.x}), 0, {s.x}))"
+    if s.is_float and s.chance(0.08):
+        return f"np.frexp({_rounded(s, s.x)})[0]"
     name = s.word(names)
     return f"np.{name}({_rounded(s, s.x) if name in ('isinf', 'isfinite') else s.x})"
 
@@ -315,6 +320,24 @@ def factorization(s):
         f"qr({a}[..., : {s.one(n, 2)}], {s.word('reduced complete')!r})[{s.one(0, 1)}]",
     )
     return Near(f"np.linalg.{text}", str(4 * n))
+
+
+@rule(1, is_mappable=False, needs_numpy=True)
+def routine(s):
+    _matrix(s)
+    if not (n := min(*s.shape[-2:], s.one(2, 3, 7, 18))):
+        return None
+    a = f"regular({s.x}, {n})"
+    first = f"{a}[{', '.join('0' * (s.rank - 2))}]" if s.rank > 2 else a
+    text = s.one(
+        f"np.linalg.svdvals({a}[..., ::-1, :2])",
+        f"np.linalg.eigvalsh({a}, {s.word('L U')!r})",
+        f"np.sort(np.linalg.eigvals(np.triu({a})).real)",
+        f"np.linalg.pinv({a}[..., :2])",
+        f"np.linalg.lstsq({first}, {first}[::-1, :2])[0]",
+        f"running_sums({a})",
+    )
+    return Near(text, str(4 * n))
 
 
 @rule(2)

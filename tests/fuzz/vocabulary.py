@@ -169,6 +169,7 @@ TRACED = _SHARED | {
     "uniform": lambda seed, shape: opc.random.uniform(opc.random.key(seed), shape),
     "grad": lambda function, x: opc.grad(lambda t: np.square(function(t)).sum() / 2)(x),
     "nn": opc.nn,
+    "running_sums": opc.external(np.cumsum, "(n)->(n)"),
 }
 NUMPY = _SHARED | {
     "linear": _linear,
@@ -183,4 +184,5 @@ NUMPY = _SHARED | {
     # NumPy can check a gradient but not find one, so this has only the right shape and dtype.
     "grad": lambda function, x: (function(x), x)[1],
     "nn": _NN,
+    "running_sums": lambda x: np.cumsum(x, -1),
 }

@@ -89,7 +89,7 @@ def _check(recipes, setup):
     graphs, failure = [], None
     try:
         graphs = [graph for graph in map(Graph, recipes) if graph.lines]
-        checks.check(graphs, setup)
+        graphs = checks.check(graphs, setup)
     except Exception as error:
         failure = "".join(traceback.format_exception(error, limit=-4))
     before, _accounted = _accounted, sum(os.times()[:4])
