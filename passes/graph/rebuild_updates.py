@@ -47,7 +47,7 @@ class RebuildUpdates(FunctionPass):
                 abs(by) == 1 or lengths[k] == 1 or facts.decide(at_least(lengths[k], 2))
                 for k, _, by in runs
             )
-            if is_plain and _gains(op, facts, likely):
+            if is_plain and op.inputs[1].size != 0 and _gains(op, facts, likely):
                 whole, part = Builder.replacing(op).wrap(op.operands)
                 rebuilt = _embed(whole, part, runs, facts).broadcast(whole.shape)
                 Rewriter.replace_op(op, (), [rebuilt.ssa])

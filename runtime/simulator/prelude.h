@@ -2,6 +2,11 @@
 
 static __attribute__((unused)) const opc_sim_thread *opc_sim;
 
+/* GCC cannot tell that a matmul reads a register only under the guard that wrote it. */
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+
 #define __global__
 #define __device__
 #define __launch_bounds__(threads)

@@ -77,7 +77,7 @@ def binary(s):
     if s.is_float:
         names += "copysign" + " nextafter" * (not s.has_halves)
     else:
-        names += "bitwise_and bitwise_or bitwise_xor left_shift right_shift power gcd"
+        names += "bitwise_and bitwise_or bitwise_xor left_shift right_shift power gcd gcd"
     name, a, b = s.word(names), s.x, s.number() if s.chance(0.25) else s.y
     a, b = (b, a) if s.chance(0.4) else (a, b)
     b = {"power": f"{b} & 3", "copysign": f"np.where(np.isnan({b}), 0, {b})"}.get(name, b)
@@ -223,12 +223,13 @@ def order(s):
     # Without a negative zero, which may stand on either side of a positive one.
     x, axis = f"({s.x} + 0)" if s.is_float else s.x, s.axis
     k, key = s.rng.randint(-s.shape[axis], s.shape[axis]), s.one("...", _key(s))
+    at = f"{':, ' * axis}{k}:{k + 1 or ''}"
     return s.one(
         f"np.sort({x}, {s.one(axis, axis, None)})",
         f"np.sort({x}, {axis})[{key}]",
         f"np.argsort({s.x}, {axis}, stable=True)[{key}]",
         f"np.partition({x}, {k}, {axis}).take({k}, {axis})",
-        f"np.take_along_axis({x}, np.argpartition({x}, {k}, {axis}).take([{k}], {axis}), {axis})",
+        f"np.take_along_axis({x}, np.argpartition({x}, {k}, {axis})[{at}], {axis})",
         f"np.median({x}, {_over(s)}) + 0",
         lambda: f"np.sort({s.input([s.size()])}).searchsorted({x}, {s.word('left right')!r})",
         lambda: f"np.isin({x}, {s.input([s.size()])})",

@@ -101,7 +101,7 @@ OPC_INLINE V opc_bitwise_count_V(V a) {
     return (V){__builtin_popcountll(a[0])};
 #else
     /* The counts of pairs, of nibbles and of bytes, which a product adds up in the top byte. */
-    const T all = -1;
+    const T all = (T)~0ull;
     a -= a >> 1 & (T)(all / 3);
     a = (a & (T)(all / 5)) + (a >> 2 & (T)(all / 5));
     a = (a + (a >> 4)) & (T)(all / 17);

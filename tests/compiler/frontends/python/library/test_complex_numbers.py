@@ -259,6 +259,12 @@ def test_any_layout_is_read(layout):
 
 
 @pytest.mark.every_target
+@pytest.mark.every_target(instruction_sets=True)
+def test_the_greatest_of_each_strided_column():
+    z = normal(3, 2, dtype=np.complex128)
+    assert_same(opc.compile(lambda z: z.max(0), "c128[3,2]:strided")(z), z.max(0))
+
+
 def test_a_matmul_takes_a_complex_constant_and_a_gathered_operand():
     z, w = (normal(*shape, dtype=np.complex64).round() for shape in ((12, 17), (17, 40)))
     weights = opc.constant(w)
