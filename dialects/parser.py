@@ -51,11 +51,11 @@ def read(context: Context, text: str, name: str, advice: str) -> ModuleOp:
     text = text.removeprefix("\ufeff")
     if not text or text.isspace():
         raise TraceError(f"{name} is empty, and should hold a graph.func\n{advice}")
-    parser = TextParser(context, text, name)
-    if (version := _VERSION.search(text)) and int(version[1]) >= COMPLEX_SINCE:
-        # A registered dtype may have taken these names, but not from text that knows them.
-        declared_dtypes(parser).update({dtype.name: dtype for dtype in dtypes.COMPLEX})
     try:
+        parser = TextParser(context, text, name)
+        if (version := _VERSION.search(text)) and int(version[1]) >= COMPLEX_SINCE:
+            # A registered dtype may have taken these names, but not from text that knows them.
+            declared_dtypes(parser).update({dtype.name: dtype for dtype in dtypes.COMPLEX})
         return parser.parse_module()
     except ParseError as error:
         advice = _about_invisible(text[error.span.start : error.span.start + 1]) or advice

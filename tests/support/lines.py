@@ -11,6 +11,8 @@ from opc.compiler.modules import add_resources
 from opc.dialects.evaluate import evaluate
 from support import assert_same, jit_to_kernels
 
+_KINDS = IndexError, ValueError, TypeError, OverflowError
+
 
 def function_of(line, names):
     """A line is statements between semicolons, of which the last is its value."""
@@ -53,8 +55,8 @@ def assert_evaluated(lines, *, rtol=None, specs=None, **named):
         function = function_of(line, named)
         try:
             wanted = _plainly(function, arrays)
-        except (IndexError, ValueError, TypeError) as error:
-            kind = next(k for k in (IndexError, ValueError, TypeError) if isinstance(error, k))
+        except _KINDS as error:
+            kind = next(k for k in _KINDS if isinstance(error, k))
             with pytest.raises(kind) as caught:
                 print(line, error)
                 _evaluated(function, arrays, specs)

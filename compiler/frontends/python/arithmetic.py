@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from opc.compiler.frontends.python import formulas, operands
+from opc.compiler.frontends.python.numpy_versions import RECIPROCAL_OF_0_IS_INFINITE
 from opc.compiler.frontends.python.operands import (
     Computed,
     Operand,
@@ -275,7 +276,10 @@ def _reciprocal(x: Value) -> Value:
         large, small = is_wide.where(x.real, x.imag), is_wide.where(x.imag, x.real)
         ratio = small / large
         below = large + small * ratio
-        return (ratio.unless(is_wide, 1) / below).complex(-is_wide.where(ratio, 1) / below)
+        real = ratio.unless(is_wide, 1) / below
+        if RECIPROCAL_OF_0_IS_INFINITE:
+            real = real.unless(x.apply("equal", 0), math.inf)
+        return real.complex(-is_wide.where(ratio, 1) / below)
     return 1 / x if x.dtype.kind in "fV" else x.apply("abs").apply("equal", 1).where(x, 0)
 
 

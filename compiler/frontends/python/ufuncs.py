@@ -10,13 +10,11 @@ import numpy as np
 
 from opc.compiler.frontends.python import arithmetic, folds, matmuls, vectors
 from opc.compiler.frontends.python.library import special
+from opc.compiler.frontends.python.numpy_versions import OUTER_KEEPS_NUMBERS_WEAK
 from opc.compiler.frontends.python.operands import array, operand
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE
 from opc.runtime.errors import TraceError
-
-_OUTER_KEEPS_NUMBERS_WEAK = np.add.outer(np.ones(1, np.float32), 1.0).dtype == np.float32
-"""As from NumPy 2.6."""
 
 
 def _elementwise(ufunc: np.ufunc) -> Callable[..., Any] | None:
@@ -24,7 +22,7 @@ def _elementwise(ufunc: np.ufunc) -> Callable[..., Any] | None:
 
 
 def _outer(function: Callable[..., Any], x1: Any, x2: Any) -> Any:
-    if _OUTER_KEEPS_NUMBERS_WEAK and not all(isinstance(operand(x), Value) for x in (x1, x2)):
+    if OUTER_KEEPS_NUMBERS_WEAK and not all(isinstance(operand(x), Value) for x in (x1, x2)):
         return function(x1, x2)
     first, second = array(x1), array(x2)
     return function(first.reshape(first.shape + (ONE,) * second.rank), second)

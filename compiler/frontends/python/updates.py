@@ -15,6 +15,7 @@ from opc.compiler.frontends.python import folds, indexing, operands
 from opc.compiler.frontends.python.manipulation import spread
 from opc.compiler.frontends.python.masks import Masked
 from opc.compiler.frontends.python.memory import Place, Stored
+from opc.compiler.frontends.python.numpy_versions import AT_KEEPS_INTEGERS_WEAK
 from opc.compiler.frontends.python.operands import Operand, array, as_dtype, operand, trace
 from opc.dialects.builder import Value
 from opc.dialects.expr import at_least, equal, product
@@ -155,6 +156,8 @@ def at(ufunc: np.ufunc, function: Callable[..., Any], x: Any, key: Any, *others:
 
 def _term(old: Value, given: Operand) -> Value | None:
     """What a scatter is to add, unless each sum must be converted."""
+    if AT_KEEPS_INTEGERS_WEAK and old.dtype.is_integer and isinstance(given, int):
+        return as_dtype(given, old.dtype)
     if old.dtype.is_integer and (whole := array(given)).dtype.is_integer:
         return whole.promote(old.dtype)  # Integers of any width and sign wrap around alike.
     common = operands.result_type([old, given])

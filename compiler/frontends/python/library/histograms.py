@@ -12,6 +12,7 @@ import numpy as np
 from opc.compiler.frontends.python import computed, manipulation, operands, reductions, selection
 from opc.compiler.frontends.python.arithmetic import apply
 from opc.compiler.frontends.python.library import byte_tables, order
+from opc.compiler.frontends.python.numpy_versions import DIGITIZE_REFUSES_NAN
 from opc.compiler.frontends.python.operands import Operand, TracedArray, array, as_dtype, trace
 from opc.dialects.builder import Value
 from opc.dialects.elementwise import working_dtype
@@ -298,6 +299,9 @@ def digitize(x: Any, bins: Any, right: Any = False) -> Value:
     # As in NumPy, the first step decides, and one to or from a NaN falls.
     falls = _first_step(edges, "not_equal").apply("less", _first_step(edges, "less"))
     turns = falls.where(_any_step(edges, "less"), _any_step(edges, "greater"))
+    if DIGITIZE_REFUSES_NAN:
+        are_ordered = reductions.all_(_steps(edges, "less_equal") | _steps(edges, "greater"))
+        turns = turns.unless(are_ordered.apply("bitwise_invert"), True)
     computed.refuse(turns, ShapeError, "digitize: bins must increase or decrease monotonically")
     rising, count = falls.where(edges.flip(0), edges), edges.builder.size(edges.shape[0])
 

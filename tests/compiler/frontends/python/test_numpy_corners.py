@@ -45,7 +45,7 @@ def test_a_list_is_converted_to_integers_item_by_item():
         ("np.sum(x, 0, out=x)", opc.ShapeError),
         ("np.pad(x, 1, constant_values=x[None])", opc.ShapeError),
         ("i.__setitem__(..., [1, 300])", OverflowError),
-        ("setattr(x, 'flat', 0)", opc.TraceError),
+        ("setattr(x, 'strides', (4, 4))", opc.TraceError),
     ],
 )
 def test_what_cannot_be_honoured_is_refused(line, error):

@@ -56,7 +56,6 @@ BINS = """
     np.histogram2d(v, w, 3), np.histogram2d(x[1], v, (2, [0, 1, 3]), [(0, 2), None], True, w)
     np.histogram2d(v, w, np.arange(4)), np.histogramdd(x.T, 2, [(0, 2)] * 4), np.histogramdd(v)
     np.digitize(x, [0, 1, 1, 2]), np.digitize(x, [2, 0.5, 0], True), np.digitize(v[0], v[:0])
-    np.digitize(x, [np.nan, np.nan]), np.digitize(x, [0, np.nan]), np.digitize(x, [0, 1, np.nan])
     np.digitize(np.tile(v, (200, 1)), w.cumsum() - 3)
     np.interp(x, w.cumsum() - 3, v), np.interp(x, [1], [5], -1, 7), np.interp(v[0], [0, 3], v[:2])
     np.interp(np.tile(x, 30), [-0.5, 0, 1.5], x[1, :3]), np.interp(x, [5, 1, -3], v[:3], period=-3)
@@ -307,3 +306,8 @@ def test_many_values_find_their_places_among_edges_of_any_length(is_fixed):
     program = opc.compile(lambda x, a, b: places(x, [a, b]), x, "f64[n]", "f64[m]")
     for table in tables:
         assert_same(list(program(x, table, table)), places(x, [table, table]))
+
+
+def test_nan_among_the_edges_of_digitize_is_as_in_this_numpy():
+    edges = "[np.nan, np.nan]", "[0, np.nan]", "[0, 1, np.nan]", "[np.nan]"
+    assert_evaluated([f"np.digitize(x, {each})" for each in edges], x=np.array([-1, 0.5, np.nan]))
