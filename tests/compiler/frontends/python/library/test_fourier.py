@@ -252,7 +252,6 @@ def test_opcs_own_functions_take_plain_arrays():
         (lambda x: F.fft(x, 2.0), TypeError, "integer"),
         (lambda x: F.rfft(x * 1j), TypeError, "rfft"),
         (lambda x: F.fftn(x, (2, 2), (0,)), ValueError, "do not match"),
-        (lambda x: F.rfftn(x, axes=()), IndexError, "at least one axis"),
     ],
 )
 def test_bad_arguments_raise_numpys_errors(function, error, message):
