@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from opc.dialects.function import YieldOp
 from opc.runtime.errors import ShapeError, TraceError
 
 _MODES = "valid", "same", "full"
+_WIDE_MARGIN, _BANDS = 512, 4
 
 
 def sliding_window_view(
@@ -39,17 +41,35 @@ def sliding_window_view(
 
 
 def _sliding_sums(a: Value, v: Value, before: Expr = ZERO, after: Expr = ZERO) -> Value:
-    """Of `v` times each window of `a`, where the windows overhang its ends by that much."""
+    """Of `v` times each window of `a`, where the windows overhang one end by that much."""
     (length,), (taps,) = a.shape, v.shape
     windows = a.pad(0, before, after, 0).windows(0, before + length + after - taps + 1, taps)
-    terms = apply("multiply", windows, v)
-    if terms.dtype.is_inexact:  # An infinite tap must not make NaN of the padding.
-        places, size = terms.coordinates(0) + terms.coordinates(1), a.builder.size
-        if before != 0:
-            terms = places.apply("greater_equal", size(before)).where(terms, 0)
-        if after != 0:
-            terms = places.apply("less", size(before + length)).where(terms, 0)
-    return reductions.reduce("sum", terms, 1, terms.dtype.numpy)
+
+    def sums(start: Expr, count: Expr, *, meets_padding: bool) -> Value:
+        terms = apply("multiply", windows.narrow(1, start, count), v.narrow(0, start, count))
+        if meets_padding and terms.dtype.is_inexact:  # An infinite tap must not make NaN of it.
+            places, size = terms.coordinates(0) + terms.coordinates(1), a.builder.size
+            relation, end = ("greater_equal", before) if before != 0 else ("less", length)
+            terms = places.apply(relation, size(end - start)).where(terms, 0)
+        return reductions.reduce("sum", terms, 1, terms.dtype.numpy)
+
+    overhang = before + after
+    inner = taps - overhang
+    if overhang == 0 or not (inner.is_constant and inner.offset >= _WIDE_MARGIN // _BANDS):
+        return sums(ZERO, taps, meets_padding=overhang != 0)
+    outer = sums(ZERO if before != 0 else inner, overhang, meets_padding=True)
+    return apply("add", outer, sums(before, inner, meets_padding=False))
+
+
+def _bands(overhang: Expr) -> list[tuple[int, Expr]]:
+    """A wide margin is a triangle, so it is cut into bands, from the inside out.
+
+    Each has a number of taps that only ever meet the padding, and the overhang of the others.
+    """
+    if not overhang.is_constant or overhang.offset < _WIDE_MARGIN:
+        return [(0, overhang)] * (overhang != 0)
+    cuts = [overhang.offset * k // _BANDS for k in range(_BANDS + 1)]
+    return [(start + 1, Expr.of(stop - start - 1)) for start, stop in pairwise(cuts)]
 
 
 def _in_pieces(a: Value, v: Value, mode: str, *, leans_back: bool = False) -> Value:
@@ -59,10 +79,14 @@ def _in_pieces(a: Value, v: Value, mode: str, *, leans_back: bool = False) -> Va
     if mode == "same":
         after = trace().facts.floordiv(reach + leans_back, 2)
         before = reach - after
-    if before != 0:
-        pieces.insert(0, _sliding_sums(a.narrow(0, ZERO, reach), v, before=before))
-    if after != 0:
-        pieces.append(_sliding_sums(a.narrow(0, a.shape[0] - reach, reach), v, after=after))
+    for skipped, most in _bands(before):
+        taps = v.shape[0] - skipped
+        head = a.narrow(0, ZERO, taps - (not skipped))
+        pieces.insert(0, _sliding_sums(head, v.narrow(0, ONE * skipped, taps), before=most))
+    for skipped, most in _bands(after):
+        taps = v.shape[0] - skipped
+        tail = a.narrow(0, a.shape[0] - taps + (not skipped), taps - (not skipped))
+        pieces.append(_sliding_sums(tail, v.narrow(0, ZERO, taps), after=most))
     return a.builder.concat(pieces, 0)
 
 

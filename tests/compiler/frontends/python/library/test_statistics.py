@@ -311,3 +311,11 @@ def test_many_values_find_their_places_among_edges_of_any_length(is_fixed):
 def test_nan_among_the_edges_of_digitize_is_as_in_this_numpy():
     edges = "[np.nan, np.nan]", "[0, np.nan]", "[0, 1, np.nan]", "[np.nan]"
     assert_evaluated([f"np.digitize(x, {each})" for each in edges], x=np.array([-1, 0.5, np.nan]))
+
+
+def test_wide_margins_of_a_convolution_are_numpys_beside_an_infinite_tap():
+    x, v = whole_numbers(1100, dtype="f8"), whole_numbers(1030, dtype="f8")
+    lines = [f"np.{f}(x, v, {m!r})" for f in ("convolve", "correlate") for m in ("same", "full")]
+    assert_evaluated(lines, rtol=0, x=x, v=v)
+    v[300] = np.inf
+    assert_evaluated(lines, rtol=0, x=x + 9, v=v)
