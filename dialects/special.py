@@ -7,7 +7,6 @@ None is a row of `elementwise.py`, whose names a user's own operators may not ta
 from __future__ import annotations
 
 import math
-import statistics
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -68,7 +67,9 @@ def _digamma(x: float) -> float:
 
 def _ndtri(p: float) -> float:
     if 0 < p < 1:
-        return statistics.NormalDist().inv_cdf(p)
+        from statistics import NormalDist  # Slow to import, and only the evaluator needs it.
+
+        return NormalDist().inv_cdf(p)
     return {0.0: -math.inf, 1.0: math.inf}.get(p, math.nan)
 
 

@@ -93,7 +93,7 @@ def _report(seconds: dict[str, dict[str, float]], where: str) -> None:
 @click.command()
 @click.argument("names", nargs=-1)
 @click.option("--engine", type=click.Choice(_ENGINES), help="Print only this one's times, as JSON.")
-@click.option("--rounds", default=2, show_default=True, type=click.IntRange(1))
+@click.option("--rounds", default=3, show_default=True, type=click.IntRange(1))
 @click.option("--out", default="build/bench", show_default=True, type=click.Path(path_type=Path))
 def main(names: tuple[str, ...], engine: str | None, rounds: int, out: Path) -> None:
     """Times the cases or families in NAMES, by default all of them."""
