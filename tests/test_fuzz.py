@@ -27,13 +27,14 @@ def check(seed, setup):
 
 
 @pytest.mark.every_target
-@pytest.mark.parametrize("seed", seeds(14, 16))
+@pytest.mark.parametrize("seed", seeds(8, 16))
 def test_random_graphs_agree_with_numpy(seed, host_target):
     on_cpu = checks.setup_for(seed, RUNNABLE, ["numpy"])
     check(seed, on_cpu if host_target == "cpu" else Setup(host_target))
 
 
-@pytest.mark.parametrize("seed", seeds(1, 3))
+@pytest.mark.full
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("comparison", ["passes", "unfused", "unsimplified"])
 def test_no_pass_changes_a_result(comparison, seed):
     check(100 + seed, Setup(HOST, comparison, is_quick=True))
