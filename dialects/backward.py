@@ -7,7 +7,7 @@ which hold what its backward pass reads. `reverse/` has the parts.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, var_operand_def, var_result_def
@@ -18,7 +18,7 @@ from opc.dialects.builder import Builder, Value
 from opc.dialects.control import BindOp, ControlOp, with_facts
 from opc.dialects.expr import Condition, equal
 from opc.dialects.facts import Facts
-from opc.dialects.function import FuncOp, function_of
+from opc.dialects.function import FuncOp, fresh_names
 from opc.dialects.reverse.activity import active_values, flow_of
 from opc.dialects.reverse.barrier import BarrierOp
 from opc.dialects.reverse.cotangents import Cotangents, narrowed
@@ -26,7 +26,6 @@ from opc.dialects.reverse.notes import Notes
 from opc.dialects.reverse.saving import Rewinder
 from opc.dialects.reverse.sweep import Sweep
 from opc.dialects.reverse.windows import narrow_updates
-from opc.dialects.signature import fresh_name
 
 
 def pull_back(
@@ -83,20 +82,6 @@ def _innermost(values: Collection[SSAValue]) -> Block:
     block = owner if isinstance(owner, Block) else owner.parent
     assert block is not None
     return block
-
-
-def fresh_names(block: Block) -> Callable[[str], str]:
-    taken: set[str] = set()
-
-    def fresh(wanted: str) -> str:
-        if not taken:
-            assert block.first_op is not None
-            func = function_of(block.first_op)
-            taken.update(func.names(), func.inner_names())
-        taken.add(name := fresh_name(wanted, taken))
-        return name
-
-    return fresh
 
 
 @irdl_op_definition

@@ -429,6 +429,20 @@ class YieldOp(Op):
     traits = traits_def(IsTerminator(), Pure())
 
 
+def fresh_names(block: Block) -> Callable[[str], str]:
+    taken: set[str] = set()
+
+    def fresh(wanted: str) -> str:
+        if not taken:
+            assert block.first_op is not None
+            func = function_of(block.first_op)
+            taken.update(func.names(), func.inner_names())
+        taken.add(name := fresh_name(wanted, taken))
+        return name
+
+    return fresh
+
+
 def function_of(op: Operation) -> FuncOp:
     while not isinstance(op, FuncOp):
         if (parent := op.parent_op()) is None:

@@ -26,7 +26,7 @@ def context() -> Context:
 
     from opc.dialects.graph import GRAPH
     from opc.dialects.kernel import KERNEL
-    from opc.dialects.nn import NN
+    from opc.dialects.nn.dialect import NN
 
     result = Context()
     for dialect in (Builtin, GRAPH, NN, KERNEL):

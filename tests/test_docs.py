@@ -6,7 +6,7 @@ import pytest
 import opc
 from opc.dialects.graph import GRAPH
 from opc.dialects.kernel import KERNEL
-from opc.dialects.nn import NN
+from opc.dialects.nn.dialect import NN
 from tools import list_functions, list_onnx_operators
 
 ROOT = Path(__file__).parents[1]

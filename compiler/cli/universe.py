@@ -8,7 +8,7 @@ from xdsl.universe import Universe
 from opc.compiler import pipeline
 from opc.dialects.graph import GRAPH
 from opc.dialects.kernel import KERNEL
-from opc.dialects.nn import NN
+from opc.dialects.nn.dialect import NN
 from opc.runtime import targets
 
 T = TypeVar("T")

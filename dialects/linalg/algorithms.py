@@ -9,9 +9,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from opc.dialects.backward import fresh_names
 from opc.dialects.builder import Builder, Scalar, Value
 from opc.dialects.expr import ONE, ZERO, Expr, Shape, ceil_div, product
+from opc.dialects.function import fresh_names
 from opc.dialects.loops import bound, repeat
 from opc.runtime.types.dtypes import BOOL, I64, DType
 

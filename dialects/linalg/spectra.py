@@ -9,7 +9,6 @@ from typing import ClassVar
 from xdsl.irdl import irdl_op_definition, opt_prop_def
 
 from opc.dialects.attributes import Array, Flag
-from opc.dialects.backward import pull_back
 from opc.dialects.base import Backward, Gradients
 from opc.dialects.batch import Batch, Batched
 from opc.dialects.builder import Value
@@ -220,4 +219,4 @@ class LstsqOp(LinalgOp):
         residuals = (misses * misses.conj()).real.reduce("sum", [0])
         pairs = zip((x, residuals, None, SvdOp.of(a)[1]), at.grads, strict=False)
         seeds = [(y.reshape(grad.shape), grad) for y, grad in pairs if y and grad]
-        return [*pull_back(seeds, [a, b], at.facts), None]
+        return [*at.pull_back(seeds, [a, b]), None]

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from xdsl.irdl import irdl_op_definition, operand_def
 
 from opc.dialects.attributes import Array, ArrayType, Number
-from opc.dialects.backward import pull_back
 from opc.dialects.base import ArrayOp, Backward, Gradients, PureOp, Sizes
 from opc.dialects.batch import Batch, Batched
 from opc.dialects.builder import Value
@@ -56,7 +55,7 @@ class CompositeOp(PureOp, ABC):
         operands = [x.alias() if x.dtype.kind == "f" else x for x in at.operands]
         floats = [x for x in operands if x.dtype.kind == "f"]
         seeds = zip(self._as_results(self.differentiable(*operands)), at.grads, strict=True)
-        found = iter(pull_back([(y, grad) for y, grad in seeds if grad], floats, at.facts))
+        found = iter(at.pull_back([(y, grad) for y, grad in seeds if grad], floats))
         return [next(found) if x.dtype.kind == "f" else None for x in operands]
 
 

@@ -16,7 +16,7 @@ from opc.dialects.custom import CallOp
 from opc.dialects.elementwise import PointwiseOp
 from opc.dialects.function import FuncOp, FusionOp, YieldOp
 from opc.dialects.masks import NonzeroOp
-from opc.dialects.nn import CompositeOp
+from opc.dialects.nn.base import CompositeOp
 from opc.dialects.order import OrderOp, SearchsortedOp
 from opc.dialects.reductions import ReduceOp
 from opc.dialects.sources import ConstantOp

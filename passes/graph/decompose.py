@@ -7,7 +7,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from opc.dialects.base import statements
 from opc.dialects.chain import ChainOp
 from opc.dialects.function import FuncOp
-from opc.dialects.nn import CompositeOp
+from opc.dialects.nn.base import CompositeOp
 from opc.passes.base import FunctionPass, apply_patterns, operands_of, replace_with
 
 

@@ -12,37 +12,46 @@ import functools
 import threading
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy.random import MT19937, PCG64, PCG64DXSM, SFC64, BitGenerator, Generator, Philox
 from numpy.typing import NDArray
 
 from opc.runtime import _native
 from opc.runtime.errors import DTypeError
 
-Words = NDArray[np.uint64]
+if TYPE_CHECKING:
+    from numpy.random import BitGenerator, Generator
 
-KINDS: dict[type[BitGenerator], int] = {PCG64: 6, PCG64DXSM: 6, SFC64: 6, Philox: 13, MT19937: 315}
-"""Each with the length of its state. A program names one by its place here."""
+Words = NDArray[np.uint64]
 
 _WORD = (1 << 64) - 1
 
 
+@functools.cache
+def kinds() -> dict[type[BitGenerator], int]:
+    """Each with the length of its state. A program names one by its place here.
+
+    NumPy imports `random` on first use, and most programs never draw.
+    """
+    r = np.random
+    return {r.PCG64: 6, r.PCG64DXSM: 6, r.SFC64: 6, r.Philox: 13, r.MT19937: 315}
+
+
 def new_state(kind: type[BitGenerator]) -> Words:
-    return np.zeros(KINDS[kind], np.uint64)
+    return np.zeros(kinds()[kind], np.uint64)
 
 
 def _read(source: BitGenerator, words: Words) -> Any:
     """Gives NumPy's own form of the state too."""
     state: Any = source.state
     own, half = state["state"], (state.get("has_uint32", 0), state.get("uinteger", 0))
-    if type(source) is MT19937:
+    if type(source) is np.random.MT19937:
         words[2], words[3:] = own["pos"], own["key"].view(np.uint64)
-    elif type(source) is Philox:
+    elif type(source) is np.random.Philox:
         rest = (*own["counter"].tolist(), *own["key"].tolist(), *state["buffer"].tolist())
         words[:] = *half, *rest, state["buffer_pos"]
-    elif type(source) is SFC64:
+    elif type(source) is np.random.SFC64:
         words[:2], words[2:] = half, own["state"]
     else:
         now, increment = own["state"], own["inc"]
@@ -53,12 +62,12 @@ def _read(source: BitGenerator, words: Words) -> Any:
 def _write(source: BitGenerator, words: Words, state: Any) -> None:
     own = state["state"]
     state["has_uint32"], state["uinteger"], low, high = words[:4].tolist()
-    if type(source) is MT19937:
+    if type(source) is np.random.MT19937:
         own["pos"], own["key"] = low, words[3:].view(np.uint32)
-    elif type(source) is Philox:
+    elif type(source) is np.random.Philox:
         own["counter"], state["buffer"], state["buffer_pos"] = words[2:6], words[8:12], words[12]
     else:
-        own["state"] = words[2:] if type(source) is SFC64 else high << 64 | low
+        own["state"] = words[2:] if type(source) is np.random.SFC64 else high << 64 | low
     source.state = state
 
 
@@ -150,7 +159,7 @@ class _Scratch:
     """Passes for a bit generator, so that a `Generator`'s methods can step a state."""
 
     def __init__(self, kind: int) -> None:
-        self.words, self.lock = new_state(list(KINDS)[kind]), threading.RLock()
+        self.words, self.lock = new_state(list(kinds())[kind]), threading.RLock()
         self.capsule = _native.bit_generator(kind, self.words)
 
 
@@ -169,7 +178,7 @@ def in_python(state: Words, *rest: Any) -> None:
     """
     *parameters, words, out, kind, number, is_sized = rest
     if (spare := _spares.by_kind.pop(kind, None)) is None:
-        spare = (scratch := _Scratch(kind)).words, Generator(scratch)  # type: ignore[arg-type]
+        spare = (scratch := _Scratch(kind)).words, np.random.Generator(scratch)  # type: ignore[arg-type]
     name, (own, generator) = METHODS[number].name, spare
     own[...] = state
     options: dict[str, Any] = {"dtype": out.dtype} if name in _TAKE_DTYPES else {}
@@ -205,7 +214,7 @@ def compiled(
 ) -> bytes:
     """`in_c` as a `NativeRoutine`, for operands and results of these dtypes and ranks."""
     kind, number, _ = options if len(options) == 3 else (-1, -1, -1)
-    if kind in range(len(KINDS)) and number in range(len(METHODS)):
+    if kind in range(len(kinds())) and number in range(len(METHODS)):
         method = METHODS[number]
         letters = f"Q{method.dtypes[:-1]}Q{method.dtypes[-1:]}"
         fits = list(arrays) == [(np.dtype(x), 1) for x in letters] and arity == len(letters) - 2

@@ -47,6 +47,16 @@ def test_a_hit_runs_no_pass_parses_nothing_and_does_not_import_networkx(folder):
     ]
 
 
+def test_a_hit_imports_nothing_for_gradients_named_operators_or_draws(folder):
+    code = """if True:
+        import sys, numpy as np, opc
+        opc.jit(lambda x: np.exp(x) + x)(np.ones(3))
+        unused = "opc.dialects.backward", "opc.dialects.nn.norms", "numpy.random"
+        print(*(name in sys.modules for name in unused))"""
+    python(code)
+    assert python(code).stdout.split() == ["False"] * 3
+
+
 def test_a_hit_defines_only_the_elementwise_operations_that_it_uses(folder):
     code = """if True:
         import sys, numpy as np, opc

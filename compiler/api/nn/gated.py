@@ -10,8 +10,8 @@ from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.operands import trace
 from opc.dialects.attributes import Array
 from opc.dialects.builder import Value
-from opc.dialects.nn import NamedOp
 from opc.dialects.nn import gated as ops
+from opc.dialects.nn.base import NamedOp
 
 
 def _forward(kind: type[NamedOp], x: Any, axis: int, **properties: object) -> Value:

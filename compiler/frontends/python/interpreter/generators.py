@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.random import BitGenerator, Generator, RandomState
 
 from opc.compiler.frontends.python import computed, draws, operands
 from opc.compiler.frontends.python.interpreter import effects, heap, lifting, natives, purity
@@ -94,12 +93,14 @@ class _OnHost:
         self, method: str, parameters: Sequence[Value], result: Array, *, is_sized: bool = True
     ) -> Value:
         size = tuple(computed.size(session().trace, length) for length in result.shape)
-        found = natives.run(getattr(Generator, method), [self.generator, size], {}, Purity.DRAW)
+        found = natives.run(
+            getattr(np.random.Generator, method), [self.generator, size], {}, Purity.DRAW
+        )
         return operands.array(lifting.lift(found))
 
 
 def _bit_generator(x: Any) -> Any:
-    return x if isinstance(x, BitGenerator) else x._bit_generator
+    return x if isinstance(x, np.random.BitGenerator) else x._bit_generator
 
 
 def _sharing(*objects: Any) -> tuple[int, ...]:
@@ -109,7 +110,8 @@ def _sharing(*objects: Any) -> tuple[int, ...]:
 
 
 def _is_random(proxy: Proxy) -> bool:
-    return has_type(proxy.example, Generator | BitGenerator | RandomState)
+    r = np.random
+    return has_type(proxy.example, r.Generator | r.BitGenerator | r.RandomState)
 
 
 class Generators:
@@ -121,8 +123,10 @@ class Generators:
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """The value of a generator's method, or NotImplemented if the script is to call it."""
         s, name, generator = session(), purity.name_of(function), args[0] if args else None
-        is_known = name in draws.METHODS and function is vars(Generator)[name]
-        if not (is_known and type(generator) is Proxy and type(generator.example) is Generator):
+        if name not in draws.METHODS or type(generator) is not Proxy:
+            return NotImplemented
+        kind = np.random.Generator
+        if type(generator.example) is not kind or function is not vars(kind)[name]:
             return NotImplemented
         given = list(leaves(args[1:], kwargs))
         is_traced = any(has_type(x, operands.TracedArray) for x in given)
@@ -138,7 +142,7 @@ class Generators:
             return NotImplemented
         s.note("calls", f"{generator.source}.{name}()")
 
-        def trace(_: Generator, /, *values: Any, **keywords: Any) -> Any:
+        def trace(_: np.random.Generator, /, *values: Any, **keywords: Any) -> Any:
             try:
                 return draws.METHODS[name](stream, *values, **keywords)
             except (TraceError, TypeError):
@@ -156,7 +160,7 @@ class Generators:
             if taken.is_closed:
                 self.release([source])
             return taken
-        if type(source) not in routines.KINDS or (s.is_snapshot and not s.is_repeating):
+        if type(source) not in routines.kinds() or (s.is_snapshot and not s.is_repeating):
             return None
         is_needed = is_traced or s.trace.is_in_body or unrolling.is_in_compiled_loop()
         key = s.recorder.new_key(routines.new_state)
@@ -266,5 +270,5 @@ def _take(generator: Proxy, key: Hashable, *, is_optional: bool) -> _Taken:
             state = s.parameters.add(words, name, key).value.place
     state.born = 0
     s.parameters.sites[state.latest.ssa] = s.site
-    place = list(routines.KINDS).index(kind)
+    place = list(routines.kinds()).index(kind)
     return _Taken(None if s.is_repeating else source, words, state, place, s.site, is_optional)

@@ -68,18 +68,21 @@ def every_stream(rng, x):
 
 
 @pytest.mark.parametrize(
-    "kind", [pytest.param(x, marks=[pytest.mark.full] * (x is not PCG64)) for x in generators.KINDS]
+    "kind",
+    [pytest.param(x, marks=[pytest.mark.full] * (x is not PCG64)) for x in generators.kinds()],
 )
 def test_each_bit_generator_has_numpys_stream(kind):
     assert_plain(every_stream, np.zeros(3001), kind=kind)
 
 
-@pytest.mark.parametrize("kind", generators.KINDS)
+@pytest.mark.parametrize("kind", generators.kinds())
 def test_a_state_steps_as_numpys_does(kind):
     own, twin, words = kind(1), Generator(kind(1)), generators.new_state(kind)
     for number, dtype in ((0, "f8"), (1, "f4"), (0, "f8")):
         loan, found = generators.Loan(own, words), np.empty(701, dtype)
-        generators.in_python(words, words, found, list(generators.KINDS).index(kind), number, True)
+        generators.in_python(
+            words, words, found, list(generators.kinds()).index(kind), number, True
+        )
         loan.give_back()
         assert_same(found, twin.random(701, dtype))
     np.testing.assert_equal(own.state, twin.bit_generator.state)
