@@ -488,7 +488,7 @@ def _load(name: str) -> _typing.Any:
     # These are not in __all__, so that `import *` needs no extras, and hides no `random`.
     if name not in (*__all__, "onnx", "torch", "random"):
         raise AttributeError(f"module 'opc' has no attribute {name!r}")
-    with _collector.less_often():
+    with _collector.lasting():
         if name in ("fft", "linalg", "nn", "onnx", "random", "torch"):
             return _forks.import_module(f"opc.{name}")
         home = _forks.import_module(_HOMES.get(name, "opc.compiler.api.functions"))

@@ -21,6 +21,27 @@ print(state() == before)"""
     assert python(code, OPC_CACHE_DIR=str(tmp_path)).stdout == "True\n"
 
 
+def test_loading_the_compiler_keeps_what_the_user_froze():
+    code = """
+import gc, opc
+kept = []
+gc.freeze()
+opc.jit
+print(any(x is kept for x in gc.get_objects()))"""
+    assert python(code).stdout == "False\n"
+
+
+def test_loading_the_compiler_does_not_prolong_the_users_garbage():
+    code = """
+import weakref, opc
+def cycle(): pass
+cycle.self, reference = cycle, weakref.ref(cycle)
+del cycle
+opc.jit
+print(reference())"""
+    assert python(code).stdout == "None\n"
+
+
 def test_opc_runs_without_threadpoolctl():
     code = "import sys; sys.modules['threadpoolctl'] = None; import opc; print(opc.add(1., 2.))"
     assert python(code).stdout == "3.0\n"

@@ -9,6 +9,9 @@ from contextlib import contextmanager
 _PATIENT = 200_000
 """New objects between two collections. Python's own 700 cost a tenth of a compilation."""
 
+_MANY = 50_000
+"""New objects. Fewer are searched in a few milliseconds."""
+
 
 @contextmanager
 def less_often() -> Iterator[None]:
@@ -22,3 +25,16 @@ def less_often() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*usual)
+
+
+@contextmanager
+def lasting() -> Iterator[None]:
+    """For imports, whose objects all survive. Finding that out would cost a tenth of a start."""
+    if gc.isenabled():
+        gc.collect(1)  # The caller's own garbage must not grow old with them.
+    with less_often():
+        yield
+        # A thaw moves all to the oldest generation unsearched, but would undo a user's freeze.
+        if gc.isenabled() and gc.get_count()[0] > _MANY and not gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()
