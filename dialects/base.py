@@ -66,14 +66,6 @@ class Backward(NamedTuple):
         (result,) = self.results
         return result
 
-    def pull_back(
-        self, seeds: Sequence[tuple[Value, Value]], inputs: Sequence[Value]
-    ) -> list[Value]:
-        """For a rule that differentiates a formula, given its outputs with their gradients."""
-        from opc.dialects.backward import pull_back
-
-        return pull_back(seeds, inputs, self.facts)
-
 
 class Range(NamedTuple):
     """What is known of a name that an operation defines, wherever it is used."""

@@ -213,10 +213,12 @@ class LstsqOp(LinalgOp):
         return None
 
     def gradients(self, at: Backward) -> Gradients:
+        from opc.dialects.backward import pull_back  # Most programs have no gradient.
+
         a, b = (x.alias() for x in at.operands[:2])
         x = PinvOp.of(a, at.operands[2])[0] @ b
         misses = a @ x - b
         residuals = (misses * misses.conj()).real.reduce("sum", [0])
         pairs = zip((x, residuals, None, SvdOp.of(a)[1]), at.grads, strict=False)
         seeds = [(y.reshape(grad.shape), grad) for y, grad in pairs if y and grad]
-        return [*at.pull_back(seeds, [a, b]), None]
+        return [*pull_back(seeds, [a, b], at.facts), None]

@@ -52,10 +52,12 @@ class CompositeOp(PureOp, ABC):
 
     def gradients(self, at: Backward) -> Gradients:
         """Those of the decomposition. An operator overrides them with any shorter or stabler."""
+        from opc.dialects.backward import pull_back  # Most programs have no gradient.
+
         operands = [x.alias() if x.dtype.kind == "f" else x for x in at.operands]
         floats = [x for x in operands if x.dtype.kind == "f"]
         seeds = zip(self._as_results(self.differentiable(*operands)), at.grads, strict=True)
-        found = iter(at.pull_back([(y, grad) for y, grad in seeds if grad], floats))
+        found = iter(pull_back([(y, grad) for y, grad in seeds if grad], floats, at.facts))
         return [next(found) if x.dtype.kind == "f" else None for x in operands]
 
 
