@@ -43,6 +43,7 @@ from opc.dialects.signature import (
     Parameter,
     Parameters,
     bindings,
+    claim_name,
     fresh_name,
     own_strides,
     unbound_names,
@@ -437,8 +438,7 @@ def fresh_names(block: Block) -> Callable[[str], str]:
             assert block.first_op is not None
             func = function_of(block.first_op)
             taken.update(func.names(), func.inner_names())
-        taken.add(name := fresh_name(wanted, taken))
-        return name
+        return claim_name(wanted, taken)
 
     return fresh
 
