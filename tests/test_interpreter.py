@@ -1,3 +1,5 @@
+import pytest
+
 from support import python
 
 
@@ -40,6 +42,12 @@ del cycle
 opc.jit
 print(reference())"""
     assert python(code).stdout == "None\n"
+
+
+@pytest.mark.parametrize("turn_off", ["gc.disable()", "gc.set_threshold(0)"])
+def test_loading_the_compiler_collects_nothing_while_the_collector_is_off(turn_off):
+    code = f"import gc, opc; {turn_off}; gc.callbacks.append(print); opc.jit; gc.callbacks.clear()"
+    assert python(code).stdout == ""
 
 
 def test_opc_runs_without_threadpoolctl():

@@ -30,11 +30,11 @@ def less_often() -> Iterator[None]:
 @contextmanager
 def lasting() -> Iterator[None]:
     """For imports, whose objects all survive. Finding that out would cost a tenth of a start."""
-    if gc.isenabled():
+    if is_on := gc.isenabled() and gc.get_threshold()[0] > 0:
         gc.collect(1)  # The caller's own garbage must not grow old with them.
     with less_often():
         yield
         # A thaw moves all to the oldest generation unsearched, but would undo a user's freeze.
-        if gc.isenabled() and gc.get_count()[0] > _MANY and not gc.get_freeze_count():
+        if is_on and gc.get_count()[0] > _MANY and not gc.get_freeze_count():
             gc.freeze()
             gc.unfreeze()
