@@ -17,10 +17,11 @@ from opc.dialects.attributes import Array, array_of
 from opc.dialects.base import ArrayOp, source_line, statements
 from opc.dialects.builder import Builder, Value
 from opc.dialects.custom import BodyOp, CallOp, CustomOp, DTypeOp
-from opc.dialects.elementwise import OPERATORS, CastOp, ElementwiseOp, PointwiseOp, working_dtype
+from opc.dialects.elementwise import CastOp, ElementwiseOp, PointwiseOp, working_dtype
 from opc.dialects.function import FuncOp, functions
 from opc.dialects.gufunc import Delegating, GufuncOp
 from opc.dialects.indexed import ScatterOp
+from opc.dialects.operators import OPERATORS
 from opc.dialects.reductions import ReduceOp, ScanOp
 from opc.dialects.sources import ResourceOp
 from opc.runtime.errors import DTypeError, ToolchainError, TraceError

@@ -27,6 +27,7 @@ from opc.dialects.attributes import Array, Number, array_of, array_type
 from opc.dialects.base import ArrayOp, PureOp
 from opc.dialects.elementwise import broadcast_shape
 from opc.dialects.expr import ONE, ZERO, Expr, Shape, product, reduced_shape, total
+from opc.dialects.operators import ROWS
 from opc.runtime import limits
 from opc.runtime.errors import DTypeError
 from opc.runtime.types import dtypes
@@ -197,7 +198,7 @@ class Value:
         With `is_custom` it is a user's operator, even if a row has that name.
         """
         operands = [self, *map(self.like, others)]
-        row = None if is_custom else elementwise.ROWS.get(name)
+        row = None if is_custom else ROWS.get(name)
         shape = broadcast_shape([x.shape for x in operands])
         if row and self.dtype.is_complex and "c" not in row.kinds:
             raise DTypeError(f"{name} is not defined for {self.dtype}; use .real, .imag or abs")

@@ -26,6 +26,7 @@ from opc.dialects import (
     special,
     views,
 )
+from opc.dialects.operators import ROWS
 
 GRAPH = Dialect(
     "graph",
@@ -33,7 +34,7 @@ GRAPH = Dialect(
         *function.OPERATIONS,
         *control.OPERATIONS,
         *sources.OPERATIONS,
-        *map(elementwise.operation, elementwise.ROWS),
+        *map(elementwise.operation, ROWS),
         *elementwise.OPERATIONS,
         *complex_parts.OPERATIONS,
         *views.OPERATIONS,

@@ -15,8 +15,8 @@ from opc.dialects import scaled_products
 from opc.dialects.attributes import ArrayType, Int, Ints, Text
 from opc.dialects.base import ArrayOp, Backward, Gradients, Sizes
 from opc.dialects.batch import Batch, Batched
-from opc.dialects.elementwise import ROWS
 from opc.dialects.expr import Condition, Shape, at_least, ceil_div, equal, reduced_shape
+from opc.dialects.operators import ROWS
 from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import DType
 

@@ -18,7 +18,7 @@ from opc.compiler.frontends.python.interpreter import follow
 from opc.compiler.frontends.python.locations import user_frame
 from opc.compiler.frontends.python.tracer import record
 from opc.dialects import custom
-from opc.dialects.elementwise import OPERATORS
+from opc.dialects.operators import OPERATORS
 from opc.runtime import targets
 from opc.runtime.errors import DeviceError, DTypeError, TraceError
 from opc.runtime.system import signatures

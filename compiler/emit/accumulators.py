@@ -11,8 +11,9 @@ from opc.compiler.emit import custom
 from opc.compiler.emit.body import Body
 from opc.compiler.emit.vectors import Vector, literal
 from opc.dialects.custom import identity_of
-from opc.dialects.elementwise import ROWS, ElementwiseOp
+from opc.dialects.elementwise import ElementwiseOp
 from opc.dialects.kernel import AccumulateOp
+from opc.dialects.operators import ROWS
 from opc.dialects.reductions import COMBINERS, identity
 from opc.runtime.types import dtypes
 from opc.runtime.types.registry import Key

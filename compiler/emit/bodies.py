@@ -16,8 +16,8 @@ from opc.compiler.binding import label
 from opc.compiler.emit.structs import Fields, Structs, new_writer
 from opc.compiler.emit.vectors import Vector
 from opc.dialects import custom
-from opc.dialects.elementwise import ROWS
 from opc.dialects.function import FuncOp
+from opc.dialects.operators import ROWS
 from opc.runtime.errors import DTypeError
 from opc.runtime.targets import Target
 from opc.runtime.types import c_text, dtypes

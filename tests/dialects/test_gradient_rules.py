@@ -6,7 +6,7 @@ import pytest
 import opc
 from opc.compiler.frontends.python import arithmetic
 from opc.compiler.frontends.python.tracer import record
-from opc.dialects.elementwise import ROWS
+from opc.dialects.operators import ROWS
 from support import assert_same, normal
 from support.differences import Differences, assert_gradients
 

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 
 import opc
 from opc import nn
-from opc.dialects.elementwise import ROWS
+from opc.dialects.operators import ROWS
 
 pytestmark = pytest.mark.every_target
 

@@ -23,8 +23,9 @@ from opc.compiler.frontends.python.operands import (
 )
 from opc.compiler.frontends.python.scalars import SymbolicFloat, is_known_to_be
 from opc.dialects.builder import Value
-from opc.dialects.elementwise import OPERATORS, ROWS, Row, broadcast_shape
+from opc.dialects.elementwise import broadcast_shape
 from opc.dialects.expr import at_least, product
+from opc.dialects.operators import OPERATORS, ROWS, Row
 from opc.runtime.errors import DTypeError, ShapeError
 from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import BOOL, F16, F32, F64, U8, U64, DType

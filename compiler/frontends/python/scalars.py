@@ -18,9 +18,9 @@ from opc.compiler.frontends.python.context import Trace, owned
 from opc.compiler.frontends.python.locations import user_location
 from opc.dialects.attributes import Number
 from opc.dialects.builder import Value
-from opc.dialects.elementwise import ROWS
 from opc.dialects.expr import Expr, at_least, equal
 from opc.dialects.function import SCALAR_TESTS, GuardScalarOp
+from opc.dialects.operators import ROWS
 from opc.runtime import tree
 from opc.runtime.errors import TraceError
 from opc.runtime.types.dtypes import C128, F64, is_complex_taken

@@ -18,7 +18,7 @@ from fuzz.graphs import Graph
 from opc.compiler import driver
 from opc.compiler.api.compile import to_graph
 from opc.compiler.toolchain import device_toolchains
-from opc.dialects.elementwise import ROWS
+from opc.dialects.operators import ROWS
 from opc.runtime import targets
 from opc.runtime.types import dtypes
 from support import assert_same, interesting, python

@@ -8,7 +8,8 @@ import pytest
 
 import opc
 from opc.compiler.frontends.python.arithmetic import UFUNCS
-from opc.dialects.elementwise import ROWS, convert
+from opc.dialects.elementwise import convert
+from opc.dialects.operators import ROWS
 from opc.runtime.types import dtypes
 from support import assert_like_numpy, assert_same, interesting, normal, oracle, tiled
 
