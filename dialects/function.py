@@ -53,7 +53,7 @@ from opc.dialects.sources import ConstantOp, resources
 if TYPE_CHECKING:
     from xdsl.parser import Parser
 
-VERSION = 5
+VERSION = 6
 """The newest of the `graph` stage's text, which is a stored format. See `Op.since`."""
 
 COMPLEX_SINCE = 5

@@ -207,7 +207,7 @@ def function(body, parameters="%x: f32[4], %n: i32[4]"):
         (function("%y = nn.glu %x axis 0 : f32[3]"), "needs 4 == 6"),
         (function("%y = kernel.alloc : f32[3]"), "not part of stage graph"),
         (function("%y = graph.exp %x : f32[a*b]", "%x: f32[a*b]"), "no argument reveals"),
-        ("graph.func @f() version 6 { whatever }", "up to version 5, not 6"),
+        ("graph.func @f() version 7 { whatever }", "up to version 6, not 7"),
         (function("%y = nn.moments %x axes [0] : f32[1]"), "2 result"),
         (function("%y, %v = nn.moments %x axes [0] : f32[1], f32[2]"), "needs 1 == 2"),
         (function("%y, %z = graph.exp %x : f32[4], f32[4]"), "1 result"),
