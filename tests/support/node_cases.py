@@ -9,9 +9,9 @@ import onnx
 from onnx.backend.test.loader import load_model_tests
 
 import opc
-from opc.compiler.frontends.onnx.graph import schema_of
 from opc.compiler.frontends.onnx.known import NeedsInputs
 from opc.compiler.frontends.onnx.operators import NEWEST, OLDEST
+from opc.compiler.frontends.onnx.schemas import schema_of
 
 BATCH = 40
 """How many cases are compiled as one program. Alone, they take several times as long."""

@@ -11,9 +11,10 @@ import onnx
 from onnx.defs import OpSchema
 
 from opc.compiler.frontends.onnx import known, reading, support
-from opc.compiler.frontends.onnx.graph import Function, Graph, Node, attribute_kind, schema_of
+from opc.compiler.frontends.onnx.graph import Function, Graph, Node
 from opc.compiler.frontends.onnx.inference import REJECTIONS
 from opc.compiler.frontends.onnx.operators import NEWEST, expanded
+from opc.compiler.frontends.onnx.schemas import attribute_kind, schema_of
 from opc.compiler.frontends.python.operands import trace
 from opc.dialects.builder import Value
 from opc.dialects.expr import Expr

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,6 +10,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx.defs import OpSchema
 
+from opc.compiler.frontends.onnx.schemas import schema_of
 from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import DType
 
@@ -83,16 +83,6 @@ def _is_unset(operator: str, name: str, value: Any) -> bool:
     may_be_empty = name == "auto_pad" or (name == "reduction" and operator.startswith("Scatter"))
     # ONNX reserves names with two underscores for a tool's own notes.
     return name.startswith("__") or (may_be_empty and isinstance(value, str) and not value)
-
-
-@functools.cache
-def schema_of(operator: str, opset: int) -> OpSchema | None:
-    return onnx.defs.get_schema(operator, opset) if onnx.defs.has(operator, opset) else None
-
-
-def attribute_kind(schema: OpSchema, name: str) -> str:
-    """Such as `INTS`."""
-    return str(schema.attributes[name].type).rpartition(".")[2]
 
 
 @dataclass(frozen=True)

@@ -15,11 +15,10 @@ from opc.compiler.frontends.onnx.graph import (
     Lacking,
     Node,
     ValueInfo,
-    attribute_kind,
     dtype_of,
-    schema_of,
 )
 from opc.compiler.frontends.onnx.operators import CHOICES, EXPANDED, NEWEST, OLDEST, OPERATORS
+from opc.compiler.frontends.onnx.schemas import attribute_kind, schema_of
 from opc.runtime import limits
 from opc.runtime.errors import LimitError, TraceError
 
@@ -136,6 +135,8 @@ def _of_node(node: Node) -> Iterator[str]:
 
 def _is_in_range(node: Node, schema: onnx.defs.OpSchema) -> bool:
     """An opset that is older or newer will do, for an operator that is the same in it."""
+    if schema.domain:
+        return True  # Another domain's operator has a schema at its one version alone.
     oldest = schema_of(node.operator, OLDEST)
     return (
         node.opset <= onnx.defs.onnx_opset_version()

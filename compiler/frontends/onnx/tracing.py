@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto
 from onnx.defs import OpSchema
 from xdsl.ir import Operation, SSAValue
 
@@ -19,6 +18,7 @@ from opc.compiler.frontends.onnx import functions, known
 from opc.compiler.frontends.onnx.graph import DTYPES, Document, Function, Graph, Node
 from opc.compiler.frontends.onnx.operators import OPERATORS
 from opc.compiler.frontends.onnx.operators.control import Body, as_output
+from opc.compiler.frontends.onnx.schemas import spelling
 from opc.compiler.frontends.onnx.unrolling import Site, Unrolling
 from opc.compiler.frontends.python.locations import location
 from opc.compiler.frontends.python.operands import trace
@@ -206,7 +206,7 @@ def _check_dtypes(schema: OpSchema, inputs: Sequence[Value | None]) -> None:
 @functools.cache
 def _formals(schema: OpSchema) -> list[tuple[str, str | None, list[DType]]]:
     """Each input's name, the variable that ties its dtype to others', and the dtypes it takes."""
-    spelled = {f"tensor({TensorProto.DataType.Name(k).lower()})": v for k, v in DTYPES.items()}
+    spelled = {spelling(dtype): dtype for dtype in DTYPES.values()}
     return [
         (
             formal.name,

@@ -5,6 +5,9 @@ and its attributes by name, with ONNX's defaults filled in. The signature is als
 is supported: a node is refused if it has an attribute that is no parameter, or a value that a
 `Literal` does not list. A parameter `version` gets the opset in which the operator last changed,
 `outputs` the number of the node's outputs, and `site` its `Site`.
+
+An operator of another domain has that in front of its name, as in `com.microsoft.MatMulNBits`. The
+onnx package has no schema for it, so its signature and its `dtypes` say all that a node may have.
 """
 
 from __future__ import annotations
@@ -15,6 +18,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
+from opc.compiler.frontends.onnx import schemas
 from opc.dialects.builder import Value
 from opc.runtime.system import forks
 
@@ -52,8 +56,12 @@ class Operator:
 OPERATORS: dict[str, Operator] = {}
 
 
-def operator(name: str, *leading: Any, outputs: int | None = None) -> Callable[[_F], _F]:
+def operator(
+    name: str, *leading: Any, outputs: int | None = None, dtypes: schemas.Groups | None = None
+) -> Callable[[_F], _F]:
     def register(function: _F) -> _F:
+        if dtypes is not None:
+            schemas.declare(name, function, dtypes)
         OPERATORS[name] = Operator(function, leading, outputs)
         return function
 

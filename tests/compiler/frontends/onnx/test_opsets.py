@@ -19,7 +19,7 @@ from support import normal
 from support.models import evaluated, on_runtime, with_inputs
 from support.node_cases import arrays, compiled_together, node_cases, opsets_of, retargeted
 
-NAMES = sorted({*OPERATORS, *EXPANDED})
+NAMES = sorted(name for name in {*OPERATORS, *EXPANDED} if "." not in name)
 
 NOT_IN_RUNTIME = {
     **{(name, 29): "it stops at opset 28" for name in NAMES},
