@@ -7,6 +7,7 @@ negative index counts from the end. One that is out of range raises `IndexError`
 
 from __future__ import annotations
 
+import math
 from abc import ABC
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -16,11 +17,14 @@ from numpy.typing import NDArray
 from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, prop_def, var_operand_def
 
+from opc.dialects import scaled_products
 from opc.dialects.attributes import ArrayType, Ints, Text, array_of
 from opc.dialects.base import ArrayOp, Backward, Gradients, Sizes
 from opc.dialects.batch import Batch, Batched
-from opc.dialects.elementwise import broadcast_requirements
+from opc.dialects.elementwise import broadcast_requirements, working_dtype
 from opc.dialects.expr import Condition, Shape, equal, product
+from opc.dialects.operators import ROWS
+from opc.dialects.reductions import COMBINERS
 from opc.runtime.errors import BoundsError
 from opc.runtime.types import dtypes
 
@@ -107,11 +111,20 @@ class GatherOp(IndexedOp):
 class ScatterOp(IndexedOp):
     """`graph.scatter %table, %values, %indices...` walks `values`, in C order.
 
-    The result is the table with each value added (`kind "sum"`) or put (`kind "set"`) in its place.
+    The result is the table with each value put in its place (`kind "set"`), or combined with what
+    is there as a reduction of that kind would.
     """
 
     name = "graph.scatter"
     kind = prop_def(Text)
+
+    @property
+    def is_linear(self) -> bool:
+        return self.kind.data in ("set", "sum")
+
+    @property
+    def since(self) -> int:
+        return 1 if self.is_linear else 6
 
     @property
     def walked(self) -> Shape:
@@ -129,7 +142,8 @@ class ScatterOp(IndexedOp):
 
     def check(self) -> None:
         self.check_operands(2)
-        kinds = ("set",) if self.array.dtype is dtypes.BOOL else ("set", "sum")
+        dtype, kinds = self.array.dtype, ["set", "sum", "prod", "max", "min"]
+        kinds = kinds[:1] if dtype is dtypes.BOOL else kinds[:2] if dtype.is_complex else kinds
         self.expect(self.kind.data in kinds, f"the kinds are {', '.join(kinds)}")
 
     def requirements(self) -> Iterator[Condition]:
@@ -138,15 +152,20 @@ class ScatterOp(IndexedOp):
 
     def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
         result, index = operands[0].copy(), self.numpy_index(sizes, operands)
-        if self.kind.data == "sum":
-            np.add.at(result, index, operands[1])
-        else:
+        if self.kind.data == "set":
             result[index] = operands[1]
+        else:
+            ROWS[COMBINERS[self.kind.data]].ufunc.at(result, index, operands[1])
         return result
 
     def gradients(self, at: Backward) -> Gradients:
-        values, indices = at.operands[1], self.by_axis(at.operands)
-        to_table, to_values = at.grad, at.grad.gather(indices).broadcast(values.shape)
+        (table, values), indices = at.operands[:2], self.by_axis(at.operands)
+        if self.kind.data == "prod":
+            to_table, to_values = scaled_products.scatter_gradients(at.grad, table, values, indices)
+        elif self.kind.data in ("max", "min"):
+            to_table, to_values = self._among_ties(at)
+        else:
+            to_table, to_values = at.grad, at.grad.gather(indices).broadcast(values.shape)
         if self.kind.data == "set":
             to_table = to_table.scatter("set", values.zeros(), indices)
             # Of the values that are put in one place, only the last is in the result.
@@ -155,6 +174,17 @@ class ScatterOp(IndexedOp):
             last = last.scatter("set", order, indices).gather(indices)
             to_values = last.apply("equal", order).where(to_values, 0)
         return [to_table, to_values, *[None] * len(indices)]
+
+    def _among_ties(self, at: Backward) -> tuple[Value, Value]:
+        """As for a reduction, all that equal the extreme share its gradient."""
+        (table, values), indices = at.operands[:2], self.by_axis(at.operands)
+        pairs = (table, at.result), (values, at.result.gather(indices))
+        own, others = (x.apply("equal", extreme).cast(dtypes.I64) for x, extreme in pairs)
+        ties = own.scatter("sum", others, indices).cast(working_dtype(table.dtype))
+        share = at.grad.over(ties.demote(table.dtype).unless(at.result.apply("isnan"), math.nan))
+        beaten = "less" if self.kind.data == "max" else "greater"
+        in_table, in_values = (x.apply(beaten, extreme) for x, extreme in pairs)
+        return share.unless(in_table, 0), share.gather(indices).unless(in_values, 0)
 
     def batched(self, at: Batch) -> Batched:
         return at.remake(self, [*at.spread[:2], *at.lifted[2:]])

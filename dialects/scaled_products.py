@@ -6,10 +6,10 @@ float64, and carry powers of two apart. Those scale exactly, and have no gradien
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from opc.dialects.expr import ONE, ZERO
+from opc.dialects.expr import ONE, ZERO, product
 from opc.runtime.types.dtypes import C128, F64, I64, DType
 
 if TYPE_CHECKING:
@@ -119,3 +119,34 @@ def running_gradient(grad: Value, x: Value, axis: int) -> Value:
         found = _ldexp(terms, totals).scan_back("sum", axis).over(rest)
     found = is_first.where(of_zero(1, second), is_second.where(of_zero(2, first), found))
     return found.promote(dtype)
+
+
+def scatter_gradients(
+    grad: Value, table: Value, values: Value, indices: Mapping[int, Value]
+) -> tuple[Value, Value]:
+    """For a scatter that multiplies: each factor gets the product of the others in its place.
+
+    A value is divided out of its place's product, so those that cannot be, such as zeros, are
+    multiplied apart. The first and the last of them are told from the rest, which makes two
+    derivatives exact.
+    """
+    dtype, grad, table, values = table.dtype, _wide(grad), _wide(table), _wide(values)
+    is_plain = values.apply("isfinite") & values.apply("not_equal", 0)
+    order = values.builder.iota(product(values.shape)).reshape(values.shape)
+
+    def combined(kind: str, x: Value, start: int = 1) -> Value:
+        return x.builder.full(start, x.dtype, table.shape).scatter(kind, x, indices)
+
+    exponents, own = (_log2(x).apply("round") for x in (values, table))
+    factors = _ldexp(values, -exponents).unless(is_plain.apply("bitwise_invert"), 1)
+    plain, total = grad.times(combined("prod", factors)), combined("sum", exponents, 0)
+    apart = values.unless(is_plain, 1)
+    all_apart = combined("prod", apart)
+    others = all_apart.gather(indices)
+    for kind, none in zip(("max", "min"), I64.limits, strict=True):
+        end = combined(kind, order.unless(is_plain, none), none).gather(indices)
+        is_end = end.apply("equal", order)
+        others = is_end.where(combined("prod", apart.unless(is_end, 1)).gather(indices), others)
+    to_values = plain.times(_ldexp(table, -own)).gather(indices).times(others) / factors
+    to_values = _ldexp(to_values, (total + own).gather(indices) - exponents)
+    return _ldexp(plain.times(all_apart), total).promote(dtype), to_values.promote(dtype)

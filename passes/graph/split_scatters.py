@@ -1,7 +1,7 @@
-"""Lets threads share a long scatter that adds integers into a small table, as a histogram does.
+"""Lets threads share a long scatter that combines integers in a small table, as a histogram does.
 
-Each run of the values is added into a table of its own, and those tables are then summed. Integers
-give the same total in any order. A GPU has no need of this, since it adds them atomically.
+Each run of the values goes into a table of its own, and those tables are then reduced. Integers
+give the same result in any order. A GPU does without this, and adds them atomically.
 """
 
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, ZERO, product
 from opc.dialects.function import FuncOp
 from opc.dialects.indexed import ScatterOp
+from opc.dialects.reductions import COMBINERS, identity
 from opc.passes.analysis import costs
 from opc.passes.base import FunctionPass, apply_patterns, operands_of, replace_with
 
@@ -38,7 +39,7 @@ class _SplitScatter(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ScatterOp, rewriter: PatternRewriter) -> None:
         axis = next((k for k, size in enumerate(op.walked) if size != 1), None)
-        if op.kind.data != "sum" or not op.array.dtype.is_integer or axis is None:
+        if (kind := op.kind.data) == "set" or not op.array.dtype.is_integer or axis is None:
             return
         if axis not in op.axes.data and op.array.shape[axis] != 1:  # Threads share it already.
             return
@@ -61,10 +62,10 @@ class _SplitScatter(RewritePattern):
         def left_over(x: Value) -> Value:
             return x if x.shape[axis] == 1 else x.narrow(axis, runs * each, length - runs * each)
 
-        private = table.builder.full(0, table.dtype, (runs, *table.shape))
+        private = table.builder.full(identity(kind, table.dtype), table.dtype, (runs, *table.shape))
         places = {k + 1: in_runs(at) for k, at in zip(op.axes.data, indices, strict=True)}
-        sums = private.scatter("sum", in_runs(values), places).reduce("sum", [0])
-        table += sums.reshape(table.shape)
+        merged = private.scatter(kind, in_runs(values), places).reduce(kind, [0])
+        table = table.apply(COMBINERS[kind], merged.reshape(table.shape))
         if runs * each != length:
-            table = table.scatter("sum", left_over(values), op.by_axis([*map(left_over, indices)]))
+            table = table.scatter(kind, left_over(values), op.by_axis([*map(left_over, indices)]))
         replace_with(op, table, rewriter)

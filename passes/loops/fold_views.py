@@ -435,8 +435,8 @@ class _Lowering:
         scope.builder.location = op.location
         for source in sources:
             value = Value(scope.builder, scope.values[source].ssa)
-            if op.kind.data == "sum":
-                value = builder.load(scope, target, index, part=source.part) + value
+            if combiner := COMBINERS.get(op.kind.data):
+                value = builder.load(scope, target, index, part=source.part).apply(combiner, value)
             builder.store(scope, target, index, value, source.part)
         return nest
 

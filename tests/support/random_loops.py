@@ -109,7 +109,7 @@ class Generator:
                 length = self.random.choice([N, i])
                 values = (v.narrow(0, ZERO, length) + x).apply("sin")
                 at = {0: self.at.narrow(0, ZERO, length)}
-                v = v.scatter(self.random.choice(["set", "sum"]), values, at)
+                v = v.scatter(self.random.choice(["set", "sum", "max", "prod"]), values, at)
             case 4:
                 a = a.updated((a.narrow(0, j, ONE) * x).apply("cos"), [i, ZERO], [1, 1])
             case 5:

@@ -24,6 +24,8 @@ from opc.runtime.types.dtypes import BOOL, DType
 
 _ASSIGNMENT = "assignment"
 
+_EXTREMES: dict[np.ufunc, str] = {np.maximum: "max", np.minimum: "min"}
+
 
 def place_of(x: Any, operation: str) -> Place:
     if not isinstance(x, Stored):
@@ -148,6 +150,8 @@ def at(ufunc: np.ufunc, function: Callable[..., Any], x: Any, key: Any, *others:
     elif ufunc in (np.add, np.subtract) and (term := _term(old, operand(others[0]))):
         term = spread(term, old.shape, name)
         view.write(-term if ufunc is np.subtract else term, name, "sum")
+    elif ufunc in _EXTREMES and _is_exact(old, terms[0]):
+        view.write(spread(terms[0].promote(old.dtype), old.shape, name), name, _EXTREMES[ufunc])
     else:
         terms = [spread(y, old.shape, name) for y in terms]
         place.write(_one_by_one(place.read(), key, terms, apply, name), name)
@@ -164,6 +168,15 @@ def _term(old: Value, given: Operand) -> Value | None:
     if old.dtype is BOOL or not operands.keeps_kind(common, old.dtype):
         return None
     return as_dtype(given, common).promote(old.dtype)
+
+
+def _is_exact(old: Value, given: Value) -> bool:
+    """Whether an extreme is the same if each term is converted first. Rounding keeps the order."""
+    if old.dtype.kind not in "iuf" or given.dtype.kind not in "biuf":
+        return False
+    if old.dtype.kind == "f":
+        return given.dtype.kind == "f"
+    return operands.result_type([old, given]) is old.dtype
 
 
 def _one_by_one(

@@ -18,3 +18,12 @@ graph.func @image(%counts: i64[1, 10], %ones: i64[3, 100000], %at: i64[3, 100000
 }
 // CHECK: graph.scatter {{.*}} axes [2] kind "sum" : i64[3, 1, 10]
 // CHECK-NOT: graph.scatter
+
+graph.func @peaks(%best: i32[10], %x: i32[100000], %at: i64[100000]) version 6 {
+  %a = graph.scatter %best, %x, %at axes [0] kind "max" : i32[10]
+  graph.return %a
+}
+// CHECK: graph.full value -2147483648 : i32[2, 10]
+// CHECK: graph.scatter {{.*}} axes [1] kind "max" : i32[2, 10]
+// CHECK: graph.reduce {{.*}} kind "max" axes [0] : i32[1, 10]
+// CHECK: graph.maximum %best

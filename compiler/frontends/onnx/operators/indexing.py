@@ -11,9 +11,10 @@ from opc.compiler.frontends.python import indexing, manipulation, operands, sele
 from opc.compiler.frontends.python.operands import trace
 from opc.dialects.builder import Value, with_size
 from opc.dialects.expr import ONE, ZERO, Shape, at_least, equal
-from opc.runtime.types.dtypes import BOOL, I64
+from opc.runtime.types.dtypes import BOOL, I64, U8
 
-_Reduction = Literal["none", "add"]
+_Reduction = Literal["none", "add", "mul", "max", "min"]
+_KINDS = {"none": "set", "add": "sum", "mul": "prod", "max": "max", "min": "min"}
 
 
 @operator("Gather")
@@ -44,9 +45,11 @@ def _gather_elements(x: Value, indices: Value, *, axis: int) -> Value:
 
 
 def _scatter(x: Value, values: Value, indices: dict[int, Value], reduction: str) -> Value:
-    if reduction == "add" and x.dtype is BOOL:
-        return x.cast(I64).scatter("sum", values.cast(I64), indices).cast(BOOL)
-    return x.scatter("sum" if reduction == "add" else "set", values, indices)
+    if x.dtype is BOOL and reduction != "none":
+        kind = "max" if reduction in ("add", "max") else "min"
+        return x.cast(U8).scatter(kind, values.cast(U8), indices).cast(BOOL)
+    require(reduction in ("none", "add") or not x.dtype.is_complex, "it needs real numbers")
+    return x.scatter(_KINDS[reduction], values, indices)
 
 
 @operator("ScatterElements")

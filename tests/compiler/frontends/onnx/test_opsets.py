@@ -155,6 +155,10 @@ OWN = [
     (7, 28, "y = LRN<size = 99, alpha = 30.0>(image)"),
     (11, 28, "u = Cast<to = 1>(at) y = ScatterElements<axis = 1>(x, at, u)"),
     (16, 28, 'u = Cast<to = 1>(at) y = ScatterElements<axis = 1, reduction = "">(x, at, u)'),
+    *(
+        (18, 28, f'u = Cast<to = 1>(at) y = ScatterElements<axis = 1, reduction = "{r}">(x, at, u)')
+        for r in ("mul", "max", "min")
+    ),
     (7, 28, "y = LeakyRelu(number)"),
     (7, 28, "y = LeakyRelu<alpha = -2.0>(x)"),
     (9, 28, "y = PRelu(x, thin)"),

@@ -24,7 +24,7 @@ def test_one_error_lists_all_that_is_lacking():
         g (float[n] x, string[n] s, bool c, int64[n] at) => (float[n] y) {
             a = NonZero(x)  b = NonZero(x)
             d = own.Unknown(x)
-            e = ScatterElements<reduction = "mul">(x, at, x)
+            e = ScatterElements<reduction = "mean">(x, at, x)
             f = Cast<to = 17>(x)
             h, where = MaxPool<kernel_shape = [1]>(x)
             i = Relu<slope = 1.0>(x)
@@ -38,7 +38,7 @@ def test_one_error_lists_all_that_is_lacking():
     with pytest.raises(opc.TraceError) as caught:
         opc.onnx.load(proto)
     assert re.findall(r"^  (.*), for", str(caught.value), re.M) == [
-        "attribute reduction='mul' of ScatterElements",
+        "attribute reduction='mean' of ScatterElements",
         "attribute slope of Relu",
         "dtype float8e4m3fn",
         "dtype string",
