@@ -22,6 +22,7 @@ from opc.compiler.frontends.torch.lowerings import (
     indexing,
     layers,
     movement,
+    order,
     reductions,
 )
 from opc.compiler.frontends.torch.lowerings.table import LOWERINGS, LoweringContext
@@ -32,7 +33,7 @@ from opc.dialects.expr import ONE
 
 __all__ = ["LOWERINGS", "Lowered", "is_item", "is_size", "lower", "lower_all", "operands_of"]
 
-_FAMILIES = attention, control, elementwise, indexing, layers, movement, reductions
+_FAMILIES = attention, control, elementwise, indexing, layers, movement, order, reductions
 
 _IN_THE_RESULT = {"device", "dtype", "layout", "memory_format", "non_blocking", "pin_memory"}
 """Arguments that only decide what the result's fake tensor already says."""
@@ -100,15 +101,14 @@ def lower(
     args, kwargs = map_arg(_with_defaults(node), argument)
     wanted = fake(node) if isinstance(fake(node), tuple | list) else [fake(node)]
     arrays = [x if x is None else tensors.array_of(x) for x in wanted]
-    given = LOWERINGS[str(node.target)](
-        LoweringContext(node, builder, arrays, symbols), *args, **kwargs
-    )
+    at = LoweringContext(node, builder, arrays, symbols)
+    given = LOWERINGS[str(node.target)](at, *args, **kwargs)
     # The cast is where a 16-bit result is rounded, as it is after each of PyTorch's operators.
     results = [
         x.promote(array.dtype).reshape(array.shape) if x and array else None
         for x, array in zip([given] if isinstance(given, Value) else given, arrays, strict=True)
     ]
-    if any(is_item(user) and user.users and not results[user.args[1]] for user in node.users):  # type: ignore[index]
+    if any(at.is_used(k) and not result for k, result in enumerate(results)):
         raise Unsupported("opc does not compute all of the results that are used")
     return results[0] if isinstance(fake(node), torch.Tensor) else results  # type: ignore[return-value]
 

@@ -5,8 +5,9 @@ As in PyTorch, a negative index counts from the end only in `x[...]`, and is oth
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from opc.compiler.frontends.torch.lowerings.table import (
     LoweringContext,
@@ -20,9 +21,14 @@ from opc.dialects.builder import Value
 from opc.dialects.elementwise import broadcast_shape
 from opc.dialects.expr import ONE, ZERO, Shape
 from opc.dialects.nn.positions import from_start
+from opc.dialects.reductions import identity
 from opc.runtime.types.dtypes import BOOL, I64, U8
 
 Indices = Sequence[Value | None]
+
+_KINDS = {"set": "set", "sum": "sum", "add": "sum", "mean": "sum", "amax": "max", "amin": "min"}
+_KINDS |= {"prod": "prod", "multiply": "prod"}
+"""The kind of scatter for each name that PyTorch has for a reduction."""
 
 
 @dataclass(frozen=True)
@@ -76,17 +82,35 @@ def _put(at: LoweringContext, x: Value, indices: Indices, values: Value, accumul
     brackets = _Brackets.of(convert(x), indices)
     values = values.reshape(values.shape[max(values.rank - len(brackets.picked), 0) :])
     values = convert(values).broadcast(brackets.picked).reshape(brackets.walked)
-    table = _scatter(brackets.table, values, brackets.by_axis, accumulate)
+    table = _scatter(at, brackets.table, values, brackets.by_axis, "sum" if accumulate else "set")
     sizes = tuple(x.shape[axis] for axis in brackets.order)
     return table.reshape(sizes).transpose(inverse(brackets.order))
 
 
-def _scatter(table: Value, values: Value, by_axis: dict[int, Value], adds: bool) -> Value:
-    if not adds:
-        return table.scatter("set", values, by_axis)
-    if table.dtype is U8:  # Truths, which a count of 256 would make false again.
-        table, values = table.cast(I64), values.cast(I64)
-    return table.scatter("sum", values, by_axis)
+def _scatter(
+    at: LoweringContext,
+    table: Value,
+    values: Value,
+    by_axis: dict[int, Value],
+    reduce: str,
+    include_self: bool = True,
+) -> Value:
+    if (kind := _KINDS.get(reduce)) is None or (reduce == "mean" and at.dtype is BOOL):
+        raise Unsupported(f"opc has no reduction {reduce!r} of {at.dtype}")
+    if at.dtype is BOOL and kind == "sum":  # In a byte, a count of 256 would be false.
+        kind = "max"
+    if not include_self:
+        start = at.builder.full(identity(kind, table.dtype), table.dtype, values.shape)
+        table = table.scatter("set", start, by_axis)
+    table = table.scatter(kind, values, by_axis)
+    if reduce != "mean":
+        return table
+    counts = at.builder.full(include_self, I64, table.shape)
+    counts = counts.scatter("sum", at.builder.full(1, I64, values.shape), by_axis)
+    counts = counts.apply("maximum", 1)
+    if table.dtype.is_integer:
+        return table.promote(I64).apply("floor_divide", counts)
+    return table / counts.cast(table.dtype)
 
 
 def _checked(index: Value, x: Value, axis: int) -> Value:
@@ -121,21 +145,45 @@ def _gather(at: LoweringContext, x: Value, dim: int, index: Value, sparse_grad: 
     return _corner(x, index.shape, axis).gather({axis: _checked(index, x, axis)})
 
 
-def _scattering(*, adds: bool) -> Callable[..., Value]:
-    def lowering(at: LoweringContext, x: Value, dim: int, index: Value, source: Operand) -> Value:
-        convert = at.operand if adds else at.stored
-        x, axis = along(convert(x), dim)
-        if 0 in index.shape:
-            return x
-        index, values = with_rank(index, x.rank), convert(source)
-        values = _corner(values, index.shape) if values.rank else values.broadcast(index.shape)
-        by_axis = {axis: _checked(index, x, axis)}
-        shorter = (k for k in range(x.rank) if k != axis and index.shape[k] != x.shape[k])
-        by_axis |= {k: index.coordinates(k) for k in shorter}
-        return _scatter(x, values, by_axis, adds)
-
-    return lowering
+def _operands(at: LoweringContext, reduce: str, *given: Operand) -> list[Value]:
+    return [at.stored(x) if reduce == "set" else at.operand(x) for x in given]
 
 
-lowers("scatter.src scatter.value")(_scattering(adds=False))
-lowers("scatter_add")(_scattering(adds=True))
+@lowers("scatter.src scatter.value scatter.reduce scatter.value_reduce scatter_reduce.two")
+def _scatter_elements(
+    at: LoweringContext,
+    x: Value,
+    dim: int,
+    index: Value,
+    source: Operand,
+    reduce: str = "set",
+    include_self: bool = True,
+) -> Value:
+    x, values = _operands(at, reduce, x, source)
+    x, axis = along(x, dim)
+    if 0 in index.shape:
+        return x
+    index = with_rank(index, x.rank)
+    values = _corner(values, index.shape) if values.rank else values.broadcast(index.shape)
+    by_axis = {axis: _checked(index, x, axis)}
+    shorter = (k for k in range(x.rank) if k != axis and index.shape[k] != x.shape[k])
+    by_axis |= {k: index.coordinates(k) for k in shorter}
+    return _scatter(at, x, values, by_axis, reduce, include_self)
+
+
+lowers("scatter_add")(partial(_scatter_elements, reduce="sum"))
+
+
+@lowers("index_reduce")
+def _scatter_slices(
+    at: LoweringContext,
+    x: Value,
+    dim: int,
+    index: Value,
+    source: Value,
+    reduce: str,
+    include_self: bool,
+) -> Value:
+    (x, axis), (values, _) = (along(y, dim) for y in _operands(at, reduce, x, source))
+    by_axis = {axis: _checked(with_rank(index, x.rank, axis), x, axis)}
+    return _scatter(at, x, values, by_axis, reduce, include_self)

@@ -8,6 +8,7 @@ does not decompose an operator that has a lowering.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -61,6 +62,11 @@ class LoweringContext:
     def shape(self) -> Shape:
         assert self.results[0]
         return self.results[0].shape
+
+    def is_used(self, position: int) -> bool:
+        """Of the results of an operator that has several."""
+        items = (user for user in self.node.users if user.target is operator.getitem)
+        return any(item.args[1] == position and item.users for item in items)
 
     def stored(self, x: Operand, dtype: DType | None = None) -> Value:
         """As a tensor of that dtype would hold it, by default the result's."""

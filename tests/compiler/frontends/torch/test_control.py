@@ -55,10 +55,10 @@ def test_gradients_pass_through_either_side():
 @pytest.mark.full
 def test_what_opc_cannot_compile_whole_stays_in_pytorch():
     def function(x):
-        ordered = torch.cond(x.sum() > 0, lambda: x.sort().values + 1, lambda: -x)
+        ordered = torch.cond(x.sum() > 0, lambda: x.cummax(0).values + 1, lambda: -x)
         shorter = torch.cond(x.sum() > 0, lambda: x[1:] + 1, lambda: -x)
         _, y = torch.while_loop(lambda k, _: k < 3, lambda k, v: (k + 1, v + k), (0, x))
         return ordered * 2, shorter, y
 
     compiled = assert_like_eager(function, randn(5).abs(), left={"cond", "while_loop"})
-    assert "its body has aten.sort.default, and opc lacks it" in str(compiled.reports[0])
+    assert "its body has aten.cummax.default, and opc lacks it" in str(compiled.reports[0])

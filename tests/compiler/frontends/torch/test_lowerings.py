@@ -4,7 +4,15 @@ import pytest
 import torch
 
 from support import interesting
-from support.tensors import Compiled, assert_like_eager, assert_trains_like_eager, each, randn
+from support.tensors import (
+    Compiled,
+    assert_like,
+    assert_like_eager,
+    assert_trains_like_eager,
+    each,
+    randn,
+    with_gradients,
+)
 
 EXACT = {"rtol": 0, "atol": 0}
 
@@ -162,6 +170,87 @@ def test_a_negative_or_large_index_raises_what_eager_raises(text):
             function(x, torch.tensor([0, bad]))
         with pytest.raises(eager.type, match="run the model without"):
             compiled(x, torch.tensor([0, bad]))
+
+
+REDUCTIONS = "sum", "prod", "mean", "amax", "amin"
+
+
+def scatter_reductions(reductions, source="z"):
+    return [
+        f"x.scatter_reduce(1, y, {source}, {reduce!r}, include_self={own})"
+        for reduce in reductions
+        for own in (True, False)
+    ]
+
+
+def scattered(dtype, rows=3, count=9):
+    x, z = (2 * randn(rows + 1, 6)).to(dtype), (2 * randn(rows + 2, count + 1)).round().to(dtype)
+    return x, torch.arange(rows * count).reshape(rows, count) ** 2 % 5, z
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    [torch.float32]
+    + [pytest.param(x, marks=pytest.mark.full) for x in (torch.int8, torch.bool, torch.bfloat16)],
+    ids=str,
+)
+def test_a_scatter_reduces_with_or_without_what_is_there(dtype):
+    x, y, z = scattered(dtype)
+    if dtype.is_floating_point:
+        x[0, 1], x[1, 2], z[1, 0], z[2, :2] = torch.nan, torch.nan, torch.nan, -torch.inf
+    function = each(
+        *scatter_reductions(r for r in REDUCTIONS if r != "mean" or dtype is not torch.bool),
+        "x.scatter(1, y, 2, reduce='multiply'), x.scatter(1, y, 1, reduce='add')",
+    )
+    assert_like_eager(function, x, y, z)
+
+
+@pytest.mark.full
+@pytest.mark.every_target
+@pytest.mark.filterwarnings("ignore:index_reduce")
+def test_scatter_reductions_train_at_any_size():
+    function = each(
+        *scatter_reductions(REDUCTIONS, "z[2:, 1:]"),
+        *(
+            f"x.index_reduce(1, y[0], z[1:, 1:], {reduce!r}, include_self={reduce < 'b'})"
+            for reduce in REDUCTIONS[1:]
+        ),
+    )
+    compiled = assert_trains_like_eager(function, *scattered(torch.float64), dynamic=True)
+    arguments = scattered(torch.float64, 7, 20)
+    assert_like(with_gradients(compiled)(*arguments), with_gradients(function)(*arguments))
+    assert len(compiled.reports) == 2
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    [torch.float32, *(pytest.param(x, marks=pytest.mark.full) for x in (torch.uint8, torch.half))],
+    ids=str,
+)
+def test_sorts_keep_ties_in_order_and_put_nan_last(dtype):
+    x = (3 * randn(5, 40)).round().abs().to(dtype)
+    if dtype.is_floating_point:
+        x[1, 5::9], x[2], x[3, ::2] = torch.nan, torch.nan, -x[3, ::2]
+    function = each(
+        "tuple(x.sort(stable=True)), x.argsort(dim=1, descending=True, stable=True)",
+        "x.sort(descending=True)[0], x.topk(3)[0], x.topk(2, 1, False)[0], x.kthvalue(38)[0]",
+        "tuple(x.median(1)), x.nanmedian(1)[0], tuple(x[0, 0].sort())",
+    )
+    assert_like_eager(function, x, **EXACT)
+
+
+@pytest.mark.full
+@pytest.mark.every_target
+def test_sorts_train_at_any_size():
+    function = each(
+        *("x.sort(0)[0]", "x.sort(descending=True)[0]", "x.gather(1, x.argsort())"),
+        *("x.topk(x.shape[1] // 2)[0]", "x.mT.topk(2, 0, False)[0]", "x.kthvalue(2, 1, True)[0]"),
+        *("x.median(1)[0]", "x.median()", "x.nanmedian(0)[0]", "x.nanmedian()"),
+    )
+    compiled = assert_trains_like_eager(function, randn(5, 41), dynamic=True)
+    x = randn(8, 300)
+    assert_like(with_gradients(compiled)(x), with_gradients(function)(x))
+    assert len(compiled.reports) == 2
 
 
 def test_layers_and_losses_have_eagers_values_and_gradients():
