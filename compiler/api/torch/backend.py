@@ -43,6 +43,7 @@ def backend(module: GraphModule, examples: Sequence[Any], **options: Any) -> Cal
         raise TraceError(
             f"the backend opc takes no {' or '.join(options)}; leave that out of torch.compile"
         )
+    report.publish_breaks()
     compiler = aot_autograd(
         inference_compiler=partial(_compile, "inference"),
         fw_compiler=partial(_compile, "forward"),

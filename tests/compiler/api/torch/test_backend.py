@@ -71,8 +71,8 @@ def test_tensors_on_a_gpu_train_there(host_target):
         compiled = train_beside_eager("cuda", dropout=0.1)
         assert all("dropout" in name or "attention" in name for name in compiled.left)
         x, y = randn(5, 7).cuda().T, randn(7, 5, dtype=torch.bfloat16).cuda()
-        function = each("x.exp() + y", "y * 2", "(x.cpu() + 1).sum(0)", "x.sort(0)[0] * 2")
-        assert_like_eager(function, x, y, left={"_to_copy", "sort"})
+        function = each("x.exp() + y", "y * 2", "(x.cpu() + 1).sum(0)", "x.cummax(0)[0] * 2")
+        assert_like_eager(function, x, y, left={"_to_copy", "cummax"})
     assert all("cpu" not in repr(program) for r in compiled.reports for program in r.programs)
 
 
@@ -91,6 +91,38 @@ def test_the_backend_is_found_by_name_and_says_what_it_left_to_pytorch(caplog):
     )
     assert str(report) in caplog.messages
     assert report.programs[0].kernels[0].lines == (where,)
+
+
+def test_reports_name_what_never_reached_the_backend():
+    def looping(x):
+        for _ in range(2):
+            x = x + x.sum().item()
+        return x
+
+    def model(x, word):
+        if x.sum() > len(word):
+            return looping(x)
+        return x
+
+    def at(function, offset):
+        return f"{__file__}:{function.__code__.co_firstlineno + offset}"
+
+    with torch._dynamo.config.patch(recompile_limit=1):
+        compiled = Compiled(model)
+        compiled(torch.ones(3), "a"), compiled(torch.ones(3), "b")
+    missed = [x for report in compiled.reports if report.name == "python" for x in report.fallbacks]
+    reasons = {(x.operator, x.line): x.reason for x in missed}
+    assert len(reasons) == len(missed) == 4
+    assert reasons["graph break", at(model, 1)] == "Data-dependent branching"
+    assert "item()" in reasons["graph break", at(looping, 2)]
+    assert "item()" in reasons["skipped frame of looping", at(looping, 2)]
+    assert reasons["recompile limit of model", at(model, 0)].endswith("was word == 'a'")
+    assert str(compiled.reports[0]) == (
+        "python: 1 place(s) that never reached opc\n"
+        f"  1 x graph break at {at(model, 1)}: Data-dependent branching"
+    )
+    assert_like_eager(lambda x: x + 1, randn(3))
+    assert "python" not in [report.name for report in opc.torch.reports()]
 
 
 def test_programs_are_freed_with_pytorchs_graphs():
@@ -116,10 +148,10 @@ def test_without_pytorch_the_error_names_the_extra():
 
 def test_what_opc_cannot_compute_exactly_is_left_with_its_reason():
     function = each(
-        "(x * 1j).abs() + 1", "y // (y + 1)", "x.sort()[0] * 2", "x.view(torch.int32) + 1"
+        "(x * 1j).abs() + 1", "y // (y + 1)", "x.cummax(-1)[0] * 2", "x.view(torch.int32) + 1"
     )
     compiled = assert_like_eager(
-        function, randn(5), torch.arange(5), left={"mul", "abs", "div", "sort", "view"}
+        function, randn(5), torch.arange(5), left={"mul", "abs", "div", "cummax", "view"}
     )
     assert "the backend takes no torch.complex64" in str(compiled.reports[0])
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):
@@ -128,7 +160,7 @@ def test_what_opc_cannot_compute_exactly_is_left_with_its_reason():
 
 def test_random_draws_are_eagers_own_in_eagers_order():
     def function(x):
-        late = torch.bernoulli(x.sigmoid().sort()[0] * 0.5)
+        late = torch.bernoulli(x.sigmoid().cummax(-1)[0] * 0.5)
         return late + torch.rand(9), F.dropout(x, 0.3) * torch.randn_like(x)
 
     compiled, outcomes = Compiled(function), []
@@ -141,9 +173,9 @@ def test_random_draws_are_eagers_own_in_eagers_order():
 def test_work_waits_for_the_region_that_needs_it():
     def function(x, w):
         early = w * 2
-        return (x.exp().sort()[0] + early).sum()
+        return (x.exp().cummax(-1)[0] + early).sum()
 
-    compiled = assert_like_eager(function, randn(64), randn(64), left={"sort"})
+    compiled = assert_like_eager(function, randn(64), randn(64), left={"cummax"})
     first, second = compiled.reports[0].programs
     assert "multiply" not in first.ir() and "multiply" in second.ir()
 
@@ -179,7 +211,7 @@ def test_an_operator_may_give_other_strides_and_dtypes_than_it_promised():
 
 def test_inputs_are_updated_in_their_own_memory():
     def function(x, y, z):
-        old = x.sort()[0]
+        old = x.cummax(-1)[0]
         x.mul_(2).add_(y[0])
         y[1:, ::2] = y[:-1, ::2] + 1
         z.copy_(old)
@@ -192,7 +224,7 @@ def test_inputs_are_updated_in_their_own_memory():
         assert results[0] is arguments[0] and all(x._version for x in arguments)
         outcomes.append((results, arguments))
     assert_like(*outcomes)
-    assert compiled.left == {"sort"}
+    assert compiled.left == {"cummax"}
 
 
 def test_inputs_that_overlap_are_updated_as_in_eager_mode():
@@ -303,8 +335,8 @@ def test_kernels_run_on_pytorchs_threads_and_start_none():
 import os, torch
 torch.set_num_threads(3)
 x = torch.randn(300, 1000)
-f = torch.compile(lambda x: (x.tanh() * 2).sort()[0] + 1, backend="opc")
-expected = (x.tanh() * 2).sort()[0] + 1
+f = torch.compile(lambda x: (x.tanh() * 2).cummax(-1)[0] + 1, backend="opc")
+expected = (x.tanh() * 2).cummax(-1)[0] + 1
 f(x[:2].clone()), torch.compiler.reset()
 before = set(os.listdir("/proc/self/task"))
 assert all(torch.allclose(f(x), expected, atol=1e-6) for _ in range(20))
