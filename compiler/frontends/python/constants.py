@@ -12,12 +12,17 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from opc.runtime import foreign
+from opc.runtime.system import forks
 from opc.runtime.types import byte_order
 from opc.runtime.types.arrays import checked_array, from_lists, is_array, is_on_device
 
 
 class _Contents(bytes):
     """The memory of a constant. NumPy never lets an array over `bytes` be written."""
+
+    @forks.cached_property
+    def digest(self) -> bytes:
+        return hashlib.sha256(self).digest()
 
 
 def constant(array: Any, /) -> NDArray[Any]:
@@ -50,6 +55,16 @@ def is_constant(value: object) -> bool:
     return type(value) is np.ndarray and type(_base(value)) is _Contents
 
 
+def is_transposed_constant(array: NDArray[Any]) -> bool:
+    """Whether it is `w.mT`, for a `w` from `constant`."""
+    return array.ndim > 1 and not array.flags.c_contiguous and _is_whole_constant(array.mT)
+
+
+def _is_whole_constant(array: NDArray[Any]) -> bool:
+    memory = _base(array)
+    return type(memory) is _Contents and array.flags.c_contiguous and len(memory) == array.nbytes
+
+
 class Constants:
     """One copy of each content, for as long as a program of the function has it."""
 
@@ -57,12 +72,10 @@ class Constants:
         self._copies = weakref.WeakValueDictionary[Hashable, NDArray[Any]]()
 
     def freeze(self, array: NDArray[Any]) -> NDArray[Any]:
-        memory = _base(array)
-        is_whole = array.flags.c_contiguous and type(memory) is _Contents
-        if not (is_whole and len(memory) == array.nbytes):  # type: ignore[arg-type]
-            memory = array.tobytes()
+        memory = _base(array) if _is_whole_constant(array) else array.tobytes()
         assert isinstance(memory, bytes)
-        content = array.dtype, array.shape, hashlib.sha256(memory).digest()
+        digest = memory.digest if type(memory) is _Contents else hashlib.sha256(memory).digest()
+        content = array.dtype, array.shape, digest
         return self._copies.setdefault(content, np.ndarray(array.shape, array.dtype, memory))
 
 

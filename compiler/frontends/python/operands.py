@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from xdsl.ir import SSAValue
 
 from opc.compiler.frontends.python import context
-from opc.compiler.frontends.python.constants import on_host
+from opc.compiler.frontends.python.constants import is_transposed_constant, on_host
 from opc.compiler.frontends.python.context import Trace
 from opc.compiler.frontends.python.scalars import Symbolic, SymbolicFloat, SymbolicInt, is_number
 from opc.dialects.attributes import Array
@@ -172,6 +172,8 @@ def frozen(x: Any) -> NDArray[Any]:
 
 def _constant(x: Any) -> Value:
     data, t = on_host(x, "an operand"), trace()
+    if is_transposed_constant(data):  # As in `x @ w.T`, whose panels are as well packed from `w`.
+        return _constant(data.mT).mT
     dtype, shape = dtypes.from_numpy(data.dtype), tuple(map(Expr.of, data.shape))
     if data.size <= 1 and dtype.is_custom:
         return t.builder.bits(data.tobytes() or bytes(dtype.size), Array(dtype, shape))

@@ -47,6 +47,14 @@ def test_a_jitted_function_shares_a_constant_in_fortran_order_too():
     assert held(jitted.programs[0]) == w.nbytes
 
 
+def test_a_transposed_constant_is_not_copied():
+    w, x = opc.constant(np.rint(normal(40, 48))), np.rint(normal(3, 48))
+    program = opc.compile(lambda x: x @ w.T, x)
+    assert_same(program(x), x @ w.T)
+    (only,) = program._graph.constants.values()
+    assert np.shares_memory(only, w)
+
+
 def test_a_saved_program_has_a_tied_embedding_once(tmp_path):
     w, ids = np.rint(normal(1000, 256)), np.array([3, 999])
     opc.compile(lambda ids: opc.take(w, ids, axis=0) @ w.T, "i64[n]").save(tmp_path / "tied.opc")
