@@ -106,6 +106,7 @@ def item(function: Function, value: Any, key: Any, *new: Any) -> Any:
             key = _without_mask(value, key)
         args = value, key, *new
         is_gathered = any(has_type(x, TracedArray) for x in given)
+        is_gathered |= is_symbolic and arrays.can_be_traced(example(value))
         through = _gathered if function is operator.getitem and is_gathered else None
         return lifting.traced(
             function, args, {}, are_operands=True, gives_views=not new, through=through
@@ -120,8 +121,11 @@ def item(function: Function, value: Any, key: Any, *new: Any) -> Any:
 
 
 def _gathered(array: Any, key: Any) -> Any:
-    """NumPy would ask a traced index for its values. A copy may come from a constant."""
-    return (array if has_type(array, TracedArray) else record_array(operands.array, array))[key]
+    """NumPy would ask a run-time index for its value."""
+    if not has_type(array, TracedArray):
+        array = record_array(operands.array, array)
+        array.place.read_only = True  # A write to a view would reach only this copy.
+    return array[key]
 
 
 def _without_mask(array: Any, key: Any) -> Any:

@@ -96,6 +96,29 @@ def test_a_constant_takes_traced_indices():
     assert_same(opc.jit(lambda i: fixed[i] + np.ones((5, 2), "f4")[i])(at), table[at] + 1)
 
 
+def test_a_constant_is_sliced_by_a_run_time_size():
+    table = opc.constant(normal(9, 2))
+    program = opc.compile(lambda x, k: x + table[k : k + len(x)], "f32[n,2]", "int")
+    jitted = opc.jit(lambda x: x + table[: len(x)])
+    for n in range(2, 7):
+        assert_same(program(normal(n, 2), 3), normal(n, 2) + table[3 : 3 + n])
+        assert_same(jitted(normal(n, 2)), normal(n, 2) + table[:n])
+    assert len(jitted.programs) == 2
+
+
+def test_a_program_refuses_to_update_a_captured_array_through_a_loops_index():
+    table = np.zeros((9, 2))
+
+    def bump(x):
+        for i in range(len(x)):
+            row = table[i]
+            row[0] = 1
+        return x + table[0]
+
+    with pytest.raises(opc.TraceError, match=r"it is a snapshot(?s:.*)row\[0\] = 1"):
+        opc.compile(bump, "f64[n,2]")
+
+
 def test_a_run_time_integer_still_gives_a_view_or_an_item_of_the_constant_itself():
     table, names = np.zeros(4), np.array(["a", "bb", "ccc"])
     assert opc.compile(lambda x, n: x * len(names[n]), np.ones(1), 2)(np.ones(1), 2) == 3
