@@ -383,7 +383,9 @@ class Condition:
 
     def negated(self) -> Condition:
         if self.relation == ">=":
-            return at_least(self.right, self.left + 1)
+            left, right = self.right, self.left + 1
+            shift = right.offset if left.is_constant else left.offset  # Not `n + 1 >= 3`.
+            return at_least(left - shift, right - shift)
         return at_least(apply("max", self.slack, -self.slack), 1)
 
     def map(self, change: Callable[[Expr], Expr]) -> Condition:

@@ -10,7 +10,7 @@ import contextlib
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Block, SSAValue
@@ -47,6 +47,13 @@ class Input:
     """The value of a weak float or complex in that call."""
     is_scalar: bool = False
     """It is a NumPy scalar there, which `+=` replaces and does not update."""
+
+
+class Guess(NamedTuple):
+    """What to take for a comparison that a spec leaves open."""
+
+    outcome: bool
+    why: str
 
 
 class Trace:
@@ -97,6 +104,8 @@ class Trace:
         self.overwritten: dict[Place, Contents] = {}
         """What each array that a body has written held before."""
         self.seal: Seal | None = None
+        self.guess: Guess | None = None
+        """For the comparison that is being made, if the function needs one of its outcomes."""
 
     @property
     def facts(self) -> Facts:
@@ -362,6 +371,8 @@ class Trace:
             known = self.settle(condition, why)
             return self.needs(*condition.slack.names) if known is None else known
         outcome = condition.holds(self._likely)
+        if self.guess and self.example(condition.slack) is None:
+            outcome, why = self.guess
         self._guard(condition if outcome else condition.negated(), why)
         return outcome
 

@@ -264,6 +264,8 @@ class SymbolicFloat(Symbolic):
         if is_inexact or is_complex or not isinstance(self.value.ssa, BlockArgument):
             return SCALAR_TESTS[relation](self.specialise(), other)
         outcome = SCALAR_TESTS[relation](1.0 if self.example is None else self.example, other)
+        if self.example is None and self.trace.guess:
+            outcome = self.trace.guess.outcome
         self._guard(relation, float(other), outcome=outcome)
         return outcome
 

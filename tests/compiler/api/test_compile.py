@@ -100,6 +100,52 @@ def test_a_branch_on_a_spec_becomes_a_guard():
         program(normal(4))
 
 
+CHECKED = """
+def checked(x, k, rate):
+    if len(x) + k > 100:
+        raise ValueError('too "long"')
+    if len(x) < 2 or not 3 <= k <= 9:
+        raise ValueError("too short")
+    if len(x) // 51:
+        raise ValueError(f"{len(x)} is over 50")
+    assert k != 5, "five"
+    assert not len(x) - 2 * k == 0
+    assert rate < 1
+    return x * k * rate
+"""
+
+
+@pytest.fixture
+def checked():
+    """From text, since pytest rewrites an `assert`."""
+    exec(compile(CHECKED, "checks.py", "exec"), scope := {})
+    return scope["checked"]
+
+
+def test_a_check_that_a_spec_leaves_open_is_taken_to_pass_and_is_quoted(checked):
+    program = opc.compile(checked, "f32[n]", "int", "float")
+    assert_same(program(normal(6), 4, 0.5), checked(normal(6), 4, 0.5))
+    refusals = {
+        (99, 4, 0.5): 'for the check "too "long"" at checks.py:3',
+        (0, 4, 0.5): 'n >= 2 for the check "too short"',
+        (6, 2, 0.5): 'k >= 3 for the check "too short"',
+        (6, 10, 0.5): 'for the check "too short"',
+        (51, 4, 0.5): "for a check",
+        (6, 5, 0.5): 'for the check "five"',
+        (6, 3, 0.5): "for a check",
+        (6, 4, 1.0): "`rate < 1.0` to be true",
+    }
+    for loaded in (program, opc.compile(program.ir("graph"))):
+        for (length, k, rate), need in refusals.items():
+            with pytest.raises(opc.ShapeError, match=need):
+                loaded(normal(length), k, rate)
+
+
+def test_a_check_that_an_example_fails_is_raised_on_compiling(checked):
+    with pytest.raises(AssertionError, match="five"):
+        opc.compile(checked, normal(6), 5, 0.5)
+
+
 def test_static_arguments_may_be_left_out_of_the_call():
     program = opc.compile(lambda axis, x, flag=1: np.flip(x, axis), "f32[2,3]", static={"axis": 1})
     for result in (program(normal(2, 3)), program(x=normal(2, 3), axis=1, flag=1)):

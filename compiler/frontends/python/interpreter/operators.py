@@ -27,6 +27,7 @@ from opc.compiler.frontends.python.interpreter import (
     lifting,
     natives,
     plain_builtins,
+    preconditions,
     purity,
 )
 from opc.compiler.frontends.python.interpreter.attributes import special
@@ -57,6 +58,7 @@ from opc.compiler.frontends.python.scalars import (
     SymbolicFloat,
     SymbolicInt,
     is_left_to_python,
+    is_number,
 )
 from opc.compiler.frontends.python.tracer import Tracer
 from opc.dialects.expr import ONE
@@ -192,6 +194,8 @@ def _on_builtin_kinds(function: Function, a: Any, b: Any) -> Any:
     if any(has_type(x, Symbolic) for x in pair) and name.removeprefix("i") in _MAY_RAISE:
         if s.catches(ZeroDivisionError) or s.catches(OverflowError):
             return on_host(function, a, b)
+    if name in COMPARISONS and all(map(is_number, pair)):
+        return preconditions.decide(function, a, b)
     return heap.adopt(function(a, b))
 
 
@@ -236,6 +240,8 @@ def condition(value: Any = False) -> Flag:
         return ComputedBool(value.value.rounded().reshape(()).promote(BOOL))
     if type(value) is Late:
         raise value.refuse()
+    if has_type(value, Symbolic):
+        return bool(preconditions.decide(operator.truth, value))
     if type(value) is not Proxy:
         return bool(value)
     if not any(hasattr(type(value.example), name) for name in ("__bool__", "__len__")):
