@@ -30,6 +30,7 @@ from opc.passes.gpu.schedule import ScheduleGpu
 from opc.passes.gpu.split_matmuls import SplitMatmuls
 from opc.passes.gpu.split_scans import SplitScans
 from opc.passes.graph.arrange_matmuls import ArrangeMatmuls
+from opc.passes.graph.choose_layouts import ChooseLayouts
 from opc.passes.graph.decompose import Decompose
 from opc.passes.graph.delegate import Delegate
 from opc.passes.graph.differentiate import Differentiate
@@ -86,6 +87,8 @@ def passes(
     if not is_gpu:
         yield GroupMatrices()
     yield Decompose()
+    # While each transpose is still where its convolution put it.
+    yield ChooseLayouts()
     if is_gpu:  # A CPU has a template.
         yield ExpandFourier()
     # Before a GPU's scans are split.
@@ -119,7 +122,7 @@ def passes(
         yield SplitScatters()
     # After simplifying, so that a reduction that is written twice is split once.
     yield SplitReductions(enough_rows)
-    yield Fuse(enough_rows)
+    yield Fuse(enough_rows, packs_constants=not is_gpu)
     if stage == "fused":
         return
     yield FoldViews(scratch=not is_gpu)

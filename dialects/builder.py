@@ -370,8 +370,9 @@ class Value:
         shape = with_size((ONE,) * self.rank, axis, self.shape[axis])
         return self.builder.make(sources.IotaOp, (), Array(dtypes.I64, shape), axis=axis)
 
-    def transpose(self, axes: Sequence[int]) -> Value:
-        return self._view(views.TransposeOp, tuple(self.shape[k] for k in axes), axes=tuple(axes))
+    def transpose(self, axes: Sequence[int], *, layout: bool = False) -> Value:
+        shape = tuple(self.shape[k] for k in axes)
+        return self._view(views.TransposeOp, shape, axes=tuple(axes), layout=layout or None)
 
     @property
     def mT(self) -> Value:

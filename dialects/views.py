@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from xdsl.irdl import irdl_op_definition, operand_def, prop_def, var_operand_def
+from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def, var_operand_def
 
-from opc.dialects.attributes import ArrayType, Exprs, Int, Ints
+from opc.dialects.attributes import ArrayType, Exprs, Flag, Int, Ints
 from opc.dialects.base import ArrayOp, Backward, Gradients, Sizes
 from opc.dialects.batch import Batch, Batched
 from opc.dialects.elementwise import broadcast_index, broadcast_requirements, convert
@@ -268,10 +268,18 @@ class UpdateSliceOp(ArrayOp):
 
 @irdl_op_definition
 class TransposeOp(ViewOp):
-    """Axis `k` of the result is axis `axes[k]` of the source."""
+    """Axis `k` of the result is axis `axes[k]` of the source.
+
+    With `layout`, what is computed from the result is best kept in the source's order too.
+    """
 
     name = "graph.transpose"
     axes = prop_def(Ints)
+    layout = opt_prop_def(Flag)
+
+    @property
+    def since(self) -> int:
+        return 6 if self.layout else 1
 
     def check(self) -> None:
         super().check()
@@ -334,7 +342,7 @@ class ReshapeOp(ViewOp):
     def source_index(self, index: Index, facts: Facts) -> Index:
         source, result = self.inputs[0].shape, self.array.shape
         found = [ZERO] * len(source)
-        for old, new in _matching_runs(source, result):
+        for old, new in matching_runs(source, result):
             flat = dot((index[k] for k in new), dense_strides(tuple(result[k] for k in new), 1))
             above = ZERO
             for k, stride in zip(old, dense_strides(tuple(source[k] for k in old), 1), strict=True):
@@ -352,7 +360,7 @@ class ReshapeOp(ViewOp):
         return at.along(self)
 
 
-def _matching_runs(old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int]]]:
+def matching_runs(old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int]]]:
     """Shortest runs of axes that hold the same elements in both shapes, leaving out sizes of 1."""
     old_axes, new_axes = ([k for k, size in enumerate(s) if size != 1] for s in (old, new))
     old_totals = accumulate((old[k] for k in old_axes), Expr.__mul__, initial=ONE)

@@ -16,13 +16,25 @@ with _forks.importing(__name__):
         swiglu_backward,
     )
     from opc.compiler.api.nn.matmuls import attention, linear
-    from opc.compiler.api.nn.norms import add_rms_norm, group_norm, layer_norm, rms_norm
+    from opc.compiler.api.nn.norms import add_rms_norm, batch_norm, group_norm, layer_norm, rms_norm
     from opc.compiler.api.nn.positions import embedding, rope
     from opc.compiler.api.nn.softmax import cross_entropy, log_softmax, logsumexp, softmax
+    from opc.compiler.api.nn.windows import (
+        adaptive_avg_pool,
+        avg_pool,
+        conv,
+        conv_transpose,
+        max_pool,
+    )
 
 __all__ = [
+    "adaptive_avg_pool",
     "add_rms_norm",
     "attention",
+    "avg_pool",
+    "batch_norm",
+    "conv",
+    "conv_transpose",
     "cross_entropy",
     "dropout",
     "embedding",
@@ -37,6 +49,7 @@ __all__ = [
     "linear",
     "log_softmax",
     "logsumexp",
+    "max_pool",
     "reglu",
     "reglu_backward",
     "relu",

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from opc.compiler.emit import custom
 from opc.compiler.emit.body import Body, VectorStep
-from opc.compiler.emit.vectors import Vector, carrier
+from opc.compiler.emit.vectors import Vector, carrier, number
 from opc.dialects.attributes import array_of
 from opc.dialects.expr import ZERO, Expr
 from opc.dialects.kernel import AccessOp, IndexOp, LoadOp, StoreOp, TransposeOp, is_scratch
@@ -124,13 +124,16 @@ def load(body: Body, op: LoadOp) -> None:
     tests = op.mask.expressions() if op.mask else []
     step = body.step if body.varies(offset, *tests) else VectorStep()
     vector, stride = in_memory(op, step.lanes), op.stride(step.variable)
-    if taken := _taken(body, op):
+    fill = op.fill and number(op.fill.value, op.element.dtype)
+    if taken := not fill and _taken(body, op):
         vector = taken
     elif stride is None or body.varies(*tests) or offset.names & body.by_lane:
         with body.lane_by_lane(op.result, vector) as vector:
             element = in_memory(op, 1).call("load", address(body, op, body.in_lane(offset)))
             check = f"if ({out.all_of(c.map(body.in_lane) for c in mask)}) " if mask else ""
             out.line(f"{check}{vector.lane(body.lane)} = {element.lane(0)};")
+            if fill:
+                out.line(f"else {vector.lane(body.lane)} = {fill};")
     else:
         helper, arguments = _pattern(body, step, op, stride, "load")
         if op.prefetch and step.prefetches:
@@ -143,7 +146,7 @@ def load(body: Body, op: LoadOp) -> None:
                 )
         vector = vector.call(helper, address(body, op, offset), *arguments)
         if mask:
-            dtype, zero = op.element.dtype, "0"
+            dtype, zero = op.element.dtype, fill or "0"
             if dtype.is_custom:
                 zero = custom.constant(body, op, bytes(dtype.size), dtype).text
             vector = replace(

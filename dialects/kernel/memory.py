@@ -28,6 +28,7 @@ from opc.dialects.attributes import (
     Flag,
     Int,
     Ints,
+    Number,
     Size,
     Text,
     array_of,
@@ -168,7 +169,7 @@ class AccessOp(Op, ABC):
 
 @irdl_op_definition
 class LoadOp(AccessOp):
-    """Where `mask` does not hold, it gives 0 and touches nothing.
+    """Where `mask` does not hold, it gives `fill`, or else 0, and touches nothing.
 
     `prefetch` asks for the cache line that many bytes further on. A `narrow` one reads only some
     bytes of an element, as the dtype of its result.
@@ -178,6 +179,7 @@ class LoadOp(AccessOp):
     source = operand_def(ArrayType)
     result = result_def(ArrayType)
     mask = opt_prop_def(Conditions)
+    fill = opt_prop_def(Number)
     prefetch = opt_prop_def(Size)
     narrow = opt_prop_def(Flag)
 

@@ -2,7 +2,17 @@
 
 from xdsl.ir import Dialect
 
-from opc.dialects.nn import activations, base, gated, norms, positions, products, softmax
+from opc.dialects.nn import (
+    activations,
+    base,
+    convolutions,
+    gated,
+    norms,
+    pools,
+    positions,
+    products,
+    softmax,
+)
 
 NN = Dialect(
     "nn",
@@ -14,5 +24,7 @@ NN = Dialect(
         *norms.OPERATIONS,
         *positions.OPERATIONS,
         *products.OPERATIONS,
+        *convolutions.OPERATIONS,
+        *pools.OPERATIONS,
     ],
 )

@@ -17,6 +17,7 @@ from opc.dialects.attributes import Array, ArrayType, Int, Ints, Number
 from opc.dialects.base import Backward, Gradients, Sizes
 from opc.dialects.batch import Batch, Batched
 from opc.dialects.builder import Value
+from opc.dialects.elementwise import working_dtype
 from opc.dialects.expr import Condition, Expr, equal, reduced_shape
 from opc.dialects.nn.base import CompositeOp, Numbers, UnaryOp, same
 
@@ -28,6 +29,12 @@ def moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
     array = Array(x.dtype, reduced_shape(x.shape, axes))
     mean, variance = x.builder.make_all(MomentsOp, [x], [array, array], axes=tuple(axes))
     return mean, variance
+
+
+def unbiased(variance: Value, count: Expr) -> Value:
+    """From the biased variance of that many values."""
+    number = variance.builder.size(count).cast(working_dtype(variance.dtype))
+    return variance * (number / (number - 1)).demote(variance.dtype)
 
 
 def inverse_deviation(variance: Value, eps: Value | float) -> Value:

@@ -42,6 +42,9 @@ KERNEL_MATMULS = 3
 MATMUL_TILE = 128
 """About how many rows or columns of a matmul share one evaluation of an operand."""
 
+MASKED_RUN = 16
+"""The fewest elements in a row for which one test of a mask is cheap."""
+
 ENOUGH_ROWS = 8
 """With fewer, a kernel that gives whole rows to threads leaves some idle."""
 

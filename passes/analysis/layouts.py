@@ -7,10 +7,11 @@ from typing import NamedTuple
 from xdsl.ir import BlockArgument, SSAValue
 
 from opc.dialects.attributes import array_of
-from opc.dialects.elementwise import PointwiseOp, broadcast_index
+from opc.dialects.elementwise import CastOp, PointwiseOp, broadcast_index
 from opc.dialects.expr import ONE, ZERO, dense_strides, dot
 from opc.dialects.function import FuncOp
-from opc.dialects.views import ViewOp
+from opc.dialects.sources import FullOp
+from opc.dialects.views import ConcatOp, SliceOp, TransposeOp, ViewOp, WindowOp
 
 _FURTHEST = 64
 """Operations to look back through, which keeps the time for a long chain linear."""
@@ -21,6 +22,16 @@ class Neighbour(NamedTuple):
     """The array that the value mostly comes from."""
     is_next: bool
     """Whether the step goes to that array's next element in memory."""
+
+
+def is_argument_in_rows(value: SSAValue, likely: dict[str, int]) -> bool:
+    """Whether it is a view of an argument, and contiguous along its last axis."""
+    source = value
+    while isinstance(op := source.owner, TransposeOp | SliceOp):
+        source = op.source
+    func = source.block.parent_op() if isinstance(source, BlockArgument) else None
+    last = array_of(value).rank - 1
+    return isinstance(func, FuncOp) and neighbour_along(func, value, last, likely).is_next
 
 
 def neighbour_along(func: FuncOp, value: SSAValue, axis: int, likely: dict[str, int]) -> Neighbour:
@@ -41,3 +52,20 @@ def neighbour_along(func: FuncOp, value: SSAValue, axis: int, likely: dict[str, 
         strides = func.parameters.data[value.index].strides
     first, second = (dot(index, strides).evaluate(likely) for index in pair)
     return Neighbour(value, second - first == array.dtype.size)
+
+
+def back_to_windows(value: SSAValue) -> list[SSAValue]:
+    """If it is the taps of a window, through views and casts: each value from it back to those."""
+    chain, length = [], 0
+    while isinstance(op := value.owner, ViewOp | CastOp) and len(chain) < _FURTHEST:
+        chain.append(value)
+        value = op.operands[0]
+        if isinstance(op, WindowOp):
+            length = len(chain)
+    return chain[:length]
+
+
+def padded_piece(op: ConcatOp) -> int | None:
+    """The number of its only piece that is not one and the same constant."""
+    fills = [x.owner.value.data if isinstance(x.owner, FullOp) else None for x in op.operands]
+    return fills.index(None) if fills.count(None) == 1 and len(set(fills)) == 2 else None

@@ -76,7 +76,9 @@ def _narrow(cast: CastOp, nest: ParallelOp, func: FuncOp) -> bool:
 def _may_narrow(load: LoadOp, nest: ParallelOp) -> bool:
     """What finds that a store and a load meet takes them to be of one size."""
     is_written = any(is_write(op) and op.buffer is load.buffer for op in accesses(nest))
-    is_plain = not (is_written or is_scratch(load.buffer) or load.element.dtype.is_half)
+    is_plain = not (
+        is_written or load.fill or is_scratch(load.buffer) or load.element.dtype.is_half
+    )
     return is_plain and load.parent is nest.block
 
 

@@ -37,6 +37,8 @@ class Fuse(FunctionPass):
     lowers_to = "fused"
 
     enough_rows: int = costs.ENOUGH_ROWS
+    packs_constants: bool = True
+    """Whether the target does, so that a matmul reads any view of one in place."""
 
     def run(self, func: FuncOp) -> None:
         for op in statements(func.block):
@@ -52,14 +54,15 @@ class Fuse(FunctionPass):
             _give_results_their_own_values(func)
         _copy_numbers_for_calls(func)
         for block in func.blocks():
-            _fuse(Segments(block, facts, likely, in_place=in_place), self.enough_rows)
+            segments = Segments(block, facts, likely, in_place=in_place)
+            _fuse(segments, Planner(segments, self.enough_rows, self.packs_constants))
 
 
-def _fuse(segments: Segments, enough_rows: int) -> None:
+def _fuse(segments: Segments, planner: Planner) -> None:
     block, ops = segments.block, list(segments.block.ops)
     position = {op: k for k, op in enumerate(ops)}
     stored: dict[SSAValue, SSAValue] = {}
-    for kernel in Planner(segments, enough_rows).plan():
+    for kernel in planner.plan():
         fusion = _outline(kernel, block, position, stored)
         block.insert_op_before(fusion, segments.ends[kernel.segment])
     for value, result in stored.items():

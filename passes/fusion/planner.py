@@ -46,6 +46,8 @@ from opc.dialects.views import (
 )
 from opc.passes.analysis import costs
 from opc.passes.analysis.domain import Point, matmul_order, spread
+from opc.passes.analysis.layouts import is_argument_in_rows
+from opc.passes.fusion.implicit import Implicit
 from opc.passes.fusion.points import ALONG, DATA, ROW, is_operand, operand_points, pieces_read
 from opc.passes.fusion.segments import Segments
 from opc.passes.graph.split_reductions import accumulates
@@ -136,7 +138,7 @@ _Needs = dict[FusionGroup, dict[Point, None]]
 
 
 class Planner:
-    def __init__(self, segments: Segments, enough_rows: int) -> None:
+    def __init__(self, segments: Segments, enough_rows: int, packs_constants: bool) -> None:
         self.segments, self.block = segments, segments.block
         self.enough_rows = enough_rows
         self.facts, self.likely = segments.facts, segments.likely
@@ -150,6 +152,7 @@ class Planner:
         self.needs: dict[SSAValue, list[tuple[FusionGroup, Point]]] = defaultdict(list)
         self.order: nx.DiGraph[FusionGroup] = nx.DiGraph()
         """An edge runs from a kernel to one that reads what it stores."""
+        self.implicit = Implicit(self.block, self._count, packs_constants)
         self.work = self._work_per_element()
         self.after_reduction: set[SSAValue] = set()
         """The reductions, and all that depends on one."""
@@ -319,6 +322,10 @@ class Planner:
         points = [point for wanted in needs.values() for point in wanted]
         if (most := max(map(len, needs.values()))) > _POINTS:
             return f"one kernel would compute it at {most} indices"
+        if op.result in self.implicit.operands:
+            points = [point for point in points if not is_operand(point)]
+        if op.result in self.implicit.values or not points:
+            return None
         if reason := self._reason_to_store_operand(op, list(filter(is_operand, points))):
             return reason
         if isinstance(op, ViewOp):
@@ -346,6 +353,12 @@ class Planner:
             return "several statements need it"
         size = self._count(op.array.size)
         evaluations = sum(self._count(point.domain.size) for point in points)
+        if (
+            evaluations > size
+            and op.result in self.implicit.under_windows
+            and op.result in self.epilogues
+        ):
+            return "windows read it several times"
         storing = costs.LAUNCH + size * op.array.dtype.size * costs.BYTE
         if (evaluations - size) * (self.work[op.result] - costs.ACCESS) > storing:
             times = round(evaluations / max(size, 1), 1)
@@ -364,6 +377,8 @@ class Planner:
         """Why a matmul, which reads the value at these points, is not to compute it as well."""
         if points and op.result in self.epilogues and not isinstance(op, ViewOp):
             return "a matmul reads it many times"
+        if not points or is_argument_in_rows(op.result, self.likely):
+            return None
         divided = {n for p in points for i in p.index for c in i.calls() for n in c.args[0].names}
         if (ALONG in divided and not isinstance(op, ReshapeOp)) or (
             ROW in divided and isinstance(op, TransposeOp)

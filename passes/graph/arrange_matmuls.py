@@ -13,7 +13,8 @@ from opc.dialects.expr import ONE, ZERO, Expr, product
 from opc.dialects.function import FuncOp
 from opc.dialects.matmul import MatmulOp, as_one_matrix, is_one_matrix
 from opc.dialects.sources import ConstantOp
-from opc.passes.analysis.layouts import neighbour_along
+from opc.dialects.views import WindowOp
+from opc.passes.analysis.layouts import back_to_windows, neighbour_along
 from opc.passes.base import FunctionPass, apply_patterns, operands_of, replace_with
 
 _TINY = 8
@@ -49,9 +50,14 @@ class _Arrange(RewritePattern):
         *batch, rows, columns = (*_batch(left, right), *op.array.shape[-2:])
         if is_one_matrix(right):
             left = as_one_matrix(left)
-        found = (
-            self._multiply(right.mT, left.mT).mT if columns == 1 else self._multiply(left, right)
-        )
+        if _is_convolution(left):
+            # Only a left operand is read by runs, and one column would make it the right one.
+            wide = right.broadcast((*right.shape[:-1], Expr.of(2))) if columns == 1 else right
+            found = (left @ wide).narrow(left.rank - 1, ZERO, columns)
+        elif columns == 1:
+            found = self._multiply(right.mT, left.mT).mT
+        else:
+            found = self._multiply(left, right)
         replace_with(op, found.reshape((*batch, rows, columns)), rewriter)
 
     def _multiply(self, left: Value, right: Value) -> Value:
@@ -73,6 +79,15 @@ class _Arrange(RewritePattern):
         if down.is_next:
             return _by_dots(left, right)
         return (left.mT * right).reduce("sum", [left.rank - 2])
+
+
+def _is_convolution(left: Value) -> bool:
+    """Whether it holds windows whose taps and channels together make its rows or its terms."""
+    owners = [x.owner for x in back_to_windows(left.ssa)]
+    windows = next((op.array for op in owners if isinstance(op, WindowOp)), None)
+    if windows is None or left.dtype.is_custom or _at_most(product(left.shape), 0):
+        return False
+    return sum(size != 1 for size in windows.shape) > sum(size != 1 for size in left.shape)
 
 
 def _with_one_depth(left: Value, right: Value) -> tuple[Value, Value]:

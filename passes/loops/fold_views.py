@@ -31,6 +31,7 @@ from opc.dialects.matmul import MatmulOp
 from opc.dialects.order import OrderOp
 from opc.dialects.reductions import COMBINERS, ReduceOp, ScanOp, identity
 from opc.dialects.signature import fresh_name
+from opc.dialects.sources import FullOp
 from opc.dialects.views import UpdateSliceOp, ViewOp
 from opc.passes.analysis.domain import Domain, Point, in_matmul_order, matmul_order, spread
 from opc.passes.analysis.overwrites import Update, has_statements
@@ -78,10 +79,18 @@ class FoldViews(FunctionPass):
             lowering = _Lowering(fusion, targets, strides, outside, names, self.scratch, in_place)
             notes = fusion.notes.data if fusion.notes else None
             made = [LaunchOp.make(body=x, title="", notes=notes) for x in lowering.kernels() if x]
+            _erase_replaced(made)
             Rewriter.insert_op([*lowering.copies, *made], InsertPoint.before(fusion))
         for fusion in fusions:
             Rewriter.erase_op(fusion)
         name_launches(func)
+
+
+def _erase_replaced(launches: Iterable[LaunchOp]) -> None:
+    """A padded load leaves the plain one and the padding's constant unused."""
+    for op in [op for launch in launches for op in launch.walk()]:
+        if isinstance(op, kernel.LoadOp | FullOp) and not op.result.first_use:
+            Rewriter.erase_op(op)
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,11 @@ from dataclasses import dataclass, field
 from xdsl.ir import Block, SSAValue
 
 from opc.dialects import kernel
-from opc.dialects.attributes import Array, array_of
+from opc.dialects.attributes import Array, Conditions, Number, array_of
 from opc.dialects.builder import Builder, Value
 from opc.dialects.complex_parts import ComplexOp, PartOp
 from opc.dialects.custom import CustomOp, needs
-from opc.dialects.expr import Expr, Index
+from opc.dialects.expr import Expr, Index, at_least
 from opc.dialects.indexed import GatherOp
 from opc.dialects.matmul import MatmulOp
 from opc.dialects.reductions import ReduceOp
@@ -25,6 +25,7 @@ from opc.dialects.sources import FullOp, IotaOp
 from opc.dialects.views import ConcatOp, ViewOp
 from opc.passes.analysis import costs
 from opc.passes.analysis.domain import Domain
+from opc.passes.analysis.layouts import padded_piece
 from opc.passes.loops.buffers import Strides, offset_in
 from opc.passes.loops.elements import Element, Elements
 
@@ -66,6 +67,7 @@ class LoopBuilder:
         self.keeps_indices = keeps_indices
         self.kept: Counter[Expr] = Counter()
         """How many rows of each length are in scratch."""
+        self._fills: dict[kernel.LoadOp, str] = {}
 
     def top(self, block: Block) -> Scope:
         return Scope(self.elements.base, Builder(block), {})
@@ -243,11 +245,39 @@ class LoopBuilder:
             )
         if not isinstance(op, ConcatOp):
             return builder.remake(op, values, Array(op.array.dtype.real))
+        if padded := self._padded_load(scope, op, sources, values):
+            return padded
         chosen = values[0]
         for source, value in zip(sources[1:], values[1:], strict=True):
             has_begun = builder.size(source.index[op.axis.data]).apply("greater_equal", 0)
             chosen = has_begun.where(value, chosen)
         return chosen
+
+    def _padded_load(
+        self, scope: Scope, op: ConcatOp, sources: Sequence[Element], values: Sequence[Value]
+    ) -> Value | None:
+        """One load, whose mask takes the place of the choice between a piece and its padding."""
+        if len(sources) == 1 or (piece := padded_piece(op)) is None:
+            return None
+        k = next((k for k, x in enumerate(sources) if x.value is op.operands[piece]), None)
+        if k is None or not isinstance(load := values[k].ssa.owner, kernel.LoadOp):
+            return None
+        full, dtype, mask = sources[k - 1].value.owner, op.array.dtype, load.mask and load.mask.data
+        assert isinstance(full, FullOp)
+        fill = Number.spell(full.scalar().item()) if dtype.kind in "fiu" else None
+        is_data = not load.offset.data.names.isdisjoint(self.elements.data_indices.values())
+        if fill is None or is_data or self._fills.get(load, fill) != fill:
+            return None
+        index, length = sources[k].index[op.axis.data], op.inputs[piece].shape[op.axis.data]
+        tests = (*(mask or ()), at_least(index, 0), at_least(length - 1, index))
+        unsure = {test.slack: test for test in tests if not scope.domain.facts.decide(test)}
+        padded = load.clone()
+        if unsure:
+            padded.mask = Conditions(tuple(unsure.values()))
+            padded.fill = None if fill in ("0", "0.0") else Number(fill)
+        self._fills[padded] = fill
+        scope.builder.insert(padded)
+        return Value(scope.builder, padded.result)
 
 
 def _last_variable(domain: Domain) -> Index:

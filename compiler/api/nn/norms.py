@@ -8,13 +8,13 @@ import numpy as np
 
 from opc.compiler.api.functions import computed
 from opc.compiler.api.nn.arguments import floats, number
-from opc.compiler.frontends.python import operands
+from opc.compiler.frontends.python import operands, updates
 from opc.compiler.frontends.python.operands import trace
 from opc.dialects.builder import Value
 from opc.dialects.elementwise import working_dtype
-from opc.dialects.expr import ONE, Shape, equal
+from opc.dialects.expr import ONE, Shape, at_least, equal, product
 from opc.dialects.nn import norms as ops
-from opc.dialects.nn.base import UnaryOp
+from opc.dialects.nn.base import StopGradientOp, UnaryOp
 from opc.runtime.errors import DTypeError, ShapeError
 
 
@@ -31,18 +31,25 @@ def _with_parameters(operation: str, x: Any, **given: Any) -> tuple[Value, dict[
     return value, dict(zip(found, rest, strict=True))
 
 
-def _affine(
-    operation: str, y: Value, parameters: dict[str, Value], shape: Shape, placed: Shape
-) -> Value:
+def _placed(
+    operation: str, x: Value, parameters: dict[str, Value], shape: Shape, placed: Shape
+) -> dict[str, Value]:
     """Each parameter must have `shape`, and broadcasts as `placed`."""
     t = trace()
     for name, value in parameters.items():
         problem = (
             f"the {name} has shape {t.show(value.shape)}, but must be {t.show(shape)} "
-            f"for x of shape {t.show(y.shape)}"
+            f"for x of shape {t.show(x.shape)}"
         )
         operands.require_shape(operation, value, shape, problem)
-        y = y.apply("multiply" if name == "weight" else "add", value.reshape(placed))
+    return {name: value.reshape(placed) for name, value in parameters.items()}
+
+
+def _affine(
+    operation: str, y: Value, parameters: dict[str, Value], shape: Shape, placed: Shape
+) -> Value:
+    for name, value in _placed(operation, y, parameters, shape, placed).items():
+        y = y.apply("multiply" if name == "weight" else "add", value)
     return y
 
 
@@ -113,3 +120,47 @@ def group_norm(
     normed = ops.GroupNormOp.of(value, groups=groups, eps=number("group_norm", "eps", eps))
     placed = (channels, *(ONE,) * (value.rank - 2))
     return _affine("group_norm", normed, parameters, (channels,), placed)
+
+
+@computed("training", "momentum", "eps")
+def batch_norm(
+    x: Any,
+    running_mean: Any,
+    running_var: Any,
+    weight: Any = None,
+    bias: Any = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Any:
+    """`(x - mean) / sqrt(var + eps) * weight + bias`, for each channel of `x`, `(N, C, ...)`.
+
+    The statistics are the running ones. In `training` they are the batch's own, and the running
+    ones, which may then be None, move towards those by `momentum`, in place.
+    """
+    name, t = "batch_norm", trace()
+    given = {"running_mean": running_mean, "running_var": running_var}
+    value, parameters = _with_parameters(name, x, weight=weight, bias=bias, **given)
+    share, epsilon = (float(number(name, *pair)) for pair in (("momentum", momentum), ("eps", eps)))
+    if value.rank < 2:
+        raise ShapeError(f"{name}: x has shape {t.show(value.shape)}, but must be (N, C, ...)")
+    if not (
+        given.keys() <= parameters.keys() or (training and given.keys().isdisjoint(parameters))
+    ):
+        raise DTypeError(f"{name} needs running_mean and running_var, or in training neither")
+    placed = (value.shape[1], *(ONE,) * (value.rank - 2))
+    found = _placed(name, value, parameters, value.shape[1:2], placed)
+    if training:
+        axes = [0, *range(2, value.rank)]
+        count = product(value.shape[k] for k in axes)
+        problem = f"x has shape {t.show(value.shape)}, but training needs two values a channel"
+        t.require(at_least(count, 2), name, problem)
+        mean, variance = ops.moments(value, axes)
+        for key, new in zip(given, (mean, ops.unbiased(variance, count)), strict=True):
+            if key in found:
+                moved = found[key] * (1 - share) + StopGradientOp.of(new) * share
+                updates.store(given[key], moved.reshape(value.shape[1:2]), name, True)
+    else:
+        mean, variance = (found[key] for key in given)
+    y = ops.batch_norm(value, mean, variance, found.get("weight"), epsilon)
+    return y + found["bias"] if "bias" in found else y

@@ -12,7 +12,6 @@ from opc.compiler.frontends.onnx.operators.common import (
     axes_of,
     axis_of,
     conform,
-    padded,
     require,
 )
 from opc.compiler.frontends.onnx.operators.table import operator
@@ -22,6 +21,7 @@ from opc.dialects.builder import Value
 from opc.dialects.elementwise import working_dtype
 from opc.dialects.expr import Expr, equal
 from opc.dialects.nn import norms
+from opc.dialects.nn.pools import reduce_windows
 from opc.dialects.nn.windows import Window
 
 _Stash = Literal[1, 10, 11, 16]
@@ -132,6 +132,6 @@ def _local_response(x: Value, *, size: int, alpha: float, beta: float, bias: flo
     before, after = (size - 1) // 2, size // 2
     if size > known.SMALL:  # No window needs to reach further than there are channels.
         before, after = (min(n, known.fixed(x.shape[1])) for n in (before, after))
-    squares = padded(x * x, 1, Expr.of(before), Expr.of(after), x.like(0))
-    total = Window(1 - x.rank, before + 1 + after, 1, 1, x.shape[1]).reduce("sum", squares)
+    window = Window(x.shape[1], before + 1 + after, padding=Expr.of(before))
+    total = reduce_windows("sum", x * x, 1, [window])
     return x / (total * (alpha / size) + bias).apply("pow", beta)

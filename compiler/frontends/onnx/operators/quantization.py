@@ -13,12 +13,13 @@ from opc.compiler.frontends.onnx.operators.common import (
 )
 from opc.compiler.frontends.onnx.operators.matmuls import matmul
 from opc.compiler.frontends.onnx.operators.table import operator
-from opc.compiler.frontends.onnx.operators.windows import AutoPad, Ints, convolve
+from opc.compiler.frontends.onnx.operators.windows import AutoPad, Ints, placed
 from opc.compiler.frontends.python import operands, selection
 from opc.compiler.frontends.python.operands import trace
 from opc.dialects.builder import Value, with_size
 from opc.dialects.elementwise import working_dtype
 from opc.dialects.expr import ONE, ZERO
+from opc.dialects.nn.convolutions import convolve
 from opc.runtime.errors import DTypeError
 from opc.runtime.types.dtypes import F32, I32, U8, DType
 
@@ -125,13 +126,6 @@ def _convolve_integers(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    return convolve(
-        _centred(x, x_zero and scalar(x_zero)),
-        _centred(w, w_zero and _spread(w_zero, w, 0)),
-        auto_pad=auto_pad,
-        group=group,
-        dilations=dilations,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
+    x, w = _centred(x, x_zero and scalar(x_zero)), _centred(w, w_zero and _spread(w_zero, w, 0))
+    x, w, windows = placed(x, w, auto_pad, group, dilations, kernel_shape, pads, strides)
+    return convolve(x, w, windows, group)

@@ -11,10 +11,9 @@ from opc.compiler.frontends.onnx.operators.common import along, conform, padded,
 from opc.compiler.frontends.onnx.operators.table import operator
 from opc.compiler.frontends.python.operands import trace
 from opc.dialects.builder import Value, with_size
-from opc.dialects.elementwise import working_dtype
-from opc.dialects.expr import ONE, ZERO, Expr, at_least, equal
-from opc.dialects.nn.windows import Window, convolution
-from opc.dialects.reductions import identity
+from opc.dialects.expr import ZERO, Expr, at_least, dense_strides, equal, product
+from opc.dialects.nn import convolutions, pools
+from opc.dialects.nn.windows import Window, count_windows
 
 AutoPad = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]
 Ints = Sequence[int]
@@ -38,44 +37,40 @@ def _halves(total: Expr, auto_pad: str) -> tuple[Expr, Expr]:
 
 def _windows(
     x: Value, kernel: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str, ceil: int = 0
-) -> list[Window]:
-    facts, rank, found = trace().facts, x.rank - 2, []
+) -> tuple[list[Window], list[Expr]]:
+    """And the padding at the end of each axis."""
+    facts, rank, windows, ends = trace().facts, x.rank - 2, [], []
     require(0 < rank == len(kernel), "the kernel needs each axis after the batch and the channels")
     kernel, strides, dilations = (_for_each_axis(v, rank, 1) for v in (kernel, strides, dilations))
     pads = _for_each_axis(pads if auto_pad == "NOTSET" else (), 2 * rank, 0)
     for k, (size, stride) in enumerate(zip(x.shape[2:], strides, strict=True)):
-        span, before, after = (kernel[k] - 1) * dilations[k] + 1, *map(Expr.of, pads[k::rank])
-        overhang = stride - 1 if ceil and auto_pad == "NOTSET" else 0
+        before, after = map(Expr.of, pads[k::rank])
+        window = Window(ZERO, kernel[k], stride, dilations[k], before)
         if auto_pad.startswith("SAME"):
             count = facts.floordiv(size + stride - 1, stride)
-            before, after = _halves(facts.maximum((count - 1) * stride + span - size, 0), auto_pad)
+            total = facts.maximum((count - 1) * stride + window.span - size, 0)
+            before, after = _halves(total, auto_pad)
         else:
-            spare = before + size + after + overhang - span
-            count = facts.floordiv(spare, stride) + 1
+            overhang = stride - 1 if ceil and auto_pad == "NOTSET" else 0
+            count = count_windows(facts, size, window, after, rounds_up=bool(overhang))
+            spare = before + size + after + overhang - window.span
             # With no room for a window, ONNX's text gives none but its shape inference gives one.
             # They agree where it is longer by just the stride.
             least = -stride if overhang or stride == 1 or spare == -stride else 0
             require(at_least(spare, least), f"the window is longer than axis {k + 2}")
-        if overhang:  # A window must start before the padding at the end.
-            count = facts.minimum(count, facts.floordiv(before + size + overhang, stride))
-        window = Window(k - rank, kernel[k], stride, dilations[k], count, before, after, overhang)
-        found.append(window)
-    return found
-
-
-def _padded_for(window: Window, x: Value, fill: float) -> Value:
-    after = window.after + window.overhang
-    return padded(x, x.rank + window.axis, window.before, after, x.like(fill))
+        windows.append(replace(window, count=count, padding=before))
+        ends.append(after)
+    return windows, ends
 
 
 def _check_padding(auto_pad: str, pads: Ints) -> None:
     require(auto_pad == "NOTSET" or not any(pads), "it cannot have both auto_pad and pads")
 
 
-def _kernel(w: Value, kernel_shape: Ints) -> list[int]:
+def _with_static_kernel(w: Value, kernel_shape: Ints) -> Value:
     kernel = list(map(known.fixed, w.shape[2:]))
     require(list(kernel_shape) in ([], kernel), "kernel_shape is not that of the weights")
-    return kernel
+    return w.reshape((*w.shape[:2], *map(Expr.of, kernel)))
 
 
 def _divided(channels: Expr, group: int) -> Expr:
@@ -86,27 +81,41 @@ def _divided(channels: Expr, group: int) -> Expr:
 
 
 @operator("Conv")
-def convolve(
+def _convolve(
     x: Value,
     w: Value,
     bias: Value | None = None,
     *,
-    auto_pad: AutoPad = "NOTSET",
-    group: int = 1,
+    auto_pad: AutoPad,
+    group: int,
     dilations: Ints = (),
     kernel_shape: Ints = (),
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    _check_padding(auto_pad, pads)
-    windows = _windows(x, _kernel(w, kernel_shape), strides, dilations, pads, auto_pad)
-    filters, depth = _divided(w.shape[0], group), w.shape[1]
-    require(equal(x.shape[1], depth * group), "the weights are for another number of channels")
-    x = conform(x, with_size(x.shape, 1, depth * group))
-    for window in windows:
-        x = _padded_for(window, x, 0)
-    y = convolution(x, w, windows, Expr.of(group), filters)
+    x, w, windows = placed(x, w, auto_pad, group, dilations, kernel_shape, pads, strides)
+    y = convolutions.convolve(x, w, windows, group)
     return y + along(bias, 1, y) if bias else y
+
+
+def placed(
+    x: Value,
+    w: Value,
+    auto_pad: AutoPad,
+    group: int,
+    dilations: Ints,
+    kernel_shape: Ints,
+    pads: Ints,
+    strides: Ints,
+) -> tuple[Value, Value, list[Window]]:
+    """A convolution's operands, with their sizes spelled alike, and its windows."""
+    _check_padding(auto_pad, pads)
+    w = _with_static_kernel(w, kernel_shape)
+    windows, _ = _windows(x, [n.offset for n in w.shape[2:]], strides, dilations, pads, auto_pad)
+    _divided(w.shape[0], group)
+    channels = w.shape[1] * group
+    require(equal(x.shape[1], channels), "the weights are for another number of channels")
+    return conform(x, with_size(x.shape, 1, channels)), w, windows
 
 
 @operator("ConvTranspose")
@@ -124,36 +133,33 @@ def _convolve_transposed(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    """A convolution, by the flipped kernel, of the input spread out among zeros."""
     _check_padding(auto_pad, pads)
-    kernel, rank = _kernel(w, kernel_shape), x.rank - 2
-    require(0 < rank == len(kernel), "the kernel needs each axis after the batch and the channels")
+    w, rank, windows, sizes = _with_static_kernel(w, kernel_shape), x.rank - 2, [], []
+    require(0 < rank == w.rank - 2, "the kernel needs each axis after the batch and the channels")
     require(len(output_shape) in (0, rank), f"output_shape needs {rank} numbers")
-    strides, dilations = (_for_each_axis(v, rank, 1) for v in (strides, dilations))
+    kernel = [n.offset for n in w.shape[2:]]
+    kernel, strides, dilations = (_for_each_axis(v, rank, 1) for v in (kernel, strides, dilations))
     pads = _for_each_axis(pads if auto_pad == "NOTSET" else (), 2 * rank, 0)
     for k, extra in enumerate(_for_each_axis(output_padding, rank, 0)):
-        axis, size, stride = k + 2, x.shape[k + 2], strides[k]
-        reach, (before, after) = (kernel[k] - 1) * dilations[k], map(Expr.of, pads[k::rank])
-        whole = (size - 1) * stride + 1 + reach + extra
+        window = Window(x.shape[k + 2], kernel[k], strides[k], dilations[k])
+        whole, (before, after) = window.end + extra, map(Expr.of, pads[k::rank])
         length = whole - before - after
         if output_shape or auto_pad.startswith("SAME"):
-            length = Expr.of(output_shape[k]) if output_shape else size * stride
+            length = Expr.of(output_shape[k]) if output_shape else window.count * window.stride
             before = _halves(trace().facts.maximum(whole - length, 0), auto_pad)[0]
-        require(at_least(length, 0), f"the padding is longer than axis {axis}")
-        outer, inner = x.shape[: axis + 1], x.shape[axis + 1 :]
-        x = padded(x.reshape((*outer, ONE, *inner)), axis + 1, ZERO, Expr.of(stride - 1), x.like(0))
-        x = x.reshape((*outer[:-1], size * stride, *inner))
-        x = padded(x, axis, reach - before, before + length - size * stride, x.like(0))
-        w = w.flip(axis)
-    depth, filters = _divided(w.shape[0], group), w.shape[1]
-    w = w.reshape((Expr.of(group), depth, *w.shape[1:])).transpose([0, 2, 1, *range(3, rank + 3)])
-    w = w.reshape((filters * group, depth, *w.shape[3:]))
-    return convolve(x, w, bias, group=group, dilations=dilations)
+        require(at_least(length, 0), f"the padding is longer than axis {k + 2}")
+        windows.append(replace(window, padding=before))
+        sizes.append(length)
+    _divided(w.shape[0], group)
+    require(equal(x.shape[1], w.shape[0]), "the weights are for another number of channels")
+    x = conform(x, with_size(x.shape, 1, w.shape[0]))
+    y = convolutions.convolve_transposed(x, w, windows, group, tuple(sizes))
+    return y + along(bias, 1, y) if bias else y
 
 
 @operator("AveragePool", "mean")
 @operator("LpPool", "norm")
-@operator("MaxPool", "max", outputs=1)
+@operator("MaxPool", "max")
 def _pool(
     kind: str,
     x: Value,
@@ -165,31 +171,58 @@ def _pool(
     dilations: Ints = (),
     p: int = 0,
     pads: Ints = (),
-    storage_order: int = 0,
+    storage_order: Literal[0, 1] = 0,
+    strides: Ints = (),
+    outputs: int = 1,
+) -> list[Value]:
+    windows, ends = _windows(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    if kind == "max":
+        indices = [_flat_indices(x, windows, storage_order)] if outputs > 1 else []
+        return [pools.pool("max", x, windows), *indices]
+    if kind == "norm":
+        return [pools.pool("sum", _powers(x, p), windows).root(p)]
+    if count_include_pad and ceil_mode and auto_pad == "NOTSET" and not any(pads):
+        for size, window in zip(x.shape[2:], windows, strict=True):
+            if window.dilation > 1 and window.stride > 1:
+                require(at_least(size, window.end), _AMBIGUOUS)
+    return [pools.average(x, windows, trace().facts, ends if count_include_pad else None)]
+
+
+def _flat_indices(x: Value, windows: Sequence[Window], storage_order: int) -> Value:
+    """Of each maximum in all of `x`. With `storage_order`, an image's first axis varies fastest."""
+    index = {axis: x.coordinates(axis) for axis in (0, 1)} | pools.places_of_maxima(x, windows)
+    order = [0, 1, *range(2, x.rank)[:: -1 if storage_order else 1]]
+    strides = dense_strides(tuple(x.shape[axis] for axis in order), 1)
+    first, *others = (index[k] * x.builder.size(n) for k, n in zip(order, strides, strict=True))
+    return sum(others, first)
+
+
+@operator("MaxUnpool")
+def _unpool(
+    x: Value,
+    indices: Value,
+    output_shape: Value | None = None,
+    *,
+    kernel_shape: Ints,
+    pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    """Each of these reduces one axis at a time."""
-    windows = _windows(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    reduction = "max" if kind == "max" else "sum"
-    y = _powers(x, p) if kind == "norm" else x
-    for window in windows:
-        y = window.reduce(reduction, _padded_for(window, y, identity(reduction, x.dtype)))
-    if kind != "mean":
-        return y.root(p) if kind == "norm" else y
-    count = x.builder.full(1, working_dtype(x.dtype))
-    for window in windows:
-        size = x.shape[window.axis]
-        if count_include_pad and not window.overhang:
-            count *= window.taps
-            continue
-        if count_include_pad:  # The pads count, but not what ceil_mode adds beyond them.
-            if window.dilation > 1 and not any(pads):
-                require(at_least(size, window.reach), _AMBIGUOUS)
-            size += window.before + window.after
-            window = replace(window, before=ZERO, after=ZERO)
-        ones = x.builder.full(1, count.dtype, (size, *(ONE,) * (-1 - window.axis)))
-        count *= window.reduce("sum", _padded_for(window, ones, 0))
-    return y / count.demote(x.dtype)
+    """The indices count in the smallest shape that pools to that of `x`, which is then padded."""
+    rank = x.rank - 2
+    require(0 < rank == len(kernel_shape), "the kernel needs each axis after the channels")
+    require(indices.rank == x.rank, "it needs an index for each element")
+    kernel, strides = (_for_each_axis(v, rank, 1) for v in (kernel_shape, strides))
+    pads, windows = _for_each_axis(pads, 2 * rank, 0), map(Window, x.shape[2:], kernel, strides)
+    shape = (*x.shape[:2], *(each.end - sum(pads[k::rank]) for k, each in enumerate(windows)))
+    flat, places = (v.reshape((product(x.shape),)) for v in (x, conform(indices, x.shape)))
+    y = x.builder.full(0, x.dtype, (product(shape),)).scatter("set", flat, {0: places})
+    y = y.reshape(shape)
+    wanted = known.sizes(output_shape) if output_shape else shape
+    require(len(wanted) == x.rank, f"output_shape needs {x.rank} numbers")
+    for axis, (size, length) in enumerate(zip(shape, wanted, strict=True)):
+        require(at_least(length, size), "output_shape is smaller than the windows reach")
+        y = padded(y, axis, ZERO, length - size, x.like(0))
+    return y
 
 
 def _powers(x: Value, p: int) -> Value:

@@ -13,20 +13,16 @@ from opc.compiler.frontends.torch.lowerings.table import (
     static,
     with_rank,
 )
-from opc.compiler.frontends.torch.tensors import Unsupported
 from opc.dialects.builder import Value
-from opc.dialects.expr import ZERO, Expr, apply, product
-from opc.dialects.nn import norms
+from opc.dialects.expr import Expr, product
+from opc.dialects.nn import norms, pools
 from opc.dialects.nn.positions import from_start
 from opc.dialects.nn.softmax import LogSoftmaxOp, SoftmaxOp, safe_softmax
 from opc.dialects.nn.windows import Window
-from opc.dialects.reductions import identity
 from opc.runtime.types.dtypes import I64
 
 _NONE, _MEAN = 0, 1
 """A loss's `reduction`."""
-
-_WIDEST_POOL = 5
 
 
 @lowers("_softmax")
@@ -139,18 +135,12 @@ def _max_pool(
     dilation: Sequence[int],
     ceil_mode: bool,
 ) -> list[Value | None]:
-    """Down the columns, and then along the rows. Only training needs the indices."""
-    x = at.operand(x)
-    for side, axis in ((0, x.rank - 2), (-1, x.rank - 1)):
-        options = (window, stride or window, padding, dilation)
-        taps, step, before, gap = (static(option[side]) for option in options)
-        if taps > _WIDEST_POOL:
-            raise Unsupported(f"its window is wider than {_WIDEST_POOL}")
-        sliding = Window(axis - x.rank, taps, step, gap, at.shape[axis])
-        after = apply("max", sliding.reach - before - x.shape[axis], ZERO)
-        x = x.pad(axis, Expr.of(before), after, at.operand(identity("max", x.dtype), x.dtype))
-        x = sliding.reduce("max", x)
-    return [x, None]
+    """Only training needs the indices."""
+    windows = []
+    for side, count in zip((0, -1), at.shape[-2:], strict=True):
+        *steps, before = (static(n[side]) for n in (window, stride or window, dilation, padding))
+        windows.append(Window(count, *steps, padding=Expr.of(before)))  # type: ignore[misc]
+    return [pools.pool("max", at.operand(x), windows), None]
 
 
 def _labels(
