@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Literal
 
 from opc.compiler.frontends.onnx import known
-from opc.compiler.frontends.onnx.operators.common import along, conform, padded, require
+from opc.compiler.frontends.onnx.operators.common import along, conform, require
 from opc.compiler.frontends.onnx.operators.table import operator
 from opc.compiler.frontends.python.operands import trace
 from opc.dialects.builder import Value, with_size
@@ -207,22 +207,19 @@ def _unpool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    """The indices count in the smallest shape that pools to that of `x`, which is then padded."""
     rank = x.rank - 2
     require(0 < rank == len(kernel_shape), "the kernel needs each axis after the channels")
     require(indices.rank == x.rank, "it needs an index for each element")
     kernel, strides = (_for_each_axis(v, rank, 1) for v in (kernel_shape, strides))
     pads, windows = _for_each_axis(pads, 2 * rank, 0), map(Window, x.shape[2:], kernel, strides)
     shape = (*x.shape[:2], *(each.end - sum(pads[k::rank]) for k, each in enumerate(windows)))
+    shape = tuple(known.sizes(output_shape)) if output_shape else shape
+    require(len(shape) == x.rank, f"output_shape needs {x.rank} numbers")
+    for size in shape:
+        require(at_least(size, 0), "its result would have a negative size")
     flat, places = (v.reshape((product(x.shape),)) for v in (x, conform(indices, x.shape)))
     y = x.builder.full(0, x.dtype, (product(shape),)).scatter("set", flat, {0: places})
-    y = y.reshape(shape)
-    wanted = known.sizes(output_shape) if output_shape else shape
-    require(len(wanted) == x.rank, f"output_shape needs {x.rank} numbers")
-    for axis, (size, length) in enumerate(zip(shape, wanted, strict=True)):
-        require(at_least(length, size), "output_shape is smaller than the windows reach")
-        y = padded(y, axis, ZERO, length - size, x.like(0))
-    return y
+    return y.reshape(shape)
 
 
 def _powers(x: Value, p: int) -> Value:
