@@ -188,7 +188,7 @@ def _publish(made: Path, out: Path, name: str) -> None:
             )
     nearest = next(folder for folder in (out, *out.parents) if folder.exists())
     with tempfile.TemporaryDirectory(prefix=".opc-", dir=nearest) as beside:
-        ready = shutil.copytree(made, Path(beside, "library"))
+        ready = Path(shutil.move(made, Path(beside, "library")))  # Copied, across file systems.
         out.mkdir(parents=True, exist_ok=True)
         for path in paths:
             if (ready / path).is_dir():
