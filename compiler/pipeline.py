@@ -125,7 +125,7 @@ def passes(
     yield Fuse(enough_rows, packs_constants=not is_gpu)
     if stage == "fused":
         return
-    yield FoldViews(scratch=not is_gpu)
+    yield FoldViews(scratch=not is_gpu, may_allocate=may_allocate)
     # While accesses have their indices, and before a kernel can hold more than one launch's work.
     yield from (ShareBuffers(), PlaceLoops(target), Promote(target))
     if not is_gpu:  # Once loops are placed, since it fills its tables ahead of them.

@@ -58,6 +58,8 @@ class FoldViews(FunctionPass):
 
     scratch: bool = True
     """Whether a row's costly values are kept for later sweeps. A GPU's schedule keeps its own."""
+    may_allocate: bool = True
+    """A library may not, and so takes an `int` that limits a loop at its word."""
 
     def run(self, func: FuncOp) -> None:
         in_place, names = has_statements(func), {*func.names(), *func.inner_names()}
@@ -69,7 +71,7 @@ class FoldViews(FunctionPass):
                 allocations[result] = allocate(array_of(result), fusion)
                 result.replace_all_uses_with(allocations[result])
         if in_place:
-            lower_statements(func, names)
+            lower_statements(func, names, may_allocate=self.may_allocate)
         strides = layouts(func)
         for value, output in zip(func.returns.operands, func.outputs(), strict=True):
             value.name_hint = output.name

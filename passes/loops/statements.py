@@ -24,13 +24,13 @@ from opc.passes.loops.buffers import Strides, allocate, copy_launch, layouts, si
 from opc.runtime.types.dtypes import I64
 
 
-def lower_statements(func: FuncOp, taken: set[str]) -> None:
+def lower_statements(func: FuncOp, taken: set[str], *, may_allocate: bool) -> None:
     """An updated argument lives in its output's memory, which starts with its elements."""
     first = next(iter(func.block.ops))
     homes = {k: allocate(array_of(func.block.args[k]), first) for k in func.returns.updated}
     for position, home in homes.items():
         func.block.args[position].replace_all_uses_with(home)
-    lowering = _Lowering(func, taken)
+    lowering = _Lowering(func, taken, may_allocate)
     for op in reversed(list(statements(func.block))):
         match op:
             case control.LoopOp():
@@ -85,8 +85,9 @@ def _moved(body: Block, targets: Sequence[SSAValue], at: Operation) -> Region:
 
 
 class _Lowering:
-    def __init__(self, func: FuncOp, taken: set[str]) -> None:
+    def __init__(self, func: FuncOp, taken: set[str], may_allocate: bool) -> None:
         self.facts, self.likely, self.taken = func.facts(), func.likely_values(), taken
+        self.may_allocate = may_allocate
         self._copies: list[tuple[kernel.CopyOp, tuple[Expr, ...]]] = []
         """Those of a row, or of the start of a buffer. They wait until every layout is known."""
         self._calls: list[tuple[kernel.CallOp, int]] = []
@@ -148,7 +149,7 @@ class _Lowering:
     def _is_modest(self, rows: Expr, row: Array) -> bool:
         """The limit of a loop that stops early is often a huge number, which stands for none."""
         fits = (rows * row.bytes).evaluate(self.likely) <= costs.MOST_SPARE
-        return fits and rows.names.isdisjoint(self.facts.signed)
+        return fits and (rows.names.isdisjoint(self.facts.signed) or not self.may_allocate)
 
     def _copy(
         self, source: SSAValue, target: SSAValue, builder: Builder, op: Operation, *row: Expr

@@ -52,6 +52,23 @@ def test_a_graph_that_must_allocate_is_refused_by_line(returned, reason, tmp_pat
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_an_int_bounds_what_a_loop_collects_before_it_breaks(target, tmp_path):
+    def halvings(x, most):
+        found = []
+        for _ in range(most):
+            found.append(x := x / 2)
+            if x.max() < 1:
+                break
+        return np.array(found)
+
+    library = Library.of(halvings, "f64[2]", "int", out=tmp_path, target=target)
+    for most, length in ((2, 2), (5, 3), (0, 0), (-1, 0)):
+        rows, shape = library(np.array([6.0, 2]), most)
+        assert (len(rows), shape.tolist()) == (max(most, 0), [length, 2])
+        assert rows[:length].tolist() == [[3, 1], [1.5, 0.5], [0.75, 0.25]][:length]
+
+
 def test_the_example_has_sizes_that_a_loops_body_takes(tmp_path):
     def added(rows):
         total = np.zeros(7)
