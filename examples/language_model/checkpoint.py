@@ -1,0 +1,78 @@
+"""Reads a GPT-2 checkpoint in Hugging Face's layout, and stores its matrices in a chosen dtype."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+from gpt2 import GPT2, Block, Linear, Matrix, Norm
+from safetensors import safe_open
+
+import opc
+
+MODEL = "distilbert/distilgpt2"
+FILES = "config.json", "model.safetensors", "tokenizer.json"
+DTYPES = {"float32": np.float32, "bfloat16": opc.bfloat16, "float16": np.float16, "int8": np.int8}
+
+ARCHITECTURE = {
+    "model_type": "gpt2",
+    "activation_function": "gelu_new",
+    "scale_attn_weights": True,
+    "scale_attn_by_inverse_layer_idx": False,
+    "tie_word_embeddings": True,
+}
+"""What `gpt2.py` computes. A configuration that leaves one out means this value."""
+
+
+def find(model=MODEL):
+    """The folder of that name, or else that of a model on the Hugging Face Hub."""
+    if not Path(model).is_dir():
+        from huggingface_hub import snapshot_download
+
+        model = snapshot_download(model, allow_patterns=list(FILES))
+    if missing := [name for name in FILES if not Path(model, name).is_file()]:
+        raise ValueError(f"{model} has no {' and no '.join(missing)}")
+    return Path(model)
+
+
+def stored(weights, dtype, axis):
+    """`axis` is the one that a matmul sums over. Integers share one scale along it."""
+    if not np.issubdtype(dtype, np.integer):
+        return Matrix(opc.constant(weights.astype(dtype, copy=False)))
+    largest = np.abs(weights).max(axis, keepdims=True)
+    scales = np.where(largest > 0, largest / np.iinfo(dtype).max, 1)
+    return Matrix(opc.constant(np.rint(weights / scales).astype(dtype)), opc.constant(scales))
+
+
+def load(folder, dtype="float32"):
+    config = json.loads(Path(folder, "config.json").read_text(encoding="utf-8"))
+    for key, wanted in ARCHITECTURE.items():
+        if config.get(key, wanted) != wanted:
+            raise ValueError(f"the model's {key} is {config[key]}, and this is for {wanted}")
+
+    with safe_open(Path(folder, "model.safetensors"), "numpy") as file:
+        prefix = "transformer." if "transformer.wte.weight" in file.keys() else ""  # noqa: SIM118
+
+        def read(name):
+            return file.get_tensor(prefix + name).astype(np.float32, copy=False)
+
+        def linear(name):
+            weight = stored(read(f"{name}.weight"), DTYPES[dtype], axis=0)
+            return Linear(weight, opc.constant(read(f"{name}.bias")))
+
+        def norm(name):
+            weight, bias = (opc.constant(read(f"{name}.{part}")) for part in ("weight", "bias"))
+            return Norm(weight, bias, config["layer_norm_epsilon"])
+
+        def block(h):
+            attention = norm(f"{h}.ln_1"), linear(f"{h}.attn.c_attn"), linear(f"{h}.attn.c_proj")
+            mlp = norm(f"{h}.ln_2"), linear(f"{h}.mlp.c_fc"), linear(f"{h}.mlp.c_proj")
+            return Block(*attention, *mlp)
+
+        return GPT2(
+            words=stored(read("wte.weight"), DTYPES[dtype], axis=1),
+            positions=opc.constant(read("wpe.weight")),
+            blocks=[block(f"h.{k}") for k in range(config["n_layer"])],
+            norm=norm("ln_f"),
+            heads=config["n_head"],
+            end_of_text=config["eos_token_id"],
+        )
