@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(wildcard runtime/native/*.[ch] runtime/simulator/*.[ch])
 
-.PHONY: demo test test-full test-pythons test-install test-oldest fuzz fuzz-loops gpu-check lint bench bench-programs bench-functions bench-models clean
+.PHONY: demo test test-full test-pythons test-install test-oldest fuzz fuzz-loops gpu-check lint bench bench-programs bench-functions bench-generation bench-models clean
 
 demo: .venv/.opc
 	$(BIN)/python examples/demo.py
@@ -50,6 +50,9 @@ bench-programs: .venv/.opc .venv/.extra-bench
 
 bench-functions: .venv/.opc .venv/.extra-bench
 	$(BIN)/python -m benchmarks.functions $(ARGS)
+
+bench-generation: .venv/.opc .venv/.extra-bench
+	$(BIN)/python -m benchmarks.generation $(ARGS)
 
 bench-models: .venv/.opc .venv/.extra-bench
 	$(BIN)/python -m benchmarks.models $(ARGS)

@@ -1,0 +1,182 @@
+"""The language model example beside `transformers`: `python -m benchmarks.generation [DTYPE...]`.
+
+Each engine runs in a process of its own, for several rounds, and keeps its best median. A call
+reads the prompt and then makes greedy tokens, and all of that is timed.
+"""
+
+from __future__ import annotations
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+import numpy as np
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from benchmarks.engine import environment, median_seconds
+from benchmarks.report import machine
+
+EXAMPLE = Path(__file__).parents[1] / "examples/language_model"
+PEER = "transformers"
+COUNT, LONG, SAMPLES = 64, 512, 3
+TEXTS = (
+    "The best way to learn a new language is",
+    "In 1854, a doctor in London noticed that",
+    "def fibonacci(n):",
+    "She opened the door, and",
+    "The recipe calls for two cups of",
+    "Scientists have long wondered why",
+)
+
+Generate = Callable[[list[int]], tuple[list[int], float]]
+"""Gives the new tokens, and the seconds that they took."""
+
+
+class Record(NamedTuple):
+    tokens: list[list[int]]
+    """For each of the texts."""
+    rates: list[float]
+    """Tokens a second, after a short prompt and after a long one."""
+    bandwidth: float = 0
+    """The bytes a second at which memory can be read, just afterwards."""
+
+
+def _example(module: str) -> Any:
+    if str(EXAMPLE) not in sys.path:
+        sys.path.insert(0, str(EXAMPLE))
+    return import_module(module)
+
+
+def _timed(generate: Callable[[list[int]], Any], prompt: list[int]) -> tuple[list[int], float]:
+    start = time.perf_counter()
+    return generate(prompt).tolist(), time.perf_counter() - start
+
+
+def _transformers(model: str) -> Generate:
+    torch, transformers = import_module("torch"), import_module("transformers")
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    peer = transformers.GPT2LMHeadModel.from_pretrained(model, dtype=torch.float32)
+    for parameter in peer.parameters():  # In its own memory it is faster than in the mapped file.
+        parameter.data = parameter.data.clone()
+    generate = torch.inference_mode()(partial(peer.generate, max_new_tokens=COUNT, do_sample=False))
+    return partial(_timed, lambda prompt: generate(torch.tensor([prompt]))[0, len(prompt) :])
+
+
+def _opc(model: str, dtype: str) -> Generate:
+    function = _example("checkpoint").load(model, dtype).generate
+    program = import_module("opc").compile(function, *_example("gpt2").SPECS)
+    return partial(_timed, lambda prompt: program(np.array(prompt), COUNT, 1, 1.0, 0))
+
+
+def _from_c(program: str, prompt: list[int]) -> tuple[list[int], float]:
+    """The program times its own call, which is the first of a new process."""
+    command = [program, "-k", "1", "-n", str(COUNT), *map(str, prompt)]
+    done = subprocess.run(command, capture_output=True, check=True)
+    return list(map(int, done.stdout.partition(b"\n")[0].split())), float(done.stderr.split()[-2])
+
+
+def _bandwidth() -> float:
+    """Of a sum on all cores, over as many bytes as distilgpt2 has."""
+    data = np.ones(80_000_000, np.float32)
+    return data.nbytes / median_seconds(partial(import_module("opc").jit(np.sum), data))
+
+
+def _measure_here(model: str, engine: str, setting: str) -> Record:
+    tokenizer = import_module("tokenizers").Tokenizer.from_file(f"{model}/tokenizer.json")
+    prompts = [tokenizer.encode(text).ids for text in TEXTS]
+    if engine == PEER:
+        generate = _transformers(model)
+    else:
+        generate = _opc(model, setting) if engine == "Python" else partial(_from_c, setting)
+    tokens = [generate(prompt)[0] for prompt in prompts]
+    rates = [
+        statistics.median(
+            len(made) / seconds for made, seconds in map(generate, [prompt] * SAMPLES)
+        )
+        for prompt in (np.resize(np.concatenate(prompts), LONG).tolist(), prompts[0])
+    ]
+    return Record(tokens, rates[::-1], 0 if engine == PEER else _bandwidth())
+
+
+def measure(model: Path, engine: str, setting: str = "") -> Record:
+    command = [sys.executable, "-m", __spec__.name, f"--model={model}", "--only", engine, setting]
+    settings = environment(PEER if engine == PEER else "opc")
+    done = subprocess.run(command, env=settings, stdout=subprocess.PIPE)
+    if done.returncode:
+        raise click.ClickException(f"{engine} {setting} failed with status {done.returncode}")
+    return Record(*json.loads(done.stdout))
+
+
+def bytes_for_a_token(model: Path, dtype: str) -> int:
+    """Those of the matrices, which are nearly all."""
+    gpt2 = _example("checkpoint").load(model, dtype)
+    layers = (x for block in gpt2.blocks for x in (block.qkv, block.merge, block.up, block.down))
+    matrices = gpt2.words, *(layer.weight for layer in layers)
+    return sum(x.nbytes for m in matrices for x in (m.stored, m.scales) if x is not None)
+
+
+def table(runs: dict[tuple[str, str], list[Record]], sizes: dict[str, int]) -> Table:
+    rates = {key: np.max([x.rates for x in records], axis=0) for key, records in runs.items()}
+    peer, wanted = rates[PEER, "float32"], runs[PEER, "float32"][0].tokens
+    bandwidth = max(x.bandwidth for records in runs.values() for x in records)
+    headings = "tokens/s", "ratio", f"after {LONG}", "ratio", "GB/s", "same tokens"
+    caption = f"A sum reads {bandwidth / 1e9:.0f} GB/s."
+    made = Table("engine", "weights", *headings, box=box.MARKDOWN, caption=caption)
+    for (engine, dtype), records in runs.items():
+        short, long = own = rates[engine, dtype]
+        same = min(sum(a == b for a, b in zip(x.tokens, wanted, strict=True)) for x in records)
+        made.add_row(
+            *(engine if engine == PEER else f"opc from {engine}", dtype),
+            *(f"{short:.0f}", f"{(own / peer)[0]:.2f}", f"{long:.0f}", f"{(own / peer)[1]:.2f}"),
+            *(f"{short * sizes[dtype] / 1e9:.0f}", f"{same} of {len(TEXTS)}"),
+        )
+    return made
+
+
+@click.command()
+@click.argument("dtypes", nargs=-1)
+@click.option("--model", help="A folder, or a name on the Hugging Face Hub.  [default: distilgpt2]")
+@click.option("--rounds", default=2, show_default=True, type=click.IntRange(1))
+@click.option("--only", nargs=2, hidden=True)
+def main(
+    dtypes: Sequence[str], model: str | None, rounds: int, only: tuple[str, str] | None
+) -> None:
+    """Times the example with its weights in each of DTYPES, by default all that it takes."""
+    if only and model:
+        click.echo(json.dumps(_measure_here(model, *only)))
+        return
+    checkpoint = _example("checkpoint")
+    if unknown := set(dtypes) - checkpoint.DTYPES.keys():
+        raise click.BadParameter(f"{min(unknown)} is not one of {', '.join(checkpoint.DTYPES)}")
+    folder, dtypes = checkpoint.find(model or checkpoint.MODEL), dtypes or [*checkpoint.DTYPES]
+    with tempfile.TemporaryDirectory() as scratch:
+        engines = {(PEER, "float32"): ""}
+        for dtype in dtypes:
+            options = f"{scratch}/{dtype}", f"--model={folder}", f"--dtype={dtype}"
+            subprocess.run([sys.executable, EXAMPLE, "build", *options], check=True)
+            engines |= {("Python", dtype): dtype, ("C", dtype): f"{scratch}/{dtype}/gpt2"}
+        runs: dict[tuple[str, str], list[Record]] = {key: [] for key in engines}
+        for key, setting in [*engines.items()] * rounds:
+            runs[key].append(measure(folder, key[0], setting))
+    sizes = {dtype: bytes_for_a_token(folder, dtype) for dtype in {"float32", *dtypes}}
+    title = f"On {machine(('numpy', 'torch', PEER))}"
+    Console(width=110, highlight=False).print(title, table(runs, sizes))
+    exact = [x.tokens for (_, dtype), each in runs.items() if dtype == "float32" for x in each]
+    if any(tokens != exact[0] for tokens in exact):
+        raise click.ClickException(f"in float32, the greedy tokens differ from those of {PEER}")
+
+
+if __name__ == "__main__":
+    main()
