@@ -44,7 +44,7 @@ def _inputs(batch: int, length: int) -> list[NDArray[Any]]:
     return [tokens, mask.astype(np.int64), np.zeros_like(tokens)]
 
 
-def _session(path: str) -> Encoder:
+def session(path: str) -> Encoder:
     """With all of its graph optimisations, and a thread for each core that may be used."""
     runtime = import_module("onnxruntime")
     options = runtime.SessionOptions()
@@ -61,7 +61,7 @@ def _resident() -> int:
 
 
 def _from_python(engine: str, path: str, folder: Path) -> Iterator[tuple[str, float]]:
-    load = _session if engine == PEER else import_module("opc.onnx").load
+    load = session if engine == PEER else import_module("opc.onnx").load
     if engine == PEER:
         import_module("onnxruntime")
     before, start = _resident(), time.perf_counter()

@@ -120,3 +120,47 @@ def encoder():
 def sentences(batch, length):
     tokens = np.random.default_rng(0).integers(0, 50, (batch, length))
     return tokens, (np.arange(length) <= length // (1 + np.arange(batch)[:, None])).astype(np.int64)
+
+
+def of_node(operator, inputs, outputs=1, opset=20, weights=(), **attributes):
+    """A model of one node, and its arguments. Their sizes are open, but for any in `weights`.
+
+    `inputs` maps each name to an array, or to None if it is left out.
+    """
+    names = ["" if x is None else name for name, x in inputs.items()]
+    results = [f"y{k}" for k in range(outputs)]
+    proto = parse("g () => () {}", opset, **{k: inputs[k] for k in weights if k in names})
+    proto.graph.node.append(onnx.helper.make_node(operator, names, results, **attributes))
+    given = {name: np.asarray(inputs[name]) for name in names if name and name not in weights}
+    for name, x in given.items():
+        dtype = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
+        proto.graph.input.append(onnx.helper.make_tensor_value_info(name, dtype, [None] * x.ndim))
+    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in results)
+    return proto, *given.values()
+
+
+def assert_like_runtime(results, proto, *inputs):
+    results = results if isinstance(results, tuple | list) else [results]
+    for found, wanted in zip(results, on_runtime(proto, *inputs), strict=True):
+        np.testing.assert_allclose(found, wanted, 1e-4, 1e-5, strict=True)
+
+
+def check_graph(proto, *inputs):
+    """Against ONNX Runtime, without compiling."""
+    assert_like_runtime(evaluated(proto, *inputs), proto, *inputs)
+
+
+def check_program(proto, *calls):
+    """Against ONNX Runtime. One program must serve all the calls."""
+    model = opc.onnx.load(proto)
+    for inputs in calls:
+        assert_like_runtime(model(*inputs), proto, *inputs)
+    assert len(model.programs) == 1
+
+
+def assert_gradient(function, x):
+    """Along one direction, against a central difference."""
+    along, step = normal(*x.shape, dtype=x.dtype, seed=9), 1e-6
+    loss = opc.jit(lambda x: (function(x) ** 2).sum())
+    slope = (loss(x + step * along) - loss(x - step * along)) / (2 * step)
+    np.testing.assert_allclose((opc.jit(opc.grad(loss))(x) * along).sum(), slope, 1e-5)

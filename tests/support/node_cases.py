@@ -18,6 +18,12 @@ BATCH = 40
 
 OLDEST_IN_RUNTIME = 7
 
+DRAWN = r"bernoulli|training_dropout(?!_zero)"
+"""These expect the draws of NumPy's generator. test_random.py checks the distributions."""
+
+ROUNDED = r"dft_inverse|dft_irfft"
+"""These expect NumPy's rounding errors around 0, so the exact transform fails them."""
+
 
 @functools.cache
 def node_cases():
@@ -56,6 +62,9 @@ def retargeted(case, opset):
     if node.op_type == "Resize" and old.since_version == 11:
         graph.initializer.append(onnx.numpy_helper.from_array(np.float32([]), "none"))
         node.input[:] = [name or "none" for name in node.input]
+    if node.op_type == "GridSample" and old.since_version == 16:
+        for attribute in (x for x in node.attribute if x.s in (b"linear", b"cubic")):
+            attribute.s = b"bi" + attribute.s
     if not old.min_input <= len(node.input) <= old.max_input or len(node.output) > old.max_output:
         return None
     for port in [x for x in graph.input if x.name not in given]:

@@ -16,6 +16,7 @@ from opc.compiler import driver
 from opc.compiler.api.compile import Imported
 from opc.compiler.api.jit import RECOMPILATIONS
 from opc.compiler.frontends.onnx import known, reading, support
+from opc.compiler.frontends.onnx.draws import Keys, NeedsKey
 from opc.compiler.frontends.onnx.graph import Document
 from opc.compiler.frontends.onnx.signature import Signature
 from opc.compiler.frontends.onnx.tracing import only_own_errors, trace_document
@@ -68,7 +69,7 @@ class Model(Imported):
 
     def __init__(self, document: Document, target: Target | None) -> None:
         self._document, self._target = document, target
-        self._signature = Signature(document)
+        self._signature, self._keys = Signature(document), Keys(document)
         self._constants = Constants()
         self._lock = forks.Lock()
         self._entries: list[_Specialization] = []
@@ -110,6 +111,8 @@ class Model(Imported):
                 if foreign.is_foreign(x):
                     return foreign.call_python(lambda views: self(**views), given)
                 given[name] = signature.as_array(name, x)
+        if self._keys.are_needed and signature.key not in given:
+            given[signature.key] = self._keys.take()
         is_current = self._generation == registry.generation
         entry = (is_current and self._routes.get(self._key(given))) or self._route(given)
         return entry.program(*[given[name] for name in entry.inputs])
@@ -120,7 +123,7 @@ class Model(Imported):
             for name, x in given.items()
         )
 
-    def _route(self, given: Mapping[str, Any]) -> _Specialization:
+    def _route(self, given: dict[str, Any]) -> _Specialization:
         target = placement.target_for(self._target, (((k,), x) for k, x in given.items()))
         target = placement.of_device(target)
         with self._lock:
@@ -156,14 +159,21 @@ class Model(Imported):
         return f"{values}the type or device of an input changed"
 
     def _specialised(
-        self, given: Mapping[str, Any], static: Mapping[str, Any]
+        self, given: dict[str, Any], static: Mapping[str, Any]
     ) -> tuple[Traced, dict[str, Any]]:
-        """Traces again each time that an input turns out to decide a shape. Gives the others."""
+        """Traces again each time that an input turns out to decide a shape. Gives the others.
+
+        `given` gains a key, if the model needs one.
+        """
         while True:
+            if self._keys.are_needed and self._signature.key not in {*given, *static}:
+                given[self._signature.key] = self._keys.take()
             data = {name: x for name, x in given.items() if name not in self._deciding}
             fixed = {**static, **{name: x for name, x in given.items() if name not in data}}
             try:
                 return self._trace(self._signature.describe(data), fixed), data
+            except NeedsKey:
+                self._keys.are_needed = True
             except known.NeedsInputs as needs:
                 names = [list(data)[k] for k in needs.positions]
                 shapes = (data[name].shape for name in names)
@@ -171,7 +181,7 @@ class Model(Imported):
                     raise TraceError(*needs.args) from None
                 self._deciding += tuple(names)
 
-    def _compile(self, given: Mapping[str, Any], target: Target) -> _Specialization:
+    def _compile(self, given: dict[str, Any], target: Target) -> _Specialization:
         traced, data = self._specialised(given, {})
         entry = _Specialization(
             driver.build(traced, target), self._kind(given, target), tuple(data)
@@ -185,13 +195,20 @@ class Model(Imported):
 
     def _as_graph(self, args: Sequence[Any], static: Mapping[str, Any]) -> Traced:
         names = [name for name in self.inputs if name not in static]
-        given = self._signature.besides(static, args or [None] * len(names))
-        return self._trace(self._signature.describe(given, is_exact=True), static)
+        args, has_key = args or [None] * len(names), self._keys.are_needed
+        given = self._signature.besides(static, args, has_key=has_key)
+        if has_key and self._signature.key not in static:
+            given.setdefault(self._signature.key, None)
+        try:
+            return self._trace(self._signature.describe(given, is_exact=True), static)
+        except NeedsKey:
+            self._keys.are_needed = True
+            return self._as_graph(args, static)
 
     def _for_one_call(
         self, args: Sequence[Any], static: Mapping[str, Any]
     ) -> tuple[list[Any], dict[str, Any]]:
-        given = self._signature.besides(static, args)
+        given = self._signature.besides(static, args, has_key=False)
         given = {name: self._signature.as_array(name, x) for name, x in given.items()}
         data = self._specialised(given, static)[1]
         return [*data.values()], {**static, **{k: x for k, x in given.items() if k not in data}}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -128,3 +128,11 @@ class Document:
     graph: Graph
     functions: Mapping[str, Function]
     """The model's own, by the operator that calls each."""
+
+    def all_nodes(self) -> Iterator[Node]:
+        """Those of its functions and subgraphs too."""
+        pending = [self.graph.nodes, *(function.nodes for function in self.functions.values())]
+        while pending:
+            for node in pending.pop():
+                yield node
+                pending += [x.nodes for x in node.attributes.values() if isinstance(x, Graph)]

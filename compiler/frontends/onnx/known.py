@@ -6,6 +6,7 @@ evaluates the IR, with each size as an `Expr` in an array of objects. No operato
 
 from __future__ import annotations
 
+import functools
 import operator
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -23,8 +24,9 @@ from opc.dialects.builder import Value
 from opc.dialects.control import ControlOp
 from opc.dialects.custom import needs
 from opc.dialects.elementwise import CastOp, ElementwiseOp, WhereOp, working_dtype
-from opc.dialects.expr import Condition, Expr, at_least, equal
+from opc.dialects.expr import ONE, Condition, Expr, at_least, equal, product
 from opc.dialects.indexed import GatherOp
+from opc.dialects.philox import PhiloxOp
 from opc.dialects.reductions import ReduceOp
 from opc.dialects.sources import ConstantOp, SizeOp
 from opc.dialects.views import ConcatOp, ViewOp
@@ -43,6 +45,8 @@ Hidden = Block | str
 
 _found: weakref.WeakKeyDictionary[Scope, dict[SSAValue, Known | None]] = weakref.WeakKeyDictionary()
 """By scope, since a body may know more of the sizes than what is around it."""
+
+_opaque: weakref.WeakSet[Block] = weakref.WeakSet()
 
 
 class NeedsInputs(TraceError):
@@ -88,7 +92,8 @@ def folded(value: Value) -> Value:
 
 def sizes(given: Given) -> list[Expr]:
     """Integers that may stay unknown until run time."""
-    return [Expr.of(size) for size in _required(given).ravel().tolist()]
+    found = _bound(given) if isinstance(given, Value) and is_data(given) else _required(given)
+    return [Expr.of(size) for size in found.ravel().tolist()]
 
 
 def numbers(given: Given) -> list[Any]:
@@ -119,10 +124,74 @@ def is_settled(value: Value) -> bool:
     return all(isinstance(x, str) and x in examples for x in _sources([value.ssa]))
 
 
+def is_data(value: Value) -> bool:
+    """Whether only the running program can have it, whatever is compiled in or unrolled."""
+    if peek(value) is not None:
+        return False
+    t, sources = trace(), set(_sources([value.ssa]))
+    blocks = {x for x in hidden_behind([value.ssa]) if isinstance(x, Block)}
+    if not all(block in _opaque for block in blocks):
+        return False
+    is_drawn = any(isinstance(x, PhiloxOp) for x in sources)
+    has_input = any(isinstance(x, BlockArgument) and not _is_short(x) for x in sources)
+    return bool(blocks) or is_drawn or has_input or not sources.isdisjoint(t.lengths)
+
+
+def _is_short(argument: BlockArgument) -> bool:
+    """Whether an input is one that could be compiled in."""
+    array = array_of(argument)
+    return array.rank <= 1 and (trace().example(array.size) or 0) <= SMALL
+
+
+def keep_opaque(body: Block) -> None:
+    """For a loop that is part of an operator, and so is never unrolled."""
+    _opaque.add(body)
+
+
+def _bound(value: Value) -> Known:
+    """Binds a name to each element that is data. Those that are joined to them stay as they are."""
+    evaluator = _Evaluator(may_guard=True)
+    pending, seen = [value], set[SSAValue]()
+    while pending:
+        if (x := pending.pop()).ssa in seen:
+            continue
+        seen.add(x.ssa)
+        if not is_data(x):
+            evaluator.found[x.ssa] = _required(x)
+        elif isinstance(op := x.ssa.owner, ViewOp | ConcatOp) and all(map(_is_small, op.inputs)):
+            pending += x.builder.wrap(op.operands)
+        else:
+            shape = tuple(map(fixed, x.shape))
+            evaluator.found[x.ssa] = np.array(names_for(x), object).reshape(shape)
+    found = evaluator.find(value.ssa)
+    assert found is not None
+    return found
+
+
+def names_for(value: Value) -> list[Expr]:
+    """A size for each element, which is the same each time."""
+    t, count = trace(), fixed(product(value.shape))
+
+    def bind() -> list[Expr]:
+        flat = value.promote(dtypes.I64).reshape((Expr.of(count),))
+        cells = [flat.narrow(0, Expr.of(k), ONE).reshape(()) for k in range(count)]
+        names = list(map(t.bind, cells))
+        if not t.is_in_body:
+            t.lengths.update((str(n), x.ssa) for n, x in zip(names, cells, strict=True))
+        return names
+
+    return t.scope.remember((names_for, value.ssa), bind)
+
+
+def _is_small(array: Array) -> bool:
+    return array.size.is_constant and array.size.offset <= SMALL
+
+
 def hidden_behind(values: Iterable[SSAValue | str]) -> set[Hidden]:
     """What these depend on that has a value only inside the running program."""
     t = trace()
-    found = (x.block if isinstance(x, BlockArgument) else x for x in _sources(values))
+    sources = (x for x in _sources(values) if not isinstance(x, PhiloxOp))
+    found = (x.block if isinstance(x, BlockArgument) else x for x in sources)
     return {x for x in found if (x in t.inner if isinstance(x, str) else x is not t.func.block)}
 
 
@@ -131,7 +200,7 @@ def _required(given: Given) -> Known:
         return np.array(given, np.int64)
     if (found := peek(given)) is None:
         sources = set(_sources([given.ssa]))
-        if any(isinstance(x, Block) for x in hidden_behind([given.ssa])):
+        if any(isinstance(x, Block | PhiloxOp) for x in (*sources, *hidden_behind([given.ssa]))):
             _refuse_hidden(given)
         if positions := sorted(x.index for x in sources if isinstance(x, BlockArgument)):
             raise NeedsInputs(positions)
@@ -146,8 +215,8 @@ def _refuse_hidden(value: Value) -> NoReturn:
     raise TraceError("a shape depends on what a loop or a branch computes at run time")
 
 
-def _sources(values: Iterable[SSAValue | str]) -> Iterator[BlockArgument | Hidden]:
-    """The arguments, the bodies and the names from which they are computed."""
+def _sources(values: Iterable[SSAValue | str]) -> Iterator[BlockArgument | Hidden | PhiloxOp]:
+    """The arguments, the bodies, the draws and the names from which they are computed."""
     pending = list(values)
     seen = set(pending)
     while pending:
@@ -156,6 +225,8 @@ def _sources(values: Iterable[SSAValue | str]) -> Iterator[BlockArgument | Hidde
             yield value
         elif isinstance(op := value.owner, ControlOp):
             yield op.bodies[0]
+        elif isinstance(op, PhiloxOp):
+            yield op
         elif isinstance(op, Op):
             yield from (name for size in op.expressions() for name in size.names)
             new = set(op.operands) - seen
@@ -168,7 +239,7 @@ class _Evaluator(Mapping[str, int]):
 
     def __init__(self, *, may_guard: bool) -> None:
         self._trace, self._may_guard = trace(), may_guard
-        self._found = {} if may_guard else _found.setdefault(self._trace.scope, {})
+        self.found = {} if may_guard else _found.setdefault(self._trace.scope, {})
 
     def __getitem__(self, name: str) -> int:
         return self._value(Expr.of(name))
@@ -180,7 +251,7 @@ class _Evaluator(Mapping[str, int]):
         return len(self._trace.examples)
 
     def find(self, wanted: SSAValue) -> Known | None:
-        pending, found = [wanted], self._found
+        pending, found = [wanted], self.found
         while pending:
             op = (value := pending[-1]).owner
             if value in found:
@@ -207,7 +278,7 @@ class _Evaluator(Mapping[str, int]):
         if isinstance(op, ElementwiseOp):
             if registry.is_replaced(registry.Key(op.row.name, op.inputs[0].dtype)):
                 return False
-        return all(x.size.is_constant and x.size.offset <= SMALL for x in op.arrays)
+        return all(map(_is_small, op.arrays))
 
     def _evaluate(self, value: SSAValue, op: PureOp, operands: list[Known]) -> Known:
         dtype = working_dtype(array_of(value).dtype).numpy
@@ -239,6 +310,9 @@ class _Evaluator(Mapping[str, int]):
                 return op.evaluate(self, operands[0], *map(self.concrete, operands[1:]))
             case ReduceOp() if op.kind.data in ("sum", "prod"):
                 return getattr(np, op.kind.data)(operands[0], op.axes.data, keepdims=True)
+            case ReduceOp() if op.kind.data in ("max", "min") and operands[0].size > 0:
+                extreme = functools.partial(functools.reduce, self._rules()[f"{op.kind.data}imum"])
+                return extreme(operands[0].flat) if op.array.size == 1 else None
             case CastOp() if op.array.dtype in (dtypes.I32, dtypes.I64):
                 low, high = op.array.dtype.limits
                 bounds = (at_least(n, 0) for x in operands[0].flat for n in (x - low, high - x))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from opc.compiler.frontends.onnx.draws import key_name
 from opc.compiler.frontends.onnx.graph import Document, ValueInfo
 from opc.compiler.frontends.python import inputs
 from opc.compiler.frontends.python.context import Input
@@ -27,6 +28,8 @@ class Signature:
         self.ports = {port.name: port for port in document.graph.inputs}
         self.required = tuple(name for name in self.ports if name not in document.graph.weights)
         """The others have defaults, and can be given only by name."""
+        self.key = key_name(document)
+        self.ports[self.key] = ValueInfo(self.key, dtypes.U64, ())
 
     def __str__(self) -> str:
         return f"{self.title}({', '.join(str(self.ports[name]) for name in self.required)})"
@@ -44,9 +47,11 @@ class Signature:
             raise DTypeError(f"{self} {', and '.join(problems)}")
         return {name: given[name] for name in self.ports if name in given}
 
-    def besides(self, static: Mapping[str, Any], args: Sequence[Any]) -> dict[str, Any]:
+    def besides(
+        self, static: Mapping[str, Any], args: Sequence[Any], *, has_key: bool
+    ) -> dict[str, Any]:
         """The arguments go, in order, to the inputs that are not static."""
-        names = [name for name in self.required if name not in static]
+        names = [name for name in (*self.required, *[self.key] * has_key) if name not in static]
         if len(args) > len(names):
             raise DTypeError(f"{self} takes {len(names)} input(s), not {len(args)}")
         self.bind((), {**static, **(given := dict(zip(names, args, strict=False)))})

@@ -129,8 +129,9 @@ def _of_node(node: Node) -> Iterator[str]:
             raise _malformed(node, f"its attribute {key} must be 0 or 1, not {value}")
         elif key in _NAME_A_DTYPE and value and isinstance(dtype := dtype_of(value), Lacking):
             yield dtype.what
-        elif choices.get(key) and value not in choices[key]:
-            yield f"attribute {key}={value!r} of {name}"
+        elif allowed := choices.get(key):
+            items = value if isinstance(value, tuple) else [value]
+            yield from (f"attribute {key}={x!r} of {name}" for x in items if x not in allowed)
 
 
 def _is_in_range(node: Node, schema: onnx.defs.OpSchema) -> bool:

@@ -15,6 +15,7 @@ from onnx.defs import OpSchema
 from xdsl.ir import Operation, SSAValue
 
 from opc.compiler.frontends.onnx import functions, known
+from opc.compiler.frontends.onnx.draws import Draws, key_name
 from opc.compiler.frontends.onnx.graph import DTYPES, Document, Function, Graph, Node
 from opc.compiler.frontends.onnx.operators import OPERATORS
 from opc.compiler.frontends.onnx.operators.control import Body, as_output
@@ -47,10 +48,12 @@ _MOST_BYTES = 1 << 62
 def trace_document(document: Document, inputs: Mapping[str, Any]) -> list[Value]:
     """Each input is a value, or an array to compile in."""
     graph, builder = document.graph, trace().builder
-    unrolling, outer = Unrolling(), builder.location
+    unrolling, outer, key = Unrolling(), builder.location, key_name(document)
 
     def emit() -> list[Value]:
-        scope, walk = {**graph.weights, **inputs}, _Walk(document.functions, Site(unrolling), {})
+        scope = {**graph.weights, **inputs}
+        draws = Draws(key, _read(key, scope) if key in scope else None)
+        walk = _Walk(document.functions, Site(unrolling), {}, draws)
         for number, node in enumerate(graph.nodes, 1):
             builder.location = location(document.title, number)
             walk.node(node, scope)
@@ -99,9 +102,10 @@ class _Walk:
     functions: Mapping[str, Function]
     site: Site
     when_empty: dict[SSAValue, Array]
+    draws: Draws
 
     def _at(self, step: Hashable) -> _Walk:
-        return _Walk(self.functions, self.site.at(step), self.when_empty)
+        return _Walk(self.functions, self.site.at(step), self.when_empty, self.draws)
 
     def node(self, node: Node, scope: Scope) -> None:
         inputs: list[Value | None] = []
@@ -136,7 +140,8 @@ class _Walk:
             for name, value in {**functions.defaults(schema), **node.attributes}.items()
         }
         about = {"version": schema.since_version, "outputs": len(node.outputs), "site": self.site}
-        return operator.apply(inputs, attributes | about)
+        key = functools.partial(self.draws.key_for, self.site.path)
+        return operator.apply(inputs, attributes | about | {"key": key})
 
     def _call(
         self, function: Function, call: Node, inputs: Sequence[Value | None]

@@ -14,12 +14,12 @@ from typing import TypeVar
 from xdsl.ir import Block
 
 from opc.compiler.frontends.onnx import known
+from opc.compiler.frontends.onnx.draws import NeedsKey
 from opc.compiler.frontends.python.operands import trace
 from opc.dialects.builder import Value
-from opc.dialects.expr import ONE, Expr, product
+from opc.dialects.expr import Expr
 from opc.dialects.function import GuardOp
 from opc.runtime.errors import Error, InternalError, LimitError
-from opc.runtime.types.dtypes import I64
 
 _T = TypeVar("_T")
 
@@ -39,7 +39,7 @@ class Unrolling:
             undo = _checkpoint()
             try:
                 return emit()
-            except (InternalError, LimitError, known.NeedsInputs):
+            except (InternalError, LimitError, known.NeedsInputs, NeedsKey):
                 raise
             except Error as error:
                 if self.has_bound:  # Without it, the failure shows which node hides that bound.
@@ -82,9 +82,8 @@ class Site:
         is_hidden = t.is_in_body and known.peek(given) is None and known.hidden_behind([given.ssa])
         if not (is_hidden and self.unrolling.may_bind):
             return known.sizes(given)
-        self.unrolling.has_bound, count = True, known.fixed(product(given.shape))
-        flat = given.promote(I64).reshape((Expr.of(count),))
-        return [t.bind(flat.narrow(0, Expr.of(k), ONE).reshape(())) for k in range(count)]
+        self.unrolling.has_bound = True
+        return known.names_for(given)
 
     @contextmanager
     def tracing(self, *bodies: Block) -> Iterator[None]:

@@ -2,14 +2,20 @@
 
 from opc.compiler.frontends.onnx.operators import (  # noqa: F401  Each fills the table.
     control,
+    detection,
     elementwise,
+    fourier,
     grids,
     indexing,
     matmuls,
     norms,
     quantization,
+    random,
+    ranges,
+    recurrent,
     reductions,
     resize,
+    selection,
     shapes,
     windows,
 )

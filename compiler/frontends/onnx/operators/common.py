@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from opc.compiler.frontends.onnx import known
 from opc.compiler.frontends.python import operands, selection
 from opc.compiler.frontends.python.operands import trace
+from opc.dialects import control
+from opc.dialects.attributes import array_of
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, ZERO, Condition, Expr, Shape, at_least, equal, product
+from opc.dialects.function import YieldOp
 from opc.runtime.errors import ShapeError
 
 
@@ -30,6 +34,10 @@ def scalar(x: Value) -> Value:
     for size in x.shape:
         require(equal(size, 1), "an input that must be a scalar is not one")
     return x.reshape(())
+
+
+def row(x: Value, index: Expr | int) -> Value:
+    return x.narrow(0, Expr.of(index), ONE).reshape(x.shape[1:])
 
 
 def has_size(x: Value, size: int) -> bool:
@@ -119,3 +127,20 @@ def apply(name: str, first: Value, *others: Value) -> Value:
 def where(condition: Value, yes: Value, no: Value) -> Value:
     condition, yes, no = broadcast(condition, yes, no)
     return condition.where(yes, no)
+
+
+def repeat(count: Expr, step: Callable[..., Sequence[Value]], *first: Value) -> list[Value]:
+    """A `graph.for`, and its results.
+
+    `step` takes the index and the carried values. It gives the next ones, then any to collect.
+    """
+    t, initial = trace(), [x.ssa for x in first]
+    index = t.new_name("i", count)
+    with t.inside(t.loop_body(index, count, map(array_of, initial))) as body:
+        following = step(Expr.of(index), *t.builder.wrap(body.block.args))
+        t.builder.insert(YieldOp.make([x.ssa for x in following]))
+    known.keep_opaque(body.block)
+    t.builder.insert(
+        loop := control.make_loop(index, count, initial, body.block, at=t.builder.location)
+    )
+    return t.builder.wrap(loop.results)

@@ -11,7 +11,8 @@ from opc.compiler.frontends.onnx.operators.common import apply, scalar, where
 from opc.compiler.frontends.onnx.operators.table import operator
 from opc.dialects.builder import Value
 from opc.dialects.nn import activations
-from opc.runtime.errors import DTypeError, TraceError
+from opc.runtime.errors import DTypeError
+from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import BOOL, F64, U8
 
 _NAMESAKES = """
@@ -121,18 +122,18 @@ def _cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "u
     return x.promote(like.dtype)
 
 
+@operator("BitCast")
+def _bit_cast(x: Value, *, to: int) -> Value:
+    if (dtype := DTYPES.get(to)) is None or dtype.size != x.dtype.size:
+        raise DTypeError(f"its attribute `to` must name a dtype of {x.dtype.size} byte(s)")
+    if BOOL in (x.dtype, dtype):  # Kernels take a bool to be 0 or 1.
+        return x.promote(dtype)
+    return x.bitcast(dtypes.integer(dtype.size)).bitcast(dtype)
+
+
 @operator("Identity")
 def _identity(x: Value) -> Value:
     return x
-
-
-@operator("Dropout")
-def _dropout(
-    x: Value, ratio: Value | None = None, training_mode: Value | None = None, *, seed: int = 0
-) -> list[Value]:
-    if training_mode and known.number(training_mode) and (not ratio or known.number(ratio)):
-        raise TraceError("opc has no random numbers; export the model for inference")
-    return [x, x.builder.full(True, BOOL, x.shape)]
 
 
 @operator("Relu")

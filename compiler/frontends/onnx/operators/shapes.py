@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -28,7 +27,6 @@ from opc.compiler.frontends.python import creation, indexing, manipulation, sele
 from opc.compiler.frontends.python.operands import LONGEST, trace
 from opc.compiler.frontends.python.scalars import size as python_size
 from opc.dialects.builder import Value
-from opc.dialects.elementwise import working_dtype
 from opc.dialects.expr import ONE, ZERO, Expr, Shape, at_least, equal, product
 from opc.runtime.types.dtypes import I64
 
@@ -67,24 +65,6 @@ def _constant_of_shape(shape: Value, *, value: NDArray[Any] | None = None) -> Va
     return scalar(fill).broadcast(_shape_from(shape))
 
 
-@operator("Range")
-def _range(start: Value, limit: Value, delta: Value, *, stash_type: Literal[1] = 1) -> Value:
-    t, dtype, step = trace(), start.dtype, known.number(delta)
-    require(step != 0, "its delta cannot be 0")
-    if dtype.is_integer:
-        (first,), (last,) = known.sizes(scalar(start)), known.sizes(scalar(limit))
-        distance = last - first if step > 0 else first - last
-        length = t.facts.maximum(t.facts.floordiv(distance + abs(step) - 1, abs(step)), 0)
-        return (t.builder.iota(length) * int(step) + t.builder.size(first)).promote(dtype)
-    working = working_dtype(dtype)
-    ends = np.array([known.number(start), known.number(limit)], working.numpy)
-    with np.errstate(all="ignore"):
-        steps = float((ends[1] - ends[0]) / step)
-    require(math.isfinite(steps), "it has no end")
-    indices = t.builder.iota(Expr.of(max(math.ceil(steps), 0))).cast(working)
-    return (indices * float(step) + float(ends[0])).promote(dtype)
-
-
 @operator("EyeLike")
 def _eye_like(x: Value, *, k: int, dtype: int = 0) -> Value:
     require(x.rank == 2, "it needs a matrix")
@@ -119,7 +99,12 @@ def _reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     for k, size in enumerate(sizes):
         require(at_least(size, -1), f"the shape {t.show(sizes)} has a size below -1")
         is_own = k < x.rank and size == x.shape[k]
-        if not allowzero and not is_own and t.decide(equal(size, 0), "for Reshape"):
+        if t.depends_on_values(size):
+            copied = x.shape[k] if k < x.rank and not (allowzero or is_own) else ZERO
+            problem = "a size that depends on data cannot be -1, nor a 0 that stands for another"
+            for least in ZERO, t.facts.minimum(copied, 1):
+                require(at_least(size, least), problem)
+        elif not allowzero and not is_own and t.decide(equal(size, 0), "for Reshape"):
             require(k < x.rank, f"a 0 in the shape {t.show(sizes)} has no size to copy")
             sizes[k] = x.shape[k]
     return manipulation.reshape(x, _numbers(sizes))

@@ -4,7 +4,7 @@ An operator is a function from values to values. Its parameters take the node's 
 and its attributes by name, with ONNX's defaults filled in. The signature is also the claim of what
 is supported: a node is refused if it has an attribute that is no parameter, or a value that a
 `Literal` does not list. A parameter `version` gets the opset in which the operator last changed,
-`outputs` the number of the node's outputs, and `site` its `Site`.
+`outputs` the number of the node's outputs, `site` its `Site`, and `key` its source of random keys.
 
 An operator of another domain has that in front of its name, as in `com.microsoft.MatMulNBits`. The
 onnx package has no schema for it, so its signature and its `dtypes` say all that a node may have.
@@ -40,17 +40,20 @@ class Operator:
     def attributes(self) -> Mapping[str, tuple[Any, ...]]:
         """Each with the values that it may have, or with none if it may have any."""
         parameters = inspect.signature(self.function, eval_str=True).parameters.values()
-        return {
-            p.name: typing.get_args(p.annotation)
-            if typing.get_origin(p.annotation) is Literal
-            else ()
-            for p in list(parameters)[len(self.leading) :]
-        }
+        return {p.name: _choices(p.annotation) for p in list(parameters)[len(self.leading) :]}
 
     def apply(self, inputs: Sequence[Value | None], named: Mapping[str, Any]) -> Sequence[Value]:
         taken = {name: value for name, value in named.items() if name in self.attributes}
         results = self.function(*self.leading, *inputs, **taken)
         return [results] if isinstance(results, Value) else results
+
+
+def _choices(annotation: Any) -> tuple[Any, ...]:
+    """Of a list, those of each item."""
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is Sequence:
+        return _choices(arguments[0])
+    return arguments if origin is Literal else ()
 
 
 OPERATORS: dict[str, Operator] = {}

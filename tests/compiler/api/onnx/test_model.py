@@ -97,9 +97,9 @@ def test_an_input_that_decides_a_shape_is_specialised_on_its_value():
     assert_same(opc.compile(model, static={"shape": [-1, 4]})(x), -x.reshape(3, 4))
 
 
-def test_no_shape_may_depend_on_real_data():
-    text = "g (float[n] x) => (float[?] y) {at = ArgMax(x) y = ConstantOfShape(at)}"
-    with pytest.raises(opc.TraceError, match=r"(?s)depends on the values of x.*ConstantOfShape"):
+def test_no_axis_may_depend_on_real_data():
+    text = "g (float[n] x) => (y) {at = ArgMax(x) y = Unsqueeze(x, at)}"
+    with pytest.raises(opc.TraceError, match=r"(?s)depends on the values of x.*Unsqueeze"):
         opc.onnx.load(parse(text))(normal(100))
 
 

@@ -17,15 +17,30 @@ import opc
 from opc.compiler.frontends.onnx.operators import EXPANDED, OPERATORS
 from support import normal
 from support.models import evaluated, on_runtime, with_inputs
-from support.node_cases import arrays, compiled_together, node_cases, opsets_of, retargeted
+from support.node_cases import (
+    DRAWN,
+    ROUNDED,
+    arrays,
+    compiled_together,
+    node_cases,
+    opsets_of,
+    retargeted,
+)
 
-NAMES = sorted(name for name in {*OPERATORS, *EXPANDED} if "." not in name)
+ELSEWHERE = r"\.|Random|Bernoulli|Multinomial"
+"""Other domains have one version, and test_random.py has those that draw."""
+
+NAMES = sorted(name for name in {*OPERATORS, *EXPANDED} if not re.search(ELSEWHERE, name))
 
 NOT_IN_RUNTIME = {
     **{(name, 29): "it stops at opset 28" for name in NAMES},
     ("DequantizeLinear", 28): "it has no kernel",
     ("QuantizeLinear", 28): "it has no kernel",
     ("GlobalLpPool", 22): "it has no kernel",
+    ("DFT", 17): "its rounding errors exceed the cases' tolerance",
+    ("DFT", 20): "its rounding errors exceed the cases' tolerance",
+    ("STFT", 17): "its rounding errors exceed the cases' tolerance",
+    ("RoiAlign", 22): "it has no kernel",
     ("SwiGLU", 28): "it has no kernel for the Swish in the definition",
 }
 """These are held to the results in ONNX's node cases instead."""
@@ -44,7 +59,7 @@ RUNTIME_ERRORS = (
     *(runtime.NotImplemented, runtime.RuntimeException),
 )
 
-REFUSED = r"training_dropout(?!_zero)|averagepool_3d_dilations_large.*pad_is_1_ceil_mode_is_True"
+REFUSED = r"averagepool_3d_dilations_large.*pad_is_1_ceil_mode_is_True"
 """Node cases that docs/onnx.md says a call refuses."""
 
 NEW_MEANING = {
@@ -226,7 +241,9 @@ def own_cases(name, opset):
 def node_cases_by_operator():
     found = {}
     for case in node_cases():
-        if len(nodes := case.model.graph.node) == 1 and not re.search(REFUSED, case.name):
+        if len(nodes := case.model.graph.node) == 1 and not re.search(
+            f"{REFUSED}|{DRAWN}|{ROUNDED}", case.name
+        ):
             found.setdefault(nodes[0].op_type, []).append(case)
     return found
 

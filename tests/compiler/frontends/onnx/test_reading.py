@@ -22,7 +22,7 @@ def test_one_error_lists_all_that_is_lacking():
     proto = parse(
         """
         g (float[n] x, string[n] s, bool c, int64[n] at) => (float[n] y) {
-            a = NonZero(x)  b = NonZero(x)
+            a = Col2Im(x)  b = Col2Im(x)
             d = own.Unknown(x)
             e = ScatterElements<reduction = "mean">(x, at, x)
             f = Cast<to = 17>(x)
@@ -32,7 +32,7 @@ def test_one_error_lists_all_that_is_lacking():
             y = If(c) <then_branch = t () => (z) {z = Det(x)},
                        else_branch = e () => (z) {z = Neg(x)}>
         }
-        <domain: "own", opset_import: ["": 20]> Wrapped (x) => (y) {y = RandomNormalLike(x)}
+        <domain: "own", opset_import: ["": 20]> Wrapped (x) => (y) {y = TfIdfVectorizer(x)}
         """
     )
     with pytest.raises(opc.TraceError) as caught:
@@ -42,13 +42,13 @@ def test_one_error_lists_all_that_is_lacking():
         "attribute slope of Relu",
         "dtype float8e4m3fn",
         "dtype string",
+        "operator Col2Im",
         "operator Det",
-        "operator NonZero",
-        "operator RandomNormalLike",
+        "operator TfIdfVectorizer",
         "operator own.Unknown",
         "output Indices of MaxPool",
     ]
-    assert "NonZero, for the NonZero node 'a' and 1 more" in str(caught.value)
+    assert "Col2Im, for the Col2Im node 'a' and 1 more" in str(caught.value)
     assert not opc.onnx.Backend.is_compatible(proto)
 
 
