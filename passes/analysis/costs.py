@@ -36,7 +36,7 @@ KERNEL_STORES = 24
 KERNEL_REDUCTIONS = 12
 """The most reductions in a kernel. Each may compute again all that came before it."""
 
-KERNEL_MATMULS = 3
+KERNEL_MATMULS = 4
 """The most matmuls in a kernel. Each keeps a tile of sums in the cache."""
 
 MATMUL_TILE = 128
