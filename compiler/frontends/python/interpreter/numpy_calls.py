@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from opc.compiler.frontends.python.constants import is_constant
 from opc.compiler.frontends.python.interpreter import (
     array_methods,
     arrays,
@@ -39,11 +40,15 @@ from opc.compiler.frontends.python.numpy_functions import FUNCTIONS, VIEWS
 from opc.compiler.frontends.python.operands import TracedArray
 from opc.compiler.frontends.python.scalars import Symbolic, SymbolicFloat, SymbolicInt
 from opc.compiler.frontends.python.tracer import apply_function, apply_ufunc, record_array
+from opc.runtime.types import dtypes
 
 _FILLING = {np.zeros, np.ones, np.full, np.eye, np.identity, np.arange, np.tri, np.indices}
 _CREATING = {*_FILLING, np.linspace, np.logspace, np.geomspace, np.fft.fftfreq, np.fft.rfftfreq}
 _ELEMENTWISE = {np.where, np.clip, np.select, np.copyto, np.full_like, np.isclose, np.nan_to_num}
 _TEXT = {np.array2string, np.array_str, np.array_repr, np.format_float_positional}
+_WORTH_KEEPING_NARROW = 256
+"""In bytes."""
+
 FOLLOWED: dict[Any, Any] = {
     np.allclose: plain_builtins.allclose,
     np.array_equal: plain_builtins.array_equal,
@@ -90,6 +95,7 @@ def call_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
     is_traced = is_traced or (
         function in _FILLING and s.site in s.choices.created and not s.is_hosted()
     )
+    is_traced = is_traced or (_widens_constant(function, args, kwargs) and not s.is_hosted())
     if not is_traced or function in _TEXT:
         found = natives.run(function, args, kwargs, Purity.PURE)
         if function in _FILLING and is_host_array(found) and found.memory and found.is_local:
@@ -135,6 +141,19 @@ def _trace(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any
         options = {"are_operands": function in _ELEMENTWISE, "gives_views": function in VIEWS}
         return lifting.traced(function, args, kwargs, through=known, **options)
     return lifting.traced(function, args, kwargs, are_operands=bool(through), through=through)
+
+
+def _widens_constant(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """Folding `w.astype(np.float32)` would compile in the wide copy, and not the narrow weights."""
+    if function is not np.ndarray.astype or not is_constant(array := example(args[0])):
+        return False
+    try:
+        wanted = np.dtype(example(args[1] if args[1:] else kwargs.get("dtype")))
+        narrow, wide = map(dtypes.from_numpy, (array.dtype, wanted))
+    except TypeError:
+        return False
+    is_built_in = not (narrow.is_custom or wide.is_custom)
+    return is_built_in and wide.size > narrow.size and array.nbytes >= _WORTH_KEEPING_NARROW
 
 
 def _is_open(number: Any) -> bool:

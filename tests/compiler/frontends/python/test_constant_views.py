@@ -55,6 +55,29 @@ def test_a_transposed_constant_is_not_copied():
     assert np.shares_memory(only, w)
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.float16, opc.bfloat16])
+def test_a_constant_that_is_widened_is_held_narrow(dtype):
+    w, x = opc.constant(np.rint(normal(40, 48) * 9).astype(dtype)), np.rint(normal(3, 40))
+
+    def f(x):
+        return x @ (w.astype(np.float32) * 0.5), x[:, :1] + w.T.astype(dtype="f8")[0, :3]
+
+    assert_same((jitted := opc.jit(f))(x), f(x))
+    assert held(jitted.programs[0]) == held(opc.compile(f, x)) == w.nbytes
+
+
+def test_python_may_use_and_update_a_widened_constant():
+    counts = opc.constant(np.arange(300, dtype=np.int16) % 3)
+
+    def f(x):
+        wide = counts.astype(np.int64)
+        wide[0] = 2
+        return np.repeat(x, wide), [x, -x][wide.tolist()[1]], x * len(counts.astype(str)[0])
+
+    assert_same(opc.jit(f)(x := normal(300)), f(x))
+    assert_same(opc.compile(f, x)(x), f(x))
+
+
 def test_a_saved_program_has_a_tied_embedding_once(tmp_path):
     w, ids = np.rint(normal(1000, 256)), np.array([3, 999])
     opc.compile(lambda ids: opc.take(w, ids, axis=0) @ w.T, "i64[n]").save(tmp_path / "tied.opc")
