@@ -125,3 +125,19 @@ def test_a_strided_load_is_made_again_after_each_store():
                 grid[1:-1, column] = grid[2:, column]
 
     assert_like_plain(sink, [(np.arange(24 * 17.0).reshape(24, 17),)], loops=2)
+
+
+def test_a_loop_decodes_constants_as_it_reads_them():
+    codes = opc.constant(np.arange(1 << 16).reshape(256, 256).astype(np.int8))
+    scales = opc.constant(2.0 ** (np.arange(256) % 4))
+
+    def program(x, rows):
+        weights = (codes.astype(np.float64) - 3) * scales
+        for row in rows:
+            x = x / 2 + weights[row] + weights.max(axis=0, initial=-1e9, where=x[:, None] > 0)
+        return x
+
+    arguments = np.rint(normal(256).astype(float)), np.array([3, 200, 7])
+    compiled = opc.compile(program, "f64[256]", "i64[n]")
+    assert (compiled(*arguments) == program(*arguments)).all()
+    assert compiled.workspace_size(*arguments) < codes.nbytes
