@@ -158,9 +158,9 @@ def main(
         click.echo(json.dumps(_measure_here(model, *only)))
         return
     checkpoint = _example("checkpoint")
-    if unknown := set(dtypes) - checkpoint.DTYPES.keys():
+    if unknown := {*dtypes} - {*checkpoint.DTYPES}:
         raise click.BadParameter(f"{min(unknown)} is not one of {', '.join(checkpoint.DTYPES)}")
-    folder, dtypes = checkpoint.find(model or checkpoint.MODEL), dtypes or [*checkpoint.DTYPES]
+    folder, dtypes = checkpoint.find(model or checkpoint.MODEL), dtypes or checkpoint.DTYPES
     with tempfile.TemporaryDirectory() as scratch:
         engines = {(PEER, "float32"): ""}
         for dtype in dtypes:

@@ -205,17 +205,17 @@ def test_another_architecture_is_refused(tmp_path):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("dtype", [*checkpoint.DTYPES][1:])
+@pytest.mark.parametrize("dtype", checkpoint.DTYPES[1:])
 def test_narrow_weights_give_the_tokens_of_their_rounded_values(folder, dtype):
     model = checkpoint.load(folder, dtype)
-    matrices = {"wte": model.words}
+    rounded = {"wte.weight": model.words.values}
     for k, block in enumerate(model.blocks):
         layers = {"attn.c_attn": block.qkv, "attn.c_proj": block.merge}
         layers |= {"mlp.c_fc": block.up, "mlp.c_proj": block.down}
-        matrices |= {f"h.{k}.{name}": layer.weight for name, layer in layers.items()}
-    rounded = {f"{name}.weight": matrix.values for name, matrix in matrices.items()}
+        rounded |= {f"h.{k}.{name}.weight": x.weight.values.T for name, x in layers.items()}
+    steps = 14 if dtype == "int4" else 250
     for name, values in rounded.items():
-        assert 0 < np.abs(values - WEIGHTS[name]).max() < np.abs(WEIGHTS[name]).max() / 200
+        assert 0 < np.abs(values - WEIGHTS[name]).max() < np.abs(WEIGHTS[name]).max() / steps
     found = opc.compile(model.generate, *SPECS)(PROMPT, 20, 5, 1.0, 0)
     assert found.tolist() == expected(PROMPT, 20, 5, weights=WEIGHTS | rounded)
 

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import ml_dtypes  # noqa: F401  NumPy then knows bfloat16 by name, and so does safetensors.
 import numpy as np
 from gpt2 import GPT2, Block, Linear, Matrix, Norm
 from safetensors import safe_open
@@ -11,7 +12,9 @@ import opc
 
 MODEL = "distilbert/distilgpt2"
 FILES = "config.json", "model.safetensors", "tokenizer.json"
-DTYPES = {"float32": np.float32, "bfloat16": opc.bfloat16, "float16": np.float16, "int8": np.int8}
+DTYPES = "float32", "bfloat16", "float16", "int8", "int4"
+GROUP = 32
+"""How many weights of 4 bits share a scale."""
 
 ARCHITECTURE = {
     "model_type": "gpt2",
@@ -34,13 +37,23 @@ def find(model=MODEL):
     return Path(model)
 
 
-def stored(weights, dtype, axis):
-    """`axis` is the one that a matmul sums over. Integers share one scale along it."""
-    if not np.issubdtype(dtype, np.integer):
-        return Matrix(opc.constant(weights.astype(dtype, copy=False)))
-    largest = np.abs(weights).max(axis, keepdims=True)
-    scales = np.where(largest > 0, largest / np.iinfo(dtype).max, 1)
-    return Matrix(opc.constant(np.rint(weights / scales).astype(dtype)), opc.constant(scales))
+def quantised(weights, most):
+    """Integers from `-most` to `most`, and the scale that they share along the last axis."""
+    largest = np.abs(weights).max(-1, keepdims=True)
+    scales = np.where(largest > 0, largest / most, 1)
+    return np.rint(weights / scales).astype(np.int8), opc.constant(scales)
+
+
+def stored(weights, dtype):
+    weights = np.ascontiguousarray(weights)
+    if dtype == "int4":
+        codes, scales = quantised(weights.reshape(len(weights), -1, GROUP), 7)
+        low, high = (codes[..., k::2].view(np.uint8) + 8 for k in (0, 1))
+        return Matrix(opc.constant(low | high << 4), scales)
+    if dtype == "int8":
+        codes, scales = quantised(weights, 127)
+        return Matrix(opc.constant(codes), scales)
+    return Matrix(opc.constant(weights.astype(dtype, copy=False)))
 
 
 def load(folder, dtype="float32"):
@@ -56,7 +69,7 @@ def load(folder, dtype="float32"):
             return file.get_tensor(prefix + name).astype(np.float32, copy=False)
 
         def linear(name):
-            weight = stored(read(f"{name}.weight"), DTYPES[dtype], axis=0)
+            weight = stored(read(f"{name}.weight").T, dtype)
             return Linear(weight, opc.constant(read(f"{name}.bias")))
 
         def norm(name):
@@ -69,7 +82,7 @@ def load(folder, dtype="float32"):
             return Block(*attention, *mlp)
 
         return GPT2(
-            words=stored(read("wte.weight"), DTYPES[dtype], axis=1),
+            words=stored(read("wte.weight"), dtype),
             positions=opc.constant(read("wpe.weight")),
             blocks=[block(f"h.{k}") for k in range(config["n_layer"])],
             norm=norm("ln_f"),

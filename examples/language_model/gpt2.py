@@ -13,14 +13,19 @@ SPECS = "i64[n]", "int", "int", "float", "int"
 
 @dataclass
 class Matrix:
-    """Weights that are stored in any dtype. Those in integers have scales."""
+    """Weights with a row for each output, in a narrow dtype or in float32."""
 
     stored: np.ndarray
     scales: np.ndarray | None = None
+    """Integers have one for each row, or for each group of weights in it."""
 
     @property
     def values(self):
-        """opc widens each as it is used, so only the stored bytes are read from memory."""
+        """Kernels compute these as they go, so only what is stored is read from memory."""
+        if self.stored.dtype == np.uint8:  # Two weights of 4 bits in each.
+            pairs = self.stored.astype(np.int32)[..., None] >> np.array([0, 4], np.int32)
+            wide = ((pairs & 15) - 8).astype(np.float32) * self.scales[..., None]
+            return wide.reshape(len(wide), -1)
         wide = self.stored.astype(np.float32, copy=False)
         return wide if self.scales is None else wide * self.scales
 
@@ -31,7 +36,7 @@ class Linear:
     bias: np.ndarray
 
     def __call__(self, x):
-        return x @ self.weight.values + self.bias
+        return x @ self.weight.values.T + self.bias
 
 
 @dataclass
@@ -95,10 +100,8 @@ class GPT2:
         state = self.forward(prompt, 0, cache)
         for i in range(count):
             logits, likeliest = opc.top_k(state @ self.words.values.T, top_k)
-            token = likeliest[
-                opc.random.categorical(opc.random.fold_in(key, i), logits / temperature)
-            ]
-            tokens.append(token)
+            drawn = opc.random.categorical(opc.random.fold_in(key, i), logits / temperature)
+            tokens.append(token := likeliest[drawn])
             if token == self.end_of_text or i == count - 1:
                 break
             state = self.forward(np.array([token]), len(prompt) + i, cache)
