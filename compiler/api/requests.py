@@ -142,9 +142,13 @@ class Request:
         need = entry.program._refusal(given)
         return need and f"the last program needs {need}"
 
+    def roots(self) -> list[Any]:
+        """The arguments, as a script takes them."""
+        return [_as_root(self.data[path]) for path in self._roots]
+
     def _inputs(self, entry: Specialization) -> Sequence[Any] | str:
         """Those of its program, or else what its script has found changed."""
-        scripted, roots = entry.scripted, [_as_root(self.data[path]) for path in self._roots]
+        scripted, roots = entry.scripted, self.roots()
         roots += [x for _, x in tree.leaves(self.call.out) if x is not None] * scripted.takes_outs
         found = scripted.assembled.script.begin(tuple(roots), self.attempts.record)
         if isinstance(found, int):

@@ -54,9 +54,11 @@ class Torch(Library):
         torch.autograd.graph.increment_version(value)
 
     def without_gradient(self, value: torch.Tensor) -> torch.Tensor:
+        _check_unwrapped(value, lambda: "a tensor")
         return value.detach()
 
     def check_captured(self, value: torch.Tensor) -> None:
+        _check_unwrapped(value, lambda: "a captured tensor")
         if value.requires_grad and torch.is_grad_enabled():
             raise DTypeError(
                 "a captured tensor requires grad, and would get no gradient; pass it as an "
@@ -70,15 +72,35 @@ class Torch(Library):
 TORCH = Torch()
 
 
+def is_transformed(tensor: torch.Tensor) -> bool:
+    """Whether `torch.func` follows it, or it has a forward-mode tangent."""
+    return torch._C._functorch.is_functorch_wrapped_tensor(tensor) or _has_tangent(tensor)
+
+
+def _has_tangent(tensor: torch.Tensor) -> bool:
+    if torch._C._dispatch_tls_is_dispatch_key_excluded(torch.DispatchKey.AutogradFunctionality):
+        return False  # Inside an operator, where it cannot be asked.
+    return forward_ad.unpack_dual(tensor).tangent is not None  # type: ignore[no-untyped-call]
+
+
+def _check_unwrapped(tensor: torch.Tensor, name: Name) -> None:
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        raise DTypeError(
+            f"{name()} is inside a transform of torch.func, and has no memory; make it an argument "
+            "of a function that is wrapped in opc.torch.function"
+        )
+
+
 def _check(tensor: torch.Tensor, name: Name) -> None:
+    _check_unwrapped(tensor, name)
     if tensor.requires_grad and torch.is_grad_enabled():
         raise DTypeError(
             f"{name()} requires grad, and a jitted function would drop its gradient; wrap the "
             "function in opc.torch.function, pass .detach(), or call it under torch.no_grad()"
         )
-    if forward_ad.unpack_dual(tensor).tangent is not None:  # type: ignore[no-untyped-call]
+    if _has_tangent(tensor):
         raise DTypeError(
-            f"{name()} has a forward-mode tangent, which opc would drop; use reverse mode through "
+            f"{name()} has a forward-mode tangent, which opc would drop; wrap the function in "
             "opc.torch.function, or pass .detach()"
         )
     if tensor.layout is not torch.strided or tensor.is_nested:

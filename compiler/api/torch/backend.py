@@ -95,10 +95,10 @@ def _compile_region(
 ) -> _CompiledRegion:
     with events.compiling(title, lambda: "torch.compile gave opc a new graph"):
         traced, sizes = regions.lower(region, title, symbols, made_by_opc)
-        return _CompiledRegion(driver.build(traced, _target(region.device)), sizes)
+        return _CompiledRegion(driver.build(traced, target_of(region.device)), sizes)
 
 
-def _target(device: torch.device) -> Target:
+def target_of(device: torch.device) -> Target:
     if device.type == "cpu":
         return placement.target_for(None, ())
     from opc.runtime.gpu.devices import find

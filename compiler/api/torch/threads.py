@@ -5,7 +5,9 @@ Each pool spins for a while after its work, so two of them would take the cores 
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+from collections.abc import Iterator
 
 import torch
 
@@ -29,3 +31,12 @@ def borrow() -> int:
 
 
 give_back = _native.borrow_threads
+
+
+@contextlib.contextmanager
+def borrowed() -> Iterator[None]:
+    before = borrow()
+    try:
+        yield
+    finally:
+        give_back(before)

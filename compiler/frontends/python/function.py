@@ -72,6 +72,7 @@ class Scripted:
     """How many of the script's inputs, after the program's, are other libraries' device arrays."""
     refuses_tensors: bool
     """It calls a method that means something else in PyTorch."""
+    has_effects: bool
     raises: bool = False
     """It serves one call, which ends in an exception."""
 
@@ -243,7 +244,7 @@ def _scripted(
     written = [roots.index(x.register) for x in bindings if x.is_updated and x.register in roots]
     return traced, Scripted(
         *(assembled, [x.source for x in bindings], written, s.device, stands_alone, takes_outs),
-        *(len(on_device), s.refuses_tensors),
+        *(len(on_device), s.refuses_tensors, has_effects),
     )
 
 

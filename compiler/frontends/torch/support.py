@@ -64,6 +64,8 @@ def _check_body(graph: Graph, symbols: Mapping[str, Symbol]) -> None:
 
 def _try(node: Node, symbols: Mapping[str, Symbol]) -> None:
     """Lowers the node by itself, and throws the result away."""
+    if getattr(node.target, "namespace", None) == "opc":
+        raise Unsupported("it runs as a program of its own")
     if str(node.target) not in lowerings.LOWERINGS:
         raise Unsupported("it draws random numbers" if is_random(node.target) else "opc lacks it")
     for body in filter(tensors.is_body, node.all_input_nodes):

@@ -13,6 +13,7 @@ from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch.fx import GraphModule, Node
 from torch.utils._sympy import functions as symbolic
 
+import opc.compiler
 from opc.dialects.attributes import Array
 from opc.dialects.expr import (
     ONE,
@@ -31,6 +32,7 @@ from opc.runtime.types.dtypes import DType
 
 DTYPES: dict[torch.dtype, DType] = {getattr(torch, d.long_name): d for d in dtypes.REAL}
 
+_LIBRARIES = tuple(f"{folder}/" for folder in (*torch.__path__, *opc.compiler.__path__))
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 
 
@@ -44,9 +46,9 @@ def fake(node: Node) -> Any:
 
 
 def source_of(node: Node) -> tuple[str, int] | None:
-    """The innermost file and line outside PyTorch that made a node, or its forward node."""
+    """The innermost file and line outside PyTorch and opc that made a node, or its forward node."""
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    outside = [frame for frame in frames if not frame[0].startswith(torch.__path__[0] + "/")]
+    outside = [frame for frame in frames if not frame[0].startswith(_LIBRARIES)]
     return next(((file, int(line)) for file, line in reversed(outside or frames)), None)
 
 

@@ -158,10 +158,11 @@ def repeating() -> Iterator[None]:
     """Around a function that a pullback runs again. Its effects and writes have all been done."""
     s = session()
     count, was_repeating, s.is_repeating = len(s.heap.deferred), s.is_repeating, True
+    seal, s.trace.seal = s.trace.seal, None  # So a batch of pullbacks may share one forward pass.
     try:
         yield
     finally:
-        s.is_repeating = was_repeating
+        s.is_repeating, s.trace.seal = was_repeating, seal
     del s.heap.deferred[count:]
     for binding in s.parameters.bindings:
         binding.is_private |= not binding.is_argument and not s.recorder.is_frozen
