@@ -63,6 +63,7 @@ REFUSED = r"averagepool_3d_dilations_large.*pad_is_1_ceil_mode_is_True"
 """Node cases that docs/onnx.md says a call refuses."""
 
 NEW_MEANING = {
+    "DFT": 20,
     "GroupNormalization": 21,
     "HammingWindow": 29,
     "Hardmax": 13,
