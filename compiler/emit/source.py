@@ -64,7 +64,7 @@ def emit(func: FuncOp, target: Target) -> Interface:
         host_source = _file(header, "", [_abi()], [structs(), plan, running], targets.GENERIC)
     else:
         source = _file(header, "", [_abi()], [*code, plan, running, *definitions], target)
-        if len(groups := _groups(kernels)) > 1:
+        if len(groups := _groups(kernels, target.cores)) > 1:
             linked = "\n".join(f"{_HIDDEN} opc_kernel {name};" for name in kernels)
             parts.append(_file(header, "", [_abi()], [structs(), linked, plan, running], target))
             for group in groups:
@@ -109,9 +109,12 @@ def _file(header: str, prelude: str, types: list[str], code: list[str], target: 
     return "\n\n".join(filter(None, (header, prelude, helpers.strip(), *types, *code))) + "\n"
 
 
-def _groups(kernels: dict[str, str]) -> list[list[str]]:
-    """The kernels' names, dealt to files of about equal length."""
-    count = min(sum(map(len, kernels.values())) // _PART_LENGTH, len(kernels))
+def _groups(kernels: dict[str, str], cores: int) -> list[list[str]]:
+    """The kernels' names, dealt to files of about equal length.
+
+    Each file compiles its own copy of the templates, so there are only enough to keep cores busy.
+    """
+    count = min(sum(map(len, kernels.values())) // _PART_LENGTH, len(kernels), 2 * cores)
     groups: list[tuple[int, list[str]]] = [(0, []) for _ in range(max(count, 1))]
     for name in sorted(kernels, key=lambda name: -len(kernels[name])):
         length, group = groups[0]

@@ -3,6 +3,7 @@
 import io
 import re
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -90,8 +91,12 @@ def short_parts(monkeypatch):
 
 
 def test_a_long_source_compiles_in_parts_and_also_by_itself(short_parts):
-    interface = driver.generate(to_graph(several, ["f32[n]"], {}).module, targets.host())
-    assert len(interface.parts) == 4
+    def generated(cores):
+        target = replace(targets.host(), cores=cores)
+        return driver.generate(to_graph(several, ["f32[n]"], {}).module, target)
+
+    assert len(generated(1).parts) == 3
+    assert len((interface := generated(8)).parts) == 4
     assert sum("opc_floor" in part for part in interface.parts) == 1
     assert Toolchain.find().build(interface.source, targets.host()).startswith(b"\x7fELF")
     assert_like_numpy(several, whole(normal(70)))
