@@ -212,7 +212,7 @@ def _required(given: Given) -> Known:
 
 def _refuse_hidden(value: Value) -> NoReturn:
     trace().wanted = [value.ssa]
-    raise TraceError("a shape depends on what a loop or a branch computes at run time")
+    raise TraceError("a shape depends on what a loop, a branch or the data gives at run time")
 
 
 def _sources(values: Iterable[SSAValue | str]) -> Iterator[BlockArgument | Hidden | PhiloxOp]:

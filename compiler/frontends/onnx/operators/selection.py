@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Literal
 
+import numpy as np
+
 from opc.compiler.frontends.onnx import known
 from opc.compiler.frontends.onnx.operators.common import axis_of, require, scalar
 from opc.compiler.frontends.onnx.operators.table import operator
@@ -25,6 +27,8 @@ def _top_k(
 
 @operator("NonZero")
 def _non_zero(x: Value) -> Value:
+    if (found := known.peek(x)) is not None and found.dtype != object:
+        return known.constant(np.ascontiguousarray(np.argwhere(found).T))
     if not (mask := x.promote(BOOL)).rank:
         return x.builder.full(0, I64, (ZERO, *masks.true_indices(mask).shape))
     return manipulation.stack(masks.true_coordinates(mask))

@@ -33,6 +33,11 @@ def test_non_zero_of_a_scalar_has_no_rows():
         assert evaluated(*of_node("NonZero", {"x": np.float32(x)}))[0].shape == (0, x)
 
 
+def test_non_zero_of_a_constant_can_give_axes():
+    text = "g (float[n] x) => (y) {axes = NonZero(w)  y = Unsqueeze(x, axes)}"
+    assert evaluated(parse(text, w=np.float32([1, 0, 2])), normal(4))[0].shape == (1, 4, 1)
+
+
 @pytest.mark.every_target(sampled=False)
 def test_one_program_serves_every_length_that_data_gives():
     """It selects, keeps at most three, and scatters those back, as exporters spell it."""

@@ -84,6 +84,11 @@ def test_each_call_draws_anew_unless_it_gives_the_key():
     assert_same(model(x, random_key=key), expected)
 
 
+def test_a_key_is_made_beside_device_arrays_too():
+    model, x = opc.onnx.load(parse(NOISY % "")), opc.to_device(normal(50), "gpu-sim:32")
+    assert (model(x).numpy() != model(x).numpy()).all()
+
+
 def test_seeds_make_the_calls_repeat_after_each_load():
     def calls(seed):
         model = opc.onnx.load(parse(NOISY % seed))
