@@ -7,6 +7,7 @@ reads the prompt and then makes greedy tokens, and all of that is timed.
 from __future__ import annotations
 
 import json
+import operator
 import statistics
 import subprocess
 import sys
@@ -24,7 +25,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks.engine import environment, median_seconds
+from benchmarks.engine import environment, times
 from benchmarks.report import machine
 
 EXAMPLE = Path(__file__).parents[1] / "examples/language_model"
@@ -46,10 +47,11 @@ Generate = Callable[[list[int]], tuple[list[int], float]]
 class Record(NamedTuple):
     tokens: list[list[int]]
     """For each of the texts."""
-    rates: list[float]
-    """Tokens a second, after a short prompt and after a long one."""
-    bandwidth: float = 0
-    """The bytes a second at which memory can be read, just afterwards."""
+    short: float
+    """Tokens a second, after a short prompt."""
+    long: float
+    bandwidth: float
+    """Bytes a second, between the samples of `short`. On a shared host it changes by the second."""
 
 
 def _example(module: str) -> Any:
@@ -87,10 +89,11 @@ def _from_c(program: str, prompt: list[int]) -> tuple[list[int], float]:
     return list(map(int, done.stdout.partition(b"\n")[0].split())), float(done.stderr.split()[-2])
 
 
-def _bandwidth() -> float:
-    """Of a sum on all cores, over as many bytes as distilgpt2 has."""
+def _bandwidth() -> Callable[[], float]:
+    """Measures that of a sum on all cores, over about as many bytes as distilgpt2 has."""
     data = np.ones(80_000_000, np.float32)
-    return data.nbytes / median_seconds(partial(import_module("opc").jit(np.sum), data))
+    (run := partial(import_module("opc").jit(lambda x: x.sum()), data))()
+    return lambda: data.nbytes / statistics.median(times(run, 0.05, 5))
 
 
 def _measure_here(model: str, engine: str, setting: str) -> Record:
@@ -100,14 +103,15 @@ def _measure_here(model: str, engine: str, setting: str) -> Record:
         generate = _transformers(model)
     else:
         generate = _opc(model, setting) if engine == "Python" else partial(_from_c, setting)
-    tokens = [generate(prompt)[0] for prompt in prompts]
-    rates = [
-        statistics.median(
-            len(made) / seconds for made, seconds in map(generate, [prompt] * SAMPLES)
-        )
-        for prompt in (np.resize(np.concatenate(prompts), LONG).tolist(), prompts[0])
-    ]
-    return Record(tokens, rates[::-1], 0 if engine == PEER else _bandwidth())
+
+    def rate(prompt: list[int]) -> float:
+        made, seconds = generate(prompt)
+        return len(made) / seconds
+
+    tokens, bandwidth = [generate(prompt)[0] for prompt in prompts], _bandwidth()
+    short, limit = np.median([(rate(prompts[0]), bandwidth()) for _ in range(SAMPLES)], axis=0)
+    long = np.resize(np.concatenate(prompts), LONG).tolist()
+    return Record(tokens, short, statistics.median(map(rate, [long] * SAMPLES)), limit)
 
 
 def measure(model: Path, engine: str, setting: str = "") -> Record:
@@ -128,19 +132,25 @@ def bytes_for_a_token(model: Path, dtype: str) -> int:
 
 
 def table(runs: dict[tuple[str, str], list[Record]], sizes: dict[str, int]) -> Table:
-    rates = {key: np.max([x.rates for x in records], axis=0) for key, records in runs.items()}
-    peer, wanted = rates[PEER, "float32"], runs[PEER, "float32"][0].tokens
-    bandwidth = max(x.bandwidth for records in runs.values() for x in records)
-    headings = "tokens/s", "ratio", f"after {LONG}", "ratio", "GB/s", "same tokens"
-    caption = f"A sum reads {bandwidth / 1e9:.0f} GB/s."
-    made = Table("engine", "weights", *headings, box=box.MARKDOWN, caption=caption)
+    def best(records: list[Record]) -> Record:
+        return max(records, key=lambda x: x.short)._replace(long=max(x.long for x in records))
+
+    peer = best(runs[PEER, "float32"])
+    headings = "tokens/s", "ratio", f"after {LONG}", "ratio", "GB/s", "a sum's", "same tokens"
+    made = Table("engine", "weights", *headings, box=box.MARKDOWN)
     for (engine, dtype), records in runs.items():
-        short, long = own = rates[engine, dtype]
-        same = min(sum(a == b for a, b in zip(x.tokens, wanted, strict=True)) for x in records)
+        _, short, long, bandwidth = best(records)
+        same = min(sum(map(operator.eq, x.tokens, peer.tokens)) for x in records)
         made.add_row(
             *(engine if engine == PEER else f"opc from {engine}", dtype),
-            *(f"{short:.0f}", f"{(own / peer)[0]:.2f}", f"{long:.0f}", f"{(own / peer)[1]:.2f}"),
-            *(f"{short * sizes[dtype] / 1e9:.0f}", f"{same} of {len(TEXTS)}"),
+            *(
+                f"{short:.0f}",
+                f"{short / peer.short:.2f}",
+                f"{long:.0f}",
+                f"{long / peer.long:.2f}",
+            ),
+            *(f"{short * sizes[dtype] / 1e9:.0f}", f"{bandwidth / 1e9:.0f}"),
+            f"{same} of {len(TEXTS)}",
         )
     return made
 
