@@ -18,10 +18,10 @@ from torch.fx.graph import _BoxedCodeGen
 from opc.compiler import driver
 from opc.compiler.api.torch import calls, report
 from opc.compiler.api.torch.report import Fallback, Report
-from opc.compiler.frontends.torch import decompositions, regions, support, tensors
+from opc.compiler.frontends.torch import decompositions, layouts, regions, support, tensors
 from opc.compiler.frontends.torch.lowerings import is_item
 from opc.compiler.frontends.torch.partition import Partition, Region, partition
-from opc.compiler.frontends.torch.symbols import Symbol, symbols_of
+from opc.compiler.frontends.torch.symbols import Symbol, fix_windows, symbols_of
 from opc.runtime.calls import placement
 from opc.runtime.calls.program import Program
 from opc.runtime.errors import TraceError
@@ -58,10 +58,15 @@ def backend(module: GraphModule, examples: Sequence[Any], **options: Any) -> Cal
 def _split_backward(*args: Any, **kwargs: Any) -> tuple[GraphModule, GraphModule]:
     """Saves the fewest bytes for the backward graph, and no views: in a region those are free."""
     with config.patch(recompute_views=True):
-        return min_cut_rematerialization_partition(*args, **kwargs)
+        forward, backward = min_cut_rematerialization_partition(*args, **kwargs)
+    layouts.save_channels_last(forward.graph, backward.graph, kwargs["num_fwd_outputs"])
+    forward.recompile()
+    backward.recompile()
+    return forward, backward
 
 
 def _compile(name: str, module: GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
+    fix_windows(module.graph)
     symbols = symbols_of(module.graph)
     plan = partition(module.graph, support.refusals(module.graph, symbols))
     generation, linked = registry.generation, _build(name, module, plan, symbols)

@@ -16,7 +16,6 @@ aten = torch.ops.aten
 
 _BETTER_WHOLE = (
     "_embedding_bag",
-    "avg_pool2d_backward",
     "col2im",
     "im2col",
     "isin",

@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from opc.compiler.frontends.python.function import Traced
 from opc.compiler.frontends.python.inputs import rough
-from opc.compiler.frontends.torch import lowerings, support, tensors
+from opc.compiler.frontends.torch import layouts, lowerings, support, tensors
 from opc.compiler.frontends.torch.partition import Region
 from opc.compiler.frontends.torch.symbols import Symbol
 from opc.compiler.frontends.torch.tensors import fake
@@ -54,9 +54,8 @@ def _parameter(name: str, node: Node, is_packed: bool) -> Parameter:
 
 def _fill(func: FuncOp, region: Region, symbols: Mapping[str, Symbol]) -> None:
     builder = Builder(func.block)
-    values: dict[Node, lowerings.Lowered] = dict(
-        zip(region.inputs, builder.wrap(func.block.args), strict=False)
-    )
+    inputs = zip(region.inputs, builder.wrap(func.block.args), strict=False)
+    values: dict[Node, lowerings.Lowered] = {node: _as_stored(x, node) for node, x in inputs}
     lowerings.lower_all(region.nodes, builder, values, symbols)
 
     def tensor(node: Node) -> Value:
@@ -71,6 +70,13 @@ def _fill(func: FuncOp, region: Region, symbols: Mapping[str, Symbol]) -> None:
     }
     builder.insert(ReturnOp.make([value.ssa for value in (*results, *updates.values())]))
     func.returns.updates = Ints(tuple(updates)) if updates else None
+
+
+def _as_stored(x: Value, node: Node) -> Value:
+    """Tells `choose-layouts` of an input that is channels-last."""
+    if x.rank < 3 or (order := tensors.memory_order(fake(node))) != layouts.channels_last(x.rank):
+        return x
+    return x.transpose(order).transpose(tensors.inverse(order), layout=True)
 
 
 def _declare_symbols(func: FuncOp, symbols: Mapping[str, Symbol]) -> tuple[str, ...]:

@@ -64,7 +64,7 @@ def _check_body(graph: Graph, symbols: Mapping[str, Symbol]) -> None:
 
 def _try(node: Node, symbols: Mapping[str, Symbol]) -> None:
     """Lowers the node by itself, and throws the result away."""
-    if getattr(node.target, "namespace", None) == "opc":
+    if str(node.target) in ("opc.function.default", "opc.program.default"):
         raise Unsupported("it runs as a program of its own")
     if str(node.target) not in lowerings.LOWERINGS:
         raise Unsupported("it draws random numbers" if is_random(node.target) else "opc lacks it")

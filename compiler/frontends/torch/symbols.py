@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import guard_int
+from torch.fx.node import map_arg
 
-from opc.compiler.frontends.torch.tensors import fake
+from opc.compiler.frontends.torch.tensors import fake, is_hinted
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,16 @@ class Symbol:
     example: int
     least: int | None
     """PyTorch compiles again for anything less."""
+
+
+def fix_windows(graph: Graph) -> None:
+    """opc compiles a convolution's taps, steps and groups in, so PyTorch must guard them."""
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.convolution.default):
+        arguments: Any = map_arg(node.args, fake)
+        _, weight, _, stride, _, dilation, _, _, groups = arguments
+        for size in (*weight.shape[2:], *stride, *dilation, groups):
+            if is_hinted(size):
+                guard_int(size)
 
 
 def symbols_of(graph: Graph) -> dict[str, Symbol]:

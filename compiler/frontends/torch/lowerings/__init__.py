@@ -24,6 +24,7 @@ from opc.compiler.frontends.torch.lowerings import (
     movement,
     order,
     reductions,
+    windows,
 )
 from opc.compiler.frontends.torch.lowerings.table import LOWERINGS, LoweringContext
 from opc.compiler.frontends.torch.symbols import Symbol
@@ -33,7 +34,7 @@ from opc.dialects.expr import ONE
 
 __all__ = ["LOWERINGS", "Lowered", "is_item", "is_size", "lower", "lower_all", "operands_of"]
 
-_FAMILIES = attention, control, elementwise, indexing, layers, movement, order, reductions
+_FAMILIES = attention, control, elementwise, indexing, layers, movement, order, reductions, windows
 
 _IN_THE_RESULT = {"device", "dtype", "layout", "memory_format", "non_blocking", "pin_memory"}
 """Arguments that only decide what the result's fake tensor already says."""
@@ -58,7 +59,10 @@ def operands_of(node: Node) -> list[Node]:
     """The nodes whose values its lowering reads. Integers are read as expressions instead."""
     if str(node.target) in movement.LIKE:
         return [x for x in node.all_input_nodes if isinstance(fake(x), torch.SymFloat)]
-    return [x for x in node.all_input_nodes if not is_size(x) and not tensors.is_body(x)]
+    found = [x for x in node.all_input_nodes if not is_size(x) and not tensors.is_body(x)]
+    if windows.takes_shape_only(str(node.target)) and node.args[1] is not node.args[0]:
+        return [x for x in found if x is not node.args[1]]
+    return found
 
 
 def lower_all(

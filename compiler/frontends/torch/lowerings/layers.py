@@ -1,4 +1,4 @@
-"""Softmax, normalisations, pooling and losses."""
+"""Softmax, normalisations and losses."""
 
 from __future__ import annotations
 
@@ -14,11 +14,10 @@ from opc.compiler.frontends.torch.lowerings.table import (
     with_rank,
 )
 from opc.dialects.builder import Value
-from opc.dialects.expr import Expr, product
-from opc.dialects.nn import norms, pools
+from opc.dialects.expr import product
+from opc.dialects.nn import norms
 from opc.dialects.nn.positions import from_start
 from opc.dialects.nn.softmax import LogSoftmaxOp, SoftmaxOp, safe_softmax
-from opc.dialects.nn.windows import Window
 from opc.runtime.types.dtypes import I64
 
 _NONE, _MEAN = 0, 1
@@ -119,28 +118,10 @@ def _running_batch_norm(
         return [*frozen, old_mean, old_variance]
     x, axes, share = at.operand(x), [0, *range(2, x.rank)], at.factor(momentum)
     mean, variance = norms.moments(x, axes)
-    count = at.factor(product(x.shape[k] for k in axes))
-    pairs = (old_mean, mean), (old_variance, variance * (count / (count - 1)))
+    variance = norms.unbiased(variance, product(x.shape[k] for k in axes))
+    pairs = (old_mean, mean), (old_variance, variance)
     running = [share * new + (1 - share) * _beside(x, old, 1) for old, new in pairs]
     return [*_batch_norm(at, x, weight, bias, eps), *running]
-
-
-@lowers("max_pool2d_with_indices")
-def _max_pool(
-    at: LoweringContext,
-    x: Value,
-    window: Sequence[int],
-    stride: Sequence[int],
-    padding: Sequence[int],
-    dilation: Sequence[int],
-    ceil_mode: bool,
-) -> list[Value | None]:
-    """Only training needs the indices."""
-    windows = []
-    for side, count in zip((0, -1), at.shape[-2:], strict=True):
-        *steps, before = (static(n[side]) for n in (window, stride or window, dilation, padding))
-        windows.append(Window(count, *steps, padding=Expr.of(before)))  # type: ignore[misc]
-    return [pools.pool("max", at.operand(x), windows), None]
 
 
 def _labels(

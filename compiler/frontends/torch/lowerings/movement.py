@@ -73,6 +73,7 @@ def _convert(at: LoweringContext, x: Value, *dtype: object) -> Value:
 
 
 LOWERINGS["prims.convert_element_type.default"] = _convert
+LOWERINGS["opc.relayout.default"] = _same_elements
 
 
 @lowers("copy copy_")

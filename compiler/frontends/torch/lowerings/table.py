@@ -21,6 +21,7 @@ from opc.dialects.attributes import Array
 from opc.dialects.builder import Builder, Value
 from opc.dialects.elementwise import working_dtype
 from opc.dialects.expr import ONE, Expr, Shape
+from opc.dialects.facts import Facts
 from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import DType
 
@@ -62,6 +63,13 @@ class LoweringContext:
     def shape(self) -> Shape:
         assert self.results[0]
         return self.results[0].shape
+
+    @property
+    def facts(self) -> Facts:
+        """What PyTorch knows of the symbols."""
+        limits = {name: symbol.least for name, symbol in self.symbols.items()}
+        known = (Expr.of(name) - least for name, least in limits.items() if least is not None)
+        return Facts((name for name, least in limits.items() if least is None or least < 0), known)
 
     def is_used(self, position: int) -> bool:
         """Of the results of an operator that has several."""

@@ -78,16 +78,16 @@ def test_tensors_on_a_gpu_train_there(host_target):
 
 def test_the_backend_is_found_by_name_and_says_what_it_left_to_pytorch(caplog):
     def model(x, w):
-        return F.conv1d(x.relu() + 1, w).sigmoid() * 2
+        return (x.relu() + w).cummax(1)[0].sigmoid() * 2
 
-    x, w = randn(2, 3, 9), randn(4, 3, 2)
+    x, w = randn(2, 3, 9), randn(9)
     with caplog.at_level(logging.INFO, "opc.torch"):
         assert_like(torch.compile(model, backend="opc")(x, w), model(x, w))
     where = f"{__file__}:{model.__code__.co_firstlineno + 1}"
     report = opc.torch.reports()[-1]
     assert str(report) == (
         "inference: 2 kernel(s) in 2 region(s), and 1 call(s) left to PyTorch\n"
-        f"  1 x aten.convolution.default at {where}: opc lacks it"
+        f"  1 x aten.cummax.default at {where}: opc lacks it"
     )
     assert str(report) in caplog.messages
     assert report.programs[0].kernels[0].lines == (where,)

@@ -286,15 +286,6 @@ def test_the_gradients_of_other_operators_match():
     assert_trains_like_eager(function, *arguments, rtol=1e-4, atol=1e-4)
 
 
-def test_pooling_pads_steps_and_spreads_nan():
-    function = each(
-        "F.max_pool2d(x, 3, 2, 1)", "F.max_pool2d(x[0], (2, 1), dilation=2, ceil_mode=True)"
-    )
-    x = randn(2, 3, 9, 12)
-    x[0, 0, 4, 4] = torch.nan
-    assert_like_eager(function, x, **EXACT)
-
-
 def test_attention_takes_masks_scales_and_groups_of_heads():
     attend = "F.scaled_dot_product_attention"
     function = each(
