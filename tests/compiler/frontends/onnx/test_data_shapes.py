@@ -65,6 +65,17 @@ def test_one_program_serves_every_length_that_data_gives():
     )
 
 
+@pytest.mark.full
+@pytest.mark.every_target(sampled=False)
+def test_one_program_finds_any_number_of_distinct_elements():
+    proto = parse("""g (float[n, m, 2] x) => (a, b, c, d, odd) <int32 one = {1}> {
+        a, b, c, d = Unique<sorted = 0>(x)
+        whole = Cast<to = 6>(a)  bit = BitwiseAnd(whole, one)  mask = Cast<to = 9>(bit)
+        odd = Compress(a, mask)
+    }""")
+    check_program(proto, [TIES], [TIES[:1, :1]], [(normal(30, 9, 2) * 9).round() + 0])
+
+
 @pytest.mark.parametrize("dtype", [np.int32, np.float32])
 @pytest.mark.parametrize("numbers", [(1, 8.5, 2.5), (7, -3, -3), (5, 1, 1)])
 def test_a_range_may_be_all_data(numbers, dtype):

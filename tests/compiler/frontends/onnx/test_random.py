@@ -84,6 +84,20 @@ def test_each_call_draws_anew_unless_it_gives_the_key():
     assert_same(model(x, random_key=key), expected)
 
 
+@pytest.mark.full
+@pytest.mark.every_target(sampled=False)
+def test_compiled_draws_are_those_of_the_graph():
+    proto = parse("""g (float[n, m] p) => (a, b, c, d) <bool on = {1}> {
+        a = RandomUniform<shape = [3, 70], seed = 1.0, dtype = 10>()
+        b = Bernoulli<seed = 1.0>(p)
+        c = Multinomial<sample_size = 9, seed = 1.0>(p)
+        d = Dropout<seed = 1>(p, , on)
+    }""")
+    p = np.abs(normal(5, 20)) % 1
+    for found, wanted in zip(opc.onnx.load(proto)(p), evaluated(proto, p), strict=True):
+        assert_same(found, wanted)
+
+
 def test_a_key_is_made_beside_device_arrays_too():
     model, x = opc.onnx.load(parse(NOISY % "")), opc.to_device(normal(50), "gpu-sim:32")
     assert (model(x).numpy() != model(x).numpy()).all()
