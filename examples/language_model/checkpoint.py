@@ -82,7 +82,8 @@ def load(folder, dtype="float32"):
             return Block(*attention, *mlp)
 
         return GPT2(
-            words=stored(read("wte.weight"), dtype),
+            # The last state has a few huge elements, which multiply this matrix's rounding errors.
+            words=stored(read("wte.weight"), "int8" if dtype == "int4" else dtype),
             positions=opc.constant(read("wpe.weight")),
             blocks=[block(f"h.{k}") for k in range(config["n_layer"])],
             norm=norm("ln_f"),
