@@ -45,7 +45,7 @@ def save_channels_last(forward: Graph, backward: Graph, results: int) -> None:
             continue
         with usual.fake_mode:
             saved = torch.empty_permuted(usual.shape, order, dtype=usual.dtype, device=usual.device)
-        with forward.inserting_before(output):
+        with forward.inserting_after(node):
             returned[k] = _copy(forward, node, saved)
         given = placeholders[node.name]
         with backward.inserting_after(backward.find_nodes(op="placeholder")[-1]):

@@ -242,12 +242,13 @@ def test_inputs_that_overlap_are_updated_as_in_eager_mode():
 def test_a_convolutional_network_trains_and_keeps_its_running_statistics():
     layers = torch.nn.Conv2d(2, 3, 3), torch.nn.BatchNorm2d(3), torch.nn.ReLU(inplace=True)
     model = torch.nn.Sequential(*layers, torch.nn.MaxPool2d(2), torch.nn.Flatten())
-    models, outcomes = (model, copy.deepcopy(model)), []
-    for run, owner in zip((Compiled(model), models[1]), models, strict=True):
+    models, compiled, outcomes = (model, copy.deepcopy(model)), Compiled(model), []
+    for run, owner in zip((compiled, models[1]), models, strict=True):
         for seed in range(2):
             (y := run(randn(4, 2, 6, 6, seed=seed))).mul_(y.detach().sign()).mean().backward()
         outcomes.append((y, dict(owner.state_dict()), [p.grad for p in owner.parameters()]))
     assert_like(*outcomes)
+    assert not compiled.left
 
 
 def test_weights_are_read_on_every_call():
