@@ -28,7 +28,7 @@ ARCHITECTURE = {
 
 def find(model=MODEL):
     """The folder of that name, or else that of a model on the Hugging Face Hub."""
-    if not Path(model).is_dir():
+    if not (Path(model).is_dir() or str(model).startswith(("/", "."))):
         from huggingface_hub import snapshot_download
 
         model = snapshot_download(model, allow_patterns=list(FILES))
