@@ -14,10 +14,11 @@ from opc.compiler.frontends.torch.lowerings.table import (
 from opc.compiler.frontends.torch.tensors import Unsupported
 from opc.dialects.backward import pull_back
 from opc.dialects.builder import Value
-from opc.dialects.expr import ZERO, Expr, Shape, product
+from opc.dialects.expr import Expr, Shape, product
 from opc.dialects.nn import convolutions, pools
 from opc.dialects.nn.positions import from_start
-from opc.dialects.nn.windows import Window
+from opc.dialects.nn.windows import Window, patches
+from opc.runtime.types.dtypes import BOOL, I32, I64
 
 Sizes = Sequence[Size]
 
@@ -88,12 +89,30 @@ def _max_pool(rank: int) -> Callable[..., list[Value]]:
         at: LoweringContext, x: Value, taps: Sizes, stride: Sizes, *others: Sizes
     ) -> list[Value]:
         x, windows = at.operand(x), _windows(at.shape[-rank:], taps, stride, *others[:2])
-        flat = at.builder.size(ZERO)
-        for axis, index in pools.places_of_maxima(x, windows).items():
-            flat = flat * at.builder.size(x.shape[axis]) + index
-        return [pools.pool("max", x, windows), flat]
+        y = pools.pool("max", x, windows)
+        return [y, _flat_indices(x, y, windows)]
 
     return lowering
+
+
+def _flat_indices(x: Value, maxima: Value, windows: Sequence[Window]) -> Value:
+    """Within its plane, of each window's first maximum; or as in PyTorch, of its last NaN."""
+    first = x.rank - len(windows)
+    size = product(x.shape[first:])
+    dtype = I32 if size.is_constant and size.offset < I32.limits[1] else I64
+    none, seen = dtype.limits[1], patches(x, first, windows, 0)
+    flat, is_inside = x.builder.full(0, dtype), x.builder.full(True, BOOL)
+    for k, (axis, window) in enumerate(enumerate(windows, first)):
+        length = x.builder.size(x.shape[axis]).promote(dtype)
+        index = seen.coordinates(axis) * window.stride - x.builder.size(window.padding)
+        index = (index + seen.coordinates(x.rank + k) * window.dilation).promote(dtype)
+        is_inside &= index.apply("greater_equal", 0) & index.apply("less", length)
+        flat = flat * length + index
+    keys = seen.apply("equal", with_rank(maxima, seen.rank, 0)).where(flat, none)
+    if x.dtype.kind == "f":
+        keys = seen.apply("isnan").where(-1 - flat, keys)
+    least = is_inside.where(keys, none).reduce("min", range(x.rank, seen.rank))
+    return least.apply("maximum", -1 - least)
 
 
 def _max_pool_backward(rank: int) -> Callable[..., Value]:

@@ -50,7 +50,7 @@ def test_max_pools_pad_spread_nan_and_find_the_first_of_equals():
         "F.max_pool2d(x[0], (2, 1), dilation=2, ceil_mode=True)",
     )
     x = randn(2, 3, 9, 12).round()
-    x[0, 0, 4, 4], x[1, 1] = torch.nan, -torch.inf
+    x[0, 0, 4:6, 4], x[1, 1] = torch.nan, -torch.inf
     assert_like_eager(function, x, rtol=0, atol=0)
 
 
