@@ -21,6 +21,7 @@ from opc.dialects.kernel import (
     IfOp,
     LaunchOp,
     MultiplyOp,
+    PanelsOp,
     ParallelOp,
     RepeatOp,
     accesses,
@@ -40,6 +41,9 @@ from opc.runtime.targets import Target
 _CHUNKS_IN_A_LOOP = 20
 """With fewer, a launch takes one thread: in a loop, the next would have to fetch back its data."""
 
+_CHUNKS_OF_WEIGHTS = 10
+"""The same for one that mostly reads packed constants, which stay in each thread's own cache."""
+
 
 @dataclass(frozen=True)
 class Schedule(TargetPass):
@@ -57,8 +61,12 @@ class Schedule(TargetPass):
             else:
                 _schedule_inner_nests(launch, target, facts, likely)
             if launch.chunks and any(isinstance(op, RepeatOp) for op in enclosing(launch)):
-                count = launch.chunks.data
-                is_enough = facts.maximum((count - _CHUNKS_IN_A_LOOP + 1) * _CHUNKS_IN_A_LOOP, 1)
+                has_weights = any(isinstance(x.owner, PanelsOp) for x in buffers(launch))
+                count, least = (
+                    launch.chunks.data,
+                    _CHUNKS_OF_WEIGHTS if has_weights else _CHUNKS_IN_A_LOOP,
+                )
+                is_enough = facts.maximum((count - least + 1) * least, 1)
                 launch.chunks = Size(facts.minimum(count, is_enough))
 
 

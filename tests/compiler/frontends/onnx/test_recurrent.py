@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 import opc
+from opc.compiler import pipeline
+from opc.dialects import kernel
+from opc.runtime import targets
 from support import assert_same, normal
 from support.exported import Library
 from support.models import (
@@ -103,6 +106,15 @@ def test_a_layer_is_one_loop_whatever_its_length():
     names = [op.name for op in graph_for(*layer("GRU", 500)).walk()]
     assert names.count("graph.for") == 1
     assert len(names) < 150
+
+
+def test_the_four_gates_share_a_kernel_that_takes_threads_for_one_row():
+    module = graph_for(*layer("LSTM", hidden=128, without="nhcp"))
+    pipeline.lower(module, targets.host())
+    (loop,) = (op for op in module.walk() if isinstance(op, kernel.RepeatOp))
+    launches = (op for op in loop.walk() if isinstance(op, kernel.LaunchOp))
+    (step,) = (x for x in launches if any(isinstance(op, kernel.MultiplyOp) for op in x.walk()))
+    assert step.chunks.data.evaluate(dict.fromkeys(step.chunks.data.names, 1)) >= 4
 
 
 def test_a_plain_lstm_is_compiled():
