@@ -24,6 +24,7 @@ from opc.passes.cpu.schedule import Schedule
 from opc.passes.cpu.schedule_sorts import ScheduleSorts
 from opc.passes.cpu.stage_gathers import StageGathers
 from opc.passes.cpu.transpose_rows import TransposeRows
+from opc.passes.cpu.unroll_windows import UnrollWindows
 from opc.passes.fusion.fuse import Fuse
 from opc.passes.gpu.fourier import ExpandFourier
 from opc.passes.gpu.schedule import ScheduleGpu
@@ -132,6 +133,8 @@ def passes(
         yield ScheduleFourier(target)
         # Before coalescing, which joins the loop over an element's pieces to the one around it.
         yield NarrowLoads()
+        # Before coalescing too, which then finds a nest with no loops inside.
+        yield UnrollWindows(target)
     yield Coalesce()
     yield from _for_gpu(target) if is_gpu else _for_cpu(target)
     # After scheduling, on which it depends whether a result may overwrite an argument.

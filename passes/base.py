@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import (
     GreedyRewritePatternApplier,
@@ -21,11 +21,14 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.utils.arg_spec import ArgSpec
 from xdsl.utils.exceptions import PassFailedException
 
-from opc.dialects.attributes import ArrayType, Change
+from opc.dialects.attributes import ArrayType, Change, Conditions
 from opc.dialects.base import ArrayOp, Op, PureOp, Stage, statements
 from opc.dialects.builder import Builder, Value
 from opc.dialects.expr import Expr
+from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp, functions, set_stage, stage_of
+from opc.dialects.kernel import LoadOp
+from opc.dialects.sources import FullOp
 from opc.runtime import targets
 from opc.runtime.targets import Target
 
@@ -105,6 +108,25 @@ def substitute(ops: Iterable[Op], values: Mapping[str, Expr]) -> None:
     """Puts these in place of the names in each operation's properties."""
     for op in ops:
         op.map_properties(lambda expr: expr.substitute(values))
+
+
+def simplified_copy(
+    old: Op, values: dict[SSAValue, SSAValue], variables: Mapping[str, Expr], facts: Facts
+) -> Op:
+    """With these in place of the variables, less any mask that the facts decide. `values` grows."""
+    op = old.clone(values)
+    op.map_properties(lambda expr: facts.simplify(expr.substitute(variables)))
+    if not isinstance(op, LoadOp) or not op.mask or op.element.dtype.is_custom:
+        return op
+    tests = {test: facts.decide(test) for test in op.mask.data}
+    if False in tests.values():
+        fill = FullOp.make(results=[op.element], value=op.fill.data if op.fill else "0")
+        op.erase()
+        values[old.results[0]] = fill.result
+        return fill
+    unsure = tuple(test for test, holds in tests.items() if holds is None)
+    op.mask, op.fill = (Conditions(unsure), op.fill) if unsure else (None, None)
+    return op
 
 
 def map_expressions(root: Operation, change: Change) -> None:

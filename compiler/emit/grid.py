@@ -113,7 +113,8 @@ def scratch(body: Body, op: ScratchOp) -> None:
 
 
 def multiply_add(body: Body, op: MultiplyAddOp) -> None:
-    a, b, total = (body.values[x].spread(body.step.lanes) for x in op.operands)
+    lanes = max(1, *(body.values[x].lanes for x in op.operands))
+    a, b, total = (body.values[x].spread(lanes) for x in op.operands)
     if total.element.kind == "f":
         body.define(op.result, total.call("fma", a, b, total))
     else:

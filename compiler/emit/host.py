@@ -11,7 +11,6 @@ from opc.compiler.emit import overflow
 from opc.compiler.emit.vectors import number
 from opc.compiler.emit.writer import Names, Writer
 from opc.dialects import kernel
-from opc.dialects.attributes import array_of
 from opc.dialects.base import source_line
 from opc.dialects.expr import ZERO, Expr, Shape
 from opc.dialects.facts import Facts
@@ -40,8 +39,10 @@ _PLAN = "const opc_array *arrays, __INTPTR_TYPE__ *shapes, i64 *workspace"
 def panels(func: FuncOp) -> Iterator[Panels]:
     for value, key in kernel.constants(func).items():
         if isinstance(op := value.owner, kernel.PanelsOp):
-            array, view = array_of(value), (op.offset.data, op.shape.data, op.strides.data)
-            yield Panels(key, op.source.data, *view, array.shape[-1].offset, array.dtype.spelling)
+            view = op.source.data, op.offset.data, op.shape.data, op.strides.data
+            axes, group = op.axes.data if op.axes else (1, 1), op.group.data if op.group else 1
+            width = op.array.shape[-1].offset // group
+            yield Panels(key, *view, width, op.array.dtype.spelling, axes, group)
 
 
 @dataclass(frozen=True)

@@ -48,12 +48,13 @@ _MOST_PARAMETER_BYTES = 4096
 
 def operations(launch: LaunchOp) -> list[tuple[str, str]]:
     """What it computes: the user's line, and a name."""
-    found = [(source_line(op), name) for inner in launch.walk() for op, name in _named(inner)]
+    named = (pair for op in launch.walk() for pair in _named(op, launch.threads is not None))
+    found = [(source_line(op), name) for op, name in named]
     stores = (op for op in kernel.accesses(launch) if isinstance(op, StoreOp))
     return found or [(source_line(op), "copy") for op in stores]
 
 
-def _named(op: Operation) -> Iterator[tuple[Operation, str]]:
+def _named(op: Operation, is_gpu: bool) -> Iterator[tuple[Operation, str]]:
     match op:
         case CustomOp() | kernel.CallOp():
             yield op, op.named.data
@@ -67,8 +68,10 @@ def _named(op: Operation) -> Iterator[tuple[Operation, str]]:
                     each,
                     "matmul" if op.matmul else f"{'running ' * each.is_scan}{each.kind.data}",
                 )
-        case kernel.MultiplyOp() | kernel.MultiplyAddOp():
+        case kernel.MultiplyOp():
             yield op, "matmul"
+        case kernel.MultiplyAddOp():
+            yield op, "matmul" if is_gpu else "sum"
         case kernel.SortOp():
             yield op, "arg" * bool(op.indices) + ("partition" if op.ranks else "sort")
         case kernel.FftOp() | kernel.FftPlanOp():
@@ -101,10 +104,7 @@ def fields(launch: LaunchOp, func: FuncOp, names: Names) -> list[Field]:
         else:
             found.append(Field(name, "char *" if buffer in written else "const char *", name))
     found += [Field(names[size], "i64 ", names[size]) for size in kernel.free_names(launch)]
-    if _counts_work(launch) or any(
-        isinstance(op, kernel.CallOp) or (isinstance(op, kernel.LoopOp) and op.polls)
-        for op in launch.walk()
-    ):
+    if _counts_work(launch) or any(map(_needs_runtime, launch.walk())):
         found.append(Field("runtime", "opc_runtime *", "runtime"))
     if may_fault(launch):
         word = "runtime->device_fault" if launch.threads else "&runtime->fault"
@@ -112,6 +112,12 @@ def fields(launch: LaunchOp, func: FuncOp, names: Names) -> list[Field]:
     if launch.threads:
         found.append(Field("threads", "i64 ", f"{launch.threads.data} * chunks"))
     return found
+
+
+def _needs_runtime(op: Operation) -> bool:
+    if isinstance(op, kernel.MultiplyOp):
+        return op.bytes is not None
+    return isinstance(op, kernel.CallOp) or (isinstance(op, kernel.LoopOp) and bool(op.polls))
 
 
 def may_fault(launch: LaunchOp) -> bool:
@@ -260,6 +266,8 @@ def _emit_block(body: Body, block: Block) -> None:
                 accesses.transpose(body, op)
             case kernel.MultiplyOp():
                 matmuls.multiply(body, op)
+            case kernel.LocateOp():
+                matmuls.locate(body, op)
             case kernel.SortOp():
                 sorts.sort(body, op)
             case kernel.FftOp():

@@ -14,7 +14,8 @@ instantiates `opc_exp_V`. Inside a template,
 and the vector types also expand at the end of a name, as in `opc_select_V`. In assembly text,
 `$BITS` expands too, `$P` and `$S` are x86's suffixes (`ps`, `ss`), and `$A` is NEON's arrangement
 (`4s`). `$LANES` lists the lane numbers and `$ELEMENTS` the lanes of `x`. `$F` is the suffix of
-`sqrtf`, and WARP is a GPU's warp width. A RECORD is `$WORDS` integers of type `$WORD`.
+`sqrtf`, and WARP is a GPU's warp width. A RECORD is `$WORDS` integers of type `$WORD`. A name that
+ends in `_by_WIDTH_V` takes a number there too, for which WIDTH then stands.
 
 An `#if` over N, BITS, BYTES, the element type (F32, I8, ...; FLOAT, SIGNED, UNSIGNED, HALF), NARROW
 (less than a CPU's register) and the target's features is resolved here, so the output shows only
@@ -42,7 +43,7 @@ _ELEMENT = "|".join(dtype.name for dtype in dtypes.REAL if dtype is not dtypes.B
 _REFERENCE = re.compile(rf"\b(?:opc_\w+|OPC_\w+|(?:{_ELEMENT})(?:x\d+)?)\b")
 _INSTANCE = re.compile(rf"(\w+_)?({_ELEMENT})x(\d+)")
 _PLACEHOLDER = re.compile(
-    rf"\$[A-Z]+|\b(?:T|N|BITS|BYTES|ALIGNMENT|WARP)\b|(?:\b|(?<=_))(?:V128|V1|[VMU]|(?:{_ELEMENT})x[NH])\b"
+    rf"\$[A-Z]+|\b(?:T|N|BITS|BYTES|ALIGNMENT|WARP)\b|WIDTH|(?:\b|(?<=_))(?:V128|V1|[VMU]|(?:{_ELEMENT})x[NH])\b"
 )
 _DEFINED = re.compile(
     r"#define (\w+)|typedef \w+(?: \w+)*? (\w+)(?:;| __attribute__)|(opc_\w+)[(\[ ](?!opc_\w+\()"
@@ -122,6 +123,8 @@ def _instantiate(name: str, target: Target) -> str | None:
         facts["NARROW"] = facts["BYTES"] < 16 and not target.is_gpu
         words = _type_words(dtype, lanes) | {"WARP": str(target.warp)}
         name = "T" if is_record else f"{instance[1] or ''}V"
+        if width := re.search(r"(?<=_by_)\d+(?=_V$)", name):
+            words["WIDTH"], name = width[0], f"{name[: width.start()]}WIDTH_V"
     if definition := _choose(name, facts):
         text = "\n".join(conditionals.resolve(definition.text, facts))
         if target.is_gpu:

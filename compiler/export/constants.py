@@ -60,7 +60,4 @@ class Constants:
 
 
 def packed_bytes(panels: Panels) -> int:
-    *rows, columns = panels.shape
-    return (
-        prod(rows) * -(-columns // panels.width) * panels.width * dtypes.spelled(panels.dtype).size
-    )
+    return prod(panels.packed) * dtypes.spelled(panels.dtype).size

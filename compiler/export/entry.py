@@ -169,13 +169,10 @@ def _panels(library: Library) -> Iterator[str]:
             for variant in library.variants
             if key in variant.graph.interface.constants
         }
-        stored = dtypes.from_numpy(constants.stored[panels.source].dtype).real
-        packed = dtypes.spelled(panels.dtype)
-        conversion = "AS_IT_IS" if stored.size == packed.size else f"FROM_{stored.name.upper()}"
+        sizes = dtypes.spelled(panels.dtype).size, panels.width, panels.group, len(panels.shape)
         yield (
             f"{{{sum(1 << k for k in readers):#x}, {starts[panels.source] + panels.offset}, "
-            f"{packed_bytes(panels)}, OPC_{conversion}, {packed.size}, {panels.width}, "
-            f"{len(panels.shape)},\n"
+            f"{packed_bytes(panels)}, {', '.join(map(str, (*sizes, *panels.axes)))},\n"
             f"     {_numbers(panels.shape, 'int64_t')}, {_numbers(panels.strides, 'int64_t')}}}"
         )
 

@@ -22,6 +22,7 @@ from opc.dialects.attributes import (
     Ints,
     Size,
     Text,
+    Texts,
 )
 from opc.dialects.base import Op
 from opc.dialects.expr import Expr
@@ -35,15 +36,20 @@ from opc.runtime import routines
 class MultiplyOp(Op):
     """Stores the matmul of two views in a third, or adds it if `adds` holds.
 
-    The left one is `[row, term]`, and the right one `[panel, term, column]`, with one, two or four
+    The left one is `[row, term]`, and the right one `[panel, term, column]`, with up to four
     vectors of `lanes` in a panel. The last panel's sums are written whole. A fourth view, in front
     of these, is prefetched meanwhile, and may be outside its buffer.
+
+    With `run`, the left one is `[row, run]` instead: the addresses of that many terms each.
+    With `bytes`, which names their two dtypes, each term is four bytes of either operand.
     """
 
     name = "kernel.multiply"
     views = var_operand_def(ArrayType)
     lanes = prop_def(Int)
     adds = opt_prop_def(Conditions)
+    run = opt_prop_def(Size)
+    bytes = opt_prop_def(Texts)
     traits = traits_def(HasAncestor(LaunchOp))
 
     @property

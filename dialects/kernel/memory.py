@@ -66,7 +66,8 @@ class PanelsOp(Op):
     """A constant's matrices, packed when the program is loaded: `[..., panel, row, column]`.
 
     They are the view of the resource `source` that has this offset, shape and strides. The last
-    panel is filled up with zeros.
+    panel is filled up with zeros. `axes` says how many of the view's make up the rows and the
+    columns, if not one each. With `group`, each column holds that many rows side by side.
     """
 
     name = "kernel.panels"
@@ -75,13 +76,20 @@ class PanelsOp(Op):
     offset = prop_def(Int)
     shape = prop_def(Ints)
     strides = prop_def(Ints)
+    axes = opt_prop_def(Ints)
+    group = opt_prop_def(Int)
     traits = traits_def(HasParent(FuncOp))
     STAGES: ClassVar[tuple[Stage, ...]] = ("kernel",)
 
     @property
+    def array(self) -> Array:
+        return array_of(self.result)
+
+    @property
     def key(self) -> str:
         """The same in every program that packs the same elements the same way."""
-        recipe = self.offset.data, self.shape.data, self.strides.data, str(array_of(self.result))
+        view = self.offset, self.shape, self.strides, self.axes, self.group
+        recipe = *(each and each.data for each in view), str(self.array)
         return f"{self.source.data}_panels_{sha256(repr(recipe).encode()).hexdigest()[:12]}"
 
 
@@ -187,6 +195,12 @@ class LoadOp(AccessOp):
     def element(self) -> Array:
         return array_of(self.result) if self.narrow else super().element
 
+    def is_contiguous(self, variable: str) -> bool:
+        """Whether a loop over it reads neighbours, all under one outcome of the mask."""
+        tests = self.mask.expressions() if self.mask else []
+        is_steady = not any(variable in expr.names for expr in tests)
+        return is_steady and self.stride(variable) == self.element.dtype.size
+
     def verify_(self) -> None:
         if array_of(self.result) != self.element:
             raise VerifyException(f"kernel.load must give {self.element}")
@@ -257,6 +271,30 @@ class TransposeOp(AccessOp):
     def verify_(self) -> None:
         if len(self.over.data) != 2 or not (self.into or array_of(self.scratch).rank == 2):
             raise VerifyException("kernel.transpose copies a tile of two axes")
+
+
+@irdl_op_definition
+class LocateOp(AccessOp):
+    """Fills a table, `[row, run]` of `over`, with the address of each run of `length` elements.
+
+    Where `mask` does not hold, that is of a run whose elements are all `fill`, or else 0.
+    """
+
+    name = "kernel.locate"
+    source = operand_def(ArrayType)
+    table = operand_def(ArrayType)
+    over = prop_def(Axes)
+    length = prop_def(Int)
+    pitch = prop_def(Int)
+    mask = opt_prop_def(Conditions)
+    fill = opt_prop_def(Number)
+
+    def variables(self) -> Iterable[str]:
+        return dict(self.over.data)
+
+    def verify_(self) -> None:
+        if len(self.over.data) != 2 or not is_scratch(self.table):
+            raise VerifyException("kernel.locate fills scratch, along two axes")
 
 
 @irdl_op_definition

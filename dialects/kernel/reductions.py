@@ -1,4 +1,4 @@
-"""Loops that carry accumulators, and a matmul's own accumulation on a GPU."""
+"""Loops that carry accumulators, and one step of a sum that has no loop."""
 
 from __future__ import annotations
 
@@ -48,12 +48,13 @@ class ReduceOp(LoopOp):
     `spacing` apart, and each of them gets the result.
 
     With `matmul` it is one element of a matmul, whose rows and columns are the last two axes of the
-    nest around it. A schedule turns it into tiles.
+    nest around it. A schedule turns it into tiles. With `taps` it runs along a sliding window.
     """
 
     name = "kernel.reduce"
     values = var_result_def(ArrayType)
     matmul = opt_prop_def(Flag)
+    taps = opt_prop_def(Flag)
     lanes = opt_prop_def(Int)
     unroll = opt_prop_def(Int)
     team = opt_prop_def(Int)
@@ -190,7 +191,7 @@ class AccumulateOp(Op):
 
 @irdl_op_definition
 class MultiplyAddOp(Op):
-    """One term of a matmul on a GPU: `total + left * right`. A float rounds once."""
+    """One term of a sum of products: `total + left * right`. A float rounds once."""
 
     name = "kernel.multiply_add"
     left = operand_def(ArrayType)

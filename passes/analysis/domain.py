@@ -19,6 +19,9 @@ from opc.runtime.system import forks
 _LONGEST_BOUND = 100
 """In characters. Cuts whose order is unknown nest their clamps, and proofs then take very long."""
 
+Axis = tuple[str, Expr]
+"""A loop's variable and its extent."""
+
 
 @dataclass(frozen=True)
 class Domain:
@@ -142,6 +145,17 @@ def factor(domain: Domain, index: Index, taken: Container[str]) -> Part | None:
                 domain, name, {name: outer, new: inner}, Expr.of(name) * inner + Expr.of(new)
             )
     return None
+
+
+def factorise(
+    axis: Axis, exprs: Iterable[Expr], facts: Facts, taken: Container[str]
+) -> tuple[dict[str, Expr], Expr]:
+    """The axis as loops, whose variables these divide no more; and its own in terms of those."""
+    own = (expr for expr in exprs if axis[0] in expr.names)
+    point = Point(Domain((axis,), facts), (Expr.of(axis[0]), *own))
+    while part := factor(point.domain, point.index, taken):
+        point = point.within(part)
+    return dict(point.domain.axes), point.index[0]
 
 
 def locate(domain: Domain, index: Expr, bounds: list[Expr]) -> range:

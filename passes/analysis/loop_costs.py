@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
@@ -45,6 +46,8 @@ TRANSPOSED = 6
 
 _WIDEST = 32
 """A wider element fills most of a register or a cache line, and gains nothing by lanes or tiles."""
+
+_BATCHED = 64
 
 LONG_BODY = 60
 """Above this cost, masking every step costs less than compiling the body twice."""
@@ -111,6 +114,16 @@ class NestAnalysis:
         return max(
             extent.evaluate(self.likely), 1 if extent.names <= self.variables | self.around else 64
         )
+
+    def is_batch(self, axis: str) -> bool:
+        """Whether it has a length that may be 1, and much lies within each of its steps.
+
+        Vectors along such an axis gain little if it is long, and lose all if it is not.
+        """
+        within = list(self.extents.values())[list(self.extents).index(axis) + 1 :]
+        if self.extents[axis].is_constant or math.prod(map(self.length, within)) < _BATCHED:
+            return False
+        return not any(self.is_contiguous(op, axis) for op in self.ops if isinstance(op, AccessOp))
 
     def nonempty(self) -> list[Condition]:
         """What must be tested, to know that the nest runs at all."""

@@ -16,13 +16,13 @@ from xdsl.utils.exceptions import PassFailedException
 
 from opc.dialects.attributes import Size, array_of
 from opc.dialects.base import Op
-from opc.dialects.elementwise import CastOp, ElementwiseOp
+from opc.dialects.elementwise import ElementwiseOp
 from opc.dialects.expr import ZERO, Expr, product
 from opc.dialects.facts import Facts
 from opc.dialects.kernel import LoadOp, ParallelOp, ReduceOp, StoreOp
 from opc.passes.analysis.loop_costs import CHUNK, chunks
-from opc.passes.base import substitute
-from opc.runtime.types.dtypes import F32, DType
+from opc.passes.base import simplified_copy, substitute
+from opc.runtime.types.dtypes import DType
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,16 @@ class Factor:
     value: SSAValue
 
     @property
+    def dtype(self) -> DType:
+        return array_of(self.value).dtype
+
+    @property
+    def expressions(self) -> list[Expr]:
+        return [expr for op in self.ops for expr in op.expressions()]
+
+    @property
     def names(self) -> set[str]:
-        return {name for op in self.ops for expr in op.expressions() for name in expr.names}
+        return {name for expr in self.expressions for name in expr.names}
 
     @property
     def load(self) -> LoadOp | None:
@@ -43,13 +51,10 @@ class Factor:
             first if len(self.ops) == 1 and isinstance(first, LoadOp) and not first.mask else None
         )
 
-    @property
-    def widened_load(self) -> LoadOp | None:
-        """The same, but it may be a 16-bit float there."""
-        first, last = self.ops[0], self.ops[-1]
-        if len(self.ops) == 2 and isinstance(last, CastOp) and last.inputs[0].dtype.is_half:
-            return Factor((first,), last.args[0]).load if last.array.dtype is F32 else None
-        return self.load
+    def at(self, variables: Mapping[str, Expr], facts: Facts) -> Factor:
+        values: dict[SSAValue, SSAValue] = {}
+        ops = tuple(simplified_copy(op, values, variables, facts) for op in self.ops)
+        return Factor(ops, values[self.value])
 
 
 @dataclass(frozen=True)

@@ -145,7 +145,7 @@ class RowPlan(NestAnalysis):
             array_of(op.buffer).bytes.offset for op in self.ops if isinstance(op, ScratchOp)
         )
         fits = scratch * self._rows_in_a_vector(axis) <= self.target.l1_bytes
-        return fits and self.is_free(axis, self.ops)
+        return fits and self.is_free(axis, self.ops) and not self.is_batch(axis)
 
     def _transposable(self, axis: str) -> Iterator[ShortRows]:
         """The short rows that `transpose_rows.py` will be able to fit in L1."""

@@ -59,7 +59,8 @@ class TilePlan(NestAnalysis):
         self, nest: ParallelOp, target: Target, facts: Facts, likely: dict[str, int]
     ) -> None:
         super().__init__(nest, target, facts, likely)
-        self.axis = min(reversed(self.extents), key=self._cost_per_element, default="")
+        axes = (axis for axis in reversed(self.extents) if not self.is_batch(axis))
+        self.axis = min(axes, key=self._cost_per_element, default="")
         """The one that is vectorised. A nest with no axes has none."""
         self.width = self._lanes(self.axis)
         self.step_cost = self._cost_per_vector(self.axis)

@@ -29,7 +29,7 @@ from opc.dialects.indexed import GatherOp, IndexedOp
 from opc.dialects.matmul import MatmulOp
 from opc.dialects.reductions import ReduceOp
 from opc.dialects.signature import fresh_name
-from opc.dialects.views import ConcatOp, ViewOp
+from opc.dialects.views import ConcatOp, ViewOp, WindowOp
 from opc.passes.analysis.domain import Domain, Part, cut, factor, locate, reduced_range
 
 
@@ -73,6 +73,8 @@ class Elements:
         """The operation that uses each of those."""
         self.reductions: dict[Element, Domain] = {}
         """The loop that each reduction or matmul opens."""
+        self.taps: set[str] = set()
+        """The variables that run along a sliding window."""
         self.may_refine: Domain | None = None
         """The domain that a walk should ask to refine, if any."""
         self._taken = {*taken, *base.extents}
@@ -156,6 +158,7 @@ class Elements:
             domain = replace(domain, pinned=domain.pinned.union(self.data_indices.values()))
         match op := self.producer(element):
             case ViewOp():
+                self.taps.update(index[-1].names if isinstance(op, WindowOp) else ())
                 index = op.source_index(index, domain.facts)
                 if refines and (part := factor(domain, index, self._taken)):
                     raise Refine([part])

@@ -181,8 +181,9 @@ class LoopBuilder:
         self, scope: Scope, domain: Domain, kind: str, source: Element, result: Array
     ) -> tuple[Value, Scope, Value]:
         """A reduction: its result, its body, and there its running value."""
-        location = scope.builder.location
-        loop = kernel.ReduceOp.make(results=[result], at=location, body=(), over=domain.axes[-1:])
+        location, over = scope.builder.location, domain.axes[-1:]
+        taps = over[0][0] in self.elements.taps or None
+        loop = kernel.ReduceOp.make(results=[result], at=location, body=(), over=over, taps=taps)
         scope.builder.insert(loop)
         body = self.inside(scope, domain, loop.block)
         self.compute(body, [source])

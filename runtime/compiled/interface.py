@@ -6,6 +6,7 @@ import json
 import struct
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from math import prod
 from typing import Any, Literal, NamedTuple
 
 from numpy.typing import NDArray
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from opc.runtime import targets
 from opc.runtime.targets import Target
 
-ABI = "9b41e7c05d2a68f3"
+ABI = "4c7a1fd2e08b3965"
 """Names what compiled code and the runtime expect of each other: `native/abi.h`, and the fields
 below. Change it when their meaning does."""
 
@@ -146,6 +147,22 @@ class Panels:
     strides: tuple[int, ...]
     width: int
     dtype: str
+    axes: tuple[int, ...] = (1, 1)
+    """How many of the view's last axes make up the rows, and then the columns."""
+    group: int = 1
+    """How many rows each column holds side by side."""
+
+    @property
+    def matrices(self) -> tuple[int, ...]:
+        """The view's shape, with one axis for the rows and one for the columns."""
+        last = len(self.shape) - self.axes[1]
+        batch = last - self.axes[0]
+        return *self.shape[:batch], prod(self.shape[batch:last]), prod(self.shape[last:])
+
+    @property
+    def packed(self) -> tuple[int, ...]:
+        *batch, rows, columns = self.matrices
+        return *batch, -(-columns // self.width), -(-rows // self.group), self.width, self.group
 
 
 @dataclass(frozen=True)

@@ -37,16 +37,18 @@ def _shared(panels: Panels, source: NDArray[Any]) -> NDArray[Any]:
 
 
 def pack(panels: Panels, source: NDArray[Any]) -> NDArray[Any]:
-    *batch, depth, columns = panels.shape
     source = source.reshape(-1).view(source.real.dtype)  # Each part has panels of its own.
     first = source[panels.offset // source.itemsize :]
     bits = as_strided(first.view(f"u{source.itemsize}"), panels.shape, panels.strides)
-    matrix, (whole, rest) = bits.view(source.dtype), divmod(columns, panels.width)
-    shape = (*batch, whole + bool(rest), depth, panels.width)
-    packed = _aligned_zeros(shape, dtypes.spelled(panels.dtype).numpy)
-    strips = matrix[..., : columns - rest].reshape(*batch, depth, whole, panels.width)
-    packed[..., :whole, :, :] = strips.swapaxes(-2, -3)
-    packed[..., whole:, :, :rest] = matrix[..., None, :, columns - rest :]
+    matrix = bits.reshape(panels.matrices).view(source.dtype)
+    packed = _aligned_zeros(panels.packed, dtypes.spelled(panels.dtype).numpy)
+    whole, rest = divmod(matrix.shape[-1], panels.width)
+    for k in range(panels.group):
+        rows = matrix[..., k :: panels.group, :]
+        target = packed[..., : rows.shape[-2], :, k]
+        strips = rows[..., : whole * panels.width].reshape(*rows.shape[:-1], whole, panels.width)
+        target[..., :whole, :, :] = strips.swapaxes(-2, -3)
+        target[..., whole:, :, :rest] = rows[..., None, :, whole * panels.width :]
     packed.flags.writeable = False
     return packed
 

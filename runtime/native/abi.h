@@ -59,6 +59,9 @@ struct opc_runtime {
     char *(*place)(opc_runtime *self, int result, const __INT64_TYPE__ *shape);
     /* For a CPU's kernel, on any thread: a routine that needs no Python. It gives any `fault`. */
     int (*call_native)(opc_runtime *self, const opc_step *step);
+
+    /* The processor's own, as machine.h numbers them. They may change speed, but never a result. */
+    unsigned features;
 };
 
 /* Checks the arguments and gives the number of the check that failed, or else 0. Then `shapes`

@@ -5,6 +5,7 @@
 #include <structmember.h>
 
 #include "buffers.h"
+#include "machine.h"
 #include "threads.h"
 
 enum { TINY_BYTES = 32 << 10 }; /* Below this, letting go of the GIL costs more than the kernels. */
@@ -56,7 +57,8 @@ int raise_from_python(const char *function, PyObject *first, PyObject *second) {
 static inline Runtime new_runtime(Executable *self, Frame *frame, PyObject *outputs) {
     return (Runtime){{.launch = launch_chunks, .launch_grid = launch_grid, .call_out = call_out,
                       .poll = poll_run, .fetch = fetch_from_device, .reserve = reserve_slot,
-                      .place = place_result, .call_native = call_native},
+                      .place = place_result, .call_native = call_native,
+                      .features = opc_cpu_features()},
                      self, frame, outputs, .caller = pthread_self()};
 }
 

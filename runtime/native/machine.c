@@ -11,9 +11,15 @@
 #include <string.h>
 #include <unistd.h>
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
 enum { LONGEST_PATH = 4096 };
 
-unsigned opc_cpu_features(void) {
+static unsigned ask_processor(void) {
 #if defined(__x86_64__)
 #define HAS __builtin_cpu_supports
     __builtin_cpu_init(); /* The caller may be a constructor. */
@@ -23,14 +29,26 @@ unsigned opc_cpu_features(void) {
     if (HAS("avx2") && HAS("bmi2")) features |= OPC_CPU_AVX2;
     if (HAS("fma")) features |= OPC_CPU_FMA;
     if (HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl")) {
-        features |= OPC_CPU_AVX512;
+        features |= OPC_CPU_AVX512 | (HAS("avx512vnni") ? OPC_CPU_DOT : 0);
+    }
+    unsigned a, b, c, d; /* Not every compiler can ask for AVX-VNNI either. */
+    if (HAS("avx2") && __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1) {
+        features |= OPC_CPU_AVX_DOT;
     }
     return features;
+#elif defined(__aarch64__) && defined(__linux__)
+    return OPC_CPU_NEON | OPC_CPU_FMA | (getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? OPC_CPU_DOT : 0);
 #elif defined(__aarch64__)
     return OPC_CPU_NEON | OPC_CPU_FMA;
 #else
     return 0;
 #endif
+}
+
+unsigned opc_cpu_features(void) {
+    static _Atomic unsigned known; /* Asking may trap into a hypervisor. */
+    unsigned features = known;
+    return features ? features : (known = ask_processor());
 }
 
 int opc_allowed_cores(void) {

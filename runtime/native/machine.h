@@ -8,6 +8,10 @@
 #define OPC_CPU_FEATURE(name, bit) OPC_CPU_##name = 1 << bit,
 enum { OPC_CPU_FEATURES(OPC_CPU_FEATURE) };
 
+/* No target has these, since a kernel asks as it runs. They sum the products of four bytes in a
+ * lane: AVX-512 VNNI or NEON's dot product; and AVX-VNNI, which has another encoding. */
+enum { OPC_CPU_DOT = 1 << 16, OPC_CPU_AVX_DOT = 1 << 17 };
+
 /* Those that this processor has. */
 unsigned opc_cpu_features(void);
 

@@ -71,7 +71,9 @@ static int call_out(opc_runtime *table, const opc_step *step) {
 int opc_execute(const opc_call *call) {
     int error = count_threads();
     if (error || (error = opc_hold_panels(chosen))) return error;
-    Runtime runtime = {{.launch = launch, .call_out = call_out, .poll = opc_poll}, NULL};
+    Runtime runtime = {
+        {.launch = launch, .call_out = call_out, .poll = opc_poll, .features = opc_cpu_features()},
+        NULL};
     const opc_program *const *programs = chosen->programs[call->is_strided];
     for (int k = 0; !error && runtime.table.fault < OPC_RAISED && k < 2 && programs[k]; k++) {
         runtime.program = programs[k];

@@ -43,14 +43,13 @@ typedef struct {
     const char *name;
 } opc_callee;
 
-typedef enum { OPC_AS_IT_IS, OPC_FROM_F16, OPC_FROM_BF16 } opc_conversion;
-
 /* A view of a stored constant, whose matrices are packed in strips of columns on loading. */
 typedef struct {
     unsigned targets;     /* A bit for each that reads it. */
     size_t offset, bytes; /* Of the view among the constants, and of its panels. */
-    opc_conversion conversion;
-    int size, width, rank; /* The bytes of a packed element, and the columns of a panel. */
+    int size, width;      /* The bytes of an element, and the columns of a panel. */
+    int group;            /* How many rows each column holds side by side. */
+    int rank, row_axes, column_axes;
     const int64_t *shape, *strides;
 } opc_panels;
 

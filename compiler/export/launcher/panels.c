@@ -11,51 +11,62 @@ static pthread_rwlock_t in_use = PTHREAD_RWLOCK_INITIALIZER; /* Only unloading i
 static pthread_mutex_t packing = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool is_packed;
 
-static uint32_t widen_f16(uint16_t half) {
-    uint32_t sign = (uint32_t)(half >> 15) << 31, rest = half & 0x7fff, bits;
-    if (rest >= 0x7c00) return sign | 0x7f800000 | rest << 13;
-    if (rest >= 0x0400) return sign | ((rest << 13) + ((127 - 15) << 23));
-    float subnormal = (float)rest * 0x1p-24f;
-    memcpy(&bits, &subnormal, sizeof bits);
-    return sign | bits;
+/* Some neighbouring axes of a view, taken as one. */
+typedef struct { const int64_t *shape, *strides; int rank; } axes;
+
+static int64_t length_of(axes own) {
+    int64_t length = 1;
+    for (int k = 0; k < own.rank; k++) length *= own.shape[k];
+    return length;
 }
 
-/* One row of one panel. */
-static void copy_row(const opc_panels *panels, char *to, const char *from, int64_t count) {
-    int64_t stride = panels->strides[panels->rank - 1];
-    int size = panels->size;
-    for (int64_t k = 0; k < count; k++, to += size, from += stride) {
-        if (panels->conversion != OPC_AS_IT_IS) {
-            uint16_t half;
-            memcpy(&half, from, sizeof half);
-            bool is_f16 = panels->conversion == OPC_FROM_F16;
-            uint32_t bits = is_f16 ? widen_f16(half) : (uint32_t)half << 16;
-            memcpy(to, &bits, sizeof bits);
-        } else if (size == 4) { /* With a constant size, this is no call. */
-            memcpy(to, from, 4);
-        } else if (size == 8) {
-            memcpy(to, from, 8);
-        } else {
-            memcpy(to, from, size);
-        }
+static int64_t offset_in(axes own, int64_t index) {
+    int64_t offset = 0;
+    for (int k = own.rank - 1; k >= 0; index /= own.shape[k--]) {
+        offset += index % own.shape[k] * own.strides[k];
     }
-    memset(to, 0, (panels->width - count) * size);
+    return offset;
 }
 
-/* Packs the matrices from this axis on, and gives the end of what it wrote. */
-static char *pack(const opc_panels *panels, int axis, char *to, const char *from) {
-    const int64_t *shape = panels->shape + axis, *strides = panels->strides + axis;
-    if (axis < panels->rank - 2) {
-        for (int64_t k = 0; k < *shape; k++) to = pack(panels, axis + 1, to, from + k * *strides);
-        return to;
+static void copy(char *to, const char *from, int size) {
+    switch (size) { /* With a constant size, this is no call. */
+    case 1: *to = *from; break;
+    case 2: memcpy(to, from, 2); break;
+    case 4: memcpy(to, from, 4); break;
+    default: memcpy(to, from, size);
     }
-    for (int64_t column = 0; column < shape[1]; column += panels->width) {
-        int64_t count = opc_least(panels->width, shape[1] - column);
-        for (int64_t row = 0; row < shape[0]; row++, to += panels->width * panels->size) {
-            copy_row(panels, to, from + row * strides[0] + column * strides[1], count);
+}
+
+/* Packs the columns from `first` on into a panel, and gives its end. */
+static char *pack_panel(const opc_panels *panels, char *to, const char *from, axes rows,
+                        axes columns, int64_t first) {
+    const int64_t depth = length_of(rows);
+    const int64_t count = opc_least(panels->width, length_of(columns) - first);
+    const int size = panels->size, group = panels->group, step = panels->width * group * size;
+    int64_t offsets[count];
+    for (int64_t k = 0; k < count; k++) offsets[k] = offset_in(columns, first + k);
+    for (int64_t row = 0; row < depth; to += step) {
+        memset(to, 0, step);
+        for (int place = 0; place < group && row < depth; place++, row++) {
+            const char *start = from + offset_in(rows, row);
+            for (int64_t k = 0; k < count; k++) {
+                copy(to + (k * group + place) * size, start + offsets[k], size);
+            }
         }
     }
     return to;
+}
+
+static void pack(const opc_panels *panels, char *to, const char *from) {
+    const int last = panels->rank - panels->column_axes, first = last - panels->row_axes;
+    const axes batch = {panels->shape, panels->strides, first};
+    const axes rows = {panels->shape + first, panels->strides + first, panels->row_axes};
+    const axes columns = {panels->shape + last, panels->strides + last, panels->column_axes};
+    for (int64_t matrix = 0; matrix < length_of(batch); matrix++) {
+        for (int64_t column = 0; column < length_of(columns); column += panels->width) {
+            to = pack_panel(panels, to, from + offset_in(batch, matrix), rows, columns, column);
+        }
+    }
 }
 
 static int pack_all(const opc_target *target) {
@@ -66,7 +77,7 @@ static int pack_all(const opc_target *target) {
             return opc_fail(OPC_ERROR_MEMORY, "there is no memory for %zu bytes of packed weights",
                             panels->bytes);
         }
-        pack(panels, 0, opc_this.packed[k], opc_this.constants + panels->offset);
+        pack(panels, opc_this.packed[k], opc_this.constants + panels->offset);
     }
     is_packed = true;
     return OPC_OK;

@@ -10,8 +10,8 @@ from xdsl.ir import Block, SSAValue
 
 from opc.dialects import kernel
 from opc.dialects.attributes import Array, array_of
-from opc.dialects.builder import Builder
-from opc.dialects.expr import ZERO, Expr, apply, ceil_div, dot
+from opc.dialects.builder import Builder, with_size
+from opc.dialects.expr import ONE, ZERO, Expr, apply, ceil_div, dot
 from opc.dialects.facts import Facts
 from opc.dialects.signature import fresh_name
 from opc.runtime.types.dtypes import DType
@@ -32,6 +32,19 @@ class Span:
 
     def shifted(self, distance: Expr | int) -> Span:
         return replace(self, start=self.start + distance)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """A block of a matmul's terms, which lie together. It is some whole runs, or a part of one."""
+
+    flat: Span
+    runs: Span | None = None
+    within: Span | None = None
+
+    @property
+    def spans(self) -> tuple[Span, ...]:
+        return (self.runs, self.within) if self.runs and self.within else (self.flat,)
 
 
 def absolute_indices(*spans: Span) -> dict[str, Expr]:
@@ -55,6 +68,15 @@ class View:
 
     def at(self, *index: Expr | str) -> Expr:
         return self.offset + dot(map(Expr.of, index), self.strides)
+
+    def grouped(self, count: int) -> View:
+        """With that many neighbours on axis 1, the terms, taken as one."""
+        if count == 1:
+            return self
+        shape = with_size(self.shape, 1, ceil_div(self.shape[1], count))
+        return replace(
+            self, shape=shape, strides=with_size(self.strides, 1, self.strides[1] * count)
+        )
 
     def add_to(self, block: Block) -> SSAValue:
         array = Array(array_of(self.buffer).dtype, self.shape)
@@ -91,15 +113,21 @@ class LaunchScope:
         return name
 
     def cut(
-        self, variable: str, extent: Expr, most: int, facts: Facts
+        self, variable: str, extent: Expr, most: int, facts: Facts, unit: int = 0
     ) -> tuple[Span, dict[str, Expr]]:
-        """A block of the axis, and the loop over those unless one is enough."""
+        """A block of the axis, and the loop over those unless one is enough.
+
+        With a `unit`, an extent that is not static is cut evenly, into multiples of that.
+        """
         if facts.nonnegative(most - extent):
             return Span(variable, ZERO, extent, most), {}
-        start = Expr.of(name := self.fresh(f"{variable}_block")) * most
+        step = Expr.of(most)
+        if unit and not extent.is_constant:
+            step = apply("max", ceil_div(extent, ceil_div(extent, most) * unit), ONE) * unit
+        start = Expr.of(name := self.fresh(f"{variable}_block")) * step
         is_even = extent.is_constant and extent.offset % most == 0
-        length = Expr.of(most) if is_even else apply("min", extent - start, Expr.of(most))
-        return Span(variable, start, length, most), {name: ceil_div(extent, most)}
+        length = step if is_even else apply("min", extent - start, step)
+        return Span(variable, start, length, most), {name: ceil_div(extent, step)}
 
     def scratch(self, purpose: str, dtype: DType, size: int) -> SSAValue:
         """At least that many bytes. What it gave before for that purpose may be replaced."""

@@ -5,68 +5,119 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from opc.dialects import kernel
-from opc.dialects.attributes import Array, Size
+from opc.dialects.attributes import Array, Size, array_of
 from opc.dialects.builder import Builder
-from opc.dialects.expr import ONE, ZERO, Expr, at_least, ceil_div, dense_strides, dot
-from opc.dialects.kernel import IfOp, LoadOp, PanelsOp, ParallelOp, StoreOp
-from opc.dialects.sources import ConstantOp
-from opc.passes.analysis.matmul_nests import Factor, Matmul, copies
-from opc.passes.base import outermost
+from opc.dialects.expr import ONE, ZERO, Expr, apply, at_least, ceil_div
+from opc.dialects.kernel import IfOp, LoadOp, ParallelOp, StoreOp
+from opc.passes.analysis.matmul_nests import Factor, copies
+from opc.passes.base import substitute
+from opc.passes.cpu.constants import Packing
 from opc.passes.cpu.matmul.blocks import (
     LaunchScope,
     Span,
+    Terms,
     View,
     absolute_indices,
     load_in_runs,
     looped,
     pitch,
 )
-from opc.passes.cpu.matmul.sizes import Blocks, constant_load
+from opc.passes.cpu.matmul.forms import Form
+from opc.passes.cpu.matmul.sizes import Blocks
+from opc.runtime.types.dtypes import U64
 
 _RUNS_AHEAD = 8
+
+_STREAM_AHEAD = 2048
+"""How many bytes ahead one row prefetches its panel."""
 
 
 @dataclass(frozen=True)
 class Operands:
     """Those of one matmul, for one tile and one block of terms."""
 
-    matmul: Matmul
+    matmul: Form
     blocks: Blocks
     scope: LaunchScope
     rows: Span
-    terms: Span
+    block_of_terms: Terms
     columns: Span
 
+    @property
+    def terms(self) -> Span:
+        return self.block_of_terms.flat
+
     def left(self, block: Block) -> View:
-        factor, dtype, spans = self.matmul.left, self.matmul.dtype, (self.rows, self.terms)
-        if self.blocks.left == "in place":
-            assert factor.load is not None
-            return View.of(factor.load, *spans)
-        # It is packed the way that it lies, since either suits the matmul.
-        _, across, along = load_in_runs(factor.ops, *spans) or (None, *spans)
+        if self.blocks.left == "indirect":
+            return self._addresses(block)
+        if self.blocks.left == "packed":
+            return self._packed_left(block).grouped(self.matmul.group)
+        assert self.matmul.left.load is not None
+        return View.of(self.matmul.left.load, self.rows, self.terms).grouped(self.matmul.group)
+
+    def _addresses(self, block: Block) -> View:
+        (runs, within), rows = self.block_of_terms.spans, self.rows
+        load = self.matmul.runs and self.matmul.runs.load
+        assert load is not None
+        row = runs.most * U64.size
+        table = self.scope.scratch("runs", U64, rows.most * row)
+        op = kernel.LocateOp.make(
+            [load.buffer, table],
+            offset=load.offset.data,
+            over=(),
+            length=within.most,
+            pitch=row,
+            mask=load.mask and load.mask.data,
+            fill=load.fill and load.fill.data,
+        )
+        substitute([op], absolute_indices(rows, runs) | {within.variable: within.start})
+        op.over = kernel.Axes((rows.axis, runs.axis))
+        block.add_op(op)
+        return View(table, ZERO, (rows.length, runs.length), (Expr.of(row), Expr.of(U64.size)))
+
+    def _packed_left(self, block: Block) -> View:
+        """It is packed the way that it lies, since either suits a matmul of whole elements."""
+        factor, dtype, spans = self.matmul.left, self.matmul.left.dtype, (self.rows, self.terms)
+        is_by_columns = self.matmul.group == 1 and _lies_along(factor, *spans) is self.rows
+        across, along = spans[::-1] if is_by_columns else spans
         row = pitch(along.most, dtype)
         buffer = self.scope.scratch("left", dtype, across.most * row)
         strides = tuple(Expr.of(row if span is across else dtype.size) for span in spans)
         view = View(buffer, ZERO, (self.rows.length, self.terms.length), strides)
-        offset = view.at(self.rows.variable, self.terms.variable)
-        _pack(block, factor, (across.axis, along.axis), absolute_indices(*spans), buffer, offset)
+        term, loops = Expr.of(self.terms.variable), (across, along)
+        if len(inner := self.block_of_terms.spans) > 1 and self.matmul.runs and not is_by_columns:
+            term += Expr.of(inner[0].variable) * inner[1].length
+            factor, loops = self.matmul.runs.factor, (self.rows, *inner)
+        axes, offset = [span.axis for span in loops], view.at(self.rows.variable, term)
+        _pack(block, factor, axes, absolute_indices(*loops), buffer, offset)
         return view
+
+    def _panels(self, count: int) -> View:
+        """Scratch for that many: `[panel, term, column]`, where a term may be a group of bytes."""
+        dtype, width, group = self.matmul.right.dtype, self.blocks.width, self.matmul.group
+        # A transposed block may overhang its last row by a vector.
+        panel = pitch((self.terms.most + 15) // 16 * 16 * width, dtype)
+        buffer, size = self.scope.scratch("right", dtype, count * panel), group * dtype.size
+        shape = ceil_div(self.columns.length, width), ceil_div(self.terms.length, group)
+        strides = tuple(map(Expr.of, (panel, width * size, size)))
+        return View(buffer, ZERO, (*shape, Expr.of(width)), strides)
+
+    def _place(self, panels: View, number: Expr, term: Expr, column: Expr) -> Expr:
+        group = self.matmul.group
+        return panels.at(number, term // group, column) + term % group
 
     def right(self, block: Block) -> View:
         dtype, width, columns = self.matmul.dtype, self.blocks.width, self.columns
-        shape = ceil_div(columns.length, width), self.terms.length, Expr.of(width)
         if self.blocks.right == "in place":
             assert self.matmul.right.load is not None
             view = View.of(self.matmul.right.load, self.terms, columns)
+            shape = ceil_div(columns.length, width), self.terms.length, Expr.of(width)
             return replace(view, shape=shape, strides=(Expr.of(width * dtype.size), *view.strides))
-        # A transposed block may overhang its last row by a vector.
-        panel = pitch((self.terms.most + 15) // 16 * 16 * width, dtype)
-        buffer = self.scope.scratch("right", dtype, columns.most // width * panel)
-        strides = tuple(map(Expr.of, (panel, width * dtype.size, dtype.size)))
-        view, whole = View(buffer, ZERO, shape, strides), columns.length // width
+        view, whole = self._panels(columns.most // width), columns.length // width
+        self._clear_last_group(block, view)
         if whole != 0:
             name = self.scope.fresh("panel")
             self._pack_panels(block, view, Expr.of(name), Expr.of(width), {name: whole})
@@ -78,12 +129,23 @@ class Operands:
             self._pack_panels(block, view, whole, rest, {})
         return view
 
+    def _clear_last_group(self, block: Block, view: View) -> None:
+        """The left operand's may end in any bytes."""
+        if self.matmul.depth % self.matmul.group != 0:
+            last, number = apply("max", view.shape[1] - 1, ZERO), self.scope.fresh("panel")
+            self._clear(block, view, {number: view.shape[0]}, view.at(number, last, ZERO))
+
     def _clear_panel(self, block: Block, view: View, number: Expr) -> None:
         """What the last panel has to spare could be slow to multiply, as subnormals are."""
-        axes = self.terms.axis, (self.columns.variable, view.shape[2])
+        name = self.terms.variable
+        self._clear(block, view, {name: view.shape[1]}, view.at(number, name, ZERO))
+
+    def _clear(self, block: Block, view: View, loops: dict[str, Expr], start: Expr) -> None:
+        """A row of a panel, in each step of the loops."""
+        dtype, name = self.matmul.right.dtype, self.columns.variable
+        axes = *loops.items(), (name, view.shape[2] * self.matmul.group)
         block.add_op(nest := ParallelOp.make(body=(), over=axes))
-        zero = Builder(nest.block).full(0, self.matmul.dtype)
-        offset = view.at(number, *nest.extents)
+        zero, offset = Builder(nest.block).full(0, dtype), start + Expr.of(name) * dtype.size
         nest.block.add_op(StoreOp.make([view.buffer, zero.ssa], offset=offset))
 
     def _pack_panels(
@@ -94,7 +156,7 @@ class Operands:
         columns = replace(self.columns.shifted(number * self.blocks.width), length=count)
         found = load_in_runs(factor.ops, terms, columns)
         variables = absolute_indices(terms, columns)
-        if factor.load and found and found[2] is terms:
+        if factor.load and found and found[2] is terms and self.matmul.group == 1:
             looped(block, loops).add_op(
                 kernel.TransposeOp.make(
                     [factor.load.buffer, view.buffer],
@@ -106,30 +168,109 @@ class Operands:
             )
         else:
             axes = terms.axis, *loops.items(), columns.axis
-            offset = view.at(number, terms.variable, columns.variable)
+            offset = self._place(view, number, Expr.of(terms.variable), Expr.of(columns.variable))
             _pack(block, factor, axes, variables, view.buffer, offset)
 
-    def constant(self, axes: dict[str, Expr]) -> View:
-        """One panel of the right operand, which is packed when the program is loaded."""
-        matmul, width, column = self.matmul, self.blocks.width, self.columns.variable
-        load = constant_load(matmul.right, axes, matmul)
-        assert load is not None and isinstance(load.buffer.owner, ConstantOp)
-        batch = {name: n for name, n in [*axes.items()][:-2] if name in load.offset.data.names}
-        extents = batch | {matmul.variable: matmul.depth, column: axes[column]}
-        shape = *batch.values(), ceil_div(axes[column], width), matmul.depth, Expr.of(width)
-        op = PanelsOp.make(
-            results=[Array(matmul.dtype, shape)],
-            source=load.buffer.owner.key.data,
-            offset=load.offset.data.offset,
-            shape=tuple(extent.offset for extent in extents.values()),
-            strides=tuple((load.stride(name) or ZERO).offset for name in extents),
+    def constant(self, block: Block) -> View:
+        """One panel of the right operand, from what is packed when the program is loaded."""
+        constant, width = self.matmul.constant, self.blocks.width
+        assert constant is not None
+        number, view = self.columns.start // width, self._panel_of(constant.plain)
+        if view is not None:
+            return view
+        view, steps = self._panels(1), len(constant.steps)
+        view = replace(view, shape=(ONE, *view.shape[1:]))
+        self._clear_last_group(block, view)
+        step, column = self.terms.variable, self.columns.variable
+        at = self.terms.start // steps + Expr.of(step)
+        ops, values = constant.decode(
+            self.scope.launch, width, number, at, (column, Expr.of(column))
         )
-        Builder.replacing(outermost(self.scope.launch)).insert(op)
-        strides = dense_strides(shape, matmul.dtype.size)
-        index = *map(Expr.of, batch), self.columns.start // width, self.terms.start, ZERO
-        return View(
-            op.result, dot(index, strides), (ONE, self.terms.length, shape[-1]), strides[-3:]
+        for k, value in enumerate(values):
+            offset = self._place(view, ZERO, Expr.of(step) * steps + k, Expr.of(column))
+            ops.append(StoreOp.make([view.buffer, value], offset=offset))
+        axes = (step, self.terms.length // steps), (column, Expr.of(width))
+        block.add_op(ParallelOp.make(body=ops, over=axes))
+        return view
+
+    def _panel_of(self, packing: Packing | None) -> View | None:
+        if packing is None:
+            return None
+        width, group = self.blocks.width, self.matmul.group
+        panels = packing.panels(self.scope.launch, width, group)
+        start = packing.offset_in(panels, self.columns.start // width, self.terms.start // group)
+        size = self.matmul.dtype.size
+        shape = ONE, ceil_div(self.terms.length, group), Expr.of(width)
+        return View(panels, start, shape, (ZERO, Expr.of(width * size), Expr.of(size)))
+
+    def following(self, *, goes_down: bool) -> View:
+        """The constant's next block in memory, or else the same one of the next panel."""
+        constant, width = self.matmul.constant, self.blocks.width
+        assert constant is not None
+        packing, group = constant.largest, self.matmul.group if constant.plain else 1
+        panels, share = packing.panels(self.scope.launch, width, group), len(constant.steps) * group
+        row, rows = self.terms.start // share, ceil_div(self.terms.length, share)
+        number = self.columns.start // width
+        start = packing.offset_in(
+            panels, *((number, row + rows) if goes_down else (number + 1, row))
         )
+        size = Expr.of(packing.load.element.dtype.size)
+        return View(panels, start, (ONE, rows * width * group), (ZERO, size))
+
+    def one_row(self, block: Block, sums: View) -> None:
+        """Sums one row by a whole panel, whose terms are decoded in registers."""
+        matmul, constant, lanes, width = (
+            self.matmul,
+            self.matmul.constant,
+            self.blocks.lanes,
+            self.blocks.width,
+        )
+        assert constant is not None
+        step, column, count = matmul.variable, self.columns.variable, len(constant.steps)
+        number, body = self.columns.start // width, list[Operation]()
+        lefts: list[SSAValue] = []
+        for k in range(count):
+            values: dict[SSAValue, SSAValue] = {}
+            at = {self.rows.variable: self.rows.start, step: Expr.of(step) * count + k}
+            body += copies(matmul.left.ops, values, at)
+            lefts.append(values[matmul.left.value])
+        vectors, result = [Expr.of(column) + k for k in range(0, width, lanes)], Array(matmul.dtype)
+        loop = kernel.ReduceOp.make(
+            results=[result] * (count * len(vectors)),
+            at=matmul.location,
+            body=body,
+            over=((step, matmul.depth // count),),
+            unroll=2 if count == 1 else None,
+        )
+        inner = Builder(loop.block, location=matmul.location)
+        for vector in vectors:
+            ops, rights = constant.decode(
+                self.scope.launch, width, number, Expr.of(step), (column, vector)
+            )
+            loop.block.add_ops(ops)
+            for left, right in zip(inner.wrap(lefts), inner.wrap(rights), strict=True):
+                inner.insert(kernel.AccumulateOp.make([(left * right).ssa], [result], kind="sum"))
+        panels = constant.largest.panels(self.scope.launch, width)
+        start = constant.largest.offset_in(panels, number, Expr.of(step))
+        for line in range(0, width * array_of(panels).dtype.size, 64):
+            inner.insert(kernel.PrefetchOp.make([panels], offset=start + line + _STREAM_AHEAD))
+        block.add_op(
+            top := kernel.ForOp.make(body=[loop], over=((column, Expr.of(lanes)),), lanes=lanes)
+        )
+        totals = Builder(top.block).wrap(loop.results)
+        for k, vector in enumerate(vectors):
+            first, *others = totals[k * count : (k + 1) * count]
+            stored = [sums.buffer, sum(others, first).ssa]
+            top.block.add_op(StoreOp.make(stored, offset=sums.at(ZERO, vector)))
+
+
+def _lies_along(factor: Factor, *spans: Span) -> Span | None:
+    """The one along which a load of a whole block reads neighbours; of two, the last."""
+    for load in (op for op in factor.ops if isinstance(op, LoadOp)):
+        if all(span.variable in load.offset.data.names for span in spans):
+            if found := [span for span in spans if load.is_contiguous(span.variable)]:
+                return found[-1]
+    return None
 
 
 def _pack(

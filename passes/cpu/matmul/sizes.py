@@ -8,9 +8,9 @@ from typing import Literal
 
 from opc.dialects.expr import Expr
 from opc.dialects.kernel import LoadOp
-from opc.dialects.sources import ConstantOp
 from opc.passes.analysis import costs
-from opc.passes.analysis.matmul_nests import Factor, Matmul
+from opc.passes.analysis.matmul_nests import Matmul
+from opc.passes.cpu.matmul.forms import Form
 from opc.runtime.targets import Target
 
 HEIGHT = 6
@@ -35,7 +35,7 @@ _FEW = 64
 _TASK = 1 << 17
 """Multiplications that are worth a tile of their own."""
 
-Source = Literal["in place", "packed", "constant"]
+Source = Literal["in place", "indirect", "packed", "constant"]
 
 
 def balanced(extent: Expr, most: int, unit: int) -> int:
@@ -49,10 +49,10 @@ def balanced(extent: Expr, most: int, unit: int) -> int:
 
 def panel_width(columns: Expr, lanes: int, target: Target) -> int:
     """As wide as the registers allow, unless that wastes too much of the last panel."""
-    widths = [n * lanes for n in (4, 2, 1) if n < 4 or target.vector_registers >= 32]
+    widths = [n * lanes for n in (4, 3, 2, 1) if n < 3 or target.vector_registers >= 32]
     if not columns.is_constant:
         return widths[0]
-    slowness = {4: 1.0, 2: 1.1, 1: 1.7}
+    slowness = {4: 1.0, 3: 1.03, 2: 1.1, 1: 1.3}
     return min(widths, key=lambda w: math.ceil(columns.offset / w) * w * slowness[w // lanes])
 
 
@@ -73,7 +73,7 @@ class Sizes:
 
     def __init__(
         self,
-        matmuls: list[Matmul],
+        matmuls: list[Form],
         axes: dict[str, Expr],
         target: Target,
         likely: dict[str, int],
@@ -100,15 +100,23 @@ class Sizes:
     def _count(self, size: Expr) -> int:
         return max(size.evaluate(self.likely), 1)
 
-    def _blocks(self, matmul: Matmul) -> Blocks:
-        size, left, right = matmul.dtype.size, matmul.left.load, matmul.right.load
+    def _left(self, matmul: Form) -> Source:
+        load, runs, group = matmul.left.load, matmul.runs, matmul.group
+        if load and load.stride(self.row) is not None and self._is_near(load, matmul, 64):
+            if group == 1 or (load.is_contiguous(matmul.variable) and matmul.depth % group == 0):
+                return "in place"
+        return "indirect" if runs and runs.load and runs.length % group == 0 else "packed"
+
+    def _blocks(self, matmul: Form) -> Blocks:
+        size, left, right = matmul.dtype.size, self._left(matmul), matmul.right.load
         lanes = self.target.vector_bytes // size
         width = panel_width(self.columns, lanes, self.target)
-        is_direct = left and left.stride(self.row) is not None and self._is_near(left, matmul, 64)
+        is_direct = left != "packed"
         is_in_rows = right and right.stride(self.column) == size and self.columns % width == 0
+        is_in_rows = is_in_rows and matmul.group == 1
         source: Source = "packed"
         depth = _RUN // max(size, 4)
-        if constant_load(matmul.right, self.axes, matmul):
+        if matmul.constant:
             source, depth = "constant", _PANEL_DEPTH
         elif right and is_in_rows and self._is_near(right, matmul, 256) and self._stays(matmul):
             source = "in place"
@@ -122,8 +130,8 @@ class Sizes:
             depth = 64 if self.rows.offset <= _FEW // 2 else 128
         elif not is_direct:
             depth = depth * 3 // 8  # Which leaves room for tiles that are broad.
-        left_source: Source = "in place" if is_direct else "packed"
-        return Blocks(lanes, width, balanced(matmul.depth, depth, 8), left_source, source)
+        depth = balanced(matmul.depth, depth * matmul.group, 8)
+        return Blocks(lanes, width, depth, left, source)
 
     def _is_near(self, load: LoadOp, matmul: Matmul, limit: int) -> bool:
         """Whether a step in depth moves at most this many bytes."""
@@ -146,7 +154,10 @@ class Sizes:
             return BLOCK_ROWS, max(min(budget // (BLOCK_ROWS * size), _BROADEST), self.unit)
         if sources == {"in place"} and self.is_flat:
             return HEIGHT, 2 * _BROADEST
-        breadth = min(budget // (max(blocks.depth for blocks in self.blocks) * size), _BROADEST)
+        terms = (
+            b.depth * m.right.dtype.size for b, m in zip(self.blocks, self.matmuls, strict=True)
+        )
+        breadth = min(budget // max(terms), _BROADEST)
         if any(blocks.left == "packed" for blocks in self.blocks):
             breadth = max(breadth, _RUN // 2 // max(size, 4))  # It is packed again for each tile.
         if self.columns.is_constant:
@@ -161,7 +172,7 @@ class Sizes:
         down, across = min(self.height, rows), min(self.breadth, columns)
         tiles = math.prod(self._count(self.axes[name]) for name in self.batch)
         # Narrower tiles pack the left operand more often, and lower ones the right.
-        is_free = all(blocks.left == "in place" for blocks in self.blocks)
+        is_free = all(blocks.left != "packed" for blocks in self.blocks)
         may_narrow = across >= self.unit * (4 if is_free else 16)
         # Another call may have few rows, so those that are not static count only if they must.
         tiles *= math.ceil(rows / down) if self.rows.is_constant or not may_narrow else 1
@@ -177,26 +188,7 @@ class Sizes:
         return min(self.height, rows) * min(self.breadth, columns) < down * across
 
 
-def constant_load(factor: Factor, axes: dict[str, Expr], matmul: Matmul) -> LoadOp | None:
-    """The load of a right factor that is a view of a constant, and so can be packed beforehand."""
-    load, (*batch, _, column) = factor.widened_load, axes
-    if load is None or not isinstance(load.buffer.owner, ConstantOp):
-        return None
-    extents = {name: axes[name] for name in batch if name in load.offset.data.names}
-    extents |= {matmul.variable: matmul.depth, column: axes[column]}
-    numbers = (*extents.values(), *map(load.stride, extents))
-    if load.offset.data.names <= extents.keys() and all(
-        x is not None and x.is_constant for x in numbers
-    ):
-        # A broadcast would grow by being packed.
-        is_once = all(load.stride(name) != 0 for name in extents)
-        return load if is_once else None
-    return None
-
-
-def prefers_transposed(
-    matmuls: list[Matmul], axes: dict[str, Expr], likely: dict[str, int]
-) -> bool:
+def prefers_transposed(matmuls: list[Form], axes: dict[str, Expr], likely: dict[str, int]) -> bool:
     """Whether to exchange rows and columns, as for a few rows times a transposed matrix.
 
     That matrix is then read in place, and only the other one and the result are transposed.
@@ -204,12 +196,12 @@ def prefers_transposed(
     *_, row, _ = axes
     for matmul in matmuls:
         load = matmul.right.load
-        if load is None or constant_load(matmul.right, axes, matmul):
+        if load is None or matmul.constant or (matmul.runs and not matmul.left.load):
             return False
         depth = matmul.depth.evaluate(likely)
         is_cheaper = axes[row].evaluate(likely) * (depth + 4 * costs.MATMUL_TILE) < (
             2 * depth * costs.MATMUL_TILE
         )
-        if load.stride(matmul.variable) != matmul.dtype.size or not is_cheaper:
+        if not (load.is_contiguous(matmul.variable) and is_cheaper):
             return False
     return True

@@ -7,31 +7,36 @@ epilogue are ordinary nests, so they hold whatever was fused, and the schedule v
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from opc.dialects import kernel
 from opc.dialects.attributes import Array
 from opc.dialects.base import Op
-from opc.dialects.expr import ONE, ZERO, Expr, at_least, ceil_div
+from opc.dialects.expr import ZERO, Condition, Expr, at_least, ceil_div, product, total
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
-from opc.dialects.kernel import IfOp, LoadOp, PanelsOp, ParallelOp, StoreOp
+from opc.dialects.kernel import IfOp, LoadOp, ParallelOp, StoreOp
+from opc.passes.analysis.domain import Domain
 from opc.passes.analysis.matmul_nests import Matmul, MatmulNest, chunks_for, copies, has_matmuls
 from opc.passes.base import TargetPass, erase_unused
+from opc.passes.cpu.constants import share_panels
 from opc.passes.cpu.matmul.blocks import (
     LaunchScope,
+    Span,
+    Terms,
     View,
     absolute_indices,
     load_in_runs,
     looped,
     pitch,
 )
+from opc.passes.cpu.matmul.forms import Form, form_of
 from opc.passes.cpu.matmul.operands import Operands
-from opc.passes.cpu.matmul.sizes import HEIGHT, Blocks, Sizes, prefers_transposed
+from opc.passes.cpu.matmul.sizes import HEIGHT, Blocks, Sizes, balanced, prefers_transposed
 from opc.runtime.targets import Target
 
 
@@ -59,15 +64,7 @@ class TileMatmuls(TargetPass):
                     nest, _Tiling(nest, scope, target, facts, variables | likely).build()
                 )
         erase_unused(func)
-        _share_panels(func)
-
-
-def _share_panels(func: FuncOp) -> None:
-    first: dict[str, PanelsOp] = {}
-    for op in [op for op in func.block.ops if isinstance(op, PanelsOp)]:
-        if (same := first.setdefault(op.key, op)) is not op:
-            op.result.replace_all_uses_with(same.result)
-            func.block.erase_op(op)
+        share_panels(func)
 
 
 class _Tiling:
@@ -80,18 +77,23 @@ class _Tiling:
         likely: dict[str, int],
     ) -> None:
         self.parts, self.scope, around = MatmulNest(nest), scope, kernel.loops_around(nest)
-        self.matmuls, self.axes = self.parts.matmuls, nest.extents
-        self.facts = facts.inside(around)
+        self.axes, self.facts = nest.extents, facts.inside(around)
+        self.matmuls = self._forms(self.parts.matmuls)
         if prefers_transposed(self.matmuls, self.axes, likely):
             order = *self.parts.batch, self.parts.columns, self.parts.rows
             self.axes = {name: self.axes[name] for name in order}
-            self.matmuls = [replace(m, left=m.right, right=m.left) for m in self.matmuls]
+            swapped = (replace(m, left=m.right, right=m.left) for m in self.parts.matmuls)
+            self.matmuls = self._forms(swapped)
         self.sizes = sizes = Sizes(self.matmuls, self.axes, target, likely, is_parallel=not around)
-        self.rows, down = scope.cut(sizes.row, sizes.rows, sizes.height, self.facts)
+        self.rows, down = scope.cut(sizes.row, sizes.rows, sizes.height, self.facts, HEIGHT)
         self.columns, across = scope.cut(sizes.column, sizes.columns, sizes.breadth, self.facts)
         loops = {name: self.axes[name] for name in sizes.batch} | down | across
         self.tiles = ParallelOp.make(body=(), over=tuple(loops.items()))
         scope.home = scope.home or self.tiles.block
+
+    def _forms(self, matmuls: Iterable[Matmul]) -> list[Form]:
+        domain = Domain(tuple(self.axes.items()), self.facts)
+        return [form_of(matmul, domain, self.scope.taken) for matmul in matmuls]
 
     def build(self) -> Operation:
         spans = {span.variable: span for span in (self.rows, self.columns)}
@@ -131,38 +133,83 @@ class _Tiling:
         is_padded = self.facts.nonnegative(row - needed * size)
         return View.of(store, self.rows, self.columns) if is_padded else None
 
-    def _multiply(self, matmul: Matmul, blocks: Blocks, sums: View) -> None:
-        terms, deeper = self.scope.cut(matmul.variable, matmul.depth, blocks.depth, self.facts)
-        adds = tuple(at_least(Expr.of(name), 1) for name in deeper) or None
+    def _terms(self, matmul: Form, blocks: Blocks) -> tuple[Terms, dict[str, Expr]]:
+        """A block of them, and the loops over those."""
+        cut, name, runs = self.scope.cut, matmul.variable, matmul.runs
+        if runs is None or blocks.left == "in place":
+            flat, deeper = cut(name, matmul.depth, blocks.depth, self.facts)
+            return Terms(flat), deeper
+        # Each block must start with a whole group of bytes.
+        length, unit = runs.length, 1 if runs.length % matmul.group == 0 else matmul.group
+        is_short = length.is_constant and length.offset * unit <= blocks.depth
+        if not is_short and unit > 1:
+            return self._terms(replace(matmul, runs=None), blocks)
+        most = balanced(runs.count, blocks.depth // max(length.offset, 1), unit) if is_short else 1
+        numbers, outer = cut(runs.variable, runs.count, most, self.facts)
+        most = max(length.offset, 1) if is_short else balanced(length, blocks.depth, 8)
+        within, inner = cut(name, length, most, self.facts)
+        start, count = numbers.start * length + within.start, numbers.length * within.length
+        return Terms(Span(name, start, count, numbers.most * most), numbers, within), outer | inner
+
+    def _multiply(self, matmul: Form, blocks: Blocks, sums: View) -> None:
+        terms, deeper = self._terms(matmul, blocks)
+        operands = Operands(matmul, blocks, self.scope, self.rows, terms, self.columns)
+        block, constant = self.tiles.block, matmul.constant
+        if constant and not constant.plain and matmul.group == 1:
+            # Decoding into scratch would take longer than one row's use of it.
+            if (is_one := self.facts.decide(test := at_least(1, self.sizes.rows))) is not False:
+                row = self._where(block, test)
+                row, own, part = self._each_panel(row, operands, sums)
+                own.one_row(row, part)
+            if is_one:
+                return
+            block = self._where(block, test.negated())
+        adds = (at_least(total(map(Expr.of, deeper)), 1),) if deeper else None
         # With no terms, one block still clears the sums.
         deeper = {name: self.facts.maximum(count, 1) for name, count in deeper.items()}
-        operands = Operands(matmul, blocks, self.scope, self.rows, terms, self.columns)
         if blocks.right != "constant":
-            left = operands.left(block := looped(self.tiles.block, deeper))
+            left = operands.left(block := looped(block, deeper))
             right, ahead = operands.right(block), self._ahead(operands, deeper)
         else:
             # One panel at a time is the order of memory, and it stays in L1 for all of the rows.
-            panel, width = self.scope.fresh("panel"), Expr.of(blocks.width)
-            beside = {panel: ceil_div(self.columns.length, blocks.width)}
-            goes_down = blocks.left == "in place" or not deeper
             if blocks.left == "in place":
-                left = operands.left(block := looped(self.tiles.block, beside | deeper))
+                block, operands, sums = self._each_panel(block, operands, sums)
+                left = operands.left(block := looped(block, deeper))
             else:
-                left = operands.left(block := looped(self.tiles.block, deeper))
-                block = looped(block, beside)
-            shift = Expr.of(panel) * width
-            sums = replace(sums, offset=sums.at(ZERO, shift), shape=(self.rows.length, width))
-            right = replace(operands, columns=self.columns.shifted(shift)).constant(self.axes)
-            following = (
-                right.at(ZERO, terms.length, ZERO) if goes_down else right.at(ONE, ZERO, ZERO)
-            )
-            ahead = View(
-                right.buffer, following, (ONE, width * terms.length), (ZERO, right.strides[2])
-            )
+                left = operands.left(block := looped(block, deeper))
+                block, operands, sums = self._each_panel(block, operands, sums)
+            is_alone = self.facts.decide(at_least(blocks.width, self.columns.length))
+            goes_down = blocks.left == "in place" or not deeper or bool(is_alone)
+            right, ahead = operands.constant(block), operands.following(goes_down=goes_down)
         views = [view.add_to(block) for view in (ahead, left, right, sums) if view]
+        kinds = matmul.left.dtype.name, matmul.right.dtype.name
         block.add_op(
-            kernel.MultiplyOp.make(views, at=matmul.location, lanes=blocks.lanes, adds=adds)
+            kernel.MultiplyOp.make(
+                views,
+                at=matmul.location,
+                lanes=blocks.lanes,
+                adds=adds,
+                run=terms.spans[-1].length // matmul.group if blocks.left == "indirect" else None,
+                bytes=kinds if matmul.group > 1 else None,
+            )
         )
+
+    def _where(self, block: Block, condition: Condition) -> Block:
+        if self.facts.decide(condition):
+            return block
+        block.add_op(test := IfOp.make(body=(), that=(condition,)))
+        return test.block
+
+    def _each_panel(
+        self, block: Block, operands: Operands, sums: View
+    ) -> tuple[Block, Operands, View]:
+        panel, width = self.scope.fresh("panel"), Expr.of(operands.blocks.width)
+        block, shift = (
+            looped(block, {panel: ceil_div(self.columns.length, width)}),
+            Expr.of(panel) * width,
+        )
+        sums = replace(sums, offset=sums.at(ZERO, shift), shape=(self.rows.length, width))
+        return block, replace(operands, columns=self.columns.shifted(shift)), sums
 
     def _ahead(self, operands: Operands, deeper: Mapping[str, Expr]) -> View | None:
         """What to fetch meanwhile, where one operand is used too briefly to hide its reading."""
@@ -171,7 +218,7 @@ class _Tiling:
             found = load_in_runs(matmul.left.ops, self.rows.shifted(HEIGHT), terms)
         elif self.sizes.is_low and blocks.right == "packed":
             # After the last block of terms comes the first of the next tile.
-            wraps = next(((Expr.of(name) + 1) // count for name, count in deeper.items()), ONE)
+            wraps = product((Expr.of(name) + 1) // count for name, count in deeper.items())
             below = replace(terms, start=(terms.start + terms.most) * (1 - wraps))
             found = load_in_runs(
                 matmul.right.ops, below, self.columns.shifted(wraps * self.columns.most)

@@ -1,0 +1,86 @@
+"""What the operands of a CPU's matmul are like, as far as that decides how they are read."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from opc.dialects.elementwise import CastOp
+from opc.dialects.expr import Expr
+from opc.dialects.kernel import LoadOp
+from opc.passes.analysis.domain import Domain, factorise
+from opc.passes.analysis.matmul_nests import Factor, Matmul
+from opc.passes.cpu.constants import ConstantFactor
+from opc.runtime.types.dtypes import I8, I32, U8
+
+QUAD = 4
+"""The bytes that one lane multiplies and sums in a step."""
+
+
+@dataclass(frozen=True)
+class Runs:
+    """The terms of a left operand, as runs that each lie together in memory.
+
+    A convolution has a run of channels for each tap.
+    """
+
+    variable: str
+    count: Expr
+    length: Expr
+    factor: Factor
+    """In terms of the run's number, with the matmul's own variable counting within the run."""
+
+    @property
+    def load(self) -> LoadOp | None:
+        """Its only operation, if a table of addresses can stand for it."""
+        first, *others = self.factor.ops
+        return first if isinstance(first, LoadOp) and not others else None
+
+
+@dataclass(frozen=True)
+class Form(Matmul):
+    """Its factors may be bytes, which were only widened to be multiplied."""
+
+    runs: Runs | None
+    constant: ConstantFactor | None
+
+    @property
+    def group(self) -> int:
+        """How many terms a lane takes at a time."""
+        return 1 if self.left.dtype is self.dtype else QUAD
+
+
+def form_of(matmul: Matmul, nest: Domain, taken: set[str]) -> Form:
+    """`nest` ends in the rows and the columns."""
+    left, right = matmul.left, matmul.right
+    if matmul.dtype is I32 and (a := _bytes(left)) and (b := _bytes(right)):
+        left, right = a, b
+    constant = ConstantFactor.of(right, (matmul.variable, matmul.depth), nest, taken)
+    runs = _runs(replace(matmul, left=left), nest, taken)
+    if runs and constant and runs.length % len(constant.steps) != 0:
+        runs = None
+    own = vars(matmul) | {"left": left, "right": right}
+    return Form(**own, runs=runs, constant=constant)
+
+
+def _bytes(factor: Factor) -> Factor | None:
+    *ops, last = factor.ops
+    if isinstance(last, CastOp) and last.inputs[0].dtype in (I8, U8):
+        return Factor(tuple(ops), last.args[0])
+    return None
+
+
+def _runs(matmul: Matmul, nest: Domain, taken: set[str]) -> Runs | None:
+    name, factor, facts = matmul.variable, matmul.left, nest.facts
+    axes, _ = factorise((name, matmul.depth), factor.expressions, facts, taken)
+    if not axes:
+        return None
+    length, number = list(axes.values())[-1], f"{name}_run"
+    count, rest = matmul.depth.split_multiples(length)
+    if rest != 0 or number in taken:
+        return None
+    within: Mapping[str, Expr] = {name: Expr.of(number) * length + Expr.of(name)}
+    factor = factor.at(within, facts.inside({number: count, name: length}))
+    loads = (op for op in factor.ops if isinstance(op, LoadOp))
+    is_together = any(load.is_contiguous(name) for load in loads)
+    return Runs(number, count, length, factor) if is_together else None
