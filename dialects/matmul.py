@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -73,6 +73,23 @@ def _as_rows(vectors: Value, shared: Value) -> Value:
     """A batch of matmuls with one row each, as one matmul with a row for each member."""
     swapped = [vectors.rank - 2, *range(1, vectors.rank - 2), 0, vectors.rank - 1]
     return (vectors.transpose(swapped) @ shared).transpose(swapped)
+
+
+def off_centre(
+    sums: Value,
+    depth: Expr,
+    left: tuple[Value, Callable[[], Value]] | None,
+    right: tuple[Value, Callable[[], Value]] | None,
+) -> Value:
+    """From sums of `a * b`, those of `(a - p) * (b - q)`. Integers wrap, so that is exact.
+
+    `left` is `p`, with the means to sum the terms of `b`; and `right` is `q`, likewise for `a`.
+    """
+    for zero, other in filter(None, (left, right)):
+        sums -= zero * other()
+    if left and right:
+        sums += left[0] * right[0] * sums.builder.size(depth).cast(sums.dtype)
+    return sums
 
 
 def is_one_matrix(x: Value) -> bool:

@@ -247,7 +247,8 @@ def _features(x: Value, w: Value, windows: Sequence[Window], count: int, dtype: 
     x = x.transpose([rank + 1, *range(rank + 1), *range(rank + 3, x.rank), rank + 2])
     w = w.transpose([0, *range(3, w.rank), 2, 1]).reshape((groups, depth, filters))
     y = x.reshape((groups, product(places), depth)).promote(dtype) @ w.promote(dtype)
-    return _channels_first(y.transpose([1, 0, 2]).reshape((*places, groups * filters)))
+    y = y.transpose([1, 0, 2]) if count > 1 else y
+    return _channels_first(y.reshape((*places, groups * filters)))
 
 
 def _weights(x: Value, y: Value, windows: Sequence[Window], count: int, channels: Expr) -> Value:

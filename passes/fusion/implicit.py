@@ -37,7 +37,7 @@ class Implicit:
                 self._window(op)
             elif isinstance(op, MatmulOp):
                 self.values.update(back_to_windows(op.left))
-                self.operands.update(filter(_widens_integers, op.operands))
+                self.operands.update(x for each in op.operands for x in _cast_of_bytes(each))
                 self.operands.update(self._decoding(op.right) if packs_constants else ())
 
     def _window(self, op: WindowOp) -> None:
@@ -72,6 +72,9 @@ class Implicit:
             yield from found
 
 
-def _widens_integers(value: SSAValue) -> bool:
-    op = value.owner
-    return isinstance(op, CastOp) and op.array.dtype.is_integer and op.inputs[0].dtype.size == 1
+def _cast_of_bytes(value: SSAValue) -> list[SSAValue]:
+    """The cast behind its views, if that widens bytes to integers."""
+    while isinstance(op := value.owner, ViewOp):
+        value = op.source
+    is_cast = isinstance(op, CastOp) and op.array.dtype.is_integer and op.inputs[0].dtype.size == 1
+    return [value] * is_cast

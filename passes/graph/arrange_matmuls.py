@@ -1,7 +1,8 @@
 """Brings matmuls to the forms that kernels have.
 
 A matmul with one row or one column, or a tiny one, reuses too little to gain by tiles. It becomes a
-reduction, or with few terms a formula, which fuses and vectorises like any other.
+reduction, or with few terms a formula, which fuses and vectorises like any other. Bytes are
+multiplied as they are, and their zero points are taken from the sums.
 """
 
 from dataclasses import dataclass
@@ -9,13 +10,15 @@ from dataclasses import dataclass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from opc.dialects.builder import Value
+from opc.dialects.elementwise import CastOp, operation
 from opc.dialects.expr import ONE, ZERO, Expr, product
 from opc.dialects.function import FuncOp
-from opc.dialects.matmul import MatmulOp, as_one_matrix, is_one_matrix
+from opc.dialects.matmul import MatmulOp, as_one_matrix, is_one_matrix, off_centre
 from opc.dialects.sources import ConstantOp
 from opc.dialects.views import WindowOp
 from opc.passes.analysis.layouts import back_to_windows, neighbour_along
 from opc.passes.base import FunctionPass, apply_patterns, operands_of, replace_with
+from opc.runtime.types.dtypes import I8, I32, U8
 
 _TINY = 8
 """A right operand with no more rows and columns than this fills too little of a tile."""
@@ -47,7 +50,20 @@ class _Arrange(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: MatmulOp, rewriter: PatternRewriter) -> None:
         left, right = _with_one_depth(*operands_of(op, rewriter))
-        *batch, rows, columns = (*_batch(left, right), *op.array.shape[-2:])
+        (a, p), (b, q) = _bytes_and_zero_point(left, -1), _bytes_and_zero_point(right, -2)
+        if not (a and b and (p or q)):
+            replace_with(op, self._arranged(left, right), rewriter)
+            return
+        last, depth = a.rank - 1, a.shape[-1]
+        ones = a.builder.full(1, a.dtype, (*[ONE] * last, depth))
+        # As a matmul, the sum down a constant reads its panels, and needs no other copy of it.
+        above = p and (p, lambda: self._arranged(ones.cast(I32), b.cast(I32)))
+        beside = q and (q, lambda: a.cast(I32).reduce("sum", [last]))
+        sums = self._arranged(a.cast(I32), b.cast(I32))
+        replace_with(op, off_centre(sums, depth, above, beside), rewriter)
+
+    def _arranged(self, left: Value, right: Value) -> Value:
+        batch, rows, columns = _batch(left, right), left.shape[-2], right.shape[-1]
         if is_one_matrix(right):
             left = as_one_matrix(left)
         if _is_convolution(left):
@@ -58,7 +74,7 @@ class _Arrange(RewritePattern):
             found = self._multiply(right.mT, left.mT).mT
         else:
             found = self._multiply(left, right)
-        replace_with(op, found.reshape((*batch, rows, columns)), rewriter)
+        return found.reshape((*batch, rows, columns))
 
     def _multiply(self, left: Value, right: Value) -> Value:
         depth, columns = right.shape[-2:]
@@ -79,6 +95,20 @@ class _Arrange(RewritePattern):
         if down.is_next:
             return _by_dots(left, right)
         return (left.mT * right).reduce("sum", [left.rank - 2])
+
+
+def _bytes_and_zero_point(x: Value, axis: int) -> tuple[Value | None, Value | None]:
+    """If it is bytes as `i32`, less something that is the same along that axis."""
+    zero, op = None, x.ssa.owner
+    if x.dtype is not I32:
+        return None, None
+    if isinstance(op, operation("subtract")):
+        x, zero = x.builder.wrap(op.operands)
+        if x.shape != op.array.shape or (ONE, ONE, *zero.shape)[axis] != 1:
+            return None, None
+    if isinstance(op := x.ssa.owner, CastOp) and op.inputs[0].dtype in (I8, U8):
+        return Value(x.builder, op.args[0]), zero
+    return None, None
 
 
 def _is_convolution(left: Value) -> bool:

@@ -90,6 +90,14 @@ def folded(value: Value) -> Value:
     return value
 
 
+def precomputed(value: Value) -> Value:
+    """As `folded`, for any number of elements. It is for what is small beside its sources."""
+    if not getattr(value.ssa.owner, "operands", ()) or {*_sources([value.ssa])}:
+        return value
+    found = _Evaluator(may_guard=True).find(value.ssa)
+    return value if found is None else constant(np.array(found, value.dtype.numpy, order="C"))
+
+
 def sizes(given: Given) -> list[Expr]:
     """Integers that may stay unknown until run time."""
     found = _bound(given) if isinstance(given, Value) and is_data(given) else _required(given)

@@ -16,6 +16,9 @@ from opc.dialects.facts import Facts
 from opc.dialects.signature import fresh_name
 from opc.runtime.types.dtypes import DType
 
+_MANY_BLOCKS = 16
+"""Beside so many, a short last one leaves no thread idle for long."""
+
 
 @dataclass(frozen=True)
 class Span:
@@ -85,6 +88,11 @@ class View:
         return op.result
 
 
+def fewest(extent: Expr) -> int:
+    """Its value for a batch of one."""
+    return max(extent.evaluate(dict.fromkeys(extent.names, 1)), 1)
+
+
 def pitch(elements: int, dtype: DType) -> int:
     """The bytes of a row of scratch: an odd number of cache lines, so that rows do not collide."""
     return (math.ceil(elements * dtype.size / 64) | 1) * 64
@@ -117,12 +125,12 @@ class LaunchScope:
     ) -> tuple[Span, dict[str, Expr]]:
         """A block of the axis, and the loop over those unless one is enough.
 
-        With a `unit`, an extent that is not static is cut evenly, into multiples of that.
+        With a `unit`, an extent that may be of only a few blocks is cut evenly, into multiples of it.
         """
         if facts.nonnegative(most - extent):
             return Span(variable, ZERO, extent, most), {}
         step = Expr.of(most)
-        if unit and not extent.is_constant:
+        if unit and not extent.is_constant and fewest(extent) < _MANY_BLOCKS * most:
             step = apply("max", ceil_div(extent, ceil_div(extent, most) * unit), ONE) * unit
         start = Expr.of(name := self.fresh(f"{variable}_block")) * step
         is_even = extent.is_constant and extent.offset % most == 0
