@@ -78,17 +78,16 @@ def _as_rows(vectors: Value, shared: Value) -> Value:
 def off_centre(
     sums: Value,
     depth: Expr,
-    left: tuple[Value, Callable[[], Value]] | None,
-    right: tuple[Value, Callable[[], Value]] | None,
+    p: Value | None,
+    q: Value | None,
+    sum_of_a: Callable[[], Value],
+    sum_of_b: Callable[[], Value],
 ) -> Value:
-    """From sums of `a * b`, those of `(a - p) * (b - q)`. Integers wrap, so that is exact.
-
-    `left` is `p`, with the means to sum the terms of `b`; and `right` is `q`, likewise for `a`.
-    """
-    for zero, other in filter(None, (left, right)):
-        sums -= zero * other()
-    if left and right:
-        sums += left[0] * right[0] * sums.builder.size(depth).cast(sums.dtype)
+    """From sums of `a * b`, those of `(a - p) * (b - q)`. Integers wrap, so that is exact."""
+    if p:
+        sums -= p * sum_of_b()
+    if q:
+        sums -= q * (sum_of_a() - p * p.builder.size(depth).cast(p.dtype) if p else sum_of_a())
     return sums
 
 

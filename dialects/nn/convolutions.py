@@ -14,7 +14,7 @@ from __future__ import annotations
 import itertools
 from abc import ABC
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -270,7 +270,8 @@ def _weights(x: Value, y: Value, windows: Sequence[Window], count: int, channels
     return w.reshape((groups, product(taps), channels, filters)).transpose([0, 3, 2, 1])
 
 
-class _Phases(NamedTuple):
+@dataclass(frozen=True)
+class _Phases:
     """Neighbouring remainders of an image's index by the stride, which the same features reach.
 
     Each has its own taps: every `step`-th, and for the first of them from `first` on.

@@ -56,7 +56,7 @@ def neighbour_along(func: FuncOp, value: SSAValue, axis: int, likely: dict[str, 
 
 def back_to_windows(value: SSAValue) -> list[SSAValue]:
     """If it is the taps of a window, through views and casts: each value from it back to those."""
-    chain, length = [], 0
+    chain, length = list[SSAValue](), 0
     while isinstance(op := value.owner, ViewOp | CastOp) and len(chain) < _FURTHEST:
         chain.append(value)
         value = op.operands[0]

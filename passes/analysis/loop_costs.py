@@ -121,7 +121,10 @@ class NestAnalysis:
         Vectors along such an axis gain little if it is long, and lose all if it is not.
         """
         within = list(self.extents.values())[list(self.extents).index(axis) + 1 :]
-        if self.extents[axis].is_constant or math.prod(map(self.length, within)) < _BATCHED:
+        free = (x for x in self.loops if isinstance(x, ReduceOp) and not x.is_ordered)
+        swept = max((self.length(loop.over.data[0][1]) for loop in free), default=0)
+        is_large = math.prod(map(self.length, within)) >= _BATCHED or swept >= 4 * _BATCHED
+        if self.extents[axis].is_constant or not is_large:
             return False
         return not any(self.is_contiguous(op, axis) for op in self.ops if isinstance(op, AccessOp))
 

@@ -24,7 +24,7 @@ from opc.dialects.kernel import AccumulateOp, LaunchOp, LoadOp, ParallelOp, Redu
 from opc.dialects.reductions import COMBINERS
 from opc.dialects.sources import FullOp
 from opc.passes.analysis import costs
-from opc.passes.base import TargetPass, simplified_copy
+from opc.passes.base import TargetPass, erase_unused, simplified_copy
 from opc.passes.cpu.constants import Packing, share_panels
 from opc.passes.loops.buffers import allocate, name_launches, transfer
 
@@ -50,6 +50,7 @@ class UnrollWindows(TargetPass):
                 _put_in_order(load, nest, launch, facts, self.target.vector_bytes)
             _unroll(nest, facts)
         if nests:
+            erase_unused(func)
             share_panels(func)
             name_launches(func)
 

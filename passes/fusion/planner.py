@@ -152,7 +152,7 @@ class Planner:
         self.needs: dict[SSAValue, list[tuple[FusionGroup, Point]]] = defaultdict(list)
         self.order: nx.DiGraph[FusionGroup] = nx.DiGraph()
         """An edge runs from a kernel to one that reads what it stores."""
-        self.implicit = Implicit(self.block, self._count, packs_constants)
+        self.implicit = Implicit(self.block, self.likely, packs_constants)
         self.work = self._work_per_element()
         self.after_reduction: set[SSAValue] = set()
         """The reductions, and all that depends on one."""

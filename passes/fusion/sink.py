@@ -7,19 +7,17 @@ from collections.abc import Mapping
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from opc.dialects.attributes import array_of
 from opc.dialects.base import ArrayOp
 from opc.dialects.control import ControlOp
 from opc.dialects.custom import needs
 from opc.dialects.elementwise import PointwiseOp
 from opc.dialects.function import FuncOp
-from opc.dialects.operators import ROWS
 from opc.dialects.sources import ConstantOp
 from opc.dialects.views import ViewOp
+from opc.passes.analysis.decoding import decoding
 from opc.passes.analysis.overwrites import overwritten_by
 
 _CHEAP = 2
-_SHIFT = ROWS["bitwise_right_shift"].cost
 _LONGEST = 32
 """Operations that are copied for one value."""
 
@@ -57,30 +55,11 @@ def _is_source(op: object) -> bool:
     return isinstance(op, ArrayOp) and not op.operands and not isinstance(op, ConstantOp)
 
 
-def _costs_at_most(op: ArrayOp, most: int) -> bool:
-    return isinstance(op, PointwiseOp) and op.cost <= most and not needs(op)
-
-
 def _is_cheap(op: ArrayOp, likely: Mapping[str, int]) -> bool:
-    if _costs_at_most(op, _CHEAP):
+    if isinstance(op, PointwiseOp) and op.cost <= _CHEAP and not needs(op):
         largest = max(x.bytes.evaluate(likely) for x in op.inputs)
         return op.array.bytes.evaluate(likely) > max(largest, 64)
     return isinstance(op, ViewOp) or _is_source(op)
-
-
-def _decoding(value: SSAValue, likely: Mapping[str, int]) -> set[Operation]:
-    """The operations that expand it from smaller constants, as quantised weights are; or none."""
-    found, pending, stored = set[Operation](), [value], 0
-    while pending and len(found) < _LONGEST:
-        op = pending.pop().owner
-        if isinstance(op, ConstantOp):
-            stored += op.array.bytes.evaluate(likely)
-        elif isinstance(op, ArrayOp) and (_costs_at_most(op, _SHIFT) or _is_cheap(op, likely)):
-            found.add(op)
-            pending += op.operands
-        else:
-            return set()
-    return found if not pending and 0 < stored < array_of(value).bytes.evaluate(likely) else set()
 
 
 def _recipe(
@@ -88,12 +67,12 @@ def _recipe(
 ) -> list[ArrayOp]:
     """The operations to copy, in order. One that reads an array which is `gone` must stay."""
     found, pending = list[ArrayOp](), [value]
-    decoding = _decoding(value, likely)
+    decoded = decoding(value, likely)
     while pending:
         op = pending.pop().owner
         if not isinstance(op, ArrayOp) or op.parent is not statement.parent:
             continue
-        if op in decoding or _is_cheap(op, likely):
+        if (op.result in decoded and not isinstance(op, ConstantOp)) or _is_cheap(op, likely):
             if len(found) == _LONGEST or not gone.isdisjoint(op.operands):
                 return []
             found.append(op)

@@ -6,6 +6,7 @@ multiplied as they are, and their zero points are taken from the sums.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
@@ -16,6 +17,7 @@ from opc.dialects.function import FuncOp
 from opc.dialects.matmul import MatmulOp, as_one_matrix, is_one_matrix, off_centre
 from opc.dialects.sources import ConstantOp
 from opc.dialects.views import WindowOp
+from opc.passes.analysis.decoding import decoding
 from opc.passes.analysis.layouts import back_to_windows, neighbour_along
 from opc.passes.base import FunctionPass, apply_patterns, operands_of, replace_with
 from opc.runtime.types.dtypes import I8, I32, U8
@@ -55,12 +57,17 @@ class _Arrange(RewritePattern):
             replace_with(op, self._arranged(left, right), rewriter)
             return
         last, depth = a.rank - 1, a.shape[-1]
-        ones = a.builder.full(1, a.dtype, (*[ONE] * last, depth))
-        # As a matmul, the sum down a constant reads its panels, and needs no other copy of it.
-        above = p and (p, lambda: self._arranged(ones.cast(I32), b.cast(I32)))
-        beside = q and (q, lambda: a.cast(I32).reduce("sum", [last]))
-        sums = self._arranged(a.cast(I32), b.cast(I32))
-        replace_with(op, off_centre(sums, depth, above, beside), rewriter)
+
+        def down_columns() -> Value:
+            """As a matmul, it reads a constant's panels, and needs no other copy of it."""
+            ones = a.builder.full(1, a.dtype, (*[ONE] * last, depth))
+            return self._arranged(ones.cast(I32), b.cast(I32))
+
+        sums, along_rows = (
+            self._arranged(a.cast(I32), b.cast(I32)),
+            partial(a.cast(I32).reduce, "sum", [last]),
+        )
+        replace_with(op, off_centre(sums, depth, p, q, along_rows, down_columns), rewriter)
 
     def _arranged(self, left: Value, right: Value) -> Value:
         batch, rows, columns = _batch(left, right), left.shape[-2], right.shape[-1]
@@ -90,7 +97,8 @@ class _Arrange(RewritePattern):
         down = neighbour_along(self.func, right.ssa, right.rank - 2, self.likely)
         if _at_most(columns, _NARROW - 1):
             return _by_dots(left, right)
-        if self.packs_constants and isinstance(down.source.owner, ConstantOp):
+        is_constant = isinstance(down.source.owner, ConstantOp) or decoding(right.ssa, self.likely)
+        if self.packs_constants and is_constant:
             return left @ right
         if down.is_next:
             return _by_dots(left, right)

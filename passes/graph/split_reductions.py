@@ -17,8 +17,10 @@ from opc.dialects.attributes import Array, array_of
 from opc.dialects.builder import Value, with_size
 from opc.dialects.expr import ONE, product
 from opc.dialects.function import FuncOp
+from opc.dialects.matmul import MatmulOp
 from opc.dialects.reductions import SEARCHES, ReduceOp
 from opc.dialects.sources import IotaOp
+from opc.dialects.views import ReshapeOp, TransposeOp
 from opc.passes.analysis import costs
 from opc.passes.analysis.layouts import neighbour_along
 from opc.passes.base import FunctionPass, apply_patterns, operands_of, replace_with
@@ -76,6 +78,9 @@ class _SplitReduction(RewritePattern):
         if op.is_ordered:
             value = self._in_order(value, kind, axes)
         else:
+            if op.array.size == 1 and len(axes) > 1 and kind in ("max", "min"):
+                value = _as_stored(value)
+                axes = [k for k, size in enumerate(value.shape) if size != 1]
             for axis in reversed(axes):
                 value = self._reduce(value, kind, axis)
         replace_with(op, value.reshape(op.array.shape), rewriter)
@@ -119,6 +124,13 @@ class _SplitReduction(RewritePattern):
         places = start + x.builder.make(IotaOp, (), Array(I64, run), axis=axis)
         places = places.apply("minimum", x.builder.size(length - 1))
         return start + x.gather({axis: places}).reduce(kind, [axis])
+
+
+def _as_stored(x: Value) -> Value:
+    """The same elements in any order: behind its views, and in one row if a matmul stores them."""
+    while isinstance(op := x.ssa.owner, ReshapeOp | TransposeOp):
+        x = Value(x.builder, op.source)
+    return x.reshape((product(x.shape),)) if isinstance(op, MatmulOp) else x
 
 
 def _is_along_memory(func: FuncOp, value: SSAValue, axis: int, likely: dict[str, int]) -> bool:

@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 
 #include "abi.h"
+#include "machine.h"
 
 enum { MOST_ARRAYS = 512, MOST_AXES = 8, PAGE = 1 << 16 };
 
@@ -47,7 +48,7 @@ int main(int argc, char **argv) {
     long workspace = 0;
     header->status = ((opc_plan_fn *)dlsym(library, "opc_plan"))(arrays, header->sizes, &workspace);
     if (header->status || !header->runs) return 0;
-    opc_runtime runtime = {.launch = launch, .poll = poll};
+    opc_runtime runtime = {.launch = launch, .poll = poll, .features = opc_cpu_features()};
     opc_run_fn *run = (opc_run_fn *)dlsym(library, "opc_run");
     return run(&runtime, arrays, aligned_alloc(64, workspace / 64 * 64 + 64)) || runtime.fault;
 }

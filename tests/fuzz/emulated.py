@@ -37,7 +37,8 @@ _HEADER = np.dtype(
 def _folder():
     atexit.register(shutil.rmtree, folder := Path(tempfile.mkdtemp(prefix="opc-fuzz-")))
     native, source = resources.files("opc.runtime") / "native", Path(__file__).with_suffix(".c")
-    subprocess.run([GCC, f"-I{native}", source, "-ldl", "-o", folder / "run"], check=True)
+    sources = source, native / "machine.c"
+    subprocess.run([GCC, f"-I{native}", *sources, "-ldl", "-o", folder / "run"], check=True)
     return folder
 
 

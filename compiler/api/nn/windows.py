@@ -77,7 +77,7 @@ class _Convolution:
             )
         if not 0 < self.groups <= _LARGEST:
             raise ShapeError(f"{operation}: groups cannot be {self.groups}; it must be positive")
-        self.x = x if self.is_batched else x.reshape((ONE, *x.shape))
+        self.x: Value = x if self.is_batched else x.reshape((ONE, *x.shape))
         self.taps = [_fixed(operation, n) for n in self.w.shape[2:]]
         if not all(self.taps):
             raise ShapeError(f"{operation}: {self.shapes}, but the kernel cannot be empty")

@@ -11,7 +11,7 @@ from xdsl.ir import Block, SSAValue
 from opc.dialects import kernel
 from opc.dialects.attributes import Array, array_of
 from opc.dialects.builder import Builder, with_size
-from opc.dialects.expr import ONE, ZERO, Expr, apply, ceil_div, dot
+from opc.dialects.expr import ZERO, Expr, apply, ceil_div, dot
 from opc.dialects.facts import Facts
 from opc.dialects.signature import fresh_name
 from opc.runtime.types.dtypes import DType
@@ -121,21 +121,21 @@ class LaunchScope:
         return name
 
     def cut(
-        self, variable: str, extent: Expr, most: int, facts: Facts, unit: int = 0
+        self, variable: str, extent: Expr, most: int, facts: Facts, *, evenly: bool = False
     ) -> tuple[Span, dict[str, Expr]]:
         """A block of the axis, and the loop over those unless one is enough.
 
-        With a `unit`, an extent that may be of only a few blocks is cut evenly, into multiples of it.
+        With `evenly`, those of an extent that is not static are alike, if they may be few.
         """
         if facts.nonnegative(most - extent):
             return Span(variable, ZERO, extent, most), {}
-        step = Expr.of(most)
-        if unit and not extent.is_constant and fewest(extent) < _MANY_BLOCKS * most:
-            step = apply("max", ceil_div(extent, ceil_div(extent, most) * unit), ONE) * unit
-        start = Expr.of(name := self.fresh(f"{variable}_block")) * step
+        number, count = Expr.of(name := self.fresh(f"{variable}_block")), ceil_div(extent, most)
+        if evenly and not extent.is_constant and fewest(extent) < _MANY_BLOCKS * most:
+            start, end = (k * extent // count for k in (number, number + 1))
+            return Span(variable, start, end - start, most), {name: count}
         is_even = extent.is_constant and extent.offset % most == 0
-        length = step if is_even else apply("min", extent - start, step)
-        return Span(variable, start, length, most), {name: ceil_div(extent, step)}
+        length = Expr.of(most) if is_even else apply("min", extent - number * most, Expr.of(most))
+        return Span(variable, number * most, length, most), {name: count}
 
     def scratch(self, purpose: str, dtype: DType, size: int) -> SSAValue:
         """At least that many bytes. What it gave before for that purpose may be replaced."""

@@ -59,8 +59,8 @@ def form_of(matmul: Matmul, nest: Domain, taken: set[str]) -> Form:
     runs = _runs(replace(matmul, left=left), nest, taken)
     if runs and constant and runs.length % len(constant.steps) != 0:
         runs = None
-    own = vars(matmul) | {"left": left, "right": right}
-    return Form(**own, runs=runs, constant=constant)
+    terms = matmul.variable, matmul.depth
+    return Form(matmul.result, *terms, left, right, matmul.location, runs, constant)
 
 
 def _bytes(factor: Factor) -> Factor | None:

@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, SSAValue
 
 from opc.dialects import kernel
-from opc.dialects.attributes import Array, Size, array_of
+from opc.dialects.attributes import Size
 from opc.dialects.builder import Builder
-from opc.dialects.expr import ONE, ZERO, Expr, apply, at_least, ceil_div
+from opc.dialects.expr import ZERO, Expr, apply, at_least, ceil_div
 from opc.dialects.kernel import IfOp, LoadOp, ParallelOp, StoreOp
 from opc.passes.analysis.matmul_nests import Factor, copies
 from opc.passes.base import substitute
-from opc.passes.cpu.constants import Packing
 from opc.passes.cpu.matmul.blocks import (
     LaunchScope,
     Span,
@@ -30,9 +29,6 @@ from opc.passes.cpu.matmul.sizes import Blocks
 from opc.runtime.types.dtypes import U64
 
 _RUNS_AHEAD = 8
-
-_STREAM_AHEAD = 2048
-"""How many bytes ahead one row prefetches its panel."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +56,7 @@ class Operands:
 
     def _addresses(self, block: Block) -> View:
         (runs, within), rows = self.block_of_terms.spans, self.rows
-        load = self.matmul.runs and self.matmul.runs.load
+        load = self.matmul.runs.load if self.matmul.runs else None
         assert load is not None
         row = runs.most * U64.size
         table = self.scope.scratch("runs", U64, rows.most * row)
@@ -87,15 +83,15 @@ class Operands:
         buffer = self.scope.scratch("left", dtype, across.most * row)
         strides = tuple(Expr.of(row if span is across else dtype.size) for span in spans)
         view = View(buffer, ZERO, (self.rows.length, self.terms.length), strides)
-        term, loops = Expr.of(self.terms.variable), (across, along)
+        term, loops = Expr.of(self.terms.variable), [across, along]
         if len(inner := self.block_of_terms.spans) > 1 and self.matmul.runs and not is_by_columns:
             term += Expr.of(inner[0].variable) * inner[1].length
-            factor, loops = self.matmul.runs.factor, (self.rows, *inner)
+            factor, loops = self.matmul.runs.factor, [self.rows, *inner]
         axes, offset = [span.axis for span in loops], view.at(self.rows.variable, term)
         _pack(block, factor, axes, absolute_indices(*loops), buffer, offset)
         return view
 
-    def _panels(self, count: int) -> View:
+    def panels(self, count: int) -> View:
         """Scratch for that many: `[panel, term, column]`, where a term may be a group of bytes."""
         dtype, width, group = self.matmul.right.dtype, self.blocks.width, self.matmul.group
         # A transposed block may overhang its last row by a vector.
@@ -105,7 +101,7 @@ class Operands:
         strides = tuple(map(Expr.of, (panel, width * size, size)))
         return View(buffer, ZERO, (*shape, Expr.of(width)), strides)
 
-    def _place(self, panels: View, number: Expr, term: Expr, column: Expr) -> Expr:
+    def place(self, panels: View, number: Expr, term: Expr, column: Expr) -> Expr:
         group = self.matmul.group
         return panels.at(number, term // group, column) + term % group
 
@@ -116,8 +112,8 @@ class Operands:
             view = View.of(self.matmul.right.load, self.terms, columns)
             shape = ceil_div(columns.length, width), self.terms.length, Expr.of(width)
             return replace(view, shape=shape, strides=(Expr.of(width * dtype.size), *view.strides))
-        view, whole = self._panels(columns.most // width), columns.length // width
-        self._clear_last_group(block, view)
+        view, whole = self.panels(columns.most // width), columns.length // width
+        self.clear_last_group(block, view)
         if whole != 0:
             name = self.scope.fresh("panel")
             self._pack_panels(block, view, Expr.of(name), Expr.of(width), {name: whole})
@@ -129,7 +125,7 @@ class Operands:
             self._pack_panels(block, view, whole, rest, {})
         return view
 
-    def _clear_last_group(self, block: Block, view: View) -> None:
+    def clear_last_group(self, block: Block, view: View) -> None:
         """The left operand's may end in any bytes."""
         if self.matmul.depth % self.matmul.group != 0:
             last, number = apply("max", view.shape[1] - 1, ZERO), self.scope.fresh("panel")
@@ -168,100 +164,8 @@ class Operands:
             )
         else:
             axes = terms.axis, *loops.items(), columns.axis
-            offset = self._place(view, number, Expr.of(terms.variable), Expr.of(columns.variable))
+            offset = self.place(view, number, Expr.of(terms.variable), Expr.of(columns.variable))
             _pack(block, factor, axes, variables, view.buffer, offset)
-
-    def constant(self, block: Block) -> View:
-        """One panel of the right operand, from what is packed when the program is loaded."""
-        constant, width = self.matmul.constant, self.blocks.width
-        assert constant is not None
-        number, view = self.columns.start // width, self._panel_of(constant.plain)
-        if view is not None:
-            return view
-        view, steps = self._panels(1), len(constant.steps)
-        view = replace(view, shape=(ONE, *view.shape[1:]))
-        self._clear_last_group(block, view)
-        step, column = self.terms.variable, self.columns.variable
-        at = self.terms.start // steps + Expr.of(step)
-        ops, values = constant.decode(
-            self.scope.launch, width, number, at, (column, Expr.of(column))
-        )
-        for k, value in enumerate(values):
-            offset = self._place(view, ZERO, Expr.of(step) * steps + k, Expr.of(column))
-            ops.append(StoreOp.make([view.buffer, value], offset=offset))
-        axes = (step, self.terms.length // steps), (column, Expr.of(width))
-        block.add_op(ParallelOp.make(body=ops, over=axes))
-        return view
-
-    def _panel_of(self, packing: Packing | None) -> View | None:
-        if packing is None:
-            return None
-        width, group = self.blocks.width, self.matmul.group
-        panels = packing.panels(self.scope.launch, width, group)
-        start = packing.offset_in(panels, self.columns.start // width, self.terms.start // group)
-        size = self.matmul.dtype.size
-        shape = ONE, ceil_div(self.terms.length, group), Expr.of(width)
-        return View(panels, start, shape, (ZERO, Expr.of(width * size), Expr.of(size)))
-
-    def following(self, *, goes_down: bool) -> View:
-        """The constant's next block in memory, or else the same one of the next panel."""
-        constant, width = self.matmul.constant, self.blocks.width
-        assert constant is not None
-        packing, group = constant.largest, self.matmul.group if constant.plain else 1
-        panels, share = packing.panels(self.scope.launch, width, group), len(constant.steps) * group
-        row, rows = self.terms.start // share, ceil_div(self.terms.length, share)
-        number = self.columns.start // width
-        start = packing.offset_in(
-            panels, *((number, row + rows) if goes_down else (number + 1, row))
-        )
-        size = Expr.of(packing.load.element.dtype.size)
-        return View(panels, start, (ONE, rows * width * group), (ZERO, size))
-
-    def one_row(self, block: Block, sums: View) -> None:
-        """Sums one row by a whole panel, whose terms are decoded in registers."""
-        matmul, constant, lanes, width = (
-            self.matmul,
-            self.matmul.constant,
-            self.blocks.lanes,
-            self.blocks.width,
-        )
-        assert constant is not None
-        step, column, count = matmul.variable, self.columns.variable, len(constant.steps)
-        number, body = self.columns.start // width, list[Operation]()
-        lefts: list[SSAValue] = []
-        for k in range(count):
-            values: dict[SSAValue, SSAValue] = {}
-            at = {self.rows.variable: self.rows.start, step: Expr.of(step) * count + k}
-            body += copies(matmul.left.ops, values, at)
-            lefts.append(values[matmul.left.value])
-        vectors, result = [Expr.of(column) + k for k in range(0, width, lanes)], Array(matmul.dtype)
-        loop = kernel.ReduceOp.make(
-            results=[result] * (count * len(vectors)),
-            at=matmul.location,
-            body=body,
-            over=((step, matmul.depth // count),),
-            unroll=2 if count == 1 else None,
-        )
-        inner = Builder(loop.block, location=matmul.location)
-        for vector in vectors:
-            ops, rights = constant.decode(
-                self.scope.launch, width, number, Expr.of(step), (column, vector)
-            )
-            loop.block.add_ops(ops)
-            for left, right in zip(inner.wrap(lefts), inner.wrap(rights), strict=True):
-                inner.insert(kernel.AccumulateOp.make([(left * right).ssa], [result], kind="sum"))
-        panels = constant.largest.panels(self.scope.launch, width)
-        start = constant.largest.offset_in(panels, number, Expr.of(step))
-        for line in range(0, width * array_of(panels).dtype.size, 64):
-            inner.insert(kernel.PrefetchOp.make([panels], offset=start + line + _STREAM_AHEAD))
-        block.add_op(
-            top := kernel.ForOp.make(body=[loop], over=((column, Expr.of(lanes)),), lanes=lanes)
-        )
-        totals = Builder(top.block).wrap(loop.results)
-        for k, vector in enumerate(vectors):
-            first, *others = totals[k * count : (k + 1) * count]
-            stored = [sums.buffer, sum(others, first).ssa]
-            top.block.add_op(StoreOp.make(stored, offset=sums.at(ZERO, vector)))
 
 
 def _lies_along(factor: Factor, *spans: Span) -> Span | None:

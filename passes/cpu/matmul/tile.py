@@ -37,6 +37,7 @@ from opc.passes.cpu.matmul.blocks import (
 from opc.passes.cpu.matmul.forms import Form, form_of
 from opc.passes.cpu.matmul.operands import Operands
 from opc.passes.cpu.matmul.sizes import HEIGHT, Blocks, Sizes, balanced, prefers_transposed
+from opc.passes.cpu.matmul.weights import Weights
 from opc.runtime.targets import Target
 
 
@@ -59,10 +60,14 @@ class TileMatmuls(TargetPass):
                 launch, {*likely, *variables, *(n for op in ops for n in op.defines())}
             )
             scope.home = None if nests[0] in with_matmuls else nests[0].block
+            buffers = kernel.buffers(launch)
             for nest in with_matmuls:
                 Rewriter.replace_op(
                     nest, _Tiling(nest, scope, target, facts, variables | likely).build()
                 )
+            # The copies of factors that were only looked at would keep their constants in use.
+            for use in [use for x in buffers for use in x.uses if use.operation.parent is None]:
+                use.operation.drop_all_references()
         erase_unused(func)
         share_panels(func)
 
@@ -85,7 +90,7 @@ class _Tiling:
             swapped = (replace(m, left=m.right, right=m.left) for m in self.parts.matmuls)
             self.matmuls = self._forms(swapped)
         self.sizes = sizes = Sizes(self.matmuls, self.axes, target, likely, is_parallel=not around)
-        self.rows, down = scope.cut(sizes.row, sizes.rows, sizes.height, self.facts, HEIGHT)
+        self.rows, down = scope.cut(sizes.row, sizes.rows, sizes.height, self.facts, evenly=True)
         self.columns, across = scope.cut(sizes.column, sizes.columns, sizes.breadth, self.facts)
         loops = {name: self.axes[name] for name in sizes.batch} | down | across
         self.tiles = ParallelOp.make(body=(), over=tuple(loops.items()))
@@ -160,14 +165,14 @@ class _Tiling:
             if (is_one := self.facts.decide(test := at_least(1, self.sizes.rows))) is not False:
                 row = self._where(block, test)
                 row, own, part = self._each_panel(row, operands, sums)
-                own.one_row(row, part)
+                Weights(own, constant).one_row(row, part)
             if is_one:
                 return
             block = self._where(block, test.negated())
         adds = (at_least(total(map(Expr.of, deeper)), 1),) if deeper else None
         # With no terms, one block still clears the sums.
         deeper = {name: self.facts.maximum(count, 1) for name, count in deeper.items()}
-        if blocks.right != "constant":
+        if constant is None:
             left = operands.left(block := looped(block, deeper))
             right, ahead = operands.right(block), self._ahead(operands, deeper)
         else:
@@ -180,7 +185,8 @@ class _Tiling:
                 block, operands, sums = self._each_panel(block, operands, sums)
             is_alone = self.facts.decide(at_least(blocks.width, self.columns.length))
             goes_down = blocks.left == "in place" or not deeper or bool(is_alone)
-            right, ahead = operands.constant(block), operands.following(goes_down=goes_down)
+            weights = Weights(operands, constant)
+            right, ahead = weights.block_of_terms(block), weights.following(goes_down=goes_down)
         views = [view.add_to(block) for view in (ahead, left, right, sums) if view]
         kinds = matmul.left.dtype.name, matmul.right.dtype.name
         block.add_op(

@@ -16,4 +16,4 @@ def test_the_abi_is_named_anew_when_it_changes():
     fields = [f.name for name in records for f in dataclasses.fields(getattr(interface, name))]
     words = [*re.sub(r"/\*.*?\*/", "", header, flags=re.S).split(), *fields]
     digest = hashlib.sha256(" ".join(words).encode()).hexdigest()[:16]
-    assert (interface.ABI, digest) == ("9b41e7c05d2a68f3", "8de9103ef6c6119b")
+    assert (interface.ABI, digest) == ("4c7a1fd2e08b3965", "504d263058e52a7d")

@@ -117,15 +117,16 @@ def _matmul_integers(
     def summed(x: Value, axis: int) -> Value:
         return conform(known.precomputed(x.promote(I32).reduce("sum", [x.rank + axis])), sums.shape)
 
-    left = p and (conform(p, with_size(sums.shape, sums.rank - 1, ONE)), partial(summed, b, -2))
-    right = q and (conform(q, with_size(sums.shape, sums.rank - 2, ONE)), partial(summed, a, -1))
-    return off_centre(sums, a.shape[-1], left, right)
+    p = p and conform(p, with_size(sums.shape, sums.rank - 1, ONE))
+    q = q and conform(q, with_size(sums.shape, sums.rank - 2, ONE))
+    return off_centre(sums, a.shape[-1], p, q, partial(summed, a, -1), partial(summed, b, -2))
 
 
 def _unless_zero(zero: Value | None) -> Value | None:
     """As `i32`, if it may change anything."""
-    found = zero and known.peek(zero)
-    return None if zero is None or (found is not None and not found.any()) else zero.promote(I32)
+    if zero is None or ((found := known.peek(zero)) is not None and not found.any()):
+        return None
+    return zero.promote(I32)
 
 
 @operator("QLinearMatMul")
@@ -170,8 +171,8 @@ def _convolve_integers(
         each = pool("sum", channels, windows)
         return each.broadcast(with_size(each.shape, 2, w.shape[0] // group)).reshape(sums.shape)
 
-    right = q and (_spread(q, sums, 1), of_windows)
-    return off_centre(sums, product(w.shape[1:]), p and (p, of_weights), right)
+    q = q and _spread(q, sums, 1)
+    return off_centre(sums, product(w.shape[1:]), p, q, of_windows, of_weights)
 
 
 @operator("QLinearConv")

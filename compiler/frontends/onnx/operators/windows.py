@@ -137,8 +137,8 @@ def _convolve_transposed(
     w, rank, windows, sizes = _with_static_kernel(w, kernel_shape), x.rank - 2, [], []
     require(0 < rank == w.rank - 2, "the kernel needs each axis after the batch and the channels")
     require(len(output_shape) in (0, rank), f"output_shape needs {rank} numbers")
-    kernel = [n.offset for n in w.shape[2:]]
-    kernel, strides, dilations = (_for_each_axis(v, rank, 1) for v in (kernel, strides, dilations))
+    given = [n.offset for n in w.shape[2:]], strides, dilations
+    kernel, strides, dilations = (_for_each_axis(v, rank, 1) for v in given)
     pads = _for_each_axis(pads if auto_pad == "NOTSET" else (), 2 * rank, 0)
     for k, extra in enumerate(_for_each_axis(output_padding, rank, 0)):
         window = Window(x.shape[k + 2], kernel[k], strides[k], dilations[k])
