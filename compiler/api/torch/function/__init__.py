@@ -22,6 +22,8 @@ from opc.compiler.api.torch.function.operators import Operator
 from opc.compiler.frontends.python import context
 from opc.compiler.frontends.python.interpreter import follow
 from opc.runtime import tree
+from opc.runtime.errors import TraceError
+from opc.runtime.foreign.torch import is_transformed
 
 
 def function(
@@ -52,9 +54,13 @@ def _call(fn: Any, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, 
         return dynamo.call(operator, args, kwargs)
     if context.current():
         return follow.call(fn, *args, **kwargs)
+    if torch._C._is_tracing():
+        raise TraceError(f"torch.jit.trace cannot record {operator.name}; use torch.export")
     is_traced = export.is_tracing()
     if is_traced or autograd.is_transforming() or torch.is_grad_enabled():
-        arguments, bound = operator.bind(args, kwargs, opens_all=is_traced)
+        arguments, bound = operator.bind(
+            args, kwargs, lambda x: is_traced or x.requires_grad or is_transformed(x)
+        )
         tensors = [x for _, x in tree.leaves(arguments) if isinstance(x, torch.Tensor)]
         if tensors and (is_traced or autograd.is_followed(tensors)):
             runner = export.Snapshots() if is_traced else autograd.Eager()

@@ -33,11 +33,11 @@ class Eager:
         return self.run_with(call.operator.forward, call, tensors, saves=saves)
 
     def run_with(
-        self, jitted: Jitted, call: Call, tensors: Tensors, *sizes: int, saves: bool
+        self, jitted: Jitted, call: Call, tensors: Tensors, *numbers: float, saves: bool
     ) -> tuple[Any, Eager]:
         record = self.record and self.record.copy()
         saving = gradients.saving_record(record) if saves else None
-        arguments = call.arguments([*(x.detach().resolve_conj() for x in tensors), *sizes])
+        arguments = call.arguments([*(x.detach().resolve_conj() for x in tensors), *numbers])
         # With gradients on, a captured parameter, whose own would be lost, is an error.
         with threads.borrowed(), torch.set_grad_enabled(saves), _set_fwd_grad_enabled(saves):
             result = jitted._call_with(tuple(arguments.values()), {}, saving or record, None)

@@ -20,14 +20,14 @@ from opc.compiler.api.torch.function.autograd import Eager
 from opc.compiler.api.torch.function.operators import Call, Tensors, TensorType, tensors_in
 from opc.compiler.frontends.python.function import trace_call
 from opc.compiler.frontends.python.interpreter.attempts import Attempts
-from opc.dialects.function import functions
+from opc.dialects.function import GuardScalarOp, functions
 from opc.runtime import tree
 from opc.runtime.errors import ShapeError, TraceError
 
 _LIBRARY = torch.library.Library("opc", "FRAGMENT")  # type: ignore[no-untyped-call]
 _LIBRARY.define(  # type: ignore[no-untyped-call]
-    "function(int site, Tensor[] tensors, SymInt[] sizes, Tensor? token, bool saves, "
-    "str dtypes, int[] ranks, SymInt[] shapes) -> Tensor[]"
+    "function(int site, Tensor[] tensors, SymInt[] sizes, Tensor[] floats, Tensor? token, "
+    "bool saves, str dtypes, int[] ranks, SymInt[] shapes) -> Tensor[]"
 )
 
 
@@ -62,14 +62,17 @@ class Compiled:
     def run(self, call: Call, tensors: Tensors, *, saves: bool) -> tuple[Any, Any]:
         if not export.is_tracing():  # The backend runs Dynamo's graph as it is.
             return Eager().run_with(call.operator.in_graph, call, tensors, saves=saves)
-        call, sizes = examples.with_sizes_apart(call)
+        call, (sizes, floats) = examples.with_symbols_apart(call, torch.SymInt, torch.SymFloat)
         outline, types = None, call.types
         if types is None:
-            outline, types = _traced(call, [*tensors, *sizes], saves or torch.is_grad_enabled())
+            values = [*tensors, *sizes, *floats]
+            outline, types = _traced(call, values, saves or torch.is_grad_enabled())
+        # PyTorch keeps a float symbolic only if all that is done with it is arithmetic.
+        floats = [torch.ones((), dtype=torch.float64, device="cpu") * x for x in floats]
         _sites[key := next(_numbers)] = site = _Site(replace(call, types=None))
         call.operator.sites.append(site)
         results = torch.ops.opc.function(
-            *(key, tensors, sizes, self.token, saves),
+            *(key, tensors, sizes, floats, self.token, saves),
             " ".join(str(dtype).removeprefix("torch.") for _, dtype in types),
             [len(shape) for shape, _ in types],
             [size for shape, _ in types for size in shape],
@@ -96,6 +99,9 @@ def _traced(call: Call, values: Sequence[Any], has_gradients: bool) -> tuple[Any
         (func,) = functions(traced.module)
         state = hazards.State(scripted, request.roots(), func, len(invocation.inputs))
     inputs = [given.get(path, request.data[path]) for path in invocation.inputs]
+    for argument, x in zip(func.block.args, inputs, strict=False):
+        if any(isinstance(use.operation, GuardScalarOp) for use in argument.uses):
+            examples.specialised(x)
     sizes = examples.sizes_of(func.parameters.data[: len(inputs)], inputs)
     types = examples.result_types(func, sizes | state.sizes)
     if hazards.is_in_dynamo():
@@ -116,13 +122,15 @@ def _run(
     site: int,
     tensors: Tensors,
     sizes: Sequence[int],
+    floats: Tensors,
     token: torch.Tensor | None,
     saves: bool,
     *types: Any,
 ) -> list[torch.Tensor]:
     call = _sites[site].call()
     runner = Eager() if token is None else _tokens[int(token)].runner
-    nested, after = runner.run_with(call.operator.in_graph, call, tensors, *sizes, saves=saves)
+    numbers = *sizes, *map(float, floats)
+    nested, after = runner.run_with(call.operator.in_graph, call, tensors, *numbers, saves=saves)
     results = [y.contiguous() for y in tensors_in(nested).values()]
     if (found := [(y.shape, y.dtype) for y in results]) != (expected := _types(*types)):
         raise ShapeError(
@@ -139,7 +147,7 @@ def _run(
 
 @torch.library.register_fake("opc::function")  # type: ignore[untyped-decorator]
 def _(
-    site: int, tensors: Tensors, sizes: Any, token: Any, saves: bool, *types: Any
+    site: int, tensors: Tensors, sizes: Any, floats: Any, token: Any, saves: bool, *types: Any
 ) -> list[torch.Tensor]:
     results = [tensors[0].new_empty(shape, dtype=dtype) for shape, dtype in _types(*types)]
     return results + [torch.empty(1, dtype=torch.int64, device="cpu")] * saves

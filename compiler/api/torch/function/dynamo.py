@@ -97,7 +97,9 @@ def _in_graph(
     is_dynamo = hazards.is_in_dynamo()
     runner = export.Snapshots() if torch.compiler.is_exporting() and not is_dynamo else Compiled()
     try:
-        call, tensors = operator.call(*operator.bind(args, kwargs, opens_all=True))
+        # An object that is kept stays whole, since its tensors are not the graph's.
+        bound = operator.bind(args, kwargs, lambda x: any(x is leaf for leaf in leaves))
+        call, tensors = operator.call(*bound)
         if not tensors:
             raise TraceError(f"{operator.name} is given no tensor")
         nested = autograd.apply(call, tensors, runner)

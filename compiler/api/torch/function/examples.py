@@ -38,18 +38,15 @@ def specialised(x: Any) -> Any:
     return guard_scalar(x) if isinstance(x, SYMBOLS) else x
 
 
-def with_sizes_apart(call: Call) -> tuple[Call, list[torch.SymInt]]:
-    """The call takes its symbolic integers after its tensors. Other symbols become constants."""
-    sizes: dict[Path, torch.SymInt] = {}
-
-    def settled(path: Path, x: Any) -> Any:
-        if isinstance(x, torch.SymInt) and path[0] not in call.operator.jitted._static:
-            sizes[path] = x
-            return None
-        return specialised(x)
-
-    others = tree.map_leaves(settled, call.others)
-    return replace(call, others=others, paths=(*call.paths, *sizes)), list(sizes.values())
+def with_symbols_apart(call: Call, *kinds: type) -> tuple[Call, list[list[Any]]]:
+    """The call takes its symbols of each kind after its tensors. Any other becomes a constant."""
+    static = call.operator.jitted._static
+    leaves = {path: x for path, x in tree.leaves(call.others) if path[0] not in static}
+    groups = [{path: x for path, x in leaves.items() if isinstance(x, kind)} for kind in kinds]
+    paths = [path for group in groups for path in group]
+    others = tree.map_leaves(lambda p, x: None if p in paths else specialised(x), call.others)
+    symbols = [list(group.values()) for group in groups]
+    return replace(call, others=others, paths=(*call.paths, *paths)), symbols
 
 
 @contextlib.contextmanager
@@ -64,7 +61,7 @@ def outside_pytorch() -> Iterator[None]:
 
 
 def describe(
-    call: Call, values: Sequence[torch.Tensor | torch.SymInt], attempts: Attempts
+    call: Call, values: Sequence[Any], attempts: Attempts
 ) -> tuple[Request, Invocation, dict[Path, Any]]:
     """With empty arrays for the tensors. Also gives each of `values` by its path."""
     jitted = call.operator.in_graph
@@ -79,7 +76,9 @@ def describe(
     return request, request.invocation(jitted.__wrapped__, jitted._signature, Constants()), given
 
 
-def _example(call: Call, x: torch.Tensor | torch.SymInt) -> Any:
+def _example(call: Call, x: torch.Tensor | torch.SymInt | torch.SymFloat) -> Any:
+    if isinstance(x, torch.SymFloat):
+        return float(x.node.hint or 0)
     try:
         if not isinstance(x, torch.Tensor):
             return hint(x)

@@ -50,7 +50,7 @@ class Snapshots:
 
 def _snapshot(call: Call, tensors: Tensors) -> tuple[str, Any, list[torch.SymInt]]:
     """IR that takes the tensors and then the sizes, and the outline of its results."""
-    call, sizes = examples.with_sizes_apart(call)
+    call, (sizes,) = examples.with_symbols_apart(call, torch.SymInt)
     with examples.outside_pytorch():
         _, invocation, given = examples.describe(call, [*tensors, *sizes], Attempts())
         inputs = {path: invocation.inputs[path] for path in given}

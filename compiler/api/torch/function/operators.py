@@ -20,7 +20,6 @@ from opc.compiler.frontends.python.tracer import Tracer
 from opc.runtime import tree
 from opc.runtime.calls import convention
 from opc.runtime.errors import DTypeError, TraceError
-from opc.runtime.foreign.torch import is_transformed
 from opc.runtime.system import forks
 from opc.runtime.tree import Path
 
@@ -136,13 +135,12 @@ class Operator:
         """Its calls in PyTorch's graphs."""
 
     def bind(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any], *, opens_all: bool
+        self,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        is_wanted: Callable[[torch.Tensor], bool],
     ) -> tuple[Arguments, convention.Call]:
-        """A record becomes its fields if PyTorch follows one, or with `opens_all` has a tensor."""
-
-        def is_wanted(x: torch.Tensor) -> bool:
-            return opens_all or x.requires_grad or is_transformed(x)
-
+        """A record becomes its fields, if a tensor among them is wanted."""
         bound = self.jitted._bind(args, kwargs)
         given = bound.arguments.items()
         return {k: x if k in self._left_whole else _prepared(x, is_wanted) for k, x in given}, bound

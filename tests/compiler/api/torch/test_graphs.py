@@ -68,6 +68,36 @@ def test_torch_func_works_inside_a_graph():
     assert_like(compiled(x, w), 3 * x**2 * w)
 
 
+@full
+@pytest.mark.parametrize("backend", ["opc", "aot_eager"])
+def test_a_float_that_changes_compiles_again_only_if_the_function_tests_it(backend):
+    scaled = opc.torch.function(lambda x, k: x * k)
+    compiled, counter = counted(lambda x, k: scaled(x, k) + 1, backend, fullgraph=True)
+    x = randn(3).requires_grad_()
+    for k in 0.5, 1.5, -2.5, 0.25:
+        assert torch.autograd.grad(compiled(x, k).sum(), x)[0].tolist() == [k] * 3
+    assert counter.frame_count == 2
+    cut = opc.torch.function(lambda x, k: x[1:] if k > 0 else x)
+    compiled, _ = counted(lambda x, k: cut(x, k) + 1, backend, fullgraph=True)
+    assert [len(compiled(x, k)) for k in (0.5, 1.5, -2.5)] == [2, 2, 3]
+
+
+@full
+def test_a_module_that_is_an_argument_gets_its_gradients():
+    applied, layer = opc.torch.function(lambda m, x: m.weight @ x), torch.nn.Linear(3, 2)
+    Compiled(lambda x: applied(layer, x) + 1)(x := randn(3)).sum().backward()
+    assert_like(layer.weight.grad, x.repeat(2, 1))
+    with torch.no_grad():
+        assert_like(Compiled(lambda x: applied(layer, x), fullgraph=True)(x), layer.weight @ x)
+
+
+@full
+@pytest.mark.filterwarnings("ignore:`torch.jit.trace` is deprecated")
+def test_torchscripts_tracer_is_refused_since_it_would_record_a_constant():
+    with pytest.raises(opc.TraceError, match=r"use torch\.export"):
+        torch.jit.trace(lambda x: opc.torch.function(np.sin)(x), randn(3))
+
+
 class Pair(typing.NamedTuple):
     low: object
     high: object
