@@ -10,7 +10,9 @@ import torch
 from torch import Tensor, nn
 
 
-def _layer(channels: int, filters: int, taps: int, stride: int = 1, groups: int = 1) -> list[nn.Module]:
+def _layer(
+    channels: int, filters: int, taps: int, stride: int = 1, groups: int = 1
+) -> list[nn.Module]:
     convolution = nn.Conv2d(channels, filters, taps, stride, taps // 2, groups=groups, bias=False)
     nn.init.kaiming_normal_(convolution.weight)
     nn.init.normal_((norm := nn.BatchNorm2d(filters)).bias, std=0.1)

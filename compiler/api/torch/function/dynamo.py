@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections import OrderedDict
 from collections.abc import Iterator
 from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any
@@ -55,13 +56,15 @@ def _outline(value: Any, leaves: list[Any]) -> Outline:
     if isinstance(value, (tuple, list)):
         kind, items = "sequence", dict(enumerate(value))
     elif isinstance(value, dict):
+        if type(value) not in (dict, OrderedDict):
+            torch._dynamo.graph_break("an opc.torch.function is given a subclass of dict")
         kind, items = "dict", value
-    elif isinstance(value, SimpleNamespace):
-        kind, items = "record", vars(value)
-    elif dataclasses.is_dataclass(value):
-        kind, items = "record", {x.name: getattr(value, x.name) for x in dataclasses.fields(value)}
-    else:
+    elif not (isinstance(value, SimpleNamespace) or dataclasses.is_dataclass(value)):
         return "kept", _keep(value)
+    elif hasattr(value, "__dict__"):
+        kind, items = "record", vars(value)
+    else:
+        kind, items = "record", {x.name: getattr(value, x.name) for x in dataclasses.fields(value)}
     children = tuple(_outline(x, leaves) for x in items.values())
     return kind, _keep(type(value)), tuple(items), children
 

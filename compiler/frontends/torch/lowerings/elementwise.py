@@ -163,7 +163,7 @@ def _is_never_zero(at: LoweringContext, number: Number) -> bool:
     return at.dtype.size == 8 and symbol is not None and (symbol.least or 0) > 0
 
 
-@lowers("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode")
+@lowers("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode true_divide.Tensor")
 def _divide(at: LoweringContext, a: Operand, b: Operand, rounding_mode: str | None = None) -> Value:
     is_lone = not isinstance(b, Value) or all(size == 1 for size in b.shape)
     a, b = at.operand(a), _divisor(at, b)

@@ -317,3 +317,8 @@ def test_what_only_pytorchs_own_kernel_can_tell_stays_there():
     nan = torch.full((3, 3), torch.nan)
     assert_like_eager(each("x.addmm(y, y, alpha=0)"), randn(3, 3), nan, left=["addmm"])
     assert_like_eager(each("x**True"), torch.tensor([True, False]), left=["pow"])
+
+
+@pytest.mark.full
+def test_an_instance_norm_trains_at_any_size():
+    assert_trains_like_eager(each("F.instance_norm(x)"), randn(3, 4, 6), dynamic=True)
