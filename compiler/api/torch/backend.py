@@ -21,7 +21,7 @@ from opc.compiler.api.torch.report import Fallback, Report
 from opc.compiler.frontends.torch import decompositions, layouts, regions, support, tensors
 from opc.compiler.frontends.torch.lowerings import is_item
 from opc.compiler.frontends.torch.partition import Partition, Region, partition
-from opc.compiler.frontends.torch.symbols import Symbol, fix_windows, symbols_of
+from opc.compiler.frontends.torch.symbols import Symbol, derive_sizes, fix_windows, symbols_of
 from opc.runtime.calls import placement
 from opc.runtime.calls.program import Program
 from opc.runtime.errors import TraceError
@@ -68,6 +68,7 @@ def _split_backward(*args: Any, **kwargs: Any) -> tuple[GraphModule, GraphModule
 def _compile(name: str, module: GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
     fix_windows(module.graph)
     symbols = symbols_of(module.graph)
+    derive_sizes(module.graph, symbols)
     plan = partition(module.graph, support.refusals(module.graph, symbols))
     generation, linked = registry.generation, _build(name, module, plan, symbols)
 
@@ -117,13 +118,6 @@ def _link(
     graph = Graph()
     graph.set_codegen(_BoxedCodeGen())
     copies: dict[Node, Node] = {}
-
-    def size(symbol: Symbol) -> Node:
-        source = copies[symbol.source]
-        if symbol.measure is None:
-            return source
-        return graph.call_method(symbol.measure[0], (source, symbol.measure[1]))
-
     for step in plan.steps:
         if isinstance(step, Node):
             copies[step] = graph.node_copy(step, copies.__getitem__)
@@ -132,7 +126,8 @@ def _link(
         if regions.lacks_tensors(step):
             place: dict[str, Any] = {"dtype": torch.bool, "device": step.device}
             arguments.append(graph.call_function(torch.empty, (1,), place))
-        arguments += [size(symbols[name]) for name in compiled[step].sizes]
+        for symbol in (symbols[name] for name in compiled[step].sizes):
+            arguments.append(symbol.read(graph, copies[symbol.source]))
         results = graph.call_function(calls.caller(compiled[step].program, step), tuple(arguments))
         for position, node in enumerate(step.outputs):
             copies[node] = graph.call_function(operator.getitem, (results, position))

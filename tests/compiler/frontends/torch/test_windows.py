@@ -70,7 +70,10 @@ def test_pools_train():
 @full
 def test_one_compilation_serves_every_batch_and_image():
     def function(x, w):
-        y = torch.max_pool2d(torch.conv2d(x, w, None, 2, 1).relu(), 2)
+        y = torch.nn.functional.batch_norm(
+            torch.conv2d(x, w, None, 2, 1), None, None, training=True
+        )
+        y = torch.max_pool2d(y.relu(), 2)
         y = torch.conv_transpose2d(torch.nn.functional.avg_pool2d(y, 3, 1, 1), w, None, 2)
         return {"y": torch.nn.functional.adaptive_avg_pool2d(y, 2)}
 
@@ -78,7 +81,7 @@ def test_one_compilation_serves_every_batch_and_image():
     for shape in (2, 4, 17, 22), (5, 4, 30, 19):
         arguments = doubles(shape, (6, 4, 3, 3))
         assert_like(with_gradients(compiled)(*arguments), with_gradients(function)(*arguments))
-    assert (len(compiled.reports), compiled.left) == (2, set())
+    assert [(len(r.programs), r.fallbacks) for r in compiled.reports] == [(1, ())] * 2
 
 
 @full
