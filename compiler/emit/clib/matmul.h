@@ -68,7 +68,9 @@ OPC_INLINE void opc_tile_V(int how, int height, int width, char *sums, const cha
 #pragma GCC unroll 4
         for (int j = 0; j < width; j++) {
             sum[i][j] = (V){0};
-            if (j * BYTES % 64 == 0) __builtin_prefetch(sums + i * layout->sums_row + j * BYTES);
+            if (layout->adds && j * BYTES % 64 == 0) {
+                __builtin_prefetch(sums + i * layout->sums_row + j * BYTES);
+            }
         }
     }
     for (i64 run = 0; run < layout->runs; run++) {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,6 +16,9 @@ from opc.runtime.targets import Target
 
 HEIGHT = 6
 """Rows of sums in registers. Two vectors in each fill 12 of 16, and four fill 24 of 32."""
+
+_NARROW_HEIGHT = 16
+"""Two tiles in registers, where a panel is one vector wide."""
 
 BLOCK_ROWS = 132
 """Enough rows to share a panel that fetching it costs little."""
@@ -89,13 +93,32 @@ class Sizes:
         """Reading the right operand takes about as long as multiplying by it."""
         self.is_narrow = is_parallel and self.columns.is_constant and self.columns.offset <= _FEW
         """Likewise the left."""
+        self.is_streamed = is_parallel and self._is_streamed()
+        """All the constants stay in L2, so a tile is whole rows, as few as the registers take.
+
+        Its epilogue then finds the sums in L1, and its stores drain while the next tile is summed.
+        """
         self.blocks = [self._blocks(matmul) for matmul in matmuls]
         self.unit = max(blocks.width for blocks in self.blocks)
+        if self.is_streamed:
+            self.height = HEIGHT if self.unit > self.blocks[0].lanes else _NARROW_HEIGHT
+            self.breadth = balanced(self.columns, 2 * _BROADEST + self.unit, self.unit)
+            return
         height, breadth = self._largest()
         self.height = balanced(self.rows, height, HEIGHT)
         self.breadth = balanced(self.columns, breadth, self.unit)
         while is_parallel and self._halve():
             pass
+
+    def _is_streamed(self) -> bool:
+        if not all(m.constant and m.constant.plain and m.depth != 0 for m in self.matmuls):
+            return False
+        size = sum((m.depth * self.columns).offset * m.right.dtype.size for m in self.matmuls)
+        is_resident = (
+            size <= self.target.l2_bytes // int(os.environ.get("W", 4))
+            and self.columns.offset <= 2 * _BROADEST
+        )
+        return is_resident and self._count(self.rows) >= 8 * HEIGHT
 
     def _count(self, size: Expr) -> int:
         return max(size.evaluate(self.likely), 1)
@@ -117,7 +140,10 @@ class Sizes:
         source: Source = "packed"
         depth = _RUN // max(size, 4)
         if matmul.constant:
-            source, depth = "constant", _PANEL_DEPTH
+            source, depth = (
+                "constant",
+                matmul.depth.offset + 8 if self.is_streamed else _PANEL_DEPTH,
+            )
         elif right and is_in_rows and self._is_near(right, matmul, 256) and self._stays(matmul):
             source = "in place"
         elif right and is_in_rows and self.is_flat and right.stride(matmul.variable) is not None:

@@ -16,7 +16,7 @@ from xdsl.rewriter import Rewriter
 from opc.dialects import kernel
 from opc.dialects.attributes import Array
 from opc.dialects.base import Op
-from opc.dialects.expr import ZERO, Condition, Expr, at_least, ceil_div, product, total
+from opc.dialects.expr import ONE, ZERO, Condition, Expr, at_least, ceil_div, product, total
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import IfOp, LoadOp, ParallelOp, StoreOp
@@ -90,7 +90,9 @@ class _Tiling:
             swapped = (replace(m, left=m.right, right=m.left) for m in self.parts.matmuls)
             self.matmuls = self._forms(swapped)
         self.sizes = sizes = Sizes(self.matmuls, self.axes, target, likely, is_parallel=not around)
-        self.rows, down = scope.cut(sizes.row, sizes.rows, sizes.height, self.facts, evenly=True)
+        self.rows, down = scope.cut(
+            sizes.row, sizes.rows, sizes.height, self.facts, evenly=not sizes.is_streamed
+        )
         self.columns, across = scope.cut(sizes.column, sizes.columns, sizes.breadth, self.facts)
         loops = {name: self.axes[name] for name in sizes.batch} | down | across
         self.tiles = ParallelOp.make(body=(), over=tuple(loops.items()))
@@ -175,6 +177,10 @@ class _Tiling:
         if constant is None:
             left = operands.left(block := looped(block, deeper))
             right, ahead = operands.right(block), self._ahead(operands, deeper)
+        elif self.sizes.is_streamed:
+            left, weights = operands.left(block), Weights(operands, constant)
+            right = weights.block_of_terms(block, ceil_div(self.columns.length, blocks.width))
+            ahead = None
         else:
             # One panel at a time is the order of memory, and it stays in L1 for all of the rows.
             if blocks.left == "in place":
@@ -187,6 +193,10 @@ class _Tiling:
             goes_down = blocks.left == "in place" or not deeper or bool(is_alone)
             weights = Weights(operands, constant)
             right, ahead = weights.block_of_terms(block), weights.following(goes_down=goes_down)
+            # A few rows read the panels as fast as they can come, and prefetches only get in the way.
+            runs = self.facts.minimum(self.facts.maximum(self.sizes.rows - HEIGHT, 0), 1)
+            runs = runs if constant.plain else ONE
+            ahead = None if runs == 0 else replace(ahead, shape=(runs, ahead.shape[1]))
         views = [view.add_to(block) for view in (ahead, left, right, sums) if view]
         kinds = matmul.left.dtype.name, matmul.right.dtype.name
         block.add_op(

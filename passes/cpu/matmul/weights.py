@@ -46,14 +46,16 @@ class Weights:
         launch, name = self.operands.scope.launch, self.operands.columns.variable
         return self.constant.decode(launch, self._width, self._number, step, (name, column))
 
-    def block_of_terms(self, block: Block) -> View:
+    def block_of_terms(self, block: Block, count: Expr = ONE) -> View:
+        """Unless it is decoded, that may go on through `count` panels."""
         terms, matmul = self.operands.terms, self.operands.matmul
         if (packing := self.constant.plain) is None:
             return self._decoded(block)
         panels, size = self._panels(packing), matmul.dtype.size
         start = packing.offset_in(panels, self._number, terms.start // matmul.group)
-        shape = ONE, ceil_div(terms.length, matmul.group), Expr.of(self._width)
-        return View(panels, start, shape, (ZERO, Expr.of(self._width * size), Expr.of(size)))
+        shape = count, ceil_div(terms.length, matmul.group), Expr.of(self._width)
+        row = Expr.of(self._width * size)
+        return View(panels, start, shape, (array_of(panels).shape[-2] * row, row, Expr.of(size)))
 
     def _decoded(self, block: Block) -> View:
         operands, count = self.operands, len(self.constant.steps)
