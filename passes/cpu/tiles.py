@@ -178,7 +178,7 @@ class TilePlan(NestAnalysis):
         levels: list[tuple[set[str], Block, Operation | None]] = [(set(), top, tiles)]
         """Outermost first: the variables defined so far, a block, and the loop that ends it."""
         block, defined = tiles.block, self.extents.keys() - inner.keys()
-        for loop in self._inner_loops(inner):
+        for loop in self._inner_loops(inner, stream):
             block.add_op(loop)
             levels.append((defined, block, loop))
             block, defined = loop.block, defined | loop.extents.keys()
@@ -210,12 +210,13 @@ class TilePlan(NestAnalysis):
         conditions = [*self.nonempty(), *conditions]
         return [IfOp.make(body=ops, that=tuple(conditions))] if conditions else ops
 
-    def _inner_loops(self, inner: dict[str, Expr]) -> Iterator[ForOp]:
+    def _inner_loops(self, inner: dict[str, Expr], is_streamed: bool) -> Iterator[ForOp]:
         if rest := tuple(axis for axis in inner.items() if axis[0] != self.axis):
             yield ForOp.make(body=(), over=rest)
         if self.axis:
             over = ((self.axis, inner[self.axis]),)
-            predicated = self.step_cost > LONG_BODY
+            has_ends = is_streamed or inner[self.axis] % self.width != 0
+            predicated = has_ends and self.step_cost > LONG_BODY
             yield ForOp.make(body=(), over=over, lanes=self.width, predicated=predicated or None)
 
     def _through_scratch(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from dataclasses import dataclass
 from typing import Literal
 
@@ -93,7 +92,7 @@ class Sizes:
         """Reading the right operand takes about as long as multiplying by it."""
         self.is_narrow = is_parallel and self.columns.is_constant and self.columns.offset <= _FEW
         """Likewise the left."""
-        self.is_streamed = is_parallel and self._is_streamed()
+        self.is_streamed = self._is_streamed()
         """All the constants stay in L2, so a tile is whole rows, as few as the registers take.
 
         Its epilogue then finds the sums in L1, and its stores drain while the next tile is summed.
@@ -114,10 +113,7 @@ class Sizes:
         if not all(m.constant and m.constant.plain and m.depth != 0 for m in self.matmuls):
             return False
         size = sum((m.depth * self.columns).offset * m.right.dtype.size for m in self.matmuls)
-        is_resident = (
-            size <= self.target.l2_bytes // int(os.environ.get("W", 4))
-            and self.columns.offset <= 2 * _BROADEST
-        )
+        is_resident = size <= self.target.l2_bytes // 4 and self.columns.offset <= 2 * _BROADEST
         return is_resident and self._count(self.rows) >= 8 * HEIGHT
 
     def _count(self, size: Expr) -> int:

@@ -16,7 +16,7 @@ from xdsl.rewriter import Rewriter
 from opc.dialects import kernel
 from opc.dialects.attributes import Array
 from opc.dialects.base import Op
-from opc.dialects.expr import ONE, ZERO, Condition, Expr, at_least, ceil_div, product, total
+from opc.dialects.expr import ZERO, Condition, Expr, at_least, ceil_div, product, total
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import IfOp, LoadOp, ParallelOp, StoreOp
@@ -165,9 +165,8 @@ class _Tiling:
         if constant and not constant.plain and matmul.group == 1:
             # Decoding into scratch would take longer than one row's use of it.
             if (is_one := self.facts.decide(test := at_least(1, self.sizes.rows))) is not False:
-                row = self._where(block, test)
-                row, own, part = self._each_panel(row, operands, sums)
-                Weights(own, constant).one_row(row, part)
+                row, panel = self._each_panel(self._where(block, test), blocks)
+                self._weights(operands, panel).one_row(row, self._of_panel(sums, panel, blocks))
             if is_one:
                 return
             block = self._where(block, test.negated())
@@ -178,25 +177,18 @@ class _Tiling:
             left = operands.left(block := looped(block, deeper))
             right, ahead = operands.right(block), self._ahead(operands, deeper)
         elif self.sizes.is_streamed:
-            left, weights = operands.left(block), Weights(operands, constant)
-            right = weights.block_of_terms(block, ceil_div(self.columns.length, blocks.width))
-            ahead = None
+            left, count = operands.left(block), ceil_div(self.columns.length, blocks.width)
+            right, ahead = self._weights(operands, ZERO).block_of_terms(block, count), None
         else:
             # One panel at a time is the order of memory, and it stays in L1 for all of the rows.
             if blocks.left == "in place":
-                block, operands, sums = self._each_panel(block, operands, sums)
+                block, panel = self._each_panel(block, blocks)
                 left = operands.left(block := looped(block, deeper))
             else:
                 left = operands.left(block := looped(block, deeper))
-                block, operands, sums = self._each_panel(block, operands, sums)
-            is_alone = self.facts.decide(at_least(blocks.width, self.columns.length))
-            goes_down = blocks.left == "in place" or not deeper or bool(is_alone)
-            weights = Weights(operands, constant)
-            right, ahead = weights.block_of_terms(block), weights.following(goes_down=goes_down)
-            # A few rows read the panels as fast as they can come, and prefetches only get in the way.
-            runs = self.facts.minimum(self.facts.maximum(self.sizes.rows - HEIGHT, 0), 1)
-            runs = runs if constant.plain else ONE
-            ahead = None if runs == 0 else replace(ahead, shape=(runs, ahead.shape[1]))
+                block, panel = self._each_panel(block, blocks)
+            sums, weights = self._of_panel(sums, panel, blocks), self._weights(operands, panel)
+            right, ahead = weights.block_of_terms(block), self._next_block(weights, panel, deeper)
         views = [view.add_to(block) for view in (ahead, left, right, sums) if view]
         kinds = matmul.left.dtype.name, matmul.right.dtype.name
         block.add_op(
@@ -216,16 +208,36 @@ class _Tiling:
         block.add_op(test := IfOp.make(body=(), that=(condition,)))
         return test.block
 
-    def _each_panel(
-        self, block: Block, operands: Operands, sums: View
-    ) -> tuple[Block, Operands, View]:
-        panel, width = self.scope.fresh("panel"), Expr.of(operands.blocks.width)
-        block, shift = (
-            looped(block, {panel: ceil_div(self.columns.length, width)}),
-            Expr.of(panel) * width,
-        )
-        sums = replace(sums, offset=sums.at(ZERO, shift), shape=(self.rows.length, width))
-        return block, replace(operands, columns=self.columns.shifted(shift)), sums
+    def _each_panel(self, block: Block, blocks: Blocks) -> tuple[Block, Expr]:
+        """The body of a loop over the tile's panels, and its variable."""
+        name, count = self.scope.fresh("panel"), ceil_div(self.columns.length, blocks.width)
+        return (block, ZERO) if count == 1 else (looped(block, {name: count}), Expr.of(name))
+
+    def _of_panel(self, sums: View, panel: Expr, blocks: Blocks) -> View:
+        shape = self.rows.length, Expr.of(blocks.width)
+        return replace(sums, offset=sums.at(ZERO, panel * blocks.width), shape=shape)
+
+    def _weights(self, operands: Operands, panel: Expr) -> Weights:
+        assert operands.matmul.constant is not None
+        columns = self.columns.shifted(panel * operands.blocks.width)
+        return Weights(replace(operands, columns=columns), operands.matmul.constant)
+
+    def _next_block(self, weights: Weights, panel: Expr, deeper: Mapping[str, Expr]) -> View | None:
+        """Of a constant, to fetch meanwhile."""
+        blocks, terms = weights.operands.blocks, weights.operands.terms
+        if blocks.left == "in place" or not deeper:
+            ahead = weights.following(ZERO, terms.length)
+        else:
+            count = ceil_div(self.columns.length, blocks.width)
+            goes_back = (panel + 1) // count * (1 - _is_last(deeper))
+            goes_on = (panel + 1) // count * _is_last(deeper)
+            down = goes_back * terms.length - goes_on * terms.start
+            ahead = weights.following(1 - goes_back * count, down)
+        if not weights.constant.plain:
+            return ahead
+        # A few rows read the panels as fast as they come, and prefetches get in their way.
+        runs = self.facts.minimum(self.facts.maximum(self.sizes.rows - HEIGHT, 0), 1)
+        return None if runs == 0 else replace(ahead, shape=(runs, ahead.shape[1]))
 
     def _ahead(self, operands: Operands, deeper: Mapping[str, Expr]) -> View | None:
         """What to fetch meanwhile, where one operand is used too briefly to hide its reading."""
@@ -234,7 +246,7 @@ class _Tiling:
             found = load_in_runs(matmul.left.ops, self.rows.shifted(HEIGHT), terms)
         elif self.sizes.is_low and blocks.right == "packed":
             # After the last block of terms comes the first of the next tile.
-            wraps = product((Expr.of(name) + 1) // count for name, count in deeper.items())
+            wraps = _is_last(deeper)
             below = replace(terms, start=(terms.start + terms.most) * (1 - wraps))
             found = load_in_runs(
                 matmul.right.ops, below, self.columns.shifted(wraps * self.columns.most)
@@ -242,3 +254,8 @@ class _Tiling:
         else:
             return None
         return found and View.of(*found)
+
+
+def _is_last(loops: Mapping[str, Expr]) -> Expr:
+    """1 in their last iteration, and else 0."""
+    return product((Expr.of(name) + 1) // count for name, count in loops.items())

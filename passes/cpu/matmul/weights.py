@@ -71,15 +71,14 @@ class Weights:
         block.add_op(ParallelOp.make(body=ops, over=axes))
         return view
 
-    def following(self, *, goes_down: bool) -> View:
-        """The next block of terms, which is next in memory; or the same one of the next panel."""
-        packing, terms = self.constant.largest, self.operands.terms
-        array = array_of(panels := self._panels(packing))
+    def following(self, panels: Expr, terms: Expr) -> View:
+        """The block that lies that many panels and terms from this one."""
+        packing, own = self.constant.largest, self.operands.terms
+        array = array_of(packed := self._panels(packing))
         share = len(self.constant.steps) * array.shape[-1].offset // self._width
-        row, rows = terms.start // share, ceil_div(terms.length, share)
-        place = (self._number, row + rows) if goes_down else (self._number + 1, row)
-        shape, strides = (ONE, rows * array.shape[-1]), (ZERO, Expr.of(array.dtype.size))
-        return View(panels, packing.offset_in(panels, *place), shape, strides)
+        start = packing.offset_in(packed, self._number + panels, (own.start + terms) // share)
+        length, size = ceil_div(own.length, share) * array.shape[-1], Expr.of(array.dtype.size)
+        return View(packed, start, (ONE, length), (ZERO, size))
 
     def one_row(self, block: Block, sums: View) -> None:
         """Multiplies it by all of the panel. Each vector of each term in a step has its own sum."""
