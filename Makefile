@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(wildcard runtime/native/*.[ch] runtime/simulator/*.[ch])
 
-.PHONY: demo test test-full test-pythons test-install test-oldest fuzz fuzz-loops gpu-check lint bench bench-programs bench-functions bench-generation bench-models clean
+.PHONY: demo test test-full test-pythons test-install test-oldest fuzz fuzz-loops gpu-check lint bench bench-programs bench-functions bench-generation bench-models bench-torch clean
 
 demo: .venv/.opc
 	$(BIN)/python examples/demo.py
@@ -55,6 +55,9 @@ bench-generation: .venv/.opc .venv/.extra-bench
 	$(BIN)/python -m benchmarks.generation $(ARGS)
 
 bench-models: .venv/.opc .venv/.extra-bench
+	$(BIN)/python -m benchmarks.onnx_models $(ARGS)
+
+bench-torch: .venv/.opc .venv/.extra-bench
 	$(BIN)/python -m benchmarks.models $(ARGS)
 
 # The tests and the benchmark on this machine's first GPU. It fails at once if there is none.

@@ -37,22 +37,25 @@ PEER = "ONNX Runtime"
 Encoder = Callable[..., NDArray[Any]]
 
 
-def _inputs(batch: int, length: int) -> list[NDArray[Any]]:
+def inputs(batch: int, length: int) -> list[NDArray[Any]]:
     """Tokens, their mask and their types. Each sentence is shorter than the last."""
     tokens = np.random.default_rng(0).integers(1000, 30000, (batch, length))
     mask = np.arange(length) < length - np.arange(batch)[:, None] * length // (2 * batch)
     return [tokens, mask.astype(np.int64), np.zeros_like(tokens)]
 
 
-def session(path: str) -> Encoder:
-    """With all of its graph optimisations, and a thread for each core that may be used."""
+def session(path: str, *, optimises: bool = True) -> Encoder:
+    """With all of its graph optimisations or none, and a thread for each core that may be used."""
     runtime = import_module("onnxruntime")
     options = runtime.SessionOptions()
-    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    levels = runtime.GraphOptimizationLevel
+    options.graph_optimization_level = (
+        levels.ORT_ENABLE_ALL if optimises else levels.ORT_DISABLE_ALL
+    )
     options.intra_op_num_threads = len(os.sched_getaffinity(0))
     session = runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
     names = [each.name for each in session.get_inputs()]
-    return lambda *inputs: session.run(None, dict(zip(names, inputs, strict=True)))[0]
+    return lambda *arrays: session.run(None, dict(zip(names, arrays, strict=True)))[0]
 
 
 def _resident() -> int:
@@ -66,12 +69,12 @@ def _from_python(engine: str, path: str, folder: Path) -> Iterator[tuple[str, fl
         import_module("onnxruntime")
     before, start = _resident(), time.perf_counter()
     encode = load(path)
-    encode(*_inputs(*SHAPES[0]))
+    encode(*inputs(*SHAPES[0]))
     yield "start", time.perf_counter() - start
     yield "memory", _resident() - before
     for shape in SHAPES:
-        np.save(folder / f"{engine}{shape}.npy", encode(*_inputs(*shape)))
-        yield str(shape), median_seconds(partial(encode, *_inputs(*shape)))
+        np.save(folder / f"{engine}{shape}.npy", encode(*inputs(*shape)))
+        yield str(shape), median_seconds(partial(encode, *inputs(*shape)))
 
 
 def _from_c(engine: str, path: str, folder: Path) -> Iterator[tuple[str, float]]:
@@ -79,7 +82,7 @@ def _from_c(engine: str, path: str, folder: Path) -> Iterator[tuple[str, float]]
     with exported.library_of(import_module("opc.onnx").load(path), (), tensors=4) as library:
         for shape in SHAPES:
             hidden = np.zeros_like(np.load(folder / f"{PEER}{shape}.npy"))
-            run = exported.calls(library, [*_inputs(*shape), hidden])
+            run = exported.calls(library, [*inputs(*shape), hidden])
             yield str(shape), median_seconds(run) / exported.CALLS
             np.save(folder / f"{engine}{shape}.npy", hidden)
 
