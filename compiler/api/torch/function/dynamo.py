@@ -64,7 +64,8 @@ def _outline(value: Any, leaves: list[Any]) -> Outline:
     elif hasattr(value, "__dict__"):
         kind, items = "record", vars(value)
     else:
-        kind, items = "record", {x.name: getattr(value, x.name) for x in dataclasses.fields(value)}
+        fields = dataclasses.fields(value)  # type: ignore[arg-type]
+        kind, items = "record", {x.name: getattr(value, x.name) for x in fields}
     children = tuple(_outline(x, leaves) for x in items.values())
     return kind, _keep(type(value)), tuple(items), children
 
