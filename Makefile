@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(wildcard runtime/native/*.[ch] runtime/simulator/*.[ch])
 
-.PHONY: demo test test-full test-pythons test-install test-oldest fuzz fuzz-loops gpu-check lint bench bench-programs bench-functions bench-generation bench-models bench-torch clean
+.PHONY: demo test test-full test-pythons test-install test-oldest fuzz fuzz-loops gpu-check lint bench bench-programs bench-functions bench-generation bench-models bench-onnx bench-torch clean
 
 demo: .venv/.opc
 	$(BIN)/python examples/demo.py
@@ -54,7 +54,9 @@ bench-functions: .venv/.opc .venv/.extra-bench
 bench-generation: .venv/.opc .venv/.extra-bench
 	$(BIN)/python -m benchmarks.generation $(ARGS)
 
-bench-models: .venv/.opc .venv/.extra-bench
+bench-models: bench-onnx bench-torch
+
+bench-onnx: .venv/.opc .venv/.extra-bench
 	$(BIN)/python -m benchmarks.onnx_models $(ARGS)
 
 bench-torch: .venv/.opc .venv/.extra-bench

@@ -82,7 +82,7 @@ def resnet50() -> nn.Module:
 
 def export(model: nn.Module, side: int, path: Path) -> None:
     """For square images in colour."""
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+    with warnings.catch_warnings(action="ignore"):  # Of its age, and of a check on the channels.
         torch.onnx.export(
             model.eval(),
             (torch.zeros(1, 3, side, side),),

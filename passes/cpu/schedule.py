@@ -109,7 +109,8 @@ def _schedule_inner_nests(
     launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, int]
 ) -> None:
     """Those within a tile of a matmul or a block of rows, which one thread runs, in its cache."""
-    for nest in [op for op in launch.walk() if isinstance(op, ParallelOp)][1:]:
+    shared = outermost_nests(launch)
+    for nest in [op for op in launch.walk() if isinstance(op, ParallelOp) and op not in shared]:
         assert nest.parent is not None
         ops: list[Operation] = [nest]
         if not any(isinstance(op, ParallelOp | MultiplyOp) for op in nest.block.walk()):

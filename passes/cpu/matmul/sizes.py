@@ -10,6 +10,7 @@ from opc.dialects.expr import Expr
 from opc.dialects.kernel import LoadOp
 from opc.passes.analysis import costs
 from opc.passes.analysis.matmul_nests import Matmul
+from opc.passes.cpu.matmul.blocks import fewest
 from opc.passes.cpu.matmul.forms import Form
 from opc.runtime.targets import Target
 
@@ -191,13 +192,15 @@ class Sizes:
     def _halve(self) -> bool:
         """Makes tiles smaller, if that gives idle threads work that is worth handing over."""
         rows, columns = self._count(self.rows), self._count(self.columns)
+        # Another call may have few rows, unless even a batch of one has many.
+        if is_sure := self.rows.is_constant or fewest(self.rows) > _FEW:
+            rows = min(rows, fewest(self.rows))
         down, across = min(self.height, rows), min(self.breadth, columns)
         tiles = math.prod(self._count(self.axes[name]) for name in self.batch)
         # Narrower tiles pack the left operand more often, and lower ones the right.
         is_free = all(blocks.left != "packed" for blocks in self.blocks)
         may_narrow = across >= self.unit * (4 if is_free else 16)
-        # Another call may have few rows, so those that are not static count only if they must.
-        tiles *= math.ceil(rows / down) if self.rows.is_constant or not may_narrow else 1
+        tiles *= math.ceil(rows / down) if is_sure or not may_narrow else 1
         tiles *= math.ceil(columns / across)
         terms = sum(self._count(matmul.depth) for matmul in self.matmuls)
         is_enough = tiles >= self.target.cores * (2 if self.is_low else 4)

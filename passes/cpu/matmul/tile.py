@@ -16,7 +16,7 @@ from xdsl.rewriter import Rewriter
 from opc.dialects import kernel
 from opc.dialects.attributes import Array
 from opc.dialects.base import Op
-from opc.dialects.expr import ZERO, Condition, Expr, at_least, ceil_div, product, total
+from opc.dialects.expr import ZERO, Condition, Expr, at_least, ceil_div, equal, product, total
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import IfOp, LoadOp, ParallelOp, StoreOp
@@ -35,6 +35,7 @@ from opc.passes.cpu.matmul.blocks import (
     pitch,
 )
 from opc.passes.cpu.matmul.forms import Form, form_of
+from opc.passes.cpu.matmul.one_row import OneRow, suits_one_row
 from opc.passes.cpu.matmul.operands import Operands
 from opc.passes.cpu.matmul.sizes import HEIGHT, Blocks, Sizes, balanced, prefers_transposed
 from opc.passes.cpu.matmul.weights import Weights
@@ -62,9 +63,16 @@ class TileMatmuls(TargetPass):
             scope.home = None if nests[0] in with_matmuls else nests[0].block
             buffers = kernel.buffers(launch)
             for nest in with_matmuls:
-                Rewriter.replace_op(
-                    nest, _Tiling(nest, scope, target, facts, variables | likely).build()
-                )
+                tiling = _Tiling(nest, scope, target, facts, variables | likely)
+                variants = [tiling.build()]
+                if nest.parent is launch.block and tiling.has_one_row_variant:
+                    rows, own = nest.extents[tiling.parts.rows], LaunchScope(launch, scope.taken)
+                    one = OneRow(tiling.parts, own, target, facts).build()
+                    variants = [
+                        IfOp.make(body=variants, that=(at_least(rows, 2),)),
+                        IfOp.make(body=[one], that=(equal(rows, 1),)),
+                    ]
+                Rewriter.replace_op(nest, variants)
             # The copies of factors that were only looked at would keep their constants in use.
             for use in [use for x in buffers for use in x.uses if use.operation.parent is None]:
                 use.operation.drop_all_references()
@@ -84,6 +92,7 @@ class _Tiling:
         self.parts, self.scope, around = MatmulNest(nest), scope, kernel.loops_around(nest)
         self.axes, self.facts = nest.extents, facts.inside(around)
         self.matmuls = self._forms(self.parts.matmuls)
+        self.has_one_row_variant = suits_one_row(self.parts, self.matmuls)
         if prefers_transposed(self.matmuls, self.axes, likely):
             order = *self.parts.batch, self.parts.columns, self.parts.rows
             self.axes = {name: self.axes[name] for name in order}
