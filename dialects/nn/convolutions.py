@@ -12,6 +12,7 @@ convolution shares too little for a matmul, and is a sum over its taps in any la
 from __future__ import annotations
 
 import itertools
+import math
 from abc import ABC
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -28,8 +29,6 @@ from opc.dialects.expr import ONE, ZERO, Condition, Expr, Shape, ceil_div, equal
 from opc.dialects.nn.base import Numbers
 from opc.dialects.nn.windows import SlidingOp, Window, numpy_taps, patches, settings, spread_out
 from opc.runtime.types.dtypes import DType
-
-_FEW_CHANNELS = 16
 
 
 def convolve(
@@ -252,22 +251,36 @@ def _features(x: Value, w: Value, windows: Sequence[Window], count: int, dtype: 
 
 
 def _weights(x: Value, y: Value, windows: Sequence[Window], count: int, channels: Expr) -> Value:
-    """A matmul for each group and tap, whose terms are the windows."""
-    rank, groups, filters = len(windows), Expr.of(count), y.shape[1] // count
-    x, y = _grouped_patches(x, windows, groups, channels), _channels_last(y)
-    places, taps = y.shape[:-1], x.shape[rank + 3 :]
+    """Matmuls whose terms are the windows, and whose rows are what lies together in each."""
+    rank, groups, filters, y = len(windows), Expr.of(count), y.shape[1] // count, _channels_last(y)
+    places, taps = y.shape[:-1], product(Expr.of(window.taps) for window in windows)
     if channels == 1 and count > 1:
+        x = _grouped_patches(x, windows, groups, channels)
         x = x.transpose([*range(rank + 3, x.rank), *range(rank + 3)])
         w = (x * y.reshape((*places, groups, filters))).reduce("sum", range(rank, 2 * rank + 1))
-        return w.reshape((product(taps), groups * filters)).mT
-    # A few channels fill too little of a tile, but the next tap's follow them in memory.
-    is_thin = channels.is_constant and channels.offset < _FEW_CHANNELS
-    outer = taps[:-1] if is_thin else taps
-    rows, depth = product(taps[len(outer) :]) * channels, product(places)
-    x = x.transpose([rank + 1, *range(rank + 3, x.rank), rank + 2, *range(rank + 1)])
-    y = y.reshape((depth, groups, ONE, filters)).transpose([1, 2, 0, 3])
-    w = x.reshape((groups, product(outer), rows, depth)) @ y
-    return w.reshape((groups, product(taps), channels, filters)).transpose([0, 3, 2, 1])
+        return w.reshape((taps, groups * filters)).mT
+    if count == 1 and windows[-1].dilation == 1 and channels.is_constant and channels != 0:
+        x, rows = _runs_of_patches(x, windows), channels * windows[-1].taps
+        outer = Expr.of(math.prod(window.taps for window in windows[:-1]))
+    else:
+        x, rows, outer = _grouped_patches(x, windows, groups, channels), channels, taps
+        x = x.transpose([*range(rank + 2), *range(rank + 3, x.rank), rank + 2])
+    # Small weights have too few tiles for the threads, so each image gets its own to be added.
+    spare = product(places[1:]) - taps * channels
+    parts = places[0] if spare.is_constant and spare.offset >= 0 else ONE
+    depth = product(places if parts == 1 else places[1:])
+    x = x.reshape((parts, depth, groups, outer, rows)).transpose([0, 2, 3, 4, 1])
+    y = y.reshape((parts, depth, groups, ONE, filters)).transpose([0, 2, 3, 1, 4])
+    w = (x @ y).reduce("sum", [0] * (parts != 1))
+    return w.reshape((groups, taps, channels, filters)).transpose([0, 3, 2, 1])
+
+
+def _runs_of_patches(x: Value, windows: Sequence[Window]) -> Value:
+    """`[batch, *windows, *taps]`, where the last axis's taps are those of all the channels."""
+    (*others, last), channels, x = windows, x.shape[1].offset, _channels_last(x)
+    steps = last.taps * channels, last.stride * channels, 1, last.padding * channels
+    x = x.reshape((*x.shape[:-2], product(x.shape[-2:])))
+    return patches(x, 1, [*others, Window(last.count, *steps)], 0)
 
 
 @dataclass(frozen=True)

@@ -71,16 +71,15 @@ class _Arrange(RewritePattern):
 
     def _arranged(self, left: Value, right: Value) -> Value:
         batch, rows, columns = _batch(left, right), left.shape[-2], right.shape[-1]
-        if is_one_matrix(right):
-            left = as_one_matrix(left)
         if _is_convolution(left):
             # Only a left operand is read by runs, and one column would make it the right one.
             wide = right.broadcast((*right.shape[:-1], Expr.of(2))) if columns == 1 else right
-            found = (left @ wide).narrow(left.rank - 1, ZERO, columns)
-        elif columns == 1:
-            found = self._multiply(right.mT, left.mT).mT
-        else:
-            found = self._multiply(left, right)
+            return (left @ wide).narrow(left.rank - 1, ZERO, columns)
+        if is_one_matrix(right):
+            left = as_one_matrix(left)
+        found = (
+            self._multiply(right.mT, left.mT).mT if columns == 1 else self._multiply(left, right)
+        )
         return found.reshape((*batch, rows, columns))
 
     def _multiply(self, left: Value, right: Value) -> Value:

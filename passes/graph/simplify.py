@@ -47,6 +47,7 @@ class Simplify(FunctionPass):
             DropIdentityView(),
             DropIdleUpdate(),
             MergeSlices(),
+            MergeTransposes(),
             FoldConstantIndex(),
             GroupLongConcat(),
             DropEmptyPieces(),
@@ -137,6 +138,17 @@ class MergeSlices(RewritePattern):
         if all(start.is_constant for start in starts):
             source = Value(Builder.replacing(op, rewriter), inner.source)
             replace_with(op, source.slice(starts, op.step.data, op.array.shape), rewriter)
+
+
+class MergeTransposes(RewritePattern):
+    """Fusion might store the first of two that undo each other."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: TransposeOp, rewriter: PatternRewriter) -> None:
+        if isinstance(inner := op.source.owner, TransposeOp):
+            source = Value(Builder.replacing(op, rewriter), inner.source)
+            axes = [inner.axes.data[axis] for axis in op.axes.data]
+            replace_with(op, source if axes == sorted(axes) else source.transpose(axes), rewriter)
 
 
 class FoldConstantIndex(RewritePattern):
