@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -33,18 +34,20 @@ ENGINES = "opc", "eager", "inductor"
 SECONDS = 2.0
 
 
+def _step(model: torch.nn.Module, loss_of: Callable[[], torch.Tensor]) -> Run:
+    def step() -> list[torch.Tensor]:
+        model.zero_grad()
+        (loss := loss_of()).backward()  # type: ignore[no-untyped-call]
+        return [loss, *(p.grad for p in model.parameters() if p.grad is not None)]
+
+    return step
+
+
 def training(compile_: Compile) -> Run:
     """The loss and every gradient, for 8 sequences of 128 tokens."""
     model = Transformer(words=1000, length=128, width=256, heads=4, layers=2, dropout=0)
     tokens, labels = torch.randint(1000, (2, 8, 128))
-    compiled = compile_(model)
-
-    def step() -> list[torch.Tensor]:
-        model.zero_grad()
-        (loss := compiled(tokens, labels)).backward()
-        return [loss, *(p.grad for p in model.parameters() if p.grad is not None)]
-
-    return step
+    return _step(model, partial(compile_(model), tokens, labels))
 
 
 def distilgpt2(compile_: Compile) -> Run:
@@ -63,16 +66,32 @@ def resnet18(compile_: Compile) -> Run:
     return torch.no_grad()(lambda: [compiled(images)])
 
 
+def resnet18_training(compile_: Compile) -> Run:
+    """The loss for as many, after finding every gradient.
+
+    Only the loss is compared, since a last bit decides whether a ReLU passes a gradient on.
+    """
+    model, images, labels = ResNet18(), torch.randn(8, 3, 224, 224), torch.randint(1000, (8,))
+    compiled = compile_(model)
+    step = _step(model, lambda: torch.nn.functional.cross_entropy(compiled(images), labels))
+    return lambda: step()[:1]
+
+
 def mixed(compile_: Compile) -> Run:
-    """Twenty short convolutions with an activation between: the threads change hands often."""
-    layers = [
-        m for _ in range(20) for m in (torch.nn.Conv1d(32, 32, 3, padding=1), torch.nn.Mish())
-    ]
-    x, compiled = torch.randn(4, 32, 1024), compile_(torch.nn.Sequential(*layers))
+    """Twenty activations between operators that PyTorch keeps: the threads change hands often."""
+
+    def layers(x: torch.Tensor) -> torch.Tensor:
+        for _ in range(20):
+            x = torch.nn.functional.mish(torch.special.i0e(x))
+        return x
+
+    x, compiled = torch.randn(4, 32, 1024), compile_(layers)
     return torch.no_grad()(lambda: [compiled(x)])
 
 
-MODELS = {model.__name__: model for model in (training, distilgpt2, resnet18, mixed)}
+MODELS = {
+    model.__name__: model for model in (training, distilgpt2, resnet18, resnet18_training, mixed)
+}
 
 
 def measure(name: str, engine: str) -> dict[str, float]:
