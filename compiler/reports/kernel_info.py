@@ -18,6 +18,7 @@ from opc.dialects.kernel import LaunchOp
 from opc.dialects.signature import MEASURED, Binding, bindings
 from opc.passes.base import FunctionPass
 from opc.passes.cpu.matmul.tile import TileMatmuls
+from opc.passes.cpu.schedule_sorts import ScheduleSorts
 from opc.passes.gpu.schedule import ScheduleGpu
 from opc.passes.loops.coalesce import Coalesce
 from opc.passes.loops.fold_views import FoldViews
@@ -43,7 +44,13 @@ class KernelInfo:
             self._names = buffer_names(func)
         elif isinstance(coming, TileMatmuls | ScheduleGpu):
             # Tiles and variants would only obscure the count.
-            self._by_title = traffic_by_title(func, self._names)
+            self._by_title = traffic_by_title(kernel.launches(func), func, self._names)
+        elif isinstance(coming, ScheduleSorts):  # Tiling may have added some that pack weights.
+            new = [x for x in kernel.launches(func) if x.title.data not in self._by_title]
+            for launch in new:
+                for buffer in kernel.buffers(launch):
+                    self._names.setdefault(buffer, f"{launch.title.data}_packed")
+            self._by_title |= traffic_by_title(new, func, self._names)
 
     @forks.cached_property
     def traffic(self) -> dict[LaunchOp, Traffic]:

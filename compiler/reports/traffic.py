@@ -26,11 +26,13 @@ class Traffic(NamedTuple):
         return total((*self.reads.values(), *self.writes.values()))
 
 
-def traffic_by_title(func: FuncOp, names: dict[SSAValue, str]) -> dict[str, Traffic]:
+def traffic_by_title(
+    launches: list[LaunchOp], func: FuncOp, names: dict[SSAValue, str]
+) -> dict[str, Traffic]:
     """A size that changes as the program runs is taken at a typical value."""
     facts, likely = func.facts(), func.likely_values()
     typical = {name: Expr.of(likely[name]) for name in func.inner_names()}
-    found = {launch.title.data: _traffic(launch, names, facts) for launch in kernel.launches(func)}
+    found = {launch.title.data: _traffic(launch, names, facts) for launch in launches}
     return {
         title: Traffic(*({k: n.substitute(typical) for k, n in side.items()} for side in traffic))
         for title, traffic in found.items()

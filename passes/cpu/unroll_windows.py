@@ -11,13 +11,13 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 
 from xdsl.ir import Block, Operation, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.rewriter import Rewriter
 
 from opc.dialects import kernel
 from opc.dialects.attributes import Array, Exprs, Size
 from opc.dialects.base import ArrayOp, Op
 from opc.dialects.builder import Builder, Value
-from opc.dialects.expr import ZERO, Expr, ceil_div, dense_strides, dot
+from opc.dialects.expr import ZERO, Expr, ceil_div
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import AccumulateOp, LaunchOp, LoadOp, ParallelOp, ReduceOp, StoreOp
@@ -25,8 +25,7 @@ from opc.dialects.reductions import COMBINERS
 from opc.dialects.sources import FullOp
 from opc.passes.analysis import costs
 from opc.passes.base import TargetPass, erase_unused, simplified_copy
-from opc.passes.cpu.constants import Packing, share_panels
-from opc.passes.loops.buffers import allocate, name_launches, transfer
+from opc.passes.cpu.packing import Packing, is_constant, may_pack_ahead, share_panels
 
 _MOST_OPERATIONS = 320
 """In the body that results."""
@@ -52,7 +51,6 @@ class UnrollWindows(TargetPass):
         if nests:
             erase_unused(func)
             share_panels(func)
-            name_launches(func)
 
 
 def _has_windows(nest: Operation) -> bool:
@@ -84,28 +82,14 @@ def _put_in_order(
     """If it reads weights, which have the taps of each channel together, it gets a copy."""
     name, length = nest.over.data[-1]
     taps = {k: n for k, n in kernel.loops_around(load).items() if k not in nest.extents}
-    dtype, used = load.element.dtype, load.offset.data.names & nest.extents.keys()
-    is_written = any(
-        x.buffer is load.buffer for x in filter(kernel.is_write, kernel.accesses(nest))
-    )
-    if used != {name} or not taps or load.mask or load.is_of_complex or load.is_contiguous(name):
+    if load.offset.data.names & nest.extents.keys() != {name} or load.is_contiguous(name):
         return
-    if packing := Packing.of(load, {}, taps, (name, length), facts):
-        lanes = max(vector_bytes // dtype.size, 1)
-        buffer = packing.panels(launch, ceil_div(length, lanes).offset * lanes)
-        offset = packing.offset_in(buffer, ZERO, packing.row, Expr.of(name))
-    elif is_written or len(launch.block.ops) > 1 or nest.parent is not launch.block:
-        return
-    else:
-        axes = taps | {name: length}
-        buffer = allocate(Array(dtype, shape := tuple(axes.values())), launch)
-        offset = dot(map(Expr.of, axes), dense_strides(shape, dtype.size))
-        copy = transfer(load.buffer, load.offset.data, buffer, offset)
-        is_used = kernel.nonempty(nest.extents.values(), Facts(facts.signed))
-        body: Operation = ParallelOp.make(body=copy, over=tuple(axes.items()))
-        body = kernel.IfOp.make(body=[body], that=is_used) if is_used else body
-        Rewriter.insert_op(LaunchOp.make(body=[body], title=""), InsertPoint.before(launch))
-    load.operands, load.offset = [buffer], Size(offset)
+    packing = Packing.of(load, {}, taps, (name, length), facts)
+    if packing and packing.rows and (is_constant(load) or may_pack_ahead(load, launch)):
+        lanes = max(vector_bytes // load.element.dtype.size, 1)
+        load.operands = [buffer := packing.panels(launch, ceil_div(length, lanes).offset * lanes)]
+        load.offset = Size(packing.offset_in(buffer, ZERO, packing.row, Expr.of(name)))
+        load.imag = None
 
 
 def _unroll(nest: ParallelOp, facts: Facts) -> None:

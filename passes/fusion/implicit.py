@@ -1,22 +1,25 @@
 """The values that are never stored, since memory holds the same in far fewer bytes.
 
 Those are a window's taps, which overlap; the padding around them; and a matmul's operand that is
-narrow in memory. Their readers find each element for themselves.
+narrow in memory. Their readers find each element for themselves. Nor is a view of weights stored
+where the schedule will pack it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from xdsl.ir import Block, SSAValue
 
+from opc.dialects.base import enclosing
 from opc.dialects.elementwise import CastOp
 from opc.dialects.expr import product
+from opc.dialects.function import FuncOp
 from opc.dialects.matmul import MatmulOp
 from opc.dialects.views import ConcatOp, ViewOp, WindowOp
 from opc.passes.analysis import costs
 from opc.passes.analysis.decoding import decoding
-from opc.passes.analysis.layouts import back_to_windows, padded_piece
+from opc.passes.analysis.layouts import back_to_windows, neighbour_along, padded_piece
 
 
 class Implicit:
@@ -31,7 +34,9 @@ class Implicit:
             if isinstance(op, WindowOp):
                 self._window(op)
             elif isinstance(op, MatmulOp):
-                self.values.update(back_to_windows(op.left))
+                self.values.update(taps := back_to_windows(op.left))
+                if taps and packs_constants and _has_runs(op, likely):
+                    self.operands.update(_views_behind(op.right))
                 self.operands.update(x for each in op.operands for x in _cast_of_bytes(each))
                 self.operands.update(decoding(op.right, likely) if packs_constants else ())
 
@@ -48,6 +53,19 @@ class Implicit:
             self.values.update((op.result, value))
             value = inner.operands[piece]
         self.under_windows.add(value)
+
+
+def _has_runs(op: MatmulOp, likely: Mapping[str, int]) -> bool:
+    """Whether neighbouring terms lie together, as in a convolution, whose weights are packed."""
+    func = next(x for x in enclosing(op) if isinstance(x, FuncOp))
+    is_static = op.inputs[1].size.is_constant and op.array.dtype.kind == "f"
+    return is_static and neighbour_along(func, op.left, op.array.rank - 1, dict(likely)).is_next
+
+
+def _views_behind(value: SSAValue) -> Iterator[SSAValue]:
+    while isinstance(op := value.owner, ViewOp):
+        yield value
+        value = op.source
 
 
 def _cast_of_bytes(value: SSAValue) -> list[SSAValue]:

@@ -10,7 +10,9 @@ from opc.dialects.expr import Expr
 from opc.dialects.kernel import LoadOp
 from opc.passes.analysis.domain import Domain, factorise
 from opc.passes.analysis.matmul_nests import Factor, Matmul
-from opc.passes.cpu.constants import ConstantFactor
+from opc.passes.cpu.matmul.blocks import LaunchScope
+from opc.passes.cpu.matmul.packed import PackedFactor
+from opc.passes.cpu.packing import is_constant, may_pack_ahead
 from opc.runtime.types.dtypes import I8, I32, U8
 
 QUAD = 4
@@ -42,7 +44,7 @@ class Form(Matmul):
     """Its factors may be bytes, which were only widened to be multiplied."""
 
     runs: Runs | None
-    constant: ConstantFactor | None
+    packed: PackedFactor | None
 
     @property
     def group(self) -> int:
@@ -50,17 +52,21 @@ class Form(Matmul):
         return 1 if self.left.dtype is self.dtype else QUAD
 
 
-def form_of(matmul: Matmul, nest: Domain, taken: set[str]) -> Form:
+def form_of(matmul: Matmul, nest: Domain, scope: LaunchScope) -> Form:
     """`nest` ends in the rows and the columns."""
-    left, right = matmul.left, matmul.right
+    left, right, terms = matmul.left, matmul.right, (matmul.variable, matmul.depth)
     if matmul.dtype is I32 and (a := _bytes(left)) and (b := _bytes(right)):
         left, right = a, b
-    constant = ConstantFactor.of(right, (matmul.variable, matmul.depth), nest, taken)
-    runs = _runs(replace(matmul, left=left), nest, taken)
-    if runs and constant and runs.length % len(constant.steps) != 0:
+    runs, packed = _runs(replace(matmul, left=left), nest, scope.taken), None
+    loads = [op for op in right.ops if isinstance(op, LoadOp)]
+    weights = [load for load in loads if nest.axes[-1][0] in load.offset.data.names]
+    # A convolution's weights must be put in order anyway, and each of many tiles reads them.
+    is_reused = runs and runs.count != 1 and runs.load and right is matmul.right
+    if all(is_constant(x) or (is_reused and may_pack_ahead(x, scope.launch)) for x in weights):
+        packed = PackedFactor.of(right, terms, nest, scope.taken)
+    if runs and packed and runs.length % len(packed.steps) != 0:
         runs = None
-    terms = matmul.variable, matmul.depth
-    return Form(matmul.result, *terms, left, right, matmul.location, runs, constant)
+    return Form(matmul.result, *terms, left, right, matmul.location, runs, packed)
 
 
 def _bytes(factor: Factor) -> Factor | None:

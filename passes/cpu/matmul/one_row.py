@@ -38,7 +38,7 @@ def suits_one_row(parts: MatmulNest, forms: list[Form]) -> bool:
     return all(
         form.depth.is_constant
         and 0 < form.depth.offset <= _DEEPEST
-        and not form.constant
+        and not form.packed
         and form.dtype.kind == "f"
         and _lies_in(form.right, form.variable, parts.columns)
         for form in forms

@@ -39,7 +39,7 @@ _FEW = 64
 _TASK = 1 << 17
 """Multiplications that are worth a tile of their own."""
 
-Source = Literal["in place", "indirect", "packed", "constant"]
+Source = Literal["in place", "indirect", "packed", "beforehand"]
 
 
 def balanced(extent: Expr, most: int, unit: int) -> int:
@@ -111,7 +111,7 @@ class Sizes:
             pass
 
     def _is_streamed(self) -> bool:
-        if not all(m.constant and m.constant.plain and m.depth != 0 for m in self.matmuls):
+        if not all(m.packed and m.packed.plain and m.depth != 0 for m in self.matmuls):
             return False
         size = sum((m.depth * self.columns).offset * m.right.dtype.size for m in self.matmuls)
         is_resident = size <= self.target.l2_bytes // 4 and self.columns.offset <= 2 * _BROADEST
@@ -136,9 +136,9 @@ class Sizes:
         is_in_rows = is_in_rows and matmul.group == 1
         source: Source = "packed"
         depth = _RUN // max(size, 4)
-        if matmul.constant:
+        if matmul.packed:
             source, depth = (
-                "constant",
+                "beforehand",
                 matmul.depth.offset + 8 if self.is_streamed else _PANEL_DEPTH,
             )
         elif right and is_in_rows and self._is_near(right, matmul, 256) and self._stays(matmul):
@@ -173,7 +173,7 @@ class Sizes:
         """A block of the right operand and a tile of sums stay in L2, and the left streams by."""
         size, budget = self.matmuls[0].dtype.size, min(self.target.l2_bytes // 4, _BLOCK_BYTES)
         sources = {blocks.right for blocks in self.blocks}
-        if sources == {"constant"}:
+        if sources == {"beforehand"}:
             return BLOCK_ROWS, max(min(budget // (BLOCK_ROWS * size), _BROADEST), self.unit)
         if sources == {"in place"} and self.is_flat:
             return HEIGHT, 2 * _BROADEST
@@ -221,7 +221,7 @@ def prefers_transposed(matmuls: list[Form], axes: dict[str, Expr], likely: dict[
     *_, row, _ = axes
     for matmul in matmuls:
         load = matmul.right.load
-        if load is None or matmul.constant or (matmul.runs and not matmul.left.load):
+        if load is None or matmul.packed or (matmul.runs and not matmul.left.load):
             return False
         depth = matmul.depth.evaluate(likely)
         is_cheaper = axes[row].evaluate(likely) * (depth + 4 * costs.MATMUL_TILE) < (

@@ -23,7 +23,6 @@ from opc.dialects.kernel import IfOp, LoadOp, ParallelOp, StoreOp
 from opc.passes.analysis.domain import Domain
 from opc.passes.analysis.matmul_nests import Matmul, MatmulNest, chunks_for, copies, has_matmuls
 from opc.passes.base import TargetPass, erase_unused
-from opc.passes.cpu.constants import share_panels
 from opc.passes.cpu.matmul.blocks import (
     LaunchScope,
     Span,
@@ -39,6 +38,7 @@ from opc.passes.cpu.matmul.one_row import OneRow, suits_one_row
 from opc.passes.cpu.matmul.operands import Operands
 from opc.passes.cpu.matmul.sizes import HEIGHT, Blocks, Sizes, balanced, prefers_transposed
 from opc.passes.cpu.matmul.weights import Weights
+from opc.passes.cpu.packing import share_panels
 from opc.runtime.targets import Target
 
 
@@ -109,7 +109,7 @@ class _Tiling:
 
     def _forms(self, matmuls: Iterable[Matmul]) -> list[Form]:
         domain = Domain(tuple(self.axes.items()), self.facts)
-        return [form_of(matmul, domain, self.scope.taken) for matmul in matmuls]
+        return [form_of(matmul, domain, self.scope) for matmul in matmuls]
 
     def build(self) -> Operation:
         spans = {span.variable: span for span in (self.rows, self.columns)}
@@ -170,8 +170,8 @@ class _Tiling:
     def _multiply(self, matmul: Form, blocks: Blocks, sums: View) -> None:
         terms, deeper = self._terms(matmul, blocks)
         operands = Operands(matmul, blocks, self.scope, self.rows, terms, self.columns)
-        block, constant = self.tiles.block, matmul.constant
-        if constant and not constant.plain and matmul.group == 1:
+        block, packed = self.tiles.block, matmul.packed
+        if packed and not packed.plain and matmul.group == 1:
             # Decoding into scratch would take longer than one row's use of it.
             if (is_one := self.facts.decide(test := at_least(1, self.sizes.rows))) is not False:
                 row, panel = self._each_panel(self._where(block, test), blocks)
@@ -182,7 +182,7 @@ class _Tiling:
         adds = (at_least(total(map(Expr.of, deeper)), 1),) if deeper else None
         # With no terms, one block still clears the sums.
         deeper = {name: self.facts.maximum(count, 1) for name, count in deeper.items()}
-        if constant is None:
+        if packed is None:
             left = operands.left(block := looped(block, deeper))
             right, ahead = operands.right(block), self._ahead(operands, deeper)
         elif self.sizes.is_streamed:
@@ -227,9 +227,9 @@ class _Tiling:
         return replace(sums, offset=sums.at(ZERO, panel * blocks.width), shape=shape)
 
     def _weights(self, operands: Operands, panel: Expr) -> Weights:
-        assert operands.matmul.constant is not None
+        assert operands.matmul.packed is not None
         columns = self.columns.shifted(panel * operands.blocks.width)
-        return Weights(replace(operands, columns=columns), operands.matmul.constant)
+        return Weights(replace(operands, columns=columns), operands.matmul.packed)
 
     def _next_block(self, weights: Weights, panel: Expr, deeper: Mapping[str, Expr]) -> View | None:
         """Of a constant, to fetch meanwhile."""
@@ -242,7 +242,7 @@ class _Tiling:
             goes_on = (panel + 1) // count * _is_last(deeper)
             down = goes_back * terms.length - goes_on * terms.start
             ahead = weights.following(1 - goes_back * count, down)
-        if not weights.constant.plain:
+        if not weights.packed.plain:
             return ahead
         # A few rows read the panels as fast as they come, and prefetches get in their way.
         runs = self.facts.minimum(self.facts.maximum(self.sizes.rows - HEIGHT, 0), 1)

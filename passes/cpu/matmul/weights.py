@@ -15,9 +15,10 @@ from opc.dialects.builder import Builder
 from opc.dialects.expr import ONE, ZERO, Expr, ceil_div
 from opc.dialects.kernel import ParallelOp, StoreOp
 from opc.passes.analysis.matmul_nests import copies
-from opc.passes.cpu.constants import ConstantFactor, Packing
 from opc.passes.cpu.matmul.blocks import View
 from opc.passes.cpu.matmul.operands import Operands
+from opc.passes.cpu.matmul.packed import PackedFactor
+from opc.passes.cpu.packing import Packing
 
 _AHEAD = 2048
 """How many bytes ahead one row prefetches its panel."""
@@ -28,7 +29,7 @@ class Weights:
     """The panel at the start of the operands' columns."""
 
     operands: Operands
-    constant: ConstantFactor
+    packed: PackedFactor
 
     @property
     def _width(self) -> int:
@@ -39,17 +40,17 @@ class Weights:
         return self.operands.columns.start // self._width
 
     def _panels(self, packing: Packing) -> SSAValue:
-        group = self.operands.matmul.group if self.constant.plain else 1
+        group = self.operands.matmul.group if self.packed.plain else 1
         return packing.panels(self.operands.scope.launch, self._width, group)
 
     def _decode(self, step: Expr, column: Expr) -> tuple[list[Operation], list[SSAValue]]:
         launch, name = self.operands.scope.launch, self.operands.columns.variable
-        return self.constant.decode(launch, self._width, self._number, step, (name, column))
+        return self.packed.decode(launch, self._width, self._number, step, (name, column))
 
     def block_of_terms(self, block: Block, count: Expr = ONE) -> View:
         """Unless it is decoded, that may go on through `count` panels."""
         terms, matmul = self.operands.terms, self.operands.matmul
-        if (packing := self.constant.plain) is None:
+        if (packing := self.packed.plain) is None:
             return self._decoded(block)
         panels, size = self._panels(packing), matmul.dtype.size
         start = packing.offset_in(panels, self._number, terms.start // matmul.group)
@@ -58,7 +59,7 @@ class Weights:
         return View(panels, start, shape, (array_of(panels).shape[-2] * row, row, Expr.of(size)))
 
     def _decoded(self, block: Block) -> View:
-        operands, count = self.operands, len(self.constant.steps)
+        operands, count = self.operands, len(self.packed.steps)
         view, terms, name = operands.panels(1), operands.terms, operands.columns.variable
         view = replace(view, shape=(ONE, *view.shape[1:]))
         operands.clear_last_group(block, view)
@@ -73,9 +74,9 @@ class Weights:
 
     def following(self, panels: Expr, terms: Expr) -> View:
         """The block that lies that many panels and terms from this one."""
-        packing, own = self.constant.largest, self.operands.terms
+        packing, own = self.packed.largest, self.operands.terms
         array = array_of(packed := self._panels(packing))
-        share = len(self.constant.steps) * array.shape[-1].offset // self._width
+        share = len(self.packed.steps) * array.shape[-1].offset // self._width
         start = packing.offset_in(packed, self._number + panels, (own.start + terms) // share)
         length, size = ceil_div(own.length, share) * array.shape[-1], Expr.of(array.dtype.size)
         return View(packed, start, (ONE, length), (ZERO, size))
@@ -83,7 +84,7 @@ class Weights:
     def one_row(self, block: Block, sums: View) -> None:
         """Multiplies it by all of the panel. Each vector of each term in a step has its own sum."""
         matmul, lanes = self.operands.matmul, self.operands.blocks.lanes
-        name, count = self.operands.columns.variable, len(self.constant.steps)
+        name, count = self.operands.columns.variable, len(self.packed.steps)
         vectors, scalar = (
             [Expr.of(name) + k for k in range(0, self._width, lanes)],
             Array(matmul.dtype),
@@ -102,8 +103,8 @@ class Weights:
             loop.block.add_ops(ops)
             for left, right in zip(inner.wrap(lefts), inner.wrap(rights), strict=True):
                 inner.insert(kernel.AccumulateOp.make([(left * right).ssa], [scalar], kind="sum"))
-        panels = self._panels(self.constant.largest)
-        start = self.constant.largest.offset_in(panels, self._number, step)
+        panels = self._panels(self.packed.largest)
+        start = self.packed.largest.offset_in(panels, self._number, step)
         for line in range(0, self._width * array_of(panels).dtype.size, 64):
             inner.insert(kernel.PrefetchOp.make([panels], offset=start + line + _AHEAD))
         top = kernel.ForOp.make(body=[loop], over=((name, Expr.of(lanes)),), lanes=lanes)

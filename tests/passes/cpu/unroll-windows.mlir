@@ -17,8 +17,8 @@ graph.func @neighbouring_windows_share_their_loads(%x: f32[10, 16]) version 5 {
 }
 
 // CHECK-LABEL: @weights_are_put_in_the_order_of_the_vectors
-// CHECK: kernel.alloc : f32[3, 16]
-// CHECK: kernel.load %w offset 12*i1 + 4*j
+// CHECK: kernel.alloc : f32[1, 3, 16]
+// CHECK: kernel.load %w offset 12*i1 + {{.*}}4*j
 // CHECK: kernel.launch
 // CHECK-NOT: kernel.load %w
 // CHECK-COUNT-3: kernel.multiply_add
