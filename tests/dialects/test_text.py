@@ -13,6 +13,23 @@ VERSION_2 = Path(__file__).with_name("version2.mlir").read_text()
 VERSION_3 = Path(__file__).with_name("version3.mlir").read_text()
 VERSION_4 = Path(__file__).with_name("version4.mlir").read_text()
 VERSION_5 = Path(__file__).with_name("version5.mlir").read_text()
+VERSION_6 = Path(__file__).with_name("version6.mlir").read_text()
+
+
+def test_a_version_6_file_runs():
+    arrays = (
+        np.array([[[1.0, 2, 3, 4]]]),
+        np.array([[[1.0, 10]], [[-1, 0]]]),
+        np.array([0, 1, 0, 1]),
+    )
+    expected = [
+        *([[[20, 42], [0, -2]]], [[[0, 244, 0, 420]]], [[[84, 208]], [[-4, -8]]], [[[21], [-1]]]),
+        *([[[1, 3, 4]]], [[[6, 9]]], [[[20, 0], [42, -2]]], [3, 4], [1, 2], [6, 16]),
+    ]
+    program = opc.compile(VERSION_6)
+    for results in (program(*arrays), evaluate(text.parse(VERSION_6), *arrays)):
+        assert [found.tolist() for found in results] == expected
+    assert text.show(text.parse(shown := program.ir())) == shown
 
 
 @pytest.mark.full
