@@ -12,6 +12,8 @@ import numpy as np
 MATRIX_SIZES = (1, 1, 2, 3, 5, 6, 7, 13, 16, 17, 24, 33, 48, 65, 100, 130, 257, 400, 530, 1100, 0)
 """On either side of the registers, panels and blocks of a matmul."""
 
+CHANNELS = (1, 2, 3, 8, 16, 17, 20, 32, 70)
+
 
 class Near(NamedTuple):
     text: str
@@ -308,6 +310,52 @@ def matmul(s):
 
 
 @rule(1)
+def narrow_matmul(s):
+    _matrix(s)
+    a, b = (f"cast({x}, {s.word('int8 uint8')!r})" for x in _factors(s, s.x))
+    if s.chance(0.3):
+        return f"whole(cast({a}, 'float32')) @ (cast({b}, 'float32') * 0.5)"
+    a, b = (f"(cast({x}, 'int32'){s.one('', '', ' - 3')})" for x in (a, b))
+    return f"{a} @ {b}"
+
+
+def _image(s):
+    """Often one of its own, with enough channels for vectors."""
+    if not 3 <= s.rank <= 5 or s.chance(0.3):
+        sides = [s.size((1, 2, 5, 8, 9, 14, 23)) for _ in range(s.one(1, 2, 2, 3))]
+        s.x = s.input([s.one(1, 2, 3), s.size(CHANNELS), *sides], may_be_constant=False)
+
+
+def _convolved(s, x, weights):
+    """`weights` gives those of a shape."""
+    name, channels = s.word("conv conv conv_transpose"), s.shape[1]
+    groups = s.one(1, 1, 1, max(channels, 1), 2 - channels % 2)
+    each = s.one(1, 1, 2) if groups > 2 else s.size(CHANNELS)
+    shape = [groups * each, channels // groups] if name == "conv" else [channels, each]
+    w = weights([*shape, *(s.one(1, 2, 3, 3, 4) for _ in s.shape[2:])])
+    steps = f"stride={s.one(1, 1, 2, 3)}, padding={s.one(0, 1, 2)}, dilation={s.one(1, 1, 2)}"
+    return f"nn.{name}({x}, {w}, {steps}, groups={groups})"
+
+
+@rule(3)
+def convolution(s):
+    _image(s)
+    x = s.floats()
+    dtype = s.value(x).dtype.name
+    return _convolved(s, f"whole({x})", lambda shape: f"whole({s.input(shape, dtype)})") + " + 0"
+
+
+@rule(2)
+def pool(s):
+    _image(s)
+    size = s.one(1, 2, 3, 3, 5)
+    steps = f"{size}, {s.one(1, 2, 3)}, {s.rng.randint(0, size // 2)}"
+    if s.value(s.x).dtype.kind != "b" and s.chance(0.6):
+        return f"nn.max_pool({s.x}, {steps}, {s.one(1, 1, 2)}) + 0"
+    return Near(f"nn.avg_pool(tame({s.floats()}), {steps})", "size(exact) + 4")
+
+
+@rule(1)
 def factorization(s):
     _matrix(s)
     if not (n := min(*s.shape[-2:], s.one(2, 3, 4, 7, 18))):
@@ -485,6 +533,11 @@ def _smooth(s, dtype):
         lambda: f"put(t, np.s_[{(key := _key(s))}], np.flip(t[{key}]) * 2)",
         lambda: f"t @ {s.smooth([s.shape[-1], s.size(MATRIX_SIZES)], dtype)} / {root}",
         f"t @ t.mT / {s.shape[-1] or 1}",
+        lambda: (
+            _convolved(s, "t", lambda shape: s.smooth(shape, dtype)) + " / 16"
+            if s.rank > 2
+            else "t"
+        ),
         s.one(*kinks) if dtype == "float64" else "t",
     )
 

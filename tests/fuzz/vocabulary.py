@@ -7,6 +7,7 @@ import numpy as np
 import scipy.special
 
 import opc
+from fuzz import windows
 from opc.dialects.philox import PhiloxOp
 
 
@@ -143,6 +144,10 @@ _NN = SimpleNamespace(
     rms_norm=_rms_norm,
     layer_norm=lambda x, eps: _rms_norm(x - x.mean(-1, keepdims=True), eps),
     attention=_attention,
+    conv=windows.conv,
+    conv_transpose=windows.conv_transpose,
+    max_pool=windows.max_pool,
+    avg_pool=windows.avg_pool,
 )
 _SHARED = {
     "np": np,
