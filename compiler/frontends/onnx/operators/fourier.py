@@ -71,7 +71,9 @@ def _stft(
     *,
     onesided: Literal[0, 1],
 ) -> Value:
-    require(signal.rank == 3, "its signal must have three axes")
+    if signal.rank == 2:  # PyTorch exports a real signal so, and ONNX Runtime takes it.
+        signal = signal.reshape((*signal.shape, ONE))
+    require(signal.rank == 3, "its signal must have two or three axes")
     require(window is None or window.rank == 1, "its window must be a vector")
     parts, step, samples = _parts(signal), int(known.number(frame_step)), signal.shape[1]
     require(step > 0, "its frame_step must be positive")

@@ -164,3 +164,8 @@ def test_one_program_transforms_signals_of_any_length(parts):
     assert len(model.programs) == 1
     with pytest.raises(opc.ShapeError, match="longer than the signal"):
         model(normal(1, 11, parts))
+
+
+def test_a_real_signal_may_have_two_axes_as_pytorch_exports_it():
+    inputs = {"x": normal(2, 20), "step": np.array(3), "window": normal(8)}
+    check_graph(*of_node("STFT", inputs, weights=["step", "window"]))
