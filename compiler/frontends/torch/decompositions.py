@@ -19,8 +19,6 @@ _BETTER_WHOLE = (
     "col2im",
     "im2col",
     "isin",
-    "max_unpool2d",
-    "max_unpool3d",
     "unfold_backward",
     "upsample_nearest2d_backward",
 )

@@ -11,7 +11,7 @@ from collections.abc import Container
 import torch
 from torch.fx import Graph, Node
 
-from opc.compiler.frontends.torch import tensors
+from opc.compiler.frontends.torch import lowerings, tensors
 from opc.compiler.frontends.torch.tensors import fake
 
 aten = torch.ops.aten
@@ -30,8 +30,8 @@ def channels_last(rank: int) -> tuple[int, ...]:
 def save_channels_last(forward: Graph, backward: Graph, results: int) -> None:
     """`forward` gives that many results, and then what it saves.
 
-    Each graph gets a copy, which costs nothing in a region. PyTorch's own operators so see the
-    strides that they expect.
+    Each graph gets a copy, which costs nothing in a region. An operator that turns out to stay in
+    PyTorch so sees the strides that it expects.
     """
     output = forward.output_node()
     returned: list[Node] = list(output.args[0])  # type: ignore[arg-type]
@@ -41,13 +41,13 @@ def save_channels_last(forward: Graph, backward: Graph, results: int) -> None:
         if node not in wanted or node.name not in placeholders:
             continue
         usual, order = fake(node), channels_last(fake(node).ndim)
-        if tensors.memory_order(usual) == order:
+        given = placeholders[node.name]
+        if tensors.memory_order(usual) == order or not all(map(_has_lowering, given.users)):
             continue
         with usual.fake_mode:
             saved = torch.empty_permuted(usual.shape, order, dtype=usual.dtype, device=usual.device)
         with forward.inserting_after(node):
             returned[k] = _copy(forward, node, saved)
-        given = placeholders[node.name]
         with backward.inserting_after(backward.find_nodes(op="placeholder")[-1]):
             users, restored = list(given.users), _copy(backward, given, fake(given))
         for user in users:
@@ -57,12 +57,17 @@ def save_channels_last(forward: Graph, backward: Graph, results: int) -> None:
 
 
 def _after_convolutions(graph: Graph) -> set[Node]:
-    """The tensors that follow from one by operators that keep its axes."""
+    """The tensors that follow from one by opc's operators that keep its axes."""
     found: set[Node] = set()
-    for node in graph.nodes:
+    for node in filter(_has_lowering, graph.nodes):
         if node.target is aten.convolution.default or _keeps_axes(node, found):
             found.add(node)
     return {node for node in found if isinstance(fake(node), torch.Tensor) and fake(node).ndim > 2}
+
+
+def _has_lowering(node: Node) -> bool:
+    is_known = str(node.target) in lowerings.LOWERINGS or lowerings.is_item(node)
+    return is_known and all(x.dtype in tensors.DTYPES for x in tensors.tensors_of(node))
 
 
 def _keeps_axes(node: Node, found: Container[Node]) -> bool:

@@ -115,14 +115,27 @@ def _flat_indices(x: Value, maxima: Value, windows: Sequence[Window]) -> Value:
     return least.apply("maximum", -1 - least)
 
 
+def _unpooled(at: LoweringContext, kind: str, x: Value, indices: Value, rank: int) -> Value:
+    """Zeros, with each element at its index within a plane of that rank."""
+
+    def flat(shape: Shape) -> Shape:
+        return (*shape[:-rank], product(shape[-rank:]))
+
+    x, indices = (y.reshape(flat(y.shape)) for y in (at.operand(x), indices))
+    zeros = at.builder.full(0, x.dtype, flat(at.shape))
+    return zeros.scatter(kind, x, {x.rank - 1: from_start(indices, zeros.shape[-1])})
+
+
+@lowers("max_unpool2d max_unpool3d")
+def _max_unpool(
+    at: LoweringContext, x: Value, indices: Value, plane: Sizes, *others: Sizes
+) -> Value:
+    return _unpooled(at, "set", x, indices, len(plane))
+
+
 def _max_pool_backward(rank: int) -> Callable[..., Value]:
     def lowering(at: LoweringContext, grad: Value, x: None, *others: Value) -> Value:
-        def flat(shape: Shape) -> Shape:
-            return (*shape[:-rank], product(shape[-rank:]))
-
-        grad, indices = (y.reshape(flat(y.shape)) for y in (at.operand(grad), others[-1]))
-        zeros = at.builder.full(0, grad.dtype, flat(at.shape))
-        return zeros.scatter("sum", grad, {grad.rank - 1: from_start(indices, zeros.shape[-1])})
+        return _unpooled(at, "sum", grad, others[-1], rank)
 
     return lowering
 

@@ -68,6 +68,20 @@ def test_pools_train():
 
 
 @full
+def test_unpooling_trains_and_checks_its_indices():
+    function = each(
+        "F.max_unpool1d(*F.max_pool1d(x[0], 2, return_indices=True), 2)",
+        "F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2, output_size=(5, 6))",
+        "F.max_unpool3d(*F.max_pool3d(x, 2, return_indices=True), 2, output_size=(3, 5, 6))",
+    )
+    assert_trains_like_eager(function, *doubles((2, 3, 5, 6)))
+    unpool = Compiled(lambda x, at: torch.nn.functional.max_unpool1d(x + 1, at, 2))
+    for index in -1, 4:
+        with pytest.raises(IndexError):
+            unpool(randn(1, 2), torch.tensor([[0, index]]))
+
+
+@full
 def test_one_compilation_serves_every_batch_and_image():
     def function(x, w):
         y = torch.nn.functional.batch_norm(
@@ -106,6 +120,15 @@ def test_activations_are_saved_channels_last_but_pytorchs_operators_get_their_ow
     assert {x.stride(1) for x in saved if x.shape == (2, 4, 6, 5)} == {1}
     arguments = doubles((2, 4, 7, 6), (4, 4, 2, 2))
     assert_trains_like_eager(function, *arguments, left={"cummax", "i0", "special_i1"})
+
+
+@full
+@pytest.mark.parametrize("expression", ["torch.fft.rfft(y).abs()", "F.adaptive_max_pool2d(y, 2)"])
+def test_what_only_pytorchs_operators_use_is_saved_without_a_copy(expression):
+    function = each(f"(lambda y: {expression})(F.conv2d(x, y))")
+    compiled, arguments = Compiled(function), doubles((2, 4, 7, 6), (4, 4, 2, 2))
+    assert_like(with_gradients(compiled)(*arguments), with_gradients(function)(*arguments))
+    assert compiled.left and "relayout" not in compiled.left
 
 
 @full
