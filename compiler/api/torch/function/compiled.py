@@ -117,6 +117,15 @@ def _types(dtypes: str, ranks: Sequence[int], shapes: Sequence[Any]) -> list[Ten
     ]
 
 
+def _runner_of(token: torch.Tensor, name: str) -> Eager:
+    if (saved := _tokens.get(int(token))) is None:
+        raise TraceError(
+            f"{name} has lost what its forward pass read, since a hook has saved copies of the "
+            "graph's tensors; have the hook leave int64 tensors as they are"
+        )
+    return saved.runner
+
+
 @torch.library.impl(_LIBRARY, "function", "CompositeExplicitAutograd")
 def _run(
     site: int,
@@ -128,7 +137,7 @@ def _run(
     *types: Any,
 ) -> list[torch.Tensor]:
     call = _sites[site].call()
-    runner = Eager() if token is None else _tokens[int(token)].runner
+    runner = Eager() if token is None else _runner_of(token, call.operator.name)
     numbers = *sizes, *map(float, floats)
     nested, after = runner.run_with(call.operator.in_graph, call, tensors, *numbers, saves=saves)
     results = [y.contiguous() for y in tensors_in(nested).values()]

@@ -93,7 +93,8 @@ def _is_users(attribute: Any) -> bool:
     return purity.is_followed(attribute) or is_mixin or is_jitted
 
 
-_MIXINS = "collections.abc", "numpy.lib.mixins"
+_MIXINS = "collections.abc", "numpy.lib.mixins", "torch.nn.modules.container"
+"""Libraries' modules whose classes only pass on what they hold, which may be traced."""
 
 
 def special(value: Any, name: str) -> Any:
@@ -158,6 +159,8 @@ def get(value: Any, name: str) -> Any:
         kind = type(example(value))
         if _looks_up_items(kind):
             return call(_peek(kind, "__getattr__"), value, name)
+        if _is_local_record(value) and (hook := _peek(kind, "__getattr__")) is not MISSING:
+            return resolved(adopt(hook(example(value), name)))  # A library's, as `nn.Module` has.
         if lifting.converts_to_array(value) and not name.startswith("_"):
             return get(lifting.as_array(value), name)
         raise

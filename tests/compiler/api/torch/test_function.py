@@ -102,6 +102,24 @@ def test_the_fields_of_a_dataclass_get_gradients():
     assert torch.equal(torch.autograd.grad(result.w.sum(), weights.w)[0], 4 * weights.w)
 
 
+def test_a_module_of_the_users_shows_its_buffers_and_trains_its_children():
+    class Stack(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = torch.nn.ModuleList(torch.nn.Linear(3, 3) for _ in range(2))
+            self.head = torch.nn.Sequential(torch.nn.Linear(3, 2))
+            self.register_buffer("shift", torch.ones(3, dtype=torch.float64))
+
+    def apply(stack, x):
+        for layer in stack.layers:
+            x = layer.weight @ x + layer.bias + stack.shift
+        return (stack.head[0].weight @ x + stack.head[-1].bias).sum() + hasattr(stack, "absent")
+
+    stack, x = Stack().double(), leaf(3)
+    results = opc.torch.function(apply)(stack, x), apply(stack, x)
+    torch.testing.assert_close(*((y, torch.autograd.grad(y, stack.parameters())) for y in results))
+
+
 def test_what_would_give_a_wrong_gradient_is_an_error():
     def updates(x):
         x *= 2

@@ -153,6 +153,21 @@ def test_each_call_reads_the_state_and_only_a_new_shape_compiles_again():
 
 
 @full
+def test_a_hook_that_saves_copies_is_told_what_to_leave_alone():
+    square, x = opc.torch.function(lambda x: x * x), randn(3).requires_grad_()
+    compiled, _ = counted(lambda x: square(x).sum(), fullgraph=True)
+
+    def gradient(pack):
+        with torch.autograd.graph.saved_tensors_hooks(pack, lambda x: x):
+            y = compiled(x)
+        return torch.autograd.grad(y, x)[0]
+
+    with pytest.raises(opc.TraceError, match="leave int64 tensors as they are"):
+        gradient(torch.clone)
+    assert_like(gradient(lambda x: x if x.dtype is torch.int64 else x.clone()), 2 * x)
+
+
+@full
 def test_a_graph_keeps_no_module_alive():
     layer = Layer()
     counted(lambda layer, x: layer(x), fullgraph=True)[0](layer, randn(2, 3))
