@@ -204,6 +204,30 @@ def test_another_architecture_is_refused(tmp_path):
         checkpoint.load(tmp_path)
 
 
+@pytest.mark.parametrize(
+    "name, text, message",
+    [
+        ("config.json", "7", r"config\.json is not a JSON object"),
+        ("config.json", '{"n_layer": 2, "n_head": "2"}', "one number for n_head and for eos_token"),
+        ("tokenizer.json", "{", r"tokenizer\.json is not a tokenizer"),
+    ],
+)
+def test_a_damaged_file_is_named(folder, tmp_path, name, text, message):
+    (shutil.copytree(folder, tmp_path / "model") / name).write_text(text)
+    with pytest.raises(ValueError, match=message):
+        invoke("run", "Hi", "--model", tmp_path / "model")
+
+
+def test_a_byte_that_is_no_character_is_read_as_the_replacement(folder):
+    found, wanted = (invoke("encode", text, "--model", folder) for text in ("\udcff", "\ufffd"))
+    assert found == wanted and len(found.split()) == 3
+
+
+def test_the_c_program_is_not_built_for_a_gpu(folder, tmp_path):
+    with pytest.raises(ValueError, match="must be a CPU"):
+        invoke("build", tmp_path, "--model", folder, "--target", "gpu-sim:32")
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("dtype", checkpoint.DTYPES[1:])
 def test_narrow_weights_give_the_tokens_of_their_rounded_values(folder, dtype):

@@ -29,7 +29,15 @@ dtype_option = click.option(
 
 
 def tokenizer_in(folder):
-    return Tokenizer.from_file(str(folder / "tokenizer.json"))
+    try:
+        return Tokenizer.from_file(str(path := folder / "tokenizer.json"))
+    except Exception as error:  # The library raises nothing narrower.
+        raise ValueError(f"{path} is not a tokenizer: {error}") from None
+
+
+def tokens_of(text, tokenizer):
+    # A command line may have bytes that are not UTF-8, which the tokenizer cannot take.
+    return tokenizer.encode(os.fsencode(text).decode(errors="replace")).ids
 
 
 @click.group(context_settings={"show_default": True})
@@ -49,7 +57,7 @@ def run(prompt, model, dtype, count, top_k, temperature, seed):
     """Continues PROMPT."""
     tokenizer = tokenizer_in(folder := checkpoint.find(model))
     generate = opc.compile(checkpoint.load(folder, dtype).generate, *SPECS)
-    given, start = np.array(tokenizer.encode(prompt).ids, np.int64), time.perf_counter()
+    given, start = np.array(tokens_of(prompt, tokenizer), np.int64), time.perf_counter()
     new = generate(given, count, top_k, temperature, seed)
     seconds = time.perf_counter() - start
     click.echo(tokenizer.decode([*given, *new], skip_special_tokens=False))
@@ -61,7 +69,7 @@ def run(prompt, model, dtype, count, top_k, temperature, seed):
 @model_option
 def encode(text, model):
     """Prints the tokens of TEXT, as the C program takes them."""
-    click.echo(" ".join(map(str, tokenizer_in(checkpoint.find(model)).encode(text).ids)))
+    click.echo(" ".join(map(str, tokens_of(text, tokenizer_in(checkpoint.find(model))))))
 
 
 @main.command()
@@ -71,9 +79,12 @@ def encode(text, model):
 @click.option("--target", default="cpu", help="Such as cpu:x86-64-v3, for one instruction set.")
 def build(out, model, dtype, target):
     """Writes the C library, and the program OUT/gpt2."""
-    gpt2 = checkpoint.load(folder := checkpoint.find(model), dtype)
+    if not target.startswith("cpu"):
+        raise ValueError(f"main.c passes host memory, so the target must be a CPU, not {target}")
+    tokenizer = tokenizer_in(folder := checkpoint.find(model))
+    gpt2 = checkpoint.load(folder, dtype)
     opc.build(gpt2.generate, *SPECS, name="gpt2", out=out, target=target)
-    (out / "vocabulary.h").write_text(vocabulary(tokenizer_in(folder), len(gpt2.words.stored)))
+    (out / "vocabulary.h").write_text(vocabulary(tokenizer, len(gpt2.words.stored)))
     files = Path(__file__).with_name("main.c"), "-I", out, out / "libgpt2.a", "-o", out / "gpt2"
     subprocess.run([*shlex.split(os.environ.get("CC", "cc")), *files, "-pthread"], check=True)
 
@@ -97,5 +108,5 @@ def vocabulary(tokenizer, size):
 if __name__ == "__main__":
     try:
         main()
-    except (opc.Error, OSError, SafetensorError, ValueError) as error:
+    except (opc.Error, OSError, SafetensorError, subprocess.SubprocessError, ValueError) as error:
         sys.exit(f"Error: {error}")

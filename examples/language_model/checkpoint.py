@@ -25,6 +25,8 @@ ARCHITECTURE = {
 }
 """What `gpt2.py` computes. A configuration that leaves one out means this value."""
 
+SETTINGS = {"n_layer": int, "n_head": int, "eos_token_id": int, "layer_norm_epsilon": float}
+
 
 def find(model=MODEL):
     """The folder of that name, or else that of a model on the Hugging Face Hub."""
@@ -56,12 +58,21 @@ def stored(weights, dtype):
     return Matrix(opc.constant(weights.astype(dtype, copy=False)))
 
 
-def load(folder, dtype="float32"):
-    config = json.loads(Path(folder, "config.json").read_text(encoding="utf-8"))
+def read_config(path):
+    try:
+        config = dict(json.loads(path.read_text(encoding="utf-8")))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{path} is not a JSON object: {error}") from None
     for key, wanted in ARCHITECTURE.items():
         if config.get(key, wanted) != wanted:
             raise ValueError(f"the model's {key} is {config[key]}, and this is for {wanted}")
+    if lacking := [key for key, kind in SETTINGS.items() if type(config.get(key)) is not kind]:
+        raise ValueError(f"{path} needs one number for {' and for '.join(lacking)}")
+    return config
 
+
+def load(folder, dtype="float32"):
+    config = read_config(Path(folder, "config.json"))
     with safe_open(Path(folder, "model.safetensors"), "numpy") as file:
         prefix = "transformer." if "transformer.wte.weight" in file.keys() else ""  # noqa: SIM118
 
