@@ -9,7 +9,11 @@ OPC_INLINE unsigned opc_dot_feature_V(void) {
 #if AVX512 || NEON
     return 1 << 16;
 #elif AVX2
+#if __GNUC__ >= 11 || __clang_major__ >= 12 /* An older one's assembler may not know it. */
     return 1 << 17;
+#else
+    return 0;
+#endif
 #else
     return 0;
 #endif
@@ -18,17 +22,23 @@ OPC_INLINE unsigned opc_dot_feature_V(void) {
 /* The right operand must be as signed as the left one on NEON, and the opposite on x86. */
 OPC_INLINE V opc_dot_V(int how, V sum, V left, V right) {
 #if NEON
-    if (how & OPC_SIGNED_LEFT) {
-        __asm__(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(left), "w"(right));
-    } else {
-        __asm__(".arch armv8.2-a+dotprod\n\tudot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(left), "w"(right));
-    }
+    /* By its encoding, since not every assembler lets one instruction go beyond the target. */
+#define OPC_DOT_PRODUCT(code)                                                                  \
+    __asm__(".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,"  \
+            "27,28,29,30,31\n.set .Lopc_v\\n, \\n\n.endr\n"                                    \
+            ".inst " #code " | .Lopc_%0 | (.Lopc_%1 << 5) | (.Lopc_%2 << 16)"                  \
+            : "+w"(sum) : "w"(left), "w"(right))
+    if (how & OPC_SIGNED_LEFT) OPC_DOT_PRODUCT(0x4e809400); /* sdot */
+    else OPC_DOT_PRODUCT(0x6e809400);                       /* udot */
 #else
-    OPC_UNUSED const V u = how & OPC_SIGNED_LEFT ? right : left, s = how & OPC_SIGNED_LEFT ? left : right;
+    OPC_UNUSED const V u = how & OPC_SIGNED_LEFT ? right : left;
+    OPC_UNUSED const V s = how & OPC_SIGNED_LEFT ? left : right;
 #if AVX512
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(u), "v"(s));
 #elif AVX2
+#if __GNUC__ >= 11 || __clang_major__ >= 12
     __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(u), "x"(s));
+#endif
 #endif
 #endif
     return sum;
@@ -110,7 +120,8 @@ OPC_INLINE void opc_multiply_bytes_V(int how, int width, unsigned features, char
                                      const char *left, const char *right, i64 panel, i64 rows,
                                      i64 columns, const opc_layout *layout, opc_ahead *ahead) {
     if (features & opc_dot_feature_V()) {
-        opc_multiply_V(how | OPC_DOT, width, sums, left, right, panel, rows, columns, layout, ahead);
+        how |= OPC_DOT;
+        opc_multiply_V(how, width, sums, left, right, panel, rows, columns, layout, ahead);
     } else {
         opc_multiply_V(how, width, sums, left, right, panel, rows, columns, layout, ahead);
     }

@@ -22,7 +22,8 @@ typedef struct {
     i64 sums_row, left_row, left_step, right_step, runs, depth, is_indirect, adds;
 } opc_layout;
 
-OPC_INLINE const char *opc_start_of_run(const char *left, i64 row, i64 run, const opc_layout *layout) {
+OPC_INLINE const char *opc_start_of_run(const char *left, i64 row, i64 run,
+                                        const opc_layout *layout) {
     left += row * layout->left_row;
     return layout->is_indirect ? ((const char *const *)left)[run] : left;
 }
@@ -52,15 +53,16 @@ OPC_INLINE V opc_add_term_V(OPC_UNUSED int how, OPC_UNUSED int part, V sum, T x,
 #endif
 }
 
-OPC_INLINE void opc_correct_V(OPC_UNUSED int how, OPC_UNUSED char *sums, OPC_UNUSED const char *left,
-                              OPC_UNUSED i64 rows, OPC_UNUSED i64 columns,
-                              OPC_UNUSED const opc_layout *layout) {
+OPC_INLINE void opc_correct_V(int how, char *sums, const char *left, i64 rows, i64 columns,
+                              const opc_layout *layout) {
+    (void)how, (void)sums, (void)left, (void)rows, (void)columns, (void)layout;
 }
 #endif
 
 /* Rows past `rows` repeat the last one, and are not stored. */
 OPC_INLINE void opc_tile_V(int how, int height, int width, char *sums, const char *left,
-                           const char *right, i64 rows, const opc_layout *layout, opc_ahead *ahead) {
+                           const char *right, i64 rows, const opc_layout *layout,
+                           opc_ahead *ahead) {
     const i64 left_step = layout->left_step, right_step = layout->right_step;
     V sum[8][4];
 #pragma GCC unroll 8
@@ -76,7 +78,9 @@ OPC_INLINE void opc_tile_V(int how, int height, int width, char *sums, const cha
     for (i64 run = 0; run < layout->runs; run++) {
         const char *row[8];
 #pragma GCC unroll 8
-        for (int i = 0; i < height; i++) row[i] = opc_start_of_run(left, opc_min(i, rows - 1), run, layout);
+        for (int i = 0; i < height; i++) {
+            row[i] = opc_start_of_run(left, opc_min(i, rows - 1), run, layout);
+        }
         for (i64 remaining = layout->depth, at = 0; remaining > 0; remaining -= OPC_STRETCH) {
             opc_fetch_some(ahead);
 #if !NEON
@@ -84,7 +88,7 @@ OPC_INLINE void opc_tile_V(int how, int height, int width, char *sums, const cha
 #endif
             for (i64 k = opc_min(remaining, OPC_STRETCH); k; k--) {
 #ifdef __clang__
-                __asm__("" : "+r"(at)); /* Or it runs out of registers, with an index for each row. */
+                __asm__("" : "+r"(at)); /* Or it has an index for each row, and spills. */
 #endif
 #pragma GCC unroll 4
                 for (int part = 0; part < opc_parts_V(how); part++) {

@@ -1,5 +1,6 @@
 """Matmuls of bytes, and of weights that are narrow in memory."""
 
+import dataclasses
 import itertools
 
 import ml_dtypes
@@ -7,8 +8,10 @@ import numpy as np
 import pytest
 
 import opc
+from fuzz import emulated
+from opc.compiler import driver
 from opc.runtime.compiled.panels import constants_of
-from support import assert_same
+from support import RUNNABLE, assert_same
 from support.arrays import Fenced
 from support.expressions import whole_numbers
 from support.matmuls import marked
@@ -51,6 +54,44 @@ def test_bytes_are_summed_exactly(pair, host_target):
             extremes(*s, dtype=t) for s, t in (((m, k), left), ((k, n), right), ((m, 1604), left))
         )
         assert_same(program(*(Fenced(x, at_end=True).array for x in (a, b, c))), f(a, b, c))
+
+
+def every_pair(arrays):
+    return [[wide(a, b) for a in arrays[0] for b in arrays[1]]]
+
+
+def of_both_signs():
+    shapes = (11, 150), (150, 37)
+    return [[extremes(*shape, dtype=dtype) for dtype in DTYPES.values()] for shape in shapes]
+
+
+@pytest.mark.full
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("processor", ["max", "cortex-a53"])
+@pytest.mark.parametrize("compiler", [emulated.GCC, emulated.CLANG])
+def test_neon_is_exact_with_its_dot_product_and_without(compiler, processor, monkeypatch):
+    monkeypatch.setenv("CC", compiler)
+    monkeypatch.setenv("QEMU_CPU", processor)
+    program = opc.compile(every_pair, arrays := of_both_signs(), target="cpu:aarch64")
+    assert_same(emulated.Program(program)(arrays), every_pair(arrays))
+
+
+@pytest.mark.full
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("target", RUNNABLE[:4])
+def test_a_processor_without_vnni_is_exact_too(target, monkeypatch, tmp_path):
+    monkeypatch.setenv("OPC_CACHE_DIR", str(tmp_path))
+    compile_source = driver.compile_source
+
+    def without_vnni(interface):
+        assert "(runtime->features," in interface.source
+        source = interface.source.replace("(runtime->features,", "(0 * runtime->features,")
+        return compile_source(dataclasses.replace(interface, source=source, parts=()))
+
+    monkeypatch.setattr(driver, "compile_source", without_vnni)
+    program = opc.compile(every_pair, arrays := of_both_signs(), target=target)
+    assert "0 * runtime" in program.source
+    assert_same(program(arrays), every_pair(arrays))
 
 
 @pytest.mark.parametrize("rows", marked([9, 1], 1))
