@@ -18,7 +18,6 @@ from opc.dialects.kernel import (
     ForOp,
     IfOp,
     LaunchOp,
-    MultiplyAddOp,
     ParallelOp,
     ReduceOp,
     ScratchOp,
@@ -110,15 +109,6 @@ def scratch(body: Body, op: ScratchOp) -> None:
     )
     place = "__shared__ " if op.shared else ""
     body.out.line(f"{place}__attribute__((aligned(16))) char {name}[{array_of(op.buffer).bytes}];")
-
-
-def multiply_add(body: Body, op: MultiplyAddOp) -> None:
-    lanes = max(1, *(body.values[x].lanes for x in op.operands))
-    a, b, total = (body.values[x].spread(lanes) for x in op.operands)
-    if total.element.kind == "f":
-        body.define(op.result, total.call("fma", a, b, total))
-    else:
-        body.define(op.result, total.combined("+", a.combined("*", b)))
 
 
 def barrier(body: Body, op: BarrierOp) -> None:

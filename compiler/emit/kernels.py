@@ -281,7 +281,7 @@ def _emit_block(body: Body, block: Block) -> None:
             case kernel.TestOp():
                 pass  # The host plan makes it.
             case kernel.MultiplyAddOp():
-                grid.multiply_add(body, op)
+                matmuls.multiply_add(body, op)
             case kernel.BarrierOp():
                 grid.barrier(body, op)
             case kernel.ScratchOp() if is_gpu:

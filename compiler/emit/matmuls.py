@@ -1,4 +1,4 @@
-"""`kernel.multiply` and `kernel.locate` in C."""
+"""`kernel.multiply`, `kernel.locate` and `kernel.multiply_add` in C."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from opc.compiler.emit.accesses import address, in_memory
 from opc.compiler.emit.body import Body
 from opc.compiler.emit.vectors import number
 from opc.dialects.expr import ONE, Expr, ceil_div
-from opc.dialects.kernel import LocateOp, MultiplyOp, ViewOp
+from opc.dialects.kernel import LocateOp, MultiplyAddOp, MultiplyOp, ViewOp
 
 _UNROLLED = 16
 """Up to this many runs, each one's place in the window is worked out by the C compiler."""
@@ -71,3 +71,12 @@ def locate(body: Body, op: LocateOp) -> None:
                 found = f"{out.all_of(op.mask.data)} ? {found} : (const char *){padding}"
             place = f"(const char **)({out.names[op.table]} + {op.pitch.data} * {row})"
             out.line(f"({place})[{run}] = {found};")
+
+
+def multiply_add(body: Body, op: MultiplyAddOp) -> None:
+    lanes = max(1, *(body.values[x].lanes for x in op.operands))
+    a, b, total = (body.values[x].spread(lanes) for x in op.operands)
+    if total.element.kind == "f":
+        body.define(op.result, total.call("fma", a, b, total))
+    else:
+        body.define(op.result, total.combined("+", a.combined("*", b)))

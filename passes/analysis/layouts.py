@@ -9,7 +9,8 @@ from xdsl.ir import BlockArgument, SSAValue
 from opc.dialects.attributes import array_of
 from opc.dialects.elementwise import CastOp, PointwiseOp, broadcast_index
 from opc.dialects.expr import ONE, ZERO, dense_strides, dot
-from opc.dialects.function import FuncOp
+from opc.dialects.facts import Facts
+from opc.dialects.function import DEFAULT_HINT, FuncOp
 from opc.dialects.sources import FullOp
 from opc.dialects.views import ConcatOp, SliceOp, TransposeOp, ViewOp, WindowOp
 
@@ -63,6 +64,19 @@ def back_to_windows(value: SSAValue) -> list[SSAValue]:
         if isinstance(op, WindowOp):
             length = len(chain)
     return chain[:length]
+
+
+def taps_lie_along(value: SSAValue, axis: int) -> bool:
+    """Whether neighbours on that axis are so in what the windows slide over, if that is stored."""
+    rank, source = array_of(value).rank, value
+    pair = [tuple(at if k == axis else ZERO for k in range(rank)) for at in (ZERO, ONE)]
+    for op in (x.owner for x in back_to_windows(value)):
+        assert isinstance(op, ViewOp | CastOp)
+        source = op.operands[0]
+        pair = [op.source_index(at, Facts()) for at in pair] if isinstance(op, ViewOp) else pair
+    first, second = (dot(index, dense_strides(array_of(source).shape, 1)) for index in pair)
+    step = second - first
+    return step.evaluate(dict.fromkeys(step.names, DEFAULT_HINT)) == 1
 
 
 def padded_piece(op: ConcatOp) -> int | None:

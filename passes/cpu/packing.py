@@ -43,8 +43,7 @@ def is_constant(load: LoadOp) -> bool:
 def may_pack_ahead(load: LoadOp, launch: LaunchOp) -> bool:
     """Whether a launch in front of that one would find the same elements."""
     written = (x.buffer for x in kernel.accesses(launch) if kernel.is_write(x))
-    is_plain = not (launch.inlined or load.is_of_complex or load.element.dtype.is_custom)
-    return is_plain and load.buffer not in written
+    return not (launch.inlined or load.is_of_complex) and load.buffer not in written
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ class Packing:
         facts: Facts,
     ) -> Packing | None:
         """If it reads through static strides. Axes that it ignores are left out."""
-        if load.mask or load.narrow:
+        if load.mask or load.narrow or load.element.dtype.is_custom:
             return None
         columns, value = factorise(column, [load.offset.data], facts, load.offset.data.names)
         offset = facts.inside(columns).simplify(load.offset.data.substitute({column[0]: value}))

@@ -14,10 +14,10 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from opc.dialects import kernel
-from opc.dialects.attributes import Array, Exprs, Size
+from opc.dialects.attributes import Array, Exprs, Size, array_of
 from opc.dialects.base import ArrayOp, Op
 from opc.dialects.builder import Builder, Value
-from opc.dialects.expr import ZERO, Expr, ceil_div
+from opc.dialects.expr import ZERO, Expr, ceil_div, product
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import AccumulateOp, LaunchOp, LoadOp, ParallelOp, ReduceOp, StoreOp
@@ -29,6 +29,9 @@ from opc.passes.cpu.packing import Packing, is_constant, may_pack_ahead, share_p
 
 _MOST_OPERATIONS = 320
 """In the body that results."""
+
+_MOST_ALONG_MEMORY = 15
+"""More taps than that fill vectors of their own, if they lie together."""
 
 _MOST_WINDOWS = 4
 
@@ -62,8 +65,10 @@ def _has_windows(nest: Operation) -> bool:
 
 def _is_plain(op: Operation) -> bool:
     if isinstance(op, ReduceOp):
-        taps = op.over.data[0][1]
-        return op.taps is not None and taps.is_constant and taps.offset > 0
+        name, taps = op.over.data[0]
+        loads = (x for x in op.block.ops if isinstance(x, LoadOp))
+        most = _MOST_ALONG_MEMORY if all(x.is_contiguous(name) for x in loads) else _MOST_OPERATIONS
+        return op.taps is not None and taps.is_constant and 0 < taps.offset <= most
     return isinstance(op, AccumulateOp) and not (op.is_search or op.is_scan or op.dtype.is_custom)
 
 
@@ -84,7 +89,10 @@ def _put_in_order(
     taps = {k: n for k, n in kernel.loops_around(load).items() if k not in nest.extents}
     if load.offset.data.names & nest.extents.keys() != {name} or load.is_contiguous(name):
         return
-    packing = Packing.of(load, {}, taps, (name, length), facts)
+    # Weights serve many windows. An image's own taps would grow by being packed.
+    is_small = facts.nonnegative(array_of(load.buffer).size - product(taps.values()) * length)
+    is_shared = is_small and len(nest.extents) > 1
+    packing = Packing.of(load, {}, taps, (name, length), facts) if is_shared else None
     if packing and packing.rows and (is_constant(load) or may_pack_ahead(load, launch)):
         lanes = max(vector_bytes // load.element.dtype.size, 1)
         load.operands = [buffer := packing.panels(launch, ceil_div(length, lanes).offset * lanes)]

@@ -11,15 +11,13 @@ from collections.abc import Iterator, Mapping
 
 from xdsl.ir import Block, SSAValue
 
-from opc.dialects.base import enclosing
 from opc.dialects.elementwise import CastOp
 from opc.dialects.expr import product
-from opc.dialects.function import FuncOp
 from opc.dialects.matmul import MatmulOp
 from opc.dialects.views import ConcatOp, ViewOp, WindowOp
 from opc.passes.analysis import costs
 from opc.passes.analysis.decoding import decoding
-from opc.passes.analysis.layouts import back_to_windows, neighbour_along, padded_piece
+from opc.passes.analysis.layouts import back_to_windows, padded_piece, taps_lie_along
 
 
 class Implicit:
@@ -34,11 +32,24 @@ class Implicit:
             if isinstance(op, WindowOp):
                 self._window(op)
             elif isinstance(op, MatmulOp):
-                self.values.update(taps := back_to_windows(op.left))
-                if taps and packs_constants and _has_runs(op, likely):
-                    self.operands.update(_views_behind(op.right))
+                self._taps(op, packs_constants)
                 self.operands.update(x for each in op.operands for x in _cast_of_bytes(each))
                 self.operands.update(decoding(op.right, likely) if packs_constants else ())
+
+    def _taps(self, op: MatmulOp, packs_weights: bool) -> None:
+        """Where neither terms nor rows lie together, an unfolded copy is the faster."""
+        if not (taps := back_to_windows(op.left)):
+            return
+        has_runs, has_rows = (taps_lie_along(op.left, op.array.rank - k) for k in (1, 2))
+        if has_runs or has_rows:
+            self.values.update(taps)
+        if (
+            has_runs
+            and packs_weights
+            and op.inputs[1].size.is_constant
+            and op.array.dtype.kind == "f"
+        ):
+            self.operands.update(_views_behind(op.right))
 
     def _window(self, op: WindowOp) -> None:
         value = op.source
@@ -53,13 +64,6 @@ class Implicit:
             self.values.update((op.result, value))
             value = inner.operands[piece]
         self.under_windows.add(value)
-
-
-def _has_runs(op: MatmulOp, likely: Mapping[str, int]) -> bool:
-    """Whether neighbouring terms lie together, as in a convolution, whose weights are packed."""
-    func = next(x for x in enclosing(op) if isinstance(x, FuncOp))
-    is_static = op.inputs[1].size.is_constant and op.array.dtype.kind == "f"
-    return is_static and neighbour_along(func, op.left, op.array.rank - 1, dict(likely)).is_next
 
 
 def _views_behind(value: SSAValue) -> Iterator[SSAValue]:

@@ -71,7 +71,7 @@ class _Arrange(RewritePattern):
 
     def _arranged(self, left: Value, right: Value) -> Value:
         batch, rows, columns = _batch(left, right), left.shape[-2], right.shape[-1]
-        if _is_convolution(left):
+        if _merges_taps(left):
             # Only a left operand is read by runs, and one column would make it the right one.
             wide = right.broadcast((*right.shape[:-1], Expr.of(2))) if columns == 1 else right
             return (left @ wide).narrow(left.rank - 1, ZERO, columns)
@@ -118,7 +118,7 @@ def _bytes_and_zero_point(x: Value, axis: int) -> tuple[Value | None, Value | No
     return None, None
 
 
-def _is_convolution(left: Value) -> bool:
+def _merges_taps(left: Value) -> bool:
     """Whether it holds windows whose taps and channels together make its rows or its terms."""
     owners = [x.owner for x in back_to_windows(left.ssa)]
     windows = next((op.array for op in owners if isinstance(op, WindowOp)), None)

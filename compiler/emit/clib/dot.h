@@ -4,13 +4,13 @@
  * runs. Any other widens them in parts. No step saturates, so the sums are exact either way. */
 
 #if I32
-/* The bit of `runtime->features` that says so. */
+/* The bit of `runtime->features` that says so, as `machine.h` numbers it. */
 OPC_INLINE unsigned opc_dot_feature_V(void) {
 #if AVX512 || NEON
-    return 1 << 16;
+    return 1 << 16; /* OPC_CPU_DOT */
 #elif AVX2
 #if __GNUC__ >= 11 || __clang_major__ >= 12 /* An older one's assembler may not know it. */
-    return 1 << 17;
+    return 1 << 17; /* OPC_CPU_AVX_DOT */
 #else
     return 0;
 #endif

@@ -9,6 +9,7 @@ from xdsl.ir import Operation, SSAValue
 
 from opc.dialects.attributes import Size
 from opc.dialects.base import ArrayOp, Op
+from opc.dialects.custom import CustomOp, needs
 from opc.dialects.expr import Expr, product, unravel
 from opc.dialects.kernel import LaunchOp, LoadOp
 from opc.passes.analysis.domain import Axis, Domain, factorise
@@ -32,9 +33,7 @@ class PackedFactor:
     @staticmethod
     def of(factor: Factor, terms: Axis, nest: Domain, taken: Iterable[str]) -> PackedFactor | None:
         *batch, _, column = nest.axes
-        if not terms[1].is_constant or not all(
-            isinstance(op, ArrayOp | LoadOp) for op in factor.ops
-        ):
+        if not terms[1].is_constant or not all(map(_takes_any_column, factor.ops)):
             return None
         axes, value = factorise(terms, factor.expressions, nest.facts, {*taken})
         facts, values = nest.facts.inside(axes), [value]
@@ -89,3 +88,9 @@ class PackedFactor:
             else:
                 copy.map_properties(lambda expr: expr.substitute(variables))
         return ops, [values[each.value] for each in self.steps]
+
+
+def _takes_any_column(op: Op) -> bool:
+    """Whether it may also run on the zeros that fill the last panel. A user's body may divide."""
+    is_own = isinstance(op, CustomOp) or needs(op)
+    return isinstance(op, ArrayOp | LoadOp) and not is_own

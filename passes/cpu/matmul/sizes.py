@@ -23,6 +23,9 @@ _NARROW_HEIGHT = 16
 BLOCK_ROWS = 132
 """Enough rows to share a panel that fetching it costs little."""
 
+MOST_RUNS = 64
+"""In a block of terms. Each row has an address for each, on the stack."""
+
 _RUN = 2048
 """The bytes of each of those rows that are summed at a time, and so stay in L1."""
 
@@ -111,11 +114,20 @@ class Sizes:
             pass
 
     def _is_streamed(self) -> bool:
-        if not all(m.packed and m.packed.plain and m.depth != 0 for m in self.matmuls):
-            return False
-        size = sum((m.depth * self.columns).offset * m.right.dtype.size for m in self.matmuls)
-        is_resident = size <= self.target.l2_bytes // 4 and self.columns.offset <= 2 * _BROADEST
+        size = 0
+        for matmul in self.matmuls:
+            if not (matmul.packed and matmul.packed.plain) or matmul.depth == 0:
+                return False
+            if matmul.runs and matmul.runs.count.offset > MOST_RUNS:
+                return False
+            columns = max(self.columns.offset, self.target.vector_bytes // matmul.dtype.size)
+            size += matmul.depth.offset * columns * matmul.right.dtype.size
+        is_resident = size <= self._budget and self.columns.offset <= 2 * _BROADEST
         return is_resident and self._count(self.rows) >= 8 * HEIGHT
+
+    @property
+    def _budget(self) -> int:
+        return min(self.target.l2_bytes // 4, _BLOCK_BYTES)
 
     def _count(self, size: Expr) -> int:
         return max(size.evaluate(self.likely), 1)
@@ -171,7 +183,7 @@ class Sizes:
 
     def _largest(self) -> tuple[int, int]:
         """A block of the right operand and a tile of sums stay in L2, and the left streams by."""
-        size, budget = self.matmuls[0].dtype.size, min(self.target.l2_bytes // 4, _BLOCK_BYTES)
+        size, budget = self.matmuls[0].dtype.size, self._budget
         sources = {blocks.right for blocks in self.blocks}
         if sources == {"beforehand"}:
             return BLOCK_ROWS, max(min(budget // (BLOCK_ROWS * size), _BROADEST), self.unit)

@@ -36,10 +36,22 @@ from opc.passes.cpu.matmul.blocks import (
 from opc.passes.cpu.matmul.forms import Form, form_of
 from opc.passes.cpu.matmul.one_row import OneRow, suits_one_row
 from opc.passes.cpu.matmul.operands import Operands
-from opc.passes.cpu.matmul.sizes import HEIGHT, Blocks, Sizes, balanced, prefers_transposed
+from opc.passes.cpu.matmul.sizes import (
+    HEIGHT,
+    MOST_RUNS,
+    Blocks,
+    Sizes,
+    balanced,
+    prefers_transposed,
+)
 from opc.passes.cpu.matmul.weights import Weights
 from opc.passes.cpu.packing import share_panels
 from opc.runtime.targets import Target
+
+_Loops = Mapping[str, Expr]
+
+_Step = tuple[Block, tuple[View | None, View, View, View]]
+"""Where a `kernel.multiply` goes, and its views: one to prefetch, the operands and the sums."""
 
 
 @dataclass(frozen=True)
@@ -63,21 +75,30 @@ class TileMatmuls(TargetPass):
             scope.home = None if nests[0] in with_matmuls else nests[0].block
             buffers = kernel.buffers(launch)
             for nest in with_matmuls:
-                tiling = _Tiling(nest, scope, target, facts, variables | likely)
-                variants = [tiling.build()]
-                if nest.parent is launch.block and tiling.has_one_row_variant:
-                    rows, own = nest.extents[tiling.parts.rows], LaunchScope(launch, scope.taken)
-                    one = OneRow(tiling.parts, own, target, facts).build()
-                    variants = [
-                        IfOp.make(body=variants, that=(at_least(rows, 2),)),
-                        IfOp.make(body=[one], that=(equal(rows, 1),)),
-                    ]
-                Rewriter.replace_op(nest, variants)
-            # The copies of factors that were only looked at would keep their constants in use.
-            for use in [use for x in buffers for use in x.uses if use.operation.parent is None]:
-                use.operation.drop_all_references()
+                Rewriter.replace_op(nest, _variants(nest, scope, target, facts, variables | likely))
+            _forget_drafts(buffers)
         erase_unused(func)
         share_panels(func)
+
+
+def _variants(
+    nest: ParallelOp, scope: LaunchScope, target: Target, facts: Facts, likely: dict[str, int]
+) -> list[Operation]:
+    tiling = _Tiling(nest, scope, target, facts, likely)
+    tiles, rows = tiling.build(), nest.extents[tiling.parts.rows]
+    if nest.parent is not scope.launch.block or not tiling.has_one_row_variant:
+        return [tiles]
+    one = OneRow(tiling.parts, LaunchScope(scope.launch, scope.taken), target, facts).build()
+    return [
+        IfOp.make(body=[tiles], that=(at_least(rows, 2),)),
+        IfOp.make(body=[one], that=(equal(rows, 1),)),
+    ]
+
+
+def _forget_drafts(buffers: Iterable[SSAValue]) -> None:
+    """A form's copies of loads are in no block, but would keep an unpacked constant in use."""
+    for use in [use for buffer in buffers for use in buffer.uses if not use.operation.parent]:
+        use.operation.drop_all_references()
 
 
 class _Tiling:
@@ -155,61 +176,75 @@ class _Tiling:
         if runs is None or blocks.left == "in place":
             flat, deeper = cut(name, matmul.depth, blocks.depth, self.facts)
             return Terms(flat), deeper
-        # Each block must start with a whole group of bytes.
-        length, unit = runs.length, 1 if runs.length % matmul.group == 0 else matmul.group
+        length, count = runs.length, runs.count
+        if self.sizes.is_streamed:
+            numbers, within = (
+                Span(runs.variable, ZERO, count, count.offset),
+                Span(name, ZERO, length, length.offset),
+            )
+            return Terms(Span(name, ZERO, matmul.depth, matmul.depth.offset), numbers, within), {}
+        unit = 1 if length % matmul.group == 0 else matmul.group  # Blocks start with whole groups.
         is_short = length.is_constant and length.offset * unit <= blocks.depth
         if not is_short and unit > 1:
             return self._terms(replace(matmul, runs=None), blocks)
-        most = balanced(runs.count, blocks.depth // max(length.offset, 1), unit) if is_short else 1
-        numbers, outer = cut(runs.variable, runs.count, most, self.facts)
+        fitting = min(blocks.depth // max(length.offset, 1), MOST_RUNS)
+        numbers, outer = cut(
+            runs.variable, count, balanced(count, fitting, unit) if is_short else 1, self.facts
+        )
         most = max(length.offset, 1) if is_short else balanced(length, blocks.depth, 8)
         within, inner = cut(name, length, most, self.facts)
-        start, count = numbers.start * length + within.start, numbers.length * within.length
-        return Terms(Span(name, start, count, numbers.most * most), numbers, within), outer | inner
+        start, terms = numbers.start * length + within.start, numbers.length * within.length
+        return Terms(Span(name, start, terms, numbers.most * most), numbers, within), outer | inner
 
     def _multiply(self, matmul: Form, blocks: Blocks, sums: View) -> None:
         terms, deeper = self._terms(matmul, blocks)
         operands = Operands(matmul, blocks, self.scope, self.rows, terms, self.columns)
-        block, packed = self.tiles.block, matmul.packed
-        if packed and not packed.plain and matmul.group == 1:
+        block = self.tiles.block
+        if matmul.packed and not matmul.packed.plain and matmul.group == 1:
             # Decoding into scratch would take longer than one row's use of it.
             if (is_one := self.facts.decide(test := at_least(1, self.sizes.rows))) is not False:
                 row, panel = self._each_panel(self._where(block, test), blocks)
-                self._weights(operands, panel).one_row(row, self._of_panel(sums, panel, blocks))
+                weights = self._weights(operands, panel)
+                weights.decode_in_registers(row, self._of_panel(sums, panel, blocks))
             if is_one:
                 return
             block = self._where(block, test.negated())
-        adds = (at_least(total(map(Expr.of, deeper)), 1),) if deeper else None
         # With no terms, one block still clears the sums.
-        deeper = {name: self.facts.maximum(count, 1) for name, count in deeper.items()}
-        if packed is None:
-            left = operands.left(block := looped(block, deeper))
-            right, ahead = operands.right(block), self._ahead(operands, deeper)
-        elif self.sizes.is_streamed:
-            left, count = operands.left(block), ceil_div(self.columns.length, blocks.width)
-            right, ahead = self._weights(operands, ZERO).block_of_terms(block, count), None
-        else:
-            # One panel at a time is the order of memory, and it stays in L1 for all of the rows.
-            if blocks.left == "in place":
-                block, panel = self._each_panel(block, blocks)
-                left = operands.left(block := looped(block, deeper))
-            else:
-                left = operands.left(block := looped(block, deeper))
-                block, panel = self._each_panel(block, blocks)
-            sums, weights = self._of_panel(sums, panel, blocks), self._weights(operands, panel)
-            right, ahead = weights.block_of_terms(block), self._next_block(weights, panel, deeper)
-        views = [view.add_to(block) for view in (ahead, left, right, sums) if view]
+        loops = {name: self.facts.maximum(count, 1) for name, count in deeper.items()}
+        order = self._streamed if self.sizes.is_streamed else self._by_panels
+        block, views = (order if matmul.packed else self._by_blocks)(block, operands, sums, loops)
         kinds = matmul.left.dtype.name, matmul.right.dtype.name
         block.add_op(
             kernel.MultiplyOp.make(
-                views,
+                [view.add_to(block) for view in views if view],
                 at=matmul.location,
                 lanes=blocks.lanes,
-                adds=adds,
+                adds=(at_least(total(map(Expr.of, loops)), 1),) if loops else None,
                 run=terms.spans[-1].length // matmul.group if blocks.left == "indirect" else None,
                 bytes=kinds if matmul.group > 1 else None,
             )
         )
+
+    def _by_blocks(self, block: Block, operands: Operands, sums: View, deeper: _Loops) -> _Step:
+        left = operands.left(block := looped(block, deeper))
+        right = operands.right(block)
+        return block, (self._ahead(operands, deeper), left, right, sums)
+
+    def _streamed(self, block: Block, operands: Operands, sums: View, deeper: _Loops) -> _Step:
+        assert not deeper
+        left, count = operands.left(block), ceil_div(self.columns.length, operands.blocks.width)
+        return block, (None, left, self._weights(operands, ZERO).view(block, count), sums)
+
+    def _by_panels(self, block: Block, operands: Operands, sums: View, deeper: _Loops) -> _Step:
+        """One panel at a time is the order of memory, and stays in the cache for all the rows."""
+        if operands.blocks.left == "in place":
+            block, panel = self._each_panel(block, operands.blocks)
+            left = operands.left(block := looped(block, deeper))
+        else:
+            left = operands.left(block := looped(block, deeper))
+            block, panel = self._each_panel(block, operands.blocks)
+        weights, sums = self._weights(operands, panel), self._of_panel(sums, panel, operands.blocks)
+        return block, (self._next_block(weights, panel, deeper), left, weights.view(block), sums)
 
     def _where(self, block: Block, condition: Condition) -> Block:
         if self.facts.decide(condition):
@@ -231,8 +266,8 @@ class _Tiling:
         columns = self.columns.shifted(panel * operands.blocks.width)
         return Weights(replace(operands, columns=columns), operands.matmul.packed)
 
-    def _next_block(self, weights: Weights, panel: Expr, deeper: Mapping[str, Expr]) -> View | None:
-        """Of a constant, to fetch meanwhile."""
+    def _next_block(self, weights: Weights, panel: Expr, deeper: _Loops) -> View | None:
+        """Of the panels, to fetch meanwhile."""
         blocks, terms = weights.operands.blocks, weights.operands.terms
         if blocks.left == "in place" or not deeper:
             ahead = weights.following(ZERO, terms.length)
@@ -248,7 +283,7 @@ class _Tiling:
         runs = self.facts.minimum(self.facts.maximum(self.sizes.rows - HEIGHT, 0), 1)
         return None if runs == 0 else replace(ahead, shape=(runs, ahead.shape[1]))
 
-    def _ahead(self, operands: Operands, deeper: Mapping[str, Expr]) -> View | None:
+    def _ahead(self, operands: Operands, deeper: _Loops) -> View | None:
         """What to fetch meanwhile, where one operand is used too briefly to hide its reading."""
         matmul, blocks, terms = operands.matmul, operands.blocks, operands.terms
         if self.sizes.is_narrow and blocks.left == "in place":
@@ -265,6 +300,6 @@ class _Tiling:
         return found and View.of(*found)
 
 
-def _is_last(loops: Mapping[str, Expr]) -> Expr:
+def _is_last(loops: _Loops) -> Expr:
     """1 in their last iteration, and else 0."""
     return product((Expr.of(name) + 1) // count for name, count in loops.items())

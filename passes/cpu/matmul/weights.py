@@ -1,4 +1,4 @@
-"""Reads a matmul's constant operand, a panel at a time, from where it was packed on loading.
+"""Reads a matmul's right operand that was packed beforehand, a panel at a time.
 
 One that is narrow is decoded into scratch for a tile's rows, or for one row in registers.
 """
@@ -47,8 +47,8 @@ class Weights:
         launch, name = self.operands.scope.launch, self.operands.columns.variable
         return self.packed.decode(launch, self._width, self._number, step, (name, column))
 
-    def block_of_terms(self, block: Block, count: Expr = ONE) -> View:
-        """Unless it is decoded, that may go on through `count` panels."""
+    def view(self, block: Block, count: Expr = ONE) -> View:
+        """Its block of terms. Unless that is decoded, it may go on through `count` panels."""
         terms, matmul = self.operands.terms, self.operands.matmul
         if (packing := self.packed.plain) is None:
             return self._decoded(block)
@@ -81,8 +81,8 @@ class Weights:
         length, size = ceil_div(own.length, share) * array.shape[-1], Expr.of(array.dtype.size)
         return View(packed, start, (ONE, length), (ZERO, size))
 
-    def one_row(self, block: Block, sums: View) -> None:
-        """Multiplies it by all of the panel. Each vector of each term in a step has its own sum."""
+    def decode_in_registers(self, block: Block, sums: View) -> None:
+        """Multiplies one row by the whole panel, with a sum for each vector and term of a step."""
         matmul, lanes = self.operands.matmul, self.operands.blocks.lanes
         name, count = self.operands.columns.variable, len(self.packed.steps)
         vectors, scalar = (

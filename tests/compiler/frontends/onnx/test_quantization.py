@@ -40,13 +40,14 @@ def octets(*shape, dtype=np.uint8, seed=0):
 CONVOLUTIONS = {
     "3 by 3": ((2, 16, 7, 6), (20, 16, 3, 3), {"pads": [1, 1, 1, 1]}),
     "colours": ((2, 3, 12, 9), (16, 3, 3, 3), {"pads": [1, 0, 2, 1], "strides": [2, 2]}),
+    "odd runs": ((1, 3, 20, 20), (16, 3, 7, 7), {"pads": [3, 3, 3, 3], "strides": [2, 2]}),
     "depthwise": ((2, 32, 6, 8), (32, 1, 3, 3), {"pads": [1, 1, 1, 1], "group": 32}),
     "groups": ((1, 24, 9), (10, 12, 4), {"auto_pad": "SAME_LOWER", "group": 2}),
     "deep": ((1, 602, 3, 3), (8, 602, 3, 3), {"pads": [1, 1, 1, 1]}),
 }
 
 
-@pytest.mark.parametrize("case", marked(CONVOLUTIONS, 2))
+@pytest.mark.parametrize("case", marked(CONVOLUTIONS, 3))
 def test_convolutions_of_bytes_are_exact(case):
     shape, weights, attributes = CONVOLUTIONS[case]
     x, w = octets(*shape), octets(*weights, seed=1)
