@@ -61,6 +61,7 @@ def _call(fn: Any, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, 
         arguments, bound = operator.bind(
             args, kwargs, lambda x: is_traced or x.requires_grad or is_transformed(x)
         )
+        arguments = operator.with_fake_state(arguments) if is_traced else arguments
         tensors = [x for _, x in tree.leaves(arguments) if isinstance(x, torch.Tensor)]
         if tensors and (is_traced or autograd.is_followed(tensors)):
             runner = export.Snapshots() if is_traced else autograd.Eager()

@@ -44,17 +44,22 @@ class Eager:
         return tree.opened(result), Eager(saving.saved) if saving else self
 
 
+is_in_torch_func = torch._C._are_functorch_transforms_active
+
+
 def is_transforming() -> bool:
-    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    return is_in_torch_func() or forward_ad._current_level >= 0
+
+
+def has_tangents(tensors: Tensors) -> bool:
+    unpack: Any = forward_ad.unpack_dual
+    return is_transforming() and any(unpack(x).tangent is not None for x in tensors)
 
 
 def is_followed(tensors: Tensors) -> bool:
-    if torch._C._are_functorch_transforms_active():
+    if is_in_torch_func() or (torch.is_grad_enabled() and any(x.requires_grad for x in tensors)):
         return True
-    if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
-        return True
-    unpack: Any = forward_ad.unpack_dual
-    return is_transforming() and any(unpack(x).tangent is not None for x in tensors)
+    return has_tangents(tensors)
 
 
 def apply(call: Call, tensors: Tensors, runner: Runner) -> Any:

@@ -19,7 +19,7 @@ from opc.compiler.api import user_passes
 from opc.compiler.api.compile import compile_for
 from opc.compiler.api.torch import threads
 from opc.compiler.api.torch.backend import target_of
-from opc.compiler.api.torch.function import examples
+from opc.compiler.api.torch.function import autograd, examples
 from opc.compiler.api.torch.function.operators import Call, Tensors, tensors_in
 from opc.compiler.frontends.python.function import trace_function
 from opc.compiler.frontends.python.interpreter.attempts import Attempts
@@ -27,6 +27,12 @@ from opc.dialects import text
 from opc.dialects.function import FuncOp, functions
 from opc.runtime.calls.program import Program
 from opc.runtime.errors import Error, TraceError
+
+_LIBRARY = torch.library.Library("opc", "FRAGMENT")  # type: ignore[no-untyped-call]
+_LIBRARY.define(  # type: ignore[no-untyped-call]
+    "program(str ir, str pullback, Tensor[] tensors, SymInt[] sizes) -> Tensor[]",
+    tags=torch.Tag.pt2_compliant_tag,
+)
 
 _KEPT = 256
 """How many graphs are remembered by their text."""
@@ -89,37 +95,50 @@ def _compiled(ir: str, device: torch.device) -> Program:
     return compile_for(target_of(device), ir)
 
 
-@torch.library.custom_op("opc::program", mutates_args=())
-def _program(
-    ir: str, pullback: str, tensors: list[torch.Tensor], sizes: list[int]
-) -> list[torch.Tensor]:
+@torch.library.impl(_LIBRARY, "program", "CompositeExplicitAutograd")
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _run(ir: str, pullback: str, tensors: Tensors, sizes: Sequence[int]) -> list[torch.Tensor]:
     program = _compiled(ir, tensors[0].device)
     with threads.borrowed():
         found = program(*(x.detach().resolve_conj().contiguous() for x in tensors), *sizes)
     return list(tensors_in(found).values())
 
 
-@_program.register_fake
+@torch.library.register_fake("opc::program")  # type: ignore[untyped-decorator]
 def _fake(ir: str, pullback: str, tensors: Tensors, sizes: Sequence[Any]) -> list[torch.Tensor]:
     func = _parsed(ir)
     types = examples.result_types(func, examples.sizes_of(func.parameters.data, [*tensors, *sizes]))
     return [tensors[0].new_empty(shape, dtype=dtype) for shape, dtype in types]
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensors) -> None:
-    _, ctx.pullback, tensors, ctx.sizes = inputs
-    ctx.are_inexact = list(map(_is_inexact, output))
-    ctx.save_for_backward(*tensors)
+@torch.library.impl(_LIBRARY, "program", "Autograd")
+def _follow(ir: str, pullback: str, tensors: Tensors, sizes: Sequence[Any]) -> Any:
+    """With `register_autograd` instead, forward mode would get tangents of 0 and no error."""
+    has_gradients = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
+    if autograd.has_tangents(tensors) or (has_gradients and autograd.is_in_torch_func()):
+        raise TraceError(
+            "an exported opc.torch.function has no derivative in forward mode or under torch.func; "
+            "use torch.autograd.grad, or transform the function before it is exported"
+        )
+    if has_gradients:
+        return _Node.apply(ir, pullback, sizes, *tensors)  # type: ignore[no-untyped-call]
+    with torch._C._AutoDispatchBelowAutograd():
+        return torch.ops.opc.program(ir, pullback, tensors, sizes)
 
 
-def _backward(ctx: Any, grads: Tensors) -> tuple[Any, ...]:
-    if not ctx.pullback or ctx.pullback.startswith("// "):
-        why = ctx.pullback.removeprefix("// ") or "it holds only the first derivative"
-        raise TraceError(f"an exported opc.torch.function has no gradient here, since {why}")
-    tensors, given = ctx.saved_tensors, itertools.compress(grads, ctx.are_inexact)
-    found = iter(_program(ctx.pullback, "", [*tensors, *given], ctx.sizes))
-    gradients = [next(found) if _is_inexact(x) else None for x in tensors]
-    return None, None, gradients, None if ctx.sizes else []
+class _Node(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, ir: str, pullback: str, sizes: Any, *tensors: torch.Tensor) -> Tensors:
+        results = torch.ops.opc.program(ir, pullback, tensors, sizes)
+        ctx.pullback, ctx.sizes, ctx.are_inexact = pullback, sizes, list(map(_is_inexact, results))
+        ctx.save_for_backward(*tensors)
+        return tuple(results)
 
-
-_program.register_autograd(_backward, setup_context=_save)
+    @staticmethod
+    def backward(ctx: Any, *grads: torch.Tensor) -> Any:
+        if not ctx.pullback or ctx.pullback.startswith("// "):
+            why = ctx.pullback.removeprefix("// ") or "it holds only the first derivative"
+            raise TraceError(f"an exported opc.torch.function has no gradient here, since {why}")
+        tensors, given = ctx.saved_tensors, itertools.compress(grads, ctx.are_inexact)
+        found = iter(torch.ops.opc.program(ctx.pullback, "", [*tensors, *given], ctx.sizes))
+        return None, None, None, *(next(found) if _is_inexact(x) else None for x in tensors)

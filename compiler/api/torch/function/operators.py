@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._subclasses.fake_tensor import is_fake
 
 from opc.compiler.api import gradients, transforms
 from opc.compiler.api.jit import Jitted
@@ -52,6 +53,10 @@ def _prepared(
     made = tree.map_leaves(lambda _, x: prepared(x), value, is_leaf=lambda x: x is not value)
     is_opened = isinstance(value, tuple) or bool(tensors_in(made))
     return made if is_opened else SimpleNamespace(**{_ITSELF: value})
+
+
+def _is_fake_state(x: torch.Tensor) -> bool:
+    return is_fake(x) and not (x.requires_grad and torch.is_grad_enabled())
 
 
 def _restored(value: Any) -> Any:
@@ -144,6 +149,12 @@ class Operator:
         bound = self.jitted._bind(args, kwargs)
         given = bound.arguments.items()
         return {k: x if k in self._left_whole else _prepared(x, is_wanted) for k, x in given}, bound
+
+    def with_fake_state(self, arguments: Arguments) -> Arguments:
+        """`torch.export` makes a module's tensors fake, so its method takes them as arguments."""
+        if "self" in self.jitted._static or not tree.is_record(arguments.get("self")):
+            return arguments
+        return arguments | {"self": _prepared(arguments["self"], _is_fake_state)}
 
     def call(
         self,

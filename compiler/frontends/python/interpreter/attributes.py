@@ -159,8 +159,8 @@ def get(value: Any, name: str) -> Any:
         kind = type(example(value))
         if _looks_up_items(kind):
             return call(_peek(kind, "__getattr__"), value, name)
-        if _is_local_record(value) and (hook := _peek(kind, "__getattr__")) is not MISSING:
-            return resolved(adopt(hook(example(value), name)))  # A library's, as `nn.Module` has.
+        if _is_local_record(value) and (inherited := _peek(kind, "__getattr__")) is not MISSING:
+            return resolved(adopt(inherited(example(value), name)))  # As from `nn.Module`.
         if lifting.converts_to_array(value) and not name.startswith("_"):
             return get(lifting.as_array(value), name)
         raise

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.autograd import forward_ad
 
 import opc
 from support import python
@@ -18,7 +19,7 @@ full = pytest.mark.full
 pytestmark = pytest.mark.filterwarnings(
     "ignore:The .grad attribute",
     "ignore:.*LeafSpec",
-    "ignore:`torch.jit.script_method` is deprecated",
+    "ignore:`torch.jit.script(_method)?` is deprecated",
 )
 
 SCALE = np.array([2.0], np.float32)
@@ -278,6 +279,28 @@ def test_an_exported_program_runs_and_trains_at_every_size(strict):
     program = exported(module := Exported(), strict=strict)
     for run in program.module(), program.run_decompositions().module():
         assert_like(*(with_gradients(each)(randn(11, 8)) for each in (run, module)))
+
+
+@full
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_method_reads_its_modules_buffers(strict):
+    layer, x = Layer(), randn(2, 3)
+    layer.w = randn(3)
+    exported = torch.export.export(torch.nn.Sequential(layer), (x,), strict=strict).module()
+    assert_like(*(with_gradients(lambda x, f=f: {"y": f(x)})(x) for f in (exported, layer)))
+
+
+@full
+def test_an_export_refuses_the_derivatives_that_it_lacks():
+    exported = torch.export.export(Layer(), (x := randn(2, 3),)).module()
+    with pytest.raises(opc.TraceError, match="no derivative in forward mode"):
+        torch.func.jvp(exported, (x,), (x,))
+    with pytest.raises(opc.TraceError, match="no derivative in forward mode"):
+        torch.func.grad(lambda x: exported(x).sum())(x)
+    with forward_ad.dual_level():
+        assert_like(exported(x), Layer()(x))
+        with pytest.raises(opc.TraceError, match="no derivative in forward mode"):
+            exported(forward_ad.make_dual(x, x))
 
 
 @full
