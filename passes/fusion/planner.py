@@ -47,6 +47,7 @@ from opc.dialects.views import (
 from opc.passes.analysis import costs
 from opc.passes.analysis.domain import Point, matmul_order, spread
 from opc.passes.analysis.layouts import is_argument_in_rows
+from opc.passes.analysis.windows import Pools
 from opc.passes.fusion.implicit import Implicit
 from opc.passes.fusion.points import ALONG, DATA, ROW, is_operand, operand_points, pieces_read
 from opc.passes.fusion.segments import Segments
@@ -99,6 +100,8 @@ class FusionGroup:
     size: int = 0
     pieces: int = 0
     reductions: int = 0
+    has_sweeps: bool = False
+    """Whether any of its reductions is not over a window's taps."""
     reduced_sizes: set[Expr] = field(default_factory=set)
     """How many elements each of its reductions reads, all rows together."""
     rows: int | None = None
@@ -153,6 +156,7 @@ class Planner:
         self.order: nx.DiGraph[FusionGroup] = nx.DiGraph()
         """An edge runs from a kernel to one that reads what it stores."""
         self.implicit = Implicit(self.block, self.likely, packs_constants)
+        self.pools = Pools(self.block)
         self.work = self._work_per_element()
         self.after_reduction: set[SSAValue] = set()
         """The reductions, and all that depends on one."""
@@ -291,6 +295,7 @@ class Planner:
             a.size += b.size
             a.pieces += b.pieces
             a.reductions += b.reductions
+            a.has_sweeps |= b.has_sweeps
             a.reduced_sizes |= b.reduced_sizes
             a.matmuls += b.matmuls
             a.notes += b.notes
@@ -331,6 +336,8 @@ class Planner:
         if isinstance(op, ViewOp):
             tangled = any(len(str(i)) > _INDEX_LENGTH for point in points for i in point.index)
             return "its index has passed through too many reshapes" if tangled else None
+        if op.result in self.pools.results and any(kernel.has_sweeps for kernel in needs):
+            return "windows have a schedule of their own, and its reader has rows"
         if any(kernel.size + len(wanted) > costs.KERNEL_SIZE for kernel, wanted in needs.items()):
             return f"its reader has reached the limit of {costs.KERNEL_SIZE} operations"
         if not all(kernel.can_join_pieces(op) for kernel in needs):
@@ -440,6 +447,8 @@ class Planner:
         """Whether the kernel, which needs the value anyway, computes all of it exactly once."""
         if home.segment != self.segments.number[op]:
             return False
+        if home.has_sweeps and op.result in self.pools.results:
+            return False
         if home.update and (
             self.segments.is_overwritten(
                 op, home.segment + (op.result in self.results), home.update
@@ -515,6 +524,7 @@ class Planner:
                 if op is not kernel.update or operand is not op.operands[0]:
                     self.needs[operand].append((kernel, at.hoisted()))
             kernel.size += not isinstance(op, ViewOp)
+            kernel.has_sweeps |= isinstance(op, ReduceOp) and op not in self.pools.reductions
             if isinstance(op, ReduceOp) and not accumulates(op):
                 kernel.reductions += 1
                 kernel.reduced_sizes.add(op.inputs[0].size)

@@ -243,3 +243,16 @@ REFUSED = {
 def test_shapes_that_do_not_fit_are_named(message):
     with pytest.raises(opc.ShapeError, match=message):
         REFUSED[message]()
+
+
+@pytest.mark.cpu_only
+def test_windows_are_not_fused_into_a_reduction_of_their_results():
+    x, w = whole_numbers(2, 32, 14, 14), whole_numbers(32, 1, 3, 3)
+
+    def squeezed(x, w):
+        return np.maximum(nn.conv(x, w, padding=1, groups=32), 0).sum((2, 3))
+
+    program = opc.compile(squeezed, x, w)
+    assert "windows have a schedule of their own" in program.explain()
+    maps = in_pytorch("conv", {"padding": 1, "groups": 32}, x, w)
+    assert_close(program(x, w), np.maximum(maps, 0).sum((2, 3)))
