@@ -44,6 +44,7 @@ from opc.runtime.types import dtypes
 
 _FILLING = {np.zeros, np.ones, np.full, np.eye, np.identity, np.arange, np.tri, np.indices}
 _CREATING = {*_FILLING, np.linspace, np.logspace, np.geomspace, np.fft.fftfreq, np.fft.rfftfreq}
+_RESHAPING = {np.reshape, np.ndarray.reshape}
 _ELEMENTWISE = {np.where, np.clip, np.select, np.copyto, np.full_like, np.isclose, np.nan_to_num}
 _TEXT = {np.array2string, np.array_str, np.array_repr, np.format_float_positional}
 _WORTH_KEEPING_NARROW = 256
@@ -87,6 +88,8 @@ def call_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
     if function in _CREATING:
         args = [x if k and function is np.full else _sizes(x) for k, x in enumerate(args)]
         kwargs = {k: _sizes(x) if k in ("shape", "N", "M", "num") else x for k, x in kwargs.items()}
+    if function in _RESHAPING and args and is_constant(example(args[0])):
+        args = [args[0], *map(_pinned, args[1:])]  # It has few shapes, and stays a constant.
     s, given = session(), list(leaves(args, kwargs))
     takes_sizes = function in _CREATING or isinstance(function, np.ufunc)
     takes_sizes |= function in CONVERSIONS and any(map(_is_open, given))
@@ -181,6 +184,12 @@ def _sizes(value: Any) -> Any:
     if type(value) is not Proxy or not isinstance(value.example, int | np.integer):
         return value
     return lifting.lift(value if type(value.example) is int else call(int, value))
+
+
+def _pinned(shape: Any) -> Any:
+    if has_type(shape, tuple | list):
+        return tuple(map(_pinned, shape))
+    return heap.pin(shape) if type(shape) is Proxy else shape
 
 
 def _as_tracer(method: Any, args: Sequence[Any]) -> Any:

@@ -158,3 +158,18 @@ def test_constant_weights_stay_narrow(kind, rows, host_target):
         # The last panel is filled up, which a few columns make much of.
         packed = constants_of(program._interface, program._graph.constants)
         assert sum(x.nbytes for x in packed) < 1.4 * size * DEPTH * COLUMNS
+
+
+@pytest.mark.cpu_only
+def test_a_constant_that_is_reshaped_by_a_captured_size_stays_narrow():
+    w, group = opc.constant(extremes(COLUMNS, DEPTH, dtype=np.int8)), 32
+
+    def layer(x):
+        blocks = w.reshape(COLUMNS, -1, group).astype(np.float32)
+        return x @ (blocks * np.arange(group, dtype=np.float32)).reshape(COLUMNS, DEPTH).T
+
+    x, jitted = whole_numbers(1, DEPTH), opc.jit(layer)
+    assert_same(jitted(x), layer(x))
+    assert "i8[" in jitted.programs[0].ir("fused")
+    group = 16
+    assert_same(jitted(x), layer(x))
