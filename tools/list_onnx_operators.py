@@ -29,8 +29,6 @@ def _restrictions(name: str) -> Iterator[str]:
             yield f"no `{attribute}`"
         elif choices := operator.attributes[attribute]:
             yield f"`{attribute}`: {_listed(choices)}"
-    if operator.outputs:
-        yield f"no output {_listed(output.name for output in schema.outputs[operator.outputs :])}"
 
 
 def updated() -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import graphlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -106,6 +107,27 @@ class Graph:
     nodes: tuple[Node, ...]
     weights: Mapping[str, NDArray[Any] | Lacking]
     """One that is an input too is that input's default."""
+
+
+def _reads(node: Node) -> Iterator[str]:
+    yield from node.inputs
+    for graph in (x for x in node.attributes.values() if isinstance(x, Graph)):
+        yield from (port.name for port in graph.outputs)
+        yield from (name for inner in graph.nodes for name in _reads(inner))
+
+
+def in_order(nodes: tuple[Node, ...]) -> tuple[Node, ...]:
+    """Each after those that it reads. ONNX asks for that, but some tools append their casts."""
+    makers = {
+        name: k for k, node in reversed(list(enumerate(nodes))) for name in node.outputs if name
+    }
+    needs = {k: {makers[x] for x in _reads(node) if x in makers} for k, node in enumerate(nodes)}
+    if all(other < k for k, others in needs.items() for other in others):
+        return nodes
+    try:
+        return tuple(nodes[k] for k in graphlib.TopologicalSorter(needs).static_order())
+    except graphlib.CycleError:
+        return nodes  # Tracing names the tensor that nothing before it gives.
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from opc.compiler.frontends.onnx.graph import (
     Reference,
     ValueInfo,
     dtype_of,
+    in_order,
 )
 from opc.runtime.errors import DTypeError, TraceError
 from opc.runtime.types.dtypes import DType
@@ -118,7 +119,7 @@ class _Reader:
         for sparse in proto.sparse_initializer:
             weights[sparse.values.name] = Lacking("type sparse tensor")
         inputs, outputs = tuple(map(_port, proto.input)), tuple(map(_port, proto.output))
-        return Graph(inputs, outputs, tuple(map(self.node, nodes)), weights)
+        return Graph(inputs, outputs, in_order(tuple(map(self.node, nodes))), weights)
 
     def node(self, proto: onnx.NodeProto) -> Node:
         attributes = {_text(each.name): self.attribute(each) for each in proto.attribute}

@@ -115,8 +115,6 @@ def _of_node(node: Node) -> Iterator[str]:
         yield f"operator {name} at opset {node.opset}"
         return
     _check_form(node, schema)
-    if operator and any(node.outputs[operator.outputs or len(node.outputs) :]):
-        yield f"output {schema.outputs[operator.outputs or 0].name} of {name}"
     choices = operator.attributes if operator else CHOICES.get(name, {})
     for key, value in node.attributes.items():
         if isinstance(value, Lacking):

@@ -1,6 +1,7 @@
 """ONNX's operators, a file for each family."""
 
 from opc.compiler.frontends.onnx.operators import (  # noqa: F401  Each fills the table.
+    contrib,
     control,
     detection,
     elementwise,

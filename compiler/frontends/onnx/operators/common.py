@@ -144,3 +144,18 @@ def repeat(count: Expr, step: Callable[..., Sequence[Value]], *first: Value) -> 
         loop := control.make_loop(index, count, initial, body.block, at=t.builder.location)
     )
     return t.builder.wrap(loop.results)
+
+
+def matmul(a: Value, b: Value) -> Value:
+    require(a.rank > 0 and b.rank > 0, "it cannot multiply scalars")
+    rank = max(a.rank, b.rank, 2)
+    left, right = (
+        with_rank(a, rank),
+        with_rank(b if b.rank > 1 else b.reshape((*b.shape, ONE)), rank),
+    )
+    require(equal(left.shape[-1], right.shape[-2]), "the inner sizes of the matrices differ")
+    batch = common_shape([left.shape[:-2], right.shape[:-2]])
+    (depth,) = common_shape([left.shape[-1:], right.shape[-2:-1]])
+    rows, columns = left.shape[-2], right.shape[-1]
+    result = conform(left, (*batch, rows, depth)) @ conform(right, (*batch, depth, columns))
+    return result.reshape((*batch, *[rows] * (a.rank > 1), *[columns] * (b.rank > 1)))

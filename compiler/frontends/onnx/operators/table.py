@@ -33,8 +33,6 @@ class Operator:
     function: Callable[..., Value | Sequence[Value]]
     leading: tuple[Any, ...]
     """Arguments in front of the inputs, for a function that serves several operators."""
-    outputs: int | None
-    """How many of its outputs it can give, if not all."""
 
     @forks.cached_property
     def attributes(self) -> Mapping[str, tuple[Any, ...]]:
@@ -59,13 +57,11 @@ def _choices(annotation: Any) -> tuple[Any, ...]:
 OPERATORS: dict[str, Operator] = {}
 
 
-def operator(
-    name: str, *leading: Any, outputs: int | None = None, dtypes: schemas.Groups | None = None
-) -> Callable[[_F], _F]:
+def operator(name: str, *leading: Any, dtypes: schemas.Groups | None = None) -> Callable[[_F], _F]:
     def register(function: _F) -> _F:
         if dtypes is not None:
             schemas.declare(name, function, dtypes)
-        OPERATORS[name] = Operator(function, leading, outputs)
+        OPERATORS[name] = Operator(function, leading)
         return function
 
     return register

@@ -8,12 +8,19 @@ from typing import Literal
 
 from opc.compiler.frontends.onnx import known
 from opc.compiler.frontends.onnx.operators.common import along, conform, require
+from opc.compiler.frontends.onnx.operators.integers import (
+    convolve_bytes,
+    fits_32_bits,
+    for_each_filter,
+    quantised,
+)
 from opc.compiler.frontends.onnx.operators.table import operator
 from opc.compiler.frontends.python.operands import trace
 from opc.dialects.builder import Value, with_size
 from opc.dialects.expr import ZERO, Expr, at_least, dense_strides, equal, product
 from opc.dialects.nn import convolutions, pools
 from opc.dialects.nn.windows import Window, count_windows
+from opc.runtime.types.dtypes import F32
 
 AutoPad = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]
 Ints = Sequence[int]
@@ -94,7 +101,13 @@ def _convolve(
     strides: Ints = (),
 ) -> Value:
     x, w, windows = placed(x, w, auto_pad, group, dilations, kernel_shape, pads, strides)
-    y = convolutions.convolve(x, w, windows, group)
+    image, weights = quantised(x, range(x.rank)), quantised(w, range(1, w.rank))
+    if image and weights and fits_32_bits(product(w.shape[1:])):
+        zero = image.zero and image.zero.reshape(())
+        y = convolve_bytes(image.steps, weights.steps, zero, weights.zero, windows, group)
+        y = y.cast(F32) * for_each_filter(known.precomputed(image.scale * weights.scale), y)
+    else:
+        y = convolutions.convolve(x, w, windows, group)
     return y + along(bias, 1, y) if bias else y
 
 

@@ -1,5 +1,7 @@
 """Quantised convolutions and matmuls against ONNX Runtime, at sizes that take the real kernels."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -8,7 +10,7 @@ from onnx import helper, numpy_helper
 import opc
 from support import assert_same, normal
 from support.matmuls import marked
-from support.models import on_runtime
+from support.models import on_runtime, parse
 
 pytestmark = pytest.mark.every_target(sampled=True)
 
@@ -111,3 +113,78 @@ def test_blocks_that_do_not_fit_are_named():
     )
     with pytest.raises(opc.ShapeError, match="it needs 64 weights"):
         opc.onnx.load(proto)(x)
+
+
+QDQ = {
+    # The node, the shapes of its operands, and the axis of the weights' scales.
+    "MatMul": ("MatMul(a, b)", (3, 5, 64), (64, 48), 1),
+    "Gemm": ("Gemm<transB = 1>(a, b)", (5, 64), (48, 64), 0),
+    "Conv": ("Conv<pads = [1, 1, 1, 1]>(a, b)", (2, 16, 7, 6), (48, 16, 3, 3), 0),
+    "scales along the sum": ("MatMul(a, b)", (5, 48), (48, 64), 0),
+}
+
+
+@pytest.mark.parametrize("case", marked(QDQ, 1))
+def test_dequantised_operands_are_multiplied_as_bytes(case):
+    node, shape, weights, axis = QDQ[case]
+    x = octets(*shape) >> 3
+    proto = parse(
+        f"""
+        g (uint8{list(shape)} x) => (y) {{
+            a = DequantizeLinear(x, scale, zero)
+            b = DequantizeLinear<axis = {axis}>(w, scales)
+            y = {node}
+        }}
+        """
+    )
+    given = {
+        "scale": np.float32(0.25),
+        "zero": np.uint8(11),
+        "w": octets(*weights, dtype=np.int8, seed=1),
+        "scales": 2 ** (np.arange(48, dtype=np.float32) % 3),
+    }
+    proto.graph.initializer.extend(
+        numpy_helper.from_array(np.asarray(w), name) for name, w in given.items()
+    )
+    assert_same((model := opc.onnx.load(proto))(x), on_runtime(proto, x)[0])
+    sums = re.findall(r"(?:graph.matmul|nn.conv).* : (\w+)\[", model.programs[0].ir("graph"))
+    assert sums == ["f32" if case == "scales along the sum" else "i32"]
+
+
+def quantised_by(scale, zero):
+    return np.float32(scale), np.uint8(zero)
+
+
+CONTRIBUTED = {
+    "QLinearAdd": (
+        (*quantised_by(0.5, 130), octets(16, 1, 1, seed=1), *quantised_by(2, 7)),
+        (2, 16, 5, 5),
+        {},
+    ),
+    "QLinearMul": (
+        (*quantised_by(0.5, 130), octets(5, seed=1), *quantised_by(1 / 16, 7)),
+        (2, 16, 5, 5),
+        {},
+    ),
+    "QLinearGlobalAveragePool": (quantised_by(16, 130), (2, 16, 4, 4), {}),
+    "QGemm": (
+        (
+            *quantised_by(0.5, 130),
+            octets(20, 64, dtype=np.int8, seed=1) >> 1,
+            2 ** -(np.arange(20, dtype=np.float32) % 3 + 5),
+            np.zeros(20, np.int8),
+            np.arange(20, dtype=np.int32) * 100,
+        ),
+        (3, 64),
+        {"transB": 1},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", marked(CONTRIBUTED, 1))
+def test_operators_of_onnx_runtimes_quantiser(name):
+    """Scales are powers of two, so that nothing rounds before the last step."""
+    given, shape, attributes = CONTRIBUTED[name]
+    x, given = octets(*shape), (*given, *quantised_by(4, 100))
+    proto = node_model(name, x, *given, domain="com.microsoft", **attributes)
+    assert_same(opc.onnx.load(proto)(x), on_runtime(proto, x)[0])

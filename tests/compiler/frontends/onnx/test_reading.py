@@ -26,7 +26,6 @@ def test_one_error_lists_all_that_is_lacking():
             d = own.Unknown(x)
             e = ScatterElements<reduction = "mean">(x, at, x)
             f = Cast<to = 17>(x)
-            h, where = MaxPool<kernel_shape = [1]>(x)
             i = Relu<slope = 1.0>(x)
             j = own.Wrapped(x)
             y = If(c) <then_branch = t () => (z) {z = Det(x)},
@@ -46,7 +45,6 @@ def test_one_error_lists_all_that_is_lacking():
         "operator Det",
         "operator TfIdfVectorizer",
         "operator own.Unknown",
-        "output Indices of MaxPool",
     ]
     assert "Col2Im, for the Col2Im node 'a' and 1 more" in str(caught.value)
     assert not opc.onnx.Backend.is_compatible(proto)
@@ -225,3 +223,18 @@ def test_bad_external_data_is_a_named_error(external, tmp_path):
         external("w.bin", 16)
     with pytest.raises(opc.TraceError, match="give the model's path"):
         opc.onnx.load(onnx.load(tmp_path / "model/m.onnx", load_external_data=False))
+
+
+def test_nodes_may_come_in_any_order():
+    proto = parse(
+        """
+        g (float[3] x, bool c) => (float[3] y) {
+            y = If(c) <then_branch = t () => (z) {z = Add(a, b)},
+                       else_branch = e () => (z) {z = Neg(x)}>
+            b = Mul(a, a)
+            a = Abs(x)
+        }
+        """
+    )
+    x = normal(3).round()
+    assert_same(opc.onnx.load(proto)(x, np.True_), abs(x) + x * x)
