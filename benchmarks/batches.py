@@ -48,8 +48,8 @@ def _spec(*shape: int | str) -> str:
 def measure(name: str, *, is_constant: bool) -> list[float]:
     """The seconds with a static batch, and with an open one."""
     function, member, shapes = CASES[name]
-    draw = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
-    x, weights = draw((1, *member)), [draw(shape) for shape in shapes]
+    rng = np.random.default_rng(0)
+    x, *weights = (rng.standard_normal(shape, np.float32) for shape in ((1, *member), *shapes))
     constants, given = (list(map(opc.constant, weights)), []) if is_constant else ([], weights)
     runs = []
     for batch in (1, "n"):

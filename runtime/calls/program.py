@@ -270,7 +270,7 @@ class Program(_native.Dispatcher):
         if port.weak:
             if type(value) in _TAKEN_AS[port.weak] and is_data(value):
                 return value
-            hint = f"pass a Python {port.weak}"
+            hint = f"pass a Python {port.weak}" + " that fits in 64 bits" * (type(value) is int)
         elif is_array(value):
             array = value if is_on_device(value) else checked_array(value, what)
             if array.dtype.newbyteorder("=") != dtypes.spelled(port.dtype).numpy:

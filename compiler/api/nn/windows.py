@@ -28,7 +28,7 @@ def _per_axis(operation: str, what: str, given: Any, rank: int, least: int) -> l
     if len(numbers) not in (1, rank) or not all(least <= n <= _LARGEST for n in numbers):
         raise ShapeError(
             f"{operation}: {what} cannot be {given!r}; give one number from {least} to {_LARGEST}, "
-            f"or one for each of the {rank} axes"
+            f"or one for each axis"
         )
     return numbers * (rank // len(numbers))
 
@@ -51,10 +51,11 @@ def _placed(
     rounds_up: bool = False,
 ) -> list[Window]:
     t, placed = trace(), []
-    for size, window, end in zip(x.shape[-len(windows) :], windows, after, strict=True):
+    for axis, (window, end) in enumerate(zip(windows, after, strict=True), -len(windows)):
+        size = x.shape[axis]
         count = count_windows(t.facts, size, window, end, rounds_up=rounds_up)
         problem = (
-            f"{shapes}, but a window that spans {window.span} does not fit in an axis "
+            f"{shapes}, but a window that spans {window.span} does not fit in axis {axis} "
             f"with {window.padding + end} of padding"
         )
         t.require(at_least(count, 1), operation, problem)
