@@ -22,19 +22,10 @@ def _real(x: Value, scale: Value, zero: Value | None) -> Value:
     return centred(x, zero and scalar(zero)).cast(F32) * scalar(scale)
 
 
-def _like(x: Value, real: Value, scale: Value, zero: Value | None) -> Value:
-    return to_integers(real / scalar(scale), zero and scalar(zero), x.dtype)
-
-
-def _binary(name: str, *inputs: Value | None) -> Value:
-    a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = inputs
-    require(all((a, a_scale, b, b_scale, scale)), "only its zero points may be left out")
-    assert a and a_scale and b and b_scale and scale
-    return _like(a, apply(name, _real(a, a_scale, a_zero), _real(b, b_scale, b_zero)), scale, zero)
-
-
-@operator("com.microsoft.QLinearAdd", dtypes=_BINARY)
-def _add(
+@operator("com.microsoft.QLinearAdd", "add", dtypes=_BINARY)
+@operator("com.microsoft.QLinearMul", "multiply", dtypes=_BINARY)
+def _binary(
+    name: str,
     a: Value,
     a_scale: Value,
     a_zero: Value | None = None,
@@ -44,21 +35,10 @@ def _add(
     scale: Value | None = None,
     zero: Value | None = None,
 ) -> Value:
-    return _binary("add", a, a_scale, a_zero, b, b_scale, b_zero, scale, zero)
-
-
-@operator("com.microsoft.QLinearMul", dtypes=_BINARY)
-def _multiply(
-    a: Value,
-    a_scale: Value,
-    a_zero: Value | None = None,
-    b: Value | None = None,
-    b_scale: Value | None = None,
-    b_zero: Value | None = None,
-    scale: Value | None = None,
-    zero: Value | None = None,
-) -> Value:
-    return _binary("multiply", a, a_scale, a_zero, b, b_scale, b_zero, scale, zero)
+    require(all((b, b_scale, scale)), "only its zero points may be left out")
+    assert b and b_scale and scale
+    real = apply(name, _real(a, a_scale, a_zero), _real(b, b_scale, b_zero))
+    return to_integers(real / scalar(scale), zero and scalar(zero), a.dtype)
 
 
 @operator("com.microsoft.QLinearGlobalAveragePool", dtypes=_UNARY)

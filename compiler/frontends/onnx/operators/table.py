@@ -12,6 +12,7 @@ onnx package has no schema for it, so its signature and its `dtypes` say all tha
 
 from __future__ import annotations
 
+import functools
 import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
@@ -60,7 +61,7 @@ OPERATORS: dict[str, Operator] = {}
 def operator(name: str, *leading: Any, dtypes: schemas.Groups | None = None) -> Callable[[_F], _F]:
     def register(function: _F) -> _F:
         if dtypes is not None:
-            schemas.declare(name, function, dtypes)
+            schemas.declare(name, functools.partial(function, *leading), dtypes)
         OPERATORS[name] = Operator(function, leading)
         return function
 
