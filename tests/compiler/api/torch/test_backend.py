@@ -316,7 +316,7 @@ def test_checkpoints_autocast_and_branches_work():
 
 
 @pytest.mark.full
-@pytest.mark.filterwarnings("ignore:`torch.jit.script_method` is deprecated")
+@pytest.mark.filterwarnings("ignore:`torch.jit.script_method` is (deprecated|not supported)")
 def test_an_optimisers_step_compiles():
     outcomes = []
     for wrap in (Compiled, lambda step: step):

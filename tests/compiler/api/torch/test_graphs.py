@@ -19,7 +19,7 @@ full = pytest.mark.full
 pytestmark = pytest.mark.filterwarnings(
     "ignore:The .grad attribute",
     "ignore:.*LeafSpec",
-    "ignore:`torch.jit.script(_method)?` is deprecated",
+    "ignore:`torch.jit.script(_method)?` is (deprecated|not supported)",
 )
 
 SCALE = np.array([2.0], np.float32)
@@ -93,7 +93,7 @@ def test_a_module_that_is_an_argument_gets_its_gradients():
 
 
 @full
-@pytest.mark.filterwarnings("ignore:`torch.jit.trace` is deprecated")
+@pytest.mark.filterwarnings("ignore:`torch.jit.trace` is (deprecated|not supported)")
 def test_torchscripts_tracer_is_refused_since_it_would_record_a_constant():
     with pytest.raises(opc.TraceError, match=r"use torch\.export"):
         torch.jit.trace(lambda x: opc.torch.function(np.sin)(x), randn(3))

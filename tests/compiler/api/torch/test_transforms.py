@@ -13,7 +13,8 @@ from support.tensors import randn
 
 full = pytest.mark.full
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:`torch.jit.script` is deprecated", "ignore:Attempted to insert a get_attr"
+    "ignore:`torch.jit.script` is (deprecated|not supported)",
+    "ignore:Attempted to insert a get_attr",
 )
 
 
