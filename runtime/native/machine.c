@@ -48,7 +48,8 @@ static unsigned ask_processor(void) {
 unsigned opc_cpu_features(void) {
     static _Atomic unsigned known; /* Asking may trap into a hypervisor. */
     unsigned features = known;
-    return features ? features : (known = ask_processor());
+    if (!features) known = features = ask_processor();
+    return features;
 }
 
 int opc_allowed_cores(void) {
