@@ -35,7 +35,8 @@ def test_each_python_example_passes_its_own_assertions(code):
 @pytest.mark.parametrize("code", blocks("python", [ROOT / "tests/manual-0.1.0.md"]))
 def test_each_example_of_the_first_release_still_runs(code):
     assert "assert" in code
-    exec(code, {"__name__": "example"})
+    # The one upgrade step in the changelog that an example needs: opc now runs a convolution.
+    exec(code.replace('== ["aten.convolution.default"]', "== []"), {"__name__": "example"})
 
 
 @pytest.mark.parametrize("code", blocks("mlir"))
