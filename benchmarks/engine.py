@@ -10,11 +10,14 @@ import ctypes.util
 import json
 import os
 import statistics
+import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -54,6 +57,26 @@ def environment(engine: str) -> dict[str, str]:
         "TCMALLOC_RELEASE_RATE": "0",
         "THP_MEM_ALLOC_ENABLE": "1",
     }
+
+
+def in_a_process(module: str, *args: str, is_peer: bool, **variables: str) -> Any:
+    """The JSON that `python -m module` prints, with those variables in its environment."""
+    settings = environment("peer" if is_peer else "opc") | variables
+    done = subprocess.run(
+        [sys.executable, "-m", module, *args], env=settings, stdout=subprocess.PIPE
+    )
+    if done.returncode:
+        raise click.ClickException(f"{' '.join(args)} failed with status {done.returncode}")
+    return json.loads(done.stdout)
+
+
+def measure_cold(
+    module: str, model: str, engine: str, folder: Path, *, is_peer: bool
+) -> dict[str, float]:
+    """The figures of one engine, which starts with an empty cache and saves results in `folder`."""
+    args = model, "--engine", engine, str(folder)
+    with tempfile.TemporaryDirectory() as cache:
+        return dict(in_a_process(module, *args, is_peer=is_peer, OPC_CACHE_DIR=cache))
 
 
 def _opc(workload: Workload, arrays: Arrays) -> Iterator[Run]:

@@ -25,7 +25,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks.engine import environment, times
+from benchmarks.engine import in_a_process, times
 from benchmarks.report import machine
 
 EXAMPLE = Path(__file__).parents[1] / "examples/language_model"
@@ -115,12 +115,8 @@ def _measure_here(model: str, engine: str, setting: str) -> Record:
 
 
 def measure(model: Path, engine: str, setting: str = "") -> Record:
-    command = [sys.executable, "-m", __spec__.name, f"--model={model}", "--only", engine, setting]
-    settings = environment(PEER if engine == PEER else "opc")
-    done = subprocess.run(command, env=settings, stdout=subprocess.PIPE)
-    if done.returncode:
-        raise click.ClickException(f"{engine} {setting} failed with status {done.returncode}")
-    return Record(*json.loads(done.stdout))
+    args = f"--model={model}", "--only", engine, setting
+    return Record(*in_a_process(__spec__.name, *args, is_peer=engine == PEER))
 
 
 def bytes_for_a_token(model: Path, dtype: str) -> int:

@@ -9,8 +9,6 @@ import gc
 import json
 import math
 import os
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -26,7 +24,7 @@ from rich.console import Console
 from rich.table import Table
 
 from benchmarks import exported
-from benchmarks.engine import environment, median_seconds
+from benchmarks.engine import measure_cold, median_seconds
 from benchmarks.report import machine
 
 MODEL = "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"
@@ -90,17 +88,6 @@ def _from_c(engine: str, path: str, folder: Path) -> Iterator[tuple[str, float]]
 ENGINES = {PEER: _from_python, "opc": _from_python, "opc from C": _from_c}
 
 
-def _measure(engine: str, path: str, folder: Path) -> dict[str, float]:
-    """Each process starts with an empty cache."""
-    command = [sys.executable, "-m", __spec__.name, path, "--engine", engine, str(folder)]
-    with tempfile.TemporaryDirectory() as cache:
-        settings = environment(PEER if engine == PEER else "opc") | {"OPC_CACHE_DIR": cache}
-        done = subprocess.run(command, env=settings, stdout=subprocess.PIPE)
-    if done.returncode:
-        raise click.ClickException(f"{engine} failed with status {done.returncode}")
-    return dict(json.loads(done.stdout))
-
-
 def _error(engine: str, folder: Path) -> float:
     results = ([np.load(folder / f"{e}{shape}.npy") for e in (engine, PEER)] for shape in SHAPES)
     return float(np.max([np.abs(found - wanted).max() for found, wanted in results]))
@@ -119,7 +106,8 @@ def main(path: str | None, rounds: int, engine: tuple[str, str] | None) -> None:
     best: dict[str, dict[str, float]] = {name: {} for name in ENGINES}
     with tempfile.TemporaryDirectory() as folder:
         for name in [*ENGINES] * rounds:
-            for key, value in _measure(name, path, Path(folder)).items():
+            figures = measure_cold(__spec__.name, path, name, Path(folder), is_peer=name == PEER)
+            for key, value in figures.items():
                 best[name][key] = min(best[name].get(key, math.inf), value)
         errors = {name: _error(name, Path(folder)) for name in ENGINES}
 

@@ -8,8 +8,6 @@ from __future__ import annotations
 
 import json
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -23,7 +21,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks.engine import environment, times
+from benchmarks.engine import in_a_process, times
 from benchmarks.networks import ResNet18, Transformer
 from benchmarks.report import machine
 
@@ -119,12 +117,8 @@ def measure(name: str, engine: str) -> dict[str, float]:
 
 def _in_a_process(name: str, engine: str, caches: str, flags: list[str]) -> dict[str, float]:
     folders = {"OPC_CACHE_DIR": f"{caches}/opc", "TORCHINDUCTOR_CACHE_DIR": f"{caches}/inductor"}
-    command = [sys.executable, "-m", "benchmarks.models", name, "--only", engine, *flags]
-    done = subprocess.run(command, env=environment(engine) | folders, stdout=subprocess.PIPE)
-    if done.returncode:
-        raise click.ClickException(f"{engine} failed on {name} with status {done.returncode}")
-    record: dict[str, float] = json.loads(done.stdout)
-    return record
+    args = name, "--only", engine, *flags
+    return dict(in_a_process("benchmarks.models", *args, is_peer=engine != "opc", **folders))
 
 
 @click.command()

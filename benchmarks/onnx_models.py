@@ -9,8 +9,6 @@ from __future__ import annotations
 import json
 import math
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -28,7 +26,7 @@ from rich.console import Console
 from rich.table import Table
 
 from benchmarks import minilm
-from benchmarks.engine import environment, median_seconds
+from benchmarks.engine import measure_cold, median_seconds
 from benchmarks.minilm import PEER
 from benchmarks.report import machine
 
@@ -93,16 +91,6 @@ def _run(engine: str, name: str, folder: Path) -> dict[str, float]:
     return seconds
 
 
-def _measure(engine: str, name: str, folder: Path) -> dict[str, float]:
-    command = [sys.executable, "-m", __spec__.name, name, "--engine", engine, str(folder)]
-    with tempfile.TemporaryDirectory() as cache:
-        settings = environment(engine) | {"OPC_CACHE_DIR": cache}
-        done = subprocess.run(command, env=settings, stdout=subprocess.PIPE)
-    if done.returncode:
-        raise click.ClickException(f"{engine} failed on {name} with status {done.returncode}")
-    return dict(json.loads(done.stdout))
-
-
 def _difference(name: str, batch: int, folder: Path) -> tuple[float, float]:
     """From the peer, and the most that it may be.
 
@@ -135,7 +123,10 @@ def main(names: tuple[str, ...], rounds: int, engine: tuple[str, str] | None) ->
     for name in names or MODELS:
         with tempfile.TemporaryDirectory() as temporary:
             MODELS[name].write((folder := Path(temporary)) / "model.onnx")
-            runs = [{e: _measure(e, name, folder) for e in (PEER, "opc")} for _ in range(rounds)]
+            measure = partial(measure_cold, __spec__.name, name, folder=folder)
+            runs = [
+                {e: measure(e, is_peer=e == PEER) for e in (PEER, "opc")} for _ in range(rounds)
+            ]
             differences = [_difference(name, batch, folder) for batch in BATCHES]
         cold = f"{max(run['opc']['cold'] for run in runs):.1f}"
         for batch, (difference, limit) in zip(BATCHES, differences, strict=True):

@@ -6,9 +6,6 @@ Its noise is set to 0, so that both give one waveform. Each engine runs in a pro
 from __future__ import annotations
 
 import json
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from functools import partial
@@ -22,7 +19,7 @@ from numpy.typing import NDArray
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks.engine import environment, median_seconds
+from benchmarks.engine import measure_cold, median_seconds
 from benchmarks.minilm import PEER, session
 from benchmarks.report import machine
 
@@ -50,16 +47,6 @@ def _run(engine: str, path: str, folder: Path) -> dict[str, float]:
     return seconds
 
 
-def _measure(engine: str, path: str, folder: Path) -> dict[str, float]:
-    """The process starts with an empty cache."""
-    command = [sys.executable, "-m", __spec__.name, path, "--engine", engine, str(folder)]
-    settings = environment(engine) | {"OPC_CACHE_DIR": os.fspath(folder / "cache")}
-    done = subprocess.run(command, env=settings, stdout=subprocess.PIPE)
-    if done.returncode:
-        raise click.ClickException(f"{engine} failed with status {done.returncode}")
-    return dict(json.loads(done.stdout))
-
-
 @click.command()
 @click.argument("path", required=False)
 @click.option("--engine", nargs=2, hidden=True)
@@ -74,7 +61,10 @@ def main(path: str | None, engine: tuple[str, str] | None) -> None:
         [],
     )
     with tempfile.TemporaryDirectory() as name:
-        theirs, ours = (_measure(each, path, Path(name)) for each in (PEER, "opc"))
+        theirs, ours = (
+            measure_cold(__spec__.name, path, each, Path(name), is_peer=each == PEER)
+            for each in (PEER, "opc")
+        )
         for n in map(str, LENGTHS):
             wanted, found = (np.load(Path(name) / f"{each}{n}.npy") for each in (PEER, "opc"))
             errors.append(np.abs(found - wanted).max() if found.shape == wanted.shape else np.inf)
