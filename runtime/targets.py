@@ -33,6 +33,8 @@ class Feature(IntFlag):
     MFMA = auto()
     WMMA = auto()
     MMA_SYNC = auto()
+    # An instruction that rounds float32 to bfloat16.
+    CVT_BF16 = auto()
 
 
 @dataclass(frozen=True)
@@ -126,13 +128,15 @@ def _amd(isa: int) -> Target:
     features, major = Feature.HIP, isa >> 8
     if isa in (0x908, 0x90A) or 0x940 <= isa <= 0x950:
         features |= Feature.MFMA
+    if isa == 0x950:
+        features |= Feature.CVT_BF16
     if major in (0x11, 0x12):
         features |= Feature.WMMA
     return _gpu(f"hip:gfx{isa:x}", features, 64 if major == 9 else 32, isa)
 
 
 def _nvidia(isa: int) -> Target:
-    features = Feature.CUDA | Feature.MMA_SYNC if isa >= 80 else Feature.CUDA
+    features = Feature.CUDA | Feature.MMA_SYNC | Feature.CVT_BF16 if isa >= 80 else Feature.CUDA
     return _gpu(f"cuda:sm_{isa}", features, 32, isa)
 
 
@@ -142,7 +146,9 @@ _USUAL = {"hip": _amd(0x942), "cuda": _nvidia(90)}
 
 def _simulator(model: Target) -> Target:
     """It runs its model's source, but has no matrix instructions."""
-    features = model.features & (Feature.HIP | Feature.CUDA) | Feature.SIMULATED
+    features = (
+        model.features & ~(Feature.MFMA | Feature.WMMA | Feature.MMA_SYNC) | Feature.SIMULATED
+    )
     return replace(_gpu(f"gpu-sim:{model.warp}", features, model.warp, 0), cores=model.cores)
 
 

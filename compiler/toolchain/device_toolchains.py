@@ -40,6 +40,9 @@ CUDA_FLAGS = (
 _OLDEST_CLANG, _OLDEST_HIPRTC = 18, (6, 2)
 _OLDEST_NVRTC = (12,)
 
+_INSTRUCTION = re.compile(r"^OPC_INSTRUCTION .*?^}", re.MULTILINE | re.DOTALL)
+"""A function that only a vendor's compiler takes. The simulator has its own of the same name."""
+
 
 class Binary(NamedTuple):
     code: bytes
@@ -116,7 +119,7 @@ class Simulated:
             f"#define OPC_SIM_WARP {target.warp}",
             *((folder / name).read_text(encoding="utf-8") for name in ("module.h", "prelude.h")),
             "#line 1",
-            source,
+            _INSTRUCTION.sub(lambda found: "\n" * found[0].count("\n"), source),
             *(f"OPC_SIM_EXPORT({entry}, {threads})" for threads, entry in kernels),
         ]
         library = self.host.build("\n".join(parts) + "\n", targets.host(), may_be_cpp=True)

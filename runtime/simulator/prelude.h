@@ -47,6 +47,42 @@ extern char __stop_opc_shared[] __attribute__((visibility("hidden")));
 #define __shfl_sync(mask, value, lane) opc_sim->shuffle(mask, value, (unsigned)(lane), __LINE__)
 #endif
 
+/* What the source defines as `OPC_INSTRUCTION`. The toolchain takes those definitions out. */
+#define OPC_SIM_INSTRUCTION static inline __attribute__((unused))
+
+typedef union {
+    float value;
+    unsigned bits;
+} opc_sim_float;
+
+/* Drops that many of the low bits, rounding to nearest, even. */
+OPC_SIM_INSTRUCTION unsigned opc_sim_round_off(unsigned x, int dropped) {
+    return (x + (1u << (dropped - 1)) - 1 + (x >> dropped & 1)) >> dropped;
+}
+
+OPC_SIM_INSTRUCTION float opc_half_to_float(unsigned short x) {
+    const unsigned exponent = x >> 10 & 31, fraction = x & 0x3ff;
+    opc_sim_float wide = {fraction * 0x1p-24f};
+    if (exponent) wide.bits = (exponent == 31 ? 255 : exponent + 112) << 23 | fraction << 13;
+    wide.bits |= (x & 0x8000u) << 16;
+    return wide.value;
+}
+
+OPC_SIM_INSTRUCTION unsigned short opc_float_to_half(float x) {
+    const opc_sim_float given = {x};
+    const unsigned sign = given.bits >> 16 & 0x8000, magnitude = given.bits & 0x7fffffff;
+    const int exponent = (int)(magnitude >> 23) - 127;
+    if (exponent > 15) return x != x ? 0x7fff : sign | 0x7c00;
+    if (exponent >= -14) return sign | opc_sim_round_off(magnitude - (112 << 23), 13);
+    if (exponent < -25) return sign;
+    return sign | opc_sim_round_off((magnitude & 0x7fffff) | 0x800000, -1 - exponent);
+}
+
+OPC_SIM_INSTRUCTION unsigned short opc_float_to_bfloat(float x) {
+    const opc_sim_float given = {x};
+    return x != x ? 0x7fff : opc_sim_round_off(given.bits, 16);
+}
+
 /* The toolchain puts one of these after the source for each kernel. */
 #define OPC_SIM_EXPORT(entry, threads)                                                  \
     static void entry##_thunk(const opc_sim_thread *thread, const void *args) {         \

@@ -38,14 +38,6 @@ OPC_INLINE f32xN opc_widen_V(V x) {
     f32xN wide;
     __asm__("vcvtph2ps %1, %0" : "=v"(wide) : "v"(x));
     return wide;
-#elif CUDA
-#ifdef __CUDACC__
-    f32xN wide;
-    for (int k = 0; k < N; k++) asm("cvt.f32.f16 %0, %1;" : "=f"(wide[k]) : "h"(x[k]));
-    return wide;
-#else
-    return opc_widen_by_bits_V(x);
-#endif
 #else
     return opc_widen_by_bits_V(x);
 #endif
@@ -101,14 +93,6 @@ OPC_INLINE f16xN opc_to_f16_V(V x) {
     f16xN narrow;
     __asm__("vcvtps2ph $0, %1, %0" : "=v"(narrow) : "v"(x));
     return narrow;
-#elif CUDA
-#ifdef __CUDACC__
-    f16xN narrow;
-    for (int k = 0; k < N; k++) asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow[k]) : "f"(x[k]));
-    return narrow;
-#else
-    return opc_to_f16_by_bits_V(x);
-#endif
 #else
     return opc_to_f16_by_bits_V(x);
 #endif

@@ -5,6 +5,7 @@
 #define OPC_COLD static __device__ __attribute__((noinline))
 /* A call that passes vectors, or that calls on, would need a stack. */
 #define OPC_SLOW_PATH OPC_INLINE
+#define OPC_INSTRUCTION OPC_INLINE
 #define OPC_TABLE static __device__ const
 
 typedef signed char i8;

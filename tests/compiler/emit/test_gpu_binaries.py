@@ -84,6 +84,9 @@ class Binary:
     def has(self, pattern):
         return bool(re.search(pattern, self.assembly))
 
+    def count(self, pattern):
+        return len(re.findall(pattern, self.assembly))
+
 
 WIDE_LOAD = r"global_load_(dwordx4|b128)|LDG\.E\.128"
 
@@ -160,6 +163,59 @@ def test_a_product_and_a_sum_round_twice(target, tmp_path):
     binary = Binary.of(source, target, tmp_path)
     assert binary.has(r"v_\w*mul_f32|FMUL") and binary.has(r"v_\w*mul_f64|DMUL")
     assert not binary.has(r"v_\w*(fma|mac|mad)\w*_f(32|64)|\b[FD]FMA|\.FTZ")
+
+
+def glu_backward_in(dtype, target):
+    specs = [f"{dtype}[4096,1024]", f"{dtype}[4096,2048]"]
+    return source_of(lambda *xs: WORKLOADS["glu_backward"].formula(opc, *xs), specs, target)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("target", ["hip:gfx942", "hip:gfx1100"])
+def test_float16_costs_only_the_hardwares_conversions(target, tmp_path):
+    half, single = (Binary.of(glu_backward_in(x, target), target, tmp_path) for x in ("f16", "f32"))
+    assert half.has("v_cvt_f32_f16") and half.has("v_cvt_f16_f32")
+    # Its two variants take 8 and 4 elements at a time, and float32's take 4 and 4. An element
+    # needs five conversions, and its two results must be packed.
+    assert half.count(r"\tv_") / 12 <= single.count(r"\tv_") / 8 + 5 + 2
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+def test_cuda_rounds_two_16_bit_floats_in_one_instruction(dtype, tmp_path):
+    binary = Binary.of(glu_backward_in(dtype, "cuda:sm_90"), "cuda:sm_90", tmp_path)
+    assert binary.has(rf"F2FP\.{dtype.upper()}\.F32\.PACK_AB R\d+, R\d+, R\d+")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("target", AMD[1:])
+def test_no_arithmetic_is_merged_with_the_rounding_to_float16(target, tmp_path):
+    """LLVM's `v_fma_mixlo_f16` loses a product's -0.0, and its float16 division is not exact."""
+    target, _, option = target.partition(" ")
+    source = source_of(lambda a, b: (a * b, a / b, np.sqrt(a), np.exp(a)), ["f16[64]"] * 2, target)
+    binary = Binary.of(source, target, tmp_path, clang=bool(option))
+    assert set(re.findall(r"\tv_(\w+?)_f16", binary.assembly)) <= {"cvt", "cvt_f32", "pack_b32"}
+
+
+@pytest.mark.parametrize("target", targets.SIMULATED)
+def test_16_bit_floats_round_as_in_numpy_at_every_tie(target):
+    def convert(half, brain, single, double):
+        narrowed = (x.astype(to.dtype) for x in (single, double) for to in (half, brain))
+        return half.astype("f4"), brain.astype("f4"), *narrowed
+
+    half, brain = (np.arange(1 << 16, dtype="u2").view(x.numpy) for x in (dtypes.F16, dtypes.BF16))
+    with np.errstate(all="ignore"):
+        ties = np.concat([(x[1:].astype("f8") + x[:-1].astype("f8")) / 2 for x in (half, brain)])
+        ties = np.concat([ties, [65520, -65520, 1e38, np.inf]])
+        single, double = (
+            np.concat([x, np.nextafter(x, np.inf), np.nextafter(x, -np.inf)])
+            for x in (ties.astype("f4"), ties)
+        )
+        expected = convert(half, brain, single, double)
+    found = opc.jit(convert, target=target)(half, brain, single, double)
+    assert_same(found[:-1], expected[:-1])
+    # ml_dtypes rounds a float64 twice.
+    assert_same(found[-1], opc.jit(lambda x: x.astype(brain.dtype))(double))
 
 
 # Between them, each vendor's integers have every width and both signs.
