@@ -76,7 +76,6 @@ def passes(
     if stage == "graph":
         return
     is_gpu = target.is_gpu
-    enough_rows = costs.ENOUGH_GPU_ROWS if is_gpu else costs.ENOUGH_ROWS
     # First, while named operators can still give their own gradients.
     yield Differentiate()
     # Before any operation is dropped, so that its requirements outlive it.
@@ -122,8 +121,8 @@ def passes(
         # Once loops have found their in-place updates, and before the sum that it adds is split.
         yield SplitScatters()
     # After simplifying, so that a reduction that is written twice is split once.
-    yield SplitReductions(enough_rows)
-    yield Fuse(enough_rows, packs_constants=not is_gpu)
+    yield SplitReductions(costs.prices(target).enough_rows)
+    yield Fuse(target)
     if stage == "fused":
         return
     yield FoldViews(scratch=not is_gpu, may_allocate=may_allocate)

@@ -391,7 +391,8 @@ class FusionOp(Op):
 
     It walks the shape `over`, by default that of its first result. Leaving out sizes of 1, each
     result has that shape or the start of it. With `rows`, only that many axes are parallel, and the
-    others are swept within each row, as reductions are.
+    others are swept within each row, as reductions are. Without, a result may instead be a few
+    times as long on one axis, and each step then stores an element of each of its sections.
     """
 
     name = "graph.fusion"

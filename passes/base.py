@@ -59,7 +59,7 @@ class FunctionPass(ModulePass, ABC):
 
 @dataclass(frozen=True)
 class TargetPass(FunctionPass, ABC):
-    """A pass that fits loop nests to a machine. In `xdsl-opt`, its option is the target's name."""
+    """A pass that fits a program to a machine. In `xdsl-opt`, its option is the target's name."""
 
     stage = "kernel"
 

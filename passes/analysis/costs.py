@@ -4,7 +4,10 @@ The unit is one vector instruction's work on one element. The figures need only 
 proportion: they choose between programs that give the same result.
 """
 
+from dataclasses import dataclass
+
 from opc.dialects.expr import Expr
+from opc.runtime.targets import Target
 
 ACCESS = 1
 """Loading or storing an element beside its neighbours."""
@@ -12,14 +15,45 @@ ACCESS = 1
 SCATTERED = 24
 """The same, one lane at a time."""
 
-SCALAR = 4
-"""What a unit of work costs in a loop that takes one element at a time."""
+ENOUGH_ROWS = 8
+"""With fewer, a kernel that gives whole rows to threads leaves some idle on any machine."""
 
-BYTE = 6
-"""Writing a byte of a temporary, and reading it back."""
 
-LAUNCH = 50_000
-"""One more kernel."""
+@dataclass(frozen=True)
+class Prices:
+    """What fusion weighs against repeated work, on one kind of machine."""
+
+    byte: int
+    """Writing a byte of a temporary, and reading it back."""
+    launch: int
+    """One more kernel."""
+    scalar: int
+    """A unit of work in a loop that takes one element at a time."""
+    enough_rows: int
+    """With fewer, a kernel that gives whole rows to threads or blocks leaves some idle."""
+    sections: int
+    """The most equal sections in which a result is stored, to join a kernel of their shape."""
+
+
+CPU = Prices(byte=6, launch=50_000, scalar=4, enough_rows=ENOUGH_ROWS, sections=1)
+
+GPU = Prices(byte=16, launch=5_000_000, scalar=1024, enough_rows=256, sections=8)
+"""From the vendors' data sheets, with a float32 FMA on one lane as the unit:
+
+            Units/s    Bytes/s    Units/byte
+    A100     9.7e12    2.0e12      5
+    MI250X    24e12    3.3e12      7
+    MI300X    41e12    5.3e12      8
+    H100      33e12    3.4e12     10
+
+A temporary moves each byte twice. A launch takes about 2 us, and is priced at a tenth of the peak,
+since a kernel so short that its launch matters does not fill the device.
+"""
+
+
+def prices(target: Target) -> Prices:
+    return GPU if target.is_gpu else CPU
+
 
 KERNEL_SIZE = 1000
 """The most scalar operations in a kernel. A C compiler's time grows faster than their number."""
@@ -44,12 +78,6 @@ MATMUL_TILE = 128
 
 MASKED_RUN = 16
 """The fewest elements in a row for which one test of a mask is cheap."""
-
-ENOUGH_ROWS = 8
-"""With fewer, a kernel that gives whole rows to threads leaves some idle."""
-
-ENOUGH_GPU_ROWS = 256
-"""The same, for a kernel that gives whole rows to a GPU's blocks."""
 
 ONE_THREAD = 1 << 15
 """Elements that are not worth sharing among threads."""

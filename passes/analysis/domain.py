@@ -10,10 +10,12 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 
+from opc.dialects.builder import with_size
 from opc.dialects.expr import ONE, ZERO, Expr, Index, Shape, apply, at_least, product, unravel
 from opc.dialects.facts import Facts, lowest
 from opc.dialects.reductions import ReduceOp
 from opc.dialects.signature import fresh_name
+from opc.passes.analysis import costs
 from opc.runtime.system import forks
 
 _LONGEST_BOUND = 100
@@ -250,6 +252,19 @@ def spread(indices: Iterable[Expr], shape: Shape) -> Index:
     """An index of that shape, which takes these in turn on its axes that are not of size 1."""
     remaining = iter(indices)
     return tuple(ZERO if size == 1 else next(remaining) for size in shape)
+
+
+def sections(shape: Shape, section: Shape) -> list[Index]:
+    """Where each section starts, if several of that shape along one axis make up `shape`."""
+    if len(shape) != len(section):
+        return []
+    unlike = [axis for axis, size in enumerate(shape) if size != section[axis]]
+    if len(unlike) != 1 or (length := section[unlike[0]]) in (0, 1):
+        return []
+    count, rest = shape[unlike[0]].split_multiples(length)
+    if rest != 0 or not count.is_constant or not 1 < count.offset <= costs.KERNEL_STORES:
+        return []
+    return [with_size((ZERO,) * len(shape), unlike[0], length * k) for k in range(count.offset)]
 
 
 def reduced_range(op: ReduceOp, index: Index) -> tuple[Expr, Expr]:

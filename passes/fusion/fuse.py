@@ -21,24 +21,20 @@ from opc.dialects.order import OrderOp, SearchsortedOp
 from opc.dialects.reductions import ReduceOp
 from opc.dialects.sources import ConstantOp
 from opc.dialects.views import BroadcastOp, StridedView
-from opc.passes.analysis import costs
 from opc.passes.analysis.overwrites import has_statements
-from opc.passes.base import FunctionPass, erase_unused, move, outermost
+from opc.passes.base import TargetPass, erase_unused, move, outermost
 from opc.passes.fusion.planner import FusionGroup, Planner, producer
 from opc.passes.fusion.segments import Segments
 from opc.passes.fusion.sink import sink_cheap_values
 
 
 @dataclass(frozen=True)
-class Fuse(FunctionPass):
+class Fuse(TargetPass):
     """Groups operations into kernels, through views, concats and reductions."""
 
     name = "fuse"
+    stage = "graph"
     lowers_to = "fused"
-
-    enough_rows: int = costs.ENOUGH_ROWS
-    packs_constants: bool = True
-    """Whether the target does, so that a matmul reads any view of one in place."""
 
     def run(self, func: FuncOp) -> None:
         for op in statements(func.block):
@@ -55,7 +51,7 @@ class Fuse(FunctionPass):
         _copy_numbers_for_calls(func)
         for block in func.blocks():
             segments = Segments(block, facts, likely, in_place=in_place)
-            _fuse(segments, Planner(segments, self.enough_rows, self.packs_constants))
+            _fuse(segments, Planner(segments, self.target))
 
 
 def _fuse(segments: Segments, planner: Planner) -> None:

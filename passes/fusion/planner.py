@@ -3,7 +3,8 @@
 One walk goes from the results back to the arguments, and tracks the points at which each kernel
 needs each value. A value is computed inside the kernels that need it, unless the work that this
 repeats outweighs storing it. Kernels that need the same points of a value are merged, unless one
-must run before the other. Every refusal leaves a note on the kernel that it causes.
+must run before the other. Every refusal leaves a note on the kernel that it causes. The prices are
+the target's. Where they allow it, a concat of equal sections joins a kernel of one section's shape.
 
 One form of kernel covers reductions: parallel rows, and inside each a sequence of sweeps. So no
 pass knows softmax or layer norm. A reduction stays inside its reader when it is needed once for
@@ -45,13 +46,14 @@ from opc.dialects.views import (
     ViewOp,
 )
 from opc.passes.analysis import costs
-from opc.passes.analysis.domain import Point, matmul_order, spread
+from opc.passes.analysis.domain import Point, matmul_order, sections, spread
 from opc.passes.analysis.layouts import is_argument_in_rows
 from opc.passes.analysis.windows import Pools
 from opc.passes.fusion.implicit import Implicit
 from opc.passes.fusion.points import ALONG, DATA, ROW, is_operand, operand_points, pieces_read
 from opc.passes.fusion.segments import Segments
 from opc.passes.graph.split_reductions import accumulates
+from opc.runtime.targets import Target
 
 _POINTS = 32
 """The most points at which one kernel computes one value."""
@@ -116,8 +118,14 @@ class FusionGroup:
     """Such as an external kernel, which computes nothing but itself."""
     scalar_steps: Expr | None = None
     """How many steps it takes, if its loop cannot take lanes."""
+    sections: int = 1
+    """The most sections in which it stores a value. With several, it stays elementwise."""
     notes: list[str] = field(default_factory=list)
     merged_into: FusionGroup | None = None
+
+    @property
+    def is_elementwise(self) -> bool:
+        return self.rows is None and not (self.matmuls or self.is_ordered or self.update)
 
     def current(self) -> FusionGroup:
         kernel = self
@@ -141,9 +149,9 @@ _Needs = dict[FusionGroup, dict[Point, None]]
 
 
 class Planner:
-    def __init__(self, segments: Segments, enough_rows: int, packs_constants: bool) -> None:
+    def __init__(self, segments: Segments, target: Target) -> None:
         self.segments, self.block = segments, segments.block
-        self.enough_rows = enough_rows
+        self.prices = costs.prices(target)
         self.facts, self.likely = segments.facts, segments.likely
         self.at_most = {
             name: 2 * costs.ONE_THREAD if value == DEFAULT_HINT else value
@@ -155,7 +163,7 @@ class Planner:
         self.needs: dict[SSAValue, list[tuple[FusionGroup, Point]]] = defaultdict(list)
         self.order: nx.DiGraph[FusionGroup] = nx.DiGraph()
         """An edge runs from a kernel to one that reads what it stores."""
-        self.implicit = Implicit(self.block, self.likely, packs_constants)
+        self.implicit = Implicit(self.block, self.likely, packs_constants=not target.is_gpu)
         self.pools = Pools(self.block)
         self.work = self._work_per_element()
         self.after_reduction: set[SSAValue] = set()
@@ -205,7 +213,7 @@ class Planner:
                 # A smaller operand is hoisted or stored, so it counts in proportion.
                 shares = {x: min(self._count(array_of(x).size) / size, 1) for x in op.operands}
                 total = op.cost + sum(work[x] * share for x, share in shares.items())
-                work[op.result] = min(total, costs.LAUNCH)
+                work[op.result] = min(total, self.prices.launch)
         return work
 
     def _users_first(self) -> Iterator[SSAValue]:
@@ -242,10 +250,31 @@ class Planner:
                         b.notes.append(f"it shares data with another kernel, but {obstacle}")
                         a = b
                     first[key] = self._merge(a, b)
+            self._merge_sections(pending)
         needs: _Needs = defaultdict(dict)
         for kernel, point in pending:
             needs[kernel.current()][point] = None
         return needs
+
+    def _merge_sections(self, readers: list[tuple[FusionGroup, Point]]) -> None:
+        """A kernel joins a smaller one if one of its sections reads what that one reads."""
+        homes = {(p, k.segment): k for k, p in readers if p.domain == k.current().whole.domain}
+        for reader, point in readers:
+            if (home := homes.get((point, reader.segment))) is None:
+                continue
+            home, reader = home.current(), reader.current()
+            count = len(sections(reader.shape, home.shape))
+            stores = len(home.stores) * home.sections + len(reader.stores) * count
+            if (
+                1 < count <= self.prices.sections
+                and reader.sections == 1
+                and home.is_elementwise
+                and reader.is_elementwise
+                and stores <= costs.KERNEL_STORES
+                and not self._obstacle(home, reader)
+            ):
+                reader.sections = count
+                self._merge(home, reader)
 
     def _merge_small_kernels(self) -> None:
         """They need share no data, since the launch is most of their cost."""
@@ -264,7 +293,7 @@ class Planner:
         if (
             a.size + b.size > costs.KERNEL_SIZE
             or a.pieces + b.pieces > costs.KERNEL_PIECES
-            or len(a.stores) + len(b.stores) > costs.KERNEL_STORES
+            or len(a.stores) * a.sections + len(b.stores) * b.sections > costs.KERNEL_STORES
             or a.reductions + b.reductions > costs.KERNEL_REDUCTIONS
             or len(a.matmuls + b.matmuls) > costs.KERNEL_MATMULS
         ):
@@ -279,7 +308,7 @@ class Planner:
             a.is_ordered
             or b.is_ordered
             or len(runs) > 1
-            or len({*a.matmuls, *b.matmuls}) + bool(rows) > 1
+            or len({*a.matmuls, *b.matmuls}) + bool(rows) + (a.sections * b.sections > 1) > 1
             or any(depth > min(rows) for depth, _ in runs)
         ):
             return "their loops must run in different orders"
@@ -299,6 +328,7 @@ class Planner:
             a.reduced_sizes |= b.reduced_sizes
             a.matmuls += b.matmuls
             a.notes += b.notes
+            a.sections = max(a.sections, b.sections)
             a.accumulated = a.accumulated or b.accumulated
             if b.rows is not None:
                 a.work_at(b.rows)
@@ -366,13 +396,13 @@ class Planner:
             and op.result in self.epilogues
         ):
             return "windows read it several times"
-        storing = costs.LAUNCH + size * op.array.dtype.size * costs.BYTE
+        storing = self.prices.launch + size * op.array.dtype.size * self.prices.byte
         if (evaluations - size) * (self.work[op.result] - costs.ACCESS) > storing:
             times = round(evaluations / max(size, 1), 1)
             return f"fusing would compute each element {times:g} times"
         is_scalar = any(p.domain.size == k.scalar_steps for k in needs for p in needs[k])
         if is_scalar and not _widens(op):
-            if size * (self.work[op.result] - costs.ACCESS) * costs.SCALAR > storing:
+            if size * (self.work[op.result] - costs.ACCESS) * self.prices.scalar > storing:
                 return "its reader would compute it one element at a time"
         if isinstance(op, ConcatOp) and evaluations * len(op.pieces) * costs.SCATTERED > storing:
             has_loops = any(k.reductions or k.matmuls or k.is_ordered for k in needs)
@@ -397,7 +427,7 @@ class Planner:
         if kernel.is_ordered or kernel.rows is not None:
             return "its reader goes through whole rows, not tiles"
         order = matmul_order(point, op.array.shape)
-        if point.domain != kernel.whole.domain or order is None:
+        if kernel.sections > 1 or point.domain != kernel.whole.domain or order is None:
             return "its reader does not take each element once, by rows or by columns"
         is_unlike = any(other != (order, op.array.dtype) for other in kernel.matmuls)
         if is_unlike or len(kernel.matmuls) >= costs.KERNEL_MATMULS:
@@ -428,7 +458,7 @@ class Planner:
     ) -> str | None:
         """Why the kernel cannot have work for each iteration of its first `depth` loops."""
         is_inside_run = kernel.accumulated and depth < kernel.accumulated[0]
-        if kernel.is_ordered or kernel.matmuls or is_inside_run:
+        if kernel.is_ordered or kernel.matmuls or kernel.sections > 1 or is_inside_run:
             return "its reader's loops must run in another order"
         parallel = kernel.whole.domain.outer(
             depth if kernel.rows is None else min(depth, kernel.rows)
@@ -439,7 +469,7 @@ class Planner:
             is_long = max(size.evaluate(self.at_most) for size in sizes) > costs.ONE_THREAD
         else:
             is_long = max(map(self._count, sizes)) > costs.ONE_THREAD * rows
-        if is_long and rows < self.enough_rows:
+        if is_long and rows < self.prices.enough_rows:
             return "inside its reader it would leave too few rows to share among threads"
         return None
 

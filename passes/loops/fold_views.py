@@ -33,7 +33,14 @@ from opc.dialects.reductions import COMBINERS, ReduceOp, ScanOp, identity
 from opc.dialects.signature import fresh_name
 from opc.dialects.sources import FullOp
 from opc.dialects.views import UpdateSliceOp, ViewOp
-from opc.passes.analysis.domain import Domain, Point, in_matmul_order, matmul_order, spread
+from opc.passes.analysis.domain import (
+    Domain,
+    Point,
+    in_matmul_order,
+    matmul_order,
+    sections,
+    spread,
+)
 from opc.passes.analysis.overwrites import Update, has_statements
 from opc.passes.base import FunctionPass
 from opc.passes.graph.split_reductions import accumulates
@@ -103,9 +110,13 @@ class _Store:
     reduction: ReduceOp | None = None
     update: UpdateSliceOp | None = None
     part: int = 0
+    start: Index = ()
+    """Where its section starts, on the axes that are not of size 1, if it is only a section."""
 
     def element(self, point: Point, walked: Shape) -> Element:
-        varying = (i for i, size in zip(point.index, walked, strict=True) if size != 1)
+        varying = [i for i, size in zip(point.index, walked, strict=True) if size != 1]
+        if self.start:
+            varying = [i + start for i, start in zip(varying, self.start, strict=True)]
         return Element(self.value, spread(varying, array_of(self.value).shape), part=self.part)
 
     @property
@@ -125,6 +136,11 @@ def _in_parts(stores: Iterable[_Store]) -> list[_Store]:
     return [replace(store, part=part) for store in stores for part in parts_of(store.target)]
 
 
+def _in_sections(store: _Store, walked: Shape) -> list[_Store]:
+    own, section = (tuple(n for n in s if n != 1) for s in (array_of(store.value).shape, walked))
+    return [replace(store, start=start) for start in sections(own, section)] or [store]
+
+
 class _Lowering:
     def __init__(
         self,
@@ -140,7 +156,8 @@ class _Lowering:
         self.walked, self.has_scratch = fusion.walked, has_scratch
         self.whole, self.bounds = self._covering(self.walked), cache(bounds_given)
         self.in_place = in_place
-        self.stores = _in_parts(map(_store, fusion.yielded, targets))
+        stores = _in_parts(map(_store, fusion.yielded, targets))
+        self.stores = [each for store in stores for each in _in_sections(store, self.walked)]
         self.copies = [
             kernel.CopyOp.make([op.operands[0], target], at=op.location)
             for value, target in zip(fusion.yielded, targets, strict=True)
