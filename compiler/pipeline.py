@@ -27,6 +27,7 @@ from opc.passes.cpu.transpose_rows import TransposeRows
 from opc.passes.cpu.unroll_windows import UnrollWindows
 from opc.passes.fusion.fuse import Fuse
 from opc.passes.gpu.fourier import ExpandFourier
+from opc.passes.gpu.narrow_operands import NarrowOperands
 from opc.passes.gpu.schedule import ScheduleGpu
 from opc.passes.gpu.split_matmuls import SplitMatmuls
 from opc.passes.gpu.split_scans import SplitScans
@@ -117,7 +118,10 @@ def passes(
     yield RebuildUpdates()
     # Again, for the values that loops, branches and updates no longer hold in memory.
     yield SplitComplex()
-    if not is_gpu:
+    if is_gpu:
+        # Once no pass will move a cast, or put a view after it.
+        yield NarrowOperands()
+    else:
         # Once loops have found their in-place updates, and before the sum that it adds is split.
         yield SplitScatters()
     # After simplifying, so that a reduction that is written twice is split once.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from xdsl.irdl import irdl_op_definition, operand_def
 from opc.dialects.attributes import ArrayType
 from opc.dialects.base import ArrayOp, Backward, Gradients, Sizes
 from opc.dialects.batch import Batch, Batched
-from opc.dialects.elementwise import broadcast_requirements
+from opc.dialects.elementwise import broadcast_requirements, convert
 from opc.dialects.expr import ONE, Condition, Expr, equal, product
 from opc.runtime.types import dtypes
 
@@ -49,7 +49,7 @@ class MatmulOp(ArrayOp):
     def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
         dtype = operands[0].dtype
         exact = np.promote_types(dtype, np.float64) if dtype.kind in "fc" else dtype
-        found = np.matmul(*operands, dtype=exact).astype(dtype)
+        found = np.matmul(*as_factors(operands, self.array.dtype), dtype=exact).astype(dtype)
         return np.broadcast_to(found, self.concrete_shape(sizes))
 
     def gradients(self, at: Backward) -> Gradients:
@@ -67,6 +67,11 @@ class MatmulOp(ArrayOp):
         if not is_left_mapped and right.shape[-1] == 1:
             return [_as_rows(right.mT, left.mT).mT]
         return [left @ right]
+
+
+def as_factors(operands: Iterable[NDArray[Any]], dtype: dtypes.DType) -> list[NDArray[Any]]:
+    """A 16-bit matmul rounds its operands."""
+    return [convert(x, dtype).astype(x.dtype) if dtype.is_half else x for x in operands]
 
 
 def _as_rows(vectors: Value, shared: Value) -> Value:

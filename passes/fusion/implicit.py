@@ -34,7 +34,10 @@ class Implicit:
             elif isinstance(op, MatmulOp):
                 self._taps(op, packs_constants)
                 self.operands.update(x for each in op.operands for x in _cast_of_bytes(each))
-                self.operands.update(decoding(op.right, likely) if packs_constants else ())
+                if packs_constants:
+                    self.operands.update(decoding(op.right, likely))
+                else:
+                    self.operands.update(filter(_widens_half, op.operands))
 
     def _taps(self, op: MatmulOp, packs_weights: bool) -> None:
         """Where neither terms nor rows lie together, an unfolded copy is the faster."""
@@ -70,6 +73,10 @@ def _views_behind(value: SSAValue) -> Iterator[SSAValue]:
     while isinstance(op := value.owner, ViewOp):
         yield value
         value = op.source
+
+
+def _widens_half(value: SSAValue) -> bool:
+    return isinstance(op := value.owner, CastOp) and op.inputs[0].dtype.is_half
 
 
 def _cast_of_bytes(value: SSAValue) -> list[SSAValue]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from xdsl.ir import Block, Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from opc.dialects.attributes import Array, array_of
 from opc.dialects.base import ArrayOp, PureOp
@@ -12,21 +13,46 @@ from opc.dialects.custom import CallOp
 from opc.dialects.elementwise import BitcastOp, CastOp, DemoteOp, ElementwiseOp, working_dtype
 from opc.dialects.function import FuncOp
 from opc.dialects.gufunc import GufuncOp
+from opc.dialects.matmul import MatmulOp
 from opc.dialects.sources import ConstantOp, FullOp
 from opc.dialects.views import UpdateSliceOp
-from opc.passes.base import FunctionPass, erase_unused
+from opc.passes.analysis.movements import Movements
+from opc.passes.base import FunctionPass, apply_patterns, erase_unused
 from opc.runtime.types.dtypes import F32
 
 
 @dataclass(frozen=True)
 class Widen(FunctionPass):
-    """Computes 16-bit floats in float32, rounding at casts, stores and tests for infinity."""
+    """Computes 16-bit floats in float32, rounding at casts, stores, matmuls and `isinf`."""
 
     name = "widen"
 
     def run(self, func: FuncOp) -> None:
+        apply_patterns(func, _RoundOperands())
         _widen(func.block, {})
         erase_unused(func)
+
+
+class _RoundOperands(RewritePattern):
+    """Matrix cores take 16 bits, and so that a result does not depend on the target, all do.
+
+    An element is rounded once, before any view repeats it.
+    """
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: MatmulOp, rewriter: PatternRewriter) -> None:
+        for k, operand in enumerate(op.operands if op.array.dtype.is_half else ()):
+            movements = Movements(operand)
+            rounded = {x: _rounded(x) for x in movements.sources}
+            if any(old is not new for old, new in rounded.items()):
+                op.operands[k] = movements.repeated(rounded)
+
+
+def _rounded(value: SSAValue) -> SSAValue:
+    op = value.owner
+    if not isinstance(op, PureOp) or isinstance(op, FullOp) or op.parent is None:
+        return value
+    return Value(Builder(op.parent, op.next_op, op.location), value).rounded().ssa
 
 
 def _widen(block: Block, outer: Mapping[SSAValue, SSAValue]) -> None:
