@@ -58,9 +58,10 @@ def _gpus(vendor: str) -> str:
 def _gpu_compiler(vendor: str) -> str:
     present = [device.target for device in devices() if device.target.startswith(vendor)]
     target = targets.parse(present[0] if present else vendor)
-    toolchain = device_toolchains.find(target)
-    toolchain.build('extern "C" __attribute__((global)) void opc_probe() {}', target)
-    return f"{toolchain}, tried for {_described(target)}"
+    binary, compiler, failures = device_toolchains.find(target).probe(target)
+    release = f" ({binary.producer})" if binary.producer else ""
+    passed_over = [f"before it, {failure.splitlines()[0]}" for failure in failures]
+    return "\n".join([f"{compiler}{release}, tried for {_described(target)}", *passed_over])
 
 
 def _cache() -> str:

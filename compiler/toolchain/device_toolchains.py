@@ -17,7 +17,7 @@ from typing import NamedTuple, Protocol
 from opc.compiler.toolchain import SEMANTIC_FLAGS, Toolchain, identity_of, processes
 from opc.runtime import targets
 from opc.runtime.errors import ToolchainError
-from opc.runtime.gpu.driver import rocm_folder
+from opc.runtime.gpu import rocm
 from opc.runtime.targets import Feature, Target
 
 HIP_FLAGS = (
@@ -26,6 +26,7 @@ HIP_FLAGS = (
     *SEMANTIC_FLAGS,
     "-fno-gpu-flush-denormals-to-zero",
     "-fhip-fp32-correctly-rounded-divide-sqrt",
+    "-mcode-object-version=5",  # New compilers default to 6, which ROCm 6.2 cannot load.
 )
 CUDA_FLAGS = (
     "--std=c++17",
@@ -49,6 +50,12 @@ class Binary(NamedTuple):
     """What the driver loads: a code object, a cubin, or a simulator's image."""
     log: str
     """What the compiler said. NVRTC gives each kernel's registers and spills."""
+
+    @property
+    def producer(self) -> str:
+        """The version that the compiler wrote into it, if any."""
+        found = re.search(rb"(?:clang version |Cuda compilation tools, release )[\w.]+", self.code)
+        return found[0].decode() if found else ""
 
 
 class DeviceToolchain(Protocol):
@@ -94,10 +101,8 @@ class Clang:
 
     def build(self, source: str, target: Target) -> Binary:
         alone = ["-nogpuinc", "-nogpulib", "--offload-device-only", "--no-gpu-bundle-output"]
-        machine = [f"--offload-arch={target.architecture}", "-mcode-object-version=5"]
-        return _compile(
-            self, [self.path, "-x", "hip", *alone, *machine, *HIP_FLAGS], source, target
-        )
+        machine = f"--offload-arch={target.architecture}"
+        return _compile(self, [self.path, "-x", "hip", *alone, machine, *HIP_FLAGS], source, target)
 
 
 @dataclass(frozen=True)
@@ -128,9 +133,46 @@ class Simulated:
         )
 
 
-def find(target: Target) -> DeviceToolchain:
-    for toolchain in candidates(target):
-        return toolchain
+class Outcome(NamedTuple):
+    binary: Binary
+    compiler: DeviceToolchain
+    failures: list[str]
+    """What those before it said."""
+
+
+@dataclass(frozen=True)
+class Compilers:
+    """All that are installed, tried in order: no one version knows every architecture."""
+
+    installed: tuple[DeviceToolchain, ...]
+
+    def identity(self) -> str:
+        """Any of them may be the one that builds."""
+        return repr([compiler.identity() for compiler in self.installed])
+
+    def build(self, source: str, target: Target) -> Binary:
+        return self.attempt(source, target).binary
+
+    def attempt(self, source: str, target: Target) -> Outcome:
+        failures: list[str] = []
+        for compiler in filter(_is_usable, self.installed):
+            try:
+                return Outcome(compiler.build(source, target), compiler, failures)
+            except ToolchainError as error:
+                failures.append(str(error))
+        if len(failures) > 1:
+            failures.insert(0, f"each of the {len(failures)} compilers for {target.name} failed")
+        raise ToolchainError("\n".join(failures))
+
+    def probe(self, target: Target) -> Outcome:
+        """Builds an empty kernel."""
+        return self.attempt('extern "C" __attribute__((global)) void opc_probe() {}', target)
+
+
+def find(target: Target) -> Compilers:
+    installed = tuple(_installed(target))
+    if any(map(_is_usable, installed)):
+        return Compilers(installed)
     if target.has(Feature.HIP):
         raise ToolchainError(
             "no compiler for HIP was found; install ROCm 6.2 or later and set ROCM_PATH to it, or "
@@ -143,17 +185,25 @@ def find(target: Target) -> DeviceToolchain:
 
 
 def candidates(target: Target) -> Iterator[DeviceToolchain]:
-    """Those that are installed, the preferred first."""
+    """Those that `find` would try, the preferred first."""
+    return filter(_is_usable, _installed(target))
+
+
+def _installed(target: Target) -> Iterator[DeviceToolchain]:
+    """They are found by their files, since a hit in the cache should not have to run one."""
     if target.has(Feature.SIMULATED):
         yield Simulated(Toolchain.find())
     elif target.has(Feature.HIP):
-        for library in _libraries("libhiprtc", [Path(rocm_folder(), "lib")], _OLDEST_HIPRTC):
-            yield RuntimeCompiler("hipRTC", library)
-        names = [os.path.join(rocm_folder(), folder, "clang") for folder in ("llvm/bin", "bin")]
+        roots = rocm.installations()
+        libraries = _libraries("libhiprtc", [root / "lib" for root in roots], _OLDEST_HIPRTC)
+        yield from (RuntimeCompiler("hipRTC", path) for path in (*libraries, *_pytorchs_hiprtc()))
+        folders = [root / name for root in roots for name in ("llvm/bin", "lib/llvm/bin", "bin")]
+        names = [str(folder / "clang") for folder in folders]
         names += [*(f"clang-{n}" for n in reversed(range(_OLDEST_CLANG, 40))), "clang"]
+        distinct: dict[str, str] = {}
         for path in filter(None, map(shutil.which, names)):
-            if _major_version(path) >= _OLDEST_CLANG:
-                yield Clang(path)
+            distinct.setdefault(os.path.realpath(path), path)
+        yield from map(Clang, distinct.values())
     else:
         # An older NVRTC suits more drivers, and its package is not installed without a reason.
         packages = [Path(p, "nvidia", name) for name in ("cuda_nvrtc", "cu13") for p in sys.path]
@@ -164,15 +214,29 @@ def candidates(target: Target) -> Iterator[DeviceToolchain]:
             yield RuntimeCompiler("NVRTC", library)
 
 
-def _libraries(name: str, folders: Iterable[Path], oldest: tuple[int, ...]) -> Iterator[Path]:
-    """They are found by their files, since a hit in the cache should not have to load one."""
+def _libraries(name: str, folders: Iterable[Path], oldest: tuple[int, ...]) -> list[Path]:
+    """Each once, and in each folder the newest first."""
     searched = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
     usual = [f"{sys.prefix}/lib", f"/usr/lib/{os.uname().machine}-linux-gnu", "/usr/lib64"]
+    found: list[Path] = []
     for folder in (*folders, *map(Path, (*searched, *usual, "/usr/lib"))):
-        for path in sorted({path.resolve() for path in folder.glob(f"{name}.so.*")}, reverse=True):
-            version = tuple(map(int, re.findall(r"\d+", path.name.partition(".so")[2])))
-            if version >= oldest and path.is_file():
-                yield path
+        paths = {path.resolve() for path in folder.glob(f"{name}.so.*")}.difference(found)
+        versions = sorted((rocm.version(path.name.partition(".so")[2]), path) for path in paths)
+        found += (path for number, path in versions[::-1] if number >= oldest and path.is_file())
+    return found
+
+
+def _pytorchs_hiprtc() -> Iterator[Path]:
+    """The copy in a wheel such as `torch-2.7.0+rocm6.3`, whose own name has no version."""
+    for folder in map(Path, sys.path):
+        if (library := folder / "torch/lib/libhiprtc.so").is_file():
+            releases = (p.name.partition("+")[2] for p in folder.glob("torch-*+rocm*.dist-info"))
+            if any(rocm.version(release) >= _OLDEST_HIPRTC for release in releases):
+                yield library
+
+
+def _is_usable(compiler: DeviceToolchain) -> bool:
+    return not isinstance(compiler, Clang) or _major_version(compiler.path) >= _OLDEST_CLANG
 
 
 @functools.cache

@@ -4,6 +4,7 @@ It is a script, and imports nothing of opc, so that it starts quickly.
 """
 
 import ctypes
+import resource
 import sys
 from ctypes import byref, c_char_p, c_size_t, c_void_p
 from pathlib import Path
@@ -12,6 +13,7 @@ from pathlib import Path
 def main(name: str, path: str, *arguments: str) -> None:
     *options, source, _, output = arguments
     prefix, binary = name.lower(), "CUBIN" if name == "NVRTC" else "Code"
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # After a crash, the next compiler is tried.
     try:
         # NVRTC opens this by its name alone, which fails for a folder that is not on the path.
         for builtins in Path(path).parent.glob("libnvrtc-builtins.so.*") if name == "NVRTC" else ():
