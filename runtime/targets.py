@@ -31,10 +31,14 @@ class Feature(IntFlag):
     SIMULATED = auto()
     # Matrix instructions: those of AMD's CDNA and RDNA, and NVIDIA's `mma.sync`.
     MFMA = auto()
-    WMMA = auto()
+    WMMA_GFX11 = auto()
+    WMMA_GFX12 = auto()
     MMA_SYNC = auto()
     # An instruction that rounds float32 to bfloat16.
     CVT_BF16 = auto()
+
+
+MATRIX_CORES = Feature.MFMA | Feature.WMMA_GFX11 | Feature.WMMA_GFX12 | Feature.MMA_SYNC
 
 
 @dataclass(frozen=True)
@@ -126,12 +130,14 @@ def _gpu(name: str, features: Feature, warp: int, isa: int) -> Target:
 
 def _amd(isa: int) -> Target:
     features, major = Feature.HIP, isa >> 8
-    if isa in (0x908, 0x90A) or 0x940 <= isa <= 0x950:
+    if isa == 0x90A or 0x940 <= isa <= 0x950:
         features |= Feature.MFMA
     if isa == 0x950:
         features |= Feature.CVT_BF16
-    if major in (0x11, 0x12):
-        features |= Feature.WMMA
+    if 0x1100 <= isa < 0x1160:
+        features |= Feature.WMMA_GFX11
+    if isa in (0x1200, 0x1201):
+        features |= Feature.WMMA_GFX12
     return _gpu(f"hip:gfx{isa:x}", features, 64 if major == 9 else 32, isa)
 
 
@@ -145,10 +151,8 @@ _USUAL = {"hip": _amd(0x942), "cuda": _nvidia(90)}
 
 
 def _simulator(model: Target) -> Target:
-    """It runs its model's source, but has no matrix instructions."""
-    features = (
-        model.features & ~(Feature.MFMA | Feature.WMMA | Feature.MMA_SYNC) | Feature.SIMULATED
-    )
+    """It runs its model's source."""
+    features = model.features | Feature.SIMULATED
     return replace(_gpu(f"gpu-sim:{model.warp}", features, model.warp, 0), cores=model.cores)
 
 

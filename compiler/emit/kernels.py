@@ -22,6 +22,7 @@ from opc.compiler.emit import (
     grid,
     loops,
     matmuls,
+    matrix_cores,
     sorts,
     statements,
 )
@@ -68,7 +69,7 @@ def _named(op: Operation, is_gpu: bool) -> Iterator[tuple[Operation, str]]:
                     each,
                     "matmul" if op.matmul else f"{'running ' * each.is_scan}{each.kind.data}",
                 )
-        case kernel.MultiplyOp():
+        case kernel.MultiplyOp() | kernel.WarpMatmulOp():
             yield op, "matmul"
         case kernel.MultiplyAddOp():
             yield op, "matmul" if is_gpu else "sum"
@@ -266,6 +267,8 @@ def _emit_block(body: Body, block: Block) -> None:
                 accesses.transpose(body, op)
             case kernel.MultiplyOp():
                 matmuls.multiply(body, op)
+            case kernel.WarpMatmulOp():
+                matrix_cores.warp_matmul(body, op)
             case kernel.LocateOp():
                 matmuls.locate(body, op)
             case kernel.SortOp():

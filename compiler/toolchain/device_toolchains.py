@@ -41,6 +41,7 @@ CUDA_FLAGS = (
 _OLDEST_CLANG, _OLDEST_HIPRTC = 18, (6, 2)
 _OLDEST_NVRTC = (12,)
 
+_PRELUDE = "module.h", "prelude.h", "matrix_cores.h"
 _INSTRUCTION = re.compile(r"^OPC_INSTRUCTION .*?^}", re.MULTILINE | re.DOTALL)
 """A function that only a vendor's compiler takes. The simulator has its own of the same name."""
 
@@ -122,7 +123,7 @@ class Simulated:
         kernels = re.findall(r"^OPC_KERNEL\((\d+)\)\s+(\w+)\(", source, re.MULTILINE)
         parts = [
             f"#define OPC_SIM_WARP {target.warp}",
-            *((folder / name).read_text(encoding="utf-8") for name in ("module.h", "prelude.h")),
+            *((folder / name).read_text(encoding="utf-8") for name in _PRELUDE),
             "#line 1",
             _INSTRUCTION.sub(lambda found: "\n" * found[0].count("\n"), source),
             *(f"OPC_SIM_EXPORT({entry}, {threads})" for threads, entry in kernels),

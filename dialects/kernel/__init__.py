@@ -9,7 +9,7 @@ take a second table for every operation.
 from xdsl.ir import Dialect
 
 from opc.dialects.kernel import control, fourier
-from opc.dialects.kernel.calls import CallOp, MultiplyOp, SortOp, call_in, title
+from opc.dialects.kernel.calls import TILE, CallOp, MultiplyOp, SortOp, WarpMatmulOp, call_in, title
 from opc.dialects.kernel.control import (
     BindOp,
     BranchOp,
@@ -65,6 +65,7 @@ from opc.dialects.kernel.structure import (
 
 __all__ = [
     "KERNEL",
+    "TILE",
     "AccessOp",
     "AccumulateOp",
     "AllocOp",
@@ -104,6 +105,7 @@ __all__ = [
     "TestOp",
     "TransposeOp",
     "ViewOp",
+    "WarpMatmulOp",
     "WorkspaceOp",
     "accesses",
     "buffers",
@@ -129,7 +131,7 @@ KERNEL = Dialect(
         *(AllocOp, PanelsOp, WorkspaceOp, LaunchOp, TestOp),
         *(IfOp, ParallelOp, ForOp, ReduceOp, AccumulateOp, MultiplyAddOp, IndexOp, BarrierOp),
         *(ScratchOp, LoadOp, StoreOp, PrefetchOp, TransposeOp, LocateOp),
-        *(ViewOp, MultiplyOp, CallOp),
+        *(ViewOp, MultiplyOp, WarpMatmulOp, CallOp),
         SortOp,
     ],
     [Axes],

@@ -1,4 +1,4 @@
-"""Work on whole views: a tile of a matmul, a sort, and an external kernel."""
+"""Work on whole views: tiles of a matmul, a sort, and an external kernel."""
 
 from __future__ import annotations
 
@@ -27,9 +27,12 @@ from opc.dialects.attributes import (
 from opc.dialects.base import Op
 from opc.dialects.expr import Expr
 from opc.dialects.function import FuncOp
-from opc.dialects.kernel.memory import ViewOp
+from opc.dialects.kernel.memory import ScratchOp, ViewOp
 from opc.dialects.kernel.structure import LaunchOp
 from opc.runtime import routines
+
+TILE = 16
+"""The rows, the columns and the terms that a warp multiplies at once."""
 
 
 @irdl_op_definition
@@ -64,6 +67,34 @@ class MultiplyOp(Op):
         ranks = [len(view.shape) for view in _views(self)]
         if len(ranks) != len(self.views) or ranks not in ([2, 3, 2], [2, 2, 3, 2]):
             raise VerifyException("kernel.multiply takes kernel.views of ranks 2, 3 and 2")
+
+
+@irdl_op_definition
+class WarpMatmulOp(Op):
+    """Has all the lanes of a warp add one tile of terms to the sums that they hold between them.
+
+    The views are the left factor, the right one and the sums. A factor is `[row or column, term]`
+    in shared memory. The sums are in the lane's own scratch, as `[row, column]` of those that it
+    holds, and so may the left factor be. Factors of 16 bits go to matrix cores.
+    """
+
+    name = "kernel.warp_matmul"
+    views = var_operand_def(ArrayType)
+    traits = traits_def(HasAncestor(LaunchOp))
+
+    @property
+    def matrices(self) -> list[ViewOp]:
+        return _views(self)
+
+    @property
+    def owns_left(self) -> bool:
+        return (
+            isinstance(scratch := self.matrices[0].buffer.owner, ScratchOp) and not scratch.shared
+        )
+
+    def verify_(self) -> None:
+        if len(self.views) != 3 or [len(view.shape) for view in _views(self)] != [2, 2, 2]:
+            raise VerifyException("kernel.warp_matmul takes three kernel.views of matrices")
 
 
 @irdl_op_definition

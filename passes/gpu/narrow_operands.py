@@ -60,7 +60,8 @@ def _is_padding(x: SSAValue) -> bool:
 
 
 def _narrow(x: SSAValue, dtype: DType) -> SSAValue:
-    assert isinstance(op := x.owner, CastOp | FullOp)
+    op = x.owner
+    assert isinstance(op, CastOp | FullOp)
     builder = Builder.replacing(op)
     if isinstance(op, FullOp):
         return builder.full(0, dtype, op.array.shape).ssa

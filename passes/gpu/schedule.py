@@ -16,10 +16,12 @@ from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import IfOp, LaunchOp, ParallelOp, StoreOp, TestOp, accesses, launches
 from opc.dialects.signature import fresh_name
-from opc.passes.analysis.matmul_nests import has_matmuls
+from opc.passes.analysis.matmul_nests import MatmulNest, has_matmuls
 from opc.passes.base import TargetPass
 from opc.passes.gpu.counts import CountPlan
+from opc.passes.gpu.fragments import core_dtype
 from opc.passes.gpu.matmuls import MatmulPlan
+from opc.passes.gpu.matrix_cores import MatrixCorePlan
 from opc.passes.gpu.plan import BLOCK, SHARED_BYTES, Plan, Variant
 from opc.passes.gpu.reach import NARROW, reach
 from opc.passes.gpu.teams import TeamPlan
@@ -71,7 +73,9 @@ def _plans(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, int
     for nest in (op for op in launch.walk() if isinstance(op, ParallelOp)):
         given = nest, target, facts, likely
         if has_matmuls(nest):
-            plans.append(MatmulPlan(*given))
+            factors = (x for each in MatmulNest(nest).matmuls for x in (each.left, each.right))
+            narrow = core_dtype(factors, target)
+            plans.append(MatrixCorePlan(*given, narrow) if narrow else MatmulPlan(*given))
         elif (counts := CountPlan(*given)).addition():
             plans.append(counts)
         elif any(op.regions for op in nest.block.ops):

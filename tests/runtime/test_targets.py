@@ -11,7 +11,7 @@ from opc.runtime import targets
 from opc.runtime.targets import Feature
 
 NAMES = ["cpu", "hip", "cuda", "hip:gfx90a", "cuda:sm_120", *targets.NAMED, *targets.SIMULATED]
-MATRIX = Feature.MFMA | Feature.WMMA | Feature.MMA_SYNC
+MATRIX = targets.MATRIX_CORES
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -28,11 +28,12 @@ def test_a_target_is_spelled_and_pickled_as_it_was_named(name):
         ("hip:gfx90c", Feature(0), 64, 0x90C),
         ("hip", Feature.MFMA, 64, 0x942),
         ("hip:gfx1030", Feature(0), 32, 0x1030),
-        ("hip:gfx1100", Feature.WMMA, 32, 0x1100),
-        ("hip:gfx1201", Feature.WMMA, 32, 0x1201),
+        ("hip:gfx1100", Feature.WMMA_GFX11, 32, 0x1100),
+        ("hip:gfx1201", Feature.WMMA_GFX12, 32, 0x1201),
         ("cuda:sm_75", Feature(0), 32, 75),
         ("cuda:sm_100", Feature.MMA_SYNC, 32, 100),
-        ("gpu-sim:64", Feature(0), 64, 0),
+        ("hip:gfx908", Feature(0), 64, 0x908),
+        ("gpu-sim:64", Feature.MFMA, 64, 0),
     ],
 )
 def test_a_gpu_has_the_features_of_its_architecture(name, matrix, warp, isa):
