@@ -114,7 +114,7 @@ class _Tile(RegisterTile):
             staging = Staging(self, plan.fragments, operand, spans, shared.buffer, facts)
             fetches += staging.fetch()
             puts += staging.put(facts.mod(step, 2) * size)
-            half, part = facts.mod(step + 1, 2) * size, side.share * side.members
+            half, part = self.facts.mod(step + 1, 2) * size, side.share * side.members
             views.append(staging.tiles(half, side.first, part, self.trip * TILE))
 
         shape = self.rows.share, self.columns.share

@@ -130,8 +130,8 @@ MATMULS = {
     "plain": (lambda a, b: a @ b, "f32[4096,4096]", "f32[4096,4096]"),
     "gate": (
         lambda x, a, b: opc.nn.silu(x @ a.T) * (x @ b.T),
-        "f16[n,768]",
-        *["f16[3072,768]"] * 2,
+        "f32[n,768]",
+        *["f32[3072,768]"] * 2,
     ),
 }
 
@@ -144,6 +144,44 @@ def test_a_matmul_spills_nothing_and_reads_shared_memory_128_bits_at_once(name, 
     binary = Binary.of(source_of(function, specs, target), target, tmp_path)
     assert binary.spills and not any(binary.spills)
     assert binary.has(r"ds_read_b128|LDS\.128") and binary.has(r"v_\w*fma\w*_f32|FFMA")
+
+
+MATRIX_INSTRUCTIONS = {
+    "hip:gfx90a": r"v_mfma_f32_16x16x16{}",
+    "hip:gfx942": r"v_mfma_f32_16x16x16_{}",
+    "hip:gfx1100": r"v_wmma_f32_16x16x16_{}",
+    "hip:gfx1201": r"v_wmma_f32_16x16x16_{}",
+    "cuda:sm_80": r"HMMA\.16816\.F32",
+    "cuda:sm_90": r"HMMA\.16816\.F32",
+}
+
+ON_MATRIX_CORES = {
+    "plain": (lambda a, b: a @ b, "bf16[4096,4096]", "bf16[4096,4096]"),
+    "gate": (MATMULS["gate"][0], "f16[n,768]", *["f16[3072,768]"] * 2),
+    "convolution": (
+        lambda x, w: opc.nn.conv(x, w, padding=1),
+        "bf16[32,64,56,56]",
+        "bf16[128,64,3,3]",
+    ),
+}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("target", MATRIX_INSTRUCTIONS)
+@pytest.mark.parametrize("name", ON_MATRIX_CORES)
+def test_16_bit_floats_take_matrix_cores_and_spill_nothing(name, target, tmp_path):
+    function, *specs = ON_MATRIX_CORES[name]
+    binary = Binary.of(source_of(function, specs, target), target, tmp_path)
+    assert binary.spills and not any(binary.spills) and binary.has(WIDE_LOAD)
+    assert binary.has(MATRIX_INSTRUCTIONS[target].format(specs[0].partition("[")[0]))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("target", ["hip:gfx908", "hip:gfx1030", "cuda:sm_75"])
+def test_other_gpus_multiply_16_bit_floats_in_float32(target, tmp_path):
+    function, *specs = ON_MATRIX_CORES["plain"]
+    binary = Binary.of(source_of(function, specs, target), target, tmp_path)
+    assert binary.has(r"v_\w*fma\w*_f32|FFMA") and not binary.has("mfma|wmma|HMMA")
 
 
 @pytest.mark.full
