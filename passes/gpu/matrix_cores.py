@@ -128,4 +128,5 @@ class _Tile(RegisterTile):
             IfOp.make(body=puts, that=has_next),
             BarrierOp.make(width=BLOCK),
         ]
-        return ForOp.make(body=body, over=((str(step), steps + 1),))
+        # AMD's compiler would unroll a short loop whole, and keep every fragment in registers.
+        return ForOp.make(body=body, over=((str(step), steps + 1),), unroll=1)
