@@ -31,6 +31,7 @@ from opc.passes.gpu.narrow_operands import NarrowOperands
 from opc.passes.gpu.schedule import ScheduleGpu
 from opc.passes.gpu.split_matmuls import SplitMatmuls
 from opc.passes.gpu.split_scans import SplitScans
+from opc.passes.graph.arrange_attention import ArrangeAttention
 from opc.passes.graph.arrange_matmuls import ArrangeMatmuls
 from opc.passes.graph.choose_layouts import ChooseLayouts
 from opc.passes.graph.decompose import Decompose
@@ -124,8 +125,10 @@ def passes(
     else:
         # Once loops have found their in-place updates, and before the sum that it adds is split.
         yield SplitScatters()
+    if is_gpu:  # Once the forward and the backward pass share their scores.
+        yield ArrangeAttention()
     # After simplifying, so that a reduction that is written twice is split once.
-    yield SplitReductions(costs.prices(target).enough_rows)
+    yield SplitReductions(costs.prices(target).enough_rows, sweeps_scores=is_gpu)
     yield Fuse(target)
     if stage == "fused":
         return

@@ -23,6 +23,7 @@ from opc.dialects.reverse.activity import active_values, flow_of
 from opc.dialects.reverse.barrier import BarrierOp
 from opc.dialects.reverse.cotangents import Cotangents, narrowed
 from opc.dialects.reverse.notes import Notes
+from opc.dialects.reverse.peaks import cancelled_peaks
 from opc.dialects.reverse.saving import Rewinder
 from opc.dialects.reverse.sweep import Sweep
 from opc.dialects.reverse.windows import narrow_updates
@@ -48,7 +49,10 @@ def pull_back(
             facts = op.facts_after(facts)
         elif isinstance(op, ControlOp):
             narrow_updates(op, facts, notes.rules)
-    active = active_values(flow_of(ops, notes.rules), wanted, (y.ssa for y, _ in seeds))
+    flow, outputs = flow_of(ops, notes.rules), [y.ssa for y, _ in seeds]
+    for peak in list(cancelled_peaks(flow, outputs, notes.rules)):
+        del flow[peak]
+    active = active_values(flow, wanted, outputs)
     sums, location = Cotangents(builder, active, notes.rules), builder.location
     for output, seed in seeds:
         sums.add(output.ssa, seed)

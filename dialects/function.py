@@ -393,6 +393,9 @@ class FusionOp(Op):
     result has that shape or the start of it. With `rows`, only that many axes are parallel, and the
     others are swept within each row, as reductions are. Without, a result may instead be a few
     times as long on one axis, and each step then stores an element of each of its sections.
+
+    With `rows` and a matmul it is attention. A result may then have one element for each row of its
+    last matmul, in whatever order.
     """
 
     name = "graph.fusion"

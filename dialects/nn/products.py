@@ -110,8 +110,9 @@ class AttentionOp(NamedOp):
 
     def decompose(self, *operands: Value) -> Value:
         (q, k, v, *masks), last = operands, self.array.rank - 1
-        # There are usually fewer numbers in the queries than in the scores.
-        scores = q * self._scale(q) @ k.mT
+        # There are usually fewer numbers in the queries, but 16-bit ones would round again.
+        scale = self._scale(q)
+        scores = q @ k.mT * scale if q.dtype.is_half else q * scale @ k.mT
         for mask in masks:
             scores = mask.where(scores, -np.inf) if mask.dtype is dtypes.BOOL else scores + mask
         scores = scores if self.causal is None else causally_masked(scores)

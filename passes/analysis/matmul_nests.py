@@ -75,6 +75,12 @@ def has_matmuls(nest: ParallelOp) -> bool:
     return any(isinstance(op, ReduceOp) and op.matmul for op in nest.block.ops)
 
 
+def has_scores(nest: ParallelOp) -> bool:
+    """Whether it is attention: its rows' sweeps compute scores, each of which is a matmul's."""
+    inner = (op for loop in nest.block.ops for region in loop.regions for op in region.walk())
+    return any(isinstance(op, ReduceOp) and op.matmul for op in inner)
+
+
 class MatmulNest:
     def __init__(self, nest: ParallelOp) -> None:
         self.nest = nest

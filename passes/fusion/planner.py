@@ -11,7 +11,8 @@ pass knows softmax or layer norm. A reduction stays inside its reader when it is
 each of that kernel's rows. A matmul stays inside a reader that needs each of its elements once, and
 computes its own operands if they are cheap. Neither is ever repeated, since two copies might round
 differently. A scan and a scatter each have a kernel to themselves, and where its loop takes no
-lanes, costly operands are stored first.
+lanes, costly operands are stored first. On a GPU, attention's scores are the exception: they are
+never stored, and `attention.py` has the rules of the kernels that compute them again.
 
 Each body of a loop or a branch is planned by itself. `segments.py` says which of a body's kernels
 must stay on their own side of a statement.
@@ -21,7 +22,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import networkx as nx
 from xdsl.ir import Block, Operation, SSAValue
@@ -46,9 +47,11 @@ from opc.dialects.views import (
     ViewOp,
 )
 from opc.passes.analysis import costs
-from opc.passes.analysis.domain import Point, matmul_order, sections, spread
+from opc.passes.analysis.domain import Domain, Point, matmul_order, sections, spread
 from opc.passes.analysis.layouts import is_argument_in_rows
+from opc.passes.analysis.scores import attentions
 from opc.passes.analysis.windows import Pools
+from opc.passes.fusion.attention import Sweeps, columns_last, is_once_for_each, swept
 from opc.passes.fusion.implicit import Implicit
 from opc.passes.fusion.points import ALONG, DATA, ROW, is_operand, operand_points, pieces_read
 from opc.passes.fusion.segments import Segments
@@ -120,6 +123,10 @@ class FusionGroup:
     """How many steps it takes, if its loop cannot take lanes."""
     sections: int = 1
     """The most sections in which it stores a value. With several, it stays elementwise."""
+    sink: Operation | None = None
+    """The matmul, or else the last reduction, for which it computes attention's scores."""
+    sink_rows: Domain | None = None
+    """Its loops around that one's sweep."""
     notes: list[str] = field(default_factory=list)
     merged_into: FusionGroup | None = None
 
@@ -165,6 +172,7 @@ class Planner:
         """An edge runs from a kernel to one that reads what it stores."""
         self.implicit = Implicit(self.block, self.likely, packs_constants=not target.is_gpu)
         self.pools = Pools(self.block)
+        self.sweeps = Sweeps(self.block, attentions(self.block, self.likely) * target.is_gpu)
         self.work = self._work_per_element()
         self.after_reduction: set[SSAValue] = set()
         """The reductions, and all that depends on one."""
@@ -302,6 +310,8 @@ class Planner:
             return "a checkpoint lies between them"
         if a.update or b.update:
             return "one updates an array in place"
+        if a.sink or b.sink:
+            return "one sweeps over attention's scores"
         runs = {kernel.accumulated for kernel in (a, b) if kernel.accumulated}
         rows = [kernel.rows for kernel in (a, b) if kernel.rows is not None]
         if (
@@ -357,6 +367,15 @@ class Planner:
         points = [point for wanted in needs.values() for point in wanted]
         if (most := max(map(len, needs.values()))) > _POINTS:
             return f"one kernel would compute it at {most} indices"
+        if op in self.sweeps.heads:
+            if len(points) > 1:
+                return f"it is needed in {len(points)} places, and a sweep is never repeated"
+            return self._reason_against_sweep(op, next(iter(needs)), points[0])
+        if op in self.sweeps.sinks:
+            return None
+        if op.result in self.sweeps.recomputed:
+            if all(kernel.sink for kernel in needs) and not any(map(is_operand, points)):
+                return None
         if op.result in self.implicit.operands:
             points = [point for point in points if not is_operand(point)]
         if op.result in self.implicit.values or not points:
@@ -423,6 +442,20 @@ class Planner:
             return "a matmul reads it through a reshape that strides cannot express"
         return None
 
+    def _reason_against_sweep(self, op: ArrayOp, kernel: FusionGroup, point: Point) -> str | None:
+        """Why the kernel is not to hold the sweep over scores that this operation ends."""
+        if isinstance(op, ReduceOp):
+            is_own = kernel.sink and self.sweeps.sinks[kernel.sink] is self.sweeps.sinks[op]
+            if is_own and kernel.sink_rows and is_once_for_each(kernel.sink_rows, op, [point]):
+                return None
+            return "its reader does not sweep over the same rows of scores"
+        is_whole = point.domain.size == kernel.whole.domain.size and not is_operand(point)
+        if not kernel.is_elementwise or kernel.sections > 1:
+            return "its reader's loops must run in another order"
+        if not (is_whole and columns_last(point, op.array.shape)):
+            return "its reader does not take each element once, by rows or by columns"
+        return None
+
     def _reason_against_matmul(self, op: MatmulOp, kernel: FusionGroup, point: Point) -> str | None:
         if kernel.is_ordered or kernel.rows is not None:
             return "its reader goes through whole rows, not tiles"
@@ -458,7 +491,8 @@ class Planner:
     ) -> str | None:
         """Why the kernel cannot have work for each iteration of its first `depth` loops."""
         is_inside_run = kernel.accumulated and depth < kernel.accumulated[0]
-        if kernel.is_ordered or kernel.matmuls or kernel.sections > 1 or is_inside_run:
+        is_tiled = kernel.matmuls or kernel.sink
+        if kernel.is_ordered or is_tiled or kernel.sections > 1 or is_inside_run:
             return "its reader's loops must run in another order"
         parallel = kernel.whole.domain.outer(
             depth if kernel.rows is None else min(depth, kernel.rows)
@@ -477,6 +511,21 @@ class Planner:
         """Whether the kernel, which needs the value anyway, computes all of it exactly once."""
         if home.segment != self.segments.number[op]:
             return False
+        if not self._stores_for_each_row(home, op, needs) and not self._fits(home, op, needs):
+            return False
+        if op in self.sweeps.heads and self._reason_against_sweep(op, home, *needs[home]):
+            return False
+        return not any(nx.has_path(self.order, k, home) for k in needs if k is not home)
+
+    def _stores_for_each_row(self, home: FusionGroup, op: ArrayOp, needs: _Needs) -> bool:
+        """Beside a matmul of scores, whose loops may be in any order."""
+        if not isinstance(home.sink, MatmulOp) or home.sink_rows is None:
+            return False
+        is_plain = op in self.sweeps.sinks or isinstance(op, PointwiseOp)
+        return is_plain and is_once_for_each(home.sink_rows, op, needs[home])
+
+    def _fits(self, home: FusionGroup, op: ArrayOp, needs: _Needs) -> bool:
+        """Whether its axes are the kernel's first loops, and the kernel has room for it."""
         if home.has_sweeps and op.result in self.pools.results:
             return False
         if home.update and (
@@ -497,23 +546,25 @@ class Planner:
         full |= not home.can_join_pieces(op)
         if full or home.is_ordered or home.reductions >= costs.KERNEL_REDUCTIONS:
             return False
+        if op in self.sweeps.heads:
+            return loops is home.whole.domain
         if isinstance(op, MatmulOp) and self._reason_against_matmul(op, home, *needs[home]):
             return False
         if loops is not home.whole.domain or isinstance(op, ReduceOp):
             work = op.inputs[0].size if isinstance(op, ReduceOp) and depth else ZERO
-            if op.result not in self.after_reduction or self._reason_against_rows(
-                home, depth, work
-            ):
-                return False
-        return not any(nx.has_path(self.order, k, home) for k in needs if k is not home)
+            is_refused = self._reason_against_rows(home, depth, work)
+            return op.result in self.after_reduction and not is_refused
+        return True
 
     def _store(self, op: ArrayOp, needs: _Needs, reason: str | None) -> _Needs:
         """Picks the kernel that stores a value. The others that need it then read it."""
         shares = not (isinstance(op, _Ordered | UpdateSliceOp) or accumulates(op))
         shares &= op.result not in self.checkpointed
-        if home := next((k for k in needs if shares and self._can_store(k, op, needs)), None):
+        # Row statistics cost the least in the forward pass, which is the first to sweep.
+        homes = sorted(needs, key=lambda kernel: self.sweeps.order.get(kernel.sink, 0))
+        if home := next((k for k in homes if shares and self._can_store(k, op, needs)), None):
             (point,) = needs[home]
-            if point.domain != home.whole.domain:
+            if point.domain != home.whole.domain and not home.sink:
                 home.work_at(len(point.domain.axes))
         else:
             home = self._new_kernel(op)
@@ -550,14 +601,35 @@ class Planner:
             kernel.size += costs.CONCAT_SIZE
             kernel.pieces += len(op.pieces)
         for point in points:
-            for operand, at in operand_points(op, point, kernel.whole.domain, self.likely):
+            if op in self.sweeps.heads and not kernel.sink:
+                point = self._start_sweeps(op, kernel, point)
+            operands = list(operand_points(op, point, kernel.whole.domain, self.likely))
+            if op is kernel.sink and isinstance(op, MatmulOp):
+                operands[0] = op.left, swept(op, point)
+            for operand, at in operands:
                 if op is not kernel.update or operand is not op.operands[0]:
                     self.needs[operand].append((kernel, at.hoisted()))
             kernel.size += not isinstance(op, ViewOp)
             kernel.has_sweeps |= isinstance(op, ReduceOp) and op not in self.pools.reductions
+            if kernel.sink:
+                continue
             if isinstance(op, ReduceOp) and not accumulates(op):
                 kernel.reductions += 1
                 kernel.reduced_sizes.add(op.inputs[0].size)
                 kernel.work_at(kernel.shared_loops(point))
             if isinstance(op, MatmulOp) and (order := matmul_order(point, op.array.shape)):
                 kernel.matmuls.append((order, op.array.dtype))
+
+    def _start_sweeps(self, op: ArrayOp, kernel: FusionGroup, point: Point) -> Point:
+        """Gives the same point, in loops that no view will refine any further."""
+        kernel.sink, depth = self.sweeps.heads[op], len(point.domain.axes)
+        if isinstance(op, ReduceOp):
+            point = Point(
+                replace(point.domain, pinned=frozenset(point.domain.extents)), point.index
+            )
+            kernel.sink_rows, kernel.rows = point.domain, depth
+            return point
+        found = columns_last(point, op.array.shape)
+        assert found is not None
+        kernel.sink_rows, kernel.rows = found.domain.outer(depth - 1), depth - 1
+        return found

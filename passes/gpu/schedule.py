@@ -16,7 +16,7 @@ from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import IfOp, LaunchOp, ParallelOp, StoreOp, TestOp, accesses, launches
 from opc.dialects.signature import fresh_name
-from opc.passes.analysis.matmul_nests import MatmulNest, has_matmuls
+from opc.passes.analysis.matmul_nests import MatmulNest, has_matmuls, has_scores
 from opc.passes.base import TargetPass
 from opc.passes.gpu.counts import CountPlan
 from opc.passes.gpu.fragments import core_dtype
@@ -76,6 +76,9 @@ def _plans(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, int
             factors = (x for each in MatmulNest(nest).matmuls for x in (each.left, each.right))
             narrow = core_dtype(factors, target)
             plans.append(MatrixCorePlan(*given, narrow) if narrow else MatmulPlan(*given))
+            plans.append(MatmulPlan(*given))
+        elif has_scores(nest):
+            plans.append(ThreadPlan(*given))
         elif (counts := CountPlan(*given)).addition():
             plans.append(counts)
         elif any(op.regions for op in nest.block.ops):

@@ -7,12 +7,14 @@ weight is such a matmul, and so is a layer that is given a few rows.
 import math
 from dataclasses import dataclass
 
+from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from opc.dialects.builder import Value
 from opc.dialects.expr import ZERO, Expr
 from opc.dialects.function import FuncOp
 from opc.dialects.matmul import MatmulOp
+from opc.passes.analysis.scores import sinks_in
 from opc.passes.base import FunctionPass, apply_patterns, operands_of, replace_with
 from opc.passes.gpu.plan import power_of_two_above
 
@@ -31,12 +33,13 @@ class SplitMatmuls(FunctionPass):
     name = "split-products"
 
     def run(self, func: FuncOp) -> None:
-        apply_patterns(func, _SplitMatmul(func.likely_values()))
+        apply_patterns(func, _SplitMatmul(func.likely_values(), sinks_in(func)))
 
 
 @dataclass
 class _SplitMatmul(RewritePattern):
     likely: dict[str, int]
+    whole: set[Operation]
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: MatmulOp, rewriter: PatternRewriter) -> None:
@@ -44,7 +47,7 @@ class _SplitMatmul(RewritePattern):
         tiles = math.prod(batch) * math.ceil(rows / _TILE) * math.ceil(columns / _TILE)
         depth = op.depth.evaluate(self.likely)
         run = max(power_of_two_above(depth * tiles / _ENOUGH_TILES), _SHORTEST_RUN)
-        if tiles and depth >= _FEWEST_RUNS * run:
+        if tiles and depth >= _FEWEST_RUNS * run and op not in self.whole:
             replace_with(op, _in_runs(*operands_of(op, rewriter), run=run), rewriter)
 
 

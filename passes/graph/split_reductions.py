@@ -10,7 +10,7 @@ also add a level to the tree, which keeps long sums accurate. A product of float
 
 from dataclasses import dataclass
 
-from xdsl.ir import BlockArgument, SSAValue
+from xdsl.ir import BlockArgument, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from opc.dialects.attributes import Array, array_of
@@ -23,6 +23,7 @@ from opc.dialects.sources import IotaOp
 from opc.dialects.views import ReshapeOp, TransposeOp
 from opc.passes.analysis import costs
 from opc.passes.analysis.layouts import neighbour_along
+from opc.passes.analysis.scores import sinks_in
 from opc.passes.base import FunctionPass, apply_patterns, operands_of, replace_with
 from opc.runtime.types.dtypes import I64
 
@@ -55,19 +56,22 @@ class SplitReductions(FunctionPass):
     name = "split-reductions"
 
     enough_rows: int = costs.ENOUGH_ROWS
+    sweeps_scores: bool = False
+    """Whether attention's reductions stay whole, for kernels that compute their own scores."""
 
     def run(self, func: FuncOp) -> None:
-        apply_patterns(func, _SplitReduction(func, self.enough_rows))
+        whole = sinks_in(func) if self.sweeps_scores else set()
+        apply_patterns(func, _SplitReduction(func, self.enough_rows, whole))
 
 
 class _SplitReduction(RewritePattern):
-    def __init__(self, func: FuncOp, enough_rows: int) -> None:
-        self.func, self.enough_rows = func, enough_rows
+    def __init__(self, func: FuncOp, enough_rows: int, whole: set[Operation]) -> None:
+        self.func, self.enough_rows, self.whole = func, enough_rows, whole
         self.facts, self.likely = func.facts(), func.likely_values()
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ReduceOp, rewriter: PatternRewriter) -> None:
-        if op.run:
+        if op.run or op in self.whole:
             return
         (value,), kind = operands_of(op, rewriter), op.kind.data
         if kind in SEARCHES:

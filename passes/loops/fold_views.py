@@ -22,7 +22,7 @@ from opc.dialects.base import OpaqueOp, statements
 from opc.dialects.builder import Value, with_size
 from opc.dialects.custom import CallOp, identity_of
 from opc.dialects.elementwise import broadcast_index
-from opc.dialects.expr import Expr, Index, Shape, apply, at_least, dense_strides, dot
+from opc.dialects.expr import Expr, Index, Shape, apply, at_least, dense_strides, dot, product
 from opc.dialects.fourier import FftOp
 from opc.dialects.function import FuncOp, FusionOp
 from opc.dialects.indexed import ScatterOp
@@ -45,6 +45,7 @@ from opc.passes.analysis.overwrites import Update, has_statements
 from opc.passes.base import FunctionPass
 from opc.passes.graph.split_reductions import accumulates
 from opc.passes.loops import refinement
+from opc.passes.loops.attention import in_sink_order, matmul_of_rows
 from opc.passes.loops.buffers import Strides, allocate, layouts, name_launches, parts_of
 from opc.passes.loops.elements import Element, Elements, bounds_given
 from opc.passes.loops.loop_builder import LONGEST_KEPT, LoopBuilder, Scope
@@ -184,10 +185,11 @@ class _Lowering:
             yield [sort_nest(op, self._views(op, target), self.outside.outside, self.names)]
         elif isinstance(op, ScanOp):
             yield [self._scan(op, target)]
-        elif any(isinstance(op, MatmulOp) for op in self.fusion.block.ops):
-            yield self._nests([[self._in_matmul_order()]])
         elif self.fusion.rows is None:
-            yield self._flat_nests()
+            has_matmuls = any(isinstance(op, MatmulOp) for op in self.fusion.block.ops)
+            yield self._nests([[self._in_matmul_order()]]) if has_matmuls else self._flat_nests()
+        elif sink := matmul_of_rows(self.fusion):
+            yield [] if self.whole.domain.is_empty else [self._attention(sink)]
         else:
             yield list(self._row_nests(self.fusion.rows.data))
 
@@ -275,11 +277,30 @@ class _Lowering:
             matmul_order(Point(self.whole.domain, x.index), array_of(x.value).shape)
             for x in filter(is_matmul, elements.walk(roots, is_matmul))
         }
-        if len(orders) != 1 or (order := orders.pop()) is None or self.fusion.rows:
+        if len(orders) != 1 or (order := orders.pop()) is None:
             raise PassFailedException(
                 "a fusion must use each element of its matmuls once, and in step"
             )
         return in_matmul_order(self.whole, order, elements.fresh("row"))
+
+    def _attention(self, sink: MatmulOp) -> ParallelOp:
+        """Parallel rows, each with its reductions, and then a loop over the sink's columns."""
+        size = product(self.walked)
+        stores = [store for store in self.stores if array_of(store.value).size == size]
+
+        def roots(point: Point) -> list[Element]:
+            return [store.element(point, self.walked) for store in stores]
+
+        whole = in_sink_order(self.fusion, sink, self.whole, roots, self.names)
+        nest, builder, top = self._start(whole.domain.outer(len(whole.domain.axes) - 1))
+        builder.elements.add_loops(whole.domain, shared=False)
+        builder.compute(top, roots(whole))
+        self._write(builder, builder.loop(top, whole.domain), [whole], stores)
+        of_row = {element.value: element for element in top.values if element.bound is None}
+        for store in (store for store in self.stores if store not in stores):
+            element = of_row[store.value]
+            builder.store(top, store.target, element.index, top.values[element])
+        return nest
 
     # Rows
 

@@ -31,7 +31,7 @@ from opc.passes.analysis.iterations import (
     obstacle_to_any_order,
     work,
 )
-from opc.passes.analysis.matmul_nests import has_matmuls
+from opc.passes.analysis.matmul_nests import has_matmuls, has_scores
 from opc.passes.base import TargetPass, move
 from opc.passes.loops.buffers import copy_launch, layouts, name_launches
 from opc.passes.loops.columns import Columns
@@ -118,7 +118,7 @@ class _Placer:
                 return f"it takes memory as it runs{at_line(op)}"
             if (
                 isinstance(op, ParallelOp)
-                and has_matmuls(op)
+                and (has_matmuls(op) or has_scores(op))
                 and work([op], self.likely) > _WORTH_TILES
             ):
                 return "its matmuls take the threads"

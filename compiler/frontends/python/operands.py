@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from xdsl.ir import SSAValue
 
 from opc.compiler.frontends.python import context
+from opc.compiler.frontends.python.bands import as_band
 from opc.compiler.frontends.python.constants import is_transposed_constant, on_host
 from opc.compiler.frontends.python.context import Trace
 from opc.compiler.frontends.python.scalars import Symbolic, SymbolicFloat, SymbolicInt, is_number
@@ -182,6 +183,8 @@ def _constant(x: Any) -> Value:
     parts = (data.real, data.imag) if dtype.is_complex else (data,)
     if not (dtype.is_custom or any(x.view(f"u{x.itemsize}").any() for x in parts)):  # np.zeros
         return t.builder.full(0, dtype, shape)
+    if band := as_band(t.builder, data):
+        return band
     key = t.constants.key(t.constants.freeze(data), data)
     return t.builder.make(ConstantOp, (), Array(dtype, shape), key=key)
 

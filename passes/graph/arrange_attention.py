@@ -1,0 +1,122 @@
+"""Brings attention to the form in which a row of scores is read once, from start to end.
+
+Each matmul takes the scores on its left, and each reduction runs along one axis. The division by a
+row's sum moves after the matmul, which then need not wait for that sum.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from dataclasses import dataclass
+
+from xdsl.ir import SSAValue
+
+from opc.dialects.base import ArrayOp
+from opc.dialects.builder import Builder, Value
+from opc.dialects.elementwise import CastOp, WhereOp, operation
+from opc.dialects.expr import ONE
+from opc.dialects.facts import Facts
+from opc.dialects.function import FuncOp
+from opc.dialects.matmul import MatmulOp
+from opc.dialects.reductions import ReduceOp
+from opc.dialects.sources import FullOp
+from opc.dialects.views import BroadcastOp, ReshapeOp
+from opc.passes.analysis.scores import attentions, is_row_value, shift_of, unbroadcast
+from opc.passes.base import FunctionPass, erase_unused
+
+_SCALING = operation("multiply"), operation("divide")
+
+
+@dataclass(frozen=True)
+class ArrangeAttention(FunctionPass):
+    """Puts scores on the left of their matmuls, and normalises them afterwards."""
+
+    name = "arrange-attention"
+
+    def run(self, func: FuncOp) -> None:
+        facts, likely = func.facts(), func.likely_values()
+        for attention in [x for block in func.blocks() for x in attentions(block, likely)]:
+            scores = attention.values
+            for statistic in attention.statistics:
+                _along_one_axis(statistic)
+            for op in attention.matmuls:
+                left, right = Builder.replacing(op).wrap(op.operands)
+                if op.right in scores:
+                    _replace(op, (right.mT @ left.mT).mT)
+                elif path := _from_normalisation(op.left, scores):
+                    _replace(op, _normalised_afterwards(op, path, scores, facts))
+            for total in filter(_is_total, attention.statistics):
+                _multiply_by_reciprocal(total, scores)
+        erase_unused(func)
+
+
+def _replace(op: ArrayOp, value: Value) -> None:
+    op.result.replace_all_uses_with(value.broadcast(op.array.shape).ssa)
+
+
+def _along_one_axis(op: ReduceOp) -> None:
+    *others, last = sorted(op.axes.data)
+    if others:
+        source, kind = Value(Builder.replacing(op), op.source), op.kind.data
+        _replace(op, source.reduce(kind, [last]).reduce(kind, others))
+
+
+def _is_total(op: ReduceOp) -> bool:
+    """That of a softmax, which is at least 1."""
+    peak = shift_of(op.source.owner)
+    is_peak = peak and isinstance(x := unbroadcast(peak).owner, ReduceOp) and x.kind.data == "max"
+    return bool(is_peak) and op.kind.data == "sum"
+
+
+def _multiply_by_reciprocal(total: ReduceOp, scores: Container[SSAValue]) -> None:
+    assert total.parent is not None
+    reciprocal = 1 / Value(Builder(total.parent, total.next_op, total.location), total.result)
+    for op in [use.operation for use in total.result.uses if use.index == 1]:
+        if isinstance(op, operation("divide")) and op.result in scores:
+            _replace(op, Value(Builder.replacing(op), op.args[0]) * reciprocal)
+
+
+def _from_normalisation(weights: SSAValue, scores: Container[SSAValue]) -> list[ArrayOp]:
+    """The operations from `exp(s - peak) / total` to the weights, if the rest are linear."""
+    path: list[ArrayOp] = []
+    while isinstance(op := weights.owner, ArrayOp) and (k := _linear_in(op, scores)) is not None:
+        path.append(op)
+        weights = op.operands[k]
+        if isinstance(op, _SCALING) and shift_of(weights.owner):
+            is_whole = op.inputs[k] == op.array and op.array.dtype is path[0].array.dtype
+            return path[::-1] if is_whole and is_row_value(op.operands[1 - k]) else []
+    return []
+
+
+def _linear_in(op: ArrayOp, scores: Container[SSAValue]) -> int | None:
+    """The position of its only operand among the scores, if scaling that scales the result."""
+    k, *others = [k for k, x in enumerate(op.operands) if x in scores] or [None]
+    if k is None or others or op.inputs[k].dtype.kind != "f":
+        return None
+    if isinstance(op, WhereOp):
+        other = op.operands[3 - k].owner
+        return k if isinstance(other, FullOp) and other.scalar() == 0 else None
+    is_first = isinstance(op, CastOp | ReshapeOp | BroadcastOp | operation("divide")) and k == 0
+    return k if is_first or isinstance(op, operation("multiply")) else None
+
+
+def _normalised_afterwards(
+    matmul: MatmulOp, path: list[ArrayOp], scores: Container[SSAValue], facts: Facts
+) -> Value:
+    builder, (normalisation, *rest) = Builder.replacing(matmul), path
+    weights, factor = builder.wrap(sorted(normalisation.operands, key=lambda x: x not in scores))
+    factor = Value(builder, unbroadcast(factor.ssa))
+    if isinstance(normalisation, operation("divide")):
+        factor = 1 / factor
+    factor = factor.broadcast((*weights.shape[:-1], ONE))
+    for op in rest:
+        operands = (weights if x in scores else Value(builder, x) for x in op.operands)
+        weights = builder.remake(op, operands, op.array)
+        rows = (*weights.shape[:-1], ONE)
+        factor = factor.reshape(rows) if isinstance(op, ReshapeOp) else factor.broadcast(rows)
+    # A row with no weights, or with none that a mask has left, sums to 0 whatever its total is.
+    if not facts.nonnegative(matmul.depth - 1):
+        factor = factor.unless(builder.size(matmul.depth).apply("equal", 0), 1)
+    if any(isinstance(op, WhereOp) for op in rest):
+        factor = factor.unless(factor.apply("isnan"), 1)
+    return builder.remake(matmul, [weights, Value(builder, matmul.right)], matmul.array) * factor

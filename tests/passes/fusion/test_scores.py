@@ -1,0 +1,282 @@
+"""Attention stores no scores, forward or backward, however it is written."""
+
+import numpy as np
+import pytest
+
+import opc
+from opc import nn
+from opc.compiler import pipeline
+from opc.compiler.api.compile import to_graph
+from opc.dialects import kernel
+from opc.passes.analysis.matmul_nests import has_scores
+from opc.runtime import targets
+from support import normal
+from support.matmuls import arguments, as_tuple, assert_fills, marked
+
+QKV = "f32[h,n,8]", "f32[h,m,8]", "f32[h,m,6]"
+
+
+def softmax(x, axis=-1):
+    e = np.exp(x - x.max(axis, keepdims=True))
+    return e / e.sum(axis, keepdims=True)
+
+
+def scores(q, k):
+    return q @ k.mT * 0.25
+
+
+def distance(s):
+    return np.arange(s.shape[-2])[:, None] - np.arange(s.shape[-1])
+
+
+def causal(q, k, v):
+    return softmax(np.where(distance(s := scores(q, k)) >= 0, s, -np.inf)) @ v
+
+
+def added_mask(q, k, v):
+    s = scores(q, k)
+    return softmax(s + np.triu(np.full(s.shape[-2:], -np.inf, q.dtype), 1)) @ v
+
+
+def lower_triangle(q, k, v):
+    s = scores(q, k)
+    return softmax(np.where(np.tril(np.ones(s.shape[-2:], bool)), s, -np.inf)) @ v
+
+
+def window(q, k, v):
+    s = scores(q, k)
+    return softmax(np.where((distance(s) > -3) & (distance(s) < 40), s, -np.inf)) @ v
+
+
+def divided_afterwards(q, k, v):
+    s = np.where(distance(s := scores(q, k)) >= 0, s, -np.inf)
+    e = np.exp(s - s.max(-1)[..., None])
+    return e @ v / e.sum(-1)[..., None]
+
+
+def split_heads(q, k, v):
+    h, n, _ = q.shape
+    split = (x.reshape(h, x.shape[1], 2, -1).transpose(0, 2, 1, 3) for x in (q, k, v))
+    return causal(*split).transpose(0, 2, 1, 3).reshape(h, n, -1)
+
+
+def with_logsumexp(q, k, v):
+    s = scores(q, k)
+    peak = s.max(-1, keepdims=True)
+    e = np.exp(s - peak)
+    return e / e.sum(-1, keepdims=True) @ v, np.log(e.sum(-1, keepdims=True)) + peak
+
+
+def flattened_batch(q, k, v):
+    """As PyTorch and ONNX spell it."""
+    s = scores(q, k).reshape(1, *q.shape[:2], -1)
+    return softmax(np.where(distance(s) >= 0, s, -np.inf)).reshape(s.shape[1:]) @ v
+
+
+def blind_rows(q, k, v):
+    """The first queries see no key, and give 0."""
+    sees = distance(s := scores(q, k)) >= 3
+    return np.where(sees, softmax(np.where(sees, s, -np.inf)), 0) @ v
+
+
+WIDE = "f32[h,n,16]", "f32[h,m,16]", "f32[h,m,12]"
+
+VARIANTS = {
+    "causal": (causal, *QKV),
+    "split heads": (split_heads, *WIDE),
+    "bias": (lambda q, k, v, b: softmax(scores(q, k) + b) @ v, *QKV, "f32[n,m]"),
+    # The others are left to the full suite.
+    "plain": (lambda q, k, v: softmax(scores(q, k)) @ v, *QKV),
+    "added mask": (added_mask, *QKV),
+    "lower triangle": (lower_triangle, *QKV),
+    "window": (window, *QKV),
+    "divided afterwards": (divided_afterwards, *QKV),
+    "flattened batch": (flattened_batch, *QKV),
+    "blind rows": (blind_rows, *QKV),
+    "padding": (
+        lambda q, k, v, b: softmax(np.where(b > -1, scores(q, k), -np.inf)) @ v,
+        *(*QKV, "f32[h,1,m]"),
+    ),
+    "soft cap": (lambda q, k, v: softmax(np.tanh(scores(q, k) / 3) * 3) @ v, *QKV),
+    "slopes": (
+        lambda q, k, v, b: softmax((s := scores(q, k)) - b * abs(distance(s)).astype(b.dtype)) @ v,
+        *(*QKV, "f32[h,1,1]"),
+    ),
+    "bias by distance": (
+        lambda q, k, v, b: softmax((s := scores(q, k)) + b[:, distance(s) % 7]) @ v,
+        *(*QKV, "f32[h,7]"),
+    ),
+    "dropped weights": (
+        lambda q, k, v, b: np.where(b > -1, softmax(scores(q, k)) * 1.25, 0) @ v,
+        *(*QKV, "f32[h,n,m]"),
+    ),
+    "shared keys": (causal, QKV[0], "f32[m,8]", "f32[m,6]"),
+    "grouped heads": (causal, "f32[h,2,n,8]", "f32[h,1,m,8]", "f32[h,1,m,6]"),
+    "shared scores": (causal, "f32[n,8]", "f32[m,8]", QKV[2]),
+    "transposed result": (lambda q, k, v: causal(q, k, v).mT, *QKV),
+    "transposed scores": (lambda q, k, v: (v.mT @ softmax(scores(k, q), -2)).mT, *QKV),
+    "normalised result": (lambda q, k, v: softmax(causal(q, k, v)), *QKV),
+    "residual": (lambda q, k, v: np.tanh(causal(q, k, v)) + q[..., :6], *QKV),
+    "two values": (lambda q, k, v: ((p := softmax(scores(q, k))) @ v, p @ k), *QKV),
+    "two scores": (lambda q, k, v: (softmax(scores(q, k)) - causal_weights(-q, k)) @ v, *QKV),
+    "two layers": (lambda q, k, v: causal(causal(q, k, k), k, v), *QKV),
+    "with its logsumexp": (with_logsumexp, *QKV),
+    "column totals": (lambda q, k, v: ((p := softmax(scores(q, k))) @ v, p.sum((0, 1))), *QKV),
+}
+
+
+def causal_weights(q, k):
+    return softmax(np.where(distance(s := scores(q, k)) >= 0, s, -np.inf))
+
+
+def loss_of(function):
+    return lambda *xs: sum(np.sin(y).sum() for y in as_tuple(function(*xs)))
+
+
+def gradient_of(function):
+    return opc.grad(loss_of(function), argnums=(0, 1, 2))
+
+
+def at_sizes(specs, **sizes):
+    return [
+        spec[:3] + spec[3:].translate({ord(x): str(n) for x, n in sizes.items()}) for spec in specs
+    ]
+
+
+def lowered(function, specs, target, before=None):
+    """Its operations, as they come to the pass of that name or else at the end."""
+    module = to_graph(function, specs, {}).module
+    for step in pipeline.passes(targets.parse(target)):
+        if step.name == before:
+            break
+        step.apply(None, module)
+    return list(module.walk())
+
+
+def workspace(function, specs, target):
+    found = (op for op in lowered(function, specs, target) if isinstance(op, kernel.WorkspaceOp))
+    return sum(op.bytes.data.offset for op in found)
+
+
+def attention_kernels(function, specs):
+    ops = lowered(function, specs, "hip:gfx942", before="schedule-gpu")
+    return sum(isinstance(op, kernel.ParallelOp) and has_scores(op) for op in ops)
+
+
+def sizes_for(target):
+    return {"h": 3, "n": 301, "m": 283} if target == "cpu" else {"h": 2, "n": 37, "m": 21}
+
+
+@pytest.mark.every_target
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("name", marked(VARIANTS, 3))
+def test_attention_gives_numpys_result(name, host_target):
+    function, *specs = VARIANTS[name]
+    arrays = arguments(specs := at_sizes(specs, **sizes_for(host_target)), {}, normal)
+    expected = [y.astype("f4") for y in as_tuple(function(*(x.astype("f8") for x in arrays)))]
+    assert_fills(opc.compile(function, *specs, target=host_target), arrays, expected, name, 2e-5)
+
+
+@pytest.mark.every_target
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("name", marked(VARIANTS, 1))
+def test_attentions_gradient_is_that_of_numpys_result(name, host_target):
+    function, *specs = VARIANTS[name]
+    arrays = arguments(specs := at_sizes(specs, **sizes_for(host_target)), {}, normal)
+    found = opc.compile(gradient_of(function), *specs, target=host_target)(*arrays)
+    exact = [x.astype("f8") for x in arrays]
+    for k, gradient in enumerate(found):
+        for seed in range(3):
+            step = normal(*gradient.shape, dtype="f8", seed=9 + seed) * 1e-6
+            ends = [[*exact[:k], exact[k] + x, *exact[k + 1 :]] for x in (step, -step)]
+            slope = (loss_of(function)(*ends[0]) - loss_of(function)(*ends[1])) / 2
+            assert abs((gradient * step).sum() - slope) < 1e-10 * np.linalg.norm(gradient)
+
+
+@pytest.mark.every_target
+@pytest.mark.full
+def test_one_program_takes_any_lengths(host_target):
+    def function(q, k, v):
+        return nn.attention(q, k, v, causal=True, scale=0.25)
+
+    forward = opc.compile(function, *QKV, target=host_target)
+    backward = opc.compile(gradient_of(function), *QKV, target=host_target)
+    exact = opc.compile(gradient_of(function), *(x.replace("32", "64") for x in QKV), target="cpu")
+    all_sizes = [(1, 1, 1), (2, 19, 35), (0, 3, 4), (2, 0, 4), (2, 3, 0), (1, 70, 17)]
+    for h, n, m in all_sizes + [(2, 530, 777), (1, 1100, 300)] * (host_target == "cpu"):
+        arrays = arguments(QKV, {"h": h, "n": n, "m": m}, normal)
+        wide = [x.astype("f8") for x in arrays]
+        expected = causal(*wide) if m else np.zeros((h, n, 6))
+        assert_fills(forward, arrays, [expected.astype("f4")], f"{h, n, m}", 2e-5)
+        assert_fills(backward, arrays, [x.astype("f4") for x in exact(*wide)], f"{h, n, m}", 1e-4)
+
+
+@pytest.mark.every_target
+def test_a_query_that_sees_no_key_gives_nan_and_spoils_no_other(host_target):
+    def function(q, k, v):
+        return softmax(np.where(distance(s := scores(q, k)) >= 200 - hidden, s, -np.inf)) @ v
+
+    sizes = sizes_for(host_target)
+    hidden = 0 if host_target == "cpu" else 180
+    arrays = arguments(specs := at_sizes(QKV, **sizes), {}, normal)
+    found = opc.compile(function, *specs, target=host_target)(*arrays)
+    assert np.isnan(found[:, : 200 - hidden]).all()
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(found, function(*arrays), 2e-5, 2e-5)
+
+
+@pytest.mark.parametrize("name", marked(VARIANTS, 3))
+def test_a_gpu_stores_no_scores(name):
+    function, *specs = VARIANTS[name]
+    specs = at_sizes(specs, h=2, n=2048, m=2048)
+    assert workspace(function, specs, "hip:gfx942") < 2048 * 2048
+    # One gradient asks which score is the largest, and the other sums scores over the batch.
+    if name not in ("with its logsumexp", "shared scores"):
+        assert workspace(gradient_of(function), specs, "hip:gfx942") < 2048 * 2048
+
+
+@pytest.mark.parametrize("function", marked([causal, added_mask, lower_triangle], 1))
+def test_long_causal_attention_needs_only_its_row_statistics(function):
+    specs = ["bf16[32,4096,128]"] * 3
+    assert workspace(function, specs, "hip:gfx942") < 64 << 20
+    assert workspace(gradient_of(function), specs, "hip:gfx942") < 256 << 20
+
+
+@pytest.mark.parametrize("name", marked(["split heads", "causal", "shared keys", "window"], 1))
+def test_a_gpu_takes_one_kernel_forward_and_three_backward(name):
+    function, *specs = VARIANTS[name]
+    specs = at_sizes(specs, h=4, n=512, m=512)
+    assert attention_kernels(function, specs) == 1
+    assert attention_kernels(gradient_of(function), specs) == 1 + 3
+
+
+@pytest.mark.parametrize(
+    ("function", "specs"),
+    [
+        (lambda q, k, v: ((p := softmax(scores(q, k))) @ v, p), at_sizes(QKV, h=2, n=64, m=64)),
+        (causal, at_sizes(QKV, h=8, n=4, m=4096)),
+        (lambda x, a, b: np.tanh(x @ a) @ b, ["f32[4096,64]", "f32[64,256]", "f32[256,64]"]),
+    ],
+    ids=["weights returned", "few queries", "two layers"],
+)
+def test_other_matmuls_keep_their_tiles(function, specs):
+    assert attention_kernels(function, specs) == 0
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [
+        np.tri(20, 17, dtype=bool),
+        ~np.tri(17, 20, 2, dtype=bool)[None],
+        np.triu(np.full((16, 16), -np.inf, "f4"), 1),
+        np.triu(np.tri(33, k=3, dtype="i1"), -5),
+        np.where(np.tri(16), -0.0, 0.0),
+    ],
+)
+def test_a_constant_band_becomes_a_comparison_of_indices(mask):
+    function = opc.jit(lambda x: np.where(x, opc.constant(mask), 1))
+    assert (
+        function(np.ones(mask.shape, bool)).tobytes()
+        == mask.astype(np.result_type(mask, 1)).tobytes()
+    )
+    assert "graph.constant" not in function.programs[0].ir("graph")
