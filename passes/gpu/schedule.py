@@ -76,7 +76,6 @@ def _plans(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, int
             factors = (x for each in MatmulNest(nest).matmuls for x in (each.left, each.right))
             narrow = core_dtype(factors, target)
             plans.append(MatrixCorePlan(*given, narrow) if narrow else MatmulPlan(*given))
-            plans.append(MatmulPlan(*given))
         elif has_scores(nest):
             plans.append(ThreadPlan(*given))
         elif (counts := CountPlan(*given)).addition():
