@@ -62,12 +62,9 @@ bench-onnx: .venv/.opc .venv/.extra-bench
 bench-torch: .venv/.opc .venv/.extra-bench
 	$(BIN)/python -m benchmarks.models $(ARGS)
 
-# The tests and the benchmark on this machine's first GPU. It fails at once if there is none.
+# Checks this machine's first GPU in a few minutes, and writes gpu-report.txt. ARGS=--full runs all.
 gpu-check: .venv/.opc
-	$(BIN)/python -m benchmarks.gpu --which
-	$(MAKE) .venv/.extra-test .venv/.extra-cuda .venv/.extra-bench
-	$(BIN)/pytest -p no:benchmark -n 4 --target $$($(BIN)/python -m benchmarks.gpu --which)
-	$(BIN)/python -m benchmarks.gpu $(ARGS)
+	$(BIN)/python -m benchmarks.gpu_check --torch-from $(PYTHON) $(ARGS)
 
 clean:
 	rm -rf .venv .toolchains build dist *.egg-info runtime/*.so

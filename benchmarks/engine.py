@@ -175,13 +175,19 @@ def side_by_side(*runs: Run, seconds: float = SECONDS, least_rounds: int = 11) -
 
 
 def check(results: Any, workload: Workload, arrays: Arrays, is_peer: bool = False) -> None:
-    exact = workload.formula(
-        np, *(x if x.dtype.kind in "biu" else x.astype(np.float64) for x in arrays)
-    )
-    tolerance = _tolerance(arrays[0].dtype, is_peer)
-    pairs = zip(results, exact, strict=True) if isinstance(exact, tuple) else [(results, exact)]
-    if not all(_matches(array_of(found), wanted, tolerance) for found, wanted in pairs):
+    if not agree(results, exact_results(workload, arrays), arrays[0].dtype, is_peer):
         sys.exit(f"{workload.formula.__name__} does not match NumPy in float64")
+
+
+def exact_results(workload: Workload, arrays: Arrays) -> Any:
+    wide = (x if x.dtype.kind in "biu" else x.astype(np.float64) for x in arrays)
+    return workload.formula(np, *wide)
+
+
+def agree(results: Any, exact: Any, computed_in: np.dtype[Any], is_peer: bool = False) -> bool:
+    tolerance = _tolerance(computed_in, is_peer)
+    pairs = zip(results, exact, strict=True) if isinstance(exact, tuple) else [(results, exact)]
+    return all(_matches(array_of(found), wanted, tolerance) for found, wanted in pairs)
 
 
 def _tolerance(computed_in: np.dtype[Any], is_peer: bool) -> float:

@@ -1,85 +1,180 @@
-"""Times the workloads on a GPU, beside a copy and `torch.compile`: `python -m benchmarks.gpu`.
+"""Times the workloads on a GPU, beside a copy and PyTorch: `python -m benchmarks.gpu`.
 
-Both libraries work on the null stream of one process, so the same events time both.
+Each result is checked before it is timed. On a simulator it is only checked.
 """
 
 from __future__ import annotations
 
+import math
 import statistics
+import sys
+import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
-from itertools import pairwise
 from typing import Any
 
 import click
 import numpy as np
 
 import opc
-from benchmarks import workloads
-from benchmarks.engine import Arrays, check, tensor_of, torch_namespace
-from benchmarks.workloads import SIZES, WORKLOADS, Workload
-from opc.runtime import tree
-from opc.runtime.gpu import timing
+from benchmarks import gpu_cases
+from benchmarks.engine import Run, array_of, tensor_of
+from benchmarks.gpu_cases import Case, Function
+from benchmarks.workloads import SIZES
+from opc.runtime import targets, tree
 from opc.runtime.gpu.devices import Device, find, first_vendor
 
 GOAL = 0.85
 """Of the copy's bandwidth, at size L."""
 
-_MATMUL_GROUPS = "matmul", workloads.BESIDE_BLAS
-"""The groups that arithmetic limits, and not memory."""
+_BATCH_SECONDS = 0.02
+"""Long enough to hide the wait at its end."""
+
+_ROW = f"{{:{max(map(len, gpu_cases.NAMES))}}} {{:4}} {{:>9}} {{:>14}} {{:>11}} {{:>17}} {{:>6}}"
 
 
-def median_seconds(device: Device, run: Callable[[], object], calls: int) -> float:
-    """Of one call among several that are queued back to back. The first such batch warms up."""
-    with device._context as driver:
-        events = [driver.get("create_event", 0) for _ in range(7)]
-        driver.call("record", events[0], 0)
-        for event in events[1:]:
-            for _ in range(calls):
-                run()
-            driver.call("record", event, 0)
-        driver.call("finish_event", events[-1])
-        batches = [timing.seconds(driver, *pair) for pair in pairwise(events)]
-        for event in events:
-            driver.call("destroy_event", event)
-    return statistics.median(batches[1:]) / calls
+def median_seconds(run: Run, wait: Callable[[], object]) -> float:
+    """Of one call among several that are queued back to back."""
+
+    def batch(calls: int) -> float:
+        wait()
+        start = time.perf_counter()
+        for _ in range(calls):
+            run()
+        wait()
+        return (time.perf_counter() - start) / calls
+
+    calls = math.ceil(_BATCH_SECONDS / min(batch(2), batch(2)))
+    return statistics.median(batch(calls) for _ in range(5))
 
 
-def _opc(device: Device, workload: Workload, arrays: Arrays, calls: int) -> tuple[float, int]:
-    """The time, and the bytes that any implementation must move."""
-    inputs = [opc.to_device(array, device) for array in arrays]
-    run = partial(opc.jit(partial(workload.formula, opc)), *inputs)
-    results = tree.map_leaves(lambda _, x: x.numpy(), run())
-    check(results, workload, arrays)
-    moved = sum(x.nbytes for _, x in tree.leaves([arrays, results]))
-    return median_seconds(device, run, calls), moved
+def _complain(who: str, error: Exception) -> None:
+    click.echo(f"{who}: {type(error).__name__}: {str(error).strip()[:2000]}")
 
 
-def _torch(torch: Any, device: Device, workload: Workload, arrays: Arrays, calls: int) -> float:
-    tensors = [tensor_of(torch, array).to(f"cuda:{device.index}") for array in arrays]
-    torch.compiler.reset()
-    torch.set_float32_matmul_precision("highest")  # No TF32, which keeps only 10 bits.
-    compiled = torch.compile(workload.formula, fullgraph=True, dynamic=False)
-    run = partial(compiled, torch_namespace(torch), *tensors)
-    check(tree.map_leaves(lambda _, x: x.cpu(), run()), workload, arrays, is_peer=True)
-    return median_seconds(device, run, calls)
+@dataclass(frozen=True)
+class Peer:
+    """PyTorch. Its failures are shown, but are not opc's."""
+
+    torch: Any
+    device: str
+
+    @classmethod
+    def on(cls, torch: Any, device: Device) -> Peer | None:
+        vendor = "hip" if torch and torch.version.hip else "cuda"
+        if not (torch and device.target.startswith(vendor) and torch.cuda.is_available()):
+            return None
+        torch.cuda.set_device(device.index)
+        torch.set_float32_matmul_precision("highest")  # No TF32, which keeps only 10 bits.
+        return cls(torch, f"cuda:{device.index}")
+
+    def measure(self, case: Case) -> list[float | str]:
+        """The seconds of its own operator and of `torch.compile`, or why there are none."""
+        self.torch.compiler.reset()
+        found = [self._measure(case, each) if each else "" for each in (case.native, case.compiled)]
+        self.torch.cuda.empty_cache()
+        return found
+
+    def _measure(self, case: Case, prepare: Callable[[Any], Function]) -> float | str:
+        try:
+            tensors = [tensor_of(self.torch, x).to(self.device) for x in case.arrays]
+            run = partial(prepare(self.torch), *tensors)
+            if not case.is_right(tree.map_leaves(lambda _, x: array_of(x.cpu()), run()), True):
+                return "wrong"
+            return median_seconds(run, self.torch.get_device_module(self.device).synchronize)
+        except Exception as error:
+            _complain("PyTorch", error)
+            return "failed"
 
 
-def _torch_for_gpus() -> Any:
-    """It is imported before opc loads a driver, so that the two share one HIP runtime."""
-    try:
-        torch = import_module("torch")
-    except ImportError:
-        return None
-    return torch if torch.cuda.is_available() else None
+class Table:
+    def __init__(self, device: Device, peer: Peer | None, *, is_timed: bool) -> None:
+        self.device, self.peer, self.is_timed = device, peer, is_timed
+        self.stream, self.bandwidth = opc.Stream(device), math.nan
+
+    def start(self) -> None:
+        if not self.is_timed:
+            click.echo(f"{self.device} is a simulator, so results are checked and not timed.")
+        else:
+            data = np.ones(SIZES["L"], np.float32)
+            with self.stream:
+                copy = opc.to_device(data, self.device).copy
+                self.bandwidth = 2 * data.nbytes / median_seconds(copy, self.stream.synchronize)
+            click.echo(
+                f"{self.device.name}: a copy reads and writes {self.bandwidth / 1e9:.0f} GB/s.\n"
+                f"The goal at size L is {GOAL:.0%} of that and no slower than torch.compile, or "
+                "for a matmul half of PyTorch's speed."
+            )
+        if self.peer:
+            click.echo(f"The peer is PyTorch {self.peer.torch.__version__}.")
+        else:
+            click.echo("PyTorch is not run: no build of it for this device is installed.")
+        titles = "opc, us", "rate", "PyTorch, us", "torch.compile, us", "goal"
+        titles_shown = titles if self.is_timed else ("opc", "", "", "", "")
+        click.echo("\n" + _ROW.format("workload", "size", *titles_shown).rstrip())
+
+    def add(self, name: str, size: str) -> bool:
+        """Prints a row, and says whether opc's results were right."""
+        case = gpu_cases.make(name, size)
+        try:
+            own, moved = self._measure(case)
+        except opc.Error as error:
+            _complain("opc", error)
+            own, moved = "FAILED", 0
+        opc.empty_cache()
+        native, compiled = self.peer.measure(case) if self.peer else ("", "")
+        rate = verdict = ""
+        if isinstance(own, float):
+            share = moved / own / self.bandwidth
+            if case.is_memory_bound:
+                rate = f"{share:.0%} of a copy"
+            elif case.flops:
+                rate = f"{case.flops / own / 1e12:.1f} TFLOP/s"
+            verdict = _verdict(case, own, share, native, compiled) if size == "L" else ""
+        cells = [x if isinstance(x, str) else f"{x * 1e6:.1f}" for x in (own, native, compiled)]
+        click.echo(_ROW.format(name, size, cells[0], rate, *cells[1:], verdict).rstrip())
+        return own not in ("FAILED", "WRONG")
+
+    def _measure(self, case: Case) -> tuple[float | str, int]:
+        """The time, and the bytes that any implementation must move."""
+        with self.stream:
+            run = partial(opc.jit(case.own), *(opc.to_device(x, self.device) for x in case.arrays))
+            results = tree.map_leaves(lambda _, x: x.numpy(), run())
+            if not case.is_right(results, False):
+                return "WRONG", 0
+            moved = sum(x.nbytes for _, x in tree.leaves([case.arrays, results]))
+            return median_seconds(run, self.stream.synchronize) if self.is_timed else "right", moved
 
 
-def _device(target: str | None, index: int) -> Device:
+def _verdict(
+    case: Case, own: float, share: float, native: float | str, compiled: float | str
+) -> str:
+    """A question mark if that takes a peer's time which is missing."""
+    if case.vendor_share:
+        peer, needed = native, case.vendor_share
+    elif not case.is_memory_bound:
+        return ""
+    elif share < GOAL:
+        return "missed"
+    else:
+        peer, needed = compiled, 1
+    return "?" if isinstance(peer, str) else "met" if peer / own >= needed else "missed"
+
+
+def device_of(target: str | None, index: int = 0) -> Device:
     try:
         return find(target or first_vendor(), index)
     except opc.DeviceError as error:
         raise click.ClickException(str(error)) from None
+
+
+def _torch() -> Any:
+    try:
+        return import_module("torch")
+    except (ImportError, OSError):
+        return None
 
 
 @click.command()
@@ -87,45 +182,22 @@ def _device(target: str | None, index: int) -> Device:
 @click.option("--sizes", default="".join(SIZES), show_default=True)
 @click.option("--target", help="By default, the vendor of the first GPU.")
 @click.option("--index", default=0, show_default=True)
-@click.option("--calls", default=20, show_default=True, type=click.IntRange(1), help="In a batch.")
 @click.option("--which", is_flag=True, help="Only print the target of that GPU.")
-def main(
-    names: tuple[str, ...], sizes: str, target: str | None, index: int, calls: int, which: bool
-) -> None:
+def main(names: tuple[str, ...], sizes: str, target: str | None, index: int, which: bool) -> None:
     """Times the workloads or groups in NAMES, by default all of them."""
-    torch = None if which or (target or "").startswith("gpu-sim") else _torch_for_gpus()
-    device = _device(target, index)
+    is_simulated = target in targets.SIMULATED
+    # Before opc loads a driver, so that the two share one HIP runtime.
+    torch = None if which or is_simulated else _torch()
+    device = device_of(target, index)
     if which:
         click.echo(device.target)
         return
-    cases = workloads.cases(names, sizes)
-    if "L" in sizes:  # A GPU needs a larger matmul than the CPU's to reach its full speed.
-        chosen = (name for name, _ in workloads.cases(names, "M"))
-        cases += [(name, "L") for name in chosen if WORKLOADS[name].group == workloads.BESIDE_BLAS]
-    if not cases:
-        raise click.UsageError(f"nothing matches; the workloads are {', '.join(WORKLOADS)}")
-
-    data = np.ones(SIZES["L"], np.float32)
-    bandwidth = 2 * data.nbytes / median_seconds(device, opc.to_device(data, device).copy, calls)
-    click.echo(f"{device.name}, {device}. A copy reads and writes {bandwidth / 1e9:.0f} GB/s.")
-    click.echo(f"The goal at size L is {GOAL:.0%} of that, and no slower than torch.compile.")
-    if not torch:
-        click.echo("torch.compile is not run: that takes a build of PyTorch for this device.")
-    row = f"{{:{max(map(len, WORKLOADS))}}} {{:4}} {{:>10}} {{:>10}} {{:>18}} {{:>7}}".format
-    click.echo("\n" + row("workload", "size", "opc, us", "of a copy", "torch.compile, us", "goal"))
-    for name, size in cases:
-        workload = WORKLOADS[name]
-        arrays = workload.inputs(*SIZES[size])
-        own, moved = _opc(device, workload, arrays, calls)
-        share, peer = moved / own / bandwidth, None
-        if torch:
-            peer = _torch(torch, device, workload, arrays, calls)
-        is_missed = share < GOAL or (peer is not None and own > peer)
-        verdict = "" if size != "L" else "MISSED" if is_missed else "met" if peer else "?"
-        shown = [f"{share:.0%}", f"{peer * 1e6:.1f}" if peer else "not run", verdict]
-        if workload.group in _MATMUL_GROUPS:
-            shown[0] = shown[2] = ""
-        click.echo(row(name, size, f"{own * 1e6:.1f}", *shown))
+    if not (cases := gpu_cases.chosen(names, sizes)):
+        raise click.UsageError(f"nothing matches; the workloads are {', '.join(gpu_cases.NAMES)}")
+    table = Table(device, Peer.on(torch, device), is_timed=not is_simulated)
+    table.start()
+    if wrong := [name for name, size in cases if not table.add(name, size)]:
+        sys.exit(f"opc failed on {', '.join(dict.fromkeys(wrong))}")
 
 
 if __name__ == "__main__":

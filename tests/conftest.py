@@ -9,6 +9,7 @@ Unless `--target` names a simulator, each case runs on one of the two. With `sam
 `gpu=True` implies, it runs on both. With `sampled=True`, only some of a test's cases run on either.
 """
 
+import itertools
 import os
 import tempfile
 import zlib
@@ -34,6 +35,7 @@ _freezer = savings.Freezer()
 
 def pytest_addoption(parser):
     parser.addoption("--target", action="append", help="Run the correctness suite on this target.")
+    parser.addoption("--cases", type=int, help="Run at most this many cases of each test.")
 
 
 def pytest_configure(config):
@@ -73,6 +75,12 @@ def _is_left_out(item, target):
     return sampled and zlib.adler32(item.name.encode()) % (SAMPLE if sampled is True else sampled)
 
 
+def _spread(items, most):
+    for _, group in itertools.groupby(items, key=lambda item: item.nodeid.partition("[")[0]):
+        cases = list(group)
+        yield from cases[:: -(-len(cases) // most)]
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     def target_of(item, fixture="host_target"):
@@ -85,6 +93,8 @@ def pytest_collection_modifyitems(config, items):
         items[:] = filter(kept.get, items)
     else:
         items[:] = (item for item in items if not _is_left_out(item, target_of(item)))
+    if most := config.getoption("cases"):
+        items[:] = _spread(items, most)
     for item in items:
         if target_of(item) in targets.SIMULATED and zlib.crc32(item.name.encode()) % SLICE:
             item.add_marker("full")

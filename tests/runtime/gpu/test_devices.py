@@ -224,7 +224,7 @@ def test_the_command_line_gives_one_message_for_a_missing_gpu(vendor, no_driver,
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")  # PyTorch's.
 def test_the_benchmark_runs_on_a_gpu(gpu):
-    options = ["--target", gpu, "--sizes", "S", "--calls", "1"]
+    options = ["--target", gpu, "--sizes", "S"]
     result = CliRunner().invoke(benchmark, ["adam", *options])
     assert result.exit_code == 0 and "adam" in result.stdout
 
