@@ -123,3 +123,29 @@ def test_the_source_files_that_a_page_names_exist(page):
 def test_the_readme_leads_to_every_page():
     linked = {file for file, _ in links(PAGES[0])}
     assert [page.name for page in PAGES[1:] if page.resolve() not in linked] == []
+
+
+GPU_MODEL = re.compile(
+    r"\b(?:(?:[AHPV]|G?[HB])[1-8]00|[LT]4|L40S?|A[134]0G?|(?:[GR]TX|RX) ?A?\d{4}"
+    r"|MI ?\d{2,3}[AX]?)\b"
+)
+
+
+def models_without_a_report(text, manual):
+    """A report is what `make gpu-check` wrote, in a block under the heading for them."""
+    reports = manual.partition("\n## Reports\n")[2].partition("\n## ")[0]
+    blocks = re.findall(r"```text\nopc's .*?== summary.*?```", reports, re.S)
+    devices = re.findall(r"^device: .*", "\n".join(blocks), re.M)
+    return set(GPU_MODEL.findall(text)) - set(GPU_MODEL.findall("\n".join(devices)))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_a_page_names_a_gpu_model_only_if_there_is_a_report_from_it(page):
+    assert not models_without_a_report(prose(page), (ROOT / "docs/gpu.md").read_text())
+
+
+def test_a_report_covers_only_its_own_model():
+    claims = "Tuned on an H100, an MI300X and an RTX 4090."
+    report = "opc's GPU check\ndevice: AMD Instinct MI300X (hip:gfx942)\n== summary\n"
+    manual = f"\n## Reports\n\ndevice: H100\n\n```text\n{report}```\n"
+    assert models_without_a_report(claims, manual) == {"H100", "RTX 4090"}
