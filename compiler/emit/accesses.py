@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from xdsl.ir import SSAValue
+
 from opc.compiler.emit import custom
 from opc.compiler.emit.body import Body, VectorStep
 from opc.compiler.emit.vectors import Vector, carrier, number
@@ -11,8 +13,9 @@ from opc.dialects.attributes import array_of
 from opc.dialects.expr import ZERO, Expr
 from opc.dialects.kernel import AccessOp, IndexOp, LoadOp, StoreOp, TransposeOp, is_scratch
 from opc.dialects.sources import NEAR, SizeOp
+from opc.runtime.targets import Feature
 from opc.runtime.types import dtypes
-from opc.runtime.types.dtypes import I64
+from opc.runtime.types.dtypes import I64, DType
 
 _FEW = (2, 3, 4)
 """Steps between elements at which shuffling whole vectors beats going lane by lane."""
@@ -23,9 +26,48 @@ def in_memory(op: AccessOp, lanes: int) -> Vector:
     return Vector("", carrier(op.element.dtype), lanes)
 
 
+def pointee(buffer: SSAValue) -> DType:
+    """What a GPU's kernel takes a buffer for an array of. A CPU's takes any alignment, so bytes."""
+    return carrier(array_of(buffer).dtype.real)
+
+
 def address(body: Body, op: AccessOp, offset: Expr) -> str:
+    """A pointer to the element that lies `offset` bytes into the buffer."""
+    if body.target.is_gpu:
+        element = _element(body, op, offset)
+        return element[1:] if element.startswith("*") else f"&{element}"
     name = body.out.names[op.buffer]
     return name if (text := body.out.operand(offset)) == "0" else f"{name} + {text}"
+
+
+def _element(body: Body, op: AccessOp, offset: Expr) -> str:
+    """The same on a GPU, as an lvalue."""
+    out, one = body.out, in_memory(op, 1)
+    array = out.names[op.buffer]
+    if one.element is not pointee(op.buffer):
+        array = f"((const {one.type} *){array})"
+    index, rest = out.known(offset).split_multiples(Expr.of(one.element.size))
+    if rest != 0:
+        return f"*{one.call('offset', array, out.expr(offset))}"
+    is_far = not (is_scratch(op.buffer) or index.is_constant or one.element.size == 1)
+    if is_far and out.index == "i32" and body.target.has(Feature.HIP):
+        return f"OPC_AT({array}, {out.expr(index)})"
+    return f"{array}[{out.expr(index)}]"
+
+
+def _load_one(body: Body, op: AccessOp, offset: Expr) -> Vector:
+    one = in_memory(op, 1)
+    if body.target.is_gpu:
+        element = _element(body, op, offset)
+        return replace(one, text=f"({element})" if element.startswith("*") else element)
+    return one.call("load", address(body, op, offset))
+
+
+def _store_one(body: Body, op: AccessOp, offset: Expr, value: str) -> str:
+    one = in_memory(op, 1)
+    if body.target.is_gpu:
+        return f"{_element(body, op, offset)} = {value};"
+    return f"{one.call('store', address(body, op, offset), one.splat(value))};"
 
 
 def size(body: Body, op: SizeOp) -> None:
@@ -38,7 +80,7 @@ def size(body: Body, op: SizeOp) -> None:
 
     # What the lanes add must not change the sign of a start that `opc_near` has moved.
     if parts and (not is_near or (parts[0].is_constant and abs(parts[0].offset) < NEAR >> 8)):
-        vector = vector.call("splat", scalar(expr))
+        vector = vector.splat(scalar(expr))
         if parts[0] != 0:
             ramp = vector.call("lanes")
             vector = vector.combined(
@@ -46,7 +88,7 @@ def size(body: Body, op: SizeOp) -> None:
             )
     else:
         with body.lane_by_lane(op.result, vector) as vector:
-            out.line(f"{vector}[{body.lane}] = {scalar(body.in_lane(expr))};")
+            out.line(f"{vector.lane(body.lane)} = {scalar(body.in_lane(expr))};")
     body.define(op.result, vector)
 
 
@@ -56,7 +98,7 @@ def index(body: Body, op: IndexOp) -> None:
     is_masked_by_lane = op.mask is not None and body.varies(*op.mask.expressions())
     by_lane = value.lanes > 1 or is_masked_by_lane
     checked = out.all_of(c.map(body.in_lane) if by_lane else c for c in mask) or "1"
-    given = f"{value}[{body.lane if value.lanes > 1 else 0}]" if value.lanes else str(value)
+    given = value.lane(body.lane if value.lanes > 1 else 0) if value.lanes else str(value)
     resolved = f"opc_checked_index({given}, {out.expr(op.bound.data)}, {checked}, fault)"
     (body.by_lane.add if by_lane else body.by_lane.discard)(named)
     out.names.alias(named, f"{name}[{body.lane}]" if by_lane else name)
@@ -81,13 +123,17 @@ def _pattern(
     elements, uneven = stride.split_multiples(Expr.of(op.element.dtype.size))
     if body.target.is_gpu:
         # A thread's own scratch has room for whole vectors.
-        if step.lanes == 1 or (op.aligned and (is_scratch(op.buffer) or not step.is_partial)):
+        if op.aligned and (is_scratch(op.buffer) or not step.is_partial):
             return verb, []
         if op.aligned:
             return f"{verb}_first", [step.count]
-    elif step.lanes == 1 or (elements == 1 and uneven == 0):
+        helper = "gather" if verb == "load" else "scatter"
+        if uneven == 0:
+            return helper, [body.out.expr(elements), step.count]
+        return f"{helper}_pitched", [body.out.expr(stride), step.count]
+    if step.lanes == 1 or (elements == 1 and uneven == 0):
         return (f"{verb}_first", [step.count]) if step.is_partial and not op.aligned else (verb, [])
-    elif not op.element.dtype.fits_lane:
+    if not op.element.dtype.fits_lane:
         pass
     elif uneven == 0 and elements == 2 and op.is_of_complex and verb == "load":
         return "load_part", [str(op.part), step.count]
@@ -129,13 +175,12 @@ def load(body: Body, op: LoadOp) -> None:
         vector = taken
     elif stride is None or body.varies(*tests) or offset.names & body.by_lane:
         with body.lane_by_lane(op.result, vector) as vector:
-            element = in_memory(op, 1).call("load", address(body, op, body.in_lane(offset)))
+            element = _load_one(body, op, body.in_lane(offset))
             check = f"if ({out.all_of(c.map(body.in_lane) for c in mask)}) " if mask else ""
             out.line(f"{check}{vector.lane(body.lane)} = {element.lane(0)};")
             if fill:
                 out.line(f"else {vector.lane(body.lane)} = {fill};")
     else:
-        helper, arguments = _pattern(body, step, op, stride, "load")
         if op.prefetch and step.prefetches:
             # Complex numbers fill two vectors, which may be a cache line each.
             for line in range(0, step.lanes * array_of(op.buffer).dtype.size, 64)[
@@ -144,14 +189,16 @@ def load(body: Body, op: LoadOp) -> None:
                 out.line(
                     f"__builtin_prefetch({address(body, op, offset + op.prefetch.data + line)});"
                 )
-        vector = vector.call(helper, address(body, op, offset), *arguments)
+        if step.lanes == 1:
+            vector = _load_one(body, op, offset)
+        else:
+            helper, arguments = _pattern(body, step, op, stride, "load")
+            vector = vector.call(helper, address(body, op, offset), *arguments)
         if mask:
             dtype, zero = op.element.dtype, fill or "0"
             if dtype.is_custom:
                 zero = custom.constant(body, op, bytes(dtype.size), dtype).text
-            vector = replace(
-                vector, text=f"({out.all_of(mask)} ? {vector} : {vector.call('splat', zero)})"
-            )
+            vector = replace(vector, text=f"({out.all_of(mask)} ? {vector} : {vector.splat(zero)})")
     loaded = body.arithmetic.from_memory(vector, op.element.dtype)
     body.define(op.result, loaded, like=out.names[op.buffer])
 
@@ -166,6 +213,14 @@ def store(body: Body, op: StoreOp) -> None:
             f"{vector.call('store_pairs', to, vector.bare(), second.bare(), step.count)};"
         )
         return
+    if op.adds:
+        body.out.line(
+            f"{vector.call('add_atomically', address(body, op, op.offset.data), vector)};"
+        )
+        return
+    if vector.is_scalar:
+        body.out.line(_store_one(body, op, op.offset.data, vector.bare()))
+        return
     is_narrow = op.element.dtype is I64 and vector.element is not I64  # A search's indices.
     is_dense = stride == op.element.dtype.size and not is_narrow
     if body.mask is not None and is_dense:  # An idle lane's element is its own too.
@@ -175,17 +230,14 @@ def store(body: Body, op: StoreOp) -> None:
         mask = body.arithmetic.mask(body.mask, dtypes.integer(vector.element.size), step.lanes)
         vector = vector.call("select", mask, vector, old)
     elif stride is None or is_narrow or body.mask is not None:
-        one, to = in_memory(op, 1), address(body, op, body.in_lane(op.offset.data))
+        offset = body.in_lane(op.offset.data)
         with body.each_lane():
             test = "" if body.mask is None else f"if ({body.mask.lane(body.lane)}) "
-            body.out.line(
-                f"{test}{one.call('store', to, one.call('splat', vector.lane(body.lane)))};"
-            )
+            body.out.line(test + _store_one(body, op, offset, vector.lane(body.lane)))
         return
     helper, arguments = (
         ("stream", [step.count]) if op.stream else _pattern(body, step, op, stride, "store")
     )
-    helper = "add_atomically" if op.adds else helper
     body.out.line(
         f"{vector.call(helper, address(body, op, op.offset.data), vector.bare(), *arguments)};"
     )

@@ -41,7 +41,9 @@ class Accumulator:
         self.partials = self._name(self.kind.removeprefix("arg"))
         self.period = op.flush.data * self.loop.stride if op.flush else 0
         """The iterations after which it moves into its total, if it has one."""
-        self.is_scalar = self.width == 1 and op.is_ordered and self.dtype.kind == "f"
+        self.is_scalar = (
+            self.width == 1 and op.is_ordered and self.dtype.kind == "f" and not body.target.is_gpu
+        )
         """GCC would keep a vector of one float in memory, and each step would wait for it."""
 
     def _start(self) -> Vector:
@@ -61,6 +63,9 @@ class Accumulator:
     def _vector(self, text: str) -> Vector:
         return replace(self.identity, text=text)
 
+    def _partial(self, slot: object) -> Vector:
+        return self._vector(f"{self.partials}[{slot}]")
+
     def _combined(self, a: Vector, b: Vector) -> Vector:
         row = ROWS[COMBINERS[self.kind]]
         if self.dtype.is_custom:
@@ -70,7 +75,7 @@ class Accumulator:
     def _all_partials(self) -> Vector:
         if self.is_scalar:
             return Vector(self.partials, self.dtype, 0).spread(1)
-        vectors = [self._vector(f"{self.partials}[{k}]") for k in range(self.unroll)]
+        vectors = [self._partial(k) for k in range(self.unroll)]
         while len(vectors) > 1:
             vectors = [*vectors[2:], self._combined(*vectors[:2])]
         return vectors[0]
@@ -117,7 +122,7 @@ class Accumulator:
                 self.out.line(f"{added};")
             else:
                 self.out.line(f"{self._name('total')} = {self._total()};")
-            slots = (f"{self.partials}[{k}]" for k in range(self.unroll))
+            slots = (self._partial(k).text for k in range(self.unroll))
             self.out.line(" = ".join([*slots, f"{self.identity};"]))
 
     def _operand(self, has_idle_lanes: bool) -> Vector:
@@ -130,7 +135,7 @@ class Accumulator:
 
     def add(self, slot: str, has_idle_lanes: bool) -> Vector:
         """Gives the running value."""
-        partial, x = self._vector(f"{self.partials}[{slot}]"), self._operand(has_idle_lanes)
+        partial, x = self._partial(slot), self._operand(has_idle_lanes)
         if self.is_scalar:
             combined = self._combined(self._all_partials(), x)
             self.out.line(f"{self.partials} = {combined.lane(0)};")
@@ -140,7 +145,8 @@ class Accumulator:
             assert isinstance(multiply, ElementwiseOp)
             factors = (self.body.values[factor].spread(self.width) for factor in multiply.operands)
             self.out.line(f"{partial} = {partial.call('fma', *factors, partial)};")
-            self.out.line(f"(void){x};")
+            if x.text.isidentifier() or not self.body.target.is_gpu:
+                self.out.line(f"(void){x};")
         else:
             self.out.line(f"{partial} = {self._combined(partial, x).bare()};")
         return partial
@@ -158,11 +164,11 @@ class Accumulator:
         return f"for (int {d} = {self.lanes // 2}; {d}; {d} /= 2)"
 
     def _across_lanes(self, result: Vector) -> Vector:
-        first = self._vector(f"{self.partials}[0]")
+        first = self._partial(0)
         if str(result) != str(first):
             self.out.line(f"{first} = {result.bare()};")
         with self.out.block(self._halving()):
             self.out.line(
                 f"{first} = {self._combined(first, self._swapped(first, self._name('d'))).bare()};"
             )
-        return Vector(first.lane(0), first.element, 0).spread(1)
+        return first.pick(0)

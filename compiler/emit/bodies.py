@@ -46,14 +46,21 @@ _PREAMBLE = """\
 
 
 @cache
-def _macros() -> dict[str, str]:
+def _macros(*, has_scalars: bool = False) -> dict[str, str]:
+    def call(routine: str, element: str, operands: str) -> str:
+        if has_scalars:
+            return f"opc_{routine}_{element}({', '.join(operands)})"
+        spread = ", ".join(f"opc_splat_{element}x1({x})" for x in operands)
+        return f"opc_{routine}_{element}x1({spread})[0]"
+
     header = Path(__file__).with_name("body_names.h").read_text(encoding="ascii")
     found = {m[1]: m[0] for m in re.finditer(r"^#define (\w+).*", header, re.MULTILINE)}
     for name, (routine, arity) in FUNCTIONS.items():
-        for suffix, vector in (("f", "f32x1"), ("", "f64x1")):
-            spread = ", ".join(f"opc_splat_{vector}({x})" for x in "xy"[:arity])
-            call = f"{name}{suffix}({', '.join('xy'[:arity])})"
-            found[name + suffix] = f"#define {call} (opc_{routine}_{vector}({spread})[0])"
+        for suffix, element in (("f", "f32"), ("", "f64")):
+            head = f"{name}{suffix}({', '.join('xy'[:arity])})"
+            found[name + suffix] = f"#define {head} ({call(routine, element, 'xy'[:arity])})"
+    for name in ("isnan", "isinf", "isfinite", "signbit"):
+        found[name] = f"#define {name}(x) ({call(name, 'f64', 'x')} != 0)"
     return found
 
 
@@ -86,8 +93,9 @@ class Bodies:
     def definitions(self) -> list[str]:
         functions = [self._define(key) for key in self._functions]
         code = "\n".join(c_text.statements(self._defined[key].code.data) for key in self._functions)
-        used = sorted(c_text.variables(code) & _macros().keys())
-        macros = [f"#undef {name}\n{_macros()[name]}" for name in used]
+        known = _macros(has_scalars=self._target.is_gpu)
+        used = sorted(c_text.variables(code) & known.keys())
+        macros = [f"#undef {name}\n{known[name]}" for name in used]
         return ["\n".join([_PREAMBLE, *macros]), *functions] if functions else []
 
     def _prototype(self, key: Key) -> str:

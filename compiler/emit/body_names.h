@@ -26,7 +26,3 @@
 #define M_PI 3.14159265358979323846
 #define sqrtf(x) __builtin_sqrtf(x)
 #define sqrt(x) __builtin_sqrt(x)
-#define isnan(x) (opc_isnan_f64x1(opc_splat_f64x1(x))[0] != 0)
-#define isinf(x) (opc_isinf_f64x1(opc_splat_f64x1(x))[0] != 0)
-#define isfinite(x) (opc_isfinite_f64x1(opc_splat_f64x1(x))[0] != 0)
-#define signbit(x) (opc_signbit_f64x1(opc_splat_f64x1(x))[0] != 0)

@@ -40,7 +40,7 @@ def apply(body: Body, op: PointwiseOp, key: Key) -> None:
         result = fields.joined(name)
     else:
         with body.lane_by_lane(op.result, Vector("", carrier(op.array.dtype), lanes)) as result:
-            elements = [Vector(x.lane(body.lane), x.element, 0).spread(1) for x in operands]
+            elements = [x.pick(body.lane) for x in operands]
             holds = body.out.all_of(c.map(body.in_lane) for c in mask.data)
             element = body.bodies.apply(key, elements, holds).lane(0)
             body.out.line(f"{result.lane(body.lane)} = {element};")

@@ -1,6 +1,6 @@
 """One `kernel.launch` as a function in C, HIP or CUDA.
 
-On a GPU a thread's lanes are a vector, so the CPU's printer and templates serve there too. No
+On a GPU a thread's elements are a vector, so the CPU's printer and templates serve there too. No
 vendor's math library is called, which is why the simulator can vouch for a GPU's accuracy.
 """
 
@@ -23,8 +23,10 @@ from opc.compiler.emit import (
     loops,
     matmuls,
     matrix_cores,
+    naming,
     sorts,
     statements,
+    teams,
 )
 from opc.compiler.emit.bodies import Bodies
 from opc.compiler.emit.body import Body
@@ -183,6 +185,11 @@ def _gpu_function(
 ) -> Iterator[None]:
     assert launch.threads is not None
     name, struct, threads = out.names[launch], out.names[launch,], launch.threads.data
+    pointees = {out.names[x]: accesses.pointee(x).name for x in kernel.buffers(launch)}
+    members = [
+        replace(field, type=field.type.replace("char", pointees.get(field.name, "")))
+        for field in members
+    ]
     is_indirect = sum(field.size for field in members) > _MOST_PARAMETER_BYTES
     if is_indirect:
         declare_struct(out, f"{name}_all", members)
@@ -203,10 +210,10 @@ def _gpu_function(
             elif field.type.endswith("*"):
                 out.line(f"{field.type}{field.name} = args.{field.name};")
             else:
-                out.line(f"const char *{field.name} = (const char *)&args.{field.name};")
-        reductions = [op for op in launch.walk() if isinstance(op, kernel.ReduceOp)]
-        if size := grid.exchange_bytes(reductions, target.warp):
-            out.line(f"__shared__ __attribute__((aligned(16))) char exchange[{size}];")
+                pointer = f"const {pointees[field.name]} *"
+                cast = f"({pointer})" * (field.type.strip() != pointees[field.name])
+                out.line(f"{pointer}{field.name} = {cast}&args.{field.name};")
+        teams.declare_exchanges(out, launch, target.warp)
         out.line(f"const u32 first = OPC_BLOCK * {threads} + OPC_THREAD;")
         yield
 
@@ -238,9 +245,11 @@ def _emit_block(body: Body, block: Block) -> None:
                 operands = [body.values[operand] for operand in op.operands]
                 lanes = max(1, *(operand.lanes for operand in operands))
                 result = body.arithmetic.apply(op, operands, lanes)
-                body.define(
-                    op.result, replace(result, ordering=body.arithmetic.ordering(op, operands))
-                )
+                result = replace(result, ordering=body.arithmetic.ordering(op, operands))
+                if is_gpu and naming.is_written_in_place(op, result):
+                    body.values[op.result] = result
+                else:
+                    body.define(op.result, result, naming.noun(op) if is_gpu else "v")
             case SizeOp():
                 accesses.size(body, op)
             case kernel.IndexOp():

@@ -14,15 +14,20 @@ instantiates `opc_exp_V`. Inside a template,
 and the vector types also expand at the end of a name, as in `opc_select_V`. In assembly text,
 `$BITS` expands too, `$P` and `$S` are x86's suffixes (`ps`, `ss`), and `$A` is NEON's arrangement
 (`4s`). `$LANES` lists the lane numbers and `$ELEMENTS` the lanes of `x`. `$F` is the suffix of
-`sqrtf`, and WARP is a GPU's warp width. A RECORD is `$WORDS` integers of type `$WORD`. A name that
-ends in `_by_WIDTH_V` takes a number there too, for which WIDTH then stands.
+`sqrtf`, and WARP is a GPU's warp width. A RECORD is `$WORDS` integers of type `$WORD`, and its
+vector keeps the lanes in a `$MEMBER`. A name that ends in `_by_WIDTH_V` takes a number there too,
+for which WIDTH then stands.
 
 An `#if` over N, BITS, BYTES, the element type (F32, I8, ...; FLOAT, SIGNED, UNSIGNED, HALF), NARROW
-(less than a CPU's register) and the target's features is resolved here, so the output shows only
-what is compiled. Any other `#if`, such as one on the compiler, is kept.
+(less than a CPU's register), SCALAR, WARP and the target's features is resolved here, so the output
+shows only what is compiled. Any other `#if`, such as one on the compiler, is kept.
 
-Several definitions of a name may apply. One under `#if RECORD` then overrides one under `#if GPU`,
-which overrides the rest. Any that are still level must be in one file, where the first wins.
+Several definitions of a name may apply. One under `#if SCALAR` then overrides one under `#if GPU`,
+which overrides one under `#if RECORD`, and that the rest. Any that are still level must be in one
+file, where the first wins.
+
+On a GPU a single lane is a SCALAR, as in `opc_exp_f32`, and V is then T. `scalars.py` adapts the
+templates that were written for vectors.
 """
 
 import re
@@ -32,7 +37,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from opc.compiler.emit import conditionals
+from opc.compiler.emit import conditionals, scalars
 from opc.runtime.targets import Feature, Target
 from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import DType
@@ -41,7 +46,7 @@ FOLDER = Path(__file__).parent / "clib"
 
 _ELEMENT = "|".join(dtype.name for dtype in dtypes.REAL if dtype is not dtypes.BOOL) + r"|bytes\d+"
 _REFERENCE = re.compile(rf"\b(?:opc_\w+|OPC_\w+|(?:{_ELEMENT})(?:x\d+)?)\b")
-_INSTANCE = re.compile(rf"(\w+_)?({_ELEMENT})x(\d+)")
+_INSTANCE = re.compile(rf"(\w+_)?({_ELEMENT})(?:x(\d+))?")
 _PLACEHOLDER = re.compile(
     rf"\$[A-Z]+|\b(?:T|N|BITS|BYTES|ALIGNMENT|WARP)\b|WIDTH|(?:\b|(?<=_))(?:V128|V1|[VMU]|(?:{_ELEMENT})x[NH])\b"
 )
@@ -61,10 +66,12 @@ class _Definition:
     conditions: tuple[str, ...]
     """The top-level `#if`s around it."""
 
+    def requires(self, fact: str) -> bool:
+        return any(fact in condition.split(" && ") for condition in self.conditions)
+
     @property
     def priority(self) -> tuple[bool, ...]:
-        required = {term for condition in self.conditions for term in condition.split(" && ")}
-        return "RECORD" in required, "GPU" in required
+        return tuple(map(self.requires, ("SCALAR", "GPU", "RECORD")))
 
 
 @cache
@@ -114,25 +121,41 @@ def _is_code(text: str) -> bool:
 def _instantiate(name: str, target: Target) -> str | None:
     """The text that defines `name`, or None if the library has no such name."""
     facts = {name: int(target.has(feature)) for name, feature in Feature.__members__.items()}
-    words: dict[str, str] = {}
-    is_record = re.fullmatch(r"bytes\d+", name)
-    if instance := _INSTANCE.fullmatch(f"{name}x1" if is_record else name):
-        element, lanes = instance[2], int(instance[3])
-        dtype = record(int(element[5:])) if element.startswith("bytes") else dtypes.BY_NAME[element]
-        facts |= _type_facts(dtype, lanes)
-        facts["NARROW"] = facts["BYTES"] < 16 and not target.is_gpu
-        words = _type_words(dtype, lanes) | {"WARP": str(target.warp)}
-        name = "T" if is_record else f"{instance[1] or ''}V"
-        if width := re.search(r"(?<=_by_)\d+(?=_V$)", name):
-            words["WIDTH"], name = width[0], f"{name[: width.start()]}WIDTH_V"
-    if definition := _choose(name, facts):
-        text = "\n".join(conditionals.resolve(definition.text, facts))
-        if target.is_gpu:
-            text = re.sub(r"#pragma GCC unroll (\d+)", r"    OPC_UNROLL(\1)", text)
-        return _PLACEHOLDER.sub(lambda word: words[word[0]], text) if words else text
-    if instance:
-        raise LookupError(f"clib has no {name} for {instance[2]}x{instance[3]} on {target.name}")
-    return None
+    facts["WARP"] = target.warp
+    if name in _definitions() or not (instance := _INSTANCE.fullmatch(name)):
+        definition = _choose(name, facts)
+        return definition and _resolved(definition, facts)
+    routine, element, lanes = instance[1] or "", instance[2], int(instance[3] or 1)
+    if not (instance[3] or target.is_gpu or not routine):
+        return None
+    dtype = record(int(element[5:])) if element.startswith("bytes") else dtypes.BY_NAME[element]
+    facts |= _type_facts(dtype, lanes, target)
+    words = _type_words(dtype, lanes, target)
+    template = f"{routine}V" if routine or instance[3] else "T"
+    if width := re.search(r"(?<=_by_)\d+(?=_V$)", template):
+        words["WIDTH"], template = width[0], f"{template[: width.start()]}WIDTH_V"
+    definition = _choose(template, facts)
+    if definition is None or (facts["SCALAR"] and instance[3]):
+        raise LookupError(f"clib has no {name} on {target.name}")
+    text = _resolved(definition, facts)
+    if target.is_gpu and not any(definition.priority):
+        text = _for_gpu(text, dtype, lanes)
+    return _PLACEHOLDER.sub(lambda word: words[word[0]], text)
+
+
+def _resolved(definition: _Definition, facts: Mapping[str, int]) -> str:
+    text = "\n".join(conditionals.resolve(definition.text, facts))
+    return (
+        re.sub(r"#pragma GCC unroll (\d+)", r"    OPC_UNROLL(\1)", text) if facts["GPU"] else text
+    )
+
+
+def _for_gpu(template: str, dtype: DType, lanes: int) -> str:
+    if lanes > 1:
+        return scalars.lane_by_lane(template) or template
+    if dtype.is_half or dtype.size < 4 or dtype.kind == "i":
+        raise LookupError(f"a scalar {dtype} needs a definition of its own for:\n{template}")
+    return scalars.rewrite(template, 8 * dtype.size)
 
 
 def _choose(name: str, facts: Mapping[str, int]) -> _Definition | None:
@@ -148,39 +171,45 @@ def _choose(name: str, facts: Mapping[str, int]) -> _Definition | None:
     return best
 
 
-def _type_facts(dtype: DType, lanes: int) -> dict[str, int]:
+def _type_facts(dtype: DType, lanes: int, target: Target) -> dict[str, int]:
     return {other.name.upper(): other is dtype for other in dtypes.REAL} | {
         "FLOAT": dtype.kind == "f" and not dtype.is_half,
         "HALF": dtype.is_half,
         "SIGNED": dtype.kind == "i",
         "UNSIGNED": dtype.kind == "u",
         "RECORD": dtype.is_custom,
+        "NARROW": lanes * dtype.size < 16 and not target.is_gpu,
+        "SCALAR": lanes == 1 and target.is_gpu,
         "N": lanes,
         "BITS": 8 * dtype.size,
         "BYTES": lanes * dtype.size,
     }
 
 
-def _type_words(dtype: DType, lanes: int) -> dict[str, str]:
+def _type_words(dtype: DType, lanes: int, target: Target) -> dict[str, str]:
+    one = "" if target.is_gpu else "x1"
+    shape = one if lanes == 1 else f"x{lanes}"
     bits = 8 * dtype.lane_size
     # An array's elements are aligned to the greatest power of two that divides their size.
     aligned = dtype.size & -dtype.size if dtype.is_custom else lanes * dtype.size
     word = min(dtype.size & -dtype.size, 4)
-    words = {f"{other.name}xN": f"{other.name}x{lanes}" for other in dtypes.REAL}
+    words = {f"{other.name}xN": other.name + shape for other in dtypes.REAL}
     words |= {f"{other.name}xH": f"{other.name}x{lanes // 2}" for other in dtypes.REAL}
     return words | {
         "T": dtype.name,
         "N": str(lanes),
-        "V": f"{dtype.name}x{lanes}",
-        "V1": f"{dtype.name}x1",
+        "V": dtype.name + shape,
+        "V1": dtype.name + one,
         "V128": f"{dtype.name}x{128 // bits}",
-        "M": f"i{bits}x{lanes}",
-        "U": f"u{bits}x{lanes}",
+        "M": f"i{bits}{shape}",
+        "U": f"u{bits}{shape}",
         "BITS": str(bits),
         "BYTES": str(lanes * dtype.size),
         "ALIGNMENT": str(min(aligned, 16)),
+        "WARP": str(target.warp),
         "$WORD": f"u{8 * word}",
         "$WORDS": str(dtype.size // word),
+        "$MEMBER": ".lanes" * dtype.is_custom,
         "$F": "f" if bits == 32 else "",
         "$BITS": str(bits),
         "$LANES": ", ".join(map(str, range(lanes))),

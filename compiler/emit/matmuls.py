@@ -77,6 +77,7 @@ def multiply_add(body: Body, op: MultiplyAddOp) -> None:
     lanes = max(1, *(body.values[x].lanes for x in op.operands))
     a, b, total = (body.values[x].spread(lanes) for x in op.operands)
     if total.element.kind == "f":
-        body.define(op.result, total.call("fma", a, b, total))
+        total = total.call("fma", a, b, total)
     else:
-        body.define(op.result, total.combined("+", a.combined("*", b)))
+        total = total.combined("+", a.combined("*", b))
+    body.define(op.result, total, "sum" if body.target.is_gpu else "v")

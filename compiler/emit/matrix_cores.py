@@ -9,6 +9,11 @@ from opc.dialects.kernel import TILE, ViewOp, WarpMatmulOp
 from opc.runtime.targets import Feature
 
 
+def _steps(view: ViewOp) -> list[Expr]:
+    """Its strides, in elements."""
+    return [stride // view.element.dtype.size for stride in view.strides.data]
+
+
 def warp_matmul(body: Body, op: WarpMatmulOp) -> None:
     """Each fragment is loaded once, and serves a whole row or column of tiles."""
     out, target, (left, right, sums) = body.out, body.target, op.matrices
@@ -28,13 +33,13 @@ def warp_matmul(body: Body, op: WarpMatmulOp) -> None:
 
     row, column = map(Expr.of, ("row_tile", "column_tile"))
     if op.owns_left:
-        pitch = left.strides.data[:is_nvidia]
+        pitch = _steps(left)[:is_nvidia]
         loaded = fragment.call("own_left", at(left, row * own_rows), *pitch)
     else:
-        strides = left.strides.data[: 1 + is_nvidia]
+        strides = _steps(left)[: 1 + is_nvidia]
         loaded = fragment.call("load_left", at(left, row * TILE), *strides)
-    tile, steps = at(right, column * TILE), right.strides.data
-    total = at(sums, row * own_rows, column * own_columns), *sums.strides.data[:is_nvidia]
+    tile, steps = at(right, column * TILE), _steps(right)
+    total = at(sums, row * own_rows, column * own_columns), *_steps(sums)[:is_nvidia]
 
     with out.block(""):
         out.line(f"{fragment.type} {lefts}[{down}];")

@@ -54,7 +54,7 @@ class Search(Ranking):
 
     def _slot(self, slot: object) -> tuple[Vector, Vector]:
         place = Vector(f"{self.places}[{slot}]", self.places.element, self.width)
-        return self._vector(f"{self.partials}[{slot}]"), place
+        return self._partial(slot), place
 
     def _declare_state(self) -> None:
         self.out.line(f"{self.places.type} {self.places}[{self.unroll}] = {{{{0}}}};")
@@ -86,7 +86,7 @@ class Search(Ranking):
         if self.lanes > 1:
             with self.out.block(self._halving()):
                 self._merge(*(self._swapped(x, self._name("d")) for x in (best, place)))
-            best, place = (Vector(x.lane(0), x.element, 0).spread(1) for x in (best, place))
+            best, place = (x.pick(0) for x in (best, place))
         return best, place
 
     def _end_period(self, start: str) -> None:

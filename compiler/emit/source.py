@@ -15,6 +15,7 @@ from importlib import resources
 from opc.compiler.emit import calls, control, host, library, run
 from opc.compiler.emit.bodies import Bodies
 from opc.compiler.emit.kernels import declare_struct, emit_kernel, fields, operations
+from opc.compiler.emit.vectors import spelled_for
 from opc.compiler.emit.writer import Names, Writer
 from opc.compiler.source_map import by_line
 from opc.compiler.toolchain import SEMANTIC_FLAGS
@@ -44,9 +45,10 @@ def emit(func: FuncOp, target: Target) -> Interface:
     distinct = _distinct(func, names)
     bodies = Bodies(func, target)
     failures = control.failures(func)
-    kernels = {
-        names[x]: emit_kernel(x, func, names, facts, target, bodies, failures) for x in distinct
-    }
+    with spelled_for(target):
+        kernels = {
+            names[x]: emit_kernel(x, func, names, facts, target, bodies, failures) for x in distinct
+        }
     definitions = bodies.definitions()
     code = [*bodies.declarations, *kernels.values()]
     plan, checks = host.emit_plan(func, names)

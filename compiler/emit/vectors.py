@@ -1,13 +1,17 @@
 """C expressions for scalar operations, on vectors of any number of lanes.
 
 A value that does not change along the vector loop is a vector of one lane, so the same routine
-computes it and it has the same bits. A bool is a mask, all ones or all zeros, as wide as whatever
-was compared to make it.
+computes it and it has the same bits. On a GPU that is written as a plain scalar. A bool is a mask,
+all ones or all zeros, as wide as whatever was compared to make it.
 """
 
 from __future__ import annotations
 
 import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Any
@@ -28,6 +32,18 @@ from opc.runtime.targets import Feature, Target
 from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import BF16, BOOL, F32, F64, I32, U8, DType
 
+_HAS_SCALARS = ContextVar("has_scalars", default=False)
+
+
+@contextmanager
+def spelled_for(target: Target) -> Iterator[None]:
+    """Chooses how a vector of one lane is written."""
+    token = _HAS_SCALARS.set(target.is_gpu)
+    try:
+        yield
+    finally:
+        _HAS_SCALARS.reset(token)
+
 
 @dataclass(frozen=True)
 class Vector:
@@ -42,36 +58,71 @@ class Vector:
     """For a mask that says whether one float is `less` than another, or `at_most` that: the two."""
 
     @property
+    def is_scalar(self) -> bool:
+        return self.lanes == 1 and _HAS_SCALARS.get()
+
+    @property
     def type(self) -> str:
-        return f"{self.element.name}x{self.lanes}"
+        return self.element.name if self.is_scalar else f"{self.element.name}x{self.lanes}"
 
     def lane(self, k: object) -> str:
         """One element, which may be assigned to."""
-        return f"{self}{'.lanes' * self.element.is_custom}[{k}]"
+        return self.text if self.is_scalar else f"{self}{'.lanes' * self.element.is_custom}[{k}]"
+
+    def pick(self, k: object) -> Vector:
+        """One element, as a value of its own."""
+        one = Vector(self.lane(k), self.element, 1)
+        return one if one.is_scalar else one.splat(one.text)
 
     def spread(self, lanes: int) -> Vector:
         if lanes == self.lanes:
             return self
-        scalar = self.lane(0) if self.lanes else self.text
-        return replace(self, lanes=lanes).call("splat", scalar)
+        return replace(self, lanes=lanes).splat(self.lane(0) if self.lanes else self.text)
+
+    def splat(self, scalar: object) -> Vector:
+        """A vector like this one, with a C expression in every lane."""
+        if not self.is_scalar:
+            return self.call("splat", scalar)
+        text = str(scalar) if re.fullmatch(r"[\w.]+(\(.?.?\))?", str(scalar)) else f"({scalar})"
+        is_typed = not text.isdigit() if self.element in (F32, F64) else self.element.is_custom
+        return replace(self, text=text if is_typed else f"(({self.type}){text})")
 
     def call(self, helper: str, *arguments: object, to: DType | None = None) -> Vector:
         """`opc_<helper>_V` for this vector's type."""
-        text = f"opc_{helper}_{self.type}({', '.join(map(str, arguments))})"
+        texts = (x.bare() if isinstance(x, Vector) else str(x) for x in arguments)
+        text = f"opc_{helper}_{self.type}({', '.join(texts)})"
         return replace(self, text=text, element=to or self.element)
 
     def viewed_as(self, element: DType, *, is_mask: bool = False) -> Vector:
+        viewed = Vector(self.text, element, self.lanes, is_mask)
         if element is self.element:
             return replace(self, is_mask=is_mask)
-        return Vector(f"(({element.name}x{self.lanes}){self})", element, self.lanes, is_mask)
+        if self.is_scalar and {element, self.element} & {F32, F64}:
+            return replace(viewed, text=f"__builtin_bit_cast({viewed.type}, {self.bare()})")
+        return replace(viewed, text=f"(({viewed.type}){self})")
 
     def compared(self, operator: str, other: object) -> Vector:
-        mask = dtypes.integer(self.element.size)
-        text = f"(({mask.name}x{self.lanes})({self} {operator} {other}))"
-        return Vector(text, mask, self.lanes, is_mask=True)
+        mask = Vector("", dtypes.integer(self.element.size), self.lanes, is_mask=True)
+        cast = f"({mask.type})" * (mask.type != "i32")
+        return replace(mask, text=f"({cast}{'-' * self.is_scalar}({self} {operator} {other}))")
 
     def combined(self, operator: str, other: object) -> Vector:
+        if self.is_scalar and self.element.is_integer:
+            if operator in "+-*" and (self.element.kind == "i" or self.element.size < 4):
+                return self._wrapping(f"{self} {operator} {other}")
+            if not isinstance(other, Vector):
+                return replace(self, text=f"(({self.type})({self} {operator} {other}))")
         return replace(self, text=f"({self} {operator} {other})")
+
+    def prefixed(self, operator: str) -> Vector:
+        if self.is_scalar and self.element.is_integer and not self.is_mask:
+            return self._wrapping(self.text, operator)
+        return replace(self, text=f"({operator}{self})")
+
+    def _wrapping(self, expression: str, prefix: str = "") -> Vector:
+        """C would promote a narrow scalar, and NVRTC assumes that a signed one never overflows."""
+        unsigned = "u64" if self.element.size == 8 else "u32"
+        return replace(self, text=f"(({self.type})({prefix}({unsigned}){expression}))")
 
     def bare(self) -> str:
         """The text, without parentheses that enclose all of it."""
@@ -114,7 +165,7 @@ def number(value: float, dtype: DType) -> str:
 class Arithmetic:
     def __init__(self, target: Target) -> None:
         # Without AVX-512, GCC changes an integer's width by more than double one lane at a time.
-        self._in_steps = not target.has(Feature.AVX512)
+        self._in_steps = not (target.has(Feature.AVX512) or target.is_gpu)
         self._has_mask_registers = target.has(Feature.AVX512)
         self._widens_at_once = self._blends_scalars = target.has(Feature.AVX2)
 
@@ -128,6 +179,8 @@ class Arithmetic:
         if isinstance(op, WhereOp):
             condition, *choices = operands
             yes, no = self._alike(choices, lanes)
+            if yes.is_scalar:
+                return replace(yes, text=f"({condition} ? {yes} : {no})")
             if lanes == 1 and condition.ordering and condition.ordering[1].element is yes.element:
                 relation, *sides = condition.ordering
                 if relation == "less" and [yes, no] in (sides, sides[::-1]):
@@ -148,13 +201,18 @@ class Arithmetic:
             mask_type = dtypes.integer(x.element.size)
             return replace(result, element=mask_type, is_mask=True) if row.predicate else result
         if len(vectors) == 1:
-            return replace(x, text=f"({row.operator}{x})")
+            return x.prefixed(row.operator)
+        pairs = list(zip(operands, vectors, strict=True))
+        if row.predicate and x.element.is_integer and x.is_scalar:
+            limits = [number(limit, x.element) for limit in x.element.limits]
+            vectors = [v.call("limit", o) if o.text in limits else v for o, v in pairs]
         if row.predicate and x.element.is_integer and x == vectors[1]:  # Compilers warn of these.
             vectors[1] = x.combined("+", 0)
-        # C spreads a float constant by itself, which reads better.
-        if x.element.kind == "f" and any(operand.lanes for operand in operands):
-            pairs = zip(operands, vectors, strict=True)
-            vectors = [v if o.lanes else replace(v, text=o.text) for o, v in pairs]
+        # C spreads a lone float by itself, which reads better.
+        if x.element.kind == "f" and any(operand.lanes == lanes for operand in operands):
+            vectors = [
+                replace(v, text=o.text) if not o.lanes or o.is_scalar else v for o, v in pairs
+            ]
         join = Vector.compared if row.predicate else Vector.combined
         return join(vectors[0], row.operator, vectors[1])
 
@@ -179,7 +237,7 @@ class Arithmetic:
 
     def mask(self, mask: Vector, width: DType, lanes: int) -> Vector:
         if mask.lanes < lanes:
-            scalar = f"{mask}[0]" if mask.lanes else mask.text
+            scalar = mask.lane(0) if mask.lanes else mask.text
             return Vector(scalar, width, 0, is_mask=True).spread(lanes)
         return replace(self._resize(mask, width), is_mask=True)
 
@@ -251,4 +309,6 @@ class Arithmetic:
 
 
 def _convert(x: Vector, element: DType) -> Vector:
-    return Vector(f"__builtin_convertvector({x}, {element.name}x{x.lanes})", element, x.lanes)
+    to = Vector("", element, x.lanes)
+    text = f"(({to.type}){x})" if x.is_scalar else f"__builtin_convertvector({x}, {to.type})"
+    return replace(to, text=text)

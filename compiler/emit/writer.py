@@ -16,7 +16,7 @@ from opc.runtime.types.c_text import KEYWORDS
 
 _OWN = """
     main memcpy memmove memset
-    apart args arrays chunks count end exchange fault first fuel item lane last packed passes
+    apart args arrays chunks count end fault first fuel item lane last packed passes phase
     runtime shapes status step threads tile warp workspace
 """
 """The names that compilers call, and the emitter's locals."""
@@ -109,15 +109,18 @@ class Writer:
         yield
         self._values = outside
 
+    def known(self, expr: Expr) -> Expr:
+        return expr.substitute(self._values)
+
     def expr(self, expr: Expr) -> str:
-        expr = expr.substitute(self._values)
+        expr = self.known(expr)
         if expr == -(1 << 63):
             return "-__INT64_MAX__ - 1"
         return expr.format(self.factor, " * ")
 
     def operand(self, expr: Expr) -> str:
         """An expression that may stand beside any operator."""
-        text, expr = self.expr(expr), expr.substitute(self._values)
+        text, expr = self.expr(expr), self.known(expr)
         return text if expr.factor or (expr.is_constant and expr.offset >= 0) else f"({text})"
 
     def unproved(self, expr: Expr) -> str:

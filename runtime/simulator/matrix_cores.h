@@ -6,26 +6,26 @@
 typedef enum { OPC_SIM_MFMA, OPC_SIM_GFX11, OPC_SIM_GFX12, OPC_SIM_MMA } opc_sim_layout;
 
 /* Each lane asks the next, so none goes on until the whole warp is at this site. */
-OPC_SIM_INSTRUCTION void opc_sim_converge(int site) {
+OPC_SIM_INLINE void opc_sim_converge(int site) {
     opc_sim->shuffle(OPC_SIM_WARP == 32 ? ~0u : 0, 0, opc_sim->thread.x + 1, site);
 }
 
-OPC_SIM_INSTRUCTION float opc_sim_element(const void *vector, int e, int is_bfloat) {
+OPC_SIM_INLINE float opc_sim_element(const void *vector, int e, int is_bfloat) {
     unsigned short x;
     __builtin_memcpy(&x, (const char *)vector + 2 * e, 2);
     opc_sim_float wide;
     wide.bits = (unsigned)x << 16;
-    return is_bfloat ? wide.value : opc_half_to_float(x);
+    return is_bfloat ? wide.value : opc_widen_f16(x);
 }
 
 /* Which of the 16 terms a lane holds in element `e` of A or B, on AMD. */
-OPC_SIM_INSTRUCTION int opc_sim_term(opc_sim_layout layout, int lane, int e) {
+OPC_SIM_INLINE int opc_sim_term(opc_sim_layout layout, int lane, int e) {
     if (layout == OPC_SIM_MFMA) return lane / 16 * 4 + e;
     return layout == OPC_SIM_GFX11 ? e : e / 4 * 8 + lane / 16 * 4 + e % 4;
 }
 
-OPC_SIM_INSTRUCTION void opc_sim_multiply(opc_sim_layout layout, int is_bfloat, const void *a,
-                                          const void *b, void *c, int site) {
+OPC_SIM_INLINE void opc_sim_multiply(opc_sim_layout layout, int is_bfloat, const void *a,
+                                     const void *b, void *c, int site) {
     /* As [copy][row or column][term]. On gfx11 each half of the warp gives a copy. */
     static float lefts[2][16][16], rights[2][16][16];
     const int lane = opc_sim->thread.x % OPC_SIM_WARP, half = lane / 16, g = lane / 4, t = lane % 4;
@@ -58,7 +58,7 @@ OPC_SIM_INSTRUCTION void opc_sim_multiply(opc_sim_layout layout, int is_bfloat, 
     opc_sim_converge(site);
 }
 
-OPC_SIM_INSTRUCTION void opc_sim_ldmatrix(const void *line, int transposes, void *to, int site) {
+OPC_SIM_INLINE void opc_sim_ldmatrix(const void *line, int transposes, void *to, int site) {
     static const char *lines[32];
     const int lane = opc_sim->thread.x % 32;
     lines[lane] = (const char *)line;

@@ -1,5 +1,4 @@
-/* Elements of a custom dtype that are no integer's size, such as `bytes12`. They are only moved.
- * These come before the other definitions of the same names, and so win. */
+/* Elements of a custom dtype that are no integer's size, such as `bytes12`. They are only moved. */
 
 #if RECORD
 typedef struct { $WORD words[$WORDS]; } T;
@@ -30,17 +29,11 @@ OPC_INLINE V opc_shuffle_V(V a, V b, M index) {
 
 OPC_INLINE V opc_load_V(const char *from) {
     V v;
-#if GPU
-    from = (const char *)__builtin_assume_aligned(from, ALIGNMENT);
-#endif
     __builtin_memcpy(&v, from, sizeof v);
     return v;
 }
 
 OPC_INLINE void opc_store_V(char *to, V v) {
-#if GPU
-    to = (char *)__builtin_assume_aligned(to, ALIGNMENT);
-#endif
     __builtin_memcpy(to, &v, sizeof v);
 }
 
@@ -77,16 +70,5 @@ static void opc_transpose_V(char *to, i64 pitch, const char *from, i64 stride, i
                          opc_load_V1(from + column * stride + row * sizeof(T)));
         }
     }
-}
-
-OPC_INLINE V opc_from_thread_V(V x, int thread, int width) {
-    u32 words[(BYTES + 3) / 4] = {};
-    __builtin_memcpy(words, &x, sizeof x);
-#pragma GCC unroll 64
-    for (int k = 0; k < (BYTES + 3) / 4; k++) {
-        words[k] = opc_exchange(words[k], thread % WARP, width);
-    }
-    __builtin_memcpy(&x, words, sizeof x);
-    return x;
 }
 #endif

@@ -24,7 +24,7 @@ OPC_INLINE f32xN opc_widen_V(V x) { return (f32xN)(__builtin_convertvector(x, u3
 #endif
 
 #if F16
-OPC_UNUSED OPC_INLINE f32xN opc_widen_by_bits_V(V x) {
+OPC_INLINE f32xN opc_widen_by_bits_V(V x) {
     const i32xN bits = (i32xN) __builtin_convertvector(x, u32xN), magnitude = bits & 0x7fff;
     const i32xN normal =
         (magnitude << 13) + (112 << 23) + ((i32xN)(magnitude >= 0x7c00) & 112 << 23);
@@ -78,7 +78,7 @@ OPC_INLINE bf16xN opc_to_bf16_V(V x) {
 #endif
 }
 
-OPC_UNUSED OPC_INLINE f16xN opc_to_f16_by_bits_V(V x) {
+OPC_INLINE f16xN opc_to_f16_by_bits_V(V x) {
     const M magnitude = (M)x & 0x7fffffff;
     const M normal = (magnitude - (112 << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
     /* Beside 0.5, a float32's last place is that of a subnormal float16. */

@@ -2,7 +2,7 @@
 
 #if SIGNED || UNSIGNED
 OPC_INLINE V opc_maximum_V(V a, V b) {
-#if N == 1 && !GPU
+#if N == 1
     return (V){a[0] > b[0] ? a[0] : b[0]};
 #else
     return opc_select_V((M)(a > b), a, b);
@@ -11,7 +11,7 @@ OPC_INLINE V opc_maximum_V(V a, V b) {
 
 
 OPC_INLINE V opc_minimum_V(V a, V b) {
-#if N == 1 && !GPU
+#if N == 1
     return (V){a[0] < b[0] ? a[0] : b[0]};
 #else
     return opc_select_V((M)(a < b), a, b);

@@ -1,4 +1,4 @@
-/* A warp's matmul, on tiles of 16 rows, 16 columns and 16 terms. Strides are in bytes.
+/* A warp's matmul, on tiles of 16 rows, 16 columns and 16 terms. Strides are in elements.
  *
  * A fragment is what one lane holds of a tile. Each target has its sums where `gpu/fragments.py`
  * says, and a lane's own elements of a left factor are at those same places. */
@@ -25,18 +25,18 @@ OPC_INSTRUCTION f32x8 opc_wmma_V(V a, V b, f32x8 c) {
 }
 
 /* Both halves of the warp hold the whole tile. */
-OPC_INLINE V opc_load_left_V(const char *tile, int row) {
+OPC_INLINE V opc_load_left_V(const T *tile, int row) {
     return opc_load_V(tile + OPC_THREAD % 16 * row);
 }
 
 /* The halves get alternate sums, so this order of the columns gives each a run of 8. */
-OPC_INLINE V opc_load_right_V(const char *tile, int column) {
+OPC_INLINE V opc_load_right_V(const T *tile, int column) {
     return opc_load_V(tile + (OPC_THREAD % 16 / 2 + OPC_THREAD % 2 * 8) * column);
 }
 
 /* A lane owns 8 terms of its row, and the lane across from it the others. */
-OPC_INLINE V opc_own_left_V(const char *own) {
-    const u32x4 mine = opc_load_u32x4(own);
+OPC_INLINE V opc_own_left_V(const T *own) {
+    const u32x4 mine = opc_load_u32x4((const u32 *)own);
     const int is_upper = OPC_THREAD % 32 >= 16;
     u32x8 all;
     OPC_UNROLL(4)
@@ -68,20 +68,20 @@ OPC_INSTRUCTION f32x8 opc_wmma_V(V a, V b, f32x8 c) {
 
 #if (MFMA || WMMA_GFX12) && HALF
 /* A lane takes a run of terms. Any order of them serves, as long as both factors have it. */
-OPC_INLINE V opc_load_left_V(const char *tile, int row) {
-    return opc_load_V(tile + OPC_THREAD % 16 * row + OPC_THREAD % WARP / 16 * BYTES);
+OPC_INLINE V opc_load_left_V(const T *tile, int row) {
+    return opc_load_V(tile + OPC_THREAD % 16 * row + OPC_THREAD % WARP / 16 * N);
 }
 
-OPC_INLINE V opc_load_right_V(const char *tile, int column) {
+OPC_INLINE V opc_load_right_V(const T *tile, int column) {
     return opc_load_left_V(tile, column);
 }
 
-OPC_INLINE V opc_own_left_V(const char *own) { return opc_load_V(own); }
+OPC_INLINE V opc_own_left_V(const T *own) { return opc_load_V(own); }
 #endif
 
 #if (MFMA || WMMA_GFX11 || WMMA_GFX12) && HALF
 /* The instruction gives a lane part of a column. With the factors swapped, that is of a row. */
-OPC_INLINE void opc_multiply_tiles_V(char *sums, V left, V right) {
+OPC_INLINE void opc_multiply_tiles_V(f32 *sums, V left, V right) {
 #if MFMA
     opc_store_f32x4(sums, opc_mfma_V(right, left, opc_load_f32x4(sums)));
 #else
@@ -92,7 +92,7 @@ OPC_INLINE void opc_multiply_tiles_V(char *sums, V left, V right) {
 
 #if MMA_SYNC
 /* Four blocks of 8 by 8, for which each lane gives the address of one line. */
-OPC_INSTRUCTION u32x4 opc_ldmatrix(const char *line) {
+OPC_INSTRUCTION u32x4 opc_ldmatrix(const void *line) {
     u32x4 x;
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3])
@@ -101,7 +101,7 @@ OPC_INSTRUCTION u32x4 opc_ldmatrix(const char *line) {
     return x;
 }
 
-OPC_INSTRUCTION u32x4 opc_ldmatrix_trans(const char *line) {
+OPC_INSTRUCTION u32x4 opc_ldmatrix_trans(const void *line) {
     u32x4 x;
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3])
@@ -126,26 +126,27 @@ OPC_INSTRUCTION f32x4 opc_mma_V(u32x4 a, u32x2 b, f32x4 c) {
 }
 
 /* Either stride may be that of one element. The blocks go down the rows first. */
-OPC_INLINE V opc_load_left_V(const char *tile, int row, int term) {
-    const char *block = tile + OPC_THREAD / 8 % 2 * 8 * row + OPC_THREAD / 16 % 2 * 8 * term;
-    if (term == sizeof(T)) return (V)opc_ldmatrix(block + OPC_THREAD % 8 * row);
+OPC_INLINE V opc_load_left_V(const T *tile, int row, int term) {
+    const T *block = tile + OPC_THREAD / 8 % 2 * 8 * row + OPC_THREAD / 16 % 2 * 8 * term;
+    if (term == 1) return (V)opc_ldmatrix(block + OPC_THREAD % 8 * row);
     return (V)opc_ldmatrix_trans(block + OPC_THREAD % 8 * term);
 }
 
 /* These go along the terms first. */
-OPC_INLINE V opc_load_right_V(const char *tile, int column, int term) {
-    const char *block = tile + OPC_THREAD / 8 % 2 * 8 * term + OPC_THREAD / 16 % 2 * 8 * column;
-    if (term == sizeof(T)) return (V)opc_ldmatrix(block + OPC_THREAD % 8 * column);
+OPC_INLINE V opc_load_right_V(const T *tile, int column, int term) {
+    const T *block = tile + OPC_THREAD / 8 % 2 * 8 * term + OPC_THREAD / 16 % 2 * 8 * column;
+    if (term == 1) return (V)opc_ldmatrix(block + OPC_THREAD % 8 * column);
     return (V)opc_ldmatrix_trans(block + OPC_THREAD % 8 * term);
 }
 
-OPC_INLINE V opc_own_left_V(const char *own, int row) {
-    const u32x2 upper = opc_load_u32x2(own), lower = opc_load_u32x2(own + row);
+OPC_INLINE V opc_own_left_V(const T *own, int row) {
+    const u32x2 upper = opc_load_u32x2((const u32 *)own);
+    const u32x2 lower = opc_load_u32x2((const u32 *)(own + row));
     const u32x4 blocks = {upper[0], lower[0], upper[1], lower[1]};
     return (V)blocks;
 }
 
-OPC_INLINE void opc_multiply_tiles_V(char *sums, int row, V left, V right) {
+OPC_INLINE void opc_multiply_tiles_V(f32 *sums, int row, V left, V right) {
     f32x4 upper = opc_load_f32x4(sums), lower = opc_load_f32x4(sums + row);
     const u32x4 a = (u32x4)left, blocks = (u32x4)right;
     OPC_UNROLL(2)
@@ -162,26 +163,24 @@ OPC_INLINE void opc_multiply_tiles_V(char *sums, int row, V left, V right) {
 
 #if GPU && FLOAT
 /* Without matrix cores, a lane gathers all 16 terms of its row from those that own them. */
-OPC_INLINE V opc_own_left_V(const char *own) {
+OPC_INLINE V opc_own_left_V(const T *own) {
     V all;
     OPC_UNROLL(16)
     for (int k = 0; k < 16; k++) {
-        const V1 mine = opc_load_V1(own + k % (256 / WARP) * sizeof(T));
-        all[k] = opc_from_thread_V1(mine, OPC_THREAD % 16 + k / (256 / WARP) * 16, WARP)[0];
+        const T mine = own[k % (256 / WARP)];
+        all[k] = opc_from_thread_V1(mine, OPC_THREAD % 16 + k / (256 / WARP) * 16, WARP);
     }
     return all;
 }
 
-OPC_INLINE void opc_multiply_tiles_V(char *sums, V left, const char *tile, int column, int term) {
-    const char *run = tile + OPC_THREAD % WARP / 16 * (256 / WARP) * column;
+OPC_INLINE void opc_multiply_tiles_V(T *sums, V left, const T *tile, int column, int term) {
+    const T *run = tile + OPC_THREAD % WARP / 16 * (256 / WARP) * column;
     OPC_UNROLL(8)
     for (int n = 0; n < 256 / WARP; n++) {
-        V1 sum = opc_load_V1(sums + n * sizeof(T));
         OPC_UNROLL(16)
         for (int k = 0; k < 16; k++) {
-            sum = opc_fma_V1(opc_splat_V1(left[k]), opc_load_V1(run + n * column + k * term), sum);
+            sums[n] = opc_fma_V1(left[k], run[n * column + k * term], sums[n]);
         }
-        opc_store_V1(sums + n * sizeof(T), sum);
     }
 }
 #endif

@@ -1,10 +1,10 @@
 /* Philox4x32-10, from "Parallel random numbers: as easy as 1, 2, 3" by Salmon and others. */
 
 #if U64
-/* The product of the lower halves of x and of the factor. GCC would multiply all 64 bits. */
+/* The product of the lower halves of x and of the factor. */
 OPC_INLINE V opc_widening_multiply_V(V x, T factor) {
 #if AVX2 && BYTES >= 16
-    V product;
+    V product; /* GCC would multiply all 64 bits. */
     __asm__("vpmuludq %2, %1, %0" : "=v"(product) : "v"(x), "v"(opc_splat_V(factor)));
     return product;
 #elif SSE2 && BYTES == 16

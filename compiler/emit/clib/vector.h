@@ -30,13 +30,13 @@ OPC_INLINE V opc_splat_V(T x) { return x - (V){0}; }
 OPC_INLINE V opc_lanes_V(void) { return (V){$LANES}; }
 
 OPC_INLINE V opc_select_V(M mask, V yes, V no) {
-#if BITS == 64 && BYTES == 16 && !GPU && !SSE4 && !NEON
+#if BITS == 64 && BYTES == 16 && !SSE4 && !NEON
 #if defined(__SSE2__) && !defined(__clang__)
     /* GCC 12 may make a comparison of 64-bit integers from the mask, and crash for lack of one. */
     __asm__("" : "+x"(mask));
 #endif
 #endif
-#if N == 1 && (SIGNED || UNSIGNED) && !GPU
+#if N == 1 && (SIGNED || UNSIGNED)
     return (V){mask[0] ? yes[0] : no[0]};
 #else
     return (V)((mask & (M)yes) | (~mask & (M)no));

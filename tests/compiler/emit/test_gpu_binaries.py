@@ -104,7 +104,7 @@ def test_source_needs_no_toolchain_and_reads_like_the_cpus():
     code = "import opc.compiler.cli as cli; cli.main(%r)"
     arguments = ["emit", "opc:add", "--arg", "f32[n]", "--arg", "f32[n]", "--target", "hip:gfx942"]
     source = python(code % arguments, PATH="", ROCM_PATH="/absent", CC="absent").stdout
-    assert "const f32x4 v0 = x1_0 + x2_0;" in source and "#include" not in source
+    assert ", x1_0 + x2_0, count);" in source and "#include" not in source
 
 
 @pytest.mark.full

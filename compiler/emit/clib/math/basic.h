@@ -6,7 +6,11 @@
 #define OPC_INFINITY __builtin_inff()
 #define OPC_NAN __builtin_nanf("")
 
-OPC_INLINE u64 opc_bits_of(f64 x) { return ((u64x1)opc_splat_f64x1(x))[0]; }
+OPC_INLINE u64 opc_bits_of(f64 x) {
+    u64 bits;
+    __builtin_memcpy(&bits, &x, sizeof bits);
+    return bits;
+}
 
 #if F32
 #define OPC_FRACTION_BITS_V 23
@@ -24,12 +28,12 @@ OPC_INLINE u64 opc_bits_of(f64 x) { return ((u64x1)opc_splat_f64x1(x))[0]; }
 #define OPC_INTEGRAL_V 0x1p52
 #endif
 
-#if F64 && N == 1 && !GPU
+#if F64 && N == 1
 /* A mask would take a lone number through an integer register. */
 OPC_INLINE V opc_abs_V(V x) { return (V){__builtin_fabs(x[0])}; }
 #endif
 
-#if F32 && N == 1 && !GPU
+#if F32 && N == 1
 OPC_INLINE V opc_abs_V(V x) { return (V){__builtin_fabsf(x[0])}; }
 #endif
 

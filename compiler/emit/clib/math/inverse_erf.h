@@ -6,16 +6,20 @@
 OPC_INLINE V opc_portable_polynomial_V(V x, const T *terms, int count) {
     int k = count - 1;
     V square = x * x, upper = opc_splat_V(terms[k--]), lower = opc_splat_V(terms[k--]);
+#if !GPU
 #ifndef __clang__
 #pragma GCC unroll 16
+#endif
 #endif
     for (; k > 2; k -= 2) {
         upper = upper * square + terms[k];
         lower = lower * square + terms[k - 1];
     }
     V sum = upper * x + lower;
+#if !GPU
 #ifndef __clang__
 #pragma GCC unroll 4
+#endif
 #endif
     for (; k >= 0; k--) sum = sum * x + terms[k];
     return sum;

@@ -18,15 +18,17 @@ OPC_INLINE V opc_add_multiple_V(V sum, V x, T factor) {
 }
 
 /* terms[0] + terms[1] x + ... by Horner's rule. A long one runs its upper terms as two chains in
- * x^2, which costs a multiplication and halves the latency. Clang unrolls these loops unasked; if
- * asked, it does so before it knows the count, and leaves a loop. */
+ * x^2, which costs a multiplication and halves the latency. */
 OPC_INLINE V opc_polynomial_V(V x, const T *terms, int count) {
     int k = count - 1;
     V sum = opc_splat_V(terms[k--]);
     if (count > 8) {
         V square = x * x, lower = opc_splat_V(terms[k--]);
+#if !GPU
+/* Clang unrolls unasked. If asked, it does so before it knows the count, and leaves a loop. */
 #ifndef __clang__
 #pragma GCC unroll 16
+#endif
 #endif
         for (; k > 2; k -= 2) {
             sum = opc_fma_V(sum, square, opc_splat_V(terms[k]));
@@ -34,8 +36,10 @@ OPC_INLINE V opc_polynomial_V(V x, const T *terms, int count) {
         }
         sum = opc_fma_V(sum, x, lower);
     }
+#if !GPU
 #ifndef __clang__
 #pragma GCC unroll 8
+#endif
 #endif
     for (; k >= 0; k--) sum = opc_fma_V(sum, x, opc_splat_V(terms[k]));
     return sum;
@@ -86,7 +90,7 @@ OPC_INLINE V opc_two_to_V(V n) {
 }
 
 /* x 2^n, for |x| < 2 and an integer n up to twice the largest exponent. Where n is so low that
- * the result must be 0, x is ignored and nothing is multiplied: an underflow is very slow. */
+ * the result must be 0, x is ignored, which spares a CPU a slow underflow. */
 OPC_INLINE V opc_scale_V(V x, V n) {
     const T lowest = -(OPC_BIAS_V + OPC_FRACTION_BITS_V);
 #if AVX512

@@ -3,8 +3,8 @@
 
 #define OPC_U128 unsigned __int128
 
-/* The upper word of (high, low) << count, for count < 64. In cold code, GCC would make a 128-bit
- * shift a call into its support library. */
+/* The upper word of (high, low) << count, for count < 64. In cold code, a 128-bit shift may
+ * become a call into the compiler's support library. */
 OPC_INLINE u64 opc_funnel_shift(u64 high, u64 low, int count) {
     return high << count | low >> 1 >> (63 - count);
 }
@@ -32,8 +32,10 @@ OPC_INLINE f64 opc_to_radians(OPC_U128 turns) {
     OPC_U128 size = negative ? -turns : turns;
     int zeros = __builtin_clzll(size >> 64);
     i64 product = (OPC_U128)opc_funnel_shift(size >> 64, size, zeros) * pi >> 64;
-    f64x1 unit = (f64x1)opc_splat_u64x1((u64)negative << 63 | (u64)(1023 - 60 - zeros) << 52);
-    return product * unit[0];
+    const u64 bits = (u64)negative << 63 | (u64)(1023 - 60 - zeros) << 52;
+    f64 unit;
+    __builtin_memcpy(&unit, &bits, sizeof unit);
+    return product * unit;
 }
 
 /* The angle in [-pi/2, pi/2] that has the sine of x + quarters pi/2. */
