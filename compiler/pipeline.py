@@ -16,7 +16,6 @@ from opc.passes.cpu.interleave_stores import InterleaveStores
 from opc.passes.cpu.join_reductions import JoinReductions
 from opc.passes.cpu.matmul.chain import ChainMatmuls
 from opc.passes.cpu.matmul.tile import TileMatmuls
-from opc.passes.cpu.narrow_indices import NarrowIndices
 from opc.passes.cpu.narrow_loads import NarrowLoads
 from opc.passes.cpu.pair_rows import PairRows
 from opc.passes.cpu.plan_polls import PlanPolls
@@ -56,6 +55,7 @@ from opc.passes.graph.unroll_loops import UnrollLoops
 from opc.passes.graph.widen import Widen
 from opc.passes.loops.coalesce import Coalesce
 from opc.passes.loops.fold_views import FoldViews
+from opc.passes.loops.narrow_indices import NarrowIndices
 from opc.passes.loops.place_loops import PlaceLoops
 from opc.passes.loops.plan_sums import PlanSums
 from opc.passes.loops.promote import Promote
@@ -141,7 +141,7 @@ def passes(
         yield NarrowLoads()
         # Before coalescing too, which then finds a nest with no loops inside.
         yield UnrollWindows(target)
-    yield Coalesce()
+    yield from (Coalesce(), NarrowIndices())
     yield from _for_gpu(target) if is_gpu else _for_cpu(target)
     # After scheduling, on which it depends whether a result may overwrite an argument.
     yield PlanMemory(may_allocate)
@@ -160,7 +160,7 @@ def passes(
 def _for_cpu(target: Target) -> tuple[FunctionPass, ...]:
     # A matmul's tiles are cut within its block of rows, and leave plain nests to the schedule.
     matmuls = ChainMatmuls(target), TileMatmuls(target)
-    return NarrowIndices(), *matmuls, ScheduleSorts(target), JoinReductions(), Schedule(target)
+    return *matmuls, ScheduleSorts(target), JoinReductions(), Schedule(target)
 
 
 def _for_gpu(target: Target) -> tuple[FunctionPass, ...]:

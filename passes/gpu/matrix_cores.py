@@ -111,11 +111,11 @@ class _Tile(RegisterTile):
         ):
             spans = Span(side.axis, side.start, side.length, plan.extents[side.axis]), terms
             operand = as_operand(factor, plan.fragments.dtype)
-            staging = Staging(self, plan.fragments, operand, spans, shared.buffer, facts)
+            staging = Staging(self, plan.fragments, operand, spans, (shared.buffer, 0), facts)
             fetches += staging.fetch()
             puts += staging.put(facts.mod(step, 2) * size)
             half, part = self.facts.mod(step + 1, 2) * size, side.share * side.members
-            views.append(staging.tiles(half, side.first, part, self.trip * TILE))
+            views.append(staging.tiles(side.axis, half, side.first, part, self.trip * TILE))
 
         shape = self.rows.share, self.columns.share
         views.append(matrix(sums, ZERO, shape, (shape[1], 1)))

@@ -94,14 +94,16 @@ class Plan(NestAnalysis):
         size = max((access.element.dtype.size for access in largest), default=WIDEST)
         # A vector of narrow elements may be computed in wider ones, but not in many registers.
         lanes = min(WIDEST // size, 2 * self.lanes(ops))
-        can_align = all(self._needs(access, runs[access], lanes) is not None for access in largest)
+        can_align = all(
+            self.alignment_needs(access, runs[access], lanes) is not None for access in largest
+        )
         return lanes if can_align else 1
 
     def align(
         self, runs: Mapping[AccessOp, str], lanes: int, copies: Mapping[Operation, Operation]
     ) -> tuple[Expr, ...] | None:
         """Marks the copies of the accesses that can be aligned, and gives what that rests on."""
-        needs = {access: self._needs(access, axis, lanes) for access, axis in runs.items()}
+        needs = {access: self.alignment_needs(access, axis, lanes) for access, axis in runs.items()}
         aligned = {access: sizes for access, sizes in needs.items() if sizes is not None}
         if lanes == 1 or not aligned:
             return None
@@ -109,7 +111,7 @@ class Plan(NestAnalysis):
             copies[access].properties["aligned"] = Flag(True)
         return tuple(dict.fromkeys(size for sizes in aligned.values() for size in sizes))
 
-    def _needs(self, access: AccessOp, axis: str, lanes: int) -> list[Expr] | None:
+    def alignment_needs(self, access: AccessOp, axis: str, lanes: int) -> list[Expr] | None:
         """Sizes that align each vector if they are multiples of 16; None if no sizes would."""
         if not access.element.dtype.fits_lane:
             return None

@@ -51,7 +51,7 @@ class Side:
         return self.first + (group * self.members + self.member) * self.lanes + lane
 
 
-class Builder:
+class VariantBuilder:
     """Builds one variant of a nest, with these `axes` and then the plan's `threads`."""
 
     def __init__(
@@ -82,6 +82,12 @@ class Builder:
         if self.is_aligned and (needs := self.plan.align(runs, lanes, made)) is not None:
             self.needs.append(needs)
 
+    def align_freely(self, ops: Sequence[Operation], axis: str, lanes: int) -> None:
+        """Only the accesses that ask nothing of the sizes."""
+        for op in self.plan.along(axis, ops) if self.is_aligned else ():
+            if self.plan.alignment_needs(op, axis, lanes) == []:
+                self.align({op: op}, axis, lanes)
+
     def each_vector(self, side: Side, body: Sequence[Operation]) -> Op:
         """Loops over `group`, and over the side's axis as the lanes."""
         over = (str(self.group), Expr.of(side.vectors)), (side.axis, Expr.of(side.lanes))
@@ -110,7 +116,7 @@ class TilePlan(Plan):
     """The terms in a slice."""
 
 
-class RegisterTile(Builder):
+class RegisterTile(VariantBuilder):
     def __init__(self, plan: TilePlan, *, is_aligned: bool) -> None:
         self.parts, self.deep, (self.rows, self.columns) = plan.parts, plan.deep, plan.sides
         axes = {name: plan.extents[name] for name in plan.parts.batch}

@@ -6,18 +6,21 @@ and 32-bit indices, all of which the host tests before the launch. The other ass
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from xdsl.ir import Operation
 
-from opc.dialects.attributes import Flag, Int, Size, array_of
+from opc.dialects.attributes import Flag, Int, Size, Texts, array_of
 from opc.dialects.expr import ZERO, Expr, apply, ceil_div, equal, product
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import IfOp, LaunchOp, ParallelOp, StoreOp, TestOp, accesses, launches
 from opc.dialects.signature import fresh_name
+from opc.passes.analysis.attention_nests import IrregularNestError
 from opc.passes.analysis.matmul_nests import MatmulNest, has_matmuls, has_scores
 from opc.passes.base import TargetPass
+from opc.passes.gpu.attention_tiles import AttentionPlan
 from opc.passes.gpu.counts import CountPlan
 from opc.passes.gpu.fragments import core_dtype
 from opc.passes.gpu.matmuls import MatmulPlan
@@ -54,7 +57,8 @@ class ScheduleGpu(TargetPass):
             if launch.inlined and not is_formula(launch):
                 _schedule_loops(launch, facts)
             elif launch.chunks is None:
-                _schedule(launch, target, facts, likely)
+                with ExitStack() as scope:
+                    _schedule(launch, _plans(launch, target, facts, likely, scope), target, facts)
 
 
 def _schedule_loops(launch: LaunchOp, facts: Facts) -> None:
@@ -67,7 +71,9 @@ def _schedule_loops(launch: LaunchOp, facts: Facts) -> None:
     launch.chunks = Size(facts.minimum(ceil_div(iterations, _LOOP_BLOCK), _MOST_BLOCKS))
 
 
-def _plans(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, int]) -> list[Plan]:
+def _plans(
+    launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, int], scope: ExitStack
+) -> list[Plan]:
     plans: list[Plan] = []
     budget = SHARED_BYTES
     for nest in (op for op in launch.walk() if isinstance(op, ParallelOp)):
@@ -77,7 +83,12 @@ def _plans(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, int
             narrow = core_dtype(factors, target)
             plans.append(MatrixCorePlan(*given, narrow) if narrow else MatmulPlan(*given))
         elif has_scores(nest):
-            plans.append(ThreadPlan(*given))
+            try:
+                plans.append(AttentionPlan(*given, scope))
+            except IrregularNestError as reason:
+                note = f"each thread takes a whole row of this attention, since {reason}"
+                launch.notes = Texts((*(launch.notes.data if launch.notes else ()), note))
+                plans.append(ThreadPlan(*given))
         elif (counts := CountPlan(*given)).addition():
             plans.append(counts)
         elif any(op.regions for op in nest.block.ops):
@@ -90,8 +101,7 @@ def _plans(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, int
     return plans
 
 
-def _schedule(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, int]) -> None:
-    plans = _plans(launch, target, facts, likely)
+def _schedule(launch: LaunchOp, plans: list[Plan], target: Target, facts: Facts) -> None:
     # Threads that span several warps meet at barriers, so they must be the whole block.
     block = max((plan.width for plan in plans if plan.width > target.warp), default=BLOCK)
     most = Expr.of(_MOST_BLOCKS)

@@ -22,7 +22,7 @@ from opc.passes.analysis.matmul_nests import Factor
 from opc.passes.base import simplified_copy
 from opc.passes.gpu.fragments import Fragments
 from opc.passes.gpu.plan import WIDEST, Plan
-from opc.passes.gpu.register_tiles import Builder
+from opc.passes.gpu.register_tiles import VariantBuilder
 from opc.passes.gpu.scratch import fill, guarded, load, matrix, store, unrolled
 
 _LINES = 4
@@ -61,16 +61,19 @@ def _adjacent_loads(plan: Plan, factor: Factor, axis: str) -> int:
 class Staging:
     def __init__(
         self,
-        builder: Builder,
+        builder: VariantBuilder,
         fragments: Fragments,
         factor: Factor,
         spans: tuple[Span, Span],
-        shared: SSAValue,
+        shared: tuple[SSAValue, int],
         facts: Facts,
     ) -> None:
-        """The spans are the factor's rows or columns, and its terms."""
+        """The spans are the factor's rows or columns, and its terms. Each starts before its end.
+
+        `shared` is the memory for the slice, and where in that it starts.
+        """
         self.builder, self.fragments, self.factor, self.spans = builder, fragments, factor, spans
-        self.shared, plan, depth = shared, builder.plan, spans[1]
+        (self.shared, self.start), plan, depth = shared, builder.plan, spans[1]
         self.across, self.along = sorted(spans, key=lambda x: _adjacent_loads(plan, factor, x.axis))
         self.inner = self.along if fragments.transposes else depth
         self.pitch = self.inner.length + fragments.gap
@@ -127,15 +130,16 @@ class Staging:
         start = self.builder.trip * self.lines * self.lanes
         kept = load(self.patches, start + own, aligned=self.lines == 1)
         over = (str(band), Expr.of(steps)), (self.inner.axis, Expr.of(lanes))
-        body = [kept, store(self.shared, at + place, kept.result)]
+        body = [kept, store(self.shared, at + self.start + place, kept.result)]
         vectors = ForOp.make(body=body, over=over, lanes=lanes, unroll=steps)
         stores = unrolled(self.trips, guarded(self.facts, [self.has_patch], [vectors]))
         return [*(self._compute() if len(self.factor.ops) > 1 else ()), stores]
 
-    def tiles(self, at: Expr, first: Expr, length: int, term: Expr) -> ViewOp:
-        """That many of the slice's rows or columns, by one tile of its terms."""
-        steps = (self.pitch, 1) if self.inner is self.spans[1] else (1, self.pitch)
-        return matrix(self.shared, at + first * steps[0] + term * steps[1], (length, TILE), steps)
+    def tiles(self, axis: str, at: Expr, first: Expr, length: int, term: Expr) -> ViewOp:
+        """That much of the slice along an axis, by one tile of the other, which has the terms."""
+        steps = (1, self.pitch) if self.inner.axis == axis else (self.pitch, 1)
+        at += self.start + first * steps[0] + term * steps[1]
+        return matrix(self.shared, at, (length, TILE), steps)
 
     def _compute(self) -> list[Op]:
         reloads = {op.result: load(kept, self.own) for op, kept in self.loaded.items()}
@@ -144,11 +148,14 @@ class Staging:
         is_whole = self._width() == self.lanes
         kept = store(self.patches, self.own, values[self.factor.value], aligned=is_whole)
         computed = self._over_elements([*reloads.values(), *made, kept])
-        if all(self.facts.mod(span.end, span.length) == 0 for span in self.spans):
+        if not any(map(self._is_ragged, self.spans)):
             return [computed]
         over = (*self.trips.items(), *self.stack.items(), (self.along.axis, Expr.of(self.lanes)))
         zeros = fill(self.patches, self.own)
         return [ForOp.make(body=zeros, over=over, lanes=self.lanes, unroll=self.count), computed]
+
+    def _is_ragged(self, span: Span) -> bool:
+        return self.facts.mod(span.end, span.length) != 0
 
     def _place(self) -> tuple[Expr, Expr]:
         across, along = self.corner
@@ -173,7 +180,10 @@ class Staging:
 
     def _over_elements(self, body: Sequence[Operation]) -> Op:
         (line, first), width = self._place(), self._width()
-        exists = [self.has_patch, at_least(self.across.end - 1, line)]
-        exists += [at_least(self.along.end - 1, first)] * width.is_constant
+        starts = [(self.across, line), *[(self.along, first)] * width.is_constant]
+        exists = [
+            self.has_patch,
+            *(at_least(x.end - 1, at) for x, at in starts if self._is_ragged(x)),
+        ]
         vector = ForOp.make(body=body, over=((self.along.axis, width),), lanes=self.lanes)
         return unrolled(self.trips | self.stack, guarded(self.facts, exists, [vector]))

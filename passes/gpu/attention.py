@@ -1,0 +1,122 @@
+"""The plan for attention, which keeps its scores in registers.
+
+A block takes a run of rows, and each warp a few tiles of them. The block goes through the keys in
+steps, and brings each step's keys and values to shared memory. A warp multiplies its queries by the
+keys, turns those scores into weights where they lie, and multiplies the weights by the values.
+`attention_tiles.py` builds that; this file chooses its sizes.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+
+from xdsl.ir import SSAValue
+
+from opc.dialects.expr import Expr
+from opc.dialects.facts import Facts
+from opc.dialects.kernel import TILE, ParallelOp
+from opc.passes.analysis.attention_nests import AttentionNest, IrregularNestError, Reduction
+from opc.passes.analysis.online_softmax import Sweep, merged_sweeps
+from opc.passes.gpu.fragments import Fragments, core_dtype
+from opc.passes.gpu.plan import BLOCK, SHARED_BYTES, Plan, power_of_two_above
+from opc.passes.gpu.scratch import scratch
+from opc.passes.gpu.staging import slice_size
+from opc.runtime.targets import Target
+from opc.runtime.types.dtypes import F32
+
+_REGISTERS = 160
+"""For a lane's share of the tiles. The rest of its 255 hold addresses and what it is computing."""
+
+
+@dataclass(frozen=True)
+class Slice:
+    """A matmul's right factor, for one step's keys."""
+
+    value: SSAValue
+    features: Expr
+    is_transposed: bool
+    """Whether it needs a copy of its own, which lies along the keys."""
+
+
+def padded(features: Expr) -> int:
+    return -(-features.offset // TILE) * TILE
+
+
+class AttentionSizes(Plan):
+    def __init__(
+        self,
+        nest: ParallelOp,
+        target: Target,
+        facts: Facts,
+        likely: dict[str, int],
+        scope: ExitStack,
+    ) -> None:
+        super().__init__(nest, target, facts, likely)
+        self.parts = parts = scope.enter_context(closing(AttentionNest(self.fresh)))
+        parts.take(nest)
+        self.sweeps = merged_sweeps(parts)
+        self.data_indices = {name: parts.names[op] for name, op in parts.indices.items()}
+        self.variables |= {parts.key, parts.feature}
+        self.likely |= dict.fromkeys((parts.key, parts.feature, *parts.indices), 0)
+        self.features = {x: x.extent for x in parts.scores} | parts.widths
+        if not all(n.is_constant for n in (*self.features.values(), *filter(None, parts.stores))):
+            raise IrregularNestError("its heads have no fixed size")
+        factors = (parts.factor(x) for matmul in self.features for x in matmul.operands)
+        self.fragments = Fragments.of(target, core_dtype(factors, target) or F32)
+        self.warp_rows, self.warps, self.keys = self._sizes()
+        self.width = self.warps * target.warp
+        self.shared = scratch("slices", self.fragments.dtype, self._shared(self.keys), shared=True)
+        self.common = [self.shared]
+
+    def scores_in(self, sweep: Sweep) -> list[Reduction]:
+        read = {each for member in sweep.members for each in self.parts.read_by(member)}
+        return [score for score in self.parts.scores if score in read]
+
+    def slices_in(self, sweep: Sweep) -> dict[Reduction, Slice]:
+        is_transposed = dict.fromkeys(self.scores_in(sweep), False)
+        outputs = (x for x in sweep.members if x in self.parts.widths)
+        is_transposed |= dict.fromkeys(outputs, not self.fragments.transposes)
+        return {x: Slice(x.operands[1], self.features[x], t) for x, t in is_transposed.items()}
+
+    def size_of(self, each: Slice, keys: int) -> int:
+        lengths = keys, padded(each.features)
+        return slice_size(self.fragments, *lengths[:: -1 if each.is_transposed else 1])
+
+    def _shared(self, keys: int) -> int:
+        """In elements. The sweeps take turns with it."""
+        slices = (set(self.slices_in(sweep).values()) for sweep in self.sweeps)
+        return max(sum(self.size_of(each, keys) for each in some) for some in slices)
+
+    def _sizes(self) -> tuple[int, int, int]:
+        """A warp's rows, a block's warps, and a step's keys: the most that fit."""
+        *_, rows = lengths = [
+            self.length(self.extents[x]) for x in (*self.parts.batch, self.parts.row)
+        ]
+        longest = max(self.length(sweep.extent) for sweep in self.sweeps)
+        size, options = self.fragments.dtype.size, []
+        for warp_rows, keys in itertools.product((2 * TILE, TILE), (4 * TILE, 2 * TILE, TILE)):
+            warps = min(max(power_of_two_above(rows / warp_rows), 2), BLOCK // self.target.warp)
+            blocks = math.prod(lengths[:-1]) * math.ceil(rows / warp_rows / warps)
+            is_wasteful = warp_rows > TILE and (blocks < self.target.cores or keys == TILE)
+            is_wasteful |= keys > TILE and keys >= 2 * longest
+            if not is_wasteful and self._shared(keys) * size <= SHARED_BYTES:
+                options.append((warp_rows, warps, keys))
+        if not options:
+            raise IrregularNestError("its keys and values do not fit in shared memory")
+        return next((x for x in options if self._registers(*x) <= _REGISTERS), options[-1])
+
+    def _registers(self, warp_rows: int, warps: int, keys: int) -> float:
+        size = self.fragments.dtype.size
+        queries = {(x.operands[0], padded(x.extent)) for x in self.parts.scores}
+        kept = size * sum(length for _, length in queries)
+        kept += F32.size * sum(map(padded, self.parts.widths.values()))
+
+        def in_step(sweep: Sweep) -> float:
+            scores = (F32.size * len(self.scores_in(sweep)) + size) * warp_rows
+            slices = set(self.slices_in(sweep).values())
+            return keys * (scores + size * sum(padded(x.features) for x in slices) / warps)
+
+        return (kept * warp_rows + max(map(in_step, self.sweeps))) / self.target.warp / F32.size
