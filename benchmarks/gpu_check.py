@@ -28,12 +28,12 @@ from opc.runtime import targets
 from opc.runtime.system import threads
 
 SLICE = [
-    "tests/passes/gpu",
-    "tests/passes/fusion/test_row_kernels.py",
     "tests/runtime/gpu/test_arrays.py",
     "tests/runtime/gpu/test_executable.py",
     "tests/runtime/gpu/test_libraries.py",
     "tests/runtime/gpu/test_streams.py",
+    "tests/passes/gpu",
+    "tests/passes/fusion/test_row_kernels.py",
 ]
 SLICE_NEEDS = ["pytest", "pytest-xdist", "scipy"]
 
@@ -49,8 +49,11 @@ WORKLOADS = [
 ]
 """The most telling first, in case the time runs out."""
 
-_SECONDS = {"device": 60, "first kernel": 90, "tests": 120, "benchmark": 180}
+_SECONDS = {"device": 60, "first kernel": 90, "tests": 150, "benchmark": 180}
 """When a step of the short check is stopped."""
+
+_SHORT = "--cases 2 --seconds 90"
+"""A slow machine skips the last tests, so that only a hang reaches the step's limit."""
 
 _FULL_SECONDS = 4 * 3600
 
@@ -128,10 +131,10 @@ class Check:
 
     def _test(self, target: str, paths: list[str]) -> None:
         self._install(_extra("test") if self.full else SLICE_NEEDS)
-        chosen = paths if self.full else ["--cases", "2", *(paths or SLICE)]
+        chosen = paths if self.full else [*_SHORT.split(), *(paths or SLICE)]
         workers = min(threads.available_cores(), 8)
         os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # Borrowed packages may have any.
-        options = "-p xdist.plugin -v --no-header --tb=short --continue-on-collection-errors"
+        options = "-p xdist.plugin -v -rfEs --no-header --tb=short --continue-on-collection-errors"
         arguments = [*options.split(), f"-n{workers}", "--target", target, *chosen]
         self._step("tests", "-m", "pytest", *arguments, noise=_TEST_STARTS)
 

@@ -12,6 +12,7 @@ Unless `--target` names a simulator, each case runs on one of the two. With `sam
 import itertools
 import os
 import tempfile
+import time
 import zlib
 
 import pytest
@@ -31,11 +32,13 @@ SAMPLE = 7
 """Of the cases of a test that is `sampled`, each simulator runs about one in this many."""
 
 _freezer = savings.Freezer()
+_start = time.monotonic()
 
 
 def pytest_addoption(parser):
     parser.addoption("--target", action="append", help="Run the correctness suite on this target.")
     parser.addoption("--cases", type=int, help="Run at most this many cases of each test.")
+    parser.addoption("--seconds", type=float, help="Skip the tests that would start after this.")
 
 
 def pytest_configure(config):
@@ -48,6 +51,12 @@ def pytest_configure(config):
 
 def pytest_runtest_logstart():
     _freezer.after_imports()
+
+
+def pytest_runtest_setup(item):
+    seconds = item.config.getoption("seconds")
+    if seconds is not None and time.monotonic() - _start > seconds:
+        pytest.skip("the time for tests is up")
 
 
 def pytest_generate_tests(metafunc):

@@ -17,6 +17,8 @@ import opc
 from benchmarks import gpu, gpu_cases, gpu_check
 from benchmarks.gpu_report import ROOT, Report, without_private_paths
 from opc.runtime import tree
+from opc.runtime.gpu import rocm
+from support import python
 
 PRODUCTS = ["matmul_bf16", "matmul_f16", "causal_attention", "causal_attention_backward"]
 
@@ -113,6 +115,26 @@ def test_the_slice_needs_only_the_packages_that_the_check_installs():
         text=True,
     )
     assert done.returncode == 0, done.stdout[-3000:]
+
+
+@pytest.mark.full
+def test_a_short_run_takes_two_cases_of_a_test_and_skips_them_when_its_time_is_up():
+    test = f"{__file__}::test_a_report_has_no_private_path"
+    arguments = [sys.executable, "-m", "pytest", "--cases=2", "--seconds=0", test]
+    assert " 2 skipped in " in subprocess.check_output(arguments, cwd=ROOT, text=True)
+
+
+@pytest.mark.full
+def test_amds_own_library_gives_the_report_its_version():
+    folder = rocm.installations()[0] / "lib"
+    code = """if True:
+        import opc
+        from benchmarks.gpu_first import _driver, targets
+        opc.devices()
+        print(_driver(targets.parse("hip")))"""
+    preload = [*folder.glob("libstdc++.so.6"), *folder.glob("libamdhip64.so.[0-9]")]
+    said = python(code, LD_PRELOAD=" ".join(map(str, preload)), PYTHONPATH=str(ROOT)).stdout
+    assert re.search(r"libamdhip64\.so.*, version [1-9]\d{7}" if preload else "unknown", said)
 
 
 def test_another_environments_pytorch_comes_after_our_own_packages(monkeypatch, tmp_path):
