@@ -63,13 +63,13 @@ def _normal(count: int, shape: tuple[int, ...], dtype: Any) -> list[NDArray[Any]
     return [rng.standard_normal(shape, np.float32).astype(dtype) for _ in range(count)]
 
 
-def _rows_agree(found: NDArray[Any], exact: NDArray[Any], dtype: Any, is_peer: bool) -> bool:
+def _rows_agree(found: NDArray[Any], exact: NDArray[Any], is_peer: bool) -> bool:
     """Each row is held to its own norm and the mean one, since sums cancel in single elements."""
     if found.shape != exact.shape:
         return False
     norms = np.linalg.norm(exact, axis=-1)
     errors = np.linalg.norm(found.astype(np.float32) - exact, axis=-1)
-    tolerance = float(ml_dtypes.finfo(dtype).eps) * (4 if is_peer else 1)
+    tolerance = 2.0**-7 * (4 if is_peer else 1)  # In bfloat16's last place.
     return bool((errors <= tolerance * (norms + norms.mean())).all())
 
 
@@ -131,7 +131,7 @@ def _attention(size: str, *, backward: bool) -> Case:
         return all(
             found.shape == shape
             and np.isfinite(found).all()
-            and _rows_agree(found[ends], wanted, arrays[0].dtype, is_peer)
+            and _rows_agree(found[ends], wanted, is_peer)
             for found, wanted in zip(results if backward else [results], exact, strict=True)
         )
 

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TextIO
 
@@ -84,7 +84,7 @@ class Report:
         self.outcomes[title] = f"{outcome}, after {taken:.0f} s"
         return status == 0
 
-    def _copy(self, lines: TextIO, noise: str) -> None:
+    def _copy(self, lines: Iterable[str], noise: str) -> None:
         for line in map(str.rstrip, lines):
             if not (noise and re.fullmatch(noise, line)):
                 self.write(line)

@@ -61,7 +61,7 @@ class FunctionPass(ModulePass, ABC):
 class TargetPass(FunctionPass, ABC):
     """A pass that fits a program to a machine. In `xdsl-opt`, its option is the target's name."""
 
-    stage = "kernel"
+    stage: ClassVar[Stage] = "kernel"
 
     target: Target = field(default_factory=targets.host)
 
