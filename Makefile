@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-NATIVE := $(wildcard runtime/native/*.[ch] runtime/simulator/*.[ch])
+NATIVE := $(wildcard runtime/native/*.[ch] runtime/native/gpu/*.[ch] runtime/simulator/*.[ch])
 
 .PHONY: demo test test-full test-pythons test-install test-oldest fuzz fuzz-loops gpu-check lint bench bench-programs bench-functions bench-generation bench-models bench-onnx bench-torch clean
 

@@ -10,8 +10,8 @@ def library(name: str) -> Extension:
     folder = Path("opc/runtime", name)
     return Extension(
         f"opc.runtime._{name}",
-        sources=sorted(map(str, folder.glob("*.c"))),
-        depends=sorted(map(str, folder.glob("*.h"))),
+        sources=sorted(map(str, folder.rglob("*.c"))),
+        depends=sorted(map(str, folder.rglob("*.h"))),
         include_dirs=[numpy.get_include()],
         extra_compile_args=["-std=gnu11", "-O2", "-fvisibility=hidden", "-pthread"],
         extra_link_args=["-pthread"],

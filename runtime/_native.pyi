@@ -7,9 +7,8 @@ from numpy.typing import NDArray
 
 from opc.runtime.calls.script import Record, Step
 from opc.runtime.compiled.interface import About, Kernel
+from opc.runtime.gpu import arrays
 from opc.runtime.gpu.devices import Device
-from opc.runtime.gpu.memory import Buffer
-from opc.runtime.gpu.storage import Storage
 from opc.runtime.observe.calls import ObservedCall
 from opc.runtime.observe.events import Event
 
@@ -48,6 +47,13 @@ def learn_tensors(
     mark_written: Callable[[Any], None],
     /,
 ) -> None: ...
+def descriptor(value: Any, /) -> Any: ...
+def learn_device_arrays(
+    array: type[DeviceArray], descriptor: type[NDArray[Any]], assign: Callable[[Any, Any], None], /
+) -> None: ...
+def entered_queues() -> list[Queue]:
+    """This thread's own list of them, whose last on each device is the current one there."""
+
 def bit_generator(kind: int, words: NDArray[Any], /) -> object:
     """The capsule that a NumPy `Generator` takes. It does not keep the words alive."""
 
@@ -104,11 +110,6 @@ def allowed_cores() -> int: ...
 def within_quota(cores: int, root: str, /) -> int: ...
 def thread_count() -> int: ...
 
-class Allocation:
-    """Counts as live memory for as long as it exists."""
-
-    def __new__(cls, place: int, size: int, name: str, /) -> Self: ...
-
 class Log:
     """Records from its creation until it is closed."""
 
@@ -120,14 +121,106 @@ class Log:
     def close(self) -> None: ...
 
 class Pending:
-    def __call__(self, first_event: int = 0, last_event: int = 0, /) -> tuple[int, int, int]:
-        """Launches, on a GPU between any events. Gives the status, and the host's start and end."""
+    def __call__(self, first: Timestamp = ..., last: Timestamp = ..., /) -> tuple[int, int]:
+        """Launches, on a GPU between any timestamps. Gives the host's start and end."""
+
+# These are described in gpu/gpu.h. Each method makes its device current for as long as it needs.
+
+class Driver:
+    platform: str
+    path: str
+    is_hip: bool
+    is_simulated: bool
+    is_inherited: bool
+    """Whether this process is a fork of the one that opened it."""
+    def __new__(
+        cls,
+        platform: str,
+        is_hip: bool,
+        is_simulated: bool,
+        names: tuple[bytes, ...],
+        bundled: tuple[bytes, ...],
+        /,
+    ) -> Self: ...
+    def count(self) -> int: ...
+    def other_hip(self) -> str | None:
+        """The file of a second HIP runtime in this process."""
+
+class Context:
+    driver: Driver
+    device: Device
+    default_queue: Queue
+    def __new__(cls, driver: Driver, index: int, device: Device, /) -> Self: ...
+    def describe(self) -> tuple[str, str, int]:
+        """The device's name, architecture and bytes."""
+
+    def queue(self) -> Queue:
+        """This thread's current one."""
+
+    def borrow(self, address: int, size: int, lender: object, is_in_order: bool, /) -> Buffer: ...
+    def count_under(self, place: int, /) -> None:
+        """Says where `describe_memory` is to find its allocations."""
+
+    def pooled(self) -> int: ...
+    def release(self) -> None: ...
+
+class Queue:
+    context: Context
+    handle: int
+    is_transient: bool
+    def __new__(
+        cls, context: Context, handle: int | None = None, is_transient: bool = False, /
+    ) -> Self:
+        """With no handle, it makes a stream of its own."""
+
+    def empty(
+        self,
+        dtype: np.dtype[Any],
+        shape: Sequence[int],
+        strides: Sequence[int] | None,
+        name: str,
+        /,
+    ) -> arrays.DeviceArray: ...
+    def copy(
+        self,
+        to: tuple[Buffer | None, int],
+        source: tuple[Buffer | None, int],
+        size: int,
+        first: Timestamp = ...,
+        last: Timestamp = ...,
+        /,
+    ) -> None: ...
+    def wait_for(self, buffer: Buffer, /) -> None:
+        """Makes the stream wait for all work on it, so that another library may even write."""
+
+    def note_read(self, buffer: Buffer, /) -> None:
+        """Another library may have queued work on it here. This calls no driver."""
+
+    def record_progress(self) -> None: ...
+    def synchronize(self) -> None:
+        """Waits, and raises for a bad index in its work or in any that it has read."""
+
+class Buffer:
+    address: int
+    size: int
+    def escape(self) -> None:
+        """Streams that opc cannot follow may use it, so its reuse waits for the device."""
+
+class Module:
+    def __new__(cls, context: Context, image: bytes, entries: tuple[bytes, ...], /) -> Self: ...
+
+class Timestamp:
+    def __new__(cls, context: Context, /) -> Self: ...
+    def record(self, queue: Queue, /) -> None: ...
+    def synchronize(self) -> None: ...
+    def since(self, earlier: Timestamp, /) -> float:
+        """In seconds. Both must have happened."""
 
 class DeviceArray:
     _descriptor: NDArray[Any]
     device: Device
     _buffer: Buffer
-    def __new__(cls, descriptor: NDArray[Any], device: Device, buffer: Buffer, /) -> Self: ...
+    def __new__(cls, descriptor: NDArray[Any], buffer: Buffer, /) -> Self: ...
 
 class Executable:
     about: About
@@ -141,8 +234,10 @@ class Executable:
         workspace_name: str,
         about: About,
         external_kernels: tuple[tuple[Any, ...], ...] = (),
+        loaded: dict[Context, Any] = ...,
+        checking: int = 0,
         /,
-    ) -> Executable: ...
+    ) -> Self: ...
     def plan(self, inputs: tuple[Any, ...], /) -> tuple[int, tuple[int, ...], int]:
         """The check that failed or 0, every result's and update's sizes, and the workspace.
 
@@ -157,25 +252,16 @@ class Executable:
     ) -> tuple[Any, ...] | None:
         """The same, but only this observer learns of its launches."""
 
-    def can_write(self, inputs: tuple[Any, ...], outs: tuple[Any, ...], /) -> tuple[bool, ...]:
-        """For each result and update, whether kernels may store straight to the caller's array."""
-
-    def launch(
+    def run_staged(
         self,
+        context: Context,
         inputs: tuple[Any, ...],
-        constants_and_outputs: tuple[NDArray[Any], ...],
-        workspace: int,
-        fault: int,
-        queue: tuple[int, int, int, int, bytes, int, Storage],
+        outs: tuple[Any, ...],
         observer: ObservedCall | None,
-        external_kernels: tuple[tuple[Any, ...], ...] = (),
-        must_check: bool = False,
+        must_check: bool,
         /,
-    ) -> int:
-        """Queues a GPU's kernels, and gives the vendor's status. See `Queue` in extension.h.
-
-        If it `must_check`, it also waits for them, and raises for their fault.
-        """
+    ) -> tuple[Any, ...] | None:
+        """The same, with every array on that GPU. If it `must_check`, it raises for a bad index."""
 
 class Dispatcher:
     _references: int

@@ -13,10 +13,14 @@ from opc.compiler.export.spelling import wrapped
 from opc.dialects.control import IfOp, is_check
 from opc.dialects.expr import Condition, at_least
 from opc.dialects.function import GuardScalarOp
-from opc.runtime.gpu.entry_points import CALLS
 
 _NAME = "\1"
 """Holds the place of the library's name while any clash with the example's own is settled."""
+
+_MEMORY_CALLS = {
+    "HIP": {"allocate": "hipMalloc", "fill": "hipMemsetD8Async", "release": "hipFree"},
+    "CUDA": {"allocate": "cuMemAlloc_v2", "fill": "cuMemsetD8Async", "release": "cuMemFree_v2"},
+}
 
 _OWN_NAMES = (
     "allocate",
@@ -61,10 +65,8 @@ def example(library: Library) -> str:
 def _allocator(library: Library) -> str:
     if not library.drivers:
         return spelling.template("host_memory.c")
-    uses = {"allocate": "allocate", "fill": "fill", "release": "free"}
-    symbols = {key: getattr(CALLS[call], library.vendor.lower()) for key, call in uses.items()}
     drivers = ", ".join(map(spelling.string, library.drivers))
-    return spelling.filled("device_memory.c", drivers=drivers, **symbols)
+    return spelling.filled("device_memory.c", drivers=drivers, **_MEMORY_CALLS[library.vendor])
 
 
 def _tensor(port: LibraryPort, vendor: str, sizes: dict[str, int]) -> str:

@@ -23,7 +23,7 @@ from opc.dialects.signature import Parameter, own_strides
 from opc.runtime import tree
 from opc.runtime.calls.convention import Slot
 from opc.runtime.gpu import driver
-from opc.runtime.targets import Feature, Target
+from opc.runtime.targets import Target
 
 _DTYPE_CODES = {"i": "INT", "u": "UINT", "f": "FLOAT", "c": "COMPLEX", "b": "BOOL"}
 
@@ -106,9 +106,7 @@ class Library:
     @property
     def drivers(self) -> list[str]:
         """The files in which a GPU library looks for its driver."""
-        if self.targets[0].has(Feature.SIMULATED):
-            return [driver.simulator_path()]
-        return list(driver.FILES.get(self.targets[0].device, ()))
+        return driver.files_of(self.targets[0])
 
     def code_file(self, program: Emitted) -> str:
         """Where its code object is left."""

@@ -28,7 +28,10 @@ _CPU = (
     *(f"{_LAUNCHER}/{file}" for file in ("cpu.c", "panels.c")),
     *(f"{_NATIVE}/{file}.{suffix}" for file in ("machine", "threads") for suffix in "hc"),
 )
-_GPU = tuple(f"{_LAUNCHER}/{file}" for file in ("driver.h", "driver.c", "gpu.c"))
+_GPU = (
+    *(f"{_LAUNCHER}/{file}" for file in ("devices.h", "devices.c", "gpu.c")),
+    *(f"{_NATIVE}/gpu/{file}" for file in ("entry_points.h", "driver.h", "driver.c", "loader.c")),
+)
 
 _EXTERNAL = re.compile(r"^(?!typedef|static)\w[\w *]*?\b(opc_\w+)[(;]", re.MULTILINE)
 

@@ -6,7 +6,7 @@ import dataclasses
 import os
 from pathlib import Path
 
-from opc.runtime import saved, tree
+from opc.runtime import _native, saved, tree
 from opc.runtime.calls import convention_json, program
 from opc.runtime.calls.convention import Slot
 from opc.runtime.calls.placement import nearest
@@ -63,6 +63,6 @@ def _consistent(loaded: Program, path: str | os.PathLike[str]) -> Program:
     return loaded
 
 
-def _open(compiled: Compiled, graph: Graph) -> program.Executable:
+def _open(compiled: Compiled, graph: Graph) -> _native.Executable:
     with files.temporary_library(compiled.library) as library:
         return program.load(library, compiled.interface, graph, compiled.code)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path as FilePath
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,16 +39,11 @@ from opc.runtime.types.arrays import (
     is_on_device,
 )
 
-if TYPE_CHECKING:
-    from opc.runtime.gpu.executable import GpuExecutable
-
-    Executable = _native.Executable | GpuExecutable
-
 
 class Route(NamedTuple):
     """How the dispatcher is to run calls that are like one it has asked about."""
 
-    executable: Executable
+    executable: _native.Executable
     order: tuple[int, ...]
     """Which of the call's leaves is each input or root of the script, and then each of `out=`."""
     first_out: int
@@ -71,7 +66,9 @@ class Decision(NamedTuple):
 _TAKEN_AS = {"int": (int,), "float": (int, float), "complex": (int, float, complex)}
 
 
-def load(library: FilePath, interface: Interface, graph: Graph, code: bytes = b"") -> Executable:
+def load(
+    library: FilePath, interface: Interface, graph: Graph, code: bytes = b""
+) -> _native.Executable:
     """For a GPU, the library is the host plan, and `code` is what its driver loads."""
     threads.configure()
     kinds = "".join((port.weak or "array")[0] for port in interface.inputs).encode()
@@ -91,15 +88,12 @@ def load(library: FilePath, interface: Interface, graph: Graph, code: bytes = b"
     constants = tuple(constants_of(interface, graph.constants))
     kernels = tuple((kernel, packed(kernel.moved)) for kernel in interface.kernels)
     workspace, about = f"{interface.name}.workspace", About(interface, graph)
-    callees = () if code else callees_on_cpu(interface, graph.functions)
-    host = _native.Executable(
-        library, kinds, constants, results, kernels, workspace, about, callees
-    )
+    described = library, kinds, constants, results, kernels, workspace, about
     if not code:
-        return host
+        return _native.Executable(*described, callees_on_cpu(interface, graph.functions))
     from opc.runtime.gpu.executable import GpuExecutable
 
-    return GpuExecutable(host, code, interface, constants)
+    return GpuExecutable(*described, code)
 
 
 def _flags(positions: Sequence[int], count: int) -> bytes:
@@ -119,7 +113,7 @@ class Program(_native.Dispatcher):
     def __init__(
         self,
         interface: Interface,
-        executable: Executable | None,
+        executable: _native.Executable | None,
         graph: Graph,
         convention: Convention,
         compiled: Compiled | None = None,
@@ -304,7 +298,7 @@ class Program(_native.Dispatcher):
     def _executable_for(self, inputs: Iterable[Any], out: Any = None) -> Any:
         return byte_order.adapted(self._loaded(), [*inputs, *(x for _, x in tree.leaves(out))])
 
-    def _loaded(self) -> Executable:
+    def _loaded(self) -> _native.Executable:
         if self._executable is None:
             if self._interface.target.is_gpu:
                 from opc.runtime.gpu import devices

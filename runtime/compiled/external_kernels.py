@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import struct
 import sys
 from collections.abc import Callable, Sequence
@@ -19,9 +18,6 @@ from opc.runtime.types.registry import Implementation, Key
 
 Places = Sequence[tuple[int, tuple[int, ...]]]
 """The address and the strides of each operand, and then of the result."""
-
-_pointer, _i64, _int = ctypes.c_void_p, ctypes.c_int64, ctypes.c_int
-_PROTOTYPE = ctypes.CFUNCTYPE(_int, _pointer, _pointer, _pointer, _int, _i64, _int, _pointer)
 
 
 class Callee(NamedTuple):
@@ -102,14 +98,6 @@ class ExternalKernel:
                 f"{where}, returned a {type(returned).__name__}; it must write into its last "
                 "argument, and return that or None"
             )
-
-    def call_c(self, places: Places, shape: Sequence[int], device: int, stream: int) -> None:
-        data = (_pointer * len(places))(*(address for address, _ in places))
-        rows = [(_i64 * len(shape))(*strides) for _, strides in places]
-        strides = (_pointer * len(rows))(*map(ctypes.addressof, rows))
-        sizes = (_i64 * len(shape))(*shape), len(shape), int(np.prod(shape))
-        if status := _PROTOTYPE(self.implementation.address)(data, strides, *sizes, device, stream):
-            self.fail(status)
 
     def on_cpu(self) -> Callee:
         def call(places: Places, shape: tuple[int, ...], owner: object) -> None:

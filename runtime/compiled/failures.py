@@ -30,6 +30,10 @@ def raise_fault(about: About, fault: int) -> NoReturn:
     raise error
 
 
+def raise_device_error(message: str) -> NoReturn:
+    raise errors.DeviceError(message)
+
+
 def raise_too_large(name: str) -> NoReturn:
     raise errors.LimitError(
         f"{name} would have a size that does not fit in 64 bits; check the data that gives it"

@@ -87,9 +87,7 @@ class Loans(ExitStack):
         if self.library is not ANY and executable.about.interface.defers_bad_index:
             on_device = (x for x, _, _ in self._by_view.values() if is_on_device(x))
             if device := next((x.device for x in on_device), None):
-                from opc.runtime.gpu import faults
-
-                faults.synchronize(device._queue())
+                device._context.queue().synchronize()
 
     def give_array(self, x: Any, is_callers: bool = False, is_scalar: bool = False) -> Any:
         """A result, as one of the library's arrays. One that the caller gave stays as it was."""
@@ -170,9 +168,7 @@ class OnStreams:
         with Loans(inputs[self._count :]):
             results = self._executable(inputs[: self._count], outs)
             if self.about.interface.defers_bad_index:
-                from opc.runtime.gpu import faults
-
-                faults.synchronize(next(x for x in inputs if is_on_device(x)).device._queue())
+                next(x for x in inputs if is_on_device(x)).device._context.queue().synchronize()
             return results
 
 

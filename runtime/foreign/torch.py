@@ -43,7 +43,7 @@ class Torch(Library):
             return from_dlpack(_native.to_capsule(array, array, DLPACK_CPU, False))
         from opc.runtime.gpu import lending
 
-        return from_dlpack(lending.lend(array, array.device._queue(), is_versioned=False))
+        return from_dlpack(lending.lend(array, array.device._context.queue(), is_versioned=False))
 
     def streams_of(self, values: list[torch.Tensor]) -> list[Stream]:
         indices = {value.get_device() for value in values if value.is_cuda}
@@ -125,9 +125,11 @@ def _check(tensor: torch.Tensor, name: Name) -> None:
 
 @functools.cache
 def _device(index: int) -> Device:
-    from opc.runtime.gpu import devices
+    from opc.runtime.gpu import devices, driver
 
-    return devices.find("hip" if torch.version.hip else "cuda", index)
+    device = devices.find("hip" if torch.version.hip else "cuda", index)
+    driver.refuse_second_hip(device._context.driver)
+    return device
 
 
 @functools.cache

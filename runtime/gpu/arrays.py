@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
@@ -13,15 +12,14 @@ from numpy.typing import NDArray
 from opc.runtime import _native
 from opc.runtime.compiled import compiler
 from opc.runtime.errors import BoundsError, DeviceError, DTypeError, ShapeError
-from opc.runtime.gpu import faults, layouts, lending
+from opc.runtime.gpu import layouts, lending
 from opc.runtime.gpu.devices import Device
 from opc.runtime.gpu.layouts import Strides
-from opc.runtime.gpu.memory import Buffer
-from opc.runtime.gpu.queues import Queue
+from opc.runtime.gpu.timing import Place
 from opc.runtime.types.arrays import host_twin, span
 
 _STAGED_BYTES = 64 << 10
-"""A driver takes this much pageable memory at once, without waiting for the stream."""
+"""A driver reads this much pageable memory at once. As in `native/gpu/queues.c`."""
 
 
 class _Descriptor(np.ndarray[Any, Any]):
@@ -63,13 +61,13 @@ class DeviceArray(_native.DeviceArray):
 
     @property
     def T(self) -> DeviceArray:
-        return DeviceArray(self._descriptor.T, self.device, self._buffer)
+        return DeviceArray(self._descriptor.T, self._buffer)
 
     def numpy(self) -> NDArray[Any]:
         """A copy on the host. It waits for the current stream, and raises any error from that."""
         is_sparse = _span(self)[1] > 2 * self._descriptor.nbytes + (1 << 20)
         array = download(self.copy() if is_sparse else self)
-        faults.synchronize(self.device._queue())
+        self.device._context.queue().synchronize()
         return array if array.flags.forc else array.copy("K")
 
     def _download(self) -> NDArray[Any]:
@@ -89,7 +87,7 @@ class DeviceArray(_native.DeviceArray):
             raise BoundsError(str(error)) from None
         except (TypeError, ValueError) as error:
             raise (DTypeError if isinstance(error, TypeError) else ShapeError)(str(error)) from None
-        return DeviceArray(view, self.device, self._buffer)
+        return DeviceArray(view, self._buffer)
 
     def __len__(self) -> int:
         return len(self._descriptor)
@@ -156,40 +154,20 @@ def empty(
     name: str,
 ) -> DeviceArray:
     """For work on the current stream. No strides means C order. The name is for reports."""
-    with device._context:
-        return allocate(device, device._queue(), dtype, shape, strides, name)
+    return device._context.queue().empty(dtype, shape, strides or None, name)
 
 
-def allocate(
-    device: Device,
-    queue: Queue,
-    dtype: np.dtype[Any],
-    shape: Sequence[int],
-    strides: Strides | None,
-    name: str,
-) -> DeviceArray:
-    """As `empty`, for a caller that is inside `with context:`."""
-    low, size = 0, math.prod(shape) * dtype.itemsize
-    if strides:
-        low, size = span(shape, strides, dtype.itemsize)
-    buffer = device._allocator.take(size, queue, name)
-    descriptor = _native.array_at(_Descriptor, dtype, shape, strides, buffer.block.address - low)
-    return DeviceArray(descriptor, device, buffer)
-
-
-def as_bytes(buffer: Buffer, device: Device) -> DeviceArray:
-    block = buffer.block
-    descriptor = _native.array_at(
-        _Descriptor, np.dtype(np.uint8), (block.size,), None, block.address
-    )
-    return DeviceArray(descriptor, device, buffer)
+def as_bytes(buffer: _native.Buffer) -> DeviceArray:
+    byte = np.dtype(np.uint8)
+    descriptor = _native.array_at(_Descriptor, byte, (buffer.size,), None, buffer.address)
+    return DeviceArray(descriptor, buffer)
 
 
 def upload(
     array: NDArray[Any], device: Device, strides: Strides | None = None, name: str = "argument"
 ) -> DeviceArray:
-    result, queue = empty(device, array.dtype, array.shape, strides, name=name), device._queue()
-    start, size = _span(result)
+    result = empty(device, array.dtype, array.shape, strides, name=name)
+    low, size = _span(result)
     if not size:
         return result
     is_laid_out = layouts.own(array) == layouts.own(result._descriptor)
@@ -198,50 +176,37 @@ def upload(
         once = tuple(slice(None) if stride else slice(1) for stride in result.strides)
         staged[*once, ...] = array[*once, ...]
         array = staged
-    with device._context.unlocked():
-        offset = start - _address(result._descriptor)
-        device._clock.copy("upload", start, _address(array) + offset, size, queue)
-    with device._context:
-        queue.after((), [result._buffer.block])
-    if size > _STAGED_BYTES:  # The driver may still be reading it.
-        queue.synchronize()
+    device._clock.copy("upload", _place(result, low), _place(array, low), size)
     return result
 
 
 def download(array: DeviceArray) -> NDArray[Any]:
     """A host array with the same strides. It waits for the current stream."""
-    result, queue, (start, size) = host_twin(array._descriptor), array.device._queue(), _span(array)
-    with array.device._context:
-        queue.before([array._buffer.block], ())
-    if size:
-        with array.device._context.unlocked():
-            offset = start - _address(array._descriptor)
-            array.device._clock.copy("download", _address(result) + offset, start, size, queue)
-        queue.synchronize()
+    result, (low, size) = host_twin(array._descriptor), _span(array)
+    array.device._clock.copy("download", _place(result, low), _place(array, low), size)
     return result
 
 
 def assign(destination: DeviceArray, source: DeviceArray) -> None:
     """Copies between arrays of one shape and dtype that do not overlap."""
-    (start, size), queue = _span(destination), source.device._queue()
+    low, size = _span(destination)
     if not size:
         return
     is_dense = size == source._descriptor.nbytes
     if not is_dense or layouts.own(destination._descriptor) != layouts.own(source._descriptor):
         compiler.load().assign(destination, source)
         return
-    reads, writes = [source._buffer.block], [destination._buffer.block]
-    with source.device._context:
-        queue.before(reads, writes)
-        source.device._clock.copy("copy", start, _span(source)[0], size, queue)
-        queue.after(reads, writes)
+    source.device._clock.copy("device copy", _place(destination, low), _place(source, low), size)
 
 
-def _address(array: NDArray[Any]) -> int:
-    return array.ctypes.data
+def _place(array: DeviceArray | NDArray[Any], offset: int) -> Place:
+    if isinstance(array, DeviceArray):
+        return array._buffer, array._descriptor.ctypes.data + offset
+    return None, array.ctypes.data + offset
 
 
 def _span(array: DeviceArray) -> tuple[int, int]:
-    """Its lowest address, and the bytes from there to its end."""
-    low, size = span(array.shape, array.strides, array.dtype.itemsize)
-    return _address(array._descriptor) + low, size
+    return span(array.shape, array.strides, array.dtype.itemsize)
+
+
+_native.learn_device_arrays(DeviceArray, _Descriptor, assign)

@@ -6,16 +6,14 @@ from opc.runtime import _native
 from opc.runtime.gpu import arrays
 from opc.runtime.gpu.arrays import DeviceArray
 from opc.runtime.gpu.devices import Device, Stream
-from opc.runtime.gpu.memory import Borrowed, Buffer
 from opc.runtime.types.arrays import span
 
 
 def lasting_stream(device: Device, handle: int) -> Stream:
     """Another library's stream that is never destroyed, and so may be used at any time."""
     stream = Stream(device, handle=handle)
-    stream._is_foreign = False
-    if not handle:
-        stream._queue = device._default_queue
+    context = device._context
+    stream._queue = _native.Queue(context, handle) if handle else context.default_queue
     return stream
 
 
@@ -27,10 +25,5 @@ def borrow(capsule: object, device: Device, *, is_in_order: bool = False) -> Dev
     """
     descriptor = _native.from_capsule(capsule, arrays._Descriptor, is_in_order)
     low, size = span(descriptor.shape, descriptor.strides, descriptor.itemsize)
-    block = Borrowed(descriptor.ctypes.data + low, size)
-    block.lender = descriptor
-    if is_in_order:
-        return DeviceArray(descriptor, device, Buffer(block, [], None))
-    with device._context:
-        device._allocator.return_borrowed()
-    return DeviceArray(descriptor, device, Buffer(block, device._allocator.borrowed, None))
+    buffer = device._context.borrow(descriptor.ctypes.data + low, size, descriptor, is_in_order)
+    return DeviceArray(descriptor, buffer)

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import os
 import threading
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NoReturn, Self
 
-from opc.runtime import targets
-from opc.runtime.errors import DeviceError, DTypeError
-from opc.runtime.gpu import driver, faults
-from opc.runtime.gpu.context import Context
-from opc.runtime.gpu.memory import Allocator
-from opc.runtime.gpu.queues import Queue
+from opc.runtime import _native, targets
+from opc.runtime.errors import DeviceError, DTypeError, OutOfMemoryError
+from opc.runtime.gpu import driver
 from opc.runtime.gpu.timing import Clock
+from opc.runtime.observe import memory
 from opc.runtime.system import forks
 from opc.runtime.targets import Target
 
@@ -20,6 +18,10 @@ if TYPE_CHECKING:
     from opc.runtime.gpu.arrays import DeviceArray
 
 VENDORS = ("hip", "cuda")
+
+
+class OutOfDeviceMemoryError(DeviceError, OutOfMemoryError):
+    """Code may catch it as either."""
 
 
 class Device:
@@ -33,16 +35,15 @@ class Device:
     memory: int
     """In bytes."""
 
-    def __init__(self, loaded: driver.Driver, index: int) -> None:
-        handle, platform = loaded.get("device", index), loaded.platform
-        architecture = loaded.architecture(handle)
-        self.target = platform if loaded.is_simulated else f"{platform}:{architecture}"
-        self.index, self.name = index, loaded.name(handle)
-        self.memory = loaded.get("capacity", handle)
-        self._context = Context(loaded, handle)
-        self._allocator = Allocator(self._context, str(self))
-        self._clock = Clock(self._context, str(self))
-        self._default_queue = Queue(self._context, 0)
+    def __init__(self, loaded: _native.Driver, index: int) -> None:
+        self._context = context = _native.Context(loaded, index, self)
+        self.name, architecture, self.memory = context.describe()
+        self.target = loaded.platform + ("" if loaded.is_simulated else f":{architecture}")
+        self.index = index
+        context.count_under(memory.add_device(str(self), context))
+        self._clock = Clock(context, str(self))
+        self._loading = threading.RLock()
+        """Held while a program's code and constants are sent."""
         self._constants: dict[int, DeviceArray] = {}
         """By the identity of the host's array."""
 
@@ -62,11 +63,18 @@ class Device:
             return target.device == self._context.driver.platform
         return target.name == self.target
 
-    def _queue(self) -> Queue:
-        for stream in reversed(_entered.streams):
-            if stream.device is self:
-                return stream._queue
-        return self._default_queue
+    @forks.cached_property
+    def _exchange_queue(self) -> _native.Queue:
+        """One that lasts, for a protocol that has no way to name the null stream."""
+        return _native.Queue(self._context)
+
+    def _raise_out_of_memory(self, failure: str, size: int, held: int) -> NoReturn:
+        """Called by the extension."""
+        raise OutOfDeviceMemoryError(
+            f"{failure}; opc asked for {size:,} bytes, and has {held:,} in use there. "
+            "Delete device arrays that are no longer needed, or work on smaller pieces"
+            + memory.describe_largest(str(self))
+        )
 
 
 class Stream:
@@ -83,9 +91,9 @@ class Stream:
         if handle is not None and not (type(handle) is int and 0 <= handle < 1 << 64):
             raise DTypeError(f"a stream's handle is its address as an int, not {handle!r}")
         self.device = find(first_vendor() if target is None else target, index)
-        with self.device._context:
-            self._queue = Queue(self.device._context, handle)
-        self._is_foreign = handle is not None
+        if handle is not None:
+            driver.refuse_second_hip(self.device._context.driver)
+        self._queue = _native.Queue(self.device._context, handle, bool(handle))
 
     @property
     def handle(self) -> int:
@@ -94,29 +102,24 @@ class Stream:
 
     def synchronize(self) -> None:
         """Waits for its work, and raises any error from it."""
-        faults.synchronize(self._queue)
+        self._queue.synchronize()
 
     def __enter__(self) -> Self:
-        _entered.streams.append(self)
+        _native.entered_queues().append(self._queue)
         return self
 
     def __exit__(self, *_: object) -> None:
-        streams = _entered.streams
-        del streams[-1 - streams[::-1].index(self)]
-        if self._is_foreign:  # Its owner may now destroy it, so later waits use an event.
-            with self.device._context:
-                self._queue.record(self._queue.issued)
+        queues = _native.entered_queues()
+        del queues[-1 - queues[::-1].index(self._queue)]
+        if self._queue.is_transient:  # Its owner may now destroy it, so later waits use an event.
+            self._queue.record_progress()
+            if self.device._context.driver.is_hip:  # Where a timestamp dies with its stream.
+                self.device._clock.settle()
 
     def __repr__(self) -> str:
         return f"<opc.Stream {self.handle:#x} on {self.device}>"
 
 
-class _Entered(threading.local):
-    def __init__(self) -> None:
-        self.streams: list[Stream] = []
-
-
-_entered = _Entered()
 _found: dict[str, list[Device]] = {}
 _lock = threading.Lock()
 os.register_at_fork(
@@ -159,7 +162,7 @@ def _of_kind(kind: Target) -> list[Device]:
     with _lock:
         if kind.device not in _found:
             loaded = driver.load(kind)
-            _found[kind.device] = [Device(loaded, k) for k in range(loaded.get("count"))]
+            _found[kind.device] = [Device(loaded, k) for k in range(loaded.count())]
     return _found[kind.device]
 
 
@@ -176,9 +179,9 @@ def find(target: str | Device, index: int = 0) -> Device:
 
 def for_host_arrays(target: Target) -> Device:
     """That of the current stream, if it runs the target, or else the first that does."""
-    for stream in reversed(_entered.streams):
-        if stream.device._runs(target):
-            return stream.device
+    for queue in reversed(_native.entered_queues()):
+        if queue.context.device._runs(target):
+            return queue.context.device
     return running(target)[0]
 
 

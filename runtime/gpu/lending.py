@@ -6,10 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from opc.runtime import _native
 from opc.runtime.errors import DeviceError
-from opc.runtime.gpu import devices
+from opc.runtime.gpu import devices, driver
 from opc.runtime.gpu.devices import Device
-from opc.runtime.gpu.memory import Borrowed, Buffer
-from opc.runtime.gpu.queues import Queue
 from opc.runtime.types.arrays import DLPACK_CPU
 
 if TYPE_CHECKING:
@@ -37,17 +35,19 @@ def device_at(place: tuple[int, int], what: str) -> Device:
             f"{what} is on a device of DLPack's type {kind!r}, where opc cannot run; "
             "move it to the CPU, or to a GPU from NVIDIA or AMD"
         )
-    return devices.find(_PLATFORMS[kind], index)
+    device = devices.find(_PLATFORMS[kind], index)
+    driver.refuse_second_hip(device._context.driver)
+    return device
 
 
 def _default_number(device: Device) -> int:
     """The protocols avoid CUDA's stream 0, whose meaning depends on how a library was built."""
-    return 1 if device._context.driver.vendor == "cuda" else 0
+    return 0 if device._context.driver.is_hip else 1
 
 
 def stream_number(device: Device) -> int:
     """The current stream, as both protocols number it."""
-    return device._queue().handle or _default_number(device)
+    return device._context.queue().handle or _default_number(device)
 
 
 class _Lent:
@@ -55,33 +55,25 @@ class _Lent:
 
     __slots__ = ("_buffer", "_queue")
 
-    def __init__(self, buffer: Buffer, queue: Queue) -> None:
+    def __init__(self, buffer: _native.Buffer, queue: _native.Queue) -> None:
         self._buffer, self._queue = buffer, queue
 
     def __del__(self) -> None:
-        # It takes no lock, since it may run inside one.
-        self._queue.issued += 1
-        block = self._buffer.block
-        block.users = block.users | {self._queue: self._queue.issued}
+        self._queue.note_read(self._buffer)
 
 
 def lend(
-    array: DeviceArray, queue: Queue | None, *, is_versioned: bool, is_copy: bool = False
+    array: DeviceArray, queue: _native.Queue | None, *, is_versioned: bool, is_copy: bool = False
 ) -> object:
-    """A capsule for use on a queue that lasts, or else on streams that opc cannot follow."""
-    buffer = array._buffer
-    if not queue and not isinstance(buffer.block, Borrowed):
-        buffer._home = array.device._allocator.escaped
-    owner = _Lent(buffer, queue) if queue else buffer
+    """A capsule for use on a queue, or else on streams that opc cannot follow."""
+    owner: _native.Buffer | _Lent = array._buffer
+    if queue and not queue.is_transient:
+        owner = _Lent(array._buffer, queue)
+    else:
+        array._buffer.escape()
     return _native.to_capsule(
         array._descriptor, owner, place_of(array.device), is_versioned, is_copy
     )
-
-
-def _wait(queue: Queue, array: DeviceArray) -> None:
-    """For readers too, since the other library may write."""
-    with array.device._context:
-        queue.before((), [array._buffer.block])
 
 
 def to_dlpack(
@@ -92,10 +84,12 @@ def to_dlpack(
     copy: bool | None,
 ) -> object:
     device, is_versioned = array.device, max_version is not None and max_version[0] >= 1
+    context = device._context
     if wanted is not None and tuple(wanted) != place_of(device):
         if tuple(wanted) != DLPACK_CPU or copy is False:
             raise BufferError(f"the array is on {device}, and can be copied only to the CPU")
         return _native.to_capsule(host := array.numpy(), host, DLPACK_CPU, is_versioned, True)
+    driver.refuse_second_hip(context.driver)
     if copy:
         array = array.copy()
     if stream == -1:
@@ -104,17 +98,20 @@ def to_dlpack(
     unclear = (0,) if default else (1, 2)
     if stream is not None and (type(stream) is not int or stream < 0 or stream in unclear):
         raise BufferError(f"{stream!r} is not a stream of {device}; the default one is {default}")
-    if stream in (None, default):
-        _wait(queue := device._default_queue, array)
-        return lend(array, queue, is_versioned=is_versioned, is_copy=bool(copy))
-    _wait(Queue(device._context, stream), array)  # The stream may be gone after this call.
-    return lend(array, None, is_versioned=is_versioned, is_copy=bool(copy))
+    is_default = stream in (None, default)
+    queue = context.default_queue if is_default else _native.Queue(context, stream, True)
+    queue.wait_for(array._buffer)
+    return lend(array, queue, is_versioned=is_versioned, is_copy=bool(copy))
 
 
 def cuda_array_interface(array: DeviceArray) -> dict[str, Any]:
-    """Version 3. The stream must last as long as the array, and only the default one is sure to."""
-    descriptor = array._descriptor
-    _wait(array.device._default_queue, array)
+    """Version 3. Its stream must last as long as the array, and may not be 0."""
+    descriptor, context = array._descriptor, array.device._context
+    driver.refuse_second_hip(context.driver)
+    context.default_queue.wait_for(array._buffer)  # Some libraries ignore the stream.
+    if not (stream := _default_number(array.device)):  # HIP has no other name for it.
+        (queue := array.device._exchange_queue).wait_for(array._buffer)
+        stream = queue.handle
     return {
         "version": 3,
         "shape": descriptor.shape,
@@ -122,5 +119,5 @@ def cuda_array_interface(array: DeviceArray) -> dict[str, Any]:
         "typestr": descriptor.dtype.str,
         "descr": descriptor.dtype.descr,
         "data": (descriptor.ctypes.data if descriptor.size else 0, not descriptor.flags.writeable),
-        "stream": 1,
+        "stream": stream,
     }

@@ -1,4 +1,4 @@
-"""Where ROCm is installed. The driver and the compilers are looked for in the same places."""
+"""Where ROCm's compilers may be. `native/gpu/loader.c` looks for its driver in the same order."""
 
 from __future__ import annotations
 

@@ -87,12 +87,8 @@ Allocation *allocate_inside(size_t bytes, PyObject *name) {
     return account(HOST, bytes, name, bytes + 1);
 }
 
-static PyObject *create(PyTypeObject *Py_UNUSED(type), PyObject *args, PyObject *Py_UNUSED(named)) {
-    unsigned char place;
-    Py_ssize_t bytes;
-    PyObject *name;
-    if (!PyArg_ParseTuple(args, "bnU", &place, &bytes, &name)) return NULL;
-    return (PyObject *)account(place, bytes, name, 0);
+Allocation *allocate_on_device(int place, size_t bytes, PyObject *name) {
+    return account(place, bytes, name, 0);
 }
 
 static void destroy(PyObject *object) {
@@ -136,6 +132,5 @@ PyTypeObject AllocationType = {
     .tp_basicsize = offsetof(Allocation, inside),
     .tp_itemsize = 1,
     .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_new = create,
     .tp_dealloc = destroy,
 };

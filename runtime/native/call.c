@@ -283,9 +283,8 @@ int call_add_out(Call *call, PyObject *out) {
     Py_ssize_t first = count_objects(&call->leaves);
     if (mark(call, 'O', "", 0) < 0 || add_nested(call, out, false) < 0) return -1;
     for (Py_ssize_t k = first; k < count_objects(&call->leaves); k++) {
-        PyObject *leaf = objects(&call->leaves)[k];
-        if (PyObject_TypeCheck(leaf, &DeviceArrayType)) leaf = ((DeviceArray *)leaf)->descriptor;
-        bool writable = PyArray_Check(leaf) && PyArray_ISWRITEABLE((PyArrayObject *)leaf);
+        PyArrayObject *leaf = descriptor_of(objects(&call->leaves)[k]);
+        bool writable = PyArray_Check(leaf) && PyArray_ISWRITEABLE(leaf);
         if (mark(call, writable ? 'w' : 'r', "", 0) < 0) return -1;
     }
     return 0;

@@ -66,7 +66,7 @@ static bool matches(PyObject *route, const Call *call) {
     return true;
 }
 
-/* Like `executable_call`, for an executable that is written in Python, as a GPU's is. */
+/* Like `executable_call`, for an executable that is written in Python. */
 static PyObject *call_python(PyObject *executable, PyObject **inputs, Py_ssize_t count,
                              PyObject **outs, Py_ssize_t out_count) {
     PyObject *arrays =
@@ -110,17 +110,13 @@ static PyObject *after_writes(int (*tell_library)(PyObject *, const Call *), PyO
     return outcome;
 }
 
-/* As `executable_call`, for any executable, and with the caller's own arrays for `out=`. */
+/* As `executable_call`, for any executable. */
 static PyObject *execute(PyObject *route, const Call *call, PyObject **inputs, Py_ssize_t count,
                          PyObject **outs, Py_ssize_t out_count) {
-    PyObject *executable = PyTuple_GET_ITEM(route, EXECUTABLE), *arrays;
-    if (!Py_IS_TYPE(executable, &ExecutableType)) {
-        arrays = call_python(executable, inputs, count, outs, out_count);
-    } else if ((arrays = executable_call(executable, inputs, out_count ? outs : NULL))) {
-        for (Py_ssize_t k = 0; k < out_count; k++) {
-            Py_SETREF(PyTuple_GET_ITEM(arrays, k), Py_NewRef(outs[k]));
-        }
-    }
+    PyObject *executable = PyTuple_GET_ITEM(route, EXECUTABLE);
+    PyObject *arrays = PyObject_TypeCheck(executable, &ExecutableType)
+                           ? executable_call(executable, inputs, out_count ? outs : NULL)
+                           : call_python(executable, inputs, count, outs, out_count);
     return call->lenders.size ? after_writes(mark_tensors, route, call, arrays) : arrays;
 }
 

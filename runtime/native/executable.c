@@ -5,18 +5,17 @@
 #include <structmember.h>
 
 #include "buffers.h"
-#include "machine.h"
 #include "threads.h"
 
 enum { TINY_BYTES = 32 << 10 }; /* Below this, letting go of the GIL costs more than the kernels. */
 
-/* Returns 0, the number of the check that failed, or -1 with an exception set. */
-static int plan(Executable *self, PyObject *const *inputs, Frame *frame) {
+int plan_call(Executable *self, PyObject *const *inputs, Frame *frame) {
     Py_ssize_t count = PyBytes_GET_SIZE(self->inputs),
                constants = PyTuple_GET_SIZE(self->constants);
     Py_ssize_t arrays = count + constants + PyTuple_GET_SIZE(self->outputs);
     bytes_init(&frame->memory);
     frame->bytes = frame->page_use = 0;
+    frame->queue = NULL;
     frame->arrays =
         bytes_extend(&frame->memory, arrays * sizeof(opc_array) + count * sizeof(Number) +
                                          self->total_rank * sizeof(npy_intp));
@@ -28,7 +27,7 @@ static int plan(Executable *self, PyObject *const *inputs, Frame *frame) {
         char kind = PyBytes_AS_STRING(self->inputs)[k];
         if (kind == 'a') {
             frame->arrays[k] = view(inputs[k]);
-            size_t bytes = PyArray_NBYTES((PyArrayObject *)inputs[k]);
+            size_t bytes = PyArray_NBYTES(descriptor_of(inputs[k]));
             if (bytes >= POOLED_BYTES) frame->page_use = (uintptr_t)frame->arrays[k].data;
             frame->bytes += bytes;
             continue;
@@ -54,16 +53,7 @@ int raise_from_python(const char *function, PyObject *first, PyObject *second) {
     return -1;
 }
 
-static inline Runtime new_runtime(Executable *self, Frame *frame, PyObject *outputs) {
-    return (Runtime){{.launch = launch_chunks, .launch_grid = launch_grid, .call_out = call_out,
-                      .poll = poll_run, .fetch = fetch_from_device, .reserve = reserve_slot,
-                      .place = place_result, .call_native = call_native,
-                      .features = opc_cpu_features()},
-                     self, frame, outputs, .caller = pthread_self()};
-}
-
-/* Takes the GIL back after a run. Gives 0, a vendor's status, or -1 with an exception set. */
-static inline int conclude(Runtime *runtime, int status) {
+int conclude(Runtime *runtime, int status) {
     if (runtime->released) PyEval_RestoreThread(runtime->released);
     if (runtime->slots) free_slots(runtime);
     if (runtime->status) return runtime->status;
@@ -173,52 +163,37 @@ static __attribute__((noinline)) int run_shared(Executable *self, Frame *frame,
 /* `observer` is NULL if nothing is attached, and None if only profiles are. */
 static PyObject *call(Executable *self, PyObject *const *inputs, PyObject *const *outs,
                       PyObject *observer) {
+    if (self->loaded) return call_on_gpu(self, inputs, outs, observer);
     Frame frame;
     PyObject *arrays = NULL;
-    if (plan(self, inputs, &frame) == 0) arrays = place_outputs(self, inputs, outs, &frame);
+    if (plan_call(self, inputs, &frame) == 0) arrays = place_outputs(self, inputs, outs, &frame);
     if (arrays) {
         bool is_shared = observer || self->external_kernels;
         int status = is_shared ? run_shared(self, &frame, inputs, arrays, observer)
                                : run(self, &frame, arrays);
-        if (status < 0) {
-            keep_updates(self, arrays, inputs);
-            Py_CLEAR(arrays);
-        }
+        arrays = deliver_outputs(self, arrays, inputs, outs, status);
     }
-    bool has_updates = self->results < PyTuple_GET_SIZE(self->outputs);
-    if (arrays && (outs || has_updates) && copy_back(self, arrays, inputs, outs) < 0) {
-        Py_CLEAR(arrays);
-    }
-    if (arrays && has_updates) Py_SETREF(arrays, PyTuple_GetSlice(arrays, 0, self->results));
     bytes_free(&frame.memory);
     return arrays;
 }
 
+/* The CPU can time its own kernels for a profile. Python times a GPU's. */
 static __attribute__((noinline)) PyObject *call_attached(Executable *self, PyObject *const *inputs,
                                                          PyObject *const *outs) {
-    if (!reporter) return call(self, inputs, outs, Py_None);
-    PyObject *function = Py_NewRef(reporter);
+    if (!reporter && !self->loaded) return call(self, inputs, outs, Py_None);
+    PyObject *function = reporter ? Py_NewRef(reporter)
+                                  : PyObject_GetAttrString((PyObject *)Py_TYPE(self), "_observe");
+    if (!function) return NULL;
     PyObject *arrays = PyObject_CallFunction(function, "ONN", self,
                                              as_tuple(inputs, PyBytes_GET_SIZE(self->inputs)),
                                              as_tuple(outs, outs ? self->results : 0));
     Py_DECREF(function);
-    if (arrays == Py_None) Py_CLEAR(arrays);
-    /* The caller changes the tuple, and a hook may have kept this one. */
-    if (arrays) Py_SETREF(arrays, as_tuple(&PyTuple_GET_ITEM(arrays, 0), self->results));
-    return arrays;
+    return results_of(arrays);
 }
 
 PyObject *executable_call(PyObject *executable, PyObject *const *inputs, PyObject *const *outs) {
     Executable *self = (Executable *)executable;
     return is_attached ? call_attached(self, inputs, outs) : call(self, inputs, outs, NULL);
-}
-
-static PyObject *const *items_if_any(PyObject *tuple) {
-    return PyTuple_GET_SIZE(tuple) ? &PyTuple_GET_ITEM(tuple, 0) : NULL;
-}
-
-static PyObject *none_if_refused(PyObject *arrays) {
-    return arrays || PyErr_Occurred() ? arrays : Py_NewRef(Py_None);
 }
 
 static PyObject *call_method(PyObject *self, PyObject *args, PyObject *Py_UNUSED(kwargs)) {
@@ -243,7 +218,7 @@ static PyObject *plan_method(PyObject *object, PyObject *inputs) {
         return PyErr_Format(PyExc_TypeError, "plan takes a tuple with each input");
     }
     Frame frame;
-    int status = plan(self, &PyTuple_GET_ITEM(inputs, 0), &frame);
+    int status = plan_call(self, &PyTuple_GET_ITEM(inputs, 0), &frame);
     PyObject *answer = NULL;
     if (status >= 0) {
         PyObject *sizes = PyArray_IntTupleFromIntp(status ? 0 : self->total_rank, frame.shapes);
@@ -251,52 +226,6 @@ static PyObject *plan_method(PyObject *object, PyObject *inputs) {
     }
     bytes_free(&frame.memory);
     return answer;
-}
-
-/* The next two serve a GPU, and take a descriptor in place of each device array. */
-
-static PyObject *can_write_method(PyObject *object, PyObject *args) {
-    Executable *self = (Executable *)object;
-    PyObject *given, *wanted;
-    if (!PyArg_ParseTuple(args, "O!O!", &PyTuple_Type, &given, &PyTuple_Type, &wanted)) return NULL;
-    PyObject **inputs = &PyTuple_GET_ITEM(given, 0);
-    PyObject *const *outs = items_if_any(wanted);
-    PyObject *answers = PyTuple_New(PyTuple_GET_SIZE(self->outputs));
-    for (Py_ssize_t k = 0; answers && k < PyTuple_GET_SIZE(answers); k++) {
-        PyTuple_SET_ITEM(answers, k, PyBool_FromLong(is_written_in_place(self, k, inputs, outs)));
-    }
-    return answers;
-}
-
-static PyObject *launch_method(PyObject *object, PyObject *args) {
-    Executable *self = (Executable *)object;
-    PyObject *inputs, *others, *observer;
-    unsigned long long workspace, fault;
-    Queue queue = {0};
-    int must_check = false;
-    if (!PyArg_ParseTuple(args, "O!O!KKO&O|Op", &PyTuple_Type, &inputs, &PyTuple_Type, &others,
-                          &workspace, &fault, queue_from_tuple, &queue, &observer,
-                          &queue.external_kernels, &must_check)) {
-        return NULL;
-    }
-    Frame frame;
-    int status = plan(self, &PyTuple_GET_ITEM(inputs, 0), &frame);
-    if (status > 0) PyErr_SetString(PyExc_ValueError, "a check failed");
-    if (status == 0) {
-        for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(others); k++) {
-            frame.arrays[PyTuple_GET_SIZE(inputs) + k] = view(PyTuple_GET_ITEM(others, k));
-        }
-        Runtime runtime = new_runtime(self, &frame, NULL);
-        runtime.queue = &queue;
-        runtime.is_observed = (runtime.observer = observer == Py_None ? NULL : observer);
-        runtime.table.device_fault = (int *)(uintptr_t)fault;
-        runtime.released = PyEval_SaveThread();
-        status = self->run(&runtime.table, frame.arrays, (char *)(uintptr_t)workspace);
-        if (must_check && queue.has_launched) fetch_from_device(&runtime.table, NULL, NULL, 0);
-        status = conclude(&runtime, status);
-    }
-    bytes_free(&frame.memory);
-    return PyErr_Occurred() ? NULL : PyLong_FromLong(status);
 }
 
 static void destroy(PyObject *object) {
@@ -309,14 +238,18 @@ static void destroy(PyObject *object) {
     Py_XDECREF(self->kernels);
     Py_XDECREF(self->workspace);
     Py_XDECREF(self->about);
+    Py_XDECREF(self->loaded);
     Py_TYPE(object)->tp_free(object);
 }
 
 static PyObject *load(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(kwargs)) {
     PyObject *path, *inputs, *constants, *outputs, *kernels, *workspace, *about, *callees = NULL;
-    if (!PyArg_ParseTuple(args, "O&SO!O!O!UO|O!", PyUnicode_FSConverter, &path, &inputs,
+    PyObject *loaded = NULL;
+    int checking = NEVER_FAULTS;
+    if (!PyArg_ParseTuple(args, "O&SO!O!O!UO|O!O!i", PyUnicode_FSConverter, &path, &inputs,
                           &PyTuple_Type, &constants, &PyTuple_Type, &outputs, &PyTuple_Type,
-                          &kernels, &workspace, &about, &PyTuple_Type, &callees)) {
+                          &kernels, &workspace, &about, &PyTuple_Type, &callees, &PyDict_Type,
+                          &loaded, &checking)) {
         return NULL;
     }
     Executable *self = (Executable *)type->tp_alloc(type, 0);
@@ -336,6 +269,8 @@ static PyObject *load(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(kw
     self->kernels = Py_NewRef(kernels);
     self->workspace = Py_NewRef(workspace);
     self->about = Py_NewRef(about);
+    self->loaded = Py_XNewRef(loaded);
+    self->checking = checking;
     for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(outputs); k++) {
         self->total_rank += int_field(self, k, RANK);
         self->results += int_field(self, k, ARGUMENT) < 0;
@@ -344,10 +279,9 @@ static PyObject *load(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(kw
 }
 
 static PyMethodDef methods[] = {
-    {"can_write", can_write_method, METH_VARARGS, NULL},
-    {"launch", launch_method, METH_VARARGS, NULL},
     {"plan", plan_method, METH_O, NULL},
     {"run", run_method, METH_VARARGS, NULL},
+    {"run_staged", run_staged_method, METH_VARARGS, NULL},
     {0},
 };
 
@@ -355,7 +289,7 @@ PyTypeObject ExecutableType = {
     PyVarObject_HEAD_INIT(NULL, 0)
     .tp_name = "opc.runtime._native.Executable",
     .tp_basicsize = sizeof(Executable),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
     .tp_new = load,
     .tp_dealloc = destroy,
     .tp_call = call_method,

@@ -3,8 +3,14 @@
 #define OPC_EXECUTABLE_H
 
 #include "extension.h"
+#include "machine.h"
 
 enum { POOLED_BYTES = 16 << 10 }; /* Below this, NumPy's own allocator is faster. */
+
+/* When a bad index in a GPU's kernels is raised: at the next synchronisation, or by the call. */
+typedef enum { NEVER_FAULTS, CHECKS_LATER, CHECKS_NOW } Checking;
+
+typedef struct Queue Queue;
 
 typedef struct Executable {
     PyObject_HEAD
@@ -20,6 +26,9 @@ typedef struct Executable {
     PyObject *kernels;   /* A tuple: each `Kernel`, with the formula for the bytes that it moves. */
     PyObject *workspace; /* Its name in a profile. */
     PyObject *about;     /* For Python's use. */
+
+    PyObject *loaded; /* For a GPU, a dict of what it has on each device. See `find_loaded`. */
+    Checking checking;
 } Executable;
 
 /* The fields of an output, as in `Port`. A result's ARGUMENT is -1. */
@@ -48,10 +57,11 @@ typedef struct Frame {
     int64_t workspace;
     size_t bytes;       /* In all of its arrays. */
     uintptr_t page_use; /* Where in its page the last large array starts. */
+    Queue *queue;       /* On a GPU. */
 } Frame;
 
 static inline opc_array view(PyObject *object) {
-    PyArrayObject *array = (PyArrayObject *)object;
+    PyArrayObject *array = descriptor_of(object);
     return (opc_array){PyArray_BYTES(array), PyArray_DIMS(array), PyArray_STRIDES(array)};
 }
 
@@ -73,15 +83,63 @@ static inline PyObject *array_in(Allocation *owner, char *data, PyArray_Descr *d
 PyObject *place_outputs(Executable *self, PyObject *const *inputs, PyObject *const *outs,
                         Frame *frame);
 
-/* Copies those that are not the caller's own to where they belong. */
-int copy_back(Executable *self, PyObject *arrays, PyObject *const *inputs, PyObject *const *outs);
-
-/* After a failure, copies the updates that hold what had been stored. The exception stays. */
-void keep_updates(Executable *self, PyObject *arrays, PyObject *const *inputs);
+/* Copies those that are not the caller's own to where they belong, and gives the results. After a
+ * run whose `status` was -1, it copies only the updates that hold what had been stored, and the
+ * exception stays. This takes `arrays`. */
+PyObject *deliver_outputs(Executable *self, PyObject *arrays, PyObject *const *inputs,
+                          PyObject *const *outs, int status);
 
 PyObject *new_output(Executable *self, Py_ssize_t output, npy_intp *shape, Frame *frame);
 
-bool is_written_in_place(Executable *self, Py_ssize_t output, PyObject *const *inputs,
-                         PyObject *const *outs);
+/* gpu/arrays.c. No strides means C order. The two arrays of a copy have one shape and dtype. */
+PyObject *new_device_array(Queue *queue, PyArray_Descr *dtype, int rank, npy_intp *shape,
+                           npy_intp *strides, PyObject *name);
+int copy_on_device(PyObject *to, PyObject *from);
+
+/* gpu/run.c */
+PyObject *call_on_gpu(Executable *self, PyObject *const *inputs, PyObject *const *outs,
+                      PyObject *observer);
+PyObject *run_staged_method(PyObject *self, PyObject *args);
+/* With no GIL. A launch gives 0 or a driver's status; or -1, with an exception set. */
+int launch_on_device(Runtime *runtime, const Launch *what);
+int fetch_from_device(opc_runtime *table, void *to, const char *from, size_t bytes);
+/* With the GIL. The launch is between any timestamps, and other work can then wait for it. */
+int launch_observed(Runtime *runtime, const Launch *what, PyObject *first, PyObject *last);
+/* Replaces a slot's `owner`, which may be NULL. */
+char *reserve_on_device(Runtime *runtime, PyObject **owner, size_t bytes, size_t kept);
+int hold_output(DeviceRun *run, PyObject *array);
+
+/* executable.c */
+
+/* Gives 0, the number of the check that failed, or -1 with an exception set. */
+int plan_call(Executable *self, PyObject *const *inputs, Frame *frame);
+
+static inline Runtime new_runtime(Executable *self, Frame *frame, PyObject *outputs) {
+    return (Runtime){{.launch = launch_chunks, .launch_grid = launch_grid, .call_out = call_out,
+                      .poll = poll_run, .fetch = fetch_from_device, .reserve = reserve_slot,
+                      .place = place_result, .call_native = call_native,
+                      .features = opc_cpu_features()},
+                     self, frame, outputs, .caller = pthread_self()};
+}
+
+/* Takes the GIL back after a run. Gives 0, a driver's status, or -1 with an exception set. */
+int conclude(Runtime *runtime, int status);
+
+/* Python has a tuple where C has a list that may be NULL, and None for a call that is refused. */
+
+static inline PyObject *const *items_if_any(PyObject *tuple) {
+    return PyTuple_GET_SIZE(tuple) ? &PyTuple_GET_ITEM(tuple, 0) : NULL;
+}
+
+static inline PyObject *none_if_refused(PyObject *arrays) {
+    return arrays || PyErr_Occurred() ? arrays : Py_NewRef(Py_None);
+}
+
+/* This takes the answer. It copies a tuple, which callers change and a hook may have kept. */
+static inline PyObject *results_of(PyObject *answer) {
+    if (answer == Py_None) Py_CLEAR(answer);
+    if (answer) Py_SETREF(answer, as_tuple(items_if_any(answer), PyTuple_GET_SIZE(answer)));
+    return answer;
+}
 
 #endif

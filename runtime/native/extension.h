@@ -60,14 +60,20 @@ typedef struct {
     npy_intp low, high;
 } Span;
 
-static inline Span span_of(PyArrayObject *array) {
-    Span span = {0, PyArray_ITEMSIZE(array)};
-    for (int k = 0; k < PyArray_NDIM(array); k++) {
-        if (PyArray_DIM(array, k) == 0) return (Span){0, 0};
-        npy_intp reach = (PyArray_DIM(array, k) - 1) * PyArray_STRIDE(array, k);
+static inline Span span_at(int rank, const npy_intp *shape, const npy_intp *strides,
+                           npy_intp itemsize) {
+    Span span = {0, itemsize};
+    for (int k = 0; k < rank; k++) {
+        if (shape[k] == 0) return (Span){0, 0};
+        npy_intp reach = (shape[k] - 1) * strides[k];
         *(reach < 0 ? &span.low : &span.high) += reach;
     }
     return span;
+}
+
+static inline Span span_of(PyArrayObject *array) {
+    return span_at(PyArray_NDIM(array), PyArray_DIMS(array), PyArray_STRIDES(array),
+                   PyArray_ITEMSIZE(array));
 }
 
 /* What the dispatcher hands over as the object itself, for a script to read from. */
@@ -111,7 +117,7 @@ PyObject *ask_is_foreign(PyObject *module, PyObject *value);
  * NULL, or holds one array for each result. */
 extern PyTypeObject ExecutableType;
 PyObject *executable_call(PyObject *executable, PyObject *const *inputs, PyObject *const *outs);
-/* Calls that function of `compiled/failures.py` with one or two arguments, and gives -1. */
+/* Calls that function of `compiled/failures.py` with up to two arguments, and gives -1. */
 int raise_from_python(const char *function, PyObject *first, PyObject *second);
 
 /* One launch: a function and its chunks on the CPU, an entry and its blocks on a GPU, or on
@@ -127,25 +133,8 @@ typedef struct {
 
 /* external_kernels.c. `kernels` is a tuple of `Callee`, from `compiled/external_kernels.py`, and
  * `owner` keeps the step's arrays alive. It needs no GIL. Gives 0; or -1 with an exception set. */
-int take_step(PyObject *kernels, const opc_step *step, PyObject *owner);
-
-/* device.c: a stream of a GPU, and a program's kernels there. Both vendors have these functions. */
-typedef struct {
-    int (*launch)(void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
-                  unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
-                  void *stream, void **parameters, void **extra);
-    int (*record)(void *event, void *stream);
-    int (*download)(void *to, const void *from, size_t bytes, void *stream);
-    int (*finish)(void *stream);
-    void **functions, *stream;
-    PyObject *storage; /* The call's `Storage`, from `gpu/storage.py`. */
-    PyObject *external_kernels;
-    bool has_launched; /* Since the last fetch. */
-} Queue;
-
-int queue_from_tuple(PyObject *fields, Queue *queue);
-int queue_launch(Queue *queue, const Launch *what);
-int fetch_from_device(opc_runtime *table, void *to, const char *from, size_t bytes);
+int take_step(PyObject *kernels, const opc_step *step, PyObject *owner, int device, void *stream);
+bool is_in_c(PyObject *kernels, const opc_step *step);
 
 /* All the launches of one step in one call. */
 typedef struct {
@@ -153,6 +142,7 @@ typedef struct {
     int step;
 } Timing;
 
+typedef struct DeviceRun DeviceRun;
 typedef struct Reserved Reserved;
 
 /* launch.c: one call's runtime table. */
@@ -160,9 +150,9 @@ typedef struct {
     opc_runtime table;
     struct Executable *executable;
     struct Frame *frame;
-    PyObject *outputs; /* On the CPU, the tuple of arrays. A late result replaces its item. */
-    Queue *queue;      /* On a GPU. */
-    /* Why the run was stopped: a vendor's status, or -1 if an exception is set. */
+    PyObject *outputs;    /* The tuple of arrays. A late result replaces its item. */
+    DeviceRun *on_device; /* On a GPU. */
+    /* Why the run was stopped: a driver's status, or -1 if an exception is set. */
     _Atomic int status;
 
     pthread_t caller;
@@ -262,6 +252,7 @@ extern PyTypeObject AllocationType;
 struct opc_buffer *take_buffer(size_t bytes, size_t spare);
 Allocation *allocate_pooled(size_t bytes, size_t spare, PyObject *name);
 Allocation *allocate_inside(size_t bytes, PyObject *name);
+Allocation *allocate_on_device(int place, size_t bytes, PyObject *name); /* Only the account. */
 PyObject *describe_site(Site site);
 PyObject *user_line(PyObject *module, PyObject *unused);
 PyObject *live_allocations(PyObject *module, PyObject *unused);
@@ -286,6 +277,15 @@ typedef struct {
 
 extern PyTypeObject DeviceArrayType;
 PyObject *array_at(PyObject *module, PyObject *args);
+
+static inline bool is_on_device(PyObject *value) {
+    return !PyArray_CheckExact(value) && PyObject_TypeCheck(value, &DeviceArrayType);
+}
+
+/* A device array's descriptor, or any other value as it is. */
+static inline PyArrayObject *descriptor_of(PyObject *array) {
+    return (PyArrayObject *)(is_on_device(array) ? ((DeviceArray *)array)->descriptor : array);
+}
 
 /* dlpack.c */
 PyObject *to_capsule(PyObject *module, PyObject *args);

@@ -61,17 +61,28 @@ static PyObject *call_python(PyObject *call, const opc_step *step, PyObject *own
     return PyObject_CallFunction(call, "NNO", places, shape, owner);
 }
 
-int take_step(PyObject *kernels, const opc_step *step, PyObject *owner) {
+static opc_external_kernel *function_of(PyObject *callee) {
+    PyObject *address = PyTuple_GET_ITEM(callee, ADDRESS);
+    opc_external_kernel *kernel = NULL;
+    if (address != Py_None) memcpy(&kernel, PyBytes_AS_STRING(address), sizeof kernel);
+    return kernel;
+}
+
+bool is_in_c(PyObject *kernels, const opc_step *step) {
+    return function_of(PyTuple_GET_ITEM(kernels, step->entry));
+}
+
+int take_step(PyObject *kernels, const opc_step *step, PyObject *owner, int device, void *stream) {
     if (!step->count) return 0;
     /* None of this can change, so it may be read without the GIL. */
     PyObject *callee = PyTuple_GET_ITEM(kernels, step->entry);
     PyObject *address = PyTuple_GET_ITEM(callee, ADDRESS);
     if (address == Py_None && run_native(callee, step)) return 0;
-    opc_external_kernel *kernel = NULL;
-    if (address != Py_None) memcpy(&kernel, PyBytes_AS_STRING(address), sizeof kernel);
+    opc_external_kernel *kernel = function_of(callee);
     int status = 0;
     if (kernel) {
-        status = kernel(step->data, step->strides, step->shape, step->rank, step->count, -1, NULL);
+        status =
+            kernel(step->data, step->strides, step->shape, step->rank, step->count, device, stream);
         if (!status) return 0;
     }
     PyGILState_STATE state = PyGILState_Ensure();

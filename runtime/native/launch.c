@@ -1,12 +1,12 @@
 /* The runtime table that a compiled program is given, and the one function that launches. */
-#include "executable.h"
-
+#include "gpu/gpu.h"
 #include "threads.h"
 
 static inline int perform(Runtime *runtime, const Launch *what) {
-    if (runtime->queue) return queue_launch(runtime->queue, what);
+    if (runtime->on_device) return launch_on_device(runtime, what);
     if (what->step) {
-        return take_step(runtime->executable->external_kernels, what->step, runtime->owner);
+        PyObject *kernels = runtime->executable->external_kernels;
+        return take_step(kernels, what->step, runtime->owner, -1, NULL);
     }
     opc_run_chunks(what->kernel, what->args, what->parts, &runtime->table);
     return 0;
@@ -22,20 +22,20 @@ typedef struct {
 static PyObject *call_pending(PyObject *object, PyObject *args, PyObject *Py_UNUSED(kwargs)) {
     Pending *self = (Pending *)object;
     Runtime *runtime = self->runtime;
-    unsigned long long first = 0, last = 0;
-    if (!PyArg_ParseTuple(args, "|KK", &first, &last)) return NULL;
+    PyObject *first = NULL, *last = NULL;
+    if (!PyArg_ParseTuple(args, "|O!O!", &TimestampType, &first, &TimestampType, &last)) {
+        return NULL;
+    }
     if (!runtime) return PyErr_Format(PyExc_RuntimeError, "that launch is over");
     self->runtime = NULL;
-    Queue *queue = runtime->queue;
-    PyThreadState *state = PyEval_SaveThread();
+    PyThreadState *state = runtime->on_device ? NULL : PyEval_SaveThread();
     long long start = opc_nanoseconds();
-    int status = first ? queue->record((void *)(uintptr_t)first, queue->stream) : 0;
-    if (!status) status = perform(runtime, self->what);
-    if (!status && last) status = queue->record((void *)(uintptr_t)last, queue->stream);
+    int status = state ? perform(runtime, self->what)
+                       : launch_observed(runtime, self->what, first, last);
     long long end = opc_nanoseconds();
-    PyEval_RestoreThread(state);
+    if (state) PyEval_RestoreThread(state);
     if (status) stop_run(runtime, status);
-    return PyErr_Occurred() ? NULL : Py_BuildValue("iLL", status, start, end);
+    return PyErr_Occurred() ? NULL : Py_BuildValue("LL", start, end);
 }
 
 PyTypeObject PendingType = {

@@ -3,6 +3,7 @@
 #include "extension.h"
 
 #include "buffers.h"
+#include "gpu/gpu.h"
 #include "machine.h"
 #include "threads.h"
 
@@ -64,16 +65,19 @@ static PyMethodDef functions[] = {
     {"describe_layout", describe_layout, METH_O, NULL},
     {"describe_memory", describe_memory, METH_VARARGS, NULL},
     {"describe_pool", describe_pool, METH_NOARGS, NULL},
+    {"descriptor", ask_descriptor, METH_O, NULL},
     {"distribution", distribution, METH_VARARGS, NULL},
     {"forget_routes", forget_routes, METH_NOARGS, NULL},
     {"find_in_class", (PyCFunction)(void *)find_in_class, METH_FASTCALL, NULL},
     {"empty_pool", empty_pool, METH_NOARGS, NULL},
+    {"entered_queues", entered_queues, METH_NOARGS, NULL},
     {"evaluate", evaluate_formula, METH_VARARGS, NULL},
     {"from_capsule", from_capsule, METH_VARARGS, NULL},
     {"is_foreign", ask_is_foreign, METH_O, NULL},
     {"is_recording", ask_is_recording, METH_NOARGS, NULL},
     {"is_reference", ask_is_reference, METH_VARARGS, NULL},
     {"kind_of_array", kind_of_array, METH_O, NULL},
+    {"learn_device_arrays", learn_device_arrays, METH_VARARGS, NULL},
     {"learn_tensors", learn_tensors, METH_VARARGS, NULL},
     {"live_allocations", live_allocations, METH_NOARGS, NULL},
     {"pack", (PyCFunction)(void *)pack, METH_FASTCALL, NULL},
@@ -88,6 +92,12 @@ static PyMethodDef functions[] = {
     {0},
 };
 
+static PyTypeObject *const types[] = {
+    &AllocationType, &BufferType, &ContextType, &DeviceArrayType, &DispatcherType,
+    &DriverType, &ExecutableType, &LogType, &ModuleType, &PendingType,
+    &QueueType, &ScriptType, &TimestampType,
+};
+
 static PyModuleDef definition = {
     PyModuleDef_HEAD_INIT, .m_name = "opc.runtime._native", .m_size = -1, .m_methods = functions};
 
@@ -95,14 +105,8 @@ PyMODINIT_FUNC PyInit__native(void) {
     import_array();
     if (find_main_thread() < 0) return NULL;
     PyObject *module = PyModule_Create(&definition);
-    if (module && (PyModule_AddType(module, &ExecutableType) < 0 ||
-                   PyModule_AddType(module, &AllocationType) < 0 ||
-                   PyModule_AddType(module, &DeviceArrayType) < 0 ||
-                   PyModule_AddType(module, &LogType) < 0 ||
-                   PyModule_AddType(module, &PendingType) < 0 ||
-                   PyModule_AddType(module, &ScriptType) < 0 ||
-                   PyModule_AddType(module, &DispatcherType) < 0)) {
-        Py_CLEAR(module);
+    for (size_t k = 0; module && k < Py_ARRAY_LENGTH(types); k++) {
+        if (PyModule_AddType(module, types[k]) < 0) Py_CLEAR(module);
     }
     return module;
 }

@@ -29,11 +29,10 @@ PyObject *are_apart(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize
     if (!spans) return NULL;
     bool is_apart = true;
     for (Py_ssize_t k = 1; is_apart && k < count; k++) {
-        PyObject *array = args[k];
-        if (PyObject_TypeCheck(array, &DeviceArrayType)) array = ((DeviceArray *)array)->descriptor;
+        PyArrayObject *array = descriptor_of(args[k]);
         if (!(is_apart = PyArray_Check(array))) break;
-        Span span = span_of((PyArrayObject *)array);
-        npy_intp address = (npy_intp)PyArray_BYTES((PyArrayObject *)array);
+        Span span = span_of(array);
+        npy_intp address = (npy_intp)PyArray_BYTES(array);
         spans[k] = span.low == span.high ? span : (Span){address + span.low, address + span.high};
         for (Py_ssize_t other = 1; other < k && other <= written; other++) {
             is_apart &= spans[k].low >= spans[other].high || spans[other].low >= spans[k].high;

@@ -1,6 +1,6 @@
 /* Memory that a run asks for as it goes: temporaries that have no bound, and late results.
  *
- * Only the calling thread asks. On a GPU the memory comes from `gpu/storage.py`. */
+ * Only the calling thread asks. */
 #include "executable.h"
 
 #include "buffers.h"
@@ -8,15 +8,8 @@
 struct Reserved {
     char *data;
     int64_t bytes;
-    PyObject *owner; /* On the CPU. */
+    PyObject *owner;
 };
-
-/* Takes the reference. */
-static char *as_address(PyObject *number) {
-    char *address = number ? PyLong_AsVoidPtr(number) : NULL;
-    Py_XDECREF(number);
-    return address;
-}
 
 /* An external kernel's traceback may hold views of any memory that the run has used. */
 static int share(Runtime *runtime, PyObject *memory) {
@@ -35,10 +28,8 @@ static int add_slots(Runtime *runtime, int count) {
 static int resize(Runtime *runtime, int number, int64_t bytes, int64_t kept) {
     Reserved *slot = &runtime->slots[number];
     char *data;
-    if (runtime->queue) {
-        data = as_address(PyObject_CallMethod(runtime->queue->storage, "reserve", "iLL", number,
-                                              (long long)bytes, (long long)kept));
-        if (!data) return -1;
+    if (runtime->on_device) {
+        if (!(data = reserve_on_device(runtime, &slot->owner, bytes, kept))) return -1;
     } else {
         if (!kept) Py_CLEAR(slot->owner);
         Allocation *owner = allocate_pooled(bytes, 0, runtime->executable->workspace);
@@ -96,21 +87,17 @@ static int check_size(Executable *self, int result, const npy_intp *shape) {
 static char *new_result(Runtime *runtime, int result, npy_intp *shape) {
     Executable *self = runtime->executable;
     if (check_size(self, result, shape) < 0) return NULL;
-    if (runtime->queue) {
-        PyObject *sizes = PyArray_IntTupleFromIntp(int_field(self, result, RANK), shape);
-        return as_address(
-            PyObject_CallMethod(runtime->queue->storage, "place", "iN", result, sizes));
-    }
     PyObject *array = new_output(self, result, shape, runtime->frame);
     if (!array) return NULL;
     Py_SETREF(PyTuple_GET_ITEM(runtime->outputs, result), array);
-    if (share(runtime, array) < 0) return NULL;
+    DeviceRun *run = runtime->on_device;
+    if ((run ? hold_output(run, array) : share(runtime, array)) < 0) return NULL;
     if (runtime->observer) {
         PyObject *answer = PyObject_CallMethod(runtime->observer, "place", "iO", result, array);
         if (!answer) return NULL;
         Py_DECREF(answer);
     }
-    return PyArray_BYTES((PyArrayObject *)array);
+    return PyArray_BYTES(descriptor_of(array));
 }
 
 char *place_result(opc_runtime *table, int result, const int64_t *shape) {

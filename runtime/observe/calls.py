@@ -21,7 +21,6 @@ from opc.runtime.types import dtypes
 from opc.runtime.types.arrays import descriptor, is_array, is_on_device
 
 if TYPE_CHECKING:
-    from opc.runtime.calls.program import Executable
     from opc.runtime.compiled.interface import About
 
 
@@ -95,9 +94,9 @@ def is_recording() -> bool:
 
 
 def observe(
-    executable: Executable, inputs: tuple[Any, ...], outs: tuple[Any, ...]
+    executable: _native.Executable, inputs: tuple[Any, ...], outs: tuple[Any, ...]
 ) -> tuple[Any, ...] | None:
-    """Makes a call. A GPU's all come this way, and the CPU's while there are tools."""
+    """Makes a call, while there are tools. A GPU's comes this way for a profile too."""
     if not (_tools or _native.is_recording()) or _thread.is_in_tool:
         return executable.run(inputs, outs, None)
     call = ObservedCall(executable.about, inputs, outs, _tools)
@@ -178,7 +177,7 @@ class ObservedCall:
             if device:
                 device.perform(pending, event, first)
             else:
-                _, start, end = pending()
+                start, end = pending()
                 event.start, event.end = start / 1e9, end / 1e9
                 if event is first:
                     _native.record(event)
@@ -198,7 +197,7 @@ class ObservedCall:
         else:
             return owner
         view.flags.writeable = False
-        return type(owner)(view, owner.device, owner._buffer) if is_on_device(owner) else view
+        return type(owner)(view, owner._buffer) if is_on_device(owner) else view
 
     def _size(self, formula: Formula) -> int:
         return _native.evaluate(packed(formula), tuple(map(descriptor, self.inputs)))

@@ -5,6 +5,9 @@
 
 #include "driver.h"
 
+Counts counts;
+bool are_streams_captured;
+
 Device devices[2][DEVICES];
 _Thread_local char message[MESSAGE];
 
@@ -16,7 +19,9 @@ int fail(int status, const char *format, ...) {
     return status;
 }
 
-unsigned warp_of(const Device *device) { return device < devices[CUDA] ? 64 : 32; }
+bool is_hip(const Device *device) { return device < devices[CUDA]; }
+
+unsigned warp_of(const Device *device) { return is_hip(device) ? 64 : 32; }
 
 int check_ordinal(int ordinal) {
     return ordinal >= 0 && ordinal < DEVICES ? 0 : fail(INVALID_DEVICE, "invalid device ordinal");

@@ -85,10 +85,18 @@ struct Device {
         if (status) return status; \
     } while (0)
 
+/* What tests may read and set. */
+typedef struct {
+    uint64_t launches, loads, unloads, uploads;
+} Counts;
+extern Counts counts;
+extern bool are_streams_captured;
+
 /* devices.c */
 extern Device devices[2][DEVICES];
 extern _Thread_local char message[MESSAGE]; /* Of this thread's last failure. */
 __attribute__((format(printf, 2, 3))) int fail(int status, const char *format, ...);
+bool is_hip(const Device *device);
 unsigned warp_of(const Device *device);
 int check_ordinal(int ordinal);
 int check_handle(const Device *device, const void *handle);
@@ -97,6 +105,7 @@ int new_handle(Device *device, void *handle, size_t bytes);
 /* streams.c */
 void drain(Stream *stream, uint64_t count);
 int enqueue(Device *device, Stream *stream, Work work, const void *data, size_t bytes);
+int wait_if_hip(Device *device, Stream *stream);
 int create_stream(Device *device, Stream **stream, unsigned flags);
 int destroy_stream(Device *device, Stream *stream);
 int finish_stream(Device *device, Stream *stream);
@@ -120,7 +129,6 @@ int copy(Device *device, void *to, const void *from, size_t bytes, Stream *strea
 int fill(Device *device, void *to, unsigned char value, size_t bytes, Stream *stream);
 
 /* modules.c */
-extern uint64_t launches;
 int load(Device *device, Module **module, const char *image);
 int unload(Device *device, Module *module);
 int find_function(Device *device, Function **function, Module *module, const char *name);

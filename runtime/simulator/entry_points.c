@@ -23,14 +23,14 @@ static _Thread_local Device *current[2] = {[HIP] = &devices[HIP][0]};
         return status;                                                         \
     }
 #define BOTH(hip, cuda, ...) ON_DEVICE(HIP, hip, __VA_ARGS__) ON_DEVICE(CUDA, cuda, __VA_ARGS__)
-#define COPYING(hip, cuda, function) \
-    BOTH(hip, cuda, (void *to, const void *from, size_t n, Stream *s), function, to, from, n, s)
+#define COPYING(hip, cuda, function, Source) \
+    BOTH(hip, cuda, (void *to, Source from, size_t n, Stream *s), function, to, from, n, s)
 
 BOTH(hipMalloc, cuMemAlloc_v2, (void **start, size_t n), allocate, start, n)
 BOTH(hipFree, cuMemFree_v2, (void *start), release, start)
-COPYING(hipMemcpyHtoDAsync, cuMemcpyHtoDAsync_v2, upload)
-COPYING(hipMemcpyDtoHAsync, cuMemcpyDtoHAsync_v2, download)
-COPYING(hipMemcpyDtoDAsync, cuMemcpyDtoDAsync_v2, copy)
+COPYING(hipMemcpyHtoDAsync, cuMemcpyHtoDAsync_v2, upload, const void *)
+COPYING(hipMemcpyDtoHAsync, cuMemcpyDtoHAsync_v2, download, void *)
+COPYING(hipMemcpyDtoDAsync, cuMemcpyDtoDAsync_v2, copy, void *)
 BOTH(hipMemsetD8Async, cuMemsetD8Async, (void *to, unsigned char value, size_t n, Stream *s), fill,
      to, value, n, s)
 BOTH(hipStreamCreateWithFlags, cuStreamCreate, (Stream **s, unsigned f), create_stream, s, f)
@@ -110,9 +110,9 @@ EXPORT int cuDevicePrimaryCtxRetain(Device **context, int device) {
     return 0;
 }
 
-EXPORT int cuDeviceGetAttribute(int *value, int attribute, int device) {
+EXPORT int cuDeviceGetAttribute(int *value, unsigned attribute, int device) {
     if (attribute != CUDA_CAPABILITY_MAJOR && attribute != CUDA_CAPABILITY_MINOR) {
-        return fail(INVALID_VALUE, "the simulator lacks attribute %d", attribute);
+        return fail(INVALID_VALUE, "the simulator lacks attribute %u", attribute);
     }
     *value = attribute == CUDA_CAPABILITY_MAJOR ? 9 : 0;
     return check_ordinal(device);
@@ -125,5 +125,10 @@ EXPORT size_t opc_sim_set_capacity(size_t bytes) {
     return before;
 }
 
-/* For tests: how many kernels have been launched. */
-EXPORT uint64_t opc_sim_launches(void) { return launches; }
+EXPORT void opc_sim_set_captured(bool are_captured) { are_streams_captured = are_captured; }
+
+/* For tests: how many of each there have been. */
+EXPORT uint64_t opc_sim_launches(void) { return counts.launches; }
+EXPORT uint64_t opc_sim_loads(void) { return counts.loads; }
+EXPORT uint64_t opc_sim_unloads(void) { return counts.unloads; }
+EXPORT uint64_t opc_sim_uploads(void) { return counts.uploads; }

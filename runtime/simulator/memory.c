@@ -47,7 +47,7 @@ int release(Device *device, void *start) {
     Range *range = range_at(device, start);
     if (!range || range->start != start) return fail(INVALID_VALUE, "invalid device pointer");
     /* HIP promises to wait for the device first. CUDA does not. */
-    for (Stream *each = &device->streams; each && warp_of(device) == 64; each = each->next) {
+    for (Stream *each = &device->streams; each && is_hip(device); each = each->next) {
         drain(each, each->issued);
     }
     tdelete(range, &device->ranges, compare_ranges);
@@ -62,6 +62,8 @@ int upload(Device *device, void *to, const void *from, size_t bytes, Stream *str
     TRY(check_range(device, to, bytes));
     Work work = {.kind = COPY, .to = to, .from = from, .bytes = bytes};
     bool is_staged = bytes <= STAGED_BYTES;
+    counts.uploads++;
+    if (is_staged) TRY(wait_if_hip(device, stream));
     return enqueue(device, stream, work, is_staged ? from : NULL, is_staged ? bytes : 0);
 }
 

@@ -10,8 +10,6 @@
 
 enum { MOST_PARAMETER_BYTES = 4096 };
 
-uint64_t launches;
-
 int load(Device *device, Module **module, const char *image) {
     static unsigned count; /* The loader knows a library by its name, so no name may come twice. */
     if (strncmp(image, warp_of(device) == 64 ? "opcsim64" : "opcsim32", 8) != 0) {
@@ -31,6 +29,7 @@ int load(Device *device, Module **module, const char *image) {
     if (!library) return fail(INVALID_IMAGE, "%s", is_written ? dlerror() : "the disk is full");
     TRY(new_handle(device, module, sizeof **module));
     (*module)->library = library;
+    counts.loads++;
     return 0;
 }
 
@@ -38,6 +37,7 @@ int unload(Device *device, Module *module) {
     TRY(check_handle(device, module));
     dlclose(module->library);
     module->device = NULL;
+    counts.unloads++;
     return 0;
 }
 
@@ -73,6 +73,6 @@ int launch(Device *device, Function *function, unsigned blocks, unsigned grid_y,
     }
     Work work = {.kind = LAUNCH, .function = *function, .blocks = blocks, .threads = threads};
     TRY(enqueue(device, stream, work, parameters[0], kernel->bytes));
-    launches++;
+    counts.launches++;
     return 0;
 }

@@ -7,6 +7,7 @@
 #include "driver.h"
 
 enum { STREAM_NON_BLOCKING = 1, EVENT_DISABLE_TIMING = 2 };
+enum { STREAM_LEGACY = 1, STREAM_PER_THREAD = 2 }; /* Handles, here both of the null stream. */
 enum { MOST_PENDING = 4096 }; /* As on a GPU, the host can get only so far ahead of a stream. */
 
 static void perform(Stream *stream, const Work *work) {
@@ -46,8 +47,17 @@ static int report(Device *device) {
     return status;
 }
 
+/* ROCm 6.2 has no name for the null stream but 0. */
+static bool is_default(Device *device, Stream *stream) {
+    uintptr_t handle = (uintptr_t)stream;
+    return !handle || handle == STREAM_PER_THREAD || (handle == STREAM_LEGACY && !is_hip(device));
+}
+
 static int find_stream(Device *device, Stream **stream) {
-    if (*stream) return check_handle(device, *stream);
+    if ((uintptr_t)*stream == STREAM_LEGACY && is_hip(device)) {
+        return fail(INVALID_HANDLE, "invalid handle: HIP has no stream 1");
+    }
+    if (!is_default(device, *stream)) return check_handle(device, *stream);
     *stream = &device->streams;
     (*stream)->device = device;
     return 0;
@@ -63,6 +73,13 @@ int enqueue(Device *device, Stream *stream, Work work, const void *data, size_t 
     *(stream->first ? &stream->last->next : &stream->first) = kept;
     stream->last = kept;
     if (++stream->issued > MOST_PENDING) drain(stream, stream->issued - MOST_PENDING);
+    return 0;
+}
+
+/* In ROCm 6.2 and 6.3, a copy from pageable memory waits for its stream. */
+int wait_if_hip(Device *device, Stream *stream) {
+    TRY(find_stream(device, &stream));
+    if (is_hip(device)) drain(stream, stream->issued);
     return 0;
 }
 
@@ -92,9 +109,9 @@ int finish_device(Device *device, Stream *streams) {
     return report(device);
 }
 
-/* There are no graphs here. */
+/* There are no graphs here, but a test may pretend. */
 int is_capturing(Device *device, Stream *stream, unsigned *status) {
-    *status = 0;
+    *status = stream && are_streams_captured;
     return find_stream(device, &stream);
 }
 
@@ -118,20 +135,27 @@ int record(Device *device, Event *event, Stream *stream) {
     return 0;
 }
 
+/* HIP reads the stream that an event was recorded on, even if that has been freed. */
+static int check_event(Device *device, Event *event) {
+    TRY(check_handle(device, event));
+    if (!is_hip(device) || !event->stream || event->stream->device) return 0;
+    return fail(INVALID_HANDLE, "use after free: the event's stream was destroyed");
+}
+
 int wait_for_event(Device *device, Stream *stream, Event *event, unsigned flags) {
     if (flags) return fail(INVALID_VALUE, "invalid flags for a wait");
-    TRY(check_handle(device, event));
+    TRY(check_event(device, event));
     return enqueue(device, stream, (Work){.kind = WAIT, .awaited = *event}, NULL, 0);
 }
 
 int query_event(Device *device, Event *event) {
-    TRY(check_handle(device, event));
+    TRY(check_event(device, event));
     bool is_pending = event->stream && event->stream->finished < event->issued;
     return is_pending ? fail(NOT_READY, "device not ready") : 0;
 }
 
 int finish_event(Device *device, Event *event) {
-    TRY(check_handle(device, event));
+    TRY(check_event(device, event));
     drain(event->stream, event->issued);
     return report(device);
 }

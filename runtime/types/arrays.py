@@ -29,14 +29,13 @@ def is_on_device(value: object) -> TypeGuard[DeviceArray]:
     return issubclass(type(value), _native.DeviceArray)
 
 
-def descriptor(value: Any) -> Any:
-    """A device array's descriptor, or any other value as it is.
+descriptor = _native.descriptor
+"""A device array's descriptor, or any other value as it is.
 
-    A descriptor is an ndarray that only describes a device array: it has the same dtype, shape,
-    strides and address. So the code that checks host arrays and makes views of them serves devices
-    too. That address is not the host's, and touching an element would crash.
-    """
-    return value._descriptor if isinstance(value, _native.DeviceArray) else value
+A descriptor is an ndarray that only describes a device array: it has the same dtype, shape,
+strides and address. So the code that checks host arrays and makes views of them serves devices
+too. That address is not the host's, and touching an element would crash.
+"""
 
 
 def checked_descriptor(value: Any, what: str) -> NDArray[Any]:

@@ -161,7 +161,7 @@ void opc_release_panels(void);
 /* Waits until no thread holds them. */
 void opc_free_panels(void);
 
-/* cpu.c, or gpu.c and driver.c */
+/* cpu.c, or gpu.c and devices.c */
 
 /* The targets of which a call here will use one. It loads nothing. */
 int opc_find_targets(const opc_target **first, int *count);

@@ -1,9 +1,10 @@
-"""The HIP and CUDA launchers: against the simulator, and against the vendors' headers."""
+"""The HIP and CUDA launchers, against the simulator."""
 
 import ctypes
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from importlib import resources
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,9 @@ import pytest
 import opc
 from opc.compiler.toolchain import Toolchain, device_toolchains
 from opc.compiler.toolchain.device_toolchains import Binary, Simulated
-from opc.runtime import targets
 from opc.runtime.gpu import driver
 from support import assert_same, normal
+from support.drivers import Outsider
 from support.exported import STRICT, Library, build, run, tensor
 from support.looping import NEWTON
 
@@ -41,7 +42,7 @@ class Machine:
         self.vendor, self.folder, spy = vendor, folder, folder / "spy.so"
         simulator = "-Wl,--no-as-needed", driver.simulator_path(), "-ldl"
         run("cc", "-shared", "-fPIC", Path(__file__).with_name("spy.c"), *simulator, "-o", spy)
-        self.spy, self.driver = ctypes.CDLL(spy), driver.load(targets.parse(SIMULATORS[vendor]))
+        self.spy, self.driver = ctypes.CDLL(spy), Outsider(SIMULATORS[vendor])
         self.library = self.build("graph", ARCHITECTURES[vendor])
 
     def build(self, name, architectures, spy="spy.so", source=(embed, *SPECS)):
@@ -61,10 +62,10 @@ class Machine:
         (ctypes.c_char * 16).in_dll(self.spy, "failing").value = call.encode()
 
     def use(self, device):
-        self.driver.call(self.driver.set_current, self.driver.token(device))
+        self.driver.context = self.driver.context_of(device)
 
     def stream(self):
-        return self.driver.get("create_stream", 1)
+        return self.driver.stream()
 
     @contextmanager
     def call(self, stream=None, device=0, row=4, code="OK"):
@@ -88,12 +89,12 @@ def built(request, tmp_path_factory):
 
 @pytest.fixture
 def machine(built):
-    before = built.driver.get(built.driver.get_current)
+    before = built.driver.context
     built.use(0), built.notes()
     yield built
     built.fail("")
     assert built.library.invoke("_unload") == "OK"
-    built.driver.call(built.driver.set_current, before)
+    built.driver.context = before
 
 
 def loading(machine, device=0):
@@ -132,7 +133,7 @@ def test_each_device_loads_the_code_for_its_architecture_once(machine):
     machine.use(1), machine.notes()
     assert machine.library.invoke("_unload") == "OK"
     assert machine.notes() == ["free", "unload"] * 2
-    assert machine.driver.get(machine.driver.get_current) == machine.driver.token(1)
+    assert machine.driver.context == machine.driver.context_of(1)
 
 
 @pytest.mark.parametrize(
@@ -177,7 +178,7 @@ def test_a_library_that_synchronises_never_allocates_and_refuses_capture(machine
     assert library.invoke("", *call) == "LAUNCH" and "work failed" in library.message
     machine.fail("")
     assert library.invoke("_unload") == "OK"
-    machine.driver.call("free", workspace)
+    machine.driver.call("release", workspace)
 
 
 def test_threads_that_start_together_load_once(machine):
@@ -195,6 +196,12 @@ def test_host_memory_is_refused_and_empty_tensors_launch_nothing(machine):
     assert machine.library.status(tensor(x), rows, x) == "DEVICE"
     assert machine.library.status(x, rows, x) == "OK"
     assert "launch" not in machine.notes()
+
+
+def test_a_library_has_the_extensions_own_driver(machine):
+    for file in ("entry_points.h", "driver.h", "driver.c", "loader.c"):
+        shared = (resources.files("opc.runtime") / "native/gpu" / file).read_text()
+        assert (machine.folder / "graph_src" / file).read_text().endswith(shared)
 
 
 def test_the_example_runs(machine):
@@ -226,22 +233,13 @@ def test_a_kernel_with_too_many_arguments_for_one_launch_is_refused(tmp_path):
     ("targets", "suffix"),
     [(["hip:gfx942", "hip:gfx1100"], "hsaco"), (["cuda:sm_80", "cuda:sm_90"], "cubin")],
 )
-def test_real_code_is_embedded_in_a_launcher_that_fits_the_vendors_header(
-    glu, targets, suffix, tmp_path
-):
+def test_real_code_is_embedded_in_a_library_that_cmake_builds(glu, targets, suffix, tmp_path):
     library = glu.build(tmp_path, target=targets).read_bytes()
     for name in (f"{t.partition(':')[2]}{layout}" for t in targets for layout in ("", "-strided")):
         code = (tmp_path / f"glu.{name}.{suffix}").read_bytes()
         assert code.startswith(b"\x7fELF") and code in library
     run("cmake", "-S", tmp_path, "-B", tmp_path / "made")
     run("cmake", "--build", tmp_path / "made")
-
-    command = f"cc {STRICT} -fsyntax-only -DOPC_VENDOR_HEADERS -D__HIP_PLATFORM_AMD__".split()
-    command += [tmp_path / "glu_src" / name for name in ("gpu.c", "driver.c")]
-    run(*command)
-    table = tmp_path / "glu_src" / "driver.h"
-    table.write_text(table.read_text().replace("Address *, size_t", "Address *, unsigned"))
-    assert b"static assertion failed" in subprocess.run(command, capture_output=True).stderr
 
 
 @pytest.mark.full

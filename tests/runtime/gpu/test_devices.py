@@ -10,8 +10,10 @@ import opc
 from benchmarks.gpu import main as benchmark
 from opc.compiler.cli import main
 from opc.compiler.toolchain import device_toolchains
-from opc.runtime.gpu import devices, driver
+from opc.runtime import _native
+from opc.runtime.gpu import devices, driver, rocm
 from support import assert_same, normal, python
+from support.exported import run
 
 X = normal(4, 6)
 
@@ -25,17 +27,17 @@ def vendor(request, monkeypatch):
 
 @pytest.fixture
 def no_driver(monkeypatch):
-    real = driver._open
-    monkeypatch.setattr(
-        driver, "_open", lambda platform, _, paths, remedy: real(platform, ["libno.so"], [], remedy)
-    )
+    use_driver(monkeypatch, "/nowhere/libno.so")
 
 
 @pytest.fixture
-def simulated_vendors(monkeypatch, simulator):
+def simulated_vendors(monkeypatch):
     """The simulator's library in place of the vendors' own."""
-    monkeypatch.setattr(driver, "_open", lambda *_: simulator)
-    return simulator
+    use_driver(monkeypatch, driver.simulator_path())
+
+
+def use_driver(monkeypatch, path):
+    monkeypatch.setattr(driver, "FILES", {vendor: [str(path)] for vendor in devices.VENDORS})
 
 
 def uses(target):
@@ -70,19 +72,31 @@ def test_a_program_for_a_missing_gpu_can_still_be_read(vendor, no_driver):
     assert "kernel.launch" in program.ir("kernel")
 
 
-def test_no_device_has_the_vendors_message(vendor, monkeypatch, simulated_vendors):
-    real = driver.Driver.call
-    # The simulator refuses any flags but 0, as a driver with no device refuses all of them.
-    monkeypatch.setattr(driver.Driver, "call", lambda self, name, *_: real(self, name, 1))
+def test_no_device_has_the_vendors_message(vendor, monkeypatch, tmp_path):
+    linked = "-Wl,--no-as-needed", driver.simulator_path(), "-o", tmp_path / "no_device.so"
+    run("cc", "-shared", "-fPIC", Path(__file__).with_name("no_device.c"), *linked)
+    use_driver(monkeypatch, linked[-1])
     for use in uses(vendor):
-        with pytest.raises(opc.DeviceError, match=r"(hip|cu)Init failed: bad flags \(error 1\)"):
+        with pytest.raises(opc.DeviceError, match=r"(hip|cu)Init failed: no device \(error 100\)"):
             use()
 
 
 def test_a_driver_that_is_too_old_is_refused(vendor, monkeypatch):
-    monkeypatch.setattr(driver, "_open", lambda *_: driver.ctypes.CDLL("libm.so.6"))
+    use_driver(monkeypatch, _native.__file__)
     with pytest.raises(opc.DeviceError, match=r"lacks (hip|cu)Init"):
         opc.devices(vendor)
+
+
+def test_sizes_are_rounded_up_by_at_most_an_eighth(monkeypatch, simulated_vendors):
+    monkeypatch.setattr(devices, "_found", {})
+    device = opc.devices("cuda")[0]
+
+    def taken(size):
+        return opc.to_device(np.empty(size, np.uint8), device)._buffer.size
+
+    for size in (1, 512, 513, 8191, 8192, 8193, 10**6, 2**23 + 1):
+        assert size <= taken(size) <= max(size * 9 // 8, size + 511)
+    assert len(set(map(taken, range(2**16 + 1, 2**17 + 1, 512)))) == 8
 
 
 def test_a_vendors_name_stands_for_the_architecture_of_its_device(
@@ -113,8 +127,7 @@ def test_amds_own_library_has_every_call_and_answers():
             print(opc.devices("hip")[0])
         except opc.DeviceError as error:
             print(error)"""
-    folder = driver.rocm_folder()
-    preload = [str(path) for path in Path(folder).glob("lib/libstdc++.so.6")]
+    preload = [str(path) for path in rocm.installations()[0].glob("lib/libstdc++.so.6")]
     said = python(code, LD_PRELOAD=" ".join(preload)).stdout
     assert said.startswith(("hip:gfx", "hip: hipInit failed: "))
 

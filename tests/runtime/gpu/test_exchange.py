@@ -13,6 +13,7 @@ from opc.runtime import _native, foreign
 from opc.runtime.foreign.library import Library
 from opc.runtime.gpu import borrowing, lending
 from support import assert_same, normal
+from support.drivers import Outsider
 
 X = normal(300)
 
@@ -106,10 +107,20 @@ def test_the_default_stream_waits_for_either_protocol(sim, seed):
         memory = memory_of(x.__dlpack__())
     else:
         described = x.__cuda_array_interface__
-        assert (described["stream"], described["typestr"], described["strides"]) == (1, "<f4", None)
+        assert (described["typestr"], described["strides"]) == ("<f4", None)
         memory = np.ctypeslib.as_array((ctypes.c_float * 303).from_address(described["data"][0]))
     opc.Stream(sim, handle=0).synchronize()
     assert_same(memory, data)
+
+
+def test_the_array_interface_names_a_stream_that_the_driver_takes(sim):
+    x, data = pending(sim, 5)
+    described = x.__cuda_array_interface__
+    assert described["stream"]  # The protocol forbids 0.
+    with Outsider(sim).on(0) as outsider:
+        outsider.call("finish_stream", described["stream"])
+    memory = (ctypes.c_float * data.size).from_address(described["data"][0])
+    assert_same(np.ctypeslib.as_array(memory), data)
 
 
 @pytest.mark.parametrize("is_default", [False, True])
@@ -118,7 +129,7 @@ def test_lent_memory_is_not_reused_while_the_consumer_may_need_it(sim, is_defaul
     x, consumer = opc.to_device(data, sim), opc.Stream(sim, handle=0 if is_default else None)
     x.numpy()
     memory = memory_of(x.__dlpack__(stream=consumer.handle or None))
-    with x.device._context as driver:  # Work that opc knows nothing of.
+    with Outsider(sim).on(0) as driver:  # Work that opc knows nothing of.
         driver.call("download", seen.ctypes.data, memory.ctypes.data, seen.nbytes, consumer.handle)
     del x, memory
     with opc.Stream(sim):
@@ -130,8 +141,8 @@ def test_lent_memory_is_not_reused_while_the_consumer_may_need_it(sim, is_defaul
 def test_a_library_with_a_current_stream_gets_its_work_there(sim, monkeypatch):
     """It does what PyTorch's does, which cannot run on a simulator."""
     x = opc.to_device(data := normal(311), sim)
-    with x.device._context as driver:  # Like PyTorch's, it is never destroyed.
-        theirs = opc.Stream(sim, handle=driver.get("create_stream", 1))
+    with Outsider(sim).on(0) as outsider:  # Like PyTorch's, it is never destroyed.
+        theirs = opc.Stream(sim, handle=outsider.stream())
     stream = borrowing.lasting_stream(x.device, theirs.handle)
 
     class Streamed(Library):
@@ -139,7 +150,8 @@ def test_a_library_with_a_current_stream_gets_its_work_there(sim, monkeypatch):
             return borrowing.borrow(value.__dlpack__(stream=-1), x.device, is_in_order=True)
 
         def give(self, array):
-            return memory_of(lending.lend(array, array.device._queue(), is_versioned=False))
+            queue = array.device._context.queue()
+            return memory_of(lending.lend(array, queue, is_versioned=False))
 
         def streams_of(self, values):
             return [stream]

@@ -1,6 +1,8 @@
 """Calls on host arrays and on device arrays."""
 
+import contextlib
 import gc
+import sys
 import types
 from concurrent.futures import ThreadPoolExecutor
 
@@ -66,9 +68,9 @@ def test_a_host_array_may_hold_an_element_twice(gpu, x):
 def test_neither_gaps_nor_repeats_are_moved(sim, simulator):
     wide = normal(1024, 1024)
     f = opc.jit(lambda a, b: a + b[5], target=sim)
-    with (device := opc.devices(sim)[0])._context:
-        device._allocator.empty_cache()
-    held = sum(block.size for block in device._allocator._blocks)
+    device = opc.devices(sim)[0]
+    opc.empty_cache()
+    held = opc.memory_stats()[str(device)].live
     before = simulator.opc_sim_set_capacity(held + 100_000)
     try:
         assert_same(f(wide[:, 3], np.broadcast_to(wide[:, 4], wide.shape)), wide[:, 3] + wide[:, 4])
@@ -235,18 +237,12 @@ def test_a_bad_index_in_host_arrays_is_raised_on_return(gpu):
     assert_same(f(X, np.array([0, -12])), X[[0, 0]])
 
 
-def test_a_module_and_its_constants_are_loaded_once_by_racing_threads(gpu, monkeypatch):
+def test_a_module_and_its_constants_are_loaded_once_by_racing_threads(gpu, simulator):
     device, weights = opc.devices(gpu)[0], normal(12, 10, seed=1)
-    functions, calls = device._context.driver.functions, []
     xs = [opc.to_device(X * k, gpu) for k in range(8)]
     weights = opc.constant(weights)
     f = opc.jit(lambda x: x + weights)
-    for name in ("load", "upload"):
-        monkeypatch.setitem(
-            functions,
-            name,
-            lambda *a, name=name, real=functions[name]: calls.append(name) or real(*a),
-        )
+    loads, uploads = simulator.opc_sim_loads(), simulator.opc_sim_uploads()
 
     def work(k):
         with opc.Stream(device):
@@ -255,18 +251,65 @@ def test_a_module_and_its_constants_are_loaded_once_by_racing_threads(gpu, monke
     with ThreadPoolExecutor(8) as pool:
         for k, results in enumerate(pool.map(work, range(8))):
             assert_same(results, [X * k + weights] * 20)
-    assert calls == ["load", "upload"]
+    if device._context.driver.is_simulated:
+        assert (simulator.opc_sim_loads(), simulator.opc_sim_uploads()) == (loads + 1, uploads + 1)
 
 
-def test_a_module_outlives_its_program_until_its_kernels_have_run(sim, monkeypatch):
+def test_a_module_outlives_its_program_until_its_kernels_have_run(sim, simulator):
     x = opc.to_device(X, sim)
     y = opc.jit(lambda x: x * x)(x)
     gc.collect()
     assert_same(opc.jit(lambda x: x - 1)(y).numpy(), X * X - 1)
-    unloaded, functions = [], x.device._context.driver.functions
-    unload = functions["unload"]
-    monkeypatch.setitem(
-        functions, "unload", lambda module: unloaded.append(module) or unload(module)
-    )
+    before = simulator.opc_sim_unloads()
     opc.Stream(sim)
-    assert unloaded
+    assert simulator.opc_sim_unloads() > before
+
+
+def frames_entered(function, *args, **kwargs):
+    """The Python functions that run in a call, and in freeing its results."""
+    names = []
+    gc.collect()
+    sys.setprofile(lambda frame, event, _: event == "call" and names.append(frame.f_code.co_name))
+    try:
+        function(*args, **kwargs)
+    finally:
+        sys.setprofile(None)
+    return names
+
+
+def test_a_call_on_device_arrays_runs_no_python(gpu):
+    weights, captured = opc.constant(X), opc.to_device(X, gpu)
+
+    def with_workspace(x):
+        return (x - x.sum(0)).sum(1), x * weights + captured
+
+    def update(x, y):
+        x[1:] += y[:-1]
+        return x[0] * 2
+
+    def looping(x):
+        while x.sum() < 1000:
+            x = abs(x) * 2
+        return x[x > 9]
+
+    x, y, at = (opc.to_device(array, gpu) for array in (X, X, np.array([3, 1])))
+    calls = [
+        (opc.jit(with_workspace), (x,), {}),
+        (opc.compile(np.add, x, y), (x, y), {}),
+        (opc.jit(lambda x, k, s: x * k + s), (x, 2.0, np.float32(3)), {}),
+        (opc.jit(lambda x: x[::-1] + 1), (y,), {"out": y}),
+        (opc.jit(update), (y, x), {}),
+        (opc.compile(update, x, y), (y, y), {}),
+        (opc.jit(lambda x, at: x[at]), (x, at), {}),
+        (opc.jit(looping), (x,), {}),
+    ]
+    for function, args, kwargs in calls:
+        function(*args, **kwargs)
+    assert calls[0][0].programs[0]._plan([x, captured])[1]
+    # Each of these must wait for the stream before it, and the first finds no memory in the cache.
+    opc.empty_cache()
+    for stream in (opc.Stream(gpu), contextlib.nullcontext(), opc.Stream(gpu)):
+        with stream:
+            entered = [frames_entered(f, *args, **kwargs) for f, args, kwargs in calls]
+        assert entered == [[]] * len(calls)
+    assert frames_entered(opc.jit(np.negative, target=gpu), X)

@@ -1,6 +1,7 @@
 """The simulator runs right kernels, and catches the faults that are planted in others."""
 
 import subprocess
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import opc
 from opc.runtime import targets
 from support import assert_same, python
+from support.drivers import Failure, Outsider
 
 X = np.arange(128, dtype=np.int32)
 REVERSE = "__shared__ int tile[128]; tile[t] = x[t]; {} y[t] = tile[127 - t];"
@@ -131,19 +133,33 @@ def test_the_prelude_suits_other_compilers(sim, hand_written, monkeypatch, compi
 
 def test_what_belongs_to_one_device_is_refused_on_another(sim):
     stream, x = opc.Stream(sim, 1), opc.to_device(X, sim, 1)
-    with opc.devices(sim)[0]._context as driver:
-        with pytest.raises(opc.DeviceError, match="not the current one"):
+    with Outsider(sim).on(0) as driver:
+        with pytest.raises(Failure, match="not the current one"):
             driver.call("finish_stream", stream.handle)
-        with pytest.raises(opc.DeviceError, match="not all on the current device"):
-            driver.call("fill", x._buffer.block.address, 0, 1, 0)
-    with x.device._context as driver, pytest.raises(opc.DeviceError, match="not all on"):
-        driver.call("fill", x._buffer.block.address + 1, 0, X.nbytes, 0)
+        with pytest.raises(Failure, match="not all on the current device"):
+            driver.call("fill", x._buffer.address, 0, 1, 0)
+    with driver.on(1), pytest.raises(Failure, match="not all on"):
+        driver.call("fill", x._buffer.address + 1, 0, X.nbytes, 0)
 
 
 def test_one_simulator_refuses_the_others_code():
-    context = opc.devices("gpu-sim:32")[0]._context
-    with context as driver, pytest.raises(opc.DeviceError, match="image is invalid"):
+    with Outsider("gpu-sim:32").on(0) as driver, pytest.raises(Failure, match="image is invalid"):
         driver.get("load", b"opcsim64" + bytes(8))
+
+
+def test_only_hip_refuses_stream_1_and_an_event_whose_stream_is_gone(sim):
+    with Outsider(sim).on(0) as driver:
+        stream, event = driver.stream(), driver.get("create_event", 0)
+        driver.call("record", event, stream)
+        driver.call("destroy_stream", stream)
+        for call, message in [
+            (("finish_stream", 1), "no stream 1"),
+            (("query", event), "use after free"),
+            (("finish_event", event), "use after free"),
+            (("wait", 0, event, 0), "use after free"),
+        ]:
+            with pytest.raises(Failure, match=message) if driver.is_hip else nullcontext():
+                driver.call(*call)
 
 
 @pytest.mark.full

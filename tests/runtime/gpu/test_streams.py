@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import opc
-from opc.runtime.gpu.memory import size_class
 from support import assert_same, normal, signalled
+from support.drivers import Failure, Outsider
 from support.plans import Mode, run_plan
 
 X = normal(300)
@@ -20,7 +20,7 @@ BAD = np.array([300])
 
 
 def address(array):
-    return array._buffer.block.address
+    return array._buffer.address
 
 
 def test_a_call_returns_before_its_kernels_run(sim):
@@ -78,12 +78,6 @@ def test_one_stream_reuses_its_own_memory_at_once(gpu):
     assert_same(y.numpy(), X)
 
 
-def test_sizes_are_rounded_up_by_at_most_an_eighth():
-    for size in (1, 512, 513, 8191, 8192, 8193, 10**6, 2**33 + 1):
-        assert size <= size_class(size) <= max(size * 9 // 8, size + 511)
-    assert len(set(map(size_class, range(2**16 + 1, 2**17 + 1)))) == 8
-
-
 def test_running_out_of_memory_empties_the_cache_and_then_fails(sim, simulator):
     device, big = opc.devices(sim)[1], np.ones(1 << 18, np.float32)
     before = simulator.opc_sim_set_capacity(5 << 19)
@@ -98,59 +92,87 @@ def test_running_out_of_memory_empties_the_cache_and_then_fails(sim, simulator):
         simulator.opc_sim_set_capacity(before)
 
 
-def test_a_foreign_stream_is_not_touched_after_its_block(gpu):
+@pytest.mark.parametrize("tool", [contextlib.nullcontext, opc.profile])
+def test_a_foreign_stream_is_not_touched_after_its_block(gpu, tool):
     x = opc.to_device(X, gpu)
-    with (device := x.device)._context as driver:
-        handle = driver.get("create_stream", 1)
-    with opc.Stream(gpu, handle=handle) as stream:
-        y = opc.negative(x)
-    assert stream.handle == handle
-    with x.device._context:
-        driver.call("destroy_stream", handle)
-    opc.exp(y, out=x)
-    assert_same(y.numpy(), -X)
-    del stream, x, y
-    with device._context:
-        device._allocator.empty_cache()
+    with tool(), Outsider(gpu).on(0) as outsider:
+        with opc.Stream(gpu, handle=(handle := outsider.stream())) as stream:
+            y, unused = opc.negative(x), opc.exp(x)
+        assert stream.handle == handle
+        outsider.call("destroy_stream", handle)
+        opc.exp(y, out=x)
+        assert_same(y.numpy(), -X)
+    del stream, x, y, unused
+    opc.empty_cache()
     opc.Stream(gpu).synchronize()  # This is when opc would destroy a stream of its own.
+
+
+def test_work_waits_for_a_foreign_stream_that_has_been_left(sim):
+    x = opc.to_device(data := normal(313), sim)
+    with Outsider(sim).on(0) as outsider:
+        for _ in range(20):
+            with opc.Stream(sim, handle=outsider.stream()):
+                x = opc.add(x, x)
+    assert_same(x.numpy(), data * 2**20)
 
 
 def test_a_stream_that_is_dropped_is_destroyed(sim):
     with (stream := opc.Stream(sim)):
         y = opc.to_device(X, sim)
-    handle, device = stream.handle, y.device
+    handle = stream.handle
     del stream, y
-    with device._context as driver:
-        device._allocator.empty_cache()
-        opc.Stream(sim)
-        with pytest.raises(opc.DeviceError, match="was destroyed"):
-            driver.call("finish_stream", handle)
+    opc.empty_cache()
+    opc.Stream(sim)
+    with Outsider(sim).on(0) as outsider, pytest.raises(Failure, match="was destroyed"):
+        outsider.call("finish_stream", handle)
+
+
+def test_a_profile_outlives_the_streams_that_it_timed(gpu):
+    x = opc.to_device(X, gpu)
+    with opc.profile() as profile:
+        for _ in range(3):
+            with opc.Stream(gpu) as stream:
+                opc.negative(x, out=x)
+            stream.synchronize()
+    assert [event.end > event.start for event in profile.events if event.kind == "kernel"] == [
+        True
+    ] * 3
+
+
+def test_on_hip_even_a_small_upload_waits_for_its_stream(sim):
+    y = opc.negative(opc.to_device(data := normal(317), sim))
+    memory = np.ctypeslib.as_array((ctypes.c_float * data.size).from_address(address(y)))
+    opc.to_device(np.ones(1), sim)
+    assert (memory == -data).all() == (sim == "gpu-sim:64")
 
 
 def test_the_current_stream_belongs_to_one_thread_and_one_device(sim):
     first, second = opc.devices(sim)
     seen = []
+
+    def current(device):
+        return device._context.queue().handle
+
     with opc.Stream(first) as outer, opc.Stream(second) as other:
         with opc.Stream(first) as inner:
-            assert (first._queue().handle, second._queue().handle) == (inner.handle, other.handle)
-        assert first._queue().handle == outer.handle
-        (thread := threading.Thread(target=lambda: seen.append(first._queue().handle))).start()
+            assert (current(first), current(second)) == (inner.handle, other.handle)
+        assert current(first) == outer.handle
+        (thread := threading.Thread(target=lambda: seen.append(current(first)))).start()
         thread.join()
-    assert (seen, first._queue().handle) == ([0], 0)
+    assert (seen, current(first)) == ([0], 0)
 
 
 def test_host_arrays_run_on_the_current_streams_device(sim):
-    with opc.Stream(sim, 1) as stream:
+    with opc.Stream(sim, 1) as stream, opc.profile() as profile:
         assert_same(opc.jit(lambda x: -x, target=sim)(X), -X)
-    assert stream._queue.issued
+    ran = [(event.device, event.stream) for event in profile.events if event.kind == "kernel"]
+    assert ran == [(f"{sim} #1", stream.handle)]
 
 
 def test_the_callers_current_device_is_left_alone(sim):
-    context = opc.devices(sim)[0]._context
-    with context.unlocked() as driver:
-        before = driver.get(driver.get_current)
+    with Outsider(sim).on(0) as outsider:
         assert_same(opc.negative(opc.to_device(X, sim, 1)).numpy(), -X)
-        assert driver.get(driver.get_current) == before
+        assert outsider.context == outsider.context_of(0)
 
 
 def test_a_bad_index_is_raised_once_at_the_next_synchronisation(gpu):
@@ -215,15 +237,12 @@ def test_any_mix_of_streams_and_threads_gives_the_results_of_one_stream(gpu):
         list(pool.map(work, range(8)))
 
 
-def test_a_stream_that_is_being_captured_is_refused_before_any_work(sim, simulator, monkeypatch):
-    def is_capturing(stream, status):
-        status.value = 1
-        return 0
-
+def test_a_stream_that_is_being_captured_is_refused_before_any_work(sim, simulator):
     x, negate = opc.to_device(np.ones(4), sim), opc.jit(opc.negative)
     y, launches = negate(x), simulator.opc_sim_launches()
-    with opc.Stream(sim), monkeypatch.context() as patch:
-        patch.setitem(x.device._context.driver.functions, "is_capturing", is_capturing)
+    with opc.Stream(sim), contextlib.ExitStack() as stack:
+        simulator.opc_sim_set_captured(True)
+        stack.callback(simulator.opc_sim_set_captured, False)
         for work in (lambda: negate(x), lambda: negate(x, out=y), x.copy, x.numpy):
             with pytest.raises(opc.DeviceError, match="captured into a graph"):
                 work()

@@ -1,20 +1,46 @@
 """The table of calls and the simulator, against the vendors' own headers and libraries."""
 
-import ctypes
 import re
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from opc.runtime.gpu import driver, entry_points
+from opc.runtime.gpu import driver
+from support.drivers import TABLE, symbols
 
-SIMULATOR = Path(driver.__file__).parents[1] / "simulator"
+RUNTIME = Path(driver.__file__).parents[1]
+SIMULATOR = RUNTIME / "simulator"
 HEADERS = {
-    "hip": """#define __HIP_PLATFORM_AMD__
-        #define __HIP_DISABLE_CPP_FUNCTIONS__
-        #include <hip/hip_runtime_api.h>""",
+    "hip": "#define __HIP_PLATFORM_AMD__\n#include <hip/hip_runtime_api.h>",
     "cuda": "#include <cuda.h>",
+}
+# Each vendor's for the table's types.
+TYPES = {
+    "hip": """#define IS_HIP
+        typedef hipError_t opc_result;
+        typedef hipStream_t opc_stream;
+        typedef hipEvent_t opc_event;
+        typedef hipModule_t opc_module;
+        typedef hipFunction_t opc_function;
+        typedef void *opc_address, *opc_context;
+        typedef hipDeviceProp_t opc_properties;
+        #if HIP_VERSION_MAJOR < 7
+        typedef void *opc_source;
+        #else
+        typedef const void *opc_source;
+        #endif
+        #ifndef hipGetDeviceProperties
+        #define hipGetDevicePropertiesR0600 hipGetDeviceProperties
+        #endif""",
+    "cuda": """typedef CUresult opc_result;
+        typedef CUstream opc_stream;
+        typedef CUevent opc_event;
+        typedef CUmodule opc_module;
+        typedef CUfunction opc_function;
+        typedef CUdeviceptr opc_address;
+        typedef CUcontext opc_context;
+        typedef const void *opc_source;""",
 }
 # By the simulator's name for each.
 CONSTANTS = {
@@ -29,36 +55,15 @@ CONSTANTS = {
     "LAUNCH_FAILED": ("hipErrorLaunchFailure", "CUDA_ERROR_LAUNCH_FAILED"),
     "STREAM_NON_BLOCKING": ("hipStreamNonBlocking", "CU_STREAM_NON_BLOCKING"),
     "EVENT_DISABLE_TIMING": ("hipEventDisableTiming", "CU_EVENT_DISABLE_TIMING"),
-    "CUDA_CAPABILITY_MAJOR": (None, "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR"),
-    "CUDA_CAPABILITY_MINOR": (None, "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR"),
+    "CAPABILITY_MAJOR": (None, "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR"),
+    "CAPABILITY_MINOR": (None, "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR"),
 }
 
 
-def symbols(vendor):
-    return [
-        (getattr(c, vendor).split(), c) for c in entry_points.CALLS.values() if getattr(c, vendor)
-    ]
-
-
-def spelled(kind):
-    """In the terms of `signature.h`."""
-    if kind is ctypes.c_char_p:
-        return "Address"
-    if issubclass(kind, ctypes._Pointer):
-        return f"To<{spelled(kind._type_)}>"
-    return {"P": "Address", "f": "Float"}.get(kind._type_, f"Integer<{ctypes.sizeof(kind)}>")
-
-
-def claims(names, call):
-    wanted = ", ".join(map(spelled, (call.result, *call.parameters)))
-    return [f"takes<{wanted}>(({name}))" for name in names]
-
-
-def complaints(prefix, statements):
-    source = "\n".join([prefix, *(f'static_assert({s}, "{s}");' for s in statements)])
-    command = ["g++", "-std=c++17", "-fsyntax-only", "-w", "-x", "c++", "-"]
-    command += ["-include", str(Path(__file__).with_name("signature.h"))]
-    done = subprocess.run(command, input=source, capture_output=True, text=True)
+def complaints(*lines):
+    command = ["gcc", "-fsyntax-only", "-w", "-xc", "-"]
+    command += ["-I", RUNTIME / "native/gpu", "-I", SIMULATOR, "-I", Path(__file__).parent]
+    done = subprocess.run(command, input="\n".join(lines), capture_output=True, text=True)
     assert bool(done.returncode) == bool(done.stderr)
     return done.stderr
 
@@ -66,54 +71,55 @@ def complaints(prefix, statements):
 @pytest.mark.full
 @pytest.mark.parametrize("vendor", HEADERS)
 def test_each_call_has_the_signature_in_the_vendors_header(vendor):
-    # A header has only one of the names of a function that was renamed, and maps the older to it.
-    statements = [s for names, call in symbols(vendor) for s in claims(names[-1:], call)]
-    assert complaints(HEADERS[vendor], statements) == ""
-    swapped = entry_points.CALLS["fill"]._replace(parameters=entry_points.CALLS["copy"].parameters)
-    assert complaints(HEADERS[vendor], claims([getattr(swapped, vendor)], swapped))
+    declared, compared = (HEADERS[vendor], TYPES[vendor]), '#include "signatures.h"'
+    assert complaints(*declared, compared) == ""
+    wrong = TABLE.replace("opc_address *, size_t", "opc_address *, unsigned")
+    assert "static assertion failed" in complaints(*declared, wrong, compared)
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("vendor", HEADERS)
 def test_no_symbol_is_one_that_the_header_has_replaced(vendor):
     """The driver still exports `cuMemAlloc`, which takes 32-bit sizes."""
-    pairs = [(name, names) for names, _ in symbols(vendor) for name in names]
-    source = "\n".join([HEADERS[vendor], *(name for name, _ in pairs)])
+    names = list(symbols(vendor).values())
+    source = "\n".join([HEADERS[vendor], *names])
     expanded = subprocess.check_output(["gcc", "-E", "-P", "-"], input=source, text=True).split()
-    found = zip(expanded[-len(pairs) :], pairs, strict=True)
-    assert [name for name, (_, names) in found if name not in names] == []
+    assert expanded[-len(names) :] == names and len(names) > 30
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("vendor", HEADERS)
 def test_the_constants_are_the_vendors(vendor):
     source = "".join(path.read_text() for path in SIMULATOR.glob("*.[ch]"))
-    simulated = dict(re.findall(r"\b([A-Z_]+) = (\d+)\b", source))
-    statements = [
+    simulated = dict(re.findall(r"\b(?:CUDA_)?([A-Z_]+) = (\d+)\b", source))
+    used = dict(re.findall(r"\bOPC_([A-Z_]+) = (\d+)\b", TABLE))
+    assert used.keys() - CONSTANTS.keys() == {"PROPERTIES_BYTES", "NAME_BYTES"}
+    claims = [
         f"{theirs} == {value}"
         for ours, both in CONSTANTS.items()
         if (theirs := both[vendor == "cuda"])
-        for value in (simulated[ours], getattr(entry_points, ours, simulated[ours]))
+        for value in (simulated[ours], used.get(ours, simulated[ours]))
     ]
     if vendor == "hip":
-        statements += [
-            f"sizeof(hipDeviceProp_t) <= {entry_points.HIP_PROPERTIES_BYTES}",
+        claims += [
+            "sizeof(hipDeviceProp_t) < OPC_PROPERTIES_BYTES",
             "offsetof(hipDeviceProp_t, name) == 0",
-            f"sizeof(hipDeviceProp_t::name) == {entry_points.HIP_NAME_BYTES}",
-            f"offsetof(hipDeviceProp_t, gcnArchName) >= {entry_points.HIP_NAME_BYTES}",
+            "sizeof(((hipDeviceProp_t *)0)->name) == OPC_NAME_BYTES",
+            "offsetof(hipDeviceProp_t, gcnArchName) >= OPC_NAME_BYTES",
         ]
-    assert complaints(HEADERS[vendor], statements) == ""
-    assert {n for n in vars(entry_points) if n.isupper() and n[:1] != "_" and n[:3] != "HIP"} <= {
-        "CALLS",
-        *CONSTANTS,
-    }
+    assertions = (f'_Static_assert({claim}, "{claim}");' for claim in claims)
+    assert complaints(HEADERS[vendor], TABLE, *assertions) == ""
 
 
 @pytest.mark.full
-def test_the_simulator_has_the_signatures_of_the_table():
-    text = subprocess.check_output(["gcc", "-E", "-P", SIMULATOR / "entry_points.c"], text=True)
-    exported = re.findall(r'\("default"\)\)\) ([\w *]+\((?:[^()]*)\))\s*{', text)
-    opaque = "struct Device; struct Stream; struct Event; struct Module; struct Function;"
-    prefix = "\n".join(["#include <stdint.h>", opaque, *(f"{each};" for each in exported)])
-    rows = [*symbols("hip"), *symbols("cuda")]
-    assert complaints(prefix, [s for names, call in rows for s in claims(names[:1], call)]) == ""
+@pytest.mark.parametrize("vendor", ["#define IS_HIP", ""], ids=HEADERS)
+def test_the_simulator_has_the_signatures_of_the_table(vendor):
+    types = """typedef int opc_result;
+        typedef Stream *opc_stream;
+        typedef Event *opc_event;
+        typedef Module *opc_module;
+        typedef Function *opc_function;
+        typedef Device *opc_context;
+        typedef void *opc_address, opc_properties;
+        typedef const void *opc_source;"""
+    assert complaints('#include "entry_points.c"', vendor, types, '#include "signatures.h"') == ""

@@ -14,7 +14,7 @@ HERE = Path(__file__).parent
 @pytest.mark.parametrize(("checks", "runtime"), [("address,undefined", "asan"), ("thread", "tsan")])
 def test_the_extension_and_its_kernels_are_clean(checks, runtime, tmp_path):
     compiler = ["gcc", f"-fsanitize={checks}", "-fno-sanitize-recover=all"]
-    sources, extension = (HERE.parents[2] / "runtime/native").glob("*.c"), tmp_path / "native.so"
+    sources, extension = (HERE.parents[2] / "runtime/native").rglob("*.c"), tmp_path / "native.so"
     includes = [f"-I{folder}" for folder in (sysconfig.get_path("include"), np.get_include())]
     flags = ["-std=gnu11", "-g1", "-shared", "-fPIC", "-pthread", "-Wall", "-Werror", *includes]
     subprocess.run([*compiler, *flags, *sources, "-o", extension], check=True)

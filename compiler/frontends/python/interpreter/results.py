@@ -254,7 +254,7 @@ def _to_device(array: Any, device: Any) -> Any:
 
 def _viewed(function: Any, array: Any, *args: Any) -> Any:
     if is_on_device(array):
-        return type(array)(function(array._descriptor, *args), array.device, array._buffer)
+        return type(array)(function(array._descriptor, *args), array._buffer)
     return function(array, *args)
 
 
