@@ -26,6 +26,7 @@ from opc.passes.cpu.transpose_rows import TransposeRows
 from opc.passes.cpu.unroll_windows import UnrollWindows
 from opc.passes.fusion.fuse import Fuse
 from opc.passes.gpu.fourier import ExpandFourier
+from opc.passes.gpu.group_scatters import GroupScatters
 from opc.passes.gpu.narrow_operands import NarrowOperands
 from opc.passes.gpu.schedule import ScheduleGpu
 from opc.passes.gpu.split_matmuls import SplitMatmuls
@@ -120,6 +121,8 @@ def passes(
     # Again, for the values that loops, branches and updates no longer hold in memory.
     yield SplitComplex()
     if is_gpu:
+        # Once loops have found their in-place updates, and after the last simplification.
+        yield GroupScatters()
         # Once no pass will move a cast, or put a view after it.
         yield NarrowOperands()
     else:

@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 from xdsl.ir import SSAValue
-from xdsl.irdl import irdl_op_definition, prop_def, var_operand_def
+from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def, var_operand_def
 
 from opc.dialects import scaled_products
-from opc.dialects.attributes import ArrayType, Ints, Text, array_of
+from opc.dialects.attributes import ArrayType, Int, Ints, Text, array_of
 from opc.dialects.base import ArrayOp, Backward, Gradients, Sizes
 from opc.dialects.batch import Batch, Batched
 from opc.dialects.elementwise import broadcast_requirements, working_dtype
@@ -53,13 +53,14 @@ class IndexedOp(ArrayOp, ABC):
     def by_axis(self, operands: Sequence[Value]) -> dict[int, Value]:
         return dict(zip(self.axes.data, operands[-len(self.axes.data) :], strict=True))
 
-    def check_operands(self, others: int) -> None:
+    def check_operands(self, others: int, extra: int = 0) -> None:
         axes, rank = self.axes.data, self.array.rank
-        self.expect(len(self.args) == others + len(axes), "it needs indices for each of its axes")
+        count = len(axes) + extra
+        self.expect(len(self.args) == others + count, "it needs indices for each of its axes")
         self.expect(all(x.rank == rank for x in self.inputs), "the ranks must agree")
         in_range = set(axes) <= set(range(rank))
         self.expect(in_range and 0 < len(axes) == len(set(axes)), "it needs distinct axes in range")
-        wanted = [self.array.dtype] * others + [dtypes.I64] * len(axes)
+        wanted = [self.array.dtype] * others + [dtypes.I64] * count
         self.expect([x.dtype for x in self.inputs] == wanted, "indices are i64, and dtypes agree")
 
     def requirements(self) -> Iterator[Condition]:
@@ -113,10 +114,15 @@ class ScatterOp(IndexedOp):
 
     The result is the table with each value put in its place (`kind "set"`), or combined with what
     is there as a reduction of that kind would.
+
+    A pass may say that values share a place only along the axis `grouped`, and which do, with two
+    `i64` operands before the indices. The first lists each place's values together, in order. The
+    second has the length of each such group where it starts, and 0 elsewhere.
     """
 
     name = "graph.scatter"
     kind = prop_def(Text)
+    grouped = opt_prop_def(Int)
 
     @property
     def is_linear(self) -> bool:
@@ -141,7 +147,9 @@ class ScatterOp(IndexedOp):
         )
 
     def check(self) -> None:
-        self.check_operands(2)
+        self.check_operands(2, extra=2 if self.grouped else 0)
+        is_axis = not self.grouped or 0 <= self.grouped.data < self.array.rank
+        self.expect(is_axis, "`grouped` must be an axis")
         dtype, kinds = self.array.dtype, ["set", "sum", "prod", "max", "min"]
         kinds = kinds[:1] if dtype is dtypes.BOOL else kinds[:2] if dtype.is_complex else kinds
         self.expect(self.kind.data in kinds, f"the kinds are {', '.join(kinds)}")
@@ -149,6 +157,8 @@ class ScatterOp(IndexedOp):
     def requirements(self) -> Iterator[Condition]:
         yield from super().requirements()
         yield from map(equal, self.inputs[0].shape, self.array.shape)
+        for groups in self.inputs[2:4] if self.grouped else ():
+            yield from broadcast_requirements(groups.shape, self.walked)
 
     def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
         result, index = operands[0].copy(), self.numpy_index(sizes, operands)
@@ -173,7 +183,7 @@ class ScatterOp(IndexedOp):
             last = values.builder.full(0, dtypes.I64, self.array.shape)
             last = last.scatter("set", order, indices).gather(indices)
             to_values = last.apply("equal", order).where(to_values, 0)
-        return [to_table, to_values, *[None] * len(indices)]
+        return [to_table, to_values, *[None] * len(at.operands[2:])]
 
     def _among_ties(self, at: Backward) -> tuple[Value, Value]:
         """As for a reduction, all that equal the extreme share its gradient."""
@@ -187,7 +197,7 @@ class ScatterOp(IndexedOp):
         return share.unless(in_table, 0), share.gather(indices).unless(in_values, 0)
 
     def batched(self, at: Batch) -> Batched:
-        return at.remake(self, [*at.spread[:2], *at.lifted[2:]])
+        return at.remake(self, [*at.spread[:2], *at.lifted[-len(self.indices) :]], grouped=None)
 
 
 OPERATIONS = (GatherOp, ScatterOp)

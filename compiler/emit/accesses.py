@@ -49,6 +49,11 @@ def _element(body: Body, op: AccessOp, offset: Expr) -> str:
     index, rest = out.known(offset).split_multiples(Expr.of(one.element.size))
     if rest != 0:
         return f"*{one.call('offset', array, out.expr(offset))}"
+    # In one sum that may wrap, the steps could not share an address, and each would hold its own.
+    start = index.substitute(dict.fromkeys(body.unrolled, 0))
+    if start not in (index, ZERO) and (index - start).names <= body.unrolled:
+        if not is_scratch(op.buffer):
+            return f"({array} + {out.operand(start)})[{out.expr(index - start)}]"
     is_far = not (is_scratch(op.buffer) or index.is_constant or one.element.size == 1)
     if is_far and out.index == "i32" and body.target.has(Feature.HIP):
         return f"OPC_AT({array}, {out.expr(index)})"
@@ -100,10 +105,13 @@ def index(body: Body, op: IndexOp) -> None:
     checked = out.all_of(c.map(body.in_lane) if by_lane else c for c in mask) or "1"
     given = value.lane(body.lane if value.lanes > 1 else 0) if value.lanes else str(value)
     resolved = f"opc_checked_index({given}, {out.expr(op.bound.data)}, {checked}, fault)"
+    if op.clamps:
+        resolved = f"opc_min(opc_max({given}, 0), {out.expr(op.bound.data)})"
     (body.by_lane.add if by_lane else body.by_lane.discard)(named)
     out.names.alias(named, f"{name}[{body.lane}]" if by_lane else name)
     body.index_vectors.pop(named, None)
-    if value.lanes > 1 and value.element is I64 and not (is_masked_by_lane or body.target.is_gpu):
+    is_vector = value.lanes > 1 and value.element is I64
+    if is_vector and not (is_masked_by_lane or op.clamps or body.target.is_gpu):
         bound = out.expr(op.bound.data)
         indices = value.call("checked_indices", value, bound, checked, body.step.count, "fault")
         out.line(f"OPC_UNUSED const {value.type} {name} = {indices};")

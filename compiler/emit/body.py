@@ -48,6 +48,8 @@ class Body:
         self.arithmetic = Arithmetic(target)
         self.values: dict[SSAValue, Vector] = {}
         self.step = VectorStep()
+        self.unrolled: set[str] = set()
+        """The variables of a GPU's loops that are written out whole."""
         self.by_lane: set[str] = set()
         """The indices that are data, and differ from lane to lane."""
         self.index_vectors: dict[str, tuple[str, Expr]] = {}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from opc.compiler.emit import loops
@@ -11,7 +11,7 @@ from opc.compiler.emit.accumulators import emit_step
 from opc.compiler.emit.body import Body, VectorStep
 from opc.compiler.emit.teams import TeamAccumulator
 from opc.dialects.attributes import array_of
-from opc.dialects.expr import ZERO, at_least, product
+from opc.dialects.expr import ZERO, Application, Expr, at_least, product
 from opc.dialects.kernel import (
     BarrierOp,
     ForOp,
@@ -70,6 +70,9 @@ def _steps(body: Body, loop: ForOp | ReduceOp) -> Iterator[None]:
                 out.line(f"OPC_UNROLL({loop.unroll.data})")
             opening = f"for ({out.index} {name} = 0; {name} < {end}; {name}++)"
             nested.enter_context(out.block(opening, out.facts.inside({variable: extent})))
+            if loop.unroll and extent == loop.unroll.data:
+                body.unrolled.add(variable)
+                nested.callback(body.unrolled.discard, variable)
         yield
 
 
@@ -80,10 +83,19 @@ def _vector(body: Body, loop: ForOp | ReduceOp) -> Iterator[None]:
         yield
         return
     out, lanes, (variable, count) = body.out, loop.lanes.data, loop.over.data[-1]
-    is_partial, facts = count != lanes and lanes > 1, out.facts.inside({variable: count})
+    vectors, rest = count.split_multiples(Expr.of(lanes))
+    is_partial, facts = rest != 0, out.facts.inside({variable: count})
+    left = count if is_partial else vectors
+    call = left.factor
+    terms = call.args if isinstance(call, Application) and call.function == "min" else (left,)
+    unsure = [term for term in terms if not out.facts.decide(at_least(term, 1))]
     with ExitStack() as scope:
-        if not out.facts.decide(at_least(count, 1)):
-            scope.enter_context(out.block(f"if ({out.expr(count)} > 0)", facts))
+        if unsure and len(loop.over.data) > 1 and _never_grow(terms, loop.over.data[-2][0]):
+            # A compiler then knows that each step follows the one before, and has its loads.
+            out.line(f"if ({' || '.join(f'{out.expr(term)} <= 0' for term in unsure)}) break;")
+            out.facts = facts
+        elif unsure:
+            scope.enter_context(out.block(f"if ({out.expr(left)} > 0)", facts))
         elif len(loop.over.data) == 1 and (loop.prev_op or loop.next_op):
             scope.enter_context(out.block("", facts))
         if is_partial:
@@ -93,6 +105,11 @@ def _vector(body: Body, loop: ForOp | ReduceOp) -> Iterator[None]:
             body.stepping(VectorStep(variable, lanes, is_partial) if lanes > 1 else body.step)
         )
         yield
+
+
+def _never_grow(terms: Sequence[Expr], variable: str) -> bool:
+    lines = [term.linear_in(variable) for term in terms]
+    return all(line and line[0].is_constant and line[0].offset <= 0 for line in lines)
 
 
 def serial(body: Body, loop: ForOp) -> None:

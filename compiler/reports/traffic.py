@@ -116,5 +116,6 @@ def _footprint(access: kernel.AccessOp, data_indices: set[str]) -> tuple[Expr, E
         count = count.substitute({name: extents[name] // 2})
     # A schedule's loop whose length depends on an outer one is at its longest the first time.
     count = count.substitute(dict.fromkeys(extents, ZERO))
+    count = count.substitute(dict.fromkeys(data_indices, 1))  # A scatter's groups, on average.
     by_depth = {name: Expr.of(f"<{k}>") for k, name in enumerate(x for x in extents if x in used)}
     return access.offset.data.substitute(by_depth), count

@@ -123,7 +123,8 @@ class IndexOp(Op):
     """Lets the expressions after it use an `i64` by name, as an index on an axis.
 
     A negative one counts from `bound`. One that is out of range becomes `bound`, which the accesses
-    test for, and is reported as a fault unless `mask` does not hold.
+    test for, and is reported as a fault unless `mask` does not hold. One that `clamps` is
+    instead the nearest number from 0 to `bound`, and is never a fault.
     """
 
     name = "kernel.index"
@@ -131,6 +132,7 @@ class IndexOp(Op):
     named = prop_def(Text)
     bound = prop_def(Size)
     mask = opt_prop_def(Conditions)
+    clamps = opt_prop_def(Flag)
     traits = traits_def(HasAncestor(LaunchOp))
 
     def defines(self) -> Iterable[str]:

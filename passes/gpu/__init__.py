@@ -6,11 +6,12 @@ five plans:
 - `threads.py`, for elementwise work, scans and short reductions down columns. A thread takes 16
   aligned bytes, or else four elements that are a warp apart.
 - `tiles.py`, for transposed operands. A block transposes a square tile in shared memory.
-- `teams.py`, for rows with sweeps. Up to 512 threads share a row, keep it in registers, and reduce
-  by shuffles and then through shared memory.
+- `teams.py`, for rows with sweeps. Up to 1,024 threads share a row, keep it in registers or load it
+  in batches, and reduce by shuffles and then through shared memory.
 - `matmuls.py`. A block takes a tile of up to 128 by 128, and each thread up to 8 by 8 of it.
 - `counts.py`, for scatters that add integers. A thread for each value adds it atomically.
 
 Before fusion, `split_matmuls.py` and `split_scans.py` cut a deep matmul with few tiles, and a long
-scan with few rows, into runs that proceed side by side.
+scan with few rows, into runs that proceed side by side. `group_scatters.py` sorts any other long
+scatter by its places, so that each has a thread.
 """

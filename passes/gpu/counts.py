@@ -11,6 +11,12 @@ from opc.dialects.attributes import Flag
 from opc.dialects.elementwise import ElementwiseOp
 from opc.dialects.kernel import Axes, ForOp, LoadOp, StoreOp
 from opc.passes.gpu.plan import Plan, Variant
+from opc.runtime.types.dtypes import DType
+
+
+def is_atomic(kind: str, dtype: DType) -> bool:
+    """Whether a scatter takes this plan."""
+    return kind == "sum" and dtype.is_integer and dtype.size >= 4
 
 
 class CountPlan(Plan):
@@ -22,7 +28,7 @@ class CountPlan(Plan):
         (store,), add = stores, stores[0].value.owner
         loads = [op for op in self.ops if isinstance(op, LoadOp) and op.buffer is store.buffer]
         is_nested = all(isinstance(x, ForOp) and x.is_ancestor(store) for x in self.loops)
-        is_word = store.element.dtype.is_integer and store.element.dtype.size >= 4
+        is_word = is_atomic("sum", store.element.dtype)
         if is_nested and is_word and isinstance(add, ElementwiseOp) and add.row.name == "add":
             if loads == [add.operands[0].owner] and loads[0].offset == store.offset:
                 return loads[0], add, store

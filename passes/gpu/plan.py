@@ -36,6 +36,8 @@ class Variant:
     aligned: tuple[Expr, ...] | None = None
     """If it has aligned accesses, the sizes that must be multiples of 16."""
     that: tuple[Condition, ...] = ()
+    otherwise: Variant | None = None
+    """One that assumes less, to be tried before the one that assumes nothing."""
 
 
 def power_of_two_above(number: float) -> int:

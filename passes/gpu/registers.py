@@ -26,9 +26,20 @@ from opc.dialects.kernel import (
     StoreOp,
     accesses,
 )
-from opc.passes.gpu.plan import Plan
+from opc.passes.analysis.loop_costs import LONG_BODY, inside
+from opc.passes.gpu.plan import Plan, arithmetic
+from opc.runtime.targets import Feature
+from opc.runtime.types.dtypes import F64
 
 _COSTLY = 10
+
+_WORKING = 28
+"""The registers that the simplest sweep needs for its addresses and its arithmetic."""
+
+
+def words(value: SSAValue, lanes: int) -> float:
+    """The registers for each of its elements. Only those of one vector can share a register."""
+    return max(array_of(value).dtype.size / 4, 1 / lanes)
 
 
 class Registers:
@@ -39,29 +50,53 @@ class Registers:
         self.rows = [ops for ops in same if isinstance(ops[0], LoadOp) and self._is_row(ops[0])]
         self.costly = self._costly([ops for ops in same if len(ops) > 1])
         self.sums = [ops for buffer, ops in self._sums().items() if buffer not in contested]
-        kept = (*(ops[0].results[0] for ops in (*self.rows, *self.costly)), *self._summed())
-        self.words = max(sum(array_of(value).dtype.size for value in kept) / 4, 1)
-        """Registers for one element of everything that is kept."""
+        self.saves_reads = any(len({*map(_sweep_of, ops)}) > 1 for ops in self.rows)
         self.peak_words = self._peak_words()
-        """The same, where a value may take the place of one that its sweep uses last."""
+
+    def words(self, lanes: int) -> float:
+        """Registers for one element of everything that is kept."""
+        kept = (*(ops[0].results[0] for ops in (*self.rows, *self.costly)), *self._summed())
+        return max(sum(words(value, lanes) for value in kept), 1)
+
+    def spare_words(self, block: int) -> int:
+        """The most that each thread can keep, if its block has a compute unit to itself.
+
+        What the sweeps themselves need is as measured with each vendor's compiler.
+        """
+        target, ops = self.plan.target, [op for sweep in self.sweeps for op in inside(sweep)]
+        kept = {op for same in self.rows for op in same}
+        has_batches = any(isinstance(op, LoadOp) and op not in kept for op in ops)
+        is_heavy = any(arithmetic(inside(sweep)) >= LONG_BODY for sweep in self.sweeps)
+        is_heavy |= any(array_of(x).dtype is F64 for op in ops for x in op.results)
+        working = _WORKING + 24 * is_heavy
+        if target.has(Feature.CUDA):
+            return min((1 << 16) // block, 256) - working - 12 * has_batches
+        # AMD's interleaves many steps of a long formula.
+        working += 36 if has_batches or any(arithmetic([op]) >= _COSTLY for op in ops) else 12
+        is_old = 0 < target.isa < 0x940 and target.isa != 0x90A
+        return min((1 << 16 if is_old else 1 << 17) // block, 256) - working
 
     def _peak_words(self) -> float:
+        """The same, where a value may take the place of one that its sweep uses last.
+
+        A narrow one counts as a word, since a compiler keeps what it has widened.
+        """
         number = {sweep: k for k, sweep in enumerate(self.sweeps)}
         superseded = {op for _, *later in self.costly for op in later}
         for op in reversed(self.plan.ops):
             users = [use.operation for result in op.results for use in result.uses]
             if users and not op.regions and superseded.issuperset(users):
                 superseded.add(op)
-        live = [sum(array_of(x).dtype.size for x in self._summed())] * (len(self.sweeps) + 1)
-        """The bytes that are kept as each sweep starts."""
+        live = [sum(words(x, 1) for x in self._summed())] * (len(self.sweeps) + 1)
+        """The words that are kept as each sweep starts."""
         for ops in self.rows:
             needed = [number[_sweep_of(op)] for op in ops if op not in superseded]
             for k in range(min(needed, default=0), max(needed, default=-1) + 1):
-                live[k] += array_of(ops[0].results[0]).dtype.size
+                live[k] += words(ops[0].results[0], 1)
         for first, *later in self.costly:
             for k in range(number[_sweep_of(first)], number[_sweep_of(later[-1])]):
-                live[k + 1] += array_of(first.results[0]).dtype.size
-        return max(max(live) / 4, 1)
+                live[k + 1] += words(first.results[0], 1)
+        return max(*live, 1)
 
     def _summed(self) -> Iterable[SSAValue]:
         return (ops[0].buffer for ops in self.sums)
@@ -153,14 +188,14 @@ class Registers:
             load = copies[ops[0]].clone()
             store = StoreOp.make([buffer, load.results[0]], offset=offset, aligned=True)
             loading[key].block.add_ops([load, store])
-            _reload((copies[op] for op in ops), buffer, offset)
+            reload((copies[op] for op in ops), buffer, offset)
 
         for first, *later in self.costly:
             value = copies[first].results[0]
             _, buffer, offset = scratch(first, value)
             store = StoreOp.make([buffer, value], offset=offset, aligned=True)
             Rewriter.insert_op(store, InsertPoint.after(copies[first]))
-            _reload((copies[op] for op in later), buffer, offset)
+            reload((copies[op] for op in later), buffer, offset)
 
         for touching in self.sums:
             sweep, buffer, offset = scratch(touching[0], touching[0].buffer)
@@ -185,7 +220,7 @@ def _sweep_of(op: Operation) -> LoopOp:
     return sweep
 
 
-def _reload(ops: Iterable[Operation], scratch: SSAValue, offset: Expr) -> None:
+def reload(ops: Iterable[Operation], scratch: SSAValue, offset: Expr) -> None:
     for op in ops:
         (value,) = op.results
         load = LoadOp.make([scratch], [array_of(value)], offset=offset, aligned=True)

@@ -1,7 +1,7 @@
 """Fits each kernel to a GPU.
 
-A nest gets up to two variants. The fast one may assume aligned arrays, rows that fit in registers
-and 32-bit indices, all of which the host tests before the launch. The other assumes nothing.
+A nest gets up to three variants. The first may assume aligned arrays, rows that fit in registers
+and 32-bit indices, all of which the host tests before the launch. The last assumes nothing.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from xdsl.ir import Operation
 
 from opc.dialects.attributes import Flag, Int, Size, Texts, array_of
-from opc.dialects.expr import ZERO, Expr, apply, ceil_div, equal, product
+from opc.dialects.expr import ZERO, Condition, Expr, apply, ceil_div, equal, product
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import IfOp, LaunchOp, ParallelOp, StoreOp, TestOp, accesses, launches
@@ -129,23 +129,29 @@ def _variants(
     plan: Plan, fast: Variant, block: int, tests: dict[object, TestOp]
 ) -> list[Operation]:
     """What replaces the nest. A test that is not among `tests` yet is added to them."""
-    furthest = reach(fast.nest)
-    is_narrow = furthest.evaluate({n: abs(plan.likely[n]) for n in furthest.names}) < NARROW
-    fast.nest.narrow = Flag(True) if is_narrow else None
-    small = furthest if is_narrow and not furthest.is_constant else None
+    made: list[Operation] = []
+    failed: list[Condition] = []
     conditions = plan.nonempty()
-    if fast.aligned is None and not fast.that and small is None:
-        return [IfOp.make(body=[fast.nest], that=tuple(conditions)) if conditions else fast.nest]
+    variant: Variant | None = fast
+    while variant:
+        nest, furthest = variant.nest, reach(variant.nest)
+        is_narrow = furthest.evaluate({n: abs(plan.likely[n]) for n in furthest.names}) < NARROW
+        nest.narrow = Flag(True) if is_narrow else None
+        small = furthest if is_narrow and not furthest.is_constant else None
+        if variant.aligned is None and not variant.that and small is None:
+            that = (*failed, *conditions)
+            return [*made, IfOp.make(body=[nest], that=that) if that else nest]
+        if (asked := (variant.that, variant.aligned, small)) not in tests:
+            name = fresh_name("is_fast", {*plan.likely, *(x.named.data for x in tests.values())})
+            tests[asked] = TestOp.make(
+                named=name, that=variant.that or None, aligned=variant.aligned, small=small
+            )
+        passed = Expr.of(tests[asked].named.data)
+        made.append(IfOp.make(body=[nest], that=(*failed, equal(passed, 1), *conditions)))
+        failed.append(equal(passed, 0))
+        variant = variant.otherwise
 
-    if (asked := (fast.that, fast.aligned, small)) not in tests:
-        name = fresh_name("is_fast", {*plan.likely, *(test.named.data for test in tests.values())})
-        tests[asked] = TestOp.make(
-            named=name, that=fast.that or None, aligned=fast.aligned, small=small
-        )
     general = plan.build(block, fast=False).nest
     furthest = reach(general)
     general.narrow = Flag(True) if furthest.is_constant and furthest.offset < NARROW else None
-    return [
-        IfOp.make(body=[nest], that=(equal(Expr.of(tests[asked].named.data), passed), *conditions))
-        for nest, passed in ((fast.nest, 1), (general, 0))
-    ]
+    return [*made, IfOp.make(body=[general], that=(*failed, *conditions))]

@@ -12,6 +12,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
@@ -35,10 +36,12 @@ from opc.dialects.kernel import (
 )
 from opc.passes.analysis.loop_costs import LONG_BODY, inside
 from opc.passes.base import substitute
+from opc.passes.gpu import batches
 from opc.passes.gpu.plan import (
     BLOCK,
     BUSY,
     UNROLL,
+    WIDEST,
     Plan,
     Variant,
     arithmetic,
@@ -49,8 +52,8 @@ from opc.passes.gpu.reach import upper_bound
 from opc.passes.gpu.registers import Registers
 from opc.runtime.targets import Target
 
-_LARGEST_TEAM = 512
-"""A larger block would leave each thread too few registers."""
+_LARGE_TEAM = 512
+"""A larger block leaves each thread few registers, and is only for a row that it can then hold."""
 
 _SHORT = 32
 """A loop below this length is not worth dealing, if there is a longer one around it."""
@@ -61,6 +64,12 @@ _SHARE = 16
 _USUAL_WORDS, _MOST_WORDS = 48, 80
 """Registers for a member's share of all the rows that are kept."""
 
+_LONG_SHARE = 64
+"""The registers that a member of a large team fills before the team grows."""
+
+_MOST_TESTED_STEPS = 32
+"""Of an unrolled sweep in which each step tests for the row's end, and so holds a mask."""
+
 
 def _axis(loop: LoopOp) -> str:
     return loop.over.data[-1][0]
@@ -68,6 +77,11 @@ def _axis(loop: LoopOp) -> str:
 
 def _extent(loop: LoopOp) -> Expr:
     return loop.over.data[-1][1]
+
+
+def _is_light(loop: LoopOp) -> bool:
+    """Whether its steps would spend their time waiting for memory."""
+    return is_innermost(loop) and arithmetic(inside(loop)) < LONG_BODY
 
 
 class TeamPlan(Plan):
@@ -148,7 +162,8 @@ class TeamPlan(Plan):
         )
 
     def _share(self) -> int:
-        return max(min(_SHARE, power_of_two_above(_USUAL_WORDS / self.registers.words) // 2), 4)
+        words = self.registers.words(self.vector)
+        return max(min(_SHARE, power_of_two_above(_USUAL_WORDS / words) // 2), 4)
 
     def _team(self) -> int:
         if self.column:
@@ -156,19 +171,29 @@ class TeamPlan(Plan):
         vectors = power_of_two_above(self.longest / self.vector)
         if not any(map(is_innermost, self.dealt)):
             team, vectors = 1, power_of_two_above(self.longest)
-        elif any(upper_bound(_extent(loop)) is None for loop in self.dealt):
+        elif self.longest <= _SHARE * BLOCK and None in map(upper_bound, map(_extent, self.dealt)):
             return min(vectors, BLOCK)  # The next row may be much longer.
         else:
             # Eight vectors side by side fill a cache line.
             team = max(power_of_two_above(self.longest / self._share()), 8)
         team = max(team, power_of_two_above(BUSY / self.rows))
-        return 1 if self.longest <= 4 else min(team, vectors, _LARGEST_TEAM)
+        if self.registers.saves_reads:
+            words = self.longest * self.registers.peak_words / (largest := 2 * _LARGE_TEAM)
+            if _LONG_SHARE / 2 < words <= self.registers.spare_words(largest):
+                return largest
+        return 1 if self.longest <= 4 else min(team, vectors, _LARGE_TEAM)
 
     # Building
 
     def build(self, block: int, *, fast: bool) -> Variant:
+        variant = self._build(block, self.vector if fast else 1, may_test=fast)
+        if variant.that and variant.aligned is not None:
+            if (unaligned := self._build(block, 1, may_test=True)).that:
+                return replace(variant, otherwise=unaligned)
+        return variant
+
+    def _build(self, block: int, lanes: int, *, may_test: bool) -> Variant:
         nest, copies = self.copy()
-        lanes = self.vector if fast else 1
         aligned = self.align(self.runs, lanes, copies)
         width = block if self.width > self.target.warp else self.width
         team = Expr.of(width // self.spacing)
@@ -182,8 +207,9 @@ class TeamPlan(Plan):
         nest.over = Axes(tuple(axes.items()))
 
         dealt = [copies[loop] for loop in self.dealt]
-        steps, that = self._steps(team, lanes, fast=fast)
+        steps, that = self._steps(block, team, lanes, may_test=may_test)
         sweeps = {copies[loop]: loop for loop in dict.fromkeys((*self.dealt, *self.vectorised))}
+        added: dict[Operation, LoopOp] = {}
         if steps:
             added = self.registers.keep(nest, copies, {s: steps[s] * lanes for s in steps})
             sweeps |= added
@@ -191,13 +217,16 @@ class TeamPlan(Plan):
         for store in self.overwriting if team != 1 else ():
             Rewriter.insert_op(BarrierOp.make(width=width), InsertPoint.before(copies[store]))
         self._guard_stores(nest, dealt, exists, [equal(member, 0)] * (team != 1))
+        if self.contested and team != 1:
+            self._add_barriers(nest.block, dealt, width)
         for loop, model in sweeps.items():
             assert isinstance(loop, LoopOp)
             own_lanes = lanes if model in self.vectorised else 1
+            if _extent(loop) * (WIDEST // own_lanes) in (aligned or ()):
+                loop.over = Axes(((_axis(loop), _extent(loop) // own_lanes * own_lanes),))
             among = (member, team) if loop in dealt else (ZERO, ONE)
-            self._deal(loop, *among, own_lanes, steps.get(model))
-        if self.contested and team != 1:
-            self._add_barriers(nest.block, dealt, width)
+            early = batches.early_loads(loop) if _is_light(loop) and loop not in added else []
+            self._deal(loop, *among, own_lanes, steps.get(model), early)
         return Variant(nest, aligned, that)
 
     def _interleave(self, nest: ParallelOp, axes: dict[str, Expr]) -> list[Condition]:
@@ -214,7 +243,7 @@ class TeamPlan(Plan):
         return [] if facts.decide(exists) else [exists]
 
     def _steps(
-        self, team: Expr, lanes: int, *, fast: bool
+        self, block: int, team: Expr, lanes: int, *, may_test: bool
     ) -> tuple[dict[LoopOp, int], tuple[Condition, ...]]:
         """How many steps each sweep takes if the rows are in registers, and when they fit."""
         if self.is_unbounded:
@@ -222,36 +251,72 @@ class TeamPlan(Plan):
         steps, that, stride = {}, [], team.offset * lanes
         for loop in self.registers.sweeps:
             if (most := upper_bound(extent := _extent(loop))) is None:
-                if not fast or extent.names & self.variables:
+                if not may_test or extent.names & self.variables:
                     return {}, ()
-                most = max(self._share() * team.offset, stride)
+                likely = math.ceil(self.length(extent) / (UNROLL * stride)) * UNROLL * stride
+                most = max(self._share() * team.offset, likely if team.offset > BLOCK else stride)
                 that.append(at_least(most, extent))
             steps[loop] = max(math.ceil(most / stride), 1)
         share = max(steps.values(), default=0) * lanes
-        fits = share <= 2 * _SHARE and share * self.registers.words <= _MOST_WORDS
-        # A row that fills the largest team would be read again from memory, and not from a cache.
-        fits |= team == _LARGEST_TEAM and share * self.registers.peak_words <= 4 * _SHARE
+        fits = share <= 2 * _SHARE and share * self.registers.words(lanes) <= _MOST_WORDS
+        fits &= block <= _LARGE_TEAM
+        # A row that fills a large team would be read again from memory, and not from a cache.
+        if team.offset >= _LARGE_TEAM and not (that and share > _MOST_TESTED_STEPS * lanes):
+            most = _LONG_SHARE * (2 if self.registers.saves_reads else 1)
+            fits |= share * self.registers.peak_words <= min(
+                most, self.registers.spare_words(block)
+            )
         return (steps, tuple(dict.fromkeys(that))) if fits else ({}, ())
 
-    def _deal(self, loop: LoopOp, member: Expr, team: Expr, lanes: int, steps: int | None) -> None:
-        """Makes a sweep one member's share of it. With `steps` it is unrolled whole."""
-        (axis, extent), step = loop.over.data[-1], self.fresh(f"{_axis(loop)}_step")
-        taken = ZERO if steps == 1 else Expr.of(step)
-        start = (taken * team + member) * lanes
-        index = start + Expr.of(axis)
+    def _deal(
+        self,
+        loop: LoopOp,
+        member: Expr,
+        team: Expr,
+        lanes: int,
+        steps: int | None,
+        early: list[LoadOp],
+    ) -> None:
+        """Makes a sweep one member's share of it. With `steps` it is unrolled whole.
+
+        The `early` loads are issued for a batch of steps at a time.
+        """
+        axis, extent = loop.over.data[-1]
+        step, batch = self.fresh(f"{axis}_step"), self.fresh(f"{axis}_batch")
+        count = Expr.of(steps) if steps else ceil_div(extent, team.offset * lanes)
+        outer, taken = ({}, ZERO) if steps == 1 else ({step: count}, Expr.of(step))
+        unroll = steps or (UNROLL if _is_light(loop) else None)
+        together = batches.batch_steps(early, lanes) if early and count != 1 else 1
+        if count.is_constant and count.offset <= together:
+            together = unroll = count.offset
+        elif together > 1:
+            outer, unroll = {batch: ceil_div(count, together), step: Expr.of(together)}, together
+            taken += Expr.of(batch) * together
+
+        first = taken * team + member
+        index = first * lanes + Expr.of(axis)
         for op in inside(loop):
             is_kept = isinstance(op, AccessOp) and is_scratch(op.buffer)
             substitute([op], {axis: taken * lanes + Expr.of(axis) if is_kept else index})
-        count = Expr.of(steps) if steps else ceil_div(extent, team.offset * lanes)
-        outer = {} if steps == 1 else {step: count}
         facts = self.facts.inside(dict.fromkeys(member.names, team) | outer)
-        left = facts.minimum(extent - start, lanes)
+        vectors, rest = extent.split_multiples(Expr.of(lanes))
+        if rest == 0:  # Spelled so that a compiler sees that no vector is partial.
+            left = facts.minimum(vectors - first, 1) * lanes
+        else:
+            left = facts.minimum(extent - first * lanes, lanes)
+        repeats = outer.pop(batch, None)
         loop.over = Axes((*outer.items(), (axis, left)))
         loop.properties["lanes"] = Int(lanes)
-        if outer and (steps or (is_innermost(loop) and arithmetic(inside(loop)) < LONG_BODY)):
-            loop.properties["unroll"] = Int(steps or UNROLL)
+        if outer and unroll:
+            loop.properties["unroll"] = Int(unroll)
         if isinstance(loop, ReduceOp):
             loop.index = Size(index) if loop.accumulators[0].is_search else None
+
+        ahead = batches.load_ahead(loop, early) if together > 1 else []
+        if repeats is not None:
+            loop = batches.repeat(ahead, loop, batch, repeats)
+            loop.properties["unroll"] = Int(repeats.offset if steps else 1)
+        if isinstance(loop, ReduceOp):
             loop.team = Int(team.offset) if team != 1 else None
             loop.spacing = Int(self.spacing) if loop.team and self.spacing > 1 else None
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from opc.dialects.attributes import Int
 from opc.dialects.expr import Expr, ceil_div
 from opc.dialects.facts import Facts
-from opc.dialects.kernel import Axes, ForOp, ParallelOp, ReduceOp
+from opc.dialects.kernel import Axes, ForOp, ParallelOp, ReduceOp, StoreOp, is_variable
 from opc.passes.analysis.loop_costs import LONG_BODY, inside
 from opc.passes.base import substitute
 from opc.passes.gpu.plan import UNROLL, Plan, Variant, arithmetic, is_innermost
@@ -32,6 +32,9 @@ class ThreadPlan(Plan):
         nest, copies = self.copy()
         for loop in filter(is_innermost, self.loops):
             is_reduction = isinstance(loop, ReduceOp) and not loop.is_ordered
+            # Nothing keeps a load from passing the store to a variable.
+            stores = [op for op in inside(loop) if isinstance(op, StoreOp)]
+            is_reduction |= bool(stores) and all(is_variable(op.buffer) for op in stores)
             if is_reduction and arithmetic(inside(loop)) < LONG_BODY:
                 copies[loop].properties["unroll"] = Int(UNROLL)
         others = tuple(axis for axis in self.extents.items() if axis[0] != self.axis)

@@ -48,6 +48,7 @@ from opc.passes.loops import refinement
 from opc.passes.loops.attention import in_sink_order, matmul_of_rows
 from opc.passes.loops.buffers import Strides, allocate, layouts, name_launches, parts_of
 from opc.passes.loops.elements import Element, Elements, bounds_given
+from opc.passes.loops.groups import write_groups
 from opc.passes.loops.loop_builder import LONGEST_KEPT, LoopBuilder, Scope
 from opc.passes.loops.sorts import sort_nest
 from opc.passes.loops.statements import lower_statements
@@ -178,7 +179,7 @@ class _Lowering:
         elif isinstance(op, ScatterOp):  # Even into an empty array, its indices are checked.
             self.stores = _in_parts([_Store(op.operands[0], target)])
             yield [] if self.whole.domain.is_empty or self.in_place else self._flat_nests()
-            yield [self._scatter(op, target)]
+            yield [self._grouped_scatter(op, target) if op.grouped else self._scatter(op, target)]
         elif self.whole.domain.is_empty and self.fusion.rows is None:
             return
         elif isinstance(op, OrderOp):
@@ -487,6 +488,12 @@ class _Lowering:
             if combiner := COMBINERS.get(op.kind.data):
                 value = builder.load(scope, target, index, part=source.part).apply(combiner, value)
             builder.store(scope, target, index, value, source.part)
+        return nest
+
+    def _grouped_scatter(self, op: ScatterOp, target: SSAValue) -> ParallelOp:
+        whole = self._covering(op.walked)
+        nest, builder, scope = self._start(whole.domain)
+        write_groups(op, target, builder, scope, whole.index)
         return nest
 
 

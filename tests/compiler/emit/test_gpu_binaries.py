@@ -87,6 +87,22 @@ class Binary:
     def count(self, pattern):
         return len(re.findall(pattern, self.assembly))
 
+    def loads_in_flight(self):
+        """How many loads from memory are issued between each wait and the next.
+
+        NVIDIA's code has no instruction for that: it waits where it first uses a register.
+        """
+        runs, pending = [0], set()
+        for line in self.assembly.splitlines():
+            registers = re.findall(r"\bR\d+", line)
+            if re.search(r"global_load|\bLDG\b", line):
+                runs[-1] += 1
+                pending.update(registers[:1])
+            elif "vmcnt" in line or not pending.isdisjoint(registers[1:]):
+                runs.append(0)
+                pending.clear()
+        return [run for run in runs if run]
+
 
 WIDE_LOAD = r"global_load_(dwordx4|b128)|LDG\.E\.128"
 
@@ -124,6 +140,57 @@ def test_a_workload_spills_nothing_and_loads_128_bits(name, target, tmp_path):
     assert binary.spills and not any(binary.spills)
     # The stencil's operands are views that are shifted by one element, and so never aligned.
     assert binary.has(WIDE_LOAD) or name == "stencil"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("target", "team"), [("hip:gfx942", 1024), ("cuda:sm_90", 512)])
+@pytest.mark.parametrize(
+    ("function", "dtype"), [(opc.nn.softmax, "f32"), (opc.nn.log_softmax, "bf16")]
+)
+def test_a_long_unaligned_row_is_loaded_once_and_at_once(function, dtype, target, team, tmp_path):
+    binary = Binary.of(source_of(function, [f"{dtype}[4096,50257]"], target), target, tmp_path)
+    assert binary.spills and not any(binary.spills)
+    runs = binary.loads_in_flight()
+    assert sum(runs) == -(-50257 // team) and runs[0] >= 48
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("target", ["hip:gfx942", "cuda:sm_90"])
+def test_rows_of_any_length_are_loaded_in_batches(target, tmp_path):
+    binary = Binary.of(source_of(opc.nn.softmax, ["f32[n,m]"], target), target, tmp_path)
+    assert binary.spills and not any(binary.spills)
+    # A row in registers, aligned or not; and three sweeps over one that is too long.
+    assert sorted(binary.loads_in_flight()) == [4, 8, 8, 8, 16]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("target", ["hip:gfx942", "cuda:sm_90"])
+def test_weights_are_loaded_in_batches_too(target, tmp_path):
+    source = source_of(opc.nn.layer_norm, ["f32[n,m]", "f32[m]", "f32[m]"], target)
+    binary = Binary.of(source, target, tmp_path)
+    assert binary.spills and not any(binary.spills)
+    assert min(binary.loads_in_flight()) >= 4
+
+
+@pytest.mark.full
+def test_no_store_of_a_row_waits_for_the_one_before(tmp_path):
+    """On CDNA, loads and stores share the counter that `s_waitcnt` reads."""
+    source = source_of(opc.nn.layer_norm, ["f32[4096,200001]", *["f32[200001]"] * 2], REAL[1])
+    after_a_store = Binary.of(source, REAL[1], tmp_path).assembly.split("global_store")[1:-1]
+    assert len(after_a_store) == 7 and not any("vmcnt(0)" in code for code in after_a_store)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("target", ["hip:gfx942", "cuda:sm_90"])
+def test_an_embeddings_gradient_adds_no_float_atomically(target, tmp_path):
+    gradient = opc.grad(lambda table, at, grad: (table[at] * grad).sum())
+    source = source_of(gradient, ["f32[50257,1024]", "i64[8192]", "f32[8192,1024]"], target)
+    binary = Binary.of(source, target, tmp_path)
+    assert binary.spills and not any(binary.spills)
+    assert binary.has(WIDE_LOAD) and not binary.has(
+        r"atomic_\w*(f32|cmpswap)|(RED|ATOM).*(F32|CAS)"
+    )
+    assert "item < 2097152;" in source  # A thread for each four elements of the gradient.
 
 
 MATMULS = {

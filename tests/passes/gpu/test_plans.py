@@ -144,14 +144,14 @@ def test_members_wait_for_each_other_when_pieces_add_into_one_row():
         assert "kernel.barrier" in jitted.programs[0].ir("kernel")
 
 
-def test_a_scatter_of_rows_takes_a_thread_for_each_column():
+def test_a_short_scatter_of_rows_takes_a_thread_for_each_column():
     def add_rows(table, at, rows):
         np.add.at(table := table.copy(), at, rows)
         return table
 
-    at = np.arange(90) * 7 % 5
-    jitted = assert_like_numpy(add_rows, whole(5, 300), at, normal(90, 300))
-    assert "on one thread" not in jitted.programs[0].explain()
+    at = np.arange(60) * 7 % 5
+    (program,) = assert_like_numpy(add_rows, whole(5, 300), at, normal(60, 300)).programs
+    assert len(program.kernels) == 2 and "on one thread" not in program.explain()
 
 
 def test_a_scatter_of_integers_takes_a_thread_for_each_value():
@@ -185,6 +185,31 @@ def test_a_row_that_fills_the_largest_team_stays_in_registers():
     program, x = opc.compile(opc.nn.softmax, "f32[n,20000]"), whole(2, 20_000) // 4
     np.testing.assert_allclose(program(x), softmax(x, -1), 1e-5)
     assert "keeping rows in registers" in program.explain()
+
+
+@both_warps
+def test_a_long_unaligned_row_is_read_once():
+    program, x = opc.compile(opc.nn.softmax, "f32[300,50257]"), whole(1, 50_257) // 4
+    assert program.ir("kernel").count("kernel.load %x ") == 1
+    program = opc.compile(opc.nn.softmax, "f32[n,50257]")
+    np.testing.assert_allclose(program(x), softmax(x, -1), 1e-5)
+
+
+def test_symbolic_rows_stay_in_registers_when_they_are_not_aligned():
+    variants = opc.compile(opc.nn.softmax, "f32[n,m]").ir("kernel").split("kernel.parallel")[1:]
+    assert [variant.count("kernel.load %x ") for variant in variants] == [1, 1, 3]
+    assert [" lanes 4 " in variant for variant in variants] == [True, False, False]
+
+
+def test_batches_of_steps_reach_the_end_of_any_row():
+    def scaled(x, w):
+        return (x * w - x.max(1, keepdims=True)) * w + (x > 3).sum(1, keepdims=True)
+
+    program = opc.compile(scaled, "i32[n,m]", "i32[m]")
+    assert "_batch" in program.ir("kernel")
+    for m in (1, 1001, 2047, 2048, 2049, 4092, 4095, 4097, 6144, 6145, 9000):
+        x, w = whole(2, m, dtype="i4"), whole(m, dtype="i4")
+        assert_same(program(x, w), scaled(x, w), str(m))
 
 
 @both_warps
