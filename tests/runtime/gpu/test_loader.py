@@ -15,6 +15,8 @@ from support import python
 PIP, TORCH = "site/_rocm_sdk_core/lib/libamdhip64.so.7", "site/torch/lib/libamdhip64.so"
 ROCM, NEWER, OLDER = (f"rocm/{k}lib/libamdhip64.so.7" for k in ("", "core-7.10/", "core-7.9/"))
 
+pytestmark = pytest.mark.skipif(os.path.exists("/dev/kfd"), reason="a real ROCm would be found")
+
 
 def install(root, *files):
     for file in files:
@@ -78,9 +80,7 @@ def test_a_file_that_cannot_be_opened_is_named(tmp_path):
     (tmp_path / NEWER).write_text("no library")
     code = "try: print(opc.devices('hip'))\nexcept opc.DeviceError as error: print(error)"
     (said,) = run(tmp_path, code)
-    if "no driver" not in said:
-        pytest.skip("this machine has another ROCm")
-    assert str(tmp_path / NEWER) in said
+    assert "no driver was found" in said and str(tmp_path / NEWER) in said
 
 
 @pytest.mark.full

@@ -103,10 +103,24 @@ def work(seed):
         return (many([np.ones(3, np.float32)] * 40) == 20).all()
 
 
+negative, take = opc.jit(np.negative), opc.jit(lambda x, at, k: x[at] * k)
+
+
+def on_device(seed):
+    x, at = (opc.to_device(array, "gpu-sim:64") for array in (np.ones(9) * seed, [0, 8]))
+    for _ in range(6):
+        with opc.Stream(x.device):
+            x = negative(x, out=negative(x)[::-1])
+            x.__dlpack__(stream=-1)
+        opc.empty_cache()
+    return (take(x, at, np.float64(2)).numpy() == 2 * seed).all()
+
+
 with ThreadPoolExecutor(8) as pool:
+    assert on_device(0) and all(pool.map(on_device, range(8)))
     assert work(0) and all(pool.map(work, range(8)))
     with opc.profile():
-        assert all(pool.map(work, range(2)))
+        assert all(pool.map(work, range(2))) and all(pool.map(on_device, range(2)))
     with opc.on_launch(after=id):
         assert all(pool.map(work, range(2)))
 opc.empty_cache()
