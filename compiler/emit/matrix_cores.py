@@ -1,4 +1,4 @@
-"""`kernel.warp_matmul` in HIP and CUDA, as calls of `clib/matrix_cores.h`."""
+"""`kernel.warp_matmul` in HIP and CUDA, as calls of `clib/gpu/matrix_cores.h`."""
 
 from __future__ import annotations
 

@@ -45,7 +45,7 @@ from opc.dialects.kernel.memory import (
     is_variable,
     is_write,
 )
-from opc.dialects.kernel.reductions import AccumulateOp, MultiplyAddOp, ReduceOp
+from opc.dialects.kernel.reductions import AccumulateOp, ApproximateExpOp, MultiplyAddOp, ReduceOp
 from opc.dialects.kernel.structure import (
     Axes,
     BarrierOp,
@@ -69,6 +69,7 @@ __all__ = [
     "AccessOp",
     "AccumulateOp",
     "AllocOp",
+    "ApproximateExpOp",
     "Axes",
     "BarrierOp",
     "BindOp",
@@ -132,7 +133,7 @@ KERNEL = Dialect(
         *(IfOp, ParallelOp, ForOp, ReduceOp, AccumulateOp, MultiplyAddOp, IndexOp, BarrierOp),
         *(ScratchOp, LoadOp, StoreOp, PrefetchOp, TransposeOp, LocateOp),
         *(ViewOp, MultiplyOp, WarpMatmulOp, CallOp),
-        SortOp,
+        *(SortOp, ApproximateExpOp),
     ],
     [Axes],
 )

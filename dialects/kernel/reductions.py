@@ -1,4 +1,4 @@
-"""Loops that carry accumulators, and one step of a sum that has no loop."""
+"""Loops that carry accumulators, and the arithmetic that only a schedule may use in their terms."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from opc.dialects.attributes import (
     array_of,
 )
 from opc.dialects.base import Op
-from opc.dialects.elementwise import operation
+from opc.dialects.elementwise import TemplateOp, operation
 from opc.dialects.kernel.memory import StoreOp
 from opc.dialects.kernel.structure import (
     LaunchOp,
@@ -203,3 +203,15 @@ class MultiplyAddOp(Op):
     def verify_(self) -> None:
         if array_of(self.result).rank or any(x.type != self.result.type for x in self.operands):
             raise VerifyException("kernel.multiply_add takes and gives scalars of one dtype")
+
+
+@irdl_op_definition
+class ApproximateExpOp(TemplateOp):
+    """A GPU's own exponential of an `f32`: good to 1e-5, and 0 in place of a subnormal."""
+
+    name = "kernel.approximate_exp"
+    traits = traits_def(HasAncestor(LaunchOp))
+
+    @property
+    def template(self) -> str:
+        return "approximate_exp"

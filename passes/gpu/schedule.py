@@ -20,7 +20,7 @@ from opc.dialects.signature import fresh_name
 from opc.passes.analysis.attention_nests import IrregularNestError
 from opc.passes.analysis.matmul_nests import MatmulNest, has_matmuls, has_scores
 from opc.passes.base import TargetPass
-from opc.passes.gpu.attention_tiles import AttentionPlan
+from opc.passes.gpu.attention.plan import AttentionPlan
 from opc.passes.gpu.counts import CountPlan
 from opc.passes.gpu.fragments import core_dtype
 from opc.passes.gpu.matmuls import MatmulPlan

@@ -122,6 +122,16 @@ OPC_SIM_INLINE unsigned opc_sim_round_off(unsigned x, int dropped) {
     return (x + (1u << (dropped - 1)) - 1 + (x >> dropped & 1)) >> dropped;
 }
 
+OPC_SIM_INLINE float opc_hardware_exp2_f32(float x) {
+    if (!(x >= -126 && x < 128)) return x < 0 ? 0 : x * __builtin_inff();
+    const int whole = (int)(x + 126.0) - 126;
+    double power = 1;
+    for (int k = 10; k > 0; k--) power = 1 + power * (x - whole) * 0.6931471805599453 / k;
+    opc_sim_float scale;
+    scale.bits = (unsigned)(whole + 127) << 23;
+    return power * scale.value;
+}
+
 OPC_SIM_INLINE float opc_widen_f16(unsigned short x) {
     const unsigned exponent = x >> 10 & 31, fraction = x & 0x3ff;
     opc_sim_float wide = {fraction * 0x1p-24f};

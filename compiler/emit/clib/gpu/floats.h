@@ -59,3 +59,19 @@ OPC_INLINE V opc_mend_tan_V(V angle, M odd, V x) {
     return opc_tan_reduced_V(angle, is_odd);
 }
 #endif
+
+#if SCALAR && F32
+/* To about 2 ULP, and with 0 for a subnormal. */
+OPC_INSTRUCTION V opc_hardware_exp2_V(V x) {
+#if HIP
+    return __builtin_amdgcn_exp2f(x);
+#else
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+#endif
+}
+#endif
+
+#if F32
+OPC_INLINE V opc_approximate_exp_V(V x) { return opc_hardware_exp2_V(x * 1.44269504f); }
+#endif

@@ -50,7 +50,9 @@ OPC_INLINE V opc_own_left_V(const T *own) {
 #endif
 
 #if WMMA_GFX11
+/* The empty statement keeps it in its loop. Hoisted, it would double the factor's registers. */
 OPC_INSTRUCTION u32 opc_from_other_half(u32 x) {
+    asm volatile("" : "+v"(x));
     return __builtin_amdgcn_permlanex16(x, x, 0x76543210, 0xfedcba98, false, false);
 }
 #endif

@@ -1,0 +1,231 @@
+"""A lane's rows of attention, and the loops over its elements in them.
+
+A lane holds a few rows, and in each a share of the scores and of the features, as `fragments.py`
+deals them. A row past the end repeats the last, and is not stored.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from opc.dialects.attributes import array_of
+from opc.dialects.base import Op
+from opc.dialects.builder import Builder, Value
+from opc.dialects.elementwise import CastOp
+from opc.dialects.expr import ZERO, Expr, at_least, ceil_div, equal
+from opc.dialects.facts import Facts
+from opc.dialects.kernel import (
+    TILE,
+    AccumulateOp,
+    ForOp,
+    ReduceOp,
+)
+from opc.dialects.reductions import identity
+from opc.passes.analysis.attention_nests import AttentionNest
+from opc.passes.analysis.masks import visible_keys
+from opc.passes.analysis.online_softmax import Sweep
+from opc.passes.base import simplified_copy
+from opc.passes.gpu.attention.sizes import AttentionSizes, padded
+from opc.passes.gpu.register_tiles import Side, VariantBuilder
+from opc.passes.gpu.scratch import fill, guarded, load, matrix, store, unrolled
+from opc.runtime.types.dtypes import DType
+
+Place = tuple[SSAValue, Expr]
+"""An element of scratch."""
+
+
+class Code:
+    """Straight-line code for one of a lane's rows, or for a vector of elements in it."""
+
+    def __init__(
+        self, parts: AttentionNest, kept: dict[SSAValue, Place], at: dict[str, Expr], facts: Facts
+    ) -> None:
+        self.parts, self.kept, self.at, self.facts = parts, kept, at, facts
+        self.builder = Builder(Block())
+        self.values: dict[SSAValue, SSAValue] = {}
+
+    def copy(self, roots: Iterable[Operation]) -> None:
+        """Those of the nest's operations, and all that they need which is not kept in scratch."""
+        for op in self.parts.needed_by(roots, self.kept.keys() | self.values.keys()):
+            if op not in self._indices:
+                for x in filter(self.kept.__contains__, op.operands):
+                    self.value(x)
+                self.builder.insert(simplified_copy(op, self.values, self.at, self.facts))
+
+    @property
+    def _indices(self) -> set[Operation]:
+        defined = {x for op in self.builder.block.ops if isinstance(op, Op) for x in op.defines()}
+        return {self.parts.indices[name] for name in defined}
+
+    def value(self, original: SSAValue) -> Value:
+        if original in self.kept and original not in self.values:
+            self.values[original] = self.load(self.kept[original]).ssa
+        if original not in self.values:
+            self.copy([original.owner])  # type: ignore[list-item]
+        return Value(self.builder, self.values[original])
+
+    def as_dtype(self, original: SSAValue, dtype: DType) -> Value:
+        """A factor that matrix cores take is needed as it was before it was widened."""
+        is_widened = isinstance(op := original.owner, CastOp) and op.inputs[0].dtype is dtype
+        return self.value(op.operands[0] if is_widened else original).promote(dtype)
+
+    def load(self, place: Place) -> Value:
+        self.builder.insert(op := load(*place))
+        return Value(self.builder, op.result)
+
+    def store(self, place: Place, value: Value, *, is_whole: bool = True) -> None:
+        self.builder.insert(store(*place, value.ssa, aligned=is_whole))
+
+    def add(self, op: Op) -> Value:
+        self.builder.insert(op)
+        return Value(self.builder, op.results[0])
+
+    def ops(self) -> list[Op]:
+        block = self.builder.block
+        return [block.detach_op(op) for op in list(block.ops) if isinstance(op, Op)]
+
+
+class Rows(VariantBuilder):
+    """Builds one variant, but for its sweeps."""
+
+    plan: AttentionSizes
+
+    def __init__(self, plan: AttentionSizes, *, is_aligned: bool) -> None:
+        self.parts, self.layout = parts, layout = plan.parts, plan.fragments
+        tile, warp, lane_row, self.lane = (
+            plan.fresh(x) for x in (f"{parts.row}_tile", "warp", "lane_row", "lane_column")
+        )
+        self.end, length = plan.extents[parts.row], plan.warps * plan.warp_rows
+        axes = {name: plan.extents[name] for name in parts.batch}
+        axes[tile] = ceil_div(self.end, length)
+        threads = {warp: Expr.of(plan.warps)} | layout.lanes(lane_row, self.lane)
+        super().__init__(plan, axes, threads, is_aligned=is_aligned)
+        self.share = plan.warp_rows // layout.rows
+        self.bands = {str(self.band): Expr.of(self.share)}
+        first = Expr.of(warp) * plan.warp_rows
+        self.rows = Side(
+            parts.row,
+            Expr.of(tile) * length,
+            length,
+            self.share,
+            1,
+            Expr.of(lane_row),
+            layout.rows,
+            first,
+        )
+        # The blocks that have the most keys to see start first, so that none is left to run alone.
+        if any(tile in self.visible(sweep)[1].names for sweep in plan.sweeps):
+            self.rows = replace(self.rows, start=(axes[tile] - 1 - Expr.of(tile)) * length)
+        self.row = self.rows.start + self.rows.index(self.band, ZERO)
+        self.kept: dict[SSAValue, Place] = {}
+        """The values that are in scratch."""
+        self.queries: dict[tuple[SSAValue, Expr], SSAValue] = {}
+
+    def stores(self) -> Iterator[Op]:
+        exists, facts = at_least(self.end - 1, self.row), self.facts.inside(self.bands)
+        for width, stores in self.parts.stores.items():
+            if width is None:
+                (code := self.code(facts.given(exists))).copy(stores)
+                body = guarded(facts, [equal(Expr.of(self.lane), 0)], code.ops())
+            else:
+                body = [self.vectors(self.features(width), width, partial(_copy, stores))]
+            yield unrolled(self.bands, guarded(facts, [exists], body))
+
+    def side(self, axis: str, start: Expr, length: int) -> Side:
+        layout = self.layout
+        return Side(
+            axis,
+            start,
+            length,
+            length // layout.columns,
+            layout.run,
+            Expr.of(self.lane),
+            layout.columns,
+        )
+
+    def features(self, count: Expr) -> Side:
+        return self.side(self.parts.feature, ZERO, padded(count))
+
+    def tile(self, name: str, dtype: DType, side: Side) -> Place:
+        """Registers for the lane's share of its warp's rows, by that side."""
+        own = self.band * side.share + self.group * side.lanes + Expr.of(side.axis)
+        return self.registers(name, dtype, self.share * side.share), own
+
+    def per_row(self, name: str, dtype: DType) -> Place:
+        return self.registers(name, dtype, self.share), self.band
+
+    def filled(self, place: Place, side: Side, value: float = 0) -> Op:
+        return unrolled(self.bands, [self.each_vector(side, fill(*place, value))])
+
+    def view(self, place: Place, side: Side, *, by_tile: bool = False) -> Op:
+        """All of such registers, or the tile of terms that `trip` counts."""
+        own = TILE // self.layout.columns
+        start, length = (self.trip * own, own) if by_tile else (ZERO, side.share)
+        return matrix(place[0], start, (self.share, length), (side.share, 1))
+
+    def code(self, facts: Facts, **at: Expr) -> Code:
+        row = facts.minimum(self.row, self.end - 1)
+        return Code(self.parts, self.kept, {self.parts.row: row, **at}, facts)
+
+    def each_row(self, build: Callable[[Code], object]) -> Op:
+        build(code := self.code(self.facts.inside(self.bands)))
+        return unrolled(self.bands, code.ops())
+
+    def vectors(self, side: Side, end: Expr, build: Callable[[Code, bool], object]) -> Op:
+        """A loop over a row's elements up to `end`. `build` is told if its vectors are whole."""
+        groups = {str(self.group): Expr.of(side.vectors)}
+        facts = self.facts.inside(self.bands | groups | {side.axis: Expr.of(side.lanes)})
+        first = side.start + side.index(self.group, ZERO)
+        is_whole = facts.mod(end, side.lanes) == 0
+        build(code := self.code(facts, **{side.axis: first + Expr.of(side.axis)}), is_whole)
+        body = code.ops()
+        outside = (op for op in body if not any(x.owner in self.scratch for x in op.operands))
+        self.align_freely(list(outside), side.axis, side.lanes)
+        count = Expr.of(side.lanes) if is_whole else facts.minimum(end - first, side.lanes)
+        vector: list[Op] = [ForOp.make(body=body, over=((side.axis, count),), lanes=side.lanes)]
+        if is_whole and facts.mod(end, side.length) != 0:
+            vector = guarded(facts, [at_least(end - 1, first)], vector)
+        return unrolled(groups, vector)
+
+    def produce(
+        self, side: Side, end: Expr, outputs: Sequence[tuple[Place, SSAValue, float]]
+    ) -> list[Op]:
+        """Computes values into tiles. Past the end, each has the number that is given with it."""
+
+        def build(code: Code, is_whole: bool) -> None:
+            for place, value, _ in outputs:
+                code.store(place, code.as_dtype(value, array_of(place[0]).dtype), is_whole=is_whole)
+
+        is_ragged = self.facts.mod(end, side.length) != 0
+        fills = [self.filled(place, side, number) for place, _, number in outputs if is_ragged]
+        return [*fills, unrolled(self.bands, [self.vectors(side, end, build)])]
+
+    def across_row(self, kind: str, place: Place, side: Side | None, *, team: bool) -> Op:
+        """Reduces a row of a tile; or with no side, one value. With `team`, other lanes' too."""
+        over = ((str(self.group), Expr.of(side.vectors if side else 1)),)
+        over += ((side.axis, Expr.of(side.lanes)),) if side else ()
+        term, layout = load(*place), self.layout
+        step = AccumulateOp.make([term.result], [array_of(term.result)], kind=kind)
+        return ReduceOp.make(
+            results=[array_of(term.result)],
+            body=[term, step],
+            over=over,
+            lanes=side.lanes if side else None,
+            unroll=side.vectors if side else None,
+            team=layout.columns if team else None,
+            spacing=layout.rows if team and layout.rows == TILE else None,
+        )
+
+    def visible(self, sweep: Sweep) -> tuple[Expr, Expr]:
+        terms = {x.operands[0]: identity(x.kind, array_of(x.result).dtype) for x in sweep.members}
+        ops = self.parts.needed_by(x.owner for x in terms)
+        rows = self.parts.row, self.rows.start, self.rows.start + self.rows.length - 1
+        return visible_keys(ops, terms, (self.parts.key, sweep.extent), rows, self.facts)
+
+
+def _copy(ops: Iterable[Op], code: Code, _: bool) -> None:
+    code.copy(ops)

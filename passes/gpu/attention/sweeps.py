@@ -1,0 +1,254 @@
+"""One loop over attention's keys."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from xdsl.ir import Block, Region, SSAValue
+from xdsl.rewriter import Rewriter
+
+from opc.dialects.attributes import Array, array_of
+from opc.dialects.base import Op
+from opc.dialects.builder import Value
+from opc.dialects.elementwise import operation
+from opc.dialects.expr import ZERO, Expr, at_least, ceil_div
+from opc.dialects.kernel import (
+    TILE,
+    ApproximateExpOp,
+    BarrierOp,
+    BranchOp,
+    ForOp,
+    IfOp,
+    LoadOp,
+    ReduceOp,
+    ScratchOp,
+    WarpMatmulOp,
+)
+from opc.dialects.reductions import COMBINERS, identity
+from opc.passes.analysis.attention_nests import Reduction
+from opc.passes.analysis.online_softmax import Sweep
+from opc.passes.gpu.attention.rows import Place, Rows
+from opc.passes.gpu.attention.sizes import Slice, padded
+from opc.passes.gpu.fragments import as_operand
+from opc.passes.gpu.register_tiles import Side
+from opc.passes.gpu.scratch import fill, unrolled
+from opc.passes.gpu.staging import Span, Staging
+from opc.runtime.types.dtypes import BOOL, F32
+
+_LAG = 4.0
+"""How far the maximum may rise above the shift. Scaling the sums at each rise would cost more."""
+
+
+class SweepLoop:
+    """Builds one loop over the keys, and what comes before and after it."""
+
+    def __init__(self, rows: Rows, sweep: Sweep) -> None:
+        self.rows, self.sweep, self.plan, self.parts = rows, sweep, rows.plan, rows.parts
+        facts, keys, (start, end) = rows.facts, rows.plan.keys, rows.visible(sweep)
+        self.first = facts.floordiv(start, keys)
+        self.steps = facts.maximum(facts.simplify(ceil_div(end, keys)) - self.first, 0)
+        self.keys = rows.side(self.parts.key, (self.first + rows.step - 1) * keys, keys)
+        """Those that a step multiplies. It fetches the next."""
+        self.outputs = [x for x in sweep.members if x in self.parts.widths]
+        self.statistics = [x for x in sweep.members if x not in self.parts.widths]
+        self.totals = {x: rows.per_row(x.kind, array_of(x.result).dtype) for x in self.statistics}
+        """A statistic's is of the lane's own keys, except that the peak's is of all."""
+        self.totals |= {x: rows.tile("sums", F32, self._features(x)) for x in self.outputs}
+        self.shift = (
+            rows.per_row("shift", array_of(sweep.peak.result).dtype) if sweep.peak else None
+        )
+
+    def _features(self, matmul: Reduction) -> Side:
+        return self.rows.features(self.plan.features[matmul])
+
+    def ops(self) -> list[Op]:
+        rows, before, stagings = self.rows, self._prepare(), self._stagings()
+        outside = dict(rows.kept)
+        step = [*self._scores(stagings), *self._follow_peak(), *self._terms(stagings)]
+        rows.kept.clear()
+        rows.kept.update(outside)
+        staged = list(dict.fromkeys(stagings.values()))
+        has_next = (at_least(self.steps - 1, rows.step),)
+        body = [
+            IfOp.make(body=[op for x in staged for op in x.fetch()], that=has_next),
+            IfOp.make(body=step, that=(at_least(rows.step, 1),)),
+            BarrierOp.make(width=self.plan.width),
+            IfOp.make(body=[op for x in staged for op in x.put(ZERO)], that=has_next),
+            BarrierOp.make(width=self.plan.width),
+        ]
+        loop = ForOp.make(body=body, over=((str(rows.step), self.steps + 1),), unroll=1)
+        return [*before, loop, *self._finish()]
+
+    # Before the loop
+
+    def _prepare(self) -> list[Op]:
+        rows, made = self.rows, list[Op]()
+        for score in self.plan.scores_in(self.sweep):
+            if (key := (score.operands[0], score.extent)) not in rows.queries:
+                side = self._features(score)
+                place = rows.tile("queries", rows.layout.dtype, side)
+                made += rows.produce(side, score.extent, [(place, key[0], 0)])
+                rows.queries[key] = place[0]
+        for value in self._row_values():
+            place = rows.per_row("row", array_of(value).dtype)
+            made.append(
+                rows.each_row(lambda code, x=value, at=place: code.store(at, code.value(x)))
+            )
+            rows.kept[value] = place
+        for x in self.statistics:
+            nothing = identity(x.kind, array_of(x.result).dtype)
+            made.append(unrolled(rows.bands, fill(*self.totals[x], nothing)))
+        made += [unrolled(rows.bands, fill(*self.shift))] if self.shift else []
+        return made + [rows.filled(self.totals[x], self._features(x)) for x in self.outputs]
+
+    def _row_values(self) -> list[SSAValue]:
+        """What the terms read from memory, or compute from statistics, once for the whole row."""
+        parts, kept = self.parts, self.rows.kept
+        given = {*kept, *self.sweep.shifts.values(), *(x.result for x in parts.scores)}
+        ops = parts.needed_by((x.operands[0].owner for x in self.sweep.members), given)
+        read = dict.fromkeys(x for op in ops if parts.key in parts.names[op] for x in op.operands)
+        steady = (x for x in read if x.owner in ops and parts.key not in parts.names_of(x))
+        return [
+            x
+            for x in steady
+            if array_of(x).dtype.fits_lane
+            if any(isinstance(op, LoadOp | ReduceOp) for op in parts.needed_by([x.owner]))
+        ]
+
+    def _stagings(self) -> dict[Reduction, Staging]:
+        rows, plan, parts, slices = (
+            self.rows,
+            self.plan,
+            self.parts,
+            self.plan.slices_in(self.sweep),
+        )
+        keys = Span(parts.key, self.keys.start + plan.keys, plan.keys, self.sweep.extent)
+        made, start = dict[Slice, Staging](), 0
+        for each in dict.fromkeys(slices.values()):
+            spans = keys, Span(parts.feature, ZERO, padded(each.features), each.features)
+            factor = as_operand(parts.factor(each.value), rows.layout.dtype)
+            spans = spans[::-1] if each.is_transposed else spans
+            made[each] = Staging(
+                rows, rows.layout, factor, spans, (plan.shared.buffer, start), rows.facts
+            )
+            start += plan.size_of(each, plan.keys)
+        return {matmul: made[each] for matmul, each in slices.items()}
+
+    # A step
+
+    def _multiply(
+        self,
+        matmul: Reduction,
+        left: tuple[Place, Side],
+        right: Staging,
+        sums: tuple[Place, Side],
+    ) -> Op:
+        rows, terms, columns = self.rows, left[1], sums[1]
+        views = [
+            rows.view(*left, by_tile=True),
+            right.tiles(columns.axis, ZERO, ZERO, columns.length, rows.trip * TILE),
+            rows.view(*sums),
+        ]
+        added = WarpMatmulOp.make([view.results[0] for view in views], at=matmul.location)
+        return unrolled({str(rows.trip): Expr.of(terms.length // TILE)}, [*views, added])
+
+    def _scores(self, stagings: dict[Reduction, Staging]) -> list[Op]:
+        rows, made = self.rows, list[Op]()
+        for score in self.plan.scores_in(self.sweep):
+            rows.kept[score.result] = place = rows.tile("scores", F32, self.keys)
+            queries = (rows.queries[score.operands[0], score.extent], ZERO), self._features(score)
+            made.append(rows.filled(place, self.keys))
+            made.append(self._multiply(score, queries, stagings[score], (place, self.keys)))
+        return made
+
+    def _follow_peak(self) -> list[Op]:
+        """Raises the maximum so far. If that leaves the shift far behind, the shift follows."""
+        rows, peak, shift = self.rows, self.sweep.peak, self.shift
+        if peak is None or shift is None:
+            return []
+        (term,), dtype = peak.operands, array_of(peak.result).dtype
+        logits = rows.tile("logits", dtype, self.keys)
+        made = rows.produce(self.keys, self.sweep.extent, [(logits, term, -math.inf)])
+        rows.kept |= {term: logits} | dict.fromkeys(self.sweep.shifts.values(), shift)
+
+        code = rows.code(rows.facts)
+        old, lagging = code.load(self.totals[peak]), code.load(shift)
+        new = old.apply("maximum", code.add(rows.across_row("max", logits, self.keys, team=True)))
+        code.store(self.totals[peak], new)
+        is_first = old.apply("equal", -math.inf)
+        moves = code.add(ScratchOp.make(results=[Array(BOOL)])).ssa
+        code.store((moves, ZERO), is_first | new.apply("greater", lagging + _LAG))
+        tested = code.ops()
+
+        # An infinite shift would give NaN, though a later key may yet be visible.
+        finite = new.unless(new.apply("isinf"), 0)
+        code.store(shift, finite)
+        scale = (lagging - finite).apply("exp").unless(is_first, 1)
+        branch = BranchOp.make([moves], body=[*code.ops(), *self._scaled(self.sweep.shifts, scale)])
+        branch.add_region(Region(Block()))
+        return [*made, unrolled(rows.bands, [*tested, branch])]
+
+    def _scaled(self, members: Iterable[Reduction], scale: Value) -> list[Op]:
+        """Multiplies one row of their totals."""
+        rows, made = self.rows, list[Op]()
+        for member in members:
+            code, total = rows.code(rows.facts), self.totals[member]
+            code.store(total, code.load(total) * scale)
+            is_tile = member in self.outputs
+            made += (
+                [rows.each_vector(self._features(member), code.ops())] if is_tile else code.ops()
+            )
+        return made
+
+    def _terms(self, stagings: dict[Reduction, Staging]) -> list[Op]:
+        rows, keys, outputs = self.rows, self.keys, {}
+        for x in self.statistics:
+            if x is not self.sweep.peak:
+                dtype = array_of(x.result).dtype
+                outputs[x] = rows.tile("terms", dtype, keys), x.operands[0], identity(x.kind, dtype)
+        for x in self.outputs:
+            weights = rows.tile("weights", rows.layout.dtype, keys)
+            outputs[x] = weights, x.operands[0], 0
+        made = rows.produce(keys, self.sweep.extent, list(outputs.values()))
+        if rows.layout.dtype.is_half:
+            _approximate_exponentials(made)
+        for x, (place, *_) in outputs.items():
+            if x in self.outputs:
+                sums = self.totals[x], self._features(x)
+                made.append(self._multiply(x, (place, keys), stagings[x], sums))
+            else:
+                code = rows.code(rows.facts)
+                part = code.add(rows.across_row(x.kind, place, keys, team=False))
+                code.store(self.totals[x], code.load(self.totals[x]).apply(COMBINERS[x.kind], part))
+                made.append(unrolled(rows.bands, code.ops()))
+        return made
+
+    # After the loop
+
+    def _finish(self) -> list[Op]:
+        rows, made = self.rows, list[Op]()
+        for x in self.statistics:
+            if x is not self.sweep.peak:
+                code = rows.code(rows.facts)
+                total = code.add(rows.across_row(x.kind, self.totals[x], None, team=True))
+                code.store(self.totals[x], total)
+                made.append(unrolled(rows.bands, code.ops()))
+        rows.kept |= {x.result: total for x, total in self.totals.items()}
+        for shift in dict.fromkeys(self.sweep.shifts.values()):
+            code = rows.code(rows.facts.inside(rows.bands))
+            assert self.shift is not None
+            # From the shift that was used, to the one that the formula asks for.
+            factor = (code.load(self.shift) - code.value(shift)).apply("exp")
+            if not rows.facts.decide(at_least(self.sweep.extent, 1)):
+                factor = factor.unless(code.builder.size(self.sweep.extent).apply("equal", 0), 1)
+            members = (x for x, own in self.sweep.shifts.items() if own is shift)
+            made.append(unrolled(rows.bands, [*code.ops(), *self._scaled(members, factor)]))
+        return made
+
+
+def _approximate_exponentials(ops: Iterable[Op]) -> None:
+    """For weights that round to 16 bits. Exact ones would take longer than the matmuls."""
+    for op in [inner for outer in ops for inner in outer.walk()]:
+        if isinstance(op, operation("exp")) and op.array.dtype is F32:
+            Rewriter.replace_op(op, ApproximateExpOp.make(op.operands, [op.array], at=op.location))
