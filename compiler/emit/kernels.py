@@ -198,7 +198,8 @@ def _gpu_function(
     )
     out.line()
     parameter = "packed" if is_indirect else "args"
-    with out.block(f"OPC_KERNEL({threads}) {name}(const {struct} {parameter})"):
+    waves = f"__attribute__((amdgpu_waves_per_eu({launch.waves.data}))) " if launch.waves else ""
+    with out.block(f"OPC_KERNEL({threads}) {waves}{name}(const {struct} {parameter})"):
         if is_indirect:
             out.line(f"const {name}_all args = *packed.all;")
         sizes = {out.names[size]: size for size in kernel.free_names(launch)}

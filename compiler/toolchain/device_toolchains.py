@@ -120,7 +120,7 @@ class Simulated:
 
     def build(self, source: str, target: Target) -> Binary:
         folder = resources.files("opc.runtime") / "simulator"
-        kernels = re.findall(r"^OPC_KERNEL\((\d+)\)\s+(\w+)\(", source, re.MULTILINE)
+        kernels = re.findall(r"^OPC_KERNEL\((\d+)\).* (\w+)\(const ", source, re.MULTILINE)
         parts = [
             f"#define OPC_SIM_WARP {target.warp}",
             *((folder / name).read_text(encoding="utf-8") for name in _PRELUDE),

@@ -79,6 +79,8 @@ class LaunchOp(RegionOp):
     title = prop_def(Text)
     chunks = opt_prop_def(Size)
     threads = opt_prop_def(Int)
+    waves = opt_prop_def(Int)
+    """On AMD's GPUs, how many waves must fit in the registers of one SIMD."""
     inlined = opt_prop_def(Texts)
     notes = opt_prop_def(Texts)
     traits = traits_def(NoTerminator())

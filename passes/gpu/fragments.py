@@ -16,9 +16,11 @@ from opc.dialects.expr import Expr
 from opc.dialects.kernel import TILE
 from opc.dialects.sources import FullOp
 from opc.passes.analysis.matmul_nests import Factor
-from opc.passes.gpu.plan import WIDEST
+from opc.passes.gpu.plan import SHARED_BYTES, WIDEST
 from opc.runtime.targets import MATRIX_CORES, Feature, Target
 from opc.runtime.types.dtypes import F32, DType
+
+_CDNA_SHARED_BYTES = 64 << 10
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,16 @@ class Fragments:
         """The axes of the grid, the slower first."""
         axes = [(row, Expr.of(self.rows)), (column, Expr.of(self.columns))]
         return dict(axes[::-1] if self.rows == TILE else axes)
+
+
+def shared_budget(target: Target) -> int:
+    """The bytes with which two blocks fit in a processor, so that one runs as the other waits."""
+    return _CDNA_SHARED_BYTES // 2 if target.has(Feature.MFMA) else SHARED_BYTES
+
+
+def waves_for(target: Target) -> int | None:
+    """Held to two waves' registers, AMD's compiler also stops copying MFMA's sums to and fro."""
+    return 2 if target.has(Feature.MFMA) else None
 
 
 def core_dtype(factors: Iterable[Factor], target: Target) -> DType | None:

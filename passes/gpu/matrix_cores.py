@@ -2,7 +2,7 @@
 
 A block takes a tile of the result, and each of its warps a part of that. In each step through the
 depth, the block starts the loads for the next slice of both factors, multiplies the slice that is
-in shared memory, and then puts the next into the other half of that memory.
+in shared memory, and then puts the next there: beside the last, if there is room for both.
 """
 
 from __future__ import annotations
@@ -17,8 +17,8 @@ from opc.dialects.expr import ZERO, Expr, at_least, ceil_div
 from opc.dialects.facts import Facts
 from opc.dialects.kernel import TILE, BarrierOp, ForOp, IfOp, ParallelOp, WarpMatmulOp
 from opc.passes.analysis.matmul_nests import Matmul, MatmulNest
-from opc.passes.gpu.fragments import Fragments, as_operand
-from opc.passes.gpu.plan import BLOCK, SHARED_BYTES, Variant
+from opc.passes.gpu.fragments import Fragments, as_operand, shared_budget, waves_for
+from opc.passes.gpu.plan import BLOCK, Variant
 from opc.passes.gpu.register_tiles import SUM_BYTES, RegisterTile, Side, TilePlan
 from opc.passes.gpu.scratch import matrix, scratch, unrolled
 from opc.passes.gpu.staging import Span, Staging, slice_size
@@ -54,10 +54,11 @@ class MatrixCorePlan(TilePlan):
             self.sides.append(
                 Side(axes[k], start, lengths[k], part // members, lanes, member, members, first)
             )
-        self.deep = self._slice_depth()
+        self.deep, self.buffers = self._slices()
+        self.waves = waves_for(target)
         self.sizes = [slice_size(layout, length, self.deep) for length in lengths]
         self.common = self.slices = [
-            scratch(name, dtype, 2 * size, shared=True)
+            scratch(name, dtype, self.buffers * size, shared=True)
             for name, size in zip(("lefts", "rights"), self.sizes, strict=True)
         ]
 
@@ -83,15 +84,23 @@ class MatrixCorePlan(TilePlan):
         fitting = [(a, b) for a, b in grids if rows >= a * TILE and columns >= b * TILE]
         return min(fitting, key=lambda grid: rows // grid[0] + columns // grid[1])
 
-    def _slice_depth(self) -> int:
+    def _slices(self) -> tuple[int, int]:
+        """The terms in a slice, and how many slices shared memory holds."""
         layout, depth = self.fragments, max(self.length(x.depth) for x in self.parts.matmuls)
 
-        def fits(deep: int) -> bool:
+        def fits(deep: int, count: int) -> bool:
             size = sum(slice_size(layout, side.length, deep) for side in self.sides)
-            return 2 * size * layout.dtype.size <= SHARED_BYTES
+            return count * size * layout.dtype.size <= shared_budget(self.target)
 
-        fitting = list(filter(fits, (TILE, 2 * TILE, 4 * TILE)))
-        return next((deep for deep in fitting if deep >= depth), fitting[-1])
+        # A shallower slice would read only part of each cache line.
+        deep = (
+            TILE
+            if depth <= TILE
+            else 4 * TILE
+            if depth > 2 * TILE and fits(4 * TILE, 2)
+            else 2 * TILE
+        )
+        return deep, 2 if fits(deep, 2) else 1
 
     def build(self, block: int, *, fast: bool) -> Variant:
         assert block == BLOCK, "a kernel with matmuls has no other nest"
@@ -113,8 +122,8 @@ class _Tile(RegisterTile):
             operand = as_operand(factor, plan.fragments.dtype)
             staging = Staging(self, plan.fragments, operand, spans, (shared.buffer, 0), facts)
             fetches += staging.fetch()
-            puts += staging.put(facts.mod(step, 2) * size)
-            half, part = self.facts.mod(step + 1, 2) * size, side.share * side.members
+            puts += staging.put(facts.mod(step, plan.buffers) * size)
+            half, part = self.facts.mod(step + 1, plan.buffers) * size, side.share * side.members
             views.append(staging.tiles(side.axis, half, side.first, part, self.trip * TILE))
 
         shape = self.rows.share, self.columns.share
@@ -125,6 +134,7 @@ class _Tile(RegisterTile):
         body = [
             IfOp.make(body=fetches, that=has_next),
             IfOp.make(body=[multiply], that=(at_least(step, 1),)),
+            *[BarrierOp.make(width=BLOCK)] * (plan.buffers == 1),
             IfOp.make(body=puts, that=has_next),
             BarrierOp.make(width=BLOCK),
         ]

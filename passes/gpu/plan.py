@@ -56,6 +56,9 @@ class Plan(NestAnalysis):
     width = 1
     """The consecutive threads that work together."""
 
+    waves: int | None = None
+    """How many must fit in the registers of one SIMD, if the compiler is to be told."""
+
     common: Sequence[Op] = ()
     """What goes before its variants, and serves them all."""
 

@@ -123,6 +123,7 @@ def _schedule(launch: LaunchOp, plans: list[Plan], target: Target, facts: Facts)
         launch.block.insert_ops_before(list(tests.values()), first)
     blocks = (facts.simplify(apply("max", *threads)) + block - 1) // block
     launch.chunks, launch.threads = Size(facts.minimum(blocks, most)), Int(block)
+    launch.waves = next((Int(plan.waves) for plan in plans if plan.waves), None)
 
 
 def _variants(

@@ -10,6 +10,7 @@ static __attribute__((unused)) const opc_sim_thread *opc_sim;
 #define __global__
 #define __device__
 #define __launch_bounds__(threads)
+#define amdgpu_waves_per_eu(count)
 
 #ifndef __cplusplus
 #define __builtin_bit_cast(To, x)                                                   \

@@ -1,7 +1,8 @@
 """Puts the kernel together: each sweep in turn, and then the stores."""
 
+from opc.dialects.kernel import TILE
 from opc.passes.gpu.attention.rows import Rows
-from opc.passes.gpu.attention.sizes import AttentionSizes
+from opc.passes.gpu.attention.sizes import AttentionSizes, Tiling
 from opc.passes.gpu.attention.sweeps import SweepLoop
 from opc.passes.gpu.plan import Variant
 
@@ -9,6 +10,8 @@ from opc.passes.gpu.plan import Variant
 class AttentionPlan(AttentionSizes):
     def build(self, block: int, *, fast: bool) -> Variant:
         assert block == self.width, "a kernel with attention has no other nest"
-        rows = Rows(self, is_aligned=fast)
+        # The variants share their registers, and unaligned loads take more of them.
+        tiling = self.tiling if fast else Tiling(self.tiling.warps, TILE, TILE)
+        rows = Rows(self, tiling, is_aligned=fast)
         sweeps = [op for sweep in self.sweeps for op in SweepLoop(rows, sweep).ops()]
         return rows.finish([*sweeps, *rows.stores()])

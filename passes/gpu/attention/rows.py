@@ -6,13 +6,12 @@ deals them. A row past the end repeats the last, and is not stored.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import partial
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from opc.dialects.attributes import array_of
+from opc.dialects.attributes import Array, array_of
 from opc.dialects.base import Op
 from opc.dialects.builder import Builder, Value
 from opc.dialects.elementwise import CastOp
@@ -25,14 +24,15 @@ from opc.dialects.kernel import (
     ReduceOp,
 )
 from opc.dialects.reductions import identity
+from opc.dialects.sources import SizeOp
 from opc.passes.analysis.attention_nests import AttentionNest
 from opc.passes.analysis.masks import visible_keys
 from opc.passes.analysis.online_softmax import Sweep
 from opc.passes.base import simplified_copy
-from opc.passes.gpu.attention.sizes import AttentionSizes, padded
+from opc.passes.gpu.attention.sizes import AttentionSizes, Tiling, padded
 from opc.passes.gpu.register_tiles import Side, VariantBuilder
 from opc.passes.gpu.scratch import fill, guarded, load, matrix, store, unrolled
-from opc.runtime.types.dtypes import DType
+from opc.runtime.types.dtypes import I32, DType
 
 Place = tuple[SSAValue, Expr]
 """An element of scratch."""
@@ -77,8 +77,8 @@ class Code:
         self.builder.insert(op := load(*place))
         return Value(self.builder, op.result)
 
-    def store(self, place: Place, value: Value, *, is_whole: bool = True) -> None:
-        self.builder.insert(store(*place, value.ssa, aligned=is_whole))
+    def store(self, place: Place, value: Value) -> None:
+        self.builder.insert(store(*place, value.ssa))
 
     def add(self, op: Op) -> Value:
         self.builder.insert(op)
@@ -94,19 +94,20 @@ class Rows(VariantBuilder):
 
     plan: AttentionSizes
 
-    def __init__(self, plan: AttentionSizes, *, is_aligned: bool) -> None:
+    def __init__(self, plan: AttentionSizes, tiling: Tiling, *, is_aligned: bool) -> None:
         self.parts, self.layout = parts, layout = plan.parts, plan.fragments
         tile, warp, lane_row, self.lane = (
             plan.fresh(x) for x in (f"{parts.row}_tile", "warp", "lane_row", "lane_column")
         )
-        self.end, length = plan.extents[parts.row], plan.warps * plan.warp_rows
+        self.end, length = plan.extents[parts.row], tiling.warps * tiling.warp_rows
         axes = {name: plan.extents[name] for name in parts.batch}
         axes[tile] = ceil_div(self.end, length)
-        threads = {warp: Expr.of(plan.warps)} | layout.lanes(lane_row, self.lane)
+        threads = {warp: Expr.of(tiling.warps)} | layout.lanes(lane_row, self.lane)
         super().__init__(plan, axes, threads, is_aligned=is_aligned)
-        self.share = plan.warp_rows // layout.rows
+        self.tiling = tiling
+        self.share = tiling.warp_rows // layout.rows
         self.bands = {str(self.band): Expr.of(self.share)}
-        first = Expr.of(warp) * plan.warp_rows
+        first = Expr.of(warp) * tiling.warp_rows
         self.rows = Side(
             parts.row,
             Expr.of(tile) * length,
@@ -132,7 +133,7 @@ class Rows(VariantBuilder):
                 (code := self.code(facts.given(exists))).copy(stores)
                 body = guarded(facts, [equal(Expr.of(self.lane), 0)], code.ops())
             else:
-                body = [self.vectors(self.features(width), width, partial(_copy, stores))]
+                body = [self._store_features(width, stores)]
             yield unrolled(self.bands, guarded(facts, [exists], body))
 
     def side(self, axis: str, start: Expr, length: int) -> Side:
@@ -175,34 +176,55 @@ class Rows(VariantBuilder):
         build(code := self.code(self.facts.inside(self.bands)))
         return unrolled(self.bands, code.ops())
 
-    def vectors(self, side: Side, end: Expr, build: Callable[[Code, bool], object]) -> Op:
-        """A loop over a row's elements up to `end`. `build` is told if its vectors are whole."""
-        groups = {str(self.group): Expr.of(side.vectors)}
-        facts = self.facts.inside(self.bands | groups | {side.axis: Expr.of(side.lanes)})
-        first = side.start + side.index(self.group, ZERO)
-        is_whole = facts.mod(end, side.lanes) == 0
-        build(code := self.code(facts, **{side.axis: first + Expr.of(side.axis)}), is_whole)
-        body = code.ops()
-        outside = (op for op in body if not any(x.owner in self.scratch for x in op.operands))
-        self.align_freely(list(outside), side.axis, side.lanes)
-        count = Expr.of(side.lanes) if is_whole else facts.minimum(end - first, side.lanes)
-        vector: list[Op] = [ForOp.make(body=body, over=((side.axis, count),), lanes=side.lanes)]
-        if is_whole and facts.mod(end, side.length) != 0:
-            vector = guarded(facts, [at_least(end - 1, first)], vector)
-        return unrolled(groups, vector)
+    def _vector_code(self, side: Side, index: Callable[[Facts, Expr], Expr]) -> tuple[Code, Expr]:
+        """For one vector of a row, and where that starts. `index` says what its lanes read."""
+        vectors = {str(self.group): Expr.of(side.vectors), side.axis: Expr.of(side.lanes)}
+        facts, first = (
+            self.facts.inside(self.bands | vectors),
+            side.start + side.index(self.group, ZERO),
+        )
+        return self.code(facts, **{side.axis: index(facts, first)}), first
+
+    def _aligned(self, code: Code, side: Side) -> list[Op]:
+        ops = code.ops()
+        outside = [op for op in ops if not any(x.owner in self.scratch for x in op.operands)]
+        self.align_freely(outside, side.axis, side.lanes)
+        return ops
+
+    def _store_features(self, width: Expr, stores: Iterable[Op]) -> Op:
+        side = self.features(width)
+        code, first = self._vector_code(side, lambda _, first: first + Expr.of(side.axis))
+        code.copy(stores)
+        over = (
+            (str(self.group), Expr.of(side.vectors)),
+            (side.axis, code.facts.minimum(width - first, side.lanes)),
+        )
+        return ForOp.make(
+            body=self._aligned(code, side), over=over, lanes=side.lanes, unroll=side.vectors
+        )
 
     def produce(
-        self, side: Side, end: Expr, outputs: Sequence[tuple[Place, SSAValue, float]]
-    ) -> list[Op]:
-        """Computes values into tiles. Past the end, each has the number that is given with it."""
+        self, side: Side, end: Expr, outputs: Iterable[tuple[Place, SSAValue, float]]
+    ) -> Op:
+        """Computes values into tiles. Past the end, each has the number that is given with it.
 
-        def build(code: Code, is_whole: bool) -> None:
-            for place, value, _ in outputs:
-                code.store(place, code.as_dtype(value, array_of(place[0]).dtype), is_whole=is_whole)
+        Lanes there repeat an earlier one's work, since branches would cost more registers.
+        """
+        lane, is_ragged = Expr.of(side.axis), self.facts.mod(end, side.length) != 0
 
-        is_ragged = self.facts.mod(end, side.length) != 0
-        fills = [self.filled(place, side, number) for place, _, number in outputs if is_ragged]
-        return [*fills, unrolled(self.bands, [self.vectors(side, end, build)])]
+        def index(facts: Facts, first: Expr) -> Expr:
+            if facts.mod(end, side.lanes) != 0:
+                return facts.minimum(first + lane, end - 1)
+            return (facts.minimum(first, end - side.lanes) if is_ragged else first) + lane
+
+        code, first = self._vector_code(side, index)
+        for place, original, number in outputs:
+            value = code.as_dtype(original, array_of(place[0]).dtype)
+            if is_ragged:
+                beyond = code.builder.make(SizeOp, (), Array(I32), value=first + lane - end)
+                value = beyond.apply("less", 0).where(value, code.builder.full(number, value.dtype))
+            code.store(place, value)
+        return unrolled(self.bands, [self.each_vector(side, self._aligned(code, side))])
 
     def across_row(self, kind: str, place: Place, side: Side | None, *, team: bool) -> Op:
         """Reduces a row of a tile; or with no side, one value. With `team`, other lanes' too."""
@@ -225,7 +247,3 @@ class Rows(VariantBuilder):
         ops = self.parts.needed_by(x.owner for x in terms)
         rows = self.parts.row, self.rows.start, self.rows.start + self.rows.length - 1
         return visible_keys(ops, terms, (self.parts.key, sweep.extent), rows, self.facts)
-
-
-def _copy(ops: Iterable[Op], code: Code, _: bool) -> None:
-    code.copy(ops)

@@ -14,7 +14,7 @@ from opc.dialects.facts import Facts
 from opc.dialects.kernel import TILE, ParallelOp
 from opc.passes.analysis.attention_nests import AttentionNest, IrregularNestError, Reduction
 from opc.passes.analysis.online_softmax import Sweep, merged_sweeps
-from opc.passes.gpu.fragments import Fragments, core_dtype
+from opc.passes.gpu.fragments import Fragments, core_dtype, shared_budget, waves_for
 from opc.passes.gpu.plan import BLOCK, SHARED_BYTES, Plan, power_of_two_above
 from opc.passes.gpu.scratch import scratch
 from opc.passes.gpu.staging import slice_size
@@ -33,6 +33,14 @@ class Slice:
     features: Expr
     is_transposed: bool
     """Whether it needs a copy of its own, which lies along the keys."""
+
+
+@dataclass(frozen=True)
+class Tiling:
+    warps: int
+    warp_rows: int
+    keys: int
+    """In one step."""
 
 
 def padded(features: Expr) -> int:
@@ -60,9 +68,12 @@ class AttentionSizes(Plan):
             raise IrregularNestError("its heads have no fixed size")
         factors = (parts.factor(x) for matmul in self.features for x in matmul.operands)
         self.fragments = Fragments.of(target, core_dtype(factors, target) or F32)
-        self.warp_rows, self.warps, self.keys = self._sizes()
-        self.width = self.warps * target.warp
-        self.shared = scratch("slices", self.fragments.dtype, self._shared(self.keys), shared=True)
+        self.tiling = self._tiling()
+        self.width, dtype = self.tiling.warps * target.warp, self.fragments.dtype
+        if self.width == BLOCK and dtype.is_half and self._is_roomy(self.tiling):
+            self.waves = waves_for(target)
+        count = self._shared_bytes(self.tiling.keys) // dtype.size
+        self.shared = scratch("slices", dtype, count, shared=True)
         self.common = [self.shared]
 
     def scores_in(self, sweep: Sweep) -> list[Reduction]:
@@ -79,38 +90,45 @@ class AttentionSizes(Plan):
         lengths = keys, padded(each.features)
         return slice_size(self.fragments, *lengths[:: -1 if each.is_transposed else 1])
 
-    def _shared(self, keys: int) -> int:
-        """In elements. The sweeps take turns with it."""
+    def _shared_bytes(self, keys: int) -> int:
+        """The sweeps take turns with it."""
         slices = (set(self.slices_in(sweep).values()) for sweep in self.sweeps)
-        return max(sum(self.size_of(each, keys) for each in some) for some in slices)
+        most = max(sum(self.size_of(each, keys) for each in some) for some in slices)
+        return most * self.fragments.dtype.size
 
-    def _sizes(self) -> tuple[int, int, int]:
-        """A warp's rows, a block's warps, and a step's keys: the most that fit."""
-        *_, rows = lengths = [
-            self.length(self.extents[x]) for x in (*self.parts.batch, self.parts.row)
-        ]
+    def _tiling(self) -> Tiling:
+        """The largest that fits."""
+        *batch, rows = (self.length(self.extents[x]) for x in (*self.parts.batch, self.parts.row))
         longest = max(self.length(sweep.extent) for sweep in self.sweeps)
-        size, options = self.fragments.dtype.size, []
-        for warp_rows, keys in itertools.product((2 * TILE, TILE), (4 * TILE, 2 * TILE, TILE)):
+        sizes, options = list(itertools.product((2 * TILE, TILE), (4 * TILE, 2 * TILE, TILE))), []
+        # Without matrix cores each tile is a hundred instructions, all of which are unrolled.
+        for warp_rows, keys in sizes if self.fragments.dtype.is_half else sizes[-1:]:
             warps = min(max(power_of_two_above(rows / warp_rows), 2), BLOCK // self.target.warp)
-            blocks = math.prod(lengths[:-1]) * math.ceil(rows / warp_rows / warps)
+            blocks = math.prod(batch) * math.ceil(rows / warp_rows / warps)
             is_wasteful = warp_rows > TILE and (blocks < self.target.cores or keys == TILE)
             is_wasteful |= keys > TILE and keys >= 2 * longest
-            if not is_wasteful and self._shared(keys) * size <= SHARED_BYTES:
-                options.append((warp_rows, warps, keys))
+            if not is_wasteful and self._shared_bytes(keys) <= SHARED_BYTES:
+                options.append(Tiling(warps, warp_rows, keys))
         if not options:
             raise IrregularNestError("its keys and values do not fit in shared memory")
-        return next((x for x in options if self._registers(*x) <= _REGISTERS), options[-1])
+        return next(filter(self._is_roomy, options), options[-1])
 
-    def _registers(self, warp_rows: int, warps: int, keys: int) -> float:
+    def _is_roomy(self, tiling: Tiling) -> bool:
+        has_memory = self._shared_bytes(tiling.keys) <= shared_budget(self.target)
+        return has_memory and self._registers(tiling) <= _REGISTERS
+
+    def _registers(self, tiling: Tiling) -> float:
         size = self.fragments.dtype.size
         queries = {(x.operands[0], padded(x.extent)) for x in self.parts.scores}
         kept = size * sum(length for _, length in queries)
         kept += F32.size * sum(map(padded, self.parts.widths.values()))
 
         def in_step(sweep: Sweep) -> float:
-            scores = (F32.size * len(self.scores_in(sweep)) + size) * warp_rows
-            slices = set(self.slices_in(sweep).values())
-            return keys * (scores + size * sum(padded(x.features) for x in slices) / warps)
+            """Bytes for each key. Where the keys end within a step, each has its own index."""
+            is_ragged = self.facts.mod(sweep.extent, tiling.keys) != 0
+            scores = (F32.size * (len(self.scores_in(sweep)) + is_ragged) + size) * tiling.warp_rows
+            features = sum(padded(x.features) for x in set(self.slices_in(sweep).values()))
+            return scores + size * features / tiling.warps
 
-        return (kept * warp_rows + max(map(in_step, self.sweeps))) / self.target.warp / F32.size
+        in_warp = kept * tiling.warp_rows + tiling.keys * max(map(in_step, self.sweeps))
+        return in_warp / self.target.warp / F32.size

@@ -45,7 +45,7 @@ class SweepLoop:
 
     def __init__(self, rows: Rows, sweep: Sweep) -> None:
         self.rows, self.sweep, self.plan, self.parts = rows, sweep, rows.plan, rows.parts
-        facts, keys, (start, end) = rows.facts, rows.plan.keys, rows.visible(sweep)
+        facts, keys, (start, end) = rows.facts, rows.tiling.keys, rows.visible(sweep)
         self.first = facts.floordiv(start, keys)
         self.steps = facts.maximum(facts.simplify(ceil_div(end, keys)) - self.first, 0)
         self.keys = rows.side(self.parts.key, (self.first + rows.step - 1) * keys, keys)
@@ -88,7 +88,7 @@ class SweepLoop:
             if (key := (score.operands[0], score.extent)) not in rows.queries:
                 side = self._features(score)
                 place = rows.tile("queries", rows.layout.dtype, side)
-                made += rows.produce(side, score.extent, [(place, key[0], 0)])
+                made.append(rows.produce(side, score.extent, [(place, key[0], 0)]))
                 rows.queries[key] = place[0]
         for value in self._row_values():
             place = rows.per_row("row", array_of(value).dtype)
@@ -123,7 +123,9 @@ class SweepLoop:
             self.parts,
             self.plan.slices_in(self.sweep),
         )
-        keys = Span(parts.key, self.keys.start + plan.keys, plan.keys, self.sweep.extent)
+        keys = Span(
+            parts.key, self.keys.start + self.keys.length, self.keys.length, self.sweep.extent
+        )
         made, start = dict[Slice, Staging](), 0
         for each in dict.fromkeys(slices.values()):
             spans = keys, Span(parts.feature, ZERO, padded(each.features), each.features)
@@ -132,7 +134,7 @@ class SweepLoop:
             made[each] = Staging(
                 rows, rows.layout, factor, spans, (plan.shared.buffer, start), rows.facts
             )
-            start += plan.size_of(each, plan.keys)
+            start += plan.size_of(each, self.keys.length)
         return {matmul: made[each] for matmul, each in slices.items()}
 
     # A step
@@ -187,7 +189,7 @@ class SweepLoop:
         scale = (lagging - finite).apply("exp").unless(is_first, 1)
         branch = BranchOp.make([moves], body=[*code.ops(), *self._scaled(self.sweep.shifts, scale)])
         branch.add_region(Region(Block()))
-        return [*made, unrolled(rows.bands, [*tested, branch])]
+        return [made, unrolled(rows.bands, [*tested, branch])]
 
     def _scaled(self, members: Iterable[Reduction], scale: Value) -> list[Op]:
         """Multiplies one row of their totals."""
@@ -210,7 +212,7 @@ class SweepLoop:
         for x in self.outputs:
             weights = rows.tile("weights", rows.layout.dtype, keys)
             outputs[x] = weights, x.operands[0], 0
-        made = rows.produce(keys, self.sweep.extent, list(outputs.values()))
+        made = [rows.produce(keys, self.sweep.extent, outputs.values())]
         if rows.layout.dtype.is_half:
             _approximate_exponentials(made)
         for x, (place, *_) in outputs.items():
