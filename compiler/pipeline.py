@@ -128,8 +128,8 @@ def passes(
     else:
         # Once loops have found their in-place updates, and before the sum that it adds is split.
         yield SplitScatters()
-    if is_gpu:  # Once the forward and the backward pass share their scores.
-        yield ArrangeAttention()
+    # Once the forward and the backward pass share their scores, and after the last simplifying.
+    yield ArrangeAttention(target)
     # After simplifying, so that a reduction that is written twice is split once.
     yield SplitReductions(costs.prices(target).enough_rows, sweeps_scores=is_gpu)
     yield Fuse(target)

@@ -43,6 +43,9 @@ class KernelInfo:
         elif isinstance(coming, Coalesce):
             self._names = buffer_names(func)
         elif isinstance(coming, TileMatmuls | ScheduleGpu):
+            for launch in kernel.launches(func):  # Chaining may have added some partial sums.
+                for k, buffer in enumerate(x for x in buffer_uses(launch) if x not in self._names):
+                    self._names[buffer] = f"{launch.title.data}_sums{k or ''}"
             # Tiles and variants would only obscure the count.
             self._by_title = traffic_by_title(kernel.launches(func), func, self._names)
         elif isinstance(coming, ScheduleSorts):  # Tiling may have added some that pack weights.

@@ -7,7 +7,8 @@ matmuls that contract one. Each sink can then compute again the scores that it r
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import networkx as nx
@@ -16,10 +17,13 @@ from xdsl.ir import Block, Operation, SSAValue
 from opc.dialects.attributes import array_of
 from opc.dialects.base import ArrayOp
 from opc.dialects.elementwise import ElementwiseOp, PointwiseOp, operation
-from opc.dialects.expr import Expr
+from opc.dialects.expr import Expr, Shape
 from opc.dialects.function import FuncOp
+from opc.dialects.indexed import GatherOp
 from opc.dialects.matmul import MatmulOp
 from opc.dialects.reductions import ReduceOp
+from opc.dialects.reverse.activity import reachable
+from opc.dialects.sources import IotaOp
 from opc.dialects.views import BroadcastOp, ReshapeOp, TransposeOp, ViewOp
 from opc.runtime.types.dtypes import F32
 
@@ -36,6 +40,9 @@ _ENOUGH_ROWS = 4096
 """With fewer, a long sum over the scores is better shared among threads."""
 
 _MOST_OPERATIONS = 200
+
+_MANY = 1 << 20
+"""So many scores no longer stay in a core's own cache."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +73,32 @@ def attentions(block: Block, likely: Mapping[str, int]) -> list[Attention]:
             found.append(attention)
             taken.update(attention.sinks)
     return found
+
+
+def are_many(shape: Shape, likely: Mapping[str, int]) -> bool:
+    """Whether scores of that shape have long rows, and do not stay in a core's cache."""
+    *_, queries, keys = lengths = [size.evaluate(likely) for size in shape]
+    return min(queries, keys) > WIDEST_HEAD and math.prod(lengths) >= _MANY
+
+
+def in_blocks(block: Block, likely: Mapping[str, int]) -> list[Attention]:
+    """The attention that a CPU takes by blocks of rows, in its gradient too."""
+    return [attention for attention in attentions(block, likely) if _is_blocked(attention, likely)]
+
+
+def _is_blocked(attention: Attention, likely: Mapping[str, int]) -> bool:
+    """Short rows are cheaper to store than to compute twice, unless a mask saves half the work."""
+    shape = attention.scores[0].array.shape
+    is_by_rows = all(op.axes.data == (op.array.rank - 1,) for op in attention.statistics)
+    if not (is_by_rows and are_many(shape, likely)):
+        return False
+    operands = (x for op in attention.scores for x in op.operands)
+    is_masked = any(isinstance(x.owner, IotaOp) for x in reachable(operands, elementwise_sources))
+    return is_masked or min(size.evaluate(likely) for size in shape[-2:]) >= _LONG
+
+
+def elementwise_sources(value: SSAValue) -> Sequence[SSAValue]:
+    return op.operands if isinstance(op := value.owner, PointwiseOp | ViewOp | GatherOp) else ()
 
 
 def sinks_in(func: FuncOp) -> set[Operation]:
@@ -146,6 +179,11 @@ def _pays(attention: Attention, likely: Mapping[str, int]) -> bool:
     shortest = min(size.evaluate(likely) for size in seeds[0].array.shape[-2:])
     is_large = shortest >= max(_LONG, 8 * seeds[0].depth.offset)
     return is_large or any(shift_of(op) for op in attention.scores)
+
+
+def following(ops: Iterable[Operation]) -> set[Operation]:
+    """These, and all that is computed from them."""
+    return reachable(ops, lambda op: (use.operation for x in op.results for use in x.uses))
 
 
 def shift_of(op: object) -> SSAValue | None:

@@ -20,7 +20,7 @@ from opc.dialects.matmul import MatmulOp
 from opc.dialects.reverse.activity import reachable
 from opc.dialects.views import ViewOp
 from opc.passes.analysis.domain import Domain, Point, matmul_order
-from opc.passes.analysis.scores import Attention
+from opc.passes.analysis.scores import Attention, elementwise_sources, following
 from opc.passes.fusion.points import DATA
 
 
@@ -41,16 +41,26 @@ class Sweeps:
         }
 
 
+class Blocks:
+    """On a CPU, which chains the kernels around the scores. None of those may wait for another."""
+
+    def __init__(self, block: Block, found: Iterable[Attention]) -> None:
+        self.masks: set[SSAValue] = set()
+        self.later: dict[Operation, set[Operation]] = {}
+        """For each of several matmuls that read the same scores, what follows from the others."""
+        for attention in found:
+            self.masks |= _masks(attention, block) - attention.values
+            if len(attention.matmuls) > 1:
+                for op in attention.matmuls:
+                    self.later[op] = following(set(attention.matmuls) - {op})
+
+
 def _head(matmul: MatmulOp, attention: Attention) -> Operation:
     user = matmul.result.get_user_of_unique_use()
     if not isinstance(user, PointwiseOp) or user.array.shape != matmul.array.shape:
         return matmul
-    sources = reachable((x for x in user.operands if x is not matmul.result), _elementwise_sources)
+    sources = reachable((x for x in user.operands if x is not matmul.result), elementwise_sources)
     return user if any(op.result in sources for op in attention.statistics) else matmul
-
-
-def _elementwise_sources(value: SSAValue) -> Iterable[SSAValue]:
-    return op.operands if isinstance(op := value.owner, PointwiseOp | ViewOp | GatherOp) else ()
 
 
 def _masks(attention: Attention, block: Block) -> set[SSAValue]:
@@ -62,16 +72,16 @@ def _masks(attention: Attention, block: Block) -> set[SSAValue]:
         return is_elementwise and len(shape) > 1 and 1 not in shape[-2:]
 
     operands = [x for op in attention.scores if not isinstance(op, MatmulOp) for x in op.operands]
-    masks = reachable(filter(is_mask, operands), lambda x: filter(is_mask, _elementwise_sources(x)))
-    return masks | _indices(x for mask in masks for x in _elementwise_sources(mask))
+    masks = reachable(filter(is_mask, operands), lambda x: filter(is_mask, elementwise_sources(x)))
+    return masks | _indices(x for mask in masks for x in elementwise_sources(mask))
 
 
 def _indices(values: Iterable[SSAValue]) -> set[SSAValue]:
     """Those that come from sizes alone. A schedule can tell what a mask of them hides."""
     found: set[SSAValue] = set()
     for value in values:
-        sources = reachable([value], _elementwise_sources)
-        leaves = (x.owner for x in sources if not _elementwise_sources(x))
+        sources = reachable([value], elementwise_sources)
+        leaves = (x.owner for x in sources if not elementwise_sources(x))
         if all(isinstance(op, ArrayOp) and not op.operands for op in leaves):
             found.update(x for x in sources if array_of(x).dtype.kind != "f")
     return found

@@ -49,9 +49,9 @@ from opc.dialects.views import (
 from opc.passes.analysis import costs
 from opc.passes.analysis.domain import Domain, Point, matmul_order, sections, spread
 from opc.passes.analysis.layouts import is_argument_in_rows
-from opc.passes.analysis.scores import attentions
+from opc.passes.analysis.scores import attentions, in_blocks
 from opc.passes.analysis.windows import Pools
-from opc.passes.fusion.attention import Sweeps, columns_last, is_once_for_each, swept
+from opc.passes.fusion.attention import Blocks, Sweeps, columns_last, is_once_for_each, swept
 from opc.passes.fusion.implicit import Implicit
 from opc.passes.fusion.points import ALONG, DATA, ROW, is_operand, operand_points, pieces_read
 from opc.passes.fusion.segments import Segments
@@ -127,6 +127,8 @@ class FusionGroup:
     """The matmul, or else the last reduction, for which it computes attention's scores."""
     sink_rows: Domain | None = None
     """Its loops around that one's sweep."""
+    is_chained: bool = False
+    """Whether it holds one of several matmuls that a CPU gives the same blocks of scores."""
     notes: list[str] = field(default_factory=list)
     merged_into: FusionGroup | None = None
 
@@ -172,7 +174,9 @@ class Planner:
         """An edge runs from a kernel to one that reads what it stores."""
         self.implicit = Implicit(self.block, self.likely, packs_constants=not target.is_gpu)
         self.pools = Pools(self.block)
-        self.sweeps = Sweeps(self.block, attentions(self.block, self.likely) * target.is_gpu)
+        is_gpu = target.is_gpu
+        self.sweeps = Sweeps(self.block, attentions(self.block, self.likely) if is_gpu else ())
+        self.blocks = Blocks(self.block, () if is_gpu else in_blocks(self.block, self.likely))
         self.work = self._work_per_element()
         self.after_reduction: set[SSAValue] = set()
         """The reductions, and all that depends on one."""
@@ -310,7 +314,7 @@ class Planner:
             return "a checkpoint lies between them"
         if a.update or b.update:
             return "one updates an array in place"
-        if a.sink or b.sink:
+        if a.sink or b.sink or a.is_chained or b.is_chained:
             return "one sweeps over attention's scores"
         runs = {kernel.accumulated for kernel in (a, b) if kernel.accumulated}
         rows = [kernel.rows for kernel in (a, b) if kernel.rows is not None]
@@ -372,6 +376,8 @@ class Planner:
                 return f"it is needed in {len(points)} places, and a sweep is never repeated"
             return self._reason_against_sweep(op, next(iter(needs)), points[0])
         if op in self.sweeps.sinks:
+            return None
+        if op.result in self.blocks.masks and not any(map(is_operand, points)):
             return None
         if op.result in self.sweeps.recomputed:
             if all(kernel.sink for kernel in needs) and not any(map(is_operand, points)):
@@ -462,6 +468,10 @@ class Planner:
         order = matmul_order(point, op.array.shape)
         if kernel.sections > 1 or point.domain != kernel.whole.domain or order is None:
             return "its reader does not take each element once, by rows or by columns"
+        if kernel.is_chained or (op in self.blocks.later and kernel.matmuls):
+            return "its reader has no room for another matmul"
+        if not kernel.ops.isdisjoint(self.blocks.later.get(op, ())):
+            return "its reader needs another matmul of the same scores"
         is_unlike = any(other != (order, op.array.dtype) for other in kernel.matmuls)
         if is_unlike or len(kernel.matmuls) >= costs.KERNEL_MATMULS:
             return "its reader has no room for another matmul"
@@ -619,6 +629,7 @@ class Planner:
                 kernel.work_at(kernel.shared_loops(point))
             if isinstance(op, MatmulOp) and (order := matmul_order(point, op.array.shape)):
                 kernel.matmuls.append((order, op.array.dtype))
+                kernel.is_chained |= op in self.blocks.later
 
     def _start_sweeps(self, op: ArrayOp, kernel: FusionGroup, point: Point) -> Point:
         """Gives the same point, in loops that no view will refine any further."""

@@ -1,11 +1,13 @@
 """Brings attention to the form in which a row of scores is read once, from start to end.
 
 Each matmul takes the scores on its left, and each reduction runs along one axis. The division by a
-row's sum moves after the matmul, which then need not wait for that sum.
+row's sum moves after the matmul on a GPU, which then need not wait for that sum. On a CPU, the
+backward pass gets scores of its own, so that those of the forward pass need not be kept for it.
 """
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Container
 from dataclasses import dataclass
 
@@ -13,29 +15,41 @@ from xdsl.ir import SSAValue
 
 from opc.dialects.base import ArrayOp
 from opc.dialects.builder import Builder, Value
+from opc.dialects.control import ControlOp
 from opc.dialects.elementwise import CastOp, WhereOp, operation
 from opc.dialects.expr import ONE
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.matmul import MatmulOp
 from opc.dialects.reductions import ReduceOp
+from opc.dialects.reverse.activity import reachable
 from opc.dialects.sources import FullOp
 from opc.dialects.views import BroadcastOp, ReshapeOp
-from opc.passes.analysis.scores import attentions, is_row_value, shift_of, unbroadcast
-from opc.passes.base import FunctionPass, erase_unused
+from opc.passes.analysis.scores import (
+    Attention,
+    attentions,
+    in_blocks,
+    is_row_value,
+    shift_of,
+    unbroadcast,
+)
+from opc.passes.base import TargetPass, erase_unused
 
 _SCALING = operation("multiply"), operation("divide")
 
 
 @dataclass(frozen=True)
-class ArrangeAttention(FunctionPass):
-    """Puts scores on the left of their matmuls, and normalises them afterwards."""
+class ArrangeAttention(TargetPass):
+    """Puts scores on the left of their matmuls, and frees each pass from waiting for them."""
 
     name = "arrange-attention"
+    stage = "graph"
 
     def run(self, func: FuncOp) -> None:
-        facts, likely = func.facts(), func.likely_values()
-        for attention in [x for block in func.blocks() for x in attentions(block, likely)]:
+        facts, likely, is_gpu = func.facts(), func.likely_values(), self.target.is_gpu
+        find = attentions if is_gpu else in_blocks
+        found = [x for block in func.blocks() for x in find(block, likely)]
+        for attention in found:
             scores = attention.values
             for statistic in attention.statistics:
                 _along_one_axis(statistic)
@@ -43,11 +57,16 @@ class ArrangeAttention(FunctionPass):
                 left, right = Builder.replacing(op).wrap(op.operands)
                 if op.right in scores:
                     _replace(op, (right.mT @ left.mT).mT)
-                elif path := _from_normalisation(op.left, scores):
+                elif is_gpu and (path := _from_normalisation(op.left, scores)):
                     _replace(op, _normalised_afterwards(op, path, scores, facts))
             for total in filter(_is_total, attention.statistics):
                 _multiply_by_reciprocal(total, scores)
-        erase_unused(func)
+        if found:
+            erase_unused(func)
+        if found and not is_gpu:
+            for attention in [x for block in func.blocks() for x in find(block, likely)]:
+                _copy_for_later_passes(attention)
+            erase_unused(func)
 
 
 def _replace(op: ArrayOp, value: Value) -> None:
@@ -59,6 +78,25 @@ def _along_one_axis(op: ReduceOp) -> None:
     if others:
         source, kind = Value(Builder.replacing(op), op.source), op.kind.data
         _replace(op, source.reduce(kind, [last]).reduce(kind, others))
+
+
+def _copy_for_later_passes(attention: Attention) -> None:
+    """A pass is the sinks that can run together: none needs the result of another's matmul."""
+    block, scores = attention.scores[0].parent, set(attention.scores)
+    assert block is not None
+    number: dict[object, int] = defaultdict(int)
+    for op in block.ops:
+        read = (*op.operands, *op.captured()) if isinstance(op, ControlOp) else op.operands
+        sources = (number[x.owner] + (x.owner in attention.matmuls) for x in read)
+        number[op] = max(sources, default=0)
+    copies: dict[int, dict[SSAValue, SSAValue]] = defaultdict(dict)
+    for sink in [op for op in block.ops if op in attention.sinks and number[op]]:
+        own = copies[number[sink]]
+        needed = reachable([sink], lambda op: (x.owner for x in op.operands if x.owner in scores))
+        for op in attention.scores:
+            if op in needed and op.result not in own:
+                block.insert_op_before(op.clone(own), sink)
+        sink.operands = [own.get(x, x) for x in sink.operands]
 
 
 def _is_total(op: ReduceOp) -> bool:

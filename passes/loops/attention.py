@@ -5,27 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from xdsl.ir import Operation
 from xdsl.utils.exceptions import PassFailedException
 
 from opc.dialects.function import FusionOp
 from opc.dialects.matmul import MatmulOp
 from opc.dialects.reductions import ReduceOp
-from opc.dialects.reverse.activity import reachable
 from opc.passes.analysis.domain import Point, matmul_order
+from opc.passes.analysis.scores import following
 from opc.passes.loops.elements import Element, Elements, Refine
-
-
-def _from(op: Operation) -> set[Operation]:
-    """It, and all that is computed from it."""
-    return reachable([op], lambda each: (use.operation for x in each.results for use in x.uses))
 
 
 def matmul_of_rows(fusion: FusionOp) -> MatmulOp | None:
     """The one that no sweep holds."""
     for op in fusion.block.ops:
         if isinstance(op, MatmulOp):
-            if not any(isinstance(later, MatmulOp | ReduceOp) for later in _from(op) - {op}):
+            if not any(isinstance(later, MatmulOp | ReduceOp) for later in following([op]) - {op}):
                 return op
     return None
 
@@ -38,7 +32,7 @@ def in_sink_order(
     taken: set[str],
 ) -> Point:
     """The whole domain, as the batch, the rows and the columns of the matmul."""
-    epilogue = _from(sink) - {sink}
+    epilogue = following([sink]) - {sink}
     while True:
         elements = Elements(fusion, whole.domain, taken)
         elements.may_refine = whole.domain

@@ -167,7 +167,10 @@ class _Tiling:
         row, needed = store.stride(self.rows.variable), ceil_div(self.sizes.columns, width) * width
         if row is None or store.stride(self.columns.variable) != size:
             return None
-        is_padded = self.facts.nonnegative(row - needed * size)
+        room = self.facts.floordiv(row, width * size) * width
+        is_padded = any(
+            map(self.facts.nonnegative, (row - needed * size, room - self.sizes.columns))
+        )
         return View.of(store, self.rows, self.columns) if is_padded else None
 
     def _terms(self, matmul: Form, blocks: Blocks) -> tuple[Terms, dict[str, Expr]]:

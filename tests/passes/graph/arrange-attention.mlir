@@ -1,4 +1,4 @@
-// RUN: opc opt %s -p arrange-attention
+// RUN: opc opt %s -p arrange-attention --target hip
 
 // CHECK: %e = graph.exp
 // CHECK: graph.matmul %e, %v
