@@ -48,8 +48,10 @@ class Blocks:
         self.masks: set[SSAValue] = set()
         self.later: dict[Operation, set[Operation]] = {}
         """For each of several matmuls that read the same scores, what follows from the others."""
+        self.sinks: set[Operation] = set()
         for attention in found:
             self.masks |= _masks(attention, block) - attention.values
+            self.sinks.update(attention.sinks)
             if len(attention.matmuls) > 1:
                 for op in attention.matmuls:
                     self.later[op] = following(set(attention.matmuls) - {op})

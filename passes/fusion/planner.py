@@ -468,6 +468,8 @@ class Planner:
         order = matmul_order(point, op.array.shape)
         if kernel.sections > 1 or point.domain != kernel.whole.domain or order is None:
             return "its reader does not take each element once, by rows or by columns"
+        if op in self.blocks.sinks and order[-1] != (point.domain.axes[-1][0],):
+            return "its reader does not take it by rows, as it does the scores"
         if kernel.is_chained or (op in self.blocks.later and kernel.matmuls):
             return "its reader has no room for another matmul"
         if not kernel.ops.isdisjoint(self.blocks.later.get(op, ())):
@@ -570,8 +572,10 @@ class Planner:
         """Picks the kernel that stores a value. The others that need it then read it."""
         shares = not (isinstance(op, _Ordered | UpdateSliceOp) or accumulates(op))
         shares &= op.result not in self.checkpointed
-        # Row statistics cost the least in the forward pass, which is the first to sweep.
+        # Row statistics cost the least beside the scores, and in the first kernel to sweep those.
         homes = sorted(needs, key=lambda kernel: self.sweeps.order.get(kernel.sink, 0))
+        if op in self.blocks.sinks:
+            homes.sort(key=lambda kernel: kernel.shape != op.inputs[0].shape)
         if home := next((k for k in homes if shares and self._can_store(k, op, needs)), None):
             (point,) = needs[home]
             if point.domain != home.whole.domain and not home.sink:

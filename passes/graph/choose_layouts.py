@@ -92,7 +92,9 @@ def _in_order(
 ) -> _Stored | None:
     """The same work on transposed operands, if it can be done so."""
     builder, array = Builder.replacing(op), op.array
-    value, order = max(known, key=lambda x: sum(size != 1 for size in array_of(x.value).shape))
+    value, order = max(known, key=lambda x: _long_axes(x.value))
+    if isinstance(op, PointwiseOp) and _long_axes(value) < max(map(_long_axes, op.operands)):
+        return None  # A value for each row does not decide how whole rows lie.
     if isinstance(op, ReshapeOp):
         if (after := _reshaped(order, op.inputs[0].shape, array.shape)) is None:
             return None
@@ -114,6 +116,10 @@ def _in_order(
         properties = {key: _permuted(numbers, order) for key, numbers in properties.items()}
     array = Array(array.dtype, _permuted(array.shape, order))
     return _Stored(builder.make(type(op), operands, array, **properties).ssa, order)
+
+
+def _long_axes(value: SSAValue) -> int:
+    return sum(size != 1 for size in array_of(value).shape)
 
 
 def _allows(op: ArrayOp, order: Order) -> bool:

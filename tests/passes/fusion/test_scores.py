@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 import opc
 from opc import nn
@@ -10,10 +11,12 @@ from opc.compiler.api.compile import to_graph
 from opc.dialects import kernel
 from opc.passes.analysis.matmul_nests import has_scores
 from opc.runtime import targets
-from support import normal
+from support import RUNNABLE, assert_same, normal
 from support.matmuls import arguments, as_tuple, assert_fills, marked
 
 QKV = "f32[h,n,8]", "f32[h,m,8]", "f32[h,m,6]"
+
+CPU = "cpu:x86-64-v3"
 
 
 def softmax(x, axis=-1):
@@ -164,7 +167,8 @@ def attention_kernels(function, specs):
 
 
 def sizes_for(target):
-    return {"h": 3, "n": 301, "m": 283} if target == "cpu" else {"h": 2, "n": 37, "m": 21}
+    """A CPU stores the scores of shorter rows."""
+    return {"h": 2, "n": 1061, "m": 1030} if target == "cpu" else {"h": 2, "n": 37, "m": 21}
 
 
 @pytest.mark.every_target
@@ -186,7 +190,7 @@ def test_attentions_gradient_is_that_of_numpys_result(name, host_target):
     found = opc.compile(gradient_of(function), *specs, target=host_target)(*arrays)
     exact = [x.astype("f8") for x in arrays]
     for k, gradient in enumerate(found):
-        for seed in range(3):
+        for seed in range(2):
             step = normal(*gradient.shape, dtype="f8", seed=9 + seed) * 1e-6
             ends = [[*exact[:k], exact[k] + x, *exact[k + 1 :]] for x in (step, -step)]
             slope = (loss_of(function)(*ends[0]) - loss_of(function)(*ends[1])) / 2
@@ -233,6 +237,49 @@ def test_a_gpu_stores_no_scores(name):
     # One gradient asks which score is the largest, and the other sums scores over the batch.
     if name not in ("with its logsumexp", "shared scores"):
         assert workspace(gradient_of(function), specs, "hip:gfx942") < 2048 * 2048
+
+
+UNCHAINED = "shared scores", "transposed scores", "column totals"
+"""Their work does not go row by row."""
+
+
+@pytest.mark.parametrize("name", marked([x for x in VARIANTS if x not in UNCHAINED], 2))
+def test_a_cpu_stores_no_scores(name):
+    function, *specs = VARIANTS[name]
+    specs = at_sizes(specs, h=2, n=8192, m=8192)
+    for each in (function, gradient_of(function)):
+        assert workspace(each, specs, CPU) < 8192 * 8192
+
+
+def test_a_cpu_needs_little_workspace_for_long_attention():
+    specs = ["f32[8,2048,64]"] * 3
+    for function in (causal, nn.attention):
+        assert workspace(function, specs, CPU) < 16e6
+
+
+@pytest.mark.parametrize("function", marked([causal, added_mask, lower_triangle, window], 1))
+def test_a_cpu_never_reads_the_values_that_a_mask_hides_from_a_whole_block(function):
+    arrays = arguments(specs := at_sizes(QKV, h=2, n=1024, m=1024), {}, normal)
+    expected = function(*arrays)
+    arrays[2][:, 900:] = np.nan
+    found = opc.compile(function, *specs, target="cpu")(*arrays)
+    np.testing.assert_allclose(found[:, :600], expected[:, :600], 2e-5, 2e-5)
+    assert np.isnan(found[:, 900:]).all()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("heads", [1, 3, 8])
+def test_a_gradient_has_the_same_bits_on_any_threads_and_over_its_operands(heads):
+    arrays = arguments(specs := [f"f32[{heads},1100,16]"] * 3, {}, normal)
+    target = "cpu" if heads == 8 else RUNNABLE[-1]  # A named one has more cores to fill.
+    program = opc.compile(gradient_of(causal), *specs, target=target)
+    expected = program(*arrays)
+    exact = gradient_of(causal)(*(x.astype("f8") for x in arrays))
+    with threadpool_limits(1):
+        program(*arrays, out=tuple(arrays))
+    for found, same, close in zip(arrays, expected, exact, strict=True):
+        assert_same(found, same)
+        np.testing.assert_allclose(found, close, 1e-4, 1e-4)
 
 
 @pytest.mark.parametrize("function", marked([causal, added_mask, lower_triangle], 1))

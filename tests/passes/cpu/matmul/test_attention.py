@@ -170,11 +170,15 @@ def test_causal_attention_counts_from_the_first_query_and_the_first_key(host_tar
         assert_same(weights > 0, np.tri(n, m, dtype=bool))
 
 
-def test_16_bit_attention_is_rounded_once():
+def test_16_bit_attention_rounds_only_its_weights_and_its_result(host_target):
     arrays = [normal(2, 20, 12, dtype=opc.bfloat16, seed=seed) for seed in range(3)]
     found, (q, k, v) = nn.attention(*arrays), (x.astype("f8") for x in arrays)
     assert found.dtype == opc.bfloat16
-    np.testing.assert_allclose(found.astype("f8"), softmax(q @ k.mT / 12**0.5) @ v, 2**-8, 1e-6)
+    weights = softmax(q @ k.mT / 12**0.5)
+    # A GPU divides by the row's sum afterwards, so it rounds weights whose largest is 1.
+    unit = 1 if host_target == "cpu" else weights.max(-1, keepdims=True)
+    rounded = (weights / unit).astype(opc.bfloat16).astype("f8") * unit
+    np.testing.assert_allclose(found.astype("f8"), rounded @ v, 2**-8, 1e-6)
 
 
 @pytest.mark.parametrize("position", marked(range(3), 1))
