@@ -76,6 +76,11 @@ def flattened_batch(q, k, v):
     return softmax(np.where(distance(s) >= 0, s, -np.inf)).reshape(s.shape[1:]) @ v
 
 
+def sloped(q, k, v, slopes):
+    s = scores(q, k)
+    return softmax(s - slopes / 64 * abs(distance(s)).astype(s.dtype)) @ v
+
+
 def blind_rows(q, k, v):
     """The first queries see no key, and give 0."""
     sees = distance(s := scores(q, k)) >= 3
@@ -101,10 +106,7 @@ VARIANTS = {
         *(*QKV, "f32[h,1,m]"),
     ),
     "soft cap": (lambda q, k, v: softmax(np.tanh(scores(q, k) / 3) * 3) @ v, *QKV),
-    "slopes": (
-        lambda q, k, v, b: softmax((s := scores(q, k)) - b * abs(distance(s)).astype(b.dtype)) @ v,
-        *(*QKV, "f32[h,1,1]"),
-    ),
+    "slopes": (sloped, *QKV, "f32[h,1,1]"),
     "bias by distance": (
         lambda q, k, v, b: softmax((s := scores(q, k)) + b[:, distance(s) % 7]) @ v,
         *(*QKV, "f32[h,7]"),
