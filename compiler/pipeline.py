@@ -31,6 +31,7 @@ from opc.passes.gpu.narrow_operands import NarrowOperands
 from opc.passes.gpu.schedule import ScheduleGpu
 from opc.passes.gpu.split_matmuls import SplitMatmuls
 from opc.passes.gpu.split_scans import SplitScans
+from opc.passes.gpu.split_softmax import SplitSoftmax
 from opc.passes.graph.arrange_attention import ArrangeAttention
 from opc.passes.graph.arrange_matmuls import ArrangeMatmuls
 from opc.passes.graph.choose_layouts import ChooseLayouts
@@ -130,6 +131,8 @@ def passes(
         yield SplitScatters()
     # Once the forward and the backward pass share their scores, and after the last simplifying.
     yield ArrangeAttention(target)
+    if is_gpu:  # Once attention is plain to see, since that has an online softmax of its own.
+        yield SplitSoftmax(target)
     # After simplifying, so that a reduction that is written twice is split once.
     yield SplitReductions(costs.prices(target).enough_rows, sweeps_scores=is_gpu)
     yield Fuse(target)

@@ -13,5 +13,6 @@ five plans:
 
 Before fusion, `split_matmuls.py` and `split_scans.py` cut a deep matmul with few tiles, and a long
 scan with few rows, into runs that proceed side by side. `group_scatters.py` sorts any other long
-scatter by its places, so that each has a thread.
+scatter by its places, so that each has a thread. `split_softmax.py` sums the exponentials of a row
+that no block can hold in runs that one can.
 """

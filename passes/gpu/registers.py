@@ -28,18 +28,40 @@ from opc.dialects.kernel import (
 )
 from opc.passes.analysis.loop_costs import LONG_BODY, inside
 from opc.passes.gpu.plan import Plan, arithmetic
-from opc.runtime.targets import Feature
-from opc.runtime.types.dtypes import F64
+from opc.runtime.targets import Feature, Target
+from opc.runtime.types.dtypes import F64, DType
 
 _COSTLY = 10
 
-_WORKING = 28
-"""The registers that the simplest sweep needs for its addresses and its arithmetic."""
+_MOST_KEPT = 128
+"""In words. With more, an unrolled sweep is too long for a compiler to schedule well."""
 
 
 def words(value: SSAValue, lanes: int) -> float:
     """The registers for each of its elements. Only those of one vector can share a register."""
     return max(array_of(value).dtype.size / 4, 1 / lanes)
+
+
+def _spare_words(
+    target: Target, block: int, *, has_batches: bool, is_costly: bool, is_heavy: bool
+) -> int:
+    """The most that each thread can keep, if its block has a compute unit to itself.
+
+    What its sweeps need for themselves is as measured with each vendor's compiler.
+    """
+    if target.has(Feature.CUDA):
+        words, working = 1 << 16, 28 + 12 * has_batches
+    else:
+        is_old = 0 < target.isa < 0x940 and target.isa != 0x90A
+        words, working = 1 << 16 if is_old else 1 << 17, 64 if has_batches or is_costly else 40
+    return min(min(words // block, 256) - working - 24 * is_heavy, _MOST_KEPT)
+
+
+def longest_row(target: Target, dtype: DType) -> int:
+    """That of which a block can keep one costly value for each element, as softmax does."""
+    needs = {"has_batches": False, "is_costly": True, "is_heavy": dtype is F64}
+    words = max(block * _spare_words(target, block, **needs) for block in (512, 1024))
+    return 4 * words // dtype.size
 
 
 class Registers:
@@ -59,22 +81,16 @@ class Registers:
         return max(sum(words(value, lanes) for value in kept), 1)
 
     def spare_words(self, block: int) -> int:
-        """The most that each thread can keep, if its block has a compute unit to itself.
-
-        What the sweeps themselves need is as measured with each vendor's compiler.
-        """
-        target, ops = self.plan.target, [op for sweep in self.sweeps for op in inside(sweep)]
+        ops = [op for sweep in self.sweeps for op in inside(sweep)]
         kept = {op for same in self.rows for op in same}
-        has_batches = any(isinstance(op, LoadOp) and op not in kept for op in ops)
-        is_heavy = any(arithmetic(inside(sweep)) >= LONG_BODY for sweep in self.sweeps)
-        is_heavy |= any(array_of(x).dtype is F64 for op in ops for x in op.results)
-        working = _WORKING + 24 * is_heavy
-        if target.has(Feature.CUDA):
-            return min((1 << 16) // block, 256) - working - 12 * has_batches
-        # AMD's interleaves many steps of a long formula.
-        working += 36 if has_batches or any(arithmetic([op]) >= _COSTLY for op in ops) else 12
-        is_old = 0 < target.isa < 0x940 and target.isa != 0x90A
-        return min((1 << 16 if is_old else 1 << 17) // block, 256) - working
+        is_long = any(arithmetic(inside(sweep)) >= LONG_BODY for sweep in self.sweeps)
+        return _spare_words(
+            self.plan.target,
+            block,
+            has_batches=any(isinstance(op, LoadOp) and op not in kept for op in ops),
+            is_costly=any(arithmetic([op]) >= _COSTLY for op in ops),
+            is_heavy=is_long or any(array_of(x).dtype is F64 for op in ops for x in op.results),
+        )
 
     def _peak_words(self) -> float:
         """The same, where a value may take the place of one that its sweep uses last.

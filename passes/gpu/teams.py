@@ -262,10 +262,9 @@ class TeamPlan(Plan):
         fits &= block <= _LARGE_TEAM
         # A row that fills a large team would be read again from memory, and not from a cache.
         if team.offset >= _LARGE_TEAM and not (that and share > _MOST_TESTED_STEPS * lanes):
-            most = _LONG_SHARE * (2 if self.registers.saves_reads else 1)
-            fits |= share * self.registers.peak_words <= min(
-                most, self.registers.spare_words(block)
-            )
+            spare = self.registers.spare_words(block)
+            spare = spare if self.registers.saves_reads else min(spare, _LONG_SHARE)
+            fits |= share * self.registers.peak_words <= spare
         return (steps, tuple(dict.fromkeys(that))) if fits else ({}, ())
 
     def _deal(

@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 from xdsl.parser import Parser
 
 import opc
@@ -193,6 +193,24 @@ def test_a_long_unaligned_row_is_read_once():
     assert program.ir("kernel").count("kernel.load %x ") == 1
     program = opc.compile(opc.nn.softmax, "f32[n,50257]")
     np.testing.assert_allclose(program(x), softmax(x, -1), 1e-5)
+
+
+def test_a_row_too_long_for_registers_is_read_once_for_its_maximum_and_sum():
+    kernels = opc.compile(lambda x: opc.nn.logsumexp(x, -1), "f32[512,131072]").ir("kernel")
+    assert len(re.findall(r"kernel.load %x .* aligned", kernels)) == 1
+
+
+@pytest.mark.parametrize("length", [17 * 4096, 70_001])
+def test_such_a_row_may_have_masked_runs_infinities_and_nans(length):
+    def both(x):
+        return opc.nn.softmax(x), opc.nn.logsumexp(x, -1)
+
+    x = normal(6, length) * 9
+    x[1, 5000:], x[2], x[3, 9000], x[4, -1], x[5, -1] = -np.inf, -np.inf, np.inf, np.nan, 200
+    with np.errstate(all="ignore"):
+        exact = softmax(x.astype("f8"), -1), logsumexp(x.astype("f8"), -1)
+    for found, wanted in zip(opc.jit(both)(x), exact, strict=True):
+        np.testing.assert_allclose(found, wanted, 1e-5, 1e-37)
 
 
 def test_symbolic_rows_stay_in_registers_when_they_are_not_aligned():
