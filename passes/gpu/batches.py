@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from opc.dialects.attributes import Array, Int, array_of
+from opc.dialects.attributes import Array, array_of
 from opc.dialects.expr import Expr
 from opc.dialects.kernel import (
     AccumulateOp,
@@ -25,12 +25,13 @@ from opc.dialects.kernel import (
     is_scratch,
 )
 from opc.passes.analysis.loop_costs import inside
+from opc.passes.gpu.plan import power_of_two_above
 from opc.passes.gpu.registers import reload, words
 
 _MOST_STEPS = 8
 
-_WORDS = 16
-"""The registers that a batch aims to fill."""
+_MOST_WORDS = 24
+"""The registers that a batch may fill."""
 
 
 def early_loads(sweep: LoopOp) -> list[LoadOp]:
@@ -53,22 +54,19 @@ def early_loads(sweep: LoopOp) -> list[LoadOp]:
 def batch_steps(loads: Sequence[LoadOp], lanes: int) -> int:
     """A power of two, which is 1 if one step loads enough by itself."""
     each = lanes * sum(words(load.result, lanes) for load in loads)
-    return 1 << min(int(1.5 * _WORDS / each) or 1, _MOST_STEPS).bit_length() - 1
+    return min(power_of_two_above(_MOST_WORDS // each + 1) // 2 or 1, _MOST_STEPS)
 
 
-def load_ahead(sweep: LoopOp, loads: Sequence[LoadOp]) -> list[ScratchOp | ForOp]:
+def load_ahead(sweep: LoopOp, loads: Sequence[LoadOp], lanes: int) -> list[ScratchOp | ForOp]:
     """Moves the loads of a sweep over steps and lanes into one that goes before it."""
     (step, steps), (lane, _) = sweep.over.data
-    assert sweep.properties["unroll"] == Int(steps.offset)
-    lanes = sweep.properties["lanes"]
-    assert isinstance(lanes, Int)
-    loading = ForOp.make(body=(), over=sweep.over.data, lanes=lanes.data, unroll=steps.offset)
+    loading = ForOp.make(body=(), over=sweep.over.data, lanes=lanes, unroll=steps.offset)
     made: list[ScratchOp | ForOp] = []
     for load in loads:
         dtype, name = load.element.dtype, load.buffer.name_hint
-        made.append(scratch := ScratchOp.make(results=[Array(dtype, (steps * lanes.data,))]))
+        made.append(scratch := ScratchOp.make(results=[Array(dtype, (steps * lanes,))]))
         scratch.buffer.name_hint = name and f"{name}_batch"
-        offset = (Expr.of(step) * lanes.data + Expr.of(lane)) * dtype.size
+        offset = (Expr.of(step) * lanes + Expr.of(lane)) * dtype.size
         reload([load], scratch.buffer, offset)
         store = StoreOp.make([scratch.buffer, load.result], offset=offset, aligned=True)
         loading.block.add_ops([sweep.block.detach_op(load), store])

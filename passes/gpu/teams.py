@@ -67,9 +67,6 @@ _USUAL_WORDS, _MOST_WORDS = 48, 80
 _LONG_SHARE = 64
 """The registers that a member of a large team fills before the team grows."""
 
-_MOST_TESTED_STEPS = 32
-"""Of an unrolled sweep in which each step tests for the row's end, and so holds a mask."""
-
 
 def _axis(loop: LoopOp) -> str:
     return loop.over.data[-1][0]
@@ -171,7 +168,7 @@ class TeamPlan(Plan):
         vectors = power_of_two_above(self.longest / self.vector)
         if not any(map(is_innermost, self.dealt)):
             team, vectors = 1, power_of_two_above(self.longest)
-        elif self.longest <= _SHARE * BLOCK and None in map(upper_bound, map(_extent, self.dealt)):
+        elif any(upper_bound(_extent(loop)) is None for loop in self.dealt):
             return min(vectors, BLOCK)  # The next row may be much longer.
         else:
             # Eight vectors side by side fill a cache line.
@@ -222,7 +219,7 @@ class TeamPlan(Plan):
         for loop, model in sweeps.items():
             assert isinstance(loop, LoopOp)
             own_lanes = lanes if model in self.vectorised else 1
-            if _extent(loop) * (WIDEST // own_lanes) in (aligned or ()):
+            if _extent(loop) * (WIDEST // own_lanes) in (aligned or ()):  # It is whole vectors.
                 loop.over = Axes(((_axis(loop), _extent(loop) // own_lanes * own_lanes),))
             among = (member, team) if loop in dealt else (ZERO, ONE)
             early = batches.early_loads(loop) if _is_light(loop) and loop not in added else []
@@ -253,15 +250,14 @@ class TeamPlan(Plan):
             if (most := upper_bound(extent := _extent(loop))) is None:
                 if not may_test or extent.names & self.variables:
                     return {}, ()
-                likely = math.ceil(self.length(extent) / (UNROLL * stride)) * UNROLL * stride
-                most = max(self._share() * team.offset, likely if team.offset > BLOCK else stride)
+                most = max(self._share() * team.offset, stride)
                 that.append(at_least(most, extent))
             steps[loop] = max(math.ceil(most / stride), 1)
         share = max(steps.values(), default=0) * lanes
         fits = share <= 2 * _SHARE and share * self.registers.words(lanes) <= _MOST_WORDS
         fits &= block <= _LARGE_TEAM
         # A row that fills a large team would be read again from memory, and not from a cache.
-        if team.offset >= _LARGE_TEAM and not (that and share > _MOST_TESTED_STEPS * lanes):
+        if team.offset >= _LARGE_TEAM:
             spare = self.registers.spare_words(block)
             spare = spare if self.registers.saves_reads else min(spare, _LONG_SHARE)
             fits |= share * self.registers.peak_words <= spare
@@ -311,7 +307,7 @@ class TeamPlan(Plan):
         if isinstance(loop, ReduceOp):
             loop.index = Size(index) if loop.accumulators[0].is_search else None
 
-        ahead = batches.load_ahead(loop, early) if together > 1 else []
+        ahead = batches.load_ahead(loop, early, lanes) if together > 1 else []
         if repeats is not None:
             loop = batches.repeat(ahead, loop, batch, repeats)
             loop.properties["unroll"] = Int(repeats.offset if steps else 1)

@@ -99,11 +99,16 @@ class _SplitReduction(RewritePattern):
         return x.reduce(kind, axes)
 
     def _is_worth_sharing(self, x: Value, axis: int) -> bool:
-        """A loop pays for a second kernel many times, so there the length must be likely."""
+        """A loop pays for a second kernel many times, so there the length must be likely.
+
+        So it must for several rows, whose runs fusion would otherwise put back in one kernel.
+        """
         is_repeated = x.builder.block is not self.func.block
-        if is_repeated and x.shape[axis].evaluate(self.likely) <= costs.ONE_THREAD:
-            return False
-        return product(with_size(x.shape, axis, ONE)).evaluate(self.likely) < self.enough_rows
+        rows = product(with_size(x.shape, axis, ONE)).evaluate(self.likely)
+        if is_repeated or rows >= costs.ENOUGH_ROWS:
+            if x.shape[axis].evaluate(self.likely) <= costs.ONE_THREAD:
+                return False
+        return rows < self.enough_rows
 
     def _is_across_memory(self, x: Value, axis: int) -> bool:
         """In a transposed array, a column is contiguous and needs no help."""

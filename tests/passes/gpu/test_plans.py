@@ -213,8 +213,9 @@ def test_such_a_row_may_have_masked_runs_infinities_and_nans(length):
         np.testing.assert_allclose(found, wanted, 1e-5, 1e-37)
 
 
-def test_symbolic_rows_stay_in_registers_when_they_are_not_aligned():
-    variants = opc.compile(opc.nn.softmax, "f32[n,m]").ir("kernel").split("kernel.parallel")[1:]
+@pytest.mark.parametrize("spec", ["f32[n,m]", "f32[9,m]"])
+def test_symbolic_rows_stay_in_registers_when_they_are_not_aligned(spec):
+    variants = opc.compile(opc.nn.softmax, spec).ir("kernel").split("kernel.parallel")[1:]
     assert [variant.count("kernel.load %x ") for variant in variants] == [1, 1, 3]
     assert [" lanes 4 " in variant for variant in variants] == [True, False, False]
 
