@@ -36,6 +36,8 @@ class Feature(IntFlag):
     MMA_SYNC = auto()
     # An instruction that rounds float32 to bfloat16.
     CVT_BF16 = auto()
+    # Instructions that add and multiply two float32 at once in one thread.
+    PACKED_F32 = auto()
 
 
 MATRIX_CORES = Feature.MFMA | Feature.WMMA_GFX11 | Feature.WMMA_GFX12 | Feature.MMA_SYNC
@@ -131,7 +133,7 @@ def _gpu(name: str, features: Feature, warp: int, isa: int) -> Target:
 def _amd(isa: int) -> Target:
     features, major = Feature.HIP, isa >> 8
     if isa == 0x90A or 0x940 <= isa <= 0x950:
-        features |= Feature.MFMA
+        features |= Feature.MFMA | Feature.PACKED_F32
     if isa == 0x950:
         features |= Feature.CVT_BF16
     if 0x1100 <= isa < 0x1160:

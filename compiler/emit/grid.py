@@ -121,10 +121,10 @@ def scratch(body: Body, op: ScratchOp) -> None:
     name = body.out.names.define(
         op.buffer, op.buffer.name_hint or ("tile" if op.shared else "kept")
     )
-    place = "__shared__ " if op.shared else ""
+    place = "OPC_SHARED" if op.shared else "OPC_REGISTERS"
     element = pointee(op.buffer)
     length = array_of(op.buffer).bytes // element.size
-    body.out.line(f"{place}OPC_ALIGNED {element.name} {name}[{length}];")
+    body.out.line(f"{place}({element.name}, {name}, {length});")
 
 
 def barrier(body: Body, op: BarrierOp) -> None:

@@ -139,7 +139,10 @@ def _instantiate(name: str, target: Target) -> str | None:
         raise LookupError(f"clib has no {name} on {target.name}")
     text = _resolved(definition, facts)
     if target.is_gpu and not any(definition.priority):
-        text = _for_gpu(text, dtype, lanes)
+        if lanes == 1:
+            text = _for_scalar(text, dtype)
+        elif not _stays_packed(template, facts):
+            text = scalars.lane_by_lane(text) or text
     return _PLACEHOLDER.sub(lambda word: words[word[0]], text)
 
 
@@ -150,9 +153,15 @@ def _resolved(definition: _Definition, facts: Mapping[str, int]) -> str:
     )
 
 
-def _for_gpu(template: str, dtype: DType, lanes: int) -> str:
-    if lanes > 1:
-        return scalars.lane_by_lane(template) or template
+def _stays_packed(template: str, facts: Mapping[str, int]) -> bool:
+    """The compiler would not always find the pairs again, in a loop over a routine for scalars."""
+    if not (facts["PACKED_F32"] and facts["F32"]):
+        return False
+    scalar = _choose(template, {**facts, "N": 1, "SCALAR": True})
+    return not (scalar and scalar.requires("SCALAR"))
+
+
+def _for_scalar(template: str, dtype: DType) -> str:
     if dtype.is_half or dtype.size < 4 or dtype.kind == "i":
         raise LookupError(f"a scalar {dtype} needs a definition of its own for:\n{template}")
     return scalars.rewrite(template, 8 * dtype.size)
@@ -236,7 +245,7 @@ def _split(header: Path) -> Iterator[_Definition]:
     """Top-level definitions, each with the comment that touches it. `#if`s here have no `#else`."""
     conditions: list[str] = []
     lines: list[str] = []
-    in_code = False
+    in_code = is_macro = False
     for line in header.read_text(encoding="utf-8").split("\n"):
         if not in_code and line.startswith("#if "):
             conditions.append(line.removeprefix("#if "))
@@ -248,8 +257,9 @@ def _split(header: Path) -> Iterator[_Definition]:
             lines.append(line)
             starts = not in_code and not line.startswith(("/*", " *", "//"))
             in_code |= starts
-            is_one_liner = starts and (line.endswith((";", "}")) or line.startswith("#define"))
-            if is_one_liner or re.fullmatch(r"\}( \w+;|;?)", line):
+            is_macro |= starts and line.startswith("#define")
+            is_last = not line.endswith("\\") if is_macro else starts and line.endswith((";", "}"))
+            if is_last or re.fullmatch(r"\}( \w+;|;?)", line):
                 yield _Definition(header.name, "\n".join(lines), tuple(conditions))
                 lines.clear()
-                in_code = False
+                in_code = is_macro = False

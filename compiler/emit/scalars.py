@@ -1,8 +1,9 @@
 """A GPU's helpers, from the templates for vectors.
 
 A GPU's thread computes on scalars, so each routine is printed once, for a scalar, and a vector's is
-a loop over its lanes. Two things mean something else on scalars in C, and are rewritten: a cast
-between vector types keeps the bits, and a comparison of vectors gives -1 where it holds.
+a loop over its lanes, unless the target has packed instructions for it. Two things mean something
+else on scalars in C, and are rewritten: a cast between vector types keeps the bits, and a
+comparison of vectors gives -1 where it holds.
 """
 
 import re

@@ -52,6 +52,14 @@ extern char __stop_opc_shared[] __attribute__((visibility("hidden")));
 #define __builtin_amdgcn_fence(order, scope) ((void)0)
 #define __builtin_amdgcn_ds_bpermute(address, value) \
     ((int)opc_sim->shuffle(0, (unsigned)(value), (unsigned)(address) / 4, __LINE__))
+#define __builtin_elementwise_fma(a, b, c)                                               \
+    ({                                                                                   \
+        __typeof__(c) opc_sum = c;                                                       \
+        for (unsigned k = 0; k < sizeof(c) / sizeof(float); k++) {                       \
+            opc_sum[k] = __builtin_fmaf((a)[k], (b)[k], opc_sum[k]);                     \
+        }                                                                                \
+        opc_sum;                                                                         \
+    })
 #define __builtin_amdgcn_readlane(value, lane) __builtin_amdgcn_ds_bpermute(4 * (lane), value)
 #define __builtin_amdgcn_ds_swizzle(value, pattern) opc_sim_swizzle(value, pattern, __LINE__)
 #define __builtin_amdgcn_update_dpp(...) opc_sim_dpp(__VA_ARGS__, __LINE__)

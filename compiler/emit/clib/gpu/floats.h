@@ -75,3 +75,16 @@ OPC_INSTRUCTION V opc_hardware_exp2_V(V x) {
 #if F32
 OPC_INLINE V opc_approximate_exp_V(V x) { return opc_hardware_exp2_V(x * 1.44269504f); }
 #endif
+
+#if SCALAR && FLOAT && HIP
+/* x 2^n, for |x| < 2 and an integer n. Where the result must be 0 by n alone, x is ignored. */
+OPC_INLINE V opc_scale_V(V x, V n) {
+    const U zero = __builtin_bit_cast(U, OPC_ROUNDER_V);
+    const V scaled = __builtin_ldexp$F(x, (int)(__builtin_bit_cast(U, n + OPC_ROUNDER_V) - zero));
+    return n < -(OPC_BIAS_V + OPC_FRACTION_BITS_V) ? 0 : scaled;
+}
+#endif
+
+#if GPU && F32 && PACKED_F32
+OPC_INLINE V opc_fma_V(V a, V b, V c) { return __builtin_elementwise_fma(a, b, c); }
+#endif

@@ -6,7 +6,7 @@
 /* A call that passes vectors, or that calls on, would need a stack. */
 #define OPC_SLOW_PATH OPC_INLINE
 #define OPC_INSTRUCTION OPC_INLINE
-#define OPC_ALIGNED __attribute__((aligned(16)))
+#define OPC_SHARED(type, name, length) __shared__ __attribute__((aligned(16))) type name[length]
 #define OPC_TABLE static __device__ const
 
 typedef signed char i8;
@@ -32,6 +32,17 @@ OPC_INLINE i32 opc_floordiv32(i32 a, i32 b) {
 OPC_INLINE i32 opc_mod32(i32 a, i32 b) { return a - b * opc_floordiv32(a, b); }
 
 OPC_INLINE void opc_raise(int *fault, int code) { *(volatile int *)fault = code; }
+#endif
+
+#if CUDA
+#define OPC_REGISTERS(type, name, length) __attribute__((aligned(16))) type name[length]
+#endif
+
+#if HIP
+/* A bare array would become one long vector, which is copied whole at each branch. */
+#define OPC_REGISTERS(type, name, length) \
+    struct { __attribute__((aligned(16))) type at[length]; } opc_##name##_storage; \
+    type *const name = opc_##name##_storage.at
 #endif
 
 #if SCALAR && RECORD
