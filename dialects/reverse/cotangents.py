@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from xdsl.ir import Block, SSAValue
 
@@ -22,10 +23,14 @@ from opc.dialects.facts import Facts
 from opc.dialects.indexed import GatherOp, ScatterOp
 from opc.dialects.reverse.updates import Rearrangement, Write, through
 from opc.dialects.reverse.windows import every_index, window
-from opc.dialects.views import SliceOp, TransposeOp, ViewOp
+from opc.dialects.sources import FullOp
+from opc.dialects.views import ConcatOp, SliceOp, TransposeOp, ViewOp
 from opc.runtime.types.dtypes import F32
 
 _EXACT_IN_F32 = 1 << 24
+
+_MOST_PIECES = 16
+"""Of a sum that is kept as a concat, which each new piece builds again."""
 
 
 def widened(value: Value) -> Value:
@@ -48,8 +53,8 @@ class Cotangents:
     """The block, if it runs in each iteration of a backward loop."""
     totals: dict[SSAValue, Value] = field(default_factory=dict)
 
-    def add(self, value: SSAValue, grad: Value | None) -> Value | None:
-        """Gives the new sum."""
+    def add(self, value: SSAValue, grad: Value | None, facts: Facts | None = None) -> Value | None:
+        """Gives the new sum. With `facts`, the gradients of separate slices are only joined."""
         if grad is None or value not in self.active:
             return None
         grad = grad.sum_to(array_of(value).shape)
@@ -57,8 +62,10 @@ class Cotangents:
         for view in reversed(views):
             grad = _inverse(view, grad)
         if (total := self.totals.get(value)) is not None:
-            is_mixed = total.dtype is not grad.dtype
-            grad = widened(total) + widened(grad) if is_mixed else total + grad
+            if total.dtype is not grad.dtype:
+                grad = widened(total) + widened(grad)
+            else:
+                grad = (facts and _side_by_side(total, grad, facts)) or total + grad
         self.totals[value] = grad
         return grad
 
@@ -124,6 +131,30 @@ class Cotangents:
         indices = op.by_axis(self.builder.wrap(op.operands))
         self.add(table, self.take_wide(table).scatter("sum", widened(grad), indices))
         return True
+
+
+def _is_zero(piece: Value) -> bool:
+    return isinstance(op := piece.ssa.owner, FullOp) and op.value.value == 0
+
+
+def _side_by_side(total: Value, grad: Value, facts: Facts) -> Value | None:
+    """The sum, with no addition, if `grad` is that of a slice where `total` has only zeros."""
+    old, new, builder = total.ssa.owner, grad.ssa.owner, total.builder
+    if not (isinstance(old, ConcatOp) and isinstance(new, ConcatOp) and old.axis == new.axis):
+        return None
+    axis, pieces = old.axis.data, builder.wrap(old.pieces)
+    spans = zip(builder.wrap(new.pieces), pairwise(new.bounds()), strict=True)
+    filled = [(piece, span) for piece, span in spans if not _is_zero(piece)]
+    if len(filled) != 1 or len(pieces) > _MOST_PIECES:
+        return None
+    ((part, (start, end)),) = filled
+    for k, (low, high) in enumerate(pairwise(old.bounds())):
+        margins = start - low, high - end
+        if _is_zero(pieces[k]) and all(map(facts.nonnegative, margins)):
+            head, tail = ([] if width == 0 else [part.filler(0, axis, width)] for width in margins)
+            joined = [*pieces[:k], *head, part, *tail, *pieces[k + 1 :]]
+            return builder.concat(joined, axis, total.shape[axis])
+    return None
 
 
 def _inverse(view: ViewOp, grad: Value) -> Value:

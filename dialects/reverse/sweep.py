@@ -122,7 +122,7 @@ class Sweep:
                     grads = [g and narrowed(g, y) for g, y in zip(grads, op.results, strict=True)]
                 results, operands = builder.wrap(op.results), builder.wrap(op.operands)
                 found = op.gradients(Backward(grads, results, operands, self.facts))
-            added = [sums.add(x, g) for x, g in zip(op.operands, found, strict=True)]
+            added = [sums.add(x, g, self.facts) for x, g in zip(op.operands, found, strict=True)]
         # Rules build every operand's gradient, which keeps them simple, but few are wanted.
         kept = {total.ssa for total in added if total}
         for made in builder.inserted_after(last):
