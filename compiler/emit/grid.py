@@ -11,8 +11,10 @@ from opc.compiler.emit.accumulators import emit_step
 from opc.compiler.emit.body import Body, VectorStep
 from opc.compiler.emit.teams import TeamAccumulator
 from opc.dialects.attributes import array_of
+from opc.dialects.elementwise import PointwiseOp
 from opc.dialects.expr import ZERO, Application, Expr, at_least, product
 from opc.dialects.kernel import (
+    AccessOp,
     BarrierOp,
     ForOp,
     IfOp,
@@ -23,6 +25,7 @@ from opc.dialects.kernel import (
     free_names,
     names_in,
 )
+from opc.dialects.sources import FullOp
 
 
 def wide_names(launch: LaunchOp) -> set[str]:
@@ -89,6 +92,8 @@ def _vector(body: Body, loop: ForOp | ReduceOp) -> Iterator[None]:
     call = left.factor
     terms = call.args if isinstance(call, Application) and call.function == "min" else (left,)
     unsure = [term for term in terms if not out.facts.decide(at_least(term, 1))]
+    is_plain = all(isinstance(op, AccessOp | PointwiseOp | FullOp) for op in loop.block.ops)
+    may_clash = (is_partial or not is_plain) and (loop.prev_op or loop.next_op)
     with ExitStack() as scope:
         if unsure and len(loop.over.data) > 1 and _never_grow(terms, loop.over.data[-2][0]):
             # A compiler then knows that each step follows the one before, and has its loads.
@@ -96,7 +101,7 @@ def _vector(body: Body, loop: ForOp | ReduceOp) -> Iterator[None]:
             out.facts = facts
         elif unsure:
             scope.enter_context(out.block(f"if ({out.expr(left)} > 0)", facts))
-        elif len(loop.over.data) == 1 and (loop.prev_op or loop.next_op):
+        elif len(loop.over.data) == 1 and may_clash:
             scope.enter_context(out.block("", facts))
         if is_partial:
             out.line(f"OPC_UNUSED const int count = {out.expr(count)};")
@@ -144,4 +149,4 @@ def reduce(body: Body, loop: ReduceOp) -> None:
         if op.flush:
             accumulator.flush(f"({body.out.names[variable]} + 1)")
     if not op.is_scan:
-        body.define(op.final, accumulator.result(), op.kind.data)
+        body.values[op.final] = accumulator.variable_for(op.kind.data, accumulator.result())

@@ -73,6 +73,12 @@ class TeamAccumulator(Ranking):
                 f"{self._where().type} {self._where()} = {self._where().splat(0).bare()};"
             )
 
+    def _operand(self, has_idle_lanes: bool) -> Vector:
+        if not has_idle_lanes or self.dtype.is_custom:
+            return super()._operand(has_idle_lanes)
+        x = super()._operand(has_idle_lanes=False)
+        return x.call("fill_rest", x, "count", self._start())
+
     def add(self, slot: str, has_idle_lanes: bool) -> Vector:
         if not self.op.is_search:
             return super().add(slot, has_idle_lanes)
@@ -90,21 +96,21 @@ class TeamAccumulator(Ranking):
         if not self.loop.team:
             return state[-1]
         if not _has_keys(self.op):
-            state = [self._variable("reduced", x) for x in state]
+            state = [self.variable_for("reduced", x) for x in state]
             self._across_team(state)
             return state[-1]
         (x,), (integer,) = state, _passed(self.op)
         nan = number(integer.limits[self.kind == "max"], integer)
-        key = self._variable("key", x.call("to_key", x, nan, to=integer))
+        key = self.variable_for("key", x.call("to_key", x, nan, to=integer))
         self._across_team([key])
         return x.call("from_key", key)
 
-    def _variable(self, noun: str, x: Vector) -> Vector:
+    def variable_for(self, noun: str, x: Vector) -> Vector:
         return x if x.text.isidentifier() else self._declare(noun, x, is_const=False)
 
     def _across_own_lanes(self, state: Sequence[Vector]) -> list[Vector]:
-        vectors = [self._variable("lanes", x) for x in state]
-        scalars = [self._variable("reduced", x.pick(0)) for x in vectors]
+        vectors = [self.variable_for("lanes", x) for x in state]
+        scalars = [self.variable_for("reduced", x.pick(0)) for x in vectors]
         self.out.line(f"OPC_UNROLL({self.lanes})")
         with self.out.block(f"for (int lane = 1; lane < {self.lanes}; lane++)"):
             self._merge(scalars, [x.pick("lane") for x in vectors])

@@ -141,6 +141,10 @@ class Writer:
         return f"{helper}({self.expr(a)}, {self.expr(b)})"
 
     def all_of(self, conditions: Iterable[Condition]) -> str:
-        return " && ".join(
-            f"{self.expr(c.left)} {c.relation} {self.expr(c.right)}" for c in conditions
-        )
+        return " && ".join(map(self._condition, conditions))
+
+    def _condition(self, condition: Condition) -> str:
+        left, right = map(self.expr, (condition.left, condition.right))
+        if condition.left.is_constant and condition.relation == ">=":
+            return f"{right} <= {left}"
+        return f"{left} {condition.relation} {right}"

@@ -323,6 +323,24 @@ def test_16_bit_floats_round_as_in_numpy_at_every_tie(target):
     assert_same(found[-1], opc.jit(lambda x: x.astype(brain.dtype))(double))
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("target", [*AMD, "hip:gfx1201"])
+def test_a_rows_reduction_takes_dpp_and_one_barrier(target, tmp_path):
+    target, _, option = target.partition(" ")
+    source = source_of(opc.nn.softmax, ["f32[4096,4096]"], target)
+    binary = Binary.of(source, target, tmp_path, clang=bool(option))
+    reductions = 2 * 2  # A maximum and a sum, in each of two variants.
+    assert binary.count(r"s_barrier\b|s_barrier_wait") == reductions
+    assert not binary.has("ds_bpermute|ds_swizzle")
+    assert binary.count(r"_dpp |v_permlanex16") == 8 * reductions  # One for each halving of 256.
+
+
+@pytest.mark.full
+def test_a_row_that_is_loaded_under_guards_is_not_copied_between_registers(tmp_path):
+    binary = Binary.of(source_of(opc.nn.softmax, ["f32[n,m]"], REAL[1]), REAL[1], tmp_path)
+    assert binary.count("v_mov_b64") < 40 and binary.has("v_pk_fma_f32")
+
+
 # Between them, each vendor's integers have every width and both signs.
 @pytest.mark.full
 @pytest.mark.parametrize(

@@ -45,6 +45,16 @@ def test_a_kernel_has_typed_pointers_scalars_and_only_the_helpers_that_it_uses(n
         assert source.count(f"{helper}(") > 1
 
 
+@pytest.mark.parametrize("parts", [2, 4])
+@pytest.mark.parametrize("columns", ["1024", "4*m"])
+def test_the_gradients_of_separate_slices_are_not_added_to_zeros(parts, columns):
+    def gated(x):
+        return np.sum(sum(np.tanh(part) for part in np.split(x, parts, 1)) ** 2)
+
+    source = source_of(opc.grad(gated), f"f32[64,{columns}]", target="hip:gfx942")
+    assert not re.search(r"\+ 0\.0f|\b0\.0f \+", source)
+
+
 @pytest.mark.parametrize("target", VENDORS)
 def test_no_helper_has_a_vector_of_one_lane_or_speaks_of_gcc(target):
     names = [f"opc_{name}_{dtype}" for name in [*ROWS, "philox"] for dtype in ("f64", "f32", "u64")]

@@ -34,7 +34,7 @@ def simulator():
     return library
 
 
-def hand_written(target, body, *, blocks=1, threads=128, bound=None, padding=1):
+def hand_written(target, body, *, blocks=1, threads=128, bound=None, padding=1, helpers=""):
     """A Program of one kernel, from `int x[n]` to `int y[n]`. `kernel.h` has what it may use."""
     resolved = targets.parse(target)
     vendor = resolved.vendor
@@ -42,6 +42,7 @@ def hand_written(target, body, *, blocks=1, threads=128, bound=None, padding=1):
 #define IS_HIP {int(vendor == "hip")}
 {(resources.files("opc.compiler.emit") / f"vendors/{vendor}.h").read_text()}
 {(HERE / "kernel.h").read_text()}
+{helpers}
 OPC_KERNEL({bound or threads}) kernel(const kernel_args args) {{
     const int *x = args.x, t = THREAD, n = args.n;
     int *y = args.y;

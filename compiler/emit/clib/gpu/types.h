@@ -58,6 +58,13 @@ OPC_INLINE V opc_splat_V(T x) {
     return v;
 }
 
+/* The first `count` lanes of x, and `fill` in the others. */
+OPC_INLINE V opc_fill_rest_V(V x, int count, T fill) {
+    OPC_UNROLL(N)
+    for (int lane = 0; lane < N; lane++) x[lane] = lane < count ? x[lane] : fill;
+    return x;
+}
+
 OPC_INLINE V opc_lanes_V(void) {
     const V v = {$LANES};
     return v;
