@@ -1,6 +1,7 @@
 """HIP and CUDA source: how it reads, and that its scalars mean what the CPU's vectors do."""
 
 import re
+from functools import reduce
 
 import numpy as np
 import pytest
@@ -49,10 +50,18 @@ def test_a_kernel_has_typed_pointers_scalars_and_only_the_helpers_that_it_uses(n
 @pytest.mark.parametrize("columns", ["1024", "4*m"])
 def test_the_gradients_of_separate_slices_are_not_added_to_zeros(parts, columns):
     def gated(x):
-        return np.sum(sum(np.tanh(part) for part in np.split(x, parts, 1)) ** 2)
+        return np.sum(reduce(np.multiply, [np.tanh(part) for part in np.split(x, parts, 1)]))
 
     source = source_of(opc.grad(gated), f"f32[64,{columns}]", target="hip:gfx942")
     assert not re.search(r"\+ 0\.0f|\b0\.0f \+", source)
+
+
+def test_slices_that_overlap_or_leave_gaps_still_sum_their_gradients():
+    parts, expected = [np.s_[1:3], np.s_[6:], np.s_[4:5], np.s_[2:7], np.s_[:1]], np.zeros(9)
+    for k, part in enumerate(parts):
+        expected[part] += 2**k
+    gradient = opc.grad(lambda x: sum(2**k * x[part].sum() for k, part in enumerate(parts)))
+    assert_same(opc.compile(gradient, "f64[9]")(np.ones(9)), expected)
 
 
 @pytest.mark.parametrize("target", VENDORS)
