@@ -95,10 +95,12 @@ class Binary:
         runs, pending = [0], set()
         for line in self.assembly.splitlines():
             registers = re.findall(r"\bR\d+", line)
+            # AMD's wait says how many may stay in flight, which may be all of this run.
+            waits = any(int(left) < runs[-1] for left in re.findall(r"vmcnt\((\d+)\)", line))
             if re.search(r"global_load|\bLDG\b", line):
                 runs[-1] += 1
                 pending.update(registers[:1])
-            elif "vmcnt" in line or not pending.isdisjoint(registers[1:]):
+            elif waits or not pending.isdisjoint(registers[1:]):
                 runs.append(0)
                 pending.clear()
         return [run for run in runs if run]
