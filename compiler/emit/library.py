@@ -56,6 +56,7 @@ _DEFINED = re.compile(
 )
 _WORD = re.compile(r"\b[oOifub]\w+")
 """Finds every reference, and much else, several times faster."""
+_UNROLL = re.compile(r"#pragma GCC unroll (\d+)")
 _COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)
 
 
@@ -123,8 +124,7 @@ def _instantiate(name: str, target: Target) -> str | None:
     facts = {name: int(target.has(feature)) for name, feature in Feature.__members__.items()}
     facts["WARP"] = target.warp
     if name in _definitions() or not (instance := _INSTANCE.fullmatch(name)):
-        definition = _choose(name, facts)
-        return definition and _resolved(definition, facts)
+        return _text(name, facts)
     routine, element, lanes = instance[1] or "", instance[2], int(instance[3] or 1)
     if not (instance[3] or target.is_gpu or not routine):
         return None
@@ -134,37 +134,33 @@ def _instantiate(name: str, target: Target) -> str | None:
     template = f"{routine}V" if routine or instance[3] else "T"
     if width := re.search(r"(?<=_by_)\d+(?=_V$)", template):
         words["WIDTH"], template = width[0], f"{template[: width.start()]}WIDTH_V"
-    definition = _choose(template, facts)
-    if definition is None or (facts["SCALAR"] and instance[3]):
+    text = (_for_gpu if target.is_gpu else _text)(template, facts)
+    if text is None or (facts["SCALAR"] and instance[3]):
         raise LookupError(f"clib has no {name} on {target.name}")
-    text = _resolved(definition, facts)
-    if target.is_gpu and not any(definition.priority):
-        if lanes == 1:
-            text = _for_scalar(text, dtype)
-        elif not _stays_packed(template, facts):
-            text = scalars.lane_by_lane(text) or text
     return _PLACEHOLDER.sub(lambda word: words[word[0]], text)
 
 
-def _resolved(definition: _Definition, facts: Mapping[str, int]) -> str:
+def _text(name: str, facts: Mapping[str, int]) -> str | None:
+    if (definition := _choose(name, facts)) is None:
+        return None
     text = "\n".join(conditionals.resolve(definition.text, facts))
-    return (
-        re.sub(r"#pragma GCC unroll (\d+)", r"    OPC_UNROLL(\1)", text) if facts["GPU"] else text
-    )
+    return _UNROLL.sub(r"    OPC_UNROLL(\1)", text) if facts["GPU"] else text
 
 
-def _stays_packed(template: str, facts: Mapping[str, int]) -> bool:
-    """The compiler would not always find the pairs again, in a loop over a routine for scalars."""
-    if not (facts["PACKED_F32"] and facts["F32"]):
-        return False
-    scalar = _choose(template, {**facts, "N": 1, "SCALAR": True})
-    return not (scalar and scalar.requires("SCALAR"))
-
-
-def _for_scalar(template: str, dtype: DType) -> str:
-    if dtype.is_half or dtype.size < 4 or dtype.kind == "i":
-        raise LookupError(f"a scalar {dtype} needs a definition of its own for:\n{template}")
-    return scalars.rewrite(template, 8 * dtype.size)
+def _for_gpu(name: str, facts: Mapping[str, int]) -> str | None:
+    """A definition that was written for a GPU, or else one that is made for it."""
+    text, own = _text(name, facts), _choose(name, facts)
+    if own and any(own.priority):
+        return text
+    if facts["SCALAR"]:
+        if text and (facts["BITS"] < 32 or facts["SIGNED"]):
+            raise LookupError(f"C would promote or overflow, so a scalar needs its own {name}")
+        return text and scalars.rewrite(text, facts["BITS"])
+    scalar = _choose(name, {**facts, "N": 1, "SCALAR": True})
+    # In a loop over a routine for scalars, the compiler would not always find the pairs again.
+    if scalar is None or (facts["PACKED_F32"] and facts["F32"] and not scalar.requires("SCALAR")):
+        return text
+    return scalars.lane_by_lane(scalar.text) or text
 
 
 def _choose(name: str, facts: Mapping[str, int]) -> _Definition | None:

@@ -95,7 +95,7 @@ def test_a_scalars_comparisons_give_masks_and_its_casts_keep_bits(template, scal
 
 
 def test_a_template_that_c_would_promote_needs_a_scalar_definition():
-    with pytest.raises(LookupError, match="a definition of its own"):
+    with pytest.raises(LookupError, match="a scalar needs its own opc_as_i32_V"):
         library.helpers_for("opc_as_i32_u8", targets.parse("hip"))
 
 

@@ -98,7 +98,9 @@ def test_the_online_softmax_gives_what_separate_sweeps_would(function):
     bias[1], bias[2], bias[3], bias[4] = ramp * 0.2, ramp * 3, ramp * -3, -1e9
     bias[5], bias[6, :70], bias[7, 20:], bias[8, :40] = -np.inf, -np.inf, -np.inf, -1e30
     bias[9, 3], bias[10, 80], bias[11, 0], bias[12, 89] = np.nan, np.nan, np.inf, np.inf
-    for found, expected in zip(opc.jit(function)(q, k, v, bias), function(q, k, v, bias), strict=True):
+    for found, expected in zip(
+        opc.jit(function)(q, k, v, bias), function(q, k, v, bias), strict=True
+    ):
         np.testing.assert_allclose(found, expected, 1e-4, 1e-5)
 
 
