@@ -56,7 +56,8 @@ def write_groups(
     parts, outer = parts_of(target), scopes[-1]
     if combiner is None:
         for part in parts:
-            builder.store(outer, target, place, *compute(Element(values, last, part=part)), part)
+            (value,) = compute(Element(values, last, part=part))
+            builder.store(outer, target, place, value, part)
         return
 
     # A custom dtype cannot be a variable, and is combined where it is.
