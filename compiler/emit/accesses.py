@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
@@ -34,44 +35,50 @@ def pointee(buffer: SSAValue) -> DType:
 def address(body: Body, op: AccessOp, offset: Expr) -> str:
     """A pointer to the element that lies `offset` bytes into the buffer."""
     if body.target.is_gpu:
-        element = _element(body, op, offset)
-        return element[1:] if element.startswith("*") else f"&{element}"
+        return _place(body, op, offset).pointer
     name = body.out.names[op.buffer]
     return name if (text := body.out.operand(offset)) == "0" else f"{name} + {text}"
 
 
-def _element(body: Body, op: AccessOp, offset: Expr) -> str:
-    """The same on a GPU, as an lvalue."""
+class _Place(NamedTuple):
+    """An element on a GPU, spelled both ways."""
+
+    pointer: str
+    lvalue: str
+
+
+def _place(body: Body, op: AccessOp, offset: Expr) -> _Place:
     out, one = body.out, in_memory(op, 1)
     array = out.names[op.buffer]
     if one.element is not pointee(op.buffer):
         array = f"((const {one.type} *){array})"
     index, rest = out.known(offset).split_multiples(Expr.of(one.element.size))
     if rest != 0:
-        return f"*{one.call('offset', array, out.expr(offset))}"
+        pointer = one.call("offset", array, out.expr(offset)).text
+        return _Place(pointer, f"{pointer}[0]")
+    is_global, lvalue = not is_scratch(op.buffer), f"{array}[{out.expr(index)}]"
     # In one sum that may wrap, the steps could not share an address, and each would hold its own.
     start = index.substitute(dict.fromkeys(body.unrolled, 0))
-    if start not in (index, ZERO) and (index - start).names <= body.unrolled:
-        if not is_scratch(op.buffer):
-            return f"({array} + {out.operand(start)})[{out.expr(index - start)}]"
-    is_far = not (is_scratch(op.buffer) or index.is_constant or one.element.size == 1)
-    if is_far and out.index == "i32" and body.target.has(Feature.HIP):
-        return f"OPC_AT({array}, {out.expr(index)})"
-    return f"{array}[{out.expr(index)}]"
+    if is_global and start not in (index, ZERO) and (index - start).names <= body.unrolled:
+        first, step = f"&{array}[{out.expr(start)}]", index - start
+        return _Place(f"{first} + {out.operand(step)}", f"({first})[{out.expr(step)}]")
+    is_scaled = not index.is_constant and one.element.size > 1
+    if is_global and is_scaled and out.index == "i32" and body.target.has(Feature.HIP):
+        lvalue = f"OPC_AT({array}, {out.expr(index)})"
+    return _Place(array if index == 0 else f"&{lvalue}", lvalue)
 
 
 def _load_one(body: Body, op: AccessOp, offset: Expr) -> Vector:
     one = in_memory(op, 1)
     if body.target.is_gpu:
-        element = _element(body, op, offset)
-        return replace(one, text=f"({element})" if element.startswith("*") else element)
+        return replace(one, text=_place(body, op, offset).lvalue)
     return one.call("load", address(body, op, offset))
 
 
 def _store_one(body: Body, op: AccessOp, offset: Expr, value: str) -> str:
     one = in_memory(op, 1)
     if body.target.is_gpu:
-        return f"{_element(body, op, offset)} = {value};"
+        return f"{_place(body, op, offset).lvalue} = {value};"
     return f"{one.call('store', address(body, op, offset), one.splat(value))};"
 
 

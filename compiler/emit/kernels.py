@@ -161,6 +161,15 @@ def emit_kernel(
 
 
 @contextmanager
+def _mentioning(out: Writer, names: Iterable[str]) -> Iterator[None]:
+    """A loop with no iterations is not printed, and may have been all that used a variable."""
+    start = len(out.text())
+    yield
+    used = set(re.findall(r"\w+", out.text()[start:]))
+    out.lines(f"(void){name};" for name in names if name not in used)
+
+
+@contextmanager
 def _cpu_function(out: Writer, launch: LaunchOp, members: list[Field], _: Target) -> Iterator[None]:
     name, struct = out.names[launch], out.names[launch,]
     declare_struct(out, struct, members)
@@ -172,11 +181,8 @@ def _cpu_function(out: Writer, launch: LaunchOp, members: list[Field], _: Target
             out.line(f"{constant}{field.type}{field.name} = args->{field.name};")
         if _counts_work(launch):
             out.line(f"i64 fuel = {statements.FUEL};")
-        start = len(out.text())
-        yield
-        # A loop with no iterations is not printed, and may have been all that used a member.
-        used = set(re.findall(r"\w+", out.text()[start:]))
-        out.lines(f"(void){field.name};" for field in members if field.name not in used)
+        with _mentioning(out, [field.name for field in members]):
+            yield
 
 
 @contextmanager
@@ -204,19 +210,20 @@ def _gpu_function(
             out.line(f"const {name}_all args = *packed.all;")
         sizes = {out.names[size]: size for size in kernel.free_names(launch)}
         wide = grid.wide_names(launch)
-        for field in members[:-1]:
+        members = [x for x in members[:-1] if x.name not in sizes or sizes[x.name] in wide]
+        for field in members:
             if field.name in sizes:
-                if sizes[field.name] in wide:
-                    out.line(f"const i64 {field.name} = args.{field.name};")
+                out.line(f"const i64 {field.name} = args.{field.name};")
             elif field.type.endswith("*"):
                 out.line(f"{field.type}{field.name} = args.{field.name};")
             else:
                 pointer = f"const {pointees[field.name]} *"
                 cast = f"({pointer})" * (field.type.strip() != pointees[field.name])
                 out.line(f"{pointer}{field.name} = {cast}&args.{field.name};")
-        teams.declare_exchanges(out, launch, target.warp)
+        exchanges = teams.declare_exchanges(out, launch, target.warp)
         out.line(f"const u32 first = OPC_BLOCK * {threads} + OPC_THREAD;")
-        yield
+        with _mentioning(out, [*(field.name for field in members), *exchanges]):
+            yield
 
 
 def _mention_inputs(body: Body, loop: kernel.LoopOp) -> None:

@@ -15,8 +15,8 @@ from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import BOOL, I8, I64, DType
 
 
-def declare_exchanges(out: Writer, launch: LaunchOp, warp: int) -> None:
-    """The shared memory through which a kernel's warps pass their partial results.
+def declare_exchanges(out: Writer, launch: LaunchOp, warp: int) -> list[str]:
+    """The shared memory through which a kernel's warps pass their partial results. Gives the names.
 
     Reductions take its two halves in turn, so each needs one barrier: the next one's shows that all
     have read a half before it is written again. A record may be too large to have two.
@@ -28,8 +28,9 @@ def declare_exchanges(out: Writer, launch: LaunchOp, warp: int) -> None:
     for (k, element), count in slots.items():
         name = out.names.define(("exchange", k, element), "indices" if k else "partials")
         out.line(f"__shared__ {element.name} {name}{'[2]' * (not element.is_custom)}[{count}];")
-    if not all(element.is_custom for _, element in slots):
+    if has_halves := not all(element.is_custom for _, element in slots):
         out.line("u32 phase = 0;")
+    return [out.names["exchange", *place] for place in slots] + ["phase"] * has_halves
 
 
 def _has_keys(op: AccumulateOp) -> bool:

@@ -108,6 +108,7 @@ def test_names_that_mean_something_in_c_are_only_names():
     assert_same(opc.compile(program.ir("graph"))(*arrays), function(*arrays))
 
 
+@pytest.mark.every_target(sampled=False)
 def test_an_array_that_only_an_empty_loop_reads_causes_no_warning(monkeypatch):
     monkeypatch.setenv("CC", "cc -Wall -Wextra -Werror")
     assert_like_numpy(lambda x: (x.sum(), x.sum(1) + 1), np.zeros((17, 0), "u8"))
