@@ -302,6 +302,8 @@ def _emit_block(body: Body, block: Block) -> None:
                 pass  # The host plan makes it.
             case kernel.MultiplyAddOp():
                 matmuls.multiply_add(body, op)
+            case kernel.FenceOp():
+                out.line("__builtin_amdgcn_sched_barrier(0);")
             case kernel.BarrierOp():
                 grid.barrier(body, op)
             case kernel.ScratchOp() if is_gpu:

@@ -49,6 +49,7 @@ from opc.dialects.kernel.reductions import AccumulateOp, ApproximateExpOp, Multi
 from opc.dialects.kernel.structure import (
     Axes,
     BarrierOp,
+    FenceOp,
     ForOp,
     IfOp,
     LaunchOp,
@@ -77,6 +78,7 @@ __all__ = [
     "BreakUnlessOp",
     "CallOp",
     "CopyOp",
+    "FenceOp",
     "FftOp",
     "FftPlanOp",
     "ForOp",
@@ -133,7 +135,7 @@ KERNEL = Dialect(
         *(IfOp, ParallelOp, ForOp, ReduceOp, AccumulateOp, MultiplyAddOp, IndexOp, BarrierOp),
         *(ScratchOp, LoadOp, StoreOp, PrefetchOp, TransposeOp, LocateOp),
         *(ViewOp, MultiplyOp, WarpMatmulOp, CallOp),
-        *(SortOp, ApproximateExpOp),
+        *(SortOp, ApproximateExpOp, FenceOp),
     ],
     [Axes],
 )

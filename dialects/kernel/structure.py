@@ -183,6 +183,14 @@ class BarrierOp(Op):
     traits = traits_def(HasAncestor(ParallelOp))
 
 
+@irdl_op_definition
+class FenceOp(Op):
+    """AMD's compiler moves no instruction across it. That bounds the registers that are live."""
+
+    name = "kernel.fence"
+    traits = traits_def(HasAncestor(ParallelOp))
+
+
 def loops_around(op: Operation) -> dict[str, Expr]:
     """The extent of each variable that is defined around an operation, outermost first."""
     axes: list[tuple[str, Expr]] = []

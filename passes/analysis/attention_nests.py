@@ -75,13 +75,17 @@ class AttentionNest:
         self.batch = [name for name in nest.extents if name != self.row]
 
     def names_of(self, value: SSAValue) -> frozenset[str]:
-        return self.names.get(value.owner, frozenset())  # type: ignore[arg-type]
+        return self.names.get(op, frozenset()) if isinstance(op := value.owner, Op) else frozenset()
 
     def needed_by(self, roots: Iterable[object], given: Collection[SSAValue] = ()) -> list[Op]:
         """All that it takes to compute these operations, in order, but for the given values."""
 
         def sources(op: object) -> Iterable[object]:
-            if op not in self.names or any(x in given for x in op.results):
+            if (
+                not isinstance(op, Op)
+                or op not in self.names
+                or any(x in given for x in op.results)
+            ):
                 return ()
             names = (name for expr in op.expressions() for name in expr.names)
             return *(x.owner for x in op.operands), *map(self.indices.get, names)

@@ -34,11 +34,11 @@ def visible_keys(
 
     `key` is a variable and its extent; `rows` is a variable, and its first and last values.
     """
-    (name, end), start = key, ZERO
+    (name, end), (row, first, last), start = key, rows, ZERO
     for slack in _necessary(ops, identities):
-        (slope, rest), (rise, _) = (slack.linear_in(x) or (slack, ZERO) for x in (name, rows[0]))
+        (slope, rest), (rise, _) = (slack.linear_in(x) or (slack, ZERO) for x in (name, row))
         if slope.is_constant and slope != 0 and rise.is_constant:
-            most = rest.substitute({rows[0]: rows[2 if rise.offset > 0 else 1]})
+            most = rest.substitute({row: last if rise.offset > 0 else first})
             if slope.offset > 0:
                 start = facts.maximum(start, ceil_div(-most, slope))
             else:

@@ -1,7 +1,7 @@
 """Fits loop nests to a GPU.
 
 `schedule.py` turns each nest into a parallel loop with one iteration for each thread, by one of
-five plans:
+these plans:
 
 - `threads.py`, for elementwise work, scans and short reductions down columns. A thread takes 16
   aligned bytes, or else four elements that are a warp apart.
@@ -9,6 +9,8 @@ five plans:
 - `teams.py`, for rows with sweeps. Up to 1,024 threads share a row, keep it in registers or load it
   in batches, and reduce by shuffles and then through shared memory.
 - `matmuls.py`. A block takes a tile of up to 128 by 128, and each thread up to 8 by 8 of it.
+- `matrix_cores.py`, for 16-bit factors. The same tile is dealt to warps, as `fragments.py` says.
+- `attention/`. A block takes a run of rows, and goes through the keys. Scores stay in registers.
 - `counts.py`, for scatters that add integers. A thread for each value adds it atomically.
 
 Before fusion, `split_matmuls.py` and `split_scans.py` cut a deep matmul with few tiles, and a long

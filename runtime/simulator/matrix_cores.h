@@ -86,6 +86,8 @@ OPC_SIM_INLINE void opc_sim_ldmatrix(const void *line, int transposes, void *to,
         blocks;                                                  \
     })
 
+#define __builtin_amdgcn_sched_barrier(mask) ((void)0)
+
 #if OPC_SIM_WARP == 64
 #define opc_mfma_f16x4(...) OPC_SIM_MULTIPLY(OPC_SIM_MFMA, 0, f32x4, __VA_ARGS__)
 #define opc_mfma_bf16x4(...) OPC_SIM_MULTIPLY(OPC_SIM_MFMA, 1, f32x4, __VA_ARGS__)

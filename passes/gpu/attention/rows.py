@@ -48,7 +48,7 @@ class Code:
         self.builder = Builder(Block())
         self.values: dict[SSAValue, SSAValue] = {}
 
-    def copy(self, roots: Iterable[Operation]) -> None:
+    def copy(self, roots: Iterable[object]) -> None:
         """Those of the nest's operations, and all that they need which is not kept in scratch."""
         for op in self.parts.needed_by(roots, self.kept.keys() | self.values.keys()):
             if op not in self._indices:
@@ -65,13 +65,14 @@ class Code:
         if original in self.kept and original not in self.values:
             self.values[original] = self.load(self.kept[original]).ssa
         if original not in self.values:
-            self.copy([original.owner])  # type: ignore[list-item]
+            self.copy([original.owner])
         return Value(self.builder, self.values[original])
 
     def as_dtype(self, original: SSAValue, dtype: DType) -> Value:
         """A factor that matrix cores take is needed as it was before it was widened."""
-        is_widened = isinstance(op := original.owner, CastOp) and op.inputs[0].dtype is dtype
-        return self.value(op.operands[0] if is_widened else original).promote(dtype)
+        if isinstance(op := original.owner, CastOp) and op.inputs[0].dtype is dtype:
+            original = op.args[0]
+        return self.value(original).promote(dtype)
 
     def load(self, place: Place) -> Value:
         self.builder.insert(op := load(*place))
@@ -85,8 +86,11 @@ class Code:
         return Value(self.builder, op.results[0])
 
     def ops(self) -> list[Op]:
-        block = self.builder.block
-        return [block.detach_op(op) for op in list(block.ops) if isinstance(op, Op)]
+        """Takes out those that have been built so far."""
+        built = [op for op in self.builder.block.ops if isinstance(op, Op)]
+        for op in built:
+            op.detach()
+        return built
 
 
 class Rows(VariantBuilder):
@@ -172,10 +176,6 @@ class Rows(VariantBuilder):
         row = facts.minimum(self.row, self.end - 1)
         return Code(self.parts, self.kept, {self.parts.row: row, **at}, facts)
 
-    def each_row(self, build: Callable[[Code], object]) -> Op:
-        build(code := self.code(self.facts.inside(self.bands)))
-        return unrolled(self.bands, code.ops())
-
     def _vector_code(self, side: Side, index: Callable[[Facts, Expr], Expr]) -> tuple[Code, Expr]:
         """For one vector of a row, and where that starts. `index` says what its lanes read."""
         vectors = {str(self.group): Expr.of(side.vectors), side.axis: Expr.of(side.lanes)}
@@ -228,14 +228,15 @@ class Rows(VariantBuilder):
 
     def across_row(self, kind: str, place: Place, side: Side | None, *, team: bool) -> Op:
         """Reduces a row of a tile; or with no side, one value. With `team`, other lanes' too."""
-        over = ((str(self.group), Expr.of(side.vectors if side else 1)),)
-        over += ((side.axis, Expr.of(side.lanes)),) if side else ()
+        over = (
+            {str(self.group): side.vectors, side.axis: side.lanes} if side else {str(self.group): 1}
+        )
         term, layout = load(*place), self.layout
         step = AccumulateOp.make([term.result], [array_of(term.result)], kind=kind)
         return ReduceOp.make(
             results=[array_of(term.result)],
             body=[term, step],
-            over=over,
+            over=tuple((name, Expr.of(count)) for name, count in over.items()),
             lanes=side.lanes if side else None,
             unroll=side.vectors if side else None,
             team=layout.columns if team else None,

@@ -10,7 +10,7 @@ from xdsl.rewriter import Rewriter
 
 from opc.dialects.attributes import Array, array_of
 from opc.dialects.base import Op
-from opc.dialects.builder import Value
+from opc.dialects.builder import Builder, Value
 from opc.dialects.elementwise import operation
 from opc.dialects.expr import ZERO, Expr, at_least, ceil_div
 from opc.dialects.kernel import (
@@ -18,6 +18,7 @@ from opc.dialects.kernel import (
     ApproximateExpOp,
     BarrierOp,
     BranchOp,
+    FenceOp,
     ForOp,
     IfOp,
     LoadOp,
@@ -26,6 +27,7 @@ from opc.dialects.kernel import (
     WarpMatmulOp,
 )
 from opc.dialects.reductions import COMBINERS, identity
+from opc.dialects.sources import FullOp
 from opc.passes.analysis.attention_nests import Reduction
 from opc.passes.analysis.online_softmax import Sweep
 from opc.passes.gpu.attention.rows import Place, Rows
@@ -34,6 +36,7 @@ from opc.passes.gpu.fragments import as_operand
 from opc.passes.gpu.register_tiles import Side
 from opc.passes.gpu.scratch import fill, unrolled
 from opc.passes.gpu.staging import Span, Staging
+from opc.runtime.targets import Feature
 from opc.runtime.types.dtypes import BOOL, F32
 
 _LAG = 4.0
@@ -66,6 +69,8 @@ class SweepLoop:
         rows, before, stagings = self.rows, self._prepare(), self._stagings()
         outside = dict(rows.kept)
         step = [*self._scores(stagings), *self._follow_peak(), *self._terms(stagings)]
+        if rows.layout.dtype.is_half:
+            _approximate(step)
         rows.kept.clear()
         rows.kept.update(outside)
         staged = list(dict.fromkeys(stagings.values()))
@@ -92,9 +97,9 @@ class SweepLoop:
                 rows.queries[key] = place[0]
         for value in self._row_values():
             place = rows.per_row("row", array_of(value).dtype)
-            made.append(
-                rows.each_row(lambda code, x=value, at=place: code.store(at, code.value(x)))
-            )
+            code = rows.code(rows.facts.inside(rows.bands))
+            code.store(place, code.value(value))
+            made.append(unrolled(rows.bands, code.ops()))
             rows.kept[value] = place
         for x in self.statistics:
             nothing = identity(x.kind, array_of(x.result).dtype)
@@ -162,7 +167,13 @@ class SweepLoop:
             queries = (rows.queries[score.operands[0], score.extent], ZERO), self._features(score)
             made.append(rows.filled(place, self.keys))
             made.append(self._multiply(score, queries, stagings[score], (place, self.keys)))
+            made += self._fence()
         return made
+
+    def _fence(self) -> list[Op]:
+        """With the smallest tile RDNA's registers are short, and overlapping work would spill."""
+        has_wmma = self.plan.target.features & (Feature.WMMA_GFX11 | Feature.WMMA_GFX12)
+        return [FenceOp.make()] if has_wmma and self.keys.length == TILE else []
 
     def _follow_peak(self) -> list[Op]:
         """Raises the maximum so far. If that leaves the shift far behind, the shift follows."""
@@ -213,11 +224,10 @@ class SweepLoop:
             weights = rows.tile("weights", rows.layout.dtype, keys)
             outputs[x] = weights, x.operands[0], 0
         made = [rows.produce(keys, self.sweep.extent, outputs.values())]
-        if rows.layout.dtype.is_half:
-            _approximate_exponentials(made)
         for x, (place, *_) in outputs.items():
             if x in self.outputs:
                 sums = self.totals[x], self._features(x)
+                made += self._fence()
                 made.append(self._multiply(x, (place, keys), stagings[x], sums))
             else:
                 code = rows.code(rows.facts)
@@ -249,8 +259,15 @@ class SweepLoop:
         return made
 
 
-def _approximate_exponentials(ops: Iterable[Op]) -> None:
-    """For weights that round to 16 bits. Exact ones would take longer than the matmuls."""
+def _approximate(ops: Iterable[Op]) -> None:
+    """For weights that round to 16 bits. Exact arithmetic would take longer than the matmuls."""
     for op in [inner for outer in ops for inner in outer.walk()]:
         if isinstance(op, operation("exp")) and op.array.dtype is F32:
             Rewriter.replace_op(op, ApproximateExpOp.make(op.operands, [op.array], at=op.location))
+        elif isinstance(op, operation("divide")) and op.array.dtype is F32:
+            x, divisor = Value(Builder.replacing(op), op.args[0]), op.args[1].owner
+            if (
+                isinstance(divisor, FullOp)
+                and 1e-30 < abs(number := divisor.scalar().item()) < 1e30
+            ):
+                Rewriter.replace_op(op, (), [(x * (1 / number)).ssa])

@@ -245,6 +245,29 @@ def test_16_bit_floats_take_matrix_cores_and_spill_nothing(name, target, tmp_pat
     assert binary.has(MATRIX_INSTRUCTIONS[target].format(specs[0].partition("[")[0]))
 
 
+def causal_attention(q, k, v):
+    scores, places = q @ k.mT / 11, np.arange(q.shape[-2])
+    scores = np.where(places[:, None] >= places, scores, -np.inf)
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True) @ v
+
+
+def attention_and_gradients(q, k, v, cotangent):
+    result, back = opc.vjp(causal_attention, q, k, v)
+    return result, *back(cotangent)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("target", MATRIX_INSTRUCTIONS)
+def test_each_kernel_of_attention_takes_matrix_cores_and_spills_nothing(target, tmp_path):
+    source = source_of(attention_and_gradients, ["bf16[32,4096,128]"] * 4, target)
+    binary = Binary.of(source, target, tmp_path)
+    assert binary.spills and not any(binary.spills) and not binary.has("v_accvgpr")
+    kernels = re.split(r"(?m)^(?:\w+ <|\.text\.)\w+_kernel>?:", binary.assembly)[1:]
+    instruction = MATRIX_INSTRUCTIONS[target].format("bf16")
+    assert len(kernels) == 4 and all(re.search(instruction, each) for each in kernels)
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("target", ["hip:gfx908", "hip:gfx1030", "cuda:sm_75"])
 def test_other_gpus_multiply_16_bit_floats_in_float32(target, tmp_path):
