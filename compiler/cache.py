@@ -69,7 +69,7 @@ def limit() -> int:
 def key(graph_text: str, target: Target, *compilers: str) -> str:
     """Covers all that decides the code: the IR, the target, the compilers and opc's own source."""
     caches = target.l1_bytes, target.l2_bytes, target.l3_bytes
-    machine = target.name, target.flags, caches, target.cores
+    machine = target.name, int(target.features), target.flags, caches, target.cores
     parts = graph_text, machine, compilers, _own_code()
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:40]
 

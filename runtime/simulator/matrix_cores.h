@@ -96,7 +96,7 @@ OPC_SIM_INLINE void opc_sim_ldmatrix(const void *line, int transposes, void *to,
 #define opc_wmma_bf16x16(...) OPC_SIM_MULTIPLY(OPC_SIM_GFX11, 1, f32x8, __VA_ARGS__)
 #define opc_wmma_f16x8(...) OPC_SIM_MULTIPLY(OPC_SIM_GFX12, 0, f32x8, __VA_ARGS__)
 #define opc_wmma_bf16x8(...) OPC_SIM_MULTIPLY(OPC_SIM_GFX12, 1, f32x8, __VA_ARGS__)
-#define opc_from_other_half(x) opc_sim->shuffle(~0u, x, opc_sim->thread.x ^ 16, __LINE__)
+#define opc_from_other_half(own) opc_sim->shuffle(~0u, own, opc_sim->thread.x ^ 16, __LINE__)
 #define opc_mma_f16x8(...) OPC_SIM_MULTIPLY(OPC_SIM_MMA, 0, f32x4, __VA_ARGS__)
 #define opc_mma_bf16x8(...) OPC_SIM_MULTIPLY(OPC_SIM_MMA, 1, f32x4, __VA_ARGS__)
 #define opc_ldmatrix(line) OPC_SIM_LDMATRIX(line, 0)

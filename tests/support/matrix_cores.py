@@ -4,6 +4,7 @@ import dataclasses
 
 import pytest
 
+import opc
 from opc.runtime import targets
 from opc.runtime.targets import MATRIX_CORES, Feature
 
@@ -19,5 +20,7 @@ def cores(request, host_target, monkeypatch):
             pytest.skip("this target has no such instruction")
         features = model.features & ~MATRIX_CORES | _OTHERS[request.param]
         other = dataclasses.replace(model, features=features)
+        for device in opc.devices(host_target):
+            monkeypatch.setattr(device, "_target", other)
         monkeypatch.setitem(targets.SIMULATED, host_target, other)
     return host_target
