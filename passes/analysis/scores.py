@@ -139,7 +139,7 @@ def _keeps_long_axes(op: ArrayOp, source: ArrayOp) -> bool:
 
 def _with_sinks(scores: list[ArrayOp]) -> Attention | None:
     """None if anything else reads the scores."""
-    block, values = scores[0].parent, {op.result for op in scores}
+    block, values = scores[0].parent, set[SSAValue](op.result for op in scores)
     readers = {use.operation for value in values for use in value.uses}
     sinks = readers - {op for op in scores if not isinstance(op, MatmulOp)}
     if not sinks.isdisjoint(scores):

@@ -8,8 +8,9 @@ backward pass gets scores of its own, so that those of the forward pass need not
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.ir import SSAValue
 
@@ -34,6 +35,7 @@ from opc.passes.analysis.scores import (
     unbroadcast,
 )
 from opc.passes.base import TargetPass, erase_unused
+from opc.passes.graph.shorten_sums import shortened
 
 _SCALING = operation("multiply"), operation("divide")
 
@@ -46,27 +48,42 @@ class ArrangeAttention(TargetPass):
     stage = "graph"
 
     def run(self, func: FuncOp) -> None:
-        facts, likely, is_gpu = func.facts(), func.likely_values(), self.target.is_gpu
-        find = attentions if is_gpu else in_blocks
-        found = [x for block in func.blocks() for x in find(block, likely)]
-        for attention in found:
-            scores = attention.values
-            for statistic in attention.statistics:
-                _along_one_axis(statistic)
-            for op in attention.matmuls:
-                left, right = Builder.replacing(op).wrap(op.operands)
-                if op.right in scores:
-                    _replace(op, (right.mT @ left.mT).mT)
-                elif is_gpu and (path := _from_normalisation(op.left, scores)):
-                    _replace(op, _normalised_afterwards(op, path, scores, facts))
-            for total in filter(_is_total, attention.statistics):
-                _multiply_by_reciprocal(total, scores)
-        if found:
+        steps: list[Callable[[Attention], None]] = [_standardise]
+        if self.target.is_gpu:
+            steps += _shorten_sums, partial(_normalise_afterwards, facts=func.facts())
+        else:
+            steps.append(_copy_for_later_passes)
+        find, likely = attentions if self.target.is_gpu else in_blocks, func.likely_values()
+        for step in steps:
+            if not (found := [x for block in func.blocks() for x in find(block, likely)]):
+                return
+            for attention in found:
+                step(attention)
             erase_unused(func)
-        if found and not is_gpu:
-            for attention in [x for block in func.blocks() for x in find(block, likely)]:
-                _copy_for_later_passes(attention)
-            erase_unused(func)
+
+
+def _standardise(attention: Attention) -> None:
+    scores = attention.values
+    for statistic in attention.statistics:
+        _along_one_axis(statistic)
+    for op in (op for op in attention.matmuls if op.right in scores):
+        left, right = Builder.replacing(op).wrap(op.operands)
+        _replace(op, (right.mT @ left.mT).mT)
+    for total in filter(_is_total, attention.statistics):
+        _multiply_by_reciprocal(total, scores)
+
+
+def _shorten_sums(attention: Attention) -> None:
+    for total in attention.statistics:
+        if found := shortened(total, attention):
+            _replace(total, found)
+
+
+def _normalise_afterwards(attention: Attention, facts: Facts) -> None:
+    scores = attention.values
+    for op in attention.matmuls:
+        if path := _from_normalisation(op.left, scores):
+            _replace(op, _normalised_afterwards(op, path, scores, facts))
 
 
 def _replace(op: ArrayOp, value: Value) -> None:
@@ -101,9 +118,24 @@ def _copy_for_later_passes(attention: Attention) -> None:
 
 def _is_total(op: ReduceOp) -> bool:
     """That of a softmax, which is at least 1."""
-    peak = shift_of(op.source.owner)
-    is_peak = peak and isinstance(x := unbroadcast(peak).owner, ReduceOp) and x.kind.data == "max"
-    return bool(is_peak) and op.kind.data == "sum"
+    return op.kind.data == "sum" and _peaks_at_one(op.source)
+
+
+def _peaks_at_one(value: SSAValue) -> bool:
+    """Whether it is `exp(s - max(s))`, perhaps with 0 for a maximum that is infinite."""
+    if not isinstance(op := value.owner, ArrayOp) or (shift := shift_of(op)) is None:
+        return False
+    difference = op.operands[0].owner
+    assert isinstance(difference, ArrayOp)
+    peaks = (x.owner for x in reachable([shift], _choices))
+    return any(
+        isinstance(x, ReduceOp) and x.kind.data == "max" and x.source is difference.operands[0]
+        for x in peaks
+    )
+
+
+def _choices(value: SSAValue) -> Sequence[SSAValue]:
+    return op.operands if isinstance(op := value.owner, WhereOp | ReshapeOp | BroadcastOp) else ()
 
 
 def _multiply_by_reciprocal(total: ReduceOp, scores: Container[SSAValue]) -> None:
@@ -120,7 +152,7 @@ def _from_normalisation(weights: SSAValue, scores: Container[SSAValue]) -> list[
     while isinstance(op := weights.owner, ArrayOp) and (k := _linear_in(op, scores)) is not None:
         path.append(op)
         weights = op.operands[k]
-        if isinstance(op, _SCALING) and shift_of(weights.owner):
+        if isinstance(op, _SCALING) and _peaks_at_one(weights):
             is_whole = op.inputs[k] == op.array and op.array.dtype is path[0].array.dtype
             return path[::-1] if is_whole and is_row_value(op.operands[1 - k]) else []
     return []
@@ -128,8 +160,8 @@ def _from_normalisation(weights: SSAValue, scores: Container[SSAValue]) -> list[
 
 def _linear_in(op: ArrayOp, scores: Container[SSAValue]) -> int | None:
     """The position of its only operand among the scores, if scaling that scales the result."""
-    k, *others = [k for k, x in enumerate(op.operands) if x in scores] or [None]
-    if k is None or others or op.inputs[k].dtype.kind != "f":
+    places = [k for k, x in enumerate(op.operands) if x in scores]
+    if len(places) != 1 or op.inputs[k := places[0]].dtype.kind != "f":
         return None
     if isinstance(op, WhereOp):
         other = op.operands[3 - k].owner

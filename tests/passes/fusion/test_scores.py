@@ -231,6 +231,54 @@ def test_a_query_that_sees_no_key_gives_nan_and_spoils_no_other(host_target):
         np.testing.assert_allclose(found, function(*arrays), 2e-5, 2e-5)
 
 
+@pytest.mark.every_target
+def test_powers_that_float16_cannot_hold_are_divided_before_they_round(host_target):
+    def function(q, k, v):
+        e = np.exp(scores(q, k) - -12)
+        return e / e.sum(-1, keepdims=True) @ v
+
+    arrays = [normal(1, 20, 16, dtype="f2", seed=seed) for seed in range(3)]
+    found = opc.compile(function, *arrays, target=host_target)(*arrays)
+    np.testing.assert_allclose(found, function(*(x.astype("f8") for x in arrays)), 2e-3, 2e-3)
+
+
+def in_a_loop(q, k, v, steps):
+    for _ in range(steps):
+        q = q + causal(q, k, k)
+    return causal(q, k, v)
+
+
+def in_a_buffer(q, k, v, steps):
+    found = np.zeros((q.shape[0], q.shape[1] + 2, 6), q.dtype)
+    for h in range(steps):
+        found[h, 1:-1] = causal(q[h], k[h], v[h])
+    return found
+
+
+@pytest.mark.every_target
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "function",
+    [
+        in_a_loop,
+        in_a_buffer,
+        lambda q, k, v, _: opc.vmap(causal)(q, k, v),
+        lambda q, k, v, _: opc.checkpoint(causal)(q, k, v),
+        lambda q, k, v, _: opc.jvp(causal, (q, k, v), (q, k, v))[1],
+        lambda q, k, v, _: nn.dropout(causal_weights(q, k), opc.random.key(1), 0.25) @ v,
+    ],
+    ids=["loop", "buffer", "vmap", "checkpoint", "jvp", "dropout"],
+)
+def test_attention_composes_as_in_float64_whose_scores_are_stored(function, host_target):
+    arrays = arguments(at_sizes(QKV, **sizes_for(host_target)), {}, normal)
+    wide = [x.astype("f8") for x in arrays]
+    for each in (function, gradient_of(function)):
+        found = as_tuple(opc.jit(each, target=host_target)(*arrays, np.array(2)))
+        exact = as_tuple(opc.jit(each, target="cpu")(*wide, np.array(2)))
+        for x, y in zip(found, exact, strict=True):
+            np.testing.assert_allclose(x, y, 2e-4, 2e-4)
+
+
 @pytest.mark.parametrize("name", marked(VARIANTS, 3))
 def test_a_gpu_stores_no_scores(name):
     function, *specs = VARIANTS[name]
@@ -273,10 +321,10 @@ def test_a_cpu_never_reads_the_values_that_a_mask_hides_from_a_whole_block(funct
 @pytest.mark.parametrize("heads", [1, 3, 8])
 def test_a_gradient_has_the_same_bits_on_any_threads_and_over_its_operands(heads):
     arrays = arguments(specs := [f"f32[{heads},1100,16]"] * 3, {}, normal)
-    target = "cpu" if heads == 8 else RUNNABLE[-1]  # A named one has more cores to fill.
-    program = opc.compile(gradient_of(causal), *specs, target=target)
+    gradient = gradient_of(lambda q, k, v: causal(q, k * 2, v))
+    program = opc.compile(gradient, *specs, target=RUNNABLE[-1])  # It has 8 cores to fill.
     expected = program(*arrays)
-    exact = gradient_of(causal)(*(x.astype("f8") for x in arrays))
+    exact = gradient(*(x.astype("f8") for x in arrays))
     with threadpool_limits(1):
         program(*arrays, out=tuple(arrays))
     for found, same, close in zip(arrays, expected, exact, strict=True):
@@ -297,6 +345,15 @@ def test_a_gpu_takes_one_kernel_forward_and_three_backward(name):
     specs = at_sizes(specs, h=4, n=512, m=512)
     assert attention_kernels(function, specs) == 1
     assert attention_kernels(gradient_of(function), specs) == 1 + 3
+
+
+@pytest.mark.parametrize("function", marked([causal, split_heads, nn.attention], 1))
+def test_a_gpus_backward_pass_sweeps_the_scores_once_for_each_gradient(function):
+    specs = at_sizes(WIDE, h=4, n=512, m=512)
+    ops = lowered(gradient_of(function), specs, "hip:gfx942", before="schedule-gpu")
+    sweeps = [op for op in ops if isinstance(op, kernel.ReduceOp) and op.over.data[0][1] == 512]
+    assert [op.accumulators[0].kind.data for op in sweeps if not op.matmul] == ["max", "sum"]
+    assert len(sweeps) == 2 + 1 + 3
 
 
 @pytest.mark.parametrize(

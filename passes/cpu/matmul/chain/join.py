@@ -15,13 +15,12 @@ from opc.dialects import kernel
 from opc.dialects.attributes import Array, Size, Texts, array_of
 from opc.dialects.base import Op
 from opc.dialects.builder import Builder
-from opc.dialects.expr import ZERO, Expr, ceil_div, dense_strides, dot, product, unravel
+from opc.dialects.expr import ZERO, Expr, ceil_div, dense_strides, dot, equal, product, unravel
 from opc.dialects.kernel import AllocOp, Axes, LaunchOp, ParallelOp, ReduceOp, StoreOp
 from opc.dialects.signature import fresh_name
 from opc.passes.analysis import loop_costs
 from opc.passes.analysis.matmul_nests import chunks_for
 from opc.passes.base import substitute
-from opc.passes.cpu.matmul.blocks import looped
 from opc.passes.cpu.matmul.chain import hidden
 from opc.passes.cpu.matmul.chain.stages import FEWEST_ROWS, Chain, Finder, Stage
 from opc.passes.cpu.matmul.chain.totals import add_by_blocks
@@ -31,8 +30,8 @@ from opc.runtime.targets import Target
 _WIDEST_PANEL = 256
 """In bytes."""
 
-_SLOT_BYTES = 4 << 20
-"""Up to this much in all, each core has several slots, so that a slow thread takes fewer."""
+_BYTES_PER_CORE = 3 << 19
+"""While they fit in this, a core has several slots, so that a slow thread can take fewer."""
 
 _WELL_SHARED = 0.85
 """The part of the cores' time that tasks should fill."""
@@ -59,9 +58,8 @@ def join(chain: Chain, finder: Finder, target: Target) -> None:
         wanted = _shares(product(finest), finder, target.cores * (1 if totals else 4))
         shares = facts.maximum(facts.minimum(wanted, blocks), 1)
         tasks |= {share: shares} if shares != 1 else {}
-        own = Expr.of(share) if share in tasks else ZERO
-        steps[block] = ceil_div(blocks - own, shares)
-        around, end = facts.inside(tasks | steps), rows - (own + Expr.of(block) * shares) * height
+        steps[block] = blocks
+        around, end = facts.inside(batch | steps), rows - Expr.of(block) * height
         count = around.minimum(end, height)
         start = end - count
     else:
@@ -81,7 +79,7 @@ def join(chain: Chain, finder: Finder, target: Target) -> None:
     pitches = {buffer: _pitch(size, buffer) for buffer, size in private.items()}
     lines = facts.minimum(rows, height)
     each = sum(finder.count(lines * n) * array_of(x).dtype.size for x, n in pitches.items())
-    per_core = min(max(_SLOT_BYTES // (max(each, 1) * target.cores), 1), 4)
+    per_core = min(max(_BYTES_PER_CORE // max(each, 1), 1), 4)
     slots = facts.minimum(product(tasks.values()), per_core * target.cores)
     task.slots = Axes(((slot, slots),))
     for buffer, size in private.items():
@@ -89,7 +87,14 @@ def join(chain: Chain, finder: Finder, target: Target) -> None:
     if visible:
         visible.shorten(start, start + count - 1, around)
 
-    body = looped(task.block, steps)
+    body = task.block
+    if steps:  # Such a task may be too long to keep an interrupt waiting.
+        body.add_op(loop := kernel.ForOp.make(body=(), over=tuple(steps.items()), polls=1))
+        body = loop.block
+    if share in tasks:  # A test, and not a step, so that all within has the block's own number.
+        is_own = equal(Expr.of(block) % shares, Expr.of(share))
+        body.add_op(test := kernel.IfOp.make(body=(), that=(is_own,)))
+        body = test.block
     for stage, shape in zip(stages, shapes, strict=True):
         row_index = start + Expr.of(row)
         if shape[-1:] == [rows]:

@@ -6,16 +6,15 @@ more follows than a store, a second kernel finishes. So no bit depends on the th
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from opc.dialects.attributes import Array
 from opc.dialects.base import Op
 from opc.dialects.builder import Builder, Value
-from opc.dialects.expr import Expr, dense_strides, dot
+from opc.dialects.expr import ZERO, Expr, dense_strides, dot
 from opc.dialects.kernel import AccumulateOp, Axes, LaunchOp, LoadOp, ParallelOp, ReduceOp, StoreOp
+from opc.passes.analysis.domain import Axis
 from opc.passes.analysis.matmul_nests import MatmulNest, copies
 from opc.passes.cpu.matmul.chain.stages import Chain, Stage
 from opc.passes.loops.buffers import allocate
@@ -34,9 +33,10 @@ def add_by_blocks(stage: Stage, chain: Chain, share: str, shares: Expr) -> Paral
         sums, offset = store.buffer, store.offset.data
     else:
         shape = shares, *(extent for _, extent in axes)
-        sums, index = allocate(Array(matmul.dtype, shape), last), (share, *dict(axes))
+        index = ZERO if shares == 1 else share, *dict(axes)
+        sums = allocate(Array(matmul.dtype, shape), last)
         offset = dot(map(Expr.of, index), dense_strides(shape, matmul.dtype.size))
-        total = _sum_of_shares(sums, offset, element, {share: shares})
+        total = _sum_of_shares(sums, offset, element, (share, shares))
         epilogue = copies(parts.epilogue, {matmul.result: total[-1].results[0]}, {})
         finish = ParallelOp.make(body=[*total, *epilogue], over=nest.over.data)
         Rewriter.insert_op(LaunchOp.make(body=[finish], title=""), InsertPoint.after(last))
@@ -57,11 +57,9 @@ def add_by_blocks(stage: Stage, chain: Chain, share: str, shares: Expr) -> Paral
     return clear
 
 
-def _sum_of_shares(
-    sums: SSAValue, offset: Expr, element: Array, loop: Mapping[str, Expr]
-) -> list[Operation]:
-    if set(loop.values()) == {Expr.of(1)}:
-        return [LoadOp.make([sums], [element], offset=offset.substitute(dict.fromkeys(loop, 0)))]
+def _sum_of_shares(sums: SSAValue, offset: Expr, element: Array, axis: Axis) -> list[Operation]:
     load = LoadOp.make([sums], [element], offset=offset)
+    if axis[1] == 1:
+        return [load]
     body: list[Op] = [load, AccumulateOp.make([load.result], [element], kind="sum")]
-    return [ReduceOp.make(results=[element], body=body, over=tuple(loop.items()))]
+    return [ReduceOp.make(results=[element], body=body, over=(axis,))]

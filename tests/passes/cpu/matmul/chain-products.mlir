@@ -8,9 +8,9 @@ graph.func @scores_are_kept_a_block_at_a_time(%q: f32[8, 2048, 32], %k: f32[8, 3
   %y = graph.matmul %weights, %v : f32[8, 2048, 32]
   graph.return %y
 }
-// CHECK: kernel.alloc private : f32[8, 132, 1040]
+// CHECK: kernel.alloc private : f32[16, 132, 1040]
 // CHECK: kernel.launch
-// CHECK-NEXT: kernel.parallel over [matrix0 < 8, block < 16] slots [slot < 8]
+// CHECK-NEXT: kernel.parallel over [matrix0 < 8, block < 16] slots [slot < 16]
 // CHECK-NOT: kernel.launch
 
 // CHECK-LABEL: @a_reader_of_other_rows_stays_apart
