@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xdsl.ir import Block, BlockArgument, SSAValue
 
+from opc.compiler.frontends.python.bands import as_band
 from opc.compiler.frontends.python.operands import trace
 from opc.compiler.frontends.python.scopes import Scope
 from opc.dialects.attributes import Array, array_of
@@ -71,6 +72,8 @@ def constant(array: NDArray[Any]) -> Value:
     shape = tuple(map(Expr.of, array.shape))
     if array.size <= SMALL and array.tobytes() == array.ravel()[:1].tobytes() * array.size:
         return t.builder.full(array.item(0) if array.size else 0, dtype, shape)
+    if band := as_band(t.builder, array):
+        return band
     return t.builder.make(ConstantOp, (), Array(dtype, shape), key=t.constants.key(array))
 
 
