@@ -244,7 +244,9 @@ class Rows(VariantBuilder):
         )
 
     def visible(self, sweep: Sweep) -> tuple[Expr, Expr]:
-        terms = {x.operands[0]: identity(x.kind, array_of(x.result).dtype) for x in sweep.members}
+        pairs = {(x.operands[0], identity(x.kind, array_of(x.result).dtype)) for x in sweep.members}
+        if len(terms := dict(pairs)) < len(pairs):  # No value is the identity of two kinds.
+            return ZERO, sweep.extent
         ops = self.parts.needed_by(x.owner for x in terms)
         rows = self.parts.row, self.rows.start, self.rows.start + self.rows.length - 1
         return visible_keys(ops, terms, (self.parts.key, sweep.extent), rows, self.facts)

@@ -124,6 +124,16 @@ def test_no_visible_key_is_skipped(mask):
     assert_near(opc.jit(masked)(*xs), masked(*(x.astype("f8") for x in xs)), 2e-5)
 
 
+def test_a_zero_that_adds_nothing_may_yet_be_the_maximum():
+    def masked(q, k, v):
+        s = q @ k.mT
+        weights = np.where(distance(s) >= 0, -np.exp(s / 8 - 1), 0)
+        return weights @ v + weights.max(-1, keepdims=True)
+
+    xs = arrays(1, 140, 140, 8, 8)
+    assert_near(opc.jit(masked)(*xs), masked(*(x.astype("f8") for x in xs)), 2e-5)
+
+
 def test_hidden_blocks_are_not_read():
     """A NaN there would spoil every row, since 0 times NaN is NaN."""
     q, k, v = arrays(1, 300, 300, 8, 8)
