@@ -14,7 +14,7 @@ import numpy as np
 from opc.compiler.frontends.python import matmuls, operands, selection
 from opc.compiler.frontends.python.operands import trace
 from opc.dialects.builder import Value
-from opc.dialects.expr import Expr, equal
+from opc.dialects.expr import Expr, equal, product
 from opc.runtime.errors import ShapeError, TraceError
 
 Labels = tuple[str | int, ...]
@@ -33,6 +33,9 @@ class _Term(NamedTuple):
     def arranged(self, labels: Sequence[str | int]) -> Value:
         order = [self.labels.index(label) for label in labels]
         return self.value if order == sorted(order) else self.value.transpose(order)
+
+    def likely_size(self, labels: Sequence[str | int]) -> int:
+        return trace().likely(product(self.value.shape[self.labels.index(k)] for k in labels))
 
     def summed_to(self, needed: Collection[str | int]) -> _Term:
         axes = [k for k, label in enumerate(self.labels) if label not in needed]
@@ -151,6 +154,9 @@ def _contract(a: _Term, b: _Term, needed: Collection[str | int], output: Labels)
     summed = [k for k in a.labels if k in b.labels and k not in needed]
     rows = [k for k in a.labels if k not in b.labels]
     columns = [k for k in b.labels if k not in a.labels]
+    # Several rows become one axis, in the order of the larger of the left operand and the result.
+    if set(rows) <= set(output) and b.likely_size(columns) > b.likely_size(summed):
+        rows.sort(key=output.index)
     left, right = a.arranged(batch + rows + summed), b.arranged(batch + summed + columns)
     return _Term(matmuls.contract(left, right, len(batch), len(summed)), (*batch, *rows, *columns))
 

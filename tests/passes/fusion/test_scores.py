@@ -87,6 +87,12 @@ def blind_rows(q, k, v):
     return np.where(sees, softmax(np.where(sees, s, -np.inf)), 0) @ v
 
 
+def grouped_by_einsum(q, k, v):
+    """The heads that share their keys lie within a query, and outside it in the scores."""
+    weights = softmax(np.einsum("hqgd,hkd->hgqk", q, k) * 0.25)
+    return np.einsum("hgqk,hke->hqge", weights, v)
+
+
 WIDE = "f32[h,n,16]", "f32[h,m,16]", "f32[h,m,12]"
 
 VARIANTS = {
@@ -117,6 +123,7 @@ VARIANTS = {
     ),
     "shared keys": (causal, QKV[0], "f32[m,8]", "f32[m,6]"),
     "grouped heads": (causal, "f32[h,2,n,8]", "f32[h,1,m,8]", "f32[h,1,m,6]"),
+    "grouped by einsum": (grouped_by_einsum, "f32[h,n,2,8]", *QKV[1:]),
     "shared scores": (causal, "f32[n,8]", "f32[m,8]", QKV[2]),
     "transposed result": (lambda q, k, v: causal(q, k, v).mT, *QKV),
     "transposed scores": (lambda q, k, v: (v.mT @ softmax(scores(k, q), -2)).mT, *QKV),
