@@ -249,9 +249,12 @@ class SweepLoop:
         rows.kept |= {x.result: total for x, total in self.totals.items()}
         for shift in dict.fromkeys(self.sweep.shifts.values()):
             code = rows.code(rows.facts.inside(rows.bands))
-            assert self.shift is not None
-            # From the shift that was used, to the one that the formula asks for.
-            factor = (code.load(self.shift) - code.value(shift)).apply("exp")
+            assert self.shift is not None and self.sweep.peak is not None
+            # From the shift that was used, to the one that the formula asks for. A row of only
+            # -inf took 0, from which the factor could overflow and turn its zeros into NaN.
+            is_blind = code.load(self.totals[self.sweep.peak]).apply("equal", -math.inf)
+            used = code.load(self.shift).unless(is_blind, -math.inf)
+            factor = (used - code.value(shift)).apply("exp")
             if not rows.facts.decide(at_least(self.sweep.extent, 1)):
                 factor = factor.unless(code.builder.size(self.sweep.extent).apply("equal", 0), 1)
             members = (x for x, own in self.sweep.shifts.items() if own is shift)

@@ -239,6 +239,19 @@ def test_a_query_that_sees_no_key_gives_nan_and_spoils_no_other(host_target):
 
 
 @pytest.mark.every_target
+def test_a_query_that_sees_no_key_gives_0_if_its_maximum_is_clamped(host_target):
+    def function(q, k, v):
+        s = np.where(distance(s := scores(q, k)) >= 3, s, -np.inf)
+        e = np.exp(s - np.maximum(s.max(-1, keepdims=True), -1e4))
+        return e @ v / np.maximum(e.sum(-1, keepdims=True), 1e-6)
+
+    arrays = arguments(specs := at_sizes(QKV, h=1, n=37, m=21), {}, normal)
+    found = opc.compile(function, *specs, target=host_target)(*arrays)
+    assert not found[:, :3].any()
+    np.testing.assert_allclose(found, function(*arrays), 2e-5, 2e-5)
+
+
+@pytest.mark.every_target
 def test_powers_that_float16_cannot_hold_are_divided_before_they_round(host_target):
     def function(q, k, v):
         e = np.exp(scores(q, k) - -12)
