@@ -11,7 +11,7 @@ from xdsl.rewriter import Rewriter
 from opc.dialects.attributes import Array, array_of
 from opc.dialects.base import Op
 from opc.dialects.builder import Builder, Value
-from opc.dialects.elementwise import operation
+from opc.dialects.elementwise import CastOp, operation
 from opc.dialects.expr import ZERO, Expr, at_least, ceil_div
 from opc.dialects.kernel import (
     TILE,
@@ -37,7 +37,7 @@ from opc.passes.gpu.register_tiles import Side
 from opc.passes.gpu.scratch import fill, unrolled
 from opc.passes.gpu.staging import Span, Staging
 from opc.runtime.targets import Feature
-from opc.runtime.types.dtypes import BOOL, F32
+from opc.runtime.types.dtypes import BOOL, F16, F32
 
 _LAG = 4.0
 """How far the maximum may rise above the shift. Scaling the sums at each rise would cost more."""
@@ -191,7 +191,7 @@ class SweepLoop:
         code.store(self.totals[peak], new)
         is_first = old.apply("equal", -math.inf)
         moves = code.add(ScratchOp.make(results=[Array(BOOL)])).ssa
-        code.store((moves, ZERO), is_first | new.apply("greater", lagging + _LAG))
+        code.store((moves, ZERO), is_first | new.apply("greater", lagging + self._lag()))
         tested = code.ops()
 
         # An infinite shift would give NaN, though a later key may yet be visible.
@@ -201,6 +201,12 @@ class SweepLoop:
         branch = BranchOp.make([moves], body=[*code.ops(), *self._scaled(self.sweep.shifts, scale)])
         branch.add_region(Region(Block()))
         return [made, unrolled(rows.bands, [*tested, branch])]
+
+    def _lag(self) -> float:
+        """It is 0 if float16 weights have another factor, which may leave them no room to grow."""
+        weights = (x.operands[0] for x in self.outputs if x in self.sweep.shifts)
+        has_room = self.rows.layout.dtype is not F16 or all(map(_is_exponential, weights))
+        return _LAG if has_room else 0.0
 
     def _scaled(self, members: Iterable[Reduction], scale: Value) -> list[Op]:
         """Multiplies one row of their totals."""
@@ -260,6 +266,12 @@ class SweepLoop:
             members = (x for x, own in self.sweep.shifts.items() if own is shift)
             made.append(unrolled(rows.bands, [*code.ops(), *self._scaled(members, factor)]))
         return made
+
+
+def _is_exponential(value: SSAValue) -> bool:
+    while isinstance(op := value.owner, CastOp):
+        value = op.args[0]
+    return isinstance(op, operation("exp"))
 
 
 def _approximate(ops: Iterable[Op]) -> None:

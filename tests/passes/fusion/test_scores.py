@@ -262,6 +262,18 @@ def test_powers_that_float16_cannot_hold_are_divided_before_they_round(host_targ
     np.testing.assert_allclose(found, function(*(x.astype("f8") for x in arrays)), 2e-3, 2e-3)
 
 
+@pytest.mark.every_target
+def test_float16_weights_with_a_large_factor_do_not_overflow(host_target):
+    def function(q, k, v, factors):
+        return softmax(q @ k.mT) * factors @ v
+
+    k = np.zeros((200, 16), "f2")
+    k[-1, 0] = 3  # The maximum rises a little, in the last block of keys.
+    arrays = np.ones((16, 16), "f2"), k, np.ones_like(k), np.full(200, 20000, "f2")
+    found = opc.compile(function, *arrays, target=host_target)(*arrays)
+    np.testing.assert_allclose(found, 20000, 2e-3)
+
+
 def in_a_loop(q, k, v, steps):
     for _ in range(steps):
         q = q + causal(q, k, k)
