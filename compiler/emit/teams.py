@@ -9,8 +9,9 @@ from opc.compiler.emit.body import Body
 from opc.compiler.emit.searches import Ranking
 from opc.compiler.emit.vectors import Vector, carrier, number
 from opc.compiler.emit.writer import Writer
+from opc.dialects.base import enclosing
 from opc.dialects.expr import Expr
-from opc.dialects.kernel import AccumulateOp, LaunchOp, ReduceOp
+from opc.dialects.kernel import AccumulateOp, LaunchOp, ParallelOp, ReduceOp, WarpMatmulOp
 from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import BOOL, I8, I64, DType
 
@@ -53,12 +54,22 @@ def _slots(loop: ReduceOp, warp: int) -> int:
     return loop.width // warp * _spacing(loop)
 
 
+def _together(loop: ReduceOp, warp: int) -> int:
+    """How many of a warp's threads are sure to reach it together. Beside a warp's matmul, all are.
+
+    With fewer than all, NVIDIA's code must compare the threads' masks before it shuffles.
+    """
+    nests = (op for op in enclosing(loop) if isinstance(op, ParallelOp))
+    is_whole = any(isinstance(op, WarpMatmulOp) for nest in nests for op in nest.walk())
+    return warp if is_whole else min(loop.width, warp)
+
+
 class TeamAccumulator(Ranking):
     def __init__(self, body: Body, op: AccumulateOp) -> None:
         super().__init__(body, op)
         # The loop counts whole steps, and unrolling it adds no partial results.
         self.unroll, self.period = 1, op.flush.data if op.flush else 0
-        self.spacing = _spacing(self.loop)
+        self.spacing, self.together = _spacing(self.loop), _together(self.loop, body.target.warp)
 
     def _partial(self, slot: object) -> Vector:
         return self._vector(self.partials)
@@ -138,7 +149,7 @@ class TeamAccumulator(Ranking):
             return
         # A wavefront of 64 has its own way across rows, which leaves junk in most lanes.
         is_wave = span == 64 and self.spacing == 1 and not self.dtype.is_custom
-        helper, *rest = ("wave_step",) if is_wave else ("shuffle_xor", span)
+        helper, *rest = ("wave_step",) if is_wave else ("shuffle_xor", self.together)
         self.out.line(f"OPC_UNROLL({(span // self.spacing).bit_length() - 1})")
         with self.out.block(f"for (int apart = {self.spacing}; apart < {span}; apart *= 2)"):
             self._merge(state, [x.call(str(helper), x, "apart", *rest) for x in state])

@@ -265,7 +265,8 @@ def test_each_kernel_of_attention_takes_matrix_cores_and_spills_nothing(target, 
     assert binary.spills and not any(binary.spills) and not binary.has("v_accvgpr")
     kernels = re.split(r"(?m)^(?:\w+ <|\.text\.)\w+_kernel>?:", binary.assembly)[1:]
     instruction = MATRIX_INSTRUCTIONS[target].format("bf16")
-    assert len(kernels) == 4 and all(re.search(instruction, each) for each in kernels)
+    # One kernel only sums `cotangent * result` along each row.
+    assert sorted(bool(re.search(instruction, each)) for each in kernels) == [False] + [True] * 4
 
 
 @pytest.mark.full
@@ -358,6 +359,17 @@ def test_a_rows_reduction_takes_dpp_and_one_barrier(target, tmp_path):
     assert binary.count(r"s_barrier\b|s_barrier_wait") == reductions
     assert not binary.has("ds_bpermute|ds_swizzle")
     assert binary.count(r"_dpp |v_permlanex16") == 8 * reductions  # One for each halving of 256.
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("function", "specs"),
+    [(opc.nn.softmax, ["f32[4096,4096]"]), (causal_attention, ["bf16[32,1024,64]"] * 3)],
+    ids=["softmax", "attention"],
+)
+def test_a_whole_warp_shuffles_without_comparing_masks(function, specs, tmp_path):
+    binary = Binary.of(source_of(function, specs, "cuda:sm_90"), "cuda:sm_90", tmp_path)
+    assert binary.has("SHFL") and not binary.has("MATCH")
 
 
 @pytest.mark.full
