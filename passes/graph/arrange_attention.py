@@ -24,7 +24,6 @@ from opc.dialects.function import FuncOp
 from opc.dialects.matmul import MatmulOp
 from opc.dialects.reductions import ReduceOp
 from opc.dialects.reverse.activity import reachable
-from opc.dialects.sources import FullOp
 from opc.dialects.views import BroadcastOp, ReshapeOp
 from opc.passes.analysis.scores import (
     Attention,
@@ -159,13 +158,13 @@ def _from_normalisation(weights: SSAValue, scores: Container[SSAValue]) -> list[
 
 
 def _linear_in(op: ArrayOp, scores: Container[SSAValue]) -> int | None:
-    """The position of its only operand among the scores, if scaling that scales the result."""
+    """The position of its only operand among the scores, if scaling that scales the result.
+
+    A `where` does not, since the 0 that it chooses stays 0 under a scale that is not finite.
+    """
     places = [k for k, x in enumerate(op.operands) if x in scores]
     if len(places) != 1 or op.inputs[k := places[0]].dtype.kind != "f":
         return None
-    if isinstance(op, WhereOp):
-        other = op.operands[3 - k].owner
-        return k if isinstance(other, FullOp) and other.scalar() == 0 else None
     is_first = isinstance(op, CastOp | ReshapeOp | BroadcastOp | operation("divide")) and k == 0
     return k if is_first or isinstance(op, operation("multiply")) else None
 
@@ -184,9 +183,7 @@ def _normalised_afterwards(
         weights = builder.remake(op, operands, op.array)
         rows = (*weights.shape[:-1], ONE)
         factor = factor.reshape(rows) if isinstance(op, ReshapeOp) else factor.broadcast(rows)
-    # A row with no weights, or with none that a mask has left, sums to 0 whatever its total is.
+    # A row with no weights sums to 0 whatever its total is.
     if not facts.nonnegative(matmul.depth - 1):
         factor = factor.unless(builder.size(matmul.depth).apply("equal", 0), 1)
-    if any(isinstance(op, WhereOp) for op in rest):
-        factor = factor.unless(factor.apply("isnan"), 1)
     return builder.remake(matmul, [weights, Value(builder, matmul.right)], matmul.array) * factor

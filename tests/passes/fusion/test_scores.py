@@ -252,6 +252,21 @@ def test_a_query_that_sees_no_key_gives_0_if_its_maximum_is_clamped(host_target)
 
 
 @pytest.mark.every_target
+@pytest.mark.filterwarnings("ignore:invalid value", "ignore:divide by zero")
+def test_weights_that_a_mask_replaces_are_0_whatever_their_rows_are_divided_by(host_target):
+    def function(q, k, v, divisors):
+        sees = distance(s := scores(q, k)) >= 3
+        peak = (s := np.where(sees, s, -np.inf)).max(-1, keepdims=True)
+        e = np.exp(s - np.where(np.isfinite(peak), peak, 0))
+        return [np.where(sees, e / x, 0) @ v for x in (e.sum(-1, keepdims=True), divisors)]
+
+    arrays = [normal(1, 20, 16, seed=seed) for seed in range(3)]
+    arrays.append(np.resize(np.float32([2, np.nan]), (20, 1)))
+    found = opc.compile(function, *arrays, target=host_target)(*arrays)
+    np.testing.assert_allclose(found, function(*arrays), 2e-5, 2e-5)
+
+
+@pytest.mark.every_target
 def test_powers_that_float16_cannot_hold_are_divided_before_they_round(host_target):
     def function(q, k, v):
         e = np.exp(scores(q, k) - -12)
