@@ -17,12 +17,16 @@ from opc.compiler.frontends.python.masks import Masked
 from opc.compiler.frontends.python.memory import Place, Stored
 from opc.compiler.frontends.python.numpy_versions import AT_KEEPS_INTEGERS_WEAK
 from opc.compiler.frontends.python.operands import Operand, array, as_dtype, operand, trace
+from opc.compiler.frontends.python.scalars import Symbolic
 from opc.dialects.builder import Value
 from opc.dialects.expr import at_least, equal, product
 from opc.runtime.errors import BoundsError, DTypeError, TraceError
 from opc.runtime.types.dtypes import BOOL, DType
 
 _ASSIGNMENT = "assignment"
+
+_SPARSE = 1 / 8
+"""A mask that selects at most this part takes less memory as indices."""
 
 _EXTREMES: dict[np.ufunc, str] = {np.maximum: "max", np.minimum: "min"}
 
@@ -122,7 +126,20 @@ def _under_mask(masked: Masked, new: Value) -> Value:
     return masked.replaced(fitted(new, masked.selected(), _ASSIGNMENT))
 
 
+def _for_a_fill(key: Any) -> Any:
+    """With a constant mask as an array, if it selects so much that a `where` beats a scatter."""
+    items = indexing.items_of(key)
+    arrays = [item for item in items if indexing.is_advanced(item)]
+    if len(arrays) != 1 or not isinstance(mask := arrays[0], np.ndarray) or mask.dtype != bool:
+        return key
+    if np.count_nonzero(mask) <= mask.size * _SPARSE:
+        return key
+    return tuple(array(item) if item is mask else item for item in items)
+
+
 def setitem(x: Stored, key: Any, value: Any) -> None:
+    if isinstance(value, int | float | complex | np.generic | Symbolic):
+        key = _for_a_fill(key)
     view, masked = _target(x.place, key)
     old = view.read()
     if masked:

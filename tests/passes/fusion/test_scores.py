@@ -46,6 +46,12 @@ def lower_triangle(q, k, v):
     return softmax(np.where(np.tril(np.ones(s.shape[-2:], bool)), s, -np.inf)) @ v
 
 
+def assigned_mask(q, k, v):
+    s = scores(q, k)
+    s[..., ~np.tri(*s.shape[-2:], dtype=bool)] = -np.inf
+    return softmax(s) @ v
+
+
 def window(q, k, v):
     s = scores(q, k)
     return softmax(np.where((distance(s) > -3) & (distance(s) < 40), s, -np.inf)) @ v
@@ -103,6 +109,7 @@ VARIANTS = {
     "plain": (lambda q, k, v: softmax(scores(q, k)) @ v, *QKV),
     "added mask": (added_mask, *QKV),
     "lower triangle": (lower_triangle, *QKV),
+    "assigned mask": (assigned_mask, *QKV),
     "window": (window, *QKV),
     "divided afterwards": (divided_afterwards, *QKV),
     "flattened batch": (flattened_batch, *QKV),
