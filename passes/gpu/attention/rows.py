@@ -17,12 +17,7 @@ from opc.dialects.builder import Builder, Value
 from opc.dialects.elementwise import CastOp
 from opc.dialects.expr import ZERO, Expr, at_least, ceil_div, equal
 from opc.dialects.facts import Facts
-from opc.dialects.kernel import (
-    TILE,
-    AccumulateOp,
-    ForOp,
-    ReduceOp,
-)
+from opc.dialects.kernel import TILE, AccumulateOp, BarrierOp, ForOp, LoadOp, ReduceOp
 from opc.dialects.reductions import identity
 from opc.dialects.sources import SizeOp
 from opc.passes.analysis.attention_nests import AttentionNest
@@ -133,11 +128,16 @@ class Rows(VariantBuilder):
     def stores(self) -> Iterator[Op]:
         exists, facts = at_least(self.end - 1, self.row), self.facts.inside(self.bands)
         for width, stores in self.parts.stores.items():
-            if width is None:
-                (code := self.code(facts.given(exists))).copy(stores)
-                body = guarded(facts, [equal(Expr.of(self.lane), 0)], code.ops())
-            else:
+            if width is not None:
                 body = [self._store_features(width, stores)]
+                yield unrolled(self.bands, guarded(facts, [exists], body))
+        if stores := self.parts.stores.get(None, []):
+            # One lane stores for the row, so it waits until the others have loaded the old value.
+            loaded = {op.buffer for op in self.parts.ops if isinstance(op, LoadOp)}
+            if any(op.buffer in loaded for op in stores):
+                yield BarrierOp.make(width=self.plan.target.warp)
+            (code := self.code(facts.given(exists))).copy(stores)
+            body = guarded(facts, [equal(Expr.of(self.lane), 0)], code.ops())
             yield unrolled(self.bands, guarded(facts, [exists], body))
 
     def side(self, axis: str, start: Expr, length: int) -> Side:

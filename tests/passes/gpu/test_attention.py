@@ -104,6 +104,22 @@ def test_the_online_softmax_gives_what_separate_sweeps_would(function):
         np.testing.assert_allclose(found, expected, 1e-4, 1e-5)
 
 
+def test_every_lane_loads_a_carried_maximum_before_one_overwrites_it(host_target):
+    def by_blocks(q, keys, values, peak, total):
+        for block in range(keys.shape[0]):
+            s = q @ keys[block].mT
+            new = np.maximum(peak, s.max(-1, keepdims=True))
+            total, peak = total * np.exp(peak - new) + np.exp(s - new) @ values[block], new
+        return total, peak
+
+    q, k, v = arrays(3, 200, 20, 8, 8)
+    xs = q[0], k, v, normal(200, 1), normal(200, 8)
+    specs = "f32[200,8]", "f32[n,20,8]", "f32[n,20,8]", "f32[200,1]", "f32[200,8]"
+    program = opc.compile(by_blocks, *specs, target=host_target)
+    for found, expected in zip(program(*xs), by_blocks(*xs), strict=True):
+        assert_near(found, expected, 2e-5)
+
+
 MASKS = {
     "causal": lambda d: d >= 0,
     "later keys": lambda d: ~(d > 0),
