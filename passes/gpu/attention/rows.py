@@ -132,13 +132,13 @@ class Rows(VariantBuilder):
                 body = [self._store_features(width, stores)]
                 yield unrolled(self.bands, guarded(facts, [exists], body))
         if stores := self.parts.stores.get(None, []):
-            # One lane stores for the row, so it waits until the others have loaded the old value.
+            # A row's lanes agree, so all may store. Over an old value one does, once all have it.
             loaded = {op.buffer for op in self.parts.ops if isinstance(op, LoadOp)}
-            if any(op.buffer in loaded for op in stores):
+            if overwrites := any(op.buffer in loaded for op in stores):
                 yield BarrierOp.make(width=self.plan.target.warp)
             (code := self.code(facts.given(exists))).copy(stores)
-            body = guarded(facts, [equal(Expr.of(self.lane), 0)], code.ops())
-            yield unrolled(self.bands, guarded(facts, [exists], body))
+            tests = [exists, *[equal(Expr.of(self.lane), 0)] * overwrites]
+            yield unrolled(self.bands, guarded(facts, tests, code.ops()))
 
     def side(self, axis: str, start: Expr, length: int) -> Side:
         layout = self.layout
