@@ -84,7 +84,7 @@ class Code:
         """Takes out those that have been built so far."""
         built = [op for op in self.builder.block.ops if isinstance(op, Op)]
         for op in built:
-            op.detach()
+            self.builder.block.detach_op(op)
         return built
 
 
