@@ -23,7 +23,8 @@ from opc.dialects.sources import ConstantOp
 from opc.dialects.views import BroadcastOp, StridedView
 from opc.passes.analysis.overwrites import has_statements
 from opc.passes.base import TargetPass, erase_unused, move, outermost
-from opc.passes.fusion.planner import FusionGroup, Planner, producer
+from opc.passes.fusion.groups import FusionGroup
+from opc.passes.fusion.planner import Planner, producer
 from opc.passes.fusion.segments import Segments
 from opc.passes.fusion.sink import sink_cheap_values
 

@@ -205,8 +205,12 @@ class SweepLoop:
     def _lag(self) -> float:
         """It is 0 if float16 weights have another factor, which may leave them no room to grow."""
         weights = (x.operands[0] for x in self.outputs if x in self.sweep.shifts)
-        has_room = self.rows.layout.dtype is not F16 or all(map(_is_exponential, weights))
-        return _LAG if has_room else 0.0
+        return _LAG if all(map(self._has_room, weights)) else 0.0
+
+    def _has_room(self, weights: SSAValue) -> bool:
+        ops = self.parts.needed_by([weights.owner])
+        is_float16 = any(isinstance(op, CastOp) and op.array.dtype is F16 for op in ops)
+        return not is_float16 or _is_exponential(weights)
 
     def _scaled(self, members: Iterable[Reduction], scale: Value) -> list[Op]:
         """Multiplies one row of their totals."""
