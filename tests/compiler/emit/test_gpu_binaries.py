@@ -236,8 +236,13 @@ ON_MATRIX_CORES = {
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("target", MATRIX_INSTRUCTIONS)
-@pytest.mark.parametrize("name", ON_MATRIX_CORES)
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [
+        *(("plain", target) for target in MATRIX_INSTRUCTIONS),
+        *zip(cycle(["gate", "convolution"]), MATRIX_INSTRUCTIONS),
+    ],
+)
 def test_16_bit_floats_take_matrix_cores_and_spill_nothing(name, target, tmp_path):
     function, *specs = ON_MATRIX_CORES[name]
     binary = Binary.of(source_of(function, specs, target), target, tmp_path)

@@ -85,7 +85,7 @@ def test_one_program_serves_rows_in_registers_and_rows_too_long_for_them():
 @pytest.mark.parametrize("shape", [(64, 128), (100, 36), (131, 77)], ids=str)
 def test_transposes_go_through_shared_memory(shape, dtype):
     a, b = whole(*shape, dtype=dtype), whole(*shape[::-1], dtype=dtype)
-    assert "__shared__" in assert_like_numpy(lambda a, b: a + b.T, a, b).programs[0].source
+    assert "OPC_SHARED(" in assert_like_numpy(lambda a, b: a + b.T, a, b).programs[0].source
     symbolic = opc.compile(lambda a, b: a + b.T, f"{a.dtype}[n,m]", f"{a.dtype}[m,n]")
     assert_same(symbolic(a, b), a + b.T)
 
@@ -101,7 +101,7 @@ def test_the_largest_tiles_of_a_matmul(dtype, rows, columns, host_target, monkey
     if model := targets.SIMULATED.get(host_target):  # With one compute unit, the largest tiles win.
         monkeypatch.setitem(targets.SIMULATED, host_target, dataclasses.replace(model, cores=1))
     specs = f"{dtype}[{rows},48]", f"{dtype}[48,{columns}]", f"{dtype}[{columns}]"
-    assert "__shared__" in assert_exact(layers, specs, [{}], host_target).source
+    assert "OPC_SHARED(" in assert_exact(layers, specs, [{}], host_target).source
 
 
 @pytest.mark.parametrize("depth", ["2048", "1100", "k"])
@@ -114,7 +114,8 @@ def test_a_deep_matmul_with_few_tiles_is_summed_in_runs(depth, host_target):
 def test_tiles_never_outgrow_shared_memory():
     xs = [whole(40, 40, dtype="f8") + k for k in range(12)]
     source = assert_like_numpy(lambda *xs: sum(x.T for x in xs), *xs).programs[0].source
-    assert 0 < sum(map(int, re.findall(r"__shared__ .*\[(\d+)\]", source))) <= 48 << 10
+    lengths = re.findall(r"OPC_SHARED\(f64, \w+, (\d+)\)", source)
+    assert 0 < 8 * sum(map(int, lengths)) <= 48 << 10
 
 
 @pytest.mark.parametrize("name", [name for name in SUITE if name != "swiglu_mlp"])
