@@ -12,6 +12,7 @@ from opc.dialects import kernel
 from opc.passes.analysis.matmul_nests import has_scores
 from opc.runtime import targets
 from support import RUNNABLE, assert_same, normal
+from support.attention import distance, softmax
 from support.matmuls import arguments, as_tuple, assert_fills, marked
 
 QKV = "f32[h,n,8]", "f32[h,m,8]", "f32[h,m,6]"
@@ -19,17 +20,8 @@ QKV = "f32[h,n,8]", "f32[h,m,8]", "f32[h,m,6]"
 CPU = "cpu:x86-64-v3"
 
 
-def softmax(x, axis=-1):
-    e = np.exp(x - x.max(axis, keepdims=True))
-    return e / e.sum(axis, keepdims=True)
-
-
 def scores(q, k):
     return q @ k.mT * 0.25
-
-
-def distance(s):
-    return np.arange(s.shape[-2])[:, None] - np.arange(s.shape[-1])
 
 
 def causal(q, k, v):

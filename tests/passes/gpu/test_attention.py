@@ -8,6 +8,7 @@ import pytest
 
 import opc
 from support import normal
+from support.attention import distance, softmax
 from support.matmuls import guarded
 from support.matrix_cores import cores  # noqa: F401
 
@@ -15,15 +16,6 @@ pytestmark = [
     pytest.mark.every_target(gpu=True),
     pytest.mark.filterwarnings("ignore:invalid value", "ignore:divide by zero"),
 ]
-
-
-def softmax(x):
-    e = np.exp(x - x.max(-1, keepdims=True))
-    return e / e.sum(-1, keepdims=True)
-
-
-def distance(s):
-    return np.arange(s.shape[-2])[:, None] - np.arange(s.shape[-1])
 
 
 def causal(q, k, v):

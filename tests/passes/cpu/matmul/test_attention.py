@@ -12,6 +12,7 @@ from opc.compiler.api.compile import to_graph
 from opc.dialects import kernel
 from opc.runtime import targets
 from support import assert_same, normal, oracle
+from support.attention import softmax
 from support.matmuls import arguments, as_tuple, assert_fills, marked, named
 
 pytestmark = pytest.mark.every_target(sampled=True)
@@ -24,11 +25,6 @@ SIZES = [
 """Heads, queries, keys, and the widths of a key and of a value."""
 
 QKV = "f32[h,n,d]", "f32[h,m,d]", "f32[h,m,e]"
-
-
-def softmax(x, axis=-1):
-    e = np.exp(x - x.max(axis, keepdims=True))
-    return e / e.sum(axis, keepdims=True)
 
 
 def scores(q, k):
