@@ -12,7 +12,7 @@ from opc.dialects.function import FusionOp
 from opc.dialects.views import ConcatOp, SliceOp
 from opc.passes.analysis import costs
 from opc.passes.analysis.domain import Domain, Point
-from opc.passes.loops.elements import Element, Elements, Refine, bounds_given
+from opc.passes.loops.fold_views.elements import Element, Elements, Refine, bounds_given
 
 _WIDEST_BORDER = 32
 """The furthest from an axis's end that a cut counts as a stencil's border."""

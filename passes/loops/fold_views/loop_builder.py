@@ -27,7 +27,7 @@ from opc.passes.analysis import costs
 from opc.passes.analysis.domain import Domain
 from opc.passes.analysis.layouts import padded_piece
 from opc.passes.loops.buffers import Strides, offset_in
-from opc.passes.loops.elements import Element, Elements
+from opc.passes.loops.fold_views.elements import Element, Elements
 
 LONGEST_KEPT = 16384
 """The longest row that scratch can hold. It is on the stack."""

@@ -1,10 +1,11 @@
-"""The loops of a `grouped` scatter, in which the first value of each place combines them all."""
+"""The loops of a scatter."""
 
 from __future__ import annotations
 
 from collections import ChainMap
+from collections.abc import Iterator
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from opc.dialects import kernel
 from opc.dialects.attributes import Array, array_of
@@ -12,13 +13,58 @@ from opc.dialects.builder import Value, with_size
 from opc.dialects.elementwise import broadcast_index
 from opc.dialects.expr import Condition, Expr, Index, at_least
 from opc.dialects.indexed import ScatterOp
+from opc.dialects.kernel import IfOp, ParallelOp
 from opc.dialects.reductions import COMBINERS
 from opc.passes.loops.buffers import parts_of
-from opc.passes.loops.elements import Element
-from opc.passes.loops.loop_builder import LoopBuilder, Scope
+from opc.passes.loops.fold_views.elements import Element
+from opc.passes.loops.fold_views.flat import flat_nests
+from opc.passes.loops.fold_views.loop_builder import LoopBuilder, Scope
+from opc.passes.loops.fold_views.lowering import Lowering, Store, in_parts
 
 
-def write_groups(
+def scatter_kernels(
+    lowering: Lowering, op: ScatterOp, target: SSAValue
+) -> Iterator[list[Operation]]:
+    """A copy of the array, and then the scatter. Even into an empty one, it checks its indices."""
+    if not (lowering.whole.domain.is_empty or lowering.in_place):
+        lowering.stores = in_parts([Store(op.operands[0], target)])
+        yield flat_nests(lowering)
+    yield [(_grouped if op.grouped else _in_order)(lowering, op, target)]
+
+
+def _in_order(lowering: Lowering, op: ScatterOp, target: SSAValue) -> ParallelOp:
+    """Only axes along which no two values can go to the same place are parallel."""
+    whole, rows = lowering.covering(op.walked), sum(n != 1 for n in op.walked[: op.independent])
+    nest, builder, scope = lowering.start(whole.domain.outer(rows))
+    builder.elements.add_loops(whole.domain)
+    indices, index = builder.elements.looked_up(op, whole.index)
+    sources = [Element(op.operands[1], whole.index, part=part) for part in parts_of(target)]
+    roots = [*indices, *sources]
+    builder.compute(scope, roots)
+    for depth in range(rows + 1, len(whole.domain.axes) + 1):
+        scope = builder.loop(scope, whole.domain.outer(depth))
+        builder.compute(scope, roots)
+    in_range = tuple(at_least(op.array.shape[axis] - 1, index[axis]) for axis in op.axes.data)
+    scope.builder.insert(check := IfOp.make(body=(), that=in_range))
+    scope = builder.inside(scope, scope.domain, check.block)
+    scope.builder.location = op.location
+    for source in sources:
+        value = Value(scope.builder, scope.values[source].ssa)
+        if combiner := COMBINERS.get(op.kind.data):
+            value = builder.load(scope, target, index, part=source.part).apply(combiner, value)
+        builder.store(scope, target, index, value, source.part)
+    return nest
+
+
+def _grouped(lowering: Lowering, op: ScatterOp, target: SSAValue) -> ParallelOp:
+    """The first value of each place combines them all."""
+    whole = lowering.covering(op.walked)
+    nest, builder, scope = lowering.start(whole.domain)
+    _write_groups(op, target, builder, scope, whole.index)
+    return nest
+
+
+def _write_groups(
     op: ScatterOp, target: SSAValue, builder: LoopBuilder, scope: Scope, index: Index
 ) -> None:
     """Fills a nest that has an iteration for each value, at `index` in their sorted order."""
