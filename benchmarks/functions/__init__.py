@@ -14,12 +14,14 @@ from benchmarks.programs.table import Make
 @dataclass(frozen=True)
 class Case:
     function: Callable[..., Any]
-    """opc is given this, unchanged."""
+    """opc is given this, unchanged. If it returns nothing, its arguments are what is compared."""
     make: Make
     peer: Callable[..., Any] | None = None
     """The nearest that NumPy has, for a function that only opc has. Its results may differ."""
     canonical: Callable[[Any], Any] = lambda results: results
     """What to compare, where several results are right, as for a partition."""
+    slack: float = 0
+    """Seconds that the goal allows besides, where NumPy may take no longer than a call does."""
 
 
 def cases() -> dict[str, Case]:

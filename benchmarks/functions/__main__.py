@@ -6,6 +6,7 @@ have the peers' allocator, since opc leaves some of the work to NumPy.
 
 from __future__ import annotations
 
+import itertools
 import json
 import math
 import statistics
@@ -29,7 +30,7 @@ from benchmarks.programs.table import Arguments, compare
 from benchmarks.report import machine
 
 MOST = 1.2
-"""The goal: opc's time over NumPy's, at worst."""
+"""The goal: opc's time over NumPy's, at worst, besides a case's slack."""
 
 _ENGINES = "opc", "NumPy"
 _WARM_UP_SECONDS, _SECONDS = 0.03, 0.1
@@ -55,6 +56,11 @@ def _seconds(function: Callable[..., Any], case: Case) -> float:
     return _median(function, arguments, _SECONDS)
 
 
+def _outcome(function: Callable[..., Any], case: Case) -> Any:
+    results = function(*(arguments := _arguments(case)))
+    return arguments if results is None else case.canonical(results)
+
+
 def _times(engine: str, chosen: dict[str, Case]) -> dict[str, float]:
     """Results are compared last, since NumPy's BLAS keeps its threads spinning after a call."""
     if engine == "NumPy":
@@ -63,8 +69,7 @@ def _times(engine: str, chosen: dict[str, Case]) -> dict[str, float]:
     seconds = {name: _seconds(jitted[name], case) for name, case in chosen.items()}
     for name, case in chosen.items():
         if case.peer is None:
-            found, wanted = (f(*_arguments(case)) for f in (jitted[name], case.function))
-            compare(case.canonical(found), case.canonical(wanted), dtypes=True)
+            compare(_outcome(jitted[name], case), _outcome(case.function, case), dtypes=True)
     return seconds
 
 
@@ -76,18 +81,25 @@ def _measure(engine: str, names: Sequence[str]) -> dict[str, float]:
     return dict(json.loads(done.stdout))
 
 
-def _report(seconds: dict[str, dict[str, float]], where: str) -> None:
+def _report(seconds: dict[str, dict[str, float]], chosen: dict[str, Case], where: str) -> None:
     ratios = {name: times["opc"] / times["NumPy"] for name, times in seconds.items()}
     table = Table("function", *_ENGINES, "opc's time over NumPy's", box=box.MARKDOWN)
     for name, times in seconds.items():
         table.add_row(name, *(f"{1e6 * times[e]:,.1f}" for e in _ENGINES), f"{ratios[name]:.2f}")
-    over = [name for name, ratio in ratios.items() if ratio > MOST]
+    goals = Table("family", "cases", "geometric mean", "goal", "misses", box=box.MARKDOWN)
+    for family, group in itertools.groupby(chosen, lambda name: name.partition(".")[0]):
+        names = list(group)
+        slack = max(chosen[name].slack for name in names)
+        misses = [
+            f"{name.partition('.')[2]} {ratios[name]:.2f}"
+            for name in names
+            if seconds[name]["opc"] > MOST * seconds[name]["NumPy"] + chosen[name].slack
+        ]
+        mean = statistics.geometric_mean(ratios[name] for name in names)
+        goal = f"{MOST}x" + f" + {1e6 * slack:g} us" * bool(slack)
+        goals.add_row(family, str(len(names)), f"{mean:.2f}", goal, ", ".join(misses) or "none")
     console = Console(width=110, highlight=False, markup=False)
-    console.print(f"Microseconds per call on {where}", table)
-    console.print(
-        f"Geometric mean {statistics.geometric_mean(ratios.values()):.2f} on {len(ratios)} cases; "
-        f"over {MOST}: {', '.join(over) or 'none'}"
-    )
+    console.print(f"Microseconds per call on {where}", table, goals)
 
 
 @click.command()
@@ -116,7 +128,7 @@ def main(names: tuple[str, ...], engine: str | None, rounds: int, out: Path) -> 
     (out / "functions.json").write_text(
         json.dumps({"machine": where, "seconds": seconds}, indent=1)
     )
-    _report(seconds, where)
+    _report(seconds, chosen, where)
 
 
 if __name__ == "__main__":
