@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(wildcard runtime/native/*.[ch] runtime/native/gpu/*.[ch] runtime/simulator/*.[ch])
 
-.PHONY: demo test test-full test-pythons test-install test-oldest fuzz fuzz-loops gpu-check lint bench bench-programs bench-functions bench-generation bench-models bench-onnx bench-torch clean
+.PHONY: demo test test-full test-pythons test-install test-oldest fuzz fuzz-loops gpu-check lint bench bench-programs bench-functions bench-generation bench-models bench-onnx bench-torch figures clean
 
 demo: .venv/.opc
 	$(BIN)/python examples/demo.py
@@ -61,6 +61,10 @@ bench-onnx: .venv/.opc .venv/.extra-bench
 
 bench-torch: .venv/.opc .venv/.extra-bench
 	$(BIN)/python -m benchmarks.models $(ARGS)
+
+# Rewrites the means and the chart in the docs. ARGS=build/bench first copies in the last runs.
+figures: .venv/.opc .venv/.extra-bench
+	$(BIN)/python -m tools.figures $(ARGS)
 
 # Checks this machine's first GPU in a few minutes, and writes gpu-report.txt. ARGS=--full runs all.
 gpu-check: .venv/.opc

@@ -35,6 +35,8 @@ TOLERANCE = 1e-4
 """Of the largest result."""
 
 Arrays = list[NDArray[Any]]
+Times = dict[str, dict[str, float]]
+"""In seconds: by engine, and then by batch or "cold"."""
 
 
 @dataclass(frozen=True)
@@ -109,38 +111,49 @@ def _difference(name: str, batch: int, folder: Path) -> tuple[float, float]:
     return min(distance(found, each) for each in wanted), limit
 
 
+def row(name: str, batch: int, seconds: Times) -> list[str]:
+    own, peer = (seconds[engine][str(batch)] for engine in ("opc", PEER))
+    times = f"{1e3 * own:.2f}", f"{1e3 * peer:.2f}", f"{peer / own:.2f}"
+    return [name, str(batch), *times, f"{seconds['opc']['cold']:.1f}" * (batch == BATCHES[0])]
+
+
+def _measure(name: str, rounds: int, folder: Path) -> Times:
+    """The best time for each batch, and the worst for a cold start."""
+    measure = partial(measure_cold, __spec__.name, name, folder=folder)
+    runs = [{e: measure(e, is_peer=e == PEER) for e in (PEER, "opc")} for _ in range(rounds)]
+    return {
+        engine: {key: (max if key == "cold" else min)(x[engine][key] for x in runs) for key in keys}
+        for engine, keys in runs[0].items()
+    }
+
+
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(list(MODELS)))
 @click.option("--rounds", default=3, show_default=True, type=click.IntRange(1))
+@click.option("--out", default="build/bench", show_default=True, type=click.Path(path_type=Path))
 @click.option("--engine", nargs=2, hidden=True)
-def main(names: tuple[str, ...], rounds: int, engine: tuple[str, str] | None) -> None:
+def main(names: tuple[str, ...], rounds: int, out: Path, engine: tuple[str, str] | None) -> None:
     """Times the models in NAMES, by default all of them, and checks each against the peer."""
     if engine:
         click.echo(json.dumps(_run(engine[0], names[0], Path(engine[1]))))
         return
-    headings = "model", "batch", f"{PEER}, ms", "opc, ms", "speed-up", "difference", "cold opc, s"
-    table, ratios, wrong = Table(*headings, box=box.MARKDOWN), [], []
+    headings = "model", "batch", "opc, ms", f"{PEER}, ms", "ratio", "cold opc, s", "difference"
+    table, seconds, ratios, wrong = Table(*headings, box=box.MARKDOWN), {}, [], []
     for name in names or MODELS:
         with tempfile.TemporaryDirectory() as temporary:
             MODELS[name].write((folder := Path(temporary)) / "model.onnx")
-            measure = partial(measure_cold, __spec__.name, name, folder=folder)
-            runs = [
-                {e: measure(e, is_peer=e == PEER) for e in (PEER, "opc")} for _ in range(rounds)
-            ]
+            seconds[name] = times = _measure(name, rounds, folder)
             differences = [_difference(name, batch, folder) for batch in BATCHES]
-        cold = f"{max(run['opc']['cold'] for run in runs):.1f}"
         for batch, (difference, limit) in zip(BATCHES, differences, strict=True):
-            peer, own = (min(run[e][str(batch)] for run in runs) for e in (PEER, "opc"))
-            ratios.append(peer / own)
+            ratios.append(times[PEER][str(batch)] / times["opc"][str(batch)])
             wrong += [name] * (math.isnan(difference) or difference > limit)
-            times = f"{1e3 * peer:.2f}", f"{1e3 * own:.2f}", f"{peer / own:.2f}"
-            table.add_row(
-                name, str(batch), *times, f"{difference:.0e}", cold * (batch == BATCHES[0])
-            )
+            table.add_row(*row(name, batch, times), f"{difference:.0e}")
     summary = f"Geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}"
     Console(width=110, highlight=False).print(f"On {machine()}", table, summary)
     if wrong:
         raise click.ClickException(f"opc differs from {PEER} on {', '.join(dict.fromkeys(wrong))}")
+    out.mkdir(parents=True, exist_ok=True)
+    (out / "onnx.json").write_text(json.dumps({"machine": machine(), "seconds": seconds}, indent=1))
 
 
 if __name__ == "__main__":

@@ -50,10 +50,13 @@ class Results:
         table = Table("workload", "size", box=box.MARKDOWN)
         for heading in (*engines, "ratio"):
             table.add_column(heading, justify="right")
-        for case, times in self.seconds.items():
-            microseconds = (f"{times[e] * 1e6:,.{int(times[e] < 1e-4)}f}" for e in engines)
-            table.add_row(*case.split(":"), *microseconds, f"{self.ratio(case):.2f}")
+        for case in self.seconds:
+            table.add_row(*self.row(case))
         return table
+
+    def row(self, case: str) -> list[str]:
+        microseconds = (f"{t * 1e6:,.{int(t < 1e-4)}f}" for t in self.seconds[case].values())
+        return [*case.split(":"), *microseconds, f"{self.ratio(case):.2f}"]
 
     def chart(self, path: Path) -> None:
         """Of the workloads in the headline, or if none of those was run, of all."""

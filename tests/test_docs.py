@@ -1,5 +1,6 @@
 import re
 from pathlib import Path
+from statistics import geometric_mean
 
 import pytest
 
@@ -7,7 +8,8 @@ import opc
 from opc.dialects.graph import GRAPH
 from opc.dialects.kernel import KERNEL
 from opc.dialects.nn.dialect import NN
-from tools import list_functions, list_onnx_operators
+from tools import figures, list_functions, list_onnx_operators
+from tools.figures import summary
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -90,6 +92,14 @@ def test_the_list_of_functions_is_current():
 
 def test_the_list_of_onnx_operators_is_current():
     assert list_onnx_operators.PAGE.read_text() == list_onnx_operators.updated()
+
+
+def test_the_means_and_the_chart_are_those_of_the_cases():
+    page, readme = figures.PERFORMANCE.read_text(), figures.README.read_text()
+    assert summary.in_performance(page) == page and summary.in_readme(readme, page) == readme
+    means = [geometric_mean(x) for group in summary.headline(page) for x in group.ratios.values()]
+    labels = re.findall(r">(\d+\.\d+×)<", figures.CHART.read_text())
+    assert labels == list(map(summary.times, means))
 
 
 def prose(page):

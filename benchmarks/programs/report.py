@@ -30,11 +30,14 @@ class Results:
         table = Table("program", box=box.MARKDOWN)
         for heading in (*engines, "ratio", "opc's first call, s"):
             table.add_column(heading, justify="right")
-        for name, timings in self.timings.items():
-            medians = (_cell(1e3 * timings[engine].median) for engine in engines)
-            first_call = timings.get("opc", Timing()).first_call
-            table.add_row(name, *medians, _cell(self.ratio(name)), _cell(first_call))
+        for name in self.timings:
+            table.add_row(*self.row(name))
         return table
+
+    def row(self, name: str) -> list[str]:
+        medians = (_cell(1e3 * timing.median) for timing in self.timings[name].values())
+        first_call = self.timings[name].get("opc", Timing()).first_call
+        return [name, *medians, _cell(self.ratio(name)), _cell(first_call)]
 
     def failures(self) -> Iterator[tuple[str, str, str]]:
         """The program, the engine and the reason."""
