@@ -11,6 +11,7 @@ from opc.dialects import faults, text
 from opc.dialects.base import STAGES
 from opc.passes.analysis import costs
 from opc.passes.base import FunctionPass
+from opc.passes.cpu.exit_early import ExitEarly
 from opc.passes.cpu.fourier import ScheduleFourier
 from opc.passes.cpu.interleave_stores import InterleaveStores
 from opc.passes.cpu.join_reductions import JoinReductions
@@ -157,6 +158,8 @@ def passes(
         yield PairRows()
         yield StageGathers(target)
         yield PlanPolls()
+        # Once no pass will put other work in its loops.
+        yield ExitEarly()
         # After all that reads stores, since the others know of only one value in each.
         yield InterleaveStores()
     # Last, since it counts the steps of loops as they are scheduled.

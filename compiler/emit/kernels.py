@@ -112,6 +112,8 @@ def fields(launch: LaunchOp, func: FuncOp, names: Names) -> list[Field]:
     if may_fault(launch):
         word = "runtime->device_fault" if launch.threads else "&runtime->fault"
         found.append(Field("fault", "int *", word))
+    if any(isinstance(op, kernel.CancelOp) for op in launch.walk()):
+        found.append(Field("cutoff", "opc_cutoff *", "&(opc_cutoff){__INT64_MAX__}"))
     if launch.threads:
         found.append(Field("threads", "i64 ", f"{launch.threads.data} * chunks"))
     return found
@@ -320,6 +322,8 @@ def _emit_block(body: Body, block: Block) -> None:
                 out.line("(void)first;" if is_gpu else "(void)first, (void)last, (void)chunks;")
             case kernel.ParallelOp():
                 (grid if is_gpu else loops).parallel(body, op)
+            case kernel.CancelOp():
+                loops.cancel(body, op)
             case kernel.ForOp():
                 (grid if is_gpu else loops).serial(body, op)
             case kernel.ReduceOp():

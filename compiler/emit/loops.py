@@ -7,8 +7,9 @@ from contextlib import ExitStack
 from opc.compiler.emit.accesses import address, in_memory
 from opc.compiler.emit.accumulators import Accumulator, emit_step
 from opc.compiler.emit.body import Body, VectorStep
-from opc.compiler.emit.searches import Search
-from opc.dialects.kernel import ForOp, LoopOp, ParallelOp, ReduceOp, StoreOp
+from opc.compiler.emit.searches import Search, Settling
+from opc.dialects.kernel import AccumulateOp, CancelOp, ForOp, LoopOp, ParallelOp, ReduceOp, StoreOp
+from opc.runtime.types.dtypes import BOOL
 
 
 def _variables(body: Body, loop: LoopOp) -> list[str]:
@@ -44,10 +45,22 @@ def parallel(body: Body, loop: ParallelOp) -> None:
         _share(body, loop, slot, f"({slot} + 1)", slots)
 
 
+def _counter(body: Body, loop: ParallelOp) -> str:
+    variables = _variables(body, loop)
+    return variables[0] if len(variables) == 1 else "tile"
+
+
+def cancel(body: Body, op: CancelOp) -> None:
+    loop = op.parent_op()
+    assert isinstance(loop, ParallelOp)
+    flag = body.values[op.flag].lane(0)
+    body.out.line(f"if ({flag}) opc_cancel_after(cutoff, {_counter(body, loop)});")
+
+
 def _share(body: Body, loop: ParallelOp, begin: str, stop: str, shares: str) -> None:
     out, variables = body.out, _variables(body, loop)
     counts = [named(body, loop, name, "count") for name in loop.extents]
-    counter = variables[0] if len(variables) == 1 else "tile"
+    counter = _counter(body, loop)
     first, last = (f"{' * '.join([*counts, end])} / {shares}" for end in (begin, stop))
     start = [f"{counter} = {first}", f"end = {last}"]
     carry = ""
@@ -59,6 +72,8 @@ def _share(body: Body, loop: ParallelOp, begin: str, stop: str, shares: str) -> 
     declared = f",\n{' ' * 9}".join(filter(None, map(", ".join, (start[:2], start[2:]))))
     opening = f"for (i64 {declared}; {counter} < end; {counter}++)"
     with out.block(opening, out.facts.inside(loop.extents)):
+        if any(isinstance(op, CancelOp) for op in loop.block.ops):
+            out.line(f"if (opc_is_cancelled(cutoff, {counter})) break;")
         _poll(body, loop, counter)
         body.block(loop.block)
         if carry:
@@ -83,9 +98,13 @@ def serial(body: Body, loop: ForOp) -> None:
             body.block(loop.block)
 
 
+def _accumulator(body: Body, op: AccumulateOp) -> Accumulator:
+    return (Settling if op.dtype is BOOL else Search if op.is_search else Accumulator)(body, op)
+
+
 def reduce(body: Body, loop: ReduceOp) -> None:
     out, (variable, extent) = body.out, loop.over.data[0]
-    accumulators = [(Search if op.is_search else Accumulator)(body, op) for op in loop.accumulators]
+    accumulators = [_accumulator(body, op) for op in loop.accumulators]
     if loop.is_scan and extent == 0:
         return
     for each in accumulators:
@@ -93,6 +112,7 @@ def reduce(body: Body, loop: ReduceOp) -> None:
     lanes, unroll = accumulators[0].lanes, accumulators[0].unroll
     j, end = out.names.define(variable, variable), named(body, loop, variable, "length")
     facts, stride = out.facts.inside({variable: extent}), loop.stride
+    settled = " && ".join(each.is_settled for each in accumulators if isinstance(each, Settling))
 
     def step(slot: str, *, is_partial: bool) -> None:
         own = VectorStep(variable, lanes, is_partial, prefetches=not is_partial)
@@ -116,8 +136,12 @@ def reduce(body: Body, loop: ReduceOp) -> None:
                     step(u, is_partial=False)
             for each in accumulators:
                 each.flush(f"({start} + {stride})")
+            if settled:
+                out.line(f"if ({settled}) break;")
     if stride > 1 and not (extent.is_constant and whole == extent.offset):
         with out.block(f"for (i64 {j} = {whole}; {j} < {end}; {j} += {lanes})", facts):
+            if settled:
+                out.line(f"if ({settled}) break;")
             if lanes > 1:
                 out.line(f"const i64 count = opc_min({lanes}, {end} - {j});")
             step("0", is_partial=True)

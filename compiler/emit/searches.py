@@ -1,4 +1,4 @@
-"""`argmax` and `argmin`.
+"""`argmax` and `argmin`, and reductions of truth values, which search for one that settles them.
 
 On a CPU, indices are as narrow as the values, so that each fills one register. They count from the
 start of a period, at the end of which the best so far moves into a total with a 64-bit index.
@@ -11,8 +11,10 @@ from dataclasses import replace
 from opc.compiler.emit.accumulators import Accumulator
 from opc.compiler.emit.body import Body
 from opc.compiler.emit.vectors import Vector
-from opc.dialects.kernel import AccumulateOp
-from opc.runtime.types.dtypes import I64
+from opc.dialects.attributes import array_of
+from opc.dialects.kernel import SETTLED_BY, AccumulateOp
+from opc.runtime.types import dtypes
+from opc.runtime.types.dtypes import I8, I64
 
 
 class Ranking(Accumulator):
@@ -110,3 +112,51 @@ class Search(Ranking):
         with self.out.block(""):
             self._end_period(f"{self.out.operand(self.extent)} & -{self.period:#x}")
         return self.where
+
+
+class Settling(Accumulator):
+    """Finds the first truth value that settles its reduction. Each slot is a step's mask."""
+
+    def __init__(self, body: Body, op: AccumulateOp) -> None:
+        super().__init__(body, op)
+        self.found = self._name("found")
+        self.is_settled = f"{self.found} >= 0"
+
+    def _start(self) -> Vector:
+        """The masks are as wide as the loop's widest type, which is most likely what made them."""
+        kinds = (array_of(x).dtype for op in self.loop.block.ops for x in op.results)
+        return Vector("0", dtypes.integer(max(k.real.lane_size for k in kinds)), 0, is_mask=True)
+
+    def _declare_state(self) -> None:
+        self.out.line(f"i64 {self.found} = -1;")
+
+    def add(self, slot: str, has_idle_lanes: bool) -> Vector:
+        hits = self.identity
+        mask = self.body.arithmetic.mask(self.body.values[self.op.value], hits.element, self.lanes)
+        mask = mask if SETTLED_BY[self.kind] else mask.prefixed("~")
+        if has_idle_lanes:
+            mask = mask.combined("&", hits.call("lanes").compared("<", hits.call("splat", "count")))
+        self.out.line(f"{self._partial(slot)} = {mask.bare()};")
+        if has_idle_lanes:
+            self._note(self.out.names[self.variable], 1)
+        return mask
+
+    def flush(self, done: str) -> None:
+        self._note(f"{done} - {self.loop.stride}", self.unroll)
+
+    def _note(self, start: str, slots: int) -> None:
+        masks = [self._partial(slot) for slot in range(slots)]
+        has_hit = self.identity.call("any", " | ".join(map(str, masks)))
+        with self.out.block(f"if ({self.found} < 0 && {has_hit})"):
+            if not self.op.is_search:
+                self.out.line(f"{self.found} = 0;")
+                return
+            for slot, mask in reversed(list(enumerate(masks))):
+                index = f"{start} + {slot * self.lanes} + {mask.call('first_set', mask)}"
+                self.out.line(f"if ({mask.call('any', mask)}) {self.found} = {index};")
+
+    def result(self) -> Vector:
+        if self.op.is_search:
+            return Vector(f"opc_max({self.found}, 0)", I64, 0).spread(1)
+        holds = f"-({self.found} {'>=' if SETTLED_BY[self.kind] else '<'} 0)"
+        return Vector(holds, I8, 0, is_mask=True).spread(1)

@@ -16,7 +16,7 @@ from opc.runtime.types.c_text import KEYWORDS
 
 _OWN = """
     main memcpy memmove memset
-    apart args arrays chunks count end fault first fuel item lane last packed passes phase
+    apart args arrays chunks count cutoff end fault first fuel item lane last packed passes phase
     runtime shapes status step threads tile warp workspace
 """
 """The names that compilers call, and the emitter's locals."""

@@ -45,10 +45,17 @@ from opc.dialects.kernel.memory import (
     is_variable,
     is_write,
 )
-from opc.dialects.kernel.reductions import AccumulateOp, ApproximateExpOp, MultiplyAddOp, ReduceOp
+from opc.dialects.kernel.reductions import (
+    SETTLED_BY,
+    AccumulateOp,
+    ApproximateExpOp,
+    MultiplyAddOp,
+    ReduceOp,
+)
 from opc.dialects.kernel.structure import (
     Axes,
     BarrierOp,
+    CancelOp,
     FenceOp,
     ForOp,
     IfOp,
@@ -66,6 +73,7 @@ from opc.dialects.kernel.structure import (
 
 __all__ = [
     "KERNEL",
+    "SETTLED_BY",
     "TILE",
     "AccessOp",
     "AccumulateOp",
@@ -77,6 +85,7 @@ __all__ = [
     "BranchOp",
     "BreakUnlessOp",
     "CallOp",
+    "CancelOp",
     "CopyOp",
     "FenceOp",
     "FftOp",
@@ -135,7 +144,7 @@ KERNEL = Dialect(
         *(IfOp, ParallelOp, ForOp, ReduceOp, AccumulateOp, MultiplyAddOp, IndexOp, BarrierOp),
         *(ScratchOp, LoadOp, StoreOp, PrefetchOp, TransposeOp, LocateOp),
         *(ViewOp, MultiplyOp, WarpMatmulOp, CallOp),
-        *(SortOp, ApproximateExpOp, FenceOp),
+        *(SortOp, ApproximateExpOp, FenceOp, CancelOp),
     ],
     [Axes],
 )

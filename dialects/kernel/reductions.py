@@ -35,6 +35,9 @@ from opc.dialects.reductions import COMBINERS, SEARCHES, is_ordered
 from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import DType
 
+SETTLED_BY = {"max": True, "argmax": True, "min": False, "argmin": False}
+"""The kinds that take truth values, and the one after which no other can change the result."""
+
 
 @irdl_op_definition
 class ReduceOp(LoopOp):
@@ -104,6 +107,8 @@ class AccumulateOp(Op):
     A sum with `flush` moves into a total after each run of that many steps. If it is `compensated`,
     the total also keeps its own rounding error. With `contract`, the value is that of a multiply,
     which each step that has no idle lanes fuses with the addition.
+
+    On a CPU it may take a `bool`, if all in its loop do. The loop then ends once each is settled.
     """
 
     name = "kernel.accumulate"
@@ -181,6 +186,8 @@ class AccumulateOp(Op):
     def verify_(self) -> None:
         if self.kind.data not in COMBINERS | SEARCHES:
             raise VerifyException(f"the kinds are {', '.join(COMBINERS | SEARCHES)}")
+        if self.dtype is dtypes.BOOL and (self.is_scan or self.kind.data not in SETTLED_BY):
+            raise VerifyException(f"the reductions of bool are {', '.join(SETTLED_BY)}")
         if self.flush and not (self.may_reorder_sum and self.flush.data > 0):
             raise VerifyException("only a sum that rounds can flush, after at least one step")
         if self.compensated and not (self.flush and self.dtype.kind == "f"):

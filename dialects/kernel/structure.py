@@ -10,6 +10,7 @@ from xdsl.ir import Operation
 from xdsl.irdl import (
     irdl_attr_definition,
     irdl_op_definition,
+    operand_def,
     opt_prop_def,
     prop_def,
     region_def,
@@ -20,6 +21,7 @@ from xdsl.traits import HasAncestor, HasParent, NoTerminator
 from xdsl.utils.exceptions import VerifyException
 
 from opc.dialects.attributes import (
+    ArrayType,
     Bare,
     Change,
     Conditions,
@@ -152,6 +154,15 @@ class ParallelOp(LoopOp):
 
     def variables(self) -> Iterable[str]:
         return (*self.extents, *dict(self.slots.data if self.slots else ()))
+
+
+@irdl_op_definition
+class CancelOp(Op):
+    """If the flag holds, the iterations of its nest that come after this one need not run."""
+
+    name = "kernel.cancel"
+    flag = operand_def(ArrayType)
+    traits = traits_def(HasParent(ParallelOp))
 
 
 @irdl_op_definition

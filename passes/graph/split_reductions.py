@@ -15,17 +15,17 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from opc.dialects.attributes import Array, array_of
 from opc.dialects.builder import Value, with_size
+from opc.dialects.elementwise import CastOp
 from opc.dialects.expr import ONE, product
 from opc.dialects.function import FuncOp
 from opc.dialects.matmul import MatmulOp
 from opc.dialects.reductions import SEARCHES, ReduceOp
-from opc.dialects.sources import IotaOp
 from opc.dialects.views import ReshapeOp, TransposeOp
 from opc.passes.analysis import costs
 from opc.passes.analysis.layouts import neighbour_along
 from opc.passes.analysis.scores import sinks_in
 from opc.passes.base import FunctionPass, apply_patterns, operands_of, replace_with
-from opc.runtime.types.dtypes import I64
+from opc.runtime.types.dtypes import BOOL, U8
 
 _ROWS = 32
 """Rows that are accumulated into one row of partial results."""
@@ -86,7 +86,7 @@ class _SplitReduction(RewritePattern):
                 value = _as_stored(value)
                 axes = [k for k, size in enumerate(value.shape) if size != 1]
             for axis in reversed(axes):
-                value = self._reduce(value, kind, axis)
+                value = self._reduce(value if axis == axes[-1] else _as_truths(value), kind, axis)
         replace_with(op, value.reshape(op.array.shape), rewriter)
 
     def _in_order(self, x: Value, kind: str, axes: list[int]) -> Value:
@@ -120,6 +120,7 @@ class _SplitReduction(RewritePattern):
             x = _in_runs(x, kind, axis, _ROWS, shortest=_ROWS)
         elif not _is_wide(array_of(x.ssa), axis) and self._is_worth_sharing(x, axis):
             x = _in_runs(x, kind, axis, _RUN, shortest=costs.ONE_THREAD)
+            x = _as_truths(x)
         return x.reduce(kind, [axis])
 
     def _search(self, x: Value, kind: str, axis: int) -> Value | None:
@@ -128,11 +129,22 @@ class _SplitReduction(RewritePattern):
         if is_short or not self._is_worth_sharing(x, axis):
             return None
         # The best of each run is found in parallel. Only the winning run is then searched.
-        start = _in_runs(x, SEARCHES[kind], axis, _RUN, shortest=0).reduce(kind, [axis]) * _RUN
-        run = with_size((ONE,) * x.rank, axis, self.facts.minimum(length, _RUN))
-        places = start + x.builder.make(IotaOp, (), Array(I64, run), axis=axis)
-        places = places.apply("minimum", x.builder.size(length - 1))
-        return start + x.gather({axis: places}).reduce(kind, [axis])
+        best = _as_truths(_in_runs(x, SEARCHES[kind], axis, _RUN, shortest=0)).reduce(kind, [axis])
+        # A short last run reaches back into the one before, in which all are worse.
+        run = self.facts.minimum(length, _RUN)
+        start = (best * _RUN).apply("minimum", x.builder.size(length - run))
+        windows = x.windows(axis, length - run + 1, run)
+        winner = _as_truths(windows.gather({axis: start.reshape((*start.shape, ONE))}), x)
+        return start + winner.reduce(kind, [x.rank]).reshape(start.shape)
+
+
+def _as_truths(x: Value, source: Value | None = None) -> Value:
+    """If it holds only bytes that were truth values, a kernel that knows so can end early."""
+    value = (source or x).ssa
+    while isinstance(op := value.owner, ReduceOp) and op.kind.data in ("max", "min"):
+        value = op.source
+    is_truth = isinstance(op, CastOp) and (op.inputs[0].dtype, op.array.dtype) == (BOOL, U8)
+    return x.cast(BOOL).cast(U8) if is_truth and op is not x.ssa.owner else x
 
 
 def _as_stored(x: Value) -> Value:

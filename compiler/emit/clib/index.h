@@ -37,6 +37,19 @@ OPC_INLINE int opc_fits(__int128_t a) { return a == (i64)a; }
 OPC_INLINE void opc_raise(int *fault, int code) { __atomic_store_n(fault, code, __ATOMIC_RELAXED); }
 OPC_INLINE int opc_has_fault(const int *fault) { return *(const volatile int *)fault; }
 
+/* The last iteration that must run. All threads read it, so it has a cache line to itself. */
+typedef struct { i64 last __attribute__((aligned(64))); } opc_cutoff;
+
+OPC_INLINE int opc_is_cancelled(const opc_cutoff *cutoff, i64 iteration) {
+    return iteration > __atomic_load_n(&cutoff->last, __ATOMIC_RELAXED);
+}
+
+/* Two threads may race, since either's iteration will do. */
+OPC_INLINE void opc_cancel_after(opc_cutoff *cutoff, i64 iteration) {
+    if (opc_is_cancelled(cutoff, iteration)) return;
+    __atomic_store_n(&cutoff->last, iteration, __ATOMIC_RELAXED);
+}
+
 /* The index, counted from the end of its axis if negative; or `bound`, if it is out of range. */
 OPC_INLINE i64 opc_checked_index(i64 given, i64 bound, int is_wanted, int *fault) {
     const i64 index = given < 0 ? given + bound : given;

@@ -64,10 +64,37 @@ OPC_INLINE int opc_any_V(V mask) {
     return __builtin_ia32_movmskps256((f32x8)mask) != 0;
 #elif SSE2 && BYTES == 16 && BITS >= 32
     return __builtin_ia32_movmskps((f32x4)mask) != 0;
+#elif SSE2 && BYTES >= 16
+    return opc_sign_bits_V(mask) != 0;
+#elif BYTES == 16 && !GPU
+    return (((u64x2)mask)[0] | ((u64x2)mask)[1]) != 0;
 #else
     T any = 0;
     for (int lane = 0; lane < N; lane++) any |= mask[lane];
     return any != 0;
+#endif
+}
+
+/* That of each byte. */
+OPC_INLINE u64 opc_sign_bits_V(V mask) {
+    typedef char bytes __attribute__((vector_size(BYTES)));
+#if BYTES == 64
+    return __builtin_ia32_cvtb2mask512((bytes)mask);
+#elif BYTES == 32
+    return (u32)__builtin_ia32_pmovmskb256((bytes)mask);
+#else
+    return (u32)__builtin_ia32_pmovmskb128((bytes)mask);
+#endif
+}
+
+/* The first lane that is set, in a mask that has one. */
+OPC_INLINE i64 opc_first_set_V(V mask) {
+#if SSE2 && BYTES >= 16
+    return __builtin_ctzll(opc_sign_bits_V(mask)) / sizeof(T);
+#else
+    i64 lane = 0;
+    while (!mask[lane]) lane++;
+    return lane;
 #endif
 }
 #endif

@@ -120,7 +120,12 @@ class Elements:
             return ()
         facts, axes = self.scope(element).facts, zip(element.index, shape, strict=True)
         bounds = (c for i, size in axes for c in (at_least(i, 0), at_least(size - 1, i)))
-        return tuple(bound for bound in bounds if not facts.decide(bound))
+        unsure = tuple(bound for bound in bounds if not facts.decide(bound))
+        if element.speculative or all(self.taps.isdisjoint(c.slack.names) for c in unsure):
+            return unsure
+        # A window that is in range has all of its taps so, and one test serves a vector of them.
+        looked_up = ((x.bound, name) for x, name in self.data_indices.items() if name in names)
+        return tuple(at_least(n - 1, Expr.of(name)) for n, name in looked_up if n is not None)
 
     def walk(
         self, roots: Iterable[Element], stop: Callable[[Element], bool] = lambda _: False

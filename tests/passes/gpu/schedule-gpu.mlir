@@ -55,8 +55,8 @@ graph.func @a_warp_keeps_a_short_row_in_registers(%x: f32[8192, 512]) {
 // CHECK: kind "max"
 // CHECK: kernel.launch
 // CHECK: kind "argmax"
-// CHECK: kind "argmax"
 // CHECK: kernel.index
+// CHECK: kind "argmax"
 graph.func @a_long_search_reads_only_its_best_run_again(%x: f32[10000000]) {
   %0 = graph.reduce %x kind "argmax" axes [0] : i64[1]
   graph.return %0
