@@ -27,6 +27,11 @@ int check_ordinal(int ordinal) {
     return ordinal >= 0 && ordinal < DEVICES ? 0 : fail(INVALID_DEVICE, "invalid device ordinal");
 }
 
+int check_no_capture(void) {
+    if (!are_streams_captured) return 0;
+    return fail(CAPTURE_UNSUPPORTED, "operation not permitted when stream is capturing");
+}
+
 int check_handle(const Device *device, const void *handle) {
     const Device *owner = handle ? *(Device *const *)handle : NULL;
     if (owner == device) return 0;

@@ -25,6 +25,7 @@ enum {
     NOT_FOUND = 500,
     NOT_READY = 600,
     LAUNCH_FAILED = 719,
+    CAPTURE_UNSUPPORTED = 900,
 };
 
 enum { DEVICES = 2, MESSAGE = 320 };
@@ -91,6 +92,8 @@ typedef struct {
 } Counts;
 extern Counts counts;
 extern bool are_streams_captured;
+/* For the calls that would spoil a capture. */
+int check_no_capture(void);
 
 /* devices.c */
 extern Device devices[2][DEVICES];

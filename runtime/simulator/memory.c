@@ -31,6 +31,7 @@ static int check_range(Device *device, const void *start, size_t bytes) {
 }
 
 int allocate(Device *device, void **start, size_t bytes) {
+    TRY(check_no_capture());
     if (!bytes) return fail(INVALID_VALUE, "invalid argument: 0 bytes");
     bool fits = bytes <= capacity && device->used + bytes <= capacity;
     Range *range = fits ? malloc(sizeof *range) : NULL;
@@ -44,6 +45,7 @@ int allocate(Device *device, void **start, size_t bytes) {
 }
 
 int release(Device *device, void *start) {
+    TRY(check_no_capture());
     Range *range = range_at(device, start);
     if (!range || range->start != start) return fail(INVALID_VALUE, "invalid device pointer");
     /* HIP promises to wait for the device first. CUDA does not. */

@@ -34,6 +34,7 @@ int load(Device *device, Module **module, const char *image) {
 }
 
 int unload(Device *device, Module *module) {
+    TRY(check_no_capture());
     TRY(check_handle(device, module));
     dlclose(module->library);
     module->device = NULL;

@@ -149,6 +149,7 @@ int wait_for_event(Device *device, Stream *stream, Event *event, unsigned flags)
 }
 
 int query_event(Device *device, Event *event) {
+    TRY(check_no_capture());
     TRY(check_event(device, event));
     bool is_pending = event->stream && event->stream->finished < event->issued;
     return is_pending ? fail(NOT_READY, "device not ready") : 0;

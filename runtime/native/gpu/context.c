@@ -36,7 +36,10 @@ static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(
     self->driver = (Driver *)Py_NewRef(driver);
     self->device = Py_NewRef(device);
     self->index = index, self->handle = handle;
-    if (!(self->default_queue = new_queue(self, NULL))) return NULL;
+    if (!(self->default_queue = new_queue(self, NULL))) {
+        Py_DECREF(self->driver), Py_DECREF(self->device), Py_DECREF(self);
+        return NULL;
+    }
     return Py_NewRef(self); /* So its queues and buffers need not count their references to it. */
 }
 

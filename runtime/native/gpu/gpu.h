@@ -154,9 +154,10 @@ struct Handles {
     Handles *next;
 };
 
-/* It also destroys those that have been retired, if the device is done with them. */
-Handles *new_handles(Context *context);
+Handles *new_handles(void);
 void retire(Context *context, Handles *handles);
+/* Those that the device is done with. Whoever makes new handles calls this, so few are left. */
+int destroy_retired(Context *context);
 
 typedef struct {
     PyObject_HEAD

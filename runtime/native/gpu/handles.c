@@ -22,7 +22,7 @@ static int destroy_handles(Context *context, Handles *handles) {
     return check_status(context->driver, status);
 }
 
-static int destroy_retired(Context *context) {
+int destroy_retired(Context *context) {
     Handles *next = context->retired;
     context->retired = NULL;
     int status = 0;
@@ -35,15 +35,14 @@ static int destroy_retired(Context *context) {
     return status;
 }
 
-Handles *new_handles(Context *context) {
-    if (destroy_retired(context) < 0) return NULL;
+Handles *new_handles(void) {
     Handles *handles = PyMem_Calloc(1, sizeof *handles);
     return handles ? handles : (Handles *)PyErr_NoMemory();
 }
 
 static int load(Module *self, PyObject *image, PyObject *entries) {
     const Driver *driver = self->context->driver;
-    if (!(self->handles = new_handles(self->context))) return -1;
+    if (destroy_retired(self->context) < 0 || !(self->handles = new_handles())) return -1;
     self->handles->image = Py_NewRef(image);
     Bytes memory;
     bytes_init(&memory);
@@ -90,7 +89,7 @@ int stamp(Timestamp *self, Queue *queue) {
 }
 
 static int create_event(Timestamp *self) {
-    if (!(self->handles = new_handles(self->context))) return -1;
+    if (destroy_retired(self->context) < 0 || !(self->handles = new_handles())) return -1;
     return CALL(self->context, create_event, &self->handles->event, 0);
 }
 

@@ -7,11 +7,16 @@
 enum { STAGED_BYTES = 64 << 10 };
 
 Queue *new_queue(Context *context, opc_stream stream) {
+    /* Unloading a module or querying an event would spoil a capture. */
+    bool is_capturing;
+    opc_status status = opc_is_capturing(&context->driver->calls, stream, &is_capturing);
+    if (check_status(context->driver, status) < 0) return NULL;
+    if (!is_capturing && destroy_retired(context) < 0) return NULL;
     Queue *self = (Queue *)QueueType.tp_alloc(&QueueType, 0);
     if (!self) return NULL;
     self->context = context;
     self->stream = stream;
-    if (!(self->handles = new_handles(context))) Py_CLEAR(self);
+    if (!(self->handles = new_handles())) Py_CLEAR(self);
     return self;
 }
 

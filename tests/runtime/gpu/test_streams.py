@@ -239,10 +239,14 @@ def test_any_mix_of_streams_and_threads_gives_the_results_of_one_stream(gpu):
 
 def test_a_stream_that_is_being_captured_is_refused_before_any_work(sim, simulator):
     x, negate = opc.to_device(np.ones(4), sim), opc.jit(opc.negative)
-    y, launches = negate(x), simulator.opc_sim_launches()
-    with opc.Stream(sim), contextlib.ExitStack() as stack:
+    y, owner = negate(x), opc.Stream(sim)
+    opc.jit(lambda x: x + 1)(x).numpy()
+    gc.collect()  # Its module waits to be unloaded, which a capture forbids.
+    launches = simulator.opc_sim_launches()
+    with contextlib.ExitStack() as stack:
         simulator.opc_sim_set_captured(True)
         stack.callback(simulator.opc_sim_set_captured, False)
+        stack.enter_context(opc.Stream(sim, handle=owner.handle))
         for work in (lambda: negate(x), lambda: negate(x, out=y), x.copy, x.numpy):
             with pytest.raises(opc.DeviceError, match="captured into a graph"):
                 work()
