@@ -122,7 +122,13 @@ class Vector:
     def _wrapping(self, expression: str, prefix: str = "") -> Vector:
         """C would promote a narrow scalar, and NVRTC assumes that a signed one never overflows."""
         unsigned = "u64" if self.element.size == 8 else "u32"
-        return replace(self, text=f"(({self.type})({prefix}({unsigned}){expression}))")
+        return self.converted(f"({prefix}({unsigned}){expression})")
+
+    def converted(self, scalar: str) -> Vector:
+        """A C expression, as this scalar's type. `cuda.h` says why 16 bits take a helper."""
+        if self.element.is_integer and self.element.size == 2 and not self.is_mask:
+            return self.call("cut", replace(self, text=scalar))
+        return replace(self, text=f"(({self.type}){scalar})")
 
     def bare(self) -> str:
         """The text, without parentheses that enclose all of it."""
@@ -310,5 +316,7 @@ class Arithmetic:
 
 def _convert(x: Vector, element: DType) -> Vector:
     to = Vector("", element, x.lanes)
+    if x.is_scalar and x.element.is_integer and x.element.size > element.size and not x.is_mask:
+        return to.converted(x.text)
     text = f"(({to.type}){x})" if x.is_scalar else f"__builtin_convertvector({x}, {to.type})"
     return replace(to, text=text)

@@ -122,3 +122,20 @@ def test_every_operation_gives_the_cpus_bits(dtype, step, host_target, monkeypat
     expected = opc.jit(every_operation, target="cpu:x86-64-v3")(x, y)
     monkeypatch.setenv("CC", "cc -Wall -Wextra -Werror")
     assert_same(opc.jit(every_operation, target=host_target)(x, y), expected)
+
+
+def negations(x, y):
+    """Each is a 16-bit negation to a compiler, and is then used where its sign matters."""
+    wide, unsigned = x.astype(np.int32), x.astype(np.uint16)
+    forms = -x, abs(x), 0 - x, x * -1, ~x + 1, x // -1, np.where(x < 0, -x, x), -wide, -unsigned
+    forms = [form.astype(np.int16) for form in forms]
+    return [(z < y, np.maximum(z, y), z >> 3, z.astype(np.float32)) for z in forms]
+
+
+@pytest.mark.parametrize("step", [-1, 1], ids=["scalars", "vectors"])
+@pytest.mark.every_target(gpu=True, sampled=2)
+def test_the_negative_of_the_least_int16_wraps_around(step):
+    x, y = np.resize(np.int16([-32768, 32767, -1, 5, 0]), 64)[::step], np.arange(64, dtype=np.int16)
+    with np.errstate(over="ignore"):
+        expected = negations(x, y)
+    assert_same(opc.jit(negations)(x, y), expected)

@@ -2,6 +2,16 @@
  * What may overflow is unsigned, since NVRTC has no -fwrapv. */
 
 #if SCALAR && (SIGNED || UNSIGNED)
+OPC_INLINE V opc_cut_V(u64 x) {
+#if CUDA && BITS == 16
+    u32 word = x;
+    OPC_HIDE(word);
+    return word;
+#else
+    return x;
+#endif
+}
+
 OPC_INLINE V opc_maximum_V(V a, V b) { return a > b ? a : b; }
 
 OPC_INLINE V opc_minimum_V(V a, V b) { return a < b ? a : b; }
@@ -22,13 +32,14 @@ OPC_INLINE V opc_pow_V(V base, V exponent) {
     for (; exponent; exponent >>= 1, power *= power) {
         if (exponent & 1) result *= power;
     }
-    return result;
+    return opc_cut_V(result);
 }
 
 /* Stein's method, since a GPU has no instruction that divides. `twos` is the power of 2 that both
  * have, and `a` is always an odd multiple of it. */
 OPC_INLINE V opc_gcd_V(V x, V y) {
-    const U first = opc_abs_V(x), second = opc_abs_V(y), twos = (first | second) & -(first | second);
+    const U first = opc_abs_V(x), second = opc_abs_V(y);
+    const U twos = (first | second) & opc_cut_U(-(first | second));
     U a = first & twos ? first : second, b = first & twos ? second : first;
     for (; b && a != twos; b >>= 1) {
         if (!(b & twos)) continue;
@@ -40,7 +51,7 @@ OPC_INLINE V opc_gcd_V(V x, V y) {
 #endif
 
 #if SCALAR && SIGNED
-OPC_INLINE V opc_abs_V(V a) { return a < 0 ? (V)-(U)a : a; }
+OPC_INLINE V opc_abs_V(V a) { return a < 0 ? opc_cut_V(-(U)a) : a; }
 
 OPC_INLINE V opc_sign_V(V a) { return (a > 0) - (a < 0); }
 
@@ -60,7 +71,7 @@ OPC_INLINE V opc_remainder_V(V a, V b) {
 
 OPC_INLINE V opc_floor_divide_V(V a, V b) {
     const V divisor = opc_safe_divisor_V(b), truncated = a / divisor, rest = a % divisor;
-    if (b != divisor) return b ? (V)-(U)a : 0;
+    if (b != divisor) return b ? opc_cut_V(-(U)a) : 0;
     return truncated - (rest != 0 && (rest ^ b) < 0);
 }
 #endif
