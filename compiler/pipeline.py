@@ -13,6 +13,7 @@ from opc.passes.analysis import costs
 from opc.passes.base import FunctionPass
 from opc.passes.cpu.exit_early import ExitEarly
 from opc.passes.cpu.fourier import ScheduleFourier
+from opc.passes.cpu.hoist_reciprocals import HoistReciprocals
 from opc.passes.cpu.interleave_stores import InterleaveStores
 from opc.passes.cpu.join_reductions import JoinReductions
 from opc.passes.cpu.matmul.chain import ChainMatmuls
@@ -40,6 +41,7 @@ from opc.passes.graph.decompose import Decompose
 from opc.passes.graph.delegate import Delegate
 from opc.passes.graph.differentiate import Differentiate
 from opc.passes.graph.distribute import Distribute
+from opc.passes.graph.divide_as_floats import DivideAsFloats
 from opc.passes.graph.expand_nonzero import ExpandNonzero
 from opc.passes.graph.flatten_updates import FlattenUpdates
 from opc.passes.graph.group_matrices import GroupMatrices
@@ -120,6 +122,8 @@ def passes(
     # No work can leave a branch, or pass a check, so these come after those have gone.
     yield from (ConvertBranches(), HoistInvariants(), UnrollLoops(), Distribute())
     yield RebuildUpdates()
+    # After the last simplifying, which finds the divisors that are constants.
+    yield DivideAsFloats(has_reciprocals=not is_gpu)
     # Again, for the values that loops, branches and updates no longer hold in memory.
     yield SplitComplex()
     if is_gpu:
@@ -160,6 +164,7 @@ def passes(
         yield PlanPolls()
         # Once no pass will put other work in its loops.
         yield ExitEarly()
+        yield HoistReciprocals()
         # After all that reads stores, since the others know of only one value in each.
         yield InterleaveStores()
     # Last, since it counts the steps of loops as they are scheduled.

@@ -18,6 +18,7 @@ from opc.compiler.emit import (
     accesses,
     calls,
     custom,
+    divisions,
     fourier,
     grid,
     loops,
@@ -79,6 +80,8 @@ def _named(op: Operation, is_gpu: bool) -> Iterator[tuple[Operation, str]]:
             yield op, "arg" * bool(op.indices) + ("partition" if op.ranks else "sort")
         case kernel.FftOp() | kernel.FftPlanOp():
             yield op, op.name.removeprefix("kernel.")
+        case kernel.DivideOp():
+            yield op, "remainder" if op.remainder else "floor_divide"
         case kernel.IndexOp():
             yield op, "indexing"
 
@@ -304,6 +307,10 @@ def _emit_block(body: Body, block: Block) -> None:
                 pass  # The host plan makes it.
             case kernel.MultiplyAddOp():
                 matmuls.multiply_add(body, op)
+            case kernel.ReciprocalOp():
+                divisions.reciprocal(body, op)
+            case kernel.DivideOp():
+                divisions.divide(body, op)
             case kernel.FenceOp():
                 out.line("__builtin_amdgcn_sched_barrier(0);")
             case kernel.BarrierOp():

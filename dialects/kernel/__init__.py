@@ -8,7 +8,7 @@ take a second table for every operation.
 
 from xdsl.ir import Dialect
 
-from opc.dialects.kernel import control, fourier
+from opc.dialects.kernel import control, division, fourier
 from opc.dialects.kernel.calls import TILE, CallOp, MultiplyOp, SortOp, WarpMatmulOp, call_in, title
 from opc.dialects.kernel.control import (
     BindOp,
@@ -23,6 +23,7 @@ from opc.dialects.kernel.control import (
     StopAtFaultOp,
     SwapOp,
 )
+from opc.dialects.kernel.division import DivideOp, ReciprocalOp
 from opc.dialects.kernel.fourier import FftOp, FftPlanOp
 from opc.dialects.kernel.memory import (
     AccessOp,
@@ -87,6 +88,7 @@ __all__ = [
     "CallOp",
     "CancelOp",
     "CopyOp",
+    "DivideOp",
     "FenceOp",
     "FftOp",
     "FftPlanOp",
@@ -104,6 +106,7 @@ __all__ = [
     "ParallelOp",
     "PrefetchOp",
     "RaiseOp",
+    "ReciprocalOp",
     "ReduceOp",
     "RegionOp",
     "RepeatOp",
@@ -139,6 +142,7 @@ KERNEL = Dialect(
     "kernel",
     [
         *control.OPERATIONS,
+        *division.OPERATIONS,
         *fourier.OPERATIONS,
         *(AllocOp, PanelsOp, WorkspaceOp, LaunchOp, TestOp),
         *(IfOp, ParallelOp, ForOp, ReduceOp, AccumulateOp, MultiplyAddOp, IndexOp, BarrierOp),

@@ -31,7 +31,7 @@ from opc.dialects.views import (
 )
 from opc.passes.analysis import costs
 from opc.passes.base import FunctionPass, apply_patterns, erase_unused, operands_of, replace_with
-from opc.runtime.types.dtypes import BOOL, F32, F64, I32, I64
+from opc.runtime.types.dtypes import BOOL
 
 
 @dataclass(frozen=True)
@@ -277,10 +277,6 @@ class ReduceStrength(RewritePattern):
 def _cheaper_arithmetic(name: str, x: Value, y: Value) -> Iterator[Value]:
     if name == "multiply" and _constant(x.ssa) == 1:
         yield y
-    if name in ("floor_divide", "remainder") and x.dtype.is_integer:
-        # C compilers do well by a constant divisor, except on bytes.
-        if x.dtype.size == 1 or (x.dtype.size < 8 and _constant(y.ssa) is None):
-            yield _divided_as_floats(name, x, y)
     if (scalar := _constant(y.ssa)) is None:
         return
     c, is_float = scalar.item(), x.dtype.kind == "f"
@@ -305,12 +301,3 @@ def _cheaper_arithmetic(name: str, x: Value, y: Value) -> Iterator[Value]:
             yield square if c == 2 else square * (x if c == 3 else square)
         if is_float and c == -1:
             yield 1 / x
-
-
-def _divided_as_floats(name: str, a: Value, b: Value) -> Value:
-    """No vector unit divides integers. A float with more bits than they have floors exactly."""
-    real, whole = (F32, I32) if a.dtype.size < 4 else (F64, I64)
-    quotient = (a.cast(real) / b.cast(real)).apply("floor").cast(whole).cast(a.dtype)
-    return b.apply("not_equal", 0).where(
-        quotient if name == "floor_divide" else a - quotient * b, 0
-    )
