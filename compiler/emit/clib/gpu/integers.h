@@ -4,9 +4,7 @@
 #if SCALAR && (SIGNED || UNSIGNED)
 OPC_INLINE V opc_cut_V(u64 x) {
 #if CUDA && BITS == 16
-    u32 word = x;
-    OPC_HIDE(word);
-    return word;
+    return opc_low_half(x);
 #else
     return x;
 #endif
