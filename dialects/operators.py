@@ -20,7 +20,7 @@ from opc.runtime.types.dtypes import DType
 if TYPE_CHECKING:
     from opc.dialects.builder import Value
 
-ANY, NUMBER, INTEGER, BITS, FLOAT = "biuf", "iuf", "iu", "biu", "f"
+NUMBER, INTEGER, BITS, FLOAT = "iuf", "iu", "biu", "f"
 NUMERIC, INEXACT = "iufc", "fc"
 """These take complex numbers too."""
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def, var_operand_def
 
 from opc.dialects.attributes import ArrayType, Exprs, Flag, Int, Ints
@@ -55,6 +56,13 @@ class ViewOp(ArrayOp, ABC):
     @property
     def is_linear(self) -> bool:
         return True
+
+
+def behind_views(value: SSAValue) -> SSAValue:
+    """The value that these are the elements of."""
+    while isinstance(op := value.owner, ViewOp):
+        value = op.source
+    return value
 
 
 @irdl_op_definition

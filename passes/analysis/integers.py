@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from xdsl.ir import SSAValue
+from collections.abc import Callable, Iterable
+
+from xdsl.ir import Operation, SSAValue
 
 from opc.dialects.elementwise import ElementwiseOp, WhereOp
 from opc.dialects.expr import Expr
-from opc.dialects.sources import FullOp, SizeOp
+from opc.dialects.sources import NEAR, FullOp, SizeOp
 from opc.runtime.types.dtypes import I64
+
+_SUMS = {"add": Expr.__add__, "subtract": Expr.__sub__}
 
 
 def as_size(value: SSAValue) -> Expr | None:
@@ -15,6 +19,22 @@ def as_size(value: SSAValue) -> Expr | None:
     if isinstance(op := value.owner, FullOp):
         return Expr.of(int(op.value.value))
     return op.value.data if isinstance(op, SizeOp) else None
+
+
+def index_expressions(
+    ops: Iterable[Operation], is_index: Callable[[SizeOp], bool]
+) -> dict[SSAValue, Expr]:
+    """The sums of indices and small numbers, which are far from overflowing."""
+    found: dict[SSAValue, Expr] = {}
+    for op in ops:
+        if isinstance(op, SizeOp) and is_index(op):
+            found[op.result] = op.value.data
+        elif isinstance(op, FullOp) and op.array.dtype.kind == "i" and abs(op.value.value) < NEAR:
+            found[op.result] = Expr.of(int(op.value.value))
+        elif isinstance(op, ElementwiseOp) and op.row.name in _SUMS and op.array.dtype is I64:
+            if all(x in found for x in op.args):
+                found[op.result] = _SUMS[op.row.name](*(found[x] for x in op.args))
+    return found
 
 
 def compared_with_zero(flag: SSAValue) -> SSAValue | None:

@@ -17,7 +17,8 @@ from opc.dialects.custom import needs
 from opc.dialects.elementwise import ElementwiseOp, PointwiseOp, WhereOp
 from opc.dialects.expr import ZERO, Expr, ceil_div
 from opc.dialects.facts import Facts
-from opc.dialects.sources import NEAR, FullOp, SizeOp
+from opc.dialects.sources import FullOp
+from opc.passes.analysis.integers import index_expressions
 
 _ORDERS = {"less": (-1, 1), "less_equal": (-1, 0), "greater": (1, 1), "greater_equal": (1, 0)}
 """Each holds where `sign * (a - b) >= least`."""
@@ -48,7 +49,8 @@ def visible_keys(
 
 def _necessary(ops: Sequence[Op], identities: Mapping[SSAValue, float]) -> Iterator[Expr]:
     """Expressions that are at least 0 wherever a term matters."""
-    indices = _index_expressions(ops)
+    defined = {name for op in ops for name in op.defines()}
+    indices = index_expressions(ops, lambda op: defined.isdisjoint(op.value.data.names))
     for op in ops:
         if isinstance(op, ElementwiseOp) and op.row.name in _ORDERS:
             for outcome in (False, True):
@@ -67,22 +69,6 @@ def _slacks(test: ElementwiseOp, outcome: bool, indices: Mapping[SSAValue, Expr]
     if isinstance(op := smaller.owner, ElementwiseOp) and op.row.name == "abs":
         lower = [indices[x] * side for x in op.args if x in indices for side in (1, -1)]
     return [indices[larger] - x - least for x in lower] if larger in indices else []
-
-
-def _index_expressions(ops: Sequence[Op]) -> dict[SSAValue, Expr]:
-    """The integers that are made of indices and sizes, and so are far from overflowing."""
-    found: dict[SSAValue, Expr] = {}
-    defined = {name for op in ops for name in op.defines()}
-    for op in ops:
-        if isinstance(op, SizeOp) and defined.isdisjoint(op.value.data.names):
-            found[op.result] = op.value.data
-        elif isinstance(op, FullOp) and op.array.dtype.kind == "i" and abs(op.value.value) < NEAR:
-            found[op.result] = Expr.of(int(op.value.value))
-        elif isinstance(op, ElementwiseOp) and op.row.name in ("add", "subtract"):
-            if op.array.dtype.size == 8 and all(x in found for x in op.args):
-                a, b = (found[x] for x in op.args)
-                found[op.result] = a + b if op.row.name == "add" else a - b
-    return found
 
 
 def _constants(ops: Sequence[Op], assumed: Mapping[SSAValue, Any]) -> dict[SSAValue, Any]:

@@ -14,9 +14,10 @@ from xdsl.ir import SSAValue
 
 from opc.dialects.attributes import array_of
 from opc.dialects.base import Op
-from opc.dialects.elementwise import CastOp, ElementwiseOp, operation
+from opc.dialects.elementwise import CastOp, ElementwiseOp
 from opc.dialects.expr import Expr
 from opc.passes.analysis.attention_nests import AttentionNest, Reduction
+from opc.passes.analysis.scores import exp_of_difference
 
 
 @dataclass(frozen=True)
@@ -56,9 +57,10 @@ def _shift(nest: AttentionNest, follower: Reduction, peak: Reduction) -> SSAValu
         if not op.results:  # An index.
             return None
         after_peak.update(op.results)
-        if (shift := _taken_from(peak.operands[0], op)) and nest.key not in nest.names_of(shift):
+        terms = exp_of_difference(op)
+        if terms and terms[0] is peak.operands[0] and nest.key not in nest.names_of(terms[1]):
             powers[op.results[0]] = 1
-            shifts.add(shift)
+            shifts.add(terms[1])
         elif all(x in powers or x not in after_peak for x in op.operands):
             if (power := _power(op, [powers.get(x, 0) for x in op.operands])) is not None:
                 powers[op.results[0]] = power
@@ -66,15 +68,6 @@ def _shift(nest: AttentionNest, follower: Reduction, peak: Reduction) -> SSAValu
     is_linear = follower.kind == "sum" and powers.get(term) == 1 and after_peak.isdisjoint(others)
     is_alike = array_of(follower.result).dtype is array_of(peak.result).dtype
     return shifts.pop() if is_linear and is_alike and len(shifts) == 1 else None
-
-
-def _taken_from(scores: SSAValue, op: Op) -> SSAValue | None:
-    """The shift, if the operation is `exp(scores - shift)`."""
-    if isinstance(op, operation("exp")) and isinstance(
-        x := op.args[0].owner, operation("subtract")
-    ):
-        return x.args[1] if x.args[0] is scores else None
-    return None
 
 
 def _power(op: Op, powers: list[int]) -> int | None:

@@ -24,7 +24,7 @@ from opc.dialects.matmul import MatmulOp
 from opc.dialects.reductions import ReduceOp
 from opc.dialects.reverse.activity import reachable
 from opc.dialects.sources import IotaOp
-from opc.dialects.views import BroadcastOp, ReshapeOp, TransposeOp, ViewOp
+from opc.dialects.views import BroadcastOp, ReshapeOp, TransposeOp, ViewOp, behind_views
 from opc.runtime.types.dtypes import F32
 
 WIDEST_HEAD = 256
@@ -186,13 +186,16 @@ def following(ops: Iterable[Operation]) -> set[Operation]:
     return reachable(ops, lambda op: (use.operation for x in op.results for use in x.uses))
 
 
+def exp_of_difference(op: object) -> Sequence[SSAValue]:
+    """`a` and `b`, if this is `exp(a - b)`; or else nothing."""
+    inner = op.args[0].owner if isinstance(op, operation("exp")) else None
+    return inner.args if isinstance(inner, operation("subtract")) else ()
+
+
 def shift_of(op: object) -> SSAValue | None:
     """What is taken from each row, if this is `exp(scores - that)`."""
-    if isinstance(op, operation("exp")) and isinstance(
-        x := op.args[0].owner, operation("subtract")
-    ):
-        return x.args[1] if is_row_value(x.args[1]) else None
-    return None
+    terms = exp_of_difference(op)
+    return terms[1] if terms and is_row_value(terms[1]) else None
 
 
 def is_row_value(value: SSAValue) -> bool:
@@ -210,11 +213,4 @@ def _tests_for_extreme(attention: Attention) -> bool:
     """Which score is the largest cannot be asked of a copy, which may round differently."""
     extremes = {op for op in attention.statistics if op.kind.data != "sum"}
     tests = (op for op in attention.scores if isinstance(op, ElementwiseOp) and op.row.predicate)
-    return not extremes.isdisjoint(_behind_views(x for op in tests for x in op.operands))
-
-
-def _behind_views(values: Iterable[SSAValue]) -> Iterator[object]:
-    for value in values:
-        while isinstance(op := value.owner, ViewOp):
-            value = op.source
-        yield op
+    return not extremes.isdisjoint(behind_views(x).owner for op in tests for x in op.operands)

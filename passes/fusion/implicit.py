@@ -14,7 +14,7 @@ from xdsl.ir import Block, SSAValue
 from opc.dialects.elementwise import CastOp
 from opc.dialects.expr import product
 from opc.dialects.matmul import MatmulOp
-from opc.dialects.views import ConcatOp, ViewOp, WindowOp
+from opc.dialects.views import ConcatOp, ViewOp, WindowOp, behind_views
 from opc.passes.analysis import costs
 from opc.passes.analysis.decoding import decoding
 from opc.passes.analysis.layouts import back_to_windows, padded_piece, taps_lie_along
@@ -81,7 +81,6 @@ def _widens_half(value: SSAValue) -> bool:
 
 def _cast_of_bytes(value: SSAValue) -> list[SSAValue]:
     """The cast behind its views, if that widens bytes to integers."""
-    while isinstance(op := value.owner, ViewOp):
-        value = op.source
+    op = (value := behind_views(value)).owner
     is_cast = isinstance(op, CastOp) and op.array.dtype.is_integer and op.inputs[0].dtype.size == 1
     return [value] * is_cast

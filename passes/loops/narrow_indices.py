@@ -15,11 +15,10 @@ from opc.dialects.expr import Expr
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import LaunchOp, launches, loops_around
-from opc.dialects.sources import NEAR, FullOp, SizeOp
+from opc.dialects.sources import NEAR, SizeOp
+from opc.passes.analysis.integers import index_expressions
 from opc.passes.base import FunctionPass
 from opc.runtime.types.dtypes import I32, I64
-
-_SUMS = {"add": Expr.__add__, "subtract": Expr.__sub__}
 
 
 @dataclass(frozen=True)
@@ -37,21 +36,16 @@ class NarrowIndices(FunctionPass):
 
 
 def _narrow(launch: LaunchOp, facts: Facts, sizes: set[str]) -> None:
-    known: dict[SSAValue, Expr] = {}
-    """Values that are made of indices and sizes, and so are far from overflowing."""
-    uses: dict[SSAValue, set[str]] = {}
-    for op in [op for op in launch.walk() if isinstance(op, Op) and op.results]:
+    def is_index(op: SizeOp) -> bool:
+        return op.array.dtype is I64 and op.value.data.names.isdisjoint(facts.signed)
+
+    ops = [op for op in launch.walk() if isinstance(op, Op) and op.results]
+    known, uses = index_expressions(ops, is_index), dict[SSAValue, set[str]]()
+    for op in ops:
         names = {name for expr in op.expressions() for name in expr.names}
         uses[op.results[0]] = names.union(*(uses.get(x, ()) for x in op.operands)) - sizes
-        if isinstance(op, SizeOp) and op.array.dtype is I64:
-            if op.value.data.names.isdisjoint(facts.signed):
-                known[op.result] = op.value.data
-        elif isinstance(op, FullOp) and op.array.dtype is I64 and abs(op.value.value) < NEAR:
-            known[op.result] = Expr.of(int(op.value.value))
-        elif isinstance(op, ElementwiseOp) and op.inputs[0].dtype is I64:
-            if op.row.name in _SUMS and all(x in known for x in op.operands):
-                known[op.result] = _SUMS[op.row.name](*(known[x] for x in op.operands))
-            elif op.row.predicate and uses[op.result]:
+        if isinstance(op, ElementwiseOp) and op.inputs[0].dtype is I64:
+            if op.row.predicate and uses[op.result]:
                 op.operands = _narrowed(op, known, uses, facts) or op.operands
     for old in reversed(list(launch.walk())):
         if isinstance(old, ArrayOp) and old.result in known and not old.result.uses:

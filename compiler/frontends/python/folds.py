@@ -24,8 +24,6 @@ from opc.runtime.errors import DTypeError, ShapeError
 from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import BOOL, DType
 
-Combine = Callable[[Value, Value], Value]
-
 _KINDS: dict[np.ufunc, tuple[str, type | None]] = {
     np.add: ("sum", None),
     np.multiply: ("prod", None),

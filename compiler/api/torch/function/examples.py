@@ -19,8 +19,7 @@ from opc.compiler.frontends.python.constants import Constants
 from opc.compiler.frontends.python.interpreter.attempts import Attempts
 from opc.compiler.frontends.python.interpreter.entry import Invocation
 from opc.compiler.frontends.torch.tensors import Unsupported, hint
-from opc.dialects.expr import Condition
-from opc.dialects.function import FuncOp, GuardOp
+from opc.dialects.function import FuncOp
 from opc.dialects.signature import Parameter
 from opc.runtime import tree
 from opc.runtime.calls.convention import Slot
@@ -102,16 +101,12 @@ def sizes_of(parameters: Sequence[Parameter], inputs: Sequence[Any]) -> dict[str
     return found
 
 
-def conditions_of(func: FuncOp) -> list[Condition]:
-    return [x for op in func.block.ops if isinstance(op, GuardOp) for x in op.that.data]
-
-
 def result_types(func: FuncOp, sizes: dict[str, Any]) -> list[TensorType]:
     """Each guard that is evaluated here on symbolic sizes becomes one of PyTorch's."""
     name = func.title.data
     if func.returns.updated:
         raise TraceError(f"{name} updates an array that it has captured; return the new one")
-    for condition in conditions_of(func):
+    for condition in func.guards():
         if condition.slack.names <= sizes.keys() and not condition.holds(sizes):
             raise ShapeError(f"{name} needs {condition}, which these sizes do not meet")
     arrays = [result.array for result in func.outputs()]

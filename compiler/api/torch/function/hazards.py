@@ -100,7 +100,7 @@ class State:
         self.sizes = examples.sizes_of(own, inputs[given:])
         """The integers that it has captured."""
         self._guards = [op for op in func.block.ops if isinstance(op, GuardScalarOp)]
-        conditions = examples.conditions_of(func)
+        conditions = func.guards()
         self._conditions = [x for x in conditions if x.slack.names <= self.sizes.keys()]
         mixed = [x.slack for x in conditions if not x.slack.names <= self.sizes.keys()]
         mixed += [size for result in func.outputs() for size in result.array.shape]
