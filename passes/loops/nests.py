@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
+
 from xdsl.ir import Operation
 from xdsl.rewriter import Rewriter
 
-from opc.dialects.kernel import ForOp, LaunchOp, ParallelOp
+from opc.dialects.attributes import Text
+from opc.dialects.base import Op
+from opc.dialects.expr import Expr
+from opc.dialects.kernel import ForOp, IndexOp, LaunchOp, ParallelOp
 from opc.passes.analysis.iterations import is_reorderable
+from opc.passes.base import substitute
 
 
 def outermost_nests(root: Operation) -> list[ParallelOp]:
@@ -31,3 +37,11 @@ def serialize(nest: ParallelOp) -> None:
     Rewriter.replace_op(
         nest, ForOp.make(body=body, over=nest.over.data) if nest.extents else body, ()
     )
+
+
+def rename_indices(ops: Iterable[Op], names: Mapping[str, str]) -> None:
+    values = {old: Expr.of(new) for old, new in names.items()}
+    for op in ops:
+        substitute([op], values)
+        if isinstance(op, IndexOp):
+            op.named = Text(names.get(op.named.data, op.named.data))

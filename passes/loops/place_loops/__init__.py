@@ -34,9 +34,8 @@ from opc.passes.analysis.iterations import (
 from opc.passes.analysis.matmul_nests import has_matmuls, has_scores
 from opc.passes.base import TargetPass, move
 from opc.passes.loops.buffers import copy_launch, layouts, name_launches
-from opc.passes.loops.columns import Columns
-from opc.passes.loops.nests import outermost_nests
-from opc.passes.loops.unroll import rename_indices
+from opc.passes.loops.nests import outermost_nests, rename_indices
+from opc.passes.loops.place_loops.columns import Columns
 from opc.runtime.targets import Target
 
 _WORTH_THREADS = 40_000

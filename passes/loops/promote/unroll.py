@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
 from itertools import product
 
 from xdsl.ir import SSAValue
 from xdsl.rewriter import Rewriter
 
 from opc.dialects import kernel
-from opc.dialects.attributes import Text
 from opc.dialects.base import Op
 from opc.dialects.builder import Builder, Value
 from opc.dialects.expr import Expr
@@ -20,19 +18,11 @@ from opc.dialects.signature import claim_name
 from opc.passes.analysis import costs
 from opc.passes.analysis.iterations import work
 from opc.passes.base import substitute
-from opc.passes.loops.nests import serialize
+from opc.passes.loops.nests import rename_indices, serialize
 
 _FEW = 4
 _MOST_WORK = 400
 """More than a few iterations are written out only if they hold no more than this."""
-
-
-def rename_indices(ops: Iterable[Op], names: Mapping[str, str]) -> None:
-    values = {old: Expr.of(new) for old, new in names.items()}
-    for op in ops:
-        substitute([op], values)
-        if isinstance(op, IndexOp):
-            op.named = Text(names.get(op.named.data, op.named.data))
 
 
 def unroll_tiny_loops(root: ParallelOp, taken: set[str]) -> None:

@@ -31,11 +31,11 @@ from opc.passes.analysis.bounds import Bounds, ranges_in
 from opc.passes.analysis.iterations import is_local
 from opc.passes.base import TargetPass
 from opc.passes.loops.buffers import transfer
-from opc.passes.loops.chains import shorten_chains
-from opc.passes.loops.forward import forward_stores
-from opc.passes.loops.recurrences import carry_in_variables
-from opc.passes.loops.unroll import unroll_tiny_loops
-from opc.passes.loops.wrapping import wrap_in_bindings
+from opc.passes.loops.promote.chains import shorten_chains
+from opc.passes.loops.promote.forward import forward_stores
+from opc.passes.loops.promote.recurrences import carry_in_variables
+from opc.passes.loops.promote.unroll import unroll_tiny_loops
+from opc.passes.loops.promote.wrapping import wrap_in_bindings
 from opc.runtime.targets import Target
 
 _ON_STACK, _IN_A_THREAD = 8192, 256
