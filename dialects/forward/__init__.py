@@ -20,7 +20,7 @@ from opc.dialects.builder import Value
 from opc.dialects.companions import Companions
 from opc.dialects.control import ControlOp
 from opc.dialects.facts import Facts
-from opc.dialects.linearity import is_linear
+from opc.dialects.forward.linearity import is_linear
 from opc.dialects.loops import building
 from opc.dialects.reverse.activity import active_values, flow_of
 from opc.dialects.reverse.editing import liveness, prune
