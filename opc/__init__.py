@@ -206,16 +206,13 @@ if _typing.TYPE_CHECKING:
         zeros,
         zeros_like,
     )
-    from opc.compiler.api.gradients import (
-        checkpoint,
-        custom_vjp,
-        grad,
-        stop_gradient,
-        value_and_grad,
-        vjp,
-    )
     from opc.compiler.api.jit import jit
-    from opc.compiler.api.transforms import hessian, jacfwd, jacobian, jacrev, jvp, vmap
+    from opc.compiler.api.transforms.batching import vmap
+    from opc.compiler.api.transforms.forward import jvp
+    from opc.compiler.api.transforms.gradients import grad, value_and_grad
+    from opc.compiler.api.transforms.jacobians import hessian, jacfwd, jacobian, jacrev
+    from opc.compiler.api.transforms.pullbacks import vjp
+    from opc.compiler.api.transforms.rules import checkpoint, custom_vjp, stop_gradient
     from opc.compiler.export.build import build
     from opc.compiler.frontends.python.constants import constant
     from opc.runtime.calls.loading import load
@@ -457,16 +454,13 @@ _NAMES_BY_MODULE = {
     "opc.compiler.export.build": ("build",),
     "opc.compiler.api.extend": ("define_op", "get_kernel", "register_kernel", "register_op"),
     "opc.compiler.api.external": ("external",),
-    "opc.compiler.api.gradients": (
-        "checkpoint",
-        "custom_vjp",
-        "grad",
-        "stop_gradient",
-        "value_and_grad",
-        "vjp",
-    ),
     "opc.compiler.api.jit": ("jit",),
-    "opc.compiler.api.transforms": ("hessian", "jacfwd", "jacobian", "jacrev", "jvp", "vmap"),
+    "opc.compiler.api.transforms.batching": ("vmap",),
+    "opc.compiler.api.transforms.forward": ("jvp",),
+    "opc.compiler.api.transforms.gradients": ("grad", "value_and_grad"),
+    "opc.compiler.api.transforms.jacobians": ("hessian", "jacfwd", "jacobian", "jacrev"),
+    "opc.compiler.api.transforms.pullbacks": ("vjp",),
+    "opc.compiler.api.transforms.rules": ("checkpoint", "custom_vjp", "stop_gradient"),
     "opc.runtime.types.dtypes": ("dtype_info", "register_dtype"),
     "opc.runtime.foreign.transfer": ("to_device",),
     "opc.runtime.gpu.arrays": ("DeviceArray",),

@@ -13,10 +13,11 @@ import numpy as np
 from opc.compiler.api.functions.elementwise import astype
 from opc.compiler.api.functions.wrappers import computed
 from opc.compiler.api.jit import Jitted
-from opc.compiler.frontends.python import arithmetic, manipulation, operands, tape
+from opc.compiler.frontends.python import arithmetic, manipulation, operands
 from opc.compiler.frontends.python.interpreter import follow
 from opc.compiler.frontends.python.locations import user_frame
 from opc.compiler.frontends.python.tracer import record
+from opc.compiler.frontends.python.transforms import tape
 from opc.dialects import custom
 from opc.dialects.operators import OPERATORS
 from opc.runtime import targets

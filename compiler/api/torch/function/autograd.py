@@ -10,10 +10,10 @@ from torch._C._functorch import is_legacy_batchedtensor
 from torch.autograd import forward_ad
 from torch.autograd.forward_ad import _set_fwd_grad_enabled
 
-from opc.compiler.api import gradients
 from opc.compiler.api.jit import Jitted
 from opc.compiler.api.torch import threads
 from opc.compiler.api.torch.function.operators import Call, Tensors, placed, tensors_in
+from opc.compiler.api.transforms.pullbacks import saving_record
 from opc.runtime import tree
 from opc.runtime.calls.script import Record
 from opc.runtime.tree import Path
@@ -36,7 +36,7 @@ class Eager:
         self, jitted: Jitted, call: Call, tensors: Tensors, *numbers: float, saves: bool
     ) -> tuple[Any, Eager]:
         record = self.record and self.record.copy()
-        saving = gradients.saving_record(record) if saves else None
+        saving = saving_record(record) if saves else None
         arguments = call.arguments([*(x.detach().resolve_conj() for x in tensors), *numbers])
         # With gradients on, a captured parameter, whose own would be lost, is an error.
         with threads.borrowed(), torch.set_grad_enabled(saves), _set_fwd_grad_enabled(saves):

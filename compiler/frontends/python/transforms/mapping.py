@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from opc.compiler.frontends.python import operands, tape
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.interpreter import follow
 from opc.compiler.frontends.python.interpreter.control.seals import sealed
 from opc.compiler.frontends.python.interpreter.values import session
@@ -15,6 +15,7 @@ from opc.compiler.frontends.python.memory import Place, keeps_c_order
 from opc.compiler.frontends.python.operands import trace
 from opc.compiler.frontends.python.scopes import tick
 from opc.compiler.frontends.python.tracer import Tracer, record_array
+from opc.compiler.frontends.python.transforms import tape
 from opc.dialects.batching.batcher import Batcher
 from opc.dialects.builder import Value
 from opc.dialects.elementwise import CastOp

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from opc.compiler.frontends.python import tape
 from opc.compiler.frontends.python.interpreter import follow
 from opc.compiler.frontends.python.interpreter.control.seals import sealed
-from opc.compiler.frontends.python.mapping import moved
-from opc.compiler.frontends.python.tape import Recording
 from opc.compiler.frontends.python.tracer import record
+from opc.compiler.frontends.python.transforms import tape
+from opc.compiler.frontends.python.transforms.mapping import moved
+from opc.compiler.frontends.python.transforms.tape import Recording
 from opc.dialects.batching.basis import Basis
 from opc.dialects.builder import Value
 from opc.runtime import tree

@@ -1,0 +1,1 @@
+"""Gradients, tangents, Jacobians and `vmap`, as they are recorded inside a trace."""
