@@ -52,15 +52,15 @@ bench-functions: .venv/.opc .venv/.extra-bench
 	$(BIN)/python -m benchmarks.functions $(ARGS)
 
 bench-generation: .venv/.opc .venv/.extra-bench
-	$(BIN)/python -m benchmarks.generation $(ARGS)
+	$(BIN)/python -m benchmarks.models.generation $(ARGS)
 
 bench-models: bench-onnx bench-torch
 
 bench-onnx: .venv/.opc .venv/.extra-bench
-	$(BIN)/python -m benchmarks.onnx_models $(ARGS)
+	$(BIN)/python -m benchmarks.models.onnx_models $(ARGS)
 
 bench-torch: .venv/.opc .venv/.extra-bench
-	$(BIN)/python -m benchmarks.models $(ARGS)
+	$(BIN)/python -m benchmarks.models.torch_models $(ARGS)
 
 # Rewrites the means and the chart in the docs. ARGS=build/bench first copies in the last runs.
 figures: .venv/.opc .venv/.extra-bench

@@ -30,7 +30,7 @@ _AVX2_ONLY = {
     "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
 }
 
-_OTHERS = "against_itself", "dual_numbers", "minilm", "on_dask", "programs", "functions"
+_OTHERS = "against_itself", "dual_numbers", "models.minilm", "on_dask", "programs", "functions"
 """The benchmarks that follow a whole run."""
 
 

@@ -10,9 +10,10 @@ from typing import Any
 
 import click
 
-from benchmarks import onnx_models, report
+from benchmarks import report
 from benchmarks.functions import cases
 from benchmarks.functions.__main__ import MOST
+from benchmarks.models import onnx_models
 from benchmarks.programs import report as programs_report
 from benchmarks.programs import select
 from benchmarks.programs.engine import Timing

@@ -13,7 +13,9 @@ import torch
 from torch._subclasses.fake_tensor import is_fake
 
 from opc.compiler.api.jit import Jitted
-from opc.compiler.api.transforms import batching, forward, pullbacks
+from opc.compiler.api.transforms.batching import vmap
+from opc.compiler.api.transforms.forward import jvp
+from opc.compiler.api.transforms.pullbacks import vjp
 from opc.compiler.frontends.python.function import title_of
 from opc.compiler.frontends.python.interpreter import follow
 from opc.compiler.frontends.python.tracer import Tracer
@@ -245,11 +247,11 @@ class Operator:
 
     @forks.cached_property
     def backward(self) -> Operator:
-        return self._derivative("pullback", lambda f, xs, grads: pullbacks.vjp(f, *xs)[1](grads))
+        return self._derivative("pullback", lambda f, xs, grads: vjp(f, *xs)[1](grads))
 
     @forks.cached_property
     def tangent(self) -> Operator:
-        return self._derivative("jvp", lambda f, xs, tangents: forward.jvp(f, xs, tangents)[1])
+        return self._derivative("jvp", lambda f, xs, tangents: jvp(f, xs, tangents)[1])
 
     @forks.cached_property
     def batched(self) -> Operator:
@@ -270,7 +272,7 @@ class Operator:
                 return list(arrays.values())
 
             member.__name__, leaves = self.name, dict(tree.leaves(data))
-            stacked = batching.vmap(member, axes)(*(leaves[path] for path in inputs))
+            stacked = vmap(member, axes)(*(leaves[path] for path in inputs))
             return follow.closed(placed(result, arrays, stacked))
 
         return Operator(self._compiled(batched, f"vmap_{self.name}", "inputs", "axes"))

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 import opc
 import opc.torch
-from benchmarks.networks import Transformer
+from benchmarks.models.networks import Transformer
 from opc.compiler.api.torch import threads
 from support import python
 from support.tensors import (

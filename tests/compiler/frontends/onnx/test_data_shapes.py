@@ -122,7 +122,7 @@ def test_a_shape_may_come_from_a_draw():
 def test_a_voice_speaks_as_it_does_in_onnx_runtime():
     from huggingface_hub import hf_hub_download
 
-    from benchmarks import piper
+    from benchmarks.models import piper
 
     path = hf_hub_download(*piper.MODEL)
     model, peer = opc.onnx.load(path), piper.session(path)

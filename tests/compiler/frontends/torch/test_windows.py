@@ -5,7 +5,7 @@ import copy
 import pytest
 import torch
 
-from benchmarks.networks import ResNet18
+from benchmarks.models.networks import ResNet18
 from support.tensors import (
     Compiled,
     assert_like,

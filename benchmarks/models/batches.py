@@ -1,4 +1,4 @@
-"""An open batch axis that is called with 1, beside a static one: `python -m benchmarks.batches`."""
+"""An open batch axis of 1, beside a static one: `python -m benchmarks.models.batches`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""ONNX files with an open batch axis, beside ONNX Runtime: `python -m benchmarks.onnx_models`.
+"""ONNX files with an open batch axis, beside ONNX Runtime: `make bench-onnx`.
 
 Each engine runs each model in a process of its own, for several rounds, and keeps its best median.
 Each process starts with an empty cache, and one program serves both batches.
@@ -25,9 +25,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks import minilm
 from benchmarks.engine import measure_cold, median_seconds
-from benchmarks.minilm import PEER
+from benchmarks.models import minilm
+from benchmarks.models.minilm import PEER
 from benchmarks.report import machine
 
 BATCHES = 1, 4
@@ -53,14 +53,14 @@ def _normal(*shape: int) -> Callable[[int], Arrays]:
 def _vision(name: str, side: int) -> Model:
     def write(path: Path) -> None:
         import_module("torch").manual_seed(0)
-        vision = import_module("benchmarks.vision")
+        vision = import_module("benchmarks.models.vision")
         vision.export(getattr(vision, name)(), side, path)
 
     return Model(write, _normal(3, side, side))
 
 
 def _lstm(path: Path) -> None:
-    path.write_bytes(import_module("benchmarks.recurrent").lstm().SerializeToString())
+    path.write_bytes(import_module("benchmarks.models.recurrent").lstm().SerializeToString())
 
 
 def _minilm(file: str, *, is_quantised: bool = False) -> Model:

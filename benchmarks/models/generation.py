@@ -1,4 +1,4 @@
-"""The language model example beside `transformers`: `python -m benchmarks.generation [DTYPE...]`.
+"""The language model example beside `transformers`: `make bench-generation`.
 
 Each engine runs in a process of its own, for several rounds, and keeps its best median. A call
 reads the prompt and then makes greedy tokens, and all of that is timed.
@@ -28,7 +28,7 @@ from rich.table import Table
 from benchmarks.engine import in_a_process, times
 from benchmarks.report import machine
 
-EXAMPLE = Path(__file__).parents[1] / "examples/language_model"
+EXAMPLE = Path(__file__).parents[2] / "examples/language_model"
 PEER = "transformers"
 COUNT, LONG, SAMPLES = 64, 512, 3
 TEXTS = (

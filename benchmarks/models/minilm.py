@@ -1,4 +1,4 @@
-"""A sentence encoder beside ONNX Runtime: `python -m benchmarks.minilm [MODEL.onnx]`.
+"""A sentence encoder beside ONNX Runtime: `python -m benchmarks.models.minilm [MODEL.onnx]`.
 
 Each engine runs in a process of its own, for several rounds, and keeps its best median.
 """

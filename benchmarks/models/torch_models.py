@@ -1,4 +1,4 @@
-"""Whole models through `torch.compile`: `python -m benchmarks.models [MODEL...]`.
+"""Whole models through `torch.compile`: `make bench-torch`.
 
 Each engine runs in a process of its own. The first round starts with empty caches, and so gives the
 cold compile time: from `torch.compile` to the first result, imports included.
@@ -22,7 +22,7 @@ from rich.console import Console
 from rich.table import Table
 
 from benchmarks.engine import in_a_process, times
-from benchmarks.networks import ResNet18, Transformer
+from benchmarks.models.networks import ResNet18, Transformer
 from benchmarks.report import machine
 
 Compile = Callable[[Any], Any]
@@ -118,7 +118,7 @@ def measure(name: str, engine: str) -> dict[str, float]:
 def _in_a_process(name: str, engine: str, caches: str, flags: list[str]) -> dict[str, float]:
     folders = {"OPC_CACHE_DIR": f"{caches}/opc", "TORCHINDUCTOR_CACHE_DIR": f"{caches}/inductor"}
     args = name, "--only", engine, *flags
-    return dict(in_a_process("benchmarks.models", *args, is_peer=engine != "opc", **folders))
+    return dict(in_a_process(__spec__.name, *args, is_peer=engine != "opc", **folders))
 
 
 @click.command()

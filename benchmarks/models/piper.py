@@ -1,4 +1,4 @@
-"""A text-to-speech model beside ONNX Runtime: `python -m benchmarks.piper [MODEL.onnx]`.
+"""A text-to-speech model beside ONNX Runtime: `python -m benchmarks.models.piper [MODEL.onnx]`.
 
 Its noise is set to 0, so that both give one waveform. Each engine runs in a process of its own.
 """
@@ -20,7 +20,7 @@ from rich.console import Console
 from rich.table import Table
 
 from benchmarks.engine import measure_cold, median_seconds
-from benchmarks.minilm import PEER, session
+from benchmarks.models.minilm import PEER, session
 from benchmarks.report import machine
 
 MODEL = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"

@@ -1,0 +1,1 @@
+"""Whole models and their layers, beside ONNX Runtime, PyTorch and `transformers`."""
