@@ -14,6 +14,7 @@ from opc.passes.base import FunctionPass
 from opc.passes.cpu.exit_early import ExitEarly
 from opc.passes.cpu.fourier import ScheduleFourier
 from opc.passes.cpu.hoist_reciprocals import HoistReciprocals
+from opc.passes.cpu.interleave_loops import InterleaveLoops
 from opc.passes.cpu.interleave_stores import InterleaveStores
 from opc.passes.cpu.join_reductions import JoinReductions
 from opc.passes.cpu.matmul.chain import ChainMatmuls
@@ -167,6 +168,8 @@ def passes(
         yield HoistReciprocals()
         # After all that reads stores, since the others know of only one value in each.
         yield InterleaveStores()
+        # Once each loop has its final body.
+        yield InterleaveLoops(target)
     # Last, since it counts the steps of loops as they are scheduled.
     yield PlanSums()
 

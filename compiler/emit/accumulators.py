@@ -11,7 +11,6 @@ from opc.compiler.emit import custom
 from opc.compiler.emit.body import Body
 from opc.compiler.emit.vectors import Vector, literal
 from opc.dialects.custom import identity_of
-from opc.dialects.elementwise import ElementwiseOp
 from opc.dialects.kernel import AccumulateOp
 from opc.dialects.operators import ROWS
 from opc.dialects.reductions import COMBINERS, identity
@@ -20,12 +19,12 @@ from opc.runtime.types.registry import Key
 
 
 def emit_step(
-    body: Body, accumulators: Sequence[Accumulator], slot: str, has_idle_lanes: bool
+    body: Body, accumulators: Sequence[Accumulator], slot: str, has_idle_lanes: bool, count: int = 1
 ) -> None:
-    """The body of their loop. `slot` says which of the unrolled partial results it adds to."""
+    """`count` steps of their loop. `slot` says which unrolled partial results they add to."""
     by_op, outer = {each.op: each for each in accumulators}, body.accumulate
     body.accumulate = lambda op: by_op[op].add(slot, has_idle_lanes)
-    body.block(accumulators[0].loop.block)
+    body.steps(accumulators[0].loop, count, accumulators[0].lanes)
     body.accumulate = outer
 
 
@@ -141,9 +140,7 @@ class Accumulator:
             self.out.line(f"{self.partials} = {combined.lane(0)};")
             return self._all_partials()
         if self.op.contract and not has_idle_lanes:
-            multiply = self.op.value.owner
-            assert isinstance(multiply, ElementwiseOp)
-            factors = (self.body.values[factor].spread(self.width) for factor in multiply.operands)
+            factors = (self.body.values[factor].spread(self.width) for factor in self.op.factors)
             self.out.line(f"{partial} = {partial.call('fma', *factors, partial)};")
             if x.text.isidentifier() or not self.body.target.is_gpu:
                 self.out.line(f"(void){x};")

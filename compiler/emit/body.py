@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from opc.compiler.emit.bodies import Bodies
 from opc.compiler.emit.vectors import Arithmetic, Vector
 from opc.compiler.emit.writer import Writer
 from opc.dialects.expr import Expr
-from opc.dialects.kernel import AccumulateOp
+from opc.dialects.kernel import AccumulateOp, LoopOp
 from opc.runtime.compiled.interface import Failure
 from opc.runtime.targets import Target
 
-_LANE = "<lane>"
+_LANE, _FIRST = "<lane>", "<first step>"
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Body:
         target: Target,
         bodies: Bodies,
         failures: Mapping[Failure, int],
-        emit: Callable[[Body, Block], None],
+        emit: Callable[[Body, Iterable[Operation]], None],
     ) -> None:
         self.bodies = bodies
         self.out = out
@@ -60,13 +60,33 @@ class Body:
         """The lanes that have come this way, where they may have parted."""
         self.failures = failures
         self._emit = emit
+        self._copy = 0
+        """Which of the steps that go together is being printed."""
         self.lane = out.names.define(_LANE, "k")
 
     def block(self, block: Block) -> None:
-        self._emit(self, block)
+        self._emit(self, block.ops)
+
+    def steps(self, loop: LoopOp, count: int, lanes: int) -> None:
+        """The loop's body for that many steps, an operation at a time."""
+        if count == 1:
+            self.block(loop.block)
+            return
+        variable, _ = loop.over.data[-1]
+        self.out.names.alias(_FIRST, self.out.names[variable])
+        copies = [dict[SSAValue, Vector]() for _ in range(count)]
+        for op in loop.block.ops:
+            # A sum that contracts also reads the factors of its operand.
+            inputs = [*op.operands, *(op.factors if isinstance(op, AccumulateOp) else ())]
+            for self._copy, own in enumerate(copies):
+                self.values |= {x: own[x] for x in inputs if x in own}
+                with self.out.knowing({variable: Expr.of(_FIRST) + self._copy * lanes}):
+                    self._emit(self, [op])
+                own |= {x: self.values[x] for x in op.results}
+        self._copy = 0
 
     def define(self, value: SSAValue, vector: Vector, like: str = "v") -> None:
-        name = self.out.names.define(value, like, numbered=True)
+        name = self.out.names.define((value, self._copy), like, numbered=True)
         unused = "OPC_UNUSED " * bool(vector.ordering)
         self.out.line(f"{unused}const {vector.type} {name} = {vector.bare()};")
         self.values[value] = replace(vector, text=name)
@@ -97,7 +117,7 @@ class Body:
     @contextmanager
     def lane_by_lane(self, value: SSAValue, vector: Vector) -> Iterator[Vector]:
         """Declares a vector, and opens a loop that is to assign to each of its lanes."""
-        name = self.out.names.define((value, "lanes"), "lanes")
+        name = self.out.names.define((value, "lanes", self._copy), "lanes")
         self.out.line(f"{vector.type} {name} = {'{}' if vector.element.is_custom else '{0}'};")
         with self.each_lane():
             yield replace(vector, text=name)

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from xdsl.ir import Block, BlockArgument, Operation, SSAValue
+from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from opc.compiler import source_map
 from opc.compiler.emit import (
@@ -161,7 +161,7 @@ def emit_kernel(
     out.lines(source_map.comment_lines(operations(launch)))
     out.line(" */")
     with (_gpu_function if target.is_gpu else _cpu_function)(out, launch, members, target):
-        Body(out, target, bodies, failures, _emit_block).block(launch.block)
+        Body(out, target, bodies, failures, _emit_ops).block(launch.block)
     return out.text()
 
 
@@ -242,9 +242,9 @@ def _mention_inputs(body: Body, loop: kernel.LoopOp) -> None:
             body.out.line(f"(void){body.values[value]};")
 
 
-def _emit_block(body: Body, block: Block) -> None:
+def _emit_ops(body: Body, ops: Iterable[Operation]) -> None:
     out, is_gpu = body.out, body.target.is_gpu
-    for op in block.ops:
+    for op in ops:
         if isinstance(op, kernel.LoopOp) and 0 in op.extents.values():
             _mention_inputs(body, op)
         match op:

@@ -111,13 +111,14 @@ def reduce(body: Body, loop: ReduceOp) -> None:
         each.declare()
     lanes, unroll = accumulators[0].lanes, accumulators[0].unroll
     j, end = out.names.define(variable, variable), named(body, loop, variable, "length")
-    facts, stride = out.facts.inside({variable: extent}), loop.stride
     settled = " && ".join(each.is_settled for each in accumulators if isinstance(each, Settling))
+    together = loop.interleave.data if loop.interleave else 1
+    facts, stride = out.facts.inside({variable: extent}), loop.stride * together
 
-    def step(slot: str, *, is_partial: bool) -> None:
+    def step(slot: str, count: int = 1, *, is_partial: bool) -> None:
         own = VectorStep(variable, lanes, is_partial, prefetches=not is_partial)
         with body.stepping(own if lanes > 1 else body.step):
-            emit_step(body, accumulators, slot, is_partial and lanes > 1)
+            emit_step(body, accumulators, slot, is_partial and lanes > 1, count)
 
     whole: int | str = f"({end} & -{stride})" if stride > 1 else end
     if extent.is_constant:
@@ -127,7 +128,7 @@ def reduce(body: Body, loop: ReduceOp) -> None:
         with out.block(f"for (i64 {start} = 0; {start} < {whole}; {start} += {stride})", facts):
             _poll(body, loop, start, stride)
             if unroll == 1:
-                step("0", is_partial=False)
+                step("0", together, is_partial=False)
             else:
                 u = out.names.define((loop, "u"), "u", numbered=True)
                 out.line(f"#pragma GCC unroll {unroll}")
@@ -154,16 +155,34 @@ def _vector_loop(body: Body, loop: ForOp, lanes: int) -> None:
     i, end = out.names[variable], named(body, loop, variable, "length")
     facts = out.facts.inside({variable: extent})
 
-    def copy(opening: str, *declarations: str, is_partial: bool) -> None:
+    def copy(opening: str, *declarations: str, is_partial: bool, count: int = 1) -> None:
         step = VectorStep(variable, lanes, is_partial, prefetches=opening.startswith("for"))
         with out.block(opening, facts), body.stepping(step):
             for declaration in declarations:
                 out.line(declaration)
             if step.prefetches:
-                _poll(body, loop, i, lanes)
-            body.block(loop.block)
+                _poll(body, loop, i, lanes * count)
+            body.steps(loop, count, lanes)
 
     head = _head(body, loop, lanes)
+    if loop.interleave:
+        together = loop.interleave.data
+        stride = lanes * together
+        main = f"{i} <= {end} - {stride}; {i} += {stride})"
+        if head:  # The steps that go alone, at both ends, share one copy of the body.
+            first = f"count = opc_min({head} % {lanes}, {end})"
+            with out.block(
+                f"for (i64 {i} = 0, {first}; {i} < {end}; count = opc_min({lanes}, {end} - {i}))"
+            ):
+                copy("if (count)", is_partial=True)
+                copy(f"for ({i} += count; {main}", is_partial=False, count=together)
+            return
+        copy(f"for (i64 {i} = 0; {main}", is_partial=False, count=together)
+        if extent % stride != 0:
+            rest = f"for (i64 {i} = {end} & -{stride}; {i} < {end}; {i} += {lanes})"
+            active = f"OPC_UNUSED const i64 count = opc_min({lanes}, {end} - {i});"
+            copy(rest, active, is_partial=extent % lanes != 0)
+        return
     if loop.predicated:
         steps = f"step = {head or lanes}; {i} < {end}; {i} += step, step = {lanes}"
         active = f"OPC_UNUSED const i64 count = opc_min(step, {end} - {i});"

@@ -45,6 +45,7 @@ class ReduceOp(LoopOp):
 
     With `lanes` it takes that many iterations as one vector, and with `unroll` that many steps
     side by side, so that they do not wait for each other. Either changes the order of a sum.
+    With `interleave`, that many steps go through the body together, and keep their order.
 
     On a GPU it has one accumulator. It may have an axis of steps before the vector's, and then a
     search gives the best step's `index`. The reduction goes on across a `team` of threads,
@@ -60,6 +61,7 @@ class ReduceOp(LoopOp):
     taps = opt_prop_def(Flag)
     lanes = opt_prop_def(Int)
     unroll = opt_prop_def(Int)
+    interleave = opt_prop_def(Int)
     team = opt_prop_def(Int)
     spacing = opt_prop_def(Int)
     index = opt_prop_def(Size)
@@ -96,6 +98,8 @@ class ReduceOp(LoopOp):
                 raise VerifyException(f"the {op.kind.data} of kernel.reduce must be {wanted}")
         if self.is_ordered and (self.lanes or self.unroll or self.team):
             raise VerifyException("a scan, and a product that rounds, must go in order")
+        if self.interleave and self.unroll:
+            raise VerifyException("kernel.reduce takes one of unroll and interleave")
         if len(self.results) > 1 and (self.team or self.matmul or self.is_scan):
             raise VerifyException("a team, a matmul and a scan each take one accumulator")
 
@@ -156,6 +160,12 @@ class AccumulateOp(Op):
     def may_contract(self) -> bool:
         is_multiply = isinstance(self.value.owner, operation("multiply"))
         return is_multiply and self.may_reorder_sum and self.dtype.kind == "f"
+
+    @property
+    def factors(self) -> tuple[SSAValue, ...]:
+        """Those of the multiply that it contracts."""
+        multiply = self.value.owner
+        return tuple(multiply.operands) if self.contract and isinstance(multiply, Op) else ()
 
     @property
     def index_dtype(self) -> DType:

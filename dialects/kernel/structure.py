@@ -172,12 +172,15 @@ class ForOp(LoopOp):
     What does not fill a vector takes a second copy of the body, unless the loop is `predicated`:
     then there is one copy, in which any step may be partial. On a GPU that axis is never longer
     than one vector, and `unroll` is for the axis before it.
+
+    With `interleave`, that many vectors go through the body together, an operation at a time.
     """
 
     name = "kernel.for"
     lanes = opt_prop_def(Int)
     predicated = opt_prop_def(Flag)
     unroll = opt_prop_def(Int)
+    interleave = opt_prop_def(Int)
 
     def verify_(self) -> None:
         lanes = self.lanes.data if self.lanes else 1
