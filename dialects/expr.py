@@ -172,7 +172,9 @@ class Expr:
         for monomial, term in self.terms:
             for factor in monomial:
                 if isinstance(factor, Application):
-                    term *= _EVAL[factor.function](*(arg.evaluate(values) for arg in factor.args))
+                    term *= FUNCTIONS[factor.function](
+                        *(arg.evaluate(values) for arg in factor.args)
+                    )
                 else:
                     term *= values[factor]
             result += term
@@ -289,7 +291,7 @@ ONE = Expr.of(1)
 Shape = tuple[Expr, ...]
 Index = tuple[Expr, ...]
 
-_EVAL: dict[Function, Callable[..., int]] = {
+FUNCTIONS: dict[Function, Callable[..., int]] = {
     "floordiv": lambda a, b: a // b if b else 0,
     "mod": lambda a, b: a % b if b else a,
     "min": min,
@@ -307,7 +309,7 @@ def apply(function: Function, *args: Expr) -> Expr:
     best: dict[Expr, int] = {}
     for arg in args:
         varying = arg - arg.offset
-        best[varying] = _EVAL[function](best.get(varying, arg.offset), arg.offset)
+        best[varying] = FUNCTIONS[function](best.get(varying, arg.offset), arg.offset)
     kept = [varying + offset for varying, offset in best.items()]
     return kept[0] if len(kept) == 1 else Expr.of(Application(function, kept))
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -188,7 +187,7 @@ _UPDATES = {
 _CREATION = {
     "zeros": _case(lambda a: np.zeros(a.shape), _SQUARE),
     "zeros_like": _case(lambda a: np.zeros_like(a), _SQUARE),
-    "empty_like": replace(_case(lambda a: np.empty_like(a), _SQUARE), canonical=np.zeros_like),
+    "identity": _case(lambda a: np.eye(len(a)), _MATRIX),
     "impulse": _case(_impulse, 12345),
     "one_hot": _case(_one_hot, _integers(1000, 4096)),
     "copy": _case(lambda a: a.copy(), _VECTOR),

@@ -17,7 +17,7 @@ from xdsl.ir import Block, SSAValue
 from opc.compiler.frontends.python import strides
 from opc.compiler.frontends.python.operands import TracedArray, escaped, trace
 from opc.compiler.frontends.python.scopes import tick
-from opc.compiler.frontends.python.strides import Strides
+from opc.compiler.frontends.python.strides import Order, Strides
 from opc.compiler.frontends.python.write_back import write_through
 from opc.dialects.base import ArrayOp
 from opc.dialects.builder import Value
@@ -93,6 +93,7 @@ class Place:
         self.family = _Family()
         dense = dense_strides(value.shape, value.dtype.size)
         self._layout = layout or (dense if self.in_order else None)
+        self._likely_layout: Strides | None = None
         self._parent: Place | None = None
         self._steps: Sequence[ArrayOp] = ()
         self._source = value.ssa
@@ -281,6 +282,21 @@ class Place:
         unsettled = {place for place, _ in self.family.unsettled}
         return self._strides() if unsettled.isdisjoint(self._lineage()) else None
 
+    def guess_order(self, order: Order) -> None:
+        """For a new array whose layout only NumPy knows for certain."""
+        self._likely_layout = strides.dense_in(order, self.latest.shape, self.latest.dtype.size)
+
+    def likely_strides(self) -> Strides | None:
+        """They take no guards, and only the order of a result may depend on them."""
+        found: Strides | None = None
+        for place in self._lineage():
+            if place._parent is None:
+                found = place._layout or place._likely_layout
+            for step in place._steps:
+                found = found and strides.likely_after(step, found)
+        shape = self.latest.shape
+        return dense_strides(shape, 1) if found is None and self.in_order else found
+
     def round(self) -> None:
         """From now on, 16-bit elements are read as memory would hold them. It is no write."""
         if self.latest.dtype.is_half and not (owner := self.owner())._is_written:
@@ -336,9 +352,8 @@ class Place:
             else:
                 # A reshape in Fortran order ends with a transpose, and so does its copy's layout.
                 last = place._steps[-1] if place._steps else None
-                is_fortran = isinstance(last, TransposeOp)
-                shape = value.shape[:: -1 if is_fortran else 1]
-                place._layout = dense_strides(shape, value.dtype.size)[:: -1 if is_fortran else 1]
+                order = tuple(range(value.rank))[:: -1 if isinstance(last, TransposeOp) else 1]
+                place._layout = strides.dense_in(order, value.shape, value.dtype.size)
             place._parent, place._steps = None, ()
 
 

@@ -59,6 +59,10 @@ def _joined(join: Callable[..., Value]) -> Callable[..., Value]:
     return function
 
 
+def _stack(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Value:
+    return _joined(manipulation.stack)(arrays, axis, dtype=dtype)
+
+
 def _hstack(tup: Any) -> Value:
     values = [manipulation.at_least_rank(x, 1) for x in manipulation.pieces(tup, "hstack")]
     return manipulation.concat(values, min(values[0].rank - 1, 1))
@@ -186,7 +190,7 @@ VIEWS: dict[Callable[..., Any], Callable[..., Any]] = {
 
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.concatenate: _joined(lambda arrays, axis=0: manipulation.concat(arrays, axis)),
-    np.stack: _joined(lambda arrays, axis=0: manipulation.stack(arrays, axis)),
+    np.stack: _stack,
     np.vstack: _joined(
         lambda tup: manipulation.concat(
             [manipulation.at_least_rank(x, 2) for x in manipulation.pieces(tup, "vstack")]

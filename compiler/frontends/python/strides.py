@@ -12,6 +12,13 @@ from opc.dialects.sources import IotaOp
 from opc.dialects.views import BroadcastOp, ReshapeOp, SliceOp, TransposeOp, WindowOp
 
 Strides = tuple[Expr, ...]
+Order = tuple[int, ...]
+"""An array's axes, from the slowest in memory to the fastest."""
+
+
+def dense_in(order: Order, shape: Shape, itemsize: int) -> Strides:
+    dense = dense_strides(tuple(shape[k] for k in order), itemsize)
+    return tuple(dense[order.index(k)] for k in range(len(shape)))
 
 
 def holds(condition: Condition) -> bool:
@@ -52,13 +59,23 @@ def after(step: ArrayOp, strides: Strides) -> Strides | None:
             return _reshaped(old, strides, new)
         case ReinterpretOp() if step.resizes:
             return (*strides[:-1], Expr.of(step.array.dtype.size))
-        case GatherOp() if _is_diagonal(step):
+        case GatherOp() if is_diagonal(step):
             across = sum((strides[k] for k in step.axes.data), ZERO)
             return tuple(across if k in step.axes.data else s for k, s in enumerate(strides))
     return strides  # A gather at one index only moves the start.
 
 
-def _is_diagonal(gather: GatherOp) -> bool:
+def likely_after(step: ArrayOp, strides: Strides) -> Strides | None:
+    """The same with no guard, where only their order matters."""
+    if not regroups(step):
+        return after(step, strides)
+    old = zip(step.inputs[0].shape, strides, strict=True)
+    found = [abs(trace().likely(stride)) for n, stride in old if n != 1]
+    is_in_order = all(found) and found == sorted(found, reverse=True)
+    return dense_strides(step.array.shape, 1) if is_in_order else None
+
+
+def is_diagonal(gather: GatherOp) -> bool:
     _, first, *others = gather.operands
     return isinstance(first.owner, IotaOp) and others == [first]
 

@@ -17,6 +17,7 @@ from opc.compiler.frontends.python import (
     einsum,
     indexing,
     operands,
+    orders,
     reinterpreting,
     updates,
 )
@@ -151,15 +152,21 @@ def apply_ufunc(
         options = {k: v for k, v in _given(kwargs).items() if k != "out"}
         if out is not None and ufunc not in MATMULS and options.get("dtype") is None:
             options["dtype"] = record(updates.accumulator_dtype, out, inputs)
-        return deliver(out, record(function, *inputs, **options), name)
+        result = record(function, *inputs, **options)
+        if ufunc not in MATMULS and "where" not in options:
+            orders.follow_reduction(result, inputs[0], options.get("axis", 0))
+        return deliver(out, result, name)
     outs = kwargs.get("out", (None,) * ufunc.nout)
     known = {"out", "dtype"} | (set() if any(out is None for out in outs) else {"where"})
     if unknown := kwargs.keys() - known:
         raise TraceError(f"{name} does not trace with {min(unknown)}=; use np.where and astype")
+    given = inputs
     if kwargs.get("dtype") is not None:
         inputs = record(_in_dtype, name, inputs, dtypes.from_numpy(kwargs["dtype"]), ufunc)
     result = record(function, *inputs)
     found = result if ufunc.nout > 1 else [result]
+    for x in found if method == "__call__" else ():
+        orders.follow(x, given)
     if kwargs.get("dtype") is not None:
         if found[0].dtype != (wanted := dtypes.from_numpy(kwargs["dtype"])).numpy:
             raise DTypeError(f"{name} cannot give {wanted}; convert its result with astype")
@@ -191,7 +198,10 @@ def apply_function(
     if function in (np.real, np.imag) and first is not None and first.value.dtype.is_complex:
         return record_view(arithmetic.real if function is np.real else arithmetic.imag, first)
     if function in VIEWS:
-        return record_view(traced, *bound.args, **bound.kwargs)
+        result = record_view(traced, *bound.args, **bound.kwargs)
+        if function is np.diff and not bound.arguments.keys() & {"prepend", "append"}:
+            orders.follow(result, bound.args)
+        return result
     if function is np.astype and first is not None and not kwargs.get("copy", True):
         wanted = bound.args[1]
         is_swapped = byte_order.is_swapped_dtype(wanted)
@@ -203,6 +213,7 @@ def apply_function(
     is_scalar = first is not None and first.place.is_scalar
     is_array = function in _MAKE_ARRAYS or (function is np.astype and not is_scalar)
     result = (record_array if is_array else record)(traced, *bound.args, **bound.kwargs)
+    orders.follow_function(result, function, bound.arguments)
     if out is not None and function in _BROADCAST_TO_OUT:
         return assign(out, result, name)
     return deliver(out, result, name)
@@ -342,7 +353,10 @@ class Tracer(Stored, NDArrayOperatorsMixin):
     def copy(self, order: str = "C") -> Any:
         in_order = order == "C" or (order != "F" and self._place.in_order)
         place = Place(self.value, in_order=in_order, is_scalar=self._place.is_scalar)
-        return Tracer(self._trace, place)
+        orders.follow_function(
+            made := Tracer(self._trace, place), np.copy, {"a": self, "order": order}
+        )
+        return made
 
     def __copy__(self) -> Any:
         return self.copy("K")
@@ -414,7 +428,11 @@ class Tracer(Stored, NDArrayOperatorsMixin):
         copies = [indexing.is_advanced(x) and not _is_scalar_index(x) for x in items]
         if any(copies) or self._place.is_scalar:
             in_order = all(copies[:1]) and all(map(keeps_c_order, (self, *items)))
-            return Tracer(trace, Place(found, in_order=in_order))
+            made = Tracer(trace, Place(found, in_order=in_order))
+            arrays = [k for k, item in enumerate(items) if type(item) is not slice]
+            if len(arrays) == 1 and found.rank == self.ndim:
+                orders.follow_gather(made, self, arrays[0])
+            return made
         place = self._place.view(found)
         assert place is not None
         return Tracer(trace, place)

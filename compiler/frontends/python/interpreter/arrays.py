@@ -63,9 +63,9 @@ def promote(proxy: Proxy) -> Any:
         if not owner.example.flags.writeable:
             raise ShapeError(f"{owner.source} is read-only; update a copy of it")
         s.allow_effect("updates", owner.source)
-    if memory.created_at and s.trace.is_in_body and memory.writes <= _FEW_WRITES:
-        if owner.is_local and owner.example.nbytes > _SMALL and owner.example.any():
-            s.choose(s.choices.created, {memory.created_at})
+    if s.trace.is_in_body and owner.is_local and memory.created_at:
+        if owner.example.nbytes > _SMALL and owner.example.any():
+            create_in_program(memory)
     with s.trace.inside(s.trace.top):  # It has been there, with these contents, since it was made.
         tracer = _constant(owner) if owner.is_local else _input(owner, is_owner=True)
     tracer.place.owner().born = owner.born if owner.is_fresh else 0
@@ -78,6 +78,12 @@ def promote(proxy: Proxy) -> Any:
     if not owner.is_local:
         s.origins.setdefault(id(tracer), owner)
     return resolved(proxy)
+
+
+def create_in_program(memory: Memory) -> None:
+    """Starts again, if the array is from `np.zeros` or its kin, and has been little changed."""
+    if memory.created_at and memory.writes <= _FEW_WRITES and can_be_traced(memory.owner.example):
+        session().choose(session().choices.created, {memory.created_at})
 
 
 def lifted(proxy: Proxy) -> Any:

@@ -37,7 +37,7 @@ class Choices:
     read_lists: set[Any] = field(default_factory=set)
     """Each loop that reads a list as it appends to it, with what it asks of that list."""
     created: set[Hashable] = field(default_factory=set)
-    """Where the program makes a large array such as `np.zeros`, since a body goes on to use it."""
+    """Where the program makes a large array such as `np.zeros`, for a body or as a result."""
     binds_data: bool = False
     """The program makes Python numbers of arrays' elements from the start, since they are used."""
     aliasing: Aliasing = Aliasing.WATCHED

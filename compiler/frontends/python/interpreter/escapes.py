@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from opc.compiler.frontends.python.computed import ComputedInt
-from opc.compiler.frontends.python.interpreter import arrays, heap, purity
+from opc.compiler.frontends.python.interpreter import arrays, heap, purity, zeros
 from opc.compiler.frontends.python.interpreter.bytecode import NULL
 from opc.compiler.frontends.python.interpreter.recorder import Register
 from opc.compiler.frontends.python.interpreter.values import (
@@ -170,6 +170,8 @@ def _of_proxy(proxy: Proxy, escapes: bool) -> Any:
     if memory := proxy.memory:
         arrays.note_read(proxy)
         if escapes and memory.owner.is_local:
+            if session().recorder.is_late and memory.owner.example.nbytes >= zeros.LARGE:
+                arrays.create_in_program(memory)  # Filling is faster than copying.
             spill(memory.owner)
             return operand_of(proxy)
         if proxy.is_local:

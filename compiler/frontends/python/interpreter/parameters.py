@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
+import functools
+import operator
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
-from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -22,18 +23,21 @@ from opc.compiler.frontends.python.scalars import (
 )
 from opc.compiler.frontends.python.scopes import Source, tick
 from opc.compiler.frontends.python.tracer import Tracer
+from opc.dialects.attributes import Array
 from opc.dialects.base import Op
 from opc.dialects.builder import Value
 from opc.dialects.control import RaiseOp
-from opc.dialects.expr import Condition, Expr
+from opc.dialects.expr import FUNCTIONS, Application, Condition, Expr
 from opc.dialects.function import SCALAR_TESTS, GuardOp
-from opc.dialects.signature import fresh_name
+from opc.dialects.signature import Parameter, fresh_name
 from opc.runtime import _native, foreign
 from opc.runtime.calls.script import Check
 from opc.runtime.errors import Error
 from opc.runtime.types import dtypes
 from opc.runtime.types.arrays import descriptor, host_twin, is_on_device
 from opc.runtime.types.byte_order import is_swapped
+
+_DIVISIONS = {"floordiv": operator.floordiv, "mod": operator.mod}
 
 
 @dataclass(eq=False)
@@ -90,6 +94,11 @@ class Parameters:
         binding = self._bind(register, given, self._trace.add_input(given), source)
         binding.is_copy = flags.get("is_copy", False)
         return binding
+
+    def add_fresh(self, register: Register, source: str, array: Array) -> Binding:
+        """A new input, for an array that the script makes, in C order and of just that type."""
+        given = Input(Parameter(self._name(source), array))
+        return self._bind(register, given, self._trace.add_input(given), source)
 
     def _name(self, source: str) -> str:
         name = fresh_name(source[-40:], self._names)
@@ -150,15 +159,22 @@ class Parameters:
         if size.is_constant:
             return size.offset
         if size not in self._numbers:
-            self._numbers[size] = (
-                self._measure(size.name) if size.name else self._with_names(size.evaluate, size)
-            )
+            self._numbers[size] = self._measure(size.name) if size.name else self._compute(size)
         return self._numbers[size]
 
-    def _with_names(self, function: Callable[[dict[str, int]], Any], size: Expr) -> Register:
-        names = sorted(size.names)
-        values = [self.size(Expr.of(name)) for name in names]
-        return self._recorder.derive(lambda *x: function(dict(zip(names, x, strict=True))), *values)
+    def _compute(self, size: Expr) -> Any:
+        """In steps that each call a built-in function, since no Python should run on a call."""
+        derive = self._recorder.derive
+        if isinstance(call := size.factor, Application):
+            is_plain = call.args[-1].is_constant and call.args[-1] != 0
+            function = _DIVISIONS.get(call.function) if is_plain else None
+            return derive(function or FUNCTIONS[call.function], *map(self.size, call.args))
+        terms = []
+        for monomial, scale in size.terms:
+            factors = [self.size(Expr.of(factor)) for factor in monomial]
+            factors += [scale] * (scale != 1 or not monomial)
+            terms.append(functools.reduce(functools.partial(derive, operator.mul), factors))
+        return functools.reduce(functools.partial(derive, operator.add), terms)
 
     def _measure(self, name: str) -> Register:
         binding = next(x for x in self.bindings if name in x.given.examples)
@@ -167,7 +183,7 @@ class Parameters:
             return binding.register
         of = "shape" if Expr.of(name) in parameter.array.shape else "strides"
         axis = (parameter.array.shape if of == "shape" else parameter.strides).index(Expr.of(name))
-        return derive(getitem, derive(getattr, binding.register, of), axis)
+        return derive(operator.getitem, derive(getattr, binding.register, of), axis)
 
     def guard_assumptions(self) -> None:
         """The program checks its own sizes and guards, but that is too late for an effect."""
@@ -183,7 +199,7 @@ class Parameters:
                     recorder.guard_value(found, what)
                     continue
                 for axis in fixed:
-                    recorder.guard_value(recorder.derive(getitem, found, axis), what)
+                    recorder.guard_value(recorder.derive(operator.getitem, found, axis), what)
         for guard in self._trace.assumptions[self._assumed :]:
             if isinstance(guard, GuardOp):
                 for condition in guard.that.data:
@@ -198,7 +214,8 @@ class Parameters:
         self._checked, self._assumed = len(self.bindings), len(self._trace.assumptions)
 
     def _guard_condition(self, condition: Condition) -> None:
-        outcome = self._with_names(condition.holds, condition.slack)
+        test = operator.eq if condition.relation == "==" else operator.ge
+        outcome = self._recorder.derive(test, self.size(condition.slack), 0)
         self._recorder.guard_value(outcome, f"whether {condition}")
 
     def updated(self) -> dict[int, SSAValue]:

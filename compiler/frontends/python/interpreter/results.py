@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import operator
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python.computed import ComputedInt
-from opc.compiler.frontends.python.interpreter import array_methods
+from opc.compiler.frontends.python import orders
+from opc.compiler.frontends.python.interpreter import array_methods, returned_views, zeros
 from opc.compiler.frontends.python.interpreter.effects import Deferred, waits
 from opc.compiler.frontends.python.interpreter.escapes import operand_of
 from opc.compiler.frontends.python.interpreter.recorder import Register
@@ -18,13 +17,10 @@ from opc.compiler.frontends.python.interpreter.values import Collected, Late, Pr
 from opc.compiler.frontends.python.memory import Place
 from opc.compiler.frontends.python.operands import Computed, TracedArray
 from opc.compiler.frontends.python.tracer import Tracer
-from opc.dialects.base import ArrayOp
 from opc.dialects.builder import Value
-from opc.dialects.complex_parts import PartOp
-from opc.dialects.expr import Expr
-from opc.dialects.indexed import GatherOp
-from opc.dialects.reinterpret import ReinterpretOp
-from opc.dialects.views import BroadcastOp, SliceOp, TransposeOp, WindowOp, windows_of
+from opc.dialects.control import ControlOp
+from opc.dialects.indexed import ScatterOp
+from opc.dialects.views import UpdateSliceOp
 from opc.runtime import foreign
 from opc.runtime.calls.script import Action, Certainty
 from opc.runtime.foreign.library import ANY, Library
@@ -53,20 +49,23 @@ class Results:
         return session().recorder.act(Action.RESULT, len(self.values) - 1)
 
     def add_array(self, place: Place) -> Register:
-        """In the byte order that NumPy would give it."""
-        added = self.add(place.read())
+        """In the byte order that NumPy would give it, and on a CPU in its order of axes."""
+        s, value = session(), place.read()
+        is_plain = s.device is not None or s.attempts.is_for_gpu
+        # What a loop, a branch or an update has left is in C order already.
+        is_stored = isinstance(value.ssa.owner, ControlOp | UpdateSliceOp | ScatterOp)
+        if order := None if is_plain or is_stored else orders.of(place):
+            value = value.transpose(order)
+        added = (None if is_plain else zeros.from_numpy(value)) or self.add(value)
+        if order:
+            added = s.recorder.call(
+                np.ndarray.transpose, added, tuple(map(order.index, sorted(order)))
+            )
         is_swapped = place.is_swapped and self.library is ANY
-        return session().recorder.call(byte_order.swapped, added) if is_swapped else added
+        return s.recorder.call(byte_order.swapped, added) if is_swapped else added
 
     def on_host(self, result: Register) -> Register:
         return session().recorder.call(_on_host, result, False)
-
-    def _size(self, size: Expr) -> Any:
-        s = session()
-        if s.trace.varies(size):
-            return self.of_tracer(ComputedInt(size))
-        with s.early():
-            return s.parameters.size(size)
 
     def give(self, array: Any, *, is_scalar: bool = False) -> Any:
         recorder = session().recorder
@@ -125,8 +124,9 @@ class Results:
         is_shared = place.owner() in self._owners or self._leaving[place.owner()] > 1
         if is_shared and not place.is_scalar and (array := self._view(place)) is not None:
             return self.give(array)
-        self.positions[id(tracer)] = len(self.values)
-        return self.give(self.add_array(place), is_scalar=place.is_scalar)
+        if (array := self.add_array(place)).action is Action.RESULT:
+            self.positions[id(tracer)] = array.operands[0]
+        return self.give(array, is_scalar=place.is_scalar)
 
     def _keep_identity(self, owner: Place) -> None:
         """Where a loop or a branch has left an input in its place, it is that very array.
@@ -160,35 +160,14 @@ class Results:
 
     def _view(self, place: Place) -> Any:
         """The array as NumPy has it: a view of an input, or of another result."""
-        s, (owner, steps) = session(), place.path()
-        if any(isinstance(x, GatherOp) and len(x.axes.data) > 1 for x in steps):
+        owner, steps = place.path()
+        if not all(map(returned_views.can_take, steps)):
             return None
-        if owner not in self._owners:
+        if is_new := owner not in self._owners:
             self._owners[owner] = self.add_array(owner)
-        elif not steps and place is not owner:  # A view of all of it is still another object.
-            return s.recorder.call(_viewed, operator.getitem, self._owners[owner], ...)
-        array = self._owners[owner]
-        for step in steps:
-            function, *rest = self._step(step, place.latest)
-            array = s.recorder.call(_viewed, function, array, *rest)
-        return array
-
-    def _step(self, step: ArrayOp, of: Value) -> Sequence[Any]:
-        if isinstance(step, TransposeOp):
-            return np.ndarray.transpose, step.axes.data
-        if isinstance(step, PartOp):
-            return getattr, ("real", "imag")[step.PART]
-        if isinstance(step, ReinterpretOp):
-            return np.ndarray.view, step.array.dtype.numpy
-        if isinstance(step, GatherOp):
-            index = self.add(*of.builder.wrap(step.operands[1:]))
-            return _at, step.axes.data[0], self.on_host(index)
-        shape = list(map(self._size, step.array.shape))
-        if isinstance(step, SliceOp):
-            return _sliced, step.step.data, *map(self._size, step.start.data), *shape
-        if isinstance(step, WindowOp):
-            return windows_of, step.axis.data, step.stride.data, step.dilation.data, *shape
-        return _broadcast if isinstance(step, BroadcastOp) else _reshaped, *shape
+        if not steps and (is_new or place is owner):
+            return self._owners[owner]
+        return returned_views.take(self._owners[owner], steps)
 
     def run_deferred(self) -> None:
         """Adds the steps of all that was deferred."""
@@ -250,33 +229,6 @@ def _to_device(array: Any, device: Any) -> Any:
     from opc.runtime.foreign.transfer import to_device
 
     return to_device(array, device)
-
-
-def _viewed(function: Any, array: Any, *args: Any) -> Any:
-    if is_on_device(array):
-        return type(array)(function(array._descriptor, *args), array._buffer)
-    return function(array, *args)
-
-
-def _sliced(array: Any, steps: Sequence[int], *numbers: int) -> Any:
-    runs = zip(numbers[: len(steps)], steps, numbers[len(steps) :], strict=True)
-    starts, lengths = zip(*((slice(at, None, by), slice(n)) for at, by, n in runs), strict=True)
-    return array[starts][lengths]
-
-
-def _at(array: Any, axis: int, index: Any) -> Any:
-    return array[(slice(None),) * axis + (slice(index.item(), None),)][
-        (slice(None),) * axis + (slice(1),)
-    ]
-
-
-def _broadcast(array: Any, *shape: int) -> Any:
-    return np.broadcast_to(array, shape, subok=True)
-
-
-def _reshaped(array: Any, *shape: int) -> Any:
-    # A copy of a descriptor would read the device's memory.
-    return array.reshape(shape, copy=None if type(array) is np.ndarray else False)
 
 
 def _on_host(array: Any, is_scalar: bool) -> Any:

@@ -155,6 +155,8 @@ def test_an_argument_is_returned_as_itself(jit):
     [
         *("x[1:-1]", "x.T", "x[::-1, k]", "x.reshape(-1)", "x[None, :, 1:][0].T[::2]", "x[k:]"),
         *("x.T.reshape(-1)", "x[:, 1:].ravel()", "x[[0, 1]]", "x.copy()", "x[x[:, 0].argmax()]"),
+        *("x[k : k + 2, -2::-2]", "x[len(x) // k - 1 :: -1][:k]", "x[k - 9 : k - 2]"),
+        "x.reshape(-1, 2, 2)[x[:, 0].argmax(), x[0, :2].argmin()]",
         *(
             "np.split(x, [1])[1]",
             "np.asarray(x)[...]",
@@ -173,6 +175,14 @@ def test_a_view_of_an_argument_is_returned_as_a_view(jit, view):
         yield result, result is x
         result += 100
         yield x, s
+
+
+@like_plain
+def test_a_diagonal_is_returned_as_a_read_only_view(jit):
+    x = np.arange(24.0).reshape(2, 3, 4)
+    views = jit(lambda x: (np.diag(x[0]), x.diagonal(1, 2, 0), x[:1].diagonal()))(x)
+    x += 1
+    yield views, [view.flags.writeable for view in views]
 
 
 @like_plain
