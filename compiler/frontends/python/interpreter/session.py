@@ -199,7 +199,7 @@ class Session:
         self.generators.release_optional()
         self.control.drop_guesses()
         self.escalate(reason=str(refusal))
-        if self.trace.wanted and not self.trace.binds_data:
+        if self.trace.wanted and not self.choices.binds_data:
             self.choices.binds_data = True
             raise Retry
         self.control.unroll(self.control.active[-1:], str(refusal))

@@ -25,6 +25,14 @@ def numbers_take_numpys_dtype(x):
     return total, count, best, steps
 
 
+@case((WAVE, np.array([1, 0])), (WAVE, np.array([0, 1])), loops=1)
+def a_number_made_before_a_loop_may_be_tested_in_it(x, flags):
+    flag, total = int(flags[0]), 0.0
+    for value in x:
+        total += value if flag == 1 else 2 * value
+    return total
+
+
 @case(WAVE.astype(np.float32), loops=1)
 def the_first_iteration_is_in_python_floats(x):
     level = 0.1
