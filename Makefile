@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(wildcard runtime/native/*.[ch] runtime/native/gpu/*.[ch] runtime/simulator/*.[ch])
 
-.PHONY: demo test test-full test-pythons test-install test-oldest fuzz fuzz-loops gpu-check lint bench bench-programs bench-functions bench-generation bench-models bench-onnx bench-torch figures clean
+.PHONY: demo test test-full test-pythons test-install test-oldest fuzz fuzz-programs gpu-check lint bench bench-programs bench-functions bench-generation bench-models bench-onnx bench-torch figures clean
 
 demo: .venv/.opc
 	$(BIN)/python examples/demo.py
@@ -23,11 +23,11 @@ test-pythons:
 
 # Random graphs against NumPy. ARGS=--help lists the options.
 fuzz: .venv/.opc .venv/.extra-test
-	PYTHONPATH=tests $(BIN)/python -m fuzz $(ARGS)
+	PYTHONPATH=tests $(BIN)/python -m fuzz.graphs $(ARGS)
 
-# Random functions with loops and branches, against themselves without `jit`.
-fuzz-loops: .venv/.opc .venv/.extra-test
-	PYTHONPATH=tests $(BIN)/python -m fuzz.loops $(ARGS)
+# Random programs with loops, branches and state, against themselves without `jit`.
+fuzz-programs: .venv/.opc .venv/.extra-test
+	PYTHONPATH=tests $(BIN)/python -m fuzz.programs $(ARGS)
 
 test-install:
 	PYTHON=$(PYTHON) bash .ci/check-install

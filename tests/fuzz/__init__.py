@@ -1,4 +1,1 @@
-"""The differential fuzzer, which docs/testing.md describes.
-
-Hypothesis draws `recipes`, `rules` turn each into one of the `graphs`, and `checks` compile them.
-"""
+"""The fuzzers, which docs/testing.md describes: one of short `graphs`, and one of `programs`."""

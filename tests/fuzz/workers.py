@@ -5,59 +5,52 @@ import multiprocessing
 import os
 import resource
 import signal
-import traceback
+import subprocess
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from typing import NamedTuple
+from unittest import mock
 
-from fuzz import checks
-from fuzz.graphs import Graph
+from support import savings
 
 MEMORY = 6 << 30
 """Of address space, for a worker and for each compiler."""
 
-CPU_SECONDS, WALL_SECONDS = 120, 900
-"""For one batch."""
+WALL_SECONDS = 900
 
 CRASH = "The process crashed or ran out of time. Its stack is printed above."
 
 
-class Outcome(NamedTuple):
-    failure: str | None
-    graphs: tuple[bytes, ...] = ()
-    """The fingerprint of each that has a line, to tell whether it is new."""
-    lines: int = 0
-    cpu_seconds: float = 0
+def sanitized():
+    """The environment in which a Python's kernels run under the sanitizers."""
+    library = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True)
+    return {
+        "CC": "gcc -fsanitize=address,undefined -fno-sanitize-recover=all",
+        "LD_PRELOAD": library.strip(),
+        "ASAN_OPTIONS": f"detect_leaks=0:hard_rss_limit_mb={MEMORY >> 20}",
+    }
 
 
 class Worker:
-    def __init__(self):
-        self._pool = None
+    def __init__(self, environment=None):
+        self._pool, self._environment = None, {"OPENBLAS_NUM_THREADS": "1"} | (environment or {})
 
-    def _start(self, seconds, function, *arguments):
+    def submit(self, seconds, function, *arguments):
+        """It may take that much CPU time."""
         context = multiprocessing.get_context("spawn")
-        self._pool = self._pool or ProcessPoolExecutor(1, context, _set_caps)
-        return self._pool.submit(_timed, seconds, function, *arguments)
+        self._pool = self._pool or ProcessPoolExecutor(1, context, _start)
+        with mock.patch.dict(os.environ, self._environment):
+            return self._pool.submit(_timed, seconds, function, *arguments)
 
-    def call(self, seconds, function, *arguments):
-        """Its result, or None if it crashes or takes more CPU time than that."""
-        return self._result(self._start(seconds, function, *arguments))
-
-    def submit(self, recipes, setup):
-        return self._start(CPU_SECONDS, _check, recipes, setup)
-
-    def outcome(self, future):
-        return self._result(future) or Outcome(CRASH)
-
-    def _result(self, future):
+    def result(self, future):
+        """None if it crashed or ran out of time."""
         try:
             return future.result()
         except BrokenProcessPool:
             self.close()
             return None
 
-    def failure(self, recipes, setup):
-        return self.outcome(self.submit(recipes, setup)).failure
+    def call(self, seconds, function, *arguments):
+        return self.result(self.submit(seconds, function, *arguments))
 
     def close(self):
         if self._pool:
@@ -65,15 +58,23 @@ class Worker:
         self._pool = None
 
 
-def _set_caps():
-    for kind, most in ((resource.RLIMIT_AS, MEMORY), (resource.RLIMIT_CORE, 0)):
+def _start():
+    caps = {resource.RLIMIT_CORE: 0}
+    if "ASAN_OPTIONS" not in os.environ:  # It reserves terabytes, and has a cap of its own.
+        caps[resource.RLIMIT_AS] = MEMORY
+    for kind, most in caps.items():
         soft, hard = resource.getrlimit(kind)
         resource.setrlimit(kind, (most if soft < 0 else min(soft, most), hard))
     faulthandler.enable()
     faulthandler.register(signal.SIGPROF, chain=True)
+    savings.verify_only_changes()
+
+
+_freezer = savings.Freezer()
 
 
 def _timed(seconds, function, *arguments):
+    _freezer.after_imports()
     signal.setitimer(signal.ITIMER_PROF, seconds)
     faulthandler.dump_traceback_later(WALL_SECONDS, exit=True)
     result = function(*arguments)
@@ -84,14 +85,8 @@ def _timed(seconds, function, *arguments):
 _accounted = 0
 
 
-def _check(recipes, setup):
+def cpu_seconds():
+    """What this process and its compilers have used since it was last asked."""
     global _accounted
-    graphs, failure = [], None
-    try:
-        graphs = [graph for graph in map(Graph, recipes) if graph.lines]
-        graphs = checks.check(graphs, setup)
-    except Exception as error:
-        failure = "".join(traceback.format_exception(error, limit=-4))
     before, _accounted = _accounted, sum(os.times()[:4])
-    hashes = tuple(graph.fingerprint() for graph in graphs)
-    return Outcome(failure, hashes, sum(map(len, graphs)), _accounted - before)
+    return _accounted - before

@@ -13,8 +13,9 @@ from scipy import special
 import opc
 from benchmarks.programs import PROGRAMS
 from benchmarks.workloads import SIZES, SUITE, WORKLOADS
-from fuzz import checks, recipes
-from fuzz.graphs import Graph
+from fuzz.graphs import checks, recipes
+from fuzz.graphs.graph import Graph
+from fuzz.setups import Setup
 from opc.compiler import driver
 from opc.compiler.api.compile import to_graph
 from opc.compiler.toolchain import device_toolchains
@@ -427,7 +428,7 @@ def as_cpp(monkeypatch):
 @pytest.mark.full
 @pytest.mark.parametrize("seed", range(2))
 def test_cudas_vector_type_gives_numpys_bits(seed, as_cpp):
-    checks.check(list(map(Graph, recipes.draw(400 + seed))), checks.Setup("gpu-sim:32"))
+    checks.check(list(map(Graph, recipes.draw(400 + seed))), Setup("gpu-sim:32"))
 
 
 @pytest.mark.full

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import opc
-from fuzz.graphs import Graph
+from fuzz.graphs.graph import Graph
 from opc.runtime import targets
 from opc.runtime.types import dtypes
 from support import RUNNABLE, assert_same, normal

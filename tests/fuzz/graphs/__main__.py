@@ -10,11 +10,15 @@ from concurrent.futures import FIRST_COMPLETED, wait
 
 import click
 
-from fuzz import checks, recipes
-from fuzz.checks import Setup
-from fuzz.graphs import Graph
-from fuzz.recipes import Recipe, Step
-from fuzz.workers import Worker
+from fuzz import setups
+from fuzz.graphs import checks, recipes
+from fuzz.graphs.graph import Graph
+from fuzz.graphs.recipes import Recipe, Step
+from fuzz.setups import Setup
+from fuzz.workers import CRASH, Worker
+
+CPU_SECONDS = 120
+"""For one batch."""
 
 
 class Tally:
@@ -47,21 +51,29 @@ class Tally:
         )
 
 
+def _submit(worker, batch, setup):
+    return worker.submit(CPU_SECONDS, checks.examine, batch, setup)
+
+
+def _outcome(worker, future):
+    return worker.result(future) or checks.Outcome(CRASH)
+
+
 def report(worker, seed, batch, setup, failure, attempts, strategy):
     """Finds which graph of a batch fails alone, and shrinks it."""
     click.echo(f"\nBatch {seed} failed with {setup}.")
 
     def fails(recipe):
-        return worker.failure([recipe], setup)
+        return _outcome(worker, _submit(worker, [recipe], setup)).failure
 
     for recipe in batch if attempts else ():
         if fails(recipe):
             batch = [recipes.shrink(seed, recipe, fails, attempts, strategy)]
-            failure = worker.failure(batch, setup)
+            failure = fails(*batch)
             break
     click.echo("\n\n".join([*(str(Graph(recipe)) for recipe in batch), str(failure)]))
     case = shlex.quote(repr((batch, setup)).replace("'", '"'))
-    click.echo(f"To run it again:\nPYTHONPATH=tests python -m fuzz --replay {case}\n")
+    click.echo(f"To run it again:\nPYTHONPATH=tests python -m fuzz.graphs --replay {case}\n")
 
 
 @click.command(context_settings={"show_default": True})
@@ -69,8 +81,8 @@ def report(worker, seed, batch, setup, failure, attempts, strategy):
 @click.option("--count", default=2000, help="Stop when this many distinct graphs have passed.")
 @click.option("--jobs", default=2, type=click.IntRange(1), help="Processes that check at once.")
 @click.option("--minutes", default=float("inf"), help="Start no batch after this long.")
-@click.option("--target", "names", multiple=True, type=click.Choice(checks.TARGETS))
-@click.option("--compare", multiple=True, type=click.Choice(checks.COMPARISONS))
+@click.option("--target", "names", multiple=True, type=click.Choice(setups.TARGETS))
+@click.option("--compare", multiple=True, type=click.Choice(setups.COMPARISONS))
 @click.option("--long", is_flag=True, help="Draw graphs of 12 to 30 steps.")
 @click.option("--shrink", default=100, help="The most compilations to spend on a failure.")
 @click.option("--failures", default=1, help="Stop after this many.")
@@ -84,10 +96,10 @@ def main(seed, count, jobs, minutes, names, compare, long, shrink, failures, rep
         return
     seed = random.randrange(10**6) if seed is None else seed
     click.echo(f"Seed {seed}.")
-    names, compare = names or checks.TARGETS, compare or checks.COMPARISONS
-    for name in filter(checks.missing, (*names, *compare)):
-        click.echo(f"Not {name}: {checks.missing(name)}.")
-    names, compare = ([x for x in each if not checks.missing(x)] for each in (names, compare))
+    names, compare = names or setups.TARGETS, compare or setups.COMPARISONS
+    for name in filter(setups.missing, (*names, *compare)):
+        click.echo(f"Not {name}: {setups.missing(name)}.")
+    names, compare = ([x for x in each if not setups.missing(x)] for each in (names, compare))
     if not (names and compare):
         raise click.UsageError("nothing that was asked for can run here")
 
@@ -103,12 +115,12 @@ def main(seed, count, jobs, minutes, names, compare, long, shrink, failures, rep
         while busy or wants_more():
             while idle and wants_more():
                 batch = recipes.draw(number := next(seeds), strategy)
-                worker, setup = idle.pop(), checks.setup_for(number, names, compare)
-                busy[worker.submit(batch, setup)] = worker, number, batch, setup
+                worker, setup = idle.pop(), setups.setup_for(number, names, compare)
+                busy[_submit(worker, batch, setup)] = worker, number, batch, setup
             for future in wait(busy, return_when=FIRST_COMPLETED).done:
                 worker, number, batch, setup = busy.pop(future)
                 idle.append(worker)
-                tally.add(outcome := worker.outcome(future), setup)
+                tally.add(outcome := _outcome(worker, future), setup)
                 if outcome.failure:
                     report(worker, number, batch, setup, outcome.failure, shrink, strategy)
     finally:

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.special
 
 import opc
-from fuzz import windows
+from fuzz.graphs import windows
 from opc.dialects.philox import PhiloxOp
 
 

@@ -5,12 +5,13 @@ import pytest
 from click.testing import CliRunner
 
 import opc
-from fuzz import checks, recipes
-from fuzz.__main__ import main
-from fuzz.checks import Setup
-from fuzz.graphs import Graph
-from fuzz.recipes import Recipe, Step
-from fuzz.rules import RULES
+from fuzz import setups
+from fuzz.graphs import checks, recipes
+from fuzz.graphs.__main__ import main
+from fuzz.graphs.graph import Graph
+from fuzz.graphs.recipes import Recipe, Step
+from fuzz.graphs.rules import RULES
+from fuzz.setups import Setup
 from opc.compiler.api.compile import to_graph
 from opc.dialects.base import PureOp
 from opc.dialects.graph import GRAPH
@@ -29,7 +30,7 @@ def check(seed, setup):
 @pytest.mark.every_target
 @pytest.mark.parametrize("seed", seeds(8, 16))
 def test_random_graphs_agree_with_numpy(seed, host_target):
-    on_cpu = checks.setup_for(seed, RUNNABLE, ["numpy"])
+    on_cpu = setups.setup_for(seed, RUNNABLE, ["numpy"])
     check(seed, on_cpu if host_target == "cpu" else Setup(host_target))
 
 

@@ -1,19 +1,20 @@
 """Compiles a batch of graphs as one function, runs it, and compares."""
 
 import contextlib
-import dataclasses
 import inspect
 import os
 import random
-import shutil
-import tempfile
+import traceback
 from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
 
 import opc
-from fuzz import emulated, replacements
+from fuzz import emulated, setups, workers
+from fuzz.graphs import replacements
+from fuzz.graphs.graph import Graph
+from fuzz.setups import configured, noting
 from opc.compiler import driver, modules, pipeline
 from opc.compiler.frontends.python import inputs
 from opc.compiler.frontends.python.function import let_results_be_strided, trace_function
@@ -28,76 +29,24 @@ from opc.runtime import targets
 from support import RUNNABLE, assert_same
 from support.arrays import Fenced, relaid
 
-TARGETS = {
-    "cpu:x86-64-v4": 16,
-    "cpu:x86-64-v3": 16,
-    "cpu:x86-64-v2": 1,
-    "cpu:x86-64": 2,
-    "cpu:generic": 1,
-    "cpu:aarch64": 1,
-    "gpu-sim:32": 1,
-    "gpu-sim:64": 1,
-}
-COMPARISONS = {
-    "numpy": 28,
-    "passes": 1,
-    "unfused": 1,
-    "unsimplified": 1,
-    "clang": 1,
-    "kernels": 2,
-    "bodies": 1,
-}
-"""Both give each one's share of the batches. Every comparison starts with that with NumPy."""
 
-_SMALL_CACHES = {"l1_bytes": 4 << 10, "l2_bytes": 32 << 10, "l3_bytes": 32 << 10}
+class Outcome(NamedTuple):
+    failure: str | None
+    graphs: tuple[bytes, ...] = ()
+    """The fingerprint of each that has a line, to tell whether it is new."""
+    lines: int = 0
+    cpu_seconds: float = 0
 
 
-class Setup(NamedTuple):
-    target: str
-    comparison: str = "numpy"
-    small_caches: bool = False
-    """So that small arrays are tiled, prefetched and streamed as large ones are."""
-    is_quick: bool = False
-    """The C compiler does not optimise, which is most of its time."""
-
-
-def missing(name):
-    """Why a target or a comparison cannot run here, if it cannot."""
-    if _is_foreign(name) and name != "cpu:aarch64":
-        return "this processor lacks it"
-    tools = emulated.TOOLS if _is_foreign(name) else ["clang"] * (name == "clang")
-    return next((f"{tool} is not installed" for tool in tools if not shutil.which(tool)), None)
-
-
-def _is_foreign(name):
-    return name in targets.NAMED and name not in RUNNABLE
-
-
-def setup_for(seed, names, comparisons):
-    rng = random.Random(seed)
-    (target,) = rng.choices(names, [TARGETS[name] for name in names])
-    (comparison,) = rng.choices(comparisons, [COMPARISONS[name] for name in comparisons])
-    if comparison == "kernels" and _is_foreign(target):  # They run in this process.
-        comparison = "bodies"
-    is_cpu = target in targets.NAMED
-    is_quick = is_cpu and comparison != "clang" and rng.random() < 5 / 6
-    return Setup(target, comparison, is_cpu and rng.random() < 1 / 4, is_quick)
-
-
-@contextlib.contextmanager
-def configured(setup):
-    changed = {}
-    if target := targets.NAMED.get(setup.target):
-        caches = _SMALL_CACHES if setup.small_caches else {}
-        flags = (*target.flags, *["-O0"] * setup.is_quick)
-        changed[target.name] = dataclasses.replace(target, flags=flags, **caches)
-    # Nothing is cached, since a comparison changes what opc's own code does.
-    with (
-        tempfile.TemporaryDirectory(prefix="opc-fuzz-") as folder,
-        mock.patch.dict(os.environ, OPC_CACHE_DIR=folder, OPC_CACHE_MB="0", OPC_VERIFY="1"),
-        mock.patch.dict(targets.NAMED, changed),
-    ):
-        yield
+def examine(recipes, setup):
+    graphs, failure = [], None
+    try:
+        graphs = [graph for graph in map(Graph, recipes) if graph.lines]
+        graphs = check(graphs, setup)
+    except Exception as error:
+        failure = "".join(traceback.format_exception(error, limit=-4))
+    hashes = tuple(graph.fingerprint() for graph in graphs)
+    return Outcome(failure, hashes, sum(map(len, graphs)), workers.cpu_seconds())
 
 
 def check(graphs, setup):
@@ -180,7 +129,7 @@ class _Batch:
         ]
 
     def compile(self, *, with_clang=False, has_dead_code=False):
-        is_foreign = _is_foreign(self.target)
+        is_foreign = setups.is_foreign(self.target)
         own = os.environ.get("CC") or "cc", "clang"
         usual, clang = (emulated.GCC, emulated.CLANG) if is_foreign else own
         warnings = " -Wall -Wextra -Werror" + " -Wno-unused" * has_dead_code
@@ -282,12 +231,3 @@ def _is_array(x):
 
 def _is_like(x, out):
     return (x.dtype, x.shape, x.strides) == (out.dtype, out.shape, out.strides)
-
-
-@contextlib.contextmanager
-def noting(note):
-    try:
-        yield
-    except Exception as error:
-        error.add_note(note)
-        raise

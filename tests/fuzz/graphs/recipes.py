@@ -8,7 +8,7 @@ import hypothesis
 from hypothesis import strategies as st
 from hypothesis.internal.conjecture import providers
 
-from fuzz.rules import RULES
+from fuzz.graphs.rules import RULES
 from opc.runtime.types import dtypes
 from support.arrays import LAYOUTS, SIZES
 

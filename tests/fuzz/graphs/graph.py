@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fuzz import recipes
-from fuzz.rules import RULES, Gradient, Near
-from fuzz.vocabulary import NUMPY, TRACED, widened
+from fuzz.graphs import recipes
+from fuzz.graphs.rules import RULES, Gradient, Near
+from fuzz.graphs.vocabulary import NUMPY, TRACED, widened
 from opc.runtime.types import dtypes
 from support import assert_same
 from support.arrays import LAYOUTS, SIZES, array, relaid
