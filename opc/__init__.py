@@ -60,7 +60,8 @@ if _typing.TYPE_CHECKING:
     from opc import random as random
     from opc import torch as torch
     from opc.compiler.api.compile import compile
-    from opc.compiler.api.extend import define_op, get_kernel, register_kernel, register_op
+    from opc.compiler.api.extend.lookup import get_kernel
+    from opc.compiler.api.extend.registering import define_op, register_kernel, register_op
     from opc.compiler.api.external import external
     from opc.compiler.api.functions import (
         __array_namespace_info__,
@@ -452,7 +453,8 @@ _NAMES_BY_MODULE = {
     "ml_dtypes": ("bfloat16",),
     "opc.compiler.api.compile": ("compile",),
     "opc.compiler.export.build": ("build",),
-    "opc.compiler.api.extend": ("define_op", "get_kernel", "register_kernel", "register_op"),
+    "opc.compiler.api.extend.lookup": ("get_kernel",),
+    "opc.compiler.api.extend.registering": ("define_op", "register_kernel", "register_op"),
     "opc.compiler.api.external": ("external",),
     "opc.compiler.api.jit": ("jit",),
     "opc.compiler.api.transforms.batching": ("vmap",),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from opc.compiler.api.extend import implementation
+from opc.compiler.api.extend.lookup import implementation
 from opc.runtime import formatting
 from opc.runtime.types import dtypes, plugins, registry
 from opc.runtime.types.dtypes import DType

@@ -1,34 +1,23 @@
-"""The public ways to add operators and external kernels, and to look them up."""
+"""`opc.register_op`, `opc.define_op` and `opc.register_kernel`."""
 
 from __future__ import annotations
 
 import ctypes
-import functools
 import itertools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from opc.compiler.api.extend.functions import Function, function_for
+from opc.compiler.api.extend.lookup import target_of
 from opc.compiler.api.functions.elementwise import astype
-from opc.compiler.api.functions.wrappers import computed
-from opc.compiler.api.jit import Jitted
-from opc.compiler.frontends.python import arithmetic, manipulation, operands
-from opc.compiler.frontends.python.interpreter import follow
 from opc.compiler.frontends.python.locations import user_frame
-from opc.compiler.frontends.python.tracer import record
-from opc.compiler.frontends.python.transforms import tape
-from opc.dialects import custom
 from opc.dialects.operators import OPERATORS
-from opc.runtime import targets
-from opc.runtime.errors import DeviceError, DTypeError, TraceError
+from opc.runtime.errors import DTypeError
 from opc.runtime.system import signatures
-from opc.runtime.targets import Target
 from opc.runtime.types import c_text, dtypes, plugins, records, registry
-from opc.runtime.types.dtypes import F32, F64, DType
+from opc.runtime.types.dtypes import F32, DType
 from opc.runtime.types.registry import Implementation, Key, Operator
-
-Function = Callable[..., Any]
 
 
 def register_op(
@@ -109,7 +98,7 @@ def define_op(
             registry.operators[name] = new
             if old:
                 registry.supersede()
-    return _function(name)
+    return function_for(name)
 
 
 def register_kernel(
@@ -130,7 +119,7 @@ def register_kernel(
     c_text.check_name(name, "an operator")
     operand, address = dtypes.dtype_info(dtype), _address(kernel)
     gives, origin = _result(name, operand, result), _origin()
-    key = Key.of(name, operand, gives, _target(device).device)
+    key = Key.of(name, operand, gives, target_of(device).device)
     with registry.lock:
         old = registry.operators.get(name)
         if arity is None:
@@ -151,100 +140,7 @@ def register_kernel(
         registry.implement(key, found, replace=replace)
         if old and old.arity != arity:
             registry.supersede()
-    return _function(name) if name != "cast" else lambda x: astype(x, gives)
-
-
-def get_kernel(name: str, dtype: Any, device: str = "cpu") -> Function | None:
-    """`kernel(a, b, out)` for arrays of any strides, or None. It is compiled on first use."""
-    target = _target(device)
-    try:
-        operand = dtypes.dtype_info(dtype)
-    except DTypeError:
-        return None
-    found = plugins.look_up(lambda: implementation(str(name), operand, target.device))
-    return _kernel(name, operand, target) if found else None
-
-
-def implementation(name: str, dtype: DType, device: str) -> Implementation | None:
-    """What serves the operator there. NumPy divides integers too, by converting them."""
-    if name == "divide" and dtype.is_integer and not registry.find(Key(name, dtype, None, device)):
-        return Implementation(F64)
-    key = Key(name, dtype, None, device)
-    return registry.find(key) or registry.find(custom.widened(key))
-
-
-@functools.cache
-def _kernel(name: str, dtype: DType, target: Target) -> Function:
-    def run(*arrays: Any) -> None:
-        *inputs, out = arrays
-        floors = name == "divide" and dtype.is_integer and out.dtype == dtype.numpy
-        result = record(arithmetic.apply_named, "floor_divide" if floors else name, *inputs)
-        if any(x.dtype != dtype.numpy for x in inputs) or out.dtype != result.dtype:
-            raise DTypeError(
-                f"the kernel {name} takes {dtype} and gives {result.value.dtype}, not "
-                f"{', '.join(str(x.value.dtype) for x in arrays)}; convert with astype"
-            )
-        out[...] = result
-
-    run.__name__ = name
-    jitted = Jitted(run, target, frozenset(), warns=False)
-
-    def kernel(*arrays: Any) -> Any:
-        count = registry.operators[name].arity + 1
-        if len(arrays) != count or not all(hasattr(x, "dtype") for x in arrays):
-            raise DTypeError(f"the kernel {name} takes {count} arrays: its operands, and then out")
-        jitted(*arrays)
-        return arrays[-1]
-
-    kernel.__name__ = kernel.__qualname__ = name
-    return kernel
-
-
-@functools.cache
-def _function(name: str) -> Function:
-    """It finds the operator anew in each trace, so it outlives a replacement."""
-
-    def plain(*inputs: Any) -> Any:
-        return record(arithmetic.apply_named, name, *inputs)
-
-    def function(*inputs: Any) -> Any:
-        operator = registry.operators[name]
-        if len(inputs) != operator.arity:
-            raise DTypeError(
-                f"{name} takes {operator.arity} operand(s), not {len(inputs)}"
-                + "; if that is wrong, register it with arity=" * (not operator.is_built_in)
-            )
-        if operator.gradient is None or not tape.is_differentiating():
-            return plain(*inputs)
-        # The rule gives gradients of the result's shape, and the broadcast's own sums them.
-        spread = record(arithmetic.in_common, name, inputs)
-        return tape.custom_call(name, forward, functools.partial(backward, operator), tuple(spread))
-
-    def forward(*inputs: Any) -> tuple[Any, tuple[Any, ...]]:
-        return (y := function(*inputs)), (y, *inputs)
-
-    def backward(operator: Operator, saved: tuple[Any, ...], g: Any) -> list[Any]:
-        assert operator.gradient is not None
-        found = follow.opened(follow.call(operator.gradient, g, *follow.closed(saved)))
-        found = list(found) if isinstance(found, tuple | list) else [found]
-        if len(found) != operator.arity:
-            raise TraceError(f"the grad of {name} must give {operator.arity} gradient(s)")
-        return [x if x is None else record(_chained, x, g) for x in found]
-
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"The operator {name}, on traced values or on plain arrays."
-    public = computed()(function)
-    vars(public)["_opc_find"] = _function
-    return public
-
-
-def _chained(found: Any, cotangent: Any) -> Any:
-    """What a rule gave, with the cotangent's shape, and with 0 where 0 has turned into NaN."""
-    grad = operands.array(cotangent)
-    value = manipulation.spread(operands.array(found), grad.shape, "grad")
-    if value.dtype.kind != "f" or grad.dtype.kind != "f":
-        return value
-    return value.unless(grad.apply("equal", 0) & value.apply("isnan"), 0)
+    return function_for(name) if name != "cast" else lambda x: astype(x, gives)
 
 
 def _origin() -> str:
@@ -300,14 +196,6 @@ def _checked_arity(arity: Any) -> int:
             "say how many with arity="
         )
     return arity
-
-
-def _target(name: str) -> Target:
-    try:
-        return targets.parse(name)
-    except DeviceError:
-        choices = ", ".join(registry.DEVICES)
-        raise DeviceError(f"there is no device {name!r}; choose one of {choices}") from None
 
 
 def _address(kernel: Any) -> int:
