@@ -48,6 +48,7 @@ from opc.passes.graph.flatten_updates import FlattenUpdates
 from opc.passes.graph.group_matrices import GroupMatrices
 from opc.passes.graph.guard_sizes import GuardSizes
 from opc.passes.graph.hoist_checks import HoistChecks
+from opc.passes.graph.narrow_sums import NarrowSums
 from opc.passes.graph.order import LowerSorts
 from opc.passes.graph.rebuild_updates import RebuildUpdates
 from opc.passes.graph.simplify import Simplify
@@ -141,6 +142,8 @@ def passes(
         yield SplitSoftmax(target)
     # After simplifying, so that a reduction that is written twice is split once.
     yield SplitReductions(costs.prices(target).enough_rows, sweeps_scores=is_gpu)
+    if not is_gpu:  # Once the runs are known. A GPU's threads are no more for a narrower type.
+        yield NarrowSums()
     yield Fuse(target)
     if stage == "fused":
         return

@@ -135,6 +135,12 @@ class Accumulator:
     def add(self, slot: str, has_idle_lanes: bool) -> Vector:
         """Gives the running value."""
         partial, x = self._partial(slot), self._operand(has_idle_lanes)
+        if self.is_scalar and self.kind in ("max", "min"):
+            # NaN stays for good, so a branch on it is foreseen, and no step waits for the test.
+            so_far, helper = self._all_partials(), "larger" if self.kind == "max" else "smaller"
+            extreme = x.call(helper, so_far, x).lane(0)
+            self.out.line(f"if ({self.partials} == {self.partials}) {self.partials} = {extreme};")
+            return so_far
         if self.is_scalar:
             combined = self._combined(self._all_partials(), x)
             self.out.line(f"{self.partials} = {combined.lane(0)};")

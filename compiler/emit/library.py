@@ -12,11 +12,11 @@ instantiates `opc_exp_V`. Inside a template,
     ALIGNMENT     BYTES, but at most 16
 
 and the vector types also expand at the end of a name, as in `opc_select_V`. In assembly text,
-`$BITS` expands too, `$P` and `$S` are x86's suffixes (`ps`, `ss`), and `$A` is NEON's arrangement
-(`4s`). `$LANES` lists the lane numbers and `$ELEMENTS` the lanes of `x`. `$F` is the suffix of
-`sqrtf`, and WARP is a GPU's warp width. A RECORD is `$WORDS` integers of type `$WORD`, and its
-vector keeps the lanes in a `$MEMBER`. A name that ends in `_by_WIDTH_V` takes a number there too,
-for which WIDTH then stands.
+`$BITS` expands too, `$P`, `$S` and `$I` are x86's suffixes (`ps`, `ss`, `ub`), and `$A` is NEON's
+arrangement (`4s`). `$LANES` lists the lane numbers and `$ELEMENTS` the lanes of `x`. `$F` is the
+suffix of `sqrtf`, and WARP is a GPU's warp width. A RECORD is `$WORDS` integers of type `$WORD`,
+and its vector keeps the lanes in a `$MEMBER`. A name that ends in `_by_WIDTH_V` takes a number
+there too, for which WIDTH then stands.
 
 An `#if` over N, BITS, BYTES, the element type (F32, I8, ...; FLOAT, SIGNED, UNSIGNED, HALF), NARROW
 (less than a CPU's register), SCALAR, WARP and the target's features is resolved here, so the output
@@ -221,6 +221,7 @@ def _type_words(dtype: DType, lanes: int, target: Target) -> dict[str, str]:
         "$ELEMENTS": ", ".join(f"x[{lane}]" for lane in range(lanes)),
         "$P": "pd" if bits == 64 else "ps",
         "$S": "sd" if bits == 64 else "ss",
+        "$I": "us"[dtype.kind == "i"] + "bwdq"[dtype.lane_size.bit_length() - 1],
         "$A": f"{lanes}{'bhsd'[dtype.lane_size.bit_length() - 1]}",
     }
 

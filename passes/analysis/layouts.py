@@ -7,11 +7,12 @@ from typing import NamedTuple
 from xdsl.ir import BlockArgument, SSAValue
 
 from opc.dialects.attributes import array_of
+from opc.dialects.base import ArrayOp
 from opc.dialects.elementwise import CastOp, PointwiseOp, broadcast_index
-from opc.dialects.expr import ONE, ZERO, dense_strides, dot
+from opc.dialects.expr import ONE, ZERO, Shape, dense_strides, dot
 from opc.dialects.facts import Facts
 from opc.dialects.function import DEFAULT_HINT, FuncOp
-from opc.dialects.sources import FullOp
+from opc.dialects.sources import ConstantOp, FullOp
 from opc.dialects.views import ConcatOp, SliceOp, TransposeOp, ViewOp, WindowOp
 
 _FURTHEST = 64
@@ -47,12 +48,39 @@ def neighbour_along(func: FuncOp, value: SSAValue, axis: int, likely: dict[str, 
             pair = [broadcast_index(index, array_of(value).shape) for index in pair]
         else:
             break
-    array = array_of(value)
-    strides = dense_strides(array.shape, array.dtype.size)
+    first, second = (dot(index, _strides(func, value)).evaluate(likely) for index in pair)
+    return Neighbour(value, second - first == array_of(value).dtype.size)
+
+
+def lies_as_one(func: FuncOp, value: SSAValue, outer: int, inner: int) -> bool:
+    """Whether all that it is computed from is in memory, with these two axes end to end there."""
+    shape, facts = array_of(value).shape, func.signs()
+    steps = (outer, ZERO), (inner, ONE), (outer, ONE)
+    corners = [tuple(n if k == axis else ZERO for k in range(len(shape))) for axis, n in steps]
+    pending = [(value, corners)]
+    for x, indices in pending:
+        if len(set(indices)) == 1 or isinstance(op := x.owner, FullOp):
+            continue
+        if len(pending) > _FURTHEST:
+            return False
+        if isinstance(op, ViewOp):
+            pending.append((op.source, [op.source_index(index, facts) for index in indices]))
+        elif isinstance(op, PointwiseOp):
+            for operand, given in zip(op.operands, op.inputs, strict=True):
+                pending.append((operand, [broadcast_index(at, given.shape) for at in indices]))
+        elif isinstance(op, ArrayOp) and not isinstance(op, ConstantOp):
+            return False
+        else:
+            first, along, across = (dot(index, _strides(func, x)) for index in indices)
+            if across - first != (along - first) * shape[inner]:
+                return False
+    return True
+
+
+def _strides(func: FuncOp, value: SSAValue) -> Shape:
     if isinstance(value, BlockArgument) and value.block is func.block:
-        strides = func.parameters.data[value.index].strides
-    first, second = (dot(index, strides).evaluate(likely) for index in pair)
-    return Neighbour(value, second - first == array.dtype.size)
+        return func.parameters.data[value.index].strides
+    return dense_strides(array_of(value).shape, array_of(value).dtype.size)
 
 
 def back_to_windows(value: SSAValue) -> list[SSAValue]:

@@ -198,7 +198,11 @@ class NestAnalysis:
             return 0 if isinstance(op, LoopOp) else active if isinstance(op, IndexOp) else 1
         if axis not in self.uses[op] or self.is_contiguous(op, axis):
             return 2 * costs.ACCESS
-        return active * (3 if isinstance(op, StoreOp) else 2)
+        if isinstance(op, StoreOp):
+            return 3 * active
+        stride, size = self.stride(op, axis), op.element.dtype.size
+        is_shuffled = stride is not None and stride in (2 * size, 3 * size, 4 * size)
+        return active * (1.5 if is_shuffled else 2)
 
     def can_stream(self, stores: Iterable[StoreOp], axis: str, extent: Expr, lanes: int) -> bool:
         """Streaming pays only for whole cache lines, so a row must be aligned or hold many."""

@@ -22,7 +22,7 @@ from opc.dialects.matmul import MatmulOp
 from opc.dialects.reductions import SEARCHES, ReduceOp
 from opc.dialects.views import ReshapeOp, TransposeOp
 from opc.passes.analysis import costs
-from opc.passes.analysis.layouts import neighbour_along
+from opc.passes.analysis.layouts import lies_as_one, neighbour_along
 from opc.passes.analysis.scores import sinks_in
 from opc.passes.base import FunctionPass, apply_patterns, operands_of, replace_with
 from opc.runtime.types.dtypes import BOOL, U8
@@ -37,6 +37,8 @@ _RUN = 8192
 """Elements in one thread's share of a long reduction."""
 
 _WIDE = 16
+
+_SHORT_ROW = 48
 
 
 def accumulates(op: object) -> bool:
@@ -85,9 +87,27 @@ class _SplitReduction(RewritePattern):
             if op.array.size == 1 and len(axes) > 1 and kind in ("max", "min"):
                 value = _as_stored(value)
                 axes = [k for k, size in enumerate(value.shape) if size != 1]
+            value, axes = self._merged(value, kind, axes)
             for axis in reversed(axes):
                 value = self._reduce(value if axis == axes[-1] else _as_truths(value), kind, axis)
         replace_with(op, value.reshape(op.array.shape), rewriter)
+
+    def _merged(self, x: Value, kind: str, axes: list[int]) -> tuple[Value, list[int]]:
+        """With the last axes as one, where each row would have little work or one might settle all.
+
+        The channels of an image, or three coordinates, would not even fill a vector.
+        """
+        shape, truth = list(x.shape), _truth_behind(x.ssa) if kind in ("max", "min") else None
+        while len(axes) > 1 and all(size == 1 for size in shape[axes[-2] + 1 : axes[-1]]):
+            *others, outer, inner = axes
+            row = product(shape[inner:]).evaluate(self.likely)
+            is_narrow = 1 < product(shape[inner + 1 :]).evaluate(self.likely) < _WIDE
+            if not (truth or is_narrow or row < _SHORT_ROW):
+                break
+            if not lies_as_one(self.func, x.reshape(tuple(shape)).ssa, outer, inner):
+                break
+            shape[outer], shape[inner], axes = ONE, shape[outer] * shape[inner], [*others, inner]
+        return x.reshape(tuple(shape)), axes
 
     def _in_order(self, x: Value, kind: str, axes: list[int]) -> Value:
         if len(axes) > 1:
@@ -140,11 +160,19 @@ class _SplitReduction(RewritePattern):
 
 def _as_truths(x: Value, source: Value | None = None) -> Value:
     """If it holds only bytes that were truth values, a kernel that knows so can end early."""
-    value = (source or x).ssa
-    while isinstance(op := value.owner, ReduceOp) and op.kind.data in ("max", "min"):
+    cast = _truth_behind((source or x).ssa)
+    return x.cast(BOOL).cast(U8) if cast and cast is not x.ssa.owner else x
+
+
+def _truth_behind(value: SSAValue) -> CastOp | None:
+    """The cast that made its bytes of truth values."""
+    while isinstance(op := value.owner, ReduceOp | ReshapeOp):
+        if isinstance(op, ReduceOp) and op.kind.data not in ("max", "min"):
+            return None
         value = op.source
-    is_truth = isinstance(op, CastOp) and (op.inputs[0].dtype, op.array.dtype) == (BOOL, U8)
-    return x.cast(BOOL).cast(U8) if is_truth and op is not x.ssa.owner else x
+    if isinstance(op, CastOp) and (op.inputs[0].dtype, op.array.dtype) == (BOOL, U8):
+        return op
+    return None
 
 
 def _as_stored(x: Value) -> Value:

@@ -4,15 +4,22 @@
 OPC_INLINE V opc_maximum_V(V a, V b) {
 #if N == 1
     return (V){a[0] > b[0] ? a[0] : b[0]};
+#elif (AVX512 || AVX2 && BITS < 64) && !NARROW
+    V larger; /* GCC would compare and blend, which takes several times as long. */
+    __asm__("vpmax$I %2, %1, %0" : "=v"(larger) : "v"(a), "v"(b));
+    return larger;
 #else
     return opc_select_V((M)(a > b), a, b);
 #endif
 }
 
-
 OPC_INLINE V opc_minimum_V(V a, V b) {
 #if N == 1
     return (V){a[0] < b[0] ? a[0] : b[0]};
+#elif (AVX512 || AVX2 && BITS < 64) && !NARROW
+    V smaller;
+    __asm__("vpmin$I %2, %1, %0" : "=v"(smaller) : "v"(a), "v"(b));
+    return smaller;
 #else
     return opc_select_V((M)(a < b), a, b);
 #endif

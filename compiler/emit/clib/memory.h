@@ -154,7 +154,7 @@ OPC_INLINE void opc_scatter_V(char *to, V v, i64 stride, i64 count) {
 
 /* Every second, third or fourth element: `step` is a constant. */
 OPC_INLINE V opc_load_every_V(const char *from, int step, i64 count) {
-#if (SSE4 || NEON) && BYTES >= 8 && N >= 4 && N <= 32
+#if (SSE4 || NEON) && BYTES >= 8 && N >= 4
     if (__builtin_expect(count == N, 1)) {
         V whole = opc_load_V(from);
         const M order = opc_lanes_M() * opc_splat_M(step);

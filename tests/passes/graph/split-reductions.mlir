@@ -31,3 +31,12 @@ graph.func @a_column_that_is_contiguous_stays_whole(%x: f32[64, 999]) {
   %1 = graph.reduce %0 kind "sum" axes [0] : f32[1, 64]
   graph.return %1
 }
+
+// CHECK-LABEL: @short_rows_that_lie_end_to_end_are_one_row
+// CHECK: graph.reshape %x : u8[1, 300]
+// CHECK: graph.reduce %y kind "max" axes [1] : u8[100, 1]
+graph.func @short_rows_that_lie_end_to_end_are_one_row(%x: u8[100, 3], %y: u8[100, 3] strides [4, 1]) {
+  %0 = graph.reduce %x kind "max" axes [0, 1] : u8[1, 1]
+  %1 = graph.reduce %y kind "max" axes [0, 1] : u8[1, 1]
+  graph.return %0, %1
+}
