@@ -28,21 +28,21 @@ from opc.dialects.elementwise import (
     TemplateOp,
     WhereOp,
 )
-from opc.runtime.targets import Feature, Target
+from opc.runtime.targets import GENERIC, Feature, Target
 from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import BF16, BOOL, F32, F64, I32, U8, DType
 
-_HAS_SCALARS = ContextVar("has_scalars", default=False)
+_TARGET = ContextVar("target", default=GENERIC)
 
 
 @contextmanager
 def spelled_for(target: Target) -> Iterator[None]:
     """Chooses how a vector of one lane is written."""
-    token = _HAS_SCALARS.set(target.is_gpu)
+    token = _TARGET.set(target)
     try:
         yield
     finally:
-        _HAS_SCALARS.reset(token)
+        _TARGET.reset(token)
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,13 @@ class Vector:
 
     @property
     def is_scalar(self) -> bool:
-        return self.lanes == 1 and _HAS_SCALARS.get()
+        return self.lanes == 1 and _TARGET.get().is_gpu
+
+    @property
+    def _hides_width(self) -> bool:
+        """Whether it is a scalar that goes through the helpers for narrow integers in `cuda.h`."""
+        is_narrow = self.element.is_integer and self.element.size <= 2 and not self.is_mask
+        return is_narrow and self.is_scalar and _TARGET.get().has(Feature.CUDA)
 
     @property
     def type(self) -> str:
@@ -104,7 +110,8 @@ class Vector:
     def compared(self, operator: str, other: object) -> Vector:
         mask = Vector("", dtypes.integer(self.element.size), self.lanes, is_mask=True)
         cast = f"({mask.type})" * (mask.type != "i32")
-        return replace(mask, text=f"({cast}{'-' * self.is_scalar}({self} {operator} {other}))")
+        left = f"opc_word({self.bare()})" if self._hides_width and operator[0] in "<>" else self
+        return replace(mask, text=f"({cast}{'-' * self.is_scalar}({left} {operator} {other}))")
 
     def combined(self, operator: str, other: object) -> Vector:
         if self.is_scalar and self.element.is_integer:
@@ -125,8 +132,8 @@ class Vector:
         return self.converted(f"({prefix}({unsigned}){expression})")
 
     def converted(self, scalar: str) -> Vector:
-        """A C expression, as this scalar's type. `cuda.h` says why 16 bits take a helper."""
-        if self.element.is_integer and self.element.size == 2 and not self.is_mask:
+        """A C expression, as this scalar's type."""
+        if self._hides_width:
             return self.call("cut", replace(self, text=scalar))
         return replace(self, text=f"(({self.type}){scalar})")
 

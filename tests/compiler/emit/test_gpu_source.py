@@ -126,16 +126,27 @@ def test_every_operation_gives_the_cpus_bits(dtype, step, host_target, monkeypat
 
 def negations(x, y):
     """Each is a 16-bit negation to a compiler, and is then used where its sign matters."""
-    wide, unsigned = x.astype(np.int32), x.astype(np.uint16)
+    wide, unsigned = x.astype(np.int32), x.astype(f"u{x.itemsize}")
     forms = -x, abs(x), 0 - x, x * -1, ~x + 1, x // -1, np.where(x < 0, -x, x), -wide, -unsigned
-    forms = [form.astype(np.int16) for form in forms]
+    forms = [form.astype(x.dtype) for form in forms] + [np.negative(-x).astype(np.int16)]
     return [(z < y, np.maximum(z, y), z >> 3, z.astype(np.float32)) for z in forms]
 
 
 @pytest.mark.parametrize("step", [-1, 1], ids=["scalars", "vectors"])
+@pytest.mark.parametrize("dtype", [np.int8, np.int16])
 @pytest.mark.every_target(gpu=True, sampled=2)
-def test_the_negative_of_the_least_int16_wraps_around(step):
-    x, y = np.resize(np.int16([-32768, 32767, -1, 5, 0]), 64)[::step], np.arange(64, dtype=np.int16)
+def test_the_negative_of_a_narrow_integers_least_value_wraps_around(dtype, step):
+    x, y = np.resize(interesting(np.dtype(dtype)), 64)[::step], np.arange(64, dtype=dtype)
     with np.errstate(over="ignore"):
         expected = negations(x, y)
     assert_same(opc.jit(negations)(x, y), expected)
+
+
+@pytest.mark.every_target(gpu=True, sampled=2)
+def test_a_narrow_minimum_can_be_compared_with_its_operand():
+    def tested(x):
+        zero = x - x
+        return np.minimum(zero, 100) == 0, np.minimum(x, 100) == x + zero
+
+    x = np.arange(128, dtype=np.uint16)
+    assert_same(opc.jit(tested)(x), tested(x))

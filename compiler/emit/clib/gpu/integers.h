@@ -3,16 +3,28 @@
 
 #if SCALAR && (SIGNED || UNSIGNED)
 OPC_INLINE V opc_cut_V(u64 x) {
-#if CUDA && BITS == 16
+#if CUDA && BITS <= 16
     return opc_low_half(x);
 #else
     return x;
 #endif
 }
 
-OPC_INLINE V opc_maximum_V(V a, V b) { return a > b ? a : b; }
+OPC_INLINE V opc_maximum_V(V a, V b) {
+#if CUDA && BITS <= 16
+    return opc_word(a) > b ? a : b;
+#else
+    return a > b ? a : b;
+#endif
+}
 
-OPC_INLINE V opc_minimum_V(V a, V b) { return a < b ? a : b; }
+OPC_INLINE V opc_minimum_V(V a, V b) {
+#if CUDA && BITS <= 16
+    return opc_word(a) < b ? a : b;
+#else
+    return a < b ? a : b;
+#endif
+}
 
 OPC_INLINE V opc_bitwise_left_shift_V(V a, V bits) { return (U)bits < BITS ? (U)a << bits : 0; }
 
