@@ -14,9 +14,11 @@ import os
 import tempfile
 import time
 import zlib
+from pathlib import Path
 
 import pytest
 
+from opc.compiler import toolchain
 from opc.runtime import targets
 from opc.runtime.types import dtypes, registry
 from support import RUNNABLE, computing_on, savings
@@ -31,6 +33,19 @@ SLICE = 16
 SAMPLE = 7
 """Of the cases of a test that is `sampled`, each simulator runs about one in this many."""
 
+OF_KERNELS = (
+    "compiler/emit/",
+    "compiler/frontends/python/test_",
+    "compiler/test_hard_cases",
+    "passes/",
+    "runtime/native/",
+    "test_fuzz",
+)
+"""These test machine code. The rest test the graph of a program, or what surrounds its call."""
+
+OPTIMISED = 6
+"""Of the rest, and of all on a simulator, about one in this many is optimised as a user's is."""
+
 _freezer = savings.Freezer()
 _start = time.monotonic()
 
@@ -44,9 +59,13 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if not hasattr(config, "workerinput"):
         savings.compile_bytecode()
+    if not os.environ.get(savings.SHARED_BUILDS):
+        folder = tempfile.TemporaryDirectory(prefix="opc-builds-")
+        config.add_cleanup(folder.cleanup)
+        os.environ[savings.SHARED_BUILDS] = folder.name
+    savings.share_builds(os.environ[savings.SHARED_BUILDS])
     savings.verify_only_changes()
-    if folder := os.environ.get(savings.SHARED_BUILDS):
-        savings.share_builds(folder)
+    savings.verify_each_signature_once()
 
 
 def pytest_runtest_logstart():
@@ -116,6 +135,16 @@ def host_target(request, monkeypatch):
         monkeypatch.setenv("CC", compiler)
     with computing_on(name):
         yield name
+
+
+@pytest.fixture(autouse=True)
+def optimisation(request, host_target, monkeypatch):
+    """The C compiler takes half of the suite's time, so it optimises in full where that matters."""
+    name = request.path.relative_to(Path(__file__).parent).as_posix()
+    is_incidental = host_target in targets.SIMULATED or not name.startswith(OF_KERNELS)
+    is_sampled = zlib.crc32(request.node.nodeid.encode()) % OPTIMISED == 0
+    if is_incidental and not is_sampled and not request.config.getoption("target"):
+        monkeypatch.setattr(toolchain, "SPEED_FLAGS", savings.QUICK_FLAGS)
 
 
 @pytest.fixture(autouse=True)

@@ -13,7 +13,7 @@ import opc
 from opc.compiler.cli import main
 from opc.compiler.emit import kernels
 from opc.compiler.frontends.python.memory import Place
-from opc.dialects.attributes import Ints
+from opc.dialects.attributes import Exprs, Ints
 from opc.dialects.builder import Value
 from opc.dialects.reductions import ReduceOp
 from opc.passes.graph.decompose import Decompose
@@ -63,16 +63,17 @@ def test_a_pass_that_leaves_work_undone_is_not_the_user_s_mistake(monkeypatch):
     assert "fuse cannot take nn.softmax" in fault_in(opc.nn.softmax)
 
 
-def test_the_suite_verifies_after_every_pass(monkeypatch):
+@pytest.mark.parametrize("axes", [Ints((7,)), Exprs(())])
+def test_the_suite_verifies_after_every_pass(axes, monkeypatch):
     def spoil(_, func):
-        next(op for op in func.walk() if isinstance(op, ReduceOp)).axes = Ints((7,))
+        next(op for op in func.walk() if isinstance(op, ReduceOp)).axes = axes
 
     monkeypatch.setattr(Simplify, "run", spoil)
     assert "in the output of the pass simplify" in fault_in(lambda x: x.sum(1))
 
 
 def test_the_emitter_s_fault_is_named(monkeypatch):
-    monkeypatch.setattr(kernels, "_emit_block", broken)
+    monkeypatch.setattr(kernels, "_emit_ops", broken)
     assert "in the emitter" in fault_in(np.exp)
 
 
