@@ -1,25 +1,39 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Stealing keeps a file's tests, and so what they share, with one worker.
+PYTEST := pytest -n auto --dist worksteal --durations 20
 NATIVE := $(wildcard runtime/native/*.[ch] runtime/native/gpu/*.[ch] runtime/simulator/*.[ch])
 
-.PHONY: demo test test-full test-pythons test-install test-oldest fuzz fuzz-programs gpu-check lint bench bench-programs bench-functions bench-generation bench-models bench-onnx bench-torch figures clean
+.PHONY: demo develop pythons test test-full test-slow test-pythons test-install test-oldest fuzz fuzz-programs gpu-check lint bench bench-programs bench-functions bench-generation bench-models bench-onnx bench-torch figures clean
 
 demo: .venv/.opc
 	$(BIN)/python examples/demo.py
 
+# What `lint` and `test` would install, with one build of the C extensions.
+develop: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[lint,test]'
+	touch .venv/.opc .venv/.extra-lint .venv/.extra-test
+
 test: .venv/.opc .venv/.extra-test
-	$(BIN)/pytest -n auto -m "not full"
+	$(BIN)/$(PYTEST) -m "not full"
 
-# The rest: slow cases, and those that need Clang, an aarch64 cross compiler, qemu, or the GPU
-# vendors' toolchains.
-test-full: .venv/.opc .venv/.extra-test .toolchains/env test-pythons
-	. .toolchains/env && $(BIN)/pytest -n auto -m full
+test-full: test-pythons test-slow
 
-# Each Python has its own bytecode, so the front end is tested on each, and all else on the newest.
-test-pythons:
-	bash .ci/test-python 3.12 tests/compiler/frontends/python/interpreter
-	bash .ci/test-python 3.13 tests/compiler/frontends/python/interpreter
-	bash .ci/test-python 3.14
+# Slow cases, and those that need Clang, an aarch64 cross compiler, qemu, or the GPU vendors'
+# toolchains.
+test-slow: .venv/.opc .venv/.extra-test .toolchains/env
+	. .toolchains/env && $(BIN)/$(PYTEST) -m full
+
+# Each Python has its own bytecode, so the interpreter is tested on each. The newest also takes all
+# that meets Python's or NumPy's behaviour, which leaves out the tests from a graph onwards.
+INTERPRETER := tests/compiler/frontends/python/interpreter
+BACK_END := passes compiler/emit compiler/export test_fuzz.py test_language_model.py
+test-pythons: pythons
+	.toolchains/python3.12/venv/bin/$(PYTEST) -m "not full" $(INTERPRETER)
+	.toolchains/python3.13/venv/bin/$(PYTEST) -m "not full" $(INTERPRETER)
+	.toolchains/python3.14/venv/bin/$(PYTEST) -m "not full" $(BACK_END:%=--ignore=tests/%)
+
+pythons: .toolchains/.pythons
 
 # Random graphs against NumPy. ARGS=--help lists the options.
 fuzz: .venv/.opc .venv/.extra-test
@@ -78,6 +92,12 @@ $(BIN)/python:
 
 .toolchains/env: .ci/install-toolchains | $(BIN)/python
 	PYTHON=$(abspath $(BIN))/python bash $< .toolchains
+
+.toolchains/.pythons: .ci/install-python pyproject.toml setup.py $(NATIVE)
+	bash $< 3.12 --editable . scipy pytest pytest-xdist
+	bash $< 3.13 --editable . scipy pytest pytest-xdist
+	bash $< 3.14 --editable '.[test]'
+	touch $@
 
 .venv/.opc: pyproject.toml setup.py $(NATIVE) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
