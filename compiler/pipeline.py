@@ -16,6 +16,7 @@ from opc.passes.cpu.fourier import ScheduleFourier
 from opc.passes.cpu.hoist_reciprocals import HoistReciprocals
 from opc.passes.cpu.interleave_loops import InterleaveLoops
 from opc.passes.cpu.interleave_stores import InterleaveStores
+from opc.passes.cpu.jam_rows import JamRows
 from opc.passes.cpu.join_reductions import JoinReductions
 from opc.passes.cpu.matmul.chain import ChainMatmuls
 from opc.passes.cpu.matmul.tile import TileMatmuls
@@ -168,6 +169,8 @@ def passes(
         yield PlanPolls()
         # Once no pass will put other work in its loops.
         yield ExitEarly()
+        # It leaves alone the sweeps that end early.
+        yield JamRows()
         yield HoistReciprocals()
         # After all that reads stores, since the others know of only one value in each.
         yield InterleaveStores()

@@ -68,14 +68,34 @@ def _scalar_steps(op: ArrayOp) -> Expr | None:
     return None
 
 
+def _crossing(readers: list[tuple[FusionGroup, Point]]) -> list[tuple[FusionGroup, FusionGroup]]:
+    """Those that read the same rows in the same order, one to accumulate and one to sweep them."""
+
+    def path(point: Point) -> tuple[Shape, Shape]:
+        names = {name: Expr.of(f"<loop {k}>") for k, name in enumerate(point.domain.extents)}
+        return tuple(point.domain.extents.values()), tuple(i.substitute(names) for i in point.index)
+
+    kernels = [(kernel.current(), point) for kernel, point in readers]
+    downs = {
+        path(point): kernel
+        for kernel, point in kernels
+        if kernel.accumulated and point.domain == kernel.whole.domain
+        if {name for i in point.index for name in i.names} >= point.domain.extents.keys()
+    }
+    sweeping = (need for need in kernels if downs and need[0].has_sweeps)
+    return [(down, kernel) for kernel, point in sweeping if (down := downs.get(path(point)))]
+
+
 class Planner:
     def __init__(self, segments: Segments, target: Target) -> None:
         self.segments, self.block, self.results = segments, segments.block, segments.in_memory
         self.facts, self.likely = segments.facts, segments.likely
-        self.groups = Groups(self.block)
+        self.groups, self.is_gpu = Groups(self.block), target.is_gpu
         self.storing = Storing(segments, self.groups, target)
         self.sweeps, self.blocks = self.storing.sweeps, self.storing.blocks
         self.needs: dict[SSAValue, list[tuple[FusionGroup, Point]]] = defaultdict(list)
+        self.crossing: list[tuple[FusionGroup, FusionGroup]] = []
+        """A kernel that accumulates the rows of an array, and one that reduces each of them."""
 
     def plan(self) -> list[FusionGroup]:
         """The kernels, in an order in which they can run."""
@@ -89,6 +109,8 @@ class Planner:
                 needs = self._store(op, needs, reason)
             for kernel, points in needs.items():
                 self._compute(op, kernel, points)
+        if not self.is_gpu:  # There a run of rows would take the blocks from the rows' own sweeps.
+            self._merge_rows_and_columns()
         self._merge_small_kernels()
         position = {op: k for k, op in enumerate(self.block.ops)}
         return list(
@@ -133,6 +155,7 @@ class Planner:
                         a = b
                     first[key] = self.groups.merge(a, b)
             self._merge_sections(pending)
+            self.crossing += _crossing(pending)
         needs: Needs = defaultdict(dict)
         for kernel, point in pending:
             needs[kernel.current()][point] = None
@@ -157,6 +180,19 @@ class Planner:
             ):
                 reader.sections = count
                 self.groups.merge(home, reader)
+
+    def _merge_rows_and_columns(self) -> None:
+        """So `w @ a` and `a @ v` read `a` once. It comes last, since their points differ."""
+        for pair in self.crossing:
+            down, along = (kernel.current() for kernel in pair)
+            assert down.accumulated is not None
+            rows, own = (
+                list(domain.extents.values())
+                for domain in (down.whole.domain.outer(down.accumulated[0]), along.whole.domain)
+            )
+            is_alike = rows == own and along.rows == len(own) and down.segment == along.segment
+            if is_alike and not self.groups.obstacle(down, along):
+                self.groups.merge(down, along)
 
     def _merge_small_kernels(self) -> None:
         """They need share no data, since the launch is most of their cost."""
