@@ -24,6 +24,9 @@ from opc.runtime.types.dtypes import I64
 _RECENT = 8
 """A new mask is compared with this many, so that a long trace takes linear time."""
 
+_LARGE = 1 << 14
+"""In elements."""
+
 
 def true_indices(mask: Value) -> Value:
     """Into the flattened mask. Masks that are computed alike share them, and so their length."""
@@ -69,6 +72,13 @@ class Masked:
     def placed(self) -> Value:
         """The mask, ready to broadcast to the whole."""
         return self.mask.reshape(self.mask.shape + (ONE,) * self.after)
+
+    @property
+    def is_coarse(self) -> bool:
+        """Whether finding the selected elements costs much less than a pass over the whole."""
+        t = trace()
+        whole, mask = (t.likely(product(x.shape)) for x in (self.whole, self.mask))
+        return whole >= max(2 * mask, _LARGE) and not (t.is_in_body or t.seal)
 
     def _lookup(self) -> tuple[Value, dict[int, Value]]:
         """The whole with one axis for the mask, and the indices along that."""

@@ -89,6 +89,8 @@ class Place:
         """The loop or branch after which it is a scalar on some paths, and an array on others."""
         self.read_only: Value | bool = False
         """For an owner that stands for a broadcast view. It may depend on the path taken."""
+        self.is_callers = False
+        """An input of a jitted call on a CPU, which an update changes where it lies."""
         self.born = tick()
         self.family = _Family()
         dense = dense_strides(value.shape, value.dtype.size)
@@ -249,11 +251,12 @@ class Place:
                 raise seal.refusal("updates an array that is not its own")
 
     def is_read_only(self) -> Value | bool:
-        if self._repeats() or self.owner().read_only is not False:
+        if self.repeats() or self.owner().read_only is not False:
             self._settle()  # A reshape of such an array may be a copy.
-        return self._repeats() or self.owner().read_only
+        return self.repeats() or self.owner().read_only
 
-    def _repeats(self) -> bool:
+    def repeats(self) -> bool:
+        """Whether it is a view that shows an element more than once."""
         return any(isinstance(x, _Repeating) for view in self._lineage() for x in view._steps)
 
     def _update_aliases(self) -> None:

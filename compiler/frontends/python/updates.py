@@ -119,9 +119,9 @@ def _target(place: Place, key: Any) -> tuple[Place, Masked | None]:
     return view, found if isinstance(found, Masked) else None
 
 
-def _under_mask(masked: Masked, new: Value) -> Value:
+def _under_mask(view: Place, masked: Masked, new: Value) -> Value:
     """The whole array, after the selected elements are assigned."""
-    if whole := masked.lined_up(new):
+    if not (view.owner().is_callers and masked.is_coarse) and (whole := masked.lined_up(new)):
         return masked.placed.where(fitted(whole, masked.whole, _ASSIGNMENT), masked.whole)
     return masked.replaced(fitted(new, masked.selected(), _ASSIGNMENT))
 
@@ -143,7 +143,7 @@ def setitem(x: Stored, key: Any, value: Any) -> None:
     view, masked = _target(x.place, key)
     old = view.read()
     if masked:
-        view.write(_under_mask(masked, operands.converted(value, old.dtype)), _ASSIGNMENT)
+        view.write(_under_mask(view, masked, operands.converted(value, old.dtype)), _ASSIGNMENT)
     # `x[1:] += y` ends by assigning the view to itself.
     elif not (isinstance(value, Stored) and value.place.is_same_view(view)):
         view.write(fitted(operands.converted(value, old.dtype), old, _ASSIGNMENT), _ASSIGNMENT)
@@ -161,7 +161,7 @@ def at(ufunc: np.ufunc, function: Callable[..., Any], x: Any, key: Any, *others:
         return spread(new.promote(part.dtype), part.shape, name)
 
     if masked:
-        view.write(_under_mask(masked, apply(masked.selected(), *terms)), name)
+        view.write(_under_mask(view, masked, apply(masked.selected(), *terms)), name)
     elif not view.is_gathered:
         view.write(apply(old, *terms), name)
     elif ufunc in (np.add, np.subtract) and (term := _term(old, operand(others[0]))):

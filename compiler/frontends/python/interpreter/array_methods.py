@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import types
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from opc.compiler.frontends.python.interpreter import (
 )
 from opc.compiler.frontends.python.interpreter.flat import FlatIterator
 from opc.compiler.frontends.python.interpreter.purity import Purity
-from opc.compiler.frontends.python.interpreter.values import has_type, session, type_of
+from opc.compiler.frontends.python.interpreter.values import call, has_type, session, type_of
 from opc.compiler.frontends.python.scalars import Symbolic
 from opc.compiler.frontends.python.tracer import Tracer, apply_function
 from opc.runtime.errors import TraceError
@@ -61,6 +62,11 @@ def attribute(value: Any, name: str) -> Any:
 
 def call_method(method: Method, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     name, array = method.__name__, args[0]
+    if name == "item" and type(array) is Tracer and args[1:] and not kwargs:
+        index = args[1] if len(args) == 2 else tuple(args[1:])
+        if type(index) is not tuple or len(index) == array.ndim:  # Only that element need leave.
+            source = array if type(index) is tuple else FlatIterator(array)
+            return call_method(method, [call(operator.getitem, source, index)], {})
     if name == "item" and len(args) == 1 and conversions.has_item(array):
         return lifting.traced(method, args, kwargs, through=conversions.item)
     if name in _CONVERSIONS:

@@ -13,6 +13,7 @@ from xdsl.ir import BlockArgument, SSAValue
 
 from opc.compiler.frontends.python import inputs
 from opc.compiler.frontends.python.context import Input, Trace
+from opc.compiler.frontends.python.interpreter.attempts import Attempts
 from opc.compiler.frontends.python.interpreter.recorder import Recorder, Register
 from opc.compiler.frontends.python.memory import Place
 from opc.compiler.frontends.python.scalars import (
@@ -64,8 +65,9 @@ class Binding:
 
 
 class Parameters:
-    def __init__(self, trace: Trace, recorder: Recorder, history: inputs.History) -> None:
-        self._trace, self._recorder, self.history = trace, recorder, history
+    def __init__(self, trace: Trace, recorder: Recorder, attempts: Attempts) -> None:
+        self._trace, self._recorder, self.history = trace, recorder, attempts.history
+        self._is_jitted_on_cpu = not (attempts.is_snapshot or attempts.is_for_gpu)
         self.bindings: list[Binding] = []
         self._names = {name for x in trace.inputs for name in (x.parameter.name, *x.examples)}
         self._numbers: dict[Hashable, Any] = {}
@@ -133,6 +135,7 @@ class Parameters:
             layout, is_scalar = parameter.layout, given.is_scalar
             place = Place(value, in_order=layout is None, layout=layout, is_scalar=is_scalar)
             place.is_swapped = not register.is_frozen and is_swapped(register.example)
+            place.is_callers = self._is_jitted_on_cpu
             found = Tracer(trace, place)
         self.bindings.append(binding := Binding(register, given, value.ssa, found, source))
         return binding

@@ -122,8 +122,9 @@ class Results:
         if not (s.is_snapshot or place.owner() in self._owners):
             self._keep_identity(place.owner())
         is_shared = place.owner() in self._owners or self._leaving[place.owner()] > 1
-        if is_shared and not place.is_scalar and (array := self._view(place)) is not None:
-            return self.give(array)
+        if (is_shared or place.repeats()) and not place.is_scalar:
+            if (array := self._view(place)) is not None:
+                return self.give(array)
         if (array := self.add_array(place)).action is Action.RESULT:
             self.positions[id(tracer)] = array.operands[0]
         return self.give(array, is_scalar=place.is_scalar)

@@ -41,7 +41,7 @@ def take(array: Any, steps: Sequence[ArrayOp]) -> Any:
     return array if steps else _call(operator.getitem, array, ...)
 
 
-def _take(array: Any, step: ArrayOp) -> Register:
+def _take(array: Any, step: ArrayOp) -> Any:
     s, shape = session(), step.array.shape
     match step:
         case TransposeOp():

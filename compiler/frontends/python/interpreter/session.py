@@ -66,7 +66,7 @@ class Session:
         self.attempts, self.choices = attempts, attempts.choices
         self.is_snapshot = attempts.is_snapshot
         self.recorder: Recorder = Recorder(attempts.record, self.moment, is_frozen=self.is_snapshot)
-        self.parameters = Parameters(trace, self.recorder, attempts.history)
+        self.parameters = Parameters(trace, self.recorder, attempts)
         self.overlap, self.heap, self.results = Overlap(self.recorder), Heap(), Results()
         self.generators = Generators()
         self.control: Control = Control(self.choices.loops)

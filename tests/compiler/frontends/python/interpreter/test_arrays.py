@@ -10,7 +10,7 @@ import scipy.special
 
 import opc
 from support import assert_same, normal
-from support.scenarios import Box, X, like_plain
+from support.scenarios import Box, X, like_plain, outcome
 
 pytestmark = pytest.mark.every_target(sampled=True)
 
@@ -183,6 +183,19 @@ def test_a_diagonal_is_returned_as_a_read_only_view(jit):
     views = jit(lambda x: (np.diag(x[0]), x.diagonal(1, 2, 0), x[:1].diagonal()))(x)
     x += 1
     yield views, [view.flags.writeable for view in views]
+
+
+@like_plain
+def test_a_view_that_repeats_elements_is_not_written_out(jit):
+    windows = np.lib.stride_tricks.sliding_window_view
+    views = jit(lambda x: (np.broadcast_to(x * 2, (4, 3)), windows(x + 1, 2)))(X)
+    yield views, [view.strides for view in views]
+
+
+@like_plain
+def test_item_takes_an_index(jit):
+    f = jit(lambda x, k: (x.item(k), x.T.item(-k), x.item(1, k), x.item((0, -1))))
+    yield f(np.arange(6.0).reshape(2, 3), 2), isinstance(outcome(f, np.ones((2, 3)), 3), IndexError)
 
 
 @like_plain
