@@ -12,6 +12,7 @@ from opc.dialects.base import STAGES
 from opc.passes.analysis import costs
 from opc.passes.base import FunctionPass
 from opc.passes.cpu.exit_early import ExitEarly
+from opc.passes.cpu.find_moves import FindMoves
 from opc.passes.cpu.fourier import ScheduleFourier
 from opc.passes.cpu.hoist_reciprocals import HoistReciprocals
 from opc.passes.cpu.interleave_loops import InterleaveLoops
@@ -157,6 +158,8 @@ def passes(
         yield NarrowLoads()
         # Before coalescing too, which then finds a nest with no loops inside.
         yield UnrollWindows(target)
+        # And while a copy out and a copy back still have the same loops.
+        yield FindMoves()
     yield from (Coalesce(), NarrowIndices())
     yield from _for_gpu(target) if is_gpu else _for_cpu(target)
     # After scheduling, on which it depends whether a result may overwrite an argument.

@@ -12,7 +12,7 @@ from opc.compiler.emit.body import Body, VectorStep
 from opc.compiler.emit.vectors import Vector, carrier, number
 from opc.dialects.attributes import array_of
 from opc.dialects.expr import ZERO, Expr
-from opc.dialects.kernel import AccessOp, IndexOp, LoadOp, StoreOp, TransposeOp, is_scratch
+from opc.dialects.kernel import AccessOp, IndexOp, LoadOp, MoveOp, StoreOp, TransposeOp, is_scratch
 from opc.dialects.sources import NEAR, SizeOp
 from opc.runtime.targets import Feature
 from opc.runtime.types import dtypes
@@ -256,6 +256,12 @@ def store(body: Body, op: StoreOp) -> None:
     body.out.line(
         f"{vector.call(helper, address(body, op, op.offset.data), vector.bare(), *arguments)};"
     )
+
+
+def move(body: Body, op: MoveOp) -> None:
+    source, target = (address(body, view, view.offset.data) for view in op.ends)
+    size = body.out.expr(array_of(op.views[0]).bytes)
+    body.out.line(f"__builtin_memmove({target}, {source}, {size});")
 
 
 def transpose(body: Body, op: TransposeOp) -> None:

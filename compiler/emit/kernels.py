@@ -78,6 +78,8 @@ def _named(op: Operation, is_gpu: bool) -> Iterator[tuple[Operation, str]]:
             yield op, "matmul" if is_gpu else "sum"
         case kernel.SortOp():
             yield op, "arg" * bool(op.indices) + ("partition" if op.ranks else "sort")
+        case kernel.MoveOp():
+            yield op, "copy"
         case kernel.FftOp() | kernel.FftPlanOp():
             yield op, op.name.removeprefix("kernel.")
         case kernel.DivideOp():
@@ -287,6 +289,8 @@ def _emit_ops(body: Body, ops: Iterable[Operation]) -> None:
                 pass  # A loop's tail is too short to gain by it.
             case kernel.TransposeOp():
                 accesses.transpose(body, op)
+            case kernel.MoveOp():
+                accesses.move(body, op)
             case kernel.MultiplyOp():
                 matmuls.multiply(body, op)
             case kernel.WarpMatmulOp():

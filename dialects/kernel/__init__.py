@@ -9,7 +9,16 @@ take a second table for every operation.
 from xdsl.ir import Dialect
 
 from opc.dialects.kernel import control, division, fourier
-from opc.dialects.kernel.calls import TILE, CallOp, MultiplyOp, SortOp, WarpMatmulOp, call_in, title
+from opc.dialects.kernel.calls import (
+    TILE,
+    CallOp,
+    MoveOp,
+    MultiplyOp,
+    SortOp,
+    WarpMatmulOp,
+    call_in,
+    title,
+)
 from opc.dialects.kernel.control import (
     BindOp,
     BranchOp,
@@ -100,6 +109,7 @@ __all__ = [
     "LoadOp",
     "LocateOp",
     "LoopOp",
+    "MoveOp",
     "MultiplyAddOp",
     "MultiplyOp",
     "PanelsOp",
@@ -148,7 +158,7 @@ KERNEL = Dialect(
         *(IfOp, ParallelOp, ForOp, ReduceOp, AccumulateOp, MultiplyAddOp, IndexOp, BarrierOp),
         *(ScratchOp, LoadOp, StoreOp, PrefetchOp, TransposeOp, LocateOp),
         *(ViewOp, MultiplyOp, WarpMatmulOp, CallOp),
-        *(SortOp, ApproximateExpOp, FenceOp, CancelOp),
+        *(SortOp, MoveOp, ApproximateExpOp, FenceOp, CancelOp),
     ],
     [Axes],
 )

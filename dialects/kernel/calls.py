@@ -1,4 +1,4 @@
-"""Work on whole views: tiles of a matmul, a sort, and an external kernel."""
+"""Work on whole views: tiles of a matmul, a sort, a move, and an external kernel."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ from opc.dialects.attributes import (
     Size,
     Text,
     Texts,
+    array_of,
 )
 from opc.dialects.base import Op
 from opc.dialects.expr import Expr
@@ -139,6 +140,24 @@ class SortOp(Op):
         ranks = [len(view.shape) for view in _views(self)]
         if ranks != [1] * len(self.views) or len(ranks) - bool(self.lanes) not in (2, 3):
             raise VerifyException("kernel.sort takes a kernel.view of a vector for each array")
+
+
+@irdl_op_definition
+class MoveOp(Op):
+    """Copies one contiguous vector to another, which may overlap it."""
+
+    name = "kernel.move"
+    views = var_operand_def(ArrayType)
+    traits = traits_def(HasAncestor(LaunchOp))
+
+    @property
+    def ends(self) -> list[ViewOp]:
+        return _views(self)
+
+    def verify_(self) -> None:
+        strides = [x.strides.data == (Expr.of(array_of(x.result).dtype.size),) for x in self.ends]
+        if len(self.views) != 2 or strides != [True, True]:
+            raise VerifyException("kernel.move takes two kernel.views of contiguous vectors")
 
 
 def _views(op: Operation) -> list[ViewOp]:

@@ -13,6 +13,7 @@ from opc.dialects.base import ArrayOp
 from opc.dialects.control import ControlOp
 from opc.dialects.facts import Facts
 from opc.dialects.function import GuardOp, GuardScalarOp
+from opc.dialects.views import BroadcastOp
 from opc.passes.analysis.overwrites import Update, hazards, overwritten_by
 
 
@@ -47,7 +48,8 @@ class Segments:
         gone: dict[SSAValue, tuple[int, int]] = {}
         for segment, op in enumerate(self.ends):
             if isinstance(op, Update):
-                self.updates[op] = set(hazards(op, self.in_memory, self.facts, self.likely))
+                found = hazards(op, self.in_memory, self.facts, self.likely)
+                self.updates[op] = set(map(_storable, found))
             for value in overwritten_by(op):
                 gone.setdefault(value, (segment, array_of(value).size.evaluate(self.likely)))
         for op in (op for op in self.block.ops if isinstance(op, ArrayOp)):
@@ -62,3 +64,10 @@ class Segments:
             return True
         sizes = [size for last, size in self._overwritten.get(op.result, ()) if last < segment]
         return bool(sizes) and op.array.size.evaluate(self.likely) <= max(sizes)
+
+
+def _storable(value: SSAValue) -> SSAValue:
+    """A broadcast is never stored, even one that only spells its sizes in another way."""
+    while isinstance(value.owner, BroadcastOp):
+        value = value.owner.source
+    return value

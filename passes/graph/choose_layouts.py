@@ -3,6 +3,8 @@
 A convolution computes its result in that order, and transposes it with the key `layout`. This pass
 moves such a transpose down past each operation that can work in any order of axes. The next
 convolution's own transpose then cancels it, so one remains only where a layout is really left.
+
+A scan is always stored. It keeps the order of a transposed argument, if a result does too.
 """
 
 from __future__ import annotations
@@ -11,7 +13,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, BlockArgument, SSAValue
+from xdsl.rewriter import Rewriter
 
 from opc.dialects.attributes import Array, Bare, array_of
 from opc.dialects.base import ArrayOp, statements
@@ -20,7 +23,7 @@ from opc.dialects.elementwise import PointwiseOp
 from opc.dialects.expr import ONE, Shape
 from opc.dialects.function import FuncOp
 from opc.dialects.indexed import GatherOp, ScatterOp
-from opc.dialects.reductions import ReduceOp
+from opc.dialects.reductions import ReduceOp, ScanOp
 from opc.dialects.views import (
     BroadcastOp,
     ConcatOp,
@@ -30,6 +33,7 @@ from opc.dialects.views import (
     WindowOp,
     matching_runs,
 )
+from opc.passes.analysis.layouts import neighbour_along
 from opc.passes.base import FunctionPass, erase_unused
 
 _T = TypeVar("_T")
@@ -52,10 +56,28 @@ class ChooseLayouts(FunctionPass):
     name = "choose-layouts"
 
     def run(self, func: FuncOp) -> None:
+        if any(isinstance(x.owner, TransposeOp) for x in func.returns.operands):
+            for op in [op for op in func.block.ops if isinstance(op, ScanOp)]:
+                _follow_argument(op, func)
         if any(isinstance(op, TransposeOp) and op.layout for op in statements(func.block)):
             for block in func.blocks():
                 _choose(block)
             erase_unused(func)
+
+
+def _follow_argument(op: ScanOp, func: FuncOp) -> None:
+    likely, axes = func.likely_values(), range(op.array.rank)
+    long = [k for k in axes if op.array.shape[k] != 1]
+    for axis in long[:-1]:
+        source, is_next = neighbour_along(func, op.source, axis, likely)
+        if is_next and isinstance(source, BlockArgument):
+            order = (*(k for k in reversed(axes) if k != axis), axis)
+            moved = Value(Builder.replacing(op), op.source).transpose(order)
+            array, along = Array(op.array.dtype, moved.shape), order.index(op.axis.data)
+            scan = moved.builder.make(ScanOp, [moved], array, kind=op.kind.data, axis=along)
+            _replace(op, _Stored(scan.ssa, order))
+            Rewriter.erase_op(op)
+            return
 
 
 def _choose(block: Block) -> None:

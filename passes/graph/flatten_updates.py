@@ -13,14 +13,14 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from opc.dialects.attributes import array_of
 from opc.dialects.base import statements
 from opc.dialects.builder import Builder, Value
-from opc.dialects.control import ControlOp
-from opc.dialects.expr import ONE, ZERO, Index, product
+from opc.dialects.expr import ONE, ZERO, Index
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.indexed import ScatterOp
 from opc.dialects.views import ReshapeOp, SliceOp, TransposeOp, UpdateSliceOp
 from opc.passes.analysis.domain import Point
 from opc.passes.base import FunctionPass, apply_patterns, erase_unused
+from opc.passes.graph.flatten_scatters import ScatterThroughView
 
 _Rearranging = ReshapeOp | TransposeOp
 
@@ -37,8 +37,7 @@ class FlattenUpdates(FunctionPass):
                 func,
                 _ThroughRearrangement(func.facts(), set(func.likely_values())),
                 _ThroughSlice(),
-                _ScatterWithoutSpareAxes(),
-                _ReshapeBack(),
+                ScatterThroughView(func.likely_values(), set(func.names())),
             )
             erase_unused(func)
 
@@ -127,37 +126,3 @@ class _ThroughSlice(RewritePattern):
             ]
             steps = [a * b for a, b in zip(op.step.data, inner.step.data, strict=True)]
             rewriter.replace(op, (), [whole.updated(part, starts, steps).ssa])
-
-
-class _ScatterWithoutSpareAxes(RewritePattern):
-    """For `a[ids] = v`, a table gets an axis of size 1 for each that `ids` has beyond the first."""
-
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: ScatterOp, rewriter: PatternRewriter) -> None:
-        view, end, walked = op.operands[0].owner, min(op.axes.data), op.walked
-        if not isinstance(view, ReshapeOp) or not isinstance(op.parent_op(), ControlOp):
-            return
-        shape = view.inputs[0].shape
-        spare = op.array.rank - len(shape)
-        at = end - spare
-        if not 0 < spare <= end or op.array.shape != (*shape[:at], *[ONE] * spare, *shape[at:]):
-            return
-
-        def merged(x: Value) -> Value:
-            before, run, after = x.shape[:at], walked[at : end + 1], x.shape[end + 1 :]
-            return x.broadcast((*before, *run, *after)).reshape((*before, product(run), *after))
-
-        table, *others = Builder.replacing(op, rewriter).wrap([view.source, *op.operands[1:]])
-        values, *indices = map(merged, others)
-        by_axis = {k - spare: x for k, x in zip(op.axes.data, indices, strict=True)}
-        scattered = table.scatter(op.kind.data, values, by_axis)
-        rewriter.replace(op, (), [scattered.reshape(op.array.shape).ssa])
-
-
-class _ReshapeBack(RewritePattern):
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: ReshapeOp, rewriter: PatternRewriter) -> None:
-        view = op.source.owner
-        if isinstance(view, ReshapeOp) and view.inputs[0] == op.array:
-            if isinstance(view.source.owner, ScatterOp):
-                rewriter.replace(op, (), [view.source])

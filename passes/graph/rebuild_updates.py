@@ -17,7 +17,7 @@ from opc.dialects.builder import Builder, Value, with_size
 from opc.dialects.expr import ONE, ZERO, Expr, at_least
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
-from opc.dialects.views import ConcatOp, UpdateSliceOp
+from opc.dialects.views import ConcatOp, SliceOp, UpdateSliceOp
 from opc.passes.analysis.overwrites import Update, hazards, is_read_after
 from opc.passes.base import FunctionPass
 from opc.passes.graph.simplify import Simplify
@@ -67,7 +67,19 @@ def _gains(op: UpdateSliceOp, facts: Facts, likely: dict[str, int]) -> bool:
         has_room = not isinstance(source, ConcatOp) or len(source.pieces) <= _MOST_PIECES
         is_once = isinstance(op.parent_op(), FuncOp)  # A loop must store the array anyway.
         return is_large or (is_in_order and has_room and is_once)
-    return is_large and (is_read_after(op) or op.part in hazards(op, (), facts, likely))
+    if not is_large:
+        return False
+    return is_read_after(op) or (not _is_shift(op) and op.part in hazards(op, (), facts, likely))
+
+
+def _is_shift(op: UpdateSliceOp) -> bool:
+    """Outside a loop there is no buffer to swap with, and `find-moves` can do it in place."""
+    part, func = op.part.owner, op.parent_op()
+    if not (isinstance(func, FuncOp) and isinstance(part, SliceOp)):
+        return False
+    updated = [func.block.args[position] for position in func.returns.updated]
+    is_in_place = op.whole in updated or isinstance(op.whole.owner, Update)
+    return is_in_place and (part.source, part.step) == (op.whole, op.step)
 
 
 def _embed(whole: Value, part: Value, runs: Sequence[tuple[int, Expr, int]], facts: Facts) -> Value:

@@ -13,9 +13,10 @@ from opc.dialects.custom import CallOp
 from opc.dialects.elementwise import BitcastOp, CastOp, DemoteOp, ElementwiseOp, working_dtype
 from opc.dialects.function import FuncOp
 from opc.dialects.gufunc import GufuncOp
+from opc.dialects.indexed import ScatterOp
 from opc.dialects.matmul import MatmulOp
 from opc.dialects.sources import ConstantOp, FullOp
-from opc.dialects.views import UpdateSliceOp
+from opc.dialects.views import UpdateSliceOp, ViewOp
 from opc.passes.analysis.movements import Movements
 from opc.passes.base import FunctionPass, apply_patterns, erase_unused
 from opc.runtime.types.dtypes import F32
@@ -67,7 +68,8 @@ def _widen(block: Block, outer: Mapping[SSAValue, SSAValue]) -> None:
 
     for op in list(block.ops):
         builder = Builder.replacing(op)
-        if not isinstance(op, PureOp) or isinstance(op, ConstantOp | UpdateSliceOp | GufuncOp):
+        is_narrow = isinstance(op, ConstantOp | UpdateSliceOp | GufuncOp)
+        if not isinstance(op, PureOp) or is_narrow or _only_stores(op, computed):
             op.operands = [_narrowed(wide[x], x, op) if x in computed else x for x in op.operands]
             for region in op.regions:
                 _widen(region.block, {x: wide[x] for x in computed})
@@ -79,6 +81,16 @@ def _widen(block: Block, outer: Mapping[SSAValue, SSAValue]) -> None:
                     computed.add(old)
                 else:
                     old.replace_all_uses_with(new.ssa)
+
+
+def _only_stores(op: Operation, computed: set[SSAValue]) -> bool:
+    """Whether it puts rounded values in an array in memory, which need not be converted whole."""
+    if not isinstance(op, ScatterOp) or op.kind.data != "set" or op.operands[0] in computed:
+        return False
+    values = op.operands[1]
+    while isinstance(values.owner, ViewOp):
+        values = values.owner.source
+    return Value(Builder.replacing(op), values).is_rounded
 
 
 def _narrowed(wide: SSAValue, like: SSAValue, user: Operation) -> SSAValue:

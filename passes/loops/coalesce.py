@@ -25,8 +25,12 @@ class Coalesce(FunctionPass):
                 if isinstance(nest, ParallelOp) and not any(op.regions for op in nest.block.ops):
                     if launch.inlined and not is_reorderable(nest):
                         continue
-                    _order(nest, likely)
-                    _merge(nest, facts.inside(nest.extents))
+                    coalesce(nest, facts, likely)
+
+
+def coalesce(nest: ParallelOp, facts: Facts, likely: dict[str, int]) -> None:
+    _order(nest, likely)
+    _merge(nest, facts.inside(nest.extents))
 
 
 def _order(nest: ParallelOp, likely: dict[str, int]) -> None:

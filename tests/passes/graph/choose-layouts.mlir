@@ -39,3 +39,13 @@ graph.func @any_other_transpose_stays(%y: f32[n, 5, 8]) {
   %1 = graph.exp %0 : f32[n, 8, 5]
   graph.return %1
 }
+
+// CHECK-LABEL: @a_scan_between_two_transposes_needs_neither
+// CHECK-NEXT: graph.scan %y {{.*}}axis 1 : f32[5, 8]
+// CHECK-NEXT: graph.return
+graph.func @a_scan_between_two_transposes_needs_neither(%y: f32[5, 8]) {
+  %0 = graph.transpose %y axes [1, 0] : f32[8, 5]
+  %1 = graph.scan %0 kind "sum" axis 0 : f32[8, 5]
+  %2 = graph.transpose %1 axes [1, 0] : f32[5, 8]
+  graph.return %2
+}

@@ -47,3 +47,15 @@ graph.func @a_scatter_in_a_loop_is_of_the_carried_array(%a: f32[5, 7], %v: f32[2
   }
   graph.return %last
 }
+
+// a.flat[ids] = v
+// CHECK-LABEL: @a_flat_index_is_unravelled
+// CHECK: graph.floor_divide
+// CHECK: graph.scatter %a, {{.*}} axes [0, 1] kind "set" : f32[5, 7]
+// CHECK-NEXT: graph.return
+graph.func @a_flat_index_is_unravelled(%a: f32[5, 7], %v: f32[3], %ids: i64[3]) {
+  %flat = graph.reshape %a : f32[35]
+  %u = graph.scatter %flat, %v, %ids axes [0] kind "set" : f32[35]
+  %back = graph.reshape %u : f32[5, 7]
+  graph.return %back updates [0]
+}

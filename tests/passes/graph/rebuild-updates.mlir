@@ -1,9 +1,18 @@
 // RUN: opc opt %s -p rebuild-updates
 
-// CHECK-LABEL: @a_shift_is_made_anew
+// CHECK-LABEL: @a_stencil_is_made_anew
 // CHECK: graph.concat
 // CHECK-NOT: graph.update_slice
-graph.func @a_shift_is_made_anew(%x: f32[100]) version 4 {
+graph.func @a_stencil_is_made_anew(%x: f32[100]) version 4 {
+  %head = graph.slice %x start [0] step [1] : f32[99]
+  %negated = graph.negative %head : f32[99]
+  %new = graph.update_slice %x, %negated start [1] step [1] : f32[100]
+  graph.return %new updates [0]
+}
+
+// CHECK-LABEL: @a_shift_is_left_for_a_move
+// CHECK: graph.update_slice
+graph.func @a_shift_is_left_for_a_move(%x: f32[100]) version 4 {
   %head = graph.slice %x start [0] step [1] : f32[99]
   %new = graph.update_slice %x, %head start [1] step [1] : f32[100]
   graph.return %new updates [0]

@@ -280,6 +280,43 @@ def test_elements_that_stay_are_not_stored(dtype):
     assert "kernel.load" not in jitted.programs[0].ir("kernel")
 
 
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    "source, dtype, order",
+    [
+        ("x.flat[at] = 1; x.T[at, 3] = 2; np.add.at(x[::-2, 1:], (at, 0), 3)", "f4", "C"),
+        ("x[at, 1:] = 1; x.reshape(100, -1)[at] += 2; x[at] += 1", "f2", "C"),
+        ("x[:-k] = x[k:]; x[1:, 1:] = x[:-1, :-1]; x[k : 9 + k] = x[:9]", "c8", "C"),
+        ("x[:, k:] = x[:, :-k]; x[:-1, 1:] = x[1:, :-1]", "f8", "F"),
+    ],
+)
+def test_a_shift_or_a_sparse_update_needs_no_second_array(source, dtype, order):
+    exec(f"def f(x, at, k): {source}", scope := {"np": np})
+    x = (np.arange(200 * 300) % 997).reshape(200, 300).astype(dtype, order)
+    jitted = check(scope["f"], x, at := np.array([4, -1, 4]), 2)
+    assert is_in_place(jitted) and jitted.programs[0].workspace_size(x, at, 2) < x.nbytes // 2
+
+
+def test_a_mask_of_rows_or_columns_updates_a_large_argument():
+    def function(x):
+        x[x[:, 0] % 7 == 0] = 1
+        x[:, x[1] > 590] *= 2
+        x[x[:, 0] < 0] = x[0]
+
+    check(function, np.arange(200 * 300).reshape(200, 300))
+
+
+def test_an_index_beyond_a_view_is_out_of_range_though_the_array_has_it():
+    def function(x, at):
+        x[2:7, 1][at] = 0
+
+    jitted = check(function, normal(9, 4), np.array([-5]))
+    for index in 5, -6:
+        with pytest.raises(IndexError):
+            jitted(x := normal(9, 4), np.array([index]))
+        assert_same(x, normal(9, 4))
+
+
 def test_to_a_program_an_updated_argument_that_overlaps_another_is_as_if_it_did_not():
     def function(a, b):
         a[:40] += b[:40]
