@@ -9,7 +9,6 @@ from xdsl.dialects.builtin import ModuleOp
 from opc.compiler import progress
 from opc.dialects import faults, text
 from opc.dialects.base import STAGES
-from opc.passes.analysis import costs
 from opc.passes.base import FunctionPass
 from opc.passes.cpu.exit_early import ExitEarly
 from opc.passes.cpu.find_moves import FindMoves
@@ -37,6 +36,7 @@ from opc.passes.gpu.schedule import ScheduleGpu
 from opc.passes.gpu.split_matmuls import SplitMatmuls
 from opc.passes.gpu.split_scans import SplitScans
 from opc.passes.gpu.split_softmax import SplitSoftmax
+from opc.passes.gpu.spread_reductions import SpreadReductions
 from opc.passes.graph.arrange_attention import ArrangeAttention
 from opc.passes.graph.arrange_matmuls import ArrangeMatmuls
 from opc.passes.graph.choose_layouts import ChooseLayouts
@@ -143,7 +143,7 @@ def passes(
     if is_gpu:  # Once attention is plain to see, since that has an online softmax of its own.
         yield SplitSoftmax(target)
     # After simplifying, so that a reduction that is written twice is split once.
-    yield SplitReductions(costs.prices(target).enough_rows, sweeps_scores=is_gpu)
+    yield SpreadReductions() if is_gpu else SplitReductions()
     if not is_gpu:  # Once the runs are known. A GPU's threads are no more for a narrower type.
         yield NarrowSums()
     yield Fuse(target)

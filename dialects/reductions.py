@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def
 
 from opc.dialects import scaled_products
-from opc.dialects.attributes import ArrayType, Int, Ints, Text
+from opc.dialects.attributes import ArrayType, Flag, Int, Ints, Text
 from opc.dialects.base import ArrayOp, Backward, Gradients, Sizes
 from opc.dialects.batch import Batch, Batched
 from opc.dialects.expr import Condition, Shape, at_least, ceil_div, equal, reduced_shape
@@ -82,12 +82,14 @@ class ReduceOp(_CombiningOp):
     """Each of `axes` stays, with size 1.
 
     With `every`, each run of that many elements along the one axis is reduced by itself. That is
-    how a long reduction is shared among threads.
+    how a long reduction is shared among threads. A pass may say that it is `partial`: it is then
+    stored for a later stage, and computed by sweeps, whichever axis it has.
     """
 
     name = "graph.reduce"
     axes = prop_def(Ints)
     every = opt_prop_def(Int)
+    partial = opt_prop_def(Flag)
 
     def check(self) -> None:
         super().check()

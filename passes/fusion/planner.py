@@ -46,7 +46,7 @@ from opc.passes.fusion.groups import FusionGroup, Groups, Needs, Ordered
 from opc.passes.fusion.points import is_operand, operand_points
 from opc.passes.fusion.segments import Segments
 from opc.passes.fusion.storing import Storing
-from opc.passes.graph.split_reductions import accumulates
+from opc.passes.graph.split_reductions import accumulates, is_partial
 from opc.runtime.targets import Target
 
 
@@ -214,7 +214,7 @@ class Planner:
 
     def _store(self, op: ArrayOp, needs: Needs, reason: str | None) -> Needs:
         """Picks the kernel that stores a value. The others that need it then read it."""
-        shares = not (isinstance(op, Ordered | UpdateSliceOp) or accumulates(op))
+        shares = not (isinstance(op, Ordered | UpdateSliceOp) or is_partial(op))
         shares &= op.result not in self.groups.checkpointed
         # Row statistics cost the least beside the scores, and in the first kernel to sweep those.
         homes = sorted(needs, key=lambda kernel: self.sweeps.order.get(kernel.sink, 0))

@@ -34,7 +34,7 @@ from opc.passes.fusion.groups import FusionGroup, Groups, Needs, Ordered
 from opc.passes.fusion.implicit import Implicit
 from opc.passes.fusion.points import ALONG, DATA, ROW, is_operand, pieces_read
 from opc.passes.fusion.segments import Segments
-from opc.passes.graph.split_reductions import accumulates
+from opc.passes.graph.split_reductions import is_partial
 from opc.runtime.targets import Target
 
 _POINTS = 32
@@ -114,7 +114,7 @@ class Storing:
             return "it enters or leaves a checkpoint"
         if isinstance(op, ScanOp | ScatterOp):
             return "its elements are not independent of each other"
-        if accumulates(op):
+        if is_partial(op):
             return "it holds partial results for each run of rows"
         points = [point for wanted in needs.values() for point in wanted]
         if (most := max(map(len, needs.values()))) > _POINTS:

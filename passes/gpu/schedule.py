@@ -27,6 +27,7 @@ from opc.passes.gpu.matmuls import MatmulPlan
 from opc.passes.gpu.matrix_cores import MatrixCorePlan
 from opc.passes.gpu.plan import BLOCK, SHARED_BYTES, Plan, Variant
 from opc.passes.gpu.reach import NARROW, reach
+from opc.passes.gpu.sweeps import merge_sweeps
 from opc.passes.gpu.teams import TeamPlan
 from opc.passes.gpu.threads import ThreadPlan
 from opc.passes.gpu.tiles import SharedTilePlan
@@ -92,6 +93,7 @@ def _plans(
         elif (counts := CountPlan(*given)).addition():
             plans.append(counts)
         elif any(op.regions for op in nest.block.ops):
+            merge_sweeps(nest, facts)
             teams = TeamPlan(*given)
             plans.append(teams if teams.pays else ThreadPlan(*given))
         else:

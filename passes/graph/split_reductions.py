@@ -10,7 +10,7 @@ also add a level to the tree, which keeps long sums accurate. A product of float
 
 from dataclasses import dataclass
 
-from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.ir import BlockArgument, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from opc.dialects.attributes import Array, array_of
@@ -23,11 +23,10 @@ from opc.dialects.reductions import SEARCHES, ReduceOp
 from opc.dialects.views import ReshapeOp, TransposeOp
 from opc.passes.analysis import costs
 from opc.passes.analysis.layouts import lies_as_one, neighbour_along
-from opc.passes.analysis.scores import sinks_in
 from opc.passes.base import FunctionPass, apply_patterns, operands_of, replace_with
 from opc.runtime.types.dtypes import BOOL, U8
 
-_ROWS = 32
+ROWS = 32
 """Rows that are accumulated into one row of partial results."""
 
 _MOST_ROWS = 1 << 31
@@ -43,10 +42,17 @@ _SHORT_ROW = 48
 
 def accumulates(op: object) -> bool:
     """Whether this adds whole rows into memory, in order, instead of sweeping along its axis."""
-    return isinstance(op, ReduceOp) and op.run is not None and _is_wide(op.array, op.axes.data[0])
+    if not isinstance(op, ReduceOp) or op.run is None or op.partial:
+        return False
+    return is_wide(op.array, op.axes.data[0])
 
 
-def _is_wide(array: Array, axis: int) -> bool:
+def is_partial(op: object) -> bool:
+    """Whether its results are stored for a later stage."""
+    return accumulates(op) or (isinstance(op, ReduceOp) and bool(op.partial))
+
+
+def is_wide(array: Array, axis: int) -> bool:
     row = product(array.shape[axis + 1 :])
     return not row.is_constant or row.offset >= _WIDE
 
@@ -57,23 +63,19 @@ class SplitReductions(FunctionPass):
 
     name = "split-reductions"
 
-    enough_rows: int = costs.ENOUGH_ROWS
-    sweeps_scores: bool = False
-    """Whether attention's reductions stay whole, for kernels that compute their own scores."""
-
     def run(self, func: FuncOp) -> None:
-        whole = sinks_in(func) if self.sweeps_scores else set()
-        apply_patterns(func, _SplitReduction(func, self.enough_rows, whole))
+        apply_patterns(func, SplitReduction(func))
 
 
-class _SplitReduction(RewritePattern):
-    def __init__(self, func: FuncOp, enough_rows: int, whole: set[Operation]) -> None:
-        self.func, self.enough_rows, self.whole = func, enough_rows, whole
-        self.facts, self.likely = func.facts(), func.likely_values()
+class SplitReduction(RewritePattern):
+    enough_rows = costs.ENOUGH_ROWS
+
+    def __init__(self, func: FuncOp) -> None:
+        self.func, self.facts, self.likely = func, func.facts(), func.likely_values()
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ReduceOp, rewriter: PatternRewriter) -> None:
-        if op.run or op in self.whole:
+        if op.run or op.partial:
             return
         (value,), kind = operands_of(op, rewriter), op.kind.data
         if kind in SEARCHES:
@@ -88,23 +90,31 @@ class _SplitReduction(RewritePattern):
                 value = _as_stored(value)
                 axes = [k for k, size in enumerate(value.shape) if size != 1]
             value, axes = self._merged(value, kind, axes)
-            for axis in reversed(axes):
-                value = self._reduce(value if axis == axes[-1] else _as_truths(value), kind, axis)
+            value = self.reduce_axes(value, kind, axes)
         replace_with(op, value.reshape(op.array.shape), rewriter)
 
-    def _merged(self, x: Value, kind: str, axes: list[int]) -> tuple[Value, list[int]]:
-        """With the last axes as one, where each row would have little work or one might settle all.
+    def reduce_axes(self, x: Value, kind: str, axes: list[int]) -> Value:
+        for axis in reversed(axes):
+            x = self._reduce(x if axis == axes[-1] else _as_truths(x), kind, axis)
+        return x
+
+    def gains_by_merging(self, x: Value, kind: str, inner: int) -> bool:
+        """Whether each row would have little work, or one might settle all.
 
         The channels of an image, or three coordinates, would not even fill a vector.
         """
-        shape, truth = list(x.shape), _truth_behind(x.ssa) if kind in ("max", "min") else None
+        is_truth = kind in ("max", "min") and _truth_behind(x.ssa) is not None
+        is_narrow = 1 < product(x.shape[inner + 1 :]).evaluate(self.likely) < _WIDE
+        return is_truth or is_narrow or product(x.shape[inner:]).evaluate(self.likely) < _SHORT_ROW
+
+    def _merged(self, x: Value, kind: str, axes: list[int]) -> tuple[Value, list[int]]:
+        """With the last axes as one, where they lie so and that gains."""
+        shape = list(x.shape)
         while len(axes) > 1 and all(size == 1 for size in shape[axes[-2] + 1 : axes[-1]]):
             *others, outer, inner = axes
-            row = product(shape[inner:]).evaluate(self.likely)
-            is_narrow = 1 < product(shape[inner + 1 :]).evaluate(self.likely) < _WIDE
-            if not (truth or is_narrow or row < _SHORT_ROW):
+            if not self.gains_by_merging(so_far := x.reshape(tuple(shape)), kind, inner):
                 break
-            if not lies_as_one(self.func, x.reshape(tuple(shape)).ssa, outer, inner):
+            if not lies_as_one(self.func, so_far.ssa, outer, inner):
                 break
             shape[outer], shape[inner], axes = ONE, shape[outer] * shape[inner], [*others, inner]
         return x.reshape(tuple(shape)), axes
@@ -112,13 +122,13 @@ class _SplitReduction(RewritePattern):
     def _in_order(self, x: Value, kind: str, axes: list[int]) -> Value:
         if len(axes) > 1:
             return (row := x.merged(axes)).reduce(kind, [row.rank - 1])
-        if axes and self._is_across_memory(x, axes[0]):
+        if axes and self.is_across_memory(x, axes[0]):
             length = x.shape[axes[0]]
             run = length.offset if length.is_constant else _MOST_ROWS
-            x = _in_runs(x, kind, axes[0], run, shortest=_ROWS)
+            x = in_runs(x, kind, axes[0], run, shortest=ROWS)
         return x.reduce(kind, axes)
 
-    def _is_worth_sharing(self, x: Value, axis: int) -> bool:
+    def is_worth_sharing(self, x: Value, axis: int) -> bool:
         """A loop pays for a second kernel many times, so there the length must be likely.
 
         So it must for several rows, whose runs fusion would otherwise put back in one kernel.
@@ -130,26 +140,29 @@ class _SplitReduction(RewritePattern):
                 return False
         return rows < self.enough_rows
 
-    def _is_across_memory(self, x: Value, axis: int) -> bool:
+    def is_across_memory(self, x: Value, axis: int) -> bool:
         """In a transposed array, a column is contiguous and needs no help."""
-        is_wide = _is_wide(array_of(x.ssa), axis)
-        return is_wide and not _is_along_memory(self.func, x.ssa, axis, self.likely)
+        has_columns = is_wide(array_of(x.ssa), axis)
+        return has_columns and not _is_along_memory(self.func, x.ssa, axis, self.likely)
 
     def _reduce(self, x: Value, kind: str, axis: int) -> Value:
-        if self._is_across_memory(x, axis):
-            x = _in_runs(x, kind, axis, _ROWS, shortest=_ROWS)
-        elif not _is_wide(array_of(x.ssa), axis) and self._is_worth_sharing(x, axis):
-            x = _in_runs(x, kind, axis, _RUN, shortest=costs.ONE_THREAD)
-            x = _as_truths(x)
+        if self.is_across_memory(x, axis):
+            x = in_runs(x, kind, axis, ROWS, shortest=ROWS)
+        elif not is_wide(array_of(x.ssa), axis) and self.is_worth_sharing(x, axis):
+            x = _as_truths(self.in_long_runs(x, kind, axis, shortest=costs.ONE_THREAD))
         return x.reduce(kind, [axis])
+
+    def in_long_runs(self, x: Value, kind: str, axis: int, *, shortest: int) -> Value:
+        return in_runs(x, kind, axis, _RUN, shortest=shortest)
 
     def _search(self, x: Value, kind: str, axis: int) -> Value | None:
         length = x.shape[axis]
         is_short = length.is_constant and length.offset <= costs.ONE_THREAD
-        if is_short or not self._is_worth_sharing(x, axis):
+        if is_short or not self.is_worth_sharing(x, axis):
             return None
         # The best of each run is found in parallel. Only the winning run is then searched.
-        best = _as_truths(_in_runs(x, SEARCHES[kind], axis, _RUN, shortest=0)).reduce(kind, [axis])
+        peaks = self.in_long_runs(x, SEARCHES[kind], axis, shortest=0)
+        best = _as_truths(peaks).reduce(kind, [axis])
         # A short last run reaches back into the one before, in which all are worse.
         run = self.facts.minimum(length, _RUN)
         start = (best * _RUN).apply("minimum", x.builder.size(length - run))
@@ -188,7 +201,7 @@ def _is_along_memory(func: FuncOp, value: SSAValue, axis: int, likely: dict[str,
     return step.is_next and isinstance(step.source, BlockArgument)
 
 
-def _in_runs(x: Value, kind: str, axis: int, run: int, *, shortest: int) -> Value:
+def in_runs(x: Value, kind: str, axis: int, run: int, *, shortest: int) -> Value:
     length = x.shape[axis]
     if length.is_constant and length.offset <= shortest:
         return x

@@ -51,14 +51,14 @@ def _merge(nest: ParallelOp, facts: Facts) -> None:
         (outer, rows), (inner, columns) = axes[k : k + 2]
         body = [op for op in nest.block.ops if isinstance(op, Op)]
         width = facts.simplify(columns)
-        if all(_walks_as_one(e, outer, inner, width) for op in body for e in op.expressions()):
+        if all(walks_as_one(e, outer, inner, width) for op in body for e in op.expressions()):
             axes[k : k + 2] = [(inner, rows * columns)]
             for op in body:
                 map_expressions(op, lambda expr, gone=outer: expr.substitute({gone: 0}))  # type: ignore[misc]
     nest.over = Axes(tuple(axes))
 
 
-def _walks_as_one(expr: Expr, outer: str, inner: str, width: Expr) -> bool:
+def walks_as_one(expr: Expr, outer: str, inner: str, width: Expr) -> bool:
     """Whether the expression depends on the two variables only through `outer*width + inner`."""
     if outer not in expr.names and inner not in expr.names:
         return True

@@ -1,4 +1,4 @@
-// RUN: opc opt %s -p split-reductions,fuse,fold-views,coalesce,schedule-gpu --target cuda:sm_90
+// RUN: opc opt %s -p spread-reductions,fuse,fold-views,coalesce,schedule-gpu --target cuda:sm_90
 
 // CHECK-LABEL: @a_thread_takes_16_bytes_if_they_are_aligned
 // CHECK: chunks 4 threads 256 {

@@ -140,9 +140,10 @@ def test_members_wait_for_each_other_when_pieces_add_into_one_row():
     def column_sums(x):
         return (np.concatenate([x[:, 3:], -x[:, :3]], 1) * x.sum(1, keepdims=True)).sum(0)
 
-    for shape in ((70, 20), (70, 2000)):
-        jitted = assert_like_numpy(column_sums, whole(*shape, dtype="i8"))
-        assert "kernel.barrier" in jitted.programs[0].ir("kernel")
+    for width in (20, 2000):
+        program, x = opc.compile(column_sums, f"i64[n,{width}]"), whole(70, width, dtype="i8")
+        assert_same(program(x), column_sums(x))
+        assert "kernel.barrier" in program.ir("kernel")
 
 
 def test_a_short_scatter_of_rows_takes_a_thread_for_each_column():
@@ -289,3 +290,16 @@ def test_names_that_mean_something_to_a_gpu_compiler_are_only_names():
 
 def test_bytes_times_one_byte_survive_gcc_keeping_a_vector_on_the_stack():
     assert_like_numpy(lambda a, b: b * a, np.arange(33, dtype="u1"), np.array([3], "u1"))
+
+
+def test_columns_and_several_axes_are_reduced_in_stages():
+    def stages(x):
+        cube = x[:8192].reshape(16, 4, 8, 16, 16)
+        centred = cube - cube.max((3, 4), keepdims=True)
+        return x.sum(0), x.argmax(0), centred.sum((0, 3, 4)), cube.min((0, 1, 2)), centred
+
+    assert_like_numpy(stages, whole(66_001, 16) // 4)
+    program = opc.compile(lambda x: (x.sum(0), x.T.max(1)), "i32[n,m]")
+    for shape in ((1, 1), (8193, 3), (300, 70)):
+        x = whole(*shape, dtype="i4")
+        assert_same(program(x), (x.sum(0), x.T.max(1)), str(shape))
