@@ -19,6 +19,7 @@ from opc.passes.cpu.interleave_stores import InterleaveStores
 from opc.passes.cpu.jam_rows import JamRows
 from opc.passes.cpu.join_reductions import JoinReductions
 from opc.passes.cpu.matmul.chain import ChainMatmuls
+from opc.passes.cpu.matmul.split_depth import SplitDepth
 from opc.passes.cpu.matmul.tile import TileMatmuls
 from opc.passes.cpu.narrow_loads import NarrowLoads
 from opc.passes.cpu.pair_rows import PairRows
@@ -113,8 +114,7 @@ def passes(
     yield ArrangeMatmuls(packs_constants=not is_gpu)
     # Once a thin matmul is a sum of products, which then reads each operand only once.
     yield SplitComplex()
-    if is_gpu:
-        yield from _MORE_THREADS
+    yield from _MORE_THREADS if is_gpu else (SplitDepth(),)
     # Fusion prices repeated work, so it must not see work that is written twice.
     yield Simplify()
     # Once the ranks that are read from each sort are plain to see.

@@ -13,7 +13,7 @@ from opc.dialects.attributes import ArrayType
 from opc.dialects.base import ArrayOp, Backward, Gradients, Sizes
 from opc.dialects.batch import Batch, Batched
 from opc.dialects.elementwise import broadcast_requirements, convert
-from opc.dialects.expr import ONE, Condition, Expr, equal, product
+from opc.dialects.expr import ONE, ZERO, Condition, Expr, equal, product
 from opc.runtime.types import dtypes
 
 if TYPE_CHECKING:
@@ -78,6 +78,23 @@ def _as_rows(vectors: Value, shared: Value) -> Value:
     """A batch of matmuls with one row each, as one matmul with a row for each member."""
     swapped = [vectors.rank - 2, *range(1, vectors.rank - 2), 0, vectors.rank - 1]
     return (vectors.transpose(swapped) @ shared).transpose(swapped)
+
+
+def in_runs(left: Value, right: Value, *, run: int) -> Value:
+    """Their matmul, as the sum of a batch that has a matrix for each run of the depth."""
+    axis, depth = left.rank - 2, left.shape[-1]
+    runs = depth // run
+
+    def stacked(x: Value) -> Value:
+        shape = (*x.shape[:axis], runs, Expr.of(run), x.shape[-1])
+        return x.narrow(axis, ZERO, runs * run).reshape(shape)
+
+    def rest(x: Value) -> Value:
+        return x.narrow(axis, runs * run, depth - runs * run)
+
+    total = (stacked(left.mT).mT @ stacked(right)).reduce("sum", [axis])
+    total = total.reshape((*total.shape[:axis], *total.shape[-2:]))
+    return total if runs * run == depth else total + rest(left.mT).mT @ rest(right)
 
 
 def off_centre(

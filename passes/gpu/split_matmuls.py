@@ -10,10 +10,8 @@ from dataclasses import dataclass
 from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
-from opc.dialects.builder import Value
-from opc.dialects.expr import ZERO, Expr
 from opc.dialects.function import FuncOp
-from opc.dialects.matmul import MatmulOp
+from opc.dialects.matmul import MatmulOp, in_runs
 from opc.passes.analysis.scores import sinks_in
 from opc.passes.base import FunctionPass, apply_patterns, operands_of, replace_with
 from opc.passes.gpu.plan import power_of_two_above
@@ -48,20 +46,4 @@ class _SplitMatmul(RewritePattern):
         depth = op.depth.evaluate(self.likely)
         run = max(power_of_two_above(depth * tiles / _ENOUGH_TILES), _SHORTEST_RUN)
         if tiles and depth >= _FEWEST_RUNS * run and op not in self.whole:
-            replace_with(op, _in_runs(*operands_of(op, rewriter), run=run), rewriter)
-
-
-def _in_runs(left: Value, right: Value, *, run: int) -> Value:
-    axis, depth = left.rank - 2, left.shape[-1]
-    runs = depth // run
-
-    def stacked(x: Value) -> Value:
-        shape = (*x.shape[:axis], runs, Expr.of(run), x.shape[-1])
-        return x.narrow(axis, ZERO, runs * run).reshape(shape)
-
-    def rest(x: Value) -> Value:
-        return x.narrow(axis, runs * run, depth - runs * run)
-
-    total = (stacked(left.mT).mT @ stacked(right)).reduce("sum", [axis])
-    total = total.reshape((*total.shape[:axis], *total.shape[-2:]))
-    return total if runs * run == depth else total + rest(left.mT).mT @ rest(right)
+            replace_with(op, in_runs(*operands_of(op, rewriter), run=run), rewriter)

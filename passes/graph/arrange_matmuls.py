@@ -15,6 +15,7 @@ from opc.dialects.elementwise import CastOp, operation
 from opc.dialects.expr import ONE, ZERO, Expr, product
 from opc.dialects.function import FuncOp
 from opc.dialects.matmul import MatmulOp, as_one_matrix, is_one_matrix, off_centre
+from opc.dialects.reverse.barrier import BarrierOp
 from opc.dialects.sources import ConstantOp
 from opc.dialects.views import WindowOp
 from opc.passes.analysis.decoding import decoding
@@ -27,6 +28,11 @@ _TINY = 8
 
 _NARROW = 16
 """With fewer columns, a row of the right operand is too short for vectors."""
+
+_THIN_BYTES = 16
+
+_LONG = 256
+"""A sum with this many terms hides the time that it takes to add up a vector's lanes."""
 
 _DEEP = 4096
 """So long a sum is worth sharing among threads, which the tiles of a tiny result cannot do."""
@@ -92,7 +98,7 @@ class _Arrange(RewritePattern):
         if is_deep and _at_most(left.shape[-2] * columns, _TINY + 1):
             return _by_dots(left, right)
         if left.shape[-2] != 1:
-            return left @ right
+            return self._with_few_columns(left, right) or left @ right
         down = neighbour_along(self.func, right.ssa, right.rank - 2, self.likely)
         if _at_most(columns, _NARROW - 1):
             return _by_dots(left, right)
@@ -102,6 +108,22 @@ class _Arrange(RewritePattern):
         if down.is_next:
             return _by_dots(left, right)
         return (left.mT * right).reduce("sum", [left.rank - 2])
+
+    def _with_few_columns(self, left: Value, right: Value) -> Value | None:
+        """They would fill little of a CPU's vectors, which can run along the left operand."""
+        columns, axis = right.shape[-1], left.rank - 2
+        is_thin = columns != 0 and _at_most(columns * left.dtype.size, _THIN_BYTES)
+        is_long = min(size.evaluate(self.likely) for size in left.shape[axis:]) >= _LONG
+        if not (self.packs_constants and is_thin and is_long and left.dtype.kind == "f"):
+            return None
+        is_in_rows = neighbour_along(self.func, left.ssa, axis + 1, self.likely).is_next
+        if not (is_in_rows or columns == 2):
+            return None
+        rows = [right.mT.narrow(axis, Expr.of(k), ONE) for k in range(columns.offset)]
+        if is_in_rows:  # Each dot product needs its column in one piece.
+            return _by_dots(left, BarrierOp.of(left.builder.concat(rows, axis)).mT)
+        sums = [(row.mT * left.mT).reduce("sum", [axis]) for row in rows]
+        return left.builder.concat(sums, axis).mT
 
 
 def _bytes_and_zero_point(x: Value, axis: int) -> tuple[Value | None, Value | None]:

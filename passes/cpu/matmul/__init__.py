@@ -9,5 +9,6 @@
 - With few rows, reading the right operand takes as long as multiplying by it. So it is read in
   place, or its next block is prefetched. If it is transposed, rows and columns are exchanged, so
   that only the small operand and the result need transposing.
+- A symmetric result takes only half of its tiles (`symmetry.py`).
 - Before all this, `chain.py` joins the matmuls of attention, so that they run by blocks of rows.
 """

@@ -36,6 +36,10 @@ class Span:
     def shifted(self, distance: Expr | int) -> Span:
         return replace(self, start=self.start + distance)
 
+    def substituted(self, values: Mapping[str, Expr]) -> Span:
+        start, length = (x.substitute(values) for x in (self.start, self.length))
+        return replace(self, start=start, length=length)
+
 
 @dataclass(frozen=True)
 class Terms:

@@ -34,6 +34,8 @@ _PANEL_DEPTH = 384
 
 _BROADEST = 512
 
+_SQUARE_SIDE = 192
+
 _BLOCK_BYTES = 256 << 10
 """The most bytes that are aimed at for one block, since they are on the stack."""
 
@@ -112,6 +114,18 @@ class Sizes:
         self.breadth = balanced(self.columns, breadth, self.unit)
         while is_parallel and self._halve():
             pass
+
+    def square_side(self) -> int | None:
+        """That of the tiles of a symmetric result, if leaving out half of them pays.
+
+        Small ones leave out the most, and large ones pack their operands the least often.
+        """
+        length, (matmul,) = self._count(self.rows), self.matmuls
+        if self._count(matmul.depth) < _FEW or matmul.packed:
+            return None
+        most = min(max(length // 4, _FEW), _SQUARE_SIDE, self._largest()[1])
+        side = balanced(self.rows, most, self.unit)
+        return side if length >= 2 * side else None
 
     def _is_streamed(self) -> bool:
         size = 0
@@ -228,9 +242,15 @@ class Sizes:
 def prefers_transposed(matmuls: list[Form], axes: dict[str, Expr], likely: dict[str, int]) -> bool:
     """Whether to exchange rows and columns, as for a few rows times a transposed matrix.
 
-    That matrix is then read in place, and only the other one and the result are transposed.
+    That matrix is then read in place, and only the other one and the result are transposed. A
+    transposed matrix times a few columns likewise gets vectors that it fills.
     """
-    *_, row, _ = axes
+    *_, row, column = axes
+    has_few_columns = axes[column].is_constant and axes[column].offset <= HEIGHT
+    if has_few_columns and axes[row].evaluate(likely) > _FEW:
+        loads = (None if matmul.packed else matmul.left.load for matmul in matmuls)
+        if all(load and load.is_contiguous(row) for load in loads):
+            return True
     for matmul in matmuls:
         load = matmul.right.load
         if load is None or matmul.packed or (matmul.runs and not matmul.left.load):

@@ -44,6 +44,7 @@ from opc.passes.cpu.matmul.sizes import (
     balanced,
     prefers_transposed,
 )
+from opc.passes.cpu.matmul.symmetry import half_of_the_tiles, is_symmetric
 from opc.passes.cpu.matmul.weights import Weights
 from opc.passes.cpu.packing import share_panels
 from opc.runtime.targets import Target
@@ -114,17 +115,34 @@ class _Tiling:
         self.axes, self.facts = nest.extents, facts.inside(around)
         self.matmuls = self._forms(self.parts.matmuls)
         self.has_one_row_variant = suits_one_row(self.parts, self.matmuls)
-        if prefers_transposed(self.matmuls, self.axes, likely):
+        row, column, (first, *others) = self.parts.rows, self.parts.columns, self.parts.matmuls
+        is_square = self.axes[row] == self.axes[column] and not (others or around)
+        side = None
+        if is_square and is_symmetric(first, row, column):
+            side = Sizes(self.matmuls, self.axes, target, likely, is_parallel=True).square_side()
+        self.is_mirrored = side is not None
+        if not side and prefers_transposed(self.matmuls, self.axes, likely):
             order = *self.parts.batch, self.parts.columns, self.parts.rows
             self.axes = {name: self.axes[name] for name in order}
             swapped = (replace(m, left=m.right, right=m.left) for m in self.parts.matmuls)
             self.matmuls = self._forms(swapped)
         self.sizes = sizes = Sizes(self.matmuls, self.axes, target, likely, is_parallel=not around)
         self.rows, down = scope.cut(
-            sizes.row, sizes.rows, sizes.height, self.facts, evenly=not sizes.is_streamed
+            sizes.row,
+            sizes.rows,
+            side or sizes.height,
+            self.facts,
+            evenly=not (side or sizes.is_streamed),
         )
-        self.columns, across = scope.cut(sizes.column, sizes.columns, sizes.breadth, self.facts)
-        loops = {name: self.axes[name] for name in sizes.batch} | down | across
+        self.columns, across = scope.cut(
+            sizes.column, sizes.columns, side or sizes.breadth, self.facts
+        )
+        grid = down | across
+        if side:
+            self.rows, self.columns, grid = half_of_the_tiles(
+                self.rows, self.columns, grid, scope.fresh("pair")
+            )
+        loops = {name: self.axes[name] for name in sizes.batch} | grid
         self.tiles = ParallelOp.make(body=(), over=tuple(loops.items()))
         scope.home = scope.home or self.tiles.block
 
@@ -133,23 +151,36 @@ class _Tiling:
         return [form_of(matmul, domain, self.scope) for matmul in matmuls]
 
     def build(self) -> Operation:
-        spans = {span.variable: span for span in (self.rows, self.columns)}
-        if destination := self._destination():
+        rows, columns, block = self.rows, self.columns, self.tiles.block
+        if not self.is_mirrored and (destination := self._destination()):
             self._multiply(self.matmuls[0], self.sizes.blocks[0], destination)
         else:
-            loads: list[Operation] = []
-            values: dict[SSAValue, SSAValue] = {}
-            for number, matmul in enumerate(self.matmuls):
-                self._multiply(matmul, self.sizes.blocks[number], sums := self._sums(number))
-                loads.append(
-                    LoadOp.make([sums.buffer], [Array(matmul.dtype)], offset=sums.at(*spans))
-                )
-                values[matmul.result] = loads[-1].results[0]
-            epilogue = copies(self.parts.epilogue, values, absolute_indices(*spans.values()))
-            axes = tuple(spans[name].axis for name in (self.parts.rows, self.parts.columns))
-            self.tiles.block.add_op(ParallelOp.make(body=[*loads, *epilogue], over=axes))
+            sums = list(map(self._sums, range(len(self.matmuls))))
+            for each in zip(self.matmuls, self.sizes.blocks, sums, strict=True):
+                self._multiply(*each)
+            block.add_op(self._epilogue(sums, rows, columns))
+            if self.is_mirrored:
+                pair = Expr.of(self.tiles.over.data[-1][0])
+                is_off_diagonal = at_least(pair, ceil_div(self.sizes.rows, rows.most))
+                down = replace(rows, variable=columns.variable)
+                across = replace(columns, variable=rows.variable)
+                self._where(block, is_off_diagonal).add_op(self._epilogue(sums, down, across))
         conditions = kernel.nonempty(self.axes.values(), self.facts)
         return IfOp.make(body=[self.tiles], that=conditions) if conditions else self.tiles
+
+    def _epilogue(self, sums: list[View], down: Span, across: Span) -> ParallelOp:
+        """For the part of the result that has these spans where the sums have rows and columns."""
+        loads = [
+            LoadOp.make([x.buffer], [Array(m.dtype)], offset=x.at(down.variable, across.variable))
+            for m, x in zip(self.matmuls, sums, strict=True)
+        ]
+        values: dict[SSAValue, SSAValue] = {
+            matmul.result: load.result for matmul, load in zip(self.matmuls, loads, strict=True)
+        }
+        epilogue = copies(self.parts.epilogue, values, absolute_indices(down, across))
+        axes = dict((down.axis, across.axis))
+        over = tuple((name, axes[name]) for name in (self.parts.rows, self.parts.columns))
+        return ParallelOp.make(body=[*loads, *epilogue], over=over)
 
     def _sums(self, number: int) -> View:
         dtype = self.matmuls[number].dtype

@@ -363,3 +363,34 @@ def test_an_operands_indices_pass_32_bits():
     a[-1, -1] = 7
     found = opc.matmul(a[:: 2**11], np.ones((2**16, 17), np.uint8))
     assert not found[:-1].any() and (found[-1] == 7).all()
+
+
+def test_a_symmetric_result_takes_half_of_its_tiles_and_mirrors_them(host_target):
+    def gram(a, c):
+        return (a * 2).T @ (a * 2) + c
+
+    sizes = named("kn", [(70, n) for n in (0, 1, 65, 200, 385, 600)] + [(0, 9)], host_target)
+    sizes = [each for each in sizes if host_target.startswith("cpu") or each["n"] < 100]
+    program = assert_exact(gram, ["f32[k,n]", "f32[n,n]"], sizes, host_target)
+    assert ("pair <" in program.ir("kernel")) == host_target.startswith("cpu")
+
+
+@pytest.mark.cpu_only
+def test_a_matrix_times_its_transpose_is_exactly_symmetric():
+    def grams(a, b):
+        return a @ a.mT, b.T @ b, a[0, :-1] @ a[0, 1:].T
+
+    arrays = normal(2, 150, 90, dtype="f8"), normal(8209, 20, dtype="f8")
+    found = opc.jit(grams)(*arrays)
+    assert all((x == x.mT).all() for x in found[:2])
+    for x, expected in zip(found, grams(*arrays), strict=True):
+        np.testing.assert_allclose(x, expected, atol=1e-9)
+
+
+@pytest.mark.cpu_only
+def test_a_few_columns_are_right_beside_a_matrix_in_either_order():
+    def thin(a, b, c):
+        return a @ b, a.T @ c[:, :2], a.T @ c
+
+    sizes = named("mk", [(0, 3), (3, 0), (1, 1), (70, 301)], "cpu")
+    assert_exact(thin, ["f32[m,k]", "f32[k,3]", "f32[m,5]"], sizes, "cpu")

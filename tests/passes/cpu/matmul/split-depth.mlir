@@ -1,0 +1,17 @@
+// RUN: opc opt %s -p split-depth
+
+// CHECK-LABEL: @runs_that_divide_the_depth_leave_nothing_over
+// CHECK: graph.matmul {{.*}} : f32[40, 32, 16]
+// CHECK-NEXT: graph.reduce {{.*}} kind "sum" axes [0]
+// CHECK-NOT: graph.matmul
+graph.func @runs_that_divide_the_depth_leave_nothing_over(%a: f32[32, 50000], %b: f32[50000, 16]) {
+  %0 = graph.matmul %a, %b : f32[32, 16]
+  graph.return %0
+}
+
+// CHECK-LABEL: @a_large_result_has_tiles_enough
+// CHECK-NEXT: graph.matmul %a, %b
+graph.func @a_large_result_has_tiles_enough(%a: f32[32, 50000], %b: f32[50000, 512]) {
+  %0 = graph.matmul %a, %b : f32[32, 512]
+  graph.return %0
+}
