@@ -17,10 +17,12 @@ from opc.passes.cpu.hoist_reciprocals import HoistReciprocals
 from opc.passes.cpu.interleave_loops import InterleaveLoops
 from opc.passes.cpu.interleave_stores import InterleaveStores
 from opc.passes.cpu.jam_rows import JamRows
+from opc.passes.cpu.join_launches import JoinLaunches
 from opc.passes.cpu.join_reductions import JoinReductions
 from opc.passes.cpu.matmul.chain import ChainMatmuls
 from opc.passes.cpu.matmul.split_depth import SplitDepth
 from opc.passes.cpu.matmul.tile import TileMatmuls
+from opc.passes.cpu.merge_moments import MergeMoments
 from opc.passes.cpu.narrow_loads import NarrowLoads
 from opc.passes.cpu.pair_rows import PairRows
 from opc.passes.cpu.plan_polls import PlanPolls
@@ -142,6 +144,8 @@ def passes(
     yield ArrangeAttention(target)
     if is_gpu:  # Once attention is plain to see, since that has an online softmax of its own.
         yield SplitSoftmax(target)
+    else:
+        yield MergeMoments()
     # After simplifying, so that a reduction that is written twice is split once.
     yield SpreadReductions() if is_gpu else SplitReductions()
     if not is_gpu:  # Once the runs are known. A GPU's threads are no more for a narrower type.
@@ -154,6 +158,8 @@ def passes(
     yield from (ShareBuffers(), PlaceLoops(target), Promote(target))
     if not is_gpu:  # Once loops are placed, since it fills its tables ahead of them.
         yield ScheduleFourier(target)
+        # While a nest's loops are as fusion chose them.
+        yield JoinLaunches()
         # Before coalescing, which joins the loop over an element's pieces to the one around it.
         yield NarrowLoads()
         # Before coalescing too, which then finds a nest with no loops inside.
@@ -167,7 +173,7 @@ def passes(
     if not is_gpu:
         # These move no read after a write of the same element, so those answers stand.
         yield TransposeRows(target)
-        yield PairRows()
+        yield from (PairRows(), JamRows())
         yield StageGathers(target)
         yield PlanPolls()
         # Once no pass will put other work in its loops.

@@ -15,6 +15,7 @@ from opc.dialects.expr import ZERO, Condition, Expr
 from opc.dialects.facts import Facts
 from opc.dialects.kernel import (
     AccessOp,
+    ForOp,
     IfOp,
     IndexOp,
     LoadOp,
@@ -63,6 +64,18 @@ def chunks(whole: Expr, facts: Facts) -> Expr:
 
 def inside(loop: Operation) -> list[Op]:
     return [op for op in loop.walk() if isinstance(op, Op) and op is not loop]
+
+
+def likely_value(expr: Expr, likely: dict[str, int]) -> int:
+    """In the first iteration of the loops around it."""
+    return expr.evaluate({name: likely.get(name, 0) for name in expr.names})
+
+
+def likely_steps(loop: ForOp | ReduceOp, likely: dict[str, int]) -> int:
+    """How often a launch runs the body of a scheduled loop."""
+    extents = (*loops_around(loop).values(), *loop.extents.values())
+    count = math.prod(likely_value(extent, likely) for extent in extents)
+    return count // (loop.lanes.data if loop.lanes else 1)
 
 
 def _dtypes(op: Operation) -> Iterator[DType]:

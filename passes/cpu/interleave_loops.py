@@ -19,7 +19,6 @@ from xdsl.ir import Operation, SSAValue
 from opc.dialects.attributes import Int
 from opc.dialects.base import ArrayOp, enclosing
 from opc.dialects.custom import needs
-from opc.dialects.expr import Expr
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import (
     AccessOp,
@@ -33,8 +32,8 @@ from opc.dialects.kernel import (
     accesses,
     is_scratch,
     is_variable,
-    loops_around,
 )
+from opc.passes.analysis.loop_costs import likely_steps, likely_value
 from opc.passes.base import TargetPass
 
 _COUNTS = (8, 4, 2)
@@ -137,21 +136,14 @@ def _most_live(loop: _Loop) -> int:
     return max(1, *accumulate(changes[k] for k in range(len(ops))))
 
 
-def _likely(extent: Expr, likely: dict[str, int]) -> int:
-    return extent.evaluate({name: likely.get(name, 0) for name in extent.names})
-
-
 def _steps(loop: _Loop, likely: dict[str, int]) -> int:
     """Those that fill a vector."""
-    return _likely(loop.over.data[-1][1], likely) // (loop.lanes.data if loop.lanes else 1)
+    return likely_value(loop.over.data[-1][1], likely) // (loop.lanes.data if loop.lanes else 1)
 
 
 def _all_steps(loop: _Loop, likely: dict[str, int]) -> int:
-    steps = _steps(loop, likely)
-    for extent in (*loops_around(loop).values(), *list(loop.extents.values())[:-1]):
-        steps *= _likely(extent, likely)
     is_repeated = any(isinstance(op, RepeatOp) for op in enclosing(loop))
-    return steps * (_ENOUGH_STEPS if is_repeated else 1)
+    return likely_steps(loop, likely) * (_ENOUGH_STEPS if is_repeated else 1)
 
 
 def _count(steps: int, most: int) -> int | None:

@@ -214,7 +214,7 @@ class Planner:
 
     def _store(self, op: ArrayOp, needs: Needs, reason: str | None) -> Needs:
         """Picks the kernel that stores a value. The others that need it then read it."""
-        shares = not (isinstance(op, Ordered | UpdateSliceOp) or is_partial(op))
+        shares = not isinstance(op, Ordered | UpdateSliceOp)
         shares &= op.result not in self.groups.checkpointed
         # Row statistics cost the least beside the scores, and in the first kernel to sweep those.
         homes = sorted(needs, key=lambda kernel: self.sweeps.order.get(kernel.sink, 0))

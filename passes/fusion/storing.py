@@ -34,7 +34,7 @@ from opc.passes.fusion.groups import FusionGroup, Groups, Needs, Ordered
 from opc.passes.fusion.implicit import Implicit
 from opc.passes.fusion.points import ALONG, DATA, ROW, is_operand, pieces_read
 from opc.passes.fusion.segments import Segments
-from opc.passes.graph.split_reductions import is_partial
+from opc.passes.graph.split_reductions import is_partial, is_wide
 from opc.runtime.targets import Target
 
 _POINTS = 32
@@ -50,6 +50,14 @@ _WORTH_A_VARIABLE = 6
 def _widens(op: ArrayOp) -> bool:
     """Then its operand is the cheaper to store."""
     return isinstance(op, CastOp) and op.inputs[0].dtype.size < op.array.dtype.size
+
+
+def _is_of_same_runs(op: ArrayOp, other: object) -> bool:
+    """Whether both are partial results that sweeps take from runs of the same shape."""
+    if not (isinstance(op, ReduceOp) and isinstance(other, ReduceOp)):
+        return False
+    is_alike = (op.inputs[0].shape, op.axes, op.run) == (other.inputs[0].shape, other.axes, other.run)
+    return is_alike and bool(op.partial and other.partial)
 
 
 class Storing:
@@ -74,7 +82,12 @@ class Storing:
         """The reductions, and all that depends on one."""
         self.epilogues: set[SSAValue] = set()
         """What the kernel of a reduction or a matmul can compute on its way out."""
+        self.awaited: dict[SSAValue, int] = defaultdict(int)
+        """The elements in the largest reduction that each value waits for."""
         for op in self.block.ops:
+            own = self.count(op.inputs[0].size) if isinstance(op, ReduceOp) else 0
+            awaited = max((own, *(self.awaited[x] for x in op.operands)))
+            self.awaited |= dict.fromkeys(op.results, awaited)
             if isinstance(op, ReduceOp) or not self.after_reduction.isdisjoint(op.operands):
                 self.after_reduction.update(op.results)
             follows = isinstance(op, PointwiseOp | ReshapeOp | BroadcastOp)
@@ -240,6 +253,12 @@ class Storing:
             return "its reader does not go through it row by row"
         if self.count(point.domain.size) > self.count(op.array.size):
             return "its reader would compute each element several times"
+        if (
+            kernel.accumulated
+            and depth > kernel.accumulated[0]
+            and is_wide(op.array, op.axes.data[0])
+        ):
+            return "its reader would take the columns one at a time"
         if kernel.reductions >= costs.KERNEL_REDUCTIONS or len(sweeps) > 2:
             return "its reader holds too many reductions already"
         return self._reason_against_rows(
@@ -275,7 +294,21 @@ class Storing:
             return False
         if op in self.sweeps.heads and self._reason_against_sweep(op, home, *needs[home]):
             return False
-        return not any(nx.has_path(self.order, k, home) for k in needs if k is not home)
+        if is_partial(op) and not all(_is_of_same_runs(op, x.owner) for x in home.stores):
+            return False
+        readers = [kernel for kernel in needs if kernel is not home]
+        if self._would_hold_back(home, op, readers):
+            return False
+        return not any(nx.has_path(self.order, reader, home) for reader in readers)
+
+    def _would_hold_back(self, home: FusionGroup, op: ArrayOp, readers: list[FusionGroup]) -> bool:
+        """Whether it waits for a pass over an array, which a reader might otherwise make itself.
+
+        A mean of losses is like that, beside the count of its terms that their gradient needs.
+        """
+        awaited = max(self.awaited[value] for value in home.stores)
+        own = max(self.awaited[op.result], self.count(home.whole.domain.size), self.prices.launch)
+        return own < awaited and any(self.count(k.whole.domain.size) >= awaited for k in readers)
 
     def _stores_for_each_row(self, home: FusionGroup, op: ArrayOp, needs: Needs) -> bool:
         """Beside a matmul of scores, whose loops may be in any order."""

@@ -104,8 +104,8 @@ class SplitReduction(RewritePattern):
         The channels of an image, or three coordinates, would not even fill a vector.
         """
         is_truth = kind in ("max", "min") and _truth_behind(x.ssa) is not None
-        is_narrow = 1 < product(x.shape[inner + 1 :]).evaluate(self.likely) < _WIDE
-        return is_truth or is_narrow or product(x.shape[inner:]).evaluate(self.likely) < _SHORT_ROW
+        has_columns = product(x.shape[inner + 1 :]).evaluate(self.likely) > 1
+        return is_truth or has_columns or x.shape[inner].evaluate(self.likely) < _SHORT_ROW
 
     def _merged(self, x: Value, kind: str, axes: list[int]) -> tuple[Value, list[int]]:
         """With the last axes as one, where they lie so and that gains."""

@@ -1,0 +1,205 @@
+"""Takes a reduction and one that waits for its result in a single pass over a large array.
+
+A variance waits for the mean, and a sum of exponentials for the maximum, so each would read the
+array again. A run of it does stay in the cache. So each run is reduced about its own centre `c`,
+and the few partial results are then moved to the true one:
+
+    sum((x - mean)**2) = sum((x - c)**2) + (c - mean) * (2 * sum(x - c) + count * (c - mean))
+    sum(exp(x - shift)) = sum(exp(x - c)) * exp(c - shift)
+
+The first is Chan, Golub and LeVeque's. Nothing in it cancels, since `c` is the run's mean, and
+`sum(x - c)` holds just what rounding took from that. The runs depend on the sizes alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+
+from xdsl.ir import Operation, SSAValue
+from xdsl.rewriter import Rewriter
+
+from opc.dialects.attributes import Array, array_of
+from opc.dialects.base import statements
+from opc.dialects.builder import Builder, Value, with_size
+from opc.dialects.elementwise import CastOp, operation
+from opc.dialects.expr import ONE, ZERO, Expr, Shape, ceil_div
+from opc.dialects.function import FuncOp
+from opc.dialects.reductions import ReduceOp
+from opc.dialects.sources import FullOp, SizeOp
+from opc.dialects.views import ReshapeOp
+from opc.passes.analysis import costs
+from opc.passes.analysis.layouts import lies_as_one, neighbour_along
+from opc.passes.analysis.scores import sinks_in
+from opc.passes.base import FunctionPass, erase_unused
+from opc.passes.graph.split_reductions import ROWS_IN_A_RUN, is_wide
+from opc.runtime.types.dtypes import F32, F64
+
+_RUN, _SHORTEST_RUN = 4096, 128
+"""Elements in a run that lies along memory. A shorter one would leave too many partial results."""
+
+_IN_L2, _IN_L3 = 2 << 20, 16 << 20
+"""Bytes that are quickly read again. No target's own, since these decide the last bits."""
+
+
+@dataclass(frozen=True)
+class _Runs:
+    """Each has `length` elements along an axis, once the array is reshaped to `shape`."""
+
+    shape: Shape
+    axis: int
+    length: int
+
+    def reduce(self, x: Value, kind: str) -> Value:
+        axis, count = self.axis, ceil_div(self.shape[self.axis], self.length)
+        partial = Array(x.dtype, with_size(self.shape, axis, count))
+        return x.builder.make(ReduceOp, [x], partial, kind=kind, axes=(axis,), every=self.length)
+
+    def spread(self, partial: Value) -> Value:
+        """For each element, the value of its run."""
+        axis, shape = self.axis, partial.shape
+        if partial.rank == 0 or shape[axis] == 1:
+            return partial
+        before, after = shape[: axis + 1], shape[axis + 1 :]
+        each = partial.reshape((*before, ONE, *after))
+        each = each.broadcast((*before, Expr.of(self.length), *after))
+        each = each.reshape(with_size(shape, axis, shape[axis] * self.length))
+        return each.narrow(axis, ZERO, self.shape[axis])
+
+    def counts(self, partial: Value) -> Value:
+        """Of the elements in each."""
+        builder, whole = partial.builder, self.shape[self.axis]
+        if whole % self.length == 0:
+            return builder.full(self.length, partial.dtype)
+        left = builder.size(whole) - partial.coordinates(self.axis) * self.length
+        return left.apply("minimum", self.length).cast(partial.dtype)
+
+
+_Merge = Callable[[ReduceOp, ReduceOp, SSAValue, _Runs], tuple[Value, Value]]
+
+
+@dataclass(frozen=True)
+class MergeMoments(FunctionPass):
+    """Finds a mean and a variance, or a maximum and a sum of exponentials, in one pass."""
+
+    name = "merge-moments"
+
+    def run(self, func: FuncOp) -> None:
+        likely = func.likely_values()
+        sums = [op for op in statements(func.block) if _is_large_sum(op, likely)]
+        scores = sinks_in(func) if sums else set()
+        for second in (op for op in sums if isinstance(op, ReduceOp) and op not in scores):
+            if (found := _pair(second)) and (runs := _runs(func, found[1], likely)):
+                merge, first, centre = found
+                for op, value in zip(
+                    (first, second), merge(first, second, centre, runs), strict=True
+                ):
+                    Rewriter.replace_op(op, (), [value.ssa])
+        if sums:
+            erase_unused(func)
+
+
+def _is_large_sum(op: Operation, likely: dict[str, int]) -> bool:
+    if not isinstance(op, ReduceOp) or op.kind.data != "sum" or op.run:
+        return False
+    return op.array.dtype in (F32, F64) and op.inputs[0].bytes.evaluate(likely) > _IN_L2
+
+
+def _pair(second: ReduceOp) -> tuple[_Merge, ReduceOp, SSAValue] | None:
+    """How to merge it, the reduction that it waits for, and what it takes from each element."""
+    term = second.source.owner
+    is_square = isinstance(term, operation("multiply")) and term.args[0] is term.args[1]
+    if not (is_square or isinstance(term, operation("exp"))):
+        return None
+    assert isinstance(term, Operation)
+    if not isinstance(difference := term.operands[0].owner, operation("subtract")):
+        return None
+    x, centre = difference.args
+    shape = (ONE,) * (second.array.rank - array_of(centre).rank) + array_of(centre).shape
+    if array_of(x) != second.inputs[0] or shape != second.array.shape:
+        return None
+    wanted = "sum" if is_square else "max", set(second.axes.data), None, second.parent
+    for op in (use.operation for use in x.uses):
+        if (
+            isinstance(op, ReduceOp)
+            and (op.kind.data, set(op.axes.data), op.run, op.parent) == wanted
+        ):
+            if op.is_before_in_block(second) and (not is_square or _is_mean(centre, op)):
+                return _squares if is_square else _exponentials, op, centre
+    return None
+
+
+def _is_mean(value: SSAValue, total: ReduceOp) -> bool:
+    """Whether it is that sum, scaled. An infinite element then makes both forms NaN."""
+    while isinstance(op := value.owner, ReshapeOp):
+        value = op.source
+    if not isinstance(op, operation("multiply") | operation("divide")):
+        return False
+    value, scale = op.args[0], op.args[1].owner
+    while isinstance(view := value.owner, ReshapeOp):
+        value = view.source
+    is_count = isinstance(scale, CastOp) and isinstance(scale.args[0].owner, SizeOp)
+    return value is total.result and (
+        is_count or (isinstance(scale, FullOp) and scale.scalar() > 0)
+    )
+
+
+def _runs(func: FuncOp, op: ReduceOp, likely: dict[str, int]) -> _Runs | None:
+    """None where the array is read only once as it is, or its runs would not lie together."""
+    x = op.inputs[0]
+    varying = [k for k, size in enumerate(x.shape) if size != 1]
+    axes = [k for k in varying if k in op.axes.data]
+    stored = neighbour_along(func, op.source, varying[-1], likely)
+    if not (axes and stored.is_next):
+        return None
+    shape, axis = list(x.shape), axes[-1]
+    for inner, outer in pairwise(reversed(varying[: varying.index(axis) + 1])):
+        if outer not in axes or not lies_as_one(func, op.source, outer, inner):
+            break
+        shape[outer], shape[axis] = ONE, shape[outer] * shape[axis]
+    length = shape[axis].evaluate(likely)
+    is_far = array_of(stored.source).bytes.evaluate(likely) > _IN_L3
+    if is_wide(x, axis):
+        is_long = length >= 2 * ROWS_IN_A_RUN
+        return _Runs(tuple(shape), axis, ROWS_IN_A_RUN) if is_far and is_long else None
+    rows = max(op.array.size.evaluate(likely), 1)
+    is_row_cached = rows >= costs.ENOUGH_ROWS and x.bytes.evaluate(likely) // rows <= _IN_L2
+    if length < _SHORTEST_RUN or (is_row_cached and (axes == varying[-len(axes) :] or not is_far)):
+        return None
+    is_one_run = shape[axis].is_constant and length <= 2 * _RUN
+    return _Runs(tuple(shape), axis, length if is_one_run else _RUN)
+
+
+def _squares(first: ReduceOp, second: ReduceOp, mean: SSAValue, runs: _Runs) -> tuple[Value, Value]:
+    x = Value(Builder.replacing(first), first.source).reshape(runs.shape)
+    sums = runs.reduce(x, "sum")
+    counts = runs.counts(sums)
+    shares = 1 / counts
+    deviations = x - runs.spread(sums) * runs.spread(shares)
+    drift, squares = (runs.reduce(y, "sum") for y in (deviations, deviations * deviations))
+    total = _combined(sums, first)
+    sums, drift, squares, gap = Builder.replacing(second).wrap(
+        [sums.ssa, drift.ssa, squares.ssa, mean]
+    )
+    gap = sums * shares - gap
+    # The correction might take infinity from squares that have overflowed, or round to below 0.
+    correction = (gap * (gap * counts + drift * 2)).unless(squares.apply("isinf"), 0)
+    return total, _combined((squares + correction).apply("maximum", 0), second)
+
+
+def _exponentials(
+    first: ReduceOp, second: ReduceOp, shift: SSAValue, runs: _Runs
+) -> tuple[Value, Value]:
+    x = Value(Builder.replacing(first), first.source).reshape(runs.shape)
+    peaks = runs.reduce(x, "max")
+    own = runs.spread(peaks)
+    # A run may be masked whole, where its row is not.
+    sums = runs.reduce((x - own.apply("isfinite").where(own, 0)).apply("exp"), "sum")
+    after = Builder.replacing(second)
+    scales = (Value(after, peaks.ssa) - Value(after, shift)).apply("exp")
+    return _combined(peaks, first), _combined(scales * sums, second)
+
+
+def _combined(partial: Value, op: ReduceOp) -> Value:
+    return partial.reduce(op.kind.data, op.axes.data)
