@@ -25,6 +25,7 @@ from opc.passes.cpu.matmul.tile import TileMatmuls
 from opc.passes.cpu.merge_moments import MergeMoments
 from opc.passes.cpu.narrow_loads import NarrowLoads
 from opc.passes.cpu.pair_rows import PairRows
+from opc.passes.cpu.pipeline_rows import PipelineRows
 from opc.passes.cpu.plan_polls import PlanPolls
 from opc.passes.cpu.schedule import Schedule
 from opc.passes.cpu.schedule_sorts import ScheduleSorts
@@ -173,7 +174,7 @@ def passes(
     if not is_gpu:
         # These move no read after a write of the same element, so those answers stand.
         yield TransposeRows(target)
-        yield from (PairRows(), JamRows())
+        yield from (PipelineRows(), PairRows())
         yield StageGathers(target)
         yield PlanPolls()
         # Once no pass will put other work in its loops.

@@ -7,12 +7,10 @@ columns, which `merge_moments.py` takes for each run, come from one pass over me
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import product
+from itertools import pairwise, product
 
-from xdsl.ir import Operation
 from xdsl.rewriter import Rewriter
 
-from opc.dialects.attributes import Texts
 from opc.dialects.base import ArrayOp
 from opc.dialects.expr import Expr
 from opc.dialects.facts import Facts
@@ -32,6 +30,9 @@ from opc.dialects.kernel import (
 )
 from opc.passes.analysis.dependences import apart_across
 from opc.passes.base import FunctionPass
+from opc.passes.loops.buffers import name_launches
+
+_MOST_OPERATIONS = 200
 
 
 @dataclass(frozen=True)
@@ -42,36 +43,43 @@ class JoinLaunches(FunctionPass):
     stage = "kernel"
 
     def run(self, func: FuncOp) -> None:
-        facts = func.facts()
-        for launch in launches(func):
-            before = launch.prev_op
-            while isinstance(before, AllocOp):
-                before = before.prev_op
+        facts, every = func.facts(), launches(func)
+        for before, launch in pairwise(every):
             first, second = _over_runs(before), _over_runs(launch)
-            if first and second and first.over == second.over and _read_alike(first, second):
+            if first and second and _follows(launch, before) and _gains(first, second):
                 if _meet_only_in_step(first, second, facts):
-                    assert isinstance(before, LaunchOp)
                     ops = [first.block.detach_op(op) for op in list(first.block.ops)]
                     second.block.insert_ops_before(ops, next(iter(second.block.ops)))
-                    notes = tuple(x for op in (before, launch) if op.notes for x in op.notes.data)
-                    launch.notes = Texts(tuple(dict.fromkeys(notes))) if notes else None
                     Rewriter.erase_op(before)
+        if len(launches(func)) < len(every):
+            name_launches(func)
 
 
-def _over_runs(launch: Operation | None) -> ParallelOp | None:
+def _follows(launch: LaunchOp, before: LaunchOp) -> bool:
+    op = launch.prev_op
+    while isinstance(op, AllocOp):
+        op = op.prev_op
+    return op is before
+
+
+def _over_runs(launch: LaunchOp) -> ParallelOp | None:
     """Its only nest, if that holds plain loops over rows and columns."""
-    if not isinstance(launch, LaunchOp) or launch.inlined or launch.chunks:
+    if launch.inlined or launch.chunks:
         return None
     nest = launch.block.first_op
     if not isinstance(nest, ParallelOp) or nest.next_op or nest.slots:
         return None
     ops = list(nest.block.walk())
     is_plain = all(isinstance(op, ForOp | LoadOp | StoreOp | ArrayOp) for op in ops)
+    is_plain &= len(ops) <= _MOST_OPERATIONS
     return nest if is_plain and any(isinstance(op, ForOp) for op in ops) else None
 
 
-def _read_alike(first: ParallelOp, second: ParallelOp) -> bool:
-    """Whether some load, which moves with all of its loops, is in both."""
+def _gains(first: ParallelOp, second: ParallelOp) -> bool:
+    """Whether the second needs the first's results, and walks through an array in the same way."""
+    results = {op.buffer for op in accesses(first) if is_write(op)}
+    if first.over != second.over or results.isdisjoint(op.buffer for op in accesses(second)):
+        return False
     a, b = (
         {
             (op.buffer, op.offset)

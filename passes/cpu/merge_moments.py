@@ -13,28 +13,28 @@ The first is Chan, Golub and LeVeque's. Nothing in it cancels, since `c` is the 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.rewriter import Rewriter
 
 from opc.dialects.attributes import Array, array_of
 from opc.dialects.base import statements
 from opc.dialects.builder import Builder, Value, with_size
-from opc.dialects.elementwise import CastOp, operation
+from opc.dialects.elementwise import CastOp, ElementwiseOp, operation
 from opc.dialects.expr import ONE, ZERO, Expr, Shape, ceil_div
 from opc.dialects.function import FuncOp
 from opc.dialects.reductions import ReduceOp
-from opc.dialects.sources import FullOp, SizeOp
+from opc.dialects.sources import FullOp, IotaOp, SizeOp
 from opc.dialects.views import ReshapeOp
 from opc.passes.analysis import costs
 from opc.passes.analysis.layouts import lies_as_one, neighbour_along
-from opc.passes.analysis.scores import sinks_in
+from opc.passes.analysis.scores import exp_of_difference, sinks_in
 from opc.passes.base import FunctionPass, erase_unused
 from opc.passes.graph.split_reductions import ROWS_IN_A_RUN, is_wide
-from opc.runtime.types.dtypes import F32, F64
+from opc.runtime.types.dtypes import F32, F64, I64
 
 _RUN, _SHORTEST_RUN = 4096, 128
 """Elements in a run that lies along memory. A shorter one would leave too many partial results."""
@@ -67,13 +67,15 @@ class _Runs:
         each = each.reshape(with_size(shape, axis, shape[axis] * self.length))
         return each.narrow(axis, ZERO, self.shape[axis])
 
-    def counts(self, partial: Value) -> Value:
+    def counts(self, x: Value) -> Value:
         """Of the elements in each."""
-        builder, whole = partial.builder, self.shape[self.axis]
+        builder, whole = x.builder, self.shape[self.axis]
         if whole % self.length == 0:
-            return builder.full(self.length, partial.dtype)
-        left = builder.size(whole) - partial.coordinates(self.axis) * self.length
-        return left.apply("minimum", self.length).cast(partial.dtype)
+            return builder.full(self.length, x.dtype)
+        shape = with_size((ONE,) * x.rank, self.axis, ceil_div(whole, self.length))
+        number = builder.make(IotaOp, (), Array(I64, shape), axis=self.axis)
+        left = builder.size(whole) - number * self.length
+        return left.apply("minimum", self.length).cast(x.dtype)
 
 
 _Merge = Callable[[ReduceOp, ReduceOp, SSAValue, _Runs], tuple[Value, Value]]
@@ -87,62 +89,65 @@ class MergeMoments(FunctionPass):
 
     def run(self, func: FuncOp) -> None:
         likely = func.likely_values()
-        sums = [op for op in statements(func.block) if _is_large_sum(op, likely)]
+        reductions = (op for op in statements(func.block) if isinstance(op, ReduceOp))
+        sums = [op for op in reductions if _is_large_sum(op, likely)]
         scores = sinks_in(func) if sums else set()
-        for second in (op for op in sums if isinstance(op, ReduceOp) and op not in scores):
+        for second in (op for op in sums if op not in scores):
             if (found := _pair(second)) and (runs := _runs(func, found[1], likely)):
                 merge, first, centre = found
-                for op, value in zip(
-                    (first, second), merge(first, second, centre, runs), strict=True
-                ):
+                values = merge(first, second, centre, runs)
+                for op, value in zip((first, second), values, strict=True):
                     Rewriter.replace_op(op, (), [value.ssa])
         if sums:
             erase_unused(func)
 
 
-def _is_large_sum(op: Operation, likely: dict[str, int]) -> bool:
-    if not isinstance(op, ReduceOp) or op.kind.data != "sum" or op.run:
-        return False
-    return op.array.dtype in (F32, F64) and op.inputs[0].bytes.evaluate(likely) > _IN_L2
+def _is_large_sum(op: ReduceOp, likely: dict[str, int]) -> bool:
+    is_sum = op.kind.data == "sum" and not op.run and op.array.dtype in (F32, F64)
+    return is_sum and op.inputs[0].bytes.evaluate(likely) > _IN_L2
 
 
 def _pair(second: ReduceOp) -> tuple[_Merge, ReduceOp, SSAValue] | None:
     """How to merge it, the reduction that it waits for, and what it takes from each element."""
     term = second.source.owner
-    is_square = isinstance(term, operation("multiply")) and term.args[0] is term.args[1]
-    if not (is_square or isinstance(term, operation("exp"))):
+    squared = _square_of_difference(term)
+    if not (terms := squared or exp_of_difference(term)):
         return None
-    assert isinstance(term, Operation)
-    if not isinstance(difference := term.operands[0].owner, operation("subtract")):
-        return None
-    x, centre = difference.args
+    x, centre = terms
     shape = (ONE,) * (second.array.rank - array_of(centre).rank) + array_of(centre).shape
     if array_of(x) != second.inputs[0] or shape != second.array.shape:
         return None
-    wanted = "sum" if is_square else "max", set(second.axes.data), None, second.parent
-    for op in (use.operation for use in x.uses):
-        if (
-            isinstance(op, ReduceOp)
-            and (op.kind.data, set(op.axes.data), op.run, op.parent) == wanted
-        ):
-            if op.is_before_in_block(second) and (not is_square or _is_mean(centre, op)):
-                return _squares if is_square else _exponentials, op, centre
+    wanted = "sum" if squared else "max", set(second.axes.data), None, second.parent
+    for op in (use.operation for use in x.uses if isinstance(use.operation, ReduceOp)):
+        assert isinstance(op, ReduceOp)
+        if (op.kind.data, set(op.axes.data), op.run, op.parent) == wanted:
+            if op.is_before_in_block(second) and (not squared or _is_mean(centre, op)):
+                return _squares if squared else _exponentials, op, centre
     return None
+
+
+def _square_of_difference(op: object) -> Sequence[SSAValue]:
+    """`a` and `b`, if this is `(a - b) ** 2`; or else nothing."""
+    is_square = isinstance(op, operation("multiply")) and op.args[0] is op.args[1]
+    inner = op.args[0].owner if isinstance(op, ElementwiseOp) and is_square else None
+    return inner.args if isinstance(inner, operation("subtract")) else ()
 
 
 def _is_mean(value: SSAValue, total: ReduceOp) -> bool:
     """Whether it is that sum, scaled. An infinite element then makes both forms NaN."""
+    op = _before_reshapes(value).owner
+    if not isinstance(op, operation("multiply")) and not isinstance(op, operation("divide")):
+        return False
+    scale = op.args[1].owner
+    is_count = isinstance(scale, CastOp) and isinstance(scale.args[0].owner, SizeOp)
+    is_positive = is_count or (isinstance(scale, FullOp) and scale.value.value > 0)
+    return is_positive and _before_reshapes(op.args[0]) is total.result
+
+
+def _before_reshapes(value: SSAValue) -> SSAValue:
     while isinstance(op := value.owner, ReshapeOp):
         value = op.source
-    if not isinstance(op, operation("multiply") | operation("divide")):
-        return False
-    value, scale = op.args[0], op.args[1].owner
-    while isinstance(view := value.owner, ReshapeOp):
-        value = view.source
-    is_count = isinstance(scale, CastOp) and isinstance(scale.args[0].owner, SizeOp)
-    return value is total.result and (
-        is_count or (isinstance(scale, FullOp) and scale.scalar() > 0)
-    )
+    return value
 
 
 def _runs(func: FuncOp, op: ReduceOp, likely: dict[str, int]) -> _Runs | None:
@@ -173,16 +178,15 @@ def _runs(func: FuncOp, op: ReduceOp, likely: dict[str, int]) -> _Runs | None:
 
 def _squares(first: ReduceOp, second: ReduceOp, mean: SSAValue, runs: _Runs) -> tuple[Value, Value]:
     x = Value(Builder.replacing(first), first.source).reshape(runs.shape)
+    counts = runs.counts(x)
+    shares = 1 / counts  # First, so that no kernel comes between those that read a run.
     sums = runs.reduce(x, "sum")
-    counts = runs.counts(sums)
-    shares = 1 / counts
     deviations = x - runs.spread(sums) * runs.spread(shares)
     drift, squares = (runs.reduce(y, "sum") for y in (deviations, deviations * deviations))
     total = _combined(sums, first)
-    sums, drift, squares, gap = Builder.replacing(second).wrap(
-        [sums.ssa, drift.ssa, squares.ssa, mean]
-    )
-    gap = sums * shares - gap
+    after = Builder.replacing(second)
+    sums, drift, squares = (Value(after, y.ssa) for y in (sums, drift, squares))
+    gap = sums * shares - Value(after, mean)
     # The correction might take infinity from squares that have overflowed, or round to below 0.
     correction = (gap * (gap * counts + drift * 2)).unless(squares.apply("isinf"), 0)
     return total, _combined((squares + correction).apply("maximum", 0), second)

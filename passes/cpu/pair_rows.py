@@ -6,6 +6,7 @@ while the other waits.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from xdsl.ir import Operation, SSAValue
@@ -97,9 +98,20 @@ def _pair(nest: ParallelOp) -> None:
 
 
 def _copy(body: list[Operation], name: str, row: Expr) -> list[Operation]:
-    values: dict[SSAValue, SSAValue] = {}
-    copies = [op.clone(values) for op in body]
+    # The row that comes next is now two away.
+    return copies_at(body, {}, name, row, prefetched=row + 1)
+
+
+def copies_at(
+    ops: Iterable[Operation],
+    values: dict[SSAValue, SSAValue],
+    name: str,
+    row: Expr,
+    *,
+    prefetched: Expr,
+) -> list[Operation]:
+    """With `row` for that variable, or in a prefetch the other. `values` grows."""
+    copies = [op.clone(values) for op in ops]
     for op in (op for copy in copies for op in copy.walk() if isinstance(op, Op)):
-        # The row that comes next is now two away.
-        substitute([op], {name: row + 1 if isinstance(op, PrefetchOp) else row})
+        substitute([op], {name: prefetched if isinstance(op, PrefetchOp) else row})
     return copies
