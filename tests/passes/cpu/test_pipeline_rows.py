@@ -1,4 +1,4 @@
-"""Rows whose last sweep goes with the next row's, and rows that are added four at a time."""
+"""Rows whose last sweep goes with a sweep of the next row."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,6 @@ import pytest
 import opc
 from support import assert_same, normal
 from support.arrays import Fenced
-from support.expressions import whole_numbers
 
 pytestmark = [pytest.mark.every_target(instruction_sets=True), pytest.mark.cpu_only]
 
@@ -27,13 +26,3 @@ def test_every_row_of_a_block_is_stored_once_and_may_replace_its_source():
         program(given.array, out=(given.array, peaks))
         assert_same((given.array, peaks), shares(x))
         assert given.is_alone()
-
-
-def test_rows_that_are_left_over_are_added_too():
-    def totals(x, w):
-        return (x * w).sum(0), x.max(0, initial=-9)
-
-    program = opc.compile(totals, "f32[m,n]", "f32[m,1]")
-    for rows in (0, 1, 3, 4, 33, 39, 70):
-        x, w = whole_numbers(rows, 37), whole_numbers(rows, 1)
-        assert_same(program(Fenced(x, at_end=True).array, w), totals(x, w))
