@@ -64,7 +64,7 @@ class InterleaveLoops(TargetPass):
     def run(self, func: FuncOp) -> None:
         likely, budget = func.likely_values(), _MOST_FOR_A_PROGRAM
         loops = [op for op in func.walk() if isinstance(op, _Loop) and _is_straight(op)]
-        steps = {op: _all_steps(op, likely) for op in loops if _longest_chain(op) >= _LONG_CHAIN}
+        steps = {op: _all_steps(op, likely) for op in loops if _is_chain(op)}
         for loop in sorted(steps, key=lambda loop: -steps[loop]):
             if steps[loop] >= _ENOUGH_STEPS and _has_independent_steps(loop):
                 cost = sum(map(_cost, loop.block.ops))
@@ -117,12 +117,14 @@ def _has_independent_steps(loop: _Loop) -> bool:
     )
 
 
-def _longest_chain(loop: _Loop) -> int:
+def _is_chain(loop: _Loop) -> bool:
+    """Whether much of a step's work lies on one long path."""
     ready: dict[SSAValue, int] = {}
     for op in loop.block.ops:
         start = max((ready.get(x, 0) for x in op.operands), default=0)
         ready |= dict.fromkeys(op.results, start + _cost(op))
-    return max(ready.values(), default=0)
+    longest = max(ready.values(), default=0)
+    return longest >= _LONG_CHAIN and 4 * longest >= sum(map(_cost, loop.block.ops))
 
 
 def _most_live(loop: _Loop) -> int:

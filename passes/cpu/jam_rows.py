@@ -38,6 +38,9 @@ from opc.passes.base import FunctionPass, substitute
 _MOST_COST = 12
 """Of one step of each sweep. With more, arithmetic sets the pace."""
 
+_MOST_COST_OF_TOTALS = 32
+"""The same where a step only adds to totals in memory, whose loads and stores it then saves."""
+
 _ROWS = 4
 """At a time. Where none has an accumulator of its own, twice as many."""
 
@@ -98,7 +101,9 @@ def _is_plain(rows: ForOp | ParallelOp) -> bool:
         if not is_plain:
             return False
     steps = [op for sweep in sweeps for op in sweep.block.ops]
-    return sum(op.cost if isinstance(op, ArrayOp) else 1 for op in steps) <= _MOST_COST
+    only_adds = isinstance(rows, ForOp) and len(sweeps) == 1
+    most = _MOST_COST_OF_TOTALS if only_adds else _MOST_COST
+    return sum(op.cost if isinstance(op, ArrayOp) else 1 for op in steps) <= most
 
 
 def _bytes_read(rows: ForOp | ParallelOp, likely: dict[str, int]) -> tuple[int, int]:
