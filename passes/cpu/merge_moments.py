@@ -20,7 +20,7 @@ from itertools import pairwise
 from xdsl.ir import SSAValue
 from xdsl.rewriter import Rewriter
 
-from opc.dialects.attributes import Array, array_of
+from opc.dialects.attributes import Array, Flag, array_of
 from opc.dialects.base import statements
 from opc.dialects.builder import Builder, Value, with_size
 from opc.dialects.elementwise import CastOp, ElementwiseOp, operation
@@ -33,7 +33,7 @@ from opc.passes.analysis import costs
 from opc.passes.analysis.layouts import lies_as_one, neighbour_along
 from opc.passes.analysis.scores import exp_of_difference, sinks_in
 from opc.passes.base import FunctionPass, erase_unused
-from opc.passes.graph.split_reductions import ROWS_IN_A_RUN, is_wide
+from opc.passes.graph.split_reductions import ROWS, accumulates, in_runs, is_wide
 from opc.runtime.types.dtypes import F32, F64, I64
 
 _RUN, _SHORTEST_RUN = 4096, 128
@@ -52,9 +52,10 @@ class _Runs:
     length: int
 
     def reduce(self, x: Value, kind: str) -> Value:
-        axis, count = self.axis, ceil_div(self.shape[self.axis], self.length)
-        partial = Array(x.dtype, with_size(self.shape, axis, count))
-        return x.builder.make(ReduceOp, [x], partial, kind=kind, axes=(axis,), every=self.length)
+        result = in_runs(x, kind, self.axis, self.length, shortest=0)
+        if isinstance(op := result.ssa.owner, ReduceOp) and not accumulates(op):
+            op.partial = Flag(True)  # Or fusion would wait for the true centre, and then sweep.
+        return result
 
     def spread(self, partial: Value) -> Value:
         """For each element, the value of its run."""
@@ -166,8 +167,8 @@ def _runs(func: FuncOp, op: ReduceOp, likely: dict[str, int]) -> _Runs | None:
     length = shape[axis].evaluate(likely)
     is_far = array_of(stored.source).bytes.evaluate(likely) > _IN_L3
     if is_wide(x, axis):
-        is_long = length >= 2 * ROWS_IN_A_RUN
-        return _Runs(tuple(shape), axis, ROWS_IN_A_RUN) if is_far and is_long else None
+        is_long = length >= 2 * ROWS
+        return _Runs(tuple(shape), axis, ROWS) if is_far and is_long else None
     rows = max(op.array.size.evaluate(likely), 1)
     is_row_cached = rows >= costs.ENOUGH_ROWS and x.bytes.evaluate(likely) // rows <= _IN_L2
     if length < _SHORTEST_RUN or (is_row_cached and (axes == varying[-len(axes) :] or not is_far)):

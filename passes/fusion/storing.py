@@ -56,7 +56,11 @@ def _is_of_same_runs(op: ArrayOp, other: object) -> bool:
     """Whether both are partial results that sweeps take from runs of the same shape."""
     if not (isinstance(op, ReduceOp) and isinstance(other, ReduceOp)):
         return False
-    is_alike = (op.inputs[0].shape, op.axes, op.run) == (other.inputs[0].shape, other.axes, other.run)
+    is_alike = (op.inputs[0].shape, op.axes, op.run) == (
+        other.inputs[0].shape,
+        other.axes,
+        other.run,
+    )
     return is_alike and bool(op.partial and other.partial)
 
 
