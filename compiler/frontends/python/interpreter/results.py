@@ -51,7 +51,7 @@ class Results:
     def add_array(self, place: Place) -> Register:
         """In the byte order that NumPy would give it, and on a CPU in its order of axes."""
         s, value = session(), place.read()
-        is_plain = s.device is not None or s.attempts.is_for_gpu
+        is_plain = s.device is not None or s.attempts.is_for_gpu or s.is_snapshot
         # What a loop, a branch or an update has left is in C order already.
         is_stored = isinstance(value.ssa.owner, ControlOp | UpdateSliceOp | ScatterOp)
         if order := None if is_plain or is_stored else orders.of(place):
