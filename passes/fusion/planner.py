@@ -46,7 +46,7 @@ from opc.passes.fusion.groups import FusionGroup, Groups, Needs, Ordered
 from opc.passes.fusion.points import is_operand, operand_points
 from opc.passes.fusion.segments import Segments
 from opc.passes.fusion.storing import Storing
-from opc.passes.graph.split_reductions import accumulates, is_partial
+from opc.passes.graph.split_reductions import accumulates
 from opc.runtime.targets import Target
 
 

@@ -1,7 +1,7 @@
 // RUN: opc opt %s -p merge-moments --target cpu:x86-64-v3
 
 // CHECK-LABEL: @each_run_is_squared_about_its_own_mean
-// CHECK: graph.reduce %x kind "sum" axes [0] every 4096 : f32[256]
+// CHECK: graph.reduce %x kind "sum" axes [0] every 4096 partial : f32[256]
 // CHECK: kind "sum" axes [0] every 4096
 // CHECK: kind "sum" axes [0] every 4096
 // CHECK-NOT: f32[1048576]
