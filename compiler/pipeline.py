@@ -24,6 +24,7 @@ from opc.passes.cpu.matmul.split_depth import SplitDepth
 from opc.passes.cpu.matmul.tile import TileMatmuls
 from opc.passes.cpu.merge_moments import MergeMoments
 from opc.passes.cpu.narrow_loads import NarrowLoads
+from opc.passes.cpu.narrow_lookups import NarrowLookups
 from opc.passes.cpu.pair_rows import PairRows
 from opc.passes.cpu.pipeline_rows import PipelineRows
 from opc.passes.cpu.plan_polls import PlanPolls
@@ -193,7 +194,7 @@ def passes(
 def _for_cpu(target: Target) -> tuple[FunctionPass, ...]:
     # A matmul's tiles are cut within its block of rows, and leave plain nests to the schedule.
     matmuls = ChainMatmuls(target), TileMatmuls(target)
-    return *matmuls, ScheduleSorts(target), JoinReductions(), Schedule(target)
+    return *matmuls, ScheduleSorts(target), JoinReductions(), NarrowLookups(), Schedule(target)
 
 
 def _for_gpu(target: Target) -> tuple[FunctionPass, ...]:

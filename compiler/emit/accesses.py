@@ -115,14 +115,15 @@ def index(body: Body, op: IndexOp) -> None:
     if op.clamps:
         resolved = f"opc_min(opc_max({given}, 0), {out.expr(op.bound.data)})"
     (body.by_lane.add if by_lane else body.by_lane.discard)(named)
-    out.names.alias(named, f"{name}[{body.lane}]" if by_lane else name)
+    widened = "(i64)" * (array_of(op.value).dtype is not I64)
+    out.names.alias(named, f"{widened}{name}[{body.lane}]" if by_lane else name)
     body.index_vectors.pop(named, None)
-    is_vector = value.lanes > 1 and value.element is I64
+    is_vector = value.lanes > 1 and value.element is array_of(op.value).dtype
     if is_vector and not (is_masked_by_lane or op.clamps or body.target.is_gpu):
         bound = out.expr(op.bound.data)
         indices = value.call("checked_indices", value, bound, checked, body.step.count, "fault")
         out.line(f"OPC_UNUSED const {value.type} {name} = {indices};")
-        body.index_vectors[named] = name, op.bound.data
+        body.index_vectors[named] = replace(value, text=name), op.bound.data
     elif by_lane:
         out.line(f"OPC_UNUSED {out.index} {name}[{body.step.lanes}] = {{0}};")
         with body.each_lane():
@@ -177,7 +178,9 @@ def _taken(body: Body, op: LoadOp) -> Vector | None:
         length = body.out.facts.minimum(length, most + 1)
     (stride, start), vector = parts, in_memory(op, body.step.lanes)
     sizes = map(body.out.expr, (stride, length))
-    return vector.call("take", address(body, op, start), *sizes, indices)
+    return vector.call(
+        f"take_by_{8 * indices.element.size}", address(body, op, start), *sizes, indices
+    )
 
 
 def load(body: Body, op: LoadOp) -> None:

@@ -52,8 +52,8 @@ class Body:
         """The variables of a GPU's loops that are written out whole."""
         self.by_lane: set[str] = set()
         """The indices that are data, and differ from lane to lane."""
-        self.index_vectors: dict[str, tuple[str, Expr]] = {}
-        """Of those, each that is held in one vector: its name in C, and its bound."""
+        self.index_vectors: dict[str, tuple[Vector, Expr]] = {}
+        """Of those, each that is held in one vector: that, and its bound."""
         self.accumulate: Callable[[AccumulateOp], Vector] | None = None
         """Prints a step of the innermost reduction, and gives its running value."""
         self.mask: Vector | None = None

@@ -48,7 +48,7 @@ _ELEMENT = "|".join(dtype.name for dtype in dtypes.REAL if dtype is not dtypes.B
 _REFERENCE = re.compile(rf"\b(?:opc_\w+|OPC_\w+|(?:{_ELEMENT})(?:x\d+)?)\b")
 _INSTANCE = re.compile(rf"(\w+_)?({_ELEMENT})(?:x(\d+))?")
 _PLACEHOLDER = re.compile(
-    rf"\$[A-Z]+|\b(?:T|N|BITS|BYTES|ALIGNMENT|WARP)\b|WIDTH|(?:\b|(?<=_))(?:V128|V1|[VMU]|(?:{_ELEMENT})x[NH])\b"
+    rf"\$[A-Z]+|\b(?:T|N|BITS|BYTES|ALIGNMENT|WARP)\b|(?:\b|(?<=_))(?:V128|V1|[VMU]|(?:{_ELEMENT})x[NH])\b"
 )
 _DEFINED = re.compile(
     r"#define (\w+)|typedef \w+(?: \w+)*? (\w+)(?:;| __attribute__)|(opc_\w+)[(\[ ](?!opc_\w+\()"
@@ -133,10 +133,11 @@ def _instantiate(name: str, target: Target) -> str | None:
     words = _type_words(dtype, lanes, target)
     template = f"{routine}V" if routine or instance[3] else "T"
     if width := re.search(r"(?<=_by_)\d+(?=_V$)", template):
-        words["WIDTH"], template = width[0], f"{template[: width.start()]}WIDTH_V"
+        template = f"{template[: width.start()]}WIDTH_V"
     text = (_for_gpu if target.is_gpu else _text)(template, facts)
     if text is None or (facts["SCALAR"] and instance[3]):
         raise LookupError(f"clib has no {name} on {target.name}")
+    text = text.replace("WIDTH", width[0]) if width else text
     return _PLACEHOLDER.sub(lambda word: words[word[0]], text)
 
 

@@ -125,6 +125,8 @@ class IndexOp(Op):
     A negative one counts from `bound`. One that is out of range becomes `bound`, which the accesses
     test for, and is reported as a fault unless `mask` does not hold. One that `clamps` is
     instead the nearest number from 0 to `bound`, and is never a fault.
+
+    On a CPU it may take an `i32`, if that holds the bound.
     """
 
     name = "kernel.index"

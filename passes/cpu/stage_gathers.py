@@ -19,8 +19,8 @@ from opc.dialects.function import FuncOp
 from opc.dialects.kernel import ForOp, IndexOp, LoadOp, ScratchOp, StoreOp, names_in
 from opc.passes.base import TargetPass
 
-_IN_A_STAGE = 2
-"""The gathers that wait for each other."""
+_FEWEST = 5
+"""With fewer gathers in a chain, the processor overlaps the vectors by itself."""
 
 _TILES = 64, 128, 256, 512
 """The lengths that scratch may have."""
@@ -34,7 +34,7 @@ class StageGathers(TargetPass):
 
     def run(self, func: FuncOp) -> None:
         for loop in [op for op in func.walk() if isinstance(op, ForOp) and _is_plain(op)]:
-            if len(stages := _stages(list(loop.block.ops))) > 2:
+            if len(stages := _stages(list(loop.block.ops))) >= _FEWEST:
                 _split(loop, stages, func.facts(), self.target.l1_bytes)
 
 
@@ -45,7 +45,7 @@ def _is_plain(loop: ForOp) -> bool:
 
 def _stages(ops: list[Operation]) -> list[list[Operation]]:
     """An index stays with its accesses, and every store is in the last."""
-    if sum(isinstance(op, IndexOp) for op in ops) <= 2 * _IN_A_STAGE:
+    if sum(isinstance(op, IndexOp) for op in ops) < _FEWEST:
         return [ops]
     last_use = {name: k for k, op in enumerate(ops) for name in names_in([op])}
     stages: list[list[Operation]] = [[]]
@@ -54,7 +54,7 @@ def _stages(ops: list[Operation]) -> list[list[Operation]]:
     for k, op in enumerate(ops):
         before = max((waits[x] for x in (*op.operands, *names_in([op]))), default=0)
         if isinstance(op, IndexOp):
-            if before >= _IN_A_STAGE and held_until < k:
+            if before and held_until < k:
                 stages.append([])
                 waits, before = defaultdict(int), 0
             waits[op.named.data] = before + 1

@@ -11,10 +11,10 @@ OPC_INLINE V opc_checked_indices_V(V given, i64 bound, int is_wanted, i64 count,
 }
 
 /* Of a table with `length` elements; or 0, for an index beyond it. No index is negative. */
-OPC_INLINE V opc_take_V(const char *table, i64 stride, i64 length, i64xN at) {
+OPC_INLINE V opc_take_by_WIDTH_V(const char *table, i64 stride, i64 length, iWIDTHxN at) {
     V v = {0};
     if (length <= 0) return v;
-    const i64xN is_inside = (i64xN)(at < opc_splat_i64xN(length));
+    const iWIDTHxN is_inside = (iWIDTHxN)(at < opc_splat_iWIDTHxN(length));
 #if AVX512 && BYTES >= 32 && BITS >= 32
     /* A small table fits in a few registers, and one shuffle looks in two of them. */
     if (__builtin_constant_p(length) && length <= 8 * N && stride == sizeof(T)) {
@@ -32,12 +32,13 @@ OPC_INLINE V opc_take_V(const char *table, i64 stride, i64 length, i64xN at) {
     }
 #endif
     /* Lanes often agree, as when sorted values are searched for, and one load is much sooner. */
-    if (!opc_any_i64xN((i64xN)(at != opc_splat_i64xN(at[0]))) && at[0] < length) {
+    const iWIDTHxN differs = (iWIDTHxN)(at != opc_splat_iWIDTHxN(at[0]));
+    if (!opc_any_iWIDTHxN(differs) && at[0] < length) {
         return opc_splat_V(opc_load_V1(table + at[0] * stride)[0]);
     }
-    const i64xN safe = at & is_inside;
+    const iWIDTHxN safe = at & is_inside;
     T x[N];
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (int lane = 0; lane < N; lane++) {
         __builtin_memcpy(&x[lane], table + safe[lane] * stride, sizeof(T));
     }

@@ -13,7 +13,7 @@ from opc.runtime.types.dtypes import I64
 _COUNTED = 16
 """In a table this short, comparing with every element is faster than gathering a few."""
 
-_SAMPLED = 7
+_SAMPLED = 8
 """So many steps reach few enough elements that a CPU can look them up in registers."""
 
 _BITS = 63

@@ -2,12 +2,10 @@
 
 // CHECK: kernel.scratch : i64[
 // CHECK: kernel.for {{.*}} lanes 4
-// CHECK-COUNT-2: kernel.index
+// CHECK: kernel.index
+// CHECK-NOT: kernel.index
 // CHECK: kernel.store
-// CHECK: kernel.for {{.*}} lanes 4
-// CHECK-COUNT-2: kernel.index
-// CHECK: kernel.store
-// CHECK: kernel.for {{.*}} lanes 4
+// CHECK-COUNT-4: kernel.for {{.*}} lanes 4
 // CHECK: kernel.index
 // CHECK: kernel.store %out
 graph.func @chase(%next: i64[100], %start: i64[9000]) {

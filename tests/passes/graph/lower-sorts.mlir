@@ -40,7 +40,7 @@ graph.func @a_search_of_a_fixed_table_has_no_loop(%table: i64[100], %x: i64[n]) 
 }
 
 // CHECK-LABEL: @many_values_start_in_a_tree_of_samples
-// CHECK: graph.barrier {{.*}} : f32[128]
+// CHECK: graph.barrier {{.*}} : f32[256]
 // CHECK-COUNT-9: graph.gather
 // CHECK-NOT: graph.gather
 // CHECK: graph.return
