@@ -119,6 +119,7 @@ def main(seed, count, jobs, minutes, names, sanitize, shrink, failures, refusals
                     click.echo(tally)
             case Finding(kind, is_refusal=True) if not refusals:
                 tally.refused[kind] += 1
+                click.echo(f"Program {case.seed} was refused: {kind}")
             case Finding(kind):
                 tally.failed[kind] += 1
                 if tally.failed[kind] == 1:

@@ -51,9 +51,10 @@ class Case(NamedTuple):
         found = {k: relaid(layouts[k], x, layouts[k].choice(_LAYOUTS)) for k, x in found.items()}
         if "x" in found and rng.random() < 0.05:
             found["y"] = found["x"]
-        # A new integer may compile again. Only the last call takes the exits that test `h`.
-        found["k"] = rng.choice([0, 1, 2, 3, 5, 6]) if call < 2 else int(numbers.integers(7))
-        h = numbers.uniform(-1, 0.5) if call < 2 else numbers.uniform(-0.5, 1)
+        # New numbers may compile again, so most calls keep them. Only new ones take rare exits.
+        found["k"], h = rng.choice([0, 1, 2, 3, 5, 6]), rng.uniform(-1, 0.5)
+        if call == 2 and (self.seed % 4 == 3 or "h > 0.5" in self.source):
+            found["k"], h = int(numbers.integers(7)), numbers.uniform(0, 1)
         found["h"] = float(h) if self.real == "float64" else np.float32(h)
         return {name: found[name] for name in parameters if name in found}
 

@@ -66,7 +66,7 @@ def check(case, target):
             if expected is None:
                 break
             is_slow = time.process_time() - start > 0.05
-            with setups.noting(f"in call {call} at the sizes {size}"):
+            with setups.noting(f"in call {call} at the sizes {size}"), np.errstate(all="ignore"):
                 _compare_call(jitted, own.prepare(size, call), own, expected, plain)
             calls, features = calls + 1, features | coverage.of_call(size, plain.given, expected)
             if is_slow or isinstance(expected, Exception):

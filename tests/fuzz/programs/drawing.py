@@ -22,6 +22,10 @@ LARGE = (
 
 _INTEGERS = "int64", "int64", "int32", "int32", "uint8", "uint8", "int8", "int16", "uint32"
 _DEEPEST = 3
+_LISTS = {"out": "np.array(out)", "rows": "np.stack(rows)"}
+_LISTS_IN_SHORT = {"out": "whole(np.array(out)).sum() + len(out)", "rows": "np.stack(rows).max(0)"}
+"""For a function with several returns, which must give one shape."""
+
 _MOST_ITERATIONS = 80_000
 
 
@@ -58,7 +62,7 @@ def _globals(lines):
 class _Writer:
     def __init__(self, top):
         self.top, self.helpers = top, []
-        self.budget = top.rng.randint(11, 22)
+        self.budget = top.rng.randint(8, 19)
         """How many more lines there are to be, besides those that start the locals."""
 
     def module(self):
@@ -74,10 +78,11 @@ class _Writer:
         late = [name for name in defined if used.count(name) == 1 or s.chance(0.4)]
         lines = [*(f"{name} = {start}" for name, start in starts.items()), *lines]
         lines = ["n, m = a.shape", *["d = weights.shape[1]"] * ("d" in _words(lines)), *lines]
-        lines = [*_globals(lines), *lines, f"return {_results([*early, *late])}"]
+        spelled = _LISTS_IN_SHORT if "RESULTS" in used else _LISTS
+        lines = [*_globals(lines), *lines, f"return {_results([*early, *late], spelled)}"]
         parameters = ", ".join(name for name in cast.PARAMETERS if name in _words(lines))
         text = "\n".join([*self.helpers, f"def function({parameters}):", *_indented(lines), ""])
-        return text.replace("RESULTS", _results(early))
+        return text.replace("RESULTS", _results(early, spelled))
 
     def step(self, s, exits):
         """The lines of one statement, and the scope after it. `exits` may leave its block."""
@@ -215,6 +220,5 @@ class _Writer:
         return [f"{result.name} = {call}"], s.having(result)
 
 
-def _results(names):
-    spelled = {"out": "np.array(out)", "rows": "np.stack(rows)"}
+def _results(names, spelled):
     return f"{{{', '.join(f'{name!r}: {spelled.get(name, name)}' for name in names)}}}"
