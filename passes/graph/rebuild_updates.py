@@ -24,6 +24,9 @@ from opc.passes.graph.simplify import Simplify
 
 _MOST_PIECES = 256
 
+_MOST_READ_PIECES = 8
+"""Of a concat that something else reads. In a chain of those, each would compute all before it."""
+
 
 @dataclass(frozen=True)
 class RebuildUpdates(FunctionPass):
@@ -64,7 +67,8 @@ def _gains(op: UpdateSliceOp, facts: Facts, likely: dict[str, int]) -> bool:
     ):
         # Cuts whose order is not known would each be tested for every element.
         is_in_order = all(start.names.isdisjoint(facts.signed) for start in op.start.data)
-        has_room = not isinstance(source, ConcatOp) or len(source.pieces) <= _MOST_PIECES
+        most = _MOST_PIECES if op.whole.has_one_use() else _MOST_READ_PIECES
+        has_room = not isinstance(source, ConcatOp) or len(source.pieces) <= most
         is_once = isinstance(op.parent_op(), FuncOp)  # A loop must store the array anyway.
         return is_large or (is_in_order and has_room and is_once)
     if not is_large:
