@@ -38,6 +38,7 @@ class Facts:
         self.extents = dict(extents or {})
         self._proved: dict[Expr, bool] = {}
         self._simplified: dict[Expr, Expr] = {}
+        self._by_name: dict[str, list[Expr]] | None = None
         self._steps = 0
         self._floors: dict[str, int] = {}
         for fact in self.known:
@@ -98,8 +99,13 @@ class Facts:
         return found
 
     def _related(self, goal: Expr) -> list[Expr]:
-        names = goal.names
-        return [fact for fact in self.known if fact.names <= names]
+        """The facts that have no other names. A long program has many that do."""
+        if self._by_name is None:
+            self._by_name = {}
+            for fact in self.known:
+                self._by_name.setdefault(max(fact.names, default=""), []).append(fact)
+        names, by_name = goal.names, self._by_name
+        return [x for name in ("", *names) for x in by_name.get(name, ()) if x.names <= names]
 
     def _prove_by_cases(self, goal: str | None) -> bool:
         """`max(a, b) >= 0` says "a or b", which holds if either does whenever the other fails."""
@@ -119,8 +125,8 @@ class Facts:
             return False
         # Calls go first, the longest being the outermost, then loops from the innermost.
         calls = [factor for factor in goal.factors() if isinstance(factor, Application)]
-        loops = [name for name in self.extents if name in goal.names]
-        factor = max(calls, key=len) if calls else loops[-1] if loops else None
+        loops = filter(goal.names.__contains__, reversed(self.extents))
+        factor = max(calls, key=len) if calls else next(loops, None)
         if factor is None or (parts := goal.linear_in(factor)) is None:
             return False
         slope, rest = parts
