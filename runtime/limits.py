@@ -5,6 +5,8 @@ from opc.runtime.errors import LimitError
 RANK = 64
 OPERATIONS = 200_000
 UNROLLED_BRANCHES = 256
+NESTED_LOOPS = 12
+NESTED_BODIES = 56
 ITEMS = 10_000_000
 TEXT_BYTES = 512 << 20
 NESTING = 64
@@ -26,6 +28,14 @@ def check_operations(count: int) -> None:
         raise LimitError(
             f"a graph may have {OPERATIONS:,} operations, and this one has more. A loop that needs "
             "Python's own values is unrolled, so loop outside, or work on whole axes"
+        )
+
+
+def check_loops(depth: int) -> None:
+    if depth > NESTED_LOOPS:
+        raise LimitError(
+            f"compiled loops may nest {NESTED_LOOPS} deep, and this one is deeper; merge some, or "
+            "work on whole axes"
         )
 
 

@@ -34,6 +34,7 @@ from opc.compiler.frontends.python.interpreter.values import (
 )
 from opc.compiler.frontends.python.operands import Computed
 from opc.compiler.frontends.python.scalars import Symbolic
+from opc.compiler.frontends.python.tracer import Tracer
 from opc.runtime import tree
 from opc.runtime.errors import TraceError
 
@@ -298,11 +299,22 @@ def _is_index(value: Any) -> bool:
     return is_integer and not has_type(value, (bool, Computed))
 
 
+def _holds_already(proxy: Proxy, index: Any, value: Any) -> bool:
+    """`layers[0] += step` updates an array in place, and then puts it back where it was."""
+    is_array = type(value := resolved(value)) is Tracer and not value.place.is_scalar
+    if not is_array or type(index) is not int or id(proxy.example) in session().heap.unsettled:
+        return False
+    getter = native_base(type(proxy.example)).__getitem__
+    return resolved(_sequence_method(proxy, getter, [index], {})) is value
+
+
 def _sequence_method(proxy: Proxy, function: Any, args: Sequence[Any], kwargs: Any) -> Any:
     name, overlay = function.__name__, _overlay(proxy) or Items()
     if name == "__getitem__" and isinstance(args[0], Computed):
         args[0].specialise()
     is_conditional = session().trace.is_in_body and purity.written_by(function, [proxy], {})
+    if is_conditional and name == "__setitem__" and _holds_already(proxy, *args):
+        return None
     if is_conditional and name not in ("extend", "__iadd__"):
         session().lists.keep(proxy, args)
     elif is_conditional and type(args[0]) in (list, tuple):

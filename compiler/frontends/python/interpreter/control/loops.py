@@ -45,6 +45,7 @@ from opc.compiler.frontends.python.interpreter.values import (
     resolved,
     session,
 )
+from opc.compiler.frontends.python.operands import Computed
 from opc.compiler.frontends.python.scalars import Symbolic
 from opc.compiler.frontends.python.scopes import Scope, tick
 from opc.compiler.frontends.python.tracer import Tracer
@@ -54,6 +55,7 @@ from opc.dialects.builder import Value
 from opc.dialects.elementwise import CastOp
 from opc.dialects.expr import Expr, at_least, total
 from opc.dialects.function import YieldOp
+from opc.runtime import limits
 from opc.runtime.errors import TraceError
 from opc.runtime.types.dtypes import BOOL
 
@@ -132,6 +134,7 @@ class LoopCompiler:
         self._note_count()
         t.binds_data = True
         s.control.active.append(self.site)
+        limits.check_loops(len(s.control.active))
         merge, layout = self._guess()
         # An item takes a pass to move on to each of the last places of a list that are read.
         read = sum(site == self.site for site, _ in s.choices.read_lists)
@@ -175,11 +178,14 @@ class LoopCompiler:
         return Merge(self.entry.state, self.outer, self.since, self.site, found)
 
     def _guess(self) -> tuple[Merge, Layout]:
-        """The numbers that it binds are carried. So are the arrays that it wrote last time."""
+        """The numbers that it binds are carried. So are the arrays that it wrote last time.
+
+        A right guess spares a pass, and each pass traces all the loops inside again.
+        """
         s, merge, layout = session(), self._merge([self.entry]), Layout()
         for slot in sorted(self.loop.stored):
             value = self.frame.slots[slot]
-            if self.frame.flow.is_live(slot, self.first) and type(value) in (int, float, complex):
+            if self.frame.flow.is_live(slot, self.first) and _is_number(value):
                 if hole := hole_of(value):
                     layout.forms[id(self.frame), slot] = hole
         written = s.control.written.get(self.site, ())
@@ -249,7 +255,8 @@ class LoopCompiler:
                 form.known.resolve()
             if type(form) is Hole and self._starts_in_another_dtype(at, form):
                 s.control.peel(self.site)
-            if is_first and type(form) is Hole and at in earlier.forms:
+            is_weak = all(x.kind is not np.generic for x in old.values())
+            if is_first and type(form) is Hole and old and is_weak:
                 self._check_first_iteration(done.arguments[next(iter(old))].ssa, form)
         merge.flatten_shared(merge.paths[1:], done.scope)
         for path in merge.paths[1:]:
@@ -403,6 +410,11 @@ class LoopCompiler:
         if s.trace.likely(row) * (s.control.counts.get(self.site) or 1) > _MOST_BYTES:
             where = next(iter(effects)).location
             s.control.unroll([self.site], "Python is handed large arrays", where)
+
+
+def _is_number(value: Any) -> bool:
+    is_scalar = type(value) is Tracer and value.place.is_scalar
+    return is_scalar or type(value) in (int, float, complex) or isinstance(value, Computed)
 
 
 def _widened(earlier: Mapping[Key, Hole], is_first: bool, key: Key, hole: Hole) -> Hole:

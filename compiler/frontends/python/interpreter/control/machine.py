@@ -224,10 +224,11 @@ class Machine:
 
     def _fork(self, test: Test, *actions: Callable[[], object]) -> None:
         s, path = self.session, self._present()
-        if sum(1 for _ in s.trace.scope.chain()) > limits.NESTING - 8:
+        if sum(1 for _ in s.trace.scope.chain()) > limits.NESTED_BODIES:
             raise TraceError(
-                "branches on an array's values are nested too deeply here; write a recursion that "
-                "ends on such a test as a while loop"
+                f"loops and branches on an array's values are nested over {limits.NESTED_BODIES} "
+                "deep here, where what follows an early return is inside its branch; write a long "
+                "run of such tests, or a recursion that ends on one, as a while loop"
             )
         site = site_at(s.frames[-1].at, user_location(), is_loop=False)
         s.control.tests[site], s.trace.binds_data = test, True

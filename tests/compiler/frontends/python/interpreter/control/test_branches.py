@@ -230,7 +230,7 @@ def _drawing(x):
 
 @pytest.mark.parametrize(
     ("function", "message"),
-    [(_handled, "`except`"), (_recursive, "nested too deeply"), (_drawing, "rand")],
+    [(_handled, "`except`"), (_recursive, "nested over 56"), (_drawing, "rand")],
 )
 def test_what_no_program_can_do_is_refused_by_line(function, message):
     with pytest.raises(opc.TraceError, match=rf"(?s){message}.*test_branches\.py:\d+"):

@@ -33,6 +33,14 @@ def a_number_made_before_a_loop_may_be_tested_in_it(x, flags):
     return total
 
 
+@case((WAVE, [np.zeros(3), np.ones(3)]), loops=1)
+def an_array_in_a_list_from_outside_is_updated_under_a_branch(x, layers):
+    for value in x:
+        if value > 0:
+            layers[1] += value
+    return layers[1] * 2
+
+
 @case(WAVE.astype(np.float32), loops=1)
 def the_first_iteration_is_in_python_floats(x):
     level = 0.1
