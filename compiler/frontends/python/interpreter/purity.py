@@ -88,7 +88,7 @@ _STRUCTURAL = (
 )
 
 _FOLLOWING = re.compile(
-    r".*\.(gradients|transforms|api\.(jit|external)|torch\.function.*|tape"
+    r".*\.(api\.(jit|external|transforms\..*)|torch\.function.*|tape"
     r"|interpreter\.(?!array_m).*)"
 )
 """opc's functions there take the interpreter's own values, as they are."""
