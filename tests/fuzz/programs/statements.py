@@ -103,8 +103,13 @@ def alias(s):
     return f"{name} = {s.view_of(x, full(extents))}", Variable(name, x.kind, extents)
 
 
+def _may_be_rebound(x):
+    """A loop or a branch cannot replace an item of a list from outside."""
+    return not x.is_fixed and "layers" not in x.name
+
+
 def rebind(s):
-    x = _array(s)
+    x = _array(s, _may_be_rebound)
     shape, scale = full(x.extents), {FLOAT: "* 0.5", COMPLEX: "* 0.5", INTEGER: "+ 1"}
     s.afford(x.extents)
     return s.one(
@@ -117,8 +122,8 @@ def rebind(s):
 
 def swap(s):
     def names():
-        x = s.variable(lambda x: not x.is_fixed)
-        return x.name, s.variable(lambda y: y != x and y[1:4] == x[1:4]).name
+        x = s.variable(_may_be_rebound)
+        return x.name, s.variable(lambda y: y != x and y[1:3] == x[1:3] and _may_be_rebound(y)).name
 
     first, second = s.one(names, lambda: [s.view(FLOAT, (), writable=True) for _ in range(2)])
     return f"{first}, {second} = {second}, {first}"
