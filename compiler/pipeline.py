@@ -31,6 +31,7 @@ from opc.passes.cpu.plan_polls import PlanPolls
 from opc.passes.cpu.schedule import Schedule
 from opc.passes.cpu.schedule_sorts import ScheduleSorts
 from opc.passes.cpu.stage_gathers import StageGathers
+from opc.passes.cpu.tile_time import TileTime
 from opc.passes.cpu.transpose_rows import TransposeRows
 from opc.passes.cpu.unroll_windows import UnrollWindows
 from opc.passes.fusion.fuse import Fuse
@@ -168,6 +169,8 @@ def passes(
         yield UnrollWindows(target)
         # And while a copy out and a copy back still have the same loops.
         yield FindMoves()
+        # Before coalescing, while a nest has a loop over its rows.
+        yield TileTime(target)
     yield from (Coalesce(), NarrowIndices())
     yield from _for_gpu(target) if is_gpu else _for_cpu(target)
     # After scheduling, on which it depends whether a result may overwrite an argument.
