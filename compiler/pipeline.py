@@ -11,6 +11,7 @@ from opc.dialects import faults, text
 from opc.dialects.base import STAGES
 from opc.passes.base import FunctionPass
 from opc.passes.cpu.exit_early import ExitEarly
+from opc.passes.cpu.find_extremes import FindExtremes
 from opc.passes.cpu.find_moves import FindMoves
 from opc.passes.cpu.fourier import ScheduleFourier
 from opc.passes.cpu.hoist_reciprocals import HoistReciprocals
@@ -152,7 +153,7 @@ def passes(
     # After simplifying, so that a reduction that is written twice is split once.
     yield SpreadReductions() if is_gpu else SplitReductions()
     if not is_gpu:  # Once the runs are known. A GPU's threads are no more for a narrower type.
-        yield NarrowSums()
+        yield from (NarrowSums(), FindExtremes())
     yield Fuse(target)
     if stage == "fused":
         return

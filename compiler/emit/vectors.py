@@ -298,6 +298,10 @@ class Arithmetic:
         if self._is_widened(x, dtype):
             wide = dtypes.integer(dtype.size)
             return x.call(f"as_{wide.name}", x, to=wide).viewed_as(dtype)
+        is_long_step = x.element.size >= 4 * dtype.size and x.lanes * x.element.size >= 16
+        if self._has_mask_registers and is_long_step and not x.is_mask:
+            narrow = dtypes.integer(dtype.size)
+            return x.call(f"truncate_by_{8 * dtype.size}", x, to=narrow).viewed_as(dtype)
         while (size := x.element.size) != dtype.size:
             step = (size * 2 if size < dtype.size else size // 2) if self._in_steps else dtype.size
             x = _convert(x, dtypes.integer(step, signed=x.element.kind == "i"))

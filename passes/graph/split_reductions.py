@@ -190,6 +190,8 @@ def _truth_behind(value: SSAValue) -> CastOp | None:
 
 def _as_stored(x: Value) -> Value:
     """The same elements in any order: behind its views, and in one row if a matmul stores them."""
+    if isinstance(cast := x.ssa.owner, CastOp) and isinstance(cast.args[0].owner, TransposeOp):
+        return Value(x.builder, cast.args[0].owner.source).cast(x.dtype)
     while isinstance(op := x.ssa.owner, ReshapeOp | TransposeOp):
         x = Value(x.builder, op.source)
     return x.reshape((product(x.shape),)) if isinstance(op, MatmulOp) else x

@@ -3,9 +3,14 @@
 #if FLOAT
 /* Brings `x` into the range of an integer type. NaN becomes 0. */
 OPC_INLINE V opc_clamp_V(V x, T low, T high) {
+#if AVX2 && !NARROW
+    const V number = (V)((M)x & (M)(x == x));
+    return opc_smaller_V(opc_larger_V(number, opc_splat_V(low)), opc_splat_V(high));
+#else
     const V inside = (V)((M)x & (M)(x >= low));
     return opc_select_V((M)(x > high), opc_splat_V(high),
                         opc_select_V((M)(x < low), opc_splat_V(low), inside));
+#endif
 }
 #endif
 
@@ -14,6 +19,22 @@ OPC_INLINE i16xN opc_as_i16_V(V x) { return (i16xN){$ELEMENTS}; }
 OPC_INLINE i32xN opc_as_i32_V(V x) { return (i32xN){$ELEMENTS}; }
 OPC_INLINE i64xN opc_as_i64_V(V x) { return (i64xN){$ELEMENTS}; }
 OPC_INLINE f64xN opc_as_f64_V(V x) { return (f64xN){$ELEMENTS}; }
+
+#if AVX512
+/* To a quarter or an eighth of the width, which GCC would do a lane at a time. */
+OPC_INLINE iWIDTHxN opc_truncate_by_WIDTH_V(V x) {
+    u64x2 packed;
+#if BITS == 32
+    __asm__("vpmovdb %1, %0" : "=v"(packed) : "v"(x));
+#else
+    if (WIDTH == 8) __asm__("vpmovqb %1, %0" : "=v"(packed) : "v"(x));
+    else __asm__("vpmovqw %1, %0" : "=v"(packed) : "v"(x));
+#endif
+    iWIDTHxN narrow;
+    __builtin_memcpy(&narrow, &packed, sizeof narrow);
+    return narrow;
+}
+#endif
 
 #if BF16 && AVX2
 OPC_INLINE f32xN opc_widen_V(V x) { return (f32xN)((u32xN)opc_as_i32_V(x) << 16); }

@@ -29,6 +29,8 @@ def total(x: Value, axes: Sequence[int]) -> Value:
 def of_matrices(a: Value, b: Value) -> Value:
     """`a @ b` in any dtype, for operands whose shapes are as `graph.matmul` wants them."""
     if a.dtype is BOOL:
+        if b.shape[-1] == 1:  # Each row can end at its first hit.
+            return reductions.any_(a & b.mT, -1, keepdims=True)
         # A count in floats may stop growing, but cannot wrap around to 0.
         return (a.cast(F32) @ b.cast(F32)).apply("not_equal", 0)
     if a.dtype.is_custom:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import opc
-from support import assert_same
+from support import assert_like_numpy, assert_same
 
 pytestmark = pytest.mark.every_target(instruction_sets=True, clang=True)
 
@@ -37,3 +37,14 @@ def test_a_hit_hides_neither_a_bad_index_nor_another_result():
 
     mask[50_000:] = False
     assert_same(opc.jit(rows)(mask), rows(mask))
+
+
+def test_a_search_by_its_extreme_finds_the_first_of_equals_or_the_first_nan():
+    x = np.zeros((6, 700), np.float32)
+    x[0, [5, 699]], x[1, 699], x[2, [300, 9, 650]], x[3, 0] = 1, -1, (np.nan, np.inf, np.nan), -0.0
+    x[4], x[5] = -np.inf, np.nan
+
+    def searches(x):
+        return x.argmax(1), x.argmin(1), x.view(np.int16).argmin(1), (x > 0) @ (x[0] > 0)
+
+    assert_like_numpy(searches, x)
