@@ -16,7 +16,7 @@ from opc.dialects.gufunc import GufuncOp
 from opc.dialects.indexed import ScatterOp
 from opc.dialects.matmul import MatmulOp
 from opc.dialects.sources import ConstantOp, FullOp
-from opc.dialects.views import UpdateSliceOp, ViewOp
+from opc.dialects.views import SliceOp, UpdateSliceOp, ViewOp
 from opc.passes.analysis.movements import Movements
 from opc.passes.base import FunctionPass, apply_patterns, erase_unused
 from opc.runtime.types.dtypes import F32
@@ -70,7 +70,10 @@ def _widen(block: Block, outer: Mapping[SSAValue, SSAValue]) -> None:
         builder = Builder.replacing(op)
         is_narrow = isinstance(op, ConstantOp | UpdateSliceOp | GufuncOp)
         if not isinstance(op, PureOp) or is_narrow or _only_stores(op, computed):
+            view = _view_of_memory(op.part, computed) if isinstance(op, UpdateSliceOp) else None
             op.operands = [_narrowed(wide[x], x, op) if x in computed else x for x in op.operands]
+            if view:
+                op.operands[1] = view
             for region in op.regions:
                 _widen(region.block, {x: wide[x] for x in computed})
         elif any(array.dtype.is_half for array in (*op.arrays, *op.inputs)):
@@ -81,6 +84,14 @@ def _widen(block: Block, outer: Mapping[SSAValue, SSAValue]) -> None:
                     computed.add(old)
                 else:
                     old.replace_all_uses_with(new.ssa)
+
+
+def _view_of_memory(value: SSAValue, computed: set[SSAValue]) -> SSAValue | None:
+    """The slice of a stored array that it is, which can be copied with no conversion."""
+    if isinstance(op := value.owner, CastOp) and op.inputs[0] == op.array:
+        value = op.operands[0]
+    is_stored = isinstance(view := value.owner, SliceOp) and view.source not in computed
+    return value if is_stored else None
 
 
 def _only_stores(op: Operation, computed: set[SSAValue]) -> bool:

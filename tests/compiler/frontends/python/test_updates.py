@@ -285,7 +285,7 @@ def test_elements_that_stay_are_not_stored(dtype):
     "source, dtype, order",
     [
         ("x.flat[at] = 1; x.T[at, 3] = 2; np.add.at(x[::-2, 1:], (at, 0), 3)", "f4", "C"),
-        ("x[at, 1:] = 1; x.reshape(100, -1)[at] += 2; x[at] += 1", "f2", "C"),
+        ("x[at, 1:] = 1; x.reshape(100, -1)[at] += 2; x[1:] = x[:-1]", "f2", "C"),
         ("x[:-k] = x[k:]; x[1:, 1:] = x[:-1, :-1]; x[k : 9 + k] = x[:9]", "c8", "C"),
         ("x[:, k:] = x[:, :-k]; x[:-1, 1:] = x[1:, :-1]", "f8", "F"),
     ],
