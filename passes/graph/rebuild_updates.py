@@ -24,6 +24,9 @@ from opc.passes.graph.simplify import Simplify
 
 _MOST_PIECES = 256
 
+_VAST = 1 << 40
+"""For a size with no hint, beside which a part of a fixed length may be small."""
+
 _MOST_READ_PIECES = 8
 """Of a concat that something else reads. In a chain of those, each would compute all before it."""
 
@@ -38,6 +41,8 @@ class RebuildUpdates(FunctionPass):
         if not (updates := [op for op in statements(func.block) if isinstance(op, UpdateSliceOp)]):
             return
         facts, likely, given = func.facts(), func.likely_values(), func.names().keys()
+        hinted = dict(func.hints.data if func.hints else ())
+        vast = likely | {name: _VAST for name in given - facts.signed if name not in hinted}
         for op in updates:
             axes = zip(op.start.data, op.step.data, op.inputs[1].shape, op.array.shape, strict=True)
             runs = [
@@ -50,16 +55,20 @@ class RebuildUpdates(FunctionPass):
                 abs(by) == 1 or lengths[k] == 1 or facts.decide(at_least(lengths[k], 2))
                 for k, _, by in runs
             )
-            if is_plain and op.inputs[1].size != 0 and _gains(op, facts, likely):
+            if is_plain and op.inputs[1].size != 0 and _gains(op, facts, likely, vast):
                 whole, part = Builder.replacing(op).wrap(op.operands)
                 rebuilt = _embed(whole, part, runs, facts).broadcast(whole.shape)
                 Rewriter.replace_op(op, (), [rebuilt.ssa])
         Simplify().run(func)
 
 
-def _gains(op: UpdateSliceOp, facts: Facts, likely: dict[str, int]) -> bool:
-    whole, part = (array.size.evaluate(likely) for array in op.inputs)
-    is_large, source = 2 * part >= whole, op.whole.owner
+def _is_most(op: UpdateSliceOp, sizes: dict[str, int]) -> bool:
+    whole, part = (array.size.evaluate(sizes) for array in op.inputs)
+    return 2 * part >= whole
+
+
+def _gains(op: UpdateSliceOp, facts: Facts, likely: dict[str, int], vast: dict[str, int]) -> bool:
+    is_large, source = _is_most(op, likely), op.whole.owner
     if (
         isinstance(source, ArrayOp)
         and source.parent is op.parent
@@ -71,7 +80,7 @@ def _gains(op: UpdateSliceOp, facts: Facts, likely: dict[str, int]) -> bool:
         has_room = not isinstance(source, ConcatOp) or len(source.pieces) <= most
         is_once = isinstance(op.parent_op(), FuncOp)  # A loop must store the array anyway.
         return is_large or (is_in_order and has_room and is_once)
-    if not is_large:
+    if not (is_large and _is_most(op, vast)):
         return False
     return is_read_after(op) or (not _is_shift(op) and op.part in hazards(op, (), facts, likely))
 

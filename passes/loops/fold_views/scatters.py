@@ -10,11 +10,14 @@ from xdsl.ir import Operation, SSAValue
 from opc.dialects import kernel
 from opc.dialects.attributes import Array, array_of
 from opc.dialects.builder import Value, with_size
-from opc.dialects.elementwise import broadcast_index
+from opc.dialects.elementwise import ElementwiseOp, broadcast_index
 from opc.dialects.expr import Condition, Expr, Index, at_least
+from opc.dialects.facts import Facts
 from opc.dialects.indexed import ScatterOp
 from opc.dialects.kernel import IfOp, ParallelOp
 from opc.dialects.reductions import COMBINERS
+from opc.dialects.sources import FullOp, IotaOp, SizeOp
+from opc.dialects.views import BroadcastOp, ReshapeOp, TransposeOp
 from opc.passes.loops.buffers import parts_of
 from opc.passes.loops.fold_views.elements import Element
 from opc.passes.loops.fold_views.flat import flat_nests
@@ -37,14 +40,21 @@ def _in_order(lowering: Lowering, op: ScatterOp, target: SSAValue) -> ParallelOp
     whole, rows = lowering.covering(op.walked), sum(n != 1 for n in op.walked[: op.independent])
     nest, builder, scope = lowering.start(whole.domain.outer(rows))
     builder.elements.add_loops(whole.domain)
-    indices, index = builder.elements.looked_up(op, whole.index)
+    found, index = builder.elements.looked_up(op, whole.index)
+    indices, facts = dict(zip(op.axes.data, found, strict=True)), whole.domain.facts
+    # An axis that only walks a slice needs no check, and its neighbours can be a vector.
+    for axis, element in list(indices.items()):
+        at = _as_size(element.value, element.index, facts) if len(indices) > 1 else None
+        if at is not None and all(map(facts.nonnegative, (at, op.array.shape[axis] - 1 - at))):
+            index = with_size(index, axis, at)
+            del indices[axis]
     sources = [Element(op.operands[1], whole.index, part=part) for part in parts_of(target)]
-    roots = [*indices, *sources]
+    roots = [*indices.values(), *sources]
     builder.compute(scope, roots)
     for depth in range(rows + 1, len(whole.domain.axes) + 1):
         scope = builder.loop(scope, whole.domain.outer(depth))
         builder.compute(scope, roots)
-    in_range = tuple(at_least(op.array.shape[axis] - 1, index[axis]) for axis in op.axes.data)
+    in_range = tuple(at_least(op.array.shape[axis] - 1, index[axis]) for axis in indices)
     scope.builder.insert(check := IfOp.make(body=(), that=in_range))
     scope = builder.inside(scope, scope.domain, check.block)
     scope.builder.location = op.location
@@ -54,6 +64,27 @@ def _in_order(lowering: Lowering, op: ScatterOp, target: SSAValue) -> ParallelOp
             value = builder.load(scope, target, index, part=source.part).apply(combiner, value)
         builder.store(scope, target, index, value, source.part)
     return nest
+
+
+def _as_size(value: SSAValue, index: Index, facts: Facts, depth: int = 6) -> Expr | None:
+    """An element of integers that are only a range, as those of a slice are."""
+    match op := value.owner if depth else None:
+        case IotaOp():
+            return index[op.axis.data]
+        case SizeOp():
+            return op.value.data
+        case FullOp():
+            return Expr.of(int(op.value.value))
+        case ReshapeOp() | BroadcastOp() | TransposeOp():
+            return _as_size(op.source, op.source_index(index, facts), facts, depth - 1)
+        case ElementwiseOp() if op.row.name in ("add", "multiply"):
+            a, b = (
+                _as_size(x, broadcast_index(index, array_of(x).shape), facts, depth - 1)
+                for x in op.operands
+            )
+            if a is not None and b is not None:
+                return a + b if op.row.name == "add" else a * b
+    return None
 
 
 def _grouped(lowering: Lowering, op: ScatterOp, target: SSAValue) -> ParallelOp:
