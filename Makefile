@@ -26,12 +26,13 @@ test-slow: .venv/.opc .venv/.extra-test .toolchains/env
 
 # Each Python has its own bytecode, so the interpreter is tested on each. The newest also takes all
 # that meets Python's or NumPy's behaviour, which leaves out the tests from a graph onwards.
+QUICK := -m "not full or deferred"
 INTERPRETER := tests/compiler/frontends/python/interpreter
 BACK_END := passes compiler/emit compiler/export test_fuzz.py test_language_model.py
 test-pythons: pythons
-	.toolchains/python3.12/venv/bin/$(PYTEST) -m "not full" $(INTERPRETER)
-	.toolchains/python3.13/venv/bin/$(PYTEST) -m "not full" $(INTERPRETER)
-	.toolchains/python3.14/venv/bin/$(PYTEST) -m "not full" $(BACK_END:%=--ignore=tests/%)
+	.toolchains/python3.12/venv/bin/$(PYTEST) $(QUICK) $(INTERPRETER)
+	.toolchains/python3.13/venv/bin/$(PYTEST) $(QUICK) $(INTERPRETER)
+	.toolchains/python3.14/venv/bin/$(PYTEST) $(QUICK) $(BACK_END:%=--ignore=tests/%)
 
 pythons: .toolchains/.pythons
 

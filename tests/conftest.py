@@ -30,6 +30,9 @@ os.environ["OPC_VERIFY"] = "1"  # Every test, and each process that it starts, v
 SLICE = 16
 """`make test` runs about one in this many on a simulator, and `make test-full` the others."""
 
+QUICK_CASES = 4
+"""On the CPU, `make test` runs at most this many of a test's cases. The others are `deferred`."""
+
 SAMPLE = 7
 """Of the cases of a test that is `sampled`, each simulator runs about one in this many."""
 
@@ -109,6 +112,14 @@ def _spread(items, most):
         yield from cases[:: -(-len(cases) // most)]
 
 
+def _defer(items):
+    quick = set(_spread(items, QUICK_CASES))
+    for item in items:
+        if item not in quick:
+            item.add_marker("deferred")
+            item.add_marker("full")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     def target_of(item, fixture="host_target"):
@@ -126,6 +137,8 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if target_of(item) in targets.SIMULATED and zlib.crc32(item.name.encode()) % SLICE:
             item.add_marker("full")
+    if not chosen:
+        _defer([x for x in items if target_of(x) == "cpu" and not x.get_closest_marker("full")])
 
 
 @pytest.fixture(autouse=True)

@@ -57,11 +57,15 @@ def test_a_slot_grows_and_keeps_its_contents(target, count):
 
 @pytest.mark.parametrize("size", [1 << 61, -1])
 def test_a_slot_that_cannot_grow_is_an_error_and_is_freed(target, size):
+    def live_after_failure():
+        with pytest.raises(MemoryError, match="opc asked for"):
+            run_plan(x := np.zeros(1, int), Mode.RESERVE, size, target=target)
+        assert x[0] == 1
+        return live_bytes()
+
     gc.collect()
-    before = live_bytes()
-    with pytest.raises(MemoryError, match="opc asked for"):
-        run_plan(x := np.zeros(1, int), Mode.RESERVE, size, target=target)
-    assert x[0] == 1 and live_bytes() == before
+    # The first may also release what an earlier test left on the device.
+    assert live_after_failure() == live_after_failure()
 
 
 @pytest.mark.parametrize(
