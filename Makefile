@@ -28,7 +28,7 @@ test-slow: .venv/.opc .venv/.extra-test .toolchains/env
 # that meets Python's or NumPy's behaviour, which leaves out the tests from a graph onwards.
 QUICK := -m "not full or deferred"
 INTERPRETER := tests/compiler/frontends/python/interpreter
-BACK_END := passes compiler/emit compiler/export test_fuzz.py test_language_model.py
+BACK_END := passes compiler/emit compiler/export test_fuzz_graphs.py test_language_model.py
 test-pythons: pythons
 	.toolchains/python3.12/venv/bin/$(PYTEST) $(QUICK) $(INTERPRETER)
 	.toolchains/python3.13/venv/bin/$(PYTEST) $(QUICK) $(INTERPRETER)
