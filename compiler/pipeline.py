@@ -38,6 +38,7 @@ from opc.passes.cpu.unroll_windows import UnrollWindows
 from opc.passes.fusion.fuse import Fuse
 from opc.passes.gpu.fourier import ExpandFourier
 from opc.passes.gpu.group_scatters import GroupScatters
+from opc.passes.gpu.merge_sorts import ScheduleMergeSorts
 from opc.passes.gpu.narrow_operands import NarrowOperands
 from opc.passes.gpu.schedule import ScheduleGpu
 from opc.passes.gpu.split_matmuls import SplitMatmuls
@@ -81,9 +82,6 @@ from opc.runtime import targets
 from opc.runtime.errors import TraceError
 from opc.runtime.targets import Target
 
-_MORE_THREADS = SplitMatmuls(), SplitScans()
-"""A GPU needs far more independent work than a CPU."""
-
 
 def passes(
     target: Target, stage: str = "kernel", *, may_allocate: bool = True, calls_numpy: bool = False
@@ -120,7 +118,7 @@ def passes(
     yield ArrangeMatmuls(packs_constants=not is_gpu)
     # Once a thin matmul is a sum of products, which then reads each operand only once.
     yield SplitComplex()
-    yield from _MORE_THREADS if is_gpu else (SplitDepth(),)
+    yield SplitMatmuls() if is_gpu else SplitDepth()
     # Fusion prices repeated work, so it must not see work that is written twice.
     yield Simplify()
     # Once the ranks that are read from each sort are plain to see.
@@ -133,12 +131,14 @@ def passes(
     yield from (ConvertBranches(), HoistInvariants(), UnrollLoops(), Distribute())
     yield RebuildUpdates()
     # After the last simplifying, which finds the divisors that are constants.
-    yield DivideAsFloats(has_reciprocals=not is_gpu)
+    yield DivideAsFloats(is_gpu)
     # Again, for the values that loops, branches and updates no longer hold in memory.
     yield SplitComplex()
     if is_gpu:
         # Once loops have found their in-place updates, and after the last simplification.
         yield GroupScatters()
+        # Once loops have become scans, and after the last pass that rewrites one.
+        yield SplitScans()
         # Once no pass will move a cast, or put a view after it.
         yield NarrowOperands()
     else:
@@ -202,7 +202,7 @@ def _for_cpu(target: Target) -> tuple[FunctionPass, ...]:
 
 
 def _for_gpu(target: Target) -> tuple[FunctionPass, ...]:
-    return (ScheduleGpu(target),)
+    return ScheduleMergeSorts(), ScheduleGpu(target)
 
 
 def every_pass(target: Target) -> dict[str, FunctionPass]:

@@ -155,25 +155,34 @@ class ReduceOp(_CombiningOp):
 
 @irdl_op_definition
 class ScanOp(_CombiningOp):
-    """Each element is the reduction, in order, of the source's elements up to it along `axis`."""
+    """Each element is the reduction, in order, of the source's elements up to it along `axis`.
+
+    A pass may have it start again after `every` so many.
+    """
 
     name = "graph.scan"
     axis = prop_def(Int)
+    every = opt_prop_def(Int)
 
     def check(self) -> None:
         super().check()
         self.expect(self.kind.data in COMBINERS, f"the kinds are {', '.join(COMBINERS)}")
         self.expect(0 <= self.axis.data < self.array.rank, "the axis is out of range")
+        self.expect(self.every is None or self.every.data > 0, "`every` must be positive")
 
     def requirements(self) -> Iterator[Condition]:
         return map(equal, self.inputs[0].shape, self.array.shape)
 
     def evaluate(self, sizes: Sizes, *operands: NDArray[Any]) -> NDArray[Any]:
-        ufunc = ROWS[COMBINERS[self.kind.data]].ufunc
-        return ufunc.accumulate(operands[0], self.axis.data, operands[0].dtype)
+        (x,), axis, ufunc = operands, self.axis.data, ROWS[COMBINERS[self.kind.data]].ufunc
+        cuts = range(self.every.data, x.shape[axis], self.every.data) if self.every else ()
+        runs = [ufunc.accumulate(run, axis, x.dtype) for run in np.split(x, [*cuts], axis)]
+        return np.concatenate(runs, axis)
 
     def gradients(self, at: Backward) -> Gradients:
         (x,), axis = at.operands, self.axis.data
+        if self.every:
+            return super().gradients(at)
         if self.kind.data == "sum":
             return [at.grad.scan_back("sum", axis)]
         if self.kind.data == "prod":

@@ -72,6 +72,8 @@ def _named(op: Operation, is_gpu: bool) -> Iterator[tuple[Operation, str]]:
                     each,
                     "matmul" if op.matmul else f"{'running ' * each.is_scan}{each.kind.data}",
                 )
+        case kernel.ScanOp():
+            yield op, f"running {op.kind.data}"
         case kernel.MultiplyOp() | kernel.WarpMatmulOp():
             yield op, "matmul"
         case kernel.MultiplyAddOp():
@@ -80,6 +82,8 @@ def _named(op: Operation, is_gpu: bool) -> Iterator[tuple[Operation, str]]:
             yield op, "arg" * bool(op.indices) + ("partition" if op.ranks else "sort")
         case kernel.MoveOp():
             yield op, "copy"
+        case kernel.MergeSortOp():
+            yield op, "argsort" if op.indices else "sort"
         case kernel.FftOp() | kernel.FftPlanOp():
             yield op, op.name.removeprefix("kernel.")
         case kernel.DivideOp():
@@ -299,6 +303,10 @@ def _emit_ops(body: Body, ops: Iterable[Operation]) -> None:
                 matmuls.locate(body, op)
             case kernel.SortOp():
                 sorts.sort(body, op)
+            case kernel.MergeSortOp():
+                sorts.merge_sort(body, op)
+            case kernel.ScanOp():
+                teams.scan(body, op)
             case kernel.FftOp():
                 fourier.transform(body, op)
             case kernel.FftPlanOp():

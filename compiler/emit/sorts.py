@@ -1,10 +1,10 @@
-"""`kernel.sort` in C."""
+"""`kernel.sort` and `kernel.merge_sort` in C."""
 
 from __future__ import annotations
 
 from opc.compiler.emit.accesses import address, in_memory
 from opc.compiler.emit.body import Body
-from opc.dialects.kernel import SortOp, ViewOp
+from opc.dialects.kernel import MergeSortOp, SortOp, ViewOp
 
 
 def sort(body: Body, op: SortOp) -> None:
@@ -27,3 +27,25 @@ def sort(body: Body, op: SortOp) -> None:
     out.line(f"    {{{', '.join(ranks)}}}, .part = {part}, .parts = {parts}}};")
     helper = "argsort" if op.indices else "sort"
     out.line(f"{in_memory(source, op.lanes.data).call(helper, f'&{row}', start(op.keys))};")
+
+
+def merge_sort(body: Body, op: MergeSortOp) -> None:
+    out, source, target = body.out, op.views[0], op.views[-1]
+    key = in_memory(source, 1)
+
+    def start(view: ViewOp) -> str:
+        return address(body, view, view.offset.data)
+
+    halves = [*map(start, op.halves), "0", "0"][:2]
+    ranks = map(out.expr, (op.length.data, op.start.data, target.shape[0]))
+    row = out.names.define((op, "row"), "row")
+    out.line(f"const opc_sorted_row {row} = {{{start(target)}, {out.expr(target.strides.data[0])},")
+    out.line(f"    {', '.join([*halves, *ranks])}, {int(bool(op.indices))}}};")
+    shared = [*(out.names[x] for x in op.shared), "0"][:2]
+    team = row, *shared, op.team.data, out.expr(op.tile.data)
+    if op.level:
+        out.line(f"{key.call('merge_runs', *team, out.expr(op.level.data))};")
+    else:
+        out.line(
+            f"{key.call('sort_tile', *team, start(source), out.expr(source.strides.data[0]))};"
+        )

@@ -1,17 +1,21 @@
-"""A reduction on a GPU: each thread's steps, then its lanes, its warp and the block's warps."""
+"""A GPU's scans, and its reductions over a thread's steps, its lanes, its warp and its block."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from opc.compiler.emit.body import Body
 from opc.compiler.emit.searches import Ranking
 from opc.compiler.emit.vectors import Vector, carrier, number
 from opc.compiler.emit.writer import Writer
+from opc.dialects.attributes import array_of
 from opc.dialects.base import enclosing
 from opc.dialects.expr import Expr
-from opc.dialects.kernel import AccumulateOp, LaunchOp, ParallelOp, ReduceOp, WarpMatmulOp
+from opc.dialects.kernel import AccumulateOp, LaunchOp, ParallelOp, ReduceOp, ScanOp, WarpMatmulOp
+from opc.dialects.operators import ROWS
+from opc.dialects.reductions import COMBINERS
 from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import BOOL, I8, I64, DType
 
@@ -62,6 +66,34 @@ def _together(loop: ReduceOp, warp: int) -> int:
     nests = (op for op in enclosing(loop) if isinstance(op, ParallelOp))
     is_whole = any(isinstance(op, WarpMatmulOp) for nest in nests for op in nest.walk())
     return warp if is_whole else min(loop.width, warp)
+
+
+def scan(body: Body, op: ScanOp) -> None:
+    """Each member combines all the values of a step, and keeps the total from before its own."""
+    out, array, team, lanes = body.out, array_of(op.values), op.team.data, op.lanes.data
+    row, count = ROWS[COMBINERS[op.kind.data]], array.size.offset
+    step, turn, lane, name = (out.names.define((op, x), x) for x in ("k", "turn", "lane", "before"))
+    texts = f"{out.names[op.total]}[0]", f"{out.names[op.values]}[{step} + {lane}]", name
+    total, value, before = (Vector(text, array.dtype, 1) for text in texts)
+
+    def loop(variable: str, end: int, by: int = 1) -> AbstractContextManager[None]:
+        out.line(f"OPC_UNROLL({end // by})")
+        return out.block(f"for (int {variable} = 0; {variable} < {end}; {variable} += {by})")
+
+    def combined(a: Vector, b: Vector) -> str:
+        return (a.combined(row.operator, b) if row.operator else a.call(row.name, a, b)).bare()
+
+    with loop(step, count, lanes):
+        if team > 1:
+            out.line(f"{before.type} {before} = {total};")
+            with loop(turn, team):
+                out.line(f"if (OPC_THREAD % {team} == (u32){turn}) {before} = {total};")
+                with loop(lane, lanes):
+                    theirs = value.call("from_member", value, turn, team)
+                    out.line(f"{total} = {combined(total, theirs)};")
+        running = before if team > 1 else total
+        with loop(lane, lanes):
+            out.line(f"{value} = {running} = {combined(running, value)};")
 
 
 class TeamAccumulator(Ranking):

@@ -159,6 +159,10 @@ def _gpu_schedule(launch: LaunchOp) -> Iterator[str]:
             yield "on one thread"
         elif isinstance(op, kernel.ReduceOp) and op.team:
             yield f"with {op.team.data} threads to a reduction"
+        elif isinstance(op, kernel.ScanOp) and op.team.data > 1:
+            yield f"with {op.team.data} threads to a scan"
+        elif isinstance(op, kernel.MergeSortOp):
+            yield "merging sorted runs in pairs" if op.level else "sorting tiles in shared memory"
         elif isinstance(op, kernel.StoreOp) and op.adds:
             yield "adding atomically"
         elif isinstance(op, kernel.ScratchOp):

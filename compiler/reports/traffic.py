@@ -87,7 +87,10 @@ def _footprint(access: kernel.AccessOp, data_indices: set[str]) -> tuple[Expr, E
         nest = access.parent_op()
         rows = nest.extents if isinstance(nest, kernel.LoopOp) else {}
         users = (use.operation for use in access.result.uses)
-        if not any(isinstance(op, kernel.SortOp | kernel.FftOp | kernel.MoveOp) for op in users):
+        if not any(
+            isinstance(op, kernel.SortOp | kernel.MergeSortOp | kernel.FftOp | kernel.MoveOp)
+            for op in users
+        ):
             rows = {}
         count = product(n for k, n in rows.items() if k in access.offset.data.names)
         each = array_of(access.result).size.substitute(dict.fromkeys(rows, ZERO))

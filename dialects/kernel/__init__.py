@@ -12,6 +12,7 @@ from opc.dialects.kernel import control, division, fourier
 from opc.dialects.kernel.calls import (
     TILE,
     CallOp,
+    MergeSortOp,
     MoveOp,
     MultiplyOp,
     SortOp,
@@ -61,6 +62,7 @@ from opc.dialects.kernel.reductions import (
     ApproximateExpOp,
     MultiplyAddOp,
     ReduceOp,
+    ScanOp,
 )
 from opc.dialects.kernel.structure import (
     Axes,
@@ -109,6 +111,7 @@ __all__ = [
     "LoadOp",
     "LocateOp",
     "LoopOp",
+    "MergeSortOp",
     "MoveOp",
     "MultiplyAddOp",
     "MultiplyOp",
@@ -121,6 +124,7 @@ __all__ = [
     "RegionOp",
     "RepeatOp",
     "RetryOp",
+    "ScanOp",
     "ScratchOp",
     "SortOp",
     "Statement",
@@ -158,7 +162,7 @@ KERNEL = Dialect(
         *(IfOp, ParallelOp, ForOp, ReduceOp, AccumulateOp, MultiplyAddOp, IndexOp, BarrierOp),
         *(ScratchOp, LoadOp, StoreOp, PrefetchOp, TransposeOp, LocateOp),
         *(ViewOp, MultiplyOp, WarpMatmulOp, CallOp),
-        *(SortOp, MoveOp, ApproximateExpOp, FenceOp, CancelOp),
+        *(SortOp, MergeSortOp, ScanOp, MoveOp, ApproximateExpOp, FenceOp, CancelOp),
     ],
     [Axes],
 )

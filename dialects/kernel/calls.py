@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from xdsl.ir import Operation
+from typing import ClassVar
+
+from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
     opt_prop_def,
@@ -158,6 +160,47 @@ class MoveOp(Op):
         strides = [x.strides.data == (Expr.of(array_of(x.result).dtype.size),) for x in self.ends]
         if len(self.views) != 2 or strides != [True, True]:
             raise VerifyException("kernel.move takes two kernel.views of contiguous vectors")
+
+
+@irdl_op_definition
+class MergeSortOp(Op):
+    """On a GPU, a `team`'s share of one pass of a stable sort: the row's `tile` of that number.
+
+    The first pass sorts each tile of the first view. One with a `level` then merges runs of
+    `2**level` tiles in pairs. The pass that ends with one run fills the last view, as `kernel.sort`
+    does. The others leave their keys, and any indices, in the views before it, whose two halves
+    they take in turn. `shared` holds a block's keys, and then their slots if it needs indices.
+    """
+
+    name = "kernel.merge_sort"
+    args = var_operand_def(ArrayType)
+    length = prop_def(Size)
+    start = prop_def(Size)
+    indices = opt_prop_def(Flag)
+    team = prop_def(Int)
+    tile = prop_def(Size)
+    level = opt_prop_def(Size)
+    traits = traits_def(HasAncestor(LaunchOp))
+
+    SHARE: ClassVar[int] = 16
+    """The elements of a tile for each member."""
+
+    @property
+    def shared(self) -> list[SSAValue]:
+        return [x for x in self.args if isinstance(x.owner, ScratchOp)]
+
+    @property
+    def views(self) -> list[ViewOp]:
+        return _views(self)
+
+    @property
+    def halves(self) -> list[ViewOp]:
+        return self.views[0 if self.level else 1 : -1]
+
+    def verify_(self) -> None:
+        count = 1 + bool(self.indices)
+        if len(self.shared) != count or len(self.views) < 2 or len(self.halves) not in (0, count):
+            raise VerifyException("kernel.merge_sort takes scratch, and a kernel.view of each row")
 
 
 def _views(op: Operation) -> list[ViewOp]:

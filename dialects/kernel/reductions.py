@@ -26,7 +26,7 @@ from opc.dialects.attributes import (
 )
 from opc.dialects.base import Op
 from opc.dialects.elementwise import TemplateOp, operation
-from opc.dialects.kernel.memory import StoreOp
+from opc.dialects.kernel.memory import StoreOp, is_scratch
 from opc.dialects.kernel.structure import (
     LaunchOp,
     LoopOp,
@@ -204,6 +204,27 @@ class AccumulateOp(Op):
             raise VerifyException("only a sum of floats that flushes can be compensated")
         if self.contract and not self.may_contract:
             raise VerifyException("only a sum of floats from graph.multiply can contract")
+
+
+@irdl_op_definition
+class ScanOp(Op):
+    """On a GPU, replaces the `values` in a team's scratch with their running reduction, in order.
+
+    The members hold `lanes` consecutive ones each, in turn. It goes on from the one element of
+    `total`, and leaves the last there.
+    """
+
+    name = "kernel.scan"
+    values = operand_def(ArrayType)
+    total = operand_def(ArrayType)
+    kind = prop_def(Text)
+    team = prop_def(Int)
+    lanes = prop_def(Int)
+    traits = traits_def(HasAncestor(LaunchOp))
+
+    def verify_(self) -> None:
+        if self.kind.data not in COMBINERS or not all(map(is_scratch, self.operands)):
+            raise VerifyException(f"kernel.scan takes scratch, and one of {', '.join(COMBINERS)}")
 
 
 @irdl_op_definition

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from opc.dialects.expr import Expr
 from opc.runtime.targets import Target
+from opc.runtime.types.dtypes import DType
 
 ACCESS = 1
 """Loading or storing an element beside its neighbours."""
@@ -84,6 +85,11 @@ ONE_THREAD = 1 << 15
 
 TINY = 16
 """The most elements in an array that a loop keeps in scalar registers."""
+
+
+def is_atomic(kind: str, dtype: DType) -> bool:
+    """Whether a GPU gives each value of such a scatter a thread, which adds it atomically."""
+    return kind == "sum" and dtype.is_integer and dtype.size >= 4
 
 
 def is_tiny(size: Expr) -> bool:

@@ -57,11 +57,11 @@ def producer(value: SSAValue, block: Block) -> ArrayOp | None:
     return op if is_computed else None  # type: ignore[return-value]
 
 
-def _scalar_steps(op: ArrayOp) -> Expr | None:
+def _scalar_steps(op: ArrayOp, is_gpu: bool) -> Expr | None:
     """Those of a scan of one row, or of a scatter whose innermost loop moves through an index."""
-    if isinstance(op, ScanOp) and op.array.size == op.array.shape[op.axis.data]:
+    if isinstance(op, ScanOp) and not is_gpu and op.array.size == op.array.shape[op.axis.data]:
         return op.array.size
-    if isinstance(op, ScatterOp):
+    if isinstance(op, ScatterOp) and not (is_gpu and costs.is_atomic(op.kind.data, op.array.dtype)):
         last = max((k for k, size in enumerate(op.walked) if size != 1), default=0)
         if any(array_of(index).shape[last] != 1 for index in op.indices):
             return op.inputs[1].size
@@ -246,7 +246,7 @@ class Planner:
         kernel = FusionGroup(shape, whole, self.segments.number[op], update)
         kernel.is_ordered = isinstance(op, Ordered)
         kernel.opaque = op if isinstance(op, OpaqueOp) else None
-        kernel.scalar_steps = _scalar_steps(op)
+        kernel.scalar_steps = _scalar_steps(op, self.is_gpu)
         if isinstance(op, ReduceOp) and op.run and accumulates(op):
             depth = sum(size != 1 for size in shape[: op.axes.data[0] + 1])
             kernel.accumulated, kernel.rows = (depth, op.run), depth

@@ -1,22 +1,37 @@
 """The plan for a scatter that adds integers, as a histogram does.
 
 Their sum is the same in any order, so each value gets a thread, and the additions are atomic.
+Threads would queue for the places of a small table, so each block first adds a long run of the
+values into its own copy, in shared memory.
 """
 
 from __future__ import annotations
 
+from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from opc.dialects.attributes import Flag
+from opc.dialects.attributes import Flag, Size, array_of
+from opc.dialects.base import enclosing
+from opc.dialects.builder import Builder, Value
 from opc.dialects.elementwise import ElementwiseOp
-from opc.dialects.kernel import Axes, ForOp, LoadOp, StoreOp
-from opc.passes.gpu.plan import Plan, Variant
-from opc.runtime.types.dtypes import DType
+from opc.dialects.expr import ONE, Condition, Expr, at_least, ceil_div, dense_strides, product
+from opc.dialects.function import FuncOp
+from opc.dialects.kernel import Axes, BarrierOp, ForOp, LoadOp, ParallelOp, StoreOp
+from opc.dialects.sources import FullOp
+from opc.passes.analysis.costs import is_atomic
+from opc.passes.analysis.loop_costs import inside
+from opc.passes.base import substitute
+from opc.passes.gpu import batches
+from opc.passes.gpu.plan import BLOCK, BUSY, Plan, Variant, feared, power_of_two_above
+from opc.passes.gpu.scratch import fill, load, scratch
+from opc.passes.loops.buffers import layouts
+from opc.runtime.types.dtypes import U32, DType
 
+_TABLE_BYTES = 16 << 10
+"""With more, fewer blocks would run at once."""
 
-def is_atomic(kind: str, dtype: DType) -> bool:
-    """Whether a scatter takes this plan."""
-    return kind == "sum" and dtype.is_integer and dtype.size >= 4
+_BATCH, _MOST_BATCHES = 4, 16
+"""The values that a thread loads together, and how often it does."""
 
 
 class CountPlan(Plan):
@@ -46,4 +61,83 @@ class CountPlan(Plan):
             Rewriter.erase_op(loop)
         loops = self.nest, *self.loops[::-1]
         nest.over = Axes(tuple(axis for loop in loops for axis in loop.over.data))
-        return Variant(nest)
+        return (
+            self._in_copies(nest, store) if fast and self._may_copy(nest, store) else Variant(nest)
+        )
+
+    def _may_copy(self, nest: ParallelOp, store: StoreOp) -> bool:
+        """Whether the values are many, and the table is dense and may be small."""
+        table, extents = array_of(store.buffer), nest.extents.values()
+        func = next(op for op in enclosing(self.nest) if isinstance(op, FuncOp))
+        dense = dense_strides(table.shape, table.dtype.size)
+        return (
+            layouts(func).get(store.buffer, dense) == dense
+            and table.size != 0
+            and self.outside.decide(_fits(store)) is not False
+            and product(extents).evaluate(feared(self.likely)) >= BUSY
+            and not any(extent.names & self.variables for extent in extents)
+        )
+
+    def _in_copies(self, nest: ParallelOp, store: StoreOp) -> Variant:
+        """Changes a nest that has a thread for each value."""
+        run, thread, batch, step, lane = map(self.fresh, ("run", "thread", "batch", "step", "lane"))
+        table, dtype, fits = array_of(store.buffer), _copied_dtype(store), _fits(store)
+        room = table.size.offset if table.size.is_constant else _TABLE_BYTES // dtype.size
+        own = scratch("counts", dtype, room, shared=True)
+        place = Expr.of(step) * BLOCK + Expr.of(thread)
+        places = ((step, ceil_div(table.size - Expr.of(thread), BLOCK)),)
+        clearing = ForOp.make(body=fill(own.buffer, place), over=places)
+        flushing = ForOp.make(body=(), over=places)
+        _flush(Builder(flushing.block), own.buffer, place, store)
+
+        one = Builder.replacing(store).full(1, dtype).ssa if _counts(store) else None
+        store.operands = [own.buffer, one or store.value]
+        store.offset = Size(store.offset.data // table.dtype.size * dtype.size)
+        count = product(nest.extents.values())
+        repeats = power_of_two_above(count.evaluate(feared(self.likely)) / (4 * BUSY * _BATCH))
+        repeats = min(repeats, _MOST_BATCHES)
+        number = (Expr.of(run) * repeats + Expr.of(batch)) * _BATCH * BLOCK + place
+        substitute(inside(nest), _unravelled(number, nest.extents))
+        body = [nest.block.detach_op(op) for op in list(nest.block.ops)]
+        over = (step, Expr.of(_BATCH)), (lane, self.outside.minimum(count - number, ONE))
+        adding = ForOp.make(body=body, over=over, lanes=1, unroll=_BATCH)
+        counting = ForOp.make(body=[adding], over=((batch, Expr.of(repeats)),), unroll=1)
+        if early := batches.early_loads(adding):
+            batches.load_ahead(adding, early, 1)
+
+        runs = ceil_div(count, repeats * _BATCH * BLOCK)
+        nest.over = Axes(((run, runs), (thread, Expr.of(BLOCK))))
+        cleared, counted = (BarrierOp.make(width=BLOCK) for _ in range(2))
+        nest.block.add_ops([own, clearing, cleared, counting, counted, flushing])
+        return Variant(nest, that=() if self.outside.decide(fits) else (fits,))
+
+
+def _counts(store: StoreOp) -> FullOp | None:
+    """The constant that it adds. A block need only count how often, which fits in 32 bits."""
+    return op if isinstance(op := store.value.owner, FullOp) else None
+
+
+def _copied_dtype(store: StoreOp) -> DType:
+    return U32 if _counts(store) else store.element.dtype
+
+
+def _fits(store: StoreOp) -> Condition:
+    return at_least(_TABLE_BYTES // _copied_dtype(store).size, array_of(store.buffer).size)
+
+
+def _flush(builder: Builder, own: SSAValue, place: Expr, store: StoreOp) -> None:
+    """Adds an element of a block's copy to the table."""
+    builder.insert(total := load(own, place))
+    added, dtype = Value(builder, total.result), store.element.dtype
+    if constant := _counts(store):
+        added = added.cast(dtype) * builder.remake(constant, (), constant.array)
+    operands, offset = [store.buffer, added.ssa], place * dtype.size
+    builder.insert(StoreOp.make(operands, at=store.location, offset=offset, adds=True))
+
+
+def _unravelled(number: Expr, extents: dict[str, Expr]) -> dict[str, Expr]:
+    """The variables of the iteration that has this number."""
+    found = {}
+    for name, extent in reversed([*extents.items()][1:]):
+        found[name], number = number % extent, number // extent
+    return found | {next(iter(extents)): number}

@@ -20,8 +20,8 @@ from opc.dialects.function import FuncOp
 from opc.dialects.indexed import ScatterOp
 from opc.dialects.reverse.barrier import BarrierOp
 from opc.dialects.views import BroadcastOp
+from opc.passes.analysis.costs import is_atomic
 from opc.passes.base import FunctionPass, apply_patterns, operands_of, replace_with
-from opc.passes.gpu.counts import is_atomic
 from opc.passes.gpu.plan import BUSY
 from opc.runtime.types.dtypes import I64
 

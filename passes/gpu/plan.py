@@ -12,11 +12,15 @@ from xdsl.ir import Operation
 from opc.dialects.attributes import Flag
 from opc.dialects.base import ArrayOp, Op
 from opc.dialects.expr import ZERO, Condition, Expr, Monomial
+from opc.dialects.function import DEFAULT_HINT
 from opc.dialects.kernel import AccessOp, LoopOp, ParallelOp
 from opc.dialects.signature import fresh_name
 from opc.passes.analysis.loop_costs import NestAnalysis, inside
 
 BLOCK = 256
+
+MOST_BLOCKS = 1 << 18
+"""Far more than run at once, and within every grid limit. Past it, a thread loops over the rest."""
 
 BUSY = 1 << 15
 """Threads that are enough to keep a large GPU's memory busy."""
@@ -42,6 +46,11 @@ class Variant:
 
 def power_of_two_above(number: float) -> int:
     return 1 << max(math.ceil(number) - 1, 0).bit_length()
+
+
+def feared(likely: dict[str, int]) -> dict[str, int]:
+    """The same, but a size that has no hint is taken to be long."""
+    return {name: 1 << 22 if hint == DEFAULT_HINT else hint for name, hint in likely.items()}
 
 
 def is_innermost(loop: LoopOp) -> bool:

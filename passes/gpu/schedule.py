@@ -25,8 +25,9 @@ from opc.passes.gpu.counts import CountPlan
 from opc.passes.gpu.fragments import core_dtype
 from opc.passes.gpu.matmuls import MatmulPlan
 from opc.passes.gpu.matrix_cores import MatrixCorePlan
-from opc.passes.gpu.plan import BLOCK, SHARED_BYTES, Plan, Variant
+from opc.passes.gpu.plan import BLOCK, MOST_BLOCKS, SHARED_BYTES, Plan, Variant
 from opc.passes.gpu.reach import NARROW, reach
+from opc.passes.gpu.scans import ScanPlan, is_scan
 from opc.passes.gpu.sweeps import merge_sweeps
 from opc.passes.gpu.teams import TeamPlan
 from opc.passes.gpu.threads import ThreadPlan
@@ -38,8 +39,6 @@ from opc.runtime.targets import Target
 
 _LOOP_BLOCK = 64
 """Threads that each run a loop are few, so smaller blocks spread them over more of the device."""
-_MOST_BLOCKS = 1 << 18
-"""Far more than run at once, and within every grid limit. Past it, a thread loops over the rest."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +68,7 @@ def _schedule_loops(launch: LaunchOp, facts: Facts) -> None:
         serialize(nest)
     iterations = product(facts.maximum(extent, 0) for extent in top.extents.values())
     launch.threads = Int(_LOOP_BLOCK)
-    launch.chunks = Size(facts.minimum(ceil_div(iterations, _LOOP_BLOCK), _MOST_BLOCKS))
+    launch.chunks = Size(facts.minimum(ceil_div(iterations, _LOOP_BLOCK), MOST_BLOCKS))
 
 
 def _plans(
@@ -92,6 +91,8 @@ def _plans(
                 plans.append(ThreadPlan(*given))
         elif (counts := CountPlan(*given)).addition():
             plans.append(counts)
+        elif is_scan(nest):
+            plans.append(ScanPlan(*given))
         elif any(op.regions for op in nest.block.ops):
             merge_sweeps(nest, facts)
             teams = TeamPlan(*given)
@@ -106,7 +107,7 @@ def _plans(
 def _schedule(launch: LaunchOp, plans: list[Plan], target: Target, facts: Facts) -> None:
     # Threads that span several warps meet at barriers, so they must be the whole block.
     block = max((plan.width for plan in plans if plan.width > target.warp), default=BLOCK)
-    most = Expr.of(_MOST_BLOCKS)
+    most = Expr.of(MOST_BLOCKS)
     if any(isinstance(op, IfOp) for op in launch.block.ops):
         # The extents of a nest whose condition fails say nothing, even if there is nothing to do.
         written = {access.buffer for access in accesses(launch) if isinstance(access, StoreOp)}

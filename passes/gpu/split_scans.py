@@ -1,25 +1,33 @@
-"""Lets many threads share a long scan, of which each row would otherwise have one.
+"""Lets many teams share a long scan, of which each row would otherwise have one.
 
-Each run of a row is scanned by itself. The runs' totals are scanned in the same way, and each run
-then takes in the total of those before it.
+One kernel reduces each run of a row, and those totals are scanned in the same way. Another then
+scans each run, from the total of those before it. So a row is read twice, and written once.
 """
 
 from dataclasses import dataclass
 
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
+from opc.dialects.attributes import array_of
 from opc.dialects.builder import Value, with_size
-from opc.dialects.expr import ONE, ZERO, Expr, ceil_div, product
+from opc.dialects.expr import ONE, ZERO, Expr, product
 from opc.dialects.function import FuncOp
 from opc.dialects.reductions import COMBINERS, ScanOp, identity, is_ordered
 from opc.passes.base import FunctionPass, apply_patterns, operands_of, replace_with
+from opc.passes.gpu.plan import BUSY
+from opc.passes.gpu.scans import largest_team
+from opc.passes.gpu.spread_reductions import as_partial, feared_length
+from opc.passes.graph.split_reductions import in_runs
+from opc.runtime.types.dtypes import BOOL, F64, I32
 
-_RUN = 32
+_SHARE = 64
+"""The elements of a run for each member of its team."""
 
 _SHORT = 256
 """One thread scans this many in about the time that more kernels would take to start."""
 
-_ENOUGH_ROWS = 1 << 13
+_SAFE_SCALE = 2.0**-48
+"""No sum of finite numbers that are scaled so can overflow."""
 
 
 @dataclass(frozen=True)
@@ -39,36 +47,52 @@ class _SplitScan(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ScanOp, rewriter: PatternRewriter) -> None:
         (x,), kind, axis = operands_of(op, rewriter), op.kind.data, op.axis.data
-        if x.dtype.is_custom or is_ordered(kind, x.dtype) or not self._pays(x, axis):
+        if op.every or x.dtype.is_custom or is_ordered(kind, x.dtype):
             return
+        if run := self._run(x, axis):
+            rounds = kind == "sum" and x.dtype.kind == "f"
+            starts = self._safe_starts(x, axis, run) if rounds else self._starts(x, kind, axis, run)
+            replace_with(op, _continued(x, starts, kind, axis, run), rewriter)
+
+    def _run(self, x: Value, axis: int) -> int | None:
+        """Its length, if runs are worth their kernels."""
+        team = largest_team(product(x.shape[axis + 1 :]).evaluate(self.likely) * x.dtype.size)
+        threads = team * product(with_size(x.shape, axis, ONE)).evaluate(self.likely)
+        is_long = feared_length(x, axis, self.likely) > max(_SHORT, 2 * _SHARE * team)
+        return _SHARE * team if is_long and 2 * threads < BUSY else None
+
+    def _starts(self, x: Value, kind: str, axis: int, run: int) -> Value:
+        """For each run, the total of those before it."""
+        totals, nothing = _each_run(x, kind, axis, run), identity(kind, x.dtype)
         if kind == "sum" and x.dtype.kind == "f":
-            scale = _safe_scale(x, axis)
-            replace_with(op, self._scan(x * scale, kind, axis) * (1 / scale), rewriter)
-        else:
-            replace_with(op, self._scan(x, kind, axis), rewriter)
+            # A scan of -0.0 gives -0.0, where a reduction gives 0.0.
+            is_positive = x.apply("signbit").apply("bitwise_invert").cast(I32)
+            has_positive = _each_run(is_positive, "max", axis, run).cast(BOOL)
+            totals, nothing = has_positive.where(totals, -totals.apply("abs")), -0.0
+        totals = totals.shifted(axis, nothing)
+        if longer := self._run(totals, axis):
+            return _continued(totals, self._starts(totals, kind, axis, longer), kind, axis, longer)
+        return totals.scan(kind, axis)
 
-    def _pays(self, x: Value, axis: int) -> bool:
-        length, rows = x.shape[axis], product(with_size(x.shape, axis, ONE))
-        return length.evaluate(self.likely) > _SHORT and rows.evaluate(self.likely) < _ENOUGH_ROWS
-
-    def _scan(self, x: Value, kind: str, axis: int) -> Value:
-        if not self._pays(x, axis):
-            return x.scan(kind, axis)
-        # Adding -0.0 changes nothing, not even the sign of a zero.
-        nothing = -0.0 if kind == "sum" and x.dtype.kind == "f" else identity(kind, x.dtype)
-        runs = ceil_div(length := x.shape[axis], _RUN)
-        x = x.pad(axis, ZERO, runs * _RUN - length, nothing, runs * _RUN)
-        shape = (*x.shape[:axis], runs, Expr.of(_RUN), *x.shape[axis + 1 :])
-        within = x.reshape(shape).scan(kind, axis + 1)
-        totals = self._scan(within.narrow(axis + 1, Expr.of(_RUN - 1), ONE), kind, axis)
-        before = totals.shifted(axis, nothing)
-        return before.apply(COMBINERS[kind], within).reshape(x.shape).narrow(axis, ZERO, length)
+    def _safe_starts(self, x: Value, axis: int, run: int) -> Value:
+        """A run's sum might overflow by itself, where no running total does."""
+        plain = self._starts(x.cast(F64) if x.dtype is not F64 else x, "sum", axis, run)
+        if x.dtype is not F64:
+            return plain.cast(x.dtype)
+        scaled = self._starts(x * _SAFE_SCALE, "sum", axis, run)
+        return plain.apply("isfinite").where(plain, scaled * (1 / _SAFE_SCALE))
 
 
-def _safe_scale(x: Value, axis: int) -> Value:
-    """1, unless a part of the row might overflow by itself where no running total does.
+def _each_run(x: Value, kind: str, axis: int, run: int) -> Value:
+    return as_partial(in_runs(x, kind, axis, run, shortest=0))
 
-    Such a part is the difference of two running totals, so a quarter of it is in range.
-    """
-    bound = x.apply("isfinite").where(x.apply("abs"), 0).reduce("sum", [axis]) * 2
-    return bound.apply("isfinite").where(x.like(1), 0.25)
+
+def _continued(x: Value, starts: Value, kind: str, axis: int, run: int) -> Value:
+    """The scan of each run, whose first element takes in its start."""
+    before, runs, after = x.shape[:axis], starts.shape[axis], x.shape[axis + 1 :]
+    starts = starts.reshape((*before, runs, ONE, *after))
+    starts = starts.broadcast((*before, runs, Expr.of(run), *after))
+    starts = starts.reshape((*before, runs * run, *after)).narrow(axis, ZERO, x.shape[axis])
+    is_first = (x.coordinates(axis) & (run - 1)).apply("equal", 0)
+    x = is_first.where(starts.apply(COMBINERS[kind], x), x)
+    return x.builder.make(ScanOp, [x], array_of(x.ssa), kind=kind, axis=axis, every=run)

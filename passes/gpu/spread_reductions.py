@@ -12,20 +12,18 @@ from xdsl.pattern_rewriter import PatternRewriter, op_type_rewrite_pattern
 from opc.dialects.attributes import Flag, array_of
 from opc.dialects.builder import Value, with_size
 from opc.dialects.expr import ONE, Expr, product
-from opc.dialects.function import DEFAULT_HINT, FuncOp
+from opc.dialects.function import FuncOp
 from opc.dialects.reductions import ReduceOp
 from opc.passes.analysis import costs
 from opc.passes.analysis.scores import sinks_in
 from opc.passes.base import FunctionPass, apply_patterns
-from opc.passes.gpu.plan import BUSY
+from opc.passes.gpu.plan import BUSY, feared
 from opc.passes.graph.split_reductions import ROWS, SplitReduction, in_runs, is_wide
 
 _RUN = 256
 """The rows that a team takes of a column."""
 
 _MANY_RUNS = 128
-
-_FEARED = 1 << 22
 
 _FEW_RESULTS, _MUCH = 1024, 1 << 18
 """So few teams cannot read so many elements in the time of one more launch."""
@@ -94,10 +92,9 @@ class _SpreadReduction(SplitReduction):
 
 
 def feared_length(x: Value, axis: int, likely: dict[str, int]) -> int:
-    """One that has no hint may be very long, but a loop would pay for each stage many times."""
+    """A loop would pay for each stage many times, so there the length must be likely."""
     is_once = isinstance(x.builder.block.parent_op(), FuncOp)
-    feared = {name: _FEARED for name, hint in likely.items() if hint == DEFAULT_HINT and is_once}
-    return x.shape[axis].evaluate(likely | feared)
+    return x.shape[axis].evaluate(feared(likely) if is_once else likely)
 
 
 def as_partial(x: Value) -> Value:

@@ -23,27 +23,27 @@ class DivideAsFloats(FunctionPass):
 
     name = "divide-as-floats"
 
-    has_reciprocals: bool = True
-    """Whether the target will do better by a divisor that many neighbours share."""
+    is_gpu: bool = False
 
     def run(self, func: FuncOp) -> None:
-        apply_patterns(func, _Divide(func.likely_values(), self.has_reciprocals))
+        apply_patterns(func, _Divide(func.likely_values(), self.is_gpu))
 
 
 @dataclass
 class _Divide(RewritePattern):
     likely: dict[str, int]
-    has_reciprocals: bool
+    is_gpu: bool
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ElementwiseOp, rewriter: PatternRewriter) -> None:
         name, dtype = op.row.name, op.array.dtype
         if name not in ("floor_divide", "remainder") or not dtype.is_integer or dtype.size == 8:
             return
-        # C compilers do well by a constant divisor, except on bytes.
-        if isinstance(op.args[1].owner, FullOp) and dtype.size > 1:
+        # C compilers do well by a constant divisor, except on a CPU's vectors of bytes.
+        if isinstance(op.args[1].owner, FullOp) and (dtype.size > 1 or self.is_gpu):
             return
-        if not (self.has_reciprocals and self._sharers(op) >= _WORTH_A_RECIPROCAL):
+        # A CPU does better by a divisor that many neighbours share.
+        if self.is_gpu or self._sharers(op) < _WORTH_A_RECIPROCAL:
             replace_with(op, _as_floats(name, *operands_of(op, rewriter)), rewriter)
 
     def _sharers(self, op: ElementwiseOp) -> int:

@@ -1,8 +1,8 @@
 """Lists the indices at which a mask is true, in the way that suits the device.
 
-A CPU packs the mask into words on all its threads, and then takes the set bits one by one. That
-costs a few cycles for each true element and one wrong branch for each word, at any density. A GPU
-gives each element its place by a scan.
+All threads pack the mask into words. A CPU then takes the set bits one by one, which costs a few
+cycles for each true element and one wrong branch for each word, at any density. A GPU gives each
+bit its place by a scan of the words' counts.
 """
 
 from __future__ import annotations
@@ -48,21 +48,29 @@ class ExpandNonzero(FunctionPass):
 
 def _by_scan(op: NonzeroOp) -> Value:
     """A false element adds 0, since only a sum of integers scatters in parallel."""
-    mask, (room,) = Value(Builder.replacing(op), op.mask), op.array.shape
-    ones, builder = mask.cast(I64), mask.builder
-    places = (ones.scan("sum", 0) - ones).apply("minimum", builder.size(room))
-    indices = builder.full(0, I64, (room + 1,))
-    return indices.scatter("sum", ones * mask.coordinates(0), {0: places}).narrow(0, ZERO, room)
+    words, (room,) = _words_of(op), op.array.shape
+    builder, words = words.builder, words.reshape((*words.shape, ONE))
+    counts = words.apply("bitwise_count").cast(I64)
+    bits, own = builder.iota(Expr.of(_BITS)), _bit_weights(builder)
+    before = (words & (own - 1)).apply("bitwise_count").cast(I64)
+    places = (counts.scan("sum", 0) - counts + before).apply("minimum", builder.size(room))
+    indices = (words & own).apply("not_equal", 0).where(words.coordinates(0) * _BITS + bits, 0)
+    table = builder.full(0, I64, (room + 1, ONE)).scatter("sum", indices, {0: places})
+    return table.narrow(0, ZERO, room).reshape((room,))
 
 
-def _by_bits(op: NonzeroOp, taken: set[str]) -> Value:
+def _words_of(op: NonzeroOp) -> Value:
     count = _count_of(op)
     words = _packed(Value(Builder.replacing(count or op), op.mask))
     if count:  # So the mask is computed only once.
         total = words.apply("bitwise_count").cast(I64).reduce("sum", [0])
         Rewriter.replace_op(count, (), [total.ssa])
-    builder, (room,) = Builder.replacing(op), op.array.shape
-    words = Value(builder, words.ssa)
+    return Value(Builder.replacing(op), words.ssa)
+
+
+def _by_bits(op: NonzeroOp, taken: set[str]) -> Value:
+    words, (room,) = _words_of(op), op.array.shape
+    builder = words.builder
 
     def take_word(row: Expr, indices: Value, found: Value) -> list[Value]:
         word = words.narrow(0, row, ONE).reshape(())
@@ -98,5 +106,8 @@ def _packed(mask: Value) -> Value:
     (length,), builder, bits = mask.shape, mask.builder, Expr.of(_BITS)
     words = ceil_div(length, _BITS)
     rows = mask.pad(0, ZERO, words * bits - length, False, words * bits).reshape((words, bits))
-    weights = builder.full(1, U64).apply("bitwise_left_shift", builder.iota(bits).cast(U64))
-    return rows.where(weights, 0).reduce("sum", [1]).reshape((words,))
+    return rows.where(_bit_weights(builder), 0).reduce("sum", [1]).reshape((words,))
+
+
+def _bit_weights(builder: Builder) -> Value:
+    return builder.full(1, U64).apply("bitwise_left_shift", builder.iota(Expr.of(_BITS)).cast(U64))

@@ -4,8 +4,7 @@
 | --- | --- |
 | A sort of which only a slice is used | A selection of that slice: `slices.py` |
 | Short rows | Elementwise comparisons, which fuse and take a row for each lane: `networks.py` |
-| Other rows, on a CPU | A `kernel.sort`, later on, for each row |
-| Other rows, on a GPU | Rounds of merges, with a thread for each element: `bisection.py` |
+| Other rows | A `kernel.sort`, later on, for each row |
 | `searchsorted` | Comparisons and gathers: `bisection.py` |
 """
 
@@ -31,7 +30,7 @@ _WORTH_SAMPLES = 2048
 
 @dataclass(frozen=True)
 class LowerSorts(FunctionPass):
-    """Turns sorts into selections, networks or merges, and searches into gathers."""
+    """Turns sorts into selections or networks, and searches into gathers."""
 
     name = "lower-sorts"
 
@@ -53,17 +52,13 @@ class LowerSorts(FunctionPass):
                 _replace(op, bisection.search(table, values, op.side.data, taken, samples=samples))
             else:
                 op = slices.narrowed(op, facts, likely)
-                _replace(op, self._sort(op, likely, taken))
+                _replace(op, self._sort(op, likely))
         erase_unused(func)
 
-    def _sort(self, op: OrderOp, likely: dict[str, int], taken: set[str]) -> Value:
+    def _sort(self, op: OrderOp, likely: dict[str, int]) -> Value:
         x, *ranks = Builder.replacing(op).wrap(op.operands)
-        axis, count = op.axis.data, op.array.shape[op.axis.data]
         if found := networks.sort(op, _as_numbers(x), likely):
             return found
-        if self.is_gpu:
-            found = bisection.merge_sort(_as_numbers(x), axis, op.GIVES_INDICES, taken)
-            return found.narrow(axis, op.first, count)
         x = x.cast(I32) if x.dtype.size < I32.size else x  # The narrowest of `kernel.sort`'s keys.
         dtype = op.array.dtype if op.GIVES_INDICES else x.dtype
         return x.builder.remake(op, [x, *ranks], Array(dtype, op.array.shape))

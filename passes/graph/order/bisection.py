@@ -1,4 +1,4 @@
-"""Binary search, and the merge sort that is built on it. Each element does its own, branch-free."""
+"""Binary search. Each element does its own, branch-free."""
 
 from __future__ import annotations
 
@@ -81,54 +81,7 @@ def _levels(table: Value, depth: int, stride: Expr) -> list[Value]:
     return [tree.narrow(axis, Expr.of(1 << k), Expr.of(1 << k)) for k in range(depth)]
 
 
-def merge_sort(x: Value, axis: int, gives_indices: bool, taken: set[str]) -> Value:
-    """Stable. Each round merges pairs of sorted runs, which start with one element each."""
-
-    def merge(level: Expr, keys: Value, *order: Value) -> list[Value]:
-        source = _merge_path(keys, axis, level, taken)
-        return [each.gather({axis: source}) for each in (keys, *order)]
-
-    order = [x.coordinates(axis).broadcast(x.shape)] if gives_indices else []
-    levels = _bit_length(x.builder, x.shape[axis] - 1, taken)
-    return repeat(claim_name("level", taken), levels, merge, x, *order)[-1]
-
-
-def _merge_path(keys: Value, axis: int, level: Expr, taken: set[str]) -> Value:
-    """Where each element comes from, when runs of `2**level` are merged in pairs.
-
-    It searches for the first element of the left run that does not end up before it.
-    """
-    builder, own = keys.builder, keys.coordinates(axis)
-    length, width = builder.size(keys.shape[axis]), _power_of_two(builder, level)
-    left = own & -(width + width)
-    right, end = ((left + n).apply("minimum", length) for n in (width, width + width))
-    shared = [x.ssa for x in (keys, own, right, end)]
-
-    def right_goes_first(at: Value, passed: int) -> Value:
-        """Whether the left run's `at` is too late to be put `passed` places before each one."""
-        row, own, right, end = at.builder.wrap(shared)
-        other, last = right + own - at - passed, at.builder.size(row.shape[axis] - 1)
-        a, b = (
-            row.gather({axis: k.apply("minimum", last).apply("maximum", 0)}) for k in (at, other)
-        )
-        is_spent = at.apply("greater_equal", right) | other.apply("less", right)
-        return is_spent | other.apply("less", end) & precedes(b, a)
-
-    def advance(step: Expr, at: Value) -> list[Value]:
-        further = at + _power_of_two(at.builder, level - step)
-        return [right_goes_first(further - 1, 1).where(at, further)]
-
-    (at,) = repeat(claim_name("step", taken), level + 1, advance, left.broadcast(keys.shape))
-    return right_goes_first(at, 0).where(right + own - at, at)
-
-
-def _power_of_two(builder: Builder, exponent: Expr) -> Value:
-    return builder.full(1, I64).apply("bitwise_left_shift", builder.size(exponent))
-
-
 def _bit_length(builder: Builder, size: Expr, taken: set[str]) -> Expr:
-    if size.is_constant:
-        return Expr.of(max(size.offset, 0).bit_length())
     shifted = builder.size(size).apply("bitwise_right_shift", builder.iota(Expr.of(_BITS)))
     count = shifted.apply("greater", 0).cast(I64).reduce("sum", [0]).reshape(())
     return bound(count, claim_name("bits", taken), Expr.of(_BITS))

@@ -170,17 +170,20 @@ def test_a_scatter_of_integers_takes_a_thread_for_each_value():
         jitted(*mine, rows)
 
 
-def test_a_long_scan_is_shared_among_threads():
-    def scans(x):
-        return x.cumsum(0), x.astype("i4").cumprod(0, "i4"), x[:, 0].cumsum()
+@pytest.mark.parametrize(("name", "dtype"), [("i32", "i4"), ("u64", "u8")])
+def test_each_block_adds_into_its_own_copy_of_a_small_table(name, dtype):
+    def counts(table, at, rows):
+        np.add.at(table, at, rows)
+        return np.bincount(at)
 
-    program = opc.compile(scans, "f32[n,3]")
-    assert "32]" in program.ir("fused")
-    for n in (0, 1, 33, 1024, 3001):
-        x = np.where(np.arange(n)[:, None] < 40, np.float32(-0.0), whole(n, 3))
-        x[:, 1] = whole(n) * 2 + 1
-        assert_same(program(x), scans(x), str(n))
-    assert_like_numpy(np.cumsum, whole(20_001, dtype="i8"))
+    program = opc.compile(counts, f"{name}[k,3]", "i64[n]", f"{name}[n,3]")
+    assert program.explain().count("shared memory") == 2
+    for places, n in ((1, 1), (7, 9001), (1400, 20_000), (4096, 5000), (4097, 5000)):
+        at, rows = (places - 1 - np.arange(n) ** 2) % places, whole(n, 3, dtype=dtype) << 26
+        mine, theirs = (whole(places, 3, dtype=dtype) for _ in range(2))
+        assert_same([program(mine, at, rows), mine], [counts(theirs, at, rows), theirs])
+    with pytest.raises(IndexError):
+        program(mine[:9].copy(), at, rows)
 
 
 def test_a_row_that_fills_the_largest_team_stays_in_registers():
@@ -247,7 +250,7 @@ def test_a_long_search_finds_the_first_extreme_or_nan():
     assert_like_numpy(lambda x: (x.argmax(1), x.argmin(1), x[0].astype("u1").argmax()), abs(x))
 
 
-@pytest.mark.parametrize(("limit", "value"), [("_MOST_BLOCKS", 3), ("NARROW", 0)])
+@pytest.mark.parametrize(("limit", "value"), [("MOST_BLOCKS", 3), ("NARROW", 0)])
 def test_more_blocks_than_a_grid_holds_and_64_bit_indices(limit, value, monkeypatch, tmp_path):
     monkeypatch.setenv("OPC_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(schedule, limit, value)

@@ -11,6 +11,7 @@
 OPC_INLINE T *opc_offset_V(const T *array, i64 bytes) { return (T *)((const char *)array + bytes); }
 
 OPC_INLINE void opc_add_atomically_V(T *to, V x) {
+    if (!x) return;
 #if HIP
     __atomic_fetch_add(to, x, __ATOMIC_RELAXED);
 #elif BITS == 64

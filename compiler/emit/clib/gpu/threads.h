@@ -92,6 +92,10 @@ OPC_INLINE V opc_from_thread_V(V x, int lane, int width) {
 #endif
 }
 
+OPC_INLINE V opc_from_member_V(V x, int member, int width) {
+    return opc_from_thread_V(x, (OPC_THREAD % WARP & -width) + member, width);
+}
+
 OPC_INLINE V opc_shuffle_xor_V(V x, int apart, int width) {
     const U bits = __builtin_bit_cast(U, x);
 #if BITS == 64
