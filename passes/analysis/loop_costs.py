@@ -10,7 +10,7 @@ from xdsl.ir import Operation, OpResult, SSAValue
 
 from opc.dialects.attributes import array_of
 from opc.dialects.base import ArrayOp, Op
-from opc.dialects.elementwise import working_dtype
+from opc.dialects.elementwise import operation, working_dtype
 from opc.dialects.expr import ZERO, Condition, Expr
 from opc.dialects.facts import Facts
 from opc.dialects.kernel import (
@@ -47,6 +47,9 @@ TRANSPOSED = 6
 
 _WIDEST = 32
 """A wider element fills most of a register or a cache line, and gains nothing by lanes or tiles."""
+
+_BY_RECIPROCAL = 12
+"""The cost of dividing integers by a number that all lanes share."""
 
 _BATCHED = 64
 
@@ -206,6 +209,10 @@ class NestAnalysis:
     def cost(self, op: Op, axis: str, active: int) -> float:
         """Of one vector along the axis, of which `active` lanes are in use."""
         if isinstance(op, ArrayOp):
+            is_division = isinstance(op, operation("floor_divide") | operation("remainder"))
+            if is_division and op.array.dtype.is_integer and not self.target.is_gpu:
+                if axis not in self.uses.get(op.operands[1].owner, ()):
+                    return _BY_RECIPROCAL
             return op.cost
         if not isinstance(op, AccessOp):
             return 0 if isinstance(op, LoopOp) else active if isinstance(op, IndexOp) else 1

@@ -5,12 +5,13 @@ The runs depend on the sizes alone, so the result has the same bits on any numbe
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
-from opc.dialects.function import FuncOp
+from opc.dialects.function import DEFAULT_HINT, FuncOp
 from opc.dialects.matmul import MatmulOp, in_runs
 from opc.passes.analysis.decoding import decoding
 from opc.passes.analysis.layouts import back_to_windows
@@ -19,6 +20,9 @@ from opc.passes.base import FunctionPass, apply_patterns, operands_of, replace_w
 
 _SMALL = 128
 """With more rows or columns, there are tiles enough."""
+
+_WORTH_A_GUESS = 16
+"""So many rows and columns repay two more kernels, where the depth has no hint."""
 
 _SHORTEST_RUN = 1024
 _FEWEST_RUNS, _MOST_RUNS = 8, 64
@@ -49,14 +53,18 @@ class _SplitDepth(RewritePattern):
 
 def _run_length(op: MatmulOp, likely: dict[str, int]) -> int | None:
     """One that divides the depth is best, since what is left over takes another kernel."""
-    *_, rows, columns = (size.evaluate(likely) for size in op.array.shape)
-    depth, size = op.depth.evaluate(likely), op.array.size.evaluate(likely)
-    is_small = max(rows, columns) <= _SMALL and 0 < size < _FEWEST_RUNS * rows * columns
-    if not is_small or depth < _FEWEST_RUNS * _SHORTEST_RUN:
+    if not op.array.size.is_constant or op.array.size == 0:  # Each run has a result of that size.
+        return None
+    *batch, rows, columns = (size.offset for size in op.array.shape)
+    if max(rows, columns) > _SMALL or math.prod(batch) >= _FEWEST_RUNS:
         return None
     # These are read in ways of their own, which a cut would hide.
     if any(map(back_to_windows, op.operands)) or decoding(op.right, likely):
         return None
+    depth = op.depth.evaluate(likely)
+    if depth < _FEWEST_RUNS * _SHORTEST_RUN:
+        is_unknown = op.depth.name is not None and depth == DEFAULT_HINT
+        return 2 * _SHORTEST_RUN if is_unknown and min(rows, columns) >= _WORTH_A_GUESS else None
     counts = range(min(depth // _SHORTEST_RUN, _MOST_RUNS), _FEWEST_RUNS - 1, -1)
     even = (count for count in counts if op.depth % count == 0)
     return depth // next(even, counts[0])

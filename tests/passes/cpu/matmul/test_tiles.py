@@ -394,3 +394,10 @@ def test_a_few_columns_are_right_beside_a_matrix_in_either_order():
 
     sizes = named("mk", [(0, 3), (3, 0), (1, 1), (70, 301)], "cpu")
     assert_exact(thin, ["f32[m,k]", "f32[k,3]", "f32[m,5]"], sizes, "cpu")
+
+
+@pytest.mark.cpu_only
+def test_a_depth_that_is_split_may_have_any_number_of_runs():
+    sizes = named("k", [(0,), (5,), (2048,), (5000,)], "cpu")
+    program = assert_exact(matmul, ["f32[16,k]", "f32[k,20]"], sizes, "cpu")
+    assert "floordiv 2048" in program.ir("fused")
