@@ -59,6 +59,7 @@ class Worker:
 
 
 def _start():
+    os.environ.pop("LD_PRELOAD", None)  # The compiler has no need of it.
     caps = {resource.RLIMIT_CORE: 0}
     if "ASAN_OPTIONS" not in os.environ:  # It reserves terabytes, and has a cap of its own.
         caps[resource.RLIMIT_AS] = MEMORY

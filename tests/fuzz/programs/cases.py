@@ -64,6 +64,8 @@ class Case(NamedTuple):
             low, high = (limits.min, limits.max) if self.seed % 3 else (max(limits.min, -9), 9)
             return numbers.integers(low, high, shape, self.integer, endpoint=True)
         x = numbers.standard_normal(shape, self.real)
+        if self.seed % 5 < 2 and not self.transform:  # With ties, `<` and `<=` differ.
+            x = np.rint(x * 4) / 4
         return (
             x > 0
             if variable.kind == cast.BOOL

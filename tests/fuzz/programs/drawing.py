@@ -62,7 +62,7 @@ def _globals(lines):
 class _Writer:
     def __init__(self, top):
         self.top, self.helpers = top, []
-        self.budget = top.rng.randint(8, 19)
+        self.budget = top.rng.randint(9, 19)
         """How many more lines there are to be, besides those that start the locals."""
 
     def module(self):
@@ -73,9 +73,10 @@ class _Writer:
         used = _words(lines)
         starts = {name: s.one(*ways) for name, ways in cast.STARTS.items() if name in used}
         # What is not returned is dead after its last use, which lets the passes do more.
-        early = [name for name in starts if name.startswith("near") or s.chance(0.8)]
+        share = s.one(0.3, 0.8, 0.9)
+        early = [name for name in starts if name.startswith("near") or s.chance(share)]
         defined = re.findall(r"^((?:e|result)\d+) =", "\n".join(lines), re.MULTILINE)
-        late = [name for name in defined if used.count(name) == 1 or s.chance(0.4)]
+        late = [name for name in defined if used.count(name) == 1 or s.chance(share / 2)]
         lines = [*(f"{name} = {start}" for name, start in starts.items()), *lines]
         lines = ["n, m = a.shape", *["d = weights.shape[1]"] * ("d" in _words(lines)), *lines]
         spelled = _LISTS_IN_SHORT if "RESULTS" in used else _LISTS
@@ -90,7 +91,7 @@ class _Writer:
 
         def simple():
             line, defined = statement(s)
-            return [line], s.having(*defined)
+            return line.splitlines(), s.having(*defined)
 
         def compound(write):
             require(self.budget > 0 and s.depth < _DEEPEST and s.iterations < 12_000)
@@ -99,7 +100,7 @@ class _Writer:
         return s.one(
             *[simple] * (9 if s.depth else 8),
             *[lambda: compound(self.loop)] * (2 if s.depth else 4),
-            *[lambda: compound(self.branch)] * (3 if "break" in exits else 1),
+            *[lambda: compound(self.branch)] * (3 if s.depth else 1),
             *[lambda: self.helper(s)] * (not s.depth),
         )
 
@@ -127,7 +128,7 @@ class _Writer:
         return s.one(*[update] * 9, element)
 
     def loop(self, s, exits):
-        heads = [*[self.over_range] * 6, *[self.steps] * 2, self.over_array, self.until]
+        heads = s.weighted({self.over_range: 6, self.steps: 3, self.over_array: 1, self.until: 1})
         head, inner = s.one(*(lambda write=write: self.affordable(write(s)) for write in heads))
         lines = [*head, *self.body(inner, [*exits[:1], "break", "continue"])]
         if s.chance(0.05):
@@ -139,7 +140,8 @@ class _Writer:
         return loop
 
     def steps(self, s):
-        times = s.word("k k 2 4 10 13 q%5").replace("%", " % ")
+        """A count that comes from data is often 0."""
+        times = s.one("k", "k - 2", "2", "4", "10", "13", "q % 3", "at[0] % 3", "at[-1] % 4 - 1")
         return [f"for _ in range({times}):"], s.inside(int(times) if times.isdigit() else 6)
 
     def over_range(self, s):

@@ -27,7 +27,7 @@ def number(s):
 
 
 def level(s):
-    return s.word("0.05 0.6 -0.9 -0.3 1.3")
+    return s.word("0 0.5 -0.9 -0.25 1.3")
 
 
 def _leaf(s, kind, shape):
@@ -286,7 +286,7 @@ def of_vectors(s, shape):
     return s.one(
         *[f"(circular({u}, {v}) * {_shrinking(s, shape)})"] * 2,
         f"np.convolve({u}, {terms(s, FLOAT, full('3'))})[1:-1]",
-        f"{table}[np.searchsorted({table}, {x}, {s.word('left right')!r}) - 1]",
+        *[f"{table}[np.searchsorted({table}, {x}, {s.word('left right')!r}) - 1]"] * 3,
         *[solved] * 2,
         binned,
     )

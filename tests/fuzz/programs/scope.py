@@ -57,6 +57,7 @@ class Scope:
     """How many loops, branches and helpers are around it."""
     focus: Variable | None = None
     """It is read more often than the others, so that updates overlap their reads."""
+    tastes: dict[object, int] = field(default_factory=dict)
     names: itertools.count = field(default_factory=lambda: itertools.count(1))
 
     def one(self, *choices):
@@ -67,6 +68,12 @@ class Scope:
             except Unfit:
                 continue
         raise Unfit
+
+    def weighted(self, weights):
+        """Rules, each as often as its weight. A function favours a few, so that rare ones meet."""
+        for rule in weights:
+            self.tastes.setdefault(rule, self.rng.choice([1, 1, 1, 1, 1, 6]))
+        return [rule for rule, weight in weights.items() for _ in range(weight * self.tastes[rule])]
 
     def word(self, words):
         return self.rng.choice(words.split())

@@ -1,4 +1,4 @@
-"""Rules that each write one line. One that defines a variable gives it too."""
+"""Rules that each write a line or two. One that defines a variable gives it too."""
 
 from functools import partial
 
@@ -11,8 +11,8 @@ _ASSIGNMENTS = {FLOAT: "= = += -=", INTEGER: "= += ^= -=", BOOL: "= |= ^=", COMP
 
 
 def statement(s):
-    """The line, and the variables that it defines."""
-    made = s.one(*(partial(rule, s) for rule, weight in _RULES.items() for _ in range(weight)))
+    """The text, and the variables that it defines."""
+    made = s.one(*(partial(rule, s) for rule in s.weighted(_RULES)))
     return (made, ()) if isinstance(made, str) else (made[0], made[1:])
 
 
@@ -92,6 +92,16 @@ def define(s):
     extents = "" if kind != BOOL and s.chance(0.6 if s.indices else 0.15) else s.one(s.extents)
     extents = "mm" if s.chance(0.04) else extents
     return f"{name} = {value(s, kind, full(extents), _depth(s))}", Variable(name, kind, extents)
+
+
+def copy(s):
+    """Later lines update it, and so must leave the original alone."""
+    x = _array(s)
+    s.afford(x.extents)
+    new = Variable(s.new_name("e"), x.kind, x.extents)
+    key = ", ".join(map(s.index, x.extents[: s.one(1, 2)]))
+    change = f"{new.name}[{key}] {s.word(_ASSIGNMENTS[x.kind])} {value(s, x.kind, (), 0)}"
+    return f"{new.name} = {x.name}.copy()\n{change}", new
 
 
 def alias(s):
@@ -218,7 +228,7 @@ def append(s):
 
 
 def effect(s):
-    require(s.has_state and s.iterations < 3000)
+    require(s.has_state and s.iterations < 3000 and (s.depth or s.chance(0.3)))
     return s.one(
         lambda: f"self.log.append({value(s, FLOAT, (), s.one(0, 1))})",
         lambda: f"self.log.append({python_integer(s, 0)})",
@@ -276,11 +286,12 @@ def observe(s):
 _RULES = {
     store: 22,
     recurrence: 4,
-    transform: 4,
+    transform: 5,
     stencil: 2,
     accumulate: 9,
     count: 4,
     define: 14,
+    copy: 4,
     alias: 4,
     rebind: 4,
     swap: 2,
@@ -289,7 +300,7 @@ _RULES = {
     in_place: 2,
     select: 3,
     append: 3,
-    effect: 4,
+    effect: 7,
     draw: 3,
     add_to_sink: 3,
     observe: 10,
