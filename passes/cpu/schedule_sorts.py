@@ -38,9 +38,11 @@ class ScheduleSorts(TargetPass):
     name = "schedule-sorts"
 
     def run(self, func: FuncOp) -> None:
-        for launch in kernel.launches(func):
-            for op in [op for op in launch.walk() if isinstance(op, SortOp) and not op.lanes]:
-                _schedule(op, launch, self.target, func.facts(), func.likely_values())
+        ops = ((op, launch) for launch in kernel.launches(func) for op in launch.walk())
+        if sorts := [(op, launch) for op, launch in ops if isinstance(op, SortOp) and not op.lanes]:
+            facts, likely = func.facts(), func.likely_values()
+            for op, launch in sorts:
+                _schedule(op, launch, self.target, facts, likely)
 
 
 def _schedule(
