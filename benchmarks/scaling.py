@@ -81,10 +81,33 @@ def nested_slices(count: int) -> Case:
     return write, [f"f32[{count}]"]
 
 
-GRAPHS = {
-    graph.__name__: graph
-    for graph in (chain, wide, kernels, reductions, gradient, updates, concat, nested_slices)
-}
+def _written_out(first: str, line: str, times: int) -> Case:
+    """Each copy of the line has its own number `k`."""
+    lines = [first, *(line.format(k=k) for k in range(1, times + 1)), "return y"]
+    names: dict[str, Any] = {"np": np}
+    exec("def function(x):\n" + "".join(f"    {each}\n" for each in lines), names)
+    return names["function"], ["f64[10000]"]
+
+
+def recurrence(count: int) -> Case:
+    return _written_out("y = x * 2", "y[{k}] = 0.9 * y[{k} - 1] + 0.1 * x[{k}]", count // 10)
+
+
+def branches(count: int) -> Case:
+    return _written_out("y = x * 2", "if x[{k}] > y[0]: y[0] += x[{k}]", count // 16)
+
+
+def loops(count: int) -> Case:
+    line = "for i in range(1, len(x)): y[i] += y[i - 1] / {k}"
+    return _written_out("y = x * 2", line, count // 12)
+
+
+def sorts(count: int) -> Case:
+    return _written_out("y = x", "y = np.sort(y * x)", count // 2)
+
+
+_FORMULAS = chain, wide, kernels, reductions, gradient, updates, concat, nested_slices
+GRAPHS = {graph.__name__: graph for graph in (*_FORMULAS, recurrence, branches, loops, sorts)}
 
 
 def _measure(name: str, count: int) -> tuple[float, float, float]:

@@ -31,6 +31,15 @@ def check_operations(count: int) -> None:
         )
 
 
+def check_steps(count: int) -> None:
+    if count > OPERATIONS:
+        raise LimitError(
+            f"a call may have {OPERATIONS:,} reads, writes and calls of Python's own state, and "
+            "this one has more. An unrolled loop has them for each iteration, so loop outside, or "
+            "keep the values in an array"
+        )
+
+
 def check_loops(depth: int) -> None:
     if depth > NESTED_LOOPS:
         raise LimitError(

@@ -3,6 +3,7 @@
 import cProfile
 import itertools
 import re
+import time
 from pathlib import Path
 
 import numpy as np
@@ -79,6 +80,30 @@ def test_an_unrolled_loop_that_never_ends_stops_at_the_limit_on_operations(monke
     monkeypatch.setattr(limits, "OPERATIONS", 100)
     with pytest.raises(opc.LimitError, match=r"100 operations(.|\n)*x = x \+ x"):
         opc.compile(forever, "f32[n]")
+
+
+def test_loops_calls_and_state_stop_at_their_limits(monkeypatch):
+    def nest(x, depth, total):
+        for i in range(len(x)):
+            total = nest(x, depth[1:], total) if depth else total + x[i]
+        return total
+
+    def forever(x):
+        return forever(x)
+
+    def draws(x):
+        for _ in itertools.count():
+            time.time()
+
+    traced = to_graph(lambda x: nest(x, "." * (limits.NESTED_LOOPS - 1), x[0]), ["f32[n]"], {})
+    assert sum(op.name == "graph.for" for op in traced.module.walk()) == limits.NESTED_LOOPS
+    with pytest.raises(opc.LimitError, match="nest 12 deep"):
+        opc.compile(lambda x: nest(x, "." * limits.NESTED_LOOPS, x[0]), "f32[n]")
+    with pytest.raises(RecursionError):
+        opc.compile(forever, "f32[n]")
+    monkeypatch.setattr(limits, "OPERATIONS", 100)
+    with pytest.raises(opc.LimitError, match="100 reads, writes and calls"):
+        opc.jit(draws)(normal(3))
 
 
 def test_a_file_that_is_too_long_is_not_read(tmp_path):

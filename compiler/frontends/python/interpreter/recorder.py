@@ -152,7 +152,7 @@ class Recorder:
         step.is_frozen = self.is_frozen and not self.is_late
         if not step.is_frozen:
             (self.after if self.is_late else self.before).append(step)
-            limits.check_operations(len(self.before) + len(self.after))
+            limits.check_steps(len(self.before) + len(self.after))
         return step
 
     def assemble(self, inputs: Sequence[Any], result: Any, backup: Any) -> Assembled:
