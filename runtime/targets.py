@@ -34,13 +34,17 @@ class Feature(IntFlag):
     WMMA_GFX11 = auto()
     WMMA_GFX12 = auto()
     MMA_SYNC = auto()
+    # Hopper's `wgmma`, which four warps issue together. It comes with `mma.sync`.
+    WGMMA = auto()
     # An instruction that rounds float32 to bfloat16.
     CVT_BF16 = auto()
     # Instructions that add and multiply two float32 at once in one thread.
     PACKED_F32 = auto()
 
 
-MATRIX_CORES = Feature.MFMA | Feature.WMMA_GFX11 | Feature.WMMA_GFX12 | Feature.MMA_SYNC
+MATRIX_CORES = (
+    Feature.MFMA | Feature.WMMA_GFX11 | Feature.WMMA_GFX12 | Feature.MMA_SYNC | Feature.WGMMA
+)
 
 
 @dataclass(frozen=True)
@@ -145,6 +149,8 @@ def _amd(isa: int) -> Target:
 
 def _nvidia(isa: int) -> Target:
     features = Feature.CUDA | Feature.MMA_SYNC | Feature.CVT_BF16 if isa >= 80 else Feature.CUDA
+    if isa == 90:
+        features |= Feature.WGMMA
     return _gpu(f"cuda:sm_{isa}", features, 32, isa)
 
 

@@ -12,7 +12,16 @@ from opc.compiler.emit.body import Body, VectorStep
 from opc.compiler.emit.vectors import Vector, carrier, number
 from opc.dialects.attributes import array_of
 from opc.dialects.expr import ZERO, Expr
-from opc.dialects.kernel import AccessOp, IndexOp, LoadOp, MoveOp, StoreOp, TransposeOp, is_scratch
+from opc.dialects.kernel import (
+    PANEL,
+    AccessOp,
+    IndexOp,
+    LoadOp,
+    MoveOp,
+    StoreOp,
+    TransposeOp,
+    is_scratch,
+)
 from opc.dialects.sources import NEAR, SizeOp
 from opc.runtime.targets import Feature
 from opc.runtime.types import dtypes
@@ -56,6 +65,11 @@ def _place(body: Body, op: AccessOp, offset: Expr) -> _Place:
     if rest != 0:
         pointer = one.call("offset", array, out.expr(offset)).text
         return _Place(pointer, f"{pointer}[0]")
+    if isinstance(op, StoreOp) and op.swizzled:
+        # The pattern repeats, so steps of whole periods can share the rest of the index.
+        periods, rest = index.split_multiples(period := Expr.of(8 * PANEL))
+        lvalue = f"{array}[{out.expr(periods * period)} + opc_swizzle({out.expr(rest)})]"
+        return _Place(f"&{lvalue}", lvalue)
     is_global, lvalue = not is_scratch(op.buffer), f"{array}[{out.expr(index)}]"
     # In one sum that may wrap, the steps could not share an address, and each would hold its own.
     start = index.substitute(dict.fromkeys(body.unrolled, 0))
@@ -88,7 +102,8 @@ def size(body: Body, op: SizeOp) -> None:
     parts = None if expr.names & body.by_lane else expr.linear_in(body.step.variable)
 
     def scalar(value: Expr) -> str:
-        return f"opc_near({out.expr(value)})" if is_near else out.expr(value)
+        is_clamped = is_near and out.index != "i32"
+        return f"opc_near({out.expr(value)})" if is_clamped else out.expr(value)
 
     # What the lanes add must not change the sign of a start that `opc_near` has moved.
     if parts and (not is_near or (parts[0].is_constant and abs(parts[0].offset) < NEAR >> 8)):

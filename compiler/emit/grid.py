@@ -22,10 +22,26 @@ from opc.dialects.kernel import (
     ParallelOp,
     ReduceOp,
     ScratchOp,
+    StoreOp,
     free_names,
     names_in,
 )
 from opc.dialects.sources import FullOp
+from opc.runtime.targets import Feature, Target
+
+_SIMDS = 4
+"""In one of NVIDIA's processors."""
+
+
+def specifiers(launch: LaunchOp, target: Target) -> str:
+    """What stands before a kernel's name."""
+    assert launch.threads is not None
+    threads = launch.threads.data
+    if not launch.waves:
+        return f"OPC_KERNEL({threads})"
+    if target.has(Feature.HIP):
+        return f"OPC_KERNEL({threads}) __attribute__((amdgpu_waves_per_eu({launch.waves.data})))"
+    return f"OPC_KERNEL({threads}, {launch.waves.data * _SIMDS * target.warp // threads})"
 
 
 def wide_names(launch: LaunchOp) -> set[str]:
@@ -127,6 +143,8 @@ def scratch(body: Body, op: ScratchOp) -> None:
         op.buffer, op.buffer.name_hint or ("tile" if op.shared else "kept")
     )
     place = "OPC_SHARED" if op.shared else "OPC_REGISTERS"
+    if any(isinstance(x := use.operation, StoreOp) and x.swizzled for use in op.buffer.uses):
+        place = "OPC_PANELS"
     element = pointee(op.buffer)
     length = array_of(op.buffer).bytes // element.size
     body.out.line(f"{place}({element.name}, {name}, {length});")

@@ -28,6 +28,7 @@ from opc.compiler.emit import (
     sorts,
     statements,
     teams,
+    warp_groups,
 )
 from opc.compiler.emit.bodies import Bodies
 from opc.compiler.emit.body import Body
@@ -74,7 +75,7 @@ def _named(op: Operation, is_gpu: bool) -> Iterator[tuple[Operation, str]]:
                 )
         case kernel.ScanOp():
             yield op, f"running {op.kind.data}"
-        case kernel.MultiplyOp() | kernel.WarpMatmulOp():
+        case kernel.MultiplyOp() | kernel.MatrixCoreOp():
             yield op, "matmul"
         case kernel.MultiplyAddOp():
             yield op, "matmul" if is_gpu else "sum"
@@ -215,8 +216,7 @@ def _gpu_function(
     )
     out.line()
     parameter = "packed" if is_indirect else "args"
-    waves = f"__attribute__((amdgpu_waves_per_eu({launch.waves.data}))) " if launch.waves else ""
-    with out.block(f"OPC_KERNEL({threads}) {waves}{name}(const {struct} {parameter})"):
+    with out.block(f"{grid.specifiers(launch, target)} {name}(const {struct} {parameter})"):
         if is_indirect:
             out.line(f"const {name}_all args = *packed.all;")
         sizes = {out.names[size]: size for size in kernel.free_names(launch)}
@@ -281,6 +281,10 @@ def _emit_ops(body: Body, ops: Iterable[Operation]) -> None:
                 statements.declare(body, op)
             case kernel.Statement():
                 statements.emit(body, op)
+            case kernel.LoadOp() if op.is_copied:
+                pass  # Its store prints it.
+            case kernel.StoreOp() if op.copies:
+                warp_groups.copy(body, op)
             case kernel.LoadOp():
                 accesses.load(body, op)
             case kernel.StoreOp():
@@ -297,6 +301,12 @@ def _emit_ops(body: Body, ops: Iterable[Operation]) -> None:
                 accesses.move(body, op)
             case kernel.MultiplyOp():
                 matmuls.multiply(body, op)
+            case kernel.GroupMatmulOp():
+                warp_groups.matmul(body, op)
+            case kernel.AwaitCopiesOp():
+                out.line(f"OPC_AWAIT_COPIES({op.pending.data});")
+            case kernel.PairSumsOp():
+                matrix_cores.pair_sums(body, op)
             case kernel.WarpMatmulOp():
                 matrix_cores.warp_matmul(body, op)
             case kernel.LocateOp():

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from opc.compiler.emit.accesses import address, in_memory
 from opc.compiler.emit.body import Body
-from opc.dialects.expr import ZERO, Expr, dot
-from opc.dialects.kernel import TILE, ViewOp, WarpMatmulOp
+from opc.dialects.expr import ZERO, Expr, dot, product
+from opc.dialects.kernel import TILE, PairSumsOp, ViewOp, WarpMatmulOp
 from opc.runtime.targets import Feature
 
 
 def _steps(view: ViewOp) -> list[Expr]:
     """Its strides, in elements."""
     return [stride // view.element.dtype.size for stride in view.strides.data]
+
+
+def pair_sums(body: Body, op: PairSumsOp) -> None:
+    start, count = address(body, op.sums, op.sums.offset.data), product(op.sums.shape)
+    body.out.line(f"opc_pair_sums({start}, {count});")
 
 
 def warp_matmul(body: Body, op: WarpMatmulOp) -> None:

@@ -13,11 +13,12 @@ from opc.compiler.emit.writer import Writer
 from opc.dialects.attributes import array_of
 from opc.dialects.base import enclosing
 from opc.dialects.expr import Expr
-from opc.dialects.kernel import AccumulateOp, LaunchOp, ParallelOp, ReduceOp, ScanOp, WarpMatmulOp
+from opc.dialects.kernel import AccumulateOp, LaunchOp, MatrixCoreOp, ParallelOp, ReduceOp, ScanOp
 from opc.dialects.operators import ROWS
 from opc.dialects.reductions import COMBINERS
+from opc.runtime.targets import Feature
 from opc.runtime.types import dtypes
-from opc.runtime.types.dtypes import BOOL, I8, I64, DType
+from opc.runtime.types.dtypes import BOOL, F32, I8, I64, DType
 
 
 def declare_exchanges(out: Writer, launch: LaunchOp, warp: int) -> list[str]:
@@ -64,7 +65,7 @@ def _together(loop: ReduceOp, warp: int) -> int:
     With fewer than all, NVIDIA's code must compare the threads' masks before it shuffles.
     """
     nests = (op for op in enclosing(loop) if isinstance(op, ParallelOp))
-    is_whole = any(isinstance(op, WarpMatmulOp) for nest in nests for op in nest.walk())
+    is_whole = any(isinstance(op, MatrixCoreOp) for nest in nests for op in nest.walk())
     return warp if is_whole else min(loop.width, warp)
 
 
@@ -105,6 +106,13 @@ class TeamAccumulator(Ranking):
 
     def _partial(self, slot: object) -> Vector:
         return self._vector(self.partials)
+
+    def _combined(self, a: Vector, b: Vector) -> Vector:
+        """Where keys will settle the sign of a zero and the bits of a NaN, an instruction may."""
+        is_plain = a.element is F32 and _has_keys(self.op) and not self.op.is_scan
+        if is_plain and self.loop.team and self.body.target.has(Feature.MMA_SYNC):
+            return a.call(f"hardware_{self.kind}", a, b)
+        return super()._combined(a, b)
 
     def _where(self) -> Vector:
         return Vector(self._name("where"), I64, self.width)

@@ -41,9 +41,11 @@ CUDA_FLAGS = (
 _OLDEST_CLANG, _OLDEST_HIPRTC = 18, (6, 2)
 _OLDEST_NVRTC = (12,)
 
-_PRELUDE = "module.h", "prelude.h", "matrix_cores.h"
-_INSTRUCTION = re.compile(r"^OPC_INSTRUCTION .*?^}", re.MULTILINE | re.DOTALL)
-"""A function that only a vendor's compiler takes. The simulator has its own of the same name."""
+_PRELUDE = "module.h", "prelude.h", "matrix_cores.h", "warp_groups.h"
+_INSTRUCTION = re.compile(
+    r"^OPC_INSTRUCTION (?s:.*?)^}|^#define .*\\\n +asm (?:.*\\\n)*.*", re.MULTILINE
+)
+"""A function or macro that only a vendor's compiler takes. The simulator has its own."""
 
 
 class Binary(NamedTuple):
@@ -80,10 +82,12 @@ class RuntimeCompiler:
         return identity_of([str(self.library)])
 
     def build(self, source: str, target: Target) -> Binary:
+        # The suffix allows what later architectures lack: `wgmma`, and more static shared memory.
+        architecture = target.architecture + "a" * target.has(Feature.WGMMA)
         options = (
-            [*HIP_FLAGS, f"--offload-arch={target.architecture}"]
+            [*HIP_FLAGS, f"--offload-arch={architecture}"]
             if target.has(Feature.HIP)
-            else [*CUDA_FLAGS, f"--gpu-architecture={target.architecture}", "--ptxas-options=-v"]
+            else [*CUDA_FLAGS, f"--gpu-architecture={architecture}", "--ptxas-options=-v"]
         )
         script = str(Path(__file__).with_name("rtc.py"))
         command = [sys.executable, "-I", "-S", script, self.name, str(self.library), *options]
@@ -120,7 +124,7 @@ class Simulated:
 
     def build(self, source: str, target: Target) -> Binary:
         folder = resources.files("opc.runtime") / "simulator"
-        kernels = re.findall(r"^OPC_KERNEL\((\d+)\).* (\w+)\(const ", source, re.MULTILINE)
+        kernels = re.findall(r"^OPC_KERNEL\((\d+).* (\w+)\(const ", source, re.MULTILINE)
         parts = [
             f"#define OPC_SIM_WARP {target.warp}",
             *((folder / name).read_text(encoding="utf-8") for name in _PRELUDE),

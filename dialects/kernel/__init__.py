@@ -10,13 +10,11 @@ from xdsl.ir import Dialect
 
 from opc.dialects.kernel import control, division, fourier
 from opc.dialects.kernel.calls import (
-    TILE,
     CallOp,
     MergeSortOp,
     MoveOp,
     MultiplyOp,
     SortOp,
-    WarpMatmulOp,
     call_in,
     title,
 )
@@ -35,6 +33,14 @@ from opc.dialects.kernel.control import (
 )
 from opc.dialects.kernel.division import DivideOp, ReciprocalOp
 from opc.dialects.kernel.fourier import FftOp, FftPlanOp
+from opc.dialects.kernel.matrix_cores import (
+    PANEL,
+    TILE,
+    GroupMatmulOp,
+    MatrixCoreOp,
+    PairSumsOp,
+    WarpMatmulOp,
+)
 from opc.dialects.kernel.memory import (
     AccessOp,
     AllocOp,
@@ -53,6 +59,7 @@ from opc.dialects.kernel.memory import (
     constants,
     is_private,
     is_scratch,
+    is_shared,
     is_variable,
     is_write,
 )
@@ -65,6 +72,7 @@ from opc.dialects.kernel.reductions import (
     ScanOp,
 )
 from opc.dialects.kernel.structure import (
+    AwaitCopiesOp,
     Axes,
     BarrierOp,
     CancelOp,
@@ -85,12 +93,14 @@ from opc.dialects.kernel.structure import (
 
 __all__ = [
     "KERNEL",
+    "PANEL",
     "SETTLED_BY",
     "TILE",
     "AccessOp",
     "AccumulateOp",
     "AllocOp",
     "ApproximateExpOp",
+    "AwaitCopiesOp",
     "Axes",
     "BarrierOp",
     "BindOp",
@@ -104,6 +114,7 @@ __all__ = [
     "FftOp",
     "FftPlanOp",
     "ForOp",
+    "GroupMatmulOp",
     "GrowOp",
     "IfOp",
     "IndexOp",
@@ -111,10 +122,12 @@ __all__ = [
     "LoadOp",
     "LocateOp",
     "LoopOp",
+    "MatrixCoreOp",
     "MergeSortOp",
     "MoveOp",
     "MultiplyAddOp",
     "MultiplyOp",
+    "PairSumsOp",
     "PanelsOp",
     "ParallelOp",
     "PrefetchOp",
@@ -143,6 +156,7 @@ __all__ = [
     "free_names",
     "is_private",
     "is_scratch",
+    "is_shared",
     "is_variable",
     "is_write",
     "launches",
@@ -161,7 +175,7 @@ KERNEL = Dialect(
         *(AllocOp, PanelsOp, WorkspaceOp, LaunchOp, TestOp),
         *(IfOp, ParallelOp, ForOp, ReduceOp, AccumulateOp, MultiplyAddOp, IndexOp, BarrierOp),
         *(ScratchOp, LoadOp, StoreOp, PrefetchOp, TransposeOp, LocateOp),
-        *(ViewOp, MultiplyOp, WarpMatmulOp, CallOp),
+        *(ViewOp, MultiplyOp, WarpMatmulOp, GroupMatmulOp, PairSumsOp, AwaitCopiesOp, CallOp),
         *(SortOp, MergeSortOp, ScanOp, MoveOp, ApproximateExpOp, FenceOp, CancelOp),
     ],
     [Axes],

@@ -30,12 +30,9 @@ from opc.dialects.attributes import (
 from opc.dialects.base import Op
 from opc.dialects.expr import Expr
 from opc.dialects.function import FuncOp
-from opc.dialects.kernel.memory import ScratchOp, ViewOp
+from opc.dialects.kernel.memory import ViewOp
 from opc.dialects.kernel.structure import LaunchOp
 from opc.runtime import routines
-
-TILE = 16
-"""The rows, the columns and the terms that a warp multiplies at once."""
 
 
 @irdl_op_definition
@@ -60,44 +57,16 @@ class MultiplyOp(Op):
 
     @property
     def matrices(self) -> list[ViewOp]:
-        return _views(self)[-3:]
+        return views_of(self)[-3:]
 
     @property
     def prefetched(self) -> ViewOp | None:
-        return _views(self)[0] if len(self.views) == 4 else None
+        return views_of(self)[0] if len(self.views) == 4 else None
 
     def verify_(self) -> None:
-        ranks = [len(view.shape) for view in _views(self)]
+        ranks = [len(view.shape) for view in views_of(self)]
         if len(ranks) != len(self.views) or ranks not in ([2, 3, 2], [2, 2, 3, 2]):
             raise VerifyException("kernel.multiply takes kernel.views of ranks 2, 3 and 2")
-
-
-@irdl_op_definition
-class WarpMatmulOp(Op):
-    """Has all the lanes of a warp add one tile of terms to the sums that they hold between them.
-
-    The views are the left factor, the right one and the sums. A factor is `[row or column, term]`
-    in shared memory. The sums are in the lane's own scratch, as `[row, column]` of those that it
-    holds, and so may the left factor be. Factors of 16 bits go to matrix cores.
-    """
-
-    name = "kernel.warp_matmul"
-    views = var_operand_def(ArrayType)
-    traits = traits_def(HasAncestor(LaunchOp))
-
-    @property
-    def matrices(self) -> list[ViewOp]:
-        return _views(self)
-
-    @property
-    def owns_left(self) -> bool:
-        return (
-            isinstance(scratch := self.matrices[0].buffer.owner, ScratchOp) and not scratch.shared
-        )
-
-    def verify_(self) -> None:
-        if len(self.views) != 3 or [len(view.shape) for view in _views(self)] != [2, 2, 2]:
-            raise VerifyException("kernel.warp_matmul takes three kernel.views of matrices")
 
 
 @irdl_op_definition
@@ -119,19 +88,19 @@ class SortOp(Op):
 
     @property
     def source(self) -> ViewOp:
-        return _views(self)[0]
+        return views_of(self)[0]
 
     @property
     def ranks(self) -> ViewOp | None:
-        return _views(self)[1] if len(self.views) == 3 + bool(self.lanes) else None
+        return views_of(self)[1] if len(self.views) == 3 + bool(self.lanes) else None
 
     @property
     def keys(self) -> ViewOp | None:
-        return _views(self)[-2] if self.lanes else None
+        return views_of(self)[-2] if self.lanes else None
 
     @property
     def target(self) -> ViewOp:
-        return _views(self)[-1]
+        return views_of(self)[-1]
 
     @property
     def work(self) -> Expr:
@@ -139,7 +108,7 @@ class SortOp(Op):
         return 4 * self.source.shape[0] + 100
 
     def verify_(self) -> None:
-        ranks = [len(view.shape) for view in _views(self)]
+        ranks = [len(view.shape) for view in views_of(self)]
         if ranks != [1] * len(self.views) or len(ranks) - bool(self.lanes) not in (2, 3):
             raise VerifyException("kernel.sort takes a kernel.view of a vector for each array")
 
@@ -154,7 +123,7 @@ class MoveOp(Op):
 
     @property
     def ends(self) -> list[ViewOp]:
-        return _views(self)
+        return views_of(self)
 
     def verify_(self) -> None:
         strides = [x.strides.data == (Expr.of(array_of(x.result).dtype.size),) for x in self.ends]
@@ -191,7 +160,7 @@ class MergeSortOp(Op):
 
     @property
     def views(self) -> list[ViewOp]:
-        return _views(self)
+        return views_of(self)
 
     @property
     def halves(self) -> list[ViewOp]:
@@ -203,7 +172,7 @@ class MergeSortOp(Op):
             raise VerifyException("kernel.merge_sort takes scratch, and a kernel.view of each row")
 
 
-def _views(op: Operation) -> list[ViewOp]:
+def views_of(op: Operation) -> list[ViewOp]:
     return [view.owner for view in op.operands if isinstance(view.owner, ViewOp)]
 
 

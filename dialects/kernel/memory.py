@@ -199,6 +199,11 @@ class LoadOp(AccessOp):
     def element(self) -> Array:
         return array_of(self.result) if self.narrow else super().element
 
+    @property
+    def is_copied(self) -> bool:
+        users = (use.operation for use in self.result.uses)
+        return any(isinstance(op, StoreOp) and op.copies for op in users)
+
     def is_contiguous(self, variable: str) -> bool:
         """Whether a loop over it reads neighbours, all under one outcome of the mask."""
         tests = self.mask.expressions() if self.mask else []
@@ -216,6 +221,10 @@ class StoreOp(AccessOp):
 
     One that `adds` does so atomically, to one integer on a GPU. A second value goes to the `next`
     element, in a vector loop that takes two elements at each step.
+
+    Two flags are for a GPU's shared memory. One that `copies` takes a load's 16 bytes straight from
+    global memory, some time before `kernel.await_copies`. One that is `swizzled` fills a panel for
+    `kernel.group_matmul`: in line `k` of 128 bytes, piece `p` of 16 goes to place `p ^ k % 8`.
     """
 
     name = "kernel.store"
@@ -224,8 +233,14 @@ class StoreOp(AccessOp):
     next = opt_operand_def(ArrayType)
     stream = opt_prop_def(Flag)
     adds = opt_prop_def(Flag)
+    copies = opt_prop_def(Flag)
+    swizzled = opt_prop_def(Flag)
 
     def verify_(self) -> None:
+        if self.copies:
+            source = self.value.owner
+            if not (isinstance(source, LoadOp) and source.aligned and self.value.has_one_use()):
+                raise VerifyException("kernel.store copies only an aligned load of its own")
         if any(array_of(value) != self.element for value in self.operands[1:]):
             raise VerifyException(f"kernel.store must be given {self.element}")
 
@@ -332,6 +347,10 @@ def accesses(root: Operation) -> Iterator[AccessOp]:
 
 def is_scratch(buffer: SSAValue) -> bool:
     return isinstance(buffer.owner, ScratchOp)
+
+
+def is_shared(buffer: SSAValue) -> bool:
+    return isinstance(buffer.owner, ScratchOp) and buffer.owner.shared is not None
 
 
 def is_variable(buffer: SSAValue) -> bool:

@@ -82,7 +82,7 @@ class LaunchOp(RegionOp):
     chunks = opt_prop_def(Size)
     threads = opt_prop_def(Int)
     waves = opt_prop_def(Int)
-    """On AMD's GPUs, how many waves must fit in the registers of one SIMD."""
+    """On a GPU, how many warps must fit in the registers of one SIMD."""
     inlined = opt_prop_def(Texts)
     notes = opt_prop_def(Texts)
     traits = traits_def(NoTerminator())
@@ -194,6 +194,18 @@ class BarrierOp(Op):
 
     name = "kernel.barrier"
     width = prop_def(Int)
+    traits = traits_def(HasAncestor(ParallelOp))
+
+
+@irdl_op_definition
+class AwaitCopiesOp(Op):
+    """Ends a batch of the thread's copies, and waits for all but the last `pending` batches.
+
+    After a barrier, `kernel.group_matmul` then sees those copies, and the thread's other stores.
+    """
+
+    name = "kernel.await_copies"
+    pending = prop_def(Int)
     traits = traits_def(HasAncestor(ParallelOp))
 
 

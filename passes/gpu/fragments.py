@@ -8,7 +8,7 @@ one's factor without leaving their registers.
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opc.dialects.attributes import Array
 from opc.dialects.elementwise import CastOp, convert
@@ -19,6 +19,12 @@ from opc.passes.analysis.matmul_nests import Factor
 from opc.passes.gpu.plan import SHARED_BYTES, WIDEST
 from opc.runtime.targets import MATRIX_CORES, Feature, Target
 from opc.runtime.types.dtypes import F32, DType
+
+GROUP = 4
+"""The warps that share a `kernel.group_matmul`."""
+
+GROUP_SHARED_BYTES = 112 << 10
+"""With which two blocks fit in a processor that has warp groups."""
 
 _CDNA_SHARED_BYTES = 64 << 10
 
@@ -34,6 +40,8 @@ class Fragments:
     """Whether a factor in shared memory may lie along either axis, and not just along its terms."""
     gap: int
     """The elements between lines of shared memory, which put a tile's lines in different banks."""
+    in_groups: bool = False
+    """Whether they are for `kernel.group_matmul`, whose panels need no gap."""
 
     @classmethod
     def of(cls, target: Target, dtype: DType) -> Fragments:
@@ -43,6 +51,9 @@ class Fragments:
         columns = target.warp // TILE
         run = TILE // columns
         return cls(dtype, TILE, columns, run, not dtype.is_half, min(run, wide))
+
+    def for_groups(self) -> Fragments:
+        return replace(self, gap=0, in_groups=True)
 
     def lanes(self, row: str, column: str) -> dict[str, Expr]:
         """The axes of the grid, the slower first."""

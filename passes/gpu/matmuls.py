@@ -113,7 +113,7 @@ class MatmulPlan(TilePlan):
 class _Tile(RegisterTile):
     plan: MatmulPlan
 
-    def sum(self, matmul: Matmul, sums: SSAValue) -> Op:
+    def sum(self, matmul: Matmul, sums: SSAValue) -> list[Op]:
         step, steps = self.step, ceil_div(matmul.depth, self.deep)
         factors = zip(
             (matmul.left, matmul.right),
@@ -140,7 +140,7 @@ class _Tile(RegisterTile):
             IfOp.make(body=late, that=(has_next,)),
             BarrierOp.make(width=BLOCK),
         ]
-        return ForOp.make(body=body, over=((str(step), steps + 1),))
+        return [ForOp.make(body=body, over=((str(step), steps + 1),))]
 
     def _layer(self, step: Expr, depth: Expr) -> Expr:
         """Which line of shared memory has this depth of this step's slice."""

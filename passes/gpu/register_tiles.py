@@ -120,11 +120,13 @@ class RegisterTile(VariantBuilder):
     def __init__(self, plan: TilePlan, *, is_aligned: bool) -> None:
         self.parts, self.deep, (self.rows, self.columns) = plan.parts, plan.deep, plan.sides
         axes = {name: plan.extents[name] for name in plan.parts.batch}
-        for tile, side in zip(plan.tiles, plan.sides, strict=True):
-            axes[tile] = ceil_div(plan.extents[side.axis], side.length)
+        tiles = zip(plan.tiles, plan.sides, strict=True)
+        counts = [(tile, ceil_div(plan.extents[side.axis], side.length)) for tile, side in tiles]
+        # Neighbouring blocks go along the shorter side, so that the longer factor is read once.
+        axes.update(sorted(counts, key=lambda count: -plan.length(count[1])))
         super().__init__(plan, axes, plan.threads, is_aligned=is_aligned)
 
-    def sum(self, matmul: Matmul, sums: SSAValue) -> Op:
+    def sum(self, matmul: Matmul, sums: SSAValue) -> list[Op]:
         """Adds all of the terms to the thread's sums."""
         raise NotImplementedError
 
@@ -133,7 +135,7 @@ class RegisterTile(VariantBuilder):
         sums = {m.result: self.registers("sums", m.dtype, count) for m in self.parts.matmuls}
         for matmul in self.parts.matmuls:
             own = sums[matmul.result]
-            body += self.each_sum(fill(own, self.own)), self.sum(matmul, own)
+            body += self.each_sum(fill(own, self.own)), *self.sum(matmul, own)
         return self.finish([*body, self._epilogue(sums)])
 
     def each_sum(self, body: Sequence[Operation]) -> Op:

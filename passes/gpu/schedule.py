@@ -20,11 +20,11 @@ from opc.dialects.signature import fresh_name
 from opc.passes.analysis.attention_nests import IrregularNestError
 from opc.passes.analysis.matmul_nests import MatmulNest, has_matmuls, has_scores
 from opc.passes.base import TargetPass
+from opc.passes.gpu import matrix_cores
 from opc.passes.gpu.attention.plan import AttentionPlan
 from opc.passes.gpu.counts import CountPlan
 from opc.passes.gpu.fragments import core_dtype
 from opc.passes.gpu.matmuls import MatmulPlan
-from opc.passes.gpu.matrix_cores import MatrixCorePlan
 from opc.passes.gpu.plan import BLOCK, MOST_BLOCKS, SHARED_BYTES, Plan, Variant
 from opc.passes.gpu.reach import NARROW, reach
 from opc.passes.gpu.scans import ScanPlan, is_scan
@@ -81,7 +81,7 @@ def _plans(
         if has_matmuls(nest):
             factors = (x for each in MatmulNest(nest).matmuls for x in (each.left, each.right))
             narrow = core_dtype(factors, target)
-            plans.append(MatrixCorePlan(*given, narrow) if narrow else MatmulPlan(*given))
+            plans.append(matrix_cores.plan_for(*given, narrow) if narrow else MatmulPlan(*given))
         elif has_scores(nest):
             try:
                 plans.append(AttentionPlan(*given, scope))

@@ -26,9 +26,13 @@ def load(buffer: SSAValue, at: Expr, *, aligned: bool = True) -> LoadOp:
     return LoadOp.make([buffer], [Array(dtype)], offset=at * dtype.size, aligned=aligned or None)
 
 
-def store(buffer: SSAValue, at: Expr, value: SSAValue, *, aligned: bool = True) -> StoreOp:
+def store(
+    buffer: SSAValue, at: Expr, value: SSAValue, *, aligned: bool = True, swizzled: bool = False
+) -> StoreOp:
     offset = at * array_of(buffer).dtype.size
-    return StoreOp.make([buffer, value], offset=offset, aligned=aligned or None)
+    return StoreOp.make(
+        [buffer, value], offset=offset, aligned=aligned or None, swizzled=swizzled or None
+    )
 
 
 def fill(buffer: SSAValue, at: Expr, value: float = 0) -> list[Op]:

@@ -9,7 +9,7 @@ static __attribute__((unused)) const opc_sim_thread *opc_sim;
 
 #define __global__
 #define __device__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define amdgpu_waves_per_eu(count)
 
 #ifndef __cplusplus
@@ -160,6 +160,15 @@ OPC_SIM_INLINE unsigned short opc_to_f16_f32(float x) {
 }
 
 #if OPC_SIM_WARP == 32
+OPC_SIM_INLINE float opc_hardware_max_f32(float a, float b) {
+    if (a != a || b != b) return __builtin_nanf("");
+    return a > b || (a == b && __builtin_signbit(b)) ? a : b;
+}
+
+OPC_SIM_INLINE float opc_hardware_min_f32(float a, float b) {
+    return -opc_hardware_max_f32(-a, -b);
+}
+
 OPC_SIM_INLINE unsigned short opc_to_bf16_f32(float x) {
     const opc_sim_float given = {x};
     return x != x ? 0x7fff : opc_sim_round_off(given.bits, 16);

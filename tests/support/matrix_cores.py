@@ -8,12 +8,17 @@ import opc
 from opc.runtime import targets
 from opc.runtime.targets import MATRIX_CORES, Feature
 
-_OTHERS = {"gfx11": Feature.WMMA_GFX11, "gfx12": Feature.WMMA_GFX12, "none": Feature(0)}
+_OTHERS = {
+    "mma": Feature.MMA_SYNC,
+    "gfx11": Feature.WMMA_GFX11,
+    "gfx12": Feature.WMMA_GFX12,
+    "none": Feature(0),
+}
 
 
 @pytest.fixture(params=["own", *_OTHERS])
 def cores(request, host_target, monkeypatch):
-    """The target's name. The simulator with warps of 32 runs AMD's WMMA too."""
+    """The target's name. The simulator with warps of 32 runs sm_80's code and AMD's WMMA too."""
     if request.param != "own":
         model = targets.SIMULATED.get(host_target)
         if model is None or (model.warp == 64 and request.param != "none"):

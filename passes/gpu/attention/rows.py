@@ -17,7 +17,16 @@ from opc.dialects.builder import Builder, Value
 from opc.dialects.elementwise import CastOp
 from opc.dialects.expr import ZERO, Expr, at_least, ceil_div, equal
 from opc.dialects.facts import Facts
-from opc.dialects.kernel import TILE, AccumulateOp, BarrierOp, ForOp, LoadOp, ReduceOp
+from opc.dialects.kernel import (
+    PANEL,
+    TILE,
+    AccumulateOp,
+    BarrierOp,
+    ForOp,
+    LoadOp,
+    ReduceOp,
+    is_shared,
+)
 from opc.dialects.reductions import identity
 from opc.dialects.sources import SizeOp
 from opc.passes.analysis.attention_nests import AttentionNest
@@ -26,7 +35,7 @@ from opc.passes.analysis.online_softmax import Sweep
 from opc.passes.base import simplified_copy
 from opc.passes.gpu.attention.sizes import AttentionSizes, Tiling, padded
 from opc.passes.gpu.register_tiles import Side, VariantBuilder
-from opc.passes.gpu.scratch import fill, guarded, load, matrix, store, unrolled
+from opc.passes.gpu.scratch import fill, guarded, load, matrix, scratch, store, unrolled
 from opc.runtime.types.dtypes import I32, DType
 
 Place = tuple[SSAValue, Expr]
@@ -74,7 +83,7 @@ class Code:
         return Value(self.builder, op.result)
 
     def store(self, place: Place, value: Value) -> None:
-        self.builder.insert(store(*place, value.ssa))
+        self.builder.insert(store(*place, value.ssa, swizzled=is_shared(place[0])))
 
     def add(self, op: Op) -> Value:
         self.builder.insert(op)
@@ -94,7 +103,7 @@ class Rows(VariantBuilder):
     plan: AttentionSizes
 
     def __init__(self, plan: AttentionSizes, tiling: Tiling, *, is_aligned: bool) -> None:
-        self.parts, self.layout = parts, layout = plan.parts, plan.fragments
+        self.parts, self.layout = parts, layout = plan.parts, tiling.fragments
         tile, warp, lane_row, self.lane = (
             plan.fresh(x) for x in (f"{parts.row}_tile", "warp", "lane_row", "lane_column")
         )
@@ -159,6 +168,18 @@ class Rows(VariantBuilder):
         """Registers for the lane's share of its warp's rows, by that side."""
         own = self.band * side.share + self.group * side.lanes + Expr.of(side.axis)
         return self.registers(name, dtype, self.share * side.share), own
+
+    def panels(self, name: str, dtype: DType, side: Side) -> Place:
+        """The same in shared memory, for all of the block's rows, as a warp group reads them."""
+        count = self.rows.length * side.length
+        self.scratch.append(shared := scratch(name, dtype, count, shared=True))
+        facts = self.facts.inside({str(self.group): Expr.of(side.vectors)})
+        row, first = self.rows.index(self.band, ZERO), side.index(self.group, ZERO)
+        line = facts.floordiv(first, PANEL) * self.rows.length + row
+        return shared.buffer, line * PANEL + facts.mod(first, PANEL) + Expr.of(side.axis)
+
+    def view_of_panels(self, buffer: SSAValue, side: Side) -> Op:
+        return matrix(buffer, ZERO, (self.rows.length, side.length), (PANEL, 1))
 
     def per_row(self, name: str, dtype: DType) -> Place:
         return self.registers(name, dtype, self.share), self.band

@@ -16,15 +16,14 @@ from opc.dialects.expr import ZERO, Expr, at_least, ceil_div
 from opc.dialects.kernel import (
     TILE,
     ApproximateExpOp,
-    BarrierOp,
     BranchOp,
     FenceOp,
-    ForOp,
-    IfOp,
+    GroupMatmulOp,
     LoadOp,
     ReduceOp,
     ScratchOp,
     WarpMatmulOp,
+    is_shared,
 )
 from opc.dialects.reductions import COMBINERS, identity
 from opc.dialects.sources import FullOp
@@ -53,6 +52,7 @@ class SweepLoop:
         self.steps = facts.maximum(facts.simplify(ceil_div(end, keys)) - self.first, 0)
         self.keys = rows.side(self.parts.key, (self.first + rows.step - 1) * keys, keys)
         """Those that a step multiplies. It fetches the next."""
+        self.ring = self.plan.ring(rows.tiling)
         self.outputs = [x for x in sweep.members if x in self.parts.widths]
         self.statistics = [x for x in sweep.members if x not in self.parts.widths]
         self.totals = {x: rows.per_row(x.kind, array_of(x.result).dtype) for x in self.statistics}
@@ -73,16 +73,7 @@ class SweepLoop:
             _approximate(step)
         rows.kept.clear()
         rows.kept.update(outside)
-        staged = list(dict.fromkeys(stagings.values()))
-        has_next = (at_least(self.steps - 1, rows.step),)
-        body = [
-            IfOp.make(body=[op for x in staged for op in x.fetch()], that=has_next),
-            IfOp.make(body=step, that=(at_least(rows.step, 1),)),
-            BarrierOp.make(width=self.plan.width),
-            IfOp.make(body=[op for x in staged for op in x.put(ZERO)], that=has_next),
-            BarrierOp.make(width=self.plan.width),
-        ]
-        loop = ForOp.make(body=body, over=((str(rows.step), self.steps + 1),), unroll=1)
+        loop = self.ring.loop(list(dict.fromkeys(stagings.values())), self.steps, step)
         return [*before, loop, *self._finish()]
 
     # Before the loop
@@ -92,7 +83,9 @@ class SweepLoop:
         for score in self.plan.scores_in(self.sweep):
             if (key := (score.operands[0], score.extent)) not in rows.queries:
                 side = self._features(score)
-                place = rows.tile("queries", rows.layout.dtype, side)
+                # A warp group cannot keep a factor in registers: `warp_groups.h` says why.
+                keep = rows.panels if rows.layout.in_groups else rows.tile
+                place = keep("queries", rows.layout.dtype, side)
                 made.append(rows.produce(side, score.extent, [(place, key[0], 0)]))
                 rows.queries[key] = place[0]
         for value in self._row_values():
@@ -139,7 +132,7 @@ class SweepLoop:
             made[each] = Staging(
                 rows, rows.layout, factor, spans, (plan.shared.buffer, start), rows.facts
             )
-            start += plan.size_of(each, self.keys.length)
+            start += each.size(rows.tiling)
         return {matmul: made[each] for matmul, each in slices.items()}
 
     # A step
@@ -150,15 +143,21 @@ class SweepLoop:
         left: tuple[Place, Side],
         right: Staging,
         sums: tuple[Place, Side],
-    ) -> Op:
-        rows, terms, columns = self.rows, left[1], sums[1]
+    ) -> list[Op]:
+        rows, terms, columns, at = self.rows, left[1], sums[1], self.ring.ready(self.rows)
+        if rows.layout.in_groups:
+            panels = right.panels(columns.axis, at, ZERO, columns.length)
+            (buffer, _), side = left
+            factor = rows.view_of_panels(buffer, side) if is_shared(buffer) else rows.view(*left)
+            views = [factor, panels, rows.view(*sums)]
+            return [*views, GroupMatmulOp.make([x.results[0] for x in views], at=matmul.location)]
         views = [
             rows.view(*left, by_tile=True),
-            right.tiles(columns.axis, ZERO, ZERO, columns.length, rows.trip * TILE),
+            right.tiles(columns.axis, at, ZERO, columns.length, rows.trip * TILE),
             rows.view(*sums),
         ]
         added = WarpMatmulOp.make([view.results[0] for view in views], at=matmul.location)
-        return unrolled({str(rows.trip): Expr.of(terms.length // TILE)}, [*views, added])
+        return [unrolled({str(rows.trip): Expr.of(terms.length // TILE)}, [*views, added])]
 
     def _scores(self, stagings: dict[Reduction, Staging]) -> list[Op]:
         rows, made = self.rows, list[Op]()
@@ -166,7 +165,7 @@ class SweepLoop:
             rows.kept[score.result] = place = rows.tile("scores", F32, self.keys)
             queries = (rows.queries[score.operands[0], score.extent], ZERO), self._features(score)
             made.append(rows.filled(place, self.keys))
-            made.append(self._multiply(score, queries, stagings[score], (place, self.keys)))
+            made += self._multiply(score, queries, stagings[score], (place, self.keys))
             made += self._fence()
         return made
 
@@ -238,7 +237,7 @@ class SweepLoop:
             if x in self.outputs:
                 sums = self.totals[x], self._features(x)
                 made += self._fence()
-                made.append(self._multiply(x, (place, keys), stagings[x], sums))
+                made += self._multiply(x, (place, keys), stagings[x], sums)
             else:
                 code = rows.code(rows.facts)
                 part = code.add(rows.across_row(x.kind, place, keys, team=False))

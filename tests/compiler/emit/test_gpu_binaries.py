@@ -107,7 +107,7 @@ class Binary:
         return [run for run in runs if run]
 
 
-WIDE_LOAD = r"global_load_(dwordx4|b128)|LDG\.E\.128"
+WIDE_LOAD = r"global_load_(dwordx4|b128)|LDG(STS)?\.E(\.BYPASS)?\.128"
 
 
 @pytest.mark.parametrize("name", ["rope", "add_transposed", "layer_norm_backward", "product"])
@@ -222,7 +222,7 @@ MATRIX_INSTRUCTIONS = {
     "hip:gfx1100": r"v_wmma_f32_16x16x16_{}",
     "hip:gfx1201": r"v_wmma_f32_16x16x16_{}",
     "cuda:sm_80": r"HMMA\.16816\.F32",
-    "cuda:sm_90": r"HMMA\.16816\.F32",
+    "cuda:sm_90": r"HGMMA\.64x\d+x16\.F32",
 }
 
 ON_MATRIX_CORES = {

@@ -153,4 +153,4 @@ def test_hidden_blocks_are_not_read():
 def test_the_forward_pass_multiplies_twice(host_target):
     program = opc.compile(causal, *["bf16[32,4096,128]"] * 3, target=host_target)
     variants = len(re.findall(r"kernel\.parallel", ir := program.ir("kernel")))
-    assert ir.count("kernel.warp_matmul") == 2 * variants
+    assert len(re.findall(r"kernel\.(?:warp|group)_matmul", ir)) == 2 * variants

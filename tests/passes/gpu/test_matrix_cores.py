@@ -23,13 +23,14 @@ LAYOUTS = {
 
 
 def instruction(program):
-    found = re.search(r"opc_(mfma|wmma|mma)_\w+", program.source)
+    found = re.search(r"opc_(mfma|wmma|mma)_\w+|OPC_WGMMA", program.source)
     return found and found[0]
 
 
 def test_each_kind_of_core_runs_its_own_instruction(cores, request):  # noqa: F811
     (jitted := opc.jit(lambda a: a @ a))(np.ones((32, 32), "f2"))
     names = {"gfx11": "opc_wmma_f16x16", "gfx12": "opc_wmma_f16x8", "none": None}
+    names["mma"] = "opc_mma_f16x8"
     names["own"] = {"gpu-sim:32": "opc_mma_f16x8", "gpu-sim:64": "opc_mfma_f16x4"}.get(cores)
     if cores.startswith("gpu-sim"):
         assert instruction(jitted.programs[0]) == names[request.node.callspec.params["cores"]]

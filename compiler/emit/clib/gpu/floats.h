@@ -72,6 +72,21 @@ OPC_INSTRUCTION V opc_hardware_exp2_V(V x) {
 }
 #endif
 
+#if SCALAR && F32 && MMA_SYNC
+/* They give NaN if either is one, and take -0 for less than +0. */
+OPC_INSTRUCTION V opc_hardware_max_V(V a, V b) {
+    V most;
+    asm("max.NaN.f32 %0, %1, %2;" : "=f"(most) : "f"(a), "f"(b));
+    return most;
+}
+
+OPC_INSTRUCTION V opc_hardware_min_V(V a, V b) {
+    V least;
+    asm("min.NaN.f32 %0, %1, %2;" : "=f"(least) : "f"(a), "f"(b));
+    return least;
+}
+#endif
+
 #if F32
 OPC_INLINE V opc_approximate_exp_V(V x) { return opc_hardware_exp2_V(x * 1.44269504f); }
 #endif

@@ -111,6 +111,17 @@ OPC_INSTRUCTION u32x4 opc_ldmatrix_trans(const void *line) {
                  : "memory");
     return x;
 }
+
+OPC_INLINE void opc_pair_sums(f32 *sums, int count) {
+    const int is_odd = OPC_THREAD % 2;
+    OPC_UNROLL(32)
+    for (int pair = 0; pair < count / 2; pair++) {
+        f32 *first = sums + pair / 2 * 4 + pair % 2, *second = first + 2;
+        const f32 theirs = opc_shuffle_xor_f32(is_odd ? *first : *second, 1, 32);
+        *first = is_odd ? theirs : *first;
+        *second = is_odd ? *second : theirs;
+    }
+}
 #endif
 
 #if MMA_SYNC && HALF
