@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from itertools import combinations
 
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -43,6 +44,8 @@ _IN_FLIGHT = 4096
 
 _LONGER = 8
 """How many times as long a tile is where its stores are streamed."""
+
+_MOST_TAPS = 32
 
 _Tile = dict[str, int | None]
 """The axes inside a tile, outermost first, with its length on each: None for all of it."""
@@ -110,10 +113,23 @@ class TilePlan(NestAnalysis):
             load.prefetch = Size(below or Expr.of(-ahead if backwards else ahead))
 
     def _prefetches_from_cache(self) -> bool:
-        """That pays only if it asks for each line once, and arithmetic sets the loop's pace."""
+        """That pays only if it asks for each line once, and the loop does much with each."""
         accesses = sum(isinstance(op, AccessOp) for op in self.varying(self.axis))
-        return self.target.vector_bytes >= 64 and self.step_cost > 4 * costs.ACCESS * accesses
+        is_busy = self.step_cost > 4 * costs.ACCESS * accesses or self._is_large_stencil()
+        return self.target.vector_bytes >= 64 and is_busy
 
+    def _is_large_stencil(self) -> bool:
+        """Whether it loads the same lines several times, and more of them than L2 holds."""
+        accesses = [op for op in self.varying(self.axis) if isinstance(op, AccessOp)]
+        loads = (op for op in accesses if isinstance(op, LoadOp) and op.is_contiguous(self.axis))
+        places = [(op.buffer, op.offset.data) for op in loads]
+        has_neighbours = any(
+            x is y and (a - b).is_constant and 0 < abs((a - b).offset) < 64
+            for (x, a), (y, b) in combinations(places[:_MOST_TAPS], 2)
+        )
+        size = sum({op.buffer: op.element.dtype.size for op in accesses}.values())
+        is_large = size * math.prod(map(self._length, self.extents)) > self.target.l2_bytes
+        return has_neighbours and is_large
     def may_stream(self) -> bool:
         if not self.axis or self.step_cost >= COMPUTE_BOUND:
             return False
