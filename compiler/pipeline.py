@@ -14,6 +14,7 @@ from opc.passes.cpu.exit_early import ExitEarly
 from opc.passes.cpu.find_extremes import FindExtremes
 from opc.passes.cpu.find_moves import FindMoves
 from opc.passes.cpu.fourier import ScheduleFourier
+from opc.passes.cpu.halve_equalities import HalveEqualities
 from opc.passes.cpu.hoist_reciprocals import HoistReciprocals
 from opc.passes.cpu.interleave_loops import InterleaveLoops
 from opc.passes.cpu.interleave_stores import InterleaveStores
@@ -198,7 +199,14 @@ def passes(
 def _for_cpu(target: Target) -> tuple[FunctionPass, ...]:
     # A matmul's tiles are cut within its block of rows, and leave plain nests to the schedule.
     matmuls = ChainMatmuls(target), TileMatmuls(target)
-    return *matmuls, ScheduleSorts(target), JoinReductions(), NarrowLookups(), Schedule(target)
+    return (
+        *matmuls,
+        ScheduleSorts(target),
+        HalveEqualities(),
+        JoinReductions(),
+        NarrowLookups(),
+        Schedule(target),
+    )
 
 
 def _for_gpu(target: Target) -> tuple[FunctionPass, ...]:

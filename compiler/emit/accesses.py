@@ -168,6 +168,8 @@ def _pattern(
         pass
     elif uneven == 0 and elements == 2 and op.is_of_complex and verb == "load":
         return "load_part", [str(op.part), step.count]
+    elif uneven == 0 and elements == 2 and isinstance(op, LoadOp) and op.half is not None:
+        return "load_part", [str(op.half.data), step.count]
     elif uneven == 0 and elements in _FEW:
         return f"{verb}_every", [str(elements), step.count]
     elif elements == -1 and uneven == 0 and verb == "load":

@@ -184,7 +184,8 @@ class LoadOp(AccessOp):
     """Where `mask` does not hold, it gives `fill`, or else 0, and touches nothing.
 
     `prefetch` asks for the cache line that many bytes further on. A `narrow` one reads only some
-    bytes of an element, as the dtype of its result.
+    bytes of an element, as the dtype of its result. If those are a `half`, 0 or 1, a vector of
+    them comes from whole elements, whose loads the other half shares.
     """
 
     name = "kernel.load"
@@ -194,6 +195,7 @@ class LoadOp(AccessOp):
     fill = opt_prop_def(Number)
     prefetch = opt_prop_def(Size)
     narrow = opt_prop_def(Flag)
+    half = opt_prop_def(Int)
 
     @property
     def element(self) -> Array:

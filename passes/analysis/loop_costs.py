@@ -84,6 +84,8 @@ def likely_steps(loop: ForOp | ReduceOp, likely: dict[str, int]) -> int:
 def _dtypes(op: Operation) -> Iterator[DType]:
     if isinstance(op, StoreOp) and (narrow := _narrow_index(op.value)):
         yield narrow
+    elif isinstance(op, LoadOp) and op.half is not None:
+        yield op.element.dtype
     elif isinstance(op, ReduceOp):
         yield from (_narrow_index(x) or working_dtype(array_of(x).dtype) for x in op.results)
     else:
@@ -221,6 +223,8 @@ class NestAnalysis:
         if isinstance(op, StoreOp):
             return 3 * active
         stride, size = self.stride(op, axis), op.element.dtype.size
+        if isinstance(op, LoadOp) and op.half is not None and stride == 2 * size:
+            return 3 * costs.ACCESS
         is_shuffled = stride is not None and stride in (2 * size, 3 * size, 4 * size)
         return active * (1.5 if is_shuffled else 2)
 

@@ -130,6 +130,7 @@ class TilePlan(NestAnalysis):
         size = sum({op.buffer: op.element.dtype.size for op in accesses}.values())
         is_large = size * math.prod(map(self._length, self.extents)) > self.target.l2_bytes
         return has_neighbours and is_large
+
     def may_stream(self) -> bool:
         if not self.axis or self.step_cost >= COMPUTE_BOUND:
             return False
