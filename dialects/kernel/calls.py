@@ -30,7 +30,7 @@ from opc.dialects.attributes import (
 from opc.dialects.base import Op
 from opc.dialects.expr import Expr
 from opc.dialects.function import FuncOp
-from opc.dialects.kernel.memory import ViewOp
+from opc.dialects.kernel.memory import ScratchOp, ViewOp
 from opc.dialects.kernel.structure import LaunchOp
 from opc.runtime import routines
 
