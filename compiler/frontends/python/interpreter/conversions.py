@@ -1,7 +1,8 @@
 """Python numbers from traced scalars: `int`, `float`, `complex`, `round`, `.item()` and `math`.
 
 Where the trace has had no loop or branch, these first wait for the program, and are Python's own.
-Only if the function computes with the result does the program make it: see `Choices`.
+Only if the function computes with the result, or goes on to a loop or a branch, does the program
+make it: see `Choices`.
 """
 
 from __future__ import annotations
@@ -28,9 +29,11 @@ def is_scalar(value: Any) -> bool:
 
 def has_item(value: Any) -> bool:
     """As `is_scalar`, but it may have axes."""
-    if type(value) is Tracer and session().trace.binds_data:
-        return not value.place.latest.dtype.is_custom
-    return has_type(value, Computed)
+    if type(value) is not Tracer:
+        return has_type(value, Computed)
+    s = session()
+    s.has_waiting_numbers |= not s.trace.binds_data
+    return s.trace.binds_data and not value.place.latest.dtype.is_custom
 
 
 def _float(x: Any) -> ComputedFloat:

@@ -71,6 +71,8 @@ class Session:
         self.generators = Generators()
         self.control: Control = Control(self.choices.loops)
         trace.binds_data = self.choices.binds_data
+        self.has_waiting_numbers = False
+        """Whether Python is to make one of an array's element, once the program has run."""
         self.failures = Failures(is_rerun=attempts.is_rerun)
         self.device, self.errstate = attempts.device, np.geterr()
         self.is_open = True
@@ -192,6 +194,13 @@ class Session:
         if can_pin:
             self.choose(self.choices.pinned, {self.site})
 
+    def bind_data(self) -> None:
+        """For a loop or a branch, which could neither test nor carry a number that waits."""
+        if self.has_waiting_numbers and self.refusal is None:
+            self.choices.binds_data = True
+            raise Retry
+        self.trace.binds_data = True
+
     def avoid(self, refusal: BaseException) -> None:
         """Starts again, if there is any way left to try."""
         if isinstance(refusal, InternalError | LimitError):
@@ -199,7 +208,7 @@ class Session:
         self.generators.release_optional()
         self.control.drop_guesses()
         self.escalate(reason=str(refusal))
-        if self.trace.wanted and not self.choices.binds_data:
+        if self.trace.wanted and not self.trace.binds_data:
             self.choices.binds_data = True
             raise Retry
         self.control.unroll(self.control.active[-1:], str(refusal))

@@ -130,9 +130,9 @@ class LoopCompiler:
         """The position at which an iteration's variables are wanted."""
 
     def compile(self, is_entered: Value | bool = True) -> Outcome:
-        s, t = session(), session().trace
+        s = session()
+        s.bind_data()
         self._note_count()
-        t.binds_data = True
         s.control.active.append(self.site)
         limits.check_loops(len(s.control.active))
         merge, layout = self._guess()

@@ -231,7 +231,8 @@ class Machine:
                 "run of such tests, or a recursion that ends on one, as a while loop"
             )
         site = site_at(s.frames[-1].at, user_location(), is_loop=False)
-        s.control.tests[site], s.trace.binds_data = test, True
+        s.bind_data()
+        s.control.tests[site] = test
         s.control.statements += 1
         self._replace(path, fork := paths.split(test, path.state, site))
         for arm, action in zip(list(fork.paths()), actions, strict=True):

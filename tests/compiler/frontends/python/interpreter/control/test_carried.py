@@ -33,6 +33,15 @@ def a_number_made_before_a_loop_may_be_tested_in_it(x, flags):
     return total
 
 
+@case(WAVE, loops=1)
+def a_number_made_before_a_loop_may_be_carried_by_it(x):
+    count = int(x[1] * 9)
+    for value in x:
+        if value > 0:
+            count += 1
+    return count
+
+
 @case((WAVE, [np.zeros(3), np.ones(3)]), loops=1)
 def an_array_in_a_list_from_outside_is_updated_under_a_branch(x, layers):
     for value in x:
