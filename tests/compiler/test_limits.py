@@ -106,6 +106,16 @@ def test_loops_calls_and_state_stop_at_their_limits(monkeypatch):
         opc.jit(draws)(normal(3))
 
 
+def test_a_number_that_waits_for_the_program_may_be_doubled_again_and_again():
+    def doubled(x):
+        number = float(x[0])
+        for _ in "." * 60:
+            number = number + number
+        return number
+
+    assert opc.jit(doubled)(np.ones(1)) == 2.0**60
+
+
 def test_a_file_that_is_too_long_is_not_read(tmp_path):
     with open(path := tmp_path / "long.mlir", "wb") as file:
         file.truncate(1 << 40)

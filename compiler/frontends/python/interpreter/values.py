@@ -127,7 +127,7 @@ class Late(Proxy):
 
     def __init__(self, source: str, needs: Iterable[Source], origin: str) -> None:
         super().__init__(None, None, source)
-        self.needs = tuple(needs)
+        self.needs = tuple(dict.fromkeys(needs))
         """The values of the program that it waits for."""
         self.origin = origin
         self.kind: Any = None
