@@ -23,12 +23,12 @@ from xdsl.rewriter import Rewriter
 from opc.dialects.attributes import Array, Flag, array_of
 from opc.dialects.base import statements
 from opc.dialects.builder import Builder, Value, with_size
-from opc.dialects.elementwise import CastOp, ElementwiseOp, operation
-from opc.dialects.expr import ONE, ZERO, Expr, Shape, ceil_div
+from opc.dialects.elementwise import CastOp, ElementwiseOp, PointwiseOp, operation
+from opc.dialects.expr import ONE, ZERO, Expr, Shape, ceil_div, product
 from opc.dialects.function import FuncOp
 from opc.dialects.reductions import ReduceOp
 from opc.dialects.sources import FullOp, IotaOp, SizeOp
-from opc.dialects.views import ReshapeOp
+from opc.dialects.views import ReshapeOp, ViewOp
 from opc.passes.analysis import costs
 from opc.passes.analysis.layouts import lies_as_one, neighbour_along
 from opc.passes.analysis.scores import exp_of_difference, sinks_in
@@ -36,8 +36,11 @@ from opc.passes.base import FunctionPass, erase_unused
 from opc.passes.graph.split_reductions import ROWS, accumulates, in_runs, is_wide
 from opc.runtime.types.dtypes import F32, F64, I64
 
-_RUN, _SHORTEST_RUN = 4096, 128
+_RUN, _SHORTEST_RUN = 4096, 256
 """Elements in a run that lies along memory. A shorter one would leave too many partial results."""
+
+_LIGHT = 12
+"""The most work on each element, before it is reduced."""
 
 _IN_L2, _IN_L3 = 2 << 20, 16 << 20
 """Bytes that are quickly read again. No target's own, since these decide the last bits."""
@@ -157,7 +160,7 @@ def _runs(func: FuncOp, op: ReduceOp, likely: dict[str, int]) -> _Runs | None:
     varying = [k for k, size in enumerate(x.shape) if size != 1]
     axes = [k for k in varying if k in op.axes.data]
     stored = neighbour_along(func, op.source, varying[-1], likely)
-    if not (axes and stored.is_next):
+    if not (axes and stored.is_next and _waits_for_memory(op.source)):
         return None
     shape, axis = list(x.shape), axes[-1]
     for inner, outer in pairwise(reversed(varying[: varying.index(axis) + 1])):
@@ -167,14 +170,27 @@ def _runs(func: FuncOp, op: ReduceOp, likely: dict[str, int]) -> _Runs | None:
     length = shape[axis].evaluate(likely)
     is_far = array_of(stored.source).bytes.evaluate(likely) > _IN_L3
     if is_wide(x, axis):
-        is_long = length >= 2 * ROWS
-        return _Runs(tuple(shape), axis, ROWS) if is_far and is_long else None
+        run = ROWS * product(shape[axis + 1 :]).evaluate(likely) * x.dtype.size
+        gains = is_far and length >= 2 * ROWS and run <= 2 * _IN_L2
+        return _Runs(tuple(shape), axis, ROWS) if gains else None
     rows = max(op.array.size.evaluate(likely), 1)
     is_row_cached = rows >= costs.ENOUGH_ROWS and x.bytes.evaluate(likely) // rows <= _IN_L2
     if length < _SHORTEST_RUN or (is_row_cached and (axes == varying[-len(axes) :] or not is_far)):
         return None
     is_one_run = shape[axis].is_constant and length <= 2 * _RUN
     return _Runs(tuple(shape), axis, length if is_one_run else _RUN)
+
+
+def _waits_for_memory(value: SSAValue) -> bool:
+    """Whether it takes little to compute, from elements that are not much narrower."""
+    pending, work, size = [value], 0, array_of(value).dtype.size
+    for x in pending:
+        if isinstance(op := x.owner, PointwiseOp | ViewOp) and array_of(x).size != 1:
+            work += op.cost
+            if work > _LIGHT or len(pending) > 4 * _LIGHT or 2 * op.inputs[-1].dtype.size < size:
+                return False
+            pending += op.operands
+    return True
 
 
 def _squares(first: ReduceOp, second: ReduceOp, mean: SSAValue, runs: _Runs) -> tuple[Value, Value]:
