@@ -57,6 +57,8 @@ class ExitEarly(FunctionPass):
             if _reduces_truths(loop) and _is_long(loop):
                 for accumulator in loop.accumulators:
                     _accumulate_truths(accumulator)
+                for load in (op for op in loop.block.ops if isinstance(op, LoadOp)):
+                    load.prefetch = None  # It would fetch what may never be read.
 
 
 def _truth(op: AccumulateOp) -> SSAValue | None:
