@@ -50,6 +50,14 @@ from opc.runtime.types.c_text import comment
 _MOST_PARAMETER_BYTES = 4096
 """For a GPU's kernel. The runtime passes a larger struct through device memory."""
 
+_KEEP_ORDER = (
+    "#if __GNUC__ >= 12 && !defined(__clang__)",
+    '__attribute__((optimize("no-tree-ter")))',
+    "#endif",
+)
+"""GCC would move each value down to its one use, and so take interleaved steps apart. Before
+version 12, the attribute would also undo the command line's flags."""
+
 
 def operations(launch: LaunchOp) -> list[tuple[str, str]]:
     """What it computes: the user's line, and a name."""
@@ -186,6 +194,10 @@ def _cpu_function(out: Writer, launch: LaunchOp, members: list[Field], _: Target
     name, struct = out.names[launch], out.names[launch,]
     declare_struct(out, struct, members)
     out.line()
+    if any(
+        isinstance(op, kernel.ForOp | kernel.ReduceOp) and op.interleave for op in launch.walk()
+    ):
+        out.lines(_KEEP_ORDER)
     with out.block(f"static void {name}(const void *packed, i64 first, i64 last, i64 chunks)"):
         out.line(f"const {struct} *args = packed;")
         for field in members:

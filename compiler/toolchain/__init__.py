@@ -17,9 +17,8 @@ from opc.runtime.targets import Target
 SEMANTIC_FLAGS = ("-ffp-contract=off", "-fwrapv", "-fno-math-errno", "-fno-strict-aliasing")
 """Emitted source means what it should only with these."""
 
-SPEED_FLAGS = ("-O2", "-falign-loops=64", "-fno-tree-ter", "-Wno-ignored-optimization-argument")
-"""A short loop that happens to straddle two cache lines takes up to a quarter longer. GCC would
-move each value down to its one use, and so take interleaved steps apart; Clang has no such flag."""
+SPEED_FLAGS = ("-O2", "-falign-loops=64")
+"""A short loop that happens to straddle two cache lines takes up to a quarter longer."""
 
 _INSTALL = (
     "install GCC or Clang (`apt install gcc`, `dnf install gcc`, `xcode-select --install`), "
