@@ -50,6 +50,19 @@ class CountPlan(Plan):
         return None
 
     def build(self, block: int, *, fast: bool) -> Variant:
+        nest, store = self._for_each_value()
+        if not (fast and self._may_copy(nest, store)):
+            return Variant(nest)
+        fits = _fits(store)
+        self._in_runs(nest)
+        self._into_copy(nest, store)
+        if self.outside.decide(fits):
+            return Variant(nest)
+        # A larger table has the same few threads, so each must still have loads in flight.
+        self._in_runs(direct := self._for_each_value()[0])
+        return Variant(nest, that=(fits,), otherwise=Variant(direct))
+
+    def _for_each_value(self) -> tuple[ParallelOp, StoreOp]:
         nest, copies = self.copy()
         load, add, store = (copies[op] for op in self.addition() or ())
         store.operands = [store.operands[0], add.operands[1]]
@@ -61,9 +74,8 @@ class CountPlan(Plan):
             Rewriter.erase_op(loop)
         loops = self.nest, *self.loops[::-1]
         nest.over = Axes(tuple(axis for loop in loops for axis in loop.over.data))
-        return (
-            self._in_copies(nest, store) if fast and self._may_copy(nest, store) else Variant(nest)
-        )
+        assert isinstance(store, StoreOp)
+        return nest, store
 
     def _may_copy(self, nest: ParallelOp, store: StoreOp) -> bool:
         """Whether the values are many, and the table is dense and may be small."""
@@ -78,38 +90,40 @@ class CountPlan(Plan):
             and not any(extent.names & self.variables for extent in extents)
         )
 
-    def _in_copies(self, nest: ParallelOp, store: StoreOp) -> Variant:
-        """Changes a nest that has a thread for each value."""
+    def _in_runs(self, nest: ParallelOp) -> None:
+        """Gives each block a run of the values."""
         run, thread, batch, step, lane = map(self.fresh, ("run", "thread", "batch", "step", "lane"))
-        table, dtype, fits = array_of(store.buffer), _copied_dtype(store), _fits(store)
-        room = table.size.offset if table.size.is_constant else _TABLE_BYTES // dtype.size
-        own = scratch("counts", dtype, room, shared=True)
-        place = Expr.of(step) * BLOCK + Expr.of(thread)
-        places = ((step, ceil_div(table.size - Expr.of(thread), BLOCK)),)
-        clearing = ForOp.make(body=fill(own.buffer, place), over=places)
-        flushing = ForOp.make(body=(), over=places)
-        _flush(Builder(flushing.block), own.buffer, place, store)
-
-        one = Builder.replacing(store).full(1, dtype).ssa if _counts(store) else None
-        store.operands = [own.buffer, one or store.value]
-        store.offset = Size(store.offset.data // table.dtype.size * dtype.size)
         count = product(nest.extents.values())
         repeats = power_of_two_above(count.evaluate(feared(self.likely)) / (4 * BUSY * _BATCH))
         repeats = min(repeats, _MOST_BATCHES)
-        number = (Expr.of(run) * repeats + Expr.of(batch)) * _BATCH * BLOCK + place
+        steps = (Expr.of(run) * repeats + Expr.of(batch)) * _BATCH + Expr.of(step)
+        number = steps * BLOCK + Expr.of(thread)
         substitute(inside(nest), _unravelled(number, nest.extents))
         body = [nest.block.detach_op(op) for op in list(nest.block.ops)]
         over = (step, Expr.of(_BATCH)), (lane, self.outside.minimum(count - number, ONE))
         adding = ForOp.make(body=body, over=over, lanes=1, unroll=_BATCH)
-        counting = ForOp.make(body=[adding], over=((batch, Expr.of(repeats)),), unroll=1)
+        nest.block.add_op(ForOp.make(body=[adding], over=((batch, Expr.of(repeats)),), unroll=1))
         if early := batches.early_loads(adding):
             batches.load_ahead(adding, early, 1)
-
         runs = ceil_div(count, repeats * _BATCH * BLOCK)
         nest.over = Axes(((run, runs), (thread, Expr.of(BLOCK))))
+
+    def _into_copy(self, nest: ParallelOp, store: StoreOp) -> None:
+        """Has each block add its run into shared memory, and that into the table."""
+        table, dtype = array_of(store.buffer), _copied_dtype(store)
+        room = table.size.offset if table.size.is_constant else _TABLE_BYTES // dtype.size
+        own = scratch("counts", dtype, room, shared=True)
+        step, thread = self.fresh("step"), Expr.of(nest.over.data[-1][0])
+        place, places = Expr.of(step) * BLOCK + thread, ceil_div(table.size - thread, BLOCK)
+        clearing = ForOp.make(body=fill(own.buffer, place), over=((step, places),))
+        flushing = ForOp.make(body=(), over=((step, places),))
+        _flush(Builder(flushing.block), own.buffer, place, store)
+        one = Builder.replacing(store).full(1, dtype).ssa if _counts(store) else None
+        store.operands = [own.buffer, one or store.value]
+        store.offset = Size(store.offset.data // table.dtype.size * dtype.size)
         cleared, counted = (BarrierOp.make(width=BLOCK) for _ in range(2))
-        nest.block.add_ops([own, clearing, cleared, counting, counted, flushing])
-        return Variant(nest, that=() if self.outside.decide(fits) else (fits,))
+        Rewriter.insert_op([own, clearing, cleared], InsertPoint.at_start(nest.block))
+        nest.block.add_ops([counted, flushing])
 
 
 def _counts(store: StoreOp) -> FullOp | None:

@@ -1,4 +1,4 @@
-"""Writes each Fourier transform as Stockham's passes, in which a thread computes one element.
+"""Writes each Fourier transform as Stockham's passes. A thread computes a butterfly or an element.
 
 A static length has a pass for each of its factors. Any other is a loop of passes of radix 2. A
 length that has no such factors becomes a convolution of one that does (Bluestein's algorithm).
@@ -6,6 +6,7 @@ length that has no such factors becomes a convolution of one that does (Bluestei
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -17,13 +18,16 @@ from opc.dialects.base import statements
 from opc.dialects.builder import Builder, Value
 from opc.dialects.expr import ONE, ZERO, Expr, apply, equal, product
 from opc.dialects.fourier import LARGEST_RADIX, FftOp, is_smooth, normaliser, roots, scaled
-from opc.dialects.function import FuncOp, YieldOp
+from opc.dialects.function import FuncOp, ReturnOp, YieldOp
 from opc.dialects.loops import bound, building, repeat
+from opc.dialects.reverse.barrier import BarrierOp
 from opc.dialects.signature import claim_name
 from opc.passes.base import FunctionPass
 
 _USUAL_RADIX = 8
 """A pass costs its radix in products for each element, which memory hides up to about here."""
+
+_BUTTERFLIES = 2, 4, 8
 
 _BITS = 56
 """No axis has more in its length."""
@@ -53,7 +57,9 @@ def _expand(op: FftOp, taken: set[str]) -> Value:
     if not n.is_constant:
         z = _of_any_length(z, taken)
     elif is_smooth(n.offset):
-        z = _mixed_radix(z)
+        z = _mixed_radix(
+            z, is_result=all(isinstance(x.operation, ReturnOp) for x in op.result.uses)
+        )
     else:
         z = _convolved(z, Expr.of(1 << (2 * n.offset - 2).bit_length()), _mixed_radix)
     z = z.conj() if op.inverse else z
@@ -67,18 +73,61 @@ def _radices(n: int) -> Iterator[int]:
             yield radix
 
 
-def _mixed_radix(z: Value) -> Value:
+def _mixed_radix(z: Value, *, is_result: bool = False) -> Value:
     """Before a pass, `z` holds the transforms of length `done` of every `n / done`th element."""
     builder, (outer, n, inner), done = z.builder, z.shape, 1
-    table = roots(builder.iota(n), builder.size(n), z.dtype).reshape((ONE, ONE, ONE, n, ONE))
+    table = _stored(roots(builder.iota(n), builder.size(n), z.dtype))
+    table = table.reshape((ONE, ONE, ONE, n, ONE))
     for radix in _radices(n.offset):
         terms = z.reshape((outer, ONE, Expr.of(done), Expr.of(radix), n // (done * radix) * inner))
+        if radix in _BUTTERFLIES:
+            z, done = _butterflies(terms, table), done * radix
+            z = z if is_result and done == n else _stored(z)
+            continue
         frequency = builder.iota(Expr.of(radix * done))
         frequency = frequency.reshape((ONE, Expr.of(radix), Expr.of(done), ONE, ONE))
         done *= radix
         exponents = (frequency * terms.coordinates(3)).apply("remainder", done) * (n.offset // done)
         z = (terms * table.gather({3: exponents})).reduce("sum", [3])
     return z.reshape((outer, n, inner))
+
+
+def _stored(z: Value) -> Value:
+    """Both parts by one kernel, which no reader is to repeat."""
+    planes = [part.reshape((ONE, *z.shape)) for part in (z.real, z.imag)]
+    both = BarrierOp.of(z.builder.concat(planes, 0))
+    return Value.complex(*(both.narrow(0, k, ONE).reshape(z.shape) for k in (ZERO, ONE)))
+
+
+def _butterflies(terms: Value, table: Value) -> Value:
+    """A pass in which one thread computes all the elements that have the same terms."""
+    done, radix = terms.shape[2:4]
+    step = table.shape[3].offset // (done * radix).offset
+    columns = [terms.narrow(3, Expr.of(k), ONE) for k in range(radix.offset)]
+    for k in range(1, radix.offset) if done != 1 else ():
+        twiddles = table.slice((ZERO,) * 5, (1, 1, 1, k * step, 1), (ONE, ONE, ONE, done, ONE))
+        columns[k] = columns[k] * twiddles.reshape((ONE, ONE, done, ONE, ONE))
+    sums = _transformed(columns)
+    parts = [x.real for x in sums], [x.imag for x in sums]
+    return Value.complex(*(terms.builder.concat(part, 1) for part in parts))
+
+
+def _transformed(terms: list[Value]) -> list[Value]:
+    """Of at most eight, so that each twiddle is a multiple of an eighth of a turn."""
+    if len(terms) == 1:
+        return terms
+    even, odd = _transformed(terms[::2]), _transformed(terms[1::2])
+    odd = [_turned(x, 8 * k // len(terms)) for k, x in enumerate(odd)]
+    pairs = list(zip(even, odd, strict=True))
+    return [a + b for a, b in pairs] + [a - b for a, b in pairs]
+
+
+def _turned(z: Value, eighths: int) -> Value:
+    """Clockwise, by less than half a turn."""
+    z = z.imag.complex(-z.real) if eighths >= 2 else z
+    if eighths % 2:
+        return ((z.real + z.imag) * math.sqrt(0.5)).complex((z.imag - z.real) * math.sqrt(0.5))
+    return z
 
 
 def _convolved(z: Value, padded: Expr, transform: _Transform) -> Value:
