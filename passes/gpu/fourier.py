@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.ir import Block
 from xdsl.rewriter import Rewriter
@@ -29,6 +30,9 @@ _USUAL_RADIX = 8
 
 _BUTTERFLIES = 2, 4, 8
 
+_LARGE = 1 << 17
+"""With fewer elements, butterflies would leave threads idle, and only take longer to compile."""
+
 _BITS = 56
 """No axis has more in its length."""
 
@@ -44,24 +48,23 @@ class ExpandFourier(FunctionPass):
 
     def run(self, func: FuncOp) -> None:
         if found := [op for op in statements(func.block) if isinstance(op, FftOp)]:
-            taken = {*func.names(), *func.inner_names()}
+            taken, likely = {*func.names(), *func.inner_names()}, func.likely_values()
             for op in found:
-                Rewriter.replace_op(op, (), [_expand(op, taken).ssa])
+                Rewriter.replace_op(op, (), [_expand(op, taken, likely).ssa])
 
 
-def _expand(op: FftOp, taken: set[str]) -> Value:
+def _expand(op: FftOp, taken: set[str], likely: dict[str, int]) -> Value:
     shape, axis, n = op.array.shape, op.axis.data, op.length
     z = Value(Builder.replacing(op), op.source).promote(op.array.dtype)
     z = z.reshape((product(shape[:axis]), n, product(shape[axis + 1 :])))
     z = z.conj() if op.inverse else z
+    passes = partial(_mixed_radix, is_large=op.array.size.evaluate(likely) >= _LARGE)
     if not n.is_constant:
         z = _of_any_length(z, taken)
     elif is_smooth(n.offset):
-        z = _mixed_radix(
-            z, is_result=all(isinstance(x.operation, ReturnOp) for x in op.result.uses)
-        )
+        z = passes(z, is_result=all(isinstance(x.operation, ReturnOp) for x in op.result.uses))
     else:
-        z = _convolved(z, Expr.of(1 << (2 * n.offset - 2).bit_length()), _mixed_radix)
+        z = _convolved(z, Expr.of(1 << (2 * n.offset - 2).bit_length()), passes)
     z = z.conj() if op.inverse else z
     return scaled(z, normaliser(z.builder.size(n), float(op.power.value))).reshape(shape)
 
@@ -73,14 +76,14 @@ def _radices(n: int) -> Iterator[int]:
             yield radix
 
 
-def _mixed_radix(z: Value, *, is_result: bool = False) -> Value:
+def _mixed_radix(z: Value, *, is_large: bool, is_result: bool = False) -> Value:
     """Before a pass, `z` holds the transforms of length `done` of every `n / done`th element."""
     builder, (outer, n, inner), done = z.builder, z.shape, 1
-    table = _stored(roots(builder.iota(n), builder.size(n), z.dtype))
-    table = table.reshape((ONE, ONE, ONE, n, ONE))
+    table = roots(builder.iota(n), builder.size(n), z.dtype)
+    table = (_stored(table) if is_large else table).reshape((ONE, ONE, ONE, n, ONE))
     for radix in _radices(n.offset):
         terms = z.reshape((outer, ONE, Expr.of(done), Expr.of(radix), n // (done * radix) * inner))
-        if radix in _BUTTERFLIES:
+        if is_large and radix in _BUTTERFLIES:
             z, done = _butterflies(terms, table), done * radix
             z = z if is_result and done == n else _stored(z)
             continue

@@ -43,6 +43,6 @@ def test_a_maximum_keeps_nan_and_a_row_agrees_on_the_sign_of_zero(dtype):
 
 
 def test_a_block_that_reduces_again_does_not_overwrite_what_a_warp_has_yet_to_read(monkeypatch):
-    monkeypatch.setattr("opc.passes.gpu.schedule._MOST_BLOCKS", 2)
+    monkeypatch.setattr("opc.passes.gpu.schedule.MOST_BLOCKS", 2)
     x = np.random.default_rng(0).integers(-1000, 1000, (17, 4100)).astype("f4")
     assert_same(opc.jit(lambda x: x - x.sum(1, keepdims=True))(x), x - x.sum(1, keepdims=True))

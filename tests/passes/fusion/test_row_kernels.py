@@ -31,7 +31,7 @@ def assert_close(actual, expected):
 
 
 @pytest.mark.parametrize("name", KERNELS)
-def test_plain_formulas_fuse_and_need_little_workspace(name):
+def test_plain_formulas_fuse_and_need_little_workspace(name, host_target):
     workload = WORKLOADS[name]
     jitted = opc.jit(lambda *arrays: workload.formula(opc, *arrays))
     for size in (SIZES["M"], (61, 523), (300, 17), (3, 20_000)):
@@ -39,7 +39,9 @@ def test_plain_formulas_fuse_and_need_little_workspace(name):
         exact = [x.astype("f8") if x.dtype.kind == "f" else x for x in arrays]
         assert_close(jitted(*arrays), workload.formula(np, *exact))
     first, arrays = jitted.programs[0], workload.inputs(*SIZES["M"])
-    assert len(first.kernels) == KERNELS[name]
+    # So few rows would leave a GPU idle, if one team took each run of them.
+    sums_apart = name == "layer_norm_backward" and not host_target.startswith("cpu")
+    assert len(first.kernels) == KERNELS[name] + sums_apart
     assert first.workspace_size(*arrays) < 1 << 20
     for stage in ("fused", "kernel"):
         assert text.show(text.parse(first.ir(stage))) == first.ir(stage)

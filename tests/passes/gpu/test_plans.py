@@ -306,3 +306,11 @@ def test_columns_and_several_axes_are_reduced_in_stages():
     for shape in ((1, 1), (8193, 3), (300, 70)):
         x = whole(*shape, dtype="i4")
         assert_same(program(x), (x.sum(0), x.T.max(1)), str(shape))
+
+
+@pytest.mark.parametrize("length", [192, 128, 256, pytest.param(131, marks=pytest.mark.full)])
+def test_a_large_fourier_transform_takes_whole_butterflies(length):
+    program = opc.compile(lambda z: np.fft.ifft(z, axis=1), f"c128[n,{length},2]")
+    assert "graph.barrier" in program.ir("fused")
+    z = normal(3, length, 4).astype("f8").view("c16")
+    np.testing.assert_allclose(program(z), np.fft.ifft(z, axis=1), 0, 1e-14)
