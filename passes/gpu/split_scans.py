@@ -93,6 +93,6 @@ def _continued(x: Value, starts: Value, kind: str, axis: int, run: int) -> Value
     starts = starts.reshape((*before, runs, ONE, *after))
     starts = starts.broadcast((*before, runs, Expr.of(run), *after))
     starts = starts.reshape((*before, runs * run, *after)).narrow(axis, ZERO, x.shape[axis])
-    is_first = (x.coordinates(axis) & (run - 1)).apply("equal", 0)
+    is_first = x.coordinates(axis).apply("bitwise_and", run - 1).apply("equal", 0)
     x = is_first.where(starts.apply(COMBINERS[kind], x), x)
     return x.builder.make(ScanOp, [x], array_of(x.ssa), kind=kind, axis=axis, every=run)
