@@ -14,10 +14,10 @@ those are overwritten, so the loop keeps its own buffers and its bits.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from opc.dialects.attributes import Size, Text, Texts, array_of
@@ -131,7 +131,7 @@ def _plan(
     names = sorted({name for x in pitches for name in array_of(x).size.names})
     sizes = [Expr.of(name) for name in names if likely[name] >= _LEAST_SIZE]
     facts = facts.given(*(at_least(size, _LEAST_SIZE) for size in sizes))
-    if _may_alias(pitches, arrays) or not (stages := _round(loop, pitches, facts)):
+    if not (stages := _round(loop, pitches, facts)):
         return None
     stages, lag = _skewed(stages)
     rows, steps = facts.maximum(*(array_of(x).shape[0] for x in pitches)), stages[-1].step + 1
@@ -159,13 +159,6 @@ def _is_plain(op: Operation, loop: RepeatOp) -> bool:
     if isinstance(op, LaunchOp):
         return not (op.inlined or op.chunks) and all(type(x) is ParallelOp for x in op.block.ops)
     return isinstance(op, SwapOp)
-
-
-def _may_alias(written: Iterable[SSAValue], used: Iterable[SSAValue]) -> bool:
-    """Whether a result may be given the memory of an argument that the loop reads."""
-    allocs = (x.owner for x in written if isinstance(x.owner, AllocOp))
-    places = {k for op in allocs if op.may_overwrite for k in op.may_overwrite.data}
-    return any(isinstance(x, BlockArgument) and x.index in places for x in used)
 
 
 def _round(loop: RepeatOp, pitches: Mapping[SSAValue, Expr], facts: Facts) -> list[_Stage] | None:

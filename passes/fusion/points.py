@@ -1,6 +1,6 @@
 """Where an operation that is computed at a point needs each of its operands.
 
-It foresees for `planner.py` what `loops/elements.py` will do, but builds no loops.
+It foresees for `planner.py` what `fold_views/elements.py` will do, but builds no loops.
 """
 
 from __future__ import annotations

@@ -64,7 +64,7 @@ def call_method(method: Method, args: Sequence[Any], kwargs: Mapping[str, Any]) 
     name, array = method.__name__, args[0]
     if name == "item" and type(array) is Tracer and args[1:] and not kwargs:
         index = args[1] if len(args) == 2 else tuple(args[1:])
-        if type(index) is not tuple or len(index) == array.ndim:  # Only that element need leave.
+        if _picks_element(index, array):  # Only that element need leave.
             source = array if type(index) is tuple else FlatIterator(array)
             return call_method(method, [call(operator.getitem, source, index)], {})
     if name == "item" and len(args) == 1 and conversions.has_item(array):
@@ -84,6 +84,14 @@ def call_method(method: Method, args: Sequence[Any], kwargs: Mapping[str, Any]) 
         if len(args) < 3 and type((args[1:2] or [kwargs["axis"]])[0]) is not tuple:
             session().pairs[id(result)] = result, array, name
     return result
+
+
+def _picks_element(index: Any, array: Tracer) -> bool:
+    """`item` takes only integers, where a subscript would also take a mask, a list or `None`."""
+    if type(index) is tuple and len(index) != array.ndim:
+        return False
+    kinds = map(type_of, index if type(index) is tuple else [index])
+    return all(kind is int or issubclass(kind, np.integer) for kind in kinds)
 
 
 def _differs_in_torch(

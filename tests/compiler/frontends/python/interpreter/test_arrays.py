@@ -196,6 +196,7 @@ def test_a_view_that_repeats_elements_is_not_written_out(jit):
 def test_item_takes_an_index(jit):
     f = jit(lambda x, k: (x.item(k), x.T.item(-k), x.item(1, k), x.item((0, -1))))
     yield f(np.arange(6.0).reshape(2, 3), 2), isinstance(outcome(f, np.ones((2, 3)), 3), IndexError)
+    yield [isinstance(outcome(f, np.ones((2, 3)), k), TypeError) for k in ([1], np.array([1]))]
 
 
 @like_plain
