@@ -53,7 +53,7 @@ OPC_INLINE V opc_last_key_V(void) {
 #endif
 }
 
-/* A share of the merger of the runs from `begin` to `middle` and on to `end`, from its `rank` on. */
+/* A share, from `rank` on, of the merger of the two runs that meet at `middle`. */
 OPC_INLINE void opc_merge_share_V(V *own, int *from, const V *keys, int begin, int middle, int end,
                                   int rank) {
     int low = opc_max32(rank - (end - middle), 0), high = opc_min32(rank, middle - begin);
@@ -154,7 +154,9 @@ OPC_INLINE void opc_sort_tile_V(opc_sorted_row row, V *keys, u16 *slots, int tea
         const int begin = first & -2 * run;
         opc_merge_share_V(own, from, keys, begin, begin + run, begin + 2 * run, first - begin);
         OPC_UNROLL(16)
-        for (int k = 0; k < OPC_SHARE; k++) from[k] = row.has_indices ? slots[opc_padded(from[k])] : 0;
+        for (int k = 0; k < OPC_SHARE; k++) {
+            if (row.has_indices) from[k] = slots[opc_padded(from[k])];
+        }
         opc_publish_V(row, keys, slots, team, own, from);
     }
 
