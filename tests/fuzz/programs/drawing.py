@@ -9,7 +9,7 @@ from fuzz.programs.cases import Case
 from fuzz.programs.cast import BOOL, FLOAT, INTEGER, Variable
 from fuzz.programs.expressions import test, value
 from fuzz.programs.scope import Scope, full, require
-from fuzz.programs.statements import statement
+from fuzz.programs.statements import recurrence, statement
 
 SMALL = 1, 2, 3, 5, 9, 9, 10, 11, 12, 13, 16, 17, 19, 24, 33, 40
 """Most are too long for a loop over them to be unrolled."""
@@ -62,7 +62,7 @@ def _globals(lines):
 class _Writer:
     def __init__(self, top):
         self.top, self.helpers = top, []
-        self.budget = top.rng.randint(9, 19)
+        self.budget = top.rng.randint(10, 20)
         """How many more lines there are to be, besides those that start the locals."""
 
     def module(self):
@@ -99,7 +99,8 @@ class _Writer:
 
         return s.one(
             *[simple] * (9 if s.depth else 8),
-            *[lambda: compound(self.loop)] * (2 if s.depth else 4),
+            *[lambda: compound(self.loop)] * (2 if s.depth else 3),
+            *[lambda: compound(self.nearly_parallel)] * (s.depth < 2),
             *[lambda: compound(self.branch)] * (3 if s.depth else 1),
             *[lambda: self.helper(s)] * (not s.depth),
         )
@@ -134,6 +135,14 @@ class _Writer:
         if s.chance(0.05):
             lines += ["else:", *self.body(s.inside(), exits)]
         return lines
+
+    def nearly_parallel(self, s, _):
+        """One dependence is all that keeps it from threads and lanes. Most loops have many."""
+        i, n = s.new_name("i"), s.word("n n m")
+        items = s.one(f"1, {n}", f"1, {n}", f"{n} - 1, 0, -1", f"1, {n}, 2")
+        head, inner = self.affordable((f"for {i} in range({items}):", s.inside(s.count(n), (i, n))))
+        self.budget -= 1
+        return [head, *_indented([recurrence(inner)])]
 
     def affordable(self, loop):
         require(loop[1].iterations <= _MOST_ITERATIONS)

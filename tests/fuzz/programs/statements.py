@@ -49,7 +49,7 @@ def store(s):
 
 
 def recurrence(s):
-    """Each element or row comes from the one before it."""
+    """Each element or row comes from a neighbour, which the loop has passed or has yet to reach."""
     require(s.indices)
     i, extent = s.indices[-1]
     x = _array(s, lambda x: extent in x.extents and x.kind != BOOL)
@@ -57,7 +57,8 @@ def recurrence(s):
     shape, before = full(x.extents[:axis] + x.extents[axis + 1 :]), ":, " * axis
     scale = "3" if x.kind == INTEGER else "0.5"
     term = value(s, x.kind, shape, s.one(0, 1))
-    return f"{x.name}[{before}{i}] = {scale} * {x.name}[{before}{i} - 1] + {term}"
+    target, source = s.rng.sample([i, f"{i} - 1"], 2)
+    return f"{x.name}[{before}{target}] = {scale} * {x.name}[{before}{source}] + {term}"
 
 
 def stencil(s):
