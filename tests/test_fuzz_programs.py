@@ -44,11 +44,11 @@ def written(*lines, **fields):
         ("return {0: x[0]}", "return {0: x[:1]}", "a result has another type"),
         ("return {0: x[1:]}", "return {0: x[1:].copy()}", "an alias is lost"),
         ("return {0: x.copy()}", "return {0: x}", "an alias is new"),
-        ("x[1] = 0; return {}", "x[2] = 0; return {}", "an argument is wrong"),
+        ("x[1] = 9; return {}", "x[2] = 9; return {}", "an argument is wrong"),
         ("self.count += 1; return {}", "self.count = 1; return {}", "the state is wrong"),
         ("self.rng.random(); return {}", "return {}", "the state is wrong"),
         ("self.velocity += 1; return {}", "self.velocity = self.velocity + 1; return {}", "the st"),
-        ("x[1] = 0; assert k < 0", "assert k < 0", "an argument after an error is wrong"),
+        ("x[1] = 9; assert k < 0", "assert k < 0", "an argument after an error is wrong"),
         ("raise ValueError('stop')", "return {}", "it does not raise ValueError"),
     ],
 )
