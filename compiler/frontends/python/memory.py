@@ -236,7 +236,8 @@ class Place:
         self.read()
         place, *views = self._lineage()
         steps = [(step, kind if view is self else "set") for view in views for step in view._steps]
-        value = write_through(steps, value.rounded())
+        # A guard may give a size another name, but loops and branches know an array by its type.
+        value = write_through(steps, value.rounded()).broadcast(place.latest.shape)
         place.contents, place._is_written = Contents(value), True
         for twin in place._twins:
             twin._is_lost = twin is not place

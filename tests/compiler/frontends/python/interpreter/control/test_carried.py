@@ -252,3 +252,15 @@ def test_an_attribute_is_the_very_array_that_the_loop_leaves_in_it():
     assert count_loops(jitted.programs[-1]) == 1
     first += 200
     assert jitted(box, 11) is not first and box.old is not second
+
+
+def test_a_masked_update_in_a_loop_holds_where_the_mask_has_a_size_of_its_own():
+    def add(x, mask, count):
+        for _ in range(count):
+            x[mask] += 1
+
+    jitted = opc.jit(add)
+    for size in (4, 6):  # The second makes the sizes symbolic.
+        x, mask = np.full(size, 5.0), np.arange(size) % 2 == 0
+        jitted(x, mask, 70)
+        assert x.tolist() == [75, 5] * (size // 2)
