@@ -45,6 +45,44 @@ with np.errstate(all="ignore"):
     given = np.arange(37 * 19, dtype=np.float32).reshape(37, 19) % 7, np.array([0, -1, 0])
     assert all(map(np.array_equal, opc.jit(others)(*given), others(*given)))
 
+
+def loops(a, x):
+    """One on all threads, one in blocks of columns, and one whose list has no bound."""
+    a, found, k = a.copy(), [], 0
+    for i in range(len(a)):
+        for j in range(i % 7, a.shape[1]):
+            if a[i, j] > 90:
+                break
+            a[i, j] += a[i, j - 1] % 3
+    for i in range(1, len(a)):
+        a[i] -= a[i - 1] // 2
+    while x[k] != 7 and k < len(x) - 1:
+        found.append(x[k : k + 2].sum())
+        k += 1
+    return a, np.array(found)
+
+
+def sorts(a, x):
+    """A network, rows, one long row that threads share, a selection and a search."""
+    table = np.sort(x)
+    short = np.sort(a[:, :5]), np.sort(x)[:3]
+    return *short, np.argsort(a, stable=True), table, table.searchsorted(a), np.median(a, 1)
+
+
+def selections(a, x):
+    """Lengths that depend on values, among them 0, and one that shrinks in a loop."""
+    kept = x[x > 3]
+    while len(kept) > 5:
+        kept = kept[kept > kept.min()][::2]
+    return kept, x[x < 0], a[a[:, 0] > 50], *np.nonzero(a > 97), np.unique(x), np.bincount(x)
+
+
+for function in loops, sorts, selections:
+    compiled, draw = opc.jit(function), np.random.default_rng(0).integers
+    for rows, columns in (301, 257), (3, 9):  # The second sizes are symbolic.
+        given = draw(100, size=(rows, columns)), draw(100, size=rows * columns)
+        assert all(map(np.array_equal, compiled(*given), function(*given))), function
+
 jitted = opc.jit(formula)
 halve = opc.register_kernel("halve", "f32", "cpu", lambda a, out: np.divide(a, 2, out=out))
 many = opc.jit(lambda xs: halve(sum(xs)))
