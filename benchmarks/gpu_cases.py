@@ -1,4 +1,4 @@
-"""What `benchmarks/gpu.py` times: the CPU's formulas, and 16-bit matmuls and attention."""
+"""What `benchmarks/gpu.py` times: formulas, 16-bit matmuls, attention and single functions."""
 
 from __future__ import annotations
 
@@ -153,13 +153,44 @@ def _attention(size: str, *, backward: bool) -> Case:
     )
 
 
-_PRODUCTS: dict[str, Callable[[str], Case]] = {
+def _single(dtype: Any, own: Function, native: Function, size: str) -> Case:
+    """On whole numbers below 256, whose sums are the same in any order or close to it."""
+    x = np.random.default_rng(7).integers(0, 256, SIZES[size]).astype(dtype)
+    exact = own(x.astype(np.float64) if x.dtype.kind == "f" else x)
+
+    def is_right(result: Any, is_peer: bool) -> bool:
+        if x.dtype.kind == "f":
+            return engine.agree(result, exact, x.dtype, is_peer)
+        return np.array_equal(result, exact)
+
+    return Case((x,), own, is_right, lambda _: native, None)
+
+
+def _channel_means(x: Any) -> Any:
+    return x.reshape(-1, 64, 8, 8).mean((0, 2, 3))
+
+
+def _counts(x: Any) -> Any:
+    return np.bincount(x.ravel(), minlength=256)
+
+
+_SINGLES: dict[str, tuple[Any, Function, Function]] = {
+    "channel_means": (np.float32, _channel_means, _channel_means),
+    "cumsum": (np.int64, lambda x: x.cumsum(), lambda x: x.ravel().cumsum(0)),
+    "bincount": (np.int64, _counts, lambda x: x.ravel().bincount(minlength=256)),
+    "mask": (np.int32, lambda x: x[x < 128], lambda x: x[x < 128]),
+    "sort_rows": (np.int32, lambda x: np.sort(x), lambda x: x.sort().values),
+}
+"""A dtype, and the function in NumPy and in PyTorch, whose sort also gives the indices."""
+
+_OTHERS: dict[str, Callable[[str], Case]] = {
     "matmul_bf16": partial(_matmul, ml_dtypes.bfloat16),
     "matmul_f16": partial(_matmul, np.float16),
     "causal_attention": partial(_attention, backward=False),
     "causal_attention_backward": partial(_attention, backward=True),
+    **{name: partial(_single, *parts) for name, parts in _SINGLES.items()},
 }
-NAMES = [*WORKLOADS, *_PRODUCTS]
+NAMES = [*WORKLOADS, *_OTHERS]
 
 
 def chosen(names: Sequence[str], sizes: str) -> list[tuple[str, str]]:
@@ -167,7 +198,7 @@ def chosen(names: Sequence[str], sizes: str) -> list[tuple[str, str]]:
     found: list[tuple[str, str]] = []
     for name in names or NAMES:
         found += workloads.cases([name], sizes)
-        found += [(name, size) for size in _MATMULS if name in _PRODUCTS and size in sizes]
+        found += [(name, size) for size in _MATMULS if name in _OTHERS and size in sizes]
         if "L" in sizes:  # A GPU needs a larger matmul than the CPU's to reach its full speed.
             others = (each for each, _ in workloads.cases([name], "M"))
             found += [(x, "L") for x in others if WORKLOADS[x].group == workloads.BESIDE_BLAS]
@@ -175,4 +206,4 @@ def chosen(names: Sequence[str], sizes: str) -> list[tuple[str, str]]:
 
 
 def make(name: str, size: str) -> Case:
-    return _PRODUCTS[name](size) if name in _PRODUCTS else _formula(name, size)
+    return _OTHERS[name](size) if name in _OTHERS else _formula(name, size)
