@@ -9,7 +9,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import resources
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -132,7 +132,9 @@ class Simulated:
             _INSTRUCTION.sub(lambda found: "\n" * found[0].count("\n"), source),
             *(f"OPC_SIM_EXPORT({entry}, {threads})" for threads, entry in kernels),
         ]
-        library = self.host.build("\n".join(parts) + "\n", targets.host(), may_be_cpp=True)
+        # GCC 12's loop vectoriser crashes on some of a thread's short loops.
+        host = replace(targets.host(), flags=(*targets.host().flags, "-fno-tree-vectorize"))
+        library = self.host.build("\n".join(parts) + "\n", host, may_be_cpp=True)
         return Binary(
             b"opcsim%d" % target.warp + len(library).to_bytes(8, sys.byteorder) + library, ""
         )
