@@ -64,6 +64,8 @@ class _Writer:
         self.top, self.helpers = top, []
         self.budget = top.rng.randint(10, 20)
         """How many more lines there are to be, besides those that start the locals."""
+        self.logs_paths = top.has_state and top.chance(0.4)
+        """Then the log shows which arms of its branches a call has taken."""
 
     def module(self):
         s, lines = self.top, []
@@ -196,12 +198,17 @@ class _Writer:
         inner = s.inside()
         if s.chance(0.5 if exits[1:] else 0.25):
             return self.exit(inner, exits)
-        lines = [f"if {test(s)}:", *self.body(inner, exits)]
+        lines = [f"if {test(s)}:", *self.arm(inner, exits)]
         if s.chance(0.15):
-            lines += [f"elif {test(s)}:", *self.body(inner, exits)]
+            lines += [f"elif {test(s)}:", *self.arm(inner, exits)]
         if s.chance(0.4):
-            lines += ["else:", *self.body(inner, exits)]
+            lines += ["else:", *self.arm(inner, exits)]
         return lines
+
+    def arm(self, s, exits):
+        is_logged = self.logs_paths and s.iterations < 3000
+        mark = [f"self.log.append({s.new_name('')})"] * is_logged
+        return [*self.body(s, exits), *_indented(mark)]
 
     def exit(self, s, exits):
         """One that leaves the function is seldom taken, so that the lines after it run too."""
