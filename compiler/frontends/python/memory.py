@@ -362,8 +362,8 @@ class Place:
 
 
 def either(flag: Value, yes: Value, no: Value) -> Value:
-    """Unlike `where`, it touches only the array that it gives."""
-    arms = (Block([YieldOp.make([x.ssa])]) for x in (yes, no))
+    """Unlike `where`, it touches only the array that it gives. Its sizes are named as in `no`."""
+    arms = (Block([YieldOp.make([x.ssa])]) for x in (yes.broadcast(no.shape), no))
     flag.builder.insert(op := make_if(flag.ssa, *arms, at=flag.builder.location))
     trace().sources[op.results[0]] = [flag.ssa, yes.ssa, no.ssa]
     return Value(flag.builder, op.results[0])

@@ -18,6 +18,7 @@ from opc.compiler.frontends.python.memory import Alias, Contents, Place
 from opc.compiler.frontends.python.scopes import Scope
 from opc.dialects.attributes import Array, array_of
 from opc.dialects.builder import Value
+from opc.dialects.expr import equal
 from opc.runtime.types.dtypes import BOOL
 
 Link = tuple[Key, Key | Place]
@@ -90,10 +91,20 @@ class OlderArrays:
         for link, array, a, b in self._pairs(sources):
             alias = a.owner().aliases.get(b.owner())
             if a.owner() is b.owner() or alias:
-                are_whole = a.owner() is a and b.owner() is b and array == link[0][-1]
-                is_exact = is_tracked and are_whole and isinstance(array, Array)
+                are_whole = a.owner() is a and b.owner() is b
+                is_exact = is_tracked and are_whole and self._are_alike(array, link[0][-1])
                 found[link] = None if not is_exact else alias.flag if alias else True
         return found
+
+    def _are_alike(self, a: object, b: object) -> bool:
+        """Whether they are one type of array. A guard may have equated two names of a size."""
+        if not (isinstance(a, Array) and isinstance(b, Array)):
+            return False
+        t, pairs = session().trace, zip(a.shape, b.shape, strict=False)
+        return (a.dtype, a.rank) == (b.dtype, b.rank) and all(
+            x == y or (not t.varies(x, y) and t.facts_in(self.scope).decide(equal(x, y)))
+            for x, y in pairs
+        )
 
     def _pairs(
         self, sources: Mapping[Key, Sequence[Place]]

@@ -264,3 +264,17 @@ def test_a_masked_update_in_a_loop_holds_where_the_mask_has_a_size_of_its_own():
         x, mask = np.full(size, 5.0), np.arange(size) % 2 == 0
         jitted(x, mask, 70)
         assert x.tolist() == [75, 5] * (size // 2)
+
+
+def test_arguments_that_a_branch_swaps_are_updated_at_any_size():
+    def raise_smaller(a, b):
+        if a.sum() > b.sum():
+            a, b = b, a
+        a += 1
+        return a
+
+    jitted = opc.jit(raise_smaller)
+    for size, is_swapped in ((4, False), (6, False), (6, True)):
+        low, high = np.zeros(size), np.full(size, 9.0)
+        assert jitted(*((high, low) if is_swapped else (low, high))) is low
+        assert (low == 1).all() and (high == 9).all()
