@@ -21,14 +21,15 @@ from opc.dialects.kernel import (
     PANEL,
     TILE,
     GroupMatmulOp,
+    LoadOp,
     PairSumsOp,
     ParallelOp,
     ViewOp,
     WarpMatmulOp,
 )
-from opc.passes.analysis.matmul_nests import Matmul, MatmulNest
+from opc.passes.analysis.matmul_nests import Factor, Matmul, MatmulNest
 from opc.passes.gpu.fragments import GROUP, Fragments, as_operand, shared_budget, waves_for
-from opc.passes.gpu.plan import BLOCK, Variant
+from opc.passes.gpu.plan import BLOCK, WIDEST, Variant
 from opc.passes.gpu.register_tiles import SUM_BYTES, RegisterTile, Side, TilePlan
 from opc.passes.gpu.scratch import matrix, scratch, unrolled
 from opc.passes.gpu.staging import Ring, Span, Staging, slice_size
@@ -160,14 +161,24 @@ class WarpGroupPlan(MatrixCorePlan):
 def plan_for(
     nest: ParallelOp, target: Target, facts: Facts, likely: dict[str, int], dtype: DType
 ) -> MatrixCorePlan:
-    """Warp groups are faster, if the matmuls fill their larger tiles."""
+    """Warp groups are faster, if the matmuls fill their larger tiles and can feed them."""
     plan = MatrixCorePlan(nest, target, facts, likely, dtype)
     parts = plan.parts
     sizes = plan.extents[parts.rows], plan.extents[parts.columns], *(x.depth for x in parts.matmuls)
     is_large = all(plan.length(size) > PANEL // 2 for size in sizes)
     if target.has(Feature.WGMMA) and is_large and len(parts.matmuls) <= _MOST_IN_GROUPS:
-        return WarpGroupPlan(nest, target, facts, likely, dtype)
+        if any(_is_in_vectors(plan, x) for each in parts.matmuls for x in (each.left, each.right)):
+            return WarpGroupPlan(nest, target, facts, likely, dtype)
     return plan
+
+
+def _is_in_vectors(plan: MatrixCorePlan, factor: Factor) -> bool:
+    """Whether its lines are likely to be whole vectors apart."""
+    axes = plan.parts.rows, plan.parts.columns, *(x.variable for x in plan.parts.matmuls)
+    loads = [op for op in factor.ops if isinstance(op, LoadOp)]
+    strides = ((op.stride(axis), op.element.dtype.size) for op in loads for axis in axes)
+    steps = ((abs(x.evaluate(plan.likely)), size) for x, size in strides if x is not None)
+    return all(step == size or step % WIDEST == 0 for step, size in steps)
 
 
 class _Tile(RegisterTile):

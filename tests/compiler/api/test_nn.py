@@ -259,11 +259,13 @@ def test_16_bit_floats_are_rounded_once():
     assert_same(opc.jit(block)(x, w), wide.astype(opc.bfloat16))
 
 
-def test_the_gradient_of_layer_norm_is_at_most_two_kernels():
+def test_the_gradient_of_layer_norm_is_at_most_two_kernels(host_target):
     def backward(g, x, w, b):
         return opc.vjp(nn.layer_norm, x, w, b)[1](g)
 
-    arrays = [np.zeros(shape, np.float32) for shape in [(1024, 1024)] * 2 + [1024] * 2]
+    # With fewer rows a GPU sums the columns apart, since it would have too few runs of them.
+    rows, columns = (1024, 1024) if host_target.startswith("cpu") else (4096, 512)
+    arrays = [np.zeros(shape, np.float32) for shape in [(rows, columns)] * 2 + [columns] * 2]
     program = opc.compile(backward, *arrays)
     assert len(program.kernels) <= 2
     assert program.workspace_size(*arrays) < 1 << 20

@@ -30,7 +30,7 @@ CASES = {
     "both transposed, and ragged": (lambda a, b: a.T @ b.T, 2, "f16[136,72]", "f16[40,136]"),
     "the largest tile": (lambda a, b: a @ b, 2, "f16[132,128,40]", "f16[132,40,128]"),
     "a computed factor": (lambda a, b: (a + 1) @ b, 1, "f16[70,200]", "f16[200,48]"),
-    "lines that are not aligned": (lambda a, b: a @ b, 0, "f16[40,131]", "f16[131,35]"),
+    "lines that are not aligned": (lambda a, b: a @ b, 1, "f16[40,136]", "f16[136,35]"),
     "two matmuls": (gate, 4, "f16[40,72]", "f16[48,72]", "f16[72,48]"),
 }
 
