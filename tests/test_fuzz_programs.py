@@ -1,5 +1,6 @@
 """A seeded slice of `make fuzz-programs`, and that the fuzzer notices what it should."""
 
+import itertools
 import shlex
 import statistics
 
@@ -25,7 +26,9 @@ QUICK = Setup(HOST, is_quick=True)
 @pytest.mark.parametrize("seed", seeds(4, 8))
 def test_random_programs_agree_with_the_plain_function(seed, host_target):
     on_cpu = setups.setup_for(seed, RUNNABLE, ["numpy"])
-    case = drawing.draw(seed)
+    cases = map(drawing.draw, itertools.count(seed, 8))
+    # A GPU refuses a draw in a loop that it cannot unroll.
+    case = next(x for x in cases if host_target == "cpu" or ".rng." not in x.source)
     found = checks.examine(case, on_cpu if host_target == "cpu" else Setup(host_target))
     assert isinstance(found, Verdict), f"{case.source}\n{found.text}"
     assert found.calls
