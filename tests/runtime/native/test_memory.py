@@ -44,8 +44,8 @@ def test_a_buffer_is_reused_only_after_every_view_of_it_is_gone():
 
 def test_the_pool_is_bounded():
     limit = _native.describe_pool()[1]
-    zeros = opc.jit(lambda n: opc.zeros(n, dtype=opc.uint8))
-    results = [zeros(limit // 5) for _ in range(7)]
+    ones = opc.jit(lambda n: opc.ones(n, dtype=opc.uint8))
+    results = [ones(limit // 5) for _ in range(7)]
     del results
     assert limit // 2 < _native.describe_pool()[0] <= limit
 

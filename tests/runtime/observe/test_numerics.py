@@ -121,7 +121,11 @@ FAULTS = {
     "a scan": (lambda x: np.cumprod(x), np.full(9, 1e30, "f4"), "prod gave inf"),
     "narrowing": (lambda x: x * x, np.full(3, 300, "f2"), "cast(90000.0) to float16"),
     "bfloat16": (lambda x: 1 / x, np.zeros(3, opc.bfloat16), "divide(1.0, 0.0)"),
-    "a gather": (lambda x: np.log(x)[np.array([3, 0])].T, planted(X), "out[5, 0]: log(-2.0)"),
+    "a gather": (
+        lambda x: np.log(x)[np.array([3, 0])].T.copy(),
+        planted(X),
+        "out[5, 0]: log(-2.0)",
+    ),
     "a mask in a result": (lambda x: np.where(x > 0, x, -np.inf), planted(X), "through where"),
     "no axes": (np.log, np.array(0.0), "-inf to out: log(0.0)"),
     "a gradient": (opc.grad(lambda x: np.sqrt(x).sum()), np.zeros(3), "divide(0.5, 0.0)"),

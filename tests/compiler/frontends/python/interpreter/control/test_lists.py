@@ -257,6 +257,21 @@ def test_a_list_is_like_the_plain_one(function, calls, loops):
     assert_like_plain(function, calls, loops)
 
 
+def test_loops_that_collect_may_have_a_negative_count():
+    def f(h, k):
+        numbers, arrays = [h], []
+        for i in range(k - 2):
+            arrays.append(np.arange(k - 2) * h)
+            for j in range(k - 2):
+                numbers.append(h * i + j)
+        return np.array(numbers), np.array(arrays).sum()
+
+    jitted = opc.jit(f)
+    for k in (0, 40, 41, 1):
+        for found, expected in zip(jitted(np.float64(2), k), f(np.float64(2), k), strict=True):
+            np.testing.assert_array_equal(found, expected)
+
+
 def test_items_whose_sizes_have_different_names_are_joined_without_unrolling():
     def f(x, y):
         items = [x]
