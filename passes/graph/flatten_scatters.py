@@ -53,31 +53,53 @@ class ScatterThroughView(RewritePattern):
     def match_and_rewrite(
         self, op: ReshapeOp | TransposeOp | UpdateSliceOp, rewriter: PatternRewriter
     ) -> None:
-        inner = op.operands[-1].owner
-        if not isinstance(inner, ScatterOp) or inner.grouped or not inner.result.has_one_use():
-            return
-        view = inner.operands[0].owner
+        chain = _scatters_behind(op.operands[-1])
+        view = chain[0].operands[0].owner if chain else None
         if not isinstance(view, ReshapeOp | TransposeOp | SliceOp) or not _undoes(op, view):
             return
         if not (isinstance(op.parent_op(), ControlOp) or _is_in_memory(view.source)):
             return
-        whole, values, *indices = Builder.replacing(op, rewriter).wrap(
-            [view.source, *inner.operands[1:]]
-        )
-        scatter = _Scatter(values, inner.by_axis(indices))
-        is_sparse = not product(inner.walked).names <= self.given or (
-            _SPARSE * product(inner.walked).evaluate(self.likely)
-            <= inner.array.size.evaluate(self.likely)
+        whole = view.source
+        for inner in chain:
+            if not (new := self._of_source(inner, view, whole, rewriter)):
+                return
+            whole = new.ssa
+            # Whatever reads the table in between now reads the same view of the new one.
+            again = view.clone({view.source: whole})
+            rewriter.replace(inner, [again])
+        rewriter.replace(op, (), [whole])
+
+    def _of_source(
+        self,
+        op: ScatterOp,
+        view: ReshapeOp | TransposeOp | SliceOp,
+        source: SSAValue,
+        rewriter: PatternRewriter,
+    ) -> Value | None:
+        whole, values, *indices = Builder.replacing(op, rewriter).wrap([source, *op.operands[1:]])
+        scatter = _Scatter(values, op.by_axis(indices))
+        is_sparse = not product(op.walked).names <= self.given or (
+            _SPARSE * product(op.walked).evaluate(self.likely)
+            <= op.array.size.evaluate(self.likely)
         )
         if isinstance(view, TransposeOp):
-            found = _before_transpose(scatter, view, inner)
+            found = _before_transpose(scatter, view, op)
         elif isinstance(view, SliceOp):
             found = _before_slice(scatter, view) if is_sparse else None
         else:
             found = _before_reshape(scatter, view, is_sparse)
-        if found:
-            new = whole.scatter(inner.kind.data, found.values, dict(sorted(found.indices.items())))
-            rewriter.replace(op, (), [new.ssa])
+        if not found:
+            return None
+        return whole.scatter(op.kind.data, found.values, dict(sorted(found.indices.items())))
+
+
+def _scatters_behind(value: SSAValue) -> list[ScatterOp]:
+    """Those that lead to it, each the table of the next, first to last."""
+    chain: list[ScatterOp] = []
+    while isinstance(op := value.owner, ScatterOp) and not op.grouped:
+        chain.append(op)
+        value = op.operands[0]
+    return chain[::-1]
 
 
 def _undoes(
