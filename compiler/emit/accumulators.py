@@ -18,6 +18,12 @@ from opc.runtime.types import dtypes
 from opc.runtime.types.registry import Key
 
 
+def combine(kind: str, a: Vector, b: Vector) -> Vector:
+    """One step of a reduction of built-in dtypes."""
+    row = ROWS[COMBINERS[kind]]
+    return a.combined(row.operator, b) if row.operator else a.call(row.name, a, b)
+
+
 def emit_step(
     body: Body, accumulators: Sequence[Accumulator], slot: str, has_idle_lanes: bool, count: int = 1
 ) -> None:
@@ -66,10 +72,9 @@ class Accumulator:
         return self._vector(f"{self.partials}[{slot}]")
 
     def _combined(self, a: Vector, b: Vector) -> Vector:
-        row = ROWS[COMBINERS[self.kind]]
         if self.dtype.is_custom:
-            return self.body.bodies.apply(Key(row.name, self.dtype), [a, b], a.lanes)
-        return a.combined(row.operator, b) if row.operator else a.call(row.name, a, b)
+            return self.body.bodies.apply(Key(COMBINERS[self.kind], self.dtype), [a, b], a.lanes)
+        return combine(self.kind, a, b)
 
     def _all_partials(self) -> Vector:
         if self.is_scalar:

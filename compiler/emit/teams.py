@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
+from opc.compiler.emit.accumulators import combine
 from opc.compiler.emit.body import Body
 from opc.compiler.emit.searches import Ranking
 from opc.compiler.emit.vectors import Vector, carrier, number
@@ -14,8 +15,6 @@ from opc.dialects.attributes import array_of
 from opc.dialects.base import enclosing
 from opc.dialects.expr import Expr
 from opc.dialects.kernel import AccumulateOp, LaunchOp, MatrixCoreOp, ParallelOp, ReduceOp, ScanOp
-from opc.dialects.operators import ROWS
-from opc.dialects.reductions import COMBINERS
 from opc.runtime.targets import Feature
 from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import BOOL, F32, I8, I64, DType
@@ -72,7 +71,7 @@ def _together(loop: ReduceOp, warp: int) -> int:
 def scan(body: Body, op: ScanOp) -> None:
     """Each member combines all the values of a step, and keeps the total from before its own."""
     out, array, team, lanes = body.out, array_of(op.values), op.team.data, op.lanes.data
-    row, count = ROWS[COMBINERS[op.kind.data]], array.size.offset
+    kind, count = op.kind.data, array.size.offset
     step, turn, lane, name = (out.names.define((op, x), x) for x in ("k", "turn", "lane", "before"))
     texts = f"{out.names[op.total]}[0]", f"{out.names[op.values]}[{step} + {lane}]", name
     total, value, before = (Vector(text, array.dtype, 1) for text in texts)
@@ -81,9 +80,6 @@ def scan(body: Body, op: ScanOp) -> None:
         out.line(f"OPC_UNROLL({end // by})")
         return out.block(f"for (int {variable} = 0; {variable} < {end}; {variable} += {by})")
 
-    def combined(a: Vector, b: Vector) -> str:
-        return (a.combined(row.operator, b) if row.operator else a.call(row.name, a, b)).bare()
-
     with loop(step, count, lanes):
         if team > 1:
             out.line(f"{before.type} {before} = {total};")
@@ -91,10 +87,10 @@ def scan(body: Body, op: ScanOp) -> None:
                 out.line(f"if (OPC_THREAD % {team} == (u32){turn}) {before} = {total};")
                 with loop(lane, lanes):
                     theirs = value.call("from_member", value, turn, team)
-                    out.line(f"{total} = {combined(total, theirs)};")
+                    out.line(f"{total} = {combine(kind, total, theirs).bare()};")
         running = before if team > 1 else total
         with loop(lane, lanes):
-            out.line(f"{value} = {running} = {combined(running, value)};")
+            out.line(f"{value} = {running} = {combine(kind, running, value).bare()};")
 
 
 class TeamAccumulator(Ranking):

@@ -30,7 +30,7 @@ from opc.dialects.attributes import (
 from opc.dialects.base import Op
 from opc.dialects.expr import Expr
 from opc.dialects.function import FuncOp
-from opc.dialects.kernel.memory import ScratchOp, ViewOp
+from opc.dialects.kernel.memory import ViewOp, is_scratch
 from opc.dialects.kernel.structure import LaunchOp
 from opc.runtime import routines
 
@@ -156,7 +156,7 @@ class MergeSortOp(Op):
 
     @property
     def shared(self) -> list[SSAValue]:
-        return [x for x in self.args if isinstance(x.owner, ScratchOp)]
+        return [x for x in self.args if is_scratch(x)]
 
     @property
     def views(self) -> list[ViewOp]:

@@ -18,7 +18,7 @@ from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import ForOp, LaunchOp, LoadOp, MoveOp, ParallelOp, StoreOp, ViewOp
 from opc.passes.base import FunctionPass
-from opc.passes.loops.buffers import name_launches, parts_of
+from opc.passes.loops.buffers import follows, name_launches, parts_of
 from opc.passes.loops.coalesce import coalesce
 
 _SHORTEST = 256
@@ -77,11 +77,9 @@ def _as_copy(launch: LaunchOp) -> _Copy | None:
 
 def _is_round_trip(out: _Copy, back: _Copy, facts: Facts) -> bool:
     """Whether the second puts back all that the first has taken, which nothing else then uses."""
-    between, temporary = out.launch.next_op, out.store.buffer
-    while isinstance(between, kernel.AllocOp):
-        between = between.next_op
+    temporary = out.store.buffer
     return (
-        between is back.launch
+        follows(back.launch, out.launch)
         and out.load.buffer is back.store.buffer
         and back.load.buffer is temporary
         and all(use.operation.parent_op() in (out.nest, back.nest) for use in temporary.uses)

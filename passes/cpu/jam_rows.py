@@ -13,7 +13,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from opc.dialects.attributes import Int, array_of
-from opc.dialects.base import ArrayOp, Op
+from opc.dialects.base import ArrayOp
 from opc.dialects.expr import Expr, at_least, equal, product
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
@@ -33,7 +33,8 @@ from opc.dialects.kernel import (
     loops_around,
 )
 from opc.passes.analysis.loop_costs import inside
-from opc.passes.base import FunctionPass, substitute
+from opc.passes.base import FunctionPass
+from opc.passes.cpu.pair_rows import copies_at
 
 _MOST_COST = 12
 """Of one step of each sweep. With more, arithmetic sets the pace."""
@@ -183,10 +184,7 @@ def _share_registers(rows: ForOp | ParallelOp, count: int) -> None:
 
 
 def _copy(body: Sequence[Operation], name: str, row: Expr) -> list[Operation]:
-    values: dict[SSAValue, SSAValue] = {}
-    copies = [op.clone(values) for op in body]
-    substitute((op for copy in copies for op in copy.walk() if isinstance(op, Op)), {name: row})
-    return copies
+    return copies_at(body, {}, name, row, prefetched=row)
 
 
 def _jammed(body: Sequence[Operation], name: str, first: Expr, count: int) -> list[Operation]:

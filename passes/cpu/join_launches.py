@@ -17,7 +17,6 @@ from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import (
     AccessOp,
-    AllocOp,
     ForOp,
     LaunchOp,
     LoadOp,
@@ -30,7 +29,7 @@ from opc.dialects.kernel import (
 )
 from opc.passes.analysis.dependences import apart_across
 from opc.passes.base import FunctionPass
-from opc.passes.loops.buffers import name_launches
+from opc.passes.loops.buffers import follows, name_launches
 
 _MOST_OPERATIONS = 200
 
@@ -46,20 +45,13 @@ class JoinLaunches(FunctionPass):
         facts, every = func.facts(), launches(func)
         for before, launch in pairwise(every):
             first, second = _over_runs(before), _over_runs(launch)
-            if first and second and _follows(launch, before) and _gains(first, second):
+            if first and second and follows(launch, before) and _gains(first, second):
                 if _meet_only_in_step(first, second, facts):
                     ops = [first.block.detach_op(op) for op in list(first.block.ops)]
                     second.block.insert_ops_before(ops, next(iter(second.block.ops)))
                     Rewriter.erase_op(before)
         if len(launches(func)) < len(every):
             name_launches(func)
-
-
-def _follows(launch: LaunchOp, before: LaunchOp) -> bool:
-    op = launch.prev_op
-    while isinstance(op, AllocOp):
-        op = op.prev_op
-    return op is before
 
 
 def _over_runs(launch: LaunchOp) -> ParallelOp | None:

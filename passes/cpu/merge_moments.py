@@ -24,7 +24,7 @@ from opc.dialects.attributes import Array, Flag, array_of
 from opc.dialects.base import statements
 from opc.dialects.builder import Builder, Value, with_size
 from opc.dialects.elementwise import CastOp, ElementwiseOp, PointwiseOp, operation
-from opc.dialects.expr import ONE, ZERO, Expr, Shape, ceil_div, product
+from opc.dialects.expr import ONE, Shape, ceil_div, product
 from opc.dialects.function import FuncOp
 from opc.dialects.reductions import ReduceOp
 from opc.dialects.sources import FullOp, IotaOp, SizeOp
@@ -33,7 +33,7 @@ from opc.passes.analysis import costs
 from opc.passes.analysis.layouts import lies_as_one, neighbour_along
 from opc.passes.analysis.scores import exp_of_difference, sinks_in
 from opc.passes.base import FunctionPass, erase_unused
-from opc.passes.graph.split_reductions import ROWS, accumulates, in_runs, is_wide
+from opc.passes.graph.split_reductions import ROWS, accumulates, in_runs, is_wide, over_runs
 from opc.runtime.types.dtypes import F32, F64, I64
 
 _RUN, _SHORTEST_RUN = 4096, 256
@@ -62,14 +62,9 @@ class _Runs:
 
     def spread(self, partial: Value) -> Value:
         """For each element, the value of its run."""
-        axis, shape = self.axis, partial.shape
-        if partial.rank == 0 or shape[axis] == 1:
+        if partial.rank == 0 or partial.shape[self.axis] == 1:
             return partial
-        before, after = shape[: axis + 1], shape[axis + 1 :]
-        each = partial.reshape((*before, ONE, *after))
-        each = each.broadcast((*before, Expr.of(self.length), *after))
-        each = each.reshape(with_size(shape, axis, shape[axis] * self.length))
-        return each.narrow(axis, ZERO, self.shape[axis])
+        return over_runs(partial, self.axis, self.length, self.shape[self.axis])
 
     def counts(self, x: Value) -> Value:
         """Of the elements in each."""

@@ -14,7 +14,16 @@ from opc.dialects.attributes import Flag, Size, array_of
 from opc.dialects.base import enclosing
 from opc.dialects.builder import Builder, Value
 from opc.dialects.elementwise import ElementwiseOp
-from opc.dialects.expr import ONE, Condition, Expr, at_least, ceil_div, dense_strides, product
+from opc.dialects.expr import (
+    ONE,
+    Condition,
+    Expr,
+    at_least,
+    ceil_div,
+    dense_strides,
+    product,
+    unravel,
+)
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import Axes, BarrierOp, ForOp, LoadOp, ParallelOp, StoreOp
 from opc.dialects.sources import FullOp
@@ -98,7 +107,8 @@ class CountPlan(Plan):
         repeats = min(repeats, _MOST_BATCHES)
         steps = (Expr.of(run) * repeats + Expr.of(batch)) * _BATCH + Expr.of(step)
         number = steps * BLOCK + Expr.of(thread)
-        substitute(inside(nest), _unravelled(number, nest.extents))
+        index = unravel(number, tuple(nest.extents.values()))
+        substitute(inside(nest), dict(zip(nest.extents, index, strict=True)))
         body = [nest.block.detach_op(op) for op in list(nest.block.ops)]
         over = (step, Expr.of(_BATCH)), (lane, self.outside.minimum(count - number, ONE))
         adding = ForOp.make(body=body, over=over, lanes=1, unroll=_BATCH)
@@ -147,11 +157,3 @@ def _flush(builder: Builder, own: SSAValue, place: Expr, store: StoreOp) -> None
         added = added.cast(dtype) * builder.remake(constant, (), constant.array)
     operands, offset = [store.buffer, added.ssa], place * dtype.size
     builder.insert(StoreOp.make(operands, at=store.location, offset=offset, adds=True))
-
-
-def _unravelled(number: Expr, extents: dict[str, Expr]) -> dict[str, Expr]:
-    """The variables of the iteration that has this number."""
-    found = {}
-    for name, extent in reversed([*extents.items()][1:]):
-        found[name], number = number % extent, number // extent
-    return found | {next(iter(extents)): number}

@@ -29,7 +29,7 @@ from opc.dialects.kernel import (
 )
 from opc.passes.analysis.matmul_nests import Factor, Matmul, MatmulNest
 from opc.passes.gpu.fragments import GROUP, Fragments, as_operand, shared_budget, waves_for
-from opc.passes.gpu.plan import BLOCK, WIDEST, Variant
+from opc.passes.gpu.plan import BLOCK, WIDEST, Plan, Variant
 from opc.passes.gpu.register_tiles import SUM_BYTES, RegisterTile, Side, TilePlan
 from opc.passes.gpu.scratch import matrix, scratch, unrolled
 from opc.passes.gpu.staging import Ring, Span, Staging, slice_size
@@ -41,7 +41,6 @@ _LENGTHS = 128, 64, 32, 16
 
 _SUMS_PER_LOAD = 64
 """Sums that take a term in the time that it takes to load one element of a factor."""
-
 
 _MOST_IN_GROUPS = 4
 """The matmuls of one kernel whose sums fit in a warp group's registers."""
@@ -162,19 +161,22 @@ def plan_for(
     nest: ParallelOp, target: Target, facts: Facts, likely: dict[str, int], dtype: DType
 ) -> MatrixCorePlan:
     """Warp groups are faster, if the matmuls fill their larger tiles and can feed them."""
-    plan = MatrixCorePlan(nest, target, facts, likely, dtype)
-    parts = plan.parts
-    sizes = plan.extents[parts.rows], plan.extents[parts.columns], *(x.depth for x in parts.matmuls)
-    is_large = all(plan.length(size) > PANEL // 2 for size in sizes)
-    if target.has(Feature.WGMMA) and is_large and len(parts.matmuls) <= _MOST_IN_GROUPS:
-        if any(_is_in_vectors(plan, x) for each in parts.matmuls for x in (each.left, each.right)):
-            return WarpGroupPlan(nest, target, facts, likely, dtype)
-    return plan
+    given = nest, target, facts, likely
+    in_groups = target.has(Feature.WGMMA) and _suits_groups(Plan(*given), MatmulNest(nest))
+    return (WarpGroupPlan if in_groups else MatrixCorePlan)(*given, dtype)
 
 
-def _is_in_vectors(plan: MatrixCorePlan, factor: Factor) -> bool:
+def _suits_groups(plan: Plan, parts: MatmulNest) -> bool:
+    sizes = {axis: plan.extents[axis] for axis in (parts.rows, parts.columns)}
+    lengths = map(plan.length, (*sizes.values(), *(x.depth for x in parts.matmuls)))
+    if len(parts.matmuls) > _MOST_IN_GROUPS or min(lengths) <= PANEL // 2:
+        return False
+    axes = [*sizes, *(x.variable for x in parts.matmuls)]
+    return any(_is_in_vectors(plan, f, axes) for x in parts.matmuls for f in (x.left, x.right))
+
+
+def _is_in_vectors(plan: Plan, factor: Factor, axes: list[str]) -> bool:
     """Whether its lines are likely to be whole vectors apart."""
-    axes = plan.parts.rows, plan.parts.columns, *(x.variable for x in plan.parts.matmuls)
     loads = [op for op in factor.ops if isinstance(op, LoadOp)]
     strides = ((op.stride(axis), op.element.dtype.size) for op in loads for axis in axes)
     steps = ((abs(x.evaluate(plan.likely)), size) for x, size in strides if x is not None)

@@ -12,6 +12,7 @@ from xdsl.ir import Operation
 from opc.dialects.attributes import Flag
 from opc.dialects.base import ArrayOp, Op
 from opc.dialects.expr import ZERO, Condition, Expr, Monomial
+from opc.dialects.facts import Facts
 from opc.dialects.function import DEFAULT_HINT
 from opc.dialects.kernel import AccessOp, LoopOp, ParallelOp
 from opc.dialects.signature import fresh_name
@@ -51,6 +52,14 @@ def power_of_two_above(number: float) -> int:
 def feared(likely: dict[str, int]) -> dict[str, int]:
     """The same, but a size that has no hint is taken to be long."""
     return {name: 1 << 22 if hint == DEFAULT_HINT else hint for name, hint in likely.items()}
+
+
+def lanes_left(extent: Expr, vector: Expr, lanes: int, facts: Facts) -> Expr:
+    """Of the vector that has this number, before the end of its axis."""
+    vectors, rest = extent.split_multiples(Expr.of(lanes))
+    if rest == 0:  # Spelled so that a compiler sees that no vector is partial.
+        return facts.minimum(vectors - vector, 1) * lanes
+    return facts.minimum(extent - vector * lanes, lanes)
 
 
 def is_innermost(loop: LoopOp) -> bool:

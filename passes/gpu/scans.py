@@ -16,7 +16,7 @@ from opc.dialects.reductions import identity
 from opc.passes.analysis.loop_costs import LONG_BODY, inside
 from opc.passes.base import substitute
 from opc.passes.gpu import batches
-from opc.passes.gpu.plan import WIDEST, Plan, Variant, arithmetic, power_of_two_above
+from opc.passes.gpu.plan import WIDEST, Plan, Variant, arithmetic, lanes_left, power_of_two_above
 from opc.passes.gpu.registers import words
 from opc.passes.gpu.scratch import fill, load, scratch, store
 from opc.runtime.targets import Target
@@ -78,10 +78,7 @@ class ScanPlan(Plan):
         first = (Expr.of(batch) * steps + Expr.of(step)) * self.width + Expr.of(member) * len(team)
         substitute(inside(loop), {self.axis: first * lanes + Expr.of(self.axis)})
         facts = self.facts.inside(team | {batch: count, step: Expr.of(steps)})
-        vectors, rest = self.extent.split_multiples(Expr.of(lanes))
-        left = facts.minimum(self.extent - first * lanes, lanes)
-        left = facts.minimum(vectors - first, 1) * lanes if rest == 0 else left
-        over = (step, Expr.of(steps)), (self.axis, left)
+        over = (step, Expr.of(steps)), (self.axis, lanes_left(self.extent, first, lanes, facts))
 
         (accumulate,), (*source, _, storing) = loop.accumulators, loop.block.ops
         kind, dtype = accumulate.kind.data, accumulate.dtype

@@ -10,14 +10,14 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from opc.dialects.attributes import array_of
 from opc.dialects.builder import Value, with_size
-from opc.dialects.expr import ONE, ZERO, Expr, product
+from opc.dialects.expr import ONE, product
 from opc.dialects.function import FuncOp
 from opc.dialects.reductions import COMBINERS, ScanOp, identity, is_ordered
 from opc.passes.base import FunctionPass, apply_patterns, operands_of, replace_with
 from opc.passes.gpu.plan import BUSY
 from opc.passes.gpu.scans import largest_team
 from opc.passes.gpu.spread_reductions import as_partial, feared_length
-from opc.passes.graph.split_reductions import in_runs
+from opc.passes.graph.split_reductions import in_runs, over_runs
 from opc.runtime.types.dtypes import BOOL, F64, I32
 
 _SHARE = 64
@@ -89,10 +89,7 @@ def _each_run(x: Value, kind: str, axis: int, run: int) -> Value:
 
 def _continued(x: Value, starts: Value, kind: str, axis: int, run: int) -> Value:
     """The scan of each run, whose first element takes in its start."""
-    before, runs, after = x.shape[:axis], starts.shape[axis], x.shape[axis + 1 :]
-    starts = starts.reshape((*before, runs, ONE, *after))
-    starts = starts.broadcast((*before, runs, Expr.of(run), *after))
-    starts = starts.reshape((*before, runs * run, *after)).narrow(axis, ZERO, x.shape[axis])
+    starts = over_runs(starts, axis, run, x.shape[axis])
     is_first = x.coordinates(axis).apply("bitwise_and", run - 1).apply("equal", 0)
     x = is_first.where(starts.apply(COMBINERS[kind], x), x)
     return x.builder.make(ScanOp, [x], array_of(x.ssa), kind=kind, axis=axis, every=run)

@@ -46,6 +46,7 @@ from opc.passes.gpu.plan import (
     Variant,
     arithmetic,
     is_innermost,
+    lanes_left,
     power_of_two_above,
 )
 from opc.passes.gpu.reach import upper_bound
@@ -294,13 +295,8 @@ class TeamPlan(Plan):
             is_kept = isinstance(op, AccessOp) and is_scratch(op.buffer)
             substitute([op], {axis: taken * lanes + Expr.of(axis) if is_kept else index})
         facts = self.facts.inside(dict.fromkeys(member.names, team) | outer)
-        vectors, rest = extent.split_multiples(Expr.of(lanes))
-        if rest == 0:  # Spelled so that a compiler sees that no vector is partial.
-            left = facts.minimum(vectors - first, 1) * lanes
-        else:
-            left = facts.minimum(extent - first * lanes, lanes)
         repeats = outer.pop(batch, None)
-        loop.over = Axes((*outer.items(), (axis, left)))
+        loop.over = Axes((*outer.items(), (axis, lanes_left(extent, first, lanes, facts))))
         loop.properties["lanes"] = Int(lanes)
         if outer and unroll:
             loop.properties["unroll"] = Int(unroll)

@@ -16,7 +16,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from opc.dialects.attributes import Array, array_of
 from opc.dialects.builder import Value, with_size
 from opc.dialects.elementwise import CastOp
-from opc.dialects.expr import ONE, product
+from opc.dialects.expr import ONE, ZERO, Expr, product
 from opc.dialects.function import FuncOp
 from opc.dialects.matmul import MatmulOp
 from opc.dialects.reductions import SEARCHES, ReduceOp
@@ -201,6 +201,14 @@ def _is_along_memory(func: FuncOp, value: SSAValue, axis: int, likely: dict[str,
     """Whether the argument that a value mostly comes from is contiguous on this axis."""
     step = neighbour_along(func, value, axis, likely)
     return step.is_next and isinstance(step.source, BlockArgument)
+
+
+def over_runs(partial: Value, axis: int, run: int, length: Expr) -> Value:
+    """For each element of an axis of that length, the value of its run."""
+    before, after = partial.shape[: axis + 1], partial.shape[axis + 1 :]
+    each = partial.reshape((*before, ONE, *after)).broadcast((*before, Expr.of(run), *after))
+    each = each.reshape(with_size(partial.shape, axis, partial.shape[axis] * run))
+    return each.narrow(axis, ZERO, length)
 
 
 def in_runs(x: Value, kind: str, axis: int, run: int, *, shortest: int) -> Value:

@@ -26,6 +26,14 @@ def layouts(func: FuncOp) -> Strides:
     return {value: each.strides for value, each in zip(values, described, strict=True)}
 
 
+def follows(launch: LaunchOp, before: LaunchOp) -> bool:
+    """Whether only allocations stand between them."""
+    op = launch.prev_op
+    while isinstance(op, AllocOp):
+        op = op.prev_op
+    return op is before
+
+
 def parts_of(value: SSAValue) -> range:
     """A complex number has two, which kernels load, compute and store as real ones."""
     return range(1 + array_of(value).dtype.is_complex)
