@@ -38,6 +38,7 @@ SAMPLE = 7
 
 OF_KERNELS = (
     "compiler/emit/",
+    "compiler/frontends/python/operations/",
     "compiler/frontends/python/test_",
     "compiler/test_hard_cases",
     "passes/",

@@ -11,11 +11,11 @@ import numpy as np
 
 import opc
 from opc.compiler.api import functions
+from opc.compiler.frontends.python.dispatch.numpy_functions import FUNCTIONS, VIEWS
+from opc.compiler.frontends.python.dispatch.ufuncs import ufunc_function
 from opc.compiler.frontends.python.interpreter.numpy_calls import CONVERSIONS, FOLLOWED, SUBSCRIPTED
 from opc.compiler.frontends.python.library import special
-from opc.compiler.frontends.python.numpy_functions import FUNCTIONS, VIEWS
 from opc.compiler.frontends.python.tracer import Tracer
-from opc.compiler.frontends.python.ufuncs import ufunc_function
 
 _MODULES = {"": np, "fft.": np.fft, "linalg.": np.linalg, "emath.": np.emath}
 

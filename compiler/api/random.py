@@ -9,10 +9,11 @@ import numpy as np
 
 from opc.compiler.api.functions import computed
 from opc.compiler.api.functions.wrappers import Shape
-from opc.compiler.frontends.python import arithmetic, context, operands, reductions
+from opc.compiler.frontends.python import context, operands
 from opc.compiler.frontends.python.computed import require
-from opc.compiler.frontends.python.manipulation import moveaxis, spread
 from opc.compiler.frontends.python.operands import as_dtype, operand, trace
+from opc.compiler.frontends.python.operations import arithmetic, reductions
+from opc.compiler.frontends.python.operations.manipulation import moveaxis, spread
 from opc.dialects import distributions, expr
 from opc.dialects.builder import Value
 from opc.runtime.errors import DTypeError, RangeError, ShapeError

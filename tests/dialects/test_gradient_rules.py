@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import opc
-from opc.compiler.frontends.python import arithmetic
+from opc.compiler.frontends.python.operations import arithmetic
 from opc.compiler.frontends.python.tracer import record
 from opc.dialects.operators import ROWS
 from support import assert_same, normal

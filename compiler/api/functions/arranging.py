@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from opc.compiler.api.functions.wrappers import Axes, Shape, computed, like_numpy
-from opc.compiler.frontends.python import manipulation, selection
 from opc.compiler.frontends.python.library.building import padding
+from opc.compiler.frontends.python.operations import manipulation, selection
 
 
 @like_numpy(view=True)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from opc.compiler.api.functions.wrappers import Shape, like_numpy
-from opc.compiler.frontends.python import context, creation
+from opc.compiler.frontends.python import context
+from opc.compiler.frontends.python.operations import creation
 from opc.runtime.errors import DeviceError
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opc.compiler.api.functions.wrappers import computed
-from opc.compiler.frontends.python import arithmetic
+from opc.compiler.frontends.python.operations import arithmetic
 
 
 def _elementwise(name: str) -> Callable[..., Any]:

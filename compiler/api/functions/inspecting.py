@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import context, manipulation, operands
+from opc.compiler.frontends.python import context, operands
+from opc.compiler.frontends.python.operations import manipulation
 from opc.compiler.frontends.python.scalars import is_number
 from opc.runtime import foreign, limits
 from opc.runtime.errors import DeviceError, DTypeError, ShapeError

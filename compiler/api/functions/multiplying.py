@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from opc.compiler.api.functions.wrappers import computed
-from opc.compiler.frontends.python import context, matmuls
-from opc.compiler.frontends.python import einsum as tracing
+from opc.compiler.frontends.python import context
+from opc.compiler.frontends.python.operations import einsum as tracing
+from opc.compiler.frontends.python.operations import matmuls
 from opc.compiler.frontends.python.tracer import record_einsum
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from opc.compiler.api.functions.wrappers import Axes, computed
-from opc.compiler.frontends.python import reductions, selection, vectors
+from opc.compiler.frontends.python.operations import reductions, selection, vectors
 
 
 @computed("axis", "dtype", "keepdims")

@@ -6,8 +6,9 @@ from typing import Any
 
 from opc.compiler.api.functions import computed
 from opc.compiler.api.nn.arguments import flag, floats, number
-from opc.compiler.frontends.python import manipulation, matmuls, operands
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.operands import trace
+from opc.compiler.frontends.python.operations import manipulation, matmuls
 from opc.dialects.attributes import Array
 from opc.dialects.builder import Value
 from opc.dialects.elementwise import broadcast_shape

@@ -8,8 +8,9 @@ import numpy as np
 
 from opc.compiler.api.functions import computed
 from opc.compiler.api.nn.arguments import floats, number
-from opc.compiler.frontends.python import operands, updates
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.operands import trace
+from opc.compiler.frontends.python.operations import updates
 from opc.dialects.builder import Value
 from opc.dialects.elementwise import working_dtype
 from opc.dialects.expr import ONE, Shape, at_least, equal, product

@@ -29,8 +29,8 @@ from opc.runtime.errors import Error, ShapeError, TraceError
 
 if TYPE_CHECKING:
     from opc.compiler.frontends.python.interpreter.session import Session
-    from opc.compiler.frontends.python.masks import Masked
     from opc.compiler.frontends.python.memory import Contents, Place
+    from opc.compiler.frontends.python.operations.masks import Masked
 
 _state = threading.local()
 

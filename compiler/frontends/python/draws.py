@@ -13,11 +13,12 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from opc.compiler.frontends.python import arithmetic, operands, reductions, selection
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.computed import ComputedFloat, ComputedInt, refuse
 from opc.compiler.frontends.python.library.order import searchsorted
-from opc.compiler.frontends.python.manipulation import spread
 from opc.compiler.frontends.python.operands import array, as_dtype, operand, trace
+from opc.compiler.frontends.python.operations import arithmetic, reductions, selection
+from opc.compiler.frontends.python.operations.manipulation import spread
 from opc.compiler.frontends.python.tracer import Tracer, assign, record, record_array
 from opc.dialects.attributes import Array
 from opc.dialects.builder import Value

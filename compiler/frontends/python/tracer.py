@@ -11,24 +11,22 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from opc.compiler.frontends.python import (
+from opc.compiler.frontends.python import context, operands, orders
+from opc.compiler.frontends.python.computed import size
+from opc.compiler.frontends.python.context import Trace, owned
+from opc.compiler.frontends.python.dispatch.numpy_functions import FUNCTIONS, VIEWS
+from opc.compiler.frontends.python.dispatch.ufuncs import MATMULS, ufunc_function
+from opc.compiler.frontends.python.locations import user_location
+from opc.compiler.frontends.python.memory import Place, Stored, keeps_c_order
+from opc.compiler.frontends.python.operations import (
     arithmetic,
-    context,
     einsum,
     indexing,
-    operands,
-    orders,
     reinterpreting,
     updates,
 )
-from opc.compiler.frontends.python.computed import size
-from opc.compiler.frontends.python.context import Trace, owned
-from opc.compiler.frontends.python.locations import user_location
-from opc.compiler.frontends.python.masks import Masked
-from opc.compiler.frontends.python.memory import Place, Stored, keeps_c_order
-from opc.compiler.frontends.python.numpy_functions import FUNCTIONS, VIEWS
+from opc.compiler.frontends.python.operations.masks import Masked
 from opc.compiler.frontends.python.scalars import Symbolic, is_known_to_be
-from opc.compiler.frontends.python.ufuncs import MATMULS, ufunc_function
 from opc.dialects.builder import Value
 from opc.dialects.expr import product
 from opc.runtime import limits, tree

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from opc.compiler.frontends.onnx import known
-from opc.compiler.frontends.python import operands, selection
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.operands import trace
+from opc.compiler.frontends.python.operations import selection
 from opc.dialects import control
 from opc.dialects.attributes import array_of
 from opc.dialects.builder import Value

@@ -13,8 +13,8 @@ from opc.compiler.frontends.onnx.graph import Graph, ValueInfo
 from opc.compiler.frontends.onnx.operators.common import axis_of, require, scalar
 from opc.compiler.frontends.onnx.operators.table import operator
 from opc.compiler.frontends.onnx.unrolling import Site
-from opc.compiler.frontends.python import manipulation
 from opc.compiler.frontends.python.operands import LONGEST, trace
+from opc.compiler.frontends.python.operations import manipulation
 from opc.compiler.frontends.python.scopes import Scope
 from opc.dialects import control
 from opc.dialects.attributes import Array, array_of

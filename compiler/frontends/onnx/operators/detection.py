@@ -11,9 +11,10 @@ from typing import Literal
 
 from opc.compiler.frontends.onnx.operators.common import has_size, repeat, require, row, scalar
 from opc.compiler.frontends.onnx.operators.table import operator
-from opc.compiler.frontends.python import computed, manipulation, masks, operands
+from opc.compiler.frontends.python import computed, operands
 from opc.compiler.frontends.python.library import filtering
 from opc.compiler.frontends.python.operands import trace
+from opc.compiler.frontends.python.operations import manipulation, masks
 from opc.dialects.builder import Value
 from opc.dialects.control import UNBOUNDED
 from opc.dialects.elementwise import working_dtype

@@ -8,9 +8,10 @@ from opc.compiler.frontends.onnx import known
 from opc.compiler.frontends.onnx.known import Given
 from opc.compiler.frontends.onnx.operators.common import along, axis_of, require, scalar
 from opc.compiler.frontends.onnx.operators.table import operator
-from opc.compiler.frontends.python import computed, manipulation
+from opc.compiler.frontends.python import computed
 from opc.compiler.frontends.python.library import fourier
 from opc.compiler.frontends.python.operands import trace
+from opc.compiler.frontends.python.operations import manipulation
 from opc.dialects.builder import Value
 from opc.dialects.elementwise import working_dtype
 from opc.dialects.expr import ONE, Expr, at_least

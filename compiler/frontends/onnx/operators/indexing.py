@@ -7,8 +7,9 @@ from typing import Literal
 from opc.compiler.frontends.onnx import known
 from opc.compiler.frontends.onnx.operators.common import along, axis_of, require, scalar
 from opc.compiler.frontends.onnx.operators.table import operator
-from opc.compiler.frontends.python import indexing, manipulation, operands, selection
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.operands import trace
+from opc.compiler.frontends.python.operations import indexing, manipulation, selection
 from opc.dialects.builder import Value, with_size
 from opc.dialects.expr import ONE, ZERO, Shape, at_least, equal
 from opc.runtime.types.dtypes import BOOL, I64, U8

@@ -6,7 +6,7 @@ from opc.compiler.frontends.onnx import known
 from opc.compiler.frontends.onnx.operators.common import apply, conform, matmul, require
 from opc.compiler.frontends.onnx.operators.integers import fits_32_bits, matmul_of_bytes, quantised
 from opc.compiler.frontends.onnx.operators.table import operator
-from opc.compiler.frontends.python.einsum import einsum
+from opc.compiler.frontends.python.operations.einsum import einsum
 from opc.dialects.builder import Value
 from opc.runtime.types.dtypes import F32, F64
 

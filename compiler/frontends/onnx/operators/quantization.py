@@ -15,8 +15,9 @@ from opc.compiler.frontends.onnx.operators.common import (
 from opc.compiler.frontends.onnx.operators.integers import centred, convolve_bytes, matmul_of_bytes
 from opc.compiler.frontends.onnx.operators.table import operator
 from opc.compiler.frontends.onnx.operators.windows import AutoPad, Ints, placed
-from opc.compiler.frontends.python import operands, selection
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.operands import trace
+from opc.compiler.frontends.python.operations import selection
 from opc.dialects.builder import Value, with_size
 from opc.dialects.elementwise import working_dtype
 from opc.dialects.expr import ONE, ZERO

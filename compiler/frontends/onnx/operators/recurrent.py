@@ -8,8 +8,9 @@ from typing import Literal
 
 from opc.compiler.frontends.onnx.operators.common import repeat, require, row
 from opc.compiler.frontends.onnx.operators.table import operator
-from opc.compiler.frontends.python import manipulation, operands, reductions
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.operands import trace
+from opc.compiler.frontends.python.operations import manipulation, reductions
 from opc.dialects.builder import Value
 from opc.dialects.elementwise import working_dtype
 from opc.dialects.expr import ONE, ZERO, Expr, Shape, equal

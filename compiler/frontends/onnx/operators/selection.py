@@ -9,9 +9,10 @@ import numpy as np
 from opc.compiler.frontends.onnx import known
 from opc.compiler.frontends.onnx.operators.common import axis_of, require, scalar
 from opc.compiler.frontends.onnx.operators.table import operator
-from opc.compiler.frontends.python import computed, manipulation, masks
+from opc.compiler.frontends.python import computed
 from opc.compiler.frontends.python.library import filtering, order, sets
 from opc.compiler.frontends.python.operands import trace
+from opc.compiler.frontends.python.operations import manipulation, masks
 from opc.dialects.builder import Value, with_size
 from opc.dialects.expr import ONE, ZERO
 from opc.runtime.types.dtypes import BOOL, I64

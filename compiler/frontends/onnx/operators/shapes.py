@@ -23,8 +23,8 @@ from opc.compiler.frontends.onnx.operators.common import (
 )
 from opc.compiler.frontends.onnx.operators.table import operator
 from opc.compiler.frontends.onnx.unrolling import Site
-from opc.compiler.frontends.python import creation, indexing, manipulation, selection
 from opc.compiler.frontends.python.operands import LONGEST, trace
+from opc.compiler.frontends.python.operations import creation, indexing, manipulation, selection
 from opc.compiler.frontends.python.scalars import size as python_size
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, ZERO, Expr, Shape, at_least, equal, product

@@ -6,10 +6,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from opc.compiler.frontends.python import reinterpreting
 from opc.compiler.frontends.python.interpreter import effects, lifting
 from opc.compiler.frontends.python.interpreter.values import Facet, Proxy, resolved, session
 from opc.compiler.frontends.python.memory import Place
+from opc.compiler.frontends.python.operations import reinterpreting
 from opc.compiler.frontends.python.tracer import Tracer
 from opc.dialects.builder import Value
 from opc.runtime.errors import TraceError

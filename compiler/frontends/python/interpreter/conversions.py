@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import cmath_module, math_module
 from opc.compiler.frontends.python.computed import ComputedBool, ComputedFloat
 from opc.compiler.frontends.python.interpreter.values import has_type, session
 from opc.compiler.frontends.python.operands import Computed, TracedArray
+from opc.compiler.frontends.python.operations import cmath_module, math_module
 from opc.compiler.frontends.python.scalars import Symbolic, is_number, symbolic_complex
 from opc.compiler.frontends.python.tracer import Tracer
 

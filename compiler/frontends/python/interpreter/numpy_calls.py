@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from opc.compiler.frontends.python.constants import is_constant
+from opc.compiler.frontends.python.dispatch.numpy_functions import FUNCTIONS, VIEWS
 from opc.compiler.frontends.python.interpreter import (
     array_methods,
     arrays,
@@ -36,7 +37,6 @@ from opc.compiler.frontends.python.interpreter.values import (
     session,
 )
 from opc.compiler.frontends.python.library.building import grids, joining
-from opc.compiler.frontends.python.numpy_functions import FUNCTIONS, VIEWS
 from opc.compiler.frontends.python.operands import TracedArray
 from opc.compiler.frontends.python.scalars import Symbolic, SymbolicFloat, SymbolicInt
 from opc.compiler.frontends.python.tracer import apply_function, apply_ufunc, record_array

@@ -8,17 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import (
-    computed,
-    folds,
-    manipulation,
-    operands,
-    reductions,
-    selection,
-)
-from opc.compiler.frontends.python.arithmetic import apply
+from opc.compiler.frontends.python import computed, operands
 from opc.compiler.frontends.python.library import byte_tables, order
 from opc.compiler.frontends.python.operands import TracedArray, array, trace
+from opc.compiler.frontends.python.operations import folds, manipulation, reductions, selection
+from opc.compiler.frontends.python.operations.arithmetic import apply
 from opc.dialects.builder import Value, with_size
 from opc.dialects.expr import ONE, ZERO, Expr, at_least
 from opc.dialects.nn.base import StopGradientOp

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import arithmetic, operands
+from opc.compiler.frontends.python import operands
+from opc.compiler.frontends.python.operations import arithmetic
 from opc.compiler.frontends.python.scalars import plain
 from opc.dialects.builder import Value
 

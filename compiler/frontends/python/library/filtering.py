@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import computed, manipulation, masks, operands, updates
-from opc.compiler.frontends.python.masks import Masked
+from opc.compiler.frontends.python import computed, operands
 from opc.compiler.frontends.python.operands import array, trace
+from opc.compiler.frontends.python.operations import manipulation, masks, updates
+from opc.compiler.frontends.python.operations.masks import Masked
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, ZERO, product
 from opc.runtime.errors import BoundsError, ShapeError

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import arithmetic, operands
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.computed import size
 from opc.compiler.frontends.python.operands import trace
+from opc.compiler.frontends.python.operations import arithmetic
 from opc.dialects import fourier
 from opc.dialects.builder import Value
 from opc.dialects.expr import ZERO, Expr, at_least, equal

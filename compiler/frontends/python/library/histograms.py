@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import computed, manipulation, operands, reductions, selection
-from opc.compiler.frontends.python.arithmetic import apply
+from opc.compiler.frontends.python import computed, operands
 from opc.compiler.frontends.python.library import byte_tables, order
 from opc.compiler.frontends.python.numpy_versions import DIGITIZE_REFUSES_NAN
 from opc.compiler.frontends.python.operands import Operand, TracedArray, array, as_dtype, trace
+from opc.compiler.frontends.python.operations import manipulation, reductions, selection
+from opc.compiler.frontends.python.operations.arithmetic import apply
 from opc.dialects.builder import Value
 from opc.dialects.elementwise import working_dtype
 from opc.dialects.expr import ONE, ZERO, Expr, at_least, product

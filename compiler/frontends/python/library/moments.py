@@ -8,18 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import (
+from opc.compiler.frontends.python import computed, operands
+from opc.compiler.frontends.python.operands import TracedArray, array, trace
+from opc.compiler.frontends.python.operations import (
     arithmetic,
-    computed,
     creation,
     manipulation,
-    operands,
     reductions,
     selection,
 )
-from opc.compiler.frontends.python.arithmetic import apply
-from opc.compiler.frontends.python.numpy_reductions import refuse_out
-from opc.compiler.frontends.python.operands import TracedArray, array, trace
+from opc.compiler.frontends.python.operations.arithmetic import apply
+from opc.compiler.frontends.python.operations.numpy_reductions import refuse_out
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, ZERO, Shape, equal, product
 from opc.runtime.errors import DivisionError, DTypeError, ShapeError

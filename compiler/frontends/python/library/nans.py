@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import arithmetic, computed, manipulation, operands, reductions
-from opc.compiler.frontends.python.numpy_reductions import REDUCTIONS, refuse_out
+from opc.compiler.frontends.python import computed, operands
 from opc.compiler.frontends.python.operands import array
+from opc.compiler.frontends.python.operations import arithmetic, manipulation, reductions
+from opc.compiler.frontends.python.operations.numpy_reductions import REDUCTIONS, refuse_out
 from opc.dialects.builder import Value
 from opc.dialects.reductions import identity
 from opc.runtime.errors import DTypeError, ShapeError

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import manipulation, operands, reductions
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.operands import TracedArray, array, trace
+from opc.compiler.frontends.python.operations import manipulation, reductions
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, ZERO, Expr, at_least, product
 from opc.dialects.order import SHORT_ROW

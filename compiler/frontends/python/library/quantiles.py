@@ -9,10 +9,11 @@ from typing import Any, cast
 
 import numpy as np
 
-from opc.compiler.frontends.python import arithmetic, operands, reductions
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.library import order
-from opc.compiler.frontends.python.numpy_reductions import refuse_out
 from opc.compiler.frontends.python.operands import TracedArray, trace
+from opc.compiler.frontends.python.operations import arithmetic, reductions
+from opc.compiler.frontends.python.operations.numpy_reductions import refuse_out
 from opc.compiler.frontends.python.scalars import Symbolic, SymbolicFloat
 from opc.dialects.builder import Value, with_size
 from opc.dialects.elementwise import working_dtype

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opc.compiler.frontends.python import arithmetic, manipulation, masks, operands
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.library import order
 from opc.compiler.frontends.python.library.filtering import along, flat
 from opc.compiler.frontends.python.operands import array, trace
+from opc.compiler.frontends.python.operations import arithmetic, manipulation, masks
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, ZERO, product
 from opc.runtime.types.dtypes import BOOL, I64, U8

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import arithmetic, manipulation, operands, reductions, selection
-from opc.compiler.frontends.python.arithmetic import apply
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.operands import array, trace
+from opc.compiler.frontends.python.operations import arithmetic, manipulation, reductions, selection
+from opc.compiler.frontends.python.operations.arithmetic import apply
 from opc.dialects.builder import Value
 from opc.dialects.control import make_if
 from opc.dialects.expr import ONE, ZERO, Expr, at_least

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import arithmetic, operands, reductions
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.operands import as_dtype, operand
+from opc.compiler.frontends.python.operations import arithmetic, reductions
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE
 from opc.dialects.nn.base import StopGradientOp

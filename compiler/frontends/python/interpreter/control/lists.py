@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import computed, indexing, operands
+from opc.compiler.frontends.python import computed, operands
 from opc.compiler.frontends.python.interpreter import cursors, lifting, purity
 from opc.compiler.frontends.python.interpreter.bytecode import NULL
 from opc.compiler.frontends.python.interpreter.control import forms, replay
@@ -38,6 +38,7 @@ from opc.compiler.frontends.python.interpreter.values import (
     resolved,
     session,
 )
+from opc.compiler.frontends.python.operations import indexing
 from opc.compiler.frontends.python.tracer import Tracer, record_array
 from opc.dialects.expr import ONE, ZERO, Expr, at_least, total
 from opc.runtime import _native

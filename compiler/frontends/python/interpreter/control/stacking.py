@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from opc.compiler.frontends.python import manipulation, operands
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.interpreter import lifting
 from opc.compiler.frontends.python.interpreter.control import forms
 from opc.compiler.frontends.python.interpreter.control.columns import Earlier, Rows
@@ -19,6 +19,7 @@ from opc.compiler.frontends.python.interpreter.control.forms import (
 )
 from opc.compiler.frontends.python.interpreter.control.rows import dense, refuse
 from opc.compiler.frontends.python.interpreter.values import session
+from opc.compiler.frontends.python.operations import manipulation
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, Expr, at_least
 

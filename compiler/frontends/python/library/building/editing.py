@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import (
-    indexing,
-    manipulation,
-    masks,
-    operands,
-    selection,
-    updates,
-)
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.computed import ComputedInt
 from opc.compiler.frontends.python.library import filtering
 from opc.compiler.frontends.python.library.building.grids import confined, require_all
 from opc.compiler.frontends.python.library.building.rearranging import cycled
 from opc.compiler.frontends.python.operands import TracedArray, array, as_dtype, operand, trace
+from opc.compiler.frontends.python.operations import (
+    indexing,
+    manipulation,
+    masks,
+    selection,
+    updates,
+)
 from opc.dialects.builder import Value, with_size
 from opc.dialects.expr import ONE, ZERO, Expr, at_least, equal, product
 from opc.runtime import limits, tree

@@ -8,15 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import (
-    arithmetic,
-    computed,
-    creation,
-    manipulation,
-    masks,
-    operands,
-)
+from opc.compiler.frontends.python import computed, operands
 from opc.compiler.frontends.python.operands import array, as_dtype, operand, trace
+from opc.compiler.frontends.python.operations import arithmetic, creation, manipulation, masks
 from opc.compiler.frontends.python.scalars import plain
 from opc.dialects.builder import Value, with_size
 from opc.dialects.expr import ONE, Expr, Shape, at_least, product

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import indexing, manipulation, operands
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.library.building.grids import spaced
 from opc.compiler.frontends.python.library.building.rearranging import atleast_3d
 from opc.compiler.frontends.python.operands import array, as_dtype, operand
+from opc.compiler.frontends.python.operations import indexing, manipulation
 from opc.dialects.builder import Value
 from opc.runtime import tree
 from opc.runtime.errors import DTypeError, ShapeError, TraceError

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import arithmetic, creation, manipulation, operands, selection
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.operands import array, trace
+from opc.compiler.frontends.python.operations import arithmetic, creation, manipulation, selection
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, ZERO, Expr, at_least
 from opc.runtime.errors import DTypeError, ShapeError

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import manipulation, operands, reductions
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.library import quantiles
 from opc.compiler.frontends.python.operands import array, as_dtype, operand, trace
+from opc.compiler.frontends.python.operations import manipulation, reductions
 from opc.dialects.builder import Value, with_size
 from opc.dialects.elementwise import working_dtype
 from opc.dialects.expr import ONE, ZERO, Expr, at_least, equal, product

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import manipulation, operands, selection
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.operands import array, trace
+from opc.compiler.frontends.python.operations import manipulation, selection
 from opc.dialects.builder import Value, with_size
 from opc.dialects.expr import ONE, ZERO, Expr, at_least, product
 from opc.dialects.reverse.barrier import BarrierOp

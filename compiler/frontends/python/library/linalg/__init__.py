@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import reductions, selection
 from opc.compiler.frontends.python.library.linalg import norms, products, solving, spectra
+from opc.compiler.frontends.python.operations import reductions, selection
 from opc.dialects.builder import Value
 
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from numpy.linalg import _linalg
 
-from opc.compiler.frontends.python import operands, reductions
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.operands import trace
+from opc.compiler.frontends.python.operations import reductions
 from opc.dialects.builder import Value
 from opc.dialects.expr import equal
 from opc.dialects.linalg.base import LinalgOp

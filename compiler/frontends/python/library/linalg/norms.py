@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from opc.compiler.frontends.python import manipulation, operands, reductions, vectors
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.library.linalg.matrices import (
     in_double,
     matrices,
@@ -14,6 +14,7 @@ from opc.compiler.frontends.python.library.linalg.matrices import (
 )
 from opc.compiler.frontends.python.library.linalg.spectra import svdvals
 from opc.compiler.frontends.python.operands import trace
+from opc.compiler.frontends.python.operations import manipulation, reductions, vectors
 from opc.compiler.frontends.python.scalars import plain
 from opc.dialects.builder import Value
 from opc.dialects.expr import at_least, reduced_shape

@@ -5,11 +5,12 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
-from opc.compiler.frontends.python import einsum, manipulation, matmuls, operands, vectors
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.library import building
 from opc.compiler.frontends.python.library.linalg.matrices import squares
 from opc.compiler.frontends.python.library.linalg.solving import inv
 from opc.compiler.frontends.python.operands import array, trace
+from opc.compiler.frontends.python.operations import einsum, manipulation, matmuls, vectors
 from opc.dialects.builder import Value
 from opc.dialects.expr import equal
 from opc.dialects.linalg.base import identity_like

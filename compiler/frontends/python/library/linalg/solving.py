@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from opc.compiler.frontends.python import manipulation, matmuls, operands
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.library.linalg.matrices import RESULTS, apply, matrices, squares
 from opc.compiler.frontends.python.operands import trace
+from opc.compiler.frontends.python.operations import manipulation, matmuls
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, Shape, equal, product
 from opc.dialects.linalg.base import adjoint, identity_like

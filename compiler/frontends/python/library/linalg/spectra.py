@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import arithmetic, manipulation, matmuls, operands, reductions
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.computed import ComputedInt
 from opc.compiler.frontends.python.library.linalg.matrices import (
     RESULTS,
@@ -16,6 +16,7 @@ from opc.compiler.frontends.python.library.linalg.matrices import (
     squares,
 )
 from opc.compiler.frontends.python.operands import array, trace
+from opc.compiler.frontends.python.operations import arithmetic, manipulation, matmuls, reductions
 from opc.dialects import expr
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, ZERO, at_least, equal

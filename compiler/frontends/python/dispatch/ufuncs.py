@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import arithmetic, folds, matmuls, vectors
 from opc.compiler.frontends.python.library import special
 from opc.compiler.frontends.python.numpy_versions import OUTER_KEEPS_NUMBERS_WEAK
 from opc.compiler.frontends.python.operands import array, operand
+from opc.compiler.frontends.python.operations import arithmetic, folds, matmuls, vectors
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE
 from opc.runtime.errors import TraceError

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import reductions, vectors
+from opc.compiler.frontends.python.operations import reductions, vectors
 from opc.dialects.builder import Value
 from opc.runtime.errors import ShapeError, TraceError
 

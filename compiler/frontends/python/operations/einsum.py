@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opc.compiler.frontends.python import matmuls, operands, selection
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.operands import trace
+from opc.compiler.frontends.python.operations import matmuls, selection
 from opc.dialects.builder import Value
 from opc.dialects.expr import Expr, equal, product
 from opc.runtime.errors import ShapeError, TraceError

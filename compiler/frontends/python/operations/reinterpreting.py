@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import manipulation, strides
+from opc.compiler.frontends.python import strides
 from opc.compiler.frontends.python.memory import Place, Stored
 from opc.compiler.frontends.python.operands import trace
+from opc.compiler.frontends.python.operations import manipulation
 from opc.dialects.attributes import Array
 from opc.dialects.builder import Value
 from opc.dialects.expr import Shape, at_least, equal, product

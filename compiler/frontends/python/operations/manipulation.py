@@ -7,9 +7,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from opc.compiler.frontends.python import indexing, operands
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.computed import size as python_size
 from opc.compiler.frontends.python.operands import TracedArray, array, trace
+from opc.compiler.frontends.python.operations import indexing
 from opc.compiler.frontends.python.scalars import is_number
 from opc.dialects.builder import REPEATING_MODES, Value, with_size
 from opc.dialects.elementwise import broadcast_shape

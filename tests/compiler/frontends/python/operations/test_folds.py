@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import opc
-from opc.compiler.frontends.python.arithmetic import UFUNCS
+from opc.compiler.frontends.python.operations.arithmetic import UFUNCS
 from support import EXACT_DTYPES, assert_same, interesting, normal
 from support.differences import assert_gradients
 from support.exported import Library

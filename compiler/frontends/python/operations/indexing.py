@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opc.compiler.frontends.python import computed, operands
-from opc.compiler.frontends.python.masks import Masked, true_coordinates
 from opc.compiler.frontends.python.operands import Computed, TracedArray, trace
+from opc.compiler.frontends.python.operations.masks import Masked, true_coordinates
 from opc.compiler.frontends.python.scalars import Symbolic
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, ZERO, Expr, Shape, at_least, equal

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import formulas, operands
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.numpy_versions import RECIPROCAL_OF_0_IS_INFINITE
 from opc.compiler.frontends.python.operands import (
     Computed,
@@ -21,6 +21,7 @@ from opc.compiler.frontends.python.operands import (
     operand,
     trace,
 )
+from opc.compiler.frontends.python.operations import formulas
 from opc.compiler.frontends.python.scalars import SymbolicFloat, is_known_to_be
 from opc.dialects.builder import Value
 from opc.dialects.elementwise import broadcast_shape

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from opc.compiler.frontends.python import arithmetic, manipulation, operands, reductions
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.operands import array, trace
+from opc.compiler.frontends.python.operations import arithmetic, manipulation, reductions
 from opc.compiler.frontends.python.scalars import plain
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, equal, product

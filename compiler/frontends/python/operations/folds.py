@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import arithmetic, manipulation, operands, reductions
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.operands import array, as_dtype, operand, trace
+from opc.compiler.frontends.python.operations import arithmetic, manipulation, reductions
 from opc.dialects import control
 from opc.dialects.attributes import array_of
 from opc.dialects.builder import Value

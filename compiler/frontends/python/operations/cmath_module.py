@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from opc.compiler.frontends.python import math_module, operands
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.computed import (
     ComputedBool,
     ComputedComplex,
@@ -15,6 +15,7 @@ from opc.compiler.frontends.python.computed import (
     arithmetic,
     refuse,
 )
+from opc.compiler.frontends.python.operations import math_module
 from opc.dialects.builder import Value
 from opc.runtime.types.dtypes import C128
 

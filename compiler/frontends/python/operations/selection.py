@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import creation, manipulation, operands
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.operands import Computed, TracedArray, array, trace
+from opc.compiler.frontends.python.operations import creation, manipulation
 from opc.dialects.builder import Value, with_size
 from opc.dialects.expr import ONE, ZERO, Expr, at_least, equal
 from opc.runtime import limits

@@ -8,8 +8,8 @@ from typing import Any
 
 from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.computed import ComputedInt
-from opc.compiler.frontends.python.manipulation import spread
 from opc.compiler.frontends.python.operands import array, as_dtype, operand, trace
+from opc.compiler.frontends.python.operations.manipulation import spread
 from opc.compiler.frontends.python.scalars import plain
 from opc.dialects.builder import Value, with_size
 from opc.dialects.elementwise import broadcast_shape, working_dtype

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import opc
-from opc.compiler.frontends.python.arithmetic import UFUNCS
+from opc.compiler.frontends.python.operations.arithmetic import UFUNCS
 from opc.dialects.elementwise import convert
 from opc.dialects.operators import ROWS
 from opc.runtime.types import dtypes

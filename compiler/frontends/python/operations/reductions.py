@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from opc.compiler.frontends.python import arithmetic, manipulation, masks, operands
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.memory import Stored, keeps_c_order
 from opc.compiler.frontends.python.operands import array, as_dtype, operand, trace
+from opc.compiler.frontends.python.operations import arithmetic, manipulation, masks
 from opc.dialects import scaled_products
 from opc.dialects.attributes import Array
 from opc.dialects.builder import Value, with_size

@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import folds, indexing, operands
-from opc.compiler.frontends.python.manipulation import spread
-from opc.compiler.frontends.python.masks import Masked
+from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.memory import Place, Stored
 from opc.compiler.frontends.python.numpy_versions import AT_KEEPS_INTEGERS_WEAK
 from opc.compiler.frontends.python.operands import Operand, array, as_dtype, operand, trace
+from opc.compiler.frontends.python.operations import folds, indexing
+from opc.compiler.frontends.python.operations.manipulation import spread
+from opc.compiler.frontends.python.operations.masks import Masked
 from opc.compiler.frontends.python.scalars import Symbolic
 from opc.dialects.builder import Value
 from opc.dialects.expr import at_least, equal, product

@@ -7,23 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from opc.compiler.frontends.python import (
+from opc.compiler.frontends.python import library, operands
+from opc.compiler.frontends.python.computed import size
+from opc.compiler.frontends.python.library import filtering
+from opc.compiler.frontends.python.operands import array
+from opc.compiler.frontends.python.operations import (
     arithmetic,
     creation,
     indexing,
-    library,
     manipulation,
     matmuls,
-    operands,
     reductions,
     selection,
     updates,
     vectors,
 )
-from opc.compiler.frontends.python.computed import size
-from opc.compiler.frontends.python.library import filtering
-from opc.compiler.frontends.python.numpy_reductions import REDUCTIONS, refuse_out
-from opc.compiler.frontends.python.operands import array
+from opc.compiler.frontends.python.operations.numpy_reductions import REDUCTIONS, refuse_out
 from opc.compiler.frontends.python.scalars import Symbolic
 from opc.dialects.builder import Value
 from opc.dialects.expr import product
