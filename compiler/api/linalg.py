@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any, Literal
 
 from opc.compiler.api.functions.wrappers import Axes, computed
+from opc.compiler.frontends.python.dispatch.calls import record_view
 from opc.compiler.frontends.python.library import linalg
 from opc.compiler.frontends.python.library.linalg import norms, products, solving, spectra
 from opc.compiler.frontends.python.operations import vectors
-from opc.compiler.frontends.python.tracer import record_view
 
 
 @computed("upper")

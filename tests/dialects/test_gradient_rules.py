@@ -5,7 +5,7 @@ import pytest
 
 import opc
 from opc.compiler.frontends.python.operations import arithmetic
-from opc.compiler.frontends.python.tracer import record
+from opc.compiler.frontends.python.recording import record
 from opc.dialects.operators import ROWS
 from support import assert_same, normal
 from support.differences import Differences, assert_gradients

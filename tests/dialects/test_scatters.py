@@ -5,7 +5,7 @@ import pytest
 
 import opc
 from opc.compiler.frontends.python.operands import array
-from opc.compiler.frontends.python.tracer import record
+from opc.compiler.frontends.python.recording import record
 from support import assert_same, interesting, normal
 from support.differences import assert_gradients
 

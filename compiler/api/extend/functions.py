@@ -10,7 +10,7 @@ from opc.compiler.api.functions.wrappers import computed
 from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.interpreter import follow
 from opc.compiler.frontends.python.operations import arithmetic, manipulation
-from opc.compiler.frontends.python.tracer import record
+from opc.compiler.frontends.python.recording import record
 from opc.compiler.frontends.python.transforms import tape
 from opc.runtime.errors import DTypeError, TraceError
 from opc.runtime.types import registry

@@ -8,7 +8,7 @@ from typing import Any
 from opc.compiler.api.extend.functions import Function
 from opc.compiler.api.jit import Jitted
 from opc.compiler.frontends.python.operations import arithmetic
-from opc.compiler.frontends.python.tracer import record
+from opc.compiler.frontends.python.recording import record
 from opc.dialects import custom
 from opc.runtime import targets
 from opc.runtime.errors import DeviceError, DTypeError

@@ -9,8 +9,8 @@ import numpy as np
 
 from opc.compiler.api.functions.wrappers import computed
 from opc.compiler.frontends.python import context
+from opc.compiler.frontends.python.dispatch.calls import apply_function
 from opc.compiler.frontends.python.library import fourier
-from opc.compiler.frontends.python.tracer import apply_function
 
 Several = Sequence[int] | None
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from opc.compiler.api.functions.wrappers import computed
 from opc.compiler.frontends.python import context
+from opc.compiler.frontends.python.dispatch.calls import record_einsum
 from opc.compiler.frontends.python.operations import einsum as tracing
 from opc.compiler.frontends.python.operations import matmuls
-from opc.compiler.frontends.python.tracer import record_einsum
 
 
 @computed()

@@ -11,13 +11,8 @@ import numpy as np
 
 from opc.compiler.api.jit import Jitted
 from opc.compiler.frontends.python import context
-from opc.compiler.frontends.python.tracer import (
-    apply_function,
-    assign,
-    record,
-    record_array,
-    record_view,
-)
+from opc.compiler.frontends.python.dispatch.calls import apply_function, record_view
+from opc.compiler.frontends.python.recording import assign, record, record_array
 from opc.runtime import foreign, tree
 from opc.runtime.errors import BoundsError, DeviceError, DTypeError, Error, ShapeError
 from opc.runtime.types.arrays import from_lists, is_array, is_on_device

@@ -25,7 +25,8 @@ from opc.compiler.frontends.python.constants import Constants
 from opc.compiler.frontends.python.context import Input
 from opc.compiler.frontends.python.function import Traced, trace_function
 from opc.compiler.frontends.python.interpreter.entry import Invocation
-from opc.compiler.frontends.python.tracer import Tracer, record_array
+from opc.compiler.frontends.python.recording import record_array
+from opc.compiler.frontends.python.tracer import Tracer
 from opc.dialects.base import PureOp
 from opc.dialects.function import functions
 from opc.dialects.sources import ConstantOp

@@ -13,7 +13,7 @@ from opc.compiler.frontends.python import context, operands
 from opc.compiler.frontends.python.function import title_of
 from opc.compiler.frontends.python.interpreter import follow
 from opc.compiler.frontends.python.operands import TracedArray
-from opc.compiler.frontends.python.tracer import record
+from opc.compiler.frontends.python.recording import record
 from opc.compiler.frontends.python.transforms import tape
 from opc.dialects.nn.base import StopGradientOp
 from opc.runtime import foreign, tree

@@ -29,7 +29,7 @@ from opc.runtime.errors import Error, ShapeError, TraceError
 
 if TYPE_CHECKING:
     from opc.compiler.frontends.python.interpreter.session import Session
-    from opc.compiler.frontends.python.memory import Contents, Place
+    from opc.compiler.frontends.python.memory import Contents, Place, Stored
     from opc.compiler.frontends.python.operations.masks import Masked
 
 _state = threading.local()
@@ -62,13 +62,15 @@ class Trace:
         title: str,
         inputs: Sequence[Input],
         constants: Constants,
+        tracer: type[Stored],
         apply_ufunc: Callable[..., Any],
     ) -> None:
         self.func = FuncOp.declare(title, [given.parameter for given in inputs])
         self.func.block.add_op(ReturnOp.make())
         self.inputs = list(inputs)
+        self._tracer = tracer
         self.apply_ufunc = apply_ufunc
-        """Traces a ufunc. Numbers need it too, and `tracer.py` is built on them."""
+        """Traces a ufunc. Numbers need it too, and `dispatch/` is built on them."""
         self.builder = Builder(self.func.block, before=self.func.returns)
         self.constants = TraceConstants(constants)
         self.functions: dict[str, Callable[..., object]] = {}
@@ -106,6 +108,10 @@ class Trace:
         self.seal: Seal | None = None
         self.guess: Guess | None = None
         """For the comparison that is being made, if the function needs one of its outcomes."""
+
+    def tracer(self, value: Value | Place) -> Stored:
+        """A new `Tracer`, for the modules that its own methods are built on."""
+        return self._tracer(self, value)
 
     @property
     def facts(self) -> Facts:

@@ -19,7 +19,8 @@ from opc.compiler.frontends.python.library.order import searchsorted
 from opc.compiler.frontends.python.operands import array, as_dtype, operand, trace
 from opc.compiler.frontends.python.operations import arithmetic, reductions, selection
 from opc.compiler.frontends.python.operations.manipulation import spread
-from opc.compiler.frontends.python.tracer import Tracer, assign, record, record_array
+from opc.compiler.frontends.python.recording import assign, record, record_array
+from opc.compiler.frontends.python.tracer import Tracer
 from opc.dialects.attributes import Array
 from opc.dialects.builder import Value
 from opc.dialects.expr import Expr, Shape, at_least, product

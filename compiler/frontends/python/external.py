@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from opc.compiler.frontends.python import context, inputs, operands
 from opc.compiler.frontends.python.constants import on_host
 from opc.compiler.frontends.python.function import title_of
-from opc.compiler.frontends.python.tracer import record
+from opc.compiler.frontends.python.recording import record
 from opc.dialects.attributes import Array
 from opc.dialects.builder import Value
 from opc.dialects.expr import Expr, Shape, at_least, equal

@@ -14,6 +14,7 @@ from xdsl.dialects.builtin import ModuleOp
 from opc.compiler.frontends.python import context, locations
 from opc.compiler.frontends.python.constant_views import share_memory
 from opc.compiler.frontends.python.context import Trace
+from opc.compiler.frontends.python.dispatch.calls import apply_ufunc
 from opc.compiler.frontends.python.interpreter import (
     effects,
     entry,
@@ -27,7 +28,7 @@ from opc.compiler.frontends.python.interpreter.recorder import Assembled
 from opc.compiler.frontends.python.interpreter.session import Session
 from opc.compiler.frontends.python.interpreter.values import Retry
 from opc.compiler.frontends.python.locations import located
-from opc.compiler.frontends.python.tracer import apply_ufunc
+from opc.compiler.frontends.python.tracer import Tracer
 from opc.dialects import faults
 from opc.dialects.attributes import Ints
 from opc.dialects.control import RaiseOp
@@ -145,7 +146,9 @@ def _attempt(
     choices = copy.deepcopy(attempts.choices) if attempts.is_rerun else attempts.choices
     while True:
         given = list(invocation.inputs.values())
-        trace = Trace(title_of(invocation.function), given, invocation.constants, apply_ufunc)
+        trace = Trace(
+            title_of(invocation.function), given, invocation.constants, Tracer, apply_ufunc
+        )
         trace.session = s = Session(trace, attempts)
         locations.interpreted.frames = s.frames
         attempts.record.rewind()

@@ -15,6 +15,7 @@ import numpy as np
 from xdsl.ir import Block, SSAValue
 
 from opc.compiler.frontends.python import strides
+from opc.compiler.frontends.python.context import Trace, owned
 from opc.compiler.frontends.python.operands import TracedArray, escaped, trace
 from opc.compiler.frontends.python.scopes import tick
 from opc.compiler.frontends.python.strides import Order, Strides
@@ -378,9 +379,21 @@ def _is_unbroken(flat: Value, layout: Strides) -> bool:
 class Stored(TracedArray):
     """A traced array that can be written. `Tracer` is the one kind."""
 
+    __slots__ = ("_place", "_trace")
+
+    def __init__(self, trace: Trace, value: Value | Place) -> None:
+        """A value becomes a new array in C order, or a scalar if it has no axes."""
+        self._trace = trace
+        self._place = value if isinstance(value, Place) else Place(value, is_scalar=True)
+
     @property
     def place(self) -> Place:
-        raise NotImplementedError
+        owned(self._trace)
+        return self._place
+
+    @property
+    def value(self) -> Value:
+        return self.place.read()
 
 
 def keeps_c_order(leaf: Any) -> bool:

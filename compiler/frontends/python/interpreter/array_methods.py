@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from opc.compiler.frontends.python.dispatch.calls import apply_function
 from opc.compiler.frontends.python.interpreter import (
     array_objects,
     conversions,
@@ -21,7 +22,7 @@ from opc.compiler.frontends.python.interpreter.flat import FlatIterator
 from opc.compiler.frontends.python.interpreter.purity import Purity
 from opc.compiler.frontends.python.interpreter.values import call, has_type, session, type_of
 from opc.compiler.frontends.python.scalars import Symbolic
-from opc.compiler.frontends.python.tracer import Tracer, apply_function
+from opc.compiler.frontends.python.tracer import Tracer
 from opc.runtime.errors import TraceError
 
 _CONVERSIONS = "item", "tolist", "tobytes", "is_integer", "__float__", "__int__"

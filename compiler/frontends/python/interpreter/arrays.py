@@ -16,8 +16,9 @@ from opc.compiler.frontends.python.constants import is_constant
 from opc.compiler.frontends.python.interpreter.overlap import Buffer, view_of
 from opc.compiler.frontends.python.interpreter.recorder import Register
 from opc.compiler.frontends.python.interpreter.values import Memory, Proxy, resolved, session
+from opc.compiler.frontends.python.recording import record_array
 from opc.compiler.frontends.python.scopes import tick
-from opc.compiler.frontends.python.tracer import Tracer, record_array
+from opc.compiler.frontends.python.tracer import Tracer
 from opc.runtime import foreign
 from opc.runtime.calls.script import Check
 from opc.runtime.errors import Error, ShapeError

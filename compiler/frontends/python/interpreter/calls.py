@@ -56,8 +56,8 @@ from opc.compiler.frontends.python.interpreter.values import (
 )
 from opc.compiler.frontends.python.library import special
 from opc.compiler.frontends.python.operands import Computed, TracedArray
+from opc.compiler.frontends.python.recording import record
 from opc.compiler.frontends.python.scalars import SymbolicFloat, SymbolicInt
-from opc.compiler.frontends.python.tracer import record
 from opc.runtime import _native, tree
 from opc.runtime.calls.program import Program
 from opc.runtime.calls.script import Check

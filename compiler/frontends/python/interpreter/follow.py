@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from opc.compiler.frontends.python import context, locations, operands, tracer
+from opc.compiler.frontends.python import context, locations, operands
 from opc.compiler.frontends.python.interpreter import (
     arrays,
     containers,
@@ -28,7 +28,8 @@ from opc.compiler.frontends.python.interpreter.values import (
     resolved,
     session,
 )
-from opc.compiler.frontends.python.tracer import Tracer, record
+from opc.compiler.frontends.python.recording import assign, record
+from opc.compiler.frontends.python.tracer import Tracer
 from opc.dialects.builder import Value
 from opc.runtime import tree
 from opc.runtime.calls.script import Record
@@ -197,4 +198,4 @@ def store(result: Any, out: Any) -> Any:
 
 
 def _assigned(x: Any, out: Any) -> Any:
-    return tracer.assign(out, tracer.record(operands.array, x), "out=")
+    return assign(out, record(operands.array, x), "out=")

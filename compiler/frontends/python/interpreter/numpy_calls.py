@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from opc.compiler.frontends.python.constants import is_constant
+from opc.compiler.frontends.python.dispatch.calls import apply_function, apply_ufunc
 from opc.compiler.frontends.python.dispatch.numpy_functions import FUNCTIONS, VIEWS
 from opc.compiler.frontends.python.interpreter import (
     array_methods,
@@ -38,8 +39,8 @@ from opc.compiler.frontends.python.interpreter.values import (
 )
 from opc.compiler.frontends.python.library.building import grids, joining
 from opc.compiler.frontends.python.operands import TracedArray
+from opc.compiler.frontends.python.recording import record_array
 from opc.compiler.frontends.python.scalars import Symbolic, SymbolicFloat, SymbolicInt
-from opc.compiler.frontends.python.tracer import apply_function, apply_ufunc, record_array
 from opc.runtime.types import dtypes
 
 _FILLING = {np.zeros, np.ones, np.full, np.eye, np.identity, np.arange, np.tri, np.indices}

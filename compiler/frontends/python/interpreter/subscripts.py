@@ -57,8 +57,9 @@ from opc.compiler.frontends.python.interpreter.values import (
     session,
 )
 from opc.compiler.frontends.python.operands import TracedArray
+from opc.compiler.frontends.python.recording import record_array
 from opc.compiler.frontends.python.scalars import Symbolic
-from opc.compiler.frontends.python.tracer import Tracer, record_array
+from opc.compiler.frontends.python.tracer import Tracer
 from opc.dialects.expr import equal
 from opc.runtime.errors import TraceError
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from opc.compiler.frontends.python.interpreter import follow
 from opc.compiler.frontends.python.interpreter.control.seals import sealed
-from opc.compiler.frontends.python.tracer import record
+from opc.compiler.frontends.python.recording import record
 from opc.compiler.frontends.python.transforms import tape
 from opc.compiler.frontends.python.transforms.mapping import moved
 from opc.compiler.frontends.python.transforms.tape import Recording

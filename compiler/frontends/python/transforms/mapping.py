@@ -13,8 +13,9 @@ from opc.compiler.frontends.python.interpreter.control.seals import sealed
 from opc.compiler.frontends.python.interpreter.values import session
 from opc.compiler.frontends.python.memory import Place, keeps_c_order
 from opc.compiler.frontends.python.operands import trace
+from opc.compiler.frontends.python.recording import record_array
 from opc.compiler.frontends.python.scopes import tick
-from opc.compiler.frontends.python.tracer import Tracer, record_array
+from opc.compiler.frontends.python.tracer import Tracer
 from opc.compiler.frontends.python.transforms import tape
 from opc.dialects.batching.batcher import Batcher
 from opc.dialects.builder import Value

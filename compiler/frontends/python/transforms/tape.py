@@ -20,8 +20,8 @@ from opc.compiler.frontends.python.interpreter import follow
 from opc.compiler.frontends.python.interpreter.control.call_sites import CallSite
 from opc.compiler.frontends.python.interpreter.control.seals import sealed
 from opc.compiler.frontends.python.operands import TracedArray, trace
+from opc.compiler.frontends.python.recording import record
 from opc.compiler.frontends.python.scalars import is_number
-from opc.compiler.frontends.python.tracer import record
 from opc.dialects.backward import pull_back
 from opc.dialects.base import Gradients
 from opc.dialects.builder import Value

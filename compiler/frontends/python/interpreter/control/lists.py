@@ -39,7 +39,8 @@ from opc.compiler.frontends.python.interpreter.values import (
     session,
 )
 from opc.compiler.frontends.python.operations import indexing
-from opc.compiler.frontends.python.tracer import Tracer, record_array
+from opc.compiler.frontends.python.recording import record_array
+from opc.compiler.frontends.python.tracer import Tracer
 from opc.dialects.expr import ONE, ZERO, Expr, at_least, total
 from opc.runtime import _native
 
