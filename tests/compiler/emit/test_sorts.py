@@ -36,6 +36,11 @@ def rows(rng, dtype, n):
     # These differ only in the bits that make room for an index, but for one that widens the range.
     close = (np.ones(1, dtype).view(f"u{dtype.itemsize}") + rng.integers(0, n, n, "u4")).view(dtype)
     yield np.where(ramp == n // 2, bits, close)
+    # In order or in reverse, with ties and without; then with strays, and with too many of them.
+    for ordered in (np.sort(bits), np.sort(rng.choice(interesting(dtype), n)), ramp.astype(dtype)):
+        yield from (ordered, ordered[::-1].copy())
+    for strays in (1, n // 200, n // 100):
+        yield np.where(rng.permutation(n) < strays, bits, np.sort(bits))
 
 
 def assert_partitioned(found, x, ranks):

@@ -102,6 +102,11 @@ static void opc_break_ties_V(const opc_row *row, i64 *keys, i64 start, i64 end, 
 
 /* `keys` has room for the row, and for `OPC_LEAF_i64xN` more for each part. */
 static __attribute__((noinline)) void opc_argsort_V(opc_row *row, char *keys) {
+    const int direction = opc_direction_V(row);
+    if (direction) {
+        opc_number_in_order_i64xN(row, direction);
+        return;
+    }
     row->bits = 64 - __builtin_clzll(row->length);
     row->shift = (int)opc_max(opc_key_width_V(row) + row->bits - 64, 0);
     const opc_reader reader = {opc_read_indexed_keys_V};

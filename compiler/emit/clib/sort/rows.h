@@ -107,6 +107,8 @@ static opc_keys opc_rank_keys_V(opc_row *row, opc_reader reader, T *keys) {
     ranks->last = opc_min(ranks->last - found.first, found.count);
     const int is_whole = wanted == row->length && !ranks->list;
     const T ties = row->shift && !is_whole ? (T)((1ull << row->bits) - 1) : 0;
+    const int may_stray = is_whole && found.count >= OPC_SAMPLE;
+    if (may_stray && opc_sort_strays_V((T *)found.keys, found.count)) return found;
     if (found.count) opc_sort_keys_V((T *)found.keys, found.count, ties, ranks);
     return found;
 }
@@ -144,6 +146,11 @@ static void opc_read_keys_V(const opc_row *row, i64 start, i64 count, char *keys
 
 /* `keys` has room for the row, and for `OPC_LEAF_M` more for each part. */
 static __attribute__((noinline)) void opc_sort_V(opc_row *row, char *keys) {
+    const int direction = opc_direction_V(row);
+    if (direction) {
+        opc_copy_in_order_V(row, direction);
+        return;
+    }
     keys = opc_rank_keys_M(row, (opc_reader){opc_read_keys_V}, (void *)keys).keys;
     const i64 first = row->ranks.first, last = row->ranks.last, step = row->step;
     char *const to = row->to;
