@@ -36,6 +36,9 @@ def rows(rng, dtype, n):
     # These differ only in the bits that make room for an index, but for one that widens the range.
     close = (np.ones(1, dtype).view(f"u{dtype.itemsize}") + rng.integers(0, n, n, "u4")).view(dtype)
     yield np.where(ramp == n // 2, bits, close)
+    # Labels, which are counted; and labels at both ends of the dtype, which are not close.
+    for labels in (rng.integers(0, 256, n), rng.integers(-3, 3, n), rng.integers(-9, 0, n)):
+        yield labels.astype(dtype)
     # In order or in reverse, with ties and without; then with strays, and with too many of them.
     for ordered in (np.sort(bits), np.sort(rng.choice(interesting(dtype), n)), ramp.astype(dtype)):
         yield from (ordered, ordered[::-1].copy())

@@ -107,6 +107,9 @@ static __attribute__((noinline)) void opc_argsort_V(opc_row *row, char *keys) {
         opc_number_in_order_i64xN(row, direction);
         return;
     }
+#if !FLOAT
+    if (opc_argsort_labels_V(row)) return;
+#endif
     row->bits = 64 - __builtin_clzll(row->length);
     row->shift = (int)opc_max(opc_key_width_V(row) + row->bits - 64, 0);
     const opc_reader reader = {opc_read_indexed_keys_V};
