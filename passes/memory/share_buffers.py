@@ -93,9 +93,23 @@ class _Class:
     members: set[SSAValue]
     is_given: bool
     is_output: bool
-    is_called: bool
-    """Whether an external kernel takes it."""
+    is_home: bool
+    """Whether it holds an updated argument."""
+    has_own_strides: bool
+    is_viewed: bool
+    """Whether a call takes it whole, as a sort or an external kernel does."""
+    is_filled: bool
+    """Whether such a call writes it."""
     is_swapped: bool = False
+
+    def absorb(self, other: _Class) -> None:
+        self.members |= other.members
+        self.is_output |= other.is_output
+        self.is_home |= other.is_home
+        self.has_own_strides |= other.has_own_strides
+        self.is_viewed |= other.is_viewed
+        self.is_filled |= other.is_filled
+        self.is_swapped |= other.is_swapped
 
 
 class _Sharing:
@@ -103,9 +117,8 @@ class _Sharing:
         self.facts, self.likely = func.facts(), func.likely_values()
         self.strides, self.live = layouts(func), _Liveness(func).after
         outputs = zip(func.returns.operands, func.outputs(), strict=True)
-        self.unfit_for_calls = {x for x, output in outputs if output.layout}
-        """A view's strides are settled, and a kernel that fails must leave arguments alone."""
-        self.unfit_for_calls.update(func.returns.updated.values())
+        self.strided = {x for x, output in outputs if output.layout}
+        self.homes = set(func.returns.updated.values())
         self.classes: dict[SSAValue, _Class] = {}
         self.rivals: dict[SSAValue, set[SSAValue]] = defaultdict(set)
         """Of two rivals, one is written while the other is live."""
@@ -137,9 +150,16 @@ class _Sharing:
 
     def _class(self, buffer: SSAValue) -> _Class:
         if buffer not in self.classes:
-            is_called = any(isinstance(use.operation, kernel.ViewOp) for use in buffer.uses)
-            is_given = not isinstance(buffer.owner, AllocOp)
-            self.classes[buffer] = _Class({buffer}, is_given, buffer in self.strides, is_called)
+            views = [x.operation for x in buffer.uses if isinstance(x.operation, kernel.ViewOp)]
+            self.classes[buffer] = _Class(
+                {buffer},
+                is_given=not isinstance(buffer.owner, AllocOp),
+                is_output=buffer in self.strides,
+                is_home=buffer in self.homes,
+                has_own_strides=buffer in self.strided,
+                is_viewed=bool(views),
+                is_filled=any(map(kernel.is_write, views)),
+            )
         return self.classes[buffer]
 
     def _ends_its_source(self, copy: CopyOp) -> bool:
@@ -150,10 +170,7 @@ class _Sharing:
         for copy in sorted(copies, key=self._urgency, reverse=True):
             small, large = sorted(map(self._class, copy.operands), key=lambda x: len(x.members))
             if small is not large and self._may_join(small, large):
-                large.members |= small.members
-                large.is_output |= small.is_output
-                large.is_called |= small.is_called
-                large.is_swapped |= small.is_swapped
+                large.absorb(small)
                 self.classes.update(dict.fromkeys(small.members, large))
             elif small is not large and self._gains_by_swap(copy):
                 small.is_swapped = large.is_swapped = True
@@ -183,7 +200,10 @@ class _Sharing:
             return False
         if any(x.is_output for x in both) and any(x.is_swapped for x in both):
             return False
-        if any(x.is_called for x in both) and any(self.unfit_for_calls & x.members for x in both):
+        # A view's strides are settled, and a kernel that fails must leave arguments alone.
+        if any(x.is_viewed and y.has_own_strides for x, y in (both, both[::-1])):
+            return False
+        if any(x.is_filled for x in both) and any(x.is_home for x in both):
             return False
         if not all(large.members.isdisjoint(self.rivals[x]) for x in small.members):
             return False

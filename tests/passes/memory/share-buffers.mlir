@@ -41,3 +41,16 @@ graph.func @two_rows_change_places(%x: f32[50, 50]) version 4 {
   %z = graph.update_slice %y, %first start [49, 0] step [1, 1] : f32[50, 50]
   graph.return %z updates [0]
 }
+
+// CHECK-LABEL: @a_sort_reads_an_argument_that_is_updated_in_place
+// CHECK-NEXT: %new_x = kernel.alloc may_overwrite [0]
+// CHECK-NOT: kernel.alloc : f32[5000]
+graph.func @a_sort_reads_an_argument_that_is_updated_in_place(%x: f32[5000]) version 5 {
+  %0 = graph.slice %x start [0] step [1] : f32[100]
+  %1 = graph.sort %0 axis 0 : f32[100]
+  %y = graph.update_slice %x, %1 start [0] step [1] : f32[5000]
+  %2 = graph.slice %y start [50] step [1] : f32[100]
+  %3 = graph.sort %2 axis 0 : f32[100]
+  %z = graph.update_slice %y, %3 start [50] step [1] : f32[5000]
+  graph.return %z updates [0]
+}
