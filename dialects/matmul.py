@@ -13,7 +13,7 @@ from opc.dialects.attributes import ArrayType
 from opc.dialects.base import ArrayOp, Backward, Gradients, Sizes
 from opc.dialects.batch import Batch, Batched
 from opc.dialects.elementwise import broadcast_requirements, convert
-from opc.dialects.expr import ONE, ZERO, Condition, Expr, equal, product
+from opc.dialects.expr import ONE, ZERO, Condition, Expr, apply, equal, product
 from opc.runtime.types import dtypes
 
 if TYPE_CHECKING:
@@ -80,10 +80,13 @@ def _as_rows(vectors: Value, shared: Value) -> Value:
     return (vectors.transpose(swapped) @ shared).transpose(swapped)
 
 
-def in_runs(left: Value, right: Value, *, run: int) -> Value:
-    """Their matmul, as the sum of a batch that has a matrix for each run of the depth."""
+def in_runs(left: Value, right: Value, *, run: int, most: Expr | None = None) -> Value:
+    """Their matmul, as the sum of a batch that has a matrix for each run of the depth.
+
+    What is left after the last whole run, or after the `most`, is one more matmul.
+    """
     axis, depth = left.rank - 2, left.shape[-1]
-    runs = depth // run
+    runs = depth // run if most is None else apply("min", depth // run, most)
 
     def stacked(x: Value) -> Value:
         shape = (*x.shape[:axis], runs, Expr.of(run), x.shape[-1])

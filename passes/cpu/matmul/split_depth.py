@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
+from opc.dialects.expr import Expr
 from opc.dialects.function import DEFAULT_HINT, FuncOp
 from opc.dialects.matmul import MatmulOp, in_runs
 from opc.passes.analysis.decoding import decoding
@@ -26,6 +27,7 @@ _WORTH_A_GUESS = 16
 
 _SHORTEST_RUN = 1024
 _FEWEST_RUNS, _MOST_RUNS = 8, 64
+_MOST_SUMS = _MOST_RUNS * _SMALL * _SMALL
 
 
 @dataclass(frozen=True)
@@ -48,14 +50,17 @@ class _SplitDepth(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: MatmulOp, rewriter: PatternRewriter) -> None:
         if op not in self.whole and (run := _run_length(op, self.likely)):
-            replace_with(op, in_runs(*operands_of(op, rewriter), run=run), rewriter)
+            # Each run has a result to itself, which may be far larger than its hints say.
+            size = op.array.size
+            most = None if size.is_constant else Expr.of(_MOST_SUMS) // size
+            replace_with(op, in_runs(*operands_of(op, rewriter), run=run, most=most), rewriter)
 
 
 def _run_length(op: MatmulOp, likely: dict[str, int]) -> int | None:
     """One that divides the depth is best, since what is left over takes another kernel."""
-    if not op.array.size.is_constant or op.array.size == 0:  # Each run has a result of that size.
+    if op.array.size == 0:
         return None
-    *batch, rows, columns = (size.offset for size in op.array.shape)
+    *batch, rows, columns = (size.evaluate(likely) for size in op.array.shape)
     if max(rows, columns) > _SMALL or math.prod(batch) >= _FEWEST_RUNS:
         return None
     # These are read in ways of their own, which a cut would hide.

@@ -102,6 +102,26 @@ def test_rounding_errors_stay_small_however_deep(rows, host_target):
     np.testing.assert_allclose(total, depth / 10, 1e-4)
 
 
+def test_a_deep_matmul_takes_any_number_of_rows_though_few_are_likely():
+    program = opc.compile("""
+        graph.func @f(%a: f32[n, k], %b: f32[k, 128]) version 1 hints [n = 64] {
+          %0 = graph.matmul %a, %b : f32[n, 128]
+          graph.return %0
+        }""")
+    # The last two have room for only one run, and for none.
+    for rows, depth in (
+        (0, 5000),
+        (3, 0),
+        (3, 100),
+        (5, 4096),
+        (5, 9001),
+        (4100, 4100),
+        (8200, 2050),
+    ):
+        a, b = whole_numbers(rows, depth), whole_numbers(depth, 128)
+        assert_equal(program(a, b), a @ b)
+
+
 def test_nan_and_infinity_reach_their_own_row_and_column_only(host_target):
     a, b = whole_numbers(13, 131), whole_numbers(131, 67)
     a[12, 130], a[0, 0], b[130, 66], b[64, 3] = np.inf, np.nan, -np.inf, np.inf
