@@ -87,7 +87,8 @@ class ScatterThroughView(RewritePattern):
         elif isinstance(view, SliceOp):
             found = _before_slice(scatter, view) if is_sparse else None
         else:
-            found = _before_reshape(scatter, view, is_sparse)
+            shapes = view.inputs[0].shape, view.array.shape
+            found = _in_rows(scatter, *shapes) or _before_reshape(scatter, *shapes, is_sparse)
         if not found:
             return None
         return whole.scatter(op.kind.data, found.values, dict(sorted(found.indices.items())))
@@ -144,9 +145,33 @@ def _before_slice(scatter: _Scatter, view: SliceOp) -> _Scatter:
     return _Scatter(scatter.values, indices)
 
 
-def _before_reshape(scatter: _Scatter, view: ReshapeOp, is_sparse: bool) -> _Scatter | None:
+def _in_rows(scatter: _Scatter, old: Shape, new: Shape) -> _Scatter | None:
+    """Where the view cuts the source's rows into shorter ones, each is located only once."""
+    builder, axis = scatter.values.builder, len(old) - 1
+    if axis < 1 or not new or len(new) - 1 in scatter.indices:
+        return None
+    width = new[-1]
+    count, rest = old[-1].split_multiples(width) if width != 0 else (ONE, ZERO)
+    if rest != 0 or count == 1 or width == 1 or scatter.values.shape[-1] != width:
+        return None
+    cut = _before_reshape(scatter, (*old[:-1], count, width), new, True)
+    if not cut or not {axis - 1, axis} <= cut.indices.keys() or axis + 1 in cut.indices:
+        return None
+    if ONE not in cut.values.shape[axis - 1 : axis + 1]:
+        return None
+
+    def merged(x: Value) -> Value:
+        return x.reshape((*x.shape[: axis - 1], x.shape[axis - 1] * x.shape[axis], x.shape[-1]))
+
+    at = cut.position(axis, count)
+    start = cut.unless_outside(axis, at, at * builder.size(width), old[-1])
+    indices = cut.indices | {axis: start + cut.values.coordinates(axis + 1)}
+    return _Scatter(merged(cut.values), {k: merged(x) for k, x in indices.items()})
+
+
+def _before_reshape(scatter: _Scatter, old: Shape, new: Shape, is_sparse: bool) -> _Scatter | None:
     """Each run of axes that has an index is walked as one, along the last of the source's."""
-    old, new, builder = view.inputs[0].shape, view.array.shape, scatter.values.builder
+    builder = scatter.values.builder
     walked, runs = scatter.values.shape, _runs(old, new)
     indexed = [any(k in scatter.indices or walked[k] != new[k] for k in after) for _, after in runs]
     if not old or (not is_sparse and any(_splits(old, x) for x, _ in compress(runs, indexed))):

@@ -9,7 +9,7 @@ from opc.dialects.attributes import Array
 from opc.dialects.base import ArrayOp
 from opc.dialects.builder import Value
 from opc.dialects.complex_parts import PartOp
-from opc.dialects.expr import at_least
+from opc.dialects.expr import ONE, ZERO, at_least
 from opc.dialects.indexed import GatherOp, ScatterOp
 from opc.dialects.reinterpret import ReinterpretOp
 from opc.dialects.views import ReshapeOp, SliceOp, TransposeOp, UpdateSliceOp
@@ -79,6 +79,9 @@ def _as_source(step: ReinterpretOp, source: Value, new: Value) -> Value:
             "does not keep every bit of a bool or of a 16-bit NaN; update the array itself"
         )
     update = new.ssa.owner
+    if step.resizes and isinstance(update, UpdateSliceOp) and update.whole is step.result:
+        if found := _within_window(update, source, Value(new.builder, update.part)):
+            return found
     if (
         not isinstance(update, UpdateSliceOp | ScatterOp)
         or (isinstance(update, ScatterOp) and update.kind.data != "set")
@@ -89,6 +92,28 @@ def _as_source(step: ReinterpretOp, source: Value, new: Value) -> Value:
     part, *indices = new.builder.wrap(update.operands[1:])
     part = ReinterpretOp.of(part, Array(source.dtype, part.shape))
     return new.builder.remake(update, [source, part, *indices], step.inputs[0])
+
+
+def _within_window(update: UpdateSliceOp, source: Value, part: Value) -> Value | None:
+    """Updates just those elements of the source whose bytes a run of the view's last axis has."""
+    (*starts, start), (*steps, step) = update.start.data, update.step.data
+    (*lengths, length), facts = part.shape, trace().facts
+    own, viewed = source.dtype.size, part.dtype.size
+    if (start, step, length) == (ZERO, 1, update.array.shape[-1]):
+        first, count = ZERO, source.shape[-1]
+    elif length == 1 or (step == 1 and facts.nonnegative(length - 1)):
+        first = facts.floordiv(start * viewed, own)
+        last = facts.floordiv((start + length) * viewed - 1, own)
+        count = ONE if length == 1 and viewed < own else last - first + 1
+    else:
+        return None
+    old = source.slice([*starts, first], [*steps, 1], (*lengths, count))
+    if viewed < own and count * own != length * viewed:
+        pieces = ReinterpretOp.of(old, Array(part.dtype, (*lengths, count * (own // viewed))))
+        within = [*(ZERO for _ in starts), facts.mod(start, own // viewed)]
+        part = pieces.updated(part, within, [1] * part.rank)
+    new = _keeping_gradients(old, ReinterpretOp.of(part, Array(old.dtype, old.shape)), part.dtype)
+    return source.updated(new, [*starts, first], [*steps, 1])
 
 
 def _keeping_gradients(old: Value, new: Value, viewed: DType) -> Value:

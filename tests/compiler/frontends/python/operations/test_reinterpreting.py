@@ -36,6 +36,28 @@ def test_reads_and_writes_compile_at_any_size():
     )
 
 
+def test_a_write_through_another_item_size_converts_only_what_it_touches():
+    lines = """
+        y = x.copy(); v = y.view("u1"); v[1, i] = 7; v[-1, 3:9] ^= 1; v[::2, 4:8] = 64; y
+        y = x.copy(); y.view("u8")[1, i] = 5; y.view("u8")[:, 1:3] = 9; y.view("u2")[0] = 1; y
+        y = x.copy(); y.view("u2")[1, i:i + 3] = 5; y.view("u1")[0, 9:2:-2] = 3; y
+        y = x.view("c8").copy(); y.view("f4")[1, i] = 2; y.view("u1")[0, 6:11] = 1; y
+    """
+    assert_compiled(lines, {"x": normal(3, 38), "i": 5}, {"x": normal(2, 70), "i": -4})
+
+    def mark(x, n):
+        for k in range(n):
+            x.view(np.uint8)[3 * k] = k
+
+    jitted, x = opc.jit(mark), np.ones(1000)
+    for n in (40, 90):
+        expected = x.copy()
+        jitted(x, n), mark(expected, n)
+        assert_same(x, expected)
+    with pytest.raises(IndexError):
+        jitted(x[:9], 40)
+
+
 def test_pieces_are_read_in_any_order():
     lines = """
         x.view("u1") ^ 1, x.view("i2").T + 1, x.view("u1")[:, ::-3] + 1, x.view("u1")[:, 5] + 1

@@ -286,6 +286,8 @@ def test_elements_that_stay_are_not_stored(dtype):
     [
         ("x.flat[at] = 1; x.T[at, 3] = 2; np.add.at(x[::-2, 1:], (at, 0), 3)", "f4", "C"),
         ("x[at, 1:] = 1; x.reshape(100, -1)[at] += 2; x[1:] = x[:-1]", "f2", "C"),
+        ("x.reshape(-1, 20)[at] = 1; np.add.at(x.reshape(200, 3, 100), (at, k), 2)", "f4", "C"),
+        ("x.view('u1')[k, 5] = 1; x.view('u8')[3, k:9] = 7; x[k, :90].sort()", "f4", "C"),
         ("x[:-k] = x[k:]; x[1:, 1:] = x[:-1, :-1]; x[k : 9 + k] = x[:9]", "c8", "C"),
         ("x[:, k:] = x[:, :-k]; x[:-1, 1:] = x[1:, :-1]", "f8", "F"),
     ],
