@@ -110,6 +110,57 @@ _FORMULAS = chain, wide, kernels, reductions, gradient, updates, concat, nested_
 GRAPHS = {graph.__name__: graph for graph in (*_FORMULAS, recurrence, branches, loops, sorts)}
 
 
+def onnx_model(count: int) -> Callable[[], object]:
+    """Residual layers, each with its own weights and with arithmetic on shapes."""
+    from onnx import TensorProto, helper, numpy_helper
+
+    nodes, weights, random = [], [], np.random.default_rng(0)
+    for k in range(layers := max(count // 8, 1)):
+        for operator, inputs, output in (
+            ("MatMul", [f"x{k}", f"w{k}"], f"product{k}"),
+            ("Add", [f"product{k}", f"b{k}"], f"biased{k}"),
+            ("Relu", [f"biased{k}"], f"active{k}"),
+            ("Flatten", [f"active{k}"], f"flat{k}"),
+            ("Shape", [f"x{k}"], f"shape{k}"),
+            ("Reshape", [f"flat{k}", f"shape{k}"], f"update{k}"),
+            ("Mul", [f"update{k}", f"b{k}"], f"scaled{k}"),
+            ("Add", [f"x{k}", f"scaled{k}"], f"x{k + 1}"),
+        ):
+            nodes.append(helper.make_node(operator, inputs, [output]))
+        for name, shape in ((f"w{k}", (32, 32)), (f"b{k}", (32,))):
+            weights.append(numpy_helper.from_array(random.random(shape, np.float32), name))
+    first, last = (
+        helper.make_tensor_value_info(f"x{k}", TensorProto.FLOAT, ["n", 4, 32]) for k in (0, layers)
+    )
+    model = helper.make_model(helper.make_graph(nodes, "layers", [first], [last], weights))
+    return lambda: opc.compile(opc.onnx.load(model))
+
+
+def torch_graph(count: int) -> Callable[[], object]:
+    """Residual layers, each with its own weights. Dynamo's and AOTAutograd's time counts too."""
+    import torch
+
+    def layers(weights: list[Any], x: Any) -> Any:
+        for weight in weights:
+            x = x + (torch.relu(x @ weight) * x).flatten().view(x.shape)
+        return x
+
+    weights = [torch.rand(32, 32) for _ in range(max(count // 6, 1))]
+    return lambda: torch.compile(layers, backend="opc", dynamic=False)(weights, torch.rand(8, 32))
+
+
+IMPORTED = {graph.__name__: graph for graph in (onnx_model, torch_graph)}
+"""Each builds a model of about so many nodes, and gives a function that imports and compiles it."""
+
+
+def _compiler(name: str, count: int) -> Callable[[], object]:
+    if name in IMPORTED:
+        IMPORTED[name](1)()  # For the framework's imports.
+        return IMPORTED[name](count)
+    function, specs = GRAPHS[name](count)
+    return lambda: opc.compile(function, *specs)
+
+
 def _measure(name: str, count: int) -> tuple[float, float, float]:
     """Seconds in opc, seconds in the C compiler, and the MiB by which this process's peak grew."""
 
@@ -119,16 +170,16 @@ def _measure(name: str, count: int) -> tuple[float, float, float]:
 
     with tempfile.TemporaryDirectory(prefix="opc-") as os.environ["OPC_CACHE_DIR"]:
         opc.compile(abs, "f32[n]")
-        function, specs = GRAPHS[name](count)
+        compile_graph = _compiler(name, count)
         before = used()
-        opc.compile(function, *specs)
+        compile_graph()
         return tuple(used() - before)
 
 
 def main() -> None:
     print("| Graph | 1,000 operations | 10,000 | Ratio | Of which in C | Memory |")
     print("| --- " * 6 + "|")
-    for name in sys.argv[1:] or GRAPHS:
+    for name in sys.argv[1:] or (*GRAPHS, *IMPORTED):
         with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
             small, large = pool.map(_measure, [name] * 2, (1_000, 10_000))
         few, many = sum(small[:2]), sum(large[:2])
