@@ -320,6 +320,12 @@ class Value:
         starts = with_size((ZERO,) * self.rank, axis, start)
         return self.slice(starts, (1,) * self.rank, with_size(self.shape, axis, length))
 
+    def corner(self, shape: Shape) -> Value:
+        """The start of each axis. Where the sizes are equal, it only spells them as in `shape`."""
+        if shape == self.shape:
+            return self
+        return self.slice((ZERO,) * self.rank, (1,) * self.rank, shape)
+
     def flip(self, axis: int) -> Value:
         starts = with_size((ZERO,) * self.rank, axis, self.shape[axis] - 1)
         return self.slice(starts, [-1 if k == axis else 1 for k in range(self.rank)], self.shape)
@@ -381,6 +387,11 @@ class Value:
     def reshape(self, shape: Shape) -> Value:
         return self if shape == self.shape else self._view(views.ReshapeOp, shape)
 
+    def with_rank(self, rank: int, first: int | None = None) -> Value:
+        """With axes of size 1 around its own, which start at `first` or else come last."""
+        first = rank - self.rank if first is None else first
+        return self.reshape((*(ONE,) * first, *self.shape, *(ONE,) * (rank - self.rank - first)))
+
     def broadcast(self, shape: Shape) -> Value:
         return self if shape == self.shape else self._view(views.BroadcastOp, shape)
 
@@ -428,7 +439,7 @@ class Value:
     def searchsorted(self, values: Value, side: str = "left") -> Value:
         """In these rows, or in this one vector for values of any shape."""
         rows = values.reshape(values.shape or (ONE,))
-        table = self.reshape((ONE,) * (rows.rank - self.rank) + self.shape)
+        table = self.with_rank(rows.rank)
         array = Array(dtypes.I64, rows.shape)
         found = self.builder.make(order.SearchsortedOp, [table, rows], array, side=side)
         return found.reshape(values.shape)

@@ -44,7 +44,7 @@ class LinearOp(NamedOp):
 
     def decompose(self, *operands: Value) -> Value:
         x, weight = operands
-        rows = x.reshape((ONE,) * (2 - x.rank) + x.shape)
+        rows = x.with_rank(2)
         return rows @ weight.mT.reshape((ONE,) * (x.rank - 2) + weight.mT.shape)
 
     def batched(self, at: Batch) -> Batched:

@@ -88,7 +88,7 @@ class _GroupScatter(RewritePattern):
 def _before_broadcast(x: Value) -> Value:
     while isinstance(op := x.ssa.owner, BroadcastOp):
         source = Value(x.builder, op.source)
-        x = source.reshape((ONE,) * (x.rank - source.rank) + source.shape)
+        x = source.with_rank(x.rank)
     return x
 
 

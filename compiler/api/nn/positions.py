@@ -9,7 +9,7 @@ from opc.compiler.api.nn.arguments import flag, floats, halved, indices
 from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.operands import trace
 from opc.dialects.attributes import Array
-from opc.dialects.expr import ONE, at_least
+from opc.dialects.expr import at_least
 from opc.dialects.nn import positions as ops
 from opc.runtime.errors import BoundsError, ShapeError
 
@@ -50,6 +50,6 @@ def rope(x: Any, cos: Any, sin: Any, *, interleaved: bool = False) -> Any:
                 f"rope: {name} has shape {t.show(factors[k].shape)}, but must broadcast to "
                 f"{t.show(half)}: that of x, {t.show(value.shape)}, with the last axis halved"
             )
-        factors[k] = ready.reshape((ONE,) * (value.rank - ready.rank) + ready.shape)
+        factors[k] = ready.with_rank(value.rank)
     result = Array(value.dtype, value.shape)
     return t.builder.make(ops.RopeOp, [value, *factors], result, interleaved=flag(interleaved))

@@ -17,6 +17,7 @@ from opc.compiler.api.compile import Imported
 from opc.compiler.api.jit import RECOMPILATIONS
 from opc.compiler.frontends.onnx import known, reading, support
 from opc.compiler.frontends.onnx.draws import Keys, NeedsKey
+from opc.compiler.frontends.onnx.evaluation import SMALL
 from opc.compiler.frontends.onnx.graph import Document
 from opc.compiler.frontends.onnx.signature import Signature
 from opc.compiler.frontends.onnx.tracing import only_own_errors, trace_document
@@ -178,7 +179,7 @@ class Model(Imported):
             except known.NeedsInputs as needs:
                 names = [list(data)[k] for k in needs.positions]
                 shapes = (data[name].shape for name in names)
-                if any(len(shape) > 1 or sum(shape) > known.SMALL for shape in shapes):
+                if any(len(shape) > 1 or sum(shape) > SMALL for shape in shapes):
                     raise TraceError(*needs.args) from None
                 self._deciding += tuple(names)
 

@@ -58,7 +58,7 @@ def _may_draw(node: Node) -> bool:
 
 
 class Draws:
-    """For one trace of a model. It gives each run of each node a key of its own."""
+    """For one trace of a node. It gives each run of it, and of each node within, its own key."""
 
     def __init__(self, name: str, key: Value | None) -> None:
         self._name, self._key, self._outside = name, key, trace().scope

@@ -10,7 +10,8 @@ from typing import Any
 import onnx
 from onnx.defs import OpSchema
 
-from opc.compiler.frontends.onnx import known, reading, support
+from opc.compiler.frontends.onnx import reading, support
+from opc.compiler.frontends.onnx.evaluation import fixed
 from opc.compiler.frontends.onnx.graph import Function, Graph, Node
 from opc.compiler.frontends.onnx.inference import REJECTIONS
 from opc.compiler.frontends.onnx.operators import NEWEST, expanded
@@ -61,7 +62,7 @@ def _built(
 ) -> onnx.FunctionProto:
     """Some bodies need numbers for sizes. Those of the weights are tried before the data's."""
     for symbolic in len(inputs), 1, 0:
-        types = (_type(x, _constant if k < symbolic else known.fixed) for k, x in enumerate(inputs))
+        types = (_type(x, _constant if k < symbolic else fixed) for k, x in enumerate(inputs))
         text = source.get_context_dependent_function_with_opset_version(
             opset, call.SerializeToString(), [each.SerializeToString() for each in types]
         )

@@ -20,6 +20,8 @@ DTYPES: Mapping[int, DType] = {
 }
 """By ONNX's number for each."""
 
+_NAMES = {number: name.lower() for name, number in onnx.TensorProto.DataType.items()}
+
 
 @dataclass(frozen=True)
 class Lacking:
@@ -29,8 +31,7 @@ class Lacking:
 
 
 def dtype_of(number: int) -> DType | Lacking:
-    names = {value: name.lower() for name, value in onnx.TensorProto.DataType.items()}
-    return DTYPES.get(number) or Lacking(f"dtype {names.get(number, number)}")
+    return DTYPES.get(number) or Lacking(f"dtype {_NAMES.get(number, number)}")
 
 
 @dataclass(frozen=True)

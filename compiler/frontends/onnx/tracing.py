@@ -48,19 +48,21 @@ _MOST_BYTES = 1 << 62
 def trace_document(document: Document, inputs: Mapping[str, Any]) -> list[Value]:
     """Each input is a value, or an array to compile in."""
     graph, builder = document.graph, trace().builder
-    unrolling, outer, key = Unrolling(), builder.location, key_name(document)
+    scope, outer, name = {**graph.weights, **inputs}, builder.location, key_name(document)
+    key = _read(name, scope) if name in scope else None
+    when_empty: dict[SSAValue, Array] = {}
+    results: list[Value] = []
 
-    def emit() -> list[Value]:
-        scope = {**graph.weights, **inputs}
-        draws = Draws(key, _read(key, scope) if key in scope else None)
-        walk = _Walk(document.functions, Site(unrolling), {}, draws)
-        for number, node in enumerate(graph.nodes, 1):
-            builder.location = location(document.title, number)
-            walk.node(node, scope)
+    def emit(node: Node, site: Site) -> None:
+        builder.location = location(document.title, site.step + 1)
+        _Walk(document.functions, site, when_empty, Draws(name, key)).node(node, scope)
+
+    def finish(_: Site) -> None:
         builder.location = outer
-        return [as_output(x, walk.when_empty) for x in _outputs(graph, scope)]
+        results[:] = [as_output(x, when_empty) for x in _outputs(graph, scope)]
 
-    return unrolling.run(emit)
+    Unrolling().run([*(functools.partial(emit, node) for node in graph.nodes), finish])
+    return results
 
 
 @contextmanager
@@ -104,8 +106,8 @@ class _Walk:
     when_empty: dict[SSAValue, Array]
     draws: Draws
 
-    def _at(self, step: Hashable) -> _Walk:
-        return _Walk(self.functions, self.site.at(step), self.when_empty, self.draws)
+    def _at(self, name: Hashable) -> _Walk:
+        return _Walk(self.functions, self.site.at(name), self.when_empty, self.draws)
 
     def node(self, node: Node, scope: Scope) -> None:
         inputs: list[Value | None] = []

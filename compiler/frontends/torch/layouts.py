@@ -48,7 +48,7 @@ def save_channels_last(forward: Graph, backward: Graph, results: int) -> None:
             saved = torch.empty_permuted(usual.shape, order, dtype=usual.dtype, device=usual.device)
         with forward.inserting_after(node):
             returned[k] = _copy(forward, node, saved)
-        with backward.inserting_after(backward.find_nodes(op="placeholder")[-1]):
+        with backward.inserting_after(next(reversed(placeholders.values()))):
             users, restored = list(given.users), _copy(backward, given, fake(given))
         for user in users:
             user.replace_input_with(given, restored)

@@ -46,10 +46,6 @@ def has_size(x: Value, size: int) -> bool:
     return trace().decide(equal(product(x.shape), size), "for an input's meaning")
 
 
-def with_rank(x: Value, rank: int) -> Value:
-    return x.reshape((ONE,) * (rank - x.rank) + x.shape)
-
-
 def along(x: Value, axis: int, like: Value) -> Value:
     """A vector as long as an axis of `like`, made to broadcast along the others."""
     require(x.rank == 1, f"it needs a vector with an element for each index on axis {axis}")
@@ -100,8 +96,7 @@ def conform(x: Value, shape: Shape) -> Value:
     for axis, (size, wanted) in enumerate(zip(x.shape, shape, strict=True)):
         if t.varies(size) and not t.varies(wanted):
             x = _stretched(x, axis, wanted)
-    sizes = tuple(map(spelled, x.shape, shape))
-    return x if sizes == x.shape else x.slice((ZERO,) * x.rank, (1,) * x.rank, sizes)
+    return x.corner(tuple(map(spelled, x.shape, shape)))
 
 
 def _stretched(x: Value, axis: int, wanted: Expr) -> Value:
@@ -151,8 +146,8 @@ def matmul(a: Value, b: Value) -> Value:
     require(a.rank > 0 and b.rank > 0, "it cannot multiply scalars")
     rank = max(a.rank, b.rank, 2)
     left, right = (
-        with_rank(a, rank),
-        with_rank(b if b.rank > 1 else b.reshape((*b.shape, ONE)), rank),
+        a.with_rank(rank),
+        (b if b.rank > 1 else b.reshape((*b.shape, ONE))).with_rank(rank),
     )
     require(equal(left.shape[-1], right.shape[-2]), "the inner sizes of the matrices differ")
     batch = common_shape([left.shape[:-2], right.shape[:-2]])

@@ -9,8 +9,10 @@ from typing import TypeVar
 from xdsl.ir import SSAValue
 
 from opc.compiler.frontends.onnx import known
+from opc.compiler.frontends.onnx.dependence import is_settled
+from opc.compiler.frontends.onnx.evaluation import fixed
 from opc.compiler.frontends.onnx.graph import Graph, ValueInfo
-from opc.compiler.frontends.onnx.operators.common import axis_of, require, scalar
+from opc.compiler.frontends.onnx.operators.common import axis_of, require, row, scalar
 from opc.compiler.frontends.onnx.operators.table import operator
 from opc.compiler.frontends.onnx.unrolling import Site
 from opc.compiler.frontends.python.operands import LONGEST, trace
@@ -72,15 +74,14 @@ def _yield(values: Sequence[Value], arrays: Sequence[Array]) -> None:
         if not (is_alike and all(map(_are_equal, x.shape, array.shape))):
             found, wanted = (f"{y.dtype}{t.show(y.shape)}" for y in (x, array))
             raise ShapeError(f"one of its values is {wanted} in one place and {found} in another")
-        is_spelled = x.shape == array.shape
-        given.append(x if is_spelled else x.slice((ZERO,) * x.rank, (1,) * x.rank, array.shape))
+        given.append(x.corner(array.shape))
     t.builder.insert(YieldOp.make([x.ssa for x in given]))
 
 
 @operator("If")
 def _if(condition: Value, *, then_branch: Body, else_branch: Body, outputs: int) -> list[Value]:
     t, site = trace(), then_branch.site
-    if site.reason or known.is_settled(condition):
+    if site.reason or is_settled(condition):
         return (then_branch if then_branch.number(condition) else else_branch).run()
     flag, outside = scalar(condition).ssa, t.scope
     yes, no = t.branch_bodies(flag)
@@ -185,7 +186,7 @@ def _loop(
 
 def _limit(most: Value, site: Site) -> Expr:
     t, most = trace(), scalar(most)
-    if known.peek(most) is not None or known.is_settled(most):
+    if known.peek(most) is not None or is_settled(most):
         return t.facts.maximum(*known.sizes(most), 0)
     bound = t.bind(most)
     site.own(*bound.names)
@@ -198,7 +199,7 @@ def _takes_no_steps(limit: Expr | None, going: Value) -> bool:
     if limit is not None and t.example(limit) is not None:
         if not t.decide(at_least(limit, 1), "for a Loop"):
             return True
-    return known.is_settled(going) and not known.number(going)
+    return is_settled(going) and not known.number(going)
 
 
 def _declared(port: ValueInfo) -> Array | None:
@@ -211,12 +212,12 @@ def _declared(port: ValueInfo) -> Array | None:
 
 def as_output(x: Value, when_empty: Mapping[SSAValue, Array]) -> Value:
     """A scan output gets those sizes only as it leaves the model. Nodes need its real ones."""
-    if (row := when_empty.get(x.ssa)) is None or row.rank != x.rank - 1:
+    if (declared := when_empty.get(x.ssa)) is None or declared.rank != x.rank - 1:
         return x
     (count, *sizes), facts = x.shape, trace().facts
-    pairs = zip(sizes, row.shape, strict=True)
+    pairs = zip(sizes, declared.shape, strict=True)
     shape = (count, *(n * facts.minimum(count, 1) if empty == 0 else n for n, empty in pairs))
-    return x if shape == x.shape else x.slice((ZERO,) * x.rank, (1,) * x.rank, shape)
+    return x.corner(shape)
 
 
 @operator("Scan")
@@ -240,11 +241,11 @@ def _scan(
         require(equal(x.shape[0], length := scanned[0].shape[0]), "its inputs differ in length")
 
     def step(number: Expr, carried: Sequence[Value]) -> list[Value]:
-        return body.run(*carried, *(x.narrow(0, number, ONE).reshape(x.shape[1:]) for x in scanned))
+        return body.run(*carried, *(row(x, number) for x in scanned))
 
     if not (body.site.reason or length in (ZERO, ONE)):
         results = _compiled(body.site, step, length, state, is_conditional=False)
-    elif count := known.fixed(length):
+    elif count := fixed(length):
         results = _unrolled(step, lambda number, _: number < count, state)
     else:  # One step on zeros gives the shapes of the outputs.
         rows = body.run(*state, *(x.builder.full(0, x.dtype, x.shape[1:]) for x in scanned))

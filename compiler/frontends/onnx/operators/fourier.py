@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from opc.compiler.frontends.onnx import known
+from opc.compiler.frontends.onnx.evaluation import fixed
 from opc.compiler.frontends.onnx.known import Given
 from opc.compiler.frontends.onnx.operators.common import along, axis_of, require, scalar
 from opc.compiler.frontends.onnx.operators.table import operator
@@ -18,7 +19,7 @@ from opc.dialects.expr import ONE, Expr, at_least
 
 
 def _parts(x: Value) -> list[Value]:
-    require(x.rank >= 2 and known.fixed(x.shape[-1]) in (1, 2), "its last axis must be 1 or 2 long")
+    require(x.rank >= 2 and fixed(x.shape[-1]) in (1, 2), "its last axis must be 1 or 2 long")
     return list(manipulation.unstack(x.promote(working_dtype(x.dtype)), -1))
 
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import Literal
 
 from opc.compiler.frontends.onnx import known
+from opc.compiler.frontends.onnx.evaluation import fixed
 from opc.compiler.frontends.onnx.operators.common import along, axis_of, require, scalar
 from opc.compiler.frontends.onnx.operators.table import operator
 from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.operands import trace
 from opc.compiler.frontends.python.operations import indexing, manipulation, selection
 from opc.dialects.builder import Value, with_size
-from opc.dialects.expr import ONE, ZERO, Shape, at_least, equal
+from opc.dialects.expr import ONE, Shape, at_least, equal
 from opc.runtime.types.dtypes import BOOL, I64, U8
 
 _Reduction = Literal["none", "add", "mul", "max", "min"]
@@ -41,7 +42,7 @@ def _check_elements(x: Value, indices: Value, axis: int) -> None:
 @operator("GatherElements")
 def _gather_elements(x: Value, indices: Value, *, axis: int) -> Value:
     _check_elements(x, indices, k := axis_of(x, axis))
-    table = x.slice((ZERO,) * x.rank, (1,) * x.rank, with_size(indices.shape, k, x.shape[k]))
+    table = x.corner(with_size(indices.shape, k, x.shape[k]))
     return table.gather({k: indices.promote(I64)})
 
 
@@ -66,7 +67,7 @@ def _scatter_elements(
 def _addressed(x: Value, indices: Value, batch: int) -> tuple[Value, dict[int, Value], Shape]:
     """The table and each axis's indices for a gather, and the shape that ONNX gives its result."""
     require(0 <= batch < min(x.rank, indices.rank), "it has too few axes")
-    depth, walked = known.fixed(indices.shape[-1]), indices.shape[batch:-1]
+    depth, walked = fixed(indices.shape[-1]), indices.shape[batch:-1]
     require(1 <= depth <= x.rank - batch, f"each index must have 1 to {x.rank - batch} numbers")
     for k in range(batch):
         require(equal(x.shape[k], indices.shape[k]), "the batch axes must agree")

@@ -11,7 +11,7 @@ from functools import partial
 from typing import NamedTuple
 
 from opc.compiler.frontends.onnx import known
-from opc.compiler.frontends.onnx.operators.common import along, apply, conform, matmul, with_rank
+from opc.compiler.frontends.onnx.operators.common import along, apply, conform, matmul
 from opc.compiler.frontends.python.operands import trace
 from opc.dialects.builder import Value, with_size
 from opc.dialects.elementwise import CastOp, ElementwiseOp
@@ -108,7 +108,7 @@ def quantised(x: Value, summed: Iterable[int]) -> Quantised | None:
     wide, zero = _operands(whole, "subtract") or (whole, None)
     if not (steps := _cast_from(wide)) or steps.dtype not in (I8, U8) or steps.shape != x.shape:
         return None
-    found = Quantised(steps, with_rank(factors[1], x.rank), zero and with_rank(zero, x.rank))
+    found = Quantised(steps, factors[1].with_rank(x.rank), zero and zero.with_rank(x.rank))
     is_uniform = all(v.shape[k] == 1 for v in found[1:] if v for k in axes)
     return found if is_uniform and (zero is None or _is_byte(zero, steps)) else None
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-from opc.compiler.frontends.onnx import known
+from opc.compiler.frontends.onnx.evaluation import SMALL, fixed
 from opc.compiler.frontends.onnx.graph import DTYPES
 from opc.compiler.frontends.onnx.operators.common import (
     along,
@@ -130,8 +130,8 @@ def _local_response(x: Value, *, size: int, alpha: float, beta: float, bias: flo
     _spatial(x)
     require(size > 0, "its size must be positive")
     before, after = (size - 1) // 2, size // 2
-    if size > known.SMALL:  # No window needs to reach further than there are channels.
-        before, after = (min(n, known.fixed(x.shape[1])) for n in (before, after))
+    if size > SMALL:  # No window needs to reach further than there are channels.
+        before, after = (min(n, fixed(x.shape[1])) for n in (before, after))
     window = Window(x.shape[1], before + 1 + after, padding=Expr.of(before))
     total = reduce_windows("sum", x * x, 1, [window])
     return x / (total * (alpha / size) + bias).apply("pow", beta)

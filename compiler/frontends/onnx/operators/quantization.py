@@ -20,7 +20,7 @@ from opc.compiler.frontends.python.operands import trace
 from opc.compiler.frontends.python.operations import selection
 from opc.dialects.builder import Value, with_size
 from opc.dialects.elementwise import working_dtype
-from opc.dialects.expr import ONE, ZERO
+from opc.dialects.expr import ONE
 from opc.runtime.errors import DTypeError
 from opc.runtime.types.dtypes import F32, U8, DType
 
@@ -35,9 +35,7 @@ def _spread(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value
     require(block_size > 0, "block_size cannot be negative")
     blocks = trace().facts.floordiv(x.shape[k] + block_size - 1, block_size)
     operands.require_shape("a scale or a zero point", parameter, with_size(x.shape, k, blocks))
-    return selection.repeat(parameter, block_size, k).slice(
-        (ZERO,) * x.rank, (1,) * x.rank, x.shape
-    )
+    return selection.repeat(parameter, block_size, k).corner(x.shape)
 
 
 def to_integers(steps: Value, zero: Value | None, dtype: DType) -> Value:

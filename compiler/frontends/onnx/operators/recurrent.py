@@ -172,8 +172,7 @@ class _Layer:
 def _shaped(name: str, x: Value, shape: Shape) -> Value:
     """In the dtype that it is computed in, and with its sizes spelled as in `shape`."""
     operands.require_shape(name, x, shape)
-    x = x if x.shape == shape else x.slice((ZERO,) * x.rank, (1,) * x.rank, shape)
-    return x.promote(working_dtype(x.dtype))
+    return x.corner(shape).promote(working_dtype(x.dtype))
 
 
 def _checked(lengths: Value, batch: Expr, steps: Expr) -> Value:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opc.compiler.frontends.onnx import known
+from opc.compiler.frontends.onnx.evaluation import fixed
 from opc.compiler.frontends.onnx.operators.common import axes_of, has_size, require
 from opc.compiler.frontends.onnx.operators.table import operator
 from opc.dialects.builder import Value
@@ -68,7 +69,7 @@ def _resize(
     for axis, length, scale in _changes(
         x, axes_of(x, axes or None), scales, sizes, keep_aspect_ratio_policy
     ):
-        size = known.fixed(x.shape[axis])
+        size = fixed(x.shape[axis])
         if length == 0:
             y = y.filler(0, axis, ZERO)
             continue
@@ -111,13 +112,13 @@ def _changes(
         require(all(0 < s < 2**40 for s in given), "a scale is out of range")
         # The product is rounded to float32, so that 10 times 0.7 is 7.
         return [
-            (k, math.floor(np.float32(known.fixed(x.shape[k]) * s)), Fraction(s))
+            (k, math.floor(np.float32(fixed(x.shape[k]) * s)), Fraction(s))
             for k, s in pairs
             if s != 1
         ]
     if policy == "stretch":
         pairs = [(k, size) for k, size in pairs if size != x.shape[k]]
-    lengths = [(k, known.fixed(x.shape[k]), known.fixed(size)) for k, size in pairs]
+    lengths = [(k, fixed(x.shape[k]), fixed(size)) for k, size in pairs]
     ratios = [Fraction(max(new, 1), max(old, 1)) for _, old, new in lengths]
     if policy == "stretch":
         return [(k, new, ratio) for (k, _, new), ratio in zip(lengths, ratios, strict=True)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, Literal
 
 import numpy as np
@@ -171,7 +172,8 @@ def _split(
     problem = f"lengths {trace().show(lengths)} do not cut axis {k} into {outputs} pieces"
     require(len(lengths) == outputs, problem)
     require(equal(sum(lengths, ZERO), length), problem)
-    return [x.narrow(k, sum(lengths[:n], ZERO), size) for n, size in enumerate(lengths)]
+    starts = accumulate(lengths, initial=ZERO)
+    return [x.narrow(k, start, size) for start, size in zip(starts, lengths, strict=False)]
 
 
 @operator("Slice")

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Literal
 
 from opc.compiler.frontends.onnx import known
+from opc.compiler.frontends.onnx.evaluation import fixed
 from opc.compiler.frontends.onnx.operators.common import along, conform, require
 from opc.compiler.frontends.onnx.operators.integers import (
     convolve_bytes,
@@ -75,7 +76,7 @@ def _check_padding(auto_pad: str, pads: Ints) -> None:
 
 
 def _with_static_kernel(w: Value, kernel_shape: Ints) -> Value:
-    kernel = list(map(known.fixed, w.shape[2:]))
+    kernel = list(map(fixed, w.shape[2:]))
     require(list(kernel_shape) in ([], kernel), "kernel_shape is not that of the weights")
     return w.reshape((*w.shape[:2], *map(Expr.of, kernel)))
 

@@ -78,8 +78,7 @@ def expand_dims(x: Any, axis: Any = 0) -> Value:
 
 
 def at_least_rank(x: Any, rank: int) -> Value:
-    value = array(x)
-    return value.reshape((ONE,) * (rank - value.rank) + value.shape)
+    return array(x).with_rank(rank)
 
 
 def with_axis(x: Any, axis: Any, operation: str) -> tuple[Value, int]:

@@ -12,15 +12,16 @@ from torch._ops import HigherOrderOperator
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
-from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr
 
+from opc.compiler.frontends.python.locations import location
 from opc.compiler.frontends.torch import tensors
-from opc.compiler.frontends.torch.lowerings import (
+from opc.compiler.frontends.torch.lowerings import (  # noqa: F401  Each fills the table.
     attention,
     control,
     elementwise,
     indexing,
     layers,
+    matmuls,
     movement,
     order,
     reductions,
@@ -33,8 +34,6 @@ from opc.dialects.builder import Builder, Value
 from opc.dialects.expr import ONE
 
 __all__ = ["LOWERINGS", "Lowered", "is_item", "is_size", "lower", "lower_all", "operands_of"]
-
-_FAMILIES = attention, control, elementwise, indexing, layers, movement, order, reductions, windows
 
 _IN_THE_RESULT = {"device", "dtype", "layout", "memory_format", "non_blocking", "pin_memory"}
 """Arguments that only decide what the result's fake tensor already says."""
@@ -75,9 +74,7 @@ def lower_all(
     outer = builder.location
     for node in nodes:
         source = tensors.source_of(node)
-        builder.location = source and FileLineColLoc(
-            StringAttr(source[0]), IntAttr(source[1]), IntAttr(0)
-        )
+        builder.location = source and location(*source)
         values[node] = lower(node, builder, values.__getitem__, symbols)
     builder.location = outer
 

@@ -9,7 +9,6 @@ from opc.compiler.frontends.torch.lowerings.table import (
     Operand,
     lowers,
     static,
-    with_rank,
 )
 from opc.compiler.frontends.torch.tensors import Unsupported
 from opc.dialects.builder import Value
@@ -29,7 +28,7 @@ class _Heads:
     groups: Expr
 
     def split(self, x: Value) -> Value:
-        x = with_rank(x.promote(self.at.operand(0).dtype), 4)
+        x = x.promote(self.at.operand(0).dtype).with_rank(4)
         batch, heads, *rest = x.shape
         if heads == 1 or heads == self.groups:
             return x.reshape((batch, heads, ONE, *rest))
@@ -89,7 +88,7 @@ def _attention_backward(
 ) -> list[Value]:
     heads = _heads(at, k, dropout)
     grad, q, k, v, out, logsumexp = map(
-        heads.split, (grad, q, k, v, out, with_rank(logsumexp, 4, 0))
+        heads.split, (grad, q, k, v, out, logsumexp.with_rank(4, 0))
     )
     factor = heads.scale(q, scale)
     weights = (heads.scores(q, k, factor, attn_mask, causal) - logsumexp).apply("exp")

@@ -14,12 +14,11 @@ from opc.compiler.frontends.torch.lowerings.table import (
     Operand,
     along,
     lowers,
-    with_rank,
 )
 from opc.compiler.frontends.torch.tensors import Unsupported, inverse
-from opc.dialects.builder import Value
+from opc.dialects.builder import Value, with_size
 from opc.dialects.elementwise import broadcast_shape
-from opc.dialects.expr import ONE, ZERO, Shape
+from opc.dialects.expr import ONE, Shape
 from opc.dialects.nn.positions import from_start
 from opc.dialects.reductions import identity
 from opc.runtime.types.dtypes import BOOL, I64, U8
@@ -59,7 +58,7 @@ class _Brackets:
         indexed = (*sizes[first : first + len(given)], *(ONE,) * (width - len(given)))
         table = x.transpose(order).reshape((*before, *indexed, *after))
         by_axis = {
-            axis: with_rank(index.promote(I64), table.rank, first + width - index.rank)
+            axis: index.promote(I64).with_rank(table.rank, first + width - index.rank)
             for axis, index in enumerate(given.values(), first)
         }
         walked = (*before, *(ONE,) * (width - len(common)), *common, *after)
@@ -77,7 +76,7 @@ def _put(at: LoweringContext, x: Value, indices: Indices, values: Value, accumul
     mask = indices[0] if len(indices) == 1 else None
     if mask and mask.dtype is BOOL and not values.rank:
         new = at.operand(x) + at.operand(values) if accumulate else values
-        return with_rank(mask, x.rank, 0).where(at.stored(new), x)
+        return mask.with_rank(x.rank, 0).where(at.stored(new), x)
     convert = at.operand if accumulate else at.stored
     brackets = _Brackets.of(convert(x), indices)
     values = values.reshape(values.shape[max(values.rank - len(brackets.picked), 0) :])
@@ -130,19 +129,14 @@ def _embedding(
     return _select(at, weight, 0, index)
 
 
-def _corner(x: Value, shape: Shape, axis: int | None = None) -> Value:
-    """The start of each axis, except that it keeps all of `axis`."""
-    sizes = tuple(x.shape[k] if k == axis else size for k, size in enumerate(shape))
-    return x if sizes == x.shape else x.slice((ZERO,) * x.rank, (1,) * x.rank, sizes)
-
-
 @lowers("gather")
 def _gather(at: LoweringContext, x: Value, dim: int, index: Value, sparse_grad: bool) -> Value:
     x, axis = along(x, dim)
     if 0 in index.shape:
         return at.builder.full(0, at.dtype, at.shape)
-    index = with_rank(index, x.rank)
-    return _corner(x, index.shape, axis).gather({axis: _checked(index, x, axis)})
+    index = index.with_rank(x.rank)
+    table = x.corner(with_size(index.shape, axis, x.shape[axis]))
+    return table.gather({axis: _checked(index, x, axis)})
 
 
 def _operands(at: LoweringContext, reduce: str, *given: Operand) -> list[Value]:
@@ -163,8 +157,8 @@ def _scatter_elements(
     x, axis = along(x, dim)
     if 0 in index.shape:
         return x
-    index = with_rank(index, x.rank)
-    values = _corner(values, index.shape) if values.rank else values.broadcast(index.shape)
+    index = index.with_rank(x.rank)
+    values = values.corner(index.shape) if values.rank else values.broadcast(index.shape)
     by_axis = {axis: _checked(index, x, axis)}
     shorter = (k for k in range(x.rank) if k != axis and index.shape[k] != x.shape[k])
     by_axis |= {k: index.coordinates(k) for k in shorter}
@@ -185,5 +179,5 @@ def _scatter_slices(
     include_self: bool,
 ) -> Value:
     (x, axis), (values, _) = (along(y, dim) for y in _operands(at, reduce, x, source))
-    by_axis = {axis: _checked(with_rank(index, x.rank, axis), x, axis)}
+    by_axis = {axis: _checked(index.with_rank(x.rank, axis), x, axis)}
     return _scatter(at, x, values, by_axis, reduce, include_self)

@@ -11,7 +11,6 @@ from opc.compiler.frontends.torch.lowerings.table import (
     along,
     lowers,
     static,
-    with_rank,
 )
 from opc.dialects.builder import Value
 from opc.dialects.expr import product
@@ -42,7 +41,7 @@ def _safe_softmax(at: LoweringContext, x: Value, dim: int) -> Value:
 
 
 def _beside(x: Value, parameter: Value, first: int) -> Value:
-    return with_rank(parameter.promote(x.dtype), x.rank, first)
+    return parameter.promote(x.dtype).with_rank(x.rank, first)
 
 
 def _affine(x: Value, weight: Value | None, bias: Value | None, first: int) -> Value:
@@ -128,12 +127,12 @@ def _labels(
     at: LoweringContext, x: Value, labels: Value, weight: Value | None, ignore: Size
 ) -> tuple[Value, Value, Value]:
     """Each row's class, its weight, and whether the row is ignored."""
-    labels = with_rank(labels.promote(I64), x.rank, 0)
+    labels = labels.promote(I64).with_rank(x.rank, 0)
     ignored = labels.apply("equal", at.stored(ignore, I64))
     labels = from_start(labels.unless(ignored, 0), x.shape[-1])
     if weight is None:
         return labels, at.operand(1), ignored
-    return labels, with_rank(at.operand(weight), x.rank).gather({x.rank - 1: labels}), ignored
+    return labels, at.operand(weight).with_rank(x.rank).gather({x.rank - 1: labels}), ignored
 
 
 @lowers("nll_loss_forward")
@@ -161,7 +160,7 @@ def _nll_loss_backward(
 ) -> Value:
     """A comparison fuses with what follows, which the scatter in PyTorch's version cannot."""
     labels, weights, ignored = _labels(at, x, labels, weight, ignore)
-    grad = with_rank(at.operand(grad), x.rank, 0)
+    grad = at.operand(grad).with_rank(x.rank, 0)
     grad = grad / at.operand(total) if reduction == _MEAN else grad
     is_label = x.coordinates(x.rank - 1).apply("equal", labels)
     return is_label.where((-grad * weights).unless(ignored, 0), 0)

@@ -18,7 +18,6 @@ from opc.compiler.frontends.torch.lowerings.table import (
     full_names,
     lowers,
     static,
-    with_rank,
 )
 from opc.compiler.frontends.torch.tensors import fake
 from opc.dialects.builder import Value, with_size
@@ -89,7 +88,7 @@ def _expand(at: LoweringContext, x: Value, shape: object, implicit: bool) -> Val
 
 @lowers("repeat")
 def _repeat(at: LoweringContext, x: Value, counts: Sequence[Size]) -> Value:
-    pairs = list(zip(map(Expr.of, counts), with_rank(x, len(counts)).shape, strict=True))
+    pairs = list(zip(map(Expr.of, counts), x.with_rank(len(counts)).shape, strict=True))
     spaced = x.reshape(tuple(n for _, size in pairs for n in (ONE, size)))
     return spaced.broadcast(tuple(n for pair in pairs for n in pair))
 

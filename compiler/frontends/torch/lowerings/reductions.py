@@ -1,4 +1,4 @@
-"""Reductions, scans and matmuls."""
+"""Reductions and scans."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from opc.compiler.frontends.torch.lowerings.table import (
     lowers,
     static,
 )
-from opc.compiler.frontends.torch.tensors import Unsupported, tensors_of
+from opc.compiler.frontends.torch.tensors import tensors_of
 from opc.dialects.builder import Value
 from opc.dialects.expr import product
 from opc.dialects.nn.norms import squared_deviations
@@ -124,21 +124,3 @@ def _norm(at: LoweringContext, x: Value, order: Operand, dims: Dims, keepdim: bo
         return x.apply("not_equal", 0).cast(x.dtype).reduce("sum", axes)
     total = x.apply("pow", power).reduce("sum", axes)
     return total.apply("sqrt") if power == 2 else total.apply("pow", 1 / power)
-
-
-@lowers("mm bmm")
-def _matmul(at: LoweringContext, a: Value, b: Value) -> Value:
-    if not a.dtype is b.dtype is at.dtype:
-        raise Unsupported("its operands differ in dtype")
-    return at.operand(a) @ at.operand(b)
-
-
-@lowers("addmm baddbmm")
-def _affine(
-    at: LoweringContext, bias: Value, a: Value, b: Value, beta: Operand, alpha: Operand
-) -> Value:
-    if not isinstance(alpha, Value) and alpha == 0:
-        raise Unsupported("with alpha=0, whether a NaN in a factor shows depends on the BLAS")
-    scaled = _matmul(at, a, b) * at.factor(alpha)
-    # With a factor of 0, even a NaN in the bias is ignored.
-    return scaled if static(beta) == 0 else scaled + at.operand(bias) * at.factor(beta)

@@ -128,9 +128,3 @@ def along(x: Value, dim: int) -> tuple[Value, int]:
     """PyTorch lets a tensor with no axes stand for one with a single element."""
     x = x if x.rank else x.reshape((ONE,))
     return x, static(dim) % x.rank
-
-
-def with_rank(x: Value, rank: int, first: int | None = None) -> Value:
-    """With axes of size 1 around its own, which start at `first` or else come last."""
-    first = rank - x.rank if first is None else first
-    return x.reshape((*(ONE,) * first, *x.shape, *(ONE,) * (rank - x.rank - first)))

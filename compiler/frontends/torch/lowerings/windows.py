@@ -9,7 +9,6 @@ from opc.compiler.frontends.torch.lowerings.table import (
     Size,
     lowers,
     static,
-    with_rank,
 )
 from opc.compiler.frontends.torch.tensors import Unsupported
 from opc.dialects.backward import pull_back
@@ -55,7 +54,7 @@ def _convolution(
     else:
         y = convolutions.convolve(x, w, windows, static(groups))
     y = y.reshape(at.shape)
-    return y + with_rank(at.operand(bias), y.rank, 1) if bias else y
+    return y + at.operand(bias).with_rank(y.rank, 1) if bias else y
 
 
 @lowers("convolution_backward")
@@ -108,7 +107,7 @@ def _flat_indices(x: Value, maxima: Value, windows: Sequence[Window]) -> Value:
         index = (index + seen.coordinates(x.rank + k) * window.dilation).promote(dtype)
         is_inside &= index.apply("greater_equal", 0) & index.apply("less", length)
         flat = flat * length + index
-    keys = seen.apply("equal", with_rank(maxima, seen.rank, 0)).where(flat, none)
+    keys = seen.apply("equal", maxima.with_rank(seen.rank, 0)).where(flat, none)
     if x.dtype.kind == "f":
         keys = seen.apply("isnan").where(-1 - flat, keys)
     least = is_inside.where(keys, none).reduce("min", range(x.rank, seen.rank))

@@ -130,6 +130,14 @@ UNROLLED = {
                 s = Slice(x, end, back)}}>}}""",
         X,
     ),
+    "a selection is traced again with the loop before it": (
+        f"""({ROWS}, bool[n] mask) => (y, z) {{
+            k = Loop(two, on, zero) <body = b (int64 i, bool c, int64 v) => (d, u) {{
+                d = Identity(c) u = Add(v, one)}}>
+            y = Compress<axis = 0>(x, mask) at = NonZero(mask)
+            axis = Sub(k, two) z = CumSum(at, axis)}}""",
+        [(normal(4, 3), np.array([True, False, True, True]))],
+    ),
     "the step is an axis": (
         f"""({ROWS}) => (y) {{
             y = Loop(two, on, x) <{STEP}) {{d = Identity(c) u = CumSum(v, i)}}>}}""",
