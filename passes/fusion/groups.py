@@ -117,7 +117,8 @@ class Groups:
             or any(depth > min(rows) for depth, _ in runs)
         ):
             return "their loops must run in different orders"
-        if nx.has_path(self.order, a, b) or nx.has_path(self.order, b, a):
+        # `b` is usually just before `a`. A search that fails would walk to the graph's end.
+        if nx.has_path(self.order, b, a) or nx.has_path(self.order, a, b):
             return "one needs the other's result"
         return None
 
