@@ -153,6 +153,13 @@ class Compilers:
 
     installed: tuple[DeviceToolchain, ...]
 
+    @classmethod
+    def of(cls, target: Target) -> Compilers:
+        return cls(tuple(_installed(target)))
+
+    def usable(self) -> Iterator[DeviceToolchain]:
+        return filter(_is_usable, self.installed)
+
     def identity(self) -> str:
         """Any of them may be the one that builds."""
         return repr([compiler.identity() for compiler in self.installed])
@@ -162,7 +169,7 @@ class Compilers:
 
     def attempt(self, source: str, target: Target) -> Outcome:
         failures: list[str] = []
-        for compiler in filter(_is_usable, self.installed):
+        for compiler in self.usable():
             try:
                 return Outcome(compiler.build(source, target), compiler, failures)
             except ToolchainError as error:
@@ -177,9 +184,8 @@ class Compilers:
 
 
 def find(target: Target) -> Compilers:
-    installed = tuple(_installed(target))
-    if any(map(_is_usable, installed)):
-        return Compilers(installed)
+    if any((compilers := Compilers.of(target)).usable()):
+        return compilers
     if target.has(Feature.HIP):
         raise ToolchainError(
             "no compiler for HIP was found; install ROCm 6.2 or later and set ROCM_PATH to it, or "
@@ -189,11 +195,6 @@ def find(target: Target) -> Compilers:
         "NVRTC 12 or later was not found; install opc with its extra, as in `pip install "
         "'.[cuda]'`, or install the CUDA toolkit and set CUDA_PATH to it"
     )
-
-
-def candidates(target: Target) -> Iterator[DeviceToolchain]:
-    """Those that `find` would try, the preferred first."""
-    return filter(_is_usable, _installed(target))
 
 
 def _installed(target: Target) -> Iterator[DeviceToolchain]:

@@ -69,7 +69,7 @@ class JamRows(FunctionPass):
         facts, likely = func.facts(), func.likely_values()
         for launch in (launch for launch in launches(func) if not launch.inlined):
             for rows in [op for op in launch.walk() if isinstance(op, ForOp | ParallelOp)]:
-                if not _is_plain(rows):
+                if not _has_light_sweeps(rows):
                     continue
                 each, whole = _bytes_read(rows, likely)
                 if isinstance(rows, ParallelOp):
@@ -83,7 +83,7 @@ def _sweeps(rows: ForOp | ParallelOp) -> list[_Sweep]:
     return [op for op in rows.block.ops if isinstance(op, _Sweep)]
 
 
-def _is_plain(rows: ForOp | ParallelOp) -> bool:
+def _has_light_sweeps(rows: ForOp | ParallelOp) -> bool:
     """Whether it holds light vector sweeps along memory, and only arithmetic between them."""
     sweeps = _sweeps(rows)
     if not sweeps or not rows.extents or (isinstance(rows, ParallelOp) and rows.slots):

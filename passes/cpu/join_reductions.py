@@ -44,7 +44,7 @@ class JoinReductions(FunctionPass):
     def run(self, func: FuncOp) -> None:
         for launch in launches(func):
             earlier: dict[object, list[ReduceOp]] = defaultdict(list)
-            for loop in [op for op in launch.walk() if isinstance(op, ReduceOp) and _is_plain(op)]:
+            for loop in [op for op in launch.walk() if isinstance(op, ReduceOp) and _may_join(op)]:
                 alike = earlier[loop.parent, loop.over, _widest(loop)]
                 # The nearest is the likeliest to compute the same elements.
                 for k, first in reversed(list(enumerate(alike))):
@@ -55,7 +55,7 @@ class JoinReductions(FunctionPass):
                     alike.append(loop)
 
 
-def _is_plain(loop: ReduceOp) -> bool:
+def _may_join(loop: ReduceOp) -> bool:
     if loop.is_ordered or loop.matmul or any(op.regions for op in loop.block.ops):
         return False
     return all(is_scratch(op.buffer) for op in accesses(loop) if is_write(op))

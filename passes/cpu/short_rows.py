@@ -80,7 +80,7 @@ def short_rows(root: LoopOp, axis: str, spanned: Mapping[str, Expr]) -> Iterator
     groups: dict[tuple[object, int, _Reach], dict[AccessOp, set[int]]] = defaultdict(dict)
     for op in accesses(root):
         stride = op.stride(axis)
-        if stride is None or not _is_plain(op) or op.offset.data.names & data:
+        if stride is None or not _is_unmasked_access(op) or op.offset.data.names & data:
             continue
         if stride.is_constant and abs(stride.offset) <= array_of(op.buffer).dtype.size:
             continue
@@ -105,7 +105,7 @@ def short_rows(root: LoopOp, axis: str, spanned: Mapping[str, Expr]) -> Iterator
             yield rows
 
 
-def _is_plain(op: AccessOp) -> bool:
+def _is_unmasked_access(op: AccessOp) -> bool:
     is_sure = isinstance(op, StoreOp) or (isinstance(op, LoadOp) and not (op.mask or op.narrow))
     return is_sure and op.element.dtype.fits_lane and not is_scratch(op.buffer)
 

@@ -33,12 +33,12 @@ class StageGathers(TargetPass):
     name = "stage-gathers"
 
     def run(self, func: FuncOp) -> None:
-        for loop in [op for op in func.walk() if isinstance(op, ForOp) and _is_plain(op)]:
+        for loop in [op for op in func.walk() if isinstance(op, ForOp) and _is_flat_sweep(op)]:
             if len(stages := _stages(list(loop.block.ops))) >= _FEWEST:
                 _split(loop, stages, func.facts(), self.target.l1_bytes)
 
 
-def _is_plain(loop: ForOp) -> bool:
+def _is_flat_sweep(loop: ForOp) -> bool:
     is_flat = not any(op.regions for op in loop.block.ops)
     return bool(loop.lanes) and len(loop.extents) == 1 and is_flat
 

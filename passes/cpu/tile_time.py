@@ -122,7 +122,7 @@ class TileTime(TargetPass):
 def _plan(
     loop: RepeatOp, facts: Facts, likely: dict[str, int], strides: Strides, target: Target
 ) -> _Plan | None:
-    if not all(_is_plain(op, loop) for op in loop.block.ops):
+    if not all(_fits_in_a_round(op, loop) for op in loop.block.ops):
         return None
     arrays = {op.buffer: array_of(op.buffer) for op in accesses(loop)}
     whole = total(array.bytes for array in arrays.values())
@@ -153,7 +153,7 @@ def _pitches(loop: RepeatOp, strides: Strides) -> dict[SSAValue, Expr] | None:
     return {x: own[0] for x, own in dense.items()}
 
 
-def _is_plain(op: Operation, loop: RepeatOp) -> bool:
+def _fits_in_a_round(op: Operation, loop: RepeatOp) -> bool:
     if isinstance(op, AllocOp):
         return loop.index.data not in array_of(op.buffer).size.names
     if isinstance(op, LaunchOp):

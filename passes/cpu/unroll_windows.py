@@ -60,10 +60,10 @@ def _has_windows(nest: Operation) -> bool:
     if not isinstance(nest, ParallelOp) or not nest.extents:
         return False
     loops = [op for op in nest.block.walk() if not isinstance(op, ArrayOp | LoadOp | StoreOp)]
-    return bool(loops) and all(map(_is_plain, loops)) and _size(nest.block) <= _MOST_OPERATIONS
+    return bool(loops) and all(map(_is_of_taps, loops)) and _size(nest.block) <= _MOST_OPERATIONS
 
 
-def _is_plain(op: Operation) -> bool:
+def _is_of_taps(op: Operation) -> bool:
     if isinstance(op, ReduceOp):
         name, taps = op.over.data[0]
         loads = (x for x in op.block.ops if isinstance(x, LoadOp))

@@ -65,7 +65,7 @@ class Binary:
     @classmethod
     def of(cls, source, target, folder, *, clang=False):
         target = targets.parse(target)
-        found = device_toolchains.candidates(target)
+        found = device_toolchains.Compilers.of(target).usable()
         toolchain = next(t for t in found if isinstance(t, device_toolchains.Clang) == clang)
         code, log = toolchain.build(source, target)
         assert "warning" not in log

@@ -26,7 +26,9 @@ def disassembled(binary, target, folder):
 
 
 def installed(target):
-    found = {type(each): each for each in device_toolchains.candidates(targets.parse(target))}
+    found = {
+        type(each): each for each in device_toolchains.Compilers.of(targets.parse(target)).usable()
+    }
     assert found, "`make test-full` installs the toolchains"
     return list(found.values())
 
@@ -82,7 +84,7 @@ def test_versions_with_an_inexact_square_root_are_passed_over(monkeypatch, tmp_p
         (tmp_path / name).chmod(0o700)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("ROCM_PATH", str(tmp_path))
-    found = device_toolchains.candidates(targets.parse("hip"))
+    found = device_toolchains.Compilers.of(targets.parse("hip")).usable()
     assert [each for each in found if str(tmp_path) in str(each)] == [
         RuntimeCompiler("hipRTC", tmp_path / "lib/libhiprtc.so.6.3.42134-9a63ab0"),
         Clang(str(tmp_path / "clang-19")),
@@ -122,21 +124,24 @@ def test_rocm_is_found_in_pips_package_and_in_each_release_newest_first(machine,
     libraries = [install(machine / root / "lib/libhiprtc.so.7") for root in roots]
     clangs = [clang(machine / root / "lib/llvm/bin/clang", "") for root in roots]
     (machine / "rocm/lib").symlink_to("core-10.0/lib")
-    assert list(device_toolchains.candidates(HIP)) == [
+    assert list(device_toolchains.Compilers.of(HIP).usable()) == [
         *(RuntimeCompiler("hipRTC", path) for path in libraries),
         Clang(str(clangs[0])),
         Clang(str(machine / "rocm/lib/llvm/bin/clang")),
         *(Clang(str(path)) for path in clangs[2:]),
     ]
     monkeypatch.setenv("ROCM_PATH", str(machine / roots[-1]))
-    assert next(device_toolchains.candidates(HIP)).library == libraries[-1]
+    assert next(device_toolchains.Compilers.of(HIP).usable()).library == libraries[-1]
 
 
 @pytest.mark.parametrize(("release", "count"), [("6.1", 0), ("6.2.4", 1), ("7.0", 1)])
 def test_the_hiprtc_that_pytorch_bundles_serves_if_it_is_new_enough(release, count, machine):
     library = install(machine / "site-packages/torch/lib/libhiprtc.so")
     install(machine / f"site-packages/torch-2.6.0+rocm{release}.dist-info/RECORD")
-    assert list(device_toolchains.candidates(HIP)) == [RuntimeCompiler("hipRTC", library)] * count
+    assert (
+        list(device_toolchains.Compilers.of(HIP).usable())
+        == [RuntimeCompiler("hipRTC", library)] * count
+    )
 
 
 @pytest.fixture
