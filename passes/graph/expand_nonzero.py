@@ -1,8 +1,8 @@
 """Lists the indices at which a mask is true, in the way that suits the device.
 
 All threads pack the mask into words. A CPU then takes the set bits one by one, which costs a few
-cycles for each true element and one wrong branch for each word, at any density. A GPU gives each
-bit its place by a scan of the words' counts.
+cycles for each true element and one wrong branch for each word, at any density. It takes a full
+word at once. A GPU gives each bit its place by a scan of the words' counts.
 """
 
 from __future__ import annotations
@@ -76,7 +76,9 @@ def _by_bits(op: NonzeroOp, taken: set[str]) -> Value:
         word = words.narrow(0, row, ONE).reshape(())
         start = bound(found, claim_name("found", taken), room)
         most = apply("min", room - start, Expr.of(_BITS))
-        ones = bound(word.apply("bitwise_count").cast(I64), claim_name("ones", taken), most)
+        count = word.apply("bitwise_count").cast(I64)
+        full = bound(count.apply("bitwise_and", _BITS), claim_name("full", taken), most)
+        ones = bound(count.apply("bitwise_and", _BITS - 1), claim_name("ones", taken), most)
 
         def take_bit(bit: Expr, indices: Value, rest: Value) -> list[Value]:
             less = rest - 1
@@ -84,8 +86,9 @@ def _by_bits(op: NonzeroOp, taken: set[str]) -> Value:
             index = (up_to_lowest + builder.size(row * _BITS - 1)).reshape((ONE,))
             return [indices.updated(index, [start + bit], [1]), rest & less]
 
+        indices = indices.updated(builder.iota(full) + builder.size(row * _BITS), [start], [1])
         indices, _ = repeat(claim_name("bit", taken), ones, take_bit, indices, word)
-        return [indices, builder.size(start + ones)]
+        return [indices, builder.size(start + full + ones)]
 
     first = builder.blank(op.array), builder.full(0, I64)
     return repeat(claim_name("word", taken), words.shape[0], take_word, *first)[0]

@@ -13,6 +13,7 @@ graph.func @true_indices(%mask: bool[128]) version 5 {
 // CHECK: graph.bitwise_count %[[WORDS]]
 // CHECK: graph.bind %count named "k"
 // CHECK: graph.for word < 2
+// CHECK: graph.iota axis 0 : i64[full]
 // CHECK: graph.for bit < ones
 // CHECK: graph.update_slice {{.*}} start [bit + found]
 // CHECK-NOT: graph.nonzero

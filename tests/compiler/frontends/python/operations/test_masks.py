@@ -63,10 +63,10 @@ def test_nonzero_fills_the_room_that_it_is_given(room):
       %at = graph.nonzero %mask : i64[{room}]
       graph.return %at
     }}""")
-    mask = np.arange(130) % 3 == 1
-    wanted = np.concatenate([np.flatnonzero(mask), np.zeros(room, int)])[:room]
-    assert_same(program(mask), wanted)
-    assert_same(oracle(program, mask)[0], wanted)
+    for mask in (np.arange(130) % 3 == 1, np.arange(130) > 0, np.ones(130, bool)):
+        wanted = np.concatenate([np.flatnonzero(mask), np.zeros(room, int)])[:room]
+        assert_same(program(mask), wanted)
+        assert_same(oracle(program, mask)[0], wanted)
 
 
 def reduces(x):
