@@ -39,6 +39,10 @@ def _flags(share: float, *shape: int) -> _Maker:
     return lambda rng: rng.random(shape, np.float32) < share
 
 
+def _rising(length: int, strays: int = 0) -> _Maker:
+    return lambda rng: np.append(np.sort(rng.random(length)), rng.random(strays))
+
+
 def _case(function: Callable[..., Any], *arguments: _Maker | float) -> Case:
     return Case(
         function, lambda rng: tuple(x(rng) if callable(x) else x for x in arguments), slack=_SLACK
@@ -113,6 +117,14 @@ def _add_in_place(a: Any, b: Any) -> None:
     a += b
 
 
+def _sort_row(a: Any, i: int) -> None:
+    a[i].sort()
+
+
+def _set_byte(a: Any, i: int) -> None:
+    a.view(np.uint8)[i] = 3
+
+
 def _one_hot(labels: Any) -> Any:
     out = np.zeros((len(labels), 1000), np.float32)
     out[np.arange(len(labels)), labels] = 1
@@ -146,6 +158,7 @@ _INDEXING = {
     "reversed_copy": _case(lambda a: a[::-1].copy(), _VECTOR),
     "trace": _case(lambda a: np.trace(a), _SQUARE),
     "select_rows": _case(lambda a: a[a[:, 0] > 0.9], _floats(100_000, 8)),
+    "select_nearly_all": _case(lambda a, m: a[m], _VECTOR, _flags(0.9999, _M)),
 }
 
 _VIEWS = {
@@ -181,6 +194,8 @@ _UPDATES = {
     "rectify": _case(_rectify, _VECTOR),
     "learn": _case(_learn, _floats(100_000, 4), 17, 2, 1.0, 18),
     "fill_diagonal": _case(lambda a: np.fill_diagonal(a, 0), _SQUARE),
+    "sort_row": _case(_sort_row, _SQUARE, 9),
+    "set_byte": _case(_set_byte, _VECTOR, 12345),
     "add_in_place_tiny": _case(_add_in_place, _TINY, _TINY),
 }
 
@@ -201,10 +216,18 @@ _SCANS = {
     "cumsum_integers": _case(lambda a: np.cumsum(a), _WHOLE),
     "cumsum_tiny": _case(lambda a: a.cumsum(), _TINY),
     "cumsum_down": _case(lambda a: a.cumsum(0), _MATRIX),
+    "cumsum_backwards": _case(lambda a: a[::-1].cumsum()[::-1], _VECTOR),
     "running_maximum": _case(lambda a: np.maximum.accumulate(a), _VECTOR),
     "drawdown": _case(lambda a: (np.maximum.accumulate(a) - a).max(), _VECTOR),
     "diff": _case(lambda a: np.diff(a), _VECTOR),
     "roll": _case(lambda a: np.roll(a, 1), _VECTOR),
+}
+
+_SORTS = {
+    "argsort_sorted": _case(lambda a: a.argsort(kind="stable"), _rising(_M)),
+    "argsort_appended": _case(lambda a: a.argsort(kind="stable"), _rising(_M, strays=10)),
+    "argsort_labels": _case(lambda a: a.argsort(kind="stable"), _integers(10, _M, dtype=np.uint8)),
+    "argsort_flags": _case(lambda m: m.argsort(kind="stable"), _flags(0.5, _M)),
 }
 
 _INTEGERS = {
@@ -268,5 +291,5 @@ _MATMULS = {
     "outer": _case(lambda a, b: np.outer(a, b), _floats(1000), _floats(1000)),
 }
 
-CASES = _INDEXING | _VIEWS | _UPDATES | _CREATION | _SCANS | _INTEGERS | _BOOLEANS
+CASES = _INDEXING | _VIEWS | _UPDATES | _CREATION | _SCANS | _SORTS | _INTEGERS | _BOOLEANS
 CASES |= _IMAGES | _ORDERS | _MATMULS
