@@ -9,9 +9,7 @@ from opc.compiler.frontends.python import context
 from opc.compiler.frontends.python.context import Trace, owned
 from opc.compiler.frontends.python.locations import user_location
 from opc.compiler.frontends.python.memory import Place, Stored, keeps_c_order
-from opc.compiler.frontends.python.operations import (
-    updates,
-)
+from opc.compiler.frontends.python.operations import updates
 from opc.compiler.frontends.python.scalars import Symbolic
 from opc.dialects.builder import Value
 from opc.runtime import tree

@@ -15,16 +15,9 @@ from opc.compiler.frontends.python.computed import size
 from opc.compiler.frontends.python.dispatch.calls import apply_function, apply_ufunc, record_view
 from opc.compiler.frontends.python.dispatch.numpy_functions import VIEWS
 from opc.compiler.frontends.python.memory import Place, Stored, keeps_c_order
-from opc.compiler.frontends.python.operations import (
-    indexing,
-    reinterpreting,
-    updates,
-)
+from opc.compiler.frontends.python.operations import indexing, reinterpreting, updates
 from opc.compiler.frontends.python.operations.masks import Masked
-from opc.compiler.frontends.python.recording import (
-    call,
-    record,
-)
+from opc.compiler.frontends.python.recording import call, record
 from opc.compiler.frontends.python.scalars import is_known_to_be
 from opc.dialects.expr import product
 from opc.runtime import limits

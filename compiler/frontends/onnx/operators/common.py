@@ -46,6 +46,11 @@ def has_size(x: Value, size: int) -> bool:
     return trace().decide(equal(product(x.shape), size), "for an input's meaning")
 
 
+def unless_empty(x: Value | None) -> Value | None:
+    """Exporters spell an input that is left out as an empty tensor too."""
+    return None if x is None or has_size(x, 0) else x
+
+
 def along(x: Value, axis: int, like: Value) -> Value:
     """A vector as long as an axis of `like`, made to broadcast along the others."""
     require(x.rank == 1, f"it needs a vector with an element for each index on axis {axis}")

@@ -9,7 +9,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from opc.compiler.frontends.onnx.operators.common import has_size, repeat, require, row, scalar
+from opc.compiler.frontends.onnx.operators.common import (
+    repeat,
+    require,
+    row,
+    scalar,
+    unless_empty,
+)
 from opc.compiler.frontends.onnx.operators.table import operator
 from opc.compiler.frontends.python import computed, operands
 from opc.compiler.frontends.python.library import filtering
@@ -19,6 +25,7 @@ from opc.dialects.builder import Value
 from opc.dialects.control import UNBOUNDED
 from opc.dialects.elementwise import working_dtype
 from opc.dialects.expr import ONE, Expr, at_least
+from opc.dialects.nn.positions import from_start
 from opc.runtime.errors import ShapeError
 from opc.runtime.types.dtypes import F32, I64
 
@@ -84,8 +91,7 @@ def _non_max_suppression(
 
 
 def _optional(x: Value | None) -> Value | None:
-    """Exporters spell "no value" as an empty tensor too."""
-    return None if x is None or has_size(x, 0) else scalar(x)
+    return (given := unless_empty(x)) and scalar(given)
 
 
 def _sides(numbers: Sequence[Value], is_centred: int) -> list[Value]:
@@ -157,8 +163,7 @@ def _roi_align(
         require(at_least(length, 1), "its images have no pixels")
     is_shifted = coordinate_transformation_mode == "half_pixel"
     corners = regions.promote(dtype) * spatial_scale - 0.5 * is_shifted
-    # A negative index would count from the end, so it is moved out of range.
-    images = images.apply("less", 0).where(builder.size(x.shape[0]), images)
+    images = from_start(images, x.shape[0])
     shape = (ONE, x.shape[1], Expr.of(output_height), Expr.of(output_width))
     blank = builder.full(0, dtype, shape)
 

@@ -13,6 +13,7 @@ from opc.compiler.frontends.python.operands import trace
 from opc.compiler.frontends.python.operations import indexing, manipulation, selection
 from opc.dialects.builder import Value, with_size
 from opc.dialects.expr import ONE, Shape, at_least, equal
+from opc.dialects.nn.positions import from_start
 from opc.runtime.types.dtypes import BOOL, I64, U8
 
 _Reduction = Literal["none", "add", "mul", "max", "min"]
@@ -112,14 +113,12 @@ def _tensor_scatter(
     )
     operands.require_shape("update", update, with_size(cache.shape, k, update.shape[k]))
     require(at_least(cache.shape[k], update.shape[k]), "the update is longer than the cache")
-    at, length = update.coordinates(k), cache.builder.size(cache.shape[k])
+    at, length = update.coordinates(k), cache.shape[k]
     at = at + along(starts, 0, update) if starts else at
-    # A negative index would count from the end, so it is moved out of range.
-    at = (
-        at.apply("remainder", length)
-        if mode == "circular"
-        else at.apply("less", 0).where(length, at)
-    )
+    if mode == "circular":
+        at = at.apply("remainder", cache.builder.size(length))
+    else:
+        at = from_start(at, length)
     return cache.scatter("set", update, {k: at})
 
 

@@ -7,13 +7,7 @@ from typing import Literal
 
 from opc.compiler.frontends.onnx.evaluation import SMALL, fixed
 from opc.compiler.frontends.onnx.graph import DTYPES
-from opc.compiler.frontends.onnx.operators.common import (
-    along,
-    axes_of,
-    axis_of,
-    conform,
-    require,
-)
+from opc.compiler.frontends.onnx.operators.common import along, axes_of, axis_of, conform, require
 from opc.compiler.frontends.onnx.operators.table import operator
 from opc.compiler.frontends.python.operands import trace
 from opc.dialects.attributes import Number

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from opc.compiler.frontends.onnx import known
 from opc.compiler.frontends.onnx.evaluation import fixed
-from opc.compiler.frontends.onnx.operators.common import axes_of, has_size, require
+from opc.compiler.frontends.onnx.operators.common import axes_of, require, unless_empty
 from opc.compiler.frontends.onnx.operators.table import operator
 from opc.dialects.builder import Value
 from opc.dialects.elementwise import working_dtype
@@ -63,8 +63,7 @@ def _resize(
 ) -> Value:
     if mode != "nearest" and x.dtype.kind != "f":
         raise DTypeError(f"ONNX does not say how to round {mode} interpolation; cast to a float")
-    # In opset 11, an input that is left out is an empty tensor.
-    scales, sizes = (v if v and not has_size(v, 0) else None for v in (scales, sizes))
+    scales, sizes = unless_empty(scales), unless_empty(sizes)
     y = x if mode == "nearest" else x.promote(working_dtype(x.dtype))
     for axis, length, scale in _changes(
         x, axes_of(x, axes or None), scales, sizes, keep_aspect_ratio_policy

@@ -17,10 +17,10 @@ from opc.compiler.frontends.onnx.operators.common import (
     axis_of,
     common_shape,
     conform,
-    has_size,
     padded,
     require,
     scalar,
+    unless_empty,
 )
 from opc.compiler.frontends.onnx.operators.table import operator
 from opc.compiler.frontends.onnx.unrolling import Site
@@ -216,8 +216,7 @@ def _pad(
 ) -> Value:
     widths, chosen = known.sizes(pads), axes_of(x, known.numbers(axes) if axes else None)
     require(len(widths) == 2 * len(chosen), "it needs two pads for each axis")
-    # Exporters spell "no value" as an empty tensor too.
-    value = x.like(0) if fill is None or has_size(fill, 0) else scalar(fill)
+    value = scalar(fill) if (fill := unless_empty(fill)) else x.like(0)
     for k, before, after in zip(chosen, widths, widths[len(chosen) :], strict=False):
         if mode == "constant":
             x = padded(x, k, before, after, value)

@@ -12,11 +12,7 @@ from opc.compiler.frontends.python import operands, orders
 from opc.compiler.frontends.python.dispatch.numpy_functions import FUNCTIONS, VIEWS
 from opc.compiler.frontends.python.dispatch.ufuncs import MATMULS, ufunc_function
 from opc.compiler.frontends.python.memory import Place, Stored
-from opc.compiler.frontends.python.operations import (
-    arithmetic,
-    einsum,
-    updates,
-)
+from opc.compiler.frontends.python.operations import arithmetic, einsum, updates
 from opc.compiler.frontends.python.recording import (
     as_tracers,
     assign,

@@ -4,12 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from opc.compiler.frontends.torch.lowerings.table import (
-    LoweringContext,
-    Operand,
-    lowers,
-    static,
-)
+from opc.compiler.frontends.torch.lowerings.table import LoweringContext, Operand, lowers, static
 from opc.compiler.frontends.torch.tensors import Unsupported
 from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, Expr, product

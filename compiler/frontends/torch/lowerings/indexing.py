@@ -9,12 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from opc.compiler.frontends.torch.lowerings.table import (
-    LoweringContext,
-    Operand,
-    along,
-    lowers,
-)
+from opc.compiler.frontends.torch.lowerings.table import LoweringContext, Operand, along, lowers
 from opc.compiler.frontends.torch.tensors import Unsupported, inverse
 from opc.dialects.builder import Value, with_size
 from opc.dialects.elementwise import broadcast_shape

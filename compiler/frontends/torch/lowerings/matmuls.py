@@ -2,12 +2,7 @@
 
 from __future__ import annotations
 
-from opc.compiler.frontends.torch.lowerings.table import (
-    LoweringContext,
-    Operand,
-    lowers,
-    static,
-)
+from opc.compiler.frontends.torch.lowerings.table import LoweringContext, Operand, lowers, static
 from opc.compiler.frontends.torch.tensors import Unsupported
 from opc.dialects.builder import Value
 

@@ -4,12 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from opc.compiler.frontends.torch.lowerings.table import (
-    LoweringContext,
-    Size,
-    lowers,
-    static,
-)
+from opc.compiler.frontends.torch.lowerings.table import LoweringContext, Size, lowers, static
 from opc.compiler.frontends.torch.tensors import Unsupported
 from opc.dialects.backward import pull_back
 from opc.dialects.builder import Value
