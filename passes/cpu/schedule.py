@@ -14,7 +14,7 @@ from xdsl.rewriter import Rewriter
 
 from opc.dialects.attributes import Size, array_of
 from opc.dialects.base import enclosing
-from opc.dialects.expr import ZERO, Expr, at_least, product, total
+from opc.dialects.expr import ZERO, Condition, Expr, at_least, product, total
 from opc.dialects.facts import Facts
 from opc.dialects.function import FuncOp
 from opc.dialects.kernel import (
@@ -24,6 +24,7 @@ from opc.dialects.kernel import (
     PanelsOp,
     ParallelOp,
     RepeatOp,
+    StoreOp,
     accesses,
     buffers,
     launches,
@@ -80,10 +81,26 @@ def _touched(buffer: SSAValue, launch: LaunchOp, facts: Facts) -> Expr:
     return facts.minimum(array.size, total(counts)) * array.dtype.size
 
 
+def _overflows(footprint: Expr, target: Target) -> Condition:
+    """Whether what is written would leave the cache before anything could read it."""
+    return at_least(footprint, target.l3_bytes * 3 // 4)
+
+
+def _cache_what_fits(launch: LaunchOp, footprint: Expr, target: Target, facts: Facts) -> None:
+    """Streaming some results may make room for the rest, and the cache is the faster."""
+    stores = [op for op in accesses(launch) if isinstance(op, StoreOp) and op.stream]
+    sizes = {op.buffer: _touched(op.buffer, launch, facts) for op in stores}
+    cached = footprint - total(sizes.values())
+    for buffer, size in reversed(sizes.items()):
+        if facts.decide(_overflows(cached + size, target)) is False:
+            cached += size
+            for op in (op for op in stores if op.buffer is buffer):
+                op.stream = None
+
+
 def _schedule(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, int]) -> None:
     footprint = total(_touched(buffer, launch, facts) for buffer in buffers(launch))
-    # What is written would leave the cache before anything could read it.
-    is_large = at_least(footprint, target.l3_bytes * 3 // 4)
+    is_large = _overflows(footprint, target)
     fits_in_l1 = bool(facts.decide(at_least(target.l1_bytes, footprint)))
     works: dict[object, Expr] = defaultdict(lambda: ZERO)
     is_parallel = False
@@ -100,6 +117,7 @@ def _schedule(launch: LaunchOp, target: Target, facts: Facts, likely: dict[str, 
         for large, conditions in variants if known is None else [(known, [])]:
             nest.parent.insert_ops_before(plan.build(large, conditions), nest)
         nest.parent.erase_op(nest)
+    _cache_what_fits(launch, footprint, target, facts)
     # Nests under different conditions are variants, of which the first is the usual one.
     usual = next(iter(works.values()), ZERO)
     launch.chunks = Size(chunks(usual // (64 * CHUNK) if is_parallel else ZERO, facts))

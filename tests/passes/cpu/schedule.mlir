@@ -47,6 +47,16 @@ graph.func @only_a_large_result_is_streamed(%x: f32[n]) {
   graph.return %0
 }
 
+// CHECK-LABEL: @a_result_that_fits_beside_the_operand_is_cached
+// CHECK: kernel.store {{.*}} stream
+// CHECK: kernel.store
+// CHECK-NOT: stream
+graph.func @a_result_that_fits_beside_the_operand_is_cached(%x: f32[2500000]) {
+  %0 = graph.negative %x : f32[2500000]
+  %1 = graph.multiply %x, %x : f32[2500000]
+  graph.return %0, %1
+}
+
 // CHECK-LABEL: @each_half_of_a_short_row_is_prefetched
 // CHECK: kernel.load %x {{.*}} prefetch 4096
 // CHECK: kernel.load %x {{.*}} prefetch 4096
