@@ -18,6 +18,7 @@ def _raises(error: type[Exception], attempt: Callable[[], object]) -> bool:
 OUTER_KEEPS_NUMBERS_WEAK = np.add.outer(np.ones(1, np.float32), 1.0).dtype == np.float32
 AT_KEEPS_INTEGERS_WEAK = _raises(OverflowError, lambda: np.add.at(np.zeros(1, np.uint8), 0, -1))
 DIGITIZE_REFUSES_NAN = _raises(ValueError, lambda: np.digitize(0, [0, np.nan]))
+EIG_MAY_BE_REAL = np.linalg.eigvals(np.eye(1)).dtype.kind == "f"
 
 with np.errstate(all="ignore"):
     RECIPROCAL_OF_0_IS_INFINITE = bool(np.isinf(np.reciprocal(np.zeros(1, complex)).real[0]))

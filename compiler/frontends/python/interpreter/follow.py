@@ -16,6 +16,7 @@ from opc.compiler.frontends.python.interpreter import (
     heap,
     lifting,
     objects,
+    promotion,
     values,
 )
 from opc.compiler.frontends.python.interpreter.values import (
@@ -29,8 +30,6 @@ from opc.compiler.frontends.python.interpreter.values import (
     session,
 )
 from opc.compiler.frontends.python.recording import assign, record
-from opc.compiler.frontends.python.tracer import Tracer
-from opc.dialects.builder import Value
 from opc.runtime import tree
 from opc.runtime.calls.script import Record
 from opc.runtime.errors import TraceError
@@ -109,7 +108,7 @@ def opened(value: Any, *, every_record: bool = True, lifts: bool = True) -> Any:
     if type(value := unpacked(value)) is Collected:
         session().lists.refuse(value.pieces, "a Program's result, or what is differentiated,")
     if type(value) is Choice and lifts:
-        return _chosen(value)
+        return promotion.merged(value)
     if lifting.converts_to_array(value):
         value = lifting.as_array(value)
     if values.is_instance(value) and (every_record or value.is_local):
@@ -123,22 +122,6 @@ def opened(value: Any, *, every_record: bool = True, lifts: bool = True) -> Any:
     ):
         return lifting.lift(value, is_operand=True) if lifts else value
     return values.rebuilt(value, lambda x: opened(x, every_record=every_record, lifts=lifts))
-
-
-def _chosen(choice: Choice) -> Any:
-    """A copy, if its options are arrays that differ only in the memory that they are views of."""
-    options = {k: resolved(choice.options[k]) for k in choice.possible()}
-    arrays = {k: x.value for k, x in options.items() if type(x) is Tracer}
-    if len(arrays) < len(options) or len({(x.dtype, x.shape) for x in arrays.values()}) > 1:
-        return choice
-
-    def select() -> Value:
-        (_, found), *others = arrays.items()
-        for number, array in others:
-            found = choice.selector.apply("equal", number).where(array, found)
-        return found
-
-    return record(select)
 
 
 def own(value: Any) -> Any:

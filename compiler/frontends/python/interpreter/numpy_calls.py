@@ -23,11 +23,13 @@ from opc.compiler.frontends.python.interpreter import (
     plain_builtins,
     plain_numpy,
     plain_polynomials,
+    promotion,
     purity,
 )
 from opc.compiler.frontends.python.interpreter.array_methods import Method, as_array
 from opc.compiler.frontends.python.interpreter.purity import Purity
 from opc.compiler.frontends.python.interpreter.values import (
+    PLAIN,
     Proxy,
     call,
     example,
@@ -174,7 +176,13 @@ def _function(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _prepared(value: Any) -> Any:
     if lifting.converts_to_array(value):
         return lifting.as_array(value)
-    return containers.deeply_opened(value)
+    return _promoted(containers.deeply_opened(value))
+
+
+def _promoted(value: Any) -> Any:
+    if has_type(value, tuple | list) and any(type(x) not in PLAIN for x in value):
+        return rebuilt(value, _promoted)
+    return promotion.merged(value) if promotion.is_of_dtypes(value) else value
 
 
 def _sizes(value: Any) -> Any:

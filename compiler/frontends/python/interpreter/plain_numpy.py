@@ -6,11 +6,18 @@ follow a comprehension or a lambda here, which it takes for opc's own code.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+
+from opc.compiler.frontends.python.library.linalg import spectra
+from opc.compiler.frontends.python.numpy_versions import EIG_MAY_BE_REAL
+from opc.compiler.frontends.python.recording import record
+
+_complex_eig = functools.partial(record, spectra.eig)
 
 
 def apply_along_axis(
@@ -104,6 +111,18 @@ def diag_indices_from(arr: Any) -> Any:
     return (np.arange(arr.shape[0]),) * arr.ndim
 
 
+def eig(a: Any) -> Any:
+    found = _complex_eig(a)
+    if np.iscomplexobj(a) or np.any(found.eigenvalues.imag != 0):
+        return found
+    return type(found)(found.eigenvalues.real, found.eigenvectors.real)
+
+
+def eigvals(a: Any) -> Any:
+    values = _complex_eig(a).eigenvalues
+    return values if np.iscomplexobj(a) or np.any(values.imag != 0) else values.real
+
+
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.apply_along_axis: apply_along_axis,
     np.array_equiv: array_equiv,
@@ -114,3 +133,5 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.triu_indices_from: triu_indices_from,
     np.diag_indices_from: diag_indices_from,
 }
+if EIG_MAY_BE_REAL:
+    FUNCTIONS |= {np.linalg.eig: eig, np.linalg.eigvals: eigvals}

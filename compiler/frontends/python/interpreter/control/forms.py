@@ -6,7 +6,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterable, Iterator
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -75,7 +76,7 @@ class Nested:
 
 @dataclass(frozen=True)
 class Either:
-    """Such as None or a number, or a variable that only some paths have bound."""
+    """Such as None or a number, arrays of two dtypes, or a variable that is not always bound."""
 
     options: tuple[Form, ...]
 
@@ -143,7 +144,9 @@ def category(form: Form) -> Any:
     form = _widened(form)
     if type(form) is Nested:
         return form.kind, form.keys
-    if type(form) is Hole and form.kind is np.ndarray and not form.array.rank:
+    if type(form) is Hole and form.array.rank:
+        return form.array.dtype
+    if type(form) is Hole and form.kind is np.ndarray:
         return np.ndarray if session().choices.aliasing is Aliasing.SPLIT else Hole
     return form if type(form) is Same else type(form)
 
@@ -161,7 +164,15 @@ def join(a: Form, b: Form) -> Form:
         found[category(option)] = known if known == option else _join_alike(known, option)
     options = tuple(found.values())
     conflict = next((x for x in options if type(x) is Conflict), None)
-    return conflict or (Either(options) if len(options) > 1 else options[0])
+    return conflict or _two_shapes(options) or (Either(options) if options[1:] else options[0])
+
+
+def _two_shapes(options: Sequence[Form]) -> Conflict | None:
+    """A variable has one shape, whatever its dtypes."""
+    for a, b in itertools.pairwise(x for x in map(_widened, options) if type(x) is Hole):
+        if _join_shapes(a, b) is None:
+            return Conflict(spelled(a), spelled(b))
+    return None
 
 
 def join_all(found: Iterable[Form]) -> Form:
@@ -182,7 +193,7 @@ _KINDS = bool, int, float, complex, np.generic, np.ndarray
 
 
 def _join_holes(a: Hole, b: Hole) -> Form:
-    """The dtype is NumPy's promotion of both, where a Python number is weak."""
+    """The dtype of two scalars is NumPy's promotion of both, where a Python number is weak."""
     if (joined := _join_shapes(a, b)) is None:
         return Conflict(spelled(a), spelled(b))
     shape, ragged = joined
@@ -281,19 +292,27 @@ def map_holes(form: Form, key: Key, change: Callable[[Key, Hole], Hole]) -> Form
     return form
 
 
-def is_promotion(part: Form, whole: Form) -> bool:
-    """Whether joining has changed the type of a number or an array."""
+def _other_types(part: Form, whole: Form) -> Iterator[tuple[Hole, Hole]]:
+    """Each hole of the part, with any of another type that is in its place in the whole."""
     for a in map(_widened, _options(part)):
-        for b in (x for x in _options(whole) if category(x) == category(a)):
-            if type(a) is Nested and type(b) is Nested and any(map(is_promotion, a.parts, b.parts)):
-                return True
-            if (
-                type(a) is Hole
-                and type(b) is Hole
-                and (a.kind, a.array.dtype) != (b.kind, b.array.dtype)
-            ):
-                return True
-    return False
+        for b in map(_widened, _options(whole)):
+            if type(a) is Nested and type(b) is Nested and category(a) == category(b):
+                for inner in zip(a.parts, b.parts, strict=True):
+                    yield from _other_types(*inner)
+            elif type(a) is Hole and type(b) is Hole:
+                is_alike = category(a) == category(b) or (a.array.rank and b.array.rank)
+                if is_alike and (a.kind, a.array.dtype) != (b.kind, b.array.dtype):
+                    yield a, b
+
+
+def is_promotion(part: Form, whole: Form) -> bool:
+    """Whether joining has changed the type of a number."""
+    return any(category(a) == category(b) for a, b in _other_types(part, whole))
+
+
+def changes_type(part: Form, whole: Form) -> bool:
+    """Or has made an array one of several, with other dtypes."""
+    return any(_other_types(part, whole))
 
 
 def has_arrays(form: Form) -> bool:

@@ -26,7 +26,7 @@ from opc.compiler.frontends.python.interpreter.control import (
 )
 from opc.compiler.frontends.python.interpreter.control.appends import Growth, padded
 from opc.compiler.frontends.python.interpreter.control.columns import Building, Earlier, hole_of
-from opc.compiler.frontends.python.interpreter.control.forms import Conflict, Hole, Key
+from opc.compiler.frontends.python.interpreter.control.forms import Conflict, Form, Hole, Key
 from opc.compiler.frontends.python.interpreter.control.loop_ops import (
     GOES_ON,
     LoopBuilder,
@@ -253,7 +253,7 @@ class LoopCompiler:
             layout.forms[at] = forms.map_holes(form, at, partial(_widened, old, is_first))
             if type(form) is Conflict and form.known and at[0] == id(self.frame):
                 form.known.resolve()
-            if type(form) is Hole and self._starts_in_another_dtype(at, form):
+            if self._starts_in_another_dtype(at, form) or _goes_on_in_another(done.again, at, form):
                 s.control.peel(self.site)
             is_weak = all(x.kind is not np.generic for x in old.values())
             if is_first and type(form) is Hole and old and is_weak:
@@ -288,11 +288,10 @@ class LoopCompiler:
                     summary.update(lists.summary(value, names))
                     path.state = capture(base, path.state, [summary])
 
-    def _starts_in_another_dtype(self, at: Location, form: Hole) -> bool:
+    def _starts_in_another_dtype(self, at: Location, form: Form) -> bool:
         """NumPy would compute the first iteration in that one."""
-        self.entry.resume()
-        first = hole_of(self.entry.state.at(at)) if at[0] in self.entry.state.holders else None
-        if first is None or first.kind not in (np.generic, np.ndarray):
+        first = _hole_at(self.entry, at)
+        if first is None or type(form) is not Hole or first.kind not in (np.generic, np.ndarray):
             return False
         return first.array.dtype is not form.array.dtype
 
@@ -410,6 +409,18 @@ class LoopCompiler:
         if s.trace.likely(row) * (s.control.counts.get(self.site) or 1) > _MOST_BYTES:
             where = next(iter(effects)).location
             s.control.unroll([self.site], "Python is handed large arrays", where)
+
+
+def _hole_at(path: Path, at: Location) -> Hole | None:
+    path.resume()
+    return hole_of(path.state.at(at)) if at[0] in path.state.holders else None
+
+
+def _goes_on_in_another(again: Sequence[Path], at: Location, form: Form) -> bool:
+    """Whether only the first iteration needs that form, and all the later ones have one type."""
+    holes = [_hole_at(path, at) for path in again]
+    types = {hole and (hole.kind, hole.array.dtype) for hole in holes}
+    return len(types) == 1 and holes[0] is not None and forms.changes_type(holes[0], form)
 
 
 def _is_number(value: Any) -> bool:

@@ -167,7 +167,7 @@ class Merge:
             with session().trace.inside(self.scope):
                 form = forms.join_all([*before, *given.values()])
                 found.forms[location] = self._explained(form, location, given)
-            self.promotes |= any(forms.is_promotion(x, form) for x in given.values())
+            self.promotes |= any(forms.changes_type(x, form) for x in given.values())
         return found
 
     def _differing(self, group: Sequence[Path], common: Iterable[int]) -> Iterable[Location]:

@@ -6,10 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from opc.compiler.frontends.python import operands
-from opc.compiler.frontends.python.interpreter import lifting
+from opc.compiler.frontends.python.interpreter import lifting, promotion
 from opc.compiler.frontends.python.interpreter.control import forms
 from opc.compiler.frontends.python.interpreter.control.columns import Earlier, Rows
 from opc.compiler.frontends.python.interpreter.control.forms import (
+    Either,
     Form,
     Hole,
     Key,
@@ -54,6 +55,13 @@ def _array(
     match form:
         case Hole():
             return columns[*key, form.kind, form.array]
+        case Either() if _are_arrays_of_one_shape(form.options):
+            arrays = [
+                _array(x, columns, (*key, forms.category(x)), outer, pieces) for x in form.options
+            ]
+            selector = columns[forms.selector(form, key)]
+            ones = (ONE,) * (arrays[0].rank - len(outer))
+            return promotion.select(selector.reshape((*outer, *ones)), dict(enumerate(arrays)))
         case Same():
             value = operands.array(lifting.lift(form.value, is_operand=True))
             return value.broadcast((*outer, *value.shape))
@@ -67,6 +75,11 @@ def _array(
             parts = [_array(x, columns, (*key, k), outer, pieces) for k, x in enumerate(form.parts)]
             return manipulation.stack(parts, len(outer))
     return refuse(pieces, "an array of such items")
+
+
+def _are_arrays_of_one_shape(options: Sequence[Form]) -> bool:
+    shapes = {x.array.shape if type(x) is Hole else () for x in options}
+    return len(shapes) == 1 and () not in shapes
 
 
 def joined(join: Callable[..., Value], items: Any, /, *args: Any, **kwargs: Any) -> Value:

@@ -148,10 +148,14 @@ def test_the_rank_of_a_vector_has_numpys_type():
     assert (type(found), found) == (type(wanted), wanted)
 
 
-def test_eigenvalues_of_a_general_matrix_are_always_complex():
-    a = np.float32([[[2, 1], [0, 3]], [[0, -1], [1, 0]]])
-    values, vectors, real = evaluated(lambda a: (*la.eig(a), la.eigvals(a[0])), a)
-    assert_close((values, vectors, real), (*la.eig(a), la.eigvals(a[0]).astype(np.complex64)))
+def test_eigenvalues_of_a_general_matrix_are_real_where_numpys_are():
+    def both(a):
+        return *la.eig(a), la.eigvals(a) * 2
+
+    jitted = opc.jit(both)
+    for a in np.float32([[[2, 1], [0, 3]], [[0, -1], [1, 0]]]):
+        assert [x.dtype for x in jitted(a)] == [x.dtype for x in both(a)]
+        assert_close(jitted(a), both(a))
 
 
 @pytest.mark.parametrize("n", [2, pytest.param(6, marks=pytest.mark.full), 30])

@@ -22,6 +22,30 @@ def a_broadcast_view_is_read_only_on_its_own_path(x):
     return y
 
 
+@case(np.uint8([200, 7]), np.uint8([7, 200]))
+def an_array_has_the_dtype_of_its_own_path(x):
+    y = x if x[0] > x[1] else x / 2
+    y[1] += 1
+    return y * 2, np.zeros(2) if x[0] < x[1] else x + x
+
+
+@case(np.arange(20), -np.arange(20), loops=1)
+def a_branch_in_a_loop_changes_a_dtype(x):
+    y, kept = x[:2] + 2**60, []
+    for v in x:
+        if v > 15:
+            y = y * 0.5
+        y = y + 1
+        kept.append(y)
+    return y, kept
+
+
+@case(np.arange(20))
+def arrays_whose_dtypes_depend_on_the_path_are_joined(x):
+    few, many = ([x[:2] * 1.5 if v > 2 else x[:2] * 2 for v in part] for part in (x[:7], x))
+    return np.array(few), np.stack(many), np.concatenate(few[:2])
+
+
 @case(*SIGNS)
 def a_broadcast_scalar_is_read_only(x):
     known, traced = np.broadcast_to(1.0, 3), np.broadcast_to(x[0], 3)
@@ -196,7 +220,18 @@ def test_a_branch_is_like_the_plain_one(function, calls, loops):
     assert len(assert_like_plain(function, calls, loops).programs) <= 1
 
 
-def test_the_dtype_is_the_promotion_of_both_paths():
+def _halved(x):
+    return x / 2 if x[0] > 0 else x
+
+
+def test_a_program_or_a_transform_gives_the_promotion_of_both_paths():
+    x = np.array([[1, 2], [-1, 2]])
+    program = opc.compile(_halved, x[0])
+    for found in np.stack([program(row) for row in x]), opc.vmap(_halved)(x):
+        assert (found.dtype, found.tolist()) == (np.float64, [[0.5, 1], [-1, 2]])
+
+
+def test_a_scalars_dtype_is_the_promotion_of_both_paths():
     f = opc.jit(lambda x: (0 if x[0] > 0 else x[0], 1 if x[0] > 0 else 2.5))
     assert list(map(type, f(np.ones(2, np.float32)))) == [np.float32, float]
 

@@ -33,6 +33,16 @@ def enumerate_zip_and_reversed(x, grid):
     return out, k, a, i
 
 
+@case(np.arange(240, 0, -10, np.uint8).reshape(12, 2), loops=1)
+def only_the_first_iteration_has_the_wider_type(frames):
+    before, level, changes = np.zeros(2), 0.0, np.zeros(frames.shape)
+    for i, frame in enumerate(frames):
+        changes[i] = frame - before
+        changes[i, 0] += frame[0] - level
+        before, level = frame, frame[0]
+    return changes, before, level
+
+
 @case(GRID, loops=2)
 def products_of_ranges(grid):
     total = 0.0
