@@ -25,12 +25,12 @@ def table(
 def _rows(
     results: Results, headroom: Headroom, start_ups: list[StartUp], tiny_call: TinyCall
 ) -> Iterator[tuple[str, str, str]]:
-    for group in ("elementwise", "reduction", "unseen"):
-        ratios = {case: results.ratio(case) for case in results.groups()[group]}
+    for title, groups in ("the suite", ("elementwise", "reduction")), ("new formulas", ("unseen",)):
+        ratios = {case: results.ratio(case) for x in groups for case in results.groups()[x]}
         worst = min(ratios, key=ratios.__getitem__)
         mean = statistics.geometric_mean(ratios.values())
         found = f"{mean:.2f}x, least {ratios[worst]:.2f}x ({worst})"
-        yield f"{group}, over the fastest peer", "2.5x, least 1x", found
+        yield f"{title}, over the fastest peer", "3x, least 1x", found
     yield "symbolic sizes, over static", "at most 1.1x", _at_most(headroom.symbolic, 1.1)
     shares = headroom.limited_by_memory()
     worst = min(shares, key=shares.__getitem__)
