@@ -190,8 +190,8 @@ class FuncOp(Op):
         hints = Hints.parse_bare(parser) if parser.parse_optional_keyword("hints") else None
         func = cls.make(title=title, version=version, parameters=tuple(parameters), hints=hints)
         func.add_region(parser.parse_region(arguments))
-        for op in func.body.blocks[0].ops:
-            if isinstance(op, Op) and (needed := _version_for(op)) > version:
+        for op in statements(func.body.blocks[0]):
+            if (needed := _version_for(op)) > version:
                 parser.raise_error(f"this {op.name} needs `version {needed}` after the arguments")
         for value, parameter in zip(func.body.blocks[0].args, parameters, strict=True):
             value.name_hint = parameter.name

@@ -130,7 +130,7 @@ class ScatterOp(IndexedOp):
 
     @property
     def since(self) -> int:
-        return 1 if self.is_linear else 6
+        return 1 if self.is_linear and self.grouped is None else 6
 
     @property
     def walked(self) -> Shape:

@@ -91,6 +91,10 @@ class ReduceOp(_CombiningOp):
     every = opt_prop_def(Int)
     partial = opt_prop_def(Flag)
 
+    @property
+    def since(self) -> int:
+        return 6 if self.partial else super().since
+
     def check(self) -> None:
         super().check()
         kind, axes = self.kind.data, self.axes.data
@@ -163,6 +167,10 @@ class ScanOp(_CombiningOp):
     name = "graph.scan"
     axis = prop_def(Int)
     every = opt_prop_def(Int)
+
+    @property
+    def since(self) -> int:
+        return 6 if self.every is not None else super().since
 
     def check(self) -> None:
         super().check()

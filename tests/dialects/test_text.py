@@ -140,6 +140,21 @@ def test_text_must_declare_the_version_that_it_needs(declared):
         text.parse(VERSION_2.replace(" version 2 ", declared))
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        'graph.scan %x kind "sum" axis 0 every 2 : i64[4]',
+        'graph.reduce %x kind "sum" axes [0] every 2 partial : i64[2]',
+        'graph.scatter %x, %x, %x, %x, %x axes [0] kind "sum" grouped 0 : i64[4]',
+    ],
+)
+def test_the_keys_that_passes_add_are_not_part_of_older_versions(line):
+    source = f"graph.func @f(%x: i64[4]) version 1 {{\n%y = {line}\ngraph.return %y\n}}"
+    with pytest.raises(opc.Error, match="needs `version 6`"):
+        text.parse(source)
+    assert " version 6 " in text.show(text.parse(source.replace("version 1", "version 6")))
+
+
 @pytest.mark.parametrize(("rate", "k", "need"), [(0.3, 5, "for a row"), (-1.0, 2, "rate > 0.0")])
 def test_its_guards_are_checked(rate, k, need):
     with pytest.raises(opc.ShapeError, match=need):
