@@ -36,6 +36,7 @@ class SimplifyControl(FunctionPass):
                 _fold_branch(op, facts)
             elif isinstance(op, LoopOp):
                 _bypass_unchanged(op)
+                _bypass_constants(op)
                 _collect_reshaped(op)
         _erase_dead(func)
 
@@ -71,6 +72,18 @@ def _bypass_unchanged(op: LoopOp) -> None:
         if op.following[position] in (op.carried[position], first):
             op.carried[position].replace_all_uses_with(first)
             op.final[position].replace_all_uses_with(first)
+
+
+def _bypass_constants(op: LoopOp) -> None:
+    """A scalar that each iteration sets to one constant only tells whether there was any."""
+    if op.limit is None or op.is_conditional:
+        return
+    for first, following, last in zip(op.initial, op.following, op.final, strict=False):
+        if last.uses and not array_of(last).rank and isinstance(full := following.owner, FullOp):
+            builder = Builder.replacing(op)
+            has_run = builder.size(op.limit).apply("greater", 0)
+            found = has_run.where(builder.remake(full, [], full.array), Value(builder, first))
+            last.replace_all_uses_with(found.ssa)
 
 
 def _collect_reshaped(op: LoopOp) -> None:

@@ -13,6 +13,19 @@ graph.func @what_is_unchanged_or_unused_is_not_carried(%x: f32[n], %y: f32[n]) v
   graph.return %r
 }
 
+// CHECK-LABEL: @a_flag_that_every_iteration_clears_is_not_carried
+// CHECK: graph.where
+// CHECK: graph.for i < n carries %a = %x : f32[n] {
+graph.func @a_flag_that_every_iteration_clears_is_not_carried(%x: f32[n]) version 4 {
+  %true = graph.full value true : bool[]
+  %r, %is_first = graph.for i < n carries %a = %x, %flag = %true : f32[n], bool[] {
+    %next = graph.negative %a : f32[n]
+    %false = graph.full value false : bool[]
+    graph.yield %next, %false
+  }
+  graph.return %r, %is_first
+}
+
 // CHECK-LABEL: @a_loop_that_never_stops_early_is_not_conditional
 // CHECK: graph.for i < n carries %a = %x : f32[n] {
 // CHECK-NOT: graph.if
