@@ -27,6 +27,7 @@ from opc.compiler.frontends.python.function import (
 )
 from opc.compiler.frontends.python.interpreter import follow
 from opc.compiler.frontends.python.interpreter.attempts import Attempts
+from opc.compiler.frontends.python.interpreter.bins import Bins
 from opc.compiler.frontends.python.interpreter.session import NeedsReferences
 from opc.dialects.function import functions
 from opc.runtime import _native, foreign, targets
@@ -53,6 +54,7 @@ _ROUTES = 4 * SPECIALIZATIONS
 
 _REPLACED = "a dtype, an operator or a kernel was replaced"
 _FAILED = "its program raised before the call's writes and output could be made"
+_LENGTHENED = "a bincount may be longer than its minlength"
 
 
 @overload
@@ -166,7 +168,7 @@ class Jitted(_native.Dispatcher):
         self._routes.clear()
         self._entries: list[Specialization] = []
         self._history, self._builds, self._compilations = inputs.History(), Builds(), 0
-        self._first_reason = "it was called for the first time"
+        self._first_reason, self._bins = "it was called for the first time", Bins.GUESSED
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -277,10 +279,16 @@ class Jitted(_native.Dispatcher):
         attempts.history = inputs.History(dict(seen))
         attempts.may_take_references = not self._options.owns_arguments
         attempts.is_rerun = attempts.record.has_failed
+        doubted = [x for x in known if x.scripted.has_guessed and attempts.is_rerun]
+        if doubted or origin is None:
+            attempts.choices.bins = Bins.MEASURED if doubted else self._bins
         invocation = request.invocation(self.__wrapped__, self._signature, builds.constants)
         traced, scripted = trace_call(
             invocation, attempts, out=out, gives_new_arrays=self._options.gives_new_arrays
         )
+        if doubted and attempts.choices.bins is Bins.MEASURED:
+            self._first_reason, self._bins = _LENGTHENED, Bins.MEASURED
+            self._forget(doubted)
         attempts.record.hand_to(keys := scripted.assembled.script.keys)
         traced = user_passes.apply(self._passes, traced)
         if out is not None and not (scripted.takes_outs or scripted.raises):

@@ -277,6 +277,14 @@ class Trace:
                     return False
         return True
 
+    def clamped(self, size: Expr, scope: Scope | None = None) -> Expr:
+        """A size that holds on the present path, as one that is not negative on the others.
+
+        Those are the paths through `scope`, or by default through all that can name the size.
+        """
+        seeing = (x for x in reversed(list(self.scope.chain())) if self.sees(size, scope=x))
+        return self.facts_in(scope or next(seeing, self.scope)).maximum(size, 0)
+
     def absorb(self, arm: Scope) -> None:
         """For the arm of the branch that has just been inserted, if its other arm raises."""
         outer, before = self.scope, self.builder.before

@@ -22,6 +22,7 @@ from opc.compiler.frontends.python.interpreter import (
     slots,
 )
 from opc.compiler.frontends.python.interpreter.attempts import Attempts
+from opc.compiler.frontends.python.interpreter.bins import Bins
 from opc.compiler.frontends.python.interpreter.entry import Invocation
 from opc.compiler.frontends.python.interpreter.escapes import operand_of
 from opc.compiler.frontends.python.interpreter.recorder import Assembled
@@ -74,6 +75,8 @@ class Scripted:
     refuses_tensors: bool
     """It calls a method that means something else in PyTorch."""
     has_effects: bool
+    has_guessed: bool
+    """It takes a `bincount`'s `minlength` for its length."""
     raises: bool = False
     """It serves one call, which ends in an exception."""
 
@@ -122,9 +125,14 @@ def trace_call(
                 value = slots.rebuilt(s, nesting, flat, out, takes_outs=takes_outs)
             else:
                 value, nesting = operand_of(returned), slots.as_they_are(s, returned)
+        s.bins.check({*(x.ssa for x in results.values), *s.parameters.updated().values()})
         s.guard_all()
         s.generators.lend()
-        traced, scripted = _scripted(s, invocation, value, nesting, takes_outs=takes_outs)
+        # A program that has gone on past a bad index has written `out=`, which it may have read.
+        has_guessed = bool(s.bins.counts) and s.choices.bins is Bins.GUESSED and out is None
+        traced, scripted = _scripted(
+            s, invocation, value, nesting, takes_outs=takes_outs, has_guessed=has_guessed
+        )
         if not attempts.record.effects.issubset(scripted.assembled.script.keys):
             raise TraceError(
                 "opc had to trace the function again, which would repeat an effect that it has "
@@ -230,13 +238,19 @@ def _traced(s: Session, invocation: Invocation, nesting: Any) -> Traced:
 
 
 def _scripted(
-    s: Session, invocation: Invocation, value: Any, nesting: Any, *, takes_outs: bool
+    s: Session,
+    invocation: Invocation,
+    value: Any,
+    nesting: Any,
+    *,
+    takes_outs: bool,
+    has_guessed: bool,
 ) -> tuple[Traced, Scripted]:
     bindings, roots = s.parameters.bindings, s.recorder.roots
     on_device = [x.operand for view, x in s.borrowed.items() if is_on_device(view.example)]
     on_device = on_device if s.device else []
     inputs = [*(x.register for x in bindings), *on_device]
-    assembled = s.recorder.assemble(inputs, value, s.failures.backup())
+    assembled = s.recorder.assemble(inputs, value, s.failures.backup(has_guessed=has_guessed))
     has_references = any(type(x) is Reference for _, x in tree.leaves(invocation.arguments))
     has_effects = any(x.is_effect for x in (*s.recorder.before, *s.recorder.after))
     is_whole = len(bindings) == len(invocation.inputs) and nesting is not slots.NO_SLOTS
@@ -247,7 +261,7 @@ def _scripted(
     written = [roots.index(x.register) for x in bindings if x.is_updated and x.register in roots]
     return traced, Scripted(
         *(assembled, [x.source for x in bindings], written, s.device, stands_alone, takes_outs),
-        *(len(on_device), s.refuses_tensors, has_effects),
+        *(len(on_device), s.refuses_tensors, has_effects, has_guessed),
     )
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,6 +55,17 @@ class Alias(NamedTuple):
     """That branch or loop."""
 
 
+class Sharing(IntEnum):
+    NONE = 0
+    VIEW = 1
+    SAME = 2
+
+
+Placement = tuple[Value, ...]
+"""Of one array in another: their `Sharing`, an offset and the strides, all on the path taken. They
+count the other's elements in C order."""
+
+
 @dataclass(eq=False)
 class _Family:
     """What an array shares with everything that may be a view of it."""
@@ -89,7 +101,9 @@ class Place:
         self.scalar_at: Hashable = None
         """The loop or branch after which it is a scalar on some paths, and an array on others."""
         self.read_only: Value | bool = False
-        """For an owner that stands for a broadcast view. It may depend on the path taken."""
+        """NumPy would mark it so, and each of its views. It may depend on the path taken."""
+        self.is_detached = False
+        """For an owner that may be a copy of an array of NumPy's, which no write would reach."""
         self.is_callers = False
         """An input of a jitted call on a CPU, which an update changes where it lies."""
         self.born = tick()
@@ -107,6 +121,8 @@ class Place:
         self._stale: Hashable = None
         self._behind = frozenset[Place]()
         self.aliases: dict[Place, Alias] = {}
+        self.placements: dict[Place, Placement] = {}
+        """In those aliases that have no flag, and of which it may be a view."""
 
     def view(self, value: Value, *, is_ravel: bool = False) -> Place | None:
         """The place of a value that was just made from this one's, if by views and gathers only."""
@@ -138,7 +154,7 @@ class Place:
     def outline(self) -> Hashable:
         """Equal for views that were taken alike, of the same array."""
         steps = ((s.name, *s.properties.items(), s.array, *s.operands[1:]) for s in self._steps)
-        return (self._parent, *steps) if self._parent else self
+        return (self._parent, self.read_only, *steps) if self._parent else self
 
     def is_same_view(self, other: Place) -> bool:
         return self._parent is not None and self.outline() == other.outline()
@@ -185,7 +201,7 @@ class Place:
 
     def dependencies(self) -> list[SSAValue | Expr]:
         """What a view needs, besides its owner, in order to be made again."""
-        steps = [step for view in self._lineage() for step in view._steps]
+        steps = self.steps()
         indices = [x for step in steps for x in step.operands[1:]]
         return [*indices, *(x for step in steps for x in step.expressions())]
 
@@ -227,6 +243,11 @@ class Place:
             )
         self._settle()
         self.owner()._require_unsealed()
+        if self.owner().is_detached:
+            raise TraceError(
+                f"{operation} updates a view of an array whose values Python needs, at an index "
+                "that is known only when the program runs; update a copy of it"
+            )
         problem = f"{operation} cannot update a broadcast or sliding view, which is read-only; "
         problem += "update a copy of it"
         if isinstance(read_only := self.is_read_only(), Value):
@@ -253,13 +274,17 @@ class Place:
                 raise seal.refusal("updates an array that is not its own")
 
     def is_read_only(self) -> Value | bool:
-        if self.repeats() or self.owner().read_only is not False:
+        if self._inherited_read_only() is not False:
             self._settle()  # A reshape of such an array may be a copy.
-        return self.repeats() or self.owner().read_only
+        return self._inherited_read_only()
+
+    def _inherited_read_only(self) -> Value | bool:
+        owner, *views = self._lineage()
+        return self.repeats() or any(x.read_only for x in views) or owner.read_only
 
     def repeats(self) -> bool:
         """Whether it is a view that shows an element more than once."""
-        return any(isinstance(x, _Repeating) for view in self._lineage() for x in view._steps)
+        return any(isinstance(x, _Repeating) for x in self.steps())
 
     def _update_aliases(self) -> None:
         t = trace()
@@ -318,8 +343,16 @@ class Place:
     def path(self) -> tuple[Place, list[ArrayOp]]:
         """The owner of its elements, and the operations that lead from there to this place."""
         self._settle()
-        owner, *views = self._lineage()
-        return owner, [step for view in views for step in view._steps]
+        return self.owner(), self.steps()
+
+    def steps(self) -> list[ArrayOp]:
+        """From `owner` to this place."""
+        return [step for view in self._lineage() for step in view._steps]
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether it is an owner that is known to lie in C order, with no gaps."""
+        return self._layout == dense_strides(self.latest.shape, self.latest.dtype.size)
 
     def discard(self) -> None:
         """Erases the operations of a view that was made only to be written through."""

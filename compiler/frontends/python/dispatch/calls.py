@@ -46,6 +46,9 @@ _BROADCAST_TO_OUT: tuple[Callable[..., Any], ...] = (np.clip, np.round, np.aroun
 
 def record_view(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Like `record`, where NumPy's result would share memory with the argument."""
+    is_broadcast = function is VIEWS[np.broadcast_to] or function.__name__ == "broadcast_to"
+    if is_broadcast and args and (not isinstance(args[0], Stored) or args[0].place.is_scalar):
+        args = record_array(operands.array, args[0]), *args[1:]  # Only an array has views.
     trace, result = call(function, args, kwargs)
     given = [*args, *kwargs.values()]
     is_ravel = function is VIEWS[np.ravel]
@@ -62,12 +65,12 @@ def record_view(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
                 if kwargs.get("copy") is False:
                     place.refuse_copy()
                 return trace.tracer(place)
-        made = as_tracers(trace, x, given, is_scalar=False)
-        if function is VIEWS[np.broadcast_to]:  # Of a scalar, which has no views.
-            made.place.read_only = True
-        return made
+        return as_tracers(trace, x, given, is_scalar=False)
 
-    return tree.map_leaves(wrap, result)
+    made = tree.map_leaves(wrap, result)
+    if is_broadcast:
+        made.place.read_only = True  # Even if it has kept its shape.
+    return made
 
 
 def record_einsum(*args: Any, out: Any = None, dtype: Any = None, **options: Any) -> Any:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from opc.compiler.frontends.python.inputs import History
+from opc.compiler.frontends.python.interpreter.bins import Bins
 from opc.compiler.frontends.python.interpreter.control.decisions import Aliasing, LoopChoices
 from opc.runtime.calls.script import Record
 
@@ -41,6 +42,11 @@ class Choices:
     binds_data: bool = False
     """The program makes Python numbers of arrays' elements from the start, since they are used."""
     aliasing: Aliasing = Aliasing.WATCHED
+    places_views: bool = False
+    """The program notes where a result lies in an array of which it is a view on some paths."""
+    bins: Bins = Bins.GUESSED
+    data_masks: set[Hashable] = field(default_factory=set)
+    """Where a constant mask counts as data, so that what it selects may vary in length."""
 
     def for_another_call(self) -> Choices:
         return replace(copy.deepcopy(self), settled=set())

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from opc.compiler.frontends.python.computed import ComputedInt
-from opc.compiler.frontends.python.interpreter import arrays, heap, purity, zeros
+from opc.compiler.frontends.python.interpreter import arrays, heap, purity, returned_views, zeros
 from opc.compiler.frontends.python.interpreter.bytecode import NULL
 from opc.compiler.frontends.python.interpreter.recorder import Register
 from opc.compiler.frontends.python.interpreter.values import (
@@ -236,7 +236,8 @@ def spill(owner: Proxy) -> None:
     assert memory is not None
     with s.early():
         if owner.is_fresh:
-            _become(owner, s.recorder.call(np.ndarray.copy, _frozen(owner), "K"))
+            made = s.recorder.call(np.ndarray.copy, _frozen(owner), "K")
+            _become(owner, returned_views.read_only(made, not owner.example.flags.writeable))
         else:
             owner.operand = s.handles[id(owner.example)]
     memory.version += 1

@@ -199,8 +199,16 @@ class Flow:
 
     @forks.cached_property
     def joins(self) -> frozenset[int]:
-        """Where paths may meet, and where one leaves a loop."""
+        """Where paths may meet, and where one leaves a loop.
+
+        Those that a `Choice` has split meet before a loop's line too, and so share its iterator.
+        """
         found = {loop.last + 1 for loop in self.loops.values()}
+        for loop in self.loops.values():
+            start = loop.header
+            while start and self.instructions[start - 1].line >= loop.line:
+                start -= 1
+            found.add(start)
         for at, instruction in enumerate(self.instructions):
             if instruction.op in _JUMPS:
                 found.update((instruction.args[0], at + 1))

@@ -54,6 +54,8 @@ class Binding:
     """The function's own array is elsewhere, so an update would be lost."""
     is_private: bool = False
     """It is a pullback's saved copy, which must stay as it is."""
+    is_fresh: bool = False
+    """The script makes it anew each time that it runs."""
     since: int = field(default_factory=tick)
 
     @property
@@ -100,7 +102,9 @@ class Parameters:
     def add_fresh(self, register: Register, source: str, array: Array) -> Binding:
         """A new input, for an array that the script makes, in C order and of just that type."""
         given = Input(Parameter(self._name(source), array))
-        return self._bind(register, given, self._trace.add_input(given), source)
+        binding = self._bind(register, given, self._trace.add_input(given), source)
+        binding.is_fresh = True
+        return binding
 
     def _name(self, source: str) -> str:
         name = fresh_name(source[-40:], self._names)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,14 @@ from opc.compiler.frontends.python.interpreter import array_methods, returned_vi
 from opc.compiler.frontends.python.interpreter.effects import Deferred, waits
 from opc.compiler.frontends.python.interpreter.escapes import operand_of
 from opc.compiler.frontends.python.interpreter.recorder import Register
-from opc.compiler.frontends.python.interpreter.values import Collected, Late, Proxy, leaves, session
+from opc.compiler.frontends.python.interpreter.values import (
+    Choice,
+    Collected,
+    Late,
+    Proxy,
+    leaves,
+    session,
+)
 from opc.compiler.frontends.python.memory import Place
 from opc.compiler.frontends.python.operands import Computed, TracedArray
 from opc.compiler.frontends.python.tracer import Tracer
@@ -41,8 +48,8 @@ class Results:
         """A view of each input whose `.shape` the function assigns, from before that."""
         self._operands: dict[int, Any] = {}
         self._owners: dict[Place, Register] = {}
-        self._leaving: Counter[Place] = Counter()
-        self._stored: set[Place] = set()
+        self._shown: Counter[Place] = Counter()
+        """How many of the arrays that leave may have some of each owner's memory."""
 
     def add(self, value: Value) -> Register:
         self.values.append(value)
@@ -77,10 +84,9 @@ class Results:
         """These will leave, as will deferred calls' arguments. Views among them stay views."""
         s = session()
         deferred = [(x.args, x.kwargs) for x in s.heap.deferred]
-        self._stored = {x.place.owner() for x in leaves(deferred) if type(x) is Tracer}
-        for x in leaves(values, deferred):
-            if type(x) is Tracer and id(x) not in self.snapshots:
-                self._leaving[x.place.owner()] += 1
+        for x in _tracers(values, deferred):
+            if id(x) not in self.snapshots:
+                self._shown.update([owner := x.place.owner(), *owner.placements])
         for binding in s.parameters.bindings:
             # What the call has made must be where its results are.
             origin, is_there = (
@@ -92,6 +98,8 @@ class Results:
             if type(binding.value) is Tracer and not binding.is_copy:
                 place = binding.value.place
                 self._owners[place] = self.as_given.get(place, binding.register)
+        if any(self._shown_aliases(x) for x in self._shown if x not in self._owners):
+            s.control.place_views()
 
     def of_tracer(self, tracer: TracedArray) -> Any:
         if id(tracer) not in self._operands:
@@ -119,36 +127,42 @@ class Results:
             if origin.operand in s.recorder.roots:
                 action = Action.GIVE_SCALAR if place.is_scalar else Action.GIVE
                 return s.recorder.act(action, origin.operand)
-        if not (s.is_snapshot or place.owner() in self._owners):
-            self._keep_identity(place.owner())
-        is_shared = place.owner() in self._owners or self._leaving[place.owner()] > 1
-        if (is_shared or place.repeats()) and not place.is_scalar:
+        if not place.is_scalar and (place.is_read_only() or self._is_shared(place.owner())):
             if (array := self._view(place)) is not None:
                 return self.give(array)
         if (array := self.add_array(place)).action is Action.RESULT:
             self.positions[id(tracer)] = array.operands[0]
         return self.give(array, is_scalar=place.is_scalar)
 
-    def _keep_identity(self, owner: Place) -> None:
-        """Where a loop or a branch has left an input in its place, it is that very array.
+    def _is_shared(self, owner: Place) -> bool:
+        """Whether the caller may come to have its memory under another name too."""
+        is_same = any(owner.aliases[x].flag for x in self._shown_aliases(owner))
+        is_view = bool(self._bases(owner))
+        return is_same or is_view or owner in self._owners or self._shown[owner] > 1
 
-        That takes a step of the script, which a mere result of inputs that are only read is spared.
-        """
-        s = session()
-        inputs = [
-            x.value.place
-            for x in s.parameters.bindings
-            if type(x.value) is Tracer and (x.is_updated or owner in self._stored)
-        ]
-        aliases = {x: owner.aliases[x] for x in inputs if x in owner.aliases and x in self._owners}
-        if aliases:
-            s.control.track_aliases()
-            array = self.add_array(owner)
-            for other, (flag, _) in aliases.items():
-                if flag is not None:
-                    is_input = self.on_host(self.add(flag))
-                    array = s.recorder.call(_either, is_input, self._owners[other], array)
-            self._owners[owner] = array
+    def _shown_aliases(self, owner: Place) -> list[Place]:
+        shown = (x for x in owner.aliases if x in self._owners or x in self._shown)
+        return [x for x in shown if x.latest.dtype is owner.latest.dtype]
+
+    def _bases(self, owner: Place) -> list[Place]:
+        """Those of which it may be a view, if anything else shows them."""
+        is_shown = (x for x in owner.placements if x in self._owners or self._shown[x] > 1)
+        return [x for x in is_shown if x.contents.stale is None]
+
+    def _owner(self, owner: Place) -> Register:
+        """The program's own array, unless the path taken has made it another, or a view of one."""
+        if owner in self._owners:
+            return self._owners[owner]
+        # Of two that may be views of each other, the one that is the base is the program's own.
+        self._owners[owner] = array = self.add_array(owner)
+        for base in self._bases(owner):
+            array = returned_views.placed(array, self._owner(base), owner.placements[base])
+        array = returned_views.read_only(array, owner.read_only)
+        for other, (flag, _) in owner.aliases.items():
+            if flag and other in self._owners:
+                array = returned_views.either(flag, self._owners[other], array)
+        self._owners[owner] = array
+        return array
 
     def of_host_array(self, proxy: Proxy, operand: Any) -> Any:
         """One that the call has made is a result like any other, and so is of the results' kind."""
@@ -164,11 +178,11 @@ class Results:
         owner, steps = place.path()
         if not all(map(returned_views.can_take, steps)):
             return None
-        if is_new := owner not in self._owners:
-            self._owners[owner] = self.add_array(owner)
-        if not steps and (is_new or place is owner):
-            return self._owners[owner]
-        return returned_views.take(self._owners[owner], steps)
+        if place is owner:
+            return self._owner(owner)
+        view = returned_views.take(self._owner(owner), steps)
+        is_marked = place.is_read_only() is True and not place.repeats()
+        return returned_views.read_only(view, is_marked)
 
     def run_deferred(self) -> None:
         """Adds the steps of all that was deferred."""
@@ -195,8 +209,15 @@ class Results:
                 s.recorder.call(mark, proxy.operand, is_effect=True)
 
 
-def _either(flag: Any, yes: Any, no: Any) -> Any:
-    return yes if flag else no
+def _tracers(*values: Any) -> Iterator[Tracer]:
+    """Also those that only some paths give."""
+    for x in leaves(*values):
+        if type(x) is Tracer:
+            yield x
+        elif type(x) is Choice:
+            yield from _tracers(*x.options)
+        elif type(x) is Collected:
+            yield from _tracers(*x.pieces)
 
 
 def _when(is_taken: bool, function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -10,15 +10,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from opc.compiler.frontends.python import strides
 from opc.compiler.frontends.python.computed import ComputedInt
 from opc.compiler.frontends.python.interpreter.recorder import Register
 from opc.compiler.frontends.python.interpreter.values import session
+from opc.compiler.frontends.python.memory import Placement, Sharing
 from opc.dialects.base import ArrayOp
 from opc.dialects.builder import Value
 from opc.dialects.complex_parts import PartOp
-from opc.dialects.expr import Expr
+from opc.dialects.expr import ONE, Expr
 from opc.dialects.indexed import GatherOp
 from opc.dialects.reinterpret import ReinterpretOp
 from opc.dialects.views import BroadcastOp, SliceOp, TransposeOp, WindowOp, windows_of
@@ -41,6 +43,28 @@ def take(array: Any, steps: Sequence[ArrayOp]) -> Any:
     return array if steps else _call(operator.getitem, array, ...)
 
 
+def read_only(array: Any, flag: Value | bool) -> Any:
+    """A view that cannot be written, where the flag holds."""
+    if isinstance(flag, Value):
+        return _call(_read_only, array, _result(flag))
+    return _call(_read_only, array, True) if flag else array
+
+
+def either(flag: Value, yes: Any, no: Any) -> Register:
+    return session().recorder.call(_either, _result(flag), yes, no)
+
+
+def placed(copy: Any, base: Any, placement: Placement) -> Register:
+    """The view of `base` that the program has a copy of, if the path taken has made it one."""
+    numbers = session().trace.builder.concat([x.reshape((ONE,)) for x in placement], 0)
+    return session().recorder.call(_placed, copy, base, _result(numbers))
+
+
+def _result(value: Value) -> Register:
+    results = session().results
+    return results.on_host(results.add(value))
+
+
 def _take(array: Any, step: ArrayOp) -> Any:
     s, shape = session(), step.array.shape
     match step:
@@ -59,7 +83,7 @@ def _take(array: Any, step: ArrayOp) -> Any:
             return _call(np.ndarray.transpose, array, tuple(map(order.index, range(len(shape)))))
         case GatherOp():
             for axis, index in zip(step.axes.data, step.operands[1:], strict=True):
-                found = s.results.on_host(s.results.add(Value(s.trace.builder, index)))
+                found = _result(Value(s.trace.builder, index))
                 array = _call(_at, array, (_ALL,) * axis, found)
             return array
         case SliceOp():
@@ -111,6 +135,39 @@ def _anywhere(function: Any, array: Any, *args: Any) -> Any:
     if is_on_device(array):
         return type(array)(function(array._descriptor, *args), array._buffer)
     return function(array, *args)
+
+
+def _either(flag: Any, yes: Any, no: Any) -> Any:
+    return yes if flag else no
+
+
+def _placed(copy: Any, base: Any, numbers: Any) -> Any:
+    sharing, offset, *steps = numbers.tolist()
+    if sharing == Sharing.SAME:
+        return base
+    if sharing == Sharing.NONE or 0 in copy.shape:
+        return copy
+    return _anywhere(_strided, base, copy.shape, offset, steps)
+
+
+def _strided(base: Any, shape: tuple[int, ...], offset: int, steps: Sequence[int]) -> Any:
+    """`offset` and `steps` count the elements of `base` in C order, whatever its layout."""
+    if base.flags.c_contiguous:
+        size = base.itemsize
+        return np.ndarray(shape, base.dtype, base, offset * size, [k * size for k in steps])
+    first = np.unravel_index(offset, base.shape)
+    seconds = (
+        np.unravel_index(offset + k * (n > 1), base.shape)
+        for k, n in zip(steps, shape, strict=True)
+    )
+    along = [np.subtract(second, first) @ base.strides for second in seconds]
+    return as_strided(base[*first, ...], shape, along)
+
+
+def _read_only(array: Any, flag: Any) -> Any:
+    if flag:
+        (array := array.view()).flags.writeable = False
+    return array
 
 
 def _at(array: Any, before: tuple[slice, ...], index: Any) -> Any:

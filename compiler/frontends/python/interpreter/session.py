@@ -14,6 +14,7 @@ from xdsl.ir import SSAValue
 from opc.compiler.frontends.python.context import Trace
 from opc.compiler.frontends.python.interpreter import calls, heap, intrinsics
 from opc.compiler.frontends.python.interpreter.attempts import Attempts
+from opc.compiler.frontends.python.interpreter.bins import Guesses
 from opc.compiler.frontends.python.interpreter.control import lists, unrolling
 from opc.compiler.frontends.python.interpreter.control.decisions import Control, Site
 from opc.compiler.frontends.python.interpreter.control.failures import Failures
@@ -30,7 +31,7 @@ from opc.compiler.frontends.python.scopes import Test, sources_of
 from opc.compiler.frontends.python.tracer import Tracer
 from opc.runtime import foreign
 from opc.runtime.calls.script import Record
-from opc.runtime.errors import Error, InternalError, LimitError, TraceError
+from opc.runtime.errors import Error, InternalError, LimitError, ShapeError, TraceError
 from opc.runtime.types.arrays import is_on_device
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ class Session:
         self.recorder: Recorder = Recorder(attempts.record, self.moment, is_frozen=self.is_snapshot)
         self.parameters = Parameters(trace, self.recorder, attempts)
         self.overlap, self.heap, self.results = Overlap(self.recorder), Heap(), Results()
-        self.generators = Generators()
+        self.generators, self.bins = Generators(), Guesses()
         self.control: Control = Control(self.choices.loops)
         trace.binds_data = self.choices.binds_data
         self.has_waiting_numbers = False
@@ -111,6 +112,8 @@ class Session:
         """Where a list is sliced after the program, so that its length need not be guarded."""
         self.also_arguments: set[Hashable] = set()
         """Where what is read from outside has turned out to be an argument."""
+        self.constant_masks: set[Hashable] = set()
+        """Where an array is indexed with one."""
         self.state: dict[str, dict[str, None]] = {}
         """For `explain`: the things that are read, written and so on, by verb."""
         self.refuses_tensors = False
@@ -167,6 +170,10 @@ class Session:
     def makes_escaping(self) -> bool:
         return self.site in self.choices.escaping
 
+    def takes_mask_for_data(self) -> bool:
+        self.constant_masks.add(self.site)
+        return self.site in self.choices.data_masks
+
     def choose(self, choice: set[Hashable], sites: set[Hashable]) -> None:
         """Starts again, unless that has been tried."""
         if self.refusal is None and not sites <= choice:
@@ -217,6 +224,11 @@ class Session:
         self.escalate(reason=str(refusal))
         for length in self.trace.lengths.values():
             self.leave_to_numpy(length)
+        if self.control.has_clashed:
+            self.choose(self.choices.data_masks, self.constant_masks)
+        self.bins.insist()
+        if isinstance(refusal, ShapeError):
+            self.bins.doubt()
 
     def keep_shapes_static(self, length: SSAValue) -> None:
         """A Program's results have a known shape wherever its constants alone decide that."""
@@ -362,6 +374,8 @@ class Session:
             )
         self.stacks[id(error)] = error, self.stack()
         if not self.is_refusal(error):
+            if isinstance(error, ShapeError) or not self.trace.is_in_body:
+                self.bins.doubt()
             error.__context__ = None if self.handled() is error else self.handled()
         elif self.refusal is None:
             self.avoid(error)

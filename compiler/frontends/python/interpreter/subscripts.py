@@ -108,7 +108,10 @@ def item(function: Function, value: Any, key: Any, *new: Any) -> Any:
         args = value, key, *new
         is_gathered = any(has_type(x, TracedArray) for x in given)
         is_gathered |= is_symbolic and arrays.can_be_traced(example(value))
-        through = _gathered if function is operator.getitem and is_gathered else None
+        through = None
+        if function is operator.getitem and is_gathered:
+            is_constant = is_host_array(value) and not value.example.flags.writeable
+            through = functools.partial(_gathered, not is_constant)
         return lifting.traced(
             function, args, {}, are_operands=True, gives_views=not new, through=through
         )
@@ -121,11 +124,11 @@ def item(function: Function, value: Any, key: Any, *new: Any) -> Any:
     return natives.pure(function, value, key, *new, what=source)
 
 
-def _gathered(array: Any, key: Any) -> Any:
+def _gathered(is_writeable: bool, array: Any, key: Any) -> Any:
     """NumPy would ask a run-time index for its value."""
     if not has_type(array, TracedArray):
         array = record_array(operands.array, array)
-        array.place.read_only = True  # A write to a view would reach only this copy.
+        array.place.is_detached, array.place.read_only = is_writeable, not is_writeable
     return array[key]
 
 

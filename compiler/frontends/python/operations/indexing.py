@@ -106,6 +106,9 @@ def _parsed(item: Any) -> Any:
         )
     if data.dtype.kind == "b" and not data.shape and not isinstance(data, Value):
         data = trace().builder.full(bool(data), BOOL)
+    if data.dtype.kind == "b" and not isinstance(data, Value):
+        if (session := trace().session) and session.takes_mask_for_data():
+            data = operands.array(data)
     return _Array(data, data.dtype.kind == "b")
 
 

@@ -175,15 +175,22 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Value:
         raise ShapeError(f"bincount: it counts a vector, not shape {t.show(at.shape)}; use ravel")
     length = operands.expr(minlength, "minlength")
     t.require(at_least(length, 0), "bincount", "minlength cannot be negative")
-    if is_open := t.foresee(at_least(0, length), "for bincount"):
+    most = _largest(value)
+    may_grow = not (most and t.facts.decide(at_least(length, most + 1)))
+    guesses = t.session.bins if t.session and may_grow else None
+    is_open = t.foresee(at_least(0, length), "for bincount")
+    if is_measured := is_open or (guesses is not None and guesses.must_measure()):
         last = _counts(value, "bincount", "a value").reduce("max", [0]).reshape(())
-        most = _largest(value)
-        length = t.length_from(last.apply("minimum", operands.LONGEST) + 1, most and most + 1)
+        needed = t.length_from(last.apply("minimum", operands.LONGEST) + 1, most and most + 1)
+        length = needed if is_open else t.facts.maximum(needed, length)
     amounts = t.builder.full(1, I64, at.shape)
     if weights is not None:
         amounts = operands.same_kind("bincount", array(weights), F64)
     operands.require_shape("bincount", amounts, at.shape)
-    if value.dtype.kind == "i" and not is_open:
+    if value.dtype.kind == "i" and not is_measured:
         # A negative index would count from the end, so it is moved out of range.
         at = at.apply("less", 0).where(t.builder.size(length), at)
-    return t.builder.full(0, amounts.dtype, (length,)).scatter("sum", amounts, {0: at})
+    counts = t.builder.full(0, amounts.dtype, (length,)).scatter("sum", amounts, {0: at})
+    if guesses and not is_measured:
+        guesses.counts.append(counts.ssa)
+    return counts

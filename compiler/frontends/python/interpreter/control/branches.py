@@ -12,7 +12,7 @@ from opc.compiler.frontends.python.interpreter.control.forms import Key
 from opc.compiler.frontends.python.interpreter.control.merging import Layout, Merge
 from opc.compiler.frontends.python.interpreter.control.paths import Fork, Outcome, Path
 from opc.compiler.frontends.python.interpreter.control.states import State
-from opc.compiler.frontends.python.interpreter.values import session
+from opc.compiler.frontends.python.interpreter.values import is_own_iterator, session
 from opc.dialects.attributes import Array
 from opc.dialects.builder import Value
 from opc.runtime.types.dtypes import BOOL
@@ -24,7 +24,10 @@ def destination(state: State) -> Hashable:
         return ()
     *callers, (frame, at, following, _, split) = state.positions
     loop = frame.flow.loops.get(following)
-    return *((x.frame, x.at) for x in callers), frame, following, split, loop and at in loop.members
+    where = *((x.frame, x.at) for x in callers), frame, following, loop and at in loop.members
+    # Paths that have each begun a loop of their own go through it apart.
+    stack = (x for k, x in state.holders[id(frame)].items.items() if k < 0)
+    return *where, split, *(id(x) for x in stack if is_own_iterator(x))
 
 
 def grouped(found: Iterable[Path]) -> list[list[Path]]:

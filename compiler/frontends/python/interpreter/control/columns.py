@@ -61,7 +61,7 @@ from opc.compiler.frontends.python.scopes import Scope, lowest
 from opc.compiler.frontends.python.tracer import Tracer
 from opc.dialects.attributes import Array
 from opc.dialects.builder import Value
-from opc.dialects.expr import ONE, ZERO, Expr, equal
+from opc.dialects.expr import ONE, ZERO, Expr, at_least, equal
 from opc.runtime import tree
 from opc.runtime.errors import TraceError
 from opc.runtime.types import dtypes
@@ -212,10 +212,14 @@ class Describer:
         return place.owner().born < self.since and self._sees(*place.dependencies())
 
     def _outer_size(self, size: Expr) -> Expr:
-        """A check may have shown it to equal one that is known outside."""
+        """A check may have shown it to equal one that is known outside.
+
+        The paths that make no such array yield a blank one, so it must not be negative there.
+        """
+        t, facts = session().trace, session().trace.facts
         if self._sees(size):
-            return size
-        facts = session().trace.facts
+            is_natural = not size.is_constant and facts.decide(at_least(size, 0))
+            return t.clamped(size, self.scope if self.since else None) if is_natural else size
         others = (size - fact for fact in facts.known if size.names <= fact.names)
         return next((x for x in others if self._sees(x) and facts.decide(equal(x, size))), size)
 
@@ -244,6 +248,7 @@ def hole_of(value: Any) -> Hole | None:
             is_swapped=place.is_swapped,
             may_be_scalar=place.scalar_at is not None,
             may_be_read_only=_is_read_only(value) is not False,
+            is_detached=not place.is_scalar and place.owner().is_detached,
         )
     if type(value) is Proxy and isinstance(value.example, np.ndarray):
         found = lifting.lift(value) if arrays.can_be_traced(value.example) else None
@@ -432,7 +437,7 @@ class Building:
             length = self.columns[length_key(key, axis)]
             value = value.narrow(axis, ZERO, session().trace.length_from(length, value.shape[axis]))
         place = Place(value, in_order=hole.in_order, is_scalar=hole.kind is np.generic)
-        place.is_swapped = hole.is_swapped
+        place.is_swapped, place.is_detached = hole.is_swapped, hole.is_detached
         place.scalar_at = self.site if hole.may_be_scalar else None
         place.read_only = hole.may_be_read_only and self.columns[*key, *READ_ONLY]
         if not place.is_scalar:

@@ -116,6 +116,8 @@ class Control:
         """What was in force before each `np.errstate`, by its id."""
         self.statements = 0
         """How many branches and compiled loops the graph has."""
+        self.has_clashed = False
+        """Whether a variable that has no one form has been used."""
         self.may_raise = False
         """Whether the program has a `graph.raise`."""
 
@@ -207,7 +209,7 @@ class Control:
 
     def reshape(self, site: Hashable, reason: str) -> None:
         """For a variable that has no one form. Starts again, if there is another way to try."""
-        s = session()
+        s, self.has_clashed = session(), True
         if isinstance(site, Site) and site.is_loop and s.refusal is None:
             s.choose(s.choices.loops.careful, {site})
             self.peel(site)
@@ -218,6 +220,14 @@ class Control:
         s = session()
         if s.choices.aliasing < Aliasing.TRACKED and s.refusal is None:
             s.choices.aliasing = Aliasing.TRACKED
+            raise Retry
+
+    def place_views(self) -> None:
+        """For a result that may share memory with an input or another result."""
+        s = session()
+        if not s.choices.places_views and s.refusal is None:
+            s.choices.aliasing = max(s.choices.aliasing, Aliasing.TRACKED)
+            s.choices.places_views = True
             raise Retry
 
     def untangle(self, site: Hashable) -> None:

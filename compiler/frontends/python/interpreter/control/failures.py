@@ -73,12 +73,13 @@ class Failures:
         earlier = (x for x in session().heap.deferred if x.is_effect and x.time < self._until)
         self._loses_effects = any(Certainty.OF_PROGRAM not in certainty_of(x) for x in earlier)
 
-    def backup(self) -> Any:
+    def backup(self, *, has_guessed: bool) -> Any:
         """The script's operand that puts a call back to its start; or None, if there is no need."""
         s = session()
-        if not self._loses_effects or s.attempts.record.has_failed:
+        if not (self._loses_effects or has_guessed) or s.attempts.record.has_failed:
             return None
-        updated = [x.register for x in s.parameters.bindings if x.is_updated and not x.is_private]
+        lasting = (x for x in s.parameters.bindings if not (x.is_private or x.is_fresh))
+        updated = [x.register for x in lasting if x.is_updated]
         return s.recorder.derive(script.back_up, *updated) if updated else ()
 
     # The rerun

@@ -46,6 +46,7 @@ class Hole:
     """It is an array with no axes on only some paths, so only there is `+=` an update."""
     may_be_read_only: bool = False
     """Then a column tells whether it is."""
+    is_detached: bool = False
     ragged: frozenset[int] = frozenset()
     """The axes whose lengths depend on values. `array` has the bounds, and columns the lengths."""
 
@@ -218,6 +219,7 @@ def _join_holes(a: Hole, b: Hole) -> Form:
         high.kind is np.ndarray
         and (low.kind is not np.ndarray or a.may_be_scalar or b.may_be_scalar),
         a.may_be_read_only or b.may_be_read_only,
+        a.is_detached or b.is_detached,
         ragged,
     )
 

@@ -107,23 +107,17 @@ class LoopBuilder:
         t.sources[result] = [wanted.argument]
         return Value(t.builder, result)
 
-    def _clamped(self, size: Expr) -> Expr:
-        """A stack has its shape even after no iterations, of this loop or of one around it."""
-        t = session().trace
-        scopes = [scope for scope in self.outer.chain() if t.sees(size, scope=scope)]
-        return t.facts_in(scopes[-1]).maximum(size, 0) if scopes else size
-
     def insert(self, rows: Sequence[Value]) -> tuple[dict[Key, Value], Iterator[Value], Expr]:
         """Gives the last carried values, the stacks of `rows`, and the length of those."""
         s, t, carried, limit = session(), session().trace, self.carried.values(), self.limit
-        with t.inside(self.body):
-            collected = [x.reshape(tuple(map(self._clamped, x.shape))).ssa for x in rows]
+        with t.inside(self.body):  # A stack has its shape even after no iterations.
+            collected = [x.reshape(tuple(map(t.clamped, x.shape))).ssa for x in rows]
         following = [x.following for x in carried]
         self.body.block.add_op(YieldOp.make([*following, *collected]))
         t.enter(self.outer)
         is_conditional = GOES_ON in self.carried
         if rows and limit is not None:
-            limit = self._clamped(limit)
+            limit = t.clamped(limit)
         ends: list[Source] = [self.index, *following[:is_conditional]]
         counted = None
         if rows and is_conditional:

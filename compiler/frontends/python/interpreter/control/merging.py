@@ -10,7 +10,7 @@ import numpy as np
 
 from opc.compiler.frontends.python.computed import ComputedBool
 from opc.compiler.frontends.python.interpreter.bytecode import NULL
-from opc.compiler.frontends.python.interpreter.control import forms
+from opc.compiler.frontends.python.interpreter.control import forms, placements
 from opc.compiler.frontends.python.interpreter.control.aliases import (
     Link,
     OlderArrays,
@@ -44,6 +44,7 @@ from opc.compiler.frontends.python.interpreter.values import (
     leaves,
     session,
 )
+from opc.compiler.frontends.python.memory import Place
 from opc.compiler.frontends.python.scopes import Scope, tick
 from opc.compiler.frontends.python.tracer import Tracer
 from opc.dialects.attributes import Array
@@ -63,9 +64,12 @@ class Layout:
     """The holders that all the paths have."""
     links: dict[Link, bool] = field(default_factory=dict)
     """Each has a column that tells whether the two are one array, or else they may overlap."""
+    views: dict[Link, int] = field(default_factory=dict)
+    """Those whose first array has columns for its placement in the second, with its rank."""
 
     def keys(self) -> list[Key]:
         found = [key for at, form in self.forms.items() for key, _ in forms.holes(form, at)]
+        found += (key for item in self.views.items() for key in placements.keys(*item))
         return found + [link_key(link) for link, is_exact in self.links.items() if is_exact]
 
 
@@ -229,6 +233,38 @@ class Merge:
             relations = self.arrays.relations(sources[path])
             for link in (x for x, is_exact in layout.links.items() if is_exact):
                 self.set_flag(path, link_key(link), relations.get(link) or False)
+        if session().choices.places_views:
+            self._place_views(sources, layout)
+
+    def _place_views(
+        self, sources: Mapping[Path, Mapping[Key, list[Place]]], layout: Layout
+    ) -> None:
+        holes = (x for at, form in layout.forms.items() for x in forms.holes(form, at))
+        arrays = {forms.place_key_of(hole, key[:-2]): hole.array for key, hole in holes}
+        exact = {frozenset(link) for link, is_exact in layout.links.items() if is_exact}
+        found = {}
+        for path, given in sources.items():
+            path.resume()
+            held = {
+                key: places[0]
+                for key, places in given.items()
+                if key in arrays
+                and len(places) == 1
+                and places[0].latest.dtype is arrays[key].dtype
+            }
+            found[path] = {
+                link: placement
+                for link, placement in placements.among(held, self.arrays.has)
+                if frozenset(link) not in exact
+            }
+            layout.views |= {link: arrays[link[0]].rank for link in found[path]}
+        for path, own in found.items():
+            with session().trace.inside(path.scope):
+                for link, rank in layout.views.items():
+                    columns = own.get(link) or [placements.apart()]
+                    self.flats[path].columns.update(
+                        zip(placements.keys(link, rank), columns, strict=False)
+                    )
 
     def set_flag(self, path: Path, key: Key, flag: Value | bool) -> None:
         with session().trace.inside(path.scope):
@@ -297,6 +333,7 @@ class Merge:
         for key, growth in self.growths.items():
             holders[key] = Holder(growth.list, dict(enumerate(lists(growth, building))))
         places = self.arrays.contents(columns, layout.links, building.places, self.site)
+        placements.attach(layout.views, columns, building.places)
         stores = (_stored(entry, store, state) for store, entry in self.stores.items())
         deferred = (
             *self.base.deferred,

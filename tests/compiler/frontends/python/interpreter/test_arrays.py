@@ -193,6 +193,17 @@ def test_a_view_that_repeats_elements_is_not_written_out(jit):
 
 
 @like_plain
+def test_a_broadcast_is_read_only_though_it_repeats_nothing(jit):
+    def broadcasts(x):
+        same, scalar = np.broadcast_to(x * 2, x.shape), np.broadcast_to(x.sum(), (2, 3))
+        known = np.broadcast_to(1.0, x.shape)
+        return same, same[1:], np.broadcast_to(x, x.shape), scalar, scalar.ravel(), known
+
+    views = jit(broadcasts)(X)
+    yield views, [view.flags.writeable for view in views]
+
+
+@like_plain
 def test_item_takes_an_index(jit):
     f = jit(lambda x, k: (x.item(k), x.T.item(-k), x.item(1, k), x.item((0, -1))))
     yield f(np.arange(6.0).reshape(2, 3), 2), isinstance(outcome(f, np.ones((2, 3)), 3), IndexError)

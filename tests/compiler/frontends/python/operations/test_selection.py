@@ -72,11 +72,44 @@ def test_bincount_counts_or_weighs():
     """).check(x=whole_numbers(67, dtype=np.uint8), weights=whole_numbers(67, seed=1), n=5)
 
 
-def test_bincount_raises_for_a_value_outside_its_bins():
+def test_bincount_grows_past_its_minlength_once_a_value_needs_that():
     jitted = opc.jit(lambda x: np.bincount(x, minlength=4))
+    assert jitted(np.array([0, 2, 2])).tolist() == [1, 0, 2, 0]
+    assert "graph.bind" not in jitted.programs[0].ir("graph")
+    for x in np.array([[0, 5, 3], [7, 1, 1], [0, 1, 1]]):
+        assert_same(jitted(x), np.bincount(x, minlength=4))
+    assert len(jitted.programs) == 1
+    with pytest.raises(ValueError, match="negative"):
+        jitted(np.array([0, -1, 3]))
+
+
+def test_a_call_whose_bincount_grows_has_its_effects_once():
+    def count(x, log):
+        x += 1
+        log.append(len(log))
+        return np.bincount(x, minlength=4)
+
+    x, log = np.array([0, 4, 2]), []
+    assert opc.jit(count)(x, log).tolist() == [0, 1, 0, 1, 0, 1]
+    assert (x.tolist(), log) == ([1, 5, 3], [0])
+
+
+def test_the_length_of_a_bincount_is_right_where_its_counts_do_not_show_it():
+    x = np.array([0, 5, 1])
+    assert opc.jit(lambda x: len(np.bincount(x, minlength=4)))(x) == 6
+    assert opc.jit(lambda x: np.bincount(x, minlength=4) @ np.arange(6))(x) == 6
+
+
+def test_a_bincount_that_leaves_most_of_its_pages_untouched_grows_too():
+    counts = opc.jit(lambda x: np.bincount(x, minlength=10**5))(np.array([1, 10**5]))
+    assert len(counts) == 10**5 + 1 and counts[-1] == 1
+
+
+def test_a_programs_bincount_raises_for_a_value_outside_its_bins():
+    program = opc.compile(lambda x: np.bincount(x, minlength=4), "i64[n]")
     for bad in (4, -1):
         with pytest.raises(IndexError):
-            jitted(np.array([0, bad, 3]))
+            program(np.array([0, bad, 3]))
 
 
 def test_linspace_has_numpys_bits_for_any_count():

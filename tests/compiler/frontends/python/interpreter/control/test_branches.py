@@ -75,6 +75,20 @@ def a_write_to_a_broadcast_view_raises_only_if_taken(x):
 
 
 @case(*SIGNS)
+def loops_may_follow_a_variable_that_is_traced_for_each_view(x):
+    grid, row = np.outer(x, x), x
+    if x[0] > 0:
+        row = grid[1]
+    grid[1] = 5
+    total = row[0] * 2
+    for i in range(20):
+        total += i
+    for k, value in enumerate(row):
+        total += value * k
+    return total
+
+
+@case(*SIGNS)
 def operators(x):
     a, b, c = x
     first = (a > 0 and b > 0) or not c

@@ -272,6 +272,19 @@ def test_loops_that_collect_may_have_a_negative_count():
             np.testing.assert_array_equal(found, expected)
 
 
+def test_a_size_may_be_negative_on_the_paths_that_make_no_array_of_it():
+    def f(x, k):
+        arrays, last = [], None
+        if x[0] > 0:
+            for _ in range(k - 2):
+                arrays.append(np.arange(k - 2) * x[1])
+                last = np.arange(k - 2) + x[1]
+        return np.array(arrays).sum(), last
+
+    signs = np.array([[1.0, 2.0], [-1.0, 2.0]])
+    assert_like_plain(f, [(x, k) for k in (40, 41, 0, 1) for x in signs])
+
+
 def test_items_whose_sizes_have_different_names_are_joined_without_unrolling():
     def f(x, y):
         items = [x]
