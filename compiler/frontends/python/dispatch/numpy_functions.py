@@ -10,6 +10,7 @@ import numpy as np
 from opc.compiler.frontends.python import library, operands
 from opc.compiler.frontends.python.computed import size
 from opc.compiler.frontends.python.library import filtering
+from opc.compiler.frontends.python.memory import Stored
 from opc.compiler.frontends.python.operands import array
 from opc.compiler.frontends.python.operations import (
     arithmetic,
@@ -43,6 +44,27 @@ def _reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) 
         return manipulation.reshape(a, shape)
     return manipulation.permute_dims(
         manipulation.reshape(manipulation.permute_dims(a), operands.listed(shape)[::-1])
+    )
+
+
+def _ravel(a: Any, order: str = "C") -> Value:
+    if order in ("K", "A"):
+        order = _memory_order(a, order)
+    _only("ravel", "order", order, "C", "F")
+    return _reshape(a, -1, order)
+
+
+def _memory_order(a: Any, asked: str) -> str:
+    if array(a).rank < 2:
+        return "C"
+    if isinstance(a, Stored):
+        if a.place.is_contiguous():
+            return "C"
+        if (view := a.place.view(manipulation.permute_dims(a))) and view.is_contiguous():
+            return "F"
+    raise TraceError(
+        f"ravel and flatten with order={asked!r} follow an array's layout in memory, and this "
+        "one is not known to be contiguous; use 'C' or 'F'"
     )
 
 
@@ -152,7 +174,7 @@ def _meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: str = "
 VIEWS: dict[Callable[..., Any], Callable[..., Any]] = {
     **library.VIEWS,
     np.reshape: _reshape,
-    np.ravel: lambda a, order="C": _reshape(a, -1, order),
+    np.ravel: _ravel,
     np.transpose: lambda a, axes=None: manipulation.permute_dims(a, axes),
     np.matrix_transpose: lambda x: manipulation.swapaxes(x, -1, -2),
     np.linalg.matrix_transpose: lambda x, /: manipulation.swapaxes(x, -1, -2),

@@ -8,6 +8,8 @@ import operator
 import types
 from typing import Any
 
+import numpy as np
+
 from opc.compiler.frontends.python import computed
 from opc.compiler.frontends.python.interpreter import (
     containers,
@@ -42,6 +44,7 @@ from opc.compiler.frontends.python.interpreter.values import (
 )
 from opc.compiler.frontends.python.operands import TracedArray
 from opc.compiler.frontends.python.tracer import Tracer
+from opc.runtime.errors import RangeError
 
 
 def _over_items(function: Any, *args: Any, **kwargs: Any) -> Any:
@@ -136,6 +139,40 @@ def _search(function: Any, items: Any, /) -> Any:
 INTRINSICS.update({f: functools.partial(_search, f) for f in (any, all)})
 
 
+def _next(iterator: Any, /, *default: Any) -> Any:
+    if len(default) < 2 and _is_made_here(iterator):
+        if (found := _consumed(iterator, ("next", None), None)) is not MISSING:
+            return _followed(plain_builtins.first, found, *default)
+    return subscripts.advance(iterator, *default)
+
+
+def _is_made_here(generator: Any) -> bool:
+    """Whether the present statement has just made it, so that nothing will take its other items."""
+    if type(generator) is not types.GeneratorType:
+        return False
+    caller, frame = session().frames[-1], session().control.iterators.frames.get(generator)
+    for x in reversed(caller.flow.instructions[: caller.at]):
+        if x.op.startswith(("store", "sink", "pop")):
+            break
+        if frame and x.op == "constant" and x.args[0] is frame.code:
+            return True
+    return False
+
+
+def _sorted(items: Any, /, **options: Any) -> Any:
+    """A vector that NumPy cannot have while the call is traced is sorted by the program."""
+    is_vector = type(items) is Tracer and items.ndim == 1 and items.dtype.kind in "biuf"
+    if not (is_vector and options.keys() <= {"reverse"} and lifting.needs_program([items])):
+        return _over_items(sorted, items, **options)
+    if items.dtype.kind == "f":
+        problem = "sorted() leaves an array with a NaN in no useful order; use np.sort"
+        computed.refuse(call(np.any, call(np.isnan, items)).value, RangeError, problem)
+    return _followed(plain_builtins.ordered, items, **options)
+
+
+INTRINSICS.update({next: _next, sorted: _sorted})
+
+
 def _extreme(function: Any, best: Any, item: Any) -> Any:
     """As Python's: the first of equals, and the first beside a NaN."""
     best, item = (lifting.lift(x, is_operand=True) for x in (best, item))
@@ -156,6 +193,4 @@ def _is_plain(value: Any) -> bool:
     return has_type(example(value), ATOMS) or isinstance(value, int | float | complex)
 
 
-INTRINSICS.update(
-    {f: functools.partial(_over_items, f) for f in (sum, min, max, sorted, math.prod)}
-)
+INTRINSICS.update({f: functools.partial(_over_items, f) for f in (sum, min, max, math.prod)})

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import inspect
+import math
 import types
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -26,6 +27,7 @@ from opc.compiler.frontends.python.interpreter import (
     natives,
     numpy_calls,
     objects,
+    plain_builtins,
     purity,
 )
 from opc.compiler.frontends.python.interpreter.array_methods import Method
@@ -317,6 +319,14 @@ def _into_library(function: Any, args: Args, kwargs: Keywords, kind: Purity) -> 
     real = example(function)
     if is_opcs(real) and type(real) is types.FunctionType:
         return real(*args, **kwargs)  # It knows best why it takes no traced array.
+    if real is math.fsum:
+        return _enter(heap.constant(plain_builtins.exact_sum), args, kwargs)
+    if type(real) is np.vectorize:
+        session().escalate(can_pin=True)
+        raise TraceError(
+            "np.vectorize calls Python on each element, and an array has no values while it is "
+            "traced; write np.array([f(v) for v in x]), which compiles, or use opc.vmap"
+        )
     if kind in (Purity.PURE, Purity.LIBRARY):
         if type(real) is types.FunctionType:
             return _enter(function if function is not real else heap.constant(real), args, kwargs)

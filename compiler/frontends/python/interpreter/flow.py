@@ -45,7 +45,7 @@ class Loop(NamedTuple):
 
 
 Sink = tuple[str, Callable[..., Any] | None]
-"""What consumes a generator expression: "fold" with a function, "any" or "all"."""
+"""What consumes a generator expression: "fold" with a function, "any", "all" or "next"."""
 
 
 def _with_sink(instructions: Sequence[Instruction], sink: Sink, slot: int) -> list[Instruction]:
@@ -57,7 +57,9 @@ def _with_sink(instructions: Sequence[Instruction], sink: Sink, slot: int) -> li
         ("apply", function, 2),
         ("store", slot),
     ]
-    if kind != "fold":
+    if kind == "next":
+        taken = [("build", "tuple", 1), ("return_",)]
+    elif kind != "fold":
         taken = [("branch", None, kind == "all"), ("constant", kind == "any"), ("return_",)]
     replacements = {
         "yield_": [*taken, ("constant", None)],

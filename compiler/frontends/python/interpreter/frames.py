@@ -173,7 +173,17 @@ class Frame(Variables):
         if op in ("load", "load_cell"):
             self._push(args[0], self.stack.pop())
         elif resolved(self.stack[-1]) is MISSING:
-            raise TraceError("this is set on only some paths; set it before the loop or the branch")
+            raise TraceError(
+                f"{self._last_read()} is set on only some paths; set it before the loop or the "
+                "branch"
+            )
+
+    def _last_read(self) -> str:
+        """The attribute or the key, by its name if the code spells that out."""
+        kind = "key" if any(x is operator.getitem for x in self.instruction.args) else "attribute"
+        before = self.flow.instructions[self.at - 1]
+        is_spelled = before.op == "constant" and self.instruction.op == "apply"
+        return f"the {kind} {before.args[0]!r}" if is_spelled else "an attribute or a key here"
 
     def collect(self, sink: Sink, start: Any) -> None:
         """Before it starts, a generator expression becomes a loop that consumes its own items."""

@@ -169,6 +169,12 @@ def traced(
     return heap.adopt_result(result, given, lambda: call(function, *args, **kwargs))
 
 
+def needs_program(values: Sequence[Any]) -> bool:
+    """Whether some are traced, and no other attempt could leave those to NumPy."""
+    found = [x.value.ssa for x in values if has_type(x, TracedArray)]
+    return bool(found) and not session().parameters.sites_behind(*found)
+
+
 def may_be_written(proxy: Proxy) -> bool:
     assert proxy.memory is not None
     s, owner = session(), proxy.memory.owner

@@ -6,7 +6,7 @@ import functools
 import operator
 import types
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -38,17 +38,20 @@ from opc.compiler.frontends.python.interpreter.values import (
     leaves,
     rebuilt,
     session,
+    type_of,
 )
 from opc.compiler.frontends.python.library.building import grids, joining
 from opc.compiler.frontends.python.operands import TracedArray
 from opc.compiler.frontends.python.recording import record_array
 from opc.compiler.frontends.python.scalars import Symbolic, SymbolicFloat, SymbolicInt
+from opc.runtime.errors import TraceError
 from opc.runtime.types import dtypes
 
 _FILLING = {np.zeros, np.ones, np.full, np.eye, np.identity, np.arange, np.tri, np.indices}
 _CREATING = {*_FILLING, np.linspace, np.logspace, np.geomspace, np.fft.fftfreq, np.fft.rfftfreq}
 _RESHAPING = {np.reshape, np.ndarray.reshape}
 _ELEMENTWISE = {np.where, np.clip, np.select, np.copyto, np.full_like, np.isclose, np.nan_to_num}
+_ON_EACH = {np.atleast_1d, np.atleast_2d, np.atleast_3d}
 _TEXT = {np.array2string, np.array_str, np.array_repr, np.format_float_positional}
 _WORTH_KEEPING_NARROW = 256
 """In bytes."""
@@ -107,6 +110,10 @@ def call_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
         if function in _FILLING and is_host_array(found) and found.memory and found.is_local:
             found.memory.created_at = s.site
         return found
+    if function in _ON_EACH and len(args) > 1 and not kwargs:
+        return tuple(call(function, x) for x in args)
+    if function is np.arange and _has_float_steps(args, kwargs):
+        return call(heap.constant(plain_numpy.arange), *args, **kwargs)
     if function in FOLLOWED:
         return call(heap.constant(FOLLOWED[function]), *args, **kwargs)
     return _trace(function, args, {name: x for name, x in kwargs.items() if name != "like"})
@@ -140,6 +147,8 @@ def _trace(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any
         through = functools.partial(_ufunc, function.__name__)
     elif isinstance(function, type) and issubclass(function, np.generic):
         through = functools.partial(_scalar, function)
+    elif function is np.poly1d:
+        through = _refuse_polynomial
     elif function in CONVERSIONS:
         through = CONVERSIONS[function]
     elif function in FUNCTIONS or function in VIEWS or function is np.einsum:
@@ -147,6 +156,22 @@ def _trace(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any
         options = {"are_operands": function in _ELEMENTWISE, "gives_views": function in VIEWS}
         return lifting.traced(function, args, kwargs, through=known, **options)
     return lifting.traced(function, args, kwargs, are_operands=bool(through), through=through)
+
+
+def _has_float_steps(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """Whether `np.arange` is given a float, and only the program can find its length."""
+    if len(args) not in (1, 2, 3) or not kwargs.keys() <= {"stop", "step", "dtype"}:
+        return False
+    bounds = [*args, *(x for name, x in kwargs.items() if name != "dtype")]
+    has_float = any(issubclass(type_of(x), float | np.floating) for x in bounds)
+    return has_float and lifting.needs_program(bounds)
+
+
+def _refuse_polynomial(*_: Any, **__: Any) -> NoReturn:
+    raise TraceError(
+        "np.poly1d needs the values of its coefficients, to drop leading zeros; keep them in an "
+        "array, and use np.polyval(coefficients, x)"
+    )
 
 
 def _widens_constant(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:

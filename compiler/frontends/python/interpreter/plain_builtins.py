@@ -15,6 +15,9 @@ import numpy as np
 
 _COMPENSATES = sys.version_info >= (3, 12)
 
+_MOST_PARTIALS = 2100
+"""Each has a bit of its own, and the floats span fewer than this."""
+
 
 def total(items: Iterable[Any], /, start: Any = 0) -> Any:
     state = start, 0.0
@@ -79,6 +82,66 @@ def every(items: Iterable[Any], /) -> bool:
         if not item:
             return False
     return True
+
+
+def first(found: tuple[Any] | None, *default: Any) -> Any:
+    """What `next` makes of a generator's first item, or of the lack of one."""
+    if found is not None:
+        return found[0]
+    if not default:
+        raise StopIteration
+    return default[0]
+
+
+def contains(array: Any, value: Any) -> bool:
+    return bool(np.any(array == value))
+
+
+def ordered(vector: Any, reverse: Any = False) -> list[Any]:
+    """As `sorted`, which keeps equal items in their order even where it reverses."""
+    step = -1 if reverse else 1
+    items = []
+    for item in np.sort(vector[::step], stable=True)[::step]:
+        items.append(item)
+    return items
+
+
+def exact_sum(items: Any, /) -> float:
+    """As `math.fsum`, by Shewchuk's method: floats that share no bits add up to the exact sum."""
+    partials, count, special, infinite = np.zeros(_MOST_PARTIALS), 0, 0.0, 0.0
+    for item in items:
+        x = float(item)
+        if not math.isfinite(x):
+            special, infinite, count = special + x, infinite + (x if x == x else 0.0), 0
+            continue
+        kept = 0
+        for k in range(count):
+            y = float(partials[k])
+            large, small = (y, x) if abs(x) < abs(y) else (x, y)
+            x = large + small
+            lost = small - (x - large)
+            if lost:
+                partials[kept] = lost
+                kept += 1
+        if not math.isfinite(x):
+            raise OverflowError("intermediate overflow in fsum")
+        partials[kept] = x
+        count = kept + (x != 0)
+    if math.isnan(infinite):
+        raise ValueError("-inf + inf in fsum")
+    if special:
+        return special
+
+    found = lost = 0.0
+    while count and not lost:
+        count -= 1
+        x, y = found, float(partials[count])
+        found = x + y
+        lost = y - (found - x)
+    if count and (lost < 0) == (partials[count - 1] < 0):  # The smaller ones break a tie.
+        beyond = found + 2 * lost
+        found = beyond if beyond - found == 2 * lost else found
+    return found
 
 
 def compare(relation: Callable[[Any, Any], Any], pairs: Iterable[Any], *lengths: int) -> Any:

@@ -80,6 +80,22 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
     return found
 
 
+def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
+    """With a float among its bounds, where an array's values decide its length."""
+    start, stop = (0, start) if stop is None else (start, stop)
+    step = 1 if step is None else step
+    steps = float((stop - start) / step)
+    if not abs(steps) < 2.0**63:
+        raise ValueError("arange: cannot compute length")
+    count = max(math.ceil(steps), 0)
+    if steps == 0 and stop != start and math.copysign(1, steps) > 0:  # It has underflowed.
+        count = 1
+    first, second = np.asarray(start).astype(dtype), np.asarray(start + step).astype(dtype)
+    indices = np.arange(count)
+    later = first + indices.astype(dtype) * (second - first)
+    return np.where(indices == 0, first, np.where(indices == 1, second, later))
+
+
 def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
     a = np.asarray(a, dtype, order)
     if a.dtype.kind in "fc" and not np.isfinite(a).all():

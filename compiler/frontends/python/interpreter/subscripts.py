@@ -20,13 +20,14 @@ from opc.compiler.frontends.python.interpreter import (
     lifting,
     natives,
     numpy_calls,
+    plain_builtins,
     purity,
     tables,
 )
 from opc.compiler.frontends.python.interpreter.attributes import special
 from opc.compiler.frontends.python.interpreter.containers import is_container, key_of
 from opc.compiler.frontends.python.interpreter.flat import FlatIterator
-from opc.compiler.frontends.python.interpreter.heap import pin
+from opc.compiler.frontends.python.interpreter.heap import constant, pin
 from opc.compiler.frontends.python.interpreter.operators import (
     Function,
     condition,
@@ -155,6 +156,8 @@ def _is_mask_of(mask: Any, shape: tuple[int, ...]) -> bool:
 def contains(container: Any, value: Any) -> Any:
     if (method := special(container, "__contains__")) is not None:
         return truth(call(method, value))
+    if type(container) is Tracer and not container.place.is_scalar:
+        return call(constant(plain_builtins.contains), container, value)
     if is_container(container, dict):
         return is_present(containers.Dict(container).get(value, MISSING))
     if has_type(container, dict | set | frozenset) and not conversions.is_scalar(value):
@@ -259,7 +262,6 @@ def reverse(value: Any) -> Any:
 OPERATORS: dict[Any, Function] = {
     operator.contains: contains,
     iter: iterate,
-    next: advance,
     reversed: reverse,
     **{
         f: functools.partial(item, f)

@@ -222,9 +222,12 @@ class Machine:
         self.path.state = state
         return self.path
 
+    def _is_too_deep(self) -> bool:
+        return sum(1 for _ in self.session.trace.scope.chain()) > limits.NESTED_BODIES
+
     def _fork(self, test: Test, *actions: Callable[[], object]) -> None:
         s, path = self.session, self._present()
-        if sum(1 for _ in s.trace.scope.chain()) > limits.NESTED_BODIES:
+        if self._is_too_deep():
             raise TraceError(
                 f"loops and branches on an array's values are nested over {limits.NESTED_BODIES} "
                 "deep here, where what follows an early return is inside its branch; write a long "
@@ -260,6 +263,12 @@ class Machine:
             choice.narrow(numbers)
             self.session.frames[-1].split = tick()
 
+        if self._is_too_deep():
+            raise TraceError(
+                "a value that is no number or array, such as a string, depends on the path here, "
+                "and has too many possibilities to trace each; collect numbers, and convert them "
+                "outside the jitted function"
+            )
         first, *others = choice.possible()
         test = choice.selector.apply("equal", first).ssa
         self._fork(test, lambda: take([first]), lambda: take(others))
