@@ -228,6 +228,7 @@ _SORTS = {
     "argsort_appended": _case(lambda a: a.argsort(kind="stable"), _rising(_M, strays=10)),
     "argsort_labels": _case(lambda a: a.argsort(kind="stable"), _integers(10, _M, dtype=np.uint8)),
     "argsort_flags": _case(lambda m: m.argsort(kind="stable"), _flags(0.5, _M)),
+    "interp_strided": _case(lambda a: np.interp(a, a[::10], a[::10] ** 2), _rising(300_000)),
 }
 
 _INTEGERS = {

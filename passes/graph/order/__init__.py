@@ -5,7 +5,7 @@
 | A sort of which only a slice is used | A selection of that slice: `slices.py` |
 | Short rows | Elementwise comparisons, which fuse and take a row for each lane: `networks.py` |
 | Other rows | A `kernel.sort`, later on, for each row |
-| `searchsorted` | Comparisons and gathers: `bisection.py` |
+| `searchsorted` | Comparisons and gathers: `bisection.py`, in the dense tables of `tables.py` |
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from opc.dialects.expr import product
 from opc.dialects.function import FuncOp
 from opc.dialects.order import OrderOp, SearchsortedOp
 from opc.passes.base import FunctionPass, erase_unused
-from opc.passes.graph.order import bisection, networks, slices
+from opc.passes.graph.order import bisection, networks, slices, tables
 from opc.runtime.types.dtypes import BOOL, I32, U8
 
 _WORTH_SAMPLES = 2048
@@ -44,11 +44,13 @@ class LowerSorts(FunctionPass):
         taken = set(likely)
         for op in ops:
             if isinstance(op, SearchsortedOp):
-                table, values = map(_as_numbers, Builder.replacing(op).wrap(op.operands))
                 each = op.array.size.evaluate(likely) // max(
-                    product(table.shape[:-1]).evaluate(likely), 1
+                    product(op.inputs[0].shape[:-1]).evaluate(likely), 1
                 )
                 samples = each >= _WORTH_SAMPLES and not self.is_gpu
+                if samples:
+                    tables.pack(op, likely)
+                table, values = map(_as_numbers, Builder.replacing(op).wrap(op.operands))
                 _replace(op, bisection.search(table, values, op.side.data, taken, samples=samples))
             else:
                 op = slices.narrowed(op, facts, likely)

@@ -165,6 +165,17 @@ def test_interp_has_numpys_bits_beside_infinities():
     assert_same(evaluated(line, arrays), numpys(line, arrays))
 
 
+def test_interp_packs_strided_tables_that_many_points_read():
+    def function(x):
+        return np.interp(x, x[::10], x[::10] ** 2)
+
+    jitted = opc.jit(function)
+    for length in (4000, 4321):
+        x = np.sort(normal(length, dtype=np.float64))
+        assert_same(jitted(x), function(x))
+    assert len(jitted.programs[0].kernels) > 2
+
+
 def test_a_large_covariance_is_put_together_from_strips():
     line, arrays = "np.cov(x), np.corrcoef(x.real)", {"x": normal(101, 97, dtype=np.complex128)}
     assert_close(evaluated(line, arrays), numpys(line, arrays), line, np.float64)
