@@ -20,6 +20,7 @@ import numpy as np
 from xdsl.dialects.builtin import FileLineColLoc
 from xdsl.ir import SSAValue
 
+from opc.compiler.frontends.python import computed
 from opc.compiler.frontends.python.interpreter import purity, reach
 from opc.compiler.frontends.python.interpreter.escapes import operand_of
 from opc.compiler.frontends.python.interpreter.recorder import Register, example_of
@@ -32,6 +33,7 @@ from opc.compiler.frontends.python.interpreter.values import (
     Late,
     Proxy,
     call,
+    contents,
     example,
     has_type,
     is_host_array,
@@ -44,6 +46,7 @@ from opc.compiler.frontends.python.locations import is_users_module, location
 from opc.compiler.frontends.python.operands import TracedArray
 from opc.compiler.frontends.python.scopes import Source, tick
 from opc.compiler.frontends.python.tracer import Tracer
+from opc.dialects.expr import Expr
 from opc.runtime.calls.script import Scope
 from opc.runtime.errors import TraceError
 
@@ -124,6 +127,8 @@ class Deferred:
     time: int = field(default_factory=tick)
     can_repeat: bool = True
     """The script may make it for each iteration of a loop, after all of them."""
+    only_stores: bool = True
+    """It does not look into its arguments, and its result is of no use."""
 
     @property
     def location(self) -> FileLineColLoc | None:
@@ -192,7 +197,7 @@ def show(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
 
 def defer(
     entry: Deferred, what: str, needs: Sequence[Source], reached: reach.Reached, *, stores: bool
-) -> Late:
+) -> Late | None:
     """For a call that has to wait for the program. It reads its arguments, or `stores` them."""
     s = session()
     if (
@@ -208,13 +213,32 @@ def defer(
     origin = "an array's values" if is_direct else "an earlier write or output of an array's values"
     if s.trace.is_in_body and not is_direct:
         origin = "the program to take this path, in a loop or a branch that it has compiled"
+    gives_none = entry.function is print or entry.function is list.append
     entry.function = in_errstate(entry.function)
     if not stores:
         s.heap.late_reads.append(LateRead.now(entry, what, reached))
         entry.args, entry.kwargs = _as_it_is_now((list(entry.args), dict(entry.kwargs)))
-    entry.result = Late(what, needs, origin)
+    entry.result, entry.only_stores = Late(what, needs, origin), stores
+    if s.control.active and not gives_none:
+        entry.result.key = key = _new_key()
+        entry.function, entry.args = _keep, (key, entry.function, *entry.args)
     s.heap.deferred.append(entry)
-    return entry.result
+    return None if gives_none else entry.result
+
+
+def _new_key() -> tuple[Any, ...]:
+    s = session()
+    if s.heap.table is None:
+        s.heap.table = Late("the results of a loop's calls", (), "that loop")
+        with s.late():
+            s.heap.table.operand = s.recorder.call(dict)
+    s.control.calls += 1
+    indices = (Expr.of(x.index) for x in s.trace.scope.chain() if x.index)
+    return s.heap.table, s.control.calls, *(computed.size(s.trace, x) for x in indices)
+
+
+def _keep(key: tuple[Any, ...], function: Any, /, *args: Any, **kwargs: Any) -> None:
+    key[0][key[1:]] = function(*args, **kwargs)
 
 
 class LateRead(NamedTuple):
@@ -225,16 +249,20 @@ class LateRead(NamedTuple):
     arrays: list[Any]
     stored: list[tuple[Tracer, SSAValue]]
     inputs: dict[SSAValue, SSAValue]
+    written: list[Sequence[Any]]
+    """The arguments of the deferred writes that it sees."""
+    held: list[Any]
+    """All that those held at the time."""
 
     @classmethod
     def now(cls, entry: Deferred, what: str, reached: reach.Reached) -> LateRead:
         s = session()
-        writes = (x for x in s.heap.deferred if x.key and not x.touches.isdisjoint(reached))
-        tracers = (x for x in leaves([x.args for x in writes]) if type(x) is Tracer)
+        written = [x.args for x in s.heap.deferred if x.key and not x.touches.isdisjoint(reached)]
+        tracers = (x for x in leaves(written) if type(x) is Tracer)
         own = {id(x.example) for x in leaves(entry.args, entry.kwargs) if is_host_array(x)}
         arrays = [x for x in reached.values() if isinstance(x, np.ndarray) and id(x) not in own]
         stored = [(x, x.place.owner().latest.ssa) for x in tracers]
-        return cls(what, entry.stack, arrays, stored, updates())
+        return cls(what, entry.stack, arrays, stored, updates(), written, contents(written))
 
     def check(self) -> None:
         s = session()
@@ -247,6 +275,12 @@ class LateRead(NamedTuple):
             raise TraceError(
                 f"{self.what} has to wait for the compiled program, which by then has updated an "
                 "array that it reads; give it the arrays themselves, or update a copy"
+            )
+        if list(map(id, contents(self.written))) != list(map(id, self.held)):
+            s.last_stack = self.stack
+            raise TraceError(
+                f"{self.what} has to wait for the compiled program, and reads a container that the "
+                "function goes on to change; give it the container itself, or a copy"
             )
 
 

@@ -46,7 +46,7 @@ def operand_of(value: Any, *, escapes: bool = True) -> Any:
     if kind in PLAIN:
         return value
     if kind is Late:
-        return value.operand
+        return _of_late(value)
     if kind is Proxy:
         return _of_proxy(value, escapes)
     if kind is Choice:
@@ -84,6 +84,20 @@ def operand_of(value: Any, *, escapes: bool = True) -> Any:
         f"a {kind.__name__} that the function makes cannot leave it, since it may hold traced "
         "values; make it outside, or turn it into a list"
     )
+
+
+def _of_late(value: Late) -> Any:
+    recorder = session().recorder
+    if value.key is not None and recorder.is_late:
+        return recorder.call(_kept, operand_of(value.key))
+    if value.operand is None:
+        raise value.refuse()
+    return value.operand
+
+
+def _kept(key: tuple[Any, ...]) -> Any:
+    """The script makes each option of a `Choice`, even one whose path was not taken."""
+    return key[0].get(key[1:])
 
 
 def _chosen(number: int, *options: Any) -> Any:

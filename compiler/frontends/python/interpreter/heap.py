@@ -54,6 +54,8 @@ class Heap:
     """How each object will differ once the deferred writes are done, by its id."""
     deferred: list[Deferred] = field(default_factory=list)
     late_reads: list[LateRead] = field(default_factory=list)
+    table: Late | None = None
+    """The dict that has the results of the calls in compiled loops."""
     locked: dict[int, Mark] = field(default_factory=dict)
     """What had been written when each lock was first taken, by the lock's id."""
     unsettled: set[int] = field(default_factory=set)

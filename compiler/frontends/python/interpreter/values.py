@@ -121,9 +121,13 @@ class Proxy:
 
 
 class Late(Proxy):
-    """A value that the script has only after the program has run."""
+    """A value that the script has only after the program has run.
 
-    __slots__ = ("kind", "needs", "origin")
+    One that a compiled loop makes is another in each iteration. The script keeps all of those in a
+    table, and what the program carries, yields and collects is the key.
+    """
+
+    __slots__ = ("key", "kind", "needs", "origin")
 
     def __init__(self, source: str, needs: Iterable[Source], origin: str) -> None:
         super().__init__(None, None, source)
@@ -132,6 +136,8 @@ class Late(Proxy):
         self.origin = origin
         self.kind: Any = None
         """Its class, if it is an exception."""
+        self.key: Any = None
+        """The table, the number of the call, and the iteration of each loop around that."""
 
     @property
     def is_local(self) -> bool:
@@ -433,6 +439,17 @@ def leaves(*values: Any) -> Iterator[Any]:
         if (held := parts(value)) is None or type(value) is Proxy:
             yield value
         pending += held or ()
+
+
+def contents(value: Any) -> list[Any]:
+    """All that it holds at any depth: containers, constants, options and a list's rows too."""
+    found, seen = [value], set[int]()
+    for x in found:
+        if type(x) not in PLAIN and id(x) not in seen:
+            seen.add(id(x))
+            held = x.options if type(x) is Choice else x.pieces if type(x) is Collected else parts(x)
+            found += held or ()
+    return found
 
 
 def rebuilt(container: Any, change: Callable[[Any], Any]) -> Any:

@@ -14,7 +14,7 @@ import numpy as np
 
 from opc.compiler.frontends.python import computed, integers, operands
 from opc.compiler.frontends.python.computed import ComputedBool, ComputedInt
-from opc.compiler.frontends.python.interpreter import arrays, heap, lifting
+from opc.compiler.frontends.python.interpreter import arrays, effects, heap, lifting
 from opc.compiler.frontends.python.interpreter.control.decisions import Aliasing
 from opc.compiler.frontends.python.interpreter.control.forms import (
     MASK,
@@ -49,8 +49,10 @@ from opc.compiler.frontends.python.interpreter.values import (
     Choice,
     Clash,
     Collected,
+    Late,
     Lazy,
     Proxy,
+    contents,
     has_type,
     resolved,
     session,
@@ -66,6 +68,8 @@ from opc.runtime import tree
 from opc.runtime.errors import TraceError
 from opc.runtime.types import dtypes
 from opc.runtime.types.dtypes import BOOL, C128, F64, I64
+
+_IMMUTABLE = tuple, slice, Late
 
 
 @dataclass(eq=False)
@@ -162,7 +166,7 @@ class Describer:
         if (items := _parts(value)) is None:
             is_lost = items_of(value) is not None and id(value) not in self.common
             return Conflict(f"a {_kind(value).__name__} of its own", "") if is_lost else Same(value)
-        is_mutable = not has_type(value, tuple | slice)
+        is_mutable = not has_type(value, _IMMUTABLE)
         if is_mutable and id(value) in self.common and id(value) in self.shared:
             return Same(value)
         if id(value) in self.growing:
@@ -282,6 +286,8 @@ def _parts(value: Any) -> Items | None:
         return dict(enumerate(value))
     if type(value) is slice:
         return dict(enumerate((value.start, value.stop, value.step)))
+    if type(value) is Late and value.key is not None:
+        return {value.kind: value.key}
     if type(value) is list:
         return {~k if type(x) is Rows else k: x for k, x in enumerate(value)}
     return items_of(value) if type(value) in (dict, Proxy) else None
@@ -313,7 +319,7 @@ class Flat:
                 if type(value) is Tracer and not value.place.is_scalar:
                     self.sources[place_key_of(form, key)] = [value.place]
             case Nested():
-                self.containers += [value] * (not has_type(value, tuple | slice))
+                self.containers += [value] * (not has_type(value, _IMMUTABLE))
                 for name, part, item in zip(
                     form.keys, form.parts, (_parts(value) or {}).values(), strict=True
                 ):
@@ -403,7 +409,7 @@ class Building:
             case Nested():
                 pairs = zip(form.keys, form.parts, strict=True)
                 made = _made(form.kind, {name: self.build(x, (*key, name)) for name, x in pairs})
-                self.containers += [made] * (not has_type(made, tuple | slice))
+                self.containers += [made] * (not has_type(made, _IMMUTABLE))
                 return made
             case Either():
                 options = [self.build(x, (*key, category(x))) for x in form.options]
@@ -450,6 +456,11 @@ def _made(kind: type, items: Items) -> Any:
         return tuple.__new__(kind, items.values())
     if kind is slice:
         return slice(*items.values())
+    if kind is Late:
+        needs = effects.needs_of(contents(list(items.values())))
+        late = Late("what Python has made in a compiled loop", needs, "that loop")
+        ((late.kind, late.key),) = items.items()
+        return late
     made: Any = kind() if kind in (list, dict) else heap.adopt(tree.new_record(kind))
     fill(made, items)
     if kind is list and any(type(x) is Rows for x in made):

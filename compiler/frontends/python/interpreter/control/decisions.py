@@ -118,6 +118,8 @@ class Control:
         """How many branches and compiled loops the graph has."""
         self.has_clashed = False
         """Whether a variable that has no one form has been used."""
+        self.calls = 0
+        """How many deferred calls in compiled loops have been given a key."""
         self.may_raise = False
         """Whether the program has a `graph.raise`."""
 

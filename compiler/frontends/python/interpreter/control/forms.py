@@ -18,6 +18,7 @@ from opc.compiler.frontends.python.interpreter.control.decisions import Aliasing
 from opc.compiler.frontends.python.interpreter.values import (
     PLAIN,
     Clash,
+    Late,
     example,
     session,
 )
@@ -120,6 +121,8 @@ def spelled(form: Form) -> str:
             return f"a {type(example(form.value)).__name__}"
         case Same(widened=widened) if widened:
             return spelled(widened)
+        case Nested() if form.kind is Late:
+            return "a Python object"
         case Nested():
             return f"a {form.kind.__name__} of {len(form.parts)}"
         case Conflict():

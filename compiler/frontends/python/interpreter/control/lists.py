@@ -50,7 +50,10 @@ _MOST_RECENT = 32
 WORK_LIST = "a loop over a list that grows meanwhile"
 
 _PASSED_ON = frozenset(
-    [setattr, object.__setattr__, isinstance, type, print, str, repr, format, operator.is_]
+    [
+        *(setattr, object.__setattr__, isinstance, type, operator.is_),
+        *(print, str, repr, format, str.join),
+    ]
 )
 
 
@@ -297,11 +300,7 @@ def operand(collected: Collected) -> Any:
                 make, s.recorder.call(_native.pack, *given), operand_of(tuple(makers.others))
             )
         )
-    return s.recorder.call(_chained, *parts)
-
-
-def _chained(*parts: Sequence[Any]) -> list[Any]:
-    return [item for part in parts for item in part]
+    return s.recorder.call(replay.chained, *parts)
 
 
 def _result(column: Any, *, is_array: bool) -> Any:

@@ -138,9 +138,9 @@ class LoopCompiler:
         merge, layout = self._guess()
         # An item takes a pass to move on to each of the last places of a list that are read.
         read = sum(site == self.site for site, _ in s.choices.read_lists)
-        statements = s.control.statements + 1
+        statements, calls = s.control.statements + 1, s.control.calls
         for number in range(_MOST_PASSES + read):
-            s.control.statements = statements
+            s.control.statements, s.control.calls = statements, calls
             done = self._pass(merge, layout)
             found, wanted = self._next_header(done, layout, is_first=not number)
             steps = {key: x.step(done.again, self.outer) for key, x in found.growths.items()}
@@ -352,6 +352,9 @@ class LoopCompiler:
             for x in merge.effects
             if any(x in path.state.deferred for path in done.again)
         }
+        has_later_values = any(x.result is not None for x in merge.effect_forms)
+        if has_later_values and merge.postponed & repeated.keys():
+            self._refuse("a container is stored before it gets a value that waits for the program")
         stacked = {key: columns.pop(key) for key in list(columns) if key[0] in repeated}
         self._check_size(stacked, repeated)
         # Rows that grow keep a `while` from being one kernel, which a body of scalars needs most.

@@ -10,7 +10,7 @@ import numpy as np
 
 from opc.compiler.frontends.python.computed import ComputedBool
 from opc.compiler.frontends.python.interpreter.bytecode import NULL
-from opc.compiler.frontends.python.interpreter.control import forms, placements
+from opc.compiler.frontends.python.interpreter.control import forms, ordering, placements
 from opc.compiler.frontends.python.interpreter.control.aliases import (
     Link,
     OlderArrays,
@@ -94,6 +94,7 @@ class Merge:
         self.stores = {x: last[x] for x in sorted(last, key=session().control.settings.index)}
         self.effects = [x for x in entries if not x.store]
         self.effect_forms: dict[Deferred, Form] = {}
+        self.postponed: set[Deferred] = set()
 
     def refuse(self, problem: str) -> NoReturn:
         Clash(problem, self.site).resolve()
@@ -282,6 +283,7 @@ class Merge:
         for path in self.paths:
             for place in self.arrays.written:
                 self.flats[path].columns[place_key(place)] = path.state.contents(place).value
+        self._order_effects()
         touched = {key for entry in self.stores.values() for key in entry.touches}
         for entry in self.effects:
             if not touched.isdisjoint(entry.touches):
@@ -297,6 +299,14 @@ class Merge:
                     path.resume()
                     Flat(self.flats[path].columns).add(form, given, (entry,))
                 self.set_flag(path, (entry, Array(BOOL)), path in having)
+
+    def _order_effects(self) -> None:
+        times = dict.fromkeys(self.effects, 0)
+        for path in self.paths if times else ():
+            path.resume()
+            for entry in times.keys() & path.state.deferred:
+                times[entry] = max(times[entry], ordering.newest(entry))
+        self.effects, self.postponed = ordering.scheduled(times)
 
     # The state afterwards
 
@@ -314,6 +324,8 @@ class Merge:
             found[entry] = replace(
                 entry, function=function, args=args, kwargs=kwargs, when=when, time=tick()
             )
+            if (result := entry.result) is not None:  # An exception may be raised again from here.
+                result.born, result.key = tick(), result.key and args[0]
         return found
 
     def state(

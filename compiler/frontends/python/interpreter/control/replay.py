@@ -7,12 +7,13 @@ program has run, the script makes those calls, in order.
 from __future__ import annotations
 
 import functools
-import operator
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from opc.compiler.frontends.python import computed
 from opc.compiler.frontends.python.interpreter.control.forms import (
@@ -40,10 +41,13 @@ from opc.runtime import tree
 from opc.runtime.errors import TraceError
 from opc.runtime.types.dtypes import BOOL
 
-Row = Mapping[Any, Any]
-"""A row of each column by its key, and each of the script's other values by its number."""
+Data = Mapping[int, Any]
+"""Each column, and each of the script's other values, by its number."""
 
-Maker = Callable[[Row], Any]
+Indices = NDArray[np.intp]
+
+Maker = Callable[[Data, Indices], Iterator[Any]]
+"""Gives a value for each of those rows, only when asked, since it may hold a call's result."""
 
 
 class Makers:
@@ -67,27 +71,29 @@ class Makers:
                 at = self.column((*key, kind, form.array))
                 return functools.partial(_filled, kind, at)
             case Same(value=value) if type(value) in PLAIN:
-                return lambda _: value
-            case Same(value=tuple(), widened=Nested() as whole):  # It may hold a call's result.
-                return self.of(whole, key)
+                return lambda _, rows: itertools.repeat(value, len(rows))
             case Same():
-                return operator.itemgetter(self.other(form.value))
+                at = self.other(form.value)
+                return lambda data, rows: itertools.repeat(data[at], len(rows))
             case Nested(kind=kind, keys=names):
-                parts = [
-                    self.of(x, (*key, name)) for name, x in zip(names, form.parts, strict=True)
-                ]
                 are_rows = [type(x) is Stack for x in form.parts]
-                return functools.partial(_nested, kind, names, parts, are_rows)
+                return functools.partial(_nested, kind, names, self.of_parts(form, key), are_rows)
             case Either():
                 at = self.column(selector(form, key))
                 options = [self.of(x, (*key, category(x))) for x in form.options]
-                return lambda row: options[row[at]](row)
+                return functools.partial(_chosen, at, options)
             case Stack():
-                return self.of_rows(form, lambda inner: column(key, inner, form.count))
+                items = self.of_rows(form, lambda inner: column(key, inner, form.count))
+                return lambda data, rows: (items(data, row) for row in rows.tolist())
         raise TraceError(f"Python cannot be given {form.first} from each iteration of a loop")
 
-    def of_rows(self, form: Stack, key_of: Callable[[Key], Key]) -> Maker:
-        """It makes a list."""
+    def of_parts(self, form: Form, key: Key) -> list[Maker]:
+        whole = form.widened if type(form) is Same else form
+        assert type(whole) is Nested
+        return [self.of(x, (*key, name)) for name, x in zip(whole.keys, whole.parts, strict=True)]
+
+    def of_rows(self, form: Stack, key_of: Callable[[Key], Key]) -> Callable[..., list[Any]]:
+        """It makes a list, from one row of the columns or else from the whole of them."""
         inner = Makers()
         inner.others = self.others
         make = inner.of(form.item, ())
@@ -95,42 +101,63 @@ class Makers:
         mask = self.column(key_of(MASK)) if form.is_masked else None
         count = self.other(computed.size(session().trace, form.count))
 
-        def items(row: Row) -> list[Any]:
-            taken = range(row[count]) if mask is None else np.flatnonzero(row[mask]).tolist()
-            return [make({**row, **{k: row[at][n] for k, at in enumerate(own)}}) for n in taken]
+        def items(data: Data, row: int | None = None) -> list[Any]:
+            def column_at(at: int) -> Any:
+                return data[at] if row is None else data[at][row]
+
+            taken = np.arange(data[count]) if mask is None else np.flatnonzero(column_at(mask))
+            return list(make({**data, **dict(enumerate(map(column_at, own)))}, taken))
 
         return items
 
 
-def _filled(kind: type, at: int, row: Row) -> Any:
+def _filled(kind: type, at: int, data: Data, rows: Indices) -> Iterator[Any]:
     if kind is np.ndarray:
-        return np.asanyarray(row[at]) if np.isscalar(row[at]) else row[at]
-    return row[at] if kind is np.generic else kind(row[at])
+        arrays = map(data[at].__getitem__, rows.tolist())
+        return (np.asanyarray(x) if np.isscalar(x) else x for x in arrays)
+    return iter(data[at][rows]) if kind is np.generic else map(kind, data[at][rows].tolist())
+
+
+def _chosen(at: int, options: Sequence[Maker], data: Data, rows: Indices) -> Iterator[Any]:
+    numbers = data[at][rows]
+    values = [make(data, rows[numbers == k]) for k, make in enumerate(options)]
+    return (next(values[k]) for k in numbers.tolist())
 
 
 def _nested(
-    kind: type, names: Sequence[Any], parts: Sequence[Maker], are_rows: Sequence[bool], row: Row
-) -> Any:
-    items = [
-        x
-        for part, is_rows in zip(parts, are_rows, strict=True)
-        for x in (part(row) if is_rows else [part(row)])
-    ]
+    kind: type,
+    names: Sequence[Any],
+    parts: Sequence[Maker],
+    are_rows: Sequence[bool],
+    data: Data,
+    rows: Indices,
+) -> Iterator[Any]:
+    values = [part(data, rows) for part in parts]
+    if kind is Late:
+        return (key[0][key[1:]] for key in values[0])
+    if any(are_rows):
+        pieces = (x if is_rows else zip(x) for x, is_rows in zip(values, are_rows, strict=True))
+        return itertools.starmap(chained, zip(*pieces, strict=True))
+    items = zip(*values, strict=True) if values else itertools.repeat((), len(rows))
     if issubclass(kind, tuple):
-        return tuple.__new__(kind, items)
+        return items if kind is tuple else (tuple.__new__(kind, x) for x in items)
     if kind in (list, slice):
-        return items if kind is list else slice(*items)
-    fields = dict(zip(names, items, strict=True))
-    return fields if kind is dict else tree.filled(tree.new_record(kind), **fields)
+        return map(list, items) if kind is list else itertools.starmap(slice, items)
+    fields = map(dict, map(zip, itertools.repeat(names), items) if names else items)
+    return fields if kind is dict else (tree.filled(tree.new_record(kind), **x) for x in fields)
 
 
-def _row(columns: Sequence[Any], others: Sequence[Any]) -> dict[int, Any]:
+def chained(*parts: Sequence[Any]) -> list[Any]:
+    return [item for part in parts for item in part]
+
+
+def _data(columns: Sequence[Any], others: Sequence[Any]) -> Data:
     return dict(enumerate(columns)) | {~k: x for k, x in enumerate(others)}
 
 
-def list_maker(make: Maker) -> Callable[..., Any]:
+def list_maker(make: Callable[[Data], list[Any]]) -> Callable[..., Any]:
     """A step of the script, which takes the columns and the other values."""
-    return lambda columns, others: make(_row(columns, others))
+    return lambda columns, others: make(_data(columns, others))
 
 
 # Effects
@@ -138,63 +165,48 @@ def list_maker(make: Maker) -> Callable[..., Any]:
 
 @dataclass(frozen=True)
 class _Calls:
-    makers: Sequence[Maker]
-    """Each gives whether its call was made, its function, its arguments and its keywords."""
+    makers: Sequence[Sequence[Maker]]
+    """Of whether each call was made, of its function, of its arguments and of its keywords."""
     flags: Sequence[int]
     """The column that tells whether an iteration came to each."""
-    results: Sequence[int | None]
-    """The number that each one's result has in a row, for the later calls."""
 
 
-def _repeat(calls: _Calls, count: int, columns: Sequence[Any], others: Sequence[Any]) -> list[Any]:
-    """Gives the last result of each."""
-    row, found = _row((), others), [None] * len(calls.makers)
-    for iteration in range(count):
-        row.update((k, x[iteration]) for k, x in enumerate(columns))
-        for k, (make, number) in enumerate(zip(calls.makers, calls.results, strict=True)):
-            if row[calls.flags[k]] and (call := make(row))[0]:
-                _, function, args, kwargs = call
-                found[k] = function(*args, **kwargs)
-                row.update({} if number is None else {number: found[k]})
-    return found
+def _repeat(calls: _Calls, count: int, columns: Sequence[Any], others: Sequence[Any]) -> None:
+    data, is_made = _data(columns, others), np.zeros((count, len(calls.flags)), bool)
+    pending = []
+    for k, (when, *parts) in enumerate(calls.makers):
+        (rows,) = data[calls.flags[k]][:count].nonzero()
+        rows = rows[np.fromiter(when(data, rows), bool, len(rows))]
+        is_made[rows, k] = True
+        pending.append(zip(*(make(data, rows) for make in parts), strict=True))
+    for k in is_made.nonzero()[1].tolist():
+        function, args, kwargs = next(pending[k])
+        function(*args, **kwargs)
 
 
 def repeated(
     effects: Mapping[Deferred, Form], stacks: Mapping[Key, Value], iterations: Expr
 ) -> list[Deferred]:
-    """The one call that stands for those of all the iterations, and any that give their results."""
+    """The one call that stands for those of all the iterations."""
     s, makers = session(), Makers()
-    calls = [makers.of(form, (entry,)) for entry, form in effects.items()]
+    calls = [makers.of_parts(form, (entry,)) for entry, form in effects.items()]
     flags = [makers.column((entry, Array(BOOL))) for entry in effects]
-    numbers = [None if x.result is None else makers.other(x.result) for x in effects]
-    own = {id(entry.result) for entry in effects}
-    others = tuple(None if id(x) in own else x for x in makers.others)
+    others = tuple(makers.others)
     columns = tuple(Tracer(s.trace, Place(stacks[key])) for key in makers.columns)
     s.results.snapshots.update((id(x), x) for x in columns)
     first, needs = next(iter(effects)), [x.ssa for x in stacks.values()]
     whole = replace(
         first,
         function=_repeat,
-        args=(_Calls(calls, flags, numbers), computed.size(s.trace, iterations), columns, others),
+        args=(_Calls(calls, flags), computed.size(s.trace, iterations), columns, others),
         kwargs={},
         touches=frozenset().union(*(entry.touches for entry in effects)),
         result=Late("what a loop has done", needs, "that loop"),
         is_effect=any(entry.is_effect for entry in effects),
+        only_stores=all(entry.only_stores for entry in effects),
         key=None,
         when=True,
         follows_failure=True,
         time=tick(),
     )
-    results = [
-        replace(
-            whole,
-            function=operator.getitem,
-            args=(whole.result, k),
-            result=entry.result,
-            is_effect=False,
-            time=tick(),
-        )
-        for k, entry in enumerate(effects)
-        if entry.result is not None
-    ]
-    return [whole, *results]
+    return [whole]
