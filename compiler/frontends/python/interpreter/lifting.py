@@ -199,7 +199,8 @@ def _judged(
         if isinstance(error, DTypeError):  # It may be for lack of values, which NumPy could have.
             s.escalate(can_pin=can_pin)
         numpys = error if _is_opcs(function) else _numpys_error(function, args, kwargs)
-        if numpys is not None and isinstance(error, type(numpys)):
+        # NumPy has subclasses of its own, as for a cast that it does not allow.
+        if isinstance(numpys, TypeError if isinstance(error, DTypeError) else ValueError):
             s.genuine.append(error)
             return error
     elif _is_opcs(function):

@@ -447,7 +447,9 @@ def contents(value: Any) -> list[Any]:
     for x in found:
         if type(x) not in PLAIN and id(x) not in seen:
             seen.add(id(x))
-            held = x.options if type(x) is Choice else x.pieces if type(x) is Collected else parts(x)
+            held = (
+                x.options if type(x) is Choice else x.pieces if type(x) is Collected else parts(x)
+            )
             found += held or ()
     return found
 
