@@ -200,7 +200,8 @@ def _judged(
             s.escalate(can_pin=can_pin)
         numpys = error if _is_opcs(function) else _numpys_error(function, args, kwargs)
         # NumPy has subclasses of its own, as for a cast that it does not allow.
-        if isinstance(numpys, TypeError if isinstance(error, DTypeError) else ValueError):
+        kind = next(x for x in type(numpys).__mro__ if x.__module__ == "builtins")
+        if numpys is not None and isinstance(error, kind):
             s.genuine.append(error)
             return error
     elif _is_opcs(function):

@@ -221,6 +221,16 @@ def test_writes_before_an_exception_stay(jit):
         yield error, str(error), s, x
 
 
+def test_an_update_before_a_cast_that_numpy_refuses_stays():
+    def gain(image):
+        image += 1
+        image *= 1.5
+
+    with pytest.raises(TypeError):
+        opc.jit(gain)(image := np.zeros(3, np.uint8))
+    assert image.tolist() == [1, 1, 1]
+
+
 @like_plain
 def test_after_a_bad_index_what_came_before_it_and_finally_have_run(jit):
     s = Box(before=0, after=0, finished=0)
