@@ -235,6 +235,12 @@ static int add_reference(Call *call, PyObject *value) {
 }
 
 int call_add(Call *call, PyObject *value, bool is_static) {
+    /* First, since a list may hold thousands, and each test for a subclass walks the bases. */
+    if (PyFloat_CheckExact(value)) {
+        double number = PyFloat_AS_DOUBLE(value);
+        if (is_static) return mark(call, 'F', &number, sizeof number);
+        return mark(call, 'f', "", 0) < 0 ? -1 : keep(&call->leaves, value);
+    }
     if (!is_static && PyArray_Check(value)) return add_array(call, value);
     if (!is_static && PyArray_IsScalar(value, Generic) && !PyUnicode_Check(value)) {
         PyObject *array = PyArray_FromScalar(value, NULL);
@@ -243,11 +249,6 @@ int call_add(Call *call, PyObject *value, bool is_static) {
         int status = array && mark(call, 'g', "", 0) == 0 ? add_array(call, array) : -1;
         Py_XDECREF(array);
         return status;
-    }
-    if (PyFloat_CheckExact(value)) {
-        double number = PyFloat_AS_DOUBLE(value);
-        if (is_static) return mark(call, 'F', &number, sizeof number);
-        return mark(call, 'f', "", 0) < 0 ? -1 : keep(&call->leaves, value);
     }
     if (PyComplex_CheckExact(value) && !is_static) {
         return mark(call, 'z', "", 0) < 0 ? -1 : keep(&call->leaves, value);

@@ -55,6 +55,13 @@ def logged(x):
             LOG["high"].append(v)
 
 
+def bar(x):
+    text = ""
+    for v in x:
+        text += "#" if v > 0.5 else "."
+    return text
+
+
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
@@ -63,6 +70,7 @@ def logged(x):
         (lambda x: x.reshape(2, 5)[:, ::2].ravel("K"), "not known to be contiguous"),
         (lambda x: (x.reshape(2, 5).T * 2 + x.reshape(5, 2)).ravel("K"), "not known to be"),
         (lambda x: sorted(x * np.nan), "with a NaN"),
+        (bar, "such as a string, depends on the path"),
         (logged, "the key 'high' is set on only some"),
     ],
 )
