@@ -80,7 +80,8 @@ class ComputedInt(Computed):
     @property
     def expr(self) -> Expr:
         if self.formula is None:
-            return self.trace.bind(self.value)
+            self.trace.magnitudes[str(name := self.trace.bind(self.value))] = self.bound
+            return name
         self._require_visible(self.formula)
         return self.formula
 

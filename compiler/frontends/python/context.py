@@ -95,6 +95,8 @@ class Trace:
         """What a value depends on, where its operands do not show it: `zeros_like`, or a loop."""
         self.lengths: dict[str, SSAValue] = {}
         """The inner names that are lengths of results, such as of `x[mask]`, with their values."""
+        self.magnitudes: dict[str, int] = {}
+        """A bound on each inner name that is a Python integer, which the facts do not know."""
         self.selections: dict[SSAValue, Masked] = {}
         """What each `x[mask]` was read from."""
         self.binds_data = False

@@ -30,6 +30,9 @@ from opc.dialects.builder import Value
 from opc.dialects.expr import ONE, ZERO, Expr, total
 from opc.runtime.types.dtypes import BOOL, I64
 
+_FEW = 257
+"""Each iteration sets aside rows for the most that it may append, which must be fewer than this."""
+
 
 class _Slot(NamedTuple):
     """The paths' pieces that have one place after the list's old ones, and as many rows."""
@@ -121,10 +124,15 @@ class Growth:
         """In the names of the first scope that has one."""
         t, count = session().trace, rows.form.count
         for scope in scopes:
-            hidden = {name for each in t.scope.chain() for name in each.names}
-            hidden -= {name for each in scope.chain() for name in each.names}
-            if (least := lowest(-count, t.facts, hidden)) is not None:
+            if (least := lowest(-count, t.facts, _hidden_from(scope))) is not None:
                 return count if least == -count else t.facts_in(scope).maximum(-least, 0)
+        # A small integer, such as a remainder, is as good as an index over all that it may be.
+        hidden = _hidden_from(scopes[-1])
+        small = {x: n for x in count.names & hidden if (n := t.magnitudes.get(x, _FEW)) < _FEW}
+        shifted = count.substitute({x: Expr.of(f"{x}_shifted") - n for x, n in small.items()})
+        extents = {f"{x}_shifted": Expr.of(2 * n + 1) for x, n in sorted(small.items())}
+        if (least := lowest(-shifted, t.facts.inside(extents), {*hidden, *extents})) is not None:
+            return t.facts_in(scopes[-1]).maximum(-least, 0)
         return self._refuse("a list grows by a number of items that has no bound")
 
     def _rows(self, path: Path, count: Expr, pieces: Mapping[Path, Any]) -> dict[Key, Value]:
@@ -170,6 +178,12 @@ class Growth:
             *self.before,
             Rows(self.form, columns, mask, building.witness(self.key, self.containers)),
         ]
+
+
+def _hidden_from(scope: Scope) -> set[str]:
+    """The inner names of the present path that an outer scope cannot use."""
+    names = {name for each in session().trace.scope.chain() for name in each.names}
+    return names - {name for each in scope.chain() for name in each.names}
 
 
 def _is_partial(piece: Any, count: Expr) -> bool:

@@ -285,6 +285,18 @@ def test_a_size_may_be_negative_on_the_paths_that_make_no_array_of_it():
     assert_like_plain(f, [(x, k) for k in (40, 41, 0, 1) for x in signs])
 
 
+def test_a_branch_may_append_as_many_items_as_a_remainder_says():
+    def f(x):
+        items = [x[0]]
+        for value in x:
+            if value > 0:
+                for k in range(int(value * 100) % 3):
+                    items.append(value + k)
+        return np.array(items)
+
+    assert "unrolls" not in assert_like_plain(f, [(WAVE,), (-WAVE,)]).programs[0].explain()
+
+
 def test_items_whose_sizes_have_different_names_are_joined_without_unrolling():
     def f(x, y):
         items = [x]
