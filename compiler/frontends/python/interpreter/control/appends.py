@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from opc.compiler.frontends.python.interpreter.control import forms
@@ -17,9 +17,14 @@ from opc.compiler.frontends.python.interpreter.control.columns import (
 from opc.compiler.frontends.python.interpreter.control.forms import (
     MASK,
     Conflict,
+    Either,
+    Form,
     Hole,
     Key,
+    Nested,
+    Same,
     Stack,
+    category,
     column,
 )
 from opc.compiler.frontends.python.interpreter.control.paths import Path
@@ -75,7 +80,7 @@ class Growth:
         """A path that has no piece in a slot masks its rows. The first scope is the merge's."""
         scope = scopes[0]
         pieces: dict[_Slot, dict[Path, Any]] = {}
-        described: dict[int, list[forms.Form]] = {}
+        described: dict[int, list[Form]] = {}
         for path, tail in self._tails.items():
             if tail and path not in flats:
                 self._refuse("a list loses items, or has one replaced as it grows")
@@ -109,7 +114,7 @@ class Growth:
     def _refuse(self, problem: str) -> NoReturn:
         Clash(problem, self.site).resolve()
 
-    def _item(self, found: Sequence[forms.Form]) -> forms.Form:
+    def _item(self, found: Sequence[Form]) -> Form:
         item = forms.join_all(found) if found else self._refuse("a list loses items")
         if type(item) is Conflict:
             second = f" and {item.second}" if item.second else ", whose sizes vary"
@@ -143,8 +148,13 @@ class Growth:
             found, wanted = dict(piece.columns), dict(forms.holes(self.form.item))
             if type(item := self.form.item) is Hole and type(piece.form.item) is Hole:
                 found = {key: x.promote(item.array.dtype) for key in wanted for x in found.values()}
-            if found.keys() != wanted.keys():
+            else:
+                found = dict(_widened(piece, piece.form.item, (), item, ()))
+            if not found.keys() <= wanted.keys():
                 self._refuse("a list gets items of several types")
+            for key in (x for x in wanted if x not in found):
+                array = forms.array_at(key)
+                found[key] = builder.full(0, array.dtype, (piece.form.count, *array.shape))
             self._follow(path, piece.witness)
             length, mask = piece.form.count, piece.mask
         else:
@@ -184,6 +194,29 @@ def _hidden_from(scope: Scope) -> set[str]:
     """The inner names of the present path that an outer scope cannot use."""
     names = {name for each in session().trace.scope.chain() for name in each.names}
     return names - {name for each in scope.chain() for name in each.names}
+
+
+def _widened(
+    rows: Rows, old: Form, source: Key, new: Form, target: Key
+) -> Iterator[tuple[Key, Value]]:
+    """The columns of a part of the items, by their keys in a form that may have more options."""
+    old = old.widened or old if type(old) is Same else old
+    if type(new) is Either:
+        options = old.options if type(old) is Either else [old]
+        numbers = [list(map(category, new.options)).index(category(x)) for x in options]
+        which = session().trace.builder.full(numbers[0], I64, (rows.form.count,))
+        for before, after in enumerate(numbers[1:], 1) if type(old) is Either else ():
+            is_taken = rows.columns[forms.selector(old, source)].apply("equal", before)
+            which = which.unless(is_taken, after)
+        yield forms.selector(new, target), which
+        for option, k in zip(options, numbers, strict=True):
+            at = (*source, category(option)) if type(old) is Either else source
+            yield from _widened(rows, option, at, new.options[k], (*target, category(option)))
+    elif type(new) is Nested and type(old) is Nested:
+        for name, part, whole in zip(new.keys, old.parts, new.parts, strict=True):
+            yield from _widened(rows, part, (*source, name), whole, (*target, name))
+    else:
+        yield from (((*target, *key), rows.columns[*source, *key]) for key, _ in forms.holes(old))
 
 
 def _is_partial(piece: Any, count: Expr) -> bool:

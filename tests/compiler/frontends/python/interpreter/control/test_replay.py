@@ -57,6 +57,21 @@ def changed_under_another_name(x):
     return first, second
 
 
+@case(WAVE, loops=1)
+def among_other_items(x):
+    labels = []
+    for v in x:
+        if v > 0.5:
+            labels.append(round(float(v), 1))
+        elif v > 0:
+            labels.append(None)
+        elif v > -0.5:
+            labels.append((str(v), v))
+        elif v > -0.9:
+            labels.append("low")
+    return labels
+
+
 @case((STATE, WAVE), loops=1)
 def stored_before_it_is_filled(state, x):
     state.latest, state.summary = [], {}
