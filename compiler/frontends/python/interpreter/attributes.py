@@ -43,6 +43,7 @@ from opc.compiler.frontends.python.interpreter.values import (
 )
 from opc.compiler.frontends.python.tracer import Tracer
 from opc.runtime import _native, tree
+from opc.runtime.errors import TraceError
 
 
 @dataclass(frozen=True)
@@ -376,6 +377,11 @@ def put_plainly(value: Any, name: str, *item: Any) -> None:
     elif not has_type(value, Proxy):
         (native if purity.is_library(kind) else plain)(value, name, *item)
     elif value.is_local and (is_instance(value) or isinstance(real, type | types.FunctionType)):
+        if base is type and value.born < session().trace.scope.since:
+            raise TraceError(
+                f"{value.source}.{name} is set on only some paths, and the function has made that "
+                "class; define the class outside it, or keep the value in an instance"
+            )
         # Python checks the class of what goes in a place such as `__name__`.
         convert = heap.pin if not is_field else as_class_attribute if base is type else resolved
         plain(

@@ -42,6 +42,7 @@ from opc.compiler.frontends.python.interpreter.control.states import (
     Items,
     are_same,
     fill,
+    holders_behind,
     items_of,
 )
 from opc.compiler.frontends.python.interpreter.values import (
@@ -142,13 +143,14 @@ class Describer:
         self.scope, self.since, self.shared, self.growing = scope, since, shared, growing
         self.common = common
         """The holders that all the paths have."""
-        self._seen = set[int]()
+        self._seen, self._kept = set[int](), set[int]()
 
     def describe(self, value: Any) -> Form:
         if type(value) is Clash:
             return Conflict("", "", value)
         if type(value := traceable(value)) is Choice:
-            either = Either(tuple(map(self.describe, value.options)))
+            options = tuple(map(self.describe, value.options))
+            either = next((x for x in options if type(x) is Conflict), Either(options))
             return Same(value, either) if self.since and self._sees(value.selector.ssa) else either
         if type(value) is Earlier:
             return Conflict("a list that is still growing", "")
@@ -164,20 +166,29 @@ class Describer:
             hole = replace(hole, array=Array(hole.array.dtype, shape))
             return hole if self._sees(*shape) else self._bounded(hole)
         if (items := _parts(value)) is None:
-            is_lost = items_of(value) is not None and id(value) not in self.common
-            return Conflict(f"a {_kind(value).__name__} of its own", "") if is_lost else Same(value)
+            return self._whole(value)
         is_mutable = not has_type(value, _IMMUTABLE)
         if is_mutable and id(value) in self.common and id(value) in self.shared:
             return Same(value)
         if id(value) in self.growing:
             return Same(value, Conflict("a list that grows", ""))
-        if is_mutable and id(value) in self._seen:
-            return Conflict(f"a {_kind(value).__name__} that is shared", "")
+        if is_mutable and (id(value) in self._seen or id(value) in self._kept):
+            return Conflict(f"a {_kind(value).__name__} that is shared", "not")
         self._seen.add(id(value))
         nested = Nested(_kind(value), tuple(items), tuple(map(self.describe, items.values())))
         pairs = zip(nested.parts, items.values(), strict=True)
         lasts = id(value) in self.common if is_mutable else all(x == Same(y) for x, y in pairs)
         return Same(value, nested) if lasts else nested
+
+    def _whole(self, value: Any) -> Form:
+        """What cannot be taken apart goes on referring to its holders, so none may be copied."""
+        if items_of(value) is not None and id(value) not in self.common:
+            return Conflict(f"a {_kind(value).__name__} of its own", "not")
+        behind = {x for x in holders_behind([value], self.common) if x not in self.common}
+        if behind & self._seen:
+            return Conflict(f"a {_kind(value).__name__} that refers to a new object", "not")
+        self._kept |= behind
+        return Same(value)
 
     def _bounded(self, hole: Hole) -> Form:
         """With a bound in place of each length that depends on values inside."""

@@ -83,6 +83,8 @@ class Merge:
         self.entry = paths[0] if paths[0].scope is scope else None
         """For a loop, the path that comes to it."""
         self.flats = {path: Flat() for path in paths}
+        self.shared = {key for path in paths for key in path.state.shared}
+        """A holder that any path refers to twice is copied on none."""
         self.promotes = False
         self.repeated: Sequence[Deferred] = ()
         """What stands for the effects of a loop's iterations, once it is finished."""
@@ -107,7 +109,7 @@ class Merge:
             self.scope,
             self.since,
             set(common),
-            path.state.shared,
+            self.shared,
             self.growths,
             may_be_ragged=may_be_ragged,
         )

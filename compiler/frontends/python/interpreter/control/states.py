@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import collections
+import functools
+import gc
 import types
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Container, Hashable, Iterable, Mapping, MappingView
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -94,6 +96,33 @@ def fill(value: Any, items: Items) -> None:
 _CONTAINERS: tuple[Any, ...] = collections.OrderedDict, dict, set, list, collections.deque
 
 
+def _attributes(value: Any) -> list[Items]:
+    """The dict of an object that has one beside what it holds, as a subclass of `list` has."""
+    may_have = has_type(value, (*_CONTAINERS, tuple, BaseException, functools.partial))
+    return [vars(value)] if may_have and type(value).__dictoffset__ else []
+
+
+def holders_behind(values: Iterable[Any], known: Container[int]) -> set[int]:
+    """Those that the values refer to, through iterators and views too. The `known` end a way."""
+    pending, seen, found = list(values), dict[int, Any](), set[int]()
+    while pending:
+        if type(value := pending.pop()) is Choice:
+            pending += value.options
+        if type(value) in PLAIN or has_type(value, TRACED) or id(value) in seen:
+            continue
+        seen[id(value)] = value
+        if id(value) in known:
+            found.add(id(value))
+        elif (items := items_of(value)) is not None:
+            found.add(id(value))
+            pending += items.values()
+        elif is_own_iterator(value) or has_type(value, MappingView | BaseException):
+            pending += gc.get_referents(value)
+        else:
+            pending += parts(value) or ()
+    return found
+
+
 def are_same(a: Items, b: Items) -> bool:
     pairs = zip(a.items(), b.items(), strict=False)
     return len(a) == len(b) and all(x is y and (j is k or j == k) for (j, x), (k, y) in pairs)
@@ -160,6 +189,7 @@ def capture(base: int, earlier: State | None = None, also: Iterable[Any] = ()) -
     pending = [*s.frames, *settings.values(), *(x.args for x in s.heap.deferred if x.key), *also]
     pending += s.control.kept.values()
     seen, shared, iterators = dict[int, Any](), set[int](), set[int]()
+    indirect = []  # What else leads to holders, and is no reference that the walk counts.
     while pending:
         value = pending.pop()
         if type(value) is Collected:
@@ -170,15 +200,21 @@ def capture(base: int, earlier: State | None = None, also: Iterable[Any] = ()) -
             continue
         if id(value) in seen:
             shared.add(id(value))
+            indirect += [value] * has_type(value, tuple)
             continue
         seen[id(value)] = value
+        pending += _attributes(value)
         if (items := items_of(value)) is not None:
             holders[id(value)] = Holder(value, items)
             pending += items.values()
         elif is_own_iterator(value):
             iterators.add(id(value))
+            indirect.append(value)
+        elif (held := parts(value)) is not None:
+            pending += held
         else:
-            pending += parts(value) or ()
+            indirect.append(value)
+    shared |= holders_behind(indirect, holders)
     for key, (value, _) in earlier.holders.items() if earlier else ():
         if (
             key not in holders
