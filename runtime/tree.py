@@ -81,10 +81,15 @@ def is_python_class(kind: type) -> bool:
     return kind.__flags__ & (heap | immutable) == heap
 
 
+def _allocates(kind: type) -> bool:
+    """Whether it has a native `__new__`, as `random.Random`'s base has for its hidden state."""
+    return getattr(vars(kind).get("__new__"), "__self__", None) is kind
+
+
 def is_record(value: object) -> bool:
     """Whether it is a dataclass or a plain object: one that is only its class and its fields."""
     kind = type(value)
-    bases = (base for base in kind.__mro__ if not is_python_class(base))
+    bases = (base for base in kind.__mro__ if not is_python_class(base) or _allocates(base))
     is_plain = all(x in (object, SimpleNamespace) or x.__name__ == "Generic" for x in bases)
     is_other = hasattr(kind, "_member_map_") or kind.__module__.startswith("opc.")
     return is_plain and kind is not object and not is_other

@@ -218,9 +218,24 @@ def _inherits(value: Any, name: str) -> bool:
     return is_instance(value) and getattr(type(value.example), name) is getattr(object, name)
 
 
+_GENERATED_REPR = dataclasses.make_dataclass("Record", []).__repr__.__code__
+
+
+def _is_generated(method: Any) -> bool:
+    """Whether it is the `__repr__` of a dataclass, which guards against recursion."""
+    function = example(getattr(method, "__func__", None))
+    is_wrapper = getattr(function, "__code__", None) is _GENERATED_REPR
+    return is_wrapper and dataclasses.is_dataclass(example(method.__self__))
+
+
 @intrinsic(repr)
 def _repr(value: Any) -> Any:
     method = special(value, "__repr__")
+    if session().trace.is_in_body and method and _is_generated(method):
+        # Its set of the objects that are being shown cannot change on only some paths.
+        function = attributes.get(method.__func__, "__wrapped__")
+        inside = (x.slots[0] for x in session().frames if x.code is example(function).__code__)
+        return "..." if any(x is value for x in inside) else call(function, value)
     is_generated = dataclasses.is_dataclass(example(value)) and not effects.waits(leaves(value))
     return _on_host(repr, value) if method is None or is_generated else call(method)
 

@@ -130,6 +130,14 @@ def _copied(x: Any, function: Any, item: Callable[[Any], Any]) -> Any:
     copied = rebuilt(containers.opened(x), item)
     if has_type(example(x), collections.deque):
         return collections.deque(copied, containers.max_length(x) if type(x) is Proxy else x.maxlen)
+    kind = type(example(x))
+    if issubclass(kind, list | dict) and not purity.is_library(kind):
+        if issubclass(kind, list):
+            items, copied = copied, list.__new__(kind)
+            list.extend(copied, items)
+        if hasattr(copied, "__dict__"):
+            fields = containers.opened(attributes.get_plainly(x, "__dict__"))
+            vars(copied).update(rebuilt(fields, item))
     return copied
 
 

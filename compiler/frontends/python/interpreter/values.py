@@ -394,6 +394,11 @@ def is_users_instance(value: Any) -> bool:
     return is_instance(value) and not purity.is_library(type(value.example))
 
 
+def is_mutable_object(proxy: Proxy) -> bool:
+    """Whether the call has made it, and it is more than a value, as a date or a fraction is."""
+    return proxy.is_fresh and type(proxy.example).__hash__ in (None, object.__hash__)
+
+
 def cell_value(cell: types.CellType) -> Any:
     with contextlib.suppress(ValueError):
         return cell.cell_contents

@@ -285,6 +285,18 @@ def holes(form: Form, key: Key = ()) -> Iterator[tuple[Key, Hole]]:
                 yield column(key, MASK, form.count), Hole(bool, Array(BOOL))
 
 
+def kept_values(form: Form) -> Iterator[Any]:
+    """Those that it has as they are, with no hole."""
+    match form:
+        case Same():
+            yield form.value
+        case Nested(parts=inner) | Either(options=inner):
+            for part in inner:
+                yield from kept_values(part)
+        case Stack():
+            yield from kept_values(form.item)
+
+
 def map_holes(form: Form, key: Key, change: Callable[[Key, Hole], Hole]) -> Form:
     match form:
         case Hole():

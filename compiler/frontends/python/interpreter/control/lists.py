@@ -35,6 +35,9 @@ from opc.compiler.frontends.python.interpreter.values import (
     Proxy,
     call,
     example,
+    is_mutable_object,
+    is_own_iterator,
+    parts,
     resolved,
     session,
 )
@@ -274,7 +277,12 @@ def keep(container: Proxy, values: Iterable[Any]) -> None:
 def _can_change(value: Any) -> bool:
     if type(value := resolved(value)) is Tracer:
         return not value.place.is_scalar
-    return any(map(_can_change, value)) if type(value) is tuple else type(value) in (list, dict)
+    if type(value) is Proxy:  # One that is older than all the bodies goes in as itself.
+        *bodies, _ = session().trace.scope.chain()
+        return is_mutable_object(value) and any(x.since < value.born for x in bodies)
+    if is_own_iterator(value) or type(value) in (list, dict):
+        return True
+    return any(map(_can_change, parts(value) or ()))
 
 
 def check_kept() -> None:

@@ -41,7 +41,11 @@ from opc.compiler.frontends.python.interpreter.values import (
     MISSING,
     Choice,
     Clash,
+    Proxy,
+    is_mutable_object,
+    is_own_iterator,
     leaves,
+    parts,
     session,
 )
 from opc.compiler.frontends.python.memory import Place
@@ -282,6 +286,8 @@ class Merge:
         for growth in self.growths.values():
             flats = {path: self.flats[path] for path in inside}
             growth.flatten(flats, [self.scope, body] if body else [self.scope])
+            if body and any(map(self._is_new, forms.kept_values(growth.form.item))):
+                self.refuse("a list gets a new function, iterator or native object each time")
         for path in self.paths:
             for place in self.arrays.written:
                 self.flats[path].columns[place_key(place)] = path.state.contents(place).value
@@ -301,6 +307,16 @@ class Merge:
                     path.resume()
                     Flat(self.flats[path].columns).add(form, given, (entry,))
                 self.set_flag(path, (entry, Array(BOOL)), path in having)
+
+    def _is_new(self, value: Any) -> bool:
+        """Whether the paths have made it, and one cannot stand for those of all the iterations."""
+        if type(value) is Proxy:
+            return value.born > self.since and is_mutable_object(value)
+        if is_own_iterator(value):
+            return id(value) not in self.base.iterators
+        if items_of(value) is not None:
+            return id(value) not in self.base.holders
+        return any(map(self._is_new, parts(value) or ()))
 
     def _order_effects(self) -> None:
         times = dict.fromkeys(self.effects, 0)

@@ -189,7 +189,8 @@ def capture(base: int, earlier: State | None = None, also: Iterable[Any] = ()) -
     pending = [*s.frames, *settings.values(), *(x.args for x in s.heap.deferred if x.key), *also]
     pending += s.control.kept.values()
     seen, shared, iterators = dict[int, Any](), set[int](), set[int]()
-    indirect = []  # What else leads to holders, and is no reference that the walk counts.
+    # These lead to holders too, by references that the walk does not count.
+    indirect: list[Any] = [x.args for x in s.heap.deferred if x.only_stores and not x.key]
     while pending:
         value = pending.pop()
         if type(value) is Collected:
