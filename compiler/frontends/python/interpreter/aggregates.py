@@ -32,10 +32,12 @@ from opc.compiler.frontends.python.interpreter.purity import Purity
 from opc.compiler.frontends.python.interpreter.values import (
     ATOMS,
     MISSING,
+    Choice,
     Collected,
     Late,
     Proxy,
     call,
+    contents,
     example,
     has_type,
     leaves,
@@ -60,12 +62,19 @@ def _over_items(function: Any, *args: Any, **kwargs: Any) -> Any:
         if kwargs or not all(conversions.is_scalar(x) or _is_plain(x) for x in items):
             return _followed(_PLAIN[function], items, **kwargs)
         return functools.reduce(functools.partial(_extreme, function), items)
+    if function in _FOLDS and any(type(x) is Choice for x in contents(args)):
+        operation, start = _FOLDS[function]
+        start = (*args[1:], kwargs.get("start", start))[0]
+        items = list(subscripts.iterate(args[0]))
+        return functools.reduce(functools.partial(call, operation), items, start)
     if any(type(x) is Late for x in given) and not any(has_type(x, TracedArray) for x in given):
         return natives.run(function, args, kwargs, Purity.PURE)
     if any(type(x) is Proxy for x in given) and all(map(_is_plain, given)):
         return natives.run(function, args, kwargs, Purity.PURE)
     return resolved(function(*args, **callbacks(kwargs)))
 
+
+_FOLDS: dict[Any, tuple[Any, int]] = {sum: (operator.add, 0), math.prod: (operator.mul, 1)}
 
 _PLAIN: dict[Any, Any] = {
     sum: plain_builtins.total,

@@ -28,6 +28,7 @@ from opc.compiler.frontends.python.interpreter import (
     numpy_calls,
     objects,
     plain_builtins,
+    promotion,
     purity,
 )
 from opc.compiler.frontends.python.interpreter.array_methods import Method
@@ -92,6 +93,9 @@ def begin(function: Any, args: Args, kwargs: Keywords) -> Any:
     if session().moved and kind is not functools.partial and Collected in map(type, args):
         if (result := lists.apply(function, args, kwargs)) is not NotImplemented:
             return result
+    if control.statements and (choice := promotion.to_split(function, args, kwargs)) is not None:
+        given = choice, function, tuple(args), dict(kwargs)
+        return _enter(heap.constant(plain_builtins.for_each_option), given, {})
     if kind is Proxy:
         return _of_proxy(function, args, kwargs)
     if kind is functools.partial:

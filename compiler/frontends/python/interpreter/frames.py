@@ -68,8 +68,6 @@ class Branch(NamedTuple):
 
 _DONE = object()
 
-_MOST_SPLIT = 3
-
 _ARRIVED = object()
 """At a loop's header, at the frame's end, or where paths may meet or must part."""
 
@@ -87,12 +85,6 @@ def _items(value: Any) -> list[Any]:
     if type(value) not in (tuple, list, slice):
         return []
     return [x for item in parts(value) or () for x in (item, *_items(item))]
-
-
-def _few(items: list[Any]) -> list[Any]:
-    """Without those whose dtypes depend on the path, if they are too many to split for each."""
-    others = [x for x in items if not promotion.is_of_dtypes(x)]
-    return items if len(items) - len(others) <= _MOST_SPLIT else others
 
 
 class Frame(Variables):
@@ -164,7 +156,7 @@ class Frame(Variables):
             given = self.stack[-args[0] - 2 - (args[1] is None) :]
             function, *values = (x for x in given if x is not NULL)
             if type(function) is not Choice and purity.package(example(function)) == "numpy":
-                return _undecided([*values, *_few(_items(values))])
+                return _undecided([*values, *promotion.few(_items(values))])
             return _undecided([function])
         return None
 

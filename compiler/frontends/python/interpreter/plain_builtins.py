@@ -153,6 +153,14 @@ def compare(relation: Callable[[Any, Any], Any], pairs: Iterable[Any], *lengths:
     return relation(*lengths)
 
 
+def for_each_option(
+    choice: Any, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """The call, on a path of its own for each option of a `Choice` among its arguments."""
+    type(choice)  # Using it splits the path.
+    return function(*args, **kwargs)
+
+
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
     a, b = np.asarray(a1), np.asarray(a2)
     if a.shape != b.shape:

@@ -119,6 +119,11 @@ def package(value: Any) -> str:
     return home(value).partition(".")[0].lstrip("_")
 
 
+def is_interpreters(value: Any) -> bool:
+    """Whether it is a function of the interpreter's own. An array's method is not."""
+    return type(value) is types.FunctionType and home(value).startswith(f"{__package__}.")
+
+
 def is_library(value: Any) -> bool:
     """Whether a function or a class is one that is taken as a whole, and is never changed."""
     if isinstance(value, type):

@@ -84,6 +84,19 @@ class OlderArrays:
                 if behind - older:
                     self.following.add(place)
 
+    def cover(self, other: OlderArrays) -> None:
+        """To carry an array that is not written, or to copy from its equal, does no harm."""
+        self.written += (x for x in other.written if x not in self.written)
+        self.following |= other.following
+
+    def column(self, path: Path, place: Place) -> Value:
+        """A path that leaves a written array alone may still have to bring it up to date."""
+        value, _, behind = path.state.contents(place)
+        if all(x.born >= self.since or x in self.behind.get(place, ()) for x in behind):
+            return value
+        path.resume()
+        return place.current()
+
     def relations(self, sources: Mapping[Key, Sequence[Place]]) -> dict[Link, Relation]:
         """On one path, from the arrays that it gives to the columns."""
         found: dict[Link, Relation] = {}

@@ -59,7 +59,10 @@ from opc.runtime import limits
 from opc.runtime.errors import TraceError
 from opc.runtime.types.dtypes import BOOL
 
-_MOST_PASSES = 8
+_MOST_PASSES = 12
+
+_FREE_PASSES = 4
+"""After these, a loop's state only grows, so that it cannot go round in circles."""
 
 _MOST_BYTES = 256 << 20
 """That a loop collects for its effects, if it could be unrolled instead."""
@@ -142,7 +145,8 @@ class LoopCompiler:
         for number in range(_MOST_PASSES + read):
             s.control.statements, s.control.calls = statements, calls
             done = self._pass(merge, layout)
-            found, wanted = self._next_header(done, layout, is_first=not number)
+            covered = merge if number >= _FREE_PASSES else None
+            found, wanted = self._next_header(done, layout, covered, is_first=not number)
             steps = {key: x.step(done.again, self.outer) for key, x in found.growths.items()}
             if found.outline() == merge.outline() and wanted == layout and steps == self.steps:
                 break
@@ -226,7 +230,9 @@ class LoopCompiler:
         count = None if step is None else step * Expr.of(index)
         return [*growth.before, Earlier(witness, count, summary)]
 
-    def _next_header(self, done: _Pass, earlier: Layout, *, is_first: bool) -> tuple[Merge, Layout]:
+    def _next_header(
+        self, done: _Pass, earlier: Layout, covered: Merge | None, *, is_first: bool
+    ) -> tuple[Merge, Layout]:
         s = session()
         if not done.again:
             s.control.drop_guesses()
@@ -248,6 +254,9 @@ class LoopCompiler:
         merge.find_growth([group, *done.exits])
         s.control.confirm_guesses(merge.growths.keys() & merge.base.holders, self.since)
         layout = merge.layout(group, self.first, earlier)
+        if covered:
+            merge.arrays.cover(covered.arrays)
+            layout.links |= earlier.links
         for at, form in layout.forms.items():
             old = dict(forms.holes(earlier.forms.get(at, Conflict("", "")), at))
             layout.forms[at] = forms.map_holes(form, at, partial(_widened, old, is_first))

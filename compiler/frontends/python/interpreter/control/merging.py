@@ -290,7 +290,7 @@ class Merge:
                 self.refuse("a list gets a new function, iterator or native object each time")
         for path in self.paths:
             for place in self.arrays.written:
-                self.flats[path].columns[place_key(place)] = path.state.contents(place).value
+                self.flats[path].columns[place_key(place)] = self.arrays.column(path, place)
         self._order_effects()
         touched = {key for entry in self.stores.values() for key in entry.touches}
         for entry in self.effects:

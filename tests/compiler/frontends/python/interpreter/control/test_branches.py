@@ -29,6 +29,13 @@ def an_array_has_the_dtype_of_its_own_path(x):
     return y * 2, np.zeros(2) if x[0] < x[1] else x + x
 
 
+@case(np.uint8([200, 7]), np.uint8([7, 200]))
+def an_array_in_a_list_has_the_dtype_of_its_own_path(x):
+    pair = [x / 2 if x[0] < x[1] else x] * 2
+    unpacked = np.add(*pair), x.clip(*pair), opc.maximum(*pair), divmod(*pair)
+    return unpacked, sum(pair), x + pair, np.stack(pair * 2), list(map(np.square, pair))
+
+
 @case(np.arange(20), -np.arange(20), loops=1)
 def a_branch_in_a_loop_changes_a_dtype(x):
     y, kept = x[:2] + 2**60, []

@@ -25,6 +25,30 @@ def numbers_take_numpys_dtype(x):
     return total, count, best, steps
 
 
+@case(*((WAVE, np.array(flags)) for flags in ([1, 0, 1], [1, 1, 0], [1, 1, 1], [0, 1, 1])))
+def an_update_through_an_alias_outlasts_what_may_update_the_other(x, flags):
+    first, second = x + 1, x + 2
+    other = first if flags[0] else second
+    first += 1
+    if flags[1]:
+        for _ in range(flags[2] * 3):
+            other *= 2
+    other[0] = 5
+    if flags[2]:
+        first += 3
+    return first + 0, other + 0
+
+
+@case(*((WAVE, np.array(flags)) for flags in ([1, 0, 0, 1], [0, 1, 1, 0])))
+def a_loop_that_brings_an_alias_up_to_date_settles(x, flags):
+    first, second = x + 1, x + 2
+    other = first if flags[0] else second
+    first += 1
+    for _ in range(flags[1] + 2):
+        second = second + other
+    return second
+
+
 @case((WAVE, np.array([1, 0])), (WAVE, np.array([0, 1])), loops=1)
 def a_number_made_before_a_loop_may_be_tested_in_it(x, flags):
     flag, total = int(flags[0]), 0.0
