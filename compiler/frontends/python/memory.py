@@ -244,9 +244,10 @@ class Place:
         self._settle()
         self.owner()._require_unsealed()
         if self.owner().is_detached:
+            why = "it is a snapshot" if trace().is_snapshot else "Python needs that array's values"
             raise TraceError(
-                f"{operation} updates a view of an array whose values Python needs, at an index "
-                "that is known only when the program runs; update a copy of it"
+                f"{operation} updates a view of an array of which the program has only a copy, "
+                f"since {why}; update a copy of the view"
             )
         problem = f"{operation} cannot update a broadcast or sliding view, which is read-only; "
         problem += "update a copy of it"
