@@ -18,6 +18,7 @@ from opc.compiler.frontends.python.interpreter import (
     heap,
     lifting,
     natives,
+    plain_builtins,
     purity,
 )
 from opc.compiler.frontends.python.interpreter.attributes import special
@@ -139,6 +140,12 @@ def _copied(x: Any, function: Any, item: Callable[[Any], Any]) -> Any:
             fields = containers.opened(attributes.get_plainly(x, "__dict__"))
             vars(copied).update(rebuilt(fields, item))
     return copied
+
+
+@intrinsic(functools._lru_cache_wrapper)
+def _cache(*args: Any) -> Any:
+    """Native code could not follow the function, nor keep what it returns."""
+    return call(heap.constant(plain_builtins.cached), *args)
 
 
 @intrinsic(type)

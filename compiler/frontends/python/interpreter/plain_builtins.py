@@ -144,6 +144,38 @@ def exact_sum(items: Any, /) -> float:
     return found
 
 
+def cached(function: Any, maxsize: int | None, typed: bool, info: Any) -> Any:
+    """As the wrapper that `functools.lru_cache` makes. Its dict has the last one used at the end."""
+    found: dict[Any, Any] = {}
+    hits = misses = 0
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        nonlocal hits, misses
+        given = *args, *kwargs.values()
+        is_bare = len(given) == len(args) == 1 and type(args[0]) in (int, str)
+        key = args, tuple(kwargs.items()), tuple(map(type, given)) if typed or is_bare else None
+        if key in found:
+            hits += 1
+            if maxsize is not None:
+                found[key] = found.pop(key)
+            return found[key]
+        misses += 1
+        found[key] = result = function(*args, **kwargs)
+        if maxsize is not None and len(found) > maxsize:
+            del found[next(iter(found))]
+        return result
+
+    def cache_clear() -> None:
+        nonlocal hits, misses
+        hits = misses = 0
+        found.clear()
+
+    vars(wrapper).update(
+        cache_clear=cache_clear, cache_info=lambda: info(hits, misses, maxsize, len(found))
+    )
+    return wrapper
+
+
 def compare(relation: Callable[[Any, Any], Any], pairs: Iterable[Any], *lengths: int) -> Any:
     """Two tuples, from those of their items that are not one object."""
     for x, y in pairs:

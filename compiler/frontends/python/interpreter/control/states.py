@@ -96,10 +96,25 @@ def fill(value: Any, items: Items) -> None:
 _CONTAINERS: tuple[Any, ...] = collections.OrderedDict, dict, set, list, collections.deque
 
 
-def _attributes(value: Any) -> list[Items]:
-    """The dict of an object that has one beside what it holds, as a subclass of `list` has."""
-    may_have = has_type(value, (*_CONTAINERS, tuple, BaseException, functools.partial))
-    return [vars(value)] if may_have and type(value).__dictoffset__ else []
+def _also_held(value: Any) -> list[Any]:
+    """What it leads to beside its items and its parts: keys, attributes, a class and the like."""
+    if type(value) is Proxy:
+        if isinstance(real := value.example, type) and value.is_local:
+            return [*vars(real).values(), *real.__bases__]
+        return [type(real)] * value.is_local
+    if has_type(value, type | types.FunctionType):
+        proxy = session().heap.proxies.get(id(value))
+        return [proxy] if proxy is not None and proxy.is_local else []
+    found = list(items_of(value) or ()) if has_type(value, dict | set) else []
+    if has_type(value, collections.defaultdict):
+        found.append(value.default_factory)
+    elif has_type(value, BaseException):
+        found.append(value.args)
+    elif has_type(value, (MappingView, property, classmethod, staticmethod)):
+        found += gc.get_referents(value)
+    if has_type(value, (*_CONTAINERS, tuple, BaseException, functools.partial)):
+        found += [vars(value), type(value)] if type(value).__dictoffset__ else []
+    return found
 
 
 def holders_behind(values: Iterable[Any], known: Container[int]) -> set[int]:
@@ -113,10 +128,12 @@ def holders_behind(values: Iterable[Any], known: Container[int]) -> set[int]:
         seen[id(value)] = value
         if id(value) in known:
             found.add(id(value))
-        elif (items := items_of(value)) is not None:
+            continue
+        pending += _also_held(value)
+        if (items := items_of(value)) is not None:
             found.add(id(value))
             pending += items.values()
-        elif is_own_iterator(value) or has_type(value, MappingView | BaseException):
+        elif is_own_iterator(value):
             pending += gc.get_referents(value)
         else:
             pending += parts(value) or ()
@@ -204,17 +221,15 @@ def capture(base: int, earlier: State | None = None, also: Iterable[Any] = ()) -
             indirect += [value] * has_type(value, tuple)
             continue
         seen[id(value)] = value
-        pending += _attributes(value)
+        pending += _also_held(value)
         if (items := items_of(value)) is not None:
             holders[id(value)] = Holder(value, items)
             pending += items.values()
         elif is_own_iterator(value):
             iterators.add(id(value))
             indirect.append(value)
-        elif (held := parts(value)) is not None:
-            pending += held
         else:
-            indirect.append(value)
+            pending += parts(value) or ()
     shared |= holders_behind(indirect, holders)
     for key, (value, _) in earlier.holders.items() if earlier else ():
         if (

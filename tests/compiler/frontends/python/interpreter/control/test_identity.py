@@ -25,6 +25,10 @@ class Point:
         self.x += step
 
 
+class Node:
+    visits = 0
+
+
 class Tagged(list):
     tag = 0
 
@@ -108,6 +112,41 @@ def a_copy_of_a_subclass_of_list_keeps_its_class_and_its_attributes(x):
     items.tag = ["a"]
     copies = copy.copy(items), copy.deepcopy(items)
     return [(type(each) is Tagged, each[0], each.tag is items.tag) for each in copies]
+
+
+@case(SHORT)
+def an_object_that_is_a_key_stays_that_key(x):
+    names = {(node := Node()): "first"}
+    for value in x:
+        if value > 9:
+            node = Node()
+    return names.get(node)
+
+
+@case(SHORT, loops=1)
+def a_loop_carries_what_only_a_set_a_class_or_a_view_holds(x):
+    class Shared:
+        count = [0]  # noqa: RUF012
+
+    nodes, lists = {Node()}, {"a": [0]}.values()
+    for node in nodes:
+        node.visits = 0
+    for value in x:
+        if value > 0:
+            Shared.count[0] += 1
+            for node, items in zip(nodes, lists, strict=True):
+                node.visits += 2
+                items[0] += 3
+    return Shared.count, [node.visits for node in nodes], list(lists)
+
+
+@case(SHORT, WAVE[:6])
+def a_cache_that_the_function_makes_holds_traced_values(x):
+    @functools.lru_cache(3)
+    def best(i):
+        return x[i] if i < 2 else max(best(i - 1), best(i - 2) + x[i])
+
+    return best(len(x) - 1), tuple(best.cache_info())
 
 
 @pytest.mark.parametrize(CASES, TABLE)
