@@ -145,7 +145,7 @@ def exact_sum(items: Any, /) -> float:
 
 
 def cached(function: Any, maxsize: int | None, typed: bool, info: Any) -> Any:
-    """As the wrapper that `functools.lru_cache` makes. Its dict has the last one used at the end."""
+    """As the wrapper that `functools.lru_cache` makes. Its dict is in the order of last use."""
     found: dict[Any, Any] = {}
     hits = misses = 0
 

@@ -148,6 +148,10 @@ class Describer:
     def describe(self, value: Any) -> Form:
         if type(value) is Clash:
             return Conflict("", "", value)
+        if type(value) is Proxy and value.memory and arrays.can_be_traced(value.example):
+            if id(value.memory) in self._kept:
+                return Conflict("an array that is shared", "not")
+            self._seen.add(id(value.memory))
         if type(value := traceable(value)) is Choice:
             options = tuple(map(self.describe, value.options))
             either = next((x for x in options if type(x) is Conflict), Either(options))
@@ -184,7 +188,8 @@ class Describer:
         """What cannot be taken apart goes on referring to its holders, so none may be copied."""
         if items_of(value) is not None and id(value) not in self.common:
             return Conflict(f"a {_kind(value).__name__} of its own", "not")
-        behind = {x for x in holders_behind([value], self.common) if x not in self.common}
+        found = holders_behind([value], self.common, self.since)
+        behind = {x for x in found if x not in self.common}
         if behind & self._seen:
             return Conflict(f"a {_kind(value).__name__} that refers to a new object", "not")
         self._kept |= behind

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import gc
+import math
 import types
 from collections.abc import Container, Hashable, Iterable, Mapping, MappingView
 from dataclasses import dataclass, replace
@@ -117,8 +118,13 @@ def _also_held(value: Any) -> list[Any]:
     return found
 
 
-def holders_behind(values: Iterable[Any], known: Container[int]) -> set[int]:
-    """Those that the values refer to, through iterators and views too. The `known` end a way."""
+def holders_behind(
+    values: Iterable[Any], known: Container[int], since: float = math.inf
+) -> set[int]:
+    """Those that the values refer to, through iterators too. The `known` end a way.
+
+    The memory of each array that NumPy has made `since` then counts as one.
+    """
     pending, seen, found = list(values), dict[int, Any](), set[int]()
     while pending:
         if type(value := pending.pop()) is Choice:
@@ -130,7 +136,9 @@ def holders_behind(values: Iterable[Any], known: Container[int]) -> set[int]:
             found.add(id(value))
             continue
         pending += _also_held(value)
-        if (items := items_of(value)) is not None:
+        if type(value) is Proxy and value.memory and value.memory.owner.born > since:
+            found.add(id(value.memory))
+        elif (items := items_of(value)) is not None:
             found.add(id(value))
             pending += items.values()
         elif is_own_iterator(value):

@@ -7,6 +7,7 @@ import itertools
 import random
 from dataclasses import dataclass
 
+import numpy as np
 import pytest
 
 import opc
@@ -20,9 +21,6 @@ SHORT = WAVE[:10]
 class Point:
     x: float
     y: float
-
-    def move(self, step):
-        self.x += step
 
 
 class Node:
@@ -178,17 +176,20 @@ def test_each_iteration_appends_an_object_of_its_own(make, use):
     assert_like_plain(function, [(SHORT,)])
 
 
-def test_a_method_of_an_object_that_a_branch_makes_is_refused():
+@pytest.mark.parametrize(
+    ("make", "method"), [(list, "copy"), (np.array, "sum")], ids=["list", "array"]
+)
+def test_a_method_of_what_a_branch_makes_is_refused(make, method):
     @opc.jit
     def function(x):
         if x[0] > 0:
-            point = Point(1.0, 1.0)
-            move = point.move
+            items = make([1.0])
+            read = getattr(items, method)
         else:
-            point = Point(2.0, 2.0)
-            move = point.move
-        move(x[1])
-        return point.x
+            items = make([2.0])
+            read = getattr(items, method)
+        items[0] += x[1]
+        return read()
 
     with pytest.raises(opc.TraceError, match=r"refers to a new object|that is shared"):
         function(WAVE)
