@@ -115,6 +115,7 @@ class World:
             "self.table": model.table["low"],
             **{f"self.layers[{k}]": x for k, x in enumerate(model.layers)},
             "self.log": np.array(model.log, float),
+            "self.notes": np.array(list(repr((model.note, model.notes)).encode())),
             "self.rng": model.rng.bit_generator.state["state"]["state"] % 2**63,
             **{name: self.globals[name] for name in ("bias", "steps")},
         }

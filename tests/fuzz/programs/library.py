@@ -55,6 +55,7 @@ class Model:
     def __init__(self, velocity, layers, total, seed):
         self.velocity, self.layers, self.total = velocity, layers, total
         self.count, self.log, self.table = 0, [], {"low": -total}
+        self.note, self.notes = "none", []
         self.rng = np.random.default_rng(seed)
 
     @property

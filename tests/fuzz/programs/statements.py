@@ -237,6 +237,35 @@ def effect(s):
     )
 
 
+def note(s):
+    """What only Python can make, once the program has run. `abs` hides the sign of a zero."""
+    require(s.has_state and s.iterations < 1000)
+
+    def made(x):
+        x = f"abs({x})"
+        forms = "round(float({}), 2)", "'%.2f' % {}", "format({}, '.1f')", "str({})"
+        return s.one(*forms, "{}.reshape(1).tolist()").format(x)
+
+    def scalar():
+        return made(value(s, FLOAT, (), 0))
+
+    def vector():
+        extent = s.extent()
+        require(s.count(extent) * s.iterations < 1000)
+        return f"[{made('item')} for item in {s.view(FLOAT, full(extent))}]"
+
+    def renewed():
+        require(not s.depth)
+        return f"self.notes = {s.one('[]', vector)}\nself.notes.append({scalar()})"
+
+    return s.one(
+        *[lambda: f"self.notes.append({scalar()})"] * 2,
+        lambda: f"self.notes.append({vector()})",
+        lambda: f"self.note = {scalar()}",
+        renewed,
+    )
+
+
 def draw(s):
     require(s.has_state and s.iterations < 3000)
     name, extent = s.new_name("e"), s.extent()
@@ -302,6 +331,7 @@ _RULES = {
     select: 3,
     append: 3,
     effect: 7,
+    note: 7,
     draw: 3,
     add_to_sink: 3,
     observe: 10,
