@@ -234,12 +234,13 @@ def effect(s):
         lambda: f"self.log.append({value(s, FLOAT, (), s.one(0, 1))})",
         lambda: f"self.log.append({python_integer(s, 0)})",
         lambda: f"self.record({value(s, FLOAT, (), 0)})",
+        *[partial(note, s)] * 5,
     )
 
 
 def note(s):
     """What only Python can make, once the program has run. `abs` hides the sign of a zero."""
-    require(s.has_state and s.iterations < 1000)
+    require(s.iterations < 1000)
 
     def made(x):
         x = f"abs({x})"
@@ -331,7 +332,6 @@ _RULES = {
     select: 3,
     append: 3,
     effect: 7,
-    note: 7,
     draw: 3,
     add_to_sink: 3,
     observe: 10,

@@ -11,6 +11,7 @@ from __future__ import annotations
 import collections
 import copy
 import functools
+import operator
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
@@ -21,8 +22,8 @@ from xdsl.dialects.builtin import FileLineColLoc
 from xdsl.ir import SSAValue
 
 from opc.compiler.frontends.python import computed
-from opc.compiler.frontends.python.interpreter import purity, reach
-from opc.compiler.frontends.python.interpreter.escapes import operand_of
+from opc.compiler.frontends.python.interpreter import heap, purity, reach
+from opc.compiler.frontends.python.interpreter.escapes import is_rebuilt, operand_of
 from opc.compiler.frontends.python.interpreter.recorder import Register, example_of
 from opc.compiler.frontends.python.interpreter.values import (
     MISSING,
@@ -47,6 +48,7 @@ from opc.compiler.frontends.python.operands import TracedArray
 from opc.compiler.frontends.python.scopes import Source, tick
 from opc.compiler.frontends.python.tracer import Tracer
 from opc.dialects.expr import Expr
+from opc.runtime import tree
 from opc.runtime.calls.script import Scope
 from opc.runtime.errors import TraceError
 
@@ -196,9 +198,18 @@ def show(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
 
 
 def defer(
-    entry: Deferred, what: str, needs: Sequence[Source], reached: reach.Reached, *, stores: bool
+    entry: Deferred,
+    what: str,
+    needs: Sequence[Source],
+    reached: reach.Reached,
+    *,
+    stores: bool,
+    only_reads: bool,
 ) -> Late | None:
-    """For a call that has to wait for the program. It reads its arguments, or `stores` them."""
+    """For a call that has to wait for the program. It reads its arguments, or `stores` them.
+
+    If it `only_reads` them, a copy will do for an object too.
+    """
     s = session()
     if (
         entry.is_effect
@@ -213,12 +224,14 @@ def defer(
     origin = "an array's values" if is_direct else "an earlier write or output of an array's values"
     if s.trace.is_in_body and not is_direct:
         origin = "the program to take this path, in a loop or a branch that it has compiled"
+    is_on_late = any(type(x) is Late for x in (entry.function, *entry.args[:1]))
     gives_none = entry.function is print or entry.function is list.append
     entry.function = in_errstate(entry.function)
     if not stores:
         s.heap.late_reads.append(LateRead.now(entry, what, reached))
-        entry.args, entry.kwargs = _as_it_is_now((list(entry.args), dict(entry.kwargs)))
-    entry.result, entry.only_stores = Late(what, needs, origin), stores
+        given = list(entry.args), dict(entry.kwargs)
+        entry.args, entry.kwargs = _as_it_is_now({} if only_reads else None, given)
+    entry.result, entry.only_stores = Late(what, needs, origin), stores and not is_on_late
     if s.control.active and not gives_none:
         entry.result.key = key = _new_key()
         entry.function, entry.args = _keep, (key, entry.function, *entry.args)
@@ -258,6 +271,8 @@ class LateRead(NamedTuple):
     def now(cls, entry: Deferred, what: str, reached: reach.Reached) -> LateRead:
         s = session()
         written = [x.args for x in s.heap.deferred if x.key and not x.touches.isdisjoint(reached)]
+        if entry.function is operator.setitem:  # A list would keep the item, and an array copy it.
+            written += [entry.args] * (type(entry.args[0]) is Late)
         tracers = (x for x in leaves(written) if type(x) is Tracer)
         own = {id(x.example) for x in leaves(entry.args, entry.kwargs) if is_host_array(x)}
         arrays = [x for x in reached.values() if isinstance(x, np.ndarray) and id(x) not in own]
@@ -291,20 +306,29 @@ def updates(since: Mapping[SSAValue, SSAValue] = MappingProxyType({})) -> dict[S
     return {argument: value for argument, value in latest if since.get(argument) is not value}
 
 
-def _as_it_is_now(value: Any) -> Any:
-    """A copy for a deferred call to read, which what the function does next leaves alone."""
+def _as_it_is_now(objects: dict[int, Proxy] | None, value: Any) -> Any:
+    """A copy for a deferred call to read, which what the function does next leaves alone.
+
+    `objects` has the copies of the function's own objects so far, if those are wanted.
+    """
     s, value = session(), resolved(value)
+    copy_of = functools.partial(_as_it_is_now, objects)
     if type(value) is Tracer:
         copied = Tracer(s.trace, value.value)
         copied.place.is_scalar = value.place.is_scalar
     elif is_host_array(value):
         copied = call(np.ndarray.copy, value, "K")
     elif type(value) is Collected:
-        return Collected([_as_it_is_now(piece) for piece in value.pieces])
+        return Collected(list(map(copy_of, value.pieces)))
+    elif objects is not None and is_rebuilt(value):
+        if id(value) not in objects:
+            objects[id(value)] = heap.adopt(made := tree.new_record(type(value.example)))
+            tree.filled(made, **rebuilt(tree.fields_of(value.example), copy_of))
+        return objects[id(value)]
     elif type(value) in PLAIN or has_type(value, (Proxy, *TRACED)):
         return value
     else:
-        return rebuilt(value, _as_it_is_now)
+        return rebuilt(value, copy_of)
     s.results.snapshots[id(copied)] = copied
     return copied
 
@@ -314,20 +338,20 @@ def flush(touched: Iterable[int], *, everything: bool = False) -> list[Source] |
 
     If any of the former must wait, it does nothing, and gives the values that are waited for.
     """
-    heap = session().heap
-    due = _related(heap.deferred, set(touched))
+    deferred, overlays = session().heap.deferred, session().heap.overlays
+    due = _related(deferred, set(touched))
     is_in_body = session().trace.is_in_body
     if any(entry.must_wait or is_in_body for entry in due):
         return needs_of(leaves([(entry.args, entry.kwargs, entry.when) for entry in due]))
     if everything and not is_in_body:
-        waiting = {entry for entry in heap.deferred if entry.must_wait}
-        waiting.update(_related(heap.deferred, {key for x in waiting for key in x.touches}))
-        due = [entry for entry in heap.deferred if entry not in waiting]
+        waiting = {entry for entry in deferred if entry.must_wait}
+        waiting.update(_related(deferred, {key for x in waiting for key in x.touches}))
+        due = [entry for entry in deferred if entry not in waiting]
     done = set(due)
-    heap.deferred[:] = (entry for entry in heap.deferred if entry not in done)
+    deferred[:] = (entry for entry in deferred if entry not in done)
     for key in (key for entry in due for key in entry.touches):
-        heap.overlays.pop(key, None)
-        heap.overlays.pop(~key, None)
+        overlays.pop(key, None)
+        overlays.pop(~key, None)
     for entry in due:
         immediate(entry.function, entry.args, entry.kwargs, written=entry.args[:1], key=entry.key)
     return None

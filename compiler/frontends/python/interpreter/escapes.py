@@ -26,9 +26,9 @@ from opc.compiler.frontends.python.interpreter.values import (
     Proxy,
     cell_value,
     has_type,
-    is_instance,
     is_opcs,
     is_routine,
+    is_users_instance,
     leaves,
     resolved,
     session,
@@ -203,9 +203,7 @@ def _of_proxy(proxy: Proxy, escapes: bool) -> Any:
         return _class(proxy)
     if type(value) is types.FunctionType:
         _function(proxy)
-    elif (is_instance(proxy) and not purity.is_library(type(value))) or type(
-        value
-    ) is types.SimpleNamespace:
+    elif is_rebuilt(proxy):
         _become(
             proxy, session().recorder.call(tree.new_record, operand_of(heap.adopt(type(value))))
         )
@@ -215,6 +213,13 @@ def _of_proxy(proxy: Proxy, escapes: bool) -> Any:
         with session().early():
             _become(proxy, session().recorder.call(copy.deepcopy, copy.deepcopy(value)))
     return proxy.operand
+
+
+def is_rebuilt(value: Any) -> bool:
+    """Whether it is an object of the function's own, which the script makes from its fields."""
+    if type(value) is not Proxy or not value.is_local:
+        return False
+    return is_users_instance(value) or type(value.example) is types.SimpleNamespace
 
 
 def _become(proxy: Proxy, register: Register) -> None:

@@ -205,13 +205,20 @@ class _Call:
                 *placed(self.function, self.args), self.kwargs, touches, is_effect=is_effect
             )
             entry.can_repeat = kind is Purity.OUTPUT or (kind is Purity.PURE and not runs_code)
-            stores = self.stores or (is_shallow and self.name in _STORING)
-            return effects.defer(entry, what, needs, reached, stores=stores)
+            stores = self.stores or (is_shallow and self.name in _STORING) or self._fills_late()
+            only_reads = kind is Purity.OUTPUT or (self.name in _FORMATS and kind is Purity.PURE)
+            return effects.defer(entry, what, needs, reached, stores=stores, only_reads=only_reads)
         register = self._effect(exposed, runs_code) if is_effect else self._step()
         is_old = id(register.example) in reached
         is_new = kind is Purity.DRAW or (kind is Purity.PURE and not self.written) or s.is_snapshot
         is_found = kind in (Purity.DRAW, Purity.UNKNOWN) or is_old
         return self._result(register, what, self.again(), is_new and not is_old, is_found)
+
+    def _fills_late(self) -> bool:
+        """Whether it puts its arguments in a value that waits, such as the list of `x.tolist()`."""
+        if type(self.function) is Late:
+            return self.function.source.rpartition(".")[2] in _STORING
+        return type(self.receiver) is Late and self.name == "setattr"
 
     def _would_be_missed(self) -> bool:
         """Whether a Program, which runs none of this again, would differ from the function."""

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from opc.compiler.frontends.python import orders
-from opc.compiler.frontends.python.interpreter import array_methods, returned_views, zeros
-from opc.compiler.frontends.python.interpreter.control import ordering
+from opc.compiler.frontends.python.interpreter import array_methods, ordering, returned_views, zeros
 from opc.compiler.frontends.python.interpreter.effects import Deferred, waits
 from opc.compiler.frontends.python.interpreter.escapes import operand_of
 from opc.compiler.frontends.python.interpreter.recorder import Register
@@ -189,7 +188,7 @@ class Results:
         """Adds the steps of all that was deferred."""
         s = session()
         returned_at = s.last_stack
-        entries, _ = ordering.scheduled({x: ordering.newest(x) for x in s.heap.deferred})
+        entries, _ = ordering.scheduled({x: s.lists.newest(x) for x in s.heap.deferred})
         # Now, since a container shows nothing of what it holds once the script has it.
         for entry, certainty in [(x, certainty_of(x)) for x in entries]:
             s.last_stack, start = entry.stack, len(s.recorder.after)

@@ -205,9 +205,10 @@ def _widened(
         options = old.options if type(old) is Either else [old]
         numbers = [list(map(category, new.options)).index(category(x)) for x in options]
         which = session().trace.builder.full(numbers[0], I64, (rows.form.count,))
-        for before, after in enumerate(numbers[1:], 1) if type(old) is Either else ():
-            is_taken = rows.columns[forms.selector(old, source)].apply("equal", before)
-            which = which.unless(is_taken, after)
+        if type(old) is Either:
+            earlier = rows.columns[forms.selector(old, source)]
+            for before, after in enumerate(numbers[1:], 1):
+                which = which.unless(earlier.apply("equal", before), after)
         yield forms.selector(new, target), which
         for option, k in zip(options, numbers, strict=True):
             at = (*source, category(option)) if type(old) is Either else source

@@ -28,12 +28,15 @@ from opc.compiler.frontends.python.interpreter.control.rows import (
     refuse,
 )
 from opc.compiler.frontends.python.interpreter.control.stacking import JOINS, joined, stacked
+from opc.compiler.frontends.python.interpreter.effects import Deferred
 from opc.compiler.frontends.python.interpreter.escapes import operand_of
 from opc.compiler.frontends.python.interpreter.values import (
     Choice,
     Collected,
+    Late,
     Proxy,
     call,
+    contents,
     example,
     is_mutable_object,
     is_own_iterator,
@@ -290,6 +293,12 @@ def check_kept() -> None:
     for pieces in session().control.kept.values():
         for rows in (x for x in pieces if type(x) is Rows):
             rows.witness.check()
+
+
+def newest(entry: Deferred) -> int:
+    """The time of the last value among its arguments that a deferred call may have made."""
+    found = (x for x in contents((entry.args, entry.kwargs)) if type(x) in (Late, Rows))
+    return max((x.born if type(x) is Late else x.witness.place.born for x in found), default=0)
 
 
 def operand(collected: Collected) -> Any:

@@ -9,8 +9,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from opc.compiler.frontends.python.computed import ComputedBool
+from opc.compiler.frontends.python.interpreter import ordering
 from opc.compiler.frontends.python.interpreter.bytecode import NULL
-from opc.compiler.frontends.python.interpreter.control import forms, ordering, placements
+from opc.compiler.frontends.python.interpreter.control import forms, placements
 from opc.compiler.frontends.python.interpreter.control.aliases import (
     Link,
     OlderArrays,
@@ -298,9 +299,8 @@ class Merge:
                 self.refuse("a call that waits for the program reads what is written beside it")
             having = [path for path in self.paths if entry in path.state.deferred]
             given = (entry.when, entry.function, tuple(entry.args), dict(entry.kwargs))
-            form = forms.join_all(
-                [self.describer(path, self.base.holders).describe(given) for path in having]
-            )
+            describers = (self.describer(x, self.base.holders, may_be_ragged=True) for x in having)
+            form = forms.join_all([x.describe(given) for x in describers])
             self.effect_forms[entry] = form
             for path in self.paths:
                 if path in having:
@@ -323,7 +323,7 @@ class Merge:
         for path in self.paths if times else ():
             path.resume()
             for entry in times.keys() & path.state.deferred:
-                times[entry] = max(times[entry], ordering.newest(entry))
+                times[entry] = max(times[entry], session().lists.newest(entry))
         self.effects, self.postponed = ordering.scheduled(times)
 
     # The state afterwards

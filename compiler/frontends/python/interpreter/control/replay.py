@@ -27,6 +27,7 @@ from opc.compiler.frontends.python.interpreter.control.forms import (
     Stack,
     category,
     column,
+    length_key,
     selector,
 )
 from opc.compiler.frontends.python.interpreter.effects import Deferred
@@ -69,6 +70,9 @@ class Makers:
         match form:
             case Hole(kind=kind):
                 at = self.column((*key, kind, form.array))
+                lengths = {k: self.column(length_key(key, k)) for k in sorted(form.ragged)}
+                if lengths:
+                    return functools.partial(_ragged, at, lengths)
                 return functools.partial(_filled, kind, at)
             case Same(value=value) if type(value) in PLAIN:
                 return lambda _, rows: itertools.repeat(value, len(rows))
@@ -116,6 +120,13 @@ def _filled(kind: type, at: int, data: Data, rows: Indices) -> Iterator[Any]:
         arrays = map(data[at].__getitem__, rows.tolist())
         return (np.asanyarray(x) if np.isscalar(x) else x for x in arrays)
     return iter(data[at][rows]) if kind is np.generic else map(kind, data[at][rows].tolist())
+
+
+def _ragged(at: int, lengths: Mapping[int, int], data: Data, rows: Indices) -> Iterator[Any]:
+    """`lengths` has the column of each axis whose length depends on values."""
+    for row in rows.tolist():
+        ends = (data[lengths[k]][row] if k in lengths else None for k in range(max(lengths) + 1))
+        yield data[at][row][tuple(map(slice, ends))]
 
 
 def _chosen(at: int, options: Sequence[Maker], data: Data, rows: Indices) -> Iterator[Any]:

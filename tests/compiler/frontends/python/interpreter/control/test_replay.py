@@ -100,6 +100,35 @@ def raised_again_after_its_loop(state, x):
             raise
 
 
+@case(WAVE, loops=1)
+def printed_as_it_was(x):
+    state = types.SimpleNamespace(values=x * 2, latest=None)
+    for v in x:
+        state.latest = v
+        print(state)
+    print(state)
+    state.values += 1
+
+
+@case(WAVE)
+def put_in_a_list_that_waits(x):
+    items, inner = x.tolist(), []
+    items.append(inner)
+    items.insert(0, doubled := x * 2)
+    inner.append(1)
+    doubled += 1
+    return items
+
+
+@case(WAVE, 0 * WAVE, loops=1)
+def of_lengths_that_vary(x):
+    if x.max() == 0:
+        return None
+    for v in x:
+        print(x[x > v].tolist())
+    return x[x > 0].tolist()
+
+
 @pytest.mark.parametrize(CASES, TABLE)
 def test_each_place_has_the_value_of_its_own_iteration(function, calls, loops):
     assert_like_plain(function, calls, loops)

@@ -10,20 +10,13 @@ import itertools
 import math
 from collections.abc import Mapping
 
-from opc.compiler.frontends.python.interpreter.control.columns import Rows
 from opc.compiler.frontends.python.interpreter.effects import Deferred
-from opc.compiler.frontends.python.interpreter.values import Late, contents, session
+from opc.compiler.frontends.python.interpreter.values import session
 from opc.runtime.errors import TraceError
 
 
-def newest(entry: Deferred) -> int:
-    """The time of the last value among its arguments that a deferred call may have made."""
-    found = (x for x in contents((entry.args, entry.kwargs)) if type(x) in (Late, Rows))
-    return max((x.born if type(x) is Late else x.witness.place.born for x in found), default=0)
-
-
 def scheduled(times: Mapping[Deferred, int]) -> tuple[list[Deferred], set[Deferred]]:
-    """Takes each entry with its `newest`. Gives their order, and those that are postponed."""
+    """Takes each entry with its `lists.newest`. Gives their order, and those that are postponed."""
     made = (math.inf if x.only_stores else x.time for x in reversed(list(times)))
     _, *horizons = reversed(list(itertools.accumulate(made, min, initial=math.inf)))
     order, waiting, postponed = list[Deferred](), list[Deferred](), set[Deferred]()
