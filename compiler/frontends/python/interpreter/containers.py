@@ -26,6 +26,7 @@ from opc.compiler.frontends.python.interpreter.values import (
     Proxy,
     call,
     has_type,
+    is_own_iterator,
     is_present,
     leaves,
     rebuilt,
@@ -317,7 +318,7 @@ def _sequence_method(proxy: Proxy, function: Any, args: Sequence[Any], kwargs: A
         return None
     if is_conditional and name not in ("extend", "__iadd__"):
         session().lists.keep(proxy, args)
-    elif is_conditional and type(args[0]) in (list, tuple):
+    elif is_conditional and (type(args[0]) in (list, tuple) or is_own_iterator(args[0])):
         for item in list(args[0]):
             call(type(proxy.example).append, proxy, item)
         return proxy if name == "__iadd__" else None

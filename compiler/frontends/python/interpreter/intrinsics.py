@@ -191,6 +191,7 @@ def hash_of(proxy: Proxy) -> int:
         return hash(pin(call(method)))
     if containers.is_container(proxy, tuple):
         return hash(containers.opened(proxy))
+    session().control.require_identity(proxy)
     session().heap.written.add(type(proxy.example))
     return hash(proxy.example)
 

@@ -205,6 +205,8 @@ class _Call:
                 *placed(self.function, self.args), self.kwargs, touches, is_effect=is_effect
             )
             entry.can_repeat = kind is Purity.OUTPUT or (kind is Purity.PURE and not runs_code)
+            if self.stores and s.trace.is_in_body:
+                s.lists.keep(self.args[0], self.args[1:])
             stores = self.stores or (is_shallow and self.name in _STORING) or self._fills_late()
             only_reads = kind is Purity.OUTPUT or (self.name in _FORMATS and kind is Purity.PURE)
             return effects.defer(entry, what, needs, reached, stores=stores, only_reads=only_reads)

@@ -46,6 +46,7 @@ from opc.compiler.frontends.python.interpreter.values import (
     call,
     example,
     has_type,
+    is_instance,
     is_users_instance,
     leaves,
     parts,
@@ -263,8 +264,8 @@ def length(value: Any) -> Any:
     return natives.pure(len, value) if has_type(value, Proxy) else len(value)
 
 
-def identical(a: Any, b: Any) -> Any:
-    """`a is b`."""
+def identical(a: Any, b: Any, *, is_shortcut: bool = False) -> Any:
+    """`a is b`. As a shortcut for `==`, it may take a copy for another object."""
     if a is b:
         return True
     s = session()
@@ -274,6 +275,8 @@ def identical(a: Any, b: Any) -> Any:
         return False
     if ComputedBool in (type(a), type(b)):
         return a == b
+    if not is_shortcut and all(x.is_local for x in (a, b) if is_instance(x)):
+        s.control.require_identity(a, b)
     if type(a) is type(b) is Tracer and (alias := a.place.aliases.get(b.place)):
         if alias.flag is not None:
             return ComputedBool(alias.flag)

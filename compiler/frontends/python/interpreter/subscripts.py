@@ -168,7 +168,8 @@ def contains(container: Any, value: Any) -> Any:
     is_walked = special(container, "__iter__") is not None
     if is_walked or (is_container(container) and not containers.is_plain(container)):
         return any(
-            identical(x, value) or truth(call(operator.eq, x, value)) for x in iterate(container)
+            identical(x, value, is_shortcut=True) or truth(call(operator.eq, x, value))
+            for x in iterate(container)
         )
     if has_type(container, (Proxy, str, bytes, range)):
         return on_host(operator.contains, container, value)

@@ -421,11 +421,17 @@ class Building:
             case Same():
                 return form.value
             case Hole():
-                return self._filled(form, key)
+                made = self._filled(form, key)
+                if form.kind is not np.ndarray:
+                    session().control.note_rebuilt(made, self.site)
+                return made
             case Nested():
                 pairs = zip(form.keys, form.parts, strict=True)
                 made = _made(form.kind, {name: self.build(x, (*key, name)) for name, x in pairs})
-                self.containers += [made] * (not has_type(made, _IMMUTABLE))
+                if not has_type(made, _IMMUTABLE):
+                    self.containers.append(made)
+                elif type(made) is not Late:
+                    session().control.note_rebuilt(made, self.site)
                 return made
             case Either():
                 options = [self.build(x, (*key, category(x))) for x in form.options]

@@ -22,6 +22,7 @@ from opc.compiler.frontends.python.interpreter.values import Retry, session
 from opc.compiler.frontends.python.locations import user_location
 from opc.compiler.frontends.python.scopes import Source, Test, sources_of, tick
 from opc.dialects.control import WhileOp
+from opc.runtime.errors import TraceError
 
 if TYPE_CHECKING:
     from opc.compiler.frontends.python.interpreter.control.columns import Witness
@@ -109,6 +110,8 @@ class Control:
         """What each call in a body has put in a container from outside. See `lists.keep`."""
         self.copies: list[Witness] = []
         """For the containers that were read back from rows, and so must not be changed."""
+        self._rebuilt: dict[int, tuple[Any, Hashable]] = {}
+        """By its id, each value that may be a copy of another, with the site that made it."""
         self._guesses: list[_Guess] = []
         self.written: dict[Hashable, Sequence[Place]] = {}
         """The arrays that each loop wrote when it was last traced."""
@@ -133,6 +136,16 @@ class Control:
     def check_copies(self) -> None:
         for witness in self.copies:
             witness.check_containers()
+
+    def note_rebuilt(self, value: Any, site: Hashable) -> None:
+        self._rebuilt[id(value)] = value, site
+
+    def require_identity(self, *values: Any) -> None:
+        """For code that asks which object each is."""
+        if sites := [self._rebuilt[id(x)][1] for x in values if id(x) in self._rebuilt]:
+            reason = "the identity of a value is needed, and a loop or a branch has copied it"
+            self.unroll(sites, reason)
+            raise TraceError(f"{reason}; compare indices or values instead")
 
     def is_testing(self) -> bool:
         """Whether it is in a body, or at the test of a `while` that may be compiled."""

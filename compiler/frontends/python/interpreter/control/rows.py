@@ -50,6 +50,8 @@ def item_at(rows: Rows, position: Expr) -> Any:
     item = (building := Building(found, witness.site)).build(rows.form.item, ())
     for place in building.places.values():
         _link(place, [witness.place, *witness.place.aliases], witness.site)
+    for container in building.containers:
+        session().control.note_rebuilt(container, witness.site)
     if building.containers:
         (copies := Witness(witness.place, witness.site)).freeze(building.containers)
         session().control.copies.append(copies)

@@ -147,6 +147,31 @@ def a_cache_that_the_function_makes_holds_traced_values(x):
     return best(len(x) - 1), tuple(best.cache_info())
 
 
+@case(SHORT)
+def an_item_that_a_loop_has_appended_is_itself(x):
+    pairs, total = [(value, 2 * value) for value in x], 0.0
+    for first in pairs:
+        for second in pairs:
+            if first is not second:
+                total += first[0] * second[1]
+    return total
+
+
+@case(SHORT)
+def an_object_that_a_loop_has_appended_is_one_key(x):
+    nodes = [Node() for _ in x]
+    return nodes[0] in {nodes[0]}
+
+
+@case((SHORT, []))
+def a_list_that_a_generator_hands_on_sees_later_changes(x, found):
+    last = [0.0]
+    for value in x:
+        last[0] += 1
+        last = [value]
+        found.extend(each for each in [last])
+
+
 @pytest.mark.parametrize(CASES, TABLE)
 def test_like_plain(function, calls, loops):
     assert_like_plain(function, calls, loops)
