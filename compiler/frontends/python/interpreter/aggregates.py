@@ -77,7 +77,6 @@ def _over_items(function: Any, *args: Any, **kwargs: Any) -> Any:
 _FOLDS: dict[Any, tuple[Any, int]] = {sum: (operator.add, 0), math.prod: (operator.mul, 1)}
 
 _PLAIN: dict[Any, Any] = {
-    sum: plain_builtins.total,
     min: plain_builtins.least,
     max: plain_builtins.greatest,
     any: plain_builtins.some,
@@ -127,13 +126,16 @@ INTRINSICS.update({_appended: _appended, _added: _added})
 
 def _by_loop(function: Any, items: Any, /, *args: Any, **kwargs: Any) -> Any:
     """For items that a compiled loop can go through; or `MISSING`."""
-    if function is sum:
-        start = (*args, kwargs.get("start", 0))[0]
-        if (state := _consumed(items, ("fold", _added), (start, 0.0))) is not MISSING:
-            return _followed(plain_builtins.corrected, state)
-    elif function in (min, max) and (found := collected(items)) is not None:
-        return call(function, found, **kwargs)
     is_traced = type(items) is Collected or (type(items) is Tracer and items.ndim > 0)
+    if function is sum:
+        first = (*args, kwargs.get("start", 0))[0], 0.0
+        if is_traced:
+            state = _followed(plain_builtins.folded, _added, items, first)
+        else:
+            state = _consumed(items, ("fold", _added), first)
+        return MISSING if state is MISSING else _followed(plain_builtins.corrected, state)
+    if function in (min, max) and (found := collected(items)) is not None:
+        return call(function, found, **kwargs)
     is_searched = "key" in kwargs and (type(items) is range or isinstance(items, Cursor))
     if function not in _PLAIN or not (is_traced or is_searched):
         return MISSING

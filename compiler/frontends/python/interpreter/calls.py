@@ -32,7 +32,7 @@ from opc.compiler.frontends.python.interpreter import (
     purity,
 )
 from opc.compiler.frontends.python.interpreter.array_methods import Method
-from opc.compiler.frontends.python.interpreter.control import lists, machine
+from opc.compiler.frontends.python.interpreter.control import lists, machine, mixed_lists
 from opc.compiler.frontends.python.interpreter.cursors import Range
 from opc.compiler.frontends.python.interpreter.frames import Frame
 from opc.compiler.frontends.python.interpreter.intrinsics import INTRINSICS
@@ -42,6 +42,7 @@ from opc.compiler.frontends.python.interpreter.values import (
     ATOMS,
     PLAIN,
     TRACED,
+    Choice,
     Collected,
     Late,
     Proxy,
@@ -90,12 +91,14 @@ def begin(function: Any, args: Args, kwargs: Keywords) -> Any:
     if control.iterators.is_watching and not purity.is_followed(example(function)):
         for x in args:
             control.iterators.use(x)
+    if control.statements and args and purity.package(example(function)) == "numpy":
+        if (joined := mixed_lists.by_dtype(args[0])) is not None:
+            return _for_each_option(joined, function, (joined, *args[1:]), kwargs)
     if session().moved and kind is not functools.partial and Collected in map(type, args):
         if (result := lists.apply(function, args, kwargs)) is not NotImplemented:
             return result
     if control.statements and (choice := promotion.to_split(function, args, kwargs)) is not None:
-        given = choice, function, tuple(args), dict(kwargs)
-        return _enter(heap.constant(plain_builtins.for_each_option), given, {})
+        return _for_each_option(choice, function, args, kwargs)
     if kind is Proxy:
         return _of_proxy(function, args, kwargs)
     if kind is functools.partial:
@@ -117,6 +120,11 @@ def begin(function: Any, args: Args, kwargs: Keywords) -> Any:
 def complete(function: Any, args: Args, kwargs: Keywords) -> Any:
     result = begin(function, args, kwargs)
     return resolved(machine.execute(result).value if type(result) is Frame else result)
+
+
+def _for_each_option(choice: Choice, function: Any, args: Args, kwargs: Keywords) -> Any:
+    given = choice, function, tuple(args), dict(kwargs)
+    return _enter(heap.constant(plain_builtins.for_each_option), given, {})
 
 
 def _made(value: Any, args: Args = ()) -> Any:

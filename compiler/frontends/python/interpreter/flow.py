@@ -214,6 +214,8 @@ class Flow:
         for at, instruction in enumerate(self.instructions):
             if instruction.op in _JUMPS:
                 found.update((instruction.args[0], at + 1))
+            elif instruction.op == "yield_":
+                found.add(at)
         return frozenset(found)
 
     @forks.cached_property

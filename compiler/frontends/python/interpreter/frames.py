@@ -131,7 +131,7 @@ class Frame(Variables):
         """A value on the stack, if the next instruction must know which option that is."""
         if not self.stack or not _is_undecided(top := self.stack[-1]):
             return self._undecided_operand()
-        is_moved = self.flow.instructions[self.next].op in ("store", "return_", "pop")
+        is_moved = self.flow.instructions[self.next].op in ("store", "return_", "yield_", "pop")
         is_bound = all(x is not NULL and x is not MISSING for x in top.options)
         return None if is_moved and is_bound else top
 

@@ -19,11 +19,10 @@ _MOST_PARTIALS = 2100
 """Each has a bit of its own, and the floats span fewer than this."""
 
 
-def total(items: Iterable[Any], /, start: Any = 0) -> Any:
-    state = start, 0.0
+def folded(step: Callable[[Any, Any], Any], items: Iterable[Any], state: Any) -> Any:
     for item in items:
-        state = added(state, item)
-    return corrected(state)
+        state = step(state, item)
+    return state
 
 
 def added(state: tuple[Any, Any], item: Any) -> tuple[Any, Any]:

@@ -1,7 +1,7 @@
 """A `Choice` among arrays of one shape and several dtypes.
 
-What computes with it is traced for each. The result of a Program or a transform, and a long list
-that is joined, take their promotion instead.
+What computes with it is traced for each. The result of a Program or a transform takes their
+promotion instead, and so does a long list that mixes them.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from opc.dialects.builder import Value
 _MOST_SPLIT = 3
 
 
-def _arrays(choice: Choice) -> dict[int, Tracer]:
+def arrays_of(choice: Choice) -> dict[int, Tracer]:
     """By their numbers; or none, unless all its options are arrays of one shape."""
     options = {k: resolved(choice.options[k]) for k in choice.possible()}
     shapes = {x.place.latest.shape if type(x) is Tracer else None for x in options.values()}
@@ -36,7 +36,7 @@ def _arrays(choice: Choice) -> dict[int, Tracer]:
 
 def is_of_dtypes(value: Any) -> bool:
     """Whether it is a choice among arrays that differ in dtype, and not in shape."""
-    return type(value) is Choice and len({x.dtype for x in _arrays(value).values()}) > 1
+    return type(value) is Choice and len({x.dtype for x in arrays_of(value).values()}) > 1
 
 
 def few(items: Iterable[Any]) -> list[Any]:
@@ -69,5 +69,5 @@ def select(selector: Value, arrays: Mapping[int, Value]) -> Value:
 
 def merged(choice: Choice) -> Any:
     """A copy of whichever array it is. Any other choice stays as it is."""
-    arrays = {k: x.value for k, x in _arrays(choice).items()}
+    arrays = {k: x.value for k, x in arrays_of(choice).items()}
     return record(lambda: select(choice.selector, arrays)) if arrays else choice

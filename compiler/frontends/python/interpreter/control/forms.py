@@ -328,7 +328,7 @@ def is_promotion(part: Form, whole: Form) -> bool:
 
 
 def changes_type(part: Form, whole: Form) -> bool:
-    """Or has made an array one of several, with other dtypes."""
+    """Whether joining has promoted a number, or has given an array options of other dtypes."""
     return any(_other_types(part, whole))
 
 

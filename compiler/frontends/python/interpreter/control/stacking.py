@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.interpreter import lifting, promotion
@@ -35,13 +35,18 @@ def stacked(pieces: Sequence[Any]) -> Value:
             piece.witness.check()
             rows = dense(piece)
             if t.settle(at_least(rows.form.count, 1), "for whether a list is empty") is not False:
-                parts.append(_array(rows.form.item, rows.columns, (), (rows.form.count,), pieces))
+                parts.append(of_rows(rows, pieces))
         else:
             value = operands.array(lifting.lift(piece, is_operand=True))
             parts.append(value.reshape((ONE, *value.shape)))
     if not all(forms.have_one_shape(x.shape[1:], parts[0].shape[1:]) for x in parts):
         refuse(pieces, "joining items of several shapes")
     return manipulation.concat(parts, 0) if parts else operands.array([])
+
+
+def of_rows(rows: Rows, pieces: Sequence[Any] = ()) -> Value:
+    """None of them is masked. A refusal blames the list's `pieces`."""
+    return _array(rows.form.item, rows.columns, (), (rows.form.count,), pieces)
 
 
 def _array(
@@ -55,7 +60,7 @@ def _array(
     match form:
         case Hole():
             return columns[*key, form.kind, form.array]
-        case Either() if _are_arrays_of_one_shape(form.options):
+        case Either() if is_of_dtypes(form):
             arrays = [
                 _array(x, columns, (*key, forms.category(x)), outer, pieces) for x in form.options
             ]
@@ -77,7 +82,9 @@ def _array(
     return refuse(pieces, "an array of such items")
 
 
-def _are_arrays_of_one_shape(options: Sequence[Form]) -> bool:
+def is_of_dtypes(form: Form) -> TypeGuard[Either]:
+    """Whether its options are arrays of one shape."""
+    options = form.options if type(form) is Either else ()
     shapes = {x.array.shape if type(x) is Hole else () for x in options}
     return len(shapes) == 1 and () not in shapes
 

@@ -47,10 +47,16 @@ def a_branch_in_a_loop_changes_a_dtype(x):
     return y, kept
 
 
-@case(np.arange(20))
+@case(np.arange(20), -np.arange(20), np.arange(3, 23))
 def arrays_whose_dtypes_depend_on_the_path_are_joined(x):
     few, many = ([x[:2] * 1.5 if v > 2 else x[:2] * 2 for v in part] for part in (x[:7], x))
-    return np.array(few), np.stack(many), np.concatenate(few[:2])
+    return np.array(few), np.stack(many), np.concatenate(few[:2]), sum(many)
+
+
+@case(np.uint8([200, 7]), np.uint8([7, 200]))
+def a_generator_yields_an_array_in_the_dtype_of_its_own_path(x):
+    y = x if x[0] > x[1] else x / 2
+    return tuple(y * k for k in range(3))
 
 
 @case(*SIGNS)
