@@ -375,13 +375,14 @@ def put_plainly(value: Any, name: str, *item: Any) -> None:
     elif id(value) in session().handles or is_routine(value):
         _write(_outside(value), name, plain, item)
     elif not has_type(value, Proxy):
+        is_slot = type(peeked) is types.MemberDescriptorType
+        if is_slot and has_type(value, purity.CONTAINERS) and session().trace.is_in_body:
+            raise _on_some_paths(f"{kind.__name__}.{name}")
         (native if purity.is_library(kind) else plain)(value, name, *item)
     elif value.is_local and (is_instance(value) or isinstance(real, type | types.FunctionType)):
-        if base is type and value.born < session().trace.scope.since:
-            raise TraceError(
-                f"{value.source}.{name} is set on only some paths, and the function has made that "
-                "class; define the class outside it, or keep the value in an instance"
-            )
+        is_restored = base is not type and (is_field or is_instance(value))
+        if not is_restored and value.born < session().trace.scope.since:
+            raise _on_some_paths(f"{value.source}.{name}")
         # Python checks the class of what goes in a place such as `__name__`.
         convert = heap.pin if not is_field else as_class_attribute if base is type else resolved
         plain(
@@ -398,6 +399,13 @@ def put_plainly(value: Any, name: str, *item: Any) -> None:
 
 
 _PLAIN_WRITERS = object, type, types.SimpleNamespace, types.ModuleType, BaseException, partial
+
+
+def _on_some_paths(attribute: str) -> TraceError:
+    return TraceError(
+        f"{attribute} is set in a loop or a branch of the program, which cannot carry it; keep the "
+        "value in a variable, or in an attribute of a plain object"
+    )
 
 
 def _is_traced(*values: Any) -> bool:

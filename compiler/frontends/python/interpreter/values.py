@@ -396,7 +396,8 @@ def is_users_instance(value: Any) -> bool:
 
 def is_mutable_object(proxy: Proxy) -> bool:
     """Whether the call has made it, and it is more than a value, as a date or a fraction is."""
-    return proxy.is_fresh and type(proxy.example).__hash__ in (None, object.__hash__)
+    method: Any = type(proxy.example).__hash__
+    return proxy.is_fresh and method in (None, object.__hash__)
 
 
 def cell_value(cell: types.CellType) -> Any:

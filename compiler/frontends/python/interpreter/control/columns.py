@@ -43,6 +43,7 @@ from opc.compiler.frontends.python.interpreter.control.states import (
     are_same,
     fill,
     holders_behind,
+    identities,
     items_of,
 )
 from opc.compiler.frontends.python.interpreter.values import (
@@ -176,9 +177,10 @@ class Describer:
             return Same(value)
         if id(value) in self.growing:
             return Same(value, Conflict("a list that grows", ""))
-        if is_mutable and (id(value) in self._seen or id(value) in self._kept):
+        own = identities(value) if is_mutable else set()
+        if own & self._seen or own & self._kept:
             return Conflict(f"a {_kind(value).__name__} that is shared", "not")
-        self._seen.add(id(value))
+        self._seen |= own
         nested = Nested(_kind(value), tuple(items), tuple(map(self.describe, items.values())))
         pairs = zip(nested.parts, items.values(), strict=True)
         lasts = id(value) in self.common if is_mutable else all(x == Same(y) for x, y in pairs)

@@ -291,6 +291,7 @@ def kept_values(form: Form) -> Iterator[Any]:
         case Same():
             yield form.value
         case Nested(parts=inner) | Either(options=inner):
+            yield from form.keys if type(form) is Nested else ()
             for part in inner:
                 yield from kept_values(part)
         case Stack():

@@ -148,6 +148,12 @@ def holders_behind(
     return found
 
 
+def identities(holder: Any) -> set[int]:
+    """An object's dict, which `vars` gives, is another name for its fields."""
+    has_dict = type(holder) is Proxy and type(holder.example).__dictoffset__
+    return {id(holder), id(vars(holder.example))} if has_dict else {id(holder)}
+
+
 def are_same(a: Items, b: Items) -> bool:
     pairs = zip(a.items(), b.items(), strict=False)
     return len(a) == len(b) and all(x is y and (j is k or j == k) for (j, x), (k, y) in pairs)
@@ -239,6 +245,8 @@ def capture(base: int, earlier: State | None = None, also: Iterable[Any] = ()) -
         else:
             pending += parts(value) or ()
     shared |= holders_behind(indirect, holders)
+    for keys in (identities(x.value) for x in holders.values() if type(x.value) is Proxy):
+        shared |= keys if len(keys & holders.keys()) > 1 else set()
     for key, (value, _) in earlier.holders.items() if earlier else ():
         if (
             key not in holders

@@ -1,5 +1,6 @@
 """A loop or a branch makes no two objects of one, and no one object of several."""
 
+import collections
 import copy
 import functools
 import io
@@ -170,6 +171,25 @@ def a_list_that_a_generator_hands_on_sees_later_changes(x, found):
         last[0] += 1
         last = [value]
         found.extend(each for each in [last])
+
+
+@case(SHORT)
+def the_dict_of_an_object_stays_its_own(x):
+    fields = vars(point := Point(0.0, 0.0))
+    for value in x:
+        point.x += value
+        if value < 0:
+            point = Point(1.0, 1.0)
+    return fields["x"]
+
+
+@case(SHORT)
+def each_iteration_sees_the_factory_that_the_last_has_set(x):
+    counts, total = collections.defaultdict(int), 0
+    for _ in x:
+        total += counts.default_factory()
+        counts.default_factory = lambda: 5
+    return total
 
 
 @pytest.mark.parametrize(CASES, TABLE)
