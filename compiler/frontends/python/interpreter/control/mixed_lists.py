@@ -55,8 +55,10 @@ def by_dtype(items: Any) -> Choice | None:
 def _options(piece: Any) -> dict[DType, _Option]:
     """Of an item, or of all of some rows."""
     if promotion.is_of_dtypes(piece):
-        arrays = promotion.arrays_of(piece)
-        found = {x.dtype: _Option(piece.selector.apply("equal", k), x) for k, x in arrays.items()}
+        arrays, selector = promotion.arrays_of(piece), piece.selector
+        found = {
+            x.place.latest.dtype: _Option(selector.apply("equal", k), x) for k, x in arrays.items()
+        }
         return found if len(found) == len(arrays) else {}
     if type(piece) is not Rows or not stacking.is_of_dtypes(item := piece.form.item):
         return {}

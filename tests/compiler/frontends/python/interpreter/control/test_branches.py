@@ -50,7 +50,7 @@ def a_branch_in_a_loop_changes_a_dtype(x):
 @case(np.arange(20), -np.arange(20), np.arange(3, 23))
 def arrays_whose_dtypes_depend_on_the_path_are_joined(x):
     few, many = ([x[:2] * 1.5 if v > 2 else x[:2] * 2 for v in part] for part in (x[:7], x))
-    return np.array(few), np.stack(many), np.concatenate(few[:2]), sum(many)
+    return np.array(few), np.stack(many + few), np.concatenate(few[:2]), sum(many)
 
 
 @case(np.uint8([200, 7]), np.uint8([7, 200]))
