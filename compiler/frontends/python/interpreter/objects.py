@@ -145,7 +145,8 @@ def _copied(x: Any, function: Any, item: Callable[[Any], Any]) -> Any:
 @intrinsic(functools._lru_cache_wrapper)
 def _cache(*args: Any) -> Any:
     """Native code could not follow the function, nor keep what it returns."""
-    return call(heap.constant(plain_builtins.cached), *args)
+    wrapper = example(call(heap.constant(plain_builtins.cached), *args))
+    return heap.remember(Proxy(wrapper, source="a cached function"))  # As a user's closure is.
 
 
 @intrinsic(type)

@@ -192,6 +192,21 @@ def each_iteration_sees_the_factory_that_the_last_has_set(x):
     return total
 
 
+@case(SHORT)
+def a_cache_that_a_loop_fills_calls_its_function_once(x):
+    calls, total = 0, 0.0
+
+    @functools.cache
+    def twice(k):
+        nonlocal calls
+        calls += 1
+        return 2 * k
+
+    for value in x:
+        total += twice(3) * value
+    return total, calls
+
+
 @pytest.mark.parametrize(CASES, TABLE)
 def test_like_plain(function, calls, loops):
     assert_like_plain(function, calls, loops)
