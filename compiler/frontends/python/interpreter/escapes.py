@@ -89,14 +89,14 @@ def operand_of(value: Any, *, escapes: bool = True) -> Any:
 def _of_late(value: Late) -> Any:
     recorder = session().recorder
     if value.key is not None and recorder.is_late:
-        return recorder.call(_kept, operand_of(value.key))
+        return recorder.call(kept, operand_of(value.key))
     if value.operand is None:
         raise value.refuse()
     return value.operand
 
 
-def _kept(key: tuple[Any, ...]) -> Any:
-    """The script makes each option of a `Choice`, even one whose path was not taken."""
+def kept(key: tuple[Any, ...]) -> Any:
+    """The script makes the values of all paths, even of one that was not taken, and so has none."""
     return key[0].get(key[1:])
 
 

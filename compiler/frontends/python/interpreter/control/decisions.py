@@ -117,6 +117,8 @@ class Control:
         """The arrays that each loop wrote when it was last traced."""
         self.errstates: dict[int, Any] = {}
         """What was in force before each `np.errstate`, by its id."""
+        self.moved_calls: list[tuple[int, int]] = []
+        """A deferred call's time before a merge and after it. Its results may outlive the merge."""
         self.statements = 0
         """How many branches and compiled loops the graph has."""
         self.has_clashed = False

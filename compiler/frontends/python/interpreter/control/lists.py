@@ -298,7 +298,10 @@ def check_kept() -> None:
 def newest(entry: Deferred) -> int:
     """The time of the last value among its arguments that a deferred call may have made."""
     found = (x for x in contents((entry.args, entry.kwargs)) if type(x) in (Late, Rows))
-    return max((x.born if type(x) is Late else x.witness.place.born for x in found), default=0)
+    time = max((x.born if type(x) is Late else x.witness.place.born for x in found), default=0)
+    for old, new in session().control.moved_calls if entry.only_stores and time else ():
+        time = max(time, new) if old < time else time
+    return time
 
 
 def operand(collected: Collected) -> Any:

@@ -342,6 +342,8 @@ class Merge:
             found[entry] = replace(
                 entry, function=function, args=args, kwargs=kwargs, when=when, time=tick()
             )
+            if not entry.only_stores:
+                s.control.moved_calls.append((entry.time, found[entry].time))
             if (result := entry.result) is not None:  # An exception may be raised again from here.
                 result.born, result.key = tick(), result.key and args[0]
         return found

@@ -31,6 +31,7 @@ from opc.compiler.frontends.python.interpreter.control.forms import (
     selector,
 )
 from opc.compiler.frontends.python.interpreter.effects import Deferred
+from opc.compiler.frontends.python.interpreter.escapes import kept
 from opc.compiler.frontends.python.interpreter.values import PLAIN, Late, session
 from opc.compiler.frontends.python.memory import Place
 from opc.compiler.frontends.python.scopes import tick
@@ -145,7 +146,7 @@ def _nested(
 ) -> Iterator[Any]:
     values = [part(data, rows) for part in parts]
     if kind is Late:
-        return (key[0][key[1:]] for key in values[0])
+        return map(kept, values[0])
     if any(are_rows):
         pieces = (x if is_rows else zip(x) for x, is_rows in zip(values, are_rows, strict=True))
         return itertools.starmap(chained, zip(*pieces, strict=True))

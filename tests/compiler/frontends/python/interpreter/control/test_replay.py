@@ -28,6 +28,26 @@ def history_of_a_while(x):
     return history, history[0], history[-1], text
 
 
+@case((STATE, WAVE), (STATE, -WAVE))
+def lists_of_a_path_that_is_not_taken(state, x):
+    if x[0] > 0:
+        state.log.append([str(v) for v in x])
+    return [f"{v:.1f}" for v in x] if x[1] < 0 else None
+
+
+@case((STATE, WAVE), (STATE, -WAVE))
+def stored_by_a_while_under_a_branch(state, x):
+    if x[0] > 0:
+        state.log = []
+    else:
+        i = 1
+        while True:
+            i += 1
+            if i >= len(x):
+                break
+            state.latest = format(x[1], ".1f")
+
+
 @case((STATE, WAVE), (STATE, -abs(WAVE)), loops=1)
 def from_an_earlier_iteration(state, x):
     best, label = 0.0, None
