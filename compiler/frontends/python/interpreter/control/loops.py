@@ -379,6 +379,8 @@ class LoopCompiler:
             session().choose(session().choices.loops.hoisted, {self.site})
         rows = [x.key for x in merge.growths.values()]
         kept = [key for key in columns if key[:2] not in rows]
+        # Some are only of the path on which it does not run.
+        kept += (x for each in layouts for x in each.keys() if x in merge.flats[self.entry].columns)
         keys = list(dict.fromkeys([*[GOES_ON] * is_conditional, *done.arguments, *kept]))
         builder = LoopBuilder(done.scope, self.limit, self.site, self.location)
         for key in keys:

@@ -27,6 +27,14 @@ def an_argument_that_no_iteration_replaces(a):
     return [a]
 
 
+def a_view_that_no_iteration_replaces(a):
+    whole = a + 1
+    part = whole[1:]
+    for i in range(int(a[0, 0] * 20)):
+        part = a[1:] * i
+    return part, whole
+
+
 def the_row_that_a_loop_picks(a):
     best = a[0]
     for i in range(len(a)):
@@ -72,6 +80,7 @@ def relations(arrays):
         an_argument_or_a_new_array,
         one_result_twice,
         an_argument_that_no_iteration_replaces,
+        a_view_that_no_iteration_replaces,
         the_row_that_a_loop_picks,
         each_a_view_of_the_other,
         a_view_of_what_may_be_a_view,
