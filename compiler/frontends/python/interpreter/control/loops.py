@@ -6,6 +6,7 @@ the next iteration, until that state is steady. So a loop carries only what real
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -380,7 +381,8 @@ class LoopCompiler:
         rows = [x.key for x in merge.growths.values()]
         kept = [key for key in columns if key[:2] not in rows]
         # Some are only of the path on which it does not run.
-        kept += (x for each in layouts for x in each.keys() if x in merge.flats[self.entry].columns)
+        wanted = itertools.chain.from_iterable(map(Layout.keys, layouts))
+        kept += (key for key in wanted if key in merge.flats[self.entry].columns)
         keys = list(dict.fromkeys([*[GOES_ON] * is_conditional, *done.arguments, *kept]))
         builder = LoopBuilder(done.scope, self.limit, self.site, self.location)
         for key in keys:
