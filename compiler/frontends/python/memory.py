@@ -25,11 +25,11 @@ from opc.dialects.base import ArrayOp
 from opc.dialects.builder import Value
 from opc.dialects.complex_parts import PartOp
 from opc.dialects.control import make_if
-from opc.dialects.expr import Expr, at_least, dense_strides, equal
+from opc.dialects.expr import ZERO, Expr, at_least, dense_strides, equal
 from opc.dialects.function import YieldOp
 from opc.dialects.indexed import GatherOp
 from opc.dialects.reinterpret import ReinterpretOp
-from opc.dialects.views import BroadcastOp, TransposeOp, ViewOp, WindowOp
+from opc.dialects.views import BroadcastOp, SliceOp, TransposeOp, ViewOp, WindowOp
 from opc.runtime.errors import DTypeError, ShapeError, TraceError
 
 _Repeating = BroadcastOp | WindowOp
@@ -53,6 +53,10 @@ class Alias(NamedTuple):
     """Whether they are. Without it, a write to either leaves the other unusable."""
     cause: Hashable
     """That branch or loop."""
+
+
+_DEEPEST = 4
+"""Views of views. Past this, a slice of a slice is made from the array above both."""
 
 
 class Sharing(IntEnum):
@@ -139,7 +143,24 @@ class Place:
         view._parent, view._steps, view._source, view._layout = self, steps, source, None
         if is_ravel or any(map(strides.regroups, steps)):
             self.family.unsettled.append((view, is_ravel))
+        if self._parent and len(self._lineage()) > _DEEPEST and not self.family.unsettled:
+            view._skip(self, self._parent)
         return view
+
+    def _skip(self, parent: Place, source: Place) -> None:
+        """Makes a slice of a slice one view, since a write passes through every view above it."""
+        slices = [x for x in (*parent._steps, *self._steps) if isinstance(x, SliceOp)]
+        if len(slices) < len(parent._steps) + len(self._steps) or parent.read_only is not False:
+            return
+        whole = source.read()
+        start, step = [ZERO] * whole.rank, [1] * whole.rank
+        for each in slices:
+            start = [a + b * k for a, b, k in zip(start, each.start.data, step, strict=True)]
+            step = [k * j for k, j in zip(step, each.step.data, strict=True)]
+        part = whole.slice(start, step, self.latest.shape)
+        assert isinstance(part.ssa.owner, SliceOp)
+        self._parent, self._steps = source, [part.ssa.owner]
+        self.latest, self._source = part, whole.ssa
 
     def refuse_copy(self) -> None:
         """For a reshape with `copy=False`. Where only NumPy knows the layout, it may be a view."""

@@ -102,3 +102,19 @@ def test_a_view_is_taken_in_the_layout_that_the_argument_has():
     a = np.asfortranarray(GRID)[::-2]
     f = opc.jit(lambda a: a[1:, ::-2].T if a[0, 0] < 0 else a[:-1, :3].T * 2)
     assert a[0, 0] < 0 and f(a).__array_interface__ == a[1:, ::-2].T.__array_interface__
+
+
+def test_slices_of_slices_that_are_updated_cost_in_proportion():
+    def peeled(a, count):
+        for k in [str(k) for k in range(count)]:
+            a = a[1:, ::-1]
+            a[:, 0] += len(k)
+        return a
+
+    lengths = []
+    for count in 12, 36:
+        jitted, (x, y) = opc.jit(peeled, static="count"), np.zeros((2, 40, 3))
+        assert_same(jitted(x, count), peeled(y, count))
+        assert_same(x, y)
+        lengths.append(len(jitted.programs[0].ir().splitlines()))
+    assert lengths[1] < 4 * lengths[0]
