@@ -165,8 +165,10 @@ def test_a_scatter_of_integers_takes_a_thread_for_each_value():
     jitted, rows = opc.jit(counts), whole(90, 30, dtype="i4") << 26
     assert_same([jitted(*mine, rows), *mine], [counts(*theirs, rows), *theirs])
     assert jitted.programs[0].explain().count("adding atomically") == 2
-    mine[1][-1] = 7
-    with pytest.raises(IndexError):
+    mine[1][-1] = theirs[1][-1] = 7
+    assert_same([jitted(*mine, rows), *mine], [counts(*theirs, rows), *theirs])
+    mine[1][-1] = -1
+    with pytest.raises(ValueError, match="negative"):
         jitted(*mine, rows)
 
 
