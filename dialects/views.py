@@ -6,7 +6,7 @@ A view is defined by one function, from an index of its result to an index of it
 from __future__ import annotations
 
 from abc import ABC
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -103,6 +103,11 @@ class SliceOp(ViewOp):
 
     def batched(self, at: Batch) -> Batched:
         return at.remake(self, at.spread, start=(ZERO, *self.start.data), step=(1, *self.step.data))
+
+    def after(self, start: Iterable[Expr], step: Sequence[int]) -> tuple[list[Expr], list[int]]:
+        """Its start and step in an array of which its source is the slice with these."""
+        starts = [a + b * k for a, b, k in zip(start, self.start.data, step, strict=True)]
+        return starts, [k * j for k, j in zip(step, self.step.data, strict=True)]
 
 
 _Axes = Iterable[tuple[Expr, int, Expr]]

@@ -134,10 +134,10 @@ class MergeSlices(RewritePattern):
         inner = op.source.owner
         if not isinstance(inner, SliceOp) or any(step != 1 for step in inner.step.data):
             return
-        starts = [a + b for a, b in zip(inner.start.data, op.start.data, strict=True)]
+        starts, steps = op.after(inner.start.data, inner.step.data)
         if all(start.is_constant for start in starts):
             source = Value(Builder.replacing(op, rewriter), inner.source)
-            replace_with(op, source.slice(starts, op.step.data, op.array.shape), rewriter)
+            replace_with(op, source.slice(starts, steps, op.array.shape), rewriter)
 
 
 class MergeTransposes(RewritePattern):

@@ -155,8 +155,7 @@ class Place:
         whole = source.read()
         start, step = [ZERO] * whole.rank, [1] * whole.rank
         for each in slices:
-            start = [a + b * k for a, b, k in zip(start, each.start.data, step, strict=True)]
-            step = [k * j for k, j in zip(step, each.step.data, strict=True)]
+            start, step = each.after(start, step)
         part = whole.slice(start, step, self.latest.shape)
         assert isinstance(part.ssa.owner, SliceOp)
         self._parent, self._steps = source, [part.ssa.owner]
