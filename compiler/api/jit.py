@@ -256,11 +256,20 @@ class Jitted(_native.Dispatcher):
             self._forget(self._entries)
         known, has_failed = self._entries, request.attempts.record.has_failed
         if has_failed or (entry := request.find(known)) is None:
-            why = _FAILED if has_failed else request.reason() or self._first_reason
+            why = self._blame(request) if has_failed else request.reason() or self._first_reason
             with events.compiling(title_of(self.__wrapped__), lambda: why):
                 entry = self._compile(request, known, why)
         del self._routes[:-_ROUTES]
         return Decision(request.route(entry), request.attempts.record, entry in self._entries)
+
+    def _blame(self, request: Request) -> str:
+        """For a program that has raised. A guess is doubted first, since the call may be fine."""
+        if not (doubted := [x for x in self._entries if x.scripted.has_guessed]):
+            return _FAILED
+        request.attempts.record.has_failed = False
+        self._first_reason, self._bins = _LENGTHENED, Bins.MEASURED
+        self._forget(doubted)
+        return _LENGTHENED
 
     def _keywords(self, call: Call) -> frozenset[str]:
         """Those that must stay keywords, since a decorator's wrapper sees how each is passed."""
@@ -279,16 +288,12 @@ class Jitted(_native.Dispatcher):
         attempts.history = inputs.History(dict(seen))
         attempts.may_take_references = not self._options.owns_arguments
         attempts.is_rerun = attempts.record.has_failed
-        doubted = [x for x in known if x.scripted.has_guessed and attempts.is_rerun]
-        if doubted or origin is None:
-            attempts.choices.bins = Bins.MEASURED if doubted else self._bins
+        if origin is None or attempts.choices.bins is Bins.GUESSED:
+            attempts.choices.bins = self._bins
         invocation = request.invocation(self.__wrapped__, self._signature, builds.constants)
         traced, scripted = trace_call(
             invocation, attempts, out=out, gives_new_arrays=self._options.gives_new_arrays
         )
-        if doubted and attempts.choices.bins is Bins.MEASURED:
-            self._first_reason, self._bins = _LENGTHENED, Bins.MEASURED
-            self._forget(doubted)
         attempts.record.hand_to(keys := scripted.assembled.script.keys)
         traced = user_passes.apply(self._passes, traced)
         if out is not None and not (scripted.takes_outs or scripted.raises):

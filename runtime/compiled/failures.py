@@ -10,12 +10,14 @@ from opc.runtime.compiled.interface import About
 _RAISED = 2
 """`OPC_RAISED` in `native/abi.h`."""
 
+BAD_INDEX = (
+    "an array of indices holds one that is out of range; along an axis of length n, each must "
+    "be from -n to n - 1. Check the indices or labels passed, or limit them with np.clip"
+)
+
 
 def raise_bad_index() -> NoReturn:
-    raise errors.BoundsError(
-        "an array of indices holds one that is out of range; along an axis of length n, each must "
-        "be from -n to n - 1. Check the indices or labels passed, or limit them with np.clip"
-    )
+    raise errors.BoundsError(BAD_INDEX)
 
 
 def raise_fault(about: About, fault: int) -> NoReturn:

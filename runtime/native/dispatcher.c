@@ -229,7 +229,6 @@ static bool has_failed(PyObject *record) {
 static PyObject *miss(Dispatcher *self, PyObject *args, PyObject *kwargs, const Call *call,
                       PyObject *record, PyObject **taken) {
     uint64_t begun = epoch;
-    bool had_failed = has_failed(record);
     PyObject *found = PyObject_CallMethod((PyObject *)self, "_route", "OOOOi", args, or_none(kwargs),
                                           or_none(record), or_none(call->loans), call->references);
     if (!found) return NULL;
@@ -239,6 +238,7 @@ static PyObject *miss(Dispatcher *self, PyObject *args, PyObject *kwargs, const 
     } else if ((*taken = make_route(PyTuple_GET_ITEM(found, 0), call))) {
         bool is_kept = PyTuple_GET_ITEM(found, 2) == Py_True && begun == epoch;
         record = PyTuple_GET_ITEM(found, 1); /* A Program has none, and no script. */
+        bool had_failed = has_failed(record);
         if (!is_kept || PyList_Append(self->routes, *taken) == 0) {
             result = follow(*taken, call, &record);
         }

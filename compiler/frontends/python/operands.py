@@ -22,6 +22,7 @@ from opc.dialects.custom import number_dtype
 from opc.dialects.expr import ONE, ZERO, Expr, Shape, at_least, equal
 from opc.dialects.sources import ConstantOp
 from opc.runtime import foreign, limits, tree
+from opc.runtime.compiled.failures import BAD_INDEX
 from opc.runtime.errors import BoundsError, DTypeError, RangeError, ShapeError, TraceError
 from opc.runtime.types import dtypes
 from opc.runtime.types.arrays import checked_array, from_lists, is_array
@@ -285,6 +286,22 @@ def converted(x: Any, dtype: DType) -> Value:
 def as_indices(x: Value) -> Value:
     """In int64. A plain cast would make the largest uint64s negative, and so count from the end."""
     return (x.apply("minimum", I64.limits[1]) if x.dtype is U64 else x).promote(I64)
+
+
+def require_all(mask: Value, problem: str, error: type[Exception] = ShapeError) -> None:
+    """The program raises unless each element holds."""
+    least = mask.cast(I64).reduce("min", range(mask.rank)).reshape(())
+    trace().check(least.cast(BOOL).ssa, error, problem)
+
+
+def checked(at: Value, length: Expr) -> Value:
+    """The user's indices, in int64. A kernel checks them, but a rerun cannot fork inside one."""
+    at, session = as_indices(at), trace().session
+    if session and session.failures.forks_at_checks:
+        size = at.builder.size(length)
+        is_inside = at.apply("greater_equal", -size) & at.apply("less", size)
+        require_all(is_inside, BAD_INDEX, BoundsError)
+    return at
 
 
 def keeps_kind(source: DType, target: DType) -> bool:

@@ -1,8 +1,8 @@
 """The length of a `bincount` that has a `minlength`.
 
 Nearly always it is `minlength`, so the trace guesses that, and spares a pass over the values. A
-larger value is then a bad index. The call is rerun, as `control/failures.py` describes,
-and from then on the function measures the length.
+larger value is then a bad index. The call is put back to its start, as `control/failures.py`
+describes, and from then on the function measures the length.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ class Guesses:
 
     def insist(self) -> None:
         """Starts again, for a refusal that static lengths might not have."""
-        if self._has_measured and not session().attempts.is_rerun:  # A plain trace comes next.
+        if self._has_measured:
             _change(Bins.MEASURED, Bins.FIXED)
 
     def check(self, results: Container[SSAValue]) -> None:

@@ -301,6 +301,7 @@ def _check_run_time_errors(start: Operation | None) -> None:
             kind: type[Exception] = Exception
         elif any(map(_is_data, _indices(op))):
             kind = IndexError
+            s.failures.note_indices()
         else:
             continue
         s.may_have_raised = True

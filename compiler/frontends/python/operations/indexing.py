@@ -222,8 +222,8 @@ def _index_arrays(data: Value | NDArray[Any], sizes: Shape) -> list[Value]:
             for extreme in (int(data.min()), int(data.max())):
                 if not -length <= extreme < length:
                     _out_of_range(extreme, trace().specialise(sizes[0]))
-        data = operands.array(data)
-    return [operands.as_indices(data)]
+        return [operands.as_indices(operands.array(data))]
+    return [operands.checked(data, sizes[0])]
 
 
 def _placed(value: Value, end: int, rank: int) -> Value:

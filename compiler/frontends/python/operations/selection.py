@@ -41,13 +41,13 @@ def take_along_axis(x: Any, indices: Any, axis: Any = -1) -> Value:
     )
     if ready is None or conformed is None:
         raise ShapeError(f"{name}: {shapes}; on each axis but {k}, sizes must be equal or 1")
-    return ready.gather({k: conformed})
+    return ready.gather({k: operands.checked(conformed, ready.shape[k])})
 
 
 def take(x: Any, indices: Any, axis: Any = None, mode: str = "raise") -> Value:
     table, k = manipulation.with_axis(x, axis, "take")
     at, t = _integers(indices, "take"), trace()
-    at = operands.as_indices(at) if mode == "raise" else at.promote(I64)
+    at = operands.checked(at, table.shape[k]) if mode == "raise" else at.promote(I64)
     before, length, after = table.shape[:k], table.shape[k], table.shape[k + 1 :]
     if mode == "wrap":
         at = at.apply("remainder", t.builder.size(length))

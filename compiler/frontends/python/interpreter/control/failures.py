@@ -56,7 +56,7 @@ class Failures:
         self._start: _Start | None = None
         self._until: float = 0
         """An effect from before this time may come before a `graph.raise`."""
-        self._loses_effects = False
+        self._loses_effects = self._spoils_updates = False
 
     # The first run
 
@@ -64,6 +64,11 @@ class Failures:
         """For a `graph.raise`. In a loop, all of the body comes before it."""
         if self.can_fork:
             self._until = math.inf if session().trace.is_in_body else tick()
+
+    def note_indices(self) -> None:
+        """For an array of indices, whose kernel may have updated arrays before it finds a bad one."""
+        self.note()
+        self._spoils_updates |= self.can_fork
 
     def settle(self) -> None:
         """Once the trace has left all bodies."""
@@ -76,10 +81,11 @@ class Failures:
     def backup(self, *, has_guessed: bool) -> Any:
         """The script's operand that puts a call back to its start; or None, if there is no need."""
         s = session()
-        if not (self._loses_effects or has_guessed) or s.attempts.record.has_failed:
-            return None
         lasting = (x for x in s.parameters.bindings if not (x.is_private or x.is_fresh))
         updated = [x.register for x in lasting if x.is_updated]
+        is_needed = self._loses_effects or has_guessed or (self._spoils_updates and updated)
+        if not is_needed or s.attempts.record.has_failed:
+            return None
         return s.recorder.derive(script.back_up, *updated) if updated else ()
 
     # The rerun
@@ -89,6 +95,10 @@ class Failures:
         scope = session().trace.scope
         passed = scope.made.pop(_PASSED, frozenset())
         self._start = _Start(frame, list(frame.stack), scope, passed) if self.can_fork else None
+
+    @property
+    def forks_at_checks(self) -> bool:
+        return self._start is not None
 
     def end(self) -> None:
         self._start = None

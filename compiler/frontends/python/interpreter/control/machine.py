@@ -204,11 +204,27 @@ class Machine:
                 f"a {type(self.failure).__name__} is raised on a path that depends on an array's "
                 "values, and here only Python's own exceptions can be; raise one of those"
             )
+        if self.failure and s.failures.is_rerun:
+            self._cut_returns()
         if self.tree and isinstance(fork := self.tree.root, Fork):
             group = sorted(fork.paths(), key=lambda path: not path.state.positions)
             self._replace(fork, node := branches.finish(fork, [group]).spread(fork.site))
             self._resume(next(node.paths()))
         return Return(s.frames[-1].stack.pop() if len(s.frames) > self.base else None)
+
+    def _cut_returns(self) -> None:
+        """A rerun is known to raise, so what it would return or go on to store need not merge."""
+        for path in [x for x in self.tree.root.paths() if x.state.positions] if self.tree else ():
+            self._resume(path)
+            self._cut(path, RuntimeError, "the call raised an error, but not when it was rerun")
+
+    def _cut(self, path: Path, kind: type[Exception], message: str | None, at: Any = None) -> None:
+        """Ends the present path with an error of the program's."""
+        assert path.parent and self.tree
+        self.session.trace.fail(path.parent.test, kind, message, at)
+        sibling = next(x for x in path.parent.paths() if x is not path)
+        self.tree.cut(path)
+        self._resume(sibling)
 
     # Forks
 
@@ -372,7 +388,7 @@ class Machine:
     def _end_path(self, error: Exception, at: Any) -> None:
         """The program raises it if it can. Or else the path leaves the function, for the script."""
         s, path, kind = self.session, self.path, type(error)
-        assert path and self.tree
+        assert path
         if isinstance(error, Error):
             located(s.with_users_traceback(error))
         value = s.value_of(error)
@@ -402,11 +418,7 @@ class Machine:
                 if is_plain
                 else f"raised at line {at.line.data if at else '?'}"
             )
-            message = message and message.partition("\n  at ")[0]
-            s.trace.fail(path.parent.test, kind, message, at)
-            sibling = next(x for x in path.parent.paths() if x is not path)
-            self.tree.cut(path)
-            self._resume(sibling)
+            self._cut(path, kind, message and message.partition("\n  at ")[0], at)
             return
         self.failure = error
         effects.raise_later(value)

@@ -10,7 +10,7 @@ import numpy as np
 from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.computed import ComputedInt
 from opc.compiler.frontends.python.library import filtering
-from opc.compiler.frontends.python.library.building.grids import confined, require_all
+from opc.compiler.frontends.python.library.building.grids import confined
 from opc.compiler.frontends.python.library.building.rearranging import cycled
 from opc.compiler.frontends.python.operands import TracedArray, array, as_dtype, operand, trace
 from opc.compiler.frontends.python.operations import (
@@ -47,7 +47,7 @@ def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
         return
     size = product(old.shape)
     is_plain = mode == "raise" and at.dtype.is_integer
-    at = operands.as_indices(at) if is_plain else confined(at, size, mode, name)
+    at = operands.checked(at, size) if is_plain else confined(at, size, mode, name)
     a.place.write(old.reshape((size,)).scatter("set", new, {0: at}).reshape(old.shape), name)
 
 
@@ -243,7 +243,7 @@ def _places(given: Value, length: Expr, operation: str, *, spare: int) -> Value:
     size = at.builder.size(length)
     at = at.apply("less", 0).where(at + size, at)
     is_inside = at.apply("greater_equal", 0) & at.apply("less", size + spare)
-    require_all(is_inside, f"{operation}: an index is out of range", BoundsError)
+    operands.require_all(is_inside, f"{operation}: an index is out of range", BoundsError)
     return at
 
 

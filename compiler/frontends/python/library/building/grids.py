@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opc.compiler.frontends.python import computed, operands
-from opc.compiler.frontends.python.operands import array, as_dtype, operand, trace
+from opc.compiler.frontends.python.operands import array, as_dtype, operand, require_all, trace
 from opc.compiler.frontends.python.operations import arithmetic, creation, manipulation, masks
 from opc.compiler.frontends.python.scalars import plain
 from opc.dialects.builder import Value, with_size
@@ -133,12 +133,6 @@ def geomspace(
     points = at.apply("equal", 0).where(first, points)
     points = points if dtype is None else arithmetic.astype(points, dtype)
     return manipulation.moveaxis(points, 0, axis)
-
-
-def require_all(mask: Value, problem: str, error: type[Exception] = ShapeError) -> None:
-    """The program raises unless each element holds."""
-    least = mask.cast(I64).reduce("min", range(mask.rank)).reshape(())
-    trace().check(least.cast(BOOL).ssa, error, problem)
 
 
 def confined(index: Any, length: Expr, mode: Any, operation: str) -> Value:

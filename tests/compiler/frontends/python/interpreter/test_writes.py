@@ -353,14 +353,15 @@ def test_a_class_may_gain_an_attribute(jit):
     yield f(X)
 
 
-def test_a_bad_index_stores_no_result_and_no_part_of_an_object():
-    s = Box(rows=[])
+def test_a_call_too_large_to_rerun_stores_no_result_and_no_part_of_an_object():
+    s = Box(rows=[], large=np.zeros(10_000))
 
     @opc.jit
     def f(x, i):
         s.plain = Box(n=len(s.rows))
         s.last = row = {"h": x * 2}
         s.rows.append(row)
+        s.large[0] = x[0]
         return x[i]
 
     f(X, np.array([0]))

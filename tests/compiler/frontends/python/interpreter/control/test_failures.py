@@ -56,6 +56,44 @@ def output_of_the_iterations_before_a_raise(x):
         print(value)
 
 
+@case(*((state(), at, kind) for kind in range(7) for at in (BAD % 7, BAD)))
+def a_bad_index_in_an_array_of_them(s, at, kind):
+    s.t, s.x = s.u.sum(), s.x * 2
+    s.u *= 2
+    print(s.t)
+    if kind == 0:
+        s.u[at] += 1
+    elif kind == 1:
+        np.add.at(s.u, at, 1)
+    elif kind == 2:
+        np.put(s.u, at[-2:-1], 1)
+    elif kind == 3:
+        s.log.append(s.u.take(at))
+    elif kind == 4:
+        s.log.append(np.take_along_axis(s.u, at, 0))
+    else:
+        s.log.append(s.u[at if kind == 5 else at.max()])
+    s.u -= 3
+    s.steps += 1
+
+
+@case((np.ones(12), BAD % 7), (np.ones(12), BAD), (np.ones(12), -BAD))
+def updates_on_both_sides_of_a_bad_index(x, at):
+    x += 1
+    x[at] = 5
+    x *= x[at - 1].sum()
+
+
+@case((state(), WAVE, BAD % 7), (state(), WAVE, BAD), (state(), WAVE, BAD % 9))
+def results_whose_shapes_depend_on_values(s, x, at):
+    counts = np.bincount(at, minlength=7)
+    if x[0] < 9:
+        s.steps += 1
+        s.u[int(at[-2])] = 1
+    s.x = x[x > 0]
+    return x[x < 0], np.repeat(counts, 2)
+
+
 @pytest.mark.parametrize(CASES, TABLE)
 def test_the_state_after_an_error_is_the_plain_functions(function, calls, loops):
     assert_like_plain(function, calls, loops)
