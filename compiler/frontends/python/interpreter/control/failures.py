@@ -66,7 +66,7 @@ class Failures:
             self._until = math.inf if session().trace.is_in_body else tick()
 
     def note_indices(self) -> None:
-        """For an array of indices, whose kernel may have updated arrays before it finds a bad one."""
+        """For an array of them. A kernel may have updated arrays before it finds a bad one."""
         self.note()
         self._spoils_updates |= self.can_fork
 
