@@ -6,14 +6,8 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from opc.compiler.frontends.python.interpreter.control import forms
-from opc.compiler.frontends.python.interpreter.control.columns import (
-    Building,
-    Describer,
-    Earlier,
-    Flat,
-    Rows,
-    Witness,
-)
+from opc.compiler.frontends.python.interpreter.control.columns import Building, Flat
+from opc.compiler.frontends.python.interpreter.control.describing import Describer
 from opc.compiler.frontends.python.interpreter.control.forms import (
     MASK,
     Conflict,
@@ -28,6 +22,7 @@ from opc.compiler.frontends.python.interpreter.control.forms import (
     column,
 )
 from opc.compiler.frontends.python.interpreter.control.paths import Path
+from opc.compiler.frontends.python.interpreter.control.witnesses import Earlier, Rows, Witness
 from opc.compiler.frontends.python.interpreter.values import Clash, Collected, session
 from opc.compiler.frontends.python.memory import Place
 from opc.compiler.frontends.python.scopes import Scope, lowest

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from opc.compiler.frontends.python.interpreter.control.aliases import Link, link_key, place_key
-from opc.compiler.frontends.python.interpreter.control.columns import hole_of
+from opc.compiler.frontends.python.interpreter.control.describing import hole_of
 from opc.compiler.frontends.python.interpreter.control.forms import Hole, Key
 from opc.compiler.frontends.python.interpreter.control.merging import Layout, Merge
 from opc.compiler.frontends.python.interpreter.control.paths import Path

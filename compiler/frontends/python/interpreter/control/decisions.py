@@ -25,7 +25,7 @@ from opc.dialects.control import WhileOp
 from opc.runtime.errors import TraceError
 
 if TYPE_CHECKING:
-    from opc.compiler.frontends.python.interpreter.control.columns import Witness
+    from opc.compiler.frontends.python.interpreter.control.witnesses import Witness
     from opc.compiler.frontends.python.interpreter.effects import Setting
     from opc.compiler.frontends.python.memory import Place
 

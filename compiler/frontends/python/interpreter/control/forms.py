@@ -1,6 +1,6 @@
 """What a variable may hold where paths meet: its form, with a hole for each run-time value.
 
-`join` gives the form that covers several. `columns.py` goes between forms and values.
+`join` gives the form that covers several. `describing.py` gives a value's form.
 """
 
 from __future__ import annotations

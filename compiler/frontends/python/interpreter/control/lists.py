@@ -16,7 +16,7 @@ from opc.compiler.frontends.python import computed, operands
 from opc.compiler.frontends.python.interpreter import cursors, lifting, purity
 from opc.compiler.frontends.python.interpreter.bytecode import NULL
 from opc.compiler.frontends.python.interpreter.control import forms, replay
-from opc.compiler.frontends.python.interpreter.control.columns import Earlier, Rows, select
+from opc.compiler.frontends.python.interpreter.control.columns import select
 from opc.compiler.frontends.python.interpreter.control.decisions import site_at
 from opc.compiler.frontends.python.interpreter.control.forms import MASK, Stack
 from opc.compiler.frontends.python.interpreter.control.rows import (
@@ -28,6 +28,7 @@ from opc.compiler.frontends.python.interpreter.control.rows import (
     refuse,
 )
 from opc.compiler.frontends.python.interpreter.control.stacking import JOINS, joined, stacked
+from opc.compiler.frontends.python.interpreter.control.witnesses import Earlier, Rows
 from opc.compiler.frontends.python.interpreter.effects import Deferred
 from opc.compiler.frontends.python.interpreter.escapes import operand_of
 from opc.compiler.frontends.python.interpreter.values import (

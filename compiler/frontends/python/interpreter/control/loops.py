@@ -26,7 +26,8 @@ from opc.compiler.frontends.python.interpreter.control import (
     replay,
 )
 from opc.compiler.frontends.python.interpreter.control.appends import Growth, padded
-from opc.compiler.frontends.python.interpreter.control.columns import Building, Earlier, hole_of
+from opc.compiler.frontends.python.interpreter.control.columns import Building
+from opc.compiler.frontends.python.interpreter.control.describing import hole_of
 from opc.compiler.frontends.python.interpreter.control.forms import Conflict, Form, Hole, Key
 from opc.compiler.frontends.python.interpreter.control.loop_ops import (
     GOES_ON,
@@ -37,6 +38,7 @@ from opc.compiler.frontends.python.interpreter.control.merging import Layout, Me
 from opc.compiler.frontends.python.interpreter.control.paths import Outcome, Path, Tree
 from opc.compiler.frontends.python.interpreter.control.states import Location, State, capture
 from opc.compiler.frontends.python.interpreter.control.unrolling import Visit
+from opc.compiler.frontends.python.interpreter.control.witnesses import Earlier
 from opc.compiler.frontends.python.interpreter.cursors import Cursor
 from opc.compiler.frontends.python.interpreter.effects import Deferred
 from opc.compiler.frontends.python.interpreter.flow import Loop

@@ -19,12 +19,8 @@ from opc.compiler.frontends.python.interpreter.control.aliases import (
     place_key,
 )
 from opc.compiler.frontends.python.interpreter.control.appends import Growth
-from opc.compiler.frontends.python.interpreter.control.columns import (
-    Building,
-    Describer,
-    Flat,
-    Rows,
-)
+from opc.compiler.frontends.python.interpreter.control.columns import Building, Flat
+from opc.compiler.frontends.python.interpreter.control.describing import Describer
 from opc.compiler.frontends.python.interpreter.control.forms import Conflict, Form, Key
 from opc.compiler.frontends.python.interpreter.control.paths import Path
 from opc.compiler.frontends.python.interpreter.control.states import (
@@ -36,6 +32,7 @@ from opc.compiler.frontends.python.interpreter.control.states import (
     capture,
     items_of,
 )
+from opc.compiler.frontends.python.interpreter.control.witnesses import Rows
 from opc.compiler.frontends.python.interpreter.effects import Deferred, Setting
 from opc.compiler.frontends.python.interpreter.frames import Frame
 from opc.compiler.frontends.python.interpreter.values import (

@@ -14,9 +14,9 @@ import numpy as np
 from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.interpreter import promotion
 from opc.compiler.frontends.python.interpreter.control import forms, stacking
-from opc.compiler.frontends.python.interpreter.control.columns import Rows
 from opc.compiler.frontends.python.interpreter.control.forms import Hole, Stack
 from opc.compiler.frontends.python.interpreter.control.rows import dense
+from opc.compiler.frontends.python.interpreter.control.witnesses import Rows
 from opc.compiler.frontends.python.interpreter.values import Choice, Collected, resolved, session
 from opc.dialects.attributes import Array
 from opc.dialects.builder import Value

@@ -7,15 +7,10 @@ from typing import Any, NoReturn
 
 from opc.compiler.frontends.python.interpreter.control import forms
 from opc.compiler.frontends.python.interpreter.control.appends import compacted
-from opc.compiler.frontends.python.interpreter.control.columns import (
-    Building,
-    Describer,
-    Earlier,
-    Flat,
-    Rows,
-    Witness,
-)
+from opc.compiler.frontends.python.interpreter.control.columns import Building, Flat
+from opc.compiler.frontends.python.interpreter.control.describing import Describer
 from opc.compiler.frontends.python.interpreter.control.forms import Key, Stack
+from opc.compiler.frontends.python.interpreter.control.witnesses import Earlier, Rows, Witness
 from opc.compiler.frontends.python.interpreter.values import session
 from opc.compiler.frontends.python.memory import Alias, Place
 from opc.dialects.builder import Value

@@ -8,7 +8,6 @@ from typing import Any, TypeGuard
 from opc.compiler.frontends.python import operands
 from opc.compiler.frontends.python.interpreter import lifting, promotion
 from opc.compiler.frontends.python.interpreter.control import forms
-from opc.compiler.frontends.python.interpreter.control.columns import Earlier, Rows
 from opc.compiler.frontends.python.interpreter.control.forms import (
     Either,
     Form,
@@ -19,6 +18,7 @@ from opc.compiler.frontends.python.interpreter.control.forms import (
     Stack,
 )
 from opc.compiler.frontends.python.interpreter.control.rows import dense, refuse
+from opc.compiler.frontends.python.interpreter.control.witnesses import Earlier, Rows
 from opc.compiler.frontends.python.interpreter.values import session
 from opc.compiler.frontends.python.operations import manipulation
 from opc.dialects.builder import Value
