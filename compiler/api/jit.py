@@ -266,7 +266,7 @@ class Jitted(_native.Dispatcher):
         """For a program that has raised. A guess is doubted first, since the call may be fine."""
         if not (doubted := [x for x in self._entries if x.scripted.has_guessed]):
             return _FAILED
-        request.attempts.record.has_failed = False
+        request.attempts.record.error = None
         self._first_reason, self._bins = _LENGTHENED, Bins.MEASURED
         self._forget(doubted)
         return _LENGTHENED

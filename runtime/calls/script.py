@@ -179,9 +179,13 @@ class Record:
         self.progress = Progress()
         """Up to the last step that is final."""
         self.effects: set[Hashable] = set()
-        self.has_failed = False
-        """Its program has raised, and the call is back at its start."""
+        self.error: Exception | None = None
+        """What its program has raised. The call is then back at its start."""
         self._needs_trace = False
+
+    @property
+    def has_failed(self) -> bool:
+        return self.error is not None
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._final
@@ -240,9 +244,11 @@ class Record:
         for _, manager, method in reversed(entered):
             manager.release() if method == "acquire" else manager.__exit__(None, None, None)
 
-    def start_again(self, backup: Backup) -> None:
+    def start_again(self, backup: Backup, error: Exception) -> None:
         """Once the program has raised. Only a new trace can say what the call had done by then."""
-        self.has_failed = self._needs_trace = True
+        if self.error is not None:  # The rerun could not stop at the cause.
+            raise self.error
+        self.error, self._needs_trace = error, True
         for array, elements in backup:
             array[...] = elements
 

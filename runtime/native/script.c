@@ -159,10 +159,11 @@ bool run_again(const Run *run, PyObject **record) {
         PyErr_ExceptionMatches(PyExc_MemoryError)) {
         return false;
     }
-    PyErr_Clear();
+    PyObject *error = take_exception();
     if (*record || (*record = run_record(run))) {
-        answer = PyObject_CallMethod(*record, "start_again", "(O)", backup);
+        answer = PyObject_CallMethod(*record, "start_again", "OO", backup, error);
     }
+    Py_DECREF(error);
     Py_XDECREF(answer);
     return answer != NULL;
 }

@@ -107,7 +107,8 @@ def trace_call(
         results, takes_outs = s.results, False
         effects.finish()
         results.library = entry.library_of(s, invocation)
-        is_flat = error is None and (out is not None or gives_new_arrays)
+        raises = error is not None or s.failures.never_returns
+        is_flat = not raises and (out is not None or gives_new_arrays)
         nesting, flat = (
             slots.as_new_arrays(s, returned, has_out=out is not None)
             if is_flat
@@ -128,17 +129,15 @@ def trace_call(
         s.bins.check({*(x.ssa for x in results.values), *s.parameters.updated().values()})
         s.guard_all()
         s.generators.lend()
-        # A program that has gone on past a bad index has written `out=`, which it may have read.
-        has_guessed = bool(s.bins.counts) and s.choices.bins is Bins.GUESSED and out is None
         traced, scripted = _scripted(
-            s, invocation, value, nesting, takes_outs=takes_outs, has_guessed=has_guessed
+            s, invocation, value, nesting, takes_outs=takes_outs, has_out=out is not None
         )
         if not attempts.record.effects.issubset(scripted.assembled.script.keys):
             raise TraceError(
                 "opc had to trace the function again, which would repeat an effect that it has "
                 "had; make each generator or iterator that outlives the call outside it"
             )
-        return traced, replace(scripted, raises=error is not None)
+        return traced, replace(scripted, raises=raises)
 
     return _attempt(invocation, attempts, finish, finish)
 
@@ -244,13 +243,15 @@ def _scripted(
     nesting: Any,
     *,
     takes_outs: bool,
-    has_guessed: bool,
+    has_out: bool,
 ) -> tuple[Traced, Scripted]:
     bindings, roots = s.parameters.bindings, s.recorder.roots
     on_device = [x.operand for view, x in s.borrowed.items() if is_on_device(view.example)]
     on_device = on_device if s.device else []
     inputs = [*(x.register for x in bindings), *on_device]
-    assembled = s.recorder.assemble(inputs, value, s.failures.backup(has_guessed=has_guessed))
+    has_guessed = bool(s.bins.counts) and s.choices.bins is Bins.GUESSED
+    backup = s.failures.backup(has_guessed=has_guessed, has_out=has_out)
+    assembled = s.recorder.assemble(inputs, value, backup)
     has_references = any(type(x) is Reference for _, x in tree.leaves(invocation.arguments))
     has_effects = any(x.is_effect for x in (*s.recorder.before, *s.recorder.after))
     is_whole = len(bindings) == len(invocation.inputs) and nesting is not slots.NO_SLOTS
@@ -261,7 +262,7 @@ def _scripted(
     written = [roots.index(x.register) for x in bindings if x.is_updated and x.register in roots]
     return traced, Scripted(
         *(assembled, [x.source for x in bindings], written, s.device, stands_alone, takes_outs),
-        *(len(on_device), s.refuses_tensors, has_effects, has_guessed),
+        *(len(on_device), s.refuses_tensors, has_effects, has_guessed and not has_out),
     )
 
 

@@ -40,7 +40,7 @@ class Guesses:
 
     def insist(self) -> None:
         """Starts again, for a refusal that static lengths might not have."""
-        if self._has_measured:
+        if self._has_measured and not session().attempts.is_rerun:  # A plain trace comes next.
             _change(Bins.MEASURED, Bins.FIXED)
 
     def check(self, results: Container[SSAValue]) -> None:

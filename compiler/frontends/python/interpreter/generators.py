@@ -80,6 +80,7 @@ class _Taken:
             [self.kind, in_c[0] if in_c else named[0][0], is_sized or bool(in_c)],
         )
         self.state.write(state, method)
+        session().failures.end()  # To repeat the instruction would draw again.
         return found.reshape(result.shape)
 
 

@@ -2,7 +2,8 @@
 
 `graph.raise` is cheap, but ends the program with no results, and so loses the writes and the output
 that wait for them. Such a call is put back to its start, and **rerun** from a trace in which each
-check is a branch. Its failing path leaves the function as a `raise` does. No other call is slower.
+check is a branch. Its failing path leaves the function as a `raise` does. Other calls pay
+only for a copy of the small arrays that they update.
 """
 
 from __future__ import annotations
@@ -55,8 +56,10 @@ class Failures:
         """Whether the running machine is the function's own, and so has a script to leave to."""
         self._start: _Start | None = None
         self._until: float = 0
-        """An effect from before this time may come before a `graph.raise`."""
-        self._loses_effects = self._spoils_updates = False
+        """An effect from before this time may come before the program's error."""
+        self._loses_effects = self._has_indices = False
+        self.never_returns = False
+        """Each path of the rerun ends in an error."""
 
     # The first run
 
@@ -68,7 +71,7 @@ class Failures:
     def note_indices(self) -> None:
         """For an array of them. A kernel may have updated arrays before it finds a bad one."""
         self.note()
-        self._spoils_updates |= self.can_fork
+        self._has_indices |= self.can_fork
 
     def settle(self) -> None:
         """Once the trace has left all bodies."""
@@ -78,13 +81,16 @@ class Failures:
         earlier = (x for x in session().heap.deferred if x.is_effect and x.time < self._until)
         self._loses_effects = any(Certainty.OF_PROGRAM not in certainty_of(x) for x in earlier)
 
-    def backup(self, *, has_guessed: bool) -> Any:
-        """The script's operand that puts a call back to its start; or None, if there is no need."""
+    def backup(self, *, has_guessed: bool, has_out: bool) -> Any:
+        """The script's operand that puts a call back to its start; or None, for no rerun."""
         s = session()
+        if s.attempts.record.has_failed:
+            return ()
+        if has_out and (has_guessed or self._has_indices):
+            return None  # Past a bad index, it has written `out=`, which it may have read.
         lasting = (x for x in s.parameters.bindings if not (x.is_private or x.is_fresh))
         updated = [x.register for x in lasting if x.is_updated]
-        is_needed = self._loses_effects or has_guessed or (self._spoils_updates and updated)
-        if not is_needed or s.attempts.record.has_failed:
+        if not (self._loses_effects or has_guessed or (self._has_indices and updated)):
             return None
         return s.recorder.derive(script.back_up, *updated) if updated else ()
 

@@ -213,10 +213,14 @@ class Machine:
         return Return(s.frames[-1].stack.pop() if len(s.frames) > self.base else None)
 
     def _cut_returns(self) -> None:
-        """A rerun is known to raise, so what it would return or go on to store need not merge."""
+        """A rerun is known to raise, so what it would return or go on to store need not merge.
+
+        Should it come to such an end, the call's record raises the first run's error instead.
+        """
+        self.session.failures.never_returns = True
         for path in [x for x in self.tree.root.paths() if x.state.positions] if self.tree else ():
             self._resume(path)
-            self._cut(path, RuntimeError, "the call raised an error, but not when it was rerun")
+            self._cut(path, RuntimeError, None)
 
     def _cut(self, path: Path, kind: type[Exception], message: str | None, at: Any = None) -> None:
         """Ends the present path with an error of the program's."""

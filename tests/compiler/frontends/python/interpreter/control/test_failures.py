@@ -127,6 +127,58 @@ def test_a_call_that_is_rerun_draws_once_and_leaves_no_program_behind():
     assert len(f.programs) == 1
 
 
+def test_a_rerun_does_not_repeat_a_draw_of_the_program():
+    def f(s, rng, at):
+        for _ in range(100):
+            s.u += rng.choice(WAVE, 12)
+        return s.u[at]
+
+    found = []
+    for each in f, opc.jit(f):
+        with pytest.raises(IndexError):
+            each(s := state(), rng := np.random.default_rng(0), BAD)
+        found.append([*s.u, rng.random()])
+    assert found[0] == found[1]
+
+
+def test_counts_that_have_grown_do_not_hide_a_later_error():
+    @opc.jit
+    def f(s, at, a):
+        s.x = np.bincount(at, minlength=4)
+        return np.linalg.inv(a)
+
+    with pytest.raises(np.linalg.LinAlgError):
+        f(state(), BAD, np.ones((2, 2)))
+
+
+def test_an_error_that_a_rerun_cannot_stop_at_is_raised_as_it_first_was():
+    @opc.jit
+    def f(s, at, labels):
+        s.u -= 1
+        return opc.nn.cross_entropy(s.u.reshape(3, 4)[at], labels)
+
+    with pytest.raises(IndexError, match="array of indices"):
+        f(state(), np.array([0, 1]), np.array([0, 9]))
+
+
+def test_a_call_with_out_is_rerun_unless_a_bad_index_may_have_spoilt_that():
+    def count(s, at):
+        for k in at:
+            s.t += s.u[k]
+        return s.u * 2
+
+    def shift(s, x, at):
+        s.u[:] = x
+        return x + x[at].sum()
+
+    s, x = state(), np.ones(12)
+    with pytest.raises(IndexError):
+        opc.jit(count)(s, BAD, out=np.zeros(12))
+    with pytest.raises(IndexError):
+        opc.jit(shift)(s, x, BAD, out=x)
+    assert s.t == 24 and (s.u == 1).all()
+
+
 def test_a_large_array_is_not_copied_and_keeps_its_updates():
     s = Box(u=np.zeros(10_000), t=0.0, steps=0)
     with pytest.raises(IndexError):
