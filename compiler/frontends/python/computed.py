@@ -89,7 +89,7 @@ class ComputedInt(Computed):
         low, high = dtype.limits
         if dtype is I64 or (low and self.bound <= high):
             return True
-        message = f"a Python integer is out of range for {dtype}; convert the array with astype"
+        message = f"a Python integer is out of range for {dtype}; clamp it, or use a wider dtype"
         for relation, limit in ((">=", low), ("<=", min(high, I64.limits[1]))):
             require(compare(relation, self, limit), RangeError, message)
         return True

@@ -45,7 +45,9 @@ class Guesses:
 
     def check(self, results: Container[SSAValue]) -> None:
         """Counts that are never computed would not show that their length is wrong."""
-        if not all(_is_used(x, results) for x in self.counts):
+        # A body that was traced again has left those of its first trace behind.
+        counts = (x for x in self.counts if session().trace.func.is_ancestor(x.owner))
+        if not all(_is_used(x, results) for x in counts):
             self.doubt()
 
 

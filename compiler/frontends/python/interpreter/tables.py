@@ -55,7 +55,7 @@ def lookup(sequence: Any, index: Any) -> Any:
 def refusal(sequence: Any) -> str:
     return (
         f"a {type_of(sequence).__name__} is indexed with a number that is known only when the "
-        "program runs; that can only read one of numbers, so make it an array with np.array"
+        "program runs, so it must hold only numbers and cannot be written; make it an array"
     )
 
 

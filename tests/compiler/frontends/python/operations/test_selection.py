@@ -5,6 +5,7 @@ import pytest
 
 import opc
 from support import assert_same, normal
+from support.control import assert_like_plain
 from support.expressions import Expressions, whole_numbers
 
 pytestmark = pytest.mark.every_target
@@ -98,6 +99,20 @@ def test_the_length_of_a_bincount_is_right_where_its_counts_do_not_show_it():
     x = np.array([0, 5, 1])
     assert opc.jit(lambda x: len(np.bincount(x, minlength=4)))(x) == 6
     assert opc.jit(lambda x: np.bincount(x, minlength=4) @ np.arange(6))(x) == 6
+
+
+def test_a_loop_that_carries_its_counts_and_may_break_is_compiled():
+    def settle(sources, targets):
+        rank = np.ones(6) / 6
+        for step in range(12):
+            new = 0.1 + np.bincount(targets, rank[sources], 6) / 8
+            if np.abs(new - rank).sum() < 1e-6:
+                print(step)
+                break
+            rank = new
+        return rank
+
+    assert_like_plain(settle, [(np.arange(20) % 6, np.arange(20) % 5)], loops=1)
 
 
 def test_a_bincount_that_leaves_most_of_its_pages_untouched_grows_too():
