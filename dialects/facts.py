@@ -6,7 +6,7 @@ simplification, and never a wrong result.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 
 from opc.dialects.expr import (
     EXTREMES,
@@ -33,7 +33,7 @@ class Facts:
         extents: Mapping[str, Expr] | None = None,
     ) -> None:
         self.signed = frozenset(signed)
-        self.known = tuple(dict.fromkeys(known))
+        self.known = _strongest(known)
         """Expressions that are at least 0."""
         self.extents = dict(extents or {})
         self._proved: dict[Expr, bool] = {}
@@ -246,3 +246,13 @@ def _alternatives(function: Function, expr: Expr) -> list[Expr]:
                     rest = expr - Expr.of(call) * coefficient
                     return [rest + arg * coefficient for arg in call.args]
     return [expr]
+
+
+def _strongest(facts: Iterable[Expr]) -> tuple[Expr, ...]:
+    """Of those that differ by a constant. An unrolled loop bounds one size in each iteration."""
+    found: dict[Hashable, Expr] = {}
+    for fact in facts:
+        varying = fact.terms[bool(fact.offset) :]
+        if fact.offset < found.setdefault(varying, fact).offset:
+            found[varying] = fact
+    return tuple(found.values())

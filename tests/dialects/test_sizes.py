@@ -88,3 +88,9 @@ def test_clamps_collapse():
     assert facts.minimum(n // 2, n) == n // 2
     assert facts.decide(at_least(n, m)) is None
     assert facts.given(at_least(n, m + 1)).decide(equal(n, m)) is False
+
+
+def test_only_the_strongest_of_a_sizes_bounds_is_kept():
+    facts = Facts(known=[n - 2, n - m, n - 9, 20 - n, n - 5, 30 - n, n])
+    assert facts.known == (n - 9, n - m, 20 - n)
+    assert facts.decide(at_least(n, 5)) and facts.decide(at_least(25, n))
