@@ -15,11 +15,14 @@ from opc.compiler.frontends.python.interpreter.values import PLAIN, TRACED, Prox
 Reached = dict[int, Any]
 """By id."""
 
+_INERT = PLAIN | {np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + "efdFD"}
+"""Nothing can change one of these, so two calls that are given it need no order."""
+
 
 def items(values: Iterable[Any]) -> Reached:
     """The objects behind these values, and those that they hold directly."""
     given = [x.example for x in values if type(x) is Proxy]
-    return {id(x): x for x in (*given, *gc.get_referents(*given)) if type(x) not in PLAIN}
+    return {id(x): x for x in (*given, *gc.get_referents(*given)) if type(x) not in _INERT}
 
 
 def everything(values: Iterable[Any], *, through_code: bool = False) -> Reached:
@@ -36,7 +39,7 @@ def is_any_reached(count: int, *objects: Any) -> bool:
 def _walk(pending: list[Any], *, through_code: bool) -> Reached:
     found: Reached = {}
     while pending:
-        if type(x := pending.pop()) in PLAIN or id(x) in found or has_type(x, (Proxy, *TRACED)):
+        if type(x := pending.pop()) in _INERT or id(x) in found or has_type(x, (Proxy, *TRACED)):
             continue
         found[id(x)] = x
         if isinstance(x, types.ModuleType):

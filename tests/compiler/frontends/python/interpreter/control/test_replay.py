@@ -2,6 +2,7 @@
 
 import types
 
+import numpy as np
 import pytest
 
 import opc
@@ -147,6 +148,14 @@ def of_lengths_that_vary(x):
     for v in x:
         print(x[x > v].tolist())
     return x[x > 0].tolist()
+
+
+@case((types.SimpleNamespace(rate=np.float64(2), log=[]), WAVE), loops=1)
+def a_numpy_scalar_that_a_loop_has_appended_can_still_be_used(s, x):
+    for k in range(1, len(x)):
+        x[k] += x[k - 1]
+        s.log.append(s.rate)
+    return x - s.rate * 0.75
 
 
 @pytest.mark.parametrize(CASES, TABLE)
